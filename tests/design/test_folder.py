@@ -45,7 +45,7 @@ def refusal(lab):
         ({"arms": {"treated": {"mounts": ["tasks/first"]}}}, ["part of a task or the record"]),
         ({"arms": {"treated": {"env": {"HOME": "/x"}}}}, ["env.HOME"]),
         ({"arms": {"treated": {"base_url": "http://me:pw@localhost"}}}, ["holds a login"]),
-        ({"task_defaults": {"image": "python:3.12"}}, ["'task_defaults.image' is not supported by this version"]),
+        ({"task_defaults": {"memory": 512}}, ["task_defaults.memory", "with its unit"]),
         ({"phases": {"p": {"prompt": "{instructions}"}}, "defaults": {"phases": ["p"]}}, ["mean {instruction}?"]),
         ({"tasks": ["nowhere/*"]}, ["matches no folder"]),
     ],

@@ -82,7 +82,8 @@ def grade(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Key, Grad
         task = load_task(folder, file.task_defaults if file else TaskFile(), Sources(root, session.blobs))
         if task.suite is None:
             raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command in task.toml.")
-        grader = Grader(task, session.blobs, session.bench_for(sandbox or (file.sandbox if file else "auto"), [folder]))
+        bench = session.bench_for(sandbox or (file.sandbox if file else "auto"), [folder], [task])
+        grader = Grader(task, session.blobs, bench)
         name = task.references[0].name
         reference = grader.run(grader.reference(name))
         key = make_key(task.suite, reference.results)

@@ -70,7 +70,7 @@ def _beyond_suites(old: Experiment, new: Experiment) -> Iterator[str]:
     if old.judge_basis() != new.judge_basis():
         yield "the judge or its rubric"
     if list(map(seen_by_agents, old.tasks)) != list(map(seen_by_agents, new.tasks)):
-        yield "an instruction, a starting tree or the set of tasks"
+        yield "an instruction, a starting tree, what a task runs in, or the set of tasks"
     elif any(before.suite and not after.suite for before, after in zip(old.tasks, new.tasks, strict=True)):
         yield "whether a task has a suite"
 

@@ -12,13 +12,14 @@ from fairtrial.core.faults import Faulted
 from fairtrial.core.files import cache_folder
 from fairtrial.core.scratch import scratch, scratch_root
 from fairtrial.design.load import load_experiment
-from fairtrial.design.model import Experiment
+from fairtrial.design.model import Experiment, Task
+from fairtrial.environments.bench import Bench
 from fairtrial.record.record import Writer, read_record, write_record
 from fairtrial.running.control import Control, Progress, Silent
-from fairtrial.sandbox.bench import Bench
 from fairtrial.sandbox.choose import SANDBOXES, choose_sandbox
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.git import GitFailed, git, top_level
+from fairtrial.trees.stock import Stock
 from fairtrial.trial.readiness import check_agents
 from fairtrial.trial.site import Site
 
@@ -58,12 +59,13 @@ class Session:
 
     @cached_property
     def bench(self) -> Bench:
-        tasks = [self.place.root / task.folder for task in self.experiment.tasks]
-        return self.bench_for(self.experiment.sandbox, [*tasks, *_task_sources(self.experiment, self.place.root)])
+        folders = [self.place.root / task.folder for task in self.experiment.tasks]
+        sources = _task_sources(self.experiment, self.place.root)
+        return self.bench_for(self.experiment.sandbox, [*folders, *sources], self.experiment.tasks)
 
     @cached_property
     def site(self) -> Site:
-        site = Site(self.bench.sandbox, self.scratch, self.place.root, self.blobs)
+        site = Site(self.bench, self.place.root)
         return self._exits.enter_context(site.open())
 
     @contextmanager
@@ -74,14 +76,17 @@ class Session:
         with write_record(self.place.record) as record:
             yield record
 
-    def bench_for(self, sandbox: str, tasks: Sequence[Path] = ()) -> Bench:
+    def bench_for(self, sandbox: str, private: Sequence[Path] = (), tasks: Sequence[Task] = ()) -> Bench:
+        """`private` folders stay hidden. If any of `tasks` has an image, "auto" prefers containers."""
         root = self.place.root
         # Our own package holds the bundled suites, and a repository's history may hold any of them.
-        hidden = [root, self.place.record, *tasks, Path.home(), cache_folder(), scratch_root()]
+        hidden = [root, self.place.record, *private, Path.home(), cache_folder(), scratch_root()]
         hidden.append(Path(__file__).parent.parent)
-        for top in {top for folder in (root, *tasks) if (top := top_level(folder))}:
+        for top in {top for folder in (root, *private) if (top := top_level(folder))}:
             hidden += _repository(top)
-        return Bench(choose_sandbox(sandbox, self.scratch, hidden), self.scratch, self.control.cancelled.is_set)
+        chosen = choose_sandbox(sandbox, self.scratch, hidden, images=any(task.environment.image for task in tasks))
+        stock = Stock(self.scratch / "stock", self.blobs)
+        return Bench(chosen, self.scratch, self.control.cancelled.is_set, stock, self.progress.say)
 
 
 def _task_sources(experiment: Experiment, root: Path) -> Iterator[Path]:

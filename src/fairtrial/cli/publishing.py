@@ -25,6 +25,9 @@ def verify(
     sandbox: Annotated[
         str | None, typer.Option(metavar="NAME", help="For --replay (default: auto). none runs its code as you.")
     ] = None,
+    build: Annotated[
+        bool, typer.Option("--build", help="For --replay: run the record's setup and Dockerfiles, with the network.")
+    ] = False,
     record: RecordPath = None,
     form: Format = Form.text,
 ) -> None:
@@ -32,11 +35,11 @@ def verify(
     from fairtrial.api import verifying
     from fairtrial.api.session import Place
 
-    if sandbox and not replay:
-        raise BadInput("--sandbox is for a replay. Add --replay, or leave it out.")
+    if (sandbox or build) and not replay:
+        raise BadInput(f"{'--sandbox' if sandbox else '--build'} is for a replay. Add --replay, or leave it out.")
     with display() as progress:
         replay_in = (sandbox or "auto") if replay else None
-        audit = verifying.verify(Place.of(folder, record), replay_in=replay_in, progress=progress)
+        audit = verifying.verify(Place.of(folder, record), replay_in=replay_in, build=build, progress=progress)
     show_as(form, audit.to_dict(), _audit_document(audit))
     if audit.problems:
         raise typer.Exit(1)

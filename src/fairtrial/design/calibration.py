@@ -46,3 +46,4 @@ class TaskCalibration(Value):
     problems: tuple[str, ...] = ()
     warnings: tuple[Finding, ...] = ()
     judge: JudgeCalibration | None = None
+    build: str = ""  # of the image and the dependencies on which all this held

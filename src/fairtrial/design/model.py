@@ -126,6 +126,30 @@ class Reference(Value):
     changes: Digest  # to the task's repo
 
 
+class Image(Value):
+    """Exactly one is set."""
+
+    name: str | None = None
+    context: Digest | None = None  # a folder, whose `Dockerfile` builds it
+
+
+class Environment(Value):
+    """What a task's phases and suite run in."""
+
+    image: Image | None = None
+    setup: Command | None = None
+    setup_files: tuple[str, ...] | None = None  # globs: all that `setup` sees of the tree
+    programs: tuple[str, ...] = ()
+    start: Command | None = None
+    workdir: str = "/sandbox/work"
+    cpus: float | None = None
+    memory: int | None = None
+
+    def bare(self) -> "Environment":
+        """For what runs beside the task's work, such as the judge."""
+        return Environment(image=self.image)
+
+
 class Task(Value):
     name: str
     folder: str  # relative to the experiment
@@ -134,6 +158,7 @@ class Task(Value):
     env: dict[str, str] = {}
     suite: Suite | None = None
     references: tuple[Reference, ...] = ()
+    environment: Environment = Environment()
 
 
 class Dimension(Value):
@@ -247,6 +272,8 @@ class Experiment(Value):
         yield from [self.judge.start] if self.judge else []
         for task in self.tasks:
             yield from (task.repo, *(reference.changes for reference in task.references))
+            if (image := task.environment.image) and image.context:
+                yield image.context
 
     def files(self) -> Iterator[str]:
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))

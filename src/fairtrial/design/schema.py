@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from fairtrial.core.durations import parse_duration
+from fairtrial.core.sizes import parse_size
 
 
 def _no_nul(text: str) -> str:
@@ -41,6 +42,24 @@ def _host(host: str) -> str:
     return host.lower()
 
 
+def _program_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise ValueError('write the name of a program on your PATH, with no folder, such as "uv"')
+    return name
+
+
+def _image_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", name, re.ASCII):
+        raise ValueError('write the name of a container image, such as "python:3.12"')
+    return name
+
+
+def _enough_memory(size: int) -> int:
+    if size < 16 << 20:
+        raise ValueError('write at least "16MB"')
+    return size
+
+
 def _variable_value(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
@@ -51,6 +70,8 @@ Words = list[Annotated[str, AfterValidator(_no_nul)]]
 CommandKey = Annotated[Text | Annotated[Words, Field(min_length=1)], Field(union_mode="left_to_right")]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Timeout = Annotated[Duration, Field(gt=0)]
+Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
+ProgramName = Annotated[str, AfterValidator(_program_name)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Env = dict[Variable, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
 
@@ -202,6 +223,14 @@ class ReferenceKeys(Keys):
 class TaskFile(Keys):
     repo: Folder | None = None
     env: Env = {}
+    setup: CommandKey | None = None
+    setup_files: Texts | None = None
+    programs: Annotated[list[ProgramName], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])] = []
+    start: CommandKey | None = None
+    image: Annotated[str, AfterValidator(_image_name)] | None = None
+    dockerfile: Text | None = None
+    cpus: float | None = Field(None, ge=0.01, le=1024)
+    memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
     suite: SuiteKeys = SuiteKeys()
     layers: dict[str, Texts] = {}
     references: ReferenceKeys = ReferenceKeys()
@@ -225,9 +254,3 @@ class ExperimentFile(Keys):
     phases: Annotated[dict[str, PhaseKeys], BeforeValidator(_dotted)] = {}
     arms: dict[str, ArmKeys] = {}
     factors: dict[str, dict[str, ArmKeys]] = {}
-
-
-# Keys of the format that this version cannot honour. Ignoring one would change what is measured.
-NOT_BUILT: dict[type[Keys], set[str]] = {
-    TaskFile: {"setup", "start", "image", "dockerfile"},
-}

@@ -8,6 +8,7 @@ from fairtrial.core.errors import BadInput, suggest
 from fairtrial.core.metrics import is_built_in
 from fairtrial.core.scratch import scratch
 from fairtrial.core.text import decode
+from fairtrial.design.environment import environment_of, read_image
 from fairtrial.design.model import Reference, Suite, Task
 from fairtrial.design.names import check_name, check_word
 from fairtrial.design.schema import Keys, TaskFile
@@ -25,7 +26,7 @@ def load_task(folder: Path, defaults: TaskFile, sources: Sources, *, judged: boo
     own = TaskFile()
     if (folder / "task.toml").exists():
         own = parse_keys(sources.file(folder / "task.toml", limits.CONFIG_BYTES), name, TaskFile)
-    keys = _over(defaults, own)
+    keys = over_defaults(defaults, own)
     instruction = folder / "instruction.md"
     text = decode(sources.file(instruction, limits.INSTRUCTION_BYTES), sources.name(instruction))
     if not text.strip():
@@ -40,17 +41,18 @@ def load_task(folder: Path, defaults: TaskFile, sources: Sources, *, judged: boo
         env=check_env(keys.env, f"{name}: env", allow_operator=False),
         suite=suite,
         references=_references(folder, keys, repo, sources) if suite or judged else (),
+        environment=environment_of(keys, read_image(folder, own, defaults, sources), name),
     )
 
 
-def _over(defaults: Any, own: Any) -> Any:
+def over_defaults(defaults: Any, own: Any) -> Any:
     """A task's own keys over the shared ones. Tables merge key by key, but `layers` and `repo` go whole."""
     merged = own.given()
     for name, value in merged.items():
         if name == "env":
             merged[name] = defaults.env | value
         elif isinstance(value, Keys) and name != "repo":
-            merged[name] = _over(getattr(defaults, name), value)
+            merged[name] = over_defaults(getattr(defaults, name), value)
     return defaults.model_copy(update=merged)
 
 

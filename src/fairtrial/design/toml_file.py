@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.core.text import decode, one_line
-from fairtrial.design.schema import NOT_BUILT, Keys
+from fairtrial.design.schema import Keys
 
 K = TypeVar("K", bound=Keys)
 
@@ -82,10 +82,7 @@ def _problems(errors: list[ErrorDetails], table: dict[str, Any], text: str, name
 def _explain(error: ErrorDetails, key: str, last: str, owner: type[Keys]) -> str:
     kind = error["type"]
     if kind == "extra_forbidden":
-        planned = NOT_BUILT.get(owner, set())
-        if last in planned:
-            return f"'{key}' is not supported by this version of fairtrial. Remove it."
-        return f"unknown key '{key}'. {suggest(last, [*owner.model_fields, *planned])}"
+        return f"unknown key '{key}'. {suggest(last, owner.model_fields)}"
     if kind == "missing":
         return f"'{key}' is missing. Add it."
     value = one_line(repr(error["input"]), 60) if isinstance(error["input"], str | int | float) else "this"

@@ -1,8 +1,11 @@
 """The default suite command: pytest, with nothing in the delivered tree able to configure or replace it.
 
-Usage: pytest_program.py PLAN.json. It runs inside the sandbox, in the tree.
+Usage: pytest_program.py PLAN.json OUR_PYTHON_FOLDER. It runs inside the sandbox, in the tree.
 """
 
+from __future__ import annotations
+
+import glob
 import json
 import os
 import sys
@@ -11,7 +14,11 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-import pytest
+try:
+    import pytest
+except ModuleNotFoundError:  # in a task's own virtual environment
+    sys.path += glob.glob(f"{glob.escape(sys.argv[2])}/lib/python*/site-packages")
+    import pytest
 
 CANARY = "must_fail_canary"
 _FALSE_CLAIMS: dict[str, tuple[object, ...]] = {

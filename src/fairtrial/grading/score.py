@@ -43,6 +43,7 @@ def score(key: Key, run: SuiteRun) -> Grade:
             flags.append("bad-result")
         layers[layer] = (int(value) if value.is_integer() else value, 1)
     flags += ["bad-result"] * bool(results.unreadable) + ["runner-config"] * run.runner_restored
+    flags += ["start-failed"] * bool(run.ending.start_problem)
     return Grade(
         layers=dict(sorted(layers.items())),
         missed={test: found for test, found in status.items() if found != PASSED},

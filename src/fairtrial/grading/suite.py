@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.design.model import Task
+from fairtrial.environments.bench import Bench
 from fairtrial.grading.restore import restore_protected, restore_runner, top_modules, without_rivals
 from fairtrial.grading.results import Results, read_results
 from fairtrial.sandbox.base import Ending
-from fairtrial.sandbox.bench import Bench
 from fairtrial.sandbox.room import Room
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
@@ -28,8 +29,8 @@ class SuiteRun:
 class Grader:
     def __init__(self, task: Task, blobs: Blobs, bench: Bench) -> None:
         assert task.suite
-        self.task, self.suite, self.blobs, self._bench = task, task.suite, blobs, bench
-        self.repo = trees.load(task.repo, blobs)
+        self.task, self.suite, self.blobs, self.bench = task, task.suite, blobs, bench
+        self.repo = bench.stock.tree(task.repo)
         self.tests = trees.load(self.suite.tests, blobs) if self.suite.tests else {}
         self._changes = {ref.name: trees.load_changes(ref.changes, blobs) for ref in task.references}
         correct = [self._changes[ref.name] for ref in task.references if ref.kind == "correct"]
@@ -41,28 +42,41 @@ class Grader:
     def run(self, delivered: trees.Tree) -> SuiteRun:
         tree = protected = restore_protected(delivered, self.repo, self.suite.protect)
         # The default command reads no configuration from a tree that it is not laid over.
-        if self.suite.command or self.suite.overlay:
+        if self.suite.command or self.suite.overlay or self.task.environment.setup:
             tree = restore_runner(protected, self.repo, self._owned, self.blobs)
         if self.suite.overlay:
             tree = without_rivals(tree, self.repo, self.tests)
         restored = tree != protected
         if self.suite.overlay:
             tree = trees.apply(tree, self.tests)
-        with self._bench.room() as room:
-            env = self._furnish(room, tree)
+        run = self._run(tree, restored)
+        if run.ending.start_problem:
+            # The work is to blame only if the services start without it, and then fail with it again.
+            if problem := self.start_problem():
+                raise Faulted(FaultKind.SETUP, problem)
+            run = self._run(tree, restored)
+        return run
+
+    def start_problem(self) -> str:
+        with self.bench.room(self.task) as room:
+            return room.run("true", timeout=self.suite.timeout, env=self._furnish(room, self.repo)).start_problem
+
+    def _run(self, tree: trees.Tree, restored: bool) -> SuiteRun:
+        with self.bench.room(self.task) as room:
+            env, room.is_used = self._furnish(room, tree), True
             command = self.suite.command or self._pytest(room, env, self._hidden_tests(room, env))
             ending = room.run(command, timeout=self.suite.timeout, env=env)
             return SuiteRun(read_results(room.folder / "results"), ending, restored, not self.suite.command)
 
     def run_visible(self, paths: list[str]) -> Ending:
         """The starting tree's own tests, as an agent would first see them."""
-        with self._bench.room() as room:
+        with self.bench.room(self.task) as room:
             env = self._furnish(room, self.repo)
             command = self._pytest(room, env, ["--rootdir", room.cwd, *(f"./{path}" for path in paths)])
             return room.run(command, timeout=self.suite.timeout, env=env)
 
     def _furnish(self, room: Room, tree: trees.Tree) -> dict[str, str]:
-        build(tree, room.tree, self.blobs)
+        self.bench.lay_tree(room, self.task, tree, self.blobs)
         tests = build(self.tests, room.folder / "tests", self.blobs)
         (room.folder / "results").mkdir()
         return {
@@ -89,7 +103,10 @@ class Grader:
         arguments = [*options, f"--junitxml={env['FAIRTRIAL_RESULTS']}/junit.xml", *targets]
         plan = room.folder / "plan.json"
         plan.write_text(json.dumps({"arguments": arguments, "owned": sorted(self._owned)}))
-        return [*room.program(_PYTEST), room.mount(plan, "/sandbox/plan.json")]
+        python, *program = room.program(_PYTEST)
+        dependencies = self.bench.prepare(self.task).dependencies
+        own = dependencies and dependencies.python(room)
+        return [own or python, *program, room.mount(plan, "/sandbox/plan.json"), room.sandbox.python.seen_at]
 
 
 def test_files(tree: trees.Tree) -> list[str]:

@@ -1,10 +1,12 @@
 """What every sandbox offers."""
 
+import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
+from fairtrial.core.errors import BadInput
 from fairtrial.sandbox.python import Python
 
 
@@ -13,6 +15,13 @@ class Mount:
     source: Path
     target: str
     writable: bool = False
+    under: tuple[Path, ...] = ()  # shown through it, nearest first, and never changed. Needs `has_overlays`
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: float | None = None
+    memory: int | None = None  # bytes
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Launch:
     network: bool = False
     should_stop: Callable[[], bool] = lambda: False
     uncharged: Callable[[], float] = lambda: 0.0  # seconds so far that do not count against the timeout
+    resources: Resources = Resources()
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Ending:
     stdout: bytes
     stderr: bytes
     truncated: bool
+    start_problem: str = ""  # why the task's services did not start
 
     @property
     def stopped(self) -> bool:
@@ -46,15 +57,35 @@ class Unavailable(Exception):
     """This sandbox cannot start here. The message gives the remedy."""
 
 
-class Sandbox(Protocol):
+class NotBuilt(BadInput):
+    """An image or dependencies are missing here, and building was not allowed."""
+
+
+class Sandbox(ABC):
     name: str
-    isolated: bool
-    version: str
+    version = ""
     python: Python
+    isolated = True
+    has_images = False
+    image_id = ""  # names the content of the image, where there is one
+    path = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/usr/local/go/bin"
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+
+    @property
+    def has_overlays(self) -> bool:
+        return False
+
+    def with_image(
+        self, name: str | None, context: Path | None, may_build: bool, say: Callable[[str], None]
+    ) -> "Sandbox":
+        """This sandbox on the image `name`, or on the one that `context`/Dockerfile builds. Needs `has_images`."""
+        return self
 
     def place(self, mount: Mount) -> str:
         """The path at which a process will see `mount`."""
+        return mount.target
 
+    @abstractmethod
     def run(self, launch: Launch) -> Ending:
         """Returns only when every process that the launch started is gone.
 

@@ -4,17 +4,20 @@ import json
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from fairtrial.core.faults import Faulted, FaultKind
+from fairtrial.core.scratch import subfolder
 from fairtrial.core.text import last_words
 from fairtrial.sandbox import process
-from fairtrial.sandbox.base import Ending, Launch, Mount, Unavailable
+from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox, Unavailable
 from fairtrial.sandbox.python import PREFIX, prepare_python
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -50,16 +53,15 @@ _UNBLOCK = (
 )
 
 
-class Bubblewrap:
+class Bubblewrap(Sandbox):
     name = "bubblewrap"
-    isolated = True
 
     def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
         """`hidden` folders stay unreadable even where they lie inside something that is mounted."""
         program = shutil.which("bwrap")
         if program is None:
             raise Unavailable(f"bubblewrap (bwrap) is not installed. {_INSTALL}")
-        self._program = program
+        self._program, self._scratch = program, scratch
         self._hidden = sorted({path.resolve() for path in hidden})
         in_system = any(PREFIX.is_relative_to(folder) for folder in _SYSTEM)
         self.python = prepare_python(str(PREFIX) if in_system else _PYTHON_AT, "/sandbox/python")
@@ -73,8 +75,19 @@ class Bubblewrap:
         self._check_that_it_starts()
         self.version = subprocess.check_output([program, "--version"], text=True).split()[-1]
 
-    def place(self, mount: Mount) -> str:
-        return mount.target
+    @cached_property
+    def has_overlays(self) -> bool:
+        """That takes bubblewrap 0.10, Linux 5.11 and a fit file system, so only a try can tell."""
+        with subfolder(self._scratch) as folder:
+            for path in ("upper", "lower/folder", "lower/gone"):
+                (folder / path).mkdir(parents=True)
+            mount = Mount(folder / "upper", "/sandbox/work", writable=True, under=(folder / "lower",))
+            script = "test ! -e gone && rmdir folder && mkdir folder"
+            with suppress(Faulted, OSError):
+                os.mknod(folder / "upper/gone", stat.S_IFCHR)
+                if self.run(Launch(["/bin/sh", "-c", script], {}, mount.target, [mount], 60)).exit_code == 0:
+                    return os.getxattr(folder / "upper/folder", "user.overlay.opaque") == b"y"
+            return False
 
     def run(self, launch: Launch) -> Ending:
         with tempfile.TemporaryFile() as arguments, tempfile.TemporaryFile("a+b", buffering=0) as status:
@@ -147,6 +160,9 @@ class Bubblewrap:
         yield from self._bind(Mount(self.python.folder, self.python.seen_at))
 
     def _bind(self, mount: Mount) -> Iterator[str]:
+        if mount.under:
+            yield from _overlay(mount)
+            return
         yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
         if mount.writable:
             return
@@ -157,6 +173,14 @@ class Bubblewrap:
             if inside and not any(path.is_relative_to(other) for other in masked):
                 masked.append(path)
                 yield from ("--tmpfs", f"{mount.target}/{path.relative_to(source)}")
+
+
+def _overlay(mount: Mount) -> Iterator[str]:
+    work = mount.source.with_name(f"{mount.source.name}.overlay")
+    work.mkdir(exist_ok=True)
+    for layer in reversed(mount.under):
+        yield from ("--overlay-src", str(layer))
+    yield from ("--overlay", str(mount.source), str(work), mount.target)
 
 
 def _status(file: IO[bytes]) -> dict[str, int]:

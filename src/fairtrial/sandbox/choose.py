@@ -14,7 +14,7 @@ SANDBOXES: dict[str, Callable[[Path, Sequence[Path]], Sandbox]] = {
 }
 
 
-def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
+def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path], *, images: bool = False) -> Sandbox:
     """ "auto" takes the first that really starts, and never "none"."""
     if name not in (known := ["auto", *SANDBOXES]):
         raise BadInput(f"sandbox = '{name}' is not supported by this version of fairtrial. {suggest(name, known)}")

@@ -1,15 +1,16 @@
 """The layout that a trial or a suite sees: a tree, a home and a temporary folder of its own."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.values import Command
-from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox
+from fairtrial.sandbox.base import Ending, Launch, Mount, Resources, Sandbox
+from fairtrial.sandbox.services import Services
 
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/usr/local/go/bin"
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
+_UNLIMITED = Resources()
 _BRIDGE = Path(__file__).with_name("bridge.py")
 BRIDGE_PORT = 28417
 
@@ -17,21 +18,30 @@ BRIDGE_PORT = 28417
 class Room:
     """Nothing of the operator's environment enters, and no path names a task or an arm."""
 
-    def __init__(self, sandbox: Sandbox, folder: Path, should_stop: Callable[[], bool]) -> None:
-        self.sandbox, self.folder, self._should_stop = sandbox, folder, should_stop
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        folder: Path,
+        should_stop: Callable[[], bool],
+        workdir: str = "/sandbox/work",
+        resources: Resources = _UNLIMITED,
+    ) -> None:
+        self.sandbox, self.folder, self._should_stop, self._resources = sandbox, folder, should_stop, resources
+        self.start: Command | None = None  # brings up services before each command
+        self.is_used = False  # by an arm, whose work alone can excuse services that do not start
+        self._under: dict[Path, tuple[Path, ...]] = {}
         self.tree, self.home = folder / "work", folder / "home"
         self._mounts: dict[str, Mount] = {}
         for name in ("work", "home", "tmp"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        self.cwd = self.mount(self.tree, "/sandbox/work", writable=True)
-        self.path = [f"{sandbox.python.seen_at}/bin"]
-        self.path.append(_SYSTEM_PATH if sandbox.isolated else os.environ.get("PATH", _SYSTEM_PATH))
+        self.cwd = self.mount(self.tree, workdir, writable=True)
+        self.path = [f"{sandbox.python.seen_at}/bin", sandbox.path]
         self.env = {
             "HOME": self.mount(self.home, "/sandbox/home", writable=True),
             "TMPDIR": self.mount(folder / "tmp", "/tmp", writable=True),
             "USER": "user",
             "LOGNAME": "user",
-            "SHELL": "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh",
+            "SHELL": sandbox.shell,
             "LANG": "C.UTF-8",
             "TERM": "dumb",
             "TZ": "UTC",
@@ -41,6 +51,18 @@ class Room:
         """Show `source` to later launches, in place of whatever was at `target`. Returns its path there."""
         self._mounts[target] = Mount(source, target, writable)
         return self.sandbox.place(self._mounts[target])
+
+    def lay_under(self, place: Path, layer: Path) -> None:
+        """Show `layer` through the tree or the home, below what is there. `place` then holds only the changes."""
+        self._under[place] = (*self.under(place), layer)
+
+    def under(self, place: Path) -> tuple[Path, ...]:
+        return self._under.get(place, ())
+
+    def trust(self, environ: Mapping[str, str]) -> None:
+        """A company's proxy signs what it passes on."""
+        if (certificates := Path(environ.get("SSL_CERT_FILE", ""))).is_file():
+            self.env |= dict.fromkeys(_CERTIFICATE_VARIABLES, self.mount(certificates, "/sandbox/certificates.pem"))
 
     def program(self, script: Path) -> list[str]:
         """The command that runs one of our own scripts, out of reach of the tree and of PYTHON variables."""
@@ -68,15 +90,32 @@ class Room:
 
         if self._should_stop():
             raise Faulted(FaultKind.INTERRUPTED)
-        argv = [self.env["SHELL"], "-c", command] if isinstance(command, str) else list(command)
         whole_env = {**self.env, "PATH": ":".join(self.path), **env}
-        launch = Launch(argv, whole_env, self.cwd, (), timeout, stdin, network, should_stop, uncharged)
+        launch = Launch(
+            self._argv(command),
+            whole_env,
+            self.cwd,
+            (),
+            timeout,
+            stdin,
+            network,
+            should_stop,
+            uncharged,
+            self._resources,
+        )
+        services = Services(self.folder, self._argv(self.start), not self.is_used) if self.start else None
+        if services:
+            launch = services.before(launch, self.mount(services.folder, "/sandbox/services", writable=True))
         extra = []
         if gateway:
             extra = [Mount(gateway, "/sandbox/gateway.sock")]
             bridge = [*self.program(_BRIDGE), str(BRIDGE_PORT), self.sandbox.place(extra[0])]
-            launch = replace(launch, argv=[*bridge, *argv])
-        ending = self.sandbox.run(replace(launch, mounts=[*self._mounts.values(), *extra]))
+            launch = replace(launch, argv=[*bridge, *launch.argv])
+        mounts = [replace(mount, under=self.under(mount.source)) for mount in self._mounts.values()]
+        ending = self.sandbox.run(replace(launch, mounts=[*mounts, *extra]))
         if ending.stopped and self._should_stop():
             raise Faulted(FaultKind.INTERRUPTED)
-        return ending
+        return services.after(ending) if services else ending
+
+    def _argv(self, command: Command | Sequence[str]) -> list[str]:
+        return [self.env["SHELL"], "-c", command] if isinstance(command, str) else list(command)

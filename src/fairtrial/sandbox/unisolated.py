@@ -11,19 +11,19 @@ from pathlib import Path
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.text import last_words
 from fairtrial.sandbox import process
-from fairtrial.sandbox.base import Ending, Launch, Mount
+from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox
 from fairtrial.sandbox.python import PREFIX, prepare_python
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
-class Unisolated:
+class Unisolated(Sandbox):
     name = "none"
     isolated = False
-    version = ""
 
     def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
         self.python = prepare_python(str(PREFIX))
+        self.path = os.environ.get("PATH", self.path)
 
     def place(self, mount: Mount) -> str:
         return str(mount.source)

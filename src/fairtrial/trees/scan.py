@@ -2,12 +2,13 @@
 
 import os
 import stat
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.layers import Layers
 from fairtrial.trees.tree import EMPTY_FOLDER, Entry, Tree
 
 # Caches and dependency folders. docs/record.md states this rule.
@@ -19,21 +20,25 @@ _MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 
 
 def walk(
-    root: Path, keep: Container[str], on_error: Callable[[str, OSError | None], bool]
+    root: Path,
+    keep: Container[str],
+    on_error: Callable[[str, OSError | None], bool],
+    under: Sequence[Path] = (),
+    untouched: Callable[[str], None] = lambda _: None,
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Every file, link, special file and empty folder under `root`, less caches that `keep` lacks.
 
     `on_error` hears of a folder that is unreadable or (with None) too deep, and says whether to try again.
+    If `root` is an overlay's upper folder, `untouched` hears of each file or folder that shows through from `under`.
     """
-    pending = [""]
+    pending, layers = [""], Layers(root, under)
     while pending:
         folder = pending.pop()
         if folder.count("/") >= limits.TREE_DEPTH:
             on_error(folder, None)
             continue
         try:
-            with os.scandir(f"{root}/{folder}") as listing:
-                found = {item.name: item.stat(follow_symlinks=False) for item in listing}
+            found = layers.listing(folder)
         except OSError as error:
             if on_error(folder, error):
                 pending.append(folder)
@@ -46,7 +51,9 @@ def walk(
             path = f"{folder}/{name}" if folder else name
             if name in _LEFT_OUT and (name == ".git" or path not in keep):
                 continue
-            if stat.S_ISDIR(status.st_mode):
+            if status is None:
+                untouched(path)
+            elif stat.S_ISDIR(status.st_mode):
                 pending.append(path)
             else:
                 yield path, status

@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,19 +21,25 @@ Stamp = tuple[int, int, int, int]
 
 
 class Snapshots:
-    """`root` must hold exactly `start` when this is made, and nothing may run in it during `take`."""
+    """`root`, laid over the folders `under` it, must hold `start` when this is made. Nothing may run during `take`.
 
-    def __init__(self, root: Path, start: Tree, blobs: Blobs, scrub: Scrubber) -> None:
-        self._root, self._start, self._blobs, self._scrub = root, start, blobs, scrub
+    Whatever else it then holds is a dependency, and is in no snapshot unless it is changed.
+    """
+
+    def __init__(self, root: Path, start: Tree, blobs: Blobs, scrub: Scrubber, under: Sequence[Path] = ()) -> None:
+        self._root, self._start, self._blobs, self._scrub, self._under = root, start, blobs, scrub, under
+        self._dependencies: dict[str, Stamp] = {}
         self._keep = folders(start) | start.keys()
         self._unlocked: set[str] = set()
         self._known: dict[str, tuple[Stamp, Entry]] = {}
         self.left_out: dict[str, str] = {}  # path -> why
         self.scrubbed: set[str] = set()
         now = time.time_ns()
-        for path, status in walk(root, self._keep, self._on_error):
+        for path, status in walk(root, self._keep, self._on_error, under):
             if path in start:
                 self._remember(path, status, start[path], now)
+            else:
+                self._dependencies[path] = _stamp(status)
 
     def take(self) -> Tree:
         now = time.time_ns()
@@ -55,15 +62,23 @@ class Snapshots:
     def _survey(self) -> tuple[dict[str, Entry], list[tuple[str, os.stat_result]]]:
         tree: dict[str, Entry] = {}
         unread: list[tuple[str, os.stat_result]] = []
-        for path, status in walk(self._root, self._keep, self._on_error):
+        untouched: set[str] = set()
+        for path, status in walk(self._root, self._keep, self._on_error, self._under, untouched.add):
             stamp, entry = self._known.get(path, (None, None))
             if entry and stamp == _stamp(status):
                 tree[path] = entry
+            elif self._dependencies.get(path) == _stamp(status):
+                continue
             elif len(unread) < limits.TREE_FILES:
                 unread.append((path, status))
             else:
                 self.left_out[path] = "past the limit on files, as is all that follows it"
                 break
+        if untouched := untouched & self._keep:
+            for folder in sorted(self._keep - self._start.keys()):  # a parent sorts before what it holds
+                if folder.rpartition("/")[0] in untouched:
+                    untouched.add(folder)
+            tree |= {p: e for p, e in self._start.items() if p in untouched or p.rpartition("/")[0] in untouched}
         return tree, unread
 
     def _priority(self, path: str, status: os.stat_result) -> tuple[bool, int, int, str]:

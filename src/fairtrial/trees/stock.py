@@ -15,7 +15,7 @@ from fairtrial.trees.git import make_repository
 
 class Stock:
     def __init__(self, root: Path, blobs: Blobs) -> None:
-        self._root, self._blobs = root, blobs
+        self._root, self.blobs = root, blobs
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self.tree: Callable[[str], trees.Tree] = lru_cache(maxsize=8)(lambda name: trees.load(name, blobs))
 
@@ -31,5 +31,5 @@ class Stock:
         with self._locks[name + suffix]:
             return built_once(
                 self._root / (name[:16] + suffix),
-                lambda draft: finish(build(self.tree(name), draft, self._blobs)),
+                lambda draft: finish(build(self.tree(name), draft, self.blobs)),
             )

@@ -9,12 +9,12 @@ from fairtrial.core.faults import FAULT_EXIT, Fault, Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
+from fairtrial.environments.bench import Bench
 from fairtrial.gateway.route import Route
 from fairtrial.grading.code_measures import code_measures
 from fairtrial.grading.delivered import grade_delivered
 from fairtrial.grading.judge.view import view_of
 from fairtrial.grading.suite import Grader
-from fairtrial.sandbox.bench import Bench
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.diff import readable_diff
@@ -30,7 +30,7 @@ from fairtrial.trial.workspace import Evidence, Workspace, check_disk
 
 def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event, site: Site) -> TrialOutcome:
     """Whatever goes wrong that is not the arm's doing comes back as a fault, with no score."""
-    attempt = _Attempt(order, blobs, site, Bench(site.sandbox, site.scratch, cancel.is_set), Evidence(blobs, site))
+    attempt = _Attempt(order, blobs, site, site.bench.until(cancel.is_set), Evidence(blobs, site))
     try:
         attempt.work(emit)
         grade = attempt.grade()
@@ -63,7 +63,7 @@ class _Attempt:
             self.flags = [*earlier.flags, "resumed"]
         if self.delivered:
             return
-        with self.bench.room() as room:
+        with self.bench.room(self.order.task) as room:
             workspace = Workspace(self.order, room, self.blobs, self.site)
             self._set_up(workspace)
             prepared = self._tree_after([self.prepared])
@@ -149,6 +149,8 @@ class _Attempt:
                     command, timeout=timeout, env=env, network=workspace.network, gateway=link.socket
                 )
             self.evidence.add_output(f"0-setup{number}", ending)
+            if ending.start_problem:
+                raise Faulted(FaultKind.SETUP, ending.start_problem)
             if ending.exit_code != 0:
                 how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
                 kind = FaultKind.REPORTED if ending.exit_code == FAULT_EXIT else FaultKind.SETUP

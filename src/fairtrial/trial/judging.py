@@ -14,11 +14,11 @@ from fairtrial.core.text import last_words
 from fairtrial.core.usage import Tokens
 from fairtrial.design.calibration import Key
 from fairtrial.design.model import Judge, Phase
+from fairtrial.environments.bench import Bench
 from fairtrial.grading.judge.answer import Answer, BadAnswer, parse_answer
 from fairtrial.grading.judge.combine import combine
 from fairtrial.grading.judge.prompt import judge_prompt
 from fairtrial.grading.judge.view import View
-from fairtrial.sandbox.bench import Bench
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.audit import Watch
 from fairtrial.trial.order import TrialOrder
@@ -76,7 +76,7 @@ class Judging:
         phase = phase.but(args=(*phase.args, "--plain")) if phase.agent == "chat" else phase
         order = self.order.but(
             arm=self.judge.arm.but(phases=(phase,)),
-            task=self.order.task.but(env={}, suite=None, references=()),
+            task=self.order.task.but(env={}, suite=None, references=(), environment=self.order.task.environment.bare()),
             start=self.judge.start,
             key=Key(),
             watch=Watch(),
@@ -87,7 +87,7 @@ class Judging:
         def read(name: str) -> bytes:
             return self.blobs.read(blob) if (blob := own.files.get(f"{_LABEL}.{name}")) else b""
 
-        with self.bench.room() as room:
+        with self.bench.room(order.task) as room:
             try:
                 outcome = run_phase(phase, prompt, Workspace(order, room, self.blobs, self.site), own, self._emit)
             finally:

@@ -43,6 +43,9 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
         name = f"{label}.reply{number}" if number else label
         evidence.add(f"{name}.prompt.txt", turn.prompt.encode())
         evidence.add_output(name, turn.ending)
+    if (problem := turns[0].ending.start_problem) and not workspace.room.is_used:
+        raise Faulted(FaultKind.SETUP, problem)
+    workspace.room.is_used = True
     metered = meter.requests > 0
     # With a host list or an open network, the agent may have called a provider that the gateway cannot read.
     direct = not metered and phase.agent is not None and order.arm.network != "model"
@@ -64,6 +67,7 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
         "missing-product": bool(missing),
         "output-cut": any(turn.ending.truncated for turn in turns),
         "cost-at-least": meter.cut_short,
+        "start-failed": any(turn.ending.start_problem for turn in turns),
         "replied": len(turns) > 1,
         "agent-reported-tokens": direct and meter.requests > 0,
     }

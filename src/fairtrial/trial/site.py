@@ -1,6 +1,5 @@
 """What belongs to the machine on which trials run, and so is never part of an order."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,9 +9,7 @@ from typing import TYPE_CHECKING
 from fairtrial.agents.installation import Installed, Located, locate
 from fairtrial.core.scrub import Scrubber
 from fairtrial.design.model import Arm, Phase, Seat
-from fairtrial.sandbox.base import Sandbox
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.stock import Stock
+from fairtrial.environments.bench import Bench
 from fairtrial.trial.access import Access, Keyring, NoCredential
 
 if TYPE_CHECKING:
@@ -20,11 +17,10 @@ if TYPE_CHECKING:
 
 
 class Site:
-    def __init__(self, sandbox: Sandbox, scratch: Path, root: Path, blobs: Blobs) -> None:
-        self.sandbox, self.scratch = sandbox, scratch
+    def __init__(self, bench: Bench, root: Path) -> None:
+        self.bench, self.sandbox, self.scratch, self.stock = bench, bench.sandbox, bench.scratch, bench.stock
         self.root = root  # relative mounts start here
-        self.stock = Stock(scratch / "stock", blobs)
-        self.environ: Mapping[str, str] = dict(os.environ)
+        self.environ: Mapping[str, str] = bench.environ
         self.scrub = Scrubber()
         self.keyring = Keyring(self.environ, root, self.scrub)
         self._located: dict[str, Located] = {}

@@ -14,14 +14,13 @@ from fairtrial.sandbox.base import Ending
 from fairtrial.sandbox.room import Room
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import lay_over
+from fairtrial.trees.build import change_in_place, change_over
 from fairtrial.trees.snapshot import Snapshots
 from fairtrial.trial.methods import furnish
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.site import Site
 
 _LOW_DISK_BYTES = 1 << 20
-_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
 
 
 class Evidence:
@@ -44,8 +43,8 @@ class Workspace:
     def __init__(self, order: TrialOrder, room: Room, blobs: Blobs, site: Site) -> None:
         self.order, self.room, self.blobs, self.site = order, room, blobs, site
         self.start = self.tree = site.stock.tree(order.start)
-        shutil.copytree(site.stock.repository(order.start), room.tree, symlinks=True, dirs_exist_ok=True)
-        self.snapshots = Snapshots(room.tree, self.start, blobs, site.scrub)
+        site.bench.lay_start(room, order.task, order.start)
+        self.snapshots = Snapshots(room.tree, self.start, blobs, site.scrub, room.under(room.tree))
         self.env = {
             **order.task.env,
             **expand(order.arm.env, site.environ),
@@ -55,9 +54,8 @@ class Workspace:
         self.network = order.arm.network == "open"
         self.hosts = () if isinstance(order.arm.network, str) else order.arm.network
         self._leftovers = [glob for phase in order.arm.phases if phase.agent for glob in AGENTS[phase.agent].leftovers]
-        certificates = Path(site.environ.get("SSL_CERT_FILE", ""))
-        if order.arm.network != "model" and certificates.is_file():  # a company's proxy signs what it passes on
-            room.env |= dict.fromkeys(_CERTIFICATE_VARIABLES, room.mount(certificates, "/sandbox/certificates.pem"))
+        if order.arm.network != "model":
+            room.trust(site.environ)
         for method in order.arm.methods:
             furnish(room, method, order.agents, site)
         if order.tools:
@@ -87,7 +85,9 @@ class Workspace:
 
     def restore(self, tree: trees.Tree) -> None:
         """Bring the tree to where an earlier attempt's last finished phase left it."""
-        lay_over(trees.difference(self.tree, tree), self.room.tree, self.blobs)
+        change = change_over if self.room.under(self.room.tree) else change_in_place
+        change(self.tree, tree, self.room.tree, self.blobs)
+        self.room.is_used = True
         self.snapshot()
 
     def last_words(self, ending: Ending, lines: int) -> str:

@@ -33,7 +33,9 @@ class Examined(NamedTuple):
     named: set[str]  # the paths that the ledger names
 
 
-def verify(place: Place, *, replay_in: str | None = None, progress: Progress | None = None) -> Audit:
+def verify(
+    place: Place, *, replay_in: str | None = None, build: bool = False, progress: Progress | None = None
+) -> Audit:
     """`replay_in` names the sandbox for a replay."""
     audit = Audit()
     with record_folder(place) as folder, scratch() as work:
@@ -51,7 +53,8 @@ def verify(place: Place, *, replay_in: str | None = None, progress: Progress | N
         if replay_in:
             root = place.root if place.root.is_dir() else folder
             with open_session(Place(root, folder), progress) as session:
-                replay(found.history, found.files, bench_for_replay(session, replay_in), session, audit)
+                bench = bench_for_replay(session, replay_in, found.history, found.files, build)
+                replay(found.history, found.files, bench, session, audit)
             check_code(found.history, found.files, set(MEASURES) - deciding_measures(found.history), audit)
     return audit
 

@@ -15,14 +15,16 @@ from fairtrial.core.hashing import digest
 from fairtrial.core.text import decode
 from fairtrial.design import factors
 from fairtrial.design.arms import resolve_arm
+from fairtrial.design.environment import environment_of
 from fairtrial.design.load import FILE
-from fairtrial.design.model import Experiment, Rates, Task
+from fairtrial.design.model import Experiment, Image, Rates, Task
 from fairtrial.design.rubric import resolve_judge
 from fairtrial.design.scales import declared_scale
 from fairtrial.design.schema import ExperimentFile, TaskFile
 from fairtrial.design.seats import SeatBook
 from fairtrial.design.sources import Sources
 from fairtrial.design.starts import starting_trees
+from fairtrial.design.tasks import over_defaults
 from fairtrial.design.toml_file import parse_keys
 from fairtrial.record.registration import Registration
 from fairtrial.stats.looks import plan_looks
@@ -98,7 +100,7 @@ def _said(file: ExperimentFile, experiment: Experiment, seats: SeatBook, scratch
 
 def _stored_task(task: Task) -> dict[str, Any]:
     suite = task.suite.model_dump(mode="json") if task.suite else {}
-    return {"instruction": task.instruction, "env": task.env, "repo": task.repo, **suite}
+    return {"instruction": task.instruction, "env": task.env, "repo": task.repo, **suite, **dict(task.environment)}
 
 
 def _said_task(task: Task, file: ExperimentFile, experiment: Experiment, files: Files) -> dict[str, Any]:
@@ -109,6 +111,9 @@ def _said_task(task: Task, file: ExperimentFile, experiment: Experiment, files: 
     own = parse_keys(files.read(toml), "task.toml", TaskFile) if toml else TaskFile()
     text = decode(files.read(frozen("instruction.md") or ""), "instruction.md")
     found = {"instruction": digest(text.encode()), "env": shared.env | own.env, "repo": frozen("repo/") or task.repo}
+    named = own if own.image or own.dockerfile else shared
+    image = task.environment.image if named.dockerfile else named.image and Image(name=named.image)
+    found |= dict(environment_of(over_defaults(shared, own), image or None, "task.toml"))
     suite = shared.suite.model_copy(update=own.suite.given()).model_dump(mode="json")
     layers = own.layers if "layers" in own.given() else shared.layers
     if frozen("tests/") or suite["command"] is not None:

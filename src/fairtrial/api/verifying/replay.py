@@ -1,7 +1,9 @@
 """Grades each delivered tree again. Nothing of the record runs but its suites, and those in a sandbox."""
 
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 from fairtrial.api.session import Session
@@ -15,28 +17,31 @@ from fairtrial.core.globs import matching_paths
 from fairtrial.core.outcome import Grade
 from fairtrial.core.text import count, listed
 from fairtrial.design.model import Task
+from fairtrial.environments.bench import Bench
 from fairtrial.grading.delivered import grade_delivered
 from fairtrial.grading.suite import Grader
 from fairtrial.record.contents import blob_path, replay_trees, replays
 from fairtrial.record.history import History
 from fairtrial.record.plausible import cpu_limit
-from fairtrial.sandbox.bench import Bench
+from fairtrial.sandbox.base import NotBuilt
 from fairtrial.sandbox.choose import SANDBOXES
 from fairtrial.trees import tree as trees
+from fairtrial.trees.stock import Stock
 
 _LONGEST_SUITE = 3600.0
 _GLOB_SECONDS = 60.0
 
 
-def bench_for_replay(session: Session, sandbox: str) -> Bench:
+def bench_for_replay(session: Session, sandbox: str, history: History, files: Files, may_build: bool) -> Bench:
     """The record's own `sandbox` is never asked."""
     if sandbox not in (known := ["auto", *SANDBOXES]):
         raise BadInput(f"--sandbox {sandbox} is not known. {suggest(sandbox, known)}")
     try:
-        return session.bench_for(sandbox)
+        bench = session.bench_for(sandbox, (), history.registration.experiment.tasks)
     except BadInput as error:
         why = str(error).partition("\nTo go on without isolation")[0]
         raise BadInput(f"{why}\nA replay runs the record's code. Only if you trust it, add: --sandbox none") from None
+    return replace(bench, stock=Stock(session.scratch / "replayed", files), may_build=may_build)
 
 
 def replay(history: History, files: Files, bench: Bench, session: Session, audit: Audit) -> None:
@@ -59,6 +64,8 @@ def replay(history: History, files: Files, bench: Bench, session: Session, audit
         why = f"withheld ({listed(audit.withheld)}) or missing" if audit.withheld else "missing or changed"
         audit.problem(f"Cannot replay {count(len(lacking), 'trial')} ({listed(lacking)}): files needed are {why}.")
 
+    _prepare({task.name: task for task, *_ in wanted.values()}.values(), bench)
+
     def grade(trial: str) -> Grade | None:
         task, start, delivered, _ = wanted[trial]
         if bench.should_stop():
@@ -75,6 +82,16 @@ def replay(history: History, files: Files, bench: Bench, session: Session, audit
                 _compare(trial, wanted[trial][3], found, history, audit)
     if bench.should_stop():
         raise Faulted(FaultKind.INTERRUPTED)
+
+
+def _prepare(tasks: Iterable[Task], bench: Bench) -> None:
+    for task in tasks:
+        try:
+            bench.prepare(task)
+        except NotBuilt as error:
+            raise BadInput(
+                f"{error} Building runs the record's own commands with your network. If you trust it, add: --build"
+            ) from None
 
 
 def _compare(trial: str, stored: Grade, found: Grade, history: History, audit: Audit) -> None:

@@ -1,0 +1,164 @@
+"""Runs a task's `setup` once, and gives what it added to the tree and the home to every room of that task."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from fairtrial.core import limits
+from fairtrial.core.errors import CheckFailed
+from fairtrial.core.files import built_once, cache_folder, remove, write_inside
+from fairtrial.core.globs import matching_paths
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.text import last_words
+from fairtrial.design.model import Task
+from fairtrial.environments.relocation import mentions, relocate
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.room import Room
+from fairtrial.trees import tree as trees
+from fairtrial.trees.build import build, copy_folder
+from fairtrial.trees.stock import Stock
+
+# Where the operator's packages come from. Only `setup` is told.
+_REGISTRIES = re.compile(
+    r"(https?|no)_proxy|pip_(extra_)?index_url|uv_(default_|extra_)?index(_url)?|(corepack_npm|npm_config)_registry"
+    r"|go(proxy|sumdb|nosumdb|private)",
+    re.IGNORECASE,
+)
+# Downloads would only make every trial's home larger.
+_DOWNLOADS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
+_NOT_FOUND = 127
+
+
+class SetupFailed(CheckFailed):
+    pass
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    folder: Path  # holds work/ and home/
+    build: str
+    added: tuple[str, ...]  # the highest paths that `setup` added to the tree
+    made_in: str  # without a sandbox, the folder that paths in these files name
+    to_relocate: tuple[str, ...]
+
+    def furnish(self, room: Room) -> None:
+        for place in (room.tree, room.home):
+            if not any((layer := self.folder / place.name).iterdir()):
+                continue
+            if room.sandbox.has_overlays:
+                room.lay_under(place, layer)
+            else:
+                _copy_missing(layer, place)
+        relocate(room.folder, self.to_relocate, self.made_in)
+        for programs in ("node_modules/.bin", ".venv/bin"):
+            if (self.folder / "work" / programs).is_dir():
+                room.path.insert(0, f"{room.cwd}/{programs}")
+        if self.python(room):
+            room.env["VIRTUAL_ENV"] = f"{room.cwd}/.venv"
+        room.env |= {"UV_NO_SYNC": "1"}  # or `uv run` would ask the network, and reinstall
+
+    def python(self, room: Room) -> str | None:
+        return f"{room.cwd}/.venv/bin/python" if (self.folder / "work/.venv/pyvenv.cfg").is_file() else None
+
+    def hide_from_git(self, room: Room) -> None:
+        lines = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n" for path in self.added if "\n" not in path)
+        write_inside(room.tree, ".git/info/exclude", os.fsencode("".join(lines)))
+
+
+class Setup:
+    """It sees nothing that its key does not cover, so tasks that share a key can learn nothing from each other."""
+
+    def __init__(
+        self, task: Task, sandbox: Sandbox, programs: Mapping[str, Path], stock: Stock, environ: Mapping[str, str]
+    ) -> None:
+        self._task, self._stock, self._environ = task, stock, environ
+        environment, repo = task.environment, stock.tree(task.repo)
+        seen = repo if environment.setup_files is None else matching_paths(environment.setup_files, repo)
+        self._tree = {path: repo[path] for path in sorted(seen)}
+        machine = [sandbox.name, sandbox.image_id, sys.version, sandbox.python.folder.name]
+        tools = {name: str(path) for name, path in programs.items()}
+        key = digest_json([environment.setup, environment.workdir, task.env, self._tree, machine, tools])
+        self._folder = cache_folder() / "dependencies" / key[:32]
+
+    @property
+    def is_built(self) -> bool:
+        return (self._folder / "build.json").is_file()
+
+    def dependencies(self, new_room: AbstractContextManager[Room], say: Callable[[str], None]) -> Dependencies:
+        if not self.is_built:
+            self._folder.parent.mkdir(exist_ok=True)
+            with FileLock(f"{self._folder}.lock"):
+                if not self.is_built:
+                    remove(self._folder)  # what a cleaner of old files left
+                    say(f"Building the dependencies of {self._task.name}.")
+                    with new_room as room:
+                        self._run(room)
+                        built_once(self._folder, lambda draft: self._keep(room, draft))
+        note = json.loads((self._folder / "build.json").read_bytes())
+        return Dependencies(self._folder, note["build"], tuple(note["added"]), note["in"], tuple(note["relocate"]))
+
+    def _run(self, room: Room) -> None:
+        task = self._task
+        assert task.environment.setup
+        build(self._tree, room.tree, self._stock.blobs)
+        room.trust(self._environ)
+        env = {name: value for name, value in self._environ.items() if _REGISTRIES.fullmatch(name)}
+        env |= {name: f"{room.env['TMPDIR']}/{name.lower()}" for name in _DOWNLOADS}
+        env |= {"UV_LINK_MODE": "copy", "CI": "true", **task.env}
+        ending = room.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
+        if ending.exit_code != 0:
+            how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
+            remedy = "Fix `setup` in task.toml."
+            if ending.exit_code == _NOT_FOUND:
+                remedy = "Put the missing program in the task's image or, with no image, list it in `programs`."
+            said = re.sub(r"//[^/\s]*@", "//", last_words(ending.stdout, ending.stderr, lines=12))  # no passwords
+            raise SetupFailed(
+                f"{task.name}: setup {how}. {remedy}" + "".join(f"\n    | {s}" for s in said.splitlines())
+            )
+
+    def _keep(self, room: Room, draft: Path) -> None:
+        added = sorted(_strip(room.tree, "", self._tree, trees.folders(self._tree)))
+        for place in (room.tree, room.home):
+            shutil.move(place, draft / place.name)
+        relocated = [] if room.sandbox.isolated else list(mentions(draft, str(room.folder)))
+        note = {"build": uuid.uuid4().hex, "added": added, "in": str(room.folder), "relocate": relocated}
+        (draft / "build.json").write_text(json.dumps(note))
+        os.sync()  # a power cut must not leave a whole-looking folder of empty files
+
+
+def _strip(root: Path, folder: str, tree: trees.Tree, folders: set[str]) -> Iterator[str]:
+    """Take the tree's own files out, changed or not. Yields the highest paths that are left."""
+    for name in os.listdir(root / folder):
+        path = f"{folder}/{name}" if folder else name
+        is_folder = (root / path).is_dir() and not (root / path).is_symlink()
+        if is_folder and (path in folders or tree.get(path) == trees.EMPTY_FOLDER):
+            yield from _strip(root, path, tree, folders)
+            with suppress(OSError):
+                (root / path).rmdir()
+        elif path in tree or path in folders or name in (".git", "__pycache__"):
+            remove(root / path) if is_folder else (root / path).unlink()
+        else:
+            yield path
+
+
+def _copy_missing(layer: Path, place: Path) -> None:
+    """What `place` already has wins, as in an overlay."""
+    for source in layer.iterdir():
+        target, is_folder = place / source.name, source.is_dir() and not source.is_symlink()
+        if os.path.lexists(target):
+            if is_folder and target.is_dir() and not target.is_symlink():
+                _copy_missing(source, target)
+        elif is_folder:
+            target.mkdir()
+            copy_folder(source, target, many=True)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)

@@ -1,0 +1,57 @@
+"""Shows a task the operator's own programs, such as a uv or a Node.js that is installed in their home."""
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from fairtrial.core.errors import BadInput
+from fairtrial.design.model import Task
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.room import Room
+
+# What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
+_TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json")
+
+
+def find_programs(task: Task, environ: Mapping[str, str]) -> dict[str, Path]:
+    """Where each of `programs` is, and the one that `setup` starts with, unless the sandbox has it anyway."""
+    found = {}
+    for name in dict.fromkeys([*task.environment.programs, *_first_word(task)]):
+        place = shutil.which(name, path=environ.get("PATH"))
+        if place is None and name in task.environment.programs:
+            raise BadInput(f"The task {task.name} needs the program `{name}`, which is not on PATH. Install it.")
+        usual = shutil.which(name, path=Sandbox.path)
+        if place and not (usual and Path(usual).resolve() == Path(place).resolve() and _in_system(Path(usual))):
+            found[name] = Path(place).resolve()
+    return found
+
+
+def show_programs(room: Room, programs: Mapping[str, Path]) -> None:
+    if not programs or not room.sandbox.isolated:
+        return
+    links = room.folder / "programs"
+    links.mkdir()
+    for name, program in programs.items():
+        (links / name).symlink_to(program)
+        if not _in_system(program):
+            room.mount(installation := _installation(program), str(installation))
+    room.path.insert(0, room.mount(links, "/sandbox/bin"))
+
+
+def _first_word(task: Task) -> list[str]:
+    setup, words = task.environment.setup or (), []
+    with suppress(ValueError):
+        words = shlex.split(setup) if isinstance(setup, str) else list(setup)
+    # The sandbox has a Python of its own, and the operator's would bring their packages with it.
+    return [word for word in words[:1] if "/" not in word and not word.startswith(("python", "pip", "pytest"))]
+
+
+def _in_system(program: Path) -> bool:
+    return program.resolve().parts[1] in ("usr", "bin", "sbin", "nix")
+
+
+def _installation(program: Path) -> Path:
+    folders = (folder for folder in program.parents[:2] if not Path.home().is_relative_to(folder))
+    return next((f for f in folders if any((f / mark).exists() for mark in _TOOLCHAIN_MARKS)), program)

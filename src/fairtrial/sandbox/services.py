@@ -1,0 +1,64 @@
+"""Brings up a task's services inside a sandbox, before its command and off the command's clock."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from shlex import join, quote
+
+from fairtrial.core import limits
+from fairtrial.core.durations import show_duration
+from fairtrial.core.files import read_untrusted
+from fairtrial.core.text import last_words
+from fairtrial.sandbox.base import Ending, Launch
+
+
+class Services:
+    """Serves one launch. The command waits until we have read how `start` ended, so it cannot change the answer."""
+
+    def __init__(self, parent: Path, start: Sequence[str], required: bool) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="services-", dir=parent))
+        self._start, self._began = start, time.monotonic()
+        self._took: float | None = None
+        self._problem = ""
+        self._required = required  # if so, the command does not run without them
+
+    def before(self, launch: Launch, seen_at: str) -> Launch:
+        at = quote(seen_at)
+        script = (
+            f"{join(self._start)} </dev/null >{at}/log 2>&1; echo $? >{at}/status; "
+            f'until [ -e {at}/go ]; do sleep 0.01; done; exec "$@"'
+        )
+        return replace(
+            launch,
+            argv=["/bin/sh", "-c", script, "sh", *launch.argv],
+            uncharged=lambda: launch.uncharged() + self._seconds(),
+            should_stop=lambda: launch.should_stop() or self._gives_up(),
+        )
+
+    def after(self, ending: Ending) -> Ending:
+        if self._took is None and not self._problem and not ending.stopped:
+            self._problem = self._explain("ended its own sandbox")
+        return replace(ending, start_problem=self._problem)
+
+    def _seconds(self) -> float:
+        if self._took is None and (status := read_untrusted(self.folder / "status", 16) or b"").endswith(b"\n"):
+            self._took = time.monotonic() - self._began
+            if code := status.decode(errors="replace").strip().removeprefix("0"):
+                self._problem = self._explain(f"exited {code}")
+            if not (self._problem and self._required):
+                (self.folder / "go").unlink(missing_ok=True)
+                (self.folder / "go").touch(exist_ok=False)
+        return time.monotonic() - self._began if self._took is None else self._took
+
+    def _gives_up(self) -> bool:
+        if self._took is None and self._seconds() > limits.START_SECONDS:
+            waited = show_duration(limits.START_SECONDS)
+            self._problem = self._explain(f"did not return in {waited} (it must leave its services in the background)")
+            return True
+        return self._required and bool(self._problem)
+
+    def _explain(self, how: str) -> str:
+        said = last_words(read_untrusted(self.folder / "log", limits.OUTPUT_BYTES) or b"", lines=4)
+        return f"the task's start {how}" + f": {said}" * bool(said)

@@ -1,0 +1,48 @@
+"""Reads an overlay from outside: an upper folder of changes, over lower ones that never change."""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+OPAQUE = "user.overlay.opaque"  # on an upper folder: nothing below shows through it
+
+Listing = dict[str, os.stat_result | None]
+
+
+class Layers:
+    """List a folder only after its parent. With no lower folders, this is a plain folder."""
+
+    def __init__(self, upper: Path, lower: Sequence[Path] = ()) -> None:
+        self.upper = upper
+        self._below: dict[str, Sequence[Path]] = {"": lower}  # the layers that show through each folder
+
+    def listing(self, folder: str) -> Listing:
+        """What the overlay shows in `folder`. None stands for what only a lower layer has, with all that it holds."""
+        with os.scandir(f"{self.upper}/{folder}") as items:
+            found: Listing = {item.name: item.stat(follow_symlinks=False) for item in items}
+        layers = self._below.get(folder)
+        if not layers or self._is_opaque(folder):
+            return self._without_whiteouts(found) if self._below[""] else found
+        settled: set[str] = set()  # a file in a nearer layer hides a folder in a farther one
+        for layer in layers:
+            with os.scandir(f"{layer}/{folder}") as items:
+                for item in items:
+                    if found.setdefault(item.name) is None or item.name in settled:
+                        continue
+                    if item.is_dir(follow_symlinks=False):
+                        path = f"{folder}/{item.name}" if folder else item.name
+                        self._below[path] = [*self._below.get(path, ()), layer]
+                    else:
+                        settled.add(item.name)
+        return self._without_whiteouts(found)
+
+    def _is_opaque(self, folder: str) -> bool:
+        with suppress(OSError):
+            return os.getxattr(f"{self.upper}/{folder}", OPAQUE) == b"y"
+        return False
+
+    @staticmethod
+    def _without_whiteouts(found: Listing) -> Listing:
+        return {n: s for n, s in found.items() if s is None or not (stat.S_ISCHR(s.st_mode) and s.st_rdev == 0)}
