@@ -1,0 +1,1 @@
+"""Turns the commits of a repository into calibrated tasks."""

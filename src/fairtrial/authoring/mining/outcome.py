@@ -1,0 +1,42 @@
+"""What mining is asked for, and what it gives."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.core.values import Finding
+
+
+@dataclass(frozen=True)
+class MineOptions:
+    limit: int = 20
+    path: str = ""
+    test_command: str | None = None
+    task_defaults: Path | None = None
+    jobs: int | None = None
+
+
+@dataclass(frozen=True)
+class MinedTask:
+    name: str
+    folder: Path
+    commit: str  # the fix, in full; the task starts from its first parent
+    date: str  # of that commit, in ISO 8601 with its offset
+    review: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rejection:
+    commit: str
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Mined:
+    kept: tuple[MinedTask, ...]  # newest first
+    rejected: tuple[Rejection, ...]
+    seconds: float
+
+
+class Rejected(Exception):
+    """This commit makes no task. The message says why."""
