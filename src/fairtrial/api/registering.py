@@ -18,6 +18,7 @@ from fairtrial.design.prices import Price, PriceList
 from fairtrial.design.scales import check_decidable
 from fairtrial.design.starts import starting_trees
 from fairtrial.design.warnings import design_warnings
+from fairtrial.grading.foresight import foresight_warnings
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment, only_logistics
 from fairtrial.record.record import DOCUMENT, Writer
@@ -125,7 +126,7 @@ def registration_for(session: Session, earlier: Registration | None) -> Registra
         agents=agents,
         prices=prices,
         looks=_looks(experiment),
-        warnings=tuple(design_warnings(experiment)),
+        warnings=(*design_warnings(experiment), *foresight_warnings(experiment, session.blobs)),
     )
 
 

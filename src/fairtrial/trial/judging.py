@@ -57,7 +57,7 @@ class Judging:
             if not self.may_spend and JUDGE in self.order.seated:
                 raise Faulted(FaultKind.BUDGET)
             prompt = judge_prompt(self.judge.rubric, instruction, view, complaint)
-            text, failure = self._ask(prompt, repeat, ask)
+            text, failure = self.ask(prompt, repeat, ask)
             try:
                 if failure:
                     said = failure
@@ -70,7 +70,7 @@ class Judging:
                 return answer
         raise Faulted(FaultKind.NO_JUDGEMENT, f"the judge was asked {_MOST_ASKS} times, and {said}")
 
-    def _ask(self, prompt: str, repeat: int, ask: int) -> tuple[str, str]:
+    def ask(self, prompt: str, repeat: int, ask: int) -> tuple[str, str]:
         """The judge's last message, and how its program failed if it did."""
         phase, own = self.judge.phase, Evidence(self.blobs, self.site)
         phase = phase.but(args=(*phase.args, "--plain")) if phase.agent == "chat" else phase

@@ -1,9 +1,21 @@
-"""A first instruction for a commit."""
+"""A first instruction for a commit: what its message wants, and what its tests need."""
 
 import re
 
+from fairtrial.authoring.instructions.interface import interface
+from fairtrial.authoring.instructions.message import wanted
+from fairtrial.grading.leaks import Secrets
+from fairtrial.grading.names import needs
+from fairtrial.grading.reading.fix import edits
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.tree import Tree
+
+_FILLER = re.compile(
+    r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
+    r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
+    r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
+    r"|two|with|as|well|also|sync|simplify|linting"
+)
 
 
 class NoInstruction(Exception):
@@ -14,8 +26,19 @@ class NoInstruction(Exception):
         self.reason = reason
 
 
+def telling_words(text: str) -> list[str]:
+    return [word for word in re.findall(r"\w+", text) if not (_FILLER.fullmatch(word) or word.isdigit())]
+
+
 def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs: Blobs) -> str:
-    text = re.sub(r"(?m)^[\w-]+-by:.*$|https?://\S+|\(?#\d+\)?", "", message).strip()
-    if len(text.split()) < 2:
-        raise NoInstruction("its message does not say what was wanted")
-    return text + "\n"
+    """`tests` holds the changed test files, at their paths in the tree."""
+    fix = [edit for edit in edits(repo, solved, blobs) if edit.path not in tests]
+    suite = edits(repo, tests, blobs)
+    secrets, needed = Secrets(fix, suite), needs(fix, suite, solved)
+    paragraphs = wanted(message, secrets)
+    said = telling_words(" ".join(paragraphs))
+    # One word is enough only if it is the thing to add, as in "Add subfactorial()".
+    if len(said) < 2 and not any(need.name in said for need in needed):
+        raise NoInstruction("its message does not say what was wanted, or only by giving the fix away")
+    text = "\n\n".join(filter(None, [*paragraphs, interface(needed, secrets)]))
+    return f"{text}\n"

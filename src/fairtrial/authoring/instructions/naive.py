@@ -1,16 +1,15 @@
 """Parts of a real fix, one of which may pass the old tests and fail the new."""
 
-import ast
 import difflib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fairtrial.grading.reading.lexing import language, parse_python
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.tree import Tree
 
-_CODE = (".py", ".go", ".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".rs", ".rb", ".java", ".c")
 _MOST_BYTES = 512 * 1024
 _MOST_HUNKS = 40
 _IDLE = re.compile(r"""\s*(?:$|#|//|/?\*|import\b|from\s+\S+\s+import\b|[\w.]*\s*["'][^"']*["'],?\s*$)""")
@@ -26,7 +25,7 @@ class _Hunk(NamedTuple):
 
 def naive_candidates(repo: Tree, solved: Tree, blobs: Blobs) -> Iterator[Tree]:
     """The fix less one part, the smallest part first, since that is the likeliest oversight; then single parts."""
-    before = {path: _lines(repo, path, blobs) for path in trees.changed_files(repo, solved) if path.endswith(_CODE)}
+    before = {path: _lines(repo, path, blobs) for path in trees.changed_files(repo, solved) if language(path)}
     hunks = [
         hunk
         for path, old in before.items()
@@ -79,10 +78,9 @@ def _patched(old: list[str], hunks: list[_Hunk]) -> str:
 
 
 def _parses(path: str, text: str, original: str) -> bool:
-    if not path.endswith(".py"):
-        return all(text.count(a) - text.count(b) == original.count(a) - original.count(b) for a, b in ("{}", "()"))
-    try:
-        ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-    return True
+    if path.endswith(".py"):
+        return parse_python(text) is not None
+    return all(
+        text.count(pair[0]) - text.count(pair[1]) == original.count(pair[0]) - original.count(pair[1])
+        for pair in ("{}", "()")
+    )

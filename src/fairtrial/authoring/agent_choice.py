@@ -1,0 +1,68 @@
+"""Which agent to use when the user names none."""
+
+import shutil
+from collections.abc import Callable
+
+from fairtrial.agents.base import Agent
+from fairtrial.agents.registry import AGENTS
+from fairtrial.agents.vendors import split_model
+from fairtrial.core.errors import BadInput, suggest
+
+_OF_VENDORS = {"anthropic": "claude-code", "openai": "codex", "gemini": "gemini"}
+
+
+def agent_for(model: str) -> str | None:
+    """The agent from the model's own maker."""
+    if model in AGENTS["claude-code"].price_families:
+        return "claude-code"
+    vendor, name = split_model(model)
+    return _OF_VENDORS.get(vendor.name) if vendor and name == model else None
+
+
+def choose_agent(name: str | None, model: str | None, what: str, fit: Callable[[Agent], int]) -> Agent:
+    """An installed agent that can take `what`. `fit` is 0 for one that cannot, and highest for the most natural."""
+    able = [agent for agent in AGENTS.values() if fit(agent) and agent.package(()) and agent.name != "acp"]
+    if name is None:
+        return _installed(able, model, what, fit)
+    if name not in AGENTS:
+        raise BadInput(f"--agent '{name}' is not known. {suggest(name, AGENTS)}")
+    agent = AGENTS[name]
+    if not fit(agent):
+        raise BadInput(f"{name} cannot take {what}. Use --agent with one of: {', '.join(a.name for a in able)}.")
+    if not _is_installed(agent):
+        raise BadInput(f"{name} is not installed. Install it: {_installation(agent)}")
+    if agent.needs_model and not model:
+        raise BadInput(f"{name} needs a model. Add --model.")
+    if not agent.provider(model, ()):
+        raise BadInput(f"{name} has no usual provider for '{model}'. Name another --model, or another --agent.")
+    return agent
+
+
+def _installed(able: list[Agent], model: str | None, what: str, fit: Callable[[Agent], int]) -> Agent:
+    maker = agent_for(model) if model else None
+    # A vendor's own agent reaches no other vendor's models.
+    suited = [agent for agent in able if not model or agent.name == maker or agent.name not in _OF_VENDORS.values()]
+    suited = [agent for agent in suited if not model or agent.provider(model, ())]
+    suited.sort(key=lambda agent: (agent.needs_model, -fit(agent)))
+    if not suited:
+        raise BadInput(f"No agent is known to reach the model '{model}'. Name one with --agent.")
+    agent = next(filter(_is_installed, suited), None)
+    if agent is None:
+        raise BadInput(
+            f"No installed agent can take {what}. Install one of {', '.join(agent.name for agent in suited)}, "
+            f"for instance: {_installation(suited[0])}"
+        )
+    if agent.needs_model and not model:
+        raise BadInput(f"{agent.name} is installed, and needs a model. Add --model.")
+    return agent
+
+
+def _is_installed(agent: Agent) -> bool:
+    package = agent.package(())
+    return package is None or shutil.which(package.program) is not None
+
+
+def _installation(agent: Agent) -> str:
+    package = agent.package(())
+    assert package
+    return f"{'npm install -g' if package.registry == 'npm' else 'pipx install'} {package.name}"

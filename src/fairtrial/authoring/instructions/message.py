@@ -1,0 +1,142 @@
+"""Keeps the part of a commit message that says what was wanted."""
+
+import re
+from collections.abc import Iterator
+
+from fairtrial.grading.leaks import Secrets
+
+_MOST_CHARACTERS = 20_000
+_TRAILER = re.compile(
+    r"(?i)(?:[\w-]+-(?:by|to|id|on|url|with)|cc|refs?|see(?: also)?|links?|tickets?|bug|issues?|pr|reviewers?|authors?"
+    r"|fixes|closes|resolves):(?: |$)|-{3,}$|\(cherry picked|this reverts commit|\W*generated (?:with|by)\b"
+)
+_TICKET = r"(?:(?:[\w.-]+/[\w.-]+)?#\d+\b|\b(?:gh|GH|bpo)-\d+|\b(?!UTF|SHA|ISO|RFC|PEP|AES|CRC)[A-Z]{2,10}-\d{2,}\b)"
+_POINTER = (
+    rf"(?:(?i:\b(?:issues?|pull request|PR|ticket)s?):? ?#?\d+\b|{_TICKET}"
+    # An address at a forge leads to the fix. Another may be the very input that fails.
+    r"|(?<![`'\"=])\bhttps?://(?!(?:[\w.-]*\.)?example\.|localhost\b)[^\s)>\]]*[^\s)>\].,]"
+    r"|\b(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)(?<![`'\"#])[0-9a-f]{7,40}\b)"
+)
+_LINKING = r"(?i:\b(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
+_POINTERS = re.compile(rf"[(\[]?{_LINKING}*{_POINTER}(?:(?:,| and|, and) {_POINTER})*[)\]]?:?")
+_PERSON = re.compile(
+    r"(?i:\bthanks?\b|\bkudos\b|\bh/t\b|\bcredits? to\b)|(?<![\w`])@(?!property\b)[\w-]+(?![\w/(.-]*[/(`])|<\S+@\S+>"
+    r"|(?i:\b(?:reported|suggested|found|spotted|noticed|requested|contributed|written|patch|reviewed) by) [A-Z@]"
+)
+_OF_TESTS = re.compile(
+    r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
+    r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
+)
+_HOW = re.compile(
+    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|to fix (?:this|it)),? )*"
+    r"(?:use|replace|copy|copie|extract|move|guard|wrap|strip|call|switch|swap|refactor|restructure|rewrite|inline"
+    r"|cache|store|introduce|initiali[sz]e|materiali[sz]e|cast|hoist|reorder|clone)[sd]?\b(?![(.])"
+    r"|^(?:when|if) [^,]*, (?:we )?(?:materiali[sz]e|copy|cache|cast|clone)\b"
+    r"|^internally\b|\bimplemented (?:by|with|using)"
+    r"|^(?:fix(?:ed)?|solved?)(?: this| it)? by\b|^the (?:fix|solution) is\b|^(?:fix|solution):"
+)
+_MEANS = re.compile(r",? (?:by|through) (?!\w*thing|string)[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*")
+_KIND = re.compile(r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?)(?:\(([^)]*)\))?!?: *")
+_CREDIT = re.compile(r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$")
+_CLAUSE = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
+_ITEM = re.compile(r"(?:[-*]|\d+[.)]) +")
+_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
+
+
+def wanted(message: str, secrets: Secrets) -> list[str]:
+    """Paragraphs, the subject first."""
+    subject, _, body = message[:_MOST_CHARACTERS].replace("\r\n", "\n").strip().partition("\n")
+    paragraphs = [_subject(subject, secrets), *prose(body, secrets)]
+    unique = {paragraph.lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph}
+    return list(reversed(unique.values()))
+
+
+def says_how(subject: str) -> bool:
+    return bool(_HOW.search(re.sub(r"^(?:Fix|In) [^:]*: ", "", subject)))
+
+
+def _subject(subject: str, secrets: Secrets) -> str:
+    if re.match(r"Revert\b|Merge\b|fixup!|squash!", subject):
+        return ""
+    subject = _CREDIT.sub("", _tidy(_POINTERS.sub("", subject)))
+    kind = _KIND.match(subject)
+    subject = subject[kind.end() :] if kind else subject
+    if len((shorter := _MEANS.sub("", subject)).split()) >= 3:
+        subject = shorter
+    while subject and (secrets.quoted_in(subject) or secrets.named_in(subject)):
+        subject = subject[: max((found.start() for found in _CLAUSE.finditer(subject)), default=0)]
+    if not subject:
+        return ""
+    if kind and kind[2]:
+        subject = f"{'Fix' if kind[1].lower() == 'fix' else 'In'} `{kind[2]}`: {subject}"
+    elif kind and subject.startswith("`") and kind[1].lower() == "feat":
+        subject = f"Add {subject}"
+    elif re.match(r"[a-z]+ ", subject):
+        subject = subject[0].upper() + subject[1:]
+    return subject if subject.endswith((".", "!", "?")) else f"{subject}."
+
+
+def prose(body: str, secrets: Secrets, *, is_doc: bool = False) -> Iterator[str]:
+    """The paragraphs of `body`, less whatever gives the fix away, points elsewhere or names a person."""
+    kept: list[str] = []
+    lead_went = False
+    for is_code, text in _blocks(body):
+        if is_code:
+            is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
+            gives_away = is_diff or secrets.quoted_in(text) or secrets.named_in(text)
+            text = "" if lead_went or gives_away or re.search(_POINTER + r"|\bTest[A-Z]|\btest_", text) else text
+            if not text and kept and kept[-1].endswith(":"):
+                kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
+        else:
+            item = _ITEM.match(text)
+            parts = _SENTENCE_END.split(text[item.end() if item else 0 :])
+            sentences = [_sentence(part, secrets, is_doc) for part in parts]
+            if item and lead_went:
+                continue
+            is_means = not is_doc and text.endswith(" by:")
+            lead_went = is_means or (text.endswith(":") and not sentences[-1])
+            sentences[-1] = re.sub(r" by:$", ".", sentences[-1])
+            text = " ".join(filter(None, sentences))
+            text = f"- {text}" if item and text else text
+        kept.append(text)
+    return filter(None, kept)
+
+
+def _blocks(body: str) -> Iterator[tuple[bool, str]]:
+    """Each paragraph or item on one line, and each block of code as it is."""
+    lines: list[str] = []
+    is_code = is_fenced = False
+    for line in [*body.split("\n"), ""]:
+        fence = line.lstrip().startswith("```")
+        if is_fenced:
+            lines.append(line)
+            is_fenced = not fence
+            continue
+        line = "" if _TRAILER.match(line.strip()) and not line.startswith(("    ", "\t")) else line.rstrip()
+        in_item = bool(lines and not is_code and _ITEM.match(lines[0].lstrip()))
+        code = fence or line.startswith((">>>", "$ ")) or (line.startswith(("    ", "\t")) and not in_item)
+        code = code or bool(is_code and lines and lines[0].startswith((">>>", "$ ")))
+        if lines and (not line or code != is_code or (not code and _ITEM.match(line.lstrip()))):
+            yield is_code, "\n".join(lines) if is_code else " ".join(" ".join(lines).split())
+            lines = []
+        lines += [line] * bool(line)
+        is_code, is_fenced = code, fence
+
+
+def _sentence(sentence: str, secrets: Secrets, is_doc: bool) -> str:
+    sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
+    bare = _tidy(_POINTERS.sub("", sentence))
+    # A sentence that leant on what it pointed to no longer reads.
+    if bare != sentence and (len(bare.split()) < 6 or re.match(rf"(?:\w+ )?{_POINTER}", sentence)):
+        return ""
+    if _PERSON.search(bare) or (not is_doc and (_OF_TESTS.search(bare) or _HOW.search(bare))):
+        return ""
+    # "Fix it by sorting" tells how. "It is done by calling" may tell what.
+    shorter = _MEANS.sub(".", bare)
+    if not is_doc and len(shorter.split()) >= 5 and not re.search(r"\b(?:is|be|are|can)\b", shorter):
+        bare = shorter
+    return "" if secrets.quoted_in(bare) or secrets.named_in(bare) else bare
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r" +(?=[.,;](?: |$))", "", " ".join(text.split())).strip(" :,-") + ":" * text.endswith(":")

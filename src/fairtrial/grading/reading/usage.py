@@ -1,0 +1,100 @@
+"""The names that tests take from the code that they test."""
+
+import ast
+import posixpath
+import re
+from dataclasses import dataclass, field
+
+from fairtrial.grading.reading.fix import Edit
+from fairtrial.grading.reading.lexing import WORD, language, parse_python
+
+_OF_BUILT_INS = {name for kind in (str, bytes, list, dict, set, int, float) for name in dir(kind)}
+_JS_IMPORT = re.compile(
+    r"""\bimport\s+([^;'"]{0,2000}?)\bfrom\s*["']([^"'\n]+)|(?:\{([\w\s,:]*)\}\s*=\s*)?\b(?:require|import)\(["']([^"'\n]+)"""
+)
+_DECLARED = re.compile(r"\b(?:func|function|class|type|interface|var|let|const|def|fn)\s+(\w+)\b(?!\s*=\s*require)")
+_ASSIGNED = re.compile(r"\b(\w+)(?:, (\w+))? :=")
+
+
+@dataclass
+class Usage:
+    names: set[str] = field(default_factory=set)  # of functions, classes and constants
+    members: set[str] = field(default_factory=set)  # of methods, fields and options
+    keywords: set[tuple[str, str]] = field(default_factory=set)  # what is called, and the argument's name
+    modules: set[str] = field(default_factory=set)  # dotted in Python, and otherwise paths with no ending
+    sources: dict[str, str] = field(default_factory=dict)  # name -> the module from which it is imported
+
+
+def usage_of(tests: list[Edit], own_modules: set[str]) -> Usage:
+    """`own_modules` tells the project's Python imports from those of libraries."""
+    usage = Usage()
+    for test in tests:
+        if language(test.path) == "python":
+            _python(test, own_modules, usage)
+        elif not test.path.endswith(".sh"):
+            _braces(test, usage)
+    # What only the old lines use was there already, and belongs to something else.
+    fresh = {word for test in tests for word in WORD.findall(test.added_skeleton)}
+    usage.members &= fresh
+    usage.names &= fresh
+    return usage
+
+
+def _python(test: Edit, own_modules: set[str], usage: Usage) -> None:
+    nodes = list(ast.walk(module)) if (module := parse_python(test.new)) else []
+    imported: dict[str, str] = {}
+    libraries = set()
+    for node in nodes:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            source = getattr(node, "module", None) or ""
+            whole = f"{source}.{alias.name}".strip(".")
+            if whole.partition(".")[0] not in own_modules:
+                libraries.add(alias.asname or alias.name)
+                continue
+            imported[alias.asname or alias.name] = whole
+            usage.modules |= {whole, source}
+            if source:
+                usage.names.add(alias.name)
+                usage.sources[alias.name] = source
+    if not imported:  # a suite that only drives a program needs none of its names
+        return
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
+    own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_own_attribute(node)}
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            holder = getattr(node.value, "id", "")
+            if holder in imported:
+                usage.sources.setdefault(node.attr, imported[holder])
+            if holder in imported or (holder not in libraries and node.attr not in _OF_BUILT_INS | own):
+                usage.names.add(node.attr)
+                usage.members.add(node.attr)
+        elif isinstance(node, ast.Name) and "*" in imported and node.id not in own:
+            usage.names.add(node.id)
+        elif isinstance(node, ast.Call):
+            called = getattr(node.func, "id", "") or getattr(node.func, "attr", "")
+            usage.keywords |= {(called, keyword.arg) for keyword in node.keywords if keyword.arg}
+
+
+def _is_own_attribute(node: ast.Attribute) -> bool:
+    return isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
+
+
+def _braces(test: Edit, usage: Usage) -> None:
+    shape = test.skeleton
+    own = {*_DECLARED.findall(shape), *(name for pair in _ASSIGNED.findall(shape) for name in pair)}
+    usage.members |= {a or b for a, b in re.findall(r"\.\s*([A-Za-z_$][\w$]*)|\b([A-Za-z_]\w*):(?!=)", shape)}
+    if language(test.path) != "js":
+        usage.names |= set(WORD.findall(shape)) - own
+        for path in re.findall(r'(?m)^(?:import |\t)(?:\w+ )?"([\w./-]+)"$', test.new):
+            usage.modules |= {path.split("/", start)[-1] for start in range(path.count("/") + 1)}
+        return
+    usage.names |= set(re.findall(r"\.\s*([A-Za-z_$][\w$]*)", shape))
+    for names, source, required, required_source in _JS_IMPORT.findall("\n".join(test.code)):
+        source = source or required_source
+        if source.startswith("."):
+            source = posixpath.normpath(posixpath.join(posixpath.dirname(test.path), source))
+        source = re.sub(r"\.[cm]?[jt]sx?$", "", source)
+        usage.modules.add(source)
+        for name in WORD.findall(names or required):
+            usage.names.add(name)
+            usage.sources[name] = source
