@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class Launch:
     should_stop: Callable[[], bool] = lambda: False
     uncharged: Callable[[], float] = lambda: 0.0  # seconds so far that do not count against the timeout
     resources: Resources = Resources()
+    gateway: tuple[int, Path] | None = None  # a port inside, to join to a socket outside. Needs `has_images`
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,22 @@ class Ending:
     stderr: bytes
     truncated: bool
     start_problem: str = ""  # why the task's services did not start
+    exceeded: str = ""  # "memory" if a process was killed for passing the limit
 
     @property
     def stopped(self) -> bool:
         return self.exit_code is None and not self.timed_out
+
+
+def hidden_in(mount: Mount, hidden: Sequence[Path]) -> Iterator[str]:
+    """The places to mask, so that a read-only mount shows none of the sorted folders `hidden`."""
+    source = mount.source.resolve()
+    masked: list[Path] = []
+    for path in () if mount.writable else hidden:
+        inside = path != source and path.is_relative_to(source) and path.is_dir()
+        if inside and not any(path.is_relative_to(other) for other in masked):
+            masked.append(path)
+            yield f"{mount.target}/{path.relative_to(source)}"
 
 
 class Unavailable(Exception):
@@ -67,6 +80,7 @@ class Sandbox(ABC):
     python: Python
     isolated = True
     has_images = False
+    shares_loopback = True  # with the operator's machine, when a launch has the network
     image_id = ""  # names the content of the image, where there is one
     path = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/usr/local/go/bin"
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
@@ -74,6 +88,20 @@ class Sandbox(ABC):
     @property
     def has_overlays(self) -> bool:
         return False
+
+    @property
+    def image_python(self) -> str | None:
+        """The Python of a task's own image, which has that task's packages."""
+        return None
+
+    @property
+    def search_path(self) -> list[str]:
+        """A room's PATH. The last entry is the system's."""
+        return [f"{self.python.seen_at}/bin", self.path]
+
+    @property
+    def image_workdir(self) -> str | None:
+        return None
 
     def with_image(
         self, name: str | None, context: Path | None, may_build: bool, say: Callable[[str], None]

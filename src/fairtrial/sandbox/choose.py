@@ -1,6 +1,7 @@
 """The sandboxes by name, and the choice between them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from fairtrial.core.errors import BadInput, suggest
@@ -8,10 +9,21 @@ from fairtrial.sandbox.base import Sandbox, Unavailable
 from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.sandbox.unisolated import Unisolated
 
+
+def _container(name: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
+    from fairtrial.sandbox.containers.sandbox import Container
+
+    return Container(name, scratch, hidden)
+
+
 SANDBOXES: dict[str, Callable[[Path, Sequence[Path]], Sandbox]] = {
     "bubblewrap": Bubblewrap,
+    "podman": partial(_container, "podman"),
+    "docker": partial(_container, "docker"),
     "none": Unisolated,
 }
+_FOR_IMAGES = ("podman", "docker", "bubblewrap")
+_OTHERWISE = ("bubblewrap", "podman", "docker")
 
 
 def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path], *, images: bool = False) -> Sandbox:
@@ -19,7 +31,7 @@ def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path], *, images: 
     if name not in (known := ["auto", *SANDBOXES]):
         raise BadInput(f"sandbox = '{name}' is not supported by this version of fairtrial. {suggest(name, known)}")
     problems = []
-    for candidate in [other for other in SANDBOXES if other != "none"] if name == "auto" else [name]:
+    for candidate in (_FOR_IMAGES if images else _OTHERWISE) if name == "auto" else [name]:
         try:
             return SANDBOXES[candidate](scratch, hidden)
         except Unavailable as error:

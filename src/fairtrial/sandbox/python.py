@@ -34,11 +34,7 @@ def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> Python:
     """Build the environment once, for a sandbox that shows the interpreter's prefix at `prefix_seen_at`."""
     inside = _INTERPRETER.is_relative_to(PREFIX)
     interpreter = Path(prefix_seen_at, _INTERPRETER.relative_to(PREFIX)) if inside else _INTERPRETER
-    packages = _with_dependencies(_SUPPLIED)
-    versions = {name: package.version for name, package in packages.items()}
-    # The package's own __init__ stays behind: it names modules that are not supplied.
-    ours = {"__init__.py": ""} | {f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL.glob("*.py")}
-    key = digest_json([sys.version, str(interpreter), versions, sorted(ours.items())])
+    key = digest_json([sys.version, str(interpreter), *describe_packages()])
 
     def build(folder: Path) -> None:
         (folder / "pyvenv.cfg").write_text(f"home = {interpreter.parent}\ninclude-system-site-packages = false\n")
@@ -48,16 +44,31 @@ def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> Python:
         (folder / "bin/pytest").write_text('#!/bin/sh\nexec "${0%/*}/python" -P -m pytest "$@"\n')
         (folder / "bin/pytest").chmod(0o755)
         site = folder / "lib" / _VERSIONED / "site-packages"
-        for package in packages.values():
-            _copy(package, site)
-        (site / "fairtrial/terminal").mkdir(parents=True)
-        for name, source in ours.items():
-            (site / "fairtrial" / name).write_text(source, "utf-8")
+        copy_packages(site)
         # The folder is read-only in a sandbox, so Python could not cache its own byte code there.
         compileall.compile_dir(site, quiet=2, ddir="site-packages")
 
     folder = built_once(cache_folder() / "python" / key[:16], build)
     return Python(folder, seen_at or str(folder))
+
+
+def describe_packages() -> list[object]:
+    """Changes whenever what `copy_packages` writes does."""
+    versions = {name: package.version for name, package in _with_dependencies(_SUPPLIED).items()}
+    return [versions, sorted(_ours().items())]
+
+
+def copy_packages(site: Path) -> None:
+    for package in _with_dependencies(_SUPPLIED).values():
+        _copy(package, site)
+    (site / "fairtrial/terminal").mkdir(parents=True)
+    for name, source in _ours().items():
+        (site / "fairtrial" / name).write_text(source, "utf-8")
+
+
+def _ours() -> dict[str, str]:
+    # The package's own __init__ stays behind: it names modules that are not supplied.
+    return {"__init__.py": ""} | {f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL.glob("*.py")}
 
 
 def _with_dependencies(names: tuple[str, ...]) -> dict[str, metadata.Distribution]:

@@ -35,7 +35,7 @@ class Room:
         for name in ("work", "home", "tmp"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self.cwd = self.mount(self.tree, workdir, writable=True)
-        self.path = [f"{sandbox.python.seen_at}/bin", sandbox.path]
+        self.path = sandbox.search_path
         self.env = {
             "HOME": self.mount(self.home, "/sandbox/home", writable=True),
             "TMPDIR": self.mount(folder / "tmp", "/tmp", writable=True),
@@ -49,8 +49,11 @@ class Room:
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> str:
         """Show `source` to later launches, in place of whatever was at `target`. Returns its path there."""
-        self._mounts[target] = Mount(source, target, writable)
-        return self.sandbox.place(self._mounts[target])
+        return self.show(Mount(source, target, writable))
+
+    def show(self, mount: Mount) -> str:
+        self._mounts[mount.target] = mount
+        return self.sandbox.place(mount)
 
     def lay_under(self, place: Path, layer: Path) -> None:
         """Show `layer` through the tree or the home, below what is there. `place` then holds only the changes."""
@@ -107,7 +110,9 @@ class Room:
         if services:
             launch = services.before(launch, self.mount(services.folder, "/sandbox/services", writable=True))
         extra = []
-        if gateway:
+        if gateway and self.sandbox.has_images:
+            launch = replace(launch, gateway=(BRIDGE_PORT, gateway))
+        elif gateway:
             extra = [Mount(gateway, "/sandbox/gateway.sock")]
             bridge = [*self.program(_BRIDGE), str(BRIDGE_PORT), self.sandbox.place(extra[0])]
             launch = replace(launch, argv=[*bridge, *launch.argv])

@@ -1,0 +1,130 @@
+"""A container engine's command line, and the options with which it starts containers on this machine."""
+
+import io
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from fairtrial.core.files import cache_folder, replace_file
+from fairtrial.core.text import last_words
+from fairtrial.sandbox.base import Unavailable
+
+_PATIENCE_SECONDS = 120
+_MOST_PROCESSES = 4096
+# Podman asks for more than some hosts allow, and lowers its own count of processes to the kernel's.
+_CEILINGS = (("nofile", resource.RLIMIT_NOFILE, 1 << 20), ("nproc", resource.RLIMIT_NPROC, 1 << 15))
+_EMPTY_IMAGE = "localhost/fairtrial-empty:1"
+_NOT_FOUND = 127
+_INSTALL = {
+    "podman": "Install it: sudo apt-get install podman, or on macOS brew install podman && podman machine init --now",
+    "docker": "Install Docker Engine or Docker Desktop.",
+}
+_START = {"podman": "On macOS, run: podman machine start", "docker": "Start Docker, and check that you may use it."}
+_CONFINED = (
+    *("--cap-drop=ALL", "--security-opt=no-new-privileges", f"--pids-limit={_MOST_PROCESSES}"),
+    # SELinux would otherwise need the operator's files relabelled, and a log would keep output unscrubbed.
+    *("--security-opt=label=disable", "--log-driver=none"),
+    *("--pull=never", "--no-healthcheck", "--hostname=sandbox", "--workdir=/"),
+)
+
+
+class Engine:
+    def __init__(self, name: str) -> None:
+        program = shutil.which(name)
+        if program is None:
+            raise Unavailable(f"{name} is not installed. {_INSTALL[name]}")
+        self.name, self.command = name, [program]
+        self.limits: list[str] = []
+        asked = self.call("info", "--format", "{{json .}}")
+        try:
+            self._read(json.loads(asked.stdout))
+        except (ValueError, KeyError, TypeError):
+            raise Unavailable(f"{name} does not answer ({last_words(asked.stderr)}). {_START[name]}") from None
+        self._find_options()
+
+    def call(
+        self, *arguments: str, given: bytes = b"", timeout: float = _PATIENCE_SECONDS
+    ) -> subprocess.CompletedProcess[bytes]:
+        argv = [*self.command, *arguments]
+        try:
+            return subprocess.run(argv, input=given, capture_output=True, timeout=timeout, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return subprocess.CompletedProcess(argv, 125, b"", str(error).encode())
+
+    def inspect(self, image: str) -> dict[str, Any] | None:
+        asked = self.call("image", "inspect", "--", image)
+        return None if asked.returncode else dict(json.loads(asked.stdout)[0])
+
+    @property
+    def run_options(self) -> list[str]:
+        return [*_CONFINED, *self.limits]
+
+    def network_options(self, is_open: bool) -> list[str]:
+        """In a virtual machine, "host" would be that machine, where trials would meet each other's ports."""
+        return ["--network=host"] * self.shares_loopback if is_open else ["--network=none"]
+
+    def removal(self, container: str) -> list[str]:
+        return [*self.command, "rm", "--force", "--volumes", *["--time=0"] * self.is_podman, container]
+
+    def _read(self, info: dict[str, Any]) -> None:
+        self.is_podman = "host" in info  # a `docker` may be Podman under another name
+        if self.is_podman:
+            self.version, rootless = info["version"]["Version"], info["host"]["security"]["rootless"]
+            in_machine = sys.platform != "linux"
+        else:
+            if not info["ServerVersion"]:
+                raise ValueError
+            self.version, rootless = info["ServerVersion"], "name=rootless" in (info["SecurityOptions"] or ())
+            in_machine = sys.platform != "linux" or "Docker Desktop" in info["OperatingSystem"]
+        # Whoever the operator is to the engine, so that what a trial writes belongs to them.
+        self.user = (0, 0) if rootless or in_machine else (os.getuid(), os.getgid())
+        self.shares_loopback = not in_machine and (self.is_podman or not rootless)
+
+    def _find_options(self) -> None:
+        """Only a try can tell. An engine that finds no program in an empty image has done everything else."""
+        if self.inspect(_EMPTY_IMAGE) is None:
+            self.call("import", "-", _EMPTY_IMAGE, given=_empty_archive())
+        note, program, problems = cache_folder() / f"{self.name}-options", self.command[0], []
+        choices = list(self._choices())
+        with suppress(OSError):
+            last = note.read_text()
+            choices.sort(key=lambda choice: repr(choice) != last)
+        for choice in choices:
+            self.command, self.limits = [program, *choice[0]], choice[1]
+            tried = self.call("run", "--rm", "--network=none", *self.run_options, _EMPTY_IMAGE, "/absent")
+            if tried.returncode == _NOT_FOUND and b"/absent" in tried.stderr:
+                if problems:
+                    replace_file(note, repr(choice).encode())
+                return
+            problems.append(last_words(tried.stderr))
+        said = "; ".join(dict.fromkeys(problems))
+        remedy = "If it names cgroups, install runc." if self.is_podman else _START["docker"]
+        raise Unavailable(f"{self.name} cannot start a container here ({said}). {remedy}")
+
+    def _choices(self) -> Iterator[tuple[list[str], list[str]]]:
+        """The engine's defaults, then those for a host with low limits, with no systemd, or with mixed cgroups."""
+        limits = []
+        for name, kind, ceiling in _CEILINGS:
+            hard = resource.getrlimit(kind)[1]
+            most = ceiling if hard == resource.RLIM_INFINITY else min(hard, ceiling)
+            limits.append(f"--ulimit={name}={most}:{most}")
+        yield [], []
+        yield [], limits
+        if self.is_podman and sys.platform == "linux":
+            plain = ["--cgroup-manager=cgroupfs", "--events-backend=none"]
+            yield plain, limits
+            yield [*plain, "--runtime=runc"], limits
+
+
+def _empty_archive() -> bytes:
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("empty"))
+    return data.getvalue()

@@ -1,0 +1,107 @@
+"""Finds, pulls and builds images."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.files import cache_folder
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.text import last_words
+from fairtrial.sandbox.base import NotBuilt
+from fairtrial.sandbox.containers.engine import Engine
+
+# For a task that names none: it has git, a compiler and Python. Our own Python is taken from it too.
+DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
+NODE_IMAGE = "docker.io/library/node:22-bookworm-slim"
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    name: str
+    env: dict[str, str]
+    architecture: str
+
+
+@dataclass(frozen=True)
+class Images:
+    engine: Engine
+    may_build: bool = True
+    say: Callable[[str], None] = lambda _: None
+
+    def find(self, name: str) -> Image | None:
+        if (found := self.engine.inspect(name)) is None:
+            return None
+        env = dict(entry.partition("=")[::2] for entry in (found.get("Config") or {}).get("Env") or ())
+        return Image(found["Id"].removeprefix("sha256:"), name, env, found.get("Architecture", ""))
+
+    def named(self, name: str) -> Image:
+        if not re.fullmatch(r"\w[\w.:/@-]*", name):
+            raise BadInput(f'image = "{name}" is not the name of an image. Give one such as "python:3.12".')
+
+        def pull() -> None:
+            self.say(f"Pulling {name}.")
+            self._must(f"pull {name}. Check its name, or pull it yourself", "pull", "--quiet", _in_full(name))
+
+        return self.cached(name, f"The image {name}", pull)
+
+    def built(self, context: Path) -> Image:
+        tag = f"localhost/fairtrial-task:{_content(context)[:32]}"
+
+        def build() -> None:
+            self.say("Building an image from a task's Dockerfile.")
+            network = self.engine.network_options(True)
+            options = ["--force-rm", *network, *self.engine.limits, "--tag", tag, "--file", str(context / "Dockerfile")]
+            self._must("build the task's image. Fix its Dockerfile", "build", *options, str(context))
+
+        return self.cached(tag, "The image of a task's Dockerfile", build)
+
+    def cached(self, name: str, what: str, make: Callable[[], None]) -> Image:
+        if image := self.find(name):
+            return image
+        if not self.may_build:
+            raise NotBuilt(f"{what} is not on this machine.")
+        with self.lock(name):
+            if self.find(name) is None:
+                make()
+        if image := self.find(name):
+            return image
+        raise BadInput(f"{what} was made, but {self.engine.name} does not list it. Check that it keeps images locally.")
+
+    def lock(self, name: str) -> FileLock:
+        (folder := cache_folder() / "images").mkdir(exist_ok=True)
+        return FileLock(folder / f"{digest_json([self.engine.name, name])[:32]}.lock")
+
+    def _must(self, what: str, *arguments: str) -> None:
+        done = self.engine.call(*arguments, timeout=limits.SETUP_SECONDS)
+        if done.returncode:
+            said = last_words(done.stdout, done.stderr, lines=12).splitlines()
+            raise BadInput(f"{self.engine.name} could not {what}." + "".join(f"\n    | {line}" for line in said))
+
+
+def _in_full(name: str) -> str:
+    """Docker reads a short name as Docker Hub's, where Podman would ask or refuse."""
+    first, slash, _ = name.partition("/")
+    return name if slash and (first == "localhost" or "." in first or ":" in first) else f"docker.io/{name}"
+
+
+def _content(context: Path) -> str:
+    entries = {}
+    for parent, folders, files in os.walk(context):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink():
+                entry = f"link {os.fsencode(path.readlink()).hex()}"
+            elif path.is_dir():
+                entry = "folder"
+            else:
+                with path.open("rb") as file:
+                    entry = f"{path.stat().st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+            entries[os.fsencode(path.relative_to(context)).hex()] = entry
+    return digest_json(sorted(entries.items()))

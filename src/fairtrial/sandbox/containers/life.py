@@ -1,0 +1,178 @@
+"""One container's life: it starts, waits for its command, says how that ended, and is removed."""
+
+import os
+import re
+import select
+import shlex
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+from fairtrial.core.faults import Faulted, FaultKind
+from fairtrial.core.text import last_words
+from fairtrial.sandbox import process
+from fairtrial.sandbox.base import Ending, Launch
+from fairtrial.sandbox.containers.engine import Engine
+from fairtrial.sandbox.containers.layers import PYTHON, RELAY
+from fairtrial.sandbox.containers.relay_program import READY, Relay
+
+STDIN = "/sandbox/stdin"
+_START_SECONDS = 300
+_END_SECONDS = 60
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+# Process 1. The command and its variables come on standard input, where no process list shows them.
+# The last line tells the command's exit code from the engine's, and its time from the container's.
+_INIT = r"""
+nl='
+'
+for needed; do test -e "$needed" || { echo "$needed is missing" >&2; exit 1; }; done
+echo ready
+IFS= read -r order || exit
+read -r began _ </proc/uptime
+exec 3>&2 2>/dev/null
+(eval "$order") 2>&3 3>&-
+code=$?
+read -r ended _ </proc/uptime
+kill -9 -1
+killed=0
+for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    while read -r key count; do test "$key" = oom_kill && killed=$count; done <$file
+done
+echo "$0 $code $began $ended $killed" >&3
+"""
+# It runs on the host, and acts when the driver's end of its input closes, which kill -9 does too.
+_GUARD = 'read -r spared || exec "$@"'
+
+
+def run(engine: Engine, options: Sequence[str], needed: Sequence[str], launch: Launch, keep_as: str = "") -> Ending:
+    """`options` end with the image, in which `needed` must exist. If all goes well, it becomes the image `keep_as`."""
+    name, order = f"fairtrial-{uuid.uuid4().hex}", _order(launch)
+    argv = [*engine.command, "run", "--interactive", f"--name={name}", *["--rm"] * (not keep_as), *engine.run_options]
+    # With `env -i`, no variable that the engine's settings add can get in.
+    argv += ["--entrypoint=/usr/bin/env", *options, "-i", "/bin/sh", "-c", _INIT, name, *needed]
+    with ExitStack() as stack:
+        guard = stack.enter_context(_start(["/bin/sh", "-c", _GUARD, "sh", *engine.removal(name)], subprocess.DEVNULL))
+        client = stack.enter_context(_start(argv))
+        assert client.stdin
+        assert guard.stdin
+
+        def end() -> None:
+            _close(client)
+            _close(guard)
+            for each in (guard, client):
+                _wait(each)
+
+        stack.callback(end)
+        if not _is_ready(client):
+            end()
+            assert client.stderr
+            raise _failure(engine, client.stderr.read())
+        relay = stack.enter_context(_relay(engine, name, launch)) if launch.gateway else None
+        before = launch.uncharged()
+        clocked = replace(launch, uncharged=lambda: launch.uncharged() - before)
+        with suppress(BrokenPipeError), open(client.stdin.fileno(), "wb", closefd=False) as stream:
+            stream.write(order)
+        ending = _settle(process.watch(client, clocked, end), name, clocked)
+        if ending is None or (relay and ending.exit_code and relay.poll() == 125):
+            raise _failure(engine, b"it lost the container while the command ran")
+        if ending.exit_code is None and guard.returncode and engine.call("ps", "--quiet").returncode:
+            raise _failure(engine, b"it stopped answering")
+        if keep_as and ending.exit_code == 0:
+            if (kept := engine.call("commit", name, keep_as, timeout=launch.timeout)).returncode:
+                raise _failure(engine, kept.stderr)
+        elif not keep_as and not guard.stdin.closed:
+            guard.stdin.write(b"spared\n")
+        return ending
+
+
+def _order(launch: Launch) -> bytes:
+    steps = [f"cd {shlex.quote(launch.cwd)} || exit"]
+    if launch.resources.memory:  # so that the kernel takes the command's processes before ours
+        steps.append("{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null")
+    command = shlex.join(launch.argv)
+    variables = (f"{name}={shlex.quote(value)}" for name, value in launch.env.items() if _VARIABLE.fullmatch(name))
+    steps += [f"export PWD {' '.join(variables)}", f"exec {command} <{STDIN if launch.stdin else os.devnull}"]
+    order = "; ".join(steps)
+    if "\0" in order:
+        raise Faulted(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
+    return os.fsencode(order.replace("\n", "'\"$nl\"'") + "\n")
+
+
+def _settle(ending: Ending, name: str, launch: Launch) -> Ending | None:
+    """The command's own ending. None if the container went without a word."""
+    said, _, last = ending.stderr.rpartition(name.encode())
+    report = re.match(rb" (\d+) ([\d.]+) ([\d.]+) (\d+)\n", last)
+    if report is None:
+        return ending if ending.exit_code is None else None
+    seconds = max(float(report[3]) - float(report[2]) - launch.uncharged(), 0.001)
+    exceeded = "memory" if launch.resources.memory and int(report[4]) else ""
+    ending = replace(ending, stderr=said, exceeded=exceeded)
+    if ending.stopped or (ending.timed_out and seconds > launch.timeout):
+        return ending
+    return replace(ending, exit_code=int(report[1]), timed_out=False, seconds=min(seconds, ending.seconds))
+
+
+@contextmanager
+def _relay(engine: Engine, name: str, launch: Launch) -> Iterator[subprocess.Popen[bytes]]:
+    """Carries the gateway's connections over the standard streams of a second process in the container."""
+    assert launch.gateway
+    port, path = launch.gateway
+    program = ["/usr/bin/env", "-i", PYTHON.executable, "-I", "-S", RELAY, str(port)]
+    argv = [*engine.command, "exec", "--interactive", name, *program]
+    with tempfile.TemporaryFile() as errors, _start(argv, errors=errors.fileno()) as inside:
+        assert inside.stdin
+        assert inside.stdout
+        try:
+            if not _is_ready(inside):
+                errors.seek(0)
+                raise _failure(engine, errors.read())
+            with Relay(inside.stdout.fileno(), inside.stdin.fileno()).joined_to(str(path), inside.kill):
+                yield inside
+        finally:
+            inside.kill()
+
+
+def _start(argv: Sequence[str], output: int = subprocess.PIPE, errors: int | None = None) -> subprocess.Popen[bytes]:
+    stderr = output if errors is None else errors
+    try:
+        # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
+        return subprocess.Popen(
+            argv, bufsize=0, stdin=subprocess.PIPE, stdout=output, stderr=stderr, cwd="/", start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        raise Faulted(FaultKind.SANDBOX, f"the container engine did not run: {error}") from None
+
+
+def _is_ready(child: subprocess.Popen[bytes]) -> bool:
+    assert child.stdout
+    deadline, said, poll = time.monotonic() + _START_SECONDS, b"", select.poll()
+    poll.register(child.stdout, select.POLLIN)
+    while len(said) < len(READY) and time.monotonic() < deadline:
+        if poll.poll(1000):
+            if not (chunk := os.read(child.stdout.fileno(), len(READY) - len(said))):
+                break
+            said += chunk
+    return said == READY
+
+
+def _close(child: subprocess.Popen[bytes]) -> None:
+    assert child.stdin
+    with suppress(OSError):
+        child.stdin.close()
+
+
+def _wait(child: subprocess.Popen[bytes]) -> None:
+    try:
+        child.wait(_END_SECONDS)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()
+
+
+def _failure(engine: Engine, said: bytes) -> Faulted:
+    return Faulted(FaultKind.SANDBOX, f"{engine.name}: {last_words(said) or 'the container did not start'}")

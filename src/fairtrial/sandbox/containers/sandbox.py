@@ -1,0 +1,155 @@
+"""The sandbox that runs each launch in a container of its own."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from fairtrial.core.errors import BadInput
+from fairtrial.core.faults import Faulted
+from fairtrial.core.scratch import subfolder
+from fairtrial.sandbox.base import Ending, Launch, Mount, Resources, Sandbox
+from fairtrial.sandbox.containers import life
+from fairtrial.sandbox.containers.building import Builder
+from fairtrial.sandbox.containers.engine import Engine
+from fairtrial.sandbox.containers.images import DEFAULT_IMAGE, Image, Images
+from fairtrial.sandbox.containers.layers import PYTHON, WHOLE, Layer, Volume, python_layer
+from fairtrial.sandbox.containers.mounts import mount_options
+
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SURVEY = "test -x /bin/bash && echo /bin/bash || echo /bin/sh; command -v python3 || echo; cat /etc/passwd; exit 0"
+_LIMITS = """
+cd /sys/fs/cgroup
+cat memory.max || cat memory/memory.limit_in_bytes || echo
+cat cpu.max || cat cpu/cpu.cfs_quota_us
+"""
+
+
+class Container(Sandbox):
+    has_images = True
+    python = PYTHON
+
+    def __init__(self, name: str, scratch: Path, hidden: Sequence[Path]) -> None:
+        self._engine = Engine(name)
+        self.name, self.version, self.shares_loopback = name, self._engine.version, self._engine.shares_loopback
+        self._scratch, self._hidden = scratch, sorted({path.resolve() for path in hidden})
+        self._images, self._is_default = Images(self._engine), True
+        self._lock = threading.RLock()
+        self._volumes: dict[str, Volume] = {}
+        self._enforced = {Resources()}
+
+    def with_image(
+        self, name: str | None, context: Path | None, may_build: bool, say: Callable[[str], None]
+    ) -> "Container":
+        other = copy.copy(self)
+        other._images, other._is_default = Images(self._engine, may_build, say), not (name or context)
+        other._image = other._images.built(context) if context else other._images.named(name or DEFAULT_IMAGE)
+        other._survey = other._look()
+        return other
+
+    @cached_property
+    def _image(self) -> Image:
+        return self._images.named(DEFAULT_IMAGE)
+
+    @cached_property
+    def _survey(self) -> list[str]:
+        return self._look()
+
+    @property
+    def image_id(self) -> str:  # type: ignore[override]
+        return self._image.id
+
+    @property
+    def path(self) -> str:  # type: ignore[override]
+        return self._image.env.get("PATH", _USUAL_PATH)
+
+    @property
+    def shell(self) -> str:  # type: ignore[override]
+        return self._survey[0]
+
+    @property
+    def image_python(self) -> str | None:
+        return None if self._is_default else self._survey[1] or None
+
+    @property
+    def image_workdir(self) -> str | None:
+        return ((self._engine.inspect(self.image_id) or {}).get("Config") or {}).get("WorkingDir") or None
+
+    @property
+    def search_path(self) -> list[str]:
+        """In a task's own image, `python` is that image's."""
+        return super().search_path if self._is_default else [self.path]
+
+    def builder(self, say: Callable[[str], None] | None = None) -> Builder:
+        return Builder(replace(self._images, say=say or self._images.say), self._scratch)
+
+    def volume(self, layer: Layer, env: Mapping[str, str], say: Callable[[str], None] | None = None) -> Volume:
+        """Makes the layer if the engine lacks it. `env` is the operator's, for the way to their registries."""
+        if layer.key not in self._volumes:
+            with self._lock:
+                if layer.key not in self._volumes:
+                    self._volumes[layer.key] = self.builder(say).volume(layer, env)
+        return self._volumes[layer.key]
+
+    def run(self, launch: Launch) -> Ending:
+        self._check_enforced(launch.resources)
+        mounts = list(launch.mounts)
+        if launch.gateway or any(PYTHON.seen_at in word for word in (*launch.argv, *launch.env.values())):
+            mounts.append(self.volume(python_layer(), os.environ))
+        return self._run(replace(launch, mounts=mounts), self._survey[2:])
+
+    def _run(self, launch: Launch, accounts: Sequence[str] = ()) -> Ending:
+        (uid, gid), limits, mounts = self._engine.user, launch.resources, list(launch.mounts)
+        options = [f"--user={uid}:{gid}", *self._engine.network_options(launch.network)]
+        if limits.cpus:
+            options.append(f"--cpus={limits.cpus}")
+        if limits.memory:
+            options += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
+        with subfolder(self._scratch) as folder:
+            if launch.stdin:
+                mounts.append(Mount(launch.stdin, life.STDIN))
+            if accounts and not any(line.split(":")[2:3] == [str(uid)] for line in accounts):
+                (folder / "passwd").write_text("\n".join([*accounts, f"user:x:{uid}:{gid}::/sandbox/home:/bin/sh\n"]))
+                mounts.append(Mount(folder / "passwd", "/etc/passwd"))
+            options += [*mount_options(mounts, self._hidden, folder), self._image.id]
+            # A volume that was pruned comes back empty, and the command would take the blame.
+            needed = [f"{mount.target}/{WHOLE}" for mount in mounts if isinstance(mount, Volume)]
+            return life.run(self._engine, options, needed, replace(launch, env={**self._image.env, **launch.env}))
+
+    def _look(self) -> list[str]:
+        """The image's shell, its Python, and then its accounts."""
+        try:
+            with subfolder(self._scratch) as folder:
+                return self._ask(_SURVEY, [Mount(folder, "/sandbox/work")], Resources())
+        except Faulted as error:
+            raise BadInput(
+                f"The image {self._image.name} does not start ({error.fault.detail}). It needs /bin/sh and "
+                f"/usr/bin/env, and {self.name} must be able to see {self._scratch.parent} (TMPDIR moves it)."
+            ) from None
+
+    def _ask(self, script: str, mounts: Sequence[Mount], limits: Resources) -> list[str]:
+        launch = Launch(["/bin/sh", "-c", script], {"PATH": self.path}, "/", mounts, 120, resources=limits)
+        return self._run(launch).stdout.decode(errors="replace").splitlines()
+
+    def _check_enforced(self, limits: Resources) -> None:
+        """Engines drop a limit that they cannot enforce with only a warning, so the kernel is asked."""
+        if limits in self._enforced:
+            return
+        try:
+            memory, cpu = (*(line.partition(" ")[0] for line in self._ask(_LIMITS, (), limits)), "", "")[:2]
+            is_met = (not limits.memory or (memory.isdigit() and int(memory) <= limits.memory)) and (
+                not limits.cpus or cpu.isdigit()
+            )
+            problem = "" if is_met else "it ignores them"
+        except Faulted as error:
+            self._ask("true", (), Resources())  # if this fails too, the limits are not the cause
+            problem = error.fault.detail
+        if problem:
+            raise BadInput(
+                f"{self.name} cannot enforce a task's cpus and memory here ({problem}). Change or remove them in "
+                "task.toml. Without root, an engine needs cgroups v2 with the cpu and memory controllers delegated."
+            )
+        self._enforced.add(limits)

@@ -1,0 +1,140 @@
+"""Podman for tests: a store of its own, holding stand-ins for public images that are made from this machine's files.
+
+Ask for the `podman` fixture, which returns the name of a small image that has a shell and git, and no Python.
+"""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from fairtrial.agents.installation_npm import find_node
+from fairtrial.core.hashing import digest_json
+from fairtrial.sandbox.base import Unavailable
+from fairtrial.sandbox.containers.engine import Engine
+from fairtrial.sandbox.containers.images import DEFAULT_IMAGE, NODE_IMAGE
+
+BASE_IMAGE = "docker.io/library/debian:12"
+_STORE = Path(tempfile.gettempdir(), f"fairtrial-test-images-{os.getuid()}")
+_PROGRAMS = """
+    [ awk base64 basename bash cat chmod chown cmp cp cut date dd diff dirname du echo env expr false find git grep gzip
+    head id install ldd ln ls mkdir mkfifo mktemp mv nproc od printf pwd readlink realpath rm rmdir sed seq setsid sh
+    sha256sum sleep sort stat sync tail tar tee test timeout touch tr true uname uniq wc whoami xargs yes
+"""
+_OWN_FILES = {
+    "etc/passwd": "root:x:0:0:root:/root:/bin/bash\n",
+    "etc/group": "root:x:0:\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+}
+_NOT_NEEDED = {"site-packages", "dist-packages", "test", "idlelib", "__pycache__", "lib2to3", "tkinter", "pydoc_data"}
+
+
+@functools.cache
+def engine():
+    """Points Podman at the tests' store, for this process and all that it starts."""
+    _STORE.mkdir(exist_ok=True)
+    with FileLock(_STORE / "lock"):
+        if not (settings := _STORE / "storage.conf").exists():
+            places = {"graphroot": "images", "rootless_storage_path": "images", "runroot": "run"}
+            lines = (f'{key} = "{_STORE / name}"\n' for key, name in places.items())
+            settings.write_text('[storage]\ndriver = "overlay"\n' + "".join(lines))
+        os.environ["CONTAINERS_STORAGE_CONF"] = str(settings)
+        return Engine("podman")
+
+
+@pytest.fixture(scope="session")
+def podman():
+    if sys.platform != "linux":
+        pytest.skip("the stand-in images are made from a Linux machine's files")
+    try:
+        engine()
+    except Unavailable as error:
+        pytest.skip(str(error))
+    _provide(BASE_IMAGE, dict)
+    _provide(DEFAULT_IMAGE, _python)
+    return BASE_IMAGE
+
+
+@pytest.fixture(scope="session")
+def node_image(podman):
+    _provide(NODE_IMAGE, _node)
+
+
+def containers():
+    """The engine's own words about every container in the tests' store."""
+    names = engine().call("ps", "--all", "--quiet").stdout.decode().split()
+    return "".join(engine().call("container", "inspect", name).stdout.decode() for name in names)
+
+
+def _python():
+    library = Path(sysconfig.get_path("stdlib"))
+    files = {"usr/local/bin/python3": Path(sys._base_executable).resolve()}
+    for path in library.iterdir():
+        if path.name not in _NOT_NEEDED and not path.name.startswith("config-"):
+            found = (each for each in (path, *path.rglob("*")) if each.is_file() and "__pycache__" not in each.parts)
+            files |= {f"usr/local/lib/{library.name}/{each.relative_to(library)}": each for each in found}
+    return files
+
+
+def _node():
+    environ = os.environ | {"PATH": f"{sys.prefix}/node/node_modules/node-22/bin:{os.environ['PATH']}"}  # scripts/setup
+    npm = Path(shutil.which("npm")).resolve().parents[1]
+    files = {"usr/local/bin/node": find_node(22, environ, print)}
+    # Debian's npm keeps its dependencies beside it.
+    top = npm.parent if npm.parent.name == "nodejs" else npm
+    for folder, _, names in os.walk(top, followlinks=True):
+        files |= {f"{folder[1:]}/{name}": Path(folder, name) for name in names if Path(folder, name).is_file()}
+    return files | {"usr/local/bin/npm": str(npm / "bin/npm-cli.js")}
+
+
+def _provide(name, more):
+    """`more` gives further files by their places: a Path to copy, or the text of a link."""
+    stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1])
+    with FileLock(_STORE / "lock"):
+        if ((engine().inspect(name) or {}).get("Labels") or {}).get("stamp") == stamp:
+            return
+        files = {f"usr/bin/{word}": Path(shutil.which(word, path="/usr/bin:/bin")) for word in _PROGRAMS.split()}
+        files |= more()
+        binaries = [path for place, path in files.items() if re.match(r"usr(/local)?/bin/|.*\.so$", place)]
+        listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
+        for path in set(re.findall(r"(/\S+) \(0x", listing)):
+            is_system = path.startswith(("/lib", "/usr/lib"))
+            files.setdefault(path[1:] if is_system else f"usr/lib/{Path(path).name}", Path(path))
+        files["bin"] = "usr/bin"
+        changes = [f"--change=LABEL=stamp={stamp}", "--change=ENV=PATH=/usr/local/bin:/usr/bin:/bin"]
+        with tempfile.TemporaryDirectory() as folder:
+            _archive(files, Path(folder))
+            done = engine().call("import", *changes, f"{folder}/image.tar", name)
+        assert done.returncode == 0, done.stderr
+
+
+def _archive(files, folder):
+    for number, (place, text) in enumerate(_OWN_FILES.items()):
+        files[place] = folder / str(number)
+        files[place].write_text(text)
+    with tarfile.open(folder / "image.tar", "w", dereference=True) as archive:
+        for place, mode in (("tmp", 0o1777), ("root", 0o700)):
+            entry = tarfile.TarInfo(place)
+            entry.type, entry.mode = tarfile.DIRTYPE, mode
+            archive.addfile(entry)
+        for place, source in files.items():
+            if isinstance(source, Path):
+                archive.add(source, place, filter=_as_root)
+            else:
+                entry = tarfile.TarInfo(place)
+                entry.type, entry.linkname = tarfile.SYMTYPE, source
+                archive.addfile(entry)
+
+
+def _as_root(entry):
+    entry.uid = entry.gid = 0
+    return entry
