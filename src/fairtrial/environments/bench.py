@@ -17,7 +17,8 @@ from fairtrial.sandbox.base import NotBuilt, Resources, Sandbox
 from fairtrial.sandbox.room import Room
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import build, change_in_place, change_over, copy_folder
+from fairtrial.trees.build import build, copy_folder
+from fairtrial.trees.change import change_folder
 from fairtrial.trees.stock import Stock
 
 # Below this a copy is as quick as an overlay, which has one flaw: rename(2) cannot move a folder of the starting tree.
@@ -68,6 +69,9 @@ class Bench:
         ready = self.prepare(task)
         with self._bare_room(ready.sandbox, task.environment, ready.programs) as room:
             room.start = task.environment.start
+            if task.harbor and not room.sandbox.has_images:
+                room.env = task.harbor.env | room.env
+                room.path[-1] = room.env.pop("PATH", "$PATH").replace("$PATH", room.path[-1])
             yield room
 
     def lay_start(self, room: Room, task: Task, start: str) -> None:
@@ -88,10 +92,10 @@ class Bench:
             build(tree, room.tree, blobs)
         elif room.sandbox.has_overlays:
             room.lay_under(room.tree, self.stock.folder(task.repo))
-            change_over(repo, tree, room.tree, blobs)
+            change_folder(repo, tree, room.tree, blobs, room.under(room.tree))
         else:
             copy_folder(self.stock.folder(task.repo), room.tree, many=True)
-            change_in_place(repo, tree, room.tree, blobs)
+            change_folder(repo, tree, room.tree, blobs)
         if dependencies := self.prepare(task).dependencies:
             dependencies.furnish(room)
 
@@ -103,6 +107,8 @@ class Bench:
         if (image := environment.image) and sandbox.has_images:
             context = self.stock.folder(image.context) if image.context else None
             sandbox = sandbox.with_image(image.name, context, self.may_build, self.say)
+        elif sandbox.has_images:
+            sandbox = sandbox.with_image(None, None, self.may_build, self.say)
         programs = {} if sandbox.has_images else find_programs(task, self.environ)
         if environment.setup is None:
             return Ready(sandbox, programs, None)

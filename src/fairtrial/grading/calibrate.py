@@ -9,10 +9,12 @@ from fairtrial.core.metrics import PRIMARY, is_built_in
 from fairtrial.core.outcome import Grade
 from fairtrial.core.text import last_words, listed
 from fairtrial.design.calibration import CalibrationRow, Key, TaskCalibration
+from fairtrial.environments.dependencies import SetupFailed
 from fairtrial.grading.fairness import warnings_for
 from fairtrial.grading.results import PASSED
 from fairtrial.grading.score import make_key, score
 from fairtrial.grading.suite import Grader, SuiteRun
+from fairtrial.grading.surroundings import surrounding_problems, surrounding_warnings
 
 RUNS = 3
 UNTOUCHED = "the untouched tree"
@@ -20,6 +22,28 @@ Kind = Literal["correct", "naive", "untouched"]
 
 
 def calibrate_task(grader: Grader, pool: Executor) -> TaskCalibration:
+    try:
+        build = grader.bench.prepare(grader.task).build
+    except SetupFailed as error:
+        return TaskCalibration(problems=(str(error),))
+    if unfit := tuple(f"{grader.task.name}: {problem}" for problem in surrounding_problems(grader)):
+        return TaskCalibration(problems=unfit)
+    found = _calibrate(grader, pool)
+    return found.but(build=build, warnings=(*found.warnings, *surrounding_warnings(grader)))
+
+
+def recheck(grader: Grader, key: Key) -> list[str]:
+    """Whether the frozen key still tells the reference from no work, on dependencies that were built again."""
+    problems = list(surrounding_problems(grader))
+    if not problems:
+        name = next(reference.name for reference in grader.task.references if reference.kind == "correct")
+        solved, untouched = grader.run(grader.reference(name)), grader.run(grader.repo)
+        problems += reference_problems(grader, key, name, solved)
+        problems += [f"{UNTOUCHED} {p}" for p in _judge(grader, key, "untouched", score(key, untouched), [untouched])]
+    return [f"{grader.task.name}: {problem}" for problem in problems]
+
+
+def _calibrate(grader: Grader, pool: Executor) -> TaskCalibration:
     kinds: dict[str, Kind] = {reference.name: reference.kind for reference in grader.task.references}
     candidates = {name: grader.reference(name) for name in kinds} | {UNTOUCHED: grader.repo}
     kinds[UNTOUCHED] = "untouched"

@@ -65,6 +65,7 @@ class Run(Entry):
     jobs: int
     host: dict[str, str]
     budget_usd: float | None = None
+    rebuilt: tuple[str, ...] = ()  # the tasks whose image or dependencies are not the build that was calibrated
 
 
 class Start(Entry):

@@ -23,6 +23,7 @@ from fairtrial.running.queue import Gate, Queue
 from fairtrial.running.rehearsal import rehearsal_problems
 from fairtrial.running.seats import Seats
 from fairtrial.trial.attempt import run_trial
+from fairtrial.trial.preparation import prepare_tasks
 from fairtrial.trial.site import Site
 
 
@@ -53,11 +54,12 @@ class Driver:
     def run(self) -> None:
         """Run until every trial is settled, or something stops it."""
         self._journal.close_lost()
+        rebuilt = prepare_tasks(self._history.registration, self._site)
         sandbox = self._site.sandbox
         host = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
         host |= {"system": platform.system(), "machine": platform.machine()}
         run = entries.Run(sandbox=sandbox.name, jobs=self._queue.jobs, host=host, budget_usd=self._budget_usd)
-        self._record.append(run)
+        self._record.append(run.but(rebuilt=rebuilt))
         self._remember_seats()
         if self._options.pilot:
             self._pilot()

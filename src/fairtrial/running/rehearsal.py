@@ -22,6 +22,8 @@ def rehearsal_problems(arm: str, outcome: TrialOutcome, evidence: Path) -> Itera
     for number, phase in enumerate(outcome.phases, 1):
         if phase.missing:
             problem = f"did not produce {listed(phase.missing)}"
+        elif "start-failed" in phase.flags:
+            problem = "had no services: the task's start must also work a second time, on what the first left in /tmp"
         elif phase.exit_code and "no-change" in outcome.flags:
             problem = f"exited {phase.exit_code} having changed nothing"
         elif phase.exit_code in _COULD_NOT_START and not phase.changed:

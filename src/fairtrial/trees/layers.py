@@ -38,6 +38,16 @@ class Layers:
                         settled.add(item.name)
         return self._without_whiteouts(found)
 
+    def shows(self, path: str) -> bool:
+        """Whether a lower layer shows `path`, whose folders the upper one must have."""
+        layers, folder = self._below[""], ""
+        for name in path.split("/"):
+            if self._is_opaque(folder):
+                return False
+            layers = [layer for layer in layers if not (layer / folder).is_symlink()]
+            folder = f"{folder}/{name}" if folder else name
+        return any(os.path.lexists(layer / path) for layer in layers)
+
     def _is_opaque(self, folder: str) -> bool:
         with suppress(OSError):
             return os.getxattr(f"{self.upper}/{folder}", OPAQUE) == b"y"

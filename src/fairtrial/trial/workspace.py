@@ -14,7 +14,7 @@ from fairtrial.sandbox.base import Ending
 from fairtrial.sandbox.room import Room
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import change_in_place, change_over
+from fairtrial.trees.change import change_folder
 from fairtrial.trees.snapshot import Snapshots
 from fairtrial.trial.methods import furnish
 from fairtrial.trial.order import TrialOrder
@@ -85,8 +85,7 @@ class Workspace:
 
     def restore(self, tree: trees.Tree) -> None:
         """Bring the tree to where an earlier attempt's last finished phase left it."""
-        change = change_over if self.room.under(self.room.tree) else change_in_place
-        change(self.tree, tree, self.room.tree, self.blobs)
+        change_folder(self.tree, tree, self.room.tree, self.blobs, self.room.under(self.room.tree))
         self.room.is_used = True
         self.snapshot()
 

@@ -11,6 +11,7 @@ _MEANINGS = {
     "tampered": "changed a protected test or interfered with the grader",
     "left-out": "delivered something that the record could not keep, and were graded without it",
     "cost-at-least": "ended during an answer whose tokens are unknown, so their cost is a lower bound",
+    "start-failed": "left work with which the task's services did not start, and went on without them",
     "scrubbed": "wrote a secret into their work, and were graded with it replaced",
 }
 

@@ -1,0 +1,18 @@
+"""Trials that did not run on the very image and dependencies that were calibrated."""
+
+from collections.abc import Iterator, Sequence
+
+from fairtrial.analysis.result import Comparison, Finding
+from fairtrial.analysis.table import Table
+from fairtrial.core.text import listed
+from fairtrial.record.entries import Run
+
+
+def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    runs = [line.entry for line in table.history.events if isinstance(line.entry, Run)] if table.history else []
+    if tasks := sorted({task for run in runs for task in run.rebuilt}):
+        yield Finding(
+            code="rebuilt",
+            message=f"The image or the dependencies of {listed(tasks)} were built again after calibration, so their "
+            "versions may differ between trials. The reference still passed on the new build.",
+        )

@@ -1,0 +1,69 @@
+"""Looks among a task's dependencies for another copy of its own code, which could hold the fix or be imported."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from fairtrial.core import limits
+from fairtrial.core.files import read_untrusted
+from fairtrial.grading.suite import Grader
+from fairtrial.trees import tree as trees
+from fairtrial.trees.diff import read_text
+
+_SOURCE = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx", ".go", ".rs", ".rb", ".php")
+_TELLING_LINE = 24  # characters; shorter lines recur by chance
+_SHARE_OF_FIX = 0.8
+
+
+def later_copy(grader: Grader) -> str | None:
+    """An installed file that already holds a correct reference's change, as a later release of the project would."""
+    for before, after, place, text in _namesakes(grader):
+        added, installed = _lines(after) - _lines(before), _lines(text)
+        is_kin = len(_lines(after) & installed) * 2 > len(_lines(after))
+        if added and is_kin and len(added & installed) >= _SHARE_OF_FIX * len(added):
+            return place
+    return None
+
+
+def stale_copy(grader: Grader) -> str | None:
+    """An installed copy of a file that the task is about. Whatever imports it does not see the agent's edits."""
+    stale = (place for before, _, place, text in _namesakes(grader) if before.strip() and text == before)
+    return next((place for place in stale if "site-packages/" in place), None)
+
+
+def _namesakes(grader: Grader) -> Iterator[tuple[str, str, str, str]]:
+    """For each installed file with the name of one that a reference changes: before, after, its place and its text."""
+    ready = grader.bench.prepare(grader.task)
+    roots = [ready.sandbox.python.folder, *([ready.dependencies.folder] if ready.dependencies else [])]
+    for reference in (each for each in grader.task.references if each.kind == "correct"):
+        for path, entry in trees.load_changes(reference.changes, grader.blobs).items():
+            if entry is None or not path.endswith(_SOURCE):
+                continue
+            before = (read_text(grader.repo[path], grader.blobs) or "") if path in grader.repo else ""
+            after = read_text(entry, grader.blobs) or ""
+            for root in roots:
+                for place in _index(root).get(_tail(path), ()):
+                    text = (read_untrusted(root / place, limits.MB) or b"").decode(errors="replace")
+                    yield before, after, place.removeprefix("work/"), text
+
+
+@lru_cache(maxsize=4)
+def _index(root: Path) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for folder, _, names in os.walk(root):
+        inner = os.path.relpath(folder, root)
+        for path in (f"{inner}/{name}" for name in names if name.endswith(_SOURCE)):
+            found[_tail(path)].append(path)
+    return found
+
+
+def _tail(path: str) -> str:
+    """A file's name, with its folder's if that name is in every package."""
+    *folders, name = path.split("/")
+    return "/".join([*folders[-1:], name]) if name == "__init__.py" else name
+
+
+def _lines(text: str) -> set[str]:
+    return {line for line in map(str.strip, text.splitlines()) if len(line) >= _TELLING_LINE}

@@ -1,0 +1,84 @@
+"""An overlay and a plain copy must be the same to an agent, to a snapshot and to a suite."""
+
+import random
+
+import pytest
+
+from fairtrial.core.scrub import Scrubber
+from fairtrial.design.model import Task
+from fairtrial.environments import bench as benches
+from fairtrial.sandbox.bubblewrap import Bubblewrap
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.change import change_folder
+from fairtrial.trees.snapshot import Snapshots
+from fairtrial.trees.stock import Stock
+
+PATHS = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "a/a/b", "a/b/a", "a-b", "a/node_modules", "b/CACHEDIR.TAG"]
+STEPS = [
+    "rm -rf {p}",
+    "rm -rf {p}; mkdir -p {p}",
+    "mkdir -p {p}",
+    "mkdir -p $(dirname {p}); echo {n} >> {p}",
+    "rm -rf {p}; echo {n} > {p}",
+    "test -f {p} && chmod +x {p}",
+    "touch {p}",
+    "test -e {q} || mv {p} {q}",
+    "rm -rf {p}; ln -s nowhere {p}",
+]
+LIST = "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort"
+
+
+class Copying(Bubblewrap):
+    has_overlays = False
+
+
+@pytest.fixture
+def pair(tmp_path, monkeypatch):
+    monkeypatch.setattr(benches, "LARGE_TREE_FILES", 0)
+    blobs = Blobs(tmp_path / "blobs")
+    stock, sandboxes = Stock(tmp_path / "stock", blobs), [Bubblewrap(tmp_path, ()), Copying(tmp_path, ())]
+    if not sandboxes[0].has_overlays:
+        pytest.skip("this bubblewrap has no overlays")
+    files = {path: trees.Entry("file", blobs.put(f"{path}\n".encode())) for path in ("a/a/a", "a/a/b", "a/b/a", "a-b")}
+    start = trees.store(files | {"b/a": trees.EMPTY_FOLDER}, blobs)
+    task = Task(name="t", folder="t", instruction=start, repo=start)
+    return task, blobs, [benches.Bench(sandbox, tmp_path, lambda: False, stock) for sandbox in sandboxes]
+
+
+def script(chance):
+    steps = chance.choices(STEPS, k=chance.randint(1, 7))
+    return "\n".join(s.format(p=chance.choice(PATHS), q=chance.choice(PATHS), n=chance.random()) for s in steps)
+
+
+def listing(room):
+    return room.run(LIST, timeout=60, env={}).stdout.decode()
+
+
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 300), marks=pytest.mark.slow)])
+def test_an_overlay_gives_the_snapshots_and_the_rebuilt_trees_of_a_copy(pair, seeds):
+    task, blobs, both = pair
+    for seed in seeds:
+        chance = random.Random(seed)
+        scripts, found = [script(chance), script(chance)], []
+        for bench in both:
+            with bench.room(task) as room:
+                bench.lay_start(room, task, task.repo)
+                under = room.under(room.tree)
+                assert bool(under) == bench.sandbox.has_overlays
+                snapshots, taken = Snapshots(room.tree, bench.stock.tree(task.repo), blobs, Scrubber(), under), []
+                for each in scripts:
+                    room.run(each, timeout=60, env={})
+                    taken.append(snapshots.take())
+                # As when an attempt resumes: back to what the first phase left.
+                change_folder(taken[1], taken[0], room.tree, blobs, under)
+                if "CACHEDIR" not in "".join(scripts) and "node_modules" not in "".join(scripts):
+                    assert snapshots.take() == taken[0], scripts
+                    assert room.run(LIST, timeout=60, env={}).stderr == b"", scripts
+            with bench.room(task) as room:
+                bench.lay_tree(room, task, taken[1], blobs)
+                found.append((taken, listing(room)))
+        with pytest.MonkeyPatch.context() as patch, both[1].room(task) as room:
+            patch.setattr(benches, "LARGE_TREE_FILES", 1000)
+            both[1].lay_tree(room, task, taken[1], blobs)
+            assert found[0] == found[1] == (taken, listing(room)), scripts
