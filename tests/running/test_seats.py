@@ -154,3 +154,20 @@ def test_waiting_on_the_provider_is_not_charged_to_the_arm(lab):
 def test_an_arm_with_many_more_faults_is_a_finding(lab):
     result = lab.experiment({"plain": "true", "treated": "exit 75"}).run(code=3)
     assert "treated met 8 faults and plain met 0" in findings(result)["uneven-faults"]
+
+
+def test_a_phase_that_times_out_on_a_silent_provider_is_a_fault_and_a_slow_agent_is_not(lab):
+    over = threading.Event()
+
+    def script(seen):
+        over.wait(60 * (seat_of(seen) == "mute"))
+        return Say("Yes.")
+
+    with ModelServer(script) as server:
+        arms = {"plain": "ask 1; sleep 600", "treated": {"command": "ask 2", "seats": ["mute"]}}
+        limits = {"timeout": "6s", "attempts": 1}
+        env = with_caller(lab, server, arms, ("one", "mute"), limits=limits, design={"repeats": 1})
+        result = lab.change(defaults={"seats": ["one"]}).run(env=env, code=3)
+        over.set()
+    assert {trial["arm"]: trial["status"] for trial in result["trials"]} == {"plain": "graded", "treated": "faulted"}
+    assert "the provider was silent for most of phase main" in result["stopped"]

@@ -62,6 +62,8 @@ class Completion:
 
     def hang_up(self, task: asyncio.Task[web.StreamResponse]) -> None:
         self._gone.set()
+        if not self._recorded:
+            self._line.tap.silence = max(self._line.tap.silence, time.monotonic() - self._heard_at)
         asyncio.get_running_loop().call_later(LINGER, task.cancel)
 
     async def run(self) -> web.StreamResponse:

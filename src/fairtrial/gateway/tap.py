@@ -15,6 +15,7 @@ class Tap:
         self.answered = 0  # whole answers
         self.too_long = False  # a request was refused for its size, which is the arm's own failure
         self.last_refusal = ""
+        self.silence = 0.0  # the longest that the provider had said nothing when a request was abandoned
         self._lock = threading.Lock()
         self._waits: list[tuple[float, float]] = []
         self._open: dict[object, float] = {}

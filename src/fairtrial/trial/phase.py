@@ -128,6 +128,9 @@ def _fault(phase: Phase, last: Turn, link: Link, meter: Meter, direct: bool, sai
         return Fault(kind=FaultKind.REPORTED, detail=f"phase {phase.name}: {said}")
     if direct and last.account.fault:
         return last.account.fault
+    if ending.timed_out and tap and tap.silence > phase.timeout / 2:
+        detail = f"the provider was silent for most of phase {phase.name}. If it is only slow, raise the timeout"
+        return Fault(kind=FaultKind.OVERLOAD, detail=detail)
     if ending.timed_out or (tap and (tap.answered or tap.too_long)):
         return None
     if direct:
