@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fairtrial.agents.installation import Installed
+from fairtrial.api import harbor
 from fairtrial.api.judge_calibration import with_judge
 from fairtrial.api.session import Place, Session, open_session
 from fairtrial.core import limits
@@ -22,27 +23,40 @@ from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
 from fairtrial.design.toml_file import parse_keys, read_file
 from fairtrial.grading.calibrate import calibrate_task, key_problems, reference_problems
+from fairtrial.grading.harbor_checks import calibrate_harbor_task, reference_problem
 from fairtrial.grading.score import make_key, score
 from fairtrial.grading.suite import Grader
 from fairtrial.trees import tree as trees
 from fairtrial.trees.scan import read_folder
 
 
-def calibrate_tasks(session: Session, tasks: Sequence[Task]) -> dict[str, TaskCalibration]:
+def complete_tasks(session: Session) -> dict[str, TaskCalibration]:
+    """Gives the session's Harbor tasks their starting trees and references. Returns those that fail."""
+    if not any(task.is_pending for task in session.experiment.tasks):
+        return {}
+    session.experiment, failed = harbor.complete_all(session.experiment, session.blobs, session.bench)
+    return failed
+
+
+def calibrate_tasks(
+    session: Session, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None
+) -> dict[str, TaskCalibration]:
     found = {}
     if tasks:
         session.progress.say(f"Calibrating {count(len(tasks), 'task')}.")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         for task in tasks:
-            found[task.name] = TaskCalibration()
-            if task.suite:
-                found[task.name] = calibrate_task(Grader(task, session.blobs, session.bench), pool)
+            found[task.name] = (failed or {}).get(task.name, TaskCalibration())
+            if task.suite and not found[task.name].problems:
+                calibrate = calibrate_harbor_task if task.harbor else calibrate_task
+                found[task.name] = calibrate(Grader(task, session.blobs, session.bench), pool)
             session.progress.count("tasks", len(found), len(tasks))
-    return found
+    return harbor.with_remedy(found, tasks)
 
 
 def calibrate_all(session: Session) -> dict[str, TaskCalibration]:
-    found = calibrate_tasks(session, session.experiment.tasks)
+    failed = complete_tasks(session)
+    found = calibrate_tasks(session, session.experiment.tasks, failed)
     return found if problems_of(found) else calibrate_judge(session, found, {}, {})
 
 
@@ -83,16 +97,19 @@ def grade(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Key, Grad
         if task.suite is None:
             raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command in task.toml.")
         bench = session.bench_for(sandbox or (file.sandbox if file else "auto"), [folder], [task])
+        task = harbor.complete(task, session.blobs, bench)
         grader = Grader(task, session.blobs, bench)
+        if task.harbor and (problem := reference_problem(grader)):
+            raise calibration_failure([f"{task.name}: {problem}"])
         name = task.references[0].name
         reference = grader.run(grader.reference(name))
-        key = make_key(task.suite, reference.results)
+        key = make_key(grader.suite, reference.results)
         # A reference that fails may have left tests uncollected, and every total would then be wrong.
         problems = list(key_problems(grader, key, name, reference)) or reference_problems(grader, key, name, reference)
         if problems:
             raise calibration_failure(problems)
         work = read_folder(tree.resolve(), session.blobs, keep=trees.folders(grader.repo) | grader.repo.keys())
         found = score(key, grader.run(work))
-        if matching_paths(task.suite.protect, grader.repo.keys() & trees.changed_files(grader.repo, work)):
+        if matching_paths(grader.suite.protect, grader.repo.keys() & trees.changed_files(grader.repo, work)):
             found = found.model_copy(update={"flags": tuple(dict.fromkeys([*found.flags, "tampered"]))})
         return key, found

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from fairtrial.agents.registry import AGENTS
-from fairtrial.api.calibrating import calibrate_judge, calibrate_tasks, calibration_failure, problems_of
+from fairtrial.api.calibrating import calibrate_judge, calibrate_tasks, calibration_failure, complete_tasks, problems_of
 from fairtrial.api.reporting import publish
 from fairtrial.api.session import Session
 from fairtrial.core.errors import BadInput, CheckFailed
@@ -80,6 +80,7 @@ def check_reason(session: Session, reason: str) -> str:
 
 
 def registration_for(session: Session, earlier: Registration | None) -> Registration:
+    failed = complete_tasks(session)
     experiment = session.experiment
     if experiment.design.seed is None:
         seed = earlier.experiment.design.seed if earlier else secrets.randbelow(2**31)
@@ -92,8 +93,8 @@ def registration_for(session: Session, earlier: Registration | None) -> Registra
         check_priced(experiment, PriceList(prices, experiment.prices))
     if any(name.endswith("cost_usd") for name in (experiment.decision.metric, *experiment.decision.guards)):
         check_priced(experiment.but(judge=None), PriceList(prices, experiment.prices), "The decision is on cost")
-    agents = install_agents(experiment, earlier.agents if earlier else {}, session.site.environ, session.progress.say)
-    agents |= install_methods(experiment, earlier.agents if earlier else {}, session.site.environ, session.progress.say)
+    agents = install_agents(experiment, earlier.agents if earlier else {}, session.site, session.progress.say)
+    agents |= install_methods(experiment, earlier.agents if earlier else {}, session.site, session.progress.say)
     # As with agents, the version that was first frozen stands.
     frozen = earlier.versions if earlier else {}
     supplied = {key: frozen.get(key, version) for key, version in _supplied(session, experiment).items()}
@@ -103,7 +104,7 @@ def registration_for(session: Session, earlier: Registration | None) -> Registra
         if earlier and same_sandbox
         else {}
     )
-    fresh = calibrate_tasks(session, [task for task in experiment.tasks if task.fingerprint() not in known])
+    fresh = calibrate_tasks(session, [task for task in experiment.tasks if task.fingerprint() not in known], failed)
     if problems := problems_of(fresh):
         raise calibration_failure(problems)
     calibrations = {task.name: fresh.get(task.name) or known[task.fingerprint()] for task in experiment.tasks}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from fairtrial.api import harbor
 from fairtrial.core.errors import BadInput, Unfinished, suggest
 from fairtrial.core.faults import Faulted
 from fairtrial.core.files import cache_folder
@@ -55,7 +56,7 @@ class Session:
                 + suggest(experiment.sandbox, known)
             )
         check_agents(experiment)
-        return experiment
+        return harbor.as_registered(experiment, self.place.record)
 
     @cached_property
     def bench(self) -> Bench:
@@ -85,6 +86,7 @@ class Session:
         for top in {top for folder in (root, *private) if (top := top_level(folder))}:
             hidden += _repository(top)
         chosen = choose_sandbox(sandbox, self.scratch, hidden, images=any(task.environment.image for task in tasks))
+        harbor.check_sandbox(chosen, tasks)
         stock = Stock(self.scratch / "stock", self.blobs)
         return Bench(chosen, self.scratch, self.control.cancelled.is_set, stock, self.progress.say)
 

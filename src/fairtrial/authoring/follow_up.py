@@ -40,16 +40,19 @@ class _Copy:
             task.folder: task.folder if trees.is_inside(task.folder) else f"{_FROM_OUTSIDE}/tasks/{task.name}"
             for task in experiment.tasks
         }
+        self.harbor = {task.folder for task in experiment.tasks if task.harbor}
 
     def tree(self, design: Mapping[str, int]) -> trees.Tree:
         self._add_own_inputs()
         for folder, target in self.tasks.items():
-            if f"{folder}/task.toml" in self.inputs:
+            if f"{folder}/task.toml" in self.inputs and folder not in self.harbor:
                 task = self._read(f"{folder}/task.toml")
                 self._repoint(task, "repo", folder, target)
+                self._repoint_dockerfile(task, folder, target)
                 self._write(f"{target}/task.toml", task)
         file = self._read(FILE)
         self._repoint(file.get("task_defaults", {}), "repo")
+        self._repoint_dockerfile(file.get("task_defaults", {}))
         self._repoint(file.get("judge", {}), "rubric")
         for arm in _arm_tables(file):
             for key in ("files", "skills", "mcp"):
@@ -57,6 +60,9 @@ class _Copy:
             for holder, at in _places(arm, "mounts"):
                 if not str(holder[at]).startswith(("/", "~")):
                     holder[at] = os.path.relpath(mount_path(str(holder[at]), self.old), self.new)
+        for holder, at in reversed(_places(file, "tasks")):
+            if holder[at].startswith("!"):  # what it left out is not copied
+                del holder[at]
         if not all(_stays_inside(str(holder[at])) for holder, at in _places(file, "tasks")):
             file["tasks"] = [glob.escape(target) for target in self.tasks.values()]
         for key, value in design.items():
@@ -101,6 +107,15 @@ class _Copy:
                 self._add(name, target)
             if git or os.path.normpath(value) != os.path.relpath(target, new_base):
                 holder[at] = os.path.relpath(target, new_base)
+
+    def _repoint_dockerfile(self, table: Any, old_base: str = ".", new_base: str = ".") -> None:
+        """The input is the folder that holds it."""
+        if "dockerfile" in table:
+            folder, name = os.path.split(str(table["dockerfile"]))
+            context = tomlkit.item({"folder": folder or "."})
+            self._repoint(context, "folder", old_base, new_base)
+            if context["folder"] != (folder or "."):
+                table["dockerfile"] = f"{context['folder']}/{name}"
 
     def _is_pinned(self, git: GitFolder, base: str, name: str) -> bool:
         """Whether a commit will always give the registered tree, so that a large repository need not be copied."""

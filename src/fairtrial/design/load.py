@@ -15,7 +15,7 @@ from fairtrial.design.scales import declared_scale, is_ratio
 from fairtrial.design.schema import ExperimentFile
 from fairtrial.design.seats import SeatBook
 from fairtrial.design.sources import Sources
-from fairtrial.design.tasks import load_task
+from fairtrial.design.tasks import load_tasks
 from fairtrial.design.toml_file import parse_keys
 from fairtrial.trees.blobs import Blobs
 
@@ -45,7 +45,7 @@ def load_experiment(root: Path, record: Path, blobs: Blobs) -> Experiment:
     judge = resolve_judge(file, lambda name: sources.file(root / name, limits.CONFIG_BYTES), seats, blobs)
     if judge:
         refuse_judge_phases(arms)
-    tasks = tuple(load_task(folder, file.task_defaults, sources, judged=judge is not None) for folder in folders)
+    tasks = load_tasks(folders, file.task_defaults, sources, judged=judge is not None)
     _check_tools(root / "tools")
     tools = sources.folder("tools", root, "tools") if (root / "tools").exists() else None
     jobs = file.limits.jobs or sum(seat.jobs or 0 for seat in seats.seats.values()) or 1
@@ -71,17 +71,21 @@ def load_experiment(root: Path, record: Path, blobs: Blobs) -> Experiment:
 
 def _task_folders(root: Path, patterns: list[str]) -> list[Path]:
     found: dict[str, Path] = {}
-    for pattern in patterns:
-        paths = [Path(os.path.abspath(root / match)) for match in glob.glob(pattern, root_dir=root)]
+    left_out: set[Path] = set()
+    for pattern in sorted(patterns, key=lambda pattern: not pattern.startswith("!")):
+        paths = [Path(os.path.abspath(root / match)) for match in glob.glob(pattern.removeprefix("!"), root_dir=root)]
         folders = [path for path in paths if path.is_dir() and path.name != "__pycache__"]
         if not folders:
             raise BadInput(
                 f"{FILE}: tasks has '{pattern}', which matches no folder. "
                 "A task is a folder, such as tasks/first/, that holds an instruction.md."
             )
+        left_out.update(folders if pattern.startswith("!") else ())
         for folder in folders:
-            if found.setdefault(folder.name, folder) != folder:
+            if folder not in left_out and found.setdefault(folder.name, folder) != folder:
                 raise BadInput(f"{FILE}: two tasks are named '{folder.name}'. Rename one folder.")
+    if left_out and not found:
+        raise BadInput(f'{FILE}: tasks leaves no task. Name some, as in tasks = ["tasks/*", "!tasks/slow"].')
     return [found[name] for name in sorted(found)]
 
 

@@ -110,27 +110,58 @@ class Arm(Value):
         return f"{prompt.rstrip()}\n\n{self.prompt_suffix}" if self.prompt_suffix else prompt
 
 
+class Image(Value):
+    """Exactly one is set."""
+
+    name: str | None = None
+    context: Digest | None = None  # a folder, whose `Dockerfile` builds it
+
+
+class Verifier(Value):
+    """Marks a suite as Harbor's test.sh."""
+
+    env: dict[str, str] = {}
+    image: Image | None = None  # the task's own, with what test.sh downloads
+
+
+class Solution(Value):
+    """Harbor's solve.sh."""
+
+    folder: Digest
+    timeout: float
+    network: bool
+    env: dict[str, str] = {}
+
+
+class Harbor(Value):
+    """What a Harbor task's files say of its start and its agent."""
+
+    online: bool
+    timeout: float | None = None
+    workdir: str | None = None  # None if only the image can tell
+    needs_engine: str = ""  # why it cannot run without a container
+    env: dict[str, str] = {}  # the Dockerfile's, for a sandbox that has no images
+    pending: bool = False  # the starting tree has yet to be taken from the image
+
+
 class Suite(Value):
     timeout: float
     tests: Digest | None = None
     command: Command | None = None
     overlay: bool = False
     protect: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()  # patterns on test IDs
     start_fails: tuple[str, ...] | None = None
     layers: dict[str, tuple[str, ...]] = {}
+    verifier: Verifier | None = None
 
 
 class Reference(Value):
     name: str
     kind: Literal["correct", "naive"]
     changes: Digest  # to the task's repo
-
-
-class Image(Value):
-    """Exactly one is set."""
-
-    name: str | None = None
-    context: Digest | None = None  # a folder, whose `Dockerfile` builds it
+    solution: Solution | None = None  # what makes them
+    pending: bool = False  # it has yet to run
 
 
 class Environment(Value):
@@ -159,6 +190,17 @@ class Task(Value):
     suite: Suite | None = None
     references: tuple[Reference, ...] = ()
     environment: Environment = Environment()
+    harbor: Harbor | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        """Never so in a registration."""
+        return any(reference.pending for reference in self.references)
+
+    def as_graded(self) -> "Task":
+        """With the image in which its suite runs."""
+        image = self.suite and self.suite.verifier and self.suite.verifier.image
+        return self.but(environment=self.environment.but(image=image)) if image else self
 
 
 class Dimension(Value):
@@ -272,8 +314,8 @@ class Experiment(Value):
         yield from [self.judge.start] if self.judge else []
         for task in self.tasks:
             yield from (task.repo, *(reference.changes for reference in task.references))
-            if (image := task.environment.image) and image.context:
-                yield image.context
+            for image in (task.environment.image, task.as_graded().environment.image):
+                yield from [image.context] if image and image.context else []
 
     def files(self) -> Iterator[str]:
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))

@@ -71,6 +71,7 @@ CommandKey = Annotated[Text | Annotated[Words, Field(min_length=1)], Field(union
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Timeout = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
+ImageName = Annotated[str, AfterValidator(_image_name)]
 ProgramName = Annotated[str, AfterValidator(_program_name)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Env = dict[Variable, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
@@ -211,6 +212,7 @@ class SuiteKeys(Keys):
     command: CommandKey | None = None
     overlay: bool = False
     protect: Texts = []
+    ignore: Texts = []
     start_fails: Texts | None = None
     timeout: Timeout = 600.0
 
@@ -227,7 +229,7 @@ class TaskFile(Keys):
     setup_files: Texts | None = None
     programs: Annotated[list[ProgramName], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])] = []
     start: CommandKey | None = None
-    image: Annotated[str, AfterValidator(_image_name)] | None = None
+    image: ImageName | None = None
     dockerfile: Text | None = None
     cpus: float | None = Field(None, ge=0.01, le=1024)
     memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None

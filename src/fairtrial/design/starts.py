@@ -16,7 +16,7 @@ def starting_trees(experiment: Experiment, blobs: Blobs) -> dict[str, dict[str, 
             arm.name: trees.store(_start(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
             for arm in experiment.arms
         }
-    if not experiment.design.a_a:
+    if not (experiment.design.a_a or any(task.is_pending for task in experiment.tasks)):
         _refuse_same_in_effect(experiment, starts)
     return starts
 

@@ -1,5 +1,6 @@
 """Reads a task's folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,8 +8,9 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.core.metrics import is_built_in
 from fairtrial.core.scratch import scratch
-from fairtrial.core.text import decode
+from fairtrial.core.text import count, decode
 from fairtrial.design.environment import environment_of, read_image
+from fairtrial.design.harbor import how_to_leave_out, is_harbor, load_harbor_task
 from fairtrial.design.model import Reference, Suite, Task
 from fairtrial.design.names import check_name, check_word
 from fairtrial.design.schema import Keys, TaskFile
@@ -21,7 +23,28 @@ from fairtrial.trees.build import build
 from fairtrial.trees.scan import read_folder
 
 
+def load_tasks(folders: Sequence[Path], defaults: TaskFile, sources: Sources, *, judged: bool) -> tuple[Task, ...]:
+    """A public set has many Harbor tasks that must be refused, so all are named at once."""
+    tasks, refused = [], {}
+    for folder in folders:
+        try:
+            tasks.append(load_task(folder, defaults, sources, judged=judged))
+        except BadInput as error:
+            if not is_harbor(folder):
+                raise
+            refused[sources.name(folder)] = str(error).replace("\n", "\n    ")
+    if refused:
+        lines = "".join(f"  {why}\n" for why in refused.values())
+        raise BadInput(f"Cannot use {count(len(refused), 'Harbor task')}:\n{lines}{how_to_leave_out(list(refused))}")
+    return tuple(tasks)
+
+
 def load_task(folder: Path, defaults: TaskFile, sources: Sources, *, judged: bool = False) -> Task:
+    if is_harbor(folder):
+        try:
+            return load_harbor_task(folder, sources)
+        except BadInput as error:
+            raise BadInput(f"{sources.name(folder)}: {error}") from None
     name = sources.name(folder / "task.toml")
     own = TaskFile()
     if (folder / "task.toml").exists():

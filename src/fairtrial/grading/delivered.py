@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fairtrial.core.outcome import Grade
 from fairtrial.design.calibration import Key
+from fairtrial.grading.harbor_checks import require_tools
 from fairtrial.grading.score import score
 from fairtrial.grading.suite import Grader
 from fairtrial.trees import tree as trees
@@ -15,6 +16,7 @@ class Graded(NamedTuple):
 
 
 def grade_delivered(grader: Grader, key: Key, start: trees.Tree, delivered: str) -> Graded:
+    require_tools(grader)
     run = grader.run(trees.apply(start, trees.load_changes(delivered, grader.blobs)))
     files = {f"suite.{name.replace('/', '.')[-200:]}": data for name, data in run.results.raw.items()}
     files |= {"suite.stdout.txt": run.ending.stdout, "suite.stderr.txt": run.ending.stderr}

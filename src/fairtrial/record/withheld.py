@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted
+from fairtrial.design.model import Experiment
 from fairtrial.record.contents import blob_path, change_sets, evidence_files, frozen_trees
 from fairtrial.record.history import History
 from fairtrial.trees.blobs import Blobs
@@ -63,11 +64,15 @@ def cover(history: History, blobs: Blobs, kinds: Collection[str]) -> Cover:
         given = {name: blob for name, blob in experiment.inputs.items() if name.startswith(folders)}
         patches = {blob for name, blob in given.items() if not name.endswith("/")}
         references = {*given.values(), *(r.changes for task in experiment.tasks for r in task.references)} - patches
+        references |= {r.solution.folder for task in experiment.tasks for r in task.references if r.solution}
         suites = {task.suite.tests for task in experiment.tasks if task.suite and task.suite.tests}
         repos = {task.repo for task in experiment.tasks}
         starts = {tree for by_arm in registration.starts.values() for tree in by_arm.values()}
         treatments = {experiment.tools, *(t for arm in experiment.arms for t in (*arm.files, *arm.skills.values()))}
-        others = frozen_trees(registration) - references - suites - repos - starts
+        contexts, graders = _harbor_images(experiment)
+        repos |= contexts
+        public |= {e.blob for tree in contexts if (e := load_changes(tree, blobs).get("Dockerfile"))}
+        others = frozen_trees(registration) - references - suites - repos - starts - graders
         public |= frozen_trees(registration) | (set(experiment.files()) - patches)
         public |= content(filter(None, others | treatments))
         (private if "suites" in kinds else public).update(content(suites))
@@ -78,6 +83,15 @@ def cover(history: History, blobs: Blobs, kinds: Collection[str]) -> Cover:
     if "source" in kinds:
         private |= content(change_sets(history))
     return Cover(private, public, {path for path in evidence_files(history) if _covers(kinds, path.split("/")[-1])})
+
+
+def _harbor_images(experiment: Experiment) -> tuple[set[str], set[str]]:
+    """The contexts that hold Harbor tasks' source, and those that only join such a context to a suite."""
+    tasks = [task for task in experiment.tasks if task.harbor]
+    contexts = {experiment.inputs.get(f"{task.folder}/environment/") for task in tasks}
+    contexts |= {image.context for task in tasks if (image := task.environment.image)}
+    graders = {image.context for task in tasks if (image := task.as_graded().environment.image)}
+    return set(filter(None, contexts)), set(filter(None, graders - contexts))
 
 
 def _covers(kinds: Collection[str], name: str) -> bool:

@@ -15,7 +15,9 @@ from fairtrial.core.hashing import digest
 from fairtrial.core.text import decode
 from fairtrial.design import factors
 from fairtrial.design.arms import resolve_arm
-from fairtrial.design.environment import environment_of
+from fairtrial.design.environment import environment_of, image_in
+from fairtrial.design.harbor import FOLDERS, harbor_task, with_start
+from fairtrial.design.harbor_keys import HarborFile
 from fairtrial.design.load import FILE
 from fairtrial.design.model import Experiment, Image, Rates, Task
 from fairtrial.design.rubric import resolve_judge
@@ -48,7 +50,11 @@ def check_design(registration: Registration, files: Files, scratch: Blobs, where
     check_judge_calibration(registration, where, audit)
     for task in experiment.tasks:
         stored |= _flat(f"tasks.{task.name}", _stored_task(task))
-        said |= _flat(f"tasks.{task.name}", _said_task(task, file, experiment, files))
+        if task.harbor:
+            said |= _flat(f"tasks.{task.name}", _stored_task(_said_harbor_task(task, experiment, files, scratch)))
+            audit.unchecked["starting trees and references that a Harbor task's image and solve.sh made"] += 1
+        else:
+            said |= _flat(f"tasks.{task.name}", _said_task(task, file, experiment, files, scratch))
     for name in experiment.inputs:
         if name.endswith("/instruction.md") and name.rpartition("/")[0] not in {t.folder for t in experiment.tasks}:
             audit.problem(f"{where}: {name} was frozen, but the stored design has no such task.")
@@ -100,10 +106,40 @@ def _said(file: ExperimentFile, experiment: Experiment, seats: SeatBook, scratch
 
 def _stored_task(task: Task) -> dict[str, Any]:
     suite = task.suite.model_dump(mode="json") if task.suite else {}
-    return {"instruction": task.instruction, "env": task.env, "repo": task.repo, **suite, **dict(task.environment)}
+    found = {"instruction": task.instruction, "env": task.env, "repo": task.repo, **suite, **dict(task.environment)}
+    if task.harbor:
+        found |= {"harbor": task.harbor, "references": [(r.name, r.kind, r.solution) for r in task.references]}
+    return found
 
 
-def _said_task(task: Task, file: ExperimentFile, experiment: Experiment, files: Files) -> dict[str, Any]:
+def _said_harbor_task(task: Task, experiment: Experiment, files: Files, scratch: Blobs) -> Task:
+    def path(name: str) -> str:
+        return os.path.normpath(f"{task.folder}/{name}")
+
+    inputs = experiment.inputs
+    keys = parse_keys(files.read(inputs[path("task.toml")]), "task.toml", HarborFile)
+    stored = {name: inputs[f"{path(name)}/"] for name in FOLDERS if f"{path(name)}/" in inputs}
+    instruction, sources = files.read(inputs[path("instruction.md")]), Sources(scratch.root, scratch)
+    said = harbor_task(task.name, task.folder, keys, instruction, stored, sources, downloads=task.as_graded() != task)
+    assert said.harbor
+    return with_start(said, task.repo, said.harbor.workdir or task.environment.workdir)
+
+
+def _said_image(dockerfile: str, base: str, task: Task, experiment: Experiment, scratch: Blobs) -> Image | None:
+    folder, name = os.path.split(os.path.normpath(os.path.join(base, dockerfile)))
+    inputs, sources = experiment.inputs, Sources(scratch.root, scratch)
+    if dockerfile.startswith(("/", "~")) or folder.startswith(".."):  # its name depends on where the folder was
+        contexts = [tree for path, tree in inputs.items() if path.endswith("/")]
+    else:
+        contexts = [inputs[f"{folder}/"]] if f"{folder}/" in inputs else []
+    entries = {tree: trees.load(tree, scratch).get(name) for tree in contexts}
+    images = [image_in(tree, name, sources) for tree, entry in entries.items() if entry and entry.kind != "link"]
+    return task.environment.image if task.environment.image in images else next(iter(images), None)
+
+
+def _said_task(
+    task: Task, file: ExperimentFile, experiment: Experiment, files: Files, scratch: Blobs
+) -> dict[str, Any]:
     def frozen(name: str) -> str | None:
         return experiment.inputs.get(os.path.normpath(f"{task.folder}/{name}") + "/" * name.endswith("/"))
 
@@ -112,8 +148,10 @@ def _said_task(task: Task, file: ExperimentFile, experiment: Experiment, files: 
     text = decode(files.read(frozen("instruction.md") or ""), "instruction.md")
     found = {"instruction": digest(text.encode()), "env": shared.env | own.env, "repo": frozen("repo/") or task.repo}
     named = own if own.image or own.dockerfile else shared
-    image = task.environment.image if named.dockerfile else named.image and Image(name=named.image)
-    found |= dict(environment_of(over_defaults(shared, own), image or None, "task.toml"))
+    image = Image(name=named.image) if named.image else None
+    if named.dockerfile:
+        image = _said_image(named.dockerfile, task.folder if named is own else ".", task, experiment, scratch)
+    found |= dict(environment_of(over_defaults(shared, own), image, "task.toml"))
     suite = shared.suite.model_copy(update=own.suite.given()).model_dump(mode="json")
     layers = own.layers if "layers" in own.given() else shared.layers
     if frozen("tests/") or suite["command"] is not None:

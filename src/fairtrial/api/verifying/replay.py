@@ -87,7 +87,7 @@ def replay(history: History, files: Files, bench: Bench, session: Session, audit
 def _prepare(tasks: Iterable[Task], bench: Bench) -> None:
     for task in tasks:
         try:
-            bench.prepare(task)
+            bench.prepare(task.as_graded())
         except NotBuilt as error:
             raise BadInput(
                 f"{error} Building runs the record's own commands with your network. If you trust it, add: --build"

@@ -1,0 +1,68 @@
+"""Checks that a Harbor task can be graded on a rebuilt tree, with no network."""
+
+from concurrent.futures import Executor
+
+from fairtrial.core.errors import BadInput
+from fairtrial.core.faults import Faulted, FaultKind
+from fairtrial.core.metrics import PRIMARY
+from fairtrial.design.calibration import TaskCalibration
+from fairtrial.grading.calibrate import calibrate_task
+from fairtrial.grading.harbor_start import quoted
+from fairtrial.grading.suite import Grader
+from fairtrial.trees import tree as trees
+
+_proven: set[str] = set()  # each suite that has passed its reference in this process, with its image
+
+
+def calibrate_harbor_task(grader: Grader, pool: Executor) -> TaskCalibration:
+    try:
+        problem = reference_problem(grader)
+    except BadInput as error:  # an image that does not build must not hide the other tasks' problems
+        problem = str(error)
+    if problem:
+        return TaskCalibration(problems=(f"{grader.task.name}: {problem}",))
+    found, remedy = calibrate_task(grader, pool), ("Add references/naive/.", "A Harbor task has no place for one.")
+    return found.but(warnings=tuple(each.but(message=each.message.replace(*remedy)) for each in found.warnings))
+
+
+def reference_problem(grader: Grader) -> str:
+    run, workdir = grader.run(grader.reference("oracle")), grader.task.environment.workdir
+    reward = run.results.metrics.get(PRIMARY)
+    if run.ending.timed_out:
+        return f"tests/test.sh timed out on the reference.{quoted(run.ending)}"
+    if run.results.unreadable:
+        return f"on the reference, {run.results.unreadable[0]}.{quoted(run.ending)}"
+    if reward == 1:
+        return ""
+    if reward is not None and not 0 <= reward <= 1:
+        return f"its reference earns the reward {reward:g}, and a score must be from 0 to 1."
+    earned = "no reward" if reward is None else f"the reward {reward:g}"
+    causes = [f"Its result probably lies outside the working directory ({workdir}), in .git or in a running process."]
+    if run.runner_restored:
+        causes.append("Or it needs its change to a test runner's configuration, which grading undoes.")
+    if grader.suite.verifier and grader.suite.verifier.image:
+        if image := grader.bench.prepare(grader.task.as_graded()).sandbox.image_id:
+            causes.append(
+                "Or test.sh needs the network each time, and grading has none. If the network was down when its "
+                f"downloads were made, remove the image {image.removeprefix('sha256:')[:12]} and try again."
+            )
+        else:
+            causes.append('Or test.sh lacks what it downloads, which takes sandbox = "podman" or "docker".')
+    return f"its reference earns {earned} on the rebuilt tree. {' '.join(causes)}{quoted(run.ending)}"
+
+
+def require_tools(grader: Grader) -> None:
+    """An image may have been built again since calibration. If a download failed then, all work would score 0."""
+    if not (grader.suite.verifier and grader.suite.verifier.image):
+        return
+    name = grader.task.fingerprint() + grader.bench.prepare(grader.task.as_graded()).sandbox.image_id
+    needed = trees.blobs_of(grader.task.references[0].changes, grader.blobs)
+    if name in _proven or not all(blob in grader.blobs for blob in needed):  # an export may withhold it
+        return
+    if reference_problem(grader):
+        raise Faulted(
+            FaultKind.SETUP,
+            f"the reference of {grader.task.name} no longer passes, so what test.sh downloads is probably missing "
+            "here. See why with: fairtrial calibrate",
+        )
+    _proven.add(name)
