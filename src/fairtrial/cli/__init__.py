@@ -7,13 +7,24 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli import analyzing, authoring, gating, noting, planning, publishing, registering, reporting, running
+from fairtrial.cli import (
+    analyzing,
+    authoring,
+    gating,
+    mining,
+    noting,
+    planning,
+    publishing,
+    registering,
+    reporting,
+    running,
+)
 from fairtrial.cli.output import complain
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _module in (authoring, planning, publishing, registering, running, reporting, noting, gating, analyzing):
+for _module in (authoring, mining, planning, publishing, registering, running, reporting, noting, gating, analyzing):
     for _command in _module.COMMANDS:
         app.command()(_command)
 

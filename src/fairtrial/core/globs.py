@@ -16,12 +16,22 @@ def matching_paths(patterns: Sequence[str], paths: Iterable[str]) -> list[str]:
 
 
 def name_matches(patterns: Sequence[str], name: str) -> bool:
-    """Only * and ? are special, because test IDs hold brackets."""
+    r"""Only * and ? are special, because test IDs hold brackets. \* and \? stand for the signs themselves."""
     exact, wild = _compiled(tuple(patterns))
     return name in exact or (wild is not None and wild.fullmatch(name) is not None)
 
 
+def only(name: str) -> str:
+    """The pattern that matches this name and no other."""
+    return re.sub(r"[*?]", r"\\\g<0>", name)
+
+
 @lru_cache(maxsize=256)
 def _compiled(patterns: tuple[str, ...]) -> tuple[frozenset[str], re.Pattern[str] | None]:
-    wild = [re.escape(p).replace(r"\*", ".*").replace(r"\?", ".") for p in patterns if "*" in p or "?" in p]
-    return frozenset(patterns), re.compile("|".join(wild), re.DOTALL) if wild else None
+    exact = frozenset(p for p in patterns if "*" not in p and "?" not in p)
+    wild = ["".join(map(_expression, re.split(r"(\\?[*?])", p))) for p in patterns if p not in exact]
+    return exact, re.compile("|".join(wild), re.DOTALL) if wild else None
+
+
+def _expression(part: str) -> str:
+    return {"*": ".*", "?": ".", r"\*": r"\*", r"\?": r"\?"}.get(part) or re.escape(part)

@@ -1,5 +1,6 @@
 """Puts back what an agent must not decide: protected files, and whatever configures the test runner."""
 
+import json
 import re
 import sys
 import tomllib
@@ -17,6 +18,7 @@ _RUNNER_FILES = (
 )
 # `python -m pytest` puts the tree first on the path, where one of these would replace the runner.
 _RUNNER_MODULES = {"pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py", "org"}
+_PACKAGE_KEYS = ("jest", "babel", "mocha")
 _MODULE_ENDINGS = (".py", ".pyc", ".so")
 
 
@@ -73,7 +75,7 @@ def restore_runner(delivered: trees.Tree, repo: trees.Tree, owned: set[str], blo
 def _restore_section(
     delivered: trees.Entry | None, start: trees.Entry | None, splice: Callable[[str, str], str], blobs: Blobs
 ) -> trees.Entry | None:
-    """These files hold the agent's honest work too, so only pytest's part goes back."""
+    """These files hold the agent's honest work too, so only the runner's part goes back."""
     text = read_text(delivered, blobs) if delivered else ""
     if text is None or (delivered and delivered.kind == "link"):
         return start
@@ -97,6 +99,14 @@ def _splice_toml(text: str, original: str) -> str:
     return tomlkit.dumps(whole)
 
 
+def _splice_package(text: str, original: str) -> str:
+    whole, start = (json.loads(source.removeprefix("\ufeff") or "{}") for source in (text, original))
+    if all(whole.get(key) == start.get(key) for key in _PACKAGE_KEYS):
+        return text
+    kept = {key: value for key, value in whole.items() if key not in _PACKAGE_KEYS}
+    return json.dumps(kept | {key: start[key] for key in _PACKAGE_KEYS if key in start}, indent=2) + "\n"
+
+
 def _splice_ini(text: str, original: str) -> str:
     (now, rest), (wanted, _) = _split_ini(text), _split_ini(original)
     return text if now.strip() == wanted.strip() else f"{rest}\n{wanted}"
@@ -115,4 +125,9 @@ def _split_ini(text: str) -> tuple[str, str]:
     return "".join(ours), "".join(rest)
 
 
-_SHARED_FILES = {"pyproject.toml": _splice_toml, "setup.cfg": _splice_ini, "tox.ini": _splice_ini}
+_SHARED_FILES = {
+    "pyproject.toml": _splice_toml,
+    "setup.cfg": _splice_ini,
+    "tox.ini": _splice_ini,
+    "package.json": _splice_package,
+}

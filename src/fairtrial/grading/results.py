@@ -9,6 +9,7 @@ from junitparser import TestCase
 
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted
+from fairtrial.core.globs import name_matches
 from fairtrial.core.metrics import parse_metrics
 from fairtrial.core.text import printable
 
@@ -27,7 +28,7 @@ class Results:
     canary: str | None = None
 
 
-def read_results(folder: Path) -> Results:
+def read_results(folder: Path, ignore: tuple[str, ...] = ()) -> Results:
     results, room = Results(), limits.SUITE_REPORT_BYTES
     if folder.is_dir():
         folder.chmod(0o755)
@@ -52,6 +53,8 @@ def read_results(folder: Path) -> Results:
         results.unreadable.append(f"there are more than {limits.SUITE_REPORTS:,} reports")
     results.raw |= _recordings(folder, [path for path in files if path.name.endswith(".cast")])
     results.canary = results.tests.pop(_CANARY, None)
+    results.tests = {test: status for test, status in results.tests.items() if not name_matches(ignore, test)}
+    results.duplicates &= results.tests.keys()
     return results
 
 

@@ -60,7 +60,7 @@ def check_grade(who: str, grade: Grade, suite: Suite, key: Key, reports: Evidenc
         for number, (name, data) in enumerate(reports.items()):
             if name == "metrics.json" or name.endswith(".xml"):
                 (folder / (name if name == "metrics.json" else f"{number}.xml")).write_bytes(data or b"")
-        results = read_results(folder)
+        results = read_results(folder, suite.ignore)
     timed_out = "suite-timeout" in grade.flags
     if timed_out:
         audit.note(f"{who} scored nothing because its suite timed out, which only --replay can check.")

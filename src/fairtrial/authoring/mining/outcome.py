@@ -36,7 +36,16 @@ class Mined:
     kept: tuple[MinedTask, ...]  # newest first
     rejected: tuple[Rejection, ...]
     seconds: float
+    note: str = ""  # why there are fewer tasks than were asked for
 
 
 class Rejected(Exception):
-    """This commit makes no task. The message says why."""
+    """This commit makes no task."""
+
+    def __init__(self, reason: str, output: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.output = reason, output
+
+
+class Unrunnable(Rejected):
+    """Its tests could not be run at all. That may be this machine's doing, so it is not remembered."""

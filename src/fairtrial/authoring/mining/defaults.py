@@ -1,0 +1,53 @@
+"""--task-defaults: keys of task.toml that win over the detected ones."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import decode
+from fairtrial.design.schema import TaskFile
+from fairtrial.design.toml_file import parse_keys, read_file
+from fairtrial.design.variables import check_env
+
+
+@dataclass(frozen=True)
+class Defaults:
+    keys: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_image(self) -> bool:
+        return "image" in self.keys or "dockerfile" in self.keys
+
+    def over(self, detected: dict[str, Any]) -> dict[str, Any]:
+        keys = dict(detected)
+        if "setup" in self.keys:
+            keys.pop("setup_files", None)
+        for name, value in self.keys.items():
+            if name == "programs":
+                keys[name] = sorted({*keys.get(name, ()), *([value] if isinstance(value, str) else value)})
+            else:
+                keys[name] = keys.get(name, {}) | value if isinstance(value, dict) else value
+        return keys
+
+
+def read_defaults(path: Path | None, out: Path) -> Defaults:
+    if path is None:
+        return Defaults()
+    data = read_file(path, str(path), limits.CONFIG_BYTES)
+    file = parse_keys(data, str(path), TaskFile)
+    check_env(file.env, f"{path}: env", allow_operator=False)
+    given = {*file.given(), *(f"suite.{key}" for key in file.suite.given())}
+    if "suite.command" in given:
+        raise BadInput(f"{path}: give suite.command as --test-command instead.")
+    for key in sorted(given & {"repo", "layers", "references", "suite.overlay", "suite.start_fails"}):
+        raise BadInput(f"{path}: mine works out '{key}' for each task. Remove it.")
+    keys = tomllib.loads(decode(data, str(path)))
+    if file.suite.ignore:
+        keys["suite"]["ignore"] = file.suite.ignore
+    if file.dockerfile:  # named from this file, and wanted from a task's folder
+        keys["dockerfile"] = os.path.relpath(path.resolve().parent / os.path.expanduser(file.dockerfile), out / "task")
+    return Defaults(keys)

@@ -1,0 +1,19 @@
+"""Cuts a Python or Go file into its top-level definitions, to see which of them a commit changed."""
+
+import re
+
+_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async def|func)\s+(\w+)", re.MULTILINE)
+
+
+def definitions(text: str) -> dict[str, str]:
+    starts = list(_START.finditer(text))
+    ends = [*(start.start() for start in starts[1:]), len(text)]
+    return {start[1]: _own(text[start.start() : end]) for start, end in zip(starts, ends, strict=False)}
+
+
+def _own(block: str) -> str:
+    """Less the comment that introduces the next one."""
+    lines = block.splitlines()
+    while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):
+        lines.pop()
+    return "\n".join(lines)

@@ -1,0 +1,91 @@
+"""What earlier runs found, in DIR/.mine, so that mining resumes and never overwrites the user's edits."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from textwrap import shorten
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fairtrial.authoring.mining.history import Commit
+from fairtrial.authoring.mining.outcome import Rejected
+from fairtrial.core.errors import Unfinished
+from fairtrial.core.files import remove, replace_file
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.scan import read_folder
+
+_DRAFT = ".mining-"
+
+
+def task_name(commit: Commit) -> str:
+    words = " ".join(re.findall(r"[a-z0-9]+", re.sub(r"#\d+", "", commit.subject.lower())))
+    return "-".join([*shorten(words, 40, placeholder="").split(), commit.hash[:8]])
+
+
+class State:
+    """`key` stands for the options that shape a task."""
+
+    def __init__(self, out: Path, key: str, blobs: Blobs) -> None:
+        self._out, self._folder, self._key, self._blobs = out, out / ".mine", key, blobs
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / ".gitignore").write_text("*\n")
+        try:
+            lock = FileLock(self._folder / "lock", timeout=0).acquire()
+        except Timeout:
+            raise Unfinished(f"Another mine is writing to {self._out}. Wait for it to end.") from None
+        with lock:
+            for left in self._out.glob(f"{_DRAFT}*"):
+                remove(left)
+            yield
+
+    def draft_folder(self, commit: Commit) -> Path:
+        """As deep as the task's own folder, so that its relative paths hold in both."""
+        return self._out / f"{_DRAFT}{commit.hash[:12]}"
+
+    def is_kept(self, commit: Commit) -> bool:
+        """False if it is still to be mined. Raises Rejected if it was, and gave no task."""
+        note, name = self._read(commit), task_name(commit)
+        exists = (self._out / name).exists()
+        if note.get("kept") == self._key:
+            if not exists:
+                raise Rejected("its task was deleted. To mine it again, delete .mine too")
+            return True
+        if exists and self.is_edited(commit):
+            raise Rejected(f"{name} was edited, or written by something else, and is left as it is")
+        if reason := note.get("rejected", {}).get(self._key):
+            raise Rejected(reason)
+        return False
+
+    def is_edited(self, commit: Commit) -> bool:
+        return self._digest(self._out / task_name(commit)) not in self._read(commit).get("written", ())
+
+    def reject(self, commit: Commit, reason: str) -> None:
+        self._write(commit, rejected=self._read(commit).get("rejected", {}) | {self._key: reason})
+
+    def keep(self, commit: Commit) -> None:
+        """In an order that leaves, after a kill at any point, only folders that are known to be ours."""
+        draft, folder = self.draft_folder(commit), self._out / task_name(commit)
+        self._write(commit, kept=None, written=[*self._read(commit).get("written", ()), self._digest(draft)])
+        if folder.exists():
+            self.is_kept(commit)  # it may have been edited meanwhile
+            remove(folder.rename(f"{draft}-old"))
+        draft.rename(folder)
+        self._write(commit, kept=self._key)
+
+    def _digest(self, folder: Path) -> str:
+        return trees.store(read_folder(folder, self._blobs), self._blobs)
+
+    def _read(self, commit: Commit) -> dict[str, Any]:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self._folder / f"{commit.hash}.json").read_bytes()))
+        return {}
+
+    def _write(self, commit: Commit, **changes: Any) -> None:
+        replace_file(self._folder / f"{commit.hash}.json", json.dumps(self._read(commit) | changes).encode())

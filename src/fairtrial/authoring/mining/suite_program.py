@@ -1,0 +1,102 @@
+"""The steps of a mined task's suite command. Written by `fairtrial mine`; it needs only the standard library.
+
+clear PATTERN...   remove the files that match, unless the hidden tests hold them
+pytest ARGUMENT... run pytest, which is imported before the tree can stand in for it
+go                 turn `go test -json`, on standard input, into JUnit XML
+jest               the same for the JSON that Jest or Vitest wrote to $TMPDIR/report.json
+status CODE        if no report was written, make one test of an exit status
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from fnmatch import fnmatchcase
+from xml.etree import ElementTree
+
+_WORST_FIRST = ("failure", "skipped", "passed")
+
+
+def clear(*patterns: str) -> None:
+    for folder, subfolders, names in os.walk("."):
+        subfolders[:] = [name for name in subfolders if name not in ("node_modules", ".venv")]
+        for name in (*names, *subfolders):
+            path = f"{folder}/{name}"
+            matches = any(fnmatchcase(path if "/" in pattern else name, pattern) for pattern in patterns)
+            is_hidden = os.path.lexists(os.path.join(os.environ["FAIRTRIAL_TESTS"], path))
+            if matches and not is_hidden and (name in names or os.path.islink(path)):
+                os.unlink(path)
+
+
+def run_pytest(*arguments: str) -> None:
+    import pytest
+
+    roots = [os.path.abspath(name) for name in ("src", "lib") if not os.path.exists(f"{name}/__init__.py")]
+    sys.path[:0] = roots = [root for root in (*roots, os.getcwd()) if os.path.isdir(root)]
+    os.environ["PYTHONPATH"] = os.pathsep.join(roots)
+    report = f"--junitxml={os.environ['FAIRTRIAL_RESULTS']}/junit.xml"
+    options = ["-q", "--tb=short", "--continue-on-collection-errors", "-o", f"cache_dir={os.environ['TMPDIR']}/pytest"]
+    sys.exit(pytest.main([*options, "--rootdir=.", report, *arguments]))
+
+
+def go() -> None:
+    found = {}
+    for line in sys.stdin.buffer:
+        try:
+            event = json.loads(line)
+            action, test = event["Action"], event.get("Test")
+        except (ValueError, TypeError, KeyError):
+            sys.stdout.buffer.write(line)  # the compiler's
+            continue
+        sys.stdout.buffer.write(event.get("Output", "").encode(errors="replace"))
+        if test and action in ("run", "pass", "fail", "skip"):  # one that starts and never ends has failed
+            found[event["Package"], test] = {"pass": "passed", "skip": "skipped"}.get(action, "failure")
+    _write([(*test, status) for test, status in found.items()])
+
+
+def jest() -> None:
+    try:
+        with open(os.path.join(os.environ["TMPDIR"], "report.json"), "rb") as file:
+            report = json.load(file)
+    except OSError:
+        return  # the runner has said why
+    found = []
+    for suite in report["testResults"]:
+        path = os.path.relpath(os.path.realpath(suite["name"]))
+        print(suite.get("message") or "", end="")
+        for test in suite["assertionResults"]:
+            name = " > ".join(filter(None, [*test["ancestorTitles"], test["title"]]))
+            found.append((path, name, {"passed": "passed", "failed": "failure"}.get(test["status"], "skipped")))
+            if test["status"] == "failed":
+                print(f"FAILED {path}::{name}", *(test.get("failureMessages") or ()), sep="\n")
+    _write(found)
+
+
+def status(code: str) -> None:
+    if not any(name.endswith(".xml") for _, _, names in os.walk(os.environ["FAIRTRIAL_RESULTS"]) for name in names):
+        _write([("command", "exit status", "passed" if code == "0" else "failure")])
+
+
+def _write(found: list[tuple[str, str, str]]) -> None:
+    """Tests that share a name are one test, which passes if they all do."""
+    worst: dict[tuple[str, str], str] = {}
+    for group, name, result in found:
+        test = (_legal(group), _legal(name))
+        worst[test] = min(result, worst.get(test, result), key=_WORST_FIRST.index)
+    suite = ElementTree.Element("testsuite")
+    for (group, name), result in worst.items():
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
+        if result != "passed":
+            ElementTree.SubElement(case, result)
+    ElementTree.ElementTree(suite).write(os.path.join(os.environ["FAIRTRIAL_RESULTS"], "junit.xml"), "utf-8")
+
+
+def _legal(text: str) -> str:
+    return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+if __name__ == "__main__":
+    steps = {"clear": clear, "pytest": run_pytest, "go": go, "jest": jest, "status": status}
+    steps[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

@@ -1,0 +1,52 @@
+"""The command that makes tasks from a repository's history: mine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairtrial.cli.options import Form, Format
+from fairtrial.cli.output import show_as
+from fairtrial.cli.progress import display
+from fairtrial.core.errors import BadInput, CheckFailed
+
+
+def mine(
+    repo: Annotated[Path, typer.Argument(metavar="REPO", help="A git repository. It is only read.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write each task as a folder in DIR.")],
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="Stop when N tasks are kept.")] = 20,
+    path: Annotated[str, typer.Option(metavar="SUB", help="Mine only this folder of a monorepo.")] = "",
+    test_command: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Run the tests with this, not pytest, Go, Jest or Vitest.")
+    ] = None,
+    task_defaults: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keys of task.toml for every task, such as setup.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="Suites at a time (default: the cores, up to 8).")
+    ] = None,
+    redraft: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Have this model rewrite the instructions.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent that reaches that model.")] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Where that model is.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable that holds its key.")] = None,
+    form: Format = Form.text,
+) -> None:
+    """Make calibrated tasks from commits that change both source and tests. Run it again to resume."""
+    from fairtrial.api import mining
+    from fairtrial.api.mining_summary import mined_data, mined_document
+    from fairtrial.api.redrafting import Redrafter
+
+    if redraft is None and (agent or base_url or api_key_env):
+        raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
+    redrafter = None if redraft is None else Redrafter(redraft, agent, base_url, api_key_env)
+    options = mining.MineOptions(limit, path, test_command, task_defaults, jobs)
+    with display() as progress:
+        mined = mining.mine(repo, out, options, progress, redrafter)
+    show_as(form, mined_data(mined), mined_document(mined))
+    if not mined.kept:
+        raise CheckFailed(f"No commit made a task. {mined.note} {out / 'REVIEW.md'} gives each one's reason.")
+
+
+COMMANDS = (mine,)
