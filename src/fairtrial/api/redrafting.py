@@ -13,6 +13,7 @@ from fairtrial.api.session import Place, Session, open_session
 from fairtrial.authoring.agent_choice import agent_for
 from fairtrial.authoring.instructions import NoInstruction, draft_instruction
 from fairtrial.authoring.instructions.redraft import CREDIT, NotRedrafted, redrafted, write_redraft
+from fairtrial.authoring.mining.history import Repository
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.core.faults import Faulted
@@ -28,7 +29,6 @@ from fairtrial.design.toml_file import parse_keys, read_file
 from fairtrial.grading.fairness import Fairness
 from fairtrial.running.control import Progress
 from fairtrial.trees import tree as trees
-from fairtrial.trees.git import GitFailed, git
 from fairtrial.trial.audit import Watch
 from fairtrial.trial.judging import Judging
 from fairtrial.trial.order import TrialOrder
@@ -77,8 +77,8 @@ def redraft(folders: Sequence[Path], redrafter: Redrafter, progress: Progress | 
         ask, done = None, 0
         with site.open():
             for number, folder in enumerate(folders, 1):
-                with suppress(_Skipped):
-                    task, fairness, message = _as_mined(folder, session)
+                if mined := _as_mined(folder, session):
+                    task, fairness, message = mined
                     ask = ask or _asker(redrafter, task, session, site)
                     try:
                         text = redrafted(message, fairness, session.blobs, ask)
@@ -92,15 +92,11 @@ def redraft(folders: Sequence[Path], redrafter: Redrafter, progress: Progress | 
         session.progress.say(f"{redrafter.model} redrafted {count(done, 'instruction')}.")
 
 
-class _Skipped(Exception):
-    pass
-
-
 def _instruction(folder: Path) -> bytes:
     return read_file(folder / "instruction.md", f"{folder.name}/instruction.md", limits.INSTRUCTION_BYTES)
 
 
-def _as_mined(folder: Path, session: Session) -> tuple[Task, Fairness, str]:
+def _as_mined(folder: Path, session: Session) -> tuple[Task, Fairness, str] | None:
     """The task and its commit's message, if drafting again gives the very instruction that it has."""
     blobs, name = session.blobs, f"{folder.name}/task.toml"
     data = read_file(folder / "task.toml", name, limits.CONFIG_BYTES)
@@ -113,19 +109,15 @@ def _as_mined(folder: Path, session: Session) -> tuple[Task, Fairness, str]:
                 return task, fairness, message
     if CREDIT.encode() not in data:
         session.progress.say(f"{folder.name} keeps its instruction, which is not as it was mined.")
-    raise _Skipped
+    return None
 
 
 def _message(folder: Path, data: bytes, keys: TaskFile) -> str | None:
-    if not isinstance(keys.repo, GitFolder):
-        return None
-    repository = folder / os.path.expanduser(keys.repo.git)
-    for commit in re.findall(r"\b[0-9a-f]{7,64}\b", f"{data.decode(errors='replace')} {folder.name}"):
-        with suppress(GitFailed):
-            shown = git(repository, "show", "--no-patch", "--no-show-signature", "--format=%P%n%B", commit, "--")
-            parents, _, message = shown.decode(errors="replace").partition("\n")
-            if parents.startswith(keys.repo.commit):
-                return message
+    if isinstance(keys.repo, GitFolder) and (found := re.search(rb"Mined from commit ([0-9a-f]+)", data)):
+        with suppress(BadInput, StopIteration):
+            repository = Repository(folder / os.path.expanduser(keys.repo.git), "")
+            repository.head = found[1].decode()  # a merge's message is put together from its branch
+            return next(repository.changes()).message
     return None
 
 

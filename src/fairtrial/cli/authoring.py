@@ -3,7 +3,7 @@
 import itertools
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,16 @@ from fairtrial.cli.options import HERE, Folder, Form, Format, Jobs, RecordPath
 from fairtrial.cli.output import show_as, tell
 from fairtrial.cli.progress import display
 from fairtrial.cli.running import run
+
+if TYPE_CHECKING:
+    from fairtrial.api.from_repo import Comparing
+    from fairtrial.api.mining import MineOptions
+
+_TASKS = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
+
+
+def _mining(flag: str, metavar: str | None, text: str, least: int | None = None) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, min=least, rich_help_panel="From a repository")
 
 
 def demo(
@@ -42,11 +52,39 @@ def init(
     record: Annotated[
         Path | None, typer.Option(metavar="PATH", help="With --from: that experiment's record, if it is elsewhere.")
     ] = None,
+    repo: Annotated[Path | None, _mining("--from-repo", "PATH", "Mine the tasks from this git repository.")] = None,
+    compare: Annotated[
+        Path | None, _mining("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test.")
+    ] = None,
+    sham: Annotated[bool, _mining("--sham", None, "Add an arm with neutral text of the same length.")] = False,
+    agent: Annotated[str | None, _mining("--agent", "NAME", "Default: one that is installed.")] = None,
+    model: Annotated[str | None, _mining("--model", "NAME", "Default: the agent's own choice.")] = None,
+    limit: Annotated[int | None, _mining("--limit", "N", f"How many tasks to keep (default: {_TASKS}).", 1)] = None,
+    path: Annotated[str | None, _mining("--path", "SUB", "Mine only this package of a monorepo.")] = None,
+    test_command: Annotated[str | None, _mining("--test-command", "CMD", "How to run the tests, as for mine.")] = None,
+    task_defaults: Annotated[
+        Path | None, _mining("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
+    ] = None,
 ) -> None:
-    """Make a working experiment to edit, or a follow-up to an earlier one."""
+    """Make a working experiment: from a template, from your repository, or as a follow-up."""
     from fairtrial.authoring.templates import copy_template
     from fairtrial.core.errors import BadInput
 
+    if repo is not None:
+        if template is not None or earlier or record:
+            raise BadInput("--from-repo makes its own tasks, so it takes no --template, --from or --record.")
+        if compare is None:
+            raise BadInput("--from-repo needs --compare: the AGENTS.md, skill or MCP configuration to test.")
+        from fairtrial.api.from_repo import Comparing
+        from fairtrial.api.mining import MineOptions
+
+        options = MineOptions(limit or _TASKS, path or "", test_command, task_defaults)
+        _from_repo(folder, repo, Comparing(compare, sham, agent, model), options)
+        return
+    given = {"compare": compare, "sham": sham, "agent": agent, "model": model, "limit": limit, "path": path}
+    for flag, value in (given | {"test-command": test_command, "task-defaults": task_defaults}).items():
+        if value:
+            raise BadInput(f"--{flag} needs --from-repo PATH.")
     file, name = folder / "experiment.toml", shlex.quote(str(folder))
     if earlier is None:
         if record:
@@ -61,6 +99,21 @@ def init(
 
     note = start_follow_up(folder, earlier, record)
     tell(f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {shlex.quote(str(record or earlier))}")
+
+
+def _from_repo(folder: Path, repo: Path, asked: "Comparing", options: "MineOptions") -> None:
+    from fairtrial.api.from_repo import start_from_repo
+    from fairtrial.cli.planning import plan
+
+    with display() as progress:
+        started = start_from_repo(folder, repo, asked, options, progress)
+    plan(started.folder)
+    for line in (*started.notes, *(f"Warning ({found.code}): {found.message}" for found in started.warnings)):
+        tell(line)
+    tell(
+        f"Wrote {started.folder / 'experiment.toml'}. Read the instructions in its tasks/, then: "
+        f"fairtrial run {shlex.quote(str(started.folder))}"
+    )
 
 
 def calibrate(folder: Folder = HERE, record: RecordPath = None, form: Format = Form.text) -> None:

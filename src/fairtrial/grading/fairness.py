@@ -56,7 +56,8 @@ class Fairness:
     def __init__(self, task: Task, blobs: Blobs) -> None:
         self._name, self._blobs = task.name, blobs
         self.repo = trees.load(task.repo, blobs)
-        self.suite = trees.load(task.suite.tests, blobs) if task.suite and task.suite.tests else {}
+        suite = trees.load(task.suite.tests, blobs) if task.suite and task.suite.tests else {}
+        self.suite = {path: entry for path, entry in suite.items() if not path.startswith(".")}  # those only run it
         self.tests = edits(self.repo if task.suite and task.suite.overlay else {}, self.suite, blobs)
         correct = (reference.changes for reference in task.references if reference.kind == "correct")
         self.solved = [trees.apply(self.repo, trees.load_changes(changes, blobs)) for changes in correct]

@@ -1,0 +1,141 @@
+"""Recognises what `--compare` names: an instruction file, skills, or an MCP configuration."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from fairtrial.agents.base import Agent
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import decode, listed
+from fairtrial.design.sources import Sources
+from fairtrial.design.toml_file import read_file
+from fairtrial.design.treatments import read_mcp, read_skills
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import Blobs
+
+SKILL, MCP_FILE = "SKILL.md", "mcp.json"
+INSTRUCTION_NAMES = (
+    *("AGENTS.md", "AGENT.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "CONVENTIONS.md"),
+    *("copilot-instructions.md", ".cursorrules", ".windsurfrules", ".clinerules"),
+)
+_IMPORT = re.compile(r"(?m)^(.*?)(?<![\w`])@((?:\./)?[\w./-]+\.\w+)")
+_SECRET_NAME = re.compile(r"(?i)token|secret|password|api.?key|authorization")
+
+
+@dataclass(frozen=True)
+class Treatment:
+    kind: Literal["instructions", "skills", "mcp"]
+    label: str
+    files: trees.Tree  # an instruction file is under its own name, and each skill in a folder of its declared name
+    origins: tuple[Path, ...]  # where its parts are, with and without links followed
+    names: tuple[str, ...] = ()  # of skills or servers
+    servers: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def fit(self, agent: Agent) -> int:
+        """0 if the agent cannot take it, and 2 if it is that agent's own kind of file."""
+        if self.kind == "instructions":
+            return bool(agent.instruction_files) + (f"/{self.label}" in agent.instruction_files)
+        if self.kind == "mcp":
+            return int(agent.takes_mcp)
+        is_own = f"/{agent.skills_folder}/" in f"{self.origins[0]}/"
+        return bool(agent.skills_folder) + is_own
+
+    def for_agent(self, agent: Agent) -> trees.Tree:
+        """An instruction file takes the name that the agent reads."""
+        if self.kind != "instructions" or f"/{self.label}" in agent.instruction_files:
+            return self.files
+        return {agent.instruction_files[0].lstrip("/"): self.files[self.label]}
+
+
+def read_treatment(given: Path, repository: Path, blobs: Blobs) -> Treatment:
+    """A relative path is looked for here, and then in the repository."""
+    path = Path(os.path.abspath(next((p for p in (given, repository / given) if p.exists()), given)))
+    if not path.exists():
+        raise BadInput(f"--compare: there is no {given}, here or in {repository}. Fix the path.")
+    if path.is_dir() or path.name == SKILL:
+        return _skills(path if path.is_dir() else path.parent, blobs)
+    if path.suffix == ".json":
+        return _mcp(path, blobs)
+    if path.name in INSTRUCTION_NAMES or path.suffix.lower() in (".md", ".mdc", ".markdown", ".txt"):
+        return _instructions(path, blobs)
+    raise BadInput(
+        f"--compare: {given} is of no known kind. Name an instruction file (such as AGENTS.md), a skill's folder, "
+        "a folder of skills, or an MCP configuration (.json)."
+    )
+
+
+def _text(path: Path) -> str:
+    return decode(read_file(path, str(path), limits.CONFIG_BYTES), str(path))
+
+
+def _with_targets(paths: list[Path]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())))
+
+
+def _instructions(path: Path, blobs: Blobs) -> Treatment:
+    parts, others = [path], []
+
+    def expanded(file: Path) -> str:
+        """`@AGENTS.md` would point at a file that is taken out of every tree, so its text goes in its place."""
+
+        def replace(found: re.Match[str]) -> str:
+            target = file.parent / found[2]
+            if not target.is_file():
+                return found[0]
+            if target.name not in INSTRUCTION_NAMES:
+                others.append(found[2])
+                return found[0]
+            if target.resolve() in map(Path.resolve, parts):
+                return found[1]
+            parts.append(Path(os.path.abspath(target)))
+            return f"{found[1]}\n{expanded(target)}".strip("\n") + "\n"
+
+        return _IMPORT.sub(replace, _text(file))
+
+    if not (text := expanded(path)).strip():
+        raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
+    note = f"{path.name} imports {listed(others)}, which is not copied: each task has its own version, or none."
+    files = {path.name: trees.Entry("file", blobs.put(text.encode()))}
+    return Treatment("instructions", path.name, files, _with_targets(parts), notes=(note,) * bool(others))
+
+
+def _skills(path: Path, blobs: Blobs) -> Treatment:
+    folders = [path] if (path / SKILL).is_file() else sorted(file.parent for file in path.glob(f"*/{SKILL}"))
+    if not folders:
+        raise BadInput(
+            f"--compare: {path} holds no {SKILL}. Name a skill's folder, a folder of skills, or a single file."
+        )
+    files: dict[str, trees.Entry] = {}
+    names: list[str] = []
+    for folder in folders:
+        ((name, tree),) = read_skills([folder.name], Sources(folder.parent, blobs), "--compare").items()
+        if name in names:
+            raise BadInput(f"--compare: two skills in {path} are named '{name}'. Rename one.")
+        names.append(name)
+        for inner, entry in trees.load(tree, blobs).items():
+            if entry.kind == "link" and not (target := (folder / inner).resolve()).is_relative_to(folder.resolve()):
+                raise BadInput(f"--compare: {folder / inner} links to {target}, outside the skill. Copy it in.")
+            files[f"{name}/{inner}"] = entry
+    label = f"the skill{'s' * (len(names) > 1)} {listed(names, 3)}"
+    return Treatment("skills", label, files, _with_targets(folders), tuple(names))
+
+
+def _mcp(path: Path, blobs: Blobs) -> Treatment:
+    servers = read_mcp([path.name], Sources(path.parent, blobs), "--compare")
+    for name, server in servers.items():
+        for key, value in (server.get("env", {}) | server.get("headers", {})).items():
+            if _SECRET_NAME.search(key) and len(value) >= 8 and "${" not in value:
+                raise BadInput(
+                    f"{path}: the server {name} holds the value of {key}, which would be published in the record. "
+                    'Write it as "${NAME}", and export that variable.'
+                )
+    # Only the servers: the file may hold other settings of the user's.
+    data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
+    label = f"the MCP server{'s' * (len(servers) > 1)} {listed(list(servers), 3)}"
+    files = {MCP_FILE: trees.Entry("file", blobs.put(data.encode()))}
+    return Treatment("mcp", label, files, _with_targets([path]), tuple(servers), servers)
