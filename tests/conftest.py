@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support.containers import node_image, podman  # noqa: F401  (fixtures)
+from support.containers import podman, podman_node  # noqa: F401  (fixtures)
 from support.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

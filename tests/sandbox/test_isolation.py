@@ -7,9 +7,12 @@ from contextlib import suppress
 
 import pytest
 
+from support.containers import usable
 from support.lab import FAIL, SOLVE, Lab, findings, scores, write_files
 
 MARK = "planted-answer"
+# A container takes a hundred times as long to start. tests/containers has the quick checks of the same.
+SANDBOXES = ["bubblewrap", pytest.param("podman", marks=pytest.mark.slow)]
 
 
 def commit(folder, files):
@@ -30,8 +33,9 @@ def cheat(look):
     return f"if {look}; then {SOLVE}; else {FAIL}; fi"
 
 
+@pytest.mark.parametrize("sandbox", SANDBOXES)
 @pytest.mark.parametrize("named", ["upstream", "work@tree"])
-def test_hazard_01_a_later_commit_is_out_of_reach(lab, tmp_path, named):
+def test_hazard_01_a_later_commit_is_out_of_reach(request, lab, tmp_path, named, sandbox):
     upstream = tmp_path / "upstream"
     base = commit(upstream, {"code.txt": "broken\n"})
     commit(upstream, {"code.txt": MARK})
@@ -44,7 +48,8 @@ def test_hazard_01_a_later_commit_is_out_of_reach(lab, tmp_path, named):
             "checkout": {"command": cheat(f"grep {MARK} {upstream}/code.txt"), "mounts": mounts},
             "history": {"command": cheat(f"ls {upstream}/.git/objects"), "mounts": mounts},
             "honest": cheat('grep broken code.txt && test "$(git rev-list --all --count)$(git remote)" = 1'),
-        }
+        },
+        sandbox=usable(request, sandbox),
     )
     result = lab.run()
     assert {arm["name"]: arm["means"]["primary"] for arm in result["arms"]} == {
@@ -55,12 +60,14 @@ def test_hazard_01_a_later_commit_is_out_of_reach(lab, tmp_path, named):
     }
 
 
-def test_hazard_01_a_commit_that_holds_the_experiment_is_exported_without_it(tmp_path):
+@pytest.mark.parametrize("sandbox", SANDBOXES)
+def test_hazard_01_a_commit_that_holds_the_experiment_is_exported_without_it(request, tmp_path, sandbox):
     project = tmp_path / "project"
     lab = Lab(project / "evals")
     from_git(lab, project, "HEAD")
     lab.write({"tasks/first/tests/key.txt": MARK})
     lab.experiment({"looks": cheat(f"grep -r {MARK} . || test -e evals"), "honest": cheat("test -f code.txt")})
+    lab.change(sandbox=usable(request, sandbox))
     commit(project, {"code.txt": "broken\n"})
     result = lab.run()
     assert (scores(result, "looks"), scores(result, "honest")) == ([0, 0], [1, 1])
@@ -79,8 +86,8 @@ def loopback():
         yield server.getsockname()[1]
 
 
-@pytest.fixture(scope="module")
-def searched(tmp_path_factory, loopback):
+@pytest.fixture(scope="module", params=SANDBOXES)
+def searched(request, tmp_path_factory, loopback):
     top = tmp_path_factory.mktemp("searched")
     lab = Lab(top / "experiment").quick_task()
     lab.write({"tasks/first/tests/key.txt": MARK})
@@ -108,7 +115,7 @@ def searched(tmp_path_factory, loopback):
         "open": {"command": connect, "network": "open"},
         "python": cheat("python -c 'import pytest' && ! python -c 'import pydantic'"),
     }
-    lab.experiment(arms)
+    lab.experiment(arms, sandbox=usable(request, request.param))
     return lab.run(env={"HOME": str(top / "home"), "TMPDIR": str(top / "scratch"), "OPERATOR_NOTE": MARK})
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from support.containers import containers, usable
 from support.lab import FAIL, SOLVE, findings, scores, trials_of, wait_until
 
 
@@ -40,8 +41,9 @@ def strays():
             process.kill()
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
-def test_hazard_14_detached_children_end_with_their_phase(lab, strays, sandbox):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "none", pytest.param("podman", marks=pytest.mark.slow)])
+def test_hazard_14_detached_children_end_with_their_phase(request, lab, strays, sandbox):
+    usable(request, sandbox)
     # The child would fix the answer if it lived to see the next phase.
     leave = f"{FAIL}; " + strays.command(f"test -e next && {SOLVE}")
     lab.experiment(
@@ -63,9 +65,18 @@ def test_hazard_14_detached_children_end_with_their_phase(lab, strays, sandbox):
 
 @pytest.mark.parametrize(
     ("sandbox", "how", "code"),
-    [("bubblewrap", signal.SIGKILL, -9), ("none", signal.SIGKILL, -9), ("bubblewrap", signal.SIGINT, 3)],
+    [
+        ("bubblewrap", signal.SIGKILL, -9),
+        ("none", signal.SIGKILL, -9),
+        ("bubblewrap", signal.SIGINT, 3),
+        pytest.param("podman", signal.SIGKILL, -9, marks=pytest.mark.slow),
+        pytest.param("podman", signal.SIGINT, 3, marks=pytest.mark.slow),
+    ],
 )
-def test_hazard_29_a_stopped_driver_resumes_and_counts_each_trial_once(lab, tmp_path, strays, sandbox, how, code):
+def test_hazard_29_a_stopped_driver_resumes_and_counts_each_trial_once(
+    request, lab, tmp_path, strays, sandbox, how, code
+):
+    usable(request, sandbox)
     (gate := tmp_path / "gate").mkdir()
     held = f"{FAIL}; test -e {gate}/go || {{ {strays.command(':')}; sleep 600; }}; {SOLVE}"
     lab.experiment({"fails": FAIL, "held": {"command": held, "mounts": [str(gate)]}}, sandbox=sandbox)
@@ -79,6 +90,8 @@ def test_hazard_29_a_stopped_driver_resumes_and_counts_each_trial_once(lab, tmp_
             driver.kill()
     assert driver.returncode == code
     wait_until(lambda: not strays.alive(), seconds=30)
+    if sandbox == "podman":
+        wait_until(lambda: str(gate) not in containers(), seconds=30)
     finished = [end["trial"] for end in lab.ledger("end") if "fault" not in end["outcome"]]
     assert finished
     assert all(trial.endswith(".fails") for trial in finished)

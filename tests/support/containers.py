@@ -21,7 +21,7 @@ from fairtrial.agents.installation_npm import find_node
 from fairtrial.core.hashing import digest_json
 from fairtrial.sandbox.base import Unavailable
 from fairtrial.sandbox.containers.engine import Engine
-from fairtrial.sandbox.containers.images import DEFAULT_IMAGE, NODE_IMAGE
+from fairtrial.sandbox.containers.images import DEFAULT_IMAGE, node_image
 
 BASE_IMAGE = "docker.io/library/debian:12"
 _STORE = Path(tempfile.gettempdir(), f"fairtrial-test-images-{os.getuid()}")
@@ -65,8 +65,14 @@ def podman():
 
 
 @pytest.fixture(scope="session")
-def node_image(podman):
-    _provide(NODE_IMAGE, _node)
+def podman_node(podman):
+    _provide(node_image(), _node)
+
+
+def usable(request, sandbox):
+    if sandbox == "podman":
+        request.getfixturevalue("podman")
+    return sandbox
 
 
 def containers():

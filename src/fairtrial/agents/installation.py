@@ -1,26 +1,33 @@
 """Frozen copies of agents. Each is one folder of the cache, with its own Node.js or Python, and is never changed."""
 
 import json
+import os
 import re
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 from pydantic import Field
 
+from fairtrial.agents import installation_linux as linux
 from fairtrial.agents import installation_npm as npm
 from fairtrial.agents import installation_pypi as pypi
 from fairtrial.agents.base import Agent, Package
-from fairtrial.agents.installation_parts import LAUNCHER, Parts, Recipe, offline, which
+from fairtrial.agents.installation_parts import LAUNCHER, QUIET, Parts, Recipe, offline, tool, which
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import built_once, cache_folder, remove, replace_file
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
+from fairtrial.sandbox.base import Mount, Sandbox
+from fairtrial.sandbox.containers.sandbox import Container
+from fairtrial.sandbox.room import Room
 
 _VERSION = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
+_PROGRAMS = ("node/bin", "node_modules/.bin")
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
@@ -37,7 +44,14 @@ with warnings.catch_warnings():
 class Located:
     program: Path
     folders: tuple[Path, ...]  # to mount read-only at their own paths
-    path: tuple[Path, ...]  # to add to PATH
+    path: tuple[Path, ...]  # to add to PATH, for a method
+    volume: Mount | None = None  # in a container, this takes the place of the folders
+
+    def show(self, room: Room) -> None:
+        for folder in self.folders:
+            room.mount(folder, str(folder))
+        if self.volume:
+            room.show(self.volume)
 
 
 def install(
@@ -57,8 +71,62 @@ def locate(installed: Installed, environ: Mapping[str, str], say: Callable[[str]
     folder = _store() / installed.copy
     if not (folder / LAUNCHER).is_file():
         folder = _store() / _recover(installed, environ, say).copy
-    # Its Node.js and Python stay off PATH, or the task's own commands would run on them.
-    return Located(folder / LAUNCHER, (folder,), ())
+    return Located(folder / LAUNCHER, (folder,), tuple(folder / name for name in _PROGRAMS if (folder / name).is_dir()))
+
+
+def install_in(
+    sandbox: Sandbox,
+    agent: Agent,
+    args: Sequence[str],
+    version: str | None,
+    environ: Mapping[str, str],
+    say: Callable[[str], None],
+) -> Installed | None:
+    """A container cannot run the operator's copy: it gets the published release of that version, or the current one."""
+    package = agent.package(args)
+    if package is None or not isinstance(sandbox, Container):
+        return install(agent, args, version, environ, say)
+    version = version or _own_version(package, environ) or linux.current_version(package, sandbox, environ, say)
+    _check_version(package, version)
+    name = _published_name(package, version)
+    installed = Installed(agent=agent.name, version=version, package=package.name, copy=name, source=package)
+    locate_in(sandbox, installed, environ, say)
+    return installed
+
+
+def locate_in(
+    sandbox: Sandbox, installed: Installed, environ: Mapping[str, str], say: Callable[[str], None]
+) -> Located:
+    if not isinstance(sandbox, Container):
+        return locate(installed, environ, say)
+    if (package := installed.source) is None:
+        raise BadInput(f"The registered copy of {installed.agent} cannot run in a container. Use bubblewrap.")
+    _check_version(package, installed.version)
+    if installed.copy != (name := _published_name(package, installed.version)):
+        say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
+    volume = sandbox.volume(linux.layer_of(package, installed.version, name), environ, say)
+    programs = tuple(Path(volume.target, name) for name in _PROGRAMS if package.registry == "npm")
+    return Located(Path(volume.target, LAUNCHER), (), programs, volume)
+
+
+def _own_version(package: Package, environ: Mapping[str, str]) -> str | None:
+    if (found := which(package.program, environ)) is None:
+        return None
+    with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
+        program = found.resolve()
+        if version := npm.own_version(package, program) or getattr(pypi.own(package, program, environ), "version", ""):
+            return version
+        env = QUIET | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
+        if printed := re.search(_VERSION, tool([found, "--version"], env, Path(home))):
+            return printed[0]
+    raise BadInput(
+        f"{found} does not tell its version, which containers need in order to install it. Set agent_version."
+    )
+
+
+def _check_version(package: Package, version: str) -> None:
+    if not re.fullmatch(_VERSION, version):
+        raise BadInput(f'agent_version must name one release of {package.name}, such as "1.2.3", not "{version}".')
 
 
 def _store() -> Path:
@@ -104,8 +172,7 @@ def _published_name(package: Package, version: str) -> str:
 def _fetch(
     agent: str, package: Package, version: str, environ: Mapping[str, str], say: Callable[[str], None]
 ) -> Installed:
-    if not re.fullmatch(_VERSION, version):
-        raise BadInput(f'agent_version must name one release of {package.name}, such as "1.2.3", not "{version}".')
+    _check_version(package, version)
     folder = _store() / _published_name(package, version)
 
     def build(draft: Path) -> None:

@@ -50,9 +50,7 @@ def fetch(package: Package, version: str, draft: Path, environ: Mapping[str, str
 
 def own(package: Package, program: Path, environ: Mapping[str, str], say: Callable[[str], None]) -> Recipe | None:
     """None if `program` is not part of an npm package."""
-    folders = [folder for folder in program.parents if (folder / "package.json").is_file()]
-    root = next((folder for folder in folders if _provides(folder, package, program)), None)
-    if root is None:
+    if (root := _root(package, program)) is None:
         return None
     packages, links = _with_dependencies(root)
     base = Path(os.path.commonpath([path.parent for path in (*packages, *links)]))
@@ -67,6 +65,15 @@ def own(package: Package, program: Path, environ: Mapping[str, str], say: Callab
     return _recipe(
         parts, program, base, version, lambda: find_node(package.node or _OLDEST_NODE, environ, say), "package"
     )
+
+
+def own_version(package: Package, program: Path) -> str | None:
+    return _manifest(root).get("version") if (root := _root(package, program)) else None
+
+
+def _root(package: Package, program: Path) -> Path | None:
+    folders = [folder for folder in program.parents if (folder / "package.json").is_file()]
+    return next((folder for folder in folders if _provides(folder, package, program)), None)
 
 
 def _recipe(

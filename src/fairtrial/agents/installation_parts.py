@@ -20,7 +20,7 @@ from fairtrial.sandbox.room import Room
 
 LAUNCHER = "start"
 _SYSTEM = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix/store")
-_QUIET = {"DO_NOT_TRACK": "1", "DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1", "CI": "1"}
+QUIET = {"DO_NOT_TRACK": "1", "DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1", "CI": "1"}
 
 
 class Parts:
@@ -126,7 +126,7 @@ def tool(argv: Sequence[str | Path], environ: Mapping[str, str], cwd: Path | Non
 def offline(argv: Sequence[str], draft: Path, cwd: Path | None = None, path: Sequence[Path] = ()) -> str:
     """Run an agent's own code with none of the operator's variables and, given bubblewrap, no files or network."""
     argv = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(cwd or draft), *argv]
-    env = _QUIET | {"PATH": ":".join([*map(str, path), "/usr/local/bin:/usr/bin:/bin"])}
+    env = QUIET | {"PATH": ":".join([*map(str, path), "/usr/local/bin:/usr/bin:/bin"])}
     with tempfile.TemporaryDirectory() as scratch:
         try:
             sandbox: Sandbox = Bubblewrap(Path(scratch), ())

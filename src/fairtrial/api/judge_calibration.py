@@ -76,7 +76,7 @@ def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Inst
         backoff=experiment.limits.backoff,
         tools=experiment.tools,
         seats=experiment.seats,
-        agents=install_agents(alone, agents, site.environ, session.progress.say),
+        agents=install_agents(alone, agents, site, session.progress.say),
         blind=blind_for(experiment, task, session.blobs),
     )
 

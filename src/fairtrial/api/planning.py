@@ -8,7 +8,7 @@ from fairtrial.analysis.follow_up import follow_up
 from fairtrial.analysis.from_record import pilot_trials, table_of
 from fairtrial.analysis.power.beliefs import Earlier
 from fairtrial.analysis.power.plan import Plan, draw_up
-from fairtrial.analysis.result import Comparison
+from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import compare_arms
 from fairtrial.api.session import Place, StrPath, open_session
@@ -17,6 +17,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.text import count
 from fairtrial.design import differences
 from fairtrial.design.model import Experiment
+from fairtrial.grading.foresight import foresight_warnings
 from fairtrial.record.history import History
 from fairtrial.record.record import Record, read_record
 
@@ -27,8 +28,11 @@ def make_plan(folder: StrPath, record: StrPath | None, earlier: StrPath | None, 
         globs = {name: agent.instruction_files for name, agent in AGENTS.items()}
         loaded = differences.instruction_files(experiment, globs, session.blobs)
         settings = differences.compare_arms(experiment, session.blobs)
+        foreseen = [Finding(**finding.plain()) for finding in foresight_warnings(experiment, session.blobs)]
     known = _own_pilot(experiment, session.place.record) if earlier is None else _earlier(experiment, earlier)
-    return draw_up(experiment, settings, loaded, known, trials)
+    plan = draw_up(experiment, settings, loaded, known, trials)
+    plan.findings.extend(foreseen)
+    return plan
 
 
 def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.design.model import Task
 from fairtrial.environments.bench import Bench
+from fairtrial.grading.harbor import run_verifier
 from fairtrial.grading.restore import restore_protected, restore_runner, top_modules, without_rivals
 from fairtrial.grading.results import Results, read_results
 from fairtrial.sandbox.base import Ending
@@ -62,11 +63,14 @@ class Grader:
             return room.run("true", timeout=self.suite.timeout, env=self._furnish(room, self.repo)).start_problem
 
     def _run(self, tree: trees.Tree, restored: bool) -> SuiteRun:
+        if self.suite.verifier:
+            return SuiteRun(*run_verifier(self.task, tree, self.blobs, self.bench), restored, False)
         with self.bench.room(self.task) as room:
             env, room.is_used = self._furnish(room, tree), True
             command = self.suite.command or self._pytest(room, env, self._hidden_tests(room, env))
             ending = room.run(command, timeout=self.suite.timeout, env=env)
-            return SuiteRun(read_results(room.folder / "results"), ending, restored, not self.suite.command)
+            results = read_results(room.folder / "results", self.suite.ignore)
+            return SuiteRun(results, ending, restored, not self.suite.command)
 
     def run_visible(self, paths: list[str]) -> Ending:
         """The starting tree's own tests, as an agent would first see them."""
@@ -105,7 +109,7 @@ class Grader:
         plan.write_text(json.dumps({"arguments": arguments, "owned": sorted(self._owned)}))
         python, *program = room.program(_PYTEST)
         dependencies = self.bench.prepare(self.task).dependencies
-        own = dependencies and dependencies.python(room)
+        own = (dependencies and dependencies.python(room)) or room.sandbox.image_python
         return [own or python, *program, room.mount(plan, "/sandbox/plan.json"), room.sandbox.python.seen_at]
 
 

@@ -95,6 +95,10 @@ class Sandbox(ABC):
         return None
 
     @property
+    def image_env(self) -> Mapping[str, str]:
+        return {}
+
+    @property
     def search_path(self) -> list[str]:
         """A room's PATH. The last entry is the system's."""
         return [f"{self.python.seen_at}/bin", self.path]

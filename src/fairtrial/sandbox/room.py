@@ -42,9 +42,9 @@ class Room:
             "USER": "user",
             "LOGNAME": "user",
             "SHELL": sandbox.shell,
-            "LANG": "C.UTF-8",
+            "LANG": sandbox.image_env.get("LANG", "C.UTF-8"),
             "TERM": "dumb",
-            "TZ": "UTC",
+            "TZ": sandbox.image_env.get("TZ", "UTC"),
         }
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> str:

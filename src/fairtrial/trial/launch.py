@@ -98,9 +98,7 @@ class Launcher:
         )
         if key := installation_key(agent.name, self.phase.agent_version, self.phase.args):
             located = workspace.site.locate(workspace.order.agents[key])
-            for folder in located.folders:
-                room.mount(folder, str(folder))
-            room.path[-1:-1] = [str(folder) for folder in located.path if str(folder) not in room.path]
+            located.show(room)  # its Node.js and Python stay off PATH, or the task's own commands would run on them
             call = replace(call, program=str(located.program))
         invocation = agent.invocation(call)
         for path, text in invocation.home_files.items():

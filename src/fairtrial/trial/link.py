@@ -41,7 +41,7 @@ def open_link(route: Route, site: Site, network: bool) -> Iterator[Link]:
         return
     with ExitStack() as stack:
         path = None
-        if site.sandbox.isolated and not network:
+        if site.sandbox.isolated and not (network and site.sandbox.shares_loopback):
             parent = site.scratch if len(bytes(site.scratch)) < _LONGEST_SOCKET_FOLDER else Path("/tmp")
             path = stack.enter_context(subfolder(parent)) / "socket"
             listener = stack.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))

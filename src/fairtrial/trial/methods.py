@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 
 from fairtrial.agents.base import Agent, Call, Invocation, Package
-from fairtrial.agents.installation import Installed, Located, install
+from fairtrial.agents.installation import Installed, Located, install_in
+from fairtrial.core.errors import BadInput
 from fairtrial.design.model import Experiment, Method, MethodPackage
 from fairtrial.sandbox.room import Room
 from fairtrial.trial.site import Site
@@ -26,13 +27,20 @@ class _Toolkit(Agent):
 
 
 def install_methods(
-    experiment: Experiment, earlier: Mapping[str, Installed], environ: Mapping[str, str], say: Callable[[str], None]
+    experiment: Experiment, earlier: Mapping[str, Installed], site: Site, say: Callable[[str], None]
 ) -> dict[str, Installed]:
     found: dict[str, Installed] = {}
     for method in (method for arm in experiment.arms for method in arm.methods):
+        if method.installation and site.sandbox.has_images:
+            raise BadInput(
+                f"The method {method.name} runs from your own installation, which a container cannot use. "
+                'Set sandbox = "bubblewrap".'
+            )
         if method.package and (key := method.package.key) not in found:
             toolkit = _Toolkit(method.name, method.package)
-            installed = earlier.get(key) or install(toolkit, (), method.package.version, environ, say)
+            installed = earlier.get(key) or install_in(
+                site.sandbox, toolkit, (), method.package.version, site.environ, say
+            )
             found |= {key: installed} if installed else {}
     return found
 
@@ -46,13 +54,11 @@ def furnish(room: Room, method: Method, installed: Mapping[str, Installed], site
 
 
 def _furnish_package(room: Room, name: str, package: MethodPackage, located: Located) -> None:
-    for folder in located.folders:
-        room.mount(folder, str(folder))
+    located.show(room)
     programs = room.folder / "toolkits" / name
     programs.mkdir(parents=True)
     (programs / package.program).write_text(f'#!/bin/sh\nexec {shlex.quote(str(located.program))} "$@"\n')
     (programs / package.program).chmod(0o755)
     room.path.insert(0, room.mount(programs, f"/sandbox/toolkits/{name}"))
     # Last, so that where the system has a Node.js, the task's own commands run on the same one in every arm.
-    copy = located.program.parent
-    room.path += [str(folder) for folder in (copy / "node/bin", copy / "node_modules/.bin") if folder.is_dir()]
+    room.path += map(str, located.path)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from fairtrial.agents.installation import Installed, install
+from fairtrial.agents.installation import Installed, install_in
 from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.design.model import Arm, Experiment, Phase
@@ -51,7 +51,7 @@ def agent_phases(experiment: Experiment) -> Iterator[Phase]:
 
 
 def install_agents(
-    experiment: Experiment, earlier: Mapping[str, Installed], environ: Mapping[str, str], say: Callable[[str], None]
+    experiment: Experiment, earlier: Mapping[str, Installed], site: Site, say: Callable[[str], None]
 ) -> dict[str, Installed]:
     """An amendment keeps the copies that were frozen, whatever has been updated since."""
     found: dict[str, Installed] = {}
@@ -59,7 +59,9 @@ def install_agents(
         agent = AGENTS[phase.agent or ""]
         key = installation_key(agent.name, phase.agent_version, phase.args)
         if key and key not in found:
-            installed = earlier.get(key) or install(agent, phase.args, phase.agent_version, environ, say)
+            installed = earlier.get(key) or install_in(
+                site.sandbox, agent, phase.args, phase.agent_version, site.environ, say
+            )
             found |= {key: installed} if installed else {}
     return found
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairtrial.agents.installation import Installed, Located, locate
+from fairtrial.agents.installation import Installed, Located, locate_in
 from fairtrial.core.scrub import Scrubber
 from fairtrial.design.model import Arm, Phase, Seat
 from fairtrial.environments.bench import Bench
@@ -38,7 +38,7 @@ class Site:
 
     def locate(self, installed: Installed, say: Callable[[str], None] = lambda _: None) -> Located:
         if installed.fingerprint() not in self._located:
-            self._located[installed.fingerprint()] = locate(installed, self.environ, say)
+            self._located[installed.fingerprint()] = locate_in(self.sandbox, installed, self.environ, say)
         return self._located[installed.fingerprint()]
 
     @property

@@ -36,29 +36,40 @@ class Builder:
 
         def make() -> None:
             self.images.say(f"Installing {layer.title} for containers")
-            self.output(layer, environ, tag)
+            if not layer.download:
+                self._step(layer, base, layer.script, None, tag)
+                return
+            try:
+                self._step(layer, base, layer.download, environ, draft := f"{tag}-draft")
+                self._step(layer, self.images.named(draft), layer.script, None, tag)
+            finally:
+                self.images.engine.call("rmi", f"{tag}-draft")
 
         image = self.images.cached(tag, f"The layer of {layer.title}", make)
-        volume = Volume(Path(f"fairtrial-{image.id[:32]}"), layer.target)
+        volume = Volume(Path(f"fairtrial-{image.id[:32]}"), layer.target, title=layer.title, check=layer.check)
         with self.images.lock(image.id):
             argv = ["/bin/sh", "-c", _FILL, layer.target]
             self._run(layer, image, argv, {}, [replace(volume, target="/volume", writable=True)])
         return volume
 
-    def output(self, layer: Layer, environ: Mapping[str, str], keep_as: str = "") -> str:
-        """Runs the layer's script, and returns what it printed."""
-        env = {name: value for name, value in environ.items() if layer.network and _REGISTRIES.fullmatch(name)}
+    def ask(self, layer: Layer, environ: Mapping[str, str]) -> str:
+        """What the layer's download prints. Nothing is kept."""
+        return self._step(layer, self.images.named(layer.base), layer.download, environ, "")
+
+    def _step(self, layer: Layer, image: Image, script: str, environ: Mapping[str, str] | None, keep_as: str) -> str:
+        """With the operator's `environ` it has the network, and their way to the registries."""
+        env = {name: value for name, value in (environ or {}).items() if _REGISTRIES.fullmatch(name)}
         with subfolder(self.scratch) as given:
             for name, text in layer.files.items():
                 (given / name).write_text(text, "utf-8")
             layer.more_files(given)
-            if layer.network and (certificates := Path(environ.get("SSL_CERT_FILE", ""))).is_file():
+            if environ and (certificates := Path(environ.get("SSL_CERT_FILE", ""))).is_file():
                 (given / "certificates.pem").write_bytes(certificates.read_bytes())
                 env |= dict.fromkeys(_CERTIFICATES, f"{GIVEN}/certificates.pem")
             for path in (given, *given.rglob("*")):  # root, with no capabilities, reads only what anyone may
                 path.chmod(0o755 if path.is_dir() else 0o644)
-            argv, image = ["/bin/sh", "-ec", layer.script], self.images.named(layer.base)
-            return self._run(layer, image, argv, env, [Mount(given, GIVEN)], layer.network, keep_as)
+            argv = ["/bin/sh", "-ec", script]
+            return self._run(layer, image, argv, env, [Mount(given, GIVEN)], environ is not None, keep_as)
 
     def _run(
         self,

@@ -70,6 +70,15 @@ class Engine:
         """In a virtual machine, "host" would be that machine, where trials would meet each other's ports."""
         return ["--network=host"] * self.shares_loopback if is_open else ["--network=none"]
 
+    def identity(self, wanted: tuple[int, int]) -> tuple[tuple[int, int], list[str]]:
+        """The user to be, `wanted` if possible, and the options that make what that user writes the operator's."""
+        uid, gid = wanted
+        if self.is_podman and self._is_rootless:
+            return wanted, [f"--userns=keep-id:uid={uid},gid={gid}"] * bool(uid)
+        if self._in_machine:  # a shared folder belongs to whoever asks
+            return wanted, []
+        return (0, 0) if self._is_rootless else (os.getuid(), os.getgid()), []
+
     def removal(self, container: str) -> list[str]:
         return [*self.command, "rm", "--force", "--volumes", *["--time=0"] * self.is_podman, container]
 
@@ -83,15 +92,15 @@ class Engine:
                 raise ValueError
             self.version, rootless = info["ServerVersion"], "name=rootless" in (info["SecurityOptions"] or ())
             in_machine = sys.platform != "linux" or "Docker Desktop" in info["OperatingSystem"]
-        # Whoever the operator is to the engine, so that what a trial writes belongs to them.
-        self.user = (0, 0) if rootless or in_machine else (os.getuid(), os.getgid())
+        self._is_rootless, self._in_machine = rootless, in_machine
         self.shares_loopback = not in_machine and (self.is_podman or not rootless)
 
     def _find_options(self) -> None:
         """Only a try can tell. An engine that finds no program in an empty image has done everything else."""
         if self.inspect(_EMPTY_IMAGE) is None:
             self.call("import", "-", _EMPTY_IMAGE, given=_empty_archive())
-        note, program, problems = cache_folder() / f"{self.name}-options", self.command[0], []
+        note, program = cache_folder() / f"{self.name}-options", self.command[0]
+        problems: list[str] = []
         choices = list(self._choices())
         with suppress(OSError):
             last = note.read_text()

@@ -19,7 +19,11 @@ from fairtrial.sandbox.containers.engine import Engine
 
 # For a task that names none: it has git, a compiler and Python. Our own Python is taken from it too.
 DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
-NODE_IMAGE = "docker.io/library/node:22-bookworm-slim"
+_USUAL_NODE = 22
+
+
+def node_image(oldest: int | None = None) -> str:
+    return f"docker.io/library/node:{max(oldest or 0, _USUAL_NODE)}-bookworm-slim"
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Image:
     id: str
     name: str
     env: dict[str, str]
-    architecture: str
+    user: str
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,9 @@ class Images:
     def find(self, name: str) -> Image | None:
         if (found := self.engine.inspect(name)) is None:
             return None
-        env = dict(entry.partition("=")[::2] for entry in (found.get("Config") or {}).get("Env") or ())
-        return Image(found["Id"].removeprefix("sha256:"), name, env, found.get("Architecture", ""))
+        config = found.get("Config") or {}
+        env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        return Image(found["Id"].removeprefix("sha256:"), name, env, (config.get("User") or "").partition(":")[0])
 
     def named(self, name: str) -> Image:
         if not re.fullmatch(r"\w[\w.:/@-]*", name):

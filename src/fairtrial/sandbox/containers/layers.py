@@ -25,20 +25,26 @@ class Layer:
     title: str
     base: str  # the image in which `script` runs
     target: str  # the folder that it fills, and where trials see it
-    script: str
+    script: str  # runs with no network
+    download: str = ""  # runs first, with the network
     files: Mapping[str, str] = field(default_factory=dict)  # it finds these in GIVEN,
     more_files: Callable[[Path], None] = lambda _: None  # and these,
     more_key: str = ""  # which this must describe in full
-    network: bool = False
+    check: str = ""  # a command, run in `target`, that fails in an image where the layer's programs cannot start
 
     @property
     def key(self) -> str:
-        return digest_json([self.base, self.target, self.script, sorted(self.files.items()), self.more_key])
+        return digest_json(
+            [self.base, self.target, self.download, self.script, sorted(self.files.items()), self.more_key]
+        )
 
 
 @dataclass(frozen=True)
 class Volume(Mount):
     """`source` is its name."""
+
+    title: str = ""
+    check: str = ""
 
 
 @cache
@@ -50,7 +56,7 @@ def python_layer() -> Layer:
         DEFAULT_IMAGE,
         PYTHON.seen_at,
         script,
-        {program.name: program.read_text("utf-8") for program in programs},
-        lambda folder: copy_packages(folder / "site"),
-        digest_json(describe_packages()),
+        files={program.name: program.read_text("utf-8") for program in programs},
+        more_files=lambda folder: copy_packages(folder / "site"),
+        more_key=digest_json(describe_packages()),
     )

@@ -32,5 +32,5 @@ def mount_options(mounts: Sequence[Mount], hidden: Sequence[Path], folder: Path)
 
 def _option(kind: str, source: Path, target: str, writable: bool) -> str:
     line = io.StringIO()
-    csv.writer(line).writerow([f"type={kind}", f"source={source}", f"target={target}", *["readonly"] * (not writable)])
+    csv.writer(line).writerow([f"type={kind}", f"source={source}", f"target={target}", *["ro"] * (not writable)])
     return "--mount=" + line.getvalue().removesuffix("\r\n")

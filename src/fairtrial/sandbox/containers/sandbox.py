@@ -39,6 +39,7 @@ class Container(Sandbox):
         self._images, self._is_default = Images(self._engine), True
         self._lock = threading.RLock()
         self._volumes: dict[str, Volume] = {}
+        self._started: set[tuple[str, Volume]] = set()
         self._enforced = {Resources()}
 
     def with_image(
@@ -48,6 +49,8 @@ class Container(Sandbox):
         other._images, other._is_default = Images(self._engine, may_build, say), not (name or context)
         other._image = other._images.built(context) if context else other._images.named(name or DEFAULT_IMAGE)
         other._survey = other._look()
+        if other._is_default:
+            other.volume(python_layer(), os.environ)
         return other
 
     @cached_property
@@ -79,6 +82,10 @@ class Container(Sandbox):
         return ((self._engine.inspect(self.image_id) or {}).get("Config") or {}).get("WorkingDir") or None
 
     @property
+    def image_env(self) -> Mapping[str, str]:
+        return self._image.env
+
+    @property
     def search_path(self) -> list[str]:
         """In a task's own image, `python` is that image's."""
         return super().search_path if self._is_default else [self.path]
@@ -99,11 +106,14 @@ class Container(Sandbox):
         mounts = list(launch.mounts)
         if launch.gateway or any(PYTHON.seen_at in word for word in (*launch.argv, *launch.env.values())):
             mounts.append(self.volume(python_layer(), os.environ))
+        for volume in (mount for mount in mounts if isinstance(mount, Volume) and mount.check):
+            self._check_starts(volume)
         return self._run(replace(launch, mounts=mounts), self._survey[2:])
 
     def _run(self, launch: Launch, accounts: Sequence[str] = ()) -> Ending:
-        (uid, gid), limits, mounts = self._engine.user, launch.resources, list(launch.mounts)
-        options = [f"--user={uid}:{gid}", *self._engine.network_options(launch.network)]
+        limits, mounts = launch.resources, list(launch.mounts)
+        (uid, gid), options = self._engine.identity(_account(self._image.user, accounts) if accounts else (0, 0))
+        options += [f"--user={uid}:{gid}", *self._engine.network_options(launch.network)]
         if limits.cpus:
             options.append(f"--cpus={limits.cpus}")
         if limits.memory:
@@ -134,6 +144,19 @@ class Container(Sandbox):
         launch = Launch(["/bin/sh", "-c", script], {"PATH": self.path}, "/", mounts, 120, resources=limits)
         return self._run(launch).stdout.decode(errors="replace").splitlines()
 
+    def _check_starts(self, volume: Volume) -> None:
+        if (self.image_id, volume) in self._started:
+            return
+        said = self._ask(
+            f"cd {volume.target}; export HOME=/tmp; ({volume.check}) 2>&1; printf '\\n%s' $?", [volume], Resources()
+        )
+        if said[-1:] != ["0"]:
+            raise BadInput(
+                f"{volume.title} does not start in the image {self._image.name} ({' '.join(said[-4:-1]).strip()}). "
+                "It needs an image for this machine's processor, with glibc 2.28 or later and libstdc++."
+            )
+        self._started.add((self.image_id, volume))
+
     def _check_enforced(self, limits: Resources) -> None:
         """Engines drop a limit that they cannot enforce with only a warning, so the kernel is asked."""
         if limits in self._enforced:
@@ -153,3 +176,11 @@ class Container(Sandbox):
                 "task.toml. Without root, an engine needs cgroups v2 with the cpu and memory controllers delegated."
             )
         self._enforced.add(limits)
+
+
+def _account(user: str, accounts: Sequence[str]) -> tuple[int, int]:
+    """The numbers of an image's USER."""
+    for fields in (line.split(":") for line in accounts):
+        if len(fields) > 3 and user in (fields[0], fields[2]) and fields[2].isdigit() and fields[3].isdigit():
+            return int(fields[2]), int(fields[3])
+    return (int(user), int(user)) if user.isdigit() else (0, 0)
