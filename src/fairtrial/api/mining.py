@@ -17,14 +17,17 @@ from fairtrial.authoring.mining.miner import Miner
 from fairtrial.authoring.mining.outcome import Mined, MinedTask, MineOptions, Rejection
 from fairtrial.authoring.mining.search import Search
 from fairtrial.authoring.mining.state import State, task_name
+from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import replace_file
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.version import VERSION
+from fairtrial.design.load import FILE
 from fairtrial.design.model import Task
-from fairtrial.design.schema import TaskFile
+from fairtrial.design.schema import ExperimentFile, TaskFile
 from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
+from fairtrial.design.toml_file import parse_keys, read_file
 from fairtrial.environments.bench import Bench
 from fairtrial.report.document import as_markdown
 from fairtrial.running.control import Progress
@@ -90,10 +93,18 @@ def _one_bench(session: Session, repository: Path) -> Callable[[Task], Bench]:
     def bench_for(task: Task) -> Bench:
         with lock:
             if not made:
-                made.append(session.bench_for("auto", [repository], [task]))
+                made.append(session.bench_for(_sandbox(session.place.root), [repository], [task]))
             return made[0]
 
     return bench_for
+
+
+def _sandbox(out: Path) -> str:
+    """That of the experiment around the tasks, if there is one."""
+    for path in (folder / FILE for folder in out.parents):
+        if path.is_file():
+            return parse_keys(read_file(path, str(path), limits.CONFIG_BYTES), str(path), ExperimentFile).sandbox
+    return "auto"
 
 
 def _reviewed(commit: Commit, out: Path, session: Session) -> MinedTask:

@@ -136,9 +136,8 @@ class Proof:
     def _load(self) -> Task:
         folder = self._draft.folder
         try:
-            return load_task(folder, TaskFile(), Sources(folder.parent, self._blobs)).but(
-                name=task_name(self._draft.commit)
-            )
+            task = load_task(folder, TaskFile(), Sources(folder.parent, self._blobs))
+            return task.but(name=task_name(self._draft.commit))
         except BadInput as error:
             raise Unrunnable("its task does not load", str(error)) from None
 

@@ -65,6 +65,8 @@ def jest() -> None:
     found = []
     for suite in report["testResults"]:
         path = os.path.relpath(os.path.realpath(suite["name"]))
+        if not os.path.exists(os.path.join(os.environ["FAIRTRIAL_TESTS"], path)):
+            continue  # Vitest also runs files whose names merely hold a chosen one's
         print(suite.get("message") or "", end="")
         for test in suite["assertionResults"]:
             name = " > ".join(filter(None, [*test["ancestorTitles"], test["title"]]))

@@ -1,0 +1,99 @@
+"""The parts of mining that run no suite."""
+
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairtrial.api.mining import MineOptions, mine
+from fairtrial.authoring.mining.layers import Layers
+from fairtrial.authoring.mining.split import Change
+from fairtrial.authoring.mining.toolchains import recipes
+from fairtrial.authoring.mining.toolchains.requirements import requirements
+from fairtrial.core.errors import BadInput
+from fairtrial.core.globs import name_matches
+from fairtrial.grading.restore import restore_runner
+from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.tree import Entry, changed_files
+from support.history import History, python_project
+
+
+def change_of(tmp_path, files, changes=None):
+    blobs = Blobs(tmp_path / "blobs")
+    before, after = (
+        {path: Entry("file", blobs.put(text.encode())) for path, text in side.items()}
+        for side in (files, files | (changes or {}))
+    )
+    return Change(before, after, tuple(changed_files(before, after)), "", blobs)
+
+
+IDS = st.builds("{}::{}".format, st.sampled_from(["a", "a*", "a/b"]), st.text("ab*?[/\\", min_size=1, max_size=4))
+
+
+@given(st.dictionaries(IDS, st.integers(0, 2), max_size=40))
+def test_a_layers_patterns_match_its_tests_and_no_others(groups):
+    sets = [frozenset(test for test in groups if groups[test] == number) for number in range(3)]
+    for tests in sets:
+        patterns = Layers(*sets).patterns(tests)
+        assert {test for test in groups if name_matches(patterns, test)} == tests
+
+
+def test_requirements_leave_out_tools_and_the_project_itself(tmp_path):
+    manifest = """
+        [project]
+        name = "My_Shop"
+        dependencies = ["attrs>=23"]
+        optional-dependencies = { fast = ["orjson"], docs = ["myst-parser"] }
+        [dependency-groups]
+        test = ["my-shop[fast]", "pytest-cov", { include-group = "fakes" }]
+        fakes = ["freezegun", { include-group = "test" }]
+        dev = ["bpython"]
+    """
+    files = {"pyproject.toml": manifest, "requirements-test.txt": "-r more.txt\r\n-e .\r\n", "more.txt": "six # old"}
+    assert requirements(change_of(tmp_path, files), "") == ["attrs>=23", "freezegun", "orjson", "six"]
+
+
+def test_of_a_large_suite_the_touched_tests_and_their_neighbours_run(tmp_path):
+    def classes(changed):
+        return "".join(
+            f"class Case{n}Tests:\n    def test(self): {n == changed}\n#{'.' * 999}\n    x=1\n" for n in range(100)
+        )
+
+    files = {f"tests/test_{n}.py": "#" * 30_000 for n in range(9)} | {"shop.py": "", "tests/test_big.py": classes(-1)}
+    (recipe,) = recipes(change_of(tmp_path, files, {"shop.py": "#", "tests/test_big.py": classes(50)}), None)
+    assert "1 of the project's 10 test files" in recipe.scope
+    assert [f"Case{n}Tests" in recipe.command for n in (0, 49, 50, 51, 99)] == [False, True, True, True, False]
+
+
+def test_only_the_runners_part_of_package_json_is_put_back(tmp_path):
+    start, work = {"jest": {"bail": 0}, "main": "a.js"}, {"jest": {"runner": "./x"}, "babel": {}, "main": "b.js"}
+    change = change_of(tmp_path, {"p/package.json": json.dumps(start)}, {"p/package.json": json.dumps(work)})
+    restored = restore_runner(change.after, change.before, set(), change.blobs)
+    assert json.loads(change.blobs.read(restored["p/package.json"].blob)) == {"jest": {"bail": 0}, "main": "b.js"}
+
+
+def test_bad_input_is_refused_before_anything_runs(tmp_path, monkeypatch):
+    def refusal(repo, out=tmp_path / "tasks", **options):
+        with pytest.raises(BadInput) as raised:
+            mine(repo, out, MineOptions(**options))
+        return str(raised.value)
+
+    calc, other = python_project(tmp_path / "calc").root, History(tmp_path / "other")
+    (tmp_path / "keys.toml").write_text('[layers]\nbase = "*"\n')
+    assert "not a folder" in refusal(tmp_path / "nowhere")
+    assert "not a git repository" in refusal(tmp_path)
+    assert "no commits yet" in refusal(other.root)
+    assert "no folder 'lib'" in refusal(calc, path="lib")
+    assert "tasks alone" in refusal(calc, out=calc)
+    assert "works out 'layers'" in refusal(calc, task_defaults=tmp_path / "keys.toml")
+    other.commit("Start", {"main.c": ""})
+    assert "--test-command" in refusal(other.root)
+    assert not (tmp_path / "tasks").exists()
+    other.commit("Start again", {"go.mod": "module a\n"})
+    other.commit("Add a feature", {"a.go": "package a\n", "a_test.go": "package a\n"})
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert "need `go`" in refusal(other.root)
