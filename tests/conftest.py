@@ -13,6 +13,9 @@ settings.load_profile("seeded")
 
 # One cache for every test and worker, apart from the user's own.
 os.environ.setdefault("FAIRTRIAL_CACHE", str(Path(tempfile.gettempdir(), f"fairtrial-test-cache-{os.getuid()}")))
+# `doctor` and sandbox = "auto" try Docker, and no test may reach the user's own.
+os.environ["DOCKER_HOST"] = f"unix://{os.environ['FAIRTRIAL_CACHE']}/no-docker.sock"
+os.environ.pop("DOCKER_CONTEXT", None)
 
 
 @pytest.fixture
