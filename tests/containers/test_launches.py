@@ -90,6 +90,23 @@ def test_a_container_that_cannot_start_or_is_lost_is_a_fault(room, tmp_path):
     assert lost.value.fault.kind == unstarted.value.fault.kind == FaultKind.SANDBOX
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["run", "exec"])
+def test_a_killed_client_of_the_engine_is_a_fault(room, tmp_path, client):
+    def kill_it():
+        if (room.tree / "up").exists() and not (room.tree / "done").exists():
+            (child,) = (each for each in psutil.Process().children() if client in each.cmdline())
+            child.kill()
+            (room.tree / "done").touch()
+        return False
+
+    with pytest.raises(Faulted) as lost:
+        script = "touch up; until test -e done; do sleep 0.1; done; sleep 1"
+        room.run(script, timeout=60, env={}, gateway=tmp_path / "unused", abort=kill_it)
+    assert lost.value.fault.kind == FaultKind.SANDBOX
+    assert str(room.tree) not in containers()
+
+
 def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(room):
     word, secret, shown = uuid.uuid4().hex, uuid.uuid4().hex, []
 
@@ -128,6 +145,7 @@ def test_limits_are_enforced_or_refused(sandbox, tmp_path):
     script = "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us; head -c 200000000 /dev/zero | tail -n 1 >/dev/null"
     ending = room.run(script, timeout=60, env={})
     assert (ending.stdout.split()[0], ending.exceeded, ending.exit_code) == (b"50000", "memory", 137)
+    assert b"limit on memory" in ending.stderr
     with pytest.raises(BadInput, match="cannot enforce"):
         Room(sandbox, tmp_path, lambda: False, resources=Resources(cpus=0.0001)).run("true", timeout=60, env={})
 

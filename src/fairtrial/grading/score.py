@@ -43,7 +43,7 @@ def score(key: Key, run: SuiteRun) -> Grade:
             flags.append("bad-result")
         layers[layer] = (int(value) if value.is_integer() else value, 1)
     flags += ["bad-result"] * bool(results.unreadable) + ["runner-config"] * run.runner_restored
-    flags += ["start-failed"] * bool(run.ending.start_problem)
+    flags += ["start-failed"] * bool(run.ending.start_problem) + ["out-of-memory"] * (run.ending.exceeded == "memory")
     return Grade(
         layers=dict(sorted(layers.items())),
         missed={test: found for test, found in status.items() if found != PASSED},

@@ -66,6 +66,7 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
         "exit": bool(last.ending.exit_code) or (last.account.failed and not last.ending.timed_out),
         "missing-product": bool(missing),
         "output-cut": any(turn.ending.truncated for turn in turns),
+        "out-of-memory": any(turn.ending.exceeded == "memory" for turn in turns),
         "cost-at-least": meter.cut_short,
         "start-failed": any(turn.ending.start_problem for turn in turns),
         "replied": len(turns) > 1,

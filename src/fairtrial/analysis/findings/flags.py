@@ -12,6 +12,7 @@ _MEANINGS = {
     "left-out": "delivered something that the record could not keep, and were graded without it",
     "cost-at-least": "ended during an answer whose tokens are unknown, so their cost is a lower bound",
     "start-failed": "left work with which the task's services did not start, and went on without them",
+    "out-of-memory": "had a process killed for passing the task's limit on memory, in a phase or in the suite",
     "scrubbed": "wrote a secret into their work, and were graded with it replaced",
 }
 

@@ -23,6 +23,8 @@ from fairtrial.sandbox.containers.relay_program import READY, Relay
 STDIN = "/sandbox/stdin"
 _START_SECONDS = 300
 _END_SECONDS = 60
+# The kernel says nothing, and every message about a failed command quotes its last words.
+_KILLED = b"\nfairtrial: a process was killed for passing the task's limit on memory.\n"
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # Process 1. The command and its variables come on standard input, where no process list shows them.
@@ -80,6 +82,8 @@ def run(engine: Engine, options: Sequence[str], needed: Sequence[str], launch: L
         ending = _settle(process.watch(client, clocked, end), name, clocked)
         if ending is None or (relay and ending.exit_code and relay.poll() == 125):
             raise _failure(engine, b"it lost the container while the command ran")
+        if relay and (relay.poll() or 0) < 0:  # a signal on the host, which nothing in the container can send
+            raise _failure(engine, b"its client that carried the gateway's connections was killed")
         if ending.exit_code is None and guard.returncode and engine.call("ps", "--quiet").returncode:
             raise _failure(engine, b"it stopped answering")
         if keep_as and ending.exit_code == 0:
@@ -111,7 +115,7 @@ def _settle(ending: Ending, name: str, launch: Launch) -> Ending | None:
         return ending if ending.exit_code is None else None
     seconds = max(float(report[3]) - float(report[2]) - launch.uncharged(), 0.001)
     exceeded = "memory" if launch.resources.memory and int(report[4]) else ""
-    ending = replace(ending, stderr=said, exceeded=exceeded)
+    ending = replace(ending, stderr=said + _KILLED * bool(exceeded), exceeded=exceeded)
     if ending.stopped or (ending.timed_out and seconds > launch.timeout):
         return ending
     return replace(ending, exit_code=int(report[1]), timed_out=False, seconds=min(seconds, ending.seconds))
