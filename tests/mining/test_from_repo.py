@@ -97,6 +97,7 @@ def test_the_control_lacks_the_treatment_and_the_other_arms_have_it_where_it_is_
 def test_hazard_5_init_names_the_tasks_whose_fixes_a_later_treatment_describes(made):
     (warning,) = [line for line in made[2].stderr.splitlines() if "(knows-the-fix)" in line]
     assert "was written on 2024-01-0" in warning
+    assert "confirm the gain on tasks that are newer" in warning
     assert "add-triple" in warning and "add-double" not in warning
 
 

@@ -1,5 +1,6 @@
 """Drafts, naive candidates and the checks on an instruction, in Python, Go and TypeScript."""
 
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from fairtrial.authoring.instructions import NoInstruction, draft_instruction, n
 from fairtrial.design.model import Reference, Suite, Task
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
+from support.lab import findings
 
 
 class Case(NamedTuple):
@@ -168,15 +170,16 @@ def draft(case, message, blobs):
     return draft_instruction(message, *(tree(files, blobs) for files in parts), blobs)
 
 
-def doubts(case, instruction, blobs):
+def doubts(case, instruction, blobs, *others):
     repo, fix, tests = (trees.store(tree(files, blobs), blobs) for files in case[:3])
+    fixes = [fix, *(trees.store(tree(files, blobs), blobs) for files in others)]
     task = Task(
         name="cart",
         folder="cart",
         instruction=blobs.put(instruction.encode()),
         repo=repo,
         suite=Suite(timeout=1, tests=tests, overlay=True),
-        references=(Reference(name="careful", kind="correct", changes=fix),),
+        references=tuple(Reference(name=f"way-{n}", kind="correct", changes=each) for n, each in enumerate(fixes)),
     )
     return {finding.code: finding.message for finding in review(task, blobs)}
 
@@ -195,6 +198,11 @@ def test_hazard_15_a_name_that_was_never_stated_is_flagged(case, blobs):
     assert [name for name in case.unstated if name not in message] == []
 
 
+def test_hazard_15_a_name_that_a_second_correct_reference_does_without_is_not_flagged(blobs):
+    other = {"shop/cart.py": "def total(prices, *, rebate=0):\n    return sum(prices) - rebate\n"}
+    assert "the suite needs rebate, which" in doubts(PYTHON, WANTED, blobs, other)["unstated-name"]
+
+
 def test_a_name_that_the_tree_holds_is_not_flagged(blobs):
     case = PYTHON._replace(repo=PYTHON.repo | {"docs/plan.md": "gross(), in levies; a rebate cannot be negative."})
     assert "unstated-name" not in doubts(case, WANTED, blobs)
@@ -209,16 +217,20 @@ def test_hazard_4_the_fix_is_left_out_of_a_draft_and_flagged_in_any_instruction(
     assert "repeats part of a reference's change" in doubts(case, f"{text}\n{case.line}", blobs)["instruction-leaks"]
 
 
-def test_hazard_4_calibration_warns_of_a_leak_in_a_task_that_was_not_mined(lab):
-    files = {
-        "repo/bill.py": "def due(net):\n    return net\n",
-        "references/careful/bill.py": "def due(net):\n    return net + net // 5\n",
-    }
-    for name, instruction in {"fair": "`due(net)` must add a fifth.", "leaky": "Write return net+net//5."}.items():
-        lab.quick_task(name).write({f"tasks/{name}/{path}": text for path, text in files.items()})
-        lab.write({f"tasks/{name}/instruction.md": instruction})
-    (warning,) = lab.experiment().json("calibrate")["warnings"]
-    assert (warning["code"], warning["message"].partition(":")[0]) == ("instruction-leaks", "leaky")
+def test_hazard_4_a_leak_stays_on_the_result_and_no_path_names_the_task_or_the_arm(lab):
+    look = "pwd; env; cat /proc/self/mountinfo; find /sandbox . -maxdepth 3; git log"
+    lab.quick_task("zebra").write(
+        {
+            "tasks/zebra/instruction.md": "Write return net+net//5.",
+            "tasks/zebra/repo/bill.py": "def due(net):\n    return net\n",
+            "tasks/zebra/references/careful/bill.py": "def due(net):\n    return net + net // 5\n",
+        }
+    )
+    result = lab.experiment({"okapi": look, "quokka": f"{look}; true"}, design={"repeats": 1}).run()
+    assert findings(result)["instruction-leaks"].startswith("zebra: ")
+    seen = [path.read_text() for path in lab.record.glob("trials/*/attempt-1/**/*stdout*")]
+    assert sum("/proc" in text for text in seen) == 2
+    assert re.findall("zebra|okapi|quokka", "".join(text for text in seen if "/proc" in text)) == []
 
 
 MESSAGES = {

@@ -14,8 +14,10 @@ from support.model_server import ModelServer, Say
 GOOD = "Give the calculator a way to multiply a number, as its callers have asked."
 
 
-class Said(list):
-    say = list.append
+class Said:
+    def __init__(self):
+        self.lines = []
+        self.say = self.lines.append
 
     def count(self, *_):
         pass
@@ -41,14 +43,14 @@ def answers(*texts):
 
 def redo(task, server):
     redraft([task], Redrafter("scribe-1", base_url=f"{server.url}/v1", api_key_env="DRAFT_KEY"), said := Said())
-    return "\n".join(said)
+    return "\n".join(said.lines)
 
 
 def test_a_leak_is_sent_back_and_the_sound_answer_is_kept_credited_and_never_redone(task):
     leak = "<instruction>Add a function whose body is return number * 2 here.</instruction>"
     with ModelServer(answers(leak, f"Here it is.\n<instruction>\n{GOOD}\n</instruction>")) as server:
-        redo(task, server)
-        assert "keeps its instruction" not in redo(task, server)
+        assert redo(task, server) == "scribe-1 redrafted 1 instruction."
+        assert redo(task, server) == "scribe-1 redrafted 0 instructions."
     first, second = server.requests
     assert all(part in first.text for part in ("Callers need calc.double", "def test_double", "+    return number * 2"))
     assert "refused, because it gave away" in second.text

@@ -128,5 +128,8 @@ def _with_dates(
     subject = f"The treatment, {treatment.label},"
     if signs:
         return replace(started, warnings=(*started.warnings, foresight_finding(f"{subject} {when}, and", signs)))
-    note = f"{subject} {when}. It does not quote or name their fixes; only you can tell if it was tuned on them."
+    note = (
+        f"{subject} {when}. It does not quote or name their fixes. "
+        "If it was tuned on them, confirm any gain on tasks that are newer than it is."
+    )
     return replace(started, notes=(*started.notes, note)) if older and treatment.kind != "mcp" else started

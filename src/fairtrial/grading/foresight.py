@@ -44,7 +44,7 @@ def foresight_finding(who: str, signs: Mapping[str, str]) -> Finding:
         code="knows-the-fix",
         message=f"{who} describes the change that is asked for in "
         f"{listed([f'{task} ({sign})' for task, sign in signs.items()], 20)}. A gain there may not carry over to new "
-        "work. Remove those tasks, or test a version of the treatment that is older than they are.",
+        "work. Remove those tasks, or confirm the gain on tasks that are newer than the treatment.",
     )
 
 
