@@ -37,4 +37,4 @@ lint:
 	$(BIN)/lint-imports
 
 lock:
-	uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+	uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock

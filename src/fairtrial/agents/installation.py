@@ -109,6 +109,15 @@ def locate_in(
     return Located(Path(volume.target, LAUNCHER), (), programs, volume)
 
 
+def other_version(installed: Installed, environ: Mapping[str, str]) -> str | None:
+    """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
+    package = installed.source
+    if package is None or installed.copy == _published_name(package, installed.version):
+        return None
+    own = None if (_store() / installed.copy / LAUNCHER).is_file() else _own_version(package, environ)
+    return own if own != installed.version else None
+
+
 def _own_version(package: Package, environ: Mapping[str, str]) -> str | None:
     if (found := which(package.program, environ)) is None:
         return None

@@ -68,6 +68,7 @@ def run(
     trials: int | None = None,
     budget: float | None = None,
     wait: bool = False,
+    cluster: str | None = None,
 ) -> Result:
     """Calibrate and freeze if needed, rehearse, and run. If the result is not `complete`, call it again."""
-    return running.run(Place.of(folder, record), None, Options(jobs, trials, budget, wait))
+    return running.run(Place.of(folder, record), None, Options(jobs, trials, budget, wait, cluster))

@@ -28,8 +28,8 @@ from fairtrial.report.preregistration import preregistration
 from fairtrial.running.budget import check_priced
 from fairtrial.stats.looks import plan_looks
 from fairtrial.trial.methods import install_methods
+from fairtrial.trial.preparation import method_versions
 from fairtrial.trial.readiness import agent_phases, install_agents, refuse_secret_inputs, take_secrets
-from fairtrial.trial.supplied import supplied_versions
 
 
 def freeze(session: Session, record: Writer) -> None:
@@ -97,7 +97,7 @@ def registration_for(session: Session, earlier: Registration | None) -> Registra
     agents |= install_methods(experiment, earlier.agents if earlier else {}, session.site, session.progress.say)
     # As with agents, the version that was first frozen stands.
     frozen = earlier.versions if earlier else {}
-    supplied = {key: frozen.get(key, version) for key, version in _supplied(session, experiment).items()}
+    supplied = {key: frozen.get(key, version) for key, version in method_versions(experiment, session.site).items()}
     same_sandbox = earlier and earlier.experiment.sandbox == experiment.sandbox
     known = (
         {t.fingerprint(): earlier.calibrations[t.name] for t in earlier.experiment.tasks}
@@ -129,20 +129,6 @@ def registration_for(session: Session, earlier: Registration | None) -> Registra
         looks=_looks(experiment),
         warnings=(*design_warnings(experiment), *foresight_warnings(experiment, session.blobs)),
     )
-
-
-def _supplied(session: Session, experiment: Experiment) -> dict[str, str]:
-    return {f"method {name}": version for name, version in supplied_versions(experiment, session.site.environ).items()}
-
-
-def check_supplied_methods(session: Session, registration: Registration) -> None:
-    """The operator's folder is not copied, so a run must halt if it has moved on."""
-    for key, version in _supplied(session, registration.experiment).items():
-        if version != (frozen := registration.versions.get(key)):
-            raise CheckFailed(
-                f"The {key} was {frozen} when the design was frozen, and is now {version}. "
-                "Put that version back, or start a new experiment with: fairtrial init NEW --from DIR"
-            )
 
 
 def _prices(experiment: Experiment, earlier: Registration | None) -> tuple[Price, ...]:

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 
 from fairtrial.analysis.pilot import Pilot, read_pilot
 from fairtrial.analysis.result import Result
-from fairtrial.api.registering import check_supplied_methods, freeze
+from fairtrial.api.registering import freeze
 from fairtrial.api.reporting import is_complete, publish
-from fairtrial.api.session import Place, open_session
+from fairtrial.api.session import Place, Session, open_session
+from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.record.record import Writer
 from fairtrial.running.budget import check_priced
 from fairtrial.running.control import Progress
 from fairtrial.running.driver import Driver, Options
+from fairtrial.running.executor import Executor, Local
+from fairtrial.trial.preparation import check_supplied_methods
 from fairtrial.trial.readiness import take_secrets
 
 
@@ -34,6 +38,12 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
     for name in ("jobs", "trials", "budget"):
         if (value := getattr(options, name)) is not None and not 0 < value < float("inf"):
             raise BadInput(f"{name} must be above 0, not {value}.")
+    if (options.jobs or 0) > limits.JOBS:
+        raise BadInput(f"jobs must be at most {limits.JOBS}, not {options.jobs}.")
+    if options.cluster == "":
+        raise BadInput("--cluster is empty. Give the scheduler's address, such as tls://head:8786.")
+    if options.cluster and not find_spec("distributed"):
+        raise BadInput('--cluster needs Dask. In fairtrial\'s folder, install it with: pip install ".[cluster]"')
     with open_session(place, progress) as session, session.write_record() as record:
         if record.frozen:
             freeze(session, record)
@@ -44,10 +54,21 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
         if not record.frozen:
             freeze(session, record)
         registration = record.history.registration
-        check_supplied_methods(session, registration)
+        check_supplied_methods(registration, session.site)
         if options.budget:
             check_priced(registration.experiment, registration.price_list())
-        for installed in registration.agents.values():
-            session.site.locate(installed, session.progress.say)
-        Driver(record, session.site, session.control, session.progress, options).run()
+        with _executor(session, record, options) as executor:
+            Driver(record, session.site, executor, session.control, session.progress, options).run()
         yield record, session.control.reason
+
+
+@contextmanager
+def _executor(session: Session, record: Writer, options: Options) -> Iterator[Executor]:
+    if options.cluster is None:
+        yield Local(record.history.registration, session.site, options.jobs)
+        return
+    from fairtrial.running.cluster.connection import connect
+    from fairtrial.running.cluster.executor import Cluster
+
+    with connect(options.cluster) as client:
+        yield Cluster(client, record, session.site, session.control, session.progress, options)

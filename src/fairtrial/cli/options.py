@@ -28,6 +28,8 @@ RecordPath = Annotated[
 Format = Annotated[Form, typer.Option("--format", help="How to print the result.")]
 Jobs = Annotated[
     int | None,
-    typer.Option(min=1, max=1024, metavar="N", help="Trials at a time (default: limits.jobs, or 1)."),
+    typer.Option(
+        min=1, max=1024, metavar="N", help="Trials at a time (default: limits.jobs; on a cluster, its threads)."
+    ),
 ]
 HERE = Path()

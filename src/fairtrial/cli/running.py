@@ -26,6 +26,9 @@ def run(
     wait: Annotated[
         bool, typer.Option("--wait", help="When every seat is out of quota, sleep until one is back.")
     ] = False,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the trials on this Dask scheduler's workers.")
+    ] = None,
     pilot: Annotated[
         bool, typer.Option("--pilot", help="Run only a few trials of the control, to find a ceiling or a floor.")
     ] = False,
@@ -37,13 +40,13 @@ def run(
     from fairtrial.record.record import read_record
     from fairtrial.running.driver import Options
 
-    place = Place.of(folder, record)
+    place, options = Place.of(folder, record), Options(jobs, trials, budget, wait, cluster)
     if pilot:
-        _pilot(place, Options(jobs, trials, budget, wait), form)
+        _pilot(place, options, form)
         return
     try:
         with display() as progress:
-            result = running.run(place, progress, Options(jobs, trials, budget, wait))
+            result = running.run(place, progress, options)
     except Unfinished:
         with suppress(FairtrialError):
             show(reporting.render(reporting.result_of(read_record(place.record)), form))

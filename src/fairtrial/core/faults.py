@@ -1,5 +1,6 @@
 """Infrastructure faults: what can go wrong that is not an arm's doing, and what is done about each."""
 
+import errno
 from enum import StrEnum
 
 from fairtrial.core.values import Value
@@ -20,6 +21,7 @@ class FaultKind(StrEnum):
     REPORTED = "exit-75"
     SETUP = "setup"
     SANDBOX = "sandbox"
+    LOST_WORKER = "lost-worker"
     DISK_FULL = "disk-full"
     INTERRUPTED = "interrupted"
 
@@ -44,6 +46,7 @@ ACTIONS = {
     FaultKind.REPORTED: Action.RETRY,
     FaultKind.SETUP: Action.RETRY,
     FaultKind.SANDBOX: Action.RETRY,
+    FaultKind.LOST_WORKER: Action.RETRY,
     FaultKind.DISK_FULL: Action.STOP,
     FaultKind.INTERRUPTED: Action.STOP,
 }
@@ -54,6 +57,11 @@ class Fault(Value):
     detail: str = ""
     seat: str | None = None
     retry_after: float | None = None  # seconds, where the provider said
+
+    @classmethod
+    def of(cls, error: OSError) -> "Fault":
+        kind = FaultKind.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FaultKind.SANDBOX
+        return cls(kind=kind, detail=error.strerror or type(error).__name__)
 
     def __str__(self) -> str:
         return f"{self.kind}" + f" on the seat {self.seat}" * bool(self.seat) + f" ({self.detail})" * bool(self.detail)

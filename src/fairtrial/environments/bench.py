@@ -49,6 +49,7 @@ class Bench:
     say: Callable[[str], None] = lambda _: None
     may_build: bool = True  # building runs the task's own commands with the network
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    hidden: tuple[Path, ...] = ()  # the folders that its sandbox never shows
     _ready: dict[str, Ready] = field(default_factory=dict)
     _locks: dict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
 

@@ -66,6 +66,7 @@ class Run(Entry):
     host: dict[str, str]
     budget_usd: float | None = None
     rebuilt: tuple[str, ...] = ()  # the tasks whose image or dependencies are not the build that was calibrated
+    cluster: bool = False
 
 
 class Start(Entry):

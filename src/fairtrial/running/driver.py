@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from fairtrial.analysis.from_record import table_of
 from fairtrial.analysis.verdicts import standings
@@ -16,14 +15,13 @@ from fairtrial.record.record import Writer
 from fairtrial.running.attempts import Attempts
 from fairtrial.running.budget import Budget
 from fairtrial.running.control import Control, Progress
+from fairtrial.running.executor import Executor
 from fairtrial.running.journal import Journal
 from fairtrial.running.looks import Looks
 from fairtrial.running.orders import Orders
 from fairtrial.running.queue import Gate, Queue
 from fairtrial.running.rehearsal import rehearsal_problems
 from fairtrial.running.seats import Seats
-from fairtrial.trial.attempt import run_trial
-from fairtrial.trial.preparation import prepare_tasks
 from fairtrial.trial.site import Site
 
 
@@ -35,31 +33,36 @@ class Options:
     trials: int | None = None
     budget: float | None = None
     wait: bool = False
+    cluster: str | None = None
     pilot: bool = False
 
 
 class Driver:
-    def __init__(self, record: Writer, site: Site, control: Control, progress: Progress, options: Options) -> None:
+    def __init__(
+        self, record: Writer, site: Site, executor: Executor, control: Control, progress: Progress, options: Options
+    ) -> None:
         self._record, self._site, self._control, self._progress = record, site, control, progress
-        self._history, self._options = record.history, options
+        self._history, self._executor, self._options = record.history, executor, options
         self._experiment = experiment = record.history.registration.experiment
         self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
         self._budget = budget = Budget(record.history, self._budget_usd)
         self._seats = Seats(experiment.seats, experiment.limits.backoff, control.halted)
-        self._journal = Journal(record, partial(run_trial, site=site), budget, site.scratch, control.cancelled)
+        self._journal = Journal(record, executor, budget, site.scratch, control.cancelled)
         attempts = Attempts(experiment, self._journal, Orders(record), self._seats, budget, control, progress)
-        jobs = options.jobs or experiment.limits.jobs
-        self._queue = Queue(attempts, self._seats, budget, control, progress, jobs, options.wait)
+        self._queue = Queue(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
 
     def run(self) -> None:
         """Run until every trial is settled, or something stops it."""
         self._journal.close_lost()
-        rebuilt = prepare_tasks(self._history.registration, self._site)
+        with self._executor.open() as rebuilt:
+            self._run(rebuilt)
+
+    def _run(self, rebuilt: tuple[str, ...]) -> None:
         sandbox = self._site.sandbox
         host = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
         host |= {"system": platform.system(), "machine": platform.machine()}
-        run = entries.Run(sandbox=sandbox.name, jobs=self._queue.jobs, host=host, budget_usd=self._budget_usd)
-        self._record.append(run.but(rebuilt=rebuilt))
+        run = entries.Run(sandbox=sandbox.name, jobs=self._executor.jobs(), host=host, budget_usd=self._budget_usd)
+        self._record.append(run.but(rebuilt=rebuilt, cluster=self._executor.is_cluster))
         self._remember_seats()
         if self._options.pilot:
             self._pilot()

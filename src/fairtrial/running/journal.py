@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from fairtrial.core.events import Checkpoint, Emit, Metered
+from fairtrial.core.events import Checkpoint, Metered
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.scratch import subfolder
@@ -12,19 +12,18 @@ from fairtrial.record import entries
 from fairtrial.record.history import Spent
 from fairtrial.record.record import Writer
 from fairtrial.running.budget import Budget
+from fairtrial.running.executor import Executor
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.order import TrialOrder
-
-Executor = Callable[[TrialOrder, Blobs, Emit, threading.Event], TrialOutcome]
 
 
 class Journal:
     def __init__(
-        self, record: Writer, execute: Executor, budget: Budget, scratch: Path, cancel: threading.Event
+        self, record: Writer, executor: Executor, budget: Budget, scratch: Path, cancel: threading.Event
     ) -> None:
         self._record, self._execute, self._budget, self._scratch, self._cancel = (
             record,
-            execute,
+            executor.execute,
             budget,
             scratch,
             cancel,

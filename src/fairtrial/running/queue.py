@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import groupby
 
+from fairtrial.core import limits
 from fairtrial.core.durations import show_duration
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.text import listed
@@ -37,7 +38,7 @@ class Queue:
     budget: Budget
     control: Control
     progress: Progress
-    jobs: int
+    jobs: Callable[[], int]  # a cluster's workers come and go
     waits_for_quota: bool
 
     def settle(
@@ -72,10 +73,12 @@ class Queue:
         blocks = deque(list(block) for _, block in groupby(slots, lambda slot: slot.block))
         admitted: deque[Slot] = deque()
         running: Running = {}
-        with ThreadPoolExecutor(self.jobs) as pool:
+        with ThreadPoolExecutor(limits.JOBS) as pool:
             try:
                 while True:
-                    while len(running) < self.jobs and self._has_next(blocks, admitted, running, gate):
+                    while len(running) < min(self.jobs(), limits.JOBS) and self._has_next(
+                        blocks, admitted, running, gate
+                    ):
                         slot = admitted.popleft()
                         running[pool.submit(self.attempts.settle, slot, purpose)] = slot
                     if not running:

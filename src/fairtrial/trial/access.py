@@ -36,9 +36,15 @@ class Keyring:
     def __init__(self, environ: Mapping[str, str], root: Path, scrub: Scrubber) -> None:
         self._environ, self._root, self._scrub = environ, root, scrub
         self._known: dict[tuple[object, ...], Access] = {}
+        self.secrets: dict[str, str] = {}  # value -> the name by which it is scrubbed
+
+    @staticmethod
+    def use(seat: str, phase: Phase) -> tuple[object, ...]:
+        """Phases that agree in this share a credential."""
+        return seat, phase.agent, phase.model, phase.args
 
     def access(self, name: str, seat: Seat, phase: Phase) -> Access:
-        known = (name, phase.agent, phase.model, phase.args)
+        known = self.use(name, phase)
         if known not in self._known:
             self._known[known] = self._resolve(name, seat, phase)
         return self._known[known]
@@ -46,8 +52,16 @@ class Keyring:
     def variable(self, name: str, where: str) -> str:
         if not (value := self._environ.get(name, "").strip()):
             raise BadInput(f"experiment.toml: {where} reads the variable {name}, which is not set. Export it.")
-        self._scrub.add(name, value)
+        self._keep(name, value)
         return value
+
+    def expand(self, table: Mapping[str, str]) -> dict[str, str]:
+        return expand(table, self._environ)
+
+    def _keep(self, name: str, secret: str) -> None:
+        if secret not in self.secrets:
+            self._scrub.add(name, secret)
+            self.secrets[secret] = name
 
     def _resolve(self, name: str, seat: Seat, phase: Phase) -> Access:
         where, agent = f"the seat {name}", AGENTS.get(phase.agent or "")
@@ -82,7 +96,7 @@ class Keyring:
             variables = " or ".join([*provider.key_env, *provider.token_env])
             raise NoCredential(f"{agent.name} has no key or login here. Export {variables}, or give the arm a seat.")
         for value in login.headers.values():
-            self._scrub.add(name, value)
+            self._keep(name, value)
         base_url = (address or login.base_url or provider.base_url).rstrip("/")
         return Access(base_url, self._cached(name, login.token), {**login.headers, **headers}, subscription=True)
 
@@ -92,7 +106,7 @@ class Keyring:
     def _cached(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:
         """The first fetch is now, so that a broken one is bad input and not a fault."""
         lock, key, fetched = threading.Lock(), fetch(), time.monotonic()
-        self._scrub.add(name, key)
+        self._keep(name, key)
 
         def current(fresh: bool) -> str:
             nonlocal key, fetched
@@ -103,7 +117,7 @@ class Keyring:
                         key = fetch()
                     except BadInput:
                         return key  # if it has expired, the provider will say so, and the run will stop
-                    self._scrub.add(name, key)
+                    self._keep(name, key)
                 return key
 
         return current

@@ -1,6 +1,5 @@
 """run_trial: one attempt, from an order to an outcome."""
 
-import errno
 import threading
 from dataclasses import dataclass, field
 
@@ -38,8 +37,7 @@ def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Eve
     except Faulted as error:
         return attempt.outcome(fault=error.fault.but(detail=site.scrub.text(error.fault.detail)))
     except OSError as error:
-        kind = FaultKind.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FaultKind.SANDBOX
-        return attempt.outcome(fault=Fault(kind=kind, detail=error.strerror or type(error).__name__))
+        return attempt.outcome(fault=Fault.of(error))
     return attempt.outcome(grade=grade, judgement=judgement)
 
 

@@ -9,7 +9,6 @@ from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import last_words
 from fairtrial.design.arms import mount_path
-from fairtrial.design.variables import expand
 from fairtrial.sandbox.base import Ending
 from fairtrial.sandbox.room import Room
 from fairtrial.trees import tree as trees
@@ -47,7 +46,7 @@ class Workspace:
         self.snapshots = Snapshots(room.tree, self.start, blobs, site.scrub, room.under(room.tree))
         self.env = {
             **order.task.env,
-            **expand(order.arm.env, site.environ),
+            **site.keyring.expand(order.arm.env),
             "FAIRTRIAL_SEED": str(order.seed),
         }
         self._templates: set[str] | None = None if order.arm.setup else set()

@@ -1,0 +1,130 @@
+"""A worker's side: what the driver may ask of it."""
+
+import atexit
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import cast
+
+from fairtrial.core.errors import BadInput
+from fairtrial.core.events import Checkpoint, Metered
+from fairtrial.core.files import cache_folder
+from fairtrial.core.scratch import scratch, scratch_root, subfolder
+from fairtrial.environments.bench import Bench
+from fairtrial.running.cluster.greeting import Greeting, edition, for_task
+from fairtrial.running.cluster.peer import Lost, Peer, Sealed
+from fairtrial.running.cluster.transfer import Piece, pull, pull_outcome, read_pieces
+from fairtrial.sandbox.choose import choose_sandbox
+from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.stock import Stock
+from fairtrial.trial.attempt import run_trial
+from fairtrial.trial.lending import Borrowed
+from fairtrial.trial.order import TrialOrder
+from fairtrial.trial.preparation import check_stand_in, prove_tasks
+from fairtrial.trial.readiness import take_secrets
+from fairtrial.trial.site import Site
+
+_store_lock = threading.Lock()
+
+
+@cache
+def _store() -> Blobs:
+    """Inputs stay for as long as the worker's process, so that a resumed run sends none again."""
+    exits = ExitStack()
+    atexit.register(exits.close)
+    return Blobs(exits.enter_context(scratch()))
+
+
+class Outpost:
+    def __init__(self, send: Callable[[Sealed], None]) -> None:
+        self.peer = Peer(self, send)
+        self._exits = ExitStack()
+        self._attempts: dict[int, Blobs] = {}
+        self._cancelled = threading.Event()
+        self._fetching = threading.Lock()
+        self._busy = 0
+        self._changed = threading.Condition()
+
+    def edition(self) -> str:
+        return edition()
+
+    def greet(self, greeting: Greeting) -> None:
+        """Raises BadInput if this machine cannot stand in for the driver's."""
+        with self._working():
+            self._registration = registration = greeting.registration
+            folder = self._exits.enter_context(scratch())
+            with _store_lock:
+                self._inputs = _store()
+            hidden = [*greeting.hidden, Path.home(), cache_folder(), scratch_root(), Path(__file__).parents[2]]
+            sandbox = choose_sandbox(greeting.sandbox, folder, hidden)
+            stock = Stock(folder / "stock", self._inputs)
+            bench = Bench(sandbox, folder, self._cancelled.is_set, stock, self._say)
+            self._site = site = self._exits.enter_context(Site(bench, folder).open())
+            if greeting.loan:
+                site.keyring = Borrowed(greeting.loan, site.scrub, self._key)
+            try:
+                take_secrets(registration.experiment, site)
+            except BadInput as error:
+                raise BadInput(f"{error}\nThe driver lends its own keys only over TLS or loopback.") from None
+            check_stand_in(registration, site)
+
+    def prepare(self, task: str, content: Sequence[str]) -> None:
+        """The suite is proven here too: on a machine that lacks what it needs, all work would score 0."""
+        with self._working():
+            with self._fetching:
+                pull(content, self._inputs, partial(self.peer.call, "read"))
+            prove_tasks(for_task(self._registration, task), self._site)
+
+    def attempt(self, number: int, order: TrialOrder) -> None:
+        def emit(event: Metered | Checkpoint) -> bool:
+            try:
+                return bool(self.peer.call("emit", number, event))
+            except Lost:  # nobody would count what is spent from here on
+                return False
+
+        with self._working(), subfolder(self._site.scratch) as folder:
+            blobs = self._attempts[number] = Blobs(folder, behind=self._inputs)
+            try:
+                if order.resume:
+                    pull_outcome(order.resume, blobs, partial(self.peer.call, "read"))
+                self.peer.call("finish", number, run_trial(order, blobs, emit, self._cancelled, self._site))
+            finally:
+                del self._attempts[number]
+
+    def read(self, number: int, names: list[str], offset: int) -> list[Piece]:
+        return read_pieces(self._attempts[number], names, offset)
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def close(self) -> None:
+        """Ends every attempt, and leaves nothing of the run but its inputs."""
+        self.cancel()
+        self.peer.close("the driver is gone")
+        with self._changed:
+            self._changed.wait_for(lambda: not self._busy)
+            self._exits.close()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._changed:
+            if self.peer.closed.is_set():
+                raise Lost
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()
+
+    def _key(self, access: int, fresh: bool) -> str | None:
+        with suppress(Lost):
+            return cast("str | None", self.peer.call("key", access, fresh))
+        return None
+
+    def _say(self, message: str) -> None:
+        with suppress(Lost):
+            self.peer.call("say", message)

@@ -1,0 +1,48 @@
+"""Where attempts are carried out: on this machine, or on a cluster."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from fairtrial.core.events import Emit
+from fairtrial.core.outcome import TrialOutcome
+from fairtrial.record.registration import Registration
+from fairtrial.trees.blobs import Blobs
+from fairtrial.trial.attempt import run_trial
+from fairtrial.trial.order import TrialOrder
+from fairtrial.trial.preparation import prepare_tasks
+from fairtrial.trial.site import Site
+
+
+class Executor(Protocol):
+    is_cluster: bool
+
+    def open(self) -> AbstractContextManager[tuple[str, ...]]:
+        """Gets ready, and names the tasks that will not run on the build that was calibrated."""
+
+    def jobs(self) -> int:
+        """How many attempts it should be given at a time, just now."""
+
+    def execute(self, order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event) -> TrialOutcome: ...
+
+
+@dataclass
+class Local:
+    registration: Registration
+    site: Site
+    most_jobs: int | None
+    is_cluster = False
+
+    @contextmanager
+    def open(self) -> Iterator[tuple[str, ...]]:
+        for installed in self.registration.agents.values():
+            self.site.locate(installed, self.site.bench.say)
+        yield prepare_tasks(self.registration, self.site)
+
+    def jobs(self) -> int:
+        return self.most_jobs or self.registration.experiment.limits.jobs
+
+    def execute(self, order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event) -> TrialOutcome:
+        return run_trial(order, blobs, emit, cancel, self.site)

@@ -1,0 +1,60 @@
+"""Lends the operator's credentials to another machine, which holds them in memory for one run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fairtrial.core.scrub import Scrubber
+from fairtrial.design.model import Experiment, Phase, Seat
+from fairtrial.design.variables import operator_variables
+from fairtrial.trial.access import Access, Keyring, NoCredential
+from fairtrial.trial.site import Site
+
+_Use = tuple[object, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Loan:
+    """All but the keys themselves, which are asked for as they are used, since they can expire."""
+
+    variables: dict[str, str]  # those that arms read
+    secrets: dict[str, str]  # value -> the name by which it is scrubbed
+    seats: dict[_Use, tuple[int, str, dict[str, str], bool]]  # number, base_url, headers, subscription
+
+
+class Lender:
+    def __init__(self, experiment: Experiment, site: Site) -> None:
+        found: dict[_Use, Access] = {}
+        for arm in experiment.runners:
+            for phase, name in [(step, seat) for step in arm.phases for seat in step.seats]:
+                if access := site.access(arm, phase, name, experiment.seats[name]):
+                    found[Keyring.use(name, phase)] = access
+        self._keys = [access.key for access in found.values()]
+        self.loan = Loan(
+            {name: site.environ[name] for arm in experiment.runners for name in operator_variables(arm.env)},
+            dict(site.keyring.secrets),
+            {use: (n, a.base_url, dict(a.headers), a.subscription) for n, (use, a) in enumerate(found.items())},
+        )
+
+    def key(self, number: int, fresh: bool) -> str | None:
+        return self._keys[number](fresh)
+
+
+class Borrowed(Keyring):
+    def __init__(self, loan: Loan, scrub: Scrubber, fetch: Callable[[int, bool], str | None]) -> None:
+        super().__init__(loan.variables, Path(), scrub)
+        self._loan, self._fetch = loan, fetch
+        for secret, name in loan.secrets.items():
+            self._keep(name, secret)
+
+    def access(self, name: str, seat: Seat, phase: Phase) -> Access:
+        if (lent := self._loan.seats.get(self.use(name, phase))) is None:
+            raise NoCredential(f"The driver has no credential for the seat {name}.")
+        number, base_url, headers, subscription = lent
+        return Access(base_url, partial(self._key, name, number), headers, subscription)
+
+    def _key(self, name: str, number: int, fresh: bool) -> str | None:
+        key = self._fetch(number, fresh)
+        self._keep(name, key or "")
+        return key

@@ -1,0 +1,188 @@
+"""`run --cluster`, with a real scheduler and real workers."""
+
+import json
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from urllib.request import urlopen
+
+import psutil
+import pytest
+
+from support.caller import fault_kinds, seat_of, with_caller
+from support.cluster import Cluster
+from support.lab import SOLVE, Lab, wait_until, write_files
+from support.model_server import ModelServer, Say
+
+BY_SEED = "[ $((FAIRTRIAL_SEED % 10)) -lt {} ] && echo right > answer.txt || echo wrong > answer.txt"
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path / "cluster") as started:
+        yield started
+
+
+def sleepers(worker):
+    found = []
+    for process in worker.children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] if process.cmdline() == ["sleep", "600"] else []
+    return found
+
+
+def numbers(result):
+    scores = {trial["id"]: (trial["status"], trial["metrics"]["primary"]) for trial in result["trials"]}
+    return scores, result["comparisons"]
+
+
+def test_a_worker_killed_midway_changes_no_score_and_no_paid_phase_runs_again(tmp_path, cluster):
+    # Only on the doomed worker does this folder hold a file, which makes the second phase hang.
+    signs, doomed_signs = tmp_path / "signs", tmp_path / "doomed"
+    write_files(tmp_path, {"signs/none": "", "doomed/hang": ""})
+    phases = {
+        "plan": {"command": "head -c 9000000 /dev/urandom > plan.bin; sha256sum plan.bin > plan.sum"},
+        "build": {"command": f"[ -e {signs}/hang ] && sleep 600; sha256sum -c plan.sum && {BY_SEED.format(8)}"},
+    }
+    arms = {"plain": BY_SEED.format(3), "treated": {"phases": ["plan", "build"], "mounts": [str(signs)]}}
+    local, remote = (
+        Lab(tmp_path / name).quick_task("a").quick_task("b").experiment(arms, phases=phases, design={"repeats": 3})
+        for name in ("local", "remote")
+    )
+    hide = [local.root, remote.root]
+    (doomed,) = cluster.add_workers(1, hide, mounts=["--bind", doomed_signs, signs])
+    with remote.start("run", "--cluster", cluster.address, "--format", "json") as driver:
+        try:
+            (sleeper,) = wait_until(lambda: sleepers(doomed))
+            cluster.add_workers(1, hide)
+            wait_until(lambda: len(remote.ledger("end")) >= 5)
+            doomed.kill()
+            stdout, stderr = driver.communicate(timeout=200)
+        finally:
+            driver.kill()
+    assert driver.returncode == 0, stderr
+    result = json.loads(stdout)
+    assert numbers(result) == numbers(local.run())
+    assert {score for _, score in numbers(result)[0].values()} == {0, 1}
+    assert fault_kinds(remote) == {"lost-worker": 1}
+    (again,) = [trial for trial in result["trials"] if trial["attempts"] == 2]
+    assert "resumed" in again["flags"]
+    assert not remote.evidence(again["id"], "1-plan.prompt.txt", attempt=2)
+    assert not sleeper.is_running()
+    assert remote.json("verify", "--replay")["ok"]
+    assert "127.0.0.1" not in (remote.record / "ledger.jsonl").read_text()
+
+
+def test_seats_and_budget_hold_across_workers_and_no_key_is_logged_or_shown(tmp_path, lab):
+    inside, most, lock = Counter(), Counter(), threading.Lock()
+
+    def slow(seen):
+        with lock:
+            inside[seat_of(seen)] += 1
+            most[seat_of(seen)] = max(most[seat_of(seen)], inside[seat_of(seen)])
+        time.sleep(0.3)
+        inside[seat_of(seen)] -= 1
+        return Say("Yes.")
+
+    write_files(tmp_path, {"dask.yaml": "logging: {distributed: debug}\n"})
+    with (
+        ModelServer(slow) as server,
+        Cluster(tmp_path / "cluster", {"DASK_CONFIG": f"{tmp_path}/dask.yaml"}) as cluster,
+    ):
+        cluster.add_workers(2, [lab.root], threads=2)
+        arms = {"plain": "ask 1", "treated": {"command": "ask 1; echo $WORD", "env": {"WORD": "${HIDDEN_WORD}"}}}
+        env = with_caller(lab, server, arms, design={"repeats": 10}) | {"HIDDEN_WORD": "a-word-of-the-operator"}
+        lab.change(seats={"one": {"jobs": 1}})
+        first = lab.run("--cluster", cluster.file, "--trials", 2, env=env, code=3)
+        budget = first["spend"]["usd"] * 3.2
+        result = lab.run("--cluster", cluster.address, "--budget", budget, env=env, code=3)
+        dashboard = f"http://127.0.0.1:{cluster.identity['services']['dashboard']}"
+        pages = ("info/main/logs.html", "info/main/workers.html", "info/main/exceptions.html", "json/identity.json")
+        shown = cluster.logs() + "".join(urlopen(f"{dashboard}/{page}").read().decode() for page in pages)
+    assert most == {"one": 1}
+    assert len(server.requests) == len(lab.ledger("usage")) == 6
+    assert "budget" in result["stopped"]
+    assert lab.evidence("first.1.treated", "1-main.stdout.txt").endswith("[secret:HIDDEN_WORD]\n")
+    assert "DEBUG" in shown
+    assert "Mailbox" in shown
+    recorded = b"".join(path.read_bytes() for path in lab.record.rglob("*") if path.is_file()).decode(errors="replace")
+    assert [secret for secret in env.values() if secret in shown + recorded] == []
+
+
+def test_a_worker_with_another_version_of_the_agent_is_refused_before_anything_is_spent(tmp_path, lab, cluster):
+    def machine(version):
+        write_files(tmp_path / version, {"bin/claude": f"#!/bin/sh\necho {version}\n"})
+        return {"PATH": f"{tmp_path / version}/bin:/usr/bin:/bin", "FAIRTRIAL_CACHE": str(tmp_path / version / "cache")}
+
+    cluster.add_workers(1, env=machine("1.0.0"))
+    cluster.add_workers(1, env=machine("1.0.1"))
+    agent = {"agent": "claude-code", "base_url": "http://127.0.0.1:1", "api_key_env": "THE_KEY"}
+    lab.experiment({"plain": agent, "treated": agent | {"prompt_suffix": "Take care."}})
+    said = lab.cli("run", "--cluster", cluster.address, env=machine("1.0.0") | {"THE_KEY": "made-up"}, code=2).stderr
+    assert said.count("is refused") == 1
+    assert "claude-code 1.0.1, and the registration has 1.0.0" in said
+    assert not lab.ledger("start")
+
+
+def test_a_worker_on_which_the_suite_cannot_pass_scores_nothing(lab, cluster):
+    program = shutil.which("grep", path="/usr/bin:/bin")
+    cluster.add_workers(1, mounts=["--ro-bind", shutil.which("false"), program])
+    said = lab.experiment().cli("run", "--cluster", cluster.address, code=3).stderr
+    assert "Calibration does not hold there" in said
+    assert lab.json("status")["graded"] == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_the_end_of_the_driver_ends_its_trials_on_the_workers(lab, cluster, how):
+    (worker,) = cluster.add_workers(1)
+    lab.experiment({"plain": "sleep 600; true", "treated": f"sleep 600; {SOLVE}"})
+    with lab.start("run", "--cluster", cluster.address) as driver:
+        try:
+            wait_until(lambda: sleepers(worker))
+            driver.send_signal(how)
+            assert driver.wait(50) == (3 if how == signal.SIGINT else -how)
+        finally:
+            driver.kill()
+    wait_until(lambda: not sleepers(worker), seconds=50)  # sooner than the worker would notice the silence
+    assert lab.json("status")["graded"] == 0
+
+
+@pytest.mark.slow
+def test_a_frozen_worker_is_a_fault_and_its_late_answer_is_not_counted(lab, cluster):
+    (frozen,) = cluster.add_workers(1)
+    lab.experiment({"plain": "sleep 1", "treated": f"sleep 1; {SOLVE}"}, design={"repeats": 6})
+    with lab.start("run", "--cluster", cluster.address) as driver:
+        try:
+            wait_until(lambda: len(lab.ledger("start")) > 1)
+            frozen.suspend()
+            wait_until(lambda: fault_kinds(lab), seconds=200)
+            frozen.resume()
+            assert driver.wait(200) == 0
+        finally:
+            driver.kill()
+    assert len(lab.ledger("end")) - fault_kinds(lab).total() == 12
+    assert lab.json("verify")["ok"]
+
+
+@pytest.mark.slow
+def test_a_run_over_tls(tmp_path, lab):
+    pem = tmp_path / "cluster.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=cluster", "-days", "2"]
+    subprocess.run([*request, "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    names = ("CA_FILE", "SCHEDULER__CERT", "WORKER__CERT", "CLIENT__CERT")
+    env = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(pem) for name in names}
+    env["DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION"] = "True"
+    with Cluster(tmp_path / "cluster", env, ["--protocol", "tls"]) as cluster:
+        cluster.add_workers(1, [lab.root])
+        assert "certificates" in lab.experiment().cli("run", "--cluster", cluster.address, code=2).stderr
+        assert lab.run("--cluster", cluster.address, env=env)["complete"]
+
+
+def test_a_missing_scheduler_file_and_a_mount_that_workers_cannot_see_are_refused(lab, cluster):
+    lab.write({"shared/file": ""}).experiment({"plain": "true", "treated": {"command": SOLVE, "mounts": ["shared"]}})
+    assert "no scheduler file" in lab.cli("run", "--cluster", "gone.json", code=2).stderr
+    assert "Move it to tools/" in lab.cli("run", "--cluster", cluster.address, code=2).stderr
