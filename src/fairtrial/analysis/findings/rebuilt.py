@@ -13,6 +13,6 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if tasks := sorted({task for run in runs for task in run.rebuilt}):
         yield Finding(
             code="rebuilt",
-            message=f"The image or the dependencies of {listed(tasks)} were built again after calibration, so their "
-            "versions may differ between trials. The reference still passed on the new build.",
+            message=f"The image or the dependencies of {listed(tasks)} were built again after calibration, or by "
+            "each worker, so their versions may differ between trials. The reference still passed on the new build.",
         )
