@@ -203,6 +203,29 @@ def test_hazard_15_a_name_that_a_second_correct_reference_does_without_is_not_fl
     assert "the suite needs rebate, which" in doubts(PYTHON, WANTED, blobs, other)["unstated-name"]
 
 
+@pytest.mark.parametrize(
+    ("ending", "written"),
+    [
+        ("ts", "`Price ${oddPrice} will ` +\n `never be charged. Drop it.`"),
+        ("go", '"Price %d will " +\n "never be charged. Drop it."'),
+        ("py", 'f"Price {odd_price} will "\n "never be charged. Drop it."'),
+    ],
+)
+def test_hazard_15_a_message_that_is_written_in_parts_is_stated_whole(ending, written, blobs):
+    files = {f"a.{ending}": "warn()\n"}, {f"a.{ending}": f"warn({written}, oddPrice)\n"}
+    case = PYTHON._replace(
+        repo=files[0], fix=files[1], tests={f"a_test.{ending}": 'saw("Price 3 will never be charged")'}
+    )
+    assert "will never be charged" in doubts(case, WANTED, blobs)["unstated-name"]
+    text = draft(case, WANTED, blobs)
+    assert "will never be charged" in text and "oddPrice" not in text
+
+
+def test_a_method_of_a_type_that_only_the_fix_knows_is_not_stated(blobs):
+    private = "type lowError struct{}\n\nfunc (e lowError) Error() string {\n\treturn e.text\n}\n"
+    assert "lowError" not in draft(GO._replace(fix=GO.fix | {"errors.go": private}), WANTED, blobs)
+
+
 def test_a_name_that_the_tree_holds_is_not_flagged(blobs):
     case = PYTHON._replace(repo=PYTHON.repo | {"docs/plan.md": "gross(), in levies; a rebate cannot be negative."})
     assert "unstated-name" not in doubts(case, WANTED, blobs)
@@ -234,6 +257,15 @@ def test_hazard_4_a_leak_stays_on_the_result_and_no_path_names_the_task_or_the_a
 
 
 MESSAGES = {
+    "dx(cart): grant a rebate (CVE-2024-12345)": "In `cart`: grant a rebate.",
+    "Guard the till by raising an error for a bad rebate": "Guard the till by raising an error for a bad rebate.",
+    "Grant `rebate`\n\nGrant rebate\n\nWe used to print `a . b` here. STORED sums are wrong.": (
+        "Grant `rebate`.\n\nWe used to print `a . b` here. STORED sums are wrong."
+    ),
+    "Grant rebates\n\nTotals are high. Compare with zero first. Add it to LIMITS. Zero stays zero.": (
+        "Grant rebates.\n\nTotals are high. Zero stays zero."
+    ),
+    "Grant rebates\n\nCollect the prices first. Each is then seen once.\n\nIt has `* percent`.": "Grant rebates.",
     "fix(cart): grant a rebate on each item (#412)": "Fix `cart`: grant a rebate on each item.",
     "Issue #77: grant rebates, thanks @bob": "Grant rebates.",
     "Grant rebates by subtracting them from the sum": "Grant rebates by subtracting them from the sum.",
@@ -261,7 +293,16 @@ def test_a_message_keeps_only_what_was_wanted(message, blobs):
 
 
 @pytest.mark.parametrize(
-    "message", ["wip", "", "Fix #123", "address review comments", 'Revert "Drop rebates"', "_floor_at_zero"]
+    "message",
+    [
+        "wip",
+        "",
+        "Add tests, update CHANGELOG",
+        "Fix #123",
+        "address review comments",
+        'Revert "Drop rebates"',
+        "_floor_at_zero",
+    ],
 )
 def test_a_message_that_says_nothing_gives_no_instruction(message, blobs):
     with pytest.raises(NoInstruction, match="does not say what was wanted"):

@@ -51,6 +51,15 @@ class Secrets:
         """The names in `text` that the fix brings in for its own use."""
         return [word for word in dict.fromkeys(WORD.findall(text)) if word in self._internal and word not in self._old]
 
+    def is_fragment(self, code: str) -> bool:
+        """Whether `code` is a piece of the fix, less than a quote but more than a name, and is nowhere else."""
+        if len(code) < 4 or not re.search(r"[=<>!?*+|&^\\\[]", code):
+            return False
+        seen = [*(edit.old for edit in self._fix), *(test.new for test in self._tests)]
+        seen += [signature for _, _, signature in self._signatures]
+        is_added = any(code in edit.code[index] for edit in self._fix for index in edit.added)
+        return is_added and not any(code in text for text in seen)
+
     def given_away_by(self, text: str) -> str | None:
         if lines := self.quoted_in(text):
             return lines[0]

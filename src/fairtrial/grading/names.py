@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from fairtrial.grading.reading.braces import brace_definitions
@@ -54,6 +54,8 @@ def _definitions(fix: list[Edit], usage: Usage) -> Iterator[Need]:
         for key, each in reversed(now.items()):
             called = each.owner if each.name in _CONSTRUCTORS else each.name
             is_used = called in (usage.members if each.owner and called == each.name else usage.names)
+            if _is_hidden_method(edit.path, each, old, usage):
+                continue
             is_field = (each.owner, each.name) in usage.keywords
             earlier = old.get(key)
             if earlier is None and (is_used or is_field):
@@ -64,6 +66,13 @@ def _definitions(fix: list[Edit], usage: Usage) -> Iterator[Need]:
             for keyword in each.keywords:
                 if (called, keyword) in usage.keywords and keyword not in (earlier.keywords if earlier else ()):
                     yield Need("name", keyword, edit.path, each._replace(doc="") if earlier else each)
+
+
+def _is_hidden_method(path: str, each: Definition, old: Container[tuple[str, str]], usage: Usage) -> bool:
+    """Such as Error(), on a private type of the fix's own that the tests never name."""
+    is_private = each.owner.startswith("_") or (language(path) == "go" and each.owner[:1].islower())
+    is_usual = each.name in ("Error", "String", "Unwrap", "Is") or each.name.endswith("__")
+    return is_private and is_usual and ("", each.owner) not in old and each.owner not in usage.names
 
 
 def _modules(fix: list[Edit], usage: Usage) -> Iterator[Need]:
@@ -92,19 +101,28 @@ def _texts(fix: list[Edit], tests: list[Edit]) -> Iterator[Need]:
     """Strings that both the fix and the tests spell out: messages, flags, keys."""
     asserted = list(dict.fromkeys(_plain(text) for test in tests for text in test.added_strings))[:_MOST_STRINGS]
     phrases = [text for text in asserted if is_phrase(text)]
-    everything = "\n".join(asserted)
+    everything, endings = "\n".join(asserted), "\n".join(phrases) + "\n"
     for edit in fix:
         imports = "\n".join(re.findall(r'(?m)^(?:import .*|.* from ["\'].*|.*require\(.*|\t(?:\w+ )?"\S+")$', edit.new))
         for text in list(dict.fromkeys(edit.added_strings))[:_MOST_STRINGS]:
             pieces = [_plain(piece).strip() for piece in _PLACEHOLDER.split(text)]
-            if shared := [piece for piece in pieces if is_phrase(piece) and piece in everything]:
+            shared = [piece for piece in pieces if is_phrase(piece) and piece in everything]
+            shared += [start for piece in pieces[1:] if (start := _start_that_ends_one(piece, endings))]
+            if shared:
                 yield Need("text", max(shared, key=len), edit.path, Definition("", "", text))
             elif inner := [phrase for phrase in phrases if phrase in _plain(text)]:
-                yield Need("text", max(inner, key=len).strip(), edit.path)
+                longest = (each for each in inner if not any(each in other for other in inner if other != each))
+                yield from (Need("text", each.strip(), edit.path) for each in longest)
             elif re.fullmatch(r"-{0,2}[A-Za-z][\w.:-]{2,}", text) and holds(everything, text):
                 is_exact = text in asserted or text.startswith("-") or "_" in text
                 if is_exact and not (holds(edit.old, text) or text in imports or text.startswith("__")):
                     yield Need("text", text, edit.path)
+
+
+def _start_that_ends_one(piece: str, lines: str) -> str:
+    """A test may quote a message across a blank, and stop before its end."""
+    starts = (piece[: word.end()] for word in re.finditer(r"\w+", piece[:200]))
+    return max((start for start in starts if is_phrase(start) and f"{start}\n" in lines), key=len, default="")
 
 
 def _plain(text: str) -> str:

@@ -14,7 +14,7 @@ _FILLER = re.compile(
     r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
     r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
     r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
-    r"|two|with|as|well|also|sync|simplify|linting"
+    r"|two|with|as|well|also|sync|simplify|linting|changelog|authors|readme|docs"
 )
 
 

@@ -23,13 +23,14 @@ def interface(needs: list[Need], secrets: Secrets) -> str:
         lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *items] if items else []
         lines += [] if items else [f"- A new file, `{path}`."]
     stated = "\n".join(lines)
+    options = {need.name for need in needs if need.kind == "option"}
     for need in needs:
         if need.kind == "error":
             lines.append(f"- `{need.name}`, as the kind of error that is raised.")
         elif need.kind == "option" and need.name not in stated:
             lines.append(f"- An option named `{need.name}`, in `{need.path}`.")
-        elif need.kind == "text" and need.name not in re.findall(r"\w+", stated):
-            lines.append(f"- The exact text {_code(_template(need))}.")
+        elif need.kind == "text" and need.name not in {*options, *re.findall(r"\w+", stated)}:
+            lines.append(f"- The exact text {_code(_template(need, secrets))}.")
     return "\n".join([HEADING, "", *dict.fromkeys(lines)]) if lines else ""
 
 
@@ -62,11 +63,12 @@ def _summary(doc: str, secrets: Secrets) -> str:
     return summary.strip()
 
 
-def _template(need: Need) -> str:
+def _template(need: Need, secrets: Secrets) -> str:
     """A message with its blanks, but not with the code that fills them."""
     text = need.definition.signature if need.definition else need.name
     text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", "{...}", text)
-    return need.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'])", "", text)
+    text = re.sub(r"\$?\{\w+\}", lambda blank: "{...}" if secrets.named_in(blank[0].strip("$")) else blank[0], text)
+    return need.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
 
 
 def _code(text: str) -> str:

@@ -10,7 +10,10 @@ _TRAILER = re.compile(
     r"(?i)(?:[\w-]+-(?:by|to|id|on|url|with)|cc|refs?|see(?: also)?|links?|tickets?|bug|issues?|pr|reviewers?|authors?"
     r"|fixes|closes|resolves):(?: |$)|-{3,}$|\(cherry picked|this reverts commit|\W*generated (?:with|by)\b"
 )
-_TICKET = r"(?:(?:[\w.-]+/[\w.-]+)?#\d+\b|\b(?:gh|GH|bpo)-\d+|\b(?!UTF|SHA|ISO|RFC|PEP|AES|CRC)[A-Z]{2,10}-\d{2,}\b)"
+_TICKET = (
+    r"(?:(?:[\w.-]+/[\w.-]+)?#\d+\b|\b(?:gh|GH|bpo)-\d+|\bCVE-\d+-\d+|\bGHSA(?:-\w{4}){3}"
+    r"|\b(?!UTF|SHA|ISO|RFC|PEP|AES|CRC)[A-Z]{2,10}-\d{2,}\b)"
+)
 _POINTER = (
     rf"(?:(?i:\b(?:issues?|pull request|PR|ticket)s?):? ?#?\d+\b|{_TICKET}"
     # An address at a forge leads to the fix. Another may be the very input that fails.
@@ -26,28 +29,48 @@ _PERSON = re.compile(
 _OF_TESTS = re.compile(
     r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
     r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
+    r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)"
 )
 _HOW = re.compile(
-    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|to fix (?:this|it)),? )*"
+    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|then),? )*"
+    r"(?!(?-i:[A-Z]{4})|used to\b)"  # a keyword, or the old behaviour
     r"(?:use|replace|copy|copie|extract|move|guard|wrap|strip|call|switch|swap|refactor|restructure|rewrite|inline"
     r"|cache|store|introduce|initiali[sz]e|materiali[sz]e|cast|hoist|reorder|clone)[sd]?\b(?![(.])"
+    r"|^to (?:fix|address|solve|avoid) (?:this|it|that)\b"
     r"|^(?:when|if) [^,]*, (?:we )?(?:materiali[sz]e|copy|cache|cast|clone)\b"
     r"|^internally\b|\bimplemented (?:by|with|using)"
     r"|^(?:fix(?:ed)?|solved?)(?: this| it)? by\b|^the (?:fix|solution) is\b|^(?:fix|solution):"
 )
-_MEANS = re.compile(r",? (?:by|through) (?!\w*thing|string)[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*")
-_KIND = re.compile(r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?)(?:\(([^)]*)\))?!?: *")
+# A subject such as "Compare names without case" is the wish. In a body, which has told the problem, it is the remedy.
+_REMEDY = re.compile(
+    r"(?:(?:Also|So|Instead|Now|Then),? )?(?![A-Z]{4})"
+    r"(?i:collect|match|anchor|compare|check|track|iterate|loop|(?:re)?compute|reuse|look up|split|defer|lock) "
+    r"(?!(?:is|are|was|were|of|\w+ (?:is|are|was|were))\b)"
+    r"|(?i:add) (?:an? .{0,40}\b(?:look(?:ahead|behind)|guard|helper|branch|condition|lock|mutex)\b"
+    r"|\S+ to (?:the )?`*[A-Z_]{4,}\b)"
+)
+# What a caller can see, as in "by raising an error", is no means.
+_MEANS = re.compile(
+    r",? (?:by|through) (?!\w*thing|string|rais|throw|return|reject|refus|warn|print|show|report|accept|allow)"
+    r"[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*"
+)
+_SPAN = re.compile(r"`+([^`]+)`+")
+_KIND = re.compile(
+    r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?|dx|types)(?:\(([^)]*)\))?!?: *"
+)
 _CREDIT = re.compile(r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$")
 _CLAUSE = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
 _ITEM = re.compile(r"(?:[-*]|\d+[.)]) +")
-_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
+_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
 
 
 def wanted(message: str, secrets: Secrets) -> list[str]:
     """Paragraphs, the subject first."""
     subject, _, body = message[:_MOST_CHARACTERS].replace("\r\n", "\n").strip().partition("\n")
     paragraphs = [_subject(subject, secrets), *prose(body, secrets)]
-    unique = {paragraph.lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph}
+    unique = {
+        re.sub("`", "", paragraph).lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph
+    }
     return list(reversed(unique.values()))
 
 
@@ -84,13 +107,17 @@ def prose(body: str, secrets: Secrets, *, is_doc: bool = False) -> Iterator[str]
         if is_code:
             is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
             gives_away = is_diff or secrets.quoted_in(text) or secrets.named_in(text)
-            text = "" if lead_went or gives_away or re.search(_POINTER + r"|\bTest[A-Z]|\btest_", text) else text
+            text = (
+                "" if lead_went or gives_away or re.search(_POINTER + r"|\bTest[A-Z]|\btest_|_test\.", text) else text
+            )
             if not text and kept and kept[-1].endswith(":"):
                 kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
         else:
             item = _ITEM.match(text)
             parts = _SENTENCE_END.split(text[item.end() if item else 0 :])
             sentences = [_sentence(part, secrets, is_doc) for part in parts]
+            if not is_doc and len(parts) > 1 and _tells_how(parts[0]) and not _OF_TESTS.search(parts[0]):
+                sentences = [""]  # the rest explains the remedy
             if item and lead_went:
                 continue
             is_means = not is_doc and text.endswith(" by:")
@@ -129,7 +156,9 @@ def _sentence(sentence: str, secrets: Secrets, is_doc: bool) -> str:
     # A sentence that leant on what it pointed to no longer reads.
     if bare != sentence and (len(bare.split()) < 6 or re.match(rf"(?:\w+ )?{_POINTER}", sentence)):
         return ""
-    if _PERSON.search(bare) or (not is_doc and (_OF_TESTS.search(bare) or _HOW.search(bare))):
+    if _PERSON.search(bare) or (not is_doc and (_OF_TESTS.search(bare) or _tells_how(bare))):
+        return ""
+    if not is_doc and any(map(secrets.is_fragment, _SPAN.findall(bare))):
         return ""
     # "Fix it by sorting" tells how. "It is done by calling" may tell what.
     shorter = _MEANS.sub(".", bare)
@@ -138,5 +167,10 @@ def _sentence(sentence: str, secrets: Secrets, is_doc: bool) -> str:
     return "" if secrets.quoted_in(bare) or secrets.named_in(bare) else bare
 
 
+def _tells_how(sentence: str) -> bool:
+    return bool(_HOW.search(sentence) or _REMEDY.match(sentence))
+
+
 def _tidy(text: str) -> str:
-    return re.sub(r" +(?=[.,;](?: |$))", "", " ".join(text.split())).strip(" :,-") + ":" * text.endswith(":")
+    closed = re.sub(r"(`+[^`]+`+)| +(?=[.,;](?: |$))", lambda found: found[1] or "", " ".join(text.split()))
+    return closed.strip(" :,-") + ":" * text.endswith(":")

@@ -38,7 +38,7 @@ def brace_definitions(path: str, text: str) -> Iterator[Definition]:
             found = re.match(_MEMBER[kind], head)
         if found:
             end = start + _signature_length(shape[start : start + _MOST_SIGNATURE], kind)
-            signature = re.sub(r"(?<=\() |,? (?=\))", "", " ".join(code[start:end].split())).rstrip(",;")
+            signature = re.sub(r"(?<=\() |,? (?=\))", "", " ".join(code[start:end].split())).rstrip(",;:")
             of = found.groupdict().get("owner") or owner
             yield Definition(found["name"], of, group + signature, _doc(lines, index))
             if depth == 0 and not head.startswith("func ") and _HOLDS_MEMBERS.search(head):

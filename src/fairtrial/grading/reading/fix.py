@@ -45,7 +45,7 @@ class Edit:
     @cached_property
     def added_strings(self) -> list[str]:
         added = set(self.added)
-        return [text for line, text in strings(self.path, self.new) if line in added]
+        return [text for lines, text in strings(self.path, self.new) if not added.isdisjoint(lines)]
 
 
 def edits(before: Tree, after: Tree, blobs: Blobs) -> list[Edit]:

@@ -3,7 +3,6 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
 from typing import Literal
 
 Language = Literal["python", "go", "js", "other"]
@@ -55,14 +54,20 @@ def skeleton(path: str, text: str) -> str:
     return _pattern(path).sub(lambda m: _blank(m[0]) if _is_prose(m) else f'"{_blank(m[0][1:-1])}"', text)
 
 
-def strings(path: str, text: str) -> Iterator[tuple[int, str]]:
-    """Each string's content, as it is spelt, with the index of its line."""
-    line = place = 0
+def strings(path: str, text: str) -> list[tuple[range, str]]:
+    """Each string's content, as it is spelt, with the lines on which its parts begin. Parts that are added are one."""
+    joint = re.compile(r"\s*(?:\+\s*)?[rRfF]{0,2}" if language(path) == "python" else r"\s*\+\s*")
+    joined: list[tuple[int, int, list[str]]] = []
+    line = place = end = 0
     for found in _pattern(path).finditer(text):
         line, place = line + text.count("\n", place, found.start()), found.start()
         if not _is_prose(found):
             quotes = 3 if found[0].startswith(('"""', "'''")) else 1
-            yield line, found[0][quotes:-quotes]
+            first, _, parts = joined.pop() if joined and joint.fullmatch(text, end, place) else (line, line, [])
+            parts.append(found[0][quotes:-quotes])
+            joined.append((first, line, parts))
+            end = found.end()
+    return [(range(first, last + 1), "".join(parts)) for first, last, parts in joined]
 
 
 def parse_python(text: str) -> ast.Module | None:
