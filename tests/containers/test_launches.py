@@ -18,7 +18,7 @@ from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.sandbox.base import Resources
 from fairtrial.sandbox.choose import choose_sandbox
 from fairtrial.sandbox.room import BRIDGE_PORT, Room
-from support.containers import containers, engine
+from support.containers import containers, engine, has_controllers, need_limits
 from support.lab import wait_until, write_files
 
 STRAY = "(setsid sh -c 'trap \"\" TERM HUP; touch up; while :; do sleep 0.1; done' {} &); sleep 600"
@@ -58,7 +58,7 @@ def test_a_command_is_confined(room, shelf, monkeypatch):
         mkdir made && touch made/file
     """
     said = room.run(script, timeout=60, env={}).stdout.decode().split()
-    assert said == ["0" * 16, "0" * 16, "1", "lo", "4096", "public", "0"]
+    assert said == ["0" * 16, "0" * 16, "1", "lo", *["4096"] * has_controllers("pids"), "public", "0"]
     assert sorted(path.name for path in shelf.rglob("*")) == ["hidden", "key.txt", "public.txt"]
     assert (room.tree / "made/file").stat().st_uid == os.getuid()
 
@@ -140,14 +140,20 @@ def test_a_killed_driver_leaves_nothing(podman, tmp_path):
     wait_until(lambda: not running(word) and str(tmp_path) not in containers(), seconds=30)
 
 
-def test_limits_are_enforced_or_refused(sandbox, tmp_path):
+def test_limits_are_enforced(sandbox, tmp_path):
+    need_limits()
     room = Room(sandbox, tmp_path, lambda: False, resources=Resources(cpus=0.5, memory=32 << 20))
     script = "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us; head -c 200000000 /dev/zero | tail -n 1 >/dev/null"
     ending = room.run(script, timeout=60, env={})
     assert (ending.stdout.split()[0], ending.exceeded, ending.exit_code) == (b"50000", "memory", 137)
     assert b"limit on memory" in ending.stderr
+
+
+def test_a_limit_that_cannot_be_enforced_is_refused(sandbox, tmp_path):
     with pytest.raises(BadInput, match="cannot enforce"):
-        Room(sandbox, tmp_path, lambda: False, resources=Resources(cpus=0.0001)).run("true", timeout=60, env={})
+        Room(sandbox, tmp_path, lambda: False, resources=Resources(cpus=0.0001 if has_controllers("cpu") else 1)).run(
+            "true", timeout=60, env={}
+        )
 
 
 CLIENT = f"""

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from support.containers import need_limits
 from support.lab import SOLVE, findings, scores, trials_of, write_files
 
 pytestmark = pytest.mark.slow
@@ -12,6 +13,7 @@ HOG = "head -c 200000000 /dev/zero | tail -n 1 >/dev/null"
 
 
 def test_passing_the_limit_on_memory_is_a_flag_in_a_phase_and_in_the_suite(lab, podman):
+    need_limits()
     score = 'grep -qx right answer.txt && n=1 || n=0; echo "{\\"primary\\": $n}" >"$FAIRTRIAL_RESULTS/metrics.json"'
     lab.quick_task(image=podman, memory="32MB", suite={"command": f"test -e heavy && {{ {HOG}; exit; }}; {score}"})
     arms = {"light": SOLVE, "phase": f"{HOG}; {SOLVE}", "suite": f"touch heavy; {SOLVE}"}

@@ -4,6 +4,7 @@ Ask for the `podman` fixture, which returns the name of a small image that has a
 """
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -35,6 +36,11 @@ _OWN_FILES = {
     "etc/group": "root:x:0:\n",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 }
+_SITE_PACKAGES = """
+import os, site, sys
+if sys.prefix == sys.base_prefix:
+    site.addsitedir(os.path.join(os.path.dirname(os.__file__), "site-packages"))
+"""
 _NOT_NEEDED = {"site-packages", "dist-packages", "test", "idlelib", "__pycache__", "lib2to3", "tkinter", "pydoc_data"}
 
 
@@ -75,6 +81,17 @@ def usable(request, sandbox):
     return sandbox
 
 
+def has_controllers(*names):
+    """Without root, Podman has only the controllers of cgroups v2 that are delegated to it."""
+    host = json.loads(engine().call("info", "--format", "{{json .Host}}").stdout)
+    return not host["security"]["rootless"] or set(names) <= set(host["cgroupControllers"] or ())
+
+
+def need_limits():
+    if not has_controllers("cpu", "memory"):
+        pytest.skip("without root, limits need cgroups v2 with the cpu and memory controllers delegated")
+
+
 def containers():
     """The engine's own words about every container in the tests' store."""
     names = engine().call("ps", "--all", "--quiet").stdout.decode().split()
@@ -88,6 +105,10 @@ def _python():
         if path.name not in _NOT_NEEDED and not path.name.startswith("config-"):
             found = (each for each in (path, *path.rglob("*")) if each.is_file() and "__pycache__" not in each.parts)
             files |= {f"usr/local/lib/{library.name}/{each.relative_to(library)}": each for each in found}
+    if "dist-packages" in (library / "site.py").read_text():  # Debian's Python differs from the public image's
+        (patch := _STORE / "sitecustomize.py").write_text(_SITE_PACKAGES)
+        files[f"usr/local/lib/{library.name}/sitecustomize.py"] = patch
+        files |= {str(wheel)[1:]: wheel for wheel in Path("/usr/share/python-wheels").glob("*.whl")}
     return files
 
 

@@ -74,6 +74,7 @@ def run(engine: Engine, options: Sequence[str], needed: Sequence[str], launch: L
             end()
             assert client.stderr
             raise _failure(engine, client.stderr.read())
+        _drop_warnings(client)
         relay = stack.enter_context(_relay(engine, name, launch)) if launch.gateway else None
         before = launch.uncharged()
         clocked = replace(launch, uncharged=lambda: launch.uncharged() - before)
@@ -162,6 +163,15 @@ def _is_ready(child: subprocess.Popen[bytes]) -> bool:
                 break
             said += chunk
     return said == READY
+
+
+def _drop_warnings(child: subprocess.Popen[bytes]) -> None:
+    """What the engine said while it started would pass for the command's output."""
+    assert child.stderr
+    poll = select.poll()
+    poll.register(child.stderr, select.POLLIN)
+    while poll.poll(0) and os.read(child.stderr.fileno(), 1 << 16):
+        pass
 
 
 def _close(child: subprocess.Popen[bytes]) -> None:
