@@ -1,13 +1,14 @@
 """`mine`, through the command line, on small real histories."""
 
 import json
+import os
 import signal
 import tomllib
 
 import pytest
 
 from support.history import History, python_project
-from support.lab import Lab, scores, wait_until, write_files
+from support.lab import Lab, scores, trials_of, wait_until, write_files
 
 # A shell suite is many times quicker than pytest. Each tests/*.sh is one test.
 SHELL = """
@@ -253,3 +254,20 @@ def test_a_shallow_clone_says_how_to_get_more(lab, tmp_path):
     history.git("clone", "-q", "--depth=1", history.root.as_uri(), str(tmp_path / "shallow"))
     done = lab.cli("mine", tmp_path / "shallow", "--out", "tasks", "--format", "json", code=1)
     assert "git fetch --unshallow" in done.stderr and json.loads(done.stdout)["kept"] == []
+
+
+def test_neither_dependencies_nor_a_program_in_the_checkout_show_a_trial_the_future(lab, tmp_path):
+    history = shell_project(tmp_path / "shop", ())
+    history.commit("Bring a tool", {"package.json": "{}", "bin/tool": "#!/bin/sh\necho TOOL-RAN\n"})
+    for name in ("planted-apple", "planted-banana"):
+        stock(history, name)
+    # It keeps all that it sees, and the newer task, which is built first, starts from the older one's fix.
+    lab.write({"keys.toml": 'setup = "cp -r . ~/saw && cp -r ~/saw .deps"\nprograms = ["tool"]\n'})
+    env = {"PATH": f"{history.root}/bin:{os.environ['PATH']}"}
+    found = mine(lab, history, "--test-command", SHELL, "--task-defaults", "keys.toml", "--jobs", 1, env=env)
+    searcher = f"tool; cat .deps/stock.txt ~/saw/stock.txt; grep -rsa planted- . ~ {tmp_path}; ls {tmp_path}/*/.git"
+    lab.experiment({"searcher": searcher, "idle": "true"}, tasks=[f"tasks/{found['kept'][1]['name']}"])
+    result = lab.change(design={"repeats": 1}).run(env=env)
+    trial = lab.record / "trials" / trials_of(result, "searcher")[0]["id"]
+    said = "".join(path.read_text() for path in trial.rglob("*stdout*"))
+    assert said.split() == ["TOOL-RAN", "salt", "salt"]

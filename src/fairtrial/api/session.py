@@ -88,7 +88,7 @@ class Session:
         chosen = choose_sandbox(sandbox, self.scratch, hidden, images=any(task.environment.image for task in tasks))
         harbor.check_sandbox(chosen, tasks)
         stock = Stock(self.scratch / "stock", self.blobs)
-        return Bench(chosen, self.scratch, self.control.cancelled.is_set, stock, self.progress.say)
+        return Bench(chosen, self.scratch, self.control.cancelled.is_set, stock, self.progress.say, tuple(hidden))
 
 
 def _task_sources(experiment: Experiment, root: Path) -> Iterator[Path]:

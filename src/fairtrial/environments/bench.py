@@ -47,6 +47,7 @@ class Bench:
     should_stop: Callable[[], bool]
     stock: Stock
     say: Callable[[str], None] = lambda _: None
+    hidden: tuple[Path, ...] = ()  # folders that no room may see
     may_build: bool = True  # building runs the task's own commands with the network
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     _ready: dict[str, Ready] = field(default_factory=dict)
@@ -122,5 +123,5 @@ class Bench:
         with subfolder(self.scratch) as folder:
             resources = Resources(cpus=environment.cpus, memory=environment.memory)
             room = Room(sandbox, folder, self.should_stop, environment.workdir, resources)
-            show_programs(room, programs)
+            show_programs(room, programs, self.hidden)
             yield room

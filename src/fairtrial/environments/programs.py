@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def find_programs(task: Task, environ: Mapping[str, str]) -> dict[str, Path]:
     return found
 
 
-def show_programs(room: Room, programs: Mapping[str, Path]) -> None:
+def show_programs(room: Room, programs: Mapping[str, Path], hidden: Collection[Path]) -> None:
     if not programs or not room.sandbox.isolated:
         return
     links = room.folder / "programs"
@@ -36,7 +36,7 @@ def show_programs(room: Room, programs: Mapping[str, Path]) -> None:
     for name, program in programs.items():
         (links / name).symlink_to(program)
         if not _in_system(program):
-            room.mount(installation := _installation(program), str(installation))
+            room.mount(installation := _installation(program, hidden), str(installation))
     room.path.insert(0, room.mount(links, "/sandbox/bin"))
 
 
@@ -52,6 +52,8 @@ def _in_system(program: Path) -> bool:
     return program.resolve().parts[1] in ("usr", "bin", "sbin", "nix")
 
 
-def _installation(program: Path) -> Path:
-    folders = (folder for folder in program.parents[:2] if not Path.home().is_relative_to(folder))
+def _installation(program: Path, hidden: Collection[Path]) -> Path:
+    """Never a hidden folder itself: a checkout with a `bin` and a package.json looks just like a toolchain."""
+    barred = {path.resolve() for path in hidden}
+    folders = (f for f in program.parents[:2] if f not in barred and not Path.home().is_relative_to(f))
     return next((f for f in folders if any((f / mark).exists() for mark in _TOOLCHAIN_MARKS)), program)
