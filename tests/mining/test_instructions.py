@@ -257,6 +257,7 @@ def test_hazard_4_a_leak_stays_on_the_result_and_no_path_names_the_task_or_the_a
 
 
 MESSAGES = {
+    "Grant rebates\n\nThe old fix for #12 left totals high.": "Grant rebates.\n\nThe old fix left totals high.",
     "dx(cart): grant a rebate (CVE-2024-12345)": "In `cart`: grant a rebate.",
     "Guard the till by raising an error for a bad rebate": "Guard the till by raising an error for a bad rebate.",
     "Grant `rebate`\n\nGrant rebate\n\nWe used to print `a . b` here. STORED sums are wrong.": (
@@ -297,7 +298,7 @@ def test_a_message_keeps_only_what_was_wanted(message, blobs):
     [
         "wip",
         "",
-        "Add tests, update CHANGELOG",
+        "Update CHANGELOG and AUTHORS",
         "Fix #123",
         "address review comments",
         'Revert "Drop rebates"',

@@ -20,7 +20,10 @@ _POINTER = (
     r"|(?<![`'\"=])\bhttps?://(?!(?:[\w.-]*\.)?example\.|localhost\b)[^\s)>\]]*[^\s)>\].,]"
     r"|\b(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)(?<![`'\"#])[0-9a-f]{7,40}\b)"
 )
-_LINKING = r"(?i:\b(?:fix(?:e[sd])?|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
+_LINKING = (
+    r"(?i:\b(?:(?<!\w )fix|fix(?! (?:for|in|of)\b)|fixe[sd]"  # but not the noun of "the old fix for #12"
+    r"|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
+)
 _POINTERS = re.compile(rf"[(\[]?{_LINKING}*{_POINTER}(?:(?:,| and|, and) {_POINTER})*[)\]]?:?")
 _PERSON = re.compile(
     r"(?i:\bthanks?\b|\bkudos\b|\bh/t\b|\bcredits? to\b)|(?<![\w`])@(?!property\b)[\w-]+(?![\w/(.-]*[/(`])|<\S+@\S+>"
