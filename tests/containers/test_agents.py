@@ -32,15 +32,24 @@ def bare_operator(tmp_path):
 
 
 @pytest.mark.parametrize("name", ARMS)
-def test_a_real_agent_passes_in_an_image_with_no_node_and_no_python(lab, tmp_path, podman, podman_node, name):
+def test_a_real_agent_passes_in_an_image_with_no_node_and_no_python(lab, tmp_path, podman_node, name):
     with ModelServer(lambda seen: Say("Done.") if seen.turn else Shell(LOOK)) as server:
         seats = {"work": {"base_url": server.url, "api_key_env": "WORK_KEY"}}
         arms = {"real": {"agent": name, "seats": ["work"], **ARMS[name]}, "idle": FAIL}
-        lab.quick_task(image=podman).experiment(arms, seats=seats, limits={"attempts": 1})
+        lab.quick_task(image=podman_node).experiment(arms, seats=seats, limits={"attempts": 1})
         result = lab.run(env=bare_operator(tmp_path))
     assert (scores(result, "real"), scores(result, "idle")) == ([1, 1], [0, 0])
     assert all(scores(result, "real", "output_tokens"))
     assert {seen.key for seen in server.requests} == {KEY}
+
+
+def test_an_image_in_which_the_agent_cannot_start_is_refused_before_the_freeze(lab, tmp_path, podman, podman_node):
+    lab.quick_task(dockerfile="image/Dockerfile")
+    lab.write({"tasks/first/image/Dockerfile": f"FROM {podman}\nRUN find / -xdev -name 'librt.so*' -delete\n"})
+    lab.experiment({"real": {"agent": "claude-code", **ARMS["claude-code"]}, "idle": FAIL})
+    said = lab.cli("freeze", code=2, env=bare_operator(tmp_path)).stderr
+    assert "first: " in said and "does not start in the image" in said and "librt" in said
+    assert not lab.ledger()
 
 
 @pytest.mark.parametrize("own", [True, False], ids=["the-operators", "the-registrys"])

@@ -31,6 +31,8 @@ _PROGRAMS = """
     head id install ldd ln ls mkdir mkfifo mktemp mv nproc od printf pwd readlink realpath rm rmdir sed seq setsid sh
     sha256sum sleep sort stat sync tail tar tee test timeout touch tr true uname uniq wc whoami xargs yes
 """
+# Debian's image has these, and agents need them though none of the programs does.
+_LIBRARIES = ["libdl.so.2", "libgcc_s.so.1", "libm.so.6", "libpthread.so.0", "librt.so.1", "libstdc++.so.6"]
 _OWN_FILES = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/bash\n",
     "etc/group": "root:x:0:\n",
@@ -65,14 +67,17 @@ def podman():
         engine()
     except Unavailable as error:
         pytest.skip(str(error))
-    _provide(BASE_IMAGE, dict)
+    _provide(BASE_IMAGE, _libraries, _LIBRARIES)
     _provide(DEFAULT_IMAGE, _python)
     return BASE_IMAGE
 
 
 @pytest.fixture(scope="session")
 def podman_node(podman):
+    """Returns an image with no Node.js, in which the stand-in's starts: unlike the public one, it shares libraries."""
     _provide(node_image(), _node)
+    _provide(name := "localhost/node-libraries:1", _node_libraries, _LIBRARIES)
+    return name
 
 
 def usable(request, sandbox):
@@ -98,6 +103,11 @@ def containers():
     return "".join(engine().call("container", "inspect", name).stdout.decode() for name in names)
 
 
+def _libraries():
+    folder = next(path.parent for path in _needed_by(["/bin/sh"]).values() if path.name.startswith("libc.so"))
+    return {f"{str(folder)[1:]}/{name}": folder / name for name in _LIBRARIES if (folder / name).exists()}
+
+
 def _python():
     library = Path(sysconfig.get_path("stdlib"))
     files = {"usr/local/bin/python3": Path(sys._base_executable).resolve()}
@@ -112,10 +122,28 @@ def _python():
     return files
 
 
-def _node():
+def _node_program():
     environ = os.environ | {"PATH": f"{sys.prefix}/node/node_modules/node-22/bin:{os.environ['PATH']}"}  # scripts/setup
+    return find_node(22, environ, print)
+
+
+def _node_libraries():
+    own = _needed_by([_node_program()])
+    names = {path.name for path in own.values()}
+    return own | {place: path for place, path in _libraries().items() if path.name not in names}
+
+
+def _needed_by(programs):
+    listing = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
+    return {
+        path[1:] if path.startswith(("/lib", "/usr/lib")) else f"usr/lib/{Path(path).name}": Path(path)
+        for path in re.findall(r"(/\S+) \(0x", listing)
+    }
+
+
+def _node():
     npm = Path(shutil.which("npm")).resolve().parents[1]
-    files = {"usr/local/bin/node": find_node(22, environ, print)}
+    files = {"usr/local/bin/node": _node_program()}
     # Debian's npm keeps its dependencies beside it.
     top = npm.parent if npm.parent.name == "nodejs" else npm
     for folder, _, names in os.walk(top, followlinks=True):
@@ -123,19 +151,16 @@ def _node():
     return files | {"usr/local/bin/npm": str(npm / "bin/npm-cli.js")}
 
 
-def _provide(name, more):
+def _provide(name, more, *settings):
     """`more` gives further files by their places: a Path to copy, or the text of a link."""
-    stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1])
+    stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1, *settings])
     with FileLock(_STORE / "lock"):
         if ((engine().inspect(name) or {}).get("Labels") or {}).get("stamp") == stamp:
             return
         files = {f"usr/bin/{word}": Path(shutil.which(word, path="/usr/bin:/bin")) for word in _PROGRAMS.split()}
         files |= more()
         binaries = [path for place, path in files.items() if re.match(r"usr(/local)?/bin/|.*\.so$", place)]
-        listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
-        for path in set(re.findall(r"(/\S+) \(0x", listing)):
-            is_system = path.startswith(("/lib", "/usr/lib"))
-            files.setdefault(path[1:] if is_system else f"usr/lib/{Path(path).name}", Path(path))
+        files = _needed_by(binaries) | files
         files["bin"] = "usr/bin"
         changes = [f"--change=LABEL=stamp={stamp}", "--change=ENV=PATH=/usr/local/bin:/usr/bin:/bin"]
         with tempfile.TemporaryDirectory() as folder:

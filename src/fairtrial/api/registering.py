@@ -28,7 +28,7 @@ from fairtrial.report.preregistration import preregistration
 from fairtrial.running.budget import check_priced
 from fairtrial.stats.looks import plan_looks
 from fairtrial.trial.methods import install_methods
-from fairtrial.trial.readiness import agent_phases, install_agents, refuse_secret_inputs, take_secrets
+from fairtrial.trial.readiness import agent_phases, check_images, install_agents, refuse_secret_inputs, take_secrets
 from fairtrial.trial.supplied import supplied_versions
 
 
@@ -109,6 +109,7 @@ def registration_for(session: Session, earlier: Registration | None) -> Registra
         raise calibration_failure(problems)
     calibrations = {task.name: fresh.get(task.name) or known[task.fingerprint()] for task in experiment.tasks}
     check_decidable(experiment, calibrations)
+    check_images(experiment, agents, session.site)
     calibrations = calibrate_judge(session, calibrations, earlier.calibrations if earlier else {}, agents)
     if problems := problems_of(calibrations):
         raise calibration_failure(problems)

@@ -113,6 +113,9 @@ class Sandbox(ABC):
         """This sandbox on the image `name`, or on the one that `context`/Dockerfile builds. Needs `has_images`."""
         return self
 
+    def check_starts(self, mount: Mount) -> None:  # noqa: B027
+        """Raises BadInput if the programs in `mount` cannot start on this image."""
+
     def place(self, mount: Mount) -> str:
         """The path at which a process will see `mount`."""
         return mount.target

@@ -66,6 +66,17 @@ def install_agents(
     return found
 
 
+def check_images(experiment: Experiment, agents: Mapping[str, Installed], site: Site) -> None:
+    """One task's image may lack what an agent needs, and its first trial may be hours into the run."""
+    for installed in agents.values() if site.sandbox.has_images else ():
+        if volume := site.locate(installed).volume:
+            for task in experiment.tasks:
+                try:
+                    site.bench.prepare(task).sandbox.check_starts(volume)
+                except BadInput as error:
+                    raise BadInput(f"{task.name}: {error}") from None
+
+
 def take_secrets(experiment: Experiment, site: Site, *, required: bool = True) -> None:
     """Check that every key and variable is at hand, and keep their values out of the record."""
     missing = () if required else (BadInput,)

@@ -101,13 +101,26 @@ class Container(Sandbox):
                     self._volumes[layer.key] = self.builder(say).volume(layer, env)
         return self._volumes[layer.key]
 
+    def check_starts(self, mount: Mount) -> None:
+        if not (isinstance(mount, Volume) and mount.check) or (self.image_id, mount) in self._started:
+            return
+        said = self._ask(
+            f"cd {mount.target}; export HOME=/tmp; ({mount.check}) 2>&1; printf '\\n%s' $?", [mount], Resources()
+        )
+        if said[-1:] != ["0"]:
+            raise BadInput(
+                f"{mount.title} does not start in the image {self._image.name} ({' '.join(said[-4:-1]).strip()}). "
+                "It needs an image for this machine's processor, with glibc 2.28 or later and libstdc++."
+            )
+        self._started.add((self.image_id, mount))
+
     def run(self, launch: Launch) -> Ending:
         self._check_enforced(launch.resources)
         mounts = list(launch.mounts)
         if launch.gateway or any(PYTHON.seen_at in word for word in (*launch.argv, *launch.env.values())):
             mounts.append(self.volume(python_layer(), os.environ))
-        for volume in (mount for mount in mounts if isinstance(mount, Volume) and mount.check):
-            self._check_starts(volume)
+        for mount in mounts:
+            self.check_starts(mount)
         return self._run(replace(launch, mounts=mounts), self._survey[2:])
 
     def _run(self, launch: Launch, accounts: Sequence[str] = ()) -> Ending:
@@ -143,19 +156,6 @@ class Container(Sandbox):
     def _ask(self, script: str, mounts: Sequence[Mount], limits: Resources) -> list[str]:
         launch = Launch(["/bin/sh", "-c", script], {"PATH": self.path}, "/", mounts, 120, resources=limits)
         return self._run(launch).stdout.decode(errors="replace").splitlines()
-
-    def _check_starts(self, volume: Volume) -> None:
-        if (self.image_id, volume) in self._started:
-            return
-        said = self._ask(
-            f"cd {volume.target}; export HOME=/tmp; ({volume.check}) 2>&1; printf '\\n%s' $?", [volume], Resources()
-        )
-        if said[-1:] != ["0"]:
-            raise BadInput(
-                f"{volume.title} does not start in the image {self._image.name} ({' '.join(said[-4:-1]).strip()}). "
-                "It needs an image for this machine's processor, with glibc 2.28 or later and libstdc++."
-            )
-        self._started.add((self.image_id, volume))
 
     def _check_enforced(self, limits: Resources) -> None:
         """Engines drop a limit that they cannot enforce with only a warning, so the kernel is asked."""
