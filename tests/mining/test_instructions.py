@@ -221,6 +221,13 @@ def test_hazard_15_a_message_that_is_written_in_parts_is_stated_whole(ending, wr
     assert "will never be charged" in text and "oddPrice" not in text
 
 
+def test_hazard_15_a_notation_deep_in_an_expected_page_is_stated(blobs):
+    page = "const help = `Usage:\n  --all{}\n`\n"
+    repo = {"a.go": "var line = name\n", "a_test.go": page.format("")}
+    fix, tests = {"a.go": 'var line = name + "[=yes|no]"\n'}, {"a_test.go": page.format("[=yes|no]")}
+    assert "The exact text `[=yes|no]`" in draft(GO._replace(repo=repo, fix=fix, tests=tests), WANTED, blobs)
+
+
 def test_a_method_of_a_type_that_only_the_fix_knows_is_not_stated(blobs):
     private = "type lowError struct{}\n\nfunc (e lowError) Error() string {\n\treturn e.text\n}\n"
     assert "lowError" not in draft(GO._replace(fix=GO.fix | {"errors.go": private}), WANTED, blobs)
@@ -257,6 +264,7 @@ def test_hazard_4_a_leak_stays_on_the_result_and_no_path_names_the_task_or_the_a
 
 
 MESSAGES = {
+    "Grant rebates\n\ncart_test: gofmt\n\nCI found a slip:\n\n- a tab is off": "Grant rebates.",
     "Grant rebates\n\nThe old fix for #12 left totals high.": "Grant rebates.\n\nThe old fix left totals high.",
     "dx(cart): grant a rebate (CVE-2024-12345)": "In `cart`: grant a rebate.",
     "Guard the till by raising an error for a bad rebate": "Guard the till by raising an error for a bad rebate.",

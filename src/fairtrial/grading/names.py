@@ -16,6 +16,7 @@ _CONSTRUCTORS = ("__init__", "__new__", "constructor")
 _OPTION = re.compile(r"\b_?(?:opts?|\w*[oO]ptions|config|cfg|settings|params|props)\??\.([A-Za-z_]\w*)\b(?!\()")
 _PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-+# \d.]*[a-zA-Z]|\$?\{[^{}]*\}|\\[nt]")
 _RAISED = re.compile(r"\b(?:raise|throw new) (\w+(?:Error|Exception|Iteration|Exit))\b")
+_NOTATION = re.compile(r"(?=.*[A-Za-z]{3})(?=.*[][<>=|])[^\s\\%{}]{8,80}")  # such as [=true|false]
 _MOST_STRINGS = 2000
 
 
@@ -117,6 +118,8 @@ def _texts(fix: list[Edit], tests: list[Edit]) -> Iterator[Need]:
                 is_exact = text in asserted or text.startswith("-") or "_" in text
                 if is_exact and not (holds(edit.old, text) or text in imports or text.startswith("__")):
                     yield Need("text", text, edit.path)
+            elif _NOTATION.fullmatch(text) and text in everything and text not in edit.old and text not in imports:
+                yield Need("text", text, edit.path)
 
 
 def _start_that_ends_one(piece: str, lines: str) -> str:

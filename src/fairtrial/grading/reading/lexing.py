@@ -55,7 +55,7 @@ def skeleton(path: str, text: str) -> str:
 
 
 def strings(path: str, text: str) -> list[tuple[range, str]]:
-    """Each string's content, as it is spelt, with the lines on which its parts begin. Parts that are added are one."""
+    """Each string's content, as it is spelt, with the indices of its lines. Strings that are concatenated are one."""
     joint = re.compile(r"\s*(?:\+\s*)?[rRfF]{0,2}" if language(path) == "python" else r"\s*\+\s*")
     joined: list[tuple[int, int, list[str]]] = []
     line = place = end = 0
@@ -65,7 +65,7 @@ def strings(path: str, text: str) -> list[tuple[range, str]]:
             quotes = 3 if found[0].startswith(('"""', "'''")) else 1
             first, _, parts = joined.pop() if joined and joint.fullmatch(text, end, place) else (line, line, [])
             parts.append(found[0][quotes:-quotes])
-            joined.append((first, line, parts))
+            joined.append((first, line + found[0].count("\n"), parts))
             end = found.end()
     return [(range(first, last + 1), "".join(parts)) for first, last, parts in joined]
 
