@@ -4,6 +4,7 @@ Ask for the `podman` fixture, which returns the name of a small image that has a
 """
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -30,11 +31,18 @@ _PROGRAMS = """
     head id install ldd ln ls mkdir mkfifo mktemp mv nproc od printf pwd readlink realpath rm rmdir sed seq setsid sh
     sha256sum sleep sort stat sync tail tar tee test timeout touch tr true uname uniq wc whoami xargs yes
 """
+# Debian's image has these, and agents need them though none of the programs does.
+_LIBRARIES = ["libdl.so.2", "libgcc_s.so.1", "libm.so.6", "libpthread.so.0", "librt.so.1", "libstdc++.so.6"]
 _OWN_FILES = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/bash\n",
     "etc/group": "root:x:0:\n",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 }
+_SITE_PACKAGES = """
+import os, site, sys
+if sys.prefix == sys.base_prefix:
+    site.addsitedir(os.path.join(os.path.dirname(os.__file__), "site-packages"))
+"""
 _NOT_NEEDED = {"site-packages", "dist-packages", "test", "idlelib", "__pycache__", "lib2to3", "tkinter", "pydoc_data"}
 
 
@@ -59,14 +67,17 @@ def podman():
         engine()
     except Unavailable as error:
         pytest.skip(str(error))
-    _provide(BASE_IMAGE, dict)
+    _provide(BASE_IMAGE, _libraries, _LIBRARIES)
     _provide(DEFAULT_IMAGE, _python)
     return BASE_IMAGE
 
 
 @pytest.fixture(scope="session")
 def podman_node(podman):
+    """Returns an image with no Node.js, in which the stand-in's starts: unlike the public one, it shares libraries."""
     _provide(node_image(), _node)
+    _provide(name := "localhost/node-libraries:1", _node_libraries, _LIBRARIES)
+    return name
 
 
 def usable(request, sandbox):
@@ -75,10 +86,26 @@ def usable(request, sandbox):
     return sandbox
 
 
+def has_controllers(*names):
+    """Without root, Podman has only the controllers of cgroups v2 that are delegated to it."""
+    host = json.loads(engine().call("info", "--format", "{{json .Host}}").stdout)
+    return not host["security"]["rootless"] or set(names) <= set(host["cgroupControllers"] or ())
+
+
+def need_limits():
+    if not has_controllers("cpu", "memory"):
+        pytest.skip("without root, limits need cgroups v2 with the cpu and memory controllers delegated")
+
+
 def containers():
     """The engine's own words about every container in the tests' store."""
     names = engine().call("ps", "--all", "--quiet").stdout.decode().split()
     return "".join(engine().call("container", "inspect", name).stdout.decode() for name in names)
+
+
+def _libraries():
+    folder = next(path.parent for path in _needed_by(["/bin/sh"]).values() if path.name.startswith("libc.so"))
+    return {f"{str(folder)[1:]}/{name}": folder / name for name in _LIBRARIES if (folder / name).exists()}
 
 
 def _python():
@@ -88,13 +115,35 @@ def _python():
         if path.name not in _NOT_NEEDED and not path.name.startswith("config-"):
             found = (each for each in (path, *path.rglob("*")) if each.is_file() and "__pycache__" not in each.parts)
             files |= {f"usr/local/lib/{library.name}/{each.relative_to(library)}": each for each in found}
+    if "dist-packages" in (library / "site.py").read_text():  # Debian's Python differs from the public image's
+        (patch := _STORE / "sitecustomize.py").write_text(_SITE_PACKAGES)
+        files[f"usr/local/lib/{library.name}/sitecustomize.py"] = patch
+        files |= {str(wheel)[1:]: wheel for wheel in Path("/usr/share/python-wheels").glob("*.whl")}
     return files
 
 
-def _node():
+def _node_program():
     environ = os.environ | {"PATH": f"{sys.prefix}/node/node_modules/node-22/bin:{os.environ['PATH']}"}  # scripts/setup
+    return find_node(22, environ, print)
+
+
+def _node_libraries():
+    own = _needed_by([_node_program()])
+    names = {path.name for path in own.values()}
+    return own | {place: path for place, path in _libraries().items() if path.name not in names}
+
+
+def _needed_by(programs):
+    listing = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
+    return {
+        path[1:] if path.startswith(("/lib", "/usr/lib")) else f"usr/lib/{Path(path).name}": Path(path)
+        for path in re.findall(r"(/\S+) \(0x", listing)
+    }
+
+
+def _node():
     npm = Path(shutil.which("npm")).resolve().parents[1]
-    files = {"usr/local/bin/node": find_node(22, environ, print)}
+    files = {"usr/local/bin/node": _node_program()}
     # Debian's npm keeps its dependencies beside it.
     top = npm.parent if npm.parent.name == "nodejs" else npm
     for folder, _, names in os.walk(top, followlinks=True):
@@ -102,19 +151,16 @@ def _node():
     return files | {"usr/local/bin/npm": str(npm / "bin/npm-cli.js")}
 
 
-def _provide(name, more):
+def _provide(name, more, *settings):
     """`more` gives further files by their places: a Path to copy, or the text of a link."""
-    stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1])
+    stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1, *settings])
     with FileLock(_STORE / "lock"):
         if ((engine().inspect(name) or {}).get("Labels") or {}).get("stamp") == stamp:
             return
         files = {f"usr/bin/{word}": Path(shutil.which(word, path="/usr/bin:/bin")) for word in _PROGRAMS.split()}
         files |= more()
         binaries = [path for place, path in files.items() if re.match(r"usr(/local)?/bin/|.*\.so$", place)]
-        listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
-        for path in set(re.findall(r"(/\S+) \(0x", listing)):
-            is_system = path.startswith(("/lib", "/usr/lib"))
-            files.setdefault(path[1:] if is_system else f"usr/lib/{Path(path).name}", Path(path))
+        files = _needed_by(binaries) | files
         files["bin"] = "usr/bin"
         changes = [f"--change=LABEL=stamp={stamp}", "--change=ENV=PATH=/usr/local/bin:/usr/bin:/bin"]
         with tempfile.TemporaryDirectory() as folder:
