@@ -1,9 +1,11 @@
 """Code measures, against counts that can be checked by eye."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from fairtrial.grading import code_measures as module
-from fairtrial.grading.code_measures import MEASURES, code_measures
+from fairtrial.grading import parsers
+from fairtrial.grading.code_measures import MEASURES, Baseline, code_measures
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.tree import Entry
 
@@ -71,8 +73,25 @@ def test_what_cannot_be_measured_is_unknown_and_not_zero(measure, delivered, exp
     assert measure(delivered) == expected
 
 
-def test_a_parser_that_hangs_is_stopped(measure, monkeypatch, tmp_path):
-    (tmp_path / "hang.py").write_text("import time; time.sleep(600)")
-    monkeypatch.setattr(module, "_PROGRAM", tmp_path / "hang.py")
-    monkeypatch.setattr(module, "_SECONDS", 0.2)
-    assert measure({"game.py": GAME}) == (10, 1, None, None, None, None)
+def test_a_parser_that_hangs_is_stopped(measure, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(parsers, "_SECONDS", 0.001)
+        assert measure({"game.py": GAME * 3000}) == (30_000, 1, None, None, None, None)
+    assert measure({"game.py": GAME}) == (10, 1, 4, 1, 1.5, 2)
+
+
+_TREES = st.dictionaries(
+    st.sampled_from(["a.py", "b.py", "c.toml", "d.txt", "kit/e.py"]),
+    st.sampled_from(["def f(): pass", "def g(): f()", "g()", "f g", "\0", "class h: pass"]),
+)
+
+
+@given(_TREES, _TREES, _TREES)
+def test_any_baseline_gives_the_measures_of_the_delivered_tree_read_whole(tmp_path_factory, base, start, delivered):
+    blobs, hidden = Blobs(tmp_path_factory.mktemp("blobs")), ["kit/**"]
+    base, start, delivered = (
+        {path: Entry("file", blobs.put(text.encode())) for path, text in files.items()}
+        for files in (base, start, delivered)
+    )
+    found, whole = (code_measures(start, delivered, hidden, blobs, Baseline(t, hidden, blobs)) for t in (base, {}))
+    assert found == whole

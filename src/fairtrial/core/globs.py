@@ -10,9 +10,13 @@ from pathspec import GitIgnoreSpec
 def matching_paths(patterns: Sequence[str], paths: Iterable[str]) -> list[str]:
     if not patterns:
         return []
+    return list(filter(_spec(tuple(patterns)).match_file, paths))
+
+
+@lru_cache(maxsize=256)
+def _spec(patterns: tuple[str, ...]) -> GitIgnoreSpec:
     # A leading "./" is how shells anchor a path; gitignore spells it "/".
-    spec = GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns)
-    return [path for path in paths if spec.match_file(path)]
+    return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns)
 
 
 def name_matches(patterns: Sequence[str], name: str) -> bool:

@@ -1,13 +1,15 @@
 """Measures of the source files that a trial added or changed. Each file counts whole."""
 
-import json
-import subprocess
-import sys
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+import threading
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.globs import matching_paths
+from fairtrial.grading.parsers import parse
+from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.diff import read_text
 from fairtrial.trees.tree import Tree
@@ -17,68 +19,112 @@ MEASURES = ("code.lines", "code.files", "code.functions", "code.classes", "code.
 _PARSED = "py c cc cpp cxx h hh hpp cs go java js cjs mjs jsx ts tsx kt lua php rb rs scala swift vue zig"
 _ONLY_COUNTED = "sh bash zsh ps1 pl pm r dart erl ex exs hs ml fs clj jl nim m mm f90 groovy sol sql svelte mts cts"
 _SOURCE = frozenset(f"{_PARSED} {_ONLY_COUNTED}".split())
-_SETTINGS = frozenset(("toml", "cfg", "ini", "yaml", "yml"))  # where entry points are named
+_REFERRING = frozenset(("py", "toml", "cfg", "ini", "yaml", "yml"))  # settings name entry points
 _LARGEST_FILE = 1_000_000
 _MOST_CHARACTERS = 16_000_000
-_SECONDS = 60
-_PROGRAM = Path(__file__).with_name("code_measures_program.py")
 
 
-def code_measures(start: Tree, delivered: Tree, hidden: Sequence[str], blobs: Blobs) -> dict[str, float | None]:
+class Mentions(NamedTuple):
+    """Of some files. Both parts add up, so a tree's follow from another's and their difference."""
+
+    names: Counter[str]  # how many files refer to each
+    unreadable: int
+
+
+class Baseline:
+    """A tree that many trials start from, whose files are read for the names that they mention only once."""
+
+    def __init__(self, tree: Tree, hidden: Sequence[str], blobs: Blobs) -> None:
+        self.tree, self._hidden, self._blobs = tree, hidden, blobs
+        self._lock = threading.Lock()
+        self._read = cache(self._read_whole)
+
+    def mentions(self) -> Mentions | None:
+        with self._lock:
+            return self._read()
+
+    def _read_whole(self) -> Mentions | None:
+        try:
+            return _mentions(self.tree, self.tree, self._hidden, self._blobs)
+        except ValueError:
+            return None
+
+
+def code_measures(
+    start: Tree, delivered: Tree, hidden: Sequence[str], blobs: Blobs, baseline: Baseline | None = None
+) -> dict[str, float | None]:
     """A measure is None unless it is known for every file: a partial sum would pass for a small one."""
     found: dict[str, float | None] = dict.fromkeys(MEASURES)
-    left_out = set(matching_paths(hidden, delivered))
-    files = {path: e for path, e in delivered.items() if e.kind in ("file", "exec") and path not in left_out}
     try:
         changed = sorted(
             path
-            for path, entry in files.items()
-            if (path not in start or start[path].blob != entry.blob) and _is_source(path, files, blobs)
+            for path in _files(trees.difference(start, delivered), delivered, hidden)
+            if (path not in start or start[path].blob != delivered[path].blob) and _is_source(path, delivered, blobs)
         )
         found["code.files"] = len(changed)
         if not changed:
             return dict.fromkeys(MEASURES, 0) | {"code.complexity": None}
-        if (texts := _texts(changed, files, blobs)) is None:
+        if len(texts := _texts(changed, delivered, blobs)) < len(changed):
             return found
         found["code.lines"] = sum(bool(line.strip()) for text in texts.values() for line in text.split("\n"))
-        languages = set(map(_extension, changed))
-        if languages <= set(_PARSED.split()):
-            rest = [path for path in files if path not in texts and _extension(path) in {"py", *_SETTINGS}]
-            found |= _parse(texts, _texts(rest, files, blobs) if languages == {"py"} else None)
-    except (CheckFailed, OSError, ValueError, subprocess.SubprocessError):
+        if set(map(_extension, changed)) <= set(_PARSED.split()):
+            parsed = parse("measure", texts)
+            names = parsed.pop("unreferenced", None)
+            found |= parsed
+            if names is not None:
+                baseline = baseline or Baseline(start, hidden, blobs)
+                found["code.unused"] = _unused(names, texts, delivered, baseline, hidden, blobs)
+    except (CheckFailed, OSError, ValueError):
         pass  # a description of the work must not cost the trial its grade
     return found
 
 
+def _unused(
+    names: list[str], parsed: Container[str], delivered: Tree, baseline: Baseline, hidden: Sequence[str], blobs: Blobs
+) -> int | None:
+    """How many of `names`, to which the `parsed` files do not refer, no other file refers to."""
+    if not names:
+        return 0
+    if (whole := baseline.mentions()) is None:
+        return None
+    changes = trees.difference(baseline.tree, delivered)
+    gone = _mentions(changes, baseline.tree, hidden, blobs)
+    come = _mentions([path for path in changes if path not in parsed], delivered, hidden, blobs)
+    if whole.unreadable - gone.unreadable + come.unreadable:
+        return None
+    return sum(whole.names[name] - gone.names[name] + come.names[name] == 0 for name in names)
+
+
+def _mentions(paths: Iterable[str], tree: Tree, hidden: Sequence[str], blobs: Blobs) -> Mentions:
+    referring = _files([path for path in paths if _extension(path) in _REFERRING], tree, hidden)
+    texts = _texts(referring, tree, blobs)
+    return Mentions(Counter(parse("mentions", texts) if texts else {}), len(referring) - len(texts))
+
+
+def _files(paths: Iterable[str], tree: Tree, hidden: Sequence[str]) -> list[str]:
+    files = [path for path in paths if path in tree and tree[path].kind in ("file", "exec")]
+    left_out = set(matching_paths(hidden, files))
+    return [path for path in files if path not in left_out]
+
+
 def _extension(path: str) -> str:
-    return PurePosixPath(path).suffix[1:].lower()
+    stem, _, extension = path.rpartition("/")[2].rpartition(".")
+    return extension.lower() if stem else ""
 
 
-def _is_source(path: str, files: Tree, blobs: Blobs) -> bool:
+def _is_source(path: str, tree: Tree, blobs: Blobs) -> bool:
     if extension := _extension(path):
         return extension in _SOURCE
-    with blobs.path(files[path].blob).open("rb") as file:
+    with blobs.path(tree[path].blob).open("rb") as file:
         return file.read(2) == b"#!"
 
 
-def _texts(paths: Sequence[str], files: Tree, blobs: Blobs) -> dict[str, str] | None:
+def _texts(paths: Sequence[str], tree: Tree, blobs: Blobs) -> dict[str, str]:
+    """Less those that are binary or large. Raises ValueError if there is too much in all."""
     texts, room = {}, _MOST_CHARACTERS
     for path in paths:
-        text = read_text(files[path], blobs, _LARGEST_FILE)
-        if text is None or (room := room - len(text)) < 0:
-            return None
-        texts[path] = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if (text := read_text(tree[path], blobs, _LARGEST_FILE)) is not None:
+            if (room := room - len(text)) < 0:
+                raise ValueError("too much source")
+            texts[path] = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return texts
-
-
-def _parse(changed: dict[str, str], rest: dict[str, str] | None) -> dict[str, float | None]:
-    """In a process of its own, since nothing else stops a regular expression or survives a parser's crash."""
-    done = subprocess.run(
-        [sys.executable, "-P", str(_PROGRAM), str(_SECONDS)],
-        input=json.dumps([changed, rest]).encode(),
-        capture_output=True,
-        timeout=_SECONDS,
-        check=True,
-    )
-    measures: dict[str, float | None] = json.loads(done.stdout)
-    return measures

@@ -1,11 +1,13 @@
-"""Parses delivered source, and never runs it. Reads [changed files, the rest of the tree] and prints the measures."""
+"""Parses delivered source, and never runs it. Answers each line of its input with a line."""
 
 import ast
 import json
 import re
 import resource
+import signal
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 _MEMORY = 2 << 30
@@ -14,7 +16,8 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _PLAIN_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "dataclass", "cache", "lru_cache"}
 
 
-def measure(changed: dict[str, str], rest: dict[str, str] | None) -> dict[str, float | None]:
+def measure(changed: dict[str, str]) -> Mapping[str, object]:
+    """With, for Python, the definitions to which these files do not refer."""
     import lizard
 
     # lizard would guess at Python that does not parse. This raises instead, and leaves the measures unknown.
@@ -24,14 +27,14 @@ def measure(changed: dict[str, str], rest: dict[str, str] | None) -> dict[str, f
         for path, text in changed.items()
         for function in lizard.analyze_file.analyze_source_code(path.lower(), text).function_list
     ]
-    found: dict[str, float | None] = {
+    found: dict[str, object] = {
         "code.functions": len(complexities),
         "code.complexity": sum(complexities) / len(complexities) if complexities else None,
     }
     if len(modules) == len(changed):
         found["code.classes"] = sum(isinstance(node, ast.ClassDef) for module in modules for node in ast.walk(module))
-        if rest is not None:
-            found["code.unused"] = _unused(modules, rest)
+        used = {name for module in modules for name in _references(module)}
+        found["unreferenced"] = [name for module in modules for name in _definitions(module) if name not in used]
     return found
 
 
@@ -39,14 +42,15 @@ def _is_python(path: str) -> bool:
     return path.lower().endswith(".py")
 
 
-def _unused(modules: list[ast.Module], rest: dict[str, str]) -> int:
-    used = {name for module in modules for name in _references(module)}
-    for path, text in rest.items():
+def mentions(texts: dict[str, str]) -> Mapping[str, object]:
+    """How many of these files refer to each name."""
+    found: Counter[str] = Counter()
+    for path, text in texts.items():
         try:
-            used.update(_references(ast.parse(text)) if _is_python(path) else re.findall(r"\w+", text))
+            found.update(set(_references(ast.parse(text)) if _is_python(path) else re.findall(r"\w+", text)))
         except SyntaxError:
-            used.update(re.findall(r"\w+", text))
-    return sum(name not in used for module in modules for name in _definitions(module))
+            found.update(set(re.findall(r"\w+", text)))
+    return found
 
 
 def _references(module: ast.Module) -> Iterator[str]:
@@ -75,9 +79,20 @@ def _definitions(module: ast.Module) -> Iterator[str]:
             yield node.name
 
 
+def main() -> None:
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    for line in sys.stdin.buffer:
+        job, texts, seconds = json.loads(line)
+        signal.setitimer(signal.ITIMER_REAL, seconds)  # it kills this process, even if the driver was killed first
+        try:
+            answer = measure(texts) if job == "measure" else mentions(texts)
+        except SyntaxError:
+            answer = None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(json.dumps(answer), flush=True)
+
+
 if __name__ == "__main__":
-    # The limit on time also ends this process if the driver is killed first.
-    for limit, most in ((resource.RLIMIT_AS, _MEMORY), (resource.RLIMIT_CPU, int(sys.argv[1]))):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(limit, (most, most))
-    print(json.dumps(measure(*json.load(sys.stdin))))
+    main()

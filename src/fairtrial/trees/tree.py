@@ -57,32 +57,36 @@ def parents(path: str) -> Iterator[str]:
 
 
 def folders(paths: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for path in paths:
-        for parent in parents(path):
-            if parent in found:
-                break
-            found.add(parent)
-    return found
+    nearest = {path.rpartition("/")[0] for path in paths} - {""}
+    return nearest | folders(nearest) if nearest else nearest
 
 
 def apply(tree: Tree, changes: Changes) -> Tree:
     """`changes` laid over `tree`. A file replaces a folder of its name, and a folder a file."""
+    if not changes:
+        return tree
     added = {path: entry for path, entry in changes.items() if entry}
-    now_folders = folders(added)
-    result = {path: entry for path, entry in tree.items() if path not in changes and path not in now_folders}
-    kept_folders = folders(result)
-    for path in kept_folders & added.keys():
+    result = dict(tree)
+    for path in (*changes, *folders(added)):
+        result.pop(path, None)
+    # What was a file or a link has nothing below it.
+    may_be_folders = {path for path in added if tree.get(path, EMPTY_FOLDER) == EMPTY_FOLDER}
+    for path in may_be_folders and may_be_folders & folders(result):
         if added[path] == EMPTY_FOLDER:
             del added[path]
         else:
             result = {other: entry for other, entry in result.items() if not other.startswith(path + "/")}
-    return result | added
+    result.update(added)
+    return result
 
 
 def difference(before: Tree, after: Tree) -> Changes:
-    changes: dict[str, Entry | None] = dict.fromkeys(before.keys() - after.keys())
-    return changes | {path: entry for path, entry in after.items() if before.get(path) != entry}
+    if before is after:
+        return {}
+    changes: dict[str, Entry | None] = {path: entry for path, entry in after.items() if before.get(path) != entry}
+    if len(after) - sum(path not in before for path in changes) == len(before):
+        return changes
+    return dict.fromkeys(before.keys() - after.keys()) | changes
 
 
 def changed_files(before: Tree, after: Tree) -> list[str]:

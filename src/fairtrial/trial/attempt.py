@@ -119,7 +119,8 @@ class _Attempt:
         if self.order.is_check:
             return {}
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
-        return code_measures(prepared, delivered, self.order.blind.hidden, self.blobs)
+        hidden = self.order.blind.hidden
+        return code_measures(prepared, delivered, hidden, self.blobs, self.site.baseline(self.order.start, hidden))
 
     def _so_far(self) -> TrialOutcome:
         return TrialOutcome(

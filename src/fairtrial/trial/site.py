@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,13 @@ from fairtrial.agents.installation import Installed, Located, locate_in
 from fairtrial.core.scrub import Scrubber
 from fairtrial.design.model import Arm, Phase, Seat
 from fairtrial.environments.bench import Bench
+from fairtrial.grading.code_measures import Baseline
 from fairtrial.trial.access import Access, Keyring, NoCredential
 
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Gateway
+
+_BASELINES = 16
 
 
 class Site:
@@ -23,6 +27,9 @@ class Site:
         self.environ: Mapping[str, str] = bench.environ
         self.scrub = Scrubber()
         self.keyring = Keyring(self.environ, root, self.scrub)
+        self.baseline = lru_cache(_BASELINES)(
+            lambda tree, hidden: Baseline(self.stock.tree(tree), hidden, self.stock.blobs)
+        )
         self._located: dict[str, Located] = {}
         self._gateway: Gateway | None = None
         self._lock = threading.Lock()

@@ -1,0 +1,79 @@
+"""The work that both harnesses do, and how a command is timed."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+FAIRTRIAL = [str(Path(sys.executable).with_name("fairtrial"))]
+MODULE = "".join(f"def step_{n}(value):\n    return value + {n}\n\n\n" for n in range(12))
+# It changes source, so that the code measures are paid for too, and differently each time, so that nothing is shared.
+SOLVE = 'for f in {}; do echo "ANSWER = $FAIRTRIAL_SEED" >> $f; done'
+CHECK = "grep -q ANSWER src/0/m0.py"
+
+
+class Timing(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def files(count: int) -> dict[str, str]:
+    return {f"src/{n // 100}/m{n}.py": f"# {n}\n{MODULE}" for n in range(count)}
+
+
+def write_task(root: Path, count: int) -> None:
+    suite = f'{CHECK} && n=1 || n=0; echo "{{\\"primary\\": $n}}" > "$FAIRTRIAL_RESULTS/metrics.json"'
+    content = {f"repo/{path}": text for path, text in files(count).items()} | {
+        "instruction.md": "Add the answer.\n",
+        "task.toml": f"suite.command = {json.dumps(suite)}\n",
+        "references/careful/src/0/m0.py": "ANSWER = 1\n",
+    }
+    for name, text in content.items():
+        path = root / "tasks/one" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def write_experiment(root: Path, trials: int, *, changed: int = 1, before: str = "") -> None:
+    command = before + SOLVE.format(" ".join(files(changed)))
+    (root / "experiment.toml").write_text(
+        f"""name = "benchmark"
+question = "What does a trial cost?"
+simulated = true
+sandbox = "bubblewrap"
+design = {{ control = "a", repeats = {trials // 2}, stopping = "fixed", seed = 1, a_a = true }}
+limits.rehearsal = false
+defaults.command = {json.dumps(command)}
+arms = {{ a = {{}}, b = {{}} }}
+"""
+    )
+
+
+def timed(argv: list[object], cwd: Path) -> Timing:
+    os.sync()  # or the command before would be writing its files during this one
+    with (cwd / "output.txt").open("w") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(list(map(str, argv)), cwd=cwd, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{argv} failed:\n{(cwd / 'output.txt').read_text()[-2000:]}")
+    return Timing(seconds, usage.ru_maxrss / 1024)
+
+
+def trial_seconds(record: Path, trials: int) -> float:
+    """From the first trial's start to the last one's end, once every one is known to have been solved."""
+    times, solved = [], 0
+    with (record / "ledger.jsonl").open() as ledger:
+        for line in map(json.loads, ledger):
+            if line["kind"] in ("start", "end"):
+                times.append(datetime.fromisoformat(line["time"]))
+                solved += line["kind"] == "end" and line["data"]["outcome"].get("metrics", {}).get("primary") == 1
+    if solved != trials:
+        sys.exit(f"Only {solved} of {trials} trials in {record} were solved.")
+    return (times[-1] - times[0]).total_seconds()
