@@ -107,8 +107,7 @@ def test_seats_and_budget_hold_across_workers_and_no_key_is_logged_or_shown(tmp_
     assert len(server.requests) == len(lab.ledger("usage")) == 6
     assert "budget" in result["stopped"]
     assert lab.evidence("first.1.treated", "1-main.stdout.txt").endswith("[secret:HIDDEN_WORD]\n")
-    assert "DEBUG" in shown
-    assert "Mailbox" in shown
+    assert "actor_execute" in shown  # at this level, Dask logs each message
     recorded = b"".join(path.read_bytes() for path in lab.record.rglob("*") if path.is_file()).decode(errors="replace")
     assert [secret for secret in env.values() if secret in shown + recorded] == []
 
