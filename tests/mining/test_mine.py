@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 
+from fairtrial.api import mining
 from support.history import History, python_project
 from support.lab import Lab, scores, trials_of, wait_until, write_files
 
@@ -271,3 +272,14 @@ def test_neither_dependencies_nor_a_program_in_the_checkout_show_a_trial_the_fut
     trial = lab.record / "trials" / trials_of(result, "searcher")[0]["id"]
     said = "".join(path.read_text() for path in trial.rglob("*stdout*"))
     assert said.split() == ["TOOL-RAN", "salt", "salt"]
+
+
+def test_a_fix_that_is_installed_beside_our_python_makes_no_task(lab, tmp_path, monkeypatch):
+    history = shell_project(tmp_path / "shop", ())
+    fix = {"src/shop/till.py": "CHANGE_IS_GIVEN_IN_COINS = True\n"}
+    history.commit("Give change in coins", fix | {"tests/till.sh": "test -f src/shop/till.py\n"})
+    write_files(tmp_path / "python/lib/python3.11/site-packages", {"shop/till.py": fix["src/shop/till.py"]})
+    monkeypatch.setattr("fairtrial.grading.copies._PREFIXES", [tmp_path / "python"])
+    found = mining.mine(history.root, lab.root / "tasks", mining.MineOptions(limit=1, test_command=SHELL))
+    assert not found.kept
+    assert "shop/till.py is installed" in found.rejected[0].reason and "Uninstall" in found.rejected[0].reason

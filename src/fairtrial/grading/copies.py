@@ -1,8 +1,9 @@
 """Looks among a task's dependencies for another copy of its own code, which could hold the fix or be imported."""
 
 import os
+import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from fairtrial.trees.diff import read_text
 _SOURCE = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx", ".go", ".rs", ".rb", ".php")
 _TELLING_LINE = 24  # characters; shorter lines recur by chance
 _SHARE_OF_FIX = 0.8
+_PREFIXES = (sys.base_prefix, "/usr", "/usr/local")
 
 
 def later_copy(grader: Grader) -> str | None:
     """An installed file that already holds a correct reference's change, as a later release of the project would."""
-    for before, after, place, text in _namesakes(grader):
+    for before, after, place, text in _namesakes(grader, _host_packages(grader)):
         added, installed = _lines(after) - _lines(before), _lines(text)
         is_kin = len(_lines(after) & installed) * 2 > len(_lines(after))
         if added and is_kin and len(added & installed) >= _SHARE_OF_FIX * len(added):
@@ -33,7 +35,7 @@ def stale_copy(grader: Grader) -> str | None:
     return next((place for place in stale if "site-packages/" in place), None)
 
 
-def _namesakes(grader: Grader) -> Iterator[tuple[str, str, str, str]]:
+def _namesakes(grader: Grader, packages: Sequence[Path] = ()) -> Iterator[tuple[str, str, str, str]]:
     """For each installed file with the name of one that a reference changes: before, after, its place and its text."""
     ready = grader.bench.prepare(grader.task)
     roots = [ready.sandbox.python.folder, *([ready.dependencies.folder] if ready.dependencies else [])]
@@ -47,6 +49,17 @@ def _namesakes(grader: Grader) -> Iterator[tuple[str, str, str, str]]:
                 for place in _index(root).get(_tail(path), ()):
                     text = (read_untrusted(root / place, limits.MB) or b"").decode(errors="replace")
                     yield before, after, place.removeprefix("work/"), text
+            parts = path.split("/")
+            for file in (folder.joinpath(*parts[start:]) for folder in packages for start in range(len(parts))):
+                if data := read_untrusted(file, limits.MB):
+                    yield before, after, str(file), data.decode(errors="replace")
+
+
+def _host_packages(grader: Grader) -> list[Path]:
+    """Python packages that a trial cannot import but can read, since it is shown the system and our interpreter."""
+    if grader.bench.sandbox.has_images:
+        return []
+    return [folder for prefix in _PREFIXES for folder in sorted(Path(prefix).glob("lib*/python3*/*-packages"))]
 
 
 @lru_cache(maxsize=4)

@@ -12,9 +12,12 @@ def surrounding_problems(grader: Grader) -> Iterator[str]:
     if grader.task.environment.start and (problem := grader.start_problem()):
         yield f"{problem}\n    Fix `start` in task.toml."
     if place := later_copy(grader):
+        remedy = "Have `setup` leave out or remove that release of the project."
+        if place.startswith("/"):
+            remedy = 'Uninstall that release of the project, or set sandbox = "podman" or "docker".'
         yield (
             f"{place} is installed and already holds the reference's change, so an agent could read the answer. "
-            "Have `setup` leave out or remove that release of the project."
+            + remedy
         )
     elif place := stale_copy(grader):
         yield (
