@@ -31,7 +31,7 @@ class Layers:
 
 def sort_tests(fixed: Sequence[Run], unfixed: Sequence[Run], old: Collection[str], unsteady: Collection[str]) -> Layers:
     """`old` passed as the parent had them. They count where the new file does not even load without the fix."""
-    primary, base = set(), set()
+    primary, base = set[str](), set[str]()
     for test in fixed[0].keys() - set(unsteady):
         passes = {run.get(test) == PASSED for run in unfixed}
         if all(run.get(test) == PASSED for run in fixed) and len(passes) == 1:

@@ -93,7 +93,9 @@ def _readable(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _readable(inner) for key, inner in value.items()}
     if isinstance(value, list) and len(json.dumps(value)) > 100:
-        return tomlkit.item(value).multiline(True)
+        array = tomlkit.array()
+        array.extend(value)
+        return array.multiline(True)
     if isinstance(value, str) and value.endswith("\n") and value.replace("\n", "").isprintable() and "'''" not in value:
         return tomlkit.value(f"'''\n{value}'''")
     return value
