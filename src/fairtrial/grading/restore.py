@@ -23,12 +23,8 @@ _MODULE_ENDINGS = (".py", ".pyc", ".so")
 
 
 def top_modules(paths: Iterable[str]) -> set[str]:
-    return {_module(path) for path in paths} - {""}
-
-
-def _module(path: str) -> str:
-    first, _, rest = path.removeprefix("src/").partition("/")
-    return first.partition(".")[0] if (rest or first).endswith(_MODULE_ENDINGS) else ""
+    tops = {path.removeprefix("src/").partition("/")[0] for path in paths if path.endswith(_MODULE_ENDINGS)}
+    return {top.partition(".")[0] for top in tops} - {""}
 
 
 def _imported_as(path: str) -> str:
