@@ -9,6 +9,7 @@ from fairtrial.agents.registry import AGENTS
 from fairtrial.api.calibrating import calibrate_judge, calibrate_tasks, calibration_failure, complete_tasks, problems_of
 from fairtrial.api.reporting import publish
 from fairtrial.api.session import Session
+from fairtrial.core.disk import needing_room
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.text import listed
 from fairtrial.core.version import VERSION
@@ -21,7 +22,7 @@ from fairtrial.design.warnings import design_warnings
 from fairtrial.grading.foresight import foresight_warnings
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment, only_logistics
-from fairtrial.record.record import DOCUMENT, Writer
+from fairtrial.record.record import DOCUMENT, PAGE, Writer
 from fairtrial.record.registration import Registration
 from fairtrial.report.document import as_markdown
 from fairtrial.report.preregistration import preregistration
@@ -62,6 +63,8 @@ def amend(session: Session, record: Writer, reason: str) -> entries.Amendment | 
     history = record.history
     changed = changed_inputs(history.registration.experiment, session.experiment, session.blobs)
     if not changed:
+        if history.attempts and not (record.folder / PAGE).exists():
+            publish(record)  # a crash came between the amendment and its page
         return None
     registration = registration_for(session, history.registration)
     amendment = describe_amendment(history, registration, changed, reason)
@@ -80,6 +83,11 @@ def check_reason(session: Session, reason: str) -> str:
 
 
 def registration_for(session: Session, earlier: Registration | None) -> Registration:
+    with needing_room(session.scratch):  # a test that failed for lack of it must not shape the key
+        return _registration_for(session, earlier)
+
+
+def _registration_for(session: Session, earlier: Registration | None) -> Registration:
     failed = complete_tasks(session)
     experiment = session.experiment
     if experiment.design.seed is None:

@@ -8,6 +8,7 @@ from fairtrial.analysis.from_record import table_of
 from fairtrial.analysis.verdicts import standings
 from fairtrial.api.registering import check_reason, document_for, registration_for
 from fairtrial.api.session import Session
+from fairtrial.core.disk import needing_room
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import listed
 from fairtrial.design.model import Experiment, Task
@@ -19,7 +20,6 @@ from fairtrial.record.amendments import changed_inputs
 from fairtrial.record.ledger import Line
 from fairtrial.record.record import Record, Writer
 from fairtrial.record.registration import Registration
-from fairtrial.trial.workspace import check_disk
 
 
 def regrade(session: Session, record: Writer, reason: str) -> entries.Amendment:
@@ -32,6 +32,11 @@ def regrade(session: Session, record: Writer, reason: str) -> entries.Amendment:
             f"regrade is for a change to suites and references alone, but {listed(beyond)} changed too "
             f"({listed(changed)}). Put that back, regrade, and then log it with `fairtrial amend`."
         )
+    last = history.amendments[-1][1] if history.amendments else None
+    if last and last.regraded is not None and last.reason == reason and not changed:
+        # It is the same command again, as after a crash that came just after its line.
+        session.progress.say("That regrade is already logged. To grade everything once more, give another reason.")
+        return last
     new = registration_for(session, old)
     tasks = {task.name for task in new.experiment.tasks if task.suite}
     tasks = {name for name in tasks if old.task_basis(name) != new.task_basis(name)} or tasks
@@ -47,14 +52,13 @@ def regrade(session: Session, record: Writer, reason: str) -> entries.Amendment:
         regraded=len(slots),
         before=standings(table_of(history)),
     )
-    grades = tuple(_grade_all(session, record, new, slots))
+    with needing_room(session.scratch):
+        grades = tuple(_grade_all(session, record, new, slots))
     entry = entries.Regrade(registration=new, document=history.document, amendment=amendment, grades=grades)
     preview = Record(record.folder).history
     preview.add(Line(record.ledger.length + 1, "", entry))
     amendment = amendment.but(after=standings(table_of(preview)))
     document = document_for(session, new, [*(earlier for _, earlier in history.amendments), amendment])
-    for regraded in grades:
-        record.write_evidence(regraded.trial, regraded.attempt, regraded.files, session.blobs)
     record.register(entry.but(amendment=amendment, document=document), session.blobs)
     return amendment
 
@@ -84,7 +88,6 @@ def _grade_all(session: Session, record: Writer, new: Registration, slots: list[
         grader = Grader(new.experiment.task(slot.task), session.blobs, session.bench)
         start = site.stock.tree(new.starts[slot.task][slot.arm])
         found = grade_delivered(grader, new.calibrations[slot.task].key, start, attempt.outcome.delivered)
-        check_disk(session.scratch)
         files = {
             site.scrub.text(prefix + name): session.blobs.put(site.scrub(data)) for name, data in found.files.items()
         }

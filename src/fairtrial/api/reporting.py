@@ -11,8 +11,8 @@ from fairtrial.analysis.seats import spend_of
 from fairtrial.analysis.verdicts import compare_arms, without_unneeded
 from fairtrial.api.opening import open_record
 from fairtrial.api.session import Place, open_session
-from fairtrial.core.files import replace_file
 from fairtrial.design.schedule import schedule
+from fairtrial.record.plausible import check_plausible
 from fairtrial.record.record import Record, Writer
 from fairtrial.report.document import as_markdown, as_text
 from fairtrial.report.summary import result_document
@@ -56,7 +56,7 @@ def report(place: Place, form: str) -> str:
 def publish(record: Writer) -> Result:
     """The result, also written beside the ledger as a page."""
     result = result_of(record)
-    replace_file(record.folder / "report.html", render(result, "html", record).encode(errors="replace"))
+    record.write_page(render(result, "html", record).encode(errors="replace"))
     return result
 
 
@@ -65,6 +65,7 @@ def status(place: Place) -> dict[str, Any]:
     record = Record(place.record)
     history = record.history
     if record.frozen:
+        check_plausible(history)
         experiment = history.registration.experiment
         table = table_of(history)
         states = Counter(trial.status for trial in without_unneeded(table, compare_arms(table)).trials)

@@ -11,11 +11,12 @@ from fairtrial.api.registering import freeze
 from fairtrial.api.reporting import is_complete, publish
 from fairtrial.api.session import Place, Session, open_session
 from fairtrial.core import limits
+from fairtrial.core.disk import watching
 from fairtrial.core.errors import BadInput
 from fairtrial.record.record import Writer
 from fairtrial.running.budget import check_priced
 from fairtrial.running.control import Progress
-from fairtrial.running.driver import Driver, Options
+from fairtrial.running.driver import Driver, Options, finish_killed_run
 from fairtrial.running.executor import Executor, Local
 from fairtrial.trial.preparation import check_supplied_methods
 from fairtrial.trial.readiness import take_secrets
@@ -48,6 +49,7 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
         if record.frozen:
             freeze(session, record)
             if not options.pilot and is_complete(record):
+                finish_killed_run(record)
                 yield record, ""
                 return
         take_secrets(session.experiment, session.site)
@@ -57,8 +59,9 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
         check_supplied_methods(registration, session.site)
         if options.budget:
             check_priced(registration.experiment, registration.price_list())
-        with _executor(session, record, options) as executor:
-            Driver(record, session.site, executor, session.control, session.progress, options).run()
+        control = session.control
+        with watching(session.scratch, control.cancel) as watch, _executor(session, record, options) as executor:
+            Driver(record, session.site, executor, control, session.progress, options, watch).run()
         yield record, session.control.reason
 
 

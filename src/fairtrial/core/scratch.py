@@ -3,20 +3,25 @@
 import fcntl
 import os
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from fairtrial.core import disk
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove
 
-_SETTLED_SECONDS = 5  # a younger folder may belong to a command that has not locked it yet
-
 
 def scratch_root() -> Path:
-    root = Path(tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
-    root.mkdir(mode=0o700, exist_ok=True)
+    wanted = os.environ.get("TMPDIR") or "/tmp"
+    # Python passes over a full one without a word, and may end up in the experiment's own folder.
+    root = Path(wanted if disk.is_full(wanted) else tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
+    try:
+        root.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        if disk.lacks_room(error):
+            raise disk.stopped(disk.full_temporary(root)) from None
+        raise
     if root.is_symlink() or root.stat().st_uid != os.getuid():
         raise BadInput(f"{root} belongs to someone else. Set TMPDIR to a folder of your own.")
     return root
@@ -26,12 +31,23 @@ def scratch_root() -> Path:
 def scratch() -> Iterator[Path]:
     """A new folder, removed on exit. Those that a killed command left are removed on entry."""
     root = scratch_root()
-    for old in root.iterdir():
-        with suppress(OSError), _locked(old):
-            if time.time() - old.stat().st_mtime > _SETTLED_SECONDS:
-                remove(old)
-    with subfolder(root) as folder, _locked(folder, wait=True):
+    _sweep(root)
+    if disk.is_full(root):
+        raise disk.stopped(disk.full_temporary(root))
+    with ExitStack() as stack:
+        with _locked(root, wait=True):  # so that no sweep finds the folder before it is locked
+            folder = Path(tempfile.mkdtemp(prefix="", dir=root))
+            stack.enter_context(_locked(folder, wait=True))
+        stack.callback(remove, folder)
         yield folder
+
+
+def _sweep(root: Path) -> None:
+    for old in root.iterdir():
+        with suppress(OSError), ExitStack() as stack:
+            with _locked(root, wait=True):
+                stack.enter_context(_locked(old))
+            remove(old)
 
 
 @contextmanager
@@ -40,6 +56,7 @@ def subfolder(parent: Path) -> Iterator[Path]:
     try:
         yield folder
     finally:
+        disk.before_freeing()
         remove(folder)
 
 

@@ -3,13 +3,15 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fairtrial.core import limits
+from fairtrial.core import disk, limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.files import read_untrusted, sync
 from fairtrial.core.hashing import canonical, digest, digest_json
@@ -23,6 +25,11 @@ class Line(NamedTuple):
     number: int
     time: str
     entry: Entry
+
+
+def is_torn(raw: bytes, rest: BufferedReader) -> bool:
+    """Whether a crash could have left this line. A power cut can leave any of its blocks as zeros."""
+    return not raw.endswith(b"\n") or (b"\0" in raw and not rest.peek(1))
 
 
 class Ledger:
@@ -42,8 +49,8 @@ class Ledger:
                 while raw := file.readline(limits.LEDGER_LINE_BYTES):
                     if len(raw) == limits.LEDGER_LINE_BYTES:
                         raise self._damaged(f"is longer than {limits.size(limits.LEDGER_LINE_BYTES)}")
-                    if not raw.endswith(b"\n") and self.length >= promised:
-                        break  # torn by a crash: it was never acknowledged
+                    if self.length >= promised and is_torn(raw, file):
+                        break  # it was never acknowledged
                     line, head = self._parse(raw)
                     if line.number == promised and head != promised_head:
                         raise self._damaged("is not the line that ledger.head names")
@@ -67,11 +74,23 @@ class Ledger:
             while written < len(raw):
                 written += os.pwrite(descriptor, raw[written:], self._size + written)
             os.fsync(descriptor)
+        except OSError:
+            with suppress(OSError):
+                os.ftruncate(descriptor, self._size)  # whoever is told that it failed must not find it there later
+            raise
         finally:
             os.close(descriptor)
         self.length, self.head, self._size = self.length + 1, head, self._size + len(raw)
         self._write_head()
         return Line(self.length, time, entry)
+
+    def mend(self) -> None:
+        """Drop a torn last line, and bring ledger.head up to date."""
+        if self.path.is_file() and not self.path.is_symlink() and self.path.stat().st_size > self._size:
+            os.truncate(self.path, self._size)
+        if self.length and self._read_head() != (self.length, self.head):
+            sync(self.path)  # a killed driver may not have got that far
+            self._write_head()
 
     def _parse(self, raw: bytes) -> tuple[Line, str]:
         try:
@@ -106,7 +125,13 @@ class Ledger:
     def _write_head(self) -> None:
         draft = self._head_path.with_name(".draft-head")
         draft.unlink(missing_ok=True)
-        draft.write_text(f"{self.length} {self.head}\n")
-        draft.replace(self._head_path)
+        try:
+            draft.write_text(f"{self.length} {self.head}\n")
+            draft.replace(self._head_path)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            # The line is safe, and must not be reported as lost. Only a head that is missing is suspect.
+            if not (disk.lacks_room(error) and self._head_path.exists()):
+                raise
         if self.length == 1:
             sync(self.path.parent)

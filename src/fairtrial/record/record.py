@@ -1,15 +1,16 @@
 """The record's folder: reading it, and writing it under a lock."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fairtrial.core import disk, limits
 from fairtrial.core.errors import BadInput, CheckFailed, Unfinished
 from fairtrial.core.files import replace_file, sync
-from fairtrial.record import entries
+from fairtrial.record import entries, reserve
 from fairtrial.record.contents import can_replay
 from fairtrial.record.history import History
 from fairtrial.record.ledger import Ledger
@@ -17,6 +18,7 @@ from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.tree import blobs_of, is_inside
 
 DOCUMENT = "PREREGISTRATION.md"
+PAGE = "report.html"
 # These make the record survive git, whatever the repository around it ignores or converts.
 GIT_FILES = {
     ".gitattributes": b"* -text -filter -ident -working-tree-encoding\nblobs/** linguist-generated\n",
@@ -49,19 +51,66 @@ class Writer(Record):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._lock = threading.Lock()
-        if self.frozen:
-            self._write_document()
+        self._reserve: reserve.Reserve | None = None
+        for draft in (*folder.glob(".draft-*"), *self.blobs.root.glob(".draft-*")):
+            draft.unlink()  # a crash left it
+        with _writing(folder):
+            self.ledger.mend()
+            if self.frozen:
+                self._write_document()
+
+    @contextmanager
+    def reserving(self, halt: Callable[[str], None]) -> Iterator[None]:
+        """If the disk fills in this block, `halt` is told why, and writing goes on in room that was held back."""
+        with _writing(self.folder):
+            self._reserve = held = reserve.Reserve(self.folder, lambda: halt(_full(self.folder)))
+        try:
+            yield
+        finally:
+            self._reserve = None
+            held.close()
 
     def append(self, entry: entries.Entry) -> None:
         with self._lock:
-            self.history.add(self.ledger.append(entry))
+            self._write(lambda: self.history.add(self.ledger.append(entry)))
 
     def register(self, entry: entries.Freeze, source: Blobs) -> None:
-        self.blobs.retain([*entry.registration.blobs(source), entry.document], source)
-        self.append(entry)
-        self._write_document()
+        with _writing(self.folder):
+            self.blobs.retain([*entry.registration.blobs(source), entry.document], source)
+            if isinstance(entry, entries.Amend):
+                self._drop_unlogged_regrade()
+                for regraded in entry.grades if isinstance(entry, entries.Regrade) else ():
+                    self._write_evidence(regraded.trial, regraded.attempt, regraded.files, source)
+                # No page is better than one that a crash leaves with scores that no longer count.
+                (self.folder / PAGE).unlink(missing_ok=True)
+            self.append(entry)
+            self._write_document()
+
+    def write_page(self, page: bytes) -> None:
+        self._write(lambda: replace_file(self.folder / PAGE, page))
 
     def keep_attempt(self, entry: entries.Checkpoint, source: Blobs) -> None:
+        self._write(lambda: self._write_attempt(entry, source))
+        self.append(entry)
+
+    def _write(self, write: Callable[[], None]) -> None:
+        with _writing(self.folder):
+            try:
+                write()
+            except OSError as error:
+                if not (disk.lacks_room(error) and self._reserve):
+                    raise
+                self._reserve.release()
+                write()
+
+    def _drop_unlogged_regrade(self) -> None:
+        """Its output has the number of the next amendment, and would pass for that one's."""
+        for attempt in self.history.all_attempts():
+            folder = self.evidence(attempt.trial, attempt.number)
+            for path in folder.glob(f"regrade{len(self.history.amendments) + 1}.*"):
+                path.unlink()
+
+    def _write_attempt(self, entry: entries.Checkpoint, source: Blobs) -> None:
         outcome, folder = entry.outcome, self.evidence(entry.trial, entry.attempt)
         self.blobs.retain((blob for name in outcome.change_sets() for blob in blobs_of(name, source)), source)
         checkpoint = self.history.attempts[entry.trial][entry.attempt - 1].checkpoint
@@ -70,10 +119,9 @@ class Writer(Record):
             if path.name not in kept:  # a crash left it, and no line names it
                 path.unlink()
         new = {name: blob for name, blob in outcome.files.items() if name not in kept}
-        self.write_evidence(entry.trial, entry.attempt, new, source)
-        self.append(entry)
+        self._write_evidence(entry.trial, entry.attempt, new, source)
 
-    def write_evidence(self, trial: str, attempt: int, files: dict[str, str], source: Blobs) -> None:
+    def _write_evidence(self, trial: str, attempt: int, files: dict[str, str], source: Blobs) -> None:
         folder = self.evidence(trial, attempt)
         for name, blob in files.items():
             folder.mkdir(parents=True, exist_ok=True)
@@ -89,6 +137,22 @@ class Writer(Record):
             replace_file(path, document)
 
 
+def _full(folder: Path) -> str:
+    room = limits.size(reserve.BYTES)
+    return f"the disk that holds the record {folder} is full. Free some space: a run needs more than {room}"
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    """Says whose disk was full, which a failed write does not."""
+    try:
+        yield
+    except OSError as error:
+        if disk.lacks_room(error):
+            error.filename = folder
+        raise
+
+
 def read_record(folder: Path) -> Record:
     if not folder.parent.is_dir():
         raise BadInput(f"There is no folder {folder.parent}. Name an experiment's folder.")
@@ -100,13 +164,25 @@ def read_record(folder: Path) -> Record:
 
 @contextmanager
 def write_record(folder: Path) -> Iterator[Writer]:
+    try:
+        with _locked(folder):
+            yield Writer(folder)
+    except OSError as error:
+        if disk.lacks_room(error) and error.filename == folder:
+            raise disk.stopped(_full(folder)) from None
+        raise
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     ours = {".lock", "ledger.jsonl", *GIT_FILES}
     if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
         raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(timeout=0)
+        with _writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
     except Timeout:
         raise Unfinished(
             f"Another fairtrial holds the lock on {folder}. Watch it with `fairtrial status`, "
@@ -115,7 +191,8 @@ def write_record(folder: Path) -> Iterator[Writer]:
     try:
         for name, content in GIT_FILES.items():
             if not (folder / name).exists():
-                replace_file(folder / name, content)
-        yield Writer(folder)
+                with _writing(folder):
+                    replace_file(folder / name, content)
+        yield
     finally:
         lock.release()

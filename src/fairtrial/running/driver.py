@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fairtrial.analysis.from_record import table_of
 from fairtrial.analysis.verdicts import standings
+from fairtrial.core.disk import Watch
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.text import count
 from fairtrial.core.version import VERSION
@@ -16,7 +17,7 @@ from fairtrial.running.attempts import Attempts
 from fairtrial.running.budget import Budget
 from fairtrial.running.control import Control, Progress
 from fairtrial.running.executor import Executor
-from fairtrial.running.journal import Journal
+from fairtrial.running.journal import Journal, close_lost
 from fairtrial.running.looks import Looks
 from fairtrial.running.orders import Orders
 from fairtrial.running.queue import Gate, Queue
@@ -37,9 +38,24 @@ class Options:
     pilot: bool = False
 
 
+def finish_killed_run(record: Writer) -> None:
+    """For a record that needs no more trials, though its driver did not live to say so."""
+    close_lost(record)
+    marks = (line.entry for line in reversed(record.history.events))
+    if isinstance(next((mark for mark in marks if isinstance(mark, entries.Run | entries.Stop)), None), entries.Run):
+        record.append(entries.Stop(reason="", standings=standings(table_of(record.history))))
+
+
 class Driver:
     def __init__(
-        self, record: Writer, site: Site, executor: Executor, control: Control, progress: Progress, options: Options
+        self,
+        record: Writer,
+        site: Site,
+        executor: Executor,
+        control: Control,
+        progress: Progress,
+        options: Options,
+        watch: Watch,
     ) -> None:
         self._record, self._site, self._control, self._progress = record, site, control, progress
         self._history, self._executor, self._options = record.history, executor, options
@@ -47,14 +63,16 @@ class Driver:
         self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
         self._budget = budget = Budget(record.history, self._budget_usd)
         self._seats = Seats(experiment.seats, experiment.limits.backoff, control.halted)
-        self._journal = Journal(record, executor, budget, site.scratch, control.cancelled)
+        # A cluster's trials do their work on other disks.
+        was_full = (lambda: False) if executor.is_cluster else watch.was_full
+        self._journal = Journal(record, executor, budget, site.scratch, control.cancelled, was_full)
         attempts = Attempts(experiment, self._journal, Orders(record), self._seats, budget, control, progress)
         self._queue = Queue(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
 
     def run(self) -> None:
         """Run until every trial is settled, or something stops it."""
-        self._journal.close_lost()
-        with self._executor.open() as rebuilt:
+        close_lost(self._record)
+        with self._executor.open() as rebuilt, self._record.reserving(self._control.halt):
             self._run(rebuilt)
 
     def _run(self, rebuilt: tuple[str, ...]) -> None:

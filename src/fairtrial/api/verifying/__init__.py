@@ -15,6 +15,7 @@ from fairtrial.api.verifying.design import check_beside
 from fairtrial.api.verifying.files import Files, check_files
 from fairtrial.api.verifying.replay import bench_for_replay, replay
 from fairtrial.api.verifying.story import Story
+from fairtrial.core.disk import needing_room
 from fairtrial.core.errors import BadInput
 from fairtrial.core.scratch import scratch
 from fairtrial.core.text import listed
@@ -38,7 +39,7 @@ def verify(
 ) -> Audit:
     """`replay_in` names the sandbox for a replay."""
     audit = Audit()
-    with record_folder(place) as folder, scratch() as work:
+    with record_folder(place) as folder, scratch() as work, needing_room(work):
         if (found := examine(folder, work, audit)) is None:
             return audit
         with audit.checking("The git tags"):

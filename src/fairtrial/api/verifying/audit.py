@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from fairtrial.core.disk import lacks_room
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.text import one_line
 
@@ -37,6 +38,8 @@ class Audit:
         except FairtrialError as error:
             self.problem(f"{what}: {error}")
         except Exception as error:
+            if lacks_room(error):
+                raise  # which says nothing about the record
             self.problem(f"{what} cannot be checked, because of {type(error).__name__}: {error}.")
 
     def to_dict(self) -> dict[str, Any]:

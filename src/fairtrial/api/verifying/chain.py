@@ -11,7 +11,7 @@ from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted
 from fairtrial.core.hashing import digest_json
 from fairtrial.record.entries import KINDS
-from fairtrial.record.ledger import FORMAT, Line
+from fairtrial.record.ledger import FORMAT, Line, is_torn
 
 _MOST_DAMAGED = 1000
 
@@ -30,7 +30,7 @@ def read_chain(folder: Path, audit: Audit) -> Chain:
             if len(raw) == limits.LEDGER_LINE_BYTES or len(chain.hashes) - len(chain.lines) > _MOST_DAMAGED:
                 audit.problem(f"ledger.jsonl is not a ledger from line {len(chain.hashes) + 1} on.")
                 break
-            if not raw.endswith(b"\n") and len(chain.hashes) >= promised:
+            if len(chain.hashes) >= promised and is_torn(raw, file):
                 audit.note("The ledger's last line is torn, as a crash leaves it. It does not count.")
                 break
             previous = _add(chain, raw, previous, audit)

@@ -1,0 +1,42 @@
+"""Room held back on the record's disk, so that trials that end just as it fills can still be kept."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from fairtrial.core import disk, limits
+
+BYTES = 16 * limits.MB
+
+
+class Reserve:
+    def __init__(self, folder: Path, on_release: Callable[[], None]) -> None:
+        self._on_release, self._lock = on_release, threading.Lock()
+        # It has no name, so not even kill -9 leaves it behind.
+        self._file = tempfile.TemporaryFile(dir=folder, prefix=".draft-", buffering=0)  # noqa: SIM115
+        try:
+            self._fill()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def release(self) -> None:
+        with self._lock:
+            if not self._file.closed:
+                disk.before_freeing()
+                self._on_release()
+                self._file.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _fill(self) -> None:
+        try:
+            os.posix_fallocate(self._file.fileno(), 0, BYTES)
+        except (AttributeError, OSError) as error:  # macOS and some file systems cannot
+            if disk.lacks_room(error):
+                raise
+            while self._file.tell() < BYTES:
+                self._file.write(os.urandom(limits.MB))
