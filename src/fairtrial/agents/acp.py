@@ -98,11 +98,7 @@ class Acp(Agent):
         if end.get("claude") and usages and all(usages) and not error:
             answers = 1 + (count_at(end, "tool_calls") or 0)
             totals = [(text_at(row, "model"), dig(row, "token_count")) for usage in usages for row in usage]
-            requests = tuple(
-                request
-                for model, counts in totals
-                for request in shared_out(model, claude_code.tokens_in(counts, _COUNTS), answers)
-            )
+            requests = shared_out([(name, claude_code.tokens_in(counts, _COUNTS), answers) for name, counts in totals])
         down = tuple(text_at(server, "name") for server in list_at(end, "mcp_failed"))
         return Account(bool(error), down, _fault(end), requests, text_at(end, "message"))
 

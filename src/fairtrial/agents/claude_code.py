@@ -48,11 +48,12 @@ def _requests(results: Sequence[Any]) -> tuple[Request, ...] | None:
         key, results = "modelUsage", results[-1:]
     if not results or not all(isinstance(result.get(key), dict) for result in results):
         return None
-    return tuple(
-        request
-        for result in results
-        for model, usage in table_at(result, key).items()
-        for request in shared_out(model, tokens_in(usage, _COUNTS), count_at(result, "num_turns"))
+    return shared_out(
+        [
+            (model, tokens_in(usage, _COUNTS), count_at(result, "num_turns"))
+            for result in results
+            for model, usage in table_at(result, key).items()
+        ]
     )
 
 

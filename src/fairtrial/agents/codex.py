@@ -107,7 +107,7 @@ class Codex(Agent):
             count_at(end, "usage.output_tokens"),
         )
         # It prints neither its model nor its requests, but each item took about one.
-        return Account(requests=tuple(shared_out("", total, len(items))), final_message=message, running_total=True)
+        return Account(requests=shared_out([("", total, len(items))]), final_message=message, running_total=True)
 
 
 AGENT = Codex()

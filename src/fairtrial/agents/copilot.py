@@ -19,7 +19,7 @@ from fairtrial.agents.testimony import (
     text_at,
 )
 from fairtrial.agents.vendors import ANTHROPIC, GEMINI, OPENAI, split_model
-from fairtrial.core.usage import Request
+from fairtrial.core.usage import Tokens
 
 _USAGE = "copilot-usage.json"
 _STATUS_OF = {"authentication": 401, "quota": 402, "rate_limit": 429, "context_limit": 400}
@@ -86,18 +86,18 @@ class Copilot(Agent):
             failed=error is not None,
             mcp_failed=tuple(name for name, state in servers.items() if state in ("failed", "needs-auth")),
             fault=provider_fault(status, text_at(error, "data.message")) if error else None,
-            requests=tuple(part for name in now for part in _requests(name, now[name], before.get(name))) or None,
+            requests=shared_out([_added(name, now[name], before.get(name)) for name in now]),
             final_message=said,
         )
 
 
-def _requests(model: str, now: Any, before: Any) -> list[Request]:
+def _added(model: str, now: Any, before: Any) -> tuple[str, Tokens | None, int | None]:
     def added(path: str) -> int | None:
         total, earlier = count_at(now, path), count_at(before, path) or 0
         return total - earlier if total is not None and total >= earlier else None
 
     counts = (added(f"usage.{name}Tokens") for name in ("input", "cacheRead", "cacheWrite", "output"))
-    return shared_out(model, disjoint(*counts), added("requests.count"))
+    return model, disjoint(*counts), added("requests.count")
 
 
 AGENT = Copilot()

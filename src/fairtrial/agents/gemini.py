@@ -63,16 +63,14 @@ class Gemini(Agent):
             if kind == "assistant":
                 said = "".join(text_at(event, "content") for event in group)
             rounds += kind == "tool_result"
-        totals = {name: _tokens(stats) for name, stats in table_at(result, "stats.models").items()}
-        # It also lists a model that never answered, with zeros.
-        requests = [
-            one for name, total in totals.items() if total != Tokens() for one in shared_out(name, total, rounds)
-        ]
+        totals = [(name, _tokens(stats), rounds) for name, stats in table_at(result, "stats.models").items()]
         failed = result.get("status") == "error"
+        # It also lists a model that never answered, with zeros.
+        answered = any(total != Tokens() for _, total, _ in totals)
         return Account(
             failed=failed,
             fault=_fault(result, events) if failed else None,
-            requests=tuple(requests) or None,
+            requests=shared_out(totals) if answered else None,
             final_message=said,
         )
 

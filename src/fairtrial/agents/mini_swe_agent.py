@@ -5,7 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Account, Agent, Call, Invocation, Package, Provider
-from fairtrial.agents.testimony import count_at, dig, disjoint, document_at, list_at, litellm_fault, text_at
+from fairtrial.agents.testimony import (
+    MOST_REQUESTS,
+    count_at,
+    dig,
+    disjoint,
+    document_at,
+    list_at,
+    litellm_fault,
+    text_at,
+)
 from fairtrial.agents.vendors import litellm_route, provider_of
 from fairtrial.core.usage import Request
 
@@ -41,7 +50,7 @@ class MiniSweAgent(Agent):
         return Account(
             failed=status not in ("", "Submitted"),
             fault=litellm_fault(status, text_at(messages[-1], "content") if messages else ""),
-            requests=tuple(map(_request, answers)) or None,
+            requests=tuple(map(_request, answers)) if 0 < len(answers) <= MOST_REQUESTS else None,
             final_message=text_at(trajectory, "info.submission"),
         )
 

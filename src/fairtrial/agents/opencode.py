@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Account, Agent, Call, Invocation, Package, Provider
-from fairtrial.agents.testimony import count_at, events_in, provider_fault, text_at
+from fairtrial.agents.testimony import MOST_REQUESTS, count_at, events_in, lost_some, provider_fault, text_at
 from fairtrial.agents.vendors import GEMINI, provider_of, split_model
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import Request, Tokens
@@ -56,13 +56,14 @@ class OpenCode(Agent):
             fault = provider_fault(count_at(last, "error.data.statusCode"), text_at(last, "error.data.message"))
         elif _cut_short(last):
             fault = Fault(kind=FaultKind.BROKEN_STREAM, detail="opencode's last answer had no end")
-        requests = tuple(_request(event) for event in ends if event["type"] == "step_finish")
+        steps = [event for event in ends if event["type"] == "step_finish"]
         delegated = any(text_at(event, "part.tool") == "task" for event in events)  # a subagent's steps are not shown
+        whole = 0 < len(steps) <= MOST_REQUESTS and not delegated and not lost_some(events, stdout)
         texts = [text_at(event, "part.text") for event in events if event.get("type") == "text"]
         return Account(
             failed=last.get("type") == "error" or fault is not None,
             fault=fault,
-            requests=requests if requests and not delegated else None,
+            requests=tuple(map(_request, steps)) if whole else None,
             final_message="".join(texts[-1:]),
         )
 

@@ -2,16 +2,21 @@
 
 import json
 import re
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.files import read_untrusted
+from fairtrial.core.json_size import is_too_large
 from fairtrial.core.usage import Request, Tokens
 
 _MOST_BYTES = 256 << 20
 _MOST_TOKENS = 10**12
-_MOST_REQUESTS = 10_000
+_MOST_EVENTS = 500_000
+MOST_REQUESTS = 10_000
+_EVENT = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t\r]*\{.*", re.MULTILINE)
 _NO_QUOTA = re.compile(r"quota|credit balance|usage limit|billing", re.IGNORECASE)
 _PER_MINUTE = re.compile(r"per.?minute|retry in [\d.]+m?s", re.IGNORECASE)
 _BAD_KEY = re.compile(r"API key (not valid|expired)", re.IGNORECASE)  # Google sends these with status 400
@@ -30,13 +35,22 @@ _LITELLM_STATUS = {
 
 def _parse(data: bytes) -> Any:
     try:
-        return json.loads(data)
+        return None if is_too_large(data) else json.loads(data)
     except (ValueError, RecursionError):
         return None
 
 
 def events_in(stdout: bytes) -> list[dict[str, Any]]:
-    return [event for event in map(_parse, stdout.split(b"\n")) if isinstance(event, dict)]
+    """None at all from a flood, since a part of the account could pass for the whole."""
+    lines = [line[0] for line in islice(_EVENT.finditer(stdout), _MOST_EVENTS + 1)]
+    if len(lines) > _MOST_EVENTS or is_too_large(stdout):
+        return []
+    return [event for event in map(_parse, lines) if isinstance(event, dict)]
+
+
+def lost_some(events: Sequence[Any], stdout: bytes) -> bool:
+    """Whether an event was unreadable, as where output over its limit was cut."""
+    return next(islice(_EVENT.finditer(stdout), len(events), None), None) is not None
 
 
 def document_at(path: Path) -> Any:
@@ -77,13 +91,20 @@ def disjoint(whole_input: int | None, read: int | None, written: int | None, out
     return Tokens(whole_input - read - written, read, written, output)
 
 
-def shared_out(model: str, total: Tokens | None, requests: int | None = 1) -> list[Request]:
-    """`total` in even parts: priced as one request, a long run would fall into a long-context price tier."""
-    if total is None:
-        return [Request(requested=model, source="agent")]
-    n = min(requests or 1, _MOST_REQUESTS)
-    parts = (Tokens(*((count + i) // n for count in total)) for i in range(n))
-    return [Request(requested=model, tokens=part, source="agent") for part in parts]
+def shared_out(totals: Sequence[tuple[str, Tokens | None, int | None]]) -> tuple[Request, ...] | None:
+    """Each (model, tokens, requests) in even parts: as one request, a long run would get a long-context price."""
+    if not 0 < len(totals) <= MOST_REQUESTS:
+        return None
+    # Zeros are a model that never answered. If there is nothing else, they are a server that does not count.
+    used = [row for row in totals if row[1] != Tokens()] or [(totals[0][0], None, 1)]
+    claimed = max(MOST_REQUESTS, sum(requests or 1 for _, _, requests in used))
+    found: list[Request] = []
+    for model, total, requests in used:
+        n = max(1, (requests or 1) * MOST_REQUESTS // claimed)
+        parts = [Tokens(*((count + i) // n for count in total)) for i in range(n)] if total else [None]
+        made = {part: Request(requested=model, tokens=part, source="agent") for part in set(parts)}
+        found += map(made.__getitem__, parts)
+    return tuple(found)
 
 
 def provider_fault(status: int | None, message: str) -> Fault | None:
