@@ -1,8 +1,13 @@
 """Follows one answer: its model, its usage, its error, and whether it came whole."""
 
+import json
+from contextlib import suppress
+
 from fairtrial.core.usage import Api, Tokens
 from fairtrial.gateway.tokens import count_tokens
 from fairtrial.gateway.wire import Json, load, table, tables, text
+
+_RAW_BYTES, _RAW_PARTS = 16_384, 100
 
 
 class Answer:
@@ -19,6 +24,15 @@ class Answer:
     @property
     def tokens(self) -> Tokens | None:
         return count_tokens(self.api, self.usage) if self._counted else None
+
+    @property
+    def raw_usage(self) -> Json:
+        """The provider's own object, unless it could not be stored and read back."""
+        with suppress(ValueError):  # an infinite number, or half a surrogate pair
+            data = json.dumps(self.usage, allow_nan=False, ensure_ascii=False).encode()
+            if len(data) <= _RAW_BYTES and data.count(b"{") + data.count(b"[") <= _RAW_PARTS:
+                return self.usage
+        return {}
 
     def read_event(self, data: bytes) -> Json:
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
@@ -57,7 +71,9 @@ class Answer:
         self._stopped |= any(reasons) or bool(table(event.get("promptFeedback")).get("blockReason"))
         if inner.get("error") or kind in ("error", "response.failed") or "error" in reasons:
             self.error = inner
-        if usage and kind in ("message_delta", "response.completed", "response.incomplete", "response.failed"):
+        if usage and kind in ("response.completed", "response.incomplete", "response.failed"):
+            self._counted = True
+        if kind == "message_delta" and usage.get("output_tokens") is not None:  # else message_start's figure stands
             self._counted = True
         if kind in ("message_stop", "response.completed", "response.incomplete"):
             self.whole = not self.error

@@ -192,7 +192,7 @@ class Completion:
         return self._conclude("the answer was cut short or held no completion")
 
     async def _stream(self, response: aiohttp.ClientResponse) -> Trouble | None:
-        frames, answer, problem = Frames(), self._answer, ""
+        frames, answer, problem, before = Frames(), self._answer, "", self._size
         while not answer.error:
             try:
                 chunk = await response.content.readany()
@@ -202,7 +202,9 @@ class Completion:
             self._heard_at = time.monotonic()
             self._size += len(chunk)
             await self._pass_on(response, frames.feed(chunk) if chunk else frames.finish())
-            if not chunk or len(frames.rest) > limits.REQUEST_BYTES:
+            if self._size - before > limits.REQUEST_BYTES:
+                problem = f"the answer is over {limits.size(limits.REQUEST_BYTES)}"
+            if problem or not chunk:
                 break
         answer.end_stream(cleanly=not problem)
         return self._conclude(problem or "the stream ended without its final event")
@@ -272,7 +274,7 @@ class Completion:
             served=asked.model if aliased else answer.model,
             ok=answer.whole,
             tokens=answer.tokens if self._maybe_billed or self._in_flight else Tokens(),
-            raw=answer.usage,
+            raw=answer.raw_usage,
             size=self._size,
             failures=tuple(self._failures),
         )

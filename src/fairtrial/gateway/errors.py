@@ -3,8 +3,10 @@
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.gateway.wire import load, table, tables, text
@@ -48,7 +50,7 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> Trouble:
     error = table(outer.get("error")) or outer
     raw = body[:20_000].decode(errors="replace")
     said = text(error.get("message")) or text(outer.get("error")) or text(outer.get("detail")) or raw
-    if status == 200 and isinstance(error.get("code"), int):
+    if status == 200 and isinstance(error.get("code"), int) and abs(error["code"]) < 10**9:
         status = error["code"]
     message = f"HTTP {status}: " * (status != 200) + " ".join(said.split())[:500]
     words = raw.lower()
@@ -85,8 +87,9 @@ def _retry_after(headers: Mapping[str, str], words: str) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(_SECONDS, headers.get(name, "")):
             return float(headers[name]) * unit
-    if (date := parsedate_tz(headers.get("retry-after", ""))) and 1970 <= date[0] <= 9999:
-        return max(0.0, mktime_tz(date) - time.time())
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
     if match := re.search(rf'(?:"retrydelay":\s*"|try again in ){_SECONDS}(m?s)', words):
         return float(match[1]) / (1000 if match[2] == "ms" else 1)
     return None

@@ -12,7 +12,7 @@ def count_tokens(api: Api, usage: Json) -> Tokens | None:
         tokens = _anthropic(usage) if api == "anthropic" else _gemini(usage) if api == "gemini" else _openai(usage)
     except ValueError:
         return None
-    return tokens if min(tokens) >= 0 and any(tokens) else None
+    return tokens if min(tokens) >= 0 and any(tokens) and tokens.cache_write_1h <= tokens.cache_write else None
 
 
 def _count(value: Any) -> int:

@@ -7,18 +7,33 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from fairtrial.core.json_size import is_too_large
+
 Json = dict[str, Any]
 
+_DEEPEST = 200  # as for from_json
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 def load(data: bytes) -> Any:
+    if is_too_large(data):
+        return None
     with suppress(ValueError):  # faster on a long conversation, but strict about half a surrogate pair
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
     try:
-        return json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda name: None)
+        value = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda name: None)
     except (ValueError, RecursionError):
         return None
+    return None if _is_too_deep(value) else value
+
+
+def _is_too_deep(value: Any) -> bool:
+    """json's own limit is the stack's, which leaves no room for whatever walks the value next."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [item for holder in holders for item in holder]
+    return bool(level)
 
 
 def table(value: Any) -> Json:
