@@ -24,6 +24,7 @@ FREE_BYTES, MOST_RATIO = 256 * limits.MB, 200
 _BLOCK = 4096  # what even an empty file or folder costs on disk
 _HEADER_BYTES = 64 * 1024
 _CHUNK = limits.MB
+_TOO_LARGE = "it unpacks to far more than a record of its size would"
 _MALFORMED = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
@@ -71,7 +72,7 @@ def unpack(archive: Path, into: Path) -> Path:
             file.seek(0)
             if magic not in (b"PK", b"\x1f\x8b"):
                 raise _Refused("it is neither a .zip nor a .tar.gz. Name an experiment's folder or an export")
-            _extract(_zip_members(file) if magic == b"PK" else _tar_members(file), into, room)
+            _extract(_zip_members(file) if magic == b"PK" else _tar_members(file, room), into, room)
     except _Refused as error:
         raise BadInput(f"{archive.name} is refused: {error}.") from None
     except (*_MALFORMED, OverflowError, LookupError) as error:
@@ -93,7 +94,7 @@ def _extract(members: Iterator[_Member], into: Path, room: int) -> None:
         folders.update(new)
         room -= max(member.size, 0) + _BLOCK * (1 + len(new))
         if room < 0 or number >= MOST_FILES:
-            raise _Refused("it unpacks to far more than a record of its size would")
+            raise _Refused(_TOO_LARGE)
         if member.open is None:
             continue
         try:
@@ -119,6 +120,8 @@ def _zip_members(file: BinaryIO) -> Iterator[_Member]:
         for info in archive.infolist():
             if stat.S_IFMT(info.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
                 _refuse(info.filename, "is a link or a device")
+            if b"PK\x01\x02" in info.extra + info.comment:  # zipfile would skip the entries after it without a word
+                raise zipfile.BadZipFile("one entry of its directory runs into the next")
             # Other methods unpack with no bound on memory.
             if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 _refuse(info.filename, "is not packed with deflate")
@@ -140,12 +143,18 @@ class _Header(tarfile.TarInfo):
         _refuse(self.name, "is a sparse file")
 
 
-def _tar_members(file: BinaryIO) -> Iterator[_Member]:
+def _tar_members(file: BinaryIO, room: int) -> Iterator[_Member]:
     with gzip.GzipFile(fileobj=file) as stream, tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header) as tar:
-        for info in tar:
+        while info := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # else tarfile keeps every header
             if info.issparse() or info.size < 0:
                 _refuse(info.name, "is a sparse file")
+            if stream.tell() > room:  # headers count too
+                raise _Refused(_TOO_LARGE)
             yield _Member(info.name, info.size, None if info.isdir() else partial(tar.extractfile, info))
+        # tarfile takes a damaged header for the end, and gzip checks its sum only at the real one.
+        if len(rest := stream.read(_CHUNK + 1)) > _CHUNK or any(rest):
+            raise tarfile.ReadError("more follows its last readable member")
 
 
 def _refuse(name: str, why: str) -> NoReturn:
