@@ -11,6 +11,8 @@ from typing import Any
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
+from fairtrial.core.json_size import is_too_large
+from fairtrial.core.text import one_line
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -22,6 +24,7 @@ UNPACKED_BYTES = 256 * limits.MB
 ROWS = limits.PLANNED_TRIALS
 COLUMNS = 16_384
 SHEET_CELLS = 5_000_000
+JSON_VALUES = 100 * ROWS
 
 _METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of these unpacks without bound
 
@@ -64,6 +67,8 @@ def text_of(data: bytes, name: str) -> str:
 
 
 def parse_json(text: str | bytes, where: str) -> Any:
+    if is_too_large(text, JSON_VALUES):
+        raise BadInput(f"{where} is over the limit of {JSON_VALUES:,} JSON values. Export it as CSV.")
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -91,7 +96,7 @@ def unpack(path: Path, wanted: tuple[str, ...] | None = None) -> dict[str, bytes
     except BadInput:
         raise
     except Exception as error:  # each decompressor has its own
-        raise BadInput(f"{path} is damaged or encrypted ({error!s:.80}). Save or copy it again.") from None
+        raise BadInput(f"{path} is damaged or encrypted ({one_line(str(error), 80)}). Save or copy it again.") from None
 
 
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

@@ -47,4 +47,7 @@ def reported(value: object, where: str) -> float | None:
 def total(values: Iterable[object], where: str) -> float | None:
     """A sum with a part unknown is unknown."""
     numbers = [reported(value, where) for value in values]
-    return None if not numbers or None in numbers else sum(filter(None, numbers), 0.0)
+    parts = [number for number in numbers if number is not None]
+    if not numbers or len(parts) < len(numbers):
+        return None
+    return min(parts) if min(parts) < 0 else sum(parts)  # the sum would hide a negative part from the checks
