@@ -70,7 +70,7 @@ pip install tool
 
 
 def _holds(image, name):
-    options = ["--rm", "--network=none", *engine().run_options]
+    options = ["--rm", "--network=none", *engine().run_options(100)]
     return engine().call("run", *options, image, "test", "-e", f"/{name}").returncode == 0
 
 

@@ -13,9 +13,8 @@ from fairtrial.trees import tree as trees
 def environment_of(keys: TaskFile, image: Image | None, where: str) -> Environment:
     if keys.setup_files is not None and keys.setup is None:
         raise BadInput(f"{where}: setup_files says what setup may see, and there is no setup. Add it.")
-    return Environment(
-        image=image, **keys.model_dump(include={"setup", "setup_files", "programs", "start", "cpus", "memory"})
-    )
+    names = {"setup", "setup_files", "programs", "start", "cpus", "memory", "disk", "processes"}
+    return Environment(image=image, **keys.model_dump(include=names))
 
 
 def read_image(folder: Path, own: TaskFile, defaults: TaskFile, sources: Sources) -> Image | None:

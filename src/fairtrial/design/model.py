@@ -175,6 +175,8 @@ class Environment(Value):
     workdir: str = "/sandbox/work"
     cpus: float | None = None
     memory: int | None = None
+    disk: int | None = None
+    processes: int | None = None
 
     def bare(self) -> "Environment":
         """For what runs beside the task's work, such as the judge."""

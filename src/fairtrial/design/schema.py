@@ -54,6 +54,12 @@ def _image_name(name: str) -> str:
     return name
 
 
+def _enough_disk(size: int) -> int:
+    if size < 1 << 20:
+        raise ValueError('write at least "1MB"')
+    return size
+
+
 def _enough_memory(size: int) -> int:
     if size < 16 << 20:
         raise ValueError('write at least "16MB"')
@@ -233,6 +239,8 @@ class TaskFile(Keys):
     dockerfile: Text | None = None
     cpus: float | None = Field(None, ge=0.01, le=1024)
     memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
+    disk: Annotated[Size, AfterValidator(_enough_disk)] | None = None
+    processes: int | None = Field(None, ge=16, le=1_000_000)
     suite: SuiteKeys = SuiteKeys()
     layers: dict[str, Texts] = {}
     references: ReferenceKeys = ReferenceKeys()

@@ -121,7 +121,7 @@ class Bench:
     @contextmanager
     def _bare_room(self, sandbox: Sandbox, environment: Environment, programs: Mapping[str, Path]) -> Iterator[Room]:
         with subfolder(self.scratch) as folder:
-            resources = Resources(cpus=environment.cpus, memory=environment.memory)
+            resources = Resources(environment.cpus, environment.memory, environment.disk, environment.processes)
             room = Room(sandbox, folder, self.should_stop, environment.workdir, resources)
             show_programs(room, programs, self.hidden)
             yield room

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fairtrial.core.globs import name_matches
+from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import PRIMARY, is_built_in
 from fairtrial.core.outcome import Grade
 from fairtrial.core.text import last_words, listed
 from fairtrial.design.calibration import CalibrationRow, Key, TaskCalibration
 from fairtrial.environments.dependencies import SetupFailed
-from fairtrial.grading.fairness import warnings_for
+from fairtrial.grading.fairness import printed_answer, warnings_for
+from fairtrial.grading.proofs import Proof, find_proof, forget_proof
 from fairtrial.grading.results import PASSED
 from fairtrial.grading.score import make_key, score
 from fairtrial.grading.suite import Grader, SuiteRun
@@ -21,15 +23,28 @@ UNTOUCHED = "the untouched tree"
 Kind = Literal["correct", "naive", "untouched"]
 
 
+class Calibrated(NamedTuple):
+    calibration: TaskCalibration
+    proof: Proof | None = None  # if it passed
+    reused: bool = False
+
+
 def calibrate_task(grader: Grader, pool: Executor) -> TaskCalibration:
+    return prove_task(grader, pool).calibration
+
+
+def prove_task(grader: Grader, pool: Executor, *, reuse: bool = False) -> Calibrated:
+    """With `reuse`, one run of each tree is enough if it agrees with a proof that was kept."""
     try:
         build = grader.bench.prepare(grader.task).build
     except SetupFailed as error:
-        return TaskCalibration(problems=(str(error),))
+        return Calibrated(TaskCalibration(problems=(str(error),)))
     if unfit := tuple(f"{grader.task.name}: {problem}" for problem in surrounding_problems(grader)):
-        return TaskCalibration(problems=unfit)
-    found = _calibrate(grader, pool)
-    return found.but(build=build, warnings=(*found.warnings, *surrounding_warnings(grader)))
+        return Calibrated(TaskCalibration(problems=unfit))
+    found, proof, reused = _calibrate(grader, pool, find_proof(grader) if reuse else None)
+    if found.problems:
+        forget_proof(grader)  # or a suite that was seen to flicker could pass on one lucky run
+    return Calibrated(found.but(build=build, warnings=(*found.warnings, *surrounding_warnings(grader))), proof, reused)
 
 
 def recheck(grader: Grader, key: Key) -> list[str]:
@@ -43,27 +58,43 @@ def recheck(grader: Grader, key: Key) -> list[str]:
     return [f"{grader.task.name}: {problem}" for problem in problems]
 
 
-def _calibrate(grader: Grader, pool: Executor) -> TaskCalibration:
+def _calibrate(grader: Grader, pool: Executor, earlier: Proof | None) -> Calibrated:
     kinds: dict[str, Kind] = {reference.name: reference.kind for reference in grader.task.references}
     candidates = {name: grader.reference(name) for name in kinds} | {UNTOUCHED: grader.repo}
     kinds[UNTOUCHED] = "untouched"
-    pending = {name: [pool.submit(grader.run, tree) for _ in range(RUNS)] for name, tree in candidates.items()}
-    runs = {name: [future.result() for future in futures] for name, futures in pending.items()}
-    correct = [name for name, kind in kinds.items() if kind == "correct"]
-    key = make_key(grader.suite, runs[correct[0]][0].results)
+    runs: dict[str, list[SuiteRun]] = {name: [] for name in candidates}
+
+    def run_each(times: int) -> None:
+        pending = [(name, pool.submit(grader.run, tree)) for name, tree in candidates.items() for _ in range(times)]
+        for name, future in pending:
+            runs[name].append(future.result())
+
+    run_each(1 if earlier else RUNS)
+    correct = next(name for name, kind in kinds.items() if kind == "correct")
+    key = make_key(grader.suite, runs[correct][0].results)
+    results = _digest(key, {name: score(key, found[0]) for name, found in runs.items()})
+    if earlier and earlier.results != results:
+        earlier = None
+        forget_proof(grader)
+        run_each(RUNS - 1)  # the run that disagreed still counts, as it may be a flicker
     grades = {name: [score(key, run) for run in found] for name, found in runs.items()}
-    problems = list(key_problems(grader, key, correct[0], runs[correct[0]][0]))
+    problems = list(key_problems(grader, key, correct, runs[correct][0]))
     if not problems:
         for name, kind in kinds.items():
             label = name if kind == "untouched" else f"the {kind} reference '{name}'"
             found = list(_flickers(grades[name])) or _judge(grader, key, kind, grades[name][0], runs[name])
             problems += [f"{label} {problem}" for problem in found]
-    return TaskCalibration(
-        key=key,
-        rows=tuple(CalibrationRow(name=n, kind=kind, layers=grades[n][0].layers) for n, kind in kinds.items()),
-        problems=tuple(f"{grader.task.name}: {problem}" for problem in problems),
-        warnings=() if problems else tuple(warnings_for(grader, key, runs[correct[0]][0].results)),
-    )
+    rows = tuple(CalibrationRow(name=n, kind=kind, layers=grades[n][0].layers) for n, kind in kinds.items())
+    if problems:
+        named = tuple(f"{grader.task.name}: {problem}" for problem in problems)
+        return Calibrated(TaskCalibration(key=key, rows=rows, problems=named))
+    proof = earlier or Proof(results=results, printed_answer=printed_answer(grader))
+    warnings = tuple(warnings_for(grader, key, runs[correct][0].results, proof.printed_answer))
+    return Calibrated(TaskCalibration(key=key, rows=rows, warnings=warnings), proof, earlier is not None)
+
+
+def _digest(key: Key, grades: dict[str, Grade]) -> str:
+    return digest_json([key.plain(), {name: [grade.layers, sorted(grade.missed)] for name, grade in grades.items()}])
 
 
 def key_problems(grader: Grader, key: Key, name: str, run: SuiteRun) -> Iterator[str]:
@@ -71,6 +102,9 @@ def key_problems(grader: Grader, key: Key, name: str, run: SuiteRun) -> Iterator
     results, on = run.results, f"on the correct reference '{name}'"
     if run.ending.timed_out:
         yield f"the suite timed out {on}. Raise suite.timeout in task.toml."
+        return
+    if limit := run.ending.exceeded:
+        yield f"the suite passed the limit on {limit} {on}. Raise `{limit}` in task.toml."
         return
     yield from (f"{on}, {problem}." for problem in results.unreadable)
     if not results.tests and not results.metrics:

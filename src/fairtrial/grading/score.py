@@ -7,6 +7,7 @@ from fairtrial.design.calibration import Key
 from fairtrial.design.model import Suite
 from fairtrial.grading.results import ABSENT, PASSED, Results
 from fairtrial.grading.suite import SuiteRun
+from fairtrial.sandbox.base import LIMIT_FLAGS
 
 _USUAL_LAYERS = (PRIMARY, "base", "robustness")
 
@@ -43,7 +44,8 @@ def score(key: Key, run: SuiteRun) -> Grade:
             flags.append("bad-result")
         layers[layer] = (int(value) if value.is_integer() else value, 1)
     flags += ["bad-result"] * bool(results.unreadable) + ["runner-config"] * run.runner_restored
-    flags += ["start-failed"] * bool(run.ending.start_problem) + ["out-of-memory"] * (run.ending.exceeded == "memory")
+    flags += ["start-failed"] * bool(run.ending.start_problem)
+    flags += [flag for key, flag in LIMIT_FLAGS.items() if run.ending.exceeded == key]
     return Grade(
         layers=dict(sorted(layers.items())),
         missed={test: found for test, found in status.items() if found != PASSED},

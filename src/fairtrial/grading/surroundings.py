@@ -1,5 +1,6 @@
 """Calibration's checks of what a task runs in."""
 
+import sys
 from collections.abc import Iterator
 
 from fairtrial.core.text import listed
@@ -28,7 +29,8 @@ def surrounding_problems(grader: Grader) -> Iterator[str]:
 
 def surrounding_warnings(grader: Grader) -> Iterator[Finding]:
     sandbox, environment = grader.bench.sandbox, grader.task.environment
-    unused = {"image": environment.image, "limit on CPUs": environment.cpus, "limit on memory": environment.memory}
+    memory = sys.platform != "linux" and environment.memory  # the watchdog reads /proc
+    unused = {"image": environment.image, "limit on CPUs": environment.cpus, "limit on memory": memory}
     if not sandbox.has_images and (named := [name for name, value in unused.items() if value]):
         yield Finding(
             code="no-container",

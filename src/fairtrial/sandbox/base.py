@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
+from fairtrial.sandbox.census import Census
 from fairtrial.sandbox.python import Python
 
 
@@ -22,6 +24,21 @@ class Mount:
 class Resources:
     cpus: float | None = None
     memory: int | None = None  # bytes
+    disk: int | None = None  # bytes
+    processes: int | None = None  # and threads
+
+    @property
+    def most_processes(self) -> int:
+        return self.processes or limits.PROCESSES
+
+
+# For each of a task's keys, the flag of a trial that passes it.
+LIMIT_FLAGS = {"memory": "out-of-memory", "disk": "out-of-disk", "processes": "too-many-processes"}
+
+
+def limit_notice(key: str, what: str) -> bytes:
+    """For the end of the command's output, since every message about a failed command quotes its last words."""
+    return f"\nfairtrial: {what}. If the task needs more, raise `{key}` in task.toml.\n".encode()
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class Launch:
     uncharged: Callable[[], float] = lambda: 0.0  # seconds so far that do not count against the timeout
     resources: Resources = Resources()
     gateway: tuple[int, Path] | None = None  # a port inside, to join to a socket outside. Needs `has_images`
+    past_limit: Callable[[Census], bool] = lambda _: False
+    poll_seconds: float = 0.05  # the longest wait between the questions above
 
 
 @dataclass(frozen=True)
@@ -48,7 +67,7 @@ class Ending:
     stderr: bytes
     truncated: bool
     start_problem: str = ""  # why the task's services did not start
-    exceeded: str = ""  # "memory" if a process was killed for passing the limit
+    exceeded: str = ""  # the key in LIMIT_FLAGS of the limit that it passed
 
     @property
     def stopped(self) -> bool:
@@ -57,9 +76,11 @@ class Ending:
 
 def hidden_in(mount: Mount, hidden: Sequence[Path]) -> Iterator[str]:
     """The places to mask, so that a read-only mount shows none of the sorted folders `hidden`."""
+    if mount.writable:
+        return
     source = mount.source.resolve()
     masked: list[Path] = []
-    for path in () if mount.writable else hidden:
+    for path in hidden:
         inside = path != source and path.is_relative_to(source) and path.is_dir()
         if inside and not any(path.is_relative_to(other) for other in masked):
             masked.append(path)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import stat
@@ -10,14 +11,15 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.scratch import subfolder
 from fairtrial.core.text import last_words
-from fairtrial.sandbox import process
-from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox, Unavailable
+from fairtrial.sandbox import census, process
+from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox, Unavailable, hidden_in
 from fairtrial.sandbox.python import PREFIX, prepare_python
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -40,7 +42,9 @@ _PYTHON_AT = "/sandbox/interpreter"
 _NAMESPACES = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _ORDINARY_USER = ("--unshare-user", "--uid", "1000", "--gid", "1000")
 # With a shell as process 1, bubblewrap exits only after the kernel has ended every other process.
-_INIT = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
+_INIT = '"$@"; exit $?'
+# Shells differ on the option. It fails, harmlessly, where the user's own limit is lower.
+_CAP_PROCESSES = "{{ ulimit -u {0} || ulimit -p {0}; }} 2>/dev/null; "
 
 _INSTALL = "Install it: sudo apt-get install bubblewrap (Linux only)."
 _UNBLOCK = (
@@ -99,11 +103,19 @@ class Bubblewrap(Sandbox):
             arguments.seek(0)
             descriptors = (arguments.fileno(), status.fileno())
             argv = [self._program, "--args", str(descriptors[0]), "--json-status-fd", str(descriptors[1])]
-            child = process.start([*argv, *_INIT, *launch.argv], launch, {}, descriptors)
-            ending = process.watch(child, launch, lambda: _end(child, status))
+            child = process.start([*argv, *self._init(launch), *launch.argv], launch, {}, descriptors)
+            in_memory = [target for option, target in pairwise(words) if option in ("--dev", "--tmpfs")]
+            inside = census.in_namespace(lambda: _status(status).get("child-pid"), in_memory)
+            ending = process.watch(child, launch, lambda: _end(child, status), inside)
             if ending.exit_code is not None and "exit-code" not in _status(status):
                 raise Faulted(FaultKind.SANDBOX, last_words(ending.stderr) or "bubblewrap was killed")
             return ending
+
+    def _init(self, launch: Launch) -> list[str]:
+        """The kernel's cap lies above the limit, so that the watchdog sees the limit passed. It does not bind root."""
+        most = launch.resources.most_processes
+        cap = _CAP_PROCESSES.format(most + max(most // 4, 64)) if self._user and _counts_by_namespace() else ""
+        return ["/bin/sh", "-c", cap + _INIT, "sh"]
 
     def _check_that_it_starts(self) -> None:
         # Where user namespaces are off, root and a setuid bwrap still work, under their own user ID.
@@ -164,15 +176,13 @@ class Bubblewrap(Sandbox):
             yield from _overlay(mount)
             return
         yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
-        if mount.writable:
-            return
-        source = mount.source.resolve()
-        masked: list[Path] = []
-        for path in self._hidden:
-            inside = path != source and path.is_relative_to(source) and path.is_dir()
-            if inside and not any(path.is_relative_to(other) for other in masked):
-                masked.append(path)
-                yield from ("--tmpfs", f"{mount.target}/{path.relative_to(source)}")
+        for target in hidden_in(mount, self._hidden):
+            yield from ("--tmpfs", target)
+
+
+def _counts_by_namespace() -> bool:
+    """Before Linux 5.14, a cap on processes counts all of the user's, those of other trials too."""
+    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
 
 def _overlay(mount: Mount) -> Iterator[str]:

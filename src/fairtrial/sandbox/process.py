@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fairtrial.core import limits
 from fairtrial.sandbox.base import Ending, Launch
-
-_POLL_SECONDS = 0.05
+from fairtrial.sandbox.census import Census
 
 
 class _Output:
@@ -54,7 +53,7 @@ def start(
         )
 
 
-def watch(process: subprocess.Popen[bytes], launch: Launch, end: Callable[[], None]) -> Ending:
+def watch(process: subprocess.Popen[bytes], launch: Launch, end: Callable[[], None], census: Census) -> Ending:
     """`end` must make `process` exit, and `process` must outlive all that it started."""
     assert process.stdout
     assert process.stderr
@@ -65,10 +64,10 @@ def watch(process: subprocess.Popen[bytes], launch: Launch, end: Callable[[], No
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         try:
-            while _read_some(selector, process):
+            while _read_some(selector, process, launch.poll_seconds):
                 if not ended:
                     timed_out = time.monotonic() - began - launch.uncharged() > launch.timeout
-                    if ended := timed_out or launch.should_stop():
+                    if ended := timed_out or launch.should_stop() or launch.past_limit(census):
                         end()
         except BaseException:
             end()
@@ -83,16 +82,16 @@ def watch(process: subprocess.Popen[bytes], launch: Launch, end: Callable[[], No
     )
 
 
-def _read_some(selector: selectors.BaseSelector, process: subprocess.Popen[bytes]) -> bool:
+def _read_some(selector: selectors.BaseSelector, process: subprocess.Popen[bytes], seconds: float) -> bool:
     """Wait a moment for output. False once the process is gone and all is read."""
     if not selector.get_map():
         try:
-            process.wait(_POLL_SECONDS)
+            process.wait(seconds)
         except subprocess.TimeoutExpired:
             return True
         return False
     gone = process.poll() is not None
-    ready = selector.select(0 if gone else _POLL_SECONDS)
+    ready = selector.select(0 if gone else seconds)
     for key, _ in ready:
         if chunk := os.read(key.fd, 1 << 16):
             key.data.add(chunk)

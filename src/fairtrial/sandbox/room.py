@@ -7,10 +7,12 @@ from pathlib import Path
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.values import Command
 from fairtrial.sandbox.base import Ending, Launch, Mount, Resources, Sandbox
+from fairtrial.sandbox.footprint import Footprint
 from fairtrial.sandbox.services import Services
+from fairtrial.sandbox.watchdog import Watchdog
 
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
-_UNLIMITED = Resources()
+_USUAL = Resources()
 _BRIDGE = Path(__file__).with_name("bridge.py")
 BRIDGE_PORT = 28417
 
@@ -24,11 +26,12 @@ class Room:
         folder: Path,
         should_stop: Callable[[], bool],
         workdir: str = "/sandbox/work",
-        resources: Resources = _UNLIMITED,
+        resources: Resources = _USUAL,
     ) -> None:
         self.sandbox, self.folder, self._should_stop, self._resources = sandbox, folder, should_stop, resources
         self.start: Command | None = None  # brings up services before each command
         self.is_used = False  # by an arm, whose work alone can excuse services that do not start
+        self._footprint: Footprint | None = None
         self._under: dict[Path, tuple[Path, ...]] = {}
         self.tree, self.home = folder / "work", folder / "home"
         self._mounts: dict[str, Mount] = {}
@@ -85,7 +88,7 @@ class Room:
     ) -> Ending:
         """`gateway` is a socket, which the command then finds at BRIDGE_PORT on its own loopback.
 
-        Raises Faulted if the whole run is stopping. `abort` ends just this command.
+        Raises Faulted if the whole run is stopping, or the disk is full. `abort` ends just this command.
         """
 
         def should_stop() -> bool:
@@ -117,7 +120,8 @@ class Room:
             bridge = [*self.program(_BRIDGE), str(BRIDGE_PORT), self.sandbox.place(extra[0])]
             launch = replace(launch, argv=[*bridge, *launch.argv])
         mounts = [replace(mount, under=self.under(mount.source)) for mount in self._mounts.values()]
-        ending = self.sandbox.run(replace(launch, mounts=[*mounts, *extra]))
+        self._footprint = self._footprint or Footprint(self.folder, self._resources.disk)
+        ending = Watchdog(replace(launch, mounts=[*mounts, *extra]), self.folder, self._footprint).run(self.sandbox)
         if ending.stopped and self._should_stop():
             raise Faulted(FaultKind.INTERRUPTED)
         return services.after(ending) if services else ending

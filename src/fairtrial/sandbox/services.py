@@ -39,7 +39,8 @@ class Services:
 
     def after(self, ending: Ending) -> Ending:
         if self._took is None and not self._problem and not ending.stopped:
-            self._problem = self._explain("ended its own sandbox")
+            how = f"passed the limit on `{ending.exceeded}`" if ending.exceeded else "ended its own sandbox"
+            self._problem = self._explain(how)
         return replace(ending, start_problem=self._problem)
 
     def _seconds(self) -> float:

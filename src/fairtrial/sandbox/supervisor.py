@@ -70,7 +70,9 @@ def main(order_descriptor: int, line_descriptor: int, adopts: bool) -> int:
     )
     while child.poll() is None and line not in select.select([line, wake], [], [])[0]:
         wake.recv(4096)
-    code = child.returncode
+    if (code := child.returncode) is None:
+        with suppress(OSError):  # at one stroke, since one by one is slower than a fork bomb
+            os.killpg(child.pid, signal.SIGKILL)
     end_all(mark)
     with suppress(OSError):
         line.sendall(b"done")

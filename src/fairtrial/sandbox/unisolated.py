@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.text import last_words
-from fairtrial.sandbox import process
+from fairtrial.sandbox import census, process
 from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox
 from fairtrial.sandbox.python import PREFIX, prepare_python
 
@@ -38,7 +38,7 @@ class Unisolated(Sandbox):
                 argv = [sys.executable, "-P", str(_SUPERVISOR), *map(str, descriptors)]
                 # It needs only to find psutil, wherever ours was installed.
                 child = process.start(argv, launch, {"PYTHONPATH": os.pathsep.join(sys.path)}, descriptors)
-            ending = process.watch(child, launch, lambda: ours.shutdown(socket.SHUT_WR))
+            ending = process.watch(child, launch, lambda: ours.shutdown(socket.SHUT_WR), census.below(child.pid))
             if ours.recv(16) != b"done":
                 raise Faulted(FaultKind.SANDBOX, last_words(ending.stderr) or "the supervisor was killed")
             return ending

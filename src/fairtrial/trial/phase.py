@@ -14,6 +14,7 @@ from fairtrial.core.outcome import PhaseOutcome
 from fairtrial.core.version import VERSION
 from fairtrial.design.model import Phase
 from fairtrial.gateway.route import Route
+from fairtrial.sandbox.base import LIMIT_FLAGS
 from fairtrial.trial.access import Access
 from fairtrial.trial.audit import audit_phase
 from fairtrial.trial.launch import Launcher, Turn
@@ -66,7 +67,7 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
         "exit": bool(last.ending.exit_code) or (last.account.failed and not last.ending.timed_out),
         "missing-product": bool(missing),
         "output-cut": any(turn.ending.truncated for turn in turns),
-        "out-of-memory": any(turn.ending.exceeded == "memory" for turn in turns),
+        **{flag: any(turn.ending.exceeded == key for turn in turns) for key, flag in LIMIT_FLAGS.items()},
         "cost-at-least": meter.cut_short,
         "start-failed": any(turn.ending.start_problem for turn in turns),
         "replied": len(turns) > 1,
@@ -125,6 +126,8 @@ def _fault(phase: Phase, last: Turn, link: Link, meter: Meter, direct: bool, sai
     tap, ending = link.tap, last.ending
     if tap and tap.fault:
         return tap.fault
+    if ending.exceeded in ("disk", "processes"):  # not memory, which may be too little for the agent to start
+        return None
     if ending.exit_code == FAULT_EXIT:
         return Fault(kind=FaultKind.REPORTED, detail=f"phase {phase.name}: {said}")
     if direct and last.account.fault:

@@ -4,13 +4,14 @@ import shutil
 from pathlib import Path
 
 from fairtrial.agents.registry import AGENTS
+from fairtrial.core.disk import is_full
 from fairtrial.core.errors import BadInput
-from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import last_words
 from fairtrial.design.arms import mount_path
 from fairtrial.sandbox.base import Ending
 from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.watchdog import full_disk_fault
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.change import change_folder
@@ -18,8 +19,6 @@ from fairtrial.trees.snapshot import Snapshots
 from fairtrial.trial.methods import furnish
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.site import Site
-
-_LOW_DISK_BYTES = 1 << 20
 
 
 class Evidence:
@@ -102,5 +101,5 @@ class Workspace:
 
 def check_disk(folder: Path) -> None:
     """Work done on a full disk is not the arm's work, though no process may have said so."""
-    if shutil.disk_usage(folder).free < _LOW_DISK_BYTES:
-        raise Faulted(FaultKind.DISK_FULL, "the disk that holds the temporary folder is full")
+    if is_full(folder):
+        raise full_disk_fault(folder)

@@ -13,6 +13,8 @@ _MEANINGS = {
     "cost-at-least": "ended during an answer whose tokens are unknown, so their cost is a lower bound",
     "start-failed": "left work with which the task's services did not start, and went on without them",
     "out-of-memory": "had a process killed for passing the task's limit on memory, in a phase or in the suite",
+    "out-of-disk": "passed the task's limit on disk, in a phase or in the suite, and lost their largest files",
+    "too-many-processes": "passed the task's limit on processes, in a phase or in the suite",
     "scrubbed": "wrote a secret into their work, and were graded with it replaced",
 }
 

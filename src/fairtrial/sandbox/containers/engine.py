@@ -13,11 +13,11 @@ from contextlib import suppress
 from typing import Any
 
 from fairtrial.core.files import cache_folder, replace_file
+from fairtrial.core.limits import PROCESSES
 from fairtrial.core.text import last_words
 from fairtrial.sandbox.base import Unavailable
 
 _PATIENCE_SECONDS = 120
-_MOST_PROCESSES = 4096
 # Podman asks for more than some hosts allow, and lowers its own count of processes to the kernel's.
 _CEILINGS = (("nofile", resource.RLIMIT_NOFILE, 1 << 20), ("nproc", resource.RLIMIT_NPROC, 1 << 15))
 _EMPTY_IMAGE = "localhost/fairtrial-empty:1"
@@ -28,7 +28,7 @@ _INSTALL = {
 }
 _START = {"podman": "On macOS, run: podman machine start", "docker": "Start Docker, and check that you may use it."}
 _CONFINED = (
-    *("--cap-drop=ALL", "--security-opt=no-new-privileges", f"--pids-limit={_MOST_PROCESSES}"),
+    *("--cap-drop=ALL", "--security-opt=no-new-privileges"),
     # SELinux would otherwise need the operator's files relabelled, and a log would keep output unscrubbed.
     *("--security-opt=label=disable", "--log-driver=none"),
     *("--pull=never", "--no-healthcheck", "--hostname=sandbox", "--workdir=/"),
@@ -62,9 +62,8 @@ class Engine:
         asked = self.call("image", "inspect", "--", image)
         return None if asked.returncode else dict(json.loads(asked.stdout)[0])
 
-    @property
-    def run_options(self) -> list[str]:
-        return [*_CONFINED, *self.limits]
+    def run_options(self, processes: int) -> list[str]:
+        return [*_CONFINED, f"--pids-limit={processes}", *self.limits]
 
     def network_options(self, is_open: bool) -> list[str]:
         """In a virtual machine, "host" would be that machine, where trials would meet each other's ports."""
@@ -107,7 +106,7 @@ class Engine:
             choices.sort(key=lambda choice: repr(choice) != last)
         for choice in choices:
             self.command, self.limits = [program, *choice[0]], choice[1]
-            tried = self.call("run", "--rm", "--network=none", *self.run_options, _EMPTY_IMAGE, "/absent")
+            tried = self.call("run", "--rm", "--network=none", *self.run_options(PROCESSES), _EMPTY_IMAGE, "/absent")
             if tried.returncode == _NOT_FOUND and b"/absent" in tried.stderr:
                 if problems:
                     replace_file(note, repr(choice).encode())

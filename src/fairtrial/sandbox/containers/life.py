@@ -15,7 +15,8 @@ from dataclasses import replace
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.text import last_words
 from fairtrial.sandbox import process
-from fairtrial.sandbox.base import Ending, Launch
+from fairtrial.sandbox.base import Ending, Launch, limit_notice
+from fairtrial.sandbox.census import Census
 from fairtrial.sandbox.containers.engine import Engine
 from fairtrial.sandbox.containers.layers import PYTHON, RELAY
 from fairtrial.sandbox.containers.relay_program import READY, Relay
@@ -23,8 +24,10 @@ from fairtrial.sandbox.containers.relay_program import READY, Relay
 STDIN = "/sandbox/stdin"
 _START_SECONDS = 300
 _END_SECONDS = 60
-# The kernel says nothing, and every message about a failed command quotes its last words.
-_KILLED = b"\nfairtrial: a process was killed for passing the task's limit on memory.\n"
+_PASSED = {
+    "memory": "a process was killed for passing the task's limit on memory",
+    "processes": "a process could not start, for the task's limit on processes",
+}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # Process 1. The command and its variables come on standard input, where no process list shows them.
@@ -45,7 +48,11 @@ killed=0
 for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
     while read -r key count; do test "$key" = oom_kill && killed=$count; done <$file
 done
-echo "$0 $code $began $ended $killed" >&3
+refused=0
+for file in /sys/fs/cgroup/pids.events /sys/fs/cgroup/pids/pids.events; do
+    while read -r key count; do test "$key" = max && refused=$count; done <$file
+done
+echo "$0 $code $began $ended $killed $refused" >&3
 """
 # It runs on the host, and acts when the driver's end of its input closes, which kill -9 does too.
 _GUARD = 'read -r spared || exec "$@"'
@@ -54,7 +61,8 @@ _GUARD = 'read -r spared || exec "$@"'
 def run(engine: Engine, options: Sequence[str], needed: Sequence[str], launch: Launch, keep_as: str = "") -> Ending:
     """`options` end with the image, in which `needed` must exist. If all goes well, it becomes the image `keep_as`."""
     name, order = f"fairtrial-{uuid.uuid4().hex}", _order(launch)
-    argv = [*engine.command, "run", "--interactive", f"--name={name}", *["--rm"] * (not keep_as), *engine.run_options]
+    argv = [*engine.command, "run", "--interactive", f"--name={name}", *["--rm"] * (not keep_as)]
+    argv += engine.run_options(launch.resources.most_processes)
     # With `env -i`, no variable that the engine's settings add can get in.
     argv += ["--entrypoint=/usr/bin/env", *options, "-i", "/bin/sh", "-c", _INIT, name, *needed]
     with ExitStack() as stack:
@@ -80,7 +88,7 @@ def run(engine: Engine, options: Sequence[str], needed: Sequence[str], launch: L
         clocked = replace(launch, uncharged=lambda: launch.uncharged() - before)
         with suppress(BrokenPipeError), open(client.stdin.fileno(), "wb", closefd=False) as stream:
             stream.write(order)
-        ending = _settle(process.watch(client, clocked, end), name, clocked)
+        ending = _settle(process.watch(client, clocked, end, Census()), name, clocked)
         if ending is None or (relay and ending.exit_code and relay.poll() == 125):
             raise _failure(engine, b"it lost the container while the command ran")
         if relay and (relay.poll() or 0) < 0:  # a signal on the host, which nothing in the container can send
@@ -111,12 +119,13 @@ def _order(launch: Launch) -> bytes:
 def _settle(ending: Ending, name: str, launch: Launch) -> Ending | None:
     """The command's own ending. None if the container went without a word."""
     said, _, last = ending.stderr.rpartition(name.encode())
-    report = re.match(rb" (\d+) ([\d.]+) ([\d.]+) (\d+)\n", last)
+    report = re.match(rb" (\d+) ([\d.]+) ([\d.]+) (\d+) (\d+)\n", last)
     if report is None:
         return ending if ending.exit_code is None else None
     seconds = max(float(report[3]) - float(report[2]) - launch.uncharged(), 0.001)
-    exceeded = "memory" if launch.resources.memory and int(report[4]) else ""
-    ending = replace(ending, stderr=said + _KILLED * bool(exceeded), exceeded=exceeded)
+    exceeded = "memory" if launch.resources.memory and int(report[4]) else "processes" if int(report[5]) else ""
+    notice = limit_notice(exceeded, _PASSED[exceeded]) if exceeded else b""
+    ending = replace(ending, stderr=said + notice, exceeded=exceeded)
     if ending.stopped or (ending.timed_out and seconds > launch.timeout):
         return ending
     return replace(ending, exit_code=int(report[1]), timed_out=False, seconds=min(seconds, ending.seconds))

@@ -115,7 +115,7 @@ class Container(Sandbox):
         self._started.add((self.image_id, mount))
 
     def run(self, launch: Launch) -> Ending:
-        self._check_enforced(launch.resources)
+        self._check_enforced(Resources(launch.resources.cpus, launch.resources.memory))
         mounts = list(launch.mounts)
         if launch.gateway or any(PYTHON.seen_at in word for word in (*launch.argv, *launch.env.values())):
             mounts.append(self.volume(python_layer(), os.environ))
