@@ -30,10 +30,10 @@ def examine() -> Iterator[Check]:
     git = shutil.which("git")
     yield Check("git", bool(git), git or "It is not installed. Install it: sudo apt-get install git")
     with scratch() as folder:
-        for name, sandbox in SANDBOXES.items():
+        for name, kind in SANDBOXES.items():
             if name != "none":
                 try:
-                    yield Check(name, True, f"{sandbox(folder, []).version}, and it starts")
+                    yield Check(name, True, f"{kind.start(folder, []).version}, and it starts")
                 except Unavailable as error:
                     yield Check(name, False, str(error))
     for agent in AGENTS.values():

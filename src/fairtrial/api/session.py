@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fairtrial.api import harbor
-from fairtrial.core.errors import BadInput, Unfinished, suggest
+from fairtrial.core.errors import Unfinished
 from fairtrial.core.faults import Faulted
 from fairtrial.core.files import cache_folder
 from fairtrial.core.scratch import scratch, scratch_root
@@ -17,7 +17,7 @@ from fairtrial.design.model import Experiment, Task
 from fairtrial.environments.bench import Bench
 from fairtrial.record.record import Writer, read_record, write_record
 from fairtrial.running.control import Control, Progress, Silent
-from fairtrial.sandbox.choose import SANDBOXES, choose_sandbox
+from fairtrial.sandbox.choose import check_sandbox_name, choose_sandbox
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.git import GitFailed, git, top_level
 from fairtrial.trees.stock import Stock
@@ -50,11 +50,7 @@ class Session:
     @cached_property
     def experiment(self) -> Experiment:
         experiment = load_experiment(self.place.root, self.place.record, self.blobs)
-        if experiment.sandbox not in (known := ["auto", *SANDBOXES]):
-            raise BadInput(
-                f"experiment.toml: sandbox = '{experiment.sandbox}' is not supported by this version. "
-                + suggest(experiment.sandbox, known)
-            )
+        check_sandbox_name(experiment.sandbox, "experiment.toml: sandbox =")
         check_agents(experiment)
         return harbor.as_registered(experiment, self.place.record)
 

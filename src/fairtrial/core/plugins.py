@@ -1,4 +1,4 @@
-"""Finds the files of a package, so that adding an agent or a finding takes one new file."""
+"""Finds the files of a package, so that adding an agent, a sandbox or a finding takes one new file."""
 
 import importlib
 import pkgutil

@@ -1,39 +1,37 @@
 """The sandboxes by name, and the choice between them."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from fairtrial.core.errors import BadInput, suggest
+from fairtrial.core.plugins import collect
 from fairtrial.sandbox.base import Sandbox, Unavailable
-from fairtrial.sandbox.bubblewrap import Bubblewrap
-from fairtrial.sandbox.unisolated import Unisolated
+from fairtrial.sandbox.kinds import Kind
+
+_KINDS: Sequence[Kind] = collect("fairtrial.sandbox.kinds", "SANDBOX")
+SANDBOXES = {kind.name: kind for kind in sorted(_KINDS, key=lambda kind: (kind.rank is None, kind.rank))}
 
 
-def _container(name: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
-    from fairtrial.sandbox.containers.sandbox import Container
+def check_sandbox_name(name: str, where: str) -> None:
+    if name not in (known := ["auto", *SANDBOXES]):
+        raise BadInput(f"{where} '{name}' is not supported by this version. {suggest(name, known)}")
 
-    return Container(name, scratch, hidden)
 
-
-SANDBOXES: dict[str, Callable[[Path, Sequence[Path]], Sandbox]] = {
-    "bubblewrap": Bubblewrap,
-    "podman": partial(_container, "podman"),
-    "docker": partial(_container, "docker"),
-    "none": Unisolated,
-}
-_FOR_IMAGES = ("podman", "docker", "bubblewrap")
-_OTHERWISE = ("bubblewrap", "podman", "docker")
+def candidates(name: str, *, images: bool = False) -> list[Kind]:
+    """What to try, in order."""
+    check_sandbox_name(name, "The sandbox")
+    if name != "auto":
+        return [SANDBOXES[name]]
+    ranked = (kind for kind in SANDBOXES.values() if kind.rank is not None)
+    return sorted(ranked, key=lambda kind: images and not kind.has_images)
 
 
 def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path], *, images: bool = False) -> Sandbox:
-    """ "auto" takes the first that really starts, and never "none"."""
-    if name not in (known := ["auto", *SANDBOXES]):
-        raise BadInput(f"sandbox = '{name}' is not supported by this version of fairtrial. {suggest(name, known)}")
+    """The first candidate that really starts."""
     problems = []
-    for candidate in (_FOR_IMAGES if images else _OTHERWISE) if name == "auto" else [name]:
+    for kind in candidates(name, images=images):
         try:
-            return SANDBOXES[candidate](scratch, hidden)
+            return kind.start(scratch, hidden)
         except Unavailable as error:
             problems.append(str(error))
     raise BadInput(

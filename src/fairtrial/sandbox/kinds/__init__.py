@@ -1,0 +1,21 @@
+"""What `sandbox = "NAME"` may name. Each file here ends with `SANDBOX = Kind(...)`, and all of them are imported."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.sandbox.base import Sandbox
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    start: Callable[[Path, Sequence[Path]], Sandbox]  # given scratch space and the folders to hide
+    rank: int | None = None  # "auto" tries the lowest first, and never one without a rank
+    has_images: bool = False  # "auto" tries these before the rest when a task has an image
+
+
+def container(engine: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
+    from fairtrial.sandbox.containers.sandbox import Container
+
+    return Container(engine, scratch, hidden)
