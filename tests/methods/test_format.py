@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from fairtrial.agents.registry import AGENTS
 from fairtrial.core.errors import BadInput
 from fairtrial.design.differences import compare_arms
 from fairtrial.design.load import load_experiment
 from fairtrial.design.method_files import bundled_methods
-from fairtrial.design.methods import CANNOT_REPLY
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.audit.reaching import signs
 from fairtrial.trial.audit.watch import Answers
@@ -121,7 +119,6 @@ def test_a_methods_reply_is_not_refused_on_an_agent_that_cannot_reply(lab, load)
     lab.write({"methods/notes/method.toml": NOTES})
     arm = {"method": "notes", "agent": "mini-swe-agent", "model": "anthropic/claude-sonnet-4-6"}
     check_agents(load(arm))
-    assert {name for name, agent in AGENTS.items() if not agent.replies} == CANNOT_REPLY
     with pytest.raises(BadInput, match="has reply"):
         check_agents(load(arm | {"reply": "Yes."}))
 

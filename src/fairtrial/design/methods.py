@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fairtrial.agents.registry import AGENTS
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.core.values import Command
 from fairtrial.design.factors import Cell, inherit
@@ -10,8 +11,6 @@ from fairtrial.design.method_files import GROUPS, ForAgent, MethodFile, read_met
 from fairtrial.design.model import Method, Uptake
 from fairtrial.design.schema import ExperimentFile, PhaseKeys, RunnerKeys, UptakeKeys
 from fairtrial.design.sources import Sources
-
-CANNOT_REPLY = frozenset({"chat", "mini-swe-agent"})  # this package may not import the agents; a test compares the two
 
 
 @dataclass
@@ -48,7 +47,7 @@ def expand(cell: Cell, file: ExperimentFile, sources: Sources) -> Expansion:
         used = variants[name] if has_phase else _attach(name, found, result.phases, where)
         _add_method(result, name, found, tools, [found, *used.values()])
     agents = {keys["agent"] for keys in result.phases.values() if "agent" in keys}
-    if not agents or agents & CANNOT_REPLY:
+    if not agents or any(name in AGENTS and not AGENTS[name].replies for name in agents):
         result.reply = None
     return result
 
