@@ -17,3 +17,8 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(importlib.import_module("fairtrial.api.public"), name)
     raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    # So that completion offers what is public, and no submodule that happens to be loaded.
+    return list(__all__)

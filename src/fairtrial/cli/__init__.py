@@ -11,6 +11,7 @@ from fairtrial.cli import (
     analyzing,
     authoring,
     gating,
+    grading,
     mining,
     noting,
     planning,
@@ -23,8 +24,13 @@ from fairtrial.cli.output import complain
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.version import VERSION
 
+_MODULES = (
+    *(authoring, grading, mining, planning, registering, running),
+    *(reporting, noting, publishing, gating, analyzing),
+)
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _module in (authoring, mining, planning, publishing, registering, running, reporting, noting, gating, analyzing):
+for _module in _MODULES:
     for _command in _module.COMMANDS:
         app.command()(_command)
 

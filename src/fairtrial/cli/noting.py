@@ -22,7 +22,8 @@ def note(
     from fairtrial.report.document import Paragraph
 
     added = add_note(Place.of(folder, record), trial, text, about)
-    show_as(form, added.model_dump(mode="json"), [Paragraph(f"Added the note to {trial}. No score changed.")])
+    data = {"trial": added.trial, "text": added.text, "about": added.about}
+    show_as(form, data, [Paragraph(f"Added the note to {trial}. No score changed.")])
 
 
 COMMANDS = (note,)

@@ -1,4 +1,4 @@
-"""Commands for the registration: freeze, amend."""
+"""Commands for the registration: freeze, amend, regrade."""
 
 from typing import Annotated
 
@@ -58,16 +58,15 @@ def amend(
     ):
         amendment = registering.amend(session, writer, reason)
     if amendment is None:
-        show_as(
-            form,
-            {"changed": []},
-            [Paragraph("Nothing has changed since the registration, so nothing was logged.")],
-        )
+        nothing = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
+        show_as(form, nothing, [Paragraph("Nothing has changed since the registration, so nothing was logged.")])
         return
     said = [f"Logged a change to {listed(amendment.changed)}. {count(len(amendment.set_aside), 'trial')} set aside."]
     if amendment.post_hoc:
         said.append(f"Scores existed when {listed(amendment.post_hoc)} changed, so the result is marked post-hoc.")
-    show_as(form, amendment.model_dump(mode="json"), map(Paragraph, said))
+    # Named one by one, so that a field added to the ledger does not become public unseen.
+    data = amendment.model_dump(mode="json", include={"reason", "changed", "after_data", "set_aside", "post_hoc"})
+    show_as(form, data, map(Paragraph, said))
 
 
 def regrade(
