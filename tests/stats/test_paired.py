@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import stdtrit
 
 from fairtrial.stats.paired import compare_ratios, compare_scores
-from fairtrial.stats.verdict import score_verdict
+from support.verdicts import score_verdict
 
 FAIL, PASS = [0] * 5, [1] * 5
 ACCEPTANCE = [

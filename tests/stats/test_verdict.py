@@ -1,7 +1,7 @@
 import pytest
 
 from fairtrial.stats.paired import Contrast
-from fairtrial.stats.verdict import ratio_verdict, score_verdict
+from support.verdicts import ratio_verdict, score_verdict
 
 FLIPPED = {"better": "worse", "worse": "better"}
 

@@ -54,16 +54,6 @@ class Evidence:
         return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.p <= alpha))
 
 
-def score_verdict(contrast: Contrast, alpha: float, margin: float, *, lower_is_better: bool = False) -> Verdict:
-    """The verdict on a difference; equivalence means strictly inside ±margin."""
-    return VERDICTS[int(judge(Goal(False, lower_is_better, margin), Evidence.of(contrast, alpha)))]
-
-
-def ratio_verdict(contrast: Contrast, alpha: float, margin: float, *, lower_is_better: bool = True) -> Verdict:
-    """The verdict on a ratio; equivalence means strictly between 1/(1 + margin) and 1 + margin."""
-    return VERDICTS[int(judge(Goal(True, lower_is_better, margin), Evidence.of(contrast, alpha)))]
-
-
 def judge(goal: Goal, evidence: Evidence) -> Codes:
     """Indices into `VERDICTS`. NaN fails every comparison, so no interval means inconclusive."""
     # The p alone also reacts to arms that differ in spread and not in mean.
