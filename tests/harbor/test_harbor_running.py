@@ -1,7 +1,11 @@
 import zipfile
+from unittest.mock import Mock
 
 import pytest
 
+from fairtrial.api.verifying.replay import bench_for_replay
+from fairtrial.core.errors import BadInput
+from fairtrial.environments.bench import Bench
 from support.harbor import CHECK, FROM, REWARD, SOLVE, harbor_experiment, harbor_task
 from support.lab import findings, scores, trials_of, write_files
 
@@ -30,7 +34,7 @@ def test_a_harbor_task_from_its_first_run_to_its_follow_up(lab, tmp_path):
     assert scores(lab.json("report"), "nop") == [0.25, 0.25]
     tasks = [line["registration"]["experiment"]["tasks"][0] for line in lab.ledger() if "registration" in line]
     assert len(tasks) == 3 and len({task["references"][0]["changes"] for task in tasks}) == 1
-    assert lab.json("verify", "--replay", "--sandbox", "bubblewrap")["checked"]["trials replayed"] == 4
+    assert lab.json("verify", "--replay")["checked"]["trials replayed"] == 4
 
     lab.cli("init", tmp_path / "next", "--from", lab.root)
     assert lab.json("status", tmp_path / "next")["planned"] >= 4
@@ -103,3 +107,21 @@ def test_a_changed_image_is_an_amendment_and_a_changed_solution_sets_nothing_asi
     lab.change(arms={"oracle": {"command": "rm old.txt"}})
     lab.cli("amend", "--reason", "Less to do.")
     assert [trial["metrics"]["primary"] for trial in trials_of(lab.run(), "oracle")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("ran_in", "tried"), [("bubblewrap", ["bubblewrap"]), ("podman", ["podman", "auto"]), ("none", ["auto"])]
+)
+def test_a_replay_prefers_the_records_sandbox_only_if_it_isolates(ran_in, tried, monkeypatch, tmp_path):
+    session, asked = Mock(scratch=tmp_path), []
+
+    def bench_for(name, *_):
+        asked.append(name)
+        if name == "podman":
+            raise BadInput("It is not installed.")
+        return Bench(Mock(), tmp_path, bool, Mock())
+
+    session.bench_for = bench_for
+    monkeypatch.setitem(bench_for_replay.__globals__, "replays", lambda _: [("task", "arm", Mock(sandbox=ran_in))])
+    bench_for_replay(session, "auto", Mock(), Mock(), may_build=False)
+    assert asked == tried

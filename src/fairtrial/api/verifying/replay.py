@@ -1,8 +1,10 @@
 """Grades each delivered tree again. Nothing of the record runs but its suites, and those in a sandbox."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -24,7 +26,7 @@ from fairtrial.record.contents import blob_path, replay_trees, replays
 from fairtrial.record.history import History
 from fairtrial.record.plausible import cpu_limit
 from fairtrial.sandbox.base import NotBuilt
-from fairtrial.sandbox.choose import SANDBOXES
+from fairtrial.sandbox.choose import SANDBOXES, candidates
 from fairtrial.trees import tree as trees
 from fairtrial.trees.stock import Stock
 
@@ -33,15 +35,25 @@ _GLOB_SECONDS = 60.0
 
 
 def bench_for_replay(session: Session, sandbox: str, history: History, files: Files, may_build: bool) -> Bench:
-    """The record's own `sandbox` is never asked."""
+    """The default prefers the sandbox that the trials ran in, but the record's word never turns isolation off."""
     if sandbox not in (known := ["auto", *SANDBOXES]):
         raise BadInput(f"--sandbox {sandbox} is not known. {suggest(sandbox, known)}")
     try:
-        bench = session.bench_for(sandbox, (), history.registration.experiment.tasks)
+        bench = _own_bench(session, history) if sandbox == "auto" else None
+        bench = bench or session.bench_for(sandbox, (), history.registration.experiment.tasks)
     except BadInput as error:
         why = str(error).partition("\nTo go on without isolation")[0]
         raise BadInput(f"{why}\nA replay runs the record's code. Only if you trust it, add: --sandbox none") from None
     return replace(bench, stock=Stock(session.scratch / "replayed", files), may_build=may_build)
+
+
+def _own_bench(session: Session, history: History) -> Bench | None:
+    for name, _ in Counter(attempt.sandbox for *_, attempt in replays(history)).most_common():
+        if name in (kind.name for kind in candidates("auto")):
+            with suppress(BadInput):
+                return session.bench_for(name, (), history.registration.experiment.tasks)
+            session.progress.say(f"The trials ran in {name}, which cannot be used here. Trying another sandbox.")
+    return None
 
 
 def replay(history: History, files: Files, bench: Bench, session: Session, audit: Audit) -> None:
