@@ -22,7 +22,7 @@ from fairtrial.design.schema import ExperimentFile, TaskFile
 from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
 from fairtrial.design.toml_file import parse_keys, read_file
-from fairtrial.grading.calibrate import calibrate_task, key_problems, reference_problems
+from fairtrial.grading.calibrate import key_problems, prove_task, reference_problems
 from fairtrial.grading.harbor_checks import calibrate_harbor_task, reference_problem
 from fairtrial.grading.score import make_key, score
 from fairtrial.grading.suite import Grader
@@ -39,24 +39,33 @@ def complete_tasks(session: Session) -> dict[str, TaskCalibration]:
 
 
 def calibrate_tasks(
-    session: Session, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None
+    session: Session, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None, *, reuse: bool = True
 ) -> dict[str, TaskCalibration]:
-    found = {}
+    """`reuse` lets what `mine` has just proved stand in for the repeated runs."""
+    found, reused = {}, 0
     if tasks:
         session.progress.say(f"Calibrating {count(len(tasks), 'task')}.")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         for task in tasks:
             found[task.name] = (failed or {}).get(task.name, TaskCalibration())
             if task.suite and not found[task.name].problems:
-                calibrate = calibrate_harbor_task if task.harbor else calibrate_task
-                found[task.name] = calibrate(Grader(task, session.blobs, session.bench), pool)
+                grader = Grader(task, session.blobs, session.bench)
+                if task.harbor:
+                    found[task.name] = calibrate_harbor_task(grader, pool)
+                else:
+                    found[task.name], _, was_reused = prove_task(grader, pool, reuse=reuse)
+                    reused += was_reused
             session.progress.count("tasks", len(found), len(tasks))
+    if reused:
+        session.progress.say(
+            f"Reused mine's calibration of {count(reused, 'task')}, as one more run of each tree agreed with it."
+        )
     return harbor.with_remedy(found, tasks)
 
 
 def calibrate_all(session: Session) -> dict[str, TaskCalibration]:
     failed = complete_tasks(session)
-    found = calibrate_tasks(session, session.experiment.tasks, failed)
+    found = calibrate_tasks(session, session.experiment.tasks, failed, reuse=False)
     return found if problems_of(found) else calibrate_judge(session, found, {}, {})
 
 

@@ -18,7 +18,8 @@ from fairtrial.trees.blobs import Blobs
 _PRINTS_EXPECTED = re.compile(r"^E\s+(?:AssertionError: )?(assert .+ == .+|.+ != .+)$", re.MULTILINE)
 
 
-def warnings_for(grader: Grader, key: Key, results: Results) -> Iterator[Finding]:
+def warnings_for(grader: Grader, key: Key, results: Results, printed: str | None) -> Iterator[Finding]:
+    """`printed` is from `printed_answer`."""
     task = grader.task.name
     if all(reference.kind == "correct" for reference in grader.task.references):
         yield Finding(
@@ -31,16 +32,16 @@ def warnings_for(grader: Grader, key: Key, results: Results) -> Iterator[Finding
             code="unscored-tests",
             message=f"{task}: {listed(unscored, 3)} is in no layer, and so counts for nothing. Fix [layers].",
         )
-    if line := _given_away(grader):
+    if printed:
         yield Finding(
             code="answer-in-output",
             message=f"{task}: a visible test fails on the starting tree and prints the expected value "
-            f"({one_line(line, 80)}), which may make the fix easy for every arm.",
+            f"({one_line(printed, 80)}), which may make the fix easy for every arm.",
         )
     yield from Fairness(grader.task, grader.blobs).warnings(grader.blobs.read(grader.task.instruction).decode())
 
 
-def _given_away(grader: Grader) -> str | None:
+def printed_answer(grader: Grader) -> str | None:
     visible = test_files(grader.repo)
     if grader.suite.overlay and grader.suite.command:  # a part of a project's own suite, the whole of which may be long
         visible = [path for path in visible if grader.tests.get(path, grader.repo[path]) != grader.repo[path]]

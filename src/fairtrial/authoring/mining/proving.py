@@ -18,7 +18,8 @@ from fairtrial.design.schema import TaskFile
 from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
 from fairtrial.environments.bench import Bench
-from fairtrial.grading.calibrate import calibrate_task
+from fairtrial.grading.calibrate import prove_task
+from fairtrial.grading.proofs import keep_proof
 from fairtrial.grading.results import PASSED
 from fairtrial.grading.suite import Grader, SuiteRun
 from fairtrial.trees import tree as trees
@@ -87,15 +88,16 @@ class Proof:
             self._draft.write_keys(layers)
             self._draft.write_reference("naive", naive)
             grader = _Watched(self._load(), self._blobs, self._bench)
-            problems = [p.removeprefix(f"{grader.task.name}: ") for p in calibrate_task(grader, self._pool).problems]
+            calibration, proof, _ = prove_task(grader, self._pool)
+            problems = [problem.removeprefix(f"{grader.task.name}: ") for problem in calibration.problems]
             # The tests that are already left out were not reported to calibration.
             kept = layers.primary | layers.base
             fixed, unfixed = fixed + grader.runs_of(grader.reference("careful")), unfixed + grader.runs_of(grader.repo)
             unsteady |= flickering(grader.runs_of(grader.reference("naive"))) & kept if naive else set()
             if sort_tests(fixed, unfixed, old, unsteady) != layers:
                 problems = problems or ["its tests keep changing between runs"]
-            elif not problems:
-                return
+            elif proof:
+                return keep_proof(grader, proof)
             elif naive and all(problem.startswith("the naive") for problem in problems):
                 naive = None
             else:
