@@ -283,3 +283,22 @@ def test_a_fix_that_is_installed_beside_our_python_makes_no_task(lab, tmp_path, 
     found = mining.mine(history.root, lab.root / "tasks", mining.MineOptions(limit=1, test_command=SHELL))
     assert not found.kept
     assert "shop/till.py is installed" in found.rejected[0].reason and "Uninstall" in found.rejected[0].reason
+
+
+def test_a_misspelt_command_is_shown_every_time_and_builds_nothing(lab, tmp_path):
+    history = python_project(tmp_path / "calc", tasks=0)
+    history.commit("Package it", {"pyproject.toml": '[project]\nname = "calc"\nversion = "1"\n'})
+    history.add_function("double", 2)
+    history.commit("wip", {"calc.py": history.read("calc.py") + "x = 1\n", "tests/test_more.py": ""})
+    for _ in range(2):  # the second time, the rejection of "wip" is remembered
+        said = lab.cli("mine", history.root, "--out", "tasks", "--test-command", "pytst -q", code=2).stderr
+        assert "was not found: pytst" in said and "Building" not in said
+
+
+def test_the_review_lists_every_task_in_the_folder(lab, tmp_path):
+    history = shell_project(tmp_path / "shop")
+    older = mine(lab, history, "--test-command", SHELL)["kept"][1]
+    lab.write({"tasks/own/instruction.md": "Mine alone.", "tasks/own/task.toml": "not toml"})
+    assert len(mine(lab, history, "--test-command", SHELL, "--limit", 1)["kept"]) == 1
+    page = (lab.root / "tasks/REVIEW.md").read_text()
+    assert f"| {older['name']} | 2024-01-01 |" in page and "| own |" in page

@@ -97,3 +97,19 @@ def test_bad_input_is_refused_before_anything_runs(tmp_path, monkeypatch):
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     assert "need `go`" in refusal(other.root)
+
+
+@pytest.mark.parametrize(("top", "remedy"), [("", "with no --path"), ("pkg/", "with --path pkg")])
+def test_a_path_that_leaves_the_tests_outside_is_named_as_the_cause(tmp_path, top, remedy):
+    history = History(tmp_path / "shop")
+    history.commit("Start", {f"{top}src/shop/cart.py": "", f"{top}tests/test_cart.py": ""})
+    for command in (None, "true"):
+        with pytest.raises(BadInput, match=f"such as {top}tests/test_cart.py.*{remedy}"):
+            mine(history.root, tmp_path / "tasks", MineOptions(path=f"{top}src/shop", test_command=command))
+
+
+def test_a_benchmark_is_no_neighbour_unless_it_is_the_subject(tmp_path):
+    names = ["tests/test_benchmarks.py", "benchmarks/test_speed.py", "tests/test_perfect.py", "tests/test_bench.py"]
+    files = dict.fromkeys([*names, "bench.py", "tests/test_shop.py"], "")
+    (recipe,) = recipes(change_of(tmp_path, files, {"bench.py": "#", "tests/test_shop.py": "#"}), None)
+    assert [name in recipe.command for name in names] == [False, False, True, True]

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,11 +12,12 @@ from fairtrial.api.redrafting import Redrafter, redraft
 from fairtrial.api.session import Place, Session, open_session
 from fairtrial.authoring.instructions import review
 from fairtrial.authoring.mining.defaults import read_defaults
-from fairtrial.authoring.mining.history import Commit, Repository
+from fairtrial.authoring.mining.history import Repository
 from fairtrial.authoring.mining.miner import Miner
 from fairtrial.authoring.mining.outcome import Mined, MinedTask, MineOptions, Rejection
 from fairtrial.authoring.mining.search import Search
 from fairtrial.authoring.mining.state import State, task_name
+from fairtrial.authoring.mining.writing import origin_of
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import replace_file
@@ -64,13 +65,14 @@ def mine(
             search.run()
             if redrafter:
                 redraft([out / task_name(commit) for commit in search.kept], redrafter, progress)
-            kept = tuple(_reviewed(commit, out, session) for commit in search.kept)
+            kept = tuple(_reviewed(out / task_name(c), c.hash, c.date, session) for c in search.kept)
             rejected = tuple(
                 Rejection(row.commit.hash, row.commit.subject, row.rejection.reason)
                 for row in search.rows
                 if row.rejection
             )
-            mined = Mined(kept, rejected, time.monotonic() - began, search.note)
+            others = tuple(_others(out, kept, session))
+            mined = Mined(kept, rejected, time.monotonic() - began, search.note, others)
             replace_file(out / "REVIEW.md", as_markdown(review_document(mined)).encode())
     return mined
 
@@ -107,7 +109,16 @@ def _sandbox(out: Path) -> str:
     return "auto"
 
 
-def _reviewed(commit: Commit, out: Path, session: Session) -> MinedTask:
-    folder = out / task_name(commit)
-    task = load_task(folder, TaskFile(), Sources(out, session.blobs))
-    return MinedTask(folder.name, folder, commit.hash, commit.date, review(task, session.blobs))
+def _reviewed(folder: Path, commit: str, date: str, session: Session) -> MinedTask:
+    task = load_task(folder, TaskFile(), Sources(folder.parent, session.blobs))
+    return MinedTask(folder.name, folder, commit, date, review(task, session.blobs))
+
+
+def _others(out: Path, kept: tuple[MinedTask, ...], session: Session) -> Iterator[MinedTask]:
+    """Tasks that this run did not reach, or left as they were. An experiment on the folder runs them too."""
+    for folder in sorted({file.parent for file in out.glob("[!.]*/instruction.md")} - {task.folder for task in kept}):
+        commit, date = origin_of(folder)
+        try:
+            yield _reviewed(folder, commit, date, session)
+        except BadInput:  # it may need an experiment's defaults
+            yield MinedTask(folder.name, folder, commit, date)

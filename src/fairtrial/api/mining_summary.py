@@ -24,9 +24,10 @@ def mined_document(mined: Mined) -> list[Block]:
     return [
         Paragraph(f"Kept {count(len(mined.kept), 'task')} of {commits} in {show_duration(round(mined.seconds))}."),
         *[Paragraph(mined.note)] * bool(mined.note),
+        *[Paragraph(f"The folder holds {count(len(mined.others), 'other task')}, also listed.")] * bool(mined.others),
         *_tasks(mined),
         *section("Rejected", Bullets([f"{number}: {reason}" for reason, number in reasons.most_common()])),
-        Paragraph("Read each instruction before you rely on it. REVIEW.md, beside the tasks, lists every commit."),
+        Paragraph("Read each instruction before you rely on it. REVIEW.md, beside the tasks, lists each commit read."),
     ]
 
 
@@ -44,6 +45,7 @@ def review_document(mined: Mined) -> list[Block]:
 
 
 def _tasks(mined: Mined) -> list[Block]:
-    rows = [(task.name, task.date[:10], ", ".join(found.code for found in task.review)) for task in mined.kept]
-    flagged = [f"{found.message} ({found.code})" for task in mined.kept for found in task.review]
+    tasks = (*mined.kept, *mined.others)
+    rows = [(task.name, task.date[:10], ", ".join(found.code for found in task.review)) for task in tasks]
+    flagged = [f"{found.message} ({found.code})" for task in tasks for found in task.review]
     return [*section("Tasks", Grid(("Task", "Date", "Flags"), rows)), *section("To review", Bullets(flagged))]

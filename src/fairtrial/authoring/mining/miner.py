@@ -1,5 +1,6 @@
 """Tries one commit, by each of its recipes in turn."""
 
+import re
 import shutil
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -8,9 +9,9 @@ from dataclasses import dataclass, field
 from fairtrial.authoring.instructions import NoInstruction, draft_instruction
 from fairtrial.authoring.mining.defaults import Defaults
 from fairtrial.authoring.mining.history import Commit, Repository
-from fairtrial.authoring.mining.outcome import Rejected, Unrunnable
+from fairtrial.authoring.mining.outcome import Rejected, Unrunnable, Untried
 from fairtrial.authoring.mining.proving import Lacking, Proof
-from fairtrial.authoring.mining.split import Change
+from fairtrial.authoring.mining.split import Change, is_test, under
 from fairtrial.authoring.mining.state import State
 from fairtrial.authoring.mining.toolchains import has_runner, recipes
 from fairtrial.authoring.mining.writing import Draft
@@ -21,9 +22,12 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.design.model import Task
 from fairtrial.environments.bench import Bench
 from fairtrial.environments.dependencies import SetupFailed
+from fairtrial.grading.reading.fix import absent, holds
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.git import export
+
+_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,15 @@ class Miner:
 
     def check_runner(self) -> None:
         tree = export(self.repository.root, self.repository.head, "", self.blobs)
-        if not (self.test_command or has_runner(Change(tree, tree, (), self.repository.path, self.blobs))):
+        path, tests = self.repository.path, sorted(filter(is_test, tree))
+        if tests and not under(path, tests):
+            wider = next((folder for folder in trees.parents(path) if under(folder, tests)), "")
+            raise BadInput(
+                f"{path} holds no tests, and only commits with both source and tests inside it are mined. "
+                f"The tests are elsewhere, such as {under(wider, tests)[0]}. Name the top of the repository, "
+                + (f"with --path {wider}." if wider else "with no --path.")
+            )
+        if not (self.test_command or has_runner(Change(tree, tree, (), path, self.blobs))):
             raise BadInput(
                 f"Found no tests for pytest, Go, Jest or Vitest in {self.repository.root / self.repository.path}. "
                 "Say how to run the tests with --test-command."
@@ -52,7 +64,7 @@ class Miner:
             self.state.keep(commit)
         except Rejected as rejection:
             if not isinstance(rejection, Unrunnable):
-                self.state.reject(commit, rejection.reason)
+                self.state.reject(commit, rejection)
             raise
         finally:
             remove(self.state.draft_folder(commit))
@@ -65,14 +77,14 @@ class Miner:
             raise Unrunnable("its files cannot be read", str(error)) from None
         change = Change(before, after, tuple(trees.changed_files(before, after)), self.repository.path, self.blobs)
         if not change.tests:
-            raise Rejected("it only deletes tests")
+            raise Untried("it only deletes tests")
         drafts = [Draft(folder, root, commit, change, r, self.defaults) for r in recipes(change, self.test_command)]
         self._check_programs(drafts[0])
         try:
             tests = {path: after[path] for path in change.tests}
             instruction = draft_instruction(commit.message, before, drafts[0].solved, tests, self.blobs)
         except NoInstruction as error:
-            raise Rejected(str(error)) from None
+            raise Untried(str(error)) from None
         rejections: list[Rejected] = []
         tried = set()
         for draft in drafts:
@@ -82,8 +94,15 @@ class Miner:
                 try:
                     return self._prove(draft)
                 except (Unrunnable, Lacking) as rejection:
+                    self._check_found(rejection, before)
                     rejections.append(rejection)
         raise next((found for found in rejections if isinstance(found, Lacking)), rejections[0])
+
+    def _check_found(self, rejection: Rejected, tree: trees.Tree) -> None:
+        """A fuller install cannot supply a program that the project never mentions, so none is built."""
+        missing = [name for name in _NOT_FOUND.findall(rejection.output) if holds(self.test_command or "", name)]
+        if unknown := sorted(absent(missing, tree, self.blobs)):
+            raise Unrunnable(f"a program of the test command was not found: {unknown[0]}", rejection.output)
 
     def _prove(self, draft: Draft) -> None:
         proof = Proof(draft, self.bench_for, self.pool)

@@ -37,6 +37,9 @@ class Mined:
     rejected: tuple[Rejection, ...]
     seconds: float
     note: str = ""  # why there are fewer tasks than were asked for
+    others: tuple[
+        MinedTask, ...
+    ] = ()  # also in the folder. One that does not say where it is from has no commit or date
 
 
 class Rejected(Exception):
@@ -45,6 +48,10 @@ class Rejected(Exception):
     def __init__(self, reason: str, output: str = "") -> None:
         super().__init__(reason)
         self.reason, self.output = reason, output
+
+
+class Untried(Rejected):
+    """Its tests were never started, so it says nothing of whether tests can be run."""
 
 
 class Unrunnable(Rejected):

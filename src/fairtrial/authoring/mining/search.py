@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fairtrial.authoring.mining.history import Commit
 from fairtrial.authoring.mining.miner import Miner
-from fairtrial.authoring.mining.outcome import Rejected, Unrunnable
+from fairtrial.authoring.mining.outcome import Rejected, Unrunnable, Untried
 from fairtrial.authoring.mining.split import reverts, screen
 from fairtrial.authoring.mining.state import task_name
 from fairtrial.core.errors import BadInput
@@ -59,7 +59,7 @@ class Search:
             except BaseException:
                 self.stop()
                 raise
-        tried = [row for row in self.rows if row.was_run]
+        tried = [row for row in self.rows if row.was_run and not isinstance(row.rejection, Untried)]
         if tried and all(isinstance(row.rejection, Unrunnable) for row in tried):
             raise _failure(tried[0])
         if not self._is_hopeless() and len(self.kept) < self.limit:
@@ -116,7 +116,7 @@ class Search:
 def _failure(row: Row) -> BadInput:
     assert row.rejection
     return BadInput(
-        f"The tests could not be run. On commit {row.commit.hash[:8]}, {row.rejection.reason}:"
+        f"The tests could not be run. On commit {row.commit.hash[:8]}, {row.rejection.reason}."
         + "".join(f"\n    | {line}" for line in row.rejection.output.splitlines())
         + "\nGive the right `setup`, `programs` or `env` with --task-defaults, or the command with --test-command."
     )

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fairtrial.authoring.mining.history import Commit
-from fairtrial.authoring.mining.outcome import Rejected
+from fairtrial.authoring.mining.outcome import Rejected, Untried
 from fairtrial.core.errors import Unfinished
 from fairtrial.core.files import remove, replace_file
 from fairtrial.trees import tree as trees
@@ -58,16 +58,18 @@ class State:
                 raise Rejected("its task was deleted. To mine it again, delete .mine too")
             return True
         if exists and self.is_edited(commit):
-            raise Rejected(f"{name} was edited, or written by something else, and is left as it is")
+            raise Untried(f"{name} was edited, or written by something else, and is left as it is")
         if reason := note.get("rejected", {}).get(self._key):
-            raise Rejected(reason)
+            raise (Untried if reason in note.get("untried", ()) else Rejected)(reason)
         return False
 
     def is_edited(self, commit: Commit) -> bool:
         return self._digest(self._out / task_name(commit)) not in self._read(commit).get("written", ())
 
-    def reject(self, commit: Commit, reason: str) -> None:
-        self._write(commit, rejected=self._read(commit).get("rejected", {}) | {self._key: reason})
+    def reject(self, commit: Commit, rejection: Rejected) -> None:
+        note, reason = self._read(commit), rejection.reason
+        untried = [*note.get("untried", ()), *[reason] * isinstance(rejection, Untried)]
+        self._write(commit, rejected=note.get("rejected", {}) | {self._key: reason}, untried=untried)
 
     def keep(self, commit: Commit) -> None:
         """In an order that leaves, after a kill at any point, only folders that are known to be ours."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
@@ -14,13 +15,15 @@ from fairtrial.authoring.mining.history import Commit
 from fairtrial.authoring.mining.layers import Layers
 from fairtrial.authoring.mining.split import Change, is_test
 from fairtrial.authoring.mining.toolchains.recipe import HELPER, Recipe, helper
-from fairtrial.core.files import remove
+from fairtrial.core import limits
+from fairtrial.core.files import read_untrusted, remove
 from fairtrial.core.scratch import scratch
 from fairtrial.trees import tree as trees
 from fairtrial.trees.build import build, lay_over
 from fairtrial.trees.git import git, make_repository
 
 _PROGRAM = Path(__file__).with_name("suite_program.py")
+_ORIGIN = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))\.")
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,12 @@ class Draft:
             lay_over(trees.difference(old, new), folder, self.change.blobs)
             git(folder, "add", "--all", "--force", ours=True)
             return git(folder, "diff", "--cached", "--binary", "--no-renames", ours=True)
+
+
+def origin_of(folder: Path) -> tuple[str, str]:
+    """The commit and the date that a task's task.toml gives, or nothing if it does not."""
+    found = _ORIGIN.search(read_untrusted(folder / "task.toml", limits.CONFIG_BYTES) or b"")
+    return (found[1].decode(), found[2].decode()) if found else ("", "")
 
 
 def _readable(value: Any) -> Any:

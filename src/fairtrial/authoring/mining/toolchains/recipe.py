@@ -12,6 +12,7 @@ from fairtrial.trees.tree import parents
 
 HELPER = ".fairtrial/suite.py"  # in the hidden tests
 _SUPPORT_BYTES = 20 << 20
+_BENCHMARK = re.compile(r"(?i)(^|[/_.-])(bench(es|marks?|marking)?|perf|performance)[/_.-]")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ def choose(change: Change, files: Sequence[str], most_files: int, most_bytes: in
     data = [path for path in change.tests if path not in chosen]
     subjects = {_stem(path) for path in (*change.source, *data)}
     rest = [path for path in files if path not in chosen]
+    # A benchmark is slow and tells no fix from another, unless it tests the very code that changed.
+    plain = [path for path in rest if _stem(path) in subjects or not _BENCHMARK.search(path)]
+    rest = plain if chosen or plain else rest
     rest.sort(key=lambda path: (_stem(path) not in subjects, -closeness(path, change.tests), path))
     # A fixture or a snapshot is a touched test, of the file that names it.
     for path in rest[:200] if data else ():
