@@ -16,6 +16,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.design.load import load_experiment
 from fairtrial.design.starts import starting_trees
+from fairtrial.grading.fairness import Fairness
 from fairtrial.grading.foresight import foresight_warnings
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
@@ -152,6 +153,22 @@ def test_hazard_5_each_way_of_describing_a_fix_is_found_and_nothing_else(lab, bl
     knowing_lab(lab, KNOWING | INNOCENT)
     found = foresight_warnings(load_experiment(lab.root, lab.record, blobs), blobs)
     assert [finding.message.split()[2] for finding in found] == list(KNOWING)
+
+
+def test_hazard_5_a_short_fix_is_found_when_it_is_quoted_whole(lab, blobs):
+    texts = {
+        "block": "For nobody:\n```python\n    if not guests:\n        return 0\n```",
+        "diff": "+    if not guests:\n+        return 0",
+        "inline": "Write `if not guests: return 0`.",
+        "part": "Scripts return 0 when all is well.",
+    }
+    knowing_lab(lab, {name: {"prompt_suffix": text} for name, text in texts.items()})
+    fixed = BEFORE.replace(":\n", ":\n    if not guests:\n        return 0\n")
+    lab.write({"tasks/first/references/careful/bill.py": fixed})
+    experiment = load_experiment(lab.root, lab.record, blobs)
+    assert [found.message.split()[2] for found in foresight_warnings(experiment, blobs)] == list(texts)[:3]
+    leaks = [Fairness(experiment.tasks[0], blobs).leak(text) for text in texts.values()]
+    assert leaks == ["if not guests:"] * 3 + [None]
 
 
 def test_hazard_5_the_overlap_is_registered_and_stays_on_the_result(lab):

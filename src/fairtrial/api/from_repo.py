@@ -74,8 +74,8 @@ def start_from_repo(folder: Path, repo: Path, asked: Comparing, options: MineOpt
         sources = Sources(folder.resolve(), blobs)
         sources.private = [folder.resolve()]
         # An earlier run with a higher limit may have left more tasks, and they are in the experiment too.
-        folders = sorted(file.parent for file in folder.resolve().glob("tasks/[!.]*/instruction.md"))
-        tasks = {each.name: load_task(each, TaskFile(), sources) for each in folders}
+        present = (*mined.kept, *mined.others)
+        tasks = {each.name: load_task(each.folder, TaskFile(), sources) for each in present}
         known, removed = own_paths(treatment, repository), set[str]()
         for task in tasks.values():
             removed |= traces(treatment, agent, known, trees.load(task.repo, blobs), blobs)
@@ -84,8 +84,8 @@ def start_from_repo(folder: Path, repo: Path, asked: Comparing, options: MineOpt
         removed |= {path for path in known | always_removed(treatment, agent) if not is_projects_own(path)}
         text = experiment_text(treatment, _project(repository), agent.name, asked.model, removed, sham=asked.sham)
         write_experiment(folder, text, copies, blobs)
-        started = Started(folder, tuple(notes), tuple(finding for task in mined.kept for finding in task.review))
-        return _with_dates(started, treatment, written_at(treatment, repository), mined.kept, tasks, blobs)
+        started = Started(folder, tuple(notes), tuple(finding for task in present for finding in task.review))
+        return _with_dates(started, treatment, written_at(treatment, repository), present, tasks, blobs)
 
 
 def _project(repository: Path) -> str:
@@ -121,7 +121,7 @@ def _with_dates(
     blobs: Blobs,
 ) -> Started:
     """Guidance that was written after a fix can describe it."""
-    older = [task.name for task in mined if datetime.fromisoformat(task.date) <= written]
+    older = [task.name for task in mined if task.date and datetime.fromisoformat(task.date) <= written]
     texts = {path: read_text(entry, blobs) or "" for path, entry in treatment.files.items()}
     signs = {name: sign for name in older if (sign := Change(tasks[name], blobs).described_in(texts))}
     when = f"was written on {written:%Y-%m-%d}, after the commits of {count(len(older), 'task')}"
@@ -129,7 +129,8 @@ def _with_dates(
     if signs:
         return replace(started, warnings=(*started.warnings, foresight_finding(f"{subject} {when}, and", signs)))
     note = (
-        f"{subject} {when}. It does not quote or name their fixes. "
-        "If it was tuned on them, confirm any gain on tasks that are newer than it is."
+        f"{subject} {when}, so it could describe their fixes. A search for their code and names found no match, but "
+        "that can miss a paraphrase or a fragment: read it beside those tasks. If it was tuned on them, "
+        "confirm any gain on tasks that are newer than it is."
     )
     return replace(started, notes=(*started.notes, note)) if older and treatment.kind != "mcp" else started

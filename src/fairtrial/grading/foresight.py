@@ -66,6 +66,7 @@ class Change:
         self._blobs, self._fairness = blobs, Fairness(task, blobs)
         self._edits = [edit for fix in self._fairness.fixes for edit in fix]
         self._secrets = Secrets(self._edits, self._fairness.tests)
+        self._each = [Secrets(fix, self._fairness.tests) for fix in self._fairness.fixes]
         self._subject = set(WORD.findall(blobs.read(task.instruction).decode().strip().partition("\n")[0][:300]))
         # In a task that starts from nothing every name is new, and none is a sign.
         changed = self._edits if any(map(language, self._fairness.repo)) else []
@@ -83,6 +84,7 @@ class Change:
             yield from quoted if len(quoted) >= _SHARED_CODE_LINES else ()
             return
         yield from quoted
+        yield from (line for secrets in self._each for line in secrets.quoted_whole_in(text))
         yield from (word for word in sorted(self._new - self._old) if _names(text, word))
         messages = (message for edit in self._edits for message in edit.added_strings)
         yield from (each for each in messages if len(each) >= _SHORTEST_QUOTE and is_phrase(each) and each in text)

@@ -11,12 +11,14 @@ from fairtrial.grading.reading.lexing import WORD, looks_like_code, without_comm
 _TOKEN = re.compile(r"""(?<!\w)"[^"\n]*"|(?<!\w)'[^'\n]*'|[\w$]+|[-+*/%<>=!&|^:~]+|[^\s`;]""")
 _RUN = 8  # tokens in a row, which a sentence does not share with code by chance
 _LINE = 4  # or a whole line of at least this many
+_WHOLE = 3  # or every line of a fix, if they come to this many
 _MOST_CHARACTERS = 200_000
 _LOGIC = re.compile(r"[-+*/%<>=!&|^~]+|:=|if|for|while|return|\[")
 # These say what the code offers or refuses, which an instruction may repeat.
 _INTERFACE = re.compile(
     r"\s*(?:@|(?:import|from|package|raise|throw|export|def|async|class|func|function|type|interface)\b)"
 )
+_IMPORT = re.compile(r"(?:import|from)\b")
 
 Run = tuple[str, ...]
 
@@ -35,6 +37,11 @@ def _all_runs(text: str) -> set[Run]:
     return {run for size in range(_LINE, _RUN + 1) for run in _runs(tokens, size)}
 
 
+@lru_cache(maxsize=8)
+def _spaced(text: str) -> str:
+    return f" {' '.join(_tokens(text[:_MOST_CHARACTERS]))} "
+
+
 class Secrets:
     """What a fix holds that neither the files that it changes nor its tests' interface would show."""
 
@@ -46,6 +53,17 @@ class Secrets:
         runs = _all_runs(text)
         found = (line for run, line in self._lines.items() if run in runs and f" {' '.join(run)} " not in self._known)
         return list(dict.fromkeys(found))
+
+    def quoted_whole_in(self, text: str) -> list[str]:
+        """The fix's lines if `text` quotes them all, though each may be too short to count alone."""
+        added = (edit.code[index].strip() for edit in self._fix for index in edit.added)
+        lines = {line: _tokens(line.rstrip(":{, ")) for line in added if WORD.search(line) and not _IMPORT.match(line)}
+        tokens = [token for run in lines.values() for token in run]
+        if len(tokens) < _WHOLE or not any(map(_LOGIC.fullmatch, tokens)):
+            return []
+        quotes = [f" {' '.join(run)} " for run in lines.values()]
+        is_whole = all(quote in _spaced(text) for quote in quotes)
+        return list(lines) if is_whole and not all(quote in self._known for quote in quotes) else []
 
     def named_in(self, text: str) -> list[str]:
         """The names in `text` that the fix brings in for its own use."""
@@ -61,7 +79,7 @@ class Secrets:
         return is_added and not any(code in text for text in seen)
 
     def given_away_by(self, text: str) -> str | None:
-        if lines := self.quoted_in(text):
+        if lines := self.quoted_in(text) or self.quoted_whole_in(text):
             return lines[0]
         # One such name may be a library that the task prescribes.
         names = self.named_in(text)
