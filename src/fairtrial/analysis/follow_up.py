@@ -124,7 +124,7 @@ def _advice(size: Layout | None, usd: float | None, levels: Sequence[float], arm
     if levels and (min(levels) >= 1 - EDGE or max(levels) <= EDGE):
         end, kind = ("top", "harder") if levels[0] > 0.5 else ("bottom", "easier")
         return (
-            f"{listed(arms)} score at the {end}, so a follow-up on them needs {kind} tasks: "
-            f"without them, {shape} could show little but equivalence."
+            f"The arms {listed(arms)} score at the {end}, so a follow-up needs {kind} tasks. "
+            f"On the present ones, even {shape} could show little but equivalence."
         )
     return f"If the true difference is near this estimate, a new experiment with {shape} would probably settle it."

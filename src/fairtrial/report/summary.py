@@ -13,6 +13,10 @@ from fairtrial.report.judge import judged_scores
 
 _MOST_RULE_ROWS = 12
 _SHOWN = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "uptake")
+_POOLED = (
+    "A percentage is the mean score, in which tasks weigh equally, as they do in the verdict. "
+    "A pooled count adds up the passes of all trials, so a task with more tests weighs more in it."
+)
 
 
 def result_document(result: Result) -> Iterator[Block]:
@@ -35,7 +39,7 @@ def result_document(result: Result) -> Iterator[Block]:
         yield Paragraph(result.follow_up.advice)
     yield from section("What it does not show", Bullets(result.does_not_show))
     yield from section("Findings", Bullets([f"{f.code}: {f.message}" for f in result.findings]))
-    yield from section("Arms", _arms(result))
+    yield from section("Arms", _arms(result), *[Paragraph(_POOLED)] * any(arm.passed for arm in result.arms))
     yield from judged_scores(result)
     yield from effects_document(result)
     yield from section("Other metrics, with no verdict", _secondary(result), folded=True)
@@ -114,7 +118,7 @@ def _layer(arm: ArmSummary, layer: str) -> str:
     mean = arm.means.get(layer)
     if mean is None or layer not in arm.passed:
         return ""
-    return f"{mean:.1%} ({round(arm.passed[layer][0], 2):.10g}/{arm.passed[layer][1]:.10g})"
+    return f"{mean:.1%} (pooled {round(arm.passed[layer][0], 2):.10g}/{arm.passed[layer][1]:.10g})"
 
 
 def _rules(rules: tuple[RuleResult, ...]) -> Iterator[tuple[str, ...]]:

@@ -52,16 +52,29 @@ def verdict_sentence(result: Result, comparison: Comparison) -> str:
         doubt += f", so its figure{on or ' on primary'} decides nothing"
     else:
         doubt = f"whether {arm} is better than {control}, worse or the same{on}{where}"
+    unsettled = f"cannot tell {doubt}"
+    if not undecided and (side := _interval_alone(result, comparison)):
+        unsettled = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
     return {
         "better": f"Verdict: better. {arm} beats {control}{on}{where}{kept}.",
         "worse": f"Verdict: worse. {arm} loses to {control}{f' on {listed(broken)}' if broken else on}{where}.",
         "equivalent": (
             f"Verdict: equivalent. {arm} is within {margin_words(rule.margin, scale)} of {control}{on}{where}{kept}."
         ),
-        "inconclusive": f"Verdict: inconclusive. These trials cannot tell {doubt}.",
+        "inconclusive": f"Verdict: inconclusive. These trials {unsettled}.",
         "incomplete": f"Verdict: incomplete. {arm} against {control}: {graded} of "
         f"{count(len(result.trials), 'trial')} graded so far.",
     }[comparison.verdict or "incomplete"]
+
+
+def _interval_alone(result: Result, comparison: Comparison) -> str | None:
+    """The side on which the whole interval lies, if the p is too large for a verdict."""
+    if comparison.interval is None or (comparison.p or 0) <= 1 - (comparison.confidence or 0):
+        return None
+    (low, high), no_effect = comparison.interval, 1 if comparison.scale == "ratio" else 0
+    if low <= no_effect <= high:
+        return None
+    return "better" if (low > no_effect) == (result.decision.scales[comparison.metric].better == "higher") else "worse"
 
 
 def estimate_words(result: Result, comparison: Comparison) -> tuple[str, str]:
@@ -93,6 +106,11 @@ def figures_sentence(result: Result, comparison: Comparison) -> str:
     alpha, undecided = 1 - (comparison.confidence or 1), "undecided" in comparison.guards.values()
     if comparison.verdict == "inconclusive" and not undecided and (comparison.p or 1) <= alpha:
         parts.append("The p is small, but a verdict also needs an interval that lies wholly on one side.")
+    if comparison.verdict == "inconclusive" and _interval_alone(result, comparison):
+        parts.append(
+            f"The interval lies wholly on one side, but a verdict also needs a p of at most {alpha:.2g}. "
+            "The p comes from a separate test, which shuffles the arms' labels and so needs enough trials."
+        )
     if comparison.stopped_early == "futile":
         parts.append("It stopped early because more trials were unlikely to show a difference.")
     if comparison.bounds:
