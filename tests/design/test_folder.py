@@ -173,6 +173,7 @@ def test_a_treatment_that_the_agent_cannot_use_is_refused(lab):
     lab.write({"tidy/SKILL.md": "Tidy.\n"}).experiment(
         arms={"plain": FAIL, "treated": {"command": SOLVE, "skills": "tidy"}}
     )
-    assert "skills, which a command cannot use" in lab.cli("run", code=2).stderr
+    said = lab.cli("run", code=2).stderr
+    assert "skills, which a command cannot use. Set `agent`" in said and "`files`" in said
     lab.change(arms={"treated": {"command": None, "agent": "chat", "model": "m", "base_url": "http://localhost"}})
     assert "skills, which chat cannot use" in lab.cli("run", code=2).stderr

@@ -14,6 +14,12 @@ from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.site import Site
 
 _LOOKS_SECRET = re.compile(r".*_(API_KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)=[^/\s]\S{15,}")
+# The key is usually the treatment itself, so the remedy is another way to give it.
+_BY_HAND = {
+    "skills": "lay the skills in the tree with `files`, where the program reads them",
+    "mcp": "lay the configuration in the tree with `files`, where the program reads it",
+    "reply": "give the answer beforehand with `prompt_suffix`",
+}
 
 
 def check_agents(experiment: Experiment) -> None:
@@ -28,7 +34,8 @@ def _problems(experiment: Experiment, arm: Arm) -> Iterator[str]:
     treatments = {"skills": arm.skills, "mcp": arm.mcp, "reply": arm.reply}
     phases = [phase for phase in arm.phases if phase.agent]
     if not phases:
-        yield from (f"has {key}, which a command cannot use. Remove it." for key, on in treatments.items() if on)
+        for key in (key for key, on in treatments.items() if on):
+            yield f"has {key}, which a command cannot use. Set `agent` in place of `command`, or {_BY_HAND[key]}."
     for phase in phases:
         agent = AGENTS.get(phase.agent or "")
         if agent is None:
@@ -36,7 +43,7 @@ def _problems(experiment: Experiment, arm: Arm) -> Iterator[str]:
             return
         able = {"skills": agent.skills_folder, "mcp": agent.takes_mcp, "reply": agent.replies}
         for key in (key for key, on in treatments.items() if on and not able[key]):
-            yield f"has {key}, which {agent.name} cannot use. Remove it, or choose another agent."
+            yield f"has {key}, which {agent.name} cannot use. Choose another agent, or {_BY_HAND[key]}."
         if phase.agent_version and agent.package(phase.args) is None:
             yield f"has agent_version, but there is no package of {agent.name} to install. Remove it."
         if agent.needs_model and not phase.model:
