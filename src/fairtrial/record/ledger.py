@@ -59,7 +59,8 @@ class Ledger:
         if self.length < promised:
             raise self._damaged(f"is missing: ledger.head says that there are {promised} lines")
 
-    def append(self, entry: Entry) -> Line:
+    def append(self, entry: Entry, *, vouch: bool = True) -> Line:
+        """Without `vouch`, ledger.head stays behind until `mend`."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields = {"n": self.length + 1, "time": time, "kind": entry.kind, "format": FORMAT, "prev": self.head}
         head = digest_json(fields | {"data": (data := entry.plain())})
@@ -81,7 +82,8 @@ class Ledger:
         finally:
             os.close(descriptor)
         self.length, self.head, self._size = self.length + 1, head, self._size + len(raw)
-        self._write_head()
+        if vouch:
+            self._write_head()
         return Line(self.length, time, entry)
 
     def mend(self) -> None:

@@ -55,9 +55,9 @@ class Writer(Record):
         for draft in (*folder.glob(".draft-*"), *self.blobs.root.glob(".draft-*")):
             draft.unlink()  # a crash left it
         with _writing(folder):
-            self.ledger.mend()
             if self.frozen:
                 self._write_document()
+            self.ledger.mend()
 
     @contextmanager
     def reserving(self, halt: Callable[[str], None]) -> Iterator[None]:
@@ -83,8 +83,10 @@ class Writer(Record):
                     self._write_evidence(regraded.trial, regraded.attempt, regraded.files, source)
                 # No page is better than one that a crash leaves with scores that no longer count.
                 (self.folder / PAGE).unlink(missing_ok=True)
-            self.append(entry)
+            # The head comes last, so that `verify` can tell a document that a crash kept back from an edited one.
+            self.history.add(self.ledger.append(entry, vouch=False))
             self._write_document()
+            self.ledger.mend()
 
     def write_page(self, page: bytes) -> None:
         self._write(lambda: replace_file(self.folder / PAGE, page))

@@ -95,5 +95,7 @@ def examine(folder: Path, work: Path, audit: Audit) -> Examined | None:
             story.verdicts()
             check_code(story.history, files, deciding_measures(story.history), audit)
         documents = [line.entry.document for line in chain.lines if isinstance(line.entry, Freeze)]
-        return Examined(files, story.history, chain.hashes, check_files(files, story.history, documents, audit))
+        midway = isinstance(chain.lines[-1].entry, Freeze) and chain.vouched < chain.lines[-1].number
+        named = check_files(files, story.history, documents, audit, midway=midway)
+        return Examined(files, story.history, chain.hashes, named)
     return None

@@ -19,6 +19,7 @@ _MOST_DAMAGED = 1000
 class Chain(NamedTuple):
     lines: list[Line]
     hashes: list[str]  # of each line, as computed
+    vouched: int = 0  # how many lines ledger.head names
 
 
 def read_chain(folder: Path, audit: Audit) -> Chain:
@@ -44,7 +45,7 @@ def read_chain(folder: Path, audit: Audit) -> Chain:
     elif promised < length:
         audit.note(f"ledger.head vouches for {promised} of the {length} lines, as a crash can leave it.")
     audit.checked["ledger lines"], audit.head = length, chain.hashes[-1] if length else None
-    return chain
+    return chain._replace(vouched=promised)
 
 
 def _add(chain: Chain, raw: bytes, previous: str, audit: Audit) -> str:

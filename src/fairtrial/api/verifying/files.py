@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fairtrial.api.verifying.audit import Audit
@@ -58,14 +58,19 @@ class Files(Blobs):
                 audit.problem(f"{path} is a link or is otherwise not a plain file, and was not followed.")
 
 
-def check_files(files: Files, history: History, documents: Iterable[str], audit: Audit) -> set[str]:
-    """Returns every path that the ledger names."""
+def check_files(files: Files, history: History, documents: Sequence[str], audit: Audit, *, midway: bool) -> set[str]:
+    """Returns every path that the ledger names. `midway` says that the last registration was logged, and no more."""
     blobs, evidence = _named_blobs(files, history, documents, audit), evidence_files(history)
     wanted = {blob_path(blob): blob for blob in blobs} | evidence | {DOCUMENT: history.document}
     excused: set[str] = set()
     with audit.checking(withheld.FILE):
         excused = _excused(files, history, set(evidence), audit)
+    is_behind = midway and files.hashes.get(DOCUMENT) == [None, *documents][-2] != history.document
+    if is_behind:
+        audit.note(f"A crash came before {DOCUMENT} was written for the last line. `fairtrial freeze` writes it.")
     for path, blob in sorted(wanted.items()):
+        if is_behind and path == DOCUMENT:
+            continue
         label = f"{path} ({blobs[blob]})" if path.startswith("blobs/") else path
         if path in files.hashes:  # withheld or not: the list excuses only an absence
             audit.checked["evidence files" if path in evidence else "stored files"] += 1

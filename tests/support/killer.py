@@ -1,0 +1,102 @@
+"""Runs a command while following its writes to a record, and kills it at a chosen point of its work."""
+
+import ctypes
+import os
+import select
+import struct
+import time
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import psutil
+
+from support.lab import wait_until
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_MODIFY, _OPEN, _MOVED_TO, _CREATE, _DELETE, _IS_FOLDER = 0x2, 0x20, 0x80, 0x100, 0x200, 0x40000000
+_SET_CHILD_SUBREAPER = 36
+
+
+class Moment(NamedTuple):
+    """Both count from when the command takes the record's lock, so that no kill is spent on Python's imports."""
+
+    writes: float = float("inf")
+    seconds: float = float("inf")
+
+
+class Life(NamedTuple):
+    code: int
+    writes: int
+    seconds: float
+    said: str
+
+
+class _Writes:
+    def __init__(self, record):
+        self.descriptor, self._folders = _libc.inotify_init1(os.O_CLOEXEC), {}
+        assert self.descriptor >= 0, os.strerror(ctypes.get_errno())
+        self.locked, self.count = None, 0
+        record.mkdir(exist_ok=True)
+        for folder, _, _ in os.walk(record):
+            self._follow(folder, _OPEN * (folder == str(record)))
+
+    def _follow(self, folder, more=0):
+        mask = _MODIFY | _MOVED_TO | _CREATE | _DELETE | more
+        self._folders[_libc.inotify_add_watch(self.descriptor, os.fsencode(folder), mask)] = folder
+
+    def read(self):
+        events = os.read(self.descriptor, 1 << 16)
+        while events:
+            watch, mask, _, size = struct.unpack_from("iIII", events)
+            name, events = os.fsdecode(events[16 : 16 + size].rstrip(b"\0")), events[16 + size :]
+            if name == ".lock":
+                self.locked = self.locked or time.monotonic()
+            elif mask & _IS_FOLDER and mask & _CREATE:
+                self._follow(f"{self._folders[watch]}/{name}")
+            elif not mask & _OPEN:
+                self.count += 1
+
+    def seconds(self):
+        return time.monotonic() - self.locked if self.locked else 0.0
+
+
+def live(lab, arguments, env, moment):
+    """A code of -9 means that the kill met a live process."""
+    writes, deadline = _Writes(lab.record), time.monotonic() + 600
+    with lab.start(*arguments, env=env) as process:
+        try:
+            while process.poll() is None and writes.count < moment.writes and writes.seconds() < moment.seconds:
+                assert time.monotonic() < deadline, "it hangs"
+                wait = max(0, min(0.05, moment.seconds - writes.seconds()))
+                if select.select([writes.descriptor], [], [], wait)[0]:
+                    writes.read()
+        finally:
+            process.kill()
+            os.close(writes.descriptor)
+        seconds, (_, said) = writes.seconds(), process.communicate(timeout=60)
+    return Life(process.returncode, writes.count, seconds, said)
+
+
+@contextmanager
+def adopting_orphans():
+    """Yields a function that waits until every process that a killed command left has ended."""
+    before = set(psutil.Process().children())
+
+    def orphans():
+        for child in set(psutil.Process().children()) - before:
+            with suppress(ChildProcessError):
+                os.waitpid(child.pid, os.WNOHANG)
+        return set(psutil.Process().children()) - before
+
+    def wait():
+        with suppress(AssertionError):
+            wait_until(lambda: not orphans(), 30)
+        assert not [(child.name(), child.cmdline()) for child in orphans()]
+
+    _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield wait
+    finally:
+        for child in orphans():
+            child.kill()
+        _libc.prctl(_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
