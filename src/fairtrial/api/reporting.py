@@ -12,7 +12,7 @@ from fairtrial.analysis.verdicts import compare_arms, without_unneeded
 from fairtrial.api.opening import open_record
 from fairtrial.api.session import Place, open_session
 from fairtrial.design.schedule import schedule
-from fairtrial.record.plausible import check_plausible
+from fairtrial.record.plausible import check_plausible, distrusting
 from fairtrial.record.record import Record, Writer
 from fairtrial.report.document import as_markdown, as_text
 from fairtrial.report.summary import result_document
@@ -49,7 +49,7 @@ def _json(result: Result) -> str:
 
 
 def report(place: Place, form: str) -> str:
-    with open_record(place) as record:
+    with distrusting(), open_record(place) as record:
         return render(result_of(record), form, record)
 
 
@@ -60,6 +60,7 @@ def publish(record: Writer) -> Result:
     return result
 
 
+@distrusting()
 def status(place: Place) -> dict[str, Any]:
     """Progress, faults and spend. It holds no score, so looking at it cannot bias anything."""
     record = Record(place.record)

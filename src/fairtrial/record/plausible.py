@@ -9,6 +9,8 @@ from typing import NoReturn
 
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
+from fairtrial.core.text import one_line
+from fairtrial.design.scales import scales_of
 from fairtrial.record.history import History
 from fairtrial.record.registration import Registration
 
@@ -34,16 +36,31 @@ def cpu_limit(seconds: float, what: str) -> Iterator[None]:
         signal.signal(signal.SIGVTALRM, before)
 
 
+@contextmanager
+def distrusting() -> Iterator[None]:
+    """No list of checks foresees every value that a rewritten ledger can hold."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, ValueError, TypeError, StopIteration, AssertionError) as error:
+        raise CheckFailed(
+            f"ledger.jsonl holds a value that fairtrial cannot work with ({one_line(repr(error), 200)}). "
+            "Check the record with `fairtrial verify`. If that passes, this is a bug in fairtrial."
+        ) from error
+
+
 def check_registration(registration: Registration) -> None:
     experiment = registration.experiment
     arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
     decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
+    sizes, scales = [look[0] for look in registration.looks], scales_of(experiment, registration.calibrations)
     sound = {
         "arms": 2 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
         "number of trials": 0 < planned <= limits.PLANNED_TRIALS and len(tasks) == len(experiment.tasks),
         "decision": 0 < decision.alpha < 1 and min([decision.margin, *decision.guards.values()]) >= 0,
+        "deciding metrics": {decision.metric, *decision.guards} <= scales.keys(),
         "metrics": all(not s.range or s.range[0] < s.range[1] for s in experiment.metrics.values()),
-        "looks": len(registration.looks) <= 100
+        "looks": len(sizes) <= 100
+        and sizes == sorted(set(sizes))
         and all(0 < size <= experiment.stages and 0 <= alpha < 1 for size, _, alpha in registration.looks),
         "calibrations": tasks == registration.calibrations.keys(),
         "starting trees": all(arms <= registration.starts.get(task, {}).keys() for task in tasks),
