@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fairtrial.core.errors import Unfinished
+from fairtrial.core.suspects import one_took_too_much
 
 _LOW_BYTES, _LOW_FILES = 1 << 20, 16
 _POLL_SECONDS = 0.1
@@ -44,7 +45,8 @@ class Watch:
         self.reason = full_temporary(folder.parent)
 
     def was_full(self) -> bool:
-        if not self._seen and is_full(self._folder):
+        # A command that filled it is ended and cleared, which may happen while we ask. The run can then go on.
+        if not self._seen and is_full(self._folder) and not one_took_too_much() and is_full(self._folder):
             self._seen = True
             self._on_full(self.reason)
         return self._seen
