@@ -3,55 +3,27 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
 
-from support.caps import GB, capped, few_processes, on_small_disk
+from fairtrial.core import limits
+from fairtrial.sandbox.bubblewrap import Bubblewrap
+from fairtrial.sandbox.room import Room
+from support.caps import GB, capped, few_processes, on_own_disk
 from support.containers import need_limits, usable
 from support.lab import SOLVE, findings
+from support.limits import SUITE, faults, in_suite, outcomes, python, said, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="threads and memory are read from /proc")
 
-SUITE = (
-    "test -e work.sh && . ./work.sh; "
-    'grep -qx right answer.txt && n=1 || n=0; echo "{\\"primary\\": $n}" >"$FAIRTRIAL_RESULTS/metrics.json"'
-)
 WAIT = "sleep 50; echo wrong >answer.txt"
 SANDBOXES = ["bubblewrap", "none", pytest.param("podman", marks=pytest.mark.slow)]
 
 
-def write(megabytes, path):
-    return f"head -c {megabytes * 1024 * 1024} /dev/zero >{path}"
-
-
 def sleepers(count):
     return f"i=0; while test $i -lt {count}; do sleep 50 & i=$((i+1)); done"
-
-
-def python(code):
-    return f"python -c 'import os, tempfile, threading, time\n{code}'"
-
-
-def in_suite(command):
-    return f"cat >work.sh <<'END'\n{command}\nEND"
-
-
-def outcomes(lab, arms, task, sandbox="bubblewrap", jobs=4, **caps):
-    """Each arm solves the task and then does its own thing. Gives its score and flags."""
-    lab.quick_task(suite={"command": SUITE}, **task)
-    commands = {name: f"{SOLVE}; {command}" for name, command in arms.items()}
-    lab.experiment(commands, sandbox=sandbox, design={"repeats": 1})
-    lab.result = json.loads(capped(lab, "run", "--jobs", jobs, "--format", "json", **caps).stdout)
-    return {trial["arm"]: (trial["metrics"]["primary"], *trial["flags"]) for trial in lab.result["trials"]}
-
-
-def faults(lab):
-    return [(end["trial"], end["outcome"]["fault"]["kind"]) for end in lab.ledger("end") if "fault" in end["outcome"]]
-
-
-def said(lab, arm, name="*stderr.txt"):
-    return "".join(path.read_text() for path in lab.record.glob(f"trials/*.{arm}/attempt-1/{name}"))
 
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
@@ -117,7 +89,7 @@ def test_what_no_folder_lists_is_counted_too(lab):
 def test_filling_a_small_disk_costs_a_neighbour_no_score(lab, tmp_path, options, flood):
     careful = "for i in $(seq 30); do echo $i >$i.txt || exec rm answer.txt; sleep 0.02; done"
     arms = {"neighbour": careful, "filler": f"sleep 0.2; {flood}; {WAIT}"}
-    found = outcomes(lab, arms, {}, **on_small_disk(tmp_path / "disk", options))
+    found = outcomes(lab, arms, {}, **on_own_disk(tmp_path / "disk", options))
     assert found == {"neighbour": (1,), "filler": (1, "exit", "out-of-disk")}
     assert all(trial.endswith(".neighbour") for trial, _ in faults(lab))
 
@@ -127,7 +99,7 @@ def test_filling_a_small_disk_costs_a_neighbour_no_score(lab, tmp_path, options,
 )
 def test_a_disk_that_is_full_for_other_reasons_is_a_fault(lab, tmp_path, task, taken):
     lab.quick_task(**task).experiment({"a": f"{write(50, 'big')}; {WAIT}", "b": f"{write(50, 'big')}; {WAIT} "})
-    disk = on_small_disk(tmp_path / "disk", "size=48m", first=write(taken, '"$0/other"'))
+    disk = on_own_disk(tmp_path / "disk", "size=48m", first=write(taken, '"$0/other"'))
     assert "is full" in capped(lab, "run", "--jobs", 1, code=3, **disk).stderr
     assert len(faults(lab)) == len(lab.ledger("end")) == 1
 
@@ -161,11 +133,21 @@ def test_a_fork_bomb(lab):
 
 
 @pytest.mark.slow
-def test_the_usual_limits_on_disk_and_shared_memory(lab, tmp_path):
-    if os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 6 * GB:
-        pytest.skip("it needs 6 GB of free memory")
-    arms = {"within": f"{write(2040, '/dev/shm/big')}; sleep 1", "past": f"{write(2049, '/dev/shm/big')}; {WAIT}"}
-    expected = {"within": (1,), "past": (1, "exit", "out-of-memory")}
-    if shutil.disk_usage(tmp_path).free > 48 * GB:  # reserved for a moment, and never written
-        arms["disk"], expected["disk"] = f"fallocate -l 16385M big; {WAIT}", (1, "exit", "out-of-disk")
-    assert outcomes(lab, arms, {}, jobs=1, seconds=200) == expected
+def test_the_usual_limit_on_disk(lab, tmp_path):
+    """On a sparse image, where space is only reserved and never written."""
+    image = tmp_path / "image"
+    with image.open("wb") as file:
+        file.truncate(24 * GB)
+    if os.getuid() or not shutil.which("mkfs.ext4"):
+        pytest.skip("only root can mount an image")
+    subprocess.run(["mkfs.ext4", "-q", "-m0", "-N20000", "-O^has_journal", image], check=True)
+    disk = on_own_disk(tmp_path / "disk", "loop,noinit_itable", image=image)
+    arms = {"within": "fallocate -l 16383M big; sleep 1; rm big", "past": f"fallocate -l 16385M big; {WAIT}"}
+    assert outcomes(lab, arms, {}, jobs=1, **disk) == {"within": (1,), "past": (1, "exit", "out-of-disk")}
+
+
+def test_shared_memory_is_limited_where_memory_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SHARED_MEMORY_BYTES", 4 * limits.MB)
+    room = Room(Bubblewrap(tmp_path, []), tmp_path / "room", lambda: False)
+    assert room.run(f"{write(3, '/dev/shm/big')}; sleep 0.2", timeout=30, env={}).exit_code == 0
+    assert room.run(f"{write(5, '/dev/shm/big')}; sleep 50", timeout=30, env={}).exceeded == "memory"

@@ -1,6 +1,7 @@
 """Runs fairtrial under caps of the test's own, so that a limit that fails cannot hurt the machine."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import uuid
@@ -31,15 +32,16 @@ def capped(lab, *arguments, code=0, memory=2 * GB, seconds=60, prefix=(), env=No
     return done
 
 
-def on_small_disk(folder, options, first="true"):
-    """Options for `capped` that put scratch space on a new tmpfs, which only that command sees."""
+def on_own_disk(folder, options, first="true", image=None):
+    """Options for `capped` that put scratch space on a new tmpfs or `image`, which only that command sees."""
     unshare = ["unshare", "--mount", *["--map-current-user", "--keep-caps"] * (os.getuid() != 0)]
     folder.mkdir(exist_ok=True)
     # bubblewrap refuses to start for an ordinary user who holds capabilities.
     plain = "setpriv --inh-caps=-all --ambient-caps=-all" * (os.getuid() != 0)
-    prefix = [*unshare, "sh", "-c", f'mount -t tmpfs -o {options} tmpfs "$0" && {first} && exec {plain} "$@"', folder]
+    source = shlex.quote(str(image)) if image else "-t tmpfs tmpfs"
+    prefix = [*unshare, "sh", "-c", f'mount -o {options} {source} "$0" && {first} && exec {plain} "$@"', folder]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("no tmpfs can be mounted here")
+        pytest.skip("nothing can be mounted here")
     return {"prefix": prefix, "env": {"TMPDIR": str(folder)}}
 
 

@@ -49,7 +49,8 @@ class TrialOutcome(Value):
     def regraded(self, grade: Grade, files: dict[str, str]) -> "TrialOutcome":
         old = self.grade or Grade(layers={})
         metrics = {name: value for name, value in self.metrics.items() if name not in {*old.layers, *old.metrics}}
-        flags = dict.fromkeys([*(flag for flag in self.flags if flag not in old.flags), *grade.flags])
+        dropped = set(old.flags).difference(*(phase.flags for phase in self.phases))
+        flags = dict.fromkeys([*(flag for flag in self.flags if flag not in dropped), *grade.flags])
         metrics |= grade.metrics | grade.scores()
         return self.but(grade=grade, metrics=metrics, flags=tuple(flags), files=self.files | files)
 

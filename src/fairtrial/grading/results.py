@@ -83,6 +83,8 @@ class _NoDoctype(ElementTree.TreeBuilder):
 
 
 def _add_tests(results: Results, data: bytes) -> None:
+    if data.count(b"<") > limits.SUITE_REPORT_TAGS:  # a tag takes many times its bytes in memory
+        raise ValueError(f"it has more than {limits.SUITE_REPORT_TAGS:,} tags")
     root = ElementTree.fromstring(data.lstrip(b" \t\r\n"), ElementTree.XMLParser(target=_NoDoctype()))
     for element in root.iter("testcase"):
         case = TestCase.fromelem(element)

@@ -44,7 +44,7 @@ def score(key: Key, run: SuiteRun) -> Grade:
             flags.append("bad-result")
         layers[layer] = (int(value) if value.is_integer() else value, 1)
     flags += ["bad-result"] * bool(results.unreadable) + ["runner-config"] * run.runner_restored
-    flags += ["start-failed"] * bool(run.ending.start_problem)
+    flags += ["start-failed"] * bool(run.ending.start_problem) + ["output-cut"] * run.ending.truncated
     flags += [flag for key, flag in LIMIT_FLAGS.items() if run.ending.exceeded == key]
     return Grade(
         layers=dict(sorted(layers.items())),
