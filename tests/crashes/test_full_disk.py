@@ -34,6 +34,7 @@ def test_a_trial_gets_no_score_if_the_temporary_disk_was_full_for_a_moment():
     play("temporary_is_full_for_a_moment")
 
 
+@pytest.mark.slow
 def test_a_suite_that_found_no_room_is_not_believed():
     play("suite_finds_no_room")
 

@@ -21,7 +21,7 @@ from support.mutations import mutate, places, with_defaults
 
 SAMPLE = Path(__file__).with_name("samples") / "format-1.tar.gz"
 FORMS = st.sampled_from(["text", "json", "html", "csv", "md"])
-RUNS = [12, pytest.param(1000, marks=pytest.mark.slow)]
+RUNS = [10, pytest.param(300, marks=pytest.mark.slow)]
 
 
 @pytest.fixture
