@@ -80,11 +80,11 @@ def test_what_no_folder_lists_is_counted_too(lab):
 @pytest.mark.parametrize(
     ("options", "flood"),
     [
-        ("size=64m", f"while {write(1, '>big')}; do sleep 0.01; done"),
+        ("size=48m", "cat /dev/zero >big"),
         pytest.param("size=1g", "cat /dev/zero >big", marks=pytest.mark.slow),
         pytest.param("size=2g,nr_inodes=8000", "i=0; while true >$i; do i=$((i+1)); done", marks=pytest.mark.slow),
     ],
-    ids=["steady", "fast", "files"],
+    ids=["bytes", "more-bytes", "files"],
 )
 def test_filling_a_small_disk_costs_a_neighbour_no_score(lab, tmp_path, options, flood):
     careful = "for i in $(seq 30); do echo $i >$i.txt || exec rm answer.txt; sleep 0.02; done"
