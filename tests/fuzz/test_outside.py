@@ -92,6 +92,12 @@ def test_spoilt_rows_give_a_sound_result_or_a_message(rng, tmp_path):
     check(path, metric=rng.choice(["score", "x", "cost_usd"]))
 
 
+def test_an_arm_is_not_named_by_a_page_of_text(tmp_path):
+    (path := tmp_path / "scores").write_text(f"arm,score\na,1\n{'b' * 1001},1\n")
+    with pytest.raises(fairtrial.FairtrialError, match=r"row 3: the arm .{62} is over the limit"):
+        fairtrial.analyze(path, metric="score", control="a")
+
+
 def shared_strings(text, cells=1):
     parts = parts_of(workbook([HEADER, *ROWS], extra='<row r="9">' + '<c t="s"><v>0</v></c>' * cells + "</row>"))
     parts["xl/sharedStrings.xml"] = b'<sst uniqueCount="1"><si><t>%b</t></si></sst>' % text

@@ -20,3 +20,9 @@ def test_any_output_leaves_a_screen_of_the_same_size(rng):
     for _ in range(10):
         emulator.feed("".join(sequence(rng) for _ in range(5)))
         assert [len(line) for line in emulator.lines()] == [20] * 6
+
+
+def test_a_program_cannot_widen_its_screen():
+    emulator = Emulator(4, 2)
+    emulator.feed("\x1b[?3habcde")
+    assert emulator.lines() == ("abcd", "e   ")

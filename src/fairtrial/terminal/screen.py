@@ -28,6 +28,9 @@ class Screen:
 
 
 class _Grid(pyte.Screen):
+    def resize(self, lines: int | None = None, columns: int | None = None) -> None:
+        """pyte widens the screen to 132 columns on request. The Linux console does not, and nor does our pty."""
+
     def delete_lines(self, count: int | None = None) -> None:
         # pyte leaves a line standing when the one that should replace it was never written.
         for row in range(self.lines):

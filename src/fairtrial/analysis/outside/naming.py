@@ -8,6 +8,8 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import listed, printable
 
+_LONGEST_ARM = 1000
+
 
 def name_arms(reading: Reading) -> dict[tuple[str, ...], str]:
     """Gives each level its first spelling, and returns the name of each arm."""
@@ -17,6 +19,11 @@ def name_arms(reading: Reading) -> dict[tuple[str, ...], str]:
     respelt = []
     for one in reading.observations:
         if one.levels not in settled:
+            if len(whole := "+".join(one.levels)) > _LONGEST_ARM:
+                raise BadInput(
+                    f"{one.where}: the arm {quoted(whole)} is over the limit of {_LONGEST_ARM:,} characters. "
+                    "Shorten its name, or check --arm or --factor."
+                )
             levels = tuple(
                 first.setdefault((at, name.casefold()), printable(name)) for at, name in enumerate(one.levels)
             )
