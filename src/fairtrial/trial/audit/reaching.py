@@ -35,7 +35,8 @@ def signs(
     tried = "\n".join(aims) if calls or phase.agent else printed
     outside = _without_own_files(answers, tried)
     for path in answers.paths:
-        if re.search(rf"(?<![\w-]){re.escape(path)}(?![\w-])", outside):
+        # The plain search comes first, since the pattern takes seconds on a flood of output.
+        if path in outside and re.search(rf"(?<![\w-]){re.escape(path)}(?![\w-])", outside):
             yield f"looked for {path}"
     for host in (host.partition(":")[0].lower() for host in refused_hosts):
         # Some agents call GitHub themselves, for updates and plug-ins.
