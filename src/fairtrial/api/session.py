@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from fairtrial.api import harbor
+from fairtrial.api.hiding import hidden_folders, task_sources
 from fairtrial.core.errors import Unfinished
 from fairtrial.core.faults import Faulted
-from fairtrial.core.files import cache_folder
-from fairtrial.core.scratch import scratch, scratch_root
+from fairtrial.core.scratch import scratch
 from fairtrial.design.load import load_experiment
 from fairtrial.design.model import Experiment, Task
 from fairtrial.environments.bench import Bench
@@ -19,7 +19,6 @@ from fairtrial.record.record import Writer, read_record, write_record
 from fairtrial.running.control import Control, Progress, Silent
 from fairtrial.sandbox.choose import check_sandbox_name, choose_sandbox
 from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.git import GitFailed, git, top_level
 from fairtrial.trees.stock import Stock
 from fairtrial.trial.readiness import check_agents
 from fairtrial.trial.site import Site
@@ -57,7 +56,7 @@ class Session:
     @cached_property
     def bench(self) -> Bench:
         folders = [self.place.root / task.folder for task in self.experiment.tasks]
-        sources = _task_sources(self.experiment, self.place.root)
+        sources = task_sources(self.experiment, self.place.root)
         return self.bench_for(self.experiment.sandbox, [*folders, *sources], self.experiment.tasks)
 
     @cached_property
@@ -75,37 +74,11 @@ class Session:
 
     def bench_for(self, sandbox: str, private: Sequence[Path] = (), tasks: Sequence[Task] = ()) -> Bench:
         """`private` folders stay hidden. If any of `tasks` has an image, "auto" prefers containers."""
-        root = self.place.root
-        # Our own package holds the bundled suites, and a repository's history may hold any of them.
-        hidden = [root, self.place.record, *private, Path.home(), cache_folder(), scratch_root()]
-        hidden.append(Path(__file__).parent.parent)
-        for top in {top for folder in (root, *private) if (top := top_level(folder))}:
-            hidden += _repository(top)
+        hidden = hidden_folders(self.place.root, self.place.record, private)
         chosen = choose_sandbox(sandbox, self.scratch, hidden, images=any(task.environment.image for task in tasks))
         harbor.check_sandbox(chosen, tasks)
         stock = Stock(self.scratch / "stock", self.blobs)
         return Bench(chosen, self.scratch, self.control.cancelled.is_set, stock, self.progress.say, tuple(hidden))
-
-
-def _task_sources(experiment: Experiment, root: Path) -> Iterator[Path]:
-    """Where the tasks' folders really are. Through a link or a `repo` key, that can be anywhere."""
-    repos = {task.repo for task in experiment.tasks}
-    folders = tuple(f"{task.folder}/" for task in experiment.tasks)
-    for name, content in experiment.inputs.items():
-        if name.endswith("/") and (content in repos or name.startswith(folders)):
-            # A commit is named PATH@COMMIT:FOLDER/, and PATH may hold an @ of its own.
-            paths = [name, *(name[:at] for at, letter in enumerate(name) if letter == "@")]
-            yield from ((root / path).resolve() for path in paths if os.path.isdir(root / path))
-
-
-def _repository(top: Path) -> list[Path]:
-    """A checkout and its history, which a worktree or a submodule keeps elsewhere."""
-    folders = [top, top / ".git"]
-    if (top / ".git").is_file():
-        with suppress(GitFailed):
-            history = top / os.fsdecode(git(top, "rev-parse", "--git-common-dir").rstrip(b"\n"))
-            folders += [history, history.parent] if history.name == ".git" else [history]
-    return folders
 
 
 @contextmanager

@@ -48,10 +48,10 @@ def grade(
     form: Format = Form.text,
 ) -> None:
     """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
-    from fairtrial.api import calibrating
+    from fairtrial.api import grading
     from fairtrial.report.document import Bullets, Grid
 
-    key, found = calibrating.grade(task, tree, sandbox)
+    key, found = grading.grade(task, tree, sandbox)
     tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}
     data = {"layers": found.layers, "tests": tests, "metrics": found.metrics, "flags": found.flags}
     layers = Grid(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])
