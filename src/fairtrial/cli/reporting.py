@@ -43,10 +43,13 @@ def doctor(form: Format = Form.text) -> None:
     from dataclasses import asdict
 
     from fairtrial.api.doctor import examine, next_step
+    from fairtrial.report.document import Block, Grid, Paragraph
 
     checks = list(examine())
-    if form is Form.json:
-        show_as(form, {"checks": list(map(asdict, checks)), "next": next_step(checks)}, ())
+    if form is not Form.text:
+        rows = [("ok" if check.ok else "missing", check.name, " ".join(check.detail.split())) for check in checks]
+        blocks: list[Block] = [Grid(("State", "What", "Detail"), rows), Paragraph(f"Next: {next_step(checks)}")]
+        show_as(form, {"checks": list(map(asdict, checks)), "next": next_step(checks)}, blocks)
         return
     for check in checks:
         detail = printable(check.detail).replace("\n", "\n" + " " * 26)
