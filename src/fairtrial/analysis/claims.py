@@ -111,13 +111,13 @@ def does_not_show(result: Result, table: Table) -> Iterator[str]:
     else:
         yield "Anything about tasks unlike these. It treats them as a fair sample of the tasks that you care about."
     if table.history:
-        yield from _of_design(table.history.registration.experiment, table)
+        yield from _of_design(table.history.registration.experiment)
     else:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
     yield from dict.fromkeys(_OF_FINDINGS[finding.code] for finding in result.findings if finding.code in _OF_FINDINGS)
 
 
-def _of_design(experiment: Experiment, table: Table) -> Iterator[str]:
+def _of_design(experiment: Experiment) -> Iterator[str]:
     constant = []
     for key in ("agent", "model"):
         uses = [{(phase.name, getattr(phase, key)) for phase in arm.phases} for arm in experiment.arms]

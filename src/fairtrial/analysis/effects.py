@@ -10,7 +10,7 @@ import numpy as np
 
 from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import in_own_units
+from fairtrial.analysis.values import in_own_units, without_verdict
 from fairtrial.stats.factorial import Ints, interaction_p, main_effect_p, residuals
 from fairtrial.stats.interval import Floats, Form
 from fairtrial.stats.multiplicity import holm
@@ -135,19 +135,8 @@ def _contrasts(grid: _Grid, factor: str, control: str, alpha: float) -> Iterator
             continue
         strata: list[Stratum] = list(zip(of_control, _samples(grid, cells[..., index]), strict=True))
         contrast = (compare_scores if scale.range else compare_ratios)(strata, grid.form, alpha, grid.rule.seed)
-        low, high = contrast.interval or (0, 0)
-        yield Comparison(
-            arm=level,
-            control=control,
-            metric=grid.rule.metric,
-            scale="difference" if scale.range else "ratio",
-            estimate=in_own_units(contrast.estimate, scale),
-            interval=contrast.interval and (in_own_units(low, scale), in_own_units(high, scale)),
-            confidence=1 - alpha,
-            p=contrast.p,
-            blocks=int(np.minimum(grid.sizes.take(base), grid.sizes.take(cells[..., index])).sum()),
-            verdict=None,
-        )
+        blocks = int(np.minimum(grid.sizes.take(base), grid.sizes.take(cells[..., index])).sum())
+        yield replace(without_verdict(level, control, grid.rule.metric, scale, contrast, alpha), blocks=blocks)
 
 
 def _samples(grid: _Grid, cells: Ints) -> list[list[float]]:

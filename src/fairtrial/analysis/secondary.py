@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fairtrial.analysis.result import Comparison
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import in_own_units
+from fairtrial.analysis.values import without_verdict
 from fairtrial.analysis.verdicts import strata
 from fairtrial.stats.multiplicity import holm
 from fairtrial.stats.paired import compare_ratios, compare_scores
@@ -26,16 +26,4 @@ def _others(table: Table, primary: Comparison) -> Iterator[Comparison]:
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
         contrast = (compare_scores if scale.range else compare_ratios)(cells, table.form, alpha, rule.seed)
-        low, high = contrast.interval or (0, 0)
-        yield Comparison(
-            arm=primary.arm,
-            control=rule.control,
-            metric=metric,
-            scale="difference" if scale.range else "ratio",
-            estimate=in_own_units(contrast.estimate, scale),
-            interval=contrast.interval and (in_own_units(low, scale), in_own_units(high, scale)),
-            confidence=1 - alpha,
-            p=contrast.p,
-            blocks=contrast.blocks,
-            verdict=None,
-        )
+        yield without_verdict(primary.arm, rule.control, metric, scale, contrast, alpha)

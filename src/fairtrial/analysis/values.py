@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fairtrial.analysis.result import Scale, Trial
-from fairtrial.stats.paired import Stratum
+from fairtrial.analysis.result import Comparison, Scale, Trial
+from fairtrial.stats.paired import Contrast, Stratum
 
 
 def rescaled(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
@@ -22,6 +22,23 @@ def rescaled(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool =
 def in_own_units(share: float, scale: Scale) -> float:
     """A difference of rescaled scores, or a ratio, as the user counts it."""
     return share * (scale.range[1] - scale.range[0]) if scale.range else share
+
+
+def without_verdict(arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float) -> Comparison:
+    """A contrast that decides nothing, in the metric's own units."""
+    low, high = contrast.interval or (0, 0)
+    return Comparison(
+        arm=arm,
+        control=control,
+        metric=metric,
+        scale="difference" if scale.range else "ratio",
+        estimate=in_own_units(contrast.estimate, scale),
+        interval=contrast.interval and (in_own_units(low, scale), in_own_units(high, scale)),
+        confidence=1 - alpha,
+        p=contrast.p,
+        blocks=contrast.blocks,
+        verdict=None,
+    )
 
 
 def pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> dict[str, Stratum]:
