@@ -7,12 +7,16 @@ import json
 import tempfile
 from pathlib import Path
 
+from judge.scripted_judge import RUBRIC, program
+
 from fairtrial.record.ledger import FORMAT
 from support.caller import with_caller
 from support.lab import FAIL, SOLVE, Lab
 from support.model_server import ModelServer
 
 HERE = Path(__file__).resolve().parent
+# The rest of a result is wording, or advice that a later release may better.
+KEPT = ("decision", "arms", "comparisons", "amendments", "spend", "seats", "trials")
 
 with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
     lab = Lab(Path(folder, "sample"))
@@ -20,14 +24,17 @@ with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
     phases = {"plan": {"command": "ask 1 plan.md", "produces": ["plan.md"]}, "build": {}}
     design = {"stopping": "sequential", "repeats": 10}
     env = with_caller(lab, server, arms, phases=phases, design=design, limits={"rehearsal": True, "jobs": 1})
+    lab.write({"rubric.toml": RUBRIC, "tools/judge": program("print(answer(prompt.replace('right', 'careful')))")})
+    lab.change(judge={"command": "judge", "repeats": 1})
     lab.run("--pilot", env=env)
     server.fail = lambda _: "401" if len(server.requests) > 9 else None
     lab.run(env=env, code=3)
     server.fail = lambda _: None
     lab.change(question="Does planning help?").cli("amend", "--reason", "A clearer question.", env=env)
-    lab.run(env=env)
+    first = lab.run(env=env)["trials"][0]["id"]
+    lab.cli("note", first, "--text", "A scripted judge.", "--about", "quality", env=env)
     result = lab.quick_task(suite={"timeout": "1m"}).json("regrade", "--reason", "A shorter timeout.", env=env)
     (HERE / f"format-{FORMAT}.tar.gz").unlink(missing_ok=True)
     lab.cli("export", "--out", HERE / f"format-{FORMAT}.tar.gz")
-    kept = {key: result[key] for key in ("arms", "comparisons", "amendments", "spend", "seats")}
-    (HERE / f"format-{FORMAT}.json").write_text(json.dumps(kept, indent=1) + "\n")
+    kept = ",\n".join(f" {json.dumps(key)}: {json.dumps(result[key])}" for key in KEPT)
+    (HERE / f"format-{FORMAT}.json").write_text(f"{{\n{kept}\n}}\n")
