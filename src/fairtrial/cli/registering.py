@@ -58,7 +58,7 @@ def amend(
     ):
         amendment = registering.amend(session, writer, reason)
     if amendment is None:
-        nothing = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
+        nothing: object = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
         show_as(form, nothing, [Paragraph("Nothing has changed since the registration, so nothing was logged.")])
         return
     said = [f"Logged a change to {listed(amendment.changed)}. {count(len(amendment.set_aside), 'trial')} set aside."]
