@@ -19,7 +19,7 @@ from support.limits import SUITE, faults, in_suite, outcomes, python, said, writ
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="threads and memory are read from /proc")
 
 WAIT = "sleep 50; echo wrong >answer.txt"
-SANDBOXES = ["bubblewrap", "none", pytest.param("podman", marks=pytest.mark.slow)]
+SANDBOXES = ["bubblewrap", *(pytest.param(name, marks=pytest.mark.slow) for name in ("none", "podman"))]
 
 
 def sleepers(count):
