@@ -81,7 +81,7 @@ class Bench:
         if room.sandbox.has_overlays and self._is_large(task):
             room.lay_under(room.tree, repository)
         else:
-            copy_folder(repository, room.tree, many=self._is_large(task))
+            copy_folder(repository, room.tree)
         if dependencies := self.prepare(task).dependencies:
             dependencies.furnish(room)
             dependencies.hide_from_git(room)
@@ -95,7 +95,7 @@ class Bench:
             room.lay_under(room.tree, self.stock.folder(task.repo))
             change_folder(repo, tree, room.tree, blobs, room.under(room.tree))
         else:
-            copy_folder(self.stock.folder(task.repo), room.tree, many=True)
+            copy_folder(self.stock.folder(task.repo), room.tree)
             change_folder(repo, tree, room.tree, blobs)
         if dependencies := self.prepare(task).dependencies:
             dependencies.furnish(room)

@@ -159,6 +159,6 @@ def _copy_missing(layer: Path, place: Path) -> None:
                 _copy_missing(source, target)
         elif is_folder:
             target.mkdir()
-            copy_folder(source, target, many=True)
+            copy_folder(source, target)
         else:
             shutil.copy2(source, target, follow_symlinks=False)

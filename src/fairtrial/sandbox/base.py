@@ -74,14 +74,20 @@ class Ending:
         return self.exit_code is None and not self.timed_out
 
 
+def overlap(first: str, second: str) -> bool:
+    """Whether one of two normal paths is the other, or lies inside it."""
+    first, second = first.rstrip("/") + "/", second.rstrip("/") + "/"
+    return first.startswith(second) or second.startswith(first)
+
+
 def hidden_in(mount: Mount, hidden: Sequence[Path]) -> Iterator[str]:
     """The places to mask, so that a read-only mount shows none of the sorted folders `hidden`."""
     if mount.writable:
         return
-    source = mount.source.resolve()
+    source = os.path.realpath(mount.source).rstrip("/") + "/"
     masked: list[Path] = []
     for path in hidden:
-        inside = path != source and path.is_relative_to(source) and path.is_dir()
+        inside = str(path).startswith(source) and str(path) != source and path.is_dir()
         if inside and not any(path.is_relative_to(other) for other in masked):
             masked.append(path)
             yield f"{mount.target}/{path.relative_to(source)}"

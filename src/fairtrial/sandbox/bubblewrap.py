@@ -19,23 +19,11 @@ from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.scratch import subfolder
 from fairtrial.core.text import last_words
 from fairtrial.sandbox import census, process
-from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox, Unavailable, hidden_in
+from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox, Unavailable, hidden_in, overlap
+from fairtrial.sandbox.etc import Etc
 from fairtrial.sandbox.python import PREFIX, prepare_python
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-# The rest of /etc can hold secrets and machine-wide settings for agents.
-_ETC = (
-    *("alternatives", "ld.so.*", "ssl/certs", "ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates"),
-    *("pki/tls/certs", "pki/ca-trust", "os-release", "debian_version", "mime.types", "protocols", "services"),
-    *("terminfo", "fonts", "java*", "maven", "perl", "php", "R"),
-)
-_ETC_FOR_NETWORK = ("resolv.conf", "hosts", "nsswitch.conf")
-_OWN_ETC = {
-    "passwd": "root:x:0:0::/sandbox/home:/bin/sh\nuser:x:1000:1000::/sandbox/home:/bin/bash\n",
-    "group": "root:x:0:\nuser:x:1000:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-}
 _PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "share/terminfo")
 _PYTHON_AT = "/sandbox/interpreter"
 
@@ -69,10 +57,7 @@ class Bubblewrap(Sandbox):
         self._hidden = sorted({path.resolve() for path in hidden})
         in_system = any(PREFIX.is_relative_to(folder) for folder in _SYSTEM)
         self.python = prepare_python(str(PREFIX) if in_system else _PYTHON_AT, "/sandbox/python")
-        self._etc = scratch / "etc"
-        self._etc.mkdir(exist_ok=True)
-        for name, content in _OWN_ETC.items():
-            (self._etc / name).write_text(content)
+        self._etc = Etc(scratch / "etc")
         self._in_system = in_system
         self._base = list(self._base_arguments())
         self._user: Sequence[str] = _ORDINARY_USER
@@ -97,9 +82,9 @@ class Bubblewrap(Sandbox):
         with tempfile.TemporaryFile() as arguments, tempfile.TemporaryFile("a+b", buffering=0) as status:
             # In a file, the environment is not in the host's process list, and cannot act on bwrap itself.
             words = list(self._arguments(launch))
-            if any("\0" in word for word in words):  # it would end the word, and the rest would be options
+            if "\0" in "".join(words):  # it would end the word, and the rest would be options
                 raise Faulted(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
-            arguments.write(b"".join(os.fsencode(word) + b"\0" for word in words))
+            arguments.write(os.fsencode("\0".join(words) + "\0"))
             arguments.seek(0)
             descriptors = (arguments.fileno(), status.fileno())
             argv = [self._program, "--args", str(descriptors[0]), "--json-status-fd", str(descriptors[1])]
@@ -137,19 +122,11 @@ class Bubblewrap(Sandbox):
         yield from (*_NAMESPACES, *self._user, "--as-pid-1", "--hostname", "sandbox", *self._base)
         if launch.network:
             yield "--share-net"
-        for name in sorted({*_OWN_ETC, *_ETC_FOR_NETWORK}):
-            from_host = launch.network and name in _ETC_FOR_NETWORK
-            yield from (
-                "--ro-bind-try",
-                f"/etc/{name}" if from_host else str(self._etc / name),
-                f"/etc/{name}",
-            )
+        yield from self._etc.arguments(launch.network, [mount.target for mount in launch.mounts])
         for mount in sorted(launch.mounts, key=lambda mount: mount.target):
             yield from self._bind(mount)
         # The interpreter may look for its own libraries at the path where it was built.
-        if not self._in_system and not any(
-            PREFIX.is_relative_to(mount.target) or Path(mount.target).is_relative_to(PREFIX) for mount in launch.mounts
-        ):
+        if not self._in_system and not any(overlap(str(PREFIX), mount.target) for mount in launch.mounts):
             yield from ("--symlink", _PYTHON_AT, str(PREFIX))
         yield from ("--remount-ro", "/", "--chdir", launch.cwd)
         for name, value in launch.env.items():
@@ -161,9 +138,6 @@ class Bubblewrap(Sandbox):
                 yield from ("--symlink", os.readlink(folder), str(folder))
             elif folder.is_dir():
                 yield from self._bind(Mount(folder, str(folder)))
-        for pattern in _ETC:
-            for path in sorted(Path("/etc").glob(pattern)):
-                yield from ("--ro-bind-try", str(path), str(path))
         yield from ("--proc", "/proc", "--dev", "/dev")
         if not self._in_system:
             for part in _PYTHON_PARTS:

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,19 +50,17 @@ class Blobs:
         return hasher.hexdigest()
 
     def path(self, name: str) -> Path:
-        found = self._find(name)
-        if found is None:
-            raise CheckFailed(f"The record lacks blobs/{name[:2]}/{name}. Restore it from git or a backup.")
-        return Path(found)
+        return Path(self._place(name))
 
     def read(self, name: str) -> bytes:
-        data = self.path(name).read_bytes()
+        with open(self._place(name), "rb", buffering=0) as file:
+            data = file.readall()
         _check(name, digest(data))
         return data
 
     def copy_to(self, name: str, out: BinaryIO) -> None:
         hasher = hashlib.sha256()
-        with self.path(name).open("rb") as source:
+        with open(self._place(name), "rb", buffering=0) as source:
             while chunk := source.read(_CHUNK):
                 hasher.update(chunk)
                 out.write(chunk)
@@ -87,12 +87,18 @@ class Blobs:
             for folder in {self.root, *(self.root / name[:2] for name in drafts)}:
                 sync(folder)
 
+    def _place(self, name: str) -> str:
+        if (found := self._find(name)) is None:
+            raise CheckFailed(f"The record lacks blobs/{name[:2]}/{name}. Restore it from git or a backup.")
+        return found
+
     def _find(self, name: str) -> str | None:
         if not _DIGEST.fullmatch(name):
             raise CheckFailed(f"{name[:80]!a} is not a SHA-256, so the record is damaged.")
         path = f"{self.root}/{name[:2]}/{name}"
-        if os.path.isfile(path) and not os.path.islink(path):
-            return path
+        with suppress(OSError):
+            if stat.S_ISREG(os.lstat(path).st_mode):
+                return path
         return self._behind._find(name) if self._behind else None
 
     def _draft(self) -> Path:

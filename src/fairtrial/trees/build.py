@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -36,11 +35,8 @@ def build(tree: Tree, root: Path, blobs: Blobs) -> Path:
     return root
 
 
-def copy_folder(source: Path, root: Path, *, many: bool) -> None:
-    """Copy what `source` holds into `root`. With `many` files, another process is quicker and holds no lock of ours."""
-    if not many:
-        shutil.copytree(source, root, symlinks=True, dirs_exist_ok=True)
-        return
+def copy_folder(source: Path, root: Path) -> None:
+    """Copy what `source` holds into `root`. Another process is quicker, and leaves Python to the other trials."""
     done = subprocess.run(["cp", "-a", f"{source}/.", str(root)], capture_output=True, start_new_session=True, env=_C)
     if done.returncode:
         is_full = b"No space left" in done.stderr or b"quota exceeded" in done.stderr
