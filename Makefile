@@ -1,7 +1,7 @@
 # Each target does its own set-up. For PYTHON= and FAIRTRIAL_YES=1, see `scripts/setup --help`.
 BIN := .venv/bin
 
-.PHONY: help demo test test-slow test-agents lint lock
+.PHONY: help demo test test-slow test-agents bench lint lock
 # Two set-ups at once would write to the same .venv.
 .NOTPARALLEL:
 
@@ -10,6 +10,7 @@ help:
 	@echo "make test         run the tests"
 	@echo "make test-slow    run the slow tests"
 	@echo "make test-agents  install every real agent and test it against a scripted model"
+	@echo "make bench        measure the harness beside Inspect AI"
 	@echo "make lint         check style, types and import layers"
 	@echo "make lock         regenerate requirements.lock (needs uv)"
 
@@ -28,6 +29,10 @@ test-slow:
 test-agents:
 	@scripts/setup test
 	$(BIN)/python -m pytest tests/agents -m "slow or not slow"
+
+bench:
+	@scripts/setup demo
+	$(BIN)/python benchmarks/harness
 
 lint:
 	@scripts/setup lint

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.grading import parsers
-from fairtrial.grading.code_measures import MEASURES, Baseline, code_measures
+from fairtrial.grading.code_measures import Baseline, code_measures
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.tree import Entry
 
@@ -36,7 +37,7 @@ def measure(tmp_path):
             for files in (start or {}, (start or {}) | delivered)
         )
         found = code_measures(before, after, hidden, blobs)
-        assert tuple(found) == MEASURES
+        assert tuple(found) == CODE_MEASURES
         return tuple(found.values())
 
     return measure

@@ -3,16 +3,15 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from fairtrial.agents.base import Package
 from fairtrial.agents.installation_parts import LAUNCHER, QUIET
+from fairtrial.agents.installation_pypi import STARTER
 from fairtrial.core.errors import BadInput
 from fairtrial.sandbox.containers.images import DEFAULT_IMAGE, node_image
 from fairtrial.sandbox.containers.layers import GATHER, GIVEN, Layer
 from fairtrial.sandbox.containers.sandbox import Container
 
-_STARTER = Path(__file__).with_name("installation_program.py")
 _NPM_DOWNLOAD = """
 mkdir -p "$top/node/bin" && cd "$top" && echo '{}' >package.json
 npm install --cache /tmp/downloads --ignore-scripts --include=optional --no-audit --no-fund --no-update-notifier "$@"
@@ -41,7 +40,7 @@ rm -rf /tmp/pip
 """
 _PYPI = f"""
 python3 -I {GIVEN}/{GATHER.name} "$top/python" /tmp/site
-cp {GIVEN}/{_STARTER.name} "$top/start.py"
+cp {GIVEN}/{STARTER.name} "$top/start.py"
 (cd "$top" && ln -s python/lib/python*/site-packages site)
 printf '#!/bin/sh\\nexec "%s" -I "%s" "%s" "$@"\\n' "$top/python/bin/python" "$top/start.py" "$program" >"$launcher"
 rm -rf /tmp/site
@@ -58,7 +57,7 @@ def layer_of(package: Package, version: str, name: str) -> Layer:
     ]
     download = "\n".join([*lines, _NPM_DOWNLOAD if is_npm else _PYPI_DOWNLOAD])
     script = "\n".join([*lines, _NPM if is_npm else _PYPI, 'chmod 755 "$launcher"'])
-    files = {} if is_npm else {path.name: path.read_text("utf-8") for path in (GATHER, _STARTER)}
+    files = {} if is_npm else {path.name: path.read_text("utf-8") for path in (GATHER, STARTER)}
     base = node_image(package.node) if is_npm else DEFAULT_IMAGE
     return Layer(f"{package.name} {version}", base, top, script, download, files, check=_NPM_STARTS * is_npm)
 

@@ -17,7 +17,7 @@ from fairtrial.agents.installation_parts import Parts, Recipe, first_lines, tool
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove
 
-_STARTER = Path(__file__).with_name("installation_program.py")
+STARTER = Path(__file__).with_name("installation_program.py")
 _NOT_NEEDED = ("site-packages", "dist-packages", "test", "idlelib", "turtledemo")
 _DESCRIBE = """
 import json, os, site, sys
@@ -108,5 +108,5 @@ def _recipe(parts: Parts, package: Package, python: Mapping[str, Any], version: 
     parts.add_runtime("python", executable, sorted(library.glob("lib-dynload/*.so")))
     libraries = "python/lib" if any(name.startswith("python/lib/") for name in parts.files) else None
     parts.add(f"python/{library.parent.name}/{library.name}", library, _NOT_NEEDED)
-    parts.add("start.py", _STARTER)
+    parts.add("start.py", STARTER)
     return Recipe(parts, [f"python/bin/{executable.name}", "-I", "./start.py", package.program], version, libraries)

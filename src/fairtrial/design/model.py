@@ -20,10 +20,6 @@ class Seat(Value):
     models: dict[str, str] = {}  # the name that an arm uses -> this provider's name for it
     jobs: int | None = None
 
-    @property
-    def names_credential(self) -> bool:
-        return bool(self.api_key_env or self.token_env or self.key_command)
-
 
 class Uptake(Value):
     """What shows that a treatment was used. Exactly one is set."""

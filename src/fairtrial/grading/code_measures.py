@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.globs import matching_paths
+from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.grading.parsers import parse
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.diff import read_text
 from fairtrial.trees.tree import Tree
-
-MEASURES = ("code.lines", "code.files", "code.functions", "code.classes", "code.complexity", "code.unused")
 
 _PARSED = "py c cc cpp cxx h hh hpp cs go java js cjs mjs jsx ts tsx kt lua php rb rs scala swift vue zig"
 _ONLY_COUNTED = "sh bash zsh ps1 pl pm r dart erl ex exs hs ml fs clj jl nim m mm f90 groovy sol sql svelte mts cts"
@@ -54,7 +53,7 @@ def code_measures(
     start: Tree, delivered: Tree, hidden: Sequence[str], blobs: Blobs, baseline: Baseline | None = None
 ) -> dict[str, float | None]:
     """A measure is None unless it is known for every file: a partial sum would pass for a small one."""
-    found: dict[str, float | None] = dict.fromkeys(MEASURES)
+    found: dict[str, float | None] = dict.fromkeys(CODE_MEASURES)
     try:
         changed = sorted(
             path
@@ -63,7 +62,7 @@ def code_measures(
         )
         found["code.files"] = len(changed)
         if not changed:
-            return dict.fromkeys(MEASURES, 0) | {"code.complexity": None}
+            return dict.fromkeys(CODE_MEASURES, 0) | {"code.complexity": None}
         if len(texts := _texts(changed, delivered, blobs)) < len(changed):
             return found
         found["code.lines"] = sum(bool(line.strip()) for text in texts.values() for line in text.split("\n"))

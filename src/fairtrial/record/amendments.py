@@ -55,12 +55,12 @@ def describe_amendment(history: History, new: Registration, changed: list[str], 
         reason=reason,
         changed=tuple(changed),
         after_data=after_data,
-        set_aside=tuple(trial for trial in _touched(old, new, history) if history.counted(trial)),
+        set_aside=tuple(trial for trial in _touched(old, new) if history.counted(trial)),
         post_hoc=_rule_changes(old.experiment, new.experiment) if after_data else (),
     )
 
 
-def _touched(old: Registration, new: Registration, history: History) -> list[str]:
+def _touched(old: Registration, new: Registration) -> list[str]:
     """Whole blocks go, so that the arms of a block have always run side by side."""
     old_arms, new_arms = ({arm.name: r.arm_basis(arm.name) for arm in r.experiment.arms} for r in (old, new))
     old_tasks, new_tasks = ({t.name: r.task_basis(t.name) for t in r.experiment.tasks} for r in (old, new))

@@ -17,7 +17,7 @@ from fairtrial.trees.tree import load_changes
 
 FILE = "withheld.json"
 KINDS = ("suites", "references", "source", "transcripts")
-_SUITE_OUTPUT = re.compile(r"(regrade\d+\.)?suite\.")
+SUITE_OUTPUT = re.compile(r"(regrade\d+\.)?suite\.")
 _TRANSCRIPT = re.compile(r"\d+-.*\.(prompt\.txt|stdout\.txt|stderr\.txt|trajectory\.json)")
 
 
@@ -95,7 +95,7 @@ def _harbor_images(experiment: Experiment) -> tuple[set[str], set[str]]:
 
 
 def _covers(kinds: Collection[str], name: str) -> bool:
-    if _SUITE_OUTPUT.match(name):
+    if SUITE_OUTPUT.match(name):
         return "suites" in kinds
     if _TRANSCRIPT.fullmatch(name) or name.startswith("judge."):
         return "transcripts" in kinds or "source" in kinds

@@ -62,13 +62,15 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
     missing = tuple(pattern for pattern in phase.produces if not matching_paths([pattern], made))
     reported, flags = _reported(launcher.folder / "out/metrics.json", workspace, evidence, label)
     last = turns[-1]
+    was_ended = last.ending.timed_out or bool(last.ending.exceeded)
     checks = {
         "timeout": last.ending.timed_out,
         "exit": bool(last.ending.exit_code) or (last.account.failed and not last.ending.timed_out),
         "missing-product": bool(missing),
         "output-cut": any(turn.ending.truncated for turn in turns),
         **{flag: any(turn.ending.exceeded == key for turn in turns) for key, flag in LIMIT_FLAGS.items()},
-        "cost-at-least": meter.cut_short,
+        # An agent that was ended may not have told of its last requests.
+        "cost-at-least": meter.cut_short or (direct and meter.requests > 0 and was_ended),
         "start-failed": any(turn.ending.start_problem for turn in turns),
         "replied": len(turns) > 1,
         "agent-reported-tokens": direct and meter.requests > 0,

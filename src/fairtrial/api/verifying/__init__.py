@@ -17,10 +17,10 @@ from fairtrial.api.verifying.replay import bench_for_replay, replay
 from fairtrial.api.verifying.story import Story
 from fairtrial.core.disk import needing_room
 from fairtrial.core.errors import BadInput
+from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.core.scratch import scratch
 from fairtrial.core.text import listed
 from fairtrial.design.load import FILE
-from fairtrial.grading.code_measures import MEASURES
 from fairtrial.record.entries import Freeze
 from fairtrial.record.history import History
 from fairtrial.running.control import Progress
@@ -56,7 +56,7 @@ def verify(
             with open_session(Place(root, folder), progress) as session:
                 bench = bench_for_replay(session, replay_in, found.history, found.files, build)
                 replay(found.history, found.files, bench, session, audit)
-            check_code(found.history, found.files, set(MEASURES) - deciding_measures(found.history), audit)
+            check_code(found.history, found.files, set(CODE_MEASURES) - deciding_measures(found.history), audit)
     return audit
 
 

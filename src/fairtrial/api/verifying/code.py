@@ -4,16 +4,17 @@ from collections.abc import Collection
 
 from fairtrial.api.verifying.audit import Audit, differences
 from fairtrial.api.verifying.files import Files
+from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.design.blinding import blind_for
 from fairtrial.design.schedule import schedule
-from fairtrial.grading.code_measures import MEASURES, code_measures
+from fairtrial.grading.code_measures import code_measures
 from fairtrial.record.history import History
 from fairtrial.trees import tree as trees
 
 
 def deciding_measures(history: History) -> set[str]:
     decision = history.registration.experiment.decision
-    return {decision.metric, *decision.guards}.intersection(MEASURES)
+    return {decision.metric, *decision.guards}.intersection(CODE_MEASURES)
 
 
 def check_code(history: History, files: Files, names: Collection[str], audit: Audit) -> None:

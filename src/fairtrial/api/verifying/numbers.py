@@ -9,14 +9,13 @@ from fairtrial.api.verifying.audit import Audit, differences
 from fairtrial.api.verifying.files import Files
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted
-from fairtrial.core.metrics import parse_metrics
+from fairtrial.core.metrics import CODE_MEASURES, parse_metrics
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
 from fairtrial.core.scratch import subfolder
 from fairtrial.core.scrub import Scrubber
 from fairtrial.core.usage import Request
 from fairtrial.design.calibration import Key
 from fairtrial.design.model import Arm, Suite
-from fairtrial.grading.code_measures import MEASURES
 from fairtrial.grading.results import read_results
 from fairtrial.grading.score import score
 from fairtrial.grading.suite import SuiteRun
@@ -76,7 +75,7 @@ def check_metrics(who: str, outcome: TrialOutcome, arm: Arm, audit: Audit) -> No
         measures(outcome.phases, outcome.grade, outcome.judgement)
         | audit_trial(Watch(modelless=modelless), outcome.phases)[1]
     )
-    found |= {name: value for name, value in outcome.code.items() if name in MEASURES}
+    found |= {name: value for name, value in outcome.code.items() if name in CODE_MEASURES}
     for difference in differences(outcome.metrics, found):
         audit.problem(f"A metric of {who} is not what its grade and phases give: {difference}.")
     audit.checked["metrics"] += len(outcome.metrics)

@@ -13,7 +13,7 @@ from fairtrial.api.verifying.audit import Audit, differences
 from fairtrial.api.verifying.files import Files
 from fairtrial.api.verifying.numbers import grade_differences
 from fairtrial.core import limits
-from fairtrial.core.errors import BadInput, CheckFailed, suggest
+from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.outcome import Grade
@@ -26,7 +26,7 @@ from fairtrial.record.contents import blob_path, replay_trees, replays
 from fairtrial.record.history import History
 from fairtrial.record.plausible import cpu_limit
 from fairtrial.sandbox.base import NotBuilt
-from fairtrial.sandbox.choose import SANDBOXES, candidates
+from fairtrial.sandbox.choose import candidates, check_sandbox_name
 from fairtrial.trees import tree as trees
 from fairtrial.trees.stock import Stock
 
@@ -36,8 +36,7 @@ _GLOB_SECONDS = 60.0
 
 def bench_for_replay(session: Session, sandbox: str, history: History, files: Files, may_build: bool) -> Bench:
     """The default prefers the sandbox that the trials ran in, but the record's word never turns isolation off."""
-    if sandbox not in (known := ["auto", *SANDBOXES]):
-        raise BadInput(f"--sandbox {sandbox} is not known. {suggest(sandbox, known)}")
+    check_sandbox_name(sandbox, "--sandbox")
     try:
         bench = _own_bench(session, history) if sandbox == "auto" else None
         bench = bench or session.bench_for(sandbox, (), history.registration.experiment.tasks)

@@ -9,6 +9,7 @@ from fairtrial.core.hashing import digest
 from fairtrial.core.text import count
 from fairtrial.record.history import Attempt
 from fairtrial.record.record import Record
+from fairtrial.record.withheld import SUITE_OUTPUT
 from fairtrial.report.html.cast import Film, Projector
 from fairtrial.report.html.transcript import turns_of
 from fairtrial.trees.tree import is_inside
@@ -18,7 +19,6 @@ _MOST_FILES = 60
 _LONGEST_TEXT = 16_000
 _LONGEST_TURN = 1_500
 _MOST_TURNS = 80
-_SUITE = re.compile(r"(regrade\d+\.)?suite\.")
 _PHASE = re.compile(r"(\d{1,6})-(.+)\.(prompt\.txt|trajectory\.json|stdout\.txt|stderr\.txt)")
 _KINDS = {"prompt.txt": "Prompt", "trajectory.json": "Transcript", "stdout.txt": "Output", "stderr.txt": "Error output"}
 
@@ -72,7 +72,7 @@ def _first_cast(attempt: Attempt) -> str | None:
 
 def _current(attempt: Attempt) -> list[str]:
     """Without the suite output that a regrade has replaced."""
-    return [name for name in _files(attempt) if not _SUITE.match(name) or name.startswith(attempt.suite_prefix)]
+    return [name for name in _files(attempt) if not SUITE_OUTPUT.match(name) or name.startswith(attempt.suite_prefix)]
 
 
 def _files(attempt: Attempt) -> dict[str, str]:
@@ -87,13 +87,13 @@ def _step(name: str) -> float:
 def _order(name: str) -> tuple[float, int, str]:
     if match := _PHASE.fullmatch(name):
         return _step(name), list(_KINDS).index(match[3]), name
-    return _step(name), bool(_SUITE.match(name)) + name.endswith(".xml"), name
+    return _step(name), bool(SUITE_OUTPUT.match(name)) + name.endswith(".xml"), name
 
 
 def _title(name: str) -> str:
     if match := _PHASE.fullmatch(name):
         return _KINDS[match[3]] + f" of {match[2]}" * (match[2] != "main")
-    if match := _SUITE.match(name):
+    if match := SUITE_OUTPUT.match(name):
         return "Suite " + _KINDS.get(name[match.end() :], "report").lower()
     return {"delivered.diff": "Diff", "left-out.txt": "Left out"}.get(name, "File")
 
