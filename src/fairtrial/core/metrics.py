@@ -11,6 +11,7 @@ TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tok
 # For all of these, lower is better.
 COSTS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "turns", "conversations", *TOKENS)
 CODE_MEASURES = ("code.lines", "code.files", "code.functions", "code.classes", "code.complexity", "code.unused")
+_LARGEST = 1e100  # so that no sum of squares overflows, which would leave a record with no report
 _BUILT_IN = frozenset({*COSTS, "uptake", "changed", "judge"})
 
 
@@ -41,4 +42,6 @@ def parse_metrics(data: bytes) -> dict[str, float]:
             raise ValueError(f"{name[:40]!a} cannot be a metric's name")
         if not isinstance(value, float | bool) or not math.isfinite(value):
             raise ValueError(f"'{name}' is not a finite number")
+        if abs(value) > _LARGEST:
+            raise ValueError(f"'{name}' is larger than {_LARGEST:g}")
     return {name: float(value) for name, value in found.items()}
