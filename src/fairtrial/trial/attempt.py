@@ -8,6 +8,7 @@ from fairtrial.core.faults import FAULT_EXIT, Fault, Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
+from fairtrial.design.model import Phase
 from fairtrial.environments.bench import Bench
 from fairtrial.gateway.route import Route
 from fairtrial.grading.code_measures import code_measures
@@ -25,6 +26,8 @@ from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.phase import ends_trial, run_phase
 from fairtrial.trial.site import Site
 from fairtrial.trial.workspace import Evidence, Workspace, check_disk
+
+_CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 
 
 def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event, site: Site) -> TrialOutcome:
@@ -67,15 +70,21 @@ class _Attempt:
             prepared = self._tree_after([self.prepared])
             if self.phases:
                 workspace.restore(self._tree_after([self.prepared, *(phase.changes for phase in self.phases)]))
-            for phase in arm.phases[len(self.phases) :]:
+            while phase := self._next_phase():
                 self.phases.append(run_phase(phase, arm.prompt(phase, instruction), workspace, self.evidence, emit))
-                if ends_trial(phase, self.phases[-1]) or phase is arm.phases[-1]:
-                    break
-                if not emit(Checkpoint(outcome=self._so_far())):
+                if self._next_phase() and not emit(Checkpoint(outcome=self._so_far())):
                     raise Faulted(FaultKind.BUDGET)
             self._deliver(workspace, prepared)
-        if self.order.judge or (self.order.task.suite and any(phase.seat for phase in self.phases)):
+        is_dear = any(phase.seat or phase.seconds > _CHEAP_SECONDS for phase in self.phases)
+        if self.order.judge or (self.order.task.suite and is_dear):
             self.may_spend = emit(Checkpoint(outcome=self._so_far()))
+
+    def _next_phase(self) -> Phase | None:
+        """None once one has ended the trial, in this attempt or an earlier one."""
+        planned, done = self.order.arm.phases, len(self.phases)
+        if done == len(planned) or (done and ends_trial(planned[done - 1], self.phases[-1])):
+            return None
+        return planned[done]
 
     def grade(self) -> Grade | None:
         """The suite sees a tree rebuilt from the evidence, so anybody can grade it again."""
