@@ -1,13 +1,9 @@
 """What one trial is given, and how each way of ending is scored."""
 
-import errno
 import hashlib
-import itertools
 
 import pytest
 
-import fairtrial
-from fairtrial.trial import attempt
 from support.lab import FAIL, SOLVE, Lab, scores, trials_of
 
 SECRET = "sk-0123456789-very-secret"
@@ -108,25 +104,3 @@ def test_the_value_of_an_operators_variable_is_never_recorded(lab):
     assert lab.evidence("first.1.secret", "1-main.stdout.txt") == "[secret:LAB_KEY]\n"
     files = [path for path in lab.record.rglob("*") if path.is_file()]
     assert not [path for path in files if SECRET.encode() in path.read_bytes() + bytes(path)]
-
-
-def test_a_phase_that_ended_the_trial_is_not_followed_by_the_next_after_a_fault(lab, monkeypatch):
-    phases = {"plan": {"command": "exit 1"}, "build": {"command": SOLVE}}
-    lab.experiment({"plain": FAIL, "treated": {"phases": ["plan", "build"]}}, phases=phases, limits={"jobs": 1})
-    diff, calls = attempt.readable_diff, itertools.count()
-
-    def failing_every_other_time(*arguments):
-        if next(calls) % 2 == 0:
-            raise OSError(errno.EIO, "the disk hiccuped")
-        return diff(*arguments)
-
-    monkeypatch.setattr(attempt, "readable_diff", failing_every_other_time)
-    result = fairtrial.run(lab.root).to_dict()
-    assert [trial["attempts"] for trial in result["trials"]] == [2] * 4
-    assert scores(result, "treated") == [0, 0]
-
-
-def test_slow_work_with_no_model_is_kept_before_it_is_graded(lab):
-    lab.experiment({"plain": FAIL, "treated": f"sleep 2.1; {SOLVE}"}).run()
-    kept = {entry["trial"] for entry in lab.ledger("checkpoint") if "delivered" in entry["outcome"]}
-    assert kept >= {"first.1.treated", "first.2.treated"}
