@@ -1,13 +1,18 @@
 """Inputs just past each limit's real value are refused quickly, in little memory, and with the limit named."""
 
+import gzip
 import os
+import sys
+import tarfile
 import zipfile
 
 import pytest
+from fuzz.test_outside import shared_strings, zipped
+from outside.test_tables import HEADER, ROWS, workbook
 
 from fairtrial.core.limits import MB
 from support.caller import with_caller
-from support.caps import GB, capped
+from support.caps import GB, capped, stalling
 from support.lab import SOLVE
 from support.model_server import ModelServer
 
@@ -50,6 +55,10 @@ FOLDERS = {
     "nesting": (lambda lab: lab.write({"tasks/first/task.toml": "env = " + "[" * MB}), "task.toml"),
     "disk": (lambda lab: lab.quick_task(disk="1000kB"), "1MB"),
     "processes": (lambda lab: lab.quick_task(processes=1_000_001), "1000000"),
+    "few-processes": (lambda lab: lab.quick_task(processes=15), "16"),
+    "memory": (lambda lab: lab.quick_task(memory="15MB"), "16MB"),
+    "cpus": (lambda lab: lab.quick_task(cpus=1024.01), "1024"),
+    "few-cpus": (lambda lab: lab.quick_task(cpus=0.009), "0.01"),
 }
 
 
@@ -82,7 +91,34 @@ def wide(lab):
     lab.write({"t.csv": "arm,task,score" + "".join(f",c{n}" for n in range(16_382)) + "\na,t,1\nb,t,0\n"})
 
 
+def stray(place):
+    extra = f"<row><c {place}><v>1</v></c></row>"
+    return lambda lab: lab.write({"t.xlsx": workbook([HEADER, *ROWS], extra=extra)})
+
+
+def repeated_text(megabytes):
+    return lambda lab: lab.write({"t.xlsx": zipped(shared_strings(b"x" * MB, megabytes))})
+
+
+def swollen_log(lab):
+    with zipfile.ZipFile(lab.root / "t.eval", "w", zipfile.ZIP_DEFLATED) as log:
+        log.writestr("header.json", "{}")
+        log.writestr("summaries.json", bytes(256 * MB - 1))
+
+
+def harbor_result(lab):
+    lab.write({"job/trial/result.json": "{}"})
+    sparse("job/trial/result.json", 64 * MB + 1)(lab)
+
+
 TABLES = {
+    "cells": (stray('r="E1000001"'), "5,000,000 cells"),
+    "cells-spelt-oddly": (stray('r = "F1000003"'), "5,000,000 cells"),
+    "text": (repeated_text(256), "256 MB of text"),
+    "log": (swollen_log, "256 MB"),
+    "harbor": (harbor_result, "64 MB"),
+    "name": (lambda lab: lab.write({"t.csv": f"arm,score\na,1\n{'b' * 1001},1\n"}), "over the limit"),
+    "values": (lambda lab: lab.write({"t.json": "[{}" + ",0" * 19_999_999 + "]"}), "20,000,000 JSON values"),
     "bytes": (sparse("t.csv", 64 * MB + 1), "64 MB"),
     "rows": (lambda lab: lab.write({"t.csv": rows(200_001)}), "200,000"),
     "arms": (lambda lab: lab.write({"t.csv": rows(514, arms=257)}), "256 arms"),
@@ -101,6 +137,22 @@ def test_a_table(lab, name):
 
 
 @slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a process's memory")
+def test_a_workbooks_memory(lab):
+    repeated_text(2049)(lab)
+    done = capped(lab, "analyze", "t.xlsx", "--metric", "score", code=2, memory=3 * GB)
+    assert "2048 MB of memory" in " ".join(done.stderr.split())
+
+
+@slow
+def test_a_workbooks_time(lab, tmp_path):
+    lab.write({"t.xlsx": workbook([HEADER, *ROWS])})
+    env = stalling("workbook_program", 310, tmp_path)
+    done = capped(lab, "analyze", "t.xlsx", "--metric", "score", code=2, memory=GB, seconds=340, env=env)
+    assert "300 seconds" in " ".join(done.stderr.split())
+
+
+@slow
 def test_a_ledger_line(lab):
     lab.experiment().cli("freeze")
     sparse("record/ledger.jsonl", (lab.record / "ledger.jsonl").stat().st_size + 256 * MB + 1)(lab)
@@ -113,6 +165,46 @@ def test_an_export(lab):
     with zipfile.ZipFile(lab.root / "e.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("record/ledger.jsonl", bytes(256 * MB + 1))
     assert "unpacks to far more" in refusal(lab, "verify", "e.zip")
+
+
+def declaring(path, sizes, packed):
+    """An archive of `packed` bytes whose members claim these sizes, and hold nothing."""
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("record/padding", bytes(packed))
+            for number, size in enumerate(sizes):
+                archive.writestr(f"record/{number}", "")
+                archive.infolist()[-1].file_size = size
+    else:
+        header = tarfile.TarInfo("record/0")
+        (header.size,) = sizes
+        path.write_bytes(gzip.compress(header.tobuf() + bytes(packed), compresslevel=0))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "sizes", "packed", "said"),
+    [
+        ("e.zip", [GB] * 15 + [GB - 90 * MB + 1], 90 * MB, "limit of 16 GB"),
+        ("e.tar.gz", [16 * GB + 1], 90 * MB, "limit of 16 GB"),
+        ("e.tar.gz", [16 * GB - MB], 90 * MB, "is damaged"),
+        ("e.tar.gz", [401 * MB], 2 * MB, "far more than a record of its size would (over 400 MB)"),
+        ("e.tar.gz", [399 * MB], 2 * MB, "is damaged"),
+    ],
+    ids=["zip", "tar", "within", "ratio", "within-ratio"],
+)
+def test_an_exports_declared_size(lab, name, sizes, packed, said):
+    declaring(lab.root / name, sizes, packed)
+    assert said in refusal(lab, "verify", name)
+
+
+@slow
+def test_an_exports_members(lab):
+    folder = tarfile.TarInfo("record")
+    folder.type = tarfile.DIRTYPE
+    members = gzip.compress(folder.tobuf() * 10_000) * 200 + gzip.compress(folder.tobuf())
+    lab.write({"e.tar.gz": members + bytes(50 * MB)})  # or else the ratio would refuse it first
+    assert "2,000,000 files" in refusal(lab, "verify", "e.tar.gz", seconds=400)
 
 
 @slow

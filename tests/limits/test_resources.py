@@ -151,3 +151,13 @@ def test_shared_memory_is_limited_where_memory_is_not(tmp_path, monkeypatch):
     room = Room(Bubblewrap(tmp_path, []), tmp_path / "room", lambda: False)
     assert room.run(f"{write(3, '/dev/shm/big')}; sleep 0.2", timeout=30, env={}).exit_code == 0
     assert room.run(f"{write(5, '/dev/shm/big')}; sleep 50", timeout=30, env={}).exceeded == "memory"
+
+
+@pytest.mark.slow
+def test_the_usual_limit_on_shared_memory(lab):
+    arms = {
+        "within": "fallocate -l 2047M /dev/shm/big || rm answer.txt; sleep 1",
+        "past": f"fallocate -l 2049M /dev/shm/big; {WAIT}",
+    }
+    assert outcomes(lab, arms, {}, jobs=1) == {"within": (1,), "past": (1, "exit", "out-of-memory")}
+    assert "2048 MB" in said(lab, "past")

@@ -1,8 +1,10 @@
 """Runs fairtrial under caps of the test's own, so that a limit that fails cannot hurt the machine."""
 
 import os
+import resource
 import shlex
 import shutil
+import signal
 import subprocess
 import uuid
 from contextlib import contextmanager
@@ -30,6 +32,30 @@ def capped(lab, *arguments, code=0, memory=2 * GB, seconds=60, prefix=(), env=No
     assert done.returncode == code, f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
     assert "Traceback" not in done.stderr, done.stderr[-2000:]
     return done
+
+
+@contextmanager
+def capped_here(memory=GB, seconds=300):
+    """The same caps on this process. `memory` is beyond what it holds now, and binds only on Linux."""
+    before, status = resource.getrlimit(resource.RLIMIT_DATA), Path("/proc/self/status")
+    if status.exists():
+        held = int(status.read_text().partition("VmData:")[2].split()[0]) * 1024
+        resource.setrlimit(resource.RLIMIT_DATA, (held + memory, before[1]))
+    handler = signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"it took over {seconds} seconds"))
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, handler)
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def stalling(program, seconds, folder):
+    """An environment in which the Python program of this name takes that long to start."""
+    stall = f"import sys, time\nif any({program!r} in word for word in sys.orig_argv): time.sleep({seconds})\n"
+    (folder / "sitecustomize.py").write_text(stall)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 def on_own_disk(folder, options, first="true", image=None):

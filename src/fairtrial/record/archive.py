@@ -24,7 +24,6 @@ FREE_BYTES, MOST_RATIO = 256 * limits.MB, 200
 _BLOCK = 4096  # what even an empty file or folder costs on disk
 _HEADER_BYTES = 64 * 1024
 _CHUNK = limits.MB
-_TOO_LARGE = "it unpacks to far more than a record of its size would"
 _MALFORMED = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
@@ -35,6 +34,10 @@ class _Member(NamedTuple):
 
 
 class _Refused(Exception):
+    pass
+
+
+class _TooLarge(Exception):
     pass
 
 
@@ -72,7 +75,9 @@ def unpack(archive: Path, into: Path) -> Path:
             file.seek(0)
             if magic not in (b"PK", b"\x1f\x8b"):
                 raise _Refused("it is neither a .zip nor a .tar.gz. Name an experiment's folder or an export")
-            _extract(_zip_members(file) if magic == b"PK" else _tar_members(file, room), into, room)
+            _extract(_zip_members(file, room) if magic == b"PK" else _tar_members(file, room), into, room)
+    except _TooLarge:
+        raise BadInput(f"{archive.name} is refused: {_too_large(room)}.") from None
     except _Refused as error:
         raise BadInput(f"{archive.name} is refused: {error}.") from None
     except (*_MALFORMED, OverflowError, LookupError) as error:
@@ -84,6 +89,14 @@ def unpack(archive: Path, into: Path) -> Path:
     return into / TOP
 
 
+def _too_large(room: int) -> str:
+    if room == MOST_BYTES:
+        why = f"it unpacks to over the limit of {MOST_BYTES >> 30} GB"
+    else:
+        why = f"it unpacks to far more than a record of its size would (over {limits.size(room)})"
+    return f"{why}. If you trust it, unpack it yourself and name the folder"
+
+
 def _extract(members: Iterator[_Member], into: Path, room: int) -> None:
     folders = {into}
     for number, member in enumerate(members):
@@ -93,8 +106,10 @@ def _extract(members: Iterator[_Member], into: Path, room: int) -> None:
         new = [folder for folder in path.parents[: member.name.count("/")] if folder not in folders]
         folders.update(new)
         room -= max(member.size, 0) + _BLOCK * (1 + len(new))
-        if room < 0 or number >= MOST_FILES:
-            raise _Refused(_TOO_LARGE)
+        if room < 0:
+            raise _TooLarge
+        if number >= MOST_FILES:
+            raise _Refused(f"it holds over the limit of {MOST_FILES:,} files")
         if member.open is None:
             continue
         try:
@@ -115,8 +130,10 @@ def _copy(member: _Member, source: IO[bytes] | None, out: BinaryIO) -> None:
         _refuse(member.name, "is cut short")
 
 
-def _zip_members(file: BinaryIO) -> Iterator[_Member]:
+def _zip_members(file: BinaryIO, room: int) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as archive:
+        if sum(info.file_size for info in archive.infolist()) > room:  # known before anything is written
+            raise _TooLarge
         for info in archive.infolist():
             if stat.S_IFMT(info.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
                 _refuse(info.filename, "is a link or a device")
@@ -150,7 +167,7 @@ def _tar_members(file: BinaryIO, room: int) -> Iterator[_Member]:
             if info.issparse() or info.size < 0:
                 _refuse(info.name, "is a sparse file")
             if stream.tell() > room:  # headers count too
-                raise _Refused(_TOO_LARGE)
+                raise _TooLarge
             yield _Member(info.name, info.size, None if info.isdir() else partial(tar.extractfile, info))
         # tarfile takes a damaged header for the end, and gzip checks its sum only at the real one.
         if len(rest := stream.read(_CHUNK + 1)) > _CHUNK or any(rest):

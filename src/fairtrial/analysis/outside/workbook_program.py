@@ -13,6 +13,8 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 
 def read(data: bytes, cells: int, characters: int) -> dict[str, list[list[str | float]]]:
+    too_many = f"it spans over the limit of {cells:,} cells"
+    too_long = f"its cells hold over the limit of {characters >> 20} MB of text"
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     sheets: dict[str, list[list[str | float]]] = {}
     for about in book.sheets_metadata:
@@ -24,7 +26,7 @@ def read(data: bytes, cells: int, characters: int) -> dict[str, list[list[str | 
             cells -= len(row)
             characters -= sum(len(cell) for cell in row if isinstance(cell, str))
             if min(cells, characters) < 0:
-                raise ValueError("it is over the limit on cells or on text")
+                raise ValueError(too_many if cells < 0 else too_long)
             sheets[about.name].append(row)
     return sheets
 
