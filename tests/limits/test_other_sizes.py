@@ -135,3 +135,12 @@ def test_the_row_of_a_header_and_the_pairs_of_columns(tmp_path):
     path.write_text("A title\n" * 50 + rows)
     with pytest.raises(fairtrial.FairtrialError, match="column"):
         fairtrial.analyze(path, metric="score", control="a")
+
+
+@pytest.mark.parametrize(("size", "narrowed"), [(80_000, False), (80_001, True)])
+def test_a_large_file_of_a_mined_suite(tmp_path, size, narrowed):
+    files = {"shop.py": "", "tests/test_big.py": ""}
+    (recipe,) = recipes(
+        change_of(tmp_path, files, {"tests/test_big.py": "def test_a(): pass\n".ljust(size, "#")}), None
+    )
+    assert ("it runs a part" in recipe.scope) == narrowed

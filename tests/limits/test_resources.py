@@ -161,3 +161,11 @@ def test_the_usual_limit_on_shared_memory(lab):
     }
     assert outcomes(lab, arms, {}, jobs=1) == {"within": (1,), "past": (1, "exit", "out-of-memory")}
     assert "2048 MB" in said(lab, "past")
+
+
+@pytest.mark.slow
+def test_the_usual_limit_on_processes_in_a_container(request, lab, podman):
+    need_limits()
+    arms = {"within": f"{sleepers(4080)}; sleep 2", "past": f"sh -c '{sleepers(4097)}; wait'"}
+    found = outcomes(lab, arms, {"image": podman}, usable(request, "podman"), jobs=1, seconds=200)
+    assert found == {"within": (1,), "past": (1, "exit", "too-many-processes")}

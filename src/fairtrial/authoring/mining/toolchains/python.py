@@ -67,7 +67,7 @@ def _narrowed(change: Change, chosen: list[str]) -> list[str]:
         names = [name for name in new if "test" in f"{name} {new[name]}".lower()]
         changed = [index for index, name in enumerate(names) if old.get(name) != new[name]]
         # A changed helper or table can alter any test in the file.
-        if change.size(path) < _LARGE_FILE or not changed:
+        if change.size(path) <= _LARGE_FILE or not changed:
             words.append(name_of(path))
             continue
         room = _OF_A_LARGE_FILE
