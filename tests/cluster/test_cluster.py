@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -185,3 +186,34 @@ def test_a_missing_scheduler_file_and_a_mount_that_workers_cannot_see_are_refuse
     lab.write({"shared/file": ""}).experiment({"plain": "true", "treated": {"command": SOLVE, "mounts": ["shared"]}})
     assert "no scheduler file" in lab.cli("run", "--cluster", "gone.json", code=2).stderr
     assert "Move it to tools/" in lab.cli("run", "--cluster", cluster.address, code=2).stderr
+
+
+@pytest.mark.parametrize("interrupted", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_port_that_is_no_scheduler_cannot_hang_the_run_and_freezes_nothing(lab, interrupted):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(90)
+        with lab.experiment().start("run", "--cluster", f"tcp://127.0.0.1:{server.getsockname()[1]}") as driver:
+            try:
+                with server.accept()[0]:
+                    if interrupted:
+                        driver.send_signal(signal.SIGINT)
+                    said = driver.communicate(timeout=60)[1]
+            finally:
+                driver.kill()
+    assert driver.returncode == (3 if interrupted else 2)
+    assert len(said.splitlines()) == 1
+    assert not lab.ledger()
+
+
+@pytest.mark.slow
+def test_the_end_of_the_scheduler_pauses_the_run(lab, cluster):
+    (worker,) = cluster.add_workers(1)
+    lab.experiment({"plain": "sleep 600; true", "treated": f"sleep 600; {SOLVE}"})
+    with lab.start("run", "--cluster", cluster.address) as driver:
+        try:
+            wait_until(lambda: sleepers(worker))
+            cluster.scheduler.kill()
+            said = driver.communicate(timeout=120)[1]
+        finally:
+            driver.kill()
+    assert (driver.returncode, "Traceback" in said, lab.json("status")["graded"]) == (3, False, 0)

@@ -57,7 +57,7 @@ def _effect(result: Result, comparison: Comparison) -> Iterator[str]:
         yield f"It rules out that {arm}'s {what} is {' or '.join(ruled_out)} than {control}'s {where}."
     else:
         yield (
-            f"It rules out no difference in {labelled(metric)} between {arm} and {control}: "
+            f"A difference of any size in {labelled(metric)} between {arm} and {control} remains possible: "
             "there are too few trials or tasks."
         )
 

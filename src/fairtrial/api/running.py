@@ -1,6 +1,6 @@
 """`run`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -53,25 +53,26 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
                 yield record, ""
                 return
         take_secrets(session.experiment, session.site)
-        if not record.frozen:
-            freeze(session, record)
-        registration = record.history.registration
-        check_supplied_methods(registration, session.site)
-        if options.budget:
-            check_priced(registration.experiment, registration.price_list())
-        control = session.control
-        with watching(session.scratch, control.cancel) as watch, _executor(session, record, options) as executor:
-            Driver(record, session.site, executor, control, session.progress, options, watch).run()
+        with _executors(session, record, options) as executor:
+            if not record.frozen:
+                freeze(session, record)
+            registration = record.history.registration
+            check_supplied_methods(registration, session.site)
+            if options.budget:
+                check_priced(registration.experiment, registration.price_list())
+            with watching(session.scratch, session.control.cancel) as watch:
+                Driver(record, session.site, executor(), session.control, session.progress, options, watch).run()
         yield record, session.control.reason
 
 
 @contextmanager
-def _executor(session: Session, record: Writer, options: Options) -> Iterator[Executor]:
+def _executors(session: Session, record: Writer, options: Options) -> Iterator[Callable[[], Executor]]:
+    """Connects now, so that a wrong address freezes nothing. An executor needs the registration, and so comes later."""
     if options.cluster is None:
-        yield Local(record.history.registration, session.site, options.jobs)
+        yield lambda: Local(record.history.registration, session.site, options.jobs)
         return
     from fairtrial.running.cluster.connection import connect
     from fairtrial.running.cluster.executor import Cluster
 
-    with connect(options.cluster) as client:
-        yield Cluster(client, record, session.site, session.control, session.progress, options)
+    with connect(options.cluster, session.control.cancelled) as client:
+        yield lambda: Cluster(client, record, session.site, session.control, session.progress, options)

@@ -99,6 +99,6 @@ def check_tokens(who: str, phase: PhaseOutcome, requests: Iterable[Request], aud
         seen |= request.source == "gateway"
     if not seen and list(phase.usage.values()) == [(None,)]:
         return  # the agent called its provider itself, and did not say what it used
-    audit.checked["requests"] += meter.requests
+    audit.checked["requests of graded trials"] += meter.requests
     if {m: Counter(used) for m, used in phase.usage.items()} != {m: Counter(used) for m, used in meter.usage.items()}:
         audit.problem(f"The tokens of {who}, phase {phase.name}, are not those of its usage lines.")
