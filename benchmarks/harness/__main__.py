@@ -57,19 +57,24 @@ def run(root: Path, trials: int, *options: object, program: list[str] = FAIRTRIA
 
 
 def extra_trial(root: Path) -> Iterator[Row]:
-    write_task(root, 20)
-    few, many = 20, 320
+    few, many = 20, 220
+    for name in ("txt", "py"):
+        write_task(root / name, 20, f".{name}")
     script = [peer() / "python", Path(__file__).with_name("inspect_task.py")]
     ways = {
-        "ours": lambda count: run(root, count, "--jobs", 2),
+        "text": lambda count: run(root / "txt", count, "--jobs", 2, extension=".txt"),
+        "Python": lambda count: run(root / "py", count, "--jobs", 2),
         "2": lambda count: timed([*script, count, 2, root / "logs"], root),
         "10": lambda count: timed([*script, count, 10, root / "logs"], root),
     }
     found = {name: [] for name in ways}
     for name, way in [*ways.items()] * ROUNDS:
         found[name].append((way(many).seconds - way(few).seconds) / (many - few))
-    ours, theirs = median(found["ours"]), min(median(found["2"]), median(found["10"]))
-    yield Row("each extra trial / Inspect AI's", ours / theirs, "<=", 1, f"{ours * 1e3:.1f} / {theirs * 1e3:.1f} ms")
+    theirs = min(median(found["2"]), median(found["10"]))
+    for kind in ("text", "Python"):  # only source costs code measures
+        ours = median(found[kind])
+        detail = f"{ours * 1e3:.1f} / {theirs * 1e3:.1f} ms"
+        yield Row(f"each extra trial / Inspect AI's, {kind} files", ours / theirs, "<=", 1, detail)
 
 
 def help_page(root: Path) -> Iterator[Row]:

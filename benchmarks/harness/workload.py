@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 FAIRTRIAL = [str(Path(sys.executable).with_name("fairtrial"))]
 MODULE = "".join(f"def step_{n}(value):\n    return value + {n}\n\n\n" for n in range(12))
-# It changes source, so that the code measures are paid for too, and differently each time, so that nothing is shared.
+# It makes a different change each time, so that trials share no evidence.
 SOLVE = 'for f in {}; do echo "ANSWER = $FAIRTRIAL_SEED" >> $f; done'
 CHECK = "grep -q ANSWER src/0/m0.py"
 
@@ -25,7 +25,7 @@ def files(count: int) -> dict[str, str]:
     return {f"src/{n // 100}/m{n}.py": f"# {n}\n{MODULE}" for n in range(count)}
 
 
-def write_task(root: Path, count: int) -> None:
+def write_task(root: Path, count: int, extension: str = ".py") -> None:
     suite = f'{CHECK} && n=1 || n=0; echo "{{\\"primary\\": $n}}" > "$FAIRTRIAL_RESULTS/metrics.json"'
     content = {f"repo/{path}": text for path, text in files(count).items()} | {
         "instruction.md": "Add the answer.\n",
@@ -33,13 +33,13 @@ def write_task(root: Path, count: int) -> None:
         "references/careful/src/0/m0.py": "ANSWER = 1\n",
     }
     for name, text in content.items():
-        path = root / "tasks/one" / name
+        path = root / "tasks/one" / name.replace(".py", extension)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_text(text.replace(".py", extension))
 
 
-def write_experiment(root: Path, trials: int, *, changed: int = 1, before: str = "") -> None:
-    command = before + SOLVE.format(" ".join(files(changed)))
+def write_experiment(root: Path, trials: int, *, changed: int = 1, before: str = "", extension: str = ".py") -> None:
+    command = before + SOLVE.format(" ".join(files(changed))).replace(".py", extension)
     (root / "experiment.toml").write_text(
         f"""name = "benchmark"
 question = "What does a trial cost?"

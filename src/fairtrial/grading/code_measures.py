@@ -87,17 +87,19 @@ def _unused(
     if (whole := baseline.mentions()) is None:
         return None
     changes = trees.difference(baseline.tree, delivered)
-    gone = _mentions(changes, baseline.tree, hidden, blobs)
+    gone = _mentions(changes, baseline.tree, hidden, blobs, parsed=any(name in whole.names for name in names))
     come = _mentions([path for path in changes if path not in parsed], delivered, hidden, blobs)
     if whole.unreadable - gone.unreadable + come.unreadable:
         return None
     return sum(whole.names[name] - gone.names[name] + come.names[name] == 0 for name in names)
 
 
-def _mentions(paths: Iterable[str], tree: Tree, hidden: Sequence[str], blobs: Blobs) -> Mentions:
+def _mentions(
+    paths: Iterable[str], tree: Tree, hidden: Sequence[str], blobs: Blobs, *, parsed: bool = True
+) -> Mentions:
     referring = _files([path for path in paths if _extension(path) in _REFERRING], tree, hidden)
     texts = _texts(referring, tree, blobs)
-    return Mentions(Counter(parse("mentions", texts) if texts else {}), len(referring) - len(texts))
+    return Mentions(Counter(parse("mentions", texts) if texts and parsed else {}), len(referring) - len(texts))
 
 
 def _files(paths: Iterable[str], tree: Tree, hidden: Sequence[str]) -> list[str]:

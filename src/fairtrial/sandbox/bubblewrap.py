@@ -57,7 +57,7 @@ class Bubblewrap(Sandbox):
         self._hidden = sorted({path.resolve() for path in hidden})
         in_system = any(PREFIX.is_relative_to(folder) for folder in _SYSTEM)
         self.python = prepare_python(str(PREFIX) if in_system else _PYTHON_AT, "/sandbox/python")
-        self._etc = Etc(scratch / "etc")
+        self._etc = Etc(Path(tempfile.mkdtemp(prefix="etc", dir=scratch)))
         self._in_system = in_system
         self._base = list(self._base_arguments())
         self._user: Sequence[str] = _ORDINARY_USER

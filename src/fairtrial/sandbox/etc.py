@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from fairtrial.sandbox.base import overlap
@@ -20,34 +19,45 @@ _OWN = {
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 }
+_MOUNTED = ("alternatives", "ssl/certs", "pki/tls/certs", "pki/ca-trust", "ca-certificates")  # too large to copy
 _COPIES_AT = "/sandbox/etc"
 
 
 class Etc:
-    """Each mount makes bubblewrap read the table of all the others, so single files are links into one folder."""
+    """For each mount, bubblewrap reads the table of all the others. So what is small is a link to a copy."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._files, self._folders = folder, list(_OWN), list[str]()
-        folder.mkdir(exist_ok=True)
+        self._folder, self._linked, self._mounted = folder, list(_OWN), list[str]()
         for name, content in _OWN.items():
             (folder / name).write_text(content)
         for path in (path for pattern in _SHOWN for path in sorted(Path("/etc").glob(pattern))):
             name = str(path.relative_to("/etc"))
-            if path.is_dir():
-                self._folders.append(str(path))
-                continue
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError, PermissionError):
-                shutil.copyfile(path, folder / name)
-                self._files.append(name)
+            if name not in _MOUNTED and _copied(path, folder / name):
+                self._linked.append(name)
+            else:
+                self._mounted.append(str(path))
 
     def arguments(self, network: bool, targets: Sequence[str]) -> Iterator[str]:
         """`targets` are mounted later, and a link must not stand in their way."""
         yield from ("--ro-bind", str(self._folder), _COPIES_AT)
         from_host = [f"/etc/{name}" for name in _FOR_NETWORK if network]
-        for path in (*self._folders, *from_host):
+        for path in (*self._mounted, *from_host):
             yield from ("--ro-bind-try", path, path)
         taken = [*from_host, *(target for target in targets if overlap(target, "/etc"))]
-        for name in self._files:
-            if f"/etc/{name}" not in taken:
+        for name in self._linked:
+            if not any(overlap(f"/etc/{name}", target) for target in taken):
                 yield from ("--symlink", f"{_COPIES_AT}/{name}", f"/etc/{name}")
+            elif f"/etc/{name}" not in taken:
+                yield from ("--ro-bind", str(self._folder / name), f"/etc/{name}")
+
+
+def _copied(source: Path, copy: Path) -> bool:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if source.is_dir():
+            shutil.copytree(source, copy, symlinks=True)
+        else:
+            shutil.copyfile(source, copy)
+    except OSError:
+        return False
+    return True

@@ -102,12 +102,14 @@ class Blobs:
         return self._behind._find(name) if self._behind else None
 
     def _draft(self) -> Path:
-        self.root.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
         return self.root / f".draft-{uuid.uuid4().hex}"
 
     def _adopt(self, draft: Path, name: str) -> None:
-        (self.root / name[:2]).mkdir(exist_ok=True)
-        draft.replace(self.root / name[:2] / name)
+        with suppress(FileExistsError):
+            os.mkdir(f"{self.root}/{name[:2]}")
+        os.replace(draft, f"{self.root}/{name[:2]}/{name}")
 
 
 def _check(name: str, found: str) -> None:

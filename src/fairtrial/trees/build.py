@@ -12,6 +12,7 @@ from fairtrial.core.text import last_words
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.tree import Changes, Tree, folders, parents
 
+_BUFFER = 1 << 16  # named, so that Python need not ask whether the file is a terminal
 _C = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
@@ -26,7 +27,9 @@ def build(tree: Tree, root: Path, blobs: Blobs) -> Path:
     for path, (kind, blob) in tree.items():
         if kind in ("file", "exec"):
             mode = 0o755 if kind == "exec" else 0o644
-            with open(os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as out:
+            with open(
+                os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb", buffering=_BUFFER
+            ) as out:
                 blobs.copy_to(blob, out)
     # Links go last, so that nothing is ever written through one.
     for path, (kind, blob) in tree.items():

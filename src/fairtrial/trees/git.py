@@ -86,6 +86,7 @@ def make_repository(folder: Path) -> None:
     packed = ("-c", "core.bigFileThreshold=1", "-c", "core.logAllRefUpdates=false")
     git(folder, *packed, "add", "--all", "--force", ours=True)
     git(folder, *packed, "commit", "--quiet", "--allow-empty", "--message=Initial commit", ours=True)
+    git(folder, "repack", "-d", "-n", "-q", ours=True)  # its trees, which are loose
 
 
 def apply_patch(folder: Path, patch: bytes) -> None:

@@ -70,7 +70,10 @@ def read_entry(
         return Entry("link", blobs.put(clean(target) if clean else target))
     if not stat.S_ISREG(status.st_mode):
         return None
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    is_small = status.st_size < 1 << 16  # one read gives it whole
+    with open(
+        os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0 if is_small else -1
+    ) as file:
         blob = blobs.put(clean(file.read())) if clean else blobs.put_stream(file)
     return Entry("exec" if status.st_mode & stat.S_IXUSR else "file", blob)
 
