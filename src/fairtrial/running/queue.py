@@ -1,5 +1,7 @@
 """Launches trials in order, a number at a time, in as many passes as the seats' quota calls for."""
 
+import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -18,6 +20,10 @@ from fairtrial.running.control import Control, Progress
 from fairtrial.running.seats import Seats
 
 Running = dict[Future[TrialOutcome | None], Slot]
+
+_CORES = os.cpu_count() or 1
+# Trials that start together also end together, and then queue for the cores again. Spacing them out breaks that up.
+_LAUNCH_SECONDS = 0.08 / _CORES
 
 
 @dataclass(frozen=True)
@@ -73,14 +79,16 @@ class Queue:
         blocks = deque(list(block) for _, block in groupby(slots, lambda slot: slot.block))
         admitted: deque[Slot] = deque()
         running: Running = {}
+        launched = 0.0
         with ThreadPoolExecutor(limits.JOBS) as pool:
             try:
                 while True:
-                    while len(running) < min(self.jobs(), limits.JOBS) and self._has_next(
-                        blocks, admitted, running, gate
-                    ):
+                    while self._has_room(running) and self._has_next(blocks, admitted, running, gate):
+                        if len(running) > _CORES:
+                            time.sleep(max(launched + _LAUNCH_SECONDS - time.monotonic(), 0))
                         slot = admitted.popleft()
                         running[pool.submit(self.attempts.settle, slot, purpose)] = slot
+                        launched = time.monotonic()
                     if not running:
                         return
                     for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
@@ -90,6 +98,9 @@ class Queue:
             except BaseException:
                 self.control.cancel("the driver failed")
                 raise
+
+    def _has_room(self, running: Running) -> bool:
+        return len(running) < min(self.jobs(), limits.JOBS)
 
     def _has_next(self, blocks: deque[list[Slot]], admitted: deque[Slot], running: Running, gate: Gate) -> bool:
         while not self.control.halted.is_set():
