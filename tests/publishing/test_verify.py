@@ -22,7 +22,8 @@ def test_a_clone_verifies_and_replays(copy, tmp_path):
     found = copy.json("verify", tmp_path / "elsewhere", "--replay")
     assert (found["ok"], found["problems"], found["unchecked"]) == (True, [], {})
     assert found["head"] == lines_of(copy)[-1]["hash"]
-    assert {"grades": 4, "trials replayed": 4, "requests": 6, "verdicts": 1}.items() <= found["checked"].items()
+    counts = {"grades": 4, "trials replayed": 4, "requests of graded trials": 6, "verdicts": 1}
+    assert counts.items() <= found["checked"].items()
     assert problems(tmp_path / "elsewhere/record") == ""
 
 

@@ -144,5 +144,5 @@ def test_a_result_says_what_was_never_tested_and_what_changed_together(lab):
     assert "the model strong (in other and plan)" in said
     assert "Which part of b matters" in said
     assert "holds only on this task" in said
-    assert result["shows"][0].startswith("It rules out")
+    assert result["shows"][0].startswith("A difference of any size in primary")
     assert "fairtrial init follow-up --from" in result["follow_up"]["advice"]
