@@ -43,7 +43,7 @@ def pair(tmp_path, monkeypatch):
     files = {path: trees.Entry("file", blobs.put(f"{path}\n".encode())) for path in ("a/a/a", "a/a/b", "a/b/a", "a-b")}
     start = trees.store(files | {"b/a": trees.EMPTY_FOLDER}, blobs)
     task = Task(name="t", folder="t", instruction=start, repo=start)
-    return task, blobs, [benches.Bench(sandbox, tmp_path, lambda: False, stock) for sandbox in sandboxes]
+    return task, blobs, [benches.Host(sandbox, tmp_path, lambda: False, stock) for sandbox in sandboxes]
 
 
 def script(chance):

@@ -5,7 +5,7 @@ import pytest
 
 from fairtrial.api.verifying.replay import bench_for_replay
 from fairtrial.core.errors import BadInput
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from support.harbor import CHECK, FROM, REWARD, SOLVE, harbor_experiment, harbor_task
 from support.lab import findings, scores, trials_of, write_files
 
@@ -119,7 +119,7 @@ def test_a_replay_prefers_the_records_sandbox_only_if_it_isolates(ran_in, tried,
         asked.append(name)
         if name == "podman":
             raise BadInput("It is not installed.")
-        return Bench(Mock(), tmp_path, bool, Mock())
+        return Host(Mock(), tmp_path, bool, Mock())
 
     session.bench_for = bench_for
     monkeypatch.setitem(bench_for_replay.__globals__, "replays", lambda _: [("task", "arm", Mock(sandbox=ran_in))])

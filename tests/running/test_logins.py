@@ -16,7 +16,7 @@ from gateway.test_serving import raw_server
 from fairtrial.core.errors import BadInput
 from fairtrial.core.scrub import Scrubber
 from fairtrial.design.model import Phase, Seat
-from fairtrial.trial.access import Keyring
+from fairtrial.environments.access import Keyring
 from support.agents import MODELS, VERSIONS, installed, operator
 from support.caller import fault_kinds
 from support.lab import FAIL, scores, wait_until, write_files

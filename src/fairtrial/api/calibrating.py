@@ -23,7 +23,7 @@ def complete_tasks(session: Session) -> dict[str, TaskCalibration]:
     """Gives the session's Harbor tasks their starting trees and references. Returns those that fail."""
     if not any(task.is_pending for task in session.experiment.tasks):
         return {}
-    session.experiment, failed = harbor.complete_all(session.experiment, session.blobs, session.bench)
+    session.experiment, failed = harbor.complete_all(session.experiment, session.blobs, session.host)
     return failed
 
 
@@ -38,7 +38,7 @@ def calibrate_tasks(
         for task in tasks:
             found[task.name] = (failed or {}).get(task.name, TaskCalibration())
             if task.suite and not found[task.name].problems:
-                grader = Grader(task, session.blobs, session.bench)
+                grader = Grader(task, session.blobs, session.host)
                 if task.harbor:
                     found[task.name] = calibrate_harbor_task(grader, pool)
                 else:

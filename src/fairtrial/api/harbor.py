@@ -8,7 +8,7 @@ from fairtrial.core.text import count
 from fairtrial.design.calibration import TaskCalibration
 from fairtrial.design.harbor import how_to_leave_out, with_registered
 from fairtrial.design.model import Experiment, Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.harbor_start import make_reference, make_start
 from fairtrial.record.record import Record
 from fairtrial.sandbox.base import Sandbox
@@ -41,13 +41,13 @@ def check_sandbox(sandbox: Sandbox, tasks: Sequence[Task]) -> None:
         )
 
 
-def complete(task: Task, blobs: Blobs, bench: Bench) -> Task:
+def complete(task: Task, blobs: Blobs, bench: Host) -> Task:
     if task.harbor and task.harbor.pending:
         task = make_start(task, blobs, bench)
     return make_reference(task, blobs, bench) if task.is_pending else task
 
 
-def complete_all(experiment: Experiment, blobs: Blobs, bench: Bench) -> tuple[Experiment, dict[str, TaskCalibration]]:
+def complete_all(experiment: Experiment, blobs: Blobs, bench: Host) -> tuple[Experiment, dict[str, TaskCalibration]]:
     """Also gives the failed calibration of each task that stays pending, so that one hides no other."""
     tasks, failed = [], {}
     for task in experiment.tasks:

@@ -43,7 +43,7 @@ def with_judge(
                 scored = _score(session, experiment.judge, task, agents)
             problems = tuple(ranking_problems(task, scored.rows, experiment.decision))
         except Faulted as error:
-            error.fault = error.fault.but(detail=session.site.scrub.text(error.fault.detail))
+            error.fault = error.fault.but(detail=session.host.scrub.text(error.fault.detail))
             if error.fault.kind is not FaultKind.NO_JUDGEMENT:
                 raise Faulted(**dict(error.fault)) from None
             scored, problems = None, (f"{task.name}: {error.fault.detail}. Change the judge or its model.",)
@@ -62,10 +62,10 @@ def calibration_basis(experiment: Experiment, task: Task) -> str:
 
 def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Installed]) -> JudgeCalibration:
     session.progress.say(f"Calibrating the judge on {task.name}.")
-    experiment, site, requests = session.experiment, session.site, list[Metered]()
+    experiment, host, requests = session.experiment, session.host, list[Metered]()
     alone = experiment.but(arms=())
-    take_secrets(experiment, site, required=False)
-    take_secrets(alone, site)
+    take_secrets(experiment, host, required=False)
+    take_secrets(alone, host)
     order = TrialOrder(
         arm=judge.arm,
         task=task,
@@ -76,7 +76,7 @@ def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Inst
         backoff=experiment.limits.backoff,
         tools=experiment.tools,
         seats=experiment.seats,
-        agents=install_agents(alone, agents, site, session.progress.say),
+        agents=install_agents(alone, agents, host, session.progress.say),
         blind=blind_for(experiment, task, session.blobs),
     )
 
@@ -90,7 +90,7 @@ def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Inst
         view = view_of(task, repo, trees.apply(repo, trees.load_changes(reference.changes, blobs)), order.blind, blobs)
         seated = order.but(seated={JUDGE: seats[0]} if seats else {})
         try:
-            found = Judging(judge, seated, blobs, site, session.bench, Evidence(blobs, site), emit).judgement(view)
+            found = Judging(judge, seated, blobs, host, Evidence(blobs, host), emit).judgement(view)
         except Faulted as error:
             if error.fault.seat and seats[1:]:
                 return row(reference, seats[1:])

@@ -29,7 +29,7 @@ from fairtrial.design.schema import ExperimentFile, TaskFile
 from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
 from fairtrial.design.toml_file import parse_keys, read_file
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.report.document import as_markdown
 from fairtrial.running.control import Progress
 
@@ -88,11 +88,11 @@ def _check(repository: Repository, out: Path, options: MineOptions) -> None:
         raise BadInput("--test-command is empty. Give a shell command, or leave the option out.")
 
 
-def _one_bench(session: Session, repository: Path) -> Callable[[Task], Bench]:
+def _one_bench(session: Session, repository: Path) -> Callable[[Task], Host]:
     """Made for the first task, which shows whether a container is wanted."""
-    lock, made = threading.Lock(), list[Bench]()
+    lock, made = threading.Lock(), list[Host]()
 
-    def bench_for(task: Task) -> Bench:
+    def bench_for(task: Task) -> Host:
         with lock:
             if not made:
                 made.append(session.bench_for(_sandbox(session.place.root), [repository], [task]))

@@ -23,8 +23,8 @@ def add_note(place: Place, trial: str, text: str, about: str | None = None) -> e
         number, judgement = judged[trial]
         if about is not None and about not in (known := [*judgement.dimensions, *judgement.requirements]):
             raise BadInput(f"--about {about} is not in the rubric. {suggest(about, known)}")
-        take_secrets(session.experiment, session.site, required=False)
-        text = session.site.scrub(text.strip().encode(errors="replace")).decode()
+        take_secrets(session.experiment, session.host, required=False)
+        text = session.host.scrub(text.strip().encode(errors="replace")).decode()
         refuse_secrets(text, Scan.CODE, "--text", "Leave it out.")
         record.append(note := entries.Note(trial=trial, attempt=number, text=text, about=about))
         publish(record)

@@ -26,13 +26,13 @@ from fairtrial.design.seats import SeatBook
 from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
 from fairtrial.design.toml_file import parse_keys, read_file
+from fairtrial.environments.bench import Host
 from fairtrial.grading.fairness import Fairness
 from fairtrial.running.control import Progress
 from fairtrial.trees import tree as trees
 from fairtrial.trial.audit import Watch
 from fairtrial.trial.judging import Judging
 from fairtrial.trial.order import TrialOrder
-from fairtrial.trial.site import Site
 from fairtrial.trial.workspace import Evidence
 
 _TIMEOUT = 600.0
@@ -73,22 +73,21 @@ def redraft(folders: Sequence[Path], redrafter: Redrafter, progress: Progress | 
         return
     folders = [folder.resolve() for folder in folders]
     with open_session(Place.of(folders[0].parent), progress) as session:
-        site = Site(session.bench_for("auto", folders), session.place.root)
+        host = session.bench_for("auto", folders)
         ask, done = None, 0
-        with site.open():
-            for number, folder in enumerate(folders, 1):
-                if mined := _as_mined(folder, session):
-                    task, fairness, message = mined
-                    ask = ask or _asker(redrafter, task, session, site)
-                    try:
-                        text = redrafted(message, fairness, session.blobs, ask)
-                        if _instruction(folder) != session.blobs.read(task.instruction):
-                            raise NotRedrafted("it was edited meanwhile")
-                        write_redraft(folder, text, redrafter.model)
-                        done += 1
-                    except NotRedrafted as error:
-                        session.progress.say(f"{folder.name} keeps its instruction: {error}.")
-                session.progress.count("instructions", number, len(folders))
+        for number, folder in enumerate(folders, 1):
+            if mined := _as_mined(folder, session):
+                task, fairness, message = mined
+                ask = ask or _asker(redrafter, task, session, host)
+                try:
+                    text = redrafted(message, fairness, session.blobs, ask)
+                    if _instruction(folder) != session.blobs.read(task.instruction):
+                        raise NotRedrafted("it was edited meanwhile")
+                    write_redraft(folder, text, redrafter.model)
+                    done += 1
+                except NotRedrafted as error:
+                    session.progress.say(f"{folder.name} keeps its instruction: {error}.")
+            session.progress.count("instructions", number, len(folders))
         session.progress.say(f"{redrafter.model} redrafted {count(done, 'instruction')}.")
 
 
@@ -121,13 +120,13 @@ def _message(folder: Path, data: bytes, keys: TaskFile) -> str | None:
     return None
 
 
-def _asker(redrafter: Redrafter, task: Task, session: Session, site: Site) -> Callable[[str], tuple[str, str]]:
+def _asker(redrafter: Redrafter, task: Task, session: Session, host: Host) -> Callable[[str], tuple[str, str]]:
     """The model is asked as a judge is: in a fresh and empty sandbox, through the gateway."""
     seats, blobs = SeatBook({}), session.blobs
     judge = Judge(phase=redrafter.phase(seats), rubric=Rubric(), repeats=1, start=trees.store({}, blobs))
     ((seat, account),), agent = seats.seats.items(), AGENTS[judge.phase.agent or ""]
-    site.access(judge.arm, judge.phase, seat, account)
-    installed = install(agent, (), None, site.environ, session.progress.say)
+    host.access(judge.phase, seat, account, "model")
+    installed = install(agent, (), None, host.environ, session.progress.say)
     order = TrialOrder(
         arm=judge.arm,
         task=Task(name=task.name, folder=task.folder, instruction=task.instruction, repo=judge.start),
@@ -142,11 +141,11 @@ def _asker(redrafter: Redrafter, task: Task, session: Session, site: Site) -> Ca
     )
 
     def ask(prompt: str) -> tuple[str, str]:
-        judging = Judging(judge, order, blobs, site, site.bench, Evidence(blobs, site), lambda _: True)
+        judging = Judging(judge, order, blobs, host, Evidence(blobs, host), lambda _: True)
         try:
             return judging.ask(prompt, 1, 1)
         except Faulted as error:
-            detail = site.scrub.text(error.fault.detail).removeprefix(f"phase {JUDGE}: ")
+            detail = host.scrub.text(error.fault.detail).removeprefix(f"phase {JUDGE}: ")
             raise Faulted(**dict(error.fault.but(detail=detail))) from None
 
     return ask

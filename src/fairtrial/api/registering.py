@@ -85,8 +85,8 @@ def amend(session: Session, record: Writer, reason: str) -> entries.Amendment | 
 def check_reason(session: Session, reason: str) -> str:
     if not reason.strip():
         raise BadInput("--reason is empty. Say why the design changed: readers of the result will see it.")
-    take_secrets(session.experiment, session.site, required=False)
-    reason = session.site.scrub(reason.encode(errors="replace")).decode()
+    take_secrets(session.experiment, session.host, required=False)
+    reason = session.host.scrub(reason.encode(errors="replace")).decode()
     refuse_secrets(reason, Scan.CODE, "--reason", "Leave it out.")
     return reason
 
@@ -103,18 +103,18 @@ def _registration_for(session: Session, earlier: Registration | None) -> Registr
         seed = earlier.experiment.design.seed if earlier else secrets.randbelow(2**31)
         experiment = experiment.but(design=experiment.design.but(seed=seed))
     starts = starting_trees(experiment, session.blobs)
-    take_secrets(experiment, session.site, required=False)
-    check_inputs(experiment, session.site, session.blobs, earlier.experiment if earlier else None)
+    take_secrets(experiment, session.host, required=False)
+    check_inputs(experiment, session.host, session.blobs, earlier.experiment if earlier else None)
     prices = _prices(experiment, earlier)
     if experiment.limits.budget_usd:
         check_priced(experiment, PriceList(prices, experiment.prices))
     if experiment.decision.is_on("cost_usd"):
         check_priced(experiment.but(judge=None), PriceList(prices, experiment.prices), "The decision is on cost")
-    agents = install_agents(experiment, earlier.agents if earlier else {}, session.site, session.progress.say)
-    agents |= install_methods(experiment, earlier.agents if earlier else {}, session.site, session.progress.say)
+    agents = install_agents(experiment, earlier.agents if earlier else {}, session.host, session.progress.say)
+    agents |= install_methods(experiment, earlier.agents if earlier else {}, session.host, session.progress.say)
     # As with agents, the version that was first frozen stands.
     frozen = earlier.versions if earlier else {}
-    supplied = {key: frozen.get(key, version) for key, version in method_versions(experiment, session.site).items()}
+    supplied = {key: frozen.get(key, version) for key, version in method_versions(experiment, session.host).items()}
     same_sandbox = earlier and earlier.experiment.sandbox == experiment.sandbox
     known = (
         {t.fingerprint(): earlier.calibrations[t.name] for t in earlier.experiment.tasks}
@@ -126,7 +126,7 @@ def _registration_for(session: Session, earlier: Registration | None) -> Registr
         raise calibration_failure(problems)
     calibrations = {task.name: fresh.get(task.name) or known[task.fingerprint()] for task in experiment.tasks}
     check_decidable(experiment, calibrations)
-    check_images(experiment, agents, session.site)
+    check_images(experiment, agents, session.host)
     calibrations = calibrate_judge(session, calibrations, earlier.calibrations if earlier else {}, agents)
     if problems := problems_of(calibrations):
         raise calibration_failure(problems)

@@ -81,7 +81,7 @@ def _beyond_suites(old: Experiment, new: Experiment) -> Iterator[str]:
 
 
 def _grade_all(session: Session, record: Writer, new: Registration, slots: list[Slot]) -> Iterator[entries.Regraded]:
-    prefix, site = f"regrade{len(record.history.amendments) + 1}.", session.site
+    prefix, host = f"regrade{len(record.history.amendments) + 1}.", session.host
     old = record.history.registration
     same_suite = {name for name in {slot.task for slot in slots} if old.task_basis(name) == new.task_basis(name)}
 
@@ -89,8 +89,8 @@ def _grade_all(session: Session, record: Writer, new: Registration, slots: list[
         attempt = record.history.graded(slot.id)
         assert attempt and attempt.outcome and attempt.outcome.delivered
         earlier, delivered, packages = attempt.outcome.grade, attempt.outcome.delivered, attempt.outcome.packages
-        grader = Grader(new.experiment.task(slot.task), session.blobs, session.bench)
-        start, key = site.stock.tree(new.starts[slot.task][slot.arm]), new.calibrations[slot.task].key
+        grader = Grader(new.experiment.task(slot.task), session.blobs, session.host)
+        start, key = host.stock.tree(new.starts[slot.task][slot.arm]), new.calibrations[slot.task].key
 
         def once() -> Graded:
             found = grade_delivered(grader, key, start, delivered, packages)
@@ -104,7 +104,7 @@ def _grade_all(session: Session, record: Writer, new: Registration, slots: list[
 
         found = with_retries(once)
         files = {
-            site.scrub.text(prefix + name): session.blobs.put(site.scrub(data)) for name, data in found.files.items()
+            host.scrub.text(prefix + name): session.blobs.put(host.scrub(data)) for name, data in found.files.items()
         }
         return entries.Regraded(trial=slot.id, attempt=attempt.number, grade=found.grade, files=files)
 

@@ -52,18 +52,18 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
                 finish_killed_run(record)
                 yield record, ""
                 return
-        take_secrets(session.experiment, session.site)
-        for warning in session.site.keyring.expiry_warnings():
+        take_secrets(session.experiment, session.host)
+        for warning in session.host.keyring.expiry_warnings():
             session.progress.say(warning)
         with _executors(session, record, options) as executor:
             if not record.frozen:
                 freeze(session, record)
             registration = record.history.registration
-            check_supplied_methods(registration, session.site)
+            check_supplied_methods(registration, session.host)
             if options.budget:
                 check_priced(registration.experiment, registration.price_list())
             with watching(session.scratch, session.control.cancel) as watch:
-                Driver(record, session.site, executor(), session.control, session.progress, options, watch).run()
+                Driver(record, session.host, executor(), session.control, session.progress, options, watch).run()
         yield record, session.control.reason
 
 
@@ -71,10 +71,10 @@ def _driven(place: Place, progress: Progress | None, options: Options) -> Iterat
 def _executors(session: Session, record: Writer, options: Options) -> Iterator[Callable[[], Executor]]:
     """Connects now, so that a wrong address freezes nothing. An executor needs the registration, and so comes later."""
     if options.cluster is None:
-        yield lambda: Local(record.history.registration, session.site, options.jobs)
+        yield lambda: Local(record.history.registration, session.host, options.jobs)
         return
     from fairtrial.running.cluster.connection import connect
     from fairtrial.running.cluster.executor import Cluster
 
     with connect(options.cluster, session.control.cancelled) as client:
-        yield lambda: Cluster(client, record, session.site, session.control, session.progress, options)
+        yield lambda: Cluster(client, record, session.host, session.control, session.progress, options)

@@ -14,14 +14,13 @@ from fairtrial.core.errors import Unfinished
 from fairtrial.core.faults import Faulted
 from fairtrial.core.scratch import scratch
 from fairtrial.design.model import Experiment, Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.record.record import Writer, read_record, write_record
 from fairtrial.running.control import Control, Progress, Silent
 from fairtrial.sandbox.choose import check_sandbox_name, choose_sandbox
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.stock import Stock
 from fairtrial.trial.readiness import check_agents
-from fairtrial.trial.site import Site
 
 StrPath = str | os.PathLike[str]
 
@@ -54,15 +53,10 @@ class Session:
         return harbor.as_registered(experiment, self.place.record)
 
     @cached_property
-    def bench(self) -> Bench:
+    def host(self) -> Host:
         folders = [self.place.root / task.folder for task in self.experiment.tasks]
         sources = task_sources(self.experiment, self.place.root)
         return self.bench_for(self.experiment.sandbox, [*folders, *sources], self.experiment.tasks)
-
-    @cached_property
-    def site(self) -> Site:
-        site = Site(self.bench, self.place.root)
-        return self._exits.enter_context(site.open())
 
     @contextmanager
     def write_record(self, *, must_exist: bool = False) -> Iterator[Writer]:
@@ -72,13 +66,16 @@ class Session:
         with write_record(self.place.record, self.progress.say) as record:
             yield record
 
-    def bench_for(self, sandbox: str, private: Sequence[Path] = (), tasks: Sequence[Task] = ()) -> Bench:
+    def bench_for(self, sandbox: str, private: Sequence[Path] = (), tasks: Sequence[Task] = ()) -> Host:
         """`private` folders stay hidden. If any of `tasks` has an image, "auto" prefers containers."""
         hidden = hidden_folders(self.place.root, self.place.record, private)
         chosen = choose_sandbox(sandbox, self.scratch, hidden, images=any(task.environment.image for task in tasks))
         harbor.check_sandbox(chosen, tasks)
         stock = Stock(self.scratch / "stock", self.blobs)
-        return Bench(chosen, self.scratch, self.control.cancelled.is_set, stock, self.progress.say, tuple(hidden))
+        should_stop = self.control.cancelled.is_set
+        host = Host(chosen, self.scratch, should_stop, stock, self.progress.say, hidden, self.place.root)
+        self._exits.callback(host.close)
+        return host
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from fairtrial.core.values import Command, Digest, Value
 
+Network = Literal["model", "open"] | tuple[str, ...]  # only the model, everything, or the listed hosts too
+
 
 class Seat(Value):
     """One account at a model provider. It names where a key is, and never holds one."""
@@ -89,7 +91,7 @@ class Arm(Value):
     setup: tuple[Command, ...] = ()
     env: dict[str, str] = {}
     prompt_suffix: str = ""
-    network: Literal["model", "open"] | tuple[str, ...] = "model"
+    network: Network = "model"
     mounts: tuple[str, ...] = ()
     skills: dict[str, Digest] = {}  # name -> its folder, which holds SKILL.md unless the skills share it
     mcp: dict[str, Any] = {}  # the mcpServers table
@@ -174,10 +176,6 @@ class Environment(Value):
     disk: int | None = None
     processes: int | None = None
 
-    def bare(self) -> "Environment":
-        """For what runs beside the task's work, such as the judge."""
-        return Environment(image=self.image)
-
 
 class Task(Value):
     name: str
@@ -194,6 +192,10 @@ class Task(Value):
     def is_pending(self) -> bool:
         """Never so in a registration."""
         return any(reference.pending for reference in self.references)
+
+    def bare(self) -> "Task":
+        """Return the task with its image but no dependencies, services or suite, for what runs beside its work."""
+        return self.but(suite=None, references=(), environment=Environment(image=self.environment.image))
 
     def as_graded(self) -> "Task":
         """With the image in which its suite runs."""

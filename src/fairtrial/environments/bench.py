@@ -1,19 +1,25 @@
 """What one machine needs in order to run things on stored trees."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from fairtrial.agents.installation import Installed, Located
 from fairtrial.core.disk import lacks_room
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import ACTIONS, Action, Faulted, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.inventory import Inventory
 from fairtrial.core.scratch import subfolder
-from fairtrial.design.model import Environment, Task
+from fairtrial.core.scrub import Scrubber
+from fairtrial.design.model import Environment, Network, Phase, Seat, Task
+from fairtrial.environments.access import Access, Keyring, NoCredential
+from fairtrial.environments.agent_copies import AgentCopies
 from fairtrial.environments.dependencies import Dependencies, Setup, SetupFailed
 from fairtrial.environments.programs import find_programs, show_programs
 from fairtrial.environments.relocation import relocate
@@ -24,6 +30,9 @@ from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.build import build, copy_folder
 from fairtrial.trees.change import change_folder
 from fairtrial.trees.stock import Stock
+
+if TYPE_CHECKING:
+    from fairtrial.gateway.server import Gateway
 
 # Below this a copy is as quick as an overlay, which has one flaw: rename(2) cannot move a folder of the starting tree.
 LARGE_TREE_FILES = 1000
@@ -58,23 +67,79 @@ class Ready:
         return digest_json(parts)[:16] if any(parts) else ""
 
 
-@dataclass(frozen=True)
-class Bench:
-    sandbox: Sandbox
-    scratch: Path
-    should_stop: Callable[[], bool]
-    stock: Stock
-    say: Callable[[str], None] = lambda _: None
-    hidden: tuple[Path, ...] = ()  # folders that no room may see
-    may_build: bool = True  # building runs the task's own commands with the network
-    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
-    proven: set[str] = field(default_factory=set)  # each suite and build that has passed its reference here
-    _ready: dict[str, Ready] = field(default_factory=dict)
-    _in_use: dict[Path, Ready] = field(default_factory=dict)  # by each open room's folder
-    _locks: dict[str, threading.Lock] = field(default_factory=dict)
+class Host:
+    """One machine's sandbox, scratch space, cached environments, credentials and gateway.
 
-    def until(self, should_stop: Callable[[], bool]) -> "Bench":
-        return replace(self, should_stop=should_stop)
+    None of this is part of a trial's spec, which is why any machine can run any trial.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        scratch: Path,
+        should_stop: Callable[[], bool],
+        stock: Stock,
+        say: Callable[[str], None] = lambda _: None,
+        hidden: Sequence[Path] = (),
+        root: Path = Path(),
+    ) -> None:
+        self.sandbox, self.scratch, self.should_stop, self.stock, self.say = sandbox, scratch, should_stop, stock, say
+        self.hidden = tuple(hidden)  # folders that no sandbox may see
+        self.root = root  # the experiment's folder, where relative mounts and key commands start
+        self.may_build = True  # building runs the task's own commands with the network
+        self.environ: Mapping[str, str] = dict(os.environ)
+        self.scrub = Scrubber()
+        self.keyring = Keyring(self.environ, root, self.scrub)
+        self.proven: set[str] = set()  # each suite and build that has passed its reference here
+        self._agent_copies = AgentCopies(sandbox, self.environ)
+        self._ready: dict[str, Ready] = {}
+        self._in_use: dict[Path, Ready] = {}  # by each open room's folder
+        self._locks: dict[str, threading.Lock] = {}
+        self._gateways: list[Gateway] = []  # at most one, in a list so that copies of this host share it
+
+    def close(self) -> None:
+        """Stop the gateway, if one was started."""
+        for gateway in self._gateways:
+            gateway.close()
+
+    def until(self, should_stop: Callable[[], bool]) -> "Host":
+        """Return a copy that shares everything with this host, but whose commands end when `should_stop` is true."""
+        other = copy.copy(self)
+        other.should_stop = should_stop
+        return other
+
+    @property
+    def gateway(self) -> "Gateway":
+        """The proxy to model providers, started on first use."""
+        with self.lock("gateway"):
+            if not self._gateways:
+                from fairtrial.gateway.server import Gateway  # a run with no model never loads the HTTP library
+
+                self._gateways.append(Gateway())
+            return self._gateways[0]
+
+    def access(self, phase: Phase, name: str, seat: Seat, network: Network) -> Access | None:
+        """Return a seat's address and key, or None if it has none and `network` lets the agent reach a provider."""
+        try:
+            return self.keyring.access(name, seat, phase)
+        except NoCredential:
+            if network == "model":
+                raise
+            return None
+
+    def locate(self, installed: Installed) -> Located:
+        """Return this machine's copy of an agent or a method's package, installing it if need be."""
+        return self._agent_copies.locate(installed, self.say)[0]
+
+    def mount_installed(self, room: Room, installed: Installed) -> Located:
+        """Mount this machine's copy of an agent or a method's package, and have `check_cache` check that too."""
+        located, inventories = self._agent_copies.locate(installed, self.say)
+        ready = self.ready_in(room)
+        watched = {agent.folder for agent in ready.agents}
+        added = [inventory for inventory in inventories if inventory.folder not in watched]
+        self._in_use[room.folder] = replace(ready, agents=(*ready.agents, *added))
+        located.show(room)
+        return located
 
     def prepare(self, task: Task) -> Ready:
         """Builds whatever the cache lacks. Raises BadInput or CheckFailed if that cannot be done."""
@@ -92,11 +157,6 @@ class Bench:
     def ready_in(self, room: Room) -> Ready:
         """Return the environment that `room` was opened on, whatever has been built since."""
         return self._in_use[room.folder]
-
-    def watch(self, room: Room, agents: Sequence[Inventory]) -> None:
-        """Have `check_cache` look at these folders of the cache too."""
-        ready = self.ready_in(room)
-        self._in_use[room.folder] = replace(ready, agents=(*ready.agents, *agents))
 
     def check_cache(self, room: Room) -> None:
         """Raise Faulted if what ran in `room` may have met a damaged cache. The next room repairs it."""

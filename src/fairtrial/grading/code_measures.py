@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from fairtrial.core.errors import CheckFailed
@@ -13,6 +13,7 @@ from fairtrial.grading.parsers import parse
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.diff import read_text
+from fairtrial.trees.stock import Stock
 from fairtrial.trees.tree import Tree
 
 _PARSED = "py c cc cpp cxx h hh hpp cs go java js cjs mjs jsx ts tsx kt lua php rb rs scala swift vue zig"
@@ -47,6 +48,12 @@ class Baseline:
             return _mentions(self.tree, self.tree, self._hidden, self._blobs)
         except ValueError:
             return None
+
+
+@lru_cache(16)
+def shared_baseline(stock: Stock, tree: str, hidden: tuple[str, ...]) -> Baseline:
+    """Return the one Baseline that all trials from a starting tree share."""
+    return Baseline(stock.tree(tree), hidden, stock.blobs)
 
 
 def code_measures(

@@ -9,7 +9,7 @@ from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted
 from fairtrial.core.metrics import PRIMARY, parse_metrics
 from fairtrial.design.model import Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.packages import lay_packages
 from fairtrial.grading.results import Results
 from fairtrial.sandbox.base import Ending
@@ -23,7 +23,7 @@ _WITH_TOOLS = {"HOME": "/root", "UV_OFFLINE": "1", "npm_config_offline": "true",
 
 
 def run_verifier(
-    task: Task, tree: trees.Tree, packages: trees.Tree, blobs: Blobs, bench: Bench
+    task: Task, tree: trees.Tree, packages: trees.Tree, blobs: Blobs, bench: Host
 ) -> tuple[Results, Ending]:
     suite, task = task.suite, task.as_graded()
     assert suite and suite.verifier and suite.tests and suite.command

@@ -7,7 +7,7 @@ from fairtrial.core.text import decode, last_words
 from fairtrial.design.harbor import check_workdir, with_start
 from fairtrial.design.harbor_dockerfile import read_dockerfile
 from fairtrial.design.model import Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.harbor import lay_scripts
 from fairtrial.sandbox.base import Ending
 from fairtrial.trees import tree as trees
@@ -18,7 +18,7 @@ from fairtrial.trees.snapshot import Snapshots
 _COPY = '[ ! -e "$1" ] || { cp -RP --preserve=mode "$1/." . 2>/dev/null || cp -RP "$1/." .; } && chmod -R u+rwX .'
 
 
-def make_start(task: Task, blobs: Blobs, bench: Bench) -> Task:
+def make_start(task: Task, blobs: Blobs, bench: Host) -> Task:
     image = task.environment.image
     assert task.harbor and image
     if not bench.sandbox.has_images:
@@ -35,7 +35,7 @@ def make_start(task: Task, blobs: Blobs, bench: Bench) -> Task:
         return with_start(task, trees.store(read_folder(room.tree, blobs, keep=EVERYTHING), blobs), workdir)
 
 
-def make_reference(task: Task, blobs: Blobs, bench: Bench) -> Task:
+def make_reference(task: Task, blobs: Blobs, bench: Host) -> Task:
     """solve.sh works where an agent would, and its work is captured in the same way."""
     (reference,), start = task.references, trees.load(task.repo, blobs)
     solution = reference.solution

@@ -4,7 +4,7 @@ import re
 
 from fairtrial.core.globs import matching_paths
 from fairtrial.design.model import Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.environments.packages import NODE_PACKAGE, PYTHON_PACKAGE
 from fairtrial.grading.restore import RESERVED_MODULES
 from fairtrial.sandbox.room import Room
@@ -49,7 +49,7 @@ def safe_packages(packages: trees.Tree, tree: trees.Tree, task: Task, blobs: Blo
     return safe, removed
 
 
-def lay_packages(room: Room, task: Task, packages: trees.Tree, blobs: Blobs, bench: Bench) -> None:
+def lay_packages(room: Room, task: Task, packages: trees.Tree, blobs: Blobs, bench: Host) -> None:
     """Lay what `safe_packages` returned in the suite's room."""
     if packages:
         bench.lay_packages(room, task, packages, blobs)

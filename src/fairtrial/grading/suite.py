@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.design.model import Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.harbor import run_verifier
 from fairtrial.grading.packages import lay_packages, safe_packages
 from fairtrial.grading.restore import (
@@ -38,7 +38,7 @@ class SuiteRun:
 
 
 class Grader:
-    def __init__(self, task: Task, blobs: Blobs, bench: Bench) -> None:
+    def __init__(self, task: Task, blobs: Blobs, bench: Host) -> None:
         assert task.suite
         self.task, self.suite, self.blobs, self.bench = task, task.suite, blobs, bench
         self.repo = bench.stock.tree(task.repo)

@@ -11,6 +11,7 @@ from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.text import count
 from fairtrial.core.version import VERSION
 from fairtrial.design.schedule import Slot, pilot_blocks, rehearsal_block, schedule
+from fairtrial.environments.bench import Host
 from fairtrial.record import entries
 from fairtrial.record.record import Writer
 from fairtrial.running.attempts import Attempts
@@ -23,7 +24,6 @@ from fairtrial.running.orders import Orders
 from fairtrial.running.queue import Gate, Queue
 from fairtrial.running.rehearsal import rehearsal_problems
 from fairtrial.running.seats import Seats
-from fairtrial.trial.site import Site
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class Driver:
     def __init__(
         self,
         record: Writer,
-        site: Site,
+        host: Host,
         executor: Executor,
         control: Control,
         progress: Progress,
         options: Options,
         watch: Watch,
     ) -> None:
-        self._record, self._site, self._control, self._progress = record, site, control, progress
+        self._record, self._host, self._control, self._progress = record, host, control, progress
         self._history, self._executor, self._options = record.history, executor, options
         self._experiment = experiment = record.history.registration.experiment
         self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
@@ -65,7 +65,7 @@ class Driver:
         self._seats = Seats(experiment.seats, experiment.limits.backoff, control.halted)
         # A cluster's trials do their work on other disks.
         spoiled = (lambda: None) if executor.is_cluster else watch.spoiled
-        self._journal = Journal(record, executor, budget, site.scratch, control.cancelled, spoiled, site.scrub)
+        self._journal = Journal(record, executor, budget, host.scratch, control.cancelled, spoiled, host.scrub)
         attempts = Attempts(experiment, self._journal, Orders(record), self._seats, budget, control, progress)
         self._queue = Queue(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
 
@@ -76,10 +76,10 @@ class Driver:
             self._run(rebuilt)
 
     def _run(self, rebuilt: tuple[str, ...]) -> None:
-        sandbox = self._site.sandbox
-        host = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
-        host |= {"system": platform.system(), "machine": platform.machine()}
-        run = entries.Run(sandbox=sandbox.name, jobs=self._executor.jobs(), host=host, budget_usd=self._budget_usd)
+        sandbox = self._host.sandbox
+        machine = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
+        machine |= {"system": platform.system(), "machine": platform.machine()}
+        run = entries.Run(sandbox=sandbox.name, jobs=self._executor.jobs(), host=machine, budget_usd=self._budget_usd)
         self._record.append(run.but(rebuilt=rebuilt, cluster=self._executor.is_cluster, cost_rules=entries.COST_RULES))
         self._remember_seats()
         if self._options.pilot:

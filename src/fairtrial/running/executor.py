@@ -8,12 +8,12 @@ from typing import Protocol
 
 from fairtrial.core.events import Emit
 from fairtrial.core.outcome import TrialOutcome
+from fairtrial.environments.bench import Host
 from fairtrial.record.registration import Registration
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.attempt import run_trial
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.preparation import prepare_tasks
-from fairtrial.trial.site import Site
 
 
 class Executor(Protocol):
@@ -31,18 +31,18 @@ class Executor(Protocol):
 @dataclass
 class Local:
     registration: Registration
-    site: Site
+    host: Host
     most_jobs: int | None
     is_cluster = False
 
     @contextmanager
     def open(self) -> Iterator[tuple[str, ...]]:
         for installed in self.registration.agents.values():
-            self.site.locate(installed, self.site.bench.say)
-        yield prepare_tasks(self.registration, self.site)
+            self.host.locate(installed)
+        yield prepare_tasks(self.registration, self.host)
 
     def jobs(self) -> int:
         return self.most_jobs or self.registration.experiment.limits.jobs
 
     def execute(self, order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event) -> TrialOutcome:
-        return run_trial(order, blobs, emit, cancel, self.site)
+        return run_trial(order, blobs, emit, cancel, self.host)

@@ -67,7 +67,7 @@ class Orders:
         arm = Arm(name=slot.arm, phases=(tiny,), env=order.arm.env, network=order.arm.network, mounts=order.arm.mounts)
         if order.judge and phase == order.judge.phase:
             arm, order = order.judge.arm.but(phases=(tiny,)), order.but(start=order.judge.start, watch=Watch())
-        task = order.task.but(suite=None, references=(), environment=order.task.environment.bare())
+        task = order.task.bare()
         return order.but(arm=arm, task=task, key=Key(), resume=None, judge=None, is_check=True)
 
     def _watch_for(self, task: str, arm: str) -> Watch:

@@ -4,16 +4,15 @@ import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairtrial.agents.registry import installation_key
 from fairtrial.core.events import Checkpoint, Emit
 from fairtrial.core.faults import FAULT_EXIT, Fault, Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
 from fairtrial.design.model import Phase
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.gateway.route import Route
-from fairtrial.grading.code_measures import code_measures
+from fairtrial.grading.code_measures import code_measures, shared_baseline
 from fairtrial.grading.delivered import grade_delivered
 from fairtrial.grading.health import require_working
 from fairtrial.grading.judge.view import view_of
@@ -27,21 +26,20 @@ from fairtrial.trial.link import open_link
 from fairtrial.trial.measures import measures
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.phase import ends_trial, run_phase
-from fairtrial.trial.site import Site
 from fairtrial.trial.workspace import Evidence, Workspace, check_disk
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 
 
-def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event, site: Site) -> TrialOutcome:
+def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event, host: Host) -> TrialOutcome:
     """Whatever goes wrong that is not the arm's doing comes back as a fault, with no score."""
-    attempt = _Attempt(order, blobs, site, site.bench.until(cancel.is_set), Evidence(blobs, site))
+    attempt = _Attempt(order, blobs, host.until(cancel.is_set), Evidence(blobs, host))
     try:
         attempt.work(emit)
         grade = attempt.grade()
         judgement = attempt.judge(emit)
     except Faulted as error:
-        return attempt.outcome(fault=error.fault.but(detail=site.scrub.text(error.fault.detail)))
+        return attempt.outcome(fault=error.fault.but(detail=host.scrub.text(error.fault.detail)))
     except OSError as error:
         return attempt.outcome(fault=Fault.of(error))
     return attempt.outcome(grade=grade, judgement=judgement)
@@ -51,8 +49,7 @@ def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Eve
 class _Attempt:
     order: TrialOrder
     blobs: Blobs
-    site: Site
-    bench: Bench
+    host: Host
     evidence: Evidence
     prepared: str | None = None
     phases: list[PhaseOutcome] = field(default_factory=list)
@@ -71,10 +68,8 @@ class _Attempt:
             return
         if self.order.task.suite:  # buy no work that could not be graded
             require_working(self._grader, self.order.key)
-        with self.bench.room(self.order.task) as room:
-            for key in self._installations():
-                self.bench.watch(room, self.site.agent_copies.locate(self.order.agents[key], self.bench.say)[1])
-            workspace = Workspace(self.order, room, self.blobs, self.site)
+        with self.host.room(self.order.task) as room:
+            workspace = Workspace(self.order, room, self.blobs, self.host)
             self._set_up(workspace)
             prepared = self._tree_after([self.prepared])
             if self.phases:
@@ -92,18 +87,12 @@ class _Attempt:
 
     @cached_property
     def _grader(self) -> Grader:
-        return Grader(self.order.task, self.blobs, self.bench)
-
-    def _installations(self) -> set[str]:
-        """Name the agents and the methods' packages that this arm runs."""
-        arm = self.order.arm
-        keys = {installation_key(phase.agent, phase.agent_version, phase.args) for phase in arm.phases if phase.agent}
-        return self.order.agents.keys() & {*keys, *(method.package.key for method in arm.methods if method.package)}
+        return Grader(self.order.task, self.blobs, self.host)
 
     def _finish_phase(self, outcome: PhaseOutcome, workspace: Workspace) -> None:
         """Accept a phase's work, unless it met a damaged cache. No later attempt may go on from such work."""
-        self.bench.check_cache(workspace.room)
-        if self.bench.ready_in(workspace.room).is_rebuilt:
+        self.host.check_cache(workspace.room)
+        if self.host.ready_in(workspace.room).is_rebuilt:
             self.flags.append("rebuilt")
         if self.order.task.suite:
             found = workspace.packages()
@@ -128,9 +117,9 @@ class _Attempt:
             return None
         assert self.delivered
         found = grade_delivered(self._grader, self.order.key, self._tree_after([]), self.delivered, self.packages)
-        if self.bench.prepare(self.order.task).is_rebuilt:
+        if self.host.prepare(self.order.task).is_rebuilt:
             self.flags.append("rebuilt")
-        check_disk(self.site.scratch)
+        check_disk(self.host.scratch)
         for name, data in found.files.items():
             self.evidence.add(name, data)
         return found.grade
@@ -142,7 +131,7 @@ class _Attempt:
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
         view = view_of(order.task, prepared, delivered, order.blind, self.blobs)
         self.flags += ["judge-cut"] * view.cut
-        judging = Judging(order.judge, order, self.blobs, self.site, self.bench, self.evidence, emit, self.may_spend)
+        judging = Judging(order.judge, order, self.blobs, self.host, self.evidence, emit, self.may_spend)
         return judging.judgement(view)
 
     def outcome(
@@ -166,7 +155,9 @@ class _Attempt:
             return {}
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
         hidden = self.order.blind.hidden
-        return code_measures(prepared, delivered, hidden, self.blobs, self.site.baseline(self.order.start, hidden))
+        return code_measures(
+            prepared, delivered, hidden, self.blobs, shared_baseline(self.host.stock, self.order.start, hidden)
+        )
 
     def _so_far(self) -> TrialOutcome:
         return TrialOutcome(
@@ -179,7 +170,7 @@ class _Attempt:
         )
 
     def _tree_after(self, change_sets: list[str | None]) -> trees.Tree:
-        tree = self.site.stock.tree(self.order.start)
+        tree = self.host.stock.tree(self.order.start)
         for changes in filter(None, change_sets):
             tree = trees.apply(tree, trees.load_changes(changes, self.blobs))
         return tree
@@ -187,9 +178,9 @@ class _Attempt:
     def _set_up(self, workspace: Workspace) -> None:
         arm = self.order.arm
         timeout = max(phase.timeout for phase in arm.phases)
-        route = Route(base_url=None, key=lambda _: None, hosts=workspace.hosts, environ=self.site.environ)
+        route = Route(base_url=None, key=lambda _: None, hosts=workspace.hosts, environ=self.host.environ)
         for number, command in enumerate(arm.setup, 1):
-            with open_link(route, self.site, workspace.network) as link:
+            with open_link(route, self.host, workspace.network) as link:
                 env = link.env | workspace.env
                 ending = workspace.room.run(
                     command, timeout=timeout, env=env, network=workspace.network, gateway=link.socket

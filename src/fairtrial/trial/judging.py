@@ -14,7 +14,7 @@ from fairtrial.core.text import last_words
 from fairtrial.core.usage import ModelNames, Tokens
 from fairtrial.design.calibration import Key
 from fairtrial.design.model import Judge, Phase
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.judge.answer import Answer, BadAnswer, parse_answer
 from fairtrial.grading.judge.combine import combine
 from fairtrial.grading.judge.prompt import judge_prompt
@@ -23,7 +23,6 @@ from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.audit import Watch
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.phase import run_phase
-from fairtrial.trial.site import Site
 from fairtrial.trial.workspace import Evidence, Workspace
 
 _MOST_ASKS = 3
@@ -37,8 +36,7 @@ class Judging:
     judge: Judge
     order: TrialOrder
     blobs: Blobs
-    site: Site
-    bench: Bench
+    host: Host
     evidence: Evidence
     emit: Emit
     may_spend: bool = True
@@ -74,11 +72,11 @@ class Judging:
 
     def ask(self, prompt: str, repeat: int, ask: int) -> tuple[str, str]:
         """The judge's last message, and how its program failed if it did."""
-        phase, own = self.judge.phase, Evidence(self.blobs, self.site)
+        phase, own = self.judge.phase, Evidence(self.blobs, self.host)
         phase = phase.but(args=(*phase.args, "--plain")) if phase.agent == "chat" else phase
         order = self.order.but(
             arm=self.judge.arm.but(phases=(phase,)),
-            task=self.order.task.but(env={}, suite=None, references=(), environment=self.order.task.environment.bare()),
+            task=self.order.task.bare().but(env={}),
             start=self.judge.start,
             key=Key(),
             watch=Watch(),
@@ -89,9 +87,9 @@ class Judging:
         def read(name: str) -> bytes:
             return self.blobs.read(blob) if (blob := own.files.get(f"{_LABEL}.{name}")) else b""
 
-        with self.bench.room(order.task) as room:
+        with self.host.room(order.task) as room:
             try:
-                outcome = run_phase(phase, prompt, Workspace(order, room, self.blobs, self.site), own, self._emit)
+                outcome = run_phase(phase, prompt, Workspace(order, room, self.blobs, self.host), own, self._emit)
             finally:
                 prefix = f"{JUDGE}.{repeat}.ask{ask}"
                 self.evidence.files |= {name.replace(_LABEL, prefix, 1): blob for name, blob in own.files.items()}
@@ -103,7 +101,7 @@ class Judging:
             return "", "it timed out"
         if "exit" in outcome.flags:
             return "", f"it failed (exit {outcome.exit_code}): {last_words(read('stderr.txt'), lines=2)}"
-        return self.site.scrub(text.encode(errors="replace")).decode(errors="replace"), ""
+        return self.host.scrub(text.encode(errors="replace")).decode(errors="replace"), ""
 
     def _emit(self, event: Metered | Checkpoint) -> bool:
         self.may_spend = self.emit(event)

@@ -106,15 +106,15 @@ class Launcher:
             continuing=continuing,
         )
         if key := installation_key(agent.name, self.phase.agent_version, self.phase.args):
-            located = workspace.site.locate(workspace.order.agents[key])
-            located.show(room)  # its Node.js and Python stay off PATH, or the task's own commands would run on them
+            # Its Node.js and Python stay off PATH, or the task's own commands would run on them.
+            located = workspace.host.mount_installed(room, workspace.order.agents[key])
             call = replace(call, program=str(located.program))
         invocation = agent.invocation(call)
         for path, text in invocation.home_files.items():
             content = _added_to_existing(room.home, path, text) if path in invocation.merged else text
             write_inside(room.home, path, content.encode())
         for name, skill in arm.skills.items():
-            files = without_evals(workspace.site.stock.tree(skill)).items()
+            files = without_evals(workspace.host.stock.tree(skill)).items()
             lay_over(
                 {f"{agent.skills_folder}/{name}/{path}": entry for path, entry in files}, room.home, workspace.blobs
             )

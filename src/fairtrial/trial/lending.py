@@ -8,8 +8,8 @@ from pathlib import Path
 from fairtrial.core.scrub import Scrubber
 from fairtrial.design.model import Experiment, Phase, Seat
 from fairtrial.design.variables import operator_variables
-from fairtrial.trial.access import Access, Keyring, NoCredential
-from fairtrial.trial.site import Site
+from fairtrial.environments.access import Access, Keyring, NoCredential
+from fairtrial.environments.bench import Host
 
 _Use = tuple[object, ...]
 
@@ -24,16 +24,16 @@ class Loan:
 
 
 class Lender:
-    def __init__(self, experiment: Experiment, site: Site) -> None:
+    def __init__(self, experiment: Experiment, host: Host) -> None:
         found: dict[_Use, Access] = {}
         for arm in experiment.runners:
             for phase, name in [(step, seat) for step in arm.phases for seat in step.seats]:
-                if access := site.access(arm, phase, name, experiment.seats[name]):
+                if access := host.access(phase, name, experiment.seats[name], arm.network):
                     found[Keyring.use(name, phase)] = access
         self._keys = [access.key for access in found.values()]
         self.loan = Loan(
-            {name: site.environ[name] for arm in experiment.runners for name in operator_variables(arm.env)},
-            dict(site.keyring.secrets),
+            {name: host.environ[name] for arm in experiment.runners for name in operator_variables(arm.env)},
+            dict(host.keyring.secrets),
             {use: (n, a.base_url, dict(a.headers), a.subscription) for n, (use, a) in enumerate(found.items())},
         )
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.core.scratch import subfolder
+from fairtrial.environments.bench import Host
 from fairtrial.gateway.route import Route
 from fairtrial.sandbox.room import BRIDGE_PORT
-from fairtrial.trial.site import Site
 
 if TYPE_CHECKING:
     from fairtrial.gateway.route import Tap
@@ -35,23 +35,23 @@ class Link:
 
 
 @contextmanager
-def open_link(route: Route, site: Site, network: bool) -> Iterator[Link]:
+def open_link(route: Route, host: Host, network: bool) -> Iterator[Link]:
     if route.base_url is None and not route.hosts:
         yield Link()
         return
     with ExitStack() as stack:
         path = None
-        if site.sandbox.isolated and not (network and site.sandbox.shares_loopback):
-            parent = site.scratch if len(bytes(site.scratch)) < _LONGEST_SOCKET_FOLDER else Path("/tmp")
+        if host.sandbox.isolated and not (network and host.sandbox.shares_loopback):
+            parent = host.scratch if len(bytes(host.scratch)) < _LONGEST_SOCKET_FOLDER else Path("/tmp")
             path = stack.enter_context(subfolder(parent)) / "socket"
             listener = stack.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
             port = BRIDGE_PORT
         else:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             port = listener.getsockname()[1]
-        tap = stack.enter_context(site.gateway.serve(route, listener))
+        tap = stack.enter_context(host.gateway.serve(route, listener))
         # A listed loopback name means the operator's machine, so it must go through the proxy too.
-        own = [name for name in _LOOPBACK if all(host.partition(":")[0] != name for host in route.hosts)]
+        own = [name for name in _LOOPBACK if all(listed.partition(":")[0] != name for listed in route.hosts)]
         address = f"http://{(own or _LOOPBACK)[0]}:{port}"
         proxy = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(own) or f"127.0.0.1:{port}"}
         env = {**proxy, **{name.lower(): value for name, value in proxy.items()}} if route.hosts else {}

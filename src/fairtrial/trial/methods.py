@@ -7,8 +7,8 @@ from fairtrial.agents.base import Agent, Call, Invocation, Package
 from fairtrial.agents.installation import Installed, Located, install_in
 from fairtrial.core.errors import BadInput
 from fairtrial.design.model import Experiment, Method, MethodPackage
+from fairtrial.environments.bench import Host
 from fairtrial.sandbox.room import Room
-from fairtrial.trial.site import Site
 from fairtrial.trial.supplied import furnish_supplied
 
 
@@ -27,11 +27,11 @@ class _Toolkit(Agent):
 
 
 def install_methods(
-    experiment: Experiment, earlier: Mapping[str, Installed], site: Site, say: Callable[[str], None]
+    experiment: Experiment, earlier: Mapping[str, Installed], host: Host, say: Callable[[str], None]
 ) -> dict[str, Installed]:
     found: dict[str, Installed] = {}
     for method in (method for arm in experiment.arms for method in arm.methods):
-        if method.installation and site.sandbox.has_images:
+        if method.installation and host.sandbox.has_images:
             raise BadInput(
                 f"The method {method.name} runs from your own installation, which a container cannot use. "
                 'Set sandbox = "bubblewrap".'
@@ -39,22 +39,21 @@ def install_methods(
         if method.package and (key := method.package.key) not in found:
             toolkit = _Toolkit(method.name, method.package)
             installed = earlier.get(key) or install_in(
-                site.sandbox, toolkit, (), method.package.version, site.environ, say
+                host.sandbox, toolkit, (), method.package.version, host.environ, say
             )
             found |= {key: installed} if installed else {}
     return found
 
 
-def furnish(room: Room, method: Method, installed: Mapping[str, Installed], site: Site) -> None:
+def furnish(room: Room, method: Method, installed: Mapping[str, Installed], host: Host) -> None:
     if method.tools:
-        room.path.insert(0, room.mount(site.stock.folder(method.tools), f"/sandbox/methods/{method.name}"))
-    furnish_supplied(room, method, site)
+        room.path.insert(0, room.mount(host.stock.folder(method.tools), f"/sandbox/methods/{method.name}"))
+    furnish_supplied(room, method, host)
     if method.package:
-        _furnish_package(room, method.name, method.package, site.locate(installed[method.package.key]))
+        _furnish_package(room, method.name, method.package, host.mount_installed(room, installed[method.package.key]))
 
 
 def _furnish_package(room: Room, name: str, package: MethodPackage, located: Located) -> None:
-    located.show(room)
     programs = room.folder / "toolkits" / name
     programs.mkdir(parents=True)
     (programs / package.program).write_text(f'#!/bin/sh\nexec {shlex.quote(str(located.program))} "$@"\n')

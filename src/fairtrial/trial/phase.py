@@ -15,11 +15,11 @@ from fairtrial.core.outcome import PhaseOutcome
 from fairtrial.core.version import VERSION
 from fairtrial.design.declared_models import first_declared, is_router
 from fairtrial.design.model import Phase
+from fairtrial.environments.access import Access
 from fairtrial.gateway.names import same_name
 from fairtrial.gateway.route import Route
 from fairtrial.sandbox.base import LIMIT_FLAGS
 from fairtrial.trees import tree as trees
-from fairtrial.trial.access import Access
 from fairtrial.trial.audit import audit_phase
 from fairtrial.trial.launch import Launcher, Turn
 from fairtrial.trial.link import Link, open_link
@@ -33,14 +33,14 @@ _LONGEST_PAUSE, _LARGEST_PAUSED_SHARE = 60.0, 0.1
 
 
 def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidence, emit: Emit) -> PhaseOutcome:
-    order, site = workspace.order, workspace.site
+    order, host = workspace.order, workspace.host
     label = f"{order.arm.phases.index(phase) + 1}-{phase.name}"
     seat = order.seated.get(phase.name)
-    access = site.access(order.arm, phase, seat, order.seats[seat]) if seat else None
-    meter = Meter(phase.name, seat or "", emit, site.scrub, phase.model or "")
+    access = host.access(phase, seat, order.seats[seat], order.arm.network) if seat else None
+    meter = Meter(phase.name, seat or "", emit, host.scrub, phase.model or "")
     evidence.add(f"{label}.prompt.txt", prompt.encode())
     try:
-        with open_link(_route(phase, workspace, access, seat, meter), site, workspace.network) as link:
+        with open_link(_route(phase, workspace, access, seat, meter), host, workspace.network) as link:
             subscription = access is not None and access.subscription
             launcher = Launcher(phase, workspace, workspace.room.folder / label, link, subscription, meter.transcript)
             turns = launcher.converse(prompt)
@@ -108,7 +108,7 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
             order.watch,
             phase,
             meter.transcript if metered else None,
-            output=site.scrub(b"\n".join(turn.ending.stdout + turn.ending.stderr for turn in turns)),
+            output=host.scrub(b"\n".join(turn.ending.stdout + turn.ending.stderr for turn in turns)),
             final_message=last.account.final_message,
             changed=changed,
             written=written,
@@ -137,7 +137,7 @@ def _route(phase: Phase, workspace: Workspace, access: Access | None, seat: str 
         should_stop=workspace.room.should_stop,
         may_spend=lambda: meter.may_spend,
         on_exchange=meter.add_exchange,
-        environ=workspace.site.environ,
+        environ=workspace.host.environ,
     )
 
 
@@ -215,7 +215,7 @@ def _reported(path: Path, workspace: Workspace, evidence: Evidence, label: str) 
     path.parent.chmod(0o755)
     if not (path.is_symlink() or path.exists()):
         return {}, []
-    data = workspace.site.scrub(read_untrusted(path, limits.METRICS_BYTES) or b"")
+    data = workspace.host.scrub(read_untrusted(path, limits.METRICS_BYTES) or b"")
     evidence.add(f"{label}.metrics.json", data)
     try:
         numbers = parse_metrics(data)

@@ -4,20 +4,20 @@ from fairtrial.agents.installation import other_version
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.design.arms import mount_path
 from fairtrial.design.model import Experiment, Task
+from fairtrial.environments.bench import Host
 from fairtrial.grading.calibrate import recheck
 from fairtrial.grading.suite import Grader
 from fairtrial.record.registration import Registration
-from fairtrial.trial.site import Site
 from fairtrial.trial.supplied import supplied_versions
 
 
-def prepare_tasks(registration: Registration, site: Site) -> tuple[str, ...]:
+def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:
     """Returns the names of the tasks that were proven again."""
     rebuilt, problems = [], []
     for task in registration.experiment.tasks:
-        if site.bench.prepare(task).build != registration.calibrations[task.name].build and task.suite:
-            site.bench.say(f"{task.name} was calibrated on another build of its image or dependencies. Checking it.")
-            problems += _recheck(task, registration, site)
+        if host.prepare(task).build != registration.calibrations[task.name].build and task.suite:
+            host.say(f"{task.name} was calibrated on another build of its image or dependencies. Checking it.")
+            problems += _recheck(task, registration, host)
             rebuilt.append(task.name)
     if problems:
         raise CheckFailed(
@@ -28,11 +28,11 @@ def prepare_tasks(registration: Registration, site: Site) -> tuple[str, ...]:
     return tuple(rebuilt)
 
 
-def prove_tasks(registration: Registration, site: Site) -> None:
+def prove_tasks(registration: Registration, host: Host) -> None:
     """On a machine where they were never calibrated."""
     for task in registration.experiment.tasks:
-        site.bench.prepare(task)
-        if task.suite and (problems := _recheck(task, registration, site)):
+        host.prepare(task)
+        if task.suite and (problems := _recheck(task, registration, host)):
             raise CheckFailed(
                 "Calibration does not hold there.\n"
                 + "".join(f"  {problem}\n" for problem in problems)
@@ -40,32 +40,32 @@ def prove_tasks(registration: Registration, site: Site) -> None:
             )
 
 
-def _recheck(task: Task, registration: Registration, site: Site) -> list[str]:
-    return recheck(Grader(task, site.stock.blobs, site.bench), registration.calibrations[task.name].key)
+def _recheck(task: Task, registration: Registration, host: Host) -> list[str]:
+    return recheck(Grader(task, host.stock.blobs, host), registration.calibrations[task.name].key)
 
 
-def check_stand_in(registration: Registration, site: Site) -> None:
+def check_stand_in(registration: Registration, host: Host) -> None:
     """On a machine that is not the driver's, each arm must still be the arm that was frozen."""
     for installed in registration.agents.values():
-        if not site.sandbox.has_images and (own := other_version(installed, site.environ)):
+        if not host.sandbox.has_images and (own := other_version(installed, host.environ)):
             raise BadInput(
                 f"It has {installed.agent} {own}, and the registration has {installed.version}. "
                 "Install that version there, or set agent_version to have fairtrial install it."
             )
-        site.locate(installed, site.bench.say)
-    check_supplied_methods(registration, site)
+        host.locate(installed)
+    check_supplied_methods(registration, host)
     for arm in registration.experiment.arms:
-        for mount in (mount for mount in arm.mounts if not mount_path(mount, site.root).exists()):
+        for mount in (mount for mount in arm.mounts if not mount_path(mount, host.root).exists()):
             raise BadInput(f"The arm {arm.name} mounts {mount}, which it lacks. Put it there.")
 
 
-def method_versions(experiment: Experiment, site: Site) -> dict[str, str]:
-    return {f"method {name}": version for name, version in supplied_versions(experiment, site.environ).items()}
+def method_versions(experiment: Experiment, host: Host) -> dict[str, str]:
+    return {f"method {name}": version for name, version in supplied_versions(experiment, host.environ).items()}
 
 
-def check_supplied_methods(registration: Registration, site: Site) -> None:
+def check_supplied_methods(registration: Registration, host: Host) -> None:
     """The operator's folder is not copied, so a run must halt if it has moved on."""
-    for key, version in method_versions(registration.experiment, site).items():
+    for key, version in method_versions(registration.experiment, host).items():
         if version != (frozen := registration.versions.get(key)):
             raise CheckFailed(
                 f"The {key} was {frozen} when the design was frozen, and is now {version}. "

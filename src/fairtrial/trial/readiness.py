@@ -9,8 +9,8 @@ from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.design.model import Arm, Experiment, Phase
 from fairtrial.design.variables import operator_variables
+from fairtrial.environments.bench import Host
 from fairtrial.trial.secret_inputs import warn_of_ordinary_values
-from fairtrial.trial.site import Site
 
 _LOOKS_SECRET = re.compile(r".*_(API_KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)=[^/\s]\S{15,}")
 # The key is usually the treatment itself, so the remedy is another way to give it.
@@ -57,7 +57,7 @@ def agent_phases(experiment: Experiment) -> Iterator[Phase]:
 
 
 def install_agents(
-    experiment: Experiment, earlier: Mapping[str, Installed], site: Site, say: Callable[[str], None]
+    experiment: Experiment, earlier: Mapping[str, Installed], host: Host, say: Callable[[str], None]
 ) -> dict[str, Installed]:
     """An amendment keeps the copies that were frozen, whatever has been updated since."""
     found: dict[str, Installed] = {}
@@ -66,35 +66,35 @@ def install_agents(
         key = installation_key(agent.name, phase.agent_version, phase.args)
         if key and key not in found:
             installed = earlier.get(key) or install_in(
-                site.sandbox, agent, phase.args, phase.agent_version, site.environ, say
+                host.sandbox, agent, phase.args, phase.agent_version, host.environ, say
             )
             found |= {key: installed} if installed else {}
     return found
 
 
-def check_images(experiment: Experiment, agents: Mapping[str, Installed], site: Site) -> None:
+def check_images(experiment: Experiment, agents: Mapping[str, Installed], host: Host) -> None:
     """One task's image may lack what an agent needs, and its first trial may be hours into the run."""
-    for installed in agents.values() if site.sandbox.has_images else ():
-        if volume := site.locate(installed).volume:
+    for installed in agents.values() if host.sandbox.has_images else ():
+        if volume := host.locate(installed).volume:
             for task in experiment.tasks:
                 try:
-                    site.bench.prepare(task).sandbox.check_starts(volume)
+                    host.prepare(task).sandbox.check_starts(volume)
                 except BadInput as error:
                     raise BadInput(f"{task.name}: {error}") from None
 
 
-def take_secrets(experiment: Experiment, site: Site, *, required: bool = True) -> None:
+def take_secrets(experiment: Experiment, host: Host, *, required: bool = True) -> None:
     """Check that every key and variable is at hand, and keep their values out of the record."""
     missing = () if required else (BadInput,)
     for arm in experiment.runners:
         for name in operator_variables(arm.env):
             with suppress(*missing):
-                site.keyring.variable(name, f"env of the arm {arm.name}")
+                host.keyring.variable(name, f"env of the arm {arm.name}")
         for phase, seat in [(step, name) for step in arm.phases for name in step.seats]:
             with suppress(*missing):
-                site.access(arm, phase, seat, experiment.seats[seat])
-    for name, value in site.environ.items():
+                host.access(phase, seat, experiment.seats[seat], arm.network)
+    for name, value in host.environ.items():
         if _LOOKS_SECRET.fullmatch(f"{name}={value}"):
-            site.scrub.add(name, value)
+            host.scrub.add(name, value)
     if required:  # money is about to be spent
-        warn_of_ordinary_values(experiment, site)
+        warn_of_ordinary_values(experiment, host)

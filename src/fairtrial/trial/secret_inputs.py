@@ -14,9 +14,9 @@ from fairtrial.core.text import count, decode, listed, one_line
 from fairtrial.design.model import Experiment
 from fairtrial.design.toml_file import read_file
 from fairtrial.design.variables import operator_variables
+from fairtrial.environments.bench import Host
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.site import Site
 
 # It is no input itself, so that editing it needs no amendment.
 NOT_SECRET = "not-secret.txt"
@@ -39,17 +39,17 @@ class InputFile(NamedTuple):
         return self.folder + self.path
 
 
-def check_inputs(experiment: Experiment, site: Site, blobs: Blobs, earlier: Experiment | None) -> None:
+def check_inputs(experiment: Experiment, host: Host, blobs: Blobs, earlier: Experiment | None) -> None:
     """Refuse inputs that hold a secret. What `earlier` has put in the record already is no reason to refuse."""
-    allowed = _read_not_secret(site)
-    _refuse_ordinary_secrets(experiment, site, allowed, earlier)
+    allowed = _read_not_secret(host)
+    _refuse_ordinary_secrets(experiment, host, allowed, earlier)
     retained = {file.name: file.blob for file in _input_files(earlier, blobs)} if earlier else {}
     scanned: dict[tuple[str, Scan], list[Suspect]] = {}  # tasks from one repository share most of their files
     refused: list[tuple[InputFile, Suspect]] = []
     tests: dict[str, str] = {}
     for file in _input_files(experiment, blobs):
         if (file.blob, file.scan) not in scanned:
-            scanned[file.blob, file.scan] = _examine(file, site, blobs)
+            scanned[file.blob, file.scan] = _examine(file, host, blobs)
         suspects = [suspect for suspect in scanned[file.blob, file.scan] if suspect.name not in allowed]
         if suspects and file.name in retained:
             old = {suspect.value for suspect in find_secrets(blobs.read(retained[file.name]), file.scan)}
@@ -63,46 +63,46 @@ def check_inputs(experiment: Experiment, site: Site, blobs: Blobs, earlier: Expe
     if refused:
         raise _refusal(refused)
     if tests:
-        site.bench.say(
+        host.say(
             f"Warning: the record retains {count(len(tests), 'test file')} with what looks like a key: "
             f"{listed(list(tests.values()), 3)}. Before you share the record, check that no such key is real."
         )
 
 
-def warn_of_ordinary_values(experiment: Experiment, site: Site) -> None:
+def warn_of_ordinary_values(experiment: Experiment, host: Host) -> None:
     """Name the variables that arms read and whose values, being ordinary text, may reach the record."""
-    if names := list(_ordinary_variables(experiment, site, _read_not_secret(site))):
-        site.bench.say(
+    if names := list(_ordinary_variables(experiment, host, _read_not_secret(host))):
+        host.say(
             f"Warning: ordinary text is not kept out of the record, and that is the value of {listed(names)}. "
             f"Give a secret a random value. To silence this, list the names in {NOT_SECRET}."
         )
 
 
-def _read_not_secret(site: Site) -> list[str]:
+def _read_not_secret(host: Host) -> list[str]:
     """Return the names and path patterns that the operator has declared harmless."""
-    if not (site.root / NOT_SECRET).exists():
+    if not (host.root / NOT_SECRET).exists():
         return []
-    text = decode(read_file(site.root / NOT_SECRET, NOT_SECRET, limits.CONFIG_BYTES), NOT_SECRET)
+    text = decode(read_file(host.root / NOT_SECRET, NOT_SECRET, limits.CONFIG_BYTES), NOT_SECRET)
     return [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
 
 
-def _ordinary_variables(experiment: Experiment, site: Site, allowed: list[str]) -> dict[str, bool]:
+def _ordinary_variables(experiment: Experiment, host: Host, allowed: list[str]) -> dict[str, bool]:
     """Return the variables that arms read and that are not scrubbed, and whether each is named as a secret."""
     found: dict[str, bool] = {}
     for arm in experiment.runners:
         for key, text in arm.env.items():
             for name in operator_variables({key: text}):
-                value = site.environ.get(name, "").strip()
+                value = host.environ.get(name, "").strip()
                 if len(value) >= SHORTEST_SECRET and is_ordinary(value) and name not in allowed:
                     found[name] = found.get(name) or is_secret_name(name) or is_secret_name(key)
     return found
 
 
 def _refuse_ordinary_secrets(
-    experiment: Experiment, site: Site, allowed: list[str], earlier: Experiment | None
+    experiment: Experiment, host: Host, allowed: list[str], earlier: Experiment | None
 ) -> None:
-    settled = _ordinary_variables(earlier, site, allowed) if earlier else {}
-    for name, is_secret in _ordinary_variables(experiment, site, allowed).items():
+    settled = _ordinary_variables(earlier, host, allowed) if earlier else {}
+    for name, is_secret in _ordinary_variables(experiment, host, allowed).items():
         if is_secret and name not in settled:
             raise BadInput(
                 f"The value of {name} is ordinary text, so keeping it out of the record would also replace it in "
@@ -111,19 +111,19 @@ def _refuse_ordinary_secrets(
             )
 
 
-def _examine(file: InputFile, site: Site, blobs: Blobs) -> list[Suspect]:
+def _examine(file: InputFile, host: Host, blobs: Blobs) -> list[Suspect]:
     """Refuse a known secret anywhere in the file, and return what looks like one in its first piece."""
     with blobs.path(file.blob).open("rb") as content:
         piece = first = content.read(min(_PIECE_BYTES, os.fstat(content.fileno()).st_size))
-        _refuse_known_secret(file, piece, site)
-        while site.scrub and len(piece) >= _PIECE_BYTES:
+        _refuse_known_secret(file, piece, host)
+        while host.scrub and len(piece) >= _PIECE_BYTES:
             piece = piece[-_OVERLAP_BYTES:] + content.read(_PIECE_BYTES)
-            _refuse_known_secret(file, piece, site)
+            _refuse_known_secret(file, piece, host)
     return find_secrets(first, file.scan)
 
 
-def _refuse_known_secret(file: InputFile, data: bytes, site: Site) -> None:
-    if secret := site.scrub.found_in(data):
+def _refuse_known_secret(file: InputFile, data: bytes, host: Host) -> None:
+    if secret := host.scrub.found_in(data):
         raise BadInput(
             f"{file.name} holds the value of {secret}, which would be published in the record. Remove it from the "
             "file. If it is no secret, unset the variable, and write its value in experiment.toml wherever that "

@@ -9,9 +9,9 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest_json
 from fairtrial.design.method_files import MethodFile
 from fairtrial.design.model import Experiment, Method
+from fairtrial.environments.bench import Host
 from fairtrial.sandbox.room import Room
 from fairtrial.trees.git import GitFailed, git
-from fairtrial.trial.site import Site
 
 _ENVIRONMENTS = (".", ".venv", "*/.venv")
 _PROGRAM_FOLDERS = ("bin", "node_modules/.bin")
@@ -36,10 +36,10 @@ def check_supplied(name: str, file: MethodFile, environ: Mapping[str, str]) -> t
         return False, str(error)
 
 
-def furnish_supplied(room: Room, method: Method, site: Site) -> None:
+def furnish_supplied(room: Room, method: Method, host: Host) -> None:
     if not method.installation:
         return
-    folder = _folder(method.name, method, site.environ)
+    folder = _folder(method.name, method, host.environ)
     # At its own path, which a virtual environment has written into its programs.
     room.env[method.installation] = room.mount(folder, str(folder))
     for environment in _environments(folder):

@@ -9,6 +9,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import last_words
 from fairtrial.design.arms import mount_path
+from fairtrial.environments.bench import Host
 from fairtrial.environments.packages import PackageReader, Packages
 from fairtrial.sandbox.base import Ending
 from fairtrial.sandbox.room import Room
@@ -19,19 +20,18 @@ from fairtrial.trees.change import change_folder
 from fairtrial.trees.snapshot import Snapshots
 from fairtrial.trial.methods import furnish
 from fairtrial.trial.order import TrialOrder
-from fairtrial.trial.site import Site
 
 
 class Evidence:
     """The readable files of an attempt. Everything passes the scrubber on its way in."""
 
-    def __init__(self, blobs: Blobs, site: Site) -> None:
-        self._blobs, self._site = blobs, site
+    def __init__(self, blobs: Blobs, host: Host) -> None:
+        self._blobs, self._host = blobs, host
         self.files: dict[str, str] = {}
 
     def add(self, name: str, data: bytes) -> None:
         if data:
-            self.files[self._site.scrub.text(name)] = self._blobs.put(self._site.scrub(data))
+            self.files[self._host.scrub.text(name)] = self._blobs.put(self._host.scrub(data))
 
     def add_output(self, prefix: str, ending: Ending) -> None:
         self.add(f"{prefix}.stdout.txt", ending.stdout)
@@ -39,14 +39,14 @@ class Evidence:
 
 
 class Workspace:
-    def __init__(self, order: TrialOrder, room: Room, blobs: Blobs, site: Site) -> None:
-        self.order, self.room, self.blobs, self.site = order, room, blobs, site
-        self.start = self.tree = site.stock.tree(order.start)
-        site.bench.lay_start(room, order.task, order.start)
-        self.snapshots = Snapshots(room.tree, self.start, blobs, site.scrub, room.under(room.tree))
+    def __init__(self, order: TrialOrder, room: Room, blobs: Blobs, host: Host) -> None:
+        self.order, self.room, self.blobs, self.host = order, room, blobs, host
+        self.start = self.tree = host.stock.tree(order.start)
+        host.lay_start(room, order.task, order.start)
+        self.snapshots = Snapshots(room.tree, self.start, blobs, host.scrub, room.under(room.tree))
         self.env = {
             **order.task.env,
-            **site.keyring.expand(order.arm.env),
+            **host.keyring.expand(order.arm.env),
             "FAIRTRIAL_SEED": str(order.seed),
         }
         self._templates: set[str] | None = None if order.arm.setup else set()
@@ -54,14 +54,14 @@ class Workspace:
         self.hosts = () if isinstance(order.arm.network, str) else order.arm.network
         self._leftovers = [glob for phase in order.arm.phases if phase.agent for glob in AGENTS[phase.agent].leftovers]
         if order.arm.network != "model":
-            room.trust(site.environ)
+            room.trust(host.environ)
         for method in order.arm.methods:
-            furnish(room, method, order.agents, site)
+            furnish(room, method, order.agents, host)
         if order.tools:
-            self.env["FAIRTRIAL_TOOLS"] = room.mount(self._tools(site, order.tools), "/sandbox/tools")
+            self.env["FAIRTRIAL_TOOLS"] = room.mount(self._tools(host, order.tools), "/sandbox/tools")
             room.path.insert(0, self.env["FAIRTRIAL_TOOLS"])
         for mount in order.arm.mounts:
-            path = mount_path(mount, site.root)
+            path = mount_path(mount, host.root)
             if not path.exists():
                 raise BadInput(f"The arm {order.arm.name} mounts {path}, which is gone. Put it back.")
             room.mount(path, str(path))
@@ -80,8 +80,8 @@ class Workspace:
 
     def packages(self) -> Packages:
         """Read the packages that were installed, as of the last snapshot."""
-        dependencies, workdir = self.site.bench.ready_in(self.room).dependencies, self.order.task.environment.workdir
-        reader = PackageReader(self.room, workdir, dependencies, self.blobs, self.site.scrub)
+        dependencies, workdir = self.host.ready_in(self.room).dependencies, self.order.task.environment.workdir
+        reader = PackageReader(self.room, workdir, dependencies, self.blobs, self.host.scrub)
         return reader.read(self.snapshots.package_folders)
 
     def written(self, changed: list[str]) -> list[str]:
@@ -91,18 +91,18 @@ class Workspace:
     def restore(self, tree: trees.Tree, packages: trees.Tree) -> None:
         """Bring the tree to where an earlier attempt's last finished phase left it."""
         change_folder(self.tree, tree, self.room.tree, self.blobs, self.room.under(self.room.tree))
-        self.site.bench.lay_packages(self.room, self.order.task, packages, self.blobs)
+        self.host.lay_packages(self.room, self.order.task, packages, self.blobs)
         self.room.is_used = True
         self.snapshot()
 
     def last_words(self, ending: Ending, lines: int) -> str:
         """Scrubbed before it is shortened, since half a secret would not be recognised."""
-        return last_words(self.site.scrub(ending.stdout), self.site.scrub(ending.stderr), lines=lines)
+        return last_words(self.host.scrub(ending.stdout), self.host.scrub(ending.stderr), lines=lines)
 
-    def _tools(self, site: Site, tools: str) -> Path:
-        shared = site.stock.folder(tools)
+    def _tools(self, host: Host, tools: str) -> Path:
+        shared = host.stock.folder(tools)
         # With no sandbox nothing is read-only, so each trial gets a copy.
-        if site.sandbox.isolated:
+        if host.sandbox.isolated:
             return shared
         return Path(shutil.copytree(shared, self.room.folder / "tools", symlinks=True))
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from fairtrial.core.globs import matching_paths
 from fairtrial.core.outcome import Grade
 from fairtrial.core.text import count, listed, one_line
 from fairtrial.design.model import Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.delivered import UNSTEADY, Graded, grade_delivered, is_same, with_retries
 from fairtrial.grading.health import check_reference
 from fairtrial.grading.suite import Grader
@@ -44,7 +43,7 @@ class _Work(NamedTuple):
     packages: str | None
 
 
-def bench_for_replay(session: Session, sandbox: str, history: History, files: Files, may_build: bool) -> Bench:
+def bench_for_replay(session: Session, sandbox: str, history: History, files: Files, may_build: bool) -> Host:
     """The default prefers the sandbox that the trials ran in, but the record's word never turns isolation off."""
     check_sandbox_name(sandbox, "--sandbox")
     try:
@@ -53,10 +52,11 @@ def bench_for_replay(session: Session, sandbox: str, history: History, files: Fi
     except BadInput as error:
         why = str(error).partition("\nTo go on without isolation")[0]
         raise BadInput(f"{why}\nA replay runs the record's code. Only if you trust it, add: --sandbox none") from None
-    return replace(bench, stock=Stock(session.scratch / "replayed", files), may_build=may_build)
+    bench.stock, bench.may_build = Stock(session.scratch / "replayed", files), may_build
+    return bench
 
 
-def _own_bench(session: Session, history: History) -> Bench | None:
+def _own_bench(session: Session, history: History) -> Host | None:
     for name, _ in Counter(attempt.sandbox for *_, attempt in replays(history)).most_common():
         if name in (kind.name for kind in candidates("auto")):
             with suppress(BadInput):
@@ -65,7 +65,7 @@ def _own_bench(session: Session, history: History) -> Bench | None:
     return None
 
 
-def replay(history: History, files: Files, bench: Bench, session: Session, audit: Audit) -> None:
+def replay(history: History, files: Files, bench: Host, session: Session, audit: Audit) -> None:
     registration, wanted, lacking = history.registration, {}, []
 
     @cache
@@ -91,7 +91,7 @@ def replay(history: History, files: Files, bench: Bench, session: Session, audit
 
 
 def _grade_all(
-    wanted: dict[str, _Work], history: History, files: Files, bench: Bench, session: Session, audit: Audit
+    wanted: dict[str, _Work], history: History, files: Files, bench: Host, session: Session, audit: Audit
 ) -> None:
     registration = history.registration
     unwell: dict[str, Faulted] = {}  # by task
@@ -130,7 +130,7 @@ def _grade_all(
         audit.problem(f"Cannot replay the trials of {name}: {error.fault.detail}")
 
 
-def _prepare(tasks: Iterable[Task], bench: Bench) -> None:
+def _prepare(tasks: Iterable[Task], bench: Host) -> None:
     for task in tasks:
         try:
             bench.prepare(task.as_graded())

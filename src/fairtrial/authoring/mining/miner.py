@@ -20,7 +20,7 @@ from fairtrial.core.files import remove
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
 from fairtrial.design.model import Task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.environments.dependencies import SetupFailed
 from fairtrial.grading.reading.fix import absent, holds
 from fairtrial.trees import tree as trees
@@ -37,7 +37,7 @@ class Miner:
     test_command: str | None
     defaults: Defaults
     blobs: Blobs
-    bench_for: Callable[[Task], Bench]
+    bench_for: Callable[[Task], Host]
     pool: Executor  # runs the suites
     _failed: dict[str, Unrunnable] = field(default_factory=dict)  # set-ups, each tried once
 

@@ -17,7 +17,7 @@ from fairtrial.design.model import Task
 from fairtrial.design.schema import TaskFile
 from fairtrial.design.sources import Sources
 from fairtrial.design.tasks import load_task
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.grading.calibrate import prove_task
 from fairtrial.grading.proofs import keep_proof
 from fairtrial.grading.results import PASSED
@@ -36,7 +36,7 @@ class Lacking(Rejected):
 class _Watched(Grader):
     """Keeps what calibration saw, so that a test that flickers can be left out."""
 
-    def __init__(self, task: Task, blobs: Blobs, bench: Bench) -> None:
+    def __init__(self, task: Task, blobs: Blobs, bench: Host) -> None:
         super().__init__(task, blobs, bench)
         self.seen: list[tuple[trees.Tree, Run]] = []
 
@@ -50,7 +50,7 @@ class _Watched(Grader):
 
 
 class Proof:
-    def __init__(self, draft: Draft, bench_for: Callable[[Task], Bench], pool: Executor) -> None:
+    def __init__(self, draft: Draft, bench_for: Callable[[Task], Host], pool: Executor) -> None:
         self._draft, self._pool, self._blobs = draft, pool, draft.change.blobs
         self.task = self._load()
         self._bench = bench_for(self.task)

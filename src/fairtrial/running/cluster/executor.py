@@ -14,6 +14,7 @@ from fairtrial.core.events import Emit
 from fairtrial.core.faults import Fault, Faulted, FaultKind
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.text import count
+from fairtrial.environments.bench import Host
 from fairtrial.record.record import Record
 from fairtrial.running.cluster.connection import is_private
 from fairtrial.running.cluster.greeting import Greeting, for_task
@@ -24,7 +25,6 @@ from fairtrial.running.driver import Options
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trial.lending import Lender
 from fairtrial.trial.order import TrialOrder
-from fairtrial.trial.site import Site
 
 _LOOK_SECONDS = 0.5
 _PATIENCE_SECONDS = 60.0
@@ -41,14 +41,14 @@ class Cluster:
     is_cluster = True
 
     def __init__(
-        self, client: Client, record: Record, site: Site, control: Control, progress: Progress, options: Options
+        self, client: Client, record: Record, host: Host, control: Control, progress: Progress, options: Options
     ) -> None:
-        self._client, self._record, self._site = client, record, site
+        self._client, self._record, self._host = client, record, host
         self._control, self._progress, self._options = control, progress, options
         self._registration = registration = record.history.registration
         assert client.scheduler
         self._scheduler = str(client.scheduler.address)
-        self._lender = Lender(registration.experiment, site)
+        self._lender = Lender(registration.experiment, host)
         self._content = cache(lambda task: sorted(set(for_task(registration, task).blobs(record.blobs))))
         self._workers: dict[str, Worker] = {}
         self._failures: Counter[str] = Counter()
@@ -173,7 +173,7 @@ class Cluster:
             self._changed.notify_all()
 
     def _enlist(self, worker: Worker) -> None:
-        bench = self._site.bench
+        bench = self._host
         loan = self._lender.loan if is_private(self._scheduler) and is_private(worker.address) else None
         try:
             worker.enlist(self._client, Greeting(self._registration, bench.sandbox.name, bench.hidden, loan))

@@ -12,7 +12,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.events import Checkpoint, Metered
 from fairtrial.core.files import cache_folder
 from fairtrial.core.scratch import scratch, scratch_root, subfolder
-from fairtrial.environments.bench import Bench
+from fairtrial.environments.bench import Host
 from fairtrial.running.cluster.greeting import Greeting, edition, for_task
 from fairtrial.running.cluster.peer import Lost, Peer, Sealed
 from fairtrial.running.cluster.transfer import Piece, pull, pull_outcome, read_pieces
@@ -24,7 +24,6 @@ from fairtrial.trial.lending import Borrowed
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.preparation import check_stand_in, prove_tasks
 from fairtrial.trial.readiness import take_secrets
-from fairtrial.trial.site import Site
 
 _store_lock = threading.Lock()
 
@@ -60,22 +59,22 @@ class Outpost:
             hidden = [*greeting.hidden, Path.home(), cache_folder(), scratch_root(), Path(__file__).parents[2]]
             sandbox = choose_sandbox(greeting.sandbox, folder, hidden)
             stock = Stock(folder / "stock", self._inputs)
-            bench = Bench(sandbox, folder, self._cancelled.is_set, stock, self._say)
-            self._site = site = self._exits.enter_context(Site(bench, folder).open())
+            self._host = host = Host(sandbox, folder, self._cancelled.is_set, stock, self._say, root=folder)
+            self._exits.callback(host.close)
             if greeting.loan:
-                site.keyring = Borrowed(greeting.loan, site.scrub, self._key)
+                host.keyring = Borrowed(greeting.loan, host.scrub, self._key)
             try:
-                take_secrets(registration.experiment, site)
+                take_secrets(registration.experiment, host)
             except BadInput as error:
                 raise BadInput(f"{error}\nThe driver lends its own keys only over TLS or loopback.") from None
-            check_stand_in(registration, site)
+            check_stand_in(registration, host)
 
     def prepare(self, task: str, content: Sequence[str]) -> None:
         """The suite is proven here too: on a machine that lacks what it needs, all work would score 0."""
         with self._working():
             with self._fetching:
                 pull(content, self._inputs, partial(self.peer.call, "read"))
-            prove_tasks(for_task(self._registration, task), self._site)
+            prove_tasks(for_task(self._registration, task), self._host)
 
     def attempt(self, number: int, order: TrialOrder) -> None:
         def emit(event: Metered | Checkpoint) -> bool:
@@ -84,12 +83,12 @@ class Outpost:
             except Lost:  # nobody would count what is spent from here on
                 return False
 
-        with self._working(), subfolder(self._site.scratch) as folder:
+        with self._working(), subfolder(self._host.scratch) as folder:
             blobs = self._attempts[number] = Blobs(folder, behind=self._inputs)
             try:
                 if order.resume:
                     pull_outcome(order.resume, blobs, partial(self.peer.call, "read"))
-                self.peer.call("finish", number, run_trial(order, blobs, emit, self._cancelled, self._site))
+                self.peer.call("finish", number, run_trial(order, blobs, emit, self._cancelled, self._host))
             finally:
                 del self._attempts[number]
 
