@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from fairtrial.agents.installation import Installed
@@ -9,18 +10,16 @@ from fairtrial.api.session import Session
 from fairtrial.core.events import Checkpoint, Metered
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.metrics import JUDGE
 from fairtrial.design.blinding import blind_for
-from fairtrial.design.calibration import JudgeCalibration, JudgedRow, Key, TaskCalibration
+from fairtrial.design.calibration import JudgeCalibration, JudgedRow, TaskCalibration
 from fairtrial.design.model import Experiment, Judge, Reference, Task
 from fairtrial.grading.judge.ranking import UNCALIBRATED, ranking_problems, ranking_warnings
 from fairtrial.grading.judge.view import view_of
 from fairtrial.trees import tree as trees
-from fairtrial.trial.audit import Watch
+from fairtrial.trial.agent_spec import AgentSpec
+from fairtrial.trial.evidence import Evidence
 from fairtrial.trial.judging import Judging
-from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.readiness import install_agents, take_secrets
-from fairtrial.trial.workspace import Evidence
 
 
 def with_judge(
@@ -66,19 +65,9 @@ def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Inst
     alone = experiment.but(arms=())
     take_secrets(experiment, host, required=False)
     take_secrets(alone, host)
-    order = TrialOrder(
-        arm=judge.arm,
-        task=task,
-        start=judge.start,
-        key=Key(),
-        seed=0,
-        watch=Watch(),
-        backoff=experiment.limits.backoff,
-        tools=experiment.tools,
-        seats=experiment.seats,
-        agents=install_agents(alone, agents, host, session.progress.say),
-        blind=blind_for(experiment, task, session.blobs),
-    )
+    installed = install_agents(alone, agents, host, session.progress.say)
+    unseated = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
+    blind = blind_for(experiment, task, session.blobs)
 
     def emit(event: Metered | Checkpoint) -> bool:
         if isinstance(event, Metered):
@@ -87,10 +76,10 @@ def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Inst
 
     def row(reference: Reference, seats: tuple[str, ...]) -> JudgedRow:
         blobs, repo = session.blobs, trees.load(task.repo, session.blobs)
-        view = view_of(task, repo, trees.apply(repo, trees.load_changes(reference.changes, blobs)), order.blind, blobs)
-        seated = order.but(seated={JUDGE: seats[0]} if seats else {})
+        view = view_of(task, repo, trees.apply(repo, trees.load_changes(reference.changes, blobs)), blind, blobs)
+        spec = replace(unseated, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else unseated
         try:
-            found = Judging(judge, seated, blobs, host, Evidence(blobs, host), emit).judgement(view)
+            found = Judging(host, judge, spec, task, Evidence(blobs, host.scrub), emit).judgement(view)
         except Faulted as error:
             if error.fault.seat and seats[1:]:
                 return row(reference, seats[1:])

@@ -17,10 +17,8 @@ from fairtrial.authoring.mining.history import Repository
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest
 from fairtrial.core.faults import Faulted
-from fairtrial.core.metrics import JUDGE
 from fairtrial.core.text import count
-from fairtrial.design.calibration import Key
-from fairtrial.design.model import Judge, Phase, Rubric, Task
+from fairtrial.design.model import Environment, Phase, Task
 from fairtrial.design.schema import GitFolder, LimitKeys, TaskFile
 from fairtrial.design.seats import SeatBook
 from fairtrial.design.sources import Sources
@@ -30,11 +28,11 @@ from fairtrial.environments.bench import Host
 from fairtrial.grading.fairness import Fairness
 from fairtrial.running.control import Progress
 from fairtrial.trees import tree as trees
-from fairtrial.trial.audit import Watch
-from fairtrial.trial.judging import Judging
-from fairtrial.trial.order import TrialOrder
-from fairtrial.trial.workspace import Evidence
+from fairtrial.trial.agent_spec import AgentSpec
+from fairtrial.trial.evidence import Evidence
+from fairtrial.trial.run_agent import ask_agent
 
+_PHASE = "redraft"
 _TIMEOUT = 600.0
 
 
@@ -64,7 +62,7 @@ class Redrafter:
             raise BadInput(f"--redraft: {agent} has no usual provider for '{self.model}'. Add --base-url.")
         keys = {"agent": agent, "base_url": self.base_url, "api_key_env": self.api_key_env}
         names = seats.for_phase(keys, "--redraft")
-        return Phase(name=JUDGE, prompt="", timeout=_TIMEOUT, agent=agent, model=self.model, seats=names)
+        return Phase(name=_PHASE, prompt="", timeout=_TIMEOUT, agent=agent, model=self.model, seats=names)
 
 
 def redraft(folders: Sequence[Path], redrafter: Redrafter, progress: Progress | None = None) -> None:
@@ -121,31 +119,25 @@ def _message(folder: Path, data: bytes, keys: TaskFile) -> str | None:
 
 
 def _asker(redrafter: Redrafter, task: Task, session: Session, host: Host) -> Callable[[str], tuple[str, str]]:
-    """The model is asked as a judge is: in a fresh and empty sandbox, through the gateway."""
-    seats, blobs = SeatBook({}), session.blobs
-    judge = Judge(phase=redrafter.phase(seats), rubric=Rubric(), repeats=1, start=trees.store({}, blobs))
-    ((seat, account),), agent = seats.seats.items(), AGENTS[judge.phase.agent or ""]
-    host.access(judge.phase, seat, account, "model")
+    """Return a function that puts a prompt to the model, in an empty sandbox, and gives its answer and any failure."""
+    seats = SeatBook({})
+    phase = redrafter.phase(seats)
+    ((seat_name, seat),), agent = seats.seats.items(), AGENTS[phase.agent or ""]
+    host.access(phase, seat_name, seat, "model")  # so that a missing key is reported before the agent is installed
     installed = install(agent, (), None, host.environ, session.progress.say)
-    order = TrialOrder(
-        arm=judge.arm,
-        task=Task(name=task.name, folder=task.folder, instruction=task.instruction, repo=judge.start),
-        start=judge.start,
-        key=Key(),
-        seed=0,
-        watch=Watch(),
-        backoff=LimitKeys().backoff,
-        seats=seats.seats,
-        seated={JUDGE: seat},
-        agents={installation_key(agent.name, None, ()) or "": installed} if installed else {},
-    )
+    copies = {installation_key(agent.name, None, ()) or "": installed} if installed else {}
+    spec = AgentSpec(phase, copies, LimitKeys().backoff, seat_name=seat_name, seat=seat)
+    task, empty = task.but(environment=Environment()), trees.store({}, session.blobs)
 
     def ask(prompt: str) -> tuple[str, str]:
-        judging = Judging(judge, order, blobs, host, Evidence(blobs, host), lambda _: True)
+        evidence = Evidence(session.blobs, host.scrub)
         try:
-            return judging.ask(prompt, 1, 1)
+            reply = ask_agent(
+                host, task, spec, prompt, start=empty, label=_PHASE, evidence=evidence, emit=lambda _: True
+            )
         except Faulted as error:
-            detail = host.scrub.text(error.fault.detail).removeprefix(f"phase {JUDGE}: ")
+            detail = host.scrub.text(error.fault.detail).removeprefix(f"phase {_PHASE}: ")
             raise Faulted(**dict(error.fault.but(detail=detail))) from None
+        return reply.text, reply.failure
 
     return ask

@@ -4,16 +4,12 @@ from functools import cache
 
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.design.blinding import blind_for
-from fairtrial.design.calibration import Key
-from fairtrial.design.model import Arm, Phase
+from fairtrial.design.model import Phase
 from fairtrial.design.schedule import Slot
 from fairtrial.record.record import Record
 from fairtrial.running.seats import Seated
 from fairtrial.trial.audit import Watch, watch_for
 from fairtrial.trial.order import TrialOrder
-
-_CHECK_PROMPT = "Reply with the word OK, and do nothing else."
-_CHECK_SECONDS = 120.0
 
 
 class Orders:
@@ -61,14 +57,8 @@ class Orders:
         )
 
     def for_check(self, slot: Slot, phase: Phase, seat: str) -> TrialOrder:
-        """A tiny real request through the arm's agent, with no task and no treatment."""
-        order = self.for_trial(slot, {phase.name: seat})
-        tiny = phase.but(prompt=_CHECK_PROMPT, produces=(), timeout=_CHECK_SECONDS)
-        arm = Arm(name=slot.arm, phases=(tiny,), env=order.arm.env, network=order.arm.network, mounts=order.arm.mounts)
-        if order.judge and phase == order.judge.phase:
-            arm, order = order.judge.arm.but(phases=(tiny,)), order.but(start=order.judge.start, watch=Watch())
-        task = order.task.bare()
-        return order.but(arm=arm, task=task, key=Key(), resume=None, judge=None, is_check=True)
+        """Return the trial's spec, marked so that only the seat of `phase` is checked."""
+        return self.for_trial(slot, {phase.name: seat}).but(check_only=phase, resume=None)
 
     def _watch_for(self, task: str, arm: str) -> Watch:
         starts = self._registration.starts[task]

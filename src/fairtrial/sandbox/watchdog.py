@@ -99,3 +99,9 @@ def full_disk_fault(folder: Path) -> Faulted:
             return Faulted(FaultKind.DISK_FULL, "the disk that holds the temporary folder is full")
         time.sleep(0.05)
     return Faulted(FaultKind.SANDBOX, "the disk that holds the temporary folder was full for a moment")
+
+
+def check_disk(folder: Path) -> None:
+    """Raise a fault if the disk is full. Work done on a full disk is not the arm's, though no process may say so."""
+    if is_full(folder):
+        raise full_disk_fault(folder)

@@ -9,6 +9,7 @@ from fairtrial.core.faults import FAULT_EXIT, Fault, Faulted, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
+from fairtrial.core.text import last_words
 from fairtrial.design.model import Phase
 from fairtrial.environments.bench import Host
 from fairtrial.gateway.route import Route
@@ -17,24 +18,31 @@ from fairtrial.grading.delivered import grade_delivered
 from fairtrial.grading.health import require_working
 from fairtrial.grading.judge.view import view_of
 from fairtrial.grading.suite import Grader
+from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.diff import readable_diff
+from fairtrial.trial.agent_spec import mount_tools
 from fairtrial.trial.audit import audit_trial
+from fairtrial.trial.evidence import Evidence
 from fairtrial.trial.judging import Judging
 from fairtrial.trial.link import open_link
 from fairtrial.trial.measures import measures
 from fairtrial.trial.order import TrialOrder
 from fairtrial.trial.phase import ends_trial, run_phase
-from fairtrial.trial.workspace import Evidence, Workspace, check_disk
+from fairtrial.trial.seat_check import check_seat
+from fairtrial.trial.workspace import Workspace
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 
 
 def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event, host: Host) -> TrialOutcome:
     """Whatever goes wrong that is not the arm's doing comes back as a fault, with no score."""
-    attempt = _Attempt(order, blobs, host.until(cancel.is_set), Evidence(blobs, host))
+    attempt = _Attempt(order, blobs, host.until(cancel.is_set), Evidence(blobs, host.scrub))
     try:
+        if order.check_only:
+            checked = check_seat(attempt.host, order, order.check_only, blobs, attempt.evidence, emit)
+            return TrialOutcome(phases=(checked,), files=attempt.evidence.files)
         attempt.work(emit)
         grade = attempt.grade()
         judgement = attempt.judge(emit)
@@ -131,7 +139,8 @@ class _Attempt:
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
         view = view_of(order.task, prepared, delivered, order.blind, self.blobs)
         self.flags += ["judge-cut"] * view.cut
-        judging = Judging(order.judge, order, self.blobs, self.host, self.evidence, emit, self.may_spend)
+        spec = order.judge_spec(order.judge)
+        judging = Judging(self.host, order.judge, spec, order.task, self.evidence, emit, self.may_spend)
         return judging.judgement(view)
 
     def outcome(
@@ -151,8 +160,6 @@ class _Attempt:
         )
 
     def _code(self) -> dict[str, float | None]:
-        if self.order.is_check:
-            return {}
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
         hidden = self.order.blind.hidden
         return code_measures(
@@ -178,12 +185,14 @@ class _Attempt:
     def _set_up(self, workspace: Workspace) -> None:
         arm = self.order.arm
         timeout = max(phase.timeout for phase in arm.phases)
-        route = Route(base_url=None, key=lambda _: None, hosts=workspace.hosts, environ=self.host.environ)
+        spec = self.order.agent_spec(arm.phases[0], self.host)  # all phases have the same tools and network
+        mount_tools(self.host, workspace.room, spec)
+        route = Route(base_url=None, key=lambda _: None, hosts=spec.allowed_hosts, environ=self.host.environ)
         for number, command in enumerate(arm.setup, 1):
-            with open_link(route, self.host, workspace.network) as link:
-                env = link.env | workspace.env
+            with open_link(route, self.host, spec.has_open_network) as link:
+                env = link.env | spec.variables
                 ending = workspace.room.run(
-                    command, timeout=timeout, env=env, network=workspace.network, gateway=link.socket
+                    command, timeout=timeout, env=env, network=spec.has_open_network, gateway=link.socket
                 )
             self.evidence.add_output(f"0-setup{number}", ending)
             if ending.start_problem:
@@ -191,7 +200,9 @@ class _Attempt:
             if ending.exit_code != 0:
                 how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
                 kind = FaultKind.REPORTED if ending.exit_code == FAULT_EXIT else FaultKind.SETUP
-                raise Faulted(kind, f"setup {how}: {workspace.last_words(ending, lines=3)}")
+                # Scrubbed before it is shortened, since half a secret would not be recognised.
+                said = last_words(self.host.scrub(ending.stdout), self.host.scrub(ending.stderr), lines=3)
+                raise Faulted(kind, f"setup {how}: {said}")
         if arm.setup:
             changes, _ = workspace.snapshot()
             self.prepared = self.prepared if self.phases else changes

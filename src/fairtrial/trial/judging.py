@@ -1,42 +1,34 @@
-"""Asks the judge, each time as a phase of its own in a fresh and empty sandbox."""
+"""Asks the judge, each time in a fresh and empty sandbox."""
 
-import json
 from collections import defaultdict
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
-from fairtrial.agents.registry import AGENTS
 from fairtrial.core.events import Checkpoint, Emit, Metered
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.metrics import JUDGE
-from fairtrial.core.text import last_words
 from fairtrial.core.usage import ModelNames, Tokens
-from fairtrial.design.calibration import Key
-from fairtrial.design.model import Judge, Phase
+from fairtrial.design.model import Judge, Task
 from fairtrial.environments.bench import Host
 from fairtrial.grading.judge.answer import Answer, BadAnswer, parse_answer
 from fairtrial.grading.judge.combine import combine
 from fairtrial.grading.judge.prompt import judge_prompt
 from fairtrial.grading.judge.view import View
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.audit import Watch
-from fairtrial.trial.order import TrialOrder
-from fairtrial.trial.phase import run_phase
-from fairtrial.trial.workspace import Evidence, Workspace
+from fairtrial.trial.agent_spec import AgentSpec
+from fairtrial.trial.evidence import Evidence
+from fairtrial.trial.run_agent import AgentReply, ask_agent
 
 _MOST_ASKS = 3
-_LABEL = f"1-{JUDGE}"  # as run_phase names the files of an arm's first phase
 
 
 @dataclass
 class Judging:
-    """Of `order` it takes the instruction, the seats and the agents, and nothing of the arm."""
+    """Asks the judge about one piece of work as many times as the design says, and combines its answers."""
 
-    judge: Judge
-    order: TrialOrder
-    blobs: Blobs
     host: Host
+    judge: Judge
+    spec: AgentSpec
+    task: Task
     evidence: Evidence
     emit: Emit
     may_spend: bool = True
@@ -52,56 +44,43 @@ class Judging:
         return found.but(usage=usage, models=tuple(dict.fromkeys(self._models)))
 
     def _answer(self, view: View, repeat: int) -> Answer:
-        instruction, complaint, said = self.blobs.read(self.order.task.instruction).decode(), "", ""
+        """Ask until the judge gives a sound answer, telling it what was wrong with its last."""
+        instruction, complaint, said = self.host.stock.blobs.read(self.task.instruction).decode(), "", ""
         for ask in range(1, _MOST_ASKS + 1):
-            if not self.may_spend and JUDGE in self.order.seated:
+            if not self.may_spend and self.spec.seat:
                 raise Faulted(FaultKind.BUDGET)
-            prompt = judge_prompt(self.judge.rubric, instruction, view, complaint)
-            text, failure = self.ask(prompt, repeat, ask)
+            reply = self._ask(judge_prompt(self.judge.rubric, instruction, view, complaint), repeat, ask)
+            if reply.failure:
+                said = reply.failure
+                continue
             try:
-                if failure:
-                    said = failure
-                    continue
-                answer = parse_answer(text, self.judge.rubric, repeat, view)
+                answer = parse_answer(reply.text, self.judge.rubric, repeat, view)
             except BadAnswer as error:
                 complaint, said = str(error), f"its answer was refused, because {error}"
             else:
-                self.evidence.add(answer_file(repeat), text.encode())
+                self.evidence.add(answer_file(repeat), reply.text.encode())
                 return answer
         raise Faulted(FaultKind.NO_JUDGEMENT, f"the judge was asked {_MOST_ASKS} times, and {said}")
 
-    def ask(self, prompt: str, repeat: int, ask: int) -> tuple[str, str]:
-        """The judge's last message, and how its program failed if it did."""
-        phase, own = self.judge.phase, Evidence(self.blobs, self.host)
-        phase = phase.but(args=(*phase.args, "--plain")) if phase.agent == "chat" else phase
-        order = self.order.but(
-            arm=self.judge.arm.but(phases=(phase,)),
-            task=self.order.task.bare().but(env={}),
+    def _ask(self, prompt: str, repeat: int, ask: int) -> AgentReply:
+        """Ask the judge once, and add what that used to the totals."""
+        # An agent that judges gets no tools/, which could tell it about the arms.
+        spec = replace(self.spec, seed=repeat, tools=self.spec.tools if self.judge.phase.command else None)
+        label = f"{JUDGE}.{repeat}.ask{ask}"
+        reply = ask_agent(
+            self.host,
+            self.task,
+            spec,
+            prompt,
             start=self.judge.start,
-            key=Key(),
-            watch=Watch(),
-            seed=repeat,
-            tools=self.order.tools if phase.command else None,
+            label=label,
+            evidence=self.evidence,
+            emit=self._emit,
         )
-
-        def read(name: str) -> bytes:
-            return self.blobs.read(blob) if (blob := own.files.get(f"{_LABEL}.{name}")) else b""
-
-        with self.host.room(order.task) as room:
-            try:
-                outcome = run_phase(phase, prompt, Workspace(order, room, self.blobs, self.host), own, self._emit)
-            finally:
-                prefix = f"{JUDGE}.{repeat}.ask{ask}"
-                self.evidence.files |= {name.replace(_LABEL, prefix, 1): blob for name, blob in own.files.items()}
-            text = _last_message(phase, read("stdout.txt"), read("trajectory.json"), room.folder / _LABEL / "out")
-        for model, used in outcome.usage.items():
+        for model, used in reply.run.usage.items():
             self._usage[model] += used
-        self._models += outcome.models
-        if "timeout" in outcome.flags:
-            return "", "it timed out"
-        if "exit" in outcome.flags:
-            return "", f"it failed (exit {outcome.exit_code}): {last_words(read('stderr.txt'), lines=2)}"
-        return self.host.scrub(text.encode(errors="replace")).decode(errors="replace"), ""
+        self._models += reply.run.meter.main_models
+        return reply
 
     def _emit(self, event: Metered | Checkpoint) -> bool:
         self.may_spend = self.emit(event)
@@ -110,12 +89,3 @@ class Judging:
 
 def answer_file(repeat: int) -> str:
     return f"{JUDGE}.{repeat}.answer.txt"
-
-
-def _last_message(phase: Phase, stdout: bytes, trajectory: bytes, out: Path) -> str:
-    """A real agent's output may echo its prompt, and with it the work, so it is never read whole."""
-    if phase.agent in (None, "chat"):
-        return stdout.decode(errors="replace")
-    steps = json.loads(trajectory or "{}").get("steps", [])
-    said = [step.get("message") for step in steps if step.get("source") == "agent"]
-    return AGENTS[phase.agent or ""].account(stdout, out).final_message or str(said[-1] if said else "")

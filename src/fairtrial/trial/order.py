@@ -1,11 +1,15 @@
 """What one attempt is told."""
 
 from fairtrial.agents.installation import Installed
+from fairtrial.core.errors import BadInput
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.values import Digest, Value
+from fairtrial.design.arms import mount_path
 from fairtrial.design.blinding import Blind
 from fairtrial.design.calibration import Key
-from fairtrial.design.model import Arm, Judge, Seat, Task
+from fairtrial.design.model import Arm, Judge, Phase, Seat, Task
+from fairtrial.environments.bench import Host
+from fairtrial.trial.agent_spec import AgentSpec
 from fairtrial.trial.audit import Watch
 
 
@@ -24,7 +28,43 @@ class TrialOrder(Value):
     seated: dict[str, str] = {}  # phase -> seat
     agents: dict[str, Installed] = {}
     resume: TrialOutcome | None = None  # an earlier attempt, whose finished phases are not run again
-    is_check: bool = False  # only a test of a seat, which ends at the model's first answer
+    check_only: Phase | None = None  # if set, check this phase's seat and do not run the trial
     reserved: tuple[str, ...] = ()  # the names that any task's suite measures
     judge: Judge | None = None
     blind: Blind = Blind()
+
+    def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
+        """Describe how one of the arm's phases runs on this host."""
+        arm, seat = self.arm, self.seated.get(phase.name)
+        mounts = tuple(mount_path(mount, host.root) for mount in arm.mounts)
+        for path in mounts:
+            if not path.exists():
+                raise BadInput(f"The arm {arm.name} mounts {path}, which is gone. Put it back.")
+        return AgentSpec(
+            phase=phase,
+            installed=self.agents,
+            backoff=self.backoff,
+            seed=self.seed,
+            seat_name=seat,
+            seat=self.seats[seat] if seat else None,
+            env=self.task.env | host.keyring.expand(arm.env),
+            network=arm.network,
+            tools=self.tools,
+            mounts=mounts,
+            methods=arm.methods,
+            skills=arm.skills,
+            mcp=arm.mcp,
+            reply=arm.reply,
+        )
+
+    def judge_spec(self, judge: Judge) -> AgentSpec:
+        """Describe how the judge runs, which is with nothing of the arm."""
+        seat = self.seated.get(judge.phase.name)
+        return AgentSpec(
+            phase=judge.phase,
+            installed=self.agents,
+            backoff=self.backoff,
+            seat_name=seat,
+            seat=self.seats[seat] if seat else None,
+            tools=self.tools,
+        )

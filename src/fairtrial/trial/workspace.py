@@ -1,41 +1,16 @@
-"""An attempt's room, its tree as it changes, and the evidence that it gathers."""
-
-import shutil
-from pathlib import Path
+"""Follows the tree of one attempt as its phases change it."""
 
 from fairtrial.agents.registry import AGENTS
-from fairtrial.core.disk import is_full
-from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import last_words
-from fairtrial.design.arms import mount_path
 from fairtrial.environments.bench import Host
 from fairtrial.environments.packages import PackageReader, Packages
-from fairtrial.sandbox.base import Ending
 from fairtrial.sandbox.room import Room
-from fairtrial.sandbox.watchdog import full_disk_fault
+from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.change import change_folder
 from fairtrial.trees.snapshot import Snapshots
-from fairtrial.trial.methods import furnish
 from fairtrial.trial.order import TrialOrder
-
-
-class Evidence:
-    """The readable files of an attempt. Everything passes the scrubber on its way in."""
-
-    def __init__(self, blobs: Blobs, host: Host) -> None:
-        self._blobs, self._host = blobs, host
-        self.files: dict[str, str] = {}
-
-    def add(self, name: str, data: bytes) -> None:
-        if data:
-            self.files[self._host.scrub.text(name)] = self._blobs.put(self._host.scrub(data))
-
-    def add_output(self, prefix: str, ending: Ending) -> None:
-        self.add(f"{prefix}.stdout.txt", ending.stdout)
-        self.add(f"{prefix}.stderr.txt", ending.stderr)
 
 
 class Workspace:
@@ -44,27 +19,8 @@ class Workspace:
         self.start = self.tree = host.stock.tree(order.start)
         host.lay_start(room, order.task, order.start)
         self.snapshots = Snapshots(room.tree, self.start, blobs, host.scrub, room.under(room.tree))
-        self.env = {
-            **order.task.env,
-            **host.keyring.expand(order.arm.env),
-            "FAIRTRIAL_SEED": str(order.seed),
-        }
         self._templates: set[str] | None = None if order.arm.setup else set()
-        self.network = order.arm.network == "open"
-        self.hosts = () if isinstance(order.arm.network, str) else order.arm.network
         self._leftovers = [glob for phase in order.arm.phases if phase.agent for glob in AGENTS[phase.agent].leftovers]
-        if order.arm.network != "model":
-            room.trust(host.environ)
-        for method in order.arm.methods:
-            furnish(room, method, order.agents, host)
-        if order.tools:
-            self.env["FAIRTRIAL_TOOLS"] = room.mount(self._tools(host, order.tools), "/sandbox/tools")
-            room.path.insert(0, self.env["FAIRTRIAL_TOOLS"])
-        for mount in order.arm.mounts:
-            path = mount_path(mount, host.root)
-            if not path.exists():
-                raise BadInput(f"The arm {order.arm.name} mounts {path}, which is gone. Put it back.")
-            room.mount(path, str(path))
 
     def snapshot(self) -> tuple[str, list[str]]:
         """Look at the tree again. Returns the change set since the last look, and the files in it."""
@@ -94,20 +50,3 @@ class Workspace:
         self.host.lay_packages(self.room, self.order.task, packages, self.blobs)
         self.room.is_used = True
         self.snapshot()
-
-    def last_words(self, ending: Ending, lines: int) -> str:
-        """Scrubbed before it is shortened, since half a secret would not be recognised."""
-        return last_words(self.host.scrub(ending.stdout), self.host.scrub(ending.stderr), lines=lines)
-
-    def _tools(self, host: Host, tools: str) -> Path:
-        shared = host.stock.folder(tools)
-        # With no sandbox nothing is read-only, so each trial gets a copy.
-        if host.sandbox.isolated:
-            return shared
-        return Path(shutil.copytree(shared, self.room.folder / "tools", symlinks=True))
-
-
-def check_disk(folder: Path) -> None:
-    """Work done on a full disk is not the arm's work, though no process may have said so."""
-    if is_full(folder):
-        raise full_disk_fault(folder)

@@ -1,0 +1,43 @@
+"""Checks that a seat works, by one tiny real request through the agent that will use it."""
+
+from dataclasses import replace
+
+from fairtrial.core.events import Emit
+from fairtrial.core.outcome import PhaseOutcome
+from fairtrial.design.model import Phase
+from fairtrial.environments.bench import Host
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import Blobs
+from fairtrial.trial.evidence import Evidence
+from fairtrial.trial.order import TrialOrder
+from fairtrial.trial.run_agent import bare_session, run_agent
+
+_PROMPT = "Reply with the word OK, and do nothing else."
+_TIMEOUT = 120.0
+
+
+def check_seat(
+    host: Host, order: TrialOrder, phase: Phase, blobs: Blobs, evidence: Evidence, emit: Emit
+) -> PhaseOutcome:
+    """Run a phase's agent on its seat until the model first answers, with no task, skills, servers or methods."""
+    if order.judge and phase == order.judge.phase:
+        spec, start = order.judge_spec(order.judge), order.judge.start
+    else:
+        spec, start = order.agent_spec(phase, host), order.start
+    spec = replace(
+        spec, phase=phase.but(timeout=_TIMEOUT), methods=(), skills={}, mcp={}, reply=None, stops_at_first_answer=True
+    )
+    with bare_session(host, order.task, start, spec) as room:
+        run = run_agent(host, room, spec, _PROMPT, label=f"1-{phase.name}", evidence=evidence, emit=emit)
+    return PhaseOutcome(
+        name=phase.name,
+        exit_code=run.exit_code,
+        seconds=run.seconds,
+        waited=round(run.link.waited(), 3),
+        changes=trees.store({}, blobs),  # whatever it wrote is thrown away
+        changed=0,
+        flags=run.flags,
+        seat=spec.seat_name,
+        usage=run.usage,
+        models=run.meter.main_models,
+    )
