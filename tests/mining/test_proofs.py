@@ -81,7 +81,7 @@ def test_a_proof_of_anything_else_is_not_used(change, mined, task, calibrated, m
     if change == "suite":
         write_files(task, {"tests/tests/apple.sh": "grep -q order shop.py\n"})
     elif change == "code":
-        monkeypatch.setattr(proofs, "_own_code", lambda: "other")
+        monkeypatch.setattr(proofs, "code_hash", lambda: "other")
     elif change == "age":
         os.utime(proof, (time.time() - 25 * 3600,) * 2)
     else:

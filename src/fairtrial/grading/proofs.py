@@ -5,12 +5,12 @@ import platform
 import sys
 import time
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from fairtrial.core.files import cache_folder, replace_file
-from fairtrial.core.hashing import digest, digest_json
+from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
+from fairtrial.core.version import code_hash
 from fairtrial.grading.suite import Grader
 
 _LIFE = 24 * 3600
@@ -54,10 +54,4 @@ def _path(grader: Grader) -> Path:
     sandbox = [ready.sandbox.name, ready.sandbox.version, ready.sandbox.python.folder.name, ready.build]
     programs = {name: [str(path), path.stat().st_mtime_ns] for name, path in ready.programs.items()}
     machine = [sys.version, *os.uname(), *platform.libc_ver(), os.cpu_count(), os.getuid()]
-    return cache_folder() / "proofs" / f"{digest_json([task, sandbox, programs, machine, _own_code()])}.json"
-
-
-@cache
-def _own_code() -> str:
-    """The version alone would miss a change to a checkout."""
-    return digest_json([digest(path.read_bytes()) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
+    return cache_folder() / "proofs" / f"{digest_json([task, sandbox, programs, machine, code_hash()])}.json"

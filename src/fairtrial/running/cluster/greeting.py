@@ -1,16 +1,12 @@
 """What a worker is told before its first attempt, and what it must have in common with the driver."""
 
-import hashlib
 import sys
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from fairtrial.core.version import VERSION
+from fairtrial.core.version import VERSION, code_hash
 from fairtrial.record.registration import Registration
 from fairtrial.trial.lending import Loan
-
-_PACKAGE = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,15 +17,10 @@ class Greeting:
     loan: Loan | None  # None where keys cannot travel safely: the worker then needs its own
 
 
-@cache
 def edition() -> str:
-    """Two checkouts may have one version number, and yet grade differently."""
-    code = hashlib.sha256()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if (name := path.relative_to(_PACKAGE)).parts[0] != "bundled":
-            code.update(bytes(name) + b"\0" + path.read_bytes())
+    """Describe the code and the Python, which a worker must share with the driver."""
     python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
-    return f"fairtrial {VERSION} (code {code.hexdigest()[:8]}) on {python}"
+    return f"fairtrial {VERSION} (code {code_hash()[:8]}) on {python}"
 
 
 def for_task(registration: Registration, name: str) -> Registration:
