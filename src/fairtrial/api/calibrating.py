@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fairtrial.agents.installation import Installed
 from fairtrial.api import harbor
-from fairtrial.api.judge_calibration import with_judge
+from fairtrial.api.judge_calibration import with_judge, without_judge
 from fairtrial.api.session import Session
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import count
@@ -68,9 +68,10 @@ def calibrate_judge(
 ) -> dict[str, TaskCalibration]:
     """Last, since it costs money and every other check is free."""
     check_tied_tests(session.experiment, suites)
-    if session.experiment.judge:
-        check_decidable(session.experiment, suites)
-    return with_judge(session, suites, earlier, agents)
+    if session.experiment.judge is None:
+        return {name: without_judge(calibration) for name, calibration in suites.items()}
+    check_decidable(session.experiment, suites)
+    return with_judge(session.host, session.experiment, suites, earlier, agents)
 
 
 def problems_of(calibrations: dict[str, TaskCalibration]) -> list[str]:

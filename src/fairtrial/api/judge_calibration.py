@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from fairtrial.agents.installation import Installed
-from fairtrial.api.session import Session
 from fairtrial.core.events import Checkpoint, Metered
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.design.blinding import blind_for
 from fairtrial.design.calibration import JudgeCalibration, JudgedRow, TaskCalibration
 from fairtrial.design.model import Experiment, Judge, Reference, Task
+from fairtrial.environments.bench import Host
 from fairtrial.grading.judge.ranking import UNCALIBRATED, ranking_problems, ranking_warnings
 from fairtrial.grading.judge.view import view_of
 from fairtrial.trees import tree as trees
@@ -22,32 +22,36 @@ from fairtrial.trial.judging import Judging
 from fairtrial.trial.readiness import install_agents, take_secrets
 
 
+def without_judge(calibration: TaskCalibration) -> TaskCalibration:
+    """Return a task's calibration less any part that an earlier judge added."""
+    warnings = tuple(warning for warning in calibration.warnings if warning.code != UNCALIBRATED)
+    return calibration.but(judge=None, warnings=warnings)
+
+
 def with_judge(
-    session: Session,
+    host: Host,
+    experiment: Experiment,
     suites: Mapping[str, TaskCalibration],
     earlier: Mapping[str, TaskCalibration],
     agents: Mapping[str, Installed],
 ) -> dict[str, TaskCalibration]:
-    """Adds the judge's part to each calibration. Scores that still hold are not bought again."""
-    experiment, found = session.experiment, {}
+    """Add the judge's part to each task's calibration. Scores that still hold are not bought again."""
+    assert experiment.judge
+    found = {}
     for task in experiment.tasks:
-        suite = suites[task.name]
-        warnings = tuple(warning for warning in suite.warnings if warning.code != UNCALIBRATED)
-        found[task.name] = suite = suite.but(judge=None, warnings=warnings)
-        if experiment.judge is None:
-            continue
+        suite = without_judge(suites[task.name])
         scored = earlier[task.name].judge if task.name in earlier else None
         try:
             if scored is None or scored.basis != calibration_basis(experiment, task):
-                scored = _score(session, experiment.judge, task, agents)
+                scored = _score(host, experiment, experiment.judge, task, agents)
             problems = tuple(ranking_problems(task, scored.rows, experiment.decision))
         except Faulted as error:
-            error.fault = error.fault.but(detail=session.host.scrub.text(error.fault.detail))
+            error.fault = error.fault.but(detail=host.scrub.text(error.fault.detail))
             if error.fault.kind is not FaultKind.NO_JUDGEMENT:
                 raise Faulted(**dict(error.fault)) from None
             scored, problems = None, (f"{task.name}: {error.fault.detail}. Change the judge or its model.",)
         found[task.name] = suite.but(
-            judge=scored, problems=(*suite.problems, *problems), warnings=(*warnings, *ranking_warnings(task))
+            judge=scored, problems=(*suite.problems, *problems), warnings=(*suite.warnings, *ranking_warnings(task))
         )
     return found
 
@@ -59,15 +63,18 @@ def calibration_basis(experiment: Experiment, task: Task) -> str:
     return digest_json([experiment.judge.basis(), tools, task.name, task.instruction, task.repo, references])
 
 
-def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Installed]) -> JudgeCalibration:
-    session.progress.say(f"Calibrating the judge on {task.name}.")
-    experiment, host, requests = session.experiment, session.host, list[Metered]()
+def _score(
+    host: Host, experiment: Experiment, judge: Judge, task: Task, agents: Mapping[str, Installed]
+) -> JudgeCalibration:
+    host.say(f"Calibrating the judge on {task.name}.")
+    requests: list[Metered] = []
+    blobs = host.stock.blobs
     alone = experiment.but(arms=())
     take_secrets(experiment, host, required=False)
     take_secrets(alone, host)
-    installed = install_agents(alone, agents, host, session.progress.say)
+    installed = install_agents(alone, agents, host, host.say)
     unseated = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
-    blind = blind_for(experiment, task, session.blobs)
+    blind = blind_for(experiment, task, blobs)
 
     def emit(event: Metered | Checkpoint) -> bool:
         if isinstance(event, Metered):
@@ -75,7 +82,7 @@ def _score(session: Session, judge: Judge, task: Task, agents: Mapping[str, Inst
         return True
 
     def row(reference: Reference, seats: tuple[str, ...]) -> JudgedRow:
-        blobs, repo = session.blobs, trees.load(task.repo, session.blobs)
+        repo = trees.load(task.repo, blobs)
         view = view_of(task, repo, trees.apply(repo, trees.load_changes(reference.changes, blobs)), blind, blobs)
         spec = replace(unseated, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else unseated
         try:
