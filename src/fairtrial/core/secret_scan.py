@@ -1,6 +1,5 @@
 """Finds text that looks like a credential, where its value is not known beforehand."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from enum import Enum
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.scrub import SHORTEST_SECRET, is_ordinary, is_words
+from fairtrial.core.text import has_utf16_mark
 
 _SHORTEST_RANDOM = 16
 # What it is, how it begins, and what follows.
@@ -73,7 +73,7 @@ class Suspect:
 
 def find_secrets(data: bytes, scan: Scan) -> list[Suspect]:
     """Return what looks like a credential in a file's content, each value once. Binary content has none."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_wide = has_utf16_mark(data)
     if not is_wide and b"\0" in data[:8000]:
         return []
     text = data.decode("utf-16" if is_wide else "latin-1", errors="replace")

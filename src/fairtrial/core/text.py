@@ -1,6 +1,7 @@
 """Text as people save it, and text made safe to show."""
 
 import codecs
+import math
 import re
 from collections.abc import Sequence
 
@@ -8,21 +9,62 @@ from fairtrial.core.errors import BadInput
 
 # Control characters, direction overrides and lone surrogates: all can disguise or break output.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
+
+
+def try_decode(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_16")) -> str | None:
+    """Return a saved file's text in the first of `encodings` that fits, or None if none does.
+
+    A byte-order mark is dropped, and every line ending becomes a newline. "utf_16" and "utf_32" fit only with a mark.
+    """
+    has_nul = b"\0" in data
+    if data.isascii() and not has_nul:  # true of most files, and the import takes 30 ms
+        return _with_newlines(data.decode())
+    from charset_normalizer import from_bytes
+
+    # No threshold, and our own order in place of its ranking: odd text, such as ANSI codes, must not change the choice.
+    matches = from_bytes(
+        data,
+        cp_isolation=list(encodings),
+        cp_exclusion=["utf_8", "cp1252"] if has_nul else _UNMARKED_UTF16,  # it may stop at the first that fits
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    for match in sorted(matches, key=lambda match: encodings.index(match.encoding)):
+        text = str(match)
+        # Almost any bytes are valid UTF-16, so without a mark it must hold the Latin characters that frame a table.
+        if match.encoding in _UNMARKED_UTF16 and not _is_partly_latin(text[:200]):
+            continue
+        if "\0" not in text:
+            return _with_newlines(text)
+    return None
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_partly_latin(text: str) -> bool:
+    return len(text.encode("latin-1", errors="ignore")) > len(text) / 3
 
 
 def decode(data: bytes, name: str) -> str:
-    """UTF-8 or UTF-16, with any byte-order mark dropped and every line ending made a newline."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Return the text of a UTF-8 or UTF-16 file, as `try_decode` does. Raise BadInput for any other file."""
+    if (text := try_decode(data)) is not None:
+        return text
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(
             f"{name}, line {line}: byte 0x{data[error.start]:02x} is not UTF-8. Save the file as UTF-8."
         ) from None
-    if "\0" in text:
-        raise BadInput(f"{name} holds NUL bytes, so it is binary or UTF-16. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise BadInput(f"{name} holds NUL bytes, so it is binary or UTF-16. Save the file as UTF-8.")
+
+
+def has_utf16_mark(data: bytes) -> bool:
+    """Return whether a file begins with a UTF-16 byte-order mark, even if the rest is damaged."""
+    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """Reads a task's folder."""
 
+import codecs
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -142,7 +143,7 @@ def _changes(path: Path, start: trees.Tree, sources: Sources) -> str:
     if path.is_dir():
         laid = trees.load(sources.folder(path.name, path.parent, sources.name(path)), sources.blobs)
         return trees.store(trees.difference(start, trees.apply(start, laid)), sources.blobs)
-    patch = sources.file(path, limits.DELIVERED_BYTES).removeprefix(b"\xef\xbb\xbf")
+    patch = sources.file(path, limits.DELIVERED_BYTES).removeprefix(codecs.BOM_UTF8)
     with scratch() as work:
         copy = build(start, work / "tree", sources.blobs)
         _apply_patch(copy, patch, sources.name(path))

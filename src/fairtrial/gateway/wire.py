@@ -1,5 +1,6 @@
 """Reads JSON and server-sent events from a peer that may send anything."""
 
+import codecs
 import json
 import re
 from contextlib import suppress
@@ -76,5 +77,5 @@ class Frames:
 
 
 def _frame(raw: bytes) -> Frame:
-    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    lines = raw.removeprefix(codecs.BOM_UTF8).splitlines()
     return Frame(raw, b"\n".join(line[5:].strip() for line in lines if line.startswith(b"data:")))

@@ -127,5 +127,5 @@ def _texts(paths: Sequence[str], tree: Tree, blobs: Blobs) -> dict[str, str]:
         if (text := read_text(tree[path], blobs, _LARGEST_FILE)) is not None:
             if (room := room - len(text)) < 0:
                 raise ValueError("too much source")
-            texts[path] = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            texts[path] = text.replace("\r\n", "\n").replace("\r", "\n")
     return texts

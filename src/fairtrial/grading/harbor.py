@@ -1,5 +1,6 @@
 """Runs a Harbor task's test.sh as Harbor does, though never with the network, and reads its reward."""
 
+import codecs
 import json
 import math
 import os
@@ -43,7 +44,7 @@ def lay_scripts(room: Room, stored: str, name: str, blobs: Blobs) -> None:
     folder = build(tree, room.folder / name, blobs)
     for script in (folder / path for path in tree if path.endswith(".sh") and tree[path].kind in ("file", "exec")):
         # A checkout on Windows changes every line ending, and no shell then runs the script.
-        data = script.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        data = script.read_bytes().removeprefix(codecs.BOM_UTF8)
         script.write_bytes(data.replace(b"\r\n", b"\n") if data.count(b"\r\n") == data.count(b"\n") else data)
         script.chmod(0o755)
     room.mount(folder, f"/{name}", writable=True)

@@ -56,7 +56,7 @@ def restore_protected(delivered: trees.Tree, repo: trees.Tree, protect: tuple[st
 
 def _runs_at_start_up(entry: trees.Entry, blobs: Blobs) -> bool:
     """Whether a .pth file holds a line that Python would run. The ending is also used for a model's weights."""
-    return entry.kind == "link" or bool(re.search(r"^\ufeff?import[ \t]", read_text(entry, blobs) or "", re.MULTILINE))
+    return entry.kind == "link" or bool(re.search(r"^import[ \t]", read_text(entry, blobs) or "", re.MULTILINE))
 
 
 def restore_runner(
@@ -86,11 +86,12 @@ def _restore_section(
     delivered: trees.Entry | None, start: trees.Entry | None, splice: Callable[[str, str], str], blobs: Blobs
 ) -> trees.Entry | None:
     """These files hold the agent's honest work too, so only the runner's part goes back."""
-    text = read_text(delivered, blobs) if delivered else ""
+    keep_bom = splice is _splice_toml  # pytest's parser refuses one, and so must ours
+    text = read_text(delivered, blobs, keep_bom=keep_bom) if delivered else ""
     if text is None or (delivered and delivered.kind == "link"):
         return start
     try:
-        spliced = splice(text, (read_text(start, blobs) if start else "") or "")
+        spliced = splice(text, (read_text(start, blobs, keep_bom=keep_bom) if start else "") or "")
     except (ValueError, TypeError, AttributeError, RecursionError):
         return delivered  # the runner cannot read it either
     return delivered if spliced == text else trees.Entry("file", blobs.put(spliced.encode()))
@@ -110,7 +111,7 @@ def _splice_toml(text: str, original: str) -> str:
 
 
 def _splice_package(text: str, original: str) -> str:
-    whole, start = (json.loads(source.removeprefix("\ufeff") or "{}") for source in (text, original))
+    whole, start = (json.loads(source or "{}") for source in (text, original))
     if all(whole.get(key) == start.get(key) for key in _PACKAGE_KEYS):
         return text
     kept = {key: value for key, value in whole.items() if key not in _PACKAGE_KEYS}
@@ -127,7 +128,7 @@ def _split_ini(text: str) -> tuple[str, str]:
     ours: list[str] = []
     rest: list[str] = []
     current = rest
-    for line in text.removeprefix("\ufeff").splitlines(keepends=True):
+    for line in text.splitlines(keepends=True):
         header = re.split("[#;]", line)[0].rstrip()
         if header.startswith("[") and header.endswith("]"):
             current = ours if header[1:-1] in ("pytest", "tool:pytest") else rest

@@ -35,13 +35,13 @@ def _file_diff(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) ->
 def _lines(entry: Entry | None, blobs: Blobs) -> list[str] | None:
     if entry is None or not entry.blob:
         return []
-    text = read_text(entry, blobs, _MOST_BYTES)
+    text = read_text(entry, blobs, _MOST_BYTES, keep_bom=True)
     return None if text is None or text.count("\n") > _MOST_LINES else text.splitlines()
 
 
-def read_text(entry: Entry, blobs: Blobs, most: int = limits.MB) -> str | None:
+def read_text(entry: Entry, blobs: Blobs, most: int = limits.MB, *, keep_bom: bool = False) -> str | None:
     """A file's text, or None if it is binary or longer than `most` bytes."""
     if not entry.blob or blobs.path(entry.blob).stat().st_size > most:
         return None
     data = blobs.read(entry.blob)
-    return None if b"\0" in data else data.decode(errors="replace")
+    return None if b"\0" in data else data.decode("utf-8" if keep_bom else "utf-8-sig", errors="replace")

@@ -1,6 +1,5 @@
 """Bytes, text, JSON and archive members, each within its limit."""
 
-import codecs
 import io
 import json
 import sys
@@ -12,7 +11,7 @@ from typing import Any
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.json_size import is_too_large
-from fairtrial.core.text import one_line
+from fairtrial.core.text import one_line, try_decode
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -26,6 +25,7 @@ COLUMNS = 16_384
 SHEET_CELLS = 5_000_000
 JSON_VALUES = 100 * ROWS
 
+_TABLE_ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be")
 _METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of these unpacks without bound
 
 
@@ -47,23 +47,10 @@ def check_rows(number: int, name: str) -> None:
 
 def text_of(data: bytes, name: str) -> str:
     """Unicode in any usual form, or else Windows-1252, with every line ending made a newline."""
-    head = data[:400]
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif head.count(0) > len(head) / 4:
-        encodings = ["utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-    raise BadInput(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as xlsx.")
+    text = try_decode(data, _TABLE_ENCODINGS)
+    if text is None:
+        raise BadInput(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as xlsx.")
+    return text.removesuffix("\x1a")
 
 
 def parse_json(text: str | bytes, where: str) -> Any:

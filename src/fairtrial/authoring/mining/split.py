@@ -47,7 +47,7 @@ class Change:
 
     def text(self, path: str, *, old: bool = False) -> str:
         entry = (self.before if old else self.after).get(path)
-        return ((entry and read_text(entry, self.blobs, 16 << 20)) or "").removeprefix("\ufeff")
+        return (entry and read_text(entry, self.blobs, 16 << 20)) or ""
 
     def size(self, path: str) -> int:
         blob = self.after[path].blob

@@ -3,15 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENTS
-from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import decode
+from fairtrial.core.text import try_decode
 from fairtrial.design.model import Arm, Experiment, Task
 from fairtrial.design.skills import SKILL
 from fairtrial.trees import tree as trees
@@ -137,6 +135,4 @@ def text_in(tree: trees.Tree, path: str, blobs: Blobs) -> str:
     if not entry or entry.kind not in ("file", "exec") or blobs.path(entry.blob).stat().st_size > _LARGEST_FILE:
         return ""
     data = blobs.read(entry.blob)
-    with suppress(BadInput):
-        return decode(data, path)
-    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return try_decode(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

@@ -3,13 +3,12 @@
 These are forecasts from the files. The rehearsal then checks one task against the requests, and each trial its own.
 """
 
-import codecs
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fairtrial.core.text import listed
+from fairtrial.core.text import has_utf16_mark, listed
 from fairtrial.core.values import Finding
 from fairtrial.design.model import Arm, Experiment
 from fairtrial.design.skills import EVALS, SKILL, skill_name, without_evals
@@ -53,7 +52,7 @@ def _skill_problems(arm: Arm, blobs: Blobs) -> Iterator[str]:
             continue
         text = text_in(files, SKILL, blobs)
         start = f"The {SKILL} of the skill {name}"
-        if blobs.read(files[SKILL].blob).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if has_utf16_mark(blobs.read(files[SKILL].blob)):
             yield f"{start} is UTF-16, from which most agents cannot read its description. Save it as UTF-8."
         elif not text.strip():
             yield f"{start} is empty, so there is nothing to test. Write it."
