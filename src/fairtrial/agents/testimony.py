@@ -10,6 +10,7 @@ from typing import Any
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.files import read_untrusted
 from fairtrial.core.json_size import is_too_large
+from fairtrial.core.untrusted_json import as_dict, as_list, as_str
 from fairtrial.core.usage import Request, Tokens
 
 _MOST_BYTES = 256 << 20
@@ -59,24 +60,20 @@ def document_at(path: Path) -> Any:
 
 def dig(value: Any, path: str) -> Any:
     for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+        value = as_dict(value).get(key)
     return value
 
 
 def text_at(value: Any, path: str) -> str:
-    found = dig(value, path)
-    # JSON can spell half a surrogate pair, which cannot be written to the record.
-    return found.encode(errors="replace").decode() if isinstance(found, str) else ""
+    return as_str(dig(value, path))
 
 
 def table_at(value: Any, path: str) -> dict[str, Any]:
-    found = dig(value, path)
-    return {key.encode(errors="replace").decode(): found[key] for key in found} if isinstance(found, dict) else {}
+    return {as_str(key): item for key, item in as_dict(dig(value, path)).items()}
 
 
 def list_at(value: Any, path: str) -> list[Any]:
-    found = dig(value, path)
-    return found if isinstance(found, list) else []
+    return as_list(dig(value, path))
 
 
 def count_at(value: Any, path: str) -> int | None:

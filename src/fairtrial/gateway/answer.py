@@ -3,9 +3,10 @@
 import json
 from contextlib import suppress
 
+from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.core.usage import Api, Tokens
 from fairtrial.gateway.tokens import count_other_models, count_tokens
-from fairtrial.gateway.wire import Json, load, table, tables, text
+from fairtrial.gateway.wire import load
 
 _RAW_BYTES, _RAW_PARTS = 16_384, 100
 # Finish reasons by which a provider says that it, and not the model, ended the answer.
@@ -13,13 +14,13 @@ _PROVIDER_FAILURES = ("error", "insufficient_system_resource", "network_error")
 _KEEP_ALIVES = ("ping", "keepalive", "response.in_progress", "response.queued")
 
 
-def is_progress(event: Json) -> bool:
+def is_progress(event: JsonObject) -> bool:
     """Return whether an event brings more of the answer, and does not merely keep the connection open."""
     if not event or event.get("type") in _KEEP_ALIVES:
         return False
-    choices = tables(event.get("choices") or event.get("candidates"))
+    choices = as_dicts(event.get("choices") or event.get("candidates"))
     for choice in choices:
-        parts = [table(choice.get("delta")), *tables(table(choice.get("content")).get("parts"))]
+        parts = [as_dict(choice.get("delta")), *as_dicts(as_dict(choice.get("content")).get("parts"))]
         if any(value for part in parts for name, value in part.items() if name != "role"):
             return True
         if choice.get("text") or choice.get("finish_reason") or choice.get("finishReason"):
@@ -30,10 +31,10 @@ def is_progress(event: Json) -> bool:
 class Answer:
     def __init__(self, api: Api) -> None:
         self.api = api
-        self.events: list[Json] = []
+        self.events: list[JsonObject] = []
         self.model = ""
-        self.usage: Json = {}
-        self.error: Json | None = None
+        self.usage: JsonObject = {}
+        self.error: JsonObject | None = None
         self.whole = False
         self._stopped = False  # the model has finished, though usage may yet follow
         self._counted = False  # the usage is final, and no running figure
@@ -52,7 +53,7 @@ class Answer:
         return count_other_models(self.usage, self.model)
 
     @property
-    def raw_usage(self) -> Json:
+    def raw_usage(self) -> JsonObject:
         """The provider's own object, unless it could not be stored and read back."""
         with suppress(ValueError):  # an infinite number, or half a surrogate pair
             data = json.dumps(self.usage, allow_nan=False, ensure_ascii=False).encode()
@@ -60,10 +61,10 @@ class Answer:
                 return self.usage
         return {}
 
-    def read_event(self, data: bytes) -> Json:
+    def read_event(self, data: bytes) -> JsonObject:
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
             self.whole = self._counted = True
-        event = table(load(data))
+        event = as_dict(load(data))
         if event:
             self._read(event)
         return event
@@ -76,28 +77,28 @@ class Answer:
     def read_body(self, data: bytes) -> None:
         body = load(data)
         if isinstance(body, list):  # Gemini's stream without alt=sse
-            for event in tables(body):
+            for event in as_dicts(body):
                 self._read(event)
             self.end_stream(cleanly=True)
-        elif table(body):
+        elif as_dict(body):
             self._read(body)
             content = any(body.get(name) is not None for name in ("content", "output", "promptFeedback"))
             self._counted = True
             self.whole = not self.error and (content or bool(body.get("choices") or body.get("candidates")))
 
-    def _read(self, event: Json) -> None:
+    def _read(self, event: JsonObject) -> None:
         self.events.append(event)
-        kind, groq = event.get("type"), table(event.get("x_groq"))
-        inner = table(event.get("message")) or table(event.get("response")) or event
-        choices = tables(event.get("choices") or event.get("candidates"))
+        kind, groq = event.get("type"), as_dict(event.get("x_groq"))
+        inner = as_dict(event.get("message")) or as_dict(event.get("response")) or event
+        choices = as_dicts(event.get("choices") or event.get("candidates"))
         # After a refusal, Anthropic may hand the rest of a stream to another model.
-        handed_to = table(table(event.get("content_block")).get("to")).get("model")
-        self.model = text(handed_to or inner.get("model") or inner.get("modelVersion")) or self.model
+        handed_to = as_dict(as_dict(event.get("content_block")).get("to")).get("model")
+        self.model = as_str(handed_to or inner.get("model") or inner.get("modelVersion")) or self.model
         holders = (inner, groq, *choices)
-        usage = table(inner.get("usageMetadata") or next(filter(None, (each.get("usage") for each in holders)), None))
+        usage = as_dict(inner.get("usageMetadata") or next(filter(None, (each.get("usage") for each in holders)), None))
         self.usage |= {name: value for name, value in usage.items() if value is not None}  # figures are cumulative
         reasons = [choice.get("finish_reason") or choice.get("finishReason") for choice in choices]
-        self._stopped |= any(reasons) or bool(table(event.get("promptFeedback")).get("blockReason"))
+        self._stopped |= any(reasons) or bool(as_dict(event.get("promptFeedback")).get("blockReason"))
         if inner.get("error") or kind in ("error", "response.failed"):
             self.error = inner
         elif failure := groq.get("error") or next((r for r in reasons if r in _PROVIDER_FAILURES), None):

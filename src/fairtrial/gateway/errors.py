@@ -9,7 +9,8 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from fairtrial.core.faults import Fault, FaultKind
-from fairtrial.gateway.wire import load, table, tables, text
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.gateway.wire import load
 
 _TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|prompt is too long|input is too long|request_too_large"
@@ -50,10 +51,10 @@ class Trouble:
 def classify(status: int, headers: Mapping[str, str], body: bytes) -> Trouble:
     """The status is 200 for an error inside an answer. Scrub the body first: the message is cut from it."""
     parsed = load(body)
-    outer = table(parsed) or next(iter(tables(parsed)), {})
-    error = table(outer.get("error")) or outer
+    outer = as_dict(parsed) or next(iter(as_dicts(parsed)), {})
+    error = as_dict(outer.get("error")) or outer
     raw = body[:20_000].decode(errors="replace")
-    said = text(error.get("message")) or text(outer.get("error")) or text(outer.get("detail")) or raw
+    said = as_str(error.get("message")) or as_str(outer.get("error")) or as_str(outer.get("detail")) or raw
     if status == 200 and isinstance(error.get("code"), int) and abs(error["code"]) < 10**9:
         status = error["code"]
     message = f"HTTP {status}: " * (status != 200) + " ".join(said.split())[:500]

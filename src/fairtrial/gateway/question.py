@@ -8,23 +8,24 @@ from typing import Any
 from urllib.parse import quote
 
 from fairtrial.core import limits
+from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.gateway.endpoints import Endpoint
 from fairtrial.gateway.names import alias_for
 from fairtrial.gateway.web_tools import without_web_tools
-from fairtrial.gateway.wire import Json, load, table, tables, text
+from fairtrial.gateway.wire import load
 
 
 class Question:
     def __init__(self, endpoint: Endpoint, data: bytes, encoding: str, aliases: Mapping[str, str]) -> None:
         self.data, self.encoding = _inflate(data, encoding.lower())  # an encoding that we cannot read stays on
-        self.body = {} if self.encoding else table(load(self.data))
-        self.model = endpoint.model or text(self.body.get("model"))
+        self.body = {} if self.encoding else as_dict(load(self.data))
+        self.model = endpoint.model or as_str(self.body.get("model"))
         self.alias = alias_for(self.model, aliases)
         self.path = endpoint.path
         if endpoint.model:
             self.path = self.path.replace(f"/{self.model}:", f"/{quote(self.alias)}:")
         self.streamed = bool(self.body.get("stream")) or ":stream" in endpoint.path
-        options = table(self.body.get("stream_options"))
+        options = as_dict(self.body.get("stream_options"))
         self.adds_usage = endpoint.api == "chat" and self.streamed and not options.get("include_usage")
         # An unreadable request must not be excused as a side request.
         self.has_tools = not self.body or any(holder.get("tools") for holder in (self.body, *self._history))
@@ -37,9 +38,9 @@ class Question:
         return removed
 
     def outgoing(self) -> bytes:
-        changes: Json = {"model": self.alias} if self.alias != self.model and "model" in self.body else {}
+        changes: JsonObject = {"model": self.alias} if self.alias != self.model and "model" in self.body else {}
         if self.adds_usage:
-            changes["stream_options"] = table(self.body.get("stream_options")) | {"include_usage": True}
+            changes["stream_options"] = as_dict(self.body.get("stream_options")) | {"include_usage": True}
         return json.dumps(self.body | changes).encode() if changes else self.data
 
     def repeats(self, earlier: "Question") -> bool:
@@ -52,8 +53,8 @@ class Question:
         )
 
     @property
-    def _history(self) -> list[Json]:
-        return tables(self.body.get("messages") or self.body.get("input") or self.body.get("contents"))
+    def _history(self) -> list[JsonObject]:
+        return as_dicts(self.body.get("messages") or self.body.get("input") or self.body.get("contents"))
 
     @cached_property
     def _gist(self) -> list[int]:
@@ -71,8 +72,8 @@ def _strings(value: Any) -> Iterator[str]:
         yield from _strings([value[name] for name in sorted(value) if name not in ("cache_control", "type")])
 
 
-def _is_new_prompt(item: Json) -> bool:
-    blocks = tables(item.get("content") or item.get("parts"))
+def _is_new_prompt(item: JsonObject) -> bool:
+    blocks = as_dicts(item.get("content") or item.get("parts"))
     results = any(block.get("type") == "tool_result" or "functionResponse" in block for block in blocks)
     return item.get("role") == "user" and not results
 

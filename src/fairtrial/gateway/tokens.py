@@ -4,14 +4,14 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.core.usage import Api, Tokens
 from fairtrial.gateway.names import same_model
-from fairtrial.gateway.wire import Json, table, tables, text
 
 _OTHER_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")  # DeepSeek, Mistral, Moonshot
 
 
-def count_tokens(api: Api, usage: Json) -> Tokens | None:
+def count_tokens(api: Api, usage: JsonObject) -> Tokens | None:
     """Count the tokens of the model that answered.
 
     Returns None where counts are missing, contradict each other, or are the zeros of a server that does not count.
@@ -23,11 +23,11 @@ def count_tokens(api: Api, usage: Json) -> Tokens | None:
     return tokens if min(tokens) >= 0 and any(tokens) and tokens.cache_write_1h <= tokens.cache_write else None
 
 
-def count_other_models(usage: Json, served: str) -> dict[str, Tokens]:
+def count_other_models(usage: JsonObject, served: str) -> dict[str, Tokens]:
     """Count what other models used for one Anthropic answer. The totals leave these tokens out."""
     steps: dict[str, list[Tokens]] = defaultdict(list)
-    for step in tables(usage.get("iterations")):
-        model = text(step.get("model"))
+    for step in as_dicts(usage.get("iterations")):
+        model = as_str(step.get("model"))
         declined = step.get("type") == "message" and model and not same_model(model, served)
         if step.get("type") == "advisor_message" or declined:
             with suppress(ValueError):
@@ -49,25 +49,25 @@ def _total(counts: list[Tokens]) -> Tokens:
     return Tokens(*map(sum, zip(*counts, strict=True)))
 
 
-def _anthropic(usage: Json) -> Tokens:
+def _anthropic(usage: JsonObject) -> Tokens:
     # The totals leave out the tokens of a server-side compaction.
-    compactions = [step for step in tables(usage.get("iterations")) if step.get("type") == "compaction"]
+    compactions = [step for step in as_dicts(usage.get("iterations")) if step.get("type") == "compaction"]
     return _total([_anthropic_step(step) for step in (usage, *compactions)])
 
 
-def _anthropic_step(usage: Json) -> Tokens:
+def _anthropic_step(usage: JsonObject) -> Tokens:
     return Tokens(
         input=_count(usage.get("input_tokens")),
         cache_read=_optional(usage.get("cache_read_input_tokens")),
         cache_write=_optional(usage.get("cache_creation_input_tokens")),
         output=_count(usage.get("output_tokens")),
-        cache_write_1h=_optional(table(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        cache_write_1h=_optional(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
     )
 
 
-def _openai(usage: Json) -> Tokens:
+def _openai(usage: JsonObject) -> Tokens:
     inward, outward = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
-    prompt, details = _count(usage.get(f"{inward}_tokens")), table(usage.get(f"{inward}_tokens_details"))
+    prompt, details = _count(usage.get(f"{inward}_tokens")), as_dict(usage.get(f"{inward}_tokens_details"))
     read = _optional(details.get("cached_tokens"), *(usage.get(name) for name in _OTHER_CACHE_READS))
     written = _optional(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
     # Some compatible servers count reasoning in the total alone.
@@ -79,7 +79,7 @@ def _openai(usage: Json) -> Tokens:
     return Tokens(prompt - read - written, read, written, output)
 
 
-def _gemini(usage: Json) -> Tokens:
+def _gemini(usage: JsonObject) -> Tokens:
     read = _optional(usage.get("cachedContentTokenCount"))
     prompt = _count(usage.get("promptTokenCount")) + _optional(usage.get("toolUsePromptTokenCount"))
     output = _optional(usage.get("candidatesTokenCount")) + _optional(usage.get("thoughtsTokenCount"))

@@ -2,7 +2,7 @@
 
 import re
 
-from fairtrial.gateway.wire import Json, table, text
+from fairtrial.core.untrusted_json import JsonObject, as_dict, as_str
 
 # By `type`, at Anthropic, OpenAI, xAI, Groq and OpenRouter. An agent's own tools have the type "function" or none.
 _TYPES = re.compile(r"(openrouter:)?(web_search|web_fetch|x_search|browser_search|mcp$|mcp_toolset)")
@@ -10,7 +10,7 @@ _GEMINI_KEYS = re.compile(r"google_?search(_?retrieval)?|url_?context|enterprise
 _REQUEST_KEYS = ("web_search_options", "search_parameters", "enable_search", "mcp_servers")
 
 
-def without_web_tools(body: Json) -> tuple[Json, list[str]]:
+def without_web_tools(body: JsonObject) -> tuple[JsonObject, list[str]]:
     """Return the request without such tools, and the names of those that it had."""
     kept, removed = dict(body), []
     for key in _REQUEST_KEYS:
@@ -20,7 +20,7 @@ def without_web_tools(body: Json) -> tuple[Json, list[str]]:
         items = body.get(key)
         if not isinstance(items, list):
             continue
-        names = [_web_tool_name(table(item)) for item in items]
+        names = [_web_tool_name(as_dict(item)) for item in items]
         if any(names):
             removed += filter(None, names)
             kept[key] = [item for item, name in zip(items, names, strict=True) if not name]
@@ -30,8 +30,8 @@ def without_web_tools(body: Json) -> tuple[Json, list[str]]:
     return (kept, removed) if removed else (body, [])
 
 
-def _web_tool_name(tool: Json) -> str:
-    if _TYPES.match(kind := text(tool.get("type"))):
+def _web_tool_name(tool: JsonObject) -> str:
+    if _TYPES.match(kind := as_str(tool.get("type"))):
         return kind[:60]
     if tool.get("id") == "web":  # OpenRouter's plugin
         return "web"

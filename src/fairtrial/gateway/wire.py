@@ -10,8 +10,6 @@ from pydantic_core import from_json
 
 from fairtrial.core.json_size import is_too_large
 
-Json = dict[str, Any]
-
 _DEEPEST = 200  # as for from_json
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
@@ -35,18 +33,6 @@ def _is_too_deep(value: Any) -> bool:
         holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [item for holder in holders for item in holder]
     return bool(level)
-
-
-def table(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def tables(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def text(value: Any) -> str:
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
 class Frame(NamedTuple):

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from typing import Any
 
-from fairtrial.transcripts.messages import Call, Message, Prompt, Result, arguments_of, string, table, tables, text_of
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.transcripts.messages import Call, Message, Prompt, Result, arguments_of, text_of
 
 _DELTAS = {"text": "text", "thinking": "thinking", "partial_json": "input"}
 
 
 def prompt(body: dict[str, Any]) -> Prompt:
     messages = [Message("system", text_of(body.get("system")))]
-    messages += [_message(item.get("role"), item.get("content")) for item in tables(body.get("messages"))]
-    tools = {string(tool.get("name")): string(tool.get("description")) for tool in tables(body.get("tools"))}
+    messages += [_message(item.get("role"), item.get("content")) for item in as_dicts(body.get("messages"))]
+    tools = {as_str(tool.get("name")): as_str(tool.get("description")) for tool in as_dicts(body.get("tools"))}
     return Prompt(messages, tools)
 
 
@@ -23,25 +24,25 @@ def answer(events: list[dict[str, Any]]) -> Message:
             return _message("assistant", event["content"])
         index = str(event.get("index"))
         if "content_block" in event:
-            blocks[index] = dict(table(event["content_block"]))
+            blocks[index] = dict(as_dict(event["content_block"]))
         for wire, key in _DELTAS.items():
-            if piece := string(table(event.get("delta")).get(wire)):
+            if piece := as_str(as_dict(event.get("delta")).get(wire)):
                 pieces[index, key].append(piece)
     for (index, key), parts in pieces.items():
         block = blocks.setdefault(index, {})
-        block[key] = string(block.get(key)) + "".join(parts)
+        block[key] = as_str(block.get(key)) + "".join(parts)
     return _message("assistant", list(blocks.values()))
 
 
 def _message(role: Any, content: Any) -> Message:
     message = Message("agent" if role == "assistant" else "system" if role == "system" else "user", text_of(content))
-    for block in tables(content):
-        kind, inner = string(block.get("type")), block.get("content")
+    for block in as_dicts(content):
+        kind, inner = as_str(block.get("type")), block.get("content")
         if kind.endswith("tool_use"):
-            name = "__".join(filter(None, [string(block.get("server_name")), string(block.get("name"))]))
-            message.calls.append(Call(string(block.get("id")), name, arguments_of(block.get("input"))))
+            name = "__".join(filter(None, [as_str(block.get("server_name")), as_str(block.get("name"))]))
+            message.calls.append(Call(as_str(block.get("id")), name, arguments_of(block.get("input"))))
         elif kind.endswith("tool_result"):
-            failed = block.get("is_error") is True or "error_code" in table(inner)
-            message.results.append(Result(string(block.get("tool_use_id")), text_of(inner), failed))
-        message.reasoning += string(block.get("thinking"))
+            failed = block.get("is_error") is True or "error_code" in as_dict(inner)
+            message.results.append(Result(as_str(block.get("tool_use_id")), text_of(inner), failed))
+        message.reasoning += as_str(block.get("thinking"))
     return message

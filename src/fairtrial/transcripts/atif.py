@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fairtrial.core.untrusted_json import as_str
 from fairtrial.transcripts.conversation import Conversation, Step
-from fairtrial.transcripts.messages import encodable
 
 SCHEMA = "ATIF-v1.7"
 
@@ -24,7 +24,7 @@ def _document(talk: Conversation | None, name: str, agent: str, version: str) ->
     if talk is None:
         # The format wants at least one step.
         return document | {"steps": [{"step_id": 1, "source": "system", "message": "No request was answered."}]}
-    about["model_name"] = encodable(talk.turns[0].model)
+    about["model_name"] = as_str(talk.turns[0].model)
     totals = {"total_steps": len(talk.steps)}
     if all(turn.tokens for turn in talk.turns):
         each = [_metrics(turn) for turn in talk.turns]
@@ -32,7 +32,7 @@ def _document(talk: Conversation | None, name: str, agent: str, version: str) ->
     return document | {
         "steps": [_step(number, step) for number, step in enumerate(talk.steps, 1)],
         "final_metrics": totals,
-        "extra": {"tools": sorted(map(encodable, talk.tools))},
+        "extra": {"tools": sorted(map(as_str, talk.tools))},
     }
 
 
@@ -40,20 +40,20 @@ def _step(number: int, step: Step) -> dict[str, Any]:
     message = step.message
     calls, results = [], []
     for position, call in enumerate(message.calls, 1):
-        name = encodable(call.id) or f"call-{number}-{position}"
-        calls.append({"tool_call_id": name, "function_name": encodable(call.name), "arguments": call.arguments})
+        name = as_str(call.id) or f"call-{number}-{position}"
+        calls.append({"tool_call_id": name, "function_name": as_str(call.name), "arguments": call.arguments})
         if call.result:
-            results.append({"source_call_id": name, "content": encodable(call.result.text)})
+            results.append({"source_call_id": name, "content": as_str(call.result.text)})
     optional = {"timestamp": step.time, "is_copied_context": step.copied}
     if message.source == "agent":
         optional |= {
-            "model_name": encodable(step.model),
-            "reasoning_content": encodable(message.reasoning),
+            "model_name": as_str(step.model),
+            "reasoning_content": as_str(message.reasoning),
             "tool_calls": calls,
             "observation": results and {"results": results},
             "metrics": _metrics(step),
         }
-    required = {"step_id": number, "source": message.source, "message": encodable(message.text)}
+    required = {"step_id": number, "source": message.source, "message": as_str(message.text)}
     return required | {key: value for key, value in optional.items() if value}
 
 

@@ -2,30 +2,21 @@
 
 from typing import Any
 
-from fairtrial.transcripts.messages import (
-    Call,
-    Message,
-    Prompt,
-    Result,
-    arguments_of,
-    string,
-    strings_in,
-    table,
-    tables,
-)
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.transcripts.messages import Call, Message, Prompt, Result, arguments_of, strings_in
 
 
 def prompt(body: dict[str, Any]) -> Prompt:
-    body = table(body.get("request")) or body
-    system = table(body.get("systemInstruction") or body.get("system_instruction"))
+    body = as_dict(body.get("request")) or body
+    system = as_dict(body.get("systemInstruction") or body.get("system_instruction"))
     messages = [_fill(Message("system"), system.get("parts"), "\n")]
-    for item in tables(body.get("contents")):
+    for item in as_dicts(body.get("contents")):
         agent = item.get("role") == "model"
         messages.append(_fill(Message("agent" if agent else "user"), item.get("parts"), "" if agent else "\n"))
     tools = {
-        string(function.get("name")): string(function.get("description"))
-        for tool in tables(body.get("tools"))
-        for function in tables(tool.get("functionDeclarations") or tool.get("function_declarations"))
+        as_str(function.get("name")): as_str(function.get("description"))
+        for tool in as_dicts(body.get("tools"))
+        for function in as_dicts(tool.get("functionDeclarations") or tool.get("function_declarations"))
     }
     return Prompt(messages, tools)
 
@@ -34,8 +25,8 @@ def answer(events: list[dict[str, Any]]) -> Message:
     parts = [
         part
         for event in events
-        for candidate in tables((table(event.get("response")) or event).get("candidates"))[:1]
-        for part in tables(table(candidate.get("content")).get("parts"))
+        for candidate in as_dicts((as_dict(event.get("response")) or event).get("candidates"))[:1]
+        for part in as_dicts(as_dict(candidate.get("content")).get("parts"))
     ]
     return _fill(Message("agent"), parts, "")
 
@@ -43,13 +34,13 @@ def answer(events: list[dict[str, Any]]) -> Message:
 def _fill(message: Message, parts: Any, separator: str) -> Message:
     texts: list[str] = []
     thoughts: list[str] = []
-    for part in tables(parts):
-        (thoughts if part.get("thought") else texts).append(string(part.get("text")))
-        if call := table(part.get("functionCall")):
-            message.calls.append(Call(string(call.get("id")), string(call.get("name")), arguments_of(call.get("args"))))
-        if result := table(part.get("functionResponse")):
-            response = table(result.get("response"))
+    for part in as_dicts(parts):
+        (thoughts if part.get("thought") else texts).append(as_str(part.get("text")))
+        if call := as_dict(part.get("functionCall")):
+            message.calls.append(Call(as_str(call.get("id")), as_str(call.get("name")), arguments_of(call.get("args"))))
+        if result := as_dict(part.get("functionResponse")):
+            response = as_dict(result.get("response"))
             text, failed = "\n".join(strings_in(response)), bool(response.get("error"))
-            message.results.append(Result(string(result.get("id")), text, failed, string(result.get("name"))))
+            message.results.append(Result(as_str(result.get("id")), text, failed, as_str(result.get("name"))))
     message.text, message.reasoning = separator.join(filter(None, texts)), "".join(thoughts)
     return message

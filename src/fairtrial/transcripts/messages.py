@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fairtrial.core.untrusted_json import as_dict, as_str
+
 _DEEPEST = 20
 
 
@@ -40,23 +42,11 @@ class Prompt:
     follows: str = ""  # the answer that it continues, when the provider keeps the history
 
 
-def table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def tables(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def string(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
 def text_of(content: Any) -> str:
     """A string, or the text among a list of parts."""
     if not isinstance(content, list):
-        return string(content)
-    texts = (string(part) or string(table(part).get("text")) for part in content)
+        return as_str(content)
+    texts = (as_str(part) or as_str(as_dict(part).get("text")) for part in content)
     return "\n".join(filter(None, texts))
 
 
@@ -70,7 +60,7 @@ def arguments_of(value: Any) -> dict[str, Any]:
             found = value
     if not isinstance(found, dict):
         found = {} if value is None else {"input": value}
-    return table(_portable(found, _DEEPEST))
+    return as_dict(_portable(found, _DEEPEST))
 
 
 def strings_in(value: Any, depth: int = _DEEPEST) -> list[str]:
@@ -80,16 +70,11 @@ def strings_in(value: Any, depth: int = _DEEPEST) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
-def encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode()
-
-
 def _portable(value: Any, depth: int) -> Any:
     if isinstance(value, dict):
-        return {encodable(key): _portable(item, depth - 1) for key, item in value.items()} if depth else "…"
+        return {as_str(key): _portable(item, depth - 1) for key, item in value.items()} if depth else "…"
     if isinstance(value, list):
         return [_portable(item, depth - 1) for item in value] if depth else "…"
     if isinstance(value, float) and value - value != 0:
         return str(value)
-    return encodable(value) if isinstance(value, str) else value
+    return as_str(value) if isinstance(value, str) else value

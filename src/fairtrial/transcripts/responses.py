@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from fairtrial.transcripts.messages import Call, Message, Prompt, Result, arguments_of, string, table, tables, text_of
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.transcripts.messages import Call, Message, Prompt, Result, arguments_of, text_of
 
 
 def prompt(body: dict[str, Any]) -> Prompt:
-    items = tables(body.get("input"))
-    messages = [Message("system", text_of(body.get("instructions"))), Message("user", string(body.get("input")))]
+    items = as_dicts(body.get("input"))
+    messages = [Message("system", text_of(body.get("instructions"))), Message("user", as_str(body.get("input")))]
     for message in map(_message, items):
         # One answer comes back as several items.
         if message.source == messages[-1].source == "agent":
@@ -15,21 +16,21 @@ def prompt(body: dict[str, Any]) -> Prompt:
         else:
             messages.append(message)
     tools: dict[str, str] = {}
-    for tool in (tool for holder in (body, *items) for tool in tables(holder.get("tools"))):
-        name = string(tool.get("name")) or string(tool.get("type"))
-        members = tables(tool.get("tools"))
-        tools |= {_qualified(name, member): string(member.get("description")) for member in members}
-        tools[name] = string(tool.get("description"))
-    return Prompt(messages, tools, string(body.get("previous_response_id")))
+    for tool in (tool for holder in (body, *items) for tool in as_dicts(holder.get("tools"))):
+        name = as_str(tool.get("name")) or as_str(tool.get("type"))
+        members = as_dicts(tool.get("tools"))
+        tools |= {_qualified(name, member): as_str(member.get("description")) for member in members}
+        tools[name] = as_str(tool.get("description"))
+    return Prompt(messages, tools, as_str(body.get("previous_response_id")))
 
 
 def answer(events: list[dict[str, Any]]) -> Message:
-    last = next((table(event["response"]) for event in reversed(events) if "response" in event), None)
+    last = next((as_dict(event["response"]) for event in reversed(events) if "response" in event), None)
     whole = last or (events[-1] if events else {})
     # Some servers leave the closing event's list empty.
-    done = [table(event.get("item")) for event in events if event.get("type") == "response.output_item.done"]
-    message = Message("agent", id=string(whole.get("id")))
-    for item in tables(whole.get("output")) or done:
+    done = [as_dict(event.get("item")) for event in events if event.get("type") == "response.output_item.done"]
+    message = Message("agent", id=as_str(whole.get("id")))
+    for item in as_dicts(whole.get("output")) or done:
         _extend(message, _message(item))
     return message
 
@@ -42,14 +43,14 @@ def _extend(message: Message, more: Message) -> None:
 
 
 def _message(item: dict[str, Any]) -> Message:
-    kind, role = string(item.get("type")), item.get("role")
-    call = string(item.get("call_id")) or string(item.get("id"))
+    kind, role = as_str(item.get("type")), item.get("role")
+    call = as_str(item.get("call_id")) or as_str(item.get("id"))
     failed = item.get("status") == "failed" or bool(item.get("error"))
     result = Result(call, text_of(item.get("output")), failed)
     if kind.endswith("_output"):
         return Message("user", results=[result])
     if kind.endswith("_call"):
-        name = _qualified(string(item.get("namespace") or item.get("server_label")), item) or kind.removesuffix("_call")
+        name = _qualified(as_str(item.get("namespace") or item.get("server_label")), item) or kind.removesuffix("_call")
         arguments = arguments_of(item.get("arguments", item.get("input", item.get("action"))))
         # With no call_id, the provider ran the tool itself.
         return Message("agent", calls=[Call(call, name, arguments)], results=[] if "call_id" in item else [result])
@@ -60,5 +61,5 @@ def _message(item: dict[str, Any]) -> Message:
 
 
 def _qualified(namespace: str, tool: dict[str, Any]) -> str:
-    name = string(tool.get("name"))
+    name = as_str(tool.get("name"))
     return name if namespace in ("", "functions") else f"{namespace.rstrip('_')}__{name}"

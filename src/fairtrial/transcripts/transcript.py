@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
 from fairtrial.core.usage import Exchange
 from fairtrial.transcripts import anthropic, chat, gemini, responses
 from fairtrial.transcripts.atif import trajectory
 from fairtrial.transcripts.conversation import Conversation
-from fairtrial.transcripts.messages import Call, Prompt, encodable, table, tables
+from fairtrial.transcripts.messages import Call, Prompt
 
 _READERS = {
     "anthropic": (anthropic.prompt, anthropic.answer),
@@ -28,7 +29,7 @@ class Transcript:
         if not exchange.request.ok:
             return
         read_prompt, read_answer = _READERS[exchange.api]
-        prompt = read_prompt(table(exchange.body))
+        prompt = read_prompt(as_dict(exchange.body))
         prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
         self.turns += 1
         self._note(prompt)
@@ -37,7 +38,7 @@ class Transcript:
         if conversation is None:
             conversation = Conversation(opening, frozenset(prompt.tools), self.turns)
             self.conversations.append(conversation)
-        conversation.add(prompt, read_answer(tables(exchange.events)), exchange, self.turns)
+        conversation.add(prompt, read_answer(as_dicts(exchange.events)), exchange, self.turns)
 
     @property
     def given(self) -> list[str]:
@@ -68,7 +69,7 @@ class Transcript:
             # Once its history is compacted, the main conversation goes on as a new one with the same tools.
             if talk.first > last.latest and talk.tools and talk.tools == last.tools:
                 last = talk
-        return encodable(last.turns[-1].message.text)
+        return as_str(last.turns[-1].message.text)
 
     def atif(self, agent: str, version: str) -> dict[str, Any]:
         main = self.main
