@@ -1,6 +1,5 @@
 """The command line: parse, call, print. Commands import what they need when they run, so --help is quick."""
 
-import errno
 import os
 import sys
 from typing import Annotated
@@ -66,7 +65,9 @@ def main() -> None:
         complain(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        from fairtrial.core.disk import lacks_room
+
+        if lacks_room(error):
             complain("The disk is full. Nothing finished was lost: free some space and run the command again.")
             sys.exit(3)
         complain(f"{error.filename or 'A system call failed'}: {error.strerror or error}. Fix that and try again.")

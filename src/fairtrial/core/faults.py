@@ -1,6 +1,5 @@
 """Infrastructure faults: what can go wrong that is not an arm's doing, and what is done about each."""
 
-import errno
 from enum import StrEnum
 
 from fairtrial.core.values import Value
@@ -73,7 +72,9 @@ class Fault(Value):
 
     @classmethod
     def of(cls, error: OSError) -> "Fault":
-        kind = FaultKind.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else FaultKind.SANDBOX
+        from fairtrial.core.disk import lacks_room
+
+        kind = FaultKind.DISK_FULL if lacks_room(error) else FaultKind.SANDBOX
         return cls(kind=kind, detail=error.strerror or type(error).__name__)
 
     def __str__(self) -> str:

@@ -1,9 +1,9 @@
 """Runs a route's callbacks one at a time, in order, off the event loop."""
 
 import asyncio
-import errno
 from concurrent.futures import ThreadPoolExecutor
 
+from fairtrial.core.disk import lacks_room
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import Exchange
 from fairtrial.gateway.route import Route
@@ -25,8 +25,7 @@ class Journal:
     def crash(self, error: BaseException) -> None:
         """Ends the phase, so that nothing is spent unrecorded, and keeps the error for `close`."""
         self._error = self._error or error
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        kind = FaultKind.DISK_FULL if full else FaultKind.INTERRUPTED
+        kind = FaultKind.DISK_FULL if lacks_room(error) else FaultKind.INTERRUPTED
         self._tap.abort(Fault(kind=kind, detail=f"the gateway stopped on {type(error).__name__}"))
 
     def close(self) -> None:
