@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import Field
 
 from fairtrial.agents import installation_linux as linux
@@ -18,8 +17,9 @@ from fairtrial.agents import installation_npm as npm
 from fairtrial.agents import installation_pypi as pypi
 from fairtrial.agents.base import Agent, Package
 from fairtrial.agents.installation_parts import LAUNCHER, QUIET, Parts, Recipe, offline, tool, which
+from fairtrial.core.cache import load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import built_once, cache_folder, remove, replace_file
+from fairtrial.core.files import cache_folder, replace_file
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
 from fairtrial.sandbox.base import Mount, Sandbox
@@ -149,10 +149,7 @@ def _name(package: Package, version: str, key: str) -> str:
 
 
 def _is_whole(folder: Path) -> bool:
-    if (folder / LAUNCHER).is_file():
-        return True
-    remove(folder)  # what a cleaner of old files left
-    return False
+    return (folder / LAUNCHER).is_file()
 
 
 def _recover(installed: Installed, environ: Mapping[str, str], say: Callable[[str], None]) -> Installed:
@@ -189,10 +186,7 @@ def _fetch(
         fetch = npm.fetch if package.registry == "npm" else pypi.fetch
         fetch(package, version, draft, environ, say)
 
-    if not (folder / LAUNCHER).is_file():
-        with FileLock(f"{folder}.lock"):
-            if not _is_whole(folder):
-                built_once(folder, build)
+    load_or_build(folder, _is_whole, build)
     return Installed(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
 
 
@@ -208,7 +202,7 @@ def _copy_own(agent: str, package: Package, environ: Mapping[str, str], say: Cal
         recipe = npm.own(package, program, environ, say) or pypi.own(package, program, environ) or _single(program)
         stamp = recipe.parts.stamp()
         note = _store() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
-        with FileLock(f"{note}.lock"):
+        with lock_cache_entry(note):
             version, name = json.loads(note.read_bytes()) if note.exists() else (None, None)
             if name is None or not _is_whole(_store() / name):
                 say(f"Keeping a copy of {found}")
@@ -241,7 +235,5 @@ def _keep(package: Package, recipe: Recipe, stamp: str) -> tuple[str, str]:
         if version is None or not re.fullmatch(_VERSION, version):
             raise BadInput("it does not tell its version.")
         folder = _store() / _name(package, version, content)
-        with FileLock(f"{folder}.lock"):
-            if not _is_whole(folder):
-                draft.rename(folder)
+        load_or_build(folder, _is_whole, draft.rename, in_place=True)
     return version, folder.name

@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from fairtrial.agents.base import Package
 from fairtrial.agents.installation_parts import Parts, Recipe, first_lines, offline, tool, which
+from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import cache_folder, remove
 
@@ -131,19 +130,22 @@ def find_node(oldest: int, environ: Mapping[str, str], say: Callable[[str], None
                 return Path(path.strip()).resolve()
             have = f"the one on PATH is {version}"
     major = max(oldest, _FETCHED_NODE)
+
+    def build(folder: Path) -> None:
+        conda = next(filter(None, (which(name, environ) for name in ("micromamba", "mamba", "conda"))), None)
+        if conda is None:
+            raise BadInput(
+                f"This agent needs Node.js {oldest} or later, and {have}. Put a newer one first on PATH, "
+                "or install micromamba, with which fairtrial fetches one for itself."
+            )
+        say(f"Installing Node.js {major} from conda-forge, since {have}")
+        channel = ["--override-channels", "-c", "conda-forge"]
+        tool([conda, "create", "-y", "-q", "-p", folder, *channel, f"nodejs={major}"], environ)
+        (folder / ".whole").touch()
+
+    def is_whole(folder: Path) -> bool:
+        return (folder / ".whole").exists() and (folder / "bin/node").exists()
+
     folder = cache_folder() / f"node-{major}"
-    # Built in place, since a conda environment holds its own path.
-    with FileLock(f"{folder}.lock"):
-        if not ((folder / ".whole").exists() and (folder / "bin/node").exists()):
-            conda = next(filter(None, (which(name, environ) for name in ("micromamba", "mamba", "conda"))), None)
-            if conda is None:
-                raise BadInput(
-                    f"This agent needs Node.js {oldest} or later, and {have}. Put a newer one first on PATH, "
-                    "or install micromamba, with which fairtrial fetches one for itself."
-                )
-            say(f"Installing Node.js {major} from conda-forge, since {have}")
-            remove(folder)
-            channel = ["--override-channels", "-c", "conda-forge"]
-            tool([conda, "create", "-y", "-q", "-p", folder, *channel, f"nodejs={major}"], environ)
-            (folder / ".whole").touch()
+    load_or_build(folder, is_whole, build, in_place=True)  # a conda environment holds its own path
     return folder / "bin/node"

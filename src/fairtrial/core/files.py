@@ -5,7 +5,6 @@ import shutil
 import stat
 import subprocess
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 
 from fairtrial.core.errors import BadInput
@@ -26,23 +25,6 @@ def cache_folder() -> Path:
             f"Cannot make the cache folder {folder} ({error.strerror}). "
             "Set FAIRTRIAL_CACHE to a folder that you can write to."
         ) from None
-    return folder
-
-
-def built_once(folder: Path, build: Callable[[Path], None]) -> Path:
-    """`folder`, made by `build` under another name first, so that it is whole or absent."""
-    if not folder.is_dir():
-        draft = folder.with_name(f".draft-{uuid.uuid4().hex}")
-        draft.mkdir(parents=True)
-        try:
-            build(draft)
-            try:
-                draft.rename(folder)
-            except OSError:
-                if not folder.is_dir():  # else another process won the race
-                    raise
-        finally:
-            remove(draft)
     return folder
 
 

@@ -5,14 +5,9 @@ import json
 import os
 import stat
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-
-from filelock import FileLock
-
-from fairtrial.core.errors import BadInput
-from fairtrial.core.files import built_once, remove
 
 FILE = "inventory.json"
 _FOLDER = "folder"
@@ -83,25 +78,6 @@ class Inventory:
         if location == f"{self.folder}/{path}":  # the cache was copied, as a CI system does. Hash each file only once
             self.items[path] = Item(_stamp(status), item.content)
         return True
-
-
-def intact_folder(folder: Path, build: Callable[[Path], None]) -> Inventory:
-    """Return the inventory of `folder`, after building it with `build` if it is absent or damaged."""
-
-    def build_and_list(draft: Path) -> None:
-        build(draft)
-        Inventory.take(draft).save()
-
-    if inventory := Inventory.load_if_intact(folder):
-        return inventory
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not Inventory.load_if_intact(folder):  # else another process has just built it
-            remove(folder)
-            built_once(folder, build_and_list)
-        if inventory := Inventory.load_if_intact(folder):
-            return inventory
-    raise BadInput(f"{folder} is damaged, and could not be replaced. Delete it.")
 
 
 def _paths(folder: Path) -> Iterator[str]:

@@ -4,10 +4,9 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from filelock import FileLock
-
 from fairtrial.agents.installation import Installed, Located, locate_in
 from fairtrial.core import inventory
+from fairtrial.core.cache import lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import Faulted, FaultKind
 from fairtrial.core.files import remove
@@ -45,7 +44,7 @@ class AgentCopies:
 
 
 def _inventory_or_remove(folder: Path) -> Inventory | None:
-    with FileLock(f"{folder}.lock"):
+    with lock_cache_entry(folder):
         if not (folder / inventory.FILE).exists():  # this is its first use
             Inventory.take(folder).save()
         if found := Inventory.load_if_intact(folder):

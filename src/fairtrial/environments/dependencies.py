@@ -11,11 +11,10 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from fairtrial.core import limits
+from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import built_once, cache_folder, remove, write_inside
+from fairtrial.core.files import cache_folder, remove, write_inside
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.inventory import Inventory
@@ -111,18 +110,16 @@ class Setup:
 
     def build(self, new_room: AbstractContextManager[Room], say: Callable[[str], None]) -> Dependencies:
         """Build them in place of whatever the cache holds, unless another process has just done so."""
-        self._folder.parent.mkdir(exist_ok=True)
-        with FileLock(f"{self._folder}.lock"):
-            if found := self.cached():
-                return found
-            again = " again, since their copy in the cache is damaged" if self._folder.exists() else ""
+        again = " again, since their copy in the cache is damaged" if self._folder.exists() else ""
+
+        def run_and_keep(draft: Path) -> None:
             say(f"Building the dependencies of {self._task.name}{again}.")
-            remove(self._folder)
             with new_room as room:
                 self._run(room)
-                built_once(self._folder, lambda draft: self._keep(room, draft))
-            if found := self.cached():
-                return found
+                self._keep(room, draft)
+
+        if found := load_or_build(self._folder, lambda _: self.cached(), run_and_keep):
+            return found
         raise SetupFailed(f"{self._task.name}: {self._folder} is damaged, and could not be replaced. Delete it.")
 
     def _run(self, room: Room) -> None:

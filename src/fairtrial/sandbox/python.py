@@ -5,15 +5,16 @@ import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from fairtrial.core.cache import load_or_build
+from fairtrial.core.errors import BadInput
 from fairtrial.core.files import cache_folder
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.inventory import Inventory, intact_folder
+from fairtrial.core.inventory import Inventory
 
 _SUPPLIED = ("pytest", "pyte")
 _TERMINAL = Path(__file__).parent.with_name("terminal")
@@ -51,10 +52,17 @@ def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> Python:
         copy_packages(site)
         # The folder is read-only in a sandbox, so Python could not cache its own byte code there.
         compileall.compile_dir(site, quiet=2, ddir="site-packages")
+        Inventory.take(folder).save()
 
     # Earlier releases use python/ itself, and keep no inventory there.
-    repair = partial(intact_folder, cache_folder() / "python/listed" / key[:16], build)
-    folder = repair().folder
+    folder = cache_folder() / "python/listed" / key[:16]
+
+    def repair() -> Inventory:
+        if inventory := load_or_build(folder, Inventory.load_if_intact, build):
+            return inventory
+        raise BadInput(f"{folder} is damaged, and could not be replaced. Delete it.")
+
+    repair()
     return Python(folder, seen_at or str(folder), repair)
 
 

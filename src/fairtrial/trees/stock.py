@@ -1,12 +1,10 @@
 """Trees that many trials share, each loaded and built once."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from fairtrial.core.files import built_once
+from fairtrial.core.cache import load_or_build
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import Blobs
 from fairtrial.trees.build import build
@@ -16,7 +14,6 @@ from fairtrial.trees.git import make_repository
 class Stock:
     def __init__(self, root: Path, blobs: Blobs) -> None:
         self._root, self.blobs = root, blobs
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self.tree: Callable[[str], trees.Tree] = lru_cache(maxsize=8)(lambda name: trees.load(name, blobs))
 
     def folder(self, name: str) -> Path:
@@ -28,8 +25,6 @@ class Stock:
         return self._built(name, "-git", make_repository)
 
     def _built(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:
-        with self._locks[name + suffix]:
-            return built_once(
-                self._root / (name[:16] + suffix),
-                lambda draft: finish(build(self.tree(name), draft, self.blobs)),
-            )
+        folder = self._root / (name[:16] + suffix)
+        load_or_build(folder, Path.is_dir, lambda draft: finish(build(self.tree(name), draft, self.blobs)))
+        return folder
