@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairtrial.stats.decision import Goal
 from fairtrial.stats.interval import Floats, Form
 from fairtrial.stats.looks import plan_looks
 from fairtrial.stats.rules import noise_floor, pooled_margin
 from fairtrial.stats.simulation import Outcomes, simulate
-from fairtrial.stats.verdict import Flags
+from fairtrial.stats.verdict import Flags, Goal
 
 ALPHA = 0.05
 ROUNDING = 1e-9

@@ -15,10 +15,10 @@ from statistics import median
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from fairtrial.stats.decision import Goal
 from fairtrial.stats.interval import Floats
 from fairtrial.stats.looks import Look, boundaries, plan_looks
 from fairtrial.stats.simulation import Outcomes, simulate
+from fairtrial.stats.verdict import Goal
 
 ALPHA, POWER, MARGIN = 0.05, 0.8, 0.1
 LEAST_GAP, TARGET = 0.08, 0.35

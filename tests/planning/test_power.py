@@ -10,7 +10,8 @@ from fairtrial.analysis.power.beliefs import Belief
 from fairtrial.analysis.power.forecast import forecast
 from fairtrial.analysis.result import Scale
 from fairtrial.design.reach import Aim, Layout, reachable
-from fairtrial.stats.decision import Goal, walk
+from fairtrial.stats.decision import walk
+from fairtrial.stats.verdict import Goal
 
 SCORE = Aim("primary", ratio=False, margin=0.1)
 FIXED = Layout((SCORE,), arms=2, tasks=1, repeats=2, form="within", alpha=0.05, sequential=False)

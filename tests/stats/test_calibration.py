@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fairtrial.stats.decision import Goal
 from fairtrial.stats.looks import plan_looks
 from fairtrial.stats.simulation import simulate
+from fairtrial.stats.verdict import Goal
 
 RUNS = 6_000
 SLACK = 3 * (0.05 * 0.95 / RUNS) ** 0.5

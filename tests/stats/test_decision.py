@@ -1,7 +1,8 @@
 import pytest
 
-from fairtrial.stats.decision import Goal, walk
+from fairtrial.stats.decision import walk
 from fairtrial.stats.looks import plan_looks
+from fairtrial.stats.verdict import Goal
 
 SCORE, COST = Goal(False, False, 0.1), Goal(True, True, 0.1)
 LOOKS = plan_looks(30, 0.05, sequential=True)

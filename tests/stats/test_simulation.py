@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from fairtrial.stats.batch_p import ERROR, counted_p
-from fairtrial.stats.decision import Goal, walk
+from fairtrial.stats.decision import walk
 from fairtrial.stats.looks import plan_looks
 from fairtrial.stats.paired import compare_scores
 from fairtrial.stats.simulation import simulate
+from fairtrial.stats.verdict import Goal
 
 SCORE, COST = Goal(False, False, 0.3), Goal(True, True, 0.3)
 

@@ -9,7 +9,7 @@ from fairtrial.analysis.stand_ins import stand_ins
 from fairtrial.analysis.values import rescaled
 from fairtrial.core.metrics import is_built_in
 from fairtrial.record.history import History
-from fairtrial.stats.paired import Form
+from fairtrial.stats.interval import Form
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from fairtrial.analysis.result import Comparison, LookResult, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.values import in_own_units, pair_by_task
 from fairtrial.record.entries import Standing
-from fairtrial.stats.decision import Goal, Step, walk
+from fairtrial.stats.decision import Step, walk
 from fairtrial.stats.looks import Look
 from fairtrial.stats.paired import Stratum
+from fairtrial.stats.verdict import Goal
 
 
 def compare_arms(table: Table) -> tuple[Comparison, ...]:

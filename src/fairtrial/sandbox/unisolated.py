@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 
 from fairtrial.core.faults import Faulted, FaultKind
@@ -14,7 +15,7 @@ from fairtrial.sandbox import census, process
 from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox
 from fairtrial.sandbox.python import PREFIX, prepare_python
 
-_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_SUPERVISOR = resources.files("fairtrial.sandbox") / "supervisor.py"
 
 
 class Unisolated(Sandbox):

@@ -6,8 +6,8 @@ from itertools import combinations, product
 import numpy as np
 from scipy.special import bdtr, stdtr
 
-from .interval import Floats, Form
-from .urn import TIE, log_choose
+from fairtrial.stats.interval import Floats, Form
+from fairtrial.stats.urn import TIE, log_choose
 
 _MOST_BLOCKS = 1_000  # the transform needs memory for runs × blocks
 _MOST_WAYS = 5_000

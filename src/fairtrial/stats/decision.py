@@ -8,12 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from .interval import Form, Sums, z_score
-from .looks import Look
-from .paired import Contrast, Stratum, compare_ratios, compare_scores, sums_of
-from .verdict import INCONCLUSIVE, VERDICTS, WORSE, Codes, Evidence, Flags, Goal, Verdict, judge
-
-__all__ = ["Goal", "Guard", "Ruling", "Step", "check_plan", "rule_on", "walk"]
+from fairtrial.stats.interval import Form, Sums, z_score
+from fairtrial.stats.looks import Look
+from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sums_of
+from fairtrial.stats.verdict import INCONCLUSIVE, VERDICTS, WORSE, Codes, Evidence, Flags, Goal, Verdict, judge
 
 Guard = Literal["held", "broken", "undecided"]
 _GUARDS: tuple[Guard, ...] = ("held", "broken", "undecided")

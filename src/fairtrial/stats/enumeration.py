@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .interval import Floats
-from .urn import TIE, Tails, Urn, log_choose, log_outcomes, outcomes
+from fairtrial.stats.interval import Floats
+from fairtrial.stats.urn import TIE, Tails, Urn, log_choose, log_outcomes, outcomes
 
 # Limits count work and never time, so that every machine picks the same method.
 _MOST_ROWS = 2**19

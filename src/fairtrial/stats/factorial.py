@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
-from .interval import Floats, Form
-from .monte_carlo import DRAWS
-from .permutation import SMALLEST_P
-from .urn import TIE
+from fairtrial.stats.interval import Floats, Form
+from fairtrial.stats.monte_carlo import DRAWS
+from fairtrial.stats.permutation import SMALLEST_P
+from fairtrial.stats.urn import TIE
 
 Ints = NDArray[np.int64]
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .interval import Floats
-from .urn import TIE, Tails, Urn, log_choose, log_outcomes, outcomes
+from fairtrial.stats.interval import Floats
+from fairtrial.stats.urn import TIE, Tails, Urn, log_choose, log_outcomes, outcomes
 
 # Limits count work and never time, so that every machine picks the same method.
 _MOST_POINTS = 1_000_000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from .checks import check_alpha
+from fairtrial.stats.checks import check_alpha
 
 _MOST_LOOKS = 10
 _POINTS = 401  # odd, for Simpson's rule

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .interval import Floats
-from .urn import TIE, Tails, Urn
+from fairtrial.stats.interval import Floats
+from fairtrial.stats.urn import TIE, Tails, Urn
 
 DRAWS = 100_000
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .checks import check_alpha
-from .interval import LARGEST_LOG, Cells, Form, Sums, padded_interval, ratio_interval, summarise
-from .permutation import Task, permutation_p
-
-__all__ = ["Contrast", "Form", "Stratum", "compare_ratios", "compare_scores", "sums_of"]
+from fairtrial.stats.checks import check_alpha
+from fairtrial.stats.interval import LARGEST_LOG, Cells, Form, Sums, padded_interval, ratio_interval, summarise
+from fairtrial.stats.permutation import Task, permutation_p
 
 Stratum = tuple[Sequence[float], Sequence[float]]
 """One task: the control's values, then the arm's."""

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from .enumeration import enumerated_tails
-from .interval import Form
-from .lattice import lattice_tails
-from .monte_carlo import sampled_tails
-from .urn import Urn
+from fairtrial.stats.enumeration import enumerated_tails
+from fairtrial.stats.interval import Form
+from fairtrial.stats.lattice import lattice_tails
+from fairtrial.stats.monte_carlo import sampled_tails
+from fairtrial.stats.urn import Urn
 
 SMALLEST_P = 1e-300
 """Anything smaller is reported as this bound, since a float would soon round it to zero."""

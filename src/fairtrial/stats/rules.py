@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from .checks import check_share_margin
+from fairtrial.stats.checks import check_share_margin
 
 _ROUNDING = 1e-12  # in floats 1 - 0.9 < 0.1, and the mean of three 0.1s exceeds 0.1
 

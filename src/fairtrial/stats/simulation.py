@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .batch_p import ERROR, approximate_p, counted_p
-from .decision import check_plan, rule_on
-from .interval import Cells, Floats, Form, Sums, padded_interval, ratio_interval, summarise
-from .looks import Look
-from .paired import compare_ratios, compare_scores
-from .verdict import VERDICTS, Evidence, Flags, Goal
+from fairtrial.stats.batch_p import ERROR, approximate_p, counted_p
+from fairtrial.stats.decision import check_plan, rule_on
+from fairtrial.stats.interval import Cells, Floats, Form, Sums, padded_interval, ratio_interval, summarise
+from fairtrial.stats.looks import Look
+from fairtrial.stats.paired import compare_ratios, compare_scores
+from fairtrial.stats.verdict import VERDICTS, Evidence, Flags, Goal
 
 
 @dataclass(frozen=True, eq=False)

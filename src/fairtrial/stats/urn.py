@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from .interval import Floats
+from fairtrial.stats.interval import Floats
 
 TIE = 1e-9
 """Statistics closer than this count as equal."""

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .checks import check_alpha, check_ratio_margin, check_share_margin
-from .interval import Floats
-from .paired import Contrast
+from fairtrial.stats.checks import check_alpha, check_ratio_margin, check_share_margin
+from fairtrial.stats.interval import Floats
+from fairtrial.stats.paired import Contrast
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 Flags = NDArray[np.bool_]

@@ -9,9 +9,9 @@ import numpy as np
 from fairtrial.analysis.power.beliefs import Belief, truths
 from fairtrial.analysis.power.formula import LIKELY, VERDICTS, chance_of_verdict, chances
 from fairtrial.design.reach import Layout, reachable
-from fairtrial.stats.decision import Goal
 from fairtrial.stats.interval import Floats
 from fairtrial.stats.simulation import simulate
+from fairtrial.stats.verdict import Goal
 
 # Past this many values in a run, simulating is slow and the normal approximation is close.
 _MOST_SIMULATED = 1000
