@@ -1,5 +1,6 @@
 """Reads JSON and server-sent events from a peer that may send anything."""
 
+import codecs
 import json
 import re
 from contextlib import suppress
@@ -8,8 +9,6 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from fairtrial.core.json_size import is_too_large
-
-Json = dict[str, Any]
 
 _DEEPEST = 200  # as for from_json
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
@@ -34,18 +33,6 @@ def _is_too_deep(value: Any) -> bool:
         holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [item for holder in holders for item in holder]
     return bool(level)
-
-
-def table(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def tables(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def text(value: Any) -> str:
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
 class Frame(NamedTuple):
@@ -76,5 +63,5 @@ class Frames:
 
 
 def _frame(raw: bytes) -> Frame:
-    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    lines = raw.removeprefix(codecs.BOM_UTF8).splitlines()
     return Frame(raw, b"\n".join(line[5:].strip() for line in lines if line.startswith(b"data:")))
