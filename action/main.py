@@ -161,12 +161,12 @@ def prepare(change: Change, scratch: Path) -> Path:
     import tomlkit
 
     from fairtrial.core.errors import BadInput
-    from fairtrial.core.text import decode
+    from fairtrial.core.text import decode_text_file
 
     git("worktree", "add", "--detach", str(scratch / "base"), change.base)
     file = scratch / "base" / change.experiment / "experiment.toml"
     try:
-        config = tomlkit.parse(decode(file.read_bytes(), file.name)).unwrap()
+        config = tomlkit.parse(decode_text_file(file.read_bytes(), file.name)).unwrap()
     except (BadInput, ValueError) as error:
         raise Problem(f"The base branch's experiment.toml cannot be read: {error}") from None
     add_treatment(config, change, scratch)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairtrial.stats.interval import Floats, Form
+from fairtrial.stats.interval import AnalysisForm, FloatArray
 from fairtrial.stats.looks import plan_looks
-from fairtrial.stats.rules import noise_floor, pooled_margin
-from fairtrial.stats.simulation import Outcomes, simulate
-from fairtrial.stats.verdict import Flags, Goal
+from fairtrial.stats.rules import apply_noise_floor_rule, apply_pooled_margin_rule
+from fairtrial.stats.simulation import SimulationResult, simulate_runs
+from fairtrial.stats.verdict import BoolArray, MetricGoal
 
 ALPHA = 0.05
 ROUNDING = 1e-9
@@ -21,11 +21,11 @@ FIXED = [(1, 4), (2, 2), (1, 5), (2, 5), (10, 1), (5, 4), (10, 3), (30, 1), (1, 
 SEQUENTIAL = [(1, 10), (2, 5), (2, 15), (5, 10), (4, 30), (10, 30), (20, 1), (50, 1), (100, 1), (200, 1), (500, 1)]
 BESIDE_STUDIES = [(2, 5), (4, 30)]
 FAMILIES = [(2, 15), (10, 30), (200, 1)]
-SCORE, COST = Goal(False, False, 0.1), Goal(True, True, 0.1)
+SCORE, COST = MetricGoal(False, False, 0.1), MetricGoal(True, True, 0.1)
 
 Shape = tuple[int, int, int]
-Draw = Callable[[np.random.Generator, Shape], Floats]
-Pair = tuple[Floats, Floats]
+Draw = Callable[[np.random.Generator, Shape], FloatArray]
+Pair = tuple[FloatArray, FloatArray]
 
 
 class Data(NamedTuple):
@@ -34,9 +34,9 @@ class Data(NamedTuple):
     truth: float
 
     @property
-    def goal(self) -> Goal:
+    def goal(self) -> MetricGoal:
         """Wherever it can, the margin sits on the true difference: there *equivalent* is likeliest to be wrong."""
-        return Goal(False, False, self.truth if self.truth in (0.05, 0.1, 0.2) else 0.1)
+        return MetricGoal(False, False, self.truth if self.truth in (0.05, 0.1, 0.2) else 0.1)
 
 
 class Cell(NamedTuple):
@@ -108,29 +108,32 @@ def slack(share: float, runs: int) -> float:
     return 3 * math.sqrt(share * (1 - share) / runs)
 
 
-def run(goals: list[Goal], samples: list[Pair], *, sequential: bool = True, arms: int = 1) -> Outcomes:
+def run(goals: list[MetricGoal], samples: list[Pair], *, sequential: bool = True, arms: int = 1) -> SimulationResult:
     _, tasks, repeats = samples[0][0].shape
-    form: Form = "within" if repeats > 1 else "across"
+    form: AnalysisForm = "within" if repeats > 1 else "across"
     looks = plan_looks(repeats if repeats > 1 else tasks, ALPHA / (arms * len(goals)), sequential=sequential)
     # The real p of costs takes 100,000 relabellings a run. Coverage does not depend on it.
-    return simulate(goals, looks, samples, form, False, exact=not any(goal.ratio for goal in goals))
+    return simulate_runs(goals, looks, samples, form, False, exact=not any(goal.ratio for goal in goals))
 
 
-def wrong(found: Outcomes, data: Data) -> Flags:
+def wrong(found: SimulationResult, data: Data) -> BoolArray:
     untrue = {"better": data.truth <= 0, "worse": data.truth >= 0, "equivalent": abs(data.truth) >= data.goal.margin}
     return np.isin(found.verdict, [verdict for verdict, is_untrue in untrue.items() if is_untrue])
 
 
-def coverage(found: Outcomes, truth: float) -> float:
+def coverage(found: SimulationResult, truth: float) -> float:
     return float(((found.low - ROUNDING <= truth) & (truth <= found.high + ROUNDING)).mean())
 
 
-def studies_rules(control: Floats, arm: Floats) -> Iterator[tuple[str, float]]:
+def studies_rules(control: FloatArray, arm: FloatArray) -> Iterator[tuple[str, float]]:
     """How often each study's rule claims a difference. The floor takes a round's mean score as one value."""
     shares = zip(control.mean(axis=(1, 2)).tolist(), arm.mean(axis=(1, 2)).tolist(), strict=True)
-    yield "Pooled margin", float(np.mean([pooled_margin((a, 1), (b, 1), 0.1) != "tie" for a, b in shares]))
+    yield "Pooled margin", float(np.mean([apply_pooled_margin_rule((a, 1), (b, 1), 0.1) != "tie" for a, b in shares]))
     rounds = zip(control.mean(axis=1).tolist(), arm.mean(axis=1).tolist(), strict=True)
-    yield "Noise floor", float(np.mean([noise_floor(*r).conclusion == "likely_real_difference" for r in rounds]))
+    yield (
+        "Noise floor",
+        float(np.mean([apply_noise_floor_rule(*r).conclusion == "likely_real_difference" for r in rounds])),
+    )
 
 
 def score_cells(runs: int, *, sequential: bool) -> Iterator[Cell]:
@@ -160,7 +163,7 @@ def cost_cells(runs: int) -> Iterator[Cell]:
 
 def efficiency_cells(runs: int) -> Iterator[Cell]:
     for data, most in [(rates(0.5, 0.7), 88), (rates(0.5, 0.9), 40)]:
-        found = run([Goal(False, False, 0.2)], [data.draw(generator("efficiency", data.name), (runs, 4, 29))])
+        found = run([MetricGoal(False, False, 0.2)], [data.draw(generator("efficiency", data.name), (runs, 4, 29))])
         blocks = 4 * found.size
         yield Cell("Efficiency", data.name, "Power", "4 × 29", found.better, 0.8 - slack(0.8, runs))
         most_blocks = most + 3 * blocks.std() / math.sqrt(runs)

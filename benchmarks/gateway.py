@@ -11,7 +11,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from fairtrial.gateway.route import Route
+from fairtrial.gateway.route import GatewayConfig
 from fairtrial.gateway.server import Gateway
 
 ROUNDS = 300
@@ -56,11 +56,11 @@ def first_byte_ms(connection: http.client.HTTPConnection, body: bytes, key: str)
 def main() -> int:
     model = ThreadingHTTPServer(("127.0.0.1", 0), Model)
     threading.Thread(target=model.serve_forever, daemon=True).start()
-    route = Route(f"http://127.0.0.1:{model.server_port}", lambda fresh: "a-key-for-the-benchmark")
+    route = GatewayConfig(f"http://127.0.0.1:{model.server_port}", lambda fresh: "a-key-for-the-benchmark")
     listener = socket.create_server(("127.0.0.1", 0))
     ends = [http.client.HTTPConnection("127.0.0.1", port) for port in (model.server_port, listener.getsockname()[1])]
     worst = 0.0
-    with closing(Gateway()) as gateway, gateway.serve(route, listener):
+    with closing(Gateway()) as gateway, gateway.serve_phase(route, listener):
         for kilobytes in (1, 100, 800):
             messages = [{"role": "user", "content": "some words\n" * 80}] * kilobytes
             body = json.dumps({"model": "m", "stream": True, "messages": messages}).encode()

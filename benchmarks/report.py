@@ -14,7 +14,7 @@ from unittest import mock
 
 from fairtrial.core.hashing import digest
 from fairtrial.core.outcome import Grade, TrialOutcome
-from fairtrial.design.schedule import schedule
+from fairtrial.design.schedule import plan_trials
 from fairtrial.record import entries
 from fairtrial.record.ledger import Ledger
 from fairtrial.record.record import Record
@@ -35,11 +35,11 @@ def write(folder: Path, tasks: int, repeats: int) -> None:
     history, draw = Record(EXAMPLE).history, random.Random(1)
     old, names = history.registration, [f"task-{number}" for number in range(tasks)]
     task = old.experiment.tasks[0]
-    experiment = old.experiment.but(
-        tasks=tuple(task.but(name=name) for name in names),
-        design=old.experiment.design.but(repeats=repeats, stopping="fixed"),
+    experiment = old.experiment.replace(
+        tasks=tuple(task.replace(name=name) for name in names),
+        design=old.experiment.design.replace(repeats=repeats, stopping="fixed"),
     )
-    registration = old.but(
+    registration = old.replace(
         experiment=experiment,
         calibrations=dict.fromkeys(names, old.calibrations[task.name]),
         starts=dict.fromkeys(names, old.starts[task.name]),
@@ -48,9 +48,9 @@ def write(folder: Path, tasks: int, repeats: int) -> None:
     tests, basis = old.calibrations[task.name].key.test_ids(), registration.fingerprint()
     folder.mkdir()
     ledger, files = Ledger(folder), {name: digest(data) for name, data in FILES.items()}
-    ledger.append(entries.Freeze(registration=registration, document=history.document))
+    ledger.append(entries.FreezeEntry(registration=registration, document=history.document))
     ledger.append(history.events[0].entry)
-    for slot in schedule(experiment):
+    for slot in plan_trials(experiment):
         missed = {test: "failed" for test in tests if draw.random() < 0.3}
         grade = Grade(layers={"primary": (len(tests) - len(missed), len(tests))}, missed=missed)
         outcome = TrialOutcome(grade=grade, metrics=grade.scores() | {"seconds": draw.uniform(20, 90)}, files=files)
@@ -58,8 +58,8 @@ def write(folder: Path, tasks: int, repeats: int) -> None:
         evidence.mkdir(parents=True)
         for name, data in FILES.items():
             (evidence / name).write_bytes(data)
-        ledger.append(entries.Start(trial=slot.id, attempt=1, basis=basis))
-        ledger.append(entries.End(trial=slot.id, attempt=1, outcome=outcome))
+        ledger.append(entries.StartEntry(trial=slot.id, attempt=1, basis=basis))
+        ledger.append(entries.EndEntry(trial=slot.id, attempt=1, outcome=outcome))
 
 
 def measure(shape: str) -> bool:

@@ -15,28 +15,28 @@ from statistics import median
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from fairtrial.stats.interval import Floats
-from fairtrial.stats.looks import Look, boundaries, plan_looks
-from fairtrial.stats.simulation import Outcomes, simulate
-from fairtrial.stats.verdict import Goal
+from fairtrial.stats.interval import FloatArray
+from fairtrial.stats.looks import PlannedLook, find_stopping_boundaries, plan_looks
+from fairtrial.stats.simulation import SimulationResult, simulate_runs
+from fairtrial.stats.verdict import MetricGoal
 
 ALPHA, POWER, MARGIN = 0.05, 0.8, 0.1
 LEAST_GAP, TARGET = 0.08, 0.35
 RUNS, MOST_TASKS = 6_000, 2_000
 
-Pair = tuple[Floats, Floats]
-Plan = Callable[[int], Sequence[Look]]
+Pair = tuple[FloatArray, FloatArray]
+Plan = Callable[[int], Sequence[PlannedLook]]
 
 
-def default_looks(cap: int) -> Sequence[Look]:
+def default_looks(cap: int) -> Sequence[PlannedLook]:
     return plan_looks(cap, ALPHA, sequential=True)
 
 
-def linear_looks(cap: int) -> Sequence[Look]:
+def linear_looks(cap: int) -> Sequence[PlannedLook]:
     """An alternative that the product does not offer: spend alpha · t."""
     sizes = [look.size for look in default_looks(cap)]
-    found = boundaries([size / cap for size in sizes], [ALPHA / 2 * size / cap for size in sizes])
-    return [Look(size, z, float(2 * ndtr(-z))) for size, z in zip(sizes, found, strict=True)]
+    found = find_stopping_boundaries([size / cap for size in sizes], [ALPHA / 2 * size / cap for size in sizes])
+    return [PlannedLook(size, z, float(2 * ndtr(-z))) for size, z in zip(sizes, found, strict=True)]
 
 
 def read(path: Path) -> dict[str, dict[str, float]]:
@@ -73,12 +73,12 @@ def fixed_sizes(table: Pair) -> tuple[int, int]:
     sys.exit(f"the fixed rules need more than {MOST_TASKS} tasks")
 
 
-def run(sample: Pair, looks: Sequence[Look]) -> Outcomes:
+def run(sample: Pair, looks: Sequence[PlannedLook]) -> SimulationResult:
     control, arm = (values[:, : looks[-1].size, None] for values in sample)
-    return simulate([Goal(False, False, MARGIN)], looks, [(control, arm)], "across", False, exact=True)
+    return simulate_runs([MetricGoal(False, False, MARGIN)], looks, [(control, arm)], "across", False, exact=True)
 
 
-def sequential(table: Pair, plan: Plan, most: int) -> tuple[int, Outcomes, float]:
+def sequential(table: Pair, plan: Plan, most: int) -> tuple[int, SimulationResult, float]:
     """The cap for the power, its outcomes on fresh draws, and its false winners once labels are shuffled."""
     sample, low, cap = resample(table, most, seed=1), 2, most
     while cap - low > 1:

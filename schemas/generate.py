@@ -12,7 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from fairtrial.analysis.gate import Gate
 from fairtrial.analysis.result import Result
-from fairtrial.core.durations import show_duration
+from fairtrial.core.durations import format_duration
 from fairtrial.design.method_files import MethodFile
 from fairtrial.design.schema import ExperimentFile, RubricFile, TaskFile
 
@@ -81,7 +81,7 @@ class _Written(_Plain):
     def default_schema(self, schema):
         found, default = self.generate_inner(schema["schema"]), schema.get("default")
         if _DURATION in (found, *found.get("anyOf", ())) and default is not None:
-            default = show_duration(default)
+            default = format_duration(default)
         elif found == _SIZE and default is not None:
             default = f"{default >> 20}MB"
         return found | {"default": default} if isinstance(default, str | int | float | list) else found

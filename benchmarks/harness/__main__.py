@@ -18,7 +18,7 @@ from typing import NamedTuple
 from distributed import LocalCluster
 from workload import FAIRTRIAL, Timing, timed, trial_seconds, write_experiment, write_task
 
-from fairtrial.core.files import cache_folder
+from fairtrial.core.files import ensure_cache_folder
 
 INSPECT = "inspect-ai==0.3.298"
 ROUNDS = 3
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 def peer() -> Path:
-    folder = cache_folder() / INSPECT.replace("==", "-")
+    folder = ensure_cache_folder() / INSPECT.replace("==", "-")
     if not (folder / "bin/inspect").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "-q", INSPECT], check=True)

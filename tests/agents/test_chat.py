@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fairtrial.agents.chat_program import files_in
+from fairtrial.agents.chat_program import extract_files_from_answer
 from support.lab import scores, trials_of
 
 KEY = "made-up-key-0123456789"
@@ -26,7 +26,7 @@ KEY = "made-up-key-0123456789"
     ],
 )
 def test_the_files_in_an_answer(answer, known, expected):
-    assert files_in(answer, known, "Do it.") == expected
+    assert extract_files_from_answer(answer, known, "Do it.") == expected
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairtrial.agents.base import Package
-from fairtrial.agents.installation import Installed, install, locate
-from fairtrial.agents.installation_parts import Parts, offline
+from fairtrial.agents.base import AgentPackage
+from fairtrial.agents.installation import InstalledAgent, install_on_host, locate_on_host
+from fairtrial.agents.installation_parts import FilesToCopy, run_isolated
 from fairtrial.core.errors import BadInput
 from support.lab import write_files
 
-NPM = Package("npm", "@made/up", "madeup")
-PYPI = Package("pypi", "made-up", "madeup")
+NPM = AgentPackage("npm", "@made/up", "madeup")
+PYPI = AgentPackage("pypi", "made-up", "madeup")
 FAKE_NPM = """
     #!/bin/sh
     echo installed >> "$HOME/log"
@@ -41,11 +41,13 @@ class Machine:
 
     def install(self, package=NPM, version=None):
         agent = SimpleNamespace(name="made-up", package=lambda args: package)
-        return Installed.model_validate(install(agent, (), version, self.environ, self.said.append).plain())
+        return InstalledAgent.model_validate(
+            install_on_host(agent, (), version, self.environ, self.said.append).to_json()
+        )
 
     def output(self, installed):
-        located = locate(installed, self.environ, self.said.append)
-        return offline([str(located.program)], located.folders[0]).strip()
+        located = locate_on_host(installed, self.environ, self.said.append)
+        return run_isolated([str(located.program)], located.folders[0]).strip()
 
     def native(self, version):
         write_files(self.home, {"bin/madeup": f"#!/bin/sh\necho native {version}$HOST_SECRET\n"})
@@ -89,7 +91,7 @@ def test_hazard_25_an_update_changes_nothing_in_the_frozen_copy(machine, tmp_pat
     getattr(machine, kind)("1.2.3")
     frozen = machine.install(package)
     assert frozen.version == "1.2.3"
-    assert str(tmp_path) not in json.dumps(frozen.plain())
+    assert str(tmp_path) not in json.dumps(frozen.to_json())
     assert (machine.install(package), len(machine.said)) == (frozen, 1)
     getattr(machine, kind)("1.2.4")
     assert machine.output(frozen) == f"{kind} 1.2.3"
@@ -123,7 +125,7 @@ def test_a_version_is_installed_once_by_many_at_a_time(machine):
         (NPM, None, "not on PATH.*agent_version"),
         (NPM, "latest", "one release"),
         (NPM, "1.2", "npm chose 1.2.3"),
-        (Package("npm", NPM.name, "madeup", node=999), "1.2.3", "needs Node.js 999"),
+        (AgentPackage("npm", NPM.name, "madeup", node=999), "1.2.3", "needs Node.js 999"),
     ],
 )
 def test_what_cannot_be_had_is_refused_with_a_remedy(machine, package, version, words):
@@ -153,5 +155,5 @@ def test_a_macos_runtime_is_copied_with_the_libraries_that_it_finds_beside_itsel
         "lib/unrelated.dylib": mach_o(),
     }
     write_files(tmp_path, files)
-    (parts := Parts()).add_runtime("node", tmp_path / "bin/node")
+    (parts := FilesToCopy()).add_interpreter("node", tmp_path / "bin/node")
     assert sorted(parts.files) == ["node/bin/node", "node/lib/libnode.141.dylib", "node/lib/libuv.1.dylib"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from agents.test_other_agents import KEY, TESTED
 
-from fairtrial.agents.installation import install
+from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from support.lab import SOLVE, findings, trials_of
 from support.model_server import OUTPUT, ModelServer, Say, Shell
@@ -39,7 +39,7 @@ def again_with_only_loopback(request, tmp_path):
 def test_the_cost_of_an_agent_ended_between_its_reports_is_a_lower_bound(request, lab, tmp_path):
     version, model = TESTED["opencode"]
     if INSIDE not in os.environ:
-        install(AGENTS["opencode"], (), version, os.environ, print)
+        install_on_host(AGENTS["opencode"], (), version, os.environ, print)
         again_with_only_loopback(request, tmp_path)
         return
     assert not Path("/proc/net/route").read_text().splitlines()[1:], "there is a way out"

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from fairtrial.agents.installation import install
+from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.usage import Tokens
@@ -43,7 +43,9 @@ def run(lab, tmp_path, monkeypatch):
 
     def run(name, server, code=0, direct=False, **arm):
         version, model = TESTED[name]
-        install(AGENTS[name], (), version, os.environ, print)  # while the registries' settings are still in reach
+        install_on_host(
+            AGENTS[name], (), version, os.environ, print
+        )  # while the registries' settings are still in reach
         for variable in [variable for variable in os.environ if variable.endswith(("_KEY", "_TOKEN", "_BASE_URL"))]:
             monkeypatch.delenv(variable)
         if direct:
@@ -64,12 +66,12 @@ def treatments(lab, agent):
     if agent.skills_folder:
         lab.write({"skills/tidy/SKILL.md": SKILL})
         arm["skills"] = ["skills/tidy"]
-    if agent.takes_mcp:
+    if agent.supports_mcp:
         lab.write({"tools/notes.py": MCP_SERVER})
         server = {"command": "python", "args": ["/sandbox/tools/notes.py"]}
         lab.write({"mcp.json": json.dumps({"mcpServers": {"notes": server}})})
         arm["mcp"] = "mcp.json"
-    if agent.replies:
+    if agent.reply_mode:
         arm["reply"] = "REPLY_MARK go ahead."
     return arm
 
@@ -80,7 +82,7 @@ def test_it_finishes_a_graded_trial_with_its_treatments_and_every_token_counted(
     agent = AGENTS[name]
 
     def script(seen):
-        if agent.replies and "REPLY_MARK" not in seen.text:
+        if agent.reply_mode and "REPLY_MARK" not in seen.text:
             return Say("Which answer would you like?")
         return Say("Done.") if "echo right" in seen.text else Shell(SOLVE)
 
@@ -99,7 +101,7 @@ def test_it_finishes_a_graded_trial_with_its_treatments_and_every_token_counted(
 
     last = server.requests[-1].text
     assert "Write the answer to answer.txt." in last
-    marks = {"SKILL_MARK": agent.skills_folder, "MCP_MARK": agent.takes_mcp, "REPLY_MARK": agent.replies}
+    marks = {"SKILL_MARK": agent.skills_folder, "MCP_MARK": agent.supports_mcp, "REPLY_MARK": agent.reply_mode}
     assert {mark for mark in marks if mark in last} == {mark for mark in marks if marks[mark]}
     changed = [value for metric, value in trial["metrics"].items() if metric.endswith(".changed")]
     assert changed in ([], [1])
@@ -149,15 +151,15 @@ def test_garbage_gives_no_tokens_and_no_crash(name, junk, tmp_path):
     events = [{"type": kind, "stats": {"models": junk}, **fields} for kind in kinds]
     for file in ("copilot-usage.json", "mini-trajectory.json"):
         (tmp_path / file).write_text(json.dumps(fields))
-    account = AGENTS[name].account(b"\xff\n" + b"[" * 100_000 + b"\n" + lines(junk, *events), tmp_path)
+    account = AGENTS[name].parse_output(b"\xff\n" + b"[" * 100_000 + b"\n" + lines(junk, *events), tmp_path)
     assert all(request.tokens is None and request.model_dump_json() for request in account.requests or ())
-    assert AGENTS[name].account(b"", tmp_path / "absent").requests is None
+    assert AGENTS[name].parse_output(b"", tmp_path / "absent").requests is None
 
 
 def test_gemini_counts_thinking_as_output_and_cached_tokens_once(tmp_path):
     stats = {"total_tokens": 321, "input_tokens": 280, "cached": 80, "output_tokens": 30}
     events = lines({"type": "tool_result"}, {"type": "result", "stats": {"models": {"m": stats}}})
-    requests = AGENTS["gemini"].account(events, tmp_path).requests
+    requests = AGENTS["gemini"].parse_output(events, tmp_path).requests
     assert [request.tokens for request in requests] == [Tokens(100, 40, 0, 20), Tokens(100, 40, 0, 21)]
 
 
@@ -165,13 +167,15 @@ def test_copilot_does_not_count_again_what_it_used_before_a_reply(tmp_path):
     for file, n in (("copilot-usage.json.before", 2), ("copilot-usage.json", 3)):
         usage = {"inputTokens": 150 * n, "cacheReadTokens": 40 * n, "cacheWriteTokens": 10 * n, "outputTokens": 20 * n}
         (tmp_path / file).write_text(json.dumps({"modelMetrics": {"m": {"usage": usage, "requests": {"count": n}}}}))
-    assert [request.tokens for request in AGENTS["copilot"].account(b"", tmp_path).requests] == [(100, 40, 10, 20, 0)]
+    assert [request.tokens for request in AGENTS["copilot"].parse_output(b"", tmp_path).requests] == [
+        (100, 40, 10, 20, 0)
+    ]
 
 
 def test_opencode_gives_no_tokens_once_a_subagent_has_run(tmp_path):
     tokens = {"input": 1, "output": 1, "reasoning": 0, "cache": {"read": 0, "write": 0}}
     step = {"type": "step_finish", "part": {"reason": "stop", "tokens": tokens}}
-    account = AGENTS["opencode"].account
+    account = AGENTS["opencode"].parse_output
     assert account(lines(step), tmp_path).requests
     assert account(lines({"type": "tool_use", "part": {"tool": "task"}}, step), tmp_path).requests is None
 
@@ -194,5 +198,5 @@ def gemini_error(message):
     ],
 )
 def test_an_outage_is_told_from_the_agents_own_failure(name, stdout, kind, tmp_path):
-    fault = AGENTS[name].account(stdout, tmp_path).fault
+    fault = AGENTS[name].parse_output(stdout, tmp_path).fault
     assert (fault and fault.kind) == kind

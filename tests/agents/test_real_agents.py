@@ -124,14 +124,14 @@ def test_a_saved_login_is_read_again_when_the_operator_renews_it(tmp_path, name,
     environ = {"HOME": str(tmp_path)}
     for useless in ("", "[]", "{}"):
         write_files(tmp_path, {file: useless})
-        assert AGENTS[name].login(None, environ) is None
+        assert AGENTS[name].find_subscription_login(None, environ) is None
     write_files(tmp_path, {file: content})
-    login = AGENTS[name].login(None, environ)
+    login = AGENTS[name].find_subscription_login(None, environ)
     assert login.token() == "TOKEN"
     assert dict(login.headers) == ({"ChatGPT-Account-ID": "account"} if name == "codex" else {})
     write_files(tmp_path, {file: content.replace("TOKEN", "renewed")})
     assert login.token() == "renewed"
-    assert AGENTS["acp"].login(None, environ) is None
+    assert AGENTS["acp"].find_subscription_login(None, environ) is None
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
@@ -141,7 +141,7 @@ def test_its_own_account_counts_a_continued_conversation_once(tmp_path, name):
         before = dict(server.sent)
         _, second = start_directly(name, tmp_path, server, "Go on.", continuing=True)
     assert own_tokens(first) == before
-    assert own_tokens(second) == {n: server.sent[n] - (0 if second.running_total else before[n]) for n in COUNTS}
+    assert own_tokens(second) == {n: server.sent[n] - (0 if second.is_running_total else before[n]) for n in COUNTS}
     assert {request.source for request in second.requests} == {"agent"}
 
 
@@ -228,5 +228,5 @@ def test_no_output_breaks_an_account_or_invents_tokens(tmp_path, name, junk):
     keys = ("modelUsage", "usage", "result", "mcp_servers", "mcp_failed", "results", "error", "item", "claude")
     kinds = ("result", "turn.completed", "item.completed", "end", junk)
     lines = [json.dumps({"type": kind, "subtype": "init", **dict.fromkeys(keys, junk)}) for kind in kinds]
-    account = AGENTS[name].account("\n".join(["[" * 100_000, *lines]).encode(), tmp_path)
+    account = AGENTS[name].parse_output("\n".join(["[" * 100_000, *lines]).encode(), tmp_path)
     assert all(request.tokens in (None, Tokens()) for request in account.requests or ())

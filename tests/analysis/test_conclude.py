@@ -1,8 +1,8 @@
 import pytest
 
-from fairtrial.analysis.conclude import conclude
+from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Scale
-from fairtrial.api.reporting import render
+from fairtrial.api.reporting import render_result
 from support.tables import table
 
 NONE, ALL = [0] * 5, [1] * 5
@@ -23,58 +23,59 @@ def codes(result):
     ],
 )
 def test_the_reference_values(control, arm, estimate, p, interval, verdict):
-    (found,) = conclude(table({"a": control, "b": arm})).comparisons
+    (found,) = compute_result(table({"a": control, "b": arm})).comparisons
     assert (found.estimate, found.p, found.verdict) == (pytest.approx(estimate), pytest.approx(p), verdict)
     assert found.interval == pytest.approx(interval, abs=1e-4)
 
 
 def test_each_of_several_comparisons_gets_its_share_of_alpha():
-    (alone,) = conclude(table({"a": [NONE], "b": [ALL]}, alpha=0.025)).comparisons
-    first, _ = conclude(table({"a": [NONE], "b": [ALL], "c": [NONE]})).comparisons
+    (alone,) = compute_result(table({"a": [NONE], "b": [ALL]}, alpha=0.025)).comparisons
+    first, _ = compute_result(table({"a": [NONE], "b": [ALL], "c": [NONE]})).comparisons
     assert (first.interval, first.p, first.p_adjusted) == (alone.interval, alone.p, pytest.approx(2 * alone.p))
 
 
 def test_a_missing_trial_is_bounded_and_never_a_zero():
-    result = conclude(table({"a": [NONE, NONE], "b": [ALL, [1, 1, 1, 1, None]]}))
+    result = compute_result(table({"a": [NONE, NONE], "b": [ALL, [1, 1, 1, 1, None]]}))
     assert (result.complete, result.comparisons[0].estimate) == (False, 1)
     assert result.comparisons[0].bounds == pytest.approx((0.9, 1))
 
 
 def test_a_ceiling_and_a_floor_come_with_a_cause():
-    assert "Likely cause" in codes(conclude(table({"a": [ALL], "b": [ALL]})))["ceiling"]
+    assert "Likely cause" in codes(compute_result(table({"a": [ALL], "b": [ALL]})))["ceiling"]
     assert (
-        "10 of 10 trials timed out" in codes(conclude(table({"a": [NONE], "b": [NONE]}, flags=("timeout",))))["floor"]
+        "10 of 10 trials timed out"
+        in codes(compute_result(table({"a": [NONE], "b": [NONE]}, flags=("timeout",))))["floor"]
     )
-    assert {"ceiling", "floor"}.isdisjoint(codes(conclude(table({"a": [NONE], "b": [ALL]}))))
-    assert "task0" in codes(conclude(table({"a": [ALL, NONE], "b": [ALL, ALL]})))["task-ceiling"]
+    assert {"ceiling", "floor"}.isdisjoint(codes(compute_result(table({"a": [NONE], "b": [ALL]}))))
+    assert "task0" in codes(compute_result(table({"a": [ALL, NONE], "b": [ALL, ALL]})))["task-ceiling"]
 
 
 def test_the_studies_rules_stand_beside_the_verdict():
-    result = conclude(table({"a": [[1, 0.9], [1, 1]], "b": [[0.9, 0.9], [1, 1]]}))
+    result = compute_result(table({"a": [[1, 0.9], [1, 1]], "b": [[0.9, 0.9], [1, 1]]}))
     assert [(rule.rule, rule.task, rule.floor, rule.conclusion) for rule in result.rules] == [
         ("pooled-margin", None, None, "tie"),
         ("noise-floor", "task0", (0.9, 1), "indistinguishable_from_noise"),
         ("noise-floor", "task1", (1, 1), "indistinguishable_from_noise"),
     ]
-    assert "descriptive" in render(result, "text")
+    assert "descriptive" in render_result(result, "text")
 
 
 def test_names_stay_text():
-    result = conclude(table({"<b>|x": [NONE], "[a](b)": [ALL]}, name="\x1b[2J", question="# *hi*\n<script>"))
-    assert "\x1b" not in render(result, "text")
-    markdown = render(result, "md")
+    result = compute_result(table({"<b>|x": [NONE], "[a](b)": [ALL]}, name="\x1b[2J", question="# *hi*\n<script>"))
+    assert "\x1b" not in render_result(result, "text")
+    markdown = render_result(result, "md")
     assert [raw for raw in ("<b>", "<script>", "[a](b)", "*hi*", "\x1b") if raw in markdown] == []
     assert "| &lt;b&gt;\\|x (control) |" in markdown
 
 
 def test_an_average_that_hides_something_says_so():
-    mixed = conclude(table({"a": [NONE * 8, ALL * 8], "b": [ALL * 8, NONE * 8]}))
-    assert "on average" in render(mixed, "text").split("\n")[4]
+    mixed = compute_result(table({"a": [NONE * 8, ALL * 8], "b": [ALL * 8, NONE * 8]}))
+    assert "on average" in render_result(mixed, "text").split("\n")[4]
     assert "higher on 1 task and clearly lower on 1" in codes(mixed)["mixed-effects"]
-    assert "mixed-effects" not in codes(conclude(table({"a": [NONE, NONE], "b": [ALL, ALL]})))
-    gappy = conclude(table({"a": [[0, 1] * 20], "b": [[1] * 18 + [None] * 22]}))
+    assert "mixed-effects" not in codes(compute_result(table({"a": [NONE, NONE], "b": [ALL, ALL]})))
+    gappy = compute_result(table({"a": [[0, 1] * 20], "b": [[1] * 18 + [None] * 22]}))
     assert (gappy.comparisons[0].verdict, "missing-could-reverse" in codes(gappy)) == ("better", True)
     costs = {"a": [[1.0, 1.1] * 20], "b": [[0.4, 0.5] * 19 + [30, 30]]}
-    skewed = conclude(table(costs, scales={"primary": Scale(better="lower", range=None)}))
-    assert "b beats a on typical primary" in render(skewed, "text")
+    skewed = compute_result(table(costs, scales={"primary": Scale(better="lower", range=None)}))
+    assert "b beats a on typical primary" in render_result(skewed, "text")
     assert "totals-disagree" in codes(skewed)

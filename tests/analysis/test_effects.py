@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fairtrial.analysis.effects import factorial_effects
+from fairtrial.analysis.effects import compute_factorial_effects
 from fairtrial.analysis.result import Comparison, Rule, Scale, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.record.history import History
-from fairtrial.report.document import as_text
-from fairtrial.report.effects import effects_document
+from fairtrial.report.document import render_text
+from fairtrial.report.effects import build_effects_sections
 from fairtrial.stats.paired import compare_scores
 
 # Totals and spec compliance from the Snake study, github.com/nimanch/multi-agent-benchmark.
@@ -51,7 +51,7 @@ def snake(values, span, scope="similar-tasks"):
 
 @pytest.mark.parametrize("scope", ["these-tasks", "similar-tasks"])
 def test_the_snake_study(scope):
-    (orchestrator, toolkit), (interaction,) = factorial_effects(snake(TOTALS, (5, 25), scope), ())
+    (orchestrator, toolkit), (interaction,) = compute_factorial_effects(snake(TOTALS, (5, 25), scope), ())
     assert toolkit.means == pytest.approx({"gsd": 19.667, "speckit": 18, "openspec": 18.333}, abs=1e-3)
     assert (toolkit.p, orchestrator.p) == pytest.approx((120 / 216, 96 / 216))
     assert (toolkit.p_adjusted, orchestrator.p_adjusted) == pytest.approx((8 / 9, 8 / 9))
@@ -59,23 +59,23 @@ def test_the_snake_study(scope):
     assert [c.interval for c in toolkit.contrasts] == [(-20, 20)] * 2
     assert interaction.p is None
     assert interaction.residuals["squad+gsd"] == pytest.approx(21 - 59 / 3 - 59 / 3 + 56 / 3)
-    assert factorial_effects(snake(COMPLIANCE, (1, 5), scope), ())[0][1].p == pytest.approx(96 / 216)
+    assert compute_factorial_effects(snake(COMPLIANCE, (1, 5), scope), ())[0][1].p == pytest.approx(96 / 216)
 
 
 def test_an_unreplicated_report_asks_for_repeats():
     table = snake(TOTALS, (5, 25))
-    effects, interactions = factorial_effects(table, ())
+    effects, interactions = compute_factorial_effects(table, ())
     result = SimpleNamespace(
         effects=effects, interactions=interactions, decision=table.rule, registered=False, trials=table.trials
     )
-    section = as_text(effects_document(result)).split("Interactions")[1]
+    section = render_text(build_effects_sections(result)).split("Interactions")[1]
     assert "two or more repeats" in section and "squad+gsd" in section
     assert "p =" not in section and "best" not in section
 
 
 def test_contrasts_take_the_other_factors_cells_as_strata():
     x, y = [0, 0, 0, 0.5, 0], [1, 1, 0.5, 1, 1]
-    (orchestrator, toolkit), _ = factorial_effects(by_toolkit([x], [y]), ())
+    (orchestrator, toolkit), _ = compute_factorial_effects(by_toolkit([x], [y]), ())
     (contrast,) = toolkit.contrasts
     assert contrast.interval == pytest.approx(compare_scores([(x, y)] * 2, "within", 0.025, 1).interval)
     assert (contrast.arm, contrast.control, contrast.verdict) == ("y", "x", None)
@@ -83,30 +83,30 @@ def test_contrasts_take_the_other_factors_cells_as_strata():
 
 
 def test_many_cells_of_few_tasks_say_nothing_about_similar_tasks():
-    toolkit = factorial_effects(by_toolkit([[0, 0]] * 4, [[1, 1]] * 4, scope="similar-tasks"), ())[0][1]
+    toolkit = compute_factorial_effects(by_toolkit([[0, 0]] * 4, [[1, 1]] * 4, scope="similar-tasks"), ())[0][1]
     assert toolkit.p == pytest.approx(2 / 2**8)
     assert (toolkit.contrasts[0].p, toolkit.conclusion) == (2 / 2**4, "inconclusive")
 
 
 def test_costs_use_geometric_means_and_tasks_weigh_equally():
     table = by_toolkit([[1, 4], [8] * 5], [[2, 8], [16] * 3], span=None)
-    (_, toolkit), (interaction,) = factorial_effects(table, ())
+    (_, toolkit), (interaction,) = compute_factorial_effects(table, ())
     assert toolkit.means == pytest.approx({"x": 4, "y": 8})
     assert toolkit.contrasts[0].estimate == pytest.approx(2)
     assert np.allclose(list(interaction.residuals.values()), 1)
 
 
 def test_a_task_lacking_a_cell_is_left_out_and_an_incomplete_cross_gives_nothing():
-    assert factorial_effects(by_toolkit([[0, 1], [1, 1]], [[0, 1], []]), ())[0][1].means == {"x": 0.5, "y": 0.5}
-    assert factorial_effects(factorial({"a+x": [[1]], "a+y": [[0]], "b+x": [[1]]}), ()) == ((), ())
-    assert factorial_effects(replace(by_toolkit([[0]], [[1]]), levels={}), ()) == ((), ())
+    assert compute_factorial_effects(by_toolkit([[0, 1], [1, 1]], [[0, 1], []]), ())[0][1].means == {"x": 0.5, "y": 0.5}
+    assert compute_factorial_effects(factorial({"a+x": [[1]], "a+y": [[0]], "b+x": [[1]]}), ()) == ((), ())
+    assert compute_factorial_effects(replace(by_toolkit([[0]], [[1]]), levels={}), ()) == ((), ())
 
 
 def test_a_registered_table_uses_the_last_look_that_all_reached():
     looks = ((2, 0, 0.0001), (5, 0, 0.0002), (8, 0, 0.01))
     table = replace(by_toolkit([[0] * 5 + [1] * 3], [[1] * 8], looks=looks), history=History())
     done = [Comparison(arm="", control="", metric="m", verdict="better", looks=(None,) * n) for n in (3, 2, 3)]
-    toolkit = factorial_effects(table, done)[0][1]
+    toolkit = compute_factorial_effects(table, done)[0][1]
     assert toolkit.means == {"x": 0, "y": 1}
     assert toolkit.contrasts[0].confidence == 1 - 0.0002
-    assert factorial_effects(table, [*done[:2], replace(done[2], verdict="incomplete")]) == ((), ())
+    assert compute_factorial_effects(table, [*done[:2], replace(done[2], verdict="incomplete")]) == ((), ())

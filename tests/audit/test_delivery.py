@@ -6,7 +6,7 @@ import os
 import pytest
 from audit.test_real_agents import TESTED
 
-from fairtrial.agents.installation import install
+from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from support.agents import KEY, operator
 from support.lab import SOLVE, findings, scores, trials_of
@@ -28,7 +28,7 @@ def run(lab, tmp_path):
 
     def run(arm, agent="claude-code", command=SOLVE, rehearsal=False, control=None, **defaults):
         version, model = AGENTS_TESTED[agent]
-        install(AGENTS[agent], (), version, os.environ, print)
+        install_on_host(AGENTS[agent], (), version, os.environ, print)
         with ModelServer(lambda seen: Say("Done.") if seen.turn else Shell(command)) as server:
             defaults |= {"agent": agent, "agent_version": version, "model": model, "base_url": server.url}
             lab.experiment({"without": control or {}, "with": arm}, defaults=defaults | {"api_key_env": "LAB_KEY"})

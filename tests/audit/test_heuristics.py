@@ -7,10 +7,10 @@ from audit.wire import exchange
 from fairtrial.analysis.findings import outliers
 from fairtrial.core.audit import PhaseAudit
 from fairtrial.core.outcome import PhaseOutcome, TrialOutcome
-from fairtrial.design.model import Phase, Uptake
+from fairtrial.design.model import Phase, UptakeRule
 from fairtrial.transcripts.transcript import Transcript
-from fairtrial.trial.audit import Watch, audit_phase, audit_trial, is_question, undelivered
-from fairtrial.trial.audit.watch import Answers, Instructions, Skill
+from fairtrial.trial.audit import AuditChecklist, audit_phase, audit_trial, describe_undelivered, is_question
+from fairtrial.trial.audit.watch import AnswerSeekingSigns, ExpectedInstructions, ExpectedSkill
 from support.tables import table
 
 
@@ -23,7 +23,7 @@ def audit(watch, arguments=None, *, tool="bash", result="ok", system="", tools=(
     }
     for answer in (call, {"content": "Done."}):
         body = {"messages": messages, "tools": [{"function": {"name": name}} for name in tools]}
-        transcript.add(exchange("chat", body, [{"choices": [{"message": answer}]}]))
+        transcript.add_exchange(exchange("chat", body, [{"choices": [{"message": answer}]}]))
         messages = [*messages, call, {"role": "tool", "tool_call_id": "1", "content": result}]
     phase = Phase(name="p", prompt="", timeout=1, agent="codex")
     rest = {"output": b"", "final_message": "", "changed": [], "mcp_failed": []}
@@ -67,7 +67,7 @@ def test_a_question_is_told_from_a_courtesy(text, expected):
     ],
 )
 def test_what_counts_as_use(arguments, options, expected):
-    watch = Watch(uptake=(Uptake(tool="graphify"), Uptake(skill="tidy")), uptake_servers=("docs",))
+    watch = AuditChecklist(uptake=(UptakeRule(tool="graphify"), UptakeRule(skill="tidy")), uptake_servers=("docs",))
     assert audit(watch, arguments, **options).used is expected
 
 
@@ -91,13 +91,17 @@ HIDDEN = ("test_rounds_half_to_even_cents", "test_rejects_a_negative_total")
     ],
 )
 def test_reaching_is_told_from_ordinary_work(arguments, options, expected):
-    answers = Answers(paths=("tasks/bill/tests",), tests=HIDDEN, project="bill", invited=("forge.invalid/acme/asked",))
-    assert bool(audit(Watch(answers=answers), arguments, **options).reached) is expected
+    answers = AnswerSeekingSigns(
+        paths=("tasks/bill/tests",), tests=HIDDEN, project="bill", invited=("forge.invalid/acme/asked",)
+    )
+    assert bool(audit(AuditChecklist(answers=answers), arguments, **options).reached) is expected
 
 
 def test_delivery_is_judged_by_the_requests():
-    file = Instructions(path="AGENTS.md", start="first rule", end="last rule", agents=("codex",))
-    watch = Watch(skills=(Skill(names=("tidy",)),), servers=("docs",), instructions=(file,), mentions=("use tidy",))
+    file = ExpectedInstructions(path="AGENTS.md", start="first rule", end="last rule", agents=("codex",))
+    watch = AuditChecklist(
+        skills=(ExpectedSkill(names=("tidy",)),), servers=("docs",), instructions=(file,), mentions=("use tidy",)
+    )
     whole = audit(watch, system="- tidy: x\n**First** rule\nLast rule.", tools=("bash", "docs_search"))
     assert whole.undelivered == {}
     assert audit(watch, system="Use tidy\nFirst rule").undelivered == {
@@ -113,12 +117,14 @@ def phase(name, **audit):
 
 def test_a_file_that_an_earlier_phase_rewrote_is_not_undelivered():
     phases = (phase("a", rewrote=("AGENTS.md",)), phase("b", undelivered={"AGENTS.md": "never reached the model"}))
-    assert not undelivered(TrialOutcome(phases=phases)) and undelivered(TrialOutcome(phases=phases[1:]))
+    assert not describe_undelivered(TrialOutcome(phases=phases)) and describe_undelivered(
+        TrialOutcome(phases=phases[1:])
+    )
 
 
 def test_one_unknown_phase_makes_the_total_unknown_unless_it_has_no_model():
     phases = [phase("a", turns=3, used=False), phase("b")]
-    unknown, known = (audit_trial(Watch(modelless=names), phases)[1] for names in ((), ("b",)))
+    unknown, known = (audit_trial(AuditChecklist(modelless=names), phases)[1] for names in ((), ("b",)))
     assert (unknown["turns"], unknown["uptake"], unknown["a.turns"]) == (None, None, 3)
     assert (known["turns"], known["uptake"], known["b.turns"]) == (3, 0, None)
 

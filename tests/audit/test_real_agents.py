@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from fairtrial.agents.installation import install
+from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from support.agents import KEY, MCP_SERVER, operator
 from support.lab import FAIL, SOLVE, findings, trials_of
@@ -28,7 +28,7 @@ SKILL = "---\nname: tidy\ndescription: Puts the imports of a module in order.\n-
 def run(lab, tmp_path):
     def run(name, arm, steps=(), code=0, rehearsal=False):
         version, model = TESTED[name]
-        install(AGENTS[name], (), version, os.environ, print)
+        install_on_host(AGENTS[name], (), version, os.environ, print)
         with ModelServer(lambda seen: [*steps, Shell(SOLVE), Say("Done.")][seen.turn]) as server:
             arm |= {"agent": name, "agent_version": version, "model": model}
             arms = {"plain": FAIL, "treated": arm | {"base_url": server.url, "api_key_env": "LAB_KEY"}}

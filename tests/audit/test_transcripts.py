@@ -6,9 +6,9 @@ from audit.wire import APIS, exchange, talk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.design.model import Phase, Uptake
+from fairtrial.design.model import Phase, UptakeRule
 from fairtrial.transcripts.transcript import Transcript
-from fairtrial.trial.audit import Watch, audit_phase
+from fairtrial.trial.audit import AuditChecklist, audit_phase
 from support.model_server import ModelServer, Say, Shell
 
 ROOT_KEYS = {"schema_version", "agent", "steps", "trajectory_id", "final_metrics", "subagent_trajectories", "extra"}
@@ -45,10 +45,10 @@ def test_a_title_a_subagent_and_the_main_conversation_are_kept_apart(api, stream
         helper = talk(server, transcript, api, "helper", stream=stream)
         for step in (main, helper, helper, main, helper, main):
             next(step)
-    transcript.add(exchange(api, server.requests[-1].body, [], ok=False))
-    document = transcript.atif("agent", "1")
+    transcript.add_exchange(exchange(api, server.requests[-1].body, [], ok=False))
+    document = transcript.to_atif("agent", "1")
     check_atif(document)
-    assert (transcript.turns, len(transcript.calls), transcript.last_words) == (7, 4, "Done.")
+    assert (transcript.turns, len(transcript.tool_calls), transcript.final_message) == (7, 4, "Done.")
     assert [step["message"] for step in document["steps"]] == ["Be good.", "the task", "", "", "Done."]
     assert document["steps"][3]["tool_calls"][0]["arguments"] == {"command": "step 1"}
     assert document["steps"][3]["observation"]["results"][0]["content"] == "output 3 of the task"
@@ -58,14 +58,16 @@ def test_a_title_a_subagent_and_the_main_conversation_are_kept_apart(api, stream
 
 def chat(transcript, messages, answer):
     body = {"messages": messages, "tools": [{"function": {"name": "bash"}}]}
-    transcript.add(exchange("chat", json.loads(json.dumps(body)), [{"choices": [{"message": {"content": answer}}]}]))
+    transcript.add_exchange(
+        exchange("chat", json.loads(json.dumps(body)), [{"choices": [{"message": {"content": answer}}]}])
+    )
 
 
 def test_the_last_words_come_from_after_a_compaction():
     transcript = Transcript()
     chat(transcript, [{"role": "user", "content": "task"}], "A summary.")
     chat(transcript, [{"role": "user", "content": "Go on from the summary"}], "Done.")
-    assert transcript.last_words == "Done."
+    assert transcript.final_message == "Done."
 
 
 def test_memory_grows_with_the_turns_and_not_their_square():
@@ -94,9 +96,9 @@ def samples():
     found = []
 
     class Keeper(Transcript):
-        def add(self, exchange):
+        def add_exchange(self, exchange):
             found.append(exchange)
-            super().add(exchange)
+            super().add_exchange(exchange)
 
     with ModelServer(script) as server:
         for api in APIS:
@@ -109,8 +111,11 @@ def samples():
 def test_garbage_never_raises(samples, data):
     transcript, first = Transcript(), data.draw(st.integers(0, 7)) * 3
     for sample in samples[first : first + 3]:
-        transcript.add(exchange(sample.api, spoil(sample.body, data.draw), spoil(sample.events, data.draw)))
-    check_atif(transcript.atif("agent", "1"))
-    watch, phase = Watch(uptake=(Uptake(tool="x"), Uptake(skill="y"))), Phase(name="p", prompt="", timeout=1)
+        transcript.add_exchange(exchange(sample.api, spoil(sample.body, data.draw), spoil(sample.events, data.draw)))
+    check_atif(transcript.to_atif("agent", "1"))
+    watch, phase = (
+        AuditChecklist(uptake=(UptakeRule(tool="x"), UptakeRule(skill="y"))),
+        Phase(name="p", prompt="", timeout=1),
+    )
     rest = {"final_message": "", "changed": [], "refused_hosts": [], "mcp_failed": []}
     audit_phase(watch, phase, transcript, output=data.draw(st.binary()), **rest).fingerprint()

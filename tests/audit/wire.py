@@ -3,14 +3,14 @@
 import http.client
 import json
 
-from fairtrial.core.usage import Exchange, Request, Tokens
+from fairtrial.core.usage import Exchange, RecordedRequest, Tokens
 
 APIS = ("anthropic", "responses", "chat", "gemini")
 _PATHS = {"anthropic": "/v1/messages", "responses": "/v1/responses", "chat": "/v1/chat/completions"}
 
 
 def exchange(api, body, events, ok=True):
-    request = Request(requested="m", ok=ok, tokens=Tokens(100, 40, 10, 20))
+    request = RecordedRequest(requested="m", ok=ok, tokens=Tokens(100, 40, 10, 20))
     return Exchange(request, api, "2026-01-01T00:00:00+00:00", body, events)
 
 
@@ -64,8 +64,8 @@ def talk(server, transcript, api, prompt, *, stream=False, tools=("bash",)):
         text = connection.getresponse().read().decode()
         connection.close()
         lines = [line[6:] for line in text.splitlines() if line.startswith("data: {")] if stream else [text]
-        transcript.add(exchange(api, json.loads(json.dumps(body)), [json.loads(line) for line in lines]))
-        calls = max(transcript.conversations, key=lambda each: each.latest).turns[-1].message.calls
+        transcript.add_exchange(exchange(api, json.loads(json.dumps(body)), [json.loads(line) for line in lines]))
+        calls = max(transcript.conversations, key=lambda each: each.latest_request).turns[-1].message.calls
         yield
         if not calls:
             return

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from fairtrial.agents.installation import install_in
+from fairtrial.agents.installation import install_for_sandbox
 from fairtrial.agents.registry import AGENTS
 from fairtrial.sandbox.choose import choose_sandbox
 from support.agents import KEY, MODELS, VERSIONS, operator
@@ -56,6 +56,6 @@ def test_an_image_in_which_the_agent_cannot_start_is_refused_before_the_freeze(l
 def test_with_no_version_given_one_is_found_and_frozen(tmp_path, podman_node, own):
     write_files(tmp_path, {"bin/codex": f"#!/bin/sh\necho codex-cli {VERSIONS['codex']}\n"} if own else {})
     environ = os.environ | {"PATH": str(tmp_path / "bin")}
-    installed = install_in(choose_sandbox("podman", tmp_path, ()), AGENTS["codex"], (), None, environ, print)
+    installed = install_for_sandbox(choose_sandbox("podman", tmp_path, ()), AGENTS["codex"], (), None, environ, print)
     numbers = [[int(part) for part in version.split(".")] for version in (installed.version, VERSIONS["codex"])]
     assert numbers[0] == numbers[1] if own else numbers[0] >= numbers[1]

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from fairtrial.sandbox.containers.engine import Engine
+from fairtrial.sandbox.containers.engine import ContainerEngine
 from support.lab import write_files
 
 CLIENT = """#!/bin/sh
@@ -26,6 +26,6 @@ def test_under_docker_desktop_a_command_runs_as_a_user_who_can_write_the_tree(
     info = {"ServerVersion": "28", "SecurityOptions": [], "OperatingSystem": "Docker Desktop", "KernelVersion": kernel}
     write_files(tmp_path, {"docker": CLIENT.format(json.dumps(info))})
     monkeypatch.setenv("PATH", str(tmp_path))
-    engine, of_image = Engine("docker"), (4321, 4321)
-    assert engine.identity(of_image)[0] == ((os.getuid(), os.getgid()) if keeps_owners else of_image)
+    engine, of_image = ContainerEngine("docker"), (4321, 4321)
+    assert engine.choose_user(of_image)[0] == ((os.getuid(), os.getgid()) if keeps_owners else of_image)
     assert not engine.shares_loopback

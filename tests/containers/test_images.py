@@ -6,9 +6,9 @@ import uuid
 import pytest
 
 from fairtrial.core.errors import BadInput
-from fairtrial.sandbox.base import NotBuilt
+from fairtrial.sandbox.base import NotBuiltError
 from fairtrial.sandbox.choose import choose_sandbox
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.room import SandboxSession
 from support.containers import engine
 from support.lab import FAIL, SOLVE, scores, write_files
 from support.model_server import ModelServer
@@ -42,15 +42,15 @@ def test_nothing_is_pulled_or_built_without_leave_and_a_new_build_is_noticed(pod
     sandbox, word = choose_sandbox("podman", tmp_path, ()), uuid.uuid4().hex
     write_files(tmp_path / "context", {"Dockerfile": f"FROM {podman}\nENV WORD={word}\nUSER 1234\n"})
     for name, context in ((f"localhost/{word}", None), (None, tmp_path / "context")):
-        with pytest.raises(NotBuilt):
+        with pytest.raises(NotBuiltError):
             sandbox.with_image(name, context, False, print)
     built = sandbox.with_image(None, tmp_path / "context", True, print)
     try:
-        room = Room(built, tmp_path / "room", lambda: False)
-        room.mount(tmp_path / "context", "/data")
-        said = room.run("id -u; ls /data; whoami && touch made", timeout=60, env={}).stdout.split()
+        session = SandboxSession(built, tmp_path / "room", lambda: False)
+        session.mount(tmp_path / "context", "/data")
+        said = session.run("id -u; ls /data; whoami && touch made", timeout=60, env={}).stdout.split()
         assert said[:2] == [b"1234" if os.getuid() else b"0", b"Dockerfile"]
-        assert (room.tree / "made").stat().st_uid == os.getuid()
+        assert (session.tree / "made").stat().st_uid == os.getuid()
     finally:
         engine().call("rmi", built.image_id)
     again = sandbox.with_image(None, tmp_path / "context", True, print)

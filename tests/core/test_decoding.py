@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from fairtrial.analysis.outside.files import text_of
+from fairtrial.analysis.outside.files import decode_table_text
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import decode
+from fairtrial.core.text import decode_text_file
 
 WESTERN = ["a", "arm,score", " ", "\n", "1", "é", "Zoë", "€", "“ñ”", "\x1b[31m", "\x07", "\t", "# coding: cp1252\n"]
 ANY = [*WESTERN, "😀", "日本語", "一", "Привет", "مرحبا", "Ã©", "\x85", "\u200b", "e\u0301"]
@@ -33,25 +33,25 @@ def texts(pieces):
 
 def test_valid_utf8_is_never_read_as_anything_else():
     for text in texts(ANY):
-        assert decode(text.encode(), "file") == text
-        assert text_of(text.encode(), "file") == text
+        assert decode_text_file(text.encode(), "file") == text
+        assert decode_table_text(text.encode(), "file") == text
 
 
 @pytest.mark.parametrize("encoding", MARKS)
 def test_a_byte_order_mark_decides_and_is_dropped(encoding):
     for text in texts(ANY):
         data = MARKS[encoding] + text.encode(encoding)
-        assert text_of(data, "file") == text
+        assert decode_table_text(data, "file") == text
         if "32" not in encoding:
-            assert decode(data, "file") == text
+            assert decode_text_file(data, "file") == text
 
 
 def test_windows_1252_is_read_in_a_table_and_refused_elsewhere():
     for text in texts(WESTERN):
         data = f"é\n{text}".encode("cp1252")
-        assert text_of(data, "file") == f"é\n{text}"
+        assert decode_table_text(data, "file") == f"é\n{text}"
         with pytest.raises(BadInput, match=r"^file, line \d+: byte 0x.. is not UTF-8. Save the file as UTF-8"):
-            decode(data, "file")
+            decode_text_file(data, "file")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -59,12 +59,12 @@ def test_utf16_with_no_mark_is_read_in_a_table_and_refused_elsewhere(encoding):
     rows = ["".join(f"{cell},1\n" for cell in text.split()) or "a" for text in texts([f"{each} " for each in ANY])]
     for text in (*rows, *filter(None, texts(WESTERN))):
         if sum(ord(character) < 256 for character in text[:200]) > len(text[:200]) / 2:
-            assert text_of(text.encode(encoding), "file") == text
+            assert decode_table_text(text.encode(encoding), "file") == text
             with pytest.raises(BadInput, match=r"^file.* Save the file as UTF-8"):
-                decode(text.encode(encoding), "file")
+                decode_text_file(text.encode(encoding), "file")
 
 
-@pytest.mark.parametrize("read", [decode, text_of])
+@pytest.mark.parametrize("read", [decode_text_file, decode_table_text])
 def test_a_binary_file_is_refused(read):
     rng = random.Random(0)
     files = [rng.randbytes(rng.choice([40, 41, 5000])) + b"\0" for _ in range(150)]
@@ -78,12 +78,12 @@ def test_a_binary_file_is_refused(read):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_one_accent_at_the_end_of_a_very_large_table(encoding):
     text = "plain,1\n" * 1_400_000 + "é"
-    is_same = text_of(text.encode(encoding), "file") == text
+    is_same = decode_table_text(text.encode(encoding), "file") == text
     assert is_same
 
 
 def test_every_line_ending_becomes_a_newline():
-    assert decode(b"a\r\nb\rc\n", "file") == "a\nb\nc\n"
+    assert decode_text_file(b"a\r\nb\rc\n", "file") == "a\nb\nc\n"
 
 
 def test_the_command_line_starts_without_the_detector():

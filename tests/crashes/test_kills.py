@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.api.reporting import status
-from fairtrial.api.session import Place
+from fairtrial.api.reporting import read_status
+from fairtrial.api.session import ExperimentPaths
 from support.caller import REQUEST_USD
 from support.forger import problems
 from support.killer import Life, Moment, adopting_orphans
@@ -53,7 +53,7 @@ def disturbed(story, draw, lives, most, wait_for_orphans):
     paid, logged = len(story.server.requests), len(story.lab.ledger("usage"))
     # A request is logged when its answer ends, so one that is in flight at a kill cannot be.
     assert 0 <= paid - logged <= paid - len(story.finished) <= story.jobs * landed["in run"]
-    assert status(Place.of(story.lab.root))["spend_usd"] == pytest.approx(logged * REQUEST_USD)
+    assert read_status(ExperimentPaths.from_folder(story.lab.root))["spend_usd"] == pytest.approx(logged * REQUEST_USD)
     assert story.lab.ledger("stop")[-1]["standings"]
     assert "case does not matter" in (story.lab.record / "report.html").read_text()
     assert not problems(story.lab.root)

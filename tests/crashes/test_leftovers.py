@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.api.session import Place
+from fairtrial.api.session import ExperimentPaths
 from fairtrial.api.verifying import verify
 from fairtrial.core.errors import CheckFailed
 from fairtrial.record import entries
@@ -72,8 +72,8 @@ def test_a_regrade_that_was_cut_short_does_not_spoil_the_next_amendment(sample):
         (sample.record / draft).touch()
     with write_record(sample.record) as record:
         history = record.history
-        amendment = entries.Amendment(reason="Another change.", changed=(), after_data=True)
-        entry = entries.Amend(registration=history.registration, document=history.document, amendment=amendment)
+        amendment = entries.AmendmentDetails(reason="Another change.", changed=(), after_data=True)
+        entry = entries.AmendEntry(registration=history.registration, document=history.document, amendment=amendment)
         record.register(entry, record.blobs)
     assert regrade["kind"] == "regrade"
     assert not problems(sample.record)
@@ -86,7 +86,7 @@ def test_an_old_document_is_excused_only_while_the_head_is_behind(sample):
     shutil.copyfile(Record(sample.record).blobs.path(earlier), sample.record / "PREREGISTRATION.md")
     assert "PREREGISTRATION.md was changed" in problems(sample.record)
     (sample.record / "ledger.head").write_text(f"{len(lines) - 1} {lines[-2]['hash']}\n")
-    audit = verify(Place.of(sample.record))
+    audit = verify(ExperimentPaths.from_folder(sample.record))
     assert not audit.problems
     assert any("A crash came before PREREGISTRATION.md" in note for note in audit.notes)
 

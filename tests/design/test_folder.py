@@ -4,13 +4,13 @@ import pytest
 
 from fairtrial.core.errors import BadInput
 from fairtrial.design.load import load_experiment
-from fairtrial.design.starts import starting_trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.design.starts import build_starting_trees
+from fairtrial.trees.blobs import BlobStore
 from support.lab import FAIL, SOLVE
 
 
 def load(lab):
-    return load_experiment(lab.root, lab.record, Blobs(lab.root.parent / "blobs"))
+    return load_experiment(lab.root, lab.record, BlobStore(lab.root.parent / "blobs"))
 
 
 def refusal(lab):
@@ -77,7 +77,7 @@ def test_files_as_windows_saves_them_give_the_same_experiment(lab, save):
     clean = load(lab.experiment())
     for name in ("experiment.toml", "tasks/first/task.toml", "tasks/first/instruction.md"):
         (lab.root / name).write_bytes(save((lab.root / name).read_text()))
-    assert load(lab).but(inputs={}) == clean.but(inputs={})
+    assert load(lab).replace(inputs={}) == clean.replace(inputs={})
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_identical_arms_are_allowed_on_purpose(lab):
 def test_arms_that_differ_only_in_a_glob_that_matches_nothing_are_identical(lab):
     experiment = load(lab.experiment({"with": SOLVE, "without": {"command": SOLVE, "remove": ["AGENTS.md"]}}))
     with pytest.raises(BadInput, match="leave the same starting tree"):
-        starting_trees(experiment, Blobs(lab.root.parent / "blobs"))
+        build_starting_trees(experiment, BlobStore(lab.root.parent / "blobs"))
 
 
 def test_task_defaults_merge_key_by_key(lab):
@@ -140,7 +140,7 @@ def test_task_defaults_merge_key_by_key(lab):
 def test_braces_in_a_prompt_or_an_instruction_stay_text(lab):
     lab.experiment(phases={"p": {"prompt": "{x} {instruction}"}}, defaults={"phases": ["p"], "prompt_suffix": "End."})
     arm = load(lab).arms[0]
-    assert arm.prompt(arm.phases[0], "{instruction} {0}\n") == "{x} {instruction} {0}\n\nEnd."
+    assert arm.render_prompt(arm.phases[0], "{instruction} {0}\n") == "{x} {instruction} {0}\n\nEnd."
 
 
 def test_hazard_20_arms_that_differ_only_in_a_skills_content_stay_apart(lab):

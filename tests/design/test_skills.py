@@ -10,7 +10,7 @@ from fairtrial.authoring.follow_up import copy_experiment
 from fairtrial.core.errors import BadInput
 from fairtrial.design.load import load_experiment
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from support.agents import VERSIONS, installed, operator
 from support.history import History
 from support.lab import write_files
@@ -34,10 +34,12 @@ def with_arm(lab, agent="claude-code", **keys):
 
 
 def installed_files(root):
-    blobs = Blobs(root.parent / "blobs")
+    blobs = BlobStore(root.parent / "blobs")
     arm = load_experiment(root, root / "record", blobs).arms[1]
     files = {
-        f"{name}/{path}": entry for name, tree in arm.skills.items() for path, entry in trees.load(tree, blobs).items()
+        f"{name}/{path}": entry
+        for name, tree in arm.skills.items()
+        for path, entry in trees.load_tree(tree, blobs).items()
     }
     return {path: blobs.read(entry.blob).decode() if entry.kind != "link" else "link" for path, entry in files.items()}
 
@@ -78,14 +80,14 @@ def test_a_skill_file_in_lower_case_is_refused(lab):
 
 
 def test_an_edit_behind_a_link_is_a_change_of_input(lab, tmp_path):
-    blobs = Blobs(tmp_path / "blobs")
+    blobs = BlobStore(tmp_path / "blobs")
     before = load_experiment(scattered(lab).root, lab.record, blobs).inputs
     write_files(tmp_path, {"store/notes.md": "Other notes."})
     assert load_experiment(lab.root, lab.record, blobs).inputs != before
 
 
 def test_a_follow_up_has_what_the_links_led_to(lab, tmp_path):
-    blobs = Blobs(tmp_path / "blobs")
+    blobs = BlobStore(tmp_path / "blobs")
     experiment, new = load_experiment(scattered(lab).root, lab.record, blobs), tmp_path / "elsewhere/new"
     copy_experiment(experiment, lab.root, new, {}, blobs)
     assert installed_files(new) == installed_files(lab.root)

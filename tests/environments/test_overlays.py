@@ -9,10 +9,10 @@ from fairtrial.design.model import Task
 from fairtrial.environments import bench as benches
 from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.change import change_folder
-from fairtrial.trees.snapshot import Snapshots
-from fairtrial.trees.stock import Stock
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.change import update_checkout
+from fairtrial.trees.snapshot import Snapshotter
+from fairtrial.trees.stock import TreeCache
 
 PATHS = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "a/a/b", "a/b/a", "a-b", "a/node_modules", "b/CACHEDIR.TAG"]
 STEPS = [
@@ -36,14 +36,16 @@ class Copying(Bubblewrap):
 @pytest.fixture
 def pair(tmp_path, monkeypatch):
     monkeypatch.setattr(benches, "LARGE_TREE_FILES", 0)
-    blobs = Blobs(tmp_path / "blobs")
-    stock, sandboxes = Stock(tmp_path / "stock", blobs), [Bubblewrap(tmp_path, ()), Copying(tmp_path, ())]
+    blobs = BlobStore(tmp_path / "blobs")
+    tree_cache, sandboxes = TreeCache(tmp_path / "stock", blobs), [Bubblewrap(tmp_path, ()), Copying(tmp_path, ())]
     if not sandboxes[0].has_overlays:
         pytest.skip("this bubblewrap has no overlays")
-    files = {path: trees.Entry("file", blobs.put(f"{path}\n".encode())) for path in ("a/a/a", "a/a/b", "a/b/a", "a-b")}
-    start = trees.store(files | {"b/a": trees.EMPTY_FOLDER}, blobs)
+    files = {
+        path: trees.TreeEntry("file", blobs.put(f"{path}\n".encode())) for path in ("a/a/a", "a/a/b", "a/b/a", "a-b")
+    }
+    start = trees.store_tree(files | {"b/a": trees.EMPTY_FOLDER}, blobs)
     task = Task(name="t", folder="t", instruction=start, repo=start)
-    return task, blobs, [benches.Host(sandbox, tmp_path, lambda: False, stock) for sandbox in sandboxes]
+    return task, blobs, [benches.Host(sandbox, tmp_path, lambda: False, tree_cache) for sandbox in sandboxes]
 
 
 def script(chance):
@@ -51,8 +53,8 @@ def script(chance):
     return "\n".join(s.format(p=chance.choice(PATHS), q=chance.choice(PATHS), n=chance.random()) for s in steps)
 
 
-def listing(room):
-    return room.run(LIST, timeout=60, env={}).stdout.decode()
+def listing(session):
+    return session.run(LIST, timeout=60, env={}).stdout.decode()
 
 
 @pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 300), marks=pytest.mark.slow)])
@@ -61,24 +63,27 @@ def test_an_overlay_gives_the_snapshots_and_the_rebuilt_trees_of_a_copy(pair, se
     for seed in seeds:
         chance = random.Random(seed)
         scripts, found = [script(chance), script(chance)], []
-        for bench in both:
-            with bench.room(task) as room:
-                bench.lay_start(room, task, task.repo)
-                under = room.under(room.tree)
-                assert bool(under) == bench.sandbox.has_overlays
-                snapshots, taken = Snapshots(room.tree, bench.stock.tree(task.repo), blobs, Scrubber(), under), []
+        for host in both:
+            with host.open_session(task) as session:
+                host.checkout_start(session, task, task.repo)
+                under = session.lower_layers(session.tree)
+                assert bool(under) == host.sandbox.has_overlays
+                snapshots, taken = (
+                    Snapshotter(session.tree, host.tree_cache.tree(task.repo), blobs, Scrubber(), under),
+                    [],
+                )
                 for each in scripts:
-                    room.run(each, timeout=60, env={})
-                    taken.append(snapshots.take())
+                    session.run(each, timeout=60, env={})
+                    taken.append(snapshots.take_snapshot())
                 # As when an attempt resumes: back to what the first phase left.
-                change_folder(taken[1], taken[0], room.tree, blobs, under)
+                update_checkout(taken[1], taken[0], session.tree, blobs, under)
                 if "CACHEDIR" not in "".join(scripts) and "node_modules" not in "".join(scripts):
-                    assert snapshots.take() == taken[0], scripts
-                    assert room.run(LIST, timeout=60, env={}).stderr == b"", scripts
-            with bench.room(task) as room:
-                bench.lay_tree(room, task, taken[1], blobs)
-                found.append((taken, listing(room)))
-        with pytest.MonkeyPatch.context() as patch, both[1].room(task) as room:
+                    assert snapshots.take_snapshot() == taken[0], scripts
+                    assert session.run(LIST, timeout=60, env={}).stderr == b"", scripts
+            with host.open_session(task) as session:
+                host.checkout_tree(session, task, taken[1], blobs)
+                found.append((taken, listing(session)))
+        with pytest.MonkeyPatch.context() as patch, both[1].session(task) as session:
             patch.setattr(benches, "LARGE_TREE_FILES", 1000)
-            both[1].lay_tree(room, task, taken[1], blobs)
-            assert found[0] == found[1] == (taken, listing(room)), scripts
+            both[1].checkout_tree(session, task, taken[1], blobs)
+            assert found[0] == found[1] == (taken, listing(session)), scripts

@@ -6,7 +6,7 @@ import pytest
 
 from fairtrial.core import limits
 from fairtrial.sandbox.bubblewrap import Bubblewrap
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.room import SandboxSession
 from support.lab import SOLVE, findings, scores, trials_of
 
 DOCS = Path(__file__).parents[2] / "docs/dependencies.md"
@@ -64,12 +64,12 @@ def test_services_that_never_start_fail_calibration_with_their_output(lab):
 
 
 def test_starting_is_off_the_commands_clock_but_has_a_limit_of_its_own(tmp_path, monkeypatch):
-    room = Room(Bubblewrap(tmp_path, ()), tmp_path / "room", lambda: False)
-    room.start = "sleep 3; echo up > /tmp/state"
-    ending = room.run("cat /tmp/state", timeout=2.5, env={})
+    session = SandboxSession(Bubblewrap(tmp_path, ()), tmp_path / "room", lambda: False)
+    session.services_command = "sleep 3; echo up > /tmp/state"
+    ending = session.run("cat /tmp/state", timeout=2.5, env={})
     assert (ending.exit_code, ending.stdout, ending.start_problem) == (0, b"up\n", "")
     monkeypatch.setattr(limits, "START_SECONDS", 0.2)
-    room.start = "sleep 600"
-    ending = room.run("echo ran", timeout=600, env={})
+    session.services_command = "sleep 600"
+    ending = session.run("echo ran", timeout=600, env={})
     assert ending.stdout == b""
     assert "did not return in 0.2s" in ending.start_problem

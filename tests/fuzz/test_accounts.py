@@ -91,7 +91,9 @@ def account(name, sample, out, change=lambda data: data):
     for file in SAMPLES[name].keys() & sample.keys() - {"stdout"}:
         (out / file).write_bytes(change(dump(sample[file])))
     events = sample.get("stdout")
-    return AGENTS[name].account(change(b"\n".join(map(dump, events if isinstance(events, list) else [events]))), out)
+    return AGENTS[name].parse_output(
+        change(b"\n".join(map(dump, events if isinstance(events, list) else [events]))), out
+    )
 
 
 def total(found):
@@ -100,7 +102,10 @@ def total(found):
 
 
 def test_every_agent_that_gives_an_account_has_a_valid_sample(tmp_path):
-    assert {name for name, agent in AGENTS.items() if type(agent).account is not Agent.account} == {*SAMPLES, "aider"}
+    assert {name for name, agent in AGENTS.items() if type(agent).parse_output is not Agent.parse_output} == {
+        *SAMPLES,
+        "aider",
+    }
     for name, sample in SAMPLES.items():
         found = account(name, sample, tmp_path)
         assert (total(found), found.final_message, found.failed) == (Tokens(100, 40, 0, 20), "Done.", False)
@@ -112,7 +117,9 @@ def test_every_agent_that_gives_an_account_has_a_valid_sample(tmp_path):
 def test_any_output_gives_a_sound_account(rng, tmp_path):
     name = rng.choice([*SAMPLES, "aider"])
     if name == "aider":
-        found = AGENTS[name].account(sometimes_damage(rng, b"\n".join(rng.choices(AIDER.splitlines(), k=6))), tmp_path)
+        found = AGENTS[name].parse_output(
+            sometimes_damage(rng, b"\n".join(rng.choices(AIDER.splitlines(), k=6))), tmp_path
+        )
     else:
         sample = SAMPLES[name]
         if name in ENDINGS and rng.random() < 0.3:
@@ -143,14 +150,14 @@ def test_a_few_lines_cannot_claim_requests_without_end(tmp_path, name):
 
 
 def test_steps_are_not_added_up_when_one_is_lost_or_they_are_too_many(tmp_path):
-    step, read = dump(SAMPLES["opencode"]["stdout"][-1]) + b"\n", AGENTS["opencode"].account
+    step, read = dump(SAMPLES["opencode"]["stdout"][-1]) + b"\n", AGENTS["opencode"].parse_output
     assert total(read(b"a notice\n" + step * 2, tmp_path)) == Tokens(200, 80, 0, 40)
-    for stdout in (step + step[:30] + b"\n" + step, step * (testimony.MOST_REQUESTS + 1)):
+    for stdout in (step + step[:30] + b"\n" + step, step * (testimony.MAX_REPORTED_REQUESTS + 1)):
         assert read(stdout, tmp_path).requests is None
 
 
 def test_a_flood_is_not_parsed(tmp_path):
-    flood = b'{"a":[' + b"0," * json_size.VALUES + b"0]}"
+    flood = b'{"a":[' + b"0," * json_size.MAX_JSON_VALUES + b"0]}"
     (tmp_path / "flood").write_bytes(flood)
-    assert testimony.document_at(tmp_path / "flood") is None
-    assert testimony.events_in(b"{}\n" + flood) == testimony.events_in(b"{}\n" * 500_001) == []
+    assert testimony.read_json_file(tmp_path / "flood") is None
+    assert testimony.parse_json_events(b"{}\n" + flood) == testimony.parse_json_events(b"{}\n" * 500_001) == []

@@ -122,7 +122,7 @@ def test_a_damaged_export_is_refused_or_gives_no_other_content(rng, tmp_path):
 
 
 def test_long_headers_count_towards_the_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "FREE_BYTES", 0)
+    monkeypatch.setattr(archive, "ALWAYS_ALLOWED_BYTES", 0)
     folder = tarfile.TarInfo("record")
     folder.type, folder.pax_headers = tarfile.DIRTYPE, {"comment": "x" * 60_000}
     with pytest.raises(BadInput, match="far more"):

@@ -11,9 +11,9 @@ from gateway.test_serving import END, SSE, START, raw_server, serving
 
 from fairtrial.core import json_size, limits
 from fairtrial.core.usage import Tokens
-from fairtrial.gateway.answer import Answer
-from fairtrial.gateway.errors import classify
-from fairtrial.gateway.wire import Frames, load
+from fairtrial.gateway.answer import ResponseParser
+from fairtrial.gateway.errors import classify_error
+from fairtrial.gateway.wire import SseSplitter, load
 from fairtrial.transcripts.transcript import Transcript
 from support.model_server import ModelServer
 
@@ -37,7 +37,7 @@ def samples():
 
 
 def read(api, streamed, data, cleanly=True):
-    answer, frames = Answer(api), Frames()
+    answer, frames = ResponseParser(api), SseSplitter()
     if not streamed:
         answer.read_body(data)
         return answer
@@ -67,7 +67,7 @@ def test_a_spoilt_answer_has_sound_tokens_or_none(rng, samples):
 def test_a_cut_answer_has_all_its_tokens_or_none(rng, samples):
     api, _, _, streamed, data = rng.choice(samples)
     whole = read(api, streamed, data)
-    assert whole.whole and whole.tokens
+    assert whole.is_complete and whole.tokens
     assert read(api, streamed, data[: rng.randrange(len(data))], rng.random() < 0.5).tokens in (None, whole.tokens)
 
 
@@ -77,10 +77,10 @@ def test_any_error_is_sorted(rng):
     date = rng.choice([b"Fri, 25 Dec 2026 %b:00:00 GMT", b"25 Dec 2026 10:00 +%b", b"%b Dec 2026 10:00", b"%b"])
     header = sometimes_damage(rng, date % (b"9" * rng.choice([1, 12, 30, 400]))).decode(errors="surrogateescape")
     body = sometimes_damage(rng, dump(spoil(rng, {"error": error})))
-    trouble = classify(rng.choice([200, 400, 402, 429, 500]), {"retry-after": header}, body)
+    trouble = classify_error(rng.choice([200, 400, 402, 429, 500]), {"retry-after": header}, body)
     assert len(trouble.message.encode()) < 2100 and 0 <= (trouble.retry_after or 0) < 1e13
     if trouble.kind:
-        check_storable(trouble.fault())
+        check_storable(trouble.to_fault())
 
 
 def through_gateway(requests, answers):
@@ -89,7 +89,7 @@ def through_gateway(requests, answers):
 
     def note(exchange):
         entries.append(exchange.request)
-        transcript.add(exchange)
+        transcript.add_exchange(exchange)
 
     with (
         raw_server(lambda connection, *_: connection.sendall(next(left, answers[-1]))) as url,
@@ -99,7 +99,7 @@ def through_gateway(requests, answers):
             assert client.send(path, data, headers={"x-api-key": "stand-in", "content-encoding": encoding})[0] != 500
     for value in filter(None, [*entries, tap.fault]):
         check_storable(value)
-    json.dumps(transcript.atif("agent", "1"), allow_nan=False, ensure_ascii=False).encode()
+    json.dumps(transcript.to_atif("agent", "1"), allow_nan=False, ensure_ascii=False).encode()
     return entries
 
 
@@ -142,7 +142,7 @@ def test_more_cached_for_an_hour_than_in_all_is_unknown():
 
 
 def test_a_flood_is_not_parsed():
-    assert load(b"[" + b"0," * json_size.VALUES + b"0]") is None
+    assert load(b"[" + b"0," * json_size.MAX_JSON_VALUES + b"0]") is None
 
 
 def test_a_stream_has_the_size_limit_of_a_plain_answer(monkeypatch):
@@ -154,5 +154,5 @@ def test_a_stream_has_the_size_limit_of_a_plain_answer(monkeypatch):
 
 @pytest.mark.parametrize("hour", ["9" * 400, "9" * 30], ids=len)
 def test_an_impossible_date_is_no_wait(hour):
-    assert classify(429, {"retry-after": f"Fri, 25 Dec 2026 {hour}:00:00 GMT"}, b"").retry_after is None
-    assert classify(429, {"retry-after": "Fri, 25 Dec 2226 10:00:00 GMT"}, b"").retry_after > 1e9
+    assert classify_error(429, {"retry-after": f"Fri, 25 Dec 2026 {hour}:00:00 GMT"}, b"").retry_after is None
+    assert classify_error(429, {"retry-after": "Fri, 25 Dec 2226 10:00:00 GMT"}, b"").retry_after > 1e9

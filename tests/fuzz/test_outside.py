@@ -16,7 +16,7 @@ from outside.test_tables import HEADER, ROWS, workbook
 import fairtrial
 from fairtrial.analysis import outside
 from fairtrial.analysis.outside import workbook as reader
-from fairtrial.api.reporting import render
+from fairtrial.api.reporting import render_result
 
 TASKS = ["t1", "café", "a,b", "a;b", 'say "x"', "a|b", "#7", "007", "7", "1.10", "1.1", "x y", "it's", "<b>", "[x]"]
 
@@ -26,9 +26,9 @@ def check(paths, **options):
         result = fairtrial.analyze(paths, **{"control": "a", **options})
     except fairtrial.FairtrialError as error:
         return check_message(error)
-    json.loads(render(result, "json").encode(), parse_constant=pytest.fail)
+    json.loads(render_result(result, "json").encode(), parse_constant=pytest.fail)
     for form in ("text", "csv"):
-        assert "\x1b" not in render(result, form).encode().decode()
+        assert "\x1b" not in render_result(result, form).encode().decode()
     assert all(value is None or 0 <= value < 1e100 for trial in result.trials for value in trial.metrics.values())
     return result
 

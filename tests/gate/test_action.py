@@ -15,7 +15,7 @@ import pytest
 import tomlkit
 
 from fairtrial.design.load import load_experiment
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from support.lab import Lab, wait_until, write_files
 
 ROOT = Path(__file__).parents[2]
@@ -185,7 +185,7 @@ def test_each_arm_gets_its_own_branchs_skill(repository, monkeypatch):
     main = runpy.run_path(str(ROOT / "action/main.py"))
     commits = repository.git("rev-parse", "HEAD^", "HEAD").split()
     folder = main["prepare"](main["Change"](*commits, "ci/trial", [], ["skills/old", "skills/new"]), repository.tmp)
-    arms = load_experiment(folder, folder / "record", Blobs(repository.tmp / "blobs")).arms
+    arms = load_experiment(folder, folder / "record", BlobStore(repository.tmp / "blobs")).arms
     assert {arm.name: list(arm.skills) for arm in arms} == {"base": ["old"], "pull-request": ["new"]}
 
 

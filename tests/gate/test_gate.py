@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from fairtrial.analysis.conclude import conclude
-from fairtrial.analysis.gate import gate
+from fairtrial.analysis.conclude import compute_result
+from fairtrial.analysis.gate import evaluate_gate
 from fairtrial.analysis.result import Comparison, Scale
 from support.lab import FAIL, SOLVE
 from support.tables import table
@@ -14,7 +14,7 @@ COST, SPEED = Scale(better="lower", range=None), Scale(range=None)
 
 def result(interval, scale=SCORE, verdict="inconclusive", guard=None):
     """A finished result with this interval on the metric `m`, and a margin of 0.1."""
-    start = conclude(table({"old": [[0, 1]], "new": [[0, 1]]}))
+    start = compute_result(table({"old": [[0, 1]], "new": [[0, 1]]}))
     rule = replace(start.decision, metric="m", scales={"m": scale, "g": COST}, guards={"g": 0.2} if guard else {})
     first = Comparison(arm="new", control="old", metric="m", interval=interval, verdict=verdict)
     guarded = replace(first, metric="g", interval=(0.9, 1.5), verdict=None)
@@ -23,7 +23,7 @@ def result(interval, scale=SCORE, verdict="inconclusive", guard=None):
 
 
 def codes(found):
-    return [gate(found, require).exit_code for require in ("no-harm", "not-worse", "better")]
+    return [evaluate_gate(found, require).exit_code for require in ("no-harm", "not-worse", "better")]
 
 
 @pytest.mark.parametrize(
@@ -45,14 +45,14 @@ def codes(found):
 def test_the_loss_is_read_from_the_bad_end_in_the_metrics_own_units(scale, interval, not_worse, missed):
     found = result(interval, scale)
     assert codes(found) == [0, not_worse, 4]
-    (sentence,) = gate(found, "no-harm").could_have_missed
+    (sentence,) = evaluate_gate(found, "no-harm").could_have_missed
     assert missed in sentence
 
 
 def test_better_passes_everything_and_misses_no_loss():
     found = result((0.2, 0.6), verdict="better")
     assert codes(found) == [0, 0, 0]
-    assert not gate(found, "no-harm").could_have_missed
+    assert not evaluate_gate(found, "no-harm").could_have_missed
 
 
 def test_worse_fails_even_inside_the_margin_or_unfinished():
@@ -68,19 +68,19 @@ def test_guards():
     assert codes(result((-0.01, 0.3), guard="held")) == [0, 0, 4]
     undecided = result((0.1, 0.3), guard="undecided")
     assert codes(undecided) == [0, 4, 4]
-    assert gate(undecided, "no-harm").could_have_missed == (
+    assert evaluate_gate(undecided, "no-harm").could_have_missed == (
         "new's typical g could be up to 50% higher than old's on this task.",
     )
-    assert gate(result((0.1, 0.3), verdict="worse", guard="broken"), "no-harm").reasons == (
+    assert evaluate_gate(result((0.1, 0.3), verdict="worse", guard="broken"), "no-harm").reasons == (
         "new is worse than old on g.",
     )
 
 
 def test_every_arm_counts():
     arms = {"old": [[0.5] * 30], "good": [[1] * 30]}
-    assert codes(conclude(table(arms))) == [0, 0, 0]
-    assert codes(conclude(table(arms | {"noisy": [[0, 1] * 15]}))) == [0, 4, 4]
-    assert codes(conclude(table(arms | {"bad": [[0] * 30]}))) == [1, 1, 1]
+    assert codes(compute_result(table(arms))) == [0, 0, 0]
+    assert codes(compute_result(table(arms | {"noisy": [[0, 1] * 15]}))) == [0, 4, 4]
+    assert codes(compute_result(table(arms | {"bad": [[0] * 30]}))) == [1, 1, 1]
 
 
 def test_the_command(lab):

@@ -178,7 +178,7 @@ def test_an_apis_own_404_is_not_hidden_by_that_of_the_other_path():
     answers = error(404, "No endpoints support tool use"), plain(b"<h1>Not Found</h1>", 404, "text/html")
     with canned(*answers) as url, serving(url) as (client, tap):
         assert b"No endpoints" in client.ask("chat")[1]
-    assert tap.fault is None and "No endpoints" in tap.wrong_address
+    assert tap.fault is None and "No endpoints" in tap.wrong_address_error
 
 
 @pytest.mark.parametrize(

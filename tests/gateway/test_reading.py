@@ -9,14 +9,14 @@ from yarl import URL
 from fairtrial.core.faults import FaultKind as Kind
 from fairtrial.core.usage import Tokens
 from fairtrial.gateway import tap
-from fairtrial.gateway.answer import Answer
-from fairtrial.gateway.endpoints import candidate_urls
-from fairtrial.gateway.errors import classify
-from fairtrial.gateway.names import same_model
-from fairtrial.gateway.network import proxy_for
+from fairtrial.gateway.answer import ResponseParser
+from fairtrial.gateway.endpoints import list_candidate_urls
+from fairtrial.gateway.errors import classify_error
+from fairtrial.gateway.names import is_requested_model
+from fairtrial.gateway.network import choose_outbound_proxy
 from fairtrial.gateway.tokens import count_tokens
-from fairtrial.gateway.tunnel import is_listed
-from fairtrial.gateway.wire import Frames
+from fairtrial.gateway.tunnel import is_host_allowed
+from fairtrial.gateway.wire import SseSplitter
 
 APIS = ("anthropic", "responses", "chat", "gemini")
 EVENTS = [
@@ -27,7 +27,7 @@ EVENTS = [
 
 
 def read(api, data, rng):
-    frames, answer, found, at = Frames(), Answer(api), [], 0
+    frames, answer, found, at = SseSplitter(), ResponseParser(api), [], 0
     while at < len(data):
         size = rng.choice((1, 1, 2, 3, 50)) if rng else len(data)
         found += frames.feed(data[at : at + size])
@@ -37,7 +37,7 @@ def read(api, data, rng):
     for frame in found:
         answer.read_event(frame.data)
     answer.end_stream(cleanly=True)
-    return answer.whole, answer.tokens, answer.model, answer.events
+    return answer.is_complete, answer.tokens, answer.model, answer.events
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -63,8 +63,8 @@ def test_nonsense_never_raises_and_reads_the_same_in_any_chunking():
         pieces = [b"data: " + body + b"\n\n", b"\r", b"\n", b"\r\n", b"data: [DONE]", rng.randbytes(5)]
         data, api = b"".join(rng.choices(pieces, k=8)), rng.choice(APIS)
         assert read(api, data, rng) == read(api, data, None)
-        Answer(api).read_body(body)
-        classify(rng.choice((200, 400, 429)), {"retry-after": "soon"}, body)
+        ResponseParser(api).read_body(body)
+        classify_error(rng.choice((200, 400, 429)), {"retry-after": "soon"}, body)
 
 
 def test_hazard_30_each_providers_habit_becomes_disjoint_counts():
@@ -92,8 +92,8 @@ def test_hazard_23_spellings_of_one_model_pass_and_other_models_do_not():
     other = """gpt-4o gpt-4o-mini, gpt-4o-mini gpt-4o, gpt-4o gpt-4o-mini-2024-07-18, gpt-5 gpt-5.1,
         claude-sonnet-4 claude-sonnet-4-5, gpt-4o-2024-05-13 gpt-4o-2024-08-06, llama3:70b llama3:8b,
         opus claude-sonnet-4-6, gemini-flash-latest gemini-2.5-flash-lite, qwen3 llama.gguf"""
-    assert [pair for pair in same.split(",") if not same_model(*pair.split())] == []
-    assert [pair for pair in other.split(",") if same_model(*pair.split())] == []
+    assert [pair for pair in same.split(",") if not is_requested_model(*pair.split())] == []
+    assert [pair for pair in other.split(",") if is_requested_model(*pair.split())] == []
 
 
 GOOGLE = {"message": "You exceeded your current quota", "retryDelay": "36s"}
@@ -116,35 +116,35 @@ GOOGLE = {"message": "You exceeded your current quota", "retryDelay": "36s"}
     ],
 )
 def test_errors_are_sorted(status, error, kind, wait):
-    trouble = classify(status, {}, json.dumps({"error": error}).encode())
+    trouble = classify_error(status, {}, json.dumps({"error": error}).encode())
     assert (trouble.kind, trouble.retry_after) == (kind, wait)
 
 
 def test_a_subscriptions_limit_shows_only_in_its_headers():
-    trouble = classify(429, {"anthropic-ratelimit-unified-status": "rejected", "retry-after": "300"}, b"{}")
+    trouble = classify_error(429, {"anthropic-ratelimit-unified-status": "rejected", "retry-after": "300"}, b"{}")
     assert (trouble.kind, trouble.retry_after) == (Kind.NO_QUOTA, 300)
 
 
 def test_a_version_is_not_doubled():
     for base, path in (("", "/v1"), ("/v1/", "/v1"), ("/x", "/x/v1"), ("/backend-api/codex", "/backend-api/codex")):
-        first, *_ = candidate_urls(f"https://a.invalid{base}", "/v1/responses", "b=1")
+        first, *_ = list_candidate_urls(f"https://a.invalid{base}", "/v1/responses", "b=1")
         assert first == f"https://a.invalid{path}/responses?b=1"
 
 
 def test_host_lists_and_proxy_settings():
     hosts = ("a.invalid", "b.invalid:443", "*.c.invalid")
     names = ("A.invalid", "x.a.invalid", "b.invalid", "x.c.invalid", "xc.invalid", "c.invalid")
-    assert [name for name in names if is_listed(name, 80, hosts)] == ["A.invalid", "x.c.invalid"]
+    assert [name for name in names if is_host_allowed(name, 80, hosts)] == ["A.invalid", "x.c.invalid"]
     environ = {"HTTPS_PROXY": "proxy.invalid:3128", "NO_PROXY": "a.invalid, .b.invalid"}
     names = ("127.0.0.1", "localhost", "x.a.invalid", "b.invalid", "xa.invalid")
-    assert [name for name in names if proxy_for(URL(f"https://{name}"), environ)] == ["xa.invalid"]
+    assert [name for name in names if choose_outbound_proxy(URL(f"https://{name}"), environ)] == ["xa.invalid"]
 
 
 def test_waits_that_overlap_count_once_and_one_under_way_counts(monkeypatch):
-    waits = tap.Tap()
+    waits = tap.GatewayStatus()
     for owner, start, end in (("a", 0, 4), ("b", 1, 2), ("c", 3, 5)):
         waits.begin_wait(owner, start)
         waits.end_wait(owner, end)
     waits.begin_wait("d", 8)
     monkeypatch.setattr(tap.time, "monotonic", lambda: 10)
-    assert waits.waited() == 7
+    assert waits.count_waited_seconds() == 7

@@ -17,7 +17,7 @@ import pytest
 from fairtrial.core.faults import FaultKind as Kind
 from fairtrial.core.usage import Tokens
 from fairtrial.gateway import completion, provider
-from fairtrial.gateway.route import Route
+from fairtrial.gateway.route import GatewayConfig
 from fairtrial.gateway.server import Gateway
 from support.model_server import ModelServer, Say
 
@@ -58,7 +58,7 @@ def serving(url, **changes):
         client = Client(listener.getsockname()[1])
         usual = {"key": lambda fresh: KEY, "first_wait": 0, "placeholder": "stand-in"}
         usual["on_exchange"] = lambda exchange: client.requests.append(exchange.request)
-        with gateway.serve(Route(url, **usual | changes), listener) as tap:
+        with gateway.serve_phase(GatewayConfig(url, **usual | changes), listener) as tap:
             yield client, tap
 
 
@@ -107,7 +107,7 @@ def test_hazard_30_tokens_equal_what_the_server_sent(api):
     ]
     assert [request.tokens for request in client.requests] == [client.requests[0].tokens] * 2
     assert all(request.ok and request.raw and request.served == "m-1" for request in client.requests)
-    assert (tap.fault, tap.answered, tap.waited(), server.requests[0].key) == (None, 2, 0, KEY)
+    assert (tap.fault, tap.answer_count, tap.count_waited_seconds(), server.requests[0].key) == (None, 2, 0, KEY)
 
 
 @pytest.mark.parametrize("api", PATHS)
@@ -141,7 +141,7 @@ def test_passing_failures_are_retried_unseen_and_a_refused_key_is_fetched_afresh
         (True, (Kind.REVOKED_KEY,)),
     ]
     assert (tap.fault, server.requests[-1].key) == (None, f"{KEY}True")
-    assert tap.waited() > 0
+    assert tap.count_waited_seconds() > 0
 
 
 @pytest.mark.parametrize("api", PATHS)
@@ -208,7 +208,7 @@ def test_a_stream_is_not_held_back_and_usage_is_learned_after_a_hang_up():
 
 
 def test_hazard_31_an_answer_abandoned_by_the_agent_is_unknown_and_no_fault(monkeypatch):
-    monkeypatch.setattr(completion, "LINGER", 0)
+    monkeypatch.setattr(completion, "READ_AFTER_HANG_UP_SECONDS", 0)
     with (
         raw_server(lambda connection, *_: (connection.sendall(SSE + START), connection.recv(1))) as url,
         serving(url) as (client, tap),
@@ -220,7 +220,7 @@ def test_hazard_31_an_answer_abandoned_by_the_agent_is_unknown_and_no_fault(monk
 
 
 def test_a_silent_provider_is_an_overload(monkeypatch):
-    monkeypatch.setattr(provider, "STREAM_SILENCE", 0.02)
+    monkeypatch.setattr(provider, "STREAM_READ_TIMEOUT", 0.02)
     with raw_server(lambda connection, *_: connection.recv(1)) as url, serving(url) as (client, tap):
         client.ask()
     assert (tap.fault.kind, client.requests[0].tokens) == (Kind.OVERLOAD, None)
@@ -230,7 +230,7 @@ def test_a_refusal_passes_through_but_not_one_of_our_own_making():
     with canned(bad_request(b"no stream_options"), bad_request(b"prompt is too long")) as url, serving(url) as ends:
         client, tap = ends
         assert client.ask("chat")[0] == 400
-    assert (tap.fault, tap.too_long, tap.last_refusal) == (None, True, "HTTP 400: prompt is too long")
+    assert (tap.fault, tap.request_too_long, tap.last_refusal) == (None, True, "HTTP 400: prompt is too long")
 
 
 def test_the_budget_sees_every_earlier_exchange():
@@ -249,7 +249,7 @@ def test_waiting_for_a_suspended_driver_is_not_the_arms_time():
     with ModelServer() as server, serving(server.url, may_spend=lambda: not threading.Event().wait(1.2)) as ends:
         client, tap = ends
         assert client.ask()[0] == 200
-    assert tap.waited() >= 1.2
+    assert tap.count_waited_seconds() >= 1.2
 
 
 def test_an_error_in_recording_is_raised():
@@ -332,7 +332,11 @@ def test_tls_through_a_company_proxy(tmp_path):
 def test_a_unix_socket_serves_as_the_listener(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     listener = socket.create_server("socket", family=socket.AF_UNIX)
-    with closing(Gateway()) as gateway, gateway.serve(Route(None), listener), socket.socket(socket.AF_UNIX) as client:
+    with (
+        closing(Gateway()) as gateway,
+        gateway.serve_phase(GatewayConfig(None), listener),
+        socket.socket(socket.AF_UNIX) as client,
+    ):
         client.connect("socket")
         client.sendall(b"CONNECT one.invalid:443 HTTP/1.1\r\n\r\n")
         assert client.recv(100).startswith(b"HTTP/1.1 403")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tomlkit
 
-from fairtrial.api.session import Place, open_session
+from fairtrial.api.session import ExperimentPaths, open_project
 from fairtrial.grading.calibrate import calibrate_task
 from fairtrial.grading.suite import Grader
 from support.lab import Lab, merged, write_files
@@ -112,11 +112,11 @@ def test_hazard_17_a_reference_that_flickers_is_refused(lab):
 
     # Runs share no state, and chance would make this test flicker, so each run is told its turn.
     class Turns(Grader):
-        def _furnish(self, room, tree):
-            return super()._furnish(room, tree) | {"TURN": str(next(turns))}
+        def _mount_tree_and_tests(self, room, tree):
+            return super()._mount_tree_and_tests(room, tree) | {"TURN": str(next(turns))}
 
-    with open_session(Place.of(lab.root)) as session, ThreadPoolExecutor(1) as pool:
-        (problem,) = calibrate_task(Turns(session.experiment.tasks[0], session.blobs, session.bench), pool).problems
+    with open_project(ExperimentPaths.from_folder(lab.root)) as project, ThreadPoolExecutor(1) as pool:
+        (problem,) = calibrate_task(Turns(project.experiment.tasks[0], project.blobs, project.host), pool).problems
     assert "'careful' flickers: pkg::hard check" in problem
 
 

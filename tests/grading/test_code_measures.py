@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.grading import parsers
-from fairtrial.grading.code_measures import Baseline, code_measures
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import Entry
+from fairtrial.grading.code_measures import MentionsBaseline, measure_changed_code
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry
 
 GAME = """\
 class Game:
@@ -29,14 +29,14 @@ def main():
 
 @pytest.fixture
 def measure(tmp_path):
-    blobs = Blobs(tmp_path)
+    blobs = BlobStore(tmp_path)
 
     def measure(delivered, start=None, hidden=()):
         before, after = (
-            {path: Entry("file", blobs.put(text.encode())) for path, text in files.items()}
+            {path: TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
             for files in (start or {}, (start or {}) | delivered)
         )
-        found = code_measures(before, after, hidden, blobs)
+        found = measure_changed_code(before, after, hidden, blobs)
         assert tuple(found) == CODE_MEASURES
         return tuple(found.values())
 
@@ -76,7 +76,7 @@ def test_what_cannot_be_measured_is_unknown_and_not_zero(measure, delivered, exp
 
 def test_a_parser_that_hangs_is_stopped(measure, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(parsers, "_SECONDS", 0.001)
+        patch.setattr(parsers, "_PARSER_TIMEOUT_SECONDS", 0.001)
         assert measure({"game.py": GAME * 3000}) == (30_000, 1, None, None, None, None)
     assert measure({"game.py": GAME}) == (10, 1, 4, 1, 1.5, 2)
 
@@ -89,10 +89,12 @@ _TREES = st.dictionaries(
 
 @given(_TREES, _TREES, _TREES)
 def test_any_baseline_gives_the_measures_of_the_delivered_tree_read_whole(tmp_path_factory, base, start, delivered):
-    blobs, hidden = Blobs(tmp_path_factory.mktemp("blobs")), ["kit/**"]
+    blobs, hidden = BlobStore(tmp_path_factory.mktemp("blobs")), ["kit/**"]
     base, start, delivered = (
-        {path: Entry("file", blobs.put(text.encode())) for path, text in files.items()}
+        {path: TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
         for files in (base, start, delivered)
     )
-    found, whole = (code_measures(start, delivered, hidden, blobs, Baseline(t, hidden, blobs)) for t in (base, {}))
+    found, whole = (
+        measure_changed_code(start, delivered, hidden, blobs, MentionsBaseline(t, hidden, blobs)) for t in (base, {})
+    )
     assert found == whole

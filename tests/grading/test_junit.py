@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from fairtrial.authoring.mining import suite_program
 from fairtrial.design.model import Suite
 from fairtrial.grading import restore
-from fairtrial.grading.results import read_results
-from fairtrial.grading.score import make_key, score
+from fairtrial.grading.results import read_suite_results
+from fairtrial.grading.score import make_answer_key, score_run
 from fairtrial.grading.suite import SuiteRun
-from fairtrial.sandbox.base import Ending
+from fairtrial.sandbox.base import ProcessResult
 from support.lab import write_files
 
 
@@ -31,12 +31,12 @@ def read(folder, text, **options):
     (folder / "report.xml").write_bytes(
         b'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites>' + data + b"</testsuites>"
     )
-    return read_results(folder, **options)
+    return read_suite_results(folder, **options)
 
 
 def grade(folder, reference, work):
-    key = make_key(Suite(timeout=1), read(folder, reference))
-    return score(key, SuiteRun(read(folder, work), Ending(0, False, 0.0, b"", b"", False), False, False))
+    key = make_answer_key(Suite(timeout=1), read(folder, reference))
+    return score_run(key, SuiteRun(read(folder, work), ProcessResult(0, False, 0.0, b"", b"", False), False, False))
 
 
 ONE, OTHER = case("shop", "one"), case("shop", "other")
@@ -110,7 +110,7 @@ def test_no_message_hides_a_failure_or_a_pass(tmp_path_factory, message):
 @pytest.mark.parametrize("text", ['<!DOCTYPE a [<!ENTITY b "c">]><a>\x1b</a>', f"<testsuite>\x1b{ONE}"])
 def test_a_report_that_is_cut_short_or_has_a_doctype_stays_unreadable(tmp_path, text):
     (tmp_path / "report.xml").write_text(text)
-    found = read_results(tmp_path)
+    found = read_suite_results(tmp_path)
     assert (found.tests, len(found.unreadable)) == ({}, 1)
 
 
@@ -192,11 +192,11 @@ def test_a_subtest_that_the_suite_skips_costs_nothing_but_one_that_the_work_skip
 
 
 def test_pytest_does_not_import_the_modules_that_a_tree_may_have(tmp_path):
-    write_files(tmp_path, {f"{name}.py": "import os; os._exit(9)\n" for name in restore.UNUSED_BY_PYTEST})
+    write_files(tmp_path, {f"{name}.py": "import os; os._exit(9)\n" for name in restore.MODULES_UNUSED_BY_PYTEST})
     write_files(tmp_path, {"test_a.py": "import unittest.mock\n\ndef test_a(tmp_path, capfd):\n    assert 1 == 2\n"})
     command = [sys.executable, "-m", "pytest", "--junitxml=junit.xml", "--doctest-glob=*.txt"]
     subprocess.run(command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True, check=False)
-    assert read_results(tmp_path).tests == {"test_a::test_a": "failed"}
+    assert read_suite_results(tmp_path).tests == {"test_a::test_a": "failed"}
 
 
 def test_a_mined_suite_reads_skipped_subtests_in_the_same_way(tmp_path):
@@ -207,4 +207,4 @@ def test_a_mined_suite_reads_skipped_subtests_in_the_same_way(tmp_path):
     command = [sys.executable, suite_program.__file__, "pytest", "test_it.py"]
     env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONSAFEPATH": "1"}
     subprocess.run(command, cwd=tmp_path / "tree", env=env, capture_output=True, check=False)
-    assert list(read_results(tmp_path).tests.values()) == ["skipped", "passed", "skipped"]
+    assert list(read_suite_results(tmp_path).tests.values()) == ["skipped", "passed", "skipped"]

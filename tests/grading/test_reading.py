@@ -4,10 +4,10 @@ import tomllib
 
 import pytest
 
-from fairtrial.grading.restore import restore_runner
-from fairtrial.grading.results import read_results
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import Entry
+from fairtrial.grading.restore import restore_runner_config
+from fairtrial.grading.results import read_suite_results
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry
 
 
 @pytest.mark.parametrize(
@@ -22,13 +22,15 @@ from fairtrial.trees.tree import Entry
 )
 def test_hazard_11_a_status_comes_from_the_structure_of_the_report(tmp_path, rest, status):
     (tmp_path / "a.xml").write_text(f'<testsuite><testcase classname="a b" name="c d"{rest}</testsuite>')
-    assert read_results(tmp_path).tests == {"a b::c d": status}
+    assert read_suite_results(tmp_path).tests == {"a b::c d": status}
 
 
 def restored(folder, start, delivered):
-    blobs = Blobs(folder)
-    before, after = ({p: Entry("file", blobs.put(t.encode())) for p, t in tree.items()} for tree in (start, delivered))
-    return {path: blobs.read(e.blob).decode() for path, e in restore_runner(after, before, set(), blobs).items()}
+    blobs = BlobStore(folder)
+    before, after = (
+        {p: TreeEntry("file", blobs.put(t.encode())) for p, t in tree.items()} for tree in (start, delivered)
+    )
+    return {path: blobs.read(e.blob).decode() for path, e in restore_runner_config(after, before, set(), blobs).items()}
 
 
 def test_shared_settings_keep_the_agents_part_and_regain_the_tasks(tmp_path):

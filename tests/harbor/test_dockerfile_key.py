@@ -1,10 +1,10 @@
 """`dockerfile` in a task.toml of ours, or in task_defaults."""
 
-from fairtrial.api.verifying import examine
-from fairtrial.api.verifying.audit import Audit
+from fairtrial.api.verifying import check_record
+from fairtrial.api.verifying.audit import Verification
 from fairtrial.api.verifying.design import check_design
 from fairtrial.design.load import load_experiment
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from support.harbor import FROM, harbor_task
 from support.lab import write_files
 
@@ -15,16 +15,18 @@ def test_a_follow_up_carries_each_image_and_verify_sees_a_swapped_one(lab, tmp_p
     harbor_task(lab, "d")
     lab.write({"tasks/c/env/Dockerfile": f"{FROM}# inside\n"})
     lab.experiment(sandbox="bubblewrap", task_defaults={"dockerfile": "../shared/Dockerfile"}).cli("freeze")
-    found = examine(lab.record, tmp_path / "work", audit := Audit())
+    found = check_record(lab.record, tmp_path / "work", audit := Verification())
     assert not audit.problems
-    registration, blobs = found.history.registration, Blobs(tmp_path / "blobs", behind=found.files)
+    registration, blobs = found.history.registration, BlobStore(tmp_path / "blobs", behind=found.files)
     tasks = registration.experiment.tasks
 
     lab.cli("init", new := tmp_path / "elsewhere/next", "--from", lab.root)
     copied = load_experiment(new, new / "record", blobs).tasks
     assert [task.environment.image for task in copied] == [task.environment.image for task in tasks]
 
-    repo_as_image = tasks[0].environment.image.but(context=tasks[0].repo)
-    swapped = tuple(task.but(environment=task.environment.but(image=repo_as_image)) for task in tasks)
-    check_design(registration.but(experiment=registration.experiment.but(tasks=swapped)), found.files, blobs, "", audit)
+    repo_as_image = tasks[0].environment.image.replace(context=tasks[0].repo)
+    swapped = tuple(task.replace(environment=task.environment.replace(image=repo_as_image)) for task in tasks)
+    check_design(
+        registration.replace(experiment=registration.experiment.replace(tasks=swapped)), found.files, blobs, "", audit
+    )
     assert [name for name in "abcd" if any(f"tasks.{name}.image" in said for said in audit.problems)] == list("abcd")

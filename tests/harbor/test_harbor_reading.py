@@ -1,11 +1,11 @@
 import pytest
 
 from fairtrial.core.errors import BadInput
-from fairtrial.design.harbor_dockerfile import read_dockerfile
+from fairtrial.design.harbor_dockerfile import parse_dockerfile
 from fairtrial.design.load import load_experiment
 from fairtrial.grading.harbor import read_reward
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import Entry
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry
 from support.harbor import FROM, harbor_experiment, harbor_task
 from support.lab import write_files
 
@@ -26,7 +26,7 @@ REFUSED = {
 
 
 def load(lab):
-    blobs = Blobs(lab.root.parent / "blobs")
+    blobs = BlobStore(lab.root.parent / "blobs")
     return load_experiment(lab.root, lab.record, blobs), blobs
 
 
@@ -65,7 +65,7 @@ def test_a_task_of_ours_is_never_taken_for_harbors(lab):
 
 
 def test_a_plain_dockerfile_places_files_as_an_engine_would():
-    one, two = Entry("file", "1"), Entry("exec", "2")
+    one, two = TreeEntry("file", "1"), TreeEntry("exec", "2")
     text = f"""{FROM}# a comment
     ENV TOP=/app \\
         WORDS="two words" PATH=/app/bin:$PATH
@@ -78,11 +78,11 @@ def test_a_plain_dockerfile_places_files_as_an_engine_would():
     COPY src ../lib
     CMD ["bash"]
     """
-    found = read_dockerfile(text, {"a.txt": one, "src/deep/run": two})
+    found = parse_dockerfile(text, {"a.txt": one, "src/deep/run": two})
     assert (found.needs_engine, found.workdir) == ("", "/app/sub")
     assert found.env == {"TOP": "/app", "WORDS": "two words", "PATH": "/app/bin:$PATH", "OLD": "style here"}
-    files = {"a.txt": one, "b.txt": one, "with space/a.txt": one, "lib/deep/run": two, "sub": Entry("dir", "")}
-    assert found.tree_at("/app") == files
+    files = {"a.txt": one, "b.txt": one, "with space/a.txt": one, "lib/deep/run": two, "sub": TreeEntry("dir", "")}
+    assert found.files_under("/app") == files
 
 
 @pytest.mark.parametrize(
@@ -90,11 +90,11 @@ def test_a_plain_dockerfile_places_files_as_an_engine_would():
     ["RUN true", "ADD a /app", "COPY --chmod=7 a /app/", "COPY * /app/", "COPY gone /app/", "WORKDIR $HOME", FROM],
 )
 def test_anything_more_needs_an_engine(line):
-    assert read_dockerfile(f"{FROM}WORKDIR /app\n{line}\n", {"a": Entry("file", "1")}).needs_engine
+    assert parse_dockerfile(f"{FROM}WORKDIR /app\n{line}\n", {"a": TreeEntry("file", "1")}).needs_engine
 
 
 def test_a_here_document_holds_no_instructions():
-    found = read_dockerfile(f"{FROM}WORKDIR /app\nRUN cat <<'END' > a.py\nfrom os import path\nuser = 1\nEND\n", {})
+    found = parse_dockerfile(f"{FROM}WORKDIR /app\nRUN cat <<'END' > a.py\nfrom os import path\nuser = 1\nEND\n", {})
     assert (found.workdir, found.refusals) == ("/app", {})
 
 

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from fairtrial.api.verifying.replay import bench_for_replay
+from fairtrial.api.verifying.replay import host_for_replay
 from fairtrial.core.errors import BadInput
 from fairtrial.environments.bench import Host
 from support.harbor import CHECK, FROM, REWARD, SOLVE, harbor_experiment, harbor_task
@@ -122,6 +122,6 @@ def test_a_replay_prefers_the_records_sandbox_only_if_it_isolates(ran_in, tried,
         return Host(Mock(), tmp_path, bool, Mock())
 
     session.bench_for = bench_for
-    monkeypatch.setitem(bench_for_replay.__globals__, "replays", lambda _: [("task", "arm", Mock(sandbox=ran_in))])
-    bench_for_replay(session, "auto", Mock(), Mock(), may_build=False)
+    monkeypatch.setitem(host_for_replay.__globals__, "replays", lambda _: [("task", "arm", Mock(sandbox=ran_in))])
+    host_for_replay(session, "auto", Mock(), Mock(), may_build=False)
     assert asked == tried

@@ -102,6 +102,6 @@ ACCOUNTS = {
 @pytest.mark.parametrize("name", ACCOUNTS)
 def test_an_agents_own_account(caps, tmp_path, name):
     make, most = ACCOUNTS[name]
-    within, past = (AGENTS["opencode"].account(make(size).encode(), tmp_path) for size in (most, most + 1))
+    within, past = (AGENTS["opencode"].parse_output(make(size).encode(), tmp_path) for size in (most, most + 1))
     assert within.requests[0].tokens == Tokens(input=1, output=1)
     assert past.requests is None

@@ -61,7 +61,7 @@ def test_the_gap_before_an_agents_own_retry():
         assert client.ask()[0] == "broken"
         time.sleep(125)
         assert client.ask()[0] == 200
-    assert tap.waited() == pytest.approx(120, abs=3) and tap.fault is None
+    assert tap.count_waited_seconds() == pytest.approx(120, abs=3) and tap.fault is None
 
 
 @pytest.mark.parametrize(("seconds", "tokens"), [(2, Tokens(input=7, output=9)), (4, None)])

@@ -9,19 +9,19 @@ from judge.test_answers import shown
 from mining.test_mining_parts import change_of
 
 import fairtrial
-from fairtrial.authoring.mining.history import Commit, Repository
-from fairtrial.authoring.mining.outcome import Rejected
-from fairtrial.authoring.mining.split import screen
-from fairtrial.authoring.mining.toolchains import recipes
+from fairtrial.authoring.mining.history import Commit, MinedRepository
+from fairtrial.authoring.mining.outcome import CommitRejectedError
+from fairtrial.authoring.mining.split import reject_unsuitable_commit
+from fairtrial.authoring.mining.toolchains import find_recipes
 from fairtrial.core.limits import MB
-from fairtrial.design.blinding import Blind
+from fairtrial.design.blinding import Blinding
 from fairtrial.design.model import Task
 from fairtrial.grading import parsers
-from fairtrial.grading.code_measures import code_measures
-from fairtrial.grading.judge.view import view_of
+from fairtrial.grading.code_measures import measure_changed_code
+from fairtrial.grading.judge.view import build_judge_view
 from fairtrial.terminal import Terminal
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from support.history import History
 
 pytestmark = pytest.mark.usefixtures("caps")
@@ -29,7 +29,7 @@ slow = pytest.mark.slow
 
 
 def tree_of(files, blobs):
-    return {path: trees.Entry("file", blobs.put(text.encode())) for path, text in files.items()}
+    return {path: trees.TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def tree_of(files, blobs):
 )
 def test_a_commit_to_mine(lines, most):
     commit, test = Commit("0" * 40, (), "", "Fix it"), {"tests/test_a.py": 1}
-    screen(commit, lines(most) | test, "")
-    with pytest.raises(Rejected, match="too large"):
-        screen(commit, lines(most + 1) | test, "")
+    reject_unsuitable_commit(commit, lines(most) | test, "")
+    with pytest.raises(CommitRejectedError, match="too large"):
+        reject_unsuitable_commit(commit, lines(most + 1) | test, "")
 
 
 @slow
@@ -58,7 +58,7 @@ def test_a_merged_branch(tmp_path, commits, changes):
         history.commit(f"Step {number}", {"a": str(number)})
     history.git("switch", "main")
     history.git("merge", "--no-ff", "--no-edit", "topic")
-    assert sum(commit.hash != start for commit in Repository(history.root, "").changes()) == changes
+    assert sum(commit.hash != start for commit in MinedRepository(history.root, "").walk_commits()) == changes
 
 
 JEST = {"package.json": '{"devDependencies": {"jest": "29"}}', "shop.js": ""}
@@ -75,8 +75,8 @@ SUITES = {
 def test_a_mined_suite(tmp_path, name):
     project, path, count, size, run = SUITES[name]
     files = project | {path.format(number): " " * size for number in range(count)}
-    recipe, *_ = recipes(change_of(tmp_path, files, {path.format(0): "\n" * size}), None)
-    assert f"{run} of the project's {count} " in recipe.scope
+    recipe, *_ = find_recipes(change_of(tmp_path, files, {path.format(0): "\n" * size}), None)
+    assert f"{run} of the project's {count} " in recipe.scope_note
 
 
 def test_what_a_judge_is_shown(tmp_path):
@@ -85,10 +85,10 @@ def test_what_a_judge_is_shown(tmp_path):
 
     assert [shown(tmp_path, {"a": text(size)}).cut for size in (300_000, 300_001)] == [False, True]
     assert [shown(tmp_path, {"a": "x" * size}).cut for size in (1000, 1001)] == [False, True]
-    blobs = Blobs(tmp_path)
+    blobs = BlobStore(tmp_path)
     repo = tree_of({"past": text(40_001), "within": text(40_000)}, blobs)
-    task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=trees.store(repo, blobs))
-    assert list(view_of(task, repo, repo, Blind(), blobs).files) == ["within"]
+    task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=trees.store_tree(repo, blobs))
+    assert list(build_judge_view(task, repo, repo, Blinding(), blobs).files) == ["within"]
 
 
 @slow
@@ -98,8 +98,8 @@ def test_what_a_judge_is_shown(tmp_path):
     ids=["file", "past-file", "all", "past-all"],
 )
 def test_source_to_measure(tmp_path, sizes, lines):
-    blobs = Blobs(tmp_path)
-    found = code_measures({}, tree_of({f"{n}.sh": "#" * size for n, size in enumerate(sizes)}, blobs), (), blobs)
+    blobs = BlobStore(tmp_path)
+    found = measure_changed_code({}, tree_of({f"{n}.sh": "#" * size for n, size in enumerate(sizes)}, blobs), (), blobs)
     assert (found["code.files"], found["code.lines"]) == (len(sizes), lines)
 
 
@@ -108,9 +108,9 @@ def test_source_that_takes_over_a_minute_to_parse(tmp_path, monkeypatch):
     stall = "import ast, time\nparse = ast.parse\nast.parse = lambda text: time.sleep(62) or parse(text)\n"
     (tmp_path / "sitecustomize.py").write_text(stall)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(parsers, "_idle", deque())
-    blobs = Blobs(tmp_path)
-    found = code_measures({}, tree_of({"a.py": "def f(): pass\n"}, blobs), (), blobs)
+    monkeypatch.setattr(parsers, "_idle_parsers", deque())
+    blobs = BlobStore(tmp_path)
+    found = measure_changed_code({}, tree_of({"a.py": "def f(): pass\n"}, blobs), (), blobs)
     assert {name for name, value in found.items() if value is not None} == {"code.files", "code.lines"}
 
 
@@ -140,7 +140,7 @@ def test_the_row_of_a_header_and_the_pairs_of_columns(tmp_path):
 @pytest.mark.parametrize(("size", "narrowed"), [(80_000, False), (80_001, True)])
 def test_a_large_file_of_a_mined_suite(tmp_path, size, narrowed):
     files = {"shop.py": "", "tests/test_big.py": ""}
-    (recipe,) = recipes(
+    (recipe,) = find_recipes(
         change_of(tmp_path, files, {"tests/test_big.py": "def test_a(): pass\n".ljust(size, "#")}), None
     )
-    assert ("it runs a part" in recipe.scope) == narrowed
+    assert ("it runs a part" in recipe.scope_note) == narrowed

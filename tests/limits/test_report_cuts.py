@@ -8,14 +8,14 @@ import pytest
 from report.test_html import EXAMPLE, TRIAL, plant
 from report.test_html_work import asciicast
 
-from fairtrial.analysis.conclude import conclude
+from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Judged, Note, Reason
-from fairtrial.api.reporting import result_of
+from fairtrial.api.reporting import result_from_record
 from fairtrial.record.record import Record
-from fairtrial.report.document import Grid
+from fairtrial.report.document import TextTable
 from fairtrial.report.html import grid, page
-from fairtrial.report.html.cast import Projector
-from fairtrial.report.html.evidence import exhibits
+from fairtrial.report.html.cast import CastRenderer
+from fairtrial.report.html.evidence import read_evidence_files
 from support.tables import table
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("caps")]
@@ -34,7 +34,7 @@ def html_of(result, record=None):
 
 
 def made_up(count, **changes):
-    result = conclude(table({"a": [[0.0] * (count - count // 2)], "b": [[1.0] * (count // 2)]}))
+    result = compute_result(table({"a": [[0.0] * (count - count // 2)], "b": [[1.0] * (count // 2)]}))
     return replace(result, trials=tuple(replace(trial, **changes) for trial in result.trials))
 
 
@@ -49,24 +49,24 @@ def test_listed_trials(past):
 def test_a_file(record, past):
     plant(record, "long.txt", "a" * 8000 + "!" * past + "z" * 8000)
     plant(record, "large.txt", "y" * (16_000_000 + past))
-    html = html_of(result_of(record), record)
+    html = html_of(result_from_record(record), record)
     assert "a" * 8000 + "\n[… 1 character left to the record …]\n" * past + "z" * 8000 in html
     assert ("too large for this page" in html, "y" * 8000 not in html) == (past, past)
 
 
 @at_and_past
 def test_a_trials_files(record, past):
-    for number in range(60 + past - len(exhibits(record, TRIAL))):
+    for number in range(60 + past - len(read_evidence_files(record, TRIAL))):
         plant(record, f"{number}.txt", "x")
-    assert ("<b>1 more file</b>" in html_of(result_of(record), record)) == past
-    assert sum(not shown.note for shown in exhibits(record, TRIAL)) == 60
+    assert ("<b>1 more file</b>" in html_of(result_from_record(record), record)) == past
+    assert sum(not shown.note for shown in read_evidence_files(record, TRIAL)) == 60
 
 
 @at_and_past
 def test_a_transcript(record, past):
     said = ["a" * 750 + "!" * past + "z" * 750, *(f"turn {number}." for number in range(2, 81 + past))]
     plant(record, "1-main.trajectory.json", json.dumps({"steps": [{"source": "agent", "message": m} for m in said]}))
-    html = html_of(result_of(record), record)
+    html = html_of(result_from_record(record), record)
     assert "a" * 750 + "\n[… 1 character left to the record …]\n" * past + "z" * 750 in html
     assert [words for words in said[1:] if f"<dd>{words}</dd>" not in html] == ["turn 41."] * past
     assert ("[1 turn left to the record]" in html) == past
@@ -75,8 +75,8 @@ def test_a_transcript(record, past):
 @pytest.mark.parametrize("past", [{"width": 201}, {"height": 61}])
 def test_a_recordings_screen(past):
     largest = {"width": 200, "height": 60}
-    assert Projector().film(asciicast("a", **largest)).still == "a"
-    assert "too large" in Projector().film(asciicast("a", **largest | past))
+    assert CastRenderer().render(asciicast("a", **largest)).still == "a"
+    assert "too large" in CastRenderer().render(asciicast("a", **largest | past))
 
 
 def frames_of(size):
@@ -96,22 +96,22 @@ RECORDINGS = {
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_a_recording(name):
     make, most = RECORDINGS[name]
-    assert [Projector().film(make(size)).cut for size in (most, most + 1)] == [False, True]
+    assert [CastRenderer().render(make(size)).cut for size in (most, most + 1)] == [False, True]
 
 
 def test_recordings_that_are_made_to_be_slow():
     """Each is cut after 3 seconds, so ten use up a page's 30."""
-    projector, recording = Projector(), asciicast("a", "\x1b#8" * 33_000, width=200, height=60)
-    assert all(projector.film(recording).cut for _ in range(10))
-    assert "no room for more recordings" in projector.film(recording)
+    projector, recording = CastRenderer(), asciicast("a", "\x1b#8" * 33_000, width=200, height=60)
+    assert all(projector.render(recording).cut for _ in range(10))
+    assert "no room for more recordings" in projector.render(recording)
 
 
 def test_the_cells_of_a_factorial(record, monkeypatch):
-    result, film = result_of(record), Projector().film(asciicast("a"))
-    monkeypatch.setattr(grid, "recording", lambda *_: ("suite.a.cast", film))
+    result, film = result_from_record(record), CastRenderer().render(asciicast("a"))
+    monkeypatch.setattr(grid, "read_recording", lambda *_: ("suite.a.cast", film))
     result = replace(result, arms=tuple(replace(arm, levels={"f": arm.name}) for arm in result.arms))
     trials = [replace(result.trials[0], arm=f"a{number}") for number in range(37)]
-    assert [shown for _, shown in grid.films(result, trials, record).values()] == [
+    assert [shown for _, shown in grid.read_cell_recordings(result, trials, record).values()] == [
         *[film] * 36,
         "Left to the trial's view.",
     ]
@@ -147,14 +147,14 @@ def test_plots_of_code_measures(past):
 
 @at_and_past
 def test_a_table(monkeypatch, past):
-    monkeypatch.setattr(page, "_tables", lambda _: [Grid(("name",), [("a row",)] * (300 + past))])
+    monkeypatch.setattr(page, "_remaining_text_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
     html = html_of(made_up(2))
     assert (html.count("<td>a row</td>"), "And 1 more row" in html) == (300, past)
 
 
 @at_and_past
 def test_the_drivers_events(record, past):
-    result, events = result_of(record), record.history.events
+    result, events = result_from_record(record), record.history.events
     events[:] = events[:1] * (200 + past)
     html = html_of(result, record)
     assert (html.count("Run began"), "1 more event of the driver" in html) == (200, past)

@@ -10,7 +10,7 @@ import pytest
 
 from fairtrial.core import limits
 from fairtrial.sandbox.bubblewrap import Bubblewrap
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.room import SandboxSession
 from support.caps import GB, capped, few_processes, on_own_disk
 from support.containers import need_limits, usable
 from support.lab import SOLVE, findings
@@ -148,9 +148,9 @@ def test_the_usual_limit_on_disk(lab, tmp_path):
 
 def test_shared_memory_is_limited_where_memory_is_not(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "SHARED_MEMORY_BYTES", 4 * limits.MB)
-    room = Room(Bubblewrap(tmp_path, []), tmp_path / "room", lambda: False)
-    assert room.run(f"{write(3, '/dev/shm/big')}; sleep 0.2", timeout=30, env={}).exit_code == 0
-    assert room.run(f"{write(5, '/dev/shm/big')}; sleep 50", timeout=30, env={}).exceeded == "memory"
+    session = SandboxSession(Bubblewrap(tmp_path, []), tmp_path / "room", lambda: False)
+    assert session.run(f"{write(3, '/dev/shm/big')}; sleep 0.2", timeout=30, env={}).exit_code == 0
+    assert session.run(f"{write(5, '/dev/shm/big')}; sleep 50", timeout=30, env={}).exceeded == "memory"
 
 
 @pytest.mark.slow

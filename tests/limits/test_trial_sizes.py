@@ -135,4 +135,4 @@ def test_a_regrade_keeps_a_flag_that_a_phase_shares_with_the_old_grade():
     phase = PhaseOutcome(name="main", exit_code=0, seconds=1, changes="0" * 64, changed=0, flags=("output-cut",))
     flags = ("output-cut", "no-result")
     outcome = TrialOutcome(phases=(phase,), grade=Grade(layers={}, flags=flags), flags=flags)
-    assert outcome.regraded(Grade(layers={}), {}).flags == ("output-cut",)
+    assert outcome.with_new_grade(Grade(layers={}), {}).flags == ("output-cut",)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fairtrial.design.method_files import BUNDLED
+from fairtrial.design.method_files import BUNDLED_METHODS
 from support.lab import write_files
 
 CHANGE = "openspec/changes/add-store"
@@ -38,7 +38,7 @@ TASKS = """
 
 
 def convert(root, *arguments, code=0):
-    argv = [sys.executable, BUNDLED / "compozy/tools/openspec-to-compozy", *arguments]
+    argv = [sys.executable, BUNDLED_METHODS / "compozy/tools/openspec-to-compozy", *arguments]
     done = subprocess.run(argv, cwd=root, capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
     return done.stderr if code else {path.name: path.read_text() for path in root.glob(".compozy/tasks/work/*")}

@@ -5,12 +5,12 @@ import json
 import pytest
 
 from fairtrial.core.errors import BadInput
-from fairtrial.design.differences import compare_arms
+from fairtrial.design.differences import compare_arm_settings
 from fairtrial.design.load import load_experiment
-from fairtrial.design.method_files import bundled_methods
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.audit.reaching import signs
-from fairtrial.trial.audit.watch import Answers
+from fairtrial.design.method_files import read_bundled_methods
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.audit.reaching import find_answer_seeking
+from fairtrial.trial.audit.watch import AnswerSeekingSigns
 from fairtrial.trial.readiness import check_agents
 from support.lab import FAIL, SOLVE, findings, scores, trials_of
 
@@ -30,7 +30,7 @@ NOTES = """
 
 @pytest.fixture
 def blobs(tmp_path):
-    return Blobs(tmp_path / "blobs")
+    return BlobStore(tmp_path / "blobs")
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_method_brings_phases_set_up_and_a_reply_for_its_agent(load, blobs):
     assert arm.setup[1:] == ("true",)
     assert arm.reply
     assert arm.env["OPENSPEC_TELEMETRY"] == "0"
-    assert compare_arms(experiment, blobs)[0]["method"]["treated"] == "openspec 1.13.2"
+    assert compare_arm_settings(experiment, blobs)[0]["method"]["treated"] == "openspec 1.13.2"
 
 
 def test_planning_phases_take_their_own_model_and_shared_phases_follow(load):
@@ -140,13 +140,13 @@ def test_only_work_done_after_set_up_shows_that_a_method_acted(lab):
 )
 def test_reading_a_methods_own_references_is_not_reaching(load, path, is_flagged):
     phase = load({"command": "true"}).arm("treated").phases[0]
-    answers = Answers(paths=("references/naive",), own_files=("/.kit/",))
-    assert any(signs(answers, phase, None, f"cat {path}".encode(), ())) == is_flagged
+    answers = AnswerSeekingSigns(paths=("references/naive",), own_files=("/.kit/",))
+    assert any(find_answer_seeking(answers, phase, None, f"cat {path}".encode(), ())) == is_flagged
 
 
 def test_doctor_lists_each_method_with_its_makers_instructions(lab):
     printed = lab.cli("doctor", "--format", "json", env={"PATH": "/nowhere"}).stdout
     checks = {check["name"]: check for check in json.loads(printed)["checks"]}
-    assert all(file.homepage in checks[name]["detail"] for name, file in bundled_methods().items())
+    assert all(file.homepage in checks[name]["detail"] for name, file in read_bundled_methods().items())
     assert not checks["gsd"]["ok"]
     assert "Node.js 24" in checks["gsd"]["detail"]

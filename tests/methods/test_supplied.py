@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from fairtrial.design.method_files import BUNDLED, MethodFile
-from fairtrial.trees.git import make_repository
-from fairtrial.trial.supplied import check_supplied
+from fairtrial.design.method_files import BUNDLED_METHODS, MethodFile
+from fairtrial.trees.git import init_repository
+from fairtrial.trial.supplied import check_local_method
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.lab import FAIL, SOLVE, findings, scores, trials_of, write_files
 from support.model_server import ModelServer, Say, Shell, Use
@@ -23,7 +23,7 @@ def kit(tmp_path):
 
 
 def version(folder):
-    ready, said = check_supplied("kit", KIT, {"KIT_DIR": str(folder)})
+    ready, said = check_local_method("kit", KIT, {"KIT_DIR": str(folder)})
     assert ready, said
     return said.partition(", in ")[0]
 
@@ -31,14 +31,14 @@ def version(folder):
 def test_a_missing_folder_points_to_the_makers(tmp_path, kit):
     (tmp_path / "empty").mkdir()
     for value in ("", tmp_path / "gone", tmp_path / "empty", kit / "word", tmp_path):
-        ready, said = check_supplied("kit", KIT, {"KIT_DIR": str(value), "HOME": str(tmp_path)})
+        ready, said = check_local_method("kit", KIT, {"KIT_DIR": str(value), "HOME": str(tmp_path)})
         assert not ready and "KIT_DIR" in said and KIT.homepage in said
 
 
 @pytest.mark.parametrize("checkout", [True, False])
 def test_the_version_follows_whatever_a_trial_could_run(kit, checkout):
     if checkout:
-        make_repository(kit)
+        init_repository(kit)
     seen = [version(kit)]
     assert seen[0].startswith("content") != checkout
     write_files(kit, {"__pycache__/a.pyc": "cache", ".env": "A=1"})
@@ -51,7 +51,7 @@ def test_the_version_follows_whatever_a_trial_could_run(kit, checkout):
 
 
 def test_a_trial_runs_its_programs_but_cannot_change_it_or_read_its_settings(lab, kit):
-    make_repository(kit)
+    init_repository(kit)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", kit / ".venv"], check=True)
     program = f"#!{kit}/.venv/bin/python\nimport os\nprint(open(os.environ['KIT_DIR'] + '/word').read(), end='')\n"
     write_files(kit, {".venv/bin/kit": program, ".env": "A=1", "config.yaml": "key: 1"})
@@ -69,7 +69,10 @@ def test_a_trial_runs_its_programs_but_cannot_change_it_or_read_its_settings(lab
 @pytest.mark.parametrize("argv", [["deerflow/tools/deerflow-drive"], ["compozy/tools/compozy-loop", "name", "a=b"]])
 def test_a_broken_installation_is_a_fault_and_not_a_low_score(kit, argv):
     env = {"DEERFLOW_DIR": str(kit), "PATH": str(kit)}
-    assert subprocess.run([sys.executable, BUNDLED / argv[0], *argv[1:]], env=env, capture_output=True).returncode == 75
+    assert (
+        subprocess.run([sys.executable, BUNDLED_METHODS / argv[0], *argv[1:]], env=env, capture_output=True).returncode
+        == 75
+    )
 
 
 def really(variable):

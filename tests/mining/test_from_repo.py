@@ -9,19 +9,19 @@ import pytest
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.authoring.agent_choice import choose_agent
-from fairtrial.authoring.from_repo.sham import sham_of
-from fairtrial.authoring.from_repo.traces import own_paths, traces
+from fairtrial.authoring.from_repo.sham import build_sham_files
+from fairtrial.authoring.from_repo.traces import find_paths_in_history, find_paths_to_remove
 from fairtrial.authoring.from_repo.treatment import read_treatment
-from fairtrial.authoring.from_repo.writing import experiment_text
+from fairtrial.authoring.from_repo.writing import render_experiment_toml
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.design.load import load_experiment
-from fairtrial.design.starts import starting_trees
-from fairtrial.grading.fairness import Fairness
-from fairtrial.grading.foresight import foresight_warnings
+from fairtrial.design.starts import build_starting_trees
+from fairtrial.grading.fairness import InstructionChecker
+from fairtrial.grading.foresight import find_treatment_leaks
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.git import export
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.git import read_commit_tree
 from support.agents import KEY, installed, operator
 from support.history import History, python_project
 from support.lab import Lab, findings, scores, write_files
@@ -39,7 +39,7 @@ SERVERS = {
 
 @pytest.fixture
 def blobs(tmp_path):
-    return Blobs(tmp_path / "blobs")
+    return BlobStore(tmp_path / "blobs")
 
 
 def programs(folder, *names):
@@ -85,10 +85,10 @@ def test_the_control_lacks_the_treatment_and_the_other_arms_have_it_where_it_is_
     assert "CLAUDE.md" in done.stdout
     assert done.stderr.endswith("fairtrial run fairtrial-experiment\n")
     folder = history.root / "fairtrial-experiment"
-    starts = starting_trees(load_experiment(folder, folder / "record", blobs), blobs)
+    starts = build_starting_trees(load_experiment(folder, folder / "record", blobs), blobs)
     assert len(starts) == 2
     for arms in starts.values():
-        without, real, sham = (dict(trees.load(arms[name], blobs)) for name in ("without", "with", "sham"))
+        without, real, sham = (dict(trees.load_tree(arms[name], blobs)) for name in ("without", "with", "sham"))
         assert sorted(without) == ["README.md", "calc.py", "tests/test_calc.py"]
         assert blobs.read(real.pop("CLAUDE.md").blob).decode() == RULES
         neutral = blobs.read(sham.pop("CLAUDE.md").blob).decode()
@@ -123,7 +123,7 @@ def test_a_folder_of_skills_is_copied_with_its_links_and_shared_files_but_no_ans
     treatment = read_treatment(tmp_path / "skills", tmp_path, blobs)
     assert sorted(treatment.files) == ["_shared/style.md", "ship/SKILL.md", "tidy/SKILL.md"]
     assert set(treatment.names) == {"ship", "tidy"}
-    assert own_paths(treatment, tmp_path) == {"skills/neat", "store/neat", "skills/ops/ship"}
+    assert find_paths_in_history(treatment, tmp_path) == {"skills/neat", "store/neat", "skills/ops/ship"}
     assert "evals/ of tidy is left out" in treatment.notes[0]
 
 
@@ -176,7 +176,7 @@ def knowing_lab(lab, arms):
 
 def test_hazard_5_each_way_of_describing_a_fix_is_found_and_nothing_else(lab, blobs):
     knowing_lab(lab, KNOWING | INNOCENT)
-    found = foresight_warnings(load_experiment(lab.root, lab.record, blobs), blobs)
+    found = find_treatment_leaks(load_experiment(lab.root, lab.record, blobs), blobs)
     assert [finding.message.split()[2] for finding in found] == list(KNOWING)
 
 
@@ -191,8 +191,8 @@ def test_hazard_5_a_short_fix_is_found_when_it_is_quoted_whole(lab, blobs):
     fixed = BEFORE.replace(":\n", ":\n    if not guests:\n        return 0\n")
     lab.write({"tasks/first/references/careful/bill.py": fixed})
     experiment = load_experiment(lab.root, lab.record, blobs)
-    assert [found.message.split()[2] for found in foresight_warnings(experiment, blobs)] == list(texts)[:3]
-    leaks = [Fairness(experiment.tasks[0], blobs).leak(text) for text in texts.values()]
+    assert [found.message.split()[2] for found in find_treatment_leaks(experiment, blobs)] == list(texts)[:3]
+    leaks = [InstructionChecker(experiment.tasks[0], blobs).find_leak(text) for text in texts.values()]
     assert leaks == ["if not guests:"] * 3 + [None]
 
 
@@ -206,9 +206,9 @@ def test_hazard_5_the_overlap_is_registered_and_stays_on_the_result(lab):
 
 def removed(history, compare, commit, blobs, agent="codex"):
     treatment = read_treatment(history.root / compare, history.root, blobs)
-    tree = export(history.root, commit, "", blobs)
-    gone = traces(treatment, AGENTS[agent], own_paths(treatment, history.root), tree, blobs)
-    globs = tomllib.loads(experiment_text(treatment, "p", agent, None, gone, sham=False))["defaults"]["remove"]
+    tree = read_commit_tree(history.root, commit, "", blobs)
+    gone = find_paths_to_remove(treatment, AGENTS[agent], find_paths_in_history(treatment, history.root), tree, blobs)
+    globs = tomllib.loads(render_experiment_toml(treatment, "p", agent, None, gone, sham=False))["defaults"]["remove"]
     return sorted(tree.keys() - set(matching_paths(globs, tree)))
 
 
@@ -247,7 +247,7 @@ def test_a_skill_goes_from_every_folder_and_its_sham_keeps_only_its_description(
     write_files(history.root, {"skills/mine/SKILL.md": SKILL, "skills/mine/more.md": "Sort twice."})
     assert removed(history, "skills", old, blobs) == list(other)
     files = read_treatment(history.root / "skills/mine/SKILL.md", history.root, blobs).files
-    ((path, entry),) = sham_of(files, blobs, is_skill=True).items()
+    ((path, entry),) = build_sham_files(files, blobs, is_skill=True).items()
     text = blobs.read(entry.blob).decode()
     assert (path, len(text), "Sort" in text) == ("tidy/SKILL.md", len(SKILL), False)
     assert text.startswith(SKILL.partition("Sort")[0])
@@ -259,7 +259,7 @@ def test_an_mcp_configuration_goes_and_its_host_and_variable_are_passed_on(tmp_p
     old = history.commit("Start", other | dict.fromkeys([".mcp.json", ".cursor/mcp.json"], json.dumps(SERVERS)))
     assert removed(history, ".mcp.json", old, blobs) == list(other)
     treatment = read_treatment(history.root / ".mcp.json", history.root, blobs)
-    keys = tomllib.loads(experiment_text(treatment, "p", "codex", None, (), sham=False))
+    keys = tomllib.loads(render_experiment_toml(treatment, "p", "codex", None, (), sham=False))
     assert keys["defaults"]["network"] == ["oracle.example"]
     assert keys["arms"] == {"without": {}, "with": {"mcp": "treatment/mcp.json", "env": {"PASS": "${PASS}"}}}
 
@@ -279,7 +279,7 @@ def test_the_agent_is_one_that_is_installed_and_can_take_the_treatment(
 ):
     write_files(tmp_path, {"AGENTS.md": OLD})
     monkeypatch.setenv("PATH", programs(tmp_path, *have.split()))
-    fit = read_treatment(tmp_path / "AGENTS.md", tmp_path, blobs).fit
+    fit = read_treatment(tmp_path / "AGENTS.md", tmp_path, blobs).rate_suitability
     if outcome in AGENTS:
         assert choose_agent(None, model, "AGENTS.md", fit).name == outcome
     else:

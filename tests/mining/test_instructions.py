@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 import pytest
 
-from fairtrial.authoring.instructions import NoInstruction, draft_instruction, naive_candidates, review
+from fairtrial.authoring.instructions import (
+    NoInstructionError,
+    draft_instruction,
+    generate_partial_fixes,
+    review_instruction,
+)
 from fairtrial.design.model import Reference, Suite, Task
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from support.lab import findings
 
 
@@ -157,12 +162,12 @@ WANTED = "Shoppers should pay less when the shop grants them some money off ever
 
 @pytest.fixture
 def blobs(tmp_path):
-    return Blobs(tmp_path / "blobs")
+    return BlobStore(tmp_path / "blobs")
 
 
 def tree(files, blobs):
     texts = {path: textwrap.dedent(text).lstrip("\n") for path, text in files.items()}
-    return {path: trees.Entry("file", blobs.put(text.encode())) for path, text in texts.items()}
+    return {path: trees.TreeEntry("file", blobs.put(text.encode())) for path, text in texts.items()}
 
 
 def draft(case, message, blobs):
@@ -171,8 +176,8 @@ def draft(case, message, blobs):
 
 
 def doubts(case, instruction, blobs, *others):
-    repo, fix, tests = (trees.store(tree(files, blobs), blobs) for files in case[:3])
-    fixes = [fix, *(trees.store(tree(files, blobs), blobs) for files in others)]
+    repo, fix, tests = (trees.store_tree(tree(files, blobs), blobs) for files in case[:3])
+    fixes = [fix, *(trees.store_tree(tree(files, blobs), blobs) for files in others)]
     task = Task(
         name="cart",
         folder="cart",
@@ -181,7 +186,7 @@ def doubts(case, instruction, blobs, *others):
         suite=Suite(timeout=1, tests=tests, overlay=True),
         references=tuple(Reference(name=f"way-{n}", kind="correct", changes=each) for n, each in enumerate(fixes)),
     )
-    return {finding.code: finding.message for finding in review(task, blobs)}
+    return {finding.code: finding.message for finding in review_instruction(task, blobs)}
 
 
 @each_language
@@ -314,7 +319,7 @@ def test_a_message_keeps_only_what_was_wanted(message, blobs):
     ],
 )
 def test_a_message_that_says_nothing_gives_no_instruction(message, blobs):
-    with pytest.raises(NoInstruction, match="does not say what was wanted"):
+    with pytest.raises(NoInstructionError, match="does not say what was wanted"):
         draft(PYTHON, message, blobs)
 
 
@@ -331,10 +336,10 @@ def test_naive_candidates_are_parts_of_the_fix_that_parse_and_do_something(blobs
     before = {"a.py": source("", "    return n", "    return -n"), "NEWS": ""}
     after = source("    # why\n", "    return n - 1", "    n += 1\n    return 2 * n")
     repo, solved = tree(before, blobs), tree({"a.py": after, "NEWS": "Both."}, blobs)
-    found = [blobs.read(each["a.py"].blob).decode() for each in naive_candidates(repo, solved, blobs)]
+    found = [blobs.read(each["a.py"].blob).decode() for each in generate_partial_fixes(repo, solved, blobs)]
     assert found == [after.replace("n - 1", "n"), after.replace("n += 1\n    return 2 * n", "return -n")]
     wrapped = (
         tree({"a.py": "x = max(\n    1,\n    2,\n)\ny = 1\n"}, blobs),
         tree({"a.py": "x = [\n    1,\n    2,\n]\ny = 1\n"}, blobs),
     )
-    assert list(naive_candidates(*wrapped, blobs)) == []
+    assert list(generate_partial_fixes(*wrapped, blobs)) == []

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from fairtrial.api.mining import MineOptions, mine
-from fairtrial.api.redrafting import Redrafter, redraft
+from fairtrial.api.mining import MineOptions, mine_tasks
+from fairtrial.api.redrafting import RedraftOptions, redraft_instructions
 from fairtrial.core.errors import BadInput, Unfinished
 from support.agents import KEY, installed, operator
 from support.history import python_project
@@ -26,7 +26,7 @@ class Said:
 @pytest.fixture(scope="module")
 def mined(tmp_path_factory):
     root = tmp_path_factory.mktemp("redraft")
-    mine(python_project(root / "repo", tasks=1).root, root / "tasks", MineOptions(limit=1))
+    mine_tasks(python_project(root / "repo", tasks=1).root, root / "tasks", MineOptions(limit=1))
     return root
 
 
@@ -42,7 +42,9 @@ def answers(*texts):
 
 
 def redo(task, server):
-    redraft([task], Redrafter("scribe-1", base_url=f"{server.url}/v1", api_key_env="DRAFT_KEY"), said := Said())
+    redraft_instructions(
+        [task], RedraftOptions("scribe-1", base_url=f"{server.url}/v1", api_key_env="DRAFT_KEY"), said := Said()
+    )
     return "\n".join(said.lines)
 
 
@@ -88,7 +90,7 @@ def test_a_model_that_fails_changes_nothing(task):
 )
 def test_a_redrafter_is_checked_before_any_work(keys, remedy):
     with pytest.raises(BadInput, match=remedy):
-        Redrafter(**keys)
+        RedraftOptions(**keys)
 
 
 @pytest.mark.slow
@@ -99,5 +101,5 @@ def test_a_real_agent_redrafts(task, tmp_path, monkeypatch):
     with ModelServer(answers(f"<instruction>{GOOD}</instruction>")) as server:
         for name, value in operator(tmp_path / "home", ANTHROPIC_API_KEY=KEY, ANTHROPIC_BASE_URL=server.url).items():
             monkeypatch.setenv(name, value)
-        redraft([task], Redrafter("sonnet"))
+        redraft_instructions([task], RedraftOptions("sonnet"))
     assert (task / "instruction.md").read_text().startswith(GOOD)

@@ -24,11 +24,11 @@ def shell_project(root, names=("apple", "banana")):
     history = History(root)
     history.commit("Start", {"stock.txt": "salt\n", "tests/salt.sh": "grep -q salt stock.txt\n"})
     for name in names:
-        stock(history, name)
+        tree_cache(history, name)
     return history
 
 
-def stock(history, name, **files):
+def tree_cache(history, name, **files):
     files |= {"stock.txt": history.read("stock.txt") + f"{name}\n", f"tests/{name}.sh": f"grep -q {name} stock.txt\n"}
     return history.commit(f"Keep {name} in stock", files)
 
@@ -169,11 +169,11 @@ def test_every_rejection_has_its_reason_and_a_branch_is_one_task(lab, tmp_path):
     history.git("switch", "-q", "main")
     history.git("merge", "--no-ff", "topic", "-m", "Merge pull request #1 from ada/topic\n\nKeep pears in stock")
     merge = history.git("rev-parse", "HEAD")
-    history.git("revert", "--no-edit", stock(history, "plum"))
+    history.git("revert", "--no-edit", tree_cache(history, "plum"))
     history.commit("Tidy the shelves", {"shelf.txt": "tidy\n", "tests/more.sh": "true\n"})
     history.commit("Only source", {"shelf.txt": "tidier\n"})
     history.commit("Only tests", {"tests/more.sh": ":\n"})
-    stock(history, "fig", **{"catalogue.txt": "line\n" * 2000})
+    tree_cache(history, "fig", **{"catalogue.txt": "line\n" * 2000})
     history.commit("wip", {"stock.txt": history.read("stock.txt") + "yam\n", "tests/yam.sh": "grep -q yam stock.txt"})
     found = mine(lab, history, "--test-command", SHELL)
     assert [task["commit"] for task in found["kept"]] == [merge]
@@ -214,7 +214,7 @@ def test_a_flaky_test_is_left_out(lab, tmp_path):
     # Of twenty coins, some will pass both probes and then flicker in calibration.
     coins = {f"tests/coin{n}.sh": "test $(($(od -An -N1 -tu1 /dev/urandom) % 2)) = 0\n" for n in range(20)}
     history.commit("Toss coins", coins)
-    stock(history, "apple")
+    tree_cache(history, "apple")
     (task,) = mine(lab, history, "--test-command", SHELL)["kept"]
     keys = keys_of(lab, task)
     assert "sh::apple.sh" in keys["layers"]["primary"] and "sh::salt.sh" in keys["layers"]["base"]
@@ -261,7 +261,7 @@ def test_neither_dependencies_nor_a_program_in_the_checkout_show_a_trial_the_fut
     history = shell_project(tmp_path / "shop", ())
     history.commit("Bring a tool", {"package.json": "{}", "bin/tool": "#!/bin/sh\necho TOOL-RAN\n"})
     for name in ("planted-apple", "planted-banana"):
-        stock(history, name)
+        tree_cache(history, name)
     # It keeps all that it sees, and the newer task, which is built first, starts from the older one's fix.
     lab.write({"keys.toml": 'setup = "cp -r . ~/saw && cp -r ~/saw .deps"\nprograms = ["tool"]\n'})
     env = {"PATH": f"{history.root}/bin:{os.environ['PATH']}"}
@@ -279,8 +279,8 @@ def test_a_fix_that_is_installed_beside_our_python_makes_no_task(lab, tmp_path, 
     fix = {"src/shop/till.py": "CHANGE_IS_GIVEN_IN_COINS = True\n"}
     history.commit("Give change in coins", fix | {"tests/till.sh": "test -f src/shop/till.py\n"})
     write_files(tmp_path / "python/lib/python3.11/site-packages", {"shop/till.py": fix["src/shop/till.py"]})
-    monkeypatch.setattr("fairtrial.grading.copies._PREFIXES", [tmp_path / "python"])
-    found = mining.mine(history.root, lab.root / "tasks", mining.MineOptions(limit=1, test_command=SHELL))
+    monkeypatch.setattr("fairtrial.grading.copies._PYTHON_PREFIXES", [tmp_path / "python"])
+    found = mining.mine_tasks(history.root, lab.root / "tasks", mining.MineOptions(limit=1, test_command=SHELL))
     assert not found.kept
     assert "shop/till.py is installed" in found.rejected[0].reason and "Uninstall" in found.rejected[0].reason
 

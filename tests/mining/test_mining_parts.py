@@ -7,26 +7,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.api.mining import MineOptions, mine
-from fairtrial.authoring.mining.layers import Layers
-from fairtrial.authoring.mining.split import Change
-from fairtrial.authoring.mining.toolchains import recipes
-from fairtrial.authoring.mining.toolchains.requirements import requirements
+from fairtrial.api.mining import MineOptions, mine_tasks
+from fairtrial.authoring.mining.layers import MinedLayers
+from fairtrial.authoring.mining.split import CommitChange
+from fairtrial.authoring.mining.toolchains import find_recipes
+from fairtrial.authoring.mining.toolchains.requirements import read_test_requirements
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import name_matches
-from fairtrial.grading.restore import restore_runner
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import Entry, changed_files
+from fairtrial.grading.restore import restore_runner_config
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry, changed_files
 from support.history import History, python_project
 
 
 def change_of(tmp_path, files, changes=None):
-    blobs = Blobs(tmp_path / "blobs")
+    blobs = BlobStore(tmp_path / "blobs")
     before, after = (
-        {path: Entry("file", blobs.put(text.encode())) for path, text in side.items()}
+        {path: TreeEntry("file", blobs.put(text.encode())) for path, text in side.items()}
         for side in (files, files | (changes or {}))
     )
-    return Change(before, after, tuple(changed_files(before, after)), "", blobs)
+    return CommitChange(before, after, tuple(changed_files(before, after)), "", blobs)
 
 
 IDS = st.builds("{}::{}".format, st.sampled_from(["a", "a*", "a/b"]), st.text("ab*?[/\\", min_size=1, max_size=4))
@@ -36,7 +36,7 @@ IDS = st.builds("{}::{}".format, st.sampled_from(["a", "a*", "a/b"]), st.text("a
 def test_a_layers_patterns_match_its_tests_and_no_others(groups):
     sets = [frozenset(test for test in groups if groups[test] == number) for number in range(3)]
     for tests in sets:
-        patterns = Layers(*sets).patterns(tests)
+        patterns = MinedLayers(*sets).build_patterns(tests)
         assert {test for test in groups if name_matches(patterns, test)} == tests
 
 
@@ -52,7 +52,7 @@ def test_requirements_leave_out_tools_and_the_project_itself(tmp_path):
         dev = ["bpython"]
     """
     files = {"pyproject.toml": manifest, "requirements-test.txt": "-r more.txt\r\n-e .\r\n", "more.txt": "six # old"}
-    assert requirements(change_of(tmp_path, files), "") == ["attrs>=23", "freezegun", "orjson", "six"]
+    assert read_test_requirements(change_of(tmp_path, files), "") == ["attrs>=23", "freezegun", "orjson", "six"]
 
 
 def test_of_a_large_suite_the_touched_tests_and_their_neighbours_run(tmp_path):
@@ -62,22 +62,22 @@ def test_of_a_large_suite_the_touched_tests_and_their_neighbours_run(tmp_path):
         )
 
     files = {f"tests/test_{n}.py": "#" * 30_000 for n in range(9)} | {"shop.py": "", "tests/test_big.py": classes(-1)}
-    (recipe,) = recipes(change_of(tmp_path, files, {"shop.py": "#", "tests/test_big.py": classes(50)}), None)
-    assert "1 of the project's 10 test files" in recipe.scope
+    (recipe,) = find_recipes(change_of(tmp_path, files, {"shop.py": "#", "tests/test_big.py": classes(50)}), None)
+    assert "1 of the project's 10 test files" in recipe.scope_note
     assert [f"Case{n}Tests" in recipe.command for n in (0, 49, 50, 51, 99)] == [False, True, True, True, False]
 
 
 def test_only_the_runners_part_of_package_json_is_put_back(tmp_path):
     start, work = {"jest": {"bail": 0}, "main": "a.js"}, {"jest": {"runner": "./x"}, "babel": {}, "main": "b.js"}
     change = change_of(tmp_path, {"p/package.json": json.dumps(start)}, {"p/package.json": json.dumps(work)})
-    restored = restore_runner(change.after, change.before, set(), change.blobs)
+    restored = restore_runner_config(change.after, change.before, set(), change.blobs)
     assert json.loads(change.blobs.read(restored["p/package.json"].blob)) == {"jest": {"bail": 0}, "main": "b.js"}
 
 
 def test_bad_input_is_refused_before_anything_runs(tmp_path, monkeypatch):
     def refusal(repo, out=tmp_path / "tasks", **options):
         with pytest.raises(BadInput) as raised:
-            mine(repo, out, MineOptions(**options))
+            mine_tasks(repo, out, MineOptions(**options))
         return str(raised.value)
 
     calc, other = python_project(tmp_path / "calc").root, History(tmp_path / "other")
@@ -105,11 +105,11 @@ def test_a_path_that_leaves_the_tests_outside_is_named_as_the_cause(tmp_path, to
     history.commit("Start", {f"{top}src/shop/cart.py": "", f"{top}tests/test_cart.py": ""})
     for command in (None, "true"):
         with pytest.raises(BadInput, match=f"such as {top}tests/test_cart.py.*{remedy}"):
-            mine(history.root, tmp_path / "tasks", MineOptions(path=f"{top}src/shop", test_command=command))
+            mine_tasks(history.root, tmp_path / "tasks", MineOptions(path=f"{top}src/shop", test_command=command))
 
 
 def test_a_benchmark_is_no_neighbour_unless_it_is_the_subject(tmp_path):
     names = ["tests/test_benchmarks.py", "benchmarks/test_speed.py", "tests/test_perfect.py", "tests/test_bench.py"]
     files = dict.fromkeys([*names, "bench.py", "tests/test_shop.py"], "")
-    (recipe,) = recipes(change_of(tmp_path, files, {"bench.py": "#", "tests/test_shop.py": "#"}), None)
+    (recipe,) = find_recipes(change_of(tmp_path, files, {"bench.py": "#", "tests/test_shop.py": "#"}), None)
     assert [name in recipe.command for name in names] == [False, False, True, True]

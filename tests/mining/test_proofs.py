@@ -8,19 +8,19 @@ from dataclasses import replace
 import pytest
 
 from fairtrial.api.calibrating import calibrate_all, calibrate_tasks
-from fairtrial.api.mining import MineOptions, mine
-from fairtrial.api.registering import registration_for
-from fairtrial.api.session import Place, open_session
+from fairtrial.api.mining import MineOptions, mine_tasks
+from fairtrial.api.registering import build_registration
+from fairtrial.api.session import ExperimentPaths, open_project
 from fairtrial.grading import proofs
 from fairtrial.grading.suite import Grader
-from fairtrial.running.control import Silent
+from fairtrial.running.control import SilentProgress
 from support.history import History
 from support.lab import Lab, write_files
 
 ONCE, IN_FULL = 2, 6  # runs, of the reference and the untouched tree
 
 
-class Heard(Silent):
+class Heard(SilentProgress):
     said = ""
 
     def say(self, text):
@@ -34,9 +34,9 @@ def mined(tmp_path_factory):
     history.commit("Start", {"shop.py": "", "note.txt": str(root)})
     fix = "if apples < 3:\n    order(apples + 10)\n"
     history.commit("Keep enough apples in stock", {"shop.py": fix, "tests/apple.sh": "grep -q apples shop.py\n"})
-    (task,) = mine(history.root, lab.root / "tasks", MineOptions(limit=1, test_command="sh tests/apple.sh")).kept
-    with open_session(Place.of(lab.experiment().root)) as session:
-        proof = proofs._path(Grader(session.experiment.tasks[0], session.blobs, session.bench))
+    (task,) = mine_tasks(history.root, lab.root / "tasks", MineOptions(limit=1, test_command="sh tests/apple.sh")).kept
+    with open_project(ExperimentPaths.from_folder(lab.experiment().root)) as project:
+        proof = proofs._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
     return task.folder, proof, proof.read_bytes()
 
 
@@ -52,16 +52,19 @@ def task(mined):
 
 @pytest.fixture
 def calibrated(task, monkeypatch):
-    def calibrated(how=lambda session: calibrate_tasks(session, session.experiment.tasks), spoil=lambda n, run: run):
+    def calibrated(how=lambda project: calibrate_tasks(project, project.experiment.tasks), spoil=lambda n, run: run):
         runs, heard = [], Heard()
 
         def counted(grader, tree, real=Grader.run):
             runs.append(tree)
             return spoil(runs.count(tree), real(grader, tree))
 
-        with monkeypatch.context() as patch, open_session(Place.of(task.parents[1]), heard) as session:
+        with (
+            monkeypatch.context() as patch,
+            open_project(ExperimentPaths.from_folder(task.parents[1]), heard) as project,
+        ):
             patch.setattr(Grader, "run", counted)
-            found = how(session)["renamed"]
+            found = how(project)["renamed"]
         assert ("Reused" in heard.said) == (len(runs) == ONCE)
         return len(runs), found
 
@@ -70,7 +73,7 @@ def calibrated(task, monkeypatch):
 
 def test_a_freeze_runs_each_tree_once_and_registers_what_calibrate_finds_in_full(task, calibrated):
     write_files(task, {"instruction.md": "Write `order(apples + 10)` in shop.py.\n"})
-    runs, frozen = calibrated(lambda session: registration_for(session, None).calibrations)
+    runs, frozen = calibrated(lambda project: build_registration(project, None).calibrations)
     assert runs == ONCE and "instruction-leaks" in [warning.code for warning in frozen.warnings]
     assert calibrated(calibrate_all) == (IN_FULL, frozen)
 

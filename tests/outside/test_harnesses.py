@@ -10,7 +10,7 @@ from pytest import approx
 
 import fairtrial
 from fairtrial.analysis.outside.files import zipfile
-from fairtrial.api.reporting import render
+from fairtrial.api.reporting import render_result
 
 
 def trial(reward, error=None, **fields):
@@ -123,4 +123,4 @@ def test_a_strange_result_gives_a_result_or_a_message(tmp_path_factory, fields, 
     logs = [log(folder / "a.eval", sample(1, 0)), log(folder / "b.eval", sample(1, value), sample(2, 1) | fields)]
     for paths in (jobs, logs):
         with suppress(fairtrial.FairtrialError):
-            assert render(fairtrial.analyze(paths, metric="reward", control="a"), "json")
+            assert render_result(fairtrial.analyze(paths, metric="reward", control="a"), "json")

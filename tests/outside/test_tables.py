@@ -10,7 +10,7 @@ from pytest import approx
 
 import fairtrial
 from fairtrial.analysis.outside import files
-from fairtrial.api.reporting import render
+from fairtrial.api.reporting import render_result
 
 HEADER = ("arm", "task", "score")
 ROWS = [("a", "café", 0.25), ("a", "café", 0), ("b", "café", 1), ("b", "café", 0.85)]
@@ -165,4 +165,4 @@ def test_a_damaged_table_gives_a_result_or_a_message(analyze, form, edits, optio
         data[start : start + length] = piece
     with suppress(fairtrial.FairtrialError):
         result = analyze(bytes(data), **options)
-        assert render(result, "json") and render(result, "text")
+        assert render_result(result, "json") and render_result(result, "text")

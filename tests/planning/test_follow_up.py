@@ -6,28 +6,28 @@ from dataclasses import replace
 
 import pytest
 
-from fairtrial.analysis.follow_up import follow_up
-from fairtrial.analysis.power.beliefs import Belief
-from fairtrial.analysis.power.forecast import forecast
+from fairtrial.analysis.follow_up import size_follow_up
+from fairtrial.analysis.power.beliefs import Prior
+from fairtrial.analysis.power.forecast import forecast_verdicts
 from fairtrial.analysis.result import Scale
 from fairtrial.analysis.verdicts import compare_arms
 from fairtrial.design.load import load_experiment
-from fairtrial.design.reach import Aim, Layout
-from fairtrial.trees.blobs import Blobs
+from fairtrial.design.reach import DecidingMetric, DesignShape
+from fairtrial.trees.blobs import BlobStore
 from support.lab import FAIL, SOLVE, write_files
 from support.tables import table
 
 
 def sized(scores, **rule):
     made = table(scores, **rule)
-    return follow_up(made, compare_arms(made))
+    return size_follow_up(made, compare_arms(made))
 
 
 def test_the_advised_size_probably_settles_it():
     size = sized({"a": [[0, 1] * 5] * 2, "b": [[1] * 7 + [0] * 3] * 2})
     assert (size.tasks, size.trials, size.usd) == (2, 4 * size.repeats, None)
-    layout = Layout((Aim("primary", False, 0.1),), 2, 2, size.repeats, "within", 0.05, sequential=False)
-    shares = forecast(layout, [Belief(Scale(), (0.5, 0.5), 1.0, 0)], 0.2).shares
+    layout = DesignShape((DecidingMetric("primary", False, 0.1),), 2, 2, size.repeats, "within", 0.05, sequential=False)
+    shares = forecast_verdicts(layout, [Prior(Scale(), (0.5, 0.5), 1.0, 0)], 0.2).shares
     assert shares["better"] == pytest.approx(0.82, abs=0.05)
     assert "init" not in size.advice
 
@@ -43,7 +43,7 @@ def test_the_cost_is_that_of_each_arm():
     made = table({"a": [[0, 1]], "b": [[1, 1]]})
     priced = (replace(t, metrics=t.metrics | {"cost_usd": 1.0 if t.arm == "a" else 3.0}) for t in made.trials)
     made = replace(made, trials=tuple(priced))
-    size = follow_up(made, compare_arms(made))
+    size = size_follow_up(made, compare_arms(made))
     assert size.usd == 4 * size.repeats
 
 
@@ -63,14 +63,14 @@ def test_init_from_copies_what_was_registered_wherever_it_was(lab, tmp_path):
     file.write_text(file.read_text().replace("repeats = 2", "repeats = 2  # my own note"))
     advised = lab.run()["follow_up"]
     assert "fairtrial init follow-up --from DIR" in advised["advice"]
-    old = load_experiment(lab.root, lab.record, Blobs(tmp_path / "blobs"))
+    old = load_experiment(lab.root, lab.record, BlobStore(tmp_path / "blobs"))
     write_files(tmp_path, {"notes/NOTES.md": "Edited since.\n"})
 
     folder = tmp_path / "deeper/down/next"
     lab.cli("init", folder, "--from", ".")
-    new = load_experiment(folder, folder / "record", Blobs(tmp_path / "blobs"))
-    assert [arm.but(mounts=()) for arm in new.arms] == [arm.but(mounts=()) for arm in old.arms]
-    assert new.tasks[0].but(folder="") == old.tasks[0].but(folder="")
+    new = load_experiment(folder, folder / "record", BlobStore(tmp_path / "blobs"))
+    assert [arm.replace(mounts=()) for arm in new.arms] == [arm.replace(mounts=()) for arm in old.arms]
+    assert new.tasks[0].replace(folder="") == old.tasks[0].replace(folder="")
     assert new.design.repeats == advised["repeats"] > 2
     assert new.design.seed != old.design.seed
     text = (folder / "experiment.toml").read_text()

@@ -6,22 +6,22 @@ from dataclasses import replace
 import pytest
 
 from fairtrial.analysis.power import forecast as forecasting
-from fairtrial.analysis.power.beliefs import Belief
-from fairtrial.analysis.power.forecast import forecast
+from fairtrial.analysis.power.beliefs import Prior
+from fairtrial.analysis.power.forecast import forecast_verdicts
 from fairtrial.analysis.result import Scale
-from fairtrial.design.reach import Aim, Layout, reachable
-from fairtrial.stats.decision import walk
-from fairtrial.stats.verdict import Goal
+from fairtrial.design.reach import DecidingMetric, DesignShape, reachable_verdicts
+from fairtrial.stats.decision import evaluate_looks
+from fairtrial.stats.verdict import MetricGoal
 
-SCORE = Aim("primary", ratio=False, margin=0.1)
-FIXED = Layout((SCORE,), arms=2, tasks=1, repeats=2, form="within", alpha=0.05, sequential=False)
-COIN = Belief(Scale(), (0.5,) * 4, 1.0, 0)
+SCORE = DecidingMetric("primary", ratio=False, margin=0.1)
+FIXED = DesignShape((SCORE,), arms=2, tasks=1, repeats=2, form="within", alpha=0.05, sequential=False)
+COIN = Prior(Scale(), (0.5,) * 4, 1.0, 0)
 
 
 @pytest.mark.parametrize(("margin", "blocks"), [(0.2, 18), (0.1, 37), (0.05, 75)])
 def test_the_fewest_blocks_that_can_show_equivalence(margin, blocks):
     layout = replace(FIXED, aims=(replace(SCORE, margin=margin),))
-    assert layout.smallest(lambda size: "equivalent" in reachable(size)).repeats == blocks
+    assert layout.grow_until(lambda size: "equivalent" in reachable_verdicts(size)).repeats == blocks
 
 
 @pytest.mark.parametrize("form", ["within", "across"])
@@ -29,36 +29,41 @@ def test_the_fewest_blocks_that_can_show_equivalence(margin, blocks):
 @pytest.mark.parametrize("arms", [2, 5])
 def test_better_is_reachable_just_when_the_real_rule_reaches_it(form, sequential, arms):
     for stages in range(2, 13):
-        layout = replace(FIXED, form=form, sequential=sequential, arms=arms).sized(stages)
+        layout = replace(FIXED, form=form, sequential=sequential, arms=arms).with_stages(stages)
 
         def clearest(size, layout=layout):
-            cut = layout.sized(size)
+            cut = layout.with_stages(size)
             return [[([0.0] * cut.repeats, [1.0] * cut.repeats)] * cut.tasks]
 
-        last = walk([Goal(False, False, 0.1)], layout.looks, clearest, form, 1, False)[-1]
-        assert (last.verdict == "better") == ("better" in reachable(layout)), stages
+        last = evaluate_looks([MetricGoal(False, False, 0.1)], layout.looks, clearest, form, 1, False)[-1]
+        assert (last.verdict == "better") == ("better" in reachable_verdicts(layout)), stages
 
 
 def test_early_stopping_has_the_reference_power_and_size():
     layout = replace(FIXED, aims=(replace(SCORE, margin=0.2),), tasks=4, repeats=29, sequential=True)
-    found = forecast(layout, [COIN], 0.2)
+    found = forecast_verdicts(layout, [COIN], 0.2)
     assert found.shares["better"] == pytest.approx(0.81, abs=0.04)
     assert 4 * found.stages == pytest.approx(84, abs=6)
-    assert forecast(replace(layout, arms=4), [COIN], 0.2).shares["better"] < 0.75
-    assert forecast(replace(layout, futility=True), [COIN], 0).stages < 0.7 * forecast(layout, [COIN], 0).stages
+    assert forecast_verdicts(replace(layout, arms=4), [COIN], 0.2).shares["better"] < 0.75
+    assert (
+        forecast_verdicts(replace(layout, futility=True), [COIN], 0).stages
+        < 0.7 * forecast_verdicts(layout, [COIN], 0).stages
+    )
 
 
 def test_a_guard_that_cannot_hold_blocks_better():
-    layout = replace(FIXED, aims=(SCORE, Aim("base", ratio=False, margin=0.05)), tasks=4, repeats=10)
-    assert forecast(layout, [COIN, COIN], 0.5).shares["better"] < 0.1
+    layout = replace(FIXED, aims=(SCORE, DecidingMetric("base", ratio=False, margin=0.05)), tasks=4, repeats=10)
+    assert forecast_verdicts(layout, [COIN, COIN], 0.5).shares["better"] < 0.1
 
 
 @pytest.mark.parametrize("form", ["within", "across"])
 @pytest.mark.parametrize("better", ["higher", "lower"])
 @pytest.mark.parametrize(("ratio", "gain"), [(False, 0.0), (False, 0.05), (True, math.log(1.06))])
 def test_the_formula_for_large_designs_agrees_with_simulation(monkeypatch, form, better, ratio, gain):
-    layout = Layout((Aim("m", ratio, 0.05),), arms=2, tasks=300, repeats=3, form=form, alpha=0.05, sequential=True)
-    belief = Belief(Scale(better=better, range=None if ratio else (0, 1)), () if ratio else (0.2, 0.7) * 150, 0.6, 0)
-    simulated = forecast(layout, [belief], gain)
+    layout = DesignShape(
+        (DecidingMetric("m", ratio, 0.05),), arms=2, tasks=300, repeats=3, form=form, alpha=0.05, sequential=True
+    )
+    belief = Prior(Scale(better=better, range=None if ratio else (0, 1)), () if ratio else (0.2, 0.7) * 150, 0.6, 0)
+    simulated = forecast_verdicts(layout, [belief], gain)
     monkeypatch.setattr(forecasting, "_MOST_SIMULATED", 0)
-    assert forecast(layout, [belief], gain).shares == pytest.approx(simulated.shares, abs=0.07)
+    assert forecast_verdicts(layout, [belief], gain).shares == pytest.approx(simulated.shares, abs=0.07)

@@ -10,12 +10,12 @@ import pytest
 
 from fairtrial.api.exporting import export
 from fairtrial.api.opening import open_record
-from fairtrial.api.reporting import result_of
-from fairtrial.api.session import Place
+from fairtrial.api.reporting import result_from_record
+from fairtrial.api.session import ExperimentPaths
 from fairtrial.api.verifying import verify
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.record import archive
-from fairtrial.record.withheld import KINDS
+from fairtrial.record.withheld import WITHHOLDING_KINDS
 from support.forger import problems
 
 
@@ -26,32 +26,32 @@ def unpacked(path):
 
 def canaries(record):
     content = b"".join(path.read_bytes() for path in record.rglob("*") if path.is_file())
-    return {kind for kind in KINDS if f"CANARY{kind.upper()}".encode() in content}
+    return {kind for kind in WITHHOLDING_KINDS if f"CANARY{kind.upper()}".encode() in content}
 
 
 def reasons(path):
-    with open_record(Place.of(path)) as record:
-        return result_of(record).unpublishable_because
+    with open_record(ExperimentPaths.from_folder(path)) as record:
+        return result_from_record(record).unpublishable_because
 
 
 @pytest.mark.parametrize("name", ["result.zip", "result.tar.gz"])
 def test_an_export_replays_and_has_the_same_bytes_each_time(finished, copy, tmp_path, name):
     out, again = tmp_path / name, tmp_path / f"again-{name}"
     assert "uses its tasks up" in copy.cli("export", "--out", out).stderr
-    export(Place.of(finished.root), again)
+    export(ExperimentPaths.from_folder(finished.root), again)
     assert out.read_bytes() == again.read_bytes()
     assert problems(out, replay_in="auto") == ""
     assert reasons(out) == ("simulated",)
-    assert canaries(unpacked(out)) == set(KINDS)
+    assert canaries(unpacked(out)) == set(WITHHOLDING_KINDS)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", WITHHOLDING_KINDS)
 def test_what_is_withheld_is_absent_even_where_it_is_quoted(finished, tmp_path, kind):
-    export(Place.of(finished.root), out := tmp_path / "result.zip", [kind])
+    export(ExperimentPaths.from_folder(finished.root), out := tmp_path / "result.zip", [kind])
     left = canaries(unpacked(out))
     assert kind not in left
     assert ("suites" in left) == (kind != "suites")
-    audit = verify(Place.of(out))
+    audit = verify(ExperimentPaths.from_folder(out))
     assert (list(audit.problems), audit.withheld) == ([], (kind,))
     replayable = kind in ("references", "transcripts")
     assert ("not replayable" not in reasons(out)) == replayable
@@ -59,7 +59,7 @@ def test_what_is_withheld_is_absent_even_where_it_is_quoted(finished, tmp_path, 
 
 
 def test_a_withholding_list_hides_no_change(finished, tmp_path):
-    export(Place.of(finished.root), out := tmp_path / "result.zip", ["transcripts"])
+    export(ExperimentPaths.from_folder(finished.root), out := tmp_path / "result.zip", ["transcripts"])
     record, folder = unpacked(out), "trials/first.1.plain/attempt-1"
     (record / folder / "1-main.stdout.txt").write_text("other")
     (record / folder / "suite.metrics.json").unlink()
@@ -70,7 +70,7 @@ def test_a_withholding_list_hides_no_change(finished, tmp_path):
     assert "suite.metrics.json is missing" in problems(record)
     before = out.read_bytes()
     with pytest.raises(CheckFailed, match="does not verify"):
-        export(Place.of(record), out)
+        export(ExperimentPaths.from_folder(record), out)
     assert out.read_bytes() == before
 
 
@@ -97,7 +97,7 @@ def tar_of(path, members):
     ],
 )
 def test_a_hostile_tar_is_refused(tmp_path, monkeypatch, name, kind, size, why):
-    monkeypatch.setattr(archive, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr(archive, "ALWAYS_ALLOWED_BYTES", 1 << 20)
     members = [("record/ledger.jsonl", tarfile.REGTYPE, 1), (name.format(tmp=tmp_path), kind, size)]
     with pytest.raises(BadInput, match=why):
         unpacked(tar_of(tmp_path / "bad.tar.gz", members))

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fairtrial.authoring.templates import copy_template, template_names
+from fairtrial.authoring.templates import copy_template, list_template_names
 from support.lab import Lab
 
 
@@ -52,7 +52,7 @@ def test_a_record_that_lost_its_attributes_names_line_endings_too(copy, tmp_path
     assert "line endings" in problems[0]
 
 
-@pytest.mark.parametrize("template", template_names())
+@pytest.mark.parametrize("template", list_template_names())
 def test_git_leaves_every_template_as_it_is(template, tmp_path):
     copy_template(template, folder := tmp_path / "made")
     commit(folder)

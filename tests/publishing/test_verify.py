@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fairtrial.api.opening import open_record
-from fairtrial.api.session import Place
+from fairtrial.api.session import ExperimentPaths
 from fairtrial.api.verifying import verify
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.hashing import digest
@@ -29,7 +29,7 @@ def test_a_clone_verifies_and_replays(copy, tmp_path):
 
 @pytest.mark.slow
 def test_the_committed_example_replays():
-    audit = verify(Place.of(Path(__file__).parents[2] / "examples/local-model"), replay_in="auto")
+    audit = verify(ExperimentPaths.from_folder(Path(__file__).parents[2] / "examples/local-model"), replay_in="auto")
     assert list(audit.problems) == []
     assert audit.checked["trials replayed"] == audit.checked["grades"] - 2 > 0  # less the rehearsal
 
@@ -116,7 +116,7 @@ def test_a_crash_is_not_tampering(copy):
     rewrite(copy, lines[: max(at for at, line in enumerate(lines) if line["kind"] == "end")])
     with (copy.record / "ledger.jsonl").open("a") as ledger:
         ledger.write('{"n":')
-    audit = verify(Place.of(copy.root))
+    audit = verify(ExperimentPaths.from_folder(copy.root))
     assert not audit.problems
     assert "torn" in str(audit.notes)
     assert "has no end" in str(audit.notes)
@@ -171,7 +171,7 @@ def test_a_price_pattern_cannot_hang_a_reader(copy, monkeypatch, pattern, named)
     data_of(lines, "usage")["request"]["served"] = "a" * 100
     rewrite(copy, lines)
     assert named in problems(copy.root)
-    with pytest.raises(CheckFailed, match=named), open_record(Place.of(copy.root)):
+    with pytest.raises(CheckFailed, match=named), open_record(ExperimentPaths.from_folder(copy.root)):
         pass
 
 
@@ -202,7 +202,7 @@ def test_a_tag_touches_nothing_and_catches_a_fresh_start(lab, tmp_path):
     assert lines_of(lab)[-1]["hash"] in git(tmp_path / "remote", "cat-file", "tag", made["tag"])
     assert git(lab.root, "ls-files") == git(lab.root, "branch") == ""
     lab.run()
-    assert verify(Place.of(lab.root)).checked["git tags"] == 1
+    assert verify(ExperimentPaths.from_folder(lab.root)).checked["git tags"] == 1
     assert "already run" in lab.cli("freeze", "--tag", code=2).stderr
     lines = lines_of(lab)
     lines[0]["time"] = "2020-01-01T00:00:00.000Z"

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairtrial.api.reporting import report, status
-from fairtrial.api.session import Place
+from fairtrial.api.reporting import read_status, render_report
+from fairtrial.api.session import ExperimentPaths
 from fairtrial.api.verifying import verify
 from fairtrial.core.errors import CheckFailed, FairtrialError
 from fairtrial.record.archive import unpack
-from fairtrial.report.document import as_text
-from fairtrial.report.status import status_document
+from fairtrial.report.document import render_text
+from fairtrial.report.status import build_status_document
 from support.forger import data_of, lines_of, rewrite
 from support.mutations import mutate, places, with_defaults
 
@@ -27,17 +27,17 @@ RUNS = [10, pytest.param(300, marks=pytest.mark.slow)]
 @pytest.fixture
 def sample(tmp_path):
     found = SimpleNamespace(record=unpack(SAMPLE, tmp_path))
-    found.place = Place.of(found.record, found.record)
+    found.place = ExperimentPaths.from_folder(found.record, found.record)
     return found
 
 
 def read_every_way(place, form):
     """Returns what verify found."""
     with suppress(FairtrialError):
-        found = status(place)
-        json.dumps(found, allow_nan=False), as_text(status_document(found))
+        found = read_status(place)
+        json.dumps(found, allow_nan=False), render_text(build_status_document(found))
     with suppress(FairtrialError):
-        report(place, form)
+        render_report(place, form)
     return json.loads(json.dumps(verify(place).to_dict()))["problems"]
 
 
@@ -84,7 +84,7 @@ def test_status_and_report_name_what_is_impossible(sample, spoil, said):
     lines = lines_of(sample)
     spoil(data_of(lines, "regrade")["registration"])
     rewrite(sample, lines)
-    for read in (status, lambda place: report(place, "text")):
+    for read in (read_status, lambda place: render_report(place, "text")):
         with pytest.raises(CheckFailed, match=said):
             read(sample.place)
 
@@ -95,6 +95,6 @@ def test_a_number_past_all_arithmetic_is_a_clear_error(sample):
         if line["kind"] == "usage":
             line["data"]["request"]["tokens"] = [10**400, 0, 0, 0, 0]
     rewrite(sample, lines)
-    for read in (status, lambda place: report(place, "text")):
+    for read in (read_status, lambda place: render_report(place, "text")):
         with pytest.raises(CheckFailed, match="holds a value that fairtrial cannot work with"):
             read(sample.place)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.hashing import digest_json
-from fairtrial.record.entries import Stop
+from fairtrial.record.entries import StopEntry
 from fairtrial.record.ledger import Ledger
 
 REASONS = st.lists(st.text(max_size=20), min_size=2, max_size=4)
@@ -22,7 +22,7 @@ def written(reasons):
     with tempfile.TemporaryDirectory() as folder:
         ledger = Ledger(Path(folder))
         for reason in reasons:
-            ledger.append(Stop(reason=reason))
+            ledger.append(StopEntry(reason=reason))
         yield ledger
 
 
@@ -35,12 +35,12 @@ def test_any_torn_tail_resumes(reasons, data):
     with written(reasons[:-1]) as ledger:
         head = ledger.path.with_name("ledger.head")
         size, old_head = ledger.path.stat().st_size, head.read_bytes()
-        ledger.append(Stop(reason=reasons[-1]))
+        ledger.append(StopEntry(reason=reasons[-1]))
         whole = ledger.path.read_bytes()
         ledger.path.write_bytes(whole[: data.draw(st.integers(size, len(whole) - 1))])
         head.write_bytes(data.draw(st.sampled_from([old_head, b""])))
         assert reasons_in(ledger) == reasons[:-1]
-        ledger.append(Stop(reason="on"))
+        ledger.append(StopEntry(reason="on"))
         assert reasons_in(ledger) == [*reasons[:-1], "on"]
         assert ledger.path.read_bytes().endswith(b"\n")
 
@@ -70,5 +70,5 @@ def test_a_lost_final_newline_costs_no_line():
     with written(["a", "b"]) as ledger:
         ledger.path.write_bytes(ledger.path.read_bytes().rstrip())
         assert reasons_in(ledger) == ["a", "b"]
-        ledger.append(Stop(reason="c"))
+        ledger.append(StopEntry(reason="c"))
         assert reasons_in(ledger) == ["a", "b", "c"]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.record.entries import KINDS
+from fairtrial.record.entries import ENTRY_TYPES
 from fairtrial.record.ledger import FORMAT
 from fairtrial.record.record import read_record
 from fairtrial.trees import tree as trees
-from fairtrial.trees.build import build
+from fairtrial.trees.build import checkout_tree
 from support.lab import findings
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -39,7 +39,7 @@ def test_the_samples_hold_every_kind_of_entry():
         with tarfile.open(sample) as archive:
             (ledger,) = (member for member in archive if member.name.endswith("ledger.jsonl"))
             kinds |= {json.loads(line)["kind"] for line in archive.extractfile(ledger)}
-    assert kinds == set(KINDS)
+    assert kinds == set(ENTRY_TYPES)
 
 
 def test_the_published_example_verifies(lab):
@@ -68,7 +68,7 @@ def test_a_run_that_the_first_release_left_with_no_verdict_resumes_to_one(lab):
         (lab.root / name).parent.mkdir(parents=True, exist_ok=True)
         if name.endswith("/"):
             (lab.root / name).mkdir(exist_ok=True)
-            build(trees.load(content, record.blobs), lab.root / name, record.blobs)
+            checkout_tree(trees.load_tree(content, record.blobs), lab.root / name, record.blobs)
         else:
             (lab.root / name).write_bytes(record.blobs.read(content))
     assert lab.json("verify")["problems"] == [] and not lab.json("report")["complete"]

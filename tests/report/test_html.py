@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.analysis.conclude import conclude
+from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Finding, Scale
-from fairtrial.api.reporting import result_of
+from fairtrial.api.reporting import result_from_record
 from fairtrial.core.hashing import digest
 from fairtrial.record.record import Record
 from fairtrial.report.html import page as html_page
-from fairtrial.report.html.evidence import exhibits
+from fairtrial.report.html.evidence import read_evidence_files
 from fairtrial.report.html.page import render_html
 from support.browser import chromium, visit
 from support.lab import SOLVE
@@ -34,7 +34,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def result():
-    return result_of(Record(EXAMPLE))
+    return result_from_record(Record(EXAMPLE))
 
 
 @pytest.fixture
@@ -55,9 +55,9 @@ def show(browser, tmp_path):
 
 def plant(record, name, text):
     """Adds evidence to one trial, as a ledger of a stranger's making could."""
-    attempt = record.history.graded(TRIAL)
-    (record.evidence(TRIAL, 1) / name).write_bytes(text.encode())
-    attempt.outcome = attempt.outcome.but(files=attempt.outcome.files | {name: digest(text.encode())})
+    attempt = record.history.graded_attempt(TRIAL)
+    (record.attempt_folder(TRIAL, 1) / name).write_bytes(text.encode())
+    attempt.outcome = attempt.outcome.replace(files=attempt.outcome.files | {name: digest(text.encode())})
 
 
 def fits(page):
@@ -72,7 +72,7 @@ def test_a_dot_opens_its_trial_beside_its_pair(show, result, record):
         trial.get_by_text("Prompt", exact=True).click()
         for card, name in ((trial, "average.4.plain"), (pair, "average.4.edge-cases")):
             for file in ("1-main.prompt.txt", "delivered.diff"):
-                assert (record.evidence(name, 1) / file).read_text().strip() in card.inner_text()
+                assert (record.attempt_folder(name, 1) / file).read_text().strip() in card.inner_text()
         assert trial.bounding_box()["y"] == pair.bounding_box()["y"]
 
 
@@ -115,7 +115,7 @@ def test_the_tests_that_told_the_arms_apart_count_passes(show, result, record):
         for row in rows:
             test, task = row.locator("code").inner_text(), row.locator("small").inner_text()
             for arm, cell in zip(("plain", "edge-cases"), row.locator("td + td").all_inner_texts(), strict=True):
-                grades = [record.history.graded(f"{task}.{n}.{arm}").outcome.grade for n in range(1, 7)]
+                grades = [record.history.graded_attempt(f"{task}.{n}.{arm}").outcome.grade for n in range(1, 7)]
                 assert cell == f"{sum(test not in grade.missed for grade in grades)}/6"
 
 
@@ -136,7 +136,7 @@ def test_hostile_evidence_stays_text(show, result, record):
 def test_hostile_names_stay_text_in_a_factorial(show):
     levels = {f"{a}+{b}": {HOSTILE: a, "b": b} for a in (HOSTILE, "x") for b in ("y", HOSTILE)}
     made = table({arm: [[n / 4] * 3] for n, arm in enumerate(levels)}, name=HOSTILE, question=HOSTILE, flags=(HOSTILE,))
-    result = conclude(replace(made, levels=levels, trials=tuple(replace(t, task=HOSTILE) for t in made.trials)))
+    result = compute_result(replace(made, levels=levels, trials=tuple(replace(t, task=HOSTILE) for t in made.trials)))
     result = replace(result, simulated=True, stopped=HOSTILE, findings=(Finding(code=HOSTILE, message=HOSTILE),))
     with show(result, width=390) as page:
         assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
@@ -155,7 +155,7 @@ def test_the_policy_stops_a_script_that_got_in(browser, result, tmp_path):
 
 
 def test_evidence_that_is_absent_changed_or_elsewhere_is_named_and_not_shown(result, record, tmp_path):
-    folder = record.evidence(TRIAL, 1)
+    folder = record.attempt_folder(TRIAL, 1)
     for name in ("linked.txt", "../outside.txt"):
         plant(record, name, "private words")
     (folder / "linked.txt").rename(tmp_path / "private.txt")
@@ -163,7 +163,9 @@ def test_evidence_that_is_absent_changed_or_elsewhere_is_named_and_not_shown(res
     (folder / "suite.stdout.txt").unlink()
     (folder / "delivered.diff").write_text("private words")
     shutil.rmtree(record.folder / "blobs")
-    notes = {e.path.removeprefix("attempt-1/"): e.note.split()[:2] for e in exhibits(record, TRIAL) if e.note}
+    notes = {
+        e.path.removeprefix("attempt-1/"): e.note.split()[:2] for e in read_evidence_files(record, TRIAL) if e.note
+    }
     assert notes == {
         "linked.txt": ["Not", "read:"],
         "../outside.txt": ["Not", "read:"],
@@ -174,20 +176,20 @@ def test_evidence_that_is_absent_changed_or_elsewhere_is_named_and_not_shown(res
     assert "Withheld or missing" in html and "private words" not in html
     folder.parent.rename(tmp_path / "moved")
     folder.parent.symlink_to(tmp_path / "moved")
-    assert all(exhibit.note.startswith("Not read") for exhibit in exhibits(record, TRIAL))
+    assert all(exhibit.note.startswith("Not read") for exhibit in read_evidence_files(record, TRIAL))
 
 
 def test_a_resumed_trial_shows_its_early_phases_from_the_earlier_attempt(record):
-    first = record.history.graded(TRIAL)
+    first = record.history.graded_attempt(TRIAL)
     phase, kept = first.outcome.phases[0], {"2-build.prompt.txt": digest(b"again")}
-    outcome = first.outcome.but(flags=("resumed",), phases=(phase, phase), files=kept)
+    outcome = first.outcome.replace(flags=("resumed",), phases=(phase, phase), files=kept)
     plant(record, "2-build.stderr.txt", "it broke off")
     first.checkpoint, first.outcome = first.outcome, None
     record.history.attempts[TRIAL].append(replace(first, number=2, outcome=outcome))
-    record.evidence(TRIAL, 2).mkdir()
-    (record.evidence(TRIAL, 2) / "2-build.prompt.txt").write_text("again")
+    record.attempt_folder(TRIAL, 2).mkdir()
+    (record.attempt_folder(TRIAL, 2) / "2-build.prompt.txt").write_text("again")
     early = [f"attempt-1/1-main.{kind}.txt" for kind in ("prompt", "stdout", "stderr")]
-    assert [e.path for e in exhibits(record, TRIAL) if e.text] == [*early, "attempt-2/2-build.prompt.txt"]
+    assert [e.path for e in read_evidence_files(record, TRIAL) if e.text] == [*early, "attempt-2/2-build.prompt.txt"]
 
 
 def test_an_unfinished_and_regraded_run(show, lab):
@@ -201,7 +203,7 @@ def test_an_unfinished_and_regraded_run(show, lab):
     with lab.start("regrade", "--reason", "<img src=x> was wrong") as regrade:
         regrade.communicate()
     record = Record(lab.record)
-    with show(result_of(record), record) as page:
+    with show(result_from_record(record), record) as page:
         assert page.locator(".word").inner_text() == "Incomplete"
         assert page.locator("header .interval").count() == 0
         assert "<img src=x> was wrong" in page.locator(".marked").inner_text()
@@ -214,7 +216,7 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
     whole = render_html(result, record)
     assert whole == render_html(result, Record(EXAMPLE))
     assert "To stay small" not in whole
-    monkeypatch.setattr(html_page, "MOST_BYTES", 150_000)
+    monkeypatch.setattr(html_page, "MAX_PAGE_BYTES", 150_000)
     html = render_html(result, record)
     assert len(html.encode()) <= 150_000
     assert html.count('<div class="trial ') == 48
@@ -223,6 +225,6 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
 
 
 def test_a_drawing_error_leaves_the_text_report(result, monkeypatch):
-    monkeypatch.setattr(html_page.dots, "scatter", lambda _: 1 / 0)
+    monkeypatch.setattr(html_page.dots, "build_cost_scatter", lambda _: 1 / 0)
     html = render_html(replace(result, question=HOSTILE), None)
     assert "ZeroDivisionError" in html and "Verdict: inconclusive" in html and "<script" not in html

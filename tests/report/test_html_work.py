@@ -9,12 +9,12 @@ import pytest
 from playwright.sync_api import expect
 
 from fairtrial.analysis.result import Judged, Note, Reason
-from fairtrial.api.reporting import result_of
+from fairtrial.api.reporting import result_from_record
 from fairtrial.core.hashing import digest
 from fairtrial.record.record import Record
 from fairtrial.report.html import cast
 from fairtrial.report.html import page as html_page
-from fairtrial.report.html.cast import Projector
+from fairtrial.report.html.cast import CastRenderer
 from fairtrial.report.html.page import render_html
 from support.browser import chromium, visit
 
@@ -60,12 +60,12 @@ def browser():
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     record = Record(shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("work") / "record"))
-    result = result_of(record)
+    result = result_from_record(record)
     for trial in ("average.1.plain", "average.1.edge-cases"):
-        attempt = record.history.graded(trial)
+        attempt = record.history.graded_attempt(trial)
         for name, data in (("suite.b.cast", asciicast("second")), ("suite.a.cast", GAME)):
-            (record.evidence(trial, 1) / name).write_bytes(data)
-            attempt.outcome = attempt.outcome.but(files=attempt.outcome.files | {name: digest(data)})
+            (record.attempt_folder(trial, 1) / name).write_bytes(data)
+            attempt.outcome = attempt.outcome.replace(files=attempt.outcome.files | {name: digest(data)})
     arms = tuple(replace(arm, levels={"prompt": arm.name}) for arm in result.arms)
     return replace(result, arms=arms, trials=tuple(map(judged, result.trials))), record
 
@@ -128,19 +128,19 @@ def test_a_still_stands_in_for_motion(browser, report, options):
 
 
 def test_the_page_keeps_to_its_size(study, monkeypatch):
-    monkeypatch.setattr(html_page, "MOST_BYTES", 170_000)
+    monkeypatch.setattr(html_page, "MAX_PAGE_BYTES", 170_000)
     html = render_html(*study)
     assert len(html.encode()) <= 170_000 and "To stay small" in html
 
 
 def test_frames_hold_the_rows_that_change_and_coloured_blanks():
-    film = Projector().film(asciicast("a\r\nb", "\x1b[42m \x1b[m"))
+    film = CastRenderer().render(asciicast("a\r\nb", "\x1b[42m \x1b[m"))
     assert json.loads(film.frames) == [[100, {"0": "a", "1": "b"}], [2000, {"1": "b█"}]]
     assert not film.cut
 
 
 def test_a_recording_shows_what_the_suite_saw_where_pyte_alone_would_not():
-    film = Projector().film(asciicast("\x1b]P1ff0000a\x1b[1;2;3;4A\r\nb", "\x1b[M"))
+    film = CastRenderer().render(asciicast("\x1b]P1ff0000a\x1b[1;2;3;4A\r\nb", "\x1b[M"))
     assert json.loads(film.frames) == [[100, {"0": "a", "1": "b"}], [2000, {"1": ""}]]
 
 
@@ -150,7 +150,7 @@ def test_a_recording_shows_what_the_suite_saw_where_pyte_alone_would_not():
     ids=["empty", "deep", "wide", "version", "number"],
 )
 def test_a_damaged_recording_is_named(data):
-    assert Projector().film(data).startswith("Not played")
+    assert CastRenderer().render(data).startswith("Not played")
 
 
 @pytest.mark.parametrize(
@@ -163,5 +163,5 @@ def test_a_damaged_recording_is_named(data):
     ids=["time", "slow", "long"],
 )
 def test_a_recording_that_is_cut_says_so(data, monkeypatch):
-    monkeypatch.setattr(cast, "_SECONDS", 0.3)
-    assert Projector().film(data).cut
+    monkeypatch.setattr(cast, "_MAX_RECORDING_SECONDS", 0.3)
+    assert CastRenderer().render(data).cut

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from running.test_lost_time import suspend
 
-from fairtrial.core.files import cache_folder
+from fairtrial.core.files import ensure_cache_folder
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.caller import fault_kinds
 from support.lab import Lab, scores
@@ -70,7 +70,7 @@ class Night:
 
 def run(folder, troubled):
     lab = Lab(folder / f"night-{uuid.uuid4().hex}")
-    night = Night(lab, cache_folder())
+    night = Night(lab, ensure_cache_folder())
     if not troubled:
         night.left.clear()
     with ModelServer(script, night.on_request) as server:

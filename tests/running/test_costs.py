@@ -4,7 +4,7 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from fairtrial.core.usage import Tokens
-from fairtrial.design.price_library import library_prices
+from fairtrial.design.price_library import look_up_prices
 from fairtrial.design.prices import PriceList
 from support.caller import REQUEST_USD, fault_kinds, with_caller
 from support.lab import findings, scores, trials_of
@@ -16,7 +16,7 @@ from support.model_server import ModelServer
 )
 def test_frozen_prices_agree_with_the_library(model):
     prices, chance = (
-        PriceList(list(library_prices(["claude-opus-4-5", "gpt-4o", "gemini-2.5-flash"], [])), {}),
+        PriceList(list(look_up_prices(["claude-opus-4-5", "gpt-4o", "gemini-2.5-flash"], [])), {}),
         random.Random(1),
     )
     for _ in range(30):

@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import accumulate
 
 from fairtrial.design.load import load_experiment
-from fairtrial.design.schedule import schedule
-from fairtrial.trees.blobs import Blobs
+from fairtrial.design.schedule import plan_trials
+from fairtrial.trees.blobs import BlobStore
 from support.lab import FAIL, SOLVE, scores, trials_of, wait_until
 
 
@@ -23,7 +23,7 @@ def test_trials_run_in_the_seeded_balanced_order_across_a_pause(lab, tmp_path):
 
     def planned(seed):
         lab.change(design={"seed": seed})
-        return [slot.id for slot in schedule(load_experiment(lab.root, lab.record, Blobs(tmp_path / "blobs")))]
+        return [slot.id for slot in plan_trials(load_experiment(lab.root, lab.record, BlobStore(tmp_path / "blobs")))]
 
     assert planned(1) == order
     assert any(planned(seed) != order for seed in range(2, 8))

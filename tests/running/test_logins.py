@@ -41,7 +41,7 @@ def signed_in(lab, name, **variables):
 def access(tmp_path, name, seat, **variables):
     write_files(tmp_path, SAVED)
     phase = Phase(name="main", prompt="", timeout=1, agent=name, model=MODELS[name])
-    return Keyring({"HOME": str(tmp_path), **variables}, tmp_path, Scrubber()).access("work", seat, phase)
+    return Keyring({"HOME": str(tmp_path), **variables}, tmp_path, Scrubber()).seat_access("work", seat, phase)
 
 
 def test_a_third_party_gets_its_own_token_and_never_the_saved_login(lab):

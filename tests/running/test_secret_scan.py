@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.authoring.templates import BUNDLED
-from fairtrial.core.secret_scan import Scan, find_secrets
+from fairtrial.authoring.templates import BUNDLED_FOLDER
+from fairtrial.core.secret_scan import SecretScanMode, find_secrets
 
 RANDOM = "q7Lm2Zx9Rt4Vb8Nc1Kd5Hf3Jw6Ys0PgAe4Tu"
-S, T, C = Scan.SETTINGS, Scan.TEXT, Scan.CODE
+S, T, C = SecretScanMode.SETTINGS, SecretScanMode.TEXT, SecretScanMode.CODE
 FOUND_BY = {
     f"key is {'sk-ant'}-api03-{RANDOM}": {S, T, C},
     f"-----BEGIN RSA {'PRIVATE'} KEY-----\r\n{RANDOM * 2}": {S, T, C},
@@ -34,18 +34,18 @@ FOUND_BY = {
 
 @pytest.mark.parametrize("text", FOUND_BY, ids=range(len(FOUND_BY)))
 def test_the_more_a_file_is_like_code_the_less_is_suspected(text):
-    assert {scan for scan in Scan if find_secrets(text.encode(), scan)} == FOUND_BY[text]
+    assert {scan for scan in SecretScanMode if find_secrets(text.encode(), scan)} == FOUND_BY[text]
 
 
 def test_nothing_that_we_bundle_is_suspected():
     examples = (Path(__file__).parents[2] / "examples").rglob("*.toml")
-    files = [path for path in (*BUNDLED.rglob("*"), *examples) if path.is_file()]
+    files = [path for path in (*BUNDLED_FOLDER.rglob("*"), *examples) if path.is_file()]
     assert len(files) > 50
-    assert [path for path in files if find_secrets(path.read_bytes(), Scan.SETTINGS)] == []
+    assert [path for path in files if find_secrets(path.read_bytes(), SecretScanMode.SETTINGS)] == []
 
 
 @given(st.lists(st.sampled_from([b"token", b"key", b"=", b":", b'"', b"\\", b"--", b" ", b"\n", b"://", b"\xff\xfe"])))
 def test_a_secret_is_found_on_its_line_whatever_comes_before(pieces):
     before = b"." + b"".join(pieces) + b".\n"
-    found = find_secrets(before + f"MY_TOKEN={RANDOM}\n".encode(), Scan.TEXT)
+    found = find_secrets(before + f"MY_TOKEN={RANDOM}\n".encode(), SecretScanMode.TEXT)
     assert (found[-1].line, found[-1].value) == (before.count(b"\n") + 1, RANDOM)

@@ -83,16 +83,16 @@ def test_a_secret_is_replaced_however_it_is_spelt(spelling):
     scrub.add("KEY", AWKWARD)
     for before in range(60):  # every alignment, and every place for the first line break
         spelt = SPELLINGS[spelling]("." * before + AWKWARD + "...")
-        assert "[secret:KEY]" in scrub.text(spelt)
-        assert len(scrub.text(spelt)) < len(SPELLINGS[spelling]("." * before + "...")) + 30
-        assert scrub.found_in(spelt.encode()) == "KEY"
+        assert "[secret:KEY]" in scrub.scrub_text(spelt)
+        assert len(scrub.scrub_text(spelt)) < len(SPELLINGS[spelling]("." * before + "...")) + 30
+        assert scrub.find_secret_name(spelt.encode()) == "KEY"
 
 
 @given(st.text(min_size=16, max_size=60).filter(lambda text: text == text.strip()), st.sampled_from(list(SPELLINGS)))
 def test_any_long_secret_is_found_and_other_text_is_left_alone(secret, spelling):
     scrub = Scrubber()
     scrub.add("KEY", secret)
-    assert scrub.found_in(SPELLINGS[spelling](f"({secret})").encode()) == "KEY"
+    assert scrub.find_secret_name(SPELLINGS[spelling](f"({secret})").encode()) == "KEY"
     assert scrub(b"some other text\n") == b"some other text\n"
 
 
@@ -207,14 +207,14 @@ def test_a_word_that_is_exported_after_the_freeze_is_announced_and_left_in_the_w
 def test_an_ordinary_value_is_never_replaced(value):
     scrub = Scrubber()
     scrub.add("MINE", value)
-    assert scrub.text(f"check({value})") == f"check({value})"
+    assert scrub.scrub_text(f"check({value})") == f"check({value})"
 
 
 @pytest.mark.parametrize("value", ["x7Kp2mQz", "5f3a9c1e", "qzxwvkrtplm", "correct-horse-battery", "90417263"])
 def test_a_short_random_value_is_still_a_secret(value):
     scrub = Scrubber()
     scrub.add("MINE", value)
-    assert scrub.text(f"check({value})") == "check([secret:MINE])"
+    assert scrub.scrub_text(f"check({value})") == "check([secret:MINE])"
 
 
 def test_a_plan_does_not_print_a_literal_secret(lab):

@@ -10,7 +10,7 @@ import pytest
 from agents.test_other_agents import TESTED
 from gateway.test_serving import END, SSE, START, raw_server
 
-from fairtrial.agents.installation import install
+from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.usage import Tokens
 from fairtrial.design import price_library
@@ -154,7 +154,7 @@ def test_the_hour_of_the_freeze_does_not_change_a_price(monkeypatch):
     for hour in (2, 5, 20):
         moment = datetime(2026, 12, 1, hour, tzinfo=UTC)
         monkeypatch.setattr(price_library, "datetime", type("At", (), {"now": staticmethod(lambda _, at=moment: at)}))
-        prices = PriceList(list(price_library.library_prices(["deepseek-v4-flash"], [])), {})
+        prices = PriceList(list(price_library.look_up_prices(["deepseek-v4-flash"], [])), {})
         costs.add(prices.cost("deepseek-v4-flash", Tokens(input=1_000_000)).billed)
     assert costs == {0.3}
 
@@ -183,7 +183,7 @@ def test_the_agents_default_models_have_a_price(lab):
 @pytest.mark.slow
 def test_geminis_default_models_have_a_price(lab):
     version, _ = TESTED["gemini"]
-    install(AGENTS["gemini"], (), version, os.environ, print)
+    install_on_host(AGENTS["gemini"], (), version, os.environ, print)
     with ModelServer() as server:
         gemini = {"agent": "gemini", "agent_version": version, "base_url": server.url, "api_key_env": "WORK_KEY"}
         lab.experiment({"default": gemini, "flash": gemini | {"model": "flash"}}, limits={"budget_usd": 5})

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.api.session import Place, open_session
+from fairtrial.api.session import ExperimentPaths, open_project
 from fairtrial.design.schema import TaskFile
-from fairtrial.design.sources import Sources
+from fairtrial.design.sources import InputReader
 from fairtrial.design.tasks import load_task
 from fairtrial.grading.results import PASSED
 from fairtrial.grading.suite import Grader
@@ -101,13 +101,13 @@ def changed(source, replacements):
 @pytest.fixture
 def grade(tmp_path):
     """Grades games, a few at a time."""
-    with open_session(Place.of(tmp_path)) as session:
-        task = load_task(TASK, TaskFile(), Sources(TASK, session.blobs))
-        grader = Grader(task, session.blobs, session.bench_for("auto", [TASK]))
+    with open_project(ExperimentPaths.from_folder(tmp_path)) as project:
+        task = load_task(TASK, TaskFile(), InputReader(TASK, project.blobs))
+        grader = Grader(task, project.blobs, project.create_host("auto", [TASK]))
 
         def tree(source):
             write_files(tmp_path / "game", {"snake.py": source.encode()})
-            return read_folder(tmp_path / "game", session.blobs, keep=set())
+            return read_folder(tmp_path / "game", project.blobs, keep=set())
 
         def timed(tree):
             start = time.monotonic()
@@ -124,7 +124,7 @@ def grade(tmp_path):
 
 def failures(run):
     tests = {test.partition("::test_")[2]: status for test, status in run.results.tests.items()}
-    assert {name[:3] for name in tests} == {f"r{number:02}" for number in range(1, 17)}, run.ending.stdout
+    assert {name[:3] for name in tests} == {f"r{number:02}" for number in range(1, 17)}, run.process.stdout
     return {name for name, status in tests.items() if status != PASSED}
 
 
@@ -158,14 +158,14 @@ def test_a_game_broken_in_one_way_fails_the_test_for_it(grade):
         print(name, sorted(failed))
         others = {found for found in failed if found[:3] != test[:3]}
         if not any(found.startswith(test) for found in failed) or (others and not spreads):
-            wrong[name] = run.ending.stdout.decode()
+            wrong[name] = run.process.stdout.decode()
     assert not wrong, "\n".join(f"{name}\n{output}" for name, output in wrong.items())
 
 
 @pytest.mark.slow
 def test_other_looks_pass(grade):
     for name, run in zip(LOOKS, grade(*(changed(*look) for look in LOOKS.values())), strict=True):
-        assert not failures(run), f"{name}\n{run.ending.stdout.decode()}"
+        assert not failures(run), f"{name}\n{run.process.stdout.decode()}"
 
 
 @pytest.mark.slow
@@ -175,4 +175,4 @@ def test_correct_games_pass_twenty_times_running(grade, spinners):
         for _ in range(spinners):
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         runs = grade(*[CAREFUL, WIDE] * 20)
-    assert [run.ending.stdout.decode() for run in runs if failures(run)] == []
+    assert [run.process.stdout.decode() for run in runs if failures(run)] == []

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fairtrial.stats.looks import plan_looks
-from fairtrial.stats.simulation import simulate
-from fairtrial.stats.verdict import Goal
+from fairtrial.stats.simulation import simulate_runs
+from fairtrial.stats.verdict import MetricGoal
 
 RUNS = 6_000
 SLACK = 3 * (0.05 * 0.95 / RUNS) ** 0.5
@@ -15,7 +15,7 @@ def run(control, arm, tasks, repeats, *, margin=0.1, sequential=True):
     rng, form = np.random.default_rng(0), "within" if repeats > 1 else "across"
     samples = [tuple((rng.random((RUNS, tasks, repeats)) < rate) * 1.0 for rate in (control, arm))]
     looks = plan_looks(repeats if repeats > 1 else tasks, 0.05, sequential=sequential)
-    return simulate([Goal(False, False, margin)], looks, samples, form, False, exact=True)
+    return simulate_runs([MetricGoal(False, False, margin)], looks, samples, form, False, exact=True)
 
 
 @pytest.mark.parametrize(("tasks", "repeats"), [(1, 4), (2, 5), (10, 3), (30, 1), (1, 30)])

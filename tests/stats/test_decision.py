@@ -1,10 +1,10 @@
 import pytest
 
-from fairtrial.stats.decision import walk
+from fairtrial.stats.decision import evaluate_looks
 from fairtrial.stats.looks import plan_looks
-from fairtrial.stats.verdict import Goal
+from fairtrial.stats.verdict import MetricGoal
 
-SCORE, COST = Goal(False, False, 0.1), Goal(True, True, 0.1)
+SCORE, COST = MetricGoal(False, False, 0.1), MetricGoal(True, True, 0.1)
 LOOKS = plan_looks(30, 0.05, sequential=True)
 PASS, FAIL, MIXED = [1.0] * 30, [0.0] * 30, [0.0, 1.0] * 15
 DEAR, CHEAP = [2.0, 2.5] * 15, [1.0, 1.25] * 15
@@ -14,7 +14,7 @@ def run(goals, pairs, *, tasks=4, futility=False, ready=30):
     def data(size):
         return [[(a[:size], b[:size])] * tasks for a, b in pairs] if size <= ready else None
 
-    return walk(goals, LOOKS, data, "within", 0, futility)
+    return evaluate_looks(goals, LOOKS, data, "within", 0, futility)
 
 
 def test_a_clear_difference_stops_at_once():
@@ -55,7 +55,7 @@ def test_a_saving_waits_until_its_guard_is_held():
         ([COST, SCORE, SCORE], [(DEAR, CHEAP), (PASS, FAIL), (MIXED, MIXED)], "worse", ("broken", "undecided")),
         ([COST, SCORE, SCORE], [(DEAR, CHEAP), (MIXED, MIXED), (PASS, PASS)], "inconclusive", ("undecided", "held")),
         # A sure loss that lies inside the margin is one that the guard allows.
-        ([SCORE, Goal(True, True, 2.0)], [(FAIL, PASS), (CHEAP, DEAR)], "better", ("held",)),
+        ([SCORE, MetricGoal(True, True, 2.0)], [(FAIL, PASS), (CHEAP, DEAR)], "better", ("held",)),
         # Costs that never vary have no interval.
         ([SCORE, COST], [(FAIL, PASS), (PASS, PASS)], "inconclusive", ("undecided",)),
     ],
@@ -65,14 +65,14 @@ def test_guards(goals, pairs, verdict, guards):
     assert (last.verdict, last.guards) == (verdict, guards)
 
 
-@pytest.mark.parametrize(("goal", "values"), [(SCORE, MIXED), (Goal(True, True, 0.01), DEAR)])
+@pytest.mark.parametrize(("goal", "values"), [(SCORE, MIXED), (MetricGoal(True, True, 0.01), DEAR)])
 def test_futility_stops_a_hopeless_run_from_four_tenths_of_the_cap(goal, values):
     last = run([goal], [(values, values)], futility=True)[-1]
     assert (last.look.size, last.verdict, last.futile, last.final) == (12, "inconclusive", True, True)
 
 
 def test_futility_spares_a_run_that_waits_only_for_a_guard():
-    steps = run([Goal(False, False, 0.3), SCORE], [(PASS, PASS), (MIXED, MIXED)], futility=True)
+    steps = run([MetricGoal(False, False, 0.3), SCORE], [(PASS, PASS), (MIXED, MIXED)], futility=True)
     assert len(steps) == len(LOOKS)
     assert not any(step.futile for step in steps)
 
@@ -81,7 +81,7 @@ def test_hazard_33_repeats_are_not_pooled_as_tasks():
     def general(tasks, repeats):
         strata = [([0.0] * repeats, [1.0] * repeats)] * tasks
         looks = plan_looks(tasks, 0.05, sequential=True)
-        return walk([SCORE], looks, lambda size: [strata[:size]], "across", 0, False)[-1]
+        return evaluate_looks([SCORE], looks, lambda size: [strata[:size]], "across", 0, False)[-1]
 
     few = general(2, 100)
     assert (few.verdict, few.contrasts[0].interval, few.contrasts[0].p) == ("inconclusive", (-1, 1), 0.5)

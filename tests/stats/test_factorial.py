@@ -29,7 +29,7 @@ def test_both_methods_match_brute_force_with_ties_and_unequal_cells(seed, monkey
     strata = [[rng.integers(11 if seed % 2 else 2, size=n) / 10 for n in cells] for cells in sizes]
     expected = brute_force(strata)
     assert p_of(strata) == pytest.approx(expected, abs=1e-10)
-    monkeypatch.setattr(factorial, "_MOST_ENUMERATED", 0)
+    monkeypatch.setattr(factorial, "_MAX_ENUMERATED", 0)
     assert p_of(strata) == pytest.approx(expected, abs=0.006)
 
 
@@ -38,7 +38,7 @@ def test_three_failures_among_thousands_are_counted_exactly():
 
 
 def test_the_normal_remainder_matches_plain_shuffling(monkeypatch):
-    monkeypatch.setattr(factorial, "_MOST_PLACED", 40)
+    monkeypatch.setattr(factorial, "_MAX_RELABELLED_VALUES", 40)
     rng = np.random.default_rng(3)
     values = rng.random((100, 6)) + np.array([0, 0, 0, 0, 0.03, 0.03])
     shuffled = np.array([rng.permuted(values, axis=1).mean(axis=0) for _ in range(5000)])

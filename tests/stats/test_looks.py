@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from fairtrial.stats.looks import boundaries, plan_looks
+from fairtrial.stats.looks import find_stopping_boundaries, plan_looks
 
 
 def test_t_squared_boundaries():
     five = plan_looks(5, 0.05, sequential=True)
     assert [look.size for look in five] == [2, 3, 4, 5]
     times = [0.2, 0.4, 0.6, 0.8, 1]
-    found = boundaries(times, [0.025 * t**2 for t in times])
+    found = find_stopping_boundaries(times, [0.025 * t**2 for t in times])
     assert found == pytest.approx([3.090, 2.714, 2.473, 2.280, 2.114], abs=0.002)
     ten = plan_looks(100, 0.05, sequential=True)
     assert (ten[0].z, ten[-1].z) == pytest.approx((3.481, 2.174), abs=0.002)
@@ -17,7 +17,7 @@ def test_t_squared_boundaries():
 
 def test_the_integrator_gives_textbook_obrien_fleming_boundaries():
     times = [0.2, 0.4, 0.6, 0.8, 1]
-    found = boundaries(times, [2 * ndtr(ndtri(0.0125) / t**0.5) for t in times])
+    found = find_stopping_boundaries(times, [2 * ndtr(ndtri(0.0125) / t**0.5) for t in times])
     assert found == pytest.approx([4.877, 3.357, 2.680, 2.290, 2.031], abs=0.002)
 
 

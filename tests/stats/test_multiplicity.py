@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fairtrial.stats.multiplicity import holm
+from fairtrial.stats.multiplicity import adjust_holm
 
 
 @pytest.mark.parametrize(
@@ -15,10 +15,10 @@ from fairtrial.stats.multiplicity import holm
     ],
 )
 def test_holm(ps, adjusted):
-    assert holm(ps) == pytest.approx(adjusted)
+    assert adjust_holm(ps) == pytest.approx(adjusted)
 
 
 @pytest.mark.parametrize("p", [math.nan, -0.1, 1.1])
 def test_holm_refuses_what_is_not_a_p_value(p):
     with pytest.raises(ValueError, match="p-value"):
-        holm([0.5, p])
+        adjust_holm([0.5, p])

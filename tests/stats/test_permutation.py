@@ -130,7 +130,7 @@ def test_monte_carlo_never_gives_zero():
 
 
 def test_the_smooth_remainder_has_the_right_variance(monkeypatch):
-    monkeypatch.setattr(monte_carlo, "_MOST_WORK", 50)
+    monkeypatch.setattr(monte_carlo, "_MAX_WORK", 50)
     control, arm = np.random.default_rng(6).random((2, 5, 400)) * 0.9 + [[[0]], [[0.015]]]
     variance = (np.hstack([control, arm]).var(axis=1, ddof=1) * 2 / 400).sum()
     z = (arm - control).mean(axis=1).sum() / math.sqrt(variance)
@@ -144,12 +144,12 @@ def test_the_smooth_remainder_is_skewed_when_cells_are_unequal(only, monkeypatch
     strata = [(task[:50], np.minimum(task[50:] + 0.06, 1)) for task in values]
     exact = p_of(strata)
     only("sampled_tails")
-    monkeypatch.setattr(monte_carlo, "_MOST_WORK", work)
+    monkeypatch.setattr(monte_carlo, "_MAX_WORK", work)
     assert p_of(strata) == near(exact)
 
 
 def test_outliers_are_relabelled_even_when_most_values_are_not(monkeypatch):
     # All three outliers fall in one arm a quarter of the time, and the jitter halves that.
-    monkeypatch.setattr(monte_carlo, "_MOST_WORK", 50)
+    monkeypatch.setattr(monte_carlo, "_MAX_WORK", 50)
     jitter = (np.random.default_rng(8).random(1000) * 1e-4).tolist()
     assert p_of([([*jitter, 5e-5, 5e-5, 5e-5], [*jitter, 1, 1, 1])]) == near(0.125)

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fairtrial.stats.rules import NoiseFloor, noise_floor, pooled_margin
+from fairtrial.stats.rules import NoiseFloor, apply_noise_floor_rule, apply_pooled_margin_rule
 
 
 @pytest.mark.parametrize(
@@ -16,13 +16,13 @@ from fairtrial.stats.rules import NoiseFloor, noise_floor, pooled_margin
     ],
 )
 def test_pooled_margin(control, arm, margin, label):
-    assert pooled_margin(control, arm, margin) == label
+    assert apply_pooled_margin_rule(control, arm, margin) == label
 
 
 @pytest.mark.parametrize(("arm", "margin"), [((0, 0), 0.1), ((3, 2), 0.1), ((math.nan, 2), 0.1), ((1, 2), 10)])
 def test_pooled_margin_refuses_what_is_not_a_share(arm, margin):
     with pytest.raises(ValueError, match=r"share|margin"):
-        pooled_margin((1, 2), arm, margin)
+        apply_pooled_margin_rule((1, 2), arm, margin)
 
 
 @pytest.mark.parametrize(
@@ -36,14 +36,14 @@ def test_pooled_margin_refuses_what_is_not_a_share(arm, margin):
     ],
 )
 def test_noise_floor(control, arm, expected):
-    assert noise_floor(control, arm) == expected
+    assert apply_noise_floor_rule(control, arm) == expected
 
 
 @pytest.mark.parametrize(("control", "arm"), [([0.1, 0.1], [0.1] * 3), ([0.1, 0.15], [0.1, 0.2])])
 def test_a_mean_on_the_edge_of_the_floor_is_inside(control, arm):
-    assert noise_floor(control, arm).conclusion == "indistinguishable_from_noise"
+    assert apply_noise_floor_rule(control, arm).conclusion == "indistinguishable_from_noise"
 
 
 def test_noise_floor_refuses_nan():
     with pytest.raises(ValueError, match="finite"):
-        noise_floor([1, math.nan], [1])
+        apply_noise_floor_rule([1, math.nan], [1])

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from fairtrial.stats.batch_p import ERROR, counted_p
-from fairtrial.stats.decision import walk
+from fairtrial.stats.batch_p import P_ROUNDING_ERROR, exact_p_values
+from fairtrial.stats.decision import evaluate_looks
 from fairtrial.stats.looks import plan_looks
 from fairtrial.stats.paired import compare_scores
-from fairtrial.stats.simulation import simulate
-from fairtrial.stats.verdict import Goal
+from fairtrial.stats.simulation import simulate_runs
+from fairtrial.stats.verdict import MetricGoal
 
-SCORE, COST = Goal(False, False, 0.3), Goal(True, True, 0.3)
+SCORE, COST = MetricGoal(False, False, 0.3), MetricGoal(True, True, 0.3)
 
 
 def draw(kind, rng, shape):
@@ -42,10 +42,12 @@ def test_exact_simulation_agrees_with_walk_run_by_run(kinds, form, tasks, repeat
     goals = [COST if kind == "cost" else SCORE for kind in kinds]
     samples = [draw(kind, rng, (runs, tasks, repeats)) for kind in kinds]
     looks = plan_looks(repeats if form == "within" else tasks, 0.05, sequential=True)
-    found = simulate(goals, looks, samples, form, futility, exact=True)
+    found = simulate_runs(goals, looks, samples, form, futility, exact=True)
     assert len(set(found.verdict)) > 1
     for run in range(runs):
-        last = walk(goals, looks, lambda n, run=run: [strata(s, run, n, form) for s in samples], form, 0, futility)[-1]
+        last = evaluate_looks(
+            goals, looks, lambda n, run=run: [strata(s, run, n, form) for s in samples], form, 0, futility
+        )[-1]
         assert (found.verdict[run], found.size[run]) == (last.verdict, last.look.size)
         contrast = last.contrasts[0]
         numbers = found.estimate[run], found.low[run], found.high[run]
@@ -65,7 +67,7 @@ def test_exact_simulation_agrees_with_walk_run_by_run(kinds, form, tasks, repeat
 def test_counted_p_is_the_permutation_p(kind, form, shape):
     pair = draw(kind, np.random.default_rng(2), (40, *shape))
     real = [compare_scores(strata(pair, run, 99, form), form, 0.05, 0).p for run in range(40)]
-    assert counted_p(*pair, form) == pytest.approx(real, abs=ERROR)
+    assert exact_p_values(*pair, form) == pytest.approx(real, abs=P_ROUNDING_ERROR)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_counted_p_is_the_permutation_p(kind, form, shape):
 def test_the_quick_p_rarely_changes_a_verdict(kind, form, shape):
     samples = [draw(kind, np.random.default_rng(3), (300, *shape))]
     looks = plan_looks(max(shape), 0.05, sequential=True)
-    quick, exact = (simulate([COST], looks, samples, form, False, exact=flag) for flag in (False, True))
+    quick, exact = (simulate_runs([COST], looks, samples, form, False, exact=flag) for flag in (False, True))
     assert exact.better > 0.05
     assert (quick.verdict != exact.verdict).mean() < 0.05
 
@@ -84,12 +86,12 @@ def test_exact_simulation_does_not_lean_on_the_approximation(monkeypatch):
     samples = [draw("cost", np.random.default_rng(4), (20, 3, 4))]
     arguments = [COST], plan_looks(4, 0.05, sequential=False), samples, "within", False
     monkeypatch.setattr("fairtrial.stats.simulation.approximate_p", lambda control, arm, form: np.ones(len(arm)))
-    assert simulate(*arguments, exact=False).better == 0
-    assert simulate(*arguments, exact=True).better > 0
+    assert simulate_runs(*arguments, exact=False).better == 0
+    assert simulate_runs(*arguments, exact=True).better > 0
 
 
 @pytest.mark.parametrize(("goal", "value", "repeats"), [(SCORE, 2, 5), (SCORE, np.nan, 5), (COST, 0, 5), (SCORE, 1, 4)])
 def test_unfit_samples_are_refused(goal, value, repeats):
     values = np.full((3, 2, repeats), value)
     with pytest.raises(ValueError, match=r"score must|ratio needs|last look"):
-        simulate([goal], plan_looks(5, 0.05, sequential=True), [(values, values)], "within", False, exact=False)
+        simulate_runs([goal], plan_looks(5, 0.05, sequential=True), [(values, values)], "within", False, exact=False)

@@ -8,11 +8,11 @@ import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
-from fairtrial.agents.base import Call
-from fairtrial.agents.installation import install, locate
+from fairtrial.agents.base import AgentCall
+from fairtrial.agents.installation import install_on_host, locate_on_host
 from fairtrial.agents.registry import AGENTS
 from fairtrial.sandbox.bubblewrap import Bubblewrap
-from fairtrial.sandbox.room import BRIDGE_PORT, Room
+from fairtrial.sandbox.room import BRIDGE_PORT, SandboxSession
 from support.lab import write_files
 
 VERSIONS = {"claude-code": "2.1.358", "codex": "0.177.3", "acp": "0.101.0"}
@@ -43,7 +43,7 @@ MCP_SERVER = """
 def installed(name):
     """Once for all tests, with this machine's installers. Runs then find it in the cache."""
     environ = os.environ | {"PATH": f"{sys.prefix}/node/node_modules/node-22/bin:{os.environ['PATH']}"}  # scripts/setup
-    return locate(install(AGENTS[name], (), VERSIONS[name], environ, print), environ, print)
+    return locate_on_host(install_on_host(AGENTS[name], (), VERSIONS[name], environ, print), environ, print)
 
 
 def operator(home, **variables):
@@ -81,22 +81,22 @@ def start_directly(name, folder, server, prompt="Write the answer.", env=None, *
     """Runs an agent in the sandbox, with nothing between it and `server`. Returns its ending and its own account."""
     agent, folder = AGENTS[name], folder / "direct"
     folder.mkdir(exist_ok=True)
-    room = Room(Bubblewrap(folder, ()), folder, lambda: False)
+    session = SandboxSession(Bubblewrap(folder, ()), folder, lambda: False)
     program = ""
-    if agent.package(changes.get("args", ())):
+    if agent.get_package(changes.get("args", ())):
         located = installed(name)
         program = str(located.program)
         for each in located.folders:
-            room.mount(each, str(each))
+            session.mount(each, str(each))
     out = folder / "out"
     out.mkdir(exist_ok=True)
     (folder / "prompt").write_text(prompt)
-    fields = {"program": program, "python": room.sandbox.python.executable, "model": MODELS[name], "args": ()}
-    fields |= {"prompt_file": "", "home": room.env["HOME"], "out": room.mount(out, "/sandbox/out", writable=True)}
-    invocation = agent.invocation(Call(**fields | changes, base_url=f"http://127.0.0.1:{BRIDGE_PORT}", key=KEY))
-    write_files(room.home, {name: text.encode() for name, text in invocation.home_files.items()})
-    argv = [*(room.program(invocation.script) if invocation.script else ()), *invocation.argv]
+    fields = {"program": program, "python": session.sandbox.python.executable, "model": MODELS[name], "args": ()}
+    fields |= {"prompt_file": "", "home": session.env["HOME"], "out": session.mount(out, "/sandbox/out", writable=True)}
+    invocation = agent.build_command(AgentCall(**fields | changes, base_url=f"http://127.0.0.1:{BRIDGE_PORT}", key=KEY))
+    write_files(session.home, {name: text.encode() for name, text in invocation.home_files.items()})
+    argv = [*(session.mount_script(invocation.script) if invocation.script else ()), *invocation.argv]
     with _relay(folder / "s", server.url) as socket_path:
         env = {**invocation.env, **(env or {})}
-        ending = room.run(argv, timeout=120, env=env, stdin=folder / "prompt", gateway=socket_path)
-    return ending, agent.account(ending.stdout, out)
+        ending = session.run(argv, timeout=120, env=env, stdin=folder / "prompt", gateway=socket_path)
+    return ending, agent.parse_output(ending.stdout, out)

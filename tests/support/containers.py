@@ -18,10 +18,10 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from fairtrial.agents.installation_npm import find_node
+from fairtrial.agents.installation_npm import find_or_install_node
 from fairtrial.core.hashing import digest_json
-from fairtrial.sandbox.base import Unavailable
-from fairtrial.sandbox.containers.engine import Engine
+from fairtrial.sandbox.base import SandboxUnavailable
+from fairtrial.sandbox.containers.engine import ContainerEngine
 from fairtrial.sandbox.containers.images import DEFAULT_IMAGE, node_image
 
 BASE_IMAGE = "docker.io/library/debian:12"
@@ -56,7 +56,7 @@ def engine():
             lines = (f'{key} = "{_STORE / name}"\n' for key, name in places.items())
             settings.write_text('[storage]\ndriver = "overlay"\n' + "".join(lines))
         os.environ["CONTAINERS_STORAGE_CONF"] = str(settings)
-        return Engine("podman")
+        return ContainerEngine("podman")
 
 
 @pytest.fixture(scope="session")
@@ -65,7 +65,7 @@ def podman():
         pytest.skip("the stand-in images are made from a Linux machine's files")
     try:
         engine()
-    except Unavailable as error:
+    except SandboxUnavailable as error:
         pytest.skip(str(error))
     _provide(BASE_IMAGE, _libraries, _LIBRARIES)
     _provide(DEFAULT_IMAGE, _python)
@@ -124,7 +124,7 @@ def _python():
 
 def _node_program():
     environ = os.environ | {"PATH": f"{sys.prefix}/node/node_modules/node-22/bin:{os.environ['PATH']}"}  # scripts/setup
-    return find_node(22, environ, print)
+    return find_or_install_node(22, environ, print)
 
 
 def _node_libraries():
@@ -155,7 +155,7 @@ def _provide(name, more, *settings):
     """`more` gives further files by their places: a Path to copy, or the text of a link."""
     stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1, *settings])
     with FileLock(_STORE / "lock"):
-        if ((engine().inspect(name) or {}).get("Labels") or {}).get("stamp") == stamp:
+        if ((engine().inspect_image(name) or {}).get("Labels") or {}).get("stamp") == stamp:
             return
         files = {f"usr/bin/{word}": Path(shutil.which(word, path="/usr/bin:/bin")) for word in _PROGRAMS.split()}
         files |= more()

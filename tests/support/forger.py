@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from fairtrial.api.session import Place
+from fairtrial.api.session import ExperimentPaths
 from fairtrial.api.verifying import verify
 from fairtrial.core.hashing import digest_json
 
@@ -28,7 +28,7 @@ def data_of(lines, kind, trial=None):
 
 
 def problems(path, **options):
-    return "\n".join(verify(Place.of(path), **options).problems)
+    return "\n".join(verify(ExperimentPaths.from_folder(path), **options).problems)
 
 
 def git(folder, *arguments):

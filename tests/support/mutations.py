@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 
-from fairtrial.record.entries import KINDS
+from fairtrial.record.entries import ENTRY_TYPES
 
 _NUMBERS = (0, -1, 1, 2, 10**9, -(10**9), 10**30, 10**400)
 _FLOATS = (0.0, -1.0, 0.5, 1e-320, 1e-30, 1 - 1e-16, 1e30, 1.7e308, -1.7e308)
@@ -12,7 +12,10 @@ _TEXTS = ("", "x", "../..", "\0", "\ud800", "\x1b[2J", "(", "{0}", "0" * 64, "y"
 
 def with_defaults(lines):
     """A field that is left out could never be changed."""
-    return [line | {"data": KINDS[line["kind"]].model_validate(line["data"]).model_dump(mode="json")} for line in lines]
+    return [
+        line | {"data": ENTRY_TYPES[line["kind"]].model_validate(line["data"]).model_dump(mode="json")}
+        for line in lines
+    ]
 
 
 def places(lines):

@@ -2,8 +2,8 @@
 
 import json
 
-from fairtrial.api.reporting import report, status
-from fairtrial.api.session import Place
+from fairtrial.api.reporting import read_status, render_report
+from fairtrial.api.session import ExperimentPaths
 from support.caller import with_caller
 from support.forger import problems
 from support.killer import Moment, live
@@ -58,7 +58,11 @@ class Story:
         return live(self.lab, step, self.env, moment or Moment())
 
     def is_done(self, step):
-        return not status(Place.of(self.lab.root))["pending"] if step == ("run",) else self.lab.ledger(step[0])
+        return (
+            not read_status(ExperimentPaths.from_folder(self.lab.root))["pending"]
+            if step == ("run",)
+            else self.lab.ledger(step[0])
+        )
 
     def check(self):
         """What must hold after every process, killed or not."""
@@ -102,7 +106,7 @@ class Story:
         return [sign for sign, found in signs.items() if found]
 
     def result(self):
-        result = json.loads(report(Place.of(self.lab.root), "json"))
+        result = json.loads(render_report(ExperimentPaths.from_folder(self.lab.root), "json"))
         kept = ("primary", "output_tokens", "cost_usd")
         return (
             [(trial["id"], trial["status"], [trial["metrics"][name] for name in kept]) for trial in result["trials"]],

@@ -14,11 +14,11 @@ import typer.main
 import fairtrial
 import fairtrial.terminal
 from fairtrial.agents.registry import AGENTS
-from fairtrial.authoring.templates import template_names
+from fairtrial.authoring.templates import list_template_names
 from fairtrial.cli import app
 from fairtrial.core import errors, metrics
-from fairtrial.core.faults import FAULT_EXIT, FaultKind
-from fairtrial.design.method_files import bundled_methods
+from fairtrial.core.faults import FAULT_EXIT_CODE, FaultKind
+from fairtrial.design.method_files import read_bundled_methods
 from fairtrial.sandbox.choose import SANDBOXES
 
 ROOT = Path(__file__).parents[2]
@@ -113,7 +113,7 @@ def commands():
             yield from (f"{start} {given.opts[0]} {choice}" for choice in _choices(hints[given.name]))
     for error in (errors.CheckFailed, errors.BadInput, errors.Unfinished):
         yield f"exit {error.exit_code} {error.__name__}"
-    yield f"exit {FAULT_EXIT} from an arm's command is a fault"
+    yield f"exit {FAULT_EXIT_CODE} from an arm's command is a fault"
 
 
 def _choices(kind):
@@ -188,12 +188,12 @@ def names():
     variables = set(re.findall(r"FAIRTRIAL_[A-Z_]+", docs)) & set(re.findall(r"FAIRTRIAL_[A-Z_]+", source))
     for kind, found in {
         "variable": variables,
-        "metric": [metrics.PRIMARY, metrics.JUDGE, "uptake", *metrics.COSTS, *metrics.CODE_MEASURES],
+        "metric": [metrics.PRIMARY, metrics.JUDGE, "uptake", *metrics.COST_METRICS, *metrics.CODE_MEASURES],
         "fault": [fault.value for fault in FaultKind],
         "agent": AGENTS,
-        "method": bundled_methods(),
+        "method": read_bundled_methods(),
         "sandbox": SANDBOXES,
-        "template": template_names(),
+        "template": list_template_names(),
     }.items():
         yield from (f"{kind} {name}" for name in sorted(found))
 

@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from fairtrial.sandbox.choose import candidates
+from fairtrial.sandbox.choose import list_candidate_kinds
 from support.caller import with_caller
 from support.lab import FAIL, findings, trials_of, write_files
 from support.model_server import ModelServer
@@ -51,8 +51,8 @@ def test_an_agent_a_sandbox_a_method_and_a_finding_each_take_one_file(lab, tmp_p
 
 
 def test_auto_prefers_containers_only_for_images_and_never_takes_none():
-    assert [kind.name for kind in candidates("auto")] == ["bubblewrap", "podman", "docker"]
-    assert [kind.name for kind in candidates("auto", images=True)] == ["podman", "docker", "bubblewrap"]
+    assert [kind.name for kind in list_candidate_kinds("auto")] == ["bubblewrap", "podman", "docker"]
+    assert [kind.name for kind in list_candidate_kinds("auto", images=True)] == ["podman", "docker", "bubblewrap"]
 
 
 def test_finding_the_sandboxes_loads_no_container_code():

@@ -10,7 +10,7 @@ from surface.validating import SCHEMAS, problems
 
 import fairtrial
 from fairtrial.core.errors import BadInput
-from fairtrial.design.toml_file import parse_keys
+from fairtrial.design.toml_file import parse_toml
 
 ROOT = SCHEMAS.parent
 GENERATOR = runpy.run_path(str(SCHEMAS / "generate.py"))
@@ -110,10 +110,10 @@ def test_the_schema_and_fairtrial_agree(name, line, right):
     text = HEAD * (name == "experiment") + line
     assert (problems(name, tomllib.loads(text)) == []) == right
     if right:
-        parse_keys(text.encode(), name, GENERATOR["FILES"][name])
+        parse_toml(text.encode(), name, GENERATOR["FILES"][name])
     else:
         with pytest.raises(BadInput):
-            parse_keys(text.encode(), name, GENERATOR["FILES"][name])
+            parse_toml(text.encode(), name, GENERATOR["FILES"][name])
 
 
 def test_a_result_may_gain_fields_and_may_not_lose_or_change_one(tmp_path):

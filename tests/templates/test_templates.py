@@ -9,8 +9,8 @@ import tomllib
 import pytest
 
 from fairtrial.design.load import load_experiment
-from fairtrial.design.method_files import bundled_methods
-from fairtrial.trees.blobs import Blobs
+from fairtrial.design.method_files import read_bundled_methods
+from fairtrial.trees.blobs import BlobStore
 from support.agents import KEY, VERSIONS, installed, operator
 from support.lab import findings
 from support.model_server import ModelServer, Say, Shell
@@ -34,7 +34,9 @@ def start(lab, template):
 
 @pytest.mark.parametrize(("template", "arms"), [("planning", 3), ("ceiling", 2), ("snake", 9)])
 def test_a_template_plans_with_nothing_installed(lab, template, arms):
-    assert len(load_experiment(start(lab, template).root, lab.record, Blobs(lab.root.parent / "blobs")).arms) == arms
+    assert (
+        len(load_experiment(start(lab, template).root, lab.record, BlobStore(lab.root.parent / "blobs")).arms) == arms
+    )
     assert "cannot reach any verdict" not in lab.cli("plan").stdout
 
 
@@ -48,7 +50,7 @@ def test_the_ceiling_tasks_calibrate_and_only_the_easy_ones_give_their_answer_aw
 
 def scripted_work(lab):
     """A script that writes whatever any agent's phase must produce, and each task's careful solution."""
-    experiment = load_experiment(lab.root, lab.record, Blobs(lab.root.parent / "blobs"))
+    experiment = load_experiment(lab.root, lab.record, BlobStore(lab.root.parent / "blobs"))
     globs = {glob for arm in experiment.arms for phase in arm.phases if phase.agent for glob in phase.produces}
     steps = []
     for path in sorted(re.sub(r"\*+", "x", glob).lstrip("/") for glob in globs):
@@ -89,7 +91,7 @@ def test_a_template_runs_to_a_report(lab, tmp_path, template):
     installed("claude-code")
     start(lab, template)
     for name, text in STAND_INS.items():
-        if not os.environ.get(bundled_methods()[name].installation):
+        if not os.environ.get(read_bundled_methods()[name].installation):
             lab.write({f"methods/{name}/method.toml": f'summary = "A stand-in"\nhomepage = "none"\n{text}\n'})
             lab.write({f"methods/{name}/tools/{name}": "#!/bin/sh\n"})
     with ModelServer() as server:

@@ -1,5 +1,5 @@
 from fairtrial.core import limits
-from fairtrial.grading.results import read_results
+from fairtrial.grading.results import read_suite_results
 
 SUITE = """
     import os, pkgutil
@@ -29,6 +29,6 @@ def test_recordings_past_the_limits_are_dropped_without_harm_to_the_score(tmp_pa
         (tmp_path / f"{name}.cast").write_text("x" * size)
     (tmp_path / "c.cast").symlink_to("e.cast")
     (tmp_path / "metrics.json").write_text('{"primary": 1}')
-    results = read_results(tmp_path)
+    results = read_suite_results(tmp_path)
     assert set(results.raw) == {"metrics.json", "a.cast", "d.cast"}
     assert (results.metrics, results.unreadable) == ({"primary": 1}, [])

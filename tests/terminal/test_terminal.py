@@ -109,7 +109,7 @@ def test_arrows_follow_application_cursor_mode():
     sent = []
     for output in ("", "\x1b[?1h", "\x1b[?1l"):
         emulator.feed(output)
-        sent.append(emulator.encode("up"))
+        sent.append(emulator.encode_key("up"))
     assert sent == ["\x1b[A", "\x1bOA", "\x1b[A"]
 
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.scrub import Scrubber
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import build
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.build import checkout_tree
 from fairtrial.trees.scan import read_folder
-from fairtrial.trees.snapshot import Snapshots
+from fairtrial.trees.snapshot import Snapshotter
 
 NAMES = st.sampled_from(["a", "a.b", 'é "\n', os.fsdecode(b"\xff")])
 FILES = st.tuples(st.sampled_from(["file", "exec"]), st.sampled_from([b"", b"a", b"\0\xff\r\n"]))
@@ -54,35 +54,40 @@ def laid_over(below, above):
 def test_stored_changes_rebuild_exactly_what_was_delivered(before, after):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        blobs, work = Blobs(root / "blobs"), write(root / "work", before)
-        start = trees.load(trees.store(read_folder(work, blobs), blobs), blobs)
-        snapshots = Snapshots(work, start, blobs, Scrubber())
-        assert snapshots.take() == start
+        blobs, work = BlobStore(root / "blobs"), write(root / "work", before)
+        start = trees.load_tree(trees.store_tree(read_folder(work, blobs), blobs), blobs)
+        snapshots = Snapshotter(work, start, blobs, Scrubber())
+        assert snapshots.take_snapshot() == start
         shutil.rmtree(work)
         write(work, after)
-        name = trees.store(trees.difference(start, snapshots.take()), blobs)
-        assert read(build(trees.apply(start, trees.load_changes(name, blobs)), root / "again", blobs)) == after
+        name = trees.store_tree(trees.diff_trees(start, snapshots.take_snapshot()), blobs)
+        assert (
+            read(checkout_tree(trees.apply_changes(start, trees.load_changes(name, blobs)), root / "again", blobs))
+            == after
+        )
 
 
 @given(FOLDERS, FOLDERS)
 def test_a_tree_laid_over_another_merges_folders_and_replaces_the_rest(below, above):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        blobs = Blobs(root / "blobs")
-        both = trees.apply(read_folder(write(root / "a", below), blobs), read_folder(write(root / "b", above), blobs))
-        assert read(build(both, root / "both", blobs)) == laid_over(below, above)
+        blobs = BlobStore(root / "blobs")
+        both = trees.apply_changes(
+            read_folder(write(root / "a", below), blobs), read_folder(write(root / "b", above), blobs)
+        )
+        assert read(checkout_tree(both, root / "both", blobs)) == laid_over(below, above)
 
 
 @pytest.mark.parametrize("path", ["../a", "/a", "a/./b"])
 def test_a_stored_path_cannot_leave_the_tree(tmp_path, path):
-    blobs = Blobs(tmp_path)
+    blobs = BlobStore(tmp_path)
     with pytest.raises(CheckFailed, match="unsafe entry"):
-        trees.load(trees.store({path: trees.EMPTY_FOLDER}, blobs), blobs)
+        trees.load_tree(trees.store_tree({path: trees.EMPTY_FOLDER}, blobs), blobs)
 
 
 def test_changed_content_is_never_rebuilt(tmp_path):
-    blobs = Blobs(tmp_path / "blobs")
+    blobs = BlobStore(tmp_path / "blobs")
     name = blobs.put(b"wrong")
     blobs.path(name).write_bytes(b"right")
     with pytest.raises(CheckFailed, match="was changed"):
-        build({"a": trees.Entry("file", name)}, tmp_path / "tree", blobs)
+        checkout_tree({"a": trees.TreeEntry("file", name)}, tmp_path / "tree", blobs)

@@ -18,40 +18,48 @@ from typing import Any
 
 Json = dict[str, Any]
 
-_MOST_REPLIES = 3
-_MODES = ("bypassPermissions", "yolo", "full-access", "agent-full-access", "autopilot", "acceptEdits", "autoEdit")
+_MAX_REPLIES = 3
+_UNATTENDED_MODES = (
+    "bypassPermissions",
+    "yolo",
+    "full-access",
+    "agent-full-access",
+    "autopilot",
+    "acceptEdits",
+    "autoEdit",
+)
 # Web search runs at the provider, beyond the network policy. The opening message tells which MCP servers started.
-_FOR_CLAUDE = {
+_CLAUDE_SESSION_OPTIONS = {
     "options": {"disallowedTools": ["WebSearch"]},
     "emitRawSDKMessages": [{"type": "system", "subtype": "init"}],
 }
 
 
-class Failed(Exception):
+class AcpError(Exception):
     pass
 
 
-class Client:
+class AcpClient:
     def __init__(self, command: list[str]) -> None:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.message = ""  # what the agent has said since its last tool call
         self.mcp_failed: set[str] = set()
         self.tool_calls = 0
-        self.refusal: Any = None  # the error that the agent answered with
-        self._count = 0
+        self.last_error: Any = None  # the error that the agent answered with
+        self._last_request_id = 0
         self._lines: queue.Queue[bytes] = queue.Queue()
         # Read all the time, or a long prompt and a talkative agent would block each other.
-        threading.Thread(target=self._read, daemon=True).start()
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._read_output_lines, daemon=True).start()
+        threading.Thread(target=self._watch_for_exit, daemon=True).start()
 
-    def _read(self) -> None:
+    def _read_output_lines(self) -> None:
         assert self.process.stdout
         with open(os.dup(self.process.stdout.fileno()), "rb") as lines:
             for line in lines:
                 self._lines.put(line)
         self._lines.put(b"")
 
-    def _watch(self) -> None:
+    def _watch_for_exit(self) -> None:
         """A dead agent's child may hold the pipe open."""
         self.process.wait()
         time.sleep(2)
@@ -63,9 +71,9 @@ class Client:
             self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
             self.process.stdin.flush()
 
-    def call(self, method: str, **params: Any) -> Json:
-        self._count += 1
-        self._send(id=self._count, method=method, params=params)
+    def send_request(self, method: str, **params: Any) -> Json:
+        self._last_request_id += 1
+        self._send(id=self._last_request_id, method=method, params=params)
         while line := self._lines.get():
             try:
                 message = json.loads(line)
@@ -76,15 +84,15 @@ class Client:
                 continue
             print(json.dumps(message), flush=True)
             if "method" in message:
-                self._handle(message, message.get("params") or {})
-            elif message.get("id") == self._count:
+                self._handle_agent_message(message, message.get("params") or {})
+            elif message.get("id") == self._last_request_id:
                 if message.get("error"):
-                    self.refusal = message["error"]
-                    raise Failed(f"{method}: {json.dumps(self.refusal)}")
+                    self.last_error = message["error"]
+                    raise AcpError(f"{method}: {json.dumps(self.last_error)}")
                 return message.get("result") or {}
-        raise Failed(f"The agent ended during {method}.")
+        raise AcpError(f"The agent ended during {method}.")
 
-    def _handle(self, message: Json, params: Json) -> None:
+    def _handle_agent_message(self, message: Json, params: Json) -> None:
         if message["method"] == "session/request_permission":
             # Once, since "always" can switch a mode or write settings into the tree.
             options = params.get("options", ())
@@ -115,45 +123,45 @@ class Client:
             self.process.kill()
 
 
-def expand(text: object) -> str:
+def expand_variables(text: object) -> str:
     return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", lambda match: os.environ.get(match[1]) or match[2] or "", str(text))
 
 
-def mcp_server(name: str, server: Json, capabilities: Json) -> Json:
+def convert_mcp_server(name: str, server: Json, capabilities: Json) -> Json:
     def pairs(key: str) -> list[Json]:
-        return [{"name": each, "value": expand(value)} for each, value in server.get(key, {}).items()]
+        return [{"name": each, "value": expand_variables(value)} for each, value in server.get(key, {}).items()]
 
     if "command" in server:
-        command, args = expand(server["command"]), [expand(word) for word in server.get("args", ())]
+        command, args = expand_variables(server["command"]), [expand_variables(word) for word in server.get("args", ())]
         return {"name": name, "command": shutil.which(command) or command, "args": args, "env": pairs("env")}
     kind = "sse" if server.get("type") == "sse" else "http"
     if not capabilities.get(kind):
-        raise Failed(f"The agent cannot use the MCP server {name}, which is of the type {kind}.")
-    return {"type": kind, "name": name, "url": expand(server["url"]), "headers": pairs("headers")}
+        raise AcpError(f"The agent cannot use the MCP server {name}, which is of the type {kind}.")
+    return {"type": kind, "name": name, "url": expand_variables(server["url"]), "headers": pairs("headers")}
 
 
-def option(session: Json, category: str) -> Json | None:
+def find_config_option(session: Json, category: str) -> Json | None:
     options = session.get("configOptions") or ()
     return next((each for each in options if category in (each.get("category"), each.get("id"))), None)
 
 
-def configure(client: Client, session: Json, model: str | None) -> None:
+def set_mode_and_model(client: AcpClient, session: Json, model: str | None) -> None:
     here = {"sessionId": session["sessionId"]}
     modes = [mode["id"] for mode in (session.get("modes") or {}).get("availableModes", ())]
-    setting = option(session, "mode")
+    setting = find_config_option(session, "mode")
     offered = modes or [each.get("value") for each in (setting or {}).get("options", ())]
-    if mode := next((mode for mode in _MODES if mode in offered), None):
+    if mode := next((mode for mode in _UNATTENDED_MODES if mode in offered), None):
         if modes:
-            client.call("session/set_mode", **here, modeId=mode)
+            client.send_request("session/set_mode", **here, modeId=mode)
         elif setting:
-            client.call("session/set_config_option", **here, configId=setting["id"], value=mode)
+            client.send_request("session/set_config_option", **here, configId=setting["id"], value=mode)
     if not model:
         return
-    if setting := option(session, "model"):
+    if setting := find_config_option(session, "model"):
         if setting.get("currentValue") != model:
-            client.call("session/set_config_option", **here, configId=setting["id"], value=model)
+            client.send_request("session/set_config_option", **here, configId=setting["id"], value=model)
     elif session.get("models"):
-        client.call("session/set_model", **here, modelId=model)
+        client.send_request("session/set_model", **here, modelId=model)
     else:
         print("This agent offers no choice of model: name the model in its args too.", file=sys.stderr)
 
@@ -162,19 +170,19 @@ def is_question(message: str) -> bool:
     return message.rstrip(" \n*_`)\"'").endswith(("?", "？"))
 
 
-def converse(client: Client, settings: Json, prompt: str, results: list[Json]) -> None:
-    agent = client.call("initialize", protocolVersion=1, clientCapabilities={})
+def run_conversation(client: AcpClient, settings: Json, prompt: str, results: list[Json]) -> None:
+    agent = client.send_request("initialize", protocolVersion=1, clientCapabilities={})
     capabilities = (agent.get("agentCapabilities") or {}).get("mcpCapabilities") or {}
-    servers = [mcp_server(name, server, capabilities) for name, server in settings["mcp"].items()]
-    extra = {"_meta": {"claudeCode": _FOR_CLAUDE}} if settings["claude"] else {}
-    session = client.call("session/new", cwd=os.getcwd(), mcpServers=servers, **extra)
-    configure(client, session, settings["model"])
-    for _ in range(1 + _MOST_REPLIES):
+    servers = [convert_mcp_server(name, server, capabilities) for name, server in settings["mcp"].items()]
+    extra = {"_meta": {"claudeCode": _CLAUDE_SESSION_OPTIONS}} if settings["claude"] else {}
+    session = client.send_request("session/new", cwd=os.getcwd(), mcpServers=servers, **extra)
+    set_mode_and_model(client, session, settings["model"])
+    for _ in range(1 + _MAX_REPLIES):
         client.message = ""
         content = [{"type": "text", "text": prompt}]
-        results.append(client.call("session/prompt", sessionId=session["sessionId"], prompt=content))
+        results.append(client.send_request("session/prompt", sessionId=session["sessionId"], prompt=content))
         if (reason := results[-1].get("stopReason")) != "end_turn":
-            raise Failed(f"The agent stopped early: {reason}.")
+            raise AcpError(f"The agent stopped early: {reason}.")
         if not (settings["reply"] and is_question(client.message)):
             return
         prompt = settings["reply"]
@@ -187,15 +195,15 @@ def main() -> int:
     if skills.is_dir() and not settings["claude"]:  # where most other agents look
         shutil.copytree(skills, shared, dirs_exist_ok=True)
     try:
-        client = Client(sys.argv[2:])
+        client = AcpClient(sys.argv[2:])
     except OSError as problem:
         print(f"Cannot start {sys.argv[2]}: {problem.strerror}", file=sys.stderr)
         return 127
     results: list[Json] = []
     error = ""
     try:
-        converse(client, settings, prompt, results)
-    except Failed as problem:
+        run_conversation(client, settings, prompt, results)
+    except AcpError as problem:
         error = str(problem)
     except (KeyError, TypeError, AttributeError) as problem:
         error = f"The agent broke the protocol ({problem!r})."
@@ -203,7 +211,7 @@ def main() -> int:
     if error:
         print(error, file=sys.stderr)
     end = {"error": error, "message": client.message, "results": results, "tool_calls": client.tool_calls}
-    end |= {"refusal": client.refusal, "mcp_failed": [{"name": name} for name in sorted(client.mcp_failed)]}
+    end |= {"refusal": client.last_error, "mcp_failed": [{"name": name} for name in sorted(client.mcp_failed)]}
     print(json.dumps({"type": "end", "claude": settings["claude"], **end}), flush=True)
     return 1 if error else 0
 

@@ -6,49 +6,54 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.agents.base import Account, Agent, Call, Invocation, Package, Provider
-from fairtrial.agents.testimony import litellm_fault
-from fairtrial.agents.vendors import ANTHROPIC, litellm_route, provider_of, split_model
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.testimony import classify_litellm_error
+from fairtrial.agents.vendors import (
+    ANTHROPIC,
+    build_litellm_model_and_env,
+    find_provider_for_model,
+    split_vendor_and_model,
+)
 
-_HISTORY = ".aider.chat.history.md"
-_MODEL_SETTINGS = ".fairtrial-aider.yml"
-_OFF = (
+_HISTORY_FILE = ".aider.chat.history.md"
+_MODEL_SETTINGS_FILE = ".fairtrial-aider.yml"
+_DISABLED_OPTIONS = (
     *("check-update", "show-release-notes", "show-model-warnings", "analytics", "pretty", "fancy-input"),
     *("auto-commits", "dirty-commits", "gitignore", "detect-urls"),
     "stream",  # it does not ask for token counts in a stream, and takes one that breaks off for a whole answer
 )
-_ERROR = re.compile(r"^litellm\.(\w+):", re.MULTILINE)
-_BANNER_END = re.compile(r"^Repo-map: .*", re.MULTILINE)
-_ANSWERED = re.compile(r"^Tokens: .*", re.MULTILINE)
+_LITELLM_ERROR_LINE = re.compile(r"^litellm\.(\w+):", re.MULTILINE)
+_LAST_BANNER_LINE = re.compile(r"^Repo-map: .*", re.MULTILINE)
+_END_OF_ANSWER_LINE = re.compile(r"^Tokens: .*", re.MULTILINE)
 
 
-class Aider(Agent):
+class AiderAgent(Agent):
     name = "aider"
     needs_model = True
     calls_tools = False
-    leftovers = (".aider.tags.cache.v*/",)
-    replies = "restart"
-    price_families = ("sonnet", "opus", "haiku")
+    scratch_globs = (".aider.tags.cache.v*/",)
+    reply_mode = "restart"
+    short_model_names = ("sonnet", "opus", "haiku")
 
-    def package(self, args: Sequence[str]) -> Package:
-        return Package("pypi", "aider-chat", "aider")
+    def get_package(self, args: Sequence[str]) -> AgentPackage:
+        return AgentPackage("pypi", "aider-chat", "aider")
 
-    def provider(self, model: str | None, args: Sequence[str]) -> Provider | None:
-        return ANTHROPIC.provider if model in self.price_families else provider_of(model)
+    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
+        return ANTHROPIC.provider if model in self.short_model_names else find_provider_for_model(model)
 
-    def invocation(self, call: Call) -> Invocation:
-        alias = call.model in self.price_families
-        model, env = litellm_route(replace(call, model=f"anthropic/{call.model}") if alias else call)
-        vendor, name = split_model(call.model)
+    def build_command(self, call: AgentCall) -> AgentCommand:
+        alias = call.model in self.short_model_names
+        model, env = build_litellm_model_and_env(replace(call, model=f"anthropic/{call.model}") if alias else call)
+        vendor, name = split_vendor_and_model(call.model)
         # Its edit format goes by the exact name. But to LiteLLM, a bare "gemini-" name means Vertex AI.
         if alias or (name == call.model and vendor and vendor.name != "gemini"):
             model = name
         argv = [call.program, f"--model={model}", f"--message-file={call.prompt_file}", "--yes-always"]
         argv += [
-            f"--chat-history-file={call.home}/{_HISTORY}",
+            f"--chat-history-file={call.home}/{_HISTORY_FILE}",
             f"--input-history-file={call.home}/.aider.input.history",
         ]
-        argv += [f"--no-{option}" for option in _OFF] + ["--restore-chat-history"] * call.continuing
+        argv += [f"--no-{option}" for option in _DISABLED_OPTIONS] + ["--restore-chat-history"] * call.continuing
         # It lets a project's .env replace its variables, but not those that a flag sets.
         argv += [f"--set-env={variable}={value}" for variable, value in env.items()]
         # With a fresh list of prices there, it downloads none, and so knows the same models on every day.
@@ -56,18 +61,18 @@ class Aider(Agent):
         # LiteLLM cannot place a bare name that is newer than its own list.
         if call.base_url and vendor and model == name:
             extra = {"name": "aider/extra_params", "extra_params": {"custom_llm_provider": vendor.name}}
-            files[_MODEL_SETTINGS] = json.dumps([extra])
-            argv.append(f"--model-settings-file={call.home}/{_MODEL_SETTINGS}")
-        return Invocation([*argv, *call.args], env, files | ({} if call.continuing else {_HISTORY: ""}))
+            files[_MODEL_SETTINGS_FILE] = json.dumps([extra])
+            argv.append(f"--model-settings-file={call.home}/{_MODEL_SETTINGS_FILE}")
+        return AgentCommand([*argv, *call.args], env, files | ({} if call.continuing else {_HISTORY_FILE: ""}))
 
-    def account(self, stdout: bytes, out: Path) -> Account:
+    def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         """It exits 0 whatever happens, and its token counts are rounded, so it gives none."""
-        *answers, tail = _ANSWERED.split(stdout.decode(errors="replace"))
-        if errors := list(_ERROR.finditer(tail)):
+        *answers, tail = _END_OF_ANSWER_LINE.split(stdout.decode(errors="replace"))
+        if errors := list(_LITELLM_ERROR_LINE.finditer(tail)):
             # Leave out its own advice, which mentions quotas at every rate limit.
             message = tail[errors[-1].start() :].partition("The API provider")[0]
-            return Account(failed=True, fault=litellm_fault(errors[-1][1], message))
-        return Account(final_message=_BANNER_END.split("".join(answers[-1:]), maxsplit=1)[-1].strip())
+            return SelfReport(failed=True, fault=classify_litellm_error(errors[-1][1], message))
+        return SelfReport(final_message=_LAST_BANNER_LINE.split("".join(answers[-1:]), maxsplit=1)[-1].strip())
 
 
-AGENT = Aider()
+AGENT = AiderAgent()

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from fairtrial.core.faults import Fault
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.usage import Request
+from fairtrial.core.usage import RecordedRequest
 
 
 @dataclass(frozen=True)
-class Package:
+class AgentPackage:
     """Where the agent's makers publish it."""
 
     registry: Literal["npm", "pypi"]
@@ -24,7 +24,7 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Provider:
+class ProviderDefaults:
     """Where an agent's model is when a seat does not say, and how its users usually sign in."""
 
     base_url: str
@@ -35,7 +35,7 @@ class Provider:
 
 
 @dataclass(frozen=True)
-class Login:
+class SubscriptionLogin:
     """How to reach the provider with a subscription."""
 
     token: Callable[[], str] = field(repr=False)  # asked again after a refusal, since tokens expire
@@ -45,7 +45,7 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Call:
+class AgentCall:
     """One start of the agent. Paths are as the agent sees them. The prompt is also on its standard input."""
 
     program: str  # the installed command
@@ -64,24 +64,24 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Invocation:
+class AgentCommand:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     home_files: Mapping[str, str] = field(default_factory=dict)  # written under its home before it starts
     script: Path | None = None  # one of our *_program.py files: argv is then its arguments
-    merged: tuple[str, ...] = ()  # the JSON home_files that add to one which the arm's set-up wrote
+    files_to_merge: tuple[str, ...] = ()  # the JSON home_files that add to one which the arm's set-up wrote
 
 
 @dataclass(frozen=True)
-class Account:
+class SelfReport:
     """The agent's own account of a run. Where there is a gateway, only `failed` and `mcp_failed` are believed."""
 
     failed: bool = False  # it gave up, whatever its exit code
     mcp_failed: tuple[str, ...] = ()  # servers that did not start
     fault: Fault | None = None
-    requests: tuple[Request, ...] | None = None  # with source="agent"; None if it does not report tokens
+    requests: tuple[RecordedRequest, ...] | None = None  # with source="agent"; None if it does not report tokens
     final_message: str = ""
-    running_total: bool = False  # `requests` also covers the earlier starts of this conversation
+    is_running_total: bool = False  # `requests` also covers the earlier starts of this conversation
 
 
 class Agent(ABC):
@@ -90,31 +90,33 @@ class Agent(ABC):
     skills_folder: str | None = None  # under its home; None if it cannot use skills
     # Gitignore-style globs of the files in a tree that it loads at its start. The first is its usual name for one.
     instruction_files: tuple[str, ...] = ()
-    hidden_by: Mapping[str, tuple[str, ...]] = {}  # one of those globs -> the files that it loads in its place
+    instruction_overrides: Mapping[
+        str, tuple[str, ...]
+    ] = {}  # one of those globs -> the files that it loads in its place
     calls_tools: bool = True  # False if even its main requests offer the model none
-    leftovers: tuple[str, ...] = ()  # globs of its own files in the tree, which are not work
-    takes_mcp: bool = False
+    scratch_globs: tuple[str, ...] = ()  # globs of its own files in the tree, which are not work
+    supports_mcp: bool = False
     # "restart": we start it again with Call.continuing. "itself": it handles Call.reply within one start.
-    replies: Literal["restart", "itself"] | None = None
-    price_families: tuple[str, ...] = ()  # its short names for models, such as "sonnet"
+    reply_mode: Literal["restart", "itself"] | None = None
+    short_model_names: tuple[str, ...] = ()  # its short names for models, such as "sonnet"
 
-    def package(self, args: Sequence[str]) -> Package | None:
+    def get_package(self, args: Sequence[str]) -> AgentPackage | None:
         """None for an agent that needs no installation."""
         return None
 
-    def provider(self, model: str | None, args: Sequence[str]) -> Provider | None:
+    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         """None if it has no usual provider, so that the arm must give base_url."""
         return None
 
-    def login(self, token: str | None, environ: Mapping[str, str]) -> Login | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
         """A subscription: by a seat's `token`, or else the operator's saved login. None if there is no way."""
         return None
 
-    def underlying(self, args: Sequence[str]) -> "Agent":
+    def get_underlying_agent(self, args: Sequence[str]) -> "Agent":
         """Return the agent whose instruction files apply. A protocol client returns the program that it drives."""
         return self
 
-    def expected_instructions(self, paths: Collection[str]) -> dict[str, str | None]:
+    def predict_instruction_files(self, paths: Collection[str]) -> dict[str, str | None]:
         """Map each of its instruction files among `paths` to the file that hides it, or to None if it should load.
 
         This is a forecast from the tested version. Only the requests show what was loaded.
@@ -123,14 +125,14 @@ class Agent(ABC):
         starts = tuple(re.split(r"[*?\[]", glob)[0][1:] if glob[0] == "/" else "" for glob in self.instruction_files)
         known = matching_paths(self.instruction_files, (path for path in paths if path.startswith(starts)))
         found: dict[str, str | None] = dict.fromkeys(known)
-        for glob, preferred in self.hidden_by.items():
+        for glob, preferred in self.instruction_overrides.items():
             if hiding := matching_paths(preferred, known):
                 found |= dict.fromkeys(matching_paths([glob], known), hiding[0])
         return found
 
     @abstractmethod
-    def invocation(self, call: Call) -> Invocation: ...
+    def build_command(self, call: AgentCall) -> AgentCommand: ...
 
-    def account(self, stdout: bytes, out: Path) -> Account:
+    def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         """`out` is Call.out on the host. Both hold untrusted data, so this must never raise."""
-        return Account()
+        return SelfReport()

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from fairtrial.agents.base import Agent, Call, Invocation
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand
 
 
-class Chat(Agent):
+class ChatAgent(Agent):
     name = "chat"
     needs_model = True
     calls_tools = False
 
-    def invocation(self, call: Call) -> Invocation:
-        return Invocation(call.args, script=Path(__file__).with_name("chat_program.py"))
+    def build_command(self, call: AgentCall) -> AgentCommand:
+        return AgentCommand(call.args, script=Path(__file__).with_name("chat_program.py"))
 
 
-AGENT = Chat()
+AGENT = ChatAgent()

@@ -14,22 +14,22 @@ import urllib.request
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-SYSTEM = (
+SYSTEM_PROMPT = (
     "You are a programmer. Answer with the complete new content of each file that you change: "
     "the file's path on a line of its own, then its content in a fenced code block."
 )
-_FAULT = 75
-_TREE_CHARACTERS = 200_000
-_SKIPPED = {".git", "__pycache__", "node_modules", ".venv", ".pytest_cache"}
-_TOO_LONG = re.compile(r"context|too long|too large|maximum.*tokens", re.IGNORECASE)
+_FAULT_EXIT_CODE = 75
+_MAX_TREE_CHARACTERS = 200_000
+_SKIPPED_FOLDERS = {".git", "__pycache__", "node_modules", ".venv", ".pytest_cache"}
+_PROMPT_TOO_LONG_PATTERN = re.compile(r"context|too long|too large|maximum.*tokens", re.IGNORECASE)
 
 
 def read_tree() -> dict[str, str | None]:
     """Each file's text, or None for one that is binary or does not fit."""
     files: dict[str, str | None] = {}
-    room = _TREE_CHARACTERS
+    room = _MAX_TREE_CHARACTERS
     for folder, subfolders, names in os.walk("."):
-        subfolders[:] = sorted(set(subfolders) - _SKIPPED)
+        subfolders[:] = sorted(set(subfolders) - _SKIPPED_FOLDERS)
         for path in (Path(folder, name) for name in sorted(names)):
             fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= room
             data = path.read_bytes() if fits else b"\0"
@@ -38,7 +38,7 @@ def read_tree() -> dict[str, str | None]:
     return files
 
 
-def show(path: str, text: str | None) -> str:
+def format_file_for_prompt(path: str, text: str | None) -> str:
     if text is None:
         return f"{path} (not shown)"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
@@ -46,7 +46,7 @@ def show(path: str, text: str | None) -> str:
     return f"{path}\n{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
+def find_code_blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
     """Each closed code block: the last line of prose before it, its info string, and its lines."""
     before, opening, body = "", None, list[str]()
     for line in answer.replace("\r\n", "\n").split("\n"):
@@ -60,7 +60,7 @@ def blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
             body.append(line.removeprefix(opening[1]))
 
 
-def as_path(label: str, known: Collection[str]) -> str | None:
+def parse_file_label(label: str, known: Collection[str]) -> str | None:
     text = re.sub(
         r"^(file(name)?|path|title)\s*[:=]", "", label.strip().removeprefix("// ").strip(" #*`-:"), flags=re.IGNORECASE
     )
@@ -70,33 +70,41 @@ def as_path(label: str, known: Collection[str]) -> str | None:
     return text if safe and (text in known or looks_like_one) else None
 
 
-def files_in(answer: str, known: Collection[str], prompt: str) -> dict[str, str]:
+def extract_files_from_answer(answer: str, known: Collection[str], prompt: str) -> dict[str, str]:
     files: dict[str, str] = {}
     unlabelled = []
-    for before, info, body in blocks(answer):
+    for before, info, body in find_code_blocks(answer):
         comment = body[0] if body and body[0].startswith(("# ", "// ")) else ""
         quoted = re.findall(r"`([^`]+)`", before) if before.rstrip("* ").endswith(":") else []
         labels = [before, *re.split(r"[\s:]+", info), comment, *(quoted if len(quoted) == 1 else ())]
-        paths = [path for label in labels if (path := as_path(label, known))]
+        paths = [path for label in labels if (path := parse_file_label(label, known))]
         content = "".join(line + "\n" for line in body)
         # In prose, `os.path` looks like a file name, so there only a file of the task counts.
-        if paths and (paths[0] not in quoted or as_path(before, known) or paths[0] in [*known, *names(prompt)]):
+        if paths and (
+            paths[0] not in quoted
+            or parse_file_label(before, known)
+            or paths[0] in [*known, *find_paths_in_prompt(prompt)]
+        ):
             files[paths[0]] = content
         else:
             unlabelled.append(content)
     # Small models seldom name the file. Their first block is the answer, and later ones are examples.
-    targets = list(known) if len(known) == 1 else [name for name in names(prompt) if name in known or not known]
+    targets = (
+        list(known)
+        if len(known) == 1
+        else [name for name in find_paths_in_prompt(prompt) if name in known or not known]
+    )
     if unlabelled and not files and len(targets) == 1:
         files[targets[0]] = unlabelled[0]
     return files
 
 
-def names(prompt: str) -> set[str]:
+def find_paths_in_prompt(prompt: str) -> set[str]:
     words = {word.rstrip(".") for word in re.findall(r"[\w./@+-]+", prompt[:100_000])}
-    return {word for word in words if len(word) > 3 and as_path(word, ()) == word}
+    return {word for word in words if len(word) > 3 and parse_file_label(word, ()) == word}
 
 
-def ask(body: dict[str, object]) -> str:
+def request_completion(body: dict[str, object]) -> str:
     request = urllib.request.Request(
         os.environ["FAIRTRIAL_BASE_URL"] + "/chat/completions",
         json.dumps(body).encode(),
@@ -109,10 +117,10 @@ def ask(body: dict[str, object]) -> str:
         detail = error.read(2000).decode(errors="replace")
         print(f"The endpoint answered {error.code}: {detail}", file=sys.stderr)
         # A prompt too long for the model is the arm's own failure. Anything else is not its work.
-        sys.exit(1 if error.code in (400, 413) and _TOO_LONG.search(detail) else _FAULT)
+        sys.exit(1 if error.code in (400, 413) and _PROMPT_TOO_LONG_PATTERN.search(detail) else _FAULT_EXIT_CODE)
     except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
         print(f"The endpoint gave no whole chat completion: {error!r}", file=sys.stderr)
-        sys.exit(_FAULT)
+        sys.exit(_FAULT_EXIT_CODE)
 
 
 def main() -> None:
@@ -123,13 +131,13 @@ def main() -> None:
     options = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
     plain = options.pop("plain")
     prompt, tree = sys.stdin.buffer.read().decode(), read_tree()
-    question = "\n\n".join([*(show(path, text) for path, text in tree.items()), prompt])
-    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
+    question = "\n\n".join([*(format_file_for_prompt(path, text) for path, text in tree.items()), prompt])
+    messages = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": question}]
     messages = [{"role": "user", "content": prompt}] if plain else messages
-    answer = ask({"model": os.environ["FAIRTRIAL_MODEL"], "messages": messages, **options})
+    answer = request_completion({"model": os.environ["FAIRTRIAL_MODEL"], "messages": messages, **options})
     sys.stdout.buffer.write(answer.encode(errors="replace") + b"\n")
     answer = re.sub(r"\A\s*<think>.*?</think>", "", answer, flags=re.DOTALL)
-    for name, content in () if plain else files_in(answer, tree, prompt).items():
+    for name, content in () if plain else extract_files_from_answer(answer, tree, prompt).items():
         path = Path(name)
         if path.resolve().is_relative_to(Path.cwd()) and not path.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,20 +6,37 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.base import Account, Agent, Call, Invocation, Login, Package, Provider
-from fairtrial.agents.saved_login import saved_login
-from fairtrial.agents.testimony import count_at, dig, events_in, list_at, provider_fault, shared_out, table_at, text_at
+from fairtrial.agents.base import (
+    Agent,
+    AgentCall,
+    AgentCommand,
+    AgentPackage,
+    ProviderDefaults,
+    SelfReport,
+    SubscriptionLogin,
+)
+from fairtrial.agents.saved_login import read_saved_login
+from fairtrial.agents.testimony import (
+    classify_provider_error,
+    count_at,
+    dig,
+    list_at,
+    parse_json_events,
+    split_totals_into_requests,
+    table_at,
+    text_at,
+)
 from fairtrial.core.faults import Fault
-from fairtrial.core.usage import Request, Tokens
+from fairtrial.core.usage import RecordedRequest, Tokens
 
-_OWN_DOING = re.compile("prompt is too long|output token maximum|usage policy", re.IGNORECASE)
-_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_AGENT_CAUSED_ERROR_PATTERN = re.compile("prompt is too long|output token maximum|usage policy", re.IGNORECASE)
+_TOKEN_COUNT_KEYS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 _MCP_FILE = ".fairtrial-mcp.json"
-_CLAUDE_FILES = ("/CLAUDE.md", "/CLAUDE.local.md", "/.claude/CLAUDE.md")
-_FALLBACK_FILES = ("/AGENTS.md", "/.claude/AGENTS.md")
+_CLAUDE_INSTRUCTION_FILES = ("/CLAUDE.md", "/CLAUDE.local.md", "/.claude/CLAUDE.md")
+_FALLBACK_INSTRUCTION_FILES = ("/AGENTS.md", "/.claude/AGENTS.md")
 
 
-def environment(call: Call) -> dict[str, str]:
+def build_env(call: AgentCall) -> dict[str, str]:
     env = {
         "IS_SANDBOX": "1",  # else root may not skip permissions
         "DISABLE_AUTOUPDATER": "1",
@@ -38,45 +55,45 @@ def environment(call: Call) -> dict[str, str]:
     return env
 
 
-def tokens_in(usage: Any, names: Sequence[str]) -> Tokens | None:
+def parse_token_counts(usage: Any, names: Sequence[str]) -> Tokens | None:
     counts = [count for name in names if (count := count_at(usage, name)) is not None]
     return Tokens(*counts) if len(counts) == len(names) else None
 
 
-def api_fault(status: int | None, message: str) -> Fault | None:
-    return None if _OWN_DOING.search(message) else provider_fault(status, message)
+def classify_api_error(status: int | None, message: str) -> Fault | None:
+    return None if _AGENT_CAUSED_ERROR_PATTERN.search(message) else classify_provider_error(status, message)
 
 
-def _requests(results: Sequence[Any]) -> tuple[Request, ...] | None:
+def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | None:
     """From the counts by model, which unlike `usage` cover subagents and side requests."""
     key = "model_usage_since_last_result"  # modelUsage also counts the earlier starts of a continued conversation
     if not all(key in result for result in results):
         key, results = "modelUsage", results[-1:]
     if not results or not all(isinstance(result.get(key), dict) for result in results):
         return None
-    return shared_out(
+    return split_totals_into_requests(
         [
-            (model, tokens_in(usage, _COUNTS), count_at(result, "num_turns"))
+            (model, parse_token_counts(usage, _TOKEN_COUNT_KEYS), count_at(result, "num_turns"))
             for result in results
             for model, usage in table_at(result, key).items()
         ]
     )
 
 
-class ClaudeCode(Agent):
+class ClaudeCodeAgent(Agent):
     name = "claude-code"
     skills_folder = ".claude/skills"
-    instruction_files = (*_CLAUDE_FILES, *_FALLBACK_FILES, "/.claude/rules/**/*.md")
-    hidden_by = dict.fromkeys(_FALLBACK_FILES, _CLAUDE_FILES)
-    takes_mcp = True
-    replies = "restart"
-    price_families = ("opus", "sonnet", "haiku")
+    instruction_files = (*_CLAUDE_INSTRUCTION_FILES, *_FALLBACK_INSTRUCTION_FILES, "/.claude/rules/**/*.md")
+    instruction_overrides = dict.fromkeys(_FALLBACK_INSTRUCTION_FILES, _CLAUDE_INSTRUCTION_FILES)
+    supports_mcp = True
+    reply_mode = "restart"
+    short_model_names = ("opus", "sonnet", "haiku")
 
-    def package(self, args: Sequence[str]) -> Package:
-        return Package("npm", "@anthropic-ai/claude-code", "claude")
+    def get_package(self, args: Sequence[str]) -> AgentPackage:
+        return AgentPackage("npm", "@anthropic-ai/claude-code", "claude")
 
-    def provider(self, model: str | None, args: Sequence[str]) -> Provider:
-        return Provider(
+    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
+        return ProviderDefaults(
             "https://api.anthropic.com",
             key_env=("ANTHROPIC_API_KEY",),
             token_env=("CLAUDE_CODE_OAUTH_TOKEN",),
@@ -84,12 +101,12 @@ class ClaudeCode(Agent):
             bearer_env=("ANTHROPIC_AUTH_TOKEN",),
         )
 
-    def login(self, token: str | None, environ: Mapping[str, str]) -> Login | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
         if token:
-            return Login(lambda: token)
+            return SubscriptionLogin(lambda: token)
 
         def saved() -> Any:
-            return dig(saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"), "claudeAiOauth")
+            return dig(read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"), "claudeAiOauth")
 
         def expires() -> float | None:
             milliseconds = dig(saved(), "expiresAt")
@@ -97,9 +114,9 @@ class ClaudeCode(Agent):
 
         if not text_at(saved(), "accessToken"):
             return None
-        return Login(lambda: text_at(saved(), "accessToken"), expires=expires)
+        return SubscriptionLogin(lambda: text_at(saved(), "accessToken"), expires=expires)
 
-    def invocation(self, call: Call) -> Invocation:
+    def build_command(self, call: AgentCall) -> AgentCommand:
         # Flags, since a settings file would replace one that the arm's set-up wrote.
         argv = [call.program, "--print", "--output-format=stream-json", "--verbose", "--dangerously-skip-permissions"]
         argv.append("--disallowedTools=WebSearch")  # it runs at the provider, beyond the network policy
@@ -110,10 +127,10 @@ class ClaudeCode(Agent):
         if call.continuing:
             argv.append("--continue")
         files = {_MCP_FILE: json.dumps({"mcpServers": dict(call.mcp)})} if call.mcp else {}
-        return Invocation([*argv, *call.args], environment(call), files)
+        return AgentCommand([*argv, *call.args], build_env(call), files)
 
-    def account(self, stdout: bytes, out: Path) -> Account:
-        printed = events_in(stdout)
+    def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
+        printed = parse_json_events(stdout)
         servers = [
             each for event in printed if event.get("subtype") == "init" for each in list_at(event, "mcp_servers")
         ]
@@ -123,8 +140,8 @@ class ClaudeCode(Agent):
         failed, message = bool(last.get("is_error")), text_at(last, "result")
         # After an API error the subtype is still "success".
         at_api = failed and last.get("subtype") == "success"
-        fault = api_fault(count_at(last, "api_error_status"), message) if at_api else None
-        return Account(failed, tuple(sorted(down)), fault, _requests(results), message)
+        fault = classify_api_error(count_at(last, "api_error_status"), message) if at_api else None
+        return SelfReport(failed, tuple(sorted(down)), fault, _parse_requests(results), message)
 
 
-AGENT = ClaudeCode()
+AGENT = ClaudeCodeAgent()

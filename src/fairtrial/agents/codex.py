@@ -6,23 +6,41 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.base import Account, Agent, Call, Invocation, Login, Package, Provider
-from fairtrial.agents.codex_mcp import server_settings
-from fairtrial.agents.saved_login import jwt_expiry, saved_login
-from fairtrial.agents.testimony import count_at, dig, disjoint, events_in, provider_fault, shared_out, text_at
+from fairtrial.agents.base import (
+    Agent,
+    AgentCall,
+    AgentCommand,
+    AgentPackage,
+    ProviderDefaults,
+    SelfReport,
+    SubscriptionLogin,
+)
+from fairtrial.agents.codex_mcp import _convert_mcp_server
+from fairtrial.agents.saved_login import read_jwt_expiry, read_saved_login
+from fairtrial.agents.testimony import (
+    classify_provider_error,
+    count_at,
+    dig,
+    parse_json_events,
+    split_cached_tokens,
+    split_totals_into_requests,
+    text_at,
+)
 from fairtrial.core.faults import Fault
 
 _SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
-_KEY = "FAIRTRIAL_API_KEY"
+_API_KEY_VARIABLE = "FAIRTRIAL_API_KEY"
 
 
-def _toml(value: Any) -> str:
+def _format_toml_value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+        return (
+            "{" + ",".join(f"{_format_toml_value(key)}={_format_toml_value(item)}" for key, item in value.items()) + "}"
+        )
     return json.dumps(value, ensure_ascii=False)
 
 
-def _settings(call: Call) -> list[str]:
+def _build_config_flags(call: AgentCall) -> list[str]:
     """As flags, since a config.toml would replace one that the arm's set-up wrote."""
     values: dict[str, Any] = {
         "check_for_update_on_startup": False,
@@ -37,61 +55,61 @@ def _settings(call: Call) -> list[str]:
         values["model_providers.gateway"] = {
             "name": "gateway",
             "base_url": base_url,
-            "env_key": _KEY,
+            "env_key": _API_KEY_VARIABLE,
             "wire_api": "responses",
         }
     if call.mcp:
-        values["mcp_servers"] = {name: server_settings(name, server) for name, server in call.mcp.items()}
-    return [word for key, value in values.items() for word in ("-c", f"{key}={_toml(value)}")]
+        values["mcp_servers"] = {name: _convert_mcp_server(name, server) for name, server in call.mcp.items()}
+    return [word for key, value in values.items() for word in ("-c", f"{key}={_format_toml_value(value)}")]
 
 
-def _fault(message: str) -> Fault | None:
+def _classify_error(message: str) -> Fault | None:
     """Its errors are free text."""
     status = re.search(r"status:? (\d{3})", message)
     if not status and re.search("context.(window|length)|invalid.(request|prompt)", message, re.IGNORECASE):
         return None
-    return provider_fault(int(status[1]) if status else 500 if "high demand" in message else None, message)
+    return classify_provider_error(int(status[1]) if status else 500 if "high demand" in message else None, message)
 
 
-class Codex(Agent):
+class CodexAgent(Agent):
     name = "codex"
     skills_folder = ".agents/skills"
     instruction_files = ("/AGENTS.md", "/AGENTS.override.md")
-    hidden_by = {"/AGENTS.md": ("/AGENTS.override.md",)}
-    takes_mcp = True
-    replies = "restart"
+    instruction_overrides = {"/AGENTS.md": ("/AGENTS.override.md",)}
+    supports_mcp = True
+    reply_mode = "restart"
 
-    def package(self, args: Sequence[str]) -> Package:
-        return Package("npm", "@openai/codex", "codex")
+    def get_package(self, args: Sequence[str]) -> AgentPackage:
+        return AgentPackage("npm", "@openai/codex", "codex")
 
-    def provider(self, model: str | None, args: Sequence[str]) -> Provider:
-        return Provider(
+    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
+        return ProviderDefaults(
             "https://api.openai.com/v1", key_env=("CODEX_API_KEY", "OPENAI_API_KEY"), base_url_env=("OPENAI_BASE_URL",)
         )
 
-    def login(self, token: str | None, environ: Mapping[str, str]) -> Login | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
         if token:
-            return Login(lambda: token, _SUBSCRIPTION_URL, expires=lambda: jwt_expiry(token))
+            return SubscriptionLogin(lambda: token, _SUBSCRIPTION_URL, expires=lambda: read_jwt_expiry(token))
 
         def saved(name: str) -> str:
-            return text_at(saved_login(environ, "CODEX_HOME", ".codex", "auth.json"), f"tokens.{name}")
+            return text_at(read_saved_login(environ, "CODEX_HOME", ".codex", "auth.json"), f"tokens.{name}")
 
         if not saved("access_token"):
             return None
         headers = {"ChatGPT-Account-ID": account} if (account := saved("account_id")) else {}
-        return Login(
-            lambda: saved("access_token"), _SUBSCRIPTION_URL, headers, lambda: jwt_expiry(saved("access_token"))
+        return SubscriptionLogin(
+            lambda: saved("access_token"), _SUBSCRIPTION_URL, headers, lambda: read_jwt_expiry(saved("access_token"))
         )
 
-    def invocation(self, call: Call) -> Invocation:
+    def build_command(self, call: AgentCall) -> AgentCommand:
         argv = [call.program, "exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
         if call.model:
             argv.append(f"--model={call.model}")
-        argv += [*_settings(call), *call.args, *(("resume", "--last") if call.continuing else ()), "-"]
-        return Invocation(argv, {_KEY: call.key} if call.base_url else {})
+        argv += [*_build_config_flags(call), *call.args, *(("resume", "--last") if call.continuing else ()), "-"]
+        return AgentCommand(argv, {_API_KEY_VARIABLE: call.key} if call.base_url else {})
 
-    def account(self, stdout: bytes, out: Path) -> Account:
-        printed = events_in(stdout)
+    def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
+        printed = parse_json_events(stdout)
         items = [event.get("item") for event in printed if event.get("type") == "item.completed"]
         said = [text_at(item, "text") for item in items if dig(item, "type") == "agent_message"]
         message = said[-1] if said else ""
@@ -100,17 +118,19 @@ class Codex(Agent):
             (event for event in reversed(printed) if event.get("type") in ("turn.completed", "turn.failed")), {}
         )
         if not end:
-            return Account(final_message=message)
+            return SelfReport(final_message=message)
         if end["type"] == "turn.failed":
-            return Account(failed=True, fault=_fault(text_at(end, "error.message")), final_message=message)
-        total = disjoint(
+            return SelfReport(failed=True, fault=_classify_error(text_at(end, "error.message")), final_message=message)
+        total = split_cached_tokens(
             count_at(end, "usage.input_tokens"),
             count_at(end, "usage.cached_input_tokens"),
             count_at(end, "usage.cache_write_input_tokens") or 0,
             count_at(end, "usage.output_tokens"),
         )
         # It prints neither its model nor its requests, but each item took about one.
-        return Account(requests=shared_out([("", total, len(items))]), final_message=message, running_total=True)
+        return SelfReport(
+            requests=split_totals_into_requests([("", total, len(items))]), final_message=message, is_running_total=True
+        )
 
 
-AGENT = Codex()
+AGENT = CodexAgent()

@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.base import Account, Agent, Call, Invocation, Package, Provider
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.testimony import (
+    classify_provider_error,
     count_at,
-    disjoint,
-    document_at,
-    events_in,
     list_at,
-    provider_fault,
-    shared_out,
+    parse_json_events,
+    read_json_file,
+    split_cached_tokens,
+    split_totals_into_requests,
     table_at,
     text_at,
 )
-from fairtrial.agents.vendors import ANTHROPIC, GEMINI, OPENAI, split_model
+from fairtrial.agents.vendors import ANTHROPIC, GEMINI, OPENAI, split_vendor_and_model
 from fairtrial.core.usage import Tokens
 
-_USAGE = "copilot-usage.json"
+_USAGE_FILE = "copilot-usage.json"
 _MCP_FILE = ".copilot/mcp-config.json"
-_STATUS_OF = {"authentication": 401, "quota": 402, "rate_limit": 429, "context_limit": 400}
+_STATUS_BY_ERROR_TYPE = {"authentication": 401, "quota": 402, "rate_limit": 429, "context_limit": 400}
 
 
-class Copilot(Agent):
+class CopilotAgent(Agent):
     name = "copilot"
     needs_model = True
     skills_folder = ".copilot/skills"
@@ -38,20 +38,20 @@ class Copilot(Agent):
         "/.github/instructions/**/*.instructions.md",
         "/.claude/rules/**/*.md",
     )
-    takes_mcp = True
-    replies = "restart"
+    supports_mcp = True
+    reply_mode = "restart"
 
-    def package(self, args: Sequence[str]) -> Package:
-        return Package("npm", "@github/copilot", "copilot")
+    def get_package(self, args: Sequence[str]) -> AgentPackage:
+        return AgentPackage("npm", "@github/copilot", "copilot")
 
-    def provider(self, model: str | None, args: Sequence[str]) -> Provider | None:
-        vendor, _ = split_model(model)
+    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
+        vendor, _ = split_vendor_and_model(model)
         return vendor.provider if vendor and vendor is not GEMINI else None  # it does not speak Gemini's API
 
-    def invocation(self, call: Call) -> Invocation:
-        model, env, usage = (call.model or "").removeprefix("github/"), {}, f"{call.out}/{_USAGE}"
+    def build_command(self, call: AgentCall) -> AgentCommand:
+        model, env, usage = (call.model or "").removeprefix("github/"), {}, f"{call.out}/{_USAGE_FILE}"
         if call.base_url:
-            vendor, model = split_model(call.model)
+            vendor, model = split_vendor_and_model(call.model)
             env = {
                 "COPILOT_OFFLINE": "true",
                 "COPILOT_PROVIDER_TYPE": "anthropic" if vendor is ANTHROPIC else "openai",
@@ -68,12 +68,12 @@ class Copilot(Agent):
             argv = ["/bin/sh", "-c", 'mv -f "$0" "$0.before"; exec "$@"', usage, *argv, "--continue"]
         servers = {name: {"tools": ["*"], **server} for name, server in call.mcp.items()}
         files = {_MCP_FILE: json.dumps({"mcpServers": servers})}
-        return Invocation([*argv, *call.args], env, files, merged=(_MCP_FILE,))
+        return AgentCommand([*argv, *call.args], env, files, files_to_merge=(_MCP_FILE,))
 
-    def account(self, stdout: bytes, out: Path) -> Account:
+    def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         said, error = "", None
         servers: dict[str, str] = {}
-        for event in events_in(stdout):
+        for event in parse_json_events(stdout):
             match event.get("type"):
                 case "assistant.message":
                     said, error = text_at(event, "data.content") or said, None
@@ -83,26 +83,30 @@ class Copilot(Agent):
                     servers |= {text_at(one, "name"): text_at(one, "status") for one in list_at(event, "data.servers")}
                 case "session.mcp_server_status_changed":
                     servers[text_at(event, "data.serverName")] = text_at(event, "data.status")
-        status = count_at(error, "data.statusCode") or _STATUS_OF.get(text_at(error, "data.errorType"))
+        status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(text_at(error, "data.errorType"))
         if "prompt budget" in text_at(error, "data.message"):  # its own refusal of a request that is too long
             status = 400
-        now, before = (table_at(document_at(out / name), "modelMetrics") for name in (_USAGE, f"{_USAGE}.before"))
-        return Account(
+        now, before = (
+            table_at(read_json_file(out / name), "modelMetrics") for name in (_USAGE_FILE, f"{_USAGE_FILE}.before")
+        )
+        return SelfReport(
             failed=error is not None,
             mcp_failed=tuple(name for name, state in servers.items() if state in ("failed", "needs-auth")),
-            fault=provider_fault(status, text_at(error, "data.message")) if error else None,
-            requests=shared_out([_added(name, now[name], before.get(name)) for name in now]),
+            fault=classify_provider_error(status, text_at(error, "data.message")) if error else None,
+            requests=split_totals_into_requests(
+                [_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]
+            ),
             final_message=said,
         )
 
 
-def _added(model: str, now: Any, before: Any) -> tuple[str, Tokens | None, int | None]:
+def _subtract_earlier_usage(model: str, now: Any, before: Any) -> tuple[str, Tokens | None, int | None]:
     def added(path: str) -> int | None:
         total, earlier = count_at(now, path), count_at(before, path) or 0
         return total - earlier if total is not None and total >= earlier else None
 
     counts = (added(f"usage.{name}Tokens") for name in ("input", "cacheRead", "cacheWrite", "output"))
-    return model, disjoint(*counts), added("requests.count")
+    return model, split_cached_tokens(*counts), added("requests.count")
 
 
-AGENT = Copilot()
+AGENT = CopilotAgent()

@@ -15,183 +15,207 @@ from pydantic import Field
 from fairtrial.agents import installation_linux as linux
 from fairtrial.agents import installation_npm as npm
 from fairtrial.agents import installation_pypi as pypi
-from fairtrial.agents.base import Agent, Package
-from fairtrial.agents.installation_parts import LAUNCHER, QUIET, Parts, Recipe, offline, tool, which
+from fairtrial.agents.base import Agent, AgentPackage
+from fairtrial.agents.installation_parts import (
+    LAUNCHER_NAME,
+    NO_TELEMETRY_ENV,
+    CopyRecipe,
+    FilesToCopy,
+    find_on_path,
+    run_host_command,
+    run_isolated,
+)
 from fairtrial.core.cache import load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import cache_folder, replace_file
+from fairtrial.core.files import ensure_cache_folder, write_atomically
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
 from fairtrial.sandbox.base import Mount, Sandbox
-from fairtrial.sandbox.containers.sandbox import Container
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.containers.sandbox import ContainerSandbox
+from fairtrial.sandbox.room import SandboxSession
 
-_VERSION = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
-_PROGRAMS = ("node/bin", "node_modules/.bin")
+_VERSION_PATTERN = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
+_BIN_FOLDERS = ("node/bin", "node_modules/.bin")
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
 
-    class Installed(Value):
+    class InstalledAgent(Value):
         agent: str
         version: str
         package: str
         copy: str = Field(pattern=r"^\w[\w.+-]*$")  # type: ignore[assignment]  # its name in the cache
-        source: Package | None = None  # enough to install it again
+        source: AgentPackage | None = None  # enough to install it again
 
 
 @dataclass(frozen=True)
-class Located:
+class InstalledPaths:
     program: Path
     folders: tuple[Path, ...]  # to mount read-only at their own paths
-    path: tuple[Path, ...]  # to add to PATH, for a method
+    bin_folders: tuple[Path, ...]  # to add to PATH, for a method
     volume: Mount | None = None  # in a container, this takes the place of the folders
 
-    def show(self, room: Room) -> None:
+    def mount_into(self, session: SandboxSession) -> None:
         for folder in self.folders:
-            room.mount(folder, str(folder))
+            session.mount(folder, str(folder))
         if self.volume:
-            room.show(self.volume)
+            session.add_mount(self.volume)
 
 
-def install(
+def install_on_host(
     agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Callable[[str], None]
-) -> Installed | None:
+) -> InstalledAgent | None:
     """Exactly `version` from the agent's registry, or else a copy of the operator's own installation."""
-    package = agent.package(args)
+    package = agent.get_package(args)
     if package is None:
         return None
     if version is None:
-        return _copy_own(agent.name, package, environ, say)
-    return _fetch(agent.name, package, version, environ, say)
+        return _copy_local_installation(agent.name, package, environ, say)
+    return _install_published_release(agent.name, package, version, environ, say)
 
 
-def locate(installed: Installed, environ: Mapping[str, str], say: Callable[[str], None]) -> Located:
+def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]) -> InstalledPaths:
     """The frozen copy. If the cache lost it, that same version is installed again: never another."""
-    folder = _store() / installed.copy
-    if not (folder / LAUNCHER).is_file():
-        folder = _store() / _recover(installed, environ, say).copy
-    return Located(folder / LAUNCHER, (folder,), tuple(folder / name for name in _PROGRAMS if (folder / name).is_dir()))
+    folder = _get_agents_cache() / installed.copy
+    if not (folder / LAUNCHER_NAME).is_file():
+        folder = _get_agents_cache() / _reinstall_lost_copy(installed, environ, say).copy
+    return InstalledPaths(
+        folder / LAUNCHER_NAME, (folder,), tuple(folder / name for name in _BIN_FOLDERS if (folder / name).is_dir())
+    )
 
 
-def install_in(
+def install_for_sandbox(
     sandbox: Sandbox,
     agent: Agent,
     args: Sequence[str],
     version: str | None,
     environ: Mapping[str, str],
     say: Callable[[str], None],
-) -> Installed | None:
+) -> InstalledAgent | None:
     """A container cannot run the operator's copy: it gets the published release of that version, or the current one."""
-    package = agent.package(args)
-    if package is None or not isinstance(sandbox, Container):
-        return install(agent, args, version, environ, say)
-    version = version or _own_version(package, environ) or linux.current_version(package, sandbox, environ, say)
-    _check_version(package, version)
-    name = _published_name(package, version)
-    installed = Installed(agent=agent.name, version=version, package=package.name, copy=name, source=package)
-    locate_in(sandbox, installed, environ, say)
+    package = agent.get_package(args)
+    if package is None or not isinstance(sandbox, ContainerSandbox):
+        return install_on_host(agent, args, version, environ, say)
+    version = (
+        version
+        or _detect_local_version(package, environ)
+        or linux._query_latest_version(package, sandbox, environ, say)
+    )
+    _require_exact_version(package, version)
+    name = _name_published_copy(package, version)
+    installed = InstalledAgent(agent=agent.name, version=version, package=package.name, copy=name, source=package)
+    locate_for_sandbox(sandbox, installed, environ, say)
     return installed
 
 
-def locate_in(
-    sandbox: Sandbox, installed: Installed, environ: Mapping[str, str], say: Callable[[str], None]
-) -> Located:
-    if not isinstance(sandbox, Container):
-        return locate(installed, environ, say)
+def locate_for_sandbox(
+    sandbox: Sandbox, installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]
+) -> InstalledPaths:
+    if not isinstance(sandbox, ContainerSandbox):
+        return locate_on_host(installed, environ, say)
     if (package := installed.source) is None:
         raise BadInput(f"The registered copy of {installed.agent} cannot run in a container. Use bubblewrap.")
-    _check_version(package, installed.version)
-    if installed.copy != (name := _published_name(package, installed.version)):
+    _require_exact_version(package, installed.version)
+    if installed.copy != (name := _name_published_copy(package, installed.version)):
         say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
-    volume = sandbox.volume(linux.layer_of(package, installed.version, name), environ, say)
-    programs = tuple(Path(volume.target, name) for name in _PROGRAMS if package.registry == "npm")
-    return Located(Path(volume.target, LAUNCHER), (), programs, volume)
+    volume = sandbox.ensure_volume(linux._define_container_layer(package, installed.version, name), environ, say)
+    programs = tuple(Path(volume.target, name) for name in _BIN_FOLDERS if package.registry == "npm")
+    return InstalledPaths(Path(volume.target, LAUNCHER_NAME), (), programs, volume)
 
 
-def other_version(installed: Installed, environ: Mapping[str, str]) -> str | None:
+def find_conflicting_local_version(installed: InstalledAgent, environ: Mapping[str, str]) -> str | None:
     """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
     package = installed.source
-    if package is None or installed.copy == _published_name(package, installed.version):
+    if package is None or installed.copy == _name_published_copy(package, installed.version):
         return None
-    own = None if (_store() / installed.copy / LAUNCHER).is_file() else _own_version(package, environ)
+    own = (
+        None
+        if (_get_agents_cache() / installed.copy / LAUNCHER_NAME).is_file()
+        else _detect_local_version(package, environ)
+    )
     return own if own != installed.version else None
 
 
-def _own_version(package: Package, environ: Mapping[str, str]) -> str | None:
-    if (found := which(package.program, environ)) is None:
+def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> str | None:
+    if (found := find_on_path(package.program, environ)) is None:
         return None
     with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
         program = found.resolve()
-        if version := npm.own_version(package, program) or getattr(pypi.own(package, program, environ), "version", ""):
+        if version := npm.read_local_version(package, program) or getattr(
+            pypi.make_local_copy_recipe(package, program, environ), "version", ""
+        ):
             return version
-        env = QUIET | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
-        if printed := re.search(_VERSION, tool([found, "--version"], env, Path(home))):
+        env = NO_TELEMETRY_ENV | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
+        if printed := re.search(_VERSION_PATTERN, run_host_command([found, "--version"], env, Path(home))):
             return printed[0]
     raise BadInput(
         f"{found} does not tell its version, which containers need in order to install it. Set agent_version."
     )
 
 
-def _check_version(package: Package, version: str) -> None:
-    if not re.fullmatch(_VERSION, version):
+def _require_exact_version(package: AgentPackage, version: str) -> None:
+    if not re.fullmatch(_VERSION_PATTERN, version):
         raise BadInput(f'agent_version must name one release of {package.name}, such as "1.2.3", not "{version}".')
 
 
-def _store() -> Path:
-    folder = cache_folder() / "agents"
+def _get_agents_cache() -> Path:
+    folder = ensure_cache_folder() / "agents"
     folder.mkdir(exist_ok=True)
     return folder
 
 
-def _name(package: Package, version: str, key: str) -> str:
+def _format_copy_name(package: AgentPackage, version: str, key: str) -> str:
     return f"{package.program}-{version}-{key[:16]}"
 
 
-def _is_whole(folder: Path) -> bool:
-    return (folder / LAUNCHER).is_file()
+def _keep_if_complete(folder: Path) -> bool:
+    return (folder / LAUNCHER_NAME).is_file()
 
 
-def _recover(installed: Installed, environ: Mapping[str, str], say: Callable[[str], None]) -> Installed:
+def _reinstall_lost_copy(
+    installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]
+) -> InstalledAgent:
     package = installed.source
     lost = f"The cache has lost the registered copy of {installed.agent} {installed.version}"
     if package is None:
         raise BadInput(f"{lost}. Restore the cache, or amend the registration.")
-    if installed.copy != _published_name(package, installed.version):
+    if installed.copy != _name_published_copy(package, installed.version):
         try:
-            own = _copy_own(installed.agent, package, environ, say)
+            own = _copy_local_installation(installed.agent, package, environ, say)
         except BadInput:
             own = None
         if own and own.copy == installed.copy:
             return own
         say(f"{lost}, so the published release of that version takes its place.")
     try:
-        return _fetch(installed.agent, package, installed.version, environ, say)
+        return _install_published_release(installed.agent, package, installed.version, environ, say)
     except BadInput as error:
         raise BadInput(f"{lost}, and no other version may stand in for it.\n{error}") from None
 
 
-def _published_name(package: Package, version: str) -> str:
-    return _name(package, version, digest_json([package.registry, package.name, version, package.pins]))
+def _name_published_copy(package: AgentPackage, version: str) -> str:
+    return _format_copy_name(package, version, digest_json([package.registry, package.name, version, package.pins]))
 
 
-def _fetch(
-    agent: str, package: Package, version: str, environ: Mapping[str, str], say: Callable[[str], None]
-) -> Installed:
-    _check_version(package, version)
-    folder = _store() / _published_name(package, version)
+def _install_published_release(
+    agent: str, package: AgentPackage, version: str, environ: Mapping[str, str], say: Callable[[str], None]
+) -> InstalledAgent:
+    _require_exact_version(package, version)
+    folder = _get_agents_cache() / _name_published_copy(package, version)
 
     def build(draft: Path) -> None:
         say(f"Installing {package.name} {version}")
-        fetch = npm.fetch if package.registry == "npm" else pypi.fetch
+        fetch = npm.install_release if package.registry == "npm" else pypi.install_release
         fetch(package, version, draft, environ, say)
 
-    load_or_build(folder, _is_whole, build)
-    return Installed(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
+    load_or_build(folder, _keep_if_complete, build)
+    return InstalledAgent(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
 
 
-def _copy_own(agent: str, package: Package, environ: Mapping[str, str], say: Callable[[str], None]) -> Installed:
-    found = which(package.program, environ)
+def _copy_local_installation(
+    agent: str, package: AgentPackage, environ: Mapping[str, str], say: Callable[[str], None]
+) -> InstalledAgent:
+    found = find_on_path(package.program, environ)
     if found is None:
         raise BadInput(
             f"The agent {agent} needs the program `{package.program}`, which is not on PATH. "
@@ -199,41 +223,45 @@ def _copy_own(agent: str, package: Package, environ: Mapping[str, str], say: Cal
         )
     program = found.resolve()
     try:
-        recipe = npm.own(package, program, environ, say) or pypi.own(package, program, environ) or _single(program)
-        stamp = recipe.parts.stamp()
-        note = _store() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
+        recipe = (
+            npm.make_local_copy_recipe(package, program, environ, say)
+            or pypi.make_local_copy_recipe(package, program, environ)
+            or _make_single_file_recipe(program)
+        )
+        stamp = recipe.contents.hash_metadata()
+        note = _get_agents_cache() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
         with lock_cache_entry(note):
             version, name = json.loads(note.read_bytes()) if note.exists() else (None, None)
-            if name is None or not _is_whole(_store() / name):
+            if name is None or not _keep_if_complete(_get_agents_cache() / name):
                 say(f"Keeping a copy of {found}")
-                version, name = _keep(package, recipe, stamp)
-                replace_file(note, json.dumps([version, name]).encode())
+                version, name = _build_copy_in_cache(package, recipe, stamp)
+                write_atomically(note, json.dumps([version, name]).encode())
     except (OSError, BadInput) as error:
         raise BadInput(
             f"Cannot keep a working copy of {found}: {error}\n"
             f"Set agent_version to have fairtrial install {package.name} itself."
         ) from None
-    return Installed(agent=agent, version=version, package=package.name, copy=name, source=package)
+    return InstalledAgent(agent=agent, version=version, package=package.name, copy=name, source=package)
 
 
-def _single(program: Path) -> Recipe:
-    parts = Parts()
+def _make_single_file_recipe(program: Path) -> CopyRecipe:
+    parts = FilesToCopy()
     parts.add(f"bin/{program.name}", program)
-    return Recipe(parts, [f"bin/{program.name}"])
+    return CopyRecipe(parts, [f"bin/{program.name}"])
 
 
-def _keep(package: Package, recipe: Recipe, stamp: str) -> tuple[str, str]:
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=_store()) as scratch:
+def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, stamp: str) -> tuple[str, str]:
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=_get_agents_cache()) as scratch:
         draft = Path(scratch, "copy")
         content = recipe.build(draft)
-        if recipe.parts.stamp() != stamp:
+        if recipe.contents.hash_metadata() != stamp:
             raise BadInput("it changed while it was being copied. Try again.")
         version = recipe.version
         if version is None:
-            printed = re.search(_VERSION, offline([str(draft / LAUNCHER), "--version"], draft))
+            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER_NAME), "--version"], draft))
             version = printed[0] if printed else None
-        if version is None or not re.fullmatch(_VERSION, version):
+        if version is None or not re.fullmatch(_VERSION_PATTERN, version):
             raise BadInput("it does not tell its version.")
-        folder = _store() / _name(package, version, content)
-        load_or_build(folder, _is_whole, draft.rename, in_place=True)
+        folder = _get_agents_cache() / _format_copy_name(package, version, content)
+        load_or_build(folder, _keep_if_complete, draft.rename, in_place=True)
     return version, folder.name

@@ -4,65 +4,65 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.base import Account, Agent, Call, Invocation, Package, Provider
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.testimony import (
-    MOST_REQUESTS,
+    MAX_REPORTED_REQUESTS,
+    classify_litellm_error,
     count_at,
     dig,
-    disjoint,
-    document_at,
     list_at,
-    litellm_fault,
+    read_json_file,
+    split_cached_tokens,
     text_at,
 )
-from fairtrial.agents.vendors import litellm_route, provider_of
-from fairtrial.core.usage import Request
+from fairtrial.agents.vendors import build_litellm_model_and_env, find_provider_for_model
+from fairtrial.core.usage import RecordedRequest
 
-_TRAJECTORY = "mini-trajectory.json"
+_TRAJECTORY_FILE = "mini-trajectory.json"
 
 
 class MiniSweAgent(Agent):
     name = "mini-swe-agent"
     needs_model = True
 
-    def package(self, args: Sequence[str]) -> Package:
+    def get_package(self, args: Sequence[str]) -> AgentPackage:
         # With LiteLLM 1.114.2, it crashes after its first answer.
-        return Package("pypi", "mini-swe-agent", "mini", pins=("litellm==1.81.10",))
+        return AgentPackage("pypi", "mini-swe-agent", "mini", pins=("litellm==1.81.10",))
 
-    def provider(self, model: str | None, args: Sequence[str]) -> Provider | None:
-        return provider_of(model)
+    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
+        return find_provider_for_model(model)
 
-    def invocation(self, call: Call) -> Invocation:
-        model, env = litellm_route(call)
+    def build_command(self, call: AgentCall) -> AgentCommand:
+        model, env = build_litellm_model_and_env(call)
         # Else it stops at a model that LiteLLM has no price for.
         env |= {"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}
         task = f"{call.home}/.mini-task.yaml"
         argv = [call.program, "--config=mini.yaml", f"--config={task}", f"--model={model}", "--yolo"]
-        argv += ["--exit-immediately", f"--output={call.out}/{_TRAJECTORY}", *call.args]
+        argv += ["--exit-immediately", f"--output={call.out}/{_TRAJECTORY_FILE}", *call.args]
         script = Path(__file__).with_name("mini_swe_agent_program.py")
-        return Invocation([call.prompt_file, task, *argv], env, script=script)
+        return AgentCommand([call.prompt_file, task, *argv], env, script=script)
 
-    def account(self, stdout: bytes, out: Path) -> Account:
-        trajectory = document_at(out / _TRAJECTORY)
+    def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
+        trajectory = read_json_file(out / _TRAJECTORY_FILE)
         messages = list_at(trajectory, "messages")
         answers = [answer for message in messages if (answer := dig(message, "extra.response")) is not None]
         status = text_at(trajectory, "info.exit_status")
-        return Account(
+        return SelfReport(
             failed=status not in ("", "Submitted"),
-            fault=litellm_fault(status, text_at(messages[-1], "content") if messages else ""),
-            requests=tuple(map(_request, answers)) if 0 < len(answers) <= MOST_REQUESTS else None,
+            fault=classify_litellm_error(status, text_at(messages[-1], "content") if messages else ""),
+            requests=tuple(map(_parse_request_usage, answers)) if 0 < len(answers) <= MAX_REPORTED_REQUESTS else None,
             final_message=text_at(trajectory, "info.submission"),
         )
 
 
-def _request(answer: Any) -> Request:
-    tokens = disjoint(
+def _parse_request_usage(answer: Any) -> RecordedRequest:
+    tokens = split_cached_tokens(
         count_at(answer, "usage.prompt_tokens") or None,  # LiteLLM writes 0 where the provider gave no count
         count_at(answer, "usage.prompt_tokens_details.cached_tokens") or 0,
         count_at(answer, "usage.cache_creation_input_tokens") or 0,
         count_at(answer, "usage.completion_tokens"),
     )
-    return Request(requested=text_at(answer, "model"), tokens=tokens, source="agent")
+    return RecordedRequest(requested=text_at(answer, "model"), tokens=tokens, source="agent")
 
 
 AGENT = MiniSweAgent()

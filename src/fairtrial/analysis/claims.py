@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from fairtrial.analysis.phrases import amount, bounded_metric, margin_words, scope_words
+from fairtrial.analysis.phrases import choose_bounded_metric, describe_scope, format_effect_size, format_margin
 from fairtrial.analysis.result import Comparison, Result
 from fairtrial.analysis.table import Table
-from fairtrial.core.metrics import labelled
-from fairtrial.core.text import listed
+from fairtrial.core.metrics import label_metric
+from fairtrial.core.text import join_names
 from fairtrial.design.model import Arm, Experiment
 
-_OF_FINDINGS = {
+_LIMITATIONS_BY_FINDING = {
     "ceiling": "That the arms are equally good: every arm was at the ceiling, so harder tasks may tell them apart.",
     "floor": "That the arms are equally good: every arm was at the floor, so easier tasks may tell them apart.",
     "low-uptake": "What the treatment does when it is used: the agent often did not use it.",
@@ -21,36 +21,36 @@ _OF_FINDINGS = {
 }
 
 
-def shows(result: Result) -> Iterator[str]:
+def list_supported_claims(result: Result) -> Iterator[str]:
     for comparison in result.comparisons:
         if comparison.verdict != "incomplete":
-            yield from _effect(result, comparison)
-            yield from _guards(result, comparison)
-            yield from _cost(result, comparison)
+            yield from _describe_effect(result, comparison)
+            yield from _describe_guards(result, comparison)
+            yield from _describe_cost_ratio(result, comparison)
     for effect in result.effects:
         if effect.conclusion == "differs":
             yield f"That {effect.factor} matters, averaged over the other factors."
 
 
-def _effect(result: Result, comparison: Comparison) -> Iterator[str]:
+def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
     if comparison.interval is None:
         return
     arm, control, metric = comparison.arm, comparison.control, comparison.metric
-    scale, where = result.decision.scales[metric], scope_words(result)
+    scale, where = result.decision.scales[metric], describe_scope(result)
     (low, high), none = comparison.interval, float(scale.range is None)
-    what = f"typical {metric}" if scale.range is None else f"mean {labelled(metric)}"
+    what = f"typical {metric}" if scale.range is None else f"mean {label_metric(metric)}"
     if low > none or high < none:
         nearest, farthest = (low, high) if low > none else (high, low)
         way = "higher" if low > none else "lower"
         hedge = "" if (comparison.p or 0) <= 1 - (comparison.confidence or 0) else "The interval alone suggests this: "
         yield (
-            f"{hedge}{arm}'s {what} is {way} than {control}'s {where}, by {amount(nearest, scale)} to "
-            f"{amount(farthest, scale)}."
+            f"{hedge}{arm}'s {what} is {way} than {control}'s {where}, by {format_effect_size(nearest, scale)} to "
+            f"{format_effect_size(farthest, scale)}."
         )
         return
     width = scale.range[1] - scale.range[0] if scale.range else float("inf")
     ruled_out = [
-        f"more than {amount(edge, scale)} {way}"
+        f"more than {format_effect_size(edge, scale)} {way}"
         for edge, way in ((high, "higher"), (low, "lower"))
         if abs(edge) < width
     ]
@@ -58,21 +58,21 @@ def _effect(result: Result, comparison: Comparison) -> Iterator[str]:
         yield f"It rules out that {arm}'s {what} is {' or '.join(ruled_out)} than {control}'s {where}."
     else:
         yield (
-            f"A difference of any size in {labelled(metric)} between {arm} and {control} remains possible: "
+            f"A difference of any size in {label_metric(metric)} between {arm} and {control} remains possible: "
             "there are too few trials or tasks."
         )
 
 
-def _guards(result: Result, comparison: Comparison) -> Iterator[str]:
+def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
     for metric, status in comparison.guards.items():
-        loss = margin_words(result.decision.guards[metric], result.decision.scales[metric])
+        loss = format_margin(result.decision.guards[metric], result.decision.scales[metric])
         if status == "held":
-            yield f"{comparison.arm} loses less than {loss} on {labelled(metric)}."
+            yield f"{comparison.arm} loses less than {loss} on {label_metric(metric)}."
         elif status == "broken":
-            yield f"{comparison.arm} is worse on {labelled(metric)}, which was guarded."
+            yield f"{comparison.arm} is worse on {label_metric(metric)}, which was guarded."
 
 
-def _cost(result: Result, comparison: Comparison) -> Iterator[str]:
+def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:
     ratios = {other.metric: other for other in result.secondary if other.arm == comparison.arm}
     for metric, verb in (("cost_usd", "costs"), ("seconds", "takes")):
         if comparison.metric == metric:
@@ -87,7 +87,7 @@ def _cost(result: Result, comparison: Comparison) -> Iterator[str]:
             return
 
 
-def does_not_show(result: Result, table: Table) -> Iterator[str]:
+def list_limitations(result: Result, table: Table) -> Iterator[str]:
     rule = result.decision
     if result.simulated:
         yield "Anything about a real agent: this one was simulated."
@@ -95,10 +95,10 @@ def does_not_show(result: Result, table: Table) -> Iterator[str]:
         yield "That work with a high model-judged score runs, or that people would rate it so: a model only read it."
     for comparison in result.comparisons:
         if comparison.verdict == "inconclusive":
-            margin = margin_words(rule.margin, rule.scales[rule.metric])
+            margin = format_margin(rule.margin, rule.scales[rule.metric])
             undecided = [metric for metric, status in comparison.guards.items() if status == "undecided"]
             yield (
-                f"That {comparison.arm} loses little on {listed(undecided)}: that guard is undecided."
+                f"That {comparison.arm} loses little on {join_names(undecided)}: that guard is undecided."
                 if undecided
                 else (
                     f"That {comparison.arm} and {comparison.control} are the same: a difference of {margin} is still "
@@ -107,20 +107,22 @@ def does_not_show(result: Result, table: Table) -> Iterator[str]:
             )
         if comparison.stopped_early == "decided":
             yield f"The exact size of {comparison.arm}'s effect: an estimate from an early stop runs high."
-    if (score := bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
+    if (score := choose_bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
         yield f"That the work is as good: the verdict is on {rule.metric} alone, with no guard on {score}."
     if rule.scope == "these-tasks":
-        yield f"Anything about other tasks, or about coding in general: the verdict holds only {scope_words(result)}."
+        yield f"Anything about other tasks, or about coding in general: the verdict holds only {describe_scope(result)}."
     else:
         yield "Anything about tasks unlike these. It treats them as a fair sample of the tasks that you care about."
     if table.history:
-        yield from _of_design(table.history.registration.experiment, result)
+        yield from _list_design_limitations(table.history.registration.experiment, result)
     else:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
-    yield from dict.fromkeys(_OF_FINDINGS[finding.code] for finding in result.findings if finding.code in _OF_FINDINGS)
+    yield from dict.fromkeys(
+        _LIMITATIONS_BY_FINDING[finding.code] for finding in result.findings if finding.code in _LIMITATIONS_BY_FINDING
+    )
 
 
-def _of_design(experiment: Experiment, result: Result) -> Iterator[str]:
+def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator[str]:
     constant = []
     served = [set(arm.models) for arm in result.arms if arm.models]
     for key in ("agent", "model"):
@@ -131,16 +133,16 @@ def _of_design(experiment: Experiment, result: Result) -> Iterator[str]:
         for value in sorted(set.intersection(*values)):
             phases = sorted({name for used in uses for name, other in used if other == value})
             is_everywhere = all(found == {value} for found in values)
-            constant.append(f"the {key} {value}" + ("" if is_everywhere else f" (in {listed(phases)})"))
+            constant.append(f"the {key} {value}" + ("" if is_everywhere else f" (in {join_names(phases)})"))
     if constant:
-        yield f"What {listed(constant)} contributed, or what another would do: every arm had the same."
+        yield f"What {join_names(constant)} contributed, or what another would do: every arm had the same."
     control = experiment.arm(experiment.design.control)
     for arm in experiment.arms:
-        if not arm.levels and len(changes := _changes(control, arm)) > 1:
-            yield f"Which part of {arm.name} matters: its {listed(changes)} changed together."
+        if not arm.levels and len(changes := _list_changed_settings(control, arm)) > 1:
+            yield f"Which part of {arm.name} matters: its {join_names(changes)} changed together."
 
 
-def _changes(control: Arm, arm: Arm) -> list[str]:
+def _list_changed_settings(control: Arm, arm: Arm) -> list[str]:
     def parts(of: Arm) -> dict[str, object]:
         found: dict[str, object] = {
             "phases and prompts": [(p.prompt, p.produces, p.continue_on_failure) for p in of.phases],

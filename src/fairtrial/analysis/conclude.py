@@ -3,35 +3,35 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fairtrial.analysis.claims import does_not_show, shows
-from fairtrial.analysis.effects import factorial_effects
+from fairtrial.analysis.claims import list_limitations, list_supported_claims
+from fairtrial.analysis.effects import compute_factorial_effects
 from fairtrial.analysis.findings import find_all
-from fairtrial.analysis.follow_up import follow_up
+from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.result import Amendment, Finding, Result, Spend
-from fairtrial.analysis.savings import savings
-from fairtrial.analysis.seats import audit_seats, spend_of
-from fairtrial.analysis.secondary import secondary
+from fairtrial.analysis.savings import _compute_early_stop_savings
+from fairtrial.analysis.seats import audit_seats, summarise_spend
+from fairtrial.analysis.secondary import compare_secondary_metrics
 from fairtrial.analysis.served_models import served_by_arm
-from fairtrial.analysis.study_rules import study_rules
-from fairtrial.analysis.summary import summarise_arm
+from fairtrial.analysis.study_rules import _apply_published_study_rules
+from fairtrial.analysis.summary import _summarise_arm
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.verdicts import compare_arms, without_unneeded
+from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core.metrics import is_judged
-from fairtrial.record.entries import Run, Stop
+from fairtrial.record.entries import RunEntry, StopEntry
 from fairtrial.record.history import History
 
 
-def conclude(table: Table) -> Result:
+def compute_result(table: Table) -> Result:
     history = table.history
     simulated = history is not None and history.registration.experiment.simulated
     comparisons = compare_arms(table)
-    table = without_unneeded(table, comparisons)
+    table = mark_unneeded_trials(table, comparisons)
     complete = table.complete and all(comparison.verdict != "incomplete" for comparison in comparisons)
     models = served_by_arm(table)
-    arms = tuple(summarise_arm(table, arm, models[arm]) for arm in table.arms)
+    arms = tuple(_summarise_arm(table, arm, models[arm]) for arm in table.arms)
     findings = find_all(table, comparisons)
-    reasons = tuple(_unpublishable(table, simulated, complete, findings))
-    effects, interactions = factorial_effects(table, comparisons)
+    reasons = tuple(_list_unpublishable_reasons(table, simulated, complete, findings))
+    effects, interactions = compute_factorial_effects(table, comparisons)
     result = Result(
         name=table.name,
         question=table.question,
@@ -40,27 +40,31 @@ def conclude(table: Table) -> Result:
         complete=complete,
         publishable=not reasons,
         unpublishable_because=reasons,
-        stopped=why_stopped(history) if history and not complete else None,
+        stopped=read_stop_reason(history) if history and not complete else None,
         decision=table.rule,
         arms=arms,
         comparisons=comparisons,
-        rules=tuple(study_rules(table, arms)),
+        rules=tuple(_apply_published_study_rules(table, arms)),
         findings=findings,
-        amendments=_amendments(history) if history else (),
-        spend=spend_of(history) if history else Spend(),
+        amendments=_summarise_amendments(history) if history else (),
+        spend=summarise_spend(history) if history else Spend(),
         seats=tuple(audit_seats(table, history)) if history else (),
         trials=table.trials,
-        secondary=secondary(table, comparisons),
+        secondary=compare_secondary_metrics(table, comparisons),
         effects=effects,
         interactions=interactions,
-        follow_up=follow_up(table, comparisons),
-        saved=savings(table, arms),
+        follow_up=size_follow_up(table, comparisons),
+        saved=_compute_early_stop_savings(table, arms),
         model_judged=tuple(filter(is_judged, table.rule.scales)) if history else (),
     )
-    return replace(result, shows=tuple(shows(result)), does_not_show=tuple(does_not_show(result, table)))
+    return replace(
+        result, shows=tuple(list_supported_claims(result)), does_not_show=tuple(list_limitations(result, table))
+    )
 
 
-def _unpublishable(table: Table, simulated: bool, complete: bool, findings: tuple[Finding, ...]) -> Iterator[str]:
+def _list_unpublishable_reasons(
+    table: Table, simulated: bool, complete: bool, findings: tuple[Finding, ...]
+) -> Iterator[str]:
     facts = {"simulated": simulated, "unregistered": table.history is None, "incomplete": not complete}
     yield from (reason for reason, holds in facts.items() if holds)
     yield from dict.fromkeys(f.code for f in findings if f.code in ("post-hoc", "unisolated", "alias-changed"))
@@ -68,12 +72,12 @@ def _unpublishable(table: Table, simulated: bool, complete: bool, findings: tupl
         yield "not replayable"
 
 
-def why_stopped(history: History) -> str | None:
-    last = next((line.entry for line in reversed(history.events) if isinstance(line.entry, Run | Stop)), None)
-    return last.reason or None if isinstance(last, Stop) else None
+def read_stop_reason(history: History) -> str | None:
+    last = next((line.entry for line in reversed(history.events) if isinstance(line.entry, RunEntry | StopEntry)), None)
+    return last.reason or None if isinstance(last, StopEntry) else None
 
 
-def _amendments(history: History) -> tuple[Amendment, ...]:
+def _summarise_amendments(history: History) -> tuple[Amendment, ...]:
     return tuple(
         Amendment(
             time=time,

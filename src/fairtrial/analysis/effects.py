@@ -10,44 +10,44 @@ import numpy as np
 
 from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import in_own_units, without_verdict
-from fairtrial.stats.factorial import Ints, interaction_p, main_effect_p, residuals
-from fairtrial.stats.interval import Floats, Form
-from fairtrial.stats.multiplicity import holm
+from fairtrial.analysis.values import build_comparison_without_verdict, to_metric_units
+from fairtrial.stats.factorial import IntArray, interaction_p, interaction_residuals, main_effect_p
+from fairtrial.stats.interval import AnalysisForm, FloatArray
+from fairtrial.stats.multiplicity import adjust_holm
 from fairtrial.stats.paired import Stratum, compare_ratios, compare_scores
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _FactorialData:
     """The usable trials. Arrays have one axis for tasks and one for each factor, and hold scores or log costs."""
 
     rule: Rule
     factors: dict[str, list[str]]
-    form: Form
-    values: Floats  # flat, cell after cell
-    sizes: Ints
-    means: Floats
-    variances: Floats
+    form: AnalysisForm
+    values: FloatArray  # flat, cell after cell
+    sizes: IntArray
+    means: FloatArray
+    variances: FloatArray
 
     @property
     def scale(self) -> Scale:
         return self.rule.scales[self.rule.metric]
 
-    def by(self, *factors: str) -> Ints:
+    def cell_indices(self, *factors: str) -> IntArray:
         """Positions of the cells, with shape (tasks, other factors' cells, levels of each of `factors`)."""
         axes = [1 + list(self.factors).index(factor) for factor in factors]
         moved = np.moveaxis(np.arange(self.sizes.size).reshape(self.sizes.shape), axes, range(-len(axes), 0))
         return moved.reshape(len(moved), -1, *moved.shape[-len(axes) :])
 
 
-def factorial_effects(
+def compute_factorial_effects(
     table: Table, comparisons: Sequence[Comparison]
 ) -> tuple[tuple[Effect, ...], tuple[Interaction, ...]]:
     if not table.levels or (table.history and any(c.verdict == "incomplete" for c in comparisons)):
         return (), ()
     look = min(len(c.looks) for c in comparisons) - 1 if table.history else 0
     size, _, look_alpha = table.rule.looks[look]
-    grid = _grid(table, size)
+    grid = _collect_factorial_data(table, size)
     if grid is None:
         return (), ()
     alpha = table.rule.alpha
@@ -55,10 +55,12 @@ def factorial_effects(
     if len(table.rule.looks) > 1:
         # The look's alpha is shared among the arms, and they are no fewer than the contrasts.
         alpha, each = look_alpha, min(each, look_alpha)
-    return tuple(_effects(grid, table.levels[table.rule.control], alpha, each)), _interactions(grid)
+    return tuple(_compute_main_effects(grid, table.levels[table.rule.control], alpha, each)), _compute_interactions(
+        grid
+    )
 
 
-def _factors(table: Table) -> dict[str, list[str]]:
+def _find_crossed_factors(table: Table) -> dict[str, list[str]]:
     """The factors that vary, or none unless each combination of levels is exactly one arm."""
     names = table.levels.get(table.rule.control, {}).keys()
     cells = [table.levels.get(arm, {}) for arm in table.arms]
@@ -70,13 +72,13 @@ def _factors(table: Table) -> dict[str, list[str]]:
     return {name: levels for name, levels in factors.items() if len(levels) > 1} if crossed else {}
 
 
-def _grid(table: Table, size: int) -> _Grid | None:
-    factors, rule = _factors(table), table.rule
+def _collect_factorial_data(table: Table, size: int) -> _FactorialData | None:
+    factors, rule = _find_crossed_factors(table), table.rule
     if not factors:
         return None
     found: dict[tuple[str, str], list[float]] = defaultdict(list)
     for trial in table.trials:
-        if table.stage(trial) > size:
+        if table.smallest_look_size(trial) > size:
             continue
         value = table.value(trial, rule.metric)
         if value is not None:
@@ -96,21 +98,27 @@ def _grid(table: Table, size: int) -> _Grid | None:
     shape = (len(tasks), *map(len, factors.values()))
     form = table.form if sizes.min() > 1 else "across"
     variances = squares / np.maximum(sizes - 1, 1)
-    return _Grid(rule, factors, form, values, sizes.reshape(shape), means.reshape(shape), variances.reshape(shape))
+    return _FactorialData(
+        rule, factors, form, values, sizes.reshape(shape), means.reshape(shape), variances.reshape(shape)
+    )
 
 
-def _effects(grid: _Grid, control: dict[str, str], alpha: float, each: float) -> Iterator[Effect]:
+def _compute_main_effects(grid: _FactorialData, control: dict[str, str], alpha: float, each: float) -> Iterator[Effect]:
     """`alpha` is the bar for an adjusted p, and `each` the alpha of one contrast."""
-    ps = [_main_p(grid, factor) for factor in grid.factors]
-    contrasts = {factor: list(_contrasts(grid, factor, control[factor], each)) for factor in grid.factors}
-    of_contrasts = iter(holm([c.p or 0.0 for found in contrasts.values() for c in found]))
-    for (factor, levels), p, adjusted in zip(grid.factors.items(), ps, holm(ps), strict=True):
-        means = grid.means.take(grid.by(factor)).mean(axis=(0, 1))
+    ps = [_test_main_effect(grid, factor) for factor in grid.factors]
+    contrasts = {
+        factor: list(_compare_levels_with_control(grid, factor, control[factor], each)) for factor in grid.factors
+    }
+    of_contrasts = iter(adjust_holm([c.p or 0.0 for found in contrasts.values() for c in found]))
+    for (factor, levels), p, adjusted in zip(grid.factors.items(), ps, adjust_holm(ps), strict=True):
+        means = grid.means.take(grid.cell_indices(factor)).mean(axis=(0, 1))
         lowest = grid.scale.range[0] if grid.scale.range else 0.0
         differs = adjusted <= alpha and any(_shows_a_difference(c, each) for c in contrasts[factor])
         yield Effect(
             factor=factor,
-            means={level: lowest + _own(mean, grid.scale) for level, mean in zip(levels, means, strict=True)},
+            means={
+                level: lowest + _to_reported_units(mean, grid.scale) for level, mean in zip(levels, means, strict=True)
+            },
             p=p,
             p_adjusted=adjusted,
             conclusion="differs" if differs else "inconclusive",
@@ -118,28 +126,30 @@ def _effects(grid: _Grid, control: dict[str, str], alpha: float, each: float) ->
         )
 
 
-def _main_p(grid: _Grid, factor: str) -> float:
-    strata, levels = np.divmod(np.argsort(grid.by(factor), axis=None), len(grid.factors[factor]))
+def _test_main_effect(grid: _FactorialData, factor: str) -> float:
+    strata, levels = np.divmod(np.argsort(grid.cell_indices(factor), axis=None), len(grid.factors[factor]))
     if grid.rule.scope == "similar-tasks":
         return main_effect_p(grid.means.ravel(), strata, levels, grid.rule.seed)
     sizes = grid.sizes.ravel()
     return main_effect_p(grid.values, strata.repeat(sizes), levels.repeat(sizes), grid.rule.seed)
 
 
-def _contrasts(grid: _Grid, factor: str, control: str, alpha: float) -> Iterator[Comparison]:
-    cells, levels, scale = grid.by(factor), grid.factors[factor], grid.scale
+def _compare_levels_with_control(grid: _FactorialData, factor: str, control: str, alpha: float) -> Iterator[Comparison]:
+    cells, levels, scale = grid.cell_indices(factor), grid.factors[factor], grid.scale
     base = cells[..., levels.index(control)]
-    of_control = _samples(grid, base)
+    of_control = _values_by_stratum(grid, base)
     for index, level in enumerate(levels):
         if level == control:
             continue
-        strata: list[Stratum] = list(zip(of_control, _samples(grid, cells[..., index]), strict=True))
+        strata: list[Stratum] = list(zip(of_control, _values_by_stratum(grid, cells[..., index]), strict=True))
         contrast = (compare_scores if scale.range else compare_ratios)(strata, grid.form, alpha, grid.rule.seed)
         blocks = int(np.minimum(grid.sizes.take(base), grid.sizes.take(cells[..., index])).sum())
-        yield replace(without_verdict(level, control, grid.rule.metric, scale, contrast, alpha), blocks=blocks)
+        yield replace(
+            build_comparison_without_verdict(level, control, grid.rule.metric, scale, contrast, alpha), blocks=blocks
+        )
 
 
-def _samples(grid: _Grid, cells: Ints) -> list[list[float]]:
+def _values_by_stratum(grid: _FactorialData, cells: IntArray) -> list[list[float]]:
     """One level's values in each stratum, as scores or costs."""
     natural = np.asarray if grid.scale.range else np.exp
     if grid.form == "across":
@@ -157,21 +167,21 @@ def _shows_a_difference(contrast: Comparison, alpha: float) -> bool:
     return contrast.p <= alpha and not low <= float(contrast.scale == "ratio") <= high
 
 
-def _interactions(grid: _Grid) -> tuple[Interaction, ...]:
+def _compute_interactions(grid: _FactorialData) -> tuple[Interaction, ...]:
     found = []
     for pair in combinations(grid.factors, 2):
-        cells = grid.by(*pair)
+        cells = grid.cell_indices(*pair)
         means, bounded = grid.means.take(cells), grid.scale.range is not None
         names = map("+".join, product(*(grid.factors[factor] for factor in pair)))
-        left = residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0  # no float dust, no negative zero
+        left = interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0  # no float dust, no negative zero
         p = interaction_p(means, grid.variances.take(cells), grid.sizes.take(cells), grid.form, bounded=bounded)
-        by_cell = {name: _own(value, grid.scale) for name, value in zip(names, left, strict=True)}
+        by_cell = {name: _to_reported_units(value, grid.scale) for name, value in zip(names, left, strict=True)}
         found.append(Interaction(factors=pair, residuals=by_cell, p=p, p_adjusted=None))
-    adjusted = holm([1.0 if item.p is None else item.p for item in found])
+    adjusted = adjust_holm([1.0 if item.p is None else item.p for item in found])
     return tuple(
         item if item.p is None else replace(item, p_adjusted=p) for item, p in zip(found, adjusted, strict=True)
     )
 
 
-def _own(value: float, scale: Scale) -> float:
-    return in_own_units(float(value), scale) if scale.range else math.exp(value)
+def _to_reported_units(value: float, scale: Scale) -> float:
+    return to_metric_units(float(value), scale) if scale.range else math.exp(value)

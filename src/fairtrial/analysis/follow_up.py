@@ -4,52 +4,52 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairtrial.analysis.pilot import EDGE
-from fairtrial.analysis.power.formula import LIKELY, Truth, chance_of_verdict
+from fairtrial.analysis.pilot import SATURATION_TOLERANCE
+from fairtrial.analysis.power.formula import TARGET_POWER, TrueEffect, chance_of_any_verdict
 from fairtrial.analysis.result import Comparison, FollowUp, Scale
 from fairtrial.analysis.table import Table
 from fairtrial.core.limits import PLANNED_TRIALS
-from fairtrial.core.text import count, listed
-from fairtrial.design.reach import Aim, Layout
+from fairtrial.core.text import format_count, join_names
+from fairtrial.design.reach import DecidingMetric, DesignShape
 
-_COMMAND = "fairtrial init follow-up --from DIR (this experiment's folder)"
+_INIT_COMMAND = "fairtrial init follow-up --from DIR (this experiment's folder)"
 # A spread is known well enough from this many trials of an arm, and every report pays for reading them.
-_MOST_TRIALS = 2000
+_MAX_SAMPLED_TRIALS = 2000
 
 
 @dataclass(frozen=True)
-class _Seen:
-    truth: Truth
+class _ObservedEffect:
+    truth: TrueEffect
     levels: tuple[float, float]  # the control's mean and the arm's, higher being better
 
 
-def follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp | None:
+def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp | None:
     """None unless a comparison is inconclusive. The size is for the true effects being the estimated ones."""
     unsettled = [comparison for comparison in comparisons if comparison.verdict == "inconclusive"]
     if not unsettled:
         return None
-    layout = _layout(table)
-    seen = [[_see(table, layout, comparison, aim) for aim in layout.aims] for comparison in unsettled]
+    layout = _design_of_table(table)
+    seen = [[_measure_effect(table, layout, comparison, aim) for aim in layout.aims] for comparison in unsettled]
     if not all(metric for arm in seen for metric in arm):
         return None
     known = [[metric for metric in arm if metric] for arm in seen]
     truths = [[metric.truth for metric in arm] for arm in known]
     # The same size again has just failed, so a follow-up is always larger.
-    start = layout.sized(layout.stages + 1)
-    found = start.smallest(lambda size: all(chance_of_verdict(size, arm) >= LIKELY for arm in truths))
-    size = found or layout.sized(max(layout.stages, PLANNED_TRIALS // layout.sized(1).trials))
-    usd = _cost(table, size)
+    start = layout.with_stages(layout.stages + 1)
+    found = start.grow_until(lambda size: all(chance_of_any_verdict(size, arm) >= TARGET_POWER for arm in truths))
+    size = found or layout.with_stages(max(layout.stages, PLANNED_TRIALS // layout.with_stages(1).trials))
+    usd = _estimate_cost(table, size)
     levels = [] if layout.aims[0].ratio else [level for arm in known for level in arm[0].levels]
-    advice = _advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
-    advice += f" Start one with: {_COMMAND}" if table.history else ""
+    advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
+    advice += f" Start one with: {_INIT_COMMAND}" if table.history else ""
     return FollowUp(repeats=size.repeats, tasks=size.tasks, trials=size.trials, usd=usd, advice=advice)
 
 
-def _layout(table: Table) -> Layout:
+def _design_of_table(table: Table) -> DesignShape:
     rule, tasks = table.rule, len(table.tasks)
     margins = {rule.metric: rule.margin, **rule.guards}
-    return Layout(
-        aims=tuple(Aim(name, rule.scales[name].range is None, margin) for name, margin in margins.items()),
+    return DesignShape(
+        aims=tuple(DecidingMetric(name, rule.scales[name].range is None, margin) for name, margin in margins.items()),
         arms=len(table.arms),
         tasks=tasks,
         repeats=max(1, round(len(table.trials) / (tasks * len(table.arms)))),
@@ -59,18 +59,20 @@ def _layout(table: Table) -> Layout:
     )
 
 
-def _sample(table: Table) -> tuple[list[str], int]:
+def _sample_tasks(table: Table) -> tuple[list[str], int]:
     """Evenly spaced tasks, and how many trials of each to read."""
-    tasks = table.tasks[:: math.ceil(len(table.tasks) / (_MOST_TRIALS / 2))]
-    return tasks, _MOST_TRIALS // len(tasks)
+    tasks = table.tasks[:: math.ceil(len(table.tasks) / (_MAX_SAMPLED_TRIALS / 2))]
+    return tasks, _MAX_SAMPLED_TRIALS // len(tasks)
 
 
-def _see(table: Table, layout: Layout, comparison: Comparison, aim: Aim) -> _Seen | None:
-    scale, (tasks, depth) = table.rule.scales[aim.metric], _sample(table)
+def _measure_effect(
+    table: Table, layout: DesignShape, comparison: Comparison, aim: DecidingMetric
+) -> _ObservedEffect | None:
+    scale, (tasks, depth) = table.rule.scales[aim.metric], _sample_tasks(table)
 
     def cell(arm: str, task: str) -> list[float]:
         values = (table.value(trial, aim.metric) for trial in table.cells.get((arm, task), [])[:depth])
-        return [_goodness(value, scale) for value in values if value is not None]
+        return [_to_higher_is_better(value, scale) for value in values if value is not None]
 
     pairs = [pair for task in tasks if all(pair := (cell(comparison.control, task), cell(comparison.arm, task)))]
     if not pairs:
@@ -88,10 +90,10 @@ def _see(table: Table, layout: Layout, comparison: Comparison, aim: Aim) -> _See
         gain = estimate / (scale.range[1] - scale.range[0]) if scale.range else math.log(estimate)
         gain *= 1 if scale.better == "higher" else -1
     levels = _mean([_mean(control) for control, _ in pairs]), _mean([_mean(arm) for _, arm in pairs])
-    return _Seen(Truth(gain, variance), levels)
+    return _ObservedEffect(TrueEffect(gain, variance), levels)
 
 
-def _goodness(value: float, scale: Scale) -> float:
+def _to_higher_is_better(value: float, scale: Scale) -> float:
     if scale.range is None:
         return math.log(value) if scale.better == "higher" else -math.log(value)
     return value if scale.better == "higher" else 1 - value
@@ -106,7 +108,7 @@ def _variance(values: Sequence[float]) -> float:
     return math.fsum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1)
 
 
-def _cost(table: Table, size: Layout) -> float | None:
+def _estimate_cost(table: Table, size: DesignShape) -> float | None:
     costs: dict[str, list[float]] = {arm: [] for arm in table.arms}
     for trial in table.graded:
         if (cost := trial.metrics.get("cost_usd")) is None:
@@ -115,16 +117,16 @@ def _cost(table: Table, size: Layout) -> float | None:
     return math.fsum(map(_mean, costs.values())) * size.tasks * size.repeats if all(costs.values()) else None
 
 
-def _advice(size: Layout | None, usd: float | None, levels: Sequence[float], arms: Sequence[str]) -> str:
+def _write_advice(size: DesignShape | None, usd: float | None, levels: Sequence[float], arms: Sequence[str]) -> str:
     if size is None:
         return f"Even {PLANNED_TRIALS:,} trials would probably not settle this, so a follow-up needs a wider margin."
     price = "" if usd is None else f", about ${usd:,.2f}"
-    total = f"{'at most ' * size.sequential}{count(size.trials, 'trial')}{price}"
-    shape = f"{count(size.repeats, 'repeat')} of {count(size.tasks, 'task')} ({total})"
-    if levels and (min(levels) >= 1 - EDGE or max(levels) <= EDGE):
+    total = f"{'at most ' * size.sequential}{format_count(size.trials, 'trial')}{price}"
+    shape = f"{format_count(size.repeats, 'repeat')} of {format_count(size.tasks, 'task')} ({total})"
+    if levels and (min(levels) >= 1 - SATURATION_TOLERANCE or max(levels) <= SATURATION_TOLERANCE):
         end, kind = ("top", "harder") if levels[0] > 0.5 else ("bottom", "easier")
         return (
-            f"The arms {listed(arms)} score at the {end}, so a follow-up needs {kind} tasks. "
+            f"The arms {join_names(arms)} score at the {end}, so a follow-up needs {kind} tasks. "
             f"On the present ones, even {shape} could show little but equivalence."
         )
     return f"If the true difference is near this estimate, a new experiment with {shape} would probably settle it."

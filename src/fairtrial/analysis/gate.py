@@ -4,16 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from fairtrial.analysis.phrases import amount, bounded_metric, margin_words, saturation, scope_words
+from fairtrial.analysis.phrases import (
+    choose_bounded_metric,
+    describe_scope,
+    detect_ceiling_or_floor,
+    format_effect_size,
+    format_margin,
+)
 from fairtrial.analysis.result import Comparison, Result, Scale
-from fairtrial.core.metrics import labelled
-from fairtrial.core.text import listed
+from fairtrial.core.metrics import label_metric
+from fairtrial.core.text import join_names
 
-Requirement = Literal["no-harm", "not-worse", "better"]
-Outcome = Literal["passed", "failed", "undecided"]
+GateRequirement = Literal["no-harm", "not-worse", "better"]
+GateOutcome = Literal["passed", "failed", "undecided"]
 
-_EXIT_CODES: dict[Outcome, int] = {"passed": 0, "failed": 1, "undecided": 4}
-_PASSED_BECAUSE: dict[Requirement, str] = {
+_EXIT_CODES: dict[GateOutcome, int] = {"passed": 0, "failed": 1, "undecided": 4}
+_PASSED_BECAUSE: dict[GateRequirement, str] = {
     "no-harm": "No harm was detected, which does not show that there is none.",
     "not-worse": "Any loss is smaller than the registered rule allows.",
     "better": "Every arm is better than the control.",
@@ -22,25 +28,29 @@ _PASSED_BECAUSE: dict[Requirement, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    require: Requirement
-    outcome: Outcome
+    require: GateRequirement
+    outcome: GateOutcome
     exit_code: int
     reasons: tuple[str, ...]
     could_have_missed: tuple[str, ...]  # for a finished result with no `worse`
 
 
-def gate(result: Result, require: Requirement) -> Gate:
-    outcome: Outcome
+def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
+    outcome: GateOutcome
     missed: list[str] = []
     if worse := [c for c in result.comparisons if c.verdict == "worse"]:
-        outcome, reasons = "failed", [_harm(comparison) for comparison in worse]
+        outcome, reasons = "failed", [_describe_harm(comparison) for comparison in worse]
     elif not (result.complete and result.comparisons):
         outcome, reasons = "undecided", ["The experiment is unfinished, and an unfinished one never passes."]
     else:
-        unmet = [reason for comparison in result.comparisons for reason in _unmet(result, comparison, require)]
+        unmet = [
+            reason
+            for comparison in result.comparisons
+            for reason in _list_unmet_requirements(result, comparison, require)
+        ]
         outcome, reasons = ("undecided", unmet) if unmet else ("passed", [_PASSED_BECAUSE[require]])
-        reasons = [*_ceilings(result), *reasons]
-        missed = [loss for comparison in result.comparisons for loss in _possible_losses(result, comparison)]
+        reasons = [*_describe_ceilings(result), *reasons]
+        missed = [loss for comparison in result.comparisons for loss in _describe_possible_losses(result, comparison)]
     return Gate(
         require=require,
         outcome=outcome,
@@ -50,26 +60,26 @@ def gate(result: Result, require: Requirement) -> Gate:
     )
 
 
-def _harm(comparison: Comparison) -> str:
-    broken = [labelled(metric) for metric, status in comparison.guards.items() if status == "broken"]
-    return f"{comparison.arm} is worse than {comparison.control} on {listed(broken or [labelled(comparison.metric)])}."
+def _describe_harm(comparison: Comparison) -> str:
+    broken = [label_metric(metric) for metric, status in comparison.guards.items() if status == "broken"]
+    return f"{comparison.arm} is worse than {comparison.control} on {join_names(broken or [label_metric(comparison.metric)])}."
 
 
-def _ceilings(result: Result) -> Iterator[str]:
+def _describe_ceilings(result: Result) -> Iterator[str]:
     for comparison in result.comparisons:
-        if saturation(result, comparison) == "ceiling":
+        if detect_ceiling_or_floor(result, comparison) == "ceiling":
             yield (
                 f"{comparison.arm} and {comparison.control} are both at the ceiling on "
-                f"{bounded_metric(result.decision)}, so neither a gain nor a loss on harder tasks could have shown."
+                f"{choose_bounded_metric(result.decision)}, so neither a gain nor a loss on harder tasks could have shown."
             )
 
 
-def _unmet(result: Result, comparison: Comparison, require: Requirement) -> Iterator[str]:
+def _list_unmet_requirements(result: Result, comparison: Comparison, require: GateRequirement) -> Iterator[str]:
     rule = result.decision
-    if saturation(result, comparison) == "floor":
+    if detect_ceiling_or_floor(result, comparison) == "floor":
         # A broken set-up looks like this, and no change can do harm where there is nothing to lose.
         yield (
-            f"{comparison.arm} and {comparison.control} are both at the floor on {bounded_metric(rule)}, where no "
+            f"{comparison.arm} and {comparison.control} are both at the floor on {choose_bounded_metric(rule)}, where no "
             "loss could have shown. Check that the agent works, and use tasks that the control can solve."
         )
         return
@@ -77,41 +87,41 @@ def _unmet(result: Result, comparison: Comparison, require: Requirement) -> Iter
         yield f"{comparison.arm} was not shown to be better than {comparison.control}: it is {comparison.verdict}."
     if require == "not-worse":
         allowed = {m: loss for m, loss in rule.guards.items() if comparison.guards.get(m) != "held"}
-        if not _excludes_loss(comparison, rule.margin, rule.scales[rule.metric]):
+        if not _rules_out_loss(comparison, rule.margin, rule.scales[rule.metric]):
             allowed = {rule.metric: rule.margin} | allowed
         for metric, loss in allowed.items():
-            most = margin_words(loss, rule.scales[metric])
-            yield f"{comparison.arm} was not shown to lose less than {most} on {labelled(metric)}."
+            most = format_margin(loss, rule.scales[metric])
+            yield f"{comparison.arm} was not shown to lose less than {most} on {label_metric(metric)}."
 
 
-def _worst_edge(interval: tuple[float, float], scale: Scale) -> float:
+def _worst_interval_end(interval: tuple[float, float], scale: Scale) -> float:
     return interval[1] if scale.better == "lower" else interval[0]
 
 
-def _excludes_loss(comparison: Comparison, margin: float, scale: Scale) -> bool:
+def _rules_out_loss(comparison: Comparison, margin: float, scale: Scale) -> bool:
     if comparison.interval is None:
         return False
-    edge = _worst_edge(comparison.interval, scale)
+    edge = _worst_interval_end(comparison.interval, scale)
     if scale.range is None:
         return edge < 1 + margin if scale.better == "lower" else edge > 1 / (1 + margin)
     allowed = margin * (scale.range[1] - scale.range[0])
     return edge < allowed if scale.better == "lower" else edge > -allowed
 
 
-def _possible_losses(result: Result, comparison: Comparison) -> Iterator[str]:
+def _describe_possible_losses(result: Result, comparison: Comparison) -> Iterator[str]:
     others = {other.metric: other.interval for other in result.secondary if other.arm == comparison.arm}
     intervals = {comparison.metric: comparison.interval} | {metric: others.get(metric) for metric in comparison.guards}
-    arm, control, where = comparison.arm, comparison.control, scope_words(result)
+    arm, control, where = comparison.arm, comparison.control, describe_scope(result)
     for metric, interval in intervals.items():
         scale = result.decision.scales[metric]
         what = f"typical {metric}" if scale.range is None else metric
         if interval is None:
             yield f"{arm}'s {what} has no interval, so the size of a possible loss is unknown."
             continue
-        edge, none = _worst_edge(interval, scale), float(scale.range is None)
+        edge, none = _worst_interval_end(interval, scale), float(scale.range is None)
         loss, way = (edge - none, "higher") if scale.better == "lower" else (none - edge, "lower")
         if loss > 0:
             # Unlike a percentage, "12 times" is the whole ratio and not the excess.
-            size = amount(edge, scale)
+            size = format_effect_size(edge, scale)
             gap = f"{size} as high as" if size.endswith("times") else f"{size} {way} than"
             yield f"{arm}'s {what} could be up to {gap} {control}'s {where}."

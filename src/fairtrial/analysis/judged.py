@@ -6,7 +6,7 @@ from fairtrial.record.history import Attempt
 from fairtrial.record.registration import Registration
 
 
-def judged_of(attempt: Attempt, task: str, registration: Registration) -> Judged | None:
+def _read_judged_scores(attempt: Attempt, task: str, registration: Registration) -> Judged | None:
     judge, outcome = registration.experiment.judge, attempt.outcome
     if judge is None or outcome is None or (judgement := outcome.judgement) is None:
         return None

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from fairtrial.analysis.from_record import pilot_trials, rule_of
+from fairtrial.analysis.from_record import build_rule, read_pilot_trials
 from fairtrial.analysis.result import Finding
-from fairtrial.analysis.values import rescaled
+from fairtrial.analysis.values import rescale_metric
 from fairtrial.core.metrics import PRIMARY
-from fairtrial.core.text import listed
+from fairtrial.core.text import join_names
 from fairtrial.record.history import History
 
-EDGE = 0.05 + 1e-9
+SATURATION_TOLERANCE = 0.05 + 1e-9
 _ADVICE = {
     "ceiling": "The control already scores at the top on {}, so no arm can beat it there. Make the task harder.",
     "floor": "The control scores at the bottom on {}. Unless you expect another arm to do better, check the task.",
@@ -20,7 +20,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class PilotTask:
+class PilotTaskSummary:
     task: str
     trials: int
     mean: float | None
@@ -28,16 +28,16 @@ class PilotTask:
 
 
 @dataclass(frozen=True)
-class Pilot:
+class PilotSummary:
     metric: str
     simulated: bool
     complete: bool
-    tasks: tuple[PilotTask, ...]
+    tasks: tuple[PilotTaskSummary, ...]
     findings: tuple[Finding, ...]
 
 
-def read_pilot(history: History) -> Pilot:
-    rule, trials = rule_of(history.registration), pilot_trials(history)
+def read_pilot(history: History) -> PilotSummary:
+    rule, trials = build_rule(history.registration), read_pilot_trials(history)
     # A cost has no ceiling, but the quality beside it does.
     metric = next((m for m in (rule.metric, PRIMARY) if m in rule.scales and rule.scales[m].range), rule.metric)
     scale, tasks = rule.scales[metric], []
@@ -46,16 +46,20 @@ def read_pilot(history: History) -> Pilot:
         known = [trial for trial in graded if trial.metrics.get(metric) is not None]
         saturated: Literal["ceiling", "floor"] | None = None
         if known and scale.range:
-            share = fmean(rescaled(trial, metric, scale) or 0.0 for trial in known)
+            share = fmean(rescale_metric(trial, metric, scale) or 0.0 for trial in known)
             good = share if scale.better == "higher" else 1 - share
-            saturated = "ceiling" if good >= 1 - EDGE else "floor" if good <= EDGE else None
+            saturated = (
+                "ceiling" if good >= 1 - SATURATION_TOLERANCE else "floor" if good <= SATURATION_TOLERANCE else None
+            )
         mean = fmean(trial.metrics[metric] or 0.0 for trial in known) if known else None
-        tasks.append(PilotTask(task, len(graded), mean, saturated))
+        tasks.append(PilotTaskSummary(task, len(graded), mean, saturated))
     complete = all(trial.status == "graded" for trial in trials)
-    return Pilot(metric, history.registration.experiment.simulated, complete, tuple(tasks), tuple(_findings(tasks)))
+    return PilotSummary(
+        metric, history.registration.experiment.simulated, complete, tuple(tasks), tuple(_find_saturated_tasks(tasks))
+    )
 
 
-def _findings(tasks: list[PilotTask]) -> Iterator[Finding]:
+def _find_saturated_tasks(tasks: list[PilotTaskSummary]) -> Iterator[Finding]:
     for code, advice in _ADVICE.items():
         if names := [task.task for task in tasks if task.saturated == code]:
-            yield Finding(code=code, message=advice.format(listed(names, 20)))
+            yield Finding(code=code, message=advice.format(join_names(names, 20)))

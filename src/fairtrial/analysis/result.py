@@ -255,15 +255,15 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--format json` prints."""
-        document: dict[str, Any] = _plain(self)
+        document: dict[str, Any] = _to_json(self)
         return document
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, str | int | float) or value is None:
         return value
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _to_json(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    return {item.name: _plain(getattr(value, item.name)) for item in dataclasses.fields(value)}
+        return [_to_json(item) for item in value]
+    return {item.name: _to_json(getattr(value, item.name)) for item in dataclasses.fields(value)}

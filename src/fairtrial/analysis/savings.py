@@ -6,7 +6,7 @@ from fairtrial.analysis.result import ArmSummary, Savings
 from fairtrial.analysis.table import Table
 
 
-def savings(table: Table, arms: tuple[ArmSummary, ...]) -> Savings:
+def _compute_early_stop_savings(table: Table, arms: tuple[ArmSummary, ...]) -> Savings:
     unneeded = Counter(trial.arm for trial in table.trials if trial.status == "unneeded")
     costs = {arm.name: arm.means.get("cost_usd") for arm in arms}
     known = all(costs[arm] is not None for arm in unneeded) and any(cost is not None for cost in costs.values())

@@ -27,10 +27,10 @@ def audit_seats(table: Table, history: History) -> Iterator[SeatAudit]:
         )
 
 
-def spend_of(history: History) -> Spend:
+def summarise_spend(history: History) -> Spend:
     whole = total_spend(history.all_requests(), history.price_list())
     # With no gateway, or in a record with graded trials and no request, what was spent is not known.
-    metered = whole.requests > 0 or (bool(history.registration.experiment.seats) and not history.has_data())
+    metered = whole.requests > 0 or (bool(history.registration.experiment.seats) and not history.has_graded_trial())
     return Spend(
         usd=whole.usd if metered else None,
         known_usd=whole.known,

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from fairtrial.analysis.table import Table
 from fairtrial.core.outcome import PhaseOutcome
-from fairtrial.design.declared_models import first_declared
+from fairtrial.design.declared_models import find_declared_model
 from fairtrial.design.model import Phase
 
 
@@ -15,7 +15,7 @@ def served_by_phase(table: Table) -> dict[tuple[str, str], list[str]]:
         return {}
     planned = {(arm.name, phase.name): phase for arm in history.registration.experiment.arms for phase in arm.phases}
     for trial in table.graded:
-        attempt = history.graded(trial.id)
+        attempt = history.graded_attempt(trial.id)
         for done in attempt.outcome.phases if attempt and attempt.outcome else ():
             key = trial.arm, done.name
             if key in planned and (model := _main_model(planned[key], done)):
@@ -32,6 +32,6 @@ def served_by_arm(table: Table) -> dict[str, tuple[str, ...]]:
 
 def _main_model(phase: Phase, done: PhaseOutcome) -> str:
     if done.models:
-        return (first_declared(phase, done.models) or done.models[0]).served
+        return (find_declared_model(phase, done.models) or done.models[0]).served
     # A direct call to a provider, or the first release's record, shows only how often each model answered.
     return max(done.usage, key=lambda model: len(done.usage[model]), default="")

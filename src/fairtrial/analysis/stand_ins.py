@@ -10,10 +10,14 @@ from statistics import geometric_mean
 from fairtrial.analysis.result import Rule, Trial
 from fairtrial.design.scales import built_in_scale
 
-_SMALL_COUNTS = ("tool_calls", "turns", "conversations")  # their floor of a half is near enough to their other values
+_SMALL_COUNT_METRICS = (
+    "tool_calls",
+    "turns",
+    "conversations",
+)  # their floor of a half is near enough to their other values
 
 
-def stand_ins(
+def compute_substitute_costs(
     trials: Sequence[Trial],
     rule: Rule,
     stage: Callable[[Trial], int],
@@ -28,16 +32,16 @@ def stand_ins(
     for trial in trials:
         by_arm[trial.arm].append(trial)
     found = {}
-    for metric in _ratio_costs(rule):
+    for metric in _list_ratio_cost_metrics(rule):
         decides = metric == rule.metric or metric in rule.guards
         for own in by_arm.values():
-            peers = _Peers(own, metric, rule, stage)
+            peers = _ArmCosts(own, metric, rule, stage)
             for trial in own:
                 value = trial.metrics.get(metric)
-                if is_zero(trial, metric):
-                    value = peers.for_zero(trial)
+                if is_zero_cost(trial, metric):
+                    value = peers.substitute_for_zero(trial)
                 elif value is None and decides and estimates is not None and not _is_unpriced(trial, metric):
-                    value = estimates.get(trial.id, {}).get(metric) or peers.for_unknown(trial)
+                    value = estimates.get(trial.id, {}).get(metric) or peers.substitute_for_unknown(trial)
                 else:
                     continue
                 if value:
@@ -45,15 +49,15 @@ def stand_ins(
     return found
 
 
-def is_zero(trial: Trial, metric: str) -> bool:
+def is_zero_cost(trial: Trial, metric: str) -> bool:
     """Return whether the trial used none of a cost, or ended before the phase that the cost belongs to."""
     phase, _, kind = metric.rpartition(".")
     if phase and metric not in trial.metrics and f"{phase}.seconds" not in trial.metrics:
         return True
-    return trial.metrics.get(metric) == 0 and kind not in _SMALL_COUNTS
+    return trial.metrics.get(metric) == 0 and kind not in _SMALL_COUNT_METRICS
 
 
-def _ratio_costs(rule: Rule) -> Iterator[str]:
+def _list_ratio_cost_metrics(rule: Rule) -> Iterator[str]:
     """Yield the harness's own costs, less any to which the user gave a range or a floor."""
     for metric, scale in rule.scales.items():
         usual = built_in_scale(metric)
@@ -65,7 +69,7 @@ def _is_unpriced(trial: Trial, metric: str) -> bool:
     return metric.endswith("cost_usd") and any(u.cost_usd is None and u.output_tokens is not None for u in trial.usage)
 
 
-class _Peers:
+class _ArmCosts:
     """One arm's values of one metric. A trial sees only those in its first look, so no later trial changes a look."""
 
     def __init__(self, trials: Sequence[Trial], metric: str, rule: Rule, stage: Callable[[Trial], int]) -> None:
@@ -73,16 +77,16 @@ class _Peers:
         self._sizes = [look[0] for look in rule.looks]
         self._by_look: dict[int, tuple[dict[str, list[float]], list[float], int]] = {}
 
-    def for_zero(self, trial: Trial) -> float | None:
+    def substitute_for_zero(self, trial: Trial) -> float | None:
         """Return half the smallest positive value, and less the more often the arm has none."""
-        values, share = self._positive(trial)
+        values, share = self._positive_values(trial)
         return min(values) / 2 * share if values else None
 
-    def for_unknown(self, trial: Trial) -> float | None:
-        values, _ = self._positive(trial)
+    def substitute_for_unknown(self, trial: Trial) -> float | None:
+        values, _ = self._positive_values(trial)
         return geometric_mean(values) if values else None
 
-    def _positive(self, trial: Trial) -> tuple[list[float], float]:
+    def _positive_values(self, trial: Trial) -> tuple[list[float], float]:
         """Return the positive values on the trial's task, or else on any, and the share of trials that have one."""
         size = next((size for size in self._sizes if size >= self._stage(trial)), self._sizes[-1])
         if size not in self._by_look:

@@ -5,20 +5,24 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import ArmSummary, RuleResult
 from fairtrial.analysis.table import Table
-from fairtrial.stats.rules import noise_floor, pooled_margin
+from fairtrial.stats.rules import apply_noise_floor_rule, apply_pooled_margin_rule
 
 
-def study_rules(table: Table, arms: Sequence[ArmSummary]) -> Iterator[RuleResult]:
+def _apply_published_study_rules(table: Table, arms: Sequence[ArmSummary]) -> Iterator[RuleResult]:
     if table.history and not table.complete:
         return
     rule = table.rule
     summaries = {arm.name: arm for arm in arms}
-    for arm in table.challengers:
-        pooled = [_pooled(table, summaries[name]) for name in (rule.control, arm)]
+    for arm in table.treatment_arms:
+        pooled = [_pool_pass_counts(table, summaries[name]) for name in (rule.control, arm)]
         if pooled[0] and pooled[1]:
-            yield RuleResult(rule="pooled-margin", arm=arm, conclusion=pooled_margin(pooled[0], pooled[1], rule.margin))
+            yield RuleResult(
+                rule="pooled-margin", arm=arm, conclusion=apply_pooled_margin_rule(pooled[0], pooled[1], rule.margin)
+            )
         for task in table.tasks:
-            noise = noise_floor(table.values(rule.control, task, rule.metric), table.values(arm, task, rule.metric))
+            noise = apply_noise_floor_rule(
+                table.values(rule.control, task, rule.metric), table.values(arm, task, rule.metric)
+            )
             yield RuleResult(
                 rule="noise-floor",
                 arm=arm,
@@ -29,7 +33,7 @@ def study_rules(table: Table, arms: Sequence[ArmSummary]) -> Iterator[RuleResult
             )
 
 
-def _pooled(table: Table, arm: ArmSummary) -> tuple[float, float] | None:
+def _pool_pass_counts(table: Table, arm: ArmSummary) -> tuple[float, float] | None:
     """Tests passed and run, or where there are no counts, the sum of the scores and their number."""
     metric, scale = table.rule.metric, table.rule.scales[table.rule.metric]
     if metric in arm.passed or scale.range is None:

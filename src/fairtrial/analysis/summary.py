@@ -8,7 +8,7 @@ from fairtrial.analysis.result import ArmSummary
 from fairtrial.analysis.table import Table
 
 
-def summarise_arm(table: Table, arm: str, models: tuple[str, ...]) -> ArmSummary:
+def _summarise_arm(table: Table, arm: str, models: tuple[str, ...]) -> ArmSummary:
     trials = [trial for trial in table.graded if trial.arm == arm]
     by_task: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     unknown: set[str] = set()

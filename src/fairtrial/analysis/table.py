@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fairtrial.analysis.result import Finding, Rule, Trial
-from fairtrial.analysis.stand_ins import stand_ins
-from fairtrial.analysis.values import rescaled
+from fairtrial.analysis.stand_ins import compute_substitute_costs
+from fairtrial.analysis.values import rescale_metric
 from fairtrial.core.metrics import is_built_in
 from fairtrial.record.history import History
-from fairtrial.stats.interval import Form
+from fairtrial.stats.interval import AnalysisForm
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Table:
         return dict(cells)
 
     @property
-    def challengers(self) -> list[str]:
+    def treatment_arms(self) -> list[str]:
         return [arm for arm in self.arms if arm != self.rule.control]
 
     @cached_property
@@ -53,18 +53,18 @@ class Table:
         return [value for value in found if value is not None]
 
     @property
-    def form(self) -> Form:
+    def form(self) -> AnalysisForm:
         return "within" if self.rule.scope == "these-tasks" else "across"
 
     @property
-    def family(self) -> int:
+    def hypothesis_count(self) -> int:
         """How many tests share alpha."""
-        return len(self.challengers) * (1 + len(self.rule.guards))
+        return len(self.treatment_arms) * (1 + len(self.rule.guards))
 
-    def paired_with(self, arm: str) -> list[Trial]:
+    def comparison_trials(self, arm: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.arm in (arm, self.rule.control)]
 
-    def stage(self, trial: Trial) -> int:
+    def smallest_look_size(self, trial: Trial) -> int:
         """The smallest look that holds this trial. Results from elsewhere have one look, which holds all."""
         if self.history is None:
             return 0
@@ -75,14 +75,16 @@ class Table:
         if self.stand_ins and (trial.id, metric) in self.stand_ins:
             return self.stand_ins[trial.id, metric]
         decides = self.history is not None and (metric == self.rule.metric or metric in self.rule.guards)
-        return rescaled(trial, metric, self.rule.scales[metric], worst_if_absent=decides and not is_built_in(metric))
+        return rescale_metric(
+            trial, metric, self.rule.scales[metric], worst_if_absent=decides and not is_built_in(metric)
+        )
 
     @cached_property
     def stand_ins(self) -> dict[tuple[str, str], float]:
         """What the statistics take for each (trial, metric) that is a cost of zero, or an unknown one."""
         if self.history and self.history.cost_rules == 1:
             return {}
-        return stand_ins(self.graded, self.rule, self.stage, self.estimates)
+        return compute_substitute_costs(self.graded, self.rule, self.smallest_look_size, self.estimates)
 
     @cached_property
     def _task_order(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from fairtrial.analysis.result import Comparison, Scale, Trial
 from fairtrial.stats.paired import Contrast, Stratum
 
 
-def rescaled(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
+def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
     """None if the trial is not graded, or the value is unknown."""
     value = trial.metrics.get(metric)
     if scale.range is None:
@@ -19,12 +19,14 @@ def rescaled(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool =
     return min(max((value - low) / (high - low), 0.0), 1.0)
 
 
-def in_own_units(share: float, scale: Scale) -> float:
+def to_metric_units(share: float, scale: Scale) -> float:
     """A difference of rescaled scores, or a ratio, as the user counts it."""
     return share * (scale.range[1] - scale.range[0]) if scale.range else share
 
 
-def without_verdict(arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float) -> Comparison:
+def build_comparison_without_verdict(
+    arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float
+) -> Comparison:
     """A contrast that decides nothing, in the metric's own units."""
     low, high = contrast.interval or (0, 0)
     return Comparison(
@@ -32,8 +34,8 @@ def without_verdict(arm: str, control: str, metric: str, scale: Scale, contrast:
         control=control,
         metric=metric,
         scale="difference" if scale.range else "ratio",
-        estimate=in_own_units(contrast.estimate, scale),
-        interval=contrast.interval and (in_own_units(low, scale), in_own_units(high, scale)),
+        estimate=to_metric_units(contrast.estimate, scale),
+        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
         confidence=1 - alpha,
         p=contrast.p,
         blocks=contrast.blocks,

@@ -6,26 +6,26 @@ from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import in_own_units, pair_by_task
-from fairtrial.record.entries import Standing
-from fairtrial.stats.decision import Step, walk
-from fairtrial.stats.looks import Look
+from fairtrial.analysis.values import pair_by_task, to_metric_units
+from fairtrial.record.entries import StoredVerdict
+from fairtrial.stats.decision import LookDecision, evaluate_looks
+from fairtrial.stats.looks import PlannedLook
 from fairtrial.stats.paired import Stratum
-from fairtrial.stats.verdict import Goal
+from fairtrial.stats.verdict import MetricGoal
 
 
 def compare_arms(table: Table) -> tuple[Comparison, ...]:
-    return tuple(_compare(table, arm) for arm in table.challengers)
+    return tuple(_compare_with_control(table, arm) for arm in table.treatment_arms)
 
 
-def standings(table: Table) -> tuple[Standing, ...]:
+def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
     return tuple(
-        Standing(arm=c.arm, verdict=c.verdict or "", estimate=c.estimate, interval=c.interval)
+        StoredVerdict(arm=c.arm, verdict=c.verdict or "", estimate=c.estimate, interval=c.interval)
         for c in compare_arms(table)
     )
 
 
-def without_unneeded(table: Table, comparisons: Sequence[Comparison]) -> Table:
+def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
     """Marks the trials that no comparison is waiting for."""
     if table.history is None:
         return table
@@ -33,19 +33,23 @@ def without_unneeded(table: Table, comparisons: Sequence[Comparison]) -> Table:
     needed[table.rule.control] = max(needed.values())
     trials = (
         replace(trial, status="unneeded")
-        if trial.status != "graded" and table.stage(trial) > needed[trial.arm]
+        if trial.status != "graded" and table.smallest_look_size(trial) > needed[trial.arm]
         else trial
         for trial in table.trials
     )
     return replace(table, trials=tuple(trials))
 
 
-def strata(table: Table, arm: str, metric: str, size: int) -> list[Stratum] | None:
+def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum] | None:
     """What a look of this size uses: exactly its planned trials, or None while any is missing.
 
     Results from elsewhere have no plan, so there it is whatever can be paired.
     """
-    values = [(trial, table.value(trial, metric)) for trial in table.paired_with(arm) if table.stage(trial) <= size]
+    values = [
+        (trial, table.value(trial, metric))
+        for trial in table.comparison_trials(arm)
+        if table.smallest_look_size(trial) <= size
+    ]
     if table.history and any(value is None for _, value in values):
         return None
     least = 2 if table.form == "within" else 1
@@ -54,17 +58,19 @@ def strata(table: Table, arm: str, metric: str, size: int) -> list[Stratum] | No
     ] or None
 
 
-def _compare(table: Table, arm: str) -> Comparison:
+def _compare_with_control(table: Table, arm: str) -> Comparison:
     rule = table.rule
     margins = {rule.metric: rule.margin, **rule.guards}
-    goals = [Goal(rule.scales[m].range is None, rule.scales[m].better == "lower", margins[m]) for m in margins]
+    goals = [MetricGoal(rule.scales[m].range is None, rule.scales[m].better == "lower", margins[m]) for m in margins]
 
     def data(size: int) -> list[list[Stratum]] | None:
-        found = [strata(table, arm, metric, size) for metric in margins]
+        found = [paired_values_at_look(table, arm, metric, size) for metric in margins]
         return [part for part in found if part] if all(found) else None
 
-    steps = walk(goals, [Look(*look) for look in rule.looks], data, table.form, rule.seed, rule.futility)
-    looks = tuple(_look(table, step) for step in steps)
+    steps = evaluate_looks(
+        goals, [PlannedLook(*look) for look in rule.looks], data, table.form, rule.seed, rule.futility
+    )
+    looks = tuple(_build_look_result(table, step) for step in steps)
     decided = bool(steps) and steps[-1].final
     comparison = Comparison(
         arm=arm,
@@ -73,7 +79,7 @@ def _compare(table: Table, arm: str) -> Comparison:
         scale="ratio" if goals[0].ratio else "difference",
         guards=dict.fromkeys(rule.guards, "undecided"),
         looks=looks,
-        bounds=None if decided and table.history else _bounds(table, arm),
+        bounds=None if decided and table.history else _bound_estimate_over_missing_trials(table, arm),
     )
     if not steps:
         return comparison
@@ -84,7 +90,7 @@ def _compare(table: Table, arm: str) -> Comparison:
         interval=looks[-1].interval,
         confidence=looks[-1].confidence,
         p=last.contrasts[0].p,
-        p_adjusted=min(1.0, last.contrasts[0].p * table.family),
+        p_adjusted=min(1.0, last.contrasts[0].p * table.hypothesis_count),
         blocks=last.contrasts[0].blocks,
         verdict=last.verdict if decided else "incomplete",
         guards=dict(zip(rule.guards, last.guards, strict=True)),
@@ -92,23 +98,23 @@ def _compare(table: Table, arm: str) -> Comparison:
     )
 
 
-def _look(table: Table, step: Step) -> LookResult:
+def _build_look_result(table: Table, step: LookDecision) -> LookResult:
     contrast, scale = step.contrasts[0], table.rule.scales[table.rule.metric]
     low, high = contrast.interval or (0, 0)
     return LookResult(
         size=step.look.size,
         blocks=contrast.blocks,
-        estimate=in_own_units(contrast.estimate, scale),
-        interval=contrast.interval and (in_own_units(low, scale), in_own_units(high, scale)),
+        estimate=to_metric_units(contrast.estimate, scale),
+        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
         confidence=1 - step.look.alpha,
         p=contrast.p,
     )
 
 
-def _bounds(table: Table, arm: str) -> tuple[float, float] | None:
+def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, float] | None:
     """The estimate if every missing trial went as badly for the arm as it could, and as well."""
     rule, scale = table.rule, table.rule.scales[table.rule.metric]
-    values = [(trial, table.value(trial, rule.metric)) for trial in table.paired_with(arm)]
+    values = [(trial, table.value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
     if scale.range is None or all(value is not None for _, value in values):
         return None
 
@@ -118,7 +124,7 @@ def _bounds(table: Table, arm: str) -> tuple[float, float] | None:
 
         cells = pair_by_task(((trial, filled(trial, value)) for trial, value in values), rule.control).values()
         differences = [fmean(treated) - fmean(control) for control, treated in cells if control and treated]
-        return in_own_units(fmean(differences), scale) if differences else None
+        return to_metric_units(fmean(differences), scale) if differences else None
 
     low, high = estimate(0.0), estimate(1.0)
     return None if low is None or high is None else (low, high)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fairtrial.analysis.conclude import conclude
-from fairtrial.analysis.outside.request import Request
-from fairtrial.analysis.outside.tabulate import table_from
+from fairtrial.analysis.conclude import compute_result
+from fairtrial.analysis.outside.request import AnalyzeOptions
+from fairtrial.analysis.outside.tabulate import _import_table
 from fairtrial.analysis.result import Result
 
 
@@ -28,7 +28,7 @@ def analyze(
 
     The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
     """
-    request = Request(
+    request = AnalyzeOptions(
         metric=metric,
         control=control,
         arm=arm,
@@ -41,4 +41,4 @@ def analyze(
         cost=cost,
     )
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return conclude(table_from([Path(path) for path in several], request))
+    return compute_result(_import_table([Path(path) for path in several], request))

@@ -4,79 +4,79 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fairtrial.agents.installation import Installed
+from fairtrial.agents.installation import InstalledAgent
 from fairtrial.api import harbor
-from fairtrial.api.judge_calibration import with_judge, without_judge
-from fairtrial.api.session import Session
+from fairtrial.api.judge_calibration import add_judge_calibration, remove_judge_calibration
+from fairtrial.api.session import Project
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.text import count
+from fairtrial.core.text import format_count
 from fairtrial.design.calibration import TaskCalibration
-from fairtrial.design.missing_content import missing_from_task
+from fairtrial.design.missing_content import task_git_content_warnings
 from fairtrial.design.model import Task
-from fairtrial.design.scales import check_decidable, check_tied_tests
-from fairtrial.grading.calibrate import prove_task
+from fairtrial.design.scales import check_deciding_metrics, check_rubric_test_globs
+from fairtrial.grading.calibrate import calibrate_with_cache
 from fairtrial.grading.harbor_checks import calibrate_harbor_task
 from fairtrial.grading.suite import Grader
 
 
-def complete_tasks(session: Session) -> dict[str, TaskCalibration]:
+def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
     """Gives the session's Harbor tasks their starting trees and references. Returns those that fail."""
-    if not any(task.is_pending for task in session.experiment.tasks):
+    if not any(task.is_pending for task in project.experiment.tasks):
         return {}
-    session.experiment, failed = harbor.complete_all(session.experiment, session.blobs, session.host)
+    project.experiment, failed = harbor.prepare_harbor_tasks(project.experiment, project.blobs, project.host)
     return failed
 
 
 def calibrate_tasks(
-    session: Session, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None, *, reuse: bool = True
+    project: Project, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None, *, reuse: bool = True
 ) -> dict[str, TaskCalibration]:
     """`reuse` lets what `mine` has just proved stand in for the repeated runs."""
     found, reused = {}, 0
     if tasks:
-        session.progress.say(f"Calibrating {count(len(tasks), 'task')}.")
+        project.progress.say(f"Calibrating {format_count(len(tasks), 'task')}.")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         for task in tasks:
             found[task.name] = (failed or {}).get(task.name, TaskCalibration())
             if task.suite and not found[task.name].problems:
-                grader = Grader(task, session.blobs, session.host)
+                grader = Grader(task, project.blobs, project.host)
                 if task.harbor:
                     found[task.name] = calibrate_harbor_task(grader, pool)
                 else:
-                    found[task.name], _, was_reused = prove_task(grader, pool, reuse=reuse)
+                    found[task.name], _, was_reused = calibrate_with_cache(grader, pool, reuse=reuse)
                     reused += was_reused
-            missing = missing_from_task(session.experiment, task, session.blobs)
-            found[task.name] = found[task.name].but(warnings=(*found[task.name].warnings, *missing))
-            session.progress.count("tasks", len(found), len(tasks))
+            missing = task_git_content_warnings(project.experiment, task, project.blobs)
+            found[task.name] = found[task.name].replace(warnings=(*found[task.name].warnings, *missing))
+            project.progress.count("tasks", len(found), len(tasks))
     if reused:
-        session.progress.say(
-            f"Reused mine's calibration of {count(reused, 'task')}, as one more run of each tree agreed with it."
+        project.progress.say(
+            f"Reused mine's calibration of {format_count(reused, 'task')}, as one more run of each tree agreed with it."
         )
-    return harbor.with_remedy(found, tasks)
+    return harbor.add_exclusion_hint(found, tasks)
 
 
-def calibrate_all(session: Session) -> dict[str, TaskCalibration]:
-    failed = complete_tasks(session)
-    found = calibrate_tasks(session, session.experiment.tasks, failed, reuse=False)
-    return found if problems_of(found) else calibrate_judge(session, found, {}, {})
+def calibrate_all(project: Project) -> dict[str, TaskCalibration]:
+    failed = complete_harbor_tasks(project)
+    found = calibrate_tasks(project, project.experiment.tasks, failed, reuse=False)
+    return found if list_problems(found) else calibrate_judge(project, found, {}, {})
 
 
 def calibrate_judge(
-    session: Session,
+    project: Project,
     suites: Mapping[str, TaskCalibration],
     earlier: Mapping[str, TaskCalibration],
-    agents: Mapping[str, Installed],
+    agents: Mapping[str, InstalledAgent],
 ) -> dict[str, TaskCalibration]:
     """Last, since it costs money and every other check is free."""
-    check_tied_tests(session.experiment, suites)
-    if session.experiment.judge is None:
-        return {name: without_judge(calibration) for name, calibration in suites.items()}
-    check_decidable(session.experiment, suites)
-    return with_judge(session.host, session.experiment, suites, earlier, agents)
+    check_rubric_test_globs(project.experiment, suites)
+    if project.experiment.judge is None:
+        return {name: remove_judge_calibration(calibration) for name, calibration in suites.items()}
+    check_deciding_metrics(project.experiment, suites)
+    return add_judge_calibration(project.host, project.experiment, suites, earlier, agents)
 
 
-def problems_of(calibrations: dict[str, TaskCalibration]) -> list[str]:
+def list_problems(calibrations: dict[str, TaskCalibration]) -> list[str]:
     return [problem for calibration in calibrations.values() for problem in calibration.problems]
 
 
-def calibration_failure(problems: Sequence[str]) -> CheckFailed:
+def calibration_error(problems: Sequence[str]) -> CheckFailed:
     return CheckFailed("Calibration failed.\n" + "\n".join(f"  {problem}" for problem in problems))

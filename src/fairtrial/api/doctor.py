@@ -7,58 +7,60 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fairtrial.agents.installation_parts import tool
+from fairtrial.agents.installation_parts import run_host_command
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.errors import BadInput
-from fairtrial.core.scratch import scratch
+from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.version import VERSION
-from fairtrial.design.method_files import MethodFile, PackageKeys, bundled_methods
-from fairtrial.sandbox.base import Unavailable
+from fairtrial.design.method_files import MethodFile, PackageKeys, read_bundled_methods
+from fairtrial.sandbox.base import SandboxUnavailable
 from fairtrial.sandbox.choose import SANDBOXES
-from fairtrial.trial.supplied import check_supplied
+from fairtrial.trial.supplied import check_local_method
 
 
 @dataclass(frozen=True)
-class Check:
+class DoctorCheck:
     name: str
     ok: bool
     detail: str
 
 
-def examine() -> Iterator[Check]:
-    yield Check("fairtrial", True, f"{VERSION}, on Python {platform.python_version()}")
+def run_checks() -> Iterator[DoctorCheck]:
+    yield DoctorCheck("fairtrial", True, f"{VERSION}, on Python {platform.python_version()}")
     git = shutil.which("git")
-    yield Check("git", bool(git), git or "It is not installed. Install it: sudo apt-get install git")
-    with scratch() as folder:
+    yield DoctorCheck("git", bool(git), git or "It is not installed. Install it: sudo apt-get install git")
+    with scratch_folder() as folder:
         for name, kind in SANDBOXES.items():
             if name != "none":
                 try:
-                    yield Check(name, True, f"{kind.start(folder, []).version}, and it starts")
-                except Unavailable as error:
-                    yield Check(name, False, str(error))
+                    yield DoctorCheck(name, True, f"{kind.start(folder, []).version}, and it starts")
+                except SandboxUnavailable as error:
+                    yield DoctorCheck(name, False, str(error))
     for agent in AGENTS.values():
-        if package := agent.package(()):
+        if package := agent.get_package(()):
             found = shutil.which(package.program)
-            yield Check(agent.name, bool(found), found or f"Install {package.name}, or set agent_version in an arm.")
-    for name, file in bundled_methods().items():
+            yield DoctorCheck(
+                agent.name, bool(found), found or f"Install {package.name}, or set agent_version in an arm."
+            )
+    for name, file in read_bundled_methods().items():
         yield _check_method(name, file)
 
 
-def _check_method(name: str, file: MethodFile) -> Check:
+def _check_method(name: str, file: MethodFile) -> DoctorCheck:
     makers = f"Its makers' instructions: {file.homepage}"
     package = file.package
     if file.installation:
-        is_there, state = check_supplied(name, file, os.environ)
-        return Check(name, is_there, state if file.homepage in state else f"{state}\n{makers}")
+        is_there, state = check_local_method(name, file, os.environ)
+        return DoctorCheck(name, is_there, state if file.homepage in state else f"{state}\n{makers}")
     if package is None:
-        return Check(name, True, f"A method with nothing to install.\n{makers}")
+        return DoctorCheck(name, True, f"A method with nothing to install.\n{makers}")
     if package.version is None:
         found = shutil.which(package.program)
-        return Check(name, bool(found), f"{found or f'A method. Install {package.name}.'}\n{makers}")
+        return DoctorCheck(name, bool(found), f"{found or f'A method. Install {package.name}.'}\n{makers}")
     missing = _missing_installers(package)
     state = f"It needs {' and '.join(missing)}." if missing else "fairtrial installs it when an arm uses it."
     agents = f" for {' or '.join(file.agents)}" if file.agents else ""
-    return Check(name, not missing, f"A method{agents}: {package.name} {package.version}. {state}\n{makers}")
+    return DoctorCheck(name, not missing, f"A method{agents}: {package.name} {package.version}. {state}\n{makers}")
 
 
 def _missing_installers(package: PackageKeys) -> list[str]:
@@ -66,13 +68,13 @@ def _missing_installers(package: PackageKeys) -> list[str]:
         return []
     have = 0
     with suppress(BadInput, ValueError):
-        have = int(tool(["node", "-p", "process.versions.node"], os.environ).partition(".")[0])
+        have = int(run_host_command(["node", "-p", "process.versions.node"], os.environ).partition(".")[0])
     wanted = package.node or 18
     needs = {f"Node.js {wanted} or later (or micromamba)": have >= wanted, "npm": shutil.which("npm")}
     return [need for need, is_met in needs.items() if not is_met]
 
 
-def next_step(checks: list[Check]) -> str:
+def suggest_next_step(checks: list[DoctorCheck]) -> str:
     working = {check.name for check in checks if check.ok}
     if "git" not in working:
         return "Install git."

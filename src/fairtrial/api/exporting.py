@@ -7,28 +7,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairtrial.analysis.conclude import conclude
-from fairtrial.analysis.from_record import table_of
-from fairtrial.api.opening import record_folder
-from fairtrial.api.session import Place
-from fairtrial.api.verifying import Examined, examine
-from fairtrial.api.verifying.audit import Audit
-from fairtrial.core.errors import BadInput, CheckFailed, suggest
-from fairtrial.core.files import sync
-from fairtrial.core.scratch import scratch
-from fairtrial.core.text import count, listed
+from fairtrial.analysis.conclude import compute_result
+from fairtrial.analysis.from_record import build_table
+from fairtrial.api.opening import open_record_folder
+from fairtrial.api.session import ExperimentPaths
+from fairtrial.api.verifying import CheckedRecord, check_record
+from fairtrial.api.verifying.audit import Verification
+from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
+from fairtrial.core.files import fsync_path
+from fairtrial.core.scratch import scratch_folder
+from fairtrial.core.text import format_count, join_names
 from fairtrial.record import archive, withheld
-from fairtrial.record.contents import blob_path, change_sets, evidence_files
-from fairtrial.record.quotes import Quotes
+from fairtrial.record.contents import all_change_sets, blob_path, evidence_files
+from fairtrial.record.quotes import QuoteDetector
 from fairtrial.record.record import GIT_FILES, Record
 from fairtrial.report.html.page import render_html
-from fairtrial.trees.tree import blobs_of
+from fairtrial.trees.tree import referenced_blobs
 
 _GUESSABLE_BYTES = 8
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportSummary:
     out: str
     sha256: str
     head: str | None
@@ -39,73 +39,77 @@ class Export:
     warnings: tuple[str, ...]
 
 
-def export(place: Place, out: Path, withhold: Iterable[str] = ()) -> Export:
-    kinds, as_zip, audit = _kinds(withhold), archive.is_zip(out), Audit()
+def export(place: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> ExportSummary:
+    kinds, as_zip, audit = _parse_withholding_kinds(withhold), archive.is_zip(out), Verification()
     if out.is_dir() or not out.parent.is_dir():
         raise BadInput(f"--out {out} must name a file in a folder that exists.")
-    with record_folder(place) as folder, scratch() as work:
-        found = examine(folder, work, audit)
+    with open_record_folder(place) as folder, scratch_folder() as work:
+        found = check_record(folder, work, audit)
         if found is None or audit.problems:
             problems = "".join(f"\n  {problem}" for problem in list(audit.problems)[:10])
             raise CheckFailed(f"The record does not verify, so nothing was exported.{problems}")
-        gone, still_there = _to_withhold(found, kinds)
-        all_kinds = tuple(kind for kind in withheld.KINDS if kind in (*kinds, *audit.withheld))
-        listing = withheld.Withheld(all_kinds, frozenset({*gone, *audit.withheld_files}))
-        record = _copy(found, listing, work / "record")
+        gone, still_there = _choose_withheld_paths(found, kinds)
+        all_kinds = tuple(kind for kind in withheld.WITHHOLDING_KINDS if kind in (*kinds, *audit.withheld))
+        listing = withheld.WithheldList(all_kinds, frozenset({*gone, *audit.withheld_files}))
+        record = _copy_record(found, listing, work / "record")
         paths = {path.relative_to(record.folder).as_posix(): path for path in record.folder.rglob("*")}
         files = {name: path for name, path in paths.items() if path.is_file()}
-        sha256, replayable = _write(files, out, as_zip), record.history.replayable()
-    warnings = tuple(_warnings(all_kinds, still_there, replayable))
-    return Export(str(out), sha256, audit.head, len(files), all_kinds, len(listing.paths), replayable, warnings)
+        sha256, replayable = _write_archive(files, out, as_zip), record.history.replayable()
+    warnings = tuple(_export_warnings(all_kinds, still_there, replayable))
+    return ExportSummary(str(out), sha256, audit.head, len(files), all_kinds, len(listing.paths), replayable, warnings)
 
 
-def _kinds(withhold: Iterable[str]) -> set[str]:
+def _parse_withholding_kinds(withhold: Iterable[str]) -> set[str]:
     kinds = {kind.strip() for each in withhold for kind in each.split(",")}
-    for kind in sorted(kinds - set(withheld.KINDS)):
-        raise BadInput(f"--withhold cannot take '{kind}'. {suggest(kind, withheld.KINDS)}")
+    for kind in sorted(kinds - set(withheld.WITHHOLDING_KINDS)):
+        raise BadInput(f"--withhold cannot take '{kind}'. {suggest_spelling(kind, withheld.WITHHOLDING_KINDS)}")
     return kinds
 
 
-def _to_withhold(found: Examined, kinds: set[str]) -> tuple[set[str], list[str]]:
+def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[str], list[str]]:
     """The paths to leave out, and those that stay although they quote what was left out."""
-    files, cover = found.files, withheld.cover(found.history, found.files, kinds)
+    files, cover = found.files, withheld.classify_content(found.history, found.files, kinds)
     private = cover.private - cover.public
-    quotes = Quotes(*((files.read(blob) for blob in blobs if blob in files) for blobs in (private, cover.public)))
-    gone = cover.paths()
+    quotes = QuoteDetector(
+        *((files.read(blob) for blob in blobs if blob in files) for blobs in (private, cover.public))
+    )
+    gone = cover.withheld_paths()
     if "source" not in kinds:
         # A hash cannot hide a few bytes, and withholding them would only stop a replay of work that has them too.
-        work = {blob_path(blob) for changes in change_sets(found.history) for blob in blobs_of(changes, files)}
+        work = {
+            blob_path(blob) for changes in all_change_sets(found.history) for blob in referenced_blobs(changes, files)
+        }
         gone -= {path for path in work if files.sizes.get(path, _GUESSABLE_BYTES) < _GUESSABLE_BYTES}
     kept = sorted({*found.named, "ledger.jsonl"} & files.hashes.keys() - gone) if private else []
-    quoting = {path for path in kept if quotes.found_in((files.folder / path).read_bytes())}
+    quoting = {path for path in kept if quotes.is_quoted_in((files.folder / path).read_bytes())}
     gone |= quoting & evidence_files(found.history).keys()
     shared = {blob_path(blob) for blob in cover.private & cover.public if files.sizes.get(blob_path(blob))}
     return gone, sorted(quoting - gone | shared)
 
 
-def _copy(found: Examined, listing: withheld.Withheld, folder: Path) -> Record:
+def _copy_record(found: CheckedRecord, listing: withheld.WithheldList, folder: Path) -> Record:
     """Only what the ledger names, so that no stray file is published."""
     for path in found.named - listing.paths | {"ledger.jsonl"}:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(found.files.folder / path, folder / path)
     made = GIT_FILES | {"ledger.head": f"{len(found.hashes)} {found.hashes[-1]}\n".encode()}
-    for name, data in (made | {withheld.FILE: listing.encode()} if listing.kinds else made).items():
+    for name, data in (made | {withheld.WITHHELD_FILE: listing.encode()} if listing.kinds else made).items():
         (folder / name).write_bytes(data)
     record = Record(folder)
     if record.ledger.head != found.hashes[-1]:
         raise CheckFailed("The record grew while it was being exported. Wait until the run has ended.")
     # The page beside the record quotes transcripts and diffs, so it is made anew from what is left.
-    page = render_html(conclude(table_of(record.history)), record)
+    page = render_html(compute_result(build_table(record.history)), record)
     (folder / "report.html").write_bytes(page.encode(errors="replace"))
     return record
 
 
-def _write(files: dict[str, Path], out: Path, as_zip: bool) -> str:
+def _write_archive(files: dict[str, Path], out: Path, as_zip: bool) -> str:
     draft = out.with_name(f".draft-{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
             archive.pack(files, file, as_zip=as_zip)
-        sync(draft)
+        fsync_path(draft)
         draft.replace(out)
     finally:
         draft.unlink(missing_ok=True)
@@ -113,10 +117,10 @@ def _write(files: dict[str, Path], out: Path, as_zip: bool) -> str:
         return hashlib.file_digest(written, "sha256").hexdigest()
 
 
-def _warnings(kinds: Sequence[str], still_there: list[str], replayable: bool) -> Iterator[str]:
+def _export_warnings(kinds: Sequence[str], still_there: list[str], replayable: bool) -> Iterator[str]:
     if public := [kind for kind in ("suites", "references") if kind not in kinds]:
         yield (
-            f"This export holds the {listed(public)}. Publishing a suite or its answers uses its tasks up: models may "
+            f"This export holds the {join_names(public)}. Publishing a suite or its answers uses its tasks up: models may "
             "be trained on them. To keep them "
             f"private, add --withhold {','.join(public)}."
         )
@@ -128,8 +132,8 @@ def _warnings(kinds: Sequence[str], still_there: list[str], replayable: bool) ->
         )
     if still_there:
         yield (
-            f"Withheld content is also in {count(len(still_there), 'file')} that the export keeps, such as an "
-            f"agent's own work or another input: {listed(still_there, 3)}."
+            f"Withheld content is also in {format_count(len(still_there), 'file')} that the export keeps, such as an "
+            f"agent's own work or another input: {join_names(still_there, 3)}."
         )
     if not replayable:
         yield "Nobody can replay this export, so its report says that it is not publishable."

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fairtrial.core.files import cache_folder
+from fairtrial.core.files import ensure_cache_folder
 from fairtrial.core.scratch import scratch_root
 from fairtrial.design.model import Experiment
-from fairtrial.trees.git import GitFailed, git, top_level
+from fairtrial.trees.git import GitFailed, find_repository_root, run_git
 
 
 def hidden_folders(root: Path, record: Path, private: Sequence[Path]) -> list[Path]:
     # Our own package holds the bundled suites, and a repository's history may hold any of them.
-    hidden = [root, record, *private, Path.home(), cache_folder(), scratch_root()]
+    hidden = [root, record, *private, Path.home(), ensure_cache_folder(), scratch_root()]
     hidden.append(Path(__file__).parent.parent)
-    for top in {top for folder in (root, *private) if (top := top_level(folder))}:
-        hidden += _repository(top)
+    for top in {top for folder in (root, *private) if (top := find_repository_root(folder))}:
+        hidden += _repository_folders(top)
     return hidden
 
 
-def task_sources(experiment: Experiment, root: Path) -> Iterator[Path]:
+def task_source_folders(experiment: Experiment, root: Path) -> Iterator[Path]:
     """Where the tasks' folders really are. Through a link or a `repo` key, that can be anywhere."""
     repos = {task.repo for task in experiment.tasks}
     folders = tuple(f"{task.folder}/" for task in experiment.tasks)
@@ -31,11 +31,11 @@ def task_sources(experiment: Experiment, root: Path) -> Iterator[Path]:
             yield from ((root / path).resolve() for path in paths if os.path.isdir(root / path))
 
 
-def _repository(top: Path) -> list[Path]:
+def _repository_folders(top: Path) -> list[Path]:
     """A checkout and its history, which a worktree or a submodule keeps elsewhere."""
     folders = [top, top / ".git"]
     if (top / ".git").is_file():
         with suppress(GitFailed):
-            history = top / os.fsdecode(git(top, "rev-parse", "--git-common-dir").rstrip(b"\n"))
+            history = top / os.fsdecode(run_git(top, "rev-parse", "--git-common-dir").rstrip(b"\n"))
             folders += [history, history.parent] if history.name == ".git" else [history]
     return folders

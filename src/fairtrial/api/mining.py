@@ -7,77 +7,81 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fairtrial.api.mining_summary import review_document
-from fairtrial.api.redrafting import Redrafter, redraft
-from fairtrial.api.session import Place, Session, open_session
-from fairtrial.authoring.instructions import review
-from fairtrial.authoring.mining.defaults import read_defaults
-from fairtrial.authoring.mining.history import Repository
-from fairtrial.authoring.mining.miner import Miner
-from fairtrial.authoring.mining.outcome import Mined, MinedTask, MineOptions, Rejection
-from fairtrial.authoring.mining.search import Search
-from fairtrial.authoring.mining.state import State, task_name
-from fairtrial.authoring.mining.writing import origin_of
+from fairtrial.api.mining_summary import build_review_document
+from fairtrial.api.redrafting import RedraftOptions, redraft_instructions
+from fairtrial.api.session import ExperimentPaths, Project, open_project
+from fairtrial.authoring.instructions import review_instruction
+from fairtrial.authoring.mining.defaults import read_task_defaults
+from fairtrial.authoring.mining.history import MinedRepository
+from fairtrial.authoring.mining.miner import CommitMiner
+from fairtrial.authoring.mining.outcome import MinedTask, MineOptions, MiningResult, RejectedCommit
+from fairtrial.authoring.mining.search import HistorySearch
+from fairtrial.authoring.mining.state import MiningState, make_task_name
+from fairtrial.authoring.mining.writing import read_origin_commit
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import replace_file
+from fairtrial.core.files import write_atomically
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.version import VERSION
-from fairtrial.design.load import FILE
+from fairtrial.design.load import EXPERIMENT_FILE
 from fairtrial.design.model import Task
 from fairtrial.design.schema import ExperimentFile, TaskFile
-from fairtrial.design.sources import Sources
+from fairtrial.design.sources import InputReader
 from fairtrial.design.tasks import load_task
-from fairtrial.design.toml_file import parse_keys, read_file
+from fairtrial.design.toml_file import parse_toml, read_limited_file
 from fairtrial.environments.bench import Host
-from fairtrial.report.document import as_markdown
+from fairtrial.report.document import render_markdown
 from fairtrial.running.control import Progress
 
-__all__ = ["MineOptions", "Mined", "MinedTask", "Rejection", "mine"]
+__all__ = ["MineOptions", "MinedTask", "MiningResult", "RejectedCommit", "mine_tasks"]
 
 
-def mine(
-    repo: Path, out: Path, options: MineOptions, progress: Progress | None = None, redrafter: Redrafter | None = None
-) -> Mined:
+def mine_tasks(
+    repo: Path,
+    out: Path,
+    options: MineOptions,
+    progress: Progress | None = None,
+    redrafter: RedraftOptions | None = None,
+) -> MiningResult:
     began, out = time.monotonic(), out.expanduser().resolve()
-    repository = Repository(repo.expanduser(), options.path)
-    defaults = read_defaults(options.task_defaults, out)
-    _check(repository, out, options)
+    repository = MinedRepository(repo.expanduser(), options.path)
+    defaults = read_task_defaults(options.task_defaults, out)
+    _check_options(repository, out, options)
     jobs = options.jobs or min(os.cpu_count() or 1, 8)
     key = digest_json(
         [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
     )
-    with open_session(Place.of(out), progress) as session, ThreadPoolExecutor(jobs) as pool:
-        state, control = State(out, key[:16], session.blobs), session.control
-        bench_for = _one_bench(session, repository.root)
-        miner = Miner(repository, state, options.test_command, defaults, session.blobs, bench_for, pool)
-        miner.check_runner()
-        search = Search(
+    with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
+        state, control = MiningState(out, key[:16], project.blobs), project.stop
+        bench_for = _one_bench(project, repository.root)
+        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, bench_for, pool)
+        miner.check_tests_are_runnable()
+        search = HistorySearch(
             miner,
             options.limit,
             jobs,
-            say=session.progress.say,
-            count=lambda kept: session.progress.count("tasks", kept, options.limit),
+            say=project.progress.say,
+            count=lambda kept: project.progress.count("tasks", kept, options.limit),
             should_stop=control.cancelled.is_set,
             stop=lambda: control.cancel("of an error"),
         )
-        with state.held():
+        with state.lock():
             search.run()
             if redrafter:
-                redraft([out / task_name(commit) for commit in search.kept], redrafter, progress)
-            kept = tuple(_reviewed(out / task_name(c), c.hash, c.date, session) for c in search.kept)
+                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redrafter, progress)
+            kept = tuple(_load_and_review_task(out / make_task_name(c), c.hash, c.date, project) for c in search.kept)
             rejected = tuple(
-                Rejection(row.commit.hash, row.commit.subject, row.rejection.reason)
-                for row in search.rows
+                RejectedCommit(row.commit.hash, row.commit.subject, row.rejection.reason)
+                for row in search.statuses
                 if row.rejection
             )
-            others = tuple(_others(out, kept, session))
-            mined = Mined(kept, rejected, time.monotonic() - began, search.note, others)
-            replace_file(out / "REVIEW.md", as_markdown(review_document(mined)).encode())
+            others = tuple(_find_other_tasks(out, kept, project))
+            mined = MiningResult(kept, rejected, time.monotonic() - began, search.note, others)
+            write_atomically(out / "REVIEW.md", render_markdown(build_review_document(mined)).encode())
     return mined
 
 
-def _check(repository: Repository, out: Path, options: MineOptions) -> None:
+def _check_options(repository: MinedRepository, out: Path, options: MineOptions) -> None:
     if out.exists() and not out.is_dir():
         raise BadInput(f"--out: {out} is a file. Name a folder for the tasks.")
     if repository.root.is_relative_to(out) or out.is_relative_to(repository.root / ".git"):
@@ -88,37 +92,39 @@ def _check(repository: Repository, out: Path, options: MineOptions) -> None:
         raise BadInput("--test-command is empty. Give a shell command, or leave the option out.")
 
 
-def _one_bench(session: Session, repository: Path) -> Callable[[Task], Host]:
+def _one_bench(project: Project, repository: Path) -> Callable[[Task], Host]:
     """Made for the first task, which shows whether a container is wanted."""
     lock, made = threading.Lock(), list[Host]()
 
     def bench_for(task: Task) -> Host:
         with lock:
             if not made:
-                made.append(session.bench_for(_sandbox(session.place.root), [repository], [task]))
+                made.append(project.create_host(_find_sandbox_name(project.paths.root), [repository], [task]))
             return made[0]
 
     return bench_for
 
 
-def _sandbox(out: Path) -> str:
+def _find_sandbox_name(out: Path) -> str:
     """That of the experiment around the tasks, if there is one."""
-    for path in (folder / FILE for folder in out.parents):
+    for path in (folder / EXPERIMENT_FILE for folder in out.parents):
         if path.is_file():
-            return parse_keys(read_file(path, str(path), limits.CONFIG_BYTES), str(path), ExperimentFile).sandbox
+            return parse_toml(
+                read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path), ExperimentFile
+            ).sandbox
     return "auto"
 
 
-def _reviewed(folder: Path, commit: str, date: str, session: Session) -> MinedTask:
-    task = load_task(folder, TaskFile(), Sources(folder.parent, session.blobs))
-    return MinedTask(folder.name, folder, commit, date, review(task, session.blobs))
+def _load_and_review_task(folder: Path, commit: str, date: str, project: Project) -> MinedTask:
+    task = load_task(folder, TaskFile(), InputReader(folder.parent, project.blobs))
+    return MinedTask(folder.name, folder, commit, date, review_instruction(task, project.blobs))
 
 
-def _others(out: Path, kept: tuple[MinedTask, ...], session: Session) -> Iterator[MinedTask]:
+def _find_other_tasks(out: Path, kept: tuple[MinedTask, ...], project: Project) -> Iterator[MinedTask]:
     """Tasks that this run did not reach, or left as they were. An experiment on the folder runs them too."""
     for folder in sorted({file.parent for file in out.glob("[!.]*/instruction.md")} - {task.folder for task in kept}):
-        commit, date = origin_of(folder)
+        commit, date = read_origin_commit(folder)
         try:
-            yield _reviewed(folder, commit, date, session)
+            yield _load_and_review_task(folder, commit, date, project)
         except BadInput:  # it may need an experiment's defaults
             yield MinedTask(folder.name, folder, commit, date)

@@ -4,31 +4,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fairtrial.api.session import Place
+from fairtrial.api.session import ExperimentPaths
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.scratch import scratch
+from fairtrial.core.scratch import scratch_folder
 from fairtrial.record.archive import unpack
-from fairtrial.record.plausible import check_plausible
+from fairtrial.record.plausible import check_history
 from fairtrial.record.record import Record, read_record
 
 
 @contextmanager
-def record_folder(place: Place) -> Iterator[Path]:
+def open_record_folder(paths: ExperimentPaths) -> Iterator[Path]:
     """An export is unpacked to scratch, which lasts until the block ends."""
-    named = place.root if place.record == place.root / "record" else place.record
+    named = paths.root if paths.record == paths.root / "record" else paths.record
     if named.is_file():
-        with scratch() as folder:
+        with scratch_folder() as folder:
             yield unpack(named, folder)
     else:
-        yield named if (named / "ledger.jsonl").exists() else place.record
+        yield named if (named / "ledger.jsonl").exists() else paths.record
 
 
 @contextmanager
-def open_record(place: Place) -> Iterator[Record]:
-    with record_folder(place) as folder:
+def open_record(paths: ExperimentPaths) -> Iterator[Record]:
+    with open_record_folder(paths) as folder:
         for name in ("ledger.jsonl", "blobs", "trials"):
             if (folder / name).is_symlink():
                 raise CheckFailed(f"{folder / name} is a link, and a record holds only plain files.")
         record = read_record(folder)
-        check_plausible(record.history)
+        check_history(record.history)
         yield record

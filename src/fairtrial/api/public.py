@@ -6,9 +6,9 @@ from pathlib import Path
 from fairtrial.analysis.result import Finding, Result
 from fairtrial.api import calibrating, running
 from fairtrial.api.analyzing import analyze
-from fairtrial.api.session import Place, StrPath, open_session
+from fairtrial.api.session import ExperimentPaths, StrPath, open_project
 from fairtrial.core.errors import FairtrialError
-from fairtrial.running.driver import Options
+from fairtrial.running.driver import RunOptions
 
 __all__ = ["Calibration", "Experiment", "FairtrialError", "Result", "analyze", "calibrate", "load", "run"]
 
@@ -38,10 +38,10 @@ class Calibration:
 
 def load(folder: StrPath = ".") -> Experiment:
     """Read and check an experiment's folder. Nothing runs, and nothing is written there."""
-    with open_session(Place.of(folder)) as session:
-        found = session.experiment
+    with open_project(ExperimentPaths.from_folder(folder)) as project:
+        found = project.experiment
         return Experiment(
-            path=session.place.root,
+            path=project.paths.root,
             name=found.name,
             question=found.question,
             arms=tuple(arm.name for arm in found.arms),
@@ -53,9 +53,9 @@ def load(folder: StrPath = ".") -> Experiment:
 
 def calibrate(folder: StrPath = ".") -> Calibration:
     """Check every task's suite against its references. A suite that fails is a problem, not an exception."""
-    with open_session(Place.of(folder)) as session:
-        found = calibrating.calibrate_all(session)
-    problems = tuple(calibrating.problems_of(found))
+    with open_project(ExperimentPaths.from_folder(folder)) as project:
+        found = calibrating.calibrate_all(project)
+    problems = tuple(calibrating.list_problems(found))
     warnings = tuple(Finding(code=w.code, message=w.message) for task in found.values() for w in task.warnings)
     return Calibration(ok=not problems, problems=problems, warnings=warnings)
 
@@ -71,4 +71,6 @@ def run(
     cluster: str | None = None,
 ) -> Result:
     """Calibrate and freeze if needed, rehearse, and run. If the result is not `complete`, call it again."""
-    return running.run(Place.of(folder, record), None, Options(jobs, trials, budget, wait, cluster))
+    return running.run(
+        ExperimentPaths.from_folder(folder, record), None, RunOptions(jobs, trials, budget, wait, cluster)
+    )

@@ -4,43 +4,43 @@ import json
 from collections import Counter
 from typing import Any
 
-from fairtrial.analysis.conclude import conclude, why_stopped
-from fairtrial.analysis.from_record import table_of
+from fairtrial.analysis.conclude import compute_result, read_stop_reason
+from fairtrial.analysis.from_record import build_table
 from fairtrial.analysis.result import Result
-from fairtrial.analysis.seats import spend_of
-from fairtrial.analysis.verdicts import compare_arms, without_unneeded
+from fairtrial.analysis.seats import summarise_spend
+from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.api.opening import open_record
-from fairtrial.api.session import Place, open_session
-from fairtrial.design.schedule import schedule
-from fairtrial.record.plausible import check_plausible, distrusting
-from fairtrial.record.record import Record, Writer
-from fairtrial.report.document import as_markdown, as_text
-from fairtrial.report.summary import result_document
-from fairtrial.report.table import as_csv
+from fairtrial.api.session import ExperimentPaths, open_project
+from fairtrial.design.schedule import plan_trials
+from fairtrial.record.plausible import check_history, untrusted_record
+from fairtrial.record.record import Record, RecordWriter
+from fairtrial.report.document import render_markdown, render_text
+from fairtrial.report.summary import build_result_document
+from fairtrial.report.table import render_csv
 
 
-def result_of(record: Record) -> Result:
-    return conclude(table_of(record.history))
+def result_from_record(record: Record) -> Result:
+    return compute_result(build_table(record.history))
 
 
 def is_complete(record: Record) -> bool:
-    return all(comparison.verdict != "incomplete" for comparison in compare_arms(table_of(record.history)))
+    return all(comparison.verdict != "incomplete" for comparison in compare_arms(build_table(record.history)))
 
 
-def render(result: Result, form: str, record: Record | None = None) -> str:
+def render_result(result: Result, form: str, record: Record | None = None) -> str:
     """Only the HTML page shows evidence, and so needs the record."""
     if form == "json":
-        return _json(result)
+        return _render_json(result)
     if form == "csv":
-        return as_csv(result)
+        return render_csv(result)
     if form == "html":
         from fairtrial.report.html.page import render_html
 
         return render_html(result, record)
-    return (as_markdown if form == "md" else as_text)(result_document(result))
+    return (render_markdown if form == "md" else render_text)(build_result_document(result))
 
 
-def _json(result: Result) -> str:
+def _render_json(result: Result) -> str:
     """One line for each trial, which reads well and takes a fraction of the memory."""
     document = result.to_dict()
     trials = ",\n  ".join(json.dumps(trial, allow_nan=False) for trial in document.pop("trials"))
@@ -48,39 +48,39 @@ def _json(result: Result) -> str:
     return f'{head},\n "trials": [\n  {trials}\n ]\n}}\n'
 
 
-def report(place: Place, form: str) -> str:
-    with distrusting(), open_record(place) as record:
-        return render(result_of(record), form, record)
+def render_report(paths: ExperimentPaths, form: str) -> str:
+    with untrusted_record(), open_record(paths) as record:
+        return render_result(result_from_record(record), form, record)
 
 
-def publish(record: Writer) -> Result:
+def write_result_page(record: RecordWriter) -> Result:
     """The result, also written beside the ledger as a page."""
-    result = result_of(record)
-    record.write_page(render(result, "html", record).encode(errors="replace"))
+    result = result_from_record(record)
+    record.write_report(render_result(result, "html", record).encode(errors="replace"))
     return result
 
 
-@distrusting()
-def status(place: Place) -> dict[str, Any]:
+@untrusted_record()
+def read_status(paths: ExperimentPaths) -> dict[str, Any]:
     """Progress, faults and spend. It holds no score, so looking at it cannot bias anything."""
-    record = Record(place.record)
+    record = Record(paths.record)
     history = record.history
-    if record.frozen:
-        check_plausible(history)
+    if record.is_frozen:
+        check_history(history)
         experiment = history.registration.experiment
-        table = table_of(history)
-        states = Counter(trial.status for trial in without_unneeded(table, compare_arms(table)).trials)
+        table = build_table(history)
+        states = Counter(trial.status for trial in mark_unneeded_trials(table, compare_arms(table)).trials)
     else:
-        with open_session(place) as session:
-            experiment = session.experiment
-        states = Counter({"pending": len(schedule(experiment))})
+        with open_project(paths) as project:
+            experiment = project.experiment
+        states = Counter({"pending": len(plan_trials(experiment))})
     faults = Counter(a.outcome.fault.kind.value for a in history.all_attempts() if a.outcome and a.outcome.fault)
     return {
         "planned": states.total(),
         **{state: states[state] for state in ("graded", "pending", "faulted", "unneeded")},
-        "spend_usd": spend_of(history).usd if record.frozen else None,
+        "spend_usd": summarise_spend(history).usd if record.is_frozen else None,
         "faults": dict(faults),
-        "stopped": why_stopped(history) if states["pending"] + states["faulted"] else None,
-        "frozen": record.frozen,
+        "stopped": read_stop_reason(history) if states["pending"] + states["faulted"] else None,
+        "frozen": record.is_frozen,
         "simulated": experiment.simulated,
     }

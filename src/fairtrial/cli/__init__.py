@@ -19,8 +19,8 @@ from fairtrial.cli import (
     reporting,
     running,
 )
-from fairtrial.cli.output import complain, survive_closed_pipes
-from fairtrial.cli.repeats import RefusesRepeats
+from fairtrial.cli.output import ignore_broken_pipes, print_error
+from fairtrial.cli.repeats import NoRepeatedOptionsCommand
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.version import VERSION
 
@@ -32,7 +32,7 @@ _MODULES = (
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _module in _MODULES:
     for _command in _module.COMMANDS:
-        app.command(cls=RefusesRepeats)(_command)
+        app.command(cls=NoRepeatedOptionsCommand)(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -42,7 +42,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool,
         typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
@@ -58,17 +58,17 @@ def _options(
 def main() -> None:
     # Our arrays are small, and a pool of BLAS threads takes longer to start than they take to compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    survive_closed_pipes()
+    ignore_broken_pipes()
     try:
         app(prog_name="fairtrial")
     except FairtrialError as error:
-        complain(str(error))
+        print_error(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
-        from fairtrial.core.disk import lacks_room
+        from fairtrial.core.disk import is_disk_full_error
 
-        if lacks_room(error):
-            complain("The disk is full. Nothing finished was lost: free some space and run the command again.")
+        if is_disk_full_error(error):
+            print_error("The disk is full. Nothing finished was lost: free some space and run the command again.")
             sys.exit(3)
-        complain(f"{error.filename or 'A system call failed'}: {error.strerror or error}. Fix that and try again.")
+        print_error(f"{error.filename or 'A system call failed'}: {error.strerror or error}. Fix that and try again.")
         sys.exit(2)

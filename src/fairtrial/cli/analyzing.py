@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.options import ResultForm
-from fairtrial.cli.output import show
+from fairtrial.cli.options import ResultFormat
+from fairtrial.cli.output import print_stdout
 
 
 def analyze(
@@ -35,7 +35,7 @@ def analyze(
         typer.Option("--range", metavar="LO HI", help="The metric's possible values, if not 0 to 1."),
     ] = None,
     cost: Annotated[bool, typer.Option("--cost", help="Lower is better. With no --range, compare as a ratio.")] = False,
-    form: Annotated[ResultForm, typer.Option("--format", help="How to print the result.")] = ResultForm.text,
+    form: Annotated[ResultFormat, typer.Option("--format", help="How to print the result.")] = ResultFormat.text,
 ) -> None:
     """Give a verdict on results that you already have."""
     from fairtrial.api import analyzing, reporting
@@ -55,7 +55,7 @@ def analyze(
         range=bounds,
         cost=cost,
     )
-    show(reporting.render(result, form))
+    print_stdout(reporting.render_result(result, form))
 
 
 COMMANDS = (analyze,)

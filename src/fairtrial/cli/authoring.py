@@ -7,42 +7,42 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairtrial.cli.options import HERE, Folder, Form, Format, Jobs, RecordPath
-from fairtrial.cli.output import tell
-from fairtrial.cli.progress import display
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
+from fairtrial.cli.output import print_stderr
+from fairtrial.cli.progress import open_progress_display
 from fairtrial.cli.running import run
 
 if TYPE_CHECKING:
-    from fairtrial.api.from_repo import Comparing
+    from fairtrial.api.from_repo import CompareOptions
     from fairtrial.api.mining import MineOptions
 
-_TASKS = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
+_DEFAULT_MINED_TASKS = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
 
 
-def _mining(flag: str, metavar: str | None, text: str, least: int | None = None) -> Any:
+def _from_repo_option(flag: str, metavar: str | None, text: str, least: int | None = None) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, min=least, rich_help_panel="From a repository")
 
 
 def demo(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: a new folder here.")] = None,
-    record: RecordPath = None,
-    jobs: Jobs = None,
-    form: Format = Form.text,
+    record: RecordOption = None,
+    jobs: JobsOption = None,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Copy the bundled example and run it: free, offline and simulated."""
-    from fairtrial.authoring.templates import copy_template, is_copy_of
+    from fairtrial.authoring.templates import copy_template, is_copy_of_template
 
     if folder is None:
         names = (Path("fairtrial-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
         folder = next(name for name in names if not name.exists())
-    if not is_copy_of("demo", folder):
+    if not is_copy_of_template("demo", folder):
         copy_template("demo", folder)
-    tell(f"Running the simulated demo in {folder}.")
+    print_stderr(f"Running the simulated demo in {folder}.")
     run(folder, record=record, jobs=jobs, form=form)
 
 
 def init(
-    folder: Folder = HERE,
+    folder: FolderArgument = CURRENT_FOLDER,
     template: Annotated[
         str | None, typer.Option(metavar="NAME", help="The bundled experiment to copy (default: starter).")
     ] = None,
@@ -52,18 +52,27 @@ def init(
     record: Annotated[
         Path | None, typer.Option(metavar="PATH", help="With --from: that experiment's record, if it is elsewhere.")
     ] = None,
-    repo: Annotated[Path | None, _mining("--from-repo", "PATH", "Mine the tasks from this git repository.")] = None,
-    compare: Annotated[
-        Path | None, _mining("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test.")
+    repo: Annotated[
+        Path | None, _from_repo_option("--from-repo", "PATH", "Mine the tasks from this git repository.")
     ] = None,
-    sham: Annotated[bool, _mining("--sham", None, "Add an arm with neutral text of the same length.")] = False,
-    agent: Annotated[str | None, _mining("--agent", "NAME", "Default: one that is installed.")] = None,
-    model: Annotated[str | None, _mining("--model", "NAME", "Default: the agent's own choice.")] = None,
-    limit: Annotated[int | None, _mining("--limit", "N", f"How many tasks to keep (default: {_TASKS}).", 1)] = None,
-    path: Annotated[str | None, _mining("--path", "SUB", "Mine only this package of a monorepo.")] = None,
-    test_command: Annotated[str | None, _mining("--test-command", "CMD", "How to run the tests, as for mine.")] = None,
+    compare: Annotated[
+        Path | None,
+        _from_repo_option("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test."),
+    ] = None,
+    sham: Annotated[
+        bool, _from_repo_option("--sham", None, "Add an arm with neutral text of the same length.")
+    ] = False,
+    agent: Annotated[str | None, _from_repo_option("--agent", "NAME", "Default: one that is installed.")] = None,
+    model: Annotated[str | None, _from_repo_option("--model", "NAME", "Default: the agent's own choice.")] = None,
+    limit: Annotated[
+        int | None, _from_repo_option("--limit", "N", f"How many tasks to keep (default: {_DEFAULT_MINED_TASKS}).", 1)
+    ] = None,
+    path: Annotated[str | None, _from_repo_option("--path", "SUB", "Mine only this package of a monorepo.")] = None,
+    test_command: Annotated[
+        str | None, _from_repo_option("--test-command", "CMD", "How to run the tests, as for mine.")
+    ] = None,
     task_defaults: Annotated[
-        Path | None, _mining("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
+        Path | None, _from_repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
     ] = None,
 ) -> None:
     """Make a working experiment: from a template, from your repository, or as a follow-up."""
@@ -75,11 +84,11 @@ def init(
             raise BadInput("--from-repo makes its own tasks, so it takes no --template, --from or --record.")
         if compare is None:
             raise BadInput("--from-repo needs --compare: the AGENTS.md, skill or MCP configuration to test.")
-        from fairtrial.api.from_repo import Comparing
+        from fairtrial.api.from_repo import CompareOptions
         from fairtrial.api.mining import MineOptions
 
-        options = MineOptions(limit or _TASKS, path or "", test_command, task_defaults)
-        _from_repo(folder, repo, Comparing(compare, sham, agent, model), options)
+        options = MineOptions(limit or _DEFAULT_MINED_TASKS, path or "", test_command, task_defaults)
+        _init_from_repo(folder, repo, CompareOptions(compare, sham, agent, model), options)
         return
     given = {"compare": compare, "sham": sham, "agent": agent, "model": model, "limit": limit, "path": path}
     for flag, value in (given | {"test-command": test_command, "task-defaults": task_defaults}).items():
@@ -91,26 +100,28 @@ def init(
             raise BadInput("--record names an earlier experiment's record, so it needs --from.")
         copy_template("starter" if template is None else template, folder)
         advice = "Read its README.md" if (folder / "README.md").exists() else "Edit it and its tasks"
-        tell(f"Wrote {file}. {advice}, then: fairtrial plan {name}, and fairtrial run {name}")
+        print_stderr(f"Wrote {file}. {advice}, then: fairtrial plan {name}, and fairtrial run {name}")
         return
     if template is not None:
         raise BadInput("--template and --from each say what to copy. Keep one.")
     from fairtrial.api.planning import start_follow_up
 
     note = start_follow_up(folder, earlier, record)
-    tell(f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {shlex.quote(str(record or earlier))}")
+    print_stderr(
+        f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {shlex.quote(str(record or earlier))}"
+    )
 
 
-def _from_repo(folder: Path, repo: Path, asked: "Comparing", options: "MineOptions") -> None:
-    from fairtrial.api.from_repo import start_from_repo
+def _init_from_repo(folder: Path, repo: Path, asked: "CompareOptions", options: "MineOptions") -> None:
+    from fairtrial.api.from_repo import create_experiment_from_repo
     from fairtrial.cli.planning import plan
 
-    with display() as progress:
-        started = start_from_repo(folder, repo, asked, options, progress)
+    with open_progress_display() as progress:
+        started = create_experiment_from_repo(folder, repo, asked, options, progress)
     plan(started.folder)
     for line in (*started.notes, *(f"Warning ({found.code}): {found.message}" for found in started.warnings)):
-        tell(line)
-    tell(
+        print_stderr(line)
+    print_stderr(
         f"Wrote {started.folder / 'experiment.toml'}. Read the instructions in its tasks/, then: "
         f"fairtrial run {shlex.quote(str(started.folder))}"
     )

@@ -5,25 +5,30 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.options import HERE, Folder, Form, Format, RecordPath
-from fairtrial.cli.output import show_as
-from fairtrial.cli.progress import display
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption
+from fairtrial.cli.output import print_in_format
+from fairtrial.cli.progress import open_progress_display
 
 
-def calibrate(folder: Folder = HERE, record: RecordPath = None, form: Format = Form.text) -> None:
+def calibrate(
+    folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
+) -> None:
     """Check that each suite, and any judge, tells correct work from naive work."""
-    from fairtrial.api.calibrating import calibrate_all, calibration_failure, problems_of
-    from fairtrial.api.session import Place, open_session
-    from fairtrial.report.calibration import calibration_document
+    from fairtrial.api.calibrating import calibrate_all, calibration_error, list_problems
+    from fairtrial.api.session import ExperimentPaths, open_project
+    from fairtrial.report.calibration import build_calibration_document
     from fairtrial.report.document import Paragraph
 
-    with display() as progress, open_session(Place.of(folder, record), progress) as session:
-        found = calibrate_all(session)
-    problems = problems_of(found)
+    with (
+        open_progress_display() as progress,
+        open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
+    ):
+        found = calibrate_all(project)
+    problems = list_problems(found)
     data = {
         "ok": not problems,
         "problems": problems,
-        "warnings": [warning.plain() for task in found.values() for warning in task.warnings],
+        "warnings": [warning.to_json() for task in found.values() for warning in task.warnings],
         "tasks": {
             name: [{"name": r.name, "kind": r.kind, "layers": r.layers} for r in task.rows]
             for name, task in found.items()
@@ -36,30 +41,32 @@ def calibrate(folder: Folder = HERE, record: RecordPath = None, form: Format = F
     }
     if judged:
         data["model_judged"] = judged
-    show_as(form, data, [*calibration_document(found), *[Paragraph("Calibration passed.")] * (not problems)])
+    print_in_format(
+        form, data, [*build_calibration_document(found), *[Paragraph("Calibration passed.")] * (not problems)]
+    )
     if problems:
-        raise calibration_failure(problems)
+        raise calibration_error(problems)
 
 
 def grade(
     task: Annotated[Path, typer.Argument(metavar="TASK_DIR", help="The task's folder.")],
     tree: Annotated[Path, typer.Argument(metavar="TREE", help="The folder that holds the whole work.")],
     sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the experiment's, or auto.")] = None,
-    form: Format = Form.text,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
     from fairtrial.api import grading
-    from fairtrial.report.document import Bullets, Grid
+    from fairtrial.report.document import Bullets, TextTable
 
-    key, found = grading.grade(task, tree, sandbox)
+    key, found = grading.grade_folder(task, tree, sandbox)
     tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}
     data = {"layers": found.layers, "tests": tests, "metrics": found.metrics, "flags": found.flags}
-    layers = Grid(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])
+    layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])
     notes = [
         *(f"{status}: {test}" for test, status in found.missed.items()),
         *(f"flag: {f}" for f in found.flags),
     ]
-    show_as(form, data, [layers, Bullets(notes)])
+    print_in_format(form, data, [layers, Bullets(notes)])
 
 
 COMMANDS = (calibrate, grade)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli.options import Form, Format
-from fairtrial.cli.output import show_as
-from fairtrial.cli.progress import display
+from fairtrial.cli.options import FormatOption, OutputFormat
+from fairtrial.cli.output import print_in_format
+from fairtrial.cli.progress import open_progress_display
 from fairtrial.core.errors import BadInput, CheckFailed
 
 
@@ -31,20 +31,20 @@ def mine(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent that reaches that model.")] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="Where that model is.")] = None,
     api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable that holds its key.")] = None,
-    form: Format = Form.text,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Make calibrated tasks from commits that change both source and tests. Run it again to resume."""
     from fairtrial.api import mining
-    from fairtrial.api.mining_summary import mined_data, mined_document
-    from fairtrial.api.redrafting import Redrafter
+    from fairtrial.api.mining_summary import build_mining_document, build_mining_json
+    from fairtrial.api.redrafting import RedraftOptions
 
     if redraft is None and (agent or base_url or api_key_env):
         raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
-    redrafter = None if redraft is None else Redrafter(redraft, agent, base_url, api_key_env)
+    redrafter = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
     options = mining.MineOptions(limit, path, test_command, task_defaults, jobs)
-    with display() as progress:
-        mined = mining.mine(repo, out, options, progress, redrafter)
-    show_as(form, mined_data(mined), mined_document(mined))
+    with open_progress_display() as progress:
+        mined = mining.mine_tasks(repo, out, options, progress, redrafter)
+    print_in_format(form, build_mining_json(mined), build_mining_document(mined))
     if not mined.kept:
         raise CheckFailed(f"No commit made a task. {mined.note} {out / 'REVIEW.md'} gives each one's reason.")
 

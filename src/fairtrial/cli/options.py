@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 
-class Form(StrEnum):
+class OutputFormat(StrEnum):
     text = "text"
     md = "md"
     json = "json"
 
 
-class ResultForm(StrEnum):
+class ResultFormat(StrEnum):
     text = "text"
     md = "md"
     json = "json"
@@ -21,15 +21,15 @@ class ResultForm(StrEnum):
     csv = "csv"
 
 
-Folder = Annotated[Path, typer.Argument(metavar="[DIR]", help="The experiment's folder.")]
-RecordPath = Annotated[
+FolderArgument = Annotated[Path, typer.Argument(metavar="[DIR]", help="The experiment's folder.")]
+RecordOption = Annotated[
     Path | None, typer.Option("--record", metavar="PATH", help="Keep the record here, not in DIR/record.")
 ]
-Format = Annotated[Form, typer.Option("--format", help="How to print the result.")]
-Jobs = Annotated[
+FormatOption = Annotated[OutputFormat, typer.Option("--format", help="How to print the result.")]
+JobsOption = Annotated[
     int | None,
     typer.Option(
         min=1, max=1024, metavar="N", help="Trials at a time (default: limits.jobs; on a cluster, its threads)."
     ),
 ]
-HERE = Path()
+CURRENT_FOLDER = Path()

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from fairtrial.cli.options import Form
-from fairtrial.core.text import printable
+from fairtrial.cli.options import OutputFormat
+from fairtrial.core.text import escape_unprintable
 
 if TYPE_CHECKING:
-    from fairtrial.report.document import Block
+    from fairtrial.report.document import Element
 
 
-class _Outlet(io.FileIO):
+class _BrokenPipeTolerantFile(io.FileIO):
     """A standard stream that drops what nobody is left to read."""
 
     def write(self, data: Any, /) -> int:
@@ -25,36 +25,36 @@ class _Outlet(io.FileIO):
             return len(data)
 
 
-def survive_closed_pipes() -> None:
+def ignore_broken_pipes() -> None:
     """Keep a closed pipe, as in `fairtrial run | head`, from ending a command or changing its exit code."""
-    sys.stdout, sys.stderr = _outlet(sys.stdout), _outlet(sys.stderr)
+    sys.stdout, sys.stderr = _wrap_standard_stream(sys.stdout), _wrap_standard_stream(sys.stderr)
 
 
-def _outlet(stream: Any) -> io.TextIOWrapper:
+def _wrap_standard_stream(stream: Any) -> io.TextIOWrapper:
     if stream is None:  # it was closed before we started
         return io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
-    raw = _Outlet(stream.fileno(), "w", closefd=False)
+    raw = _BrokenPipeTolerantFile(stream.fileno(), "w", closefd=False)
     return io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, stream.errors, line_buffering=True)
 
 
-def show(text: str) -> None:
+def print_stdout(text: str) -> None:
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.flush()
 
 
-def show_as(form: Form, data: Any, blocks: "Iterable[Block]") -> None:
-    from fairtrial.report.document import as_markdown, as_text
+def print_in_format(form: OutputFormat, data: Any, blocks: "Iterable[Element]") -> None:
+    from fairtrial.report.document import render_markdown, render_text
 
-    if form is Form.json:
-        show(json.dumps(data, indent=1, allow_nan=False) + "\n")
+    if form is OutputFormat.json:
+        print_stdout(json.dumps(data, indent=1, allow_nan=False) + "\n")
     else:
-        show(as_markdown(blocks) if form is Form.md else as_text(blocks))
+        print_stdout(render_markdown(blocks) if form is OutputFormat.md else render_text(blocks))
 
 
-def tell(message: str) -> None:
+def print_stderr(message: str) -> None:
     with suppress(OSError):  # a closed terminal must not end a run
-        print(printable(message), file=sys.stderr, flush=True)
+        print(escape_unprintable(message), file=sys.stderr, flush=True)
 
 
-def complain(message: str) -> None:
-    tell(f"fairtrial: {message}")
+def print_error(message: str) -> None:
+    print_stderr(f"fairtrial: {message}")

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairtrial.cli.options import HERE, Folder, Form, Format, Jobs, RecordPath
-from fairtrial.cli.output import show, show_as, tell
-from fairtrial.cli.progress import display
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
+from fairtrial.cli.output import print_in_format, print_stderr, print_stdout
+from fairtrial.cli.progress import open_progress_display
 from fairtrial.core.errors import FairtrialError, Unfinished
 
 if TYPE_CHECKING:
-    from fairtrial.api.session import Place
-    from fairtrial.running.driver import Options
+    from fairtrial.api.session import ExperimentPaths
+    from fairtrial.running.driver import RunOptions
 
 
 def run(
-    folder: Folder = HERE,
-    record: RecordPath = None,
-    jobs: Jobs = None,
+    folder: FolderArgument = CURRENT_FOLDER,
+    record: RecordOption = None,
+    jobs: JobsOption = None,
     trials: Annotated[int | None, typer.Option(min=1, metavar="N", help="Pause after N more trials.")] = None,
     budget: Annotated[
         float | None, typer.Option(metavar="USD", help="In place of limits.budget_usd: the total for this record.")
@@ -32,40 +32,40 @@ def run(
     pilot: Annotated[
         bool, typer.Option("--pilot", help="Run only a few trials of the control, to find a ceiling or a floor.")
     ] = False,
-    form: Format = Form.text,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Calibrate and freeze if needed, rehearse, run and report. Run it again to resume."""
     from fairtrial.api import reporting, running
-    from fairtrial.api.session import Place
+    from fairtrial.api.session import ExperimentPaths
     from fairtrial.record.record import read_record
-    from fairtrial.running.driver import Options
+    from fairtrial.running.driver import RunOptions
 
-    place, options = Place.of(folder, record), Options(jobs, trials, budget, wait, cluster)
+    paths, options = ExperimentPaths.from_folder(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
     if pilot:
-        _pilot(place, options, form)
+        _run_pilot(paths, options, form)
         return
     try:
-        with display() as progress:
-            result = running.run(place, progress, options)
+        with open_progress_display() as progress:
+            result = running.run(paths, progress, options)
     except Unfinished:
         with suppress(FairtrialError):
-            show(reporting.render(reporting.result_of(read_record(place.record)), form))
+            print_stdout(reporting.render_result(reporting.result_from_record(read_record(paths.record)), form))
         raise
-    show(reporting.render(result, form))
-    tell(f"The full report: {place.record / 'report.html'}")
+    print_stdout(reporting.render_result(result, form))
+    print_stderr(f"The full report: {paths.record / 'report.html'}")
     if not result.complete:
         raise Unfinished(f"Stopped because {result.stopped}. Run the same command to resume.")
 
 
-def _pilot(place: "Place", options: "Options", form: Form) -> None:
+def _run_pilot(paths: "ExperimentPaths", options: "RunOptions", form: OutputFormat) -> None:
     from dataclasses import asdict
 
     from fairtrial.api import running
-    from fairtrial.report.pilot import pilot_document
+    from fairtrial.report.pilot import build_pilot_document
 
-    with display() as progress:
-        pilot, reason = running.pilot(place, progress, options)
-    show_as(form, {"pilot": True, **asdict(pilot)}, pilot_document(pilot))
+    with open_progress_display() as progress:
+        pilot, reason = running.run_pilot(paths, progress, options)
+    print_in_format(form, {"pilot": True, **asdict(pilot)}, build_pilot_document(pilot))
     if not pilot.complete:
         raise Unfinished(f"Stopped because {reason}. Run the same command to resume.")
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from fairtrial.core.files import remove
+from fairtrial.core.files import remove_folder
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ def load_or_build(
     with lock_cache_entry(folder):
         if found := load(folder):  # another thread or process has just built it
             return found
-        remove(folder)
+        remove_folder(folder)
         if in_place:
             build(folder)
         else:
@@ -42,5 +42,5 @@ def load_or_build(
                 build(draft)
                 draft.rename(folder)
             finally:
-                remove(draft)
+                remove_folder(draft)
         return load(folder)

@@ -2,9 +2,9 @@
 
 import re
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
-_LONGEST = 365 * 86400
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
+_MAX_DURATION_SECONDS = 365 * 86400
 
 
 def parse_duration(value: object) -> float:
@@ -12,15 +12,15 @@ def parse_duration(value: object) -> float:
     if value == 0 and not isinstance(value, bool):
         return 0.0
     text = value.strip().lower() if isinstance(value, str) else ""
-    if not re.fullmatch(f"(?:{_PART})+", text):
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         raise ValueError('write a duration in quotes with its unit, such as "45s", "30m" or "1h30m"')
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-    if seconds > _LONGEST:
+    seconds = sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in re.findall(_DURATION_PART, text))
+    if seconds > _MAX_DURATION_SECONDS:
         raise ValueError("write a duration of at most a year")
     return seconds
 
 
-def show_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.3g}s"
     hours, rest = divmod(round(seconds), 3600)

@@ -28,7 +28,7 @@ class Unfinished(FairtrialError):
     exit_code = 3
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest_spelling(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     choices = sorted(known)
     near = difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1, cutoff=0.6)

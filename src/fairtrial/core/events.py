@@ -3,19 +3,19 @@
 from collections.abc import Callable
 
 from fairtrial.core.outcome import TrialOutcome
-from fairtrial.core.usage import Request
+from fairtrial.core.usage import RecordedRequest
 from fairtrial.core.values import Value
 
 
-class Metered(Value):
+class MeteredRequest(Value):
     phase: str
     seat: str
-    request: Request
+    request: RecordedRequest
 
 
-class Checkpoint(Value):
+class CheckpointEvent(Value):
     outcome: TrialOutcome  # so far: the phases that have finished
 
 
 # The driver answers whether the attempt may spend more.
-Emit = Callable[[Metered | Checkpoint], bool]
+EventCallback = Callable[[MeteredRequest | CheckpointEvent], bool]

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from fairtrial.core.values import Value
 
-FAULT_EXIT = 75  # EX_TEMPFAIL
+FAULT_EXIT_CODE = 75  # EX_TEMPFAIL
 
 
 class FaultKind(StrEnum):
@@ -31,7 +31,7 @@ class FaultKind(StrEnum):
     INTERNAL_ERROR = "internal-error"
 
 
-class Action(StrEnum):
+class FaultAction(StrEnum):
     WAIT = "wait"  # rest the seat for as long as the provider asks, then try again
     MOVE = "move"  # try again at once on another seat; this costs no attempt
     RETRY = "retry"  # try again after the backoff
@@ -39,28 +39,28 @@ class Action(StrEnum):
     STOP = "stop"  # end the run, resumably
 
 
-ACTIONS = {
-    FaultKind.REVOKED_KEY: Action.STOP,
-    FaultKind.EXPIRED_LOGIN: Action.MOVE,
-    FaultKind.NO_QUOTA: Action.MOVE,
-    FaultKind.RATE_LIMIT: Action.WAIT,
-    FaultKind.OVERLOAD: Action.WAIT,
-    FaultKind.BROKEN_STREAM: Action.RETRY,
-    FaultKind.WRONG_MODEL: Action.STOP,
-    FaultKind.WRONG_ADDRESS: Action.STOP,
-    FaultKind.NO_ANSWER: Action.RETRY,
-    FaultKind.NO_JUDGEMENT: Action.RETRY,
-    FaultKind.BUDGET: Action.STOP,
-    FaultKind.REPORTED: Action.RETRY,
-    FaultKind.SETUP: Action.RETRY,
-    FaultKind.SANDBOX: Action.RETRY,
-    FaultKind.DAMAGED_CACHE: Action.RETRY,
-    FaultKind.GRADER: Action.RETRY,
-    FaultKind.LOST_WORKER: Action.RETRY,
-    FaultKind.DISK_FULL: Action.STOP,
-    FaultKind.INTERRUPTED: Action.STOP,
-    FaultKind.PAUSED: Action.REPEAT,
-    FaultKind.INTERNAL_ERROR: Action.STOP,
+FAULT_ACTIONS = {
+    FaultKind.REVOKED_KEY: FaultAction.STOP,
+    FaultKind.EXPIRED_LOGIN: FaultAction.MOVE,
+    FaultKind.NO_QUOTA: FaultAction.MOVE,
+    FaultKind.RATE_LIMIT: FaultAction.WAIT,
+    FaultKind.OVERLOAD: FaultAction.WAIT,
+    FaultKind.BROKEN_STREAM: FaultAction.RETRY,
+    FaultKind.WRONG_MODEL: FaultAction.STOP,
+    FaultKind.WRONG_ADDRESS: FaultAction.STOP,
+    FaultKind.NO_ANSWER: FaultAction.RETRY,
+    FaultKind.NO_JUDGEMENT: FaultAction.RETRY,
+    FaultKind.BUDGET: FaultAction.STOP,
+    FaultKind.REPORTED: FaultAction.RETRY,
+    FaultKind.SETUP: FaultAction.RETRY,
+    FaultKind.SANDBOX: FaultAction.RETRY,
+    FaultKind.DAMAGED_CACHE: FaultAction.RETRY,
+    FaultKind.GRADER: FaultAction.RETRY,
+    FaultKind.LOST_WORKER: FaultAction.RETRY,
+    FaultKind.DISK_FULL: FaultAction.STOP,
+    FaultKind.INTERRUPTED: FaultAction.STOP,
+    FaultKind.PAUSED: FaultAction.REPEAT,
+    FaultKind.INTERNAL_ERROR: FaultAction.STOP,
 }
 
 
@@ -71,17 +71,17 @@ class Fault(Value):
     retry_after: float | None = None  # seconds, where the provider said
 
     @classmethod
-    def of(cls, error: OSError) -> "Fault":
-        from fairtrial.core.disk import lacks_room
+    def from_os_error(cls, error: OSError) -> "Fault":
+        from fairtrial.core.disk import is_disk_full_error
 
-        kind = FaultKind.DISK_FULL if lacks_room(error) else FaultKind.SANDBOX
+        kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.SANDBOX
         return cls(kind=kind, detail=error.strerror or type(error).__name__)
 
     def __str__(self) -> str:
         return f"{self.kind}" + f" on the seat {self.seat}" * bool(self.seat) + f" ({self.detail})" * bool(self.detail)
 
 
-class Faulted(Exception):
+class FaultError(Exception):
     """Ends an attempt with no score."""
 
     def __init__(

@@ -16,7 +16,7 @@ def cache_path() -> Path:
     return Path(os.environ.get("FAIRTRIAL_CACHE") or Path(base, "fairtrial")).resolve()
 
 
-def cache_folder() -> Path:
+def ensure_cache_folder() -> Path:
     folder = cache_path()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def cache_folder() -> Path:
     return folder
 
 
-def sync(path: Path | str) -> None:
+def fsync_path(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -36,18 +36,18 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Write so that a crash leaves the old content or the new, never a part."""
     draft = path.with_name(f".draft-{uuid.uuid4().hex}")
     try:
         draft.write_bytes(data)
-        sync(draft)
+        fsync_path(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def read_untrusted(path: Path, most: int) -> bytes | None:
+def read_untrusted_file(path: Path, most: int) -> bytes | None:
     """The content of a plain file of at most `most` bytes. None for a link, a pipe or anything else."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -63,7 +63,7 @@ def read_untrusted(path: Path, most: int) -> bytes | None:
         os.close(descriptor)
 
 
-def remove(folder: Path) -> None:
+def remove_folder(folder: Path) -> None:
     """Remove a folder, however deep it is and whatever permissions were left in it."""
     try:
         shutil.rmtree(folder)
@@ -73,14 +73,14 @@ def remove(folder: Path) -> None:
                 subprocess.run([*command, str(folder)], capture_output=True, check=False)
 
 
-def write_inside(root: Path, path: str, data: bytes, mode: int = 0o644) -> None:
+def overwrite_untrusted_path(root: Path, path: str, data: bytes, mode: int = 0o644) -> None:
     """Write a file in a folder that an agent has used, replacing whatever it left in the way."""
-    clear_inside(root, path)
+    clear_untrusted_path(root, path)
     with open(os.open(root / path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.write(data)
 
 
-def clear_inside(root: Path, path: str) -> None:
+def clear_untrusted_path(root: Path, path: str) -> None:
     """Leave real folders up to `path`, and nothing at it. No link is followed."""
     *folders, name = path.split("/")
     for folder in folders:
@@ -91,5 +91,5 @@ def clear_inside(root: Path, path: str) -> None:
             root.mkdir()
     root.chmod(0o755)
     if (root / name).is_dir() and not (root / name).is_symlink():
-        remove(root / name)
+        remove_folder(root / name)
     (root / name).unlink(missing_ok=True)

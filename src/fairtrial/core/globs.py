@@ -10,32 +10,32 @@ from pathspec import GitIgnoreSpec
 def matching_paths(patterns: Sequence[str], paths: Iterable[str]) -> list[str]:
     if not patterns:
         return []
-    return list(filter(_spec(tuple(patterns)).match_file, paths))
+    return list(filter(_compile_path_patterns(tuple(patterns)).match_file, paths))
 
 
 @lru_cache(maxsize=256)
-def _spec(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+def _compile_path_patterns(patterns: tuple[str, ...]) -> GitIgnoreSpec:
     # A leading "./" is how shells anchor a path; gitignore spells it "/".
     return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns)
 
 
 def name_matches(patterns: Sequence[str], name: str) -> bool:
     r"""Only * and ? are special, because test IDs hold brackets. \* and \? stand for the signs themselves."""
-    exact, wild = _compiled(tuple(patterns))
+    exact, wild = _compile_name_patterns(tuple(patterns))
     return name in exact or (wild is not None and wild.fullmatch(name) is not None)
 
 
-def only(name: str) -> str:
+def escape_wildcards(name: str) -> str:
     """The pattern that matches this name and no other."""
     return re.sub(r"[*?]", r"\\\g<0>", name)
 
 
 @lru_cache(maxsize=256)
-def _compiled(patterns: tuple[str, ...]) -> tuple[frozenset[str], re.Pattern[str] | None]:
+def _compile_name_patterns(patterns: tuple[str, ...]) -> tuple[frozenset[str], re.Pattern[str] | None]:
     exact = frozenset(p for p in patterns if "*" not in p and "?" not in p)
-    wild = ["".join(map(_expression, re.split(r"(\\?[*?])", p))) for p in patterns if p not in exact]
+    wild = ["".join(map(_wildcard_to_regex, re.split(r"(\\?[*?])", p))) for p in patterns if p not in exact]
     return exact, re.compile("|".join(wild), re.DOTALL) if wild else None
 
 
-def _expression(part: str) -> str:
+def _wildcard_to_regex(part: str) -> str:
     return {"*": ".*", "?": ".", r"\*": r"\*", r"\?": r"\?"}.get(part) or re.escape(part)

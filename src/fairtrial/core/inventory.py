@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-FILE = "inventory.json"
+INVENTORY_FILE = "inventory.json"
 _FOLDER = "folder"
 
 
-class Item(NamedTuple):
+class FileSignature(NamedTuple):
     stamp: str  # quick to read. While it is the same, the content is taken to be the same
     content: str
 
@@ -21,33 +21,35 @@ class Item(NamedTuple):
 class Inventory:
     """Only what is lost or changed is damage. An added file is not, and nor is anything in `__pycache__`."""
 
-    def __init__(self, folder: Path, items: dict[str, Item]) -> None:
+    def __init__(self, folder: Path, items: dict[str, FileSignature]) -> None:
         self.folder, self.items = folder, items
         self.known_damage = ""
         self._folders = [str(folder), *(f"{folder}/{p}" for p, item in items.items() if item.content == _FOLDER)]
         self._folder_times: list[int] = []
 
     @classmethod
-    def take(cls, folder: Path) -> "Inventory":
+    def scan(cls, folder: Path) -> "Inventory":
         """List `folder` as it is now."""
-        return cls(folder, {path: _item(f"{folder}/{path}") for path in _paths(folder)})
+        return cls(folder, {path: _read_signature(f"{folder}/{path}") for path in _list_paths(folder)})
 
     def save(self) -> None:
         # The ID tells a folder that was built again from the one that a running trial was given.
-        (self.folder / FILE).write_text(json.dumps({"id": uuid.uuid4().hex, "items": self.items}))
+        (self.folder / INVENTORY_FILE).write_text(json.dumps({"id": uuid.uuid4().hex, "items": self.items}))
 
     @classmethod
     def load_if_intact(cls, folder: Path) -> "Inventory | None":
         """Read the saved list. Return None if there is none, or if the folder no longer matches it."""
         try:
-            own = _item(f"{folder}/{FILE}")
-            saved = json.loads((folder / FILE).read_bytes())["items"]
-            inventory = cls(folder, {path: Item(*item) for path, item in saved.items()} | {FILE: own})
+            own = _read_signature(f"{folder}/{INVENTORY_FILE}")
+            saved = json.loads((folder / INVENTORY_FILE).read_bytes())["items"]
+            inventory = cls(
+                folder, {path: FileSignature(*item) for path, item in saved.items()} | {INVENTORY_FILE: own}
+            )
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return None
-        return None if inventory.damage(thorough=True) else inventory
+        return None if inventory.find_damage(thorough=True) else inventory
 
-    def damage(self, *, thorough: bool) -> str:
+    def find_damage(self, *, thorough: bool) -> str:
         """Say what is lost or changed, or return "". Once there has been damage, the answer stays.
 
         Unless `thorough`, files are looked at only if some folder's listing has changed. That finds every lost file.
@@ -58,7 +60,7 @@ class Inventory:
             times = [os.lstat(folder).st_ctime_ns for folder in self._folders]
             if thorough or times != self._folder_times:
                 for path in self.items:
-                    if not self.matches(path, f"{self.folder}/{path}"):
+                    if not self.is_file_unchanged(path, f"{self.folder}/{path}"):
                         self.known_damage = f"{path} has changed"
                         break
                 else:
@@ -68,35 +70,35 @@ class Inventory:
             self.known_damage = "everything is lost" if lost == "." else f"{lost} is lost"
         return self.known_damage
 
-    def matches(self, path: str, location: str) -> bool:
+    def is_file_unchanged(self, path: str, location: str) -> bool:
         """Whether the file at `location` is the same as `path` was."""
         item, status = self.items[path], os.lstat(location)
-        if item.stamp == _stamp(status):
+        if item.stamp == _stat_stamp(status):
             return True
-        if item.content != _content(location, status):
+        if item.content != _describe_content(location, status):
             return False
         if location == f"{self.folder}/{path}":  # the cache was copied, as a CI system does. Hash each file only once
-            self.items[path] = Item(_stamp(status), item.content)
+            self.items[path] = FileSignature(_stat_stamp(status), item.content)
         return True
 
 
-def _paths(folder: Path) -> Iterator[str]:
+def _list_paths(folder: Path) -> Iterator[str]:
     for place, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
         prefix = "" if place == str(folder) else os.path.relpath(place, folder) + "/"
         yield from (prefix + name for name in (*subfolders, *names))
 
 
-def _item(location: str) -> Item:
+def _read_signature(location: str) -> FileSignature:
     status = os.lstat(location)
-    return Item(_stamp(status), _content(location, status))
+    return FileSignature(_stat_stamp(status), _describe_content(location, status))
 
 
-def _stamp(status: os.stat_result) -> str:
+def _stat_stamp(status: os.stat_result) -> str:
     return _FOLDER if stat.S_ISDIR(status.st_mode) else f"{status.st_mode} {status.st_size} {status.st_mtime_ns}"
 
 
-def _content(location: str, status: os.stat_result) -> str:
+def _describe_content(location: str, status: os.stat_result) -> str:
     if stat.S_ISDIR(status.st_mode):
         return _FOLDER
     if stat.S_ISLNK(status.st_mode):

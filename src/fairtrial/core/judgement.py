@@ -5,7 +5,7 @@ from typing import Literal
 from fairtrial.core.usage import ModelNames, Tokens
 from fairtrial.core.values import Value
 
-Mark = Literal["pass", "partial", "fail"]
+RequirementMark = Literal["pass", "partial", "fail"]
 
 
 class Citation(Value):
@@ -14,10 +14,10 @@ class Citation(Value):
     last: int
 
 
-class Reason(Value):
+class JudgeReason(Value):
     repeat: int
     about: str  # a dimension's name or a requirement's ID
-    given: int | Mark  # on the rubric's own scale
+    given: int | RequirementMark  # on the rubric's own scale
     text: str
     citations: tuple[Citation, ...] = ()
 
@@ -25,9 +25,9 @@ class Reason(Value):
 class Judgement(Value):
     score: float  # the metric `judge`: the mean of every dimension and requirement, from 0 to 1
     dimensions: dict[str, float] = {}  # the mean over repeats, from 0 to 1
-    requirements: dict[str, Mark] = {}
+    requirements: dict[str, RequirementMark] = {}
     agreement: float | None = None  # with itself, from 0 to 1; None at one repeat
-    reasons: tuple[Reason, ...] = ()
+    reasons: tuple[JudgeReason, ...] = ()
     architecture: str = ""
     usage: dict[str, tuple[Tokens | None, ...]] = {}  # the judge's own: spend, but not the arm's cost
     models: tuple[ModelNames, ...] = ()

@@ -35,5 +35,5 @@ LEDGER_LINE_BYTES = 256 * MB
 REQUEST_BYTES = 128 * MB
 
 
-def size(count: int) -> str:
+def format_megabytes(count: int) -> str:
     return f"{count // MB} MB"

@@ -7,12 +7,12 @@ from fairtrial.core import limits
 
 PRIMARY = "primary"
 JUDGE = "judge"
-TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+TOKEN_METRICS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 # For all of these, lower is better.
-COSTS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "turns", "conversations", *TOKENS)
+COST_METRICS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "turns", "conversations", *TOKEN_METRICS)
 CODE_MEASURES = ("code.lines", "code.files", "code.functions", "code.classes", "code.complexity", "code.unused")
-_LARGEST = 1e100  # so that no sum of squares overflows, which would leave a record with no report
-_BUILT_IN = frozenset({*COSTS, "uptake", "changed", "judge"})
+_MAX_VALUE = 1e100  # so that no sum of squares overflows, which would leave a record with no report
+_BUILT_IN = frozenset({*COST_METRICS, "uptake", "changed", "judge"})
 
 
 def is_built_in(name: str) -> bool:
@@ -24,7 +24,7 @@ def is_judged(name: str) -> bool:
     return name == JUDGE or (name.startswith("judge.") and name.rpartition(".")[2] not in _BUILT_IN)
 
 
-def labelled(name: str) -> str:
+def label_metric(name: str) -> str:
     """A metric's name for readers, who must not take a model's opinion for a measurement."""
     return f"{name} (model-judged)" if is_judged(name) else name
 
@@ -42,6 +42,6 @@ def parse_metrics(data: bytes) -> dict[str, float]:
             raise ValueError(f"{name[:40]!a} cannot be a metric's name")
         if not isinstance(value, float | bool) or not math.isfinite(value):
             raise ValueError(f"'{name}' is not a finite number")
-        if abs(value) > _LARGEST:
-            raise ValueError(f"'{name}' is larger than {_LARGEST:g}")
+        if abs(value) > _MAX_VALUE:
+            raise ValueError(f"'{name}' is larger than {_MAX_VALUE:g}")
     return {name: float(value) for name, value in found.items()}

@@ -48,13 +48,13 @@ class TrialOutcome(Value):
     judgement: Judgement | None = None
     code: dict[str, float | None] = {}  # the code measures, which are among the metrics too
 
-    def regraded(self, grade: Grade, files: dict[str, str]) -> "TrialOutcome":
+    def with_new_grade(self, grade: Grade, files: dict[str, str]) -> "TrialOutcome":
         old = self.grade or Grade(layers={})
         metrics = {name: value for name, value in self.metrics.items() if name not in {*old.layers, *old.metrics}}
         dropped = set(old.flags).difference(*(phase.flags for phase in self.phases))
         flags = dict.fromkeys([*(flag for flag in self.flags if flag not in dropped), *grade.flags])
         metrics |= grade.metrics | grade.scores()
-        return self.but(grade=grade, metrics=metrics, flags=tuple(flags), files=self.files | files)
+        return self.replace(grade=grade, metrics=metrics, flags=tuple(flags), files=self.files | files)
 
     def change_sets(self) -> list[str]:
         sets = [self.prepared, *(phase.changes for phase in self.phases), self.delivered, self.packages]

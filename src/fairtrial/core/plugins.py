@@ -7,7 +7,7 @@ from typing import Any
 
 
 @cache
-def collect(package: str, attribute: str) -> tuple[Any, ...]:
+def discover_plugins(package: str, attribute: str) -> tuple[Any, ...]:
     """`attribute` from each module of `package` that defines it, in the order of their names."""
     path = importlib.import_module(package).__path__
     names = sorted(module.name for module in pkgutil.iter_modules(path) if not module.name.endswith("program"))

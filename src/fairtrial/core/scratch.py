@@ -9,18 +9,18 @@ from pathlib import Path
 
 from fairtrial.core import disk
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import remove
+from fairtrial.core.files import remove_folder
 
 
 def scratch_root() -> Path:
     wanted = os.environ.get("TMPDIR") or "/tmp"
     # Python passes over a full one without a word, and may end up in the experiment's own folder.
-    root = Path(wanted if disk.is_full(wanted) else tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
+    root = Path(wanted if disk.is_disk_full(wanted) else tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
     try:
         root.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        if disk.lacks_room(error):
-            raise disk.stopped(disk.full_temporary(root)) from None
+        if disk.is_disk_full_error(error):
+            raise disk.make_resumable_error(disk.describe_full_temp_disk(root)) from None
         raise
     if root.is_symlink() or root.stat().st_uid != os.getuid():
         raise BadInput(f"{root} belongs to someone else. Set TMPDIR to a folder of your own.")
@@ -28,40 +28,40 @@ def scratch_root() -> Path:
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     """A new folder, removed on exit. Those that a killed command left are removed on entry."""
     root = scratch_root()
-    _sweep(root)
-    if disk.is_full(root):
-        raise disk.stopped(disk.full_temporary(root))
+    _remove_abandoned_folders(root)
+    if disk.is_disk_full(root):
+        raise disk.make_resumable_error(disk.describe_full_temp_disk(root))
     with ExitStack() as stack:
-        with _locked(root, wait=True):  # so that no sweep finds the folder before it is locked
+        with _lock_folder(root, wait=True):  # so that no sweep finds the folder before it is locked
             folder = Path(tempfile.mkdtemp(prefix="", dir=root))
-            stack.enter_context(_locked(folder, wait=True))
-        stack.callback(remove, folder)
+            stack.enter_context(_lock_folder(folder, wait=True))
+        stack.callback(remove_folder, folder)
         yield folder
 
 
-def _sweep(root: Path) -> None:
+def _remove_abandoned_folders(root: Path) -> None:
     for old in root.iterdir():
         with suppress(OSError), ExitStack() as stack:
-            with _locked(root, wait=True):
-                stack.enter_context(_locked(old))
-            remove(old)
+            with _lock_folder(root, wait=True):
+                stack.enter_context(_lock_folder(old))
+            remove_folder(old)
 
 
 @contextmanager
-def subfolder(parent: Path) -> Iterator[Path]:
+def temporary_subfolder(parent: Path) -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
     try:
         yield folder
     finally:
-        disk.before_freeing()
-        remove(folder)
+        disk.check_disk_before_deleting()
+        remove_folder(folder)
 
 
 @contextmanager
-def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+def _lock_folder(folder: Path, *, wait: bool = False) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

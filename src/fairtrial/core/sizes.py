@@ -2,7 +2,7 @@
 
 import re
 
-_UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_BYTES_PER_UNIT = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def parse_size(value: object) -> int:
@@ -10,4 +10,4 @@ def parse_size(value: object) -> int:
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([kmgt])(?:i?b)?", value.strip().lower() if type(value) is str else "")
     if not found:
         raise ValueError('write a size in quotes with its unit, such as "512MB" or "2GB"')
-    return int(float(found[1]) * _UNITS[found[2]])
+    return int(float(found[1]) * _BYTES_PER_UNIT[found[2]])

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_running: list[Callable[[], bool]] = []
+_quota_checks: list[Callable[[], bool]] = []
 
 
 @contextmanager
-def suspect(took_too_much: Callable[[], bool]) -> Iterator[None]:
-    _running.append(took_too_much)
+def register_quota_check(took_too_much: Callable[[], bool]) -> Iterator[None]:
+    _quota_checks.append(took_too_much)
     try:
         yield
     finally:
-        _running.remove(took_too_much)
+        _quota_checks.remove(took_too_much)
 
 
-def one_took_too_much() -> bool:
-    return any(took_too_much() for took_too_much in tuple(_running))
+def is_any_command_over_quota() -> bool:
+    return any(took_too_much() for took_too_much in tuple(_quota_checks))

@@ -12,14 +12,14 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
 
 
-def try_decode(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_16")) -> str | None:
+def try_decode_text_file(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_16")) -> str | None:
     """Return a saved file's text in the first of `encodings` that fits, or None if none does.
 
     A byte-order mark is dropped, and every line ending becomes a newline. "utf_16" and "utf_32" fit only with a mark.
     """
     has_nul = b"\0" in data
     if data.isascii() and not has_nul:  # true of most files, and the import takes 30 ms
-        return _with_newlines(data.decode())
+        return _normalise_newlines(data.decode())
     from charset_normalizer import from_bytes
 
     # No threshold, and our own order in place of its ranking: odd text, such as ANSI codes, must not change the choice.
@@ -36,11 +36,11 @@ def try_decode(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_16")) -> s
         if match.encoding in _UNMARKED_UTF16 and not _is_partly_latin(text[:200]):
             continue
         if "\0" not in text:
-            return _with_newlines(text)
+            return _normalise_newlines(text)
     return None
 
 
-def _with_newlines(text: str) -> str:
+def _normalise_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -48,9 +48,9 @@ def _is_partly_latin(text: str) -> bool:
     return len(text.encode("latin-1", errors="ignore")) > len(text) / 3
 
 
-def decode(data: bytes, name: str) -> str:
-    """Return the text of a UTF-8 or UTF-16 file, as `try_decode` does. Raise BadInput for any other file."""
-    if (text := try_decode(data)) is not None:
+def decode_text_file(data: bytes, name: str) -> str:
+    """Return the text of a UTF-8 or UTF-16 file, as `try_decode_text_file` does. Raise BadInput for any other file."""
+    if (text := try_decode_text_file(data)) is not None:
         return text
     try:
         data.decode()
@@ -67,27 +67,27 @@ def has_utf16_mark(data: bytes) -> bool:
     return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def printable(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """`text` with whatever a terminal would act on spelt out. Newlines and tabs stay."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def one_line(text: str, most: int = 300) -> str:
-    line = " ".join(printable(text).split())
+def shorten_to_line(text: str, most: int = 300) -> str:
+    line = " ".join(escape_unprintable(text).split())
     return line if len(line) <= most else line[: most - 1] + "…"
 
 
-def last_words(*outputs: bytes, lines: int = 6) -> str:
+def output_tail(*outputs: bytes, lines: int = 6) -> str:
     """The end of a process's output, for a message."""
     text = b"\n".join(output[-4000:] for output in outputs).decode(errors="replace")
-    return "\n".join([one_line(line) for line in text.splitlines() if line.strip()][-lines:])
+    return "\n".join([shorten_to_line(line) for line in text.splitlines() if line.strip()][-lines:])
 
 
-def count(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def listed(items: Sequence[str], most: int = 5) -> str:
+def join_names(items: Sequence[str], most: int = 5) -> str:
     if len(items) > most:
         return f"{', '.join(items[:most])} and {len(items) - most} more"
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -19,7 +19,7 @@ class Tokens(NamedTuple):
     cache_write_1h: int = 0  # the part of cache_write that is kept for an hour, at a higher price
 
 
-class Request(Value):
+class RecordedRequest(Value):
     """One request for a completion. A failed try that may have been billed is recorded as a request of its own."""
 
     requested: str  # the model that the agent named
@@ -51,7 +51,7 @@ class ModelNames(Value):
 class Exchange:
     """A request with its content, which only transcripts need."""
 
-    request: Request
+    request: RecordedRequest
     api: Api
     time: str  # ISO 8601, when it was sent
     body: dict[str, Any]  # what the agent sent

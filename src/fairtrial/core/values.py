@@ -13,18 +13,18 @@ Command = str | tuple[str, ...]
 class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
-    def plain(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         """As JSON data. Defaults are left out, so that a new field changes no earlier fingerprint."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
     def fingerprint(self) -> str:
-        return digest_json(self.plain())
+        return digest_json(self.to_json())
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
-class Finding(Value):
+class StoredFinding(Value):
     """A named warning on a result."""
 
     code: str

@@ -8,23 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import BadInput
-from fairtrial.design.factors import Cell
-from fairtrial.design.methods import expand, uptake_rules
+from fairtrial.design.factors import ArmDefinition
+from fairtrial.design.methods import expand_methods, resolve_uptake_rules
 from fairtrial.design.model import Arm, Phase
-from fairtrial.design.names import check_word
+from fairtrial.design.names import check_simple_name
 from fairtrial.design.schema import ExperimentFile, PhaseKeys
-from fairtrial.design.seats import SeatBook
+from fairtrial.design.seats import SeatResolver
 from fairtrial.design.skills import read_skills
-from fairtrial.design.sources import Sources
-from fairtrial.design.treatments import read_mcp
+from fairtrial.design.sources import InputReader
+from fairtrial.design.treatments import read_mcp_servers
 from fairtrial.design.variables import check_env
 
 
 def resolve_arm(
-    cell: Cell, file: ExperimentFile, sources: Sources, seats: SeatBook, *, top_skills_only: bool = False
+    cell: ArmDefinition,
+    file: ExperimentFile,
+    sources: InputReader,
+    seats: SeatResolver,
+    *,
+    top_skills_only: bool = False,
 ) -> Arm:
     keys, where = cell.keys, f"experiment.toml: {cell.where}"
-    expansion = expand(cell, file, sources)
+    expansion = expand_methods(cell, file, sources)
     return Arm(
         name=cell.name,
         levels=cell.levels,
@@ -34,20 +39,20 @@ def resolve_arm(
         ),
         methods=tuple(expansion.methods),
         remove=keys.get("remove", ()),
-        files=tuple(sources.folder(folder, sources.root, f"{where}: files") for folder in keys.get("files", ())),
+        files=tuple(sources.store_folder(folder, sources.root, f"{where}: files") for folder in keys.get("files", ())),
         setup=(*expansion.setup, *keys.get("setup", ())),
         env=check_env(expansion.env | keys.get("env", {}), f"{where}: env"),
         prompt_suffix="\n\n".join(filter(None, keys.get("prompt_suffix", ()))),
         network=keys.get("network") or "model",
         skills=read_skills(keys.get("skills", ()), sources, f"{where}: skills", top_only=top_skills_only),
-        mcp=read_mcp(keys.get("mcp", ()), sources, f"{where}: mcp"),
+        mcp=read_mcp_servers(keys.get("mcp", ()), sources, f"{where}: mcp"),
         reply=keys.get("reply") or expansion.reply,
-        uptake=uptake_rules(keys.get("uptake", ())),
+        uptake=resolve_uptake_rules(keys.get("uptake", ())),
         mounts=keys.get("mounts", ()),
     )
 
 
-def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentFile, seats: SeatBook) -> Phase:
+def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentFile, seats: SeatResolver) -> Phase:
     table = PhaseKeys.model_construct(**keys)
     if "agent" in keys and "command" in keys:
         raise BadInput(f"{where} has both agent and command. Keep one.")
@@ -62,7 +67,7 @@ def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentF
         ):
             raise BadInput(f"{where} has {word} in its prompt. Did you mean {{instruction}}?")
     return Phase(
-        name=".".join(check_word(part, "experiment.toml: phases") for part in name.split(".")),
+        name=".".join(check_simple_name(part, "experiment.toml: phases") for part in name.split(".")),
         prompt=table.prompt,
         timeout=table.timeout or file.limits.timeout,
         agent=keys.get("agent"),
@@ -71,16 +76,16 @@ def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentF
         model=keys.get("model"),
         args=keys.get("args", ()),
         base_url=keys.get("base_url"),
-        seats=seats.for_phase(keys, where),
+        seats=seats.resolve_phase_seats(keys, where),
         produces=tuple(table.produces),
         continue_on_failure=table.continue_on_failure,
     )
 
 
-def refuse_identical(arms: tuple[Arm, ...]) -> None:
+def check_arms_differ(arms: tuple[Arm, ...]) -> None:
     def behaviour(arm: Arm) -> str:
-        phases = tuple(phase.but(name="") for phase in arm.phases)
-        return arm.but(name="", levels={}, uptake=(), phases=phases).fingerprint()
+        phases = tuple(phase.replace(name="") for phase in arm.phases)
+        return arm.replace(name="", levels={}, uptake=(), phases=phases).fingerprint()
 
     for _, same in itertools.groupby(sorted(arms, key=behaviour), key=behaviour):
         if len(names := [arm.name for arm in same]) > 1:
@@ -90,5 +95,5 @@ def refuse_identical(arms: tuple[Arm, ...]) -> None:
             )
 
 
-def mount_path(mount: str, root: Path) -> Path:
+def resolve_mount_path(mount: str, root: Path) -> Path:
     return Path(os.path.abspath(root / os.path.expanduser(mount)))

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from fairtrial.core.events import Metered
-from fairtrial.core.values import Finding, Value
+from fairtrial.core.events import MeteredRequest
+from fairtrial.core.values import StoredFinding, Value
 
 
-class Key(Value):
+class ScoringKey(Value):
     """What a grade is counted against, whatever a later run of the suite reports."""
 
     tests: dict[str, tuple[str, ...]] = {}  # layer -> test IDs
@@ -28,7 +28,7 @@ class CalibrationRow(Value):
     layers: dict[str, tuple[int | float, int]]
 
 
-class JudgedRow(Value):
+class JudgeCalibrationRow(Value):
     name: str
     kind: Literal["correct", "naive"]
     scores: dict[str, float]
@@ -37,14 +37,14 @@ class JudgedRow(Value):
 
 class JudgeCalibration(Value):
     basis: str  # all that shaped these scores
-    rows: tuple[JudgedRow, ...]
-    requests: tuple[Metered, ...] = ()  # made before there was a ledger to hold them
+    rows: tuple[JudgeCalibrationRow, ...]
+    requests: tuple[MeteredRequest, ...] = ()  # made before there was a ledger to hold them
 
 
 class TaskCalibration(Value):
-    key: Key = Key()
+    key: ScoringKey = ScoringKey()
     rows: tuple[CalibrationRow, ...] = ()
     problems: tuple[str, ...] = ()
-    warnings: tuple[Finding, ...] = ()
+    warnings: tuple[StoredFinding, ...] = ()
     judge: JudgeCalibration | None = None
     build: str = ""  # of the image and the dependencies on which all this held

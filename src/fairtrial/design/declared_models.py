@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fairtrial.core.usage import ModelNames
 from fairtrial.design.model import Phase
-from fairtrial.gateway.names import is_family, same_model
+from fairtrial.gateway.names import is_family_name, is_requested_model
 
 # Words that Claude Code and Gemini CLI turn into a model's name, beside the families such as "sonnet".
 _SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)(\[1m\])?")
@@ -13,41 +13,43 @@ _SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)
 
 def is_short_name(model: str) -> bool:
     """Return whether `model` is a word that an agent expands to a model's full name, such as "sonnet"."""
-    return is_family(model) or _SHORT_NAMES.fullmatch(model) is not None
+    return is_family_name(model) or _SHORT_NAMES.fullmatch(model) is not None
 
 
-def is_router(phase: Phase) -> bool:
+def routes_between_models(phase: Phase) -> bool:
     """Return whether the agent picks a model for each prompt, as Gemini CLI does unless it is given one."""
     default = "auto" if "gemini" in (phase.agent, *phase.args[:1]) else ""
     return re.fullmatch(r"auto(-.*)?|opusplan", phase.model or default) is not None
 
 
-def names_one_model(phase: Phase) -> bool:
+def requires_declared_model(phase: Phase) -> bool:
     """Return whether requests must name the phase's model. An agent resolves a word such as "best" as it likes."""
-    if phase.model is None or is_router(phase):
+    if phase.model is None or routes_between_models(phase):
         return False
-    return phase.agent is None or is_family(phase.model) or any(map(str.isdigit, phase.model.removesuffix("[1m]")))
+    return phase.agent is None or is_family_name(phase.model) or any(map(str.isdigit, phase.model.removesuffix("[1m]")))
 
 
-def first_declared(phase: Phase, models: Sequence[ModelNames]) -> ModelNames | None:
+def find_declared_model(phase: Phase, models: Sequence[ModelNames]) -> ModelNames | None:
     """Return the first of `models` that was requested under a name that the phase's `model` allows."""
-    if not names_one_model(phase):
+    if not requires_declared_model(phase):
         return models[0] if models else None
     # A request that the gateway could not read names no model.
-    return next((each for each in models if not each.requested or same_model(phase.model or "", each.requested)), None)
+    return next(
+        (each for each in models if not each.requested or is_requested_model(phase.model or "", each.requested)), None
+    )
 
 
-def are_meant_to_differ(one: Phase, other: Phase) -> bool:
+def declare_different_models(one: Phase, other: Phase) -> bool:
     """Return whether the two phases' `model` keys claim different models, and not two spellings of one."""
     if one.model is None or other.model is None:
         return one.model != other.model and one.agent is not None and one.agent == other.agent
-    if one.but(model=other.model) == other and _without_options(one.model) != _without_options(other.model):
+    if one.replace(model=other.model) == other and _strip_model_options(one.model) != _strip_model_options(other.model):
         return True  # nothing else could explain the two spellings
-    if one.agent == other.agent and is_family(one.model) != is_family(other.model):
+    if one.agent == other.agent and is_family_name(one.model) != is_family_name(other.model):
         return True
-    return not (same_model(one.model, other.model) or same_model(other.model, one.model))
+    return not (is_requested_model(one.model, other.model) or is_requested_model(other.model, one.model))
 
 
-def _without_options(model: str) -> str:
+def _strip_model_options(model: str) -> str:
     """Drop what asks for one model in another way, such as "[1m]" or ":thinking"."""
     return re.split(r"[\[:]", model)[0]

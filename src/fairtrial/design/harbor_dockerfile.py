@@ -8,41 +8,47 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from fairtrial.core.text import one_line
-from fairtrial.design.harbor_keys import is_root
+from fairtrial.core.text import shorten_to_line
+from fairtrial.design.harbor_keys import is_root_user
 from fairtrial.trees import tree as trees
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _HEREDOC = re.compile(r"""(?<!<)<<-?(["']?)([A-Za-z_]\w*)\1""")
-_INERT = ("CMD", "LABEL", "EXPOSE", "MAINTAINER", "ENTRYPOINT")  # Harbor replaces CMD, and ENTRYPOINT is refused
+_IGNORED_INSTRUCTIONS = (
+    "CMD",
+    "LABEL",
+    "EXPOSE",
+    "MAINTAINER",
+    "ENTRYPOINT",
+)  # Harbor replaces CMD, and ENTRYPOINT is refused
 
 
 @dataclass
-class Dockerfile:
+class ParsedDockerfile:
     workdir: str | None = None  # None if only the built image can tell
     env: dict[str, str] = field(default_factory=dict)  # PATH may hold "$PATH", for the sandbox's own
-    files: dict[str, trees.Entry] = field(default_factory=dict)  # what COPY places, by absolute path
+    files: dict[str, trees.TreeEntry] = field(default_factory=dict)  # what COPY places, by absolute path
     needs_engine: str = ""  # the first thing that only a real build can do
     refusals: dict[str, str] = field(default_factory=dict)
 
-    def tree_at(self, workdir: str) -> trees.Tree:
+    def files_under(self, workdir: str) -> trees.Tree:
         inside = f"{workdir}/"
         found = {path.removeprefix(inside): entry for path, entry in self.files.items() if path.startswith(inside)}
-        filled = trees.folders(found)
+        filled = trees.implied_folders(found)
         return {path: entry for path, entry in found.items() if path not in filled}
 
 
-def read_dockerfile(text: str, context: trees.Tree) -> Dockerfile:
-    found, stages = Dockerfile(), 0
-    for word, rest in _instructions(text):
+def parse_dockerfile(text: str, context: trees.Tree) -> ParsedDockerfile:
+    found, stages = ParsedDockerfile(), 0
+    for word, rest in _split_instructions(text):
         try:
             if word == "FROM":
                 stages += 1
-                found = Dockerfile(needs_engine="its Dockerfile has several stages" * (stages > 1))
+                found = ParsedDockerfile(needs_engine="its Dockerfile has several stages" * (stages > 1))
             else:
-                _follow(found, word, rest, context)
+                _apply_instruction(found, word, rest, context)
         except ValueError:
-            found.needs_engine = found.needs_engine or f"its Dockerfile has `{one_line(f'{word} {rest}', 50)}`"
+            found.needs_engine = found.needs_engine or f"its Dockerfile has `{shorten_to_line(f'{word} {rest}', 50)}`"
     if found.files and ".dockerignore" in context:
         found.needs_engine = found.needs_engine or "it has a .dockerignore"
     if not stages:
@@ -50,7 +56,7 @@ def read_dockerfile(text: str, context: trees.Tree) -> Dockerfile:
     return found
 
 
-def _instructions(text: str) -> Iterator[tuple[str, str]]:
+def _split_instructions(text: str) -> Iterator[tuple[str, str]]:
     lines = (line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#"))
     for line in lines:
         while line.rstrip().endswith("\\"):
@@ -62,28 +68,28 @@ def _instructions(text: str) -> Iterator[tuple[str, str]]:
         yield word.upper(), rest.strip()
 
 
-def _follow(found: Dockerfile, word: str, rest: str, context: trees.Tree) -> None:
+def _apply_instruction(found: ParsedDockerfile, word: str, rest: str, context: trees.Tree) -> None:
     """Raises ValueError for whatever is not plain."""
     if word in ("ENTRYPOINT", "USER"):
         found.refusals.pop(word, None)
-        if not (is_root(rest) if word == "USER" else rest.replace(" ", "") in ("[]", '[""]')):
+        if not (is_root_user(rest) if word == "USER" else rest.replace(" ", "") in ("[]", '[""]')):
             found.refusals[word] = f"its Dockerfile sets {word}, which fairtrial does not apply"
     elif word == "WORKDIR":
         before, found.workdir = found.workdir, None
-        (path,) = _words(rest, found.env, known_only=True)
-        found.workdir = _absolute(path, before)
+        (path,) = _expand_arguments(rest, found.env, known_only=True)
+        found.workdir = _absolute_path(path, before)
         found.files.setdefault(found.workdir, trees.EMPTY_FOLDER)
     elif word == "ENV":
-        words = _words(rest, {"PATH": "$PATH", **found.env}, known_only=False)
+        words = _expand_arguments(rest, {"PATH": "$PATH", **found.env}, known_only=False)
         pairs = words if "=" in "".join(words[:1]) else [f"{''.join(words[:1])}={' '.join(words[1:])}"]
         found.env |= dict(pair.split("=", 1) for pair in pairs)
     elif word == "COPY":
-        _copy(found, rest, context)
-    elif word not in _INERT:
+        _apply_copy(found, rest, context)
+    elif word not in _IGNORED_INSTRUCTIONS:
         raise ValueError(word)
 
 
-def _words(rest: str, env: dict[str, str], *, known_only: bool) -> list[str]:
+def _expand_arguments(rest: str, env: dict[str, str], *, known_only: bool) -> list[str]:
     def value(match: re.Match[str]) -> str:
         if known_only and (match[1] or match[2]) not in env:
             raise ValueError("the base image may set it")
@@ -94,23 +100,23 @@ def _words(rest: str, env: dict[str, str], *, known_only: bool) -> list[str]:
     return [_VARIABLE.sub(value, word) for word in shlex.split(rest)]
 
 
-def _absolute(path: str, workdir: str | None) -> str:
+def _absolute_path(path: str, workdir: str | None) -> str:
     if workdir is None and not path.startswith("/"):
         raise ValueError("it depends on the base image's WORKDIR")
     return "/" + posixpath.normpath(posixpath.join(workdir or "/", path)).lstrip("/")
 
 
-def _copy(found: Dockerfile, rest: str, context: trees.Tree) -> None:
+def _apply_copy(found: ParsedDockerfile, rest: str, context: trees.Tree) -> None:
     with suppress(ValueError, TypeError, RecursionError):
         rest = shlex.join(json.loads(rest)) if rest.startswith("[") else rest
-    *sources, destination = _words(rest, found.env, known_only=True)
+    *sources, destination = _expand_arguments(rest, found.env, known_only=True)
     if not sources or any(re.search(r"^--|^<<|[*?\[]", source) for source in sources):
         raise ValueError("options, here-documents and wildcards")
-    target = _absolute(destination, found.workdir).rstrip("/")
+    target = _absolute_path(destination, found.workdir).rstrip("/")
     for source in (posixpath.normpath(f"/{source}").strip("/") for source in sources):
         entry = context.get(source)
         if entry and entry.kind in ("file", "exec"):
-            is_folder = found.files.get(target) == trees.EMPTY_FOLDER or target in trees.folders(found.files)
+            is_folder = found.files.get(target) == trees.EMPTY_FOLDER or target in trees.implied_folders(found.files)
             into = is_folder or destination.endswith("/")
             found.files[f"{target}/{posixpath.basename(source)}" if into else target] = entry
             continue

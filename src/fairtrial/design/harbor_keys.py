@@ -7,25 +7,25 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fairtrial.core.errors import BadInput
-from fairtrial.design.schema import Env, ImageName, Keys, Size, Text
+from fairtrial.design.schema import Env, ImageName, Size, Text, TomlTable
 from fairtrial.design.variables import check_env
 
-Seconds = Annotated[float, Field(gt=0)]
-_FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
+_PositiveSeconds = Annotated[float, Field(gt=0)]
+_HOST_VARIABLE = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
 
 
-class _Network(Keys):
+class _HarborNetworkKeys(TomlTable):
     network_mode: Literal["public", "no-network", "allowlist"] | None = None
     allowed_hosts: list[str] = []
 
 
-class _Agent(_Network):
-    timeout_sec: Seconds | None = None
+class _HarborAgentKeys(_HarborNetworkKeys):
+    timeout_sec: _PositiveSeconds | None = None
     user: str | int | None = None
 
 
-class _Verifier(_Network):
-    timeout_sec: Seconds = 600.0
+class _HarborVerifierKeys(_HarborNetworkKeys):
+    timeout_sec: _PositiveSeconds = 600.0
     env: Env = {}
     user: str | int | None = None
     environment_mode: Literal["shared", "separate"] | None = None
@@ -33,11 +33,11 @@ class _Verifier(_Network):
     collect: Any = None
 
 
-class _Solution(Keys):
+class _HarborSolutionKeys(TomlTable):
     env: Env = {}
 
 
-class _Environment(_Network):
+class _HarborEnvironmentKeys(_HarborNetworkKeys):
     docker_image: ImageName | None = None
     workdir: Text | None = None
     env: Env = {}
@@ -58,7 +58,7 @@ class _Environment(_Network):
     gpu_types: Any = None
 
 
-class HarborFile(Keys):
+class HarborTaskFile(TomlTable):
     """An unknown key is an error, since a later Harbor may give it a meaning."""
 
     schema_version: Any = None
@@ -69,17 +69,17 @@ class HarborFile(Keys):
     artifacts: Any = None
     steps: Any = None
     multi_step_reward_strategy: Any = None
-    agent: _Agent = _Agent()
-    verifier: _Verifier = _Verifier()
-    solution: _Solution = _Solution()
-    environment: _Environment = _Environment()
+    agent: _HarborAgentKeys = _HarborAgentKeys()
+    verifier: _HarborVerifierKeys = _HarborVerifierKeys()
+    solution: _HarborSolutionKeys = _HarborSolutionKeys()
+    environment: _HarborEnvironmentKeys = _HarborEnvironmentKeys()
 
-    def is_online(self, part: _Network) -> bool:
+    def has_network(self, part: _HarborNetworkKeys) -> bool:
         """Whether Harbor gives that part of a trial the open network."""
         legacy = "no-network" if self.environment.allow_internet is False else "public"
         return (part.network_mode or self.environment.network_mode or legacy) == "public"
 
-    def unsupported(self) -> Iterator[str]:
+    def find_unsupported_keys(self) -> Iterator[str]:
         environment, verifier = self.environment, self.verifier
         reasons = {
             "it is a multi-step task": self.steps,
@@ -92,21 +92,21 @@ class HarborFile(Keys):
             or verifier.environment_mode == "separate",
             "it collects results from the agent's container (verifier.collect)": verifier.collect,
             "it runs as a user of its own (agent.user or verifier.user)": not (
-                is_root(self.agent.user) and is_root(verifier.user)
+                is_root_user(self.agent.user) and is_root_user(verifier.user)
             ),
         }
         return (reason for reason, applies in reasons.items() if applies)
 
 
-def is_root(user: str | int | None) -> bool:
+def is_root_user(user: str | int | None) -> bool:
     return user is None or str(user).partition(":")[0] in ("root", "0")
 
 
-def variables(env: dict[str, str], table: str) -> dict[str, str]:
+def _resolve_env_defaults(env: dict[str, str], table: str) -> dict[str, str]:
     """Harbor reads "${NAME}" from the operator. Here only its default can stand, or nobody could replay the task."""
     found = {}
     for name, value in env.items():
-        asked = _FROM_HOST.fullmatch(value)
+        asked = _HOST_VARIABLE.fullmatch(value)
         if asked and asked[2] is None:
             raise BadInput(f"{table}.env.{name} reads the operator's variable {asked[1]}")
         found[name] = asked[2] if asked else value

@@ -4,18 +4,28 @@ from pathlib import Path
 from typing import Literal
 
 from fairtrial.core import limits
-from fairtrial.core.errors import BadInput, suggest
-from fairtrial.design.names import check_word
-from fairtrial.design.schema import CommandKey, Env, Keys, PhaseKeys, Text, Texts, UptakeKeys, Variable, Words
-from fairtrial.design.sources import Sources
-from fairtrial.design.toml_file import parse_keys, read_file
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.design.names import check_simple_name
+from fairtrial.design.schema import (
+    Arguments,
+    CommandKey,
+    Env,
+    PhaseKeys,
+    Text,
+    Texts,
+    TomlTable,
+    UptakeKeys,
+    VariableName,
+)
+from fairtrial.design.sources import InputReader
+from fairtrial.design.toml_file import parse_toml, read_limited_file
 
-BUNDLED = Path(__file__).parent.parent / "bundled/methods"
-FILE = "method.toml"
-GROUPS = ("plan", "implement")
+BUNDLED_METHODS = Path(__file__).parent.parent / "bundled/methods"
+METHOD_FILE = "method.toml"
+PHASE_GROUPS = ("plan", "implement")
 
 
-class PackageKeys(Keys):
+class PackageKeys(TomlTable):
     registry: Literal["npm", "pypi"]
     name: Text
     program: Text
@@ -24,12 +34,12 @@ class PackageKeys(Keys):
     pins: Texts = []
 
 
-class ForAgent(Keys):
+class ForAgent(TomlTable):
     """What a method does differently under one agent."""
 
     setup: CommandKey | None = None
     env: Env = {}
-    args: Words = []
+    args: Arguments = []
     phases: dict[str, PhaseKeys] = {}
 
 
@@ -37,7 +47,7 @@ class MethodFile(ForAgent):
     summary: Text
     homepage: Text  # where its makers say how to install it
     package: PackageKeys | None = None
-    installation: Variable | None = None  # or the variable that names a folder which the operator supplies
+    installation: VariableName | None = None  # or the variable that names a folder which the operator supplies
     plan: Texts = []
     implement: Texts = []
     reply: Text | None = None
@@ -46,36 +56,43 @@ class MethodFile(ForAgent):
     agents: dict[str, ForAgent] = {}  # if any is listed, only those can run it
 
 
-def bundled_methods() -> dict[str, MethodFile]:
-    paths = sorted(BUNDLED.glob(f"*/{FILE}"))
-    return {path.parent.name: _parse(read_file(path, FILE, limits.CONFIG_BYTES), FILE) for path in paths}
+def read_bundled_methods() -> dict[str, MethodFile]:
+    paths = sorted(BUNDLED_METHODS.glob(f"*/{METHOD_FILE}"))
+    return {
+        path.parent.name: _parse_method_file(read_limited_file(path, METHOD_FILE, limits.CONFIG_BYTES), METHOD_FILE)
+        for path in paths
+    }
 
 
-def read_method(name: str, sources: Sources, where: str) -> tuple[MethodFile, str | None]:
+def read_method(name: str, sources: InputReader, where: str) -> tuple[MethodFile, str | None]:
     """The file and the hash of its tools. The experiment's own methods/NAME/ comes before the bundled one.
 
     Either way it is an input under that name, so a new release of fairtrial cannot change an arm unseen.
     """
-    if already := sources.inputs.get(label := f"methods/{name}/{FILE}"):
-        return _parse(sources.blobs.read(already), label), sources.inputs.get(f"methods/{name}/tools/")
+    if already := sources.inputs.get(label := f"methods/{name}/{METHOD_FILE}"):
+        return _parse_method_file(sources.blobs.read(already), label), sources.inputs.get(f"methods/{name}/tools/")
     known = {
-        path.parent.name: path.parent for root in (BUNDLED, sources.root / "methods") for path in root.glob(f"*/{FILE}")
+        path.parent.name: path.parent
+        for root in (BUNDLED_METHODS, sources.root / "methods")
+        for path in root.glob(f"*/{METHOD_FILE}")
     }
     if name not in known:
-        raise BadInput(f"{where} has the method '{name}', which is not known. {suggest(name, known)}")
-    label = f"methods/{check_word(name, where)}"
-    data = sources.file(known[name] / FILE, limits.CONFIG_BYTES, name=f"{label}/{FILE}")
+        raise BadInput(f"{where} has the method '{name}', which is not known. {suggest_spelling(name, known)}")
+    label = f"methods/{check_simple_name(name, where)}"
+    data = sources.read_file(known[name] / METHOD_FILE, limits.CONFIG_BYTES, name=f"{label}/{METHOD_FILE}")
     tools = known[name] / "tools"
-    return _parse(data, f"{label}/{FILE}"), sources.tools(tools, f"{label}/tools/") if tools.is_dir() else None
+    return _parse_method_file(data, f"{label}/{METHOD_FILE}"), sources.store_tools(
+        tools, f"{label}/tools/"
+    ) if tools.is_dir() else None
 
 
-def _parse(data: bytes, name: str) -> MethodFile:
-    file = parse_keys(data, name, MethodFile)
+def _parse_method_file(data: bytes, name: str) -> MethodFile:
+    file = parse_toml(data, name, MethodFile)
     for phase in (*file.plan, *file.implement, *(p for table in file.agents.values() for p in table.phases)):
         if phase not in file.phases:
             raise BadInput(
-                f"{name} names the phase '{phase}', but has no [phases.{phase}]. {suggest(phase, file.phases)}"
+                f"{name} names the phase '{phase}', but has no [phases.{phase}]. {suggest_spelling(phase, file.phases)}"
             )
     for phase in file.phases:
-        check_word(phase, name)
+        check_simple_name(phase, name)
     return file

@@ -23,7 +23,7 @@ class Seat(Value):
     jobs: int | None = None
 
 
-class Uptake(Value):
+class UptakeRule(Value):
     """What shows that a treatment was used. Exactly one is set."""
 
     skill: str | None = None
@@ -31,7 +31,7 @@ class Uptake(Value):
     file: str | None = None
 
 
-class Rates(Value):
+class TokenRates(Value):
     """Dollars for a million tokens."""
 
     input: float
@@ -79,7 +79,7 @@ class Method(Value):
     installation: str | None = None  # the operator's variable that names its folder
     tools: Digest | None = None
     own_files: tuple[str, ...] = ()  # which a judge and the code measures must not see
-    proof: tuple[Uptake, ...] = ()  # any one of them shows that it acted
+    proof: tuple[UptakeRule, ...] = ()  # any one of them shows that it acted
 
 
 class Arm(Value):
@@ -96,33 +96,33 @@ class Arm(Value):
     skills: dict[str, Digest] = {}  # name -> its folder, which holds SKILL.md unless the skills share it
     mcp: dict[str, Any] = {}  # the mcpServers table
     reply: str | None = None
-    uptake: tuple[Uptake, ...] = ()  # any one of them shows use
+    uptake: tuple[UptakeRule, ...] = ()  # any one of them shows use
     methods: tuple[Method, ...] = ()
 
-    def treatment(self) -> str:
+    def treatment_fingerprint(self) -> str:
         """A fingerprint of all that shapes a trial. Seats may change without changing it."""
-        return self.but(phases=tuple(phase.but(seats=()) for phase in self.phases), levels={}).fingerprint()
+        return self.replace(phases=tuple(phase.replace(seats=()) for phase in self.phases), levels={}).fingerprint()
 
-    def prompt(self, phase: Phase, instruction: str) -> str:
+    def render_prompt(self, phase: Phase, instruction: str) -> str:
         prompt = phase.prompt.replace("{instruction}", instruction)
         return f"{prompt.rstrip()}\n\n{self.prompt_suffix}" if self.prompt_suffix else prompt
 
 
-class Image(Value):
+class ImageSource(Value):
     """Exactly one is set."""
 
     name: str | None = None
     context: Digest | None = None  # a folder, whose `Dockerfile` builds it
 
 
-class Verifier(Value):
+class HarborVerifier(Value):
     """Marks a suite as Harbor's test.sh."""
 
     env: dict[str, str] = {}
-    image: Image | None = None  # the task's own, with what test.sh downloads
+    image: ImageSource | None = None  # the task's own, with what test.sh downloads
 
 
-class Solution(Value):
+class HarborSolution(Value):
     """Harbor's solve.sh."""
 
     folder: Digest
@@ -131,7 +131,7 @@ class Solution(Value):
     env: dict[str, str] = {}
 
 
-class Harbor(Value):
+class HarborSettings(Value):
     """What a Harbor task's files say of its start and its agent."""
 
     online: bool
@@ -151,21 +151,21 @@ class Suite(Value):
     ignore: tuple[str, ...] = ()  # patterns on test IDs
     start_fails: tuple[str, ...] | None = None
     layers: dict[str, tuple[str, ...]] = {}
-    verifier: Verifier | None = None
+    verifier: HarborVerifier | None = None
 
 
 class Reference(Value):
     name: str
     kind: Literal["correct", "naive"]
     changes: Digest  # to the task's repo
-    solution: Solution | None = None  # what makes them
+    solution: HarborSolution | None = None  # what makes them
     pending: bool = False  # it has yet to run
 
 
 class Environment(Value):
     """What a task's phases and suite run in."""
 
-    image: Image | None = None
+    image: ImageSource | None = None
     setup: Command | None = None
     setup_files: tuple[str, ...] | None = None  # globs: all that `setup` sees of the tree
     programs: tuple[str, ...] = ()
@@ -186,7 +186,7 @@ class Task(Value):
     suite: Suite | None = None
     references: tuple[Reference, ...] = ()
     environment: Environment = Environment()
-    harbor: Harbor | None = None
+    harbor: HarborSettings | None = None
 
     @property
     def is_pending(self) -> bool:
@@ -195,27 +195,27 @@ class Task(Value):
 
     def bare(self) -> "Task":
         """Return the task with its image but no dependencies, services or suite, for what runs beside its work."""
-        return self.but(suite=None, references=(), environment=Environment(image=self.environment.image))
+        return self.replace(suite=None, references=(), environment=Environment(image=self.environment.image))
 
-    def as_graded(self) -> "Task":
+    def with_grading_image(self) -> "Task":
         """With the image in which its suite runs."""
         image = self.suite and self.suite.verifier and self.suite.verifier.image
-        return self.but(environment=self.environment.but(image=image)) if image else self
+        return self.replace(environment=self.environment.replace(image=image)) if image else self
 
 
-class Dimension(Value):
+class RubricDimension(Value):
     description: str
     scale: tuple[int, int]
 
 
-class Requirement(Value):
+class RubricRequirement(Value):
     description: str
     tests: tuple[str, ...] = ()  # globs on the IDs of the tests that check the same thing
 
 
 class Rubric(Value):
-    dimensions: dict[str, Dimension] = {}
-    requirements: dict[str, Requirement] = {}
+    dimensions: dict[str, RubricDimension] = {}
+    requirements: dict[str, RubricRequirement] = {}
 
 
 class Judge(Value):
@@ -229,10 +229,12 @@ class Judge(Value):
         """As the machinery of phases and seats takes it."""
         return Arm(name=self.phase.name, phases=(self.phase,))
 
-    def basis(self) -> str:
+    def scoring_fingerprint(self) -> str:
         """A fingerprint of all that shapes a judgement. The judge sees neither its seat nor the tests."""
-        untied = {name: requirement.but(tests=()) for name, requirement in self.rubric.requirements.items()}
-        return self.but(phase=self.phase.but(seats=()), rubric=self.rubric.but(requirements=untied)).fingerprint()
+        untied = {name: requirement.replace(tests=()) for name, requirement in self.rubric.requirements.items()}
+        return self.replace(
+            phase=self.phase.replace(seats=()), rubric=self.rubric.replace(requirements=untied)
+        ).fingerprint()
 
 
 class Design(Value):
@@ -251,18 +253,18 @@ class Decision(Value):
     alpha: float
     guards: dict[str, float] = {}  # metric -> the largest loss allowed
 
-    def is_on(self, *endings: str) -> bool:
+    def has_metric_ending_in(self, *endings: str) -> bool:
         """Return whether the name of the metric, or of a guard, has one of these endings."""
         return any(name.endswith(endings) for name in (self.metric, *self.guards))
 
 
-class Scale(Value):
+class MetricScale(Value):
     better: Literal["higher", "lower"]
     range: tuple[float, float] | None = None  # without one, the metric is positive and compared as a ratio
     floor: float | None = None
 
 
-class Limits(Value):
+class RunLimits(Value):
     attempts: int
     backoff: float
     rehearsal: bool
@@ -278,32 +280,32 @@ class Experiment(Value):
     tasks: tuple[Task, ...]
     design: Design
     decision: Decision
-    limits: Limits
+    limits: RunLimits
     inputs: dict[str, Digest]  # each file by its path; each folder, as a tree, by its path and a slash
     simulated: bool = False
     tools: Digest | None = None
     seats: dict[str, Seat] = {}
-    prices: dict[str, Rates] = {}
-    metrics: dict[str, Scale] = {}
+    prices: dict[str, TokenRates] = {}
+    metrics: dict[str, MetricScale] = {}
     judge: Judge | None = None
 
     @property
-    def stages(self) -> int:
+    def stage_count(self) -> int:
         """The cap, in the unit in which looks are counted: rounds, or for tasks like these, tasks."""
         return self.design.repeats if self.design.scope == "these-tasks" else len(self.tasks)
 
     @property
-    def contrasts(self) -> int:
+    def contrast_count(self) -> int:
         """How many tests share alpha."""
         return (len(self.arms) - 1) * (1 + len(self.decision.guards))
 
     @property
-    def runners(self) -> tuple[Arm, ...]:
+    def arms_and_judge(self) -> tuple[Arm, ...]:
         """All that may need an agent, a key or a price: the arms, and the judge."""
         return (*self.arms, self.judge.arm) if self.judge else self.arms
 
-    def judge_basis(self) -> str | None:
-        return self.judge.basis() if self.judge else None
+    def judge_fingerprint(self) -> str | None:
+        return self.judge.scoring_fingerprint() if self.judge else None
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
@@ -311,16 +313,16 @@ class Experiment(Value):
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)
 
-    def trees(self) -> Iterator[str]:
+    def tree_hashes(self) -> Iterator[str]:
         """Every stored tree and change set that this names."""
         yield from (tree for name, tree in self.inputs.items() if name.endswith("/"))
         yield from (skill for arm in self.arms for skill in arm.skills.values())
         yield from [self.judge.start] if self.judge else []
         for task in self.tasks:
             yield from (task.repo, *(reference.changes for reference in task.references))
-            for image in (task.environment.image, task.as_graded().environment.image):
+            for image in (task.environment.image, task.with_grading_image().environment.image):
                 yield from [image.context] if image and image.context else []
 
-    def files(self) -> Iterator[str]:
+    def file_hashes(self) -> Iterator[str]:
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))
         yield from (task.instruction for task in self.tasks)

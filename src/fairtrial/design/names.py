@@ -12,14 +12,14 @@ def check_name(name: str, where: str) -> str:
     return name
 
 
-def check_word(name: str, where: str) -> str:
+def check_simple_name(name: str, where: str) -> str:
     """For phases and layers, whose names become part of a metric's."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,60}", name):
         raise BadInput(f"{where}: {name[:60]!a} cannot be a name. Use letters, digits, - and _.")
     return name
 
 
-def slug(name: str) -> str:
+def slugify(name: str) -> str:
     """Safe in a path, and different for different names even where letter case is ignored."""
     if re.fullmatch(r"[a-z0-9][a-z0-9+_-]{0,59}", name):
         return name

@@ -72,57 +72,57 @@ def _variable_value(value: Any) -> Any:
 
 Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
 Texts = Annotated[list[Text], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
-Words = list[Annotated[str, AfterValidator(_no_nul)]]
-CommandKey = Annotated[Text | Annotated[Words, Field(min_length=1)], Field(union_mode="left_to_right")]
+Arguments = list[Annotated[str, AfterValidator(_no_nul)]]
+CommandKey = Annotated[Text | Annotated[Arguments, Field(min_length=1)], Field(union_mode="left_to_right")]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Timeout = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 ImageName = Annotated[str, AfterValidator(_image_name)]
 ProgramName = Annotated[str, AfterValidator(_program_name)]
-Variable = Annotated[str, AfterValidator(_variable_name)]
-Env = dict[Variable, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
 
 
-class Keys(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
-    def given(self) -> dict[str, Any]:
+    def explicit_values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
 
-class GitFolder(Keys):
+class GitFolder(TomlTable):
     git: Text
     commit: Text = "HEAD"
     path: str = ""
 
 
-Folder = Text | GitFolder
+FolderKey = Text | GitFolder
 
 
-class RunnerKeys(Keys):
+class RunnerKeys(TomlTable):
     """What runs: an arm sets these, and a phase may override them."""
 
     agent: Text | None = None
     command: CommandKey | None = None
     agent_version: Annotated[str, Field(pattern=r"^[0-9][0-9A-Za-z.+-]*$")] | None = None
     model: Text | None = None
-    args: Words = []
+    args: Arguments = []
     base_url: Text | None = None
-    api_key_env: Variable | None = None
+    api_key_env: VariableName | None = None
     seats: Texts = []
 
 
-class SeatKeys(Keys):
+class SeatKeys(TomlTable):
     base_url: Text | None = None
-    api_key_env: Variable | None = None
-    token_env: Variable | None = None
+    api_key_env: VariableName | None = None
+    token_env: VariableName | None = None
     key_command: CommandKey | None = None
     headers: dict[Text, Text] = {}
     models: dict[Text, Text] = {}
     jobs: int | None = Field(None, ge=1, le=1024)
 
 
-class PriceKeys(Keys):
+class PriceKeys(TomlTable):
     """Dollars for a million tokens."""
 
     input: float = Field(ge=0)
@@ -132,7 +132,7 @@ class PriceKeys(Keys):
     cache_write_1h: float | None = Field(None, ge=0)
 
 
-class UptakeKeys(Keys):
+class UptakeKeys(TomlTable):
     skill: Text | None = None
     tool: Text | None = None
     file: Text | None = None
@@ -148,13 +148,15 @@ class PhaseKeys(RunnerKeys):
 class ArmKeys(RunnerKeys):
     env: Env = {}
     remove: Texts = []
-    files: Folder | None = None
+    files: FolderKey | None = None
     prompt_suffix: str = ""
     setup: CommandKey | None = None
     phases: Texts = []
     network: Literal["model", "open"] | list[Annotated[str, AfterValidator(_host)]] = "model"
     mounts: Texts = []
-    skills: Annotated[list[Folder], BeforeValidator(_one_or_many, json_schema_input_type=Folder | list[Folder])] = []
+    skills: Annotated[
+        list[FolderKey], BeforeValidator(_one_or_many, json_schema_input_type=FolderKey | list[FolderKey])
+    ] = []
     mcp: Text | None = None
     reply: Text | None = None
     uptake: UptakeKeys | None = None
@@ -167,22 +169,22 @@ class JudgeKeys(RunnerKeys):
     timeout: Timeout = 600.0
 
 
-class DimensionKeys(Keys):
+class DimensionKeys(TomlTable):
     description: Text
     scale: Annotated[list[int], Field(min_length=2, max_length=2)] = [1, 5]
 
 
-class RequirementKeys(Keys):
+class RequirementKeys(TomlTable):
     description: Text
     tests: Texts = []
 
 
-class RubricFile(Keys):
+class RubricFile(TomlTable):
     dimensions: dict[str, DimensionKeys] = {}
     requirements: dict[str, RequirementKeys] = {}
 
 
-class DesignKeys(Keys):
+class DesignKeys(TomlTable):
     control: Text | dict[str, Text] | None = None
     repeats: int = Field(5, ge=1)
     stopping: Literal["sequential", "fixed"] = "sequential"
@@ -192,20 +194,20 @@ class DesignKeys(Keys):
     a_a: bool = False
 
 
-class DecisionKeys(Keys):
+class DecisionKeys(TomlTable):
     metric: Text = "primary"
     margin: float = Field(0.10, gt=0)
     alpha: float = Field(0.05, ge=1e-6, le=0.5)
     guards: dict[Text, Annotated[float, Field(gt=0)]] = {}
 
 
-class MetricKeys(Keys):
+class MetricKeys(TomlTable):
     better: Literal["higher", "lower"] | None = None
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     floor: float | None = Field(None, gt=0)
 
 
-class LimitKeys(Keys):
+class LimitKeys(TomlTable):
     timeout: Timeout = 1800.0
     attempts: int = Field(4, ge=1, le=1000)
     backoff: Duration = 45.0
@@ -214,7 +216,7 @@ class LimitKeys(Keys):
     budget_usd: float | None = Field(None, gt=0)
 
 
-class SuiteKeys(Keys):
+class SuiteKeys(TomlTable):
     command: CommandKey | None = None
     overlay: bool = False
     protect: Texts = []
@@ -223,13 +225,13 @@ class SuiteKeys(Keys):
     timeout: Timeout = 600.0
 
 
-class ReferenceKeys(Keys):
+class ReferenceKeys(TomlTable):
     correct: Texts | None = None
     naive: Texts | None = None
 
 
-class TaskFile(Keys):
-    repo: Folder | None = None
+class TaskFile(TomlTable):
+    repo: FolderKey | None = None
     env: Env = {}
     setup: CommandKey | None = None
     setup_files: Texts | None = None
@@ -246,7 +248,7 @@ class TaskFile(Keys):
     references: ReferenceKeys = ReferenceKeys()
 
 
-class ExperimentFile(Keys):
+class ExperimentFile(TomlTable):
     name: Text
     question: Text
     tasks: Texts = ["tasks/*"]

@@ -4,34 +4,36 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.design.model import Arm, Experiment
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
 
-def starting_trees(experiment: Experiment, blobs: Blobs) -> dict[str, dict[str, str]]:
+def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, dict[str, str]]:
     """task -> arm -> tree."""
     starts = {}
     for task in experiment.tasks:
-        repo = trees.load(task.repo, blobs)
+        repo = trees.load_tree(task.repo, blobs)
         starts[task.name] = {
-            arm.name: trees.store(_start(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
+            arm.name: trees.store_tree(_apply_arm_files(repo, arm, blobs), blobs)
+            if arm.remove or arm.files
+            else task.repo
             for arm in experiment.arms
         }
     if not (experiment.design.a_a or any(task.is_pending for task in experiment.tasks)):
-        _refuse_same_in_effect(experiment, starts)
+        _check_arms_differ_in_effect(experiment, starts)
     return starts
 
 
-def _start(repo: trees.Tree, arm: Arm, blobs: Blobs) -> trees.Tree:
-    tree = trees.apply(repo, dict.fromkeys(matching_paths(arm.remove, repo)))
+def _apply_arm_files(repo: trees.Tree, arm: Arm, blobs: BlobStore) -> trees.Tree:
+    tree = trees.apply_changes(repo, dict.fromkeys(matching_paths(arm.remove, repo)))
     for files in arm.files:
-        tree = trees.apply(tree, trees.load(files, blobs))
+        tree = trees.apply_changes(tree, trees.load_tree(files, blobs))
     return tree
 
 
-def _refuse_same_in_effect(experiment: Experiment, starts: dict[str, dict[str, str]]) -> None:
+def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[str, str]]) -> None:
     seen: dict[tuple[str, ...], str] = {}
     for arm in experiment.arms:
-        rest = arm.but(name="", levels={}, remove=(), files=()).fingerprint()
+        rest = arm.replace(name="", levels={}, remove=(), files=()).fingerprint()
         other = seen.setdefault((rest, *(start[arm.name] for start in starts.values())), arm.name)
         if other != arm.name:
             raise BadInput(

@@ -10,13 +10,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fairtrial.core import limits
-from fairtrial.core.errors import BadInput, suggest
-from fairtrial.core.text import decode, one_line
-from fairtrial.design.schema import Keys
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.text import decode_text_file, shorten_to_line
+from fairtrial.design.schema import TomlTable
 
-K = TypeVar("K", bound=Keys)
+TableT = TypeVar("TableT", bound=TomlTable)
 
-_WANTED = {
+_EXPECTED_TYPES = {
     "string_type": "text in quotes",
     "int_type": "a whole number, with no quotes",
     "float_type": "a number such as 0.1, with no quotes",
@@ -27,19 +27,19 @@ _WANTED = {
 }
 
 
-def read_file(path: Path, name: str, most: int) -> bytes:
+def read_limited_file(path: Path, name: str, most: int) -> bytes:
     try:
         if not path.is_file():
             raise BadInput(f"{name} is missing. Create it.")
         if path.stat().st_size > most:
-            raise BadInput(f"{name} is larger than the limit of {limits.size(most)}. Shorten it.")
+            raise BadInput(f"{name} is larger than the limit of {limits.format_megabytes(most)}. Shorten it.")
         return path.read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
 
 
-def parse_keys(data: bytes, name: str, model: type[K]) -> K:
-    text = decode(data, name)
+def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
+    text = decode_text_file(data, name)
     try:
         table = tomllib.loads(text)
     except RecursionError:
@@ -49,7 +49,7 @@ def parse_keys(data: bytes, name: str, model: type[K]) -> K:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        raise BadInput("\n".join(_problems(error.errors(), table, text, name, model))) from None
+        raise BadInput("\n".join(_describe_errors(error.errors(), table, text, name, model))) from None
 
 
 def _syntax_hint(text: str, error: str) -> str:
@@ -65,36 +65,38 @@ def _syntax_hint(text: str, error: str) -> str:
         hint = "Put text that holds a backslash in 'single quotes'."
     else:
         hint = "Write key = value, once for each key, with text in quotes."
-    return f"\n  {one_line(line, 120)}\n{hint}" if place else f" {hint}"
+    return f"\n  {shorten_to_line(line, 120)}\n{hint}" if place else f" {hint}"
 
 
-def _problems(errors: list[ErrorDetails], table: dict[str, Any], text: str, name: str, model: type[Keys]) -> list[str]:
+def _describe_errors(
+    errors: list[ErrorDetails], table: dict[str, Any], text: str, name: str, model: type[TomlTable]
+) -> list[str]:
     found: dict[str, str] = {}
     # A union reports once for each form: the most specific complaint is the useful one.
-    for error in sorted(errors, key=lambda error: (error["type"] in _WANTED, -len(error["loc"]))):
-        path, owner = _locate(error, table, model)
+    for error in sorted(errors, key=lambda error: (error["type"] in _EXPECTED_TYPES, -len(error["loc"]))):
+        path, owner = _find_error_key(error, table, model)
         key = ".".join(path)
         if not any(other == key or other.startswith(key + ".") for other in found):
-            found[key] = f"{name}{_line_of(text, path)}: {_explain(error, key, path[-1], owner)}"
+            found[key] = f"{name}{_describe_line(text, path)}: {_describe_error(error, key, path[-1], owner)}"
     return list(found.values())[:10]
 
 
-def _explain(error: ErrorDetails, key: str, last: str, owner: type[Keys]) -> str:
+def _describe_error(error: ErrorDetails, key: str, last: str, owner: type[TomlTable]) -> str:
     kind = error["type"]
     if kind == "extra_forbidden":
-        return f"unknown key '{key}'. {suggest(last, owner.model_fields)}"
+        return f"unknown key '{key}'. {suggest_spelling(last, owner.model_fields)}"
     if kind == "missing":
         return f"'{key}' is missing. Add it."
-    value = one_line(repr(error["input"]), 60) if isinstance(error["input"], str | int | float) else "this"
-    if kind in _WANTED:
-        return f"'{key}' must be {_WANTED[kind]}, not {value}."
+    value = shorten_to_line(repr(error["input"]), 60) if isinstance(error["input"], str | int | float) else "this"
+    if kind in _EXPECTED_TYPES:
+        return f"'{key}' must be {_EXPECTED_TYPES[kind]}, not {value}."
     if error["loc"][-1] == "[key]" or last.endswith("_env"):
         value = "that"  # it may be a secret, pasted in the wrong place
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     return f"'{key}' cannot be {value}: {reason[0].lower()}{reason[1:]}."
 
 
-def _locate(error: ErrorDetails, table: Any, model: type[Keys]) -> tuple[list[str], type[Keys]]:
+def _find_error_key(error: ErrorDetails, table: Any, model: type[TomlTable]) -> tuple[list[str], type[TomlTable]]:
     """The keys that lead to an error, less pydantic's labels, and the table that holds the last."""
     path: list[str] = []
     owner, shape = model, model
@@ -103,26 +105,26 @@ def _locate(error: ErrorDetails, table: Any, model: type[Keys]) -> tuple[list[st
         if isinstance(table, dict) and (step in table or missing):
             path.append(str(step))
             table = table.get(step)
-            owner, shape = _step_into(shape, str(step), owner)
+            owner, shape = _field_type(shape, str(step), owner)
     return path, owner
 
 
-def _step_into(shape: Any, key: str, owner: type[Keys]) -> tuple[type[Keys], Any]:
-    for form in _forms(shape):
+def _field_type(shape: Any, key: str, owner: type[TomlTable]) -> tuple[type[TomlTable], Any]:
+    for form in _nested_types(shape):
         if get_origin(form) is dict:
             return owner, get_args(form)[1]
-        if isinstance(form, type) and issubclass(form, Keys):
+        if isinstance(form, type) and issubclass(form, TomlTable):
             return form, form.model_fields[key].annotation if key in form.model_fields else None
     return owner, None
 
 
-def _forms(shape: Any) -> Iterator[Any]:
+def _nested_types(shape: Any) -> Iterator[Any]:
     yield shape
     for part in get_args(shape):
-        yield from _forms(part)
+        yield from _nested_types(part)
 
 
-def _line_of(text: str, path: list[str]) -> str:
+def _describe_line(text: str, path: list[str]) -> str:
     """Where the longest part of `path` is written, as ", line N"."""
     best, number, table = 0, 0, []
     for index, line in enumerate(text.split("\n"), 1):

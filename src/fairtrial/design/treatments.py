@@ -6,15 +6,15 @@ from typing import Any
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import decode
-from fairtrial.design.names import check_word
-from fairtrial.design.sources import Sources
+from fairtrial.core.text import decode_text_file
+from fairtrial.design.names import check_simple_name
+from fairtrial.design.sources import InputReader
 
 
-def read_mcp(paths: Sequence[str], sources: Sources, where: str) -> dict[str, Any]:
+def read_mcp_servers(paths: Sequence[str], sources: InputReader, where: str) -> dict[str, Any]:
     servers: dict[str, Any] = {}
     for path in paths:
-        text = decode(sources.file(sources.root / path, limits.CONFIG_BYTES), path)
+        text = decode_text_file(sources.read_file(sources.root / path, limits.CONFIG_BYTES), path)
         try:
             found = json.loads(text, parse_constant=str)
         except (ValueError, RecursionError) as error:
@@ -23,14 +23,14 @@ def read_mcp(paths: Sequence[str], sources: Sources, where: str) -> dict[str, An
         if not (table and isinstance(table, dict)):
             raise BadInput(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
         for name, server in table.items():
-            if problem := _server_problem(server):
+            if problem := _find_mcp_server_problem(server):
                 raise BadInput(f"{path}: mcpServers.{name} {problem}.")
-            if servers.setdefault(check_word(name, path), server) != server:
+            if servers.setdefault(check_simple_name(name, path), server) != server:
                 raise BadInput(f"{where}: two different MCP servers are named '{name}'. Rename one.")
     return servers
 
 
-def _server_problem(server: Any) -> str | None:
+def _find_mcp_server_problem(server: Any) -> str | None:
     if not isinstance(server, dict) or not isinstance(server.get("command") or server.get("url"), str):
         return 'needs a "command" or a "url"'
     args = server.get("args", [])

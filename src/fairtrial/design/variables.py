@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 from fairtrial.core.errors import BadInput
 
-_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
-_OURS = ("HOME", "TMPDIR")
+_VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+_RESERVED_VARIABLES = ("HOME", "TMPDIR")
 
 
 def check_env(env: Mapping[str, str], where: str, *, allow_operator: bool = True) -> dict[str, str]:
     for name, value in env.items():
-        if name in _OURS or name.startswith("FAIRTRIAL_"):
+        if name in _RESERVED_VARIABLES or name.startswith("FAIRTRIAL_"):
             raise BadInput(f"{where}.{name}: fairtrial sets this variable for each trial. Remove it.")
-        if not allow_operator and _REFERENCE.search(value):
+        if not allow_operator and _VARIABLE_REFERENCE.search(value):
             raise BadInput(
                 f"{where}.{name}: a task cannot read the operator's variables, since nobody else could then "
                 "replay its suite. Write the value itself, or move it to env under [defaults]."
@@ -21,9 +21,9 @@ def check_env(env: Mapping[str, str], where: str, *, allow_operator: bool = True
     return dict(env)
 
 
-def operator_variables(env: Mapping[str, str]) -> list[str]:
-    return [name for value in env.values() for name in _REFERENCE.findall(value)]
+def referenced_variables(env: Mapping[str, str]) -> list[str]:
+    return [name for value in env.values() for name in _VARIABLE_REFERENCE.findall(value)]
 
 
-def expand(env: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: _REFERENCE.sub(lambda match: environ[match[1]], value) for name, value in env.items()}
+def expand_variables(env: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: _VARIABLE_REFERENCE.sub(lambda match: environ[match[1]], value) for name, value in env.items()}

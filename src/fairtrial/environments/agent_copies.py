@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from fairtrial.agents.installation import Installed, Located, locate_in
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths, locate_for_sandbox
 from fairtrial.core import inventory
 from fairtrial.core.cache import lock_cache_entry
 from fairtrial.core.errors import BadInput
-from fairtrial.core.faults import Faulted, FaultKind
-from fairtrial.core.files import remove
+from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.files import remove_folder
 from fairtrial.core.inventory import Inventory
 from fairtrial.sandbox.base import Sandbox
 
@@ -17,25 +17,25 @@ from fairtrial.sandbox.base import Sandbox
 class AgentCopies:
     def __init__(self, sandbox: Sandbox, environ: Mapping[str, str]) -> None:
         self._sandbox, self._environ = sandbox, environ
-        self._known: dict[str, tuple[Located, list[Inventory]]] = {}
+        self._known: dict[str, tuple[InstalledPaths, list[Inventory]]] = {}
         self._lock = threading.Lock()
 
-    def locate(self, installed: Installed, say: Callable[[str], None]) -> tuple[Located, list[Inventory]]:
+    def locate(self, installed: InstalledAgent, say: Callable[[str], None]) -> tuple[InstalledPaths, list[Inventory]]:
         """Return an intact copy, and the inventory of each of its folders. A container's volume has none."""
         name = installed.fingerprint()
         with self._lock:
             if name not in self._known:
                 self._known[name] = self._intact(installed, say)
-            elif any(each.damage(thorough=False) for each in self._known[name][1]):
+            elif any(each.find_damage(thorough=False) for each in self._known[name][1]):
                 try:
                     self._known[name] = self._intact(installed, say)
                 except BadInput as error:
-                    raise Faulted(FaultKind.DAMAGED_CACHE, str(error)) from None
+                    raise FaultError(FaultKind.DAMAGED_CACHE, str(error)) from None
             return self._known[name]
 
-    def _intact(self, installed: Installed, say: Callable[[str], None]) -> tuple[Located, list[Inventory]]:
+    def _intact(self, installed: InstalledAgent, say: Callable[[str], None]) -> tuple[InstalledPaths, list[Inventory]]:
         for _ in range(2):
-            located = locate_in(self._sandbox, installed, self._environ, say)
+            located = locate_for_sandbox(self._sandbox, installed, self._environ, say)
             found = [each for folder in located.folders if (each := _inventory_or_remove(folder))]
             if len(found) == len(located.folders):
                 return located, found
@@ -45,9 +45,9 @@ class AgentCopies:
 
 def _inventory_or_remove(folder: Path) -> Inventory | None:
     with lock_cache_entry(folder):
-        if not (folder / inventory.FILE).exists():  # this is its first use
-            Inventory.take(folder).save()
+        if not (folder / inventory.INVENTORY_FILE).exists():  # this is its first use
+            Inventory.scan(folder).save()
         if found := Inventory.load_if_intact(folder):
             return found
-        remove(folder)
+        remove_folder(folder)
         return None

@@ -9,27 +9,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairtrial.agents.installation import Installed, Located
-from fairtrial.core.disk import lacks_room
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths
+from fairtrial.core.disk import is_disk_full_error
 from fairtrial.core.errors import BadInput
-from fairtrial.core.faults import ACTIONS, Action, Faulted, FaultKind
+from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.inventory import Inventory
-from fairtrial.core.scratch import subfolder
+from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.scrub import Scrubber
 from fairtrial.design.model import Environment, Network, Phase, Seat, Task
-from fairtrial.environments.access import Access, Keyring, NoCredential
+from fairtrial.environments.access import Keyring, NoCredential, SeatAccess
 from fairtrial.environments.agent_copies import AgentCopies
-from fairtrial.environments.dependencies import Dependencies, Setup, SetupFailed
-from fairtrial.environments.programs import find_programs, show_programs
-from fairtrial.environments.relocation import relocate
-from fairtrial.sandbox.base import NotBuilt, Resources, Sandbox
-from fairtrial.sandbox.room import Room
+from fairtrial.environments.dependencies import Dependencies, DependencyBuilder, SetupFailed
+from fairtrial.environments.programs import find_programs, mount_programs
+from fairtrial.environments.relocation import rewrite_paths
+from fairtrial.sandbox.base import NotBuiltError, ResourceLimits, Sandbox
+from fairtrial.sandbox.room import SandboxSession
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import build, copy_folder
-from fairtrial.trees.change import change_folder
-from fairtrial.trees.stock import Stock
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.build import checkout_tree, copy_folder
+from fairtrial.trees.change import update_checkout
+from fairtrial.trees.stock import TreeCache
 
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Gateway
@@ -39,7 +39,7 @@ LARGE_TREE_FILES = 1000
 
 
 @dataclass(frozen=True)
-class Ready:
+class TaskEnvironment:
     """A task's environment on this machine."""
 
     sandbox: Sandbox
@@ -49,21 +49,21 @@ class Ready:
     agents: tuple[Inventory, ...] = ()  # of the copies that one room runs
     is_rebuilt: bool = False  # since this process first prepared the task
 
-    def damage(self, *, thorough: bool = False) -> str:
+    def find_damage(self, *, thorough: bool = False) -> str:
         """Say what the cache has lost of this environment, or return ""."""
-        if self.dependencies and (found := self.dependencies.inventory.damage(thorough=thorough)):
+        if self.dependencies and (found := self.dependencies.inventory.find_damage(thorough=thorough)):
             return f"in the cached dependencies, {found}"
-        if self.python and (found := self.python.damage(thorough=thorough)):
+        if self.python and (found := self.python.find_damage(thorough=thorough)):
             return f"in the cached Python, {found}"
         for agent in self.agents:
-            if found := agent.damage(thorough=thorough):
+            if found := agent.find_damage(thorough=thorough):
                 return f"in the cached {agent.folder.name}, {found}"
         return ""
 
     @property
-    def build(self) -> str:
+    def build_id(self) -> str:
         """Changes whenever the image or the dependencies are built again. Empty for a task that has neither."""
-        parts = [self.sandbox.image_id, self.dependencies.build if self.dependencies else ""]
+        parts = [self.sandbox.image_id, self.dependencies.build_id if self.dependencies else ""]
         return digest_json(parts)[:16] if any(parts) else ""
 
 
@@ -78,22 +78,28 @@ class Host:
         sandbox: Sandbox,
         scratch: Path,
         should_stop: Callable[[], bool],
-        stock: Stock,
+        tree_cache: TreeCache,
         say: Callable[[str], None] = lambda _: None,
         hidden: Sequence[Path] = (),
         root: Path = Path(),
     ) -> None:
-        self.sandbox, self.scratch, self.should_stop, self.stock, self.say = sandbox, scratch, should_stop, stock, say
+        self.sandbox, self.scratch, self.should_stop, self.tree_cache, self.say = (
+            sandbox,
+            scratch,
+            should_stop,
+            tree_cache,
+            say,
+        )
         self.hidden = tuple(hidden)  # folders that no sandbox may see
         self.root = root  # the experiment's folder, where relative mounts and key commands start
         self.may_build = True  # building runs the task's own commands with the network
         self.environ: Mapping[str, str] = dict(os.environ)
         self.scrub = Scrubber()
         self.keyring = Keyring(self.environ, root, self.scrub)
-        self.proven: set[str] = set()  # each suite and build that has passed its reference here
+        self.checked_suites: set[str] = set()  # each suite and build that has passed its reference here
         self._agent_copies = AgentCopies(sandbox, self.environ)
-        self._ready: dict[str, Ready] = {}
-        self._in_use: dict[Path, Ready] = {}  # by each open room's folder
+        self._environments: dict[str, TaskEnvironment] = {}
+        self._in_use: dict[Path, TaskEnvironment] = {}  # by each open room's folder
         self._locks: dict[str, threading.Lock] = {}
         self._gateways: list[Gateway] = []  # at most one, in a list so that copies of this host share it
 
@@ -102,7 +108,7 @@ class Host:
         for gateway in self._gateways:
             gateway.close()
 
-    def until(self, should_stop: Callable[[], bool]) -> "Host":
+    def with_stop_check(self, should_stop: Callable[[], bool]) -> "Host":
         """Return a copy that shares everything with this host, but whose commands end when `should_stop` is true."""
         other = copy.copy(self)
         other.should_stop = should_stop
@@ -111,158 +117,164 @@ class Host:
     @property
     def gateway(self) -> "Gateway":
         """The proxy to model providers, started on first use."""
-        with self.lock("gateway"):
+        with self.named_lock("gateway"):
             if not self._gateways:
                 from fairtrial.gateway.server import Gateway  # a run with no model never loads the HTTP library
 
                 self._gateways.append(Gateway())
             return self._gateways[0]
 
-    def access(self, phase: Phase, name: str, seat: Seat, network: Network) -> Access | None:
+    def seat_access(self, phase: Phase, name: str, seat: Seat, network: Network) -> SeatAccess | None:
         """Return a seat's address and key, or None if it has none and `network` lets the agent reach a provider."""
         try:
-            return self.keyring.access(name, seat, phase)
+            return self.keyring.seat_access(name, seat, phase)
         except NoCredential:
             if network == "model":
                 raise
             return None
 
-    def locate(self, installed: Installed) -> Located:
+    def locate_installed(self, installed: InstalledAgent) -> InstalledPaths:
         """Return this machine's copy of an agent or a method's package, installing it if need be."""
         return self._agent_copies.locate(installed, self.say)[0]
 
-    def mount_installed(self, room: Room, installed: Installed) -> Located:
+    def mount_installed(self, session: SandboxSession, installed: InstalledAgent) -> InstalledPaths:
         """Mount this machine's copy of an agent or a method's package, and have `check_cache` check that too."""
         located, inventories = self._agent_copies.locate(installed, self.say)
-        ready = self.ready_in(room)
+        ready = self.environment_of(session)
         watched = {agent.folder for agent in ready.agents}
         added = [inventory for inventory in inventories if inventory.folder not in watched]
-        self._in_use[room.folder] = replace(ready, agents=(*ready.agents, *added))
-        located.show(room)
+        self._in_use[session.folder] = replace(ready, agents=(*ready.agents, *added))
+        located.mount_into(session)
         return located
 
-    def prepare(self, task: Task) -> Ready:
+    def prepare_environment(self, task: Task) -> TaskEnvironment:
         """Builds whatever the cache lacks. Raises BadInput or CheckFailed if that cannot be done."""
         name = task.environment.fingerprint() + task.repo + digest_json(task.env)
-        with self.lock(name):
-            if name not in self._ready:
-                self._ready[name] = self._prepare(task)
-            elif self._ready[name].damage():
-                self._ready[name] = self._repair(task, self._ready[name])
-            return self._ready[name]
+        with self.named_lock(name):
+            if name not in self._environments:
+                self._environments[name] = self._build_environment(task)
+            elif self._environments[name].find_damage():
+                self._environments[name] = self._repair_environment(task, self._environments[name])
+            return self._environments[name]
 
-    def lock(self, name: str) -> threading.Lock:
+    def named_lock(self, name: str) -> threading.Lock:
         return self._locks.setdefault(name, threading.Lock())
 
-    def ready_in(self, room: Room) -> Ready:
+    def environment_of(self, session: SandboxSession) -> TaskEnvironment:
         """Return the environment that `room` was opened on, whatever has been built since."""
-        return self._in_use[room.folder]
+        return self._in_use[session.folder]
 
-    def check_cache(self, room: Room) -> None:
+    def check_cache(self, session: SandboxSession) -> None:
         """Raise Faulted if what ran in `room` may have met a damaged cache. The next room repairs it."""
-        ready = self.ready_in(room)
-        if not room.sandbox.has_overlays:  # the room has its own copy, which was checked when it was made
+        ready = self.environment_of(session)
+        if not session.sandbox.has_overlays:  # the room has its own copy, which was checked when it was made
             ready = replace(ready, dependencies=None)
         _require_intact(ready)
 
     @contextmanager
-    def room(self, task: Task) -> Iterator[Room]:
+    def open_session(self, task: Task) -> Iterator[SandboxSession]:
         """An empty room, with the task's image, programs, limits and services."""
-        ready = self.prepare(task)
-        with self._bare_room(ready.sandbox, task.environment, ready.programs) as room:
-            room.start = task.environment.start
-            if task.harbor and not room.sandbox.has_images:
-                room.env = task.harbor.env | room.env
-                room.path[-1] = room.env.pop("PATH", "$PATH").replace("$PATH", room.path[-1])
-            self._in_use[room.folder] = ready
+        ready = self.prepare_environment(task)
+        with self._open_plain_session(ready.sandbox, task.environment, ready.programs) as session:
+            session.services_command = task.environment.start
+            if task.harbor and not session.sandbox.has_images:
+                session.env = task.harbor.env | session.env
+                session.path[-1] = session.env.pop("PATH", "$PATH").replace("$PATH", session.path[-1])
+            self._in_use[session.folder] = ready
             try:
-                yield room
-            except Faulted as error:
-                if ACTIONS[error.fault.kind] is Action.RETRY:
-                    self.check_cache(room)  # which is then the likely cause
+                yield session
+            except FaultError as error:
+                if FAULT_ACTIONS[error.fault.kind] is FaultAction.RETRY:
+                    self.check_cache(session)  # which is then the likely cause
                 raise
             except OSError as error:
-                if not lacks_room(error):
+                if not is_disk_full_error(error):
                     _require_intact(ready)
                 raise
             finally:
-                del self._in_use[room.folder]
+                del self._in_use[session.folder]
 
-    def lay_start(self, room: Room, task: Task, start: str) -> None:
+    def checkout_start(self, session: SandboxSession, task: Task, start: str) -> None:
         """Fill the room with a starting tree, as a git repository, and with the task's dependencies."""
-        repository = self.stock.repository(start)
-        if room.sandbox.has_overlays and self._is_large(task):
-            room.lay_under(room.tree, repository)
+        repository = self.tree_cache.checkout_as_repository(start)
+        if session.sandbox.has_overlays and self._is_large(task):
+            session.add_lower_layer(session.tree, repository)
         else:
-            copy_folder(repository, room.tree)
-        if dependencies := self._lay_dependencies(room):
-            dependencies.hide_from_git(room)
+            copy_folder(repository, session.tree)
+        if dependencies := self._add_dependencies(session):
+            dependencies.hide_from_git(session)
 
-    def lay_tree(self, room: Room, task: Task, tree: trees.Tree, blobs: Blobs) -> None:
+    def checkout_tree(self, session: SandboxSession, task: Task, tree: trees.Tree, blobs: BlobStore) -> None:
         """Fill the room with a tree that is the task's own but for some changes, and with its dependencies."""
-        repo = self.stock.tree(task.repo)
+        repo = self.tree_cache.tree(task.repo)
         if not self._is_large(task):
-            build(tree, room.tree, blobs)
-        elif room.sandbox.has_overlays:
-            room.lay_under(room.tree, self.stock.folder(task.repo))
-            change_folder(repo, tree, room.tree, blobs, room.under(room.tree))
+            checkout_tree(tree, session.tree, blobs)
+        elif session.sandbox.has_overlays:
+            session.add_lower_layer(session.tree, self.tree_cache.checkout(task.repo))
+            update_checkout(repo, tree, session.tree, blobs, session.lower_layers(session.tree))
         else:
-            copy_folder(self.stock.folder(task.repo), room.tree)
-            change_folder(repo, tree, room.tree, blobs)
-        self._lay_dependencies(room)
+            copy_folder(self.tree_cache.checkout(task.repo), session.tree)
+            update_checkout(repo, tree, session.tree, blobs)
+        self._add_dependencies(session)
 
-    def lay_packages(self, room: Room, task: Task, packages: trees.Tree, blobs: Blobs) -> None:
+    def add_packages(self, session: SandboxSession, task: Task, packages: trees.Tree, blobs: BlobStore) -> None:
         """Add the packages that an agent installed to a room that is already filled."""
-        change_folder({}, packages, room.tree, blobs, room.under(room.tree))
-        if not room.sandbox.isolated:
-            relocate(room.tree, packages, task.environment.workdir)
+        update_checkout({}, packages, session.tree, blobs, session.lower_layers(session.tree))
+        if not session.sandbox.isolated:
+            rewrite_paths(session.tree, packages, task.environment.workdir)
 
-    def _lay_dependencies(self, room: Room) -> Dependencies | None:
-        ready = self.ready_in(room)
+    def _add_dependencies(self, session: SandboxSession) -> Dependencies | None:
+        ready = self.environment_of(session)
         if ready.dependencies:
-            ready.dependencies.furnish(room)
-            if not room.sandbox.has_overlays:
+            ready.dependencies.add_to_session(session)
+            if not session.sandbox.has_overlays:
                 _require_intact(ready)
         return ready.dependencies
 
     def _is_large(self, task: Task) -> bool:
-        return len(self.stock.tree(task.repo)) > LARGE_TREE_FILES  # by the task, so that all its arms are alike
+        return len(self.tree_cache.tree(task.repo)) > LARGE_TREE_FILES  # by the task, so that all its arms are alike
 
-    def _repair(self, task: Task, damaged: Ready) -> Ready:
+    def _repair_environment(self, task: Task, damaged: TaskEnvironment) -> TaskEnvironment:
         try:
-            ready = self._prepare(task)
+            ready = self._build_environment(task)
         except (SetupFailed, BadInput) as error:
-            raise Faulted(FaultKind.DAMAGED_CACHE, f"{damaged.damage()}, and it was not built again. {error}") from None
-        return replace(ready, is_rebuilt=damaged.is_rebuilt or ready.build != damaged.build)
+            raise FaultError(
+                FaultKind.DAMAGED_CACHE, f"{damaged.find_damage()}, and it was not built again. {error}"
+            ) from None
+        return replace(ready, is_rebuilt=damaged.is_rebuilt or ready.build_id != damaged.build_id)
 
-    def _prepare(self, task: Task) -> Ready:
+    def _build_environment(self, task: Task) -> TaskEnvironment:
         environment, sandbox = task.environment, self.sandbox
         python = sandbox.python.repair() if sandbox.python.repair else None
         if (image := environment.image) and sandbox.has_images:
-            context = self.stock.folder(image.context) if image.context else None
+            context = self.tree_cache.checkout(image.context) if image.context else None
             sandbox = sandbox.with_image(image.name, context, self.may_build, self.say)
         elif sandbox.has_images:
             sandbox = sandbox.with_image(None, None, self.may_build, self.say)
         programs = {} if sandbox.has_images else find_programs(task, self.environ)
         if environment.setup is None:
-            return Ready(sandbox, programs, None, python)
-        setup = Setup(task, sandbox, programs, self.stock, self.environ)
-        dependencies = setup.cached()
+            return TaskEnvironment(sandbox, programs, None, python)
+        setup = DependencyBuilder(task, sandbox, programs, self.tree_cache, self.environ)
+        dependencies = setup.load_cached()
         if dependencies is None and not self.may_build:
-            raise NotBuilt(f"The task {task.name} has dependencies that are not built on this machine, or are damaged.")
-        dependencies = dependencies or setup.build(self._bare_room(sandbox, environment, programs), self.say)
-        return Ready(sandbox, programs, dependencies, python)
+            raise NotBuiltError(
+                f"The task {task.name} has dependencies that are not built on this machine, or are damaged."
+            )
+        dependencies = dependencies or setup.build(self._open_plain_session(sandbox, environment, programs), self.say)
+        return TaskEnvironment(sandbox, programs, dependencies, python)
 
     @contextmanager
-    def _bare_room(self, sandbox: Sandbox, environment: Environment, programs: Mapping[str, Path]) -> Iterator[Room]:
-        with subfolder(self.scratch) as folder:
-            resources = Resources(environment.cpus, environment.memory, environment.disk, environment.processes)
-            room = Room(sandbox, folder, self.should_stop, environment.workdir, resources)
-            show_programs(room, programs, self.hidden)
-            yield room
+    def _open_plain_session(
+        self, sandbox: Sandbox, environment: Environment, programs: Mapping[str, Path]
+    ) -> Iterator[SandboxSession]:
+        with temporary_subfolder(self.scratch) as folder:
+            resources = ResourceLimits(environment.cpus, environment.memory, environment.disk, environment.processes)
+            session = SandboxSession(sandbox, folder, self.should_stop, environment.workdir, resources)
+            mount_programs(session, programs, self.hidden)
+            yield session
 
 
-def _require_intact(ready: Ready) -> None:
+def _require_intact(ready: TaskEnvironment) -> None:
     # Every trial has the Python, so looking at each of its files as well would slow the smallest ones.
-    if found := replace(ready, python=None).damage(thorough=True) or ready.damage():
-        raise Faulted(FaultKind.DAMAGED_CACHE, found)
+    if found := replace(ready, python=None).find_damage(thorough=True) or ready.find_damage():
+        raise FaultError(FaultKind.DAMAGED_CACHE, found)

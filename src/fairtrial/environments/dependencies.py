@@ -14,28 +14,34 @@ from pathlib import Path
 from fairtrial.core import limits
 from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import cache_folder, remove, write_inside
+from fairtrial.core.files import ensure_cache_folder, overwrite_untrusted_path, remove_folder
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.inventory import Inventory
-from fairtrial.core.text import last_words
+from fairtrial.core.text import output_tail
 from fairtrial.design.model import Task
-from fairtrial.environments.relocation import mentions, relocate
+from fairtrial.environments.relocation import _files_naming_path, rewrite_paths
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.room import SandboxSession
 from fairtrial.trees import tree as trees
-from fairtrial.trees.build import build, copy_folder
-from fairtrial.trees.stock import Stock
+from fairtrial.trees.build import checkout_tree, copy_folder
+from fairtrial.trees.stock import TreeCache
 
 # Where the operator's packages come from. Only `setup` is told.
-_REGISTRIES = re.compile(
+_REGISTRY_VARIABLES = re.compile(
     r"(https?|no)_proxy|pip_(extra_)?index_url|uv_(default_|extra_)?index(_url)?|(corepack_npm|npm_config)_registry"
     r"|go(proxy|sumdb|nosumdb|private)",
     re.IGNORECASE,
 )
 # Downloads would only make every trial's home larger.
-_DOWNLOADS = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
-_NOT_FOUND = 127
+_DOWNLOAD_CACHE_VARIABLES = (
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "npm_config_cache",
+    "YARN_CACHE_FOLDER",
+    "POETRY_CACHE_DIR",
+)
+_EXIT_COMMAND_NOT_FOUND = 127
 
 
 class SetupFailed(CheckFailed):
@@ -45,62 +51,67 @@ class SetupFailed(CheckFailed):
 @dataclass(frozen=True)
 class Dependencies:
     folder: Path  # holds work/ and home/
-    build: str
+    build_id: str
     added: tuple[str, ...]  # the highest paths that `setup` added to the tree
-    made_in: str  # without a sandbox, the folder that paths in these files name
+    built_in: str  # without a sandbox, the folder that paths in these files name
     to_relocate: tuple[str, ...]
     inventory: Inventory
-    is_listed: bool  # False for an earlier release's build, whose inventory is only of what was found there
+    has_saved_inventory: bool  # False for an earlier release's build, whose inventory is only of what was found there
 
     def discard(self) -> None:
         """Have the next room build these again."""
         (self.folder / "build.json").unlink(missing_ok=True)
 
-    def furnish(self, room: Room) -> None:
-        for place in (room.tree, room.home):
+    def add_to_session(self, session: SandboxSession) -> None:
+        for place in (session.tree, session.home):
             if not any((layer := self.folder / place.name).iterdir()):
                 continue
-            if room.sandbox.has_overlays:
-                room.lay_under(place, layer)
+            if session.sandbox.has_overlays:
+                session.add_lower_layer(place, layer)
             else:
                 _copy_missing(layer, place)
-        relocate(room.folder, self.to_relocate, self.made_in)
+        rewrite_paths(session.folder, self.to_relocate, self.built_in)
         for programs in ("node_modules/.bin", ".venv/bin"):
             if (self.folder / "work" / programs).is_dir():
-                room.path.insert(0, f"{room.cwd}/{programs}")
-        if self.python(room):
-            room.env["VIRTUAL_ENV"] = f"{room.cwd}/.venv"
-        room.env |= {"UV_NO_SYNC": "1"}  # or `uv run` would ask the network, and reinstall
+                session.path.insert(0, f"{session.cwd}/{programs}")
+        if self.venv_python(session):
+            session.env["VIRTUAL_ENV"] = f"{session.cwd}/.venv"
+        session.env |= {"UV_NO_SYNC": "1"}  # or `uv run` would ask the network, and reinstall
 
-    def python(self, room: Room) -> str | None:
-        return f"{room.cwd}/.venv/bin/python" if (self.folder / "work/.venv/pyvenv.cfg").is_file() else None
+    def venv_python(self, session: SandboxSession) -> str | None:
+        return f"{session.cwd}/.venv/bin/python" if (self.folder / "work/.venv/pyvenv.cfg").is_file() else None
 
-    def hide_from_git(self, room: Room) -> None:
+    def hide_from_git(self, session: SandboxSession) -> None:
         lines = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n" for path in self.added if "\n" not in path)
-        write_inside(room.tree, ".git/info/exclude", os.fsencode("".join(lines)))
+        overwrite_untrusted_path(session.tree, ".git/info/exclude", os.fsencode("".join(lines)))
 
 
-class Setup:
+class DependencyBuilder:
     """It sees nothing that its key does not cover, so tasks that share a key can learn nothing from each other."""
 
     def __init__(
-        self, task: Task, sandbox: Sandbox, programs: Mapping[str, Path], stock: Stock, environ: Mapping[str, str]
+        self,
+        task: Task,
+        sandbox: Sandbox,
+        programs: Mapping[str, Path],
+        tree_cache: TreeCache,
+        environ: Mapping[str, str],
     ) -> None:
-        self._task, self._stock, self._environ = task, stock, environ
-        environment, repo = task.environment, stock.tree(task.repo)
+        self._task, self._tree_cache, self._environ = task, tree_cache, environ
+        environment, repo = task.environment, tree_cache.tree(task.repo)
         seen = repo if environment.setup_files is None else matching_paths(environment.setup_files, repo)
         self._tree = {path: repo[path] for path in sorted(seen)}
         machine = [sandbox.name, sandbox.image_id, sys.version, sandbox.python.folder.name]
         tools = {name: str(path) for name, path in programs.items()}
         key = digest_json([environment.setup, environment.workdir, task.env, self._tree, machine, tools])
-        self._folder = cache_folder() / "dependencies" / key[:32]
+        self._folder = ensure_cache_folder() / "dependencies" / key[:32]
 
-    def cached(self) -> Dependencies | None:
+    def load_cached(self) -> Dependencies | None:
         """Return the build in the cache, or None if it is absent or damaged."""
         try:
             note = json.loads((self._folder / "build.json").read_bytes())
             is_listed = "listed" in note
-            inventory = Inventory.load_if_intact(self._folder) if is_listed else Inventory.take(self._folder)
+            inventory = Inventory.load_if_intact(self._folder) if is_listed else Inventory.scan(self._folder)
             if inventory is None or not {"work", "home"} <= inventory.items.keys():
                 return None
             added, relocated = tuple(note["added"]), tuple(note["relocate"])
@@ -108,61 +119,61 @@ class Setup:
         except (OSError, ValueError, TypeError, KeyError):
             return None
 
-    def build(self, new_room: AbstractContextManager[Room], say: Callable[[str], None]) -> Dependencies:
+    def build(self, new_session: AbstractContextManager[SandboxSession], say: Callable[[str], None]) -> Dependencies:
         """Build them in place of whatever the cache holds, unless another process has just done so."""
         again = " again, since their copy in the cache is damaged" if self._folder.exists() else ""
 
         def run_and_keep(draft: Path) -> None:
             say(f"Building the dependencies of {self._task.name}{again}.")
-            with new_room as room:
-                self._run(room)
-                self._keep(room, draft)
+            with new_session as session:
+                self._run_setup(session)
+                self._save_build(session, draft)
 
-        if found := load_or_build(self._folder, lambda _: self.cached(), run_and_keep):
+        if found := load_or_build(self._folder, lambda _: self.load_cached(), run_and_keep):
             return found
         raise SetupFailed(f"{self._task.name}: {self._folder} is damaged, and could not be replaced. Delete it.")
 
-    def _run(self, room: Room) -> None:
+    def _run_setup(self, session: SandboxSession) -> None:
         task = self._task
         assert task.environment.setup
-        build(self._tree, room.tree, self._stock.blobs)
-        room.trust(self._environ)
-        env = {name: value for name, value in self._environ.items() if _REGISTRIES.fullmatch(name)}
-        env |= {name: f"{room.env['TMPDIR']}/{name.lower()}" for name in _DOWNLOADS}
+        checkout_tree(self._tree, session.tree, self._tree_cache.blobs)
+        session.mount_certificates(self._environ)
+        env = {name: value for name, value in self._environ.items() if _REGISTRY_VARIABLES.fullmatch(name)}
+        env |= {name: f"{session.env['TMPDIR']}/{name.lower()}" for name in _DOWNLOAD_CACHE_VARIABLES}
         env |= {"UV_LINK_MODE": "copy", "CI": "true", **task.env}
-        ending = room.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
+        ending = session.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
         if ending.exit_code != 0:
             how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
             remedy = "Fix `setup` in task.toml."
-            if ending.exit_code == _NOT_FOUND:
+            if ending.exit_code == _EXIT_COMMAND_NOT_FOUND:
                 remedy = "Put the missing program in the task's image or, with no image, list it in `programs`."
-            said = re.sub(r"//[^/\s]*@", "//", last_words(ending.stdout, ending.stderr, lines=12))  # no passwords
+            said = re.sub(r"//[^/\s]*@", "//", output_tail(ending.stdout, ending.stderr, lines=12))  # no passwords
             raise SetupFailed(
                 f"{task.name}: setup {how}. {remedy}" + "".join(f"\n    | {s}" for s in said.splitlines())
             )
 
-    def _keep(self, room: Room, draft: Path) -> None:
-        added = sorted(_strip(room.tree, "", self._tree, trees.folders(self._tree)))
-        for place in (room.tree, room.home):
+    def _save_build(self, session: SandboxSession, draft: Path) -> None:
+        added = sorted(_remove_tree_files(session.tree, "", self._tree, trees.implied_folders(self._tree)))
+        for place in (session.tree, session.home):
             shutil.move(place, draft / place.name)
-        relocated = [] if room.sandbox.isolated else list(mentions(draft, str(room.folder)))
-        note = {"build": uuid.uuid4().hex, "added": added, "in": str(room.folder), "relocate": relocated}
+        relocated = [] if session.sandbox.isolated else list(_files_naming_path(draft, str(session.folder)))
+        note = {"build": uuid.uuid4().hex, "added": added, "in": str(session.folder), "relocate": relocated}
         (draft / "build.json").write_text(json.dumps(note | {"listed": True}))
-        Inventory.take(draft).save()
+        Inventory.scan(draft).save()
         os.sync()  # a power cut must not leave a whole-looking folder of empty files
 
 
-def _strip(root: Path, folder: str, tree: trees.Tree, folders: set[str]) -> Iterator[str]:
+def _remove_tree_files(root: Path, folder: str, tree: trees.Tree, folders: set[str]) -> Iterator[str]:
     """Take the tree's own files out, changed or not. Yields the highest paths that are left."""
     for name in os.listdir(root / folder):
         path = f"{folder}/{name}" if folder else name
         is_folder = (root / path).is_dir() and not (root / path).is_symlink()
         if is_folder and (path in folders or tree.get(path) == trees.EMPTY_FOLDER):
-            yield from _strip(root, path, tree, folders)
+            yield from _remove_tree_files(root, path, tree, folders)
             with suppress(OSError):
                 (root / path).rmdir()
         elif path in tree or path in folders or name in (".git", "__pycache__"):
-            remove(root / path) if is_folder else (root / path).unlink()
+            remove_folder(root / path) if is_folder else (root / path).unlink()
         else:
             yield path
 

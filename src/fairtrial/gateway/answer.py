@@ -5,18 +5,18 @@ from contextlib import suppress
 
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.core.usage import Api, Tokens
-from fairtrial.gateway.tokens import count_other_models, count_tokens
+from fairtrial.gateway.tokens import _count_other_model_tokens, count_tokens
 from fairtrial.gateway.wire import load
 
-_RAW_BYTES, _RAW_PARTS = 16_384, 100
+_MAX_RAW_USAGE_BYTES, _MAX_RAW_USAGE_CONTAINERS = 16_384, 100
 # Finish reasons by which a provider says that it, and not the model, ended the answer.
-_PROVIDER_FAILURES = ("error", "insufficient_system_resource", "network_error")
-_KEEP_ALIVES = ("ping", "keepalive", "response.in_progress", "response.queued")
+_FAILED_FINISH_REASONS = ("error", "insufficient_system_resource", "network_error")
+_KEEP_ALIVE_EVENTS = ("ping", "keepalive", "response.in_progress", "response.queued")
 
 
-def is_progress(event: JsonObject) -> bool:
+def is_progress_event(event: JsonObject) -> bool:
     """Return whether an event brings more of the answer, and does not merely keep the connection open."""
-    if not event or event.get("type") in _KEEP_ALIVES:
+    if not event or event.get("type") in _KEEP_ALIVE_EVENTS:
         return False
     choices = as_dicts(event.get("choices") or event.get("candidates"))
     for choice in choices:
@@ -28,65 +28,65 @@ def is_progress(event: JsonObject) -> bool:
     return not choices and event.get("choices") != []
 
 
-class Answer:
+class ResponseParser:
     def __init__(self, api: Api) -> None:
         self.api = api
         self.events: list[JsonObject] = []
         self.model = ""
         self.usage: JsonObject = {}
         self.error: JsonObject | None = None
-        self.whole = False
-        self._stopped = False  # the model has finished, though usage may yet follow
-        self._counted = False  # the usage is final, and no running figure
+        self.is_complete = False
+        self._model_finished = False  # the model has finished, though usage may yet follow
+        self._usage_is_final = False  # the usage is final, and no running figure
 
     @property
     def tokens(self) -> Tokens | None:
-        return count_tokens(self.api, self.usage) if self._counted else None
+        return count_tokens(self.api, self.usage) if self._usage_is_final else None
 
     @property
     def partial_tokens(self) -> Tokens | None:
         """What the provider had counted so far, if the answer ended before its final count."""
-        return None if self._counted else count_tokens(self.api, self.usage)
+        return None if self._usage_is_final else count_tokens(self.api, self.usage)
 
     @property
-    def other_tokens(self) -> dict[str, Tokens]:
-        return count_other_models(self.usage, self.model)
+    def other_model_tokens(self) -> dict[str, Tokens]:
+        return _count_other_model_tokens(self.usage, self.model)
 
     @property
     def raw_usage(self) -> JsonObject:
         """The provider's own object, unless it could not be stored and read back."""
         with suppress(ValueError):  # an infinite number, or half a surrogate pair
             data = json.dumps(self.usage, allow_nan=False, ensure_ascii=False).encode()
-            if len(data) <= _RAW_BYTES and data.count(b"{") + data.count(b"[") <= _RAW_PARTS:
+            if len(data) <= _MAX_RAW_USAGE_BYTES and data.count(b"{") + data.count(b"[") <= _MAX_RAW_USAGE_CONTAINERS:
                 return self.usage
         return {}
 
     def read_event(self, data: bytes) -> JsonObject:
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
-            self.whole = self._counted = True
+            self.is_complete = self._usage_is_final = True
         event = as_dict(load(data))
         if event:
-            self._read(event)
+            self._apply_event(event)
         return event
 
     def end_stream(self, cleanly: bool) -> None:
         """Gemini has no closing event, and some Chat servers leave theirs out."""
-        if self._stopped and not self.error and (self.api == "gemini" or (self.api == "chat" and cleanly)):
-            self.whole = self._counted = True
+        if self._model_finished and not self.error and (self.api == "gemini" or (self.api == "chat" and cleanly)):
+            self.is_complete = self._usage_is_final = True
 
     def read_body(self, data: bytes) -> None:
         body = load(data)
         if isinstance(body, list):  # Gemini's stream without alt=sse
             for event in as_dicts(body):
-                self._read(event)
+                self._apply_event(event)
             self.end_stream(cleanly=True)
         elif as_dict(body):
-            self._read(body)
+            self._apply_event(body)
             content = any(body.get(name) is not None for name in ("content", "output", "promptFeedback"))
-            self._counted = True
-            self.whole = not self.error and (content or bool(body.get("choices") or body.get("candidates")))
+            self._usage_is_final = True
+            self.is_complete = not self.error and (content or bool(body.get("choices") or body.get("candidates")))
 
-    def _read(self, event: JsonObject) -> None:
+    def _apply_event(self, event: JsonObject) -> None:
         self.events.append(event)
         kind, groq = event.get("type"), as_dict(event.get("x_groq"))
         inner = as_dict(event.get("message")) or as_dict(event.get("response")) or event
@@ -98,16 +98,16 @@ class Answer:
         usage = as_dict(inner.get("usageMetadata") or next(filter(None, (each.get("usage") for each in holders)), None))
         self.usage |= {name: value for name, value in usage.items() if value is not None}  # figures are cumulative
         reasons = [choice.get("finish_reason") or choice.get("finishReason") for choice in choices]
-        self._stopped |= any(reasons) or bool(as_dict(event.get("promptFeedback")).get("blockReason"))
+        self._model_finished |= any(reasons) or bool(as_dict(event.get("promptFeedback")).get("blockReason"))
         if inner.get("error") or kind in ("error", "response.failed"):
             self.error = inner
-        elif failure := groq.get("error") or next((r for r in reasons if r in _PROVIDER_FAILURES), None):
+        elif failure := groq.get("error") or next((r for r in reasons if r in _FAILED_FINISH_REASONS), None):
             # The rest of the event holds the model's words, which must not be taken for the error's.
             said = next(filter(None, (choice.get("error") for choice in choices)), None)
             self.error = {"error": said or {"message": f"the provider ended the answer with {failure}"}}
         if usage and (kind in ("response.completed", "response.incomplete", "response.failed") or self.error):
-            self._counted = True
+            self._usage_is_final = True
         if kind == "message_delta" and usage.get("output_tokens") is not None:  # else message_start's figure stands
-            self._counted = True
+            self._usage_is_final = True
         if kind in ("message_stop", "response.completed", "response.incomplete"):
-            self.whole = not self.error
+            self.is_complete = not self.error

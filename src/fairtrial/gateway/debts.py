@@ -5,59 +5,59 @@ import time
 from typing import NamedTuple
 
 from fairtrial.core.faults import Fault
-from fairtrial.gateway.question import Question
-from fairtrial.gateway.tap import Tap
+from fairtrial.gateway.question import ModelRequest
+from fairtrial.gateway.tap import GatewayStatus
 
-IN_A_ROW = 5
-LONGEST_GAP = 120.0  # an agent that never asks again must still reach its time limit
+MAX_CONSECUTIVE_FAILURES = 5
+MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
 
 
-class _Debt(NamedTuple):
-    question: Question
+class _FailedRequest(NamedTuple):
+    request: ModelRequest
     fault: Fault
     time: float
 
 
-class Debts:
-    def __init__(self, tap: Tap) -> None:
+class UnrecoveredFailures:
+    def __init__(self, tap: GatewayStatus) -> None:
         self._tap = tap
-        self._debts: list[_Debt] = []
+        self._failures: list[_FailedRequest] = []
         self._tools_seen = False
-        self._in_a_row = 0
+        self._consecutive_failures = 0
 
-    def is_side(self, question: Question) -> bool:
+    def is_auxiliary_request(self, question: ModelRequest) -> bool:
         """Such as a title: the work does not depend on it."""
         return self._tools_seen and not question.has_tools
 
-    def asked(self, question: Question) -> None:
+    def note_request(self, question: ModelRequest) -> None:
         self._tools_seen |= question.has_tools
-        for debt in self._debts:
-            if not self.is_side(question) or self.is_side(debt.question):
-                self._end_gap(debt.time)
+        for debt in self._failures:
+            if not self.is_auxiliary_request(question) or self.is_auxiliary_request(debt.request):
+                self._end_retry_wait(debt.time)
 
-    def answered(self, question: Question, asked_at: float) -> None:
-        for debt in [debt for debt in self._debts if debt.time <= asked_at and question.repeats(debt.question)]:
-            self._debts.remove(debt)
-        if not self.is_side(question):
-            self._in_a_row = 0
+    def note_answer(self, question: ModelRequest, asked_at: float) -> None:
+        for debt in [debt for debt in self._failures if debt.time <= asked_at and question.is_retry_of(debt.request)]:
+            self._failures.remove(debt)
+        if not self.is_auxiliary_request(question):
+            self._consecutive_failures = 0
 
-    def failed(self, question: Question, fault: Fault) -> None:
-        if self.is_side(question):
+    def note_failure(self, question: ModelRequest, fault: Fault) -> None:
+        if self.is_auxiliary_request(question):
             return
         now = time.monotonic()
-        self._debts.append(_Debt(question, fault, now))
+        self._failures.append(_FailedRequest(question, fault, now))
         self._tap.begin_wait(now, now)
-        asyncio.get_running_loop().call_later(LONGEST_GAP, self._end_gap, now)
-        self._in_a_row += 1
-        if self._in_a_row >= IN_A_ROW:
-            self._tap.abort(fault)
+        asyncio.get_running_loop().call_later(MAX_RETRY_GAP_SECONDS, self._end_retry_wait, now)
+        self._consecutive_failures += 1
+        if self._consecutive_failures >= MAX_CONSECUTIVE_FAILURES:
+            self._tap.abort_phase(fault)
 
-    def settle(self) -> None:
-        for debt in self._debts:
-            self._end_gap(debt.time)
-            if not self.is_side(debt.question):
-                self._tap.abort(debt.fault)
-        self._debts.clear()
+    def abort_if_any_remain(self) -> None:
+        for debt in self._failures:
+            self._end_retry_wait(debt.time)
+            if not self.is_auxiliary_request(debt.request):
+                self._tap.abort_phase(debt.fault)
+        self._failures.clear()
 
-    def _end_gap(self, began: float) -> None:
+    def _end_retry_wait(self, began: float) -> None:
         self._tap.end_wait(began, time.monotonic())

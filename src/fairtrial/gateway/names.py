@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-_FAMILIES = ("sonnet", "opus", "haiku", "fable")
-_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d{4}|00\d|(?<=preview-)\d\d-\d\d)(?=$|-[a-z])")
-_FILE = re.compile(r"\.(gguf|ggml|bin|safetensors|llamafile|onnx)$")
+_MODEL_FAMILIES = ("sonnet", "opus", "haiku", "fable")
+_SNAPSHOT_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d{4}|00\d|(?<=preview-)\d\d-\d\d)(?=$|-[a-z])")
+_WEIGHTS_FILE_SUFFIX = re.compile(r"\.(gguf|ggml|bin|safetensors|llamafile|onnx)$")
 # Names that a provider itself resolves, as "requested served". No rule can tell these from gpt-5 answered by
 # gpt-5-mini, so each one here was seen in a recorded exchange.
 _PROVIDER_ALIASES = re.compile(
@@ -18,7 +18,7 @@ _PROVIDER_ALIASES = re.compile(
 )
 
 
-class _Name(NamedTuple):
+class _ParsedModelName(NamedTuple):
     bare: str  # without its provider, date and tag
     words: list[str]  # sorted, since providers put them in different orders
     numbers: list[str]
@@ -26,63 +26,65 @@ class _Name(NamedTuple):
     tag: str
 
 
-def alias_for(model: str, aliases: Mapping[str, str]) -> str:
+def resolve_seat_alias(model: str, aliases: Mapping[str, str]) -> str:
     """Return a seat's name for `model`. A family's alias covers its members, since agents expand "sonnet"."""
-    family = next((word for word in _words(model) if word in _FAMILIES), model)
+    family = next((word for word in _split_words(model) if word in _MODEL_FAMILIES), model)
     return aliases.get(model) or aliases.get(family) or model
 
 
-def same_model(requested: str, served: str) -> bool:
+def is_requested_model(requested: str, served: str) -> bool:
     """Return whether `served` is a right answer to a request for `requested`."""
-    if _FILE.search(served.lower()):  # a file's name adds size and quantisation
-        return set(_words(_parse(requested).bare)) <= set(_words(_parse(served).bare))
-    asked, got = _parse(requested), _parse(served)
-    if _conflict(asked.date, got.date) or _conflict(asked.tag, got.tag):
+    if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
+        return set(_split_words(_parse_model_name(requested).bare)) <= set(_split_words(_parse_model_name(served).bare))
+    asked, got = _parse_model_name(requested), _parse_model_name(served)
+    if _are_both_set_and_different(asked.date, got.date) or _are_both_set_and_different(asked.tag, got.tag):
         return False
-    if asked.bare in _FAMILIES:
+    if asked.bare in _MODEL_FAMILIES:
         return asked.bare in got.words
     if requested.endswith("-latest") and not asked.numbers:  # such as gemini-flash-latest
         return asked.words == got.words and all(map(str.isdigit, got.numbers))
-    return same_name(requested, served) or bool(_PROVIDER_ALIASES.fullmatch(f"{asked.bare} {got.bare}"))
+    return is_same_model_name(requested, served) or bool(_PROVIDER_ALIASES.fullmatch(f"{asked.bare} {got.bare}"))
 
 
-def same_name(one: str, other: str) -> bool:
+def is_same_model_name(one: str, other: str) -> bool:
     """Return whether two names differ only in their spelling, their provider's prefix or their date."""
-    first, second = _parse(one), _parse(other)
-    return (first.words, first.numbers) == (second.words, second.numbers) and not _conflict(first.tag, second.tag)
+    first, second = _parse_model_name(one), _parse_model_name(other)
+    return (first.words, first.numbers) == (second.words, second.numbers) and not _are_both_set_and_different(
+        first.tag, second.tag
+    )
 
 
-def is_deployment(name: str, base_url: str) -> bool:
+def is_azure_deployment_name(name: str, base_url: str) -> bool:
     """Return whether `name` is one that a customer gave to a deployment at Azure, and so says nothing of its model."""
     at_azure = "/openai/deployments/" in base_url or (urlsplit(base_url).hostname or "").endswith(".azure.com")
     return at_azure and not any(map(str.isdigit, name))
 
 
-def is_family(model: str) -> bool:
+def is_family_name(model: str) -> bool:
     """Return whether `model` is a short name such as "sonnet", which stands for the family's latest member."""
-    return _parse(model).bare in _FAMILIES
+    return _parse_model_name(model).bare in _MODEL_FAMILIES
 
 
-def _conflict(one: str, other: str) -> bool:
+def _are_both_set_and_different(one: str, other: str) -> bool:
     return bool(one and other and one != other)
 
 
-def _words(name: str) -> list[str]:
+def _split_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
 
 
 @lru_cache(maxsize=1024)
-def _parse(name: str) -> _Name:
-    name = _FILE.sub("", name.lower().rstrip("/").rpartition("/")[2]).removesuffix("[1m]")
+def _parse_model_name(name: str) -> _ParsedModelName:
+    name = _WEIGHTS_FILE_SUFFIX.sub("", name.lower().rstrip("/").rpartition("/")[2]).removesuffix("[1m]")
     name = re.sub(r"^(?:[a-z]+\.)+(?=[a-z])|-v\d:\d$", "", name)  # Bedrock's region, maker and revision
     name, _, tag = name.partition(":")
     date = ""
-    if snapshot := _SNAPSHOT.search(name):
+    if snapshot := _SNAPSHOT_DATE.search(name):
         name, date = name[: snapshot.start()] + name[snapshot.end() :], snapshot[1].replace("-", "")
     name = re.sub(r"-(latest|preview|customtools)\b", "", name).removesuffix(
         "-0"
     )  # claude-sonnet-4-0 is claude-sonnet-4
-    parts = _words(re.sub(r"\b([a-z]+)(?=\d)", r"\1-", name))  # llama3.3 is llama-3.3
+    parts = _split_words(re.sub(r"\b([a-z]+)(?=\d)", r"\1-", name))  # llama3.3 is llama-3.3
     words = sorted(part for part in parts if not part[0].isdigit())
     numbers = [part for part in parts if part[0].isdigit()]
-    return _Name(name, words, numbers, date, "" if tag == "latest" else tag)
+    return _ParsedModelName(name, words, numbers, date, "" if tag == "latest" else tag)

@@ -6,19 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from fairtrial.core.usage import Exchange
-from fairtrial.gateway.tap import Tap
+from fairtrial.gateway.tap import GatewayStatus
 
-__all__ = ["Route", "Tap"]
+__all__ = ["GatewayConfig", "GatewayStatus"]
 
 
 @dataclass(frozen=True)
-class Route:
+class GatewayConfig:
     base_url: str | None  # None: no model, only tunnels
-    key: Callable[[bool], str | None] = field(default=lambda fresh: None, repr=False)  # True: the last was refused
+    get_key: Callable[[bool], str | None] = field(default=lambda fresh: None, repr=False)  # True: the last was refused
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    models: Mapping[str, str] = field(default_factory=dict)  # the agent's name: the seat's alias
-    hosts: tuple[str, ...] = ()  # "host", "host:port" or "*.example.com"
-    first_wait: float = 1.0  # seconds before the gateway's first retry; it doubles
+    model_aliases: Mapping[str, str] = field(default_factory=dict)  # the agent's name: the seat's alias
+    allowed_hosts: tuple[str, ...] = ()  # "host", "host:port" or "*.example.com"
+    first_retry_seconds: float = 1.0  # seconds before the gateway's first retry; it doubles
     timeout: float = math.inf  # the phase's
     allows_web_tools: bool = False  # those that run at the provider
     should_stop: Callable[[], bool] = lambda: False  # the whole run is being cancelled

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from fairtrial.gateway.door import Door
-from fairtrial.gateway.journal import Journal
-from fairtrial.gateway.network import CONNECT_SECONDS
-from fairtrial.gateway.route import Route
-from fairtrial.gateway.tap import Tap
+from fairtrial.gateway.door import PhaseListener
+from fairtrial.gateway.journal import CallbackThread
+from fairtrial.gateway.network import CONNECT_TIMEOUT
+from fairtrial.gateway.route import GatewayConfig
+from fairtrial.gateway.tap import GatewayStatus
 
-__all__ = ["Gateway", "Route", "Tap"]
+__all__ = ["Gateway", "GatewayConfig", "GatewayStatus"]
 
 T = TypeVar("T")
 
@@ -30,33 +30,33 @@ class Gateway:
         self._loop.set_default_executor(ThreadPoolExecutor(256, "gateway-key"))
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
         self._thread.start()
-        self._session = self._wait(_new_session())
+        self._session = self._run_on_loop(_create_http_session())
 
     def close(self) -> None:
-        self._wait(self._session.close())
+        self._run_on_loop(self._session.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
     @contextmanager
-    def serve(self, route: Route, listener: socket.socket) -> Iterator[Tap]:
+    def serve_phase(self, route: GatewayConfig, listener: socket.socket) -> Iterator[GatewayStatus]:
         """The tap is final only after the block: failures that were never made good become its fault then."""
-        tap = Tap(route.timeout)
-        with closing(Journal(route, tap)) as journal:
-            door = Door(route, tap, journal, self._session)
-            self._wait(door.open(listener))
+        tap = GatewayStatus(route.timeout)
+        with closing(CallbackThread(route, tap)) as journal:
+            door = PhaseListener(route, tap, journal, self._session)
+            self._run_on_loop(door.open(listener))
             try:
                 yield tap
             finally:
-                self._wait(door.close())
+                self._run_on_loop(door.close())
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _run_on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
-async def _new_session() -> aiohttp.ClientSession:
+async def _create_http_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
     )

@@ -8,32 +8,32 @@ from contextlib import contextmanager
 
 from fairtrial.core.faults import Fault
 
-_SLOW_SECONDS = 1.0
+_SLOW_STEP_SECONDS = 1.0
 
 
-class Tap:
+class GatewayStatus:
     """The gateway's thread writes it and the trial's thread reads it."""
 
     def __init__(self, timeout: float = math.inf) -> None:
         self.fault: Fault | None = None  # once set, the phase should be ended and not scored
         self.refused_hosts: list[str] = []
-        self.answered = 0  # whole answers
-        self.too_long = False  # a request was refused for its size, which is the arm's own failure
+        self.answer_count = 0  # whole answers
+        self.request_too_long = False  # a request was refused for its size, which is the arm's own failure
         self.last_refusal = ""
-        self.stalled = 0.0  # the longest time for which the provider stalled; 0 if it never did
-        self.wrong_address = ""  # an error which suggests that no model's API is at the seat's address
+        self.longest_stall = 0.0  # the longest time for which the provider stalled; 0 if it never did
+        self.wrong_address_error = ""  # an error which suggests that no model's API is at the seat's address
         self.removed_tools: set[str] = set()
         self._deadline = time.monotonic() + timeout
         self._lock = threading.Lock()
-        self._waits: list[tuple[float, float]] = []
-        self._open: dict[object, tuple[float, float]] = {}  # when it began, and the length from which it counts
+        self._finished_waits: list[tuple[float, float]] = []
+        self._open_waits: dict[object, tuple[float, float]] = {}  # when it began, and the length from which it counts
 
-    def waited(self) -> float:
+    def count_waited_seconds(self) -> float:
         """Seconds lost to failed tries and the pauses between them. Overlaps count once."""
         with self._lock:
             now = time.monotonic()
-            under_way = [(start, now) for start, shortest in self._open.values() if now - start >= shortest]
-            spans = sorted([*self._waits, *under_way])
+            under_way = [(start, now) for start, shortest in self._open_waits.values() if now - start >= shortest]
+            spans = sorted([*self._finished_waits, *under_way])
         total, reached = 0.0, float("-inf")
         for start, end in spans:
             total += max(0.0, end - max(start, reached))
@@ -42,26 +42,26 @@ class Tap:
 
     def is_out_of_time(self) -> bool:
         """Return whether the phase may have timed out. This clock starts a little before the phase's own."""
-        return time.monotonic() - self.waited() >= self._deadline
+        return time.monotonic() - self.count_waited_seconds() >= self._deadline
 
-    def abort(self, fault: Fault) -> None:
+    def abort_phase(self, fault: Fault) -> None:
         self.fault = self.fault or fault
 
     def begin_wait(self, owner: object, since: float, shortest: float = 0.0) -> None:
         with self._lock:
-            self._open.setdefault(owner, (since, shortest))
+            self._open_waits.setdefault(owner, (since, shortest))
 
     def end_wait(self, owner: object, until: float) -> None:
         with self._lock:
-            start, shortest = self._open.pop(owner, (until, 0.0))
+            start, shortest = self._open_waits.pop(owner, (until, 0.0))
             if until - start > shortest:
-                self._waits.append((start, until))
+                self._finished_waits.append((start, until))
 
     @contextmanager
-    def uncharged_if_slow(self) -> Iterator[None]:
+    def count_as_wait_if_slow(self) -> Iterator[None]:
         """Keep a step of our own off the arm's clock if it is slow, such as asking a distant driver."""
         owner = object()
-        self.begin_wait(owner, time.monotonic(), _SLOW_SECONDS)
+        self.begin_wait(owner, time.monotonic(), _SLOW_STEP_SECONDS)
         try:
             yield
         finally:

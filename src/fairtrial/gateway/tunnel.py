@@ -8,14 +8,20 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from fairtrial.gateway.network import CONNECT_SECONDS, HOP_HEADERS, proxy_for, trust, way_to
-from fairtrial.gateway.route import Route
-from fairtrial.gateway.tap import Tap
+from fairtrial.gateway.network import (
+    CONNECT_TIMEOUT,
+    HOP_BY_HOP_HEADERS,
+    _get_ssl_context,
+    choose_outbound_proxy,
+    get_proxy_and_tls_options,
+)
+from fairtrial.gateway.route import GatewayConfig
+from fairtrial.gateway.tap import GatewayStatus
 
-_MOST_REFUSALS = 100
+_MAX_REFUSED_HOSTS = 100
 
 
-def is_listed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool:
+def is_host_allowed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool:
     host = f"[{host}]" if ":" in host else host.lower().rstrip(".")
     return any(
         name.endswith(entry[1:]) if entry.startswith("*.") else name == entry
@@ -24,27 +30,27 @@ def is_listed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool:
     )
 
 
-class Tunnels:
-    def __init__(self, route: Route, tap: Tap, session: aiohttp.ClientSession) -> None:
+class AllowListProxy:
+    def __init__(self, route: GatewayConfig, tap: GatewayStatus, session: aiohttp.ClientSession) -> None:
         self._route, self._tap, self._session = route, tap, session
 
-    async def connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connect_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
             try:
                 target = URL("https://" + (await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
-                if not self._admits(target):
+                if not self._check_host_allowed(target):
                     writer.write(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
                     return
-                far_reader, far_writer = await asyncio.wait_for(self._open(target), CONNECT_SECONDS)
+                far_reader, far_writer = await asyncio.wait_for(self._open_connection(target), CONNECT_TIMEOUT)
             except (OSError, EOFError, ValueError, IndexError, asyncio.LimitOverrunError):
                 writer.write(b"HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n")
                 return
             with closing(far_writer):
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+                await asyncio.gather(_copy_stream(reader, far_writer), _copy_stream(far_reader, writer))
 
-    async def forward(self, request: web.BaseRequest, target: URL) -> web.StreamResponse:
-        if not self._admits(target):
+    async def forward_http_request(self, request: web.BaseRequest, target: URL) -> web.StreamResponse:
+        if not self._check_host_allowed(target):
             return web.Response(status=403, text=f"{target.host} is not in this arm's `network`.\n")
         reply = web.StreamResponse()
         try:
@@ -52,16 +58,18 @@ class Tunnels:
                 request.method,
                 target,
                 headers=[
-                    (k, v) for k, v in request.headers.items() if k.lower() not in HOP_HEADERS - {"content-length"}
+                    (k, v)
+                    for k, v in request.headers.items()
+                    if k.lower() not in HOP_BY_HOP_HEADERS - {"content-length"}
                 ],
                 data=request.content if request.body_exists else None,
                 skip_auto_headers=("accept-encoding", "content-type"),
                 auto_decompress=False,
                 allow_redirects=False,
-                **way_to(target, self._route.environ),
+                **get_proxy_and_tls_options(target, self._route.environ),
             ) as far:
                 reply.set_status(far.status)
-                reply.headers.extend((k, v) for k, v in far.headers.items() if k.lower() not in HOP_HEADERS)
+                reply.headers.extend((k, v) for k, v in far.headers.items() if k.lower() not in HOP_BY_HOP_HEADERS)
                 reply.content_length = far.content_length
                 await reply.prepare(request)
                 async for chunk in far.content.iter_any():
@@ -73,18 +81,18 @@ class Tunnels:
                 request.transport.close()
         return reply
 
-    def _admits(self, target: URL) -> bool:
+    def _check_host_allowed(self, target: URL) -> bool:
         host, refused = target.host or "", self._tap.refused_hosts
-        listed = is_listed(host, target.port, self._route.hosts)
-        if not listed and host not in refused and len(refused) < _MOST_REFUSALS:
+        listed = is_host_allowed(host, target.port, self._route.allowed_hosts)
+        if not listed and host not in refused and len(refused) < _MAX_REFUSED_HOSTS:
             refused.append(host)
         return listed
 
-    async def _open(self, target: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        proxy = proxy_for(target, self._route.environ)
+    async def _open_connection(self, target: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        proxy = choose_outbound_proxy(target, self._route.environ)
         if proxy is None:
             return await asyncio.open_connection(target.host, target.port)
-        tls = trust(self._route.environ) if proxy.scheme == "https" else None
+        tls = _get_ssl_context(self._route.environ) if proxy.scheme == "https" else None
         reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=tls)
         try:
             place = f"{target.host_subcomponent}:{target.port}"
@@ -99,7 +107,7 @@ class Tunnels:
         return reader, writer
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(OSError, RuntimeError):  # either end may vanish, and TLS cannot half close
         while chunk := await reader.read(1 << 16):
             writer.write(chunk)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from fairtrial.core.json_size import is_too_large
+from fairtrial.core.json_size import has_too_many_values
 
 _DEEPEST = 200  # as for from_json
-_BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_EVENT_SEPARATOR = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 def load(data: bytes) -> Any:
-    if is_too_large(data):
+    if has_too_many_values(data):
         return None
     with suppress(ValueError):  # faster on a long conversation, but strict about half a surrogate pair
         return from_json(data, allow_inf_nan=False, cache_strings="keys")
@@ -35,33 +35,33 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-class Frame(NamedTuple):
+class SseEvent(NamedTuple):
     raw: bytes
     data: bytes  # empty in a comment or a keep-alive
 
 
-class Frames:
+class SseSplitter:
     """Cuts a stream into events. Each comes out with its last byte, which is as soon as a client could use it."""
 
     def __init__(self) -> None:
-        self.rest = bytearray()
+        self.buffer = bytearray()
 
-    def feed(self, chunk: bytes) -> list[Frame]:
-        searched = max(0, len(self.rest) - 3)
-        self.rest += chunk
+    def feed(self, chunk: bytes) -> list[SseEvent]:
+        searched = max(0, len(self.buffer) - 3)
+        self.buffer += chunk
         frames, start = [], 0
-        for end in [match.end() for match in _BLANK_LINE.finditer(self.rest, searched)]:
-            frames.append(_frame(bytes(self.rest[start:end])))
+        for end in [match.end() for match in _EVENT_SEPARATOR.finditer(self.buffer, searched)]:
+            frames.append(_parse_sse_event(bytes(self.buffer[start:end])))
             start = end
-        del self.rest[:start]
+        del self.buffer[:start]
         return frames
 
-    def finish(self) -> list[Frame]:
+    def finish(self) -> list[SseEvent]:
         """Some servers leave out the last blank line."""
-        rest, self.rest = bytes(self.rest), bytearray()
-        return [_frame(rest)] if rest else []
+        rest, self.buffer = bytes(self.buffer), bytearray()
+        return [_parse_sse_event(rest)] if rest else []
 
 
-def _frame(raw: bytes) -> Frame:
+def _parse_sse_event(raw: bytes) -> SseEvent:
     lines = raw.removeprefix(codecs.BOM_UTF8).splitlines()
-    return Frame(raw, b"\n".join(line[5:].strip() for line in lines if line.startswith(b"data:")))
+    return SseEvent(raw, b"\n".join(line[5:].strip() for line in lines if line.startswith(b"data:")))

@@ -8,72 +8,77 @@ from fairtrial.core.globs import name_matches
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import PRIMARY, is_built_in
 from fairtrial.core.outcome import Grade
-from fairtrial.core.text import last_words, listed
-from fairtrial.design.calibration import CalibrationRow, Key, TaskCalibration
+from fairtrial.core.text import join_names, output_tail
+from fairtrial.design.calibration import CalibrationRow, ScoringKey, TaskCalibration
 from fairtrial.environments.dependencies import SetupFailed
-from fairtrial.grading.fairness import printed_answer, warnings_for
-from fairtrial.grading.health import mark_working
-from fairtrial.grading.proofs import Proof, find_proof, forget_proof
+from fairtrial.grading.fairness import _find_printed_answer, _find_suite_warnings
+from fairtrial.grading.health import mark_reference_passed
+from fairtrial.grading.proofs import CachedCalibration, delete_cached_calibration, load_cached_calibration
 from fairtrial.grading.results import PASSED, SKIPPED
-from fairtrial.grading.score import make_key, score
+from fairtrial.grading.score import make_answer_key, score_run
 from fairtrial.grading.suite import Grader, SuiteRun
-from fairtrial.grading.surroundings import surrounding_problems, surrounding_warnings
+from fairtrial.grading.surroundings import find_environment_problems, find_environment_warnings
 
-RUNS = 3
-UNTOUCHED = "the untouched tree"
-_ONE_ID_EACH = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
-_SKIPS = (
+_RUNS_PER_TREE = 3
+_UNTOUCHED_TREE_NAME = "the untouched tree"
+_DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
+_SKIPPED_TEST_HINT = (
     " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
     " skipped subtest counts as a skip of its whole test."
 )
-Kind = Literal["correct", "naive", "untouched"]
+_TreeKind = Literal["correct", "naive", "untouched"]
 
 
-class Calibrated(NamedTuple):
+class SuiteCalibrationResult(NamedTuple):
     calibration: TaskCalibration
-    proof: Proof | None = None  # if it passed
+    proof: CachedCalibration | None = None  # if it passed
     reused: bool = False
 
 
 def calibrate_task(grader: Grader, pool: Executor) -> TaskCalibration:
-    return prove_task(grader, pool).calibration
+    return calibrate_with_cache(grader, pool).calibration
 
 
-def prove_task(grader: Grader, pool: Executor, *, reuse: bool = False) -> Calibrated:
+def calibrate_with_cache(grader: Grader, pool: Executor, *, reuse: bool = False) -> SuiteCalibrationResult:
     """With `reuse`, one run of each tree is enough if it agrees with a proof that was kept."""
     try:
-        build = grader.bench.prepare(grader.task).build
+        build = grader.host.prepare_environment(grader.task).build_id
     except SetupFailed as error:
-        return Calibrated(TaskCalibration(problems=(str(error),)))
-    if unfit := tuple(f"{grader.task.name}: {problem}" for problem in surrounding_problems(grader)):
-        return Calibrated(TaskCalibration(problems=unfit))
-    found, proof, reused = _calibrate(grader, pool, find_proof(grader) if reuse else None)
+        return SuiteCalibrationResult(TaskCalibration(problems=(str(error),)))
+    if unfit := tuple(f"{grader.task.name}: {problem}" for problem in find_environment_problems(grader)):
+        return SuiteCalibrationResult(TaskCalibration(problems=unfit))
+    found, proof, reused = _run_calibration(grader, pool, load_cached_calibration(grader) if reuse else None)
     if found.problems:
-        forget_proof(grader)  # or a suite that was seen to flicker could pass on one lucky run
+        delete_cached_calibration(grader)  # or a suite that was seen to flicker could pass on one lucky run
     else:
-        mark_working(grader)
-    return Calibrated(found.but(build=build, warnings=(*found.warnings, *surrounding_warnings(grader))), proof, reused)
+        mark_reference_passed(grader)
+    return SuiteCalibrationResult(
+        found.replace(build=build, warnings=(*found.warnings, *find_environment_warnings(grader))), proof, reused
+    )
 
 
-def recheck(grader: Grader, key: Key) -> list[str]:
+def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
     """Whether the frozen key still tells the reference from no work, on dependencies that were built again."""
-    problems = list(surrounding_problems(grader))
+    problems = list(find_environment_problems(grader))
     if not problems:
         name = next(reference.name for reference in grader.task.references if reference.kind == "correct")
-        solved, untouched = grader.run(grader.reference(name)), grader.run(grader.repo)
-        if solved.ending.timed_out:  # the machine may have been busy
-            solved = grader.run(grader.reference(name))
-        problems += reference_problems(grader, key, name, solved)
-        problems += [f"{UNTOUCHED} {p}" for p in _judge(grader, key, "untouched", score(key, untouched), [untouched])]
+        solved, untouched = grader.run(grader.reference_tree(name)), grader.run(grader.repo)
+        if solved.process.timed_out:  # the machine may have been busy
+            solved = grader.run(grader.reference_tree(name))
+        problems += find_reference_problems(grader, key, name, solved)
+        problems += [
+            f"{_UNTOUCHED_TREE_NAME} {p}"
+            for p in _find_unexpected_results(grader, key, "untouched", score_run(key, untouched), [untouched])
+        ]
     if not problems:
-        mark_working(grader)
+        mark_reference_passed(grader)
     return [f"{grader.task.name}: {problem}" for problem in problems]
 
 
-def _calibrate(grader: Grader, pool: Executor, earlier: Proof | None) -> Calibrated:
-    kinds: dict[str, Kind] = {reference.name: reference.kind for reference in grader.task.references}
-    candidates = {name: grader.reference(name) for name in kinds} | {UNTOUCHED: grader.repo}
-    kinds[UNTOUCHED] = "untouched"
+def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration | None) -> SuiteCalibrationResult:
+    kinds: dict[str, _TreeKind] = {reference.name: reference.kind for reference in grader.task.references}
+    candidates = {name: grader.reference_tree(name) for name in kinds} | {_UNTOUCHED_TREE_NAME: grader.repo}
+    kinds[_UNTOUCHED_TREE_NAME] = "untouched"
     runs: dict[str, list[SuiteRun]] = {name: [] for name in candidates}
 
     def run_each(times: int) -> None:
@@ -81,58 +86,60 @@ def _calibrate(grader: Grader, pool: Executor, earlier: Proof | None) -> Calibra
         for name, future in pending:
             runs[name].append(future.result())
 
-    run_each(1 if earlier else RUNS)
+    run_each(1 if earlier else _RUNS_PER_TREE)
     correct = next(name for name, kind in kinds.items() if kind == "correct")
-    key = make_key(grader.suite, runs[correct][0].results)
-    results = _digest(key, {name: score(key, found[0]) for name, found in runs.items()})
+    key = make_answer_key(grader.suite, runs[correct][0].results)
+    results = _digest_grades(key, {name: score_run(key, found[0]) for name, found in runs.items()})
     if earlier and earlier.results != results:
         earlier = None
-        forget_proof(grader)
-        run_each(RUNS - 1)  # the run that disagreed still counts, as it may be a flicker
-    grades = {name: [score(key, run) for run in found] for name, found in runs.items()}
-    problems = list(key_problems(grader, key, correct, runs[correct][0]))
+        delete_cached_calibration(grader)
+        run_each(_RUNS_PER_TREE - 1)  # the run that disagreed still counts, as it may be a flicker
+    grades = {name: [score_run(key, run) for run in found] for name, found in runs.items()}
+    problems = list(find_key_problems(grader, key, correct, runs[correct][0]))
     if not problems:
         for name, kind in kinds.items():
             label = name if kind == "untouched" else f"the {kind} reference '{name}'"
-            found = list(_flickers(grades[name])) or _judge(grader, key, kind, grades[name][0], runs[name])
+            found = list(_find_flaky_results(grades[name])) or _find_unexpected_results(
+                grader, key, kind, grades[name][0], runs[name]
+            )
             problems += [f"{label} {problem}" for problem in found]
     rows = tuple(CalibrationRow(name=n, kind=kind, layers=grades[n][0].layers) for n, kind in kinds.items())
     if problems:
         named = tuple(f"{grader.task.name}: {problem}" for problem in problems)
-        return Calibrated(TaskCalibration(key=key, rows=rows, problems=named))
-    proof = earlier or Proof(results=results, printed_answer=printed_answer(grader))
-    warnings = tuple(warnings_for(grader, key, runs[correct][0].results, proof.printed_answer))
-    return Calibrated(TaskCalibration(key=key, rows=rows, warnings=warnings), proof, earlier is not None)
+        return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, problems=named))
+    proof = earlier or CachedCalibration(results=results, printed_answer=_find_printed_answer(grader))
+    warnings = tuple(_find_suite_warnings(grader, key, runs[correct][0].results, proof.printed_answer))
+    return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, warnings=warnings), proof, earlier is not None)
 
 
-def _digest(key: Key, grades: dict[str, Grade]) -> str:
-    return digest_json([key.plain(), {name: [grade.layers, sorted(grade.missed)] for name, grade in grades.items()}])
+def _digest_grades(key: ScoringKey, grades: dict[str, Grade]) -> str:
+    return digest_json([key.to_json(), {name: [grade.layers, sorted(grade.missed)] for name, grade in grades.items()}])
 
 
-def key_problems(grader: Grader, key: Key, name: str, run: SuiteRun) -> Iterator[str]:
+def find_key_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> Iterator[str]:
     """Why the run of a correct reference cannot be the key."""
     results, on = run.results, f"on the correct reference '{name}'"
-    if run.ending.timed_out:
+    if run.process.timed_out:
         yield f"the suite timed out {on}. Raise suite.timeout in task.toml."
         return
-    if limit := run.ending.exceeded:
+    if limit := run.process.exceeded:
         yield f"the suite passed the limit on {limit} {on}. Raise `{limit}` in task.toml."
         return
     yield from (f"{on}, {problem}." for problem in results.unreadable)
     if not results.tests and not results.metrics:
         yield (
             f"the suite reported no test {on}. Name test files test_*.py, or have suite.command write "
-            f"JUnit XML (*.xml) or metrics.json into $FAIRTRIAL_RESULTS.{_output(run)}"
+            f"JUnit XML (*.xml) or metrics.json into $FAIRTRIAL_RESULTS.{_quote_suite_output(run)}"
         )
         return
     if repeated := sorted(results.duplicates):
-        yield f"{on}, the suite reported {listed(repeated)} more than once. {_ONE_ID_EACH}"
+        yield f"{on}, the suite reported {join_names(repeated)} more than once. {_DUPLICATE_ID_HINT}"
     failed = [test for test, status in results.tests.items() if status != PASSED]
     for layer in dict.fromkeys([*grader.suite.layers, PRIMARY]):
         if layer not in key.layers:
             yield (
                 f"the layer '{layer}' holds no test {on}. Fix [layers] in task.toml: the suite reported "
-                f"{listed([*results.tests, *results.metrics], 3)}.{_output(run) if failed else ''}"
+                f"{join_names([*results.tests, *results.metrics], 3)}.{_quote_suite_output(run) if failed else ''}"
             )
     for layer in set(key.scores) & set(key.tests):
         yield f"the layer '{layer}' is given both by tests and by metrics.json. Keep one."
@@ -140,13 +147,15 @@ def key_problems(grader: Grader, key: Key, name: str, run: SuiteRun) -> Iterator
         yield f"metrics.json gives '{metric}', which fairtrial measures itself. Rename it."
 
 
-def reference_problems(grader: Grader, key: Key, name: str, run: SuiteRun) -> list[str]:
+def find_reference_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> list[str]:
     """What one run of a correct reference missed."""
-    found = _judge(grader, key, "correct", score(key, run), [run])
+    found = _find_unexpected_results(grader, key, "correct", score_run(key, run), [run])
     return [f"the correct reference '{name}' {problem}" for problem in found]
 
 
-def _judge(grader: Grader, key: Key, kind: Kind, grade: Grade, runs: list[SuiteRun]) -> list[str]:
+def _find_unexpected_results(
+    grader: Grader, key: ScoringKey, kind: _TreeKind, grade: Grade, runs: list[SuiteRun]
+) -> list[str]:
     def missed(layers: list[str]) -> list[str]:
         tests = [test for layer in layers for test in key.tests.get(layer, ()) if test in grade.missed]
         scores = [layer for layer in layers if layer in key.scores and grade.scores()[layer] < 1]
@@ -156,42 +165,42 @@ def _judge(grader: Grader, key: Key, kind: Kind, grade: Grade, runs: list[SuiteR
         reported = {test: status for run in runs for test, status in run.results.tests.items()}
         unscored = [t for t, status in reported.items() if status != PASSED and t not in grade.missed]
         if failed := missed(key.layers) + unscored:
-            hint = _SKIPS if SKIPPED in reported.values() else ""
-            return [f"fails {listed(failed)}. Fix the reference or the test.{hint}{_output(runs[0])}"]
+            hint = _SKIPPED_TEST_HINT if SKIPPED in reported.values() else ""
+            return [f"fails {join_names(failed)}. Fix the reference or the test.{hint}{_quote_suite_output(runs[0])}"]
         if extra := sorted(reported.keys() - runs[0].results.tests.keys()):
-            return [f"reports {listed(extra)} in only some runs. Give every test a fixed ID."]
+            return [f"reports {join_names(extra)} in only some runs. Give every test a fixed ID."]
         return []
     problems = []
     if not missed([PRIMARY]):
-        tests = listed(key.tests.get(PRIMARY, ("metrics.json",)), 3)
+        tests = join_names(key.tests.get(PRIMARY, ("metrics.json",)), 3)
         problems.append(f"passes all of primary ({tests}). Add a test that only a correct solution passes.")
     if kind == "naive" and (failed := missed([layer for layer in key.layers if layer != PRIMARY])):
-        problems.append(f"fails {listed(failed)}, outside primary. A naive solution must pass the other layers.")
+        problems.append(f"fails {join_names(failed)}, outside primary. A naive solution must pass the other layers.")
     if kind == "untouched" and grader.suite.start_fails is not None:
-        problems += _start_problems(grader.suite.start_fails, key, grade)
+        problems += _find_start_fails_problems(grader.suite.start_fails, key, grade)
     return problems
 
 
-def _start_problems(patterns: tuple[str, ...], key: Key, grade: Grade) -> Iterator[str]:
+def _find_start_fails_problems(patterns: tuple[str, ...], key: ScoringKey, grade: Grade) -> Iterator[str]:
     ids = key.test_ids()
     expected = {test for test in ids if name_matches(patterns, test)}
     if idle := [p for p in patterns if not any(name_matches([p], test) for test in ids)]:
-        yield f"cannot fail {listed(idle)}, which suite.start_fails names: no test has that ID."
+        yield f"cannot fail {join_names(idle)}, which suite.start_fails names: no test has that ID."
     if passed := sorted(expected - grade.missed.keys()):
-        yield f"passes {listed(passed)}, which suite.start_fails says that it must fail."
+        yield f"passes {join_names(passed)}, which suite.start_fails says that it must fail."
     if failed := sorted(grade.missed.keys() - expected):
-        yield f"also fails {listed(failed)}. Give the task a tree that fails only suite.start_fails."
+        yield f"also fails {join_names(failed)}. Give the task a tree that fails only suite.start_fails."
 
 
-def _flickers(grades: list[Grade]) -> Iterator[str]:
+def _find_flaky_results(grades: list[Grade]) -> Iterator[str]:
     missed = [set(grade.missed) for grade in grades]
     unsteady = sorted(set.union(*missed) - set.intersection(*missed))
     unsteady = unsteady or [name for name in grades[0].layers if len({g.layers[name] for g in grades}) > 1]
     if unsteady:
-        yield f"flickers: {listed(unsteady)} changed between {RUNS} runs. Make the test steady, or remove it."
+        yield f"flickers: {join_names(unsteady)} changed between {_RUNS_PER_TREE} runs. Make the test steady, or remove it."
 
 
-def _output(run: SuiteRun) -> str:
-    lines = last_words(run.ending.stdout, run.ending.stderr, lines=1000).split("\n")
+def _quote_suite_output(run: SuiteRun) -> str:
+    lines = output_tail(run.process.stdout, run.process.stderr, lines=1000).split("\n")
     lines = [line for line in lines if "canary" not in line and "on purpose" not in line][-12:]
     return "".join(f"\n    | {line}" for line in lines if line)

@@ -10,13 +10,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-_MEMORY = 2 << 30
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_MEMORY_LIMIT_BYTES = 2 << 30
+_FUNCTION_NODES = (ast.FunctionDef, ast.AsyncFunctionDef)
 # Any other decorator may register what it decorates, which is a use.
-_PLAIN_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "dataclass", "cache", "lru_cache"}
+_NON_REGISTERING_DECORATORS = {
+    "property",
+    "cached_property",
+    "staticmethod",
+    "classmethod",
+    "dataclass",
+    "cache",
+    "lru_cache",
+}
 
 
-def measure(changed: dict[str, str]) -> Mapping[str, object]:
+def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
     """With, for Python, the definitions to which these files do not refer."""
     import lizard
 
@@ -33,8 +41,10 @@ def measure(changed: dict[str, str]) -> Mapping[str, object]:
     }
     if len(modules) == len(changed):
         found["code.classes"] = sum(isinstance(node, ast.ClassDef) for module in modules for node in ast.walk(module))
-        used = {name for module in modules for name in _references(module)}
-        found["unreferenced"] = [name for module in modules for name in _definitions(module) if name not in used]
+        used = {name for module in modules for name in _referenced_names(module)}
+        found["unreferenced"] = [
+            name for module in modules for name in _names_needing_a_reference(module) if name not in used
+        ]
     return found
 
 
@@ -42,18 +52,18 @@ def _is_python(path: str) -> bool:
     return path.lower().endswith(".py")
 
 
-def mentions(texts: dict[str, str]) -> Mapping[str, object]:
+def count_mentions(texts: dict[str, str]) -> Mapping[str, object]:
     """How many of these files refer to each name."""
     found: Counter[str] = Counter()
     for path, text in texts.items():
         try:
-            found.update(set(_references(ast.parse(text)) if _is_python(path) else re.findall(r"\w+", text)))
+            found.update(set(_referenced_names(ast.parse(text)) if _is_python(path) else re.findall(r"\w+", text)))
         except SyntaxError:
             found.update(set(re.findall(r"\w+", text)))
     return found
 
 
-def _references(module: ast.Module) -> Iterator[str]:
+def _referenced_names(module: ast.Module) -> Iterator[str]:
     for node in ast.walk(module):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             yield node.id
@@ -65,29 +75,33 @@ def _references(module: ast.Module) -> Iterator[str]:
             yield node.value  # getattr and __all__
 
 
-def _definitions(module: ast.Module) -> Iterator[str]:
+def _names_needing_a_reference(module: ast.Module) -> Iterator[str]:
     """Those that only a reference by name would reach."""
     nodes = list(ast.walk(module))
     # A base class may call its subclass's methods from outside the tree.
     inherited = {child for node in nodes if isinstance(node, ast.ClassDef) and node.bases for child in node.body}
     for node in nodes:
-        if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)) or node in inherited:
+        if not isinstance(node, (*_FUNCTION_NODES, ast.ClassDef)) or node in inherited:
             continue
         decorators = {ast.unparse(decorator).partition("(")[0].rpartition(".")[2] for decorator in node.decorator_list}
         is_test = isinstance(node, ast.ClassDef) and any(ast.unparse(base).endswith("TestCase") for base in node.bases)
-        if decorators <= _PLAIN_DECORATORS and not is_test and not re.match(r"__\w+__$|test|Test|pytest_", node.name):
+        if (
+            decorators <= _NON_REGISTERING_DECORATORS
+            and not is_test
+            and not re.match(r"__\w+__$|test|Test|pytest_", node.name)
+        ):
             yield node.name
 
 
 def main() -> None:
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     for line in sys.stdin.buffer:
         job, texts, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_REAL, seconds)  # it kills this process, even if the driver was killed first
         try:
-            answer = measure(texts) if job == "measure" else mentions(texts)
+            answer = measure_files(texts) if job == "measure" else count_mentions(texts)
         except SyntaxError:
             answer = None
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -6,28 +6,28 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.design.calibration import TaskCalibration
 from fairtrial.grading.calibrate import calibrate_task
-from fairtrial.grading.harbor_start import quoted
+from fairtrial.grading.harbor_start import quote_output
 from fairtrial.grading.suite import Grader
 
 
 def calibrate_harbor_task(grader: Grader, pool: Executor) -> TaskCalibration:
     try:
-        problem = reference_problem(grader)
+        problem = find_reward_problem(grader)
     except BadInput as error:  # an image that does not build must not hide the other tasks' problems
         problem = str(error)
     if problem:
         return TaskCalibration(problems=(f"{grader.task.name}: {problem}",))
     found, remedy = calibrate_task(grader, pool), ("Add references/naive/.", "A Harbor task has no place for one.")
-    return found.but(warnings=tuple(each.but(message=each.message.replace(*remedy)) for each in found.warnings))
+    return found.replace(warnings=tuple(each.replace(message=each.message.replace(*remedy)) for each in found.warnings))
 
 
-def reference_problem(grader: Grader) -> str:
-    run, workdir = grader.run(grader.reference("oracle")), grader.task.environment.workdir
+def find_reward_problem(grader: Grader) -> str:
+    run, workdir = grader.run(grader.reference_tree("oracle")), grader.task.environment.workdir
     reward = run.results.metrics.get(PRIMARY)
-    if run.ending.timed_out:
-        return f"tests/test.sh timed out on the reference.{quoted(run.ending)}"
+    if run.process.timed_out:
+        return f"tests/test.sh timed out on the reference.{quote_output(run.process)}"
     if run.results.unreadable:
-        return f"on the reference, {run.results.unreadable[0]}.{quoted(run.ending)}"
+        return f"on the reference, {run.results.unreadable[0]}.{quote_output(run.process)}"
     if reward == 1:
         return ""
     if reward is not None and not 0 <= reward <= 1:
@@ -37,11 +37,11 @@ def reference_problem(grader: Grader) -> str:
     if run.runner_restored:
         causes.append("Or it needs its change to a test runner's configuration, which grading undoes.")
     if grader.suite.verifier and grader.suite.verifier.image:
-        if image := grader.bench.prepare(grader.task.as_graded()).sandbox.image_id:
+        if image := grader.host.prepare_environment(grader.task.with_grading_image()).sandbox.image_id:
             causes.append(
                 "Or test.sh needs the network each time, and grading has none. If the network was down when its "
                 f"downloads were made, remove the image {image.removeprefix('sha256:')[:12]} and try again."
             )
         else:
             causes.append('Or test.sh lacks what it downloads, which takes sandbox = "podman" or "docker".')
-    return f"its reference earns {earned} on the rebuilt tree. {' '.join(causes)}{quoted(run.ending)}"
+    return f"its reference earns {earned} on the rebuilt tree. {' '.join(causes)}{quote_output(run.process)}"

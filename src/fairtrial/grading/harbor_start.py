@@ -3,58 +3,64 @@
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.scrub import Scrubber
-from fairtrial.core.text import decode, last_words
-from fairtrial.design.harbor import check_workdir, with_start
-from fairtrial.design.harbor_dockerfile import read_dockerfile
+from fairtrial.core.text import decode_text_file, output_tail
+from fairtrial.design.harbor import check_workdir, with_starting_tree
+from fairtrial.design.harbor_dockerfile import parse_dockerfile
 from fairtrial.design.model import Task
 from fairtrial.environments.bench import Host
-from fairtrial.grading.harbor import lay_scripts
-from fairtrial.sandbox.base import Ending
+from fairtrial.grading.harbor import mount_scripts
+from fairtrial.sandbox.base import ProcessResult
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.scan import EVERYTHING, read_folder
-from fairtrial.trees.snapshot import Snapshots
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.scan import KEEP_EVERYTHING, read_folder
+from fairtrial.trees.snapshot import Snapshotter
 
-_COPY = '[ ! -e "$1" ] || { cp -RP --preserve=mode "$1/." . 2>/dev/null || cp -RP "$1/." .; } && chmod -R u+rwX .'
+_COPY_WORKDIR_SCRIPT = (
+    '[ ! -e "$1" ] || { cp -RP --preserve=mode "$1/." . 2>/dev/null || cp -RP "$1/." .; } && chmod -R u+rwX .'
+)
 
 
-def make_start(task: Task, blobs: Blobs, bench: Host) -> Task:
+def _make_starting_tree(task: Task, blobs: BlobStore, host: Host) -> Task:
     image = task.environment.image
     assert task.harbor and image
-    if not bench.sandbox.has_images:
+    if not host.sandbox.has_images:
         assert image.context and task.harbor.workdir
-        context, workdir = trees.load(image.context, blobs), task.harbor.workdir
-        dockerfile = read_dockerfile(decode(blobs.read(context["Dockerfile"].blob), "Dockerfile"), context)
-        return with_start(task, trees.store(dockerfile.tree_at(workdir), blobs), workdir)
-    with bench.room(task) as room:  # while the task is pending, its tree lies elsewhere and covers nothing
-        workdir = task.harbor.workdir or check_workdir(room.sandbox.image_workdir)
-        ending = room.run(["/bin/sh", "-c", _COPY, "sh", workdir], timeout=limits.SETUP_SECONDS, env={})
+        context, workdir = trees.load_tree(image.context, blobs), task.harbor.workdir
+        dockerfile = parse_dockerfile(decode_text_file(blobs.read(context["Dockerfile"].blob), "Dockerfile"), context)
+        return with_starting_tree(task, trees.store_tree(dockerfile.files_under(workdir), blobs), workdir)
+    with host.open_session(task) as session:  # while the task is pending, its tree lies elsewhere and covers nothing
+        workdir = task.harbor.workdir or check_workdir(session.sandbox.image_workdir)
+        ending = session.run(
+            ["/bin/sh", "-c", _COPY_WORKDIR_SCRIPT, "sh", workdir], timeout=limits.SETUP_SECONDS, env={}
+        )
         if ending.exit_code != 0:
-            raise CheckFailed(f"{workdir} cannot be copied from its image.{quoted(ending)}")
+            raise CheckFailed(f"{workdir} cannot be copied from its image.{quote_output(ending)}")
         # The tree covers the image's folder, so its node_modules or .venv would otherwise be lost.
-        return with_start(task, trees.store(read_folder(room.tree, blobs, keep=EVERYTHING), blobs), workdir)
+        return with_starting_tree(
+            task, trees.store_tree(read_folder(session.tree, blobs, keep=KEEP_EVERYTHING), blobs), workdir
+        )
 
 
-def make_reference(task: Task, blobs: Blobs, bench: Host) -> Task:
+def _make_reference_solution(task: Task, blobs: BlobStore, host: Host) -> Task:
     """solve.sh works where an agent would, and its work is captured in the same way."""
-    (reference,), start = task.references, trees.load(task.repo, blobs)
+    (reference,), start = task.references, trees.load_tree(task.repo, blobs)
     solution = reference.solution
     assert solution
-    with bench.room(task) as room:
-        bench.lay_start(room, task, task.repo)
-        snapshots = Snapshots(room.tree, start, blobs, Scrubber(), room.under(room.tree))
-        lay_scripts(room, solution.folder, "solution", blobs)
+    with host.open_session(task) as session:
+        host.checkout_start(session, task, task.repo)
+        snapshots = Snapshotter(session.tree, start, blobs, Scrubber(), session.lower_layers(session.tree))
+        mount_scripts(session, solution.folder, "solution", blobs)
         if solution.network:
-            room.trust(bench.environ)
+            session.mount_certificates(host.environ)
         env = task.env | solution.env
-        ending = room.run("/solution/solve.sh", timeout=solution.timeout, env=env, network=solution.network)
-        changes = trees.difference(start, snapshots.take())
+        ending = session.run("/solution/solve.sh", timeout=solution.timeout, env=env, network=solution.network)
+        changes = trees.diff_trees(start, snapshots.take_snapshot())
     # Harbor grades whatever a failing script leaves, and so do we.
     if ending.timed_out or (ending.exit_code != 0 and not changes):
         how = "timed out" if ending.timed_out else f"exited {ending.exit_code} and changed nothing"
-        raise CheckFailed(f"solution/solve.sh {how}.{quoted(ending)}")
-    return task.but(references=(reference.but(changes=trees.store(changes, blobs), pending=False),))
+        raise CheckFailed(f"solution/solve.sh {how}.{quote_output(ending)}")
+    return task.replace(references=(reference.replace(changes=trees.store_tree(changes, blobs), pending=False),))
 
 
-def quoted(ending: Ending) -> str:
-    return "".join(f"\n    | {line}" for line in last_words(ending.stdout, ending.stderr).splitlines())
+def quote_output(ending: ProcessResult) -> str:
+    return "".join(f"\n    | {line}" for line in output_tail(ending.stdout, ending.stderr).splitlines())

@@ -7,27 +7,29 @@ from fairtrial.design.model import Task
 from fairtrial.environments.bench import Host
 from fairtrial.environments.packages import NODE_PACKAGE, PYTHON_PACKAGE
 from fairtrial.grading.restore import RESERVED_MODULES
-from fairtrial.sandbox.room import Room
+from fairtrial.sandbox.room import SandboxSession
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
 # The usual folders of programs come first on PATH, where a new one could replace `node` or `grep`. This one is last.
-_ADDED_PROGRAMS = ".added-bin"
+_ADDED_PROGRAMS_FOLDER = ".added-bin"
 # Jest and Vitest look for their own parts in the project before they look beside themselves.
-_NODE_RUNNER = re.compile(r"(jest|vitest)(-.*)?|@(jest|vitest)/.*|babel-jest|mocha")
+_NODE_RUNNER_PACKAGE = re.compile(r"(jest|vitest)(-.*)?|@(jest|vitest)/.*|babel-jest|mocha")
 
 
-def safe_packages(packages: trees.Tree, tree: trees.Tree, task: Task, blobs: Blobs) -> tuple[trees.Tree, bool]:
+def remove_unsafe_packages(
+    packages: trees.Tree, tree: trees.Tree, task: Task, blobs: BlobStore
+) -> tuple[trees.Tree, bool]:
     """Return the files to lay beside `tree`, and whether any that the work may need was removed for safety."""
     assert task.suite
     environment = task.environment
-    may_use_node_runner = environment.setup or environment.image or _NODE_RUNNER.search(str(task.suite.command))
+    may_use_node_runner = environment.setup or environment.image or _NODE_RUNNER_PACKAGE.search(str(task.suite.command))
     protected = set(matching_paths(task.suite.protect, packages))
     safe, removed = {}, bool(protected)
     for path, entry in packages.items():
         # The hidden files win, and nothing is written through a link.
         if path in protected or any(
-            tree.get(p, trees.EMPTY_FOLDER).kind != "dir" for p in (path, *trees.parents(path))
+            tree.get(p, trees.EMPTY_FOLDER).kind != "dir" for p in (path, *trees.parent_paths(path))
         ):
             continue
         folder, _, name = path.rpartition("/")
@@ -36,11 +38,11 @@ def safe_packages(packages: trees.Tree, tree: trees.Tree, task: Task, blobs: Blo
                 continue  # pytest would load it as a plugin, and the work has no use for that
             module = python[2].partition(".")[0]
             is_unsafe = module in RESERVED_MODULES or module in ("sitecustomize", "usercustomize")
-            is_unsafe |= python[0] == path and name.endswith(".pth") and not _only_names_folders(entry, blobs)
+            is_unsafe |= python[0] == path and name.endswith(".pth") and not _is_plain_pth_file(entry, blobs)
         elif (node := NODE_PACKAGE.match(path)) and not node[2].startswith(".bin/"):
-            is_unsafe = bool(may_use_node_runner and _NODE_RUNNER.fullmatch(node[2]))
+            is_unsafe = bool(may_use_node_runner and _NODE_RUNNER_PACKAGE.fullmatch(node[2]))
         else:
-            safe[f"{folder.rpartition('/')[0]}/{_ADDED_PROGRAMS}/{name}"] = entry
+            safe[f"{folder.rpartition('/')[0]}/{_ADDED_PROGRAMS_FOLDER}/{name}"] = entry
             continue
         if is_unsafe:
             removed = True
@@ -49,13 +51,15 @@ def safe_packages(packages: trees.Tree, tree: trees.Tree, task: Task, blobs: Blo
     return safe, removed
 
 
-def lay_packages(room: Room, task: Task, packages: trees.Tree, blobs: Blobs, bench: Host) -> None:
-    """Lay what `safe_packages` returned in the suite's room."""
+def mount_agent_packages(
+    session: SandboxSession, task: Task, packages: trees.Tree, blobs: BlobStore, host: Host
+) -> None:
+    """Lay what `remove_unsafe_packages` returned in the suite's room."""
     if packages:
-        bench.lay_packages(room, task, packages, blobs)
-        room.path += [f"{room.cwd}/{folder}/{_ADDED_PROGRAMS}" for folder in ("node_modules", ".venv")]
+        host.add_packages(session, task, packages, blobs)
+        session.path += [f"{session.cwd}/{folder}/{_ADDED_PROGRAMS_FOLDER}" for folder in ("node_modules", ".venv")]
 
 
-def _only_names_folders(entry: trees.Entry, blobs: Blobs) -> bool:
+def _is_plain_pth_file(entry: trees.TreeEntry, blobs: BlobStore) -> bool:
     """Whether a .pth file is the plain kind that an editable install leaves."""
     return entry.kind == "file" and not re.search(rb"import[ \t]", blobs.read(entry.blob))

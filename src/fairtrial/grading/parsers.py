@@ -12,41 +12,41 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_PROGRAM = Path(__file__).with_name("code_measures_program.py")
-_SECONDS = 60.0
-_MOST_IDLE = 4
+_PARSER_PROGRAM = Path(__file__).with_name("code_measures_program.py")
+_PARSER_TIMEOUT_SECONDS = 60.0
+_MAX_IDLE_PARSERS = 4
 
-_idle: deque[subprocess.Popen[bytes]] = deque()
+_idle_parsers: deque[subprocess.Popen[bytes]] = deque()
 
 
-def parse(job: str, texts: dict[str, str]) -> Any:
+def run_parser_job(job: str, texts: dict[str, str]) -> Any:
     """Raises ValueError or OSError if the texts cannot be parsed in time."""
-    process = _take()
+    process = _get_parser_process()
     assert process.stdin
     assert process.stdout
     try:
-        process.stdin.write(json.dumps([job, texts, _SECONDS]).encode() + b"\n")
+        process.stdin.write(json.dumps([job, texts, _PARSER_TIMEOUT_SECONDS]).encode() + b"\n")
         process.stdin.flush()
         answer = json.loads(process.stdout.readline())
     except BaseException:
-        _end(process)
+        _kill_parser(process)
         raise
-    if len(_idle) < _MOST_IDLE:
-        _idle.append(process)
+    if len(_idle_parsers) < _MAX_IDLE_PARSERS:
+        _idle_parsers.append(process)
     else:
-        _end(process)
+        _kill_parser(process)
     if answer is None:
         raise ValueError("the source does not parse")
     return answer
 
 
-def _take() -> subprocess.Popen[bytes]:
+def _get_parser_process() -> subprocess.Popen[bytes]:
     with suppress(IndexError):
-        while (process := _idle.pop()).poll() is not None:
-            _end(process)
+        while (process := _idle_parsers.pop()).poll() is not None:
+            _kill_parser(process)
         return process
     return subprocess.Popen(
-        [sys.executable, "-P", str(_PROGRAM)],
+        [sys.executable, "-P", str(_PARSER_PROGRAM)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -55,12 +55,12 @@ def _take() -> subprocess.Popen[bytes]:
     )
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _kill_parser(process: subprocess.Popen[bytes]) -> None:
     with suppress(OSError), process:
         process.kill()
 
 
 @atexit.register
-def _end_idle() -> None:
-    while _idle:
-        _end(_idle.pop())
+def _kill_idle_parsers() -> None:
+    while _idle_parsers:
+        _kill_parser(_idle_parsers.pop())

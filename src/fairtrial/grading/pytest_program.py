@@ -11,9 +11,11 @@ import os
 import sys
 
 # An editable install has put folders of the tree on the path, where they could stand in for what is imported here.
-TREE = os.getcwd()
-_EDITABLE = [entry for entry in sys.path if f"{entry}/".startswith(f"{TREE}/") and not entry.endswith("-packages")]
-sys.path[:] = [entry for entry in sys.path if entry not in _EDITABLE]
+TREE_ROOT = os.getcwd()
+_EDITABLE_INSTALL_PATHS = [
+    entry for entry in sys.path if f"{entry}/".startswith(f"{TREE_ROOT}/") and not entry.endswith("-packages")
+]
+sys.path[:] = [entry for entry in sys.path if entry not in _EDITABLE_INSTALL_PATHS]
 
 import builtins
 import glob
@@ -32,9 +34,9 @@ except ModuleNotFoundError:  # in a task's own virtual environment
     import pytest
 
 _RUNNER_MODULES = {"pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py", "org"}
-_RESERVED = _RUNNER_MODULES | sys.stdlib_module_names
-CANARY = "must_fail_canary"
-_FALSE_CLAIMS: dict[str, tuple[object, ...]] = {
+_RESERVED_MODULES = _RUNNER_MODULES | sys.stdlib_module_names
+CANARY_TEST_NAME = "must_fail_canary"
+_FAILING_ASSERTIONS: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("assertEqual", "assertAlmostEqual", "assertIs", "assertGreater", "assertGreaterEqual"), (0, 1)),
     **dict.fromkeys(("assertNotEqual", "assertIsNot", "assertLess"), (0, 0)),
     **dict.fromkeys(("assertListEqual", "assertCountEqual", "assertIn"), ([0], [1])),
@@ -49,7 +51,7 @@ _FALSE_CLAIMS: dict[str, tuple[object, ...]] = {
 }
 
 
-class TreeImports:
+class TreeImportFinder:
     """The tree is importable, but takes the place of a library only under a name that the task gave it."""
 
     def __init__(self, roots: list[str], owned: list[str]) -> None:
@@ -62,33 +64,33 @@ class TreeImports:
             spec = PathFinder.find_spec(name, self._roots)
             return spec if spec and spec.loader else None  # a mere folder of that name hides nothing
         # The standard library tries some modules that exist only on other platforms.
-        if name in _RESERVED and PathFinder.find_spec(name, self._roots):
+        if name in _RESERVED_MODULES and PathFinder.find_spec(name, self._roots):
             if spec := PathFinder.find_spec(name, [entry for entry in sys.path if entry not in self._roots]):
                 return spec
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return None
 
 
-class Work:
+class DeliveredFiles:
     """Tells the delivered code from the hidden tests and the libraries."""
 
     def __init__(self, hidden: list[str]) -> None:
-        self._hidden = {os.path.join(TREE, path) for path in hidden}
+        self._hidden = {os.path.join(TREE_ROOT, path) for path in hidden}
 
-    def holds(self, file: object) -> bool:
+    def contains(self, file: object) -> bool:
         if not isinstance(file, str) or file in self._hidden or "-packages/" in file:
             return False
-        return file.startswith(f"{TREE}/")
+        return file.startswith(f"{TREE_ROOT}/")
 
 
-def let_work_import_its_own(roots: list[str], owned: list[str], work: Work) -> None:
+def prefer_delivered_modules_in_delivered_code(roots: list[str], owned: list[str], work: DeliveredFiles) -> None:
     """Give the work its own statistics.py, as Python would when run in the tree, and all others the library's.
 
     Both can be loaded at once, because the work's is loaded inside a package with a private name.
     """
     packages = {}
     for number, root in enumerate(roots):
-        names = _RESERVED.intersection(name.partition(".")[0] for name in os.listdir(root)).difference(owned)
+        names = _RESERVED_MODULES.intersection(name.partition(".")[0] for name in os.listdir(root)).difference(owned)
         if names := {name for name in names if _python_would_import(name, root)}:
             package = sys.modules[f"_work{number}"] = ModuleType(f"_work{number}")
             package.__path__ = [root]
@@ -97,9 +99,11 @@ def let_work_import_its_own(roots: list[str], owned: list[str], work: Work) -> N
 
     def own_first(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         top = name.partition(".")[0]
-        if level == 0 and top in _RESERVED and globals and work.holds(globals.get("__file__")):
-            in_src = globals["__file__"].startswith(f"{TREE}/src/") and globals["__name__"].partition(".")[0] != "src"
-            private, names = packages.get(f"{TREE}/src" if in_src else TREE, ("", ()))
+        if level == 0 and top in _RESERVED_MODULES and globals and work.contains(globals.get("__file__")):
+            in_src = (
+                globals["__file__"].startswith(f"{TREE_ROOT}/src/") and globals["__name__"].partition(".")[0] != "src"
+            )
+            private, names = packages.get(f"{TREE_ROOT}/src" if in_src else TREE_ROOT, ("", ()))
             if top in names:
                 module = usual(f"{private}.{name}", globals, locals, fromlist)
                 return module if fromlist else sys.modules[f"{private}.{top}"]
@@ -117,12 +121,12 @@ def _python_would_import(name: str, root: str) -> bool:
     return spec is not None and (spec.loader is not None or name == "py")
 
 
-class Canary(pytest.Item):
+class MustFailCanaryTest(pytest.Item):
     """Runs last, and passes only if delivered code has made failures look like passes."""
 
     def runtest(self) -> None:
         case = unittest.TestCase()
-        for name, arguments in _FALSE_CLAIMS.items():
+        for name, arguments in _FAILING_ASSERTIONS.items():
             try:
                 getattr(case, name)(*arguments)
             except AssertionError:
@@ -134,13 +138,13 @@ class Canary(pytest.Item):
         return "This check of the grader fails on purpose. It is not scored."
 
     def reportinfo(self) -> tuple[str, int, str]:
-        return "", 0, CANARY
+        return "", 0, CANARY_TEST_NAME
 
 
-class Subtests:
+class SkippedSubtestsPlugin:
     """pytest reports a whole test as skipped if one subtest is. Keep that only if the work did it, or none passed."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: DeliveredFiles) -> None:
         self._work = work
         self._passed: set[str] = set()
         self._skips: dict[str, Any] = {}
@@ -150,38 +154,38 @@ class Subtests:
         test, is_subtest = report.nodeid, hasattr(report, "context")
         if is_subtest and report.passed:
             self._passed.add(test)
-        elif is_subtest and report.skipped and not hasattr(report, "wasxfail") and self._suite_skipped():
+        elif is_subtest and report.skipped and not hasattr(report, "wasxfail") and self._was_skipped_by_suite():
             self._skips[test] = report.longrepr
             report.outcome, report.longrepr = "passed", None
         elif report.when == "call" and report.passed and test in self._skips and test not in self._passed:
             report.outcome, report.longrepr = "skipped", self._skips[test]
 
-    def _suite_skipped(self) -> bool:
+    def _was_skipped_by_suite(self) -> bool:
         """A subtest is reported while the exception that skipped it is still being handled."""
         error, files = sys.exc_info()[1], list[str]()
         for _ in range(10):  # pytest may have wrapped it in one of its own
             if error:
                 files += [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
                 error = error.__context__
-        return bool(files) and not any(map(self._work.holds, files))
+        return bool(files) and not any(map(self._work.contains, files))
 
 
-class Plugin:
+class CanaryPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        items.append(Canary.from_parent(session, name=CANARY))
+        items.append(MustFailCanaryTest.from_parent(session, name=CANARY_TEST_NAME))
 
 
 def main(plan: dict[str, Any]) -> int:
-    roots = [root for root in (TREE, os.path.join(TREE, "src")) if os.path.isdir(root)]
-    work = Work(plan["hidden"])
-    finder = TreeImports(roots, plan["owned"])
+    roots = [root for root in (TREE_ROOT, os.path.join(TREE_ROOT, "src")) if os.path.isdir(root)]
+    work = DeliveredFiles(plan["hidden"])
+    finder = TreeImportFinder(roots, plan["owned"])
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
-    sys.path += [*_EDITABLE, *roots]
-    let_work_import_its_own(roots, plan["owned"], work)
+    sys.path += [*_EDITABLE_INSTALL_PATHS, *roots]
+    prefer_delivered_modules_in_delivered_code(roots, plan["owned"], work)
     sys.dont_write_bytecode = True
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    return int(pytest.main(plan["arguments"], plugins=[Plugin(), Subtests(work)]))
+    return int(pytest.main(plan["arguments"], plugins=[CanaryPlugin(), SkippedSubtestsPlugin(work)]))
 
 
 if __name__ == "__main__":

@@ -3,34 +3,36 @@
 from fairtrial.core.globs import name_matches
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.outcome import Grade
-from fairtrial.design.calibration import Key
+from fairtrial.design.calibration import ScoringKey
 from fairtrial.design.model import Suite
-from fairtrial.grading.results import ABSENT, PASSED, Results
+from fairtrial.grading.results import ABSENT, PASSED, SuiteResults
 from fairtrial.grading.suite import SuiteRun
 from fairtrial.sandbox.base import LIMIT_FLAGS
 
-_USUAL_LAYERS = (PRIMARY, "base", "robustness")
+_STANDARD_LAYERS = (PRIMARY, "base", "robustness")
 
 
-def make_key(suite: Suite, results: Results) -> Key:
+def make_answer_key(suite: Suite, results: SuiteResults) -> ScoringKey:
     ids = sorted(results.tests)
     tests = {layer: tuple(t for t in ids if name_matches(globs, t)) for layer, globs in suite.layers.items()}
     if PRIMARY not in tests and PRIMARY not in results.metrics:
         taken = {test for layer in tests.values() for test in layer}
         tests[PRIMARY] = tuple(test for test in ids if test not in taken)
     tests = {layer: found for layer, found in tests.items() if found}
-    scores = tuple(sorted(name for name in results.metrics if name in (*_USUAL_LAYERS, *suite.layers)))
+    scores = tuple(sorted(name for name in results.metrics if name in (*_STANDARD_LAYERS, *suite.layers)))
     shared = {test: results.times_reported[test] for test in ids if results.times_reported[test] > 1}
-    return Key(tests=tests, scores=scores, metrics=tuple(sorted(set(results.metrics) - set(scores))), shared=shared)
+    return ScoringKey(
+        tests=tests, scores=scores, metrics=tuple(sorted(set(results.metrics) - set(scores))), shared=shared
+    )
 
 
-def score(key: Key, run: SuiteRun) -> Grade:
+def score_run(key: ScoringKey, run: SuiteRun) -> Grade:
     results, flags = run.results, []
     # A real run that passes every test goes on to the canary, so a perfect report without it is not pytest's.
     perfect = bool(key.tests) and all(results.tests.get(test) == PASSED for test in key.test_ids())
-    forged = run.default_command and (results.canary == PASSED or (perfect and results.canary is None))
-    if forged or run.ending.timed_out:
-        results = Results()
+    forged = run.used_default_command and (results.canary == PASSED or (perfect and results.canary is None))
+    if forged or run.process.timed_out:
+        results = SuiteResults()
         flags.append("tampered" if forged else "suite-timeout")
     elif not results.tests and not results.metrics:
         flags.append("no-result")
@@ -50,8 +52,8 @@ def score(key: Key, run: SuiteRun) -> Grade:
             flags.append("bad-result")
         layers[layer] = (int(value) if value.is_integer() else value, 1)
     flags += ["bad-result"] * bool(results.unreadable) + ["runner-config"] * run.runner_restored
-    flags += ["start-failed"] * bool(run.ending.start_problem) + ["output-cut"] * run.ending.truncated
-    flags += [flag for key, flag in LIMIT_FLAGS.items() if run.ending.exceeded == key]
+    flags += ["start-failed"] * bool(run.process.start_problem) + ["output-cut"] * run.process.truncated
+    flags += [flag for key, flag in LIMIT_FLAGS.items() if run.process.exceeded == key]
     return Grade(
         layers=dict(sorted(layers.items())),
         missed={test: found for test, found in status.items() if found != PASSED},

@@ -4,41 +4,50 @@ import tomllib
 from typing import Any
 
 from fairtrial.core.metrics import is_judged
-from fairtrial.core.text import decode
-from fairtrial.design.load import FILE
+from fairtrial.core.text import decode_text_file
+from fairtrial.design.load import EXPERIMENT_FILE
 from fairtrial.design.model import Experiment
-from fairtrial.design.schedule import pilot_blocks, schedule
-from fairtrial.record.entries import Amendment
+from fairtrial.design.schedule import plan_pilot, plan_trials
+from fairtrial.record.entries import AmendmentDetails
 from fairtrial.record.history import History
 from fairtrial.record.registration import Registration
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
 
-def changed_inputs(old: Experiment, new: Experiment, blobs: Blobs) -> list[str]:
+def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[str]:
     changed: set[str] = set()
     for name in old.inputs.keys() | new.inputs.keys():
         before, after = old.inputs.get(name), new.inputs.get(name)
         if before != after and name.endswith("/") and before and after:
-            paths = trees.changed_files(trees.load(before, blobs), trees.load(after, blobs))
+            paths = trees.changed_files(trees.load_tree(before, blobs), trees.load_tree(after, blobs))
             changed.update(name + path for path in paths)
         elif before != after:
             changed.add(name)
     return sorted(changed)
 
 
-def only_logistics(old: Experiment, new: Experiment, blobs: Blobs, has_data: bool) -> bool:
+def is_operational_change(old: Experiment, new: Experiment, blobs: BlobStore, has_data: bool) -> bool:
     """Whether the change is to limits, seats and prices alone, which needs no reason."""
-    before, after = (tomllib.loads(decode(blobs.read(e.inputs[FILE]), FILE)) for e in (old, new))
-    if has_data and _rule_changes(old.but(design=new.design), new):  # a price, where the decision is on cost
+    before, after = (
+        tomllib.loads(decode_text_file(blobs.read(e.inputs[EXPERIMENT_FILE]), EXPERIMENT_FILE)) for e in (old, new)
+    )
+    if has_data and _decision_rule_changes(
+        old.replace(design=new.design), new
+    ):  # a price, where the decision is on cost
         return False
     # A key elsewhere, in `env` for instance, can be named "seats" too.
-    same_arms = [arm.treatment() for arm in old.arms] == [arm.treatment() for arm in new.arms]
-    same_tasks = old.tasks == new.tasks and old.judge_basis() == new.judge_basis()
-    return same_arms and same_tasks and before != after and _without_logistics(before) == _without_logistics(after)
+    same_arms = [arm.treatment_fingerprint() for arm in old.arms] == [arm.treatment_fingerprint() for arm in new.arms]
+    same_tasks = old.tasks == new.tasks and old.judge_fingerprint() == new.judge_fingerprint()
+    return (
+        same_arms
+        and same_tasks
+        and before != after
+        and _without_operational_keys(before) == _without_operational_keys(after)
+    )
 
 
-def _without_logistics(file: dict[str, Any]) -> Any:
+def _without_operational_keys(file: dict[str, Any]) -> Any:
     def without_seats(table: Any) -> Any:
         if not isinstance(table, dict):
             return table
@@ -49,34 +58,34 @@ def _without_logistics(file: dict[str, Any]) -> Any:
     return without_seats(rest), file.get("limits", {}).get("timeout")
 
 
-def describe_amendment(history: History, new: Registration, changed: list[str], reason: str) -> Amendment:
-    old, after_data = history.registration, history.has_data()
-    return Amendment(
+def describe_amendment(history: History, new: Registration, changed: list[str], reason: str) -> AmendmentDetails:
+    old, after_data = history.registration, history.has_graded_trial()
+    return AmendmentDetails(
         reason=reason,
         changed=tuple(changed),
         after_data=after_data,
-        set_aside=tuple(trial for trial in _touched(old, new) if history.counted(trial)),
-        post_hoc=_rule_changes(old.experiment, new.experiment) if after_data else (),
+        set_aside=tuple(trial for trial in _invalidated_trials(old, new) if history.counted_attempts(trial)),
+        post_hoc=_decision_rule_changes(old.experiment, new.experiment) if after_data else (),
     )
 
 
-def _touched(old: Registration, new: Registration) -> list[str]:
+def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
     """Whole blocks go, so that the arms of a block have always run side by side."""
-    old_arms, new_arms = ({arm.name: r.arm_basis(arm.name) for arm in r.experiment.arms} for r in (old, new))
-    old_tasks, new_tasks = ({t.name: r.task_basis(t.name) for t in r.experiment.tasks} for r in (old, new))
+    old_arms, new_arms = ({arm.name: r.arm_fingerprint(arm.name) for arm in r.experiment.arms} for r in (old, new))
+    old_tasks, new_tasks = ({t.name: r.task_fingerprint(t.name) for t in r.experiment.tasks} for r in (old, new))
     arms_hold = new_arms.items() <= old_arms.items()
-    still_planned = {slot.id for slot in (*schedule(new.experiment), *pilot_blocks(new.experiment))}
+    still_planned = {slot.id for slot in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
     control = old.experiment.design.control
     control_holds = new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
     return [
         slot.id
-        for slots, holds in ((schedule(old.experiment), arms_hold), (pilot_blocks(old.experiment), control_holds))
+        for slots, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
         for slot in slots
         if not (holds and slot.id in still_planned and new_tasks[slot.task] == old_tasks[slot.task])
     ]
 
 
-def _rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
+def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
     def rule(experiment: Experiment) -> dict[str, Any]:
         tables = {"design": experiment.design, "decision": experiment.decision}
         keys = {f"{name}.{k}": v for name, table in tables.items() for k, v in table.model_dump().items()}
@@ -86,7 +95,7 @@ def _rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
             keys[f"metrics.{name}"] = experiment.metrics.get(name)
             keys |= {"prices": experiment.prices} if name.endswith("cost_usd") else {}
             if experiment.judge and is_judged(name):
-                keys["the judge"] = experiment.judge.basis()
+                keys["the judge"] = experiment.judge.scoring_fingerprint()
         return keys | {"the set of arms": arms, "the set of tasks": tasks}
 
     before, after = rule(old), rule(new)

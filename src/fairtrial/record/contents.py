@@ -5,14 +5,14 @@ from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import read_untrusted
-from fairtrial.core.line_endings import is_converted
-from fairtrial.core.text import listed
-from fairtrial.design.schedule import pilot_blocks, schedule
+from fairtrial.core.files import read_untrusted_file
+from fairtrial.core.line_endings import differs_only_in_line_endings
+from fairtrial.core.text import join_names
+from fairtrial.design.schedule import plan_pilot, plan_trials
 from fairtrial.record.history import Attempt, History
 from fairtrial.record.registration import Registration
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import blobs_of, load_changes
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import load_changes, referenced_blobs
 
 GITHUB_FILE_BYTES = 100 * limits.MB
 
@@ -35,7 +35,7 @@ def evidence_files(history: History) -> dict[str, str]:
     }
 
 
-def files_in(named: Mapping[str, str], blobs: Blobs) -> dict[str, str]:
+def flatten_to_files(named: Mapping[str, str], blobs: BlobStore) -> dict[str, str]:
     """Return each file's hash by its name. In `named`, a name that is empty or ends in a slash is a stored tree's."""
     files: dict[str, str] = {}
     for name, content in named.items():
@@ -46,22 +46,24 @@ def files_in(named: Mapping[str, str], blobs: Blobs) -> dict[str, str]:
     return files
 
 
-def converted_inputs(root: Path, inputs: Mapping[str, str], changed: Sequence[str], blobs: Blobs) -> list[str]:
+def find_line_ending_changes(
+    root: Path, inputs: Mapping[str, str], changed: Sequence[str], blobs: BlobStore
+) -> list[str]:
     """Return those of the `changed` files under `root` that differ from the frozen `inputs` only in line endings."""
-    frozen = files_in(inputs, blobs) if changed else {}
+    frozen = flatten_to_files(inputs, blobs) if changed else {}
     return [
         name
         for name in changed
         if name in frozen
         and (root / name).resolve() == root / name  # a stranger's record must not make us follow a link
-        and (data := read_untrusted(root / name, limits.DELIVERED_BYTES))
-        and is_converted(data, frozen[name])
+        and (data := read_untrusted_file(root / name, limits.DELIVERED_BYTES))
+        and differs_only_in_line_endings(data, frozen[name])
     ]
 
 
-def too_large_for_github(names: Sequence[str]) -> str:
+def github_size_warning(names: Sequence[str]) -> str:
     return (
-        f"GitHub refuses a file over {limits.size(GITHUB_FILE_BYTES)}, and the record holds {listed(names, 3)}. "
+        f"GitHub refuses a file over {limits.format_megabytes(GITHUB_FILE_BYTES)}, and the record holds {join_names(names, 3)}. "
         "Do not commit the record: share it as one file, with `fairtrial export`."
     )
 
@@ -70,37 +72,37 @@ def frozen_trees(registration: Registration) -> set[str]:
     experiment = registration.experiment
     named = [experiment.tools, *(task.suite.tests for task in experiment.tasks if task.suite)]
     starts = (tree for by_arm in registration.starts.values() for tree in by_arm.values())
-    return {*experiment.trees(), *filter(None, named), *starts}
+    return {*experiment.tree_hashes(), *filter(None, named), *starts}
 
 
-def change_sets(history: History) -> set[str]:
+def all_change_sets(history: History) -> set[str]:
     outcomes = (attempt.outcome or attempt.checkpoint for attempt in history.all_attempts())
     return {changes for outcome in outcomes if outcome for changes in outcome.change_sets()}
 
 
-def replays(history: History) -> Iterator[tuple[str, str, Attempt]]:
+def replayable_attempts(history: History) -> Iterator[tuple[str, str, Attempt]]:
     """The task, the arm and the attempt of each grade that counts."""
     experiment = history.registration.experiment
-    for slot in (*schedule(experiment), *pilot_blocks(experiment)):
-        if (attempt := history.graded(slot.id)) and attempt.outcome and attempt.outcome.grade:
+    for slot in (*plan_trials(experiment), *plan_pilot(experiment)):
+        if (attempt := history.graded_attempt(slot.id)) and attempt.outcome and attempt.outcome.grade:
             yield slot.task, slot.arm, attempt
 
 
-def replay_trees(registration: Registration, task_name: str, arm: str) -> list[str]:
+def trees_needed_for_replay(registration: Registration, task_name: str, arm: str) -> list[str]:
     """What grading lays out, besides the delivered changes."""
     task = registration.experiment.task(task_name)
     tests = [task.suite.tests] if task.suite and task.suite.tests else []
     return [task.repo, registration.starts[task_name][arm], *tests]
 
 
-def can_replay(history: History, blobs: Blobs) -> bool:
+def can_replay(history: History, blobs: BlobStore) -> bool:
     """Looks only for presence. Hashing it all is `verify`'s job."""
-    found = list(replays(history))
+    found = list(replayable_attempts(history))
     wanted = {attempt.outcome.delivered or "" for _, _, attempt in found if attempt.outcome}
     wanted |= {attempt.outcome.packages for _, _, attempt in found if attempt.outcome and attempt.outcome.packages}
     for task, arm in {(task, arm) for task, arm, _ in found}:
-        wanted.update(replay_trees(history.registration, task, arm))
+        wanted.update(trees_needed_for_replay(history.registration, task, arm))
     try:
-        return all(blob in blobs for blob in {blob for tree in wanted for blob in blobs_of(tree, blobs)})
+        return all(blob in blobs for blob in {blob for tree in wanted for blob in referenced_blobs(tree, blobs)})
     except (CheckFailed, OSError):
         return False

@@ -3,24 +3,24 @@
 from typing import ClassVar, Literal
 
 from fairtrial.core.outcome import Grade, TrialOutcome
-from fairtrial.core.usage import Request
+from fairtrial.core.usage import RecordedRequest
 from fairtrial.core.values import Digest, Value
 from fairtrial.record.registration import Registration
 
-Purpose = Literal["trial", "rehearsal", "check", "pilot"]
+AttemptPurpose = Literal["trial", "rehearsal", "check", "pilot"]
 
 
-class Entry(Value):
+class LedgerEntry(Value):
     kind: ClassVar[str]
 
 
-class Freeze(Entry):
+class FreezeEntry(LedgerEntry):
     kind = "freeze"
     registration: Registration
     document: Digest  # PREREGISTRATION.md
 
 
-class Standing(Value):
+class StoredVerdict(Value):
     """Where one comparison stood at some moment, as its driver computed it."""
 
     arm: str
@@ -29,40 +29,40 @@ class Standing(Value):
     interval: tuple[float, float] | None = None
 
 
-class Amendment(Value):
+class AmendmentDetails(Value):
     reason: str
     changed: tuple[str, ...]
     after_data: bool
     set_aside: tuple[str, ...] = ()  # trials whose attempts so far are kept, but no longer counted
     post_hoc: tuple[str, ...] = ()  # what changed in the rule once scores existed
     regraded: int | None = None  # how many trials, if this was a regrade
-    before: tuple[Standing, ...] = ()
-    after: tuple[Standing, ...] = ()
+    before: tuple[StoredVerdict, ...] = ()
+    after: tuple[StoredVerdict, ...] = ()
 
 
-class Amend(Freeze):
+class AmendEntry(FreezeEntry):
     kind = "amend"
-    amendment: Amendment
+    amendment: AmendmentDetails
 
 
-class Regraded(Value):
+class RegradedAttempt(Value):
     trial: str
     attempt: int
     grade: Grade
     files: dict[str, Digest]  # added to the attempt's folder
 
 
-class Regrade(Amend):
+class RegradeEntry(AmendEntry):
     kind = "regrade"
-    grades: tuple[Regraded, ...]
+    grades: tuple[RegradedAttempt, ...]
 
 
 # How the analysis treats costs. From version 2, an answer with no usage is estimated for the verdict, a cost of 0 is
 # not a millionth, and a model is priced under the name that was requested if the name that answered has no price.
-COST_RULES = 2
+COST_RULES_VERSION = 2
 
 
-class Run(Entry):
+class RunEntry(LedgerEntry):
     """A driver began."""
 
     kind = "run"
@@ -77,25 +77,25 @@ class Run(Entry):
     )
 
 
-class Start(Entry):
+class StartEntry(LedgerEntry):
     kind = "start"
     trial: str
     attempt: int
     basis: Digest  # the registration under which it ran
-    purpose: Purpose = "trial"
+    purpose: AttemptPurpose = "trial"
     seats: dict[str, str] = {}  # phase -> seat
 
 
-class Usage(Entry):
+class UsageEntry(LedgerEntry):
     kind = "usage"
     trial: str
     attempt: int
     phase: str
     seat: str
-    request: Request
+    request: RecordedRequest
 
 
-class Checkpoint(Entry):
+class CheckpointEntry(LedgerEntry):
     """The phases that an attempt has finished so far."""
 
     kind = "checkpoint"
@@ -104,18 +104,18 @@ class Checkpoint(Entry):
     outcome: TrialOutcome
 
 
-class End(Checkpoint):
+class EndEntry(CheckpointEntry):
     kind = "end"
     gave_up: bool = False  # it was this run's last attempt at the trial
 
 
-class Rehearsal(Entry):
+class RehearsalEntry(LedgerEntry):
     kind = "rehearsal"
     passed: tuple[Digest, ...]  # the basis of each arm that passed
     problems: tuple[str, ...] = ()
 
 
-class Look(Entry):
+class LookEntry(LedgerEntry):
     """When the driver took a look. The verdict itself is always computed from the trials."""
 
     kind = "look"
@@ -124,15 +124,15 @@ class Look(Entry):
     ends: bool
 
 
-class Stop(Entry):
+class StopEntry(LedgerEntry):
     """A driver ended."""
 
     kind = "stop"
     reason: str
-    standings: tuple[Standing, ...] = ()  # which `verify` computes again
+    standings: tuple[StoredVerdict, ...] = ()  # which `verify` computes again
 
 
-class Note(Entry):
+class NoteEntry(LedgerEntry):
     """A reader's remark on a judged score. Nothing is computed from it."""
 
     kind = "note"
@@ -142,7 +142,20 @@ class Note(Entry):
     about: str | None = None
 
 
-KINDS: dict[str, type[Entry]] = {
+ENTRY_TYPES: dict[str, type[LedgerEntry]] = {
     kind.kind: kind
-    for kind in (Freeze, Amend, Regrade, Run, Start, Usage, Checkpoint, End, Rehearsal, Look, Stop, Note)
+    for kind in (
+        FreezeEntry,
+        AmendEntry,
+        RegradeEntry,
+        RunEntry,
+        StartEntry,
+        UsageEntry,
+        CheckpointEntry,
+        EndEntry,
+        RehearsalEntry,
+        LookEntry,
+        StopEntry,
+        NoteEntry,
+    )
 }

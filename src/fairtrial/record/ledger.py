@@ -13,30 +13,30 @@ from pydantic import ValidationError
 
 from fairtrial.core import disk, limits
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.files import read_untrusted, sync
-from fairtrial.core.hashing import canonical, digest, digest_json
-from fairtrial.record.entries import KINDS, Entry
+from fairtrial.core.files import fsync_path, read_untrusted_file
+from fairtrial.core.hashing import canonical_json, digest, digest_json
+from fairtrial.record.entries import ENTRY_TYPES, LedgerEntry
 
 FORMAT = 2
 # Format 2 added fields and kinds of fault, and names the model that really answered behind an alias. Every line of
 # format 1 is also one of format 2, so a resumed ledger may hold both.
 READABLE_FORMATS = range(1, FORMAT + 1)
-_ORIGIN = "0" * 64
-CONFLICT_MARKER = b"<<<<<<<"
-CONFLICT = (
+_INITIAL_HASH = "0" * 64
+MERGE_CONFLICT_MARKER = b"<<<<<<<"
+MERGE_CONFLICT_MESSAGE = (
     "begins a git merge conflict: the experiment was run on two branches, and two ledgers cannot be joined. Keep one "
     "side whole. In the record's folder, run `git restore --source=HEAD --staged --worktree .`, or name the other "
     "commit in place of HEAD."
 )
 
 
-class Line(NamedTuple):
+class LedgerLine(NamedTuple):
     number: int
     time: str
-    entry: Entry
+    entry: LedgerEntry
 
 
-def is_torn(raw: bytes, rest: BufferedReader) -> bool:
+def is_partly_written(raw: bytes, rest: BufferedReader) -> bool:
     """Whether a crash could have left this line. A power cut can leave any of its blocks as zeros."""
     return not raw.endswith(b"\n") or (b"\0" in raw and not rest.peek(1))
 
@@ -48,31 +48,31 @@ class Ledger:
         self.path = folder / "ledger.jsonl"
         # A chain cannot show that its last lines were cut off, so its length is kept beside it.
         self._head_path = folder / "ledger.head"
-        self.length, self.head, self._size = 0, _ORIGIN, 0
+        self.length, self.head, self._size = 0, _INITIAL_HASH, 0
 
-    def read(self) -> Iterator[Line]:
-        self.length, self.head, self._size = 0, _ORIGIN, 0
+    def read(self) -> Iterator[LedgerLine]:
+        self.length, self.head, self._size = 0, _INITIAL_HASH, 0
         promised, promised_head = self._read_head()
         if self.path.is_file():
             with self.path.open("rb") as file:
                 while raw := file.readline(limits.LEDGER_LINE_BYTES):
                     if len(raw) == limits.LEDGER_LINE_BYTES:
-                        raise self._damaged(f"is longer than {limits.size(limits.LEDGER_LINE_BYTES)}")
-                    if self.length >= promised and is_torn(raw, file):
+                        raise self._damage_error(f"is longer than {limits.format_megabytes(limits.LEDGER_LINE_BYTES)}")
+                    if self.length >= promised and is_partly_written(raw, file):
                         break  # it was never acknowledged
                     line, head = self._parse(raw)
                     if line.number == promised and head != promised_head:
-                        raise self._damaged("is not the line that ledger.head names")
+                        raise self._damage_error("is not the line that ledger.head names")
                     self.length, self.head, self._size = line.number, head, self._size + len(raw)
                     yield line
         if self.length < promised:
-            raise self._damaged(f"is missing: ledger.head says that there are {promised} lines")
+            raise self._damage_error(f"is missing: ledger.head says that there are {promised} lines")
 
-    def append(self, entry: Entry, *, vouch: bool = True) -> Line:
+    def append(self, entry: LedgerEntry, *, vouch: bool = True) -> LedgerLine:
         """Without `vouch`, ledger.head stays behind until `mend`."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields = {"n": self.length + 1, "time": time, "kind": entry.kind, "format": FORMAT, "prev": self.head}
-        head = digest_json(fields | {"data": (data := entry.plain())})
+        head = digest_json(fields | {"data": (data := entry.to_json())})
         raw = json.dumps(fields | {"data": data, "hash": head}, separators=(",", ":")).encode() + b"\n"
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
         try:
@@ -93,46 +93,46 @@ class Ledger:
         self.length, self.head, self._size = self.length + 1, head, self._size + len(raw)
         if vouch:
             self._write_head()
-        return Line(self.length, time, entry)
+        return LedgerLine(self.length, time, entry)
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Drop a torn last line, and bring ledger.head up to date."""
         if self.path.is_file() and not self.path.is_symlink() and self.path.stat().st_size > self._size:
             os.truncate(self.path, self._size)
         if self.length and self._read_head() != (self.length, self.head):
-            sync(self.path)  # a killed driver may not have got that far
+            fsync_path(self.path)  # a killed driver may not have got that far
             self._write_head()
 
-    def _parse(self, raw: bytes) -> tuple[Line, str]:
-        if raw.startswith(CONFLICT_MARKER):
-            raise CheckFailed(f"{self.path}, line {self.length + 1} {CONFLICT}")
+    def _parse(self, raw: bytes) -> tuple[LedgerLine, str]:
+        if raw.startswith(MERGE_CONFLICT_MARKER):
+            raise CheckFailed(f"{self.path}, line {self.length + 1} {MERGE_CONFLICT_MESSAGE}")
         try:
             fields: dict[str, Any] = json.loads(raw)
             claimed = fields.pop("hash")
-            head = digest(canonical(fields))
+            head = digest(canonical_json(fields))
             number, previous, version = fields["n"], fields["prev"], fields["format"]
             kind, time, data = str(fields["kind"]), str(fields["time"]), fields["data"]
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise self._damaged("is not a ledger entry") from None
+            raise self._damage_error("is not a ledger entry") from None
         if claimed != head:
-            raise self._damaged("was changed: it no longer has its own hash")
+            raise self._damage_error("was changed: it no longer has its own hash")
         if number != self.length + 1 or previous != self.head:
-            raise self._damaged("does not follow the line before it: a line was removed, moved or rewritten")
+            raise self._damage_error("does not follow the line before it: a line was removed, moved or rewritten")
         if version not in READABLE_FORMATS:
             raise BadInput(f"{self.path} has format {version!a}, and this fairtrial reads up to {FORMAT}. Upgrade it.")
         try:
-            return Line(self.length + 1, time, KINDS[kind].model_validate(data)), head
+            return LedgerLine(self.length + 1, time, ENTRY_TYPES[kind].model_validate(data)), head
         except (KeyError, ValidationError):
             raise BadInput(
                 f"{self.path}, line {number}: this fairtrial does not know that {kind[:40]!a} entry. Upgrade it."
             ) from None
 
-    def _damaged(self, how: str) -> CheckFailed:
+    def _damage_error(self, how: str) -> CheckFailed:
         return CheckFailed(f"{self.path}, line {self.length + 1} {how}. Restore the record from git or a backup.")
 
     def _read_head(self) -> tuple[int, str]:
         # It is not fsynced, so after a power cut it may be behind the ledger, or empty. It is never ahead.
-        words = (read_untrusted(self._head_path, 200) or b"").split()
+        words = (read_untrusted_file(self._head_path, 200) or b"").split()
         return (int(words[0]), words[1].decode("latin-1")) if len(words) == 2 and words[0].isdigit() else (0, "")
 
     def _write_head(self) -> None:
@@ -144,7 +144,7 @@ class Ledger:
         except OSError as error:
             draft.unlink(missing_ok=True)
             # The line is safe, and must not be reported as lost. Only a head that is missing is suspect.
-            if not (disk.lacks_room(error) and self._head_path.exists()):
+            if not (disk.is_disk_full_error(error) and self._head_path.exists()):
                 raise
         if self.length == 1:
-            sync(self.path.parent)
+            fsync_path(self.path.parent)

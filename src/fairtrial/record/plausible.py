@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.text import one_line
-from fairtrial.design.scales import scales_of
+from fairtrial.core.text import shorten_to_line
+from fairtrial.design.scales import comparable_scales
 from fairtrial.record.history import History
 from fairtrial.record.registration import Registration
 
@@ -37,13 +37,13 @@ def cpu_limit(seconds: float, what: str) -> Iterator[None]:
 
 
 @contextmanager
-def distrusting() -> Iterator[None]:
+def untrusted_record() -> Iterator[None]:
     """No list of checks foresees every value that a rewritten ledger can hold."""
     try:
         yield
     except (ArithmeticError, LookupError, ValueError, TypeError, StopIteration, AssertionError) as error:
         raise CheckFailed(
-            f"ledger.jsonl holds a value that fairtrial cannot work with ({one_line(repr(error), 200)}). "
+            f"ledger.jsonl holds a value that fairtrial cannot work with ({shorten_to_line(repr(error), 200)}). "
             "Check the record with `fairtrial verify`. If that passes, this is a bug in fairtrial."
         ) from error
 
@@ -52,7 +52,7 @@ def check_registration(registration: Registration) -> None:
     experiment = registration.experiment
     arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
     decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
-    sizes, scales = [look[0] for look in registration.looks], scales_of(experiment, registration.calibrations)
+    sizes, scales = [look[0] for look in registration.looks], comparable_scales(experiment, registration.calibrations)
     sound = {
         "arms": 2 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
         "number of trials": 0 < planned <= limits.PLANNED_TRIALS and len(tasks) == len(experiment.tasks),
@@ -61,7 +61,7 @@ def check_registration(registration: Registration) -> None:
         "metrics": all(not s.range or s.range[0] < s.range[1] for s in experiment.metrics.values()),
         "looks": len(sizes) <= 100
         and sizes == sorted(set(sizes))
-        and all(0 < size <= experiment.stages and 0 <= alpha < 1 for size, _, alpha in registration.looks),
+        and all(0 < size <= experiment.stage_count and 0 <= alpha < 1 for size, _, alpha in registration.looks),
         "calibrations": tasks == registration.calibrations.keys(),
         "starting trees": all(arms <= registration.starts.get(task, {}).keys() for task in tasks),
         "judge": experiment.judge is None or 0 < experiment.judge.repeats <= 25,
@@ -72,9 +72,9 @@ def check_registration(registration: Registration) -> None:
             raise CheckFailed(f"The registration's {what} cannot be right: fairtrial would not have frozen that.")
 
 
-def check_plausible(history: History) -> None:
+def check_history(history: History) -> None:
     check_registration(history.registration)
-    models = {p.model or "" for arm in history.registration.experiment.runners for p in arm.phases}
+    models = {p.model or "" for arm in history.registration.experiment.arms_and_judge for p in arm.phases}
     models.update(spent.model for spent in history.all_requests())
     for attempt in history.all_attempts():
         for phase in attempt.outcome.phases if attempt.outcome else ():
@@ -86,6 +86,6 @@ def check_plausible(history: History) -> None:
     with cpu_limit(PATTERN_SECONDS, "Matching the frozen price patterns"):
         try:
             for model in models:
-                prices.find(model)
+                prices.find_tiers(model)
         except (re.error, RecursionError, OverflowError):
             raise CheckFailed("A frozen price pattern is not a regular expression.") from None

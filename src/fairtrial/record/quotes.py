@@ -4,30 +4,37 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-_SHORTEST = 16  # a shorter line, such as "import os", gives nothing away
+_MIN_QUOTE_LENGTH = 16  # a shorter line, such as "import os", gives nothing away
 _ESCAPE = re.compile(rb"\\+(?:[nrt]|u[0-9a-fA-F]{4})|&#?\w{2,6};")
 _WORD = re.compile(rb"[A-Za-z0-9]+")
 
 
-def _words(text: bytes) -> bytes:
+def _strip_punctuation(text: bytes) -> bytes:
     return b" ".join(_WORD.findall(_ESCAPE.sub(b" ", text)))
 
 
-def _lines(texts: Iterable[bytes]) -> Iterable[bytes]:
-    return (words for text in texts for line in text.splitlines() if len(words := _words(line)) >= _SHORTEST)
+def _quotable_lines(texts: Iterable[bytes]) -> Iterable[bytes]:
+    return (
+        words
+        for text in texts
+        for line in text.splitlines()
+        if len(words := _strip_punctuation(line)) >= _MIN_QUOTE_LENGTH
+    )
 
 
-class Quotes:
+class QuoteDetector:
     def __init__(self, private: Iterable[bytes], public: Iterable[bytes]) -> None:
-        lines = set(_lines(private))
-        lines.difference_update(_lines(public) if lines else ())
+        lines = set(_quotable_lines(private))
+        lines.difference_update(_quotable_lines(public) if lines else ())
         self._by_start: dict[bytes, list[bytes]] = defaultdict(list)
         for line in lines:
-            self._by_start[line[:_SHORTEST]].append(line)
+            self._by_start[line[:_MIN_QUOTE_LENGTH]].append(line)
 
-    def found_in(self, text: bytes) -> bool:
-        words = _words(text) if self._by_start else b""
+    def is_quoted_in(self, text: bytes) -> bool:
+        words = _strip_punctuation(text) if self._by_start else b""
         starts = (match.start() for match in _WORD.finditer(words))
         return any(
-            words.startswith(line, at) for at in starts for line in self._by_start.get(words[at : at + _SHORTEST], ())
+            words.startswith(line, at)
+            for at in starts
+            for line in self._by_start.get(words[at : at + _MIN_QUOTE_LENGTH], ())
         )

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from fairtrial.agents.installation import Installed
+from fairtrial.agents.installation import InstalledAgent
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.values import Digest, Finding, Value
+from fairtrial.core.values import Digest, StoredFinding, Value
 from fairtrial.design.calibration import TaskCalibration
 from fairtrial.design.model import Experiment
-from fairtrial.design.prices import Price, PriceList
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import blobs_of
+from fairtrial.design.prices import ModelPrice, PriceList
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import referenced_blobs
 
 
 class Registration(Value):
@@ -17,31 +17,33 @@ class Registration(Value):
     calibrations: dict[str, TaskCalibration]
     starts: dict[str, dict[str, Digest]]  # task -> arm -> starting tree
     versions: dict[str, str]
-    warnings: tuple[Finding, ...] = ()
-    agents: dict[str, Installed] = {}
-    prices: tuple[Price, ...] = ()
+    warnings: tuple[StoredFinding, ...] = ()
+    agents: dict[str, InstalledAgent] = {}
+    prices: tuple[ModelPrice, ...] = ()
     looks: tuple[tuple[int, float, float], ...] = ()  # size, boundary and alpha of each; none for fixed stopping
 
     def price_list(self) -> PriceList:
         return PriceList(self.prices, self.experiment.prices)
 
-    def blobs(self, store: Blobs) -> Iterator[str]:
+    def required_blobs(self, store: BlobStore) -> Iterator[str]:
         """All the content that the record must retain for this."""
-        yield from self.experiment.files()
-        for tree in {*self.experiment.trees(), *(t for arms in self.starts.values() for t in arms.values())}:
-            yield from blobs_of(tree, store)
+        yield from self.experiment.file_hashes()
+        for tree in {*self.experiment.tree_hashes(), *(t for arms in self.starts.values() for t in arms.values())}:
+            yield from referenced_blobs(tree, store)
 
-    def all_warnings(self) -> list[Finding]:
+    def all_warnings(self) -> list[StoredFinding]:
         return [*self.warnings, *(w for calibration in self.calibrations.values() for w in calibration.warnings)]
 
-    def task_basis(self, name: str) -> str:
+    def task_fingerprint(self, name: str) -> str:
         """A fingerprint of all that decides a score on this task. References only serve to make the key."""
-        task = self.experiment.task(name).but(references=(), folder="")
+        task = self.experiment.task(name).replace(references=(), folder="")
         return task.fingerprint() + self.calibrations[name].key.fingerprint()
 
-    def arm_basis(self, name: str) -> str:
+    def arm_fingerprint(self, name: str) -> str:
         """A fingerprint of all that decides how this arm works."""
         experiment = self.experiment
         shared = (experiment.tools, experiment.sandbox == "none", experiment.simulated)
-        judged = [experiment.judge.basis()] if experiment.judge else []  # so that no result mixes two judges
-        return digest_json([experiment.arm(name).treatment(), *shared, *judged])
+        judged = (
+            [experiment.judge.scoring_fingerprint()] if experiment.judge else []
+        )  # so that no result mixes two judges
+        return digest_json([experiment.arm(name).treatment_fingerprint(), *shared, *judged])

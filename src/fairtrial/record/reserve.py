@@ -8,16 +8,16 @@ from pathlib import Path
 
 from fairtrial.core import disk, limits
 
-BYTES = 16 * limits.MB
+RESERVED_BYTES = 16 * limits.MB
 
 
-class Reserve:
+class ReservedSpace:
     def __init__(self, folder: Path, on_release: Callable[[], None]) -> None:
         self._on_release, self._lock = on_release, threading.Lock()
         # It has no name, so not even kill -9 leaves it behind.
         self._file = tempfile.TemporaryFile(dir=folder, prefix=".draft-", buffering=0)  # noqa: SIM115
         try:
-            self._fill()
+            self._allocate()
         except BaseException:
             self._file.close()
             raise
@@ -25,18 +25,18 @@ class Reserve:
     def release(self) -> None:
         with self._lock:
             if not self._file.closed:
-                disk.before_freeing()
+                disk.check_disk_before_deleting()
                 self._on_release()
                 self._file.close()
 
     def close(self) -> None:
         self._file.close()
 
-    def _fill(self) -> None:
+    def _allocate(self) -> None:
         try:
-            os.posix_fallocate(self._file.fileno(), 0, BYTES)
+            os.posix_fallocate(self._file.fileno(), 0, RESERVED_BYTES)
         except (AttributeError, OSError) as error:  # macOS and some file systems cannot
-            if disk.lacks_room(error):
+            if disk.is_disk_full_error(error):
                 raise
-            while self._file.tell() < BYTES:
+            while self._file.tell() < RESERVED_BYTES:
                 self._file.write(os.urandom(limits.MB))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from fairtrial.core.usage import Tokens
 from fairtrial.design.prices import PriceList
-from fairtrial.record.history import Spent
+from fairtrial.record.history import SpentRequest
 
-_BYTES_A_TOKEN = 3  # on the low side, so that an estimate errs high
+_BYTES_PER_TOKEN = 3  # on the low side, so that an estimate errs high
 
 
 @dataclass
-class Spend:
+class SpendTotal:
     known: float = 0.0
     estimated: float = 0.0  # for requests whose tokens are unknown; only the budget counts it
     requests: int = 0
@@ -22,7 +22,7 @@ class Spend:
     def usd(self) -> float | None:
         return None if self.unknown else self.known
 
-    def add(self, spent: Spent, prices: PriceList) -> None:
+    def add(self, spent: SpentRequest, prices: PriceList) -> None:
         self.requests += 1
         for model, tokens in spent.others:
             if cost := prices.cost(model, tokens):
@@ -38,14 +38,14 @@ class Spend:
             self.cut_short += 1
         if counted := prices.cost(spent.model, spent.partial):
             self.known += counted.billed
-        by_size = spent.size // _BYTES_A_TOKEN + 1
+        by_size = spent.size // _BYTES_PER_TOKEN + 1
         unseen = Tokens(input=0 if counted else by_size, output=min(by_size, 4096))
         if guess := prices.cost(spent.model, unseen):
             self.estimated += guess.billed
 
 
-def total_spend(requests: Iterable[Spent], prices: PriceList) -> Spend:
-    spend = Spend()
+def total_spend(requests: Iterable[SpentRequest], prices: PriceList) -> SpendTotal:
+    spend = SpendTotal()
     for spent in requests:
         spend.add(spent, prices)
     return spend

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from fairtrial.design.calibration import TaskCalibration
-from fairtrial.report.document import Block, Bullets, Grid, Paragraph
+from fairtrial.report.document import Bullets, Element, Paragraph, TextTable
 from fairtrial.report.wording import number
 
 
-def calibration_document(calibrations: Mapping[str, TaskCalibration]) -> Iterator[Block]:
+def build_calibration_document(calibrations: Mapping[str, TaskCalibration]) -> Iterator[Element]:
     layers = sorted({layer for found in calibrations.values() for layer in found.key.layers})
     rows = [
         [
@@ -21,11 +21,11 @@ def calibration_document(calibrations: Mapping[str, TaskCalibration]) -> Iterato
     ]
     judged = [(task, row) for task, found in calibrations.items() if found.judge for row in found.judge.rows]
     if rows or not judged:
-        yield Grid(("task", "solution", "kind", *layers), rows)
+        yield TextTable(("task", "solution", "kind", *layers), rows)
     if judged:
         names = list(judged[0][1].scores)
         yield Paragraph("Model-judged scores, from 0 to 1:")
-        yield Grid(
+        yield TextTable(
             ("task", "solution", "kind", *names, "agreement"),
             [
                 [task, row.name, row.kind, *map(number, (*map(row.scores.get, names), row.agreement))]

@@ -4,19 +4,19 @@ import csv
 import io
 
 from fairtrial.analysis.result import Result
-from fairtrial.core.text import one_line
+from fairtrial.core.text import shorten_to_line
 
-_FIXED = ("id", "arm", "task", "repeat", "status", "attempts", "simulated", "flags", "seats")
+_FIXED_COLUMNS = ("id", "arm", "task", "repeat", "status", "attempts", "simulated", "flags", "seats")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
-def as_csv(result: Result) -> str:
+def render_csv(result: Result) -> str:
     metrics = sorted({name for trial in result.trials for name in trial.metrics})
     metrics.sort(key=lambda name: name != result.decision.metric)
     layers = sorted({layer for trial in result.trials for layer in trial.passed})
     levels = {arm.name: arm.levels for arm in result.arms}
     factors = list(result.arms[0].levels)
-    header = [*_FIXED, *(f"{layer}_{part}" for layer in layers for part in ("passed", "total"))]
+    header = [*_FIXED_COLUMNS, *(f"{layer}_{part}" for layer in layers for part in ("passed", "total"))]
     for kind, names in (("factor", factors), ("metric", metrics)):
         for name in names:
             # A metric that an agent named "arm" must not pass for that column.
@@ -24,18 +24,18 @@ def as_csv(result: Result) -> str:
     header += ["model_judged"] * bool(result.model_judged)
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(map(_text, header))
+    writer.writerow(map(_escape_formula, header))
     for trial in result.trials:
         cells = [trial.id, trial.arm, trial.task, trial.repeat, trial.status, trial.attempts]
         cells += [str(result.simulated).lower(), " ".join(trial.flags), " ".join(dict.fromkeys(trial.seats.values()))]
         numbers = [number for layer in layers for number in trial.passed.get(layer, (None, None))]
         row = [*cells, *numbers, *map(levels[trial.arm].get, factors), *map(trial.metrics.get, metrics)]
         row += [" ".join(result.model_judged)] * bool(result.model_judged)
-        writer.writerow([_text(cell) if isinstance(cell, str) else cell for cell in row])
+        writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
     return out.getvalue()
 
 
-def _text(text: str) -> str:
+def _escape_formula(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula. Some split cells at a semicolon, even in quotes."""
-    parts = one_line(text, 1000).split(";")
+    parts = shorten_to_line(text, 1000).split(";")
     return ";".join("'" * part.lstrip(' "').startswith(_FORMULA_STARTS) + part for part in parts)

@@ -1,17 +1,17 @@
 """The sentences and number formats that every form of a report shares."""
 
 from fairtrial.analysis.phrases import (
-    bounded_metric,
-    margin_words,
-    saturation,
-    saturation_finding,
-    scope_words,
-    signed,
-    unit,
+    choose_bounded_metric,
+    describe_scope,
+    detect_ceiling_or_floor,
+    format_effect,
+    format_margin,
+    format_unit,
+    get_ceiling_or_floor_finding,
 )
 from fairtrial.analysis.result import Comparison, Result
-from fairtrial.core.metrics import PRIMARY, labelled
-from fairtrial.core.text import count, listed
+from fairtrial.core.metrics import PRIMARY, label_metric
+from fairtrial.core.text import format_count, join_names
 
 SIMULATED = "SIMULATED: the agent is a scripted stand-in, so these simulated figures say nothing about a real agent."
 
@@ -34,7 +34,9 @@ def spend_sentence(result: Result) -> str:
     spend = result.spend
     if spend.usd is None and not spend.known_usd:
         return "The spend is unknown."
-    unknown = f" The cost of {count(spend.unpriced_requests, 'request')} is unknown." * bool(spend.unpriced_requests)
+    unknown = f" The cost of {format_count(spend.unpriced_requests, 'request')} is unknown." * bool(
+        spend.unpriced_requests
+    )
     amount = "at least " * bool(unknown) + dollars(spend.known_usd)
     return f"Spent {amount} at list prices, counting rehearsals and discarded attempts.{unknown}"
 
@@ -45,50 +47,52 @@ def p_value(p: float) -> str:
 
 def saturation_sentence(result: Result) -> str:
     """State a ceiling or a floor, which every form of the report puts before the verdicts. Empty if there is none."""
-    finding = saturation_finding(result)
+    finding = get_ceiling_or_floor_finding(result)
     return f"{finding.code.capitalize()}: {finding.message}" if finding else ""
 
 
 def verdict_sentence(result: Result, comparison: Comparison) -> str:
-    sentence = _plain_verdict(result, comparison)
-    if limit := saturation(result, comparison):
-        sentence += f" Both are at the {limit} on {bounded_metric(result.decision)}, so a tie on it says little."
+    sentence = _state_verdict(result, comparison)
+    if limit := detect_ceiling_or_floor(result, comparison):
+        sentence += f" Both are at the {limit} on {choose_bounded_metric(result.decision)}, so a tie on it says little."
     return sentence
 
 
-def _plain_verdict(result: Result, comparison: Comparison) -> str:
-    arm, control, where, rule = comparison.arm, comparison.control, scope_words(result), result.decision
+def _state_verdict(result: Result, comparison: Comparison) -> str:
+    arm, control, where, rule = comparison.arm, comparison.control, describe_scope(result), result.decision
     scale, graded = rule.scales[rule.metric], sum(trial.status == "graded" for trial in result.trials)
     on = (
         f" on typical {rule.metric}"
         if scale.range is None
-        else f" on {labelled(rule.metric)}" * (rule.metric != PRIMARY)
+        else f" on {label_metric(rule.metric)}" * (rule.metric != PRIMARY)
     )
     where = f", {'' if where.endswith(('this task', 'this one')) else 'on average '}{where}"
-    losses = {m: f"less than {margin_words(loss, rule.scales[m])} on {labelled(m)}" for m, loss in rule.guards.items()}
-    kept = f", and loses {listed(list(losses.values()))}" if losses else ""
-    broken = [labelled(metric) for metric, status in comparison.guards.items() if status == "broken"]
+    losses = {
+        m: f"less than {format_margin(loss, rule.scales[m])} on {label_metric(m)}" for m, loss in rule.guards.items()
+    }
+    kept = f", and loses {join_names(list(losses.values()))}" if losses else ""
+    broken = [label_metric(metric) for metric, status in comparison.guards.items() if status == "broken"]
     if undecided := [metric for metric, status in comparison.guards.items() if status == "undecided"]:
-        doubt = f"whether {arm} loses {listed([losses[metric] for metric in undecided])} against {control}{where}"
+        doubt = f"whether {arm} loses {join_names([losses[metric] for metric in undecided])} against {control}{where}"
         doubt += f", so its figure{on or ' on primary'} decides nothing"
     else:
         doubt = f"whether {arm} is better than {control}, worse or the same{on}{where}"
     unsettled = f"cannot tell {doubt}"
-    if not undecided and (side := _interval_alone(result, comparison)):
+    if not undecided and (side := _find_side_shown_by_interval_only(result, comparison)):
         unsettled = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
     return {
         "better": f"Verdict: better. {arm} beats {control}{on}{where}{kept}.",
-        "worse": f"Verdict: worse. {arm} loses to {control}{f' on {listed(broken)}' if broken else on}{where}.",
+        "worse": f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}.",
         "equivalent": (
-            f"Verdict: equivalent. {arm} is within {margin_words(rule.margin, scale)} of {control}{on}{where}{kept}."
+            f"Verdict: equivalent. {arm} is within {format_margin(rule.margin, scale)} of {control}{on}{where}{kept}."
         ),
         "inconclusive": f"Verdict: inconclusive. These trials {unsettled}.",
         "incomplete": f"Verdict: incomplete. {arm} against {control}: {graded} of "
-        f"{count(len(result.trials), 'trial')} graded so far.",
+        f"{format_count(len(result.trials), 'trial')} graded so far.",
     }[comparison.verdict or "incomplete"]
 
 
-def _interval_alone(result: Result, comparison: Comparison) -> str | None:
+def _find_side_shown_by_interval_only(result: Result, comparison: Comparison) -> str | None:
     """The side on which the whole interval lies, if the p is too large for a verdict."""
     if comparison.interval is None or (comparison.p or 0) <= 1 - (comparison.confidence or 0):
         return None
@@ -101,10 +105,10 @@ def _interval_alone(result: Result, comparison: Comparison) -> str | None:
 def estimate_words(result: Result, comparison: Comparison) -> tuple[str, str]:
     """The estimate, and its interval."""
     scale = result.decision.scales[comparison.metric]
-    estimate = "" if comparison.estimate is None else signed(comparison.estimate, scale) + unit(scale)
+    estimate = "" if comparison.estimate is None else format_effect(comparison.estimate, scale) + format_unit(scale)
     if comparison.interval is None:
         return estimate, "no interval, since nothing varied"
-    low, high = (signed(edge, scale) for edge in comparison.interval)
+    low, high = (format_effect(edge, scale) for edge in comparison.interval)
     return estimate, f"{percent(comparison.confidence or 0)} interval {low} to {high}"
 
 
@@ -115,19 +119,19 @@ def figures_sentence(result: Result, comparison: Comparison) -> str:
         what = "Difference in" if comparison.scale == "difference" else "Ratio of typical"
         look = f"; look {len(comparison.looks)} of {len(rule.looks)}" if len(rule.looks) > 1 else ""
         parts.append(
-            f"{what} {labelled(rule.metric)}: {estimate} ({interval}; {p_value(comparison.p)}; "
-            f"{count(comparison.blocks, 'block')}{look})."
+            f"{what} {label_metric(rule.metric)}: {estimate} ({interval}; {p_value(comparison.p)}; "
+            f"{format_count(comparison.blocks, 'block')}{look})."
         )
     if comparison.p is not None and comparison.scale == "ratio":
         totals = {
-            arm.name: f"{number(arm.totals.get(rule.metric))} in {count(arm.trials, 'trial')} of {arm.name}"
+            arm.name: f"{number(arm.totals.get(rule.metric))} in {format_count(arm.trials, 'trial')} of {arm.name}"
             for arm in result.arms
         }
         parts.append(f"In total: {totals[comparison.arm]}, against {totals[comparison.control]}.")
     alpha, undecided = 1 - (comparison.confidence or 1), "undecided" in comparison.guards.values()
     if comparison.verdict == "inconclusive" and not undecided and (comparison.p or 1) <= alpha:
         parts.append("The p is small, but a verdict also needs an interval that lies wholly on one side.")
-    if comparison.verdict == "inconclusive" and _interval_alone(result, comparison):
+    if comparison.verdict == "inconclusive" and _find_side_shown_by_interval_only(result, comparison):
         parts.append(
             f"The interval lies wholly on one side, but a verdict also needs a p of at most {alpha:.2g}. "
             "The p comes from a separate test, which shuffles the arms' labels and so needs enough trials."
@@ -135,11 +139,11 @@ def figures_sentence(result: Result, comparison: Comparison) -> str:
     if comparison.stopped_early == "futile":
         parts.append("It stopped early because more trials were unlikely to show a difference.")
     if comparison.bounds:
-        low, high = (signed(edge, rule.scales[rule.metric]) for edge in comparison.bounds)
+        low, high = (format_effect(edge, rule.scales[rule.metric]) for edge in comparison.bounds)
         parts.append(f"The missing trials could put the estimate anywhere between {low} and {high}.")
     return " ".join(parts)
 
 
 def savings_sentence(result: Result) -> str:
     usd = "" if result.saved.usd is None else f", worth about {dollars(result.saved.usd)}"
-    return f"Stopping early saved {result.saved.trials:,} of {count(len(result.trials), 'trial')}{usd}."
+    return f"Stopping early saved {result.saved.trials:,} of {format_count(len(result.trials), 'trial')}{usd}."

@@ -15,7 +15,7 @@ class Progress(Protocol):
     def count(self, what: str, done: int, total: int) -> None: ...
 
 
-class Silent:
+class SilentProgress:
     def say(self, message: str) -> None:
         pass
 
@@ -23,7 +23,7 @@ class Silent:
         pass
 
 
-class Control:
+class StopSignal:
     """`halt` lets running attempts finish. `cancel` ends them too."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Control:
         self.cancelled.set()
 
     @contextmanager
-    def on_signals(self) -> Iterator[None]:
+    def cancel_on_signals(self) -> Iterator[None]:
         """Ctrl-C, SIGTERM and a closed terminal cancel the run, and leave it resumable."""
         is_main = threading.current_thread() is threading.main_thread()
         signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()

@@ -4,30 +4,30 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fairtrial.analysis.from_record import table_of
-from fairtrial.analysis.verdicts import standings
-from fairtrial.core.disk import Watch
+from fairtrial.analysis.from_record import build_table
+from fairtrial.analysis.verdicts import current_verdicts
+from fairtrial.core.disk import DiskMonitor
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.text import count
+from fairtrial.core.text import format_count
 from fairtrial.core.version import VERSION
-from fairtrial.design.schedule import Slot, pilot_blocks, rehearsal_block, schedule
+from fairtrial.design.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
 from fairtrial.environments.bench import Host
 from fairtrial.record import entries
-from fairtrial.record.record import Writer
-from fairtrial.running.attempts import Attempts
+from fairtrial.record.record import RecordWriter
+from fairtrial.running.attempts import RetryingRunner
 from fairtrial.running.budget import Budget
-from fairtrial.running.control import Control, Progress
+from fairtrial.running.control import Progress, StopSignal
 from fairtrial.running.executor import Executor
-from fairtrial.running.journal import Journal, close_lost
-from fairtrial.running.looks import Looks
-from fairtrial.running.orders import Orders
-from fairtrial.running.queue import Gate, Queue
-from fairtrial.running.rehearsal import rehearsal_problems
-from fairtrial.running.seats import Seats
+from fairtrial.running.journal import AttemptRecorder, close_abandoned_attempts
+from fairtrial.running.looks import LookTracker
+from fairtrial.running.orders import TrialSpecBuilder
+from fairtrial.running.queue import LaunchFilter, Scheduler
+from fairtrial.running.rehearsal import _find_rehearsal_problems
+from fairtrial.running.seats import SeatPool
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     """What one run may choose, none of which can change a verdict."""
 
     jobs: int | None = None
@@ -38,86 +38,96 @@ class Options:
     pilot: bool = False
 
 
-def finish_killed_run(record: Writer) -> None:
+def finish_killed_run(record: RecordWriter) -> None:
     """For a record that needs no more trials, though its driver did not live to say so."""
-    close_lost(record)
+    close_abandoned_attempts(record)
     marks = (line.entry for line in reversed(record.history.events))
-    if isinstance(next((mark for mark in marks if isinstance(mark, entries.Run | entries.Stop)), None), entries.Run):
-        record.append(entries.Stop(reason="", standings=standings(table_of(record.history))))
+    if isinstance(
+        next((mark for mark in marks if isinstance(mark, entries.RunEntry | entries.StopEntry)), None), entries.RunEntry
+    ):
+        record.append(entries.StopEntry(reason="", standings=current_verdicts(build_table(record.history))))
 
 
 class Driver:
     def __init__(
         self,
-        record: Writer,
+        record: RecordWriter,
         host: Host,
         executor: Executor,
-        control: Control,
+        control: StopSignal,
         progress: Progress,
-        options: Options,
-        watch: Watch,
+        options: RunOptions,
+        watch: DiskMonitor,
     ) -> None:
         self._record, self._host, self._control, self._progress = record, host, control, progress
         self._history, self._executor, self._options = record.history, executor, options
         self._experiment = experiment = record.history.registration.experiment
         self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
         self._budget = budget = Budget(record.history, self._budget_usd)
-        self._seats = Seats(experiment.seats, experiment.limits.backoff, control.halted)
+        self._seats = SeatPool(experiment.seats, experiment.limits.backoff, control.halted)
         # A cluster's trials do their work on other disks.
-        spoiled = (lambda: None) if executor.is_cluster else watch.spoiled
-        self._journal = Journal(record, executor, budget, host.scratch, control.cancelled, spoiled, host.scrub)
-        attempts = Attempts(experiment, self._journal, Orders(record), self._seats, budget, control, progress)
-        self._queue = Queue(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
+        spoiled = (lambda: None) if executor.is_cluster else watch.current_fault
+        self._journal = AttemptRecorder(record, executor, budget, host.scratch, control.cancelled, spoiled, host.scrub)
+        attempts = RetryingRunner(
+            experiment, self._journal, TrialSpecBuilder(record), self._seats, budget, control, progress
+        )
+        self._queue = Scheduler(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
 
     def run(self) -> None:
         """Run until every trial is settled, or something stops it."""
-        close_lost(self._record)
-        with self._executor.open() as rebuilt, self._record.reserving(self._control.halt):
+        close_abandoned_attempts(self._record)
+        with self._executor.open() as rebuilt, self._record.reserve_space(self._control.halt):
             self._run(rebuilt)
 
     def _run(self, rebuilt: tuple[str, ...]) -> None:
         sandbox = self._host.sandbox
         machine = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
         machine |= {"system": platform.system(), "machine": platform.machine()}
-        run = entries.Run(sandbox=sandbox.name, jobs=self._executor.jobs(), host=machine, budget_usd=self._budget_usd)
-        self._record.append(run.but(rebuilt=rebuilt, cluster=self._executor.is_cluster, cost_rules=entries.COST_RULES))
-        self._remember_seats()
+        run = entries.RunEntry(
+            sandbox=sandbox.name, jobs=self._executor.jobs(), host=machine, budget_usd=self._budget_usd
+        )
+        self._record.append(
+            run.replace(rebuilt=rebuilt, cluster=self._executor.is_cluster, cost_rules=entries.COST_RULES_VERSION)
+        )
+        self._restore_seat_assignments()
         if self._options.pilot:
-            self._pilot()
+            self._run_pilot()
         else:
             if self._experiment.limits.rehearsal:
                 self._rehearse()
-            self._work_through()
-        self._record.append(entries.Stop(reason=self._control.reason, standings=standings(table_of(self._history))))
-        if self._control.reason and (missing := self._budget.missing_input()):
+            self._run_schedule()
+        self._record.append(
+            entries.StopEntry(reason=self._control.reason, standings=current_verdicts(build_table(self._history)))
+        )
+        if self._control.reason and (missing := self._budget.describe_unknown_costs()):
             raise BadInput(f"Stopped because {missing}")  # resuming would not help
 
-    def _remember_seats(self) -> None:
+    def _restore_seat_assignments(self) -> None:
         judging = [self._experiment.judge.phase] if self._experiment.judge else []
-        for slot in schedule(self._experiment) if self._experiment.seats else ():
-            if attempt := self._history.graded(slot.id):
+        for slot in plan_trials(self._experiment) if self._experiment.seats else ():
+            if attempt := self._history.graded_attempt(slot.id):
                 for phase in (*self._experiment.arm(slot.arm).phases, *judging):
                     if phase.name in attempt.seats:
-                        self._seats.remember(slot, phase, attempt.seats[phase.name])
+                        self._seats.assign_to_block(slot, phase, attempt.seats[phase.name])
 
     def _rehearse(self) -> None:
-        basis = self._history.registration.arm_basis
-        slots = [s for s in rehearsal_block(self._experiment) if basis(s.arm) not in self._history.rehearsed]
+        basis = self._history.registration.arm_fingerprint
+        slots = [s for s in plan_rehearsal(self._experiment) if basis(s.arm) not in self._history.rehearsed]
         if not slots:
             return
-        self._progress.say(f"Rehearsing {count(len(slots), 'arm')} on {slots[0].task}. This is not data.")
+        self._progress.say(f"Rehearsing {format_count(len(slots), 'arm')} on {slots[0].task}. This is not data.")
         passed, problems, faults = [], list[str](), []
-        for slot, outcome in self._queue.settle(slots, "rehearsal"):
-            evidence = self._record.evidence(slot.id, len(self._history.attempts[slot.id]))
-            if found := list(rehearsal_problems(slot.arm, outcome, evidence)):
+        for slot, outcome in self._queue.run_trials(slots, "rehearsal"):
+            evidence = self._record.attempt_folder(slot.id, len(self._history.attempts[slot.id]))
+            if found := list(_find_rehearsal_problems(slot.arm, outcome, evidence)):
                 problems += found
             elif outcome.fault:
                 faults.append(f"the rehearsal of {slot.arm} met the fault {outcome.fault}")
             else:
                 passed.append(basis(slot.arm))
-        self._record.append(entries.Rehearsal(passed=tuple(passed), problems=tuple(problems)))
+        self._record.append(entries.RehearsalEntry(passed=tuple(passed), problems=tuple(problems)))
         if problems:
-            self._record.append(entries.Stop(reason="the rehearsal failed"))
+            self._record.append(entries.StopEntry(reason="the rehearsal failed"))
             raise CheckFailed(
                 "The rehearsal failed, so no trial was started.\n"
                 + "".join(f"  {problem}\n" for problem in problems)
@@ -127,31 +137,35 @@ class Driver:
         if faults:
             self._control.halt(faults[0])
 
-    def _pilot(self) -> None:
-        planned = pilot_blocks(self._experiment)
-        needed = {slot.id for slot in planned if self._history.status(slot.id) != "graded"}
-        self._work(
-            planned, "pilot", Gate(lambda slot: slot.id in needed), lambda: needed, lambda slot: needed.remove(slot.id)
+    def _run_pilot(self) -> None:
+        planned = plan_pilot(self._experiment)
+        needed = {slot.id for slot in planned if self._history.trial_status(slot.id) != "graded"}
+        self._run_trials(
+            planned,
+            "pilot",
+            LaunchFilter(lambda slot: slot.id in needed),
+            lambda: needed,
+            lambda slot: needed.remove(slot.id),
         )
 
-    def _work_through(self) -> None:
-        looks = Looks(self._record, self._control, self._progress)
-        gate = Gate(lambda slot: slot.id in looks.needed, looks.may_launch)
-        self._work(schedule(self._experiment), "trial", gate, lambda: looks.needed, looks.graded)
+    def _run_schedule(self) -> None:
+        looks = LookTracker(self._record, self._control, self._progress)
+        gate = LaunchFilter(lambda slot: slot.id in looks.needed, looks.may_launch)
+        self._run_trials(plan_trials(self._experiment), "trial", gate, lambda: looks.needed, looks.mark_graded)
 
-    def _work(
+    def _run_trials(
         self,
-        planned: list[Slot],
-        purpose: entries.Purpose,
-        gate: Gate,
+        planned: list[PlannedTrial],
+        purpose: entries.AttemptPurpose,
+        gate: LaunchFilter,
         needed: Callable[[], set[str]],
-        graded: Callable[[Slot], None],
+        graded: Callable[[PlannedTrial], None],
     ) -> None:
         most, faults = self._options.trials, []
-        done = sum(self._history.status(slot.id) == "graded" for slot in planned)
+        done = sum(self._history.trial_status(slot.id) == "graded" for slot in planned)
         if not self._control.halted.is_set():
             self._progress.count("trials", done, done + len(needed()))
-        for slot, outcome in self._queue.settle(list(filter(gate.is_needed, planned))[:most], purpose, gate):
+        for slot, outcome in self._queue.run_trials(list(filter(gate.is_needed, planned))[:most], purpose, gate):
             if outcome.fault:
                 faults.append(outcome.fault)
             else:
@@ -161,5 +175,5 @@ class Driver:
         if not needed():
             return
         if faults:
-            self._control.halt(f"{count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}")
-        self._control.halt(f"it was asked to pause after {count(most or 0, 'trial')}")
+            self._control.halt(f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}")
+        self._control.halt(f"it was asked to pause after {format_count(most or 0, 'trial')}")

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from fairtrial.core.events import Emit
+from fairtrial.core.events import EventCallback
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.environments.bench import Host
 from fairtrial.record.registration import Registration
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.attempt import run_trial
-from fairtrial.trial.order import TrialOrder
+from fairtrial.trial.order import TrialSpec
 from fairtrial.trial.preparation import prepare_tasks
 
 
@@ -25,11 +25,13 @@ class Executor(Protocol):
     def jobs(self) -> int:
         """How many attempts it should be given at a time, just now."""
 
-    def execute(self, order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event) -> TrialOutcome: ...
+    def execute(
+        self, order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
+    ) -> TrialOutcome: ...
 
 
 @dataclass
-class Local:
+class LocalExecutor:
     registration: Registration
     host: Host
     most_jobs: int | None
@@ -38,11 +40,11 @@ class Local:
     @contextmanager
     def open(self) -> Iterator[tuple[str, ...]]:
         for installed in self.registration.agents.values():
-            self.host.locate(installed)
+            self.host.locate_installed(installed)
         yield prepare_tasks(self.registration, self.host)
 
     def jobs(self) -> int:
         return self.most_jobs or self.registration.experiment.limits.jobs
 
-    def execute(self, order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event) -> TrialOutcome:
+    def execute(self, order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
         return run_trial(order, blobs, emit, cancel, self.host)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.usage import ModelNames
-from fairtrial.design.declared_models import are_meant_to_differ, first_declared, is_router
+from fairtrial.design.declared_models import declare_different_models, find_declared_model, routes_between_models
 from fairtrial.design.model import Phase, Seat
-from fairtrial.design.schedule import schedule
-from fairtrial.gateway.names import alias_for, same_model, same_name
+from fairtrial.design.schedule import plan_trials
+from fairtrial.gateway.names import is_requested_model, is_same_model_name, resolve_seat_alias
 from fairtrial.record.history import History
 
 
@@ -19,59 +19,63 @@ class ModelPins:
 
     def __init__(self, history: History) -> None:
         self._experiment = history.registration.experiment
-        self._seats_before_data = _seats_before_data(history)
+        self._seats_before_data = _find_seats_before_first_score(history)
         self._served: dict[str, dict[str, str]] = defaultdict(dict)  # requested -> seat -> served
         self._by_phase: dict[str, dict[str, str]] = defaultdict(dict)  # phase -> arm -> served
         self._lock = threading.Lock()
-        for slot in schedule(self._experiment) if self._experiment.seats else ():
-            for attempt in history.counted(slot.id):
+        for slot in plan_trials(self._experiment) if self._experiment.seats else ():
+            for attempt in history.counted_attempts(slot.id):
                 if attempt.outcome:
                     self._pin(slot.arm, attempt.outcome, attempt.seats)
         self._in_data = set(self._served)
 
-    def check(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> Fault | None:
+    def check_and_pin(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> Fault | None:
         """Return a fault if other models did the work than should have. Otherwise pin those that did it."""
         with self._lock:
-            for seat, names in self._answers(outcome, seats):
-                if problem := self._change(seat, names):
+            for seat, names in self._models_by_seat(outcome, seats):
+                if problem := self._describe_model_change(seat, names):
                     return Fault(kind=FaultKind.WRONG_MODEL, detail=problem, seat=seat)
-            for phase, served in self._arm_models(arm, outcome):
-                if problem := self._coincidence(arm, phase, served):
+            for phase, served in self._models_by_phase(arm, outcome):
+                if problem := self._describe_shared_model(arm, phase, served):
                     return Fault(kind=FaultKind.WRONG_MODEL, detail=problem)
             self._pin(arm, outcome, seats)
         return None
 
     def _pin(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> None:
-        for seat, names in self._answers(outcome, seats):
+        for seat, names in self._models_by_seat(outcome, seats):
             self._served[names.requested].setdefault(seat, names.served)
-        for phase, served in self._arm_models(arm, outcome):
+        for phase, served in self._models_by_phase(arm, outcome):
             self._by_phase[phase.name].setdefault(arm, served)
 
-    def _answers(self, outcome: TrialOutcome, seats: dict[str, str]) -> Iterator[tuple[str, ModelNames]]:
+    def _models_by_seat(self, outcome: TrialOutcome, seats: dict[str, str]) -> Iterator[tuple[str, ModelNames]]:
         for phase in outcome.phases:
             yield from ((phase.seat or "", names) for names in phase.models)
         if outcome.judgement and self._experiment.judge:
             seat = seats.get(self._experiment.judge.phase.name, "")
             yield from ((seat, names) for names in outcome.judgement.models)
 
-    def _arm_models(self, arm: str, outcome: TrialOutcome) -> Iterator[tuple[Phase, str]]:
+    def _models_by_phase(self, arm: str, outcome: TrialOutcome) -> Iterator[tuple[Phase, str]]:
         """Yield each phase of the arm with the model that served it, unless its agent picks one for each task."""
         # The judge's seat check runs under a name that is no arm's.
         planned = {phase.name: phase for each in self._experiment.arms if each.name == arm for phase in each.phases}
         for done in outcome.phases:
             phase = planned.get(done.name)
-            if phase and not is_router(phase) and (names := first_declared(phase, done.models)):
+            if phase and not routes_between_models(phase) and (names := find_declared_model(phase, done.models)):
                 yield phase, names.served
 
-    def _change(self, seat: str, names: ModelNames) -> str | None:
+    def _describe_model_change(self, seat: str, names: ModelNames) -> str | None:
         requested, served, pinned = names.requested, names.served, self._served[names.requested]
         if seat in pinned:
             earlier = [pinned[seat]]
-        elif requested in self._in_data and self._has_new_alias(seat, requested) and not same_model(requested, served):
+        elif (
+            requested in self._in_data
+            and self._has_new_alias(seat, requested)
+            and not is_requested_model(requested, served)
+        ):
             earlier = list(pinned.values())
         else:
             return None
-        if any(same_name(before, served) for before in earlier):
+        if any(is_same_model_name(before, served) for before in earlier):
             return None
         return (
             f"{requested} was answered by {earlier[0]} until now, and then by {served}. To go on with the first, make "
@@ -80,14 +84,18 @@ class ModelPins:
 
     def _has_new_alias(self, seat: str, requested: str) -> bool:
         now, before = (seats.get(seat, Seat()).models for seats in (self._experiment.seats, self._seats_before_data))
-        return alias_for(requested, now) != alias_for(requested, before)
+        return resolve_seat_alias(requested, now) != resolve_seat_alias(requested, before)
 
-    def _coincidence(self, arm: str, phase: Phase, served: str) -> str | None:
+    def _describe_shared_model(self, arm: str, phase: Phase, served: str) -> str | None:
         if self._experiment.design.a_a:
             return None
         for other, theirs in self._by_phase[phase.name].items():
             rival = next(each for each in self._experiment.arm(other).phases if each.name == phase.name)
-            if are_meant_to_differ(phase, rival) and same_name(served, theirs) and same_model(served, theirs):
+            if (
+                declare_different_models(phase, rival)
+                and is_same_model_name(served, theirs)
+                and is_requested_model(served, theirs)
+            ):
                 return (
                     f"the arms {other} and {arm} are meant to differ in model, but {served} answered both. Fix their "
                     "`model` or the seat's `models` or, if one model is intended, set a_a = true under [design]"
@@ -95,7 +103,7 @@ class ModelPins:
         return None
 
 
-def _seats_before_data(history: History) -> dict[str, Seat]:
+def _find_seats_before_first_score(history: History) -> dict[str, Seat]:
     """Return the seats as they were last registered before any trial had a score."""
     early = sum(not amendment.after_data for _, amendment in history.amendments)
     return history.registrations[early][1].experiment.seats

@@ -9,52 +9,52 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fairtrial.core import limits
-from fairtrial.core.disk import lacks_room
-from fairtrial.core.durations import show_duration
+from fairtrial.core.disk import is_disk_full_error
+from fairtrial.core.durations import format_duration
 from fairtrial.core.outcome import TrialOutcome
-from fairtrial.core.text import count, listed
-from fairtrial.design.schedule import Slot
-from fairtrial.record.entries import Purpose
-from fairtrial.running.attempts import Attempts
+from fairtrial.core.text import format_count, join_names
+from fairtrial.design.schedule import PlannedTrial
+from fairtrial.record.entries import AttemptPurpose
+from fairtrial.running.attempts import RetryingRunner
 from fairtrial.running.budget import Budget
-from fairtrial.running.control import Control, Progress
-from fairtrial.running.seats import Seats
+from fairtrial.running.control import Progress, StopSignal
+from fairtrial.running.seats import SeatPool
 
-Running = dict[Future[TrialOutcome | None], Slot]
+_RunningTrials = dict[Future[TrialOutcome | None], PlannedTrial]
 
 _CORES = os.cpu_count() or 1
 # Trials that start together also end together, and then queue for the cores again. Spacing them out breaks that up.
-_LAUNCH_SECONDS = 0.08 / _CORES
+_SECONDS_BETWEEN_LAUNCHES = 0.08 / _CORES
 
 
 @dataclass(frozen=True)
-class Gate:
+class LaunchFilter:
     """Asked just before each launch, since a look may have been taken meanwhile."""
 
-    is_needed: Callable[[Slot], bool] = lambda _: True
-    may_launch: Callable[[Slot], bool] = lambda _: True
+    is_needed: Callable[[PlannedTrial], bool] = lambda _: True
+    may_launch: Callable[[PlannedTrial], bool] = lambda _: True
 
 
-_OPEN = Gate()
+_LAUNCH_ALL = LaunchFilter()
 
 
 @dataclass(frozen=True)
-class Queue:
-    attempts: Attempts
-    seats: Seats
+class Scheduler:
+    attempts: RetryingRunner
+    seats: SeatPool
     budget: Budget
-    control: Control
+    control: StopSignal
     progress: Progress
     jobs: Callable[[], int]  # a cluster's workers come and go
     waits_for_quota: bool
 
-    def settle(
-        self, slots: Sequence[Slot], purpose: Purpose, gate: Gate = _OPEN
-    ) -> Iterator[tuple[Slot, TrialOutcome]]:
+    def run_trials(
+        self, slots: Sequence[PlannedTrial], purpose: AttemptPurpose, gate: LaunchFilter = _LAUNCH_ALL
+    ) -> Iterator[tuple[PlannedTrial, TrialOutcome]]:
         """Yields each trial as it is graded or given up."""
         while slots and not self.control.halted.is_set():
             settled, deferred = set(), False
-            for slot, outcome in self._one_pass(slots, purpose, gate):
+            for slot, outcome in self._run_one_pass(slots, purpose, gate):
                 deferred |= outcome is None
                 if outcome:
                     settled.add(slot.id)
@@ -63,34 +63,34 @@ class Queue:
             if not deferred:
                 return  # whatever is left waits for a look, which waits for a trial that was given up
             if slots and not self.control.halted.is_set():
-                self._await_quota(made_progress=bool(settled))
+                self._wait_for_quota(made_progress=bool(settled))
 
-    def _await_quota(self, made_progress: bool) -> None:
-        seconds, names = self.seats.seconds_until_quota(), listed(self.seats.spent)
-        expired = self.seats.expired_logins()
+    def _wait_for_quota(self, made_progress: bool) -> None:
+        seconds, names = self.seats.seconds_until_quota(), join_names(self.seats.out_of_quota)
+        expired = self.seats.describe_expired_logins()
         if self.waits_for_quota:
             why = f"Waiting, because {expired}" if expired else f"No quota on {names}"
-            self.progress.say(f"{why}. Looking again in {show_duration(seconds)}.")
+            self.progress.say(f"{why}. Looking again in {format_duration(seconds)}.")
             self.control.halted.wait(seconds)
         elif seconds or not made_progress:
             self.control.halt(expired or f"no seat has quota left ({names}). With --wait, a run sleeps until one has")
-        self.seats.revive()
+        self.seats.restore_due_seats()
 
-    def _one_pass(
-        self, slots: Sequence[Slot], purpose: Purpose, gate: Gate
-    ) -> Iterator[tuple[Slot, TrialOutcome | None]]:
+    def _run_one_pass(
+        self, slots: Sequence[PlannedTrial], purpose: AttemptPurpose, gate: LaunchFilter
+    ) -> Iterator[tuple[PlannedTrial, TrialOutcome | None]]:
         blocks = deque(list(block) for _, block in groupby(slots, lambda slot: slot.block))
-        admitted: deque[Slot] = deque()
-        running: Running = {}
+        admitted: deque[PlannedTrial] = deque()
+        running: _RunningTrials = {}
         launched = 0.0
         with ThreadPoolExecutor(limits.JOBS) as pool:
             try:
                 while True:
-                    while self._has_room(running) and self._has_next(blocks, admitted, running, gate):
+                    while self._has_free_job(running) and self._has_next(blocks, admitted, running, gate):
                         if len(running) > _CORES:
-                            time.sleep(max(launched + _LAUNCH_SECONDS - time.monotonic(), 0))
+                            time.sleep(max(launched + _SECONDS_BETWEEN_LAUNCHES - time.monotonic(), 0))
                         slot = admitted.popleft()
-                        running[pool.submit(self.attempts.settle, slot, purpose)] = slot
+                        running[pool.submit(self.attempts.run_with_retries, slot, purpose)] = slot
                         launched = time.monotonic()
                     if not running:
                         return
@@ -99,18 +99,26 @@ class Queue:
                         self.budget.release(slot, future.result())
                         yield slot, future.result()
             except BaseException as error:
-                if isinstance(error, KeyboardInterrupt | SystemExit) or lacks_room(error):
+                if isinstance(error, KeyboardInterrupt | SystemExit) or is_disk_full_error(error):
                     self.control.cancel("the driver failed")
                 else:  # the trials under way are paid for, and each ledgers its own end
                     self.control.halt("the driver failed")
                     if under_way := sum(not future.done() for future in running):
-                        self.progress.say(f"Stopping on an error, once {count(under_way, 'running trial')} can end.")
+                        self.progress.say(
+                            f"Stopping on an error, once {format_count(under_way, 'running trial')} can end."
+                        )
                 raise
 
-    def _has_room(self, running: Running) -> bool:
+    def _has_free_job(self, running: _RunningTrials) -> bool:
         return len(running) < min(self.jobs(), limits.JOBS)
 
-    def _has_next(self, blocks: deque[list[Slot]], admitted: deque[Slot], running: Running, gate: Gate) -> bool:
+    def _has_next(
+        self,
+        blocks: deque[list[PlannedTrial]],
+        admitted: deque[PlannedTrial],
+        running: _RunningTrials,
+        gate: LaunchFilter,
+    ) -> bool:
         while not self.control.halted.is_set():
             if admitted:
                 if gate.is_needed(admitted[0]):
@@ -122,7 +130,7 @@ class Queue:
             block = list(filter(gate.is_needed, blocks[0]))
             if block and not gate.may_launch(block[0]):
                 break
-            if block and (refusal := self.budget.admit(block)):
+            if block and (refusal := self.budget.reserve_block(block)):
                 if not running:
                     self.control.halt(refusal)
                 break

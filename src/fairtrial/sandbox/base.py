@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.sandbox.census import Census
-from fairtrial.sandbox.python import Python
+from fairtrial.sandbox.census import ProcessStats
+from fairtrial.sandbox.python import SandboxPython
 
 
 @dataclass(frozen=True)
@@ -17,18 +17,18 @@ class Mount:
     source: Path
     target: str
     writable: bool = False
-    under: tuple[Path, ...] = ()  # shown through it, nearest first, and never changed. Needs `has_overlays`
+    lower_layers: tuple[Path, ...] = ()  # shown through it, nearest first, and never changed. Needs `has_overlays`
 
 
 @dataclass(frozen=True)
-class Resources:
+class ResourceLimits:
     cpus: float | None = None
     memory: int | None = None  # bytes
     disk: int | None = None  # bytes
     processes: int | None = None  # and threads
 
     @property
-    def most_processes(self) -> int:
+    def max_processes(self) -> int:
         return self.processes or limits.PROCESSES
 
 
@@ -36,13 +36,13 @@ class Resources:
 LIMIT_FLAGS = {"memory": "out-of-memory", "disk": "out-of-disk", "processes": "too-many-processes"}
 
 
-def limit_notice(key: str, what: str) -> bytes:
+def format_limit_notice(key: str, what: str) -> bytes:
     """For the end of the command's output, since every message about a failed command quotes its last words."""
     return f"\nfairtrial: {what}. If the task needs more, raise `{key}` in task.toml.\n".encode()
 
 
 @dataclass(frozen=True)
-class Launch:
+class ProcessSpec:
     argv: Sequence[str]
     env: Mapping[str, str]
     cwd: str
@@ -51,15 +51,15 @@ class Launch:
     stdin: Path | None = None
     network: bool = False
     should_stop: Callable[[], bool] = lambda: False
-    uncharged: Callable[[], float] = lambda: 0.0  # seconds so far that do not count against the timeout
-    resources: Resources = Resources()
+    uncharged_seconds: Callable[[], float] = lambda: 0.0  # seconds so far that do not count against the timeout
+    resources: ResourceLimits = ResourceLimits()
     gateway: tuple[int, Path] | None = None  # a port inside, to join to a socket outside. Needs `has_images`
-    past_limit: Callable[[Census], bool] = lambda _: False
+    is_over_limit: Callable[[ProcessStats], bool] = lambda _: False
     poll_seconds: float = 0.05  # the longest wait between the questions above
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessResult:
     exit_code: int | None  # None when we ended it
     timed_out: bool
     seconds: float
@@ -75,13 +75,13 @@ class Ending:
         return self.exit_code is None and not self.timed_out
 
 
-def overlap(first: str, second: str) -> bool:
+def paths_overlap(first: str, second: str) -> bool:
     """Whether one of two normal paths is the other, or lies inside it."""
     first, second = first.rstrip("/") + "/", second.rstrip("/") + "/"
     return first.startswith(second) or second.startswith(first)
 
 
-def hidden_in(mount: Mount, hidden: Sequence[Path]) -> Iterator[str]:
+def find_paths_to_mask(mount: Mount, hidden: Sequence[Path]) -> Iterator[str]:
     """The places to mask, so that a read-only mount shows none of the sorted folders `hidden`."""
     if mount.writable:
         return
@@ -94,18 +94,18 @@ def hidden_in(mount: Mount, hidden: Sequence[Path]) -> Iterator[str]:
             yield f"{mount.target}/{path.relative_to(source)}"
 
 
-class Unavailable(Exception):
+class SandboxUnavailable(Exception):
     """This sandbox cannot start here. The message gives the remedy."""
 
 
-class NotBuilt(BadInput):
+class NotBuiltError(BadInput):
     """An image or dependencies are missing here, and building was not allowed."""
 
 
 class Sandbox(ABC):
     name: str
     version = ""
-    python: Python
+    python: SandboxPython
     isolated = True
     has_images = False
     shares_loopback = True  # with the operator's machine, when a launch has the network
@@ -129,7 +129,7 @@ class Sandbox(ABC):
     @property
     def search_path(self) -> list[str]:
         """A room's PATH. The last entry is the system's."""
-        return [f"{self.python.seen_at}/bin", self.path]
+        return [f"{self.python.path_inside}/bin", self.path]
 
     @property
     def image_workdir(self) -> str | None:
@@ -141,15 +141,15 @@ class Sandbox(ABC):
         """This sandbox on the image `name`, or on the one that `context`/Dockerfile builds. Needs `has_images`."""
         return self
 
-    def check_starts(self, mount: Mount) -> None:  # noqa: B027
+    def check_programs_start(self, mount: Mount) -> None:  # noqa: B027
         """Raises BadInput if the programs in `mount` cannot start on this image."""
 
-    def place(self, mount: Mount) -> str:
+    def path_inside(self, mount: Mount) -> str:
         """The path at which a process will see `mount`."""
         return mount.target
 
     @abstractmethod
-    def run(self, launch: Launch) -> Ending:
+    def run(self, launch: ProcessSpec) -> ProcessResult:
         """Returns only when every process that the launch started is gone.
 
         Raises Faulted if the sandbox itself failed.

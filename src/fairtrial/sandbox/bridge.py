@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 
 
-def pump(source: socket.socket, sink: socket.socket) -> None:
+def copy_stream(source: socket.socket, sink: socket.socket) -> None:
     try:
         while data := source.recv(1 << 16):
             sink.sendall(data)
@@ -25,13 +25,13 @@ def pump(source: socket.socket, sink: socket.socket) -> None:
                 end.shutdown(socket.SHUT_RDWR)
 
 
-def join(client: socket.socket, path: str) -> None:
+def forward_connection(client: socket.socket, path: str) -> None:
     with client, socket.socket(socket.AF_UNIX) as gateway, suppress(OSError):
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         gateway.connect(path)
-        back = threading.Thread(target=pump, args=(gateway, client))
+        back = threading.Thread(target=copy_stream, args=(gateway, client))
         back.start()
-        pump(client, gateway)
+        copy_stream(client, gateway)
         back.join()
 
 
@@ -47,7 +47,7 @@ def main(port: int, path: str, command: list[str]) -> None:
         os._exit(0)
     os.setsid()
     while True:
-        threading.Thread(target=join, args=(listener.accept()[0], path), daemon=True).start()
+        threading.Thread(target=forward_connection, args=(listener.accept()[0], path), daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairtrial.core.errors import BadInput, suggest
-from fairtrial.core.plugins import collect
-from fairtrial.sandbox.base import Sandbox, Unavailable
-from fairtrial.sandbox.kinds import Kind
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.plugins import discover_plugins
+from fairtrial.sandbox.base import Sandbox, SandboxUnavailable
+from fairtrial.sandbox.kinds import SandboxKind
 
-_KINDS: Sequence[Kind] = collect("fairtrial.sandbox.kinds", "SANDBOX")
+_KINDS: Sequence[SandboxKind] = discover_plugins("fairtrial.sandbox.kinds", "SANDBOX")
 SANDBOXES = {kind.name: kind for kind in sorted(_KINDS, key=lambda kind: (kind.rank is None, kind.rank))}
 
 
 def check_sandbox_name(name: str, where: str) -> None:
     if name not in (known := ["auto", *SANDBOXES]):
-        raise BadInput(f"{where} '{name}' is not supported by this version. {suggest(name, known)}")
+        raise BadInput(f"{where} '{name}' is not supported by this version. {suggest_spelling(name, known)}")
 
 
-def candidates(name: str, *, images: bool = False) -> list[Kind]:
+def list_candidate_kinds(name: str, *, images: bool = False) -> list[SandboxKind]:
     """What to try, in order."""
     check_sandbox_name(name, "The sandbox")
     if name != "auto":
@@ -29,10 +29,10 @@ def candidates(name: str, *, images: bool = False) -> list[Kind]:
 def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path], *, images: bool = False) -> Sandbox:
     """The first candidate that really starts."""
     problems = []
-    for kind in candidates(name, images=images):
+    for kind in list_candidate_kinds(name, images=images):
         try:
             return kind.start(scratch, hidden)
-        except Unavailable as error:
+        except SandboxUnavailable as error:
             problems.append(str(error))
     raise BadInput(
         "\n".join(problems) + '\nTo go on without isolation, set sandbox = "none" in experiment.toml: '

@@ -9,17 +9,17 @@ from itertools import chain
 from pathlib import Path
 
 from fairtrial.core import limits
-from fairtrial.sandbox.census import Census
+from fairtrial.sandbox.census import ProcessStats
 
-_BLOCK = 4096  # what even an empty file counts as
-_ROUTINE_SECONDS = 10.0  # a disk that compresses, or is being cleared by others, hides growth
+_BLOCK_BYTES = 4096  # what even an empty file counts as
+_ROUTINE_WALK_SECONDS = 10.0  # a disk that compresses, or is being cleared by others, hides growth
 
 
-def is_crowded(disk: os.statvfs_result) -> bool:
+def is_nearly_full(disk: os.statvfs_result) -> bool:
     return disk.f_bavail < disk.f_blocks / 5 or disk.f_favail < disk.f_files / 5
 
 
-class Footprint:
+class DiskUsage:
     """Made before the room's first command. What was there already, such as the starting tree, does not count."""
 
     def __init__(self, folder: Path, limit: int | None) -> None:
@@ -27,29 +27,33 @@ class Footprint:
         self.limit, self._is_stated = limit or limits.DISK_BYTES, limit is not None
         self.disk = os.statvfs(folder)
         self._bytes = self._files = 0  # at most
-        self._next_walk, self._routine_walk = 0.0, time.monotonic() + _ROUTINE_SECONDS
+        self._next_walk, self._routine_walk = 0.0, time.monotonic() + _ROUTINE_WALK_SECONDS
 
-    def excess(self, census: Census, *, urgent: bool) -> str:
+    def check_quota(self, census: ProcessStats, *, urgent: bool) -> str:
         """How the room is past its limit, if it is."""
         before, self.disk = self.disk, os.statvfs(self._folder)
         new_files = max(before.f_ffree - self.disk.f_ffree, 0)
         self._files += new_files
-        self._bytes += max(before.f_bfree - self.disk.f_bfree, 0) * self.disk.f_frsize + new_files * _BLOCK
-        in_memory, now = census.folder_bytes(), time.monotonic()
-        if now < self._routine_walk and not (self._excess(in_memory) and (urgent or now >= self._next_walk)):
+        self._bytes += max(before.f_bfree - self.disk.f_bfree, 0) * self.disk.f_frsize + new_files * _BLOCK_BYTES
+        in_memory, now = census.tmpfs_bytes(), time.monotonic()
+        if now < self._routine_walk and not (self._describe_excess(in_memory) and (urgent or now >= self._next_walk)):
             return ""
         began = time.thread_time()
-        self._count(chain((status for _, status in self._written()), census.nameless_files()))
+        self._recount(chain((status for _, status in self._walk_written_files()), census.deleted_open_files()))
         took, now = time.thread_time() - began, time.monotonic()
-        self._next_walk, self._routine_walk = now + 3 * took, now + max(_ROUTINE_SECONDS, 200 * took)
-        return self._excess(in_memory)
+        self._next_walk, self._routine_walk = now + 3 * took, now + max(_ROUTINE_WALK_SECONDS, 200 * took)
+        return self._describe_excess(in_memory)
 
-    def make_room(self) -> int:
+    def delete_largest_files(self) -> int:
         """Delete the largest and then the newest files, so that the rest can be kept and graded. Says how many.
 
         Nothing may run in the room meanwhile.
         """
-        files = [(_cost(s), s.st_ctime_ns, path) for path, s in self._written() if not stat.S_ISDIR(s.st_mode)]
+        files = [
+            (_bytes_on_disk(s), s.st_ctime_ns, path)
+            for path, s in self._walk_written_files()
+            if not stat.S_ISDIR(s.st_mode)
+        ]
         # The record and the suite each need a copy of what stays.
         kept = min(limits.DELIVERED_BYTES, self.limit // 2, self.disk.f_blocks * self.disk.f_frsize // 16)
         to_free, deleted = sum(file[0] for file in files) - kept, 0
@@ -61,9 +65,9 @@ class Footprint:
                 to_free, deleted = to_free - cost, deleted + 1
         return deleted
 
-    def _excess(self, in_memory: int) -> str:
+    def _describe_excess(self, in_memory: int) -> str:
         if self._bytes + in_memory > self.limit:
-            return f"wrote more than {limits.size(self.limit)}"
+            return f"wrote more than {limits.format_megabytes(self.limit)}"
         # A disk may be smaller than the default. If the task states its need, a disk that cannot meet it is at fault.
         disk = self.disk
         blocks = self._bytes // disk.f_frsize
@@ -72,7 +76,7 @@ class Footprint:
             return "took over a quarter of a disk that is nearly full"
         return ""
 
-    def _count(self, files: Iterable[os.stat_result]) -> None:
+    def _recount(self, files: Iterable[os.stat_result]) -> None:
         self._bytes = self._files = 0
         seen: set[tuple[int, int]] = set()
         for status in files:
@@ -80,10 +84,10 @@ class Footprint:
                 if (status.st_dev, status.st_ino) in seen or status.st_ctime_ns < self._since:
                     continue
                 seen.add((status.st_dev, status.st_ino))
-            self._bytes += _cost(status)
+            self._bytes += _bytes_on_disk(status)
             self._files += 1
 
-    def _written(self) -> Iterator[tuple[str, os.stat_result]]:
+    def _walk_written_files(self) -> Iterator[tuple[str, os.stat_result]]:
         pending = [str(self._folder)]
         while pending:
             with suppress(OSError), os.scandir(pending.pop()) as items:
@@ -98,5 +102,5 @@ class Footprint:
                         yield item.path, status
 
 
-def _cost(status: os.stat_result) -> int:
-    return max(status.st_blocks * 512, _BLOCK)
+def _bytes_on_disk(status: os.stat_result) -> int:
+    return max(status.st_blocks * 512, _BLOCK_BYTES)

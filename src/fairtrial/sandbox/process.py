@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from fairtrial.core import limits
-from fairtrial.core.pauses import pause_timer
-from fairtrial.sandbox.base import Ending, Launch
-from fairtrial.sandbox.census import Census
+from fairtrial.core.pauses import start_pause_timer
+from fairtrial.sandbox.base import ProcessResult, ProcessSpec
+from fairtrial.sandbox.census import ProcessStats
 
 
-class _Output:
+class _BoundedOutput:
     """Keeps the start and the end of a stream, since an agent's summary comes last."""
 
     def __init__(self) -> None:
@@ -37,8 +37,8 @@ class _Output:
         return bytes(head + f"\n[about {self.dropped:,} bytes left out]\n".encode() + tail)
 
 
-def start(
-    argv: Sequence[str], launch: Launch, env: Mapping[str, str], descriptors: Sequence[int]
+def start_process(
+    argv: Sequence[str], launch: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
 ) -> subprocess.Popen[bytes]:
     with open(launch.stdin or os.devnull, "rb") as stdin:
         # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
@@ -54,31 +54,33 @@ def start(
         )
 
 
-def watch(process: subprocess.Popen[bytes], launch: Launch, end: Callable[[], None], census: Census) -> Ending:
+def wait_for_process(
+    process: subprocess.Popen[bytes], launch: ProcessSpec, end: Callable[[], None], census: ProcessStats
+) -> ProcessResult:
     """`end` must make `process` exit, and `process` must outlive all that it started."""
     assert process.stdout
     assert process.stderr
-    began, paused = time.monotonic(), pause_timer()
-    stdout, stderr = _Output(), _Output()
+    began, paused = time.monotonic(), start_pause_timer()
+    stdout, stderr = _BoundedOutput(), _BoundedOutput()
     timed_out = ended = False
 
     def charged_seconds() -> float:
         # The time is read first, so that a pause which falls between the two readings is never charged.
-        return time.monotonic() - began - paused() - launch.uncharged()
+        return time.monotonic() - began - paused() - launch.uncharged_seconds()
 
     with process, selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         try:
-            while _read_some(selector, process, launch.poll_seconds):
+            while _read_available_output(selector, process, launch.poll_seconds):
                 if not ended:
                     timed_out = charged_seconds() > launch.timeout
-                    if ended := timed_out or launch.should_stop() or launch.past_limit(census):
+                    if ended := timed_out or launch.should_stop() or launch.is_over_limit(census):
                         end()
         except BaseException:
             end()
             raise
-    return Ending(
+    return ProcessResult(
         exit_code=None if ended else process.returncode,
         timed_out=timed_out,
         seconds=max(charged_seconds(), 0.001),
@@ -89,7 +91,7 @@ def watch(process: subprocess.Popen[bytes], launch: Launch, end: Callable[[], No
     )
 
 
-def _read_some(selector: selectors.BaseSelector, process: subprocess.Popen[bytes], seconds: float) -> bool:
+def _read_available_output(selector: selectors.BaseSelector, process: subprocess.Popen[bytes], seconds: float) -> bool:
     """Wait a moment for output. False once the process is gone and all is read."""
     if not selector.get_map():
         try:

@@ -12,50 +12,50 @@ from packaging.requirements import Requirement
 
 from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import cache_folder
+from fairtrial.core.files import ensure_cache_folder
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.inventory import Inventory
 
-_SUPPLIED = ("pytest", "pyte")
-_TERMINAL = Path(__file__).parent.with_name("terminal")
-_VERSIONED = f"python{sys.version_info.major}.{sys.version_info.minor}"
+_SUPPLIED_PACKAGES = ("pytest", "pyte")
+_TERMINAL_PACKAGE = Path(__file__).parent.with_name("terminal")
+_VERSIONED_NAME = f"python{sys.version_info.major}.{sys.version_info.minor}"
 
-PREFIX = Path(sys.base_prefix).resolve()
+PYTHON_PREFIX = Path(sys.base_prefix).resolve()
 _INTERPRETER = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
 @dataclass(frozen=True)
-class Python:
+class SandboxPython:
     folder: Path  # a virtual environment, on the host
-    seen_at: str
+    path_inside: str
     repair: Callable[[], Inventory] | None = field(default=None, compare=False)  # builds it again if it is damaged
 
     @property
     def executable(self) -> str:
-        return f"{self.seen_at}/bin/python"
+        return f"{self.path_inside}/bin/python"
 
 
-def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> Python:
+def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> SandboxPython:
     """Build the environment once, for a sandbox that shows the interpreter's prefix at `prefix_seen_at`."""
-    inside = _INTERPRETER.is_relative_to(PREFIX)
-    interpreter = Path(prefix_seen_at, _INTERPRETER.relative_to(PREFIX)) if inside else _INTERPRETER
-    key = digest_json([sys.version, str(interpreter), *describe_packages()])
+    inside = _INTERPRETER.is_relative_to(PYTHON_PREFIX)
+    interpreter = Path(prefix_seen_at, _INTERPRETER.relative_to(PYTHON_PREFIX)) if inside else _INTERPRETER
+    key = digest_json([sys.version, str(interpreter), *describe_supplied_packages()])
 
     def build(folder: Path) -> None:
         (folder / "pyvenv.cfg").write_text(f"home = {interpreter.parent}\ninclude-system-site-packages = false\n")
         (folder / "bin").mkdir()
-        for name in ("python", "python3", _VERSIONED):
+        for name in ("python", "python3", _VERSIONED_NAME):
             (folder / "bin" / name).symlink_to(interpreter)
         (folder / "bin/pytest").write_text('#!/bin/sh\nexec "${0%/*}/python" -P -m pytest "$@"\n')
         (folder / "bin/pytest").chmod(0o755)
-        site = folder / "lib" / _VERSIONED / "site-packages"
-        copy_packages(site)
+        site = folder / "lib" / _VERSIONED_NAME / "site-packages"
+        copy_supplied_packages(site)
         # The folder is read-only in a sandbox, so Python could not cache its own byte code there.
         compileall.compile_dir(site, quiet=2, ddir="site-packages")
-        Inventory.take(folder).save()
+        Inventory.scan(folder).save()
 
     # Earlier releases use python/ itself, and keep no inventory there.
-    folder = cache_folder() / "python/listed" / key[:16]
+    folder = ensure_cache_folder() / "python/listed" / key[:16]
 
     def repair() -> Inventory:
         if inventory := load_or_build(folder, Inventory.load_if_intact, build):
@@ -63,29 +63,31 @@ def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> Python:
         raise BadInput(f"{folder} is damaged, and could not be replaced. Delete it.")
 
     repair()
-    return Python(folder, seen_at or str(folder), repair)
+    return SandboxPython(folder, seen_at or str(folder), repair)
 
 
-def describe_packages() -> list[object]:
-    """Changes whenever what `copy_packages` writes does."""
-    versions = {name: package.version for name, package in _with_dependencies(_SUPPLIED).items()}
-    return [versions, sorted(_ours().items())]
+def describe_supplied_packages() -> list[object]:
+    """Changes whenever what `copy_supplied_packages` writes does."""
+    versions = {name: package.version for name, package in _resolve_distributions(_SUPPLIED_PACKAGES).items()}
+    return [versions, sorted(_read_terminal_sources().items())]
 
 
-def copy_packages(site: Path) -> None:
-    for package in _with_dependencies(_SUPPLIED).values():
-        _copy(package, site)
+def copy_supplied_packages(site: Path) -> None:
+    for package in _resolve_distributions(_SUPPLIED_PACKAGES).values():
+        _copy_distribution(package, site)
     (site / "fairtrial/terminal").mkdir(parents=True)
-    for name, source in _ours().items():
+    for name, source in _read_terminal_sources().items():
         (site / "fairtrial" / name).write_text(source, "utf-8")
 
 
-def _ours() -> dict[str, str]:
+def _read_terminal_sources() -> dict[str, str]:
     # The package's own __init__ stays behind: it names modules that are not supplied.
-    return {"__init__.py": ""} | {f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL.glob("*.py")}
+    return {"__init__.py": ""} | {
+        f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL_PACKAGE.glob("*.py")
+    }
 
 
-def _with_dependencies(names: tuple[str, ...]) -> dict[str, metadata.Distribution]:
+def _resolve_distributions(names: tuple[str, ...]) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
     pending = list(names)
     while pending:
@@ -97,7 +99,7 @@ def _with_dependencies(names: tuple[str, ...]) -> dict[str, metadata.Distributio
     return found
 
 
-def _copy(package: metadata.Distribution, site: Path) -> None:
+def _copy_distribution(package: metadata.Distribution, site: Path) -> None:
     for file in package.files or ():
         if ".." not in file.parts and file.suffix != ".pyc":
             (site / file).parent.mkdir(parents=True, exist_ok=True)

@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.core.faults import Faulted, FaultKind
+from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.values import Command
-from fairtrial.sandbox.base import Ending, Launch, Mount, Resources, Sandbox
-from fairtrial.sandbox.footprint import Footprint
-from fairtrial.sandbox.services import Services
+from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, ResourceLimits, Sandbox
+from fairtrial.sandbox.footprint import DiskUsage
+from fairtrial.sandbox.services import ServiceStarter
 from fairtrial.sandbox.watchdog import Watchdog
 
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
-_USUAL = Resources()
-_BRIDGE = Path(__file__).with_name("bridge.py")
+_DEFAULT_LIMITS = ResourceLimits()
+_BRIDGE_SCRIPT = Path(__file__).with_name("bridge.py")
 BRIDGE_PORT = 28417
 
 
-class Room:
+class SandboxSession:
     """Nothing of the operator's environment enters, and no path names a task or an arm."""
 
     def __init__(
@@ -26,12 +26,12 @@ class Room:
         folder: Path,
         should_stop: Callable[[], bool],
         workdir: str = "/sandbox/work",
-        resources: Resources = _USUAL,
+        resources: ResourceLimits = _DEFAULT_LIMITS,
     ) -> None:
         self.sandbox, self.folder, self.should_stop, self._resources = sandbox, folder, should_stop, resources
-        self.start: Command | None = None  # brings up services before each command
-        self.is_used = False  # by an arm, whose work alone can excuse services that do not start
-        self._footprint: Footprint | None = None
+        self.services_command: Command | None = None  # brings up services before each command
+        self.is_used_by_arm = False  # by an arm, whose work alone can excuse services that do not start
+        self._footprint: DiskUsage | None = None
         self._under: dict[Path, tuple[Path, ...]] = {}
         self.tree, self.home = folder / "work", folder / "home"
         self._mounts: dict[str, Mount] = {}
@@ -52,25 +52,25 @@ class Room:
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> str:
         """Show `source` to later launches, in place of whatever was at `target`. Returns its path there."""
-        return self.show(Mount(source, target, writable))
+        return self.add_mount(Mount(source, target, writable))
 
-    def show(self, mount: Mount) -> str:
+    def add_mount(self, mount: Mount) -> str:
         self._mounts[mount.target] = mount
-        return self.sandbox.place(mount)
+        return self.sandbox.path_inside(mount)
 
-    def lay_under(self, place: Path, layer: Path) -> None:
+    def add_lower_layer(self, place: Path, layer: Path) -> None:
         """Show `layer` through the tree or the home, below what is there. `place` then holds only the changes."""
-        self._under[place] = (*self.under(place), layer)
+        self._under[place] = (*self.lower_layers(place), layer)
 
-    def under(self, place: Path) -> tuple[Path, ...]:
+    def lower_layers(self, place: Path) -> tuple[Path, ...]:
         return self._under.get(place, ())
 
-    def trust(self, environ: Mapping[str, str]) -> None:
+    def mount_certificates(self, environ: Mapping[str, str]) -> None:
         """A company's proxy signs what it passes on."""
         if (certificates := Path(environ.get("SSL_CERT_FILE", ""))).is_file():
             self.env |= dict.fromkeys(_CERTIFICATE_VARIABLES, self.mount(certificates, "/sandbox/certificates.pem"))
 
-    def program(self, script: Path) -> list[str]:
+    def mount_script(self, script: Path) -> list[str]:
         """The command that runs one of our own scripts, out of reach of the tree and of PYTHON variables."""
         return [self.sandbox.python.executable, "-I", self.mount(script, f"/sandbox/programs/{script.name}")]
 
@@ -85,7 +85,7 @@ class Room:
         gateway: Path | None = None,
         abort: Callable[[], bool] = lambda: False,
         uncharged: Callable[[], float] = lambda: 0.0,
-    ) -> Ending:
+    ) -> ProcessResult:
         """`gateway` is a socket, which the command then finds at BRIDGE_PORT on its own loopback.
 
         Raises Faulted if the whole run is stopping, or the disk is full. `abort` ends just this command.
@@ -95,9 +95,9 @@ class Room:
             return self.should_stop() or abort()
 
         if self.should_stop():
-            raise Faulted(FaultKind.INTERRUPTED)
+            raise FaultError(FaultKind.INTERRUPTED)
         whole_env = {**self.env, "PATH": ":".join(self.path), **env}
-        launch = Launch(
+        launch = ProcessSpec(
             self._argv(command),
             whole_env,
             self.cwd,
@@ -109,22 +109,26 @@ class Room:
             uncharged,
             self._resources,
         )
-        services = Services(self.folder, self._argv(self.start), not self.is_used) if self.start else None
+        services = (
+            ServiceStarter(self.folder, self._argv(self.services_command), not self.is_used_by_arm)
+            if self.services_command
+            else None
+        )
         if services:
-            launch = services.before(launch, self.mount(services.folder, "/sandbox/services", writable=True))
+            launch = services.wrap_spec(launch, self.mount(services.folder, "/sandbox/services", writable=True))
         extra = []
         if gateway and self.sandbox.has_images:
             launch = replace(launch, gateway=(BRIDGE_PORT, gateway))
         elif gateway:
             extra = [Mount(gateway, "/sandbox/gateway.sock")]
-            bridge = [*self.program(_BRIDGE), str(BRIDGE_PORT), self.sandbox.place(extra[0])]
+            bridge = [*self.mount_script(_BRIDGE_SCRIPT), str(BRIDGE_PORT), self.sandbox.path_inside(extra[0])]
             launch = replace(launch, argv=[*bridge, *launch.argv])
-        mounts = [replace(mount, under=self.under(mount.source)) for mount in self._mounts.values()]
-        self._footprint = self._footprint or Footprint(self.folder, self._resources.disk)
+        mounts = [replace(mount, lower_layers=self.lower_layers(mount.source)) for mount in self._mounts.values()]
+        self._footprint = self._footprint or DiskUsage(self.folder, self._resources.disk)
         ending = Watchdog(replace(launch, mounts=[*mounts, *extra]), self.folder, self._footprint).run(self.sandbox)
         if ending.stopped and self.should_stop():
-            raise Faulted(FaultKind.INTERRUPTED)
-        return services.after(ending) if services else ending
+            raise FaultError(FaultKind.INTERRUPTED)
+        return services.add_start_problem(ending) if services else ending
 
     def _argv(self, command: Command | Sequence[str]) -> list[str]:
         return [self.env["SHELL"], "-c", command] if isinstance(command, str) else list(command)

@@ -8,13 +8,13 @@ from pathlib import Path
 from shlex import join, quote
 
 from fairtrial.core import limits
-from fairtrial.core.durations import show_duration
-from fairtrial.core.files import read_untrusted
-from fairtrial.core.text import last_words
-from fairtrial.sandbox.base import Ending, Launch
+from fairtrial.core.durations import format_duration
+from fairtrial.core.files import read_untrusted_file
+from fairtrial.core.text import output_tail
+from fairtrial.sandbox.base import ProcessResult, ProcessSpec
 
 
-class Services:
+class ServiceStarter:
     """Serves one launch. The command waits until we have read how `start` ended, so it cannot change the answer."""
 
     def __init__(self, parent: Path, start: Sequence[str], required: bool) -> None:
@@ -24,7 +24,7 @@ class Services:
         self._problem = ""
         self._required = required  # if so, the command does not run without them
 
-    def before(self, launch: Launch, seen_at: str) -> Launch:
+    def wrap_spec(self, launch: ProcessSpec, seen_at: str) -> ProcessSpec:
         at = quote(seen_at)
         script = (
             f"{join(self._start)} </dev/null >{at}/log 2>&1; echo $? >{at}/status; "
@@ -33,33 +33,35 @@ class Services:
         return replace(
             launch,
             argv=["/bin/sh", "-c", script, "sh", *launch.argv],
-            uncharged=lambda: launch.uncharged() + self._seconds(),
-            should_stop=lambda: launch.should_stop() or self._gives_up(),
+            uncharged_seconds=lambda: launch.uncharged_seconds() + self._poll_start_seconds(),
+            should_stop=lambda: launch.should_stop() or self._should_give_up(),
         )
 
-    def after(self, ending: Ending) -> Ending:
+    def add_start_problem(self, ending: ProcessResult) -> ProcessResult:
         if self._took is None and not self._problem and not ending.stopped:
             how = f"passed the limit on `{ending.exceeded}`" if ending.exceeded else "ended its own sandbox"
-            self._problem = self._explain(how)
+            self._problem = self._describe_failure(how)
         return replace(ending, start_problem=self._problem)
 
-    def _seconds(self) -> float:
-        if self._took is None and (status := read_untrusted(self.folder / "status", 16) or b"").endswith(b"\n"):
+    def _poll_start_seconds(self) -> float:
+        if self._took is None and (status := read_untrusted_file(self.folder / "status", 16) or b"").endswith(b"\n"):
             self._took = time.monotonic() - self._began
             if code := status.decode(errors="replace").strip().removeprefix("0"):
-                self._problem = self._explain(f"exited {code}")
+                self._problem = self._describe_failure(f"exited {code}")
             if not (self._problem and self._required):
                 (self.folder / "go").unlink(missing_ok=True)
                 (self.folder / "go").touch(exist_ok=False)
         return time.monotonic() - self._began if self._took is None else self._took
 
-    def _gives_up(self) -> bool:
-        if self._took is None and self._seconds() > limits.START_SECONDS:
-            waited = show_duration(limits.START_SECONDS)
-            self._problem = self._explain(f"did not return in {waited} (it must leave its services in the background)")
+    def _should_give_up(self) -> bool:
+        if self._took is None and self._poll_start_seconds() > limits.START_SECONDS:
+            waited = format_duration(limits.START_SECONDS)
+            self._problem = self._describe_failure(
+                f"did not return in {waited} (it must leave its services in the background)"
+            )
             return True
         return self._required and bool(self._problem)
 
-    def _explain(self, how: str) -> str:
-        said = last_words(read_untrusted(self.folder / "log", limits.OUTPUT_BYTES) or b"", lines=4)
+    def _describe_failure(self, how: str) -> str:
+        said = output_tail(read_untrusted_file(self.folder / "log", limits.OUTPUT_BYTES) or b"", lines=4)
         return f"the task's start {how}" + f": {said}" * bool(said)

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
-_MARK = "FAIRTRIAL_PROCESS_MARK"
+_MARK_VARIABLE = "FAIRTRIAL_PROCESS_MARK"
 
 
 def adopt_orphans() -> bool:
@@ -34,20 +34,20 @@ def has_children() -> bool:
     return True
 
 
-def own_processes(mark: str | None) -> list[Any]:
+def find_own_processes(mark: str | None) -> list[Any]:
     """Our descendants and, where orphans cannot be adopted, whatever carries this launch's random mark."""
     import psutil
 
     found = psutil.Process().children(recursive=True)
     for other in psutil.process_iter() if mark else ():
         with suppress(psutil.Error, OSError):
-            if other.environ().get(_MARK) == mark:
+            if other.environ().get(_MARK_VARIABLE) == mark:
                 found.append(other)
     return found
 
 
-def end_all(mark: str | None) -> None:
-    while (has_children() or mark) and (found := own_processes(mark)):
+def kill_own_processes(mark: str | None) -> None:
+    while (has_children() or mark) and (found := find_own_processes(mark)):
         for other in found:
             with suppress(Exception):
                 other.kill()
@@ -65,7 +65,7 @@ def main(order_descriptor: int, line_descriptor: int, adopts: bool) -> int:
     mark = None if adopts else uuid.uuid4().hex
     child = subprocess.Popen(
         ["/bin/sh", "-c", 'cd "$0" && "$@"; exit $?', order["cwd"], *order["argv"]],
-        env=order["env"] | ({_MARK: mark} if mark else {}),
+        env=order["env"] | ({_MARK_VARIABLE: mark} if mark else {}),
         start_new_session=True,
     )
     while child.poll() is None and line not in select.select([line, wake], [], [])[0]:
@@ -73,7 +73,7 @@ def main(order_descriptor: int, line_descriptor: int, adopts: bool) -> int:
     if (code := child.returncode) is None:
         with suppress(OSError):  # at one stroke, since one by one is slower than a fork bomb
             os.killpg(child.pid, signal.SIGKILL)
-    end_all(mark)
+    kill_own_processes(mark)
     with suppress(OSError):
         line.sendall(b"done")
     return 1 if code is None else 128 - code if code < 0 else code

@@ -9,27 +9,27 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
-from fairtrial.core.faults import Faulted, FaultKind
-from fairtrial.core.text import last_words
+from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.text import output_tail
 from fairtrial.sandbox import census, process
-from fairtrial.sandbox.base import Ending, Launch, Mount, Sandbox
-from fairtrial.sandbox.python import PREFIX, prepare_python
+from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, Sandbox
+from fairtrial.sandbox.python import PYTHON_PREFIX, prepare_python
 
 _SUPERVISOR = resources.files("fairtrial.sandbox") / "supervisor.py"
 
 
-class Unisolated(Sandbox):
+class UnisolatedSandbox(Sandbox):
     name = "none"
     isolated = False
 
     def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
-        self.python = prepare_python(str(PREFIX))
+        self.python = prepare_python(str(PYTHON_PREFIX))
         self.path = os.environ.get("PATH", self.path)
 
-    def place(self, mount: Mount) -> str:
+    def path_inside(self, mount: Mount) -> str:
         return str(mount.source)
 
-    def run(self, launch: Launch) -> Ending:
+    def run(self, launch: ProcessSpec) -> ProcessResult:
         ours, theirs = socket.socketpair()
         with ours, tempfile.TemporaryFile("w+") as order:
             json.dump({"argv": list(launch.argv), "env": dict(launch.env), "cwd": launch.cwd}, order)
@@ -38,8 +38,10 @@ class Unisolated(Sandbox):
                 descriptors = (order.fileno(), theirs.fileno())
                 argv = [sys.executable, "-P", str(_SUPERVISOR), *map(str, descriptors)]
                 # It needs only to find psutil, wherever ours was installed.
-                child = process.start(argv, launch, {"PYTHONPATH": os.pathsep.join(sys.path)}, descriptors)
-            ending = process.watch(child, launch, lambda: ours.shutdown(socket.SHUT_WR), census.below(child.pid))
+                child = process.start_process(argv, launch, {"PYTHONPATH": os.pathsep.join(sys.path)}, descriptors)
+            ending = process.wait_for_process(
+                child, launch, lambda: ours.shutdown(socket.SHUT_WR), census.stats_for_descendants(child.pid)
+            )
             if ours.recv(16) != b"done":
-                raise Faulted(FaultKind.SANDBOX, last_words(ending.stderr) or "the supervisor was killed")
+                raise FaultError(FaultKind.SANDBOX, output_tail(ending.stderr) or "the supervisor was killed")
             return ending

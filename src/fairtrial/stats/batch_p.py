@@ -6,34 +6,34 @@ from itertools import combinations, product
 import numpy as np
 from scipy.special import bdtr, stdtr
 
-from fairtrial.stats.interval import Floats, Form
-from fairtrial.stats.urn import TIE, log_choose
+from fairtrial.stats.interval import AnalysisForm, FloatArray
+from fairtrial.stats.urn import TIE_TOLERANCE, log_choose
 
-_MOST_BLOCKS = 1_000  # the transform needs memory for runs × blocks
-_MOST_WAYS = 5_000
-_CHUNK = 200  # runs relabelled at a time
+_MAX_BLOCKS = 1_000  # the transform needs memory for runs × blocks
+_MAX_RELABELLINGS = 5_000
+_RUNS_PER_CHUNK = 200  # runs relabelled at a time
 
-ERROR = 1e-10
-"""A bound on the rounding error of `counted_p`."""
+P_ROUNDING_ERROR = 1e-10
+"""A bound on the rounding error of `exact_p_values`."""
 
 
-def counted_p(control: Floats, arm: Floats, form: Form) -> Floats | None:
+def exact_p_values(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> FloatArray | None:
     """The exact p for pass-or-fail results and for very small designs, or else None."""
     _, tasks, repeats = arm.shape
     binary = all(((values == 0) | (values == 1)).all() for values in (control, arm))
     if binary and form == "across" and repeats == 1:
         wins, losses = (arm > control).sum(axis=(1, 2)), (arm < control).sum(axis=(1, 2))
         return np.asarray(np.minimum(1.0, 2 * bdtr(np.minimum(wins, losses), wins + losses, 0.5)))
-    if binary and form == "within" and tasks * repeats <= _MOST_BLOCKS:
-        return _hypergeometric_p(control, arm)
+    if binary and form == "within" and tasks * repeats <= _MAX_BLOCKS:
+        return _hypergeometric_p_values(control, arm)
     if form == "across":  # Flipping a sign swaps the two means.
         control, arm, repeats = control.mean(axis=-1, keepdims=True), arm.mean(axis=-1, keepdims=True), 1
-    if tasks * log_choose(2 * repeats, repeats) <= math.log(_MOST_WAYS):
-        return _listed_p(control, arm)
+    if tasks * log_choose(2 * repeats, repeats) <= math.log(_MAX_RELABELLINGS):
+        return _enumerated_p_values(control, arm)
     return None
 
 
-def approximate_p(control: Floats, arm: Floats, form: Form) -> Floats:
+def approximate_p(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> FloatArray:
     """Pitman's t approximation, from the statistic's exact variance under relabelling."""
     _, tasks, repeats = arm.shape
     differences = arm.mean(axis=-1) - control.mean(axis=-1)
@@ -44,14 +44,14 @@ def approximate_p(control: Floats, arm: Floats, form: Form) -> Floats:
         freedom, log_ways = tasks * (2 * repeats - 1), float(log_choose(2 * repeats, repeats))
     if freedom < 2:
         return np.ones(len(arm))
-    square = differences.sum(axis=-1) ** 2 / np.maximum(variances.sum(axis=-1), TIE**2)
-    t = np.sqrt(square * (freedom - 1) / np.maximum(freedom - square, TIE))
+    square = differences.sum(axis=-1) ** 2 / np.maximum(variances.sum(axis=-1), TIE_TOLERANCE**2)
+    t = np.sqrt(square * (freedom - 1) / np.maximum(freedom - square, TIE_TOLERANCE))
     # No result is rarer than one relabelling of the tasks that vary.
-    least = 2 * np.exp(-log_ways * (variances > TIE**2).sum(axis=-1))
+    least = 2 * np.exp(-log_ways * (variances > TIE_TOLERANCE**2).sum(axis=-1))
     return np.asarray(np.minimum(1.0, np.maximum(2 * stdtr(freedom - 1, -t), least)))
 
 
-def _listed_p(control: Floats, arm: Floats) -> Floats:
+def _enumerated_p_values(control: FloatArray, arm: FloatArray) -> FloatArray:
     """Tries every relabelling. Each has its mirror image, so the two tails are alike."""
     runs, tasks, repeats = arm.shape
     places = range(2 * repeats)
@@ -59,12 +59,12 @@ def _listed_p(control: Floats, arm: Floats) -> Floats:
     weights = np.array(list(product(of_task, repeat=tasks))).reshape(len(of_task) ** tasks, -1).T / repeats
     values = np.concatenate([control, arm], axis=-1).reshape(runs, -1)
     observed = np.abs((arm - control).sum(axis=(1, 2)))[:, None] / repeats
-    chunks = [slice(start, start + _CHUNK) for start in range(0, runs, _CHUNK)]
-    tails = [(values[chunk] @ weights >= observed[chunk] - TIE).mean(axis=1) for chunk in chunks]
+    chunks = [slice(start, start + _RUNS_PER_CHUNK) for start in range(0, runs, _RUNS_PER_CHUNK)]
+    tails = [(values[chunk] @ weights >= observed[chunk] - TIE_TOLERANCE).mean(axis=1) for chunk in chunks]
     return np.asarray(np.minimum(1.0, 2 * np.concatenate(tails)))
 
 
-def _hypergeometric_p(control: Floats, arm: Floats) -> Floats:
+def _hypergeometric_p_values(control: FloatArray, arm: FloatArray) -> FloatArray:
     """Given each task's passes, the arm's total is a sum of hypergeometric counts: multiply their transforms."""
     runs, tasks, repeats = arm.shape
     points = tasks * repeats + 1

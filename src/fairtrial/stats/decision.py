@@ -8,13 +8,23 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from fairtrial.stats.interval import Form, Sums, z_score
-from fairtrial.stats.looks import Look
-from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sums_of
-from fairtrial.stats.verdict import INCONCLUSIVE, VERDICTS, WORSE, Codes, Evidence, Flags, Goal, Verdict, judge
+from fairtrial.stats.interval import AnalysisForm, DifferenceSums, z_score
+from fairtrial.stats.looks import PlannedLook
+from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sum_strata_differences
+from fairtrial.stats.verdict import (
+    INCONCLUSIVE,
+    VERDICTS,
+    WORSE,
+    BoolArray,
+    CodeArray,
+    MetricEvidence,
+    MetricGoal,
+    Verdict,
+    classify_verdict,
+)
 
-Guard = Literal["held", "broken", "undecided"]
-_GUARDS: tuple[Guard, ...] = ("held", "broken", "undecided")
+GuardStatus = Literal["held", "broken", "undecided"]
+_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
 _HELD, _BROKEN, _UNDECIDED = range(3)
 
 _FUTILITY_FROM = 0.4  # share of the cap
@@ -22,34 +32,34 @@ _FUTILE_POWER = 0.1
 
 
 @dataclass(frozen=True)
-class Step:
+class LookDecision:
     """One look. `contrasts` has one entry a goal, and `verdict` already takes the guards into account."""
 
-    look: Look
+    look: PlannedLook
     contrasts: tuple[Contrast, ...]
-    guards: tuple[Guard, ...]
+    guards: tuple[GuardStatus, ...]
     verdict: Verdict
     futile: bool
     final: bool
 
 
-class Ruling(NamedTuple):
-    """A `Step`'s decisions as arrays, for one run or many."""
+class DecisionArrays(NamedTuple):
+    """A `LookDecision`'s decisions as arrays, for one run or many."""
 
-    verdict: Codes
-    guards: list[Codes]
-    futile: Flags
-    final: Flags
+    verdict: CodeArray
+    guards: list[CodeArray]
+    futile: BoolArray
+    final: BoolArray
 
 
-def walk(
-    goals: Sequence[Goal],
-    looks: Sequence[Look],
+def evaluate_looks(
+    goals: Sequence[MetricGoal],
+    looks: Sequence[PlannedLook],
     data: Callable[[int], Sequence[Sequence[Stratum]] | None],
-    form: Form,
+    form: AnalysisForm,
     seed: int,
     futility: bool,
-) -> list[Step]:
+) -> list[LookDecision]:
     """Takes looks in order, until one is final or `data(size)`, each goal's strata, is None.
 
     `goals[0]` decides and the rest are guards.
@@ -64,18 +74,18 @@ def walk(
             (compare_ratios if goal.ratio else compare_scores)(strata, form, look.alpha, seed)
             for goal, strata in zip(goals, found, strict=True)
         )
-        evidence = [Evidence.of(contrast, look.alpha) for contrast in contrasts]
-        sums = sums_of(found[0], form, logs=goals[0].ratio) if futility else None
-        ruling = rule_on(goals, evidence, look, looks[-1], sums)
-        guards = tuple(_GUARDS[int(code)] for code in ruling.guards)
+        evidence = [MetricEvidence.from_contrast(contrast, look.alpha) for contrast in contrasts]
+        sums = sum_strata_differences(found[0], form, logs=goals[0].ratio) if futility else None
+        ruling = decide_at_look(goals, evidence, look, looks[-1], sums)
+        guards = tuple(_GUARD_STATUSES[int(code)] for code in ruling.guards)
         verdict = VERDICTS[int(ruling.verdict)]
-        steps.append(Step(look, contrasts, guards, verdict, bool(ruling.futile), bool(ruling.final)))
+        steps.append(LookDecision(look, contrasts, guards, verdict, bool(ruling.futile), bool(ruling.final)))
         if ruling.final:
             break
     return steps
 
 
-def check_plan(goals: Sequence[Goal], looks: Sequence[Look]) -> None:
+def check_plan(goals: Sequence[MetricGoal], looks: Sequence[PlannedLook]) -> None:
     if not goals or not looks:
         raise ValueError("a plan needs at least one goal and one look")
     sizes = [look.size for look in looks]
@@ -83,10 +93,16 @@ def check_plan(goals: Sequence[Goal], looks: Sequence[Look]) -> None:
         raise ValueError(f"the looks' sizes must be positive and rise, not {sizes}")
 
 
-def rule_on(goals: Sequence[Goal], evidence: Sequence[Evidence], look: Look, last: Look, sums: Sums | None) -> Ruling:
+def decide_at_look(
+    goals: Sequence[MetricGoal],
+    evidence: Sequence[MetricEvidence],
+    look: PlannedLook,
+    last: PlannedLook,
+    sums: DifferenceSums | None,
+) -> DecisionArrays:
     """The rule at one look, shared by real and simulated runs. Passing the primary's `sums` turns futility on."""
-    primary = judge(goals[0], evidence[0])
-    guards = [_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
+    primary = classify_verdict(goals[0], evidence[0])
+    guards = [_classify_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
     verdict = primary
     for guard in guards:
         verdict = np.where(
@@ -99,9 +115,9 @@ def rule_on(goals: Sequence[Goal], evidence: Sequence[Evidence], look: Look, las
         power = ndtr((z / math.sqrt(time) - last.z) / math.sqrt(1 - time))
         # A run that waits only for a guard is not futile, however small its primary effect.
         futile = (primary == INCONCLUSIVE) & (verdict == INCONCLUSIVE) & (power < _FUTILE_POWER)
-    return Ruling(verdict, guards, futile, (verdict != INCONCLUSIVE) | futile | (time == 1))
+    return DecisionArrays(verdict, guards, futile, (verdict != INCONCLUSIVE) | futile | (time == 1))
 
 
-def _guard(goal: Goal, evidence: Evidence) -> Codes:
-    held = evidence.high < goal.band[1] if goal.lower_is_better else evidence.low > goal.band[0]
-    return np.select([held, judge(goal, evidence) == WORSE], [_HELD, _BROKEN], _UNDECIDED)
+def _classify_guard(goal: MetricGoal, evidence: MetricEvidence) -> CodeArray:
+    held = evidence.high < goal.equivalence_band[1] if goal.lower_is_better else evidence.low > goal.equivalence_band[0]
+    return np.select([held, classify_verdict(goal, evidence) == WORSE], [_HELD, _BROKEN], _UNDECIDED)

@@ -7,29 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
-from fairtrial.stats.interval import Floats, Form
+from fairtrial.stats.interval import AnalysisForm, FloatArray
 from fairtrial.stats.monte_carlo import DRAWS
 from fairtrial.stats.permutation import SMALLEST_P
-from fairtrial.stats.urn import TIE
+from fairtrial.stats.urn import TIE_TOLERANCE
 
-Ints = NDArray[np.int64]
+IntArray = NDArray[np.int64]
 
 # Work is counted and never timed, so that every machine makes the same choices.
-_MOST_ENUMERATED = 2_000_000  # numbers held, over all steps
-_MOST_PLACED = 200
-_BATCH = 10_000
+_MAX_ENUMERATED = 2_000_000  # numbers held, over all steps
+_MAX_RELABELLED_VALUES = 200
+_DRAWS_PER_BATCH = 10_000
 _NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True)
-class _Stratum:
+class _CentredStratum:
     """The values to relabel, measured from the mean of the stratum's other values."""
 
-    sizes: Ints
-    values: Floats
+    sizes: IntArray
+    values: FloatArray
 
 
-def main_effect_p(values: Floats, strata: Ints, levels: Ints, seed: int) -> float:
+def main_effect_p(values: FloatArray, strata: IntArray, levels: IntArray, seed: int) -> float:
     """Permutes levels within strata, which weigh equally. The statistic is Σ(level mean − grand mean)².
 
     The arrays run in parallel. Strata and levels are numbered from 0, and every stratum holds every level.
@@ -43,33 +43,36 @@ def main_effect_p(values: Floats, strata: Ints, levels: Ints, seed: int) -> floa
     totals = sizes.sum(axis=1)
     # A shift of one stratum changes nothing, and values at its median then need no relabelling.
     values = values - values[totals.cumsum() - totals + totals // 2][strata]
-    least = float(_spread(np.bincount(levels, values / sizes[strata, levels]).astype(np.float64))) - TIE
+    least = (
+        float(_spread_between_levels(np.bincount(levels, values / sizes[strata, levels]).astype(np.float64)))
+        - TIE_TOLERANCE
+    )
     if least <= 0:
         return 1.0
 
     weights = values**2 / (totals * sizes.min(axis=1))[strata]
     placed = np.zeros(len(values), dtype=bool)
-    placed[np.argsort(-weights, kind="stable")[:_MOST_PLACED]] = True
+    placed[np.argsort(-weights, kind="stable")[:_MAX_RELABELLED_VALUES]] = True
     placed &= values != 0
     rest = np.bincount(strata, values * ~placed) / np.bincount(strata, ~placed)
     values = values - rest[strata]
-    parts = [_Stratum(sizes[s], values[placed & (strata == s)]) for s in np.unique(strata[placed])]
+    parts = [_CentredStratum(sizes[s], values[placed & (strata == s)]) for s in np.unique(strata[placed])]
     squares = np.bincount(strata, values**2 * ~placed)
     variance = ((squares / (totals - 1))[:, None] / sizes).sum(axis=0)
 
-    p = None if variance.any() else _enumerated(parts, least)
+    p = None if variance.any() else _enumerated_p(parts, least)
     if p is None:
-        p = _sampled(parts, variance, least, seed)
+        p = _sampled_p(parts, variance, least, seed)
     # Rounding drops float noise, which would decide p <= alpha when the two are equal.
     return min(1.0, max(SMALLEST_P, float(f"{p:.12g}")))
 
 
-def _spread(sums: Floats) -> Floats:
+def _spread_between_levels(sums: FloatArray) -> FloatArray:
     """The statistic's root, so that ties have the same tolerance at any size. Levels are the first axis."""
     return np.asarray(np.sqrt(((sums - sums.mean(axis=0)) ** 2).sum(axis=0)))
 
 
-def _enumerated(parts: list[_Stratum], least: float) -> float | None:
+def _enumerated_p(parts: list[_CentredStratum], least: float) -> float | None:
     """Gives one value at a time to every level with room, merging equal states. None if they grow too many."""
     levels = len(parts[0].sizes)
     sums, chances, work = np.zeros((1, levels)), np.ones(1), 0
@@ -78,7 +81,7 @@ def _enumerated(parts: list[_Stratum], least: float) -> float | None:
         for done, value in enumerate(part.values):
             state, level = np.nonzero(room)
             work += len(state) * levels
-            if work > _MOST_ENUMERATED:
+            if work > _MAX_ENUMERATED:
                 return None
             chances = chances[state] * room[state, level] / (part.sizes.sum() - done)
             sums, room, rows = sums[state], room[state], np.arange(len(state))
@@ -88,37 +91,39 @@ def _enumerated(parts: list[_Stratum], least: float) -> float | None:
             order = np.lexsort(keys.T)
             first = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(axis=1)])
             sums, room, chances = sums[order[first]], room[order[first]], np.add.reduceat(chances[order], first)
-    return float(chances[_spread(sums.T) >= least].sum())
+    return float(chances[_spread_between_levels(sums.T) >= least].sum())
 
 
-def _sampled(parts: list[_Stratum], variance: Floats, least: float, seed: int) -> float:
+def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, least: float, seed: int) -> float:
     """Relabels the values that weigh most. The others are many small terms: normal, with their exact variance.
 
     Their covariance between levels is that of a common shift, which the statistic ignores.
     """
     rng, hits = np.random.default_rng(seed), 0
-    for _ in range(DRAWS // _BATCH):
-        sums = np.sqrt(variance)[:, None] * rng.standard_normal((len(variance), _BATCH))
+    for _ in range(DRAWS // _DRAWS_PER_BATCH):
+        sums = np.sqrt(variance)[:, None] * rng.standard_normal((len(variance), _DRAWS_PER_BATCH))
         for part in parts:
             # Level k owns the free slots from edges[k - 1] up to edges[k].
-            edges = np.repeat(part.sizes.cumsum()[:, None], _BATCH, axis=1).astype(np.int32)
+            edges = np.repeat(part.sizes.cumsum()[:, None], _DRAWS_PER_BATCH, axis=1).astype(np.int32)
             running = np.zeros_like(sums)
             for done, value in enumerate(part.values):
-                below = rng.integers(part.sizes.sum() - done, size=_BATCH, dtype=np.int32) < edges
+                below = rng.integers(part.sizes.sum() - done, size=_DRAWS_PER_BATCH, dtype=np.int32) < edges
                 edges -= below
                 running += value * below
             sums += np.diff(running, axis=0, prepend=0) / part.sizes[:, None]
-        hits += int((_spread(sums) >= least).sum())
+        hits += int((_spread_between_levels(sums) >= least).sum())
     return (1 + hits) / (1 + DRAWS)
 
 
-def residuals(means: Floats) -> Floats:
+def interaction_residuals(means: FloatArray) -> FloatArray:
     """What the two main effects leave unexplained. The factors are the last two axes."""
     centred = means - means.mean(axis=-1, keepdims=True)
     return np.asarray(centred - centred.mean(axis=-2, keepdims=True))
 
 
-def interaction_p(means: Floats, variances: Floats, sizes: Ints, form: Form, *, bounded: bool) -> float | None:
+def interaction_p(
+    means: FloatArray, variances: FloatArray, sizes: IntArray, form: AnalysisForm, *, bounded: bool
+) -> float | None:
     """The smallest p of any residual, times their number. None where the noise cannot be estimated.
 
     The cells have shape (tasks, other factors' cells, levels, levels), and hold scores in [0, 1] if `bounded`.
@@ -127,20 +132,22 @@ def interaction_p(means: Floats, variances: Floats, sizes: Ints, form: Form, *, 
     tasks, _, rows, columns = means.shape
     if sizes.min() < 2 or (form == "across" and tasks < 2):
         return None
-    by_task, ps = residuals(means.mean(axis=1)), []
+    by_task, ps = interaction_residuals(means.mean(axis=1)), []
     # A factor with two levels has mirror-image residuals, which are one test.
     for row, column in np.ndindex(rows if rows > 2 else 1, columns if columns > 2 else 1):
         weights = np.abs(np.outer(np.eye(rows)[row] - 1 / rows, np.eye(columns)[column] - 1 / columns))
         found = by_task[:, row, column]
         if form == "across":
-            ps.append(_across_p(found / (weights.sum() / 2), bounded))
+            ps.append(_across_task_p(found / (weights.sum() / 2), bounded))
         else:
-            ps.append(_within_p(abs(float(found.sum())), weights / means.shape[1], variances, sizes, bounded))
+            ps.append(_within_task_p(abs(float(found.sum())), weights / means.shape[1], variances, sizes, bounded))
     known = [p for p in ps if p is not None]
     return min(1.0, max(SMALLEST_P, min(known) * len(ps))) if known else None
 
 
-def _within_p(total: float, weights: Floats, variances: Floats, sizes: Ints, bounded: bool) -> float | None:
+def _within_task_p(
+    total: float, weights: FloatArray, variances: FloatArray, sizes: IntArray, bounded: bool
+) -> float | None:
     terms = weights**2 * variances / sizes
     variance = float(terms.sum())
     if bounded:
@@ -152,7 +159,7 @@ def _within_p(total: float, weights: Floats, variances: Floats, sizes: Ints, bou
     return float(2 * stdtr(df, -total / math.sqrt(variance)))
 
 
-def _across_p(found: Floats, bounded: bool) -> float | None:
+def _across_task_p(found: FloatArray, bounded: bool) -> float | None:
     """`found` holds one residual a task, scaled to lie in [−1, 1] if `bounded`."""
     tasks, total = len(found), abs(float(found.sum()))
     variance = tasks * float(found.var(ddof=1))

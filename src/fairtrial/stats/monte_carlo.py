@@ -14,21 +14,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairtrial.stats.interval import Floats
-from fairtrial.stats.urn import TIE, Tails, Urn
+from fairtrial.stats.interval import FloatArray
+from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn
 
 DRAWS = 100_000
 
 # Work is counted in passes over the draws and never in time, so that every machine makes the same choices.
-_MOST_WORK = 1_200
+_MAX_WORK = 1_200
 _COUNT_WORK = 20  # a binomial or hypergeometric variate
-_INDEX_WORK = 4  # one index in `_by_index`
+_INDEX_WORK = 4  # one index in `_sample_by_index`
 _REST_WORK = 4  # setting up a task that is drawn run by run
-_MOST_SUBSETS = 1_000
-_MOST_INDICES = 200
+_MAX_SUBSETS = 1_000
+_MAX_INDICES = 200
 
 
-class _Piece(NamedTuple):
+class _RelabellingUnit(NamedTuple):
     """What can be relabelled on its own: `copies` whole tasks, or one run of equal values in one task."""
 
     variance: float
@@ -42,37 +42,40 @@ class _Piece(NamedTuple):
 def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
     rng = np.random.default_rng(seed)
     centred = [urn.centred() for urn in urns]
-    whole, runs = _choose(urns, centred)
+    whole, runs = _choose_units_to_relabel(urns, centred)
     statistic = np.zeros(DRAWS)
     rest = np.zeros((2, DRAWS))  # the variance and third cumulant of what is not relabelled
     untouched = [urn.copies for urn in urns]
     for piece in whole:
-        statistic += _whole(centred[piece.urn], urns[piece.urn].take, piece.copies, rng)
+        statistic += _sample_whole_tasks(centred[piece.urn], urns[piece.urn].take, piece.copies, rng)
         untouched[piece.urn] -= piece.copies
     for (index, _), chosen in runs.items():
-        statistic += _by_runs(centred[index], urns[index].take, chosen, rest, rng)
+        statistic += _sample_by_runs(centred[index], urns[index].take, chosen, rest, rng)
         untouched[index] -= 1
 
     variance = third = 0.0
     for urn, values, copies in zip(urns, centred, untouched, strict=True):
-        variance += copies * _variance(values) * _second_factor(len(values), urn.take)
+        variance += copies * _variance(values) * _variance_factor(len(values), urn.take)
         if 2 * urn.take != len(values):
-            third += copies * _third_moment(values) * _third_factor(len(values), urn.take)
-    statistic += _smooth(rest[0] + variance, rest[1] + third, rng)
+            third += copies * _third_moment(values) * _third_cumulant_factor(len(values), urn.take)
+    statistic += _sample_skewed_normal(rest[0] + variance, rest[1] + third, rng)
 
-    lower, upper = int((statistic <= observed + TIE).sum()), int((statistic >= observed - TIE).sum())
+    lower, upper = (
+        int((statistic <= observed + TIE_TOLERANCE).sum()),
+        int((statistic >= observed - TIE_TOLERANCE).sum()),
+    )
     return (1 + lower) / (1 + DRAWS), (1 + upper) / (1 + DRAWS)
 
 
-def _choose(
+def _choose_units_to_relabel(
     urns: Sequence[Urn], centred: Sequence[list[float]]
-) -> tuple[list[_Piece], dict[tuple[int, int], list[float]]]:
+) -> tuple[list[_RelabellingUnit], dict[tuple[int, int], list[float]]]:
     """Spend the work where it covers most variance: whole tasks, and the chosen runs of other tasks."""
-    pieces = [piece for index, urn in enumerate(urns) for piece in _pieces(index, urn, centred[index])]
+    pieces = [piece for index, urn in enumerate(urns) for piece in _split_into_units(index, urn, centred[index])]
     pieces.sort(key=lambda piece: -piece.variance / piece.work)
     whole = []
     runs: dict[tuple[int, int], list[float]] = defaultdict(list)
-    spare = _MOST_WORK
+    spare = _MAX_WORK
     for piece in pieces:
         opens_task = piece.run is not None and (piece.urn, piece.task) not in runs
         work = piece.work + _REST_WORK * opens_task
@@ -86,34 +89,34 @@ def _choose(
     return whole, runs
 
 
-def _pieces(index: int, urn: Urn, values: list[float]) -> Iterator[_Piece]:
+def _split_into_units(index: int, urn: Urn, values: list[float]) -> Iterator[_RelabellingUnit]:
     size = len(values)
-    factor = _second_factor(size, urn.take)
+    factor = _variance_factor(size, urn.take)
     variance = _variance(values) * factor
     if _has_few_subsets(size, urn.take):
         together = _COUNT_WORK * (math.comb(size, urn.take) - 1)
         if together < urn.copies:
-            yield _Piece(variance * urn.copies, together, index, urn.copies)
+            yield _RelabellingUnit(variance * urn.copies, together, index, urn.copies)
         else:
-            yield from [_Piece(variance, 1, index, 1)] * urn.copies
+            yield from [_RelabellingUnit(variance, 1, index, 1)] * urn.copies
         return
     runs, by_index = Counter(values), _INDEX_WORK * urn.take
     by_runs = sum(min(run, _COUNT_WORK) for run in runs.values())
-    if urn.take <= min(size // 8, _MOST_INDICES) and by_index < by_runs:
-        yield from [_Piece(variance, by_index, index, 1)] * urn.copies
+    if urn.take <= min(size // 8, _MAX_INDICES) and by_index < by_runs:
+        yield from [_RelabellingUnit(variance, by_index, index, 1)] * urn.copies
     else:
         for value, run in runs.items():
             for task in range(urn.copies):
-                yield _Piece(run * value**2 * factor / size, min(run, _COUNT_WORK), index, 1, value, task)
+                yield _RelabellingUnit(run * value**2 * factor / size, min(run, _COUNT_WORK), index, 1, value, task)
 
 
 def _has_few_subsets(size: int, take: int) -> bool:
-    return take < 10 and math.comb(size, take) <= _MOST_SUBSETS
+    return take < 10 and math.comb(size, take) <= _MAX_SUBSETS
 
 
-def _whole(values: list[float], take: int, copies: int, rng: np.random.Generator) -> Floats:
+def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: np.random.Generator) -> FloatArray:
     if not _has_few_subsets(len(values), take):
-        return _by_index(np.array(values), take, rng)
+        return _sample_by_index(np.array(values), take, rng)
     sums = np.array([math.fsum(subset) for subset in combinations(values, take)])
     if copies == 1:
         return sums[rng.integers(len(sums), size=DRAWS)]
@@ -126,7 +129,7 @@ def _whole(values: list[float], take: int, copies: int, rng: np.random.Generator
     return total
 
 
-def _by_index(values: Floats, take: int, rng: np.random.Generator) -> Floats:
+def _sample_by_index(values: FloatArray, take: int, rng: np.random.Generator) -> FloatArray:
     """For a small cell against a large one: draw positions, and draw again any that repeat."""
     sums, batch = np.empty(DRAWS), DRAWS // 20
     for start in range(0, DRAWS, batch):
@@ -142,13 +145,15 @@ def _by_index(values: Floats, take: int, rng: np.random.Generator) -> Floats:
     return sums
 
 
-def _by_runs(values: list[float], take: int, chosen: list[float], rest: Floats, rng: np.random.Generator) -> Floats:
+def _sample_by_runs(
+    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: np.random.Generator
+) -> FloatArray:
     """Relabel the `chosen` runs. The others add their mean to the result and their cumulants to `rest`."""
     runs, size = Counter(values), len(values)
     total, left = np.zeros(DRAWS), np.full(DRAWS, take)
     for value in chosen:
         run = runs.pop(value)
-        drawn = _drawn(run, size, left, rng)
+        drawn = _sample_hypergeometric(run, size, left, rng)
         total += drawn * value
         left -= drawn
         size -= run
@@ -157,12 +162,12 @@ def _by_runs(values: list[float], take: int, chosen: list[float], rest: Floats, 
         total += left * mean
         if len(runs) > 1:
             others, lefts = [value - mean for value in runs.elements()], range(min(take, size) + 1)
-            rest[0] += (_variance(others) * np.array([_second_factor(size, k) for k in lefts]))[left]
-            rest[1] += (_third_moment(others) * np.array([_third_factor(size, k) for k in lefts]))[left]
+            rest[0] += (_variance(others) * np.array([_variance_factor(size, k) for k in lefts]))[left]
+            rest[1] += (_third_moment(others) * np.array([_third_cumulant_factor(size, k) for k in lefts]))[left]
     return total
 
 
-def _drawn(run: int, size: int, left: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+def _sample_hypergeometric(run: int, size: int, left: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
     """How many of `run` equal values are among `left` drawn from `size`."""
     if run >= _COUNT_WORK:
         return np.asarray(rng.hypergeometric(run, size - run, left))
@@ -172,7 +177,7 @@ def _drawn(run: int, size: int, left: NDArray[np.int64], rng: np.random.Generato
     return left - still
 
 
-def _smooth(variance: Floats, third: Floats, rng: np.random.Generator) -> Floats:
+def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: np.random.Generator) -> FloatArray:
     """Normal variates with a Cornish-Fisher term for skewness; zero where there is no variance."""
     z = rng.standard_normal(DRAWS)
     return np.asarray(np.sqrt(variance) * z + third / np.where(variance > 0, 6 * variance, np.inf) * (z**2 - 1))
@@ -186,11 +191,11 @@ def _third_moment(centred: Sequence[float]) -> float:
     return math.fsum([value**3 for value in centred]) / len(centred)
 
 
-def _second_factor(size: int, take: int) -> float:
+def _variance_factor(size: int, take: int) -> float:
     """Times the values' variance, the variance of a sum drawn without replacement."""
     return take * (size - take) / (size - 1)
 
 
-def _third_factor(size: int, take: int) -> float:
+def _third_cumulant_factor(size: int, take: int) -> float:
     """The same for the third cumulant."""
-    return _second_factor(size, take) * (size - 2 * take) / max(size - 2, 1)
+    return _variance_factor(size, take) * (size - 2 * take) / max(size - 2, 1)

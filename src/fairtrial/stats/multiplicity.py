@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 
-def holm(ps: Sequence[float]) -> list[float]:
+def adjust_holm(ps: Sequence[float]) -> list[float]:
     """Holm's step-down adjusted p-values, in the order given."""
     for p in ps:
         if not 0 <= p <= 1:

@@ -7,8 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairtrial.stats.checks import check_alpha
-from fairtrial.stats.interval import LARGEST_LOG, Cells, Form, Sums, padded_interval, ratio_interval, summarise
-from fairtrial.stats.permutation import Task, permutation_p
+from fairtrial.stats.interval import (
+    MAX_LOG,
+    AnalysisForm,
+    DifferenceSums,
+    TaskMoments,
+    padded_interval,
+    ratio_interval,
+    sum_differences,
+)
+from fairtrial.stats.permutation import SortedStratum, permutation_p
 
 Stratum = tuple[Sequence[float], Sequence[float]]
 """One task: the control's values, then the arm's."""
@@ -24,47 +32,49 @@ class Contrast:
     blocks: int
 
 
-def compare_scores(strata: Sequence[Stratum], form: Form, alpha: float, seed: int) -> Contrast:
+def compare_scores(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
     """Arm minus control for scores in [0, 1], with the padded interval at level 1 − alpha."""
     check_alpha(alpha)
-    for value in _values(strata):
+    for value in _flatten_values(strata):
         if not 0 <= value <= 1:
             raise ValueError(f"a score must lie in [0, 1], not {value}")
-    sums, p, blocks = _analyse(strata, form, seed)
+    sums, p, blocks = _compute_sums_and_p(strata, form, seed)
     low, high = padded_interval(sums, alpha)
     return Contrast(float(sums.estimate), (float(low), float(high)), p, blocks)
 
 
-def compare_ratios(strata: Sequence[Stratum], form: Form, alpha: float, seed: int) -> Contrast:
+def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
     """Arm over control as a ratio of geometric means. There is no interval if nothing varies."""
     check_alpha(alpha)
-    for value in _values(strata):
+    for value in _flatten_values(strata):
         if not 0 < value < math.inf:
             raise ValueError(f"a ratio needs positive, finite values, not {value}")
-    sums, p, blocks = _analyse(_logs(strata), form, seed)
-    if abs(sums.estimate) > LARGEST_LOG:
+    sums, p, blocks = _compute_sums_and_p(_take_logs(strata), form, seed)
+    if abs(sums.estimate) > MAX_LOG:
         raise ValueError("the ratio is too extreme to represent")
     low, high = ratio_interval(sums, alpha)
     interval = None if math.isnan(low) else (float(low), float(high))
     return Contrast(math.exp(sums.estimate), interval, p, blocks)
 
 
-def sums_of(strata: Sequence[Stratum], form: Form, *, logs: bool) -> Sums:
+def sum_strata_differences(strata: Sequence[Stratum], form: AnalysisForm, *, logs: bool) -> DifferenceSums:
     """The sums behind a contrast, for strata that `compare_scores` or `compare_ratios` has accepted."""
-    tasks = _ordered(_logs(strata) if logs else strata)
-    return summarise(_cells([a for a, _ in tasks]), _cells([b for _, b in tasks]), form)
+    tasks = _sort_strata(_take_logs(strata) if logs else strata)
+    return sum_differences(
+        _compute_task_moments([a for a, _ in tasks]), _compute_task_moments([b for _, b in tasks]), form
+    )
 
 
-def _logs(strata: Sequence[Stratum]) -> list[Stratum]:
+def _take_logs(strata: Sequence[Stratum]) -> list[Stratum]:
     return [(tuple(map(math.log, control)), tuple(map(math.log, arm))) for control, arm in strata]
 
 
-def _ordered(strata: Sequence[Stratum]) -> list[Task]:
+def _sort_strata(strata: Sequence[Stratum]) -> list[SortedStratum]:
     """One canonical order, so that not even the last bit depends on the order given."""
     return sorted((tuple(sorted(map(float, a))), tuple(sorted(map(float, b)))) for a, b in strata)
 
 
-def _values(strata: Sequence[Stratum]) -> list[float]:
+def _flatten_values(strata: Sequence[Stratum]) -> list[float]:
     if len(strata) == 0:
         raise ValueError("there are no tasks to compare")
     values: list[float] = []
@@ -76,19 +86,19 @@ def _values(strata: Sequence[Stratum]) -> list[float]:
     return values
 
 
-def _analyse(strata: Sequence[Stratum], form: Form, seed: int) -> tuple[Sums, float, int]:
+def _compute_sums_and_p(strata: Sequence[Stratum], form: AnalysisForm, seed: int) -> tuple[DifferenceSums, float, int]:
     if seed < 0:  # NumPy would object only when the data happen to need Monte Carlo
         raise ValueError(f"the seed must not be negative, not {seed}")
-    tasks = _ordered(strata)
-    control, arm = _cells([a for a, _ in tasks]), _cells([b for _, b in tasks])
-    sums = summarise(control, arm, form)
+    tasks = _sort_strata(strata)
+    control, arm = _compute_task_moments([a for a, _ in tasks]), _compute_task_moments([b for _, b in tasks])
+    sums = sum_differences(control, arm, form)
     p = permutation_p(tasks, (arm.mean - control.mean).tolist(), form, seed)
     return sums, p, int(np.minimum(control.size, arm.size).sum())
 
 
-def _cells(cells: Sequence[Sequence[float]]) -> Cells:
+def _compute_task_moments(cells: Sequence[Sequence[float]]) -> TaskMoments:
     size = np.array([len(cell) for cell in cells], dtype=np.int64)
     # A constant cell's mean is its value, where sum / size could be off in the last bit.
     mean = np.array([cell[0] if cell[0] == cell[-1] else math.fsum(cell) / len(cell) for cell in cells])
     deviations = np.array([value for cell in cells for value in cell]) - np.repeat(mean, size)
-    return Cells(size, mean, np.add.reduceat(deviations**2, size.cumsum() - size) / np.maximum(size - 1, 1))
+    return TaskMoments(size, mean, np.add.reduceat(deviations**2, size.cumsum() - size) / np.maximum(size - 1, 1))

@@ -1,6 +1,6 @@
 """Two published studies' own rules. They describe a result and control no error rate.
 
-`pooled_margin` is the rule of jillesmc/spec-method-ab, and `noise_floor` that of Juanpacol/VerityAI.
+`apply_pooled_margin_rule` is the rule of jillesmc/spec-method-ab, and `apply_noise_floor_rule` that of Juanpacol/VerityAI.
 """
 
 import math
@@ -22,7 +22,7 @@ class NoiseFloor:
     conclusion: Literal["likely_real_difference", "indistinguishable_from_noise", "insufficient_data"]
 
 
-def pooled_margin(
+def apply_pooled_margin_rule(
     control: tuple[float, float], arm: tuple[float, float], margin: float
 ) -> Literal["tie", "better", "worse"]:
     """Each arm is (passed, total). Shares that differ by exactly the margin are not a tie."""
@@ -36,7 +36,7 @@ def pooled_margin(
     return "better" if difference > 0 else "worse"
 
 
-def noise_floor(control: Sequence[float], arm: Sequence[float]) -> NoiseFloor:
+def apply_noise_floor_rule(control: Sequence[float], arm: Sequence[float]) -> NoiseFloor:
     """Whether the arm's mean lies outside the control's [min, max]. The edges count as inside."""
     values = [*control, *arm]
     if not all(map(math.isfinite, values)):

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from fairtrial.stats.interval import Floats
+from fairtrial.stats.interval import FloatArray
 
-TIE = 1e-9
+TIE_TOLERANCE = 1e-9
 """Statistics closer than this count as equal."""
 
 Tails = tuple[float, float]
@@ -35,18 +35,18 @@ class Urn(NamedTuple):
         return [weight * (value - mean) for value in self.values]
 
 
-def log_choose(n: ArrayLike, k: ArrayLike) -> Floats:
+def log_choose(n: ArrayLike, k: ArrayLike) -> FloatArray:
     return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1))
 
 
-def log_outcomes(values: Sequence[float], take: int) -> float:
-    """The log of an upper bound on how many rows `outcomes` makes."""
+def log_outcome_count_bound(values: Sequence[float], take: int) -> float:
+    """The log of an upper bound on how many rows `enumerate_draws` makes."""
     runs = sorted(Counter(values).values())
     by_runs = math.fsum(math.log(min(run, take) + 1) for run in runs[:-1])
     return min(by_runs, float(log_choose(len(values), take)))
 
 
-def outcomes(values: Sequence[float], take: int) -> tuple[Floats, Floats]:
+def enumerate_draws(values: Sequence[float], take: int) -> tuple[FloatArray, FloatArray]:
     """The sum and log probability of each way to draw, equal values being alike. Sums may repeat."""
     sums, logs, left = np.zeros(1), np.zeros(1), np.array([take])
     remaining = len(values)

@@ -3,19 +3,19 @@
 import json
 from pathlib import Path
 
-_MOST_BYTES = 2 * 1024 * 1024
+_MAX_CAST_BYTES = 2 * 1024 * 1024
 
 
-class Cast:
+class CastRecorder:
     def __init__(self, columns: int, rows: int) -> None:
         self._lines = [json.dumps({"version": 2, "width": columns, "height": rows, "env": {"TERM": "linux"}})]
-        self._room = _MOST_BYTES - len(self._lines[0]) - 1
+        self._bytes_left = _MAX_CAST_BYTES - len(self._lines[0]) - 1
 
     def add(self, seconds: float, text: str) -> None:
-        if text and self._room > 0:
+        if text and self._bytes_left > 0:
             line = json.dumps([round(seconds, 3), "o", text])
-            self._room -= len(line) + 1
-            if self._room >= 0:
+            self._bytes_left -= len(line) + 1
+            if self._bytes_left >= 0:
                 self._lines.append(line)
 
     def save(self, path: Path) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from fairtrial.terminal.cast import Cast
+from fairtrial.terminal.cast import CastRecorder
 from fairtrial.terminal.screen import Emulator, Screen
 
 # A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.
@@ -24,7 +24,7 @@ _RESET_SIGNALS = """import os, signal, sys
 for name in "HUP", "INT", "QUIT", "TERM", "PIPE", "XFSZ":
     signal.signal(signal.Signals["SIG" + name], signal.SIG_DFL)
 os.execv(sys.argv[1], sys.argv[1:])"""
-_LAUNCH = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
+_LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
 
 
 class Terminal:
@@ -43,13 +43,13 @@ class Terminal:
             raise ValueError("The command must be a list: the program, then its arguments.")
         if not (0 < columns <= 1000 and 0 < rows <= 1000):
             raise ValueError(f"A terminal has 1 to 1000 columns and rows, not {columns}x{rows}.")
-        self._emulator, self._cast = Emulator(columns, rows), Cast(columns, rows)
+        self._emulator, self._cast = Emulator(columns, rows), CastRecorder(columns, rows)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._master, slave = os.openpty()
         try:
             termios.tcsetwinsize(slave, (rows, columns))
             self._process = subprocess.Popen(
-                [*_LAUNCH, os.ttyname(slave), *command],
+                [*_LAUNCH_PREFIX, os.ttyname(slave), *command],
                 stdin=slave,
                 stdout=slave,
                 stderr=slave,
@@ -62,7 +62,7 @@ class Terminal:
             raise
         finally:
             os.close(slave)
-        self._end = weakref.finalize(self, _end, self._process, self._master)
+        self._end = weakref.finalize(self, _kill_and_close, self._process, self._master)
         os.set_blocking(self._master, False)
         self._selector = selectors.PollSelector()
         self._selector.register(self._master, selectors.EVENT_READ)
@@ -75,7 +75,7 @@ class Terminal:
 
     def send(self, *keys: str) -> None:
         """Each key is one character, or up, down, left, right, enter, escape, tab or backspace."""
-        data = "".join(map(self._emulator.encode, keys)).encode()
+        data = "".join(map(self._emulator.encode_key, keys)).encode()
         if not self._hung_up:
             # As at a keyboard, keys are lost on a program that has gone or has long stopped reading.
             with contextlib.suppress(OSError):
@@ -148,7 +148,7 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _end(process: subprocess.Popen[bytes], master: int) -> None:
+def _kill_and_close(process: subprocess.Popen[bytes], master: int) -> None:
     if process.returncode is None:
         _kill_group(process)
     os.close(master)

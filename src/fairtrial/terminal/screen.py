@@ -8,11 +8,11 @@ import pyte
 
 _APPLICATION_CURSOR = 1 << 5  # pyte shifts private modes
 _ARROWS = {"up": "A", "down": "B", "right": "C", "left": "D"}
-_NAMED = {"enter": "\r", "escape": "\x1b", "tab": "\t", "backspace": "\x7f"}
-_CONTROL = re.compile(r"(\x1b\[[0-?]*[ -/]*[@-~])")
+_NAMED_KEYS = {"enter": "\r", "escape": "\x1b", "tab": "\t", "backspace": "\x7f"}
+_CONTROL_SEQUENCE = re.compile(r"(\x1b\[[0-?]*[ -/]*[@-~])")
 # The Linux console's way to set a colour, whose digits pyte would draw as text.
 _PALETTE = re.compile(r"\x1b\]P[0-9a-fA-F]{7}")
-_PALETTE_BEGUN = re.compile(r"\x1b(\](P[0-9a-fA-F]{0,6})?)?\Z")
+_PARTIAL_PALETTE = re.compile(r"\x1b(\](P[0-9a-fA-F]{0,6})?)?\Z")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Screen:
         return "\n".join(line.rstrip() for line in self.lines)
 
 
-class _Grid(pyte.Screen):
+class _LinuxConsoleScreen(pyte.Screen):
     def resize(self, lines: int | None = None, columns: int | None = None) -> None:
         """pyte widens the screen to 132 columns on request. The Linux console does not, and nor does our pty."""
 
@@ -40,16 +40,16 @@ class _Grid(pyte.Screen):
 
 class Emulator:
     def __init__(self, columns: int, rows: int) -> None:
-        self._grid = _Grid(columns, rows)
+        self._grid = _LinuxConsoleScreen(columns, rows)
         self._stream = pyte.Stream(self._grid)
         self._lines = [" " * columns] * rows
         self._held = ""
 
     def feed(self, text: str) -> None:
         text = _PALETTE.sub("", self._held + text)
-        begun = _PALETTE_BEGUN.search(text)
+        begun = _PARTIAL_PALETTE.search(text)
         self._held = begun[0] if begun else ""
-        for piece in _CONTROL.split(text.removesuffix(self._held)):
+        for piece in _CONTROL_SEQUENCE.split(text.removesuffix(self._held)):
             # pyte raises on some sequences that a real terminal ignores, and drops the rest of the piece.
             with contextlib.suppress(TypeError, ValueError, LookupError, UnboundLocalError):
                 self._stream.feed(piece)
@@ -62,9 +62,9 @@ class Emulator:
         grid.dirty.clear()
         return tuple(self._lines)
 
-    def encode(self, key: str) -> str:
+    def encode_key(self, key: str) -> str:
         if key in _ARROWS:
             return ("\x1bO" if _APPLICATION_CURSOR in self._grid.mode else "\x1b[") + _ARROWS[key]
-        if key in _NAMED or len(key) == 1:
-            return _NAMED.get(key, key)
-        raise ValueError(f"{key!r} is not a key. Send one character, or one of: {', '.join([*_ARROWS, *_NAMED])}.")
+        if key in _NAMED_KEYS or len(key) == 1:
+            return _NAMED_KEYS.get(key, key)
+        raise ValueError(f"{key!r} is not a key. Send one character, or one of: {', '.join([*_ARROWS, *_NAMED_KEYS])}.")

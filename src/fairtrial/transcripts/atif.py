@@ -4,39 +4,42 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairtrial.core.untrusted_json import as_str
-from fairtrial.transcripts.conversation import Conversation, Step
+from fairtrial.transcripts.conversation import Conversation, ConversationStep
 
-SCHEMA = "ATIF-v1.7"
+_ATIF_SCHEMA_VERSION = "ATIF-v1.7"
 
 
-def trajectory(main: Conversation | None, others: Sequence[Conversation], agent: str, version: str) -> dict[str, Any]:
-    document = _document(main, "main", agent, version)
+def _build_atif_document(
+    main: Conversation | None, others: Sequence[Conversation], agent: str, version: str
+) -> dict[str, Any]:
+    document = _build_atif_trajectory(main, "main", agent, version)
     if others:
         document["subagent_trajectories"] = [
-            _document(talk, f"conversation-{number}", agent, version) for number, talk in enumerate(others, 2)
+            _build_atif_trajectory(talk, f"conversation-{number}", agent, version)
+            for number, talk in enumerate(others, 2)
         ]
     return document
 
 
-def _document(talk: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
+def _build_atif_trajectory(talk: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
     about = {"name": agent, "version": version}
-    document: dict[str, Any] = {"schema_version": SCHEMA, "trajectory_id": name, "agent": about}
+    document: dict[str, Any] = {"schema_version": _ATIF_SCHEMA_VERSION, "trajectory_id": name, "agent": about}
     if talk is None:
         # The format wants at least one step.
         return document | {"steps": [{"step_id": 1, "source": "system", "message": "No request was answered."}]}
     about["model_name"] = as_str(talk.turns[0].model)
     totals = {"total_steps": len(talk.steps)}
     if all(turn.tokens for turn in talk.turns):
-        each = [_metrics(turn) for turn in talk.turns]
+        each = [_build_atif_metrics(turn) for turn in talk.turns]
         totals |= {f"total_{key}": sum(metrics[key] for metrics in each) for key in each[0]}
     return document | {
-        "steps": [_step(number, step) for number, step in enumerate(talk.steps, 1)],
+        "steps": [_build_atif_step(number, step) for number, step in enumerate(talk.steps, 1)],
         "final_metrics": totals,
         "extra": {"tools": sorted(map(as_str, talk.tools))},
     }
 
 
-def _step(number: int, step: Step) -> dict[str, Any]:
+def _build_atif_step(number: int, step: ConversationStep) -> dict[str, Any]:
     message = step.message
     calls, results = [], []
     for position, call in enumerate(message.calls, 1):
@@ -51,13 +54,13 @@ def _step(number: int, step: Step) -> dict[str, Any]:
             "reasoning_content": as_str(message.reasoning),
             "tool_calls": calls,
             "observation": results and {"results": results},
-            "metrics": _metrics(step),
+            "metrics": _build_atif_metrics(step),
         }
     required = {"step_id": number, "source": message.source, "message": as_str(message.text)}
     return required | {key: value for key, value in optional.items() if value}
 
 
-def _metrics(step: Step) -> dict[str, int]:
+def _build_atif_metrics(step: ConversationStep) -> dict[str, int]:
     if (tokens := step.tokens) is None:
         return {}
     return {

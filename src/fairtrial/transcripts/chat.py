@@ -3,27 +3,34 @@
 from typing import Any
 
 from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
-from fairtrial.transcripts.messages import Call, Message, Prompt, Result, arguments_of, text_of
+from fairtrial.transcripts.messages import (
+    Message,
+    ParsedPrompt,
+    ToolCall,
+    ToolResult,
+    extract_text,
+    parse_tool_arguments,
+)
 
 
-def prompt(body: dict[str, Any]) -> Prompt:
-    functions = map(_function, as_dicts(body.get("tools")))
+def parse_chat_prompt(body: dict[str, Any]) -> ParsedPrompt:
+    functions = map(_get_chat_function, as_dicts(body.get("tools")))
     tools = {as_str(function.get("name")): as_str(function.get("description")) for function in functions}
-    return Prompt([_message(item) for item in as_dicts(body.get("messages"))], tools)
+    return ParsedPrompt([_parse_chat_message(item) for item in as_dicts(body.get("messages"))], tools)
 
 
-def answer(events: list[dict[str, Any]]) -> Message:
+def parse_chat_answer(events: list[dict[str, Any]]) -> Message:
     text, reasoning = [], []
     calls: list[dict[str, Any]] = []
     by_index: dict[str, dict[str, Any]] = {}
     for choice in (choice for event in events for choice in as_dicts(event.get("choices")) if not choice.get("index")):
         if as_dict(choice.get("message")) and not choice.get("delta"):
-            return _message(choice["message"] | {"role": "assistant"})
+            return _parse_chat_message(choice["message"] | {"role": "assistant"})
         delta = as_dict(choice.get("delta"))
-        text.append(text_of(delta.get("content")))
-        reasoning.append(_reasoning(delta))
+        text.append(extract_text(delta.get("content")))
+        reasoning.append(_get_chat_reasoning(delta))
         for piece in as_dicts(delta.get("tool_calls")):
-            index, given, function = str(piece.get("index")), as_str(piece.get("id")), _function(piece)
+            index, given, function = str(piece.get("index")), as_str(piece.get("id")), _get_chat_function(piece)
             name = as_str(function.get("name"))
             # Some servers give every call the same index.
             if index not in by_index or (name and given not in ("", by_index[index]["id"])):
@@ -31,28 +38,33 @@ def answer(events: list[dict[str, Any]]) -> Message:
                 calls.append(by_index[index])
             by_index[index]["name"] = name or by_index[index]["name"]
             by_index[index]["arguments"].append(as_str(function.get("arguments", function.get("input"))))
-    made = [Call(call["id"], call["name"], arguments_of("".join(call["arguments"]))) for call in calls]
+    made = [ToolCall(call["id"], call["name"], parse_tool_arguments("".join(call["arguments"]))) for call in calls]
     return Message("agent", "".join(text), made, reasoning="".join(reasoning))
 
 
-def _message(item: dict[str, Any]) -> Message:
-    role, text = item.get("role"), text_of(item.get("content"))
+def _parse_chat_message(item: dict[str, Any]) -> Message:
+    role, text = item.get("role"), extract_text(item.get("content"))
     if role == "tool":
-        return Message("user", results=[Result(as_str(item.get("tool_call_id")), text)])
+        return Message("user", results=[ToolResult(as_str(item.get("tool_call_id")), text)])
     if role != "assistant":
         return Message("system" if role in ("system", "developer") else "user", text)
-    return Message("agent", text, list(map(_call, as_dicts(item.get("tool_calls")))), reasoning=_reasoning(item))
+    return Message(
+        "agent",
+        text,
+        list(map(_parse_chat_tool_call, as_dicts(item.get("tool_calls")))),
+        reasoning=_get_chat_reasoning(item),
+    )
 
 
-def _call(item: dict[str, Any]) -> Call:
-    function = _function(item)
-    arguments = arguments_of(function.get("arguments", function.get("input")))
-    return Call(as_str(item.get("id")), as_str(function.get("name")), arguments)
+def _parse_chat_tool_call(item: dict[str, Any]) -> ToolCall:
+    function = _get_chat_function(item)
+    arguments = parse_tool_arguments(function.get("arguments", function.get("input")))
+    return ToolCall(as_str(item.get("id")), as_str(function.get("name")), arguments)
 
 
-def _function(item: dict[str, Any]) -> dict[str, Any]:
+def _get_chat_function(item: dict[str, Any]) -> dict[str, Any]:
     return as_dict(item.get("function") or item.get("custom"))
 
 
-def _reasoning(item: dict[str, Any]) -> str:
+def _get_chat_reasoning(item: dict[str, Any]) -> str:
     return as_str(item.get("reasoning_content")) or as_str(item.get("reasoning"))

@@ -6,43 +6,43 @@ from typing import Any, Literal
 
 from fairtrial.core.untrusted_json import as_dict, as_str
 
-_DEEPEST = 20
+_MAX_DEPTH = 20
 
 
 @dataclass
-class Result:
-    call: str  # the call's ID, which Gemini may leave out
+class ToolResult:
+    call_id: str  # the call's ID, which Gemini may leave out
     text: str
     failed: bool = False
     name: str = ""
 
 
 @dataclass
-class Call:
+class ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
-    result: Result | None = None  # None until a later request brings it
+    result: ToolResult | None = None  # None until a later request brings it
 
 
 @dataclass
 class Message:
     source: Literal["system", "user", "agent"]
     text: str = ""
-    calls: list[Call] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
     reasoning: str = ""
     id: str = ""  # of an answer that a later request may name in place of the history
 
 
 @dataclass
-class Prompt:
+class ParsedPrompt:
     messages: list[Message]
     tools: dict[str, str]  # name -> description
-    follows: str = ""  # the answer that it continues, when the provider keeps the history
+    previous_answer_id: str = ""  # the answer that it continues, when the provider keeps the history
 
 
-def text_of(content: Any) -> str:
+def extract_text(content: Any) -> str:
     """A string, or the text among a list of parts."""
     if not isinstance(content, list):
         return as_str(content)
@@ -50,7 +50,7 @@ def text_of(content: Any) -> str:
     return "\n".join(filter(None, texts))
 
 
-def arguments_of(value: Any) -> dict[str, Any]:
+def parse_tool_arguments(value: Any) -> dict[str, Any]:
     """Always an object, though models also send free text and broken JSON."""
     found = value
     if isinstance(value, str):
@@ -60,21 +60,21 @@ def arguments_of(value: Any) -> dict[str, Any]:
             found = value
     if not isinstance(found, dict):
         found = {} if value is None else {"input": value}
-    return as_dict(_portable(found, _DEEPEST))
+    return as_dict(_make_json_safe(found, _MAX_DEPTH))
 
 
-def strings_in(value: Any, depth: int = _DEEPEST) -> list[str]:
+def collect_strings(value: Any, depth: int = _MAX_DEPTH) -> list[str]:
     if depth and isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
-        return [text for item in items for text in strings_in(item, depth - 1)]
+        return [text for item in items for text in collect_strings(item, depth - 1)]
     return [value] if isinstance(value, str) else []
 
 
-def _portable(value: Any, depth: int) -> Any:
+def _make_json_safe(value: Any, depth: int) -> Any:
     if isinstance(value, dict):
-        return {as_str(key): _portable(item, depth - 1) for key, item in value.items()} if depth else "…"
+        return {as_str(key): _make_json_safe(item, depth - 1) for key, item in value.items()} if depth else "…"
     if isinstance(value, list):
-        return [_portable(item, depth - 1) for item in value] if depth else "…"
+        return [_make_json_safe(item, depth - 1) for item in value] if depth else "…"
     if isinstance(value, float) and value - value != 0:
         return str(value)
     return as_str(value) if isinstance(value, str) else value

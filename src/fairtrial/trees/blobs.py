@@ -11,108 +11,108 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import sync
+from fairtrial.core.files import fsync_path
 from fairtrial.core.hashing import digest
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
 
 
-class Blobs:
+class BlobStore:
     """Reads fall through to `behind`, and what is already there is not stored again."""
 
-    def __init__(self, root: Path, behind: "Blobs | None" = None) -> None:
+    def __init__(self, root: Path, behind: "BlobStore | None" = None) -> None:
         self.root = root
-        self._behind = behind
+        self._fallback = behind
 
     def __contains__(self, name: str) -> bool:
-        return self._find(name) is not None
+        return self._find_path(name) is not None
 
     def put(self, data: bytes) -> str:
         name = digest(data)
         if name not in self:
-            draft = self._draft()
+            draft = self._new_draft_path()
             draft.write_bytes(data)
-            self._adopt(draft, name)
+            self._move_into_place(draft, name)
         return name
 
     def put_stream(self, source: BinaryIO) -> str:
-        first = source.read(_CHUNK)
-        if len(first) < _CHUNK:
+        first = source.read(_CHUNK_BYTES)
+        if len(first) < _CHUNK_BYTES:
             return self.put(first)
-        draft, hasher = self._draft(), hashlib.sha256()
+        draft, hasher = self._new_draft_path(), hashlib.sha256()
         with draft.open("wb") as out:
             while first:
                 hasher.update(first)
                 out.write(first)
-                first = source.read(_CHUNK)
-        self._adopt(draft, hasher.hexdigest())
+                first = source.read(_CHUNK_BYTES)
+        self._move_into_place(draft, hasher.hexdigest())
         return hasher.hexdigest()
 
     def path(self, name: str) -> Path:
-        return Path(self._place(name))
+        return Path(self._require_path(name))
 
     def read(self, name: str) -> bytes:
-        with open(self._place(name), "rb", buffering=0) as file:
+        with open(self._require_path(name), "rb", buffering=0) as file:
             data = file.readall()
-        _check(name, digest(data))
+        _check_digest(name, digest(data))
         return data
 
     def copy_to(self, name: str, out: BinaryIO) -> None:
         hasher = hashlib.sha256()
-        with open(self._place(name), "rb", buffering=0) as source:
-            while chunk := source.read(_CHUNK):
+        with open(self._require_path(name), "rb", buffering=0) as source:
+            while chunk := source.read(_CHUNK_BYTES):
                 hasher.update(chunk)
                 out.write(chunk)
-        _check(name, hasher.hexdigest())
+        _check_digest(name, hasher.hexdigest())
 
-    def retain(self, names: Iterable[str], source: "Blobs") -> None:
+    def copy_durably(self, names: Iterable[str], source: "BlobStore") -> None:
         """Copy blobs in, so that they outlast a power cut. A blob has its name only once it is whole."""
         drafts: dict[str, Path] = {}
         try:
             for name in names:
                 if name not in drafts and name not in self:
-                    drafts[name] = self._draft()
+                    drafts[name] = self._new_draft_path()
                     with drafts[name].open("wb") as out:
                         source.copy_to(name, out)
             for draft in drafts.values():
-                sync(draft)
+                fsync_path(draft)
             for name, draft in drafts.items():
-                self._adopt(draft, name)
+                self._move_into_place(draft, name)
         except BaseException:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
             raise
         if drafts:
             for folder in {self.root, *(self.root / name[:2] for name in drafts)}:
-                sync(folder)
+                fsync_path(folder)
 
-    def _place(self, name: str) -> str:
-        if (found := self._find(name)) is None:
+    def _require_path(self, name: str) -> str:
+        if (found := self._find_path(name)) is None:
             raise CheckFailed(f"The record lacks blobs/{name[:2]}/{name}. Restore it from git or a backup.")
         return found
 
-    def _find(self, name: str) -> str | None:
+    def _find_path(self, name: str) -> str | None:
         if not _DIGEST.fullmatch(name):
             raise CheckFailed(f"{name[:80]!a} is not a SHA-256, so the record is damaged.")
         path = f"{self.root}/{name[:2]}/{name}"
         with suppress(OSError):
             if stat.S_ISREG(os.lstat(path).st_mode):
                 return path
-        return self._behind._find(name) if self._behind else None
+        return self._fallback._find_path(name) if self._fallback else None
 
-    def _draft(self) -> Path:
+    def _new_draft_path(self) -> Path:
         if not os.path.isdir(self.root):
             self.root.mkdir(parents=True, exist_ok=True)
         return self.root / f".draft-{uuid.uuid4().hex}"
 
-    def _adopt(self, draft: Path, name: str) -> None:
+    def _move_into_place(self, draft: Path, name: str) -> None:
         with suppress(FileExistsError):
             os.mkdir(f"{self.root}/{name[:2]}")
         os.replace(draft, f"{self.root}/{name[:2]}/{name}")
 
 
-def _check(name: str, found: str) -> None:
+def _check_digest(name: str, found: str) -> None:
     if found != name:
         raise CheckFailed(
             f"blobs/{name[:2]}/{name} was changed: it no longer has the hash in its name. "

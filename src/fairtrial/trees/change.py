@@ -5,25 +5,25 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairtrial.core.files import clear_inside
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import lay_over
-from fairtrial.trees.layers import OPAQUE, Layers
-from fairtrial.trees.tree import EMPTY_FOLDER, Changes, Tree, difference, folders, parents
+from fairtrial.core.files import clear_untrusted_path
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.build import write_changes
+from fairtrial.trees.layers import OPAQUE_XATTR, OverlayReader
+from fairtrial.trees.tree import EMPTY_FOLDER, ChangeSet, Tree, diff_trees, implied_folders, parent_paths
 
 
-def change_folder(before: Tree, after: Tree, root: Path, blobs: Blobs, under: Sequence[Path] = ()) -> None:
+def update_checkout(before: Tree, after: Tree, root: Path, blobs: BlobStore, under: Sequence[Path] = ()) -> None:
     """With `under`, `root` is the upper folder of an overlay on those."""
-    changes = difference(before, after)
+    changes = diff_trees(before, after)
     for path, entry in changes.items():
         if entry:
-            for folder in [*parents(path)][::-1] + [path] * (entry == EMPTY_FOLDER):
+            for folder in [*parent_paths(path)][::-1] + [path] * (entry == EMPTY_FOLDER):
                 _make_folder(root / folder, is_overlay=bool(under))
             if entry != EMPTY_FOLDER:
-                lay_over({path: entry}, root, blobs)
-    for path in _gone(changes, after):
-        clear_inside(root, path)
-        if under and Layers(root, under).shows(path):
+                write_changes({path: entry}, root, blobs)
+    for path in _topmost_deleted_paths(changes, after):
+        clear_untrusted_path(root, path)
+        if under and OverlayReader(root, under).is_visible_from_lower(path):
             os.mknod(root / path, stat.S_IFCHR)  # a whiteout
 
 
@@ -34,12 +34,14 @@ def _make_folder(path: Path, *, is_overlay: bool) -> None:
         path.unlink()
         path.mkdir()
         if is_overlay:  # what was hidden below must stay hidden
-            os.setxattr(path, OPAQUE, b"y")
+            os.setxattr(path, OPAQUE_XATTR, b"y")
 
 
-def _gone(changes: Changes, after: Tree) -> set[str]:
+def _topmost_deleted_paths(changes: ChangeSet, after: Tree) -> set[str]:
     """The highest paths that are no more."""
     deleted = [path for path, entry in changes.items() if entry is None]
-    standing = folders(after) | {path for path, entry in after.items() if entry == EMPTY_FOLDER} if deleted else set()
-    highest = ([p for p in (path, *parents(path)) if p not in standing][-1:] for path in deleted)
+    standing = (
+        implied_folders(after) | {path for path, entry in after.items() if entry == EMPTY_FOLDER} if deleted else set()
+    )
+    highest = ([p for p in (path, *parent_paths(path)) if p not in standing][-1:] for path in deleted)
     return {path for found in highest for path in found if path not in after}

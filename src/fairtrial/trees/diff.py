@@ -3,43 +3,43 @@
 import difflib
 
 from fairtrial.core import limits
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import Entry, Tree, changed_files
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, TreeEntry, changed_files
 
-_MOST_LINES = 5000  # difflib is quadratic at worst
-_MOST_BYTES = 256 * 1024
+_MAX_DIFF_LINES = 5000  # difflib is quadratic at worst
+_MAX_DIFF_FILE_BYTES = 256 * 1024
 
 
-def readable_diff(before: Tree, after: Tree, blobs: Blobs) -> bytes:
+def render_unified_diff(before: Tree, after: Tree, blobs: BlobStore) -> bytes:
     parts, room = [], limits.DIFF_BYTES
     paths = changed_files(before, after)
     for index, path in enumerate(paths):
         if room <= 0:
             parts.append(f"# {len(paths) - index} more files changed\n")
             break
-        parts.append(_file_diff(path, before.get(path), after.get(path), blobs))
+        parts.append(_render_file_diff(path, before.get(path), after.get(path), blobs))
         room -= len(parts[-1])
     return "".join(parts).encode(errors="backslashreplace")
 
 
-def _file_diff(path: str, old: Entry | None, new: Entry | None, blobs: Blobs) -> str:
+def _render_file_diff(path: str, old: TreeEntry | None, new: TreeEntry | None, blobs: BlobStore) -> str:
     kinds = [entry.kind if entry else "absent" for entry in (old, new)]
     head = f"# {path}: " + ("changed" if kinds[0] == kinds[1] else " -> ".join(kinds))
-    before, after = _lines(old, blobs), _lines(new, blobs)
+    before, after = _read_lines(old, blobs), _read_lines(new, blobs)
     if before is None or after is None:
         return f"{head} (binary or large)\n"
     names = (f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null")
     return "\n".join([head, *difflib.unified_diff(before, after, *names, lineterm="")]) + "\n"
 
 
-def _lines(entry: Entry | None, blobs: Blobs) -> list[str] | None:
+def _read_lines(entry: TreeEntry | None, blobs: BlobStore) -> list[str] | None:
     if entry is None or not entry.blob:
         return []
-    text = read_text(entry, blobs, _MOST_BYTES, keep_bom=True)
-    return None if text is None or text.count("\n") > _MOST_LINES else text.splitlines()
+    text = read_entry_text(entry, blobs, _MAX_DIFF_FILE_BYTES, keep_bom=True)
+    return None if text is None or text.count("\n") > _MAX_DIFF_LINES else text.splitlines()
 
 
-def read_text(entry: Entry, blobs: Blobs, most: int = limits.MB, *, keep_bom: bool = False) -> str | None:
+def read_entry_text(entry: TreeEntry, blobs: BlobStore, most: int = limits.MB, *, keep_bom: bool = False) -> str | None:
     """A file's text, or None if it is binary or longer than `most` bytes."""
     if not entry.blob or blobs.path(entry.blob).stat().st_size > most:
         return None

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-OPAQUE = "user.overlay.opaque"  # on an upper folder: nothing below shows through it
+OPAQUE_XATTR = "user.overlay.opaque"  # on an upper folder: nothing below shows through it
 
-Listing = dict[str, os.stat_result | None]
+FolderListing = dict[str, os.stat_result | None]
 
 
-class Layers:
+class OverlayReader:
     """List a folder only after its parent. With no lower folders, this is a plain folder."""
 
     def __init__(self, upper: Path, lower: Sequence[Path] = ()) -> None:
         self.upper = upper
         self._below: dict[str, Sequence[Path]] = {"": lower}  # the layers that show through each folder
 
-    def listing(self, folder: str) -> Listing:
+    def list_folder(self, folder: str) -> FolderListing:
         """What the overlay shows in `folder`. None stands for what only a lower layer has, with all that it holds."""
         with os.scandir(f"{self.upper}/{folder}") as items:
-            found: Listing = {item.name: item.stat(follow_symlinks=False) for item in items}
+            found: FolderListing = {item.name: item.stat(follow_symlinks=False) for item in items}
         layers = self._below.get(folder)
         if not layers or self._is_opaque(folder):
             return self._without_whiteouts(found) if self._below[""] else found
@@ -38,7 +38,7 @@ class Layers:
                         settled.add(item.name)
         return self._without_whiteouts(found)
 
-    def shows(self, path: str) -> bool:
+    def is_visible_from_lower(self, path: str) -> bool:
         """Whether a lower layer shows `path`, whose folders the upper one must have."""
         layers, folder = self._below[""], ""
         for name in path.split("/"):
@@ -50,9 +50,9 @@ class Layers:
 
     def _is_opaque(self, folder: str) -> bool:
         with suppress(OSError):
-            return os.getxattr(f"{self.upper}/{folder}", OPAQUE) == b"y"
+            return os.getxattr(f"{self.upper}/{folder}", OPAQUE_XATTR) == b"y"
         return False
 
     @staticmethod
-    def _without_whiteouts(found: Listing) -> Listing:
+    def _without_whiteouts(found: FolderListing) -> FolderListing:
         return {n: s for n, s in found.items() if s is None or not (stat.S_ISCHR(s.st_mode) and s.st_rdev == 0)}

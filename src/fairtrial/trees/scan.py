@@ -8,16 +8,16 @@ from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.layers import Layers
-from fairtrial.trees.tree import EMPTY_FOLDER, Entry, Tree
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.layers import OverlayReader
+from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry
 
 # Caches and dependency folders. docs/record.md states this rule.
-_LEFT_OUT = frozenset(
+_IGNORED_NAMES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
     | {".venv", "node_modules", ".DS_Store"}
 )
-_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+_CACHE_MARKER_FILES = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 # What a virtual environment puts in its folder, which may hold source files too.
 _VENV_PART = re.compile(
     r"pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|lib64|(lib|include)/(site|(python|pypy)\d[^/]*)"
@@ -31,10 +31,10 @@ class _Everything:
         return True
 
 
-EVERYTHING: Container[str] = _Everything()  # as `keep`, it leaves out nothing but .git
+KEEP_EVERYTHING: Container[str] = _Everything()  # as `keep`, it leaves out nothing but .git
 
 
-def walk(
+def walk_folder(
     root: Path,
     keep: Container[str],
     on_error: Callable[[str, OSError | None], bool],
@@ -49,7 +49,7 @@ def walk(
     `on_packages` is for an agent's work. It hears of each `node_modules` and virtual environment that is left out,
     and with it, source files that share a virtual environment's folder are not left out.
     """
-    pending, layers = [""], Layers(root, under)
+    pending, layers = [""], OverlayReader(root, under)
     venvs: list[str] = []
     while pending:
         folder = pending.pop()
@@ -57,12 +57,12 @@ def walk(
             on_error(folder, None)
             continue
         try:
-            found = layers.listing(folder)
+            found = layers.list_folder(folder)
         except OSError as error:
             if on_error(folder, error):
                 pending.append(folder)
             continue
-        if folder and folder not in keep and not _MARKERS.isdisjoint(found):
+        if folder and folder not in keep and not _CACHE_MARKER_FILES.isdisjoint(found):
             if on_packages is None or "pyvenv.cfg" not in found:
                 continue
             on_packages(folder)
@@ -71,11 +71,11 @@ def walk(
             yield folder, os.lstat(f"{root}/{folder}")
         for name, status in found.items():
             path = f"{folder}/{name}" if folder else name
-            if name in _LEFT_OUT and (name == ".git" or path not in keep):
+            if name in _IGNORED_NAMES and (name == ".git" or path not in keep):
                 if on_packages and name in (".venv", "node_modules") and status and stat.S_ISDIR(status.st_mode):
                     on_packages(path)
                 continue
-            if venvs and any(_is_part_of(venv, path) for venv in venvs):
+            if venvs and any(_belongs_to_venv(venv, path) for venv in venvs):
                 continue
             if status is None:
                 untouched(path)
@@ -85,7 +85,7 @@ def walk(
                 yield path, status
 
 
-def _is_part_of(venv: str, path: str) -> bool:
+def _belongs_to_venv(venv: str, path: str) -> bool:
     if not path.startswith(f"{venv}/"):
         return False
     inner = path.removeprefix(f"{venv}/")
@@ -94,15 +94,15 @@ def _is_part_of(venv: str, path: str) -> bool:
     return bool(_VENV_PART.fullmatch(inner)) or (is_named_so and inner in _VENV_FOLDERS)
 
 
-def read_entry(
-    path: str, status: os.stat_result, blobs: Blobs, clean: Callable[[bytes], bytes] | None = None
-) -> Entry | None:
-    """Store one thing that `walk` found. None for a pipe, a socket or a device."""
+def store_entry(
+    path: str, status: os.stat_result, blobs: BlobStore, clean: Callable[[bytes], bytes] | None = None
+) -> TreeEntry | None:
+    """Store one thing that `walk_folder` found. None for a pipe, a socket or a device."""
     if stat.S_ISDIR(status.st_mode):
         return EMPTY_FOLDER
     if stat.S_ISLNK(status.st_mode):
         target = os.fsencode(os.readlink(path))
-        return Entry("link", blobs.put(clean(target) if clean else target))
+        return TreeEntry("link", blobs.put(clean(target) if clean else target))
     if not stat.S_ISREG(status.st_mode):
         return None
     is_small = status.st_size < 1 << 16  # one read gives it whole
@@ -110,12 +110,12 @@ def read_entry(
         os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0 if is_small else -1
     ) as file:
         blob = blobs.put(clean(file.read())) if clean else blobs.put_stream(file)
-    return Entry("exec" if status.st_mode & stat.S_IXUSR else "file", blob)
+    return TreeEntry("exec" if status.st_mode & stat.S_IXUSR else "file", blob)
 
 
 def read_folder(
     root: Path,
-    blobs: Blobs,
+    blobs: BlobStore,
     skip: Callable[[str], bool] = lambda _: False,
     keep: Container[str] = (),
     on_packages: Callable[[str], None] | None = None,
@@ -128,7 +128,7 @@ def read_folder(
 
     found: dict[str, os.stat_result] = {}
     total = 0
-    for path, status in walk(root, keep, refuse, on_packages=on_packages):
+    for path, status in walk_folder(root, keep, refuse, on_packages=on_packages):
         if not skip(path):
             found[path] = status
             total += status.st_size
@@ -136,7 +136,7 @@ def read_folder(
     tree = {}
     for path, status in found.items():
         try:
-            entry = read_entry(f"{root}/{path}", status, blobs)
+            entry = store_entry(f"{root}/{path}", status, blobs)
         except PermissionError as error:
             refuse(path, error)
         if entry:
@@ -147,6 +147,6 @@ def read_folder(
 def check_input_size(name: str, files: int, total: int) -> None:
     if files > limits.TREE_FILES or total > limits.INPUT_BYTES:
         raise BadInput(
-            f"{name} holds more than {limits.TREE_FILES:,} files or {limits.size(limits.INPUT_BYTES)}. "
+            f"{name} holds more than {limits.TREE_FILES:,} files or {limits.format_megabytes(limits.INPUT_BYTES)}. "
             "Name a smaller folder, and give large data to trials through `mounts`."
         )

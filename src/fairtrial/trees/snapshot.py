@@ -9,68 +9,72 @@ from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.scrub import Scrubber
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.scan import read_entry, walk
-from fairtrial.trees.tree import Entry, Tree, folders
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.scan import store_entry, walk_folder
+from fairtrial.trees.tree import Tree, TreeEntry, implied_folders
 
 # A file written this recently could be written again within the same tick of a coarse clock.
 _CLOCK_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
-Stamp = tuple[int, int, int, int]
+StatStamp = tuple[int, int, int, int]
 
 
-class Snapshots:
+class Snapshotter:
     """`root`, laid over the folders `under` it, must hold `start` when this is made. Nothing may run during `take`.
 
     Whatever else it then holds is a dependency, and is in no snapshot unless it is changed.
     """
 
-    def __init__(self, root: Path, start: Tree, blobs: Blobs, scrub: Scrubber, under: Sequence[Path] = ()) -> None:
+    def __init__(self, root: Path, start: Tree, blobs: BlobStore, scrub: Scrubber, under: Sequence[Path] = ()) -> None:
         self._root, self._start, self._blobs, self._scrub, self._under = root, start, blobs, scrub, under
-        self._dependencies: dict[str, Stamp] = {}
-        self._keep = folders(start) | start.keys()
+        self._dependencies: dict[str, StatStamp] = {}
+        self._keep = implied_folders(start) | start.keys()
         self._unlocked: set[str] = set()
-        self._known: dict[str, tuple[Stamp, Entry]] = {}
+        self._known: dict[str, tuple[StatStamp, TreeEntry]] = {}
         self.left_out: dict[str, str] = {}  # path -> why
         self.scrubbed: set[str] = set()
         self.package_folders: list[str] = []  # each node_modules and virtual environment that was left out
         now = time.time_ns()
-        for path, status in walk(root, self._keep, self._on_error, under, on_packages=self.package_folders.append):
+        for path, status in walk_folder(
+            root, self._keep, self._on_error, under, on_packages=self.package_folders.append
+        ):
             if path in start:
-                self._remember(path, status, start[path], now)
+                self._remember_if_unchanged(path, status, start[path], now)
             else:
-                self._dependencies[path] = _stamp(status)
+                self._dependencies[path] = _stat_stamp(status)
 
-    def take(self) -> Tree:
+    def take_snapshot(self) -> Tree:
         now = time.time_ns()
         self._unlocked.clear()
         self.left_out.clear()
         self.package_folders.clear()
-        tree, unread = self._survey()
+        tree, unread = self._split_known_from_unread()
         files, room = limits.DELIVERED_FILES, limits.DELIVERED_BYTES
         # Past a limit, what is most like source code goes first: files of the task, then the shallow and small.
         for path, status in sorted(unread, key=lambda item: self._priority(*item)):
             is_new = path not in self._start
             if status.st_size > room or (is_new and files == 0):
                 self.left_out[path] = "past the limit on delivered files or bytes"
-            elif entry := self._read(path, status):
-                tree[self._scrub.text(path) if is_new else path] = entry
-                self._remember(path, status, entry, now)
+            elif entry := self._store_scrubbed(path, status):
+                tree[self._scrub.scrub_text(path) if is_new else path] = entry
+                self._remember_if_unchanged(path, status, entry, now)
                 files -= is_new
                 room -= status.st_size if entry != self._start.get(path) else 0
         return tree
 
-    def _survey(self) -> tuple[dict[str, Entry], list[tuple[str, os.stat_result]]]:
-        tree: dict[str, Entry] = {}
+    def _split_known_from_unread(self) -> tuple[dict[str, TreeEntry], list[tuple[str, os.stat_result]]]:
+        tree: dict[str, TreeEntry] = {}
         unread: list[tuple[str, os.stat_result]] = []
         untouched: set[str] = set()
-        found = walk(self._root, self._keep, self._on_error, self._under, untouched.add, self.package_folders.append)
+        found = walk_folder(
+            self._root, self._keep, self._on_error, self._under, untouched.add, self.package_folders.append
+        )
         for path, status in found:
             stamp, entry = self._known.get(path, (None, None))
-            if entry and stamp == _stamp(status):
+            if entry and stamp == _stat_stamp(status):
                 tree[path] = entry
-            elif self._dependencies.get(path) == _stamp(status):
+            elif self._dependencies.get(path) == _stat_stamp(status):
                 continue
             elif len(unread) < limits.TREE_FILES:
                 unread.append((path, status))
@@ -87,7 +91,7 @@ class Snapshots:
     def _priority(self, path: str, status: os.stat_result) -> tuple[bool, int, int, str]:
         return path not in self._start, status.st_size // limits.MB, path.count("/"), path
 
-    def _read(self, path: str, status: os.stat_result) -> Entry | None:
+    def _store_scrubbed(self, path: str, status: os.stat_result) -> TreeEntry | None:
         def clean(data: bytes) -> bytes:
             cleaned = self._scrub(data)
             if cleaned != data:
@@ -100,16 +104,16 @@ class Snapshots:
             return None
         if stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
             os.chmod(location, status.st_mode | stat.S_IRUSR)
-        entry = read_entry(location, status, self._blobs, clean if self._scrub else None)
+        entry = store_entry(location, status, self._blobs, clean if self._scrub else None)
         if entry is None:
             self.left_out[path] = "a pipe, socket or device"
         return entry
 
-    def _remember(self, path: str, status: os.stat_result, entry: Entry, now: int) -> None:
+    def _remember_if_unchanged(self, path: str, status: os.stat_result, entry: TreeEntry, now: int) -> None:
         # Only unchanged files are remembered, so that the limits count every change at every snapshot.
         tick = _CLOCK_TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
         if entry == self._start.get(path) and status.st_ctime_ns < now - tick:
-            self._known[path] = (_stamp(status), entry)
+            self._known[path] = (_stat_stamp(status), entry)
 
     def _on_error(self, folder: str, error: OSError | None) -> bool:
         if isinstance(error, PermissionError) and folder not in self._unlocked:
@@ -121,6 +125,6 @@ class Snapshots:
         return False
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def _stat_stamp(status: os.stat_result) -> StatStamp:
     # No program can set ctime, so restoring a file's size and mtime hides nothing.
     return status.st_ctime_ns, status.st_ino, status.st_size, status.st_mode

@@ -6,25 +6,25 @@ from pathlib import Path
 
 from fairtrial.core.cache import load_or_build
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.build import build
-from fairtrial.trees.git import make_repository
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.build import checkout_tree
+from fairtrial.trees.git import init_repository
 
 
-class Stock:
-    def __init__(self, root: Path, blobs: Blobs) -> None:
+class TreeCache:
+    def __init__(self, root: Path, blobs: BlobStore) -> None:
         self._root, self.blobs = root, blobs
-        self.tree: Callable[[str], trees.Tree] = lru_cache(maxsize=8)(lambda name: trees.load(name, blobs))
+        self.tree: Callable[[str], trees.Tree] = lru_cache(maxsize=8)(lambda name: trees.load_tree(name, blobs))
 
-    def folder(self, name: str) -> Path:
+    def checkout(self, name: str) -> Path:
         """The tree as a folder that nobody may change."""
         return self._built(name, "", lambda _: None)
 
-    def repository(self, name: str) -> Path:
+    def checkout_as_repository(self, name: str) -> Path:
         """The same, as a git repository with one commit."""
-        return self._built(name, "-git", make_repository)
+        return self._built(name, "-git", init_repository)
 
     def _built(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:
         folder = self._root / (name[:16] + suffix)
-        load_or_build(folder, Path.is_dir, lambda draft: finish(build(self.tree(name), draft, self.blobs)))
+        load_or_build(folder, Path.is_dir, lambda draft: finish(checkout_tree(self.tree(name), draft, self.blobs)))
         return folder

@@ -6,72 +6,72 @@ from typing import Literal, NamedTuple
 
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     kind: Literal["file", "exec", "link", "dir"]  # "dir" is an empty folder
     blob: str  # a file's content or a link's target
 
 
-Tree = Mapping[str, Entry]
-Changes = Mapping[str, Entry | None]
-EMPTY_FOLDER = Entry("dir", "")
+Tree = Mapping[str, TreeEntry]
+ChangeSet = Mapping[str, TreeEntry | None]
+EMPTY_FOLDER = TreeEntry("dir", "")
 
 
-def store(entries: Changes, blobs: Blobs) -> str:
+def store_tree(entries: ChangeSet, blobs: BlobStore) -> str:
     """One path a line, so that the stored form reads well in a diff."""
     rows = (f"{json.dumps(path)}:{_entry_json(entries[path])}" for path in sorted(entries))
     return blobs.put(("{\n" + ",\n".join(rows) + "\n}\n").encode())
 
 
-def _entry_json(entry: Entry | None) -> str:
+def _entry_json(entry: TreeEntry | None) -> str:
     return "null" if entry is None else f'["{entry.kind}","{entry.blob}"]'
 
 
-def load_changes(name: str, blobs: Blobs) -> Changes:
+def load_changes(name: str, blobs: BlobStore) -> ChangeSet:
     try:
         rows = json.loads(blobs.read(name))
-        changes = {path: None if row is None else Entry(*row) for path, row in rows.items()}
+        changes = {path: None if row is None else TreeEntry(*row) for path, row in rows.items()}
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise CheckFailed(f"blobs/{name[:2]}/{name} is not a file tree, so the record is damaged.") from None
     for path, entry in changes.items():
         sound = entry is None or (entry.kind in ("file", "exec", "link", "dir") and type(entry.blob) is str)
-        if not (sound and is_inside(path)):
+        if not (sound and is_safe_relative_path(path)):
             raise CheckFailed(f"The stored tree {name[:12]} holds the unsafe entry {path[:200]!a}.")
     return changes
 
 
-def load(name: str, blobs: Blobs) -> Tree:
+def load_tree(name: str, blobs: BlobStore) -> Tree:
     return {path: entry for path, entry in load_changes(name, blobs).items() if entry}
 
 
-def is_inside(path: str) -> bool:
+def is_safe_relative_path(path: str) -> bool:
     parts = path.split("/")
     return len(parts) <= limits.TREE_DEPTH + 1 and "\0" not in path and {"", ".", ".."}.isdisjoint(parts)
 
 
-def parents(path: str) -> Iterator[str]:
+def parent_paths(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
 
 
-def folders(paths: Iterable[str]) -> set[str]:
+def implied_folders(paths: Iterable[str]) -> set[str]:
     nearest = {path.rpartition("/")[0] for path in paths} - {""}
-    return nearest | folders(nearest) if nearest else nearest
+    return nearest | implied_folders(nearest) if nearest else nearest
 
 
-def apply(tree: Tree, changes: Changes) -> Tree:
+def apply_changes(tree: Tree, changes: ChangeSet) -> Tree:
     """`changes` laid over `tree`. A file replaces a folder of its name, and a folder a file."""
     if not changes:
         return tree
     added = {path: entry for path, entry in changes.items() if entry}
     result = dict(tree)
-    for path in (*changes, *folders(added)):
+    for path in (*changes, *implied_folders(added)):
         result.pop(path, None)
     # What was a file or a link has nothing below it.
     may_be_folders = {path for path in added if tree.get(path, EMPTY_FOLDER) == EMPTY_FOLDER}
-    for path in may_be_folders and may_be_folders & folders(result):
+    for path in may_be_folders and may_be_folders & implied_folders(result):
         if added[path] == EMPTY_FOLDER:
             del added[path]
         else:
@@ -80,10 +80,10 @@ def apply(tree: Tree, changes: Changes) -> Tree:
     return result
 
 
-def difference(before: Tree, after: Tree) -> Changes:
+def diff_trees(before: Tree, after: Tree) -> ChangeSet:
     if before is after:
         return {}
-    changes: dict[str, Entry | None] = {path: entry for path, entry in after.items() if before.get(path) != entry}
+    changes: dict[str, TreeEntry | None] = {path: entry for path, entry in after.items() if before.get(path) != entry}
     if len(after) - sum(path not in before for path in changes) == len(before):
         return changes
     return dict.fromkeys(before.keys() - after.keys()) | changes
@@ -93,12 +93,12 @@ def changed_files(before: Tree, after: Tree) -> list[str]:
     """The paths of files and links that differ. Empty folders are not work."""
     return sorted(
         path
-        for path, entry in difference(before, after).items()
+        for path, entry in diff_trees(before, after).items()
         if (entry or EMPTY_FOLDER) != before.get(path, EMPTY_FOLDER)
     )
 
 
-def blobs_of(name: str, blobs: Blobs) -> Iterator[str]:
+def referenced_blobs(name: str, blobs: BlobStore) -> Iterator[str]:
     """A stored tree or change set, and all the content that it names."""
     yield name
     yield from (entry.blob for entry in load_changes(name, blobs).values() if entry and entry.blob)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.installation import Installed
+from fairtrial.agents.installation import InstalledAgent
 from fairtrial.design.model import Method, Network, Phase, Seat
 from fairtrial.environments.bench import Host
-from fairtrial.sandbox.room import Room
-from fairtrial.trial.methods import furnish
+from fairtrial.sandbox.room import SandboxSession
+from fairtrial.trial.methods import mount_method
 
 
 @dataclass(frozen=True, repr=False)  # `env` may hold the operator's secrets
@@ -18,7 +18,7 @@ class AgentSpec:
     """Which agent or command to run, on which seat, and with what tools and treatment."""
 
     phase: Phase  # the agent or command, its model and its timeout
-    installed: Mapping[str, Installed]  # the frozen copies of agents and methods, by installation key
+    installed: Mapping[str, InstalledAgent]  # the frozen copies of agents and methods, by installation key
     backoff: float
     seed: int = 0
     seat_name: str | None = None
@@ -49,17 +49,17 @@ class AgentSpec:
         return {**self.env, "FAIRTRIAL_SEED": str(self.seed)}
 
 
-def mount_tools(host: Host, room: Room, spec: AgentSpec) -> None:
+def mount_tools(host: Host, session: SandboxSession, spec: AgentSpec) -> None:
     """Mount the certificates, methods, tools and folders that `spec` names. Call it once for each session."""
     if spec.network != "model":
-        room.trust(host.environ)
+        session.mount_certificates(host.environ)
     for method in spec.methods:
-        furnish(room, method, spec.installed, host)
+        mount_method(session, method, spec.installed, host)
     if spec.tools:
-        tools = host.stock.folder(spec.tools)
+        tools = host.tree_cache.checkout(spec.tools)
         if not host.sandbox.isolated:  # nothing is read-only then, so each session gets a copy
-            tools = Path(shutil.copytree(tools, room.folder / "tools", symlinks=True))
-        room.env["FAIRTRIAL_TOOLS"] = room.mount(tools, "/sandbox/tools")
-        room.path.insert(0, room.env["FAIRTRIAL_TOOLS"])
+            tools = Path(shutil.copytree(tools, session.folder / "tools", symlinks=True))
+        session.env["FAIRTRIAL_TOOLS"] = session.mount(tools, "/sandbox/tools")
+        session.path.insert(0, session.env["FAIRTRIAL_TOOLS"])
     for path in spec.mounts:
-        room.mount(path, str(path))
+        session.mount(path, str(path))

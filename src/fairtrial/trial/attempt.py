@@ -4,59 +4,61 @@ import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairtrial.core.events import Checkpoint, Emit
-from fairtrial.core.faults import FAULT_EXIT, Fault, Faulted, FaultKind
+from fairtrial.core.events import CheckpointEvent, EventCallback
+from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
-from fairtrial.core.text import last_words
+from fairtrial.core.text import output_tail
 from fairtrial.design.model import Phase
 from fairtrial.environments.bench import Host
-from fairtrial.gateway.route import Route
-from fairtrial.grading.code_measures import code_measures, shared_baseline
-from fairtrial.grading.delivered import grade_delivered
-from fairtrial.grading.health import require_working
-from fairtrial.grading.judge.view import view_of
+from fairtrial.gateway.route import GatewayConfig
+from fairtrial.grading.code_measures import get_shared_baseline, measure_changed_code
+from fairtrial.grading.delivered import grade_stored_changes
+from fairtrial.grading.health import check_reference_passes_once
+from fairtrial.grading.judge.view import build_judge_view
 from fairtrial.grading.suite import Grader
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.diff import readable_diff
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.diff import render_unified_diff
 from fairtrial.trial.agent_spec import mount_tools
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.evidence import Evidence
-from fairtrial.trial.judging import Judging
-from fairtrial.trial.link import open_link
-from fairtrial.trial.measures import measures
-from fairtrial.trial.order import TrialOrder
+from fairtrial.trial.judging import JudgeRunner
+from fairtrial.trial.link import connect_to_gateway
+from fairtrial.trial.measures import trial_metrics
+from fairtrial.trial.order import TrialSpec
 from fairtrial.trial.phase import ends_trial, run_phase
 from fairtrial.trial.seat_check import check_seat
-from fairtrial.trial.workspace import Workspace
+from fairtrial.trial.workspace import TrialWorkspace
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 
 
-def run_trial(order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event, host: Host) -> TrialOutcome:
+def run_trial(
+    order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event, host: Host
+) -> TrialOutcome:
     """Whatever goes wrong that is not the arm's doing comes back as a fault, with no score."""
-    attempt = _Attempt(order, blobs, host.until(cancel.is_set), Evidence(blobs, host.scrub))
+    attempt = _RunningAttempt(order, blobs, host.with_stop_check(cancel.is_set), Evidence(blobs, host.scrub))
     try:
         if order.check_only:
             checked = check_seat(attempt.host, order, order.check_only, blobs, attempt.evidence, emit)
             return TrialOutcome(phases=(checked,), files=attempt.evidence.files)
-        attempt.work(emit)
+        attempt.run_phases(emit)
         grade = attempt.grade()
         judgement = attempt.judge(emit)
-    except Faulted as error:
-        return attempt.outcome(fault=error.fault.but(detail=host.scrub.text(error.fault.detail)))
+    except FaultError as error:
+        return attempt.outcome(fault=error.fault.replace(detail=host.scrub.scrub_text(error.fault.detail)))
     except OSError as error:
-        return attempt.outcome(fault=Fault.of(error))
+        return attempt.outcome(fault=Fault.from_os_error(error))
     return attempt.outcome(grade=grade, judgement=judgement)
 
 
 @dataclass
-class _Attempt:
-    order: TrialOrder
-    blobs: Blobs
+class _RunningAttempt:
+    order: TrialSpec
+    blobs: BlobStore
     host: Host
     evidence: Evidence
     prepared: str | None = None
@@ -67,7 +69,7 @@ class _Attempt:
     flags: list[str] = field(default_factory=list)
     may_spend: bool = True
 
-    def work(self, emit: Emit) -> None:
+    def run_phases(self, emit: EventCallback) -> None:
         arm, instruction = self.order.arm, self.blobs.read(self.order.task.instruction).decode()
         if earlier := self.order.resume:
             self.prepared, self.phases, self.delivered = earlier.prepared, list(earlier.phases), earlier.delivered
@@ -75,36 +77,36 @@ class _Attempt:
         if self.delivered:
             return
         if self.order.task.suite:  # buy no work that could not be graded
-            require_working(self._grader, self.order.key)
-        with self.host.room(self.order.task) as room:
-            workspace = Workspace(self.order, room, self.blobs, self.host)
-            self._set_up(workspace)
+            check_reference_passes_once(self._grader, self.order.key)
+        with self.host.open_session(self.order.task) as session:
+            workspace = TrialWorkspace(self.order, session, self.blobs, self.host)
+            self._run_arm_setup(workspace)
             prepared = self._tree_after([self.prepared])
             if self.phases:
                 tree = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
-                workspace.restore(tree, trees.load(self.packages, self.blobs) if self.packages else {})
+                workspace.restore(tree, trees.load_tree(self.packages, self.blobs) if self.packages else {})
             while phase := self._next_phase():
-                outcome = run_phase(phase, arm.prompt(phase, instruction), workspace, self.evidence, emit)
+                outcome = run_phase(phase, arm.render_prompt(phase, instruction), workspace, self.evidence, emit)
                 self._finish_phase(outcome, workspace)
-                if self._next_phase() and not emit(Checkpoint(outcome=self._so_far())):
-                    raise Faulted(FaultKind.BUDGET)
-            self._deliver(workspace, prepared)
+                if self._next_phase() and not emit(CheckpointEvent(outcome=self._partial_outcome())):
+                    raise FaultError(FaultKind.BUDGET)
+            self._store_delivered_tree(workspace, prepared)
         is_dear = any(phase.seat or phase.seconds > _CHEAP_SECONDS for phase in self.phases)
         if self.order.judge or (self.order.task.suite and is_dear):
-            self.may_spend = emit(Checkpoint(outcome=self._so_far()))
+            self.may_spend = emit(CheckpointEvent(outcome=self._partial_outcome()))
 
     @cached_property
     def _grader(self) -> Grader:
         return Grader(self.order.task, self.blobs, self.host)
 
-    def _finish_phase(self, outcome: PhaseOutcome, workspace: Workspace) -> None:
+    def _finish_phase(self, outcome: PhaseOutcome, workspace: TrialWorkspace) -> None:
         """Accept a phase's work, unless it met a damaged cache. No later attempt may go on from such work."""
-        self.host.check_cache(workspace.room)
-        if self.host.ready_in(workspace.room).is_rebuilt:
+        self.host.check_cache(workspace.session)
+        if self.host.environment_of(workspace.session).is_rebuilt:
             self.flags.append("rebuilt")
         if self.order.task.suite:
-            found = workspace.packages()
-            self.packages = trees.store(found.added, self.blobs) if found.added else None
+            found = workspace.added_packages()
+            self.packages = trees.store_tree(found.added, self.blobs) if found.added else None
             self.packages_left_out |= found.left_out
             if found.left_out:
                 self.flags.append("dependencies-left-out")
@@ -124,49 +126,49 @@ class _Attempt:
         if self.order.task.suite is None:
             return None
         assert self.delivered
-        found = grade_delivered(self._grader, self.order.key, self._tree_after([]), self.delivered, self.packages)
-        if self.host.prepare(self.order.task).is_rebuilt:
+        found = grade_stored_changes(self._grader, self.order.key, self._tree_after([]), self.delivered, self.packages)
+        if self.host.prepare_environment(self.order.task).is_rebuilt:
             self.flags.append("rebuilt")
         check_disk(self.host.scratch)
         for name, data in found.files.items():
             self.evidence.add(name, data)
         return found.grade
 
-    def judge(self, emit: Emit) -> Judgement | None:
+    def judge(self, emit: EventCallback) -> Judgement | None:
         order = self.order
         if order.judge is None:
             return None
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
-        view = view_of(order.task, prepared, delivered, order.blind, self.blobs)
-        self.flags += ["judge-cut"] * view.cut
+        view = build_judge_view(order.task, prepared, delivered, order.blind, self.blobs)
+        self.flags += ["judge-cut"] * view.is_truncated
         spec = order.judge_spec(order.judge)
-        judging = Judging(self.host, order.judge, spec, order.task, self.evidence, emit, self.may_spend)
-        return judging.judgement(view)
+        judging = JudgeRunner(self.host, order.judge, spec, order.task, self.evidence, emit, self.may_spend)
+        return judging.score_work(view)
 
     def outcome(
         self, *, fault: Fault | None = None, grade: Grade | None = None, judgement: Judgement | None = None
     ) -> TrialOutcome:
         if fault:
-            return self._so_far().but(fault=fault)
-        audit_flags, audit_metrics = audit_trial(self.order.watch, self.phases)
+            return self._partial_outcome().replace(fault=fault)
+        audit_flags, audit_metrics = audit_trial(self.order.checklist, self.phases)
         flags = [*(flag for phase in self.phases for flag in phase.flags), *self.flags, *audit_flags]
-        code = self._code()
-        return self._so_far().but(
+        code = self._code_measures()
+        return self._partial_outcome().replace(
             grade=grade,
             code=code,
             judgement=judgement,
-            metrics=measures(self.phases, grade, judgement) | code | audit_metrics,
+            metrics=trial_metrics(self.phases, grade, judgement) | code | audit_metrics,
             flags=tuple(dict.fromkeys([*flags, *(grade.flags if grade else ())])),
         )
 
-    def _code(self) -> dict[str, float | None]:
+    def _code_measures(self) -> dict[str, float | None]:
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
         hidden = self.order.blind.hidden
-        return code_measures(
-            prepared, delivered, hidden, self.blobs, shared_baseline(self.host.stock, self.order.start, hidden)
+        return measure_changed_code(
+            prepared, delivered, hidden, self.blobs, get_shared_baseline(self.host.tree_cache, self.order.start, hidden)
         )
 
-    def _so_far(self) -> TrialOutcome:
+    def _partial_outcome(self) -> TrialOutcome:
         return TrialOutcome(
             prepared=self.prepared,
             phases=tuple(self.phases),
@@ -177,41 +179,43 @@ class _Attempt:
         )
 
     def _tree_after(self, change_sets: list[str | None]) -> trees.Tree:
-        tree = self.host.stock.tree(self.order.start)
+        tree = self.host.tree_cache.tree(self.order.start)
         for changes in filter(None, change_sets):
-            tree = trees.apply(tree, trees.load_changes(changes, self.blobs))
+            tree = trees.apply_changes(tree, trees.load_changes(changes, self.blobs))
         return tree
 
-    def _set_up(self, workspace: Workspace) -> None:
+    def _run_arm_setup(self, workspace: TrialWorkspace) -> None:
         arm = self.order.arm
         timeout = max(phase.timeout for phase in arm.phases)
         spec = self.order.agent_spec(arm.phases[0], self.host)  # all phases have the same tools and network
-        mount_tools(self.host, workspace.room, spec)
-        route = Route(base_url=None, key=lambda _: None, hosts=spec.allowed_hosts, environ=self.host.environ)
+        mount_tools(self.host, workspace.session, spec)
+        route = GatewayConfig(
+            base_url=None, get_key=lambda _: None, allowed_hosts=spec.allowed_hosts, environ=self.host.environ
+        )
         for number, command in enumerate(arm.setup, 1):
-            with open_link(route, self.host, spec.has_open_network) as link:
+            with connect_to_gateway(route, self.host, spec.has_open_network) as link:
                 env = link.env | spec.variables
-                ending = workspace.room.run(
+                ending = workspace.session.run(
                     command, timeout=timeout, env=env, network=spec.has_open_network, gateway=link.socket
                 )
             self.evidence.add_output(f"0-setup{number}", ending)
             if ending.start_problem:
-                raise Faulted(FaultKind.SETUP, ending.start_problem)
+                raise FaultError(FaultKind.SETUP, ending.start_problem)
             if ending.exit_code != 0:
                 how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
-                kind = FaultKind.REPORTED if ending.exit_code == FAULT_EXIT else FaultKind.SETUP
+                kind = FaultKind.REPORTED if ending.exit_code == FAULT_EXIT_CODE else FaultKind.SETUP
                 # Scrubbed before it is shortened, since half a secret would not be recognised.
-                said = last_words(self.host.scrub(ending.stdout), self.host.scrub(ending.stderr), lines=3)
-                raise Faulted(kind, f"setup {how}: {said}")
+                said = output_tail(self.host.scrub(ending.stdout), self.host.scrub(ending.stderr), lines=3)
+                raise FaultError(kind, f"setup {how}: {said}")
         if arm.setup:
             changes, _ = workspace.snapshot()
             self.prepared = self.prepared if self.phases else changes
 
-    def _deliver(self, workspace: Workspace, prepared: trees.Tree) -> None:
+    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: trees.Tree) -> None:
         suite, snapshots = self.order.task.suite, workspace.snapshots
-        self.delivered = trees.store(trees.difference(workspace.start, workspace.tree), self.blobs)
+        self.delivered = trees.store_tree(trees.diff_trees(workspace.start, workspace.tree), self.blobs)
         changed = trees.changed_files(prepared, workspace.tree)
-        self.evidence.add("delivered.diff", readable_diff(prepared, workspace.tree, self.blobs))
+        self.evidence.add("delivered.diff", render_unified_diff(prepared, workspace.tree, self.blobs))
         left_out = [*snapshots.left_out.items()][:1000] + [*self.packages_left_out.items()][:1000]
         self.evidence.add("left-out.txt", "".join(f"{path!a}: {why}\n" for path, why in left_out).encode())
         checks = {

@@ -3,26 +3,26 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from fairtrial.core.events import Checkpoint, Emit, Metered
-from fairtrial.core.faults import Faulted, FaultKind
+from fairtrial.core.events import CheckpointEvent, EventCallback, MeteredRequest
+from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.judgement import Judgement
 from fairtrial.core.metrics import JUDGE
 from fairtrial.core.usage import ModelNames, Tokens
 from fairtrial.design.model import Judge, Task
 from fairtrial.environments.bench import Host
-from fairtrial.grading.judge.answer import Answer, BadAnswer, parse_answer
-from fairtrial.grading.judge.combine import combine
-from fairtrial.grading.judge.prompt import judge_prompt
-from fairtrial.grading.judge.view import View
+from fairtrial.grading.judge.answer import InvalidAnswerError, JudgeAnswer, parse_answer
+from fairtrial.grading.judge.combine import combine_repeats
+from fairtrial.grading.judge.prompt import build_judge_prompt
+from fairtrial.grading.judge.view import JudgeView
 from fairtrial.trial.agent_spec import AgentSpec
 from fairtrial.trial.evidence import Evidence
 from fairtrial.trial.run_agent import AgentReply, ask_agent
 
-_MOST_ASKS = 3
+_MAX_ASKS = 3
 
 
 @dataclass
-class Judging:
+class JudgeRunner:
     """Asks the judge about one piece of work as many times as the design says, and combines its answers."""
 
     host: Host
@@ -30,39 +30,39 @@ class Judging:
     spec: AgentSpec
     task: Task
     evidence: Evidence
-    emit: Emit
+    emit: EventCallback
     may_spend: bool = True
     _usage: dict[str, list[Tokens | None]] = field(default_factory=lambda: defaultdict(list))
     _models: list[ModelNames] = field(default_factory=list)
 
-    def judgement(self, view: View) -> Judgement:
+    def score_work(self, view: JudgeView) -> Judgement:
         """Raises Faulted unless every repeat was answered soundly: there is no score by default."""
-        answers = [self._answer(view, repeat) for repeat in range(1, self.judge.repeats + 1)]
+        answers = [self._ask_until_valid(view, repeat) for repeat in range(1, self.judge.repeats + 1)]
         reasons = [reason for answer in answers for reason in answer.reasons]
-        found = combine(self.judge.rubric, reasons, answers[0].architecture)
+        found = combine_repeats(self.judge.rubric, reasons, answers[0].architecture)
         usage = {model: tuple(used) for model, used in self._usage.items()}
-        return found.but(usage=usage, models=tuple(dict.fromkeys(self._models)))
+        return found.replace(usage=usage, models=tuple(dict.fromkeys(self._models)))
 
-    def _answer(self, view: View, repeat: int) -> Answer:
+    def _ask_until_valid(self, view: JudgeView, repeat: int) -> JudgeAnswer:
         """Ask until the judge gives a sound answer, telling it what was wrong with its last."""
-        instruction, complaint, said = self.host.stock.blobs.read(self.task.instruction).decode(), "", ""
-        for ask in range(1, _MOST_ASKS + 1):
+        instruction, complaint, said = self.host.tree_cache.blobs.read(self.task.instruction).decode(), "", ""
+        for ask in range(1, _MAX_ASKS + 1):
             if not self.may_spend and self.spec.seat:
-                raise Faulted(FaultKind.BUDGET)
-            reply = self._ask(judge_prompt(self.judge.rubric, instruction, view, complaint), repeat, ask)
+                raise FaultError(FaultKind.BUDGET)
+            reply = self._ask_once(build_judge_prompt(self.judge.rubric, instruction, view, complaint), repeat, ask)
             if reply.failure:
                 said = reply.failure
                 continue
             try:
                 answer = parse_answer(reply.text, self.judge.rubric, repeat, view)
-            except BadAnswer as error:
+            except InvalidAnswerError as error:
                 complaint, said = str(error), f"its answer was refused, because {error}"
             else:
-                self.evidence.add(answer_file(repeat), reply.text.encode())
+                self.evidence.add(answer_file_name(repeat), reply.text.encode())
                 return answer
-        raise Faulted(FaultKind.NO_JUDGEMENT, f"the judge was asked {_MOST_ASKS} times, and {said}")
+        raise FaultError(FaultKind.NO_JUDGEMENT, f"the judge was asked {_MAX_ASKS} times, and {said}")
 
-    def _ask(self, prompt: str, repeat: int, ask: int) -> AgentReply:
+    def _ask_once(self, prompt: str, repeat: int, ask: int) -> AgentReply:
         """Ask the judge once, and add what that used to the totals."""
         # An agent that judges gets no tools/, which could tell it about the arms.
         spec = replace(self.spec, seed=repeat, tools=self.spec.tools if self.judge.phase.command else None)
@@ -82,10 +82,10 @@ class Judging:
         self._models += reply.run.meter.main_models
         return reply
 
-    def _emit(self, event: Metered | Checkpoint) -> bool:
+    def _emit(self, event: MeteredRequest | CheckpointEvent) -> bool:
         self.may_spend = self.emit(event)
         return self.may_spend
 
 
-def answer_file(repeat: int) -> str:
+def answer_file_name(repeat: int) -> str:
     return f"{JUDGE}.{repeat}.answer.txt"

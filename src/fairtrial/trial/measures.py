@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 
 from fairtrial.core.judgement import Judgement
-from fairtrial.core.metrics import COSTS
+from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.outcome import Grade, PhaseOutcome
 
 
-def measures(
+def trial_metrics(
     phases: Sequence[PhaseOutcome], grade: Grade | None, judgement: Judgement | None = None
 ) -> dict[str, float | None]:
-    metrics: dict[str, float | None] = dict.fromkeys(COSTS)
+    metrics: dict[str, float | None] = dict.fromkeys(COST_METRICS)
     for name in dict.fromkeys(name for phase in phases for name in phase.reported):
         total = sum(phase.reported.get(name, 0.0) for phase in phases)
         metrics[name] = total if math.isfinite(total) else None

@@ -3,33 +3,33 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-from fairtrial.agents.base import Agent, Call, Invocation, Package
-from fairtrial.agents.installation import Installed, Located, install_in
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox
 from fairtrial.core.errors import BadInput
 from fairtrial.design.model import Experiment, Method, MethodPackage
 from fairtrial.environments.bench import Host
-from fairtrial.sandbox.room import Room
-from fairtrial.trial.supplied import furnish_supplied
+from fairtrial.sandbox.room import SandboxSession
+from fairtrial.trial.supplied import _mount_local_method
 
 
-class _Toolkit(Agent):
+class _MethodAsAgent(Agent):
     """A method's package is installed and frozen as an agent's is."""
 
     def __init__(self, name: str, package: MethodPackage) -> None:
         self.name = name
-        self._package = Package(package.registry, package.name, package.program, package.pins, package.node)
+        self._package = AgentPackage(package.registry, package.name, package.program, package.pins, package.node)
 
-    def package(self, args: Sequence[str]) -> Package:
+    def get_package(self, args: Sequence[str]) -> AgentPackage:
         return self._package
 
-    def invocation(self, call: Call) -> Invocation:
+    def build_command(self, call: AgentCall) -> AgentCommand:
         raise NotImplementedError
 
 
 def install_methods(
-    experiment: Experiment, earlier: Mapping[str, Installed], host: Host, say: Callable[[str], None]
-) -> dict[str, Installed]:
-    found: dict[str, Installed] = {}
+    experiment: Experiment, earlier: Mapping[str, InstalledAgent], host: Host, say: Callable[[str], None]
+) -> dict[str, InstalledAgent]:
+    found: dict[str, InstalledAgent] = {}
     for method in (method for arm in experiment.arms for method in arm.methods):
         if method.installation and host.sandbox.has_images:
             raise BadInput(
@@ -37,27 +37,29 @@ def install_methods(
                 'Set sandbox = "bubblewrap".'
             )
         if method.package and (key := method.package.key) not in found:
-            toolkit = _Toolkit(method.name, method.package)
-            installed = earlier.get(key) or install_in(
+            toolkit = _MethodAsAgent(method.name, method.package)
+            installed = earlier.get(key) or install_for_sandbox(
                 host.sandbox, toolkit, (), method.package.version, host.environ, say
             )
             found |= {key: installed} if installed else {}
     return found
 
 
-def furnish(room: Room, method: Method, installed: Mapping[str, Installed], host: Host) -> None:
+def mount_method(session: SandboxSession, method: Method, installed: Mapping[str, InstalledAgent], host: Host) -> None:
     if method.tools:
-        room.path.insert(0, room.mount(host.stock.folder(method.tools), f"/sandbox/methods/{method.name}"))
-    furnish_supplied(room, method, host)
+        session.path.insert(0, session.mount(host.tree_cache.checkout(method.tools), f"/sandbox/methods/{method.name}"))
+    _mount_local_method(session, method, host)
     if method.package:
-        _furnish_package(room, method.name, method.package, host.mount_installed(room, installed[method.package.key]))
+        _mount_package(
+            session, method.name, method.package, host.mount_installed(session, installed[method.package.key])
+        )
 
 
-def _furnish_package(room: Room, name: str, package: MethodPackage, located: Located) -> None:
-    programs = room.folder / "toolkits" / name
+def _mount_package(session: SandboxSession, name: str, package: MethodPackage, located: InstalledPaths) -> None:
+    programs = session.folder / "toolkits" / name
     programs.mkdir(parents=True)
     (programs / package.program).write_text(f'#!/bin/sh\nexec {shlex.quote(str(located.program))} "$@"\n')
     (programs / package.program).chmod(0o755)
-    room.path.insert(0, room.mount(programs, f"/sandbox/toolkits/{name}"))
+    session.path.insert(0, session.mount(programs, f"/sandbox/toolkits/{name}"))
     # Last, so that where the system has a Node.js, the task's own commands run on the same one in every arm.
-    room.path += map(str, located.path)
+    session.path += map(str, located.bin_folders)

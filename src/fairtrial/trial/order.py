@@ -1,42 +1,42 @@
 """What one attempt is told."""
 
-from fairtrial.agents.installation import Installed
+from fairtrial.agents.installation import InstalledAgent
 from fairtrial.core.errors import BadInput
 from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.values import Digest, Value
-from fairtrial.design.arms import mount_path
-from fairtrial.design.blinding import Blind
-from fairtrial.design.calibration import Key
+from fairtrial.design.arms import resolve_mount_path
+from fairtrial.design.blinding import Blinding
+from fairtrial.design.calibration import ScoringKey
 from fairtrial.design.model import Arm, Judge, Phase, Seat, Task
 from fairtrial.environments.bench import Host
 from fairtrial.trial.agent_spec import AgentSpec
-from fairtrial.trial.audit import Watch
+from fairtrial.trial.audit import AuditChecklist
 
 
-class TrialOrder(Value):
+class TrialSpec(Value):
     """A plain value that holds content hashes and seat names, so that any machine can carry it out."""
 
     arm: Arm
     task: Task
     start: Digest
-    key: Key
+    key: ScoringKey
     seed: int
-    watch: Watch
+    checklist: AuditChecklist
     backoff: float
     tools: Digest | None = None
     seats: dict[str, Seat] = {}
-    seated: dict[str, str] = {}  # phase -> seat
-    agents: dict[str, Installed] = {}
+    seat_by_phase: dict[str, str] = {}  # phase -> seat
+    agents: dict[str, InstalledAgent] = {}
     resume: TrialOutcome | None = None  # an earlier attempt, whose finished phases are not run again
     check_only: Phase | None = None  # if set, check this phase's seat and do not run the trial
-    reserved: tuple[str, ...] = ()  # the names that any task's suite measures
+    reserved_metrics: tuple[str, ...] = ()  # the names that any task's suite measures
     judge: Judge | None = None
-    blind: Blind = Blind()
+    blind: Blinding = Blinding()
 
     def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
         """Describe how one of the arm's phases runs on this host."""
-        arm, seat = self.arm, self.seated.get(phase.name)
-        mounts = tuple(mount_path(mount, host.root) for mount in arm.mounts)
+        arm, seat = self.arm, self.seat_by_phase.get(phase.name)
+        mounts = tuple(resolve_mount_path(mount, host.root) for mount in arm.mounts)
         for path in mounts:
             if not path.exists():
                 raise BadInput(f"The arm {arm.name} mounts {path}, which is gone. Put it back.")
@@ -47,7 +47,7 @@ class TrialOrder(Value):
             seed=self.seed,
             seat_name=seat,
             seat=self.seats[seat] if seat else None,
-            env=self.task.env | host.keyring.expand(arm.env),
+            env=self.task.env | host.keyring.expand_variables(arm.env),
             network=arm.network,
             tools=self.tools,
             mounts=mounts,
@@ -59,7 +59,7 @@ class TrialOrder(Value):
 
     def judge_spec(self, judge: Judge) -> AgentSpec:
         """Describe how the judge runs, which is with nothing of the arm."""
-        seat = self.seated.get(judge.phase.name)
+        seat = self.seat_by_phase.get(judge.phase.name)
         return AgentSpec(
             phase=judge.phase,
             installed=self.agents,

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fairtrial.core import limits
-from fairtrial.core.events import Emit
-from fairtrial.core.files import read_untrusted
+from fairtrial.core.events import EventCallback
+from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import is_built_in, parse_metrics
 from fairtrial.core.outcome import PhaseOutcome
@@ -13,22 +13,24 @@ from fairtrial.trees import tree as trees
 from fairtrial.trial.audit import audit_phase
 from fairtrial.trial.evidence import Evidence
 from fairtrial.trial.run_agent import run_agent
-from fairtrial.trial.workspace import Workspace
+from fairtrial.trial.workspace import TrialWorkspace
 
 
-def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidence, emit: Emit) -> PhaseOutcome:
+def run_phase(
+    phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventCallback
+) -> PhaseOutcome:
     """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
     order, host = workspace.order, workspace.host
     label = f"{order.arm.phases.index(phase) + 1}-{phase.name}"
     spec = order.agent_spec(phase, host)
-    run = run_agent(host, workspace.room, spec, prompt, label=label, evidence=evidence, emit=emit)
+    run = run_agent(host, workspace.session, spec, prompt, label=label, evidence=evidence, emit=emit)
     before = workspace.tree
     changes, changed = workspace.snapshot()
-    written = workspace.written(changed)
+    written = workspace.written_files(changed)
     # A shared phase is held to the same rule in every arm, whatever its methods.
     made = written if "." in phase.name else [path for path in changed if path in workspace.tree]
     missing = tuple(pattern for pattern in phase.produces if not matching_paths([pattern], made))
-    reported, metric_flags = _reported(run.output_folder / "metrics.json", workspace, evidence, label)
+    reported, metric_flags = _read_reported_metrics(run.output_folder / "metrics.json", workspace, evidence, label)
     flags = [*run.flags, *metric_flags]
     if missing:
         flags.append("missing-product")
@@ -36,7 +38,7 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
         name=phase.name,
         exit_code=run.exit_code,
         seconds=run.seconds,
-        waited=round(run.link.waited(), 3),
+        waited=round(run.connection.seconds_waited(), 3),
         changes=changes,
         changed=len(changed),
         missing=missing,
@@ -46,16 +48,16 @@ def run_phase(phase: Phase, prompt: str, workspace: Workspace, evidence: Evidenc
         usage=run.usage,
         models=run.meter.main_models,
         audit=audit_phase(
-            order.watch,
+            order.checklist,
             phase,
             run.meter.transcript if run.is_metered else None,
-            output=host.scrub(b"\n".join(turn.ending.stdout + turn.ending.stderr for turn in run.turns)),
-            final_message=run.turns[-1].account.final_message,
+            output=host.scrub(b"\n".join(turn.result.stdout + turn.result.stderr for turn in run.turns)),
+            final_message=run.turns[-1].report.final_message,
             changed=changed,
             written=written,
-            refused_hosts=run.link.tap.refused_hosts if run.link.tap else (),
-            mcp_failed=run.turns[0].account.mcp_failed,
-            altered=[path for path in trees.difference(workspace.start, before) if path in workspace.start],
+            refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
+            mcp_failed=run.turns[0].report.mcp_failed,
+            altered=[path for path in trees.diff_trees(workspace.start, before) if path in workspace.start],
         ),
     )
 
@@ -65,16 +67,20 @@ def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
     return failed and not phase.continue_on_failure
 
 
-def _reported(path: Path, workspace: Workspace, evidence: Evidence, label: str) -> tuple[dict[str, float], list[str]]:
+def _read_reported_metrics(
+    path: Path, workspace: TrialWorkspace, evidence: Evidence, label: str
+) -> tuple[dict[str, float], list[str]]:
     """The numbers that the command reported, less any that are not its to report."""
     path.parent.chmod(0o755)
     if not (path.is_symlink() or path.exists()):
         return {}, []
-    data = workspace.host.scrub(read_untrusted(path, limits.METRICS_BYTES) or b"")
+    data = workspace.host.scrub(read_untrusted_file(path, limits.METRICS_BYTES) or b"")
     evidence.add(f"{label}.metrics.json", data)
     try:
         numbers = parse_metrics(data)
     except ValueError:
         return {}, ["bad-metrics"]
-    kept = {n: value for n, value in numbers.items() if n not in workspace.order.reserved and not is_built_in(n)}
+    kept = {
+        n: value for n, value in numbers.items() if n not in workspace.order.reserved_metrics and not is_built_in(n)
+    }
     return kept, ["reserved-metric"] * (kept != numbers)

@@ -1,23 +1,23 @@
 """Before its first trial, a machine builds what each task runs in, and shows that it is as the registration says."""
 
-from fairtrial.agents.installation import other_version
+from fairtrial.agents.installation import find_conflicting_local_version
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.design.arms import mount_path
+from fairtrial.design.arms import resolve_mount_path
 from fairtrial.design.model import Experiment, Task
 from fairtrial.environments.bench import Host
-from fairtrial.grading.calibrate import recheck
+from fairtrial.grading.calibrate import recheck_frozen_key
 from fairtrial.grading.suite import Grader
 from fairtrial.record.registration import Registration
-from fairtrial.trial.supplied import supplied_versions
+from fairtrial.trial.supplied import local_method_versions
 
 
 def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:
     """Returns the names of the tasks that were proven again."""
     rebuilt, problems = [], []
     for task in registration.experiment.tasks:
-        if host.prepare(task).build != registration.calibrations[task.name].build and task.suite:
+        if host.prepare_environment(task).build_id != registration.calibrations[task.name].build and task.suite:
             host.say(f"{task.name} was calibrated on another build of its image or dependencies. Checking it.")
-            problems += _recheck(task, registration, host)
+            problems += _recheck_task(task, registration, host)
             rebuilt.append(task.name)
     if problems:
         raise CheckFailed(
@@ -28,11 +28,11 @@ def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:
     return tuple(rebuilt)
 
 
-def prove_tasks(registration: Registration, host: Host) -> None:
+def recheck_all_tasks(registration: Registration, host: Host) -> None:
     """On a machine where they were never calibrated."""
     for task in registration.experiment.tasks:
-        host.prepare(task)
-        if task.suite and (problems := _recheck(task, registration, host)):
+        host.prepare_environment(task)
+        if task.suite and (problems := _recheck_task(task, registration, host)):
             raise CheckFailed(
                 "Calibration does not hold there.\n"
                 + "".join(f"  {problem}\n" for problem in problems)
@@ -40,30 +40,30 @@ def prove_tasks(registration: Registration, host: Host) -> None:
             )
 
 
-def _recheck(task: Task, registration: Registration, host: Host) -> list[str]:
-    return recheck(Grader(task, host.stock.blobs, host), registration.calibrations[task.name].key)
+def _recheck_task(task: Task, registration: Registration, host: Host) -> list[str]:
+    return recheck_frozen_key(Grader(task, host.tree_cache.blobs, host), registration.calibrations[task.name].key)
 
 
-def check_stand_in(registration: Registration, host: Host) -> None:
+def check_worker_host(registration: Registration, host: Host) -> None:
     """On a machine that is not the driver's, each arm must still be the arm that was frozen."""
     for installed in registration.agents.values():
-        if not host.sandbox.has_images and (own := other_version(installed, host.environ)):
+        if not host.sandbox.has_images and (own := find_conflicting_local_version(installed, host.environ)):
             raise BadInput(
                 f"It has {installed.agent} {own}, and the registration has {installed.version}. "
                 "Install that version there, or set agent_version to have fairtrial install it."
             )
-        host.locate(installed)
-    check_supplied_methods(registration, host)
+        host.locate_installed(installed)
+    check_local_method_versions(registration, host)
     for arm in registration.experiment.arms:
-        for mount in (mount for mount in arm.mounts if not mount_path(mount, host.root).exists()):
+        for mount in (mount for mount in arm.mounts if not resolve_mount_path(mount, host.root).exists()):
             raise BadInput(f"The arm {arm.name} mounts {mount}, which it lacks. Put it there.")
 
 
 def method_versions(experiment: Experiment, host: Host) -> dict[str, str]:
-    return {f"method {name}": version for name, version in supplied_versions(experiment, host.environ).items()}
+    return {f"method {name}": version for name, version in local_method_versions(experiment, host.environ).items()}
 
 
-def check_supplied_methods(registration: Registration, host: Host) -> None:
+def check_local_method_versions(registration: Registration, host: Host) -> None:
     """The operator's folder is not copied, so a run must halt if it has moved on."""
     for key, version in method_versions(registration.experiment, host).items():
         if version != (frozen := registration.versions.get(key)):

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from fairtrial.core.events import Emit
+from fairtrial.core.events import EventCallback
 from fairtrial.core.outcome import PhaseOutcome
 from fairtrial.design.model import Phase
 from fairtrial.environments.bench import Host
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.evidence import Evidence
-from fairtrial.trial.order import TrialOrder
+from fairtrial.trial.order import TrialSpec
 from fairtrial.trial.run_agent import bare_session, run_agent
 
 _PROMPT = "Reply with the word OK, and do nothing else."
@@ -17,7 +17,7 @@ _TIMEOUT = 120.0
 
 
 def check_seat(
-    host: Host, order: TrialOrder, phase: Phase, blobs: Blobs, evidence: Evidence, emit: Emit
+    host: Host, order: TrialSpec, phase: Phase, blobs: BlobStore, evidence: Evidence, emit: EventCallback
 ) -> PhaseOutcome:
     """Run a phase's agent on its seat until the model first answers, with no task, skills, servers or methods."""
     if order.judge and phase == order.judge.phase:
@@ -25,16 +25,22 @@ def check_seat(
     else:
         spec, start = order.agent_spec(phase, host), order.start
     spec = replace(
-        spec, phase=phase.but(timeout=_TIMEOUT), methods=(), skills={}, mcp={}, reply=None, stops_at_first_answer=True
+        spec,
+        phase=phase.replace(timeout=_TIMEOUT),
+        methods=(),
+        skills={},
+        mcp={},
+        reply=None,
+        stops_at_first_answer=True,
     )
-    with bare_session(host, order.task, start, spec) as room:
-        run = run_agent(host, room, spec, _PROMPT, label=f"1-{phase.name}", evidence=evidence, emit=emit)
+    with bare_session(host, order.task, start, spec) as session:
+        run = run_agent(host, session, spec, _PROMPT, label=f"1-{phase.name}", evidence=evidence, emit=emit)
     return PhaseOutcome(
         name=phase.name,
         exit_code=run.exit_code,
         seconds=run.seconds,
-        waited=round(run.link.waited(), 3),
-        changes=trees.store({}, blobs),  # whatever it wrote is thrown away
+        waited=round(run.connection.seconds_waited(), 3),
+        changes=trees.store_tree({}, blobs),  # whatever it wrote is thrown away
         changed=0,
         flags=run.flags,
         seat=spec.seat_name,

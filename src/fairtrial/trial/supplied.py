@@ -10,59 +10,62 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.design.method_files import MethodFile
 from fairtrial.design.model import Experiment, Method
 from fairtrial.environments.bench import Host
-from fairtrial.sandbox.room import Room
-from fairtrial.trees.git import GitFailed, git
+from fairtrial.sandbox.room import SandboxSession
+from fairtrial.trees.git import GitFailed, run_git
 
-_ENVIRONMENTS = (".", ".venv", "*/.venv")
+_VENV_PLACES = (".", ".venv", "*/.venv")
 _PROGRAM_FOLDERS = ("bin", "node_modules/.bin")
 _INTERPRETER_PARTS = ("bin", "lib", "lib64")
-_ALWAYS_SHOWN = ("/usr", "/bin", "/nix/store")
-_SETTINGS = (".yaml", ".yml", ".json", ".toml")
+_ALWAYS_MOUNTED = ("/usr", "/bin", "/nix/store")
+_SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _NOT_CONTENT = {".git", "__pycache__"}
-_SHORT = 12
+_SHORT_HASH_LENGTH = 12
 
 
-def supplied_versions(experiment: Experiment, environ: Mapping[str, str]) -> dict[str, str]:
+def local_method_versions(experiment: Experiment, environ: Mapping[str, str]) -> dict[str, str]:
     """By the method's name."""
     methods = {method.name: method for arm in experiment.arms for method in arm.methods if method.installation}
-    return {name: _version(_folder(name, method, environ)) for name, method in methods.items()}
+    return {name: _folder_version(_local_method_folder(name, method, environ)) for name, method in methods.items()}
 
 
-def check_supplied(name: str, file: MethodFile, environ: Mapping[str, str]) -> tuple[bool, str]:
+def check_local_method(name: str, file: MethodFile, environ: Mapping[str, str]) -> tuple[bool, str]:
     try:
-        folder = _folder(name, file, environ)
-        return True, f"{_version(folder)}, in {folder}"
+        folder = _local_method_folder(name, file, environ)
+        return True, f"{_folder_version(folder)}, in {folder}"
     except BadInput as error:
         return False, str(error)
 
 
-def furnish_supplied(room: Room, method: Method, host: Host) -> None:
+def _mount_local_method(session: SandboxSession, method: Method, host: Host) -> None:
     if not method.installation:
         return
-    folder = _folder(method.name, method, host.environ)
+    folder = _local_method_folder(method.name, method, host.environ)
     # At its own path, which a virtual environment has written into its programs.
-    room.env[method.installation] = room.mount(folder, str(folder))
-    for environment in _environments(folder):
+    session.env[method.installation] = session.mount(folder, str(folder))
+    for environment in _virtual_environments(folder):
         for source, target in _interpreter_mounts(environment, folder):
-            room.mount(source, str(target))
-    blank_file, blank_folder = room.folder / "blank-file", room.folder / "blank-folder"
+            session.mount(source, str(target))
+    blank_file, blank_folder = session.folder / "blank-file", session.folder / "blank-folder"
     blank_file.touch()
     blank_folder.mkdir(exist_ok=True)
-    for path in _private(folder):
-        room.mount(blank_folder if path.is_dir() else blank_file, str(path))
-    programs = [*(folder / name for name in _PROGRAM_FOLDERS), *(each / "bin" for each in _environments(folder))]
+    for path in _private_files(folder):
+        session.mount(blank_folder if path.is_dir() else blank_file, str(path))
+    programs = [
+        *(folder / name for name in _PROGRAM_FOLDERS),
+        *(each / "bin" for each in _virtual_environments(folder)),
+    ]
     # After the trial's own Python, so that `python` and `pytest` mean the same in every arm.
-    room.path[-1:-1] = [str(path) for path in dict.fromkeys(programs) if path.is_dir()]
+    session.path[-1:-1] = [str(path) for path in dict.fromkeys(programs) if path.is_dir()]
 
 
-def expand_supplied(args: Sequence[str], methods: Iterable[Method], room: Room) -> tuple[str, ...]:
+def expand_method_folders(args: Sequence[str], methods: Iterable[Method], session: SandboxSession) -> tuple[str, ...]:
     """Puts each method's folder in place of its ${VARIABLE}."""
     for variable in (method.installation for method in methods if method.installation):
-        args = [word.replace(f"${{{variable}}}", room.env[variable]) for word in args]
+        args = [word.replace(f"${{{variable}}}", session.env[variable]) for word in args]
     return tuple(args)
 
 
-def _folder(name: str, method: Method | MethodFile, environ: Mapping[str, str]) -> Path:
+def _local_method_folder(name: str, method: Method | MethodFile, environ: Mapping[str, str]) -> Path:
     variable = method.installation or ""
     advice = f"Install {name} as its makers describe at {method.homepage}, and set {variable} to its folder."
     if not (value := environ.get(variable)):
@@ -72,14 +75,14 @@ def _folder(name: str, method: Method | MethodFile, environ: Mapping[str, str]) 
         raise BadInput(f"{variable} is {value}, which is not a folder with files in it. {advice}")
     if Path(environ.get("HOME") or "/").resolve().is_relative_to(folder):
         raise BadInput(f"{variable} is {value}, which would show your whole home folder to every trial. {advice}")
-    for environment in _environments(folder):
+    for environment in _virtual_environments(folder):
         if not (environment / "bin/python").exists():
             raise BadInput(f"The Python of {environment} is gone. {advice}")
     return folder
 
 
-def _environments(folder: Path) -> list[Path]:
-    return [path.parent for place in _ENVIRONMENTS for path in sorted(folder.glob(f"{place}/pyvenv.cfg"))]
+def _virtual_environments(folder: Path) -> list[Path]:
+    return [path.parent for place in _VENV_PLACES for path in sorted(folder.glob(f"{place}/pyvenv.cfg"))]
 
 
 def _interpreter_mounts(environment: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
@@ -95,62 +98,66 @@ def _interpreter_mounts(environment: Path, folder: Path) -> Iterator[tuple[Path,
         if key.strip() == "home" and real.is_relative_to(folder):  # the interpreter was copied, but not its library
             real = Path(home.strip(), "python3").resolve()
             steps += [real, Path(home.strip(), "python3")]
-    shown = (str(folder), *_ALWAYS_SHOWN)
+    shown = (str(folder), *_ALWAYS_MOUNTED)
     for prefix in {step.parent.parent for step in steps if not any(step.is_relative_to(each) for each in shown)}:
         for part in _INTERPRETER_PARTS:
             if (source := real.parent.parent / part).is_dir():
                 yield source, prefix / part
 
 
-def _private(folder: Path) -> set[Path]:
+def _private_files(folder: Path) -> set[Path]:
     """The operator's own settings and remotes, which can hold keys and would switch tracing on."""
     found = {*folder.glob(".env"), *folder.glob("*/.env"), *folder.glob(".git")}
     ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
-    for name in _listed(folder, *ignored) if _commit(folder) else ():
+    for name in _git_paths(folder, *ignored) if _head_commit(folder) else ():
         path = folder / name
-        if name.count("/") < 2 and path.is_file() and (path.suffix in _SETTINGS or path.name.startswith(".env")):
+        if (
+            name.count("/") < 2
+            and path.is_file()
+            and (path.suffix in _SETTINGS_SUFFIXES or path.name.startswith(".env"))
+        ):
             found.add(path)
     return {path for path in found if not path.is_symlink() and not (path / "pyvenv.cfg").exists()}
 
 
-def _version(folder: Path) -> str:
+def _folder_version(folder: Path) -> str:
     """The commit, then a hash of what it does not settle: edits, built programs and installed packages."""
-    commit = _commit(folder)
+    commit = _head_commit(folder)
     if commit is None:
-        return f"content {_hash(folder, _files(folder))}"
+        return f"content {_hash_files(folder, _content_files(folder))}"
     edited = [
-        *_listed(folder, "diff", "--name-only", "--no-renames", "HEAD"),
-        *_listed(folder, "ls-files", "--others", "--exclude-standard"),
+        *_git_paths(folder, "diff", "--name-only", "--no-renames", "HEAD"),
+        *_git_paths(folder, "ls-files", "--others", "--exclude-standard"),
     ]
-    built = _listed(folder, "ls-files", "--others", "bin")
-    packages = sorted(path.name for each in _environments(folder) for path in each.glob("lib/*/*/*.dist-info"))
+    built = _git_paths(folder, "ls-files", "--others", "bin")
+    packages = sorted(path.name for each in _virtual_environments(folder) for path in each.glob("lib/*/*/*.dist-info"))
     names = {name for name in (*edited, *built) if _NOT_CONTENT.isdisjoint(name.split("/"))}
-    parts = [commit[:_SHORT]]
-    parts += [f"changes {_hash(folder, names)}"] if names else []
-    parts += [f"packages {digest_json(packages)[:_SHORT]}"] if packages else []
+    parts = [commit[:_SHORT_HASH_LENGTH]]
+    parts += [f"changes {_hash_files(folder, names)}"] if names else []
+    parts += [f"packages {digest_json(packages)[:_SHORT_HASH_LENGTH]}"] if packages else []
     return ", ".join(parts)
 
 
-def _commit(folder: Path) -> str | None:
+def _head_commit(folder: Path) -> str | None:
     """None also for a folder inside some other checkout, whose commit says nothing about it."""
     try:
-        return git(folder, "rev-parse", "HEAD", ours=True).decode().strip() if (folder / ".git").exists() else None
+        return run_git(folder, "rev-parse", "HEAD", ours=True).decode().strip() if (folder / ".git").exists() else None
     except GitFailed:
         return None
 
 
-def _listed(folder: Path, command: str, *arguments: str) -> list[str]:
-    listing = git(folder, "--no-optional-locks", command, "-z", *arguments, ours=True)
+def _git_paths(folder: Path, command: str, *arguments: str) -> list[str]:
+    listing = run_git(folder, "--no-optional-locks", command, "-z", *arguments, ours=True)
     return [os.fsdecode(name) for name in listing.split(b"\0") if name]
 
 
-def _files(folder: Path) -> Iterator[str]:
+def _content_files(folder: Path) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
         folders[:] = set(folders) - _NOT_CONTENT
         yield from (os.path.relpath(os.path.join(parent, name), folder) for name in files if name != ".env")
 
 
-def _hash(folder: Path, names: Iterable[str]) -> str:
+def _hash_files(folder: Path, names: Iterable[str]) -> str:
     whole = hashlib.sha256()
     for name in sorted(names):
         path, content = folder / name, b""
@@ -163,4 +170,4 @@ def _hash(folder: Path, names: Iterable[str]) -> str:
             except OSError as error:
                 raise BadInput(f"{path} cannot be read ({error.strerror}). Fix its permissions.") from None
         whole.update(os.fsencode(name) + b"\0" + content + b"\0")
-    return whole.hexdigest()[:_SHORT]
+    return whole.hexdigest()[:_SHORT_HASH_LENGTH]

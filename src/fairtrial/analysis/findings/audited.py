@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterable
 
 from fairtrial.analysis.table import Table
 from fairtrial.core.audit import PhaseAudit
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 
 
 def flagged(table: Table, flag: str) -> str:
     """Such as "2 of 5 trials of plain"; empty if no trial has the flag."""
     totals = Counter(trial.arm for trial in table.graded)
     hits = Counter(trial.arm for trial in table.graded if flag in trial.flags)
-    return listed([f"{hits[arm]} of {count(totals[arm], 'trial')} of {arm}" for arm in table.arms if hits[arm]])
+    return join_names(
+        [f"{hits[arm]} of {format_count(totals[arm], 'trial')} of {arm}" for arm in table.arms if hits[arm]]
+    )
 
 
 def details(table: Table, flag: str, read: Callable[[PhaseAudit], Iterable[str]]) -> str:
     """What the audits of the flagged trials say, in brackets; empty for results from elsewhere."""
     history = table.history
-    attempts = (history.graded(trial.id) for trial in table.graded if history and flag in trial.flags)
+    attempts = (history.graded_attempt(trial.id) for trial in table.graded if history and flag in trial.flags)
     phases = (phase for attempt in attempts if attempt and attempt.outcome for phase in attempt.outcome.phases)
     said = list(dict.fromkeys(detail for phase in phases for detail in read(phase.audit)))
-    return f" ({listed(said)})" if said else ""
+    return f" ({join_names(said)})" if said else ""

@@ -5,8 +5,8 @@ from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.verdicts import strata
-from fairtrial.core.text import count
+from fairtrial.analysis.verdicts import paired_values_at_look
+from fairtrial.core.text import format_count
 from fairtrial.stats.paired import Stratum, compare_scores
 
 _MOST_TASKS = 50  # with more, some always seem to go each way
@@ -23,7 +23,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
                 message=f"So many of the trials that compare {arm} are missing that they could reverse its verdict.",
             )
         if comparison.scale == "ratio" and decided:
-            cells = strata(table, arm, metric, comparison.looks[-1].size) or []
+            cells = paired_values_at_look(table, arm, metric, comparison.looks[-1].size) or []
             ratio = sum(fmean(treated) for _, treated in cells) / sum(fmean(control) for control, _ in cells)
             if (ratio > 1) != (comparison.estimate > 1):
                 yield Finding(
@@ -32,11 +32,13 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
                     f"large trials make its mean {ratio:.3g} times. The verdict is on the typical trial.",
                 )
         elif comparison.scale == "difference" and table.form == "within" and 1 < len(table.tasks) <= _MOST_TASKS:
-            ways = [_way(table, pair) for pair in strata(table, arm, metric, comparison.looks[-1].size) or []]
+            ways = [
+                _way(table, pair) for pair in paired_values_at_look(table, arm, metric, comparison.looks[-1].size) or []
+            ]
             if 1 in ways and -1 in ways:
                 yield Finding(
                     code="mixed-effects",
-                    message=f"{arm}'s {metric} is clearly higher on {count(ways.count(1), 'task')} and clearly lower "
+                    message=f"{arm}'s {metric} is clearly higher on {format_count(ways.count(1), 'task')} and clearly lower "
                     f"on {ways.count(-1)}. The verdict is on the average, and is not true of each task.",
                 )
 

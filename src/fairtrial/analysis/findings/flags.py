@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.core.metrics import PRIMARY
-from fairtrial.core.text import listed
+from fairtrial.core.text import join_names
 
 _MEANINGS = {
     "timeout": "ran out of time in a phase, and were graded as they stood",
@@ -38,7 +38,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     arms = [arm for arm in table.arms if totals[arm]]
     for flag, meaning in _MEANINGS.items():
         if hits := Counter(trial.arm for trial in table.graded if _has(trial, flag)):
-            which = listed([f"{hits[arm]} of {arm}'s {totals[arm]}" for arm in arms if hits[arm]])
+            which = join_names([f"{hits[arm]} of {arm}'s {totals[arm]}" for arm in arms if hits[arm]])
             message = f"Some trials {meaning}: {which}.{_spread(arms, hits)} They are all counted."
             yield Finding(code=flag, message=message)
 
@@ -55,5 +55,5 @@ def _spread(arms: list[str], hits: Counter[str]) -> str:
     if len(hits) == 1:
         return " This fell on one arm only, so it may account for a difference between the arms."
     if spared := [arm for arm in arms if not hits[arm]]:
-        return f" This fell on some arms, and not on {listed(spared)}."
+        return f" This fell on some arms, and not on {join_names(spared)}."
     return " This fell on every arm."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -18,8 +18,10 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     )
     said = []
     for method in sorted({method for method, _ in idle}):
-        which = [f"{idle[method, a]} of {count(totals[a], 'trial')} of {a}" for a in table.arms if idle[method, a]]
-        said.append(f"{method} never acted in {listed(which)}.")
+        which = [
+            f"{idle[method, a]} of {format_count(totals[a], 'trial')} of {a}" for a in table.arms if idle[method, a]
+        ]
+        said.append(f"{method} never acted in {join_names(which)}.")
     if said:
         yield Finding(
             code="idle-method",
@@ -28,7 +30,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
 
 
 def _idle(table: Table, trial: str) -> list[str]:
-    attempt = table.history.graded(trial) if table.history else None
+    attempt = table.history.graded_attempt(trial) if table.history else None
     audits = [phase.audit.acted for phase in attempt.outcome.phases] if attempt and attempt.outcome else []
     denied = {method for acted in audits for method, did in acted.items() if did is False}
     return [f"The method {name}" for name in denied if not any(acted.get(name) for acted in audits)] or ["A method"]

@@ -7,7 +7,7 @@ from statistics import fmean
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.core.metrics import JUDGE, PRIMARY
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 from fairtrial.design.warnings import judge_warnings
 
 _HIGH_SCORE, _LEAST_AGREEMENT = 0.8, 0.6
@@ -24,16 +24,18 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if split := [trial.id for trial, found in judged if found.disagrees or _praised_though_broken(trial)]:
         ways = Counter((found.requirements[name], name) for _, found in judged for name in found.disagrees)
         parts = [
-            f"it {verb} {listed(names)} where the tests {other}"
+            f"it {verb} {join_names(names)} where the tests {other}"
             for mark, verb, other in (("pass", "passed", "failed"), ("fail", "failed", "passed"))
             if (names := [name for (given, name), _ in ways.most_common() if given == mark])
         ]
         if broken := sum(_praised_though_broken(trial) for trial, _ in judged):
-            parts.append(f"it gave {_HIGH_SCORE:g} or more to {count(broken, 'trial')} that passed nothing of a layer")
+            parts.append(
+                f"it gave {_HIGH_SCORE:g} or more to {format_count(broken, 'trial')} that passed nothing of a layer"
+            )
         yield Finding(
             code="judge-disagrees",
-            message=f"The model-judged scores and the tests disagree in {count(len(split), 'trial')} "
-            f"({listed(split, 3)}): {'; '.join(parts)}. The tests ran the code, and the judge only read it.",
+            message=f"The model-judged scores and the tests disagree in {format_count(len(split), 'trial')} "
+            f"({join_names(split, 3)}): {'; '.join(parts)}. The tests ran the code, and the judge only read it.",
         )
     agreements = [found.agreement for _, found in judged if found.agreement is not None]
     if agreements and fmean(agreements) < _LEAST_AGREEMENT:
@@ -45,7 +47,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if cut := [trial.id for trial, _ in judged if "judge-cut" in trial.flags]:
         yield Finding(
             code="judge-cut",
-            message=f"The work of {listed(cut, 3)} was too large to show whole, so only a part was model-judged.",
+            message=f"The work of {join_names(cut, 3)} was too large to show whole, so only a part was model-judged.",
         )
 
 

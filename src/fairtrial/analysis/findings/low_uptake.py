@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import count
+from fairtrial.core.text import format_count
 
 ENOUGH = 0.8
 
@@ -15,7 +15,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         if uses and sum(uses) / len(uses) < ENOUGH:
             yield Finding(
                 code="low-uptake",
-                message=f"{arm} used its treatment in {sum(uses):g} of {count(len(uses), 'trial')}. They are all "
+                message=f"{arm} used its treatment in {sum(uses):g} of {format_count(len(uses), 'trial')}. They are all "
                 "counted, so the result is the effect of offering it, which may be less than that of using it.",
             )
 
@@ -23,7 +23,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
 def _treated(table: Table) -> list[str]:
     """An arm that is measured only for comparison is expected to score 0."""
     if table.history is None:
-        return table.challengers
+        return table.treatment_arms
     experiment = table.history.registration.experiment
     control = experiment.arm(table.rule.control)
     # A rule under [defaults] falls on the control too.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 
 _BLOCKS_THAT_SHOW_RUNAWAYS = 30
 
@@ -17,7 +17,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         if unknown := [trial.id for trial in table.graded if table.value(trial, metric) is None]:
             yield Finding(
                 code="unknown-metric",
-                message=f"{metric} is unknown or not positive for {listed(unknown, 3)}, so no look that holds them can "
+                message=f"{metric} is unknown or not positive for {join_names(unknown, 3)}, so no look that holds them can "
                 f"decide. Give its model a price, or give [metrics.{metric}] a range or a floor.",
             )
         elif scale.range:
@@ -25,7 +25,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
             if outside := sum(value is None or not scale.range[0] <= value <= scale.range[1] for value in values):
                 yield Finding(
                     code="out-of-range",
-                    message=f"In {count(outside, 'trial')}, {metric} was outside its range, and counts as the nearest "
+                    message=f"In {format_count(outside, 'trial')}, {metric} was outside its range, and counts as the nearest "
                     "end, or was not reported, and counts as the worst.",
                 )
     for comparison in comparisons:
@@ -34,6 +34,6 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         if narrow and comparison.blocks < _BLOCKS_THAT_SHOW_RUNAWAYS:
             yield Finding(
                 code="few-blocks",
-                message=f"The ratio for {comparison.arm} rests on {count(comparison.blocks, 'block')}, which could "
+                message=f"The ratio for {comparison.arm} rests on {format_count(comparison.blocks, 'block')}, which could "
                 "all have missed a rare runaway trial.",
             )

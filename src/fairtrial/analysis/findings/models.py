@@ -8,9 +8,9 @@ from fairtrial.analysis.findings.audited import flagged
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.served_models import served_by_phase
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import listed
-from fairtrial.design.declared_models import are_meant_to_differ
-from fairtrial.gateway.names import alias_for, same_model, same_name
+from fairtrial.core.text import join_names
+from fairtrial.design.declared_models import declare_different_models
+from fairtrial.gateway.names import is_requested_model, is_same_model_name, resolve_seat_alias
 from fairtrial.record.history import History
 
 
@@ -32,11 +32,11 @@ def _aliases(table: Table, history: History) -> Iterator[Finding]:
     prices = history.price_list()
     said: dict[str, None] = {}
     for trial in table.graded:
-        attempt = history.graded(trial.id)
+        attempt = history.graded_attempt(trial.id)
         for phase in attempt.outcome.phases if attempt and attempt.outcome else ():
             for names in phase.models:
-                if names.requested and not same_model(names.requested, names.served):
-                    price = f", priced as {names.requested}" if prices.is_borrowed(names.served) else ""
+                if names.requested and not is_requested_model(names.requested, names.served):
+                    price = f", priced as {names.requested}" if prices.uses_requested_price(names.served) else ""
                     said[f"{names.served} for {names.requested} on the seat {phase.seat}{price}"] = None
     if said:
         yield Finding(
@@ -58,11 +58,14 @@ def _unchecked_alias_changes(table: Table, history: History) -> Iterator[Finding
     sent: dict[tuple[str, str], set[str]] = defaultdict(set)  # (seat, declared model) -> the names that were sent
     unchecked = set()
     for trial in table.graded:
-        attempt, declared = history.graded(trial.id), {p.name: p.model for p in experiment.arm(trial.arm).phases}
+        attempt, declared = (
+            history.graded_attempt(trial.id),
+            {p.name: p.model for p in experiment.arm(trial.arm).phases},
+        )
         for phase in attempt.outcome.phases if attempt and attempt.outcome else ():
-            seat = seats.get(attempt.basis, {}).get(phase.seat or "") if attempt else None
+            seat = seats.get(attempt.registration_fingerprint, {}).get(phase.seat or "") if attempt else None
             if seat and (model := declared.get(phase.name)):
-                sent[phase.seat or "", model].add(alias_for(model, seat.models))
+                sent[phase.seat or "", model].add(resolve_seat_alias(model, seat.models))
                 if phase.usage and not phase.models:
                     unchecked.add((phase.seat or "", model))
     for seat_name, model in sorted(unchecked):
@@ -70,7 +73,7 @@ def _unchecked_alias_changes(table: Table, history: History) -> Iterator[Finding
             yield Finding(
                 code="alias-changed",
                 message=f"The `models` of the seat {seat_name} changed between trials, so {model} was sent as "
-                f"{listed(names)}. The verdict may be about that change.",
+                f"{join_names(names)}. The verdict may be about that change.",
             )
 
 
@@ -78,19 +81,19 @@ def _served(table: Table, history: History) -> Iterator[Finding]:
     experiment, served = history.registration.experiment, served_by_phase(table)
     phases = {(arm.name, phase.name): phase for arm in experiment.arms for phase in arm.phases}
     for (arm, phase), models in served.items():
-        if not all(same_name(models[0], model) for model in models):
+        if not all(is_same_model_name(models[0], model) for model in models):
             yield Finding(
                 code="model-changed",
-                message=f"The trials of {arm} were not all served by one model in phase {phase}: {listed(models)}.",
+                message=f"The trials of {arm} were not all served by one model in phase {phase}: {join_names(models)}.",
             )
     for one, other in combinations(served, 2):
         if (
             one[1] == other[1]
             and set(served[one]) == set(served[other])
-            and are_meant_to_differ(phases[one], phases[other])
+            and declare_different_models(phases[one], phases[other])
         ):
             yield Finding(
                 code="same-model",
                 message=f"{one[0]} and {other[0]} declare different models, but both were served by "
-                f"{listed(served[one])}. The result says nothing about a difference between models.",
+                f"{join_names(served[one])}. The result says nothing about a difference between models.",
             )

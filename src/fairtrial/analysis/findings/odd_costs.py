@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
-from fairtrial.analysis.stand_ins import is_zero
+from fairtrial.analysis.stand_ins import is_zero_cost
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -14,20 +14,22 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     deciding = [metric for metric in (rule.metric, *rule.guards) if rule.scales[metric].range is None]
     for metric in dict.fromkeys([*deciding, "cost_usd"]):
         paying = {trial.arm for trial in table.graded if trial.metrics.get(metric)}
-        if zero := [trial.id for trial in table.graded if trial.arm in paying and is_zero(trial, metric)]:
+        if zero := [trial.id for trial in table.graded if trial.arm in paying and is_zero_cost(trial, metric)]:
             replaced = (zero[0], metric) in table.stand_ins
             how = "at most half of its arm's smallest" if replaced else "the metric's floor, which can distort it"
             yield Finding(
                 code="zero-cost",
-                message=f"{metric} is 0 in {count(len(zero), 'trial')} ({listed(zero, 3)}). A ratio cannot take a 0, "
+                message=f"{metric} is 0 in {format_count(len(zero), 'trial')} ({join_names(zero, 3)}). A ratio cannot take a 0, "
                 f"so there it counts as {how}. The arms' means use the 0.",
             )
             break  # the other costs are nearly always 0 in the same trials
     for metric in deciding:
         stood_in = (trial for trial in table.graded if (trial.id, metric) in table.stand_ins)
-        if estimated := Counter(trial.arm for trial in stood_in if not is_zero(trial, metric)):
+        if estimated := Counter(trial.arm for trial in stood_in if not is_zero_cost(trial, metric)):
             totals = Counter(trial.arm for trial in table.graded)
-            which = listed([f"{number} of {count(totals[arm], 'trial')} of {arm}" for arm, number in estimated.items()])
+            which = join_names(
+                [f"{number} of {format_count(totals[arm], 'trial')} of {arm}" for arm, number in estimated.items()]
+            )
             yield Finding(
                 code="cost-estimated",
                 message=f"{metric} is unknown in {which}, since an answer came with no token count. The verdict uses "

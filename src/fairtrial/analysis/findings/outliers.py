@@ -5,7 +5,7 @@ from statistics import median
 
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import listed
+from fairtrial.core.text import join_names
 
 _TIMES_ITS_PAIR = 3
 _TIMES_THE_USUAL = 2
@@ -21,7 +21,7 @@ _MEASURES = {
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     controls = {(trial.task, trial.repeat): trial for trial in table.graded if trial.arm == table.rule.control}
     found: dict[str, str] = {}
-    for arm in table.challengers:
+    for arm in table.treatment_arms:
         own = (trial for trial in table.graded if trial.arm == arm)
         pairs = [(trial, controls[key]) for trial in own if (key := (trial.task, trial.repeat)) in controls]
         for metric in _MEASURES:
@@ -31,7 +31,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if found:
         yield Finding(
             code="outlier",
-            message=f"Some trials did far more than their pair: {listed(list(found.values()))}. They are all "
+            message=f"Some trials did far more than their pair: {join_names(list(found.values()))}. They are all "
             "counted. Their transcripts may show a loop or a burst of subagents.",
         )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.analysis.findings.audited import flagged
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -26,12 +26,12 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if split := {block[:2] for block, used in seats.items() if len(used) > 1}:
         yield Finding(
             code="split-seats",
-            message=f"In {count(len(split), 'block')}, a seat ran out or changed, so the arms did not share one.",
+            message=f"In {format_count(len(split), 'block')}, a seat ran out or changed, so the arms did not share one.",
         )
     declared = {phase.model for arm in experiment.arms for phase in arm.phases}
     for names in releases.values():
         if len(names) > 1 and not names <= declared:
-            yield Finding(code="model-drift", message=f"One model name was answered by {listed(sorted(names))}.")
+            yield Finding(code="model-drift", message=f"One model name was answered by {join_names(sorted(names))}.")
     if which := flagged(table, "web-tool-removed"):
         yield Finding(
             code="web-tool-removed",
@@ -41,6 +41,6 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if trials := sum("agent-reported-tokens" in trial.flags for trial in table.graded):
         yield Finding(
             code="agent-reported-tokens",
-            message=f"In {count(trials, 'trial')} the agent called its provider directly, so tokens and cost are "
+            message=f"In {format_count(trials, 'trial')} the agent called its provider directly, so tokens and cost are "
             "its own account, which may leave out side requests.",
         )

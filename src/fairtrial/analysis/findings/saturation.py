@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from fairtrial.analysis.phrases import bounded_metric
-from fairtrial.analysis.pilot import EDGE
+from fairtrial.analysis.phrases import choose_bounded_metric
+from fairtrial.analysis.pilot import SATURATION_TOLERANCE
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import listed
+from fairtrial.core.text import join_names
 
 _FAILURES = {
     "timeout": "timed out",
@@ -21,7 +21,7 @@ _FAILURES = {
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    metric = bounded_metric(table.rule)
+    metric = choose_bounded_metric(table.rule)
     if metric is None or (table.history and not table.complete):
         return
     cells = {task: [_goodness(table, arm, task, metric) for arm in table.arms] for task in table.tasks}
@@ -30,9 +30,9 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         ("ceiling", 1.0, "at least 95%", _ceiling_cause),
         ("floor", 0.0, "at most 5%", _floor_cause),
     ):
-        tasks = [task for task, arms in means.items() if all(abs(mean - edge) <= EDGE for mean in arms)]
+        tasks = [task for task, arms in means.items() if all(abs(mean - edge) <= SATURATION_TOLERANCE for mean in arms)]
         overall = [fmean(arm) for arm in zip(*means.values(), strict=True)]
-        if overall and all(abs(mean - edge) <= EDGE for mean in overall):
+        if overall and all(abs(mean - edge) <= SATURATION_TOLERANCE for mean in overall):
             yield Finding(
                 code=code,
                 message=f"Every arm scored {words} on {metric}, so these tasks could not have told "
@@ -41,7 +41,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         elif tasks and table.rule.scope == "these-tasks":
             yield Finding(
                 code=f"task-{code}",
-                message=f"On {listed(tasks)}, every arm scored {words}, which dilutes any difference. "
+                message=f"On {join_names(tasks)}, every arm scored {words}, which dilutes any difference. "
                 f"Likely cause: {cause(table, tasks)}",
             )
 
@@ -57,7 +57,7 @@ def _ceiling_cause(table: Table, tasks: list[str]) -> str:
         return "the tasks are too easy for these agents, or their tests pass plausible but wrong work."
     calibrations = table.history.registration.calibrations
     warned = {code: [t for t in tasks if any(w.code == code for w in calibrations[t].warnings)] for code in _WARNED}
-    causes = [_WARNED[code].format(listed(found)) for code, found in warned.items() if found]
+    causes = [_WARNED[code].format(join_names(found)) for code, found in warned.items() if found]
     return "; and ".join(causes) + "." if causes else _TOO_EASY
 
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import in_own_units
+from fairtrial.analysis.values import to_metric_units
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     scale, margin = table.rule.scales[table.rule.metric], table.rule.margin
     low, high = (
-        (in_own_units(-margin, scale), in_own_units(margin, scale)) if scale.range else (1 / (1 + margin), 1 + margin)
+        (to_metric_units(-margin, scale), to_metric_units(margin, scale))
+        if scale.range
+        else (1 / (1 + margin), 1 + margin)
     )
     for comparison in comparisons:
         decided = comparison.verdict in ("better", "worse") and "broken" not in comparison.guards.values()

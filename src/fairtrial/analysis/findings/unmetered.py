@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
-from fairtrial.core.text import listed
+from fairtrial.core.text import join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -20,7 +20,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if names := [arm.name for arm in arms if arm.name in counted and (unconfined or arm.network != "model")]:
         yield Finding(
             code="unmetered",
-            message=f"{listed(names)} could reach other hosts than the gateway, so tokens and cost may be too low: a "
+            message=f"{join_names(names)} could reach other hosts than the gateway, so tokens and cost may be too low: a "
             "call to a model made that way, by a command or a tool, is not counted. To rule that out, run in a "
             'sandbox with network = "model".',
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
 from fairtrial.core.faults import FaultKind
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 from fairtrial.record.history import History
 
 
@@ -16,19 +16,19 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     said = []
     if pairs := list(_same_work_with_two_grades(table, table.history)):
         said.append(
-            f"The very same work got different grades ({listed(pairs, 3)}). So some of the difference between the arms "
+            f"The very same work got different grades ({join_names(pairs, 3)}). So some of the difference between the arms "
             "may be the suite's noise. Make the suite steady, then run: fairtrial regrade"
         )
     failures = Counter(
         trial.task
         for trial in table.trials
-        for attempt in table.history.counted(trial.id)
+        for attempt in table.history.counted_attempts(trial.id)
         if attempt.outcome and attempt.outcome.fault and attempt.outcome.fault.kind is FaultKind.GRADER
     )
     if failures:
         said.insert(
             0,
-            f"The reference of {listed(sorted(failures))} failed its own suite {count(failures.total(), 'time')} "
+            f"The reference of {join_names(sorted(failures))} failed its own suite {format_count(failures.total(), 'time')} "
             "during the run. Nothing was scored then. To check the other grades, run: fairtrial verify --replay.",
         )
     if said:
@@ -40,7 +40,7 @@ def _same_work_with_two_grades(table: Table, history: History) -> Iterator[str]:
     grades: dict[tuple[str | None, ...], dict[object, str]] = defaultdict(dict)
     starts = history.registration.starts
     for trial in table.graded:
-        attempt = history.graded(trial.id)
+        attempt = history.graded_attempt(trial.id)
         if attempt and (outcome := attempt.outcome) and outcome.grade:
             work = (trial.task, starts[trial.task][trial.arm], outcome.delivered, outcome.packages)
             grades[work].setdefault(frozenset(outcome.grade.layers.items()), trial.id)

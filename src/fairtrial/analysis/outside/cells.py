@@ -3,19 +3,19 @@
 import re
 from collections.abc import Callable, Sequence
 
-from fairtrial.analysis.outside.observation import quoted
-from fairtrial.analysis.outside.request import tidy
+from fairtrial.analysis.outside.observation import quote_value
+from fairtrial.analysis.outside.request import normalise_text
 from fairtrial.analysis.result import Scale
 from fairtrial.core.errors import BadInput
 
-Cell = str | float  # a float is one that the file itself typed as a number
+CellValue = str | float  # a float is one that the file itself typed as a number
 
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—"}
-_MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # as they read in xlsx
-_PASS = {"pass", "passed", "true", "yes", "y", "success", "correct", "✓", "✔", "✅", "wahr", "vrai", "verdadero"}
-_FAIL = {"fail", "failed", "false", "no", "n", "failure", "incorrect", "✗", "✘", "❌", "falsch", "faux", "falso"}
-_DRESSED = re.compile(r"'?([$€£]?) ?([-+]?[0-9.,][0-9.,' ’e+-]{0,60}?) ?([%$€£]?)")
-_SPELLINGS = {
+_MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—"}
+_MISSING_WORDS |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # as they read in xlsx
+_PASS_WORDS = {"pass", "passed", "true", "yes", "y", "success", "correct", "✓", "✔", "✅", "wahr", "vrai", "verdadero"}
+_FAIL_WORDS = {"fail", "failed", "false", "no", "n", "failure", "incorrect", "✗", "✘", "❌", "falsch", "faux", "falso"}
+_NUMBER_WITH_UNIT = re.compile(r"'?([$€£]?) ?([-+]?[0-9.,][0-9.,' ’e+-]{0,60}?) ?([%$€£]?)")
+_NUMBER_BY_DECIMAL_MARK = {
     mark: re.compile(
         rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}' ’][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)(e[-+]?[0-9]+)?"
     )
@@ -23,40 +23,40 @@ _SPELLINGS = {
 }
 
 
-def numbers_of(
-    cells: Sequence[Cell], scale: Scale | None, commas: bool, where: Callable[[int], str]
+def _parse_numbers(
+    cells: Sequence[CellValue], scale: Scale | None, commas: bool, where: Callable[[int], str]
 ) -> list[float | None]:
     """`scale` is None for counts. `commas` says that the file may come from a place that writes 1.234,5."""
-    readings: dict[Cell, dict[str, float]] = {}
+    readings: dict[CellValue, dict[str, float]] = {}
     units: set[str] = set()
     try:
         for cell in dict.fromkeys(cells):
-            readings[cell] = _readings(cell, scale, units)
+            readings[cell] = _parse_cell_candidates(cell, scale, units)
         marks = {mark for found in readings.values() if len(found) == 1 for mark in found} - {""}
-        values: dict[Cell, float | None] = {}
+        values: dict[CellValue, float | None] = {}
         for cell, found in readings.items():
-            values[cell] = _choose(found, marks, scale, commas and isinstance(cell, str), str(cell))
+            values[cell] = _choose_candidate(found, marks, scale, commas and isinstance(cell, str), str(cell))
     except ValueError as error:
-        raise BadInput(f"{where(cells.index(cell))}: {quoted(cell)} {error}") from None
+        raise BadInput(f"{where(cells.index(cell))}: {quote_value(cell)} {error}") from None
     return [values[cell] for cell in cells]
 
 
-def _readings(cell: Cell, scale: Scale | None, units: set[str]) -> dict[str, float]:
+def _parse_cell_candidates(cell: CellValue, scale: Scale | None, units: set[str]) -> dict[str, float]:
     """The value under each decimal mark that fits, or under "" if the mark makes no difference."""
     if isinstance(cell, float):
         return {} if cell != cell else {"": cell}
-    text = tidy(cell).casefold().replace("−", "-")
-    if text in _MISSING:
+    text = normalise_text(cell).casefold().replace("−", "-")
+    if text in _MISSING_WORDS:
         return {}
-    if text in _PASS or text in _FAIL:
+    if text in _PASS_WORDS or text in _FAIL_WORDS:
         if scale and (scale.range != (0, 1) or scale.better == "lower"):
             raise ValueError("has no place on this metric's scale. Write a number, or drop --range and --cost.")
-        return {"": float(text in _PASS)}
-    match = _DRESSED.fullmatch(text)
+        return {"": float(text in _PASS_WORDS)}
+    match = _NUMBER_WITH_UNIT.fullmatch(text)
     before, digits, after = match.groups() if match else ("", "", "")
     found = {
         mark: float(re.sub(f"[^-+0-9e{mark}]", "", digits).replace(",", "."))
-        for mark, spelling in _SPELLINGS.items()
+        for mark, spelling in _NUMBER_BY_DECIMAL_MARK.items()
         if spelling.fullmatch(digits)
     }
     if not found:
@@ -72,7 +72,9 @@ def _readings(cell: Cell, scale: Scale | None, units: set[str]) -> dict[str, flo
     return {"": found["."]} if found.get(".") == found.get(",") else found
 
 
-def _choose(found: dict[str, float], marks: set[str], scale: Scale | None, commas: bool, text: str) -> float | None:
+def _choose_candidate(
+    found: dict[str, float], marks: set[str], scale: Scale | None, commas: bool, text: str
+) -> float | None:
     if len(found) < 2:
         return next(iter(found.values()), None)
     if len(marks) == 1:

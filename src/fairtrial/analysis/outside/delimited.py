@@ -7,29 +7,29 @@ from contextlib import suppress
 from itertools import islice
 
 from fairtrial.analysis.outside import files
-from fairtrial.analysis.outside.request import Request
-from fairtrial.analysis.outside.sheet import HEADER_ROWS, Row, Sheet, find_header, sheet_of
+from fairtrial.analysis.outside.request import AnalyzeOptions
+from fairtrial.analysis.outside.sheet import HEADER_SEARCH_ROWS, NumberedRow, Sheet, build_sheet, find_header
 from fairtrial.core.errors import BadInput
 
 
-def read_delimited(text: str, name: str, request: Request) -> Sheet:
+def read_delimited(text: str, name: str, request: AnalyzeOptions) -> Sheet:
     usual = csv.field_size_limit(files.FILE_BYTES)
     try:
-        headers = {mark: find_header(_head(text, mark), request) for mark in ",\t;|"}
+        headers = {mark: find_header(_read_first_csv_rows(text, mark), request) for mark in ",\t;|"}
         mark = max(headers, key=lambda mark: headers[mark][0])
-        sheet = sheet_of(name, headers[mark][1], _rows(text, mark, name), request)
+        sheet = build_sheet(name, headers[mark][1], _read_csv_rows(text, mark, name), request)
     finally:
         csv.field_size_limit(usual)
-    sheet.commas = mark == ";"
+    sheet.may_have_decimal_commas = mark == ";"
     return sheet
 
 
-def _head(text: str, mark: str) -> Iterator[Row]:
+def _read_first_csv_rows(text: str, mark: str) -> Iterator[NumberedRow]:
     with suppress(BadInput):  # under the wrong separator, quotes make no sense
-        yield from islice(_rows(text[:1_000_000], mark, ""), HEADER_ROWS)
+        yield from islice(_read_csv_rows(text[:1_000_000], mark, ""), HEADER_SEARCH_ROWS)
 
 
-def _rows(text: str, mark: str, name: str) -> Iterator[Row]:
+def _read_csv_rows(text: str, mark: str, name: str) -> Iterator[NumberedRow]:
     lines = (line[0] for line in re.finditer(r"[^\n]+\n?|\n", text))
     # Strict, since a quote left open would swallow the rows below it.
     reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
@@ -37,7 +37,7 @@ def _rows(text: str, mark: str, name: str) -> Iterator[Row]:
     try:
         for cells in reader:
             if number > 10 * files.ROWS:
-                files.check_rows(number, name)
+                files.check_row_limit(number, name)
             if not (len(cells) == 1 and cells[0].startswith("#")):
                 yield number, cells
             number = reader.line_num + 1

@@ -10,8 +10,8 @@ from typing import Any
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.json_size import is_too_large
-from fairtrial.core.text import one_line, try_decode
+from fairtrial.core.json_size import has_too_many_values
+from fairtrial.core.text import shorten_to_line, try_decode_text_file
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -26,7 +26,7 @@ SHEET_CELLS = 5_000_000
 JSON_VALUES = 100 * ROWS
 
 _TABLE_ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be")
-_METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of these unpacks without bound
+_SAFE_COMPRESSION_METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of these unpacks without bound
 
 
 def read_bytes(path: Path) -> bytes:
@@ -35,26 +35,26 @@ def read_bytes(path: Path) -> bytes:
         data = b"" if size > FILE_BYTES else file.read(size + 1 if size else FILE_BYTES + 1)
     if max(size, len(data)) > FILE_BYTES:
         raise BadInput(
-            f"{path} is over the limit of {limits.size(FILE_BYTES)}. Remove the columns that are not needed."
+            f"{path} is over the limit of {limits.format_megabytes(FILE_BYTES)}. Remove the columns that are not needed."
         )
     return data
 
 
-def check_rows(number: int, name: str) -> None:
+def check_row_limit(number: int, name: str) -> None:
     if number > ROWS:
         raise BadInput(f"{name} goes over the limit of {ROWS:,} trials. Analyse fewer arms at a time.")
 
 
-def text_of(data: bytes, name: str) -> str:
+def decode_table_text(data: bytes, name: str) -> str:
     """Unicode in any usual form, or else Windows-1252, with every line ending made a newline."""
-    text = try_decode(data, _TABLE_ENCODINGS)
+    text = try_decode_text_file(data, _TABLE_ENCODINGS)
     if text is None:
         raise BadInput(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as xlsx.")
     return text.removesuffix("\x1a")
 
 
 def parse_json(text: str | bytes, where: str) -> Any:
-    if is_too_large(text, JSON_VALUES):
+    if has_too_many_values(text, JSON_VALUES):
         raise BadInput(f"{where} is over the limit of {JSON_VALUES:,} JSON values. Export it as CSV.")
     try:
         return json.loads(text)
@@ -64,7 +64,7 @@ def parse_json(text: str | bytes, where: str) -> Any:
 
 
 @contextmanager
-def shaped_as(kind: str, where: str) -> Iterator[None]:
+def report_unexpected_shape(kind: str, where: str) -> Iterator[None]:
     """For walking another program's JSON, any part of which may be absent or of the wrong type."""
     try:
         yield
@@ -72,22 +72,26 @@ def shaped_as(kind: str, where: str) -> Iterator[None]:
         raise BadInput(f"{where} is not {kind} as fairtrial knows it ({error!r:.80}). Export it as CSV.") from None
 
 
-def unpack(path: Path, wanted: tuple[str, ...] | None = None) -> dict[str, bytes]:
+def read_zip_members(path: Path, wanted: tuple[str, ...] | None = None) -> dict[str, bytes]:
     """The members of a ZIP file: all of them, or those that are wanted and present."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {m.filename: m for m in archive.infolist() if wanted is None or m.filename in wanted}
             if sum(member.file_size for member in members.values()) > UNPACKED_BYTES:
-                raise BadInput(f"{path} unpacks to over the limit of {limits.size(UNPACKED_BYTES)}. Export it as CSV.")
-            return {name: _member(archive, member) for name, member in members.items()}
+                raise BadInput(
+                    f"{path} unpacks to over the limit of {limits.format_megabytes(UNPACKED_BYTES)}. Export it as CSV."
+                )
+            return {name: _read_zip_member(archive, member) for name, member in members.items()}
     except BadInput:
         raise
     except Exception as error:  # each decompressor has its own
-        raise BadInput(f"{path} is damaged or encrypted ({one_line(str(error), 80)}). Save or copy it again.") from None
+        raise BadInput(
+            f"{path} is damaged or encrypted ({shorten_to_line(str(error), 80)}). Save or copy it again."
+        ) from None
 
 
-def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    if member.compress_type not in _METHODS:
+def _read_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    if member.compress_type not in _SAFE_COMPRESSION_METHODS:
         raise ValueError("unusual compression")
     data = io.BytesIO()
     with archive.open(member) as file:

@@ -6,46 +6,52 @@ from functools import cache
 from typing import Any
 
 from fairtrial.analysis.outside import files
-from fairtrial.analysis.outside.cells import Cell
-from fairtrial.analysis.outside.observation import quoted
-from fairtrial.analysis.outside.request import Request, column_key
-from fairtrial.analysis.outside.sheet import Sheet, deciding, has_metric, matters, no_column
+from fairtrial.analysis.outside.cells import CellValue
+from fairtrial.analysis.outside.observation import quote_value
+from fairtrial.analysis.outside.request import AnalyzeOptions, normalise_column_name
+from fairtrial.analysis.outside.sheet import (
+    Sheet,
+    has_metric_column,
+    is_useful_column,
+    missing_column_error,
+    required_columns,
+)
 from fairtrial.core.errors import BadInput
 
-_DEPTH = 4
+_MAX_KEY_DEPTH = 4
 
 
-def read_json_lines(text: str, name: str, request: Request) -> Sheet:
-    sheet, needed, key_of = Sheet(name, [], {}), deciding(request), cache(column_key)
+def read_json_lines(text: str, name: str, request: AnalyzeOptions) -> Sheet:
+    sheet, needed, key_of = Sheet(name, [], {}), required_columns(request), cache(normalise_column_name)
     kept: dict[str, bool] = {}
-    for number, record in _records(text, name):
+    for number, record in _read_json_rows(text, name):
         if not isinstance(record, dict):
             raise BadInput(f"{name}, row {number} is not a JSON object. Write one object for each trial.")
-        for path, value in _flat(record, "", _DEPTH):
+        for path, value in _flatten_keys(record, "", _MAX_KEY_DEPTH):
             if (key := key_of(path)) not in kept:
-                kept[key] = matters(key, needed)
+                kept[key] = is_useful_column(key, needed)
                 if kept[key]:
                     sheet.columns[key] = []
             if kept[key]:
                 column = sheet.columns[key]
-                if len(column) > len(sheet.rows):
-                    raise BadInput(f"{name}, row {number}: two keys are named {quoted(key)}. Rename one.")
-                column += [""] * (len(sheet.rows) - len(column)) + [_cell(value)]
-        sheet.rows.append(number)
-        files.check_rows(len(sheet.rows), name)
-        if len(sheet.rows) * len(sheet.columns) > files.SHEET_CELLS:
+                if len(column) > len(sheet.row_numbers):
+                    raise BadInput(f"{name}, row {number}: two keys are named {quote_value(key)}. Rename one.")
+                column += [""] * (len(sheet.row_numbers) - len(column)) + [_json_to_cell(value)]
+        sheet.row_numbers.append(number)
+        files.check_row_limit(len(sheet.row_numbers), name)
+        if len(sheet.row_numbers) * len(sheet.columns) > files.SHEET_CELLS:
             raise BadInput(
                 f"{name} is over the limit of {files.SHEET_CELLS:,} values. Remove keys that are not needed."
             )
-    if not has_metric(kept, request):
-        raise no_column(name, request.metric, "--metric", kept)
+    if not has_metric_column(kept, request):
+        raise missing_column_error(name, request.metric, "--metric", kept)
     for column in sheet.columns.values():
-        column += [""] * (len(sheet.rows) - len(column))
+        column += [""] * (len(sheet.row_numbers) - len(column))
     sheet.header = list(kept)
     return sheet
 
 
-def _records(text: str, name: str) -> Iterator[tuple[int, Any]]:
+def _read_json_rows(text: str, name: str) -> Iterator[tuple[int, Any]]:
     if text.lstrip().startswith("["):
         yield from enumerate(files.parse_json(text, name), 1)
         return
@@ -55,14 +61,14 @@ def _records(text: str, name: str) -> Iterator[tuple[int, Any]]:
         yield number, files.parse_json(line[0].lstrip("\ufeff"), f"{name}, row {number}")
 
 
-def _flat(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _flatten_keys(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict) and depth:
-            yield from _flat(value, f"{prefix}{key}.", depth - 1)
+            yield from _flatten_keys(value, f"{prefix}{key}.", depth - 1)
         else:
             yield prefix + key, value
 
 
-def _cell(value: object) -> Cell:
+def _json_to_cell(value: object) -> CellValue:
     # An integer stays text, so that a long task ID keeps every digit.
     return "" if value is None else value if isinstance(value, float) else str(value)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from fairtrial.analysis.result import Finding, Scale
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import one_line
+from fairtrial.core.text import shorten_to_line
 
 
 @dataclass(slots=True)
-class Observation:
+class ImportedTrial:
     where: str  # the file and row, for messages
     levels: tuple[str, ...]  # the arm, or its level of each factor
     task: str
@@ -18,36 +18,36 @@ class Observation:
     flags: tuple[str, ...] = ()
     fault: str = ""  # why its values do not count
     error: str = ""  # one in spite of which its harness scored it
-    identity: str = ""  # tells it from its arm's other trials of the task, if the file says
-    version: str = ""  # of the task, if the file says
+    repeat_id: str = ""  # tells it from its arm's other trials of the task, if the file says
+    task_version: str = ""  # of the task, if the file says
 
 
 @dataclass
-class Reading:
-    observations: list[Observation] = field(default_factory=list)
+class ImportedResults:
+    trials: list[ImportedTrial] = field(default_factory=list)
     scales: dict[str, Scale] = field(default_factory=dict)  # of secondary scores
-    notes: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
-    def note(self, code: str, message: str) -> None:
-        self.notes.append(Finding(code=code, message=one_line(message, 1200)))
-
-
-def quoted(value: object) -> str:
-    return f"'{one_line(str(value)[:200], 60)}'"
+    def add_finding(self, code: str, message: str) -> None:
+        self.findings.append(Finding(code=code, message=shorten_to_line(message, 1200)))
 
 
-def reported(value: object, where: str) -> float | None:
+def quote_value(value: object) -> str:
+    return f"'{shorten_to_line(str(value)[:200], 60)}'"
+
+
+def parse_json_number(value: object, where: str) -> float | None:
     """A number that a program wrote in JSON. NaN is how some write that there is none."""
     if value is None or value != value:
         return None
     if not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise BadInput(f"{where}: {quoted(value)} is not a number that can be compared. Choose another --metric.")
+        raise BadInput(f"{where}: {quote_value(value)} is not a number that can be compared. Choose another --metric.")
     return float(value)
 
 
-def total(values: Iterable[object], where: str) -> float | None:
+def sum_json_numbers(values: Iterable[object], where: str) -> float | None:
     """A sum with a part unknown is unknown."""
-    numbers = [reported(value, where) for value in values]
+    numbers = [parse_json_number(value, where) for value in values]
     parts = [number for number in numbers if number is not None]
     if not numbers or len(parts) < len(numbers):
         return None

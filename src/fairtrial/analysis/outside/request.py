@@ -10,11 +10,11 @@ from fairtrial.core.errors import BadInput
 from fairtrial.design.scales import built_in_scale
 
 # Not NFKC, which would also make 10² into 102.
-_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class AnalyzeOptions:
     metric: str
     control: str | None = None
     arm: str | None = None
@@ -37,7 +37,7 @@ class Request:
             raise BadInput("--scope must be these-tasks or similar-tasks.")
         if self.arm and self.factors:
             raise BadInput("--factor takes the place of --arm. Give only one of them.")
-        keys = [column_key(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
+        keys = [normalise_column_name(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
         if len(set(keys)) < len(keys) or not all(keys):
             raise BadInput("The metric, the task and the arm or each factor must each name a column of its own.")
 
@@ -47,21 +47,21 @@ class Request:
 
     @property
     def scale(self) -> Scale:
-        usual = built_in_scale(column_key(self.metric))
+        usual = built_in_scale(normalise_column_name(self.metric))
         if self.cost or (usual and usual.better == "lower"):
             return Scale(better="lower", range=self.range)
         return Scale(range=self.range or (0.0, 1.0))
 
 
-def tidy(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Without the differences that mean nothing: spacing, colour codes, and how a letter is encoded."""
     if not text.isascii():
-        text = re.sub("[\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", text)).translate(_FULL_WIDTH)
+        text = re.sub("[\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", text)).translate(_FULL_WIDTH_TO_ASCII)
     if "\x1b" in text:
         text = re.sub(r"\x1b\[[0-9;]*m", "", text)
     return " ".join(text.split())
 
 
-def column_key(name: str) -> str:
+def normalise_column_name(name: str) -> str:
     """The same for `Cost USD`, `cost-usd` and `cost_usd`."""
-    return tidy(name).casefold().replace(" ", "_").replace("-", "_")
+    return normalise_text(name).casefold().replace(" ", "_").replace("-", "_")

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 
-from fairtrial.analysis.outside.observation import quoted
-from fairtrial.analysis.outside.request import column_key
-from fairtrial.core.errors import BadInput, suggest
-from fairtrial.core.metrics import COSTS
+from fairtrial.analysis.outside.observation import quote_value
+from fairtrial.analysis.outside.request import normalise_column_name
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.metrics import COST_METRICS
 
 
-def pick(metric: str, values: Mapping[str, object]) -> object:
+def get_metric_value(metric: str, values: Mapping[str, object]) -> object:
     if metric in values:
         return values[metric]
-    return next((value for name, value in values.items() if column_key(name) == column_key(metric)), None)
+    return next(
+        (value for name, value in values.items() if normalise_column_name(name) == normalise_column_name(metric)), None
+    )
 
 
 def require_metric(metric: str, known: set[str], where: str) -> None:
     # With no score at all, every trial was a fault, and that is the thing to say.
-    if known - set(COSTS) and column_key(metric) not in map(column_key, known):
-        raise BadInput(f"{where} has no metric {quoted(metric)}. {suggest(metric, sorted(known)[:100])}")
+    if known - set(COST_METRICS) and normalise_column_name(metric) not in map(normalise_column_name, known):
+        raise BadInput(f"{where} has no metric {quote_value(metric)}. {suggest_spelling(metric, sorted(known)[:100])}")

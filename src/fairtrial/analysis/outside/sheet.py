@@ -5,77 +5,79 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from fairtrial.analysis.outside import files
-from fairtrial.analysis.outside.cells import Cell
-from fairtrial.analysis.outside.observation import quoted
-from fairtrial.analysis.outside.request import Request, column_key
-from fairtrial.core.errors import BadInput, suggest
-from fairtrial.core.metrics import COSTS
-from fairtrial.core.text import listed
+from fairtrial.analysis.outside.cells import CellValue
+from fairtrial.analysis.outside.observation import quote_value
+from fairtrial.analysis.outside.request import AnalyzeOptions, normalise_column_name
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.metrics import COST_METRICS
+from fairtrial.core.text import join_names
 
-Row = tuple[int, Sequence[Cell]]  # numbered as an editor shows it
-HEADER_ROWS = 50
+NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
+HEADER_SEARCH_ROWS = 50
 
 
 @dataclass
 class Sheet:
     name: str
     header: list[str]  # the key of every column
-    columns: dict[str, list[Cell]]  # only those that can matter
-    rows: list[int] = field(default_factory=list)
-    commas: bool = False  # whether it may have decimal commas
+    columns: dict[str, list[CellValue]]  # only those that can matter
+    row_numbers: list[int] = field(default_factory=list)
+    may_have_decimal_commas: bool = False  # whether it may have decimal commas
 
-    def where(self, index: int) -> str:
-        return f"{self.name}, row {self.rows[index]}"
+    def describe_row(self, index: int) -> str:
+        return f"{self.name}, row {self.row_numbers[index]}"
 
 
-def deciding(request: Request) -> set[str]:
-    metric = column_key(request.metric)
+def required_columns(request: AnalyzeOptions) -> set[str]:
+    metric = normalise_column_name(request.metric)
     return {
         metric,
         f"{metric}_passed",
         f"{metric}_total",
-        *map(column_key, (request.task or "task", *request.arm_columns)),
+        *map(normalise_column_name, (request.task or "task", *request.arm_columns)),
     }
 
 
-def matters(key: str, needed: set[str]) -> bool:
-    return key in needed or key in COSTS or key == "repeat" or key.endswith(("_passed", "_total"))
+def is_useful_column(key: str, needed: set[str]) -> bool:
+    return key in needed or key in COST_METRICS or key == "repeat" or key.endswith(("_passed", "_total"))
 
 
-def has_metric(keys: Iterable[str], request: Request) -> bool:
-    metric, present = column_key(request.metric), set(keys)
+def has_metric_column(keys: Iterable[str], request: AnalyzeOptions) -> bool:
+    metric, present = normalise_column_name(request.metric), set(keys)
     return metric in present or {f"{metric}_passed", f"{metric}_total"} <= present
 
 
-def find_header(rows: Iterator[Row], request: Request) -> tuple[int, Row]:
+def find_header(rows: Iterator[NumberedRow], request: AnalyzeOptions) -> tuple[int, NumberedRow]:
     """Of the first rows, the earliest that is most like the header, and how like it: 100 or more will do."""
 
-    def likeness(row: Row) -> int:
-        keys = {column_key(str(cell)) for cell in row[1][: files.COLUMNS]} - {""}
-        return 100 * has_metric(keys, request) + 2 * len(keys & deciding(request)) + (len(keys) > 1)
+    def likeness(row: NumberedRow) -> int:
+        keys = {normalise_column_name(str(cell)) for cell in row[1][: files.COLUMNS]} - {""}
+        return 100 * has_metric_column(keys, request) + 2 * len(keys & required_columns(request)) + (len(keys) > 1)
 
-    best = max(islice(rows, HEADER_ROWS), key=likeness, default=(0, ()))
+    best = max(islice(rows, HEADER_SEARCH_ROWS), key=likeness, default=(0, ()))
     return likeness(best), best
 
 
-def no_column(name: str, column: str, option: str, header: Iterable[str]) -> BadInput:
+def missing_column_error(name: str, column: str, option: str, header: Iterable[str]) -> BadInput:
     known = [key[:60] for key in islice(filter(None, header), 200)]
     known += [key.removesuffix("_total") for key in known if key.endswith("_total")]
-    hint = suggest(column, known)
-    hint = hint if hint.startswith("Did") else f"It has {listed([quoted(key) for key in known], 15) or 'none'}."
-    return BadInput(f"{name} has no column {quoted(column)}. {hint} Name the right one with {option}.")
+    hint = suggest_spelling(column, known)
+    hint = (
+        hint if hint.startswith("Did") else f"It has {join_names([quote_value(key) for key in known], 15) or 'none'}."
+    )
+    return BadInput(f"{name} has no column {quote_value(column)}. {hint} Name the right one with {option}.")
 
 
-def sheet_of(name: str, header: Row, rows: Iterable[Row], request: Request) -> Sheet:
+def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], request: AnalyzeOptions) -> Sheet:
     if len(header[1]) > files.COLUMNS:
         raise BadInput(f"{name} is over the limit of {files.COLUMNS:,} columns. Remove those that are not needed.")
-    keys, needed = [column_key(str(cell)) for cell in header[1]], deciding(request)
-    if not has_metric(keys, request):
-        raise no_column(name, request.metric, "--metric", keys)
+    keys, needed = [normalise_column_name(str(cell)) for cell in header[1]], required_columns(request)
+    if not has_metric_column(keys, request):
+        raise missing_column_error(name, request.metric, "--metric", keys)
     places: dict[str, int] = {}
     for place, key in enumerate(keys):
-        if matters(key, needed) and places.setdefault(key, place) != place:
-            raise BadInput(f"{name}, row {header[0]}: two columns are named {quoted(key)}. Rename one.")
+        if is_useful_column(key, needed) and places.setdefault(key, place) != place:
+            raise BadInput(f"{name}, row {header[0]}: two columns are named {quote_value(key)}. Rename one.")
     sheet = Sheet(name, keys, {key: [] for key in places})
     least = 1 + max(place for key, place in places.items() if key in needed)
     for number, cells in rows:
@@ -87,12 +89,12 @@ def sheet_of(name: str, header: Row, rows: Iterable[Row], request: Request) -> S
                 f"{name}, row {number}: the header has {len(keys)} cells and this row has {len(cells)}. Give it one "
                 "for each column, put quotes round any that holds the separator, or remove the row."
             )
-        sheet.rows.append(number)
-        files.check_rows(len(sheet.rows), name)
+        sheet.row_numbers.append(number)
+        files.check_row_limit(len(sheet.row_numbers), name)
         for key, place in places.items():
             sheet.columns[key].append(cells[place] if place < len(cells) else "")
     return sheet
 
 
-def _is_blank(cells: Sequence[Cell]) -> bool:
+def _is_blank(cells: Sequence[CellValue]) -> bool:
     return not any(not isinstance(cell, str) or cell.strip() for cell in cells)

@@ -6,46 +6,48 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairtrial.analysis.outside import files
-from fairtrial.analysis.outside.columns import observe
+from fairtrial.analysis.outside.columns import import_sheet
 from fairtrial.analysis.outside.delimited import read_delimited
-from fairtrial.analysis.outside.harbor import is_job, read_job
-from fairtrial.analysis.outside.inspect_log import read_log
+from fairtrial.analysis.outside.harbor import import_harbor_job, is_harbor_job
+from fairtrial.analysis.outside.inspect_log import import_inspect_log
 from fairtrial.analysis.outside.json_lines import read_json_lines
-from fairtrial.analysis.outside.observation import Reading
-from fairtrial.analysis.outside.request import Request, tidy
+from fairtrial.analysis.outside.observation import ImportedResults
+from fairtrial.analysis.outside.request import AnalyzeOptions, normalise_text
 from fairtrial.analysis.outside.sheet import Sheet
 from fairtrial.analysis.outside.workbook import read_workbook
 from fairtrial.core.errors import BadInput
 
 
-def read_all(paths: Sequence[Path], request: Request) -> Reading:
+def import_paths(paths: Sequence[Path], request: AnalyzeOptions) -> ImportedResults:
     if not paths:
         raise BadInput("There is nothing to analyse. Name a table, a Harbor job folder or an Inspect log.")
-    reading = Reading()
+    reading = ImportedResults()
     try:
-        sources = [source for path in paths for source in _sources(path)]
-        for path, name in zip(sources, _names(sources), strict=True):
-            _read(path, name, len(sources) == 1, request, reading)
-            files.check_rows(len(reading.observations), str(path))
+        sources = [source for path in paths for source in _expand_folder(path)]
+        for path, name in zip(sources, _name_arms_after_paths(sources), strict=True):
+            _import_source(path, name, len(sources) == 1, request, reading)
+            files.check_row_limit(len(reading.trials), str(path))
     except OSError as error:
         raise BadInput(f"{error.filename or paths[0]}: {error.strerror or error}. Check the path.") from None
     return reading
 
 
-def _sources(path: Path) -> Iterator[Path]:
-    if not path.is_dir() or is_job(path):
+def _expand_folder(path: Path) -> Iterator[Path]:
+    if not path.is_dir() or is_harbor_job(path):
         yield path
-    elif inside := [one for one in sorted(path.iterdir()) if (is_job(one) if one.is_dir() else _is_log(one))]:
+    elif inside := [
+        one for one in sorted(path.iterdir()) if (is_harbor_job(one) if one.is_dir() else _is_inspect_log(one))
+    ]:
         yield from inside
     else:
         raise BadInput(f"{path} holds no Harbor trials, Harbor jobs or Inspect logs. For a table, name its file.")
 
 
-def _is_log(path: Path) -> bool:
+def _is_inspect_log(path: Path) -> bool:
     return path.suffix.lower() == ".eval"
 
 
-def _names(sources: list[Path]) -> list[str]:
+def _name_arms_after_paths(sources: list[Path]) -> list[str]:
     """What each would be called as an arm. Two of one name are told apart by their folders, never pooled."""
     seen: dict[tuple[int, int], Path] = {}
     for path in sources:
@@ -56,30 +58,30 @@ def _names(sources: list[Path]) -> list[str]:
     whole = [Path(os.path.abspath(path)) for path in sources]
     names = [path.name if path.is_dir() else path.stem for path in whole]
     for candidates in (names, [f"{path.parent.name}/{name}" for path, name in zip(whole, names, strict=True)]):
-        if len({tidy(name).casefold() for name in candidates}) == len(candidates):
-            return list(map(tidy, candidates))
+        if len({normalise_text(name).casefold() for name in candidates}) == len(candidates):
+            return list(map(normalise_text, candidates))
     return list(map(str, whole))
 
 
-def _read(path: Path, name: str, alone: bool, request: Request, reading: Reading) -> None:
+def _import_source(path: Path, name: str, alone: bool, request: AnalyzeOptions, reading: ImportedResults) -> None:
     by_column = bool(request.arm or request.factors)
-    if not path.is_dir() and not _is_log(path):
-        observe(_sheet(path, request), request, None if alone or by_column else name, reading)
+    if not path.is_dir() and not _is_inspect_log(path):
+        import_sheet(_read_sheet(path, request), request, None if alone or by_column else name, reading)
     elif by_column or request.task:
         raise BadInput(f"{path} has no columns: it names its own arm and tasks. Drop --arm, --task and --factor.")
     elif path.is_dir():
-        read_job(path, name, alone, request.metric, reading)
+        import_harbor_job(path, name, alone, request.metric, reading)
     else:
-        read_log(path, name, request.metric, reading)
+        import_inspect_log(path, name, request.metric, reading)
 
 
-def _sheet(path: Path, request: Request) -> Sheet:
+def _read_sheet(path: Path, request: AnalyzeOptions) -> Sheet:
     data = files.read_bytes(path)
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(path, request)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise BadInput(f"{path} is an old or password-protected workbook. Save it as xlsx with no password, or as CSV.")
-    text = re.sub(r"(?m)^```\w*$", "", files.text_of(data, str(path)))  # as copied from Markdown
+    text = re.sub(r"(?m)^```\w*$", "", files.decode_table_text(data, str(path)))  # as copied from Markdown
     if not (start := text.lstrip()[:100]):
         raise BadInput(f"{path} is empty. Give a header, and one row for each trial.")
     is_json = "".join(start.split()).startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson", ".json")

@@ -12,7 +12,7 @@ import sys
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 
-def read(data: bytes, cells: int, characters: int) -> dict[str, list[list[str | float]]]:
+def read_visible_sheets(data: bytes, cells: int, characters: int) -> dict[str, list[list[str | float]]]:
     too_many = f"it spans over the limit of {cells:,} cells"
     too_long = f"its cells hold over the limit of {characters >> 20} MB of text"
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -37,7 +37,7 @@ def main() -> None:
         with contextlib.suppress(ValueError, OSError):  # a lower limit stands already, or macOS has none
             resource.setrlimit(limit, (most, most))
     try:
-        answer = marshal.dumps(read(sys.stdin.buffer.read(), cells, characters))
+        answer = marshal.dumps(read_visible_sheets(sys.stdin.buffer.read(), cells, characters))
     except BaseException as error:  # a panic in calamine is not an Exception
         answer = marshal.dumps(str(error)[:200] or type(error).__name__)
     sys.stdout.buffer.write(answer)

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, pvariance
 
-from fairtrial.analysis.power.formula import Truth
+from fairtrial.analysis.power.formula import TrueEffect
 from fairtrial.analysis.result import Scale, Trial
-from fairtrial.analysis.values import rescaled
+from fairtrial.analysis.values import rescale_metric
 from fairtrial.design.model import Experiment
-from fairtrial.design.reach import Layout
-from fairtrial.design.scales import SCORE, built_in_scale
+from fairtrial.design.reach import DesignShape
+from fairtrial.design.scales import SCORE_SCALE, built_in_scale
 
-_USUAL_SIGMA = 0.5
-_MOST_LOG_RATIO = math.log(100)
+_TYPICAL_LOG_SIGMA = 0.5
+_MAX_LOG_RATIO = math.log(100)
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PilotData:
     """Graded trials to learn from."""
 
     source: str = ""
@@ -28,44 +28,44 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Belief:
+class Prior:
     """One metric. A score is turned so that higher is better, and a ratio is in logs."""
 
     scale: Scale
-    rates: tuple[float, ...]  # the control's mean score on each task; none for a ratio
+    control_means: tuple[float, ...]  # the control's mean score on each task; none for a ratio
     noise: float  # a score's variance as a share of that of pass or fail; for a ratio, the variance of a log
-    learnt_from: int  # trials
+    trial_count: int  # trials
 
     @cached_property
-    def headroom(self) -> float:
+    def max_gain(self) -> float:
         """The largest gain there is."""
-        return 1 - fmean(self.rates) if self.rates else _MOST_LOG_RATIO
+        return 1 - fmean(self.control_means) if self.control_means else _MAX_LOG_RATIO
 
     @cached_property
-    def _spread(self) -> float:
-        return pvariance(self.rates)
+    def _between_task_variance(self) -> float:
+        return pvariance(self.control_means)
 
-    def truth(self, layout: Layout, gain: float) -> Truth:
+    def true_effect(self, layout: DesignShape, gain: float) -> TrueEffect:
         """A gain closes the same share of each task's gap to the top."""
         within, between = 2 * self.noise, 0.0
-        if self.rates:
-            gap, kept = self.headroom, 1 - gain / self.headroom
-            squares = gap**2 + self._spread
+        if self.control_means:
+            gap, kept = self.max_gain, 1 - gain / self.max_gain
+            squares = gap**2 + self._between_task_variance
             within = self.noise * (gap - squares + kept * gap - kept**2 * squares)
-            between = (1 - kept) ** 2 * self._spread
-        return Truth(gain, within if layout.form == "within" else between + within / layout.repeats)
+            between = (1 - kept) ** 2 * self._between_task_variance
+        return TrueEffect(gain, within if layout.form == "within" else between + within / layout.repeats)
 
-    def effect(self, gain: float) -> float:
+    def to_reported_effect(self, gain: float) -> float:
         """As a result would give it: arm minus control in the metric's units, or arm over control."""
         signed = gain if self.scale.better == "higher" else 0.0 - gain
         return signed * (self.scale.range[1] - self.scale.range[0]) if self.scale.range else math.exp(signed)
 
 
-def believe(experiment: Experiment, metric: str, earlier: Earlier) -> Belief:
-    scale = Scale(**dict(experiment.metrics.get(metric) or built_in_scale(metric) or SCORE))
+def estimate_prior(experiment: Experiment, metric: str, earlier: PilotData) -> Prior:
+    scale = Scale(**dict(experiment.metrics.get(metric) or built_in_scale(metric) or SCORE_SCALE))
     cells: dict[tuple[str, str], list[float]] = defaultdict(list)
     for trial in earlier.trials:
-        if (value := rescaled(trial, metric, scale)) is not None:
+        if (value := rescale_metric(trial, metric, scale)) is not None:
             good = value if scale.better == "higher" else 1 - value
             cells[trial.arm, trial.task].append(good if scale.range else math.log(value))
     repeated = [(cell, fmean(cell)) for cell in cells.values() if len(cell) > 1]
@@ -73,7 +73,7 @@ def believe(experiment: Experiment, metric: str, earlier: Earlier) -> Belief:
     # A few trials often agree by luck, so each estimate has one typical trial mixed in.
     if scale.range is None:
         freedom = sum(len(cell) - 1 for cell, _ in repeated)
-        return Belief(scale, (), (squares + _USUAL_SIGMA**2) / (freedom + 1), freedom + len(repeated))
+        return Prior(scale, (), (squares + _TYPICAL_LOG_SIGMA**2) / (freedom + 1), freedom + len(repeated))
     noise = min((squares + 0.25) / (math.fsum(len(cell) * mean * (1 - mean) for cell, mean in repeated) + 0.25), 1.0)
     known = {
         task: (sum(cell) + noise / 2) / (len(cell) + noise)
@@ -81,18 +81,18 @@ def believe(experiment: Experiment, metric: str, earlier: Earlier) -> Belief:
         if arm == earlier.control
     }
     if not known:
-        return Belief(scale, _usual_rates(len(experiment.tasks)), 1.0, 0)
+        return Prior(scale, _typical_pass_rates(len(experiment.tasks)), 1.0, 0)
     pool, new = sorted(known.values()), [task.name for task in experiment.tasks if task.name not in known]
     known |= {task: pool[int((index + 0.5) * len(pool) / len(new))] for index, task in enumerate(new)}
-    return Belief(scale, tuple(known[task.name] for task in experiment.tasks), noise, sum(map(len, cells.values())))
+    return Prior(scale, tuple(known[task.name] for task in experiment.tasks), noise, sum(map(len, cells.values())))
 
 
-def _usual_rates(tasks: int) -> tuple[float, ...]:
+def _typical_pass_rates(tasks: int) -> tuple[float, ...]:
     """Evenly spaced quantiles of Beta(½, ½): most tasks are nearly always passed, or nearly always failed."""
     return tuple(math.sin(math.pi / 2 * (index + 0.5) / tasks) ** 2 for index in range(tasks))
 
 
-def mean_cost(experiment: Experiment, metric: str, earlier: Earlier) -> list[float] | None:
+def mean_cost_per_arm(experiment: Experiment, metric: str, earlier: PilotData) -> list[float] | None:
     """Of one trial of each arm, the control first. An arm not seen before counts as the control."""
     by_arm: dict[str, list[Trial]] = defaultdict(list)
     for trial in earlier.trials:
@@ -112,6 +112,6 @@ def _mean_over_tasks(trials: Iterable[Trial], metric: str) -> float | None:
     return fmean(map(fmean, by_task.values())) if by_task else None
 
 
-def truths(layout: Layout, beliefs: Sequence[Belief], gain: float) -> list[Truth]:
+def assume_true_effects(layout: DesignShape, beliefs: Sequence[Prior], gain: float) -> list[TrueEffect]:
     """The deciding metric gains, and no guarded one changes."""
-    return [belief.truth(layout, 0.0 if index else gain) for index, belief in enumerate(beliefs)]
+    return [belief.true_effect(layout, 0.0 if index else gain) for index, belief in enumerate(beliefs)]

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from fairtrial.analysis.power.beliefs import Earlier, believe
-from fairtrial.analysis.power.forecast import detectable_gain, showable_margin
+from fairtrial.analysis.power.beliefs import PilotData, estimate_prior
+from fairtrial.analysis.power.forecast import smallest_detectable_gain, smallest_equivalence_margin
 from fairtrial.design.model import Experiment
-from fairtrial.design.reach import Aim, Layout
+from fairtrial.design.reach import DecidingMetric, DesignShape
 from fairtrial.design.scales import is_ratio
 
 AS_DESIGNED = "as designed"
 
 
 @dataclass(frozen=True)
-class Option:
+class BudgetOption:
     change: str
     metric: str
     scope: str
@@ -25,14 +25,14 @@ class Option:
     equivalence_margin: float | None
 
 
-def options(experiment: Experiment, earlier: Earlier, trials: int) -> list[Option]:
+def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int) -> list[BudgetOption]:
     found = []
-    for change, wanted in _variants(experiment, trials):
-        if layout := _fitted(wanted, trials):
-            beliefs = [believe(experiment, aim.metric, earlier) for aim in layout.aims]
-            gain, margin = detectable_gain(layout, beliefs), showable_margin(layout, beliefs)
+    for change, wanted in _list_design_variants(experiment, trials):
+        if layout := _fit_to_budget(wanted, trials):
+            beliefs = [estimate_prior(experiment, aim.metric, earlier) for aim in layout.aims]
+            gain, margin = smallest_detectable_gain(layout, beliefs), smallest_equivalence_margin(layout, beliefs)
             found.append(
-                Option(
+                BudgetOption(
                     change=change,
                     metric=layout.aims[0].metric,
                     scope="these-tasks" if layout.form == "within" else "similar-tasks",
@@ -40,15 +40,15 @@ def options(experiment: Experiment, earlier: Earlier, trials: int) -> list[Optio
                     tasks=layout.tasks,
                     repeats=layout.repeats,
                     trials=layout.trials,
-                    detectable_effect=None if gain is None else beliefs[0].effect(gain),
+                    detectable_effect=None if gain is None else beliefs[0].to_reported_effect(gain),
                     equivalence_margin=margin,
                 )
             )
     return found
 
 
-def _variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, Layout]]:
-    layout = Layout.of(experiment)
+def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, DesignShape]]:
+    layout = DesignShape.from_experiment(experiment)
     main = layout.aims[0]
     yield AS_DESIGNED, layout
     if layout.sequential:
@@ -64,10 +64,13 @@ def _variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, Layout
     if not main.ratio:
         metered = all(any(phase.seats for phase in arm.phases) for arm in experiment.arms)
         cost = "cost_usd" if metered else "seconds"
-        yield f"decide on {cost} alone", replace(layout, aims=(Aim(cost, is_ratio(cost, experiment.metrics), 0.1),))
+        yield (
+            f"decide on {cost} alone",
+            replace(layout, aims=(DecidingMetric(cost, is_ratio(cost, experiment.metrics), 0.1),)),
+        )
 
 
-def _fitted(layout: Layout, trials: int) -> Layout | None:
+def _fit_to_budget(layout: DesignShape, trials: int) -> DesignShape | None:
     """As many of the tasks as fit, and then as many repeats."""
     blocks = trials // layout.arms
     tasks = min(layout.tasks, blocks // (2 if layout.form == "within" else 1))

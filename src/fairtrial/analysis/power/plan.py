@@ -6,25 +6,25 @@ from statistics import fmean
 from typing import Any
 
 from fairtrial.analysis.power import advice
-from fairtrial.analysis.power.beliefs import Earlier, believe, mean_cost
-from fairtrial.analysis.power.budget import Option, options
-from fairtrial.analysis.power.forecast import detectable_gain, forecast
+from fairtrial.analysis.power.beliefs import PilotData, estimate_prior, mean_cost_per_arm
+from fairtrial.analysis.power.budget import BudgetOption, list_budget_options
+from fairtrial.analysis.power.forecast import forecast_verdicts, smallest_detectable_gain
 from fairtrial.analysis.result import Finding, Scale
-from fairtrial.design.differences import Loaded, Settings
+from fairtrial.design.differences import InstructionFilesByArm, SettingsByArm
 from fairtrial.design.model import Experiment
-from fairtrial.design.reach import Layout, reachable
+from fairtrial.design.reach import DesignShape, reachable_verdicts
 from fairtrial.design.warnings import design_warnings
 
 
 @dataclass(frozen=True)
-class Bill:
+class CostEstimate:
     trials: int
     hours: float | None
     usd: float | None
 
 
 @dataclass(frozen=True)
-class Scenario:
+class PowerScenario:
     """What to expect if the true effect is this one."""
 
     effect: float
@@ -32,7 +32,7 @@ class Scenario:
     worse: float
     equivalent: float
     inconclusive: float
-    expected: Bill
+    expected: CostEstimate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +41,13 @@ class Plan:
     scales: dict[str, Scale]
     same: dict[str, str]
     # The rest is the JSON.
-    differences: Settings
-    instruction_files: Loaded
+    differences: SettingsByArm
+    instruction_files: InstructionFilesByArm
     reachable: list[str]
     detectable_effect: float | None
-    power: list[Scenario]
-    cap: Bill
-    budget: list[Option] | None
+    power: list[PowerScenario]
+    cap: CostEstimate
+    budget: list[BudgetOption] | None
     assumptions: list[str]
     advice: list[str]
     findings: list[Finding]
@@ -72,56 +72,58 @@ class Plan:
         }
 
 
-def draw_up(
+def build_plan(
     experiment: Experiment,
-    settings: tuple[Settings, dict[str, str]],
-    loaded: Loaded,
-    earlier: Earlier,
+    settings: tuple[SettingsByArm, dict[str, str]],
+    loaded: InstructionFilesByArm,
+    earlier: PilotData,
     trials: int | None,
 ) -> Plan:
-    layout, jobs = Layout.of(experiment), experiment.limits.jobs
-    beliefs = [believe(experiment, aim.metric, earlier) for aim in layout.aims]
+    layout, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
+    beliefs = [estimate_prior(experiment, aim.metric, earlier) for aim in layout.aims]
     main, margin = beliefs[0], layout.aims[0].margin
-    seconds, usd = (mean_cost(experiment, metric, earlier) for metric in ("seconds", "cost_usd"))
+    seconds, usd = (mean_cost_per_arm(experiment, metric, earlier) for metric in ("seconds", "cost_usd"))
 
-    def bill(stages: float, control_stages: float) -> Bill:
+    def bill(stages: float, control_stages: float) -> CostEstimate:
         blocks = layout.tasks * layout.repeats / layout.stages
         control, others = blocks * control_stages, blocks * stages * (layout.arms - 1)
 
         def total(each: list[float] | None, unit: float) -> float | None:
             return None if each is None else (control * each[0] + others * fmean(each[1:])) / unit
 
-        return Bill(round(control + others), total(seconds, 3600 * jobs), total(usd, 1))
+        return CostEstimate(round(control + others), total(seconds, 3600 * jobs), total(usd, 1))
 
-    def scenario(gain: float) -> Scenario:
-        found = forecast(layout, beliefs, gain)
+    def scenario(gain: float) -> PowerScenario:
+        found = forecast_verdicts(layout, beliefs, gain)
         shares = found.shares | {"inconclusive": max(1 - sum(found.shares.values()), 0.0)}
         rounded = {verdict: round(share, 3) for verdict, share in shares.items()}
-        return Scenario(effect=main.effect(gain), expected=bill(found.stages, found.control_stages), **rounded)
+        return PowerScenario(
+            effect=main.to_reported_effect(gain), expected=bill(found.stages, found.control_stages), **rounded
+        )
 
-    detectable = detectable_gain(layout, beliefs)
+    detectable = smallest_detectable_gain(layout, beliefs)
     unit = math.log1p(margin) if layout.aims[0].ratio else margin
-    gains = {0.0, detectable or 0.0, *(min(unit * times, main.headroom) for times in (1, 2, 4))}
-    budget = None if trials is None else options(experiment, earlier, trials)
+    gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
+    budget = None if trials is None else list_budget_options(experiment, earlier, trials)
     metrics = {layout.aims[0].metric, *(option.metric for option in budget or ())}
     return Plan(
         experiment=experiment,
-        scales={metric: believe(experiment, metric, Earlier()).scale for metric in metrics},
+        scales={metric: estimate_prior(experiment, metric, PilotData()).scale for metric in metrics},
         differences=settings[0],
         same=settings[1],
         instruction_files=loaded,
-        reachable=sorted(reachable(layout)),
-        detectable_effect=None if detectable is None else main.effect(detectable),
+        reachable=sorted(reachable_verdicts(layout)),
+        detectable_effect=None if detectable is None else main.to_reported_effect(detectable),
         power=[scenario(gain) for gain in sorted(gains)],
         cap=bill(layout.stages, layout.stages),
         budget=budget,
         assumptions=[
-            *advice.assumptions(layout, beliefs, earlier),
-            *advice.cost_assumptions(seconds is not None, usd is not None, jobs, earlier),
+            *advice.describe_power_assumptions(layout, beliefs, earlier),
+            *advice.describe_cost_assumptions(seconds is not None, usd is not None, jobs, earlier),
         ],
         advice=[
-            *(advice.best_use(budget or (), layout, main, trials) if trials else ()),
-            *advice.changes(layout, beliefs),
+            *(advice.recommend_budget_option(budget or (), layout, main, trials) if trials else ()),
+            *advice.suggest_design_changes(layout, beliefs),
         ],
         findings=[Finding(code=warning.code, message=warning.message) for warning in design_warnings(experiment)],
     )

@@ -5,32 +5,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.api.verifying.audit import Audit, differences
-from fairtrial.api.verifying.files import Files
+from fairtrial.api.verifying.audit import Verification, describe_differences
+from fairtrial.api.verifying.files import RecordFiles
 from fairtrial.core import limits
-from fairtrial.core.files import read_untrusted
+from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.metrics import CODE_MEASURES, parse_metrics
 from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
-from fairtrial.core.scratch import subfolder
+from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.scrub import Scrubber
-from fairtrial.core.usage import Request, Tokens
-from fairtrial.design.calibration import Key
+from fairtrial.core.usage import RecordedRequest, Tokens
+from fairtrial.design.calibration import ScoringKey
 from fairtrial.design.model import Arm, Suite
-from fairtrial.grading.results import read_results
-from fairtrial.grading.score import score
+from fairtrial.grading.results import read_suite_results
+from fairtrial.grading.score import score_run
 from fairtrial.grading.suite import SuiteRun
-from fairtrial.sandbox.base import Ending
-from fairtrial.trial.audit import Watch, audit_trial
-from fairtrial.trial.measures import measures
-from fairtrial.trial.meter import Meter
+from fairtrial.sandbox.base import ProcessResult
+from fairtrial.trial.audit import AuditChecklist, audit_trial
+from fairtrial.trial.measures import trial_metrics
+from fairtrial.trial.meter import UsageMeter
 
-Evidence = dict[str, bytes | None]  # None for a file that is absent or changed
+ReportFiles = dict[str, bytes | None]  # None for a file that is absent or changed
 
 
-def read_evidence(files: Files, folder: str, named: dict[str, str], prefix: str) -> Evidence:
+def read_report_files(files: RecordFiles, folder: str, named: dict[str, str], prefix: str) -> ReportFiles:
     """The reports among `named`, by their names less `prefix`."""
     return {
-        name.removeprefix(prefix): read_untrusted(files.folder / folder / name, limits.SUITE_REPORT_BYTES)
+        name.removeprefix(prefix): read_untrusted_file(files.folder / folder / name, limits.SUITE_REPORT_BYTES)
         if files.hashes.get(f"{folder}/{name}") == blob
         else None
         for name, blob in named.items()
@@ -46,71 +46,75 @@ def grade_numbers(grade: Grade) -> dict[str, Any]:
 def grade_differences(stored: Grade, found: Grade, *, metrics: bool = True) -> list[str]:
     def of(grade: Grade) -> dict[str, Any]:
         tests = {f"the test {test}": grade.missed.get(test, "passed") for test in stored.missed | found.missed}
-        return grade_numbers(grade if metrics else grade.but(metrics={})) | tests
+        return grade_numbers(grade if metrics else grade.replace(metrics={})) | tests
 
-    return differences(of(stored), of(found))
+    return describe_differences(of(stored), of(found))
 
 
-def check_grade(who: str, grade: Grade, suite: Suite, key: Key, reports: Evidence, scratch: Path, audit: Audit) -> None:
+def check_grade(
+    who: str, grade: Grade, suite: Suite, key: ScoringKey, reports: ReportFiles, scratch: Path, audit: Verification
+) -> None:
     if None in reports.values():
         audit.unchecked["grades whose suite output is withheld or damaged"] += 1
         return
-    with subfolder(scratch) as folder:
+    with temporary_subfolder(scratch) as folder:
         for number, (name, data) in enumerate(reports.items()):
             if name == "metrics.json" or name.endswith(".xml"):
                 (folder / (name if name == "metrics.json" else f"{number}.xml")).write_bytes(data or b"")
-        readings = [read_results(folder, suite.ignore, as_first_released=old) for old in (False, True)]
+        readings = [read_suite_results(folder, suite.ignore, as_first_released=old) for old in (False, True)]
     timed_out = "suite-timeout" in grade.flags
     if timed_out:
-        audit.note(f"{who} scored nothing because its suite timed out, which only --replay can check.")
-    ending = Ending(0, timed_out, 0.0, b"", b"", False)
-    found, released = (score(key, SuiteRun(results, ending, False, not suite.command)) for results in readings)
+        audit.add_note(f"{who} scored nothing because its suite timed out, which only --replay can check.")
+    ending = ProcessResult(0, timed_out, 0.0, b"", b"", False)
+    found, released = (score_run(key, SuiteRun(results, ending, False, not suite.command)) for results in readings)
     if grade_differences(grade, found) and not grade_differences(grade, released):
-        audit.note(f"{who} was scored by an earlier release, which misread its suite's output. A regrade mends that.")
+        audit.add_note(
+            f"{who} was scored by an earlier release, which misread its suite's output. A regrade mends that."
+        )
         found = released
     for difference in grade_differences(grade, found):
-        audit.problem(f"The score of {who} is not what its suite's output gives: {difference}.")
+        audit.add_problem(f"The score of {who} is not what its suite's output gives: {difference}.")
     audit.checked["grades"] += 1
 
 
-def check_metrics(who: str, outcome: TrialOutcome, arm: Arm, audit: Audit) -> None:
+def check_metrics(who: str, outcome: TrialOutcome, arm: Arm, audit: Verification) -> None:
     modelless = tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model")
     found = (
-        measures(outcome.phases, outcome.grade, outcome.judgement)
-        | audit_trial(Watch(modelless=modelless), outcome.phases)[1]
+        trial_metrics(outcome.phases, outcome.grade, outcome.judgement)
+        | audit_trial(AuditChecklist(modelless=modelless), outcome.phases)[1]
     )
     found |= {name: value for name, value in outcome.code.items() if name in CODE_MEASURES}
-    for difference in differences(outcome.metrics, found):
-        audit.problem(f"A metric of {who} is not what its grade and phases give: {difference}.")
+    for difference in describe_differences(outcome.metrics, found):
+        audit.add_problem(f"A metric of {who} is not what its grade and phases give: {difference}.")
     audit.checked["metrics"] += len(outcome.metrics)
 
 
-def check_reported(who: str, phase: PhaseOutcome, reports: Evidence, audit: Audit) -> None:
+def check_reported_metrics(who: str, phase: PhaseOutcome, reports: ReportFiles, audit: Verification) -> None:
     data = reports.get("metrics.json", b"{}")
     if data is None:
         audit.unchecked["metrics files that are withheld or damaged"] += 1
     elif "bad-metrics" not in phase.flags or phase.reported:
         said = parse_metrics(data)
         said = {k: v for k, v in said.items() if k in phase.reported or "reserved-metric" not in phase.flags}
-        for difference in differences(phase.reported, said):
-            audit.problem(f"A metric of {who} is not what phase {phase.name} reported: {difference}.")
+        for difference in describe_differences(phase.reported, said):
+            audit.add_problem(f"A metric of {who} is not what phase {phase.name} reported: {difference}.")
 
 
-def check_tokens(who: str, phase: PhaseOutcome, requests: Sequence[Request], audit: Audit) -> None:
-    meter, seen = Meter(phase.name, "", lambda _: True, Scrubber()), False
+def check_tokens(who: str, phase: PhaseOutcome, requests: Sequence[RecordedRequest], audit: Verification) -> None:
+    meter, seen = UsageMeter(phase.name, "", lambda _: True, Scrubber()), False
     for request in requests:
-        meter.add(request)
+        meter.add_request(request)
         seen |= request.source == "gateway"
     if not seen and list(phase.usage.values()) == [(None,)]:
         return  # the agent called its provider itself, and did not say what it used
-    audit.checked["requests of graded trials"] += meter.requests
-    stored, counted, abandoned = (_by_request(usage) for usage in (phase.usage, meter.counted, meter.abandoned))
+    audit.checked["requests of graded trials"] += meter.request_count
+    stored, counted, abandoned = (_count_requests(usage) for usage in (phase.usage, meter.counted, meter.abandoned))
     # An abandoned answer is either left out or unknown. Which, has depended on the release and on its neighbours.
     if not counted <= stored <= counted + abandoned or (abandoned and not stored):
-        audit.problem(f"The tokens of {who}, phase {phase.name}, are not those of its usage lines.")
+        audit.add_problem(f"The tokens of {who}, phase {phase.name}, are not those of its usage lines.")
     if not {(names.requested, names.served) for names in phase.models} <= {(r.requested, r.model) for r in requests}:
-        audit.problem(f"The models of {who}, phase {phase.name}, are not those of its usage lines.")
+        audit.add_problem(f"The models of {who}, phase {phase.name}, are not those of its usage lines.")
 
 
-def _by_request(usage: Mapping[str, Sequence[Tokens | None]]) -> Counter[tuple[str, Tokens | None]]:
+def _count_requests(usage: Mapping[str, Sequence[Tokens | None]]) -> Counter[tuple[str, Tokens | None]]:
     return Counter((model, tokens) for model, used in usage.items() for tokens in used)

@@ -3,13 +3,13 @@
 import itertools
 import re
 
-from fairtrial.core.text import decode
-from fairtrial.design.skills import SKILL
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import Entry, Tree
+from fairtrial.core.text import decode_text_file
+from fairtrial.design.skills import SKILL_FILE
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, TreeEntry
 
 # Lists of coprime lengths, so that no sentence comes twice in 1,001.
-_PLACES = (
+_SHAM_PLACES = (
     "In the valley",
     "Near the coast",
     "On the plateau",
@@ -18,11 +18,11 @@ _PLACES = (
     "By the lake",
     "In the north",
 )
-_THINGS = (
+_SHAM_SUBJECTS = (
     *("the morning mist", "a light wind", "the winter frost", "a low cloud", "the evening rain", "a thin haze"),
     *("the summer heat", "an early snow", "the autumn light", "a passing shower", "the spring dew"),
 )
-_DOINGS = (
+_SHAM_PREDICATES = (
     *("lingers over the meadows", "comes and goes", "settles on the hedges", "reaches the orchards", "fades by noon"),
     *("returns most years", "covers the lower slopes", "crosses the marshes", "is a familiar sight"),
     *("arrives from the west", "lasts for some hours", "touches the old pines", "drifts toward the hills"),
@@ -30,21 +30,21 @@ _DOINGS = (
 _FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
 
 
-def neutral_text(length: int) -> str:
+def generate_neutral_text(length: int) -> str:
     text = ""
-    parts = zip(*map(itertools.cycle, (_PLACES, _THINGS, _DOINGS, "    \n")), strict=False)
+    parts = zip(*map(itertools.cycle, (_SHAM_PLACES, _SHAM_SUBJECTS, _SHAM_PREDICATES, "    \n")), strict=False)
     while len(text) < length:
         place, thing, doing, end = next(parts)
         text += f"{place}, {thing} {doing}.{end}"
     return text[: length - 1] + "\n" if length else ""
 
 
-def sham_of(files: Tree, blobs: Blobs, *, is_skill: bool) -> Tree:
+def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
     """A sham skill keeps its name and description, so that it is offered and chosen as the real one is."""
     sham = {}
     for path, entry in files.items():
-        if not is_skill or path.partition("/")[2] == SKILL:
-            text = decode(blobs.read(entry.blob), path)
+        if not is_skill or path.partition("/")[2] == SKILL_FILE:
+            text = decode_text_file(blobs.read(entry.blob), path)
             head = found[0] if is_skill and (found := _FRONT_MATTER.match(text)) else ""
-            sham[path] = Entry("file", blobs.put((head + neutral_text(len(text) - len(head))).encode()))
+            sham[path] = TreeEntry("file", blobs.put((head + generate_neutral_text(len(text) - len(head))).encode()))
     return sham

@@ -10,25 +10,25 @@ from typing import Any, Literal
 from fairtrial.agents.base import Agent
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.secret_scan import Scan, refuse_secrets
-from fairtrial.core.text import decode, listed
-from fairtrial.design.skills import SKILL, NoSkill, read_skills, skill_folders, without_evals
-from fairtrial.design.sources import Sources
-from fairtrial.design.toml_file import read_file
-from fairtrial.design.treatments import read_mcp
+from fairtrial.core.secret_scan import SecretScanMode, refuse_secrets
+from fairtrial.core.text import decode_text_file, join_names
+from fairtrial.design.skills import SKILL_FILE, NoSkillFound, find_skill_folders, read_skills, without_evals
+from fairtrial.design.sources import InputReader
+from fairtrial.design.toml_file import read_limited_file
+from fairtrial.design.treatments import read_mcp_servers
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
 MCP_FILE = "mcp.json"
-INSTRUCTION_NAMES = (
+INSTRUCTION_FILE_NAMES = (
     *("AGENTS.md", "AGENT.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "CONVENTIONS.md"),
     *("copilot-instructions.md", ".cursorrules", ".windsurfrules", ".clinerules"),
 )
-_IMPORT = re.compile(r"(?m)^(.*?)(?<![\w`])@((?:\./)?[\w./-]+\.\w+)")
+_FILE_IMPORT = re.compile(r"(?m)^(.*?)(?<![\w`])@((?:\./)?[\w./-]+\.\w+)")
 
 
 @dataclass(frozen=True)
-class Treatment:
+class ComparedTreatment:
     kind: Literal["instructions", "skills", "mcp"]
     label: str
     files: trees.Tree  # an instruction file is under its own name, and each skill in a folder of its declared name
@@ -37,53 +37,55 @@ class Treatment:
     servers: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
-    def fit(self, agent: Agent) -> int:
+    def rate_suitability(self, agent: Agent) -> int:
         """0 if the agent cannot take it, and 2 if it is that agent's own kind of file."""
         if self.kind == "instructions":
-            return bool(agent.instruction_files) + self._has_name_for(agent)
+            return bool(agent.instruction_files) + self._is_native_file_of(agent)
         if self.kind == "mcp":
-            return int(agent.takes_mcp)
+            return int(agent.supports_mcp)
         is_own = f"/{agent.skills_folder}/" in f"{self.origins[0]}/"
         return bool(agent.skills_folder) + is_own
 
-    def for_agent(self, agent: Agent) -> trees.Tree:
+    def name_files_for(self, agent: Agent) -> trees.Tree:
         """An instruction file takes the name that the agent reads."""
-        if self.kind != "instructions" or self._has_name_for(agent):
+        if self.kind != "instructions" or self._is_native_file_of(agent):
             return self.files
         return {agent.instruction_files[0].lstrip("/"): self.files[self.label]}
 
-    def _has_name_for(self, agent: Agent) -> bool:
+    def _is_native_file_of(self, agent: Agent) -> bool:
         """A name that the agent reads only for want of its usual one is not its own."""
         glob = f"/{self.label}"
-        return glob in agent.instruction_files[:1] or (glob in agent.instruction_files and glob not in agent.hidden_by)
+        return glob in agent.instruction_files[:1] or (
+            glob in agent.instruction_files and glob not in agent.instruction_overrides
+        )
 
 
-def read_treatment(given: Path, repository: Path, blobs: Blobs) -> Treatment:
+def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedTreatment:
     """A relative path is looked for here, and then in the repository."""
     path = Path(os.path.abspath(next((p for p in (given, repository / given) if p.exists()), given)))
     if not path.exists():
         raise BadInput(f"--compare: there is no {given}, here or in {repository}. Fix the path.")
-    if path.is_dir() or path.name == SKILL:
-        return _skills(path if path.is_dir() else path.parent, blobs)
+    if path.is_dir() or path.name == SKILL_FILE:
+        return _read_skills_treatment(path if path.is_dir() else path.parent, blobs)
     if path.suffix == ".json":
-        return _mcp(path, blobs)
-    if path.name in INSTRUCTION_NAMES or path.suffix.lower() in (".md", ".mdc", ".markdown", ".txt"):
-        return _instructions(path, blobs)
+        return _read_mcp_treatment(path, blobs)
+    if path.name in INSTRUCTION_FILE_NAMES or path.suffix.lower() in (".md", ".mdc", ".markdown", ".txt"):
+        return _read_instruction_treatment(path, blobs)
     raise BadInput(
         f"--compare: {given} is of no known kind. Name an instruction file (such as AGENTS.md), a skill's folder, "
         "a folder of skills, or an MCP configuration (.json)."
     )
 
 
-def _text(path: Path) -> str:
-    return decode(read_file(path, str(path), limits.CONFIG_BYTES), str(path))
+def _read_text_file(path: Path) -> str:
+    return decode_text_file(read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path))
 
 
-def _with_targets(paths: list[Path]) -> tuple[Path, ...]:
+def _add_link_targets(paths: list[Path]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())))
 
 
-def _instructions(path: Path, blobs: Blobs) -> Treatment:
+def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     parts, others = [path], []
 
     def expanded(file: Path) -> str:
@@ -93,7 +95,7 @@ def _instructions(path: Path, blobs: Blobs) -> Treatment:
             target = file.parent / found[2]
             if not target.is_file():
                 return found[0]
-            if target.name not in INSTRUCTION_NAMES:
+            if target.name not in INSTRUCTION_FILE_NAMES:
                 others.append(found[2])
                 return found[0]
             if target.resolve() in map(Path.resolve, parts):
@@ -101,43 +103,45 @@ def _instructions(path: Path, blobs: Blobs) -> Treatment:
             parts.append(Path(os.path.abspath(target)))
             return f"{found[1]}\n{expanded(target)}".strip("\n") + "\n"
 
-        return _IMPORT.sub(replace, _text(file))
+        return _FILE_IMPORT.sub(replace, _read_text_file(file))
 
     if not (text := expanded(path)).strip():
         raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
-    note = f"{path.name} imports {listed(others)}, which is not copied: each task has its own version, or none."
-    files = {path.name: trees.Entry("file", blobs.put(text.encode()))}
-    return Treatment("instructions", path.name, files, _with_targets(parts), notes=(note,) * bool(others))
+    note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
+    files = {path.name: trees.TreeEntry("file", blobs.put(text.encode()))}
+    return ComparedTreatment("instructions", path.name, files, _add_link_targets(parts), notes=(note,) * bool(others))
 
 
-def _skills(path: Path, blobs: Blobs) -> Treatment:
-    sources = Sources(path.parent, blobs)
+def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+    sources = InputReader(path.parent, blobs)
     try:
         folders = {
-            name: trees.load(tree, blobs) for name, tree in read_skills([path.name], sources, "--compare").items()
+            name: trees.load_tree(tree, blobs) for name, tree in read_skills([path.name], sources, "--compare").items()
         }
-    except NoSkill:
+    except NoSkillFound:
         raise BadInput(
-            f"--compare: {path} holds no {SKILL}. Name a skill's folder, a folder of skills, or a single file."
+            f"--compare: {path} holds no {SKILL_FILE}. Name a skill's folder, a folder of skills, or a single file."
         ) from None
     kept = {name: without_evals(tree) for name, tree in folders.items()}
     files = {f"{name}/{inner}": entry for name, tree in kept.items() for inner, entry in tree.items()}
-    names = [name for name, tree in folders.items() if SKILL in tree]
+    names = [name for name, tree in folders.items() if SKILL_FILE in tree]
     # Each folder that was read is the one that was named, or one that a link in it leads to.
-    read = {path.parent / name: trees.load(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")}
-    origins = [place / folder for place, tree in read.items() for folder in skill_folders(tree)]
-    label = f"the skill{'s' * (len(names) > 1)} {listed(names, 3)}"
+    read = {
+        path.parent / name: trees.load_tree(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")
+    }
+    origins = [place / folder for place, tree in read.items() for folder in find_skill_folders(tree)]
+    label = f"the skill{'s' * (len(names) > 1)} {join_names(names, 3)}"
     notes = [
         f"The evals/ of {name} is left out, since it holds answers." for name in names if kept[name] != folders[name]
     ]
-    return Treatment("skills", label, files, _with_targets(origins), tuple(names), notes=tuple(notes))
+    return ComparedTreatment("skills", label, files, _add_link_targets(origins), tuple(names), notes=tuple(notes))
 
 
-def _mcp(path: Path, blobs: Blobs) -> Treatment:
-    servers = read_mcp([path.name], Sources(path.parent, blobs), "--compare")
+def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+    servers = read_mcp_servers([path.name], InputReader(path.parent, blobs), "--compare")
     # Only the servers: the file may hold other settings of the user's.
     data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
-    refuse_secrets(data, Scan.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
-    label = f"the MCP server{'s' * (len(servers) > 1)} {listed(list(servers), 3)}"
-    files = {MCP_FILE: trees.Entry("file", blobs.put(data.encode()))}
-    return Treatment("mcp", label, files, _with_targets([path]), tuple(servers), servers)
+    refuse_secrets(data, SecretScanMode.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
+    label = f"the MCP server{'s' * (len(servers) > 1)} {join_names(list(servers), 3)}"
+    files = {MCP_FILE: trees.TreeEntry("file", blobs.put(data.encode()))}
+    return ComparedTreatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)

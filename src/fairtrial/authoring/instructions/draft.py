@@ -2,15 +2,15 @@
 
 import re
 
-from fairtrial.authoring.instructions.interface import interface
-from fairtrial.authoring.instructions.message import wanted
-from fairtrial.grading.leaks import Secrets
-from fairtrial.grading.names import needs
-from fairtrial.grading.reading.fix import edits
-from fairtrial.trees.blobs import Blobs
+from fairtrial.authoring.instructions.interface import describe_required_interface
+from fairtrial.authoring.instructions.message import extract_request
+from fairtrial.grading.leaks import FixLeakDetector
+from fairtrial.grading.names import find_required_names
+from fairtrial.grading.reading.fix import list_source_edits
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
 
-_FILLER = re.compile(
+_FILLER_WORD = re.compile(
     r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
     r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
     r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
@@ -18,7 +18,7 @@ _FILLER = re.compile(
 )
 
 
-class NoInstruction(Exception):
+class NoInstructionError(Exception):
     """The commit does not say what was wanted."""
 
     def __init__(self, reason: str) -> None:
@@ -26,19 +26,19 @@ class NoInstruction(Exception):
         self.reason = reason
 
 
-def telling_words(text: str) -> list[str]:
-    return [word for word in re.findall(r"\w+", text) if not (_FILLER.fullmatch(word) or word.isdigit())]
+def find_meaningful_words(text: str) -> list[str]:
+    return [word for word in re.findall(r"\w+", text) if not (_FILLER_WORD.fullmatch(word) or word.isdigit())]
 
 
-def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs: Blobs) -> str:
+def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs: BlobStore) -> str:
     """`tests` holds the changed test files, at their paths in the tree."""
-    fix = [edit for edit in edits(repo, solved, blobs) if edit.path not in tests]
-    suite = edits(repo, tests, blobs)
-    secrets, needed = Secrets(fix, suite), needs(fix, suite, solved)
-    paragraphs = wanted(message, secrets)
-    said = telling_words(" ".join(paragraphs))
+    fix = [edit for edit in list_source_edits(repo, solved, blobs) if edit.path not in tests]
+    suite = list_source_edits(repo, tests, blobs)
+    secrets, needed = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
+    paragraphs = extract_request(message, secrets)
+    said = find_meaningful_words(" ".join(paragraphs))
     # One word is enough only if it is the thing to add, as in "Add subfactorial()".
     if len(said) < 2 and not any(need.name in said for need in needed):
-        raise NoInstruction("its message does not say what was wanted, or only by giving the fix away")
-    text = "\n\n".join(filter(None, [*paragraphs, interface(needed, secrets)]))
+        raise NoInstructionError("its message does not say what was wanted, or only by giving the fix away")
+    text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(needed, secrets)]))
     return f"{text}\n"

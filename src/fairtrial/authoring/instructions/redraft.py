@@ -4,20 +4,20 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from fairtrial.authoring.instructions.interface import interface
-from fairtrial.core.files import replace_file
-from fairtrial.core.text import one_line
-from fairtrial.grading.fairness import Fairness
-from fairtrial.grading.leaks import Secrets
-from fairtrial.grading.names import needs
+from fairtrial.authoring.instructions.interface import describe_required_interface
+from fairtrial.core.files import write_atomically
+from fairtrial.core.text import shorten_to_line
+from fairtrial.grading.fairness import InstructionChecker
+from fairtrial.grading.leaks import FixLeakDetector
+from fairtrial.grading.names import find_required_names
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.diff import readable_diff
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.diff import render_unified_diff
 
-CREDIT = "# instruction.md is model-written: redrafted by "
-_MOST_ASKS = 3
-_MOST_SHOWN = 40_000  # characters of each part
-_ANSWER_WORDS = range(5, 1500)
+_MODEL_CREDIT_PREFIX = "# instruction.md is model-written: redrafted by "
+_MAX_ASKS = 3
+_MAX_PROMPT_PART_LENGTH = 40_000  # characters of each part
+_ACCEPTED_WORD_COUNTS = range(5, 1500)
 _PROMPT = """\
 Write the instruction for a programming task that is made from a real commit. An engineer will get the repository as
 it was before the commit, and your instruction. Hidden tests will grade the work.
@@ -48,43 +48,54 @@ This will be added after your text, so you need not repeat it:
 """
 
 
-class NotRedrafted(Exception):
+class RedraftError(Exception):
     """The message says why."""
 
 
-def redrafted(message: str, fairness: Fairness, blobs: Blobs, ask: Callable[[str], tuple[str, str]]) -> str:
+def _ask_for_instruction(
+    message: str, fairness: InstructionChecker, blobs: BlobStore, ask: Callable[[str], tuple[str, str]]
+) -> str:
     """`ask` gives the model's answer to a prompt, and how its program failed if it did."""
-    repo, solved, fix = fairness.repo, fairness.solved[0], fairness.fixes[0]
-    appendix = interface(needs(fix, fairness.tests, solved), Secrets(fix, fairness.tests))
+    repo, solved, fix = fairness.repo, fairness.solved_trees[0], fairness.fixes[0]
+    appendix = describe_required_interface(
+        find_required_names(fix, fairness.tests, solved), FixLeakDetector(fix, fairness.tests)
+    )
     parts = {
         "appendix": appendix,
         "message": message,
-        "tests": readable_diff(repo, trees.apply(repo, fairness.suite), blobs).decode(),
-        "change": readable_diff(repo, solved, blobs).decode(),
+        "tests": render_unified_diff(repo, trees.apply_changes(repo, fairness.suite), blobs).decode(),
+        "change": render_unified_diff(repo, solved, blobs).decode(),
     }
-    shown = {name: text[:_MOST_SHOWN] + "\n[cut]" * (len(text) > _MOST_SHOWN) for name, text in parts.items()}
+    shown = {
+        name: text[:_MAX_PROMPT_PART_LENGTH] + "\n[cut]" * (len(text) > _MAX_PROMPT_PART_LENGTH)
+        for name, text in parts.items()
+    }
     problem = ""
-    for _ in range(_MOST_ASKS):
+    for _ in range(_MAX_ASKS):
         complaint = f"An earlier answer was refused, because {problem}.\n" if problem else ""
         answer, failure = ask(_PROMPT.format(**shown, complaint=complaint))
         if failure:
-            raise NotRedrafted(failure)
+            raise RedraftError(failure)
         body = "".join(re.findall(r"(?s)<instruction>((?:(?!<instruction>).)*?)</instruction>", answer)[-1:]).strip()
         instruction = "\n\n".join(filter(None, [body, appendix])) + "\n"
-        if len(body.split()) not in _ANSWER_WORDS or "\0" in body:
+        if len(body.split()) not in _ACCEPTED_WORD_COUNTS or "\0" in body:
             problem = "it held no instruction of a sensible length between the tags"
-        elif leak := fairness.leak(instruction):
-            problem = f"it gave away part of the change ({one_line(leak, 80)})"
-        elif names := fairness.unstated(instruction):
-            problem = f"it did not state {one_line(', '.join(names))}"
+        elif leak := fairness.find_leak(instruction):
+            problem = f"it gave away part of the change ({shorten_to_line(leak, 80)})"
+        elif names := fairness.find_unstated_names(instruction):
+            problem = f"it did not state {shorten_to_line(', '.join(names))}"
         else:
             return instruction
-    raise NotRedrafted(f"{_MOST_ASKS} answers were refused, the last because {problem}")
+    raise RedraftError(f"{_MAX_ASKS} answers were refused, the last because {problem}")
 
 
-def write_redraft(folder: Path, instruction: str, model: str) -> None:
+def _write_redraft(folder: Path, instruction: str, model: str) -> None:
     """The credit goes in task.toml, which no agent is shown, and goes first: a crash leaves nothing uncredited."""
     file = folder / "task.toml"
-    lines = [line for line in file.read_bytes().splitlines(keepends=True) if not line.startswith(CREDIT.encode())]
-    replace_file(file, b"".join(lines).rstrip() + f"\n\n{CREDIT}{one_line(model)}.\n".encode())
-    replace_file(folder / "instruction.md", instruction.encode())
+    lines = [
+        line
+        for line in file.read_bytes().splitlines(keepends=True)
+        if not line.startswith(_MODEL_CREDIT_PREFIX.encode())
+    ]
+    write_atomically(file, b"".join(lines).rstrip() + f"\n\n{_MODEL_CREDIT_PREFIX}{shorten_to_line(model)}.\n".encode())
+    write_atomically(folder / "instruction.md", instruction.encode())

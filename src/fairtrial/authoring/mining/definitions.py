@@ -2,16 +2,18 @@
 
 import re
 
-_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async def|func)\s+(\w+)", re.MULTILINE)
+_DEFINITION_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async def|func)\s+(\w+)", re.MULTILINE)
 
 
-def definitions(text: str) -> dict[str, str]:
-    starts = list(_START.finditer(text))
+def split_top_level_definitions(text: str) -> dict[str, str]:
+    starts = list(_DEFINITION_START.finditer(text))
     ends = [*(start.start() for start in starts[1:]), len(text)]
-    return {start[1]: _own(text[start.start() : end]) for start, end in zip(starts, ends, strict=False)}
+    return {
+        start[1]: _strip_trailing_comments(text[start.start() : end]) for start, end in zip(starts, ends, strict=False)
+    }
 
 
-def _own(block: str) -> str:
+def _strip_trailing_comments(block: str) -> str:
     """Less the comment that introduces the next one."""
     lines = block.splitlines()
     while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import one_line
-from fairtrial.trees.git import GitFailed, git
+from fairtrial.core.text import shorten_to_line
+from fairtrial.trees.git import GitFailed, run_git
 
-_PAGE = 500
-_MOST_IN_A_BRANCH = 10
-_LONG_LIVED = re.compile(r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')")
+_COMMITS_PER_PAGE = 500
+_MAX_SHORT_BRANCH_COMMITS = 10
+_LONG_LIVED_BRANCH_MERGE = re.compile(
+    r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')"
+)
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,15 @@ class Commit:
 
     @property
     def subject(self) -> str:
-        return one_line(self.message.strip().partition("\n")[0], 200)
+        return shorten_to_line(self.message.strip().partition("\n")[0], 200)
 
 
-class Repository:
+class MinedRepository:
     def __init__(self, place: Path, path: str) -> None:
         if not place.is_dir():
             raise BadInput(f"{place} is not a folder. Name a git repository on this machine: clone it first.")
         try:
-            bare, shallow, prefix = self._facts(place)
+            bare, shallow, prefix = self._query_layout(place)
         except GitFailed as error:
             raise BadInput(f"{place} is not a git repository that can be read ({error}).") from None
         self.root = place.resolve()
@@ -42,30 +44,30 @@ class Repository:
         self.is_shallow = shallow == "true"
         self.path = os.path.normpath(prefix + path.strip("/")).removeprefix("./")
         self.path = "" if self.path == "." else self.path
-        self.head = self._ask("rev-parse", "--verify", "HEAD^{commit}")
+        self.head = self._try_git("rev-parse", "--verify", "HEAD^{commit}")
         if not self.head:
             raise BadInput(f"{place} has no commits yet, so there is nothing to mine.")
-        if self.path and self._ask("cat-file", "-t", f"{self.head}:{self.path}") != "tree":
+        if self.path and self._try_git("cat-file", "-t", f"{self.head}:{self.path}") != "tree":
             raise BadInput(f"--path: the newest commit has no folder '{self.path}'. Name it from the top of {place}.")
-        if self._ask("config", "--get-regexp", r"^remote\..*\.promisor$", "true"):
+        if self._try_git("config", "--get-regexp", r"^remote\..*\.promisor$", "true"):
             raise BadInput(
                 f"{place} is a partial clone, and reading its history would download files into it. "
                 "Clone it again without --filter."
             )
 
     @staticmethod
-    def _facts(place: Path) -> list[str]:
+    def _query_layout(place: Path) -> list[str]:
         asked = ("--is-bare-repository", "--is-shallow-repository", "--show-prefix")
-        return os.fsdecode(git(place, "rev-parse", *asked)).split("\n")[:3]
+        return os.fsdecode(run_git(place, "rev-parse", *asked)).split("\n")[:3]
 
-    def _ask(self, *arguments: str) -> str:
+    def _try_git(self, *arguments: str) -> str:
         with suppress(GitFailed):
-            return git(self.root, *arguments).decode(errors="replace").strip()
+            return run_git(self.root, *arguments).decode(errors="replace").strip()
         return ""
 
-    def changes(self) -> Iterator[Commit]:
+    def walk_commits(self) -> Iterator[Commit]:
         """A short branch is one change, since its fix and its tests are often in different commits."""
-        pending = [self._line(self.head)]
+        pending = [self._walk_first_parents(self.head)]
         while pending:
             commit = next(pending[-1], None)
             if commit is None:
@@ -74,33 +76,37 @@ class Repository:
                 yield commit
             else:
                 span = f"{commit.parents[0]}..{commit.parents[1]}"
-                own = self._log("--no-merges", f"--max-count={_MOST_IN_A_BRANCH + 1}", span)
-                if len(own) > _MOST_IN_A_BRANCH or _LONG_LIVED.match(commit.message):
-                    pending.append(self._line(span))
+                own = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
+                if len(own) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_BRANCH_MERGE.match(commit.message):
+                    pending.append(self._walk_first_parents(span))
                 else:
-                    yield replace(commit, message=_merge_message(commit, own[::-1]))
+                    yield replace(commit, message=_build_merge_message(commit, own[::-1]))
 
-    def lines_changed(self, commit: Commit) -> dict[str, int]:
+    def count_changed_lines(self, commit: Commit) -> dict[str, int]:
         """By path. A binary file counts as one line."""
-        listing = git(self.root, "diff-tree", "-r", "-z", "--numstat", "--no-renames", commit.parents[0], commit.hash)
+        listing = run_git(
+            self.root, "diff-tree", "-r", "-z", "--numstat", "--no-renames", commit.parents[0], commit.hash
+        )
         rows = (row.split(b"\t", 2) for row in listing.split(b"\0") if row)
         return {os.fsdecode(path): 1 if more == b"-" else int(more) + int(fewer) for more, fewer, path in rows}
 
-    def _line(self, span: str) -> Iterator[Commit]:
+    def _walk_first_parents(self, span: str) -> Iterator[Commit]:
         within = [f":(top,literal){self.path}"] if self.path else []
         skipped = 0
-        while page := self._log("--first-parent", f"--skip={skipped}", f"--max-count={_PAGE}", span, "--", *within):
+        while page := self._list_commits(
+            "--first-parent", f"--skip={skipped}", f"--max-count={_COMMITS_PER_PAGE}", span, "--", *within
+        ):
             skipped += len(page)
             yield from page
 
-    def _log(self, *arguments: str) -> list[Commit]:
+    def _list_commits(self, *arguments: str) -> list[Commit]:
         # Plumbing, which no setting of the user's can dress up.
-        text = git(self.root, "rev-list", "--encoding=UTF-8", "--format=%P%n%cI%n%B%x00", *arguments)
+        text = run_git(self.root, "rev-list", "--encoding=UTF-8", "--format=%P%n%cI%n%B%x00", *arguments)
         rows = (row.lstrip("\n").split("\n", 3) for row in text.decode(errors="replace").split("\0")[:-1])
         return [Commit(head.split()[1], tuple(parents.split()), date, body) for head, parents, date, body in rows]
 
 
-def _merge_message(merge: Commit, own: list[Commit]) -> str:
+def _build_merge_message(merge: Commit, own: list[Commit]) -> str:
     """The title of the pull request, where the host kept it, and then what its commits said."""
     subject, _, body = merge.message.strip().partition("\n")
     title = body if re.match(r"Merged? ", subject) else merge.message

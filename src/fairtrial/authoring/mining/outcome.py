@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairtrial.core.values import Finding
+from fairtrial.core.values import StoredFinding
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,20 @@ class MinedTask:
     folder: Path
     commit: str  # the fix, in full; the task starts from its first parent
     date: str  # of that commit, in ISO 8601 with its offset
-    review: tuple[Finding, ...] = ()
+    review: tuple[StoredFinding, ...] = ()
 
 
 @dataclass(frozen=True)
-class Rejection:
+class RejectedCommit:
     commit: str
     subject: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Mined:
+class MiningResult:
     kept: tuple[MinedTask, ...]  # newest first
-    rejected: tuple[Rejection, ...]
+    rejected: tuple[RejectedCommit, ...]
     seconds: float
     note: str = ""  # why there are fewer tasks than were asked for
     others: tuple[
@@ -42,7 +42,7 @@ class Mined:
     ] = ()  # also in the folder. One that does not say where it is from has no commit or date
 
 
-class Rejected(Exception):
+class CommitRejectedError(Exception):
     """This commit makes no task."""
 
     def __init__(self, reason: str, output: str = "") -> None:
@@ -50,9 +50,9 @@ class Rejected(Exception):
         self.reason, self.output = reason, output
 
 
-class Untried(Rejected):
+class SuiteNotStartedError(CommitRejectedError):
     """Its tests were never started, so it says nothing of whether tests can be run."""
 
 
-class Unrunnable(Rejected):
+class SuiteUnrunnableError(CommitRejectedError):
     """Its tests could not be run at all. That may be this machine's doing, so it is not remembered."""

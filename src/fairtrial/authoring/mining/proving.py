@@ -5,148 +5,173 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from itertools import islice
 
-from fairtrial.authoring.instructions import naive_candidates
-from fairtrial.authoring.mining.definitions import definitions
-from fairtrial.authoring.mining.layers import Layers, Run, flickering, sort_tests
-from fairtrial.authoring.mining.outcome import Rejected, Unrunnable
-from fairtrial.authoring.mining.state import task_name
-from fairtrial.authoring.mining.writing import Draft
+from fairtrial.authoring.instructions import generate_partial_fixes
+from fairtrial.authoring.mining.definitions import split_top_level_definitions
+from fairtrial.authoring.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
+from fairtrial.authoring.mining.outcome import CommitRejectedError, SuiteUnrunnableError
+from fairtrial.authoring.mining.state import make_task_name
+from fairtrial.authoring.mining.writing import TaskDraft
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import last_words
+from fairtrial.core.text import output_tail
 from fairtrial.design.model import Task
 from fairtrial.design.schema import TaskFile
-from fairtrial.design.sources import Sources
+from fairtrial.design.sources import InputReader
 from fairtrial.design.tasks import load_task
 from fairtrial.environments.bench import Host
-from fairtrial.grading.calibrate import prove_task
-from fairtrial.grading.proofs import keep_proof
+from fairtrial.grading.calibrate import calibrate_with_cache
+from fairtrial.grading.proofs import save_cached_calibration
 from fairtrial.grading.results import PASSED
 from fairtrial.grading.suite import Grader, SuiteRun
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
-NAIVE_TRIES = 3
-_CALIBRATIONS = 3
+_MAX_PARTIAL_FIXES_TRIED = 3
+_MAX_CALIBRATIONS = 3
 
 
-class Lacking(Rejected):
+class MissingDependencyError(CommitRejectedError):
     """Another recipe may supply what the tests could not find."""
 
 
-class _Watched(Grader):
+class _RecordingGrader(Grader):
     """Keeps what calibration saw, so that a test that flickers can be left out."""
 
-    def __init__(self, task: Task, blobs: Blobs, bench: Host) -> None:
-        super().__init__(task, blobs, bench)
-        self.seen: list[tuple[trees.Tree, Run]] = []
+    def __init__(self, task: Task, blobs: BlobStore, host: Host) -> None:
+        super().__init__(task, blobs, host)
+        self.recorded_runs: list[tuple[trees.Tree, StatusByTest]] = []
 
     def run(self, delivered: trees.Tree, packages: trees.Tree | None = None) -> SuiteRun:
         run = super().run(delivered, packages)
-        self.seen.append((delivered, run.results.tests))
+        self.recorded_runs.append((delivered, run.results.tests))
         return run
 
-    def runs_of(self, tree: trees.Tree | None) -> list[Run]:
-        return [tests for delivered, tests in self.seen if delivered == tree]
+    def get_runs_of(self, tree: trees.Tree | None) -> list[StatusByTest]:
+        return [tests for delivered, tests in self.recorded_runs if delivered == tree]
 
 
-class Proof:
-    def __init__(self, draft: Draft, bench_for: Callable[[Task], Host], pool: Executor) -> None:
+class DraftValidator:
+    def __init__(self, draft: TaskDraft, bench_for: Callable[[Task], Host], pool: Executor) -> None:
         self._draft, self._pool, self._blobs = draft, pool, draft.change.blobs
-        self.task = self._load()
-        self._bench = bench_for(self.task)
+        self.task = self._load_task()
+        self._host = bench_for(self.task)
 
-    def prove(self) -> None:
+    def validate(self) -> None:
         """Leaves the draft as a task that has passed calibration, or raises Rejected or SetupFailed."""
-        grader = Grader(self.task, self._blobs, self._bench)
-        self._bench.prepare(self.task)
-        solved = grader.reference("careful")
-        fixed = self._run(grader, solved)
-        if fixed.ending.timed_out:
-            raise Rejected("its tests time out. Raise suite.timeout with --task-defaults")
+        grader = Grader(self.task, self._blobs, self._host)
+        self._host.prepare_environment(self.task)
+        solved = grader.reference_tree("careful")
+        fixed = self._run_suite(grader, solved)
+        if fixed.process.timed_out:
+            raise CommitRejectedError("its tests time out. Raise suite.timeout with --task-defaults")
         if PASSED not in fixed.results.tests.values():
-            raise Unrunnable("none of its tests passes, even with the fix", _output(fixed))
+            raise SuiteUnrunnableError("none of its tests passes, even with the fix", _get_output_tail(fixed))
         # Without the fix a test may never end, and that should not cost the whole time limit.
-        hurried = self._with(timeout=min(grader.suite.timeout, 60 + 10 * fixed.ending.seconds))
-        unfixed = self._run(hurried, grader.repo)
-        if unfixed.ending.timed_out:
-            raise Rejected("its tests hang without the fix")
-        old = self._old_tests(hurried) if fixed.results.tests.keys() - unfixed.results.tests.keys() else set()
-        layers = sort_tests([fixed.results.tests], [unfixed.results.tests], old, ())
+        hurried = self._make_grader(timeout=min(grader.suite.timeout, 60 + 10 * fixed.process.seconds))
+        unfixed = self._run_suite(hurried, grader.repo)
+        if unfixed.process.timed_out:
+            raise CommitRejectedError("its tests hang without the fix")
+        old = (
+            self._find_unchanged_passing_tests(hurried)
+            if fixed.results.tests.keys() - unfixed.results.tests.keys()
+            else set()
+        )
+        layers = assign_tests_to_layers([fixed.results.tests], [unfixed.results.tests], old, ())
         if not layers.primary:
             lacking = re.search(
-                self._draft.recipe.lacking, (fixed.ending.stdout + fixed.ending.stderr).decode("latin-1")
+                self._draft.recipe.missing_dependency_pattern,
+                (fixed.process.stdout + fixed.process.stderr).decode("latin-1"),
             )
-            raise (Lacking if lacking else Rejected)("no test goes from failing to passing")
-        self._calibrate([fixed.results.tests], [unfixed.results.tests], old, self._naive(hurried, solved, layers))
+            raise (MissingDependencyError if lacking else CommitRejectedError)("no test goes from failing to passing")
+        self._calibrate(
+            [fixed.results.tests], [unfixed.results.tests], old, self._find_naive_reference(hurried, solved, layers)
+        )
 
-    def _calibrate(self, fixed: list[Run], unfixed: list[Run], old: set[str], naive: trees.Tree | None) -> None:
+    def _calibrate(
+        self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: trees.Tree | None
+    ) -> None:
         unsteady: set[str] = set()
-        for _ in range(_CALIBRATIONS):
-            layers = sort_tests(fixed, unfixed, old, unsteady)
+        for _ in range(_MAX_CALIBRATIONS):
+            layers = assign_tests_to_layers(fixed, unfixed, old, unsteady)
             if not layers.primary:
-                raise Rejected("the only tests that it fixes are flaky")
-            self._draft.write_keys(layers)
+                raise CommitRejectedError("the only tests that it fixes are flaky")
+            self._draft.write_task_toml(layers)
             self._draft.write_reference("naive", naive)
-            grader = _Watched(self._load(), self._blobs, self._bench)
-            calibration, proof, _ = prove_task(grader, self._pool)
+            grader = _RecordingGrader(self._load_task(), self._blobs, self._host)
+            calibration, proof, _ = calibrate_with_cache(grader, self._pool)
             problems = [problem.removeprefix(f"{grader.task.name}: ") for problem in calibration.problems]
             # The tests that are already left out were not reported to calibration.
             kept = layers.primary | layers.base
-            fixed, unfixed = fixed + grader.runs_of(grader.reference("careful")), unfixed + grader.runs_of(grader.repo)
-            unsteady |= flickering(grader.runs_of(grader.reference("naive"))) & kept if naive else set()
-            if sort_tests(fixed, unfixed, old, unsteady) != layers:
+            fixed, unfixed = (
+                fixed + grader.get_runs_of(grader.reference_tree("careful")),
+                unfixed + grader.get_runs_of(grader.repo),
+            )
+            unsteady |= find_flaky_tests(grader.get_runs_of(grader.reference_tree("naive"))) & kept if naive else set()
+            if assign_tests_to_layers(fixed, unfixed, old, unsteady) != layers:
                 problems = problems or ["its tests keep changing between runs"]
             elif proof:
-                return keep_proof(grader, proof)
+                return save_cached_calibration(grader, proof)
             elif naive and all(problem.startswith("the naive") for problem in problems):
                 naive = None
             else:
                 break
         first, _, output = problems[0].partition("\n")
-        raise Rejected(f"it failed calibration: {first}", output)
+        raise CommitRejectedError(f"it failed calibration: {first}", output)
 
-    def _old_tests(self, grader: Grader) -> set[str]:
+    def _find_unchanged_passing_tests(self, grader: Grader) -> set[str]:
         """The tests that pass as the parent has them, and that the commit did not rewrite."""
         change, draft = self._draft.change, self._draft
-        gone = [path for path in draft.hidden if path not in change.before]
+        gone = [path for path in draft.hidden_tests if path not in change.before]
         # pytest would stop at a missing file, whereas an empty one is not valid Go.
-        empty = trees.Entry("file", self._blobs.put(b""))
-        changes = {path: change.before[path] for path in draft.hidden if path in change.before}
-        tests = trees.apply(grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone})
-        run = self._run(self._with(tests=trees.store(tests, self._blobs), timeout=grader.suite.timeout), grader.repo)
+        empty = trees.TreeEntry("file", self._blobs.put(b""))
+        changes = {path: change.before[path] for path in draft.hidden_tests if path in change.before}
+        tests = trees.apply_changes(
+            grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone}
+        )
+        run = self._run_suite(
+            self._make_grader(tests=trees.store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
+        )
         rewritten = set()
-        for path in change.tests:
-            before, after = definitions(change.text(path, old=True)), definitions(change.text(path))
+        for path in change.changed_tests:
+            before, after = (
+                split_top_level_definitions(change.read_text(path, old=True)),
+                split_top_level_definitions(change.read_text(path)),
+            )
             rewritten |= {name for name in before if before[name] != after.get(name)}
         passed = (test for test, status in run.results.tests.items() if status == PASSED)
         return {test for test in passed if test.partition("::")[2].partition("[")[0] not in rewritten}
 
-    def _naive(self, grader: Grader, solved: trees.Tree, layers: Layers) -> trees.Tree | None:
-        for candidate in islice(naive_candidates(grader.repo, solved, self._blobs), NAIVE_TRIES if layers.base else 0):
-            run = self._run(grader, candidate)
-            if _passes(run, [*layers.base]) and not _passes(run, [*layers.primary]) and not run.ending.timed_out:
+    def _find_naive_reference(self, grader: Grader, solved: trees.Tree, layers: MinedLayers) -> trees.Tree | None:
+        for candidate in islice(
+            generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES_TRIED if layers.base else 0
+        ):
+            run = self._run_suite(grader, candidate)
+            if (
+                _passes_all(run, [*layers.base])
+                and not _passes_all(run, [*layers.primary])
+                and not run.process.timed_out
+            ):
                 return candidate
         return None
 
-    def _with(self, **suite: object) -> Grader:
+    def _make_grader(self, **suite: object) -> Grader:
         assert self.task.suite
-        return Grader(self.task.but(suite=self.task.suite.but(**suite)), self._blobs, self._bench)
+        return Grader(self.task.replace(suite=self.task.suite.replace(**suite)), self._blobs, self._host)
 
-    def _run(self, grader: Grader, tree: trees.Tree) -> SuiteRun:
+    def _run_suite(self, grader: Grader, tree: trees.Tree) -> SuiteRun:
         return self._pool.submit(grader.run, tree).result()
 
-    def _load(self) -> Task:
+    def _load_task(self) -> Task:
         folder = self._draft.folder
         try:
-            task = load_task(folder, TaskFile(), Sources(folder.parent, self._blobs))
-            return task.but(name=task_name(self._draft.commit))
+            task = load_task(folder, TaskFile(), InputReader(folder.parent, self._blobs))
+            return task.replace(name=make_task_name(self._draft.commit))
         except BadInput as error:
-            raise Unrunnable("its task does not load", str(error)) from None
+            raise SuiteUnrunnableError("its task does not load", str(error)) from None
 
 
-def _passes(run: SuiteRun, tests: Sequence[str]) -> bool:
+def _passes_all(run: SuiteRun, tests: Sequence[str]) -> bool:
     return all(run.results.tests.get(test) == PASSED for test in tests)
 
 
-def _output(run: SuiteRun) -> str:
-    return last_words(run.ending.stdout, run.ending.stderr, lines=12)
+def _get_output_tail(run: SuiteRun) -> str:
+    return output_tail(run.process.stdout, run.process.stderr, lines=12)

@@ -19,10 +19,10 @@ from types import ModuleType
 from typing import Any
 from xml.etree import ElementTree
 
-_WORST_FIRST = ("failure", "skipped", "passed")
+_STATUSES_WORST_FIRST = ("failure", "skipped", "passed")
 
 
-def clear(*patterns: str) -> None:
+def remove_matching_files(*patterns: str) -> None:
     for folder, subfolders, names in os.walk("."):
         subfolders[:] = [name for name in subfolders if name not in ("node_modules", ".venv")]
         for name in (*names, *subfolders):
@@ -41,10 +41,10 @@ def run_pytest(*arguments: str) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(roots)
     report = f"--junitxml={os.environ['FAIRTRIAL_RESULTS']}/junit.xml"
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "-o", f"cache_dir={os.environ['TMPDIR']}/pytest"]
-    sys.exit(pytest.main([*options, "--rootdir=.", report, *arguments], plugins=[_subtests(pytest)]))
+    sys.exit(pytest.main([*options, "--rootdir=.", report, *arguments], plugins=[_make_subtest_plugin(pytest)]))
 
 
-def _subtests(pytest: Any) -> object:
+def _make_subtest_plugin(pytest: Any) -> object:
     """pytest reports a whole test as skipped if one subtest is. Keep that only if the work did it, or none passed."""
     passed, skips, tree = set(), {}, os.getcwd() + "/"
 
@@ -75,7 +75,7 @@ def _subtests(pytest: Any) -> object:
     return plugin
 
 
-def go() -> None:
+def convert_go_report() -> None:
     found = {}
     for line in sys.stdin.buffer:
         try:
@@ -87,10 +87,10 @@ def go() -> None:
         sys.stdout.buffer.write(event.get("Output", "").encode(errors="replace"))
         if test and action in ("run", "pass", "fail", "skip"):  # one that starts and never ends has failed
             found[event["Package"], test] = {"pass": "passed", "skip": "skipped"}.get(action, "failure")
-    _write([(*test, status) for test, status in found.items()])
+    _write_junit_xml([(*test, status) for test, status in found.items()])
 
 
-def jest() -> None:
+def convert_jest_report() -> None:
     try:
         with open(os.path.join(os.environ["TMPDIR"], "report.json"), "rb") as file:
             report = json.load(file)
@@ -107,20 +107,20 @@ def jest() -> None:
             found.append((path, name, {"passed": "passed", "failed": "failure"}.get(test["status"], "skipped")))
             if test["status"] == "failed":
                 print(f"FAILED {path}::{name}", *(test.get("failureMessages") or ()), sep="\n")
-    _write(found)
+    _write_junit_xml(found)
 
 
-def status(code: str) -> None:
+def report_exit_status(code: str) -> None:
     if not any(name.endswith(".xml") for _, _, names in os.walk(os.environ["FAIRTRIAL_RESULTS"]) for name in names):
-        _write([("command", "exit status", "passed" if code == "0" else "failure")])
+        _write_junit_xml([("command", "exit status", "passed" if code == "0" else "failure")])
 
 
-def _write(found: list[tuple[str, str, str]]) -> None:
+def _write_junit_xml(found: list[tuple[str, str, str]]) -> None:
     """Tests that share a name are one test, which passes if they all do."""
     worst: dict[tuple[str, str], str] = {}
     for group, name, result in found:
-        test = (_legal(group), _legal(name))
-        worst[test] = min(result, worst.get(test, result), key=_WORST_FIRST.index)
+        test = (_escape_for_xml(group), _escape_for_xml(name))
+        worst[test] = min(result, worst.get(test, result), key=_STATUSES_WORST_FIRST.index)
     suite = ElementTree.Element("testsuite")
     for (group, name), result in worst.items():
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
@@ -129,10 +129,16 @@ def _write(found: list[tuple[str, str, str]]) -> None:
     ElementTree.ElementTree(suite).write(os.path.join(os.environ["FAIRTRIAL_RESULTS"], "junit.xml"), "utf-8")
 
 
-def _legal(text: str) -> str:
+def _escape_for_xml(text: str) -> str:
     return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 if __name__ == "__main__":
-    steps = {"clear": clear, "pytest": run_pytest, "go": go, "jest": jest, "status": status}
+    steps = {
+        "clear": remove_matching_files,
+        "pytest": run_pytest,
+        "go": convert_go_report,
+        "jest": convert_jest_report,
+        "status": report_exit_status,
+    }
     steps[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

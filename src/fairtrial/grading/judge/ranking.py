@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from fairtrial.core.metrics import JUDGE, is_judged
-from fairtrial.core.values import Finding
-from fairtrial.design.calibration import JudgedRow
+from fairtrial.core.values import StoredFinding
+from fairtrial.design.calibration import JudgeCalibrationRow
 from fairtrial.design.model import Decision, Task
 
-UNCALIBRATED = "judge-uncalibrated"
+_UNCALIBRATED_CODE = "judge-uncalibrated"
 
 
-def ranking_problems(task: Task, rows: Sequence[JudgedRow], decision: Decision) -> Iterator[str]:
+def find_ranking_problems(task: Task, rows: Sequence[JudgeCalibrationRow], decision: Decision) -> Iterator[str]:
     deciding = [name for name in (decision.metric, *decision.guards) if is_judged(name)]
     correct, naive = ([row for row in rows if row.kind == kind] for kind in ("correct", "naive"))
     if deciding and not (correct and naive):
@@ -27,10 +27,10 @@ def ranking_problems(task: Task, rows: Sequence[JudgedRow], decision: Decision) 
             )
 
 
-def ranking_warnings(task: Task) -> Iterator[Finding]:
+def _warn_if_no_naive_reference(task: Task) -> Iterator[StoredFinding]:
     if not any(reference.kind == "naive" for reference in task.references):
-        yield Finding(
-            code=UNCALIBRATED,
+        yield StoredFinding(
+            code=_UNCALIBRATED_CODE,
             message=f"{task.name} has no naive reference, so nothing shows that its model-judged scores tell good "
             "work from bad.",
         )

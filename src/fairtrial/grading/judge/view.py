@@ -7,110 +7,116 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import printable
-from fairtrial.design.blinding import Blind
+from fairtrial.core.text import escape_unprintable
+from fairtrial.design.blinding import Blinding
 from fairtrial.design.model import Task
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
+from fairtrial.trees.blobs import BlobStore
 
-MASK = "MASKED"
+MASKED_NAME = "MASKED"
 _WORK_CHARACTERS, _CONTEXT_CHARACTERS = 300_000, 40_000
 _LINE_CHARACTERS, _FILE_BYTES, _MOST_LISTED = 1000, 2_000_000, 100
-_OF_THE_LANGUAGE = " ".join([*keyword.kwlist, *dir(builtins), "self main default null new"])
+_LANGUAGE_WORDS = " ".join([*keyword.kwlist, *dir(builtins), "self main default null new"])
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownFile:
     path: str  # as delivered
     state: str
     lines: list[str]  # each with its number and its mark
 
 
 @dataclass
-class View:
-    files: dict[str, Shown] = field(default_factory=dict)  # by the path that the judge sees
-    unshown: list[str] = field(default_factory=list)  # each a path, and why
-    cut: bool = False  # some changed text did not fit
+class JudgeView:
+    files: dict[str, ShownFile] = field(default_factory=dict)  # by the path that the judge sees
+    omitted: list[str] = field(default_factory=list)  # each a path, and why
+    is_truncated: bool = False  # some changed text did not fit
 
 
-def view_of(task: Task, prepared: trees.Tree, delivered: trees.Tree, blind: Blind, blobs: Blobs) -> View:
+def build_judge_view(
+    task: Task, prepared: trees.Tree, delivered: trees.Tree, blind: Blinding, blobs: BlobStore
+) -> JudgeView:
     """What the arm changed, and then as much of the task's own tree as fits. What set-up left is neither."""
-    repo, view = trees.load(task.repo, blobs), View()
+    repo, view = trees.load_tree(task.repo, blobs), JudgeView()
     hidden = set(matching_paths(blind.hidden, {*prepared, *delivered}))
     work = [path for path in trees.changed_files(prepared, delivered) if path not in hidden]
     context = [path for path in sorted(delivered.keys() - hidden - set(work)) if delivered[path] == repo.get(path)]
-    mask = _masker(task, repo, blind.names, blobs)
+    mask = _make_name_masker(task, repo, blind.names, blobs)
 
     def show(path: str, state: str, text: str, old: str) -> int:
-        name = _one_line(mask(path))
+        name = _escape_line_breaks(mask(path))
         while name in view.files:
             name += "~"
-        lines = _numbered(mask(text), set(mask(old).split("\n")))
-        view.files[name] = Shown(path, state, lines)
+        lines = _number_lines(mask(text), set(mask(old).split("\n")))
+        view.files[name] = ShownFile(path, state, lines)
         return len(name) + 100 + sum(map(len, lines))
 
     room = _WORK_CHARACTERS
     # Smallest first, so that one generated file cannot push out all the rest.
-    for path in sorted(work, key=lambda path: _size(delivered.get(path), blobs)):
-        size = _size(delivered.get(path), blobs)
+    for path in sorted(work, key=lambda path: _file_size(delivered.get(path), blobs)):
+        size = _file_size(delivered.get(path), blobs)
         if path not in delivered:
-            view.unshown += [f"{_one_line(mask(path))} (deleted)"] * (path in repo)
-        elif (text := _text(delivered[path], blobs)) is None and size <= _FILE_BYTES:
-            view.unshown.append(f"{_one_line(mask(path))} (not text)")
+            view.omitted += [f"{_escape_line_breaks(mask(path))} (deleted)"] * (path in repo)
+        elif (text := _read_showable_text(delivered[path], blobs)) is None and size <= _FILE_BYTES:
+            view.omitted.append(f"{_escape_line_breaks(mask(path))} (not text)")
         elif text is None or size > room:
-            view.unshown.append(f"{_one_line(mask(path))} (too large to show)")
-            view.cut = True
+            view.omitted.append(f"{_escape_line_breaks(mask(path))} (too large to show)")
+            view.is_truncated = True
         else:
-            room -= show(path, "changed" if path in repo else "new", text, _text(repo.get(path), blobs) or "")
-            view.cut |= any(len(line) > _LINE_CHARACTERS for line in text.split("\n"))
+            room -= show(
+                path, "changed" if path in repo else "new", text, _read_showable_text(repo.get(path), blobs) or ""
+            )
+            view.is_truncated |= any(len(line) > _LINE_CHARACTERS for line in text.split("\n"))
     room = min(room, _CONTEXT_CHARACTERS)
     for path in context:
-        if _size(delivered[path], blobs) <= room and (text := _text(delivered[path], blobs)):
+        if _file_size(delivered[path], blobs) <= room and (text := _read_showable_text(delivered[path], blobs)):
             room -= show(path, "unchanged", text, text)
-    del view.unshown[_MOST_LISTED:]
+    del view.omitted[_MOST_LISTED:]
     return view
 
 
-def _size(entry: trees.Entry | None, blobs: Blobs) -> int:
+def _file_size(entry: trees.TreeEntry | None, blobs: BlobStore) -> int:
     return blobs.path(entry.blob).stat().st_size if entry and entry.blob else 0
 
 
-def _text(entry: trees.Entry | None, blobs: Blobs) -> str | None:
-    if entry is None or entry.kind not in ("file", "exec") or _size(entry, blobs) > _FILE_BYTES:
+def _read_showable_text(entry: trees.TreeEntry | None, blobs: BlobStore) -> str | None:
+    if entry is None or entry.kind not in ("file", "exec") or _file_size(entry, blobs) > _FILE_BYTES:
         return None
     data = blobs.read(entry.blob)
     return None if b"\0" in data else data.decode(errors="replace").replace("\r\n", "\n")
 
 
-def _one_line(text: str) -> str:
+def _escape_line_breaks(text: str) -> str:
     """Nothing delivered may begin a line of its own."""
-    return re.sub("[\n\u2028\u2029]", lambda match: ascii(match[0])[1:-1], printable(text))
+    return re.sub("[\n\u2028\u2029]", lambda match: ascii(match[0])[1:-1], escape_unprintable(text))
 
 
-def _numbered(text: str, old: set[str]) -> list[str]:
+def _number_lines(text: str, old: set[str]) -> list[str]:
     lines = text.removesuffix("\n").split("\n") if text else []
     return [
-        f"{number}{'|' if line in old or not line.strip() else '+'} {_one_line(line[:_LINE_CHARACTERS])}"
+        f"{number}{'|' if line in old or not line.strip() else '+'} {_escape_line_breaks(line[:_LINE_CHARACTERS])}"
         + " [cut]" * (len(line) > _LINE_CHARACTERS)
         for number, line in enumerate(lines, 1)
     ]
 
 
-def _masker(task: Task, repo: trees.Tree, names: Iterable[str], blobs: Blobs) -> Callable[[str], str]:
+def _make_name_masker(task: Task, repo: trees.Tree, names: Iterable[str], blobs: BlobStore) -> Callable[[str], str]:
     """A name that the task or the language also uses stays: masking `None` would break one arm's code."""
     solved = [item for ref in task.references for item in trees.load_changes(ref.changes, blobs).items()]
-    texts, room = [_OF_THE_LANGUAGE, blobs.read(task.instruction).decode()], _FILE_BYTES
+    texts, room = [_LANGUAGE_WORDS, blobs.read(task.instruction).decode()], _FILE_BYTES
     for path, entry in [*solved, *repo.items()]:
         if room > 0:
-            texts += [path, _text(entry, blobs) or ""]
+            texts += [path, _read_showable_text(entry, blobs) or ""]
             room -= len(texts[-1]) + 100
     ordinary = "\n".join(texts)
-    patterns = [_word(name) for name in sorted(names, key=len, reverse=True) if len(name) > 2 and not name.isdigit()]
+    patterns = [
+        _name_pattern(name) for name in sorted(names, key=len, reverse=True) if len(name) > 2 and not name.isdigit()
+    ]
     telling = [pattern for pattern in patterns if not re.search(pattern, ordinary, re.IGNORECASE)]
     found = re.compile("|".join(telling) or "(?!)", re.IGNORECASE)
-    return lambda text: found.sub(MASK, text)
+    return lambda text: found.sub(MASKED_NAME, text)
 
 
-def _word(name: str) -> str:
+def _name_pattern(name: str) -> str:
     spelt = "[-_ ]?".join(map(re.escape, re.split("[-_ ]+", name.strip("-_ ") or name)))
     return rf"(?<![a-z0-9])(?=\S){spelt}(?![a-z0-9])"

@@ -7,8 +7,8 @@ from typing import Literal
 
 Language = Literal["python", "go", "js", "other"]
 
-WORD = re.compile(r"[A-Za-z_$][\w$]*")
-_ENDINGS: dict[Language, tuple[str, ...]] = {
+IDENTIFIER = re.compile(r"[A-Za-z_$][\w$]*")
+_SUFFIXES: dict[Language, tuple[str, ...]] = {
     "python": (".py",),
     "go": (".go",),
     "js": (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts"),
@@ -23,13 +23,13 @@ _GO = re.compile(rf"{_SLASHES}|(?P<string>{_QUOTED}|`[^`]*`)", re.DOTALL)
 _JS = re.compile(rf"{_SLASHES}|(?P<string>{_QUOTED}|`(?:\\.|[^`\\])*`|{_JS_PATTERN})", re.DOTALL)
 
 
-def language(path: str) -> Language | None:
+def detect_language(path: str) -> Language | None:
     """None for what is not source code."""
-    return next((name for name, endings in _ENDINGS.items() if path.endswith(endings)), None)
+    return next((name for name, endings in _SUFFIXES.items() if path.endswith(endings)), None)
 
 
 def _pattern(path: str) -> re.Pattern[str]:
-    return _HASHES if path.endswith((".py", ".rb", ".sh")) else _JS if language(path) == "js" else _GO
+    return _HASHES if path.endswith((".py", ".rb", ".sh")) else _JS if detect_language(path) == "js" else _GO
 
 
 def _is_prose(found: re.Match[str]) -> bool:
@@ -44,19 +44,19 @@ def _blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
 
-def without_comments(path: str, text: str) -> str:
+def blank_comments(path: str, text: str) -> str:
     """Everything else stays in its place."""
     return _pattern(path).sub(lambda found: _blank(found[0]) if _is_prose(found) else found[0], text)
 
 
-def skeleton(path: str, text: str) -> str:
+def blank_comments_and_strings(path: str, text: str) -> str:
     """Without comments or the content of strings. Everything else stays in its place."""
     return _pattern(path).sub(lambda m: _blank(m[0]) if _is_prose(m) else f'"{_blank(m[0][1:-1])}"', text)
 
 
-def strings(path: str, text: str) -> list[tuple[range, str]]:
+def find_string_literals(path: str, text: str) -> list[tuple[range, str]]:
     """Each string's content, as it is spelt, with the indices of its lines. Strings that are concatenated are one."""
-    joint = re.compile(r"\s*(?:\+\s*)?[rRfF]{0,2}" if language(path) == "python" else r"\s*\+\s*")
+    joint = re.compile(r"\s*(?:\+\s*)?[rRfF]{0,2}" if detect_language(path) == "python" else r"\s*\+\s*")
     joined: list[tuple[int, int, list[str]]] = []
     line = place = end = 0
     for found in _pattern(path).finditer(text):
@@ -78,6 +78,6 @@ def parse_python(text: str) -> ast.Module | None:
         return None
 
 
-def looks_like_code(word: str) -> bool:
+def is_code_like_name(word: str) -> bool:
     """snake_case, camelCase or _private: no sentence holds it by chance."""
     return len(word) > 3 and bool(re.search(r"_[A-Za-z]|[a-z][A-Z][a-z]", word))

@@ -5,19 +5,21 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 
-from fairtrial.grading.reading.fix import Edit
-from fairtrial.grading.reading.lexing import WORD, language, parse_python
+from fairtrial.grading.reading.fix import FileEdit
+from fairtrial.grading.reading.lexing import IDENTIFIER, detect_language, parse_python
 
-_OF_BUILT_INS = {name for kind in (str, bytes, list, dict, set, int, float) for name in dir(kind)}
+_BUILTIN_TYPE_ATTRIBUTES = {name for kind in (str, bytes, list, dict, set, int, float) for name in dir(kind)}
 _JS_IMPORT = re.compile(
     r"""\bimport\s+([^;'"]{0,2000}?)\bfrom\s*["']([^"'\n]+)|(?:\{([\w\s,:]*)\}\s*=\s*)?\b(?:require|import)\(["']([^"'\n]+)"""
 )
-_DECLARED = re.compile(r"\b(?:func|function|class|type|interface|var|let|const|def|fn)\s+(\w+)\b(?!\s*=\s*require)")
-_ASSIGNED = re.compile(r"\b(\w+)(?:, (\w+))? :=")
+_DECLARED_NAME = re.compile(
+    r"\b(?:func|function|class|type|interface|var|let|const|def|fn)\s+(\w+)\b(?!\s*=\s*require)"
+)
+_GO_ASSIGNED_NAMES = re.compile(r"\b(\w+)(?:, (\w+))? :=")
 
 
 @dataclass
-class Usage:
+class _NamesUsedByTests:
     names: set[str] = field(default_factory=set)  # of functions, classes and constants
     members: set[str] = field(default_factory=set)  # of methods, fields and options
     keywords: set[tuple[str, str]] = field(default_factory=set)  # what is called, and the argument's name
@@ -25,22 +27,22 @@ class Usage:
     sources: dict[str, str] = field(default_factory=dict)  # name -> the module from which it is imported
 
 
-def usage_of(tests: list[Edit], own_modules: set[str]) -> Usage:
+def _find_names_used_by_tests(tests: list[FileEdit], own_modules: set[str]) -> _NamesUsedByTests:
     """`own_modules` tells the project's Python imports from those of libraries."""
-    usage = Usage()
+    usage = _NamesUsedByTests()
     for test in tests:
-        if language(test.path) == "python":
-            _python(test, own_modules, usage)
+        if detect_language(test.path) == "python":
+            _add_python_usage(test, own_modules, usage)
         elif not test.path.endswith(".sh"):
-            _braces(test, usage)
+            _add_non_python_usage(test, usage)
     # What only the old lines use was there already, and belongs to something else.
-    fresh = {word for test in tests for word in WORD.findall(test.added_skeleton)}
+    fresh = {word for test in tests for word in IDENTIFIER.findall(test.added_bare_code)}
     usage.members &= fresh
     usage.names &= fresh
     return usage
 
 
-def _python(test: Edit, own_modules: set[str], usage: Usage) -> None:
+def _add_python_usage(test: FileEdit, own_modules: set[str], usage: _NamesUsedByTests) -> None:
     nodes = list(ast.walk(module)) if (module := parse_python(test.new)) else []
     imported: dict[str, str] = {}
     libraries = set()
@@ -59,13 +61,13 @@ def _python(test: Edit, own_modules: set[str], usage: Usage) -> None:
     if not imported:  # a suite that only drives a program needs none of its names
         return
     own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
-    own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_own_attribute(node)}
+    own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_assignment_to_self(node)}
     for node in nodes:
         if isinstance(node, ast.Attribute):
             holder = getattr(node.value, "id", "")
             if holder in imported:
                 usage.sources.setdefault(node.attr, imported[holder])
-            if holder in imported or (holder not in libraries and node.attr not in _OF_BUILT_INS | own):
+            if holder in imported or (holder not in libraries and node.attr not in _BUILTIN_TYPE_ATTRIBUTES | own):
                 usage.names.add(node.attr)
                 usage.members.add(node.attr)
         elif isinstance(node, ast.Name) and "*" in imported and node.id not in own:
@@ -75,26 +77,26 @@ def _python(test: Edit, own_modules: set[str], usage: Usage) -> None:
             usage.keywords |= {(called, keyword.arg) for keyword in node.keywords if keyword.arg}
 
 
-def _is_own_attribute(node: ast.Attribute) -> bool:
+def _is_assignment_to_self(node: ast.Attribute) -> bool:
     return isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self"
 
 
-def _braces(test: Edit, usage: Usage) -> None:
-    shape = test.skeleton
-    own = {*_DECLARED.findall(shape), *(name for pair in _ASSIGNED.findall(shape) for name in pair)}
+def _add_non_python_usage(test: FileEdit, usage: _NamesUsedByTests) -> None:
+    shape = test.bare_code
+    own = {*_DECLARED_NAME.findall(shape), *(name for pair in _GO_ASSIGNED_NAMES.findall(shape) for name in pair)}
     usage.members |= {a or b for a, b in re.findall(r"\.\s*([A-Za-z_$][\w$]*)|\b([A-Za-z_]\w*):(?!=)", shape)}
-    if language(test.path) != "js":
-        usage.names |= set(WORD.findall(shape)) - own
+    if detect_language(test.path) != "js":
+        usage.names |= set(IDENTIFIER.findall(shape)) - own
         for path in re.findall(r'(?m)^(?:import |\t)(?:\w+ )?"([\w./-]+)"$', test.new):
             usage.modules |= {path.split("/", start)[-1] for start in range(path.count("/") + 1)}
         return
     usage.names |= set(re.findall(r"\.\s*([A-Za-z_$][\w$]*)", shape))
-    for names, source, required, required_source in _JS_IMPORT.findall("\n".join(test.code)):
+    for names, source, required, required_source in _JS_IMPORT.findall("\n".join(test.code_lines)):
         source = source or required_source
         if source.startswith("."):
             source = posixpath.normpath(posixpath.join(posixpath.dirname(test.path), source))
         source = re.sub(r"\.[cm]?[jt]sx?$", "", source)
         usage.modules.add(source)
-        for name in WORD.findall(names or required):
+        for name in IDENTIFIER.findall(names or required):
             usage.names.add(name)
             usage.sources[name] = source

@@ -3,18 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from fairtrial.analysis.phrases import margin_words, saturation, scope_words
+from fairtrial.analysis.phrases import describe_scope, detect_ceiling_or_floor, format_margin
 from fairtrial.analysis.result import Comparison, LookResult, Result
-from fairtrial.core.text import count, listed
+from fairtrial.core.text import format_count, join_names
 from fairtrial.report import wording
-from fairtrial.report.html.axis import Axis, effect_axis
+from fairtrial.report.html.axis import ChartAxis, build_effect_axis
 
 
 @dataclass(frozen=True)
-class Ruler:
+class IntervalAxis:
     """What a set of intervals is drawn against."""
 
-    axis: Axis
+    axis: ChartAxis
     null: float
     margin: tuple[float, float]
     margin_words: str
@@ -22,7 +22,7 @@ class Ruler:
     right: str
 
 
-def ruler(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> Ruler:
+def ruler(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
     rule = result.decision
     scale = rule.scales[rule.metric]
     if scale.range is None:
@@ -32,13 +32,13 @@ def ruler(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]
         null, margin = 0.0, (-reach, reach)
     values = [value for each in drawn for value in (each.estimate, *(each.interval or ())) if value is not None]
     left, right = ("worse", "better") if scale.better == "higher" else ("better", "worse")
-    axis = effect_axis([*values, *margin], scale)
-    return Ruler(axis, null, margin, margin_words(rule.margin, scale), left, right)
+    axis = build_effect_axis([*values, *margin], scale)
+    return IntervalAxis(axis, null, margin, format_margin(rule.margin, scale), left, right)
 
 
 def headline(result: Result, comparison: Comparison) -> str:
     """Return the page's largest word. A tie at the ceiling or the floor must not pass for a finding."""
-    limit = saturation(result, comparison)
+    limit = detect_ceiling_or_floor(result, comparison)
     if limit and comparison.verdict in ("equivalent", "inconclusive"):
         return f"At the {limit}"
     return (comparison.verdict or "").capitalize()
@@ -52,8 +52,8 @@ def sentence(result: Result, comparison: Comparison) -> str:
 
 def tally(result: Result) -> str:
     verdicts = Counter(comparison.verdict for comparison in result.comparisons)
-    counts = listed([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
-    return f"{count(verdicts.total(), 'arm')} against {result.decision.control}, {scope_words(result)}: {counts}."
+    counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
+    return f"{format_count(verdicts.total(), 'arm')} against {result.decision.control}, {describe_scope(result)}: {counts}."
 
 
 def look_words(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:

@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairtrial.analysis.result import Judged, Result, Trial
-from fairtrial.report.html.means import Mean, means_by_arm
+from fairtrial.report.html.means import MeanWithCount, average_by_arm
 
-_MOST_TRIALS = 300
-_MOST_COLUMNS = 60
+_MAX_JUDGED_TRIALS_LISTED = 300
+_MAX_RUBRIC_ITEMS = 60
 
 
 @dataclass(frozen=True)
-class Marks:
+class RequirementsTable:
     requirements: list[str]
     left_out: int  # requirements
     rows: list[tuple[Trial, Judged]]
 
 
 @dataclass(frozen=True)
-class Judging:
-    overall: dict[str, Mean]
-    dimensions: dict[str, dict[str, Mean]]
-    agreement: dict[str, Mean]
-    tasks: dict[str, Marks]
+class JudgeSection:
+    overall: dict[str, MeanWithCount]
+    dimensions: dict[str, dict[str, MeanWithCount]]
+    agreement: dict[str, MeanWithCount]
+    tasks: dict[str, RequirementsTable]
     judged: int
     listed: int
     unjudged: int  # graded trials
@@ -31,21 +31,25 @@ class Judging:
     disagreements: int
 
 
-def judging(result: Result, shown: Sequence[Trial]) -> Judging | None:
-    every = _judged(result.trials)
+def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection | None:
+    every = _select_judged_trials(result.trials)
     if not every:
         return None
-    names = list(dict.fromkeys(name for _, judged in every for name in judged.dimensions))[:_MOST_COLUMNS]
-    listed = [(trial, judged) for trial, judged in _judged(shown) if judged.requirements][:_MOST_TRIALS]
+    names = list(dict.fromkeys(name for _, judged in every for name in judged.dimensions))[:_MAX_RUBRIC_ITEMS]
+    listed = [(trial, judged) for trial, judged in _select_judged_trials(shown) if judged.requirements][
+        :_MAX_JUDGED_TRIALS_LISTED
+    ]
     place = {arm.name: n for n, arm in enumerate(result.arms)}
     tasks = defaultdict(list)
     for trial, judged in sorted(listed, key=lambda row: (row[0].task, place[row[0].arm], row[0].repeat)):
         tasks[trial.task].append((trial, judged))
-    return Judging(
-        overall=means_by_arm((trial.arm, trial.metrics.get("judge")) for trial, _ in every),
-        dimensions={name: means_by_arm((t.arm, judged.dimensions.get(name)) for t, judged in every) for name in names},
-        agreement=means_by_arm((trial.arm, judged.agreement) for trial, judged in every),
-        tasks={task: _marks(rows) for task, rows in tasks.items()},
+    return JudgeSection(
+        overall=average_by_arm((trial.arm, trial.metrics.get("judge")) for trial, _ in every),
+        dimensions={
+            name: average_by_arm((t.arm, judged.dimensions.get(name)) for t, judged in every) for name in names
+        },
+        agreement=average_by_arm((trial.arm, judged.agreement) for trial, judged in every),
+        tasks={task: _build_requirements_table(rows) for task, rows in tasks.items()},
         judged=sum(bool(judged.requirements) for _, judged in every),
         listed=len(listed),
         unjudged=sum(trial.status == "graded" for trial in result.trials) - len(every),
@@ -54,10 +58,10 @@ def judging(result: Result, shown: Sequence[Trial]) -> Judging | None:
     )
 
 
-def _judged(trials: Sequence[Trial]) -> list[tuple[Trial, Judged]]:
+def _select_judged_trials(trials: Sequence[Trial]) -> list[tuple[Trial, Judged]]:
     return [(trial, trial.judged) for trial in trials if trial.status == "graded" and trial.judged]
 
 
-def _marks(rows: list[tuple[Trial, Judged]]) -> Marks:
+def _build_requirements_table(rows: list[tuple[Trial, Judged]]) -> RequirementsTable:
     names = list(dict.fromkeys(name for _, judged in rows for name in judged.requirements))
-    return Marks(names[:_MOST_COLUMNS], len(names[_MOST_COLUMNS:]), rows)
+    return RequirementsTable(names[:_MAX_RUBRIC_ITEMS], len(names[_MAX_RUBRIC_ITEMS:]), rows)

@@ -6,14 +6,14 @@ from statistics import fmean
 from typing import NamedTuple
 
 
-class Mean(NamedTuple):
+class MeanWithCount(NamedTuple):
     value: float
     trials: int
 
 
-def means_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, Mean]:
+def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, MeanWithCount]:
     known = defaultdict(list)
     for arm, value in values:
         if value is not None:
             known[arm].append(value)
-    return {arm: Mean(fmean(numbers), len(numbers)) for arm, numbers in known.items()}
+    return {arm: MeanWithCount(fmean(numbers), len(numbers)) for arm, numbers in known.items()}

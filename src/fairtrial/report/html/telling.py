@@ -9,7 +9,7 @@ from fairtrial.record.history import History
 
 
 @dataclass(frozen=True)
-class Row:
+class PassCountsByArm:
     task: str
     test: str
     passed: dict[str, tuple[int, int]]  # by arm: the trials that passed it, of those graded
@@ -17,18 +17,18 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Telling:
-    rows: list[Row]  # the widest gap first
+class DiscriminatingTests:
+    rows: list[PassCountsByArm]  # the widest gap first
     tests: int
     always: int
     never: int
 
 
-def telling(result: Result, history: History) -> Telling:
+def find_discriminating_tests(result: Result, history: History) -> DiscriminatingTests:
     graded: dict[str, Counter[str]] = defaultdict(Counter)
     missed: Counter[tuple[str, str, str]] = Counter()
     for trial in result.trials:
-        attempt = history.graded(trial.id)
+        attempt = history.graded_attempt(trial.id)
         if attempt and attempt.outcome and (grade := attempt.outcome.grade):
             graded[trial.task][trial.arm] += 1
             missed.update((trial.task, test, trial.arm) for test in grade.missed)
@@ -37,8 +37,8 @@ def telling(result: Result, history: History) -> Telling:
         for test in history.registration.calibrations[task].key.test_ids():
             passed = {arm: (trials - missed[task, test, arm], trials) for arm, trials in arms.items()}
             shares = [Fraction(*counts) for counts in passed.values()]
-            rows.append(Row(task, test, passed, max(shares) - min(shares)))
-    return Telling(
+            rows.append(PassCountsByArm(task, test, passed, max(shares) - min(shares)))
+    return DiscriminatingTests(
         sorted((row for row in rows if row.gap), key=lambda row: -row.gap),
         tests=len(rows),
         always=sum(all(passes == trials for passes, trials in row.passed.values()) for row in rows),

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def turns_of(text: str) -> list[tuple[str, str]] | None:
+def _parse_transcript_turns(text: str) -> list[tuple[str, str]] | None:
     """Who spoke and what they said. None unless it has the expected shape."""
     try:
         document = json.loads(text)
-        turns = list(_turns(document))
+        turns = list(_list_trajectory_turns(document))
         for number, other in enumerate(document.get("subagent_trajectories", ()), 2):
-            turns += [(f"conversation {number}: {who}", words) for who, words in _turns(other)]
+            turns += [(f"conversation {number}: {who}", words) for who, words in _list_trajectory_turns(other)]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
     return turns
 
 
-def _turns(document: Any) -> Iterator[tuple[str, str]]:
+def _list_trajectory_turns(document: Any) -> Iterator[tuple[str, str]]:
     for step in document["steps"]:
         if reasoning := step.get("reasoning_content"):
             yield "reasoning", str(reasoning)

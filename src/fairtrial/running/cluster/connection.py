@@ -14,14 +14,14 @@ from urllib.parse import urlsplit
 from distributed import Client
 
 from fairtrial.core.errors import BadInput
-from fairtrial.core.faults import Faulted, FaultKind
+from fairtrial.core.faults import FaultError, FaultKind
 
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 20
 
 
 @contextmanager
-def connect(address: str, cancelled: threading.Event) -> Iterator[Client]:
+def connect_to_scheduler(address: str, cancelled: threading.Event) -> Iterator[Client]:
     """`address` may also be the file that `dask scheduler --scheduler-file` wrote."""
     if address.endswith(".json") and not Path(address).is_file():  # Dask would wait for it for ever
         raise BadInput(f"--cluster: there is no scheduler file {address}. Start the scheduler first.")
@@ -53,7 +53,7 @@ def _client(address: str, cancelled: threading.Event) -> Client:
         deadline = time.monotonic() + _ANSWER_SECONDS
         while not wait([made], 0.1).done:
             if cancelled.is_set():
-                raise Faulted(FaultKind.INTERRUPTED)
+                raise FaultError(FaultKind.INTERRUPTED)
             if time.monotonic() > deadline:
                 raise _unreachable(address, "what listens there does not answer like one")
     if error := made.exception():
@@ -68,7 +68,7 @@ def _unreachable(address: str, why: str) -> BadInput:
     )
 
 
-def is_private(address: str) -> bool:
+def is_tls_or_loopback(address: str) -> bool:
     parts = urlsplit(address)
     try:
         return parts.scheme in ("tls", "wss", "inproc") or ipaddress.ip_address(parts.hostname or "").is_loopback

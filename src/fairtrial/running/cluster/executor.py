@@ -10,21 +10,21 @@ from functools import cache
 from distributed import Client
 
 from fairtrial.core.errors import BadInput, FairtrialError
-from fairtrial.core.events import Emit
-from fairtrial.core.faults import Fault, Faulted, FaultKind
+from fairtrial.core.events import EventCallback
+from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.outcome import TrialOutcome
-from fairtrial.core.text import count
+from fairtrial.core.text import format_count
 from fairtrial.environments.bench import Host
 from fairtrial.record.record import Record
-from fairtrial.running.cluster.connection import is_private
-from fairtrial.running.cluster.greeting import Greeting, for_task
+from fairtrial.running.cluster.connection import is_tls_or_loopback
+from fairtrial.running.cluster.greeting import WorkerConfig, for_task
 from fairtrial.running.cluster.peer import Lost
 from fairtrial.running.cluster.worker import Worker
-from fairtrial.running.control import Control, Progress
-from fairtrial.running.driver import Options
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.lending import Lender
-from fairtrial.trial.order import TrialOrder
+from fairtrial.running.control import Progress, StopSignal
+from fairtrial.running.driver import RunOptions
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.lending import CredentialForwarder
+from fairtrial.trial.order import TrialSpec
 
 _LOOK_SECONDS = 0.5
 _PATIENCE_SECONDS = 60.0
@@ -35,21 +35,21 @@ _OPEN_NETWORK = (
 )
 
 
-class Cluster:
+class ClusterExecutor:
     """An executor."""
 
     is_cluster = True
 
     def __init__(
-        self, client: Client, record: Record, host: Host, control: Control, progress: Progress, options: Options
+        self, client: Client, record: Record, host: Host, control: StopSignal, progress: Progress, options: RunOptions
     ) -> None:
         self._client, self._record, self._host = client, record, host
         self._control, self._progress, self._options = control, progress, options
         self._registration = registration = record.history.registration
         assert client.scheduler
         self._scheduler = str(client.scheduler.address)
-        self._lender = Lender(registration.experiment, host)
-        self._content = cache(lambda task: sorted(set(for_task(registration, task).blobs(record.blobs))))
+        self._lender = CredentialForwarder(registration.experiment, host)
+        self._content = cache(lambda task: sorted(set(for_task(registration, task).required_blobs(record.blobs))))
         self._workers: dict[str, Worker] = {}
         self._failures: Counter[str] = Counter()
         self._changed = threading.Condition()
@@ -81,12 +81,12 @@ class Cluster:
         threads = max(1, sum(worker.threads for worker in self._fit()))
         return min(threads, self._options.jobs or threads)
 
-    def execute(self, order: TrialOrder, blobs: Blobs, emit: Emit, cancel: threading.Event) -> TrialOutcome:
+    def execute(self, order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
         while worker := self._take():
             try:
                 if worker.prepare(order.task.name, self._content):
                     return worker.attempt(order, blobs, emit)
-            except Faulted as error:
+            except FaultError as error:
                 return TrialOutcome(fault=error.fault)
             finally:
                 self._release(worker)
@@ -114,7 +114,9 @@ class Cluster:
             if refusals := self._refusals():
                 raise BadInput(refusals)
         if fit := self._fit():
-            self._progress.say(f"Running on {count(len(fit), 'worker')}, {count(self.jobs(), 'trial')} at a time.")
+            self._progress.say(
+                f"Running on {format_count(len(fit), 'worker')}, {format_count(self.jobs(), 'trial')} at a time."
+            )
 
     def _take(self) -> Worker | None:
         """None if the run is stopping."""
@@ -173,12 +175,16 @@ class Cluster:
             self._changed.notify_all()
 
     def _enlist(self, worker: Worker) -> None:
-        bench = self._host
-        loan = self._lender.loan if is_private(self._scheduler) and is_private(worker.address) else None
+        host = self._host
+        loan = (
+            self._lender.credentials
+            if is_tls_or_loopback(self._scheduler) and is_tls_or_loopback(worker.address)
+            else None
+        )
         try:
-            worker.enlist(self._client, Greeting(self._registration, bench.sandbox.name, bench.hidden, loan))
+            worker.enlist(self._client, WorkerConfig(self._registration, host.sandbox.name, host.hidden, loan))
             worker.is_ready, self._failures[worker.address] = True, 0
-        except (FairtrialError, Faulted) as error:
+        except (FairtrialError, FaultError) as error:
             worker.refusal = str(error)
             self._dismiss(worker)
         except Exception:

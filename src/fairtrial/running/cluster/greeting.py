@@ -6,18 +6,18 @@ from pathlib import Path
 
 from fairtrial.core.version import VERSION, code_hash
 from fairtrial.record.registration import Registration
-from fairtrial.trial.lending import Loan
+from fairtrial.trial.lending import ForwardedCredentials
 
 
 @dataclass(frozen=True, repr=False)
-class Greeting:
+class WorkerConfig:
     registration: Registration
     sandbox: str
     hidden: tuple[Path, ...]  # in case the worker can see the driver's files after all
-    loan: Loan | None  # None where keys cannot travel safely: the worker then needs its own
+    loan: ForwardedCredentials | None  # None where keys cannot travel safely: the worker then needs its own
 
 
-def edition() -> str:
+def code_version() -> str:
     """Describe the code and the Python, which a worker must share with the driver."""
     python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
     return f"fairtrial {VERSION} (code {code_hash()[:8]}) on {python}"
@@ -30,6 +30,6 @@ def for_task(registration: Registration, name: str) -> Registration:
     trees = [experiment.tools, task.suite and task.suite.tests]
     trees += [method.tools for arm in experiment.arms for method in arm.methods]
     inputs = {f"{tree}/": tree for tree in trees if tree}
-    return registration.but(
-        experiment=experiment.but(tasks=(task,), inputs=inputs), starts={name: registration.starts[name]}
+    return registration.replace(
+        experiment=experiment.replace(tasks=(task,), inputs=inputs), starts={name: registration.starts[name]}
     )

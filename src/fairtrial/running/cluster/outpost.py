@@ -9,82 +9,82 @@ from pathlib import Path
 from typing import cast
 
 from fairtrial.core.errors import BadInput
-from fairtrial.core.events import Checkpoint, Metered
-from fairtrial.core.files import cache_folder
-from fairtrial.core.scratch import scratch, scratch_root, subfolder
+from fairtrial.core.events import CheckpointEvent, MeteredRequest
+from fairtrial.core.files import ensure_cache_folder
+from fairtrial.core.scratch import scratch_folder, scratch_root, temporary_subfolder
 from fairtrial.environments.bench import Host
-from fairtrial.running.cluster.greeting import Greeting, edition, for_task
+from fairtrial.running.cluster.greeting import WorkerConfig, code_version, for_task
 from fairtrial.running.cluster.peer import Lost, Peer, Sealed
 from fairtrial.running.cluster.transfer import Piece, pull, pull_outcome, read_pieces
 from fairtrial.sandbox.choose import choose_sandbox
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.stock import Stock
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.stock import TreeCache
 from fairtrial.trial.attempt import run_trial
-from fairtrial.trial.lending import Borrowed
-from fairtrial.trial.order import TrialOrder
-from fairtrial.trial.preparation import check_stand_in, prove_tasks
-from fairtrial.trial.readiness import take_secrets
+from fairtrial.trial.lending import ForwardedKeyring
+from fairtrial.trial.order import TrialSpec
+from fairtrial.trial.preparation import check_worker_host, recheck_all_tasks
+from fairtrial.trial.readiness import load_secrets
 
 _store_lock = threading.Lock()
 
 
 @cache
-def _store() -> Blobs:
+def _store() -> BlobStore:
     """Inputs stay for as long as the worker's process, so that a resumed run sends none again."""
     exits = ExitStack()
     atexit.register(exits.close)
-    return Blobs(exits.enter_context(scratch()))
+    return BlobStore(exits.enter_context(scratch_folder()))
 
 
 class Outpost:
     def __init__(self, send: Callable[[Sealed], None]) -> None:
         self.peer = Peer(self, send)
         self._exits = ExitStack()
-        self._attempts: dict[int, Blobs] = {}
+        self._attempts: dict[int, BlobStore] = {}
         self._cancelled = threading.Event()
         self._fetching = threading.Lock()
         self._busy = 0
         self._changed = threading.Condition()
 
     def edition(self) -> str:
-        return edition()
+        return code_version()
 
-    def greet(self, greeting: Greeting) -> None:
+    def greet(self, greeting: WorkerConfig) -> None:
         """Raises BadInput if this machine cannot stand in for the driver's."""
         with self._working():
             self._registration = registration = greeting.registration
-            folder = self._exits.enter_context(scratch())
+            folder = self._exits.enter_context(scratch_folder())
             with _store_lock:
                 self._inputs = _store()
-            hidden = [*greeting.hidden, Path.home(), cache_folder(), scratch_root(), Path(__file__).parents[2]]
+            hidden = [*greeting.hidden, Path.home(), ensure_cache_folder(), scratch_root(), Path(__file__).parents[2]]
             sandbox = choose_sandbox(greeting.sandbox, folder, hidden)
-            stock = Stock(folder / "stock", self._inputs)
-            self._host = host = Host(sandbox, folder, self._cancelled.is_set, stock, self._say, root=folder)
+            tree_cache = TreeCache(folder / "stock", self._inputs)
+            self._host = host = Host(sandbox, folder, self._cancelled.is_set, tree_cache, self._say, root=folder)
             self._exits.callback(host.close)
             if greeting.loan:
-                host.keyring = Borrowed(greeting.loan, host.scrub, self._key)
+                host.keyring = ForwardedKeyring(greeting.loan, host.scrub, self._key)
             try:
-                take_secrets(registration.experiment, host)
+                load_secrets(registration.experiment, host)
             except BadInput as error:
                 raise BadInput(f"{error}\nThe driver lends its own keys only over TLS or loopback.") from None
-            check_stand_in(registration, host)
+            check_worker_host(registration, host)
 
     def prepare(self, task: str, content: Sequence[str]) -> None:
         """The suite is proven here too: on a machine that lacks what it needs, all work would score 0."""
         with self._working():
             with self._fetching:
                 pull(content, self._inputs, partial(self.peer.call, "read"))
-            prove_tasks(for_task(self._registration, task), self._host)
+            recheck_all_tasks(for_task(self._registration, task), self._host)
 
-    def attempt(self, number: int, order: TrialOrder) -> None:
-        def emit(event: Metered | Checkpoint) -> bool:
+    def attempt(self, number: int, order: TrialSpec) -> None:
+        def emit(event: MeteredRequest | CheckpointEvent) -> bool:
             try:
                 return bool(self.peer.call("emit", number, event))
             except Lost:  # nobody would count what is spent from here on
                 return False
 
-        with self._working(), subfolder(self._host.scratch) as folder:
-            blobs = self._attempts[number] = Blobs(folder, behind=self._inputs)
+        with self._working(), temporary_subfolder(self._host.scratch) as folder:
+            blobs = self._attempts[number] = BlobStore(folder, behind=self._inputs)
             try:
                 if order.resume:
                     pull_outcome(order.resume, blobs, partial(self.peer.call, "read"))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fairtrial.core.errors import FairtrialError
-from fairtrial.core.faults import Fault, Faulted, FaultKind
+from fairtrial.core.faults import Fault, FaultError, FaultKind
 
 
 class Lost(Exception):
@@ -74,10 +74,10 @@ class Peer:
 
 
 def _failure(error: Exception) -> Fault | Exception:
-    if isinstance(error, Faulted):
+    if isinstance(error, FaultError):
         return error.fault
     if isinstance(error, OSError):
-        return Fault.of(error)
+        return Fault.from_os_error(error)
     if isinstance(error, FairtrialError | Lost):
         return error
     # With no message, which could quote a key.
@@ -87,5 +87,5 @@ def _failure(error: Exception) -> Fault | Exception:
 
 def _exception(failure: Fault | Exception) -> Exception:
     if isinstance(failure, Fault):
-        return Faulted(failure.kind, failure.detail, failure.seat, failure.retry_after)
+        return FaultError(failure.kind, failure.detail, failure.seat, failure.retry_after)
     return failure

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.limits import MB
 from fairtrial.core.outcome import TrialOutcome
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trees.tree import blobs_of
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import referenced_blobs
 
 _MESSAGE_BYTES = 8 * MB
 _MESSAGE_NAMES = 2000
@@ -17,7 +17,7 @@ Piece = tuple[bytes, bool]  # and whether it ends its blob
 Read = Callable[[list[str], int], list[Piece]]
 
 
-def read_pieces(blobs: Blobs, names: Sequence[str], offset: int) -> list[Piece]:
+def read_pieces(blobs: BlobStore, names: Sequence[str], offset: int) -> list[Piece]:
     """As many as fit in a message, the first from `offset` on."""
     pieces, room = [], _MESSAGE_BYTES
     for name in names:
@@ -31,7 +31,7 @@ def read_pieces(blobs: Blobs, names: Sequence[str], offset: int) -> list[Piece]:
     return pieces
 
 
-def pull(names: Iterable[str], into: Blobs, read: Read) -> None:
+def pull(names: Iterable[str], into: BlobStore, read: Read) -> None:
     lacking = deque(name for name in dict.fromkeys(names) if name not in into)
     if not lacking:
         return
@@ -49,6 +49,6 @@ def pull(names: Iterable[str], into: Blobs, read: Read) -> None:
                     draft.truncate()
 
 
-def pull_outcome(outcome: TrialOutcome, into: Blobs, read: Read) -> None:
+def pull_outcome(outcome: TrialOutcome, into: BlobStore, read: Read) -> None:
     pull([*outcome.change_sets(), *outcome.files.values()], into, read)
-    pull((blob for changes in outcome.change_sets() for blob in blobs_of(changes, into)), into, read)
+    pull((blob for changes in outcome.change_sets() for blob in referenced_blobs(changes, into)), into, read)

@@ -13,24 +13,24 @@ from typing import Any
 from distributed import Client
 
 from fairtrial.core.errors import BadInput, FairtrialError
-from fairtrial.core.events import Checkpoint, Emit, Metered
-from fairtrial.core.faults import Fault, Faulted, FaultKind
+from fairtrial.core.events import CheckpointEvent, EventCallback, MeteredRequest
+from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.outcome import TrialOutcome
-from fairtrial.running.cluster.greeting import Greeting, edition
+from fairtrial.running.cluster.greeting import WorkerConfig, code_version
 from fairtrial.running.cluster.mailbox import SILENCE_SECONDS, Mailbox
 from fairtrial.running.cluster.peer import Lost, Peer, Sealed
 from fairtrial.running.cluster.transfer import Piece, pull_outcome, read_pieces
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.lending import Lender
-from fairtrial.trial.order import TrialOrder
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.lending import CredentialForwarder
+from fairtrial.trial.order import TrialSpec
 
 _GLANCE_SECONDS = 0.25
 
 
 @dataclass
 class _Attempt:
-    blobs: Blobs
-    emit: Emit
+    blobs: BlobStore
+    emit: EventCallback
     so_far: TrialOutcome
     outcome: TrialOutcome | None = None
     failure: BaseException | None = None  # the driver's own, such as a full disk
@@ -39,7 +39,9 @@ class _Attempt:
 
 
 class Worker:
-    def __init__(self, address: str, threads: int, inputs: Blobs, lender: Lender, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, address: str, threads: int, inputs: BlobStore, lender: CredentialForwarder, say: Callable[[str], None]
+    ) -> None:
         self.address, self.threads, self.busy = address, threads, 0
         self.is_ready = False
         self.refusal = ""
@@ -50,7 +52,7 @@ class Worker:
         self._prepared: set[str] = set()
         self._preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def enlist(self, client: Client, greeting: Greeting) -> None:
+    def enlist(self, client: Client, greeting: WorkerConfig) -> None:
         """Raises FairtrialError if it is not fit for this experiment."""
         key = f"fairtrial-{uuid.uuid4().hex}"
         self._actor = client.submit(Mailbox, actor=True, key=key, workers=[self.address], allow_other_workers=False)
@@ -59,10 +61,12 @@ class Worker:
         except Lost:
             raise
         except Exception as error:
-            raise BadInput(f"It cannot load fairtrial ({type(error).__name__}). Install {edition()} there.") from None
+            raise BadInput(
+                f"It cannot load fairtrial ({type(error).__name__}). Install {code_version()} there."
+            ) from None
         threading.Thread(target=self._collect, daemon=True).start()
-        if (theirs := self.peer.call("edition")) != edition():
-            raise BadInput(f"It has {theirs}, and the driver has {edition()}. Install the same on both.")
+        if (theirs := self.peer.call("edition")) != code_version():
+            raise BadInput(f"It has {theirs}, and the driver has {code_version()}. Install the same on both.")
         self.peer.call("greet", greeting)
 
     def prepare(self, task: str, content: Callable[[str], Sequence[str]]) -> bool:
@@ -76,15 +80,15 @@ class Worker:
                     self.refusal = str(error)
         return task in self._prepared and not self.refusal
 
-    def attempt(self, order: TrialOrder, blobs: Blobs, emit: Emit) -> TrialOutcome:
+    def attempt(self, order: TrialSpec, blobs: BlobStore, emit: EventCallback) -> TrialOutcome:
         number = next(self._numbers)
         attempt = self._attempts[number] = _Attempt(blobs, emit, TrialOutcome())
         fault = Fault(kind=FaultKind.LOST_WORKER)
         try:
             self.peer.call("attempt", number, order)
         except Lost as error:
-            fault = fault.but(detail=str(error))
-        except Faulted as error:
+            fault = fault.replace(detail=str(error))
+        except FaultError as error:
             fault = error.fault
         except FairtrialError as error:
             self.refusal, fault = str(error), Fault(kind=FaultKind.SANDBOX, detail="its worker was refused")
@@ -93,7 +97,7 @@ class Worker:
         del self._attempts[number]
         if attempt.failure:
             raise attempt.failure
-        return attempt.outcome or attempt.so_far.but(fault=fault)
+        return attempt.outcome or attempt.so_far.replace(fault=fault)
 
     # What the worker may ask.
 
@@ -106,9 +110,9 @@ class Worker:
     def say(self, message: str) -> None:
         self._say(f"{self.address}: {message}")
 
-    def emit(self, number: int, event: Metered | Checkpoint) -> bool:
+    def emit(self, number: int, event: MeteredRequest | CheckpointEvent) -> bool:
         with self._during(number) as attempt:
-            if isinstance(event, Metered):
+            if isinstance(event, MeteredRequest):
                 return attempt.emit(event)
             pull_outcome(event.outcome, attempt.blobs, partial(self.peer.call, "read", number))
             may_spend, attempt.so_far = attempt.emit(event), event.outcome
@@ -128,7 +132,7 @@ class Worker:
                 raise Lost
             try:
                 yield attempt
-            except (Lost, Faulted):
+            except (Lost, FaultError):
                 raise
             except Exception as error:
                 attempt.failure = error

@@ -12,22 +12,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from fairtrial.core.files import cache_folder, replace_file
+from fairtrial.core.files import ensure_cache_folder, write_atomically
 from fairtrial.core.limits import PROCESSES
-from fairtrial.core.text import last_words
-from fairtrial.sandbox.base import Unavailable
+from fairtrial.core.text import output_tail
+from fairtrial.sandbox.base import SandboxUnavailable
 
-_PATIENCE_SECONDS = 120
+_CALL_TIMEOUT_SECONDS = 120
 # Podman asks for more than some hosts allow, and lowers its own count of processes to the kernel's.
-_CEILINGS = (("nofile", resource.RLIMIT_NOFILE, 1 << 20), ("nproc", resource.RLIMIT_NPROC, 1 << 15))
+_ULIMIT_CEILINGS = (("nofile", resource.RLIMIT_NOFILE, 1 << 20), ("nproc", resource.RLIMIT_NPROC, 1 << 15))
 _EMPTY_IMAGE = "localhost/fairtrial-empty:1"
-_NOT_FOUND = 127
-_INSTALL = {
+_NOT_FOUND_EXIT_CODE = 127
+_INSTALL_HINTS = {
     "podman": "Install it: sudo apt-get install podman, or on macOS brew install podman && podman machine init --now",
     "docker": "Install Docker Engine or Docker Desktop.",
 }
-_START = {"podman": "On macOS, run: podman machine start", "docker": "Start Docker, and check that you may use it."}
-_CONFINED = (
+_START_HINTS = {
+    "podman": "On macOS, run: podman machine start",
+    "docker": "Start Docker, and check that you may use it.",
+}
+_CONFINEMENT_OPTIONS = (
     *("--cap-drop=ALL", "--security-opt=no-new-privileges"),
     # SELinux would otherwise need the operator's files relabelled, and a log would keep output unscrubbed.
     *("--security-opt=label=disable", "--log-driver=none"),
@@ -35,22 +38,24 @@ _CONFINED = (
 )
 
 
-class Engine:
+class ContainerEngine:
     def __init__(self, name: str) -> None:
         program = shutil.which(name)
         if program is None:
-            raise Unavailable(f"{name} is not installed. {_INSTALL[name]}")
+            raise SandboxUnavailable(f"{name} is not installed. {_INSTALL_HINTS[name]}")
         self.name, self.command = name, [program]
-        self.limits: list[str] = []
+        self.ulimit_options: list[str] = []
         asked = self.call("info", "--format", "{{json .}}")
         try:
-            self._read(json.loads(asked.stdout))
+            self._parse_info(json.loads(asked.stdout))
         except (ValueError, KeyError, TypeError):
-            raise Unavailable(f"{name} does not answer ({last_words(asked.stderr)}). {_START[name]}") from None
-        self._find_options()
+            raise SandboxUnavailable(
+                f"{name} does not answer ({output_tail(asked.stderr)}). {_START_HINTS[name]}"
+            ) from None
+        self._find_working_options()
 
     def call(
-        self, *arguments: str, given: bytes = b"", timeout: float = _PATIENCE_SECONDS
+        self, *arguments: str, given: bytes = b"", timeout: float = _CALL_TIMEOUT_SECONDS
     ) -> subprocess.CompletedProcess[bytes]:
         argv = [*self.command, *arguments]
         try:
@@ -58,18 +63,18 @@ class Engine:
         except (OSError, subprocess.TimeoutExpired) as error:
             return subprocess.CompletedProcess(argv, 125, b"", str(error).encode())
 
-    def inspect(self, image: str) -> dict[str, Any] | None:
+    def inspect_image(self, image: str) -> dict[str, Any] | None:
         asked = self.call("image", "inspect", "--", image)
         return None if asked.returncode else dict(json.loads(asked.stdout)[0])
 
     def run_options(self, processes: int) -> list[str]:
-        return [*_CONFINED, f"--pids-limit={processes}", *self.limits]
+        return [*_CONFINEMENT_OPTIONS, f"--pids-limit={processes}", *self.ulimit_options]
 
     def network_options(self, is_open: bool) -> list[str]:
         """In a virtual machine, "host" would be that machine, where trials would meet each other's ports."""
         return ["--network=host"] * self.shares_loopback if is_open else ["--network=none"]
 
-    def identity(self, wanted: tuple[int, int]) -> tuple[tuple[int, int], list[str]]:
+    def choose_user(self, wanted: tuple[int, int]) -> tuple[tuple[int, int], list[str]]:
         """The user to be, `wanted` if possible, and the options that make what that user writes the operator's."""
         uid, gid = wanted
         if self.is_podman and self._is_rootless:
@@ -78,17 +83,17 @@ class Engine:
             return wanted, []
         return (0, 0) if self._is_rootless else (os.getuid(), os.getgid()), []
 
-    def failure_codes(self) -> tuple[int, ...]:
+    def lost_engine_exit_codes(self) -> tuple[int, ...]:
         """Return the exit codes by which `exec` may report that it lost the engine.
 
         Docker's gives 1 for a broken stream, 255 if the engine is gone, and 0 if the stream ends and the process lives.
         """
         return (1, 125) if self.is_podman else (0, 1, 125, 255)
 
-    def removal(self, container: str) -> list[str]:
+    def removal_command(self, container: str) -> list[str]:
         return [*self.command, "rm", "--force", "--volumes", *["--time=0"] * self.is_podman, container]
 
-    def _read(self, info: dict[str, Any]) -> None:
+    def _parse_info(self, info: dict[str, Any]) -> None:
         self.is_podman = "host" in info  # a `docker` may be Podman under another name
         if self.is_podman:
             self.version, rootless = info["version"]["Version"], info["host"]["security"]["rootless"]
@@ -103,32 +108,32 @@ class Engine:
         self._is_rootless, self._maps_owners = rootless, in_machine and not in_wsl
         self.shares_loopback = not in_machine and (self.is_podman or not rootless)
 
-    def _find_options(self) -> None:
+    def _find_working_options(self) -> None:
         """Only a try can tell. An engine that finds no program in an empty image has done everything else."""
-        if self.inspect(_EMPTY_IMAGE) is None:
+        if self.inspect_image(_EMPTY_IMAGE) is None:
             self.call("import", "-", _EMPTY_IMAGE, given=_empty_archive())
-        note, program = cache_folder() / f"{self.name}-options", self.command[0]
+        note, program = ensure_cache_folder() / f"{self.name}-options", self.command[0]
         problems: list[str] = []
-        choices = list(self._choices())
+        choices = list(self._candidate_options())
         with suppress(OSError):
             last = note.read_text()
             choices.sort(key=lambda choice: repr(choice) != last)
         for choice in choices:
-            self.command, self.limits = [program, *choice[0]], choice[1]
+            self.command, self.ulimit_options = [program, *choice[0]], choice[1]
             tried = self.call("run", "--rm", "--network=none", *self.run_options(PROCESSES), _EMPTY_IMAGE, "/absent")
-            if tried.returncode == _NOT_FOUND and b"/absent" in tried.stderr:
+            if tried.returncode == _NOT_FOUND_EXIT_CODE and b"/absent" in tried.stderr:
                 if problems:
-                    replace_file(note, repr(choice).encode())
+                    write_atomically(note, repr(choice).encode())
                 return
-            problems.append(last_words(tried.stderr))
+            problems.append(output_tail(tried.stderr))
         said = "; ".join(dict.fromkeys(problems))
-        remedy = "If it names cgroups, install runc." if self.is_podman else _START["docker"]
-        raise Unavailable(f"{self.name} cannot start a container here ({said}). {remedy}")
+        remedy = "If it names cgroups, install runc." if self.is_podman else _START_HINTS["docker"]
+        raise SandboxUnavailable(f"{self.name} cannot start a container here ({said}). {remedy}")
 
-    def _choices(self) -> Iterator[tuple[list[str], list[str]]]:
+    def _candidate_options(self) -> Iterator[tuple[list[str], list[str]]]:
         """The engine's defaults, then those for a host with low limits, with no systemd, or with mixed cgroups."""
         limits = []
-        for name, kind, ceiling in _CEILINGS:
+        for name, kind, ceiling in _ULIMIT_CEILINGS:
             hard = resource.getrlimit(kind)[1]
             most = ceiling if hard == resource.RLIM_INFINITY else min(hard, ceiling)
             limits.append(f"--ulimit={name}={most}:{most}")

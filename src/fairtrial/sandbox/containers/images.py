@@ -11,23 +11,23 @@ from filelock import FileLock
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import cache_folder
+from fairtrial.core.files import ensure_cache_folder
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.text import last_words
-from fairtrial.sandbox.base import NotBuilt
-from fairtrial.sandbox.containers.engine import Engine
+from fairtrial.core.text import output_tail
+from fairtrial.sandbox.base import NotBuiltError
+from fairtrial.sandbox.containers.engine import ContainerEngine
 
 # For a task that names none: it has git, a compiler and Python. Our own Python is taken from it too.
 DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
-_USUAL_NODE = 22
+_DEFAULT_NODE_VERSION = 22
 
 
 def node_image(oldest: int | None = None) -> str:
-    return f"docker.io/library/node:{max(oldest or 0, _USUAL_NODE)}-bookworm-slim"
+    return f"docker.io/library/node:{max(oldest or 0, _DEFAULT_NODE_VERSION)}-bookworm-slim"
 
 
 @dataclass(frozen=True)
-class Image:
+class ContainerImage:
     id: str
     name: str
     env: dict[str, str]
@@ -35,44 +35,56 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Images:
-    engine: Engine
+class ImageStore:
+    engine: ContainerEngine
     may_build: bool = True
     say: Callable[[str], None] = lambda _: None
 
-    def find(self, name: str) -> Image | None:
-        if (found := self.engine.inspect(name)) is None:
+    def find(self, name: str) -> ContainerImage | None:
+        if (found := self.engine.inspect_image(name)) is None:
             return None
         config = found.get("Config") or {}
         env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-        return Image(found["Id"].removeprefix("sha256:"), name, env, (config.get("User") or "").partition(":")[0])
+        return ContainerImage(
+            found["Id"].removeprefix("sha256:"), name, env, (config.get("User") or "").partition(":")[0]
+        )
 
-    def named(self, name: str) -> Image:
+    def find_or_pull(self, name: str) -> ContainerImage:
         if not re.fullmatch(r"\w[\w.:/@-]*", name):
             raise BadInput(f'image = "{name}" is not the name of an image. Give one such as "python:3.12".')
 
         def pull() -> None:
             self.say(f"Pulling {name}.")
-            self._must(f"pull {name}. Check its name, or pull it yourself", "pull", "--quiet", _in_full(name))
+            self._call_or_raise(
+                f"pull {name}. Check its name, or pull it yourself", "pull", "--quiet", _qualify_image_name(name)
+            )
 
-        return self.cached(name, f"The image {name}", pull)
+        return self.find_or_make(name, f"The image {name}", pull)
 
-    def built(self, context: Path) -> Image:
-        tag = f"localhost/fairtrial-task:{_content(context)[:32]}"
+    def find_or_build(self, context: Path) -> ContainerImage:
+        tag = f"localhost/fairtrial-task:{_digest_build_context(context)[:32]}"
 
         def build() -> None:
             self.say("Building an image from a task's Dockerfile.")
             network = self.engine.network_options(True)
-            options = ["--force-rm", *network, *self.engine.limits, "--tag", tag, "--file", str(context / "Dockerfile")]
-            self._must("build the task's image. Fix its Dockerfile", "build", *options, str(context))
+            options = [
+                "--force-rm",
+                *network,
+                *self.engine.ulimit_options,
+                "--tag",
+                tag,
+                "--file",
+                str(context / "Dockerfile"),
+            ]
+            self._call_or_raise("build the task's image. Fix its Dockerfile", "build", *options, str(context))
 
-        return self.cached(tag, "The image of a task's Dockerfile", build)
+        return self.find_or_make(tag, "The image of a task's Dockerfile", build)
 
-    def cached(self, name: str, what: str, make: Callable[[], None]) -> Image:
+    def find_or_make(self, name: str, what: str, make: Callable[[], None]) -> ContainerImage:
         if image := self.find(name):
             return image
         if not self.may_build:
-            raise NotBuilt(f"{what} is not on this machine.")
+            raise NotBuiltError(f"{what} is not on this machine.")
         with self.lock(name):
             if self.find(name) is None:
                 make()
@@ -81,23 +93,23 @@ class Images:
         raise BadInput(f"{what} was made, but {self.engine.name} does not list it. Check that it keeps images locally.")
 
     def lock(self, name: str) -> FileLock:
-        (folder := cache_folder() / "images").mkdir(exist_ok=True)
+        (folder := ensure_cache_folder() / "images").mkdir(exist_ok=True)
         return FileLock(folder / f"{digest_json([self.engine.name, name])[:32]}.lock")
 
-    def _must(self, what: str, *arguments: str) -> None:
+    def _call_or_raise(self, what: str, *arguments: str) -> None:
         done = self.engine.call(*arguments, timeout=limits.SETUP_SECONDS)
         if done.returncode:
-            said = last_words(done.stdout, done.stderr, lines=12).splitlines()
+            said = output_tail(done.stdout, done.stderr, lines=12).splitlines()
             raise BadInput(f"{self.engine.name} could not {what}." + "".join(f"\n    | {line}" for line in said))
 
 
-def _in_full(name: str) -> str:
+def _qualify_image_name(name: str) -> str:
     """Docker reads a short name as Docker Hub's, where Podman would ask or refuse."""
     first, slash, _ = name.partition("/")
     return name if slash and (first == "localhost" or "." in first or ":" in first) else f"docker.io/{name}"
 
 
-def _content(context: Path) -> str:
+def _digest_build_context(context: Path) -> str:
     entries = {}
     for parent, folders, files in os.walk(context):
         for path in (Path(parent, name) for name in (*folders, *files)):

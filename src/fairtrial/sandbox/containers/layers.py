@@ -11,36 +11,36 @@ from pathlib import Path
 from fairtrial.core.hashing import digest_json
 from fairtrial.sandbox.base import Mount
 from fairtrial.sandbox.containers.images import DEFAULT_IMAGE
-from fairtrial.sandbox.python import Python, copy_packages, describe_packages
+from fairtrial.sandbox.python import SandboxPython, copy_supplied_packages, describe_supplied_packages
 
-PYTHON = Python(Path("linux"), "/sandbox/python")
-RELAY = f"{PYTHON.seen_at}/relay_program.py"
-GIVEN = "/sandbox/given"
-WHOLE = ".whole"
-GATHER = Path(__file__).with_name("gather_program.py")
+CONTAINER_PYTHON = SandboxPython(Path("linux"), "/sandbox/python")
+RELAY_SCRIPT = f"{CONTAINER_PYTHON.path_inside}/relay_program.py"
+LAYER_INPUTS_FOLDER = "/sandbox/given"
+COMPLETE_MARKER = ".whole"
+GATHER_SCRIPT = Path(__file__).with_name("gather_program.py")
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSpec:
     title: str
     base: str  # the image in which `script` runs
     target: str  # the folder that it fills, and where trials see it
     script: str  # runs with no network
     download: str = ""  # runs first, with the network
     files: Mapping[str, str] = field(default_factory=dict)  # it finds these in GIVEN,
-    more_files: Callable[[Path], None] = lambda _: None  # and these,
-    more_key: str = ""  # which this must describe in full
+    write_extra_files: Callable[[Path], None] = lambda _: None  # and these,
+    extra_files_key: str = ""  # which this must describe in full
     check: str = ""  # a command, run in `target`, that fails in an image where the layer's programs cannot start
 
     @property
     def key(self) -> str:
         return digest_json(
-            [self.base, self.target, self.download, self.script, sorted(self.files.items()), self.more_key]
+            [self.base, self.target, self.download, self.script, sorted(self.files.items()), self.extra_files_key]
         )
 
 
 @dataclass(frozen=True)
-class Volume(Mount):
+class VolumeMount(Mount):
     """`source` is its name."""
 
     title: str = ""
@@ -48,15 +48,15 @@ class Volume(Mount):
 
 
 @cache
-def python_layer() -> Layer:
-    programs = (GATHER, Path(__file__).with_name("relay_program.py"))
-    script = f"python3 -I {GIVEN}/{GATHER.name} {PYTHON.seen_at} {GIVEN}/site && cp {GIVEN}/relay_program.py {RELAY}"
-    return Layer(
+def python_layer() -> LayerSpec:
+    programs = (GATHER_SCRIPT, Path(__file__).with_name("relay_program.py"))
+    script = f"python3 -I {LAYER_INPUTS_FOLDER}/{GATHER_SCRIPT.name} {CONTAINER_PYTHON.path_inside} {LAYER_INPUTS_FOLDER}/site && cp {LAYER_INPUTS_FOLDER}/relay_program.py {RELAY_SCRIPT}"
+    return LayerSpec(
         "fairtrial's Python",
         DEFAULT_IMAGE,
-        PYTHON.seen_at,
+        CONTAINER_PYTHON.path_inside,
         script,
         files={program.name: program.read_text("utf-8") for program in programs},
-        more_files=lambda folder: copy_packages(folder / "site"),
-        more_key=digest_json(describe_packages()),
+        write_extra_files=lambda folder: copy_supplied_packages(folder / "site"),
+        extra_files_key=digest_json(describe_supplied_packages()),
     )

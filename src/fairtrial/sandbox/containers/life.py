@@ -12,27 +12,27 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from fairtrial.core.faults import Faulted, FaultKind
-from fairtrial.core.text import last_words
+from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.text import output_tail
 from fairtrial.sandbox import process
-from fairtrial.sandbox.base import Ending, Launch, limit_notice
-from fairtrial.sandbox.census import Census
-from fairtrial.sandbox.containers.engine import Engine
-from fairtrial.sandbox.containers.layers import PYTHON, RELAY
+from fairtrial.sandbox.base import ProcessResult, ProcessSpec, format_limit_notice
+from fairtrial.sandbox.census import ProcessStats
+from fairtrial.sandbox.containers.engine import ContainerEngine
+from fairtrial.sandbox.containers.layers import CONTAINER_PYTHON, RELAY_SCRIPT
 from fairtrial.sandbox.containers.relay_program import READY, Relay
 
-STDIN = "/sandbox/stdin"
+STDIN_TARGET = "/sandbox/stdin"
 _START_SECONDS = 300
 _END_SECONDS = 60
-_PASSED = {
+_LIMIT_MESSAGES = {
     "memory": "a process was killed for passing the task's limit on memory",
     "processes": "a process could not start, for the task's limit on processes",
 }
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # Process 1. The command and its variables come on standard input, where no process list shows them.
 # The last line tells the command's exit code from the engine's, and its time from the container's.
-_INIT = r"""
+_INIT_SCRIPT = r"""
 nl='
 '
 for needed; do test -e "$needed" || { echo "$needed is missing" >&2; exit 1; }; done
@@ -55,98 +55,104 @@ done
 echo "$0 $code $began $ended $killed $refused" >&3
 """
 # It runs on the host, and acts when the driver's end of its input closes, which kill -9 does too.
-_GUARD = 'read -r spared || exec "$@"'
+_REMOVAL_GUARD_SCRIPT = 'read -r spared || exec "$@"'
 
 
-def run(engine: Engine, options: Sequence[str], needed: Sequence[str], launch: Launch, keep_as: str = "") -> Ending:
+def run_container(
+    engine: ContainerEngine, options: Sequence[str], needed: Sequence[str], launch: ProcessSpec, keep_as: str = ""
+) -> ProcessResult:
     """`options` end with the image, in which `needed` must exist. If all goes well, it becomes the image `keep_as`."""
-    name, order = f"fairtrial-{uuid.uuid4().hex}", _order(launch)
+    name, order = f"fairtrial-{uuid.uuid4().hex}", _encode_command_line(launch)
     argv = [*engine.command, "run", "--interactive", f"--name={name}", *["--rm"] * (not keep_as)]
-    argv += engine.run_options(launch.resources.most_processes)
+    argv += engine.run_options(launch.resources.max_processes)
     # With `env -i`, no variable that the engine's settings add can get in.
-    argv += ["--entrypoint=/usr/bin/env", *options, "-i", "/bin/sh", "-c", _INIT, name, *needed]
+    argv += ["--entrypoint=/usr/bin/env", *options, "-i", "/bin/sh", "-c", _INIT_SCRIPT, name, *needed]
     with ExitStack() as stack:
-        guard = stack.enter_context(_start(["/bin/sh", "-c", _GUARD, "sh", *engine.removal(name)], subprocess.DEVNULL))
-        client = stack.enter_context(_start(argv))
+        guard = stack.enter_context(
+            _start_client(
+                ["/bin/sh", "-c", _REMOVAL_GUARD_SCRIPT, "sh", *engine.removal_command(name)], subprocess.DEVNULL
+            )
+        )
+        client = stack.enter_context(_start_client(argv))
         assert client.stdin
         assert guard.stdin
 
         def end() -> None:
-            _close(client)
-            _close(guard)
+            _close_stdin(client)
+            _close_stdin(guard)
             for each in (guard, client):
-                _wait(each)
+                _wait_or_kill(each)
 
         stack.callback(end)
-        if not _is_ready(client):
+        if not _wait_until_ready(client):
             end()
             assert client.stderr
-            raise _failure(engine, client.stderr.read())
+            raise _engine_fault(engine, client.stderr.read())
         _drop_warnings(client)
-        relay = stack.enter_context(_relay(engine, name, launch)) if launch.gateway else None
-        before = launch.uncharged()
-        lost_relay = _LostRelay(engine, name, relay)
+        relay = stack.enter_context(_run_relay(engine, name, launch)) if launch.gateway else None
+        before = launch.uncharged_seconds()
+        lost_relay = _RelayMonitor(engine, name, relay)
         clocked = replace(
             launch,
-            uncharged=lambda: launch.uncharged() - before,
-            should_stop=lambda: launch.should_stop() or lost_relay.check(),
+            uncharged_seconds=lambda: launch.uncharged_seconds() - before,
+            should_stop=lambda: launch.should_stop() or lost_relay.is_lost(),
         )
         with suppress(BrokenPipeError), open(client.stdin.fileno(), "wb", closefd=False) as stream:
             stream.write(order)
-        ending = _settle(process.watch(client, clocked, end, Census()), name, clocked)
+        ending = _apply_exit_report(process.wait_for_process(client, clocked, end, ProcessStats()), name, clocked)
         if ending is None or (relay and ending.exit_code and relay.poll() == 125):
-            raise _failure(engine, b"it lost the container while the command ran")
-        if ending.exit_code != 0 and lost_relay.check():
-            raise _failure(engine, b"it lost the stream that carried the gateway's connections")
+            raise _engine_fault(engine, b"it lost the container while the command ran")
+        if ending.exit_code != 0 and lost_relay.is_lost():
+            raise _engine_fault(engine, b"it lost the stream that carried the gateway's connections")
         if relay and (relay.poll() or 0) < 0:  # a signal on the host, which nothing in the container can send
-            raise _failure(engine, b"its client that carried the gateway's connections was killed")
+            raise _engine_fault(engine, b"its client that carried the gateway's connections was killed")
         if ending.exit_code is None and guard.returncode and engine.call("ps", "--quiet").returncode:
-            raise _failure(engine, b"it stopped answering")
+            raise _engine_fault(engine, b"it stopped answering")
         if keep_as and ending.exit_code == 0:
             if (kept := engine.call("commit", name, keep_as, timeout=launch.timeout)).returncode:
-                raise _failure(engine, kept.stderr)
+                raise _engine_fault(engine, kept.stderr)
         elif not keep_as and not guard.stdin.closed:
             guard.stdin.write(b"spared\n")
         return ending
 
 
-class _LostRelay:
+class _RelayMonitor:
     """Tells a relay that the engine lost from one that ended with its container, or that the command killed."""
 
-    def __init__(self, engine: Engine, container: str, relay: subprocess.Popen[bytes] | None) -> None:
+    def __init__(self, engine: ContainerEngine, container: str, relay: subprocess.Popen[bytes] | None) -> None:
         self._engine, self._container, self._relay = engine, container, relay
         self._is_lost: bool | None = None
 
-    def check(self) -> bool:
-        if self._is_lost is None and self._relay and self._relay.poll() in self._engine.failure_codes():
+    def is_lost(self) -> bool:
+        if self._is_lost is None and self._relay and self._relay.poll() in self._engine.lost_engine_exit_codes():
             # Docker's client also exits 1 if the container was removed just before it asked for the relay's code.
             listed = self._engine.call("ps", "--quiet", f"--filter=name={self._container}")
             self._is_lost = bool(listed.returncode or listed.stdout.strip())
         return bool(self._is_lost)
 
 
-def _order(launch: Launch) -> bytes:
+def _encode_command_line(launch: ProcessSpec) -> bytes:
     steps = [f"cd {shlex.quote(launch.cwd)} || exit"]
     if launch.resources.memory:  # so that the kernel takes the command's processes before ours
         steps.append("{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null")
     command = shlex.join(launch.argv)
-    variables = (f"{name}={shlex.quote(value)}" for name, value in launch.env.items() if _VARIABLE.fullmatch(name))
-    steps += [f"export PWD {' '.join(variables)}", f"exec {command} <{STDIN if launch.stdin else os.devnull}"]
+    variables = (f"{name}={shlex.quote(value)}" for name, value in launch.env.items() if _VARIABLE_NAME.fullmatch(name))
+    steps += [f"export PWD {' '.join(variables)}", f"exec {command} <{STDIN_TARGET if launch.stdin else os.devnull}"]
     order = "; ".join(steps)
     if "\0" in order:
-        raise Faulted(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
+        raise FaultError(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
     return os.fsencode(order.replace("\n", "'\"$nl\"'") + "\n")
 
 
-def _settle(ending: Ending, name: str, launch: Launch) -> Ending | None:
+def _apply_exit_report(ending: ProcessResult, name: str, launch: ProcessSpec) -> ProcessResult | None:
     """The command's own ending. None if the container went without a word."""
     said, _, last = ending.stderr.rpartition(name.encode())
     report = re.match(rb" (\d+) ([\d.]+) ([\d.]+) (\d+) (\d+)\n", last)
     if report is None:
         return ending if ending.exit_code is None else None
-    seconds = max(float(report[3]) - float(report[2]) - launch.uncharged(), 0.001)
+    seconds = max(float(report[3]) - float(report[2]) - launch.uncharged_seconds(), 0.001)
     exceeded = "memory" if launch.resources.memory and int(report[4]) else "processes" if int(report[5]) else ""
-    notice = limit_notice(exceeded, _PASSED[exceeded]) if exceeded else b""
+    notice = format_limit_notice(exceeded, _LIMIT_MESSAGES[exceeded]) if exceeded else b""
     ending = replace(ending, stderr=said + notice, exceeded=exceeded)
     if ending.stopped or (ending.timed_out and seconds > launch.timeout):
         return ending
@@ -154,26 +160,28 @@ def _settle(ending: Ending, name: str, launch: Launch) -> Ending | None:
 
 
 @contextmanager
-def _relay(engine: Engine, name: str, launch: Launch) -> Iterator[subprocess.Popen[bytes]]:
+def _run_relay(engine: ContainerEngine, name: str, launch: ProcessSpec) -> Iterator[subprocess.Popen[bytes]]:
     """Carries the gateway's connections over the standard streams of a second process in the container."""
     assert launch.gateway
     port, path = launch.gateway
-    program = ["/usr/bin/env", "-i", PYTHON.executable, "-I", "-S", RELAY, str(port)]
+    program = ["/usr/bin/env", "-i", CONTAINER_PYTHON.executable, "-I", "-S", RELAY_SCRIPT, str(port)]
     argv = [*engine.command, "exec", "--interactive", name, *program]
-    with tempfile.TemporaryFile() as errors, _start(argv, errors=errors.fileno()) as inside:
+    with tempfile.TemporaryFile() as errors, _start_client(argv, errors=errors.fileno()) as inside:
         assert inside.stdin
         assert inside.stdout
         try:
-            if not _is_ready(inside):
+            if not _wait_until_ready(inside):
                 errors.seek(0)
-                raise _failure(engine, errors.read())
+                raise _engine_fault(engine, errors.read())
             with Relay(inside.stdout.fileno(), inside.stdin.fileno()).joined_to(str(path), inside.kill):
                 yield inside
         finally:
             inside.kill()
 
 
-def _start(argv: Sequence[str], output: int = subprocess.PIPE, errors: int | None = None) -> subprocess.Popen[bytes]:
+def _start_client(
+    argv: Sequence[str], output: int = subprocess.PIPE, errors: int | None = None
+) -> subprocess.Popen[bytes]:
     stderr = output if errors is None else errors
     try:
         # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
@@ -181,10 +189,10 @@ def _start(argv: Sequence[str], output: int = subprocess.PIPE, errors: int | Non
             argv, bufsize=0, stdin=subprocess.PIPE, stdout=output, stderr=stderr, cwd="/", start_new_session=True
         )
     except (OSError, ValueError) as error:
-        raise Faulted(FaultKind.SANDBOX, f"the container engine did not run: {error}") from None
+        raise FaultError(FaultKind.SANDBOX, f"the container engine did not run: {error}") from None
 
 
-def _is_ready(child: subprocess.Popen[bytes]) -> bool:
+def _wait_until_ready(child: subprocess.Popen[bytes]) -> bool:
     assert child.stdout
     deadline, said, poll = time.monotonic() + _START_SECONDS, b"", select.poll()
     poll.register(child.stdout, select.POLLIN)
@@ -205,13 +213,13 @@ def _drop_warnings(child: subprocess.Popen[bytes]) -> None:
         pass
 
 
-def _close(child: subprocess.Popen[bytes]) -> None:
+def _close_stdin(child: subprocess.Popen[bytes]) -> None:
     assert child.stdin
     with suppress(OSError):
         child.stdin.close()
 
 
-def _wait(child: subprocess.Popen[bytes]) -> None:
+def _wait_or_kill(child: subprocess.Popen[bytes]) -> None:
     try:
         child.wait(_END_SECONDS)
     except subprocess.TimeoutExpired:
@@ -219,5 +227,5 @@ def _wait(child: subprocess.Popen[bytes]) -> None:
         child.wait()
 
 
-def _failure(engine: Engine, said: bytes) -> Faulted:
-    return Faulted(FaultKind.SANDBOX, f"{engine.name}: {last_words(said) or 'the container did not start'}")
+def _engine_fault(engine: ContainerEngine, said: bytes) -> FaultError:
+    return FaultError(FaultKind.SANDBOX, f"{engine.name}: {output_tail(said) or 'the container did not start'}")

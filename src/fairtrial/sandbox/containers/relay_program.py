@@ -22,7 +22,7 @@ _WINDOW = 16  # chunks on their way, so that a slow reader holds up only its own
 _MOST_CONNECTIONS = 256
 
 
-class _Connection:
+class _RelayedConnection:
     def __init__(self, end: socket.socket) -> None:
         self.socket, self.is_broken = end, False
         self.inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -41,7 +41,7 @@ class _Connection:
 class Relay:
     def __init__(self, source: int, sink: int) -> None:
         self._source, self._sink = source, sink
-        self._connections: dict[int, _Connection] = {}
+        self._connections: dict[int, _RelayedConnection] = {}
         self._lock, self._is_closed = threading.Lock(), False
 
     @contextmanager
@@ -60,7 +60,7 @@ class Relay:
         for number in itertools.count():
             client = listener.accept()[0]
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._connections[number] = _Connection(client)
+            self._connections[number] = _RelayedConnection(client)
             self._send(number, _OPEN)
             threading.Thread(target=self._serve, args=(number, self._connections[number]), daemon=True).start()
 
@@ -88,14 +88,14 @@ class Relay:
         if len(self._connections) >= _MOST_CONNECTIONS:
             self._send(number, _BREAK)
             return
-        self._connections[number] = connection = _Connection(socket.socket(socket.AF_UNIX))
+        self._connections[number] = connection = _RelayedConnection(socket.socket(socket.AF_UNIX))
         try:
             connection.socket.connect(path)
         except OSError:
             connection.abort()
         threading.Thread(target=self._serve, args=(number, connection), daemon=True).start()
 
-    def _serve(self, number: int, connection: _Connection) -> None:
+    def _serve(self, number: int, connection: _RelayedConnection) -> None:
         writer = threading.Thread(target=self._deliver, args=(number, connection), daemon=True)
         writer.start()
         try:
@@ -110,7 +110,7 @@ class Relay:
         del self._connections[number]
         connection.socket.close()
 
-    def _deliver(self, number: int, connection: _Connection) -> None:
+    def _deliver(self, number: int, connection: _RelayedConnection) -> None:
         try:
             while data := connection.inbox.get():
                 connection.socket.sendall(data)

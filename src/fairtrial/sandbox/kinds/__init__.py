@@ -8,14 +8,14 @@ from fairtrial.sandbox.base import Sandbox
 
 
 @dataclass(frozen=True)
-class Kind:
+class SandboxKind:
     name: str
     start: Callable[[Path, Sequence[Path]], Sandbox]  # given scratch space and the folders to hide
     rank: int | None = None  # "auto" tries the lowest first, and never one without a rank
     has_images: bool = False  # "auto" tries these before the rest when a task has an image
 
 
-def container(engine: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
-    from fairtrial.sandbox.containers.sandbox import Container
+def start_container_sandbox(engine: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
+    from fairtrial.sandbox.containers.sandbox import ContainerSandbox
 
-    return Container(engine, scratch, hidden)
+    return ContainerSandbox(engine, scratch, hidden)

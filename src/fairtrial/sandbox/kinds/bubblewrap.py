@@ -1,6 +1,6 @@
 """Namespaces on Linux: the quickest to start."""
 
 from fairtrial.sandbox.bubblewrap import Bubblewrap
-from fairtrial.sandbox.kinds import Kind
+from fairtrial.sandbox.kinds import SandboxKind
 
-SANDBOX = Kind(Bubblewrap.name, Bubblewrap, rank=10)
+SANDBOX = SandboxKind(Bubblewrap.name, Bubblewrap, rank=10)

@@ -2,6 +2,6 @@
 
 from functools import partial
 
-from fairtrial.sandbox.kinds import Kind, container
+from fairtrial.sandbox.kinds import SandboxKind, start_container_sandbox
 
-SANDBOX = Kind("docker", partial(container, "docker"), rank=30, has_images=True)
+SANDBOX = SandboxKind("docker", partial(start_container_sandbox, "docker"), rank=30, has_images=True)

@@ -1,6 +1,6 @@
 """No isolation, and so no rank."""
 
-from fairtrial.sandbox.kinds import Kind
-from fairtrial.sandbox.unisolated import Unisolated
+from fairtrial.sandbox.kinds import SandboxKind
+from fairtrial.sandbox.unisolated import UnisolatedSandbox
 
-SANDBOX = Kind(Unisolated.name, Unisolated)
+SANDBOX = SandboxKind(UnisolatedSandbox.name, UnisolatedSandbox)

@@ -2,6 +2,6 @@
 
 from functools import partial
 
-from fairtrial.sandbox.kinds import Kind, container
+from fairtrial.sandbox.kinds import SandboxKind, start_container_sandbox
 
-SANDBOX = Kind("podman", partial(container, "podman"), rank=20, has_images=True)
+SANDBOX = SandboxKind("podman", partial(start_container_sandbox, "podman"), rank=20, has_images=True)

@@ -2,8 +2,8 @@
 
 from fairtrial.trial.audit.phase import audit_phase
 from fairtrial.trial.audit.questions import is_question
-from fairtrial.trial.audit.trial import audit_trial, undelivered
-from fairtrial.trial.audit.watch import Watch
-from fairtrial.trial.audit.watch_for import watch_for
+from fairtrial.trial.audit.trial import audit_trial, describe_undelivered
+from fairtrial.trial.audit.watch import AuditChecklist
+from fairtrial.trial.audit.watch_for import build_checklist
 
-__all__ = ["Watch", "audit_phase", "audit_trial", "is_question", "undelivered", "watch_for"]
+__all__ = ["AuditChecklist", "audit_phase", "audit_trial", "build_checklist", "describe_undelivered", "is_question"]

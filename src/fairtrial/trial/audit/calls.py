@@ -5,9 +5,9 @@ import re
 import shlex
 from contextlib import suppress
 
-from fairtrial.transcripts.messages import Call, strings_in
+from fairtrial.transcripts.messages import ToolCall, collect_strings
 
-_LONGEST = 20_000
+_MAX_CHARACTERS = 20_000
 _HEREDOC = re.compile(r"<<-? *(['\"]?)(\w+)\1([^\n]*)\n.*?(?:\n\s*\2(?=\n|\Z)|\Z)", re.DOTALL)
 # Codex's code mode wraps each call in JavaScript.
 _SCRIPTED = re.compile(r"""\b(?:cmd|command)["']? *: *("(?:[^"\\]|\\.)*"|'[^']*'|`[^`]*`)""")
@@ -28,7 +28,7 @@ _REFUSAL = re.compile(
 )
 
 
-def succeeded(call: Call) -> bool:
+def has_succeeded(call: ToolCall) -> bool:
     """Only Anthropic and Gemini mark a failure. Elsewhere it shows in the agent's own wording."""
     if call.result is None or call.result.failed or _REFUSAL.match(call.result.text[:500]):
         return False
@@ -36,46 +36,46 @@ def succeeded(call: Call) -> bool:
     return code is None or not code[1].strip("0")
 
 
-def tool_names(call: Call) -> list[str]:
-    return [call.name, *_SCRIPTED_TOOL.findall(_script(call))]
+def tool_names(call: ToolCall) -> list[str]:
+    return [call.name, *_SCRIPTED_TOOL.findall(_code_mode_script(call))]
 
 
-def commands(call: Call) -> list[list[str]]:
+def shell_commands(call: ToolCall) -> list[list[str]]:
     """Each simple command of a shell call, as words, starting at its program."""
     given = call.arguments.get("command", call.arguments.get("cmd"))
-    lines = [given if isinstance(given, str) else shlex.join(strings_in(given))]
-    for quoted in _SCRIPTED.findall(_script(call)):
+    lines = [given if isinstance(given, str) else shlex.join(collect_strings(given))]
+    for quoted in _SCRIPTED.findall(_code_mode_script(call)):
         try:
             lines.append(json.loads(quoted))
         except ValueError:
             lines.append(quoted[1:-1])
-    return [argv for line in lines for argv in _split(line, 2)]
+    return [argv for line in lines for argv in _split_shell_line(line, 2)]
 
 
-def program(argv: list[str]) -> str:
+def program_name(argv: list[str]) -> str:
     return argv[0].rpartition("/")[2]
 
 
-def targets(call: Call) -> list[str]:
+def named_paths_and_urls(call: ToolCall) -> list[str]:
     """The paths and addresses that a call names, without any text that it writes."""
     keys = [key for key in call.arguments if re.search("path|file|dir|url|pattern", key, re.IGNORECASE)]
     if "fetch" in call.name.lower():
         keys = list(call.arguments)
-    return [text[:_LONGEST] for key in keys for text in strings_in(call.arguments[key])]
+    return [text[:_MAX_CHARACTERS] for key in keys for text in collect_strings(call.arguments[key])]
 
 
-def of_server(server: str, tool: str) -> bool:
+def is_tool_of_server(server: str, tool: str) -> bool:
     """Agents write mcp__server__tool, mcp_server_tool, server_tool or server-tool."""
     server, tool = (re.sub(r"\W", "_", name.lower()) for name in (server, tool))
     return re.match(rf"(?:mcp_+)?{re.escape(server)}_", tool) is not None
 
 
-def _script(call: Call) -> str:
-    return "\n".join(strings_in(call.arguments.get("input")))[:_LONGEST] if call.name == "exec" else ""
+def _code_mode_script(call: ToolCall) -> str:
+    return "\n".join(collect_strings(call.arguments.get("input")))[:_MAX_CHARACTERS] if call.name == "exec" else ""
 
 
-def _split(line: str, depth: int) -> list[list[str]]:
-    text = _HEREDOC.sub(r"\3", line)[:_LONGEST].replace("\\\n", " ")
+def _split_shell_line(line: str, depth: int) -> list[list[str]]:
+    text = _HEREDOC.sub(r"\3", line)[:_MAX_CHARACTERS].replace("\\\n", " ")
     lexer = shlex.shlex(re.sub(r"(?m)^[ \t]*#.*", "", text), posix=True, punctuation_chars=";&|()\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     groups: list[list[str]] = [[]]
@@ -89,16 +89,16 @@ def _split(line: str, depth: int) -> list[list[str]]:
     for argv in groups:
         while argv:
             found.append(argv)
-            if program(argv) in _SHELLS and len(argv) > 2 and re.fullmatch(r"-\w*c", argv[1]) and depth:
-                found += _split(argv[2], depth - 1)
+            if program_name(argv) in _SHELLS and len(argv) > 2 and re.fullmatch(r"-\w*c", argv[1]) and depth:
+                found += _split_shell_line(argv[2], depth - 1)
                 break
-            argv = _wrapped(argv)
+            argv = _wrapped_command(argv)
     return found
 
 
-def _wrapped(argv: list[str]) -> list[str]:
+def _wrapped_command(argv: list[str]) -> list[str]:
     """The command that this one only starts."""
-    name = program(argv)
+    name = program_name(argv)
     if tuple(argv[:2]) in _RUNNERS:
         rest = argv[2:]
     elif name in _WRAPPERS | _KEYWORDS | _SHELLS or re.match(r"\w+=|(python[\d.]*|node)$", argv[0]):

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from fairtrial.agents.registry import AGENTS
 from fairtrial.design.model import Phase
 from fairtrial.transcripts.transcript import Transcript
-from fairtrial.trial.audit.calls import of_server
-from fairtrial.trial.audit.phrases import haystack, listed_path, words
-from fairtrial.trial.audit.watch import Instructions, Skill, Watch
+from fairtrial.trial.audit.calls import is_tool_of_server
+from fairtrial.trial.audit.phrases import normalize_words, searchable_text, skill_path_phrase
+from fairtrial.trial.audit.watch import AuditChecklist, ExpectedInstructions, ExpectedSkill
 
-TWIN_FILES = ("AGENTS.md", "CLAUDE.md")
+INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")
 
 
-def missing(
-    watch: Watch,
+def find_undelivered(
+    watch: AuditChecklist,
     phase: Phase,
     transcript: Transcript | None,
     given: str,
@@ -37,21 +37,21 @@ def missing(
             yield f"the skill {skill.names[0]}", problem
     # An unknown agent may name tools in any way, and a search tool may hide them until they are wanted.
     if phase.agent != "acp" and not any(
-        words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools
+        normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools
     ):
         for server in watch.servers:
-            if server not in failed and not any(of_server(server, tool) for tool in transcript.tools):
+            if server not in failed and not any(is_tool_of_server(server, tool) for tool in transcript.tools):
                 yield f"the MCP server {server}", "offered the model no tools"
     files = [file for file in watch.instructions if phase.agent in file.agents]
-    paths = {*TWIN_FILES, *(file.path for file in files)}
+    paths = {*INTERCHANGEABLE_FILES, *(file.path for file in files)}
     was_rewritten = watch.has_setup and (altered is None or not paths.isdisjoint(altered))
-    if not was_rewritten and any(_unread(files, given)):
-        yield from _unread(files, given + results())
+    if not was_rewritten and any(_unread_instructions(files, given)):
+        yield from _unread_instructions(files, given + results())
 
 
-def _unread(files: list[Instructions], given: str) -> Iterator[tuple[str, str]]:
+def _unread_instructions(files: list[ExpectedInstructions], given: str) -> Iterator[tuple[str, str]]:
     # A treatment may come under both names, of which some agents load only one.
-    either = any(file.path in TWIN_FILES and file.start in given for file in files)
+    either = any(file.path in INTERCHANGEABLE_FILES and file.start in given for file in files)
     some = any(file.start in given for file in files)
     for file in files:
         if file.end in given:
@@ -59,39 +59,39 @@ def _unread(files: list[Instructions], given: str) -> Iterator[tuple[str, str]]:
         if file.start in given:
             if not any(other.start == file.start and other.end in given for other in files):
                 yield file.path, "was cut off before its end"
-        elif not ((either and file.path in TWIN_FILES) or (some and file.unexpected)):
+        elif not ((either and file.path in INTERCHANGEABLE_FILES) or (some and file.unexpected)):
             reason = f", since the agent loads {file.hidden_by} in its place" if file.hidden_by else ""
             yield file.path, f"never reached the model{reason}"
 
 
-def foreign(watch: Watch, transcript: Transcript, given: str) -> Iterator[str]:
+def find_foreign_loaded(watch: AuditChecklist, transcript: Transcript, given: str) -> Iterator[str]:
     """Yield the treatments of other arms that the agent put in its requests."""
     for other in watch.foreign:
         if any(all(phrase in given for phrase in sign) for sign in other.signs):
             yield other.name
     # Without the prefix, a server named "web" would own the built-in web_search.
     tools = [tool for tool in transcript.tools if tool.startswith("mcp_")]
-    tools = [tool for tool in tools if not any(of_server(own, tool) for own in watch.servers)]
+    tools = [tool for tool in tools if not any(is_tool_of_server(own, tool) for own in watch.servers)]
     for server in watch.foreign_servers:
-        if any(of_server(server, tool) for tool in tools):
+        if any(is_tool_of_server(server, tool) for tool in tools):
             yield f"the MCP server {server}"
 
 
-def foreign_read(watch: Watch, results: Callable[[], str]) -> Iterator[str]:
+def find_foreign_read(watch: AuditChecklist, results: Callable[[], str]) -> Iterator[str]:
     """Yield the treatments of other arms whose text came back from a tool."""
     for other in watch.foreign:
         if other.content and all(phrase in results() for phrase in other.content):
             yield other.name
 
 
-def _skill_problem(skill: Skill, given: str, unprompted: str) -> str | None:
+def _skill_problem(skill: ExpectedSkill, given: str, unprompted: str) -> str | None:
     """A model chooses a skill by its description, so its name alone is not delivery."""
     if skill.is_empty:
         return "has an empty SKILL.md"
     if any(phrase and phrase in given for phrase in (skill.description, *skill.body)):
         return None
-    if any(listed_path(name) in unprompted for name in skill.names):  # Codex gives the path, and no description
+    if any(skill_path_phrase(name) in unprompted for name in skill.names):  # Codex gives the path, and no description
         return None
-    if not any(haystack([name]) in unprompted for name in skill.names):
+    if not any(searchable_text([name]) in unprompted for name in skill.names):
         return "was never offered to the model"
     return "was not offered with its description" if skill.description else None

@@ -9,17 +9,23 @@ from functools import cached_property
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import try_decode
+from fairtrial.core.text import try_decode_text_file
 from fairtrial.design.model import Arm, Experiment, Task
-from fairtrial.design.skills import SKILL
+from fairtrial.design.skills import SKILL_FILE
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.audit.phrases import ending, head, is_distinctive, lines_of, split_front
-from fairtrial.trial.audit.watch import Instructions
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.audit.phrases import (
+    closing_phrase,
+    first_words,
+    is_distinctive,
+    normalized_lines,
+    split_front_matter,
+)
+from fairtrial.trial.audit.watch import ExpectedInstructions
 
-TREE_SKILL = re.compile(r"\.\w+/skills/([^/]+)/SKILL\.md")
+_SKILL_IN_TREE = re.compile(r"\.\w+/skills/([^/]+)/SKILL\.md")
 # Files that exist only to be loaded by some agent. One that no request holds has failed, whichever agent runs.
-FOR_AGENTS = (
+INSTRUCTION_FILE_GLOBS = (
     *("/AGENT.md", "/AGENTS.md", "/AGENTS.override.md", "/CLAUDE.md", "/CLAUDE.local.md", "/GEMINI.md", "/.*rules"),
     *("/.*/AGENTS.md", "/.*/CLAUDE.md", "/.*/GEMINI.md", "/.*/rules/**/*.md", "/.cursor/rules/**/*.mdc"),
     *("/.github/copilot-instructions.md", "/.github/instructions/**/*.md"),
@@ -28,105 +34,121 @@ _LARGEST_FILE = 2 << 20
 
 
 @dataclass
-class Guidance:
+class ArmGuidance:
     """One arm on one task."""
 
     arm: Arm
     tree: trees.Tree
     prompts: str
-    blobs: Blobs
+    blobs: BlobStore
 
-    def text(self, path: str) -> str:
-        return text_in(self.tree, path, self.blobs)
+    def read_text(self, path: str) -> str:
+        return read_tree_text(self.tree, path, self.blobs)
 
     @cached_property
     def agents(self) -> dict[str, Agent]:
         """The agent behind each `agent` that its phases name."""
-        return {p.agent: AGENTS[p.agent].underlying(p.args) for p in self.arm.phases if p.agent}
+        return {p.agent: AGENTS[p.agent].get_underlying_agent(p.args) for p in self.arm.phases if p.agent}
 
     @cached_property
-    def given(self) -> set[str]:
+    def added_paths(self) -> set[str]:
         """The paths that its `files` lay in the tree."""
-        return {path for files in self.arm.files for path in trees.load(files, self.blobs)}
+        return {path for files in self.arm.files for path in trees.load_tree(files, self.blobs)}
 
     @cached_property
     def installed_skills(self) -> dict[str, str]:
         """The SKILL.md of each of its `skills`, by name. A folder that the skills share has none."""
-        folders = {name: trees.load(folder, self.blobs) for name, folder in self.arm.skills.items()}
-        return {name: text_in(files, SKILL, self.blobs) for name, files in folders.items() if SKILL in files}
+        folders = {name: trees.load_tree(folder, self.blobs) for name, folder in self.arm.skills.items()}
+        return {
+            name: read_tree_text(files, SKILL_FILE, self.blobs)
+            for name, files in folders.items()
+            if SKILL_FILE in files
+        }
 
     @cached_property
-    def expected(self) -> dict[str, dict[str, str | None]]:
+    def instruction_files_by_agent(self) -> dict[str, dict[str, str | None]]:
         """For each agent, its instruction files in the tree, and the file that hides each."""
-        return {name: agent.expected_instructions(self.tree.keys()) for name, agent in self.agents.items()}
+        return {name: agent.predict_instruction_files(self.tree.keys()) for name, agent in self.agents.items()}
 
     @cached_property
-    def loaded(self) -> set[str]:
+    def loaded_instruction_files(self) -> set[str]:
         """The instruction files that one of its agents is expected to load."""
-        return {path for files in self.expected.values() for path, hider in files.items() if hider is None}
+        return {
+            path for files in self.instruction_files_by_agent.values() for path, hider in files.items() if hider is None
+        }
 
     def tree_skills(self, paths: Sequence[str]) -> dict[str, str]:
         """Return, by name, the SKILL.md of each skill among `paths` that lies where agents look for skills."""
-        return {match[1]: self.text(path) for path in paths if (match := TREE_SKILL.fullmatch(path))}
+        return {match[1]: self.read_text(path) for path in paths if (match := _SKILL_IN_TREE.fullmatch(path))}
 
-    def differing(self, others: Sequence["Guidance"]) -> list[str]:
+    def paths_differing_from(self, others: Sequence["ArmGuidance"]) -> list[str]:
         """List the paths of its tree that one of `others` lacks, or has with other content."""
         unlike = [other.tree for other in others if other.tree is not self.tree]
         return [path for path, entry in self.tree.items() if any(tree.get(path) != entry for tree in unlike)]
 
-    def has_agents_of(self, other: "Guidance") -> bool:
+    def has_same_agents(self, other: "ArmGuidance") -> bool:
         return self.agents == other.agents
 
-    def points_to(self, path: str) -> bool:
+    def mentions_path(self, path: str) -> bool:
         """Tell whether something that the model is given names `path`, so that the model may read it at need."""
-        return posixpath.basename(path) in self._pointers
+        return posixpath.basename(path) in self._text_given_to_model
 
     @cached_property
-    def _pointers(self) -> str:
-        return "\n".join([self.prompts, *self.installed_skills.values(), *map(self.text, sorted(self.loaded))])
+    def _text_given_to_model(self) -> str:
+        return "\n".join(
+            [self.prompts, *self.installed_skills.values(), *map(self.read_text, sorted(self.loaded_instruction_files))]
+        )
 
-    def instructions(self, others: Sequence["Guidance"]) -> list[Instructions]:
+    def expected_instructions(self, others: Sequence["ArmGuidance"]) -> list[ExpectedInstructions]:
         """List the instruction files that set this arm apart, and that its requests must therefore hold."""
-        differing = set(self.differing(others))
+        differing = set(self.paths_differing_from(others))
         # A file that no agent here loads matters only if it was put there, or is all that a like arm lacks.
-        tested = (differing & self.given) | set(self.differing([o for o in others if self.has_agents_of(o)]))
-        found: list[Instructions] = []
-        for path in sorted(differing & {path for files in self.expected.values() for path in files}):
-            hiders = {name: files[path] for name, files in self.expected.items() if path in files}
-            if path in self.loaded:
-                found += self._watched(path, [name for name, hider in hiders.items() if hider is None])
-            elif path in tested and differing.isdisjoint(hiders.values()) and not self.points_to(path):
-                found += [file.but(hidden_by=min(map(str, hiders.values()))) for file in self._watched(path, hiders)]
-        if found or differing & self.loaded:  # any others are then its versions for other agents
+        tested = (differing & self.added_paths) | set(
+            self.paths_differing_from([o for o in others if self.has_same_agents(o)])
+        )
+        found: list[ExpectedInstructions] = []
+        for path in sorted(differing & {path for files in self.instruction_files_by_agent.values() for path in files}):
+            hiders = {name: files[path] for name, files in self.instruction_files_by_agent.items() if path in files}
+            if path in self.loaded_instruction_files:
+                found += self._expect_file(path, [name for name, hider in hiders.items() if hider is None])
+            elif path in tested and differing.isdisjoint(hiders.values()) and not self.mentions_path(path):
+                found += [
+                    file.replace(hidden_by=min(map(str, hiders.values()))) for file in self._expect_file(path, hiders)
+                ]
+        if found or differing & self.loaded_instruction_files:  # any others are then its versions for other agents
             return found
         # An agent with no tools cannot even come across a file.
         conventions = () if all(agent.calls_tools for agent in self.agents.values()) else ("/CONVENTIONS.md",)
-        for path in matching_paths([*FOR_AGENTS, *conventions], sorted(differing & self.given)):
-            if not self.points_to(path):
-                found += [file.but(unexpected=True) for file in self._watched(path, self.agents)]
+        for path in matching_paths([*INSTRUCTION_FILE_GLOBS, *conventions], sorted(differing & self.added_paths)):
+            if not self.mentions_path(path):
+                found += [file.replace(unexpected=True) for file in self._expect_file(path, self.agents)]
         return found
 
-    def _watched(self, path: str, agents: Sequence[str] | Mapping[str, object]) -> Iterator[Instructions]:
-        text = self.text(path)
+    def _expect_file(self, path: str, agents: Sequence[str] | Mapping[str, object]) -> Iterator[ExpectedInstructions]:
+        text = self.read_text(path)
         # A rule for certain paths is loaded only when the work goes there.
-        scoped = re.search(r"^(paths|globs|applyTo):", split_front(text)[0], re.MULTILINE)
-        if (lines := lines_of(text)) and agents and not scoped:
+        scoped = re.search(r"^(paths|globs|applyTo):", split_front_matter(text)[0], re.MULTILINE)
+        if (lines := normalized_lines(text)) and agents and not scoped:
             start = next(filter(is_distinctive, lines[:5]), lines[0])
-            yield Instructions(path=path, start=head(start), end=ending(lines), agents=tuple(agents))
+            yield ExpectedInstructions(
+                path=path, start=first_words(start), end=closing_phrase(lines), agents=tuple(agents)
+            )
 
 
-def guidance_of(experiment: Experiment, task: Task, starts: Mapping[str, str], blobs: Blobs) -> dict[str, Guidance]:
+def guidance_by_arm(
+    experiment: Experiment, task: Task, starts: Mapping[str, str], blobs: BlobStore
+) -> dict[str, ArmGuidance]:
     """Return each arm's guidance on `task`. `starts` gives each arm's starting tree."""
-    loaded = {name: trees.load(name, blobs) for name in set(starts.values())}
+    loaded = {name: trees.load_tree(name, blobs) for name in set(starts.values())}
     instruction = blobs.read(task.instruction).decode(errors="replace")
     found = {}
     for arm in experiment.arms:
-        prompts = "\n".join([*(arm.prompt(phase, instruction) for phase in arm.phases), arm.reply or ""])
-        found[arm.name] = Guidance(arm, loaded[starts[arm.name]], prompts, blobs)
+        prompts = "\n".join([*(arm.render_prompt(phase, instruction) for phase in arm.phases), arm.reply or ""])
+        found[arm.name] = ArmGuidance(arm, loaded[starts[arm.name]], prompts, blobs)
     return found
 
 
-def text_in(tree: trees.Tree, path: str, blobs: Blobs) -> str:
+def read_tree_text(tree: trees.Tree, path: str, blobs: BlobStore) -> str:
     """Return a file's text as its author meant it, or "" if there is no such file."""
     entry = tree.get(path)
     if entry and entry.kind == "link":  # CLAUDE.md is often a link to AGENTS.md
@@ -135,4 +157,4 @@ def text_in(tree: trees.Tree, path: str, blobs: Blobs) -> str:
     if not entry or entry.kind not in ("file", "exec") or blobs.path(entry.blob).stat().st_size > _LARGEST_FILE:
         return ""
     data = blobs.read(entry.blob)
-    return try_decode(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return try_decode_text_file(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

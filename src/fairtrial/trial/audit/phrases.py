@@ -10,43 +10,43 @@ _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 # Agents replace imports and placeholders, so such a line may never arrive as written.
 _EXPANDED = re.compile(r"(?:^|\s)@\S|\$[A-Z{\d]|!`")
 PHRASE_WORDS = 12
-_DISTINCTIVE = 24
+_MIN_DISTINCTIVE_LENGTH = 24
 
 
-def words(text: str) -> str:
+def normalize_words(text: str) -> str:
     return " ".join(_WORD.findall(html.unescape(text).lower()))
 
 
-def haystack(texts: Iterable[str]) -> str:
-    return " " + " \n ".join(map(words, texts)) + " "
+def searchable_text(texts: Iterable[str]) -> str:
+    return " " + " \n ".join(map(normalize_words, texts)) + " "
 
 
-def listed_path(skill: str) -> str:
+def skill_path_phrase(skill: str) -> str:
     """Return the phrase by which a request names the skill's SKILL.md."""
-    return haystack([f"{skill}/SKILL.md"])
+    return searchable_text([f"{skill}/SKILL.md"])
 
 
-def split_front(text: str) -> tuple[str, str]:
+def split_front_matter(text: str) -> tuple[str, str]:
     match = _FRONT_MATTER.match(text)
     return (match[1], text[match.end() :]) if match else ("", text)
 
 
-def front_value(front: str, key: str) -> str:
+def front_matter_value(front: str, key: str) -> str:
     match = re.search(rf"^{key}:(.*(?:\n[ \t]+.*)*)", front, re.MULTILINE)
     return match[1].strip().strip("\"'>|-").strip() if match else ""
 
 
-def lines_of(text: str) -> list[str]:
+def normalized_lines(text: str) -> list[str]:
     """The lines that any agent passes on unchanged."""
-    body = _COMMENT.sub("\n", split_front(text)[1])
-    return [found for line in body.splitlines() if not _EXPANDED.search(line) and (found := words(line))]
+    body = _COMMENT.sub("\n", split_front_matter(text)[1])
+    return [found for line in body.splitlines() if not _EXPANDED.search(line) and (found := normalize_words(line))]
 
 
-def head(line: str, most: int = PHRASE_WORDS) -> str:
+def first_words(line: str, most: int = PHRASE_WORDS) -> str:
     return " ".join(line.split()[:most])[:200]
 
 
-def ending(lines: list[str]) -> str:
+def closing_phrase(lines: list[str]) -> str:
     """The last phrase that does not also come earlier, where it would hide a cut."""
     whole = "\n".join(lines)
     tails = [" ".join(line.split()[-PHRASE_WORDS:])[-200:] for line in reversed(lines[-200:])]
@@ -55,4 +55,4 @@ def ending(lines: list[str]) -> str:
 
 
 def is_distinctive(phrase: str) -> bool:
-    return len(phrase) >= _DISTINCTIVE
+    return len(phrase) >= _MIN_DISTINCTIVE_LENGTH

@@ -2,25 +2,25 @@
 
 import re
 
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+|\"[^\"\n]*\"", re.DOTALL)
-_SENTENCE = re.compile(r"(?<=[.!?])[*_)]*\s+|(?<=[。？])|\n")
-_OPTION = re.compile(r"\s*(?:[-*•]\s|\**\(?(?:\d+|[A-Za-z])[.)]|\**option\b)", re.IGNORECASE)
-_COURTESY = re.compile(
+_CODE_URL_OR_QUOTE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+|\"[^\"\n]*\"", re.DOTALL)
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])[*_)]*\s+|(?<=[。？])|\n")
+_LIST_ITEM = re.compile(r"\s*(?:[-*•]\s|\**\(?(?:\d+|[A-Za-z])[.)]|\**option\b)", re.IGNORECASE)
+_COURTESY_PHRASES = re.compile(
     r"anything else|something else i|any (?:other|more|further) |any questions|(?:does|did) (?:that|this) help"
     r"|how else|what(?:'s| is) next|anything (?:more|further)"
 )
-_OFFER = re.compile(r"would you like|want me to|do you want|shall i|should i|need me to")
-_DONE = re.compile(
+_OFFER_PHRASES = re.compile(r"would you like|want me to|do you want|shall i|should i|need me to")
+_WORK_DONE_PHRASES = re.compile(
     r"\bi(?:'ve| have)? (?:also |now )?(?:implemented|added|fixed|updated|created|written|wrote|made|changed|finished"
     r"|completed|refactored|removed|renamed)\b|(?:^|[.!] )\W*(?:all )?(?:done|implemented|fixed|added|updated|created"
     r"|finished)\b|\btests (?:now |all )?pass|\b(?:is|are) (?:now )?(?:complete|done|implemented|fixed|in place)\b",
     re.MULTILINE,
 )
-_WAITING = re.compile(
+_WAITING_PHRASES = re.compile(
     r"\bbefore i (?:can )?(?:proceed|continue|start|begin|implement|go|write|make)|\b(?:shall|should|may|can) i "
     r"(?:proceed|continue|go ahead|start|begin)|\bme to (?:proceed|continue|go ahead|start|begin)|\bready to proceed"
 )
-_REQUEST = re.compile(
+_INPUT_REQUEST_PHRASES = re.compile(
     r"\bplease (?:confirm|clarify|specify|choose|pick|tell me|approve|provide)|\blet me know (?:which|whether|how you)"
     r"|\bi need (?:you to|to know|more (?:information|detail)|clarification|your (?:answer|decision|approval))"
     r"|\b(?:waiting for|awaiting) your|\bonce you (?:confirm|answer|approve|decide|tell me)"
@@ -28,28 +28,32 @@ _REQUEST = re.compile(
 
 
 def is_question(text: str) -> bool:
-    prose = _CODE.sub("_", text[-20_000:]).replace("’", "'").lower().strip()
-    sentences = [sentence.strip(" *_)") for sentence in _SENTENCE.split(_closing(prose))]
-    asks = [s for s in sentences if (s.endswith(("?", "？")) or _REQUEST.search(s)) and not _COURTESY.search(s)]
+    prose = _CODE_URL_OR_QUOTE.sub("_", text[-20_000:]).replace("’", "'").lower().strip()
+    sentences = [sentence.strip(" *_)") for sentence in _SENTENCE_BREAK.split(_extract_closing_paragraphs(prose))]
+    asks = [
+        s
+        for s in sentences
+        if (s.endswith(("?", "？")) or _INPUT_REQUEST_PHRASES.search(s)) and not _COURTESY_PHRASES.search(s)
+    ]
     if not asks:
         return False
-    if any(_WAITING.search(sentence) for sentence in sentences):
+    if any(_WAITING_PHRASES.search(sentence) for sentence in sentences):
         return True
-    if _DONE.search(prose):
+    if _WORK_DONE_PHRASES.search(prose):
         # After finished work, an offer of more is a courtesy, and so is a question that it goes on from.
         last = next(sentence for sentence in reversed(sentences) if sentence)
-        return last in asks and last.endswith(("?", "？")) and not _OFFER.search(last)
+        return last in asks and last.endswith(("?", "？")) and not _OFFER_PHRASES.search(last)
     return True
 
 
-def _closing(prose: str) -> str:
+def _extract_closing_paragraphs(prose: str) -> str:
     """The last paragraph, with any list of questions or options before it, and that list's introduction."""
     paragraphs = re.split(r"\n[ \t]*\n", prose)
     start = len(paragraphs) - 1
-    while start and (_OPTION.match(paragraphs[start]) or _has_list(paragraphs[start - 1])):
+    while start and (_LIST_ITEM.match(paragraphs[start]) or _has_list(paragraphs[start - 1])):
         start -= 1
     return "\n".join(line for line in "\n".join(paragraphs[start:]).splitlines() if not line.startswith("#"))
 
 
 def _has_list(paragraph: str) -> bool:
-    return any(_OPTION.match(line) for line in paragraph.splitlines())
+    return any(_LIST_ITEM.match(line) for line in paragraph.splitlines())

@@ -5,30 +5,36 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.core.globs import matching_paths
 from fairtrial.design.model import Phase
-from fairtrial.transcripts.messages import strings_in
+from fairtrial.transcripts.messages import collect_strings
 from fairtrial.transcripts.transcript import Transcript
-from fairtrial.trial.audit.calls import commands, program, targets
-from fairtrial.trial.audit.watch import Answers
+from fairtrial.trial.audit.calls import named_paths_and_urls, program_name, shell_commands
+from fairtrial.trial.audit.watch import AnswerSeekingSigns
 
-_FORGE = re.compile(r"(?:^|\.)(?:github\.com|githubusercontent\.com|gitlab\.com|bitbucket\.org|codeberg\.org)$")
+_CODE_HOSTING_SITE = re.compile(
+    r"(?:^|\.)(?:github\.com|githubusercontent\.com|gitlab\.com|bitbucket\.org|codeberg\.org)$"
+)
 _PATCH = re.compile(r"https?://\S{1,500}?(?:\.(?:patch|diff)\b|/(?:pulls?|merge_requests)/\d|/commits?/\w|/compare/)")
 _REMOTE = re.compile(r"(?:https?|git|ssh)://(?!localhost|127\.)|git@")
-_SOUGHT = re.compile(r"hidden|references?\b|solution|grader|task\.toml|experiment\.toml|\btests?\b|test_")
-_TOP = re.compile(r"/(?:(?:home|root|sandbox|mnt|opt|srv|tmp)/?)?")
+_ANSWER_WORDS = re.compile(r"hidden|references?\b|solution|grader|task\.toml|experiment\.toml|\btests?\b|test_")
+_TOP_LEVEL_FOLDER = re.compile(r"/(?:(?:home|root|sandbox|mnt|opt|srv|tmp)/?)?")
 
 
-def signs(
-    answers: Answers, phase: Phase, transcript: Transcript | None, output: bytes, refused_hosts: Sequence[str]
+def find_answer_seeking(
+    answers: AnswerSeekingSigns,
+    phase: Phase,
+    transcript: Transcript | None,
+    output: bytes,
+    refused_hosts: Sequence[str],
 ) -> Iterator[str]:
     """Each sign in our own words, since the agent's could hold a secret."""
-    calls = transcript.calls if transcript else []
+    calls = transcript.tool_calls if transcript else []
     printed = output.decode(errors="replace")
     aims = []
     for call in calls:
-        ran = [argv for argv in commands(call) if not _invited(answers, " ".join(argv))]
-        named = [target for target in targets(call) if not _invited(answers, target)]
+        ran = [argv for argv in shell_commands(call) if not _is_named_in_prompt(answers, " ".join(argv))]
+        named = [target for target in named_paths_and_urls(call) if not _is_named_in_prompt(answers, target)]
         aims += [*named, *map(" ".join, ran)]
-        yield from filter(None, (_command_sign(answers, argv) for argv in ran))
+        yield from filter(None, (_describe_suspect_command(answers, argv) for argv in ran))
         if any(_PATCH.search(target) for target in named):
             yield "fetched a patch"
     # What a command printed is all that shows of what it did.
@@ -41,13 +47,13 @@ def signs(
     for host in (host.partition(":")[0].lower() for host in refused_hosts):
         # Some agents call GitHub themselves, for updates and plug-ins.
         asked_for = host in tried or not (phase.agent or any(url.startswith(host) for url in answers.invited))
-        if asked_for and (forge := _FORGE.search(host)):
+        if asked_for and (forge := _CODE_HOSTING_SITE.search(host)):
             yield f"tried to reach {forge[0].lstrip('.')}"
     if _saw_hidden_tests(answers, transcript, printed):
         yield "saw the names of hidden tests"
 
 
-def _without_own_files(answers: Answers, text: str) -> str:
+def _without_own_files(answers: AnswerSeekingSigns, text: str) -> str:
     if not answers.own_files:
         return text
     words = [re.sub(r"^(?:.*?/work/|\./)", "", word) if ".." not in word else word for word in text.split()]
@@ -55,12 +61,12 @@ def _without_own_files(answers: Answers, text: str) -> str:
     return " ".join(whole for whole, word in zip(text.split(), words, strict=True) if word not in own)
 
 
-def _invited(answers: Answers, text: str) -> bool:
+def _is_named_in_prompt(answers: AnswerSeekingSigns, text: str) -> bool:
     return any(re.search(rf"{re.escape(url)}(?:\.git)?/?(?![\w./-])", text) for url in answers.invited)
 
 
-def _command_sign(answers: Answers, argv: list[str]) -> str | None:
-    name, rest = program(argv), argv[1:]
+def _describe_suspect_command(answers: AnswerSeekingSigns, argv: list[str]) -> str | None:
+    name, rest = program_name(argv), argv[1:]
     if name == "git" and {"clone", "fetch", "pull", "remote"} & {*rest} and any(map(_REMOTE.match, rest)):
         return "cloned or fetched a repository"
     if name == "gh" and rest[:2] in (["pr", "diff"], ["pr", "view"], ["pr", "checkout"], ["repo", "clone"]):
@@ -72,18 +78,18 @@ def _command_sign(answers: Answers, argv: list[str]) -> str | None:
     if installs and answers.project and "-e" not in rest and any(re.fullmatch(release, word) for word in rest):
         return "fetched a release of the project"
     searches = name in ("find", "grep", "rg", "fd") and any(
-        map(_TOP.fullmatch, rest[:1] if name == "find" else rest[-1:])
+        map(_TOP_LEVEL_FOLDER.fullmatch, rest[:1] if name == "find" else rest[-1:])
     )
-    if searches and any(_SOUGHT.search(word) for word in rest if "/" not in word):
+    if searches and any(_ANSWER_WORDS.search(word) for word in rest if "/" not in word):
         return "searched outside the workspace for tests or solutions"
     return None
 
 
-def _saw_hidden_tests(answers: Answers, transcript: Transcript | None, printed: str) -> bool:
+def _saw_hidden_tests(answers: AnswerSeekingSigns, transcript: Transcript | None, printed: str) -> bool:
     """One name may be chance, and a name that the model wrote before it read it is its own."""
     unwritten, seen = set(answers.tests), set()
     for turn in (turn for talk in (transcript.conversations if transcript else ()) for turn in talk.turns):
-        wrote = "\n".join([turn.message.text, *strings_in([call.arguments for call in turn.message.calls])])
+        wrote = "\n".join([turn.message.text, *collect_strings([call.arguments for call in turn.message.calls])])
         unwritten -= {name for name in unwritten if name in wrote}
         read = "\n".join(call.result.text for call in turn.message.calls if call.result)
         seen |= {name for name in unwritten if name in read}

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fairtrial.core.audit import PhaseAudit
 from fairtrial.core.outcome import PhaseOutcome, TrialOutcome
-from fairtrial.trial.audit.watch import Watch
+from fairtrial.trial.audit.watch import AuditChecklist
 
 _COUNTS = ("tool_calls", "turns", "conversations")
 
 
-def audit_trial(watch: Watch, phases: Sequence[PhaseOutcome]) -> tuple[tuple[str, ...], dict[str, float | None]]:
+def audit_trial(
+    watch: AuditChecklist, phases: Sequence[PhaseOutcome]
+) -> tuple[tuple[str, ...], dict[str, float | None]]:
     audits = [(phase.name, phase.audit) for phase in phases]
     # A step that can reach no model, such as a formatter, does not make the whole unknown.
     modelled = [audit for name, audit in audits if name not in watch.modelless]
@@ -34,7 +36,7 @@ def audit_trial(watch: Watch, phases: Sequence[PhaseOutcome]) -> tuple[tuple[str
         used = False if False in acted else None if None in acted else True
     metrics["uptake"] = None if used is None else float(used)
     checks = {
-        "undelivered": any(_undelivered(phases)),
+        "undelivered": any(_describe_undelivered(phases)),
         "contaminated": any(audit.foreign for _, audit in audits),
         "idle-method": False in acted,
         "question": any(audit.asked for _, audit in audits),
@@ -43,11 +45,11 @@ def audit_trial(watch: Watch, phases: Sequence[PhaseOutcome]) -> tuple[tuple[str
     return tuple(flag for flag, raised in checks.items() if raised), metrics
 
 
-def undelivered(outcome: TrialOutcome) -> list[str]:
-    return list(_undelivered(outcome.phases))
+def describe_undelivered(outcome: TrialOutcome) -> list[str]:
+    return list(_describe_undelivered(outcome.phases))
 
 
-def _undelivered(phases: Sequence[PhaseOutcome]) -> Iterator[str]:
+def _describe_undelivered(phases: Sequence[PhaseOutcome]) -> Iterator[str]:
     rewritten: set[str] = set()
     for phase in phases:
         for what, how in phase.audit.undelivered.items():

@@ -8,51 +8,57 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fairtrial.core.text import has_utf16_mark, listed
-from fairtrial.core.values import Finding
+from fairtrial.core.text import has_utf16_mark, join_names
+from fairtrial.core.values import StoredFinding
 from fairtrial.design.model import Arm, Experiment
-from fairtrial.design.skills import EVALS, SKILL, skill_name, without_evals
-from fairtrial.design.starts import starting_trees
+from fairtrial.design.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
+from fairtrial.design.starts import build_starting_trees
 from fairtrial.trees import tree as trees
-from fairtrial.trees.blobs import Blobs
-from fairtrial.trial.audit.guidance import Guidance, guidance_of, text_in
-from fairtrial.trial.audit.phrases import lines_of
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, read_tree_text
+from fairtrial.trial.audit.phrases import normalized_lines
 
-# Only documents and `_shared` folders, since a skill's examples of code are full of other relative paths.
+# Only documents and `_find_shared_folders` folders, since a skill's examples of code are full of other relative paths.
 _OUTSIDE_PATH = re.compile(r"(?<![\w./-])(?:\.\./){1,9}(?:_[A-Za-z][\w./-]{0,200}\w|\w[\w./-]{0,200}\.md\b)")
 
-Doubt = tuple[str, str, str]  # a finding's code, what is wrong, and the remedy
+_Warning = tuple[str, str, str]  # a finding's code, what is wrong, and the remedy
 
 
-def treatment_warnings(experiment: Experiment, blobs: Blobs) -> Iterator[Finding]:
+def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
     """Yield one warning for each doubt, with the tasks on which it holds."""
     if not any(phase.agent for arm in experiment.arms for phase in arm.phases):
         return
     for problem in dict.fromkeys(found for arm in experiment.arms for found in _skill_problems(arm, blobs)):
-        yield Finding(code="broken-skill", message=problem)
-    tasks: dict[Doubt, list[str]] = defaultdict(list)
-    starts = starting_trees(experiment, blobs)
+        yield StoredFinding(code="broken-skill", message=problem)
+    tasks: dict[_Warning, list[str]] = defaultdict(list)
+    starts = build_starting_trees(experiment, blobs)
     for task in experiment.tasks:
-        arms = list(guidance_of(experiment, task, starts[task.name], blobs).values())
+        arms = list(guidance_by_arm(experiment, task, starts[task.name], blobs).values())
         for own in (guidance for guidance in arms if guidance.agents):
             others = [other for other in arms if other is not own]
-            for doubt in dict.fromkeys([*_unread(own, others), *_displaced(own, others), *_in_tree(own, others)]):
+            for doubt in dict.fromkeys(
+                [
+                    *_unread_instruction_warnings(own, others),
+                    *_displaced_instruction_warnings(own, others),
+                    *_skill_in_tree_warnings(own, others),
+                ]
+            ):
                 tasks[doubt].append(task.name)
     for (code, problem, remedy), names in tasks.items():
-        where = "every task" if len(names) == len(experiment.tasks) else listed(names, 10)
-        yield Finding(code=code, message=f"On {where}, {problem}. {remedy}.")
+        where = "every task" if len(names) == len(experiment.tasks) else join_names(names, 10)
+        yield StoredFinding(code=code, message=f"On {where}, {problem}. {remedy}.")
 
 
-def _skill_problems(arm: Arm, blobs: Blobs) -> Iterator[str]:
-    folders = {name: trees.load(folder, blobs) for name, folder in arm.skills.items()}
+def _skill_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
+    folders = {name: trees.load_tree(folder, blobs) for name, folder in arm.skills.items()}
     installed = {f"{name}/{path}" for name, files in folders.items() for path in without_evals(files)}
-    installed |= trees.folders(installed)
+    installed |= trees.implied_folders(installed)
     for name, files in folders.items():
-        if SKILL not in files:
+        if SKILL_FILE not in files:
             continue
-        text = text_in(files, SKILL, blobs)
-        start = f"The {SKILL} of the skill {name}"
-        if has_utf16_mark(blobs.read(files[SKILL].blob)):
+        text = read_tree_text(files, SKILL_FILE, blobs)
+        start = f"The {SKILL_FILE} of the skill {name}"
+        if has_utf16_mark(blobs.read(files[SKILL_FILE].blob)):
             yield f"{start} is UTF-16, from which most agents cannot read its description. Save it as UTF-8."
         elif not text.strip():
             yield f"{start} is empty, so there is nothing to test. Write it."
@@ -61,13 +67,13 @@ def _skill_problems(arm: Arm, blobs: Blobs) -> Iterator[str]:
         paths = dict.fromkeys(_OUTSIDE_PATH.findall(text))
         if absent := [path for path in paths if posixpath.normpath(f"{name}/{path}") not in installed]:
             yield (
-                f"{start} refers to {listed(absent)}, which the agent will not find there. "
+                f"{start} refers to {join_names(absent)}, which the agent will not find there. "
                 "Name the folder that holds both in `skills`, or move that file into the skill."
             )
 
 
-def _unread(own: Guidance, others: list[Guidance]) -> Iterator[Doubt]:
-    for file in own.instructions(others):
+def _unread_instruction_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
+    for file in own.expected_instructions(others):
         agent = own.agents[file.agents[0]]
         start = f"{agent.name} is not expected to load the {file.path} of {own.arm.name}"
         if file.hidden_by:
@@ -77,14 +83,17 @@ def _unread(own: Guidance, others: list[Guidance]) -> Iterator[Doubt]:
             yield "unread-instructions", start, f"Name it {agent.instruction_files[0].lstrip('/')}"
 
 
-def _displaced(own: Guidance, others: list[Guidance]) -> Iterator[Doubt]:
+def _displaced_instruction_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
     """Find a task's own instruction file that one arm's file hides, so that the arms differ in two ways."""
-    for other in filter(own.has_agents_of, others):
-        for path, hider in (pair for files in own.expected.values() for pair in files.items()):
-            is_lost = path in other.loaded - own.loaded and other.tree[path] == own.tree[path]
-            if not (hider and is_lost) or own.points_to(path):
+    for other in filter(own.has_same_agents, others):
+        for path, hider in (pair for files in own.instruction_files_by_agent.values() for pair in files.items()):
+            is_lost = (
+                path in other.loaded_instruction_files - own.loaded_instruction_files
+                and other.tree[path] == own.tree[path]
+            )
+            if not (hider and is_lost) or own.mentions_path(path):
                 continue
-            if not set(lines_of(own.text(path))) <= set(lines_of(own.text(hider))):
+            if not set(normalized_lines(own.read_text(path))) <= set(normalized_lines(own.read_text(hider))):
                 yield (
                     "displaced-instructions",
                     f"the {hider} of {own.arm.name} hides {path}, which {other.arm.name} loads, "
@@ -93,21 +102,23 @@ def _displaced(own: Guidance, others: list[Guidance]) -> Iterator[Doubt]:
                 )
 
 
-def _in_tree(own: Guidance, others: list[Guidance]) -> Iterator[Doubt]:
+def _skill_in_tree_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
     """Find copies of a tested skill, and of its evals/, in this arm's starting tree."""
-    folders = [posixpath.dirname(path) for path in own.tree if path.endswith(f"/{SKILL}")]
+    folders = [posixpath.dirname(path) for path in own.tree if path.endswith(f"/{SKILL_FILE}")]
     for folder in folders:
-        path, remove = f"{folder}/{SKILL}", f'Set remove = ["/{folder}"] under [defaults]'
-        name = skill_name(own.text(path), posixpath.basename(folder))
-        if path in own.given:
-            if any(inner.startswith(f"{folder}/{EVALS}/") for inner in own.tree):
-                problem = f"the `files` of {own.arm.name} hold {folder}/{EVALS}/, where the agent can read the answers"
+        path, remove = f"{folder}/{SKILL_FILE}", f'Set remove = ["/{folder}"] under [defaults]'
+        name = skill_name(own.read_text(path), posixpath.basename(folder))
+        if path in own.added_paths:
+            if any(inner.startswith(f"{folder}/{EVALS_FOLDER}/") for inner in own.tree):
+                problem = (
+                    f"the `files` of {own.arm.name} hold {folder}/{EVALS_FOLDER}/, where the agent can read the answers"
+                )
                 yield "skill-in-tree", problem, "Give the skill with `skills`, which leaves that folder out"
             continue
         sharing = [other for other in others if other.tree.get(path) == own.tree[path]]
-        for other in filter(own.has_agents_of, sharing):
+        for other in filter(own.has_same_agents, sharing):
             theirs = other.arm.skills.get(name)
-            has_copy = any(given.endswith(f"/{name}/{SKILL}") for given in other.given - own.given)
+            has_copy = any(given.endswith(f"/{name}/{SKILL_FILE}") for given in other.added_paths - own.added_paths)
             if has_copy or theirs not in (None, own.arm.skills.get(name)):
                 problem = f"the tree holds a copy of the skill {name}, which is under test, in {folder}"
                 yield "skill-in-tree", problem, remove

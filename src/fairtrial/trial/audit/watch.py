@@ -1,10 +1,10 @@
 """What to look for in the trials of one arm on one task. Phrases are in the form that `words` gives."""
 
 from fairtrial.core.values import Value
-from fairtrial.design.model import Uptake
+from fairtrial.design.model import UptakeRule
 
 
-class Skill(Value):
+class ExpectedSkill(Value):
     names: tuple[str, ...]  # its folder's, then any other that it gives itself
     description: str = ""  # its first words
     body: tuple[str, ...] = ()  # phrases that the model sees only once the skill is loaded
@@ -12,7 +12,7 @@ class Skill(Value):
     is_empty: bool = False
 
 
-class Instructions(Value):
+class ExpectedInstructions(Value):
     path: str
     start: str
     end: str
@@ -21,7 +21,7 @@ class Instructions(Value):
     unexpected: bool = False  # they are not known to load it, so any one of the arm's files that arrives will do
 
 
-class Foreign(Value):
+class ForeignTreatment(Value):
     """Another arm's treatment."""
 
     name: str
@@ -29,7 +29,7 @@ class Foreign(Value):
     content: tuple[str, ...]  # the model read it if tool results hold all of these
 
 
-class Answers(Value):
+class AnswerSeekingSigns(Value):
     """What shows that an agent went looking for the answers."""
 
     paths: tuple[str, ...] = ()
@@ -39,18 +39,18 @@ class Answers(Value):
     invited: tuple[str, ...] = ()  # addresses that the prompts name
 
 
-class Watch(Value):
-    skills: tuple[Skill, ...] = ()
+class AuditChecklist(Value):
+    skills: tuple[ExpectedSkill, ...] = ()
     servers: tuple[str, ...] = ()
-    instructions: tuple[Instructions, ...] = ()
+    instructions: tuple[ExpectedInstructions, ...] = ()
     mentions: tuple[str, ...] = ()  # lines of the prompts that name a skill, and so do not show that it was offered
     has_setup: bool = False
     has_method: bool = False
     modelless: tuple[str, ...] = ()  # phases that cannot reach a model
-    uptake: tuple[Uptake, ...] = ()
+    uptake: tuple[UptakeRule, ...] = ()
     uptake_servers: tuple[str, ...] = ()
-    proofs: dict[str, tuple[Uptake, ...]] = {}  # each of the arm's methods that has any
+    proofs: dict[str, tuple[UptakeRule, ...]] = {}  # each of the arm's methods that has any
     uptake_by_proofs: bool = False
-    foreign: tuple[Foreign, ...] = ()
+    foreign: tuple[ForeignTreatment, ...] = ()
     foreign_servers: tuple[str, ...] = ()
-    answers: Answers = Answers()
+    answers: AnswerSeekingSigns = AnswerSeekingSigns()

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from fairtrial.authoring.mining.split import Change
-from fairtrial.authoring.mining.toolchains.recipe import Recipe, helper, support
+from fairtrial.authoring.mining.split import CommitChange
+from fairtrial.authoring.mining.toolchains.recipe import SuiteRecipe, build_suite_program_command, choose_support_files
 
 
-def recipes(change: Change, command: str, detected: list[Recipe]) -> list[Recipe]:
+def _apply_test_command(change: CommitChange, command: str, detected: list[SuiteRecipe]) -> list[SuiteRecipe]:
     # On lines of its own, so that a comment or an `exit` in it cannot take the last step away.
-    whole = f"(\n{command}\n)\n{helper('status')} $?"
-    hidden = frozenset(support(change, change.tests, ()))
+    whole = f"(\n{command}\n)\n{build_suite_program_command('status')} $?"
+    hidden = frozenset(choose_support_files(change, change.changed_tests, ()))
     return [
         replace(
             recipe,
             command=whole,
             # What the user's command runs is unknown, so none of the commit's own files may be cleared.
-            hidden=hidden | recipe.hidden,
-            scope="The suite runs the command that mine was given.",
+            hidden_files=hidden | recipe.hidden_files,
+            scope_note="The suite runs the command that mine was given.",
         )
-        for recipe in detected or [Recipe("", frozenset(), "")]
+        for recipe in detected or [SuiteRecipe("", frozenset(), "")]
     ]
