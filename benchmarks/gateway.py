@@ -11,7 +11,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from fairtrial.gateway.route import GatewayConfig
+from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.gateway.server import Gateway
 
 ROUNDS = 300

@@ -13,11 +13,11 @@ from pathlib import Path
 from unittest import mock
 
 from fairtrial.core.hashing import digest
-from fairtrial.core.outcome import Grade, TrialOutcome
-from fairtrial.design.schedule import plan_trials
+from fairtrial.model.outcome__2_outcome import Grade, TrialOutcome
+from fairtrial.model.schedule import plan_trials
 from fairtrial.record import entries
+from fairtrial.record.folder__1_record import Record
 from fairtrial.record.ledger import Ledger
-from fairtrial.record.record import Record
 
 SECONDS, MEGABYTES = 30, 10
 SHAPES = {"many-repeats": (50, 50), "many-tasks": (1250, 2)}  # tasks and repeats, of two arms

@@ -12,9 +12,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from fairtrial.analysis.gate import Gate
 from fairtrial.analysis.result import Result
-from fairtrial.core.durations import format_duration
-from fairtrial.design.method_files import MethodFile
-from fairtrial.design.schema import ExperimentFile, RubricFile, TaskFile
+from fairtrial.config.methods import MethodFile
+from fairtrial.config.schema import ExperimentFile, RubricFile, TaskFile
+from fairtrial.core.units import format_duration
 
 HERE = Path(__file__).parent
 FILES = {"experiment": ExperimentFile, "task": TaskFile, "rubric": RubricFile, "method": MethodFile}

@@ -23,7 +23,7 @@ from fairtrial.core.files import ensure_cache_folder
 INSPECT = "inspect-ai==0.3.298"
 ROUNDS = 3
 _NO_OVERLAYS = (
-    "from fairtrial.sandbox.bubblewrap import Bubblewrap; Bubblewrap.has_overlays = False\n"
+    "from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap; Bubblewrap.has_overlays = False\n"
     "from fairtrial.cli import main; main()"
 )
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 __all__ = ["Calibration", "Experiment", "FairtrialError", "Result", "analyze", "calibrate", "load", "run"]
 
 if TYPE_CHECKING:
-    from fairtrial.api.public import Calibration, Experiment, FairtrialError, Result, analyze, calibrate, load, run
+    from fairtrial.api import Calibration, Experiment, FairtrialError, Result, analyze, calibrate, load, run
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that the command line starts without NumPy.
     if name in __all__:
-        return getattr(importlib.import_module("fairtrial.api.public"), name)
+        return getattr(importlib.import_module("fairtrial.api"), name)
     raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from fairtrial.agents.base import AgentPackage
 from fairtrial.agents.installation import InstalledAgent, install_on_host, locate_on_host
-from fairtrial.agents.installation_parts import FilesToCopy, run_isolated
+from fairtrial.agents.installation_recipe import FilesToCopy, run_isolated
 from fairtrial.core.errors import BadInput
 from support.lab import write_files
 

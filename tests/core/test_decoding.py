@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from fairtrial.analysis.outside.files import decode_table_text
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
+from fairtrial.importers.files import decode_table_text
 
 WESTERN = ["a", "arm,score", " ", "\n", "1", "é", "Zoë", "€", "“ñ”", "\x1b[31m", "\x07", "\t", "# coding: cp1252\n"]
 ANY = [*WESTERN, "😀", "日本語", "一", "Привет", "مرحبا", "Ã©", "\x85", "\u200b", "e\u0301"]

@@ -16,8 +16,9 @@ import pytest
 
 from fairtrial.core.faults import FaultKind as Kind
 from fairtrial.core.usage import Tokens
-from fairtrial.gateway import completion, provider
-from fairtrial.gateway.route import GatewayConfig
+from fairtrial.gateway import completion
+from fairtrial.gateway import upstream as provider
+from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.gateway.server import Gateway
 from support.model_server import ModelServer, Say
 

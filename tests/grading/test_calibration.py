@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tomlkit
 
-from fairtrial.api.session import ExperimentPaths, open_project
-from fairtrial.grading.calibrate import calibrate_task
-from fairtrial.grading.suite import Grader
+from fairtrial.grading.calibration import calibrate_task
+from fairtrial.grading.grader import Grader
+from fairtrial.workflows.project import ExperimentPaths, open_project
 from support.lab import Lab, merged, write_files
 
 # The test "pkg::NAME check" passes when the tree's file `passes` holds NAME.

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairtrial.core.metrics import CODE_MEASURES
-from fairtrial.grading import parsers
 from fairtrial.grading.code_measures import MentionsBaseline, measure_changed_code
+from fairtrial.leakcheck import parser_pool as parsers
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry
 

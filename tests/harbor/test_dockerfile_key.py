@@ -1,9 +1,9 @@
 """`dockerfile` in a task.toml of ours, or in task_defaults."""
 
-from fairtrial.api.verifying import check_record
-from fairtrial.api.verifying.audit import Verification
-from fairtrial.api.verifying.design import check_design
-from fairtrial.design.load import load_experiment
+from fairtrial.config.load import load_experiment
+from fairtrial.publishing.design_checks import check_design
+from fairtrial.publishing.verification import Verification
+from fairtrial.publishing.verify import check_record
 from fairtrial.trees.blobs import BlobStore
 from support.harbor import FROM, harbor_task
 from support.lab import write_files

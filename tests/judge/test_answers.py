@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from fairtrial.design.blinding import Blinding
-from fairtrial.design.model import Task
-from fairtrial.design.rubric import parse_rubric
-from fairtrial.grading.judge.answer import InvalidAnswerError, parse_answer
-from fairtrial.grading.judge.combine import combine_repeats
-from fairtrial.grading.judge.prompt import build_judge_prompt
-from fairtrial.grading.judge.view import JudgeView, ShownFile, build_judge_view
+from fairtrial.judge.answers import InvalidAnswerError, parse_answer
+from fairtrial.judge.answers__1_combine import combine_repeats
+from fairtrial.judge.ask__1_prompt import build_judge_prompt
+from fairtrial.judge.rubric import parse_rubric
+from fairtrial.judge.view import Blinding
+from fairtrial.judge.view__1_view import JudgeView, ShownFile, build_judge_view
+from fairtrial.model.experiment import Task
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 

@@ -1,13 +1,13 @@
 """The judge, through the real command line."""
 
 import pytest
-from judge.scripted_judge import CAREFUL, RUBRIC, SLOPPY, answer, judged
 
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.caller import PRICES, fault_kinds
 from support.forger import data_of, lines_of, problems, rewrite
 from support.lab import findings, scores, trials_of
 from support.model_server import ModelServer, Say
+from support.scripted_judge import CAREFUL, RUBRIC, SLOPPY, answer, judged
 
 
 def test_a_judge_decides_with_no_suite_and_its_record_holds(lab, tmp_path):

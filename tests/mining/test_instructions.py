@@ -12,7 +12,7 @@ from fairtrial.authoring.instructions import (
     generate_partial_fixes,
     review_instruction,
 )
-from fairtrial.design.model import Reference, Suite, Task
+from fairtrial.model.experiment import Reference, Suite, Task
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 from support.lab import findings

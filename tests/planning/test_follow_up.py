@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from fairtrial.analysis.follow_up import size_follow_up
-from fairtrial.analysis.power.beliefs import Prior
-from fairtrial.analysis.power.forecast import forecast_verdicts
 from fairtrial.analysis.result import Scale
 from fairtrial.analysis.verdicts import compare_arms
-from fairtrial.design.load import load_experiment
-from fairtrial.design.reach import DecidingMetric, DesignShape
+from fairtrial.config.load import load_experiment
+from fairtrial.config.reachability import DecidingMetric, DesignShape
+from fairtrial.planning.forecast import forecast_verdicts
+from fairtrial.planning.priors import Prior
 from fairtrial.trees.blobs import BlobStore
 from support.lab import FAIL, SOLVE, write_files
 from support.tables import table

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairtrial.api.planning import make_plan
+from fairtrial.planning.command import make_plan
 from support.lab import FAIL, SOLVE
 
 

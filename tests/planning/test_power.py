@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from fairtrial.analysis.power import forecast as forecasting
-from fairtrial.analysis.power.beliefs import Prior
-from fairtrial.analysis.power.forecast import forecast_verdicts
 from fairtrial.analysis.result import Scale
-from fairtrial.design.reach import DecidingMetric, DesignShape, reachable_verdicts
-from fairtrial.stats.decision import evaluate_looks
-from fairtrial.stats.verdict import MetricGoal
+from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts
+from fairtrial.planning import forecast as forecasting
+from fairtrial.planning.forecast import forecast_verdicts
+from fairtrial.planning.priors import Prior
+from fairtrial.stats.decision import MetricGoal
+from fairtrial.stats.decision__1_decision import evaluate_looks
 
 SCORE = DecidingMetric("primary", ratio=False, margin=0.1)
 FIXED = DesignShape((SCORE,), arms=2, tasks=1, repeats=2, form="within", alpha=0.05, sequential=False)

@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import pytest
 
-from fairtrial.api.exporting import export
-from fairtrial.api.opening import open_record
-from fairtrial.api.reporting import result_from_record
-from fairtrial.api.session import ExperimentPaths
-from fairtrial.api.verifying import verify
 from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.publishing.export import export
+from fairtrial.publishing.verify import verify
+from fairtrial.publishing.withholding import WITHHOLDING_KINDS
 from fairtrial.record import archive
-from fairtrial.record.withheld import WITHHOLDING_KINDS
+from fairtrial.workflows.project import ExperimentPaths
+from fairtrial.workflows.report import open_record
+from fairtrial.workflows.report__1_reporting import result_from_record
 from support.forger import problems
 
 

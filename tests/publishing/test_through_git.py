@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fairtrial.authoring.templates import copy_template, list_template_names
+from fairtrial.scaffold.templates import copy_template, list_template_names
 from support.lab import Lab
 
 

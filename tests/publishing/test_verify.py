@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial.api.opening import open_record
-from fairtrial.api.session import ExperimentPaths
-from fairtrial.api.verifying import verify
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.hashing import digest
-from fairtrial.record import plausible
+from fairtrial.publishing.verify import verify
+from fairtrial.record import plausibility as plausible
+from fairtrial.workflows.project import ExperimentPaths
+from fairtrial.workflows.report import open_record
 from support.forger import data_of, git, lines_of, problems, rewrite
 
 LOSER = "first.1.plain"

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairtrial.api.reporting import read_status, render_report
-from fairtrial.api.session import ExperimentPaths
-from fairtrial.api.verifying import verify
 from fairtrial.core.errors import CheckFailed, FairtrialError
+from fairtrial.publishing.verify import verify
 from fairtrial.record.archive import unpack
 from fairtrial.report.document import render_text
-from fairtrial.report.status import build_status_document
+from fairtrial.report.progress import build_status_document
+from fairtrial.workflows.project import ExperimentPaths
+from fairtrial.workflows.report__1_reporting import read_status, render_report
 from support.forger import data_of, lines_of, rewrite
 from support.mutations import mutate, places, with_defaults
 

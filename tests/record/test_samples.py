@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from fairtrial.record.entries import ENTRY_TYPES
+from fairtrial.record.folder__1_record import read_record
 from fairtrial.record.ledger import FORMAT
-from fairtrial.record.record import read_record
 from fairtrial.trees import tree as trees
-from fairtrial.trees.build import checkout_tree
+from fairtrial.trees.checkout import checkout_tree
 from support.lab import findings
 
 SAMPLES = Path(__file__).with_name("samples")

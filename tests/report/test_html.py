@@ -10,12 +10,12 @@ import pytest
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Finding, Scale
-from fairtrial.api.reporting import result_from_record
 from fairtrial.core.hashing import digest
-from fairtrial.record.record import Record
+from fairtrial.record.folder__1_record import Record
 from fairtrial.report.html import page as html_page
 from fairtrial.report.html.evidence import read_evidence_files
 from fairtrial.report.html.page import render_html
+from fairtrial.workflows.report__1_reporting import result_from_record
 from support.browser import chromium, visit
 from support.lab import SOLVE
 from support.tables import table

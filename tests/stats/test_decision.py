@@ -1,8 +1,8 @@
 import pytest
 
-from fairtrial.stats.decision import evaluate_looks
+from fairtrial.stats.decision import MetricGoal
+from fairtrial.stats.decision__1_decision import evaluate_looks
 from fairtrial.stats.looks import plan_looks
-from fairtrial.stats.verdict import MetricGoal
 
 SCORE, COST = MetricGoal(False, False, 0.1), MetricGoal(True, True, 0.1)
 LOOKS = plan_looks(30, 0.05, sequential=True)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from fairtrial.stats import monte_carlo, permutation
-from fairtrial.stats.paired import compare_ratios, compare_scores
+from fairtrial.stats import monte_carlo
+from fairtrial.stats import paired as permutation
+from fairtrial.stats.paired__1_paired import compare_ratios, compare_scores
 
 
 def p_of(strata, form="within", seed=0):

@@ -3,9 +3,9 @@
 import json
 import subprocess
 
-from fairtrial.api.session import ExperimentPaths
-from fairtrial.api.verifying import verify
 from fairtrial.core.hashing import digest_json
+from fairtrial.publishing.verify import verify
+from fairtrial.workflows.project import ExperimentPaths
 
 
 def lines_of(lab):

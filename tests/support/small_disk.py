@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from fairtrial.record.reserve import RESERVED_BYTES as RESERVE
+from fairtrial.record.folder import RESERVED_BYTES as RESERVE
 from support.caller import fault_kinds
 from support.forger import problems
 from support.model_server import ModelServer, Say

@@ -4,12 +4,12 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from judge.scripted_judge import RUBRIC, program
 
 from support.caller import with_caller
 from support.history import History
 from support.lab import Lab
 from support.model_server import ModelServer
+from support.scripted_judge import RUBRIC, program
 
 _JUNIT = """r='<failure/>'; grep -qx right answer.txt && r=
 echo "<testsuite><testcase classname='a' name='b'>$r</testcase></testsuite>" > "$FAIRTRIAL_RESULTS/junit.xml"

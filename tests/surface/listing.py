@@ -14,12 +14,12 @@ import typer.main
 import fairtrial
 import fairtrial.terminal
 from fairtrial.agents.registry import AGENTS
-from fairtrial.authoring.templates import list_template_names
 from fairtrial.cli import app
+from fairtrial.config.methods import read_bundled_methods
 from fairtrial.core import errors, metrics
 from fairtrial.core.faults import FAULT_EXIT_CODE, FaultKind
-from fairtrial.design.method_files import read_bundled_methods
-from fairtrial.sandbox.choose import SANDBOXES
+from fairtrial.sandbox.registry import SANDBOXES
+from fairtrial.scaffold.templates import list_template_names
 
 ROOT = Path(__file__).parents[2]
 # These commands print the result, whose fields come from its types.

@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from fairtrial.sandbox.choose import list_candidate_kinds
+from fairtrial.sandbox.registry import list_candidate_kinds
 from support.caller import with_caller
 from support.lab import FAIL, findings, trials_of, write_files
 from support.model_server import ModelServer
@@ -56,7 +56,7 @@ def test_auto_prefers_containers_only_for_images_and_never_takes_none():
 
 
 def test_finding_the_sandboxes_loads_no_container_code():
-    code = "import sys, fairtrial.sandbox.choose; print([name for name in sys.modules if '.containers' in name])"
+    code = "import sys, fairtrial.sandbox.registry; print([name for name in sys.modules if '.containers' in name])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 

@@ -9,8 +9,8 @@ import pytest
 from surface.validating import SCHEMAS, problems
 
 import fairtrial
+from fairtrial.config.toml_file import parse_toml
 from fairtrial.core.errors import BadInput
-from fairtrial.design.toml_file import parse_toml
 
 ROOT = SCHEMAS.parent
 GENERATOR = runpy.run_path(str(SCHEMAS / "generate.py"))

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.scrub import Scrubber
+from fairtrial.core.secrets import Scrubber
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.build import checkout_tree
-from fairtrial.trees.scan import read_folder
+from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.scan__1_scan import read_folder
 from fairtrial.trees.snapshot import Snapshotter
 
 NAMES = st.sampled_from(["a", "a.b", 'é "\n', os.fsdecode(b"\xff")])

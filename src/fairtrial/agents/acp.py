@@ -17,7 +17,14 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.testimony import count_at, dig, list_at, parse_json_events, split_totals_into_requests, text_at
+from fairtrial.agents.output_parsing import (
+    count_at,
+    dig,
+    list_at,
+    parse_json_events,
+    split_totals_into_requests,
+    text_at,
+)
 from fairtrial.core.faults import Fault
 from fairtrial.core.plugins import discover_plugins
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.testimony import classify_litellm_error
-from fairtrial.agents.vendors import (
+from fairtrial.agents.output_parsing import classify_litellm_error
+from fairtrial.agents.providers import (
     ANTHROPIC,
     build_litellm_model_and_env,
     find_provider_for_model,

@@ -15,8 +15,7 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.saved_login import read_saved_login
-from fairtrial.agents.testimony import (
+from fairtrial.agents.output_parsing import (
     classify_provider_error,
     count_at,
     dig,
@@ -26,6 +25,7 @@ from fairtrial.agents.testimony import (
     table_at,
     text_at,
 )
+from fairtrial.agents.providers__1_saved_login import read_saved_login
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import RecordedRequest, Tokens
 

@@ -15,9 +15,8 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.codex_mcp import _convert_mcp_server
-from fairtrial.agents.saved_login import read_jwt_expiry, read_saved_login
-from fairtrial.agents.testimony import (
+from fairtrial.agents.codex__1_codex_mcp import _convert_mcp_server
+from fairtrial.agents.output_parsing import (
     classify_provider_error,
     count_at,
     dig,
@@ -26,6 +25,7 @@ from fairtrial.agents.testimony import (
     split_totals_into_requests,
     text_at,
 )
+from fairtrial.agents.providers__1_saved_login import read_jwt_expiry, read_saved_login
 from fairtrial.core.faults import Fault
 
 _SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.testimony import (
+from fairtrial.agents.output_parsing import (
     classify_provider_error,
     count_at,
     list_at,
@@ -18,7 +18,7 @@ from fairtrial.agents.testimony import (
     table_at,
     text_at,
 )
-from fairtrial.agents.vendors import ANTHROPIC, GEMINI, OPENAI, split_vendor_and_model
+from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, split_vendor_and_model
 from fairtrial.core.usage import Tokens
 
 _USAGE_FILE = "copilot-usage.json"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.testimony import (
+from fairtrial.agents.output_parsing import (
     classify_provider_error,
     count_at,
     parse_json_events,
@@ -17,7 +17,7 @@ from fairtrial.agents.testimony import (
     table_at,
     text_at,
 )
-from fairtrial.agents.vendors import GEMINI, split_vendor_and_model
+from fairtrial.agents.providers import GEMINI, split_vendor_and_model
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import Tokens
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation_linux as linux
+from fairtrial.agents import installation__1_installation_linux as linux
 from fairtrial.agents import installation_npm as npm
 from fairtrial.agents import installation_pypi as pypi
 from fairtrial.agents.base import Agent, AgentPackage
-from fairtrial.agents.installation_parts import (
+from fairtrial.agents.installation_recipe import (
     LAUNCHER_NAME,
     NO_TELEMETRY_ENV,
     CopyRecipe,
@@ -25,14 +25,14 @@ from fairtrial.agents.installation_parts import (
     run_host_command,
     run_isolated,
 )
-from fairtrial.core.cache import load_or_build, lock_cache_entry
+from fairtrial.core.cache__1_cache import load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import ensure_cache_folder, write_atomically
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
 from fairtrial.sandbox.base import Mount, Sandbox
-from fairtrial.sandbox.containers.sandbox import ContainerSandbox
-from fairtrial.sandbox.room import SandboxSession
+from fairtrial.sandbox.containers.sandbox__1_sandbox import ContainerSandbox
+from fairtrial.sandbox.session__1_room import SandboxSession
 
 _VERSION_PATTERN = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
 _BIN_FOLDERS = ("node/bin", "node_modules/.bin")

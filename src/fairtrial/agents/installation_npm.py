@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import AgentPackage
-from fairtrial.agents.installation_parts import (
+from fairtrial.agents.installation_recipe import (
     CopyRecipe,
     FilesToCopy,
     find_on_path,
@@ -16,7 +16,7 @@ from fairtrial.agents.installation_parts import (
     run_host_command,
     run_isolated,
 )
-from fairtrial.core.cache import load_or_build
+from fairtrial.core.cache__1_cache import load_or_build
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import ensure_cache_folder, remove_folder
 

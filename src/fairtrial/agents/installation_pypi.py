@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from fairtrial.agents.base import AgentPackage
-from fairtrial.agents.installation_parts import (
+from fairtrial.agents.installation_recipe import (
     CopyRecipe,
     FilesToCopy,
     find_on_path,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.testimony import (
+from fairtrial.agents.output_parsing import (
     MAX_REPORTED_REQUESTS,
     classify_litellm_error,
     count_at,
@@ -15,7 +15,7 @@ from fairtrial.agents.testimony import (
     split_cached_tokens,
     text_at,
 )
-from fairtrial.agents.vendors import build_litellm_model_and_env, find_provider_for_model
+from fairtrial.agents.providers import build_litellm_model_and_env, find_provider_for_model
 from fairtrial.core.usage import RecordedRequest
 
 _TRAJECTORY_FILE = "mini-trajectory.json"

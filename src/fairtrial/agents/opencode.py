@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.testimony import (
+from fairtrial.agents.output_parsing import (
     MAX_REPORTED_REQUESTS,
     classify_provider_error,
     count_at,
@@ -15,7 +15,7 @@ from fairtrial.agents.testimony import (
     parse_json_events,
     text_at,
 )
-from fairtrial.agents.vendors import GEMINI, find_provider_for_model, split_vendor_and_model
+from fairtrial.agents.providers import GEMINI, find_provider_for_model, split_vendor_and_model
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import RecordedRequest, Tokens
 

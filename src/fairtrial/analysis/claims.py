@@ -7,7 +7,7 @@ from fairtrial.analysis.result import Comparison, Result
 from fairtrial.analysis.table import Table
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import join_names
-from fairtrial.design.model import Arm, Experiment
+from fairtrial.model.experiment import Arm, Experiment
 
 _LIMITATIONS_BY_FINDING = {
     "ceiling": "That the arms are equally good: every arm was at the ceiling, so harder tasks may tell them apart.",

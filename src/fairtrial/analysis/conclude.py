@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fairtrial.analysis.claims import list_limitations, list_supported_claims
-from fairtrial.analysis.effects import compute_factorial_effects
+from fairtrial.analysis.conclude__1_summary import _summarise_arm
+from fairtrial.analysis.conclude__2_savings import _compute_early_stop_savings
+from fairtrial.analysis.conclude__3_study_rules import _apply_published_study_rules
+from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import find_all
 from fairtrial.analysis.follow_up import size_follow_up
+from fairtrial.analysis.from_record__2_seats import audit_seats, summarise_spend
 from fairtrial.analysis.result import Amendment, Finding, Result, Spend
-from fairtrial.analysis.savings import _compute_early_stop_savings
-from fairtrial.analysis.seats import audit_seats, summarise_spend
-from fairtrial.analysis.secondary import compare_secondary_metrics
 from fairtrial.analysis.served_models import served_by_arm
-from fairtrial.analysis.study_rules import _apply_published_study_rules
-from fairtrial.analysis.summary import _summarise_arm
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
+from fairtrial.analysis.verdicts__1_secondary import compare_secondary_metrics
 from fairtrial.core.metrics import is_judged
 from fairtrial.record.entries import RunEntry, StopEntry
 from fairtrial.record.history import History

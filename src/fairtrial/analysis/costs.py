@@ -5,9 +5,9 @@ from statistics import fmean
 
 from fairtrial.analysis.result import Usage
 from fairtrial.core.metrics import TOKEN_METRICS
-from fairtrial.core.outcome import PhaseOutcome
 from fairtrial.core.usage import Tokens
-from fairtrial.design.prices import PriceList
+from fairtrial.model.outcome__2_outcome import PhaseOutcome
+from fairtrial.model.prices import PriceList
 from fairtrial.record.history import SpentRequest
 
 _COST_METRICS = (*TOKEN_METRICS, "cost_usd", "cache_neutral_cost_usd")

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairtrial.analysis.pilot import SATURATION_TOLERANCE
-from fairtrial.analysis.power.formula import TARGET_POWER, TrueEffect, chance_of_any_verdict
+from fairtrial.analysis.power_formula import TARGET_POWER, TrueEffect, chance_of_any_verdict
 from fairtrial.analysis.result import Comparison, FollowUp, Scale
 from fairtrial.analysis.table import Table
+from fairtrial.config.reachability import DecidingMetric, DesignShape
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count, join_names
-from fairtrial.design.reach import DecidingMetric, DesignShape
 
 _INIT_COMMAND = "fairtrial init follow-up --from DIR (this experiment's folder)"
 # A spread is known well enough from this many trials of an arm, and every report pays for reading them.

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from fairtrial.analysis.costs import estimate_cost_metrics, price_usage, sum_cost_metrics
-from fairtrial.analysis.judged import _read_judged_scores
+from fairtrial.analysis.from_record__1_judged import _read_judged_scores
 from fairtrial.analysis.result import Rule, Scale, Trial
 from fairtrial.analysis.table import Table
-from fairtrial.design.prices import PriceList
-from fairtrial.design.scales import comparable_scales
-from fairtrial.design.schedule import PlannedTrial, plan_pilot, plan_trials
+from fairtrial.model.prices import PriceList
+from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.scales import comparable_scales
+from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
 from fairtrial.record.history import History
-from fairtrial.record.registration import Registration
 from fairtrial.stats.looks import plan_looks
 
 

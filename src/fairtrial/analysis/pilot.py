@@ -7,7 +7,7 @@ from typing import Literal
 
 from fairtrial.analysis.from_record import build_rule, read_pilot_trials
 from fairtrial.analysis.result import Finding
-from fairtrial.analysis.values import rescale_metric
+from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
 from fairtrial.record.history import History

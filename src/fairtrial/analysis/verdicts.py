@@ -5,13 +5,13 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
+from fairtrial.analysis.scaling import pair_by_task, to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import pair_by_task, to_metric_units
 from fairtrial.record.entries import StoredVerdict
-from fairtrial.stats.decision import LookDecision, evaluate_looks
+from fairtrial.stats.decision import MetricGoal
+from fairtrial.stats.decision__1_decision import LookDecision, evaluate_looks
 from fairtrial.stats.looks import PlannedLook
-from fairtrial.stats.paired import Stratum
-from fairtrial.stats.verdict import MetricGoal
+from fairtrial.stats.paired__1_paired import Stratum
 
 
 def compare_arms(table: Table) -> tuple[Comparison, ...]:

@@ -38,7 +38,8 @@ def analyze(
     form: Annotated[ResultFormat, typer.Option("--format", help="How to print the result.")] = ResultFormat.text,
 ) -> None:
     """Give a verdict on results that you already have."""
-    from fairtrial.api import analyzing, reporting
+    from fairtrial.importers import analyze__1_analyzing as analyzing
+    from fairtrial.workflows import report__1_reporting as reporting
 
     # A large table is millions of objects in no cycle: searching them for one only takes time.
     gc.set_threshold(1_000_000)

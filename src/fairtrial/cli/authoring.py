@@ -9,12 +9,12 @@ import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_stderr
-from fairtrial.cli.progress import open_progress_display
+from fairtrial.cli.output__1_progress import open_progress_display
 from fairtrial.cli.running import run
 
 if TYPE_CHECKING:
-    from fairtrial.api.from_repo import CompareOptions
-    from fairtrial.api.mining import MineOptions
+    from fairtrial.mining.command import MineOptions
+    from fairtrial.scaffold.from_repo import CompareOptions
 
 _DEFAULT_MINED_TASKS = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
 
@@ -30,7 +30,7 @@ def demo(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Copy the bundled example and run it: free, offline and simulated."""
-    from fairtrial.authoring.templates import copy_template, is_copy_of_template
+    from fairtrial.scaffold.templates import copy_template, is_copy_of_template
 
     if folder is None:
         names = (Path("fairtrial-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
@@ -76,16 +76,16 @@ def init(
     ] = None,
 ) -> None:
     """Make a working experiment: from a template, from your repository, or as a follow-up."""
-    from fairtrial.authoring.templates import copy_template
     from fairtrial.core.errors import BadInput
+    from fairtrial.scaffold.templates import copy_template
 
     if repo is not None:
         if template is not None or earlier or record:
             raise BadInput("--from-repo makes its own tasks, so it takes no --template, --from or --record.")
         if compare is None:
             raise BadInput("--from-repo needs --compare: the AGENTS.md, skill or MCP configuration to test.")
-        from fairtrial.api.from_repo import CompareOptions
-        from fairtrial.api.mining import MineOptions
+        from fairtrial.mining.command import MineOptions
+        from fairtrial.scaffold.from_repo import CompareOptions
 
         options = MineOptions(limit or _DEFAULT_MINED_TASKS, path or "", test_command, task_defaults)
         _init_from_repo(folder, repo, CompareOptions(compare, sham, agent, model), options)
@@ -104,7 +104,7 @@ def init(
         return
     if template is not None:
         raise BadInput("--template and --from each say what to copy. Keep one.")
-    from fairtrial.api.planning import start_follow_up
+    from fairtrial.planning.command import start_follow_up
 
     note = start_follow_up(folder, earlier, record)
     print_stderr(
@@ -113,8 +113,8 @@ def init(
 
 
 def _init_from_repo(folder: Path, repo: Path, asked: "CompareOptions", options: "MineOptions") -> None:
-    from fairtrial.api.from_repo import create_experiment_from_repo
     from fairtrial.cli.planning import plan
+    from fairtrial.scaffold.from_repo import create_experiment_from_repo
 
     with open_progress_display() as progress:
         started = create_experiment_from_repo(folder, repo, asked, options, progress)

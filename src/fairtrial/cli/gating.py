@@ -28,11 +28,11 @@ def gate(
 
     from fairtrial.analysis.gate import evaluate_gate as decide
     from fairtrial.analysis.phrases import get_ceiling_or_floor_finding
-    from fairtrial.api.opening import open_record
-    from fairtrial.api.reporting import result_from_record
-    from fairtrial.api.session import ExperimentPaths
     from fairtrial.report.document import Bullets, Element, Paragraph, build_section
     from fairtrial.report.summary import build_result_document
+    from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.report import open_record
+    from fairtrial.workflows.report__1_reporting import result_from_record
 
     with open_record(ExperimentPaths.from_folder(folder, record)) as opened:
         result = result_from_record(opened)

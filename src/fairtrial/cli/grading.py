@@ -7,17 +7,17 @@ import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format
-from fairtrial.cli.progress import open_progress_display
+from fairtrial.cli.output__1_progress import open_progress_display
 
 
 def calibrate(
     folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
 ) -> None:
     """Check that each suite, and any judge, tells correct work from naive work."""
-    from fairtrial.api.calibrating import calibrate_all, calibration_error, list_problems
-    from fairtrial.api.session import ExperimentPaths, open_project
     from fairtrial.report.calibration import build_calibration_document
     from fairtrial.report.document import Paragraph
+    from fairtrial.workflows.calibrate import calibrate_all, calibration_error, list_problems
+    from fairtrial.workflows.project import ExperimentPaths, open_project
 
     with (
         open_progress_display() as progress,
@@ -55,8 +55,8 @@ def grade(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
-    from fairtrial.api import grading
     from fairtrial.report.document import Bullets, TextTable
+    from fairtrial.workflows import grade as grading
 
     key, found = grading.grade_folder(task, tree, sandbox)
     tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}

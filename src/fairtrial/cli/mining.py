@@ -7,7 +7,7 @@ import typer
 
 from fairtrial.cli.options import FormatOption, OutputFormat
 from fairtrial.cli.output import print_in_format
-from fairtrial.cli.progress import open_progress_display
+from fairtrial.cli.output__1_progress import open_progress_display
 from fairtrial.core.errors import BadInput, CheckFailed
 
 
@@ -34,9 +34,9 @@ def mine(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Make calibrated tasks from commits that change both source and tests. Run it again to resume."""
-    from fairtrial.api import mining
-    from fairtrial.api.mining_summary import build_mining_document, build_mining_json
-    from fairtrial.api.redrafting import RedraftOptions
+    from fairtrial.mining import command as mining
+    from fairtrial.mining.redraft import RedraftOptions
+    from fairtrial.mining.results__1_mining_summary import build_mining_document, build_mining_json
 
     if redraft is None and (agent or base_url or api_key_env):
         raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")

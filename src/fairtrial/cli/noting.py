@@ -17,9 +17,9 @@ def note(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Add a note to a trial's model-judged score. It is shown, and changes nothing."""
-    from fairtrial.api.noting import add_note
-    from fairtrial.api.session import ExperimentPaths
     from fairtrial.report.document import Paragraph
+    from fairtrial.workflows.note import add_note
+    from fairtrial.workflows.project import ExperimentPaths
 
     added = add_note(ExperimentPaths.from_folder(folder, record), trial, text, about)
     data = {"trial": added.trial, "text": added.text, "about": added.about}

@@ -22,8 +22,8 @@ def plan(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Show what differs between the arms, and what the design can find. Spends nothing."""
-    from fairtrial.api.planning import make_plan
-    from fairtrial.report.plan import build_plan_document
+    from fairtrial.planning.command import make_plan
+    from fairtrial.planning.document import build_plan_document
 
     found = make_plan(folder, record, earlier, trials)
     print_in_format(form, found.to_dict(), build_plan_document(found))

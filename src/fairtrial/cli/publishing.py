@@ -8,12 +8,12 @@ import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FormatOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format, print_stderr
-from fairtrial.cli.progress import open_progress_display
+from fairtrial.cli.output__1_progress import open_progress_display
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import format_count, join_names
 
 if TYPE_CHECKING:
-    from fairtrial.api.verifying.audit import Verification
+    from fairtrial.publishing.verification import Verification
     from fairtrial.report.document import Element
 
 RecordSourceArgument = Annotated[
@@ -34,8 +34,8 @@ def verify(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Check the ledger, the inputs and the evidence, and compute every number again. Exit 1 on a mismatch."""
-    from fairtrial.api import verifying
-    from fairtrial.api.session import ExperimentPaths
+    from fairtrial.publishing import verify as verifying
+    from fairtrial.workflows.project import ExperimentPaths
 
     if (sandbox or build) and not replay:
         raise BadInput(f"{'--sandbox' if sandbox else '--build'} is for a replay. Add --replay, or leave it out.")
@@ -85,9 +85,9 @@ def export(
     """Pack the record into one file, which verify and report accept as it is."""
     from dataclasses import asdict
 
-    from fairtrial.api import exporting
-    from fairtrial.api.session import ExperimentPaths
+    from fairtrial.publishing import export as exporting
     from fairtrial.report.document import Paragraph
+    from fairtrial.workflows.project import ExperimentPaths
 
     replaced = out.exists()
     made = exporting.export(ExperimentPaths.from_folder(folder, record), out, withhold or ())

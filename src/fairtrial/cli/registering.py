@@ -6,7 +6,7 @@ import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout
-from fairtrial.cli.progress import open_progress_display
+from fairtrial.cli.output__1_progress import open_progress_display
 from fairtrial.core.text import format_count, join_names
 
 
@@ -17,10 +17,11 @@ def freeze(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Calibrate, and register the design before any trial runs."""
-    from fairtrial.api import registering, tagging
-    from fairtrial.api.session import ExperimentPaths, open_project
-    from fairtrial.record.record import PREREGISTRATION_FILE
+    from fairtrial.publishing import tags as tagging
+    from fairtrial.record.folder__1_record import PREREGISTRATION_FILE
     from fairtrial.report.document import Paragraph
+    from fairtrial.workflows import freeze as registering
+    from fairtrial.workflows.project import ExperimentPaths, open_project
 
     if tag:
         tagging.require_repository(ExperimentPaths.from_folder(folder, record).record)
@@ -47,9 +48,9 @@ def amend(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Log a change to the frozen design. Blocks that it touches are set aside and run again."""
-    from fairtrial.api import registering
-    from fairtrial.api.session import ExperimentPaths, open_project
     from fairtrial.report.document import Paragraph
+    from fairtrial.workflows import freeze as registering
+    from fairtrial.workflows.project import ExperimentPaths, open_project
 
     with (
         open_progress_display() as progress,
@@ -81,8 +82,9 @@ def regrade(
 ) -> None:
     """Grade retained work again after fixing a suite: every arm, logged as an amendment."""
     from fairtrial.analysis.phrases import describe_regrade_verdicts
-    from fairtrial.api import regrading, reporting
-    from fairtrial.api.session import ExperimentPaths, open_project
+    from fairtrial.workflows import regrade as regrading
+    from fairtrial.workflows import report__1_reporting as reporting
+    from fairtrial.workflows.project import ExperimentPaths, open_project
 
     with (
         open_progress_display() as progress,

@@ -14,9 +14,9 @@ def status(
     folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
 ) -> None:
     """Show progress, faults and spend, and no scores."""
-    from fairtrial.api import reporting
-    from fairtrial.api.session import ExperimentPaths
-    from fairtrial.report.status import build_status_document
+    from fairtrial.report.progress import build_status_document
+    from fairtrial.workflows import report__1_reporting as reporting
+    from fairtrial.workflows.project import ExperimentPaths
 
     found = reporting.read_status(ExperimentPaths.from_folder(folder, record))
     print_in_format(form, found, build_status_document(found))
@@ -31,8 +31,8 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it to this file.")] = None,
 ) -> None:
     """Print the result, from the record alone."""
-    from fairtrial.api import reporting
-    from fairtrial.api.session import ExperimentPaths
+    from fairtrial.workflows import report__1_reporting as reporting
+    from fairtrial.workflows.project import ExperimentPaths
 
     form = form or next(
         (known for known in ResultFormat if out and out.suffix.lower() == f".{known}"), ResultFormat.text
@@ -48,8 +48,8 @@ def doctor(form: FormatOption = OutputFormat.text) -> None:
     """Show what is installed, which isolation is available, and what to do next."""
     from dataclasses import asdict
 
-    from fairtrial.api.doctor import run_checks, suggest_next_step
     from fairtrial.report.document import Element, Paragraph, TextTable
+    from fairtrial.workflows.doctor import run_checks, suggest_next_step
 
     checks = list(run_checks())
     if form is not OutputFormat.text:

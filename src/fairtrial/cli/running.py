@@ -7,12 +7,12 @@ import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout
-from fairtrial.cli.progress import open_progress_display
+from fairtrial.cli.output__1_progress import open_progress_display
 from fairtrial.core.errors import FairtrialError, Unfinished
 
 if TYPE_CHECKING:
-    from fairtrial.api.session import ExperimentPaths
-    from fairtrial.running.driver import RunOptions
+    from fairtrial.runner.driver import RunOptions
+    from fairtrial.workflows.project import ExperimentPaths
 
 
 def run(
@@ -35,10 +35,11 @@ def run(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Calibrate and freeze if needed, rehearse, run and report. Run it again to resume."""
-    from fairtrial.api import reporting, running
-    from fairtrial.api.session import ExperimentPaths
-    from fairtrial.record.record import read_record
-    from fairtrial.running.driver import RunOptions
+    from fairtrial.record.folder__1_record import read_record
+    from fairtrial.runner.driver import RunOptions
+    from fairtrial.workflows import report__1_reporting as reporting
+    from fairtrial.workflows import run as running
+    from fairtrial.workflows.project import ExperimentPaths
 
     paths, options = ExperimentPaths.from_folder(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
     if pilot:
@@ -60,8 +61,8 @@ def run(
 def _run_pilot(paths: "ExperimentPaths", options: "RunOptions", form: OutputFormat) -> None:
     from dataclasses import asdict
 
-    from fairtrial.api import running
-    from fairtrial.report.pilot import build_pilot_document
+    from fairtrial.report.progress__1_pilot import build_pilot_document
+    from fairtrial.workflows import run as running
 
     with open_progress_display() as progress:
         pilot, reason = running.run_pilot(paths, progress, options)

@@ -1,46 +1,110 @@
-"""Builds a cached folder once, however many threads and processes ask for it."""
+"""Lists what a folder in the cache held when it was built, so that later damage is found before it costs a score."""
 
+import hashlib
+import json
+import os
+import stat
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
-from filelock import FileLock
-
-from fairtrial.core.files import remove_folder
-
-T = TypeVar("T")
+INVENTORY_FILE = "inventory.json"
+_FOLDER = "folder"
 
 
-def lock_cache_entry(entry: Path) -> AbstractContextManager[object]:
-    """Lock one file or folder of a cache against other threads and processes, for the length of a `with` block."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(f"{entry}.lock").acquire(poll_interval=0.01)
+class FileSignature(NamedTuple):
+    stamp: str  # quick to read. While it is the same, the content is taken to be the same
+    content: str
 
 
-def load_or_build(
-    folder: Path, load: Callable[[Path], T], build: Callable[[Path], object], *, in_place: bool = False
-) -> T:
-    """Return `load(folder)`, after replacing the folder under its lock if that gives None or False.
+class Inventory:
+    """Only what is lost or changed is damage. An added file is not, and nor is anything in `__pycache__`."""
 
-    `build` fills an empty draft, which is then renamed, so the folder is whole or absent. With `in_place` it makes
-    the folder itself, for content that holds its own path.
-    """
-    if found := load(folder):
-        return found
-    with lock_cache_entry(folder):
-        if found := load(folder):  # another thread or process has just built it
-            return found
-        remove_folder(folder)
-        if in_place:
-            build(folder)
-        else:
-            draft = folder.with_name(f".draft-{uuid.uuid4().hex}")
-            draft.mkdir()
-            try:
-                build(draft)
-                draft.rename(folder)
-            finally:
-                remove_folder(draft)
-        return load(folder)
+    def __init__(self, folder: Path, items: dict[str, FileSignature]) -> None:
+        self.folder, self.items = folder, items
+        self.known_damage = ""
+        self._folders = [str(folder), *(f"{folder}/{p}" for p, item in items.items() if item.content == _FOLDER)]
+        self._folder_times: list[int] = []
+
+    @classmethod
+    def scan(cls, folder: Path) -> "Inventory":
+        """List `folder` as it is now."""
+        return cls(folder, {path: _read_signature(f"{folder}/{path}") for path in _list_paths(folder)})
+
+    def save(self) -> None:
+        # The ID tells a folder that was built again from the one that a running trial was given.
+        (self.folder / INVENTORY_FILE).write_text(json.dumps({"id": uuid.uuid4().hex, "items": self.items}))
+
+    @classmethod
+    def load_if_intact(cls, folder: Path) -> "Inventory | None":
+        """Read the saved list. Return None if there is none, or if the folder no longer matches it."""
+        try:
+            own = _read_signature(f"{folder}/{INVENTORY_FILE}")
+            saved = json.loads((folder / INVENTORY_FILE).read_bytes())["items"]
+            inventory = cls(
+                folder, {path: FileSignature(*item) for path, item in saved.items()} | {INVENTORY_FILE: own}
+            )
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            return None
+        return None if inventory.find_damage(thorough=True) else inventory
+
+    def find_damage(self, *, thorough: bool) -> str:
+        """Say what is lost or changed, or return "". Once there has been damage, the answer stays.
+
+        Unless `thorough`, files are looked at only if some folder's listing has changed. That finds every lost file.
+        """
+        if self.known_damage:
+            return self.known_damage
+        try:
+            times = [os.lstat(folder).st_ctime_ns for folder in self._folders]
+            if thorough or times != self._folder_times:
+                for path in self.items:
+                    if not self.is_file_unchanged(path, f"{self.folder}/{path}"):
+                        self.known_damage = f"{path} has changed"
+                        break
+                else:
+                    self._folder_times = times
+        except OSError as error:
+            lost = os.path.relpath(error.filename or self.folder, self.folder)
+            self.known_damage = "everything is lost" if lost == "." else f"{lost} is lost"
+        return self.known_damage
+
+    def is_file_unchanged(self, path: str, location: str) -> bool:
+        """Whether the file at `location` is the same as `path` was."""
+        item, status = self.items[path], os.lstat(location)
+        if item.stamp == _stat_stamp(status):
+            return True
+        if item.content != _describe_content(location, status):
+            return False
+        if location == f"{self.folder}/{path}":  # the cache was copied, as a CI system does. Hash each file only once
+            self.items[path] = FileSignature(_stat_stamp(status), item.content)
+        return True
+
+
+def _list_paths(folder: Path) -> Iterator[str]:
+    for place, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        prefix = "" if place == str(folder) else os.path.relpath(place, folder) + "/"
+        yield from (prefix + name for name in (*subfolders, *names))
+
+
+def _read_signature(location: str) -> FileSignature:
+    status = os.lstat(location)
+    return FileSignature(_stat_stamp(status), _describe_content(location, status))
+
+
+def _stat_stamp(status: os.stat_result) -> str:
+    return _FOLDER if stat.S_ISDIR(status.st_mode) else f"{status.st_mode} {status.st_size} {status.st_mtime_ns}"
+
+
+def _describe_content(location: str, status: os.stat_result) -> str:
+    if stat.S_ISDIR(status.st_mode):
+        return _FOLDER
+    if stat.S_ISLNK(status.st_mode):
+        return f"link {os.readlink(location)}"
+    if not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IRUSR):
+        return "unreadable"
+    kind = "program" if status.st_mode & stat.S_IXUSR else "file"
+    with open(location, "rb") as file:
+        return f"{kind} {hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"

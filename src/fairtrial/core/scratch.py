@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fairtrial.core import disk
+from fairtrial.core import disk__1_disk as disk
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder
 

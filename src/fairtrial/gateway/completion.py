@@ -14,16 +14,16 @@ from aiohttp import web
 from fairtrial.core import limits
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.usage import Api, Exchange, RecordedRequest, Tokens
-from fairtrial.gateway.answer import ResponseParser, is_progress_event
-from fairtrial.gateway.debts import UnrecoveredFailures
-from fairtrial.gateway.errors import UpstreamError, classify_error
-from fairtrial.gateway.journal import CallbackThread
-from fairtrial.gateway.names import is_azure_deployment_name, is_requested_model
-from fairtrial.gateway.provider import NETWORK_ERRORS, STREAM_READ_TIMEOUT, UNSTREAMED_READ_TIMEOUT, UpstreamClient
-from fairtrial.gateway.question import ModelRequest
-from fairtrial.gateway.route import GatewayConfig
-from fairtrial.gateway.tap import GatewayStatus
-from fairtrial.gateway.wire import SseEvent, SseSplitter
+from fairtrial.gateway.decoding import SseEvent, SseSplitter
+from fairtrial.gateway.interface import GatewayConfig
+from fairtrial.gateway.interface__1_tap import GatewayStatus
+from fairtrial.gateway.model_names import is_azure_deployment_name, is_requested_model
+from fairtrial.gateway.phase_context import CallbackThread
+from fairtrial.gateway.phase_context__1_debts import UnrecoveredFailures
+from fairtrial.gateway.request__1_question import ModelRequest
+from fairtrial.gateway.response import ResponseParser, is_progress_event
+from fairtrial.gateway.upstream import NETWORK_ERRORS, STREAM_READ_TIMEOUT, UNSTREAMED_READ_TIMEOUT, UpstreamClient
+from fairtrial.gateway.upstream__1_errors import UpstreamError, classify_error
 
 MAX_RETRIES = 6
 MAX_RETRY_WAIT_SECONDS = 60.0

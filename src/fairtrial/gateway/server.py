@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from fairtrial.gateway.door import PhaseListener
-from fairtrial.gateway.journal import CallbackThread
-from fairtrial.gateway.network import CONNECT_TIMEOUT
-from fairtrial.gateway.route import GatewayConfig
-from fairtrial.gateway.tap import GatewayStatus
+from fairtrial.gateway.interface import GatewayConfig
+from fairtrial.gateway.interface__1_tap import GatewayStatus
+from fairtrial.gateway.phase_context import CallbackThread
+from fairtrial.gateway.proxy import CONNECT_TIMEOUT
+from fairtrial.gateway.server__1_door import PhaseListener
 
 __all__ = ["Gateway", "GatewayConfig", "GatewayStatus"]
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import CODE_MEASURES
-from fairtrial.grading.parsers import run_parser_job
+from fairtrial.leakcheck.parser_pool import run_parser_job
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.diff import read_entry_text
-from fairtrial.trees.stock import TreeCache
+from fairtrial.trees.checkout__2_stock import TreeCache
 from fairtrial.trees.tree import Tree
+from fairtrial.trees.tree__1_diff import read_entry_text
 
 _PARSED_EXTENSIONS = "py c cc cpp cxx h hh hpp cs go java js cjs mjs jsx ts tsx kt lua php rb rs scala swift vue zig"
 _UNPARSED_EXTENSIONS = (

@@ -3,14 +3,14 @@
 import tomllib
 from typing import Any
 
+from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.metrics import is_judged
 from fairtrial.core.text import decode_text_file
-from fairtrial.design.load import EXPERIMENT_FILE
-from fairtrial.design.model import Experiment
-from fairtrial.design.schedule import plan_pilot, plan_trials
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.entries import AmendmentDetails
 from fairtrial.record.history import History
-from fairtrial.record.registration import Registration
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.line_endings import differs_only_in_line_endings
 from fairtrial.core.text import join_names
-from fairtrial.design.schedule import plan_pilot, plan_trials
+from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.history import Attempt, History
-from fairtrial.record.registration import Registration
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.git import differs_only_in_line_endings
 from fairtrial.trees.tree import load_changes, referenced_blobs
 
 GITHUB_FILE_BYTES = 100 * limits.MB

@@ -2,10 +2,10 @@
 
 from typing import ClassVar, Literal
 
-from fairtrial.core.outcome import Grade, TrialOutcome
 from fairtrial.core.usage import RecordedRequest
 from fairtrial.core.values import Digest, Value
-from fairtrial.record.registration import Registration
+from fairtrial.model.outcome__2_outcome import Grade, TrialOutcome
+from fairtrial.model.registration__1_registration import Registration
 
 AttemptPurpose = Literal["trial", "rehearsal", "check", "pilot"]
 

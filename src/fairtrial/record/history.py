@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.faults import FaultKind
-from fairtrial.core.outcome import TrialOutcome
 from fairtrial.core.usage import RecordedRequest, Tokens
-from fairtrial.design.calibration import JudgeCalibration
-from fairtrial.design.prices import PriceList
-from fairtrial.gateway.names import is_requested_model
+from fairtrial.gateway.model_names import is_requested_model
+from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.prices import PriceList
+from fairtrial.model.registration import JudgeCalibration
+from fairtrial.model.registration__1_registration import Registration
 from fairtrial.record import entries
 from fairtrial.record.ledger import LedgerLine
-from fairtrial.record.registration import Registration
 
 TrialStatus = Literal["graded", "pending", "faulted", "unneeded"]
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fairtrial.core import disk, limits
+from fairtrial.core import disk__1_disk as disk
+from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.files import fsync_path, read_untrusted_file
 from fairtrial.core.hashing import canonical_json, digest, digest_json

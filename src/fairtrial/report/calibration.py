@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from fairtrial.design.calibration import TaskCalibration
+from fairtrial.model.registration import TaskCalibration
 from fairtrial.report.document import Bullets, Element, Paragraph, TextTable
 from fairtrial.report.wording import number
 

@@ -5,17 +5,17 @@ from itertools import groupby
 
 from fairtrial.analysis.from_record import build_rule
 from fairtrial.analysis.phrases import format_margin
+from fairtrial.config.differences__1_differences import compare_arm_settings
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
-from fairtrial.design.differences import compare_arm_settings
-from fairtrial.design.model import Experiment
-from fairtrial.design.schedule import plan_trials
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.schedule import plan_trials
 from fairtrial.record.entries import AmendmentDetails
-from fairtrial.record.registration import Registration
 from fairtrial.report import wording
 from fairtrial.report.calibration import build_calibration_document
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
-from fairtrial.report.judge import _build_judge_section
+from fairtrial.report.preregistration__1_judge import _build_judge_section
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_BLOCKS_SHOWN = 200

@@ -8,8 +8,8 @@ from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
-from fairtrial.report.effects import build_effects_sections
-from fairtrial.report.judge import _build_judged_scores_section
+from fairtrial.report.preregistration__1_judge import _build_judged_scores_section
+from fairtrial.report.summary__1_effects import build_effects_sections
 
 _MAX_RULE_ROWS = 12
 _ARM_TABLE_METRICS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "uptake")

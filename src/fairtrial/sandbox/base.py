@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.sandbox.census import ProcessStats
-from fairtrial.sandbox.python import SandboxPython
+from fairtrial.sandbox.process_stats import ProcessStats
+from fairtrial.sandbox.python_env import SandboxPython
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fairtrial.stats.checks import check_alpha
+from fairtrial.stats.interval import check_alpha
 
 _MAX_LOOKS = 10
 _INTEGRATION_POINTS = 401  # odd, for Simpson's rule

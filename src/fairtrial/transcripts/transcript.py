@@ -1,99 +1,85 @@
-"""All that one phase said to its models, sorted into conversations."""
+"""One line of talk with a model. Of each request it keeps only what is new."""
 
-from typing import Any
+from dataclasses import dataclass, field
 
-from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
-from fairtrial.core.usage import Exchange
-from fairtrial.transcripts import anthropic, chat, gemini, responses
-from fairtrial.transcripts.atif import _build_atif_document
-from fairtrial.transcripts.conversation import Conversation
-from fairtrial.transcripts.messages import ParsedPrompt, ToolCall
+from fairtrial.core.usage import Exchange, Tokens
+from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolResult
 
-_PARSERS_BY_API = {
-    "anthropic": (anthropic.parse_anthropic_prompt, anthropic.parse_anthropic_answer),
-    "responses": (responses.parse_responses_prompt, responses.parse_responses_answer),
-    "chat": (chat.parse_chat_prompt, chat.parse_chat_answer),
-    "gemini": (gemini.parse_gemini_prompt, gemini.parse_gemini_answer),
-}
+# An agent may paste its whole history into one message, so without a cap memory would grow with the square.
+MAX_TEXT_CHARACTERS = 200_000
 
 
-class Transcript:
-    def __init__(self) -> None:
-        self.conversations: list[Conversation] = []
-        self.tools: set[str] = set()  # every tool that was offered
-        self.turns = 0
-        self._lines: dict[str, None] = {}
-        self._known: set[int] = set()
+@dataclass
+class ConversationStep:
+    message: Message
+    time: str
+    copied: bool = False  # history that the first request came with
+    model: str = ""
+    tokens: Tokens | None = None
 
-    def add_exchange(self, exchange: Exchange) -> None:
-        if not exchange.request.ok:
-            return
-        read_prompt, read_answer = _PARSERS_BY_API[exchange.api]
-        prompt = read_prompt(as_dict(exchange.body))
-        prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
-        self.turns += 1
-        self._collect_prompt_lines(prompt)
-        opening = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
-        conversation = self._find_continued_conversation(prompt, opening)
-        if conversation is None:
-            conversation = Conversation(opening, frozenset(prompt.tools), self.turns)
-            self.conversations.append(conversation)
-        conversation.add_turn(prompt, read_answer(as_dicts(exchange.events)), exchange, self.turns)
 
-    @property
-    def prompt_lines(self) -> list[str]:
-        """Each distinct line of the system prompts, user messages and tool descriptions."""
-        return list(self._lines)
+@dataclass
+class Conversation:
+    opening_hash: int  # a hash of its first user message
+    tools: frozenset[str]
+    first_request: int  # the numbers of its first and latest requests
+    latest_request: int = 0
+    message_count: int = 0  # messages in its latest request
+    steps: list[ConversationStep] = field(default_factory=list)
+    turns: list[ConversationStep] = field(default_factory=list)
 
-    @property
-    def tool_calls(self) -> list[ToolCall]:
-        return [call for talk in self.conversations for turn in talk.turns for call in turn.message.calls]
-
-    @property
-    def main_conversation(self) -> Conversation | None:
-        """Requests for a title or a route may come first, but they offer no tools and are short."""
-        working = (talk for talk in self.conversations if any(turn.message.calls for turn in talk.turns))
-        equipped = [talk for talk in self.conversations if talk.tools]
-        return (
-            next(working, None)
-            or max(equipped, key=lambda talk: len(talk.tools), default=None)
-            or max(self.conversations, key=_measure_conversation, default=None)
+    def add_turn(self, prompt: ParsedPrompt, answer: Message, exchange: Exchange, number: int) -> None:
+        for message in self._select_new_messages(prompt):
+            if message.text or message.calls:
+                self.steps.append(
+                    ConversationStep(_truncate_message(message), exchange.time, copied=message.source == "agent")
+                )
+            for result in message.results:
+                self._attach_tool_result(result)
+        turn = ConversationStep(
+            _truncate_message(answer), exchange.time, model=exchange.request.model, tokens=exchange.request.tokens
         )
+        self.steps.append(turn)
+        self.turns.append(turn)
+        for result in answer.results:
+            self._attach_tool_result(result)
+        self.latest_request, self.message_count = number, len(prompt.messages)
 
-    @property
-    def final_message(self) -> str:
-        last = self.main_conversation
-        if last is None:
-            return ""
-        for talk in self.conversations:
-            # Once its history is compacted, the main conversation goes on as a new one with the same tools.
-            if talk.first_request > last.latest_request and talk.tools and talk.tools == last.tools:
-                last = talk
-        return as_str(last.turns[-1].message.text)
+    def is_latest_answer(self, message: Message) -> bool:
+        """Whether `message` is this conversation's latest answer, sent back as history."""
+        mine = self.turns[-1].message
+        if not (mine.calls and message.calls):
+            return bool(message.text) and mine.text.split() == message.text.split()
+        ours, theirs = mine.calls[-1], message.calls[-1]
+        return ours.id == theirs.id if ours.id else (ours.name, ours.arguments) == (theirs.name, theirs.arguments)
 
-    def to_atif(self, agent: str, version: str) -> dict[str, Any]:
-        main = self.main_conversation
-        return _build_atif_document(main, [talk for talk in self.conversations if talk is not main], agent, version)
-
-    def _collect_prompt_lines(self, prompt: ParsedPrompt) -> None:
-        self.tools.update(prompt.tools)
-        for text in (*(item.text for item in prompt.messages if item.source != "agent"), *prompt.tools.values()):
-            if hash(text) not in self._known:
-                self._known.add(hash(text))
-                self._lines.update(dict.fromkeys(text.splitlines()))
-
-    def _find_continued_conversation(self, prompt: ParsedPrompt, opening: int) -> Conversation | None:
-        recent = sorted(self.conversations, key=lambda talk: -talk.latest_request)
+    def _select_new_messages(self, prompt: ParsedPrompt) -> list[Message]:
+        messages = prompt.messages
+        if not self.turns:
+            return messages
+        last = max((at for at, message in enumerate(messages) if message.source == "agent"), default=-1)
         if prompt.previous_answer_id:
-            return next((talk for talk in recent if talk.turns[-1].message.id == prompt.previous_answer_id), None)
-        # A request for a summary or a title repeats the history, but without the tools.
-        recent = [talk for talk in recent if prompt.tools or not talk.tools]
-        alike = [talk for talk in recent if talk.opening_hash == opening]
-        said = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
-        if said and (found := next((talk for talk in (*alike, *recent) if talk.is_latest_answer(said)), None)):
-            return found
-        return next((talk for talk in alike if len(prompt.messages) > talk.message_count), None)
+            return [message for message in messages[last + 1 :] if message.source != "system"]
+        if last < 0 or not self.is_latest_answer(messages[last]):
+            # The agent dropped or rewrote the latest answer.
+            return messages[max(last + 1, min(self.message_count, len(messages) - 1)) :]
+        return messages[last + 1 :]
+
+    def _attach_tool_result(self, result: ToolResult) -> None:
+        step = next((step for step in reversed(self.steps) if step.message.calls), None)
+        waiting = [call for call in step.message.calls if call.result is None] if step else []
+        by_id = (call for call in waiting if call.id and call.id == result.call_id)
+        by_order = (call for call in waiting if not call.id and result.name in ("", call.name))
+        if call := next(by_id, None) or next(by_order, None):
+            call.result = ToolResult(result.call_id, _truncate_text(result.text), result.failed)
 
 
-def _measure_conversation(talk: Conversation) -> tuple[int, int]:
-    return len(talk.turns), sum(len(step.message.text) for step in talk.steps)
+def _truncate_message(message: Message) -> Message:
+    return Message(message.source, _truncate_text(message.text), message.calls, [], message.reasoning, message.id)
+
+
+def _truncate_text(text: str) -> str:
+    half = MAX_TEXT_CHARACTERS // 2
+    if len(text) <= MAX_TEXT_CHARACTERS:
+        return text
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

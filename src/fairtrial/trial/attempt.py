@@ -4,34 +4,34 @@ import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairtrial.core.events import CheckpointEvent, EventCallback
 from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.judgement import Judgement
-from fairtrial.core.outcome import Grade, PhaseOutcome, TrialOutcome
 from fairtrial.core.text import output_tail
-from fairtrial.design.model import Phase
-from fairtrial.environments.bench import Host
-from fairtrial.gateway.route import GatewayConfig
+from fairtrial.execution.gateway_connection import connect_to_gateway
+from fairtrial.execution.run_agent import Evidence
+from fairtrial.execution.spec import mount_tools
+from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.grading.code_measures import get_shared_baseline, measure_changed_code
-from fairtrial.grading.delivered import grade_stored_changes
-from fairtrial.grading.health import check_reference_passes_once
-from fairtrial.grading.judge.view import build_judge_view
-from fairtrial.grading.suite import Grader
-from fairtrial.sandbox.watchdog import check_disk
+from fairtrial.grading.grader import Grader
+from fairtrial.grading.scoring__1_health import check_reference_passes_once
+from fairtrial.grading.scoring__2_delivered import grade_stored_changes
+from fairtrial.host.host import Host
+from fairtrial.judge.ask import JudgeRunner
+from fairtrial.judge.view__1_view import build_judge_view
+from fairtrial.model.experiment import Phase
+from fairtrial.model.outcome__1_judgement import Judgement
+from fairtrial.model.outcome__2_outcome import Grade, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome__3_events import CheckpointEvent, EventCallback
+from fairtrial.sandbox.watchdog__1_watchdog import check_disk
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.diff import render_unified_diff
-from fairtrial.trial.agent_spec import mount_tools
+from fairtrial.trees.tree__1_diff import render_unified_diff
+from fairtrial.trial.attempt__1_measures import trial_metrics
 from fairtrial.trial.audit import audit_trial
-from fairtrial.trial.evidence import Evidence
-from fairtrial.trial.judging import JudgeRunner
-from fairtrial.trial.link import connect_to_gateway
-from fairtrial.trial.measures import trial_metrics
-from fairtrial.trial.order import TrialSpec
-from fairtrial.trial.phase import ends_trial, run_phase
+from fairtrial.trial.phase import TrialWorkspace
+from fairtrial.trial.phase__1_phase import ends_trial, run_phase
 from fairtrial.trial.seat_check import check_seat
-from fairtrial.trial.workspace import TrialWorkspace
+from fairtrial.trial.spec import TrialSpec
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 

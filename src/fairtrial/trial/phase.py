@@ -1,86 +1,54 @@
-"""Runs one phase, and says how it ended."""
+"""Follows the tree of one attempt as its phases change it."""
 
-from pathlib import Path
-
-from fairtrial.core import limits
-from fairtrial.core.events import EventCallback
-from fairtrial.core.files import read_untrusted_file
+from fairtrial.agents.registry import AGENTS
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.metrics import is_built_in, parse_metrics
-from fairtrial.core.outcome import PhaseOutcome
-from fairtrial.design.model import Phase
+from fairtrial.host.added_packages import AddedPackages, PackageReader
+from fairtrial.host.host import Host
+from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.watchdog__1_watchdog import check_disk
 from fairtrial.trees import tree as trees
-from fairtrial.trial.audit import audit_phase
-from fairtrial.trial.evidence import Evidence
-from fairtrial.trial.run_agent import run_agent
-from fairtrial.trial.workspace import TrialWorkspace
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.checkout__1_change import update_checkout
+from fairtrial.trees.snapshot import Snapshotter
+from fairtrial.trial.spec import TrialSpec
 
 
-def run_phase(
-    phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventCallback
-) -> PhaseOutcome:
-    """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
-    order, host = workspace.order, workspace.host
-    label = f"{order.arm.phases.index(phase) + 1}-{phase.name}"
-    spec = order.agent_spec(phase, host)
-    run = run_agent(host, workspace.session, spec, prompt, label=label, evidence=evidence, emit=emit)
-    before = workspace.tree
-    changes, changed = workspace.snapshot()
-    written = workspace.written_files(changed)
-    # A shared phase is held to the same rule in every arm, whatever its methods.
-    made = written if "." in phase.name else [path for path in changed if path in workspace.tree]
-    missing = tuple(pattern for pattern in phase.produces if not matching_paths([pattern], made))
-    reported, metric_flags = _read_reported_metrics(run.output_folder / "metrics.json", workspace, evidence, label)
-    flags = [*run.flags, *metric_flags]
-    if missing:
-        flags.append("missing-product")
-    return PhaseOutcome(
-        name=phase.name,
-        exit_code=run.exit_code,
-        seconds=run.seconds,
-        waited=round(run.connection.seconds_waited(), 3),
-        changes=changes,
-        changed=len(changed),
-        missing=missing,
-        reported=reported,
-        flags=tuple(flags),
-        seat=spec.seat_name,
-        usage=run.usage,
-        models=run.meter.main_models,
-        audit=audit_phase(
-            order.checklist,
-            phase,
-            run.meter.transcript if run.is_metered else None,
-            output=host.scrub(b"\n".join(turn.result.stdout + turn.result.stderr for turn in run.turns)),
-            final_message=run.turns[-1].report.final_message,
-            changed=changed,
-            written=written,
-            refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
-            mcp_failed=run.turns[0].report.mcp_failed,
-            altered=[path for path in trees.diff_trees(workspace.start, before) if path in workspace.start],
-        ),
-    )
+class TrialWorkspace:
+    def __init__(self, order: TrialSpec, session: SandboxSession, blobs: BlobStore, host: Host) -> None:
+        self.order, self.session, self.blobs, self.host = order, session, blobs, host
+        self.start = self.tree = host.tree_cache.tree(order.start)
+        host.checkout_start(session, order.task, order.start)
+        self.snapshots = Snapshotter(session.tree, self.start, blobs, host.scrub, session.lower_layers(session.tree))
+        self._templates: set[str] | None = None if order.arm.setup else set()
+        self._leftovers = [
+            glob for phase in order.arm.phases if phase.agent for glob in AGENTS[phase.agent].scratch_globs
+        ]
 
+    def snapshot(self) -> tuple[str, list[str]]:
+        """Look at the tree again. Returns the change set since the last look, and the files in it."""
+        check_disk(self.session.folder)
+        before, self.tree = self.tree, self.snapshots.take_snapshot()
+        if leftovers := matching_paths(self._leftovers, self.tree.keys() - self.start.keys()):
+            self.tree = trees.apply_changes(self.tree, dict.fromkeys(leftovers))
+        if self._templates is None:  # the first look is the one after set-up
+            own = matching_paths([glob for method in self.order.arm.methods for glob in method.own_files], self.tree)
+            self._templates = {self.tree[path].blob for path in own}
+        changes = trees.store_tree(trees.diff_trees(before, self.tree), self.blobs)
+        return changes, trees.changed_files(before, self.tree)
 
-def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
-    failed = not {"timeout", "exit", "missing-product"}.isdisjoint(outcome.flags)
-    return failed and not phase.continue_on_failure
+    def added_packages(self) -> AddedPackages:
+        """Read the packages that were installed, as of the last snapshot."""
+        dependencies, workdir = self.host.environment_of(self.session).dependencies, self.order.task.environment.workdir
+        reader = PackageReader(self.session, workdir, dependencies, self.blobs, self.host.scrub)
+        return reader.read(self.snapshots.package_folders)
 
+    def written_files(self, changed: list[str]) -> list[str]:
+        """Those that show work: not deleted, and not a mere copy of a template that a method's set-up left."""
+        return [path for path in changed if path in self.tree and self.tree[path].blob not in (self._templates or ())]
 
-def _read_reported_metrics(
-    path: Path, workspace: TrialWorkspace, evidence: Evidence, label: str
-) -> tuple[dict[str, float], list[str]]:
-    """The numbers that the command reported, less any that are not its to report."""
-    path.parent.chmod(0o755)
-    if not (path.is_symlink() or path.exists()):
-        return {}, []
-    data = workspace.host.scrub(read_untrusted_file(path, limits.METRICS_BYTES) or b"")
-    evidence.add(f"{label}.metrics.json", data)
-    try:
-        numbers = parse_metrics(data)
-    except ValueError:
-        return {}, ["bad-metrics"]
-    kept = {
-        n: value for n, value in numbers.items() if n not in workspace.order.reserved_metrics and not is_built_in(n)
-    }
-    return kept, ["reserved-metric"] * (kept != numbers)
+    def restore(self, tree: trees.Tree, packages: trees.Tree) -> None:
+        """Bring the tree to where an earlier attempt's last finished phase left it."""
+        update_checkout(self.tree, tree, self.session.tree, self.blobs, self.session.lower_layers(self.session.tree))
+        self.host.add_packages(self.session, self.order.task, packages, self.blobs)
+        self.session.is_used_by_arm = True
+        self.snapshot()

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from fairtrial.core.events import EventCallback
-from fairtrial.core.outcome import PhaseOutcome
-from fairtrial.design.model import Phase
-from fairtrial.environments.bench import Host
+from fairtrial.execution.run_agent import Evidence
+from fairtrial.execution.run_agent__1_run_agent import bare_session, run_agent
+from fairtrial.host.host import Host
+from fairtrial.model.experiment import Phase
+from fairtrial.model.outcome__2_outcome import PhaseOutcome
+from fairtrial.model.outcome__3_events import EventCallback
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trial.evidence import Evidence
-from fairtrial.trial.order import TrialSpec
-from fairtrial.trial.run_agent import bare_session, run_agent
+from fairtrial.trial.spec import TrialSpec
 
 _PROMPT = "Reply with the word OK, and do nothing else."
 _TIMEOUT = 120.0

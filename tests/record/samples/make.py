@@ -7,12 +7,11 @@ import json
 import tempfile
 from pathlib import Path
 
-from judge.scripted_judge import RUBRIC, program
-
 from fairtrial.record.ledger import FORMAT
 from support.caller import with_caller
 from support.lab import FAIL, SOLVE, Lab
 from support.model_server import ModelServer
+from support.scripted_judge import RUBRIC, program
 
 HERE = Path(__file__).resolve().parent
 # The rest of a result is wording, or advice that a later release may better.

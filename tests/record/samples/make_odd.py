@@ -6,7 +6,7 @@ Usage, from the project's root: PYTHONPATH=tests:SRC_OF_4f0c7db python tests/rec
 import tempfile
 from pathlib import Path
 
-from running.test_spend import ABANDON, GUARD
+from runner.test_spend import ABANDON, GUARD
 
 from support.caller import with_caller
 from support.lab import SOLVE, Lab

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from fairtrial.analysis.table import Table
-from fairtrial.core.audit import PhaseAudit
 from fairtrial.core.text import format_count, join_names
+from fairtrial.model.outcome import PhaseAudit
 
 
 def flagged(table: Table, flag: str) -> str:

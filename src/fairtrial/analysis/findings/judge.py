@@ -6,9 +6,9 @@ from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
+from fairtrial.config.warnings import judge_warnings
 from fairtrial.core.metrics import JUDGE, PRIMARY
 from fairtrial.core.text import format_count, join_names
-from fairtrial.design.warnings import judge_warnings
 
 _HIGH_SCORE, _LEAST_AGREEMENT = 0.8, 0.6
 

@@ -9,8 +9,8 @@ from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.served_models import served_by_phase
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import join_names
-from fairtrial.design.declared_models import declare_different_models
-from fairtrial.gateway.names import is_requested_model, is_same_model_name, resolve_seat_alias
+from fairtrial.gateway.model_names import is_requested_model, is_same_model_name, resolve_seat_alias
+from fairtrial.model.declared_models import declare_different_models
 from fairtrial.record.history import History
 
 

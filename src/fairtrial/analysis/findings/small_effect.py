@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
+from fairtrial.analysis.scaling import to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.values import to_metric_units
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:

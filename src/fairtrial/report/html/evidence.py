@@ -7,11 +7,11 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count
+from fairtrial.publishing.withholding import SUITE_OUTPUT_NAME
+from fairtrial.record.folder__1_record import Record
 from fairtrial.record.history import Attempt
-from fairtrial.record.record import Record
-from fairtrial.record.withheld import SUITE_OUTPUT_NAME
-from fairtrial.report.html.cast import CastRenderer, Recording
-from fairtrial.report.html.transcript import _parse_transcript_turns
+from fairtrial.report.html.asciicast import CastRenderer, Recording
+from fairtrial.report.html.evidence__1_transcript import _parse_transcript_turns
 from fairtrial.trees.tree import is_safe_relative_path
 
 _MAX_FILE_BYTES = 16_000_000

@@ -14,13 +14,19 @@ from markupsafe import Markup
 
 from fairtrial.analysis.result import Result
 from fairtrial.core.text import escape_unprintable, format_count, join_names, shorten_to_line
-from fairtrial.record.record import Record
+from fairtrial.record.folder__1_record import Record
 from fairtrial.report import wording
 from fairtrial.report.document import Element, Heading, render_text
-from fairtrial.report.effects import build_effects_sections
-from fairtrial.report.html import blocks, code, dots, grid, intervals, judged, provenance, telling
+from fairtrial.report.html import intervals, provenance
+from fairtrial.report.html import plots as dots
+from fairtrial.report.html import plots__1_code as code
+from fairtrial.report.html import score_tables__1_judged as judged
+from fairtrial.report.html import score_tables__2_telling as telling
+from fairtrial.report.html import score_tables__3_grid as grid
+from fairtrial.report.html import trial_cards as blocks
 from fairtrial.report.html.axis import format_metric_value
 from fairtrial.report.summary import build_result_document
+from fairtrial.report.summary__1_effects import build_effects_sections
 
 MAX_PAGE_BYTES = 9_000_000
 _RESERVED_BYTES = 30_000  # the style, the script and what surrounds the blocks

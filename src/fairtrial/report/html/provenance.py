@@ -10,8 +10,8 @@ from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count, join_names
 from fairtrial.record import entries
+from fairtrial.record.folder__1_record import Record
 from fairtrial.record.history import History
-from fairtrial.record.record import Record
 from fairtrial.report import wording
 from fairtrial.report.calibration import build_calibration_document
 from fairtrial.report.document import Element, Paragraph, TextTable

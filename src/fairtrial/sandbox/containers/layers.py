@@ -10,8 +10,8 @@ from pathlib import Path
 
 from fairtrial.core.hashing import digest_json
 from fairtrial.sandbox.base import Mount
-from fairtrial.sandbox.containers.images import DEFAULT_IMAGE
-from fairtrial.sandbox.python import SandboxPython, copy_supplied_packages, describe_supplied_packages
+from fairtrial.sandbox.containers.engine__1_images import DEFAULT_IMAGE
+from fairtrial.sandbox.python_env import SandboxPython, copy_supplied_packages, describe_supplied_packages
 
 CONTAINER_PYTHON = SandboxPython(Path("linux"), "/sandbox/python")
 RELAY_SCRIPT = f"{CONTAINER_PYTHON.path_inside}/relay_program.py"

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
-from fairtrial.design.model import Phase
-from fairtrial.transcripts.transcript import Transcript
-from fairtrial.trial.audit.calls import is_tool_of_server
+from fairtrial.model.experiment import Phase
+from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedInstructions, ExpectedSkill
 from fairtrial.trial.audit.phrases import normalize_words, searchable_text, skill_path_phrase
-from fairtrial.trial.audit.watch import AuditChecklist, ExpectedInstructions, ExpectedSkill
+from fairtrial.trial.audit.tool_calls import is_tool_of_server
 
 INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")
 

@@ -8,12 +8,13 @@ from functools import cached_property
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENTS
+from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import try_decode_text_file
-from fairtrial.design.model import Arm, Experiment, Task
-from fairtrial.design.skills import SKILL_FILE
+from fairtrial.model.experiment import Arm, Experiment, Task
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.audit.checklist import ExpectedInstructions
 from fairtrial.trial.audit.phrases import (
     closing_phrase,
     first_words,
@@ -21,7 +22,6 @@ from fairtrial.trial.audit.phrases import (
     normalized_lines,
     split_front_matter,
 )
-from fairtrial.trial.audit.watch import ExpectedInstructions
 
 _SKILL_IN_TREE = re.compile(r"\.\w+/skills/([^/]+)/SKILL\.md")
 # Files that exist only to be loaded by some agent. One that no request holds has failed, whichever agent runs.

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fairtrial.core.globs import matching_paths, name_matches
 from fairtrial.transcripts.messages import ToolCall, collect_strings
-from fairtrial.transcripts.transcript import Transcript
-from fairtrial.trial.audit.calls import (
+from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.trial.audit.checklist import AuditChecklist
+from fairtrial.trial.audit.tool_calls import (
     has_succeeded,
     is_tool_of_server,
     named_paths_and_urls,
@@ -13,7 +14,6 @@ from fairtrial.trial.audit.calls import (
     shell_commands,
     tool_names,
 )
-from fairtrial.trial.audit.watch import AuditChecklist
 
 _FILE_READING_PROGRAMS = {"cat", "sed", "head", "tail", "less", "more", "nl", "bat", "awk"}
 _BUILT_IN_TOOLS = {"web_search", "web_fetch", "read_file", "write_file", "list_directory", "search_file_content"}

@@ -8,11 +8,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from fairtrial.config.differences import build_starting_trees
+from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
 from fairtrial.core.text import has_utf16_mark, join_names
 from fairtrial.core.values import StoredFinding
-from fairtrial.design.model import Arm, Experiment
-from fairtrial.design.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
-from fairtrial.design.starts import build_starting_trees
+from fairtrial.model.experiment import Arm, Experiment
 from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, read_tree_text

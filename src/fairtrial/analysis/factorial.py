@@ -1,0 +1,187 @@
+"""Main effects and two-factor interactions of a factorial, on the primary metric."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+
+import numpy as np
+
+from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
+from fairtrial.analysis.scaling import build_comparison_without_verdict, to_metric_units
+from fairtrial.analysis.table import Table
+from fairtrial.stats.factorial import IntArray, interaction_p, interaction_residuals, main_effect_p
+from fairtrial.stats.interval__1_interval import AnalysisForm, FloatArray
+from fairtrial.stats.paired__1_paired import Stratum, compare_ratios, compare_scores
+from fairtrial.stats.paired__2_multiplicity import adjust_holm
+
+
+@dataclass(frozen=True)
+class _FactorialData:
+    """The usable trials. Arrays have one axis for tasks and one for each factor, and hold scores or log costs."""
+
+    rule: Rule
+    factors: dict[str, list[str]]
+    form: AnalysisForm
+    values: FloatArray  # flat, cell after cell
+    sizes: IntArray
+    means: FloatArray
+    variances: FloatArray
+
+    @property
+    def scale(self) -> Scale:
+        return self.rule.scales[self.rule.metric]
+
+    def cell_indices(self, *factors: str) -> IntArray:
+        """Positions of the cells, with shape (tasks, other factors' cells, levels of each of `factors`)."""
+        axes = [1 + list(self.factors).index(factor) for factor in factors]
+        moved = np.moveaxis(np.arange(self.sizes.size).reshape(self.sizes.shape), axes, range(-len(axes), 0))
+        return moved.reshape(len(moved), -1, *moved.shape[-len(axes) :])
+
+
+def compute_factorial_effects(
+    table: Table, comparisons: Sequence[Comparison]
+) -> tuple[tuple[Effect, ...], tuple[Interaction, ...]]:
+    if not table.levels or (table.history and any(c.verdict == "incomplete" for c in comparisons)):
+        return (), ()
+    look = min(len(c.looks) for c in comparisons) - 1 if table.history else 0
+    size, _, look_alpha = table.rule.looks[look]
+    grid = _collect_factorial_data(table, size)
+    if grid is None:
+        return (), ()
+    alpha = table.rule.alpha
+    each = alpha / sum(len(levels) - 1 for levels in grid.factors.values())
+    if len(table.rule.looks) > 1:
+        # The look's alpha is shared among the arms, and they are no fewer than the contrasts.
+        alpha, each = look_alpha, min(each, look_alpha)
+    return tuple(_compute_main_effects(grid, table.levels[table.rule.control], alpha, each)), _compute_interactions(
+        grid
+    )
+
+
+def _find_crossed_factors(table: Table) -> dict[str, list[str]]:
+    """The factors that vary, or none unless each combination of levels is exactly one arm."""
+    names = table.levels.get(table.rule.control, {}).keys()
+    cells = [table.levels.get(arm, {}) for arm in table.arms]
+    if any(cell.keys() != names for cell in cells):
+        return {}
+    factors = {name: list(dict.fromkeys(cell[name] for cell in cells)) for name in names}
+    distinct = {tuple(cell[name] for name in names) for cell in cells}
+    crossed = len(cells) == len(distinct) == math.prod(map(len, factors.values()))
+    return {name: levels for name, levels in factors.items() if len(levels) > 1} if crossed else {}
+
+
+def _collect_factorial_data(table: Table, size: int) -> _FactorialData | None:
+    factors, rule = _find_crossed_factors(table), table.rule
+    if not factors:
+        return None
+    found: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for trial in table.trials:
+        if table.smallest_look_size(trial) > size:
+            continue
+        value = table.value(trial, rule.metric)
+        if value is not None:
+            found[trial.task, trial.arm].append(value if rule.scales[rule.metric].range else math.log(value))
+        elif table.history:
+            return None
+    arm_at = {tuple(table.levels[arm][factor] for factor in factors): arm for arm in table.arms}
+    arms = [arm_at[levels] for levels in product(*factors.values())]
+    # A task that lacks a cell would pass its difficulty off as an effect.
+    tasks = [task for task in table.tasks if all((task, arm) in found for arm in arms)]
+    if not tasks:
+        return None
+    cells = [sorted(found[task, arm]) for task in tasks for arm in arms]
+    values, sizes = np.array([value for cell in cells for value in cell]), np.array([len(cell) for cell in cells])
+    means = np.array([cell[0] if cell[0] == cell[-1] else math.fsum(cell) / len(cell) for cell in cells])
+    squares = np.add.reduceat((values - means.repeat(sizes)) ** 2, sizes.cumsum() - sizes)
+    shape = (len(tasks), *map(len, factors.values()))
+    form = table.form if sizes.min() > 1 else "across"
+    variances = squares / np.maximum(sizes - 1, 1)
+    return _FactorialData(
+        rule, factors, form, values, sizes.reshape(shape), means.reshape(shape), variances.reshape(shape)
+    )
+
+
+def _compute_main_effects(grid: _FactorialData, control: dict[str, str], alpha: float, each: float) -> Iterator[Effect]:
+    """`alpha` is the bar for an adjusted p, and `each` the alpha of one contrast."""
+    ps = [_test_main_effect(grid, factor) for factor in grid.factors]
+    contrasts = {
+        factor: list(_compare_levels_with_control(grid, factor, control[factor], each)) for factor in grid.factors
+    }
+    of_contrasts = iter(adjust_holm([c.p or 0.0 for found in contrasts.values() for c in found]))
+    for (factor, levels), p, adjusted in zip(grid.factors.items(), ps, adjust_holm(ps), strict=True):
+        means = grid.means.take(grid.cell_indices(factor)).mean(axis=(0, 1))
+        lowest = grid.scale.range[0] if grid.scale.range else 0.0
+        differs = adjusted <= alpha and any(_shows_a_difference(c, each) for c in contrasts[factor])
+        yield Effect(
+            factor=factor,
+            means={
+                level: lowest + _to_reported_units(mean, grid.scale) for level, mean in zip(levels, means, strict=True)
+            },
+            p=p,
+            p_adjusted=adjusted,
+            conclusion="differs" if differs else "inconclusive",
+            contrasts=tuple(replace(c, p_adjusted=next(of_contrasts)) for c in contrasts[factor]),
+        )
+
+
+def _test_main_effect(grid: _FactorialData, factor: str) -> float:
+    strata, levels = np.divmod(np.argsort(grid.cell_indices(factor), axis=None), len(grid.factors[factor]))
+    if grid.rule.scope == "similar-tasks":
+        return main_effect_p(grid.means.ravel(), strata, levels, grid.rule.seed)
+    sizes = grid.sizes.ravel()
+    return main_effect_p(grid.values, strata.repeat(sizes), levels.repeat(sizes), grid.rule.seed)
+
+
+def _compare_levels_with_control(grid: _FactorialData, factor: str, control: str, alpha: float) -> Iterator[Comparison]:
+    cells, levels, scale = grid.cell_indices(factor), grid.factors[factor], grid.scale
+    base = cells[..., levels.index(control)]
+    of_control = _values_by_stratum(grid, base)
+    for index, level in enumerate(levels):
+        if level == control:
+            continue
+        strata: list[Stratum] = list(zip(of_control, _values_by_stratum(grid, cells[..., index]), strict=True))
+        contrast = (compare_scores if scale.range else compare_ratios)(strata, grid.form, alpha, grid.rule.seed)
+        blocks = int(np.minimum(grid.sizes.take(base), grid.sizes.take(cells[..., index])).sum())
+        yield replace(
+            build_comparison_without_verdict(level, control, grid.rule.metric, scale, contrast, alpha), blocks=blocks
+        )
+
+
+def _values_by_stratum(grid: _FactorialData, cells: IntArray) -> list[list[float]]:
+    """One level's values in each stratum, as scores or costs."""
+    natural = np.asarray if grid.scale.range else np.exp
+    if grid.form == "across":
+        # Cells of one task share whatever is special about it, so across tasks they count once.
+        return [[mean] for mean in natural(grid.means.take(cells).mean(axis=1)).tolist()]
+    values: list[float] = natural(grid.values).tolist()
+    ends, sizes = grid.sizes.cumsum().take(cells.ravel()), grid.sizes.take(cells.ravel())
+    return [values[end - size : end] for end, size in zip(ends, sizes, strict=True)]
+
+
+def _shows_a_difference(contrast: Comparison, alpha: float) -> bool:
+    if contrast.interval is None or contrast.p is None:
+        return False
+    low, high = contrast.interval
+    return contrast.p <= alpha and not low <= float(contrast.scale == "ratio") <= high
+
+
+def _compute_interactions(grid: _FactorialData) -> tuple[Interaction, ...]:
+    found = []
+    for pair in combinations(grid.factors, 2):
+        cells = grid.cell_indices(*pair)
+        means, bounded = grid.means.take(cells), grid.scale.range is not None
+        names = map("+".join, product(*(grid.factors[factor] for factor in pair)))
+        left = interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0  # no float dust, no negative zero
+        p = interaction_p(means, grid.variances.take(cells), grid.sizes.take(cells), grid.form, bounded=bounded)
+        by_cell = {name: _to_reported_units(value, grid.scale) for name, value in zip(names, left, strict=True)}
+        found.append(Interaction(factors=pair, residuals=by_cell, p=p, p_adjusted=None))
+    adjusted = adjust_holm([1.0 if item.p is None else item.p for item in found])
+    return tuple(
+        item if item.p is None else replace(item, p_adjusted=p) for item, p in zip(found, adjusted, strict=True)
+    )
+
+
+def _to_reported_units(value: float, scale: Scale) -> float:
+    return to_metric_units(float(value), scale) if scale.range else math.exp(value)

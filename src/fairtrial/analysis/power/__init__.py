@@ -1,1 +1,0 @@
-"""What a design is likely to find, before its trials are paid for."""

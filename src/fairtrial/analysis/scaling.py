@@ -1,0 +1,53 @@
+"""A metric's values in the form that the statistics take: scores from 0 to 1, or positive costs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fairtrial.analysis.result import Comparison, Scale, Trial
+from fairtrial.stats.paired__1_paired import Contrast, Stratum
+
+
+def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
+    """None if the trial is not graded, or the value is unknown."""
+    value = trial.metrics.get(metric)
+    if scale.range is None:
+        value = None if value is None else max(value, scale.floor or value)
+        return value if value and value > 0 else None
+    if value is None:
+        return float(scale.better == "lower") if worst_if_absent and trial.status == "graded" else None
+    low, high = scale.range
+    return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+def to_metric_units(share: float, scale: Scale) -> float:
+    """A difference of rescaled scores, or a ratio, as the user counts it."""
+    return share * (scale.range[1] - scale.range[0]) if scale.range else share
+
+
+def build_comparison_without_verdict(
+    arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float
+) -> Comparison:
+    """A contrast that decides nothing, in the metric's own units."""
+    low, high = contrast.interval or (0, 0)
+    return Comparison(
+        arm=arm,
+        control=control,
+        metric=metric,
+        scale="difference" if scale.range else "ratio",
+        estimate=to_metric_units(contrast.estimate, scale),
+        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
+        confidence=1 - alpha,
+        p=contrast.p,
+        blocks=contrast.blocks,
+        verdict=None,
+    )
+
+
+def pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> dict[str, Stratum]:
+    """The known values of the control and of the one other arm, for every task."""
+    cells: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for trial, value in values:
+        cell = cells[trial.task][trial.arm != control]
+        if value is not None:
+            cell.append(value)
+    return dict(cells)

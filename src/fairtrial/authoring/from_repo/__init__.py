@@ -1,1 +1,0 @@
-"""`init --from-repo`: arms with and without one treatment, on tasks from a repository's history."""

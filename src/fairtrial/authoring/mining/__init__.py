@@ -1,1 +1,0 @@
-"""Turns the commits of a repository into calibrated tasks."""

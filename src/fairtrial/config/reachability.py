@@ -1,0 +1,145 @@
+"""Which verdicts a design could reach with the most favourable data. Exact, and cheap enough for every freeze."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from scipy.special import ndtri, stdtrit
+
+from fairtrial.core.limits import PLANNED_TRIALS
+from fairtrial.core.text import format_count
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.scales import is_ratio
+from fairtrial.stats.interval__1_interval import AnalysisForm
+from fairtrial.stats.looks import PlannedLook, plan_looks
+
+
+@dataclass(frozen=True)
+class DecidingMetric:
+    """A metric that the verdict rests on."""
+
+    metric: str
+    ratio: bool
+    margin: float
+
+
+@dataclass(frozen=True)
+class DesignShape:
+    """All of a design that bears on its power."""
+
+    aims: tuple[DecidingMetric, ...]  # the deciding metric, then the guards
+    arms: int
+    tasks: int
+    repeats: int
+    form: AnalysisForm
+    alpha: float
+    sequential: bool
+    futility: bool = False
+
+    @classmethod
+    def from_experiment(cls, experiment: Experiment) -> "DesignShape":
+        design, decision = experiment.design, experiment.decision
+        margins = {decision.metric: decision.margin, **decision.guards}
+        return cls(
+            aims=tuple(
+                DecidingMetric(name, is_ratio(name, experiment.metrics), margin) for name, margin in margins.items()
+            ),
+            arms=len(experiment.arms),
+            tasks=len(experiment.tasks),
+            repeats=design.repeats,
+            form="within" if design.scope == "these-tasks" else "across",
+            alpha=decision.alpha,
+            sequential=design.stopping == "sequential",
+            futility=design.futility,
+        )
+
+    @property
+    def trials(self) -> int:
+        return self.arms * self.tasks * self.repeats
+
+    @property
+    def stages(self) -> int:
+        """Rounds, or for tasks like these, tasks."""
+        return self.repeats if self.form == "within" else self.tasks
+
+    @property
+    def observations(self) -> int:
+        return self.tasks * self.repeats if self.form == "within" else self.tasks
+
+    @property
+    def shared_alpha(self) -> float:
+        return self.alpha / ((self.arms - 1) * len(self.aims))
+
+    @property
+    def looks(self) -> tuple[PlannedLook, ...]:
+        return _plan_looks_cached(self.stages, self.shared_alpha, self.sequential)
+
+    def with_stages(self, stages: int) -> "DesignShape":
+        return replace(self, repeats=stages) if self.form == "within" else replace(self, tasks=stages)
+
+    def grow_until(self, enough: "Callable[[DesignShape], bool]") -> "DesignShape | None":
+        """Grown until it is `enough`, or None if that would pass the limit on trials."""
+        most = PLANNED_TRIALS // self.with_stages(1).trials
+        low, high = self.stages - 1, self.stages
+        while not enough(self.with_stages(high)):
+            if high >= most:
+                return None
+            low, high = high, min(2 * high, most)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if enough(self.with_stages(middle)) else (middle, high)
+        return self.with_stages(high)
+
+    def describe_size(self) -> str:
+        size = f"design.repeats = {self.repeats}" if self.form == "within" else format_count(self.tasks, "task")
+        return f"{size} ({format_count(self.trials, 'trial')})"
+
+
+@lru_cache(maxsize=256)
+def _plan_looks_cached(stages: int, alpha: float, sequential: bool) -> tuple[PlannedLook, ...]:
+    return tuple(plan_looks(stages, alpha, sequential=sequential))
+
+
+def critical_value(layout: DesignShape, alpha: float) -> float:
+    """The multiplier of the padded interval."""
+    if layout.form == "within":
+        return float(-ndtri(alpha / 2))
+    return float(-stdtrit(layout.tasks - 1, alpha / 2)) if layout.tasks > 1 else math.inf
+
+
+def can_reach_significance(layout: DesignShape, alpha: float) -> bool:
+    """Whether there are enough relabellings for the most extreme of them to have p ≤ alpha."""
+    each = math.comb(2 * (repeats := min(layout.repeats, 40)), repeats) if layout.form == "within" else 2
+    return bool(2 / each ** min(layout.tasks, 100) <= alpha)
+
+
+def reachable_verdicts(layout: DesignShape) -> set[str]:
+    return {
+        verdict for look in layout.looks for verdict in _reachable_at_look(layout.with_stages(look.size), look.alpha)
+    }
+
+
+def smallest_usable_margin(layout: DesignShape) -> float:
+    """The half-width of the interval when every trial scores the same."""
+    return min(_half_width_without_variance(layout.with_stages(look.size), look.alpha) for look in layout.looks)
+
+
+def _half_width_without_variance(layout: DesignShape, alpha: float) -> float:
+    return (1 + critical_value(layout, alpha) * math.sqrt(2)) / (layout.observations + 1)
+
+
+def _reachable_at_look(layout: DesignShape, alpha: float) -> Iterator[str]:
+    n, (main, *guards) = layout.observations, layout.aims
+    if n < 2:
+        return
+    # The interval's lower limit when the control always scores 0 and the arm 1.
+    low = (n - 1 - critical_value(layout, alpha) * math.sqrt(2 if layout.form == "within" else 8)) / (n + 1)
+    differs = [can_reach_significance(layout, alpha) and (aim.ratio or low > 0) for aim in layout.aims]
+    if any(differs):
+        yield "worse"
+    if all(guard.ratio or low > -guard.margin for guard in guards):
+        if differs[0]:
+            yield "better"
+        if main.ratio or _half_width_without_variance(layout, alpha) < main.margin:
+            yield "equivalent"

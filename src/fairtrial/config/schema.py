@@ -1,0 +1,268 @@
+"""The keys of experiment.toml and task.toml, exactly as users write them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from fairtrial.core.units import parse_duration
+from fairtrial.core.units__1_sizes import parse_size
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("remove the NUL character")
+    return text
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _dotted(phases: Any) -> Any:
+    """[phases.openspec.plan] means [phases."openspec.plan"], since no key of a phase is a table."""
+    if not isinstance(phases, dict):
+        return phases
+    flat: dict[str, Any] = {}
+    for name, table in phases.items():
+        nested = isinstance(table, dict) and table and all(isinstance(inner, dict) for inner in table.values())
+        flat |= {f"{name}.{part}": inner for part, inner in table.items()} if nested else {name: table}
+    return flat
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("write the name of an environment variable, in letters, digits and _")
+    return name
+
+
+def _host(host: str) -> str:
+    if not re.fullmatch(r"(\*\.)?[A-Za-z0-9.-]+(:\d+)?", host):
+        raise ValueError('write a host with no scheme or path, such as "example.com", "*.example.com" or "db:5432"')
+    return host.lower()
+
+
+def _program_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise ValueError('write the name of a program on your PATH, with no folder, such as "uv"')
+    return name
+
+
+def _image_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", name, re.ASCII):
+        raise ValueError('write the name of a container image, such as "python:3.12"')
+    return name
+
+
+def _enough_disk(size: int) -> int:
+    if size < 1 << 20:
+        raise ValueError('write at least "1MB"')
+    return size
+
+
+def _enough_memory(size: int) -> int:
+    if size < 16 << 20:
+        raise ValueError('write at least "16MB"')
+    return size
+
+
+def _variable_value(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+Texts = Annotated[list[Text], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
+Arguments = list[Annotated[str, AfterValidator(_no_nul)]]
+CommandKey = Annotated[Text | Annotated[Arguments, Field(min_length=1)], Field(union_mode="left_to_right")]
+Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
+Timeout = Annotated[Duration, Field(gt=0)]
+Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
+ImageName = Annotated[str, AfterValidator(_image_name)]
+ProgramName = Annotated[str, AfterValidator(_program_name)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
+
+
+class TomlTable(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+
+    def explicit_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+
+
+class GitFolder(TomlTable):
+    git: Text
+    commit: Text = "HEAD"
+    path: str = ""
+
+
+FolderKey = Text | GitFolder
+
+
+class RunnerKeys(TomlTable):
+    """What runs: an arm sets these, and a phase may override them."""
+
+    agent: Text | None = None
+    command: CommandKey | None = None
+    agent_version: Annotated[str, Field(pattern=r"^[0-9][0-9A-Za-z.+-]*$")] | None = None
+    model: Text | None = None
+    args: Arguments = []
+    base_url: Text | None = None
+    api_key_env: VariableName | None = None
+    seats: Texts = []
+
+
+class SeatKeys(TomlTable):
+    base_url: Text | None = None
+    api_key_env: VariableName | None = None
+    token_env: VariableName | None = None
+    key_command: CommandKey | None = None
+    headers: dict[Text, Text] = {}
+    models: dict[Text, Text] = {}
+    jobs: int | None = Field(None, ge=1, le=1024)
+
+
+class PriceKeys(TomlTable):
+    """Dollars for a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+    cache_write_1h: float | None = Field(None, ge=0)
+
+
+class UptakeKeys(TomlTable):
+    skill: Text | None = None
+    tool: Text | None = None
+    file: Text | None = None
+
+
+class PhaseKeys(RunnerKeys):
+    prompt: str = "{instruction}"
+    produces: Texts = []
+    timeout: Timeout | None = None
+    continue_on_failure: bool = False
+
+
+class ArmKeys(RunnerKeys):
+    env: Env = {}
+    remove: Texts = []
+    files: FolderKey | None = None
+    prompt_suffix: str = ""
+    setup: CommandKey | None = None
+    phases: Texts = []
+    network: Literal["model", "open"] | list[Annotated[str, AfterValidator(_host)]] = "model"
+    mounts: Texts = []
+    skills: Annotated[
+        list[FolderKey], BeforeValidator(_one_or_many, json_schema_input_type=FolderKey | list[FolderKey])
+    ] = []
+    mcp: Text | None = None
+    reply: Text | None = None
+    uptake: UptakeKeys | None = None
+    method: Texts = []
+
+
+class JudgeKeys(RunnerKeys):
+    rubric: Text = "rubric.toml"
+    repeats: int = Field(3, ge=1, le=25)
+    timeout: Timeout = 600.0
+
+
+class DimensionKeys(TomlTable):
+    description: Text
+    scale: Annotated[list[int], Field(min_length=2, max_length=2)] = [1, 5]
+
+
+class RequirementKeys(TomlTable):
+    description: Text
+    tests: Texts = []
+
+
+class RubricFile(TomlTable):
+    dimensions: dict[str, DimensionKeys] = {}
+    requirements: dict[str, RequirementKeys] = {}
+
+
+class DesignKeys(TomlTable):
+    control: Text | dict[str, Text] | None = None
+    repeats: int = Field(5, ge=1)
+    stopping: Literal["sequential", "fixed"] = "sequential"
+    futility: bool = False
+    scope: Literal["these-tasks", "similar-tasks"] | None = None
+    seed: int | None = Field(None, ge=0)
+    a_a: bool = False
+
+
+class DecisionKeys(TomlTable):
+    metric: Text = "primary"
+    margin: float = Field(0.10, gt=0)
+    alpha: float = Field(0.05, ge=1e-6, le=0.5)
+    guards: dict[Text, Annotated[float, Field(gt=0)]] = {}
+
+
+class MetricKeys(TomlTable):
+    better: Literal["higher", "lower"] | None = None
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    floor: float | None = Field(None, gt=0)
+
+
+class LimitKeys(TomlTable):
+    timeout: Timeout = 1800.0
+    attempts: int = Field(4, ge=1, le=1000)
+    backoff: Duration = 45.0
+    rehearsal: bool = True
+    jobs: int | None = Field(None, ge=1, le=1024)
+    budget_usd: float | None = Field(None, gt=0)
+
+
+class SuiteKeys(TomlTable):
+    command: CommandKey | None = None
+    overlay: bool = False
+    protect: Texts = []
+    ignore: Texts = []
+    start_fails: Texts | None = None
+    timeout: Timeout = 600.0
+
+
+class ReferenceKeys(TomlTable):
+    correct: Texts | None = None
+    naive: Texts | None = None
+
+
+class TaskFile(TomlTable):
+    repo: FolderKey | None = None
+    env: Env = {}
+    setup: CommandKey | None = None
+    setup_files: Texts | None = None
+    programs: Annotated[list[ProgramName], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])] = []
+    start: CommandKey | None = None
+    image: ImageName | None = None
+    dockerfile: Text | None = None
+    cpus: float | None = Field(None, ge=0.01, le=1024)
+    memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
+    disk: Annotated[Size, AfterValidator(_enough_disk)] | None = None
+    processes: int | None = Field(None, ge=16, le=1_000_000)
+    suite: SuiteKeys = SuiteKeys()
+    layers: dict[str, Texts] = {}
+    references: ReferenceKeys = ReferenceKeys()
+
+
+class ExperimentFile(TomlTable):
+    name: Text
+    question: Text
+    tasks: Texts = ["tasks/*"]
+    sandbox: Text = "auto"
+    simulated: bool = False
+    design: DesignKeys = DesignKeys()
+    decision: DecisionKeys = DecisionKeys()
+    limits: LimitKeys = LimitKeys()
+    defaults: ArmKeys = ArmKeys()
+    task_defaults: TaskFile = TaskFile()
+    metrics: dict[str, MetricKeys] = {}
+    seats: dict[str, SeatKeys] = {}
+    prices: dict[str, PriceKeys] = {}
+    judge: JudgeKeys | None = None
+    phases: Annotated[dict[str, PhaseKeys], BeforeValidator(_dotted)] = {}
+    arms: dict[str, ArmKeys] = {}
+    factors: dict[str, dict[str, ArmKeys]] = {}

@@ -1,0 +1,245 @@
+"""Finds the skills in the folders that an arm names, and decides which of their files an agent gets."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from fairtrial.config.names import check_simple_name
+from fairtrial.config.schema import FolderKey, GitFolder
+from fairtrial.config.sources import InputReader
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import decode_text_file
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.git__1_git import find_repository_root
+from fairtrial.trees.tree__1_diff import read_entry_text
+
+SKILL_FILE = "SKILL.md"
+EVALS_FOLDER = "evals"
+_DECLARED_NAME = re.compile(r"---\n(?:(?!---).*\n)*?name:\s*[\"']?([\w-]+)[\"']?\s*\n", re.ASCII)
+_SIBLING_REFERENCE = re.compile(r"\.\./([\w-]+)/")
+_MAX_NESTED_LINKS = 4
+
+
+class NoSkillFound(BadInput):
+    """A folder that was named as holding skills holds none."""
+
+
+def read_skills(
+    folders: Sequence[FolderKey], sources: InputReader, where: str, *, top_only: bool = False
+) -> dict[str, str]:
+    """Map each folder that goes in the agent's skills folder to its stored tree.
+
+    Those are the skills, at any depth and behind links, and the folders that they share, which have no SKILL.md.
+    `top_only` reads a folder as the first release did: it follows no link, and takes only the skills at the top.
+    """
+    installed: dict[str, str] = {}
+    for folder in folders:
+        tree = trees.load_tree(sources.store_folder(folder, sources.root, where), sources.blobs)
+        path = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+        if not top_only:
+            tree = _LinkResolver(folder, tree, sources, where).resolve_links(tree)
+        places = [place for place in find_skill_folders(tree) if not (top_only and "/" in place)]
+        if not top_only:
+            _check_skill_file_spelling(tree, places, f"{where}: {path}")
+        if not places:
+            raise NoSkillFound(f"{where}: {path} holds no {SKILL_FILE}. Name a skill's folder, or a folder of skills.")
+        found = []
+        for place in places:
+            files = subtree(place, tree)
+            text = decode_text_file(sources.blobs.read(files[SKILL_FILE].blob), posixpath.join(path, place, SKILL_FILE))
+            found.append((check_simple_name(skill_name(text, PurePosixPath(place or path).name), where), files))
+        if not top_only:
+            found += [
+                (posixpath.basename(place), subtree(place, tree))
+                for place in _find_shared_folders(places, tree, sources.blobs)
+            ]
+        for name, files in found:
+            stored = trees.store_tree(files, sources.blobs)
+            if installed.setdefault(name, stored) != stored:
+                what = "skills" if SKILL_FILE in files else "shared folders"
+                raise BadInput(
+                    f"{where}: two different {what} are named '{name}', one of them in {path}. "
+                    "Rename one, or name only the folders that you want."
+                )
+    return installed
+
+
+def skill_name(text: str, folder_name: str) -> str:
+    """Return the name that a SKILL.md declares, by which agents know it, or else its folder's name."""
+    declared = _DECLARED_NAME.match(text)
+    return declared[1] if declared else folder_name
+
+
+def find_skill_folders(tree: trees.Tree) -> list[str]:
+    """List the folders of `tree` that are skills, "" being the root. A SKILL.md inside a skill is one of its files."""
+    if SKILL_FILE in tree:
+        return [""]
+    holders = {posixpath.dirname(path) for path in tree if posixpath.basename(path) == SKILL_FILE}
+    return sorted(
+        folder
+        for folder in holders
+        if not any(parent in holders or _holds_test_runs(parent) for parent in trees.parent_paths(folder))
+    )
+
+
+def without_evals(skill: trees.Tree) -> trees.Tree:
+    """Drop the evals/ folder, which holds a skill's test cases and their answers, and that of any skill inside it."""
+    holders = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
+    dropped = tuple(posixpath.join(holder, EVALS_FOLDER, "") for holder in holders)
+    return {path: entry for path, entry in skill.items() if not f"{path}/".startswith(dropped)}
+
+
+def subtree(folder: str, tree: trees.Tree) -> trees.Tree:
+    """Return the part of `tree` in `folder`, with paths relative to it."""
+    prefix = posixpath.join(folder, "")
+    return {path.removeprefix(prefix): entry for path, entry in tree.items() if path.startswith(prefix)}
+
+
+def _check_skill_file_spelling(tree: trees.Tree, skills: list[str], where: str) -> None:
+    """A Mac finds skill.md under the name SKILL.md, but the sandbox does not."""
+    for path in tree:
+        name = posixpath.basename(path)
+        # One that lies deeper is as likely to be a page of documentation.
+        is_misspelt = name != SKILL_FILE and name.lower() == SKILL_FILE.lower() and path.count("/") == 1
+        if is_misspelt and {"", posixpath.dirname(path)}.isdisjoint(skills):
+            raise BadInput(f"{where} holds {path}, which agents do not take for a skill. Rename it {SKILL_FILE}.")
+
+
+def _holds_test_runs(folder: str) -> bool:
+    """Tell whether a folder is for testing a skill. Such a folder holds answers, and copies of older versions."""
+    name = posixpath.basename(folder)
+    return name == EVALS_FOLDER or name.endswith("-workspace")
+
+
+def _find_shared_folders(skills: list[str], tree: trees.Tree, blobs: BlobStore) -> Iterator[str]:
+    """Yield the folders beside a skill that start with `_`, or that its SKILL.md refers to as `../NAME/`."""
+    others = trees.implied_folders(tree) - trees.implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
+    for skill in filter(None, skills):
+        named = _SIBLING_REFERENCE.findall(read_entry_text(tree[f"{skill}/{SKILL_FILE}"], blobs) or "")
+        for folder in sorted(others):
+            parent, name = posixpath.split(folder)
+            is_wanted = name in named or re.fullmatch(r"_[\w-]+", name, re.ASCII)
+            if parent == posixpath.dirname(skill) and is_wanted and not _holds_test_runs(name.lstrip("_")):
+                yield folder
+
+
+class _LinkResolver:
+    """Replaces the links in a folder of skills with what they lead to, since they would dangle once installed."""
+
+    def __init__(self, folder: FolderKey, tree: trees.Tree, sources: InputReader, where: str) -> None:
+        self._tree, self._sources, self._where = tree, sources, where
+        # A commit's links can be followed only within the part of it that was exported.
+        self._on_disk = None if isinstance(folder, GitFolder) else sources.root / os.path.expanduser(folder)
+        self._label = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+
+    def resolve_links(
+        self, tree: trees.Tree, at: str = "", depth: int = 0, *, is_installed: bool = False
+    ) -> trees.Tree:
+        """Return `tree`, which lies at `at` in the named folder, with its links followed."""
+        skills, result = [""] if is_installed else find_skill_folders(tree), dict(tree)
+        wanted = {*skills, *(() if is_installed else _find_shared_folders(skills, tree, self._sources.blobs))}
+        for path in [path for path, entry in tree.items() if entry.kind == "link"]:
+            link = posixpath.join(at, path)
+            target = self._link_target(path, tree[path])
+            owner = next((folder for folder in (*trees.parent_paths(path), "") if folder in wanted), None)
+            if owner is None:
+                if not self._leads_to_skills(link, posixpath.join(at, target)):
+                    continue
+            elif not self._must_follow(path, tree[path], owner):
+                continue
+            if depth == _MAX_NESTED_LINKS:
+                raise self._link_error(link, f"is behind {_MAX_NESTED_LINKS} other links, or in a loop")
+            found = self._read_target(link, tree[path])
+            del result[path]
+            if isinstance(found, trees.TreeEntry):
+                result[path] = found
+            else:
+                is_part = owner is not None or posixpath.basename(path).startswith("_")
+                inner = self.resolve_links(found, link, depth + 1, is_installed=is_part)
+                result |= {f"{path}/{name}": entry for name, entry in inner.items()}
+        return result
+
+    def _link_target(self, path: str, link: trees.TreeEntry) -> str:
+        text = os.fsdecode(self._sources.blobs.read(link.blob))
+        return posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
+
+    def _must_follow(self, path: str, link: trees.TreeEntry, owner: str) -> bool:
+        """A link to another file of the same skill works as it is. Some agents skip a linked SKILL.md."""
+        prefix = posixpath.join(owner, "")
+        if f"{path}/".startswith(f"{prefix}{EVALS_FOLDER}/"):
+            return False
+        text = os.fsdecode(self._sources.blobs.read(link.blob))
+        # Measured from the skill's own root, since the skill may be installed under another name.
+        inner = posixpath.normpath(posixpath.join(posixpath.dirname(path.removeprefix(prefix)), text))
+        return path == prefix + SKILL_FILE or not (inner == "." or trees.is_safe_relative_path(inner))
+
+    def _leads_to_skills(self, link: str, target: str) -> bool:
+        """Tell whether a link that is in no skill is worth following. One that dangles may have been a skill."""
+        if any(map(_holds_test_runs, trees.parent_paths(link))) or posixpath.basename(link) == EVALS_FOLDER:
+            return False
+        if self._on_disk is None:
+            target = posixpath.normpath(target)
+            return not trees.is_safe_relative_path(target) and not PurePosixPath(link).suffix
+        place = self._on_disk / link
+        if not os.path.exists(place):
+            return not place.suffix
+        return place.is_dir() and (
+            place.name.startswith("_") or (place / SKILL_FILE).exists() or any(place.glob(f"*/{SKILL_FILE}"))
+        )
+
+    def _read_target(self, link: str, entry: trees.TreeEntry) -> trees.TreeEntry | trees.Tree:
+        if self._on_disk is None:
+            target = self._link_target(link, entry)
+            found = self._tree.get(target)
+            if found and found.kind in ("file", "exec"):
+                return found
+            if files := subtree(target, self._tree):
+                return files
+            raise self._link_error(link, "leads out of the folder that is taken from git")
+        place = self._on_disk / link
+        real = Path(os.path.realpath(place))
+        if not os.path.exists(place):
+            raise self._link_error(link, f"leads to {real}, which does not exist")
+        if place.parent.resolve().is_relative_to(real):
+            raise self._link_error(link, "leads to a folder that holds it")
+        if not self._may_read(place, real):
+            raise self._link_error(link, f"leads to {real}, which is not part of a skill's own project")
+        if real.is_dir():
+            name = self._sources.relative_name(place)
+            return trees.load_tree(
+                self._sources.store_folder(name, self._sources.root, self._where), self._sources.blobs
+            )
+        blob = self._sources.blobs.put(self._sources.read_file(place, limits.CONFIG_BYTES))
+        return trees.TreeEntry("exec" if os.access(real, os.X_OK) else "file", blob)
+
+    def _may_read(self, place: Path, real: Path) -> bool:
+        """What a link leads to is shown to the agent and kept in the record, and a skill may be a stranger's."""
+        assert self._on_disk
+        named, root = self._on_disk.resolve(), self._sources.root.resolve()
+        if ".git" in real.parts or real == Path.home():
+            return False
+        if real.is_relative_to(named):
+            return True
+        if real.name.startswith("."):  # such as .env
+            return False
+        if any(
+            real.is_relative_to(private) for private in self._sources.private_paths if private != self._sources.root
+        ):
+            return False
+        if (real / SKILL_FILE).is_file() or any(real.glob(f"*/{SKILL_FILE}")):
+            return True
+        holder = place.parent.resolve()
+        skill = next((folder for folder in (holder, *holder.parents) if (folder / SKILL_FILE).exists()), holder)
+        # In the home folder, a skill's neighbours are the user's private files.
+        projects = {root, skill.parent, find_repository_root(holder) or root} - {Path.home(), *Path.home().parents}
+        return any(real.is_relative_to(project) for project in projects)
+
+    def _link_error(self, link: str, problem: str) -> BadInput:
+        return BadInput(
+            f"{self._where}: the link {posixpath.join(self._label, link)} {problem}. "
+            "Put a copy of what it stands for in its place, or delete it."
+        )

@@ -1,0 +1,76 @@
+"""Reads the files and folders that an experiment names, and notes the hash of each."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairtrial.config.schema import FolderKey, GitFolder
+from fairtrial.config.toml_file import read_limited_file
+from fairtrial.core.errors import BadInput
+from fairtrial.trees import git__1_git as git
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.scan__1_scan import read_folder
+
+
+class InputReader:
+    def __init__(self, root: Path, blobs: BlobStore) -> None:
+        self.root, self.blobs = root, blobs
+        self.inputs: dict[str, str] = {}
+        # Left out of any folder or commit that holds them, lest a starting tree carry its own suite.
+        self.private_paths: Sequence[Path] = ()
+
+    def relative_name(self, path: Path) -> str:
+        return os.path.relpath(path, self.root)
+
+    def read_file(self, path: Path, most: int, name: str | None = None) -> bytes:
+        name = name or self.relative_name(path)
+        data = read_limited_file(path, name, most)
+        self.inputs[name] = self.blobs.put(data)
+        return data
+
+    def store_tools(self, folder: Path, name: str) -> str:
+        """A method's programs. An installer may have dropped their mode."""
+        files = read_folder(folder, self.blobs).items()
+        tree = {path: entry._replace(kind="exec") if entry.kind == "file" else entry for path, entry in files}
+        self.inputs[name] = trees.store_tree(tree, self.blobs)
+        return self.inputs[name]
+
+    def store_folder(self, folder: FolderKey, base: Path, where: str) -> str:
+        """The hash of the tree in `folder`, which is named relative to `base` by the key `where`."""
+        if isinstance(folder, GitFolder):
+            place = base / os.path.expanduser(folder.git)
+            name = f"{self.relative_name(place)}@{folder.commit}:{folder.path.strip('/')}/"
+        else:
+            place = base / os.path.expanduser(folder)
+            name = f"{self.relative_name(place)}/"
+        if name not in self.inputs:
+            if not place.is_dir():
+                raise BadInput(f"{where}: there is no folder {self.relative_name(place)}. Create it, or fix the path.")
+            place = place.resolve()
+            tree = (
+                self._export_commit(folder, place, where) if isinstance(folder, GitFolder) else self._scan_folder(place)
+            )
+            self.inputs[name] = trees.store_tree(tree, self.blobs)
+        return self.inputs[name]
+
+    def _scan_folder(self, place: Path) -> trees.Tree:
+        private = self._private_prefixes(place)
+        return read_folder(place, self.blobs, lambda path: f"{path}/".startswith(private))
+
+    def _export_commit(self, folder: GitFolder, place: Path, where: str) -> trees.Tree:
+        path = os.path.normpath(folder.path or ".").strip("/").removeprefix("./")
+        path = "" if path == "." else path
+        try:
+            tree = git.read_commit_tree(place, folder.commit, path, self.blobs)
+        except git.GitFailed as error:
+            raise BadInput(
+                f"{where}: cannot export '{folder.commit}:{path}' from {folder.git} ({error}). "
+                "Name a repository, a commit that it has fetched, and a folder in that commit."
+            ) from None
+        private = self._private_prefixes((git.find_repository_root(place) or place) / path)
+        return {name: entry for name, entry in tree.items() if not f"{name}/".startswith(private)}
+
+    def _private_prefixes(self, place: Path) -> tuple[str, ...]:
+        inside = (path for path in self.private_paths if path != place and path.is_relative_to(place))
+        return tuple(f"{path.relative_to(place)}/" for path in inside)

@@ -1,0 +1,169 @@
+"""Reads a task's folder."""
+
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from fairtrial.config.names import check_name, check_simple_name
+from fairtrial.config.names__1_variables import check_env
+from fairtrial.config.schema import TaskFile, TomlTable
+from fairtrial.config.sources import InputReader
+from fairtrial.config.tasks__1_environment import load_image, resolve_environment
+from fairtrial.config.toml_file import parse_toml
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.metrics import is_built_in
+from fairtrial.core.scratch import scratch_folder
+from fairtrial.core.text import decode_text_file, format_count
+from fairtrial.harbor.load__1_harbor import format_exclusion_hint, is_harbor_task, load_harbor_task
+from fairtrial.model.experiment import Reference, Suite, Task
+from fairtrial.trees import git__1_git as git
+from fairtrial.trees import tree as trees
+from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.scan__1_scan import read_folder
+
+
+def load_tasks(folders: Sequence[Path], defaults: TaskFile, sources: InputReader, *, judged: bool) -> tuple[Task, ...]:
+    """A public set has many Harbor tasks that must be refused, so all are named at once."""
+    tasks, refused = [], {}
+    for folder in folders:
+        try:
+            tasks.append(load_task(folder, defaults, sources, judged=judged))
+        except BadInput as error:
+            if not is_harbor_task(folder):
+                raise
+            refused[sources.relative_name(folder)] = str(error).replace("\n", "\n    ")
+    if refused:
+        lines = "".join(f"  {why}\n" for why in refused.values())
+        raise BadInput(
+            f"Cannot use {format_count(len(refused), 'Harbor task')}:\n{lines}{format_exclusion_hint(list(refused))}"
+        )
+    return tuple(tasks)
+
+
+def load_task(folder: Path, defaults: TaskFile, sources: InputReader, *, judged: bool = False) -> Task:
+    if is_harbor_task(folder):
+        try:
+            return load_harbor_task(folder, sources)
+        except BadInput as error:
+            raise BadInput(f"{sources.relative_name(folder)}: {error}") from None
+    name = sources.relative_name(folder / "task.toml")
+    own = TaskFile()
+    if (folder / "task.toml").exists():
+        own = parse_toml(sources.read_file(folder / "task.toml", limits.CONFIG_BYTES), name, TaskFile)
+    keys = apply_task_defaults(defaults, own)
+    instruction = folder / "instruction.md"
+    text = decode_text_file(
+        sources.read_file(instruction, limits.INSTRUCTION_BYTES), sources.relative_name(instruction)
+    )
+    if not text.strip():
+        raise BadInput(f"{sources.relative_name(instruction)} is empty. Write what the agent is asked to do.")
+    repo = _load_repo(folder, own, defaults, sources)
+    suite = _load_suite(folder, keys, sources)
+    return Task(
+        name=check_name(folder.name, sources.relative_name(folder)),
+        folder=sources.relative_name(folder),
+        instruction=sources.blobs.put(text.encode()),
+        repo=repo,
+        env=check_env(keys.env, f"{name}: env", allow_operator=False),
+        suite=suite,
+        references=_load_references(folder, keys, repo, sources) if suite or judged else (),
+        environment=resolve_environment(keys, load_image(folder, own, defaults, sources), name),
+    )
+
+
+def apply_task_defaults(defaults: Any, own: Any) -> Any:
+    """A task's own keys over the shared ones. Tables merge key by key, but `layers` and `repo` go whole."""
+    merged = own.given()
+    for name, value in merged.items():
+        if name == "env":
+            merged[name] = defaults.env | value
+        elif isinstance(value, TomlTable) and name != "repo":
+            merged[name] = apply_task_defaults(getattr(defaults, name), value)
+    return defaults.model_copy(update=merged)
+
+
+def _load_repo(folder: Path, own: TaskFile, defaults: TaskFile, sources: InputReader) -> str:
+    where = f"{sources.relative_name(folder / 'task.toml')}: repo"
+    has_folder = (folder / "repo").exists()
+    if own.repo is not None:
+        if has_folder and own.repo not in ("repo", "repo/"):
+            raise BadInput(f"{where} is given, and there is a repo/ folder too. Keep one.")
+        return sources.store_folder(own.repo, folder, where)
+    if has_folder:
+        return sources.store_folder("repo", folder, where)
+    if defaults.repo is not None:
+        return sources.store_folder(defaults.repo, sources.root, "experiment.toml: task_defaults.repo")
+    return trees.store_tree({}, sources.blobs)
+
+
+def _load_suite(folder: Path, keys: TaskFile, sources: InputReader) -> Suite | None:
+    where = sources.relative_name(folder / "task.toml")
+    tests = sources.store_folder("tests", folder, where) if (folder / "tests").exists() else None
+    if tests is None and keys.suite.command is None:
+        return None
+    for layer in keys.layers:
+        if is_built_in(check_simple_name(layer, f"{where}: layers")):
+            raise BadInput(f"{where}: layers.{layer} has the name of a built-in metric. Rename the layer.")
+    layers = {layer: tuple(patterns) for layer, patterns in keys.layers.items()}
+    return Suite(tests=tests, layers=layers, **keys.suite.model_dump())
+
+
+def _load_references(folder: Path, keys: TaskFile, repo: str, sources: InputReader) -> tuple[Reference, ...]:
+    where = f"{sources.relative_name(folder / 'task.toml')}: references"
+    found: dict[str, Path] = {}
+    for path in sorted((folder / "references").glob("[!.]*")):
+        if path.is_dir() or path.suffix == ".patch":
+            name = check_name(path.name if path.is_dir() else path.stem, sources.relative_name(path))
+            if found.setdefault(name, path) != path:
+                raise BadInput(
+                    f"{sources.relative_name(path)} and the folder {name}/ are the same reference. Keep one."
+                )
+    correct, naive = keys.references.correct, keys.references.naive
+    for name in [*(correct or ()), *(naive or ())]:
+        if name not in found:
+            raise BadInput(f"{where} names '{name}', which is not in references/. {suggest_spelling(name, found)}")
+    if naive is None:
+        naive = [name for name in found if name.startswith("naive") and name not in (correct or ())]
+    if correct is None:
+        correct = [name for name in found if name not in naive]
+    for name in found:
+        if (name in correct) == (name in naive):
+            raise BadInput(f"{where}: list '{name}' as either correct or naive, or remove it from references/.")
+    if not correct:
+        raise BadInput(
+            f"{sources.relative_name(folder)} has no correct reference, so its suite or the judge cannot be calibrated. "
+            "Put a solution in references/careful/ or references/careful.patch."
+        )
+    start = trees.load_tree(repo, sources.blobs)
+    kinds: list[tuple[Literal["correct", "naive"], list[str]]] = [("correct", correct), ("naive", naive)]
+    return tuple(
+        Reference(name=name, kind=kind, changes=_load_reference_changes(found[name], start, sources))
+        for kind, names in kinds
+        for name in dict.fromkeys(names)
+    )
+
+
+def _load_reference_changes(path: Path, start: trees.Tree, sources: InputReader) -> str:
+    if path.is_dir():
+        laid = trees.load_tree(sources.store_folder(path.name, path.parent, sources.relative_name(path)), sources.blobs)
+        return trees.store_tree(trees.diff_trees(start, trees.apply_changes(start, laid)), sources.blobs)
+    patch = sources.read_file(path, limits.DELIVERED_BYTES).removeprefix(codecs.BOM_UTF8)
+    with scratch_folder() as work:
+        copy = checkout_tree(start, work / "tree", sources.blobs)
+        _apply_patch(copy, patch, sources.relative_name(path))
+        patched = read_folder(copy, sources.blobs, keep=trees.implied_folders(start) | start.keys())
+        return trees.store_tree(trees.diff_trees(start, patched), sources.blobs)
+
+
+def _apply_patch(folder: Path, patch: bytes, name: str) -> None:
+    # An editor that saved the patch with CRLF has changed every line of it, headers included.
+    if patch.count(b"\r\n") == patch.count(b"\n"):
+        patch = patch.replace(b"\r\n", b"\n")
+    try:
+        git.apply_patch(folder, patch if patch.endswith(b"\n") else patch + b"\n")
+    except git.GitFailed as error:
+        raise BadInput(
+            f"{name} does not apply to the starting tree ({error}). Make it again with git diff --binary."
+        ) from None

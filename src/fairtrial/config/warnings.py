@@ -1,0 +1,86 @@
+"""Doubts about a design, which `freeze` prints and records."""
+
+import re
+from collections.abc import Iterator
+
+from fairtrial.agents.registry import AGENTS
+from fairtrial.config.reachability import DesignShape, reachable_verdicts
+from fairtrial.core.text import format_count, join_names
+from fairtrial.core.values import StoredFinding
+from fairtrial.model.experiment import Experiment, HarborSettings, Phase
+
+
+def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
+    for arm in experiment.arms:
+        if not any("{instruction}" in phase.prompt for phase in arm.phases):
+            yield StoredFinding(
+                code="no-instruction",
+                message=f"No prompt of the arm {arm.name} holds {{instruction}}, so its agent is never told the task.",
+            )
+    if names := [
+        task.name for task in experiment.tasks if task.harbor and _differs_from_harbor_limits(task.harbor, experiment)
+    ]:
+        yield StoredFinding(
+            code="harbor-limits",
+            message=f"Harbor gives the agent another timeout or network on {join_names(names)}. Here each arm's own "
+            "apply, so the scores may differ from Harbor's. To match them, set limits.timeout and the arms' network.",
+        )
+    yield from judge_warnings(experiment)
+    if not reachable_verdicts(layout := DesignShape.from_experiment(experiment)):
+        yield StoredFinding(code="underpowered", message=_underpowered_message(layout))
+
+
+def judge_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
+    """Warn if the judge is the model of some arms and not of others. As the model of all, it favours none."""
+    if experiment.judge is None:
+        return
+    judge = experiment.judge.phase
+    # For each arm: whether the judge's model works in all of its phases, in some, or in none.
+    shares = {
+        arm.name: frozenset(_use_same_model(judge, phase) for phase in arm.phases if _has_model(phase))
+        for arm in experiment.arms
+    }
+    own = [name for name, share in shares.items() if True in share]
+    if own and len(set(shares.values())) > 1:
+        model = judge.model or f"the default model of {judge.agent}"
+        yield StoredFinding(
+            code="judge-is-a-contestant",
+            message=f"The judge, {model}, also does work in {join_names(own)}, and the arms differ in model. A model "
+            "may favour its own work. Under [judge], name a model that no arm uses.",
+        )
+
+
+def _has_model(phase: Phase) -> bool:
+    """A command inherits `model` from [defaults], but can reach it only through a seat."""
+    return bool(phase.agent or phase.seats)
+
+
+def _use_same_model(one: Phase, other: Phase) -> bool:
+    if not (_has_model(one) and _has_model(other)):
+        return False
+    if not (one.model and other.model):
+        return one.model == other.model and one.agent is not None and one.agent == other.agent
+    short, long = sorted((_normalize_model_name(one.model), _normalize_model_name(other.model)), key=len)
+    is_family = any(short in agent.short_model_names for agent in AGENTS.values())
+    return short == long or (is_family and short in long.split("-"))
+
+
+def _normalize_model_name(model: str) -> str:
+    """Drop a vendor's prefix, a date and a mark such as `[1m]`."""
+    return re.sub(r"^.*/|-\d{4}-?\d\d-?\d\d|\[\w+\]$", "", model.lower()).replace(".", "-")
+
+
+def _differs_from_harbor_limits(harbor: HarborSettings, experiment: Experiment) -> bool:
+    return any(
+        (arm.network == "open") != harbor.online or harbor.timeout not in (None, sum(p.timeout for p in arm.phases))
+        for arm in experiment.arms
+    )
+
+
+def _underpowered_message(layout: DesignShape) -> str:
+    enough = layout.grow_until(lambda size: "better" in reachable_verdicts(size))
+    remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
+    return (
+        f"With {format_count(layout.trials, 'trial')}, this design cannot reach any verdict, whatever the trials score."
+        f"{remedy} See what a likely gain needs with: fairtrial plan"
+    )

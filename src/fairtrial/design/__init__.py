@@ -1,1 +1,0 @@
-"""The experiment folder, read into frozen models."""

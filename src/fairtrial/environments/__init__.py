@@ -1,1 +1,0 @@
-"""What a task runs in: its image, its dependencies and its services, each made ready once on a machine."""

@@ -1,0 +1,152 @@
+"""Starts a phase's command or agent, and answers an agent that stops to ask."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fairtrial.agents.base import Agent, AgentCall, SelfReport
+from fairtrial.agents.registry import AGENTS, installation_key
+from fairtrial.config.skills import without_evals
+from fairtrial.core import limits
+from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file
+from fairtrial.execution.gateway_connection import GatewayConnection
+from fairtrial.execution.spec import AgentSpec
+from fairtrial.host.host import Host
+from fairtrial.host.methods__1_supplied import expand_method_folders
+from fairtrial.sandbox.base import ProcessResult
+from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.trees.checkout import write_changes
+from fairtrial.trees.tree import parent_paths
+from fairtrial.trial.audit import is_question
+
+MAX_REPLIES = 8
+
+
+@dataclass(frozen=True)
+class AgentTurn:
+    prompt: str
+    result: ProcessResult
+    report: SelfReport
+
+
+@dataclass(frozen=True)
+class Launcher:
+    host: Host
+    session: SandboxSession
+    spec: AgentSpec
+    folder: Path  # new for each phase: we never write where an agent could have left a link
+    connection: GatewayConnection
+    is_subscription: bool
+    transcript: Transcript
+
+    def run_turns(self, prompt: str) -> list[AgentTurn]:
+        agent, reply = AGENTS.get(self.spec.phase.agent or ""), self.spec.reply
+        (self.folder / "out").mkdir(parents=True)
+        turns = [self._run_turn(agent, prompt, [])]
+        while agent and reply and agent.reply_mode == "restart" and len(turns) <= MAX_REPLIES:
+            last = turns[-1]
+            said = self.transcript.final_message or last.report.final_message
+            if last.result.exit_code != 0 or self._should_end() or not is_question(said):
+                break
+            turns.append(self._run_turn(agent, reply, turns))
+        return turns
+
+    def _should_end(self) -> bool:
+        return self.connection.has_fault() or (self.spec.stops_at_first_answer and self._has_main_answer())
+
+    def _has_main_answer(self) -> bool:
+        """Return whether the model that does the work has answered, and not only one that routes or gives titles."""
+        agent = AGENTS.get(self.spec.phase.agent or "")
+        return bool(self.transcript.tools if agent and agent.calls_tools else self.transcript.turns)
+
+    def _run_turn(self, agent: Agent | None, prompt: str, earlier: list[AgentTurn]) -> AgentTurn:
+        session, link = self.session, self.connection
+        prompt_file = self.folder / f"prompt-{len(earlier)}.txt"
+        prompt_file.write_bytes(prompt.encode())
+        out = session.mount(self.folder / "out", "/sandbox/out", writable=True)
+        env = link.env | {
+            "FAIRTRIAL_PROMPT_FILE": session.mount(prompt_file, "/sandbox/prompt.txt"),
+            "FAIRTRIAL_METRICS_FILE": f"{out}/metrics.json",
+            "FAIRTRIAL_MODEL": self.spec.phase.model or "",
+        }
+        command = self.spec.phase.command or ()
+        if agent:
+            command, agent_env = self._prepare_agent(agent, env["FAIRTRIAL_PROMPT_FILE"], out, bool(earlier))
+            env |= agent_env
+        ending = session.run(
+            command,
+            timeout=self.spec.phase.timeout - sum(turn.result.seconds for turn in earlier),
+            env=env | self.spec.variables,
+            stdin=prompt_file,
+            network=self.spec.has_open_network,
+            gateway=link.socket,
+            abort=self._should_end,
+            uncharged=_elapsed_since_now(link.seconds_waited),
+        )
+        return AgentTurn(
+            prompt, ending, agent.parse_output(ending.stdout, self.folder / "out") if agent else SelfReport()
+        )
+
+    def _prepare_agent(
+        self, agent: Agent, prompt_file: str, out: str, continuing: bool
+    ) -> tuple[tuple[str, ...], dict[str, str]]:
+        host, session, spec = self.host, self.session, self.spec
+        call = AgentCall(
+            program="",
+            python=session.sandbox.python.executable,
+            model=self.spec.phase.model,
+            args=expand_method_folders(self.spec.phase.args, spec.methods, session),
+            prompt_file=prompt_file,
+            home=session.env["HOME"],
+            out=out,
+            base_url=self.connection.base_url,
+            key=self.connection.placeholder_key,
+            subscription=self.is_subscription,
+            mcp=spec.mcp,
+            reply=spec.reply,
+            continuing=continuing,
+        )
+        if key := installation_key(agent.name, self.spec.phase.agent_version, self.spec.phase.args):
+            # Its Node.js and Python stay off PATH, or the task's own commands would run on them.
+            located = host.mount_installed(session, spec.installed[key])
+            call = replace(call, program=str(located.program))
+        invocation = agent.build_command(call)
+        for path, text in invocation.home_files.items():
+            content = _merge_into_json_file(session.home, path, text) if path in invocation.files_to_merge else text
+            overwrite_untrusted_path(session.home, path, content.encode())
+        for name, skill in spec.skills.items():
+            files = without_evals(host.tree_cache.tree(skill)).items()
+            write_changes(
+                {f"{agent.skills_folder}/{name}/{path}": entry for path, entry in files},
+                session.home,
+                host.tree_cache.blobs,
+            )
+        script = session.mount_script(invocation.script) if invocation.script else ()
+        return (*script, *invocation.argv), dict(invocation.env)
+
+
+def _merge_into_json_file(home: Path, path: str, text: str) -> str:
+    """Merge the JSON in `text` into the file at `path`, if that holds JSON."""
+    if any((home / folder).is_symlink() for folder in parent_paths(path)):  # it could lead out of the sandbox
+        return text
+    try:
+        existing = json.loads(read_untrusted_file(home / path, limits.CONFIG_BYTES) or b"{}")
+        return json.dumps(_merge_json(existing, json.loads(text)))
+    except (ValueError, RecursionError):
+        return text
+
+
+def _merge_json(theirs: Any, ours: Any) -> Any:
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        return theirs | {key: _merge_json(theirs.get(key), value) for key, value in ours.items()}
+    if isinstance(theirs, list) and isinstance(ours, list):
+        return [*(item for item in theirs if item not in ours), *ours]
+    return ours
+
+
+def _elapsed_since_now(clock: Callable[[], float]) -> Callable[[], float]:
+    start = clock()
+    return lambda: clock() - start

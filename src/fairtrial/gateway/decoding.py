@@ -1,0 +1,67 @@
+"""Reads JSON and server-sent events from a peer that may send anything."""
+
+import codecs
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from fairtrial.core.untrusted_json import has_too_many_values
+
+_DEEPEST = 200  # as for from_json
+_EVENT_SEPARATOR = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+
+
+def load(data: bytes) -> Any:
+    if has_too_many_values(data):
+        return None
+    with suppress(ValueError):  # faster on a long conversation, but strict about half a surrogate pair
+        return from_json(data, allow_inf_nan=False, cache_strings="keys")
+    try:
+        value = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda name: None)
+    except (ValueError, RecursionError):
+        return None
+    return None if _is_too_deep(value) else value
+
+
+def _is_too_deep(value: Any) -> bool:
+    """json's own limit is the stack's, which leaves no room for whatever walks the value next."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [item for holder in holders for item in holder]
+    return bool(level)
+
+
+class SseEvent(NamedTuple):
+    raw: bytes
+    data: bytes  # empty in a comment or a keep-alive
+
+
+class SseSplitter:
+    """Cuts a stream into events. Each comes out with its last byte, which is as soon as a client could use it."""
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[SseEvent]:
+        searched = max(0, len(self.buffer) - 3)
+        self.buffer += chunk
+        frames, start = [], 0
+        for end in [match.end() for match in _EVENT_SEPARATOR.finditer(self.buffer, searched)]:
+            frames.append(_parse_sse_event(bytes(self.buffer[start:end])))
+            start = end
+        del self.buffer[:start]
+        return frames
+
+    def finish(self) -> list[SseEvent]:
+        """Some servers leave out the last blank line."""
+        rest, self.buffer = bytes(self.buffer), bytearray()
+        return [_parse_sse_event(rest)] if rest else []
+
+
+def _parse_sse_event(raw: bytes) -> SseEvent:
+    lines = raw.removeprefix(codecs.BOM_UTF8).splitlines()
+    return SseEvent(raw, b"\n".join(line[5:].strip() for line in lines if line.startswith(b"data:")))

@@ -1,0 +1,113 @@
+"""Follows one answer: its model, its usage, its error, and whether it came whole."""
+
+import json
+from contextlib import suppress
+
+from fairtrial.core.untrusted_json__1_untrusted_json import JsonObject, as_dict, as_dicts, as_str
+from fairtrial.core.usage import Api, Tokens
+from fairtrial.gateway.decoding import load
+from fairtrial.gateway.response__1_tokens import _count_other_model_tokens, count_tokens
+
+_MAX_RAW_USAGE_BYTES, _MAX_RAW_USAGE_CONTAINERS = 16_384, 100
+# Finish reasons by which a provider says that it, and not the model, ended the answer.
+_FAILED_FINISH_REASONS = ("error", "insufficient_system_resource", "network_error")
+_KEEP_ALIVE_EVENTS = ("ping", "keepalive", "response.in_progress", "response.queued")
+
+
+def is_progress_event(event: JsonObject) -> bool:
+    """Return whether an event brings more of the answer, and does not merely keep the connection open."""
+    if not event or event.get("type") in _KEEP_ALIVE_EVENTS:
+        return False
+    choices = as_dicts(event.get("choices") or event.get("candidates"))
+    for choice in choices:
+        parts = [as_dict(choice.get("delta")), *as_dicts(as_dict(choice.get("content")).get("parts"))]
+        if any(value for part in parts for name, value in part.items() if name != "role"):
+            return True
+        if choice.get("text") or choice.get("finish_reason") or choice.get("finishReason"):
+            return True
+    return not choices and event.get("choices") != []
+
+
+class ResponseParser:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.events: list[JsonObject] = []
+        self.model = ""
+        self.usage: JsonObject = {}
+        self.error: JsonObject | None = None
+        self.is_complete = False
+        self._model_finished = False  # the model has finished, though usage may yet follow
+        self._usage_is_final = False  # the usage is final, and no running figure
+
+    @property
+    def tokens(self) -> Tokens | None:
+        return count_tokens(self.api, self.usage) if self._usage_is_final else None
+
+    @property
+    def partial_tokens(self) -> Tokens | None:
+        """What the provider had counted so far, if the answer ended before its final count."""
+        return None if self._usage_is_final else count_tokens(self.api, self.usage)
+
+    @property
+    def other_model_tokens(self) -> dict[str, Tokens]:
+        return _count_other_model_tokens(self.usage, self.model)
+
+    @property
+    def raw_usage(self) -> JsonObject:
+        """The provider's own object, unless it could not be stored and read back."""
+        with suppress(ValueError):  # an infinite number, or half a surrogate pair
+            data = json.dumps(self.usage, allow_nan=False, ensure_ascii=False).encode()
+            if len(data) <= _MAX_RAW_USAGE_BYTES and data.count(b"{") + data.count(b"[") <= _MAX_RAW_USAGE_CONTAINERS:
+                return self.usage
+        return {}
+
+    def read_event(self, data: bytes) -> JsonObject:
+        if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
+            self.is_complete = self._usage_is_final = True
+        event = as_dict(load(data))
+        if event:
+            self._apply_event(event)
+        return event
+
+    def end_stream(self, cleanly: bool) -> None:
+        """Gemini has no closing event, and some Chat servers leave theirs out."""
+        if self._model_finished and not self.error and (self.api == "gemini" or (self.api == "chat" and cleanly)):
+            self.is_complete = self._usage_is_final = True
+
+    def read_body(self, data: bytes) -> None:
+        body = load(data)
+        if isinstance(body, list):  # Gemini's stream without alt=sse
+            for event in as_dicts(body):
+                self._apply_event(event)
+            self.end_stream(cleanly=True)
+        elif as_dict(body):
+            self._apply_event(body)
+            content = any(body.get(name) is not None for name in ("content", "output", "promptFeedback"))
+            self._usage_is_final = True
+            self.is_complete = not self.error and (content or bool(body.get("choices") or body.get("candidates")))
+
+    def _apply_event(self, event: JsonObject) -> None:
+        self.events.append(event)
+        kind, groq = event.get("type"), as_dict(event.get("x_groq"))
+        inner = as_dict(event.get("message")) or as_dict(event.get("response")) or event
+        choices = as_dicts(event.get("choices") or event.get("candidates"))
+        # After a refusal, Anthropic may hand the rest of a stream to another model.
+        handed_to = as_dict(as_dict(event.get("content_block")).get("to")).get("model")
+        self.model = as_str(handed_to or inner.get("model") or inner.get("modelVersion")) or self.model
+        holders = (inner, groq, *choices)
+        usage = as_dict(inner.get("usageMetadata") or next(filter(None, (each.get("usage") for each in holders)), None))
+        self.usage |= {name: value for name, value in usage.items() if value is not None}  # figures are cumulative
+        reasons = [choice.get("finish_reason") or choice.get("finishReason") for choice in choices]
+        self._model_finished |= any(reasons) or bool(as_dict(event.get("promptFeedback")).get("blockReason"))
+        if inner.get("error") or kind in ("error", "response.failed"):
+            self.error = inner
+        elif failure := groq.get("error") or next((r for r in reasons if r in _FAILED_FINISH_REASONS), None):
+            # The rest of the event holds the model's words, which must not be taken for the error's.
+            said = next(filter(None, (choice.get("error") for choice in choices)), None)
+            self.error = {"error": said or {"message": f"the provider ended the answer with {failure}"}}
+        if usage and (kind in ("response.completed", "response.incomplete", "response.failed") or self.error):
+            self._usage_is_final = True
+        if kind == "message_delta" and usage.get("output_tokens") is not None:  # else message_start's figure stands
+            self._usage_is_final = True
+        if kind in ("message_stop", "response.completed", "response.incomplete"):
+            self.is_complete = not self.error

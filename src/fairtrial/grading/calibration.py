@@ -1,0 +1,206 @@
+"""Proves that a suite passes correct work, fails plausible work and no work, and does so every time."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import Literal, NamedTuple
+
+from fairtrial.core.globs import name_matches
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.metrics import PRIMARY, is_built_in
+from fairtrial.core.text import join_names, output_tail
+from fairtrial.grading.calibration_cache import CachedCalibration, delete_cached_calibration, load_cached_calibration
+from fairtrial.grading.environment_checks import find_environment_problems, find_environment_warnings
+from fairtrial.grading.grader import Grader, SuiteRun
+from fairtrial.grading.results__1_results import PASSED, SKIPPED
+from fairtrial.grading.scoring import make_answer_key, score_run
+from fairtrial.grading.scoring__1_health import mark_reference_passed
+from fairtrial.host.dependencies import SetupFailed
+from fairtrial.leakcheck.instructions__1_fairness import _find_printed_answer, _find_suite_warnings
+from fairtrial.model.outcome__2_outcome import Grade
+from fairtrial.model.registration import CalibrationRow, ScoringKey, TaskCalibration
+
+_RUNS_PER_TREE = 3
+_UNTOUCHED_TREE_NAME = "the untouched tree"
+_DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
+_SKIPPED_TEST_HINT = (
+    " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
+    " skipped subtest counts as a skip of its whole test."
+)
+_TreeKind = Literal["correct", "naive", "untouched"]
+
+
+class SuiteCalibrationResult(NamedTuple):
+    calibration: TaskCalibration
+    proof: CachedCalibration | None = None  # if it passed
+    reused: bool = False
+
+
+def calibrate_task(grader: Grader, pool: Executor) -> TaskCalibration:
+    return calibrate_with_cache(grader, pool).calibration
+
+
+def calibrate_with_cache(grader: Grader, pool: Executor, *, reuse: bool = False) -> SuiteCalibrationResult:
+    """With `reuse`, one run of each tree is enough if it agrees with a proof that was kept."""
+    try:
+        build = grader.host.prepare_environment(grader.task).build_id
+    except SetupFailed as error:
+        return SuiteCalibrationResult(TaskCalibration(problems=(str(error),)))
+    if unfit := tuple(f"{grader.task.name}: {problem}" for problem in find_environment_problems(grader)):
+        return SuiteCalibrationResult(TaskCalibration(problems=unfit))
+    found, proof, reused = _run_calibration(grader, pool, load_cached_calibration(grader) if reuse else None)
+    if found.problems:
+        delete_cached_calibration(grader)  # or a suite that was seen to flicker could pass on one lucky run
+    else:
+        mark_reference_passed(grader)
+    return SuiteCalibrationResult(
+        found.replace(build=build, warnings=(*found.warnings, *find_environment_warnings(grader))), proof, reused
+    )
+
+
+def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
+    """Whether the frozen key still tells the reference from no work, on dependencies that were built again."""
+    problems = list(find_environment_problems(grader))
+    if not problems:
+        name = next(reference.name for reference in grader.task.references if reference.kind == "correct")
+        solved, untouched = grader.run(grader.reference_tree(name)), grader.run(grader.repo)
+        if solved.process.timed_out:  # the machine may have been busy
+            solved = grader.run(grader.reference_tree(name))
+        problems += find_reference_problems(grader, key, name, solved)
+        problems += [
+            f"{_UNTOUCHED_TREE_NAME} {p}"
+            for p in _find_unexpected_results(grader, key, "untouched", score_run(key, untouched), [untouched])
+        ]
+    if not problems:
+        mark_reference_passed(grader)
+    return [f"{grader.task.name}: {problem}" for problem in problems]
+
+
+def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration | None) -> SuiteCalibrationResult:
+    kinds: dict[str, _TreeKind] = {reference.name: reference.kind for reference in grader.task.references}
+    candidates = {name: grader.reference_tree(name) for name in kinds} | {_UNTOUCHED_TREE_NAME: grader.repo}
+    kinds[_UNTOUCHED_TREE_NAME] = "untouched"
+    runs: dict[str, list[SuiteRun]] = {name: [] for name in candidates}
+
+    def run_each(times: int) -> None:
+        pending = [(name, pool.submit(grader.run, tree)) for name, tree in candidates.items() for _ in range(times)]
+        for name, future in pending:
+            runs[name].append(future.result())
+
+    run_each(1 if earlier else _RUNS_PER_TREE)
+    correct = next(name for name, kind in kinds.items() if kind == "correct")
+    key = make_answer_key(grader.suite, runs[correct][0].results)
+    results = _digest_grades(key, {name: score_run(key, found[0]) for name, found in runs.items()})
+    if earlier and earlier.results != results:
+        earlier = None
+        delete_cached_calibration(grader)
+        run_each(_RUNS_PER_TREE - 1)  # the run that disagreed still counts, as it may be a flicker
+    grades = {name: [score_run(key, run) for run in found] for name, found in runs.items()}
+    problems = list(find_key_problems(grader, key, correct, runs[correct][0]))
+    if not problems:
+        for name, kind in kinds.items():
+            label = name if kind == "untouched" else f"the {kind} reference '{name}'"
+            found = list(_find_flaky_results(grades[name])) or _find_unexpected_results(
+                grader, key, kind, grades[name][0], runs[name]
+            )
+            problems += [f"{label} {problem}" for problem in found]
+    rows = tuple(CalibrationRow(name=n, kind=kind, layers=grades[n][0].layers) for n, kind in kinds.items())
+    if problems:
+        named = tuple(f"{grader.task.name}: {problem}" for problem in problems)
+        return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, problems=named))
+    proof = earlier or CachedCalibration(results=results, printed_answer=_find_printed_answer(grader))
+    warnings = tuple(_find_suite_warnings(grader, key, runs[correct][0].results, proof.printed_answer))
+    return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, warnings=warnings), proof, earlier is not None)
+
+
+def _digest_grades(key: ScoringKey, grades: dict[str, Grade]) -> str:
+    return digest_json([key.to_json(), {name: [grade.layers, sorted(grade.missed)] for name, grade in grades.items()}])
+
+
+def find_key_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> Iterator[str]:
+    """Why the run of a correct reference cannot be the key."""
+    results, on = run.results, f"on the correct reference '{name}'"
+    if run.process.timed_out:
+        yield f"the suite timed out {on}. Raise suite.timeout in task.toml."
+        return
+    if limit := run.process.exceeded:
+        yield f"the suite passed the limit on {limit} {on}. Raise `{limit}` in task.toml."
+        return
+    yield from (f"{on}, {problem}." for problem in results.unreadable)
+    if not results.tests and not results.metrics:
+        yield (
+            f"the suite reported no test {on}. Name test files test_*.py, or have suite.command write "
+            f"JUnit XML (*.xml) or metrics.json into $FAIRTRIAL_RESULTS.{_quote_suite_output(run)}"
+        )
+        return
+    if repeated := sorted(results.duplicates):
+        yield f"{on}, the suite reported {join_names(repeated)} more than once. {_DUPLICATE_ID_HINT}"
+    failed = [test for test, status in results.tests.items() if status != PASSED]
+    for layer in dict.fromkeys([*grader.suite.layers, PRIMARY]):
+        if layer not in key.layers:
+            yield (
+                f"the layer '{layer}' holds no test {on}. Fix [layers] in task.toml: the suite reported "
+                f"{join_names([*results.tests, *results.metrics], 3)}.{_quote_suite_output(run) if failed else ''}"
+            )
+    for layer in set(key.scores) & set(key.tests):
+        yield f"the layer '{layer}' is given both by tests and by metrics.json. Keep one."
+    for metric in filter(is_built_in, key.metrics):
+        yield f"metrics.json gives '{metric}', which fairtrial measures itself. Rename it."
+
+
+def find_reference_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> list[str]:
+    """What one run of a correct reference missed."""
+    found = _find_unexpected_results(grader, key, "correct", score_run(key, run), [run])
+    return [f"the correct reference '{name}' {problem}" for problem in found]
+
+
+def _find_unexpected_results(
+    grader: Grader, key: ScoringKey, kind: _TreeKind, grade: Grade, runs: list[SuiteRun]
+) -> list[str]:
+    def missed(layers: list[str]) -> list[str]:
+        tests = [test for layer in layers for test in key.tests.get(layer, ()) if test in grade.missed]
+        scores = [layer for layer in layers if layer in key.scores and grade.scores()[layer] < 1]
+        return [f"{test} ({grade.missed[test]})" for test in dict.fromkeys(tests)] + scores
+
+    if kind == "correct":
+        reported = {test: status for run in runs for test, status in run.results.tests.items()}
+        unscored = [t for t, status in reported.items() if status != PASSED and t not in grade.missed]
+        if failed := missed(key.layers) + unscored:
+            hint = _SKIPPED_TEST_HINT if SKIPPED in reported.values() else ""
+            return [f"fails {join_names(failed)}. Fix the reference or the test.{hint}{_quote_suite_output(runs[0])}"]
+        if extra := sorted(reported.keys() - runs[0].results.tests.keys()):
+            return [f"reports {join_names(extra)} in only some runs. Give every test a fixed ID."]
+        return []
+    problems = []
+    if not missed([PRIMARY]):
+        tests = join_names(key.tests.get(PRIMARY, ("metrics.json",)), 3)
+        problems.append(f"passes all of primary ({tests}). Add a test that only a correct solution passes.")
+    if kind == "naive" and (failed := missed([layer for layer in key.layers if layer != PRIMARY])):
+        problems.append(f"fails {join_names(failed)}, outside primary. A naive solution must pass the other layers.")
+    if kind == "untouched" and grader.suite.start_fails is not None:
+        problems += _find_start_fails_problems(grader.suite.start_fails, key, grade)
+    return problems
+
+
+def _find_start_fails_problems(patterns: tuple[str, ...], key: ScoringKey, grade: Grade) -> Iterator[str]:
+    ids = key.test_ids()
+    expected = {test for test in ids if name_matches(patterns, test)}
+    if idle := [p for p in patterns if not any(name_matches([p], test) for test in ids)]:
+        yield f"cannot fail {join_names(idle)}, which suite.start_fails names: no test has that ID."
+    if passed := sorted(expected - grade.missed.keys()):
+        yield f"passes {join_names(passed)}, which suite.start_fails says that it must fail."
+    if failed := sorted(grade.missed.keys() - expected):
+        yield f"also fails {join_names(failed)}. Give the task a tree that fails only suite.start_fails."
+
+
+def _find_flaky_results(grades: list[Grade]) -> Iterator[str]:
+    missed = [set(grade.missed) for grade in grades]
+    unsteady = sorted(set.union(*missed) - set.intersection(*missed))
+    unsteady = unsteady or [name for name in grades[0].layers if len({g.layers[name] for g in grades}) > 1]
+    if unsteady:
+        yield f"flickers: {join_names(unsteady)} changed between {_RUNS_PER_TREE} runs. Make the test steady, or remove it."
+
+
+def _quote_suite_output(run: SuiteRun) -> str:
+    lines = output_tail(run.process.stdout, run.process.stderr, lines=1000).split("\n")
+    lines = [line for line in lines if "canary" not in line and "on purpose" not in line][-12:]
+    return "".join(f"\n    | {line}" for line in lines if line)

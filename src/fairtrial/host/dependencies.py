@@ -1,0 +1,192 @@
+"""Runs a task's `setup` once, and gives what it added to the tree and the home to every room of that task."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.core import limits
+from fairtrial.core.cache import Inventory
+from fairtrial.core.cache__1_cache import load_or_build
+from fairtrial.core.errors import CheckFailed
+from fairtrial.core.files import ensure_cache_folder, overwrite_untrusted_path, remove_folder
+from fairtrial.core.globs import matching_paths
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.text import output_tail
+from fairtrial.host.dependencies__1_relocation import _files_naming_path, rewrite_paths
+from fairtrial.model.experiment import Task
+from fairtrial.sandbox.base import Sandbox
+from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.trees import tree as trees
+from fairtrial.trees.checkout import checkout_tree, copy_folder
+from fairtrial.trees.checkout__2_stock import TreeCache
+
+# Where the operator's packages come from. Only `setup` is told.
+_REGISTRY_VARIABLES = re.compile(
+    r"(https?|no)_proxy|pip_(extra_)?index_url|uv_(default_|extra_)?index(_url)?|(corepack_npm|npm_config)_registry"
+    r"|go(proxy|sumdb|nosumdb|private)",
+    re.IGNORECASE,
+)
+# Downloads would only make every trial's home larger.
+_DOWNLOAD_CACHE_VARIABLES = (
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "npm_config_cache",
+    "YARN_CACHE_FOLDER",
+    "POETRY_CACHE_DIR",
+)
+_EXIT_COMMAND_NOT_FOUND = 127
+
+
+class SetupFailed(CheckFailed):
+    pass
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    folder: Path  # holds work/ and home/
+    build_id: str
+    added: tuple[str, ...]  # the highest paths that `setup` added to the tree
+    built_in: str  # without a sandbox, the folder that paths in these files name
+    to_relocate: tuple[str, ...]
+    inventory: Inventory
+    has_saved_inventory: bool  # False for an earlier release's build, whose inventory is only of what was found there
+
+    def discard(self) -> None:
+        """Have the next room build these again."""
+        (self.folder / "build.json").unlink(missing_ok=True)
+
+    def add_to_session(self, session: SandboxSession) -> None:
+        for place in (session.tree, session.home):
+            if not any((layer := self.folder / place.name).iterdir()):
+                continue
+            if session.sandbox.has_overlays:
+                session.add_lower_layer(place, layer)
+            else:
+                _copy_missing(layer, place)
+        rewrite_paths(session.folder, self.to_relocate, self.built_in)
+        for programs in ("node_modules/.bin", ".venv/bin"):
+            if (self.folder / "work" / programs).is_dir():
+                session.path.insert(0, f"{session.cwd}/{programs}")
+        if self.venv_python(session):
+            session.env["VIRTUAL_ENV"] = f"{session.cwd}/.venv"
+        session.env |= {"UV_NO_SYNC": "1"}  # or `uv run` would ask the network, and reinstall
+
+    def venv_python(self, session: SandboxSession) -> str | None:
+        return f"{session.cwd}/.venv/bin/python" if (self.folder / "work/.venv/pyvenv.cfg").is_file() else None
+
+    def hide_from_git(self, session: SandboxSession) -> None:
+        lines = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n" for path in self.added if "\n" not in path)
+        overwrite_untrusted_path(session.tree, ".git/info/exclude", os.fsencode("".join(lines)))
+
+
+class DependencyBuilder:
+    """It sees nothing that its key does not cover, so tasks that share a key can learn nothing from each other."""
+
+    def __init__(
+        self,
+        task: Task,
+        sandbox: Sandbox,
+        programs: Mapping[str, Path],
+        tree_cache: TreeCache,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._task, self._tree_cache, self._environ = task, tree_cache, environ
+        environment, repo = task.environment, tree_cache.tree(task.repo)
+        seen = repo if environment.setup_files is None else matching_paths(environment.setup_files, repo)
+        self._tree = {path: repo[path] for path in sorted(seen)}
+        machine = [sandbox.name, sandbox.image_id, sys.version, sandbox.python.folder.name]
+        tools = {name: str(path) for name, path in programs.items()}
+        key = digest_json([environment.setup, environment.workdir, task.env, self._tree, machine, tools])
+        self._folder = ensure_cache_folder() / "dependencies" / key[:32]
+
+    def load_cached(self) -> Dependencies | None:
+        """Return the build in the cache, or None if it is absent or damaged."""
+        try:
+            note = json.loads((self._folder / "build.json").read_bytes())
+            is_listed = "listed" in note
+            inventory = Inventory.load_if_intact(self._folder) if is_listed else Inventory.scan(self._folder)
+            if inventory is None or not {"work", "home"} <= inventory.items.keys():
+                return None
+            added, relocated = tuple(note["added"]), tuple(note["relocate"])
+            return Dependencies(self._folder, note["build"], added, note["in"], relocated, inventory, is_listed)
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+
+    def build(self, new_session: AbstractContextManager[SandboxSession], say: Callable[[str], None]) -> Dependencies:
+        """Build them in place of whatever the cache holds, unless another process has just done so."""
+        again = " again, since their copy in the cache is damaged" if self._folder.exists() else ""
+
+        def run_and_keep(draft: Path) -> None:
+            say(f"Building the dependencies of {self._task.name}{again}.")
+            with new_session as session:
+                self._run_setup(session)
+                self._save_build(session, draft)
+
+        if found := load_or_build(self._folder, lambda _: self.load_cached(), run_and_keep):
+            return found
+        raise SetupFailed(f"{self._task.name}: {self._folder} is damaged, and could not be replaced. Delete it.")
+
+    def _run_setup(self, session: SandboxSession) -> None:
+        task = self._task
+        assert task.environment.setup
+        checkout_tree(self._tree, session.tree, self._tree_cache.blobs)
+        session.mount_certificates(self._environ)
+        env = {name: value for name, value in self._environ.items() if _REGISTRY_VARIABLES.fullmatch(name)}
+        env |= {name: f"{session.env['TMPDIR']}/{name.lower()}" for name in _DOWNLOAD_CACHE_VARIABLES}
+        env |= {"UV_LINK_MODE": "copy", "CI": "true", **task.env}
+        ending = session.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
+        if ending.exit_code != 0:
+            how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
+            remedy = "Fix `setup` in task.toml."
+            if ending.exit_code == _EXIT_COMMAND_NOT_FOUND:
+                remedy = "Put the missing program in the task's image or, with no image, list it in `programs`."
+            said = re.sub(r"//[^/\s]*@", "//", output_tail(ending.stdout, ending.stderr, lines=12))  # no passwords
+            raise SetupFailed(
+                f"{task.name}: setup {how}. {remedy}" + "".join(f"\n    | {s}" for s in said.splitlines())
+            )
+
+    def _save_build(self, session: SandboxSession, draft: Path) -> None:
+        added = sorted(_remove_tree_files(session.tree, "", self._tree, trees.implied_folders(self._tree)))
+        for place in (session.tree, session.home):
+            shutil.move(place, draft / place.name)
+        relocated = [] if session.sandbox.isolated else list(_files_naming_path(draft, str(session.folder)))
+        note = {"build": uuid.uuid4().hex, "added": added, "in": str(session.folder), "relocate": relocated}
+        (draft / "build.json").write_text(json.dumps(note | {"listed": True}))
+        Inventory.scan(draft).save()
+        os.sync()  # a power cut must not leave a whole-looking folder of empty files
+
+
+def _remove_tree_files(root: Path, folder: str, tree: trees.Tree, folders: set[str]) -> Iterator[str]:
+    """Take the tree's own files out, changed or not. Yields the highest paths that are left."""
+    for name in os.listdir(root / folder):
+        path = f"{folder}/{name}" if folder else name
+        is_folder = (root / path).is_dir() and not (root / path).is_symlink()
+        if is_folder and (path in folders or tree.get(path) == trees.EMPTY_FOLDER):
+            yield from _remove_tree_files(root, path, tree, folders)
+            with suppress(OSError):
+                (root / path).rmdir()
+        elif path in tree or path in folders or name in (".git", "__pycache__"):
+            remove_folder(root / path) if is_folder else (root / path).unlink()
+        else:
+            yield path
+
+
+def _copy_missing(layer: Path, place: Path) -> None:
+    """What `place` already has wins, as in an overlay."""
+    for source in layer.iterdir():
+        target, is_folder = place / source.name, source.is_dir() and not source.is_symlink()
+        if os.path.lexists(target):
+            if is_folder and target.is_dir() and not target.is_symlink():
+                _copy_missing(source, target)
+        elif is_folder:
+            target.mkdir()
+            copy_folder(source, target)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)

@@ -1,0 +1,280 @@
+"""What one machine needs in order to run things on stored trees."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths
+from fairtrial.core.cache import Inventory
+from fairtrial.core.disk__1_disk import is_disk_full_error
+from fairtrial.core.errors import BadInput
+from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultKind
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.scratch import temporary_subfolder
+from fairtrial.core.secrets import Scrubber
+from fairtrial.host.agent_copies import AgentCopies
+from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
+from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed
+from fairtrial.host.dependencies__1_relocation import rewrite_paths
+from fairtrial.host.programs import find_programs, mount_programs
+from fairtrial.model.experiment import Environment, Network, Phase, Seat, Task
+from fairtrial.sandbox.base import NotBuiltError, ResourceLimits, Sandbox
+from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.checkout import checkout_tree, copy_folder
+from fairtrial.trees.checkout__1_change import update_checkout
+from fairtrial.trees.checkout__2_stock import TreeCache
+
+if TYPE_CHECKING:
+    from fairtrial.gateway.server import Gateway
+
+# Below this a copy is as quick as an overlay, which has one flaw: rename(2) cannot move a folder of the starting tree.
+LARGE_TREE_FILES = 1000
+
+
+@dataclass(frozen=True)
+class TaskEnvironment:
+    """A task's environment on this machine."""
+
+    sandbox: Sandbox
+    programs: Mapping[str, Path]
+    dependencies: Dependencies | None
+    python: Inventory | None = None  # of the sandbox's own Python, where that is in the cache
+    agents: tuple[Inventory, ...] = ()  # of the copies that one room runs
+    is_rebuilt: bool = False  # since this process first prepared the task
+
+    def find_damage(self, *, thorough: bool = False) -> str:
+        """Say what the cache has lost of this environment, or return ""."""
+        if self.dependencies and (found := self.dependencies.inventory.find_damage(thorough=thorough)):
+            return f"in the cached dependencies, {found}"
+        if self.python and (found := self.python.find_damage(thorough=thorough)):
+            return f"in the cached Python, {found}"
+        for agent in self.agents:
+            if found := agent.find_damage(thorough=thorough):
+                return f"in the cached {agent.folder.name}, {found}"
+        return ""
+
+    @property
+    def build_id(self) -> str:
+        """Changes whenever the image or the dependencies are built again. Empty for a task that has neither."""
+        parts = [self.sandbox.image_id, self.dependencies.build_id if self.dependencies else ""]
+        return digest_json(parts)[:16] if any(parts) else ""
+
+
+class Host:
+    """One machine's sandbox, scratch space, cached environments, credentials and gateway.
+
+    None of this is part of a trial's spec, which is why any machine can run any trial.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        scratch: Path,
+        should_stop: Callable[[], bool],
+        tree_cache: TreeCache,
+        say: Callable[[str], None] = lambda _: None,
+        hidden: Sequence[Path] = (),
+        root: Path = Path(),
+    ) -> None:
+        self.sandbox, self.scratch, self.should_stop, self.tree_cache, self.say = (
+            sandbox,
+            scratch,
+            should_stop,
+            tree_cache,
+            say,
+        )
+        self.hidden = tuple(hidden)  # folders that no sandbox may see
+        self.root = root  # the experiment's folder, where relative mounts and key commands start
+        self.may_build = True  # building runs the task's own commands with the network
+        self.environ: Mapping[str, str] = dict(os.environ)
+        self.scrub = Scrubber()
+        self.keyring = Keyring(self.environ, root, self.scrub)
+        self.checked_suites: set[str] = set()  # each suite and build that has passed its reference here
+        self._agent_copies = AgentCopies(sandbox, self.environ)
+        self._environments: dict[str, TaskEnvironment] = {}
+        self._in_use: dict[Path, TaskEnvironment] = {}  # by each open room's folder
+        self._locks: dict[str, threading.Lock] = {}
+        self._gateways: list[Gateway] = []  # at most one, in a list so that copies of this host share it
+
+    def close(self) -> None:
+        """Stop the gateway, if one was started."""
+        for gateway in self._gateways:
+            gateway.close()
+
+    def with_stop_check(self, should_stop: Callable[[], bool]) -> "Host":
+        """Return a copy that shares everything with this host, but whose commands end when `should_stop` is true."""
+        other = copy.copy(self)
+        other.should_stop = should_stop
+        return other
+
+    @property
+    def gateway(self) -> "Gateway":
+        """The proxy to model providers, started on first use."""
+        with self.named_lock("gateway"):
+            if not self._gateways:
+                from fairtrial.gateway.server import Gateway  # a run with no model never loads the HTTP library
+
+                self._gateways.append(Gateway())
+            return self._gateways[0]
+
+    def seat_access(self, phase: Phase, name: str, seat: Seat, network: Network) -> SeatAccess | None:
+        """Return a seat's address and key, or None if it has none and `network` lets the agent reach a provider."""
+        try:
+            return self.keyring.seat_access(name, seat, phase)
+        except NoCredential:
+            if network == "model":
+                raise
+            return None
+
+    def locate_installed(self, installed: InstalledAgent) -> InstalledPaths:
+        """Return this machine's copy of an agent or a method's package, installing it if need be."""
+        return self._agent_copies.locate(installed, self.say)[0]
+
+    def mount_installed(self, session: SandboxSession, installed: InstalledAgent) -> InstalledPaths:
+        """Mount this machine's copy of an agent or a method's package, and have `check_cache` check that too."""
+        located, inventories = self._agent_copies.locate(installed, self.say)
+        ready = self.environment_of(session)
+        watched = {agent.folder for agent in ready.agents}
+        added = [inventory for inventory in inventories if inventory.folder not in watched]
+        self._in_use[session.folder] = replace(ready, agents=(*ready.agents, *added))
+        located.mount_into(session)
+        return located
+
+    def prepare_environment(self, task: Task) -> TaskEnvironment:
+        """Builds whatever the cache lacks. Raises BadInput or CheckFailed if that cannot be done."""
+        name = task.environment.fingerprint() + task.repo + digest_json(task.env)
+        with self.named_lock(name):
+            if name not in self._environments:
+                self._environments[name] = self._build_environment(task)
+            elif self._environments[name].find_damage():
+                self._environments[name] = self._repair_environment(task, self._environments[name])
+            return self._environments[name]
+
+    def named_lock(self, name: str) -> threading.Lock:
+        return self._locks.setdefault(name, threading.Lock())
+
+    def environment_of(self, session: SandboxSession) -> TaskEnvironment:
+        """Return the environment that `room` was opened on, whatever has been built since."""
+        return self._in_use[session.folder]
+
+    def check_cache(self, session: SandboxSession) -> None:
+        """Raise Faulted if what ran in `room` may have met a damaged cache. The next room repairs it."""
+        ready = self.environment_of(session)
+        if not session.sandbox.has_overlays:  # the room has its own copy, which was checked when it was made
+            ready = replace(ready, dependencies=None)
+        _require_intact(ready)
+
+    @contextmanager
+    def open_session(self, task: Task) -> Iterator[SandboxSession]:
+        """An empty room, with the task's image, programs, limits and services."""
+        ready = self.prepare_environment(task)
+        with self._open_plain_session(ready.sandbox, task.environment, ready.programs) as session:
+            session.services_command = task.environment.start
+            if task.harbor and not session.sandbox.has_images:
+                session.env = task.harbor.env | session.env
+                session.path[-1] = session.env.pop("PATH", "$PATH").replace("$PATH", session.path[-1])
+            self._in_use[session.folder] = ready
+            try:
+                yield session
+            except FaultError as error:
+                if FAULT_ACTIONS[error.fault.kind] is FaultAction.RETRY:
+                    self.check_cache(session)  # which is then the likely cause
+                raise
+            except OSError as error:
+                if not is_disk_full_error(error):
+                    _require_intact(ready)
+                raise
+            finally:
+                del self._in_use[session.folder]
+
+    def checkout_start(self, session: SandboxSession, task: Task, start: str) -> None:
+        """Fill the room with a starting tree, as a git repository, and with the task's dependencies."""
+        repository = self.tree_cache.checkout_as_repository(start)
+        if session.sandbox.has_overlays and self._is_large(task):
+            session.add_lower_layer(session.tree, repository)
+        else:
+            copy_folder(repository, session.tree)
+        if dependencies := self._add_dependencies(session):
+            dependencies.hide_from_git(session)
+
+    def checkout_tree(self, session: SandboxSession, task: Task, tree: trees.Tree, blobs: BlobStore) -> None:
+        """Fill the room with a tree that is the task's own but for some changes, and with its dependencies."""
+        repo = self.tree_cache.tree(task.repo)
+        if not self._is_large(task):
+            checkout_tree(tree, session.tree, blobs)
+        elif session.sandbox.has_overlays:
+            session.add_lower_layer(session.tree, self.tree_cache.checkout(task.repo))
+            update_checkout(repo, tree, session.tree, blobs, session.lower_layers(session.tree))
+        else:
+            copy_folder(self.tree_cache.checkout(task.repo), session.tree)
+            update_checkout(repo, tree, session.tree, blobs)
+        self._add_dependencies(session)
+
+    def add_packages(self, session: SandboxSession, task: Task, packages: trees.Tree, blobs: BlobStore) -> None:
+        """Add the packages that an agent installed to a room that is already filled."""
+        update_checkout({}, packages, session.tree, blobs, session.lower_layers(session.tree))
+        if not session.sandbox.isolated:
+            rewrite_paths(session.tree, packages, task.environment.workdir)
+
+    def _add_dependencies(self, session: SandboxSession) -> Dependencies | None:
+        ready = self.environment_of(session)
+        if ready.dependencies:
+            ready.dependencies.add_to_session(session)
+            if not session.sandbox.has_overlays:
+                _require_intact(ready)
+        return ready.dependencies
+
+    def _is_large(self, task: Task) -> bool:
+        return len(self.tree_cache.tree(task.repo)) > LARGE_TREE_FILES  # by the task, so that all its arms are alike
+
+    def _repair_environment(self, task: Task, damaged: TaskEnvironment) -> TaskEnvironment:
+        try:
+            ready = self._build_environment(task)
+        except (SetupFailed, BadInput) as error:
+            raise FaultError(
+                FaultKind.DAMAGED_CACHE, f"{damaged.find_damage()}, and it was not built again. {error}"
+            ) from None
+        return replace(ready, is_rebuilt=damaged.is_rebuilt or ready.build_id != damaged.build_id)
+
+    def _build_environment(self, task: Task) -> TaskEnvironment:
+        environment, sandbox = task.environment, self.sandbox
+        python = sandbox.python.repair() if sandbox.python.repair else None
+        if (image := environment.image) and sandbox.has_images:
+            context = self.tree_cache.checkout(image.context) if image.context else None
+            sandbox = sandbox.with_image(image.name, context, self.may_build, self.say)
+        elif sandbox.has_images:
+            sandbox = sandbox.with_image(None, None, self.may_build, self.say)
+        programs = {} if sandbox.has_images else find_programs(task, self.environ)
+        if environment.setup is None:
+            return TaskEnvironment(sandbox, programs, None, python)
+        setup = DependencyBuilder(task, sandbox, programs, self.tree_cache, self.environ)
+        dependencies = setup.load_cached()
+        if dependencies is None and not self.may_build:
+            raise NotBuiltError(
+                f"The task {task.name} has dependencies that are not built on this machine, or are damaged."
+            )
+        dependencies = dependencies or setup.build(self._open_plain_session(sandbox, environment, programs), self.say)
+        return TaskEnvironment(sandbox, programs, dependencies, python)
+
+    @contextmanager
+    def _open_plain_session(
+        self, sandbox: Sandbox, environment: Environment, programs: Mapping[str, Path]
+    ) -> Iterator[SandboxSession]:
+        with temporary_subfolder(self.scratch) as folder:
+            resources = ResourceLimits(environment.cpus, environment.memory, environment.disk, environment.processes)
+            session = SandboxSession(sandbox, folder, self.should_stop, environment.workdir, resources)
+            mount_programs(session, programs, self.hidden)
+            yield session
+
+
+def _require_intact(ready: TaskEnvironment) -> None:
+    # Every trial has the Python, so looking at each of its files as well would slow the smallest ones.
+    if found := replace(ready, python=None).find_damage(thorough=True) or ready.find_damage():
+        raise FaultError(FaultKind.DAMAGED_CACHE, found)

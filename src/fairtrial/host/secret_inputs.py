@@ -1,0 +1,190 @@
+"""The check that keeps secrets out of the inputs, which the record retains whole and so cannot scrub."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fairtrial.config.names__1_variables import referenced_variables
+from fairtrial.config.toml_file import read_limited_file
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.globs import matching_paths
+from fairtrial.core.secrets import MIN_SECRET_LENGTH, could_occur_by_chance
+from fairtrial.core.secrets__1_secret_scan import SecretScanMode, SuspectedSecret, find_secrets, is_secret_name
+from fairtrial.core.text import decode_text_file, format_count, join_names, shorten_to_line
+from fairtrial.host.host import Host
+from fairtrial.model.experiment import Experiment
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+
+# It is no input itself, so that editing it needs no amendment.
+NOT_SECRET_FILE = "not-secret.txt"
+_MAX_SHOWN = 20
+_PIECE_BYTES, _OVERLAP_BYTES = 16 * limits.MB, limits.MB
+_SETTINGS_FILE = re.compile(r"(^|/)(\.env(\.[\w.-]+)?|\.envrc|\.npmrc|\.pypirc|[\w.-]*mcp[\w.-]*\.json)$")
+_TEST_FILE = re.compile(r"(?i)(^|[/_.-])(tests?|testdata|testing|specs?|fixtures?|mocks?|conftest)([/_.-]|$)")
+_PROSE = (".md", ".txt", ".patch", ".diff")
+
+
+class InputFile(NamedTuple):
+    folder: str  # as the experiment names it; empty for a file that is named itself
+    path: str
+    blob: str
+    scan: SecretScanMode
+    is_test: bool = False  # of a task: its keys are nearly always made up
+
+    @property
+    def name(self) -> str:
+        return self.folder + self.path
+
+
+def refuse_secrets_in_inputs(experiment: Experiment, host: Host, blobs: BlobStore, earlier: Experiment | None) -> None:
+    """Refuse inputs that hold a secret. What `earlier` has put in the record already is no reason to refuse."""
+    allowed = _read_not_secret(host)
+    _refuse_ordinary_secrets(experiment, host, allowed, earlier)
+    retained = {file.name: file.blob for file in _input_files(earlier, blobs)} if earlier else {}
+    scanned: dict[
+        tuple[str, SecretScanMode], list[SuspectedSecret]
+    ] = {}  # tasks from one repository share most of their files
+    refused: list[tuple[InputFile, SuspectedSecret]] = []
+    tests: dict[str, str] = {}
+    for file in _input_files(experiment, blobs):
+        if (file.blob, file.scan) not in scanned:
+            scanned[file.blob, file.scan] = _scan_file(file, host, blobs)
+        suspects = [suspect for suspect in scanned[file.blob, file.scan] if suspect.name not in allowed]
+        if suspects and file.name in retained:
+            old = {suspect.value for suspect in find_secrets(blobs.read(retained[file.name]), file.scan)}
+            suspects = [suspect for suspect in suspects if suspect.value not in old]
+        if not suspects or _is_allowed(file, allowed):
+            continue
+        if file.is_test:
+            tests.setdefault(file.path, file.name)
+        else:
+            refused += [(file, suspect) for suspect in suspects]
+    if refused:
+        raise _secrets_error(refused)
+    if tests:
+        host.say(
+            f"Warning: the record retains {format_count(len(tests), 'test file')} with what looks like a key: "
+            f"{join_names(list(tests.values()), 3)}. Before you share the record, check that no such key is real."
+        )
+
+
+def warn_of_ordinary_values(experiment: Experiment, host: Host) -> None:
+    """Name the variables that arms read and whose values, being ordinary text, may reach the record."""
+    if names := list(_ordinary_variables(experiment, host, _read_not_secret(host))):
+        host.say(
+            f"Warning: ordinary text is not kept out of the record, and that is the value of {join_names(names)}. "
+            f"Give a secret a random value. To silence this, list the names in {NOT_SECRET_FILE}."
+        )
+
+
+def _read_not_secret(host: Host) -> list[str]:
+    """Return the names and path patterns that the operator has declared harmless."""
+    if not (host.root / NOT_SECRET_FILE).exists():
+        return []
+    text = decode_text_file(
+        read_limited_file(host.root / NOT_SECRET_FILE, NOT_SECRET_FILE, limits.CONFIG_BYTES), NOT_SECRET_FILE
+    )
+    return [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
+
+
+def _ordinary_variables(experiment: Experiment, host: Host, allowed: list[str]) -> dict[str, bool]:
+    """Return the variables that arms read and that are not scrubbed, and whether each is named as a secret."""
+    found: dict[str, bool] = {}
+    for arm in experiment.arms_and_judge:
+        for key, text in arm.env.items():
+            for name in referenced_variables({key: text}):
+                value = host.environ.get(name, "").strip()
+                if len(value) >= MIN_SECRET_LENGTH and could_occur_by_chance(value) and name not in allowed:
+                    found[name] = found.get(name) or is_secret_name(name) or is_secret_name(key)
+    return found
+
+
+def _refuse_ordinary_secrets(
+    experiment: Experiment, host: Host, allowed: list[str], earlier: Experiment | None
+) -> None:
+    settled = _ordinary_variables(earlier, host, allowed) if earlier else {}
+    for name, is_secret in _ordinary_variables(experiment, host, allowed).items():
+        if is_secret and name not in settled:
+            raise BadInput(
+                f"The value of {name} is ordinary text, so keeping it out of the record would also replace it in "
+                f"correct work. Give it a random value. If it is no secret, add the line {name} to {NOT_SECRET_FILE}, "
+                "beside experiment.toml."
+            )
+
+
+def _scan_file(file: InputFile, host: Host, blobs: BlobStore) -> list[SuspectedSecret]:
+    """Refuse a known secret anywhere in the file, and return what looks like one in its first piece."""
+    with blobs.path(file.blob).open("rb") as content:
+        piece = first = content.read(min(_PIECE_BYTES, os.fstat(content.fileno()).st_size))
+        _refuse_known_secret(file, piece, host)
+        while host.scrub and len(piece) >= _PIECE_BYTES:
+            piece = piece[-_OVERLAP_BYTES:] + content.read(_PIECE_BYTES)
+            _refuse_known_secret(file, piece, host)
+    return find_secrets(first, file.scan)
+
+
+def _refuse_known_secret(file: InputFile, data: bytes, host: Host) -> None:
+    if secret := host.scrub.find_secret_name(data):
+        raise BadInput(
+            f"{file.name} holds the value of {secret}, which would be published in the record. Remove it from the "
+            "file. If it is no secret, unset the variable, and write its value in experiment.toml wherever that "
+            "reads it."
+        )
+
+
+def _is_allowed(file: InputFile, allowed: list[str]) -> bool:
+    try:
+        return bool(matching_paths(allowed, [file.path, file.name]))
+    except ValueError as error:
+        raise BadInput(f"{NOT_SECRET_FILE}: {error}. Write each line as in a .gitignore file.") from None
+
+
+def _secrets_error(refused: list[tuple[InputFile, SuspectedSecret]]) -> BadInput:
+    places: dict[tuple[str, int], str] = {}
+    lines: dict[str, None] = {}
+    for file, suspect in refused:
+        places.setdefault((file.path, suspect.line), f"{file.name}, line {suspect.line}: {suspect.what}")
+        by_name = suspect.name and file.scan is SecretScanMode.SETTINGS
+        lines[suspect.name if by_name else "/" + re.sub(r"[][*?\\]", r"\\\g<0>", file.path)] = None
+    shown = [f"  {shorten_to_line(place)}\n" for place in list(places.values())[:_MAX_SHOWN]]
+    if len(places) > _MAX_SHOWN:
+        shown.append(f"  and {len(places) - _MAX_SHOWN:,} more\n")
+    return BadInput(
+        f"These look like secrets, and would be published in the record:\n{''.join(shown)}"
+        'Remove each. An arm can read one from your environment, with env.NAME = "${NAME}" in experiment.toml, '
+        'and its MCP file can then say "${NAME}".\n'
+        f"If they are made up, add these lines to {NOT_SECRET_FILE}, beside experiment.toml:\n"
+        + "\n".join(f"  {line}" for line in list(lines)[:_MAX_SHOWN])
+    )
+
+
+def _input_files(experiment: Experiment, blobs: BlobStore) -> Iterator[InputFile]:
+    # A Harbor task's tree comes from its image, and so is not among the named inputs.
+    named = set(experiment.inputs.values())
+    unnamed = {f"{task.folder}/(starting tree)/": task.repo for task in experiment.tasks if task.repo not in named}
+    task_folders = tuple(f"{task.folder}/" for task in experiment.tasks)
+    repos = {task.repo for task in experiment.tasks}
+    suites = {task.suite.tests for task in experiment.tasks if task.suite}
+    for name, content in (experiment.inputs | unnamed).items():
+        is_of_task = name.startswith(task_folders) or content in repos
+        if not name.endswith("/"):
+            prose = SecretScanMode.CODE if is_of_task else SecretScanMode.TEXT
+            yield InputFile("", name, content, prose if name.endswith(_PROSE) else SecretScanMode.SETTINGS)
+            continue
+        yield InputFile("", name, content, SecretScanMode.CODE)  # the list of its files' names
+        for path, entry in trees.load_tree(content, blobs).items():
+            if not entry.blob:
+                continue
+            if is_of_task:
+                scan = SecretScanMode.TEXT if _SETTINGS_FILE.search(path) else SecretScanMode.CODE
+                yield InputFile(name, path, entry.blob, scan, content in suites or bool(_TEST_FILE.search(path)))
+            else:
+                yield InputFile(
+                    name,
+                    path,
+                    entry.blob,
+                    SecretScanMode.SETTINGS if _SETTINGS_FILE.search(path) else SecretScanMode.TEXT,
+                )

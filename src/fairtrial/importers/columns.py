@@ -1,0 +1,121 @@
+"""A table's columns as observations."""
+
+from functools import cache
+
+from fairtrial.analysis.result import Scale
+from fairtrial.core.errors import BadInput
+from fairtrial.core.metrics import COST_METRICS
+from fairtrial.importers.columns__1_cells import CellValue, _parse_numbers
+from fairtrial.importers.observations import ImportedResults, ImportedTrial, quote_value
+from fairtrial.importers.options import AnalyzeOptions, normalise_column_name, normalise_text
+from fairtrial.importers.sheet import Sheet, missing_column_error
+
+_DEFAULT_TASK_NAME = "all"
+_MAX_SECONDARY_LAYERS = 20
+_SUMMARY_ROW_LABELS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "avg", "overall"}
+
+
+def import_sheet(sheet: Sheet, request: AnalyzeOptions, arm: str | None, reading: ImportedResults) -> None:
+    """`arm` names the whole sheet, if it may lack a column for that."""
+    size, option = len(sheet.row_numbers), "--factor" if request.factors else "--arm"
+    if not size:
+        raise BadInput(f"{sheet.name} has no rows under its header. Give one row for each trial.")
+    if arm and "arm" not in sheet.columns:
+        levels = [[arm] * size]
+    else:
+        levels = [_read_label_column(sheet, column, option, reading) for column in request.arm_columns]
+    if request.task or "task" in sheet.columns:
+        tasks = _read_label_column(sheet, request.task or "task", "--task", reading)
+    else:
+        tasks = [_DEFAULT_TASK_NAME] * size
+        reading.add_finding(
+            "one-task",
+            f"{sheet.name} has no column 'task', so its rows count as independent repeats of one task. "
+            "If they are different tasks, name their column with --task.",
+        )
+    repeats = map(_cell_to_label, sheet.columns.get("repeat") or [""] * size)
+    found = [
+        ImportedTrial(sheet.describe_row(index), cell, task, {}, repeat_id=repeat)
+        for index, (cell, task, repeat) in enumerate(zip(zip(*levels, strict=True), tasks, repeats, strict=True))
+    ]
+    _read_metric_column(sheet, request.metric, request.scale, found)
+    for name, scale in _find_secondary_columns(sheet, request).items():
+        try:
+            _read_metric_column(sheet, name, scale, found)
+        except BadInput as error:
+            reading.add_finding("unread-metric", f"{name} is left out of the other metrics. {error}")
+        else:
+            if scale.range:
+                reading.scales[name] = scale
+    reading.trials += found
+
+
+def _cell_to_label(cell: CellValue) -> str:
+    return normalise_text(cell) if isinstance(cell, str) else repr(cell).removesuffix(".0")
+
+
+def _read_label_column(sheet: Sheet, column: str, option: str, reading: ImportedResults) -> list[str]:
+    if normalise_column_name(column) not in sheet.columns:
+        raise missing_column_error(sheet.name, column, option, sheet.header)
+    labels = list(map(cache(_cell_to_label), sheet.columns[normalise_column_name(column)]))
+    for label in dict.fromkeys(labels):
+        if not label:
+            raise BadInput(
+                f"{sheet.describe_row(labels.index(label))}: {column} is empty. Fill it in, or remove the row."
+            )
+        if label.casefold().rstrip(":") in _SUMMARY_ROW_LABELS:
+            doubt = f"{sheet.describe_row(labels.index(label))}: {column} is {quote_value(label)}, which looks like a summary"
+            if option != "--task":
+                raise BadInput(f"{doubt} of other rows. Remove the row, or rename it if it is a trial.")
+            reading.add_finding(
+                "summary-row", f"{doubt} of other rows. It counts as a task: remove it if it is not one."
+            )
+    return labels
+
+
+def _find_secondary_columns(sheet: Sheet, request: AnalyzeOptions) -> dict[str, Scale]:
+    totals = [key.removesuffix("_total") for key in sheet.columns if key.endswith("_total")]
+    layers = [name for name in totals if f"{name}_passed" in sheet.columns][:_MAX_SECONDARY_LAYERS]
+    scales = dict.fromkeys(layers, Scale()) | {key: Scale(range=None) for key in COST_METRICS if key in sheet.columns}
+    return {name: scale for name, scale in scales.items() if name != normalise_column_name(request.metric)}
+
+
+def _read_metric_column(sheet: Sheet, name: str, scale: Scale, found: list[ImportedTrial]) -> None:
+    """Sets the metric on every observation, or on none."""
+    key = normalise_column_name(name)
+
+    def numbers(column: str, scale: Scale | None) -> list[float | None]:
+        return _parse_numbers(
+            sheet.columns[column],
+            scale,
+            sheet.may_have_decimal_commas,
+            lambda at: f"{sheet.describe_row(at)}, column {column}",
+        )
+
+    stated = numbers(key, scale) if key in sheet.columns else None
+    counted = {f"{key}_passed", f"{key}_total"} <= sheet.columns.keys()
+    if stated is not None and (not counted or scale != Scale()):
+        for one, value in zip(found, stated, strict=True):
+            one.metrics[name] = value
+        return
+    if scale != Scale():
+        raise BadInput(f"{sheet.name}: {key}_passed over {key}_total is a score from 0 to 1. Drop --range and --cost.")
+    counts: list[tuple[float, float] | None] = []
+    for at, (passed, total) in enumerate(
+        zip(numbers(f"{key}_passed", None), numbers(f"{key}_total", None), strict=True)
+    ):
+        if passed is not None and not (total and 0 <= passed <= total < 1e15):
+            raise BadInput(
+                f"{sheet.describe_row(at)}: {key}_total must be above 0, and {key}_passed from 0 to that. "
+                f"Correct them, or leave {key}_passed empty if the value is missing."
+            )
+        counts.append((passed, total) if passed is not None and total else None)
+        share, pair = stated[at] if stated else None, counts[-1]
+        if share is not None and (pair is None or abs(share - pair[0] / pair[1]) > 0.00501):  # allows for rounding
+            raise BadInput(
+                f"{sheet.describe_row(at)}: {key} is not {key}_passed over {key}_total. Correct or rename it."
+            )
+    for one, pair in zip(found, counts, strict=True):
+        one.metrics[name] = pair[0] / pair[1] if pair else None
+        if pair:
+            one.passed[name] = pair

@@ -1,0 +1,101 @@
+"""Bytes, text, JSON and archive members, each within its limit."""
+
+import io
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import shorten_to_line, try_decode_text_file
+from fairtrial.core.untrusted_json import has_too_many_values
+
+if sys.version_info >= (3, 14):
+    import zipfile
+else:
+    from backports.zstd import zipfile
+
+FILE_BYTES = 64 * limits.MB
+UNPACKED_BYTES = 256 * limits.MB
+ROWS = limits.PLANNED_TRIALS
+COLUMNS = 16_384
+SHEET_CELLS = 5_000_000
+JSON_VALUES = 100 * ROWS
+
+_TABLE_ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be")
+_SAFE_COMPRESSION_METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of these unpacks without bound
+
+
+def read_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        size = path.stat().st_size
+        data = b"" if size > FILE_BYTES else file.read(size + 1 if size else FILE_BYTES + 1)
+    if max(size, len(data)) > FILE_BYTES:
+        raise BadInput(
+            f"{path} is over the limit of {limits.format_megabytes(FILE_BYTES)}. Remove the columns that are not needed."
+        )
+    return data
+
+
+def check_row_limit(number: int, name: str) -> None:
+    if number > ROWS:
+        raise BadInput(f"{name} goes over the limit of {ROWS:,} trials. Analyse fewer arms at a time.")
+
+
+def decode_table_text(data: bytes, name: str) -> str:
+    """Unicode in any usual form, or else Windows-1252, with every line ending made a newline."""
+    text = try_decode_text_file(data, _TABLE_ENCODINGS)
+    if text is None:
+        raise BadInput(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as xlsx.")
+    return text.removesuffix("\x1a")
+
+
+def parse_json(text: str | bytes, where: str) -> Any:
+    if has_too_many_values(text, JSON_VALUES):
+        raise BadInput(f"{where} is over the limit of {JSON_VALUES:,} JSON values. Export it as CSV.")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = error.msg if isinstance(error, json.JSONDecodeError) else "too deep, too long or not text"
+        raise BadInput(f"{where} is not valid JSON ({reason}). Repair it, or export it again.") from None
+
+
+@contextmanager
+def report_unexpected_shape(kind: str, where: str) -> Iterator[None]:
+    """For walking another program's JSON, any part of which may be absent or of the wrong type."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+        raise BadInput(f"{where} is not {kind} as fairtrial knows it ({error!r:.80}). Export it as CSV.") from None
+
+
+def read_zip_members(path: Path, wanted: tuple[str, ...] | None = None) -> dict[str, bytes]:
+    """The members of a ZIP file: all of them, or those that are wanted and present."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {m.filename: m for m in archive.infolist() if wanted is None or m.filename in wanted}
+            if sum(member.file_size for member in members.values()) > UNPACKED_BYTES:
+                raise BadInput(
+                    f"{path} unpacks to over the limit of {limits.format_megabytes(UNPACKED_BYTES)}. Export it as CSV."
+                )
+            return {name: _read_zip_member(archive, member) for name, member in members.items()}
+    except BadInput:
+        raise
+    except Exception as error:  # each decompressor has its own
+        raise BadInput(
+            f"{path} is damaged or encrypted ({shorten_to_line(str(error), 80)}). Save or copy it again."
+        ) from None
+
+
+def _read_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    if member.compress_type not in _SAFE_COMPRESSION_METHODS:
+        raise ValueError("unusual compression")
+    data = io.BytesIO()
+    with archive.open(member) as file:
+        # In small steps, since the size that an archive declares may be false.
+        while chunk := file.read(4096):
+            data.write(chunk)
+    return data.getvalue()

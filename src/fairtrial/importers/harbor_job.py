@@ -1,0 +1,134 @@
+"""A Harbor job folder. The job's own means count an absent reward as 0, so only the trials are read."""
+
+import json
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import join_names, shorten_to_line
+from fairtrial.importers import files
+from fairtrial.importers.observations import ImportedResults, ImportedTrial, parse_json_number, sum_json_numbers
+from fairtrial.importers.observations__1_scores import get_metric_value, require_metric
+
+_FLAG_BY_AGENT_ERROR = {
+    "AgentTimeoutError": "timeout",
+    "NonZeroAgentExitCodeError": "exit",
+    "AgentSafetyRefusalError": "exit",
+    "ContextWindowExceededError": "exit",
+    "ContextLengthExceededError": "exit",
+    "OutputTokenExceededError": "exit",
+    "OutputLengthExceededError": "exit",
+}
+_AGENT_CONFIG_KEYS = ("name", "import_path", "model_name", "skills", "mcp_servers", "kwargs")
+
+
+def is_harbor_job(folder: Path) -> bool:
+    for path in folder.glob("*/result.json"):
+        found = files.parse_json(files.read_bytes(path), str(path))
+        if isinstance(found, dict) and "task_name" in found:
+            return True
+    return False
+
+
+def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, reading: ImportedResults) -> None:
+    agents: dict[tuple[str, str, str], list[ImportedTrial]] = {}
+    known: set[str] = set()
+    paths = sorted(folder.glob("*/result.json"))
+    files.check_row_limit(len(paths), str(folder))
+    for path in paths:
+        with files.report_unexpected_shape("a Harbor trial", str(path)):
+            result = files.parse_json(files.read_bytes(path), str(path))
+            agents.setdefault(_identify_agent(result), []).append(_read_trial(result, str(path), metric, known))
+    require_metric(metric, known, str(folder))
+    for arm, found in zip(_name_agents(list(agents)), agents.values(), strict=True):
+        for one in found:
+            one.levels = (name if len(agents) == 1 else arm if alone else f"{name}/{arm}",)
+        if len(agents) > 1:
+            reading.add_finding(
+                "several-agents", f"The arm {found[0].levels[0]} is the agent set up as in {found[0].where}."
+            )
+        reading.trials += found
+    if (unfinished := _count_planned_trials(folder) - len(paths)) > 0:
+        reading.add_finding(
+            "unfinished",
+            f"{folder} has no result for {unfinished} of its trials. Finish the job, and analyse it again.",
+        )
+
+
+def _count_planned_trials(folder: Path) -> int:
+    started, path = sum(1 for _ in folder.glob("*/config.json")), folder / "result.json"
+    if not path.is_file():
+        return started
+    with files.report_unexpected_shape("a Harbor job", str(path)):
+        planned = files.parse_json(files.read_bytes(path), str(path)).get("n_total_trials")
+        return max(started, int(parse_json_number(planned, str(path)) or 0))
+
+
+def _identify_agent(result: Any) -> tuple[str, str, str]:
+    config = result.get("config") or {}
+    agent, about = config.get("agent") or {}, result.get("agent_info") or {}
+    model = agent.get("model_name") or (about.get("model_info") or {}).get("name") or ""
+    set_up = [
+        *map(agent.get, _AGENT_CONFIG_KEYS),
+        config.get("extra_instructions"),
+        config.get("extra_instruction_paths"),
+    ]
+    return str(about.get("name") or agent.get("name") or "agent"), str(model), json.dumps(set_up, sort_keys=True)
+
+
+def _name_agents(agents: list[tuple[str, str, str]]) -> list[str]:
+    """As short as tells them apart."""
+    kinds = Counter(name for name, _, _ in agents)
+    names = [f"{name}__{model}" if kinds[name] > 1 and model else name for name, model, _ in agents]
+    alike = {name: sorted(agent for agent, other in zip(agents, names, strict=True) if other == name) for name in names}
+    return [
+        f"{name}#{alike[name].index(agent) + 1}" if len(alike[name]) > 1 else name
+        for agent, name in zip(agents, names, strict=True)
+    ]
+
+
+def _read_trial(result: Any, where: str, metric: str, known: set[str]) -> ImportedTrial:
+    steps = result.get("step_results") or [result]
+    errors = [error for part in (result, *steps) if (error := part.get("exception_info"))]
+    kinds = list(dict.fromkeys(shorten_to_line(error["exception_type"], 60) for error in errors))
+    valid = result.get("reward_valid")
+    if valid is None:  # older versions do not say
+        valid = all(
+            (error.get("policy") or {}).get("has_valid_reward", error["exception_type"] in _FLAG_BY_AGENT_ERROR)
+            for error in errors
+        )
+    if not isinstance(valid, bool):
+        raise BadInput(f"{where}: reward_valid must be true or false. Restore the file.")
+    rewards = (result.get("verifier_result") or {}).get("rewards") or {}
+    costs = _sum_step_costs(steps, where)
+    known.update(rewards, costs)
+    value = parse_json_number(get_metric_value(metric, costs | rewards), where) if valid else None
+    reason = f"it reports {join_names(list(rewards), 3) or 'no reward'}" if valid else "its reward is not valid"
+    return ImportedTrial(
+        where,
+        (),
+        shorten_to_line(result["task_name"], 1000),
+        costs | {metric: value},
+        flags=tuple(dict.fromkeys(_FLAG_BY_AGENT_ERROR[kind] for kind in kinds if kind in _FLAG_BY_AGENT_ERROR)),
+        fault="" if value is not None else ", ".join(kinds) or reason,
+        error="" if value is None else ", ".join(kind for kind in kinds if kind not in _FLAG_BY_AGENT_ERROR),
+        repeat_id=str(result.get("id") or ""),
+        task_version=str(result.get("task_checksum") or ""),
+    )
+
+
+def _sum_step_costs(steps: list[Any], where: str) -> dict[str, float | None]:
+    used = [step.get("agent_result") or {} for step in steps]
+    return {
+        "seconds": sum_json_numbers((_elapsed_seconds(step.get("agent_execution") or {}) for step in steps), where),
+        "cost_usd": sum_json_numbers((part.get("cost_usd") for part in used), where),
+        "output_tokens": sum_json_numbers((part.get("n_output_tokens") for part in used), where),
+    }
+
+
+def _elapsed_seconds(span: Any) -> float | None:
+    if not (span.get("started_at") and span.get("finished_at")):
+        return None
+    return (datetime.fromisoformat(span["finished_at"]) - datetime.fromisoformat(span["started_at"])).total_seconds()

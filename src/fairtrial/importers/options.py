@@ -1,0 +1,67 @@
+"""What the user asked to have analysed."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from fairtrial.analysis.result import Scale
+from fairtrial.core.errors import BadInput
+from fairtrial.model.scales import built_in_scale
+
+# Not NFKC, which would also make 10² into 102.
+_FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalyzeOptions:
+    metric: str
+    control: str | None = None
+    arm: str | None = None
+    task: str | None = None
+    factors: tuple[str, ...] = ()
+    margin: float = 0.10
+    alpha: float = 0.05
+    scope: str | None = None
+    range: tuple[float, float] | None = None
+    cost: bool = False
+
+    def __post_init__(self) -> None:
+        if self.range is not None and not (len(self.range) == 2 and 0 < self.range[1] - self.range[0] < 1e100):
+            raise BadInput("--range takes the lowest possible value and then the highest, as in --range 0 100.")
+        if not 0 < self.margin < (1 if self.scale.range else math.inf):
+            raise BadInput("--margin is a share of the metric's range, above 0 and below 1. For 5%, give 0.05.")
+        if not 1e-6 <= self.alpha <= 0.5:
+            raise BadInput("--alpha must be from 0.000001 to 0.5. The usual value is 0.05.")
+        if self.scope not in (None, "these-tasks", "similar-tasks"):
+            raise BadInput("--scope must be these-tasks or similar-tasks.")
+        if self.arm and self.factors:
+            raise BadInput("--factor takes the place of --arm. Give only one of them.")
+        keys = [normalise_column_name(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
+        if len(set(keys)) < len(keys) or not all(keys):
+            raise BadInput("The metric, the task and the arm or each factor must each name a column of its own.")
+
+    @property
+    def arm_columns(self) -> tuple[str, ...]:
+        return self.factors or (self.arm or "arm",)
+
+    @property
+    def scale(self) -> Scale:
+        usual = built_in_scale(normalise_column_name(self.metric))
+        if self.cost or (usual and usual.better == "lower"):
+            return Scale(better="lower", range=self.range)
+        return Scale(range=self.range or (0.0, 1.0))
+
+
+def normalise_text(text: str) -> str:
+    """Without the differences that mean nothing: spacing, colour codes, and how a letter is encoded."""
+    if not text.isascii():
+        text = re.sub("[\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", text)).translate(_FULL_WIDTH_TO_ASCII)
+    if "\x1b" in text:
+        text = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    return " ".join(text.split())
+
+
+def normalise_column_name(name: str) -> str:
+    """The same for `Cost USD`, `cost-usd` and `cost_usd`."""
+    return normalise_text(name).casefold().replace(" ", "_").replace("-", "_")

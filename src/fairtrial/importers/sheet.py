@@ -1,0 +1,100 @@
+"""The useful columns of a table, found under its header."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.metrics import COST_METRICS
+from fairtrial.core.text import join_names
+from fairtrial.importers import files
+from fairtrial.importers.columns__1_cells import CellValue
+from fairtrial.importers.observations import quote_value
+from fairtrial.importers.options import AnalyzeOptions, normalise_column_name
+
+NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
+HEADER_SEARCH_ROWS = 50
+
+
+@dataclass
+class Sheet:
+    name: str
+    header: list[str]  # the key of every column
+    columns: dict[str, list[CellValue]]  # only those that can matter
+    row_numbers: list[int] = field(default_factory=list)
+    may_have_decimal_commas: bool = False  # whether it may have decimal commas
+
+    def describe_row(self, index: int) -> str:
+        return f"{self.name}, row {self.row_numbers[index]}"
+
+
+def required_columns(request: AnalyzeOptions) -> set[str]:
+    metric = normalise_column_name(request.metric)
+    return {
+        metric,
+        f"{metric}_passed",
+        f"{metric}_total",
+        *map(normalise_column_name, (request.task or "task", *request.arm_columns)),
+    }
+
+
+def is_useful_column(key: str, needed: set[str]) -> bool:
+    return key in needed or key in COST_METRICS or key == "repeat" or key.endswith(("_passed", "_total"))
+
+
+def has_metric_column(keys: Iterable[str], request: AnalyzeOptions) -> bool:
+    metric, present = normalise_column_name(request.metric), set(keys)
+    return metric in present or {f"{metric}_passed", f"{metric}_total"} <= present
+
+
+def find_header(rows: Iterator[NumberedRow], request: AnalyzeOptions) -> tuple[int, NumberedRow]:
+    """Of the first rows, the earliest that is most like the header, and how like it: 100 or more will do."""
+
+    def likeness(row: NumberedRow) -> int:
+        keys = {normalise_column_name(str(cell)) for cell in row[1][: files.COLUMNS]} - {""}
+        return 100 * has_metric_column(keys, request) + 2 * len(keys & required_columns(request)) + (len(keys) > 1)
+
+    best = max(islice(rows, HEADER_SEARCH_ROWS), key=likeness, default=(0, ()))
+    return likeness(best), best
+
+
+def missing_column_error(name: str, column: str, option: str, header: Iterable[str]) -> BadInput:
+    known = [key[:60] for key in islice(filter(None, header), 200)]
+    known += [key.removesuffix("_total") for key in known if key.endswith("_total")]
+    hint = suggest_spelling(column, known)
+    hint = (
+        hint if hint.startswith("Did") else f"It has {join_names([quote_value(key) for key in known], 15) or 'none'}."
+    )
+    return BadInput(f"{name} has no column {quote_value(column)}. {hint} Name the right one with {option}.")
+
+
+def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], request: AnalyzeOptions) -> Sheet:
+    if len(header[1]) > files.COLUMNS:
+        raise BadInput(f"{name} is over the limit of {files.COLUMNS:,} columns. Remove those that are not needed.")
+    keys, needed = [normalise_column_name(str(cell)) for cell in header[1]], required_columns(request)
+    if not has_metric_column(keys, request):
+        raise missing_column_error(name, request.metric, "--metric", keys)
+    places: dict[str, int] = {}
+    for place, key in enumerate(keys):
+        if is_useful_column(key, needed) and places.setdefault(key, place) != place:
+            raise BadInput(f"{name}, row {header[0]}: two columns are named {quote_value(key)}. Rename one.")
+    sheet = Sheet(name, keys, {key: [] for key in places})
+    least = 1 + max(place for key, place in places.items() if key in needed)
+    for number, cells in rows:
+        if number <= header[0] or cells == header[1] or _is_blank(cells):
+            continue
+        # Either way, the cells may have slipped out from under their names.
+        if len(cells) < least or not _is_blank(cells[len(keys) :]):
+            raise BadInput(
+                f"{name}, row {number}: the header has {len(keys)} cells and this row has {len(cells)}. Give it one "
+                "for each column, put quotes round any that holds the separator, or remove the row."
+            )
+        sheet.row_numbers.append(number)
+        files.check_row_limit(len(sheet.row_numbers), name)
+        for key, place in places.items():
+            sheet.columns[key].append(cells[place] if place < len(cells) else "")
+    return sheet
+
+
+def _is_blank(cells: Sequence[CellValue]) -> bool:
+    return not any(not isinstance(cell, str) or cell.strip() for cell in cells)

@@ -1,0 +1,91 @@
+"""Reads a judge's answer, and refuses one that is malformed or cites what is not there."""
+
+import json
+import re
+from typing import Any, NamedTuple, get_args
+
+from fairtrial.core.text import shorten_to_line
+from fairtrial.judge.view__1_view import JudgeView
+from fairtrial.model.experiment import Rubric
+from fairtrial.model.outcome__1_judgement import Citation, JudgeReason, RequirementMark
+
+_ANSWER_OBJECT_START = re.compile(r'\{\s*"(?:dimensions|requirements|architecture)"')
+_CITATION = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
+_MOST_CHARACTERS, _MOST_CITATIONS = 500_000, 8
+
+
+class InvalidAnswerError(Exception):
+    """Its message goes back to the judge, so it never quotes the answer, which may quote the work."""
+
+
+class JudgeAnswer(NamedTuple):
+    reasons: tuple[JudgeReason, ...]
+    architecture: str
+
+
+def parse_answer(text: str, rubric: Rubric, repeat: int, view: JudgeView | None) -> JudgeAnswer:
+    """With no view, citations are not read."""
+    found, reasons = _parse_final_json_object(text), []
+    for name, dimension in rubric.dimensions.items():
+        item, (low, high) = _get_rubric_item(found, "dimensions", name), dimension.scale
+        if type(score := item.get("score")) not in (int, float) or score not in range(low, high + 1):
+            raise InvalidAnswerError(f"the score of {name} is not a whole number from {low} to {high}")
+        reasons.append(_parse_reason(item, repeat, name, int(score), score == low, view))
+    for name in rubric.requirements:
+        item = _get_rubric_item(found, "requirements", name)
+        if (mark := item.get("verdict")) not in get_args(RequirementMark):
+            raise InvalidAnswerError(f"the verdict on {name} is not pass, partial or fail")
+        reasons.append(_parse_reason(item, repeat, name, mark, mark == "fail", view))
+    note = found.get("architecture")
+    return JudgeAnswer(tuple(reasons), shorten_to_line(note, 1000) if isinstance(note, str) else "")
+
+
+def _parse_final_json_object(text: str) -> dict[str, Any]:
+    """Only the object that ends the answer: one before it may be a quote from the work."""
+    text = text[-_MOST_CHARACTERS:].rstrip().rstrip("`").rstrip()
+    decoder = json.JSONDecoder(object_pairs_hook=_reject_duplicate_keys)
+    for opening in list(_ANSWER_OBJECT_START.finditer(text))[-50:]:
+        try:
+            found, end = decoder.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            continue
+        if end == len(text):
+            return dict(found)
+    raise InvalidAnswerError("it does not end in one JSON object of the form asked for")
+
+
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is there twice")
+    return found
+
+
+def _get_rubric_item(found: dict[str, Any], kind: str, name: str) -> Any:
+    if not (isinstance(table := found.get(kind), dict) and isinstance(table.get(name), dict)):
+        raise InvalidAnswerError(f"its {kind} have no object for {name}")
+    return table[name]
+
+
+def _parse_reason(
+    item: dict[str, Any], repeat: int, name: str, given: int | RequirementMark, lowest: bool, view: JudgeView | None
+) -> JudgeReason:
+    text, cited = item.get("reason"), item.get("citations", [])
+    if not (isinstance(text, str) and text.strip() and isinstance(cited, list)):
+        raise InvalidAnswerError(f"{name} has no reason, or its citations are not a list")
+    citations = tuple(_parse_citation(each, name, view) for each in cited) if view else ()
+    # What is absent has no line to cite.
+    if view and not (citations or lowest) and any(shown.lines for shown in view.files.values()):
+        raise InvalidAnswerError(f"{name} cites no line")
+    return JudgeReason(
+        repeat=repeat, about=name, given=given, text=shorten_to_line(text, 500), citations=citations[:_MOST_CITATIONS]
+    )
+
+
+def _parse_citation(cited: Any, name: str, view: JudgeView) -> Citation:
+    match = _CITATION.fullmatch(cited.strip()) if isinstance(cited, str) else None
+    if match is None:
+        raise InvalidAnswerError(f"a citation for {name} is not PATH:LINE or PATH:FIRST-LAST")
+    shown, first, last = view.files.get(match[1].removeprefix("./")), int(match[2]), int(match[3] or match[2])
+    if shown is None or not 1 <= first <= last <= len(shown.lines):
+        raise InvalidAnswerError(f"'{name}' cites a file, or a line up to {last}, that was not shown")
+    return Citation(path=shown.path.encode(errors="replace").decode(), first=first, last=last)

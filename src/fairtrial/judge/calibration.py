@@ -1,0 +1,112 @@
+"""Has the judge score each task's references, through the same path as a trial."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from fairtrial.agents.installation import InstalledAgent
+from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.hashing import digest_json
+from fairtrial.execution.run_agent import Evidence
+from fairtrial.execution.spec import AgentSpec
+from fairtrial.host.host import Host
+from fairtrial.host.readiness import install_agents, load_secrets
+from fairtrial.judge.ask import JudgeRunner
+from fairtrial.judge.calibration__1_ranking import (
+    _UNCALIBRATED_CODE,
+    _warn_if_no_naive_reference,
+    find_ranking_problems,
+)
+from fairtrial.judge.view import make_blinding
+from fairtrial.judge.view__1_view import build_judge_view
+from fairtrial.model.experiment import Experiment, Judge, Reference, Task
+from fairtrial.model.outcome__3_events import CheckpointEvent, MeteredRequest
+from fairtrial.model.registration import JudgeCalibration, JudgeCalibrationRow, TaskCalibration
+from fairtrial.trees import tree as trees
+
+
+def remove_judge_calibration(calibration: TaskCalibration) -> TaskCalibration:
+    """Return a task's calibration less any part that an earlier judge added."""
+    warnings = tuple(warning for warning in calibration.warnings if warning.code != _UNCALIBRATED_CODE)
+    return calibration.replace(judge=None, warnings=warnings)
+
+
+def add_judge_calibration(
+    host: Host,
+    experiment: Experiment,
+    suites: Mapping[str, TaskCalibration],
+    earlier: Mapping[str, TaskCalibration],
+    agents: Mapping[str, InstalledAgent],
+) -> dict[str, TaskCalibration]:
+    """Add the judge's part to each task's calibration. Scores that still hold are not bought again."""
+    assert experiment.judge
+    found = {}
+    for task in experiment.tasks:
+        suite = remove_judge_calibration(suites[task.name])
+        scored = earlier[task.name].judge if task.name in earlier else None
+        try:
+            if scored is None or scored.basis != judge_calibration_fingerprint(experiment, task):
+                scored = _score_references(host, experiment, experiment.judge, task, agents)
+            problems = tuple(find_ranking_problems(task, scored.rows, experiment.decision))
+        except FaultError as error:
+            error.fault = error.fault.replace(detail=host.scrub.scrub_text(error.fault.detail))
+            if error.fault.kind is not FaultKind.NO_JUDGEMENT:
+                raise FaultError(**dict(error.fault)) from None
+            scored, problems = None, (f"{task.name}: {error.fault.detail}. Change the judge or its model.",)
+        found[task.name] = suite.replace(
+            judge=scored,
+            problems=(*suite.problems, *problems),
+            warnings=(*suite.warnings, *_warn_if_no_naive_reference(task)),
+        )
+    return found
+
+
+def judge_calibration_fingerprint(experiment: Experiment, task: Task) -> str:
+    assert experiment.judge
+    references = [reference.to_json() for reference in task.references]
+    tools = experiment.tools if experiment.judge.phase.command else None
+    return digest_json(
+        [experiment.judge.scoring_fingerprint(), tools, task.name, task.instruction, task.repo, references]
+    )
+
+
+def _score_references(
+    host: Host, experiment: Experiment, judge: Judge, task: Task, agents: Mapping[str, InstalledAgent]
+) -> JudgeCalibration:
+    host.say(f"Calibrating the judge on {task.name}.")
+    requests: list[MeteredRequest] = []
+    blobs = host.tree_cache.blobs
+    alone = experiment.replace(arms=())
+    load_secrets(experiment, host, required=False)
+    load_secrets(alone, host)
+    installed = install_agents(alone, agents, host, host.say)
+    unseated = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
+    blind = make_blinding(experiment, task, blobs)
+
+    def emit(event: MeteredRequest | CheckpointEvent) -> bool:
+        if isinstance(event, MeteredRequest):
+            requests.append(event)
+        return True
+
+    def row(reference: Reference, seats: tuple[str, ...]) -> JudgeCalibrationRow:
+        repo = trees.load_tree(task.repo, blobs)
+        view = build_judge_view(
+            task, repo, trees.apply_changes(repo, trees.load_changes(reference.changes, blobs)), blind, blobs
+        )
+        spec = replace(unseated, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else unseated
+        try:
+            found = JudgeRunner(host, judge, spec, task, Evidence(blobs, host.scrub), emit).score_work(view)
+        except FaultError as error:
+            if error.fault.seat and seats[1:]:
+                return row(reference, seats[1:])
+            raise
+        # The reasons are not kept: they describe the references, which an export may withhold.
+        return JudgeCalibrationRow(
+            name=reference.name, kind=reference.kind, scores=found.metrics(), agreement=found.agreement
+        )
+
+    jobs = min([experiment.limits.jobs, *filter(None, (experiment.seats[seat].jobs for seat in judge.phase.seats))])
+    with ThreadPoolExecutor(jobs) as pool:
+        rows = tuple(pool.map(partial(row, seats=judge.phase.seats), task.references))
+    return JudgeCalibration(basis=judge_calibration_fingerprint(experiment, task), rows=rows, requests=tuple(requests))

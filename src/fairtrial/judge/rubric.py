@@ -1,0 +1,68 @@
+"""Reads [judge] and its rubric."""
+
+import os
+from collections.abc import Callable
+
+from fairtrial.config.arms import SeatResolver
+from fairtrial.config.arms__1_arms import resolve_phase
+from fairtrial.config.factors import inherit_keys
+from fairtrial.config.names import check_simple_name
+from fairtrial.config.schema import ExperimentFile, RubricFile, RunnerKeys
+from fairtrial.config.toml_file import parse_toml
+from fairtrial.core.errors import BadInput
+from fairtrial.core.metrics import JUDGE, is_built_in
+from fairtrial.model.experiment import Arm, Judge, Rubric, RubricDimension, RubricRequirement
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+
+_MAX_RUBRIC_ITEMS = 100
+
+
+def load_judge(
+    file: ExperimentFile, read: Callable[[str], bytes], seats: SeatResolver, blobs: BlobStore
+) -> Judge | None:
+    """`read` gives a file's content by its path in the experiment's folder."""
+    if (keys := file.judge) is None:
+        return None
+    where = "experiment.toml: judge"
+    if os.path.isabs(keys.rubric):
+        raise BadInput(f"{where}.rubric is an absolute path. Write it relative to the experiment's folder.")
+    # An arm's command does the task, so it could not also judge it.
+    shared = {
+        k: v for k, v in file.defaults.explicit_values().items() if k in RunnerKeys.model_fields and k != "command"
+    }
+    own = {key: value for key, value in keys.explicit_values().items() if key in RunnerKeys.model_fields}
+    if not {"agent", "command"} & (runner := inherit_keys(shared, own)).keys():
+        raise BadInput(f'{where} has nothing to run. Give it a command, or an agent such as agent = "chat".')
+    name = os.path.normpath(keys.rubric)
+    return Judge(
+        phase=resolve_phase(JUDGE, runner | {"timeout": keys.timeout}, where, file, seats),
+        rubric=parse_rubric(read(name), name),
+        repeats=keys.repeats,
+        start=trees.store_tree({}, blobs),
+    )
+
+
+def parse_rubric(data: bytes, name: str) -> Rubric:
+    file = parse_toml(data, name, RubricFile)
+    if not 0 < len(file.dimensions) + len(file.requirements) <= _MAX_RUBRIC_ITEMS:
+        raise BadInput(f"{name} needs from 1 to {_MAX_RUBRIC_ITEMS} tables of [dimensions.NAME] or [requirements.ID].")
+    for dimension, keys in file.dimensions.items():
+        if is_built_in(check_simple_name(dimension, f"{name}: dimensions")):
+            raise BadInput(f"{name}: dimensions.{dimension} has the name of a built-in metric. Rename it.")
+        if not 0 < keys.scale[1] - keys.scale[0] <= 1000:
+            raise BadInput(f"{name}: dimensions.{dimension}.scale must be [worst, best], rising, such as [1, 5].")
+    for requirement in file.requirements:
+        if check_simple_name(requirement, f"{name}: requirements") in file.dimensions:
+            raise BadInput(f"{name}: '{requirement}' is both a dimension and a requirement. Rename one.")
+    return Rubric(
+        dimensions={key: RubricDimension(**keys.model_dump()) for key, keys in file.dimensions.items()},
+        requirements={key: RubricRequirement(**keys.model_dump()) for key, keys in file.requirements.items()},
+    )
+
+
+def reject_phases_named_judge(arms: tuple[Arm, ...]) -> None:
+    """Seats, requests and metrics are all kept by a phase's name."""
+    for arm in arms:
+        if any(phase.name.partition(".")[0] == JUDGE for phase in arm.phases):
+            raise BadInput(f"experiment.toml: the arm {arm.name} has a phase named {JUDGE}, as [judge] is. Rename it.")

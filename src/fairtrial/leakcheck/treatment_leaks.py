@@ -1,0 +1,119 @@
+"""Finds where a treatment knows the future: it describes the very change that a task asks for."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from fairtrial.config.skills import without_evals
+from fairtrial.core.text import join_names, shorten_to_line
+from fairtrial.core.values import StoredFinding
+from fairtrial.leakcheck.edits import FileEdit, find_names_missing_from_tree
+from fairtrial.leakcheck.instructions import FixLeakDetector
+from fairtrial.leakcheck.instructions__1_fairness import InstructionChecker
+from fairtrial.leakcheck.lexing import IDENTIFIER, detect_language, is_code_like_name
+from fairtrial.leakcheck.required_names__1_names import find_definitions, is_phrase
+from fairtrial.model.experiment import Arm, Experiment, Task
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree__1_diff import read_entry_text
+
+_MAX_TREATMENT_FILES = 200
+_MIN_QUOTE_LENGTH = 20
+_MIN_SHARED_CODE_LINES = 3  # two programs share a line or two by chance
+_COMMON_WORD = re.compile(
+    r"(?i)main|that|this|with|when|from|into|than|then|should|must|make|only|also|each|every|code|tests?|file|function"
+)
+
+
+def find_treatment_leaks(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """A command may be a stand-in that is meant to know the answer, so only agents' arms are looked at."""
+    arms = {arm.name: read_treatment_texts(arm, blobs) for arm in experiment.arms if any(p.agent for p in arm.phases)}
+    shared = set.intersection(*(set(texts.items()) for texts in arms.values())) if len(arms) > 1 else set()
+    own = {
+        arm: {name: text for name, text in texts.items() if (name, text) not in shared} for arm, texts in arms.items()
+    }
+    found: dict[str, dict[str, str]] = {arm: {} for arm, texts in own.items() if texts}
+    for task in experiment.tasks if found else ():
+        change = TreatmentLeakDetector(task, blobs)
+        for arm, tasks in found.items():
+            if sign := change.find_leak(own[arm]):
+                tasks[task.name] = sign
+    yield from (make_knows_the_fix_finding(f"The arm {arm}", tasks) for arm, tasks in found.items() if tasks)
+
+
+def make_knows_the_fix_finding(who: str, signs: Mapping[str, str]) -> StoredFinding:
+    return StoredFinding(
+        code="knows-the-fix",
+        message=f"{who} describes the change that is asked for in "
+        f"{join_names([f'{task} ({sign})' for task, sign in signs.items()], 20)}. A gain there may not carry over to new "
+        "work. Remove those tasks, or confirm the gain on tasks that are newer than the treatment.",
+    )
+
+
+def read_treatment_texts(arm: Arm, blobs: BlobStore) -> dict[str, str]:
+    """By the name under which a user would look for each."""
+    texts = {f"the prompt of {phase.name}": phase.prompt.replace("{instruction}", "") for phase in arm.phases}
+    texts["prompt_suffix"] = arm.prompt_suffix
+    folders = [("", trees.load_tree(tree, blobs)) for tree in arm.files]
+    folders += [(f"{name}/", without_evals(trees.load_tree(tree, blobs))) for name, tree in arm.skills.items()]
+    files = {prefix + path: entry for prefix, tree in folders for path, entry in tree.items()}
+    for path in sorted(files, key=lambda path: not path.endswith(".md"))[:_MAX_TREATMENT_FILES]:
+        texts[path] = read_entry_text(files[path], blobs) or ""
+    return {name: text for name, text in texts.items() if text.strip()}
+
+
+class TreatmentLeakDetector:
+    """What a task's correct references do."""
+
+    def __init__(self, task: Task, blobs: BlobStore) -> None:
+        self._blobs, self._fairness = blobs, InstructionChecker(task, blobs)
+        self._edits = [edit for fix in self._fairness.fixes for edit in fix]
+        self._secrets = FixLeakDetector(self._edits, self._fairness.tests)
+        self._each = [FixLeakDetector(fix, self._fairness.tests) for fix in self._fairness.fixes]
+        self._subject = set(IDENTIFIER.findall(blobs.read(task.instruction).decode().strip().partition("\n")[0][:300]))
+        # In a task that starts from nothing every name is new, and none is a sign.
+        changed = self._edits if any(map(detect_language, self._fairness.repo)) else []
+        self._old, self._new = _defined_names(changed, is_old=True), _defined_names(changed, is_old=False)
+
+    def find_leak(self, texts: Mapping[str, str]) -> str | None:
+        """The first sign of it. What the starting tree holds too was known beforehand, and is no sign."""
+        signs = {sign: name for name, text in texts.items() for sign in self._find_suspect_passages(name, text)}
+        new = find_names_missing_from_tree(signs, self._fairness.repo, self._blobs, [edit.path for edit in self._edits])
+        return next((f"{name} has: {shorten_to_line(sign, 60)}" for sign, name in signs.items() if sign in new), None)
+
+    def _find_suspect_passages(self, name: str, text: str) -> Iterator[str]:
+        quoted = [line for line in self._secrets.find_quoted_lines(text) if len(line) >= _MIN_QUOTE_LENGTH]
+        if detect_language(name):
+            yield from quoted if len(quoted) >= _MIN_SHARED_CODE_LINES else ()
+            return
+        yield from quoted
+        yield from (line for secrets in self._each for line in secrets.find_fully_quoted_fix(text))
+        yield from (word for word in sorted(self._new - self._old) if _mentions_name(text, word))
+        messages = (message for edit in self._edits for message in edit.added_strings)
+        yield from (each for each in messages if len(each) >= _MIN_QUOTE_LENGTH and is_phrase(each) and each in text)
+        yield from self._find_paraphrases(text)
+
+    def _find_paraphrases(self, text: str) -> Iterator[str]:
+        """Passages that name the changed code, and say of it what the instruction's first line says."""
+        anchors = [word for word in self._subject & self._new if _mentions_name(text, word)]
+        topic = _word_stems(self._subject - self._new)
+        for passage in re.split(r"\n\s*\n|\n(?=\s*[-*#|])", text) if anchors and topic else ():
+            is_about = any(_mentions_name(passage, anchor) for anchor in anchors)
+            if is_about and len(topic & _word_stems(IDENTIFIER.findall(passage))) >= max(2, len(topic) / 2):
+                yield next(line.strip() for line in passage.split("\n") if any(a in line for a in anchors))
+
+
+def _defined_names(edits: list[FileEdit], *, is_old: bool) -> set[str]:
+    names = {each.name for edit in edits for each in find_definitions(edit.path, edit.old if is_old else edit.new)}
+    return {name for name in names if len(name) > 2 and not (name.endswith("__") or _COMMON_WORD.fullmatch(name))}
+
+
+def _mentions_name(text: str, name: str) -> bool:
+    """A name that is also a plain word counts only where it is written as code."""
+    if name not in text:
+        return False
+    word = re.escape(name)
+    return bool(re.search(rf"\b{word}\b" if is_code_like_name(name) else rf"\b{word}\(|`(?:\w+\.)*{word}`", text))
+
+
+def _word_stems(words: Iterable[str]) -> set[str]:
+    return {word.lower()[:4] for word in words if len(word) > 3 and not _COMMON_WORD.fullmatch(word)}

@@ -1,0 +1,130 @@
+"""`mine`."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fairtrial.authoring.instructions import review_instruction
+from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.schema import ExperimentFile, TaskFile
+from fairtrial.config.sources import InputReader
+from fairtrial.config.tasks import load_task
+from fairtrial.config.toml_file import parse_toml, read_limited_file
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.files import write_atomically
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.run_control import Progress
+from fairtrial.core.version import VERSION
+from fairtrial.host.host import Host
+from fairtrial.mining.history import MinedRepository
+from fairtrial.mining.redraft import RedraftOptions, redraft_instructions
+from fairtrial.mining.results import MinedTask, MineOptions, MiningResult, RejectedCommit
+from fairtrial.mining.results__1_mining_summary import build_review_document
+from fairtrial.mining.search import CommitMiner
+from fairtrial.mining.search__1_search import HistorySearch
+from fairtrial.mining.state import MiningState, make_task_name
+from fairtrial.mining.task_folder import read_task_defaults
+from fairtrial.mining.task_folder__1_writing import read_origin_commit
+from fairtrial.model.experiment import Task
+from fairtrial.report.document import render_markdown
+from fairtrial.workflows.project import ExperimentPaths, Project, open_project
+
+__all__ = ["MineOptions", "MinedTask", "MiningResult", "RejectedCommit", "mine_tasks"]
+
+
+def mine_tasks(
+    repo: Path,
+    out: Path,
+    options: MineOptions,
+    progress: Progress | None = None,
+    redrafter: RedraftOptions | None = None,
+) -> MiningResult:
+    began, out = time.monotonic(), out.expanduser().resolve()
+    repository = MinedRepository(repo.expanduser(), options.path)
+    defaults = read_task_defaults(options.task_defaults, out)
+    _check_options(repository, out, options)
+    jobs = options.jobs or min(os.cpu_count() or 1, 8)
+    key = digest_json(
+        [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
+    )
+    with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
+        state, control = MiningState(out, key[:16], project.blobs), project.stop
+        bench_for = _one_bench(project, repository.root)
+        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, bench_for, pool)
+        miner.check_tests_are_runnable()
+        search = HistorySearch(
+            miner,
+            options.limit,
+            jobs,
+            say=project.progress.say,
+            count=lambda kept: project.progress.count("tasks", kept, options.limit),
+            should_stop=control.cancelled.is_set,
+            stop=lambda: control.cancel("of an error"),
+        )
+        with state.lock():
+            search.run()
+            if redrafter:
+                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redrafter, progress)
+            kept = tuple(_load_and_review_task(out / make_task_name(c), c.hash, c.date, project) for c in search.kept)
+            rejected = tuple(
+                RejectedCommit(row.commit.hash, row.commit.subject, row.rejection.reason)
+                for row in search.statuses
+                if row.rejection
+            )
+            others = tuple(_find_other_tasks(out, kept, project))
+            mined = MiningResult(kept, rejected, time.monotonic() - began, search.note, others)
+            write_atomically(out / "REVIEW.md", render_markdown(build_review_document(mined)).encode())
+    return mined
+
+
+def _check_options(repository: MinedRepository, out: Path, options: MineOptions) -> None:
+    if out.exists() and not out.is_dir():
+        raise BadInput(f"--out: {out} is a file. Name a folder for the tasks.")
+    if repository.root.is_relative_to(out) or out.is_relative_to(repository.root / ".git"):
+        raise BadInput(f"--out: {out} is part of the repository, or holds it. Name a folder for the tasks alone.")
+    if (out / "REVIEW.md").exists() and b"# Mined tasks" not in (out / "REVIEW.md").read_bytes()[:20]:
+        raise BadInput(f"--out: mine would replace {out / 'REVIEW.md'}. Move it, or name another folder.")
+    if options.test_command is not None and not options.test_command.strip():
+        raise BadInput("--test-command is empty. Give a shell command, or leave the option out.")
+
+
+def _one_bench(project: Project, repository: Path) -> Callable[[Task], Host]:
+    """Made for the first task, which shows whether a container is wanted."""
+    lock, made = threading.Lock(), list[Host]()
+
+    def bench_for(task: Task) -> Host:
+        with lock:
+            if not made:
+                made.append(project.create_host(_find_sandbox_name(project.paths.root), [repository], [task]))
+            return made[0]
+
+    return bench_for
+
+
+def _find_sandbox_name(out: Path) -> str:
+    """That of the experiment around the tasks, if there is one."""
+    for path in (folder / EXPERIMENT_FILE for folder in out.parents):
+        if path.is_file():
+            return parse_toml(
+                read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path), ExperimentFile
+            ).sandbox
+    return "auto"
+
+
+def _load_and_review_task(folder: Path, commit: str, date: str, project: Project) -> MinedTask:
+    task = load_task(folder, TaskFile(), InputReader(folder.parent, project.blobs))
+    return MinedTask(folder.name, folder, commit, date, review_instruction(task, project.blobs))
+
+
+def _find_other_tasks(out: Path, kept: tuple[MinedTask, ...], project: Project) -> Iterator[MinedTask]:
+    """Tasks that this run did not reach, or left as they were. An experiment on the folder runs them too."""
+    for folder in sorted({file.parent for file in out.glob("[!.]*/instruction.md")} - {task.folder for task in kept}):
+        commit, date = read_origin_commit(folder)
+        try:
+            yield _load_and_review_task(folder, commit, date, project)
+        except BadInput:  # it may need an experiment's defaults
+            yield MinedTask(folder.name, folder, commit, date)

@@ -1,0 +1,52 @@
+"""Sorts tests into layers by what they did before the fix and after it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from fairtrial.core.globs import escape_wildcards
+from fairtrial.grading.results__1_results import PASSED
+
+StatusByTest = Mapping[str, str]  # test ID -> status
+
+
+@dataclass(frozen=True)
+class MinedLayers:
+    primary: frozenset[str]
+    base: frozenset[str]
+    ignored: frozenset[str]
+
+    def build_patterns(self, tests: Collection[str]) -> list[str]:
+        """Few patterns that match these tests and none of the others."""
+        others = (self.primary | self.base | self.ignored).difference(tests)
+        taken = {prefix for test in others for prefix in _list_id_prefixes(test)}
+        shared = Counter(prefix for test in tests for prefix in _list_id_prefixes(test))
+        found = set()
+        for test in tests:
+            prefix = next((p for p in _list_id_prefixes(test) if p not in taken and shared[p] > 1), None)
+            found.add(escape_wildcards(prefix) + "*" if prefix else escape_wildcards(test))
+        return sorted(found)
+
+
+def assign_tests_to_layers(
+    fixed: Sequence[StatusByTest], unfixed: Sequence[StatusByTest], old: Collection[str], unsteady: Collection[str]
+) -> MinedLayers:
+    """`old` passed as the parent had them. They count where the new file does not even load without the fix."""
+    primary, base = set[str](), set[str]()
+    for test in fixed[0].keys() - set(unsteady):
+        passes = {run.get(test) == PASSED for run in unfixed}
+        if all(run.get(test) == PASSED for run in fixed) and len(passes) == 1:
+            never_ran = all(test not in run for run in unfixed)
+            (base if passes == {True} or (never_ran and test in old) else primary).add(test)
+    seen = {test for run in fixed for test in run}
+    return MinedLayers(frozenset(primary), frozenset(base), frozenset(seen - primary - base))
+
+
+def find_flaky_tests(runs: Sequence[StatusByTest]) -> set[str]:
+    return {test for run in runs for test in run if len({other.get(test) == PASSED for other in runs}) > 1}
+
+
+def _list_id_prefixes(test: str) -> Iterator[str]:
+    start = test.find("::")
+    return (test[: match.end()] for match in re.finditer(r"::|\[|/| > ", test) if match.start() >= start)

@@ -1,0 +1,70 @@
+"""Go: `go test -json`, on the touched packages and their neighbours."""
+
+import re
+import shlex
+
+from fairtrial.mining.changes import CommitChange, filter_paths_under, get_file_name, get_folder, join_path
+from fairtrial.mining.toolchains.recipe import (
+    SuiteRecipe,
+    build_suite_program_command,
+    choose_support_files,
+    count_shared_folders,
+    describe_suite_scope,
+    make_relative_path,
+    prefix_with_cd,
+)
+from fairtrial.trees.tree import parent_paths
+
+_MAX_PACKAGES = 3
+_MANIFESTS = ("go.mod", "go.sum", "go.work", "go.work.sum")
+# Go ships its library as source, and every run would otherwise compile it again.
+_PRECOMPILE_COMMAND = "go build testing testing/internal/testdeps database/sql encoding/json net/http/httptest"
+
+
+def test_files(change: CommitChange) -> list[str]:
+    found = (path for path in filter_paths_under(change.path, sorted(change.after)) if path.endswith("_test.go"))
+    return [path for path in found if not re.search(r"(^|/)(vendor|testdata)/", path)]
+
+
+def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+    packages = sorted({get_folder(path) for path in files})
+    touched = {next((p for p in (*parent_paths(path), "") if p in packages), None) for path in change.changed_tests}
+    packages.sort(key=lambda p: (p not in touched, p not in map(get_folder, change.changed_source)))
+    module = _find_module_folder(change, packages[0])
+    if module is None:
+        return []
+    own = [package for package in packages if _find_module_folder(change, package) == module]
+    first = [package for package in own if package in touched]
+    changed = {get_folder(path) for path in change.changed_source}
+    own.sort(key=lambda p: (p not in first, p not in changed, -count_shared_folders(f"{p}/", change.changed_tests)))
+    chosen = sorted(own[: max(_MAX_PACKAGES, len(first))])
+    targets = shlex.join(make_relative_path(package, module) for package in chosen)
+    manifests = {path for path in change.after if get_file_name(path) in _MANIFESTS}
+    tests = [path for path in files if get_folder(path) in chosen]
+    return [
+        SuiteRecipe(
+            command=prefix_with_cd(
+                module, f"go test -json -count=1 -vet=off {targets} 2>&1 | {build_suite_program_command('go')}"
+            ),
+            hidden_files=frozenset(choose_support_files(change, tests, files) | manifests),
+            scope_note=describe_suite_scope(len(chosen), len(packages), "packages with tests"),
+            programs=("go",),
+            task_keys=_build_setup_keys(change, module),
+            # A test file of the agent's could hold a TestMain, or clash with a hidden test's name.
+            patterns_to_remove=("*_test.go", *_MANIFESTS),
+        )
+    ]
+
+
+def _find_module_folder(change: CommitChange, package: str) -> str | None:
+    return next((p for p in (package, *parent_paths(package), "") if join_path(p, "go.mod") in change.before), None)
+
+
+def _build_setup_keys(change: CommitChange, module: str) -> dict[str, object]:
+    is_vendored = join_path(module, "vendor/modules.txt") in change.before
+    if is_vendored or not re.search(r"(?m)^require\b", change.read_text(join_path(module, "go.mod"), old=True)):
+        return {"setup": _PRECOMPILE_COMMAND, "setup_files": []}
+    return {
+        "setup": prefix_with_cd(module, f"go mod download -modcacherw && {_PRECOMPILE_COMMAND}"),
+        "setup_files": list(_MANIFESTS),
+    }

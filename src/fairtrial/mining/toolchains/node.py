@@ -1,0 +1,123 @@
+"""A JavaScript project's packages: how they are installed, and which must be built before tests can import them."""
+
+import json
+import re
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from fairtrial.mining.changes import (
+    CommitChange,
+    filter_paths_under,
+    get_file_name,
+    get_folder,
+    is_test_path,
+    join_path,
+)
+from fairtrial.mining.toolchains.recipe import prefix_with_cd
+from fairtrial.trees.tree import parent_paths
+
+_LOCK_FILES = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json", "bun.lock", "bun.lockb")
+_MANIFESTS = ("package.json", "pnpm-workspace.yaml", ".npmrc", ".pnpmfile.cjs", ".yarnrc*", ".yarn/", "patches/")
+_PNPM_VERSION_BY_LOCK_VERSION = {"5": "7", "6": "8"}
+_BUILD_OUTPUT_FOLDER = re.compile(r"\"(?:\./)?(dist|build|out|lib|es|esm|cjs)/")
+
+
+class _NodeWorkspace:
+    def __init__(self, change: CommitChange) -> None:
+        self._change = change
+
+    def read_package_json(self, folder: str) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(
+                found := json.loads(self._change.read_text(join_path(folder, "package.json"), old=True)), dict
+            ):
+                return found
+        return {}
+
+    def find_test_runner(self, folder: str) -> str:
+        found = [name for name in ("vitest", "jest") if name in self._list_dependencies(folder)]
+        return max(found, key=lambda name: name in self._get_script(folder, "test"), default="")
+
+    def has_test_configuration(self, folder: str) -> bool:
+        return (
+            "jest" in self.read_package_json(folder)
+            or re.search("jest|vitest", self._get_script(folder, "test")) is not None
+        )
+
+    def format_node_options(self, folder: str) -> str:
+        flag = "--experimental-vm-modules"
+        return f"NODE_OPTIONS={flag} " if flag in self._get_script(folder, "test") else ""
+
+    def build_setup_keys(self, folder: str, *, whole: bool) -> dict[str, Any]:
+        """Unless `whole`, it sees only manifests and runs no scripts, so that it can leave no stale build."""
+        places = (folder, *parent_paths(folder), "")
+        top, lock = next(
+            ((p, n) for p in places for n in _LOCK_FILES if join_path(p, n) in self._change.before), ("", "")
+        )
+        if not lock:
+            top = next((p for p in places if "workspaces" in self.read_package_json(p)), folder)
+        command, no_scripts = self._choose_install_command(top, lock, folder)
+        setup = prefix_with_cd(top, command if whole else f"{command} {no_scripts}")
+        return {"setup": setup} if whole else {"setup": setup, "setup_files": [*_MANIFESTS, *filter(None, [lock])]}
+
+    def list_build_commands(self, test: str) -> tuple[list[str], bool]:
+        """Commands that build afresh what the test's package imports, and whether an old build is committed."""
+        folders = [
+            get_folder(p)
+            for p in sorted(self._change.before)
+            if get_file_name(p) == "package.json" and not is_test_path(p)
+        ]
+        named = {str(self.read_package_json(folder).get("name")): folder for folder in folders}
+        own = next((folder for folder in parent_paths(test) if folder in folders), "")
+        order: list[str] = []
+        self._append_in_dependency_order(own, named, order, set())
+        if not re.search(r"[\"'][./]+/(dist|build|lib)\b", self._change.read_text(test)):
+            order.remove(own)
+        commands, is_committed = [], False
+        for folder in order:
+            entries = json.dumps([self.read_package_json(folder).get(key) for key in ("main", "module", "exports")])
+            if (outputs := sorted(set(_BUILD_OUTPUT_FOLDER.findall(entries)))) and self._get_script(folder, "build"):
+                kept = [name for name in outputs if filter_paths_under(join_path(folder, name), self._change.before)]
+                is_committed |= "dist" in kept
+                stale = shlex.join(name for name in outputs if name == "dist" or name not in kept)
+                commands.append(
+                    f"({prefix_with_cd(folder, f'rm -rf {stale} *.tsbuildinfo && npm run --silent build')})"
+                )
+        return commands, is_committed
+
+    def _append_in_dependency_order(self, folder: str, named: dict[str, str], order: list[str], seen: set[str]) -> None:
+        if folder not in seen:
+            seen.add(folder)
+            for name in sorted(self._list_dependencies(folder) & named.keys()):
+                self._append_in_dependency_order(named[name], named, order, seen)
+            order.append(folder)
+
+    def _choose_install_command(self, top: str, lock: str, folder: str) -> tuple[str, str]:
+        """Through npx, which every Node.js has, at the version that the project names."""
+        pinned = re.match(r"\w+@(\d+\.\d+\.\d+)", str(self.read_package_json(top).get("packageManager")))
+        text = self._change.read_text(join_path(top, lock), old=True)
+        if lock == "pnpm-lock.yaml":
+            form = re.search(r"lockfileVersion: '?(\d+)", text)
+            version = pinned[1] if pinned else _PNPM_VERSION_BY_LOCK_VERSION.get(form[1] if form else "", "10")
+            command = f'npx --yes pnpm@{version} install --frozen-lockfile --store-dir "$TMPDIR/pnpm"'
+            if folder != top:
+                command += f" --filter . --filter {shlex.quote('{./' + folder.removeprefix(f'{top}/') + '}...')}"
+            return command, "--ignore-scripts"
+        if lock == "yarn.lock" and "__metadata:" in text:
+            settings = "YARN_NODE_LINKER=node-modules YARN_ENABLE_GLOBAL_CACHE=false YARN_ENABLE_MIRROR=false"
+            yarn = f"npx --yes --package @yarnpkg/cli-dist@{pinned[1] if pinned else '4'} yarn"
+            return f"{settings} YARN_ENABLE_TELEMETRY=0 {yarn} install", "--mode=skip-build"
+        if lock == "yarn.lock":
+            return "npx --yes yarn@1 install --frozen-lockfile --ignore-engines", "--ignore-scripts"
+        if lock.startswith("bun"):
+            return "npx --yes bun install --frozen-lockfile", "--ignore-scripts"
+        return f"npm {'ci' if lock else 'install'} --no-audit --no-fund", "--ignore-scripts"
+
+    def _list_dependencies(self, folder: str) -> set[str]:
+        tables = (self.read_package_json(folder).get(key) for key in ("dependencies", "devDependencies"))
+        return {name for table in tables if isinstance(table, dict) for name in table}
+
+    def _get_script(self, folder: str, name: str) -> str:
+        scripts = self.read_package_json(folder).get("scripts")
+        return str(scripts.get(name, "")) if isinstance(scripts, dict) else ""

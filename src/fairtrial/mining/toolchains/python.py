@@ -1,0 +1,103 @@
+"""pytest, with the project's own settings and plugins."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from fairtrial.mining.changes import CommitChange, filter_paths_under, get_file_name, get_folder, join_path
+from fairtrial.mining.changes__1_definitions import split_top_level_definitions
+from fairtrial.mining.toolchains.python__1_requirements import read_test_requirements
+from fairtrial.mining.toolchains.recipe import (
+    SuiteRecipe,
+    build_suite_program_command,
+    choose_support_files,
+    choose_test_files,
+    describe_suite_scope,
+    make_relative_path,
+    prefix_with_cd,
+)
+from fairtrial.trees.tree import parent_paths
+
+_MAX_TEST_FILES, _MAX_TEST_BYTES = 20, 100_000
+_LARGE_FILE_BYTES, _BYTES_RUN_OF_LARGE_FILE = 80_000, 15_000
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_PYTEST_CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
+_PIP_INSTALL_COMMAND = "python -m venv .venv && .venv/bin/pip install --quiet --disable-pip-version-check"
+
+
+def test_files(change: CommitChange) -> list[str]:
+    paths = filter_paths_under(change.path, sorted(change.after))
+    return [path for path in paths if re.fullmatch(r"(test_.*|.*_test|tests?)\.py", get_file_name(path))]
+
+
+def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+    first = next((path for path in files if path in change.changed_tests), files[0])
+    root = next(
+        (p for p in parent_paths(first) if any(join_path(p, name) in change.before for name in _PROJECT_FILES)), ""
+    )
+    chosen = choose_test_files(change, filter_paths_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
+    # The project's addopts may ask for coverage, workers or a stop at the first failure.
+    arguments = [
+        "-o",
+        "addopts=",
+        *_find_import_mode_option(change, root),
+        *(narrowed := _select_tests_of_large_files(change, chosen)),
+    ]
+    arguments += [make_relative_path(path, root) for path in chosen]
+    settings = {path for path in change.after if get_file_name(path) in ("conftest.py", *_PYTEST_CONFIG_FILES)}
+    light = SuiteRecipe(
+        command=prefix_with_cd(root, build_suite_program_command("pytest", *arguments)),
+        hidden_files=frozenset(choose_support_files(change, chosen, files) | settings),
+        scope_note=describe_suite_scope(len(chosen), len(files), "test files")
+        + " Of a large file, it runs a part." * bool(narrowed),
+        task_keys={"env": {"PYTHONPATH": ":".join(_find_import_roots(change, root))}},
+        missing_dependency_pattern="ModuleNotFoundError|PackageNotFoundError|ImportError",
+    )
+    wanted = shlex.join(["pytest", *(needed := read_test_requirements(change, root))])
+    if needed:  # named outright, so that every commit with these requirements shares one build
+        light = replace(
+            light, task_keys=light.task_keys | {"setup": f"{_PIP_INSTALL_COMMAND} {wanted}", "setup_files": []}
+        )
+    if not any(join_path(root, name) in change.before for name in _PROJECT_FILES):
+        return [light]
+    # A starting tree has no tags to take a version from.
+    setup = (
+        f"export SETUPTOOLS_SCM_PRETEND_VERSION=9999 && {_PIP_INSTALL_COMMAND} {wanted} -e {shlex.quote(f'./{root}')}"
+    )
+    return [light, replace(light, task_keys={"setup": setup})]
+
+
+def _find_import_roots(change: CommitChange, root: str) -> list[str]:
+    folders = {get_folder(path) for path in change.after if path.endswith(".py")}
+    above = {parent for folder in folders for parent in (folder, *parent_paths(folder))}
+    inner = [join_path(root, name) for name in ("src", "lib")]
+    return [*(f for f in inner if f in above and f"{f}/__init__.py" not in change.after), root or "."]
+
+
+def _find_import_mode_option(change: CommitChange, root: str) -> list[str]:
+    text = "\n".join(
+        change.read_text(join_path(root, name)) for name in (*_PYTEST_CONFIG_FILES, *_PROJECT_FILES, "tox.ini")
+    )
+    return [f"--import-mode={mode}" for mode in re.findall(r"--import-mode[=\s\"',]+(\w+)", text)[:1]]
+
+
+def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> list[str]:
+    """Of a very large file, the changed classes and functions and those beside them."""
+    words = []
+    for path in chosen:
+        new, old = (
+            split_top_level_definitions(change.read_text(path)),
+            split_top_level_definitions(change.read_text(path, old=True)),
+        )
+        names = [name for name in new if "test" in f"{name} {new[name]}".lower()]
+        changed = [index for index, name in enumerate(names) if old.get(name) != new[name]]
+        # A changed helper or table can alter any test in the file.
+        if change.get_file_size(path) <= _LARGE_FILE_BYTES or not changed:
+            words.append(get_file_name(path))
+            continue
+        room = _BYTES_RUN_OF_LARGE_FILE
+        for distance, name in sorted((min(abs(i - at) for at in changed), name) for i, name in enumerate(names)):
+            room -= len(new[name])
+            words += [name] * (distance == 0 or room > 0)
+    is_plain = all(re.fullmatch(r"[\w.-]+", word) for word in words)
+    return ["-k", " or ".join(words)] if is_plain and words != [get_file_name(path) for path in chosen] else []

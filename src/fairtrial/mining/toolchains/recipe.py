@@ -1,0 +1,102 @@
+"""What a toolchain works out for one commit, and the choices that all of them make alike."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairtrial.mining.changes import CommitChange, filter_paths_under, get_file_name, get_folder, is_test_path
+from fairtrial.trees.tree import parent_paths
+
+SUITE_PROGRAM_PATH = ".fairtrial/suite.py"  # in the hidden tests
+_MAX_SUPPORT_BYTES = 20 << 20
+_BENCHMARK_PATH = re.compile(r"(?i)(^|[/_.-])(bench(es|marks?|marking)?|perf|performance)[/_.-]")
+
+
+@dataclass(frozen=True)
+class SuiteRecipe:
+    command: str
+    hidden_files: frozenset[str]  # the files that the suite takes from the commit, whatever an agent does to them
+    scope_note: str  # how much of the project's suite runs
+    programs: tuple[str, ...] = ()  # programs
+    task_keys: dict[str, Any] = field(default_factory=dict)  # of task.toml
+    missing_dependency_pattern: str = "(?!)"  # output that matches this calls for the next recipe
+    patterns_to_remove: tuple[
+        str, ...
+    ] = ()  # files that match these are removed before the command, unless they are hidden
+
+
+def build_suite_program_command(*arguments: str) -> str:
+    return f'python3 -I "$FAIRTRIAL_TESTS/{SUITE_PROGRAM_PATH}" {shlex.join(arguments)}'
+
+
+def prefix_with_cd(folder: str, command: str) -> str:
+    return f"cd {shlex.quote(f'./{folder}')} && {command}" if folder else command
+
+
+def make_relative_path(path: str, folder: str) -> str:
+    return "." if path == folder else "./" + os.path.relpath(f"/{path}", f"/{folder}")
+
+
+def count_shared_folders(path: str, others: Iterable[str]) -> int:
+    """How many folders it shares with the nearest of them."""
+    own = set(parent_paths(path))
+    return max((len(own.intersection(parent_paths(other))) for other in others), default=0)
+
+
+def choose_test_files(change: CommitChange, files: Sequence[str], most_files: int, most_bytes: int) -> list[str]:
+    """The touched test files, and their nearest neighbours while there is room. Sizes decide, so no clock does."""
+    chosen = [path for path in files if path in change.changed_tests]
+    data = [path for path in change.changed_tests if path not in chosen]
+    subjects = {_get_subject_name(path) for path in (*change.changed_source, *data)}
+    rest = [path for path in files if path not in chosen]
+    # A benchmark is slow and tells no fix from another, unless it tests the very code that changed.
+    plain = [path for path in rest if _get_subject_name(path) in subjects or not _BENCHMARK_PATH.search(path)]
+    rest = plain if chosen or plain else rest
+    rest.sort(
+        key=lambda path: (
+            _get_subject_name(path) not in subjects,
+            -count_shared_folders(path, change.changed_tests),
+            path,
+        )
+    )
+    # A fixture or a snapshot is a touched test, of the file that names it.
+    for path in rest[:200] if data else ():
+        named = any(
+            get_file_name(d).startswith(get_file_name(path)) or get_file_name(d) in change.read_text(path) for d in data
+        )
+        if named and len(chosen) < most_files:
+            chosen.append(path)
+    room = most_bytes - sum(map(change.get_file_size, chosen))
+    for path in rest[:200]:
+        if not chosen or (path not in chosen and len(chosen) < most_files and change.get_file_size(path) <= room):
+            chosen.append(path)
+            room -= change.get_file_size(path)
+    return sorted(chosen)
+
+
+def choose_support_files(change: CommitChange, chosen: Sequence[str], files: Sequence[str]) -> set[str]:
+    """Fixtures, snapshots and helpers: all that changed, and of the others the nearest."""
+    runnable = set(files) - set(chosen)
+    others = [
+        path for path in filter_paths_under(change.path, change.after) if is_test_path(path) and path not in runnable
+    ]
+    found, room = {*chosen, *change.changed_tests}, _MAX_SUPPORT_BYTES
+    near = {get_folder(path) + "/" for path in chosen}
+    for path in sorted(others, key=lambda path: (-count_shared_folders(path, near), change.get_file_size(path), path)):
+        if (room := room - max(change.get_file_size(path), 10_000)) < 0:
+            break
+        found.add(path)
+    return found
+
+
+def describe_suite_scope(chosen: int, whole: int, what: str) -> str:
+    if chosen >= whole:
+        return f"The suite runs all of the project's {what}."
+    return f"The suite runs {chosen} of the project's {whole} {what}: those that the commit touched, and neighbours."
+
+
+def _get_subject_name(path: str) -> str:
+    return re.sub(r"^test_|_test$", "", get_file_name(path).partition(".")[0]).lower()

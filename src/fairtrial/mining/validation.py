@@ -1,0 +1,177 @@
+"""Makes one commit into a task: runs its tests before and after the fix, sorts them, and calibrates the result."""
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from itertools import islice
+
+from fairtrial.authoring.instructions import generate_partial_fixes
+from fairtrial.config.schema import TaskFile
+from fairtrial.config.sources import InputReader
+from fairtrial.config.tasks import load_task
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import output_tail
+from fairtrial.grading.calibration import calibrate_with_cache
+from fairtrial.grading.calibration_cache import save_cached_calibration
+from fairtrial.grading.grader import Grader, SuiteRun
+from fairtrial.grading.results__1_results import PASSED
+from fairtrial.host.host import Host
+from fairtrial.mining.changes__1_definitions import split_top_level_definitions
+from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
+from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
+from fairtrial.mining.state import make_task_name
+from fairtrial.mining.task_folder__1_writing import TaskDraft
+from fairtrial.model.experiment import Task
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+
+_MAX_PARTIAL_FIXES_TRIED = 3
+_MAX_CALIBRATIONS = 3
+
+
+class MissingDependencyError(CommitRejectedError):
+    """Another recipe may supply what the tests could not find."""
+
+
+class _RecordingGrader(Grader):
+    """Keeps what calibration saw, so that a test that flickers can be left out."""
+
+    def __init__(self, task: Task, blobs: BlobStore, host: Host) -> None:
+        super().__init__(task, blobs, host)
+        self.recorded_runs: list[tuple[trees.Tree, StatusByTest]] = []
+
+    def run(self, delivered: trees.Tree, packages: trees.Tree | None = None) -> SuiteRun:
+        run = super().run(delivered, packages)
+        self.recorded_runs.append((delivered, run.results.tests))
+        return run
+
+    def get_runs_of(self, tree: trees.Tree | None) -> list[StatusByTest]:
+        return [tests for delivered, tests in self.recorded_runs if delivered == tree]
+
+
+class DraftValidator:
+    def __init__(self, draft: TaskDraft, bench_for: Callable[[Task], Host], pool: Executor) -> None:
+        self._draft, self._pool, self._blobs = draft, pool, draft.change.blobs
+        self.task = self._load_task()
+        self._host = bench_for(self.task)
+
+    def validate(self) -> None:
+        """Leaves the draft as a task that has passed calibration, or raises Rejected or SetupFailed."""
+        grader = Grader(self.task, self._blobs, self._host)
+        self._host.prepare_environment(self.task)
+        solved = grader.reference_tree("careful")
+        fixed = self._run_suite(grader, solved)
+        if fixed.process.timed_out:
+            raise CommitRejectedError("its tests time out. Raise suite.timeout with --task-defaults")
+        if PASSED not in fixed.results.tests.values():
+            raise SuiteUnrunnableError("none of its tests passes, even with the fix", _get_output_tail(fixed))
+        # Without the fix a test may never end, and that should not cost the whole time limit.
+        hurried = self._make_grader(timeout=min(grader.suite.timeout, 60 + 10 * fixed.process.seconds))
+        unfixed = self._run_suite(hurried, grader.repo)
+        if unfixed.process.timed_out:
+            raise CommitRejectedError("its tests hang without the fix")
+        old = (
+            self._find_unchanged_passing_tests(hurried)
+            if fixed.results.tests.keys() - unfixed.results.tests.keys()
+            else set()
+        )
+        layers = assign_tests_to_layers([fixed.results.tests], [unfixed.results.tests], old, ())
+        if not layers.primary:
+            lacking = re.search(
+                self._draft.recipe.missing_dependency_pattern,
+                (fixed.process.stdout + fixed.process.stderr).decode("latin-1"),
+            )
+            raise (MissingDependencyError if lacking else CommitRejectedError)("no test goes from failing to passing")
+        self._calibrate(
+            [fixed.results.tests], [unfixed.results.tests], old, self._find_naive_reference(hurried, solved, layers)
+        )
+
+    def _calibrate(
+        self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: trees.Tree | None
+    ) -> None:
+        unsteady: set[str] = set()
+        for _ in range(_MAX_CALIBRATIONS):
+            layers = assign_tests_to_layers(fixed, unfixed, old, unsteady)
+            if not layers.primary:
+                raise CommitRejectedError("the only tests that it fixes are flaky")
+            self._draft.write_task_toml(layers)
+            self._draft.write_reference("naive", naive)
+            grader = _RecordingGrader(self._load_task(), self._blobs, self._host)
+            calibration, proof, _ = calibrate_with_cache(grader, self._pool)
+            problems = [problem.removeprefix(f"{grader.task.name}: ") for problem in calibration.problems]
+            # The tests that are already left out were not reported to calibration.
+            kept = layers.primary | layers.base
+            fixed, unfixed = (
+                fixed + grader.get_runs_of(grader.reference_tree("careful")),
+                unfixed + grader.get_runs_of(grader.repo),
+            )
+            unsteady |= find_flaky_tests(grader.get_runs_of(grader.reference_tree("naive"))) & kept if naive else set()
+            if assign_tests_to_layers(fixed, unfixed, old, unsteady) != layers:
+                problems = problems or ["its tests keep changing between runs"]
+            elif proof:
+                return save_cached_calibration(grader, proof)
+            elif naive and all(problem.startswith("the naive") for problem in problems):
+                naive = None
+            else:
+                break
+        first, _, output = problems[0].partition("\n")
+        raise CommitRejectedError(f"it failed calibration: {first}", output)
+
+    def _find_unchanged_passing_tests(self, grader: Grader) -> set[str]:
+        """The tests that pass as the parent has them, and that the commit did not rewrite."""
+        change, draft = self._draft.change, self._draft
+        gone = [path for path in draft.hidden_tests if path not in change.before]
+        # pytest would stop at a missing file, whereas an empty one is not valid Go.
+        empty = trees.TreeEntry("file", self._blobs.put(b""))
+        changes = {path: change.before[path] for path in draft.hidden_tests if path in change.before}
+        tests = trees.apply_changes(
+            grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone}
+        )
+        run = self._run_suite(
+            self._make_grader(tests=trees.store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
+        )
+        rewritten = set()
+        for path in change.changed_tests:
+            before, after = (
+                split_top_level_definitions(change.read_text(path, old=True)),
+                split_top_level_definitions(change.read_text(path)),
+            )
+            rewritten |= {name for name in before if before[name] != after.get(name)}
+        passed = (test for test, status in run.results.tests.items() if status == PASSED)
+        return {test for test in passed if test.partition("::")[2].partition("[")[0] not in rewritten}
+
+    def _find_naive_reference(self, grader: Grader, solved: trees.Tree, layers: MinedLayers) -> trees.Tree | None:
+        for candidate in islice(
+            generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES_TRIED if layers.base else 0
+        ):
+            run = self._run_suite(grader, candidate)
+            if (
+                _passes_all(run, [*layers.base])
+                and not _passes_all(run, [*layers.primary])
+                and not run.process.timed_out
+            ):
+                return candidate
+        return None
+
+    def _make_grader(self, **suite: object) -> Grader:
+        assert self.task.suite
+        return Grader(self.task.replace(suite=self.task.suite.replace(**suite)), self._blobs, self._host)
+
+    def _run_suite(self, grader: Grader, tree: trees.Tree) -> SuiteRun:
+        return self._pool.submit(grader.run, tree).result()
+
+    def _load_task(self) -> Task:
+        folder = self._draft.folder
+        try:
+            task = load_task(folder, TaskFile(), InputReader(folder.parent, self._blobs))
+            return task.replace(name=make_task_name(self._draft.commit))
+        except BadInput as error:
+            raise SuiteUnrunnableError("its task does not load", str(error)) from None
+
+
+def _passes_all(run: SuiteRun, tests: Sequence[str]) -> bool:
+    return all(run.results.tests.get(test) == PASSED for test in tests)
+
+
+def _get_output_tail(run: SuiteRun) -> str:
+    return output_tail(run.process.stdout, run.process.stderr, lines=12)

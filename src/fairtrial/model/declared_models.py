@@ -1,0 +1,55 @@
+"""What a phase's `model` promises about the model that does its work."""
+
+import re
+from collections.abc import Sequence
+
+from fairtrial.core.usage import ModelNames
+from fairtrial.gateway.model_names import is_family_name, is_requested_model
+from fairtrial.model.experiment import Phase
+
+# Words that Claude Code and Gemini CLI turn into a model's name, beside the families such as "sonnet".
+_SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)(\[1m\])?")
+
+
+def is_short_name(model: str) -> bool:
+    """Return whether `model` is a word that an agent expands to a model's full name, such as "sonnet"."""
+    return is_family_name(model) or _SHORT_NAMES.fullmatch(model) is not None
+
+
+def routes_between_models(phase: Phase) -> bool:
+    """Return whether the agent picks a model for each prompt, as Gemini CLI does unless it is given one."""
+    default = "auto" if "gemini" in (phase.agent, *phase.args[:1]) else ""
+    return re.fullmatch(r"auto(-.*)?|opusplan", phase.model or default) is not None
+
+
+def requires_declared_model(phase: Phase) -> bool:
+    """Return whether requests must name the phase's model. An agent resolves a word such as "best" as it likes."""
+    if phase.model is None or routes_between_models(phase):
+        return False
+    return phase.agent is None or is_family_name(phase.model) or any(map(str.isdigit, phase.model.removesuffix("[1m]")))
+
+
+def find_declared_model(phase: Phase, models: Sequence[ModelNames]) -> ModelNames | None:
+    """Return the first of `models` that was requested under a name that the phase's `model` allows."""
+    if not requires_declared_model(phase):
+        return models[0] if models else None
+    # A request that the gateway could not read names no model.
+    return next(
+        (each for each in models if not each.requested or is_requested_model(phase.model or "", each.requested)), None
+    )
+
+
+def declare_different_models(one: Phase, other: Phase) -> bool:
+    """Return whether the two phases' `model` keys claim different models, and not two spellings of one."""
+    if one.model is None or other.model is None:
+        return one.model != other.model and one.agent is not None and one.agent == other.agent
+    if one.replace(model=other.model) == other and _strip_model_options(one.model) != _strip_model_options(other.model):
+        return True  # nothing else could explain the two spellings
+    if one.agent == other.agent and is_family_name(one.model) != is_family_name(other.model):
+        return True
+    return not (is_requested_model(one.model, other.model) or is_requested_model(other.model, one.model))
+
+
+def _strip_model_options(model: str) -> str:
+    """Drop what asks for one model in another way, such as "[1m]" or ":thinking"."""
+    return re.split(r"[\[:]", model)[0]

@@ -1,0 +1,56 @@
+"""Every planned trial, in launch order. The seed alone fixes the order."""
+
+from typing import NamedTuple
+
+from fairtrial.config.names import slugify
+from fairtrial.core.hashing import derive_seed, shuffle_by_seed
+from fairtrial.model.experiment import Experiment
+
+
+class PlannedTrial(NamedTuple):
+    id: str
+    task: str
+    arm: str
+    repeat: int
+    block: int
+    seed: int
+
+
+def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
+    design = experiment.design
+    tasks = shuffle_by_seed((task.name for task in experiment.tasks), design.seed, "tasks")
+    arms = shuffle_by_seed((arm.name for arm in experiment.arms), design.seed, "arms")
+    repeats = range(1, design.repeats + 1)
+    if design.scope == "these-tasks":
+        blocks = [(task, repeat) for repeat in repeats for task in shuffle_by_seed(tasks, design.seed, repeat)]
+    else:
+        blocks = [(task, repeat) for task in tasks for repeat in repeats]
+    rank = {task: index for index, task in enumerate(tasks)}
+    slots = []
+    for block, (task, repeat) in enumerate(blocks):
+        # Arms take turns at each position, within a task and within a round, so none always warms a cache.
+        turn = (rank[task] + repeat) % len(arms)
+        for arm in arms[turn:] + arms[:turn]:
+            name = f"{slugify(task)}.{repeat}.{slugify(arm)}"
+            slots.append(PlannedTrial(name, task, arm, repeat, block, derive_seed(design.seed, name)))
+    return slots
+
+
+def plan_rehearsal(experiment: Experiment) -> list[PlannedTrial]:
+    task = experiment.tasks[0].name
+    names = {arm.name: f"rehearsal.{slugify(arm.name)}" for arm in experiment.arms}
+    return [
+        PlannedTrial(name, task, arm, 0, -1, derive_seed(experiment.design.seed, name)) for arm, name in names.items()
+    ]
+
+
+def plan_pilot(experiment: Experiment) -> list[PlannedTrial]:
+    """A few trials of the control on each task. With many tasks, fewer of each."""
+    arm, slots = experiment.design.control, list[PlannedTrial]()
+    for repeat in range(1, 1 + (4 if len(experiment.tasks) <= 5 else 2)):
+        for task in experiment.tasks:
+            name = f"pilot.{slugify(task.name)}.{repeat}.{slugify(arm)}"
+            slots.append(
+                PlannedTrial(name, task.name, arm, repeat, len(slots), derive_seed(experiment.design.seed, name))
+            )
+    return slots

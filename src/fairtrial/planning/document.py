@@ -1,0 +1,105 @@
+"""A plan, for people to read."""
+
+from collections.abc import Iterator
+
+from fairtrial.analysis.phrases import format_effect, format_effect_size, format_margin, format_unit
+from fairtrial.core.text import format_count, join_names
+from fairtrial.core.units import format_duration
+from fairtrial.planning.plan import CostEstimate, Plan
+from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+
+_MAX_CELL_LENGTH = 40
+_MAX_SETTINGS_LISTED = 60
+
+
+def build_plan_document(plan: Plan) -> Iterator[Element]:
+    experiment = plan.experiment
+    yield Heading(f"Plan: {experiment.name}", level=1)
+    yield from (Paragraph(f"Warning ({finding.code}): {finding.message}", strong=True) for finding in plan.findings)
+    yield from build_section("What differs between the arms", *_describe_arm_differences(plan))
+    yield from build_section(
+        "Instruction files that each arm is expected to load", Bullets(list(_list_instruction_files(plan)))
+    )
+    yield from build_section("What the design can find", *_describe_power(plan))
+    yield from build_section("Ways to spend the budget", *_describe_budget_options(plan))
+    yield from build_section("What to change", Bullets(plan.advice))
+    yield from build_section("Assumptions", Bullets(plan.assumptions))
+
+
+def _describe_arm_differences(plan: Plan) -> Iterator[Element]:
+    names = [arm.name for arm in plan.experiment.arms]
+    yield Paragraph(f"The control is {plan.experiment.design.control}." + " Nothing differs." * (not plan.differences))
+    rows = [(key, *(by[arm] or "(none)" for arm in names)) for key, by in plan.differences.items()]
+    # A grid would cut a long value short, perhaps before the part that differs.
+    long = [row for row in rows if max(map(len, row)) > _MAX_CELL_LENGTH]
+    if short := [row for row in rows if max(map(len, row)) <= _MAX_CELL_LENGTH]:
+        yield TextTable(("setting", *names), short)
+    if long:
+        yield Bullets([line for key, *_ in long for line in _list_arms_by_value(key, plan.differences[key])])
+    yield Paragraph(
+        f"The same in every arm, and so not tested: {join_names(list(plan.same), _MAX_SETTINGS_LISTED) or 'nothing'}."
+    )
+
+
+def _list_arms_by_value(key: str, by_arm: dict[str, str]) -> Iterator[str]:
+    """One line for each value, naming the arms that have it. Arms that lack the setting are left out."""
+    for value in dict.fromkeys(filter(None, by_arm.values())):
+        arms = [arm for arm, other in by_arm.items() if other == value]
+        yield f"{key} of {join_names(arms, len(arms))}: {value}"
+
+
+def _list_instruction_files(plan: Plan) -> Iterator[str]:
+    if all(files is None for files in plan.instruction_files.values()):
+        return
+    every = len(plan.experiment.tasks)
+    for arm, files in plan.instruction_files.items():
+        paths = [path if len(on) == every else f"{path} (on {join_names(on)})" for path, on in (files or {}).items()]
+        yield f"{arm}: {'unknown, as it runs a command' if files is None else join_names(paths, 20) or 'none'}"
+
+
+def _describe_power(plan: Plan) -> Iterator[Element]:
+    experiment = plan.experiment
+    design, metric = experiment.design, experiment.decision.metric
+    scale, (trials, time, cost) = plan.scales[metric], _format_cost_estimate(plan.cap)
+    yield Paragraph(
+        f"{format_count(len(experiment.arms), 'arm')} × {format_count(len(experiment.tasks), 'task')} × "
+        f"{format_count(design.repeats, 'repeat')}: at most {trials} trials (time {time}, cost {cost}). "
+        f"Scope: {design.scope}. Stopping: {design.stopping}. "
+        f"Margin: {format_margin(experiment.decision.margin, scale)}."
+    )
+    if plan.detectable_effect is None:
+        yield Paragraph(f"No gain on {metric} is large enough to be found four times in five.", strong=True)
+    else:
+        gain = format_effect_size(plan.detectable_effect, scale)
+        yield Paragraph(f"The smallest gain on {metric} that it finds four times in five is {gain}.", strong=True)
+    rows = [
+        (
+            format_effect(row.effect, scale) + format_unit(scale),
+            *(f"{share:.0%}" for share in (row.better, row.equivalent, row.worse, row.inconclusive)),
+            *_format_cost_estimate(row.expected),
+        )
+        for row in plan.power
+    ]
+    yield TextTable(
+        ("true effect", "better", "equivalent", "worse", "inconclusive", "mean trials", "time", "cost"), rows
+    )
+
+
+def _format_cost_estimate(bill: CostEstimate) -> tuple[str, str, str]:
+    time = "unknown" if bill.hours is None else format_duration(bill.hours * 3600)
+    return f"{bill.trials:,}", time, "unknown" if bill.usd is None else f"${bill.usd:,.2f}"
+
+
+def _describe_budget_options(plan: Plan) -> Iterator[Element]:
+    rows = []
+    for option in plan.budget or ():
+        scale, effect, margin = plan.scales[option.metric], option.detectable_effect, option.equivalence_margin
+        rows.append(
+            (
+                option.change,
+                f"{option.arms} × {option.tasks} × {option.repeats}",
+                "none" if effect is None else format_effect_size(effect, scale),
+                "none" if margin is None else format_margin(margin, scale),
+            )
+        )
+    yield TextTable(("choice", "arms × tasks × repeats", "smallest gain found", "narrowest equivalence"), rows)

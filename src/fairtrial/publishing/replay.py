@@ -1,0 +1,194 @@
+"""Grades each delivered tree again. Nothing of the record runs but its suites, and those in a sandbox."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.globs import matching_paths
+from fairtrial.core.text import format_count, join_names, shorten_to_line
+from fairtrial.grading.grader import Grader
+from fairtrial.grading.scoring__1_health import check_reference_passes
+from fairtrial.grading.scoring__2_delivered import (
+    UNSTEADY_GRADE_FLAG,
+    GradeWithFiles,
+    grade_stored_changes,
+    grade_with_retries,
+    is_same_grade,
+)
+from fairtrial.host.host import Host
+from fairtrial.model.experiment import Task
+from fairtrial.model.outcome__2_outcome import Grade
+from fairtrial.publishing.attempt_checks import grade_differences
+from fairtrial.publishing.file_checks import RecordFiles
+from fairtrial.publishing.verification import Verification, describe_differences
+from fairtrial.record.contents import blob_path, replayable_attempts, trees_needed_for_replay
+from fairtrial.record.history import History
+from fairtrial.record.plausibility import cpu_limit
+from fairtrial.sandbox.base import NotBuiltError
+from fairtrial.sandbox.registry import check_sandbox_name, list_candidate_kinds
+from fairtrial.trees import tree as trees
+from fairtrial.trees.checkout__2_stock import TreeCache
+from fairtrial.workflows.project import Project
+
+_MAX_SUITE_SECONDS = 3600.0
+_GLOB_SECONDS = 60.0
+
+
+class _ReplayJob(NamedTuple):
+    task: Task
+    start: str
+    delivered: str
+    grade: Grade
+    packages: str | None
+
+
+def host_for_replay(project: Project, sandbox: str, history: History, files: RecordFiles, may_build: bool) -> Host:
+    """The default prefers the sandbox that the trials ran in, but the record's word never turns isolation off."""
+    check_sandbox_name(sandbox, "--sandbox")
+    try:
+        host = _host_with_original_sandbox(project, history) if sandbox == "auto" else None
+        host = host or project.create_host(sandbox, (), history.registration.experiment.tasks)
+    except BadInput as error:
+        why = str(error).partition("\nTo go on without isolation")[0]
+        raise BadInput(f"{why}\nA replay runs the record's code. Only if you trust it, add: --sandbox none") from None
+    host.tree_cache, host.may_build = TreeCache(project.scratch / "replayed", files), may_build
+    return host
+
+
+def _host_with_original_sandbox(project: Project, history: History) -> Host | None:
+    for name, _ in Counter(attempt.sandbox for *_, attempt in replayable_attempts(history)).most_common():
+        if name in (kind.name for kind in list_candidate_kinds("auto")):
+            with suppress(BadInput):
+                return project.create_host(name, (), history.registration.experiment.tasks)
+            project.progress.say(f"The trials ran in {name}, which cannot be used here. Trying another sandbox.")
+    return None
+
+
+def replay_trials(history: History, files: RecordFiles, host: Host, project: Project, audit: Verification) -> None:
+    registration, wanted, lacking = history.registration, {}, []
+
+    @cache
+    def whole(name: str) -> bool:
+        return name in files and all(blob in files for blob in trees.referenced_blobs(name, files))
+
+    for task_name, arm, attempt in replayable_attempts(history):
+        assert attempt.outcome and attempt.outcome.grade
+        delivered, start = attempt.outcome.delivered or "", registration.starts[task_name][arm]
+        with audit.catch_errors(f"The replay of {attempt.trial}"):
+            packages = attempt.outcome.packages
+            if all(
+                map(
+                    whole,
+                    [delivered, *filter(None, [packages]), *trees_needed_for_replay(registration, task_name, arm)],
+                )
+            ):
+                task = _check_safe_to_replay(registration.experiment.task(task_name), start, delivered, packages, files)
+                wanted[attempt.trial] = _ReplayJob(task, start, delivered, attempt.outcome.grade, packages)
+            else:
+                lacking.append(attempt.trial)
+    if lacking:
+        why = f"withheld ({join_names(audit.withheld)}) or missing" if audit.withheld else "missing or changed"
+        audit.add_problem(
+            f"Cannot replay {format_count(len(lacking), 'trial')} ({join_names(lacking)}): files needed are {why}."
+        )
+
+    _prepare_environments({task.name: task for task, *_ in wanted.values()}.values(), host)
+    _grade_all(wanted, history, files, host, project, audit)
+
+
+def _grade_all(
+    wanted: dict[str, _ReplayJob],
+    history: History,
+    files: RecordFiles,
+    host: Host,
+    project: Project,
+    audit: Verification,
+) -> None:
+    registration = history.registration
+    unwell: dict[str, FaultError] = {}  # by task
+
+    def once(trial: str) -> GradeWithFiles:
+        task, start, delivered, stored, packages = wanted[trial]
+        grader, key = Grader(task, files, host), registration.calibrations[task.name].key
+        found = grade_stored_changes(grader, key, trees.load_tree(start, files), delivered, packages)
+        if not is_same_grade(stored, found.grade):  # the record is blamed only by a grader that works
+            check_reference_passes(grader, key)
+        return found
+
+    def grade(trial: str) -> Grade | None:
+        task = wanted[trial].task.name
+        if host.should_stop() or task in unwell:
+            return None
+        with audit.catch_errors(f"The replay of {trial}"):
+            try:
+                return grade_with_retries(lambda: once(trial)).grade
+            except FaultError as error:
+                if error.fault.kind not in (FaultKind.GRADER, FaultKind.DAMAGED_CACHE):
+                    raise
+                unwell[task] = error
+        return None
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        for done, (trial, found) in enumerate(zip(wanted, pool.map(grade, wanted), strict=True), 1):
+            project.progress.count("trials", done, len(wanted))
+            if found:
+                _compare_grades(trial, wanted[trial].grade, found, history, audit)
+    if host.should_stop():
+        raise FaultError(FaultKind.INTERRUPTED)
+    for name, error in sorted(unwell.items()):
+        if not audit.problems:  # this says nothing against the record, so the replay is merely unfinished
+            raise FaultError(error.fault.kind, shorten_to_line(error.fault.detail, 600))
+        audit.add_problem(f"Cannot replay the trials of {name}: {error.fault.detail}")
+
+
+def _prepare_environments(tasks: Iterable[Task], host: Host) -> None:
+    for task in tasks:
+        try:
+            host.prepare_environment(task.with_grading_image())
+        except NotBuiltError as error:
+            raise BadInput(
+                f"{error} Building runs the record's own commands with your network. If you trust it, add: --build"
+            ) from None
+
+
+def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, audit: Verification) -> None:
+    decision = history.registration.experiment.decision
+    audit.checked["trials replayed"] += 1
+    if UNSTEADY_GRADE_FLAG in found.flags:
+        audit.add_note(
+            f"The replay gave {trial} two different grades. The one from the run that finished was compared."
+        )
+    for difference in grade_differences(stored, found, metrics=False):
+        audit.add_problem(f"The score of {trial} is not what a replay gives: {difference}.")
+    # A suite's other numbers, such as a latency, need not repeat. One that decides the verdict must.
+    for name in stored.metrics.keys() | found.metrics.keys():
+        for difference in describe_differences({name: stored.metrics.get(name)}, {name: found.metrics.get(name)}):
+            if name == decision.metric or name in decision.guards:
+                audit.add_problem(f"A deciding metric of {trial} is not what a replay gives: {difference}.")
+            else:
+                audit.add_note(f"The suite's metric {name}, which decides nothing, came out differently in the replay.")
+
+
+def _check_safe_to_replay(task: Task, start: str, delivered: str, packages: str | None, files: RecordFiles) -> Task:
+    if task.suite is None:
+        raise CheckFailed("its task has no suite.")
+    # A sandbox's arguments are separated by NULs.
+    if "\0" in "".join([*task.env, *task.env.values(), *(task.suite.command or "")]):
+        raise CheckFailed("its suite's command or variables hold a NUL.")
+    tree = trees.apply_changes(trees.load_tree(start, files), trees.load_changes(delivered, files))
+    others = [trees.load_tree(name, files) for name in (task.repo, task.suite.tests, packages) if name]
+    correct = [reference.changes for reference in task.references if reference.kind == "correct"]
+    for each in (tree, *others, *(trees.load_tree(changes, files) for changes in correct[:1])):
+        size = sum(files.sizes.get(blob_path(entry.blob), 0) for entry in each.values())
+        if len(each) > limits.TREE_FILES + limits.DELIVERED_FILES or size > limits.INPUT_BYTES + limits.DELIVERED_BYTES:
+            raise CheckFailed("a tree is larger than any that fairtrial keeps.")
+    with cpu_limit(_GLOB_SECONDS, "Matching suite.protect"):  # here, since a thread cannot be interrupted
+        matching_paths(task.suite.protect, {*tree, *others[0], *(others[-1] if packages else ())})
+    return task.replace(suite=task.suite.replace(timeout=min(task.suite.timeout, _MAX_SUITE_SECONDS)))

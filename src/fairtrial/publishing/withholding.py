@@ -1,0 +1,104 @@
+"""What each kind of withholding covers, and the list of it that an export carries."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from fairtrial.core import limits
+from fairtrial.core.errors import CheckFailed
+from fairtrial.core.files import read_untrusted_file
+from fairtrial.model.experiment import Experiment
+from fairtrial.record.contents import all_change_sets, blob_path, evidence_files, frozen_trees
+from fairtrial.record.history import History
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import load_changes
+
+WITHHELD_FILE = "withheld.json"
+WITHHOLDING_KINDS = ("suites", "references", "source", "transcripts")
+SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")
+_TRANSCRIPT_NAME = re.compile(r"\d+-.*\.(prompt\.txt|stdout\.txt|stderr\.txt|trajectory\.json)")
+
+
+class WithheldList(NamedTuple):
+    kinds: tuple[str, ...] = ()
+    paths: frozenset[str] = frozenset()
+
+    def encode(self) -> bytes:
+        return (json.dumps({"kinds": self.kinds, "paths": sorted(self.paths)}, indent=1) + "\n").encode()
+
+
+class ContentPrivacy(NamedTuple):
+    private: set[str]  # blobs
+    public: set[str]  # frozen inputs that stay, even if something private has the same content
+    evidence: set[str]  # paths that go whatever they hold
+
+    def withheld_paths(self) -> set[str]:
+        return {blob_path(blob) for blob in self.private - self.public} | self.evidence
+
+
+def read_withheld(folder: Path) -> WithheldList:
+    if not (folder / WITHHELD_FILE).exists():
+        return WithheldList()
+    try:
+        found = json.loads(read_untrusted_file(folder / WITHHELD_FILE, 256 * limits.MB) or b"")
+        if set(found["kinds"]) <= set(WITHHOLDING_KINDS) and all(isinstance(path, str) for path in found["paths"]):
+            return WithheldList(tuple(found["kinds"]), frozenset(found["paths"]))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    raise CheckFailed(f"{WITHHELD_FILE} is not a list of what was withheld.")
+
+
+def classify_content(history: History, blobs: BlobStore, kinds: Collection[str]) -> ContentPrivacy:
+    """Lists of files are never private: they are what keeps the hash of each withheld file."""
+
+    def content(trees: Iterable[str]) -> set[str]:
+        return {e.blob for tree in trees for e in load_changes(tree, blobs).values() if e and e.blob}
+
+    private: set[str] = set()
+    public = all_change_sets(history)
+    for _, registration in history.registrations:
+        experiment = registration.experiment
+        folders = tuple(f"{task.folder}/references/" for task in experiment.tasks)
+        given = {name: blob for name, blob in experiment.inputs.items() if name.startswith(folders)}
+        patches = {blob for name, blob in given.items() if not name.endswith("/")}
+        references = {*given.values(), *(r.changes for task in experiment.tasks for r in task.references)} - patches
+        references |= {r.solution.folder for task in experiment.tasks for r in task.references if r.solution}
+        suites = {task.suite.tests for task in experiment.tasks if task.suite and task.suite.tests}
+        repos = {task.repo for task in experiment.tasks}
+        starts = {tree for by_arm in registration.starts.values() for tree in by_arm.values()}
+        treatments = {experiment.tools, *(t for arm in experiment.arms for t in (*arm.files, *arm.skills.values()))}
+        contexts, graders = _harbor_image_contexts(experiment)
+        repos |= contexts
+        public |= {e.blob for tree in contexts if (e := load_changes(tree, blobs).get("Dockerfile"))}
+        others = frozen_trees(registration) - references - suites - repos - starts - graders
+        public |= frozen_trees(registration) | (set(experiment.file_hashes()) - patches)
+        public |= content(filter(None, others | treatments))
+        (private if "suites" in kinds else public).update(content(suites))
+        (private if "source" in kinds else public).update(content(repos))
+        # A reference is an edited copy of the source. One that is kept must not keep a withheld suite's files.
+        if "references" in kinds or "source" in kinds:
+            private |= content(references) | patches
+    if "source" in kinds:
+        private |= content(all_change_sets(history))
+    return ContentPrivacy(
+        private, public, {path for path in evidence_files(history) if _is_evidence_withheld(kinds, path.split("/")[-1])}
+    )
+
+
+def _harbor_image_contexts(experiment: Experiment) -> tuple[set[str], set[str]]:
+    """The contexts that hold Harbor tasks' source, and those that only join such a context to a suite."""
+    tasks = [task for task in experiment.tasks if task.harbor]
+    contexts = {experiment.inputs.get(f"{task.folder}/environment/") for task in tasks}
+    contexts |= {image.context for task in tasks if (image := task.environment.image)}
+    graders = {image.context for task in tasks if (image := task.with_grading_image().environment.image)}
+    return set(filter(None, contexts)), set(filter(None, graders - contexts))
+
+
+def _is_evidence_withheld(kinds: Collection[str], name: str) -> bool:
+    if SUITE_OUTPUT_NAME.match(name):
+        return "suites" in kinds
+    if _TRANSCRIPT_NAME.fullmatch(name) or name.startswith("judge."):
+        return "transcripts" in kinds or "source" in kinds
+    return "source" in kinds and name == "delivered.diff"

@@ -1,0 +1,146 @@
+"""Holds a run to its budget: a block starts only if its likely cost fits, and a runaway is cut off."""
+
+import json
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from fairtrial.core.errors import BadInput
+from fairtrial.core.metrics import TOKEN_METRICS
+from fairtrial.core.text import join_names
+from fairtrial.gateway.model_names import resolve_seat_alias
+from fairtrial.model.declared_models import is_short_name
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.prices import PriceList
+from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
+from fairtrial.record.history import History, SpentRequest
+from fairtrial.record.history__1_spend import total_spend
+
+_MAX_ANSWERS_WITHOUT_USAGE = 3  # a seat whose first answers all lack usage will not begin to report it
+
+
+def require_model_prices(experiment: Experiment, prices: PriceList, why: str = "There is a budget") -> None:
+    phases = [phase for arm in experiment.arms_and_judge for phase in arm.phases if phase.seats]
+    if not phases:
+        raise BadInput(f"{why}, but no arm has a model, so no cost is known. Give the arms a seat, or remove it.")
+    unpriced = set()
+    for phase in phases:
+        # What an agent makes of a short name, or of none, shows at its seat check.
+        if phase.agent and (phase.model is None or is_short_name(phase.model)):
+            continue
+        if phase.model is None:
+            raise BadInput(f"{why}, but an arm names no model, so no price is known. Give it a model.")
+        if prices.find_tiers(phase.model) is None:
+            sent = {resolve_seat_alias(phase.model, experiment.seats[seat].models) for seat in phase.seats}
+            unpriced |= {name for name in sent if prices.find_tiers(name) is None}
+    if unpriced:
+        raise BadInput(f"{why}, but {_describe_missing_prices(sorted(unpriced))}")
+
+
+def _describe_missing_prices(models: Sequence[str]) -> str:
+    tables = "".join(
+        f"\n\n[prices.{json.dumps(model)}]\ninput = ?\noutput = ?\ncache_read = ?\ncache_write = ?" for model in models
+    )
+    return (
+        f"no price is known for {join_names(models)}. Add these lines to experiment.toml, with the provider's dollars for "
+        f"a million tokens in place of each ?, and run again. Leave out a cache price that it does not have.{tables}"
+    )
+
+
+class Budget:
+    def __init__(self, history: History, limit: float | None) -> None:
+        self._limit, self._prices = limit, history.price_list()
+        requests = history.all_requests()
+        self._spend = total_spend(requests, self._prices)
+        self._lock = threading.Lock()
+        self._costs: dict[str, list[float]] = defaultdict(list)  # of each arm's finished trials
+        self._promised: dict[str, float] = {}  # trial -> what it will probably still spend
+        experiment = history.registration.experiment
+        self._decision, self._judge_phase = experiment.decision, experiment.judge and experiment.judge.phase.name
+        self._unpriced: list[str] = []
+        self._without_usage: Counter[str] = Counter()  # by seat
+        self._with_usage = {spent.seat for spent in requests if spent.ok and spent.tokens}
+        for slot in (
+            (*plan_rehearsal(experiment), *plan_pilot(experiment), *plan_trials(experiment))
+            if limit is not None
+            else ()
+        ):
+            if attempt := next((a for a in reversed(history.counted_attempts(slot.id)) if a.is_graded), None):
+                self.release(slot, attempt.outcome)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._limit is not None and self._spent_usd() >= self._limit
+
+    def describe_unknown_costs(self) -> str | None:
+        """Say what the user must supply before costs that the run depends on can be known, if anything."""
+        if self._unpriced:
+            why = "the decision is on cost" if self._limit is None else "there is a budget"
+            return f"{why}, but {_describe_missing_prices(self._unpriced)}"
+        for seat, answers in list(self._without_usage.items()):
+            if answers >= _MAX_ANSWERS_WITHOUT_USAGE and seat not in self._with_usage:
+                return (
+                    f"the decision is on cost, but none of the {answers} answers on the seat {seat} had a token count. "
+                    "Use a provider that gives one, or take the cost out of [decision] and amend."
+                )
+        return None
+
+    def reason_to_stop(self) -> str | None:
+        """Why nothing more may be spent, if that is so."""
+        if missing := self.describe_unknown_costs():
+            return missing.partition(". ")[0]
+        if self.is_spent:
+            return f"the budget of ${self._limit:g} is spent (${self._spent_usd():.4g}). Raise limits.budget_usd or --budget"
+        return None
+
+    def charge(self, trial: str, phase: str, spent: SpentRequest) -> None:
+        with self._lock:
+            before = self._spent_usd()
+            self._spend.add(spent, self._prices)
+            if trial in self._promised:
+                self._promised[trial] = max(0.0, self._promised[trial] - (self._spent_usd() - before))
+            if spent.ok:
+                self._note_unknown_cost(spent, is_arms_cost=phase != self._judge_phase)
+
+    def _note_unknown_cost(self, spent: SpentRequest, is_arms_cost: bool) -> None:
+        if self._limit is not None or (is_arms_cost and self._decision.has_metric_ending_in("cost_usd")):
+            for model in (spent.model, *dict(spent.others)):
+                if self._prices.find_tiers(model) is None and model not in self._unpriced:
+                    self._unpriced.append(model)
+        if spent.tokens:
+            self._with_usage.add(spent.seat)
+        elif is_arms_cost and self._decision.has_metric_ending_in("cost_usd", *TOKEN_METRICS):
+            self._without_usage[spent.seat] += 1
+
+    def reserve_block(self, block: Sequence[PlannedTrial]) -> str | None:
+        """Promise a block its likely cost, or say why not. It may fit once running trials have ended."""
+        if self._limit is None:
+            return None
+        with self._lock:
+            likely = {slot.id: fmean(self._costs[slot.arm] or [0]) for slot in block}
+            left = self._limit - self._spent_usd() - sum(self._promised.values())
+            if self._promised and not all(self._costs[slot.arm] for slot in block):
+                return "the cost of a block is not known yet"
+            if sum(likely.values()) > left:
+                return self.reason_to_stop() or (
+                    f"the next block would cost about ${sum(likely.values()):.4g}, and ${max(left, 0):.4g} of the "
+                    f"budget of ${self._limit:g} is left. Raise limits.budget_usd or --budget"
+                )
+            self._promised |= likely
+        return None
+
+    def release(self, slot: PlannedTrial, outcome: TrialOutcome | None) -> None:
+        with self._lock:
+            self._promised.pop(slot.id, None)
+            if outcome and outcome.fault is None:
+                usages = [phase.usage for phase in outcome.phases] + [
+                    outcome.judgement.usage if outcome.judgement else {}
+                ]
+                used = [(model, t) for usage in usages for model, found in usage.items() for t in found]
+                costs = (self._prices.cost(model, tokens) for model, tokens in used)
+                self._costs[slot.arm].append(sum(cost.billed for cost in costs if cost))
+
+    def _spent_usd(self) -> float:
+        return self._spend.known + self._spend.estimated

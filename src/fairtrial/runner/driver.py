@@ -1,0 +1,179 @@
+"""Rehearses, then works through the schedule."""
+
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fairtrial.analysis.from_record import build_table
+from fairtrial.analysis.verdicts import current_verdicts
+from fairtrial.core.disk__1_disk import DiskMonitor
+from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.run_control import Progress, StopSignal
+from fairtrial.core.text import format_count
+from fairtrial.core.version import VERSION
+from fairtrial.host.host import Host
+from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
+from fairtrial.record import entries
+from fairtrial.record.folder__1_record import RecordWriter
+from fairtrial.runner.budget import Budget
+from fairtrial.runner.driver__1_rehearsal import _find_rehearsal_problems
+from fairtrial.runner.executor import Executor
+from fairtrial.runner.recorder import AttemptRecorder, close_abandoned_attempts
+from fairtrial.runner.retries import RetryingRunner
+from fairtrial.runner.scheduler import LaunchFilter, Scheduler
+from fairtrial.runner.scheduler__1_looks import LookTracker
+from fairtrial.runner.seats import SeatPool
+from fairtrial.runner.specs import TrialSpecBuilder
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What one run may choose, none of which can change a verdict."""
+
+    jobs: int | None = None
+    trials: int | None = None
+    budget: float | None = None
+    wait: bool = False
+    cluster: str | None = None
+    pilot: bool = False
+
+
+def finish_killed_run(record: RecordWriter) -> None:
+    """For a record that needs no more trials, though its driver did not live to say so."""
+    close_abandoned_attempts(record)
+    marks = (line.entry for line in reversed(record.history.events))
+    if isinstance(
+        next((mark for mark in marks if isinstance(mark, entries.RunEntry | entries.StopEntry)), None), entries.RunEntry
+    ):
+        record.append(entries.StopEntry(reason="", standings=current_verdicts(build_table(record.history))))
+
+
+class Driver:
+    def __init__(
+        self,
+        record: RecordWriter,
+        host: Host,
+        executor: Executor,
+        control: StopSignal,
+        progress: Progress,
+        options: RunOptions,
+        watch: DiskMonitor,
+    ) -> None:
+        self._record, self._host, self._control, self._progress = record, host, control, progress
+        self._history, self._executor, self._options = record.history, executor, options
+        self._experiment = experiment = record.history.registration.experiment
+        self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
+        self._budget = budget = Budget(record.history, self._budget_usd)
+        self._seats = SeatPool(experiment.seats, experiment.limits.backoff, control.halted)
+        # A cluster's trials do their work on other disks.
+        spoiled = (lambda: None) if executor.is_cluster else watch.current_fault
+        self._journal = AttemptRecorder(record, executor, budget, host.scratch, control.cancelled, spoiled, host.scrub)
+        attempts = RetryingRunner(
+            experiment, self._journal, TrialSpecBuilder(record), self._seats, budget, control, progress
+        )
+        self._queue = Scheduler(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
+
+    def run(self) -> None:
+        """Run until every trial is settled, or something stops it."""
+        close_abandoned_attempts(self._record)
+        with self._executor.open() as rebuilt, self._record.reserve_space(self._control.halt):
+            self._run(rebuilt)
+
+    def _run(self, rebuilt: tuple[str, ...]) -> None:
+        sandbox = self._host.sandbox
+        machine = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
+        machine |= {"system": platform.system(), "machine": platform.machine()}
+        run = entries.RunEntry(
+            sandbox=sandbox.name, jobs=self._executor.jobs(), host=machine, budget_usd=self._budget_usd
+        )
+        self._record.append(
+            run.replace(rebuilt=rebuilt, cluster=self._executor.is_cluster, cost_rules=entries.COST_RULES_VERSION)
+        )
+        self._restore_seat_assignments()
+        if self._options.pilot:
+            self._run_pilot()
+        else:
+            if self._experiment.limits.rehearsal:
+                self._rehearse()
+            self._run_schedule()
+        self._record.append(
+            entries.StopEntry(reason=self._control.reason, standings=current_verdicts(build_table(self._history)))
+        )
+        if self._control.reason and (missing := self._budget.describe_unknown_costs()):
+            raise BadInput(f"Stopped because {missing}")  # resuming would not help
+
+    def _restore_seat_assignments(self) -> None:
+        judging = [self._experiment.judge.phase] if self._experiment.judge else []
+        for slot in plan_trials(self._experiment) if self._experiment.seats else ():
+            if attempt := self._history.graded_attempt(slot.id):
+                for phase in (*self._experiment.arm(slot.arm).phases, *judging):
+                    if phase.name in attempt.seats:
+                        self._seats.assign_to_block(slot, phase, attempt.seats[phase.name])
+
+    def _rehearse(self) -> None:
+        basis = self._history.registration.arm_fingerprint
+        slots = [s for s in plan_rehearsal(self._experiment) if basis(s.arm) not in self._history.rehearsed]
+        if not slots:
+            return
+        self._progress.say(f"Rehearsing {format_count(len(slots), 'arm')} on {slots[0].task}. This is not data.")
+        passed, problems, faults = [], list[str](), []
+        for slot, outcome in self._queue.run_trials(slots, "rehearsal"):
+            evidence = self._record.attempt_folder(slot.id, len(self._history.attempts[slot.id]))
+            if found := list(_find_rehearsal_problems(slot.arm, outcome, evidence)):
+                problems += found
+            elif outcome.fault:
+                faults.append(f"the rehearsal of {slot.arm} met the fault {outcome.fault}")
+            else:
+                passed.append(basis(slot.arm))
+        self._record.append(entries.RehearsalEntry(passed=tuple(passed), problems=tuple(problems)))
+        if problems:
+            self._record.append(entries.StopEntry(reason="the rehearsal failed"))
+            raise CheckFailed(
+                "The rehearsal failed, so no trial was started.\n"
+                + "".join(f"  {problem}\n" for problem in problems)
+                + f"The evidence is in {self._record.folder / 'trials'}/rehearsal.*. "
+                'Fix the arm, log the fix with `fairtrial amend --reason "..."`, and run again.'
+            )
+        if faults:
+            self._control.halt(faults[0])
+
+    def _run_pilot(self) -> None:
+        planned = plan_pilot(self._experiment)
+        needed = {slot.id for slot in planned if self._history.trial_status(slot.id) != "graded"}
+        self._run_trials(
+            planned,
+            "pilot",
+            LaunchFilter(lambda slot: slot.id in needed),
+            lambda: needed,
+            lambda slot: needed.remove(slot.id),
+        )
+
+    def _run_schedule(self) -> None:
+        looks = LookTracker(self._record, self._control, self._progress)
+        gate = LaunchFilter(lambda slot: slot.id in looks.needed, looks.may_launch)
+        self._run_trials(plan_trials(self._experiment), "trial", gate, lambda: looks.needed, looks.mark_graded)
+
+    def _run_trials(
+        self,
+        planned: list[PlannedTrial],
+        purpose: entries.AttemptPurpose,
+        gate: LaunchFilter,
+        needed: Callable[[], set[str]],
+        graded: Callable[[PlannedTrial], None],
+    ) -> None:
+        most, faults = self._options.trials, []
+        done = sum(self._history.trial_status(slot.id) == "graded" for slot in planned)
+        if not self._control.halted.is_set():
+            self._progress.count("trials", done, done + len(needed()))
+        for slot, outcome in self._queue.run_trials(list(filter(gate.is_needed, planned))[:most], purpose, gate):
+            if outcome.fault:
+                faults.append(outcome.fault)
+            else:
+                done += 1
+                graded(slot)
+                self._progress.count("trials", done, done + len(needed()))
+        if not needed():
+            return
+        if faults:
+            self._control.halt(f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}")
+        self._control.halt(f"it was asked to pause after {format_count(most or 0, 'trial')}")

@@ -1,0 +1,125 @@
+"""Runs one attempt, and ledgers its start, its requests, its finished phases and its end."""
+
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from fairtrial.core import disk__1_disk as disk
+from fairtrial.core.errors import FairtrialError
+from fairtrial.core.faults import Fault, FaultError, FaultKind
+from fairtrial.core.scratch import temporary_subfolder
+from fairtrial.core.secrets import Scrubber
+from fairtrial.core.text import shorten_to_line
+from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome__3_events import CheckpointEvent, MeteredRequest
+from fairtrial.record import entries
+from fairtrial.record.folder__1_record import RecordWriter
+from fairtrial.record.history import Attempt, SpentRequest
+from fairtrial.runner.budget import Budget
+from fairtrial.runner.executor import Executor
+from fairtrial.runner.model_pins import ModelPins
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.spec import TrialSpec
+
+_DRIVER_KILLED_FAULT = Fault(kind=FaultKind.INTERRUPTED, detail="the driver was killed")
+_EVIDENCE_TOO_LARGE_FAULT = Fault(kind=FaultKind.DISK_FULL, detail="the record's disk had no room for its evidence")
+
+
+def close_abandoned_attempts(record: RecordWriter) -> None:
+    """End the attempts that a killed driver left open."""
+    for attempt in record.history.all_attempts():
+        if attempt.outcome is None:
+            _end_at_last_checkpoint(record, attempt, _DRIVER_KILLED_FAULT)
+
+
+def _end_at_last_checkpoint(record: RecordWriter, attempt: Attempt, fault: Fault) -> TrialOutcome:
+    """End an attempt with only the phases that the ledger already holds."""
+    outcome = (attempt.checkpoint or TrialOutcome()).replace(fault=fault)
+    record.save_attempt(entries.EndEntry(trial=attempt.trial, attempt=attempt.number, outcome=outcome), record.blobs)
+    return outcome
+
+
+class AttemptRecorder:
+    def __init__(
+        self,
+        record: RecordWriter,
+        executor: Executor,
+        budget: Budget,
+        scratch: Path,
+        cancel: threading.Event,
+        spoiled: Callable[[], Fault | None],
+        scrub: Scrubber,
+    ) -> None:
+        self._record, self._execute, self._budget = record, executor.execute, budget
+        self._scratch, self._cancel, self._spoiled, self._scrub = scratch, cancel, spoiled, scrub
+        self._pins = ModelPins(record.history)
+
+    def run_attempt(
+        self,
+        trial: str,
+        purpose: entries.AttemptPurpose,
+        order: TrialSpec,
+        gives_up: Callable[[Fault], bool] = lambda _: False,
+    ) -> TrialOutcome:
+        record = self._record
+        number = len(record.history.attempts.get(trial, ())) + 1
+
+        def emit(event: MeteredRequest | CheckpointEvent) -> bool:
+            if isinstance(event, MeteredRequest):
+                record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
+                self._budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
+            elif fault := self._spoiled() or self._pins.check_and_pin(
+                order.arm.name, event.outcome, order.seat_by_phase
+            ):
+                raise FaultError(**dict(fault))
+            else:
+                record.save_attempt(entries.CheckpointEntry(trial=trial, attempt=number, outcome=event.outcome), blobs)
+            # Seat checks go on past a missing price, so that one message can ask for all of them.
+            return not self._budget.is_spent if purpose == "check" else self._budget.reason_to_stop() is None
+
+        with temporary_subfolder(self._scratch) as folder:
+            blobs = BlobStore(folder, behind=record.blobs)
+            basis = record.history.registration_fingerprint
+            record.append(
+                entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=order.seat_by_phase)
+            )
+            attempt = record.history.attempts[trial][number - 1]
+            try:
+                outcome = self._execute(order, blobs, emit, self._cancel)
+            except (FairtrialError, OSError):
+                raise
+            except Exception as error:
+                outcome = self._record_internal_error(attempt, error, blobs)
+            if fault := self._spoiled():
+                return _end_at_last_checkpoint(record, attempt, fault)
+            outcome = self._check_against_history(outcome, attempt, order)
+            gave_up = outcome.fault is not None and gives_up(outcome.fault)
+            try:
+                record.save_attempt(
+                    entries.EndEntry(trial=trial, attempt=number, outcome=outcome, gave_up=gave_up), blobs
+                )
+            except OSError as error:
+                if not disk.is_disk_full_error(error):
+                    raise
+                return _end_at_last_checkpoint(record, attempt, _EVIDENCE_TOO_LARGE_FAULT)
+        return outcome
+
+    def _record_internal_error(self, attempt: Attempt, error: Exception, blobs: BlobStore) -> TrialOutcome:
+        """Turn an unexpected exception into a fault of this attempt alone, with its traceback as evidence."""
+        report = self._scrub("".join(traceback.format_exception(error)).encode(errors="replace"))
+        where = self._record.attempt_folder(attempt.trial, attempt.number).relative_to(self._record.folder)
+        detail = f"{shorten_to_line(self._scrub.scrub_text(repr(error)), 200)}; the traceback is in the record's {where}/error.txt"
+        so_far = attempt.checkpoint or TrialOutcome()
+        files = so_far.files | {"error.txt": blobs.put(report)}
+        return so_far.replace(fault=Fault(kind=FaultKind.INTERNAL_ERROR, detail=detail), files=files)
+
+    def _check_against_history(self, outcome: TrialOutcome, attempt: Attempt, order: TrialSpec) -> TrialOutcome:
+        """Apply what only the whole record can tell about an attempt."""
+        if fault := self._pins.check_and_pin(order.arm.name, outcome, order.seat_by_phase):
+            # Only the phases that were checkpointed may be resumed, since the wrong model did the others.
+            return (attempt.checkpoint or TrialOutcome()).replace(fault=fault, files=outcome.files)
+        fault = outcome.fault
+        if fault and fault.kind is FaultKind.WRONG_ADDRESS and self._record.history.has_seat_answered(fault.seat or ""):
+            return outcome.replace(fault=fault.replace(kind=FaultKind.OVERLOAD))
+        return outcome

@@ -1,1 +1,0 @@
-"""The driver: schedule, rehearsal and retries. It is the only writer of trial events."""

@@ -1,0 +1,106 @@
+"""The Python that trials and suites get: our interpreter, with pytest and `fairtrial.terminal` alone."""
+
+import compileall
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from fairtrial.core.cache import Inventory
+from fairtrial.core.cache__1_cache import load_or_build
+from fairtrial.core.errors import BadInput
+from fairtrial.core.files import ensure_cache_folder
+from fairtrial.core.hashing import digest_json
+
+_SUPPLIED_PACKAGES = ("pytest", "pyte")
+_TERMINAL_PACKAGE = Path(__file__).parent.with_name("terminal")
+_VERSIONED_NAME = f"python{sys.version_info.major}.{sys.version_info.minor}"
+
+PYTHON_PREFIX = Path(sys.base_prefix).resolve()
+_INTERPRETER = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+@dataclass(frozen=True)
+class SandboxPython:
+    folder: Path  # a virtual environment, on the host
+    path_inside: str
+    repair: Callable[[], Inventory] | None = field(default=None, compare=False)  # builds it again if it is damaged
+
+    @property
+    def executable(self) -> str:
+        return f"{self.path_inside}/bin/python"
+
+
+def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> SandboxPython:
+    """Build the environment once, for a sandbox that shows the interpreter's prefix at `prefix_seen_at`."""
+    inside = _INTERPRETER.is_relative_to(PYTHON_PREFIX)
+    interpreter = Path(prefix_seen_at, _INTERPRETER.relative_to(PYTHON_PREFIX)) if inside else _INTERPRETER
+    key = digest_json([sys.version, str(interpreter), *describe_supplied_packages()])
+
+    def build(folder: Path) -> None:
+        (folder / "pyvenv.cfg").write_text(f"home = {interpreter.parent}\ninclude-system-site-packages = false\n")
+        (folder / "bin").mkdir()
+        for name in ("python", "python3", _VERSIONED_NAME):
+            (folder / "bin" / name).symlink_to(interpreter)
+        (folder / "bin/pytest").write_text('#!/bin/sh\nexec "${0%/*}/python" -P -m pytest "$@"\n')
+        (folder / "bin/pytest").chmod(0o755)
+        site = folder / "lib" / _VERSIONED_NAME / "site-packages"
+        copy_supplied_packages(site)
+        # The folder is read-only in a sandbox, so Python could not cache its own byte code there.
+        compileall.compile_dir(site, quiet=2, ddir="site-packages")
+        Inventory.scan(folder).save()
+
+    # Earlier releases use python/ itself, and keep no inventory there.
+    folder = ensure_cache_folder() / "python/listed" / key[:16]
+
+    def repair() -> Inventory:
+        if inventory := load_or_build(folder, Inventory.load_if_intact, build):
+            return inventory
+        raise BadInput(f"{folder} is damaged, and could not be replaced. Delete it.")
+
+    repair()
+    return SandboxPython(folder, seen_at or str(folder), repair)
+
+
+def describe_supplied_packages() -> list[object]:
+    """Changes whenever what `copy_supplied_packages` writes does."""
+    versions = {name: package.version for name, package in _resolve_distributions(_SUPPLIED_PACKAGES).items()}
+    return [versions, sorted(_read_terminal_sources().items())]
+
+
+def copy_supplied_packages(site: Path) -> None:
+    for package in _resolve_distributions(_SUPPLIED_PACKAGES).values():
+        _copy_distribution(package, site)
+    (site / "fairtrial/terminal").mkdir(parents=True)
+    for name, source in _read_terminal_sources().items():
+        (site / "fairtrial" / name).write_text(source, "utf-8")
+
+
+def _read_terminal_sources() -> dict[str, str]:
+    # The package's own __init__ stays behind: it names modules that are not supplied.
+    return {"__init__.py": ""} | {
+        f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL_PACKAGE.glob("*.py")
+    }
+
+
+def _resolve_distributions(names: tuple[str, ...]) -> dict[str, metadata.Distribution]:
+    found: dict[str, metadata.Distribution] = {}
+    pending = list(names)
+    while pending:
+        name = pending.pop().lower()
+        if name not in found:
+            found[name] = metadata.distribution(name)
+            needs = map(Requirement, found[name].requires or ())
+            pending += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    return found
+
+
+def _copy_distribution(package: metadata.Distribution, site: Path) -> None:
+    for file in package.files or ():
+        if ".." not in file.parts and file.suffix != ".pyc":
+            (site / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(str(package.locate_file(file)), site / file)

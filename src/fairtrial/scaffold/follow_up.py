@@ -1,0 +1,161 @@
+"""Copies a registered experiment, from its record, into a new folder."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from fairtrial.config.arms__1_arms import resolve_mount_path
+from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.schema import GitFolder
+from fairtrial.config.sources import InputReader
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import decode_text_file
+from fairtrial.model.experiment import Experiment
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.checkout import checkout_tree
+
+_OUTSIDE_INPUTS_FOLDER = "inputs"
+
+
+def copy_experiment(experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore) -> None:
+    """`design` holds the keys of [design] to change."""
+    if new.exists() and (not new.is_dir() or any(new.iterdir())):
+        raise BadInput(f"{new} is not an empty folder. Nothing was changed: name a new one.")
+    checkout_tree(_ExperimentCopier(experiment, old, new, blobs).build_tree(design), new, blobs)
+
+
+class _ExperimentCopier:
+    """Inputs from outside the folder are copied in too: they may have changed, and may hold the old suites."""
+
+    def __init__(self, experiment: Experiment, old: Path, new: Path, blobs: BlobStore) -> None:
+        self.inputs, self.old, self.new, self.blobs = experiment.inputs, old, new, blobs
+        self.files: dict[str, trees.TreeEntry] = {}
+        self.tasks = {
+            task.folder: task.folder
+            if trees.is_safe_relative_path(task.folder)
+            else f"{_OUTSIDE_INPUTS_FOLDER}/tasks/{task.name}"
+            for task in experiment.tasks
+        }
+        self.harbor = {task.folder for task in experiment.tasks if task.harbor}
+
+    def build_tree(self, design: Mapping[str, int]) -> trees.Tree:
+        self._add_own_inputs()
+        for folder, target in self.tasks.items():
+            if f"{folder}/task.toml" in self.inputs and folder not in self.harbor:
+                task = self._read_toml(f"{folder}/task.toml")
+                self._rewrite_paths(task, "repo", folder, target)
+                self._rewrite_dockerfile_path(task, folder, target)
+                self._write_toml(f"{target}/task.toml", task)
+        file = self._read_toml(EXPERIMENT_FILE)
+        self._rewrite_paths(file.get("task_defaults", {}), "repo")
+        self._rewrite_dockerfile_path(file.get("task_defaults", {}))
+        self._rewrite_paths(file.get("judge", {}), "rubric")
+        for arm in _list_arm_tables(file):
+            for key in ("files", "skills", "mcp"):
+                self._rewrite_paths(arm, key)
+            for holder, at in _locate_values(arm, "mounts"):
+                if not str(holder[at]).startswith(("/", "~")):
+                    holder[at] = os.path.relpath(resolve_mount_path(str(holder[at]), self.old), self.new)
+        for holder, at in reversed(_locate_values(file, "tasks")):
+            if holder[at].startswith("!"):  # what it left out is not copied
+                del holder[at]
+        if not all(_is_inside_folder(str(holder[at])) for holder, at in _locate_values(file, "tasks")):
+            file["tasks"] = [glob.escape(target) for target in self.tasks.values()]
+        for key, value in design.items():
+            file.setdefault("design", tomlkit.table())[key] = value
+        self._write_toml(EXPERIMENT_FILE, file)
+        return self.files
+
+    def _add_own_inputs(self) -> None:
+        for name in self.inputs:
+            if not re.search(r"@[^:]*:.*/$", name) and (target := self._find_new_path(name.rstrip("/"))):
+                self._add_input(name, target)
+
+    def _find_new_path(self, path: str) -> str | None:
+        """Where something in the experiment's folder, or in a task's, goes."""
+        if trees.is_safe_relative_path(path):
+            return path
+        folder = next((parent for parent in trees.parent_paths(path) if parent in self.tasks), None)
+        return folder and self.tasks[folder] + path.removeprefix(folder)
+
+    def _add_input(self, name: str, target: str) -> None:
+        if name.endswith("/"):
+            tree = trees.load_tree(self.inputs[name], self.blobs)
+            self.files |= {f"{target}/{path}": entry for path, entry in tree.items()} or {target: trees.EMPTY_FOLDER}
+            self._replace_followed_links(name, target, tree)
+        else:
+            self.files.setdefault(target, trees.TreeEntry("file", self.inputs[name]))
+
+    def _replace_followed_links(self, name: str, target: str, tree: trees.Tree) -> None:
+        """Copy in what the links of a folder of skills led to, which is frozen under each link's own path."""
+        for path in (path for path, entry in tree.items() if entry.kind == "link"):
+            link = os.path.normpath(name + path)
+            for followed in self.inputs.keys() & {link, f"{link}/"}:
+                del self.files[f"{target}/{path}"]
+                self._add_input(followed, f"{target}/{path}")
+
+    def _rewrite_paths(self, table: Any, key: str, old_base: str = ".", new_base: str = ".") -> None:
+        for holder, at in _locate_values(table, key):
+            value = holder[at].unwrap()
+            git = GitFolder(**value) if isinstance(value, dict) else None
+            path = os.path.relpath(self.old / old_base / os.path.expanduser(git.git if git else value), self.old)
+            name = f"{path}@{git.commit}:{git.path.strip('/')}/" if git else path + "/" * (key not in ("mcp", "rubric"))
+            if name not in self.inputs:  # a default that nothing uses
+                continue
+            if git and self._is_pinned_to_commit(git, old_base, name):
+                holder[at]["git"] = os.path.relpath(self.old / path, self.new / new_base)
+                continue
+            if git or not (target := self._find_new_path(path)):
+                # A skill may take its name from its folder.
+                last = Path(os.path.abspath(self.old / path / (git.path.strip("/") if git else ""))).name
+                target = f"{_OUTSIDE_INPUTS_FOLDER}/{self.inputs[name][:12]}/{last or 'root'}"
+                self._add_input(name, target)
+            if git or os.path.normpath(value) != os.path.relpath(target, new_base):
+                holder[at] = os.path.relpath(target, new_base)
+
+    def _rewrite_dockerfile_path(self, table: Any, old_base: str = ".", new_base: str = ".") -> None:
+        """The input is the folder that holds it."""
+        if "dockerfile" in table:
+            folder, name = os.path.split(str(table["dockerfile"]))
+            context = tomlkit.item({"folder": folder or "."})
+            self._rewrite_paths(context, "folder", old_base, new_base)
+            if context["folder"] != (folder or "."):
+                table["dockerfile"] = f"{context['folder']}/{name}"
+
+    def _is_pinned_to_commit(self, git: GitFolder, base: str, name: str) -> bool:
+        """Whether a commit will always give the registered tree, so that a large repository need not be copied."""
+        if not re.fullmatch("[0-9a-f]{7,64}", git.commit):
+            return False
+        try:
+            return InputReader(self.old, self.blobs).store_folder(git, self.old / base, "") == self.inputs[name]
+        except BadInput:
+            return False
+
+    def _read_toml(self, name: str) -> Any:
+        return tomlkit.parse(decode_text_file(self.blobs.read(self.inputs[name]), name))
+
+    def _write_toml(self, name: str, document: Any) -> None:
+        self.files[name] = trees.TreeEntry("file", self.blobs.put(tomlkit.dumps(document).encode()))
+
+
+def _list_arm_tables(file: Any) -> Iterator[Any]:
+    yield file.get("defaults", {})
+    for group in (file.get("arms", {}), *file.get("factors", {}).values()):
+        yield from group.values()
+
+
+def _locate_values(table: Any, key: str) -> list[tuple[Any, Any]]:
+    """The holder and index of each value of a key that takes one or a list."""
+    if key not in table:
+        return []
+    return [(table[key], at) for at in range(len(table[key]))] if isinstance(table[key], list) else [(table, key)]
+
+
+def _is_inside_folder(pattern: str) -> bool:
+    return not pattern.startswith("/") and ".." not in pattern.split("/")

@@ -1,0 +1,147 @@
+"""Recognises what `--compare` names: an instruction file, skills, or an MCP configuration."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from fairtrial.agents.base import Agent
+from fairtrial.config.arms__2_treatments import read_mcp_servers
+from fairtrial.config.skills import SKILL_FILE, NoSkillFound, find_skill_folders, read_skills, without_evals
+from fairtrial.config.sources import InputReader
+from fairtrial.config.toml_file import read_limited_file
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.secrets__1_secret_scan import SecretScanMode, refuse_secrets
+from fairtrial.core.text import decode_text_file, join_names
+from fairtrial.trees import tree as trees
+from fairtrial.trees.blobs import BlobStore
+
+MCP_FILE = "mcp.json"
+INSTRUCTION_FILE_NAMES = (
+    *("AGENTS.md", "AGENT.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "CONVENTIONS.md"),
+    *("copilot-instructions.md", ".cursorrules", ".windsurfrules", ".clinerules"),
+)
+_FILE_IMPORT = re.compile(r"(?m)^(.*?)(?<![\w`])@((?:\./)?[\w./-]+\.\w+)")
+
+
+@dataclass(frozen=True)
+class ComparedTreatment:
+    kind: Literal["instructions", "skills", "mcp"]
+    label: str
+    files: trees.Tree  # an instruction file is under its own name, and each skill in a folder of its declared name
+    origins: tuple[Path, ...]  # where its parts are, with and without links followed
+    names: tuple[str, ...] = ()  # of skills or servers
+    servers: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def rate_suitability(self, agent: Agent) -> int:
+        """0 if the agent cannot take it, and 2 if it is that agent's own kind of file."""
+        if self.kind == "instructions":
+            return bool(agent.instruction_files) + self._is_native_file_of(agent)
+        if self.kind == "mcp":
+            return int(agent.supports_mcp)
+        is_own = f"/{agent.skills_folder}/" in f"{self.origins[0]}/"
+        return bool(agent.skills_folder) + is_own
+
+    def name_files_for(self, agent: Agent) -> trees.Tree:
+        """An instruction file takes the name that the agent reads."""
+        if self.kind != "instructions" or self._is_native_file_of(agent):
+            return self.files
+        return {agent.instruction_files[0].lstrip("/"): self.files[self.label]}
+
+    def _is_native_file_of(self, agent: Agent) -> bool:
+        """A name that the agent reads only for want of its usual one is not its own."""
+        glob = f"/{self.label}"
+        return glob in agent.instruction_files[:1] or (
+            glob in agent.instruction_files and glob not in agent.instruction_overrides
+        )
+
+
+def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedTreatment:
+    """A relative path is looked for here, and then in the repository."""
+    path = Path(os.path.abspath(next((p for p in (given, repository / given) if p.exists()), given)))
+    if not path.exists():
+        raise BadInput(f"--compare: there is no {given}, here or in {repository}. Fix the path.")
+    if path.is_dir() or path.name == SKILL_FILE:
+        return _read_skills_treatment(path if path.is_dir() else path.parent, blobs)
+    if path.suffix == ".json":
+        return _read_mcp_treatment(path, blobs)
+    if path.name in INSTRUCTION_FILE_NAMES or path.suffix.lower() in (".md", ".mdc", ".markdown", ".txt"):
+        return _read_instruction_treatment(path, blobs)
+    raise BadInput(
+        f"--compare: {given} is of no known kind. Name an instruction file (such as AGENTS.md), a skill's folder, "
+        "a folder of skills, or an MCP configuration (.json)."
+    )
+
+
+def _read_text_file(path: Path) -> str:
+    return decode_text_file(read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path))
+
+
+def _add_link_targets(paths: list[Path]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())))
+
+
+def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+    parts, others = [path], []
+
+    def expanded(file: Path) -> str:
+        """`@AGENTS.md` would point at a file that is taken out of every tree, so its text goes in its place."""
+
+        def replace(found: re.Match[str]) -> str:
+            target = file.parent / found[2]
+            if not target.is_file():
+                return found[0]
+            if target.name not in INSTRUCTION_FILE_NAMES:
+                others.append(found[2])
+                return found[0]
+            if target.resolve() in map(Path.resolve, parts):
+                return found[1]
+            parts.append(Path(os.path.abspath(target)))
+            return f"{found[1]}\n{expanded(target)}".strip("\n") + "\n"
+
+        return _FILE_IMPORT.sub(replace, _read_text_file(file))
+
+    if not (text := expanded(path)).strip():
+        raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
+    note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
+    files = {path.name: trees.TreeEntry("file", blobs.put(text.encode()))}
+    return ComparedTreatment("instructions", path.name, files, _add_link_targets(parts), notes=(note,) * bool(others))
+
+
+def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+    sources = InputReader(path.parent, blobs)
+    try:
+        folders = {
+            name: trees.load_tree(tree, blobs) for name, tree in read_skills([path.name], sources, "--compare").items()
+        }
+    except NoSkillFound:
+        raise BadInput(
+            f"--compare: {path} holds no {SKILL_FILE}. Name a skill's folder, a folder of skills, or a single file."
+        ) from None
+    kept = {name: without_evals(tree) for name, tree in folders.items()}
+    files = {f"{name}/{inner}": entry for name, tree in kept.items() for inner, entry in tree.items()}
+    names = [name for name, tree in folders.items() if SKILL_FILE in tree]
+    # Each folder that was read is the one that was named, or one that a link in it leads to.
+    read = {
+        path.parent / name: trees.load_tree(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")
+    }
+    origins = [place / folder for place, tree in read.items() for folder in find_skill_folders(tree)]
+    label = f"the skill{'s' * (len(names) > 1)} {join_names(names, 3)}"
+    notes = [
+        f"The evals/ of {name} is left out, since it holds answers." for name in names if kept[name] != folders[name]
+    ]
+    return ComparedTreatment("skills", label, files, _add_link_targets(origins), tuple(names), notes=tuple(notes))
+
+
+def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+    servers = read_mcp_servers([path.name], InputReader(path.parent, blobs), "--compare")
+    # Only the servers: the file may hold other settings of the user's.
+    data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
+    refuse_secrets(data, SecretScanMode.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
+    label = f"the MCP server{'s' * (len(servers) > 1)} {join_names(list(servers), 3)}"
+    files = {MCP_FILE: trees.TreeEntry("file", blobs.put(data.encode()))}
+    return ComparedTreatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)

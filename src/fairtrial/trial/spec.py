@@ -1,0 +1,70 @@
+"""What one attempt is told."""
+
+from fairtrial.agents.installation import InstalledAgent
+from fairtrial.config.arms__1_arms import resolve_mount_path
+from fairtrial.core.errors import BadInput
+from fairtrial.core.values import Digest, Value
+from fairtrial.execution.spec import AgentSpec
+from fairtrial.host.host import Host
+from fairtrial.judge.view import Blinding
+from fairtrial.model.experiment import Arm, Judge, Phase, Seat, Task
+from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.registration import ScoringKey
+from fairtrial.trial.audit import AuditChecklist
+
+
+class TrialSpec(Value):
+    """A plain value that holds content hashes and seat names, so that any machine can carry it out."""
+
+    arm: Arm
+    task: Task
+    start: Digest
+    key: ScoringKey
+    seed: int
+    checklist: AuditChecklist
+    backoff: float
+    tools: Digest | None = None
+    seats: dict[str, Seat] = {}
+    seat_by_phase: dict[str, str] = {}  # phase -> seat
+    agents: dict[str, InstalledAgent] = {}
+    resume: TrialOutcome | None = None  # an earlier attempt, whose finished phases are not run again
+    check_only: Phase | None = None  # if set, check this phase's seat and do not run the trial
+    reserved_metrics: tuple[str, ...] = ()  # the names that any task's suite measures
+    judge: Judge | None = None
+    blind: Blinding = Blinding()
+
+    def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
+        """Describe how one of the arm's phases runs on this host."""
+        arm, seat = self.arm, self.seat_by_phase.get(phase.name)
+        mounts = tuple(resolve_mount_path(mount, host.root) for mount in arm.mounts)
+        for path in mounts:
+            if not path.exists():
+                raise BadInput(f"The arm {arm.name} mounts {path}, which is gone. Put it back.")
+        return AgentSpec(
+            phase=phase,
+            installed=self.agents,
+            backoff=self.backoff,
+            seed=self.seed,
+            seat_name=seat,
+            seat=self.seats[seat] if seat else None,
+            env=self.task.env | host.keyring.expand_variables(arm.env),
+            network=arm.network,
+            tools=self.tools,
+            mounts=mounts,
+            methods=arm.methods,
+            skills=arm.skills,
+            mcp=arm.mcp,
+            reply=arm.reply,
+        )
+
+    def judge_spec(self, judge: Judge) -> AgentSpec:
+        """Describe how the judge runs, which is with nothing of the arm."""
+        seat = self.seat_by_phase.get(judge.phase.name)
+        return AgentSpec(
+            phase=judge.phase,
+            installed=self.agents,
+            backoff=self.backoff,
+            seat_name=seat,
+            seat=self.seats[seat] if seat else None,
+            tools=self.tools,
+        )

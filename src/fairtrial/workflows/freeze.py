@@ -1,0 +1,196 @@
+"""`freeze` and `amend`."""
+
+import platform
+import secrets
+from collections.abc import Sequence
+from importlib import metadata
+
+from fairtrial.agents.registry import AGENTS
+from fairtrial.config.checks import arm_git_content_warnings
+from fairtrial.config.differences import build_starting_trees
+from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.warnings import design_warnings
+from fairtrial.core.disk__1_disk import fail_if_disk_fills
+from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.secrets__1_secret_scan import SecretScanMode, refuse_secrets
+from fairtrial.core.text import join_names
+from fairtrial.core.version import VERSION
+from fairtrial.host.methods import install_methods
+from fairtrial.host.readiness import agent_phases, check_agents_start_in_images, install_agents, load_secrets
+from fairtrial.host.secret_inputs import refuse_secrets_in_inputs
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.prices import ModelPrice, PriceList
+from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.scales import check_deciding_metrics
+from fairtrial.record import entries
+from fairtrial.record.amendments import changed_inputs, describe_amendment, is_operational_change
+from fairtrial.record.contents import find_line_ending_changes
+from fairtrial.record.folder__1_record import PREREGISTRATION_FILE, REPORT_FILE, RecordWriter
+from fairtrial.report.document import render_markdown
+from fairtrial.report.preregistration import build_preregistration_document
+from fairtrial.runner.budget import require_model_prices
+from fairtrial.stats.looks import plan_looks
+from fairtrial.trees.git import explain_line_ending_change
+from fairtrial.trial.preparation import method_versions
+from fairtrial.workflows.calibrate import (
+    calibrate_judge,
+    calibrate_tasks,
+    calibration_error,
+    complete_harbor_tasks,
+    list_problems,
+)
+from fairtrial.workflows.freeze__1_warnings import input_warnings
+from fairtrial.workflows.project import Project
+from fairtrial.workflows.report__1_reporting import write_result_page
+
+
+def freeze(project: Project, record: RecordWriter) -> None:
+    """Registers the design, or checks that it is still the one that was registered."""
+    if not record.is_frozen:
+        registration = build_registration(project, None)
+        document = store_preregistration_document(project, registration, [])
+        record.register(entries.FreezeEntry(registration=registration, document=document), project.blobs)
+        project.progress.say(f"Froze the design: {record.folder / PREREGISTRATION_FILE}")
+        for warning in registration.all_warnings():
+            project.progress.say(f"Warning ({warning.code}): {warning.message}")
+        return
+    frozen = record.history.registration.experiment
+    changed = changed_inputs(frozen, project.experiment, project.blobs)
+    if converted := find_line_ending_changes(project.paths.root, frozen.inputs, changed, project.blobs):
+        raise CheckFailed(explain_line_ending_change(converted))
+    if changed == [EXPERIMENT_FILE] and is_operational_change(
+        frozen, project.experiment, project.blobs, record.history.has_graded_trial()
+    ):
+        amend(project, record, "Limits, seats or prices changed.")
+        project.progress.say("Logged a change of limits, seats or prices. No trial is set aside.")
+    elif changed:
+        raise CheckFailed(
+            f"Changed since the design was frozen: {join_names(changed, 20)}.\n"
+            'Put it back, or log the change with: fairtrial amend --reason "..."\n'
+            "An amendment to an arm or a task sets aside the blocks that it touches, and they run again. "
+            "If only a suite was wrong, `fairtrial regrade` keeps the trials."
+        )
+
+
+def amend(project: Project, record: RecordWriter, reason: str) -> entries.AmendmentDetails | None:
+    """None if nothing has changed."""
+    reason = clean_reason(project, reason)
+    history = record.history
+    changed = changed_inputs(history.registration.experiment, project.experiment, project.blobs)
+    if not changed:
+        if history.attempts and not (record.folder / REPORT_FILE).exists():
+            write_result_page(record)  # a crash came between the amendment and its page
+        return None
+    registration = build_registration(project, history.registration)
+    amendment = describe_amendment(history, registration, changed, reason)
+    document = store_preregistration_document(
+        project, registration, [*(earlier for _, earlier in history.amendments), amendment]
+    )
+    record.register(
+        entries.AmendEntry(registration=registration, document=document, amendment=amendment), project.blobs
+    )
+    if record.history.attempts:
+        write_result_page(record)  # the page must not go on showing trials that no longer count
+    return amendment
+
+
+def clean_reason(project: Project, reason: str) -> str:
+    if not reason.strip():
+        raise BadInput("--reason is empty. Say why the design changed: readers of the result will see it.")
+    load_secrets(project.experiment, project.host, required=False)
+    reason = project.host.scrub(reason.encode(errors="replace")).decode()
+    refuse_secrets(reason, SecretScanMode.CODE, "--reason", "Leave it out.")
+    return reason
+
+
+def build_registration(project: Project, earlier: Registration | None) -> Registration:
+    with fail_if_disk_fills(project.scratch):  # a test that failed for lack of it must not shape the key
+        return _build_registration(project, earlier)
+
+
+def _build_registration(project: Project, earlier: Registration | None) -> Registration:
+    failed = complete_harbor_tasks(project)
+    experiment = project.experiment
+    if experiment.design.seed is None:
+        seed = earlier.experiment.design.seed if earlier else secrets.randbelow(2**31)
+        experiment = experiment.replace(design=experiment.design.replace(seed=seed))
+    starts = build_starting_trees(experiment, project.blobs)
+    load_secrets(experiment, project.host, required=False)
+    refuse_secrets_in_inputs(experiment, project.host, project.blobs, earlier.experiment if earlier else None)
+    prices = _prices_to_freeze(experiment, earlier)
+    if experiment.limits.budget_usd:
+        require_model_prices(experiment, PriceList(prices, experiment.prices))
+    if experiment.decision.has_metric_ending_in("cost_usd"):
+        require_model_prices(
+            experiment.replace(judge=None), PriceList(prices, experiment.prices), "The decision is on cost"
+        )
+    agents = install_agents(experiment, earlier.agents if earlier else {}, project.host, project.progress.say)
+    agents |= install_methods(experiment, earlier.agents if earlier else {}, project.host, project.progress.say)
+    # As with agents, the version that was first frozen stands.
+    frozen = earlier.versions if earlier else {}
+    supplied = {key: frozen.get(key, version) for key, version in method_versions(experiment, project.host).items()}
+    same_sandbox = earlier and earlier.experiment.sandbox == experiment.sandbox
+    known = (
+        {t.fingerprint(): earlier.calibrations[t.name] for t in earlier.experiment.tasks}
+        if earlier and same_sandbox
+        else {}
+    )
+    fresh = calibrate_tasks(project, [task for task in experiment.tasks if task.fingerprint() not in known], failed)
+    if problems := list_problems(fresh):
+        raise calibration_error(problems)
+    calibrations = {task.name: fresh.get(task.name) or known[task.fingerprint()] for task in experiment.tasks}
+    check_deciding_metrics(experiment, calibrations)
+    check_agents_start_in_images(experiment, agents, project.host)
+    calibrations = calibrate_judge(project, calibrations, earlier.calibrations if earlier else {}, agents)
+    if problems := list_problems(calibrations):
+        raise calibration_error(problems)
+    versions = {
+        "fairtrial": VERSION,
+        "python": platform.python_version(),
+        "pytest": metadata.version("pytest"),
+        **{key: installed.version for key, installed in agents.items()},
+        **supplied,
+    }
+    return Registration(
+        experiment=experiment,
+        calibrations=calibrations,
+        starts=starts,
+        versions=versions,
+        agents=agents,
+        prices=prices,
+        looks=_planned_looks(experiment),
+        warnings=(
+            *design_warnings(experiment),
+            *input_warnings(experiment, project.blobs),
+            *arm_git_content_warnings(experiment, project.blobs),
+        ),
+    )
+
+
+def _prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:
+    """An amendment may add prices, but those that were frozen stand."""
+    prices = earlier.prices if earlier else ()
+    if not experiment.seats:
+        return prices
+    from fairtrial.config.price_library import look_up_prices
+
+    models = [phase.model for arm in experiment.arms_and_judge for phase in arm.phases if phase.model]
+    models += [alias for seat in experiment.seats.values() for alias in seat.models.values()]
+    providers = (AGENTS[p.agent].get_default_provider(p.model, p.args) for p in agent_phases(experiment) if p.agent)
+    addresses = [place.base_url for place in (*experiment.seats.values(), *providers) if place and place.base_url]
+    known = {price.model for price in prices}
+    return (*prices, *(price for price in look_up_prices(models, addresses) if price.model not in known))
+
+
+def _planned_looks(experiment: Experiment) -> tuple[tuple[int, float, float], ...]:
+    if experiment.design.stopping == "fixed":
+        return ()
+    return plan_looks(experiment.stage_count, experiment.decision.alpha / experiment.contrast_count, sequential=True)
+
+
+def store_preregistration_document(
+    project: Project, registration: Registration, amendments: Sequence[entries.AmendmentDetails]
+) -> str:
+    return project.blobs.put(
+        render_markdown(build_preregistration_document(registration, amendments, project.blobs)).encode()
+    )

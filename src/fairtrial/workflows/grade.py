@@ -1,0 +1,67 @@
+"""`grade`: any folder against one task's suite."""
+
+from pathlib import Path
+
+from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.schema import ExperimentFile, TaskFile
+from fairtrial.config.sources import InputReader
+from fairtrial.config.tasks import load_task
+from fairtrial.config.toml_file import parse_toml, read_limited_file
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.globs import matching_paths
+from fairtrial.grading.calibration import find_key_problems, find_reference_problems
+from fairtrial.grading.grader import Grader
+from fairtrial.grading.scoring import make_answer_key
+from fairtrial.grading.scoring__1_health import mark_reference_passed
+from fairtrial.grading.scoring__2_delivered import grade_tree, grade_with_retries
+from fairtrial.harbor import prepare as harbor
+from fairtrial.harbor.calibration import find_reward_problem
+from fairtrial.model.outcome__2_outcome import Grade
+from fairtrial.model.registration import ScoringKey
+from fairtrial.trees import tree as trees
+from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.workflows.calibrate import calibration_error
+from fairtrial.workflows.project import ExperimentPaths, open_project
+
+
+def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[ScoringKey, Grade]:
+    """Grades any folder. The task takes its defaults and its sandbox from the experiment around it, if any."""
+    if not tree.is_dir():
+        raise BadInput(f"{tree} is not a folder. Name the folder that holds the work to grade.")
+    folder = task_folder.resolve()
+    if (folder / EXPERIMENT_FILE).exists() or not folder.is_dir():
+        raise BadInput(f"{task_folder} is not a task's folder. Name one such as {task_folder}/tasks/NAME.")
+    root = next((parent for parent in folder.parents if (parent / EXPERIMENT_FILE).is_file()), folder.parent)
+    file = None
+    if (root / EXPERIMENT_FILE).is_file():
+        file = parse_toml(
+            read_limited_file(root / EXPERIMENT_FILE, EXPERIMENT_FILE, limits.CONFIG_BYTES),
+            EXPERIMENT_FILE,
+            ExperimentFile,
+        )
+    with open_project(ExperimentPaths.from_folder(root)) as project:
+        task = load_task(folder, file.task_defaults if file else TaskFile(), InputReader(root, project.blobs))
+        if task.suite is None:
+            raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command in task.toml.")
+        host = project.create_host(sandbox or (file.sandbox if file else "auto"), [folder], [task])
+        task = harbor.prepare_harbor_task(task, project.blobs, host)
+        grader = Grader(task, project.blobs, host)
+        if task.harbor and (problem := find_reward_problem(grader)):
+            raise calibration_error([f"{task.name}: {problem}"])
+        name = task.references[0].name
+        reference = grader.run(grader.reference_tree(name))
+        key = make_answer_key(grader.suite, reference.results)
+        # A reference that fails may have left tests uncollected, and every total would then be wrong.
+        problems = list(find_key_problems(grader, key, name, reference)) or find_reference_problems(
+            grader, key, name, reference
+        )
+        if problems:
+            raise calibration_error(problems)
+        mark_reference_passed(grader)
+        keep = trees.implied_folders(grader.repo) | grader.repo.keys()
+        work = read_folder(tree.resolve(), project.blobs, keep=keep, on_packages=lambda _: None)
+        found = grade_with_retries(lambda: grade_tree(grader, key, work, {})).grade
+        if matching_paths(grader.suite.protect, grader.repo.keys() & trees.changed_files(grader.repo, work)):
+            found = found.model_copy(update={"flags": tuple(dict.fromkeys([*found.flags, "tampered"]))})
+        return key, found

@@ -1,0 +1,161 @@
+"""The HTML report at and just past the real value of each limit on what it shows."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from report.test_html import EXAMPLE, TRIAL, plant
+from report.test_html_judge_code_and_recordings import asciicast
+
+from fairtrial.analysis.conclude import compute_result
+from fairtrial.analysis.result import Judged, Note, Reason
+from fairtrial.record.folder__1_record import Record
+from fairtrial.report.document import TextTable
+from fairtrial.report.html import page
+from fairtrial.report.html import score_tables__3_grid as grid
+from fairtrial.report.html.asciicast import CastRenderer
+from fairtrial.report.html.evidence import read_evidence_files
+from fairtrial.workflows.report__1_reporting import result_from_record
+from support.tables import table
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("caps")]
+at_and_past = pytest.mark.parametrize("past", [0, 1], ids=["at", "past"])
+
+
+@pytest.fixture
+def record(tmp_path):
+    return Record(shutil.copytree(EXAMPLE, tmp_path / "record"))
+
+
+def html_of(result, record=None):
+    html = page.render_html(result, record)
+    assert "could not be drawn" not in html, html[:400]
+    return html
+
+
+def made_up(count, **changes):
+    result = compute_result(table({"a": [[0.0] * (count - count // 2)], "b": [[1.0] * (count // 2)]}))
+    return replace(result, trials=tuple(replace(trial, **changes) for trial in result.trials))
+
+
+@at_and_past
+def test_listed_trials(past):
+    html = html_of(made_up(6000 + past))
+    assert html.count('<div class="trial ') == 6000
+    assert ("Only the first 6,000 trials of 6,001" in html) == past
+
+
+@at_and_past
+def test_a_file(record, past):
+    plant(record, "long.txt", "a" * 8000 + "!" * past + "z" * 8000)
+    plant(record, "large.txt", "y" * (16_000_000 + past))
+    html = html_of(result_from_record(record), record)
+    assert "a" * 8000 + "\n[… 1 character left to the record …]\n" * past + "z" * 8000 in html
+    assert ("too large for this page" in html, "y" * 8000 not in html) == (past, past)
+
+
+@at_and_past
+def test_a_trials_files(record, past):
+    for number in range(60 + past - len(read_evidence_files(record, TRIAL))):
+        plant(record, f"{number}.txt", "x")
+    assert ("<b>1 more file</b>" in html_of(result_from_record(record), record)) == past
+    assert sum(not shown.note for shown in read_evidence_files(record, TRIAL)) == 60
+
+
+@at_and_past
+def test_a_transcript(record, past):
+    said = ["a" * 750 + "!" * past + "z" * 750, *(f"turn {number}." for number in range(2, 81 + past))]
+    plant(record, "1-main.trajectory.json", json.dumps({"steps": [{"source": "agent", "message": m} for m in said]}))
+    html = html_of(result_from_record(record), record)
+    assert "a" * 750 + "\n[… 1 character left to the record …]\n" * past + "z" * 750 in html
+    assert [words for words in said[1:] if f"<dd>{words}</dd>" not in html] == ["turn 41."] * past
+    assert ("[1 turn left to the record]" in html) == past
+
+
+@pytest.mark.parametrize("past", [{"width": 201}, {"height": 61}])
+def test_a_recordings_screen(past):
+    largest = {"width": 200, "height": 60}
+    assert CastRenderer().render(asciicast("a", **largest)).still == "a"
+    assert "too large" in CastRenderer().render(asciicast("a", **largest | past))
+
+
+def frames_of(size):
+    """199 frames of one row, which JSON wraps in 8 bytes, and a last one that makes up the size."""
+    rows = [str(number % 10) * 192 for number in range(199)] + ["x" * (size - 199 * 200 - 8)]
+    return asciicast(*(f"\r\x1b[K{row}" for row in rows), width=200)
+
+
+RECORDINGS = {
+    "frames": (lambda count: asciicast(*(f"\r{number}" for number in range(count))), 200),
+    "bytes": (frames_of, 40_000),
+    "characters": (lambda count: asciicast("a", "\r" * (count - 1)), 100_000),
+    "events": (lambda count: asciicast("a", *[""] * (count - 1)), 5000),
+}
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_recording(name):
+    make, most = RECORDINGS[name]
+    assert [CastRenderer().render(make(size)).cut for size in (most, most + 1)] == [False, True]
+
+
+def test_recordings_that_are_made_to_be_slow():
+    """Each is cut after 3 seconds, so ten use up a page's 30."""
+    projector, recording = CastRenderer(), asciicast("a", "\x1b#8" * 33_000, width=200, height=60)
+    assert all(projector.render(recording).cut for _ in range(10))
+    assert "no room for more recordings" in projector.render(recording)
+
+
+def test_the_cells_of_a_factorial(record, monkeypatch):
+    result, film = result_from_record(record), CastRenderer().render(asciicast("a"))
+    monkeypatch.setattr(grid, "read_recording", lambda *_: ("suite.a.cast", film))
+    result = replace(result, arms=tuple(replace(arm, levels={"f": arm.name}) for arm in result.arms))
+    trials = [replace(result.trials[0], arm=f"a{number}") for number in range(37)]
+    assert [shown for _, shown in grid.read_cell_recordings(result, trials, record).values()] == [
+        *[film] * 36,
+        "Left to the trial's view.",
+    ]
+
+
+@at_and_past
+def test_the_grid_of_requirements(past):
+    marks = {f"r{number}": "pass" for number in range(60 + past)}
+    last = next(reversed(marks))
+    judged = Judged(requirements=marks, tested={last: "fail"}, disagrees=(last,))
+    html = html_of(made_up(300 + past, judged=judged))
+    assert html.count('<td class="held') == 300 * 60
+    assert f"{300 + past} of the {300 + past} marks" in html
+    assert ("first 300 trials of 301" in html, "And 1 more requirement" in html) == (past, past)
+
+
+@at_and_past
+def test_a_judgement(past):
+    reason = Reason(repeat=1, about="r", given=3, text="y" * (1000 + past), citations=())
+    note = Note(time="2026-01-01T00:00:00Z", text="z" * (2000 + past), about="")
+    html = html_of(made_up(2, judged=Judged(reasons=(reason,) * (200 + past), notes=(note,) * (50 + past))))
+    assert html.count("y" * 999 + "y…"[past]) == 2 * 200
+    assert html.count("note.</b> " + "z" * 1999 + "z…"[past]) == 2 * 50
+    assert ("And 1 more reason" in html, "And 1 more note" in html) == (past, past)
+
+
+@at_and_past
+def test_plots_of_code_measures(past):
+    html = html_of(made_up(600 + past, metrics={"primary": 1, "code.files": 1}))
+    assert html.partition('<section id="code">')[2].partition("</svg>")[0].count("<circle") == 600
+    assert ("600 trials of 601" in html) == past
+
+
+@at_and_past
+def test_a_table(monkeypatch, past):
+    monkeypatch.setattr(page, "_remaining_text_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
+    html = html_of(made_up(2))
+    assert (html.count("<td>a row</td>"), "And 1 more row" in html) == (300, past)
+
+
+@at_and_past
+def test_the_drivers_events(record, past):
+    result, events = result_from_record(record), record.history.events
+    events[:] = events[:1] * (200 + past)
+    html = html_of(result, record)
+    assert (html.count("Run began"), "1 more event of the driver" in html) == (200, past)
