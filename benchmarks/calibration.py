@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fairtrial.stats.decision import BoolArray, MetricGoal
-from fairtrial.stats.interval__1_interval import AnalysisForm, FloatArray
+from fairtrial.stats.interval import AnalysisForm, FloatArray
 from fairtrial.stats.looks import plan_looks
 from fairtrial.stats.published_rules import apply_noise_floor_rule, apply_pooled_margin_rule
-from fairtrial.stats.simulation__1_simulation import SimulationResult, simulate_runs
+from fairtrial.stats.simulation import SimulationResult, simulate_runs
 
 ALPHA = 0.05
 ROUNDING = 1e-9

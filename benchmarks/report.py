@@ -13,10 +13,10 @@ from pathlib import Path
 from unittest import mock
 
 from fairtrial.core.hashing import digest
-from fairtrial.model.outcome__2_outcome import Grade, TrialOutcome
+from fairtrial.model.outcome import Grade, TrialOutcome
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record import entries
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.folder import Record
 from fairtrial.record.ledger import Ledger
 
 SECONDS, MEGABYTES = 30, 10

@@ -16,9 +16,9 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
 from fairtrial.stats.decision import MetricGoal
-from fairtrial.stats.interval__1_interval import FloatArray
+from fairtrial.stats.interval import FloatArray
 from fairtrial.stats.looks import PlannedLook, find_stopping_boundaries, plan_looks
-from fairtrial.stats.simulation__1_simulation import SimulationResult, simulate_runs
+from fairtrial.stats.simulation import SimulationResult, simulate_runs
 
 ALPHA, POWER, MARGIN = 0.05, 0.8, 0.1
 LEAST_GAP, TARGET = 0.08, 0.35

@@ -18,12 +18,12 @@ from typing import NamedTuple
 from distributed import LocalCluster
 from workload import FAIRTRIAL, Timing, timed, trial_seconds, write_experiment, write_task
 
-from fairtrial.core.files import ensure_cache_folder
+from fairtrial.core.cache import ensure_cache_folder
 
 INSPECT = "inspect-ai==0.3.298"
 ROUNDS = 3
 _NO_OVERLAYS = (
-    "from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap; Bubblewrap.has_overlays = False\n"
+    "from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap; Bubblewrap.has_overlays = False\n"
     "from fairtrial.cli import main; main()"
 )
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from fairtrial.analysis.result import Finding, Result
 from fairtrial.core.errors import FairtrialError
-from fairtrial.importers.analyze__1_analyzing import analyze
+from fairtrial.importers.analyze import analyze
 from fairtrial.runner.driver import RunOptions
-from fairtrial.workflows import calibrate as calibrating
-from fairtrial.workflows import run as running
+from fairtrial.workflows import run as workflows_run
+from fairtrial.workflows.calibrate import calibrate_all, list_problems
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
 __all__ = ["Calibration", "Experiment", "FairtrialError", "Result", "analyze", "calibrate", "load", "run"]
@@ -55,8 +55,8 @@ def load(folder: StrPath = ".") -> Experiment:
 def calibrate(folder: StrPath = ".") -> Calibration:
     """Check every task's suite against its references. A suite that fails is a problem, not an exception."""
     with open_project(ExperimentPaths.from_folder(folder)) as project:
-        found = calibrating.calibrate_all(project)
-    problems = tuple(calibrating.list_problems(found))
+        found = calibrate_all(project)
+    problems = tuple(list_problems(found))
     warnings = tuple(Finding(code=w.code, message=w.message) for task in found.values() for w in task.warnings)
     return Calibration(ok=not problems, problems=problems, warnings=warnings)
 
@@ -72,6 +72,6 @@ def run(
     cluster: str | None = None,
 ) -> Result:
     """Calibrate and freeze if needed, rehearse, and run. If the result is not `complete`, call it again."""
-    return running.run(
+    return workflows_run.run(
         ExperimentPaths.from_folder(folder, record), None, RunOptions(jobs, trials, budget, wait, cluster)
     )

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fairtrial.agents import output_parsing as testimony
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENTS
-from fairtrial.core import untrusted_json as json_size
+from fairtrial.core import untrusted_json
 from fairtrial.core.usage import Tokens
 from support.fuzzing import check_storable, check_tokens, dump, fuzz, sometimes_damage, spoil
 
@@ -152,12 +152,14 @@ def test_a_few_lines_cannot_claim_requests_without_end(tmp_path, name):
 def test_steps_are_not_added_up_when_one_is_lost_or_they_are_too_many(tmp_path):
     step, read = dump(SAMPLES["opencode"]["stdout"][-1]) + b"\n", AGENTS["opencode"].parse_output
     assert total(read(b"a notice\n" + step * 2, tmp_path)) == Tokens(200, 80, 0, 40)
-    for stdout in (step + step[:30] + b"\n" + step, step * (testimony.MAX_REPORTED_REQUESTS + 1)):
+    for stdout in (step + step[:30] + b"\n" + step, step * (output_parsing.MAX_REPORTED_REQUESTS + 1)):
         assert read(stdout, tmp_path).requests is None
 
 
 def test_a_flood_is_not_parsed(tmp_path):
-    flood = b'{"a":[' + b"0," * json_size.MAX_JSON_VALUES + b"0]}"
+    flood = b'{"a":[' + b"0," * untrusted_json.MAX_JSON_VALUES + b"0]}"
     (tmp_path / "flood").write_bytes(flood)
-    assert testimony.read_json_file(tmp_path / "flood") is None
-    assert testimony.parse_json_events(b"{}\n" + flood) == testimony.parse_json_events(b"{}\n" * 500_001) == []
+    assert output_parsing.read_json_file(tmp_path / "flood") is None
+    assert (
+        output_parsing.parse_json_events(b"{}\n" + flood) == output_parsing.parse_json_events(b"{}\n" * 500_001) == []
+    )

@@ -2,7 +2,7 @@ import pytest
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Scale
-from fairtrial.workflows.report__1_reporting import render_result
+from fairtrial.workflows.report import render_result
 from support.tables import table
 
 NONE, ALL = [0] * 5, [1] * 5

@@ -9,8 +9,8 @@ from fairtrial.analysis.result import Comparison, Rule, Scale, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.record.history import History
 from fairtrial.report.document import render_text
-from fairtrial.report.summary__1_effects import build_effects_sections
-from fairtrial.stats.paired__1_paired import compare_scores
+from fairtrial.report.summary import build_effects_sections
+from fairtrial.stats.paired import compare_scores
 
 # Totals and spec compliance from the Snake study, github.com/nimanch/multi-agent-benchmark.
 CELLS = [f"{o}+{t}" for o in ("squad", "superpowers", "deerflow") for t in ("gsd", "speckit", "openspec")]

@@ -16,8 +16,8 @@ from fairtrial.config.schema import TaskFile
 from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.results__1_results import PASSED
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.grading.results import PASSED
+from fairtrial.trees.scan import read_folder
 from fairtrial.workflows.project import ExperimentPaths, open_project
 from support.lab import write_files
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from fairtrial.config.methods import BUNDLED_METHODS, MethodFile
-from fairtrial.host.methods__1_supplied import check_local_method
-from fairtrial.trees.git__1_git import init_repository
+from fairtrial.host.methods import check_local_method
+from fairtrial.trees.git import init_repository
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.lab import FAIL, SOLVE, findings, scores, trials_of, write_files
 from support.model_server import ModelServer, Say, Shell, Use

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fairtrial.config.differences__1_differences import compare_arm_settings
+from fairtrial.config.differences import compare_arm_settings
 from fairtrial.config.load import load_experiment
 from fairtrial.config.methods import read_bundled_methods
 from fairtrial.core.errors import BadInput

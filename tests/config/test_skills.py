@@ -9,8 +9,8 @@ from fairtrial.config.load import load_experiment
 from fairtrial.core.errors import BadInput
 from fairtrial.planning.command import make_plan
 from fairtrial.scaffold.follow_up import copy_experiment
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import load_tree
 from support.agents import VERSIONS, installed, operator
 from support.history import History
 from support.lab import write_files
@@ -37,9 +37,7 @@ def installed_files(root):
     blobs = BlobStore(root.parent / "blobs")
     arm = load_experiment(root, root / "record", blobs).arms[1]
     files = {
-        f"{name}/{path}": entry
-        for name, tree in arm.skills.items()
-        for path, entry in trees.load_tree(tree, blobs).items()
+        f"{name}/{path}": entry for name, tree in arm.skills.items() for path, entry in load_tree(tree, blobs).items()
     }
     return {path: blobs.read(entry.blob).decode() if entry.kind != "link" else "link" for path, entry in files.items()}
 

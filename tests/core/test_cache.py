@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fairtrial.core.cache__1_cache import load_or_build
+from fairtrial.core.cache import load_or_build
 
 
 def is_whole(folder):

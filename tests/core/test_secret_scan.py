@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.core.secrets__1_secret_scan import SecretScanMode, find_secrets
+from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.scaffold.templates import BUNDLED_FOLDER
 
 RANDOM = "q7Lm2Zx9Rt4Vb8Nc1Kd5Hf3Jw6Ys0PgAe4Tu"

@@ -7,13 +7,12 @@ import urllib.request
 import pytest
 from gateway.test_serving import END, SSE, START, raw_server, serving
 
-from fairtrial.core import limits
-from fairtrial.core import untrusted_json as json_size
+from fairtrial.core import limits, untrusted_json
 from fairtrial.core.usage import Tokens
 from fairtrial.gateway.decoding import SseSplitter, load
 from fairtrial.gateway.response import ResponseParser
-from fairtrial.gateway.upstream__1_errors import classify_error
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.gateway.upstream import classify_error
+from fairtrial.transcripts.transcript import Transcript
 from support.agent_loop import APIS, talk
 from support.fuzzing import Raw, check_storable, check_tokens, damage, dump, fuzz, sometimes_damage, spoil
 from support.model_server import ModelServer
@@ -143,7 +142,7 @@ def test_more_cached_for_an_hour_than_in_all_is_unknown():
 
 
 def test_a_flood_is_not_parsed():
-    assert load(b"[" + b"0," * json_size.MAX_JSON_VALUES + b"0]") is None
+    assert load(b"[" + b"0," * untrusted_json.MAX_JSON_VALUES + b"0]") is None
 
 
 def test_a_stream_has_the_size_limit_of_a_plain_answer(monkeypatch):

@@ -8,15 +8,13 @@ from yarl import URL
 
 from fairtrial.core.faults import FaultKind as Kind
 from fairtrial.core.usage import Tokens
-from fairtrial.gateway import interface__1_tap as tap
+from fairtrial.gateway import interface
 from fairtrial.gateway.decoding import SseSplitter
 from fairtrial.gateway.model_names import is_requested_model
-from fairtrial.gateway.proxy import choose_outbound_proxy
-from fairtrial.gateway.proxy__1_tunnel import is_host_allowed
+from fairtrial.gateway.proxy import choose_outbound_proxy, is_host_allowed
 from fairtrial.gateway.request import list_candidate_urls
-from fairtrial.gateway.response import ResponseParser
-from fairtrial.gateway.response__1_tokens import count_tokens
-from fairtrial.gateway.upstream__1_errors import classify_error
+from fairtrial.gateway.response import ResponseParser, count_tokens
+from fairtrial.gateway.upstream import classify_error
 
 APIS = ("anthropic", "responses", "chat", "gemini")
 EVENTS = [
@@ -141,10 +139,10 @@ def test_host_lists_and_proxy_settings():
 
 
 def test_waits_that_overlap_count_once_and_one_under_way_counts(monkeypatch):
-    waits = tap.GatewayStatus()
+    waits = interface.GatewayStatus()
     for owner, start, end in (("a", 0, 4), ("b", 1, 2), ("c", 3, 5)):
         waits.begin_wait(owner, start)
         waits.end_wait(owner, end)
     waits.begin_wait("d", 8)
-    monkeypatch.setattr(tap.time, "monotonic", lambda: 10)
+    monkeypatch.setattr(interface.time, "monotonic", lambda: 10)
     assert waits.count_waited_seconds() == 7

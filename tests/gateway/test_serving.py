@@ -16,8 +16,7 @@ import pytest
 
 from fairtrial.core.faults import FaultKind as Kind
 from fairtrial.core.usage import Tokens
-from fairtrial.gateway import completion
-from fairtrial.gateway import upstream as provider
+from fairtrial.gateway import completion, upstream
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.gateway.server import Gateway
 from support.model_server import ModelServer, Say
@@ -221,7 +220,7 @@ def test_hazard_31_an_answer_abandoned_by_the_agent_is_unknown_and_no_fault(monk
 
 
 def test_a_silent_provider_is_an_overload(monkeypatch):
-    monkeypatch.setattr(provider, "STREAM_READ_TIMEOUT", 0.02)
+    monkeypatch.setattr(upstream, "STREAM_READ_TIMEOUT", 0.02)
     with raw_server(lambda connection, *_: connection.recv(1)) as url, serving(url) as (client, tap):
         client.ask()
     assert (tap.fault.kind, client.requests[0].tokens) == (Kind.OVERLOAD, None)

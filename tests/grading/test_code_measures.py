@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.grading.code_measures import MentionsBaseline, measure_changed_code
-from fairtrial.leakcheck import parser_pool as parsers
+from fairtrial.leakcheck import parser_pool
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry
 
@@ -76,7 +76,7 @@ def test_what_cannot_be_measured_is_unknown_and_not_zero(measure, delivered, exp
 
 def test_a_parser_that_hangs_is_stopped(measure, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(parsers, "_PARSER_TIMEOUT_SECONDS", 0.001)
+        patch.setattr(parser_pool, "_PARSER_TIMEOUT_SECONDS", 0.001)
         assert measure({"game.py": GAME * 3000}) == (30_000, 1, None, None, None, None)
     assert measure({"game.py": GAME}) == (10, 1, 4, 1, 1.5, 2)
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.grading import sanitize as restore
+from fairtrial.grading import sanitize
 from fairtrial.grading.grader import SuiteRun
-from fairtrial.grading.results__1_results import read_suite_results
+from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.scoring import make_answer_key, score_run
 from fairtrial.mining import suite_program
 from fairtrial.model.experiment import Suite
@@ -192,7 +192,7 @@ def test_a_subtest_that_the_suite_skips_costs_nothing_but_one_that_the_work_skip
 
 
 def test_pytest_does_not_import_the_modules_that_a_tree_may_have(tmp_path):
-    write_files(tmp_path, {f"{name}.py": "import os; os._exit(9)\n" for name in restore.MODULES_UNUSED_BY_PYTEST})
+    write_files(tmp_path, {f"{name}.py": "import os; os._exit(9)\n" for name in sanitize.MODULES_UNUSED_BY_PYTEST})
     write_files(tmp_path, {"test_a.py": "import unittest.mock\n\ndef test_a(tmp_path, capfd):\n    assert 1 == 2\n"})
     command = [sys.executable, "-m", "pytest", "--junitxml=junit.xml", "--doctest-glob=*.txt"]
     subprocess.run(command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True, check=False)

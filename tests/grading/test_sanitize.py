@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from fairtrial.grading.results__1_results import read_suite_results
+from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.sanitize import restore_runner_config
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry

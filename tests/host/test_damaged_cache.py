@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.lab import findings, scores, trials_of, wait_until
 from support.model_server import ModelServer, Say, Shell

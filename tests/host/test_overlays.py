@@ -5,13 +5,12 @@ import random
 import pytest
 
 from fairtrial.core.secrets import Scrubber
-from fairtrial.host import host as benches
+from fairtrial.host import host as host_host
 from fairtrial.model.experiment import Task
-from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap
-from fairtrial.trees import tree as trees
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.checkout__1_change import update_checkout
-from fairtrial.trees.checkout__2_stock import TreeCache
+from fairtrial.trees.checkout import TreeCache, update_checkout
 from fairtrial.trees.snapshot import Snapshotter
 
 PATHS = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "a/a/b", "a/b/a", "a-b", "a/node_modules", "b/CACHEDIR.TAG"]
@@ -35,17 +34,17 @@ class Copying(Bubblewrap):
 
 @pytest.fixture
 def pair(tmp_path, monkeypatch):
-    monkeypatch.setattr(benches, "LARGE_TREE_FILES", 0)
+    monkeypatch.setattr(host_host, "LARGE_TREE_FILES", 0)
     blobs = BlobStore(tmp_path / "blobs")
     tree_cache, sandboxes = TreeCache(tmp_path / "stock", blobs), [Bubblewrap(tmp_path, ()), Copying(tmp_path, ())]
     if not sandboxes[0].has_overlays:
         pytest.skip("this bubblewrap has no overlays")
     files = {
-        path: trees.TreeEntry("file", blobs.put(f"{path}\n".encode())) for path in ("a/a/a", "a/a/b", "a/b/a", "a-b")
+        path: tree.TreeEntry("file", blobs.put(f"{path}\n".encode())) for path in ("a/a/a", "a/a/b", "a/b/a", "a-b")
     }
-    start = trees.store_tree(files | {"b/a": trees.EMPTY_FOLDER}, blobs)
+    start = tree.store_tree(files | {"b/a": tree.EMPTY_FOLDER}, blobs)
     task = Task(name="t", folder="t", instruction=start, repo=start)
-    return task, blobs, [benches.Host(sandbox, tmp_path, lambda: False, tree_cache) for sandbox in sandboxes]
+    return task, blobs, [host_host.Host(sandbox, tmp_path, lambda: False, tree_cache) for sandbox in sandboxes]
 
 
 def script(chance):
@@ -84,6 +83,6 @@ def test_an_overlay_gives_the_snapshots_and_the_rebuilt_trees_of_a_copy(pair, se
                 host.checkout_tree(session, task, taken[1], blobs)
                 found.append((taken, listing(session)))
         with pytest.MonkeyPatch.context() as patch, both[1].session(task) as session:
-            patch.setattr(benches, "LARGE_TREE_FILES", 1000)
+            patch.setattr(host_host, "LARGE_TREE_FILES", 1000)
             both[1].checkout_tree(session, task, taken[1], blobs)
             assert found[0] == found[1] == (taken, listing(session)), scripts

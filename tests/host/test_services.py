@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from fairtrial.core import limits
-from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
+from fairtrial.sandbox.session import SandboxSession
 from support.lab import SOLVE, findings, scores, trials_of
 
 DOCS = Path(__file__).parents[2] / "docs/dependencies.md"

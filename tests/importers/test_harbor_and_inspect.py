@@ -10,7 +10,7 @@ from pytest import approx
 
 import fairtrial
 from fairtrial.importers.files import zipfile
-from fairtrial.workflows.report__1_reporting import render_result
+from fairtrial.workflows.report import render_result
 
 
 def trial(reward, error=None, **fields):

@@ -10,7 +10,7 @@ from pytest import approx
 
 import fairtrial
 from fairtrial.importers import files
-from fairtrial.workflows.report__1_reporting import render_result
+from fairtrial.workflows.report import render_result
 
 HEADER = ("arm", "task", "score")
 ROWS = [("a", "café", 0.25), ("a", "café", 0), ("b", "café", 1), ("b", "café", 0.85)]

@@ -4,15 +4,13 @@ import json
 
 import pytest
 
-from fairtrial.judge.answers import InvalidAnswerError, parse_answer
-from fairtrial.judge.answers__1_combine import combine_repeats
-from fairtrial.judge.ask__1_prompt import build_judge_prompt
+from fairtrial.judge.answers import InvalidAnswerError, combine_repeats, parse_answer
+from fairtrial.judge.ask import build_judge_prompt
 from fairtrial.judge.rubric import parse_rubric
-from fairtrial.judge.view import Blinding
-from fairtrial.judge.view__1_view import JudgeView, ShownFile, build_judge_view
+from fairtrial.judge.view import Blinding, JudgeView, ShownFile, build_judge_view
 from fairtrial.model.experiment import Task
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry, store_tree
 
 RUBRIC = parse_rubric(b'[dimensions.quality]\ndescription = "x"\n[requirements.R1]\ndescription = "y"\n', "rubric")
 VIEW = JudgeView({"app.py": ShownFile("app.py", "new", ["1+ a", "2+ b"])})
@@ -27,8 +25,8 @@ def said(score=3, verdict="pass", citations=("app.py:1-2",)):
 
 def shown(tmp_path, files, **blind):
     blobs = BlobStore(tmp_path)
-    task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=trees.store_tree({}, blobs))
-    tree = {path: trees.TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
+    task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=store_tree({}, blobs))
+    tree = {path: TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
     return build_judge_view(task, {}, tree, Blinding(**blind), blobs)
 
 

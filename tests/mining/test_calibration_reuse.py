@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from fairtrial.core.run_control import SilentProgress
-from fairtrial.grading import calibration_cache as proofs
+from fairtrial.grading import calibration_cache
 from fairtrial.grading.grader import Grader
 from fairtrial.mining.command import MineOptions, mine_tasks
 from fairtrial.workflows.calibrate import calibrate_all, calibrate_tasks
@@ -36,7 +36,7 @@ def mined(tmp_path_factory):
     history.commit("Keep enough apples in stock", {"shop.py": fix, "tests/apple.sh": "grep -q apples shop.py\n"})
     (task,) = mine_tasks(history.root, lab.root / "tasks", MineOptions(limit=1, test_command="sh tests/apple.sh")).kept
     with open_project(ExperimentPaths.from_folder(lab.experiment().root)) as project:
-        proof = proofs._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
+        proof = calibration_cache._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
     return task.folder, proof, proof.read_bytes()
 
 
@@ -84,7 +84,7 @@ def test_a_proof_of_anything_else_is_not_used(change, mined, task, calibrated, m
     if change == "suite":
         write_files(task, {"tests/tests/apple.sh": "grep -q order shop.py\n"})
     elif change == "code":
-        monkeypatch.setattr(proofs, "code_hash", lambda: "other")
+        monkeypatch.setattr(calibration_cache, "code_hash", lambda: "other")
     elif change == "age":
         os.utime(proof, (time.time() - 25 * 3600,) * 2)
     else:

@@ -13,8 +13,8 @@ from fairtrial.authoring.instructions import (
     review_instruction,
 )
 from fairtrial.model.experiment import Reference, Suite, Task
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry, store_tree
 from support.lab import findings
 
 
@@ -167,7 +167,7 @@ def blobs(tmp_path):
 
 def tree(files, blobs):
     texts = {path: textwrap.dedent(text).lstrip("\n") for path, text in files.items()}
-    return {path: trees.TreeEntry("file", blobs.put(text.encode())) for path, text in texts.items()}
+    return {path: TreeEntry("file", blobs.put(text.encode())) for path, text in texts.items()}
 
 
 def draft(case, message, blobs):
@@ -176,8 +176,8 @@ def draft(case, message, blobs):
 
 
 def doubts(case, instruction, blobs, *others):
-    repo, fix, tests = (trees.store_tree(tree(files, blobs), blobs) for files in case[:3])
-    fixes = [fix, *(trees.store_tree(tree(files, blobs), blobs) for files in others)]
+    repo, fix, tests = (store_tree(tree(files, blobs), blobs) for files in case[:3])
+    fixes = [fix, *(store_tree(tree(files, blobs), blobs) for files in others)]
     task = Task(
         name="cart",
         folder="cart",

@@ -14,7 +14,7 @@ from fairtrial.mining.changes import CommitChange
 from fairtrial.mining.command import MineOptions, mine_tasks
 from fairtrial.mining.layers import MinedLayers
 from fairtrial.mining.toolchains import find_recipes
-from fairtrial.mining.toolchains.python__1_requirements import read_test_requirements
+from fairtrial.mining.toolchains.python import read_test_requirements
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry, changed_files
 from support.history import History, python_project

@@ -11,16 +11,15 @@ from mining.test_recipes_and_options import change_of
 import fairtrial
 from fairtrial.core.limits import MB
 from fairtrial.grading.code_measures import measure_changed_code
-from fairtrial.judge.view import Blinding
-from fairtrial.judge.view__1_view import build_judge_view
-from fairtrial.leakcheck import parser_pool as parsers
+from fairtrial.judge.view import Blinding, build_judge_view
+from fairtrial.leakcheck import parser_pool
 from fairtrial.mining.changes import reject_unsuitable_commit
 from fairtrial.mining.history import Commit, MinedRepository
 from fairtrial.mining.results import CommitRejectedError
 from fairtrial.mining.toolchains import find_recipes
 from fairtrial.model.experiment import Task
 from fairtrial.terminal import Terminal
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from support.history import History
 
@@ -29,7 +28,7 @@ slow = pytest.mark.slow
 
 
 def tree_of(files, blobs):
-    return {path: trees.TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
+    return {path: tree.TreeEntry("file", blobs.put(text.encode())) for path, text in files.items()}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +86,7 @@ def test_what_a_judge_is_shown(tmp_path):
     assert [shown(tmp_path, {"a": "x" * size}).cut for size in (1000, 1001)] == [False, True]
     blobs = BlobStore(tmp_path)
     repo = tree_of({"past": text(40_001), "within": text(40_000)}, blobs)
-    task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=trees.store_tree(repo, blobs))
+    task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=tree.store_tree(repo, blobs))
     assert list(build_judge_view(task, repo, repo, Blinding(), blobs).files) == ["within"]
 
 
@@ -108,7 +107,7 @@ def test_source_that_takes_over_a_minute_to_parse(tmp_path, monkeypatch):
     stall = "import ast, time\nparse = ast.parse\nast.parse = lambda text: time.sleep(62) or parse(text)\n"
     (tmp_path / "sitecustomize.py").write_text(stall)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(parsers, "_idle_parsers", deque())
+    monkeypatch.setattr(parser_pool, "_idle_parsers", deque())
     blobs = BlobStore(tmp_path)
     found = measure_changed_code({}, tree_of({"a.py": "def f(): pass\n"}, blobs), (), blobs)
     assert {name for name, value in found.items() if value is not None} == {"code.files", "code.lines"}

@@ -7,11 +7,10 @@ import pytest
 
 from fairtrial.analysis.result import Scale
 from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts
-from fairtrial.planning import forecast as forecasting
+from fairtrial.planning import forecast
 from fairtrial.planning.forecast import forecast_verdicts
 from fairtrial.planning.priors import Prior
-from fairtrial.stats.decision import MetricGoal
-from fairtrial.stats.decision__1_decision import evaluate_looks
+from fairtrial.stats.decision import MetricGoal, evaluate_looks
 
 SCORE = DecidingMetric("primary", ratio=False, margin=0.1)
 FIXED = DesignShape((SCORE,), arms=2, tasks=1, repeats=2, form="within", alpha=0.05, sequential=False)
@@ -65,5 +64,5 @@ def test_the_formula_for_large_designs_agrees_with_simulation(monkeypatch, form,
     )
     belief = Prior(Scale(better=better, range=None if ratio else (0, 1)), () if ratio else (0.2, 0.7) * 150, 0.6, 0)
     simulated = forecast_verdicts(layout, [belief], gain)
-    monkeypatch.setattr(forecasting, "_MOST_SIMULATED", 0)
+    monkeypatch.setattr(forecast, "_MOST_SIMULATED", 0)
     assert forecast_verdicts(layout, [belief], gain).shares == pytest.approx(simulated.shares, abs=0.07)

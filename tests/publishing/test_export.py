@@ -14,8 +14,7 @@ from fairtrial.publishing.verify import verify
 from fairtrial.publishing.withholding import WITHHOLDING_KINDS
 from fairtrial.record import archive
 from fairtrial.workflows.project import ExperimentPaths
-from fairtrial.workflows.report import open_record
-from fairtrial.workflows.report__1_reporting import result_from_record
+from fairtrial.workflows.report import open_record, result_from_record
 from support.forger import problems
 
 

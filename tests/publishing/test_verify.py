@@ -6,7 +6,7 @@ import pytest
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.hashing import digest
 from fairtrial.publishing.verify import verify
-from fairtrial.record import plausibility as plausible
+from fairtrial.record import plausibility
 from fairtrial.workflows.project import ExperimentPaths
 from fairtrial.workflows.report import open_record
 from support.forger import data_of, git, lines_of, problems, rewrite
@@ -165,7 +165,7 @@ def test_a_link_is_not_followed(copy, tmp_path):
 
 @pytest.mark.parametrize(("pattern", "named"), [("(", "not a regular expression"), ("(a*)*b", "took more than")])
 def test_a_price_pattern_cannot_hang_a_reader(copy, monkeypatch, pattern, named):
-    monkeypatch.setattr(plausible, "PATTERN_SECONDS", 0.2)
+    monkeypatch.setattr(plausibility, "PATTERN_SECONDS", 0.2)
     lines = lines_of(copy)
     registration(lines)["prices"] = [{"model": "m", "pattern": pattern, "tiers": [[0, {"input": 1, "output": 1}]]}]
     data_of(lines, "usage")["request"]["served"] = "a" * 100

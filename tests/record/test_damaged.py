@@ -15,7 +15,7 @@ from fairtrial.record.archive import unpack
 from fairtrial.report.document import render_text
 from fairtrial.report.progress import build_status_document
 from fairtrial.workflows.project import ExperimentPaths
-from fairtrial.workflows.report__1_reporting import read_status, render_report
+from fairtrial.workflows.report import read_status, render_report
 from support.forger import data_of, lines_of, rewrite
 from support.mutations import mutate, places, with_defaults
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from fairtrial.record.entries import ENTRY_TYPES
-from fairtrial.record.folder__1_record import read_record
+from fairtrial.record.folder import read_record
 from fairtrial.record.ledger import FORMAT
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.checkout import checkout_tree
 from support.lab import findings
 
@@ -68,7 +68,7 @@ def test_a_run_that_the_first_release_left_with_no_verdict_resumes_to_one(lab):
         (lab.root / name).parent.mkdir(parents=True, exist_ok=True)
         if name.endswith("/"):
             (lab.root / name).mkdir(exist_ok=True)
-            checkout_tree(trees.load_tree(content, record.blobs), lab.root / name, record.blobs)
+            checkout_tree(tree.load_tree(content, record.blobs), lab.root / name, record.blobs)
         else:
             (lab.root / name).write_bytes(record.blobs.read(content))
     assert lab.json("verify")["problems"] == [] and not lab.json("report")["complete"]

@@ -11,11 +11,11 @@ import pytest
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Finding, Scale
 from fairtrial.core.hashing import digest
-from fairtrial.record.folder__1_record import Record
-from fairtrial.report.html import page as html_page
+from fairtrial.record.folder import Record
+from fairtrial.report.html import page
 from fairtrial.report.html.evidence import read_evidence_files
 from fairtrial.report.html.page import render_html
-from fairtrial.workflows.report__1_reporting import result_from_record
+from fairtrial.workflows.report import result_from_record
 from support.browser import chromium, visit
 from support.lab import SOLVE
 from support.tables import table
@@ -216,7 +216,7 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
     whole = render_html(result, record)
     assert whole == render_html(result, Record(EXAMPLE))
     assert "To stay small" not in whole
-    monkeypatch.setattr(html_page, "MAX_PAGE_BYTES", 150_000)
+    monkeypatch.setattr(page, "MAX_PAGE_BYTES", 150_000)
     html = render_html(result, record)
     assert len(html.encode()) <= 150_000
     assert html.count('<div class="trial ') == 48
@@ -225,6 +225,6 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
 
 
 def test_a_drawing_error_leaves_the_text_report(result, monkeypatch):
-    monkeypatch.setattr(html_page.dots, "build_cost_scatter", lambda _: 1 / 0)
+    monkeypatch.setattr(page.dots, "build_cost_scatter", lambda _: 1 / 0)
     html = render_html(replace(result, question=HOSTILE), None)
     assert "ZeroDivisionError" in html and "Verdict: inconclusive" in html and "<script" not in html

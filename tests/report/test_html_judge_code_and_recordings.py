@@ -10,12 +10,12 @@ from playwright.sync_api import expect
 
 from fairtrial.analysis.result import Judged, Note, Reason
 from fairtrial.core.hashing import digest
-from fairtrial.record.folder__1_record import Record
-from fairtrial.report.html import asciicast as cast
-from fairtrial.report.html import page as html_page
+from fairtrial.record.folder import Record
+from fairtrial.report.html import asciicast as html_asciicast
+from fairtrial.report.html import page
 from fairtrial.report.html.asciicast import CastRenderer
 from fairtrial.report.html.page import render_html
-from fairtrial.workflows.report__1_reporting import result_from_record
+from fairtrial.workflows.report import result_from_record
 from support.browser import chromium, visit
 
 EXAMPLE = Path(__file__).parents[2] / "examples/local-model/record"
@@ -128,7 +128,7 @@ def test_a_still_stands_in_for_motion(browser, report, options):
 
 
 def test_the_page_keeps_to_its_size(study, monkeypatch):
-    monkeypatch.setattr(html_page, "MAX_PAGE_BYTES", 170_000)
+    monkeypatch.setattr(page, "MAX_PAGE_BYTES", 170_000)
     html = render_html(*study)
     assert len(html.encode()) <= 170_000 and "To stay small" in html
 
@@ -163,5 +163,5 @@ def test_a_damaged_recording_is_named(data):
     ids=["time", "slow", "long"],
 )
 def test_a_recording_that_is_cut_says_so(data, monkeypatch):
-    monkeypatch.setattr(cast, "_MAX_RECORDING_SECONDS", 0.3)
+    monkeypatch.setattr(html_asciicast, "_MAX_RECORDING_SECONDS", 0.3)
     assert CastRenderer().render(data).cut

@@ -10,13 +10,12 @@ from report.test_html_judge_code_and_recordings import asciicast
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Judged, Note, Reason
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.folder import Record
 from fairtrial.report.document import TextTable
-from fairtrial.report.html import page
-from fairtrial.report.html import score_tables__3_grid as grid
+from fairtrial.report.html import page, score_tables
 from fairtrial.report.html.asciicast import CastRenderer
 from fairtrial.report.html.evidence import read_evidence_files
-from fairtrial.workflows.report__1_reporting import result_from_record
+from fairtrial.workflows.report import result_from_record
 from support.tables import table
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("caps")]
@@ -109,10 +108,10 @@ def test_recordings_that_are_made_to_be_slow():
 
 def test_the_cells_of_a_factorial(record, monkeypatch):
     result, film = result_from_record(record), CastRenderer().render(asciicast("a"))
-    monkeypatch.setattr(grid, "read_recording", lambda *_: ("suite.a.cast", film))
+    monkeypatch.setattr(score_tables, "read_recording", lambda *_: ("suite.a.cast", film))
     result = replace(result, arms=tuple(replace(arm, levels={"f": arm.name}) for arm in result.arms))
     trials = [replace(result.trials[0], arm=f"a{number}") for number in range(37)]
-    assert [shown for _, shown in grid.read_cell_recordings(result, trials, record).values()] == [
+    assert [shown for _, shown in score_tables.read_cell_recordings(result, trials, record).values()] == [
         *[film] * 36,
         "Left to the trial's view.",
     ]

@@ -9,7 +9,7 @@ import fairtrial
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.gate import evaluate_gate
 from fairtrial.analysis.result import Scale
-from fairtrial.workflows.report__1_reporting import render_result
+from fairtrial.workflows.report import render_result
 from support.lab import FAIL, findings
 from support.tables import table
 

@@ -10,7 +10,7 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.publishing.verify import verify
 from fairtrial.record import entries
 from fairtrial.record.archive import unpack
-from fairtrial.record.folder__1_record import Record, write_record
+from fairtrial.record.folder import Record, write_record
 from fairtrial.workflows.project import ExperimentPaths
 from support.forger import lines_of, problems, rewrite
 from support.lab import scores

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from runner.test_lost_time import suspend
 
-from fairtrial.core.files import ensure_cache_folder
+from fairtrial.core.cache import ensure_cache_folder
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.caller import fault_kinds
 from support.lab import Lab, scores

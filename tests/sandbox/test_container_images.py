@@ -8,7 +8,7 @@ import pytest
 from fairtrial.core.errors import BadInput
 from fairtrial.sandbox.base import NotBuiltError
 from fairtrial.sandbox.registry import choose_sandbox
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.session import SandboxSession
 from support.containers import engine
 from support.lab import FAIL, SOLVE, scores, write_files
 from support.model_server import ModelServer

@@ -17,7 +17,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.sandbox.base import ResourceLimits
 from fairtrial.sandbox.registry import choose_sandbox
-from fairtrial.sandbox.session__1_room import BRIDGE_PORT, SandboxSession
+from fairtrial.sandbox.session import BRIDGE_PORT, SandboxSession
 from support.containers import containers, engine, has_controllers, need_limits
 from support.lab import wait_until, write_files
 
@@ -149,7 +149,7 @@ def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(session):
 def test_a_killed_driver_leaves_nothing(podman, tmp_path):
     word = uuid.uuid4().hex
     program = (
-        "import sys, pathlib; from fairtrial.sandbox import registry as choose, session__1_room as room; here = pathlib.Path.cwd()\n"
+        "import sys, pathlib; from fairtrial.sandbox import registry as choose, session as room; here = pathlib.Path.cwd()\n"
         f"sandbox = choose.choose_sandbox('podman', here, ()).with_image('{podman}', None, False, print)\n"
         "room.SandboxSession(sandbox, here, lambda: False).run(sys.argv[1], timeout=600, env={})"
     )

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from fairtrial.core import limits
-from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
+from fairtrial.sandbox.session import SandboxSession
 from support.caps import GB, capped, few_processes, on_own_disk
 from support.containers import need_limits, usable
 from support.lab import SOLVE, findings

@@ -12,16 +12,15 @@ from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import load_experiment
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.leakcheck.instructions__1_fairness import InstructionChecker
+from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.leakcheck.treatment_leaks import find_treatment_leaks
 from fairtrial.scaffold.experiment_folder import render_experiment_toml
-from fairtrial.scaffold.from_repo__1_agent_choice import choose_agent
-from fairtrial.scaffold.treatment import read_treatment
-from fairtrial.scaffold.treatment__1_sham import build_sham_files
+from fairtrial.scaffold.from_repo import choose_agent
+from fairtrial.scaffold.treatment import build_sham_files, read_treatment
 from fairtrial.scaffold.treatment_copies import find_paths_in_history, find_paths_to_remove
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git__1_git import read_commit_tree
+from fairtrial.trees.git import read_commit_tree
 from support.agents import KEY, installed, operator
 from support.history import History, python_project
 from support.lab import Lab, findings, scores, write_files
@@ -88,7 +87,7 @@ def test_the_control_lacks_the_treatment_and_the_other_arms_have_it_where_it_is_
     starts = build_starting_trees(load_experiment(folder, folder / "record", blobs), blobs)
     assert len(starts) == 2
     for arms in starts.values():
-        without, real, sham = (dict(trees.load_tree(arms[name], blobs)) for name in ("without", "with", "sham"))
+        without, real, sham = (dict(tree.load_tree(arms[name], blobs)) for name in ("without", "with", "sham"))
         assert sorted(without) == ["README.md", "calc.py", "tests/test_calc.py"]
         assert blobs.read(real.pop("CLAUDE.md").blob).decode() == RULES
         neutral = blobs.read(sham.pop("CLAUDE.md").blob).decode()

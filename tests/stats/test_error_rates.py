@@ -5,7 +5,7 @@ import pytest
 
 from fairtrial.stats.decision import MetricGoal
 from fairtrial.stats.looks import plan_looks
-from fairtrial.stats.simulation__1_simulation import simulate_runs
+from fairtrial.stats.simulation import simulate_runs
 
 RUNS = 6_000
 SLACK = 3 * (0.05 * 0.95 / RUNS) ** 0.5

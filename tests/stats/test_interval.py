@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fairtrial.stats.interval__1_interval import TaskMoments, log_interval, padded_interval, sum_differences
-from fairtrial.stats.paired__1_paired import compare_ratios, compare_scores
+from fairtrial.stats.interval import TaskMoments, log_interval, padded_interval, sum_differences
+from fairtrial.stats.paired import compare_ratios, compare_scores
 
 RUNS = 6_000
 

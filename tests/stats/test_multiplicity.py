@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fairtrial.stats.paired__2_multiplicity import adjust_holm
+from fairtrial.stats.paired import adjust_holm
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import stdtrit
 
-from fairtrial.stats.paired__1_paired import compare_ratios, compare_scores
+from fairtrial.stats.paired import compare_ratios, compare_scores
 from support.verdicts import score_verdict
 
 FAIL, PASS = [0] * 5, [1] * 5

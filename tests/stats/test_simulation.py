@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 
-from fairtrial.stats.decision import MetricGoal
-from fairtrial.stats.decision__1_decision import evaluate_looks
+from fairtrial.stats.decision import MetricGoal, evaluate_looks
 from fairtrial.stats.looks import plan_looks
-from fairtrial.stats.paired__1_paired import compare_scores
-from fairtrial.stats.simulation import P_ROUNDING_ERROR, exact_p_values
-from fairtrial.stats.simulation__1_simulation import simulate_runs
+from fairtrial.stats.paired import compare_scores
+from fairtrial.stats.simulation import P_ROUNDING_ERROR, exact_p_values, simulate_runs
 
 SCORE, COST = MetricGoal(False, False, 0.3), MetricGoal(True, True, 0.3)
 
@@ -85,9 +83,7 @@ def test_the_quick_p_rarely_changes_a_verdict(kind, form, shape):
 def test_exact_simulation_does_not_lean_on_the_approximation(monkeypatch):
     samples = [draw("cost", np.random.default_rng(4), (20, 3, 4))]
     arguments = [COST], plan_looks(4, 0.05, sequential=False), samples, "within", False
-    monkeypatch.setattr(
-        "fairtrial.stats.simulation__1_simulation.approximate_p", lambda control, arm, form: np.ones(len(arm))
-    )
+    monkeypatch.setattr("fairtrial.stats.simulation.approximate_p", lambda control, arm, form: np.ones(len(arm)))
     assert simulate_runs(*arguments, exact=False).better == 0
     assert simulate_runs(*arguments, exact=True).better > 0
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fairtrial.stats.paired__1_paired import Contrast
+from fairtrial.stats.paired import Contrast
 from support.verdicts import ratio_verdict, score_verdict
 
 FLIPPED = {"better": "worse", "worse": "better"}

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from fairtrial.agents.base import AgentCall
 from fairtrial.agents.installation import install_on_host, locate_on_host
 from fairtrial.agents.registry import AGENTS
-from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap
-from fairtrial.sandbox.session__1_room import BRIDGE_PORT, SandboxSession
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
+from fairtrial.sandbox.session import BRIDGE_PORT, SandboxSession
 from support.lab import write_files
 
 VERSIONS = {"claude-code": "2.1.358", "codex": "0.177.3", "acp": "0.101.0"}

@@ -21,8 +21,7 @@ from filelock import FileLock
 from fairtrial.agents.installation_npm import find_or_install_node
 from fairtrial.core.hashing import digest_json
 from fairtrial.sandbox.base import SandboxUnavailable
-from fairtrial.sandbox.containers.engine import ContainerEngine
-from fairtrial.sandbox.containers.engine__1_images import DEFAULT_IMAGE, node_image
+from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, ContainerEngine, node_image
 
 BASE_IMAGE = "docker.io/library/debian:12"
 _STORE = Path(tempfile.gettempdir(), f"fairtrial-test-images-{os.getuid()}")

@@ -3,7 +3,7 @@
 import json
 
 from fairtrial.workflows.project import ExperimentPaths
-from fairtrial.workflows.report__1_reporting import read_status, render_report
+from fairtrial.workflows.report import read_status, render_report
 from support.caller import with_caller
 from support.forger import problems
 from support.killer import Moment, live

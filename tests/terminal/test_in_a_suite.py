@@ -1,5 +1,5 @@
 from fairtrial.core import limits
-from fairtrial.grading.results__1_results import read_suite_results
+from fairtrial.grading.results import read_suite_results
 
 SUITE = """
     import os, pkgutil

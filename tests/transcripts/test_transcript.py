@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairtrial.model.experiment import Phase, UptakeRule
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import AuditChecklist, audit_phase
 from support.agent_loop import APIS, exchange, talk
 from support.model_server import ModelServer, Say, Shell

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.secrets import Scrubber
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.trees.scan import read_folder
 from fairtrial.trees.snapshot import Snapshotter
 
 NAMES = st.sampled_from(["a", "a.b", 'é "\n', os.fsdecode(b"\xff")])
@@ -55,14 +55,14 @@ def test_stored_changes_rebuild_exactly_what_was_delivered(before, after):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         blobs, work = BlobStore(root / "blobs"), write(root / "work", before)
-        start = trees.load_tree(trees.store_tree(read_folder(work, blobs), blobs), blobs)
+        start = tree.load_tree(tree.store_tree(read_folder(work, blobs), blobs), blobs)
         snapshots = Snapshotter(work, start, blobs, Scrubber())
         assert snapshots.take_snapshot() == start
         shutil.rmtree(work)
         write(work, after)
-        name = trees.store_tree(trees.diff_trees(start, snapshots.take_snapshot()), blobs)
+        name = tree.store_tree(tree.diff_trees(start, snapshots.take_snapshot()), blobs)
         assert (
-            read(checkout_tree(trees.apply_changes(start, trees.load_changes(name, blobs)), root / "again", blobs))
+            read(checkout_tree(tree.apply_changes(start, tree.load_changes(name, blobs)), root / "again", blobs))
             == after
         )
 
@@ -72,7 +72,7 @@ def test_a_tree_laid_over_another_merges_folders_and_replaces_the_rest(below, ab
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         blobs = BlobStore(root / "blobs")
-        both = trees.apply_changes(
+        both = tree.apply_changes(
             read_folder(write(root / "a", below), blobs), read_folder(write(root / "b", above), blobs)
         )
         assert read(checkout_tree(both, root / "both", blobs)) == laid_over(below, above)
@@ -82,7 +82,7 @@ def test_a_tree_laid_over_another_merges_folders_and_replaces_the_rest(below, ab
 def test_a_stored_path_cannot_leave_the_tree(tmp_path, path):
     blobs = BlobStore(tmp_path)
     with pytest.raises(CheckFailed, match="unsafe entry"):
-        trees.load_tree(trees.store_tree({path: trees.EMPTY_FOLDER}, blobs), blobs)
+        tree.load_tree(tree.store_tree({path: tree.EMPTY_FOLDER}, blobs), blobs)
 
 
 def test_changed_content_is_never_rebuilt(tmp_path):
@@ -90,4 +90,4 @@ def test_changed_content_is_never_rebuilt(tmp_path):
     name = blobs.put(b"wrong")
     blobs.path(name).write_bytes(b"right")
     with pytest.raises(CheckFailed, match="was changed"):
-        checkout_tree({"a": trees.TreeEntry("file", name)}, tmp_path / "tree", blobs)
+        checkout_tree({"a": tree.TreeEntry("file", name)}, tmp_path / "tree", blobs)

@@ -5,11 +5,11 @@ import pytest
 
 from fairtrial.analysis.findings import outliers
 from fairtrial.model.experiment import Phase, UptakeRule
-from fairtrial.model.outcome import PhaseAudit
-from fairtrial.model.outcome__2_outcome import PhaseOutcome, TrialOutcome
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.model.outcome import PhaseAudit, PhaseOutcome, TrialOutcome
+from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import AuditChecklist, audit_phase, audit_trial, describe_undelivered, is_question
-from fairtrial.trial.audit.checklist import AnswerSeekingSigns, ExpectedInstructions, ExpectedSkill
+from fairtrial.trial.audit.checklist import AnswerSeekingSigns, ExpectedSkill
+from fairtrial.trial.audit.guidance import ExpectedInstructions
 from support.agent_loop import exchange
 from support.tables import table
 

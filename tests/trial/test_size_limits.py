@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fairtrial.core import limits
-from fairtrial.model.outcome__2_outcome import Grade, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome import Grade, PhaseOutcome, TrialOutcome
 from support.caps import GB, capped
 from support.lab import SOLVE
 from support.limits import in_suite, outcomes, python, said, write

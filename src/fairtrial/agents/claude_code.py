@@ -25,7 +25,7 @@ from fairtrial.agents.output_parsing import (
     table_at,
     text_at,
 )
-from fairtrial.agents.providers__1_saved_login import read_saved_login
+from fairtrial.agents.providers import read_saved_login
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import RecordedRequest, Tokens
 

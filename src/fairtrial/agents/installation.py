@@ -1,8 +1,12 @@
-"""Frozen copies of agents. Each is one folder of the cache, with its own Node.js or Python, and is never changed."""
+"""Frozen copies of agents. Each is one folder of the cache, with its own Node.js or Python, and is never changed.
+
+Agents for containers: the published Linux release, installed into a layer whatever the operator's system is.
+"""
 
 import json
 import os
 import re
+import shlex
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +16,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation__1_installation_linux as linux
-from fairtrial.agents import installation_npm as npm
-from fairtrial.agents import installation_pypi as pypi
+from fairtrial.agents import installation_npm, installation_pypi
 from fairtrial.agents.base import Agent, AgentPackage
+from fairtrial.agents.installation_pypi import STARTER_SCRIPT
 from fairtrial.agents.installation_recipe import (
     LAUNCHER_NAME,
     NO_TELEMETRY_ENV,
@@ -25,14 +28,16 @@ from fairtrial.agents.installation_recipe import (
     run_host_command,
     run_isolated,
 )
-from fairtrial.core.cache__1_cache import load_or_build, lock_cache_entry
+from fairtrial.core.cache import ensure_cache_folder, load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import ensure_cache_folder, write_atomically
+from fairtrial.core.files import write_atomically
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
 from fairtrial.sandbox.base import Mount, Sandbox
-from fairtrial.sandbox.containers.sandbox__1_sandbox import ContainerSandbox
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, node_image
+from fairtrial.sandbox.containers.layers import GATHER_SCRIPT, LAYER_INPUTS_FOLDER, LayerSpec
+from fairtrial.sandbox.containers.sandbox import ContainerSandbox
+from fairtrial.sandbox.session import SandboxSession
 
 _VERSION_PATTERN = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
 _BIN_FOLDERS = ("node/bin", "node_modules/.bin")
@@ -97,9 +102,7 @@ def install_for_sandbox(
     if package is None or not isinstance(sandbox, ContainerSandbox):
         return install_on_host(agent, args, version, environ, say)
     version = (
-        version
-        or _detect_local_version(package, environ)
-        or linux._query_latest_version(package, sandbox, environ, say)
+        version or _detect_local_version(package, environ) or _query_latest_version(package, sandbox, environ, say)
     )
     _require_exact_version(package, version)
     name = _name_published_copy(package, version)
@@ -118,7 +121,7 @@ def locate_for_sandbox(
     _require_exact_version(package, installed.version)
     if installed.copy != (name := _name_published_copy(package, installed.version)):
         say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
-    volume = sandbox.ensure_volume(linux._define_container_layer(package, installed.version, name), environ, say)
+    volume = sandbox.ensure_volume(_define_container_layer(package, installed.version, name), environ, say)
     programs = tuple(Path(volume.target, name) for name in _BIN_FOLDERS if package.registry == "npm")
     return InstalledPaths(Path(volume.target, LAUNCHER_NAME), (), programs, volume)
 
@@ -141,8 +144,8 @@ def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> 
         return None
     with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
         program = found.resolve()
-        if version := npm.read_local_version(package, program) or getattr(
-            pypi.make_local_copy_recipe(package, program, environ), "version", ""
+        if version := installation_npm.read_local_version(package, program) or getattr(
+            installation_pypi.make_local_copy_recipe(package, program, environ), "version", ""
         ):
             return version
         env = NO_TELEMETRY_ENV | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
@@ -205,7 +208,7 @@ def _install_published_release(
 
     def build(draft: Path) -> None:
         say(f"Installing {package.name} {version}")
-        fetch = npm.install_release if package.registry == "npm" else pypi.install_release
+        fetch = installation_npm.install_release if package.registry == "npm" else installation_pypi.install_release
         fetch(package, version, draft, environ, say)
 
     load_or_build(folder, _keep_if_complete, build)
@@ -224,8 +227,8 @@ def _copy_local_installation(
     program = found.resolve()
     try:
         recipe = (
-            npm.make_local_copy_recipe(package, program, environ, say)
-            or pypi.make_local_copy_recipe(package, program, environ)
+            installation_npm.make_local_copy_recipe(package, program, environ, say)
+            or installation_pypi.make_local_copy_recipe(package, program, environ)
             or _make_single_file_recipe(program)
         )
         stamp = recipe.contents.hash_metadata()
@@ -265,3 +268,73 @@ def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, stamp: str) 
         folder = _get_agents_cache() / _format_copy_name(package, version, content)
         load_or_build(folder, _keep_if_complete, draft.rename, in_place=True)
     return version, folder.name
+
+
+_NPM_DOWNLOAD_SCRIPT = """
+mkdir -p "$top/node/bin" && cd "$top" && echo '{}' >package.json
+npm install --cache /tmp/downloads --ignore-scripts --include=optional --no-audit --no-fund --no-update-notifier "$@"
+rm -rf /tmp/downloads
+"""
+# As on the host, no script of a dependency runs. The package's own may put its native program in place.
+_NPM_INSTALL_SCRIPT = """
+cd "$top"
+found=$(node -p "require('./node_modules/$name/package.json').version")
+test "$found" = "$version" || { echo "npm chose $found in its place. Give the whole version." >&2; exit 1; }
+(cd "node_modules/$name" && sh -c "$(node -p "(require('./package.json').scripts || {}).postinstall || ''")")
+file=$(readlink -f "node_modules/.bin/$program")
+test -f "$file" || { echo "That release has no program $program." >&2; exit 1; }
+before=
+if head -c 200 "$file" | head -n 1 | grep -aq '^#!.*[/ ]node'; then
+    cp "$(node -p process.execPath)" node/bin/node
+    before="$top/node/bin/node $(head -n 1 "$file" | tr -d '\\r' | sed 's|^#!.*[/ ]node||')"
+fi
+printf '#!/bin/sh\\nexec %s "%s" "$@"\\n' "$before" "$file" >"$launcher"
+"""
+_NPM_CHECK_SCRIPT = f"if test -e node/bin/node; then node/bin/node --version; else ./{LAUNCHER_NAME} --version; fi"
+_PYPI_DOWNLOAD_SCRIPT = """
+python3 -m venv /tmp/pip
+/tmp/pip/bin/python -m pip install -q --no-cache-dir --disable-pip-version-check --no-compile --target /tmp/site "$@"
+rm -rf /tmp/pip
+"""
+_PYPI_INSTALL_SCRIPT = f"""
+python3 -I {LAYER_INPUTS_FOLDER}/{GATHER_SCRIPT.name} "$top/python" /tmp/site
+cp {LAYER_INPUTS_FOLDER}/{STARTER_SCRIPT.name} "$top/start.py"
+(cd "$top" && ln -s python/lib/python*/site-packages site)
+printf '#!/bin/sh\\nexec "%s" -I "%s" "%s" "$@"\\n' "$top/python/bin/python" "$top/start.py" "$program" >"$launcher"
+rm -rf /tmp/site
+"""
+
+
+def _define_container_layer(package: AgentPackage, version: str, name: str) -> LayerSpec:
+    top, is_npm = f"/sandbox/agents/{name}", package.registry == "npm"
+    words = {"top": top, "launcher": f"{top}/{LAUNCHER_NAME}", "name": package.name, "version": version}
+    lines = [f"{key}={shlex.quote(value)}" for key, value in (words | {"program": package.program}).items()]
+    lines += [
+        "export " + " ".join(f"{key}={value}" for key, value in NO_TELEMETRY_ENV.items()),
+        "set -- " + shlex.join([f"{package.name}{'@' if is_npm else '=='}{version}", *package.pins]),
+    ]
+    download = "\n".join([*lines, _NPM_DOWNLOAD_SCRIPT if is_npm else _PYPI_DOWNLOAD_SCRIPT])
+    script = "\n".join([*lines, _NPM_INSTALL_SCRIPT if is_npm else _PYPI_INSTALL_SCRIPT, 'chmod 755 "$launcher"'])
+    files = {} if is_npm else {path.name: path.read_text("utf-8") for path in (GATHER_SCRIPT, STARTER_SCRIPT)}
+    base = node_image(package.node) if is_npm else DEFAULT_IMAGE
+    return LayerSpec(f"{package.name} {version}", base, top, script, download, files, check=_NPM_CHECK_SCRIPT * is_npm)
+
+
+def _query_latest_version(
+    package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Callable[[str], None]
+) -> str:
+    """Asked from a container, since the operator may have neither npm nor pip."""
+    name = shlex.quote(package.name)
+    if package.registry == "npm":
+        base, script = (
+            node_image(package.node),
+            f'found=$(npm view --no-update-notifier {name} version); echo "($found)"',
+        )
+    else:
+        base, script = DEFAULT_IMAGE, f"python3 -m venv /tmp/pip; /tmp/pip/bin/python -m pip index versions {name}"
+    said = sandbox.layer_builder(say).capture_download_output(
+        LayerSpec(package.name, base, "", "", download=script), environ
+    )
+    if found := re.search(r"\((\d[^)\s]*)\)", said):
+        return found[1]
+    raise BadInput(f"The registry names no current release of {package.name}. Set agent_version.")

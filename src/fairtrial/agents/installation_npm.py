@@ -16,9 +16,9 @@ from fairtrial.agents.installation_recipe import (
     run_host_command,
     run_isolated,
 )
-from fairtrial.core.cache__1_cache import load_or_build
+from fairtrial.core.cache import ensure_cache_folder, load_or_build
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import ensure_cache_folder, remove_folder
+from fairtrial.core.files import remove_folder
 
 _MIN_NODE_VERSION = 18
 _NODE_VERSION_TO_INSTALL = 22

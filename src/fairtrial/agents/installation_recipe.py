@@ -15,8 +15,8 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.text import output_tail
 from fairtrial.sandbox.base import Sandbox, SandboxUnavailable
-from fairtrial.sandbox.kinds.bubblewrap__1_bubblewrap import Bubblewrap
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
+from fairtrial.sandbox.session import SandboxSession
 
 LAUNCHER_NAME = "start"
 _SYSTEM_LIBRARY_FOLDERS = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix/store")

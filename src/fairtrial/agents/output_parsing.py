@@ -9,8 +9,7 @@ from typing import Any
 
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.untrusted_json import has_too_many_values
-from fairtrial.core.untrusted_json__1_untrusted_json import as_dict, as_list, as_str
+from fairtrial.core.untrusted_json import as_dict, as_list, as_str, has_too_many_values
 from fairtrial.core.usage import RecordedRequest, Tokens
 
 _MAX_FILE_BYTES = 256 << 20

@@ -1,7 +1,16 @@
-"""Which provider a model's name stands for, for the agents that work with many."""
+"""Which provider a model's name stands for, for the agents that work with many.
 
+The operator's saved logins. They are only read: renewing one would spend the operator's own refresh token.
+"""
+
+import base64
+import json
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from fairtrial.agents.base import AgentCall, ProviderDefaults
 
@@ -58,3 +67,17 @@ def build_litellm_model_and_env(call: AgentCall) -> tuple[str, dict[str, str]]:
     address = call.base_url + ("" if vendor is ANTHROPIC else vendor.api_path)
     stem = vendor.name.upper()
     return f"{vendor.name}/{name}", env | {f"{stem}_API_BASE": address, f"{stem}_API_KEY": call.key}
+
+
+def read_saved_login(environ: Mapping[str, str], variable: str, folder: str, file: str) -> Any:
+    """A JSON file in the folder that `variable` names, or else in `folder` under the operator's home."""
+    with suppress(OSError, ValueError, KeyError):
+        return json.loads(Path(environ.get(variable) or Path(environ["HOME"], folder), file).read_bytes())
+    return None
+
+
+def read_jwt_expiry(token: str) -> float | None:
+    """Return the Unix time at which a JSON Web Token expires, or None for any other token."""
+    with suppress(ValueError, LookupError, TypeError):
+        return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+    return None

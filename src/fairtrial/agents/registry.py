@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fairtrial.agents.base import Agent
+from fairtrial.agents.providers import split_vendor_and_model
 from fairtrial.core.plugins import discover_plugins
 
 AGENTS: dict[str, Agent] = {agent.name: agent for agent in discover_plugins("fairtrial.agents", "AGENT")}
@@ -12,3 +13,14 @@ def installation_key(agent: str, version: str | None, args: Sequence[str]) -> st
     """The name under which the registration keeps a phase's copy of its agent, if it needs one."""
     package = AGENTS[agent].get_package(args)
     return f"{package.name}@{version or 'installed'}" if package else None
+
+
+AGENT_BY_VENDOR = {"anthropic": "claude-code", "openai": "codex", "gemini": "gemini"}
+
+
+def find_vendor_agent(model: str) -> str | None:
+    """The agent from the model's own maker."""
+    if model in AGENTS["claude-code"].short_model_names:
+        return "claude-code"
+    vendor, name = split_vendor_and_model(model)
+    return AGENT_BY_VENDOR.get(vendor.name) if vendor and name == model else None

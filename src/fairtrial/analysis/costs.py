@@ -1,13 +1,20 @@
-"""A trial's tokens and dollars, at the registered prices. A total with any part unknown is unknown."""
+"""A trial's tokens and dollars, at the registered prices. A total with any part unknown is unknown.
 
-from collections.abc import Iterable, Iterator, Sequence
-from statistics import fmean
+Values that the statistics take in place of a cost that is zero or unknown. The trial's own metrics stay as they are.
 
-from fairtrial.analysis.result import Usage
+A ratio of geometric means cannot take a zero, and one unknown value would leave an experiment with no verdict for good.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from statistics import fmean, geometric_mean
+
+from fairtrial.analysis.result import Rule, Trial, Usage
 from fairtrial.core.metrics import TOKEN_METRICS
 from fairtrial.core.usage import Tokens
-from fairtrial.model.outcome__2_outcome import PhaseOutcome
+from fairtrial.model.outcome import PhaseOutcome
 from fairtrial.model.prices import PriceList
+from fairtrial.model.scales import built_in_scale
 from fairtrial.record.history import SpentRequest
 
 _COST_METRICS = (*TOKEN_METRICS, "cost_usd", "cache_neutral_cost_usd")
@@ -73,3 +80,93 @@ def _sum_if_all_known(values: Iterable[float | None]) -> float | None:
             return None
         total += value
     return round(total, 12)
+
+
+_SMALL_COUNT_METRICS = (
+    "tool_calls",
+    "turns",
+    "conversations",
+)  # their floor of a half is near enough to their other values
+
+
+def compute_substitute_costs(
+    trials: Sequence[Trial],
+    rule: Rule,
+    stage: Callable[[Trial], int],
+    estimates: Mapping[str, Mapping[str, float | None]] | None,
+) -> dict[tuple[str, str], float]:
+    """Return the stand-in for each (trial, metric) that needs one, among graded `trials`.
+
+    `estimates` has the metrics of each trial with its missing token counts filled in. Where it is None, as for results
+    from elsewhere, an unknown value gets no stand-in.
+    """
+    by_arm: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        by_arm[trial.arm].append(trial)
+    found = {}
+    for metric in _list_ratio_cost_metrics(rule):
+        decides = metric == rule.metric or metric in rule.guards
+        for own in by_arm.values():
+            peers = _ArmCosts(own, metric, rule, stage)
+            for trial in own:
+                value = trial.metrics.get(metric)
+                if is_zero_cost(trial, metric):
+                    value = peers.substitute_for_zero(trial)
+                elif value is None and decides and estimates is not None and not _is_unpriced(trial, metric):
+                    value = estimates.get(trial.id, {}).get(metric) or peers.substitute_for_unknown(trial)
+                else:
+                    continue
+                if value:
+                    found[trial.id, metric] = value
+    return found
+
+
+def is_zero_cost(trial: Trial, metric: str) -> bool:
+    """Return whether the trial used none of a cost, or ended before the phase that the cost belongs to."""
+    phase, _, kind = metric.rpartition(".")
+    if phase and metric not in trial.metrics and f"{phase}.seconds" not in trial.metrics:
+        return True
+    return trial.metrics.get(metric) == 0 and kind not in _SMALL_COUNT_METRICS
+
+
+def _list_ratio_cost_metrics(rule: Rule) -> Iterator[str]:
+    """Yield the harness's own costs, less any to which the user gave a range or a floor."""
+    for metric, scale in rule.scales.items():
+        usual = built_in_scale(metric)
+        if usual and scale.range is None and scale.floor == usual.floor:
+            yield metric
+
+
+def _is_unpriced(trial: Trial, metric: str) -> bool:
+    return metric.endswith("cost_usd") and any(u.cost_usd is None and u.output_tokens is not None for u in trial.usage)
+
+
+class _ArmCosts:
+    """One arm's values of one metric. A trial sees only those in its first look, so no later trial changes a look."""
+
+    def __init__(self, trials: Sequence[Trial], metric: str, rule: Rule, stage: Callable[[Trial], int]) -> None:
+        self._trials, self._metric, self._stage = trials, metric, stage
+        self._sizes = [look[0] for look in rule.looks]
+        self._by_look: dict[int, tuple[dict[str, list[float]], list[float], int]] = {}
+
+    def substitute_for_zero(self, trial: Trial) -> float | None:
+        """Return half the smallest positive value, and less the more often the arm has none."""
+        values, share = self._positive_values(trial)
+        return min(values) / 2 * share if values else None
+
+    def substitute_for_unknown(self, trial: Trial) -> float | None:
+        values, _ = self._positive_values(trial)
+        return geometric_mean(values) if values else None
+
+    def _positive_values(self, trial: Trial) -> tuple[list[float], float]:
+        """Return the positive values on the trial's task, or else on any, and the share of trials that have one."""
+        size = next((size for size in self._sizes if size >= self._stage(trial)), self._sizes[-1])
+        if size not in self._by_look:
+            in_look = [peer for peer in self._trials if self._stage(peer) <= size]
+            by_task: dict[str, list[float]] = defaultdict(list)
+            for peer in in_look:
+                if (value := peer.metrics.get(self._metric) or 0) > 0:
+                    by_task[peer.task].append(value)
+            self._by_look[size] = by_task, [value for values in by_task.values() for value in values], len(in_look)
+        by_task, everywhere, count = self._by_look[size]
+        return by_task.get(trial.task) or everywhere, len(everywhere) / count

@@ -12,9 +12,8 @@ from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Sca
 from fairtrial.analysis.scaling import build_comparison_without_verdict, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.factorial import IntArray, interaction_p, interaction_residuals, main_effect_p
-from fairtrial.stats.interval__1_interval import AnalysisForm, FloatArray
-from fairtrial.stats.paired__1_paired import Stratum, compare_ratios, compare_scores
-from fairtrial.stats.paired__2_multiplicity import adjust_holm
+from fairtrial.stats.interval import AnalysisForm, FloatArray
+from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
 
 
 @dataclass(frozen=True)

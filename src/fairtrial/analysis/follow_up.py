@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairtrial.analysis.pilot import SATURATION_TOLERANCE
 from fairtrial.analysis.power_formula import TARGET_POWER, TrueEffect, chance_of_any_verdict
 from fairtrial.analysis.result import Comparison, FollowUp, Scale
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE
 from fairtrial.analysis.table import Table
 from fairtrial.config.reachability import DecidingMetric, DesignShape
 from fairtrial.core.limits import PLANNED_TRIALS

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from fairtrial.analysis.pilot import SATURATION_TOLERANCE
 from fairtrial.analysis.result import Comparison, Finding, Result, Rule, Scale
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE
 from fairtrial.core.metrics import PRIMARY
-from fairtrial.record.entries import AmendmentDetails
 
 
 def format_effect(value: float, scale: Scale) -> str:
@@ -69,10 +68,3 @@ def detect_ceiling_or_floor(result: Result, comparison: Comparison) -> str | Non
         if means and all(mean is not None and abs(mean - end) <= SATURATION_TOLERANCE * (high - low) for mean in means):
             return name
     return None
-
-
-def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
-    pairs = zip(regrade.before, regrade.after, strict=False)
-    return " ".join(
-        f"The verdict on {old.arm} was {old.verdict} before, and {new.verdict} after." for old, new in pairs
-    )

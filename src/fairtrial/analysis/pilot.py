@@ -7,12 +7,11 @@ from typing import Literal
 
 from fairtrial.analysis.from_record import build_rule, read_pilot_trials
 from fairtrial.analysis.result import Finding
-from fairtrial.analysis.scaling import rescale_metric
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE, rescale_metric
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
 from fairtrial.record.history import History
 
-SATURATION_TOLERANCE = 0.05 + 1e-9
 _ADVICE = {
     "ceiling": "The control already scores at the top on {}, so no arm can beat it there. Make the task harder.",
     "floor": "The control scores at the bottom on {}. Unless you expect another arm to do better, check the task.",

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fairtrial.analysis.result import Comparison, Scale, Trial
-from fairtrial.stats.paired__1_paired import Contrast, Stratum
+from fairtrial.stats.paired import Contrast, Stratum
 
 
 def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
@@ -51,3 +51,6 @@ def pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> 
         if value is not None:
             cell.append(value)
     return dict(cells)
+
+
+SATURATION_TOLERANCE = 0.05 + 1e-9

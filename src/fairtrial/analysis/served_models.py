@@ -5,7 +5,7 @@ from collections import defaultdict
 from fairtrial.analysis.table import Table
 from fairtrial.model.declared_models import find_declared_model
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome__2_outcome import PhaseOutcome
+from fairtrial.model.outcome import PhaseOutcome
 
 
 def served_by_phase(table: Table) -> dict[tuple[str, str], list[str]]:

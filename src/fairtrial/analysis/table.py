@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairtrial.analysis.costs__1_stand_ins import compute_substitute_costs
+from fairtrial.analysis.costs import compute_substitute_costs
 from fairtrial.analysis.result import Finding, Rule, Trial
 from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.core.metrics import is_built_in
 from fairtrial.record.history import History
-from fairtrial.stats.interval__1_interval import AnalysisForm
+from fairtrial.stats.interval import AnalysisForm
 
 
 @dataclass(frozen=True)

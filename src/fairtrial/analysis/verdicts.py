@@ -1,28 +1,22 @@
-"""Compares each arm with the control, look by look, by the registered rule."""
+"""Compares each arm with the control, look by look, by the registered rule.
 
-from collections.abc import Sequence
+The other metrics, at the look where each comparison stands. They get no verdict.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
-from fairtrial.analysis.scaling import pair_by_task, to_metric_units
+from fairtrial.analysis.scaling import build_comparison_without_verdict, pair_by_task, to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.record.entries import StoredVerdict
-from fairtrial.stats.decision import MetricGoal
-from fairtrial.stats.decision__1_decision import LookDecision, evaluate_looks
+from fairtrial.stats.decision import LookDecision, MetricGoal, evaluate_looks
 from fairtrial.stats.looks import PlannedLook
-from fairtrial.stats.paired__1_paired import Stratum
+from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
 
 
 def compare_arms(table: Table) -> tuple[Comparison, ...]:
     return tuple(_compare_with_control(table, arm) for arm in table.treatment_arms)
-
-
-def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
-    return tuple(
-        StoredVerdict(arm=c.arm, verdict=c.verdict or "", estimate=c.estimate, interval=c.interval)
-        for c in compare_arms(table)
-    )
 
 
 def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
@@ -128,3 +122,23 @@ def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, 
 
     low, high = estimate(0.0), estimate(1.0)
     return None if low is None or high is None else (low, high)
+
+
+def compare_secondary_metrics(table: Table, comparisons: Sequence[Comparison]) -> tuple[Comparison, ...]:
+    found = [
+        other for comparison in comparisons if comparison.looks for other in _compare_other_metrics(table, comparison)
+    ]
+    adjusted = adjust_holm([other.p or 0.0 for other in found])
+    return tuple(replace(other, p_adjusted=p) for other, p in zip(found, adjusted, strict=True))
+
+
+def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Comparison]:
+    rule, look = table.rule, primary.looks[-1]
+    for metric, scale in rule.scales.items():
+        cells = paired_values_at_look(table, primary.arm, metric, look.size) if metric != rule.metric else None
+        if cells is None or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
+            continue
+        # A guard shows the interval that decided it.
+        alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
+        contrast = (compare_scores if scale.range else compare_ratios)(cells, table.form, alpha, rule.seed)
+        yield build_comparison_without_verdict(primary.arm, rule.control, metric, scale, contrast, alpha)

@@ -19,7 +19,7 @@ from fairtrial.cli import (
     reporting,
     running,
 )
-from fairtrial.cli.options__1_repeats import NoRepeatedOptionsCommand
+from fairtrial.cli.options import NoRepeatedOptionsCommand
 from fairtrial.cli.output import ignore_broken_pipes, print_error
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.version import VERSION
@@ -65,7 +65,7 @@ def main() -> None:
         print_error(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
-        from fairtrial.core.disk__1_disk import is_disk_full_error
+        from fairtrial.core.errors import is_disk_full_error
 
         if is_disk_full_error(error):
             print_error("The disk is full. Nothing finished was lost: free some space and run the command again.")

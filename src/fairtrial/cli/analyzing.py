@@ -38,12 +38,12 @@ def analyze(
     form: Annotated[ResultFormat, typer.Option("--format", help="How to print the result.")] = ResultFormat.text,
 ) -> None:
     """Give a verdict on results that you already have."""
-    from fairtrial.importers import analyze__1_analyzing as analyzing
-    from fairtrial.workflows import report__1_reporting as reporting
+    from fairtrial.importers import analyze as importers_analyze
+    from fairtrial.workflows import report
 
     # A large table is millions of objects in no cycle: searching them for one only takes time.
     gc.set_threshold(1_000_000)
-    result = analyzing.analyze(
+    result = importers_analyze.analyze(
         paths,
         metric=metric,
         control=control,
@@ -56,7 +56,7 @@ def analyze(
         range=bounds,
         cost=cost,
     )
-    print_stdout(reporting.render_result(result, form))
+    print_stdout(report.render_result(result, form))
 
 
 COMMANDS = (analyze,)

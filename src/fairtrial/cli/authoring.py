@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
-from fairtrial.cli.output import print_stderr
-from fairtrial.cli.output__1_progress import open_progress_display
+from fairtrial.cli.output import open_progress_display, print_stderr
 from fairtrial.cli.running import run
 
 if TYPE_CHECKING:
@@ -104,7 +103,7 @@ def init(
         return
     if template is not None:
         raise BadInput("--template and --from each say what to copy. Keep one.")
-    from fairtrial.planning.command import start_follow_up
+    from fairtrial.scaffold.follow_up import start_follow_up
 
     note = start_follow_up(folder, earlier, record)
     print_stderr(

@@ -31,8 +31,7 @@ def gate(
     from fairtrial.report.document import Bullets, Element, Paragraph, build_section
     from fairtrial.report.summary import build_result_document
     from fairtrial.workflows.project import ExperimentPaths
-    from fairtrial.workflows.report import open_record
-    from fairtrial.workflows.report__1_reporting import result_from_record
+    from fairtrial.workflows.report import open_record, result_from_record
 
     with open_record(ExperimentPaths.from_folder(folder, record)) as opened:
         result = result_from_record(opened)

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption
-from fairtrial.cli.output import print_in_format
-from fairtrial.cli.output__1_progress import open_progress_display
+from fairtrial.cli.output import open_progress_display, print_in_format
 
 
 def calibrate(
@@ -56,9 +55,9 @@ def grade(
 ) -> None:
     """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
     from fairtrial.report.document import Bullets, TextTable
-    from fairtrial.workflows import grade as grading
+    from fairtrial.workflows.grade import grade_folder
 
-    key, found = grading.grade_folder(task, tree, sandbox)
+    key, found = grade_folder(task, tree, sandbox)
     tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}
     data = {"layers": found.layers, "tests": tests, "metrics": found.metrics, "flags": found.flags}
     layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])

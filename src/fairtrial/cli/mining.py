@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from fairtrial.cli.options import FormatOption, OutputFormat
-from fairtrial.cli.output import print_in_format
-from fairtrial.cli.output__1_progress import open_progress_display
+from fairtrial.cli.output import open_progress_display, print_in_format
 from fairtrial.core.errors import BadInput, CheckFailed
 
 
@@ -34,16 +33,16 @@ def mine(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Make calibrated tasks from commits that change both source and tests. Run it again to resume."""
-    from fairtrial.mining import command as mining
+    from fairtrial.mining import command
     from fairtrial.mining.redraft import RedraftOptions
-    from fairtrial.mining.results__1_mining_summary import build_mining_document, build_mining_json
+    from fairtrial.mining.results import build_mining_document, build_mining_json
 
     if redraft is None and (agent or base_url or api_key_env):
         raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
     redrafter = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
-    options = mining.MineOptions(limit, path, test_command, task_defaults, jobs)
+    options = command.MineOptions(limit, path, test_command, task_defaults, jobs)
     with open_progress_display() as progress:
-        mined = mining.mine_tasks(repo, out, options, progress, redrafter)
+        mined = command.mine_tasks(repo, out, options, progress, redrafter)
     print_in_format(form, build_mining_json(mined), build_mining_document(mined))
     if not mined.kept:
         raise CheckFailed(f"No commit made a task. {mined.note} {out / 'REVIEW.md'} gives each one's reason.")

@@ -1,10 +1,17 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share.
 
+Refuses an option that takes one value and is given several, of which the parser would keep only the last.
+"""
+
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
+
+from fairtrial.core.errors import BadInput
 
 
 class OutputFormat(StrEnum):
@@ -33,3 +40,21 @@ JobsOption = Annotated[
     ),
 ]
 CURRENT_FOLDER = Path()
+
+
+_ADVICE_BY_REPEATED_OPTION = {
+    "--compare": "To test several skills together, name a folder that holds them. "
+    "To test each on its own, run init with one, then add an arm for each of the others in experiment.toml."
+}
+
+
+class NoRepeatedOptionsCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The parser uses up the list that it is given, and names an option once for each time that it appears.
+        _, _, order = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(order).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                name = option.opts[0]
+                advice = _ADVICE_BY_REPEATED_OPTION.get(name, "Keep the one that you mean.")
+                raise BadInput(f"{name} is given {times} times, but takes one value. {advice}")
+        return super().parse_args(ctx, args)

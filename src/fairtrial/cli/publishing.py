@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FormatOption, OutputFormat, RecordOption
-from fairtrial.cli.output import print_in_format, print_stderr
-from fairtrial.cli.output__1_progress import open_progress_display
+from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import format_count, join_names
 
@@ -34,14 +33,14 @@ def verify(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Check the ledger, the inputs and the evidence, and compute every number again. Exit 1 on a mismatch."""
-    from fairtrial.publishing import verify as verifying
+    from fairtrial.publishing import verify as publishing_verify
     from fairtrial.workflows.project import ExperimentPaths
 
     if (sandbox or build) and not replay:
         raise BadInput(f"{'--sandbox' if sandbox else '--build'} is for a replay. Add --replay, or leave it out.")
     with open_progress_display() as progress:
         replay_in = (sandbox or "auto") if replay else None
-        audit = verifying.verify(
+        audit = publishing_verify.verify(
             ExperimentPaths.from_folder(folder, record), replay_in=replay_in, build=build, progress=progress
         )
     print_in_format(form, audit.to_dict(), _build_verification_document(audit))
@@ -85,12 +84,12 @@ def export(
     """Pack the record into one file, which verify and report accept as it is."""
     from dataclasses import asdict
 
-    from fairtrial.publishing import export as exporting
+    from fairtrial.publishing import export as publishing_export
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.project import ExperimentPaths
 
     replaced = out.exists()
-    made = exporting.export(ExperimentPaths.from_folder(folder, record), out, withhold or ())
+    made = publishing_export.export(ExperimentPaths.from_folder(folder, record), out, withhold or ())
     for warning in made.warnings:
         print_stderr(f"Warning: {warning}")
     said = f"{'Replaced' if replaced else 'Wrote'} {out}: {format_count(made.files, 'file')}"

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption
-from fairtrial.cli.output import print_in_format, print_stderr, print_stdout
-from fairtrial.cli.output__1_progress import open_progress_display
+from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr, print_stdout
 from fairtrial.core.text import format_count, join_names
 
 
@@ -17,21 +16,21 @@ def freeze(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Calibrate, and register the design before any trial runs."""
-    from fairtrial.publishing import tags as tagging
-    from fairtrial.record.folder__1_record import PREREGISTRATION_FILE
+    from fairtrial.publishing import tags
+    from fairtrial.record.folder import PREREGISTRATION_FILE
     from fairtrial.report.document import Paragraph
-    from fairtrial.workflows import freeze as registering
+    from fairtrial.workflows import freeze as workflows_freeze
     from fairtrial.workflows.project import ExperimentPaths, open_project
 
     if tag:
-        tagging.require_repository(ExperimentPaths.from_folder(folder, record).record)
+        tags.require_repository(ExperimentPaths.from_folder(folder, record).record)
     with (
         open_progress_display() as progress,
         open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
         project.write_record() as writer,
     ):
-        registering.freeze(project, writer)
-        made = tagging.make_tag(writer) if tag else None
+        workflows_freeze.freeze(project, writer)
+        made = tags.make_tag(writer) if tag else None
     registration = writer.history.registration
     warnings = registration.all_warnings()
     data = {"registration": registration.fingerprint(), "warnings": [warning.to_json() for warning in warnings]}
@@ -49,7 +48,7 @@ def amend(
 ) -> None:
     """Log a change to the frozen design. Blocks that it touches are set aside and run again."""
     from fairtrial.report.document import Paragraph
-    from fairtrial.workflows import freeze as registering
+    from fairtrial.workflows import freeze as workflows_freeze
     from fairtrial.workflows.project import ExperimentPaths, open_project
 
     with (
@@ -57,7 +56,7 @@ def amend(
         open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
         project.write_record(must_exist=True) as writer,
     ):
-        amendment = registering.amend(project, writer, reason)
+        amendment = workflows_freeze.amend(project, writer, reason)
     if amendment is None:
         nothing: object = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
         print_in_format(
@@ -81,9 +80,9 @@ def regrade(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Grade retained work again after fixing a suite: every arm, logged as an amendment."""
-    from fairtrial.analysis.phrases import describe_regrade_verdicts
-    from fairtrial.workflows import regrade as regrading
-    from fairtrial.workflows import report__1_reporting as reporting
+    from fairtrial.analysis.from_record import describe_regrade_verdicts
+    from fairtrial.workflows import regrade as workflows_regrade
+    from fairtrial.workflows import report
     from fairtrial.workflows.project import ExperimentPaths, open_project
 
     with (
@@ -91,12 +90,12 @@ def regrade(
         open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
         project.write_record(must_exist=True) as writer,
     ):
-        amendment = regrading.regrade(project, writer, reason)
-        result = reporting.write_result_page(writer)
+        amendment = workflows_regrade.regrade(project, writer, reason)
+        result = report.write_result_page(writer)
     print_stderr(
         f"Graded {format_count(amendment.regraded or 0, 'trial')} again. {describe_regrade_verdicts(amendment)}"
     )
-    print_stdout(reporting.render_result(result, form))
+    print_stdout(report.render_result(result, form))
 
 
 COMMANDS = (freeze, amend, regrade)

@@ -15,10 +15,10 @@ def status(
 ) -> None:
     """Show progress, faults and spend, and no scores."""
     from fairtrial.report.progress import build_status_document
-    from fairtrial.workflows import report__1_reporting as reporting
     from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.report import read_status
 
-    found = reporting.read_status(ExperimentPaths.from_folder(folder, record))
+    found = read_status(ExperimentPaths.from_folder(folder, record))
     print_in_format(form, found, build_status_document(found))
 
 
@@ -31,13 +31,13 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it to this file.")] = None,
 ) -> None:
     """Print the result, from the record alone."""
-    from fairtrial.workflows import report__1_reporting as reporting
     from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.report import render_report
 
     form = form or next(
         (known for known in ResultFormat if out and out.suffix.lower() == f".{known}"), ResultFormat.text
     )
-    text = reporting.render_report(ExperimentPaths.from_folder(folder, record), form)
+    text = render_report(ExperimentPaths.from_folder(folder, record), form)
     if out:
         out.write_bytes(text.encode(errors="replace"))
     else:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
-from fairtrial.cli.output import print_in_format, print_stderr, print_stdout
-from fairtrial.cli.output__1_progress import open_progress_display
+from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr, print_stdout
 from fairtrial.core.errors import FairtrialError, Unfinished
 
 if TYPE_CHECKING:
@@ -35,10 +34,10 @@ def run(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Calibrate and freeze if needed, rehearse, run and report. Run it again to resume."""
-    from fairtrial.record.folder__1_record import read_record
+    from fairtrial.record.folder import read_record
     from fairtrial.runner.driver import RunOptions
-    from fairtrial.workflows import report__1_reporting as reporting
-    from fairtrial.workflows import run as running
+    from fairtrial.workflows import report
+    from fairtrial.workflows import run as workflows_run
     from fairtrial.workflows.project import ExperimentPaths
 
     paths, options = ExperimentPaths.from_folder(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
@@ -47,12 +46,12 @@ def run(
         return
     try:
         with open_progress_display() as progress:
-            result = running.run(paths, progress, options)
+            result = workflows_run.run(paths, progress, options)
     except Unfinished:
         with suppress(FairtrialError):
-            print_stdout(reporting.render_result(reporting.result_from_record(read_record(paths.record)), form))
+            print_stdout(report.render_result(report.result_from_record(read_record(paths.record)), form))
         raise
-    print_stdout(reporting.render_result(result, form))
+    print_stdout(report.render_result(result, form))
     print_stderr(f"The full report: {paths.record / 'report.html'}")
     if not result.complete:
         raise Unfinished(f"Stopped because {result.stopped}. Run the same command to resume.")
@@ -61,11 +60,11 @@ def run(
 def _run_pilot(paths: "ExperimentPaths", options: "RunOptions", form: OutputFormat) -> None:
     from dataclasses import asdict
 
-    from fairtrial.report.progress__1_pilot import build_pilot_document
-    from fairtrial.workflows import run as running
+    from fairtrial.report.progress import build_pilot_document
+    from fairtrial.workflows.run import run_pilot
 
     with open_progress_display() as progress:
-        pilot, reason = running.run_pilot(paths, progress, options)
+        pilot, reason = run_pilot(paths, progress, options)
     print_in_format(form, {"pilot": True, **asdict(pilot)}, build_pilot_document(pilot))
     if not pilot.complete:
         raise Unfinished(f"Stopped because {reason}. Run the same command to resume.")

@@ -1,15 +1,30 @@
-"""Works out which seats each phase may use."""
+"""Works out which seats each phase may use.
 
+Resolves each arm's keys into an Arm.
+
+Reads an arm's MCP servers.
+"""
+
+import difflib
+import itertools
+import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from fairtrial.config.names import check_name
-from fairtrial.config.names__1_variables import referenced_variables
-from fairtrial.config.schema import SeatKeys
+from fairtrial.config.factors import ArmDefinition
+from fairtrial.config.methods import expand_methods, resolve_uptake_rules
+from fairtrial.config.names import check_env, check_name, check_simple_name, referenced_variables
+from fairtrial.config.schema import ExperimentFile, PhaseKeys, SeatKeys
+from fairtrial.config.skills import read_skills
+from fairtrial.config.sources import InputReader
+from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
-from fairtrial.model.experiment import Seat
+from fairtrial.core.text import decode_text_file
+from fairtrial.model.experiment import Arm, Phase, Seat
 
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie")
 
@@ -79,3 +94,114 @@ def check_base_url(url: str, where: str) -> str:
             "Remove it, and name the key's variable in api_key_env."
         )
     return url.rstrip("/")
+
+
+def resolve_arm(
+    cell: ArmDefinition,
+    file: ExperimentFile,
+    sources: InputReader,
+    seats: SeatResolver,
+    *,
+    top_skills_only: bool = False,
+) -> Arm:
+    keys, where = cell.keys, f"experiment.toml: {cell.where}"
+    expansion = expand_methods(cell, file, sources)
+    return Arm(
+        name=cell.name,
+        levels=cell.levels,
+        phases=tuple(
+            resolve_phase(name, table, f"{where}, phase {name}" if name != "main" else where, file, seats)
+            for name, table in expansion.phases.items()
+        ),
+        methods=tuple(expansion.methods),
+        remove=keys.get("remove", ()),
+        files=tuple(sources.store_folder(folder, sources.root, f"{where}: files") for folder in keys.get("files", ())),
+        setup=(*expansion.setup, *keys.get("setup", ())),
+        env=check_env(expansion.env | keys.get("env", {}), f"{where}: env"),
+        prompt_suffix="\n\n".join(filter(None, keys.get("prompt_suffix", ()))),
+        network=keys.get("network") or "model",
+        skills=read_skills(keys.get("skills", ()), sources, f"{where}: skills", top_only=top_skills_only),
+        mcp=read_mcp_servers(keys.get("mcp", ()), sources, f"{where}: mcp"),
+        reply=keys.get("reply") or expansion.reply,
+        uptake=resolve_uptake_rules(keys.get("uptake", ())),
+        mounts=keys.get("mounts", ()),
+    )
+
+
+def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentFile, seats: SeatResolver) -> Phase:
+    table = PhaseKeys.model_construct(**keys)
+    if "agent" in keys and "command" in keys:
+        raise BadInput(f"{where} has both agent and command. Keep one.")
+    if "agent" not in keys and "command" not in keys:
+        raise BadInput(f"{where} has nothing to run. Give it, or [defaults], an agent or a command.")
+    for key in ("args", "agent_version"):
+        if "command" in keys and keys.get(key):
+            raise BadInput(f"{where} has {key}, which only an agent takes. Remove it.")
+    for word in re.findall(r"\{+\s*\w+\s*\}+", table.prompt):
+        if word != "{instruction}" and difflib.get_close_matches(
+            word.strip("{ }").lower(), ["instruction"], cutoff=0.8
+        ):
+            raise BadInput(f"{where} has {word} in its prompt. Did you mean {{instruction}}?")
+    return Phase(
+        name=".".join(check_simple_name(part, "experiment.toml: phases") for part in name.split(".")),
+        prompt=table.prompt,
+        timeout=table.timeout or file.limits.timeout,
+        agent=keys.get("agent"),
+        agent_version=keys.get("agent_version") if "agent" in keys else None,
+        command=keys.get("command"),
+        model=keys.get("model"),
+        args=keys.get("args", ()),
+        base_url=keys.get("base_url"),
+        seats=seats.resolve_phase_seats(keys, where),
+        produces=tuple(table.produces),
+        continue_on_failure=table.continue_on_failure,
+    )
+
+
+def check_arms_differ(arms: tuple[Arm, ...]) -> None:
+    def behaviour(arm: Arm) -> str:
+        phases = tuple(phase.replace(name="") for phase in arm.phases)
+        return arm.replace(name="", levels={}, uptake=(), phases=phases).fingerprint()
+
+    for _, same in itertools.groupby(sorted(arms, key=behaviour), key=behaviour):
+        if len(names := [arm.name for arm in same]) > 1:
+            raise BadInput(
+                f"experiment.toml: the arms {' and '.join(names)} are identical. Make them differ, or "
+                "set a_a = true under [design] to measure noise on purpose."
+            )
+
+
+def resolve_mount_path(mount: str, root: Path) -> Path:
+    return Path(os.path.abspath(root / os.path.expanduser(mount)))
+
+
+def read_mcp_servers(paths: Sequence[str], sources: InputReader, where: str) -> dict[str, Any]:
+    servers: dict[str, Any] = {}
+    for path in paths:
+        text = decode_text_file(sources.read_file(sources.root / path, limits.CONFIG_BYTES), path)
+        try:
+            found = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"{path} is not valid JSON: {error}. JSON allows no comments or trailing commas.") from None
+        table = found.get("mcpServers") if isinstance(found, dict) else None
+        if not (table and isinstance(table, dict)):
+            raise BadInput(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
+        for name, server in table.items():
+            if problem := _find_mcp_server_problem(server):
+                raise BadInput(f"{path}: mcpServers.{name} {problem}.")
+            if servers.setdefault(check_simple_name(name, path), server) != server:
+                raise BadInput(f"{where}: two different MCP servers are named '{name}'. Rename one.")
+    return servers
+
+
+def _find_mcp_server_problem(server: Any) -> str | None:
+    if not isinstance(server, dict) or not isinstance(server.get("command") or server.get("url"), str):
+        return 'needs a "command" or a "url"'
+    args = server.get("args", [])
+    if not (isinstance(args, list) and all(isinstance(word, str) for word in args)):
+        return 'needs "args" to be a list of strings'
+    for key in ("env", "headers"):
+        table = server.get(key, {})
+        if not (isinstance(table, dict) and all(isinstance(value, str) for value in table.values())):
+            return f'needs "{key}" to be an object of strings'
+    return None

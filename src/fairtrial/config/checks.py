@@ -1,14 +1,18 @@
 """Warns of content that git keeps outside a commit, and that a frozen folder therefore lacks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.globs import name_matches
+from fairtrial.core.metrics import CODE_MEASURES, COST_METRICS, PRIMARY, is_built_in, is_judged
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Experiment, Task
-from fairtrial.trees import tree as trees
+from fairtrial.model.registration import TaskCalibration
+from fairtrial.model.scales import comparable_scales
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.tree import EMPTY_FOLDER, load_tree, read_entry_text
 
 _LFS_POINTER = re.compile(r"version https://(git-lfs|hawser)\.github\.com/spec/v1\r?\n(.*\n)*?oid sha256:[0-9a-f]{64}")
 _LFS_POINTER_BYTES = 1024  # Git LFS takes nothing longer for a pointer
@@ -28,7 +32,7 @@ def arm_git_content_warnings(experiment: Experiment, blobs: BlobStore) -> Iterat
 
 
 def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs: BlobStore) -> Iterator[StoredFinding]:
-    tree = trees.load_tree(stored, blobs)
+    tree = load_tree(stored, blobs)
     texts = {path: read_entry_text(entry, blobs, _LFS_POINTER_BYTES) for path, entry in tree.items()}
     if pointers := sorted(path for path, text in texts.items() if text and _LFS_POINTER.match(text)):
         yield StoredFinding(
@@ -36,7 +40,7 @@ def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs:
             message=f"{what} holds {format_count(len(pointers), 'Git LFS pointer')} ({join_names(pointers, 3)}), so trials will "
             "not have the content. If they need it, name a folder in which `git lfs pull` has run, and not a commit.",
         )
-    empty = {path for path, entry in tree.items() if entry == trees.EMPTY_FOLDER}
+    empty = {path for path, entry in tree.items() if entry == EMPTY_FOLDER}
     # A commit has no other kind of empty folder, and the .gitmodules that names one may lie above the exported path.
     if not any(re.search("@.+:", name) and found == stored for name, found in experiment.inputs.items()):
         modules = read_entry_text(tree[".gitmodules"], blobs) if ".gitmodules" in tree else None
@@ -48,3 +52,55 @@ def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs:
             f"({join_names(sorted(empty), 3)}). If trials need the content, name a folder in which "
             "`git submodule update --init --recursive` has run, and not a commit.",
         )
+
+
+def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
+    """Refuses a decision or a guard on a metric that some trial could never have."""
+    decision, scales = experiment.decision, comparable_scales(experiment, calibrations)
+    for name in (decision.metric, *decision.guards):
+        where = f"experiment.toml: decision.{'metric' if name == decision.metric else 'guards'} has '{name}'"
+        keys = {task.name: calibrations[task.name].key for task in experiment.tasks}
+        given = {task: (*key.layers, *key.metrics) for task, key in keys.items()}
+        from_suites = name == PRIMARY or any(name in names for names in given.values())
+        for task in experiment.tasks:
+            if from_suites and task.suite is None:
+                raise BadInput(f"{task.folder} has no suite. Add tests/, or suite.command in task.toml.")
+            if from_suites and name not in given[task.name]:
+                raise BadInput(f"{where}, which the suite of {task.name} does not give. Add it there.")
+        if is_judged(name) and name not in scales:
+            fix = (
+                suggest_spelling(name, list(filter(is_judged, scales))) if experiment.judge else "Add a [judge] table."
+            )
+            raise BadInput(f"{where}, which no judge gives. {fix}")
+        if name not in scales:
+            declare = f"To decide on a number of your own, add [metrics.{name}] with better and, if it has one, range."
+            raise BadInput(f"{where}, which is not a known metric. {suggest_spelling(name, scales)} {declare}")
+        if is_built_in(name) and not is_judged(name) and name not in CODE_MEASURES:
+            _check_metric_is_measured(name, experiment, where)
+    if layers := experiment.metrics.keys() & {layer for c in calibrations.values() for layer in c.key.layers}:
+        raise BadInput(f"experiment.toml: metrics.{min(layers)} is a layer, whose scale is fixed. Remove the table.")
+
+
+def check_rubric_test_globs(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
+    """A misspelt glob would hide every disagreement between the judge and the tests."""
+    ids = {test for calibration in calibrations.values() for test in calibration.key.test_ids()}
+    for name, requirement in experiment.judge.rubric.requirements.items() if experiment.judge else ():
+        for glob in requirement.tests:
+            if not any(name_matches([glob], test) for test in ids):
+                example = f"One test's ID is {min(ids)}." if ids else "No suite names its tests, so remove it."
+                raise BadInput(f"The rubric's requirements.{name}.tests has '{glob}', which matches no test. {example}")
+
+
+def _check_metric_is_measured(name: str, experiment: Experiment, where: str) -> None:
+    phase, _, kind = name.rpartition(".")
+    needs_model: Collection[str] = set(COST_METRICS) - {"seconds"}
+    for arm in experiment.arms:
+        phases = [step for step in arm.phases if phase in ("", step.name)]
+        if not phases:
+            raise BadInput(f"{where}, but the arm {arm.name} has no phase '{phase}'. Decide on {kind} instead.")
+        if kind in needs_model and not any(step.seats for step in phases):
+            raise BadInput(f"{where}, which is unknown for the arm {arm.name}: it has no model. Give it a seat.")
+    if kind == "uptake" and not any(
+        arm.uptake or arm.skills or arm.mcp or any(m.proof for m in arm.methods) for arm in experiment.arms
+    ):
+        raise BadInput(f"{where}, but no arm says what shows it. Give the treated arm an `uptake`.")

@@ -1,21 +1,28 @@
-"""The tree that each arm starts from on each task."""
+"""The tree that each arm starts from on each task.
 
+What differs between arms, and what is the same in all, once every key is resolved.
+"""
+
+import json
+import shlex
+
+from fairtrial.agents.registry import AGENTS
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.model.experiment import Arm, Experiment
-from fairtrial.trees import tree as trees
+from fairtrial.core.units import format_duration
+from fairtrial.core.values import Command
+from fairtrial.model.experiment import Arm, Experiment, Method, Phase
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, load_tree, store_tree
 
 
 def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, dict[str, str]]:
     """task -> arm -> tree."""
     starts = {}
     for task in experiment.tasks:
-        repo = trees.load_tree(task.repo, blobs)
+        repo = load_tree(task.repo, blobs)
         starts[task.name] = {
-            arm.name: trees.store_tree(_apply_arm_files(repo, arm, blobs), blobs)
-            if arm.remove or arm.files
-            else task.repo
+            arm.name: store_tree(_apply_arm_files(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
             for arm in experiment.arms
         }
     if not (experiment.design.a_a or any(task.is_pending for task in experiment.tasks)):
@@ -23,10 +30,10 @@ def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, 
     return starts
 
 
-def _apply_arm_files(repo: trees.Tree, arm: Arm, blobs: BlobStore) -> trees.Tree:
-    tree = trees.apply_changes(repo, dict.fromkeys(matching_paths(arm.remove, repo)))
+def _apply_arm_files(repo: Tree, arm: Arm, blobs: BlobStore) -> Tree:
+    tree = apply_changes(repo, dict.fromkeys(matching_paths(arm.remove, repo)))
     for files in arm.files:
-        tree = trees.apply_changes(tree, trees.load_tree(files, blobs))
+        tree = apply_changes(tree, load_tree(files, blobs))
     return tree
 
 
@@ -40,3 +47,90 @@ def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[
                 f"experiment.toml: the arms {other} and {arm.name} are identical, because their `remove` and "
                 "`files` leave the same starting tree on every task. Check the globs and the folder."
             )
+
+
+SettingsByArm = dict[str, dict[str, str]]  # setting -> arm -> value; an arm that lacks it has ""
+InstructionFilesByArm = dict[
+    str, dict[str, list[str]] | None
+]  # arm -> path -> tasks; unknown for an arm that runs only commands
+
+
+def compare_arm_settings(experiment: Experiment, blobs: BlobStore) -> tuple[SettingsByArm, dict[str, str]]:
+    """The settings that differ, and those that every arm shares."""
+    by_arm = {arm.name: _arm_settings(arm, blobs) for arm in experiment.arms}
+    names = dict.fromkeys(name for settings in by_arm.values() for name in settings)
+    table = {name: {arm: settings.get(name, "") for arm, settings in by_arm.items()} for name in names}
+    differ = {name: values for name, values in table.items() if len(set(values.values())) > 1}
+    return differ, {name: next(iter(values.values())) for name, values in table.items() if name not in differ}
+
+
+def list_instruction_files(experiment: Experiment, blobs: BlobStore) -> InstructionFilesByArm:
+    """List what each arm's agents are expected to load from its starting trees."""
+    starts, found = build_starting_trees(experiment, blobs), InstructionFilesByArm()
+    for arm in experiment.arms:
+        agents = {AGENTS[phase.agent].get_underlying_agent(phase.args) for phase in arm.phases if phase.agent}
+        paths: dict[str, list[str]] = {}
+        for tree in {start[arm.name] for start in starts.values()}:
+            files = load_tree(tree, blobs).keys() if agents else ()
+            expected = (pair for agent in agents for pair in agent.predict_instruction_files(files).items())
+            paths[tree] = sorted({path for path, hidden_by in expected if hidden_by is None})
+        tasks: dict[str, list[str]] = {}
+        for task, start in starts.items():
+            for path in paths[start[arm.name]]:
+                tasks.setdefault(path, []).append(task)
+        found[arm.name] = tasks if agents else None
+    return found
+
+
+def _arm_settings(arm: Arm, blobs: BlobStore) -> dict[str, str]:
+    settings = {"phases": ", ".join(phase.name for phase in arm.phases)}
+    by_phase = {phase.name: _phase_settings(phase) for phase in arm.phases}
+    for key in next(iter(by_phase.values())):
+        values = {name: found[key] for name, found in by_phase.items()}
+        if len(set(values.values())) == 1 and key not in ("prompt", "produces"):
+            settings[key] = next(iter(values.values()))
+        else:
+            settings |= {f"{name}.{key}": value for name, value in values.items()}
+    settings |= {
+        "prompt_suffix": arm.prompt_suffix,
+        "setup": "; ".join(map(_format_command, arm.setup)),
+        "remove": ", ".join(arm.remove),
+        "network": arm.network if isinstance(arm.network, str) else ", ".join(arm.network),
+        "mounts": ", ".join(arm.mounts),
+        "method": ", ".join(map(_format_method, arm.methods)),
+        "reply": arm.reply or "",
+    }
+    settings |= {f"skill {name}": tree[:12] for name, tree in arm.skills.items()}
+    settings |= {f"mcp {name}": json.dumps(server) for name, server in arm.mcp.items()}
+    settings |= {f"env.{name}": value or '""' for name, value in arm.env.items()}
+    for files in arm.files:
+        settings |= {f"file {path}": _format_entry(entry) for path, entry in load_tree(files, blobs).items()}
+    return {name: value for name, value in settings.items() if value}
+
+
+def _phase_settings(phase: Phase) -> dict[str, str]:
+    return {
+        "agent": phase.agent or "",
+        "agent_version": phase.agent_version or "",
+        "command": _format_command(phase.command or ""),
+        "model": phase.model or "",
+        "args": shlex.join(phase.args),
+        "base_url": phase.base_url or "",
+        "seats": "" if phase.base_url else ", ".join(phase.seats),
+        "prompt": phase.prompt,
+        "produces": ", ".join(phase.produces),
+        "timeout": format_duration(phase.timeout),
+        "continue_on_failure": "true" if phase.continue_on_failure else "",
+    }
+
+
+def _format_method(method: Method) -> str:
+    return f"{method.name} {method.package.version}" if method.package and method.package.version else method.name
+
+
+def _format_entry(entry: TreeEntry) -> str:
+    return entry.blob[:12] if entry.kind == "file" else f"{entry.blob[:12]} ({entry.kind})".lstrip()
+
+
+def _format_command(command: Command) -> str:
+    return command if isinstance(command, str) else shlex.join(command)

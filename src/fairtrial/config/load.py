@@ -5,18 +5,18 @@ import os
 from pathlib import Path
 
 from fairtrial.config import factors
-from fairtrial.config.arms import SeatResolver
-from fairtrial.config.arms__1_arms import check_arms_differ, resolve_arm, resolve_mount_path
-from fairtrial.config.methods__1_methods import check_phase_overrides
-from fairtrial.config.schema import ExperimentFile
+from fairtrial.config.arms import SeatResolver, check_arms_differ, resolve_arm, resolve_mount_path
+from fairtrial.config.methods import check_phase_overrides
+from fairtrial.config.schema import ExperimentFile, MetricKeys
 from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_tasks
 from fairtrial.config.toml_file import parse_toml
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
+from fairtrial.core.metrics import is_judged
 from fairtrial.judge.rubric import load_judge, reject_phases_named_judge
 from fairtrial.model.experiment import Arm, Decision, Design, Experiment, MetricScale, RunLimits, TokenRates
-from fairtrial.model.scales import is_ratio, resolve_metric_scale
+from fairtrial.model.scales import built_in_scale, is_ratio
 from fairtrial.trees.blobs import BlobStore
 
 EXPERIMENT_FILE = "experiment.toml"
@@ -136,3 +136,18 @@ def _check_tools_executable(tools: Path) -> None:
             with path.open("rb") as file:
                 if file.read(2) == b"#!":
                     raise BadInput(f"tools/{path.name} is not executable. Run: chmod +x {path}")
+
+
+def resolve_metric_scale(name: str, keys: MetricKeys) -> MetricScale:
+    where, usual = f"experiment.toml: metrics.{name}", built_in_scale(name)
+    if is_judged(name):
+        raise BadInput(f"{where} is model-judged, and its scale is fixed. Remove the table.")
+    better = keys.better or (usual.better if usual else None)
+    if better is None:
+        raise BadInput(f'{where} must say which way is better. Add better = "lower" or "higher".')
+    if keys.range is None:
+        return MetricScale(better=better, floor=keys.floor or (usual.floor if usual else None))
+    low, high = keys.range
+    if not 0 < high - low < float("inf") or keys.floor:
+        raise BadInput(f"{where}.range must be [lowest, highest], and a metric with a range takes no floor.")
+    return MetricScale(better=better, range=(low, high))

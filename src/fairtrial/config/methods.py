@@ -1,14 +1,22 @@
-"""Finds a method's folder, and reads its method.toml."""
+"""Finds a method's folder, and reads its method.toml.
 
+Expands an arm's methods into phases, set-up and the rest.
+"""
+
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from fairtrial.agents.registry import AGENTS
+from fairtrial.config.factors import ArmDefinition, inherit_keys
 from fairtrial.config.names import check_simple_name
 from fairtrial.config.schema import (
     Arguments,
     CommandKey,
     Env,
+    ExperimentFile,
     PhaseKeys,
+    RunnerKeys,
     Text,
     Texts,
     TomlTable,
@@ -19,6 +27,8 @@ from fairtrial.config.sources import InputReader
 from fairtrial.config.toml_file import parse_toml, read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.values import Command
+from fairtrial.model.experiment import Method, UptakeRule
 
 BUNDLED_METHODS = Path(__file__).parent.parent / "bundled/methods"
 METHOD_FILE = "method.toml"
@@ -96,3 +106,143 @@ def _parse_method_file(data: bytes, name: str) -> MethodFile:
     for phase in file.phases:
         check_simple_name(phase, name)
     return file
+
+
+@dataclass
+class ExpandedMethods:
+    phases: dict[str, dict[str, Any]] = field(default_factory=dict)  # each phase's keys, over the arm's
+    methods: list[Method] = field(default_factory=list)
+    setup: list[Command | list[str]] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    reply: str | None = None
+
+
+def expand_methods(cell: ArmDefinition, file: ExperimentFile, sources: InputReader) -> ExpandedMethods:
+    where, listed = f"experiment.toml: {cell.where}", cell.keys.get("phases", [])
+    names = dict.fromkeys([*cell.keys.get("method", ()), *(p.partition(".")[0] for p in listed if "." in p)])
+    loaded = {name: read_method(name, sources, where) for name in names}
+    files = {name: found for name, (found, _) in loaded.items()}
+    runner = {key: value for key, value in cell.keys.items() if key in RunnerKeys.model_fields}
+    result, variants = ExpandedMethods(), {name: dict[str, ForAgent]() for name in files}
+    for wanted in listed or _default_phases(files, where):
+        method, _, part = wanted.rpartition(".")
+        for step in _resolve_phase_names(files[method], method, part, where) if method else [wanted]:
+            name = f"{method}.{step}" if method else step
+            if name in result.phases:
+                raise BadInput(f"{where} has the phase '{name}' twice. Define a second phase under another name.")
+            if method:
+                result.phases[name] = _resolve_method_phase(
+                    method, files[method], step, runner, file, variants[method], where
+                )
+            elif name in file.phases:
+                result.phases[name] = inherit_keys(runner, file.phases[name].explicit_values())
+            else:
+                raise BadInput(
+                    f"{where} has the phase '{name}', but no [phases.{name}]. {suggest_spelling(name, file.phases)}"
+                )
+    result.phases = result.phases or {"main": runner}
+    for name, (found, tools) in loaded.items():
+        has_phase = any(phase.startswith(f"{name}.") for phase in result.phases)
+        used = variants[name] if has_phase else _attach_to_arm_phases(name, found, result.phases, where)
+        _add_method(result, name, found, tools, [found, *used.values()])
+    agents = {keys["agent"] for keys in result.phases.values() if "agent" in keys}
+    if not agents or any(name in AGENTS and not AGENTS[name].reply_mode for name in agents):
+        result.reply = None
+    return result
+
+
+def _attach_to_arm_phases(
+    name: str, found: MethodFile, phases: dict[str, dict[str, Any]], where: str
+) -> dict[str, ForAgent]:
+    """A method with no phase in an arm works through the arm's own."""
+    used = {}
+    for keys in phases.values():
+        if (agent := keys.get("agent")) and (agent in found.agents or not found.agents):
+            used[agent] = found.agents.get(agent, ForAgent())
+            keys["args"] = [*found.args, *used[agent].args, *keys.get("args", ())]
+    if found.agents and not used and not found.setup:
+        raise BadInput(f"{where}: the method {name} needs a phase on one of these agents: {', '.join(found.agents)}.")
+    return used
+
+
+def _default_phases(files: dict[str, MethodFile], where: str) -> list[str]:
+    """One method does everything. Of several, one that cannot plan, or else the last, implements what the rest plan."""
+    orchestrators = [name for name, found in files.items() if found.implement and not found.plan]
+    if len(orchestrators) > 1:
+        raise BadInput(f"{where} has {' and '.join(orchestrators)}, which both implement. Keep one, or list `phases`.")
+    *planners, last = [*(name for name, found in files.items() if found.plan), *orchestrators] or [""]
+    wanted = [(name, "plan") for name in planners or [last]] + [(last, "implement")]
+    return [f"{name}.{group}" for name, group in wanted if name and getattr(files[name], group)]
+
+
+def _resolve_phase_names(found: MethodFile, method: str, part: str, where: str) -> list[str]:
+    steps: list[str] = getattr(found, part) if part in PHASE_GROUPS else []
+    if not steps and part not in found.phases:
+        known = [*(group for group in PHASE_GROUPS if getattr(found, group)), *found.phases]
+        raise BadInput(f"{where}: the method {method} has no phase '{part}'. {suggest_spelling(part, known)}")
+    return steps or [part]
+
+
+def _resolve_method_phase(
+    method: str,
+    found: MethodFile,
+    step: str,
+    runner: dict[str, Any],
+    file: ExperimentFile,
+    variants: dict[str, ForAgent],
+    where: str,
+) -> dict[str, Any]:
+    groups = [group for group in PHASE_GROUPS if step in getattr(found, group)]
+    overrides = [
+        file.phases[name].explicit_values() for part in (*groups, step) if (name := f"{method}.{part}") in file.phases
+    ]
+
+    def layered(for_agent: dict[str, Any]) -> dict[str, Any]:
+        keys = runner
+        for table in (found.phases[step].explicit_values(), for_agent, *overrides):
+            keys = inherit_keys(keys, table)
+        return keys
+
+    agent = layered({}).get("agent")
+    if agent is None:
+        is_meant = any("command" in table for table in (found.phases[step].explicit_values(), *overrides))
+        if found.agents and not is_meant:  # the arm's command would get none of the method's prompts or set-up
+            raise BadInput(f"{where}: the method {method} needs one of these agents: {', '.join(found.agents)}.")
+        return layered({})
+    if found.agents and agent not in found.agents:
+        raise BadInput(f"{where}: the method {method} does not run on {agent}. It runs on: {', '.join(found.agents)}.")
+    variant = variants.setdefault(agent, found.agents.get(agent, ForAgent()))
+    keys = layered(variant.phases.get(step, PhaseKeys()).explicit_values())
+    return keys | {"args": [*found.args, *variant.args, *keys.get("args", ())]}
+
+
+def _add_method(
+    result: ExpandedMethods, name: str, found: MethodFile, tools: str | None, tables: list[ForAgent]
+) -> None:
+    for table in tables:
+        result.setup += [table.setup] if table.setup else []
+        result.env |= table.env
+    result.reply = result.reply or found.reply
+    result.methods.append(
+        Method(
+            name=name,
+            homepage=found.homepage,
+            package=found.package and found.package.model_dump(),
+            installation=found.installation,
+            tools=tools,
+            own_files=tuple(found.own_files),
+            proof=resolve_uptake_rules(found.proof),
+        )
+    )
+
+
+def resolve_uptake_rules(tables: list[UptakeKeys]) -> tuple[UptakeRule, ...]:
+    return tuple(UptakeRule(**{kind: value}) for table in tables for kind, value in table.explicit_values().items())
+
+
+def check_phase_overrides(file: ExperimentFile, sources: InputReader) -> None:
+    """A misspelt [phases."method.phase"] would otherwise leave the planner on the wrong model, unseen."""
+    for name in (name for name in file.phases if "." in name):
+        method, _, part = name.rpartition(".")
+        where = f'experiment.toml: phases."{name}"'
+        _resolve_phase_names(read_method(method, sources, where)[0], method, part, where)

@@ -1,9 +1,12 @@
-"""Rules for the names that users give, and their form as part of a file name."""
+"""Rules for the names that users give, and their form as part of a file name.
+
+`"${NAME}"` in an `env` table, which reads the operator's variable when a trial starts.
+"""
 
 import re
+from collections.abc import Mapping
 
 from fairtrial.core.errors import BadInput
-from fairtrial.core.hashing import digest
 
 
 def check_name(name: str, where: str) -> str:
@@ -19,8 +22,25 @@ def check_simple_name(name: str, where: str) -> str:
     return name
 
 
-def slugify(name: str) -> str:
-    """Safe in a path, and different for different names even where letter case is ignored."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9+_-]{0,59}", name):
-        return name
-    return re.sub(r"[^a-z0-9+]+", "-", name.lower())[:40].strip("-") + "=" + digest(name.encode())[:8]
+_VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+_RESERVED_VARIABLES = ("HOME", "TMPDIR")
+
+
+def check_env(env: Mapping[str, str], where: str, *, allow_operator: bool = True) -> dict[str, str]:
+    for name, value in env.items():
+        if name in _RESERVED_VARIABLES or name.startswith("FAIRTRIAL_"):
+            raise BadInput(f"{where}.{name}: fairtrial sets this variable for each trial. Remove it.")
+        if not allow_operator and _VARIABLE_REFERENCE.search(value):
+            raise BadInput(
+                f"{where}.{name}: a task cannot read the operator's variables, since nobody else could then "
+                "replay its suite. Write the value itself, or move it to env under [defaults]."
+            )
+    return dict(env)
+
+
+def referenced_variables(env: Mapping[str, str]) -> list[str]:
+    return [name for value in env.values() for name in _VARIABLE_REFERENCE.findall(value)]
+
+
+def expand_variables(env: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: _VARIABLE_REFERENCE.sub(lambda match: environ[match[1]], value) for name, value in env.items()}

@@ -11,7 +11,7 @@ from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
 from fairtrial.model.experiment import Experiment
 from fairtrial.model.scales import is_ratio
-from fairtrial.stats.interval__1_interval import AnalysisForm
+from fairtrial.stats.interval import AnalysisForm
 from fairtrial.stats.looks import PlannedLook, plan_looks
 
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from fairtrial.core.units import parse_duration
-from fairtrial.core.units__1_sizes import parse_size
+from fairtrial.core.units import parse_duration, parse_size
 
 
 def _no_nul(text: str) -> str:

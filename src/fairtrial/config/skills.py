@@ -12,10 +12,18 @@ from fairtrial.config.sources import InputReader
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git__1_git import find_repository_root
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.git import find_repository_root
+from fairtrial.trees.tree import (
+    Tree,
+    TreeEntry,
+    implied_folders,
+    is_safe_relative_path,
+    load_tree,
+    parent_paths,
+    read_entry_text,
+    store_tree,
+)
 
 SKILL_FILE = "SKILL.md"
 EVALS_FOLDER = "evals"
@@ -38,7 +46,7 @@ def read_skills(
     """
     installed: dict[str, str] = {}
     for folder in folders:
-        tree = trees.load_tree(sources.store_folder(folder, sources.root, where), sources.blobs)
+        tree = load_tree(sources.store_folder(folder, sources.root, where), sources.blobs)
         path = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
         if not top_only:
             tree = _LinkResolver(folder, tree, sources, where).resolve_links(tree)
@@ -58,7 +66,7 @@ def read_skills(
                 for place in _find_shared_folders(places, tree, sources.blobs)
             ]
         for name, files in found:
-            stored = trees.store_tree(files, sources.blobs)
+            stored = store_tree(files, sources.blobs)
             if installed.setdefault(name, stored) != stored:
                 what = "skills" if SKILL_FILE in files else "shared folders"
                 raise BadInput(
@@ -74,7 +82,7 @@ def skill_name(text: str, folder_name: str) -> str:
     return declared[1] if declared else folder_name
 
 
-def find_skill_folders(tree: trees.Tree) -> list[str]:
+def find_skill_folders(tree: Tree) -> list[str]:
     """List the folders of `tree` that are skills, "" being the root. A SKILL.md inside a skill is one of its files."""
     if SKILL_FILE in tree:
         return [""]
@@ -82,24 +90,24 @@ def find_skill_folders(tree: trees.Tree) -> list[str]:
     return sorted(
         folder
         for folder in holders
-        if not any(parent in holders or _holds_test_runs(parent) for parent in trees.parent_paths(folder))
+        if not any(parent in holders or _holds_test_runs(parent) for parent in parent_paths(folder))
     )
 
 
-def without_evals(skill: trees.Tree) -> trees.Tree:
+def without_evals(skill: Tree) -> Tree:
     """Drop the evals/ folder, which holds a skill's test cases and their answers, and that of any skill inside it."""
     holders = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
     dropped = tuple(posixpath.join(holder, EVALS_FOLDER, "") for holder in holders)
     return {path: entry for path, entry in skill.items() if not f"{path}/".startswith(dropped)}
 
 
-def subtree(folder: str, tree: trees.Tree) -> trees.Tree:
+def subtree(folder: str, tree: Tree) -> Tree:
     """Return the part of `tree` in `folder`, with paths relative to it."""
     prefix = posixpath.join(folder, "")
     return {path.removeprefix(prefix): entry for path, entry in tree.items() if path.startswith(prefix)}
 
 
-def _check_skill_file_spelling(tree: trees.Tree, skills: list[str], where: str) -> None:
+def _check_skill_file_spelling(tree: Tree, skills: list[str], where: str) -> None:
     """A Mac finds skill.md under the name SKILL.md, but the sandbox does not."""
     for path in tree:
         name = posixpath.basename(path)
@@ -115,9 +123,9 @@ def _holds_test_runs(folder: str) -> bool:
     return name == EVALS_FOLDER or name.endswith("-workspace")
 
 
-def _find_shared_folders(skills: list[str], tree: trees.Tree, blobs: BlobStore) -> Iterator[str]:
+def _find_shared_folders(skills: list[str], tree: Tree, blobs: BlobStore) -> Iterator[str]:
     """Yield the folders beside a skill that start with `_`, or that its SKILL.md refers to as `../NAME/`."""
-    others = trees.implied_folders(tree) - trees.implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
+    others = implied_folders(tree) - implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
     for skill in filter(None, skills):
         named = _SIBLING_REFERENCE.findall(read_entry_text(tree[f"{skill}/{SKILL_FILE}"], blobs) or "")
         for folder in sorted(others):
@@ -130,22 +138,20 @@ def _find_shared_folders(skills: list[str], tree: trees.Tree, blobs: BlobStore) 
 class _LinkResolver:
     """Replaces the links in a folder of skills with what they lead to, since they would dangle once installed."""
 
-    def __init__(self, folder: FolderKey, tree: trees.Tree, sources: InputReader, where: str) -> None:
+    def __init__(self, folder: FolderKey, tree: Tree, sources: InputReader, where: str) -> None:
         self._tree, self._sources, self._where = tree, sources, where
         # A commit's links can be followed only within the part of it that was exported.
         self._on_disk = None if isinstance(folder, GitFolder) else sources.root / os.path.expanduser(folder)
         self._label = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
 
-    def resolve_links(
-        self, tree: trees.Tree, at: str = "", depth: int = 0, *, is_installed: bool = False
-    ) -> trees.Tree:
+    def resolve_links(self, tree: Tree, at: str = "", depth: int = 0, *, is_installed: bool = False) -> Tree:
         """Return `tree`, which lies at `at` in the named folder, with its links followed."""
         skills, result = [""] if is_installed else find_skill_folders(tree), dict(tree)
         wanted = {*skills, *(() if is_installed else _find_shared_folders(skills, tree, self._sources.blobs))}
         for path in [path for path, entry in tree.items() if entry.kind == "link"]:
             link = posixpath.join(at, path)
             target = self._link_target(path, tree[path])
-            owner = next((folder for folder in (*trees.parent_paths(path), "") if folder in wanted), None)
+            owner = next((folder for folder in (*parent_paths(path), "") if folder in wanted), None)
             if owner is None:
                 if not self._leads_to_skills(link, posixpath.join(at, target)):
                     continue
@@ -155,7 +161,7 @@ class _LinkResolver:
                 raise self._link_error(link, f"is behind {_MAX_NESTED_LINKS} other links, or in a loop")
             found = self._read_target(link, tree[path])
             del result[path]
-            if isinstance(found, trees.TreeEntry):
+            if isinstance(found, TreeEntry):
                 result[path] = found
             else:
                 is_part = owner is not None or posixpath.basename(path).startswith("_")
@@ -163,11 +169,11 @@ class _LinkResolver:
                 result |= {f"{path}/{name}": entry for name, entry in inner.items()}
         return result
 
-    def _link_target(self, path: str, link: trees.TreeEntry) -> str:
+    def _link_target(self, path: str, link: TreeEntry) -> str:
         text = os.fsdecode(self._sources.blobs.read(link.blob))
         return posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
 
-    def _must_follow(self, path: str, link: trees.TreeEntry, owner: str) -> bool:
+    def _must_follow(self, path: str, link: TreeEntry, owner: str) -> bool:
         """A link to another file of the same skill works as it is. Some agents skip a linked SKILL.md."""
         prefix = posixpath.join(owner, "")
         if f"{path}/".startswith(f"{prefix}{EVALS_FOLDER}/"):
@@ -175,15 +181,15 @@ class _LinkResolver:
         text = os.fsdecode(self._sources.blobs.read(link.blob))
         # Measured from the skill's own root, since the skill may be installed under another name.
         inner = posixpath.normpath(posixpath.join(posixpath.dirname(path.removeprefix(prefix)), text))
-        return path == prefix + SKILL_FILE or not (inner == "." or trees.is_safe_relative_path(inner))
+        return path == prefix + SKILL_FILE or not (inner == "." or is_safe_relative_path(inner))
 
     def _leads_to_skills(self, link: str, target: str) -> bool:
         """Tell whether a link that is in no skill is worth following. One that dangles may have been a skill."""
-        if any(map(_holds_test_runs, trees.parent_paths(link))) or posixpath.basename(link) == EVALS_FOLDER:
+        if any(map(_holds_test_runs, parent_paths(link))) or posixpath.basename(link) == EVALS_FOLDER:
             return False
         if self._on_disk is None:
             target = posixpath.normpath(target)
-            return not trees.is_safe_relative_path(target) and not PurePosixPath(link).suffix
+            return not is_safe_relative_path(target) and not PurePosixPath(link).suffix
         place = self._on_disk / link
         if not os.path.exists(place):
             return not place.suffix
@@ -191,7 +197,7 @@ class _LinkResolver:
             place.name.startswith("_") or (place / SKILL_FILE).exists() or any(place.glob(f"*/{SKILL_FILE}"))
         )
 
-    def _read_target(self, link: str, entry: trees.TreeEntry) -> trees.TreeEntry | trees.Tree:
+    def _read_target(self, link: str, entry: TreeEntry) -> TreeEntry | Tree:
         if self._on_disk is None:
             target = self._link_target(link, entry)
             found = self._tree.get(target)
@@ -210,11 +216,9 @@ class _LinkResolver:
             raise self._link_error(link, f"leads to {real}, which is not part of a skill's own project")
         if real.is_dir():
             name = self._sources.relative_name(place)
-            return trees.load_tree(
-                self._sources.store_folder(name, self._sources.root, self._where), self._sources.blobs
-            )
+            return load_tree(self._sources.store_folder(name, self._sources.root, self._where), self._sources.blobs)
         blob = self._sources.blobs.put(self._sources.read_file(place, limits.CONFIG_BYTES))
-        return trees.TreeEntry("exec" if os.access(real, os.X_OK) else "file", blob)
+        return TreeEntry("exec" if os.access(real, os.X_OK) else "file", blob)
 
     def _may_read(self, place: Path, real: Path) -> bool:
         """What a link leads to is shown to the agent and kept in the record, and a skill may be a stranger's."""

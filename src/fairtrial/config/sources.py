@@ -7,10 +7,11 @@ from pathlib import Path
 from fairtrial.config.schema import FolderKey, GitFolder
 from fairtrial.config.toml_file import read_limited_file
 from fairtrial.core.errors import BadInput
-from fairtrial.trees import git__1_git as git
-from fairtrial.trees import tree as trees
+from fairtrial.model.experiment import ImageSource
+from fairtrial.trees import git
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.trees.scan import read_folder
+from fairtrial.trees.tree import Tree, load_tree, store_tree
 
 
 class InputReader:
@@ -33,7 +34,7 @@ class InputReader:
         """A method's programs. An installer may have dropped their mode."""
         files = read_folder(folder, self.blobs).items()
         tree = {path: entry._replace(kind="exec") if entry.kind == "file" else entry for path, entry in files}
-        self.inputs[name] = trees.store_tree(tree, self.blobs)
+        self.inputs[name] = store_tree(tree, self.blobs)
         return self.inputs[name]
 
     def store_folder(self, folder: FolderKey, base: Path, where: str) -> str:
@@ -51,14 +52,14 @@ class InputReader:
             tree = (
                 self._export_commit(folder, place, where) if isinstance(folder, GitFolder) else self._scan_folder(place)
             )
-            self.inputs[name] = trees.store_tree(tree, self.blobs)
+            self.inputs[name] = store_tree(tree, self.blobs)
         return self.inputs[name]
 
-    def _scan_folder(self, place: Path) -> trees.Tree:
+    def _scan_folder(self, place: Path) -> Tree:
         private = self._private_prefixes(place)
         return read_folder(place, self.blobs, lambda path: f"{path}/".startswith(private))
 
-    def _export_commit(self, folder: GitFolder, place: Path, where: str) -> trees.Tree:
+    def _export_commit(self, folder: GitFolder, place: Path, where: str) -> Tree:
         path = os.path.normpath(folder.path or ".").strip("/").removeprefix("./")
         path = "" if path == "." else path
         try:
@@ -74,3 +75,11 @@ class InputReader:
     def _private_prefixes(self, place: Path) -> tuple[str, ...]:
         inside = (path for path in self.private_paths if path != place and path.is_relative_to(place))
         return tuple(f"{path.relative_to(place)}/" for path in inside)
+
+
+def image_from_dockerfile(context: str, dockerfile: str, sources: InputReader) -> ImageSource:
+    """The image that the file `dockerfile` builds in the stored folder `context`."""
+    tree = load_tree(context, sources.blobs)
+    if dockerfile not in tree or tree[dockerfile].kind == "link":
+        raise BadInput(f"{dockerfile} must be a plain file in its folder. Copy it there.")
+    return ImageSource(context=store_tree({**tree, "Dockerfile": tree[dockerfile]}, sources.blobs))

@@ -1,27 +1,28 @@
-"""Reads a task's folder."""
+"""Reads a task's folder.
+
+Reads the keys that say what a task runs in.
+"""
 
 import codecs
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from fairtrial.config.names import check_name, check_simple_name
-from fairtrial.config.names__1_variables import check_env
+from fairtrial.config.names import check_env, check_name, check_simple_name
 from fairtrial.config.schema import TaskFile, TomlTable
-from fairtrial.config.sources import InputReader
-from fairtrial.config.tasks__1_environment import load_image, resolve_environment
+from fairtrial.config.sources import InputReader, image_from_dockerfile
 from fairtrial.config.toml_file import parse_toml
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import is_built_in
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import decode_text_file, format_count
-from fairtrial.harbor.load__1_harbor import format_exclusion_hint, is_harbor_task, load_harbor_task
-from fairtrial.model.experiment import Reference, Suite, Task
-from fairtrial.trees import git__1_git as git
-from fairtrial.trees import tree as trees
+from fairtrial.harbor.load import format_exclusion_hint, is_harbor_task, load_harbor_task
+from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
+from fairtrial.trees import git, tree
 from fairtrial.trees.checkout import checkout_tree
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.trees.scan import read_folder
 
 
 def load_tasks(folders: Sequence[Path], defaults: TaskFile, sources: InputReader, *, judged: bool) -> tuple[Task, ...]:
@@ -95,7 +96,7 @@ def _load_repo(folder: Path, own: TaskFile, defaults: TaskFile, sources: InputRe
         return sources.store_folder("repo", folder, where)
     if defaults.repo is not None:
         return sources.store_folder(defaults.repo, sources.root, "experiment.toml: task_defaults.repo")
-    return trees.store_tree({}, sources.blobs)
+    return tree.store_tree({}, sources.blobs)
 
 
 def _load_suite(folder: Path, keys: TaskFile, sources: InputReader) -> Suite | None:
@@ -136,7 +137,7 @@ def _load_references(folder: Path, keys: TaskFile, repo: str, sources: InputRead
             f"{sources.relative_name(folder)} has no correct reference, so its suite or the judge cannot be calibrated. "
             "Put a solution in references/careful/ or references/careful.patch."
         )
-    start = trees.load_tree(repo, sources.blobs)
+    start = tree.load_tree(repo, sources.blobs)
     kinds: list[tuple[Literal["correct", "naive"], list[str]]] = [("correct", correct), ("naive", naive)]
     return tuple(
         Reference(name=name, kind=kind, changes=_load_reference_changes(found[name], start, sources))
@@ -145,16 +146,16 @@ def _load_references(folder: Path, keys: TaskFile, repo: str, sources: InputRead
     )
 
 
-def _load_reference_changes(path: Path, start: trees.Tree, sources: InputReader) -> str:
+def _load_reference_changes(path: Path, start: tree.Tree, sources: InputReader) -> str:
     if path.is_dir():
-        laid = trees.load_tree(sources.store_folder(path.name, path.parent, sources.relative_name(path)), sources.blobs)
-        return trees.store_tree(trees.diff_trees(start, trees.apply_changes(start, laid)), sources.blobs)
+        laid = tree.load_tree(sources.store_folder(path.name, path.parent, sources.relative_name(path)), sources.blobs)
+        return tree.store_tree(tree.diff_trees(start, tree.apply_changes(start, laid)), sources.blobs)
     patch = sources.read_file(path, limits.DELIVERED_BYTES).removeprefix(codecs.BOM_UTF8)
     with scratch_folder() as work:
         copy = checkout_tree(start, work / "tree", sources.blobs)
         _apply_patch(copy, patch, sources.relative_name(path))
-        patched = read_folder(copy, sources.blobs, keep=trees.implied_folders(start) | start.keys())
-        return trees.store_tree(trees.diff_trees(start, patched), sources.blobs)
+        patched = read_folder(copy, sources.blobs, keep=tree.implied_folders(start) | start.keys())
+        return tree.store_tree(tree.diff_trees(start, patched), sources.blobs)
 
 
 def _apply_patch(folder: Path, patch: bytes, name: str) -> None:
@@ -167,3 +168,33 @@ def _apply_patch(folder: Path, patch: bytes, name: str) -> None:
         raise BadInput(
             f"{name} does not apply to the starting tree ({error}). Make it again with git diff --binary."
         ) from None
+
+
+def resolve_environment(keys: TaskFile, image: ImageSource | None, where: str) -> Environment:
+    if keys.setup_files is not None and keys.setup is None:
+        raise BadInput(f"{where}: setup_files says what setup may see, and there is no setup. Add it.")
+    names = {"setup", "setup_files", "programs", "start", "cpus", "memory", "disk", "processes"}
+    return Environment(image=image, **keys.model_dump(include=names))
+
+
+def load_image(folder: Path, own: TaskFile, defaults: TaskFile, sources: InputReader) -> ImageSource | None:
+    keys, base, where = own, folder, sources.relative_name(folder / "task.toml")
+    if not (own.image or own.dockerfile):
+        keys, base, where = defaults, sources.root, "experiment.toml: task_defaults"
+    if keys.image and keys.dockerfile:
+        raise BadInput(f"{where} has both image and dockerfile. Keep one.")
+    if keys.dockerfile is None:
+        return ImageSource(name=keys.image) if keys.image else None
+    path = Path(os.path.abspath(base / os.path.expanduser(keys.dockerfile)))
+    if not path.is_file():
+        raise BadInput(f"{where}: dockerfile names {sources.relative_name(path)}, which is not a file. Fix the path.")
+    if path.parent in (folder, sources.root) or any(path.is_relative_to(folder / n) for n in ("tests", "references")):
+        raise BadInput(
+            f"{where}: the folder of {sources.relative_name(path)} would go into the image, and hidden tests with it. "
+            "Move the file to a folder of its own, such as environment/."
+        )
+    return image_from_dockerfile(
+        sources.store_folder(sources.relative_name(path.parent), sources.root, f"{where}: dockerfile"),
+        path.name,
+        sources,
+    )

@@ -1,13 +1,22 @@
-"""Lists what a folder in the cache held when it was built, so that later damage is found before it costs a score."""
+"""Lists what a folder in the cache held when it was built, so that later damage is found before it costs a score.
+
+Builds a cached folder once, however many threads and processes ask for it.
+"""
 
 import hashlib
 import json
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from filelock import FileLock
+
+from fairtrial.core.errors import BadInput
+from fairtrial.core.files import remove_folder
 
 INVENTORY_FILE = "inventory.json"
 _FOLDER = "folder"
@@ -108,3 +117,57 @@ def _describe_content(location: str, status: os.stat_result) -> str:
     kind = "program" if status.st_mode & stat.S_IXUSR else "file"
     with open(location, "rb") as file:
         return f"{kind} {hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"
+
+
+T = TypeVar("T")
+
+
+def lock_cache_entry(entry: Path) -> AbstractContextManager[object]:
+    """Lock one file or folder of a cache against other threads and processes, for the length of a `with` block."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{entry}.lock").acquire(poll_interval=0.01)
+
+
+def load_or_build(
+    folder: Path, load: Callable[[Path], T], build: Callable[[Path], object], *, in_place: bool = False
+) -> T:
+    """Return `load(folder)`, after replacing the folder under its lock if that gives None or False.
+
+    `build` fills an empty draft, which is then renamed, so the folder is whole or absent. With `in_place` it makes
+    the folder itself, for content that holds its own path.
+    """
+    if found := load(folder):
+        return found
+    with lock_cache_entry(folder):
+        if found := load(folder):  # another thread or process has just built it
+            return found
+        remove_folder(folder)
+        if in_place:
+            build(folder)
+        else:
+            draft = folder.with_name(f".draft-{uuid.uuid4().hex}")
+            draft.mkdir()
+            try:
+                build(draft)
+                draft.rename(folder)
+            finally:
+                remove_folder(draft)
+        return load(folder)
+
+
+def cache_path() -> Path:
+    """Return where the cache is, without making it."""
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("FAIRTRIAL_CACHE") or Path(base, "fairtrial")).resolve()
+
+
+def ensure_cache_folder() -> Path:
+    folder = cache_path()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot make the cache folder {folder} ({error.strerror}). "
+            "Set FAIRTRIAL_CACHE to a folder that you can write to."
+        ) from None
+    return folder

@@ -1,7 +1,17 @@
-"""The commands now running. One that fills the disk is ended and cleared, so the run need not stop for it."""
+"""The commands now running. One that fills the disk is ended and cleared, so the run need not stop for it.
 
+Notices a full disk or a deleted working folder. Either spoils the work, though no process may have said so.
+"""
+
+import os
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fairtrial.core.cache import cache_path
+from fairtrial.core.errors import Unfinished
+from fairtrial.core.faults import Fault, FaultKind
 
 _quota_checks: list[Callable[[], bool]] = []
 
@@ -17,3 +27,139 @@ def register_quota_check(took_too_much: Callable[[], bool]) -> Iterator[None]:
 
 def is_any_command_over_quota() -> bool:
     return any(took_too_much() for took_too_much in tuple(_quota_checks))
+
+
+_MIN_FREE_BYTES, _MIN_FREE_INODES = 1 << 20, 16
+_POLL_SECONDS = 0.1
+_SCRATCH_DELETED_REASON = "its temporary folder was deleted while it ran. Set TMPDIR to a folder that nothing cleans"
+_CACHE_DELETED_REASON = "the cache was deleted while it ran. The next run builds it again, and FAIRTRIAL_CACHE moves it"
+_DISK_FULL_FAULT = Fault(kind=FaultKind.DISK_FULL, detail="the temporary folder's disk was full while it ran")
+_FOLDER_DELETED_FAULT = Fault(
+    kind=FaultKind.INTERRUPTED, detail="the temporary folder or the cache was deleted while it ran"
+)
+_monitors: list["DiskMonitor"] = []
+
+
+def is_disk_full(folder: Path | str) -> bool:
+    """A file system that counts no blocks or no files has no limit on them."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    lacks_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES
+    return lacks_bytes or (disk.f_files > 0 and disk.f_favail < _MIN_FREE_INODES)
+
+
+def describe_full_temp_disk(folder: Path) -> str:
+    return f"the disk that holds the temporary folder {folder} is full. Free some space, or set TMPDIR to another disk"
+
+
+def make_resumable_error(reason: str) -> Unfinished:
+    return Unfinished(f"Stopped because {reason}. Run the same command to resume.")
+
+
+class _DeletionDetector:
+    """Tells when a folder has been deleted, even if another has since been made in its place."""
+
+    def __init__(self, scratch: Path) -> None:
+        # A folder that we are writing to can outlive its deletion, so a file in it is watched too.
+        cache, marker = cache_path(), scratch / ".watched"
+        with suppress(OSError):
+            marker.touch()
+        self._reasons = dict.fromkeys((scratch, marker), _SCRATCH_DELETED_REASON)
+        # Every trial mounts these parts of the cache, and they are looked up only once in a run.
+        self._reasons |= dict.fromkeys((cache / "python", cache / "agents"), _CACHE_DELETED_REASON)
+        self._descriptors: dict[Path, int] = {}  # while a folder is open, no new one can have its inode
+        self._lock = threading.Lock()
+
+    def find_deletion_reason(self) -> str | None:
+        """Return the reason to stop, if one of the folders that were there has gone."""
+        with self._lock:
+            for folder, reason in self._reasons.items():
+                if folder not in self._descriptors:
+                    with suppress(OSError):
+                        self._descriptors[folder] = os.open(folder, os.O_RDONLY)
+                    continue
+                try:
+                    if not os.path.samestat(os.fstat(self._descriptors[folder]), folder.stat()):
+                        return reason
+                except OSError:
+                    return reason
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            self._reasons.clear()
+            while self._descriptors:
+                os.close(self._descriptors.popitem()[1])
+
+
+class DiskMonitor:
+    """Remembers that a disk was full, since cleaning up after one trial makes room again while another runs."""
+
+    def __init__(self, folder: Path, on_full: Callable[[str], None]) -> None:
+        self._folder, self._on_full, self._seen = folder, on_full, False
+        self.reason = describe_full_temp_disk(folder.parent)
+        self._fault = _DISK_FULL_FAULT
+        self.deletion_detector = _DeletionDetector(folder)
+        self.deletion_detector.find_deletion_reason()  # which opens them
+
+    def has_seen_problem(self) -> bool:
+        """Tell whether the disk was ever full, or a working folder was deleted."""
+        if not self._seen and (reason := self.deletion_detector.find_deletion_reason()):
+            self.reason, self._fault, self._seen = reason, _FOLDER_DELETED_FAULT, True
+            self._on_full(reason)
+        # A command that filled it is ended and cleared, which may happen while we ask. The run can then go on.
+        if (
+            not self._seen
+            and is_disk_full(self._folder)
+            and not is_any_command_over_quota()
+            and is_disk_full(self._folder)
+        ):
+            self._seen = True
+            self._on_full(self.reason)
+        return self._seen
+
+    def current_fault(self) -> Fault | None:
+        """Return the fault for the attempts that are under way, if their work cannot be trusted."""
+        return self._fault if self.has_seen_problem() else None
+
+
+def check_disk_before_deleting() -> None:
+    """Call it before making room, which would hide from every watch that there was none."""
+    for watch in tuple(_monitors):
+        watch.has_seen_problem()
+
+
+@contextmanager
+def monitor_disk(scratch: Path, on_full: Callable[[str], None] = lambda _: None) -> Iterator[DiskMonitor]:
+    """Whatever fails in the block once the disk was full is put down to that."""
+    watch, ended = DiskMonitor(scratch, on_full), threading.Event()
+
+    def poll() -> None:
+        while not (ended.wait(_POLL_SECONDS) or watch.has_seen_problem()):
+            pass
+
+    thread = threading.Thread(target=poll, name="disk-watch", daemon=True)
+    thread.start()
+    _monitors.append(watch)
+    try:
+        yield watch
+    except Exception as error:
+        if not isinstance(error, Unfinished) and watch.has_seen_problem():
+            raise make_resumable_error(watch.reason) from None
+        raise
+    finally:
+        _monitors.remove(watch)
+        ended.set()
+        thread.join()
+        watch.deletion_detector.close()
+
+
+@contextmanager
+def fail_if_disk_fills(scratch: Path) -> Iterator[None]:
+    """For work that must be thrown away whole if the disk was ever full."""
+    with monitor_disk(scratch) as watch:
+        yield
+        if watch.has_seen_problem():
+            raise make_resumable_error(watch.reason)

@@ -1,6 +1,7 @@
 """The errors that a user can meet. Each carries the exit code of the command that it ends."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -35,3 +36,7 @@ def suggest_spelling(word: str, known: Iterable[str]) -> str:
     if near:
         return f"Did you mean '{near[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "None is defined."
+
+
+def is_disk_full_error(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

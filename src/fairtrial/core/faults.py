@@ -72,7 +72,7 @@ class Fault(Value):
 
     @classmethod
     def from_os_error(cls, error: OSError) -> "Fault":
-        from fairtrial.core.disk__1_disk import is_disk_full_error
+        from fairtrial.core.errors import is_disk_full_error
 
         kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.SANDBOX
         return cls(kind=kind, detail=error.strerror or type(error).__name__)

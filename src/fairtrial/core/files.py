@@ -7,26 +7,6 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from fairtrial.core.errors import BadInput
-
-
-def cache_path() -> Path:
-    """Return where the cache is, without making it."""
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("FAIRTRIAL_CACHE") or Path(base, "fairtrial")).resolve()
-
-
-def ensure_cache_folder() -> Path:
-    folder = cache_path()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(
-            f"Cannot make the cache folder {folder} ({error.strerror}). "
-            "Set FAIRTRIAL_CACHE to a folder that you can write to."
-        ) from None
-    return folder
-
 
 def fsync_path(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)

@@ -1,4 +1,9 @@
-"""Sizes up another program's JSON before it is parsed, since `[{},{},…]` takes 25 times its bytes in memory."""
+"""Sizes up another program's JSON before it is parsed, since `[{},{},…]` takes 25 times its bytes in memory.
+
+Guards for JSON from another program, any part of which may be absent or of the wrong type.
+"""
+
+from typing import Any
 
 MAX_JSON_VALUES = 4_000_000
 
@@ -8,3 +13,31 @@ def has_too_many_values(data: bytes | str, most: int = MAX_JSON_VALUES) -> bool:
     if len(data) <= most:
         return False
     return sum(map(data.count, ",[{" if isinstance(data, str) else b",[{")) > most  # type: ignore[arg-type]
+
+
+JsonObject = dict[str, Any]
+
+
+def as_dict(value: Any) -> JsonObject:
+    """Return `value` if it is a dict, and otherwise an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return `value` if it is a list, and otherwise an empty one."""
+    return value if isinstance(value, list) else []
+
+
+def as_dicts(value: Any) -> list[JsonObject]:
+    """Return the dicts among the items of `value`, or none if it is not a list."""
+    return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def as_str(value: Any) -> str:
+    """Return `value` if it is a string, and otherwise "".
+
+    Half a surrogate pair becomes "?", because JSON can spell one and UTF-8 cannot.
+    """
+    if not isinstance(value, str):
+        return ""
+    return value if value.isascii() else value.encode(errors="replace").decode()

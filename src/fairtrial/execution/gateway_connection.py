@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.host.host import Host
-from fairtrial.sandbox.session__1_room import BRIDGE_PORT
+from fairtrial.sandbox.session import BRIDGE_PORT
 
 if TYPE_CHECKING:
     from fairtrial.gateway.interface import GatewayStatus

@@ -14,10 +14,10 @@ from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file
 from fairtrial.execution.gateway_connection import GatewayConnection
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
-from fairtrial.host.methods__1_supplied import expand_method_folders
+from fairtrial.host.methods import expand_method_folders
 from fairtrial.sandbox.base import ProcessResult
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.sandbox.session import SandboxSession
+from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trees.checkout import write_changes
 from fairtrial.trees.tree import parent_paths
 from fairtrial.trial.audit import is_question

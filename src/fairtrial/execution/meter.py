@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.usage import Exchange, ModelNames, RecordedRequest, Tokens
-from fairtrial.model.outcome__3_events import EventCallback, MeteredRequest
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.model.outcome import EventCallback, MeteredRequest
+from fairtrial.transcripts.transcript import Transcript
 
 
 class UsageMeter:

@@ -10,7 +10,7 @@ from fairtrial.agents.installation import InstalledAgent
 from fairtrial.host.host import Host
 from fairtrial.host.methods import mount_method
 from fairtrial.model.experiment import Method, Network, Phase, Seat
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.session import SandboxSession
 
 
 @dataclass(frozen=True, repr=False)  # `env` may hold the operator's secrets

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -15,15 +15,17 @@ from fairtrial.core import limits
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.usage import Api, Exchange, RecordedRequest, Tokens
 from fairtrial.gateway.decoding import SseEvent, SseSplitter
-from fairtrial.gateway.interface import GatewayConfig
-from fairtrial.gateway.interface__1_tap import GatewayStatus
 from fairtrial.gateway.model_names import is_azure_deployment_name, is_requested_model
-from fairtrial.gateway.phase_context import CallbackThread
-from fairtrial.gateway.phase_context__1_debts import UnrecoveredFailures
-from fairtrial.gateway.request__1_question import ModelRequest
+from fairtrial.gateway.phase_context import PhaseContext
+from fairtrial.gateway.request import ModelRequest
 from fairtrial.gateway.response import ResponseParser, is_progress_event
-from fairtrial.gateway.upstream import NETWORK_ERRORS, STREAM_READ_TIMEOUT, UNSTREAMED_READ_TIMEOUT, UpstreamClient
-from fairtrial.gateway.upstream__1_errors import UpstreamError, classify_error
+from fairtrial.gateway.upstream import (
+    NETWORK_ERRORS,
+    STREAM_READ_TIMEOUT,
+    UNSTREAMED_READ_TIMEOUT,
+    UpstreamError,
+    classify_error,
+)
 
 MAX_RETRIES = 6
 MAX_RETRY_WAIT_SECONDS = 60.0
@@ -33,17 +35,6 @@ AGENT_GAVE_UP_SECONDS = 60.0  # an agent that hangs up on a stream after this mu
 _POLL_SECONDS = 0.05
 _WRONG_MODEL_REMEDY = "If that is the model you want, give its name in `model`"
 _TRANSIENT_FAULTS = (FaultKind.RATE_LIMIT, FaultKind.OVERLOAD, FaultKind.BROKEN_STREAM)
-
-
-@dataclass(frozen=True)
-class PhaseContext:
-    """What the requests of one phase share."""
-
-    config: GatewayConfig
-    status: GatewayStatus
-    upstream: UpstreamClient
-    callbacks: CallbackThread
-    unrecovered: UnrecoveredFailures
 
 
 def make_error_response(status: int, message: str) -> web.Response:

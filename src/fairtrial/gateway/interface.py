@@ -1,12 +1,18 @@
-"""Where one phase's requests go. Light to import: a run with no model never loads the HTTP library."""
+"""Where one phase's requests go. Light to import: a run with no model never loads the HTTP library.
+
+What a trial learns from the gateway while a phase runs.
+"""
 
 import math
 import secrets
-from collections.abc import Callable, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from fairtrial.core.faults import Fault
 from fairtrial.core.usage import Exchange
-from fairtrial.gateway.interface__1_tap import GatewayStatus
 
 __all__ = ["GatewayConfig", "GatewayStatus"]
 
@@ -26,3 +32,63 @@ class GatewayConfig:
     on_exchange: Callable[[Exchange], None] = lambda exchange: None
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # for proxies and certificates
     placeholder: str = field(default_factory=lambda: f"placeholder-{secrets.token_hex(12)}")
+
+
+_SLOW_STEP_SECONDS = 1.0
+
+
+class GatewayStatus:
+    """The gateway's thread writes it and the trial's thread reads it."""
+
+    def __init__(self, timeout: float = math.inf) -> None:
+        self.fault: Fault | None = None  # once set, the phase should be ended and not scored
+        self.refused_hosts: list[str] = []
+        self.answer_count = 0  # whole answers
+        self.request_too_long = False  # a request was refused for its size, which is the arm's own failure
+        self.last_refusal = ""
+        self.longest_stall = 0.0  # the longest time for which the provider stalled; 0 if it never did
+        self.wrong_address_error = ""  # an error which suggests that no model's API is at the seat's address
+        self.removed_tools: set[str] = set()
+        self._deadline = time.monotonic() + timeout
+        self._lock = threading.Lock()
+        self._finished_waits: list[tuple[float, float]] = []
+        self._open_waits: dict[object, tuple[float, float]] = {}  # when it began, and the length from which it counts
+
+    def count_waited_seconds(self) -> float:
+        """Seconds lost to failed tries and the pauses between them. Overlaps count once."""
+        with self._lock:
+            now = time.monotonic()
+            under_way = [(start, now) for start, shortest in self._open_waits.values() if now - start >= shortest]
+            spans = sorted([*self._finished_waits, *under_way])
+        total, reached = 0.0, float("-inf")
+        for start, end in spans:
+            total += max(0.0, end - max(start, reached))
+            reached = max(reached, end)
+        return total
+
+    def is_out_of_time(self) -> bool:
+        """Return whether the phase may have timed out. This clock starts a little before the phase's own."""
+        return time.monotonic() - self.count_waited_seconds() >= self._deadline
+
+    def abort_phase(self, fault: Fault) -> None:
+        self.fault = self.fault or fault
+
+    def begin_wait(self, owner: object, since: float, shortest: float = 0.0) -> None:
+        with self._lock:
+            self._open_waits.setdefault(owner, (since, shortest))
+
+    def end_wait(self, owner: object, until: float) -> None:
+        with self._lock:
+            start, shortest = self._open_waits.pop(owner, (until, 0.0))
+            if until - start > shortest:
+                self._finished_waits.append((start, until))
+
+    @contextmanager
+    def count_as_wait_if_slow(self) -> Iterator[None]:
+        """Keep a step of our own off the arm's clock if it is slow, such as asking a distant driver."""
+        owner = object()
+        self.begin_wait(owner, time.monotonic(), _SLOW_STEP_SECONDS)
+        try:
+            yield
+        finally:
+            self.end_wait(owner, time.monotonic())

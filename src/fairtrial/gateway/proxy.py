@@ -1,12 +1,22 @@
-"""The way out: the company's proxy and certificates."""
+"""The way out: the company's proxy and certificates.
 
+An HTTP proxy for just the hosts that an arm lists. It never sees the real key.
+"""
+
+import asyncio
+import base64
 import ipaddress
 import ssl
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
+import aiohttp
+from aiohttp import web
 from yarl import URL
+
+from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 
 CONNECT_TIMEOUT = 30.0
 HOP_BY_HOP_HEADERS = frozenset(
@@ -64,3 +74,102 @@ def _is_in_network(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
     except ValueError:
         return False
+
+
+_MAX_REFUSED_HOSTS = 100
+
+
+def is_host_allowed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool:
+    host = f"[{host}]" if ":" in host else host.lower().rstrip(".")
+    return any(
+        name.endswith(entry[1:]) if entry.startswith("*.") else name == entry
+        for entry in map(str.lower, hosts)
+        for name in (host, f"{host}:{port}")
+    )
+
+
+class AllowListProxy:
+    def __init__(self, route: GatewayConfig, tap: GatewayStatus, session: aiohttp.ClientSession) -> None:
+        self._route, self._tap, self._session = route, tap, session
+
+    async def serve_connect_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            try:
+                target = URL("https://" + (await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
+                if not self._check_host_allowed(target):
+                    writer.write(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
+                    return
+                far_reader, far_writer = await asyncio.wait_for(self._open_connection(target), CONNECT_TIMEOUT)
+            except (OSError, EOFError, ValueError, IndexError, asyncio.LimitOverrunError):
+                writer.write(b"HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n")
+                return
+            with closing(far_writer):
+                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                await asyncio.gather(_copy_stream(reader, far_writer), _copy_stream(far_reader, writer))
+
+    async def forward_http_request(self, request: web.BaseRequest, target: URL) -> web.StreamResponse:
+        if not self._check_host_allowed(target):
+            return web.Response(status=403, text=f"{target.host} is not in this arm's `network`.\n")
+        reply = web.StreamResponse()
+        try:
+            async with self._session.request(
+                request.method,
+                target,
+                headers=[
+                    (k, v)
+                    for k, v in request.headers.items()
+                    if k.lower() not in HOP_BY_HOP_HEADERS - {"content-length"}
+                ],
+                data=request.content if request.body_exists else None,
+                skip_auto_headers=("accept-encoding", "content-type"),
+                auto_decompress=False,
+                allow_redirects=False,
+                **get_proxy_and_tls_options(target, self._route.environ),
+            ) as far:
+                reply.set_status(far.status)
+                reply.headers.extend((k, v) for k, v in far.headers.items() if k.lower() not in HOP_BY_HOP_HEADERS)
+                reply.content_length = far.content_length
+                await reply.prepare(request)
+                async for chunk in far.content.iter_any():
+                    await reply.write(chunk)
+        except (aiohttp.ClientError, OSError, ValueError):
+            if not reply.prepared:
+                return web.Response(status=502, text=f"{target.host} did not answer.\n")
+            if request.transport:
+                request.transport.close()
+        return reply
+
+    def _check_host_allowed(self, target: URL) -> bool:
+        host, refused = target.host or "", self._tap.refused_hosts
+        listed = is_host_allowed(host, target.port, self._route.allowed_hosts)
+        if not listed and host not in refused and len(refused) < _MAX_REFUSED_HOSTS:
+            refused.append(host)
+        return listed
+
+    async def _open_connection(self, target: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        proxy = choose_outbound_proxy(target, self._route.environ)
+        if proxy is None:
+            return await asyncio.open_connection(target.host, target.port)
+        tls = _get_ssl_context(self._route.environ) if proxy.scheme == "https" else None
+        reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=tls)
+        try:
+            place = f"{target.host_subcomponent}:{target.port}"
+            login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+            head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n"
+            writer.write((head + f"Proxy-Authorization: Basic {login}\r\n" * bool(proxy.user) + "\r\n").encode())
+            if (await reader.readuntil(b"\r\n\r\n")).split()[1] != b"200":
+                raise ConnectionRefusedError
+        except BaseException:
+            writer.close()
+            raise
+        return reader, writer
+
+
+async def _copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError, RuntimeError):  # either end may vanish, and TLS cannot half close
+        while chunk := await reader.read(1 << 16):
+            writer.write(chunk)
+            await writer.drain()
+        writer.write_eof()
+        return
+    writer.close()

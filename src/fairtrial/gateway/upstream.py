@@ -1,7 +1,16 @@
-"""Sends a request to the seat's endpoint with the real key, and keeps that key out of what comes back."""
+"""Sends a request to the seat's endpoint with the real key, and keeps that key out of what comes back.
+
+Sorts a provider's errors into faults, and refusals that are the request's own doing.
+"""
 
 import asyncio
 import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from urllib.parse import quote, unquote
 
 import aiohttp
@@ -9,12 +18,13 @@ from aiohttp import web
 from yarl import URL
 
 from fairtrial.core import limits
-from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.gateway.decoding import load
 from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.gateway.proxy import CONNECT_TIMEOUT, HOP_BY_HOP_HEADERS, get_proxy_and_tls_options
-from fairtrial.gateway.request import list_candidate_urls
-from fairtrial.gateway.request__1_question import ModelRequest
+from fairtrial.gateway.request import ModelRequest, list_candidate_urls
 
 STREAM_READ_TIMEOUT = 280.0  # under five minutes, so that the gateway notices before an agent's own limit does
 UNSTREAMED_READ_TIMEOUT = 1800.0  # a plain answer is silent until it is complete
@@ -104,3 +114,106 @@ class UpstreamClient:
             self.scrub.add("key", key)
             self.scrub_error.add("key", key, even_a_word=True)
         return key
+
+
+_PROMPT_TOO_LONG_PATTERN = re.compile(
+    r"context.(length|window|size|limit)|prompt is too long|input is too long|request_too_large"
+    r"|exceeds the maximum number of tokens|string_above_max_length|too_many_prompt_tokens"
+)
+_NO_QUOTA_PATTERN = re.compile(
+    r"insufficient.(quota|credit|balance|funds)|credit balance|usage.limit|usage_not_included|billing_(error|hard|not)"
+    r"|spend(ing)?.limit|budget.(has been )?exceeded|per.?day|out of extra usage"
+    r"|credits are depleted|key limit exceeded"
+)
+_BAD_KEY_PATTERN = re.compile(
+    r"authentication_error|unauthenticated|(invalid|incorrect).api.key|api.key.(invalid|not valid|expired)"
+    r"|organization has been disabled|only authorized for use with|location is not supported"
+)
+_UNKNOWN_MODEL_PATTERN = re.compile(
+    r"model.?not.?found|deploymentnotfound|(unknown|invalid|unsupported|not a valid) model|\"model: "
+    r"|\bmodels?\b.{0,120}(not found|does not exist)|model is not supported"
+)
+_BAD_REQUEST_PATTERN = re.compile(
+    r"invalid_(request|prompt|argument)|content.(filter|policy)|moderation|flagged|_policy"
+)
+_RATE_LIMIT_PATTERN = re.compile(r"rate.limit|tokens per (minute|day)")
+_SECONDS_PATTERN = r"(\d{1,12}(?:\.\d+)?)"
+
+
+@dataclass(frozen=True)
+class UpstreamError:
+    kind: FaultKind | None  # None: the provider works, and refuses this request
+    message: str
+    retry_after: float | None = None
+    too_long: bool = False
+    wrong_address: bool = False  # it may mean that no model's API is at the address
+
+    def to_fault(self) -> Fault:
+        assert self.kind
+        remedy = ". Fix the name in `model`" if self.kind is FaultKind.WRONG_MODEL else ""
+        return Fault(kind=self.kind, detail=self.message + remedy, retry_after=self.retry_after)
+
+
+def classify_error(status: int, headers: Mapping[str, str], body: bytes) -> UpstreamError:
+    """The status is 200 for an error inside an answer. Scrub the body first: the message is cut from it."""
+    parsed = load(body)
+    outer = as_dict(parsed) or next(iter(as_dicts(parsed)), {})
+    error = as_dict(outer.get("error")) or outer
+    raw = body[:20_000].decode(errors="replace")
+    said = as_str(error.get("message")) or as_str(outer.get("error")) or as_str(outer.get("detail")) or raw
+    if status == 200 and isinstance(error.get("code"), int) and abs(error["code"]) < 10**9:
+        status = error["code"]
+    message = f"HTTP {status}: " * (status != 200) + " ".join(said.split())[:500]
+    words = raw.lower()
+    if status == 413 and _RATE_LIMIT_PATTERN.search(words):
+        status = 429  # at Groq, too large for the account's allowance and not for the model
+    if status == 413 or (status != 429 and _PROMPT_TOO_LONG_PATTERN.search(words)):
+        return UpstreamError(None, message, too_long=True)
+    kind = _choose_fault_kind(status, headers, words)
+    if kind is None and (status in (404, 405) or 300 <= status < 400):
+        # An API explains itself in JSON. Anything else comes from a web server in front of it, or in its place.
+        return UpstreamError(None if outer and status >= 400 else FaultKind.OVERLOAD, message, wrong_address=True)
+    wait = _parse_retry_after(headers, words)
+    if kind is FaultKind.NO_QUOTA:
+        # Google suggests seconds even when the day's quota is gone.
+        wait = _parse_quota_reset(headers, words) or (None if "retrydelay" in words else wait)
+    return UpstreamError(kind, message, wait)
+
+
+def _choose_fault_kind(status: int, headers: Mapping[str, str], words: str) -> FaultKind | None:
+    if status >= 500 or status in (407, 408, 409, 498, 499):
+        return FaultKind.OVERLOAD
+    if status == 401 or _BAD_KEY_PATTERN.search(words):
+        return FaultKind.REVOKED_KEY
+    # Google words a minute's limit as it does a quota, and a passing throttle may say what it is not.
+    spent = "exceeded your current quota" in words and not re.search("per.?minute", words)
+    rejected = status == 429 and headers.get("anthropic-ratelimit-unified-status") == "rejected"
+    if status == 402 or spent or rejected or _NO_QUOTA_PATTERN.search(words.replace("not your usage limit", "")):
+        return FaultKind.NO_QUOTA
+    if status == 429 or (status == 200 and re.search("rate.limit|resource_exhausted", words)):
+        return FaultKind.RATE_LIMIT
+    if _UNKNOWN_MODEL_PATTERN.search(words):
+        return FaultKind.WRONG_MODEL
+    if status in (200, 403) and not _BAD_REQUEST_PATTERN.search(words):
+        return FaultKind.OVERLOAD if status == 200 else FaultKind.REVOKED_KEY
+    return None
+
+
+def _parse_retry_after(headers: Mapping[str, str], words: str) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(_SECONDS_PATTERN, headers.get(name, "")):
+            return float(headers[name]) * unit
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+    if match := re.search(rf'(?:"retrydelay":\s*"|try again in ){_SECONDS_PATTERN}(m?s)', words):
+        return float(match[1]) / (1000 if match[2] == "ms" else 1)
+    return None
+
+
+def _parse_quota_reset(headers: Mapping[str, str], words: str) -> float | None:
+    if match := re.search(rf'"resets_in_seconds":\s*{_SECONDS_PATTERN}', words):
+        return float(match[1])
+    match = re.search(rf'"resets_at":\s*{_SECONDS_PATTERN}', words)
+    match = match or re.fullmatch(_SECONDS_PATTERN, headers.get("anthropic-ratelimit-unified-reset", ""))
+    return max(0.0, float(match[1]) - time.time()) if match else None

@@ -1,5 +1,6 @@
 """Proves that a suite passes correct work, fails plausible work and no work, and does so every time."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Literal, NamedTuple
@@ -7,16 +8,16 @@ from typing import Literal, NamedTuple
 from fairtrial.core.globs import name_matches
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import PRIMARY, is_built_in
-from fairtrial.core.text import join_names, output_tail
+from fairtrial.core.text import join_names, output_tail, shorten_to_line
+from fairtrial.core.values import StoredFinding
 from fairtrial.grading.calibration_cache import CachedCalibration, delete_cached_calibration, load_cached_calibration
 from fairtrial.grading.environment_checks import find_environment_problems, find_environment_warnings
-from fairtrial.grading.grader import Grader, SuiteRun
-from fairtrial.grading.results__1_results import PASSED, SKIPPED
-from fairtrial.grading.scoring import make_answer_key, score_run
-from fairtrial.grading.scoring__1_health import mark_reference_passed
+from fairtrial.grading.grader import Grader, SuiteRun, list_pytest_files
+from fairtrial.grading.results import PASSED, SKIPPED, SuiteResults
+from fairtrial.grading.scoring import make_answer_key, mark_reference_passed, score_run
 from fairtrial.host.dependencies import SetupFailed
-from fairtrial.leakcheck.instructions__1_fairness import _find_printed_answer, _find_suite_warnings
-from fairtrial.model.outcome__2_outcome import Grade
+from fairtrial.leakcheck.instructions import InstructionChecker
+from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import CalibrationRow, ScoringKey, TaskCalibration
 
 _RUNS_PER_TREE = 3
@@ -204,3 +205,43 @@ def _quote_suite_output(run: SuiteRun) -> str:
     lines = output_tail(run.process.stdout, run.process.stderr, lines=1000).split("\n")
     lines = [line for line in lines if "canary" not in line and "on purpose" not in line][-12:]
     return "".join(f"\n    | {line}" for line in lines if line)
+
+
+_PRINTED_EXPECTED_VALUE = re.compile(r"^E\s+(?:AssertionError: )?(assert .+ == .+|.+ != .+)$", re.MULTILINE)
+
+
+def _find_suite_warnings(
+    grader: Grader, key: ScoringKey, results: SuiteResults, printed: str | None
+) -> Iterator[StoredFinding]:
+    """`printed` is from `printed_answer`."""
+    task = grader.task.name
+    if all(reference.kind == "correct" for reference in grader.task.references):
+        yield StoredFinding(
+            code="no-naive-reference",
+            message=f"{task} has no naive reference, so nothing shows that its suite can tell good work "
+            "from plausible work. Add references/naive/.",
+        )
+    if unscored := sorted(results.tests.keys() - set(key.test_ids())):
+        yield StoredFinding(
+            code="unscored-tests",
+            message=f"{task}: {join_names(unscored, 3)} is in no layer, and so counts for nothing. Fix [layers].",
+        )
+    if printed:
+        yield StoredFinding(
+            code="answer-in-output",
+            message=f"{task}: a visible test fails on the starting tree and prints the expected value "
+            f"({shorten_to_line(printed, 80)}), which may make the fix easy for every arm.",
+        )
+    yield from InstructionChecker(grader.task, grader.blobs).find_warnings(
+        grader.blobs.read(grader.task.instruction).decode()
+    )
+
+
+def _find_printed_answer(grader: Grader) -> str | None:
+    visible = list_pytest_files(grader.repo)
+    if grader.suite.overlay and grader.suite.command:  # a part of a project's own suite, the whole of which may be long
+        visible = [path for path in visible if grader.tests.get(path, grader.repo[path]) != grader.repo[path]]
+    if not visible:
+        return None
+    found = _PRINTED_EXPECTED_VALUE.search(grader.run_visible_tests(visible).stdout.decode(errors="replace"))
+    return found[1] if found else None

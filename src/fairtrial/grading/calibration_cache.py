@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fairtrial.core.files import ensure_cache_folder, write_atomically
+from fairtrial.core.cache import ensure_cache_folder
+from fairtrial.core.files import write_atomically
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.values import Value
 from fairtrial.core.version import code_hash

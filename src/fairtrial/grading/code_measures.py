@@ -10,11 +10,10 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.leakcheck.parser_pool import run_parser_job
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.checkout__2_stock import TreeCache
-from fairtrial.trees.tree import Tree
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.checkout import TreeCache
+from fairtrial.trees.tree import Tree, read_entry_text
 
 _PARSED_EXTENSIONS = "py c cc cpp cxx h hh hpp cs go java js cjs mjs jsx ts tsx kt lua php rb rs scala swift vue zig"
 _UNPARSED_EXTENSIONS = (
@@ -66,7 +65,7 @@ def measure_changed_code(
     try:
         changed = sorted(
             path
-            for path in _visible_files(trees.diff_trees(start, delivered), delivered, hidden)
+            for path in _visible_files(tree.diff_trees(start, delivered), delivered, hidden)
             if (path not in start or start[path].blob != delivered[path].blob)
             and _is_source_file(path, delivered, blobs)
         )
@@ -101,7 +100,7 @@ def _count_unused_names(
         return 0
     if (whole := baseline.mentions()) is None:
         return None
-    changes = trees.diff_trees(baseline.tree, delivered)
+    changes = tree.diff_trees(baseline.tree, delivered)
     gone = _count_mentions(changes, baseline.tree, hidden, blobs, parsed=any(name in whole.names for name in names))
     come = _count_mentions([path for path in changes if path not in parsed], delivered, hidden, blobs)
     if whole.unreadable - gone.unreadable + come.unreadable:

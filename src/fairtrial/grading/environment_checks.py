@@ -1,12 +1,22 @@
-"""Calibration's checks of what a task runs in."""
+"""Calibration's checks of what a task runs in.
 
+Looks among a task's dependencies for another copy of its own code, which could hold the fix or be imported.
+"""
+
+import os
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
 
+from fairtrial.core import limits
+from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import join_names
 from fairtrial.core.values import StoredFinding
-from fairtrial.grading.environment_checks__1_copies import _find_installed_copy_of_start, _find_installed_copy_with_fix
 from fairtrial.grading.grader import Grader
+from fairtrial.trees import tree
+from fairtrial.trees.tree import read_entry_text
 
 
 def find_environment_problems(grader: Grader) -> Iterator[str]:
@@ -37,3 +47,76 @@ def find_environment_warnings(grader: Grader) -> Iterator[StoredFinding]:
             message=f"{grader.task.name}: the sandbox is {sandbox.name}, which does not apply the task's "
             f'{join_names(named)}. For that, set sandbox = "podman" or "docker".',
         )
+
+
+_SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx", ".go", ".rs", ".rb", ".php")
+_MIN_DISTINCTIVE_LINE_LENGTH = 24  # characters; shorter lines recur by chance
+_MIN_SHARE_OF_FIX = 0.8
+_PYTHON_PREFIXES = (sys.base_prefix, "/usr", "/usr/local")
+
+
+def _find_installed_copy_with_fix(grader: Grader) -> str | None:
+    """An installed file that already holds a correct reference's change, as a later release of the project would."""
+    for before, after, place, text in _installed_files_with_same_name(grader, _host_package_folders(grader)):
+        added, installed = _distinctive_lines(after) - _distinctive_lines(before), _distinctive_lines(text)
+        is_kin = len(_distinctive_lines(after) & installed) * 2 > len(_distinctive_lines(after))
+        if added and is_kin and len(added & installed) >= _MIN_SHARE_OF_FIX * len(added):
+            return place
+    return None
+
+
+def _find_installed_copy_of_start(grader: Grader) -> str | None:
+    """An installed copy of a file that the task is about. Whatever imports it does not see the agent's edits."""
+    stale = (
+        place for before, _, place, text in _installed_files_with_same_name(grader) if before.strip() and text == before
+    )
+    return next((place for place in stale if "site-packages/" in place), None)
+
+
+def _installed_files_with_same_name(
+    grader: Grader, packages: Sequence[Path] = ()
+) -> Iterator[tuple[str, str, str, str]]:
+    """For each installed file with the name of one that a reference changes: before, after, its place and its text."""
+    ready = grader.host.prepare_environment(grader.task)
+    roots = [ready.sandbox.python.folder, *([ready.dependencies.folder] if ready.dependencies else [])]
+    for reference in (each for each in grader.task.references if each.kind == "correct"):
+        for path, entry in tree.load_changes(reference.changes, grader.blobs).items():
+            if entry is None or not path.endswith(_SOURCE_SUFFIXES):
+                continue
+            before = (read_entry_text(grader.repo[path], grader.blobs) or "") if path in grader.repo else ""
+            after = read_entry_text(entry, grader.blobs) or ""
+            for root in roots:
+                for place in _index_source_files(root).get(_index_key(path), ()):
+                    text = (read_untrusted_file(root / place, limits.MB) or b"").decode(errors="replace")
+                    yield before, after, place.removeprefix("work/"), text
+            parts = path.split("/")
+            for file in (folder.joinpath(*parts[start:]) for folder in packages for start in range(len(parts))):
+                if data := read_untrusted_file(file, limits.MB):
+                    yield before, after, str(file), data.decode(errors="replace")
+
+
+def _host_package_folders(grader: Grader) -> list[Path]:
+    """Python packages that a trial cannot import but can read, since it is shown the system and our interpreter."""
+    if grader.host.sandbox.has_images:
+        return []
+    return [folder for prefix in _PYTHON_PREFIXES for folder in sorted(Path(prefix).glob("lib*/python3*/*-packages"))]
+
+
+@lru_cache(maxsize=4)
+def _index_source_files(root: Path) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for folder, _, names in os.walk(root):
+        inner = os.path.relpath(folder, root)
+        for path in (f"{inner}/{name}" for name in names if name.endswith(_SOURCE_SUFFIXES)):
+            found[_index_key(path)].append(path)
+    return found
+
+
+def _index_key(path: str) -> str:
+    """A file's name, with its folder's if that name is in every package."""
+    *folders, name = path.split("/")
+    return "/".join([*folders[-1:], name]) if name == "__init__.py" else name
+
+
+def _distinctive_lines(text: str) -> set[str]:
+    return {line for line in map(str.strip, text.splitlines()) if len(line) >= _MIN_DISTINCTIVE_LINE_LENGTH}

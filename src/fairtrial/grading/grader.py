@@ -6,24 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.core.faults import FaultError, FaultKind
-from fairtrial.grading.results__1_results import SuiteResults, read_suite_results
+from fairtrial.grading.results import SuiteResults, read_suite_results
 from fairtrial.grading.sanitize import (
     MODULES_UNUSED_BY_PYTEST,
     RESERVED_MODULES,
+    mount_agent_packages,
     remove_modules_shadowing_tests,
+    remove_unsafe_packages,
     restore_protected_files,
     restore_runner_config,
     top_level_modules,
 )
-from fairtrial.grading.sanitize__1_packages import mount_agent_packages, remove_unsafe_packages
 from fairtrial.harbor.verifier import run_verifier
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
 from fairtrial.sandbox.base import ProcessResult
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.trees import tree as trees
+from fairtrial.sandbox.session import SandboxSession
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.tree import Tree, apply_changes, load_changes, load_tree
 
 _PYTEST_PROGRAM = Path(__file__).with_name("pytest_program.py")
 _TRIES_IF_PAUSED = 3
@@ -42,15 +43,15 @@ class Grader:
         assert task.suite
         self.task, self.suite, self.blobs, self.host = task, task.suite, blobs, host
         self.repo = host.tree_cache.tree(task.repo)
-        self.tests = trees.load_tree(self.suite.tests, blobs) if self.suite.tests else {}
-        self._reference_changes = {ref.name: trees.load_changes(ref.changes, blobs) for ref in task.references}
+        self.tests = load_tree(self.suite.tests, blobs) if self.suite.tests else {}
+        self._reference_changes = {ref.name: load_changes(ref.changes, blobs) for ref in task.references}
         correct = [self._reference_changes[ref.name] for ref in task.references if ref.kind == "correct"]
         self._task_modules = top_level_modules(self.repo).union(*map(top_level_modules, correct))
 
-    def reference_tree(self, name: str) -> trees.Tree:
-        return trees.apply_changes(self.repo, self._reference_changes[name])
+    def reference_tree(self, name: str) -> Tree:
+        return apply_changes(self.repo, self._reference_changes[name])
 
-    def run(self, delivered: trees.Tree, packages: trees.Tree | None = None) -> SuiteRun:
+    def run(self, delivered: Tree, packages: Tree | None = None) -> SuiteRun:
         """Run the suite once on `delivered`, with the `packages` that its agent installed."""
         tree = protected = restore_protected_files(delivered, self.repo, self.suite.protect)
         # The default command reads no configuration from a tree that it is not laid over.
@@ -62,7 +63,7 @@ class Grader:
             tree = remove_modules_shadowing_tests(tree, self.repo, self.tests)
         restored = tree != protected
         if self.suite.overlay:
-            tree = trees.apply_changes(tree, self.tests)
+            tree = apply_changes(tree, self.tests)
         packages, removed = remove_unsafe_packages(packages or {}, tree, self.task, self.blobs)
         restored |= removed
         run = self._run_until_not_paused(tree, packages, restored)
@@ -73,7 +74,7 @@ class Grader:
             run = self._run_until_not_paused(tree, packages, restored)
         return run
 
-    def _allowed_library_names(self, tree: trees.Tree) -> set[str]:
+    def _allowed_library_names(self, tree: Tree) -> set[str]:
         """Name the modules that a tree may have though a library has them too."""
         if not self.suite.command:  # the default command never imports the tree's in place of its own
             return set(RESERVED_MODULES)
@@ -91,7 +92,7 @@ class Grader:
                 "true", timeout=self.suite.timeout, env=self._mount_tree_and_tests(session, self.repo)
             ).start_problem
 
-    def _run_until_not_paused(self, tree: trees.Tree, packages: trees.Tree, restored: bool) -> SuiteRun:
+    def _run_until_not_paused(self, tree: Tree, packages: Tree, restored: bool) -> SuiteRun:
         """Run the suite, and again if we were suspended meanwhile, since its tests may have timers of their own."""
         for _ in range(_TRIES_IF_PAUSED):
             run = self._run_once(tree, packages, restored)
@@ -99,7 +100,7 @@ class Grader:
                 return run
         raise FaultError(FaultKind.PAUSED, "fairtrial was suspended during each run of the suite")
 
-    def _run_once(self, tree: trees.Tree, packages: trees.Tree, restored: bool) -> SuiteRun:
+    def _run_once(self, tree: Tree, packages: Tree, restored: bool) -> SuiteRun:
         if self.suite.verifier:
             return SuiteRun(*run_verifier(self.task, tree, packages, self.blobs, self.host), restored, False)
         with self.host.open_session(self.task) as session:
@@ -122,7 +123,7 @@ class Grader:
             )
             return session.run(command, timeout=self.suite.timeout, env=env)
 
-    def _mount_tree_and_tests(self, session: SandboxSession, tree: trees.Tree) -> dict[str, str]:
+    def _mount_tree_and_tests(self, session: SandboxSession, tree: Tree) -> dict[str, str]:
         self.host.checkout_tree(session, self.task, tree, self.blobs)
         tests = checkout_tree(self.tests, session.folder / "tests", self.blobs)
         (session.folder / "results").mkdir()
@@ -157,7 +158,7 @@ class Grader:
         return [own or python, *program, session.mount(plan, "/sandbox/plan.json"), session.sandbox.python.path_inside]
 
 
-def list_pytest_files(tree: trees.Tree) -> list[str]:
+def list_pytest_files(tree: Tree) -> list[str]:
     """The files that pytest would collect."""
     names = {path: path.rpartition("/")[2] for path in sorted(tree) if path.endswith(".py")}
     return [path for path, name in names.items() if name.startswith("test_") or name.endswith("_test.py")]

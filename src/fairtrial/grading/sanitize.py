@@ -1,4 +1,7 @@
-"""Puts back what an agent must not decide: protected files, and whatever configures the test runner."""
+"""Puts back what an agent must not decide: protected files, and whatever configures the test runner.
+
+Gives the suite the packages that an agent installed, less whatever in them could take over the test runner.
+"""
 
 import json
 import re
@@ -7,9 +10,12 @@ import tomllib
 from collections.abc import Callable, Iterable
 
 from fairtrial.core.globs import matching_paths
-from fairtrial.trees import tree as trees
+from fairtrial.host.added_packages import NODE_PACKAGE, PYTHON_PACKAGE
+from fairtrial.host.host import Host
+from fairtrial.model.experiment import Task
+from fairtrial.sandbox.session import SandboxSession
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, apply_changes, diff_trees, parent_paths, read_entry_text
 
 _RUNNER_CONFIG_GLOBS = (
     *("conftest.py", "conftest.pyc", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
@@ -41,29 +47,29 @@ def _import_path(path: str) -> str:
     return folder if stem == "__init__" else folder + slash + stem
 
 
-def remove_modules_shadowing_tests(delivered: trees.Tree, repo: trees.Tree, tests: trees.Tree) -> trees.Tree:
+def remove_modules_shadowing_tests(delivered: Tree, repo: Tree, tests: Tree) -> Tree:
     """Python imports `helper/__init__.py` in preference to the hidden `helper.py` beside it."""
     hidden = {_import_path(path) for path in tests} - {""}
     added = delivered.keys() - repo.keys() - tests.keys()
     rivals = [p for p in added if _import_path(p) in hidden or (p in hidden and delivered[p].kind == "link")]
-    return trees.apply_changes(delivered, dict.fromkeys(rivals))
+    return apply_changes(delivered, dict.fromkeys(rivals))
 
 
-def restore_protected_files(delivered: trees.Tree, repo: trees.Tree, protect: tuple[str, ...]) -> trees.Tree:
-    paths = matching_paths(protect, trees.diff_trees(repo, delivered))
-    return trees.apply_changes(delivered, {path: repo.get(path) for path in paths})
+def restore_protected_files(delivered: Tree, repo: Tree, protect: tuple[str, ...]) -> Tree:
+    paths = matching_paths(protect, diff_trees(repo, delivered))
+    return apply_changes(delivered, {path: repo.get(path) for path in paths})
 
 
-def _is_executable_pth_file(entry: trees.TreeEntry, blobs: BlobStore) -> bool:
+def _is_executable_pth_file(entry: TreeEntry, blobs: BlobStore) -> bool:
     """Whether a .pth file holds a line that Python would run. The ending is also used for a model's weights."""
     return entry.kind == "link" or bool(re.search(r"^import[ \t]", read_entry_text(entry, blobs) or "", re.MULTILINE))
 
 
 def restore_runner_config(
-    delivered: trees.Tree, repo: trees.Tree, owned: set[str], blobs: BlobStore, harmless: Iterable[str] = ()
-) -> trees.Tree:
+    delivered: Tree, repo: Tree, owned: set[str], blobs: BlobStore, harmless: Iterable[str] = ()
+) -> Tree:
     """`owned` names the modules that the task itself puts in the tree, and `harmless` others that may stay."""
-    changed = trees.diff_trees(repo, delivered)
+    changed = diff_trees(repo, delivered)
     reserved = RESERVED_MODULES.difference(owned, harmless)
     packages = {_import_path(path) for path in delivered if "/__init__." in path}
     paths = matching_paths(_RUNNER_CONFIG_GLOBS, changed)
@@ -75,19 +81,19 @@ def restore_runner_config(
             paths.append(path)
         if path.endswith(".pth") and ("-packages/" in path or (entry and _is_executable_pth_file(entry, blobs))):
             paths.append(path)
-    restored: dict[str, trees.TreeEntry | None] = {path: repo.get(path) for path in paths}
+    restored: dict[str, TreeEntry | None] = {path: repo.get(path) for path in paths}
     for path in changed:
         if splice := _SECTION_RESTORERS.get(path.rpartition("/")[2]):
             restored[path] = _restore_runner_section(delivered.get(path), repo.get(path), splice, blobs)
-    return trees.apply_changes(delivered, restored)
+    return apply_changes(delivered, restored)
 
 
 def _restore_runner_section(
-    delivered: trees.TreeEntry | None,
-    start: trees.TreeEntry | None,
+    delivered: TreeEntry | None,
+    start: TreeEntry | None,
     splice: Callable[[str, str], str],
     blobs: BlobStore,
-) -> trees.TreeEntry | None:
+) -> TreeEntry | None:
     """These files hold the agent's honest work too, so only the runner's part goes back."""
     keep_bom = splice is _restore_pyproject_section  # pytest's parser refuses one, and so must ours
     text = read_entry_text(delivered, blobs, keep_bom=keep_bom) if delivered else ""
@@ -97,7 +103,7 @@ def _restore_runner_section(
         spliced = splice(text, (read_entry_text(start, blobs, keep_bom=keep_bom) if start else "") or "")
     except (ValueError, TypeError, AttributeError, RecursionError):
         return delivered  # the runner cannot read it either
-    return delivered if spliced == text else trees.TreeEntry("file", blobs.put(spliced.encode()))
+    return delivered if spliced == text else TreeEntry("file", blobs.put(spliced.encode()))
 
 
 def _restore_pyproject_section(text: str, original: str) -> str:
@@ -145,3 +151,51 @@ _SECTION_RESTORERS = {
     "tox.ini": _restore_ini_sections,
     "package.json": _restore_package_json_keys,
 }
+
+
+# The usual folders of programs come first on PATH, where a new one could replace `node` or `grep`. This one is last.
+_ADDED_PROGRAMS_FOLDER = ".added-bin"
+# Jest and Vitest look for their own parts in the project before they look beside themselves.
+_NODE_RUNNER_PACKAGE = re.compile(r"(jest|vitest)(-.*)?|@(jest|vitest)/.*|babel-jest|mocha")
+
+
+def remove_unsafe_packages(packages: Tree, tree: Tree, task: Task, blobs: BlobStore) -> tuple[Tree, bool]:
+    """Return the files to lay beside `tree`, and whether any that the work may need was removed for safety."""
+    assert task.suite
+    environment = task.environment
+    may_use_node_runner = environment.setup or environment.image or _NODE_RUNNER_PACKAGE.search(str(task.suite.command))
+    protected = set(matching_paths(task.suite.protect, packages))
+    safe, removed = {}, bool(protected)
+    for path, entry in packages.items():
+        # The hidden files win, and nothing is written through a link.
+        if path in protected or any(tree.get(p, EMPTY_FOLDER).kind != "dir" for p in (path, *parent_paths(path))):
+            continue
+        folder, _, name = path.rpartition("/")
+        if python := PYTHON_PACKAGE.match(path):
+            if name == "entry_points.txt" and (entry.kind != "file" or b"pytest11" in blobs.read(entry.blob)):
+                continue  # pytest would load it as a plugin, and the work has no use for that
+            module = python[2].partition(".")[0]
+            is_unsafe = module in RESERVED_MODULES or module in ("sitecustomize", "usercustomize")
+            is_unsafe |= python[0] == path and name.endswith(".pth") and not _is_plain_pth_file(entry, blobs)
+        elif (node := NODE_PACKAGE.match(path)) and not node[2].startswith(".bin/"):
+            is_unsafe = bool(may_use_node_runner and _NODE_RUNNER_PACKAGE.fullmatch(node[2]))
+        else:
+            safe[f"{folder.rpartition('/')[0]}/{_ADDED_PROGRAMS_FOLDER}/{name}"] = entry
+            continue
+        if is_unsafe:
+            removed = True
+        else:
+            safe[path] = entry
+    return safe, removed
+
+
+def mount_agent_packages(session: SandboxSession, task: Task, packages: Tree, blobs: BlobStore, host: Host) -> None:
+    """Lay what `remove_unsafe_packages` returned in the suite's room."""
+    if packages:
+        host.add_packages(session, task, packages, blobs)
+        session.path += [f"{session.cwd}/{folder}/{_ADDED_PROGRAMS_FOLDER}" for folder in ("node_modules", ".venv")]
+
+
+def _is_plain_pth_file(entry: TreeEntry, blobs: BlobStore) -> bool:
+    """Whether a .pth file is the plain kind that an editable install leaves."""
+    return entry.kind == "file" and not re.search(rb"import[ \t]", blobs.read(entry.blob))

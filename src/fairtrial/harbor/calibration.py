@@ -1,12 +1,15 @@
 """Checks that a Harbor task can be graded on a rebuilt tree, with no network."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.grading.calibration import calibrate_task
 from fairtrial.grading.grader import Grader
-from fairtrial.harbor.prepare__1_harbor_start import quote_output
+from fairtrial.harbor.load import format_exclusion_hint
+from fairtrial.harbor.prepare import quote_output
+from fairtrial.model.experiment import Task
 from fairtrial.model.registration import TaskCalibration
 
 
@@ -45,3 +48,12 @@ def find_reward_problem(grader: Grader) -> str:
         else:
             causes.append('Or test.sh lacks what it downloads, which takes sandbox = "podman" or "docker".')
     return f"its reference earns {earned} on the rebuilt tree. {' '.join(causes)}{quote_output(run.process)}"
+
+
+def add_exclusion_hint(found: dict[str, TaskCalibration], tasks: Sequence[Task]) -> dict[str, TaskCalibration]:
+    """Somebody else's task is more often left out than fixed."""
+    refused = [task for task in tasks if task.harbor and found[task.name].problems]
+    if not refused:
+        return found
+    last, remedy = found[refused[-1].name], format_exclusion_hint([task.folder for task in refused])
+    return found | {refused[-1].name: last.replace(problems=(*last.problems[:-1], f"{last.problems[-1]}\n  {remedy}"))}

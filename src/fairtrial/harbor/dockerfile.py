@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fairtrial.core.text import shorten_to_line
-from fairtrial.harbor.load import is_root_user
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _HEREDOC = re.compile(r"""(?<!<)<<-?(["']?)([A-Za-z_]\w*)\1""")
@@ -27,18 +26,18 @@ _IGNORED_INSTRUCTIONS = (
 class ParsedDockerfile:
     workdir: str | None = None  # None if only the built image can tell
     env: dict[str, str] = field(default_factory=dict)  # PATH may hold "$PATH", for the sandbox's own
-    files: dict[str, trees.TreeEntry] = field(default_factory=dict)  # what COPY places, by absolute path
+    files: dict[str, tree.TreeEntry] = field(default_factory=dict)  # what COPY places, by absolute path
     needs_engine: str = ""  # the first thing that only a real build can do
     refusals: dict[str, str] = field(default_factory=dict)
 
-    def files_under(self, workdir: str) -> trees.Tree:
+    def files_under(self, workdir: str) -> tree.Tree:
         inside = f"{workdir}/"
         found = {path.removeprefix(inside): entry for path, entry in self.files.items() if path.startswith(inside)}
-        filled = trees.implied_folders(found)
+        filled = tree.implied_folders(found)
         return {path: entry for path, entry in found.items() if path not in filled}
 
 
-def parse_dockerfile(text: str, context: trees.Tree) -> ParsedDockerfile:
+def parse_dockerfile(text: str, context: tree.Tree) -> ParsedDockerfile:
     found, stages = ParsedDockerfile(), 0
     for word, rest in _split_instructions(text):
         try:
@@ -68,7 +67,7 @@ def _split_instructions(text: str) -> Iterator[tuple[str, str]]:
         yield word.upper(), rest.strip()
 
 
-def _apply_instruction(found: ParsedDockerfile, word: str, rest: str, context: trees.Tree) -> None:
+def _apply_instruction(found: ParsedDockerfile, word: str, rest: str, context: tree.Tree) -> None:
     """Raises ValueError for whatever is not plain."""
     if word in ("ENTRYPOINT", "USER"):
         found.refusals.pop(word, None)
@@ -78,7 +77,7 @@ def _apply_instruction(found: ParsedDockerfile, word: str, rest: str, context: t
         before, found.workdir = found.workdir, None
         (path,) = _expand_arguments(rest, found.env, known_only=True)
         found.workdir = _absolute_path(path, before)
-        found.files.setdefault(found.workdir, trees.EMPTY_FOLDER)
+        found.files.setdefault(found.workdir, tree.EMPTY_FOLDER)
     elif word == "ENV":
         words = _expand_arguments(rest, {"PATH": "$PATH", **found.env}, known_only=False)
         pairs = words if "=" in "".join(words[:1]) else [f"{''.join(words[:1])}={' '.join(words[1:])}"]
@@ -106,7 +105,7 @@ def _absolute_path(path: str, workdir: str | None) -> str:
     return "/" + posixpath.normpath(posixpath.join(workdir or "/", path)).lstrip("/")
 
 
-def _apply_copy(found: ParsedDockerfile, rest: str, context: trees.Tree) -> None:
+def _apply_copy(found: ParsedDockerfile, rest: str, context: tree.Tree) -> None:
     with suppress(ValueError, TypeError, RecursionError):
         rest = shlex.join(json.loads(rest)) if rest.startswith("[") else rest
     *sources, destination = _expand_arguments(rest, found.env, known_only=True)
@@ -116,12 +115,16 @@ def _apply_copy(found: ParsedDockerfile, rest: str, context: trees.Tree) -> None
     for source in (posixpath.normpath(f"/{source}").strip("/") for source in sources):
         entry = context.get(source)
         if entry and entry.kind in ("file", "exec"):
-            is_folder = found.files.get(target) == trees.EMPTY_FOLDER or target in trees.implied_folders(found.files)
+            is_folder = found.files.get(target) == tree.EMPTY_FOLDER or target in tree.implied_folders(found.files)
             into = is_folder or destination.endswith("/")
             found.files[f"{target}/{posixpath.basename(source)}" if into else target] = entry
             continue
         prefix = f"{source}/" if source else ""
         inner = {path.removeprefix(prefix): each for path, each in context.items() if path.startswith(prefix)}
-        if not inner and entry != trees.EMPTY_FOLDER:
+        if not inner and entry != tree.EMPTY_FOLDER:
             raise ValueError("a link, or nothing")
-        found.files |= {target: trees.EMPTY_FOLDER} | {f"{target}/{path}": each for path, each in inner.items()}
+        found.files |= {target: tree.EMPTY_FOLDER} | {f"{target}/{path}": each for path, each in inner.items()}
+
+
+def is_root_user(user: str | int | None) -> bool:
+    return user is None or str(user).partition(":")[0] in ("root", "0")

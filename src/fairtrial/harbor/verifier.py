@@ -9,22 +9,22 @@ from pathlib import Path
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.metrics import PRIMARY, parse_metrics
-from fairtrial.grading.results__1_results import SuiteResults
-from fairtrial.grading.sanitize__1_packages import mount_agent_packages
+from fairtrial.grading.results import SuiteResults
+from fairtrial.grading.sanitize import mount_agent_packages
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
 from fairtrial.sandbox.base import ProcessResult
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.trees import tree as trees
+from fairtrial.sandbox.session import SandboxSession
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.tree import Tree, load_tree
 
 # Where the image's own run of test.sh left its downloads, and what makes the installers use them.
 _OFFLINE_INSTALLER_ENV = {"HOME": "/root", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
 
 
 def run_verifier(
-    task: Task, tree: trees.Tree, packages: trees.Tree, blobs: BlobStore, host: Host
+    task: Task, tree: Tree, packages: Tree, blobs: BlobStore, host: Host
 ) -> tuple[SuiteResults, ProcessResult]:
     suite, task = task.suite, task.with_grading_image()
     assert suite and suite.verifier and suite.tests and suite.command
@@ -40,7 +40,7 @@ def run_verifier(
 
 def mount_scripts(session: SandboxSession, stored: str, name: str, blobs: BlobStore) -> None:
     """Show a copy of tests/ or solution/ where Harbor puts it, and the folders for logs."""
-    tree = trees.load_tree(stored, blobs)
+    tree = load_tree(stored, blobs)
     folder = checkout_tree(tree, session.folder / name, blobs)
     for script in (folder / path for path in tree if path.endswith(".sh") and tree[path].kind in ("file", "exec")):
         # A checkout on Windows changes every line ending, and no shell then runs the script.

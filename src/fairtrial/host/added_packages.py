@@ -17,10 +17,10 @@ from fairtrial.core import limits
 from fairtrial.core.cache import Inventory
 from fairtrial.core.secrets import Scrubber
 from fairtrial.host.dependencies import Dependencies
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.trees import tree as trees
+from fairtrial.sandbox.session import SandboxSession
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.scan__1_scan import KEEP_EVERYTHING, store_entry, walk_folder
+from fairtrial.trees.scan import KEEP_EVERYTHING, store_entry, walk_folder
 
 MAX_PACKAGE_FILES = 20_000
 MAX_PACKAGE_BYTES = 256 * limits.MB
@@ -47,7 +47,7 @@ FileStats = dict[str, os.stat_result]
 
 @dataclass
 class AddedPackages:
-    added: dict[str, trees.TreeEntry] = field(default_factory=dict)
+    added: dict[str, tree.TreeEntry] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # package -> why the suite will not get it
     scrubbed: bool = False
 
@@ -126,7 +126,7 @@ class PackageReader:
         match = NODE_PACKAGE.fullmatch(package)
         if match is None or match[2].startswith("."):
             return False
-        outer = ["", *(f"{folder}/" for folder in trees.parent_paths(match[1].rstrip("/")))]
+        outer = ["", *(f"{folder}/" for folder in tree.parent_paths(match[1].rstrip("/")))]
         return any(f"work/{folder}node_modules/{match[2]}" in self._given.items for folder in outer)
 
     @cached_property
@@ -146,7 +146,7 @@ class PackageReader:
 
         for path, status in files.items():
             is_readable = stat.S_ISLNK(status.st_mode) or status.st_mode & stat.S_IRUSR
-            if not (is_readable and trees.is_safe_relative_path(path) and len(os.fsencode(path)) <= 2048):
+            if not (is_readable and tree.is_safe_relative_path(path) and len(os.fsencode(path)) <= 2048):
                 found.left_out[path[:200]] = "it cannot be read, or its path is too long"
             elif entry := store_entry(f"{self._session.tree}/{path}", status, self._blobs, clean):
                 found.added[self._scrub.scrub_text(path)] = entry

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from fairtrial.agents.installation import InstalledAgent, InstalledPaths, locate_for_sandbox
-from fairtrial.core import cache as inventory
-from fairtrial.core.cache import Inventory
-from fairtrial.core.cache__1_cache import lock_cache_entry
+from fairtrial.core import cache
+from fairtrial.core.cache import Inventory, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
@@ -45,7 +44,7 @@ class AgentCopies:
 
 def _inventory_or_remove(folder: Path) -> Inventory | None:
     with lock_cache_entry(folder):
-        if not (folder / inventory.INVENTORY_FILE).exists():  # this is its first use
+        if not (folder / cache.INVENTORY_FILE).exists():  # this is its first use
             Inventory.scan(folder).save()
         if found := Inventory.load_if_intact(folder):
             return found

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fairtrial.agents.base import Agent, ProviderDefaults, SubscriptionLogin
 from fairtrial.agents.registry import AGENTS
-from fairtrial.config.names__1_variables import expand_variables, referenced_variables
+from fairtrial.config.names import expand_variables, referenced_variables
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber

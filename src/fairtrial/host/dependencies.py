@@ -1,4 +1,7 @@
-"""Runs a task's `setup` once, and gives what it added to the tree and the home to every room of that task."""
+"""Runs a task's `setup` once, and gives what it added to the tree and the home to every room of that task.
+
+Without a sandbox every room has a path of its own, so an editable install must be pointed at it.
+"""
 
 import json
 import os
@@ -6,26 +9,23 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.core import limits
-from fairtrial.core.cache import Inventory
-from fairtrial.core.cache__1_cache import load_or_build
+from fairtrial.core.cache import Inventory, ensure_cache_folder, load_or_build
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import ensure_cache_folder, overwrite_untrusted_path, remove_folder
+from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file, remove_folder
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.text import output_tail
-from fairtrial.host.dependencies__1_relocation import _files_naming_path, rewrite_paths
 from fairtrial.model.experiment import Task
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.trees import tree as trees
-from fairtrial.trees.checkout import checkout_tree, copy_folder
-from fairtrial.trees.checkout__2_stock import TreeCache
+from fairtrial.sandbox.session import SandboxSession
+from fairtrial.trees.checkout import TreeCache, checkout_tree, copy_folder
+from fairtrial.trees.tree import EMPTY_FOLDER, Tree, implied_folders
 
 # Where the operator's packages come from. Only `setup` is told.
 _REGISTRY_VARIABLES = re.compile(
@@ -153,7 +153,7 @@ class DependencyBuilder:
             )
 
     def _save_build(self, session: SandboxSession, draft: Path) -> None:
-        added = sorted(_remove_tree_files(session.tree, "", self._tree, trees.implied_folders(self._tree)))
+        added = sorted(_remove_tree_files(session.tree, "", self._tree, implied_folders(self._tree)))
         for place in (session.tree, session.home):
             shutil.move(place, draft / place.name)
         relocated = [] if session.sandbox.isolated else list(_files_naming_path(draft, str(session.folder)))
@@ -163,12 +163,12 @@ class DependencyBuilder:
         os.sync()  # a power cut must not leave a whole-looking folder of empty files
 
 
-def _remove_tree_files(root: Path, folder: str, tree: trees.Tree, folders: set[str]) -> Iterator[str]:
+def _remove_tree_files(root: Path, folder: str, tree: Tree, folders: set[str]) -> Iterator[str]:
     """Take the tree's own files out, changed or not. Yields the highest paths that are left."""
     for name in os.listdir(root / folder):
         path = f"{folder}/{name}" if folder else name
         is_folder = (root / path).is_dir() and not (root / path).is_symlink()
-        if is_folder and (path in folders or tree.get(path) == trees.EMPTY_FOLDER):
+        if is_folder and (path in folders or tree.get(path) == EMPTY_FOLDER):
             yield from _remove_tree_files(root, path, tree, folders)
             with suppress(OSError):
                 (root / path).rmdir()
@@ -190,3 +190,28 @@ def _copy_missing(layer: Path, place: Path) -> None:
             copy_folder(source, target)
         else:
             shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _files_naming_path(root: Path, place: str) -> Iterator[str]:
+    """The text files and links under `root` that name `place`."""
+    wanted = os.fsencode(place)
+    for folder, subfolders, names in os.walk(root):
+        for path in (Path(folder, name) for name in (*subfolders, *names)):
+            content = (
+                os.fsencode(os.readlink(path)) if path.is_symlink() else read_untrusted_file(path, limits.MB) or b""
+            )
+            if wanted in content and b"\0" not in content:
+                yield str(path.relative_to(root))
+
+
+def rewrite_paths(root: Path, paths: Iterable[str], place: str) -> None:
+    for path in (root / name for name in paths):
+        if not path.parent.resolve().is_relative_to(root):  # the work has put a link in its way
+            continue
+        if path.is_symlink():
+            target = os.readlink(path).replace(place, str(root))
+            path.unlink()
+            path.symlink_to(target)
+        elif path.is_file():
+            path.chmod(path.stat().st_mode | 0o200)
+            path.write_bytes(path.read_bytes().replace(os.fsencode(place), os.fsencode(root)))

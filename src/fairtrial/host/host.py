@@ -11,25 +11,21 @@ from typing import TYPE_CHECKING
 
 from fairtrial.agents.installation import InstalledAgent, InstalledPaths
 from fairtrial.core.cache import Inventory
-from fairtrial.core.disk__1_disk import is_disk_full_error
-from fairtrial.core.errors import BadInput
+from fairtrial.core.errors import BadInput, is_disk_full_error
 from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.secrets import Scrubber
 from fairtrial.host.agent_copies import AgentCopies
 from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
-from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed
-from fairtrial.host.dependencies__1_relocation import rewrite_paths
+from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed, rewrite_paths
 from fairtrial.host.programs import find_programs, mount_programs
 from fairtrial.model.experiment import Environment, Network, Phase, Seat, Task
 from fairtrial.sandbox.base import NotBuiltError, ResourceLimits, Sandbox
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.trees import tree as trees
+from fairtrial.sandbox.session import SandboxSession
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.checkout import checkout_tree, copy_folder
-from fairtrial.trees.checkout__1_change import update_checkout
-from fairtrial.trees.checkout__2_stock import TreeCache
+from fairtrial.trees.checkout import TreeCache, checkout_tree, copy_folder, update_checkout
 
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Gateway
@@ -204,7 +200,7 @@ class Host:
         if dependencies := self._add_dependencies(session):
             dependencies.hide_from_git(session)
 
-    def checkout_tree(self, session: SandboxSession, task: Task, tree: trees.Tree, blobs: BlobStore) -> None:
+    def checkout_tree(self, session: SandboxSession, task: Task, tree: tree.Tree, blobs: BlobStore) -> None:
         """Fill the room with a tree that is the task's own but for some changes, and with its dependencies."""
         repo = self.tree_cache.tree(task.repo)
         if not self._is_large(task):
@@ -217,7 +213,7 @@ class Host:
             update_checkout(repo, tree, session.tree, blobs)
         self._add_dependencies(session)
 
-    def add_packages(self, session: SandboxSession, task: Task, packages: trees.Tree, blobs: BlobStore) -> None:
+    def add_packages(self, session: SandboxSession, task: Task, packages: tree.Tree, blobs: BlobStore) -> None:
         """Add the packages that an agent installed to a room that is already filled."""
         update_checkout({}, packages, session.tree, blobs, session.lower_layers(session.tree))
         if not session.sandbox.isolated:

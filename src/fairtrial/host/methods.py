@@ -1,15 +1,23 @@
-"""Gets the programs that methods need, and shows them to a trial."""
+"""Gets the programs that methods need, and shows them to a trial.
 
+Methods with no package: a folder that the operator installed, and names in a variable.
+"""
+
+import hashlib
+import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage
 from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox
+from fairtrial.config.methods import MethodFile
 from fairtrial.core.errors import BadInput
+from fairtrial.core.hashing import digest_json
 from fairtrial.host.host import Host
-from fairtrial.host.methods__1_supplied import _mount_local_method
 from fairtrial.model.experiment import Experiment, Method, MethodPackage
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.session import SandboxSession
+from fairtrial.trees.git import GitFailed, run_git
 
 
 class _MethodAsAgent(Agent):
@@ -63,3 +71,163 @@ def _mount_package(session: SandboxSession, name: str, package: MethodPackage, l
     session.path.insert(0, session.mount(programs, f"/sandbox/toolkits/{name}"))
     # Last, so that where the system has a Node.js, the task's own commands run on the same one in every arm.
     session.path += map(str, located.bin_folders)
+
+
+_VENV_PLACES = (".", ".venv", "*/.venv")
+_PROGRAM_FOLDERS = ("bin", "node_modules/.bin")
+_INTERPRETER_PARTS = ("bin", "lib", "lib64")
+_ALWAYS_MOUNTED = ("/usr", "/bin", "/nix/store")
+_SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_NOT_CONTENT = {".git", "__pycache__"}
+_SHORT_HASH_LENGTH = 12
+
+
+def local_method_versions(experiment: Experiment, environ: Mapping[str, str]) -> dict[str, str]:
+    """By the method's name."""
+    methods = {method.name: method for arm in experiment.arms for method in arm.methods if method.installation}
+    return {name: _folder_version(_local_method_folder(name, method, environ)) for name, method in methods.items()}
+
+
+def check_local_method(name: str, file: MethodFile, environ: Mapping[str, str]) -> tuple[bool, str]:
+    try:
+        folder = _local_method_folder(name, file, environ)
+        return True, f"{_folder_version(folder)}, in {folder}"
+    except BadInput as error:
+        return False, str(error)
+
+
+def _mount_local_method(session: SandboxSession, method: Method, host: Host) -> None:
+    if not method.installation:
+        return
+    folder = _local_method_folder(method.name, method, host.environ)
+    # At its own path, which a virtual environment has written into its programs.
+    session.env[method.installation] = session.mount(folder, str(folder))
+    for environment in _virtual_environments(folder):
+        for source, target in _interpreter_mounts(environment, folder):
+            session.mount(source, str(target))
+    blank_file, blank_folder = session.folder / "blank-file", session.folder / "blank-folder"
+    blank_file.touch()
+    blank_folder.mkdir(exist_ok=True)
+    for path in _private_files(folder):
+        session.mount(blank_folder if path.is_dir() else blank_file, str(path))
+    programs = [
+        *(folder / name for name in _PROGRAM_FOLDERS),
+        *(each / "bin" for each in _virtual_environments(folder)),
+    ]
+    # After the trial's own Python, so that `python` and `pytest` mean the same in every arm.
+    session.path[-1:-1] = [str(path) for path in dict.fromkeys(programs) if path.is_dir()]
+
+
+def expand_method_folders(args: Sequence[str], methods: Iterable[Method], session: SandboxSession) -> tuple[str, ...]:
+    """Puts each method's folder in place of its ${VARIABLE}."""
+    for variable in (method.installation for method in methods if method.installation):
+        args = [word.replace(f"${{{variable}}}", session.env[variable]) for word in args]
+    return tuple(args)
+
+
+def _local_method_folder(name: str, method: Method | MethodFile, environ: Mapping[str, str]) -> Path:
+    variable = method.installation or ""
+    advice = f"Install {name} as its makers describe at {method.homepage}, and set {variable} to its folder."
+    if not (value := environ.get(variable)):
+        raise BadInput(f"The method {name} has no package, and {variable} is not set. {advice}")
+    folder = Path(os.path.expanduser(value)).resolve()
+    if not (folder.is_dir() and any(folder.iterdir())):
+        raise BadInput(f"{variable} is {value}, which is not a folder with files in it. {advice}")
+    if Path(environ.get("HOME") or "/").resolve().is_relative_to(folder):
+        raise BadInput(f"{variable} is {value}, which would show your whole home folder to every trial. {advice}")
+    for environment in _virtual_environments(folder):
+        if not (environment / "bin/python").exists():
+            raise BadInput(f"The Python of {environment} is gone. {advice}")
+    return folder
+
+
+def _virtual_environments(folder: Path) -> list[Path]:
+    return [path.parent for place in _VENV_PLACES for path in sorted(folder.glob(f"{place}/pyvenv.cfg"))]
+
+
+def _interpreter_mounts(environment: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
+    """The interpreter's files, wherever a link on the way to it expects them."""
+    step = environment / "bin/python"
+    real = step.resolve()
+    steps = [real]
+    while step.is_symlink():
+        step = Path(os.path.normpath(step.parent / step.readlink()))
+        steps.append(step)
+    for line in (environment / "pyvenv.cfg").read_text(errors="replace").splitlines():
+        key, _, home = line.partition("=")
+        if key.strip() == "home" and real.is_relative_to(folder):  # the interpreter was copied, but not its library
+            real = Path(home.strip(), "python3").resolve()
+            steps += [real, Path(home.strip(), "python3")]
+    shown = (str(folder), *_ALWAYS_MOUNTED)
+    for prefix in {step.parent.parent for step in steps if not any(step.is_relative_to(each) for each in shown)}:
+        for part in _INTERPRETER_PARTS:
+            if (source := real.parent.parent / part).is_dir():
+                yield source, prefix / part
+
+
+def _private_files(folder: Path) -> set[Path]:
+    """The operator's own settings and remotes, which can hold keys and would switch tracing on."""
+    found = {*folder.glob(".env"), *folder.glob("*/.env"), *folder.glob(".git")}
+    ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    for name in _git_paths(folder, *ignored) if _head_commit(folder) else ():
+        path = folder / name
+        if (
+            name.count("/") < 2
+            and path.is_file()
+            and (path.suffix in _SETTINGS_SUFFIXES or path.name.startswith(".env"))
+        ):
+            found.add(path)
+    return {path for path in found if not path.is_symlink() and not (path / "pyvenv.cfg").exists()}
+
+
+def _folder_version(folder: Path) -> str:
+    """The commit, then a hash of what it does not settle: edits, built programs and installed packages."""
+    commit = _head_commit(folder)
+    if commit is None:
+        return f"content {_hash_files(folder, _content_files(folder))}"
+    edited = [
+        *_git_paths(folder, "diff", "--name-only", "--no-renames", "HEAD"),
+        *_git_paths(folder, "ls-files", "--others", "--exclude-standard"),
+    ]
+    built = _git_paths(folder, "ls-files", "--others", "bin")
+    packages = sorted(path.name for each in _virtual_environments(folder) for path in each.glob("lib/*/*/*.dist-info"))
+    names = {name for name in (*edited, *built) if _NOT_CONTENT.isdisjoint(name.split("/"))}
+    parts = [commit[:_SHORT_HASH_LENGTH]]
+    parts += [f"changes {_hash_files(folder, names)}"] if names else []
+    parts += [f"packages {digest_json(packages)[:_SHORT_HASH_LENGTH]}"] if packages else []
+    return ", ".join(parts)
+
+
+def _head_commit(folder: Path) -> str | None:
+    """None also for a folder inside some other checkout, whose commit says nothing about it."""
+    try:
+        return run_git(folder, "rev-parse", "HEAD", ours=True).decode().strip() if (folder / ".git").exists() else None
+    except GitFailed:
+        return None
+
+
+def _git_paths(folder: Path, command: str, *arguments: str) -> list[str]:
+    listing = run_git(folder, "--no-optional-locks", command, "-z", *arguments, ours=True)
+    return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+
+def _content_files(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = set(folders) - _NOT_CONTENT
+        yield from (os.path.relpath(os.path.join(parent, name), folder) for name in files if name != ".env")
+
+
+def _hash_files(folder: Path, names: Iterable[str]) -> str:
+    whole = hashlib.sha256()
+    for name in sorted(names):
+        path, content = folder / name, b""
+        if path.is_symlink():
+            content = os.fsencode(path.readlink())
+        elif path.is_file():
+            try:
+                with path.open("rb") as file:
+                    content = hashlib.file_digest(file, "sha256").digest()
+            except OSError as error:
+                raise BadInput(f"{path} cannot be read ({error.strerror}). Fix its permissions.") from None
+        whole.update(os.fsencode(name) + b"\0" + content + b"\0")
+    return whole.hexdigest()[:_SHORT_HASH_LENGTH]

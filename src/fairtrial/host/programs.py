@@ -9,7 +9,7 @@ from pathlib import Path
 from fairtrial.core.errors import BadInput
 from fairtrial.model.experiment import Task
 from fairtrial.sandbox.base import Sandbox
-from fairtrial.sandbox.session__1_room import SandboxSession
+from fairtrial.sandbox.session import SandboxSession
 
 # What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
 _TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json")

@@ -5,17 +5,23 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairtrial.config.names__1_variables import referenced_variables
+from fairtrial.config.names import referenced_variables
 from fairtrial.config.toml_file import read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.secrets import MIN_SECRET_LENGTH, could_occur_by_chance
-from fairtrial.core.secrets__1_secret_scan import SecretScanMode, SuspectedSecret, find_secrets, is_secret_name
+from fairtrial.core.secrets import (
+    MIN_SECRET_LENGTH,
+    SecretScanMode,
+    SuspectedSecret,
+    could_occur_by_chance,
+    find_secrets,
+    is_secret_name,
+)
 from fairtrial.core.text import decode_text_file, format_count, join_names, shorten_to_line
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Experiment
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 
 # It is no input itself, so that editing it needs no amendment.
@@ -175,7 +181,7 @@ def _input_files(experiment: Experiment, blobs: BlobStore) -> Iterator[InputFile
             yield InputFile("", name, content, prose if name.endswith(_PROSE) else SecretScanMode.SETTINGS)
             continue
         yield InputFile("", name, content, SecretScanMode.CODE)  # the list of its files' names
-        for path, entry in trees.load_tree(content, blobs).items():
+        for path, entry in tree.load_tree(content, blobs).items():
             if not entry.blob:
                 continue
             if is_of_task:

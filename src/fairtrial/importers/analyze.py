@@ -1,19 +1,26 @@
-"""Results from elsewhere as a Table: one look at everything, by a rule that nobody registered."""
+"""Results from elsewhere as a Table: one look at everything, by a rule that nobody registered.
 
-from collections.abc import Sequence
+`analyze`, which reads results that were made elsewhere.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fairtrial.analysis.result import Rule, Scale, Trial
+from fairtrial.analysis.conclude import compute_result
+from fairtrial.analysis.result import Result, Rule, Scale, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import format_count, join_names, shorten_to_line
-from fairtrial.importers.checks import normalise_arm_names, normalise_task_names, resolve_control_arm
-from fairtrial.importers.checks__1_checks import (
+from fairtrial.importers.checks import (
     TrialsByArmAndTask,
     check_duplicates_and_task_versions,
     check_full_factorial,
     check_metric_values,
     choose_scope,
+    normalise_arm_names,
+    normalise_task_names,
+    resolve_control_arm,
 )
 from fairtrial.importers.observations import ImportedResults, ImportedTrial
 from fairtrial.importers.options import AnalyzeOptions, normalise_column_name
@@ -117,3 +124,37 @@ def _to_result_trial(one: ImportedTrial, arm: str, repeat: int, rule: Rule) -> T
         passed=one.passed if graded else {},
         flags=one.flags,
     )
+
+
+def analyze(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    metric: str,
+    control: str | None = None,
+    arm: str | None = None,
+    task: str | None = None,
+    factors: Sequence[str] = (),
+    margin: float = 0.10,
+    alpha: float = 0.05,
+    scope: str | None = None,
+    range: tuple[float, float] | None = None,
+    cost: bool = False,
+) -> Result:
+    """A fixed-n, unregistered verdict from tables, Harbor job folders or Inspect logs.
+
+    The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
+    """
+    request = AnalyzeOptions(
+        metric=metric,
+        control=control,
+        arm=arm,
+        task=task,
+        factors=(factors,) if isinstance(factors, str) else tuple(factors),
+        margin=margin,
+        alpha=alpha,
+        scope=scope,
+        range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # Request checks its length
+        cost=cost,
+    )
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return compute_result(_import_table([Path(path) for path in several], request))

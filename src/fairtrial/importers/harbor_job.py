@@ -9,8 +9,14 @@ from typing import Any
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.importers import files
-from fairtrial.importers.observations import ImportedResults, ImportedTrial, parse_json_number, sum_json_numbers
-from fairtrial.importers.observations__1_scores import get_metric_value, require_metric
+from fairtrial.importers.observations import (
+    ImportedResults,
+    ImportedTrial,
+    get_metric_value,
+    parse_json_number,
+    require_metric,
+    sum_json_numbers,
+)
 
 _FLAG_BY_AGENT_ERROR = {
     "AgentTimeoutError": "timeout",

@@ -11,11 +11,12 @@ from fairtrial.importers import files
 from fairtrial.importers.observations import (
     ImportedResults,
     ImportedTrial,
+    get_metric_value,
     parse_json_number,
     quote_value,
+    require_metric,
     sum_json_numbers,
 )
-from fairtrial.importers.observations__1_scores import get_metric_value, require_metric
 
 # As Inspect's own metrics read them.
 _SCORE_BY_LETTER = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}

@@ -1,11 +1,16 @@
-"""One trial as a reader found it, whatever the format."""
+"""One trial as a reader found it, whatever the format.
 
-from collections.abc import Iterable
+Finds the metric among the names that another harness reported.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from fairtrial.analysis.result import Finding, Scale
-from fairtrial.core.errors import BadInput
+from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import shorten_to_line
+from fairtrial.importers.options import normalise_column_name
 
 
 @dataclass(slots=True)
@@ -52,3 +57,17 @@ def sum_json_numbers(values: Iterable[object], where: str) -> float | None:
     if not numbers or len(parts) < len(numbers):
         return None
     return min(parts) if min(parts) < 0 else sum(parts)  # the sum would hide a negative part from the checks
+
+
+def get_metric_value(metric: str, values: Mapping[str, object]) -> object:
+    if metric in values:
+        return values[metric]
+    return next(
+        (value for name, value in values.items() if normalise_column_name(name) == normalise_column_name(metric)), None
+    )
+
+
+def require_metric(metric: str, known: set[str], where: str) -> None:
+    # With no score at all, every trial was a fault, and that is the thing to say.
+    if known - set(COST_METRICS) and normalise_column_name(metric) not in map(normalise_column_name, known):
+        raise BadInput(f"{where} has no metric {quote_value(metric)}. {suggest_spelling(metric, sorted(known)[:100])}")

@@ -8,9 +8,11 @@ from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import join_names
 from fairtrial.importers import files
-from fairtrial.importers.columns__1_cells import CellValue
 from fairtrial.importers.observations import quote_value
 from fairtrial.importers.options import AnalyzeOptions, normalise_column_name
+
+CellValue = str | float  # a float is one that the file itself typed as a number
+
 
 NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
 HEADER_SEARCH_ROWS = 50

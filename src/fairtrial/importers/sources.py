@@ -13,8 +13,7 @@ from fairtrial.importers.inspect_log import import_inspect_log
 from fairtrial.importers.observations import ImportedResults
 from fairtrial.importers.options import AnalyzeOptions, normalise_text
 from fairtrial.importers.sheet import Sheet
-from fairtrial.importers.text_tables import read_delimited
-from fairtrial.importers.text_tables__1_json_lines import read_json_lines
+from fairtrial.importers.text_tables import read_delimited, read_json_lines
 from fairtrial.importers.workbook import read_workbook
 
 

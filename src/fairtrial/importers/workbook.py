@@ -12,10 +12,9 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import shorten_to_line
 from fairtrial.importers import files
-from fairtrial.importers.columns__1_cells import CellValue
 from fairtrial.importers.observations import quote_value
 from fairtrial.importers.options import AnalyzeOptions
-from fairtrial.importers.sheet import Sheet, build_sheet, find_header
+from fairtrial.importers.sheet import CellValue, Sheet, build_sheet, find_header
 
 MEMORY_BYTES, SECONDS = 2048 * limits.MB, 300
 _FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]*)([0-9]{1,20})["'][^<>]{0,400}+(?<!/)>""")

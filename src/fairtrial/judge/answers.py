@@ -1,13 +1,19 @@
-"""Reads a judge's answer, and refuses one that is malformed or cites what is not there."""
+"""Reads a judge's answer, and refuses one that is malformed or cites what is not there.
+
+Makes one judgement of a judge's repeated answers.
+"""
 
 import json
 import re
+from collections.abc import Sequence
+from itertools import combinations
+from statistics import fmean, median_low
 from typing import Any, NamedTuple, get_args
 
 from fairtrial.core.text import shorten_to_line
-from fairtrial.judge.view__1_view import JudgeView
+from fairtrial.judge.view import JudgeView
 from fairtrial.model.experiment import Rubric
-from fairtrial.model.outcome__1_judgement import Citation, JudgeReason, RequirementMark
+from fairtrial.model.outcome import Citation, Judgement, JudgeReason, RequirementMark
 
 _ANSWER_OBJECT_START = re.compile(r'\{\s*"(?:dimensions|requirements|architecture)"')
 _CITATION = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
@@ -89,3 +95,25 @@ def _parse_citation(cited: Any, name: str, view: JudgeView) -> Citation:
     if shown is None or not 1 <= first <= last <= len(shown.lines):
         raise InvalidAnswerError(f"'{name}' cites a file, or a line up to {last}, that was not shown")
     return Citation(path=shown.path.encode(errors="replace").decode(), first=first, last=last)
+
+
+_MARKS_WORST_FIRST: tuple[RequirementMark, ...] = ("fail", "partial", "pass")
+
+
+def combine_repeats(rubric: Rubric, reasons: Sequence[JudgeReason], architecture: str) -> Judgement:
+    shares: dict[str, list[float]] = {name: [] for name in (*rubric.dimensions, *rubric.requirements)}
+    for reason in reasons:
+        if isinstance(reason.given, int):
+            low, high = rubric.dimensions[reason.about].scale
+            shares[reason.about].append((reason.given - low) / (high - low))
+        else:
+            shares[reason.about].append(_MARKS_WORST_FIRST.index(reason.given) / 2)
+    same = [one == other for given in shares.values() for one, other in combinations(given, 2)]
+    return Judgement(
+        score=round(fmean(map(fmean, shares.values())), 9),
+        dimensions={name: round(fmean(shares[name]), 9) for name in rubric.dimensions},
+        requirements={name: _MARKS_WORST_FIRST[int(2 * median_low(shares[name]))] for name in rubric.requirements},
+        agreement=round(fmean(same), 9) if same else None,
+        reasons=tuple(reasons),
+        architecture=architecture,
+    )

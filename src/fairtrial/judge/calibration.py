@@ -1,29 +1,29 @@
-"""Has the judge score each task's references, through the same path as a trial."""
+"""Has the judge score each task's references, through the same path as a trial.
 
-from collections.abc import Mapping
+Whether a judge's scores of a task's references let it judge that task.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
+from fairtrial.core.metrics import JUDGE, is_judged
+from fairtrial.core.values import StoredFinding
 from fairtrial.execution.run_agent import Evidence
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.host.readiness import install_agents, load_secrets
 from fairtrial.judge.ask import JudgeRunner
-from fairtrial.judge.calibration__1_ranking import (
-    _UNCALIBRATED_CODE,
-    _warn_if_no_naive_reference,
-    find_ranking_problems,
-)
-from fairtrial.judge.view import make_blinding
-from fairtrial.judge.view__1_view import build_judge_view
-from fairtrial.model.experiment import Experiment, Judge, Reference, Task
-from fairtrial.model.outcome__3_events import CheckpointEvent, MeteredRequest
+from fairtrial.judge.view import build_judge_view, make_blinding
+from fairtrial.model.experiment import Decision, Experiment, Judge, Reference, Task
+from fairtrial.model.outcome import CheckpointEvent, MeteredRequest
 from fairtrial.model.registration import JudgeCalibration, JudgeCalibrationRow, TaskCalibration
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 
 
 def remove_judge_calibration(calibration: TaskCalibration) -> TaskCalibration:
@@ -90,9 +90,9 @@ def _score_references(
         return True
 
     def row(reference: Reference, seats: tuple[str, ...]) -> JudgeCalibrationRow:
-        repo = trees.load_tree(task.repo, blobs)
+        repo = tree.load_tree(task.repo, blobs)
         view = build_judge_view(
-            task, repo, trees.apply_changes(repo, trees.load_changes(reference.changes, blobs)), blind, blobs
+            task, repo, tree.apply_changes(repo, tree.load_changes(reference.changes, blobs)), blind, blobs
         )
         spec = replace(unseated, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else unseated
         try:
@@ -110,3 +110,31 @@ def _score_references(
     with ThreadPoolExecutor(jobs) as pool:
         rows = tuple(pool.map(partial(row, seats=judge.phase.seats), task.references))
     return JudgeCalibration(basis=judge_calibration_fingerprint(experiment, task), rows=rows, requests=tuple(requests))
+
+
+_UNCALIBRATED_CODE = "judge-uncalibrated"
+
+
+def find_ranking_problems(task: Task, rows: Sequence[JudgeCalibrationRow], decision: Decision) -> Iterator[str]:
+    deciding = [name for name in (decision.metric, *decision.guards) if is_judged(name)]
+    correct, naive = ([row for row in rows if row.kind == kind] for kind in ("correct", "naive"))
+    if deciding and not (correct and naive):
+        yield (
+            f"{task.name}: the judge may decide only once it has ranked a correct reference above a naive one. "
+            "Add references/naive/."
+        )
+    for metric, good, bad in product(dict.fromkeys([JUDGE, *deciding]), correct, naive):
+        if good.scores[metric] <= bad.scores[metric]:
+            yield (
+                f"{task.name}: the judge does not rank {good.name} above {bad.name}: '{metric}' (model-judged) is "
+                f"{good.scores[metric]:.3g} against {bad.scores[metric]:.3g}. Sharpen the rubric, or change the judge."
+            )
+
+
+def _warn_if_no_naive_reference(task: Task) -> Iterator[StoredFinding]:
+    if not any(reference.kind == "naive" for reference in task.references):
+        yield StoredFinding(
+            code=_UNCALIBRATED_CODE,
+            message=f"{task.name} has no naive reference, so nothing shows that its model-judged scores tell good "
+            "work from bad.",
+        )

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Callable
 
-from fairtrial.config.arms import SeatResolver
-from fairtrial.config.arms__1_arms import resolve_phase
+from fairtrial.config.arms import SeatResolver, resolve_phase
 from fairtrial.config.factors import inherit_keys
 from fairtrial.config.names import check_simple_name
 from fairtrial.config.schema import ExperimentFile, RubricFile, RunnerKeys
@@ -12,7 +11,7 @@ from fairtrial.config.toml_file import parse_toml
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import JUDGE, is_built_in
 from fairtrial.model.experiment import Arm, Judge, Rubric, RubricDimension, RubricRequirement
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_RUBRIC_ITEMS = 100
@@ -39,7 +38,7 @@ def load_judge(
         phase=resolve_phase(JUDGE, runner | {"timeout": keys.timeout}, where, file, seats),
         rubric=parse_rubric(read(name), name),
         repeats=keys.repeats,
-        start=trees.store_tree({}, blobs),
+        start=tree.store_tree({}, blobs),
     )
 
 

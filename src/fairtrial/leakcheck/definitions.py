@@ -1,4 +1,7 @@
-"""What a source file defines, with signatures and never bodies."""
+"""What a source file defines, with signatures and never bodies.
+
+What a file of Go, JavaScript or TypeScript defines.
+"""
 
 import ast
 import copy
@@ -6,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairtrial.leakcheck.lexing import parse_python
+from fairtrial.leakcheck.lexing import blank_comments, blank_comments_and_strings, detect_language, parse_python
 
 
 class Definition(NamedTuple):
@@ -64,3 +67,88 @@ def _format_python_signature(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.
         if getattr(decorator, "id", "") in ("property", "classmethod", "staticmethod", "dataclass", "contextmanager")
     ]
     return " ".join(ast.unparse(bare).removesuffix("pass").split()).removesuffix(":")
+
+
+_NAME = r"(?P<name>[A-Za-z_$][\w$]*)"
+_MODIFIERS = (
+    r"(?:(?:export|default|declare|abstract|async|public|protected|private|static|readonly|override|get|set) )*"
+)
+_TOP_LEVEL_PATTERNS = {
+    "go": [rf"func (?:\((?:\w+ )?\*?(?P<owner>\w+)[^)]*\) )?{_NAME}", rf"(?:type|var|const) {_NAME}"],
+    "js": [
+        rf"{_MODIFIERS}(?:function ?\*?|class |interface |type |(?:const )?enum |const |let |var ) ?{_NAME}",
+        rf"(?:(?:module\.)?exports|(?P<owner>\w+)\.prototype)\.{_NAME} ?=",
+    ],
+}
+_MEMBER_PATTERNS = {"go": rf"{_NAME}(?:[ \t(,]|$)", "js": rf"{_MODIFIERS}\*?{_NAME}[?!]? ?(?:[(<:=,;]|$)"}
+_HAS_MEMBERS = re.compile(r"\b(?:struct|interface|class|enum|type)\b|= ?\{$")
+_GO_DECLARATION_GROUP = re.compile(r"(const|var|type) \($")
+_FUNCTION_VALUE = re.compile(r"= ?(?:async ?)?(?:function\b|(?:<[^=]*>)?\([^;]*?\)[^=;{(]*=>|\w+ =>)")
+_MAX_SIGNATURE_LENGTH = 1500
+
+
+def _find_go_or_js_definitions(path: str, text: str) -> Iterator[Definition]:
+    kind = "go" if path.endswith(".go") else "js"
+    shape, code, lines = blank_comments_and_strings(path, text), blank_comments(path, text), text.split("\n")
+    depth, start, owner, group = 0, 0, "", ""
+    for index, line in enumerate(shape.split("\n")):
+        head, found = line.strip(), None
+        if depth == 0:
+            found = next(filter(None, (re.match(pattern, head) for pattern in _TOP_LEVEL_PATTERNS[kind])), None)
+            opened = _GO_DECLARATION_GROUP.match(head)
+            owner, group = "", f"{opened[1]} " if opened else ""
+        elif depth == 1 and (owner or group):
+            found = re.match(_MEMBER_PATTERNS[kind], head)
+        if found:
+            end = start + _signature_length(shape[start : start + _MAX_SIGNATURE_LENGTH], kind)
+            signature = re.sub(r"(?<=\() |,? (?=\))", "", " ".join(code[start:end].split())).rstrip(",;:")
+            of = found.groupdict().get("owner") or owner
+            yield Definition(found["name"], of, group + signature, _comment_above(lines, index))
+            if depth == 0 and not head.startswith("func ") and _HAS_MEMBERS.search(head):
+                owner = found["name"]
+        # An unindented closer ends a definition, even if something that we misread has upset the count.
+        depth = 0 if line.rstrip(" ;") in ("}", ")") else max(depth + _bracket_depth_change(line), 0)
+        start += len(line) + 1
+
+
+def _bracket_depth_change(line: str) -> int:
+    return sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
+
+
+def _signature_length(shape: str, kind: str) -> int:
+    """Up to the body or the value."""
+    depth, is_type = 0, bool(re.match(r"\s*(?:export )?type\b", shape))
+    has_value = False
+    for place, letter in enumerate(shape):
+        before = shape[:place]
+        if letter == "{" and depth == 0:
+            in_type = before.endswith(("interface", "struct")) if kind == "go" else before.rstrip()[-1:] in ":|&<,"
+            if not in_type:
+                return len(before.rstrip(" ="))
+        depth += (letter in "([{") - (letter in ")]}")
+        if depth < 0 or (depth == 0 and letter in "\n;"):
+            return place
+        if depth == 0 and letter == "=" and not is_type and before.count("<") <= before.count(">"):
+            if shape.startswith("=>", place):
+                if has_value:
+                    return place + 2
+            elif not (has_value := bool(kind == "js" and _FUNCTION_VALUE.match(shape, place))):
+                return place
+    return len(shape.partition("\n")[0])
+
+
+def _comment_above(lines: list[str], index: int) -> str:
+    """The comment just above a line."""
+    first = index
+    while first and lines[first - 1].lstrip().startswith(("//", "/*", "*")):
+        first -= 1
+    return "\n".join(re.sub(r"^\s*(?://|/\*\*?|\*(?!/)) ?|\s*\*/$", "", line) for line in lines[first:index]).strip()
+
+
+def find_definitions(path: str, text: str) -> list[Definition]:
+    match detect_language(path):
+        case "python":
+            return list(_find_python_definitions(text))
+        case "go" | "js":
+            return list(_find_go_or_js_definitions(path, text))
+    return list(_guess_definitions(text))

@@ -9,8 +9,7 @@ from functools import cached_property
 from fairtrial.core import limits
 from fairtrial.leakcheck.lexing import blank_comments, blank_comments_and_strings, detect_language, find_string_literals
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import Tree
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.tree import Tree, read_entry_text
 
 _MAX_FILES = 500
 

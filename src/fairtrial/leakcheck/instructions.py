@@ -1,12 +1,21 @@
-"""Finds where a text gives a fix away: it quotes the new code, or names that code's private parts."""
+"""Finds where a text gives a fix away: it quotes the new code, or names that code's private parts.
+
+Calibration's warnings: signs that a task is too easy, or asks for what it never said.
+"""
 
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from fairtrial.leakcheck.edits import FileEdit
+from fairtrial.core.text import join_names, shorten_to_line
+from fairtrial.core.values import StoredFinding
+from fairtrial.leakcheck.definitions import find_definitions
+from fairtrial.leakcheck.edits import FileEdit, contains_whole_word, find_names_missing_from_tree, list_source_edits
 from fairtrial.leakcheck.lexing import IDENTIFIER, blank_comments, is_code_like_name
-from fairtrial.leakcheck.required_names__1_names import find_definitions
+from fairtrial.leakcheck.required_names import find_required_names
+from fairtrial.model.experiment import Task
+from fairtrial.trees import tree
+from fairtrial.trees.blobs import BlobStore
 
 _TOKEN = re.compile(r"""(?<!\w)"[^"\n]*"|(?<!\w)'[^'\n]*'|[\w$]+|[-+*/%<>=!&|^:~]+|[^\s`;]""")
 _QUOTE_TOKENS = 8  # tokens in a row, which a sentence does not share with code by chance
@@ -153,3 +162,54 @@ def _is_private_definition(path: str, name: str, signature: str) -> bool:
         return not name[0].isupper()
     is_local = bool(re.match(r"(?:async )?(?:function|const|let|var|private) ", signature))
     return is_local or (name.startswith("_") and not name.endswith("__"))
+
+
+class InstructionChecker:
+    """Holds an instruction against a task's correct references and its suite."""
+
+    def __init__(self, task: Task, blobs: BlobStore) -> None:
+        self._name, self._blobs = task.name, blobs
+        self.repo = tree.load_tree(task.repo, blobs)
+        suite = tree.load_tree(task.suite.tests, blobs) if task.suite and task.suite.tests else {}
+        self.suite = {path: entry for path, entry in suite.items() if not path.startswith(".")}  # those only run it
+        self.tests = list_source_edits(self.repo if task.suite and task.suite.overlay else {}, self.suite, blobs)
+        correct = (reference.changes for reference in task.references if reference.kind == "correct")
+        self.solved_trees = [tree.apply_changes(self.repo, tree.load_changes(changes, blobs)) for changes in correct]
+        self.fixes: list[list[FileEdit]] = [list_source_edits(self.repo, solved, blobs) for solved in self.solved_trees]
+
+    def find_warnings(self, instruction: str) -> Iterator[StoredFinding]:
+        if names := self.find_unstated_names(instruction):
+            yield StoredFinding(
+                code="unstated-name",
+                message=f"{self._name}: the suite needs {join_names([shorten_to_line(name, 80) for name in names])}, which "
+                "neither the instruction nor the tree holds, so valid work could fail. Put it in instruction.md.",
+            )
+        if leak := self.find_leak(instruction):
+            yield StoredFinding(
+                code="instruction-leaks",
+                message=f"{self._name}: the instruction repeats part of a reference's change ({shorten_to_line(leak, 80)}), "
+                "which may make the task easy for every arm. In instruction.md, say what is wanted and not how.",
+            )
+
+    def find_unstated_names(self, instruction: str) -> list[str]:
+        """What every correct reference supplies and the suite uses, but the agent is never shown."""
+        each = [
+            {
+                need.name
+                for need in find_required_names(fix, self.tests, solved)
+                if need.kind not in ("signature", "error")
+            }
+            for fix, solved in zip(self.fixes, self.solved_trees, strict=True)
+        ]
+        said = " ".join(instruction.replace("\\", "").split())
+        wanted = [
+            name for name in set.intersection(*each or [set()]) if not contains_whole_word(said, " ".join(name.split()))
+        ]
+        return sorted(
+            find_names_missing_from_tree(
+                wanted, self.repo, self._blobs, [edit.path for fix in self.fixes for edit in fix]
+            )
+        )
+
+    def find_leak(self, instruction: str) -> str | None:
+        return next(filter(None, (FixLeakDetector(fix, self.tests).find_leak(instruction) for fix in self.fixes)), None)

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from fairtrial.config.skills import without_evals
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.core.values import StoredFinding
+from fairtrial.leakcheck.definitions import find_definitions
 from fairtrial.leakcheck.edits import FileEdit, find_names_missing_from_tree
-from fairtrial.leakcheck.instructions import FixLeakDetector
-from fairtrial.leakcheck.instructions__1_fairness import InstructionChecker
+from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
 from fairtrial.leakcheck.lexing import IDENTIFIER, detect_language, is_code_like_name
-from fairtrial.leakcheck.required_names__1_names import find_definitions, is_phrase
+from fairtrial.leakcheck.required_names import is_phrase
 from fairtrial.model.experiment import Arm, Experiment, Task
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.tree import load_tree, read_entry_text
 
 _MAX_TREATMENT_FILES = 200
 _MIN_QUOTE_LENGTH = 20
@@ -53,8 +52,8 @@ def read_treatment_texts(arm: Arm, blobs: BlobStore) -> dict[str, str]:
     """By the name under which a user would look for each."""
     texts = {f"the prompt of {phase.name}": phase.prompt.replace("{instruction}", "") for phase in arm.phases}
     texts["prompt_suffix"] = arm.prompt_suffix
-    folders = [("", trees.load_tree(tree, blobs)) for tree in arm.files]
-    folders += [(f"{name}/", without_evals(trees.load_tree(tree, blobs))) for name, tree in arm.skills.items()]
+    folders = [("", load_tree(tree, blobs)) for tree in arm.files]
+    folders += [(f"{name}/", without_evals(load_tree(tree, blobs))) for name, tree in arm.skills.items()]
     files = {prefix + path: entry for prefix, tree in folders for path, entry in tree.items()}
     for path in sorted(files, key=lambda path: not path.endswith(".md"))[:_MAX_TREATMENT_FILES]:
         texts[path] = read_entry_text(files[path], blobs) or ""

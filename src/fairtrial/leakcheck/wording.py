@@ -1,23 +1,13 @@
 """What a person should look at before a mined task is used."""
 
+import re
 from collections.abc import Iterator
 
 from fairtrial.core.values import StoredFinding
-from fairtrial.leakcheck.instructions__1_fairness import InstructionChecker
-from fairtrial.mining.commit_message import _subject_describes_implementation
-from fairtrial.mining.instruction import find_meaningful_words
-from fairtrial.mining.instruction__1_interface import INTERFACE_HEADING
-from fairtrial.model.experiment import Task
-from fairtrial.trees.blobs import BlobStore
+from fairtrial.leakcheck.instructions import InstructionChecker
 
 _MIN_INSTRUCTION_WORDS = 5
 _FIX_LINES_PER_WORD = 2
-
-
-def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...]:
-    """Calibration's doubts about an instruction, and those that only suit a commit message."""
-    instruction, fairness = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
-    return (*fairness.find_warnings(instruction), *check_mined_instruction(task.name, instruction, fairness))
 
 
 def check_mined_instruction(task: str, instruction: str, fairness: InstructionChecker) -> Iterator[StoredFinding]:
@@ -39,3 +29,34 @@ def _count_descriptive_words(instruction: str) -> int:
     wanted, _, needed = instruction.partition(INTERFACE_HEADING)
     described = [line.partition("`. ")[2] for line in needed.split("\n")]
     return len(find_meaningful_words(" ".join([wanted, *described])))
+
+
+_FILLER_WORD = re.compile(
+    r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
+    r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
+    r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
+    r"|two|with|as|well|also|sync|simplify|linting|changelog|authors|readme|docs"
+)
+
+
+def find_meaningful_words(text: str) -> list[str]:
+    return [word for word in re.findall(r"\w+", text) if not (_FILLER_WORD.fullmatch(word) or word.isdigit())]
+
+
+INTERFACE_HEADING = "The work is checked by tests that rely on the following."
+
+
+IMPLEMENTATION_WORDING = re.compile(
+    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|then),? )*"
+    r"(?!(?-i:[A-Z]{4})|used to\b)"  # a keyword, or the old behaviour
+    r"(?:use|replace|copy|copie|extract|move|guard|wrap|strip|call|switch|swap|refactor|restructure|rewrite|inline"
+    r"|cache|store|introduce|initiali[sz]e|materiali[sz]e|cast|hoist|reorder|clone)[sd]?\b(?![(.])"
+    r"|^to (?:fix|address|solve|avoid) (?:this|it|that)\b"
+    r"|^(?:when|if) [^,]*, (?:we )?(?:materiali[sz]e|copy|cache|cast|clone)\b"
+    r"|^internally\b|\bimplemented (?:by|with|using)"
+    r"|^(?:fix(?:ed)?|solved?)(?: this| it)? by\b|^the (?:fix|solution) is\b|^(?:fix|solution):"
+)
+
+
+def _subject_describes_implementation(subject: str) -> bool:
+    return bool(IMPLEMENTATION_WORDING.search(re.sub(r"^(?:Fix|In) [^:]*: ", "", subject)))

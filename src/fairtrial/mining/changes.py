@@ -1,4 +1,7 @@
-"""Tells a commit's tests from its source, and turns away those that cannot make a task before anything runs."""
+"""Tells a commit's tests from its source, and turns away those that cannot make a task before anything runs.
+
+Cuts a Python or Go file into its top-level definitions, to see which of them a commit changed.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,8 +11,7 @@ from fairtrial.core.text import format_count
 from fairtrial.mining.history import Commit
 from fairtrial.mining.results import CommitRejectedError
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import Tree
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.tree import Tree, read_entry_text
 
 MAX_SOURCE_FILES = 20
 MAX_SOURCE_LINES = 1000
@@ -99,3 +101,22 @@ def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str
         raise CommitRejectedError(
             f"it is too large: {format_count(len(lines), 'file')}, and {format_count(sum(source), 'line')} of source"
         )
+
+
+_DEFINITION_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async def|func)\s+(\w+)", re.MULTILINE)
+
+
+def split_top_level_definitions(text: str) -> dict[str, str]:
+    starts = list(_DEFINITION_START.finditer(text))
+    ends = [*(start.start() for start in starts[1:]), len(text)]
+    return {
+        start[1]: _strip_trailing_comments(text[start.start() : end]) for start, end in zip(starts, ends, strict=False)
+    }
+
+
+def _strip_trailing_comments(block: str) -> str:
+    """Less the comment that introduces the next one."""
+    lines = block.splitlines()
+    while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):
+        lines.pop()
+    return "\n".join(lines)

@@ -22,13 +22,10 @@ from fairtrial.core.version import VERSION
 from fairtrial.host.host import Host
 from fairtrial.mining.history import MinedRepository
 from fairtrial.mining.redraft import RedraftOptions, redraft_instructions
-from fairtrial.mining.results import MinedTask, MineOptions, MiningResult, RejectedCommit
-from fairtrial.mining.results__1_mining_summary import build_review_document
-from fairtrial.mining.search import CommitMiner
-from fairtrial.mining.search__1_search import HistorySearch
+from fairtrial.mining.results import MinedTask, MineOptions, MiningResult, RejectedCommit, build_review_document
+from fairtrial.mining.search import CommitMiner, HistorySearch
 from fairtrial.mining.state import MiningState, make_task_name
-from fairtrial.mining.task_folder import read_task_defaults
-from fairtrial.mining.task_folder__1_writing import read_origin_commit
+from fairtrial.mining.task_folder import read_origin_commit, read_task_defaults
 from fairtrial.model.experiment import Task
 from fairtrial.report.document import render_markdown
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project

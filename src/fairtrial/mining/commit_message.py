@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fairtrial.leakcheck.instructions import FixLeakDetector
+from fairtrial.leakcheck.wording import IMPLEMENTATION_WORDING
 
 _MAX_MESSAGE_LENGTH = 20_000
 _TRAILER_LINE = re.compile(
@@ -35,16 +36,6 @@ _MENTIONS_TESTS = re.compile(
     r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
     r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
     r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
-)
-IMPLEMENTATION_WORDING = re.compile(
-    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|then),? )*"
-    r"(?!(?-i:[A-Z]{4})|used to\b)"  # a keyword, or the old behaviour
-    r"(?:use|replace|copy|copie|extract|move|guard|wrap|strip|call|switch|swap|refactor|restructure|rewrite|inline"
-    r"|cache|store|introduce|initiali[sz]e|materiali[sz]e|cast|hoist|reorder|clone)[sd]?\b(?![(.])"
-    r"|^to (?:fix|address|solve|avoid) (?:this|it|that)\b"
-    r"|^(?:when|if) [^,]*, (?:we )?(?:materiali[sz]e|copy|cache|cast|clone)\b"
-    r"|^internally\b|\bimplemented (?:by|with|using)"
-    r"|^(?:fix(?:ed)?|solved?)(?: this| it)? by\b|^the (?:fix|solution) is\b|^(?:fix|solution):"
 )
 # A subject such as "Compare names without case" is the wish. In a body, which has told the problem, it is the remedy.
 _REMEDY_SENTENCE = re.compile(
@@ -79,10 +70,6 @@ def extract_request(message: str, secrets: FixLeakDetector) -> list[str]:
         re.sub("`", "", paragraph).lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph
     }
     return list(reversed(unique.values()))
-
-
-def _subject_describes_implementation(subject: str) -> bool:
-    return bool(IMPLEMENTATION_WORDING.search(re.sub(r"^(?:Fix|In) [^:]*: ", "", subject)))
 
 
 def _clean_subject(subject: str, secrets: FixLeakDetector) -> str:

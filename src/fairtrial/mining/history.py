@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import shorten_to_line
-from fairtrial.trees.git__1_git import GitFailed, run_git
+from fairtrial.trees.git import GitFailed, run_git
 
 _COMMITS_PER_PAGE = 500
 _MAX_SHORT_BRANCH_COMMITS = 10

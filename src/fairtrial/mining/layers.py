@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fairtrial.core.globs import escape_wildcards
-from fairtrial.grading.results__1_results import PASSED
+from fairtrial.grading.results import PASSED
 
 StatusByTest = Mapping[str, str]  # test ID -> status
 

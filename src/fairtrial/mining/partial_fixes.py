@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairtrial.leakcheck.lexing import detect_language, parse_python
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
 
@@ -26,7 +26,7 @@ class _FixHunk(NamedTuple):
 def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterator[Tree]:
     """The fix less one part, the smallest part first, since that is the likeliest oversight; then single parts."""
     before = {
-        path: _read_lines(repo, path, blobs) for path in trees.changed_files(repo, solved) if detect_language(path)
+        path: _read_lines(repo, path, blobs) for path in tree.changed_files(repo, solved) if detect_language(path)
     }
     hunks = [
         hunk
@@ -44,7 +44,7 @@ def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterat
         if key in seen or not 0 < len(left_out) < len(active):
             continue
         seen.add(key)
-        changes: dict[str, trees.TreeEntry | None] = {}
+        changes: dict[str, tree.TreeEntry | None] = {}
         for path in {hunk.path for hunk in left_out}:
             old = before[path] or []
             text = _apply_hunks(old, [hunk for hunk in hunks if hunk.path == path and hunk not in left_out])
@@ -54,7 +54,7 @@ def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterat
             data = text.encode(errors="surrogateescape")
             changes[path] = entry._replace(blob=blobs.put(data)) if text or path in repo else None
         else:
-            yield trees.apply_changes(solved, changes)
+            yield tree.apply_changes(solved, changes)
 
 
 def _read_lines(tree: Tree, path: str, blobs: BlobStore) -> list[str] | None:

@@ -1,31 +1,40 @@
-"""Tries one commit, by each of its recipes in turn."""
+"""Tries one commit, by each of its recipes in turn.
+
+Goes through the history until there are enough tasks. What it finds does not depend on the number of jobs.
+"""
 
 import re
 import shutil
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from fairtrial.authoring.instructions import NoInstructionError, draft_instruction
 from fairtrial.core.errors import BadInput
+from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
-from fairtrial.mining.changes import CommitChange, filter_paths_under, is_test_path
+from fairtrial.mining.changes import (
+    CommitChange,
+    filter_paths_under,
+    find_reverted_hashes,
+    is_test_path,
+    reject_unsuitable_commit,
+)
 from fairtrial.mining.history import Commit, MinedRepository
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
-from fairtrial.mining.state import MiningState
-from fairtrial.mining.task_folder import MinedTaskDefaults
-from fairtrial.mining.task_folder__1_writing import TaskDraft
+from fairtrial.mining.state import MiningState, make_task_name
+from fairtrial.mining.task_folder import MinedTaskDefaults, TaskDraft
 from fairtrial.mining.toolchains import find_recipes, has_known_test_runner
 from fairtrial.mining.validation import DraftValidator, MissingDependencyError
 from fairtrial.model.experiment import Task
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git__1_git import read_commit_tree
+from fairtrial.trees.git import read_commit_tree
+from fairtrial.trees.tree import Tree, changed_files, parent_paths
 
 _COMMAND_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
 
@@ -45,7 +54,7 @@ class CommitMiner:
         tree = read_commit_tree(self.repository.root, self.repository.head, "", self.blobs)
         path, tests = self.repository.path, sorted(filter(is_test_path, tree))
         if tests and not filter_paths_under(path, tests):
-            wider = next((folder for folder in trees.parent_paths(path) if filter_paths_under(folder, tests)), "")
+            wider = next((folder for folder in parent_paths(path) if filter_paths_under(folder, tests)), "")
             raise BadInput(
                 f"{path} holds no tests, and only commits with both source and tests inside it are mined. "
                 f"The tests are elsewhere, such as {filter_paths_under(wider, tests)[0]}. Name the top of the repository, "
@@ -75,9 +84,7 @@ class CommitMiner:
             before, after = (read_commit_tree(root, name, "", self.blobs) for name in (commit.parents[0], commit.hash))
         except BadInput as error:
             raise SuiteUnrunnableError("its files cannot be read", str(error)) from None
-        change = CommitChange(
-            before, after, tuple(trees.changed_files(before, after)), self.repository.path, self.blobs
-        )
+        change = CommitChange(before, after, tuple(changed_files(before, after)), self.repository.path, self.blobs)
         if not change.changed_tests:
             raise SuiteNotStartedError("it only deletes tests")
         drafts = [
@@ -102,7 +109,7 @@ class CommitMiner:
                     rejections.append(rejection)
         raise next((found for found in rejections if isinstance(found, MissingDependencyError)), rejections[0])
 
-    def _reject_unknown_program(self, rejection: CommitRejectedError, tree: trees.Tree) -> None:
+    def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:
         """A fuller install cannot supply a program that the project never mentions, so none is built."""
         missing = [
             name
@@ -134,3 +141,120 @@ class CommitMiner:
                     f"This repository's tests need `{program}`, which is not on PATH. "
                     "Install it, or name an image that has it with --task-defaults."
                 )
+
+
+_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = (
+    5,
+    10,
+)  # commits in a row whose tests cannot be run
+
+
+@dataclass
+class CommitStatus:
+    commit: Commit
+    rejection: CommitRejectedError | None = None
+    is_done: bool = True
+    was_run: bool = False
+
+
+@dataclass
+class HistorySearch:
+    miner: CommitMiner
+    limit: int
+    jobs: int
+    say: Callable[[str], None]
+    count: Callable[[int], None]
+    should_stop: Callable[[], bool]
+    stop: Callable[[], None]
+    statuses: list[CommitStatus] = field(default_factory=list)
+    note: str = ""
+
+    @property
+    def kept(self) -> list[Commit]:
+        return [row.commit for row in self.statuses if row.is_done and not row.rejection]
+
+    def run(self) -> None:
+        candidates = self._find_candidates()
+        running: dict[Future[None], CommitStatus] = {}
+        with ThreadPoolExecutor(self.jobs) as pool:
+            try:
+                while True:
+                    # A commit starts only if it is needed even should all before it be kept, so none is wasted.
+                    while len(running) < min(self.jobs, self.limit - len(self.kept)) and not self._should_give_up():
+                        if (row := next(candidates, None)) is None:
+                            break
+                        if not row.is_done:
+                            running[pool.submit(self.miner.mine, row.commit)] = row
+                    self.count(len(self.kept))
+                    if not running:
+                        break
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        self._record_result(running.pop(future), future)
+            except BaseException:
+                self.stop()
+                raise
+        tried = [row for row in self.statuses if row.was_run and not isinstance(row.rejection, SuiteNotStartedError)]
+        if tried and all(isinstance(row.rejection, SuiteUnrunnableError) for row in tried):
+            raise _make_unrunnable_error(tried[0])
+        if not self._should_give_up() and len(self.kept) < self.limit:
+            self.note = "The history holds no more tasks."
+            if self.miner.repository.is_shallow:
+                self.note = "This is a shallow clone. For more tasks, run `git fetch --unshallow` in it."
+
+    def _find_candidates(self) -> Iterator[CommitStatus]:
+        """Those that are kept already or are still to be tried. The rest go straight into `rows`."""
+        repository, reverted = self.miner.repository, set[str]()
+        for commit in repository.walk_commits():
+            if self.should_stop():
+                raise FaultError(FaultKind.INTERRUPTED)
+            self.statuses.append(row := CommitStatus(commit))
+            reverted.update(find_reverted_hashes(commit))
+            try:
+                if not commit.parents:
+                    raise CommitRejectedError(
+                        "the clone lacks its parent" if repository.is_shallow else "it has no parent"
+                    )
+                if reverted & {commit.hash, *commit.parents[1:]}:
+                    raise CommitRejectedError("a later commit reverts it")
+                reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
+                row.was_run = True
+                row.is_done = self.miner.state.is_kept(commit)
+            except CommitRejectedError as rejection:
+                row.rejection = rejection
+            else:
+                yield row
+
+    def _record_result(self, row: CommitStatus, future: Future[None]) -> None:
+        try:
+            future.result()
+            self.say(f"Kept {make_task_name(row.commit)}.")
+        except CommitRejectedError as rejection:
+            row.rejection = rejection
+            self.say(f"Rejected {row.commit.hash[:8]}: {rejection.reason}.")
+        row.is_done = True
+
+    def _should_give_up(self) -> bool:
+        streak: list[CommitStatus] = []
+        has_kept = False
+        for row in (row for row in self.statuses if row.was_run):
+            if not row.is_done:
+                return False
+            has_kept |= not row.rejection
+            streak = (
+                [*streak, row] if isinstance(row.rejection, SuiteUnrunnableError) else streak if row.rejection else []
+            )
+            if len(streak) >= (_MAX_UNRUNNABLE_AFTER_FIRST_TASK if has_kept else _MAX_UNRUNNABLE_BEFORE_FIRST_TASK):
+                if not has_kept:
+                    raise _make_unrunnable_error(streak[0])
+                self.note = f"Stopped, since the tests of {len(streak)} commits in a row could not be run."
+                return True
+        return False
+
+
+def _make_unrunnable_error(row: CommitStatus) -> BadInput:
+    assert row.rejection
+    return BadInput(
+        f"The tests could not be run. On commit {row.commit.hash[:8]}, {row.rejection.reason}."
+        + "".join(f"\n    | {line}" for line in row.rejection.output.splitlines())
+        + "\nGive the right `setup`, `programs` or `env` with --task-defaults, or the command with --test-command."
+    )

@@ -14,9 +14,9 @@ from fairtrial.core.errors import Unfinished
 from fairtrial.core.files import remove_folder, write_atomically
 from fairtrial.mining.history import Commit
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.trees.scan import read_folder
 
 _DRAFT_FOLDER_PREFIX = ".mining-"
 
@@ -84,7 +84,7 @@ class MiningState:
         self._update_entry(commit, kept=self._key)
 
     def _hash_folder(self, folder: Path) -> str:
-        return trees.store_tree(read_folder(folder, self._blobs), self._blobs)
+        return tree.store_tree(read_folder(folder, self._blobs), self._blobs)
 
     def _read_entry(self, commit: Commit) -> dict[str, Any]:
         with suppress(OSError, ValueError, TypeError):

@@ -1,17 +1,34 @@
-"""--task-defaults: keys of task.toml that win over the detected ones."""
+"""--task-defaults: keys of task.toml that win over the detected ones.
 
+Writes a task's folder.
+"""
+
+import json
 import os
+import re
 import tomllib
 from dataclasses import dataclass, field
+from glob import escape
 from pathlib import Path
 from typing import Any
 
-from fairtrial.config.names__1_variables import check_env
+import tomlkit
+
+from fairtrial.config.names import check_env
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.toml_file import parse_toml, read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
+from fairtrial.core.files import read_untrusted_file, remove_folder
+from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import decode_text_file
+from fairtrial.mining.changes import CommitChange, is_test_path
+from fairtrial.mining.history import Commit
+from fairtrial.mining.layers import MinedLayers
+from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, build_suite_program_command
+from fairtrial.trees.checkout import checkout_tree, write_changes
+from fairtrial.trees.git import init_repository, run_git
+from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, diff_trees
 
 
 @dataclass(frozen=True)
@@ -51,3 +68,93 @@ def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
     if file.dockerfile:  # named from this file, and wanted from a task's folder
         keys["dockerfile"] = os.path.relpath(path.resolve().parent / os.path.expanduser(file.dockerfile), out / "task")
     return MinedTaskDefaults(keys)
+
+
+_SUITE_PROGRAM_SOURCE = Path(__file__).with_name("suite_program.py")
+_ORIGIN_COMMENT = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))\.")
+
+
+@dataclass(frozen=True)
+class TaskDraft:
+    folder: Path
+    repository: Path
+    commit: Commit
+    change: CommitChange
+    recipe: SuiteRecipe
+    defaults: MinedTaskDefaults
+
+    @property
+    def hidden_tests(self) -> Tree:
+        return {path: self.change.after[path] for path in sorted(self.recipe.hidden_files)}
+
+    @property
+    def solved_tree(self) -> Tree:
+        """The parent with all of the commit but its tests."""
+        change = self.change
+        return apply_changes(change.before, {p: change.after.get(p) for p in change.touched if not is_test_path(p)})
+
+    def create_folder(self, instruction: str) -> None:
+        remove_folder(self.folder)
+        program = TreeEntry("file", self.change.blobs.put(_SUITE_PROGRAM_SOURCE.read_bytes()))
+        checkout_tree({**self.hidden_tests, SUITE_PROGRAM_PATH: program}, self.folder / "tests", self.change.blobs)
+        (self.folder / "instruction.md").write_text(instruction, "utf-8")
+        (self.folder / "references").mkdir()
+        self.write_reference("careful", self.solved_tree)
+        self.write_task_toml(None)
+
+    def write_reference(self, name: str, tree: Tree | None) -> None:
+        path = self.folder / "references" / f"{name}.patch"
+        path.unlink(missing_ok=True)
+        if tree is not None:
+            path.write_bytes(self._make_patch(tree))
+
+    def write_task_toml(self, layers: MinedLayers | None) -> None:
+        keys: dict[str, Any] = {"programs": list(self.recipe.programs)} if self.recipe.programs else {}
+        suite = {"command": self._build_suite_command(), "overlay": True, "timeout": "5m"}
+        keys = self.defaults.merge_over(keys | self.recipe.task_keys | {"suite": suite})
+        if layers:
+            if layers.ignored:
+                keys["suite"]["ignore"] = [*keys["suite"].get("ignore", ()), *layers.build_patterns(layers.ignored)]
+            groups = {"primary": layers.primary, "base": layers.base}
+            keys["layers"] = {name: layers.build_patterns(tests) for name, tests in groups.items() if tests}
+        repo = tomlkit.inline_table()
+        repo.update(git=os.path.relpath(self.repository, self.folder), commit=self.commit.parents[0])
+        head = f"# Mined from commit {self.commit.hash} of {self.commit.date}.\n# {self.recipe.scope_note}\n"
+        (self.folder / "task.toml").write_text(head + tomlkit.dumps({"repo": repo, **_format_for_toml(keys)}), "utf-8")
+
+    def _build_suite_command(self) -> str:
+        deleted = [
+            f"./{escape(path)}" for path in self.change.touched if is_test_path(path) and path not in self.change.after
+        ]
+        patterns = [*self.recipe.patterns_to_remove, *deleted]
+        return (
+            f"{build_suite_program_command('clear', *patterns)} || exit\n" * bool(patterns) + self.recipe.command + "\n"
+        )
+
+    def _make_patch(self, tree: Tree) -> bytes:
+        paths = changed_files(self.change.before, tree)
+        old, new = ({path: side[path] for path in paths if path in side} for side in (self.change.before, tree))
+        with scratch_folder() as work:
+            folder = checkout_tree(old, work / "tree", self.change.blobs)
+            init_repository(folder)
+            write_changes(diff_trees(old, new), folder, self.change.blobs)
+            run_git(folder, "add", "--all", "--force", ours=True)
+            return run_git(folder, "diff", "--cached", "--binary", "--no-renames", ours=True)
+
+
+def read_origin_commit(folder: Path) -> tuple[str, str]:
+    """The commit and the date that a task's task.toml gives, or nothing if it does not."""
+    found = _ORIGIN_COMMENT.search(read_untrusted_file(folder / "task.toml", limits.CONFIG_BYTES) or b"")
+    return (found[1].decode(), found[2].decode()) if found else ("", "")
+
+
+def _format_for_toml(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _format_for_toml(inner) for key, inner in value.items()}
+    if isinstance(value, list) and len(json.dumps(value)) > 100:
+        array = tomlkit.array()
+        array.extend(value)
+        return array.multiline(True)
+    if isinstance(value, str) and value.endswith("\n") and value.replace("\n", "").isprintable() and "'''" not in value:
+        return tomlkit.value(f"'''\n{value}'''")
+    return value

@@ -14,15 +14,15 @@ from fairtrial.core.text import output_tail
 from fairtrial.grading.calibration import calibrate_with_cache
 from fairtrial.grading.calibration_cache import save_cached_calibration
 from fairtrial.grading.grader import Grader, SuiteRun
-from fairtrial.grading.results__1_results import PASSED
+from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
-from fairtrial.mining.changes__1_definitions import split_top_level_definitions
+from fairtrial.mining.changes import split_top_level_definitions
 from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
 from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
-from fairtrial.mining.task_folder__1_writing import TaskDraft
+from fairtrial.mining.task_folder import TaskDraft
 from fairtrial.model.experiment import Task
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_PARTIAL_FIXES_TRIED = 3
@@ -38,14 +38,14 @@ class _RecordingGrader(Grader):
 
     def __init__(self, task: Task, blobs: BlobStore, host: Host) -> None:
         super().__init__(task, blobs, host)
-        self.recorded_runs: list[tuple[trees.Tree, StatusByTest]] = []
+        self.recorded_runs: list[tuple[tree.Tree, StatusByTest]] = []
 
-    def run(self, delivered: trees.Tree, packages: trees.Tree | None = None) -> SuiteRun:
+    def run(self, delivered: tree.Tree, packages: tree.Tree | None = None) -> SuiteRun:
         run = super().run(delivered, packages)
         self.recorded_runs.append((delivered, run.results.tests))
         return run
 
-    def get_runs_of(self, tree: trees.Tree | None) -> list[StatusByTest]:
+    def get_runs_of(self, tree: tree.Tree | None) -> list[StatusByTest]:
         return [tests for delivered, tests in self.recorded_runs if delivered == tree]
 
 
@@ -87,7 +87,7 @@ class DraftValidator:
         )
 
     def _calibrate(
-        self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: trees.Tree | None
+        self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: tree.Tree | None
     ) -> None:
         unsteady: set[str] = set()
         for _ in range(_MAX_CALIBRATIONS):
@@ -122,13 +122,13 @@ class DraftValidator:
         change, draft = self._draft.change, self._draft
         gone = [path for path in draft.hidden_tests if path not in change.before]
         # pytest would stop at a missing file, whereas an empty one is not valid Go.
-        empty = trees.TreeEntry("file", self._blobs.put(b""))
+        empty = tree.TreeEntry("file", self._blobs.put(b""))
         changes = {path: change.before[path] for path in draft.hidden_tests if path in change.before}
-        tests = trees.apply_changes(
+        tests = tree.apply_changes(
             grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone}
         )
         run = self._run_suite(
-            self._make_grader(tests=trees.store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
+            self._make_grader(tests=tree.store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
         )
         rewritten = set()
         for path in change.changed_tests:
@@ -140,7 +140,7 @@ class DraftValidator:
         passed = (test for test, status in run.results.tests.items() if status == PASSED)
         return {test for test in passed if test.partition("::")[2].partition("[")[0] not in rewritten}
 
-    def _find_naive_reference(self, grader: Grader, solved: trees.Tree, layers: MinedLayers) -> trees.Tree | None:
+    def _find_naive_reference(self, grader: Grader, solved: tree.Tree, layers: MinedLayers) -> tree.Tree | None:
         for candidate in islice(
             generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES_TRIED if layers.base else 0
         ):
@@ -157,7 +157,7 @@ class DraftValidator:
         assert self.task.suite
         return Grader(self.task.replace(suite=self.task.suite.replace(**suite)), self._blobs, self._host)
 
-    def _run_suite(self, grader: Grader, tree: trees.Tree) -> SuiteRun:
+    def _run_suite(self, grader: Grader, tree: tree.Tree) -> SuiteRun:
         return self._pool.submit(grader.run, tree).result()
 
     def _load_task(self) -> Task:

@@ -1,9 +1,19 @@
-"""What calibration establishes about a task. It is frozen with the design."""
+"""What calibration establishes about a task. It is frozen with the design.
 
+The frozen design.
+"""
+
+from collections.abc import Iterator
 from typing import Literal
 
-from fairtrial.core.values import StoredFinding, Value
-from fairtrial.model.outcome__3_events import MeteredRequest
+from fairtrial.agents.installation import InstalledAgent
+from fairtrial.core.hashing import digest_json
+from fairtrial.core.values import Digest, StoredFinding, Value
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.outcome import MeteredRequest
+from fairtrial.model.prices import ModelPrice, PriceList
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import referenced_blobs
 
 
 class ScoringKey(Value):
@@ -48,3 +58,40 @@ class TaskCalibration(Value):
     warnings: tuple[StoredFinding, ...] = ()
     judge: JudgeCalibration | None = None
     build: str = ""  # of the image and the dependencies on which all this held
+
+
+class Registration(Value):
+    experiment: Experiment  # with its seed drawn
+    calibrations: dict[str, TaskCalibration]
+    starts: dict[str, dict[str, Digest]]  # task -> arm -> starting tree
+    versions: dict[str, str]
+    warnings: tuple[StoredFinding, ...] = ()
+    agents: dict[str, InstalledAgent] = {}
+    prices: tuple[ModelPrice, ...] = ()
+    looks: tuple[tuple[int, float, float], ...] = ()  # size, boundary and alpha of each; none for fixed stopping
+
+    def price_list(self) -> PriceList:
+        return PriceList(self.prices, self.experiment.prices)
+
+    def required_blobs(self, store: BlobStore) -> Iterator[str]:
+        """All the content that the record must retain for this."""
+        yield from self.experiment.file_hashes()
+        for tree in {*self.experiment.tree_hashes(), *(t for arms in self.starts.values() for t in arms.values())}:
+            yield from referenced_blobs(tree, store)
+
+    def all_warnings(self) -> list[StoredFinding]:
+        return [*self.warnings, *(w for calibration in self.calibrations.values() for w in calibration.warnings)]
+
+    def task_fingerprint(self, name: str) -> str:
+        """A fingerprint of all that decides a score on this task. References only serve to make the key."""
+        task = self.experiment.task(name).replace(references=(), folder="")
+        return task.fingerprint() + self.calibrations[name].key.fingerprint()
+
+    def arm_fingerprint(self, name: str) -> str:
+        """A fingerprint of all that decides how this arm works."""
+        experiment = self.experiment
+        shared = (experiment.tools, experiment.sandbox == "none", experiment.simulated)
+        judged = (
+            [experiment.judge.scoring_fingerprint()] if experiment.judge else []
+        )  # so that no result mixes two judges
+        return digest_json([experiment.arm(name).treatment_fingerprint(), *shared, *judged])

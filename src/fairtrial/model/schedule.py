@@ -1,9 +1,9 @@
 """Every planned trial, in launch order. The seed alone fixes the order."""
 
+import re
 from typing import NamedTuple
 
-from fairtrial.config.names import slugify
-from fairtrial.core.hashing import derive_seed, shuffle_by_seed
+from fairtrial.core.hashing import derive_seed, digest, shuffle_by_seed
 from fairtrial.model.experiment import Experiment
 
 
@@ -54,3 +54,10 @@ def plan_pilot(experiment: Experiment) -> list[PlannedTrial]:
                 PlannedTrial(name, task.name, arm, repeat, len(slots), derive_seed(experiment.design.seed, name))
             )
     return slots
+
+
+def slugify(name: str) -> str:
+    """Safe in a path, and different for different names even where letter case is ignored."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9+_-]{0,59}", name):
+        return name
+    return re.sub(r"[^a-z0-9+]+", "-", name.lower())[:40].strip("-") + "=" + digest(name.encode())[:8]

@@ -1,24 +1,17 @@
 """`plan`, and `init --from`."""
 
-import secrets
 from pathlib import Path
 
-from fairtrial.analysis.follow_up import size_follow_up
-from fairtrial.analysis.from_record import build_table, read_pilot_trials
-from fairtrial.analysis.result import Comparison, Finding
-from fairtrial.analysis.table import Table
-from fairtrial.analysis.verdicts import compare_arms
-from fairtrial.config import differences__1_differences as differences
+from fairtrial.analysis.from_record import analyse_if_finished, read_pilot_trials
+from fairtrial.analysis.result import Finding
+from fairtrial.config import differences
 from fairtrial.core.errors import BadInput
-from fairtrial.core.secrets__1_secret_scan import SecretScanMode, find_secrets
-from fairtrial.core.text import format_count
+from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment
 from fairtrial.planning.plan import Plan, build_plan
 from fairtrial.planning.priors import PilotData
-from fairtrial.record.folder__1_record import Record, read_record
-from fairtrial.record.history import History
-from fairtrial.scaffold.follow_up import copy_experiment
-from fairtrial.workflows.freeze__1_warnings import input_warnings
+from fairtrial.record.folder import Record, read_record
+from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
 
@@ -52,36 +45,6 @@ def _mask_secrets(name: str, value: str) -> str:
     ):
         value = value.replace(suspect.value, "[secret]")
     return value
-
-
-def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
-    """Writes the new experiment, and says how it was sized."""
-    place = ExperimentPaths.from_folder(earlier, record)
-    history = read_record(place.record).history
-    experiment, finished = history.registration.experiment, analyse_if_finished(history)
-    size = size_follow_up(*finished) if finished else None
-    seed = experiment.design.seed
-    while seed == experiment.design.seed:
-        seed = secrets.randbelow(2**31)
-    design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
-    with open_project(place) as project:
-        copy_experiment(experiment, place.root, folder.expanduser().resolve(), design, project.blobs)
-    if size is None:
-        return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
-    more = size.tasks - len(experiment.tasks)
-    step = (
-        f"Add {format_count(more, 'new task')} before you run it."
-        if more
-        else f"It has design.repeats = {size.repeats}."
-    )
-    return f"{size.advice.partition(' Start one with:')[0]} {step}"
-
-
-def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]] | None:
-    """None for a run under way: a design that was fitted to interim scores would void its verdict."""
-    table = build_table(history)
-    comparisons = compare_arms(table)
-    return None if any(comparison.verdict == "incomplete" for comparison in comparisons) else (table, comparisons)
 
 
 def _read_own_pilot(experiment: Experiment, folder: Path) -> PilotData:

@@ -10,8 +10,8 @@ from fairtrial.analysis.power_formula import TARGET_POWER, VERDICTS, chance_of_a
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.planning.priors import Prior, assume_true_effects
 from fairtrial.stats.decision import MetricGoal
-from fairtrial.stats.interval__1_interval import FloatArray
-from fairtrial.stats.simulation__1_simulation import simulate_runs
+from fairtrial.stats.interval import FloatArray
+from fairtrial.stats.simulation import simulate_runs
 
 # Past this many values in a run, simulating is slow and the normal approximation is close.
 _MOST_SIMULATED = 1000

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from fairtrial.analysis.result import Finding, Scale
-from fairtrial.config.differences__1_differences import InstructionFilesByArm, SettingsByArm
+from fairtrial.config.differences import InstructionFilesByArm, SettingsByArm
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.config.warnings import design_warnings
 from fairtrial.model.experiment import Experiment

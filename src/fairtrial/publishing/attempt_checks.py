@@ -1,27 +1,40 @@
-"""One attempt's stored numbers, computed again from what they were made from."""
+"""One attempt's stored numbers, computed again from what they were made from.
+
+A stored judgement against the judge's own answers.
+
+Stored code measures against the delivered trees.
+"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.metrics import CODE_MEASURES, parse_metrics
+from fairtrial.core.metrics import CODE_MEASURES, JUDGE, parse_metrics
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.usage import RecordedRequest, Tokens
 from fairtrial.execution.meter import UsageMeter
+from fairtrial.grading.code_measures import measure_changed_code
 from fairtrial.grading.grader import SuiteRun
-from fairtrial.grading.results__1_results import read_suite_results
+from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.scoring import score_run
-from fairtrial.model.experiment import Arm, Suite
-from fairtrial.model.outcome__2_outcome import Grade, PhaseOutcome, TrialOutcome
-from fairtrial.model.registration import ScoringKey
+from fairtrial.judge.answers import InvalidAnswerError, combine_repeats, parse_answer
+from fairtrial.judge.ask import answer_file_name
+from fairtrial.judge.calibration import find_ranking_problems, judge_calibration_fingerprint
+from fairtrial.judge.view import make_blinding
+from fairtrial.model.experiment import Arm, Judge, Suite
+from fairtrial.model.outcome import Grade, PhaseOutcome, TrialOutcome
+from fairtrial.model.registration import Registration, ScoringKey
+from fairtrial.model.schedule import plan_trials
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
+from fairtrial.record.history import History
 from fairtrial.sandbox.base import ProcessResult
-from fairtrial.trial.attempt__1_measures import trial_metrics
+from fairtrial.trees import tree
+from fairtrial.trial.attempt import trial_metrics
 from fairtrial.trial.audit import AuditChecklist, audit_trial
 
 ReportFiles = dict[str, bytes | None]  # None for a file that is absent or changed
@@ -118,3 +131,94 @@ def check_tokens(who: str, phase: PhaseOutcome, requests: Sequence[RecordedReque
 
 def _count_requests(usage: Mapping[str, Sequence[Tokens | None]]) -> Counter[tuple[str, Tokens | None]]:
     return Counter((model, tokens) for model, used in usage.items() for tokens in used)
+
+
+def check_judge_calibration(registration: Registration, where: str, audit: Verification) -> None:
+    experiment = registration.experiment
+    for task in experiment.tasks if experiment.judge else ():
+        scored = registration.calibrations[task.name].judge
+        rows = [(row.name, row.kind) for row in scored.rows] if scored else None
+        due = [(reference.name, reference.kind) for reference in task.references]
+        if scored is None or rows != due or scored.basis != judge_calibration_fingerprint(experiment, task):
+            audit.add_problem(f"{where}: this judge was not calibrated on the references of {task.name}.")
+        elif any(find_ranking_problems(task, scored.rows, experiment.decision)):
+            audit.add_problem(f"{where}: the judge failed its calibration on {task.name}, and was frozen all the same.")
+
+
+def check_judgement(
+    who: str,
+    outcome: TrialOutcome,
+    judge: Judge | None,
+    requests: Sequence[RecordedRequest],
+    files: RecordFiles,
+    folder: str,
+    audit: Verification,
+) -> None:
+    stored = outcome.judgement
+    if stored is None or judge is None:
+        if stored or judge:
+            audit.add_problem(f"{who} has a judgement and no judge, or a judge and no judgement.")
+        return
+    repeats = range(1, judge.repeats + 1)
+    items = [*judge.rubric.dimensions, *judge.rubric.requirements]
+    if sorted((r.repeat, r.about) for r in stored.reasons) != sorted((n, item) for n in repeats for item in items):
+        audit.add_problem(f"The judgement of {who} does not score each part of the rubric once in each repeat.")
+        return
+    found = combine_repeats(judge.rubric, stored.reasons, stored.architecture).replace(
+        usage=stored.usage, models=stored.models
+    )
+    for difference in describe_differences(dict(stored), dict(found)):
+        audit.add_problem(f"The judgement of {who} is not what its repeats give: {difference}.")
+    phase = PhaseOutcome(name=JUDGE, exit_code=0, seconds=0, changes=judge.start, changed=0, usage=stored.usage)
+    check_tokens(who, phase.replace(models=stored.models), requests, audit)
+    for repeat in repeats:
+        path, blob = f"{folder}/{answer_file_name(repeat)}", outcome.files.get(answer_file_name(repeat))
+        if blob and files.hashes.get(path) != blob:
+            audit.unchecked["judge's answers that are withheld or damaged"] += 1
+            continue
+        data = read_untrusted_file(files.folder / path, limits.LEDGER_LINE_BYTES) if blob else None
+        try:
+            answer = parse_answer((data or b"").decode(errors="replace"), judge.rubric, repeat, None)
+        except InvalidAnswerError as error:
+            audit.add_problem(f"The judge's answer {repeat} on {who} is not sound: {error}.")
+            continue
+        said = {reason.about: (reason.given, reason.text) for reason in answer.reasons}
+        kept = {reason.about: (reason.given, reason.text) for reason in stored.reasons if reason.repeat == repeat}
+        for difference in describe_differences(kept, said):
+            audit.add_problem(f"The judgement of {who} is not what the judge's answer {repeat} says: {difference}.")
+        audit.checked["judge's answers"] += 1
+
+
+def deciding_code_measures(history: History) -> set[str]:
+    decision = history.registration.experiment.decision
+    return {decision.metric, *decision.guards}.intersection(CODE_MEASURES)
+
+
+def check_code_measures(history: History, files: RecordFiles, names: Collection[str], audit: Verification) -> None:
+    """It parses every trial's work, so it is done only for the measures that decide, or in a replay."""
+    if not names:
+        return
+    registrations, deciding = {r.fingerprint(): r for _, r in history.registrations}, deciding_code_measures(history)
+    for slot in plan_trials(history.registration.experiment):
+        attempt = history.graded_attempt(slot.id)
+        if not (attempt and (outcome := attempt.outcome) and outcome.delivered and (outcome.code or deciding)):
+            continue
+        with audit.catch_errors(f"The code measures of {slot.id}"):
+            then = registrations[attempt.registration_fingerprint]
+            start = tree.load_tree(then.starts[slot.task][slot.arm], files)
+            prepared = tree.apply_changes(start, tree.load_changes(outcome.prepared, files) if outcome.prepared else {})
+            delivered = tree.apply_changes(start, tree.load_changes(outcome.delivered, files))
+            if not all(entry.blob in files for entry in delivered.values() if entry.blob):
+                audit.unchecked["code measures whose source is withheld or damaged"] += 1
+                continue
+            hidden = make_blinding(then.experiment, then.experiment.task(slot.task), files).hidden
+            found = measure_changed_code(prepared, delivered, hidden, files)
+            for name in names:
+                for difference in describe_differences({name: outcome.code.get(name)}, {name: found[name]}):
+                    if name in deciding:
+                        audit.add_problem(f"A deciding metric of {slot.id} is not what its code gives: {difference}.")
+                    else:
+                        audit.add_note(
+                            f"The measure {name}, which decides nothing, came out differently in the replay."
+                        )
+            audit.checked["trials' code measures"] += 1

@@ -7,33 +7,29 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.config import factors
-from fairtrial.config.arms import SeatResolver
-from fairtrial.config.arms__1_arms import resolve_arm
+from fairtrial.config.arms import SeatResolver, resolve_arm
 from fairtrial.config.differences import build_starting_trees
-from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.load import EXPERIMENT_FILE, resolve_metric_scale
 from fairtrial.config.schema import ExperimentFile, TaskFile
-from fairtrial.config.sources import InputReader
-from fairtrial.config.tasks import apply_task_defaults
-from fairtrial.config.tasks__1_environment import image_from_dockerfile, resolve_environment
+from fairtrial.config.sources import InputReader, image_from_dockerfile
+from fairtrial.config.tasks import apply_task_defaults, resolve_environment
 from fairtrial.config.toml_file import parse_toml
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import decode_text_file
-from fairtrial.harbor.load import HarborTaskFile
-from fairtrial.harbor.load__1_harbor import HARBOR_TASK_FOLDERS, build_harbor_task, with_starting_tree
+from fairtrial.harbor.load import HARBOR_TASK_FOLDERS, HarborTaskFile, build_harbor_task, with_starting_tree
 from fairtrial.judge.rubric import load_judge
 from fairtrial.model.experiment import Experiment, ImageSource, Task, TokenRates
-from fairtrial.model.registration__1_registration import Registration
-from fairtrial.model.scales import resolve_metric_scale
-from fairtrial.publishing.attempt_checks__1_judged import check_judge_calibration
+from fairtrial.model.registration import Registration
+from fairtrial.publishing.attempt_checks import check_judge_calibration
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record.contents import find_line_ending_changes
 from fairtrial.stats.looks import plan_looks
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
+from fairtrial.trees.tree import changed_files, load_tree
 
 _HOST_KEYS = ("files", "skills", "mcp")  # resolving these would read paths that a stranger chose
 
@@ -142,7 +138,7 @@ def _said_image(
         contexts = [tree for path, tree in inputs.items() if path.endswith("/")]
     else:
         contexts = [inputs[f"{folder}/"]] if f"{folder}/" in inputs else []
-    entries = {tree: trees.load_tree(tree, scratch).get(name) for tree in contexts}
+    entries = {tree: load_tree(tree, scratch).get(name) for tree in contexts}
     images = [
         image_from_dockerfile(tree, name, sources) for tree, entry in entries.items() if entry and entry.kind != "link"
     ]
@@ -199,8 +195,8 @@ def check_inputs_beside_record(
                 if name.startswith("methods/")
                 else partial(sources.store_folder, name, root)
             )
-            now = trees.load_tree(read(name), scratch) if path.is_dir() else {}
-            changed = [name + inner for inner in trees.changed_files(trees.load_tree(frozen, scratch), now)]
+            now = load_tree(read(name), scratch) if path.is_dir() else {}
+            changed = [name + inner for inner in changed_files(load_tree(frozen, scratch), now)]
         else:
             continue
         audit.checked["inputs beside the record"] += bool(frozen)

@@ -13,13 +13,13 @@ from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.files import fsync_path
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import format_count, join_names
-from fairtrial.publishing import withholding as withheld
+from fairtrial.publishing import withholding
 from fairtrial.publishing.verification import Verification
 from fairtrial.publishing.verify import CheckedRecord, check_record
-from fairtrial.publishing.withholding__1_quotes import QuoteDetector
+from fairtrial.publishing.withholding import QuoteDetector
 from fairtrial.record import archive
 from fairtrial.record.contents import all_change_sets, blob_path, evidence_files
-from fairtrial.record.folder__1_record import GIT_FILES, Record
+from fairtrial.record.folder import GIT_FILES, Record
 from fairtrial.report.html.page import render_html
 from fairtrial.trees.tree import referenced_blobs
 from fairtrial.workflows.project import ExperimentPaths
@@ -50,8 +50,8 @@ def export(place: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> E
             problems = "".join(f"\n  {problem}" for problem in list(audit.problems)[:10])
             raise CheckFailed(f"The record does not verify, so nothing was exported.{problems}")
         gone, still_there = _choose_withheld_paths(found, kinds)
-        all_kinds = tuple(kind for kind in withheld.WITHHOLDING_KINDS if kind in (*kinds, *audit.withheld))
-        listing = withheld.WithheldList(all_kinds, frozenset({*gone, *audit.withheld_files}))
+        all_kinds = tuple(kind for kind in withholding.WITHHOLDING_KINDS if kind in (*kinds, *audit.withheld))
+        listing = withholding.WithheldList(all_kinds, frozenset({*gone, *audit.withheld_files}))
         record = _copy_record(found, listing, work / "record")
         paths = {path.relative_to(record.folder).as_posix(): path for path in record.folder.rglob("*")}
         files = {name: path for name, path in paths.items() if path.is_file()}
@@ -62,14 +62,14 @@ def export(place: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> E
 
 def _parse_withholding_kinds(withhold: Iterable[str]) -> set[str]:
     kinds = {kind.strip() for each in withhold for kind in each.split(",")}
-    for kind in sorted(kinds - set(withheld.WITHHOLDING_KINDS)):
-        raise BadInput(f"--withhold cannot take '{kind}'. {suggest_spelling(kind, withheld.WITHHOLDING_KINDS)}")
+    for kind in sorted(kinds - set(withholding.WITHHOLDING_KINDS)):
+        raise BadInput(f"--withhold cannot take '{kind}'. {suggest_spelling(kind, withholding.WITHHOLDING_KINDS)}")
     return kinds
 
 
 def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[str], list[str]]:
     """The paths to leave out, and those that stay although they quote what was left out."""
-    files, cover = found.files, withheld.classify_content(found.history, found.files, kinds)
+    files, cover = found.files, withholding.classify_content(found.history, found.files, kinds)
     private = cover.private - cover.public
     quotes = QuoteDetector(
         *((files.read(blob) for blob in blobs if blob in files) for blobs in (private, cover.public))
@@ -88,13 +88,13 @@ def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[s
     return gone, sorted(quoting - gone | shared)
 
 
-def _copy_record(found: CheckedRecord, listing: withheld.WithheldList, folder: Path) -> Record:
+def _copy_record(found: CheckedRecord, listing: withholding.WithheldList, folder: Path) -> Record:
     """Only what the ledger names, so that no stray file is published."""
     for path in found.named - listing.paths | {"ledger.jsonl"}:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(found.files.folder / path, folder / path)
     made = GIT_FILES | {"ledger.head": f"{len(found.hashes)} {found.hashes[-1]}\n".encode()}
-    for name, data in (made | {withheld.WITHHELD_FILE: listing.encode()} if listing.kinds else made).items():
+    for name, data in (made | {withholding.WITHHELD_FILE: listing.encode()} if listing.kinds else made).items():
         (folder / name).write_bytes(data)
     record = Record(folder)
     if record.ledger.head != found.hashes[-1]:

@@ -10,11 +10,11 @@ from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import format_count
-from fairtrial.publishing import withholding as withheld
+from fairtrial.publishing import withholding
 from fairtrial.publishing.verification import Verification
 from fairtrial.record import archive
 from fairtrial.record.contents import all_change_sets, attempt_path, blob_path, evidence_files, frozen_trees
-from fairtrial.record.folder__1_record import PREREGISTRATION_FILE
+from fairtrial.record.folder import PREREGISTRATION_FILE
 from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import differs_only_in_line_endings
@@ -79,7 +79,7 @@ def check_files(
     blobs, evidence = _describe_named_blobs(files, history, documents, audit), evidence_files(history)
     wanted = {blob_path(blob): blob for blob in blobs} | evidence | {PREREGISTRATION_FILE: history.document}
     excused: set[str] = set()
-    with audit.catch_errors(withheld.WITHHELD_FILE):
+    with audit.catch_errors(withholding.WITHHELD_FILE):
         excused = _check_withheld_list(files, history, set(evidence), audit)
     is_behind = midway and files.hashes.get(PREREGISTRATION_FILE) == [None, *documents][-2] != history.document
     if is_behind:
@@ -123,16 +123,20 @@ def _describe_named_blobs(
 
 
 def _check_withheld_list(files: RecordFiles, history: History, evidence: set[str], audit: Verification) -> set[str]:
-    listed = withheld.read_withheld(files.folder) if withheld.WITHHELD_FILE in files.hashes else withheld.WithheldList()
+    listed = (
+        withholding.read_withheld(files.folder)
+        if withholding.WITHHELD_FILE in files.hashes
+        else withholding.WithheldList()
+    )
     if not listed.kinds:
         return set()
     audit.withheld = listed.kinds
-    allowed = withheld.classify_content(history, files, listed.kinds).withheld_paths()
+    allowed = withholding.classify_content(history, files, listed.kinds).withheld_paths()
     if set(listed.kinds) != {"transcripts"}:
         allowed |= evidence  # any of it may quote a withheld file
     for path in sorted(listed.paths - allowed):
         audit.add_problem(
-            f"{withheld.WITHHELD_FILE} lists {path}, which withholding {', '.join(listed.kinds)} does not cover."
+            f"{withholding.WITHHELD_FILE} lists {path}, which withholding {', '.join(listed.kinds)} does not cover."
         )
     return allowed & listed.paths
 

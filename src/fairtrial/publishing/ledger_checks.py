@@ -1,16 +1,36 @@
-"""Reads a ledger to its end whatever is wrong with it, where `Ledger` stops at the first damage."""
+"""Reads a ledger to its end whatever is wrong with it, where `Ledger` stops at the first damage.
+
+Walks the ledger in order, and checks each entry against the registration and the trials before it.
+"""
 
 import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from fairtrial.analysis.from_record import build_table, current_verdicts
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest_json
-from fairtrial.publishing.verification import Verification
+from fairtrial.core.metrics import JUDGE
+from fairtrial.core.text import join_names
+from fairtrial.core.usage import RecordedRequest
+from fairtrial.model.outcome import Grade
+from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
+from fairtrial.publishing import attempt_checks
+from fairtrial.publishing.attempt_checks import check_judgement
+from fairtrial.publishing.design_checks import check_design
+from fairtrial.publishing.file_checks import RecordFiles
+from fairtrial.publishing.verification import Verification, describe_differences
+from fairtrial.record import entries
+from fairtrial.record.amendments import changed_inputs, describe_amendment
+from fairtrial.record.contents import attempt_path, replayable_attempts
 from fairtrial.record.entries import ENTRY_TYPES
+from fairtrial.record.history import History
 from fairtrial.record.ledger import (
     MERGE_CONFLICT_MARKER,
     MERGE_CONFLICT_MESSAGE,
@@ -18,6 +38,8 @@ from fairtrial.record.ledger import (
     LedgerLine,
     is_partly_written,
 )
+from fairtrial.record.plausibility import check_history, check_registration, cpu_limit
+from fairtrial.trees.blobs import BlobStore
 
 _MAX_DAMAGED_LINES = 1000
 
@@ -87,3 +109,155 @@ def _check_line(chain: HashChain, raw: bytes, previous: str, audit: Verification
         pass
     audit.add_problem(f"{where} is not an entry that this fairtrial knows. It is damaged, or needs a newer fairtrial.")
     return claimed
+
+
+_DESIGN_SECONDS, _VERDICT_SECONDS = 60.0, 600.0
+
+
+class LedgerChecker:
+    def __init__(self, files: RecordFiles, scratch: Path, audit: Verification) -> None:
+        self.history = History()
+        self._files, self._scratch, self._audit = files, scratch, audit
+        self._slots: dict[str, tuple[str, PlannedTrial]] = {}
+        self._requests: dict[tuple[str, int], dict[str, list[RecordedRequest]]] = defaultdict(lambda: defaultdict(list))
+
+    def check(self, lines: Sequence[LedgerLine]) -> None:
+        stops = [line for line in lines if isinstance(line.entry, entries.StopEntry)]
+        last_stop = next((line for line in reversed(stops) if getattr(line.entry, "standings", ())), None)
+        for line in lines:
+            with self._audit.catch_errors(where := f"ledger.jsonl, line {line.number}"):
+                self._check_entry(line, where)
+                if stops and (line is last_stop or line is stops[-1]):
+                    self._check_stop(line, where)
+        for attempt in self.history.all_attempts():
+            if attempt.outcome is None:
+                self._audit.add_note(
+                    f"{attempt.trial}, attempt {attempt.number} has no end: it is running, or crashed."
+                )
+        last = next(line.entry.kind for line in reversed(lines) if not isinstance(line.entry, entries.NoteEntry))
+        if self.history.has_graded_trial() and (not last_stop or last not in ("stop", "amend", "regrade")):
+            self._audit.add_note("The ledger does not end in stored verdicts, so the final ones were only computed.")
+
+    def _check_entry(self, line: LedgerLine, where: str) -> None:
+        entry = line.entry
+        if isinstance(entry, entries.FreezeEntry):
+            check_registration(entry.registration)
+        if isinstance(entry, entries.AmendEntry):
+            with self._audit.catch_errors(where):
+                self._check_amendment(entry, where)
+        self.history.add(line)
+        match entry:
+            case entries.FreezeEntry():
+                self._check_registration(entry, where)
+            case entries.StartEntry():
+                self._check_start(entry)
+            case entries.UsageEntry():
+                self._requests[entry.trial, entry.attempt][entry.phase].append(entry.request)
+            case entries.EndEntry():
+                self._check_end(entry)
+
+    def _check_registration(self, entry: entries.FreezeEntry, where: str) -> None:
+        experiment = entry.registration.experiment
+        plans = {"trial": plan_trials, "rehearsal": plan_rehearsal, "pilot": plan_pilot}
+        self._slots = {slot.id: (purpose, slot) for purpose, plan in plans.items() for slot in plan(experiment)}
+        with self._audit.catch_errors(where), cpu_limit(_DESIGN_SECONDS, "Reading the design"):
+            blobs = BlobStore(self._scratch / "blobs", behind=self._files)
+            check_design(entry.registration, self._files, blobs, where, self._audit)
+        if isinstance(entry, entries.RegradeEntry):
+            for new in entry.grades:
+                self._check_grade(
+                    new.trial, new.attempt, new.grade, new.files, f"regrade{len(self.history.amendments)}."
+                )
+            self._check_verdicts(entry.amendment.after, where)
+
+    def _check_amendment(self, entry: entries.AmendEntry, where: str) -> None:
+        history, new = self.history, entry.registration
+        old = history.registration
+        changed = changed_inputs(old.experiment, new.experiment, self._files)
+        due = describe_amendment(history, new, changed, entry.amendment.reason)
+        if isinstance(entry, entries.RegradeEntry):
+            graded = {attempt.trial for _, _, attempt in replayable_attempts(history)}
+            if left := sorted(graded.intersection(due.set_aside) - {grade.trial for grade in entry.grades}):
+                self._audit.add_problem(f"{where}: the regrade leaves {join_names(left)} with the old suite's grade.")
+            due = due.replace(set_aside=())
+            self._check_verdicts(entry.amendment.before, where)
+        # The first release also set the pilot aside when another arm than the control changed. A pilot is never data.
+        spared = {slot.id for slot in plan_pilot(old.experiment)}.difference(due.set_aside)
+        said = entry.amendment.replace(set_aside=tuple(t for t in entry.amendment.set_aside if t not in spared))
+        keys = {"changed", "after_data", "set_aside", "post_hoc"}
+        for difference in describe_differences(said.model_dump(include=keys), due.model_dump(include=keys)):
+            self._audit.add_problem(f"{where}: the amendment's {difference} as the change requires.")
+
+    def _check_start(self, entry: entries.StartEntry) -> None:
+        if entry.basis != self.history.registration_fingerprint:
+            self._audit.add_problem(
+                f"{entry.trial}, attempt {entry.attempt} did not run under the registration in force."
+            )
+        if entry.purpose != self._slots.get(entry.trial, ("check",))[0]:
+            self._audit.add_problem(f"{entry.trial} ran as a {entry.purpose}, which the registration does not plan.")
+        self._audit.checked["attempts"] += 1
+
+    def _check_end(self, entry: entries.EndEntry) -> None:
+        outcome, who = entry.outcome, f"{entry.trial}, attempt {entry.attempt}"
+        requests = self._requests.pop((entry.trial, entry.attempt), {})
+        earlier = self.history.attempts[entry.trial][: entry.attempt - 1]
+        resumed = [phase for attempt in earlier if attempt.outcome for phase in attempt.outcome.phases]
+        for number, phase in enumerate(outcome.phases, 1):
+            if phase not in resumed or phase.name in requests:
+                attempt_checks.check_tokens(who, phase, requests.get(phase.name, ()), self._audit)
+                folder, label = attempt_path(entry.trial, entry.attempt), f"{number}-{phase.name}."
+                reports = attempt_checks.read_report_files(self._files, folder, outcome.files, label)
+                attempt_checks.check_reported_metrics(who, phase, reports, self._audit)
+        if outcome.fault is None and entry.trial in self._slots:
+            arm = self.history.registration.experiment.arm(self._slots[entry.trial][1].arm)
+            attempt_checks.check_metrics(who, outcome, arm, self._audit)
+            self._check_grade(entry.trial, entry.attempt, outcome.grade, outcome.files, "")
+            judge, folder = self.history.registration.experiment.judge, attempt_path(entry.trial, entry.attempt)
+            check_judgement(who, outcome, judge, requests.get(JUDGE, ()), self._files, folder, self._audit)
+
+    def _check_grade(self, trial: str, attempt: int, grade: Grade | None, named: dict[str, str], prefix: str) -> None:
+        registration, who = self.history.registration, f"{trial}, attempt {attempt}"
+        task = registration.experiment.task(self._slots[trial][1].task)
+        if grade and task.suite:
+            reports = attempt_checks.read_report_files(
+                self._files, attempt_path(trial, attempt), named, f"{prefix}suite."
+            )
+            key = registration.calibrations[task.name].key
+            attempt_checks.check_grade(who, grade, task.suite, key, reports, self._scratch, self._audit)
+        elif grade or task.suite:
+            self._audit.add_problem(f"{who} has a grade and no suite, or a suite and no grade.")
+
+    def _check_stop(self, line: LedgerLine, where: str) -> None:
+        assert isinstance(line.entry, entries.StopEntry)
+        if line.entry.standings:
+            self._check_verdicts(line.entry.standings, where)
+        if unended := [attempt.trial for attempt in self.history.all_attempts() if attempt.outcome is None]:
+            self._audit.add_problem(f"{where}: the driver stopped in good order, but {join_names(unended)} has no end.")
+
+    def compute_verdicts(self) -> tuple[entries.StoredVerdict, ...]:
+        check_history(self.history)
+        with cpu_limit(_VERDICT_SECONDS, "Computing the verdicts"):
+            return current_verdicts(build_table(self.history))
+
+    def _check_verdicts(self, stored: Sequence[entries.StoredVerdict], where: str) -> None:
+        said = {standing.arm: standing for standing in stored}
+        for found in self.compute_verdicts():
+            claim = said.get(found.arm)
+            self._audit.checked["verdicts"] += 1
+            if claim is None or not _verdicts_agree(claim, found):
+                self._audit.add_problem(
+                    f"{where} says that {found.arm} is {_describe_verdict(claim)}, but the trials give {_describe_verdict(found)}."
+                )
+
+
+def _verdicts_agree(one: entries.StoredVerdict, other: entries.StoredVerdict) -> bool:
+    """Another machine's arithmetic may differ in the last digits."""
+    first, second = ([s.estimate, *(s.interval or (None, None))] for s in (one, other))
+    return one.verdict == other.verdict and all(
+        a == b if a is None or b is None else math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-9)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _describe_verdict(standing: entries.StoredVerdict | None) -> str:
+    return f"{standing.verdict} (estimate {standing.estimate}, interval {standing.interval})" if standing else "absent"

@@ -14,17 +14,17 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring__1_health import check_reference_passes
-from fairtrial.grading.scoring__2_delivered import (
+from fairtrial.grading.scoring import (
     UNSTEADY_GRADE_FLAG,
     GradeWithFiles,
+    check_reference_passes,
     grade_stored_changes,
     grade_with_retries,
     is_same_grade,
 )
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
-from fairtrial.model.outcome__2_outcome import Grade
+from fairtrial.model.outcome import Grade
 from fairtrial.publishing.attempt_checks import grade_differences
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
@@ -33,8 +33,8 @@ from fairtrial.record.history import History
 from fairtrial.record.plausibility import cpu_limit
 from fairtrial.sandbox.base import NotBuiltError
 from fairtrial.sandbox.registry import check_sandbox_name, list_candidate_kinds
-from fairtrial.trees import tree as trees
-from fairtrial.trees.checkout__2_stock import TreeCache
+from fairtrial.trees.checkout import TreeCache
+from fairtrial.trees.tree import apply_changes, load_changes, load_tree, referenced_blobs
 from fairtrial.workflows.project import Project
 
 _MAX_SUITE_SECONDS = 3600.0
@@ -76,7 +76,7 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
 
     @cache
     def whole(name: str) -> bool:
-        return name in files and all(blob in files for blob in trees.referenced_blobs(name, files))
+        return name in files and all(blob in files for blob in referenced_blobs(name, files))
 
     for task_name, arm, attempt in replayable_attempts(history):
         assert attempt.outcome and attempt.outcome.grade
@@ -117,7 +117,7 @@ def _grade_all(
     def once(trial: str) -> GradeWithFiles:
         task, start, delivered, stored, packages = wanted[trial]
         grader, key = Grader(task, files, host), registration.calibrations[task.name].key
-        found = grade_stored_changes(grader, key, trees.load_tree(start, files), delivered, packages)
+        found = grade_stored_changes(grader, key, load_tree(start, files), delivered, packages)
         if not is_same_grade(stored, found.grade):  # the record is blamed only by a grader that works
             check_reference_passes(grader, key)
         return found
@@ -182,10 +182,10 @@ def _check_safe_to_replay(task: Task, start: str, delivered: str, packages: str 
     # A sandbox's arguments are separated by NULs.
     if "\0" in "".join([*task.env, *task.env.values(), *(task.suite.command or "")]):
         raise CheckFailed("its suite's command or variables hold a NUL.")
-    tree = trees.apply_changes(trees.load_tree(start, files), trees.load_changes(delivered, files))
-    others = [trees.load_tree(name, files) for name in (task.repo, task.suite.tests, packages) if name]
+    tree = apply_changes(load_tree(start, files), load_changes(delivered, files))
+    others = [load_tree(name, files) for name in (task.repo, task.suite.tests, packages) if name]
     correct = [reference.changes for reference in task.references if reference.kind == "correct"]
-    for each in (tree, *others, *(trees.load_tree(changes, files) for changes in correct[:1])):
+    for each in (tree, *others, *(load_tree(changes, files) for changes in correct[:1])):
         size = sum(files.sizes.get(blob_path(entry.blob), 0) for entry in each.values())
         if len(each) > limits.TREE_FILES + limits.DELIVERED_FILES or size > limits.INPUT_BYTES + limits.DELIVERED_BYTES:
             raise CheckFailed("a tree is larger than any that fairtrial keeps.")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.core.errors import BadInput
-from fairtrial.record.folder__1_record import PREREGISTRATION_FILE, Record
+from fairtrial.record.folder import PREREGISTRATION_FILE, Record
 from fairtrial.record.history import History
-from fairtrial.trees.git__1_git import GitFailed, find_repository_root, run_git
+from fairtrial.trees.git import GitFailed, find_repository_root, run_git
 
 _TAG_PREFIX = "fairtrial/"
 _TAG_MESSAGE = re.compile(r"^record: (.*)\nledger: (\d{1,12}) ([0-9a-f]{64})$", re.MULTILINE)

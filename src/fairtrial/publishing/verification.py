@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.core.disk__1_disk import is_disk_full_error
-from fairtrial.core.errors import FairtrialError
+from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.text import shorten_to_line
 
 _MAX_PROBLEMS = 10_000

@@ -4,19 +4,18 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.analysis.phrases import describe_regrade_verdicts
+from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.config.load import EXPERIMENT_FILE
-from fairtrial.core.disk__1_disk import fail_if_disk_fills
+from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.core.run_control import Progress
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import join_names
-from fairtrial.publishing.attempt_checks__2_code import check_code_measures, deciding_code_measures
+from fairtrial.publishing.attempt_checks import check_code_measures, deciding_code_measures
 from fairtrial.publishing.design_checks import check_inputs_beside_record
 from fairtrial.publishing.file_checks import RecordFiles, check_files
-from fairtrial.publishing.ledger_checks import check_hash_chain
-from fairtrial.publishing.ledger_checks__1_story import LedgerChecker
+from fairtrial.publishing.ledger_checks import LedgerChecker, check_hash_chain
 from fairtrial.publishing.replay import host_for_replay, replay_trials
 from fairtrial.publishing.tags import check_tags
 from fairtrial.publishing.verification import Verification

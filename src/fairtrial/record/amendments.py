@@ -7,11 +7,11 @@ from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.metrics import is_judged
 from fairtrial.core.text import decode_text_file
 from fairtrial.model.experiment import Experiment
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.entries import AmendmentDetails
 from fairtrial.record.history import History
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 
 
@@ -20,7 +20,7 @@ def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[s
     for name in old.inputs.keys() | new.inputs.keys():
         before, after = old.inputs.get(name), new.inputs.get(name)
         if before != after and name.endswith("/") and before and after:
-            paths = trees.changed_files(trees.load_tree(before, blobs), trees.load_tree(after, blobs))
+            paths = tree.changed_files(tree.load_tree(before, blobs), tree.load_tree(after, blobs))
             changed.update(name + path for path in paths)
         elif before != after:
             changed.add(name)

@@ -1,5 +1,6 @@
 """The files that a ledger names, by their paths in the record."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import join_names
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.history import Attempt, History
 from fairtrial.trees.blobs import BlobStore
@@ -106,3 +107,6 @@ def can_replay(history: History, blobs: BlobStore) -> bool:
         return all(blob in blobs for blob in {blob for tree in wanted for blob in referenced_blobs(tree, blobs)})
     except (CheckFailed, OSError):
         return False
+
+
+SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")

@@ -4,8 +4,8 @@ from typing import ClassVar, Literal
 
 from fairtrial.core.usage import RecordedRequest
 from fairtrial.core.values import Digest, Value
-from fairtrial.model.outcome__2_outcome import Grade, TrialOutcome
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.outcome import Grade, TrialOutcome
+from fairtrial.model.registration import Registration
 
 AttemptPurpose = Literal["trial", "rehearsal", "check", "pilot"]
 

@@ -1,13 +1,26 @@
-"""Room held back on the record's disk, so that trials that end just as it fills can still be kept."""
+"""Room held back on the record's disk, so that trials that end just as it fills can still be kept.
+
+The record's folder: reading it, and writing it under a lock.
+"""
 
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from fairtrial.core import disk__1_disk as disk
-from fairtrial.core import limits
+from filelock import FileLock, Timeout
+
+from fairtrial.core import disk, errors, limits
+from fairtrial.core.errors import BadInput, CheckFailed, Unfinished
+from fairtrial.core.files import fsync_path, write_atomically
+from fairtrial.record import entries
+from fairtrial.record.contents import GITHUB_FILE_BYTES, can_replay, flatten_to_files, github_size_warning
+from fairtrial.record.history import History
+from fairtrial.record.ledger import Ledger
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import is_safe_relative_path, referenced_blobs
 
 RESERVED_BYTES = 16 * limits.MB
 
@@ -37,7 +50,204 @@ class ReservedSpace:
         try:
             os.posix_fallocate(self._file.fileno(), 0, RESERVED_BYTES)
         except (AttributeError, OSError) as error:  # macOS and some file systems cannot
-            if disk.is_disk_full_error(error):
+            if errors.is_disk_full_error(error):
                 raise
             while self._file.tell() < RESERVED_BYTES:
                 self._file.write(os.urandom(limits.MB))
+
+
+PREREGISTRATION_FILE = "PREREGISTRATION.md"
+REPORT_FILE = "report.html"
+# These make the record survive git, whatever the repository around it ignores or converts.
+GIT_FILES = {
+    ".gitattributes": b"* -text -filter -ident -working-tree-encoding\nblobs/** linguist-generated\n",
+    ".gitignore": b"!*\n/.lock\n.draft-*\n",
+}
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.blobs = BlobStore(folder / "blobs")
+        self.ledger = Ledger(folder)
+        self.history = History(replayable=lambda: can_replay(self.history, self.blobs))
+        for line in self.ledger.read():
+            self.history.add(line)
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.history.registrations)
+
+    def attempt_folder(self, trial: str, attempt: int) -> Path:
+        if not is_safe_relative_path(trial) or "/" in trial:
+            raise CheckFailed(f"The ledger names the trial {trial[:80]!a}, which cannot be a folder's name.")
+        return self.folder / "trials" / trial / f"attempt-{attempt}"
+
+
+class RecordWriter(Record):
+    """Content goes to disk before the line that names it, so a crash never leaves a line without evidence."""
+
+    def __init__(self, folder: Path, say: Callable[[str], None] = lambda _: None) -> None:
+        super().__init__(folder)
+        self._say = say
+        self._large: set[str] = set()
+        self._lock = threading.Lock()
+        self._reserve: ReservedSpace | None = None
+        for draft in (*folder.glob(".draft-*"), *self.blobs.root.glob(".draft-*")):
+            draft.unlink()  # a crash left it
+        with _attribute_full_disk(folder):
+            if self.is_frozen:
+                self._write_preregistration()
+            self.ledger.repair()
+
+    @contextmanager
+    def reserve_space(self, halt: Callable[[str], None]) -> Iterator[None]:
+        """If the disk fills in this block, `halt` is told why, and writing goes on in room that was held back."""
+        with _attribute_full_disk(self.folder):
+            self._reserve = held = ReservedSpace(self.folder, lambda: halt(_disk_full_message(self.folder)))
+        try:
+            yield
+        finally:
+            self._reserve = None
+            held.close()
+
+    def append(self, entry: entries.LedgerEntry) -> None:
+        with self._lock:
+            self._write_using_reserve(lambda: self.history.add(self.ledger.append(entry)))
+
+    def register(self, entry: entries.FreezeEntry, source: BlobStore) -> None:
+        with _attribute_full_disk(self.folder):
+            self.blobs.copy_durably([*entry.registration.required_blobs(source), entry.document], source)
+            if isinstance(entry, entries.AmendEntry):
+                self._drop_unlogged_regrade()
+                for regraded in entry.grades if isinstance(entry, entries.RegradeEntry) else ():
+                    self._write_evidence(regraded.trial, regraded.attempt, regraded.files, source)
+                # No page is better than one that a crash leaves with scores that no longer count.
+                (self.folder / REPORT_FILE).unlink(missing_ok=True)
+            # The head comes last, so that `verify` can tell a document that a crash kept back from an edited one.
+            self.history.add(self.ledger.append(entry, vouch=False))
+            self._write_preregistration()
+            self.ledger.repair()
+        self._warn_about_large_files(entry.registration.experiment.inputs)
+
+    def write_report(self, page: bytes) -> None:
+        self._write_using_reserve(lambda: write_atomically(self.folder / REPORT_FILE, page))
+
+    def save_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
+        self._write_using_reserve(lambda: self._write_attempt(entry, source))
+        self.append(entry)
+        for changes in set(entry.outcome.change_sets()):
+            self._warn_about_large_files({"": changes}, f" of the trial {entry.trial}")
+
+    def _warn_about_large_files(self, named: Mapping[str, str], whose: str = "") -> None:
+        """Name each file that GitHub would refuse, once. Work is kept whole, even what its .gitignore lists."""
+        for name, blob in flatten_to_files(named, self.blobs).items():
+            if blob not in self._large and (size := self.blobs.path(blob).stat().st_size) > GITHUB_FILE_BYTES:
+                self._large.add(blob)
+                self._say(f"Warning: {github_size_warning([f'{name}{whose} ({limits.format_megabytes(size)})'])}")
+
+    def _write_using_reserve(self, write: Callable[[], None]) -> None:
+        with _attribute_full_disk(self.folder):
+            try:
+                write()
+            except OSError as error:
+                if not (errors.is_disk_full_error(error) and self._reserve):
+                    raise
+                self._reserve.release()
+                write()
+
+    def _drop_unlogged_regrade(self) -> None:
+        """Its output has the number of the next amendment, and would pass for that one's."""
+        for attempt in self.history.all_attempts():
+            folder = self.attempt_folder(attempt.trial, attempt.number)
+            for path in folder.glob(f"regrade{len(self.history.amendments) + 1}.*"):
+                path.unlink()
+
+    def _write_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
+        outcome, folder = entry.outcome, self.attempt_folder(entry.trial, entry.attempt)
+        self.blobs.copy_durably(
+            (blob for name in outcome.change_sets() for blob in referenced_blobs(name, source)), source
+        )
+        checkpoint = self.history.attempts[entry.trial][entry.attempt - 1].checkpoint
+        kept = checkpoint.files if checkpoint else {}
+        for path in folder.iterdir() if folder.is_dir() else ():
+            if path.name not in kept:  # a crash left it, and no line names it
+                path.unlink()
+        new = {name: blob for name, blob in outcome.files.items() if name not in kept}
+        self._write_evidence(entry.trial, entry.attempt, new, source)
+
+    def _write_evidence(self, trial: str, attempt: int, files: dict[str, str], source: BlobStore) -> None:
+        folder = self.attempt_folder(trial, attempt)
+        for name, blob in files.items():
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as file:
+                source.copy_to(blob, file)
+        for path in [*(folder / name for name in files), folder, *folder.parents[:3]] if files else ():
+            fsync_path(path)
+
+    def _write_preregistration(self) -> None:
+        """Also mends a crash between the ledger's line and this file."""
+        path, document = self.folder / PREREGISTRATION_FILE, self.blobs.read(self.history.document)
+        if not path.is_file() or path.read_bytes() != document:
+            write_atomically(path, document)
+
+
+def _disk_full_message(folder: Path) -> str:
+    room = limits.format_megabytes(RESERVED_BYTES)
+    return f"the disk that holds the record {folder} is full. Free some space: a run needs more than {room}"
+
+
+@contextmanager
+def _attribute_full_disk(folder: Path) -> Iterator[None]:
+    """Says whose disk was full, which a failed write does not."""
+    try:
+        yield
+    except OSError as error:
+        if errors.is_disk_full_error(error):
+            error.filename = folder
+        raise
+
+
+def read_record(folder: Path) -> Record:
+    if not folder.parent.is_dir():
+        raise BadInput(f"There is no folder {folder.parent}. Name an experiment's folder.")
+    record = Record(folder)
+    if not record.is_frozen:
+        raise BadInput(f"There is no record in {folder} yet. Make one with: fairtrial run (or fairtrial freeze)")
+    return record
+
+
+@contextmanager
+def write_record(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[RecordWriter]:
+    try:
+        with _lock_record(folder):
+            yield RecordWriter(folder, say)
+    except OSError as error:
+        if errors.is_disk_full_error(error) and error.filename == folder:
+            raise disk.make_resumable_error(_disk_full_message(folder)) from None
+        raise
+
+
+@contextmanager
+def _lock_record(folder: Path) -> Iterator[None]:
+    ours = {".lock", "ledger.jsonl", *GIT_FILES}
+    if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
+        raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")
+    lock = FileLock(folder / ".lock")
+    try:
+        with _attribute_full_disk(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+    except Timeout:
+        raise Unfinished(
+            f"Another fairtrial holds the lock on {folder}. Watch it with `fairtrial status`, "
+            "and try again when it has ended."
+        ) from None
+    try:
+        for name, content in GIT_FILES.items():
+            if not (folder / name).exists():
+                with _attribute_full_disk(folder):
+                    write_atomically(folder / name, content)
+        yield
+    finally:
+        lock.release()

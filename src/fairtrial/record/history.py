@@ -1,7 +1,10 @@
-"""The state that the ledger's entries add up to."""
+"""The state that the ledger's entries add up to.
+
+What attempts have cost, counting every request: discarded attempts, rehearsals and seat checks too.
+"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -9,10 +12,9 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.usage import RecordedRequest, Tokens
 from fairtrial.gateway.model_names import is_requested_model
-from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList
-from fairtrial.model.registration import JudgeCalibration
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.registration import JudgeCalibration, Registration
 from fairtrial.record import entries
 from fairtrial.record.ledger import LedgerLine
 
@@ -223,3 +225,47 @@ class History:
 
 def _invalid_line_error(line: LedgerLine, why: str) -> CheckFailed:
     return CheckFailed(f"ledger.jsonl, line {line.number} cannot be right: {why}.")
+
+
+_BYTES_PER_TOKEN = 3  # on the low side, so that an estimate errs high
+
+
+@dataclass
+class SpendTotal:
+    known: float = 0.0
+    estimated: float = 0.0  # for requests whose tokens are unknown; only the budget counts it
+    requests: int = 0
+    unknown: int = 0  # whole answers with no price or no token count
+    cut_short: int = 0  # answers that broke off before their token count
+
+    @property
+    def usd(self) -> float | None:
+        return None if self.unknown else self.known
+
+    def add(self, spent: SpentRequest, prices: PriceList) -> None:
+        self.requests += 1
+        for model, tokens in spent.others:
+            if cost := prices.cost(model, tokens):
+                self.known += cost.billed
+            else:
+                self.unknown += 1
+        if cost := prices.cost(spent.model, spent.tokens):
+            self.known += cost.billed
+            return
+        if spent.ok:
+            self.unknown += 1
+        else:
+            self.cut_short += 1
+        if counted := prices.cost(spent.model, spent.partial):
+            self.known += counted.billed
+        by_size = spent.size // _BYTES_PER_TOKEN + 1
+        unseen = Tokens(input=0 if counted else by_size, output=min(by_size, 4096))
+        if guess := prices.cost(spent.model, unseen):
+            self.estimated += guess.billed
+
+
+def total_spend(requests: Iterable[SpentRequest], prices: PriceList) -> SpendTotal:
+    spend = SpendTotal()
+    for spent in requests:
+        spend.add(spent, prices)
+    return spend

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fairtrial.core import disk__1_disk as disk
-from fairtrial.core import limits
+from fairtrial.core import errors, limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.files import fsync_path, read_untrusted_file
 from fairtrial.core.hashing import canonical_json, digest, digest_json
@@ -145,7 +144,7 @@ class Ledger:
         except OSError as error:
             draft.unlink(missing_ok=True)
             # The line is safe, and must not be reported as lost. Only a head that is missing is suspect.
-            if not (disk.is_disk_full_error(error) and self._head_path.exists()):
+            if not (errors.is_disk_full_error(error) and self._head_path.exists()):
                 raise
         if self.length == 1:
             fsync_path(self.path.parent)

@@ -1,21 +1,23 @@
-"""PREREGISTRATION.md: the frozen design, for people to read."""
+"""PREREGISTRATION.md: the frozen design, for people to read.
+
+The model judge in a document: how it was set up, and what it scored.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fairtrial.analysis.from_record import build_rule
 from fairtrial.analysis.phrases import format_margin
-from fairtrial.config.differences__1_differences import compare_arm_settings
+from fairtrial.config.differences import compare_arm_settings
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
-from fairtrial.model.experiment import Experiment
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.experiment import Experiment, Judge
+from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record.entries import AmendmentDetails
 from fairtrial.report import wording
 from fairtrial.report.calibration import build_calibration_document
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
-from fairtrial.report.preregistration__1_judge import _build_judge_section
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_BLOCKS_SHOWN = 200
@@ -115,3 +117,19 @@ def _describe_schedule(experiment: Experiment) -> Iterator[Element]:
         for b in blocks[:_MAX_BLOCKS_SHOWN]
     ]
     yield TextTable(("block", "task", "repeat", "arms, in order"), rows)
+
+
+def _build_judge_section(judge: Judge) -> Iterator[Element]:
+    phase, rubric = judge.phase, judge.rubric
+    command = phase.command if isinstance(phase.command, str) else " ".join(phase.command or ())
+    who = (phase.agent or f"the command {command}") + (f" with {phase.model}" if phase.model else "")
+    rows = [(name, "{} to {}".format(*d.scale), d.description, "") for name, d in rubric.dimensions.items()]
+    rows += [(n, "pass, partial or fail", r.description, ", ".join(r.tests)) for n, r in rubric.requirements.items()]
+    yield from build_section(
+        "Judge",
+        Paragraph(
+            f"The metrics judge and judge.DIMENSION are model-judged, by {who}, {format_count(judge.repeats, 'time')} for "
+            "each trial, without the arms' names or their own files. Every row weighs the same in judge."
+        ),
+        TextTable(("rubric", "scale", "description", "tests"), rows),
+    )

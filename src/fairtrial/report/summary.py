@@ -1,15 +1,18 @@
-"""A result as a document, for the terminal and for Markdown."""
+"""A result as a document, for the terminal and for Markdown.
+
+The sections on a factorial's main effects and interactions.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from statistics import fmean
 
-from fairtrial.analysis.result import ArmSummary, Comparison, Result, RuleResult
+from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit
+from fairtrial.analysis.result import ArmSummary, Comparison, Effect, Interaction, Result, RuleResult
 from fairtrial.core.metrics import label_metric
-from fairtrial.core.text import format_count, join_names
+from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
-from fairtrial.report.preregistration__1_judge import _build_judged_scores_section
-from fairtrial.report.summary__1_effects import build_effects_sections
 
 _MAX_RULE_ROWS = 12
 _ARM_TABLE_METRICS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "uptake")
@@ -142,3 +145,78 @@ def _describe_amendments(result: Result) -> Iterator[str]:
         aside += f" {format_count(amendment.regraded, 'trial')} graded again." if amendment.regraded else ""
         changed = join_names(amendment.changed) or "nothing"
         yield f"{amendment.time}, {when}: {amendment.reason} (changed: {changed}).{aside}"
+
+
+def build_effects_sections(result: Result) -> Iterator[Element]:
+    if not result.effects:
+        return
+    yield Heading("Main effects")
+    which = "tasks with a value in every cell" if not result.registered else "tasks"
+    late = "" if len(result.decision.looks) == 1 else " They use the last look that every arm reached."
+    metric = label_metric(result.decision.metric)
+    yield Paragraph(f"Means of {metric} weigh {which}, and the other factors' levels, equally.{late}")
+    for effect in result.effects:
+        yield from _describe_main_effect(result, effect)
+    if result.interactions:
+        yield Heading("Interactions")
+    for interaction in result.interactions:
+        yield from _describe_interaction(result, interaction)
+
+
+def _describe_main_effect(result: Result, effect: Effect) -> Iterator[Element]:
+    figures = f"{wording.p_value(effect.p)}; Holm {wording.p_value(effect.p_adjusted)}"
+    if effect.conclusion == "differs":
+        yield Paragraph(f"{effect.factor}: differs. Its levels differ {_describe_effect_scope(result)} ({figures}).")
+    else:
+        yield Paragraph(f"{effect.factor}: inconclusive. These trials do not show that its levels differ ({figures}).")
+        if effect.p_adjusted <= result.decision.alpha:
+            yield Paragraph("A small p is not enough: a level's interval must show it too, allowing for every look.")
+    against = {contrast.arm: wording.estimate_words(result, contrast) for contrast in effect.contrasts}
+    rows = [(level, wording.number(mean), *against.get(level, ("control", ""))) for level, mean in effect.means.items()]
+    ratio = result.decision.scales[result.decision.metric].range is None
+    yield TextTable(
+        (effect.factor, *(("geometric mean", "ratio") if ratio else ("mean", "difference")), "interval"), rows
+    )
+
+
+def _describe_effect_scope(result: Result) -> str:
+    """The effects may rest on fewer tasks than the result lists, and then must not claim its count."""
+    if result.decision.scope == "similar-tasks":
+        return "on tasks like these"
+    return describe_scope(result) if result.registered else "on the tasks that have every cell"
+
+
+def _describe_interaction(result: Result, interaction: Interaction) -> Iterator[Element]:
+    name, scale = " × ".join(interaction.factors), result.decision.scales[result.decision.metric]
+    if interaction.p is not None and interaction.p_adjusted is not None:
+        figures = f"{wording.p_value(interaction.p)}; Holm {wording.p_value(interaction.p_adjusted)}"
+        yield Paragraph(f"{name}: {figures}, with no verdict.")
+    elif _has_single_trial_cell(result):
+        yield Paragraph(
+            f"{name}: at one trial a cell, an interaction cannot be told from noise, so there is no p "
+            "and no cell can be singled out. Run two or more repeats."
+        )
+    else:
+        yield Paragraph(f"{name}: there is no p. It needs two or more repeats a cell, and values or tasks that vary.")
+    rows = [(cell, format_effect(value, scale) + format_unit(scale)) for cell, value in interaction.residuals.items()]
+    yield TextTable(("cell", "residual after the main effects"), rows)
+
+
+def _has_single_trial_cell(result: Result) -> bool:
+    return 1 in Counter((trial.arm, trial.task) for trial in result.trials if trial.status == "graded").values()
+
+
+def _build_judged_scores_section(result: Result) -> Iterator[Element]:
+    judged = [(trial, trial.judged) for trial in result.trials if trial.judged]
+    if not judged:
+        return
+    rows = [(name, *(wording.number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged]
+    steady = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
+    rows.append(("agreement with itself", *(wording.number(fmean(each) if each else None) for each in steady)))
+    notes = [
+        f"Note on {trial.id}{f', {note.about}' if note.about else ''} ({note.time}): {shorten_to_line(note.text, 2000)}"
+        for trial, found in judged
+        for note in found.notes
+    ]
+    grid = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
+    yield from build_section("Model-judged scores", grid, *[Bullets(notes)] * bool(notes))

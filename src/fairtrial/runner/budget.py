@@ -12,11 +12,10 @@ from fairtrial.core.text import join_names
 from fairtrial.gateway.model_names import resolve_seat_alias
 from fairtrial.model.declared_models import is_short_name
 from fairtrial.model.experiment import Experiment
-from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
-from fairtrial.record.history import History, SpentRequest
-from fairtrial.record.history__1_spend import total_spend
+from fairtrial.record.history import History, SpentRequest, total_spend
 
 _MAX_ANSWERS_WITHOUT_USAGE = 3  # a seat whose first answers all lack usage will not begin to report it
 

@@ -1,29 +1,32 @@
-"""Rehearses, then works through the schedule."""
+"""Rehearses, then works through the schedule.
+
+Judges a rehearsal: did the arm's machinery work? Its score plays no part.
+"""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from fairtrial.analysis.from_record import build_table
-from fairtrial.analysis.verdicts import current_verdicts
-from fairtrial.core.disk__1_disk import DiskMonitor
+from fairtrial.analysis.from_record import build_table, current_verdicts
+from fairtrial.core.disk import DiskMonitor
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.run_control import Progress, StopSignal
-from fairtrial.core.text import format_count
+from fairtrial.core.text import format_count, join_names, output_tail
 from fairtrial.core.version import VERSION
 from fairtrial.host.host import Host
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
 from fairtrial.record import entries
-from fairtrial.record.folder__1_record import RecordWriter
+from fairtrial.record.folder import RecordWriter
 from fairtrial.runner.budget import Budget
-from fairtrial.runner.driver__1_rehearsal import _find_rehearsal_problems
 from fairtrial.runner.executor import Executor
 from fairtrial.runner.recorder import AttemptRecorder, close_abandoned_attempts
-from fairtrial.runner.retries import RetryingRunner
-from fairtrial.runner.scheduler import LaunchFilter, Scheduler
-from fairtrial.runner.scheduler__1_looks import LookTracker
+from fairtrial.runner.retries import BROKEN_ARM_FAULTS, RetryingRunner
+from fairtrial.runner.scheduler import LaunchFilter, LookTracker, Scheduler
 from fairtrial.runner.seats import SeatPool
 from fairtrial.runner.specs import TrialSpecBuilder
+from fairtrial.trial.audit import describe_undelivered
 
 
 @dataclass(frozen=True)
@@ -177,3 +180,33 @@ class Driver:
         if faults:
             self._control.halt(f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}")
         self._control.halt(f"it was asked to pause after {format_count(most or 0, 'trial')}")
+
+
+_COULD_NOT_START_EXIT_CODES = (126, 127)
+
+
+def _find_rehearsal_problems(arm: str, outcome: TrialOutcome, evidence: Path) -> Iterator[str]:
+    if outcome.fault:
+        if outcome.fault.kind in BROKEN_ARM_FAULTS:
+            yield f"{arm}: {outcome.fault.detail}"
+        return
+    yield from (f"{arm}: {problem}" for problem in describe_undelivered(outcome))
+    if foreign := list(dict.fromkeys(name for phase in outcome.phases for name in phase.audit.foreign_loaded)):
+        yield (
+            f"{arm}: its model was given {join_names(foreign)}. If the task's tree holds a copy, take it out with "
+            "`remove` under [defaults]. Otherwise look in the task's image, and in this arm's setup and mounts."
+        )
+    for number, phase in enumerate(outcome.phases, 1):
+        if phase.missing:
+            problem = f"did not produce {join_names(phase.missing)}"
+        elif "start-failed" in phase.flags:
+            problem = "had no services: the task's start must also work a second time, on what the first left in /tmp"
+        elif phase.exit_code and "no-change" in outcome.flags:
+            problem = f"exited {phase.exit_code} having changed nothing"
+        elif phase.exit_code in _COULD_NOT_START_EXIT_CODES and not phase.changed:
+            problem = f"could not start its command (exit {phase.exit_code})"
+        else:
+            continue
+        outputs = (evidence / f"{number}-{phase.name}.{stream}.txt" for stream in ("stdout", "stderr"))
+        said = output_tail(*(path.read_bytes() for path in outputs if path.exists()))
+        yield f"{arm}: phase {phase.name} {problem}." + "".join(f"\n    | {line}" for line in said.splitlines())

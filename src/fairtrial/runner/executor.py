@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fairtrial.host.host import Host
-from fairtrial.model.outcome__2_outcome import TrialOutcome
-from fairtrial.model.outcome__3_events import EventCallback
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.outcome import EventCallback, TrialOutcome
+from fairtrial.model.registration import Registration
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.attempt import run_trial
 from fairtrial.trial.preparation import prepare_tasks

@@ -9,7 +9,7 @@ from fairtrial.core.usage import ModelNames
 from fairtrial.gateway.model_names import is_requested_model, is_same_model_name, resolve_seat_alias
 from fairtrial.model.declared_models import declare_different_models, find_declared_model, routes_between_models
 from fairtrial.model.experiment import Phase, Seat
-from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record.history import History
 

@@ -5,16 +5,15 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from fairtrial.core import disk__1_disk as disk
+from fairtrial.core import errors
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import shorten_to_line
-from fairtrial.model.outcome__2_outcome import TrialOutcome
-from fairtrial.model.outcome__3_events import CheckpointEvent, MeteredRequest
+from fairtrial.model.outcome import CheckpointEvent, MeteredRequest, TrialOutcome
 from fairtrial.record import entries
-from fairtrial.record.folder__1_record import RecordWriter
+from fairtrial.record.folder import RecordWriter
 from fairtrial.record.history import Attempt, SpentRequest
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
@@ -100,7 +99,7 @@ class AttemptRecorder:
                     entries.EndEntry(trial=trial, attempt=number, outcome=outcome, gave_up=gave_up), blobs
                 )
             except OSError as error:
-                if not disk.is_disk_full_error(error):
+                if not errors.is_disk_full_error(error):
                     raise
                 return _end_at_last_checkpoint(record, attempt, _EVIDENCE_TOO_LARGE_FAULT)
         return outcome

@@ -5,17 +5,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from fairtrial.config.names import slugify
 from fairtrial.core.faults import FAULT_ACTIONS, Fault, FaultAction, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.run_control import Progress, StopSignal
 from fairtrial.core.units import format_duration
 from fairtrial.model.experiment import Experiment, Phase
-from fairtrial.model.outcome__2_outcome import TrialOutcome
-from fairtrial.model.schedule import PlannedTrial
+from fairtrial.model.outcome import TrialOutcome
+from fairtrial.model.schedule import PlannedTrial, slugify
 from fairtrial.record.entries import AttemptPurpose
 from fairtrial.runner.budget import Budget
-from fairtrial.runner.driver__1_rehearsal import BROKEN_ARM_FAULTS
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
 from fairtrial.runner.specs import TrialSpecBuilder
@@ -152,3 +150,7 @@ class RetryingRunner:
         self._give_ups += 1
         if self._give_ups >= _MAX_GIVE_UPS_IN_A_ROW:
             self._control.halt(f"{self._give_ups} trials in a row ran out of attempts, the last with {fault}")
+
+
+# Finding these is what a rehearsal is for, so there they are not tried again.
+BROKEN_ARM_FAULTS = (FaultKind.SETUP, FaultKind.NO_ANSWER)

@@ -4,9 +4,9 @@ from functools import cache
 
 from fairtrial.judge.view import make_blinding
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import PlannedTrial
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.folder import Record
 from fairtrial.runner.seats import SeatsByPhase
 from fairtrial.trial.audit import AuditChecklist, build_checklist
 from fairtrial.trial.spec import TrialSpec

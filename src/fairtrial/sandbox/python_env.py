@@ -10,10 +10,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from fairtrial.core.cache import Inventory
-from fairtrial.core.cache__1_cache import load_or_build
+from fairtrial.core.cache import Inventory, ensure_cache_folder, load_or_build
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import ensure_cache_folder
 from fairtrial.core.hashing import digest_json
 
 _SUPPLIED_PACKAGES = ("pytest", "pyte")

@@ -16,7 +16,7 @@ from fairtrial.scaffold.treatment import MCP_FILE, ComparedTreatment
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.trees.scan import read_folder
 from fairtrial.trees.tree import Tree
 
 TREATMENT_FOLDER, SHAM_FOLDER = "treatment", "sham"

@@ -3,22 +3,27 @@
 import glob
 import os
 import re
+import secrets
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from fairtrial.config.arms__1_arms import resolve_mount_path
+from fairtrial.analysis.follow_up import size_follow_up
+from fairtrial.analysis.from_record import analyse_if_finished
+from fairtrial.config.arms import resolve_mount_path
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import GitFolder
 from fairtrial.config.sources import InputReader
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import decode_text_file
+from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.model.experiment import Experiment
-from fairtrial.trees import tree as trees
+from fairtrial.record.folder import read_record
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths
+from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
 _OUTSIDE_INPUTS_FOLDER = "inputs"
 
@@ -35,16 +40,16 @@ class _ExperimentCopier:
 
     def __init__(self, experiment: Experiment, old: Path, new: Path, blobs: BlobStore) -> None:
         self.inputs, self.old, self.new, self.blobs = experiment.inputs, old, new, blobs
-        self.files: dict[str, trees.TreeEntry] = {}
+        self.files: dict[str, TreeEntry] = {}
         self.tasks = {
             task.folder: task.folder
-            if trees.is_safe_relative_path(task.folder)
+            if is_safe_relative_path(task.folder)
             else f"{_OUTSIDE_INPUTS_FOLDER}/tasks/{task.name}"
             for task in experiment.tasks
         }
         self.harbor = {task.folder for task in experiment.tasks if task.harbor}
 
-    def build_tree(self, design: Mapping[str, int]) -> trees.Tree:
+    def build_tree(self, design: Mapping[str, int]) -> Tree:
         self._add_own_inputs()
         for folder, target in self.tasks.items():
             if f"{folder}/task.toml" in self.inputs and folder not in self.harbor:
@@ -79,20 +84,20 @@ class _ExperimentCopier:
 
     def _find_new_path(self, path: str) -> str | None:
         """Where something in the experiment's folder, or in a task's, goes."""
-        if trees.is_safe_relative_path(path):
+        if is_safe_relative_path(path):
             return path
-        folder = next((parent for parent in trees.parent_paths(path) if parent in self.tasks), None)
+        folder = next((parent for parent in parent_paths(path) if parent in self.tasks), None)
         return folder and self.tasks[folder] + path.removeprefix(folder)
 
     def _add_input(self, name: str, target: str) -> None:
         if name.endswith("/"):
-            tree = trees.load_tree(self.inputs[name], self.blobs)
-            self.files |= {f"{target}/{path}": entry for path, entry in tree.items()} or {target: trees.EMPTY_FOLDER}
+            tree = load_tree(self.inputs[name], self.blobs)
+            self.files |= {f"{target}/{path}": entry for path, entry in tree.items()} or {target: EMPTY_FOLDER}
             self._replace_followed_links(name, target, tree)
         else:
-            self.files.setdefault(target, trees.TreeEntry("file", self.inputs[name]))
+            self.files.setdefault(target, TreeEntry("file", self.inputs[name]))
 
-    def _replace_followed_links(self, name: str, target: str, tree: trees.Tree) -> None:
+    def _replace_followed_links(self, name: str, target: str, tree: Tree) -> None:
         """Copy in what the links of a folder of skills led to, which is frozen under each link's own path."""
         for path in (path for path, entry in tree.items() if entry.kind == "link"):
             link = os.path.normpath(name + path)
@@ -141,7 +146,7 @@ class _ExperimentCopier:
         return tomlkit.parse(decode_text_file(self.blobs.read(self.inputs[name]), name))
 
     def _write_toml(self, name: str, document: Any) -> None:
-        self.files[name] = trees.TreeEntry("file", self.blobs.put(tomlkit.dumps(document).encode()))
+        self.files[name] = TreeEntry("file", self.blobs.put(tomlkit.dumps(document).encode()))
 
 
 def _list_arm_tables(file: Any) -> Iterator[Any]:
@@ -159,3 +164,26 @@ def _locate_values(table: Any, key: str) -> list[tuple[Any, Any]]:
 
 def _is_inside_folder(pattern: str) -> bool:
     return not pattern.startswith("/") and ".." not in pattern.split("/")
+
+
+def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
+    """Writes the new experiment, and says how it was sized."""
+    place = ExperimentPaths.from_folder(earlier, record)
+    history = read_record(place.record).history
+    experiment, finished = history.registration.experiment, analyse_if_finished(history)
+    size = size_follow_up(*finished) if finished else None
+    seed = experiment.design.seed
+    while seed == experiment.design.seed:
+        seed = secrets.randbelow(2**31)
+    design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
+    with open_project(place) as project:
+        copy_experiment(experiment, place.root, folder.expanduser().resolve(), design, project.blobs)
+    if size is None:
+        return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
+    more = size.tasks - len(experiment.tasks)
+    step = (
+        f"Add {format_count(more, 'new task')} before you run it."
+        if more
+        else f"It has design.repeats = {size.repeats}."
+    )
+    return f"{size.advice.partition(' Start one with:')[0]} {step}"

@@ -1,15 +1,21 @@
-"""`init --from-repo`."""
+"""`init --from-repo`.
+
+Which agent to use when the user names none.
+"""
 
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from fairtrial.agents.base import Agent
+from fairtrial.agents.registry import AGENT_BY_VENDOR, AGENTS, find_vendor_agent
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
-from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.run_control import Progress
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import format_count, join_names
@@ -25,9 +31,7 @@ from fairtrial.scaffold.experiment_folder import (
     render_experiment_toml,
     write_experiment,
 )
-from fairtrial.scaffold.from_repo__1_agent_choice import choose_agent
-from fairtrial.scaffold.treatment import ComparedTreatment, read_treatment
-from fairtrial.scaffold.treatment__1_sham import build_sham_files
+from fairtrial.scaffold.treatment import ComparedTreatment, build_sham_files, read_treatment
 from fairtrial.scaffold.treatment_copies import (
     find_last_change_time,
     find_paths_in_history,
@@ -35,10 +39,10 @@ from fairtrial.scaffold.treatment_copies import (
     is_readme_or_contributing,
     list_competing_instruction_files,
 )
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git__1_git import find_repository_root
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.git import find_repository_root
+from fairtrial.trees.tree import read_entry_text
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ def create_experiment_from_repo(
         tasks = {each.name: load_task(each.folder, TaskFile(), sources) for each in present}
         known, removed = find_paths_in_history(treatment, repository), set[str]()
         for task in tasks.values():
-            removed |= find_paths_to_remove(treatment, agent, known, trees.load_tree(task.repo, blobs), blobs)
+            removed |= find_paths_to_remove(treatment, agent, known, tree.load_tree(task.repo, blobs), blobs)
         notes = [
             *treatment.notes,
             *_list_setup_notes(treatment, copies[TREATMENT_FOLDER], known, removed, tasks, blobs),
@@ -120,7 +124,7 @@ def _get_project_name(repository: Path) -> str:
 
 def _list_setup_notes(
     treatment: ComparedTreatment,
-    copy: trees.Tree,
+    copy: tree.Tree,
     known: set[str],
     removed: set[str],
     tasks: dict[str, Task],
@@ -133,8 +137,8 @@ def _list_setup_notes(
     if staying := sorted(filter(is_readme_or_contributing, known)):
         yield f"{join_names(staying)} stays in every tree, as a build may need it. The control can read it if it looks."
     for name, task in tasks.items():
-        changed = {path for reference in task.references for path in trees.load_changes(reference.changes, blobs)}
-        if treatment.kind == "skills" and any(not removed.isdisjoint(trees.parent_paths(path)) for path in changed):
+        changed = {path for reference in task.references for path in tree.load_changes(reference.changes, blobs)}
+        if treatment.kind == "skills" and any(not removed.isdisjoint(tree.parent_paths(path)) for path in changed):
             yield f"The fix of {name} changes the skill itself. If its tests need the skill's files, delete that task."
     if any("command" in server for server in treatment.servers.values()):
         yield (
@@ -167,3 +171,52 @@ def _warn_if_treatment_postdates_tasks(
         "confirm any gain on tasks that are newer than it is."
     )
     return replace(started, notes=(*started.notes, note)) if older and treatment.kind != "mcp" else started
+
+
+def choose_agent(name: str | None, model: str | None, what: str, fit: Callable[[Agent], int]) -> Agent:
+    """An installed agent that can take `what`. `fit` is 0 for one that cannot, and highest for the most natural."""
+    able = [agent for agent in AGENTS.values() if fit(agent) and agent.get_package(()) and agent.name != "acp"]
+    if name is None:
+        return _choose_installed_agent(able, model, what, fit)
+    if name not in AGENTS:
+        raise BadInput(f"--agent '{name}' is not known. {suggest_spelling(name, AGENTS)}")
+    agent = AGENTS[name]
+    if not fit(agent):
+        raise BadInput(f"{name} cannot take {what}. Use --agent with one of: {', '.join(a.name for a in able)}.")
+    if not _is_installed(agent):
+        raise BadInput(f"{name} is not installed. Install it: {_format_install_command(agent)}")
+    if agent.needs_model and not model:
+        raise BadInput(f"{name} needs a model. Add --model.")
+    if not agent.get_default_provider(model, ()):
+        raise BadInput(f"{name} has no usual provider for '{model}'. Name another --model, or another --agent.")
+    return agent
+
+
+def _choose_installed_agent(able: list[Agent], model: str | None, what: str, fit: Callable[[Agent], int]) -> Agent:
+    maker = find_vendor_agent(model) if model else None
+    # A vendor's own agent reaches no other vendor's models.
+    suited = [agent for agent in able if not model or agent.name == maker or agent.name not in AGENT_BY_VENDOR.values()]
+    suited = [agent for agent in suited if not model or agent.get_default_provider(model, ())]
+    suited.sort(key=lambda agent: (agent.needs_model, -fit(agent)))
+    if not suited:
+        raise BadInput(f"No agent is known to reach the model '{model}'. Name one with --agent.")
+    agent = next(filter(_is_installed, suited), None)
+    if agent is None:
+        raise BadInput(
+            f"No installed agent can take {what}. Install one of {', '.join(agent.name for agent in suited)}, "
+            f"for instance: {_format_install_command(suited[0])}"
+        )
+    if agent.needs_model and not model:
+        raise BadInput(f"{agent.name} is installed, and needs a model. Add --model.")
+    return agent
+
+
+def _is_installed(agent: Agent) -> bool:
+    package = agent.get_package(())
+    return package is None or shutil.which(package.program) is not None
+
+
+def _format_install_command(agent: Agent) -> str:
+    package = agent.get_package(())
+    assert package
+    return f"{'npm install -g' if package.registry == 'npm' else 'pipx install'} {package.name}"

@@ -1,5 +1,9 @@
-"""Recognises what `--compare` names: an instruction file, skills, or an MCP configuration."""
+"""Recognises what `--compare` names: an instruction file, skills, or an MCP configuration.
 
+A stand-in for a treatment that is as long, and says nothing about programming.
+"""
+
+import itertools
 import json
 import os
 import re
@@ -8,16 +12,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairtrial.agents.base import Agent
-from fairtrial.config.arms__2_treatments import read_mcp_servers
+from fairtrial.config.arms import read_mcp_servers
 from fairtrial.config.skills import SKILL_FILE, NoSkillFound, find_skill_folders, read_skills, without_evals
 from fairtrial.config.sources import InputReader
 from fairtrial.config.toml_file import read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.secrets__1_secret_scan import SecretScanMode, refuse_secrets
+from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.core.text import decode_text_file, join_names
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, TreeEntry, load_tree
 
 MCP_FILE = "mcp.json"
 INSTRUCTION_FILE_NAMES = (
@@ -31,7 +35,7 @@ _FILE_IMPORT = re.compile(r"(?m)^(.*?)(?<![\w`])@((?:\./)?[\w./-]+\.\w+)")
 class ComparedTreatment:
     kind: Literal["instructions", "skills", "mcp"]
     label: str
-    files: trees.Tree  # an instruction file is under its own name, and each skill in a folder of its declared name
+    files: Tree  # an instruction file is under its own name, and each skill in a folder of its declared name
     origins: tuple[Path, ...]  # where its parts are, with and without links followed
     names: tuple[str, ...] = ()  # of skills or servers
     servers: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +50,7 @@ class ComparedTreatment:
         is_own = f"/{agent.skills_folder}/" in f"{self.origins[0]}/"
         return bool(agent.skills_folder) + is_own
 
-    def name_files_for(self, agent: Agent) -> trees.Tree:
+    def name_files_for(self, agent: Agent) -> Tree:
         """An instruction file takes the name that the agent reads."""
         if self.kind != "instructions" or self._is_native_file_of(agent):
             return self.files
@@ -108,7 +112,7 @@ def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatme
     if not (text := expanded(path)).strip():
         raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
     note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
-    files = {path.name: trees.TreeEntry("file", blobs.put(text.encode()))}
+    files = {path.name: TreeEntry("file", blobs.put(text.encode()))}
     return ComparedTreatment("instructions", path.name, files, _add_link_targets(parts), notes=(note,) * bool(others))
 
 
@@ -116,7 +120,7 @@ def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     sources = InputReader(path.parent, blobs)
     try:
         folders = {
-            name: trees.load_tree(tree, blobs) for name, tree in read_skills([path.name], sources, "--compare").items()
+            name: load_tree(tree, blobs) for name, tree in read_skills([path.name], sources, "--compare").items()
         }
     except NoSkillFound:
         raise BadInput(
@@ -126,9 +130,7 @@ def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     files = {f"{name}/{inner}": entry for name, tree in kept.items() for inner, entry in tree.items()}
     names = [name for name, tree in folders.items() if SKILL_FILE in tree]
     # Each folder that was read is the one that was named, or one that a link in it leads to.
-    read = {
-        path.parent / name: trees.load_tree(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")
-    }
+    read = {path.parent / name: load_tree(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")}
     origins = [place / folder for place, tree in read.items() for folder in find_skill_folders(tree)]
     label = f"the skill{'s' * (len(names) > 1)} {join_names(names, 3)}"
     notes = [
@@ -143,5 +145,47 @@ def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
     refuse_secrets(data, SecretScanMode.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
     label = f"the MCP server{'s' * (len(servers) > 1)} {join_names(list(servers), 3)}"
-    files = {MCP_FILE: trees.TreeEntry("file", blobs.put(data.encode()))}
+    files = {MCP_FILE: TreeEntry("file", blobs.put(data.encode()))}
     return ComparedTreatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)
+
+
+# Lists of coprime lengths, so that no sentence comes twice in 1,001.
+_SHAM_PLACES = (
+    "In the valley",
+    "Near the coast",
+    "On the plateau",
+    "Along the river",
+    "Beyond the ridge",
+    "By the lake",
+    "In the north",
+)
+_SHAM_SUBJECTS = (
+    *("the morning mist", "a light wind", "the winter frost", "a low cloud", "the evening rain", "a thin haze"),
+    *("the summer heat", "an early snow", "the autumn light", "a passing shower", "the spring dew"),
+)
+_SHAM_PREDICATES = (
+    *("lingers over the meadows", "comes and goes", "settles on the hedges", "reaches the orchards", "fades by noon"),
+    *("returns most years", "covers the lower slopes", "crosses the marshes", "is a familiar sight"),
+    *("arrives from the west", "lasts for some hours", "touches the old pines", "drifts toward the hills"),
+)
+_FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
+
+
+def generate_neutral_text(length: int) -> str:
+    text = ""
+    parts = zip(*map(itertools.cycle, (_SHAM_PLACES, _SHAM_SUBJECTS, _SHAM_PREDICATES, "    \n")), strict=False)
+    while len(text) < length:
+        place, thing, doing, end = next(parts)
+        text += f"{place}, {thing} {doing}.{end}"
+    return text[: length - 1] + "\n" if length else ""
+
+
+def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
+    """A sham skill keeps its name and description, so that it is offered and chosen as the real one is."""
+    sham = {}
+    for path, entry in files.items():
+        if not is_skill or path.partition("/")[2] == SKILL_FILE:
+            text = decode_text_file(blobs.read(entry.blob), path)
+            head = found[0] if is_skill and (found := _FRONT_MATTER.match(text)) else ""
+            sham[path] = TreeEntry("file", blobs.put((head + generate_neutral_text(len(text) - len(head))).encode()))
+    return sham

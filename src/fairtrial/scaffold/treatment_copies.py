@@ -12,9 +12,8 @@ from fairtrial.agents.base import Agent
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.scaffold.treatment import INSTRUCTION_FILE_NAMES, ComparedTreatment
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git__1_git import GitFailed, run_git
-from fairtrial.trees.tree import Tree, implied_folders
-from fairtrial.trees.tree__1_diff import read_entry_text
+from fairtrial.trees.git import GitFailed, run_git
+from fairtrial.trees.tree import Tree, implied_folders, read_entry_text
 
 _MCP_FILES = ("mcp.json", ".mcp.json", "mcp-config.json", "opencode.json", "opencode.jsonc")
 _MCP_SETTINGS_FILES = (".gemini/settings.json", ".codex/config.toml")

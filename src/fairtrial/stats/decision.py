@@ -1,15 +1,28 @@
-"""From a contrast to a verdict. `alpha` must be the one that the contrast's interval was made with."""
+"""From a contrast to a verdict. `alpha` must be the one that the contrast's interval was made with.
+
+The stopping rule: a primary metric and its guards, look by look.
+"""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
-from fairtrial.stats.interval import check_alpha, check_ratio_margin, check_share_margin
-from fairtrial.stats.interval__1_interval import FloatArray
-from fairtrial.stats.paired__1_paired import Contrast
+from fairtrial.stats.interval import (
+    AnalysisForm,
+    DifferenceSums,
+    FloatArray,
+    check_alpha,
+    check_ratio_margin,
+    check_share_margin,
+    z_score,
+)
+from fairtrial.stats.looks import PlannedLook
+from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sum_strata_differences
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 BoolArray = NDArray[np.bool_]
@@ -62,3 +75,103 @@ def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> CodeArray:
     better, worse = (below, above) if goal.lower_is_better else (above, below)
     inside = (goal.equivalence_band[0] < evidence.low) & (evidence.high < goal.equivalence_band[1])
     return np.select([better, worse, inside], [BETTER, WORSE, EQUIVALENT], INCONCLUSIVE)
+
+
+GuardStatus = Literal["held", "broken", "undecided"]
+_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
+_HELD, _BROKEN, _UNDECIDED = range(3)
+
+_FUTILITY_FROM = 0.4  # share of the cap
+_FUTILE_POWER = 0.1
+
+
+@dataclass(frozen=True)
+class LookDecision:
+    """One look. `contrasts` has one entry a goal, and `verdict` already takes the guards into account."""
+
+    look: PlannedLook
+    contrasts: tuple[Contrast, ...]
+    guards: tuple[GuardStatus, ...]
+    verdict: Verdict
+    futile: bool
+    final: bool
+
+
+class DecisionArrays(NamedTuple):
+    """A `LookDecision`'s decisions as arrays, for one run or many."""
+
+    verdict: CodeArray
+    guards: list[CodeArray]
+    futile: BoolArray
+    final: BoolArray
+
+
+def evaluate_looks(
+    goals: Sequence[MetricGoal],
+    looks: Sequence[PlannedLook],
+    data: Callable[[int], Sequence[Sequence[Stratum]] | None],
+    form: AnalysisForm,
+    seed: int,
+    futility: bool,
+) -> list[LookDecision]:
+    """Takes looks in order, until one is final or `data(size)`, each goal's strata, is None.
+
+    `goals[0]` decides and the rest are guards.
+    """
+    check_plan(goals, looks)
+    steps = []
+    for look in looks:
+        found = data(look.size)
+        if found is None:
+            break
+        contrasts = tuple(
+            (compare_ratios if goal.ratio else compare_scores)(strata, form, look.alpha, seed)
+            for goal, strata in zip(goals, found, strict=True)
+        )
+        evidence = [MetricEvidence.from_contrast(contrast, look.alpha) for contrast in contrasts]
+        sums = sum_strata_differences(found[0], form, logs=goals[0].ratio) if futility else None
+        ruling = decide_at_look(goals, evidence, look, looks[-1], sums)
+        guards = tuple(_GUARD_STATUSES[int(code)] for code in ruling.guards)
+        verdict = VERDICTS[int(ruling.verdict)]
+        steps.append(LookDecision(look, contrasts, guards, verdict, bool(ruling.futile), bool(ruling.final)))
+        if ruling.final:
+            break
+    return steps
+
+
+def check_plan(goals: Sequence[MetricGoal], looks: Sequence[PlannedLook]) -> None:
+    if not goals or not looks:
+        raise ValueError("a plan needs at least one goal and one look")
+    sizes = [look.size for look in looks]
+    if sizes[0] < 1 or sizes != sorted(set(sizes)):
+        raise ValueError(f"the looks' sizes must be positive and rise, not {sizes}")
+
+
+def decide_at_look(
+    goals: Sequence[MetricGoal],
+    evidence: Sequence[MetricEvidence],
+    look: PlannedLook,
+    last: PlannedLook,
+    sums: DifferenceSums | None,
+) -> DecisionArrays:
+    """The rule at one look, shared by real and simulated runs. Passing the primary's `sums` turns futility on."""
+    primary = classify_verdict(goals[0], evidence[0])
+    guards = [_classify_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
+    verdict = primary
+    for guard in guards:
+        verdict = np.where(
+            (guard == _BROKEN) | (verdict == WORSE), WORSE, np.where(guard == _HELD, verdict, INCONCLUSIVE)
+        )
+    time = look.size / last.size
+    futile = np.zeros(primary.shape, dtype=np.bool_)
+    if sums is not None and _FUTILITY_FROM <= time < 1:
+        z = np.abs(z_score(sums, padded=not goals[0].ratio))
+        power = ndtr((z / math.sqrt(time) - last.z) / math.sqrt(1 - time))
+        # A run that waits only for a guard is not futile, however small its primary effect.
+        futile = (primary == INCONCLUSIVE) & (verdict == INCONCLUSIVE) & (power < _FUTILE_POWER)
+    return DecisionArrays(verdict, guards, futile, (verdict != INCONCLUSIVE) | futile | (time == 1))
+
+
+def _classify_guard(goal: MetricGoal, evidence: MetricEvidence) -> CodeArray:
+    held = evidence.high < goal.equivalence_band[1] if goal.lower_is_better else evidence.low > goal.equivalence_band[0]
+    return np.select([held, classify_verdict(goal, evidence) == WORSE], [_HELD, _BROKEN], _UNDECIDED)

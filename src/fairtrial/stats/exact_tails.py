@@ -1,11 +1,20 @@
-"""Exact tails for any values, by listing the outcomes of two halves of the tasks and matching them up."""
+"""Exact tails for any values, by listing the outcomes of two halves of the tasks and matching them up.
 
+Exact tails by convolution, when the statistic moves in whole steps, as it does for scores k/total.
+
+Positions count steps *below* the largest possible statistic, so the upper tail starts at index 0.
+"""
+
+import heapq
 import math
 from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from fairtrial.stats.interval__1_interval import FloatArray
+from fairtrial.stats.interval import FloatArray
 from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn, enumerate_draws, log_choose, log_outcome_count_bound
 
 # Limits count work and never time, so that every machine picks the same method.
@@ -70,3 +79,186 @@ def _merge_equal_sums(sums: FloatArray, chances: FloatArray) -> _Distribution:
     sums = sums[order]
     starts = np.flatnonzero(np.diff(sums, prepend=-np.inf) > _MERGE_TOLERANCE)
     return sums[starts], np.add.reduceat(chances[order], starts)
+
+
+# Limits count work and never time, so that every machine picks the same method.
+_MAX_LATTICE_POINTS = 1_000_000
+_MAX_LATTICE_URNS = 3_000
+_MAX_LATTICE_WORK = 500_000_000  # additions in `_distribution_by_counting`
+_CALL_WORK = 5_000  # the fixed cost of a NumPy call
+_ROW_WORK = 20  # the cost of a row of `enumerate_draws`
+_MAX_LATTICE_ROWS = 2**19
+_MAX_DENOMINATOR = 100_000
+_ROUNDING = 1e-14  # how far a float may be from the fraction that it stands for
+_MIN_RELIABLE_TAIL = 1e-7  # a tilted tail below this may owe digits to noise
+
+
+class _LatticeUrn(NamedTuple):
+    """An urn whose values lie `gaps` units below its largest; one unit moves the statistic by `step`."""
+
+    gaps: list[int]
+    take: int
+    copies: int
+    step: Fraction
+
+    @property
+    def span(self) -> int:
+        return sum(self.gaps[-self.take :]) - sum(self.gaps[: self.take])
+
+
+class _LatticeDistribution(NamedTuple):
+    positions: FloatArray
+    logs: FloatArray
+    copies: int
+
+
+def lattice_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
+    """Tails at `observed` ≥ 0, or None if the values share no lattice that is small enough."""
+    found = _find_common_lattice(urns)
+    if found is None:
+        return None
+    grids, step = found
+    plans = [_choose_cheaper_method(grid) for grid in grids]
+    if sum(work for work, _ in plans) > _MAX_LATTICE_WORK:
+        return None
+    parts = []
+    for grid, (_, by_table) in zip(grids, plans, strict=True):
+        sums, logs = _distribution_by_counting(grid) if by_table else _distribution_by_listing(grid)
+        parts.append(_LatticeDistribution((sums - sums.min()) * int(grid.step / step), logs, grid.copies))
+    largest = math.fsum(urn.copies * math.fsum(urn.centred()[-urn.take :]) for urn in urns)
+    return _convolved_tails(parts, round((largest - observed) / float(step)))
+
+
+def _find_common_lattice(urns: Sequence[Urn]) -> tuple[list[_LatticeUrn], Fraction] | None:
+    if len(urns) > _MAX_LATTICE_URNS:
+        return None
+    grids, step, span = [], Fraction(0), Fraction(0)
+    for urn in urns:
+        grid = _to_lattice_urn(urn)
+        if grid is None:
+            return None
+        if not grid.step:  # Its values differ only by rounding.
+            continue
+        grids.append(grid)
+        step = Fraction(
+            math.gcd(step.numerator, grid.step.numerator), math.lcm(step.denominator, grid.step.denominator)
+        )
+        span += grid.copies * grid.span * grid.step
+        if span > _MAX_LATTICE_POINTS * step:
+            return None
+    # Neighbouring points must not be ties, nor be confused through the rounding of all the values.
+    if step <= 2 * TIE_TOLERANCE + 10 * _ROUNDING * sum(urn.copies for urn in urns):
+        return None
+    return grids, step
+
+
+def _to_lattice_urn(urn: Urn) -> _LatticeUrn | None:
+    fractions, denominator = {}, 1
+    for value in dict.fromkeys(urn.values):
+        fraction = _as_small_fraction(urn.values[-1] - value)
+        if fraction is None:
+            return None
+        fractions[value] = fraction
+        denominator = math.lcm(denominator, fraction.denominator)
+        if denominator > _MAX_LATTICE_POINTS * _MAX_DENOMINATOR:
+            return None
+    whole = {value: f.numerator * (denominator // f.denominator) for value, f in fractions.items()}
+    unit, size = math.gcd(*whole.values()), len(urn.values)
+    gaps = [whole[value] // (unit or 1) for value in reversed(urn.values)]
+    return _LatticeUrn(gaps, urn.take, urn.copies, Fraction(unit * size, denominator * urn.take * (size - urn.take)))
+
+
+@lru_cache(maxsize=4096)
+def _as_small_fraction(value: float) -> Fraction | None:
+    fraction = Fraction(value).limit_denominator(_MAX_DENOMINATOR)
+    return fraction if abs(float(fraction) - value) <= _ROUNDING else None
+
+
+def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
+    """The work of finding one urn's distribution, and whether `_distribution_by_counting` is the cheaper way."""
+    size, log_rows = len(grid.gaps), log_outcome_count_bound(grid.gaps, grid.take)
+    cells = (grid.take + 1) * (sum(grid.gaps[-grid.take :]) + 1)
+    fits = cells <= 4 * _MAX_LATTICE_POINTS and log_choose(size, grid.take) < 700  # or the counts overflow
+    by_table = size * (cells + _CALL_WORK) if fits else math.inf
+    by_rows = math.inf
+    if log_rows <= math.log(_MAX_LATTICE_ROWS):
+        by_rows = len(set(grid.gaps)) * (_ROW_WORK * math.exp(log_rows) + 15 * _CALL_WORK)
+    return min(by_table, by_rows), by_table < by_rows
+
+
+def _distribution_by_listing(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
+    """Each possible sum of gaps, and its log probability."""
+    sums, logs = enumerate_draws(grid.gaps, grid.take)
+    order = np.argsort(sums, kind="stable")
+    starts = np.flatnonzero(np.diff(sums[order], prepend=-1))
+    return sums[order][starts], np.logaddexp.reduceat(logs[order], starts)
+
+
+def _distribution_by_counting(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
+    """As `_distribution_by_listing`, by counting subsets of each size and sum."""
+    width = sum(grid.gaps[-grid.take :]) + 1
+    ways = np.zeros((grid.take + 1, width))
+    ways[0, 0] = 1
+    for gap in grid.gaps:
+        ways[1:, gap:] += ways[:-1, : width - gap]  # NumPy buffers the overlap.
+    sums = np.flatnonzero(ways[-1])
+    return sums.astype(np.float64), np.log(ways[-1, sums] / ways[-1].sum())
+
+
+def _convolved_tails(parts: Sequence[_LatticeDistribution], at: int) -> Tails | None:
+    """An FFT is accurate only near a distribution's peak, so tilt the peak onto `at` and tilt back after."""
+    tilt = _find_exponential_tilt(parts, at)
+    log_scales, heap = [tilt * at], []
+    for index, part in enumerate(parts):
+        logs = part.logs - tilt * part.positions
+        chances = np.bincount(part.positions.astype(np.int64), np.exp(logs - logs.max()))
+        log_scales.append(part.copies * (logs.max() + math.log(chances.sum())))
+        # Positions only add, so whatever lies beyond `at` can never come back into the tail.
+        power = _convolve_with_itself((chances / chances.sum())[: at + 1], part.copies)[: at + 1]
+        heap.append((len(power), index, power))
+    heapq.heapify(heap)
+    while len(heap) > 1:
+        (_, index, first), (_, _, second) = heapq.heappop(heap), heapq.heappop(heap)
+        product = _convolve(first, second)[: at + 1]
+        heapq.heappush(heap, (len(product), index, product))
+    tilted = heap[0][2]
+    tail = float((tilted * np.exp(tilt * (np.arange(len(tilted)) - at))).sum())
+    if tail < _MIN_RELIABLE_TAIL:
+        return None
+    log_scale = math.fsum(log_scales)
+    upper = math.exp(log_scale + math.log(tail))
+    return 1 - upper + math.exp(log_scale) * float(tilted[at]), upper
+
+
+def _find_exponential_tilt(parts: Sequence[_LatticeDistribution], at: int) -> float:
+    """A t ≥ 0 such that weighting by exp(−t · position) brings the mean to about `at`."""
+    positions = np.concatenate([part.positions for part in parts])
+    logs = np.concatenate([part.logs for part in parts])
+    copies = np.array([part.copies for part in parts])
+    sizes = np.array([len(part.logs) for part in parts])
+    starts = sizes.cumsum() - sizes
+    low, high = 1e-13, 1e3
+    for _ in range(40):
+        tilt = math.sqrt(low * high)
+        tilted = logs - tilt * positions
+        weights = np.exp(tilted - np.repeat(np.maximum.reduceat(tilted, starts), sizes))
+        means = np.add.reduceat(weights * positions, starts) / np.add.reduceat(weights, starts)
+        excess = float((copies * means).sum()) - at
+        if abs(excess) < 0.25:
+            break
+        low, high = (tilt, high) if excess > 0 else (low, tilt)
+    return tilt
+
+
+def _convolve_with_itself(chances: FloatArray, copies: int) -> FloatArray:
+    if copies == 1:
+        return chances
+    length = copies * (len(chances) - 1) + 1
+    padded = 1 << length.bit_length()
+    return np.fft.irfft(np.fft.rfft(chances, padded) ** copies, padded)[:length]
+
+
+def _convolve(first: FloatArray, second: FloatArray) -> FloatArray:
+    length = len(first) + len(second) - 1
+    padded = 1 << length.bit_length()
+    return np.fft.irfft(np.fft.rfft(first, padded) * np.fft.rfft(second, padded), padded)[:length]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
-from fairtrial.stats.interval__1_interval import AnalysisForm, FloatArray
+from fairtrial.stats.interval import AnalysisForm, FloatArray
 from fairtrial.stats.monte_carlo import DRAWS
 from fairtrial.stats.paired import SMALLEST_P
 from fairtrial.stats.urn import TIE_TOLERANCE

@@ -1,6 +1,17 @@
-"""Argument checks shared by the package. Each is written so that NaN fails it."""
+"""Argument checks shared by the package. Each is written so that NaN fails it.
+
+The arithmetic of the intervals. Leading axes are simulated runs, so a power study needs one call.
+
+Only shapes are checked here: `paired` is the entry for real data.
+"""
 
 import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri, stdtrit
 
 
 def check_alpha(alpha: float) -> None:
@@ -16,3 +27,104 @@ def check_share_margin(margin: float) -> None:
 def check_ratio_margin(margin: float) -> None:
     if not 0 <= margin < math.inf:
         raise ValueError(f"the margin must be finite and not negative, not {margin}")
+
+
+AnalysisForm = Literal["within", "across"]
+FloatArray = NDArray[np.float64]
+
+# A standard error of a log ratio below this is rounding error, as when every cost exactly doubles.
+_NO_SPREAD = 1e-12
+MAX_LOG = 700.0  # exp() overflows soon after, and JSON cannot hold infinity
+
+
+@dataclass(frozen=True)
+class TaskMoments:
+    """One arm's results by task. `size` has shape (tasks,) and the others (..., tasks)."""
+
+    size: NDArray[np.int64]
+    mean: FloatArray
+    variance: FloatArray
+
+    @classmethod
+    def from_values(cls, values: ArrayLike) -> "TaskMoments":
+        """From values of shape (..., tasks, repeats)."""
+        array = np.asarray(values, dtype=np.float64)
+        tasks, repeats = array.shape[-2:]
+        mean = array.mean(axis=-1)
+        variance = array.var(axis=-1, ddof=1) if repeats > 1 else np.zeros_like(mean)
+        return cls(np.full(tasks, repeats, dtype=np.int64), mean, variance)
+
+
+@dataclass(frozen=True)
+class DifferenceSums:
+    """What an interval is made from: n, S (`total`), V (`variance`) and V's degrees of freedom."""
+
+    form: AnalysisForm
+    n: int
+    total: FloatArray
+    variance: FloatArray
+    df: FloatArray
+
+    @property
+    def estimate(self) -> FloatArray:
+        return self.total / self.n
+
+    @property
+    def variance_padding(self) -> FloatArray:
+        if self.form == "within":
+            return np.full_like(self.total, 2.0)
+        return np.asarray(2 * (1 + np.abs(self.estimate)) ** 2)
+
+
+def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) -> DifferenceSums:
+    """Sums for arm minus control, with tasks weighing equally."""
+    if control.size.shape != arm.size.shape or not control.size.size:
+        raise ValueError("both arms need the same tasks, and at least one")
+    differences = arm.mean - control.mean
+    tasks = differences.shape[-1]
+    total = np.asarray(differences.sum(axis=-1))
+    if form == "across":
+        variance = tasks * differences.var(axis=-1, ddof=1) if tasks > 1 else np.zeros_like(total)
+        return DifferenceSums(form, tasks, total, variance, np.full_like(total, tasks - 1))
+    if form != "within":
+        raise ValueError(f"form must be 'within' or 'across', not {form!r}")
+
+    # A value in the smallest cell moves the estimate most, so that cell sets the size of the unseen block.
+    repeats = int(min(control.size.min(), arm.size.min()))
+    if repeats < 2:
+        raise ValueError("the within-task form needs at least two values of each arm on every task")
+    of_control, of_arm = control.variance / control.size, arm.variance / arm.size
+    spread = (of_control + of_arm).sum(axis=-1)
+    squares = (of_control**2 + of_arm**2).sum(axis=-1)
+    # Welch's own df would trust a small cell that happens to look steady.
+    df = (repeats - 1) * spread**2 / np.where(squares > 0, squares, np.inf)
+    return DifferenceSums(form, tasks * repeats, repeats * total, repeats**2 * spread, df)
+
+
+def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
+    """Lower and upper limits for a difference of scores in [0, 1]."""
+    q = -ndtri(alpha / 2) if sums.form == "within" else -stdtrit(sums.n - 1, alpha / 2) if sums.n > 1 else np.inf
+    half = 1 + q * np.sqrt(sums.variance + sums.variance_padding)
+    return (
+        np.maximum((sums.total - half) / (sums.n + 1), -1.0),
+        np.minimum((sums.total + half) / (sums.n + 1), 1.0),
+    )
+
+
+def log_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
+    """Lower and upper limits for a difference of logs; NaN where V = 0."""
+    error = np.sqrt(sums.variance) / sums.n
+    half = np.where(error > _NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
+    return sums.estimate - half, sums.estimate + half
+
+
+def ratio_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
+    """`log_interval` as a ratio."""
+    low, high = np.exp(np.clip(log_interval(sums, alpha), -MAX_LOG, MAX_LOG))
+    return low, high
+
+
+def z_score(sums: DifferenceSums, *, padded: bool) -> FloatArray:
+    """S over its standard error; NaN where an unpadded V is 0."""
+    error = np.sqrt(sums.variance + sums.variance_padding if padded else sums.variance)
+    return np.asarray(sums.total / np.where(error / sums.n > _NO_SPREAD, error, np.nan))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairtrial.stats.interval__1_interval import FloatArray
+from fairtrial.stats.interval import FloatArray
 from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn
 
 DRAWS = 100_000

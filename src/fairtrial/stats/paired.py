@@ -1,12 +1,28 @@
-"""The two-sided permutation p, by the most exact method that fits."""
+"""The two-sided permutation p, by the most exact method that fits.
+
+Compare two arms that ran the same tasks: estimate, interval and permutation p.
+
+Adjusting a family of p-values.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from fairtrial.stats.exact_tails import enumerated_tails
-from fairtrial.stats.exact_tails__1_lattice import lattice_tails
-from fairtrial.stats.interval__1_interval import AnalysisForm
+import numpy as np
+
+from fairtrial.stats.exact_tails import enumerated_tails, lattice_tails
+from fairtrial.stats.interval import (
+    MAX_LOG,
+    AnalysisForm,
+    DifferenceSums,
+    TaskMoments,
+    check_alpha,
+    padded_interval,
+    ratio_interval,
+    sum_differences,
+)
 from fairtrial.stats.monte_carlo import sampled_tails
 from fairtrial.stats.urn import Urn
 
@@ -39,3 +55,102 @@ def _to_urn_draw(control: tuple[float, ...], arm: tuple[float, ...]) -> tuple[tu
     if len(arm) <= len(control):
         return tuple(sorted(control + arm)), len(arm)
     return tuple(sorted(-value for value in control + arm)), len(control)
+
+
+Stratum = tuple[Sequence[float], Sequence[float]]
+"""One task: the control's values, then the arm's."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """An arm against the control. `blocks` counts complete pairs of trials, in either form."""
+
+    estimate: float
+    interval: tuple[float, float] | None
+    p: float
+    blocks: int
+
+
+def compare_scores(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
+    """Arm minus control for scores in [0, 1], with the padded interval at level 1 − alpha."""
+    check_alpha(alpha)
+    for value in _flatten_values(strata):
+        if not 0 <= value <= 1:
+            raise ValueError(f"a score must lie in [0, 1], not {value}")
+    sums, p, blocks = _compute_sums_and_p(strata, form, seed)
+    low, high = padded_interval(sums, alpha)
+    return Contrast(float(sums.estimate), (float(low), float(high)), p, blocks)
+
+
+def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
+    """Arm over control as a ratio of geometric means. There is no interval if nothing varies."""
+    check_alpha(alpha)
+    for value in _flatten_values(strata):
+        if not 0 < value < math.inf:
+            raise ValueError(f"a ratio needs positive, finite values, not {value}")
+    sums, p, blocks = _compute_sums_and_p(_take_logs(strata), form, seed)
+    if abs(sums.estimate) > MAX_LOG:
+        raise ValueError("the ratio is too extreme to represent")
+    low, high = ratio_interval(sums, alpha)
+    interval = None if math.isnan(low) else (float(low), float(high))
+    return Contrast(math.exp(sums.estimate), interval, p, blocks)
+
+
+def sum_strata_differences(strata: Sequence[Stratum], form: AnalysisForm, *, logs: bool) -> DifferenceSums:
+    """The sums behind a contrast, for strata that `compare_scores` or `compare_ratios` has accepted."""
+    tasks = _sort_strata(_take_logs(strata) if logs else strata)
+    return sum_differences(
+        _compute_task_moments([a for a, _ in tasks]), _compute_task_moments([b for _, b in tasks]), form
+    )
+
+
+def _take_logs(strata: Sequence[Stratum]) -> list[Stratum]:
+    return [(tuple(map(math.log, control)), tuple(map(math.log, arm))) for control, arm in strata]
+
+
+def _sort_strata(strata: Sequence[Stratum]) -> list[SortedStratum]:
+    """One canonical order, so that not even the last bit depends on the order given."""
+    return sorted((tuple(sorted(map(float, a))), tuple(sorted(map(float, b)))) for a, b in strata)
+
+
+def _flatten_values(strata: Sequence[Stratum]) -> list[float]:
+    if len(strata) == 0:
+        raise ValueError("there are no tasks to compare")
+    values: list[float] = []
+    for control, arm in strata:
+        if len(control) == 0 or len(arm) == 0:
+            raise ValueError("every task needs at least one value of each arm")
+        values.extend(control)
+        values.extend(arm)
+    return values
+
+
+def _compute_sums_and_p(strata: Sequence[Stratum], form: AnalysisForm, seed: int) -> tuple[DifferenceSums, float, int]:
+    if seed < 0:  # NumPy would object only when the data happen to need Monte Carlo
+        raise ValueError(f"the seed must not be negative, not {seed}")
+    tasks = _sort_strata(strata)
+    control, arm = _compute_task_moments([a for a, _ in tasks]), _compute_task_moments([b for _, b in tasks])
+    sums = sum_differences(control, arm, form)
+    p = permutation_p(tasks, (arm.mean - control.mean).tolist(), form, seed)
+    return sums, p, int(np.minimum(control.size, arm.size).sum())
+
+
+def _compute_task_moments(cells: Sequence[Sequence[float]]) -> TaskMoments:
+    size = np.array([len(cell) for cell in cells], dtype=np.int64)
+    # A constant cell's mean is its value, where sum / size could be off in the last bit.
+    mean = np.array([cell[0] if cell[0] == cell[-1] else math.fsum(cell) / len(cell) for cell in cells])
+    deviations = np.array([value for cell in cells for value in cell]) - np.repeat(mean, size)
+    return TaskMoments(size, mean, np.add.reduceat(deviations**2, size.cumsum() - size) / np.maximum(size - 1, 1))
+
+
+def adjust_holm(ps: Sequence[float]) -> list[float]:
+    """Holm's step-down adjusted p-values, in the order given."""
+    for p in ps:
+        if not 0 <= p <= 1:
+            raise ValueError(f"a p-value must lie in [0, 1], not {p}")
+    adjusted = [0.0] * len(ps)
+    highest = 0.0
+    for rank, index in enumerate(sorted(range(len(ps)), key=lambda index: ps[index])):
+        highest = max(highest, min(1.0, (len(ps) - rank) * float(ps[index])))
+        adjusted[index] = highest
+    return adjusted

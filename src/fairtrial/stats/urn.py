@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from fairtrial.stats.interval__1_interval import FloatArray
+from fairtrial.stats.interval import FloatArray
 
 TIE_TOLERANCE = 1e-9
 """Statistics closer than this count as equal."""

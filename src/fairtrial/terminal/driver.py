@@ -1,7 +1,24 @@
-"""Records a terminal's output as an asciicast, version 2."""
+"""Records a terminal's output as an asciicast, version 2.
 
+Runs a program in a pseudo-terminal.
+"""
+
+import codecs
+import contextlib
 import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import termios
+import time
+import weakref
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
+
+from fairtrial.terminal.screen import Emulator, Screen
 
 _MAX_CAST_BYTES = 2 * 1024 * 1024
 
@@ -20,3 +37,141 @@ class CastRecorder:
 
     def save(self, path: Path) -> None:
         path.write_text("\n".join(self._lines) + "\n", encoding="ascii")
+
+
+# A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.
+_OPEN_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0"')
+# A background job passes on that it ignores Ctrl-C, and a shell cannot undo that.
+_RESET_SIGNALS = """import os, signal, sys
+for name in "HUP", "INT", "QUIT", "TERM", "PIPE", "XFSZ":
+    signal.signal(signal.Signals["SIG" + name], signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])"""
+_LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
+
+
+class Terminal:
+    """A program running in a terminal of its own. Use it in a `with` block, from one thread."""
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        *,
+        columns: int = 80,
+        rows: int = 24,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        if isinstance(command, str) or not command:
+            raise ValueError("The command must be a list: the program, then its arguments.")
+        if not (0 < columns <= 1000 and 0 < rows <= 1000):
+            raise ValueError(f"A terminal has 1 to 1000 columns and rows, not {columns}x{rows}.")
+        self._emulator, self._cast = Emulator(columns, rows), CastRecorder(columns, rows)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._master, slave = os.openpty()
+        try:
+            termios.tcsetwinsize(slave, (rows, columns))
+            self._process = subprocess.Popen(
+                [*_LAUNCH_PREFIX, os.ttyname(slave), *command],
+                stdin=slave,
+                stdout=slave,
+                stderr=slave,
+                cwd=cwd,
+                env={"PATH": os.environ.get("PATH", os.defpath), "TERM": "linux", "LANG": "C.UTF-8", **(env or {})},
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(self._master)
+            raise
+        finally:
+            os.close(slave)
+        self._end = weakref.finalize(self, _kill_and_close, self._process, self._master)
+        os.set_blocking(self._master, False)
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._master, selectors.EVENT_READ)
+        self._opened, self._written, self._hung_up = time.monotonic(), 0.0, False
+
+    @property
+    def screen(self) -> Screen:
+        """The screen as `frame` or `wait` last left it."""
+        return Screen(self._emulator.lines(), self._written)
+
+    def send(self, *keys: str) -> None:
+        """Each key is one character, or up, down, left, right, enter, escape, tab or backspace."""
+        data = "".join(map(self._emulator.encode_key, keys)).encode()
+        if not self._hung_up:
+            # As at a keyboard, keys are lost on a program that has gone or has long stopped reading.
+            with contextlib.suppress(OSError):
+                os.write(self._master, data)
+
+    def frame(self, timeout: float = 5.0, *, quiet: float = 0.02) -> Screen | None:
+        """The screen after the next burst of output, or None if none begins within `timeout` seconds.
+
+        A burst ends after `quiet` seconds of silence, or once it has itself lasted `timeout`.
+        """
+        if not self._read(timeout):
+            return None
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline and self._read(quiet):
+            pass
+        return self.screen
+
+    def wait(self, timeout: float = 5.0) -> int | None:
+        """The exit status, negative for a signal, or None if the program still runs after `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        while self._process.returncode is None:
+            if self._process.poll() is not None:
+                # Now, since the group's number may be given to a stranger later.
+                _kill_group(self._process)
+                self.frame(1.0)
+            elif (left := deadline - time.monotonic()) <= 0:
+                break
+            elif self._hung_up:
+                time.sleep(min(left, 0.01))
+            else:
+                self._read(min(left, 0.05))
+        return self._process.returncode
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the output read so far, up to 2 MB, as an asciicast."""
+        self._cast.save(Path(path))
+
+    def close(self) -> None:
+        """Kills the program and its process group."""
+        self._hung_up = True
+        self._end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _read(self, timeout: float) -> bool:
+        if self._hung_up or not self._selector.select(timeout):
+            return False
+        try:
+            data = os.read(self._master, 65536)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._hung_up = True
+            return False
+        self._written = time.monotonic() - self._opened
+        text = self._decoder.decode(data)
+        self._cast.add(self._written, text)
+        self._emulator.feed(text)
+        return True
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _kill_and_close(process: subprocess.Popen[bytes], master: int) -> None:
+    if process.returncode is None:
+        _kill_group(process)
+    os.close(master)
+    process.wait()

@@ -1,14 +1,22 @@
-"""Reads the Anthropic Messages API."""
+"""Reads the Anthropic Messages API.
+
+Reads the OpenAI Chat Completions API.
+
+Reads the OpenAI Responses API.
+
+Reads the Gemini API, bare or in the envelope that a Google login uses.
+"""
 
 from collections import defaultdict
 from typing import Any
 
-from fairtrial.core.untrusted_json__1_untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
 from fairtrial.transcripts.messages import (
     Message,
     ParsedPrompt,
     ToolCall,
     ToolResult,
+    collect_strings,
     extract_text,
     parse_tool_arguments,
 )
@@ -56,4 +64,166 @@ def _parse_anthropic_message(role: Any, content: Any) -> Message:
             failed = block.get("is_error") is True or "error_code" in as_dict(inner)
             message.results.append(ToolResult(as_str(block.get("tool_use_id")), extract_text(inner), failed))
         message.reasoning += as_str(block.get("thinking"))
+    return message
+
+
+def parse_chat_prompt(body: dict[str, Any]) -> ParsedPrompt:
+    functions = map(_get_chat_function, as_dicts(body.get("tools")))
+    tools = {as_str(function.get("name")): as_str(function.get("description")) for function in functions}
+    return ParsedPrompt([_parse_chat_message(item) for item in as_dicts(body.get("messages"))], tools)
+
+
+def parse_chat_answer(events: list[dict[str, Any]]) -> Message:
+    text, reasoning = [], []
+    calls: list[dict[str, Any]] = []
+    by_index: dict[str, dict[str, Any]] = {}
+    for choice in (choice for event in events for choice in as_dicts(event.get("choices")) if not choice.get("index")):
+        if as_dict(choice.get("message")) and not choice.get("delta"):
+            return _parse_chat_message(choice["message"] | {"role": "assistant"})
+        delta = as_dict(choice.get("delta"))
+        text.append(extract_text(delta.get("content")))
+        reasoning.append(_get_chat_reasoning(delta))
+        for piece in as_dicts(delta.get("tool_calls")):
+            index, given, function = str(piece.get("index")), as_str(piece.get("id")), _get_chat_function(piece)
+            name = as_str(function.get("name"))
+            # Some servers give every call the same index.
+            if index not in by_index or (name and given not in ("", by_index[index]["id"])):
+                by_index[index] = {"id": given, "name": "", "arguments": []}
+                calls.append(by_index[index])
+            by_index[index]["name"] = name or by_index[index]["name"]
+            by_index[index]["arguments"].append(as_str(function.get("arguments", function.get("input"))))
+    made = [ToolCall(call["id"], call["name"], parse_tool_arguments("".join(call["arguments"]))) for call in calls]
+    return Message("agent", "".join(text), made, reasoning="".join(reasoning))
+
+
+def _parse_chat_message(item: dict[str, Any]) -> Message:
+    role, text = item.get("role"), extract_text(item.get("content"))
+    if role == "tool":
+        return Message("user", results=[ToolResult(as_str(item.get("tool_call_id")), text)])
+    if role != "assistant":
+        return Message("system" if role in ("system", "developer") else "user", text)
+    return Message(
+        "agent",
+        text,
+        list(map(_parse_chat_tool_call, as_dicts(item.get("tool_calls")))),
+        reasoning=_get_chat_reasoning(item),
+    )
+
+
+def _parse_chat_tool_call(item: dict[str, Any]) -> ToolCall:
+    function = _get_chat_function(item)
+    arguments = parse_tool_arguments(function.get("arguments", function.get("input")))
+    return ToolCall(as_str(item.get("id")), as_str(function.get("name")), arguments)
+
+
+def _get_chat_function(item: dict[str, Any]) -> dict[str, Any]:
+    return as_dict(item.get("function") or item.get("custom"))
+
+
+def _get_chat_reasoning(item: dict[str, Any]) -> str:
+    return as_str(item.get("reasoning_content")) or as_str(item.get("reasoning"))
+
+
+def parse_responses_prompt(body: dict[str, Any]) -> ParsedPrompt:
+    items = as_dicts(body.get("input"))
+    messages = [Message("system", extract_text(body.get("instructions"))), Message("user", as_str(body.get("input")))]
+    for message in map(_parse_responses_item, items):
+        # One answer comes back as several items.
+        if message.source == messages[-1].source == "agent":
+            _extend_message(messages[-1], message)
+        else:
+            messages.append(message)
+    tools: dict[str, str] = {}
+    for tool in (tool for holder in (body, *items) for tool in as_dicts(holder.get("tools"))):
+        name = as_str(tool.get("name")) or as_str(tool.get("type"))
+        members = as_dicts(tool.get("tools"))
+        tools |= {_qualify_tool_name(name, member): as_str(member.get("description")) for member in members}
+        tools[name] = as_str(tool.get("description"))
+    return ParsedPrompt(messages, tools, as_str(body.get("previous_response_id")))
+
+
+def parse_responses_answer(events: list[dict[str, Any]]) -> Message:
+    last = next((as_dict(event["response"]) for event in reversed(events) if "response" in event), None)
+    whole = last or (events[-1] if events else {})
+    # Some servers leave the closing event's list empty.
+    done = [as_dict(event.get("item")) for event in events if event.get("type") == "response.output_item.done"]
+    message = Message("agent", id=as_str(whole.get("id")))
+    for item in as_dicts(whole.get("output")) or done:
+        _extend_message(message, _parse_responses_item(item))
+    return message
+
+
+def _extend_message(message: Message, more: Message) -> None:
+    message.text = "\n".join(filter(None, [message.text, more.text]))
+    message.reasoning += more.reasoning
+    message.calls += more.calls
+    message.results += more.results
+
+
+def _parse_responses_item(item: dict[str, Any]) -> Message:
+    kind, role = as_str(item.get("type")), item.get("role")
+    call = as_str(item.get("call_id")) or as_str(item.get("id"))
+    failed = item.get("status") == "failed" or bool(item.get("error"))
+    result = ToolResult(call, extract_text(item.get("output")), failed)
+    if kind.endswith("_output"):
+        return Message("user", results=[result])
+    if kind.endswith("_call"):
+        name = _qualify_tool_name(as_str(item.get("namespace") or item.get("server_label")), item) or kind.removesuffix(
+            "_call"
+        )
+        arguments = parse_tool_arguments(item.get("arguments", item.get("input", item.get("action"))))
+        # With no call_id, the provider ran the tool itself.
+        return Message("agent", calls=[ToolCall(call, name, arguments)], results=[] if "call_id" in item else [result])
+    if kind == "reasoning":
+        return Message("agent", reasoning=extract_text(item.get("summary")))
+    text = extract_text(item.get("content"))
+    return Message("agent" if role == "assistant" else "system" if role in ("system", "developer") else "user", text)
+
+
+def _qualify_tool_name(namespace: str, tool: dict[str, Any]) -> str:
+    name = as_str(tool.get("name"))
+    return name if namespace in ("", "functions") else f"{namespace.rstrip('_')}__{name}"
+
+
+def parse_gemini_prompt(body: dict[str, Any]) -> ParsedPrompt:
+    body = as_dict(body.get("request")) or body
+    system = as_dict(body.get("systemInstruction") or body.get("system_instruction"))
+    messages = [_add_gemini_parts(Message("system"), system.get("parts"), "\n")]
+    for item in as_dicts(body.get("contents")):
+        agent = item.get("role") == "model"
+        messages.append(
+            _add_gemini_parts(Message("agent" if agent else "user"), item.get("parts"), "" if agent else "\n")
+        )
+    tools = {
+        as_str(function.get("name")): as_str(function.get("description"))
+        for tool in as_dicts(body.get("tools"))
+        for function in as_dicts(tool.get("functionDeclarations") or tool.get("function_declarations"))
+    }
+    return ParsedPrompt(messages, tools)
+
+
+def parse_gemini_answer(events: list[dict[str, Any]]) -> Message:
+    parts = [
+        part
+        for event in events
+        for candidate in as_dicts((as_dict(event.get("response")) or event).get("candidates"))[:1]
+        for part in as_dicts(as_dict(candidate.get("content")).get("parts"))
+    ]
+    return _add_gemini_parts(Message("agent"), parts, "")
+
+
+def _add_gemini_parts(message: Message, parts: Any, separator: str) -> Message:
+    texts: list[str] = []
+    thoughts: list[str] = []
+    for part in as_dicts(parts):
+        (thoughts if part.get("thought") else texts).append(as_str(part.get("text")))
+        if call := as_dict(part.get("functionCall")):
+            message.calls.append(
+                ToolCall(as_str(call.get("id")), as_str(call.get("name")), parse_tool_arguments(call.get("args")))
+            )
+        if result := as_dict(part.get("functionResponse")):
+            response = as_dict(result.get("response"))
+            text, failed = "\n".join(collect_strings(response)), bool(response.get("error"))
+            message.results.append(ToolResult(as_str(result.get("id")), text, failed, as_str(result.get("name"))))
+    message.text, message.reasoning = separator.join(filter(None, texts)), "".join(thoughts)
     return message

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fairtrial.core.untrusted_json__1_untrusted_json import as_dict, as_str
+from fairtrial.core.untrusted_json import as_dict, as_str
 
 _MAX_DEPTH = 20
 

@@ -1,9 +1,18 @@
-"""One line of talk with a model. Of each request it keeps only what is new."""
+"""One line of talk with a model. Of each request it keeps only what is new.
 
+All that one phase said to its models, sorted into conversations.
+
+Writes conversations in the Agent Trajectory Interchange Format.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
 from fairtrial.core.usage import Exchange, Tokens
-from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolResult
+from fairtrial.transcripts import api_parsers
+from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult
 
 # An agent may paste its whole history into one message, so without a cap memory would grow with the square.
 MAX_TEXT_CHARACTERS = 200_000
@@ -83,3 +92,157 @@ def _truncate_text(text: str) -> str:
     if len(text) <= MAX_TEXT_CHARACTERS:
         return text
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+_PARSERS_BY_API = {
+    "anthropic": (api_parsers.parse_anthropic_prompt, api_parsers.parse_anthropic_answer),
+    "responses": (api_parsers.parse_responses_prompt, api_parsers.parse_responses_answer),
+    "chat": (api_parsers.parse_chat_prompt, api_parsers.parse_chat_answer),
+    "gemini": (api_parsers.parse_gemini_prompt, api_parsers.parse_gemini_answer),
+}
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.conversations: list[Conversation] = []
+        self.tools: set[str] = set()  # every tool that was offered
+        self.turns = 0
+        self._lines: dict[str, None] = {}
+        self._known: set[int] = set()
+
+    def add_exchange(self, exchange: Exchange) -> None:
+        if not exchange.request.ok:
+            return
+        read_prompt, read_answer = _PARSERS_BY_API[exchange.api]
+        prompt = read_prompt(as_dict(exchange.body))
+        prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
+        self.turns += 1
+        self._collect_prompt_lines(prompt)
+        opening = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
+        conversation = self._find_continued_conversation(prompt, opening)
+        if conversation is None:
+            conversation = Conversation(opening, frozenset(prompt.tools), self.turns)
+            self.conversations.append(conversation)
+        conversation.add_turn(prompt, read_answer(as_dicts(exchange.events)), exchange, self.turns)
+
+    @property
+    def prompt_lines(self) -> list[str]:
+        """Each distinct line of the system prompts, user messages and tool descriptions."""
+        return list(self._lines)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for talk in self.conversations for turn in talk.turns for call in turn.message.calls]
+
+    @property
+    def main_conversation(self) -> Conversation | None:
+        """Requests for a title or a route may come first, but they offer no tools and are short."""
+        working = (talk for talk in self.conversations if any(turn.message.calls for turn in talk.turns))
+        equipped = [talk for talk in self.conversations if talk.tools]
+        return (
+            next(working, None)
+            or max(equipped, key=lambda talk: len(talk.tools), default=None)
+            or max(self.conversations, key=_measure_conversation, default=None)
+        )
+
+    @property
+    def final_message(self) -> str:
+        last = self.main_conversation
+        if last is None:
+            return ""
+        for talk in self.conversations:
+            # Once its history is compacted, the main conversation goes on as a new one with the same tools.
+            if talk.first_request > last.latest_request and talk.tools and talk.tools == last.tools:
+                last = talk
+        return as_str(last.turns[-1].message.text)
+
+    def to_atif(self, agent: str, version: str) -> dict[str, Any]:
+        main = self.main_conversation
+        return _build_atif_document(main, [talk for talk in self.conversations if talk is not main], agent, version)
+
+    def _collect_prompt_lines(self, prompt: ParsedPrompt) -> None:
+        self.tools.update(prompt.tools)
+        for text in (*(item.text for item in prompt.messages if item.source != "agent"), *prompt.tools.values()):
+            if hash(text) not in self._known:
+                self._known.add(hash(text))
+                self._lines.update(dict.fromkeys(text.splitlines()))
+
+    def _find_continued_conversation(self, prompt: ParsedPrompt, opening: int) -> Conversation | None:
+        recent = sorted(self.conversations, key=lambda talk: -talk.latest_request)
+        if prompt.previous_answer_id:
+            return next((talk for talk in recent if talk.turns[-1].message.id == prompt.previous_answer_id), None)
+        # A request for a summary or a title repeats the history, but without the tools.
+        recent = [talk for talk in recent if prompt.tools or not talk.tools]
+        alike = [talk for talk in recent if talk.opening_hash == opening]
+        said = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
+        if said and (found := next((talk for talk in (*alike, *recent) if talk.is_latest_answer(said)), None)):
+            return found
+        return next((talk for talk in alike if len(prompt.messages) > talk.message_count), None)
+
+
+def _measure_conversation(talk: Conversation) -> tuple[int, int]:
+    return len(talk.turns), sum(len(step.message.text) for step in talk.steps)
+
+
+_ATIF_SCHEMA_VERSION = "ATIF-v1.7"
+
+
+def _build_atif_document(
+    main: Conversation | None, others: Sequence[Conversation], agent: str, version: str
+) -> dict[str, Any]:
+    document = _build_atif_trajectory(main, "main", agent, version)
+    if others:
+        document["subagent_trajectories"] = [
+            _build_atif_trajectory(talk, f"conversation-{number}", agent, version)
+            for number, talk in enumerate(others, 2)
+        ]
+    return document
+
+
+def _build_atif_trajectory(talk: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
+    about = {"name": agent, "version": version}
+    document: dict[str, Any] = {"schema_version": _ATIF_SCHEMA_VERSION, "trajectory_id": name, "agent": about}
+    if talk is None:
+        # The format wants at least one step.
+        return document | {"steps": [{"step_id": 1, "source": "system", "message": "No request was answered."}]}
+    about["model_name"] = as_str(talk.turns[0].model)
+    totals = {"total_steps": len(talk.steps)}
+    if all(turn.tokens for turn in talk.turns):
+        each = [_build_atif_metrics(turn) for turn in talk.turns]
+        totals |= {f"total_{key}": sum(metrics[key] for metrics in each) for key in each[0]}
+    return document | {
+        "steps": [_build_atif_step(number, step) for number, step in enumerate(talk.steps, 1)],
+        "final_metrics": totals,
+        "extra": {"tools": sorted(map(as_str, talk.tools))},
+    }
+
+
+def _build_atif_step(number: int, step: ConversationStep) -> dict[str, Any]:
+    message = step.message
+    calls, results = [], []
+    for position, call in enumerate(message.calls, 1):
+        name = as_str(call.id) or f"call-{number}-{position}"
+        calls.append({"tool_call_id": name, "function_name": as_str(call.name), "arguments": call.arguments})
+        if call.result:
+            results.append({"source_call_id": name, "content": as_str(call.result.text)})
+    optional = {"timestamp": step.time, "is_copied_context": step.copied}
+    if message.source == "agent":
+        optional |= {
+            "model_name": as_str(step.model),
+            "reasoning_content": as_str(message.reasoning),
+            "tool_calls": calls,
+            "observation": results and {"results": results},
+            "metrics": _build_atif_metrics(step),
+        }
+    required = {"step_id": number, "source": message.source, "message": as_str(message.text)}
+    return required | {key: value for key, value in optional.items() if value}
+
+
+def _build_atif_metrics(step: ConversationStep) -> dict[str, int]:
+    if (tokens := step.tokens) is None:
+        return {}
+    return {
+        "prompt_tokens": tokens.input + tokens.cache_read + tokens.cache_write,
+        "completion_tokens": tokens.output,
+        "cached_tokens": tokens.cache_read,
+    }

@@ -1,16 +1,28 @@
-"""Rebuilds a tree as a folder."""
+"""Rebuilds a tree as a folder.
+
+Turns a folder that holds one tree into one that holds another, writing only what differs.
+
+Trees that many trials share, each loaded and built once.
+"""
 
 import errno
 import os
+import stat
 import subprocess
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
+from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import clear_untrusted_path, overwrite_untrusted_path
 from fairtrial.core.text import output_tail
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import ChangeSet, Tree, implied_folders, parent_paths
+from fairtrial.trees.git import init_repository
+from fairtrial.trees.scan import OPAQUE_XATTR, OverlayReader
+from fairtrial.trees.tree import EMPTY_FOLDER, ChangeSet, Tree, diff_trees, implied_folders, parent_paths
 
 _BUFFER_BYTES = 1 << 16  # named, so that Python need not ask whether the file is a terminal
 _C_LOCALE_ENV = {"PATH": os.defpath, "LC_ALL": "C"}
@@ -64,3 +76,57 @@ def write_changes(changes: ChangeSet, root: Path, blobs: BlobStore) -> None:
             (root / path).mkdir()
         else:
             os.symlink(blobs.read(entry.blob), os.fsencode(root / path))
+
+
+def update_checkout(before: Tree, after: Tree, root: Path, blobs: BlobStore, under: Sequence[Path] = ()) -> None:
+    """With `under`, `root` is the upper folder of an overlay on those."""
+    changes = diff_trees(before, after)
+    for path, entry in changes.items():
+        if entry:
+            for folder in [*parent_paths(path)][::-1] + [path] * (entry == EMPTY_FOLDER):
+                _make_folder(root / folder, is_overlay=bool(under))
+            if entry != EMPTY_FOLDER:
+                write_changes({path: entry}, root, blobs)
+    for path in _topmost_deleted_paths(changes, after):
+        clear_untrusted_path(root, path)
+        if under and OverlayReader(root, under).is_visible_from_lower(path):
+            os.mknod(root / path, stat.S_IFCHR)  # a whiteout
+
+
+def _make_folder(path: Path, *, is_overlay: bool) -> None:
+    if not os.path.lexists(path):
+        path.mkdir()
+    elif not stat.S_ISDIR(path.lstat().st_mode):
+        path.unlink()
+        path.mkdir()
+        if is_overlay:  # what was hidden below must stay hidden
+            os.setxattr(path, OPAQUE_XATTR, b"y")
+
+
+def _topmost_deleted_paths(changes: ChangeSet, after: Tree) -> set[str]:
+    """The highest paths that are no more."""
+    deleted = [path for path, entry in changes.items() if entry is None]
+    standing = (
+        implied_folders(after) | {path for path, entry in after.items() if entry == EMPTY_FOLDER} if deleted else set()
+    )
+    highest = ([p for p in (path, *parent_paths(path)) if p not in standing][-1:] for path in deleted)
+    return {path for found in highest for path in found if path not in after}
+
+
+class TreeCache:
+    def __init__(self, root: Path, blobs: BlobStore) -> None:
+        self._root, self.blobs = root, blobs
+        self.tree: Callable[[str], tree.Tree] = lru_cache(maxsize=8)(lambda name: tree.load_tree(name, blobs))
+
+    def checkout(self, name: str) -> Path:
+        """The tree as a folder that nobody may change."""
+        return self._built(name, "", lambda _: None)
+
+    def checkout_as_repository(self, name: str) -> Path:
+        """The same, as a git repository with one commit."""
+        return self._built(name, "-git", init_repository)
+
+    def _built(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:
+        folder = self._root / (name[:16] + suffix)
+        load_or_build(folder, Path.is_dir, lambda draft: finish(checkout_tree(self.tree(name), draft, self.blobs)))
+        return folder

@@ -1,10 +1,19 @@
-"""Reads an overlay from outside: an upper folder of changes, over lower ones that never change."""
+"""Reads an overlay from outside: an upper folder of changes, over lower ones that never change.
+
+Reads a folder into a tree, without asking git and without following a link.
+"""
 
 import os
+import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry
 
 OPAQUE_XATTR = "user.overlay.opaque"  # on an upper folder: nothing below shows through it
 
@@ -56,3 +65,143 @@ class OverlayReader:
     @staticmethod
     def _without_whiteouts(found: FolderListing) -> FolderListing:
         return {n: s for n, s in found.items() if s is None or not (stat.S_ISCHR(s.st_mode) and s.st_rdev == 0)}
+
+
+# Caches and dependency folders. docs/record.md states this rule.
+_IGNORED_NAMES = frozenset(
+    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
+    | {".venv", "node_modules", ".DS_Store"}
+)
+_CACHE_MARKER_FILES = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+# What a virtual environment puts in its folder, which may hold source files too.
+_VENV_PART = re.compile(
+    r"pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|lib64|(lib|include)/(site|(python|pypy)\d[^/]*)"
+    r"|bin/((python|pypy|pip|wheel)[-\d.t]*|\U0001d70bthon|(de)?[aA]ctivate([._].*)?|pydoc\.bat)"
+)
+_VENV_FOLDERS = ("bin", "etc", "include", "man", "share")
+
+
+class _Everything:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+KEEP_EVERYTHING: Container[str] = _Everything()  # as `keep`, it leaves out nothing but .git
+
+
+def walk_folder(
+    root: Path,
+    keep: Container[str],
+    on_error: Callable[[str, OSError | None], bool],
+    under: Sequence[Path] = (),
+    untouched: Callable[[str], None] = lambda _: None,
+    on_packages: Callable[[str], None] | None = None,
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Every file, link, special file and empty folder under `root`, less caches that `keep` lacks.
+
+    `on_error` hears of a folder that is unreadable or (with None) too deep, and says whether to try again.
+    If `root` is an overlay's upper folder, `untouched` hears of each file or folder that shows through from `under`.
+    `on_packages` is for an agent's work. It hears of each `node_modules` and virtual environment that is left out,
+    and with it, source files that share a virtual environment's folder are not left out.
+    """
+    pending, layers = [""], OverlayReader(root, under)
+    venvs: list[str] = []
+    while pending:
+        folder = pending.pop()
+        if folder.count("/") >= limits.TREE_DEPTH:
+            on_error(folder, None)
+            continue
+        try:
+            found = layers.list_folder(folder)
+        except OSError as error:
+            if on_error(folder, error):
+                pending.append(folder)
+            continue
+        if folder and folder not in keep and not _CACHE_MARKER_FILES.isdisjoint(found):
+            if on_packages is None or "pyvenv.cfg" not in found:
+                continue
+            on_packages(folder)
+            venvs.append(folder)
+        if folder and not found and not any(folder.startswith(f"{venv}/") for venv in venvs):
+            yield folder, os.lstat(f"{root}/{folder}")
+        for name, status in found.items():
+            path = f"{folder}/{name}" if folder else name
+            if name in _IGNORED_NAMES and (name == ".git" or path not in keep):
+                if on_packages and name in (".venv", "node_modules") and status and stat.S_ISDIR(status.st_mode):
+                    on_packages(path)
+                continue
+            if venvs and any(_belongs_to_venv(venv, path) for venv in venvs):
+                continue
+            if status is None:
+                untouched(path)
+            elif stat.S_ISDIR(status.st_mode):
+                pending.append(path)
+            else:
+                yield path, status
+
+
+def _belongs_to_venv(venv: str, path: str) -> bool:
+    if not path.startswith(f"{venv}/"):
+        return False
+    inner = path.removeprefix(f"{venv}/")
+    # Packages put programs and data in these. Only the folder's name tells whether the agent's own may be there too.
+    is_named_so = "env" in venv.rpartition("/")[2].lower()
+    return bool(_VENV_PART.fullmatch(inner)) or (is_named_so and inner in _VENV_FOLDERS)
+
+
+def store_entry(
+    path: str, status: os.stat_result, blobs: BlobStore, clean: Callable[[bytes], bytes] | None = None
+) -> TreeEntry | None:
+    """Store one thing that `walk_folder` found. None for a pipe, a socket or a device."""
+    if stat.S_ISDIR(status.st_mode):
+        return EMPTY_FOLDER
+    if stat.S_ISLNK(status.st_mode):
+        target = os.fsencode(os.readlink(path))
+        return TreeEntry("link", blobs.put(clean(target) if clean else target))
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    is_small = status.st_size < 1 << 16  # one read gives it whole
+    with open(
+        os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0 if is_small else -1
+    ) as file:
+        blob = blobs.put(clean(file.read())) if clean else blobs.put_stream(file)
+    return TreeEntry("exec" if status.st_mode & stat.S_IXUSR else "file", blob)
+
+
+def read_folder(
+    root: Path,
+    blobs: BlobStore,
+    skip: Callable[[str], bool] = lambda _: False,
+    keep: Container[str] = (),
+    on_packages: Callable[[str], None] | None = None,
+) -> Tree:
+    """One of the user's folders. Whatever cannot be read is an error, never a gap."""
+
+    def refuse(path: str, error: OSError | None) -> bool:
+        reason = error.strerror if error else f"more than {limits.TREE_DEPTH} folders deep"
+        raise BadInput(f"Cannot read {root / path}: {reason}. Fix that, or move it out of the folder.")
+
+    found: dict[str, os.stat_result] = {}
+    total = 0
+    for path, status in walk_folder(root, keep, refuse, on_packages=on_packages):
+        if not skip(path):
+            found[path] = status
+            total += status.st_size
+            check_input_size(str(root), len(found), total)
+    tree = {}
+    for path, status in found.items():
+        try:
+            entry = store_entry(f"{root}/{path}", status, blobs)
+        except PermissionError as error:
+            refuse(path, error)
+        if entry:
+            tree[path] = entry
+    return tree
+
+
+def check_input_size(name: str, files: int, total: int) -> None:
+    if files > limits.TREE_FILES or total > limits.INPUT_BYTES:
+        raise BadInput(
+            f"{name} holds more than {limits.TREE_FILES:,} files or {limits.format_megabytes(limits.INPUT_BYTES)}. "
+            "Name a smaller folder, and give large data to trials through `mounts`."
+        )

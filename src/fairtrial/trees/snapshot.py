@@ -10,7 +10,7 @@ from pathlib import Path
 from fairtrial.core import limits
 from fairtrial.core.secrets import Scrubber
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.scan__1_scan import store_entry, walk_folder
+from fairtrial.trees.scan import store_entry, walk_folder
 from fairtrial.trees.tree import Tree, TreeEntry, implied_folders
 
 # A file written this recently could be written again within the same tick of a coarse clock.

@@ -1,11 +1,17 @@
-"""run_trial: one attempt, from an order to an outcome."""
+"""run_trial: one attempt, from an order to an outcome.
 
+A graded attempt's metrics.
+"""
+
+import math
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
+from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import output_tail
 from fairtrial.execution.gateway_connection import connect_to_gateway
 from fairtrial.execution.run_agent import Evidence
@@ -13,23 +19,26 @@ from fairtrial.execution.spec import mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.grading.code_measures import get_shared_baseline, measure_changed_code
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring__1_health import check_reference_passes_once
-from fairtrial.grading.scoring__2_delivered import grade_stored_changes
+from fairtrial.grading.scoring import check_reference_passes_once, grade_stored_changes
 from fairtrial.host.host import Host
 from fairtrial.judge.ask import JudgeRunner
-from fairtrial.judge.view__1_view import build_judge_view
+from fairtrial.judge.view import build_judge_view
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome__1_judgement import Judgement
-from fairtrial.model.outcome__2_outcome import Grade, PhaseOutcome, TrialOutcome
-from fairtrial.model.outcome__3_events import CheckpointEvent, EventCallback
-from fairtrial.sandbox.watchdog__1_watchdog import check_disk
-from fairtrial.trees import tree as trees
+from fairtrial.model.outcome import CheckpointEvent, EventCallback, Grade, Judgement, PhaseOutcome, TrialOutcome
+from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree__1_diff import render_unified_diff
-from fairtrial.trial.attempt__1_measures import trial_metrics
+from fairtrial.trees.tree import (
+    Tree,
+    apply_changes,
+    changed_files,
+    diff_trees,
+    load_changes,
+    load_tree,
+    render_unified_diff,
+    store_tree,
+)
 from fairtrial.trial.audit import audit_trial
-from fairtrial.trial.phase import TrialWorkspace
-from fairtrial.trial.phase__1_phase import ends_trial, run_phase
+from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
 from fairtrial.trial.seat_check import check_seat
 from fairtrial.trial.spec import TrialSpec
 
@@ -84,7 +93,7 @@ class _RunningAttempt:
             prepared = self._tree_after([self.prepared])
             if self.phases:
                 tree = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
-                workspace.restore(tree, trees.load_tree(self.packages, self.blobs) if self.packages else {})
+                workspace.restore(tree, load_tree(self.packages, self.blobs) if self.packages else {})
             while phase := self._next_phase():
                 outcome = run_phase(phase, arm.render_prompt(phase, instruction), workspace, self.evidence, emit)
                 self._finish_phase(outcome, workspace)
@@ -106,7 +115,7 @@ class _RunningAttempt:
             self.flags.append("rebuilt")
         if self.order.task.suite:
             found = workspace.added_packages()
-            self.packages = trees.store_tree(found.added, self.blobs) if found.added else None
+            self.packages = store_tree(found.added, self.blobs) if found.added else None
             self.packages_left_out |= found.left_out
             if found.left_out:
                 self.flags.append("dependencies-left-out")
@@ -178,10 +187,10 @@ class _RunningAttempt:
             files=dict(self.evidence.files),
         )
 
-    def _tree_after(self, change_sets: list[str | None]) -> trees.Tree:
+    def _tree_after(self, change_sets: list[str | None]) -> Tree:
         tree = self.host.tree_cache.tree(self.order.start)
         for changes in filter(None, change_sets):
-            tree = trees.apply_changes(tree, trees.load_changes(changes, self.blobs))
+            tree = apply_changes(tree, load_changes(changes, self.blobs))
         return tree
 
     def _run_arm_setup(self, workspace: TrialWorkspace) -> None:
@@ -211,10 +220,10 @@ class _RunningAttempt:
             changes, _ = workspace.snapshot()
             self.prepared = self.prepared if self.phases else changes
 
-    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: trees.Tree) -> None:
+    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: Tree) -> None:
         suite, snapshots = self.order.task.suite, workspace.snapshots
-        self.delivered = trees.store_tree(trees.diff_trees(workspace.start, workspace.tree), self.blobs)
-        changed = trees.changed_files(prepared, workspace.tree)
+        self.delivered = store_tree(diff_trees(workspace.start, workspace.tree), self.blobs)
+        changed = changed_files(prepared, workspace.tree)
         self.evidence.add("delivered.diff", render_unified_diff(prepared, workspace.tree, self.blobs))
         left_out = [*snapshots.left_out.items()][:1000] + [*self.packages_left_out.items()][:1000]
         self.evidence.add("left-out.txt", "".join(f"{path!a}: {why}\n" for path, why in left_out).encode())
@@ -226,3 +235,20 @@ class _RunningAttempt:
             "scrubbed": snapshots.scrubbed,
         }
         self.flags += [flag for flag, raised in checks.items() if raised]
+
+
+def trial_metrics(
+    phases: Sequence[PhaseOutcome], grade: Grade | None, judgement: Judgement | None = None
+) -> dict[str, float | None]:
+    metrics: dict[str, float | None] = dict.fromkeys(COST_METRICS)
+    for name in dict.fromkeys(name for phase in phases for name in phase.reported):
+        total = sum(phase.reported.get(name, 0.0) for phase in phases)
+        metrics[name] = total if math.isfinite(total) else None
+    metrics["seconds"] = round(sum(phase.seconds for phase in phases), 3)
+    for phase in phases:
+        metrics |= {f"{phase.name}.seconds": phase.seconds, f"{phase.name}.changed": phase.changed}
+    if grade:
+        metrics |= grade.metrics | grade.scores()
+    if judgement:
+        metrics |= judgement.metrics()
+    return metrics

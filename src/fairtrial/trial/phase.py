@@ -1,15 +1,27 @@
-"""Follows the tree of one attempt as its phases change it."""
+"""Follows the tree of one attempt as its phases change it.
+
+Runs one phase, and says how it ended.
+"""
+
+from pathlib import Path
 
 from fairtrial.agents.registry import AGENTS
+from fairtrial.core import limits
+from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.globs import matching_paths
+from fairtrial.core.metrics import is_built_in, parse_metrics
+from fairtrial.execution.run_agent import Evidence, run_agent
 from fairtrial.host.added_packages import AddedPackages, PackageReader
 from fairtrial.host.host import Host
-from fairtrial.sandbox.session__1_room import SandboxSession
-from fairtrial.sandbox.watchdog__1_watchdog import check_disk
-from fairtrial.trees import tree as trees
+from fairtrial.model.experiment import Phase
+from fairtrial.model.outcome import EventCallback, PhaseOutcome
+from fairtrial.sandbox.session import SandboxSession
+from fairtrial.sandbox.watchdog import check_disk
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.checkout__1_change import update_checkout
+from fairtrial.trees.checkout import update_checkout
 from fairtrial.trees.snapshot import Snapshotter
+from fairtrial.trial.audit import audit_phase
 from fairtrial.trial.spec import TrialSpec
 
 
@@ -29,12 +41,12 @@ class TrialWorkspace:
         check_disk(self.session.folder)
         before, self.tree = self.tree, self.snapshots.take_snapshot()
         if leftovers := matching_paths(self._leftovers, self.tree.keys() - self.start.keys()):
-            self.tree = trees.apply_changes(self.tree, dict.fromkeys(leftovers))
+            self.tree = tree.apply_changes(self.tree, dict.fromkeys(leftovers))
         if self._templates is None:  # the first look is the one after set-up
             own = matching_paths([glob for method in self.order.arm.methods for glob in method.own_files], self.tree)
             self._templates = {self.tree[path].blob for path in own}
-        changes = trees.store_tree(trees.diff_trees(before, self.tree), self.blobs)
-        return changes, trees.changed_files(before, self.tree)
+        changes = tree.store_tree(tree.diff_trees(before, self.tree), self.blobs)
+        return changes, tree.changed_files(before, self.tree)
 
     def added_packages(self) -> AddedPackages:
         """Read the packages that were installed, as of the last snapshot."""
@@ -46,9 +58,79 @@ class TrialWorkspace:
         """Those that show work: not deleted, and not a mere copy of a template that a method's set-up left."""
         return [path for path in changed if path in self.tree and self.tree[path].blob not in (self._templates or ())]
 
-    def restore(self, tree: trees.Tree, packages: trees.Tree) -> None:
+    def restore(self, tree: tree.Tree, packages: tree.Tree) -> None:
         """Bring the tree to where an earlier attempt's last finished phase left it."""
         update_checkout(self.tree, tree, self.session.tree, self.blobs, self.session.lower_layers(self.session.tree))
         self.host.add_packages(self.session, self.order.task, packages, self.blobs)
         self.session.is_used_by_arm = True
         self.snapshot()
+
+
+def run_phase(
+    phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventCallback
+) -> PhaseOutcome:
+    """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
+    order, host = workspace.order, workspace.host
+    label = f"{order.arm.phases.index(phase) + 1}-{phase.name}"
+    spec = order.agent_spec(phase, host)
+    run = run_agent(host, workspace.session, spec, prompt, label=label, evidence=evidence, emit=emit)
+    before = workspace.tree
+    changes, changed = workspace.snapshot()
+    written = workspace.written_files(changed)
+    # A shared phase is held to the same rule in every arm, whatever its methods.
+    made = written if "." in phase.name else [path for path in changed if path in workspace.tree]
+    missing = tuple(pattern for pattern in phase.produces if not matching_paths([pattern], made))
+    reported, metric_flags = _read_reported_metrics(run.output_folder / "metrics.json", workspace, evidence, label)
+    flags = [*run.flags, *metric_flags]
+    if missing:
+        flags.append("missing-product")
+    return PhaseOutcome(
+        name=phase.name,
+        exit_code=run.exit_code,
+        seconds=run.seconds,
+        waited=round(run.connection.seconds_waited(), 3),
+        changes=changes,
+        changed=len(changed),
+        missing=missing,
+        reported=reported,
+        flags=tuple(flags),
+        seat=spec.seat_name,
+        usage=run.usage,
+        models=run.meter.main_models,
+        audit=audit_phase(
+            order.checklist,
+            phase,
+            run.meter.transcript if run.is_metered else None,
+            output=host.scrub(b"\n".join(turn.result.stdout + turn.result.stderr for turn in run.turns)),
+            final_message=run.turns[-1].report.final_message,
+            changed=changed,
+            written=written,
+            refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
+            mcp_failed=run.turns[0].report.mcp_failed,
+            altered=[path for path in tree.diff_trees(workspace.start, before) if path in workspace.start],
+        ),
+    )
+
+
+def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
+    failed = not {"timeout", "exit", "missing-product"}.isdisjoint(outcome.flags)
+    return failed and not phase.continue_on_failure
+
+
+def _read_reported_metrics(
+    path: Path, workspace: TrialWorkspace, evidence: Evidence, label: str
+) -> tuple[dict[str, float], list[str]]:
+    """The numbers that the command reported, less any that are not its to report."""
+    path.parent.chmod(0o755)
+    if not (path.is_symlink() or path.exists()):
+        return {}, []
+    data = workspace.host.scrub(read_untrusted_file(path, limits.METRICS_BYTES) or b"")
+    evidence.add(f"{label}.metrics.json", data)
+    try:
+        numbers = parse_metrics(data)
+    except ValueError:
+        return {}, ["bad-metrics"]
+    kept = {
+        n: value for n, value in numbers.items() if n not in workspace.order.reserved_metrics and not is_built_in(n)
+    }
+    return kept, ["reserved-metric"] * (kept != numbers)

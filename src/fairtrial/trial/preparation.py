@@ -1,14 +1,14 @@
 """Before its first trial, a machine builds what each task runs in, and shows that it is as the registration says."""
 
 from fairtrial.agents.installation import find_conflicting_local_version
-from fairtrial.config.arms__1_arms import resolve_mount_path
+from fairtrial.config.arms import resolve_mount_path
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.grading.calibration import recheck_frozen_key
 from fairtrial.grading.grader import Grader
 from fairtrial.host.host import Host
-from fairtrial.host.methods__1_supplied import local_method_versions
+from fairtrial.host.methods import local_method_versions
 from fairtrial.model.experiment import Experiment, Task
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.registration import Registration
 
 
 def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:

@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-from fairtrial.execution.run_agent import Evidence
-from fairtrial.execution.run_agent__1_run_agent import bare_session, run_agent
+from fairtrial.execution.run_agent import Evidence, bare_session, run_agent
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome__2_outcome import PhaseOutcome
-from fairtrial.model.outcome__3_events import EventCallback
-from fairtrial.trees import tree as trees
+from fairtrial.model.outcome import EventCallback, PhaseOutcome
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.spec import TrialSpec
 
@@ -40,7 +38,7 @@ def check_seat(
         exit_code=run.exit_code,
         seconds=run.seconds,
         waited=round(run.connection.seconds_waited(), 3),
-        changes=trees.store_tree({}, blobs),  # whatever it wrote is thrown away
+        changes=tree.store_tree({}, blobs),  # whatever it wrote is thrown away
         changed=0,
         flags=run.flags,
         seat=spec.seat_name,

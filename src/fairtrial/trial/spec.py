@@ -1,14 +1,14 @@
 """What one attempt is told."""
 
 from fairtrial.agents.installation import InstalledAgent
-from fairtrial.config.arms__1_arms import resolve_mount_path
+from fairtrial.config.arms import resolve_mount_path
 from fairtrial.core.errors import BadInput
 from fairtrial.core.values import Digest, Value
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.judge.view import Blinding
 from fairtrial.model.experiment import Arm, Judge, Phase, Seat, Task
-from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.registration import ScoringKey
 from fairtrial.trial.audit import AuditChecklist
 

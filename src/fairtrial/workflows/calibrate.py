@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fairtrial.agents.installation import InstalledAgent
-from fairtrial.config.checks import task_git_content_warnings
+from fairtrial.config.checks import check_deciding_metrics, check_rubric_test_globs, task_git_content_warnings
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import format_count
 from fairtrial.grading.calibration import calibrate_with_cache
 from fairtrial.grading.grader import Grader
-from fairtrial.harbor import prepare as harbor
+from fairtrial.harbor import calibration, prepare
 from fairtrial.harbor.calibration import calibrate_harbor_task
 from fairtrial.judge.calibration import add_judge_calibration, remove_judge_calibration
 from fairtrial.model.experiment import Task
 from fairtrial.model.registration import TaskCalibration
-from fairtrial.model.scales import check_deciding_metrics, check_rubric_test_globs
 from fairtrial.workflows.project import Project
 
 
@@ -23,7 +22,7 @@ def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
     """Gives the session's Harbor tasks their starting trees and references. Returns those that fail."""
     if not any(task.is_pending for task in project.experiment.tasks):
         return {}
-    project.experiment, failed = harbor.prepare_harbor_tasks(project.experiment, project.blobs, project.host)
+    project.experiment, failed = prepare.prepare_harbor_tasks(project.experiment, project.blobs, project.host)
     return failed
 
 
@@ -51,7 +50,7 @@ def calibrate_tasks(
         project.progress.say(
             f"Reused mine's calibration of {format_count(reused, 'task')}, as one more run of each tree agreed with it."
         )
-    return harbor.add_exclusion_hint(found, tasks)
+    return calibration.add_exclusion_hint(found, tasks)
 
 
 def calibrate_all(project: Project) -> dict[str, TaskCalibration]:

@@ -13,7 +13,7 @@ from fairtrial.config.methods import MethodFile, PackageKeys, read_bundled_metho
 from fairtrial.core.errors import BadInput
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.version import VERSION
-from fairtrial.host.methods__1_supplied import check_local_method
+from fairtrial.host.methods import check_local_method
 from fairtrial.sandbox.base import SandboxUnavailable
 from fairtrial.sandbox.registry import SANDBOXES
 

@@ -1,36 +1,45 @@
-"""`freeze` and `amend`."""
+"""`freeze` and `amend`.
 
+The warnings that need the content of an experiment's files. `plan` shows them, and `freeze` records them.
+"""
+
+import os
 import platform
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 
 from fairtrial.agents.registry import AGENTS
-from fairtrial.config.checks import arm_git_content_warnings
+from fairtrial.config.checks import arm_git_content_warnings, check_deciding_metrics
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.warnings import design_warnings
-from fairtrial.core.disk__1_disk import fail_if_disk_fills
+from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.secrets__1_secret_scan import SecretScanMode, refuse_secrets
+from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.core.text import join_names
+from fairtrial.core.values import StoredFinding
 from fairtrial.core.version import VERSION
 from fairtrial.host.methods import install_methods
 from fairtrial.host.readiness import agent_phases, check_agents_start_in_images, install_agents, load_secrets
 from fairtrial.host.secret_inputs import refuse_secrets_in_inputs
-from fairtrial.model.experiment import Experiment
+from fairtrial.leakcheck.instructions import InstructionChecker
+from fairtrial.leakcheck.treatment_leaks import find_treatment_leaks
+from fairtrial.leakcheck.wording import check_mined_instruction
+from fairtrial.model.experiment import Experiment, Task
 from fairtrial.model.prices import ModelPrice, PriceList
-from fairtrial.model.registration__1_registration import Registration
-from fairtrial.model.scales import check_deciding_metrics
+from fairtrial.model.registration import Registration
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment, is_operational_change
 from fairtrial.record.contents import find_line_ending_changes
-from fairtrial.record.folder__1_record import PREREGISTRATION_FILE, REPORT_FILE, RecordWriter
+from fairtrial.record.folder import PREREGISTRATION_FILE, REPORT_FILE, RecordWriter
 from fairtrial.report.document import render_markdown
 from fairtrial.report.preregistration import build_preregistration_document
 from fairtrial.runner.budget import require_model_prices
 from fairtrial.stats.looks import plan_looks
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
+from fairtrial.trial.audit.warnings import treatment_warnings
 from fairtrial.trial.preparation import method_versions
 from fairtrial.workflows.calibrate import (
     calibrate_judge,
@@ -39,9 +48,8 @@ from fairtrial.workflows.calibrate import (
     complete_harbor_tasks,
     list_problems,
 )
-from fairtrial.workflows.freeze__1_warnings import input_warnings
 from fairtrial.workflows.project import Project
-from fairtrial.workflows.report__1_reporting import write_result_page
+from fairtrial.workflows.report import write_result_page
 
 
 def freeze(project: Project, record: RecordWriter) -> None:
@@ -194,3 +202,20 @@ def store_preregistration_document(
     return project.blobs.put(
         render_markdown(build_preregistration_document(registration, amendments, project.blobs)).encode()
     )
+
+
+def input_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """Yield the doubts about the arms' treatments and the mined tasks' instructions."""
+    yield from treatment_warnings(experiment, blobs)
+    yield from find_treatment_leaks(experiment, blobs)
+    for task in experiment.tasks:
+        if _is_mined(task, experiment, blobs):
+            yield from check_mined_instruction(
+                task.name, blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
+            )
+
+
+def _is_mined(task: Task, experiment: Experiment, blobs: BlobStore) -> bool:
+    """A short instruction that a person wrote for the task is their choice. One from a commit message is not."""
+    keys = experiment.inputs.get(os.path.normpath(f"{task.folder}/task.toml"))
+    return keys is not None and b"# Mined from commit " in blobs.read(keys)

@@ -12,15 +12,13 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.grading.calibration import find_key_problems, find_reference_problems
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring import make_answer_key
-from fairtrial.grading.scoring__1_health import mark_reference_passed
-from fairtrial.grading.scoring__2_delivered import grade_tree, grade_with_retries
-from fairtrial.harbor import prepare as harbor
+from fairtrial.grading.scoring import grade_tree, grade_with_retries, make_answer_key, mark_reference_passed
+from fairtrial.harbor import prepare
 from fairtrial.harbor.calibration import find_reward_problem
-from fairtrial.model.outcome__2_outcome import Grade
+from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import ScoringKey
-from fairtrial.trees import tree as trees
-from fairtrial.trees.scan__1_scan import read_folder
+from fairtrial.trees.scan import read_folder
+from fairtrial.trees.tree import changed_files, implied_folders
 from fairtrial.workflows.calibrate import calibration_error
 from fairtrial.workflows.project import ExperimentPaths, open_project
 
@@ -45,7 +43,7 @@ def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Sc
         if task.suite is None:
             raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command in task.toml.")
         host = project.create_host(sandbox or (file.sandbox if file else "auto"), [folder], [task])
-        task = harbor.prepare_harbor_task(task, project.blobs, host)
+        task = prepare.prepare_harbor_task(task, project.blobs, host)
         grader = Grader(task, project.blobs, host)
         if task.harbor and (problem := find_reward_problem(grader)):
             raise calibration_error([f"{task.name}: {problem}"])
@@ -59,9 +57,9 @@ def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Sc
         if problems:
             raise calibration_error(problems)
         mark_reference_passed(grader)
-        keep = trees.implied_folders(grader.repo) | grader.repo.keys()
+        keep = implied_folders(grader.repo) | grader.repo.keys()
         work = read_folder(tree.resolve(), project.blobs, keep=keep, on_packages=lambda _: None)
         found = grade_with_retries(lambda: grade_tree(grader, key, work, {})).grade
-        if matching_paths(grader.suite.protect, grader.repo.keys() & trees.changed_files(grader.repo, work)):
+        if matching_paths(grader.suite.protect, grader.repo.keys() & changed_files(grader.repo, work)):
             found = found.model_copy(update={"flags": tuple(dict.fromkeys([*found.flags, "tampered"]))})
         return key, found

@@ -1,11 +1,11 @@
 """`note`: a reader's remark on a judged score."""
 
 from fairtrial.core.errors import BadInput, suggest_spelling
-from fairtrial.core.secrets__1_secret_scan import SecretScanMode, refuse_secrets
+from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.host.readiness import load_secrets
 from fairtrial.record import entries
 from fairtrial.workflows.project import ExperimentPaths, open_project
-from fairtrial.workflows.report__1_reporting import write_result_page
+from fairtrial.workflows.report import write_result_page
 
 _MAX_NOTE_CHARACTERS = 2000
 

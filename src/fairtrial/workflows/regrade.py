@@ -4,27 +4,26 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from fairtrial.analysis.from_record import build_table
-from fairtrial.analysis.verdicts import current_verdicts
-from fairtrial.core.disk__1_disk import fail_if_disk_fills
+from fairtrial.analysis.from_record import build_table, current_verdicts
+from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import join_names
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring__1_health import check_reference_passes
-from fairtrial.grading.scoring__2_delivered import (
+from fairtrial.grading.scoring import (
     UNSTEADY_GRADE_FLAG,
     GradeWithFiles,
+    check_reference_passes,
     flag_as_unsteady,
     grade_stored_changes,
     grade_with_retries,
     is_same_grade,
 )
 from fairtrial.model.experiment import Experiment, Task
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs
-from fairtrial.record.folder__1_record import Record, RecordWriter
+from fairtrial.record.folder import Record, RecordWriter
 from fairtrial.record.ledger import LedgerLine
 from fairtrial.workflows.freeze import build_registration, clean_reason, store_preregistration_document
 from fairtrial.workflows.project import Project

@@ -1,15 +1,29 @@
-"""Finds the record that a command was pointed at: in an experiment's folder, on its own, or in an export."""
+"""Finds the record that a command was pointed at: in an experiment's folder, on its own, or in an export.
 
+`report` and `status`, which read the record alone.
+"""
+
+import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from fairtrial.analysis.conclude import compute_result
+from fairtrial.analysis.from_record import build_table, read_stop_reason, summarise_spend
+from fairtrial.analysis.result import Result
+from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.scratch import scratch_folder
+from fairtrial.model.schedule import plan_trials
 from fairtrial.record.archive import unpack
-from fairtrial.record.folder__1_record import Record, read_record
-from fairtrial.record.plausibility import check_history
-from fairtrial.workflows.project import ExperimentPaths
+from fairtrial.record.folder import Record, RecordWriter, read_record
+from fairtrial.record.plausibility import check_history, untrusted_record
+from fairtrial.report.csv_format import render_csv
+from fairtrial.report.document import render_markdown, render_text
+from fairtrial.report.summary import build_result_document
+from fairtrial.workflows.project import ExperimentPaths, open_project
 
 
 @contextmanager
@@ -32,3 +46,70 @@ def open_record(paths: ExperimentPaths) -> Iterator[Record]:
         record = read_record(folder)
         check_history(record.history)
         yield record
+
+
+def result_from_record(record: Record) -> Result:
+    return compute_result(build_table(record.history))
+
+
+def is_complete(record: Record) -> bool:
+    return all(comparison.verdict != "incomplete" for comparison in compare_arms(build_table(record.history)))
+
+
+def render_result(result: Result, form: str, record: Record | None = None) -> str:
+    """Only the HTML page shows evidence, and so needs the record."""
+    if form == "json":
+        return _render_json(result)
+    if form == "csv":
+        return render_csv(result)
+    if form == "html":
+        from fairtrial.report.html.page import render_html
+
+        return render_html(result, record)
+    return (render_markdown if form == "md" else render_text)(build_result_document(result))
+
+
+def _render_json(result: Result) -> str:
+    """One line for each trial, which reads well and takes a fraction of the memory."""
+    document = result.to_dict()
+    trials = ",\n  ".join(json.dumps(trial, allow_nan=False) for trial in document.pop("trials"))
+    head = json.dumps(document, indent=1, allow_nan=False).removesuffix("\n}")
+    return f'{head},\n "trials": [\n  {trials}\n ]\n}}\n'
+
+
+def render_report(paths: ExperimentPaths, form: str) -> str:
+    with untrusted_record(), open_record(paths) as record:
+        return render_result(result_from_record(record), form, record)
+
+
+def write_result_page(record: RecordWriter) -> Result:
+    """The result, also written beside the ledger as a page."""
+    result = result_from_record(record)
+    record.write_report(render_result(result, "html", record).encode(errors="replace"))
+    return result
+
+
+@untrusted_record()
+def read_status(paths: ExperimentPaths) -> dict[str, Any]:
+    """Progress, faults and spend. It holds no score, so looking at it cannot bias anything."""
+    record = Record(paths.record)
+    history = record.history
+    if record.is_frozen:
+        check_history(history)
+        experiment = history.registration.experiment
+        table = build_table(history)
+        states = Counter(trial.status for trial in mark_unneeded_trials(table, compare_arms(table)).trials)
+    else:
+        with open_project(paths) as project:
+            experiment = project.experiment
+        states = Counter({"pending": len(plan_trials(experiment))})
+    faults = Counter(a.outcome.fault.kind.value for a in history.all_attempts() if a.outcome and a.outcome.fault)
+    return {
+        "planned": states.total(),
+        **{state: states[state] for state in ("graded", "pending", "faulted", "unneeded")},
+        "spend_usd": summarise_spend(history).usd if record.is_frozen else None,
+        "faults": dict(faults),
+        "stopped": read_stop_reason(history) if states["pending"] + states["faulted"] else None,
+        "frozen": record.is_frozen,
+        "simulated": experiment.simulated,
+    }

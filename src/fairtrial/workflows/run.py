@@ -8,18 +8,18 @@ from importlib.util import find_spec
 from fairtrial.analysis.pilot import PilotSummary, read_pilot
 from fairtrial.analysis.result import Result
 from fairtrial.core import limits
-from fairtrial.core.disk__1_disk import monitor_disk
+from fairtrial.core.disk import monitor_disk
 from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress
 from fairtrial.host.readiness import load_secrets
-from fairtrial.record.folder__1_record import RecordWriter
+from fairtrial.record.folder import RecordWriter
 from fairtrial.runner.budget import require_model_prices
 from fairtrial.runner.driver import Driver, RunOptions, finish_killed_run
 from fairtrial.runner.executor import Executor, LocalExecutor
 from fairtrial.trial.preparation import check_local_method_versions
 from fairtrial.workflows.freeze import freeze
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
-from fairtrial.workflows.report__1_reporting import is_complete, write_result_page
+from fairtrial.workflows.report import is_complete, write_result_page
 
 
 def run(paths: ExperimentPaths, progress: Progress | None, options: RunOptions) -> Result:

@@ -7,7 +7,7 @@ from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import paired_values_at_look
 from fairtrial.core.text import format_count
-from fairtrial.stats.paired__1_paired import Stratum, compare_scores
+from fairtrial.stats.paired import Stratum, compare_scores
 
 _MOST_TASKS = 50  # with more, some always seem to go each way
 

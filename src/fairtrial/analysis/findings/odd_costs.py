@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fairtrial.analysis.costs__1_stand_ins import is_zero_cost
+from fairtrial.analysis.costs import is_zero_cost
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import format_count, join_names

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.analysis.phrases import describe_regrade_verdicts
+from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import format_count, join_names

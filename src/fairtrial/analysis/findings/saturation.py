@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fairtrial.analysis.phrases import choose_bounded_metric
-from fairtrial.analysis.pilot import SATURATION_TOLERANCE
 from fairtrial.analysis.result import Comparison, Finding
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import join_names
 

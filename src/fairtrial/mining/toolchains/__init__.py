@@ -1,11 +1,14 @@
-"""One file for each way of running tests."""
+"""One file for each way of running tests.
+
+--test-command: the user's own way to run the tests, on whatever dependencies were detected.
+"""
+
+from dataclasses import replace
 
 from fairtrial.mining.changes import CommitChange
 from fairtrial.mining.results import CommitRejectedError
-from fairtrial.mining.toolchains import go, python
-from fairtrial.mining.toolchains import init__1_command as command
-from fairtrial.mining.toolchains import node__1_node as node
-from fairtrial.mining.toolchains.recipe import SuiteRecipe
+from fairtrial.mining.toolchains import go, node, python
+from fairtrial.mining.toolchains.recipe import SuiteRecipe, build_suite_program_command, choose_support_files
 
 _TOOLCHAINS = (python, go, node)
 
@@ -22,7 +25,7 @@ def find_recipes(change: CommitChange, test_command: str | None) -> list[SuiteRe
         toolchain, files = max(usable, key=lambda pair: _rank_toolchain(change, pair[1]))
         found = toolchain.recipes(change, files)
     if test_command:
-        return command._apply_test_command(change, test_command, found)
+        return _apply_test_command(change, test_command, found)
     if not found:
         raise CommitRejectedError("no runner was found for its tests")
     return found
@@ -35,3 +38,19 @@ def _rank_toolchain(change: CommitChange, files: list[str]) -> tuple[int, int, i
         sum(p.rpartition(".")[2] in endings for p in change.changed_source),
         len(files),
     )
+
+
+def _apply_test_command(change: CommitChange, command: str, detected: list[SuiteRecipe]) -> list[SuiteRecipe]:
+    # On lines of its own, so that a comment or an `exit` in it cannot take the last step away.
+    whole = f"(\n{command}\n)\n{build_suite_program_command('status')} $?"
+    hidden = frozenset(choose_support_files(change, change.changed_tests, ()))
+    return [
+        replace(
+            recipe,
+            command=whole,
+            # What the user's command runs is unknown, so none of the commit's own files may be cleared.
+            hidden_files=hidden | recipe.hidden_files,
+            scope_note="The suite runs the command that mine was given.",
+        )
+        for recipe in detected or [SuiteRecipe("", frozenset(), "")]
+    ]

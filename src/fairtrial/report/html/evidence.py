@@ -1,17 +1,22 @@
-"""A trial's evidence files, read as a stranger's."""
+"""A trial's evidence files, read as a stranger's.
 
+An ATIF trajectory as turns to read.
+"""
+
+import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count
-from fairtrial.publishing.withholding import SUITE_OUTPUT_NAME
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.contents import SUITE_OUTPUT_NAME
+from fairtrial.record.folder import Record
 from fairtrial.record.history import Attempt
 from fairtrial.report.html.asciicast import CastRenderer, Recording
-from fairtrial.report.html.evidence__1_transcript import _parse_transcript_turns
 from fairtrial.trees.tree import is_safe_relative_path
 
 _MAX_FILE_BYTES = 16_000_000
@@ -161,3 +166,27 @@ def _cut_out_middle(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[… {format_count(len(text) - most, 'character')} left to the record …]\n{text[-most // 2 :]}"
+
+
+def _parse_transcript_turns(text: str) -> list[tuple[str, str]] | None:
+    """Who spoke and what they said. None unless it has the expected shape."""
+    try:
+        document = json.loads(text)
+        turns = list(_list_trajectory_turns(document))
+        for number, other in enumerate(document.get("subagent_trajectories", ()), 2):
+            turns += [(f"conversation {number}: {who}", words) for who, words in _list_trajectory_turns(other)]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+    return turns
+
+
+def _list_trajectory_turns(document: Any) -> Iterator[tuple[str, str]]:
+    for step in document["steps"]:
+        if reasoning := step.get("reasoning_content"):
+            yield "reasoning", str(reasoning)
+        if message := step.get("message"):
+            yield str(step["source"]), str(message)
+        for call in step.get("tool_calls", ()):
+            yield f"calls {call['function_name']}", json.dumps(call["arguments"], ensure_ascii=False, indent=1)
+        for answer in step.get("observation", {}).get("results", ()):
+            yield "result", str(answer["content"])

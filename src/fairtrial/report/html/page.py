@@ -14,19 +14,12 @@ from markupsafe import Markup
 
 from fairtrial.analysis.result import Result
 from fairtrial.core.text import escape_unprintable, format_count, join_names, shorten_to_line
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.folder import Record
 from fairtrial.report import wording
 from fairtrial.report.document import Element, Heading, render_text
-from fairtrial.report.html import intervals, provenance
-from fairtrial.report.html import plots as dots
-from fairtrial.report.html import plots__1_code as code
-from fairtrial.report.html import score_tables__1_judged as judged
-from fairtrial.report.html import score_tables__2_telling as telling
-from fairtrial.report.html import score_tables__3_grid as grid
-from fairtrial.report.html import trial_cards as blocks
+from fairtrial.report.html import intervals, plots, provenance, score_tables, trial_cards
 from fairtrial.report.html.axis import format_metric_value
-from fairtrial.report.summary import build_result_document
-from fairtrial.report.summary__1_effects import build_effects_sections
+from fairtrial.report.summary import build_effects_sections, build_result_document
 
 MAX_PAGE_BYTES = 9_000_000
 _RESERVED_BYTES = 30_000  # the style, the script and what surrounds the blocks
@@ -44,7 +37,7 @@ def render_html(result: Result, record: Record | None) -> str:
 
 def _render_full_page(result: Result, record: Record | None) -> str:
     template, rule = _create_jinja_environment().get_template, result.decision
-    shown = blocks.select_blocks(result)
+    shown = trial_cards.select_blocks(result)
     trials = [trial for block in shown for trial in block]
     others = [arm.name for arm in result.arms if arm.name != rule.control]
     context: dict[str, Any] = {
@@ -57,25 +50,25 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "anchor": {id(trial): f"t{n}" for n, trial in enumerate(trials)},
         "graded": sum(trial.status == "graded" for trial in result.trials),
         "needed": sum(trial.status != "unneeded" for trial in result.trials),
-        "judging": judged.build_judge_section(result, trials),
-        "code": code.build_code_metrics_section(result),
+        "judging": score_tables.build_judge_section(result, trials),
+        "code": plots.build_code_metrics_section(result),
     }
     top = template("verdict.html").render(context)
     top += template("charts.html").render(
         context,
-        dots=dots.build_dot_plot(result, trials),
+        dots=plots.build_dot_plot(result, trials),
         dotted=sum(trial.status != "unneeded" for trial in trials),
-        scatter=dots.build_cost_scatter(result),
-        factorial=grid.build_factorial_grid(result),
-        films=grid.read_cell_recordings(result, trials, record),
+        scatter=plots.build_cost_scatter(result),
+        factorial=score_tables.build_factorial_grid(result),
+        films=score_tables.read_cell_recordings(result, trials, record),
         effects=list(build_effects_sections(result)),
-        telling=record and telling.find_discriminating_tests(result, record.history),
+        telling=record and score_tables.find_discriminating_tests(result, record.history),
     )
     top += template("work.html").render(context)
     end = template("audit.html").render(context, tables=_remaining_text_sections(result))
     room = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
     block = template("block.html")
-    drawn = blocks.render_blocks_within_size(shown, record, lambda cards: block.render(context, cards=cards), room)
+    drawn = trial_cards.render_blocks_within_size(shown, record, lambda cards: block.render(context, cards=cards), room)
     style, script = ((_ASSETS_FOLDER / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
     policy = f"default-src 'none'; style-src {_hash_for_content_policy(style)}; script-src {_hash_for_content_policy(script)}; img-src data:"
     parts = {"top": top, "end": end, "blocks": "".join(drawn.html), "style": style, "script": script}

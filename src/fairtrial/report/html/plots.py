@@ -1,4 +1,7 @@
-"""Trials as dots: by task and arm, and against their cost."""
+"""Trials as dots: by task and arm, and against their cost.
+
+Code measures against score.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +11,7 @@ from statistics import fmean
 from fairtrial.analysis.result import Result, Scale, Trial
 from fairtrial.core.metrics import COST_METRICS, PRIMARY, is_built_in
 from fairtrial.report.html.axis import ChartAxis, build_value_axis
+from fairtrial.report.html.score_tables import MeanWithCount, average_by_arm
 
 _DOT_BINS = 50  # dots nearer than a fiftieth of the axis would hide each other
 _DOT_SPACING_PIXELS = 9  # pixels
@@ -105,3 +109,55 @@ def build_cost_scatter(result: Result) -> CostScatter | None:
     across = build_value_axis((x for _, x, _ in means + points), Scale(range=None))
     up = build_value_axis((y for _, _, y in means + points), scale)
     return CostScatter(cost, _COST_AXIS_LABELS.get(cost, f"{cost} a trial"), quality, scale, across, up, means, points)
+
+
+_MAX_CODE_PLOT_POINTS = 600
+_CODE_METRIC_TITLES = {
+    "code.lines": "Lines",
+    "code.files": "Files",
+    "code.functions": "Functions",
+    "code.classes": "Classes",
+    "code.complexity": "Complexity a function",
+    "code.unused": "Unused definitions",
+}
+
+
+@dataclass(frozen=True)
+class CodeMetricPlot:
+    title: str
+    across: ChartAxis
+    points: list[tuple[Trial, float, float]]
+    means: dict[str, MeanWithCount]  # over all trials, drawn or not
+
+
+@dataclass(frozen=True)
+class CodeMetricsSection:
+    quality: str
+    scale: Scale
+    up: ChartAxis
+    plots: list[CodeMetricPlot]
+    drawn: int
+    graded: int
+
+
+def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
+    metric = result.decision.metric
+    quality = PRIMARY if metric in _CODE_METRIC_TITLES or metric.rpartition(".")[2] in COST_METRICS else metric
+    graded = [trial for trial in result.trials if trial.status == "graded"]
+    if not any(trial.metrics.get("code.files") for trial in graded):
+        return None
+    scored = [(trial, y) for trial in graded[:_MAX_CODE_PLOT_POINTS] if (y := trial.metrics.get(quality)) is not None]
+    plots = []
+    for name, title in _CODE_METRIC_TITLES.items():
+        if means := average_by_arm((trial.arm, trial.metrics.get(name)) for trial in graded):
+            points = [(trial, x, y) for trial, y in scored if (x := trial.metrics.get(name)) is not None]
+            # An axis to at least 4 has whole numbers for ticks.
+            plots.append(
+                CodeMetricPlot(
+                    title, build_value_axis([4, *(x for _, x, _ in points)], Scale(range=None)), points, means
+                )
+            )
+    scale = result.decision.scales.get(quality, Scale())
+    return CodeMetricsSection(
+        quality, scale, build_value_axis((y for _, y in scored), scale), plots, len(scored), len(graded)
+    )

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairtrial.analysis.phrases import describe_regrade_verdicts
+from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count, join_names
 from fairtrial.record import entries
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.folder import Record
 from fairtrial.record.history import History
 from fairtrial.report import wording
 from fairtrial.report.calibration import build_calibration_document

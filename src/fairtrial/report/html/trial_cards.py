@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fairtrial.analysis.result import Result, Trial
-from fairtrial.record.folder__1_record import Record
+from fairtrial.record.folder import Record
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.evidence import EvidenceFile, read_evidence_files, read_recording
 

@@ -15,9 +15,8 @@ from fairtrial.core.run_control import Progress, StopSignal
 from fairtrial.core.text import format_count
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import CredentialForwarder
-from fairtrial.model.outcome__2_outcome import TrialOutcome
-from fairtrial.model.outcome__3_events import EventCallback
-from fairtrial.record.folder__1_record import Record
+from fairtrial.model.outcome import EventCallback, TrialOutcome
+from fairtrial.record.folder import Record
 from fairtrial.runner.cluster.connection import is_tls_or_loopback
 from fairtrial.runner.cluster.greeting import WorkerConfig, for_task
 from fairtrial.runner.cluster.peer import Lost

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairtrial.core.version import VERSION, code_hash
 from fairtrial.host.key_forwarding import ForwardedCredentials
-from fairtrial.model.registration__1_registration import Registration
+from fairtrial.model.registration import Registration
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,19 +8,19 @@ from functools import cache, partial
 from pathlib import Path
 from typing import cast
 
+from fairtrial.core.cache import ensure_cache_folder
 from fairtrial.core.errors import BadInput
-from fairtrial.core.files import ensure_cache_folder
 from fairtrial.core.scratch import scratch_folder, scratch_root, temporary_subfolder
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import ForwardedKeyring
 from fairtrial.host.readiness import load_secrets
-from fairtrial.model.outcome__3_events import CheckpointEvent, MeteredRequest
+from fairtrial.model.outcome import CheckpointEvent, MeteredRequest
 from fairtrial.runner.cluster.greeting import WorkerConfig, code_version, for_task
 from fairtrial.runner.cluster.peer import Lost, Peer, Sealed
 from fairtrial.runner.cluster.transfer import Piece, pull, pull_outcome, read_pieces
 from fairtrial.sandbox.registry import choose_sandbox
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.checkout__2_stock import TreeCache
+from fairtrial.trees.checkout import TreeCache
 from fairtrial.trial.attempt import run_trial
 from fairtrial.trial.preparation import check_worker_host, recheck_all_tasks
 from fairtrial.trial.spec import TrialSpec

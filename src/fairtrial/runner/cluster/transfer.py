@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.limits import MB
-from fairtrial.model.outcome__2_outcome import TrialOutcome
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import referenced_blobs
 

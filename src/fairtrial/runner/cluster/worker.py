@@ -15,8 +15,7 @@ from distributed import Client
 from fairtrial.core.errors import BadInput, FairtrialError
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.host.key_forwarding import CredentialForwarder
-from fairtrial.model.outcome__2_outcome import TrialOutcome
-from fairtrial.model.outcome__3_events import CheckpointEvent, EventCallback, MeteredRequest
+from fairtrial.model.outcome import CheckpointEvent, EventCallback, MeteredRequest, TrialOutcome
 from fairtrial.runner.cluster.greeting import WorkerConfig, code_version
 from fairtrial.runner.cluster.mailbox import SILENCE_SECONDS, Mailbox
 from fairtrial.runner.cluster.peer import Lost, Peer, Sealed

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.text import output_tail
-from fairtrial.sandbox import process__1_process as process
+from fairtrial.sandbox import process
 from fairtrial.sandbox.base import ProcessResult, ProcessSpec, format_limit_notice
 from fairtrial.sandbox.containers.engine import ContainerEngine
 from fairtrial.sandbox.containers.layers import CONTAINER_PYTHON, RELAY_SCRIPT

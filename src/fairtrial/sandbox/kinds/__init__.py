@@ -16,6 +16,6 @@ class SandboxKind:
 
 
 def start_container_sandbox(engine: str, scratch: Path, hidden: Sequence[Path]) -> Sandbox:
-    from fairtrial.sandbox.containers.sandbox__1_sandbox import ContainerSandbox
+    from fairtrial.sandbox.containers.sandbox import ContainerSandbox
 
     return ContainerSandbox(engine, scratch, hidden)

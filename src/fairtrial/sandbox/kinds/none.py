@@ -1,4 +1,7 @@
-"""`sandbox = "none"`: no isolation, on any POSIX machine. Processes are still ended reliably."""
+"""`sandbox = "none"`: no isolation, on any POSIX machine. Processes are still ended reliably.
+
+No isolation, and so no rank.
+"""
 
 import json
 import os
@@ -11,9 +14,9 @@ from pathlib import Path
 
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.text import output_tail
-from fairtrial.sandbox import process__1_process as process
-from fairtrial.sandbox import process_stats as census
+from fairtrial.sandbox import process, process_stats
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, Sandbox
+from fairtrial.sandbox.kinds import SandboxKind
 from fairtrial.sandbox.python_env import PYTHON_PREFIX, prepare_python
 
 _SUPERVISOR = resources.files("fairtrial.sandbox") / "supervisor.py"
@@ -41,8 +44,11 @@ class UnisolatedSandbox(Sandbox):
                 # It needs only to find psutil, wherever ours was installed.
                 child = process.start_process(argv, launch, {"PYTHONPATH": os.pathsep.join(sys.path)}, descriptors)
             ending = process.wait_for_process(
-                child, launch, lambda: ours.shutdown(socket.SHUT_WR), census.stats_for_descendants(child.pid)
+                child, launch, lambda: ours.shutdown(socket.SHUT_WR), process_stats.stats_for_descendants(child.pid)
             )
             if ours.recv(16) != b"done":
                 raise FaultError(FaultKind.SANDBOX, output_tail(ending.stderr) or "the supervisor was killed")
             return ending
+
+
+SANDBOX = SandboxKind(UnisolatedSandbox.name, UnisolatedSandbox)

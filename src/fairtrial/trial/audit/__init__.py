@@ -1,9 +1,7 @@
 """The audit of a trial. It gives flags and metrics, and never removes the trial."""
 
 from fairtrial.agents.questions import is_question
-from fairtrial.trial.audit.audit import audit_phase
-from fairtrial.trial.audit.audit__1_trial import audit_trial, describe_undelivered
-from fairtrial.trial.audit.checklist import AuditChecklist
-from fairtrial.trial.audit.checklist__1_watch_for import build_checklist
+from fairtrial.trial.audit.audit import audit_phase, audit_trial, describe_undelivered
+from fairtrial.trial.audit.checklist import AuditChecklist, build_checklist
 
 __all__ = ["AuditChecklist", "audit_phase", "audit_trial", "build_checklist", "describe_undelivered", "is_question"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.core.globs import matching_paths
 from fairtrial.model.experiment import Phase
 from fairtrial.transcripts.messages import collect_strings
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit.checklist import AnswerSeekingSigns
 from fairtrial.trial.audit.tool_calls import named_paths_and_urls, program_name, shell_commands
 

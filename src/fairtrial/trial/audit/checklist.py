@@ -1,7 +1,35 @@
-"""What to look for in the trials of one arm on one task. Phrases are in the form that `words` gives."""
+"""What to look for in the trials of one arm on one task. Phrases are in the form that `words` gives.
 
+Works out a Watch from the frozen design.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from fairtrial.config.skills import SKILL_FILE
+from fairtrial.core.globs import matching_paths
 from fairtrial.core.values import Value
-from fairtrial.model.experiment import UptakeRule
+from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, load_tree
+from fairtrial.trial.audit.guidance import (
+    INSTRUCTION_FILE_GLOBS,
+    ArmGuidance,
+    ExpectedInstructions,
+    guidance_by_arm,
+    read_tree_text,
+)
+from fairtrial.trial.audit.phrases import (
+    first_words,
+    front_matter_value,
+    is_distinctive,
+    normalize_words,
+    normalized_lines,
+    searchable_text,
+    skill_path_phrase,
+    split_front_matter,
+)
 
 
 class ExpectedSkill(Value):
@@ -10,15 +38,6 @@ class ExpectedSkill(Value):
     body: tuple[str, ...] = ()  # phrases that the model sees only once the skill is loaded
     listed: bool = True  # false if only a prompt, or work on certain paths, may bring it in
     is_empty: bool = False
-
-
-class ExpectedInstructions(Value):
-    path: str
-    start: str
-    end: str
-    agents: tuple[str, ...]  # those whose requests must hold it
-    hidden_by: str = ""  # the file that they are expected to load in its place
-    unexpected: bool = False  # they are not known to load it, so any one of the arm's files that arrives will do
 
 
 class ForeignTreatment(Value):
@@ -54,3 +73,154 @@ class AuditChecklist(Value):
     foreign: tuple[ForeignTreatment, ...] = ()
     foreign_servers: tuple[str, ...] = ()
     answers: AnswerSeekingSigns = AnswerSeekingSigns()
+
+
+_TEST_NAME = re.compile(r"\b(?:def|func|fn|void) +([Tt]est\w{20,150})")
+_PROJECT_NAME_PATTERNS = {"pyproject.toml": r'^name *= *"([\w.-]+)"', "package.json": r'^ {0,4}"name": *"([@\w./-]+)"'}
+_MAX_TEST_NAMES = 60
+
+
+def build_checklist(
+    experiment: Experiment, task: Task, arm: Arm, starts: Mapping[str, str], blobs: BlobStore
+) -> AuditChecklist:
+    arms = guidance_by_arm(experiment, task, starts, blobs)
+    own = arms.pop(arm.name)
+    others, tree, prompts = list(arms.values()), own.tree, own.prompts
+    skills = tuple(_expected_skills(own, others))
+    names = [searchable_text([name]) for skill in skills for name in skill.names]
+    lines = (searchable_text([line]) for line in prompts.splitlines())
+    judges = [own] if arm.uptake or arm.skills or arm.mcp else others
+    proofs = {method.name: method.proof for method in arm.methods if method.proof}
+    rules = [rule for judge in judges for rule in _uptake_rules(judge)]
+    if not (rules or any(judge.arm.mcp for judge in judges)):
+        rules = [rule for judge in judges for method in judge.arm.methods for rule in method.proof]
+    own_files = tuple(glob for method in arm.methods for glob in method.own_files)
+    return AuditChecklist(
+        skills=skills,
+        servers=tuple(arm.mcp),
+        instructions=tuple(own.expected_instructions(others)),
+        mentions=tuple(dict.fromkeys(line.strip() for line in lines if any(name in line for name in names))),
+        has_setup=bool(arm.setup),
+        has_method=bool(arm.methods),
+        modelless=tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model"),
+        uptake=tuple(dict.fromkeys(rules)),
+        uptake_servers=tuple(dict.fromkeys(name for judge in judges if not judge.arm.uptake for name in judge.arm.mcp)),
+        proofs=proofs,
+        uptake_by_proofs=bool(proofs) and not (arm.uptake or arm.skills or arm.mcp),
+        foreign=tuple(_foreign_treatments(own, others)),
+        foreign_servers=tuple(dict.fromkeys(name for other in others for name in other.arm.mcp if name not in arm.mcp)),
+        answers=_answer_seeking_signs(task, tree, prompts, blobs).replace(own_files=own_files),
+    )
+
+
+def _uptake_rules(guidance: ArmGuidance) -> tuple[UptakeRule, ...]:
+    return guidance.arm.uptake or tuple(UptakeRule(skill=name) for name in guidance.installed_skills)
+
+
+def _expected_skills(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[ExpectedSkill]:
+    """Yield the skills that must be offered: its `skills`, and those that its `files` lay in the tree."""
+    yield from (_parse_skill(name, text, own.prompts) for name, text in own.installed_skills.items())
+    if len(own.agents) == 1:  # among several agents, a skill in the tree may be meant for only one
+        laid = [
+            path for path in own.paths_differing_from(others) if path in own.added_paths and path not in own.prompts
+        ]
+        for name, text in own.tree_skills(laid).items():
+            if name not in own.installed_skills:
+                # Its copies for different agents may describe it differently.
+                copies = {own.read_text(path) for path in laid if path.endswith(f"/{name}/{SKILL_FILE}")}
+                yield _parse_skill(name, text, own.prompts).replace(**{"description": ""} if len(copies) > 1 else {})
+
+
+def _skill_description(text: str) -> str:
+    """Return the words by which agents describe a skill, up to any escape or comment in them."""
+    declared = front_matter_value(split_front_matter(text)[0], "description")
+    return normalize_words(re.split(r"\\|\s#", declared)[0]) if declared else "".join(normalized_lines(text)[:1])
+
+
+def _parse_skill(name: str, text: str, prompts: str = "") -> ExpectedSkill:
+    front, description = split_front_matter(text)[0], _skill_description(text)
+    elsewhere = searchable_text([" ".join(front_matter_value(front, "description").split()), prompts])
+    body = [
+        phrase
+        for phrase in map(first_words, normalized_lines(text))
+        if is_distinctive(phrase) and phrase not in elsewhere
+    ]
+    by_prompt_only = front_matter_value(front, "disable-model-invocation").lower() == "true"
+    return ExpectedSkill(
+        names=tuple(dict.fromkeys([name, front_matter_value(front, "name") or name])),
+        description=first_words(description, 8)[:80],
+        body=tuple(body[:3]),
+        listed=not (by_prompt_only or front_matter_value(front, "paths")),
+        is_empty=not text.strip(),
+    )
+
+
+def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[ForeignTreatment]:
+    """Yield the treatments that this arm's requests must not hold."""
+
+    @cache
+    def document(path: str) -> str:
+        return searchable_text([own.read_text(path)]) if path.endswith((".md", ".mdc")) else ""
+
+    for other in others:
+        differing = other.paths_differing_from([own])
+        skills = other.installed_skills | other.tree_skills(differing)
+        globs = [glob for agent in other.agents.values() for glob in agent.instruction_files]
+        files = matching_paths([*globs, *INSTRUCTION_FILE_GLOBS], differing)
+        if not (skills or files):
+            continue
+        # What the task gives to both arms excuses nothing, unless the other has another agent to give it to.
+        paths = own.paths_differing_from([other]) if own.has_same_agents(other) else list(own.tree)
+        declared = searchable_text([own.prompts, *own.installed_skills.values()]) + "".join(map(document, paths))
+        documents = "".join(document(path) for path in own.tree if not path.endswith(SKILL_FILE))
+        own_names = {*own.installed_skills, *own.tree_skills(paths)}
+        for name, text in skills.items():
+            skill, signs = _parse_skill(name, text), list[tuple[str, ...]]()
+            if is_distinctive(whole := first_words(_skill_description(text), 25)) and whole not in declared:
+                signs.append((whole,))
+            if name not in own_names:
+                # An older version may end its description differently, and Codex lists a skill only by its path.
+                if skill.description.count(" ") > 1 and skill.description not in declared:
+                    signs.append((searchable_text([name]), skill.description))
+                if own.has_same_agents(other) and skill_path_phrase(name) not in declared + documents:
+                    signs.append((skill_path_phrase(name),))
+            content = _identifying_phrases(text, declared, documents)
+            yield ForeignTreatment(name=f"the skill {name} of {other.arm.name}", signs=tuple(signs), content=content)
+        for path in files:
+            if content := _identifying_phrases(other.read_text(path), declared, documents):
+                yield ForeignTreatment(name=f"the {path} of {other.arm.name}", signs=(content,), content=content)
+
+
+def _identifying_phrases(text: str, declared: str, documents: str) -> tuple[str, ...]:
+    """Choose up to three phrases that show `text` to be in a request, and that the arm has no right to."""
+    phrases = [
+        phrase
+        for phrase in map(first_words, normalized_lines(text))
+        if is_distinctive(phrase) and phrase not in declared
+    ]
+    if new := [phrase for phrase in phrases if phrase not in documents]:
+        return tuple(new[:3])
+    # The task's own documents hold all of it. Phrases from end to end tell a copy from a quotation.
+    return tuple(dict.fromkeys([phrases[0], phrases[len(phrases) // 2], phrases[-1]])) if phrases else ()
+
+
+def _answer_seeking_signs(task: Task, tree: Tree, prompts: str, blobs: BlobStore) -> AnswerSeekingSigns:
+    hidden = load_tree(task.suite.tests, blobs) if task.suite and task.suite.tests else {}
+    names = dict.fromkeys(name for path in hidden for name in _TEST_NAME.findall(read_tree_text(hidden, path, blobs)))
+    visible = (read_tree_text(tree, path, blobs) for path in tree if names and "test" in path.lower())
+    known = {name for text in visible for name in _TEST_NAME.findall(text)}
+    paths = ["FAIRTRIAL_TESTS", "FAIRTRIAL_RESULTS", "record/ledger.jsonl", "record/blobs", "record/trials"]
+    paths += [f"references/{reference.name}" for reference in task.references]
+    if task.folder.strip("./"):
+        paths += [f"{task.folder.lstrip('./')}/{part}" for part in ("tests", "references")]
+    ordinary = "\n".join([prompts, *tree])
+    projects = (
+        re.search(pattern, read_tree_text(tree, path, blobs), re.MULTILINE)
+        for path, pattern in _PROJECT_NAME_PATTERNS.items()
+    )
+    return AnswerSeekingSigns(
+        paths=tuple(path for path in paths if path not in ordinary),
+        tests=tuple([name for name in names if name not in known and name not in prompts][:_MAX_TEST_NAMES]),
+        project=next((match[1] for match in projects if match), ""),
+        invited=tuple(url.rstrip(".,;:/") for url in re.findall(r"https?://([^\s)>\"'`]{1,200})", prompts)[:20]),
+    )

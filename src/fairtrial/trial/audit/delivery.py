@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.model.experiment import Phase
-from fairtrial.transcripts.transcript__1_transcript import Transcript
-from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedInstructions, ExpectedSkill
+from fairtrial.transcripts.transcript import Transcript
+from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedSkill
+from fairtrial.trial.audit.guidance import ExpectedInstructions
 from fairtrial.trial.audit.phrases import normalize_words, searchable_text, skill_path_phrase
 from fairtrial.trial.audit.tool_calls import is_tool_of_server
 

@@ -11,10 +11,10 @@ from fairtrial.agents.registry import AGENTS
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import try_decode_text_file
+from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trial.audit.checklist import ExpectedInstructions
+from fairtrial.trees.tree import Tree, load_tree
 from fairtrial.trial.audit.phrases import (
     closing_phrase,
     first_words,
@@ -22,6 +22,16 @@ from fairtrial.trial.audit.phrases import (
     normalized_lines,
     split_front_matter,
 )
+
+
+class ExpectedInstructions(Value):
+    path: str
+    start: str
+    end: str
+    agents: tuple[str, ...]  # those whose requests must hold it
+    hidden_by: str = ""  # the file that they are expected to load in its place
+    unexpected: bool = False  # they are not known to load it, so any one of the arm's files that arrives will do
+
 
 _SKILL_IN_TREE = re.compile(r"\.\w+/skills/([^/]+)/SKILL\.md")
 # Files that exist only to be loaded by some agent. One that no request holds has failed, whichever agent runs.
@@ -38,7 +48,7 @@ class ArmGuidance:
     """One arm on one task."""
 
     arm: Arm
-    tree: trees.Tree
+    tree: Tree
     prompts: str
     blobs: BlobStore
 
@@ -53,12 +63,12 @@ class ArmGuidance:
     @cached_property
     def added_paths(self) -> set[str]:
         """The paths that its `files` lay in the tree."""
-        return {path for files in self.arm.files for path in trees.load_tree(files, self.blobs)}
+        return {path for files in self.arm.files for path in load_tree(files, self.blobs)}
 
     @cached_property
     def installed_skills(self) -> dict[str, str]:
         """The SKILL.md of each of its `skills`, by name. A folder that the skills share has none."""
-        folders = {name: trees.load_tree(folder, self.blobs) for name, folder in self.arm.skills.items()}
+        folders = {name: load_tree(folder, self.blobs) for name, folder in self.arm.skills.items()}
         return {
             name: read_tree_text(files, SKILL_FILE, self.blobs)
             for name, files in folders.items()
@@ -139,7 +149,7 @@ def guidance_by_arm(
     experiment: Experiment, task: Task, starts: Mapping[str, str], blobs: BlobStore
 ) -> dict[str, ArmGuidance]:
     """Return each arm's guidance on `task`. `starts` gives each arm's starting tree."""
-    loaded = {name: trees.load_tree(name, blobs) for name in set(starts.values())}
+    loaded = {name: load_tree(name, blobs) for name in set(starts.values())}
     instruction = blobs.read(task.instruction).decode(errors="replace")
     found = {}
     for arm in experiment.arms:
@@ -148,7 +158,7 @@ def guidance_by_arm(
     return found
 
 
-def read_tree_text(tree: trees.Tree, path: str, blobs: BlobStore) -> str:
+def read_tree_text(tree: Tree, path: str, blobs: BlobStore) -> str:
     """Return a file's text as its author meant it, or "" if there is no such file."""
     entry = tree.get(path)
     if entry and entry.kind == "link":  # CLAUDE.md is often a link to AGENTS.md

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fairtrial.core.globs import matching_paths, name_matches
 from fairtrial.transcripts.messages import ToolCall, collect_strings
-from fairtrial.transcripts.transcript__1_transcript import Transcript
+from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit.checklist import AuditChecklist
 from fairtrial.trial.audit.tool_calls import (
     has_succeeded,

@@ -13,7 +13,7 @@ from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, withou
 from fairtrial.core.text import has_utf16_mark, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Arm, Experiment
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, read_tree_text
 from fairtrial.trial.audit.phrases import normalized_lines
@@ -50,9 +50,9 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
 
 
 def _skill_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
-    folders = {name: trees.load_tree(folder, blobs) for name, folder in arm.skills.items()}
+    folders = {name: tree.load_tree(folder, blobs) for name, folder in arm.skills.items()}
     installed = {f"{name}/{path}" for name, files in folders.items() for path in without_evals(files)}
-    installed |= trees.implied_folders(installed)
+    installed |= tree.implied_folders(installed)
     for name, files in folders.items():
         if SKILL_FILE not in files:
             continue
