@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from support.caps import capped_here
 from support.containers import podman, podman_node  # noqa: F401  (fixtures)
 from support.lab import Lab
 
@@ -21,3 +22,9 @@ os.environ.pop("DOCKER_CONTEXT", None)
 @pytest.fixture
 def lab(tmp_path):
     return Lab(tmp_path / "experiment")
+
+
+@pytest.fixture
+def caps():
+    with capped_here():
+        yield

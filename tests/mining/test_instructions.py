@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pytest
 
-from fairtrial.authoring.instructions import (
+from fairtrial.mining.instruction import (
     NoInstructionError,
     draft_instruction,
-    generate_partial_fixes,
     review_instruction,
 )
+from fairtrial.mining.partial_fixes import generate_partial_fixes
 from fairtrial.model.experiment import Reference, Suite, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry, store_tree

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, SelfReport
+from fairtrial.agents.questions import is_question
 from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.config.skills import without_evals
 from fairtrial.core import limits
@@ -20,7 +21,6 @@ from fairtrial.sandbox.session import SandboxSession
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trees.checkout import write_changes
 from fairtrial.trees.tree import parent_paths
-from fairtrial.trial.audit import is_question
 
 MAX_REPLIES = 8
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_PARSER_PROGRAM = Path(__file__).with_name("code_measures_program.py")
+_PARSER_PROGRAM = Path(__file__).parents[1] / "grading/code_measures_program.py"
 _PARSER_TIMEOUT_SECONDS = 60.0
 _MAX_IDLE_PARSERS = 4
 

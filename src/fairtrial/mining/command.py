@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fairtrial.authoring.instructions import review_instruction
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import ExperimentFile, TaskFile
 from fairtrial.config.sources import InputReader
@@ -21,6 +20,7 @@ from fairtrial.core.run_control import Progress
 from fairtrial.core.version import VERSION
 from fairtrial.host.host import Host
 from fairtrial.mining.history import MinedRepository
+from fairtrial.mining.instruction import review_instruction
 from fairtrial.mining.redraft import RedraftOptions, redraft_instructions
 from fairtrial.mining.results import MinedTask, MineOptions, MiningResult, RejectedCommit, build_review_document
 from fairtrial.mining.search import CommitMiner, HistorySearch

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS, find_vendor_agent, installation_key
-from fairtrial.authoring.instructions import NoInstructionError, draft_instruction
 from fairtrial.config.arms import SeatResolver
 from fairtrial.config.schema import GitFolder, LimitKeys, TaskFile
 from fairtrial.config.sources import InputReader
@@ -30,7 +29,7 @@ from fairtrial.host.host import Host
 from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
 from fairtrial.leakcheck.required_names import find_required_names
 from fairtrial.mining.history import MinedRepository
-from fairtrial.mining.instruction import describe_required_interface
+from fairtrial.mining.instruction import NoInstructionError, describe_required_interface, draft_instruction
 from fairtrial.model.experiment import Environment, Phase, Task
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore

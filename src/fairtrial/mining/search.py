@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
-from fairtrial.authoring.instructions import NoInstructionError, draft_instruction
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
@@ -26,6 +25,7 @@ from fairtrial.mining.changes import (
     reject_unsuitable_commit,
 )
 from fairtrial.mining.history import Commit, MinedRepository
+from fairtrial.mining.instruction import NoInstructionError, draft_instruction
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
 from fairtrial.mining.state import MiningState, make_task_name
 from fairtrial.mining.task_folder import MinedTaskDefaults, TaskDraft

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from itertools import islice
 
-from fairtrial.authoring.instructions import generate_partial_fixes
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
@@ -18,6 +17,7 @@ from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
 from fairtrial.mining.changes import split_top_level_definitions
 from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
+from fairtrial.mining.partial_fixes import generate_partial_fixes
 from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
 from fairtrial.mining.task_folder import TaskDraft

@@ -1,1 +1,0 @@
-"""Makes experiments for users to edit."""
