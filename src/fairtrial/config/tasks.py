@@ -76,7 +76,7 @@ def load_task(folder: Path, defaults: TaskFile, sources: InputReader, *, judged:
 
 def apply_task_defaults(defaults: Any, own: Any) -> Any:
     """A task's own keys over the shared ones. Tables merge key by key, but `layers` and `repo` go whole."""
-    merged = own.given()
+    merged = own.explicit_values()
     for name, value in merged.items():
         if name == "env":
             merged[name] = defaults.env | value
