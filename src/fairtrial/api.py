@@ -7,9 +7,9 @@ from fairtrial.analysis.result import Finding, Result
 from fairtrial.core.errors import FairtrialError
 from fairtrial.importers.analyze import analyze
 from fairtrial.runner.driver import RunOptions
-from fairtrial.workflows import run as workflows_run
 from fairtrial.workflows.calibrate import calibrate_all, list_problems
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
+from fairtrial.workflows.run import run as run_experiment
 
 __all__ = ["Calibration", "Experiment", "FairtrialError", "Result", "analyze", "calibrate", "load", "run"]
 
@@ -32,6 +32,8 @@ class Experiment:
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
+    """Whether every task's suite passed calibration, with the problems and warnings that were found."""
+
     ok: bool
     problems: tuple[str, ...]
     warnings: tuple[Finding, ...]
@@ -72,6 +74,5 @@ def run(
     cluster: str | None = None,
 ) -> Result:
     """Calibrate and freeze if needed, rehearse, and run. If the result is not `complete`, call it again."""
-    return workflows_run.run(
-        ExperimentPaths.from_folder(folder, record), None, RunOptions(jobs, trials, budget, wait, cluster)
-    )
+    options = RunOptions(jobs, trials, budget, wait, cluster)
+    return run_experiment(ExperimentPaths.from_folder(folder, record), None, options)

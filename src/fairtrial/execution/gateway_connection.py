@@ -1,19 +1,15 @@
-"""A command's way out of its sandbox: a gateway to its model and to the hosts that its arm lists."""
+"""Connects a sandboxed command to the gateway, its only way to its model and to the hosts that its arm lists."""
 
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fairtrial.core.scratch import temporary_subfolder
-from fairtrial.gateway.interface import GatewayConfig
+from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.host.host import Host
 from fairtrial.sandbox.session import BRIDGE_PORT
-
-if TYPE_CHECKING:
-    from fairtrial.gateway.interface import GatewayStatus
 
 _LONGEST_SOCKET_FOLDER = 80  # a socket's whole path must fit in about 104 bytes
 _LOOPBACK = ("127.0.0.1", "localhost")
@@ -21,22 +17,27 @@ _LOOPBACK = ("127.0.0.1", "localhost")
 
 @dataclass(frozen=True)
 class GatewayConnection:
-    status: "GatewayStatus | None" = None
+    """How a command reaches the gateway, and the gateway's status. All is empty if it needs no gateway."""
+
+    status: GatewayStatus | None = None
     base_url: str | None = None
     placeholder_key: str = ""
     socket: Path | None = None
     env: dict[str, str] = field(default_factory=dict)
 
     def has_fault(self) -> bool:
+        """Return whether the gateway has met a fault on this connection."""
         return self.status is not None and self.status.fault is not None
 
     def seconds_waited(self) -> float:
+        """Return how long the command has waited on the provider's failures, which is not charged to it."""
         return self.status.count_waited_seconds() if self.status else 0.0
 
 
 @contextmanager
-def connect_to_gateway(route: GatewayConfig, host: Host, network: bool) -> Iterator[GatewayConnection]:
-    if route.base_url is None and not route.allowed_hosts:
+def connect_to_gateway(config: GatewayConfig, host: Host, network: bool) -> Iterator[GatewayConnection]:
+    """Have the gateway listen for one command, on a socket or a loopback port, until the `with` block ends."""
+    if config.base_url is None and not config.allowed_hosts:
         yield GatewayConnection()
         return
     with ExitStack() as stack:
@@ -49,12 +50,12 @@ def connect_to_gateway(route: GatewayConfig, host: Host, network: bool) -> Itera
         else:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             port = listener.getsockname()[1]
-        tap = stack.enter_context(host.gateway.serve_phase(route, listener))
+        status = stack.enter_context(host.gateway.serve_phase(config, listener))
         # A listed loopback name means the operator's machine, so it must go through the proxy too.
-        own = [name for name in _LOOPBACK if all(listed.partition(":")[0] != name for listed in route.allowed_hosts)]
+        own = [name for name in _LOOPBACK if all(listed.partition(":")[0] != name for listed in config.allowed_hosts)]
         address = f"http://{(own or _LOOPBACK)[0]}:{port}"
         proxy = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join(own) or f"127.0.0.1:{port}"}
-        env = {**proxy, **{name.lower(): value for name, value in proxy.items()}} if route.allowed_hosts else {}
-        if route.base_url:
-            env |= {"FAIRTRIAL_BASE_URL": address, "FAIRTRIAL_API_KEY": route.placeholder}
-        yield GatewayConnection(tap, address if route.base_url else None, route.placeholder, path, env)
+        env = {**proxy, **{name.lower(): value for name, value in proxy.items()}} if config.allowed_hosts else {}
+        if config.base_url:
+            env |= {"FAIRTRIAL_BASE_URL": address, "FAIRTRIAL_API_KEY": config.placeholder}
+        yield GatewayConnection(status, address if config.base_url else None, config.placeholder, path, env)

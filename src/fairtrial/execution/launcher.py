@@ -1,8 +1,8 @@
-"""Starts a phase's command or agent, and answers an agent that stops to ask."""
+"""Starts an agent or a command in a session, and restarts an agent with the arm's reply when it stops to ask."""
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ MAX_REPLIES = 8
 
 @dataclass(frozen=True)
 class AgentTurn:
+    """One start of an agent or a command: its prompt, how the process ended, and what the agent reported."""
+
     prompt: str
     result: ProcessResult
     report: SelfReport
@@ -34,6 +36,8 @@ class AgentTurn:
 
 @dataclass(frozen=True)
 class Launcher:
+    """Starts one agent or command in a session, with its configuration, its skills and the gateway's address."""
+
     host: Host
     session: SandboxSession
     spec: AgentSpec
@@ -43,6 +47,7 @@ class Launcher:
     transcript: Transcript
 
     def run_turns(self, prompt: str) -> list[AgentTurn]:
+        """Run the agent on `prompt`, and again on the fixed reply for as long as it ends with a question."""
         agent, reply = AGENTS.get(self.spec.phase.agent or ""), self.spec.reply
         (self.folder / "out").mkdir(parents=True)
         turns = [self._run_turn(agent, prompt, [])]
@@ -63,11 +68,11 @@ class Launcher:
         return bool(self.transcript.tools if agent and agent.calls_tools else self.transcript.turns)
 
     def _run_turn(self, agent: Agent | None, prompt: str, earlier: list[AgentTurn]) -> AgentTurn:
-        session, link = self.session, self.connection
+        session, connection = self.session, self.connection
         prompt_file = self.folder / f"prompt-{len(earlier)}.txt"
         prompt_file.write_bytes(prompt.encode())
         out = session.mount(self.folder / "out", "/sandbox/out", writable=True)
-        env = link.env | {
+        env = connection.env | {
             "FAIRTRIAL_PROMPT_FILE": session.mount(prompt_file, "/sandbox/prompt.txt"),
             "FAIRTRIAL_METRICS_FILE": f"{out}/metrics.json",
             "FAIRTRIAL_MODEL": self.spec.phase.model or "",
@@ -76,29 +81,33 @@ class Launcher:
         if agent:
             command, agent_env = self._prepare_agent(agent, env["FAIRTRIAL_PROMPT_FILE"], out, bool(earlier))
             env |= agent_env
-        ending = session.run(
+        result = session.run(
             command,
             timeout=self.spec.phase.timeout - sum(turn.result.seconds for turn in earlier),
             env=env | self.spec.variables,
             stdin=prompt_file,
             network=self.spec.has_open_network,
-            gateway=link.socket,
+            gateway=connection.socket,
             abort=self._should_end,
-            uncharged=_elapsed_since_now(link.seconds_waited),
+            uncharged=_elapsed_since_now(connection.seconds_waited),
         )
-        return AgentTurn(
-            prompt, ending, agent.parse_output(ending.stdout, self.folder / "out") if agent else SelfReport()
-        )
+        report = agent.parse_output(result.stdout, self.folder / "out") if agent else SelfReport()
+        return AgentTurn(prompt, result, report)
 
     def _prepare_agent(
         self, agent: Agent, prompt_file: str, out: str, continuing: bool
     ) -> tuple[tuple[str, ...], dict[str, str]]:
+        """Mount the agent, write its configuration and skills to the home, and return its command and variables."""
         host, session, spec = self.host, self.session, self.spec
+        program = ""
+        if key := installation_key(agent.name, spec.phase.agent_version, spec.phase.args):
+            # Its Node.js and Python stay off PATH, or the task's own commands would run on them.
+            program = str(host.mount_installed(session, spec.installed[key]).program)
         call = AgentCall(
-            program="",
+            program=program,
             python=session.sandbox.python.executable,
-            model=self.spec.phase.model,
-            args=expand_method_folders(self.spec.phase.args, spec.methods, session),
+            model=spec.phase.model,
+            args=expand_method_folders(spec.phase.args, spec.methods, session),
             prompt_file=prompt_file,
             home=session.env["HOME"],
             out=out,
@@ -109,23 +118,16 @@ class Launcher:
             reply=spec.reply,
             continuing=continuing,
         )
-        if key := installation_key(agent.name, self.spec.phase.agent_version, self.spec.phase.args):
-            # Its Node.js and Python stay off PATH, or the task's own commands would run on them.
-            located = host.mount_installed(session, spec.installed[key])
-            call = replace(call, program=str(located.program))
-        invocation = agent.build_command(call)
-        for path, text in invocation.home_files.items():
-            content = _merge_into_json_file(session.home, path, text) if path in invocation.files_to_merge else text
+        command = agent.build_command(call)
+        for path, text in command.home_files.items():
+            content = _merge_into_json_file(session.home, path, text) if path in command.files_to_merge else text
             overwrite_untrusted_path(session.home, path, content.encode())
         for name, skill in spec.skills.items():
             files = without_evals(host.tree_cache.tree(skill)).items()
-            write_changes(
-                {f"{agent.skills_folder}/{name}/{path}": entry for path, entry in files},
-                session.home,
-                host.tree_cache.blobs,
-            )
-        script = session.mount_script(invocation.script) if invocation.script else ()
-        return (*script, *invocation.argv), dict(invocation.env)
+            placed = {f"{agent.skills_folder}/{name}/{path}": entry for path, entry in files}
+            write_changes(placed, session.home, host.tree_cache.blobs)
+        script = session.mount_script(command.script) if command.script else ()
+        return (*script, *command.argv), dict(command.env)
 
 
 def _merge_into_json_file(home: Path, path: str, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Follows one phase's requests: tells the driver of each, and keeps its tokens, its models and its transcript."""
+"""Counts the model requests of one run of an agent, reports each to the driver, and keeps the transcript."""
 
 from collections import defaultdict
 
@@ -9,6 +9,8 @@ from fairtrial.transcripts.transcript import Transcript
 
 
 class UsageMeter:
+    """Adds up the tokens and models of one phase's requests, and reports each request as it is made."""
+
     def __init__(self, phase: str, seat: str, emit: EventCallback, scrub: Scrubber, declared: str = "") -> None:
         self._phase, self._seat, self._emit, self._scrub, self._declared = phase, seat, emit, scrub, declared
         self.transcript = Transcript()
@@ -31,25 +33,24 @@ class UsageMeter:
     @property
     def main_models(self) -> tuple[ModelNames, ...]:
         """The models of the main conversation. Where no tools set that apart, those of every conversation."""
-        main, talks = self.transcript.main_conversation, self.transcript.conversations
+        main, conversations = self.transcript.main_conversation, self.transcript.conversations
         if main and main.tools:
             # Once its history is compacted, the main conversation goes on as a new one with the same tools.
-            talks = [
-                main,
-                *(talk for talk in talks if talk.first_request > main.latest_request and talk.tools == main.tools),
-            ]
-        wanted = {talk.first_request for talk in talks}
-        return tuple(dict.fromkeys(names for talk, names in self._answers if talk in wanted))
+            later = [each for each in conversations if each.first_request > main.latest_request]
+            conversations = [main, *(each for each in later if each.tools == main.tools)]
+        wanted = {conversation.first_request for conversation in conversations}
+        return tuple(dict.fromkeys(names for first, names in self._answers if first in wanted))
 
     def add_exchange(self, exchange: Exchange) -> None:
+        """Count a request that passed the gateway, and add it and its answer to the transcript."""
         request = self.add_request(exchange.request)
         self.transcript.add_exchange(exchange)
         if request.ok:
-            talk = max(self.transcript.conversations, key=lambda talk: talk.latest_request)
-            self._answers.append((talk.first_request, ModelNames(requested=request.requested, served=request.model)))
+            latest = max(self.transcript.conversations, key=lambda each: each.latest_request)
+            self._answers.append((latest.first_request, ModelNames(requested=request.requested, served=request.model)))
 
     def add_request(self, request: RecordedRequest) -> RecordedRequest:
-        """Count a request and report it to the driver. Returns it as it is recorded."""
+        """Count a request, report it to the driver, and return it as it is recorded."""
         request = request.replace(
             declared=self._declared,
             requested=self._clean_model_name(request.requested),

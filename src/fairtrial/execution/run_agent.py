@@ -1,33 +1,30 @@
-"""Collects the readable files of an attempt: prompts, output, transcripts and diffs.
-
-Runs an agent or a command on one prompt. Phases, seat checks, the judge and redrafting all come through here.
-"""
+"""Runs an agent or a command on one prompt. Phases, seat checks, the judge and redrafting all come through here."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from fairtrial.agents.registry import installation_key
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
-from fairtrial.core.usage import Tokens
 from fairtrial.core.version import VERSION
-from fairtrial.execution.faults import find_fault, has_switched_model, pause_fault, wrong_model_fault
-from fairtrial.execution.gateway_connection import GatewayConnection, connect_to_gateway
-from fairtrial.execution.launcher import AgentTurn, Launcher
+from fairtrial.execution.gateway_connection import connect_to_gateway
+from fairtrial.execution.launcher import Launcher
 from fairtrial.execution.meter import UsageMeter
+from fairtrial.execution.result import AgentRun, find_fault, find_pause_fault, find_wrong_model_fault
 from fairtrial.execution.spec import AgentSpec, mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
 from fairtrial.model.outcome import EventCallback
-from fairtrial.sandbox.base import LIMIT_FLAGS, ProcessResult
+from fairtrial.sandbox.base import ProcessResult
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees.blobs import BlobStore
+
+_GATEWAY_WAITS_IN_A_BACKOFF = 45  # so that the default backoff starts the gateway's own retries at a second
 
 
 class Evidence:
@@ -48,66 +45,6 @@ class Evidence:
         self.add(f"{prefix}.stderr.txt", result.stderr)
 
 
-_GATEWAY_WAITS_IN_A_BACKOFF = 45  # so that the default backoff starts the gateway's own retries at a second
-
-
-@dataclass(frozen=True)
-class AgentRun:
-    """What came of running an agent or a command on one prompt, without a fault."""
-
-    spec: AgentSpec
-    turns: list[AgentTurn]  # more than one if it stopped to ask, and was given the fixed reply
-    meter: UsageMeter
-    connection: GatewayConnection
-    output_folder: Path
-    is_metered: bool  # its requests passed through the gateway
-
-    @property
-    def is_direct(self) -> bool:
-        """Whether the agent may have called a provider that the gateway cannot read, as its network allows."""
-        return not self.is_metered and self.spec.phase.agent is not None and self.spec.network != "model"
-
-    @property
-    def exit_code(self) -> int | None:
-        """The exit code of the last turn, or None if a timeout ended it."""
-        return self.turns[-1].result.exit_code
-
-    @property
-    def seconds(self) -> float:
-        """The time that all turns took, less waits on the provider."""
-        return round(sum(turn.result.seconds for turn in self.turns), 3)
-
-    @property
-    def usage(self) -> dict[str, tuple[Tokens | None, ...]]:
-        """Each model's tokens, request by request. None stands for tokens that are not known."""
-        # A command gives no account of its own, so what it may have spent past the gateway is unknown, not 0.
-        unseen = self.spec.seat is not None and not self.is_metered and self.spec.network != "model"
-        if (self.is_direct or unseen) and any(turn.report.requests is None for turn in self.turns):
-            return {self.spec.phase.model or "": (None,)}
-        return self.meter.usage
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        """The flags that the run earned, such as "timeout"."""
-        last, turns = self.turns[-1], self.turns
-        is_self_reported = self.is_direct and self.meter.request_count > 0
-        was_ended = last.result.timed_out or bool(last.result.exceeded)
-        checks = {
-            "timeout": last.result.timed_out,
-            "exit": bool(last.result.exit_code) or (last.report.failed and not last.result.timed_out),
-            "output-cut": any(turn.result.truncated for turn in turns),
-            **{flag: any(turn.result.exceeded == key for turn in turns) for key, flag in LIMIT_FLAGS.items()},
-            # An agent that was ended may not have told of its last requests.
-            "cost-at-least": self.meter.is_lower_bound or (is_self_reported and was_ended),
-            "start-failed": any(turn.result.start_problem for turn in turns),
-            "replied": len(turns) > 1,
-            "agent-reported-tokens": is_self_reported,
-            "model-switched": has_switched_model(self.spec.phase, self.meter),
-            "web-tool-removed": bool(self.connection.status and self.connection.status.removed_tools),
-        }
-        return tuple(flag for flag, raised in checks.items() if raised)
-
-
 def run_agent(
     host: Host,
     session: SandboxSession,
@@ -121,15 +58,15 @@ def run_agent(
     """Run an agent or a command on `prompt`, in a session that `mount_tools` has prepared.
 
     Each request is reported to `emit`. The prompt, output and transcript go into `evidence` under names that start
-    with `label`. Raises Faulted if the provider or the machine was at fault, rather than the agent.
+    with `label`. Raises FaultError if the provider or the machine was at fault, rather than the agent.
     """
-    phase, seat = spec.phase, spec.seat_name
+    phase, seat, folder = spec.phase, spec.seat_name, session.folder / label
     meter = UsageMeter(phase.name, seat or "", emit, host.scrub, phase.model or "")
-    route, is_subscription = _gateway_config(host, spec, meter)
+    config, is_subscription = _gateway_config(host, spec, meter)
     evidence.add(f"{label}.prompt.txt", prompt.encode())
     try:
-        with connect_to_gateway(route, host, spec.has_open_network) as link:
-            launcher = Launcher(host, session, spec, session.folder / label, link, is_subscription, meter.transcript)
+        with connect_to_gateway(config, host, spec.has_open_network) as connection:
+            launcher = Launcher(host, session, spec, folder, connection, is_subscription, meter.transcript)
             turns = launcher.run_turns(prompt)
     finally:
         if meter.request_count:
@@ -138,19 +75,15 @@ def run_agent(
         name = f"{label}.reply{number}" if number else label
         evidence.add(f"{name}.prompt.txt", turn.prompt.encode())
         evidence.add_output(name, turn.result)
-    if fault := pause_fault(turns, link):
+    run = AgentRun(spec, turns, meter, connection, folder / "out", is_metered=meter.request_count > 0)
+    if fault := find_pause_fault(run):
         raise FaultError(fault.kind, fault.detail)
     if (problem := turns[0].result.start_problem) and not session.is_used_by_arm:
         raise FaultError(FaultKind.SETUP, problem)
     session.is_used_by_arm = True
-
-    run = AgentRun(spec, turns, meter, link, launcher.folder / "out", is_metered=meter.request_count > 0)
     if run.is_direct:
         _count_reported_requests(run)
-    last = turns[-1]
-    # Scrubbed before it is shortened, since half a secret would not be recognised.
-    said = output_tail(host.scrub(last.result.stdout), host.scrub(last.result.stderr), lines=2)
-    if fault := find_fault(phase, last, link, meter, run.is_direct, said) or wrong_model_fault(phase, last, meter):
+    if fault := find_fault(run, host.output_tail(turns[-1].result, lines=2)) or find_wrong_model_fault(run):
         raise FaultError(fault.kind, fault.detail, seat, fault.retry_after)
     check_disk(session.folder)
     return run
@@ -210,7 +143,7 @@ def _gateway_config(host: Host, spec: AgentSpec, meter: UsageMeter) -> tuple[Gat
     access = None
     if spec.seat_name and spec.seat:
         access = host.seat_access(spec.phase, spec.seat_name, spec.seat, spec.network)
-    route = GatewayConfig(
+    config = GatewayConfig(
         base_url=access.base_url if access else None,
         get_key=access.key if access else lambda _: None,
         headers=access.headers if access else {},
@@ -224,7 +157,7 @@ def _gateway_config(host: Host, spec: AgentSpec, meter: UsageMeter) -> tuple[Gat
         on_exchange=meter.add_exchange,
         environ=host.environ,
     )
-    return route, access is not None and access.subscription
+    return config, access is not None and access.subscription
 
 
 def _count_reported_requests(run: AgentRun) -> None:

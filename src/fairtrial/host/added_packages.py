@@ -47,13 +47,15 @@ FileStats = dict[str, os.stat_result]
 
 @dataclass
 class AddedPackages:
+    """The packages that an agent installed: the files that the suite will get, and those that it will not."""
+
     added: dict[str, tree.TreeEntry] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # package -> why the suite will not get it
     scrubbed: bool = False
 
 
 class PackageReader:
-    """`workdir` is the path that the tree has in a sandbox."""
+    """Finds the packages that an agent installed in a session. `workdir` is the tree's path in a sandbox."""
 
     def __init__(
         self,
@@ -68,7 +70,7 @@ class PackageReader:
         self._relocated = set(dependencies.to_relocate if dependencies else ())
 
     def read(self, folders: Iterable[str]) -> AddedPackages:
-        """Look through `folders`, which are the tree's `node_modules` and virtual environments, and the home."""
+        """Store the new packages in `folders` (node_modules and virtual environments), and list those left out."""
         found = AddedPackages()
         new: FileStats = {}
         for folder in folders:
@@ -120,7 +122,7 @@ class PackageReader:
         )
 
     def _shadows_task_package(self, package: str) -> bool:
-        """Whether an import would find this new package in place of one that the task has."""
+        """Return whether an import would find this new package in place of one that the task has."""
         if match := PYTHON_PACKAGE.fullmatch(package):
             return not package.endswith(_NOT_MODULES) and _module_path(match) in self._given_modules
         match = NODE_PACKAGE.fullmatch(package)
@@ -142,7 +144,7 @@ class PackageReader:
             found.scrubbed |= cleaned != data
             if self._session.sandbox.isolated or b"\0" in cleaned:
                 return cleaned
-            return cleaned.replace(own_path, os.fsencode(self._workdir))  # without a sandbox, each room has its own
+            return cleaned.replace(own_path, os.fsencode(self._workdir))  # without a sandbox, each session has its own
 
         for path, status in files.items():
             is_readable = stat.S_ISLNK(status.st_mode) or status.st_mode & stat.S_IRUSR
@@ -173,11 +175,11 @@ def _walk_files(root: Path, name: str, left_out: dict[str, str]) -> Iterator[tup
 
 
 def _module_path(package: re.Match[str]) -> str:
-    """The path of a Python package, less the ending of a module that is one file."""
+    """Return the path of a Python package, less the ending of a module that is one file."""
     return package[1] + package[2].partition(".")[0]
 
 
 def _is_bookkeeping(package: str) -> bool:
-    """Whether an installer rewrites this whenever it runs."""
+    """Return whether an installer rewrites this path whenever it runs."""
     is_program = package.rpartition("/")[0].endswith(("/bin", "/.bin"))
     return is_program or package.endswith((".dist-info", "/.pnpm/node_modules"))

@@ -1,38 +1,41 @@
-"""Keeps the cached copies of agents and methods whole, by installing one again when it has lost a file."""
+"""Finds the cached copy of an agent or a method's package, and installs it again if it has lost a file."""
 
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from fairtrial.agents.installation import InstalledAgent, InstalledPaths, locate_for_sandbox
-from fairtrial.core import cache
-from fairtrial.core.cache import Inventory, lock_cache_entry
+from fairtrial.core.cache import INVENTORY_FILE, Inventory, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
 from fairtrial.sandbox.base import Sandbox
 
+_Copy = tuple[InstalledPaths, list[Inventory]]
+
 
 class AgentCopies:
+    """Finds each agent's installed copy in the cache, and remembers its files so that damage is noticed."""
+
     def __init__(self, sandbox: Sandbox, environ: Mapping[str, str]) -> None:
         self._sandbox, self._environ = sandbox, environ
-        self._known: dict[str, tuple[InstalledPaths, list[Inventory]]] = {}
+        self._known: dict[str, _Copy] = {}
         self._lock = threading.Lock()
 
-    def locate(self, installed: InstalledAgent, say: Callable[[str], None]) -> tuple[InstalledPaths, list[Inventory]]:
+    def locate(self, installed: InstalledAgent, say: Callable[[str], None]) -> _Copy:
         """Return an intact copy, and the inventory of each of its folders. A container's volume has none."""
         name = installed.fingerprint()
         with self._lock:
             if name not in self._known:
-                self._known[name] = self._intact(installed, say)
+                self._known[name] = self._locate_intact(installed, say)
             elif any(each.find_damage(thorough=False) for each in self._known[name][1]):
                 try:
-                    self._known[name] = self._intact(installed, say)
+                    self._known[name] = self._locate_intact(installed, say)
                 except BadInput as error:
                     raise FaultError(FaultKind.DAMAGED_CACHE, str(error)) from None
             return self._known[name]
 
-    def _intact(self, installed: InstalledAgent, say: Callable[[str], None]) -> tuple[InstalledPaths, list[Inventory]]:
+    def _locate_intact(self, installed: InstalledAgent, say: Callable[[str], None]) -> _Copy:
         for _ in range(2):
             located = locate_for_sandbox(self._sandbox, installed, self._environ, say)
             found = [each for folder in located.folders if (each := _inventory_or_remove(folder))]
@@ -44,7 +47,7 @@ class AgentCopies:
 
 def _inventory_or_remove(folder: Path) -> Inventory | None:
     with lock_cache_entry(folder):
-        if not (folder / cache.INVENTORY_FILE).exists():  # this is its first use
+        if not (folder / INVENTORY_FILE).exists():  # this is its first use
             Inventory.scan(folder).save()
         if found := Inventory.load_if_intact(folder):
             return found

@@ -1,10 +1,11 @@
-"""Finds the address and the real credential behind a seat. They stay on this machine, in the gateway."""
+"""Finds the address and the real key or login behind each seat. Keys go to the gateway, and never into a sandbox."""
 
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,6 +27,8 @@ _LOGIN_WARNING_SECONDS = 12 * 3600
 
 @dataclass(frozen=True, repr=False)
 class SeatAccess:
+    """A seat's address, the way to get its key, and the headers to send with it."""
+
     base_url: str
     key: Callable[[bool], str | None]  # True asks for a fresh one
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -33,10 +36,12 @@ class SeatAccess:
 
 
 class NoCredential(BadInput):
-    """An arm that may call its provider directly can do without one."""
+    """Raised when a seat has no key, login or address. An arm that may call its provider directly can go on."""
 
 
 class Keyring:
+    """Finds and caches the credentials of seats, and tells the scrubber of each secret that it reads."""
+
     def __init__(self, environ: Mapping[str, str], root: Path, scrub: Scrubber) -> None:
         self._environ, self._root, self._scrub = environ, root, scrub
         self._known: dict[tuple[object, ...], SeatAccess] = {}
@@ -45,30 +50,32 @@ class Keyring:
 
     @staticmethod
     def cache_key(seat: str, phase: Phase) -> tuple[object, ...]:
-        """Phases that agree in this share a credential."""
+        """Return the key under which a seat's credential is cached. Phases that agree in it share one."""
         return seat, phase.agent, phase.model, phase.args
 
     def seat_access(self, name: str, seat: Seat, phase: Phase) -> SeatAccess:
+        """Return the address and credential that a phase uses on a seat. Raise BadInput if there are none."""
         known = self.cache_key(name, phase)
         if known not in self._known:
             self._known[known] = self._resolve(name, seat, phase)
         return self._known[known]
 
     def read_variable(self, name: str, where: str) -> str:
+        """Return an environment variable's value, and treat it as a secret. Raise BadInput if it is not set."""
         if not (value := self._environ.get(name, "").strip()):
             raise BadInput(f"experiment.toml: {where} reads the variable {name}, which is not set. Export it.")
         self._remember_secret(name, value)
         return value
 
     def expand_variables(self, table: Mapping[str, str]) -> dict[str, str]:
+        """Return `table` with each ${NAME} replaced by the operator's environment variable."""
         return expand_variables(table, self._environ)
 
     def expiry_warnings(self) -> Iterator[str]:
         """Yield a warning for each login in use that would not last through a night."""
         for seat, login in self._logins.items():
-            if (expires := login.expires()) is not None and 0 < (
-                left := expires - time.time()
-            ) < _LOGIN_WARNING_SECONDS:
+            left = (login.expires() or 0) - time.time()
+            if 0 < left < _LOGIN_WARNING_SECONDS:
                 yield (
                     f"Warning: the login of the seat {seat} expires in {format_duration(max(left // 60, 1) * 60)}, and "
                     "fairtrial never renews one. For a longer run, sign in again first."
@@ -80,6 +87,7 @@ class Keyring:
             self.secrets[secret] = name
 
     def _resolve(self, name: str, seat: Seat, phase: Phase) -> SeatAccess:
+        """Find a seat's credential: from its key command, its token, a variable or else a saved login."""
         where, agent = f"the seat {name}", AGENTS.get(phase.agent or "")
         provider = (agent and agent.get_default_provider(phase.model, phase.args)) or ProviderDefaults("", ())
         for needed in referenced_variables(seat.headers):
@@ -90,17 +98,15 @@ class Keyring:
         if not base_url:
             raise NoCredential(f"experiment.toml: {where} has no base_url, and {phase.agent} has no usual one. Add it.")
         if seat.key_command:
-            command = seat.key_command
-            return SeatAccess(
-                base_url, self._cache_key_for_a_while(name, lambda: self._run_key_command(command, where)), headers
-            )
+            fetch = partial(self._run_key_command, seat.key_command, where)
+            return SeatAccess(base_url, self._refreshing(name, fetch), headers)
         if agent and seat.token_env:
-            return self._subscription_access(name, seat, agent, provider, headers)
+            return self._subscription(name, seat, agent, provider, headers)
         variable = seat.api_key_env or seat.token_env
         if not variable and (bearer := self._bearer_variable(seat, provider)):
             authorization = {"authorization": f"Bearer {self.read_variable(bearer, where)}"}
             return SeatAccess(base_url, lambda _: None, authorization | headers)
-        if variable := variable or self._first_set_variable(provider.key_env):
+        if variable := variable or self._first_set(provider.key_env):
             key = self.read_variable(variable, where)
             return SeatAccess(base_url, lambda _: key, headers)
         if agent is None or seat.base_url:
@@ -108,31 +114,30 @@ class Keyring:
         if address and not _same_server(address, provider.base_url):
             keys = " or ".join([*provider.bearer_env, *provider.key_env])
             raise NoCredential(
-                f"{self._first_set_variable(provider.base_url_env)} points at {urlsplit(address).hostname}, and there is no key "
+                f"{self._first_set(provider.base_url_env)} points at {urlsplit(address).hostname}, and there is no key "
                 f"for that address. A subscription's login goes only to its maker. Export {keys}, or unset the address."
             )
-        return self._subscription_access(name, seat, agent, provider, headers)
+        return self._subscription(name, seat, agent, provider, headers)
 
     def _exported_address(self, provider: ProviderDefaults) -> str:
-        return self._environ.get(self._first_set_variable(provider.base_url_env) or "", "").strip()
+        return self._environ.get(self._first_set(provider.base_url_env) or "", "").strip()
 
     def _bearer_variable(self, seat: Seat, provider: ProviderDefaults) -> str | None:
         """Name the variable that holds a bearer token for the seat's address, if one is set and no key comes first."""
         exported = self._exported_address(provider)
         if seat.base_url and exported and not _same_server(seat.base_url, exported):
             return None  # the token belongs to the exported address
-        if seat.base_url and not exported and self._first_set_variable(provider.key_env):
+        if seat.base_url and not exported and self._first_set(provider.key_env):
             return None
-        return self._first_set_variable(provider.bearer_env)
+        return self._first_set(provider.bearer_env)
 
-    def _subscription_access(
+    def _subscription(
         self, name: str, seat: Seat, agent: Agent, provider: ProviderDefaults, headers: dict[str, str]
     ) -> SeatAccess:
         """Sign in with a login. It goes to its maker, unless one seat names both the token and another address."""
-        variable = seat.token_env or self._first_set_variable(provider.token_env)
-        login = agent.find_subscription_login(
-            self.read_variable(variable, f"the seat {name}") if variable else None, self._environ
-        )
+        variable = seat.token_env or self._first_set(provider.token_env)
+        given_token = self.read_variable(variable, f"the seat {name}") if variable else None
+        login = agent.find_subscription_login(given_token, self._environ)
         if login is None and seat.token_env:
             raise BadInput(f"experiment.toml: the seat {name} has token_env, which {agent.name} cannot use. Use a key.")
         if login is None:
@@ -141,23 +146,25 @@ class Keyring:
         for value in login.headers.values():
             self._remember_secret(name, value)
         base_url = (seat.base_url or login.base_url or provider.base_url).rstrip("/")
-        self._logins[name], token = login, self._cache_key_for_a_while(name, login.token)
+        self._logins[name], token = login, self._refreshing(name, login.token)
 
         def key(was_refused: bool) -> str:
             found = token(was_refused)
             if was_refused and (expires := login.expires()) is not None and expires <= time.time():
-                raise FaultError(
-                    FaultKind.EXPIRED_LOGIN, f"sign in to {agent.name} again, or start it once to renew it"
-                )
+                remedy = f"sign in to {agent.name} again, or start it once to renew it"
+                raise FaultError(FaultKind.EXPIRED_LOGIN, remedy)
             return found
 
         return SeatAccess(base_url, key, {**login.headers, **headers}, subscription=True)
 
-    def _first_set_variable(self, names: tuple[str, ...]) -> str | None:
+    def _first_set(self, names: tuple[str, ...]) -> str | None:
         return next((name for name in names if self._environ.get(name, "").strip()), None)
 
-    def _cache_key_for_a_while(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:
-        """The first fetch is now, so that a broken one is bad input and not a fault."""
+    def _refreshing(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:
+        """Return a function that gives a key, and fetches it again when it is old or has been refused.
+
+        The first fetch is now, so that a broken one is bad input and not a fault.
+        """
         lock, key, fetched = threading.Lock(), fetch(), time.monotonic()
         self._remember_secret(name, key)
 

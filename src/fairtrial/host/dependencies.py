@@ -1,7 +1,4 @@
-"""Runs a task's `setup` once, and gives what it added to the tree and the home to every room of that task.
-
-Without a sandbox every room has a path of its own, so an editable install must be pointed at it.
-"""
+"""Runs a task's `setup` once, caches what it added to the tree and the home, and adds that to each session."""
 
 import json
 import os
@@ -33,23 +30,19 @@ _REGISTRY_VARIABLES = re.compile(
     r"|go(proxy|sumdb|nosumdb|private)",
     re.IGNORECASE,
 )
-# Downloads would only make every trial's home larger.
-_DOWNLOAD_CACHE_VARIABLES = (
-    "PIP_CACHE_DIR",
-    "UV_CACHE_DIR",
-    "npm_config_cache",
-    "YARN_CACHE_FOLDER",
-    "POETRY_CACHE_DIR",
-)
+# Download caches are pointed at TMPDIR, since they would only make every trial's home larger.
+_CACHE_VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
 _EXIT_COMMAND_NOT_FOUND = 127
 
 
 class SetupFailed(CheckFailed):
-    pass
+    """Raised when a task's `setup` command fails, or its result cannot be cached."""
 
 
 @dataclass(frozen=True)
 class Dependencies:
+    """What a task's `setup` command added to the tree and the home, as it lies in the cache."""
+
     folder: Path  # holds work/ and home/
     build_id: str
     added: tuple[str, ...]  # the highest paths that `setup` added to the tree
@@ -59,10 +52,11 @@ class Dependencies:
     has_saved_inventory: bool  # False for an earlier release's build, whose inventory is only of what was found there
 
     def discard(self) -> None:
-        """Have the next room build these again."""
+        """Mark this cached build as unusable, so that the next session builds it again."""
         (self.folder / "build.json").unlink(missing_ok=True)
 
     def add_to_session(self, session: SandboxSession) -> None:
+        """Add the cached files to a session's tree and home, and put their programs on its PATH."""
         for place in (session.tree, session.home):
             if not any((layer := self.folder / place.name).iterdir()):
                 continue
@@ -79,26 +73,26 @@ class Dependencies:
         session.env |= {"UV_NO_SYNC": "1"}  # or `uv run` would ask the network, and reinstall
 
     def venv_python(self, session: SandboxSession) -> str | None:
+        """Return the session's path to the Python of the task's `.venv`, or None if `setup` made none."""
         return f"{session.cwd}/.venv/bin/python" if (self.folder / "work/.venv/pyvenv.cfg").is_file() else None
 
     def hide_from_git(self, session: SandboxSession) -> None:
+        """List the added paths in the session's .git/info/exclude, so that `git status` is clean."""
         lines = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n" for path in self.added if "\n" not in path)
         overwrite_untrusted_path(session.tree, ".git/info/exclude", os.fsencode("".join(lines)))
 
 
 class DependencyBuilder:
-    """It sees nothing that its key does not cover, so tasks that share a key can learn nothing from each other."""
+    """Runs a task's `setup` command and caches the result, or finds it in the cache.
+
+    `setup` sees nothing that the cache key does not cover, so tasks that share a key learn nothing from each other.
+    """
 
     def __init__(
-        self,
-        task: Task,
-        sandbox: Sandbox,
-        programs: Mapping[str, Path],
-        tree_cache: TreeCache,
-        environ: Mapping[str, str],
+        self, task: Task, sandbox: Sandbox, programs: Mapping[str, Path], trees: TreeCache, environ: Mapping[str, str]
     ) -> None:
-        self._task, self._tree_cache, self._environ = task, tree_cache, environ
-        environment, repo = task.environment, tree_cache.tree(task.repo)
+        self._task, self._tree_cache, self._environ = task, trees, environ
+        environment, repo = task.environment, trees.tree(task.repo)
         seen = repo if environment.setup_files is None else matching_paths(environment.setup_files, repo)
         self._tree = {path: repo[path] for path in sorted(seen)}
         machine = [sandbox.name, sandbox.image_id, sys.version, sandbox.python.folder.name]
@@ -110,17 +104,17 @@ class DependencyBuilder:
         """Return the build in the cache, or None if it is absent or damaged."""
         try:
             note = json.loads((self._folder / "build.json").read_bytes())
-            is_listed = "listed" in note
-            inventory = Inventory.load_if_intact(self._folder) if is_listed else Inventory.scan(self._folder)
+            has_inventory = "listed" in note
+            inventory = Inventory.load_if_intact(self._folder) if has_inventory else Inventory.scan(self._folder)
             if inventory is None or not {"work", "home"} <= inventory.items.keys():
                 return None
             added, relocated = tuple(note["added"]), tuple(note["relocate"])
-            return Dependencies(self._folder, note["build"], added, note["in"], relocated, inventory, is_listed)
+            return Dependencies(self._folder, note["build"], added, note["in"], relocated, inventory, has_inventory)
         except (OSError, ValueError, TypeError, KeyError):
             return None
 
     def build(self, new_session: AbstractContextManager[SandboxSession], say: Callable[[str], None]) -> Dependencies:
-        """Build them in place of whatever the cache holds, unless another process has just done so."""
+        """Run `setup` in `new_session` and cache the result, unless another process has just done so."""
         again = " again, since their copy in the cache is damaged" if self._folder.exists() else ""
 
         def run_and_keep(draft: Path) -> None:
@@ -139,18 +133,16 @@ class DependencyBuilder:
         checkout_tree(self._tree, session.tree, self._tree_cache.blobs)
         session.mount_certificates(self._environ)
         env = {name: value for name, value in self._environ.items() if _REGISTRY_VARIABLES.fullmatch(name)}
-        env |= {name: f"{session.env['TMPDIR']}/{name.lower()}" for name in _DOWNLOAD_CACHE_VARIABLES}
+        env |= {name: f"{session.env['TMPDIR']}/{name.lower()}" for name in _CACHE_VARIABLES}
         env |= {"UV_LINK_MODE": "copy", "CI": "true", **task.env}
-        ending = session.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
-        if ending.exit_code != 0:
-            how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
+        result = session.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
+        if result.exit_code != 0:
+            how = "timed out" if result.timed_out else f"exited {result.exit_code}"
             remedy = "Fix `setup` in task.toml."
-            if ending.exit_code == _EXIT_COMMAND_NOT_FOUND:
+            if result.exit_code == _EXIT_COMMAND_NOT_FOUND:
                 remedy = "Put the missing program in the task's image or, with no image, list it in `programs`."
-            said = re.sub(r"//[^/\s]*@", "//", output_tail(ending.stdout, ending.stderr, lines=12))  # no passwords
-            raise SetupFailed(
-                f"{task.name}: setup {how}. {remedy}" + "".join(f"\n    | {s}" for s in said.splitlines())
-            )
+            said = re.sub(r"//[^/\s]*@", "//", output_tail(result.stdout, result.stderr, lines=12))  # no passwords
+            raise SetupFailed("\n    | ".join([f"{task.name}: setup {how}. {remedy}", *said.splitlines()]))
 
     def _save_build(self, session: SandboxSession, draft: Path) -> None:
         added = sorted(_remove_tree_files(session.tree, "", self._tree, implied_folders(self._tree)))
@@ -164,7 +156,7 @@ class DependencyBuilder:
 
 
 def _remove_tree_files(root: Path, folder: str, tree: Tree, folders: set[str]) -> Iterator[str]:
-    """Take the tree's own files out, changed or not. Yields the highest paths that are left."""
+    """Delete the tree's own files from `root`, changed or not, and yield the highest paths that are left."""
     for name in os.listdir(root / folder):
         path = f"{folder}/{name}" if folder else name
         is_folder = (root / path).is_dir() and not (root / path).is_symlink()
@@ -173,13 +165,16 @@ def _remove_tree_files(root: Path, folder: str, tree: Tree, folders: set[str]) -
             with suppress(OSError):
                 (root / path).rmdir()
         elif path in tree or path in folders or name in (".git", "__pycache__"):
-            remove_folder(root / path) if is_folder else (root / path).unlink()
+            if is_folder:
+                remove_folder(root / path)
+            else:
+                (root / path).unlink()
         else:
             yield path
 
 
 def _copy_missing(layer: Path, place: Path) -> None:
-    """What `place` already has wins, as in an overlay."""
+    """Copy `layer` into `place`, but keep whatever `place` already has, as an overlay would."""
     for source in layer.iterdir():
         target, is_folder = place / source.name, source.is_dir() and not source.is_symlink()
         if os.path.lexists(target):
@@ -193,18 +188,20 @@ def _copy_missing(layer: Path, place: Path) -> None:
 
 
 def _files_naming_path(root: Path, place: str) -> Iterator[str]:
-    """The text files and links under `root` that name `place`."""
+    """Yield the text files and links under `root` that contain the path `place`."""
     wanted = os.fsencode(place)
     for folder, subfolders, names in os.walk(root):
         for path in (Path(folder, name) for name in (*subfolders, *names)):
-            content = (
-                os.fsencode(os.readlink(path)) if path.is_symlink() else read_untrusted_file(path, limits.MB) or b""
-            )
-            if wanted in content and b"\0" not in content:
+            content = os.fsencode(os.readlink(path)) if path.is_symlink() else read_untrusted_file(path, limits.MB)
+            if content and wanted in content and b"\0" not in content:
                 yield str(path.relative_to(root))
 
 
 def rewrite_paths(root: Path, paths: Iterable[str], place: str) -> None:
+    """Replace the path `place` by `root` in the given files and links under `root`.
+
+    Without a sandbox each session has a path of its own, so an editable install must be pointed at it.
+    """
     for path in (root / name for name in paths):
         if not path.parent.resolve().is_relative_to(root):  # the work has put a link in its way
             continue

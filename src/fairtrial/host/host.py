@@ -1,4 +1,4 @@
-"""What one machine needs in order to run things on stored trees."""
+"""Defines Host, which opens sandbox sessions on one machine and fills them with a task's tree and dependencies."""
 
 import copy
 import os
@@ -9,23 +9,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairtrial.agents.installation import InstalledAgent, InstalledPaths
+from fairtrial.agents.base import Agent
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox
 from fairtrial.core.cache import Inventory
 from fairtrial.core.errors import BadInput, is_disk_full_error
 from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.secrets import Scrubber
+from fairtrial.core.text import output_tail
 from fairtrial.host.agent_copies import AgentCopies
 from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
 from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed, rewrite_paths
 from fairtrial.host.programs import find_programs, mount_programs
 from fairtrial.model.experiment import Environment, Network, Phase, Seat, Task
-from fairtrial.sandbox.base import NotBuiltError, ResourceLimits, Sandbox
+from fairtrial.sandbox.base import NotBuiltError, ProcessResult, ResourceLimits, Sandbox
 from fairtrial.sandbox.session import SandboxSession
-from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache, checkout_tree, copy_folder, update_checkout
+from fairtrial.trees.tree import Tree
 
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Gateway
@@ -36,17 +38,17 @@ LARGE_TREE_FILES = 1000
 
 @dataclass(frozen=True)
 class TaskEnvironment:
-    """A task's environment on this machine."""
+    """The image, programs and dependencies that have been built for one task on this machine."""
 
     sandbox: Sandbox
     programs: Mapping[str, Path]
     dependencies: Dependencies | None
     python: Inventory | None = None  # of the sandbox's own Python, where that is in the cache
-    agents: tuple[Inventory, ...] = ()  # of the copies that one room runs
+    agents: tuple[Inventory, ...] = ()  # of the copies that one session runs
     is_rebuilt: bool = False  # since this process first prepared the task
 
     def find_damage(self, *, thorough: bool = False) -> str:
-        """Say what the cache has lost of this environment, or return ""."""
+        """Describe what the cache has lost of this environment, or return "" if it is intact."""
         if self.dependencies and (found := self.dependencies.inventory.find_damage(thorough=thorough)):
             return f"in the cached dependencies, {found}"
         if self.python and (found := self.python.find_damage(thorough=thorough)):
@@ -58,7 +60,7 @@ class TaskEnvironment:
 
     @property
     def build_id(self) -> str:
-        """Changes whenever the image or the dependencies are built again. Empty for a task that has neither."""
+        """An ID that changes whenever the image or the dependencies are rebuilt. Empty if there are neither."""
         parts = [self.sandbox.image_id, self.dependencies.build_id if self.dependencies else ""]
         return digest_json(parts)[:16] if any(parts) else ""
 
@@ -79,13 +81,8 @@ class Host:
         hidden: Sequence[Path] = (),
         root: Path = Path(),
     ) -> None:
-        self.sandbox, self.scratch, self.should_stop, self.tree_cache, self.say = (
-            sandbox,
-            scratch,
-            should_stop,
-            tree_cache,
-            say,
-        )
+        self.sandbox, self.scratch, self.tree_cache = sandbox, scratch, tree_cache
+        self.should_stop, self.say = should_stop, say
         self.hidden = tuple(hidden)  # folders that no sandbox may see
         self.root = root  # the experiment's folder, where relative mounts and key commands start
         self.may_build = True  # building runs the task's own commands with the network
@@ -95,7 +92,7 @@ class Host:
         self.checked_suites: set[str] = set()  # each suite and build that has passed its reference here
         self._agent_copies = AgentCopies(sandbox, self.environ)
         self._environments: dict[str, TaskEnvironment] = {}
-        self._in_use: dict[Path, TaskEnvironment] = {}  # by each open room's folder
+        self._in_use: dict[Path, TaskEnvironment] = {}  # by each open session's folder
         self._locks: dict[str, threading.Lock] = {}
         self._gateways: list[Gateway] = []  # at most one, in a list so that copies of this host share it
 
@@ -129,6 +126,10 @@ class Host:
                 raise
             return None
 
+    def install(self, agent: Agent, args: Sequence[str], version: str | None) -> InstalledAgent | None:
+        """Make a frozen copy of an agent for this host's sandbox. Return None if the agent has no package."""
+        return install_for_sandbox(self.sandbox, agent, args, version, self.environ, self.say)
+
     def locate_installed(self, installed: InstalledAgent) -> InstalledPaths:
         """Return this machine's copy of an agent or a method's package, installing it if need be."""
         return self._agent_copies.locate(installed, self.say)[0]
@@ -136,15 +137,15 @@ class Host:
     def mount_installed(self, session: SandboxSession, installed: InstalledAgent) -> InstalledPaths:
         """Mount this machine's copy of an agent or a method's package, and have `check_cache` check that too."""
         located, inventories = self._agent_copies.locate(installed, self.say)
-        ready = self.environment_of(session)
-        watched = {agent.folder for agent in ready.agents}
+        task_env = self.environment_of(session)
+        watched = {agent.folder for agent in task_env.agents}
         added = [inventory for inventory in inventories if inventory.folder not in watched]
-        self._in_use[session.folder] = replace(ready, agents=(*ready.agents, *added))
+        self._in_use[session.folder] = replace(task_env, agents=(*task_env.agents, *added))
         located.mount_into(session)
         return located
 
     def prepare_environment(self, task: Task) -> TaskEnvironment:
-        """Builds whatever the cache lacks. Raises BadInput or CheckFailed if that cannot be done."""
+        """Return a task's environment, first building what the cache lacks. Raise a FairtrialError if that fails."""
         name = task.environment.fingerprint() + task.repo + digest_json(task.env)
         with self.named_lock(name):
             if name not in self._environments:
@@ -153,30 +154,36 @@ class Host:
                 self._environments[name] = self._repair_environment(task, self._environments[name])
             return self._environments[name]
 
+    def output_tail(self, result: ProcessResult, lines: int) -> str:
+        """Return the last lines of a process's output, with secrets scrubbed, for use in a message."""
+        # Scrubbed before it is shortened, since half a secret would not be recognised.
+        return output_tail(self.scrub(result.stdout), self.scrub(result.stderr), lines=lines)
+
     def named_lock(self, name: str) -> threading.Lock:
+        """Return the lock that this host's threads share under `name`."""
         return self._locks.setdefault(name, threading.Lock())
 
     def environment_of(self, session: SandboxSession) -> TaskEnvironment:
-        """Return the environment that `room` was opened on, whatever has been built since."""
+        """Return the environment that `session` was opened on, whatever has been built since."""
         return self._in_use[session.folder]
 
     def check_cache(self, session: SandboxSession) -> None:
-        """Raise Faulted if what ran in `room` may have met a damaged cache. The next room repairs it."""
-        ready = self.environment_of(session)
-        if not session.sandbox.has_overlays:  # the room has its own copy, which was checked when it was made
-            ready = replace(ready, dependencies=None)
-        _require_intact(ready)
+        """Raise FaultError if what ran in `session` may have met a damaged cache. The next session repairs it."""
+        task_env = self.environment_of(session)
+        if not session.sandbox.has_overlays:  # the session has its own copy, which was checked when it was made
+            task_env = replace(task_env, dependencies=None)
+        _require_intact(task_env)
 
     @contextmanager
     def open_session(self, task: Task) -> Iterator[SandboxSession]:
-        """An empty room, with the task's image, programs, limits and services."""
-        ready = self.prepare_environment(task)
-        with self._open_plain_session(ready.sandbox, task.environment, ready.programs) as session:
+        """Open an empty sandbox session with the task's image, programs, limits and services."""
+        task_env = self.prepare_environment(task)
+        with self._open_plain_session(task_env.sandbox, task.environment, task_env.programs) as session:
             session.services_command = task.environment.start
             if task.harbor and not session.sandbox.has_images:
                 session.env = task.harbor.env | session.env
                 session.path[-1] = session.env.pop("PATH", "$PATH").replace("$PATH", session.path[-1])
-            self._in_use[session.folder] = ready
+            self._in_use[session.folder] = task_env
             try:
                 yield session
             except FaultError as error:
@@ -185,13 +192,13 @@ class Host:
                 raise
             except OSError as error:
                 if not is_disk_full_error(error):
-                    _require_intact(ready)
+                    _require_intact(task_env)
                 raise
             finally:
                 del self._in_use[session.folder]
 
     def checkout_start(self, session: SandboxSession, task: Task, start: str) -> None:
-        """Fill the room with a starting tree, as a git repository, and with the task's dependencies."""
+        """Fill a session with a starting tree, as a git repository, and with the task's dependencies."""
         repository = self.tree_cache.checkout_as_repository(start)
         if session.sandbox.has_overlays and self._is_large(task):
             session.add_lower_layer(session.tree, repository)
@@ -200,8 +207,8 @@ class Host:
         if dependencies := self._add_dependencies(session):
             dependencies.hide_from_git(session)
 
-    def checkout_tree(self, session: SandboxSession, task: Task, tree: tree.Tree, blobs: BlobStore) -> None:
-        """Fill the room with a tree that is the task's own but for some changes, and with its dependencies."""
+    def checkout_tree(self, session: SandboxSession, task: Task, tree: Tree, blobs: BlobStore) -> None:
+        """Fill a session with a changed version of the task's tree, and with the task's dependencies."""
         repo = self.tree_cache.tree(task.repo)
         if not self._is_large(task):
             checkout_tree(tree, session.tree, blobs)
@@ -213,31 +220,30 @@ class Host:
             update_checkout(repo, tree, session.tree, blobs)
         self._add_dependencies(session)
 
-    def add_packages(self, session: SandboxSession, task: Task, packages: tree.Tree, blobs: BlobStore) -> None:
-        """Add the packages that an agent installed to a room that is already filled."""
+    def add_packages(self, session: SandboxSession, task: Task, packages: Tree, blobs: BlobStore) -> None:
+        """Add the packages that an agent installed to a session that is already filled."""
         update_checkout({}, packages, session.tree, blobs, session.lower_layers(session.tree))
         if not session.sandbox.isolated:
             rewrite_paths(session.tree, packages, task.environment.workdir)
 
     def _add_dependencies(self, session: SandboxSession) -> Dependencies | None:
-        ready = self.environment_of(session)
-        if ready.dependencies:
-            ready.dependencies.add_to_session(session)
+        task_env = self.environment_of(session)
+        if task_env.dependencies:
+            task_env.dependencies.add_to_session(session)
             if not session.sandbox.has_overlays:
-                _require_intact(ready)
-        return ready.dependencies
+                _require_intact(task_env)
+        return task_env.dependencies
 
     def _is_large(self, task: Task) -> bool:
         return len(self.tree_cache.tree(task.repo)) > LARGE_TREE_FILES  # by the task, so that all its arms are alike
 
     def _repair_environment(self, task: Task, damaged: TaskEnvironment) -> TaskEnvironment:
         try:
-            ready = self._build_environment(task)
+            task_env = self._build_environment(task)
         except (SetupFailed, BadInput) as error:
-            raise FaultError(
-                FaultKind.DAMAGED_CACHE, f"{damaged.find_damage()}, and it was not built again. {error}"
-            ) from None
-        return replace(ready, is_rebuilt=damaged.is_rebuilt or ready.build_id != damaged.build_id)
+            detail = f"{damaged.find_damage()}, and it was not built again. {error}"
+            raise FaultError(FaultKind.DAMAGED_CACHE, detail) from None
+        return replace(task_env, is_rebuilt=damaged.is_rebuilt or task_env.build_id != damaged.build_id)
 
     def _build_environment(self, task: Task) -> TaskEnvironment:
         environment, sandbox = task.environment, self.sandbox
@@ -270,7 +276,7 @@ class Host:
             yield session
 
 
-def _require_intact(ready: TaskEnvironment) -> None:
+def _require_intact(task_env: TaskEnvironment) -> None:
     # Every trial has the Python, so looking at each of its files as well would slow the smallest ones.
-    if found := replace(ready, python=None).find_damage(thorough=True) or ready.find_damage():
+    if found := replace(task_env, python=None).find_damage(thorough=True) or task_env.find_damage():
         raise FaultError(FaultKind.DAMAGED_CACHE, found)

@@ -1,16 +1,16 @@
-"""Gets the programs that methods need, and shows them to a trial.
+"""Installs the programs that methods need, and mounts them into a session.
 
-Methods with no package: a folder that the operator installed, and names in a variable.
+A method comes from a package, which is frozen as an agent is, or is local: a folder that the operator installed.
 """
 
 import hashlib
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage
-from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths
 from fairtrial.config.methods import MethodFile
 from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest_json
@@ -19,9 +19,17 @@ from fairtrial.model.experiment import Experiment, Method, MethodPackage
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.trees.git import GitFailed, run_git
 
+_VENV_PLACES = (".", ".venv", "*/.venv")
+_PROGRAM_FOLDERS = ("bin", "node_modules/.bin")
+_INTERPRETER_PARTS = ("bin", "lib", "lib64")
+_ALWAYS_MOUNTED = ("/usr", "/bin", "/nix/store")
+_SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+_NOT_CONTENT = {".git", "__pycache__"}
+_SHORT_HASH_LENGTH = 12
+
 
 class _MethodAsAgent(Agent):
-    """A method's package is installed and frozen as an agent's is."""
+    """Presents a method's package as an agent, so that it is installed and frozen in the same way."""
 
     def __init__(self, name: str, package: MethodPackage) -> None:
         self.name = name
@@ -35,32 +43,30 @@ class _MethodAsAgent(Agent):
 
 
 def install_methods(
-    experiment: Experiment, earlier: Mapping[str, InstalledAgent], host: Host, say: Callable[[str], None]
+    experiment: Experiment, earlier: Mapping[str, InstalledAgent], host: Host
 ) -> dict[str, InstalledAgent]:
-    found: dict[str, InstalledAgent] = {}
+    """Install a frozen copy of each method's package, keeping any that `earlier` has frozen."""
+    found: dict[str, InstalledAgent | None] = {}
     for method in (method for arm in experiment.arms for method in arm.methods):
         if method.installation and host.sandbox.has_images:
             raise BadInput(
                 f"The method {method.name} runs from your own installation, which a container cannot use. "
                 'Set sandbox = "bubblewrap".'
             )
-        if method.package and (key := method.package.key) not in found:
-            toolkit = _MethodAsAgent(method.name, method.package)
-            installed = earlier.get(key) or install_for_sandbox(
-                host.sandbox, toolkit, (), method.package.version, host.environ, say
-            )
-            found |= {key: installed} if installed else {}
-    return found
+        if (package := method.package) and package.key not in found:
+            toolkit = _MethodAsAgent(method.name, package)
+            found[package.key] = earlier.get(package.key) or host.install(toolkit, (), package.version)
+    return {key: installed for key, installed in found.items() if installed}
 
 
 def mount_method(session: SandboxSession, method: Method, installed: Mapping[str, InstalledAgent], host: Host) -> None:
+    """Mount a method's tools, package or local folder into a session, and put its programs on PATH."""
     if method.tools:
         session.path.insert(0, session.mount(host.tree_cache.checkout(method.tools), f"/sandbox/methods/{method.name}"))
-    _mount_local_method(session, method, host)
-    if method.package:
-        _mount_package(
-            session, method.name, method.package, host.mount_installed(session, installed[method.package.key])
-        )
+    if method.installation:
+        _mount_local_method(session, method.installation, _local_method_folder(method.name, method, host.environ))
+    if package := method.package:
+        _mount_package(session, method.name, package, host.mount_installed(session, installed[package.key]))
 
 
 def _mount_package(session: SandboxSession, name: str, package: MethodPackage, located: InstalledPaths) -> None:
@@ -73,22 +79,15 @@ def _mount_package(session: SandboxSession, name: str, package: MethodPackage, l
     session.path += map(str, located.bin_folders)
 
 
-_VENV_PLACES = (".", ".venv", "*/.venv")
-_PROGRAM_FOLDERS = ("bin", "node_modules/.bin")
-_INTERPRETER_PARTS = ("bin", "lib", "lib64")
-_ALWAYS_MOUNTED = ("/usr", "/bin", "/nix/store")
-_SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
-_NOT_CONTENT = {".git", "__pycache__"}
-_SHORT_HASH_LENGTH = 12
-
-
 def local_method_versions(experiment: Experiment, environ: Mapping[str, str]) -> dict[str, str]:
-    """By the method's name."""
+    """Return the version of each local method's folder, under the key that the registration has for it."""
     methods = {method.name: method for arm in experiment.arms for method in arm.methods if method.installation}
-    return {name: _folder_version(_local_method_folder(name, method, environ)) for name, method in methods.items()}
+    folders = {name: _local_method_folder(name, method, environ) for name, method in methods.items()}
+    return {f"method {name}": _folder_version(folder) for name, folder in folders.items()}
 
 
 def check_local_method(name: str, file: MethodFile, environ: Mapping[str, str]) -> tuple[bool, str]:
+    """Return whether a local method is installed, with its version and folder or else the problem."""
     try:
         folder = _local_method_folder(name, file, environ)
         return True, f"{_folder_version(folder)}, in {folder}"
@@ -96,12 +95,9 @@ def check_local_method(name: str, file: MethodFile, environ: Mapping[str, str]) 
         return False, str(error)
 
 
-def _mount_local_method(session: SandboxSession, method: Method, host: Host) -> None:
-    if not method.installation:
-        return
-    folder = _local_method_folder(method.name, method, host.environ)
+def _mount_local_method(session: SandboxSession, variable: str, folder: Path) -> None:
     # At its own path, which a virtual environment has written into its programs.
-    session.env[method.installation] = session.mount(folder, str(folder))
+    session.env[variable] = session.mount(folder, str(folder))
     for environment in _virtual_environments(folder):
         for source, target in _interpreter_mounts(environment, folder):
             session.mount(source, str(target))
@@ -110,16 +106,13 @@ def _mount_local_method(session: SandboxSession, method: Method, host: Host) -> 
     blank_folder.mkdir(exist_ok=True)
     for path in _private_files(folder):
         session.mount(blank_folder if path.is_dir() else blank_file, str(path))
-    programs = [
-        *(folder / name for name in _PROGRAM_FOLDERS),
-        *(each / "bin" for each in _virtual_environments(folder)),
-    ]
+    programs = [folder / name for name in _PROGRAM_FOLDERS] + [venv / "bin" for venv in _virtual_environments(folder)]
     # After the trial's own Python, so that `python` and `pytest` mean the same in every arm.
     session.path[-1:-1] = [str(path) for path in dict.fromkeys(programs) if path.is_dir()]
 
 
 def expand_method_folders(args: Sequence[str], methods: Iterable[Method], session: SandboxSession) -> tuple[str, ...]:
-    """Puts each method's folder in place of its ${VARIABLE}."""
+    """Return `args` with each local method's ${VARIABLE} replaced by its folder."""
     for variable in (method.installation for method in methods if method.installation):
         args = [word.replace(f"${{{variable}}}", session.env[variable]) for word in args]
     return tuple(args)
@@ -146,7 +139,7 @@ def _virtual_environments(folder: Path) -> list[Path]:
 
 
 def _interpreter_mounts(environment: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
-    """The interpreter's files, wherever a link on the way to it expects them."""
+    """Yield the mounts that let a virtual environment find its interpreter, through each link on the way."""
     step = environment / "bin/python"
     real = step.resolve()
     steps = [real]
@@ -166,10 +159,11 @@ def _interpreter_mounts(environment: Path, folder: Path) -> Iterator[tuple[Path,
 
 
 def _private_files(folder: Path) -> set[Path]:
-    """The operator's own settings and remotes, which can hold keys and would switch tracing on."""
+    """Return the operator's own settings and git data in a method's folder, which may hold keys or turn tracing on."""
     found = {*folder.glob(".env"), *folder.glob("*/.env"), *folder.glob(".git")}
     ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
-    for name in _git_paths(folder, *ignored) if _head_commit(folder) else ():
+    ignored_names = _git_paths(folder, *ignored) if _head_commit(folder) else []
+    for name in ignored_names:
         path = folder / name
         if (
             name.count("/") < 2
@@ -181,7 +175,7 @@ def _private_files(folder: Path) -> set[Path]:
 
 
 def _folder_version(folder: Path) -> str:
-    """The commit, then a hash of what it does not settle: edits, built programs and installed packages."""
+    """Describe a folder's version: its commit, then hashes of any edits, built programs and installed packages."""
     commit = _head_commit(folder)
     if commit is None:
         return f"content {_hash_files(folder, _content_files(folder))}"
@@ -193,13 +187,15 @@ def _folder_version(folder: Path) -> str:
     packages = sorted(path.name for each in _virtual_environments(folder) for path in each.glob("lib/*/*/*.dist-info"))
     names = {name for name in (*edited, *built) if _NOT_CONTENT.isdisjoint(name.split("/"))}
     parts = [commit[:_SHORT_HASH_LENGTH]]
-    parts += [f"changes {_hash_files(folder, names)}"] if names else []
-    parts += [f"packages {digest_json(packages)[:_SHORT_HASH_LENGTH]}"] if packages else []
+    if names:
+        parts.append(f"changes {_hash_files(folder, names)}")
+    if packages:
+        parts.append(f"packages {digest_json(packages)[:_SHORT_HASH_LENGTH]}")
     return ", ".join(parts)
 
 
 def _head_commit(folder: Path) -> str | None:
-    """None also for a folder inside some other checkout, whose commit says nothing about it."""
+    """Return the commit of the checkout at `folder`, or None if the folder is not the top of one."""
     try:
         return run_git(folder, "rev-parse", "HEAD", ours=True).decode().strip() if (folder / ".git").exists() else None
     except GitFailed:

@@ -1,4 +1,4 @@
-"""Shows a task the operator's own programs, such as a uv or a Node.js that is installed in their home."""
+"""Makes the operator's own programs available to a task, such as a uv or a Node.js in their home folder."""
 
 import shlex
 import shutil
@@ -16,7 +16,7 @@ _TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/ru
 
 
 def find_programs(task: Task, environ: Mapping[str, str]) -> dict[str, Path]:
-    """Where each of `programs` is, and the one that `setup` starts with, unless the sandbox has it anyway."""
+    """Return the paths of the task's `programs` and of its `setup` program, less those that a sandbox has anyway."""
     found = {}
     for name in dict.fromkeys([*task.environment.programs, *_setup_program(task)]):
         place = shutil.which(name, path=environ.get("PATH"))
@@ -29,6 +29,7 @@ def find_programs(task: Task, environ: Mapping[str, str]) -> dict[str, Path]:
 
 
 def mount_programs(session: SandboxSession, programs: Mapping[str, Path], hidden: Collection[Path]) -> None:
+    """Mount the given programs and their toolchain folders into a session, and put them first on its PATH."""
     if not programs or not session.sandbox.isolated:
         return
     links = session.folder / "programs"
@@ -53,7 +54,8 @@ def _is_system_program(program: Path) -> bool:
 
 
 def _toolchain_folder(program: Path, hidden: Collection[Path]) -> Path:
-    """Never a hidden folder itself: a checkout with a `bin` and a package.json looks just like a toolchain."""
+    """Return the folder of the toolchain that `program` belongs to, or the program itself if there is none."""
+    # Never a hidden folder itself: a checkout with a `bin` and a package.json looks just like a toolchain.
     barred = {path.resolve() for path in hidden}
     folders = (f for f in program.parents[:2] if f not in barred and not Path.home().is_relative_to(f))
     return next((f for f in folders if any((f / mark).exists() for mark in _TOOLCHAIN_MARKS)), program)

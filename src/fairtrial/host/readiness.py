@@ -1,10 +1,10 @@
-"""Checks, before anything is spent, that an experiment's trials could run here."""
+"""Checks an experiment's agents, installs them and loads its keys, before anything is spent."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from fairtrial.agents.installation import InstalledAgent, install_for_sandbox
+from fairtrial.agents.installation import InstalledAgent
 from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.config.names import referenced_variables
 from fairtrial.core.errors import BadInput, suggest_spelling
@@ -22,18 +22,18 @@ _ALTERNATIVES = {
 
 
 def check_agents(experiment: Experiment) -> None:
-    for arm in experiment.arms:
-        for problem in _agent_problems(experiment, arm):
-            raise BadInput(f"experiment.toml: the arm {arm.name} {problem}")
-    for problem in _agent_problems(experiment, experiment.judge.arm) if experiment.judge else ():
-        raise BadInput(f"experiment.toml: the judge {problem}")
+    """Raise BadInput if an arm or the judge names an unknown agent, or gives one a treatment that it cannot use."""
+    for arm in experiment.arms_and_judge:
+        if problem := next(_agent_problems(experiment, arm), None):
+            who = f"the arm {arm.name}" if arm in experiment.arms else "the judge"
+            raise BadInput(f"experiment.toml: {who} {problem}")
 
 
 def _agent_problems(experiment: Experiment, arm: Arm) -> Iterator[str]:
-    treatments = {"skills": arm.skills, "mcp": arm.mcp, "reply": arm.reply}
+    treatments = [key for key in _ALTERNATIVES if getattr(arm, key)]
     phases = [phase for phase in arm.phases if phase.agent]
     if not phases:
-        for key in (key for key, on in treatments.items() if on):
+        for key in treatments:
             yield f"has {key}, which a command cannot use. Set `agent` in place of `command`, or {_ALTERNATIVES[key]}."
     for phase in phases:
         agent = AGENTS.get(phase.agent or "")
@@ -41,8 +41,9 @@ def _agent_problems(experiment: Experiment, arm: Arm) -> Iterator[str]:
             yield f"has agent = '{phase.agent}', which is not known. {suggest_spelling(phase.agent or '', AGENTS)}"
             return
         able = {"skills": agent.skills_folder, "mcp": agent.supports_mcp, "reply": agent.reply_mode}
-        for key in (key for key, on in treatments.items() if on and not able[key]):
-            yield f"has {key}, which {agent.name} cannot use. Choose another agent, or {_ALTERNATIVES[key]}."
+        for key in treatments:
+            if not able[key]:
+                yield f"has {key}, which {agent.name} cannot use. Choose another agent, or {_ALTERNATIVES[key]}."
         if phase.agent_version and agent.get_package(phase.args) is None:
             yield f"has agent_version, but there is no package of {agent.name} to install. Remove it."
         if agent.needs_model and not phase.model:
@@ -53,28 +54,28 @@ def _agent_problems(experiment: Experiment, arm: Arm) -> Iterator[str]:
 
 
 def agent_phases(experiment: Experiment) -> Iterator[Phase]:
+    """Yield every phase, of the arms and the judge, that runs an agent rather than a command."""
     return (phase for arm in experiment.arms_and_judge for phase in arm.phases if phase.agent)
 
 
 def install_agents(
-    experiment: Experiment, earlier: Mapping[str, InstalledAgent], host: Host, say: Callable[[str], None]
+    experiment: Experiment, earlier: Mapping[str, InstalledAgent], host: Host
 ) -> dict[str, InstalledAgent]:
-    """An amendment keeps the copies that were frozen, whatever has been updated since."""
-    found: dict[str, InstalledAgent] = {}
+    """Install a frozen copy of each agent that the experiment uses, keeping any that `earlier` has frozen."""
+    found: dict[str, InstalledAgent | None] = {}
     for phase in agent_phases(experiment):
-        agent = AGENTS[phase.agent or ""]
-        key = installation_key(agent.name, phase.agent_version, phase.args)
+        agent, version = AGENTS[phase.agent or ""], phase.agent_version
+        key = installation_key(agent.name, version, phase.args)
         if key and key not in found:
-            installed = earlier.get(key) or install_for_sandbox(
-                host.sandbox, agent, phase.args, phase.agent_version, host.environ, say
-            )
-            found |= {key: installed} if installed else {}
-    return found
+            found[key] = earlier.get(key) or host.install(agent, phase.args, version)
+    return {key: installed for key, installed in found.items() if installed}
 
 
 def check_agents_start_in_images(experiment: Experiment, agents: Mapping[str, InstalledAgent], host: Host) -> None:
-    """One task's image may lack what an agent needs, and its first trial may be hours into the run."""
-    for installed in agents.values() if host.sandbox.has_images else ():
+    """Raise BadInput if an agent cannot start in some task's image, which might else show hours into a run."""
+    if not host.sandbox.has_images:
+        return
+    for installed in agents.values():
         if volume := host.locate_installed(installed).volume:
             for task in experiment.tasks:
                 try:
@@ -84,15 +85,19 @@ def check_agents_start_in_images(experiment: Experiment, agents: Mapping[str, In
 
 
 def load_secrets(experiment: Experiment, host: Host, *, required: bool = True) -> None:
-    """Check that every key and variable is at hand, and keep their values out of the record."""
-    missing = () if required else (BadInput,)
+    """Read every key and variable that the experiment needs, so that their values are scrubbed from the record.
+
+    Raises BadInput if one is missing and `required` is true.
+    """
+    ignored = () if required else (BadInput,)
     for arm in experiment.arms_and_judge:
         for name in referenced_variables(arm.env):
-            with suppress(*missing):
+            with suppress(*ignored):
                 host.keyring.read_variable(name, f"env of the arm {arm.name}")
-        for phase, seat in [(step, name) for step in arm.phases for name in step.seats]:
-            with suppress(*missing):
-                host.seat_access(phase, seat, experiment.seats[seat], arm.network)
+        for phase in arm.phases:
+            for seat in phase.seats:
+                with suppress(*ignored):
+                    host.seat_access(phase, seat, experiment.seats[seat], arm.network)
     for name, value in host.environ.items():
         if _LOOKS_SECRET.fullmatch(f"{name}={value}"):
             host.scrub.add(name, value)

@@ -1,4 +1,4 @@
-"""The check that keeps secrets out of the inputs, which the record retains whole and so cannot scrub."""
+"""Refuses input files that hold a secret, since the record retains inputs whole and so cannot scrub them."""
 
 import os
 import re
@@ -34,6 +34,8 @@ _PROSE = (".md", ".txt", ".patch", ".diff")
 
 
 class InputFile(NamedTuple):
+    """One of an experiment's input files, and how strictly it is scanned for secrets."""
+
     folder: str  # as the experiment names it; empty for a file that is named itself
     path: str
     blob: str
@@ -42,11 +44,12 @@ class InputFile(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The file's path from the experiment's folder."""
         return self.folder + self.path
 
 
 def refuse_secrets_in_inputs(experiment: Experiment, host: Host, blobs: BlobStore, earlier: Experiment | None) -> None:
-    """Refuse inputs that hold a secret. What `earlier` has put in the record already is no reason to refuse."""
+    """Raise BadInput if an input file holds a secret that `earlier` has not already put in the record."""
     allowed = _read_not_secret(host)
     _refuse_ordinary_secrets(experiment, host, allowed, earlier)
     retained = {file.name: file.blob for file in _input_files(earlier, blobs)} if earlier else {}
@@ -78,7 +81,7 @@ def refuse_secrets_in_inputs(experiment: Experiment, host: Host, blobs: BlobStor
 
 
 def warn_of_ordinary_values(experiment: Experiment, host: Host) -> None:
-    """Name the variables that arms read and whose values, being ordinary text, may reach the record."""
+    """Warn of the variables that arms read whose values are ordinary text, and so are not scrubbed."""
     if names := list(_ordinary_variables(experiment, host, _read_not_secret(host))):
         host.say(
             f"Warning: ordinary text is not kept out of the record, and that is the value of {join_names(names)}. "

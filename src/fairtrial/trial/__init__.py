@@ -1,1 +1,1 @@
-"""One attempt: workspace, phases, snapshot, grade. It knows no schedule and no ledger."""
+"""One attempt at a trial: its phases, its grade and its audit. It knows no schedule and no ledger."""

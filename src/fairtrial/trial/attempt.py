@@ -1,20 +1,16 @@
-"""run_trial: one attempt, from an order to an outcome.
-
-A graded attempt's metrics.
-"""
+"""Runs one attempt at a trial: set-up, the phases, grading and judging."""
 
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import COST_METRICS
-from fairtrial.core.text import output_tail
 from fairtrial.execution.gateway_connection import connect_to_gateway
-from fairtrial.execution.run_agent import Evidence
+from fairtrial.execution.run_agent import Evidence, bare_session, run_agent
 from fairtrial.execution.spec import mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.grading.code_measures import get_shared_baseline, measure_changed_code
@@ -26,34 +22,25 @@ from fairtrial.judge.view import build_judge_view
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import CheckpointEvent, EventCallback, Grade, Judgement, PhaseOutcome, TrialOutcome
 from fairtrial.sandbox.watchdog import check_disk
+from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import (
-    Tree,
-    apply_changes,
-    changed_files,
-    diff_trees,
-    load_changes,
-    load_tree,
-    render_unified_diff,
-    store_tree,
-)
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
-from fairtrial.trial.seat_check import check_seat
 from fairtrial.trial.spec import TrialSpec
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
+_SEAT_CHECK_PROMPT = "Reply with the word OK, and do nothing else."
+_SEAT_CHECK_TIMEOUT = 120.0
 
 
 def run_trial(
-    order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event, host: Host
+    spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event, host: Host
 ) -> TrialOutcome:
-    """Whatever goes wrong that is not the arm's doing comes back as a fault, with no score."""
-    attempt = _RunningAttempt(order, blobs, host.with_stop_check(cancel.is_set), Evidence(blobs, host.scrub))
+    """Run one attempt and return its outcome. Whatever is not the arm's doing comes back as a fault, with no score."""
+    attempt = _RunningAttempt(spec, blobs, host.with_stop_check(cancel.is_set), Evidence(blobs, host.scrub))
     try:
-        if order.check_only:
-            checked = check_seat(attempt.host, order, order.check_only, blobs, attempt.evidence, emit)
-            return TrialOutcome(phases=(checked,), files=attempt.evidence.files)
+        if spec.check_only:
+            return attempt.check_seat(spec.check_only, emit)
         attempt.run_phases(emit)
         grade = attempt.grade()
         judgement = attempt.judge(emit)
@@ -66,7 +53,9 @@ def run_trial(
 
 @dataclass
 class _RunningAttempt:
-    order: TrialSpec
+    """The state of one attempt while it runs. `prepared`, `delivered` and `packages` are stored change sets."""
+
+    spec: TrialSpec
     blobs: BlobStore
     host: Host
     evidence: Evidence
@@ -78,44 +67,62 @@ class _RunningAttempt:
     flags: list[str] = field(default_factory=list)
     may_spend: bool = True
 
+    def check_seat(self, phase: Phase, emit: EventCallback) -> TrialOutcome:
+        """Run a phase's agent on its seat until the model first answers, with no task, skills, servers or methods."""
+        spec, host = self.spec, self.host
+        if spec.judge and phase == spec.judge.phase:
+            agent, start = spec.judge_spec(spec.judge), spec.judge.start
+        else:
+            agent, start = spec.agent_spec(phase, host), spec.start
+        agent = replace(agent, methods=(), skills={}, mcp={}, reply=None)
+        agent = replace(agent, phase=phase.replace(timeout=_SEAT_CHECK_TIMEOUT), stops_at_first_answer=True)
+        label = f"1-{phase.name}"
+        with bare_session(host, spec.task, start, agent) as session:
+            run = run_agent(host, session, agent, _SEAT_CHECK_PROMPT, label=label, evidence=self.evidence, emit=emit)
+        self.phases.append(
+            run.to_outcome(trees.store_tree({}, self.blobs), changed=0)
+        )  # whatever it wrote is thrown away
+        return self._partial_outcome()
+
     def run_phases(self, emit: EventCallback) -> None:
-        arm, instruction = self.order.arm, self.blobs.read(self.order.task.instruction).decode()
-        if earlier := self.order.resume:
+        """Run the arm's set-up and the phases that no earlier attempt finished, and store the delivered tree."""
+        arm, instruction = self.spec.arm, self.blobs.read(self.spec.task.instruction).decode()
+        if earlier := self.spec.resume:
             self.prepared, self.phases, self.delivered = earlier.prepared, list(earlier.phases), earlier.delivered
             self.packages, self.flags = earlier.packages, [*earlier.flags, "resumed"]
         if self.delivered:
             return
-        if self.order.task.suite:  # buy no work that could not be graded
-            check_reference_passes_once(self._grader, self.order.key)
-        with self.host.open_session(self.order.task) as session:
-            workspace = TrialWorkspace(self.order, session, self.blobs, self.host)
+        if self.spec.task.suite:  # buy no work that could not be graded
+            check_reference_passes_once(self._grader, self.spec.key)
+        with self.host.open_session(self.spec.task) as session:
+            workspace = TrialWorkspace(self.spec, session, self.blobs, self.host)
             self._run_arm_setup(workspace)
             prepared = self._tree_after([self.prepared])
             if self.phases:
                 tree = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
-                workspace.restore(tree, load_tree(self.packages, self.blobs) if self.packages else {})
+                workspace.restore(tree, trees.load_tree(self.packages, self.blobs) if self.packages else {})
             while phase := self._next_phase():
                 outcome = run_phase(phase, arm.render_prompt(phase, instruction), workspace, self.evidence, emit)
                 self._finish_phase(outcome, workspace)
                 if self._next_phase() and not emit(CheckpointEvent(outcome=self._partial_outcome())):
                     raise FaultError(FaultKind.BUDGET)
             self._store_delivered_tree(workspace, prepared)
-        is_dear = any(phase.seat or phase.seconds > _CHEAP_SECONDS for phase in self.phases)
-        if self.order.judge or (self.order.task.suite and is_dear):
+        is_costly = any(phase.seat or phase.seconds > _CHEAP_SECONDS for phase in self.phases)
+        if self.spec.judge or (self.spec.task.suite and is_costly):
             self.may_spend = emit(CheckpointEvent(outcome=self._partial_outcome()))
 
     @cached_property
     def _grader(self) -> Grader:
-        return Grader(self.order.task, self.blobs, self.host)
+        return Grader(self.spec.task, self.blobs, self.host)
 
     def _finish_phase(self, outcome: PhaseOutcome, workspace: TrialWorkspace) -> None:
         """Accept a phase's work, unless it met a damaged cache. No later attempt may go on from such work."""
         self.host.check_cache(workspace.session)
         if self.host.environment_of(workspace.session).is_rebuilt:
             self.flags.append("rebuilt")
-        if self.order.task.suite:
+        if self.spec.task.suite:
             found = workspace.added_packages()
-            self.packages = store_tree(found.added, self.blobs) if found.added else None
+            self.packages = trees.store_tree(found.added, self.blobs) if found.added else None
             self.packages_left_out |= found.left_out
             if found.left_out:
                 self.flags.append("dependencies-left-out")
@@ -124,19 +131,19 @@ class _RunningAttempt:
         self.phases.append(outcome)
 
     def _next_phase(self) -> Phase | None:
-        """None once one has ended the trial, in this attempt or an earlier one."""
-        planned, done = self.order.arm.phases, len(self.phases)
+        """Return the next phase to run, or None if all have run or one has ended the trial."""
+        planned, done = self.spec.arm.phases, len(self.phases)
         if done == len(planned) or (done and ends_trial(planned[done - 1], self.phases[-1])):
             return None
         return planned[done]
 
     def grade(self) -> Grade | None:
-        """The suite sees a tree rebuilt from the evidence, so anybody can grade it again."""
-        if self.order.task.suite is None:
+        """Run the task's suite on the delivered tree, rebuilt from what is stored so that anybody can do the same."""
+        if self.spec.task.suite is None:
             return None
         assert self.delivered
-        found = grade_stored_changes(self._grader, self.order.key, self._tree_after([]), self.delivered, self.packages)
-        if self.host.prepare_environment(self.order.task).is_rebuilt:
+        found = grade_stored_changes(self._grader, self.spec.key, self._tree_after([]), self.delivered, self.packages)
+        if self.host.prepare_environment(self.spec.task).is_rebuilt:
             self.flags.append("rebuilt")
         check_disk(self.host.scratch)
         for name, data in found.files.items():
@@ -144,22 +151,25 @@ class _RunningAttempt:
         return found.grade
 
     def judge(self, emit: EventCallback) -> Judgement | None:
-        order = self.order
-        if order.judge is None:
+        """Have the model judge score the delivered work, if the experiment has a judge."""
+        spec = self.spec
+        if spec.judge is None:
             return None
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
-        view = build_judge_view(order.task, prepared, delivered, order.blind, self.blobs)
-        self.flags += ["judge-cut"] * view.is_truncated
-        spec = order.judge_spec(order.judge)
-        judging = JudgeRunner(self.host, order.judge, spec, order.task, self.evidence, emit, self.may_spend)
+        view = build_judge_view(spec.task, prepared, delivered, spec.blind, self.blobs)
+        if view.is_truncated:
+            self.flags.append("judge-cut")
+        agent = spec.judge_spec(spec.judge)
+        judging = JudgeRunner(self.host, spec.judge, agent, spec.task, self.evidence, emit, self.may_spend)
         return judging.score_work(view)
 
     def outcome(
         self, *, fault: Fault | None = None, grade: Grade | None = None, judgement: Judgement | None = None
     ) -> TrialOutcome:
+        """Return the attempt's outcome: what was done before a fault, or else its grade, metrics and flags."""
         if fault:
             return self._partial_outcome().replace(fault=fault)
-        audit_flags, audit_metrics = audit_trial(self.order.checklist, self.phases)
+        audit_flags, audit_metrics = audit_trial(self.spec.checklist, self.phases)
         flags = [*(flag for phase in self.phases for flag in phase.flags), *self.flags, *audit_flags]
         code = self._code_measures()
         return self._partial_outcome().replace(
@@ -172,10 +182,9 @@ class _RunningAttempt:
 
     def _code_measures(self) -> dict[str, float | None]:
         prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
-        hidden = self.order.blind.hidden
-        return measure_changed_code(
-            prepared, delivered, hidden, self.blobs, get_shared_baseline(self.host.tree_cache, self.order.start, hidden)
-        )
+        hidden = self.spec.blind.hidden
+        baseline = get_shared_baseline(self.host.tree_cache, self.spec.start, hidden)
+        return measure_changed_code(prepared, delivered, hidden, self.blobs, baseline)
 
     def _partial_outcome(self) -> TrialOutcome:
         return TrialOutcome(
@@ -187,44 +196,43 @@ class _RunningAttempt:
             files=dict(self.evidence.files),
         )
 
-    def _tree_after(self, change_sets: list[str | None]) -> Tree:
-        tree = self.host.tree_cache.tree(self.order.start)
+    def _tree_after(self, change_sets: list[str | None]) -> trees.Tree:
+        tree = self.host.tree_cache.tree(self.spec.start)
         for changes in filter(None, change_sets):
-            tree = apply_changes(tree, load_changes(changes, self.blobs))
+            tree = trees.apply_changes(tree, trees.load_changes(changes, self.blobs))
         return tree
 
     def _run_arm_setup(self, workspace: TrialWorkspace) -> None:
-        arm = self.order.arm
+        arm = self.spec.arm
         timeout = max(phase.timeout for phase in arm.phases)
-        spec = self.order.agent_spec(arm.phases[0], self.host)  # all phases have the same tools and network
-        mount_tools(self.host, workspace.session, spec)
-        route = GatewayConfig(
-            base_url=None, get_key=lambda _: None, allowed_hosts=spec.allowed_hosts, environ=self.host.environ
+        agent = self.spec.agent_spec(arm.phases[0], self.host)  # all phases have the same tools and network
+        mount_tools(self.host, workspace.session, agent)
+        config = GatewayConfig(
+            base_url=None, get_key=lambda _: None, allowed_hosts=agent.allowed_hosts, environ=self.host.environ
         )
         for number, command in enumerate(arm.setup, 1):
-            with connect_to_gateway(route, self.host, spec.has_open_network) as link:
-                env = link.env | spec.variables
-                ending = workspace.session.run(
-                    command, timeout=timeout, env=env, network=spec.has_open_network, gateway=link.socket
+            with connect_to_gateway(config, self.host, agent.has_open_network) as connection:
+                env = connection.env | agent.variables
+                result = workspace.session.run(
+                    command, timeout=timeout, env=env, network=agent.has_open_network, gateway=connection.socket
                 )
-            self.evidence.add_output(f"0-setup{number}", ending)
-            if ending.start_problem:
-                raise FaultError(FaultKind.SETUP, ending.start_problem)
-            if ending.exit_code != 0:
-                how = "timed out" if ending.timed_out else f"exited {ending.exit_code}"
-                kind = FaultKind.REPORTED if ending.exit_code == FAULT_EXIT_CODE else FaultKind.SETUP
-                # Scrubbed before it is shortened, since half a secret would not be recognised.
-                said = output_tail(self.host.scrub(ending.stdout), self.host.scrub(ending.stderr), lines=3)
-                raise FaultError(kind, f"setup {how}: {said}")
+            self.evidence.add_output(f"0-setup{number}", result)
+            if result.start_problem:
+                raise FaultError(FaultKind.SETUP, result.start_problem)
+            if result.exit_code != 0:
+                how = "timed out" if result.timed_out else f"exited {result.exit_code}"
+                kind = FaultKind.REPORTED if result.exit_code == FAULT_EXIT_CODE else FaultKind.SETUP
+                raise FaultError(kind, f"setup {how}: {self.host.output_tail(result, lines=3)}")
         if arm.setup:
             changes, _ = workspace.snapshot()
-            self.prepared = self.prepared if self.phases else changes
+            if not self.phases:  # a resumed attempt keeps the set-up that its finished phases ran on
+                self.prepared = changes
 
-    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: Tree) -> None:
-        suite, snapshots = self.order.task.suite, workspace.snapshots
-        self.delivered = store_tree(diff_trees(workspace.start, workspace.tree), self.blobs)
-        changed = changed_files(prepared, workspace.tree)
-        self.evidence.add("delivered.diff", render_unified_diff(prepared, workspace.tree, self.blobs))
+    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: trees.Tree) -> None:
+        suite, snapshots = self.spec.task.suite, workspace.snapshots
+        self.delivered = trees.store_tree(trees.diff_trees(workspace.start, workspace.tree), self.blobs)
+        changed = trees.changed_files(prepared, workspace.tree)
+        self.evidence.add("delivered.diff", trees.render_unified_diff(prepared, workspace.tree, self.blobs))
         left_out = [*snapshots.left_out.items()][:1000] + [*self.packages_left_out.items()][:1000]
         self.evidence.add("left-out.txt", "".join(f"{path!a}: {why}\n" for path, why in left_out).encode())
         checks = {
@@ -240,6 +248,7 @@ class _RunningAttempt:
 def trial_metrics(
     phases: Sequence[PhaseOutcome], grade: Grade | None, judgement: Judgement | None = None
 ) -> dict[str, float | None]:
+    """Return a graded attempt's metrics, from its phases, its grade and its judgement. Costs are left as None."""
     metrics: dict[str, float | None] = dict.fromkeys(COST_METRICS)
     for name in dict.fromkeys(name for phase in phases for name in phase.reported):
         total = sum(phase.reported.get(name, 0.0) for phase in phases)

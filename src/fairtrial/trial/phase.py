@@ -1,7 +1,4 @@
-"""Follows the tree of one attempt as its phases change it.
-
-Runs one phase, and says how it ended.
-"""
+"""Runs one phase of a trial, and follows the tree that the phases change."""
 
 from pathlib import Path
 
@@ -26,42 +23,43 @@ from fairtrial.trial.spec import TrialSpec
 
 
 class TrialWorkspace:
-    def __init__(self, order: TrialSpec, session: SandboxSession, blobs: BlobStore, host: Host) -> None:
-        self.order, self.session, self.blobs, self.host = order, session, blobs, host
-        self.start = self.tree = host.tree_cache.tree(order.start)
-        host.checkout_start(session, order.task, order.start)
+    """The tree that an attempt's phases work on, checked out in a session, with snapshots of its changes."""
+
+    def __init__(self, spec: TrialSpec, session: SandboxSession, blobs: BlobStore, host: Host) -> None:
+        self.spec, self.session, self.blobs, self.host = spec, session, blobs, host
+        self.start = self.tree = host.tree_cache.tree(spec.start)
+        host.checkout_start(session, spec.task, spec.start)
         self.snapshots = Snapshotter(session.tree, self.start, blobs, host.scrub, session.lower_layers(session.tree))
-        self._templates: set[str] | None = None if order.arm.setup else set()
-        self._leftovers = [
-            glob for phase in order.arm.phases if phase.agent for glob in AGENTS[phase.agent].scratch_globs
-        ]
+        self._templates: set[str] | None = None if spec.arm.setup else set()
+        agents = [AGENTS[phase.agent] for phase in spec.arm.phases if phase.agent]
+        self._scratch_globs = [glob for agent in agents for glob in agent.scratch_globs]
 
     def snapshot(self) -> tuple[str, list[str]]:
-        """Look at the tree again. Returns the change set since the last look, and the files in it."""
+        """Take a snapshot of the tree. Return the stored changes since the last one, and the changed files."""
         check_disk(self.session.folder)
         before, self.tree = self.tree, self.snapshots.take_snapshot()
-        if leftovers := matching_paths(self._leftovers, self.tree.keys() - self.start.keys()):
+        if leftovers := matching_paths(self._scratch_globs, self.tree.keys() - self.start.keys()):
             self.tree = tree.apply_changes(self.tree, dict.fromkeys(leftovers))
-        if self._templates is None:  # the first look is the one after set-up
-            own = matching_paths([glob for method in self.order.arm.methods for glob in method.own_files], self.tree)
+        if self._templates is None:  # the first snapshot is the one after set-up
+            own = matching_paths([glob for method in self.spec.arm.methods for glob in method.own_files], self.tree)
             self._templates = {self.tree[path].blob for path in own}
         changes = tree.store_tree(tree.diff_trees(before, self.tree), self.blobs)
         return changes, tree.changed_files(before, self.tree)
 
     def added_packages(self) -> AddedPackages:
         """Read the packages that were installed, as of the last snapshot."""
-        dependencies, workdir = self.host.environment_of(self.session).dependencies, self.order.task.environment.workdir
+        dependencies, workdir = self.host.environment_of(self.session).dependencies, self.spec.task.environment.workdir
         reader = PackageReader(self.session, workdir, dependencies, self.blobs, self.host.scrub)
         return reader.read(self.snapshots.package_folders)
 
     def written_files(self, changed: list[str]) -> list[str]:
-        """Those that show work: not deleted, and not a mere copy of a template that a method's set-up left."""
+        """Return the changed files that show work: not deleted, and not a copy of a method's template."""
         return [path for path in changed if path in self.tree and self.tree[path].blob not in (self._templates or ())]
 
-    def restore(self, tree: tree.Tree, packages: tree.Tree) -> None:
+    def restore(self, target: tree.Tree, packages: tree.Tree) -> None:
         """Bring the tree to where an earlier attempt's last finished phase left it."""
-        update_checkout(self.tree, tree, self.session.tree, self.blobs, self.session.lower_layers(self.session.tree))
-        self.host.add_packages(self.session, self.order.task, packages, self.blobs)
+        update_checkout(self.tree, target, self.session.tree, self.blobs, self.session.lower_layers(self.session.tree))
+        self.host.add_packages(self.session, self.spec.task, packages, self.blobs)
         self.session.is_used_by_arm = True
         self.snapshot()
 
@@ -70,10 +68,10 @@ def run_phase(
     phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventCallback
 ) -> PhaseOutcome:
     """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
-    order, host = workspace.order, workspace.host
-    label = f"{order.arm.phases.index(phase) + 1}-{phase.name}"
-    spec = order.agent_spec(phase, host)
-    run = run_agent(host, workspace.session, spec, prompt, label=label, evidence=evidence, emit=emit)
+    spec, host = workspace.spec, workspace.host
+    label = f"{spec.arm.phases.index(phase) + 1}-{phase.name}"
+    agent = spec.agent_spec(phase, host)
+    run = run_agent(host, workspace.session, agent, prompt, label=label, evidence=evidence, emit=emit)
     before = workspace.tree
     changes, changed = workspace.snapshot()
     written = workspace.written_files(changed)
@@ -84,35 +82,24 @@ def run_phase(
     flags = [*run.flags, *metric_flags]
     if missing:
         flags.append("missing-product")
-    return PhaseOutcome(
-        name=phase.name,
-        exit_code=run.exit_code,
-        seconds=run.seconds,
-        waited=round(run.connection.seconds_waited(), 3),
-        changes=changes,
-        changed=len(changed),
-        missing=missing,
-        reported=reported,
-        flags=tuple(flags),
-        seat=spec.seat_name,
-        usage=run.usage,
-        models=run.meter.main_models,
-        audit=audit_phase(
-            order.checklist,
-            phase,
-            run.meter.transcript if run.is_metered else None,
-            output=host.scrub(b"\n".join(turn.result.stdout + turn.result.stderr for turn in run.turns)),
-            final_message=run.turns[-1].report.final_message,
-            changed=changed,
-            written=written,
-            refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
-            mcp_failed=run.turns[0].report.mcp_failed,
-            altered=[path for path in tree.diff_trees(workspace.start, before) if path in workspace.start],
-        ),
+    audit = audit_phase(
+        spec.checklist,
+        phase,
+        run.meter.transcript if run.is_metered else None,
+        output=host.scrub(b"\n".join(turn.result.stdout + turn.result.stderr for turn in run.turns)),
+        final_message=run.turns[-1].report.final_message,
+        changed=changed,
+        written=written,
+        refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
+        mcp_failed=run.turns[0].report.mcp_failed,
+        altered=[path for path in tree.diff_trees(workspace.start, before) if path in workspace.start],
     )
+    outcome = run.to_outcome(changes, len(changed))
+    return outcome.replace(missing=missing, reported=reported, flags=tuple(flags), audit=audit)
 
 
 def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
+    """Return whether a phase failed in a way that stops the later phases from running."""
     failed = not {"timeout", "exit", "missing-product"}.isdisjoint(outcome.flags)
     return failed and not phase.continue_on_failure
 
@@ -120,7 +107,7 @@ def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
 def _read_reported_metrics(
     path: Path, workspace: TrialWorkspace, evidence: Evidence, label: str
 ) -> tuple[dict[str, float], list[str]]:
-    """The numbers that the command reported, less any that are not its to report."""
+    """Return the numbers in a command's metrics file, less any with reserved names, and flags for its flaws."""
     path.parent.chmod(0o755)
     if not (path.is_symlink() or path.exists()):
         return {}, []
@@ -130,7 +117,6 @@ def _read_reported_metrics(
         numbers = parse_metrics(data)
     except ValueError:
         return {}, ["bad-metrics"]
-    kept = {
-        n: value for n, value in numbers.items() if n not in workspace.order.reserved_metrics and not is_built_in(n)
-    }
-    return kept, ["reserved-metric"] * (kept != numbers)
+    reserved = workspace.spec.reserved_metrics
+    kept = {name: value for name, value in numbers.items() if name not in reserved and not is_built_in(name)}
+    return kept, ["reserved-metric"] if kept != numbers else []

@@ -1,4 +1,4 @@
-"""Before its first trial, a machine builds what each task runs in, and shows that it is as the registration says."""
+"""Checks, before a machine's first trial, that its tasks, agents and methods are still as they were frozen."""
 
 from fairtrial.agents.installation import find_conflicting_local_version
 from fairtrial.config.arms import resolve_mount_path
@@ -7,12 +7,12 @@ from fairtrial.grading.calibration import recheck_frozen_key
 from fairtrial.grading.grader import Grader
 from fairtrial.host.host import Host
 from fairtrial.host.methods import local_method_versions
-from fairtrial.model.experiment import Experiment, Task
+from fairtrial.model.experiment import Task
 from fairtrial.model.registration import Registration
 
 
 def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:
-    """Returns the names of the tasks that were proven again."""
+    """Build each task's environment, and check again the suites of those that were rebuilt. Return their names."""
     rebuilt, problems = [], []
     for task in registration.experiment.tasks:
         if host.prepare_environment(task).build_id != registration.calibrations[task.name].build and task.suite:
@@ -29,7 +29,7 @@ def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:
 
 
 def recheck_all_tasks(registration: Registration, host: Host) -> None:
-    """On a machine where they were never calibrated."""
+    """Raise CheckFailed unless every task's calibration holds on a machine that did not calibrate it."""
     for task in registration.experiment.tasks:
         host.prepare_environment(task)
         if task.suite and (problems := _recheck_task(task, registration, host)):
@@ -45,7 +45,7 @@ def _recheck_task(task: Task, registration: Registration, host: Host) -> list[st
 
 
 def check_worker_host(registration: Registration, host: Host) -> None:
-    """On a machine that is not the driver's, each arm must still be the arm that was frozen."""
+    """Raise an error unless a worker's machine has the frozen agents and methods, and the arms' mounts."""
     for installed in registration.agents.values():
         if not host.sandbox.has_images and (own := find_conflicting_local_version(installed, host.environ)):
             raise BadInput(
@@ -55,17 +55,14 @@ def check_worker_host(registration: Registration, host: Host) -> None:
         host.locate_installed(installed)
     check_local_method_versions(registration, host)
     for arm in registration.experiment.arms:
-        for mount in (mount for mount in arm.mounts if not resolve_mount_path(mount, host.root).exists()):
-            raise BadInput(f"The arm {arm.name} mounts {mount}, which it lacks. Put it there.")
-
-
-def method_versions(experiment: Experiment, host: Host) -> dict[str, str]:
-    return {f"method {name}": version for name, version in local_method_versions(experiment, host.environ).items()}
+        for mount in arm.mounts:
+            if not resolve_mount_path(mount, host.root).exists():
+                raise BadInput(f"The arm {arm.name} mounts {mount}, which it lacks. Put it there.")
 
 
 def check_local_method_versions(registration: Registration, host: Host) -> None:
-    """The operator's folder is not copied, so a run must halt if it has moved on."""
-    for key, version in method_versions(registration.experiment, host).items():
+    """Raise CheckFailed if a method in the operator's own folder has changed since the design was frozen."""
+    for key, version in local_method_versions(registration.experiment, host.environ).items():
         if version != (frozen := registration.versions.get(key)):
             raise CheckFailed(
                 f"The {key} was {frozen} when the design was frozen, and is now {version}. "

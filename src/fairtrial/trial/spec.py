@@ -1,4 +1,4 @@
-"""What one attempt is told."""
+"""Defines TrialSpec, which tells a machine everything about the attempt that it is to run."""
 
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.config.arms import resolve_mount_path
@@ -14,7 +14,7 @@ from fairtrial.trial.audit import AuditChecklist
 
 
 class TrialSpec(Value):
-    """A plain value that holds content hashes and seat names, so that any machine can carry it out."""
+    """All that one attempt needs, as content hashes and seat names, so that any machine can run it."""
 
     arm: Arm
     task: Task
@@ -25,7 +25,7 @@ class TrialSpec(Value):
     backoff: float
     tools: Digest | None = None
     seats: dict[str, Seat] = {}
-    seat_by_phase: dict[str, str] = {}  # phase -> seat
+    seat_by_phase: dict[str, str] = {}
     agents: dict[str, InstalledAgent] = {}
     resume: TrialOutcome | None = None  # an earlier attempt, whose finished phases are not run again
     check_only: Phase | None = None  # if set, check this phase's seat and do not run the trial
@@ -34,7 +34,7 @@ class TrialSpec(Value):
     blind: Blinding = Blinding()
 
     def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
-        """Describe how one of the arm's phases runs on this host."""
+        """Return how one of the arm's phases runs on this host."""
         arm, seat = self.arm, self.seat_by_phase.get(phase.name)
         mounts = tuple(resolve_mount_path(mount, host.root) for mount in arm.mounts)
         for path in mounts:
@@ -58,7 +58,7 @@ class TrialSpec(Value):
         )
 
     def judge_spec(self, judge: Judge) -> AgentSpec:
-        """Describe how the judge runs, which is with nothing of the arm."""
+        """Return how the judge runs, which is with nothing of the arm."""
         seat = self.seat_by_phase.get(judge.phase.name)
         return AgentSpec(
             phase=judge.phase,

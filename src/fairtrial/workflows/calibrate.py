@@ -1,4 +1,4 @@
-"""`calibrate`: every suite against its references, and then the judge."""
+"""Implements `fairtrial calibrate`: checks every suite against its references, and then the judge."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,8 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import format_count
 from fairtrial.grading.calibration import calibrate_with_cache
 from fairtrial.grading.grader import Grader
-from fairtrial.harbor import calibration, prepare
-from fairtrial.harbor.calibration import calibrate_harbor_task
+from fairtrial.harbor import prepare
+from fairtrial.harbor.calibration import add_exclusion_hint, calibrate_harbor_task
 from fairtrial.judge.calibration import add_judge_calibration, remove_judge_calibration
 from fairtrial.model.experiment import Task
 from fairtrial.model.registration import TaskCalibration
@@ -19,7 +19,7 @@ from fairtrial.workflows.project import Project
 
 
 def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
-    """Gives the session's Harbor tasks their starting trees and references. Returns those that fail."""
+    """Make the starting trees and references of the project's Harbor tasks. Return the tasks that fail."""
     if not any(task.is_pending for task in project.experiment.tasks):
         return {}
     project.experiment, failed = prepare.prepare_harbor_tasks(project.experiment, project.blobs, project.host)
@@ -29,7 +29,7 @@ def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
 def calibrate_tasks(
     project: Project, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None, *, reuse: bool = True
 ) -> dict[str, TaskCalibration]:
-    """`reuse` lets what `mine` has just proved stand in for the repeated runs."""
+    """Calibrate the suites of `tasks`. With `reuse`, a recent calibration by `mine` saves the repeated runs."""
     found, reused = {}, 0
     if tasks:
         project.progress.say(f"Calibrating {format_count(len(tasks), 'task')}.")
@@ -50,10 +50,11 @@ def calibrate_tasks(
         project.progress.say(
             f"Reused mine's calibration of {format_count(reused, 'task')}, as one more run of each tree agreed with it."
         )
-    return calibration.add_exclusion_hint(found, tasks)
+    return add_exclusion_hint(found, tasks)
 
 
 def calibrate_all(project: Project) -> dict[str, TaskCalibration]:
+    """Calibrate every task's suite and, if all pass, the judge. Return each task's calibration."""
     failed = complete_harbor_tasks(project)
     found = calibrate_tasks(project, project.experiment.tasks, failed, reuse=False)
     return found if list_problems(found) else calibrate_judge(project, found, {}, {})
@@ -65,7 +66,7 @@ def calibrate_judge(
     earlier: Mapping[str, TaskCalibration],
     agents: Mapping[str, InstalledAgent],
 ) -> dict[str, TaskCalibration]:
-    """Last, since it costs money and every other check is free."""
+    """Add the judge's calibration to each task's. Call it last, since it alone costs money."""
     check_rubric_test_globs(project.experiment, suites)
     if project.experiment.judge is None:
         return {name: remove_judge_calibration(calibration) for name, calibration in suites.items()}
@@ -74,8 +75,10 @@ def calibrate_judge(
 
 
 def list_problems(calibrations: dict[str, TaskCalibration]) -> list[str]:
+    """Return the problems of all the tasks' calibrations as one list."""
     return [problem for calibration in calibrations.values() for problem in calibration.problems]
 
 
 def calibration_error(problems: Sequence[str]) -> CheckFailed:
+    """Return the error that reports a failed calibration, with a line for each problem."""
     return CheckFailed("Calibration failed.\n" + "\n".join(f"  {problem}" for problem in problems))

@@ -1,4 +1,4 @@
-"""`doctor`: what is installed, which isolation is available, and what to do next."""
+"""Implements `fairtrial doctor`: what is installed, which sandboxes start, and what to do next."""
 
 import os
 import platform
@@ -20,12 +20,15 @@ from fairtrial.sandbox.registry import SANDBOXES
 
 @dataclass(frozen=True)
 class DoctorCheck:
+    """One line of the doctor's report: a thing that fairtrial can use, and whether it works here."""
+
     name: str
     ok: bool
     detail: str
 
 
 def run_checks() -> Iterator[DoctorCheck]:
+    """Check git, each sandbox, each agent and each bundled method on this machine."""
     yield DoctorCheck("fairtrial", True, f"{VERSION}, on Python {platform.python_version()}")
     git = shutil.which("git")
     yield DoctorCheck("git", bool(git), git or "It is not installed. Install it: sudo apt-get install git")
@@ -75,6 +78,7 @@ def _missing_installers(package: PackageKeys) -> list[str]:
 
 
 def suggest_next_step(checks: list[DoctorCheck]) -> str:
+    """Return the advice that ends the doctor's report, given its checks."""
     working = {check.name for check in checks if check.ok}
     if "git" not in working:
         return "Install git."

@@ -1,12 +1,9 @@
-"""`freeze` and `amend`.
-
-The warnings that need the content of an experiment's files. `plan` shows them, and `freeze` records them.
-"""
+"""Implements `fairtrial freeze` and `fairtrial amend`, which register a design and log changes to it."""
 
 import os
 import platform
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib import metadata
 
 from fairtrial.agents.registry import AGENTS
@@ -16,11 +13,10 @@ from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.warnings import design_warnings
 from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.core.text import join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.core.version import VERSION
-from fairtrial.host.methods import install_methods
+from fairtrial.host.methods import install_methods, local_method_versions
 from fairtrial.host.readiness import agent_phases, check_agents_start_in_images, install_agents, load_secrets
 from fairtrial.host.secret_inputs import refuse_secrets_in_inputs
 from fairtrial.leakcheck.instructions import InstructionChecker
@@ -33,6 +29,7 @@ from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment, is_operational_change
 from fairtrial.record.contents import find_line_ending_changes
 from fairtrial.record.folder import PREREGISTRATION_FILE, REPORT_FILE, RecordWriter
+from fairtrial.record.history import History
 from fairtrial.report.document import render_markdown
 from fairtrial.report.preregistration import build_preregistration_document
 from fairtrial.runner.budget import require_model_prices
@@ -40,23 +37,16 @@ from fairtrial.stats.looks import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
 from fairtrial.trial.audit.warnings import treatment_warnings
-from fairtrial.trial.preparation import method_versions
-from fairtrial.workflows.calibrate import (
-    calibrate_judge,
-    calibrate_tasks,
-    calibration_error,
-    complete_harbor_tasks,
-    list_problems,
-)
+from fairtrial.workflows import calibrate
 from fairtrial.workflows.project import Project
 from fairtrial.workflows.report import write_result_page
 
 
 def freeze(project: Project, record: RecordWriter) -> None:
-    """Registers the design, or checks that it is still the one that was registered."""
+    """Register the design if it is not yet frozen. Otherwise raise CheckFailed if more than its logistics changed."""
     if not record.is_frozen:
         registration = build_registration(project, None)
-        document = store_preregistration_document(project, registration, [])
+        document = store_preregistration(project, registration, record.history, None)
         record.register(entries.FreezeEntry(registration=registration, document=document), project.blobs)
         project.progress.say(f"Froze the design: {record.folder / PREREGISTRATION_FILE}")
         for warning in registration.all_warnings():
@@ -66,9 +56,8 @@ def freeze(project: Project, record: RecordWriter) -> None:
     changed = changed_inputs(frozen, project.experiment, project.blobs)
     if converted := find_line_ending_changes(project.paths.root, frozen.inputs, changed, project.blobs):
         raise CheckFailed(explain_line_ending_change(converted))
-    if changed == [EXPERIMENT_FILE] and is_operational_change(
-        frozen, project.experiment, project.blobs, record.history.has_graded_trial()
-    ):
+    has_data = record.history.has_graded_trial()
+    if changed == [EXPERIMENT_FILE] and is_operational_change(frozen, project.experiment, project.blobs, has_data):
         amend(project, record, "Limits, seats or prices changed.")
         project.progress.say("Logged a change of limits, seats or prices. No trial is set aside.")
     elif changed:
@@ -81,7 +70,7 @@ def freeze(project: Project, record: RecordWriter) -> None:
 
 
 def amend(project: Project, record: RecordWriter, reason: str) -> entries.AmendmentDetails | None:
-    """None if nothing has changed."""
+    """Log the changes to a frozen design, with their reason. Return the amendment, or None if nothing changed."""
     reason = clean_reason(project, reason)
     history = record.history
     changed = changed_inputs(history.registration.experiment, project.experiment, project.blobs)
@@ -91,73 +80,67 @@ def amend(project: Project, record: RecordWriter, reason: str) -> entries.Amendm
         return None
     registration = build_registration(project, history.registration)
     amendment = describe_amendment(history, registration, changed, reason)
-    document = store_preregistration_document(
-        project, registration, [*(earlier for _, earlier in history.amendments), amendment]
-    )
-    record.register(
-        entries.AmendEntry(registration=registration, document=document, amendment=amendment), project.blobs
-    )
+    document = store_preregistration(project, registration, history, amendment)
+    entry = entries.AmendEntry(registration=registration, document=document, amendment=amendment)
+    record.register(entry, project.blobs)
     if record.history.attempts:
         write_result_page(record)  # the page must not go on showing trials that no longer count
     return amendment
 
 
 def clean_reason(project: Project, reason: str) -> str:
+    """Return an amendment's reason with secrets scrubbed. Raise BadInput if it is empty."""
     if not reason.strip():
         raise BadInput("--reason is empty. Say why the design changed: readers of the result will see it.")
-    load_secrets(project.experiment, project.host, required=False)
-    reason = project.host.scrub(reason.encode(errors="replace")).decode()
-    refuse_secrets(reason, SecretScanMode.CODE, "--reason", "Leave it out.")
-    return reason
+    return project.scrub_user_text(reason, "--reason")
 
 
 def build_registration(project: Project, earlier: Registration | None) -> Registration:
+    """Check the design, install its agents and calibrate its tasks, reusing what `earlier` has frozen."""
     with fail_if_disk_fills(project.scratch):  # a test that failed for lack of it must not shape the key
         return _build_registration(project, earlier)
 
 
 def _build_registration(project: Project, earlier: Registration | None) -> Registration:
-    failed = complete_harbor_tasks(project)
-    experiment = project.experiment
+    failed = calibrate.complete_harbor_tasks(project)
+    experiment, host = project.experiment, project.host
     if experiment.design.seed is None:
         seed = earlier.experiment.design.seed if earlier else secrets.randbelow(2**31)
         experiment = experiment.replace(design=experiment.design.replace(seed=seed))
     starts = build_starting_trees(experiment, project.blobs)
-    load_secrets(experiment, project.host, required=False)
-    refuse_secrets_in_inputs(experiment, project.host, project.blobs, earlier.experiment if earlier else None)
+    load_secrets(experiment, host, required=False)
+    refuse_secrets_in_inputs(experiment, host, project.blobs, earlier.experiment if earlier else None)
     prices = _prices_to_freeze(experiment, earlier)
+    price_list = PriceList(prices, experiment.prices)
     if experiment.limits.budget_usd:
-        require_model_prices(experiment, PriceList(prices, experiment.prices))
+        require_model_prices(experiment, price_list)
     if experiment.decision.has_metric_ending_in("cost_usd"):
-        require_model_prices(
-            experiment.replace(judge=None), PriceList(prices, experiment.prices), "The decision is on cost"
-        )
-    agents = install_agents(experiment, earlier.agents if earlier else {}, project.host, project.progress.say)
-    agents |= install_methods(experiment, earlier.agents if earlier else {}, project.host, project.progress.say)
-    # As with agents, the version that was first frozen stands.
-    frozen = earlier.versions if earlier else {}
-    supplied = {key: frozen.get(key, version) for key, version in method_versions(experiment, project.host).items()}
-    same_sandbox = earlier and earlier.experiment.sandbox == experiment.sandbox
-    known = (
-        {t.fingerprint(): earlier.calibrations[t.name] for t in earlier.experiment.tasks}
-        if earlier and same_sandbox
-        else {}
-    )
-    fresh = calibrate_tasks(project, [task for task in experiment.tasks if task.fingerprint() not in known], failed)
-    if problems := list_problems(fresh):
-        raise calibration_error(problems)
+        require_model_prices(experiment.replace(judge=None), price_list, "The decision is on cost")
+    frozen_agents = earlier.agents if earlier else {}
+    agents = install_agents(experiment, frozen_agents, host) | install_methods(experiment, frozen_agents, host)
+    methods = local_method_versions(experiment, host.environ)
+    known = {}
+    if earlier:
+        # As with agents, the version that was first frozen stands.
+        methods = {key: earlier.versions.get(key, version) for key, version in methods.items()}
+        if earlier.experiment.sandbox == experiment.sandbox:
+            known = {task.fingerprint(): earlier.calibrations[task.name] for task in earlier.experiment.tasks}
+    new_tasks = [task for task in experiment.tasks if task.fingerprint() not in known]
+    fresh = calibrate.calibrate_tasks(project, new_tasks, failed)
+    if problems := calibrate.list_problems(fresh):
+        raise calibrate.calibration_error(problems)
     calibrations = {task.name: fresh.get(task.name) or known[task.fingerprint()] for task in experiment.tasks}
     check_deciding_metrics(experiment, calibrations)
-    check_agents_start_in_images(experiment, agents, project.host)
-    calibrations = calibrate_judge(project, calibrations, earlier.calibrations if earlier else {}, agents)
-    if problems := list_problems(calibrations):
-        raise calibration_error(problems)
+    check_agents_start_in_images(experiment, agents, host)
+    calibrations = calibrate.calibrate_judge(project, calibrations, earlier.calibrations if earlier else {}, agents)
+    if problems := calibrate.list_problems(calibrations):
+        raise calibrate.calibration_error(problems)
     versions = {
         "fairtrial": VERSION,
         "python": platform.python_version(),
         "pytest": metadata.version("pytest"),
         **{key: installed.version for key, installed in agents.items()},
-        **supplied,
+        **methods,
     }
     return Registration(
         experiment=experiment,
@@ -176,7 +159,7 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
 
 
 def _prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:
-    """An amendment may add prices, but those that were frozen stand."""
+    """Return the list prices of the experiment's models. Those that were already frozen stand."""
     prices = earlier.prices if earlier else ()
     if not experiment.seats:
         return prices
@@ -196,26 +179,28 @@ def _planned_looks(experiment: Experiment) -> tuple[tuple[int, float, float], ..
     return plan_looks(experiment.stage_count, experiment.decision.alpha / experiment.contrast_count, sequential=True)
 
 
-def store_preregistration_document(
-    project: Project, registration: Registration, amendments: Sequence[entries.AmendmentDetails]
+def store_preregistration(
+    project: Project, registration: Registration, history: History, new: entries.AmendmentDetails | None
 ) -> str:
-    return project.blobs.put(
-        render_markdown(build_preregistration_document(registration, amendments, project.blobs)).encode()
-    )
+    """Render PREREGISTRATION.md with the earlier amendments and any new one, store it, and return its hash."""
+    amendments = [amendment for _, amendment in history.amendments]
+    if new:
+        amendments.append(new)
+    document = build_preregistration_document(registration, amendments, project.blobs)
+    return project.blobs.put(render_markdown(document).encode())
 
 
 def input_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
-    """Yield the doubts about the arms' treatments and the mined tasks' instructions."""
+    """Yield the warnings that need the files' content: on the arms' treatments and on mined instructions."""
     yield from treatment_warnings(experiment, blobs)
     yield from find_treatment_leaks(experiment, blobs)
     for task in experiment.tasks:
         if _is_mined(task, experiment, blobs):
-            yield from check_mined_instruction(
-                task.name, blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
-            )
+            instruction = blobs.read(task.instruction).decode()
+            yield from check_mined_instruction(task.name, instruction, InstructionChecker(task, blobs))
 
 
 def _is_mined(task: Task, experiment: Experiment, blobs: BlobStore) -> bool:
-    """A short instruction that a person wrote for the task is their choice. One from a commit message is not."""
+    """Return whether `mine` wrote the task. A short instruction that a person wrote is their own choice."""
     keys = experiment.inputs.get(os.path.normpath(f"{task.folder}/task.toml"))
     return keys is not None and b"# Mined from commit " in blobs.read(keys)

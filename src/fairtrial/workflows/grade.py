@@ -1,4 +1,4 @@
-"""`grade`: any folder against one task's suite."""
+"""Implements `fairtrial grade`, which runs one task's suite on any folder."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from fairtrial.workflows.project import ExperimentPaths, open_project
 
 
 def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[ScoringKey, Grade]:
-    """Grades any folder. The task takes its defaults and its sandbox from the experiment around it, if any."""
+    """Grade the folder `tree` by a task's suite, with the defaults and sandbox of the experiment around the task."""
     if not tree.is_dir():
         raise BadInput(f"{tree} is not a folder. Name the folder that holds the work to grade.")
     folder = task_folder.resolve()
@@ -33,11 +33,8 @@ def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Sc
     root = next((parent for parent in folder.parents if (parent / EXPERIMENT_FILE).is_file()), folder.parent)
     file = None
     if (root / EXPERIMENT_FILE).is_file():
-        file = parse_toml(
-            read_limited_file(root / EXPERIMENT_FILE, EXPERIMENT_FILE, limits.CONFIG_BYTES),
-            EXPERIMENT_FILE,
-            ExperimentFile,
-        )
+        data = read_limited_file(root / EXPERIMENT_FILE, EXPERIMENT_FILE, limits.CONFIG_BYTES)
+        file = parse_toml(data, EXPERIMENT_FILE, ExperimentFile)
     with open_project(ExperimentPaths.from_folder(root)) as project:
         task = load_task(folder, file.task_defaults if file else TaskFile(), InputReader(root, project.blobs))
         if task.suite is None:
@@ -51,15 +48,13 @@ def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Sc
         reference = grader.run(grader.reference_tree(name))
         key = make_answer_key(grader.suite, reference.results)
         # A reference that fails may have left tests uncollected, and every total would then be wrong.
-        problems = list(find_key_problems(grader, key, name, reference)) or find_reference_problems(
-            grader, key, name, reference
-        )
-        if problems:
+        problems = list(find_key_problems(grader, key, name, reference))
+        if problems := problems or find_reference_problems(grader, key, name, reference):
             raise calibration_error(problems)
         mark_reference_passed(grader)
         keep = implied_folders(grader.repo) | grader.repo.keys()
         work = read_folder(tree.resolve(), project.blobs, keep=keep, on_packages=lambda _: None)
         found = grade_with_retries(lambda: grade_tree(grader, key, work, {})).grade
         if matching_paths(grader.suite.protect, grader.repo.keys() & changed_files(grader.repo, work)):
-            found = found.model_copy(update={"flags": tuple(dict.fromkeys([*found.flags, "tampered"]))})
+            found = found.replace(flags=tuple(dict.fromkeys([*found.flags, "tampered"])))
         return key, found

@@ -1,8 +1,6 @@
-"""`note`: a reader's remark on a judged score."""
+"""Implements `fairtrial note`, which logs a reader's remark on a model-judged score."""
 
 from fairtrial.core.errors import BadInput, suggest_spelling
-from fairtrial.core.secrets import SecretScanMode, refuse_secrets
-from fairtrial.host.readiness import load_secrets
 from fairtrial.record import entries
 from fairtrial.workflows.project import ExperimentPaths, open_project
 from fairtrial.workflows.report import write_result_page
@@ -11,6 +9,7 @@ _MAX_NOTE_CHARACTERS = 2000
 
 
 def add_note(paths: ExperimentPaths, trial: str, text: str, about: str | None = None) -> entries.NoteEntry:
+    """Append a reader's remark on a judged trial to the ledger, and draw the report again."""
     if not 0 < len(text.strip()) <= _MAX_NOTE_CHARACTERS:
         raise BadInput(f"--text must have from 1 to {_MAX_NOTE_CHARACTERS:,} characters.")
     with open_project(paths) as project, project.write_record(must_exist=True) as record:
@@ -23,9 +22,7 @@ def add_note(paths: ExperimentPaths, trial: str, text: str, about: str | None = 
         number, judgement = judged[trial]
         if about is not None and about not in (known := [*judgement.dimensions, *judgement.requirements]):
             raise BadInput(f"--about {about} is not in the rubric. {suggest_spelling(about, known)}")
-        load_secrets(project.experiment, project.host, required=False)
-        text = project.host.scrub(text.strip().encode(errors="replace")).decode()
-        refuse_secrets(text, SecretScanMode.CODE, "--text", "Leave it out.")
+        text = project.scrub_user_text(text.strip(), "--text")
         record.append(note := entries.NoteEntry(trial=trial, attempt=number, text=text, about=about))
         write_result_page(record)
     return note

@@ -1,9 +1,4 @@
-"""What most commands need: the folder loaded, scratch space, and a sandbox when one is asked for.
-
-Loads an experiment's folder in the way that its record was frozen.
-
-The folders that no sandbox may show, since they could hold a task's answers or the operator's secrets.
-"""
+"""Opens an experiment's folder for one command: its design, scratch space, record and host."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -18,9 +13,10 @@ from fairtrial.core.errors import BadInput, Unfinished
 from fairtrial.core.faults import FaultError
 from fairtrial.core.run_control import Progress, SilentProgress, StopSignal
 from fairtrial.core.scratch import scratch_folder, scratch_root
+from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.harbor import prepare
 from fairtrial.host.host import Host
-from fairtrial.host.readiness import check_agents
+from fairtrial.host.readiness import check_agents, load_secrets
 from fairtrial.model.experiment import Experiment, Task
 from fairtrial.record.folder import Record, RecordWriter, read_record, write_record
 from fairtrial.sandbox.registry import check_sandbox_name, choose_sandbox
@@ -33,53 +29,69 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class ExperimentPaths:
-    """Where an experiment and its record are."""
+    """The folder of an experiment, and the folder of its record."""
 
     root: Path
     record: Path
 
     @classmethod
     def from_folder(cls, folder: StrPath, record: StrPath | None = None) -> "ExperimentPaths":
+        """Resolve the paths that a user gave. The record is in FOLDER/record unless another is named."""
         root = Path(folder).expanduser().resolve()
         root = root.parent if root.name == "experiment.toml" else root
         return cls(root, Path(record).expanduser().resolve() if record else root / "record")
 
 
 class Project:
+    """An experiment's folder, opened for one command. Its design is loaded and its host made on first use."""
+
     def __init__(
-        self, place: ExperimentPaths, folder: Path, control: StopSignal, progress: Progress, exits: ExitStack
+        self, paths: ExperimentPaths, folder: Path, stop: StopSignal, progress: Progress, exits: ExitStack
     ) -> None:
         self._exits = exits
-        self.paths, self.scratch, self.stop, self.progress = place, folder, control, progress
-        self.blobs = BlobStore(folder / "blobs", behind=BlobStore(place.record / "blobs"))
+        self.paths, self.scratch, self.stop, self.progress = paths, folder, stop, progress
+        self.blobs = BlobStore(folder / "blobs", behind=BlobStore(paths.record / "blobs"))
 
     @cached_property
     def experiment(self) -> Experiment:
-        experiment = load_as_frozen(self.paths.root, self.paths.record, self.blobs)
+        """The design, loaded from the folder and checked."""
+        experiment = _load_as_frozen(self.paths.root, self.paths.record, self.blobs)
         check_sandbox_name(experiment.sandbox, "experiment.toml: sandbox =")
         check_agents(experiment)
         return prepare.reuse_registered_harbor_tasks(experiment, self.paths.record)
 
     @cached_property
     def host(self) -> Host:
+        """This machine, with the experiment's sandbox and with the tasks' folders hidden from it."""
         folders = [self.paths.root / task.folder for task in self.experiment.tasks]
-        sources = task_source_folders(self.experiment, self.paths.root)
+        sources = _task_source_folders(self.experiment, self.paths.root)
         return self.create_host(self.experiment.sandbox, [*folders, *sources], self.experiment.tasks)
 
     @contextmanager
     def write_record(self, *, must_exist: bool = False) -> Iterator[RecordWriter]:
+        """Lock the record, and give a writer for it until the `with` block ends."""
         self.experiment  # noqa: B018  (a folder that does not load gets no record)
         if must_exist:
             read_record(self.paths.record)
         with write_record(self.paths.record, self.progress.say) as record:
             yield record
 
+    def scrub_user_text(self, text: str, option: str) -> str:
+        """Return an option's text with known secrets scrubbed. Raise BadInput if it seems to hold another."""
+        load_secrets(self.experiment, self.host, required=False)
+        text = self.host.scrub(text.encode(errors="replace")).decode()
+        refuse_secrets(text, SecretScanMode.CODE, option, "Leave it out.")
+        return text
+
     def create_host(self, sandbox: str, private: Sequence[Path] = (), tasks: Sequence[Task] = ()) -> Host:
-        """`private` folders stay hidden. If any of `tasks` has an image, "auto" prefers containers."""
-        hidden = hidden_folders(self.paths.root, self.paths.record, private)
+        """Return a host whose sandbox cannot see the experiment or the `private` folders.
+
+        If any of `tasks` has an image, the sandbox "auto" prefers containers.
+        """
+        hidden = _hidden_folders(self.paths.root, self.paths.record, private)
         chosen = choose_sandbox(sandbox, self.scratch, hidden, images=any(task.environment.image for task in tasks))
         prepare.check_sandbox_supports_harbor(chosen, tasks)
-        tree_cache = TreeCache(self.scratch / "stock", self.blobs)
+        tree_cache = TreeCache(self.scratch / "trees", self.blobs)
         should_stop = self.stop.cancelled.is_set
         host = Host(chosen, self.scratch, should_stop, tree_cache, self.progress.say, hidden, self.paths.root)
         self._exits.callback(host.close)
@@ -87,17 +99,18 @@ class Project:
 
 
 @contextmanager
-def open_project(place: ExperimentPaths, progress: Progress | None = None) -> Iterator[Project]:
-    control = StopSignal()
-    with scratch_folder() as folder, control.cancel_on_signals(), ExitStack() as exits:
+def open_project(paths: ExperimentPaths, progress: Progress | None = None) -> Iterator[Project]:
+    """Open an experiment's folder with scratch space and Ctrl-C handling, and turn a fault into a resumable stop."""
+    stop = StopSignal()
+    with scratch_folder() as folder, stop.cancel_on_signals(), ExitStack() as exits:
         try:
-            yield Project(place, folder, control, progress or SilentProgress(), exits)
+            yield Project(paths, folder, stop, progress or SilentProgress(), exits)
         except FaultError as error:
-            reason = control.reason or f"of a fault ({error})"
+            reason = stop.reason or f"of a fault ({error})"
             raise Unfinished(f"Stopped because {reason}. Run the command again to go on.") from None
 
 
-def load_as_frozen(root: Path, record: Path, blobs: BlobStore) -> Experiment:
+def _load_as_frozen(root: Path, record: Path, blobs: BlobStore) -> Experiment:
     """Load the folder. If the first release froze it, and left out linked or nested skills, leave them out too.
 
     Such a run can then be resumed with the arms that it began with, until a file other than experiment.toml changes.
@@ -108,8 +121,9 @@ def load_as_frozen(root: Path, record: Path, blobs: BlobStore) -> Experiment:
         if older := _load_with_first_release_skills(root, record, blobs, None):
             return older
         raise
-    has_skills = any(arm.skills for arm in experiment.arms)
-    return (has_skills and _load_with_first_release_skills(root, record, blobs, experiment)) or experiment
+    if not any(arm.skills for arm in experiment.arms):
+        return experiment
+    return _load_with_first_release_skills(root, record, blobs, experiment) or experiment
 
 
 def _load_with_first_release_skills(
@@ -130,7 +144,8 @@ def _skills_and_inputs(experiment: Experiment) -> object:
     return {arm.name: arm.skills for arm in experiment.arms}, experiment.inputs | {EXPERIMENT_FILE: ""}
 
 
-def hidden_folders(root: Path, record: Path, private: Sequence[Path]) -> list[Path]:
+def _hidden_folders(root: Path, record: Path, private: Sequence[Path]) -> list[Path]:
+    """Return the folders that no sandbox may see, since they could hold answers or the operator's secrets."""
     # Our own package holds the bundled suites, and a repository's history may hold any of them.
     hidden = [root, record, *private, Path.home(), ensure_cache_folder(), scratch_root()]
     hidden.append(Path(__file__).parent.parent)
@@ -139,8 +154,8 @@ def hidden_folders(root: Path, record: Path, private: Sequence[Path]) -> list[Pa
     return hidden
 
 
-def task_source_folders(experiment: Experiment, root: Path) -> Iterator[Path]:
-    """Where the tasks' folders really are. Through a link or a `repo` key, that can be anywhere."""
+def _task_source_folders(experiment: Experiment, root: Path) -> Iterator[Path]:
+    """Yield the real places of the tasks' folders. Through a link or a `repo` key, they can be anywhere."""
     repos = {task.repo for task in experiment.tasks}
     folders = tuple(f"{task.folder}/" for task in experiment.tasks)
     for name, content in experiment.inputs.items():
@@ -151,7 +166,7 @@ def task_source_folders(experiment: Experiment, root: Path) -> Iterator[Path]:
 
 
 def _repository_folders(top: Path) -> list[Path]:
-    """A checkout and its history, which a worktree or a submodule keeps elsewhere."""
+    """Return a checkout and its git history, which a worktree or a submodule keeps elsewhere."""
     folders = [top, top / ".git"]
     if (top / ".git").is_file():
         with suppress(GitFailed):

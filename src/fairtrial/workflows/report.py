@@ -1,7 +1,4 @@
-"""Finds the record that a command was pointed at: in an experiment's folder, on its own, or in an export.
-
-`report` and `status`, which read the record alone.
-"""
+"""Implements `fairtrial report` and `fairtrial status`, which read a record and run nothing."""
 
 import json
 from collections import Counter
@@ -28,7 +25,7 @@ from fairtrial.workflows.project import ExperimentPaths, open_project
 
 @contextmanager
 def open_record_folder(paths: ExperimentPaths) -> Iterator[Path]:
-    """An export is unpacked to scratch, which lasts until the block ends."""
+    """Find the record in an experiment's folder, on its own, or in an export, which is unpacked for the block."""
     named = paths.root if paths.record == paths.root / "record" else paths.record
     if named.is_file():
         with scratch_folder() as folder:
@@ -39,6 +36,7 @@ def open_record_folder(paths: ExperimentPaths) -> Iterator[Path]:
 
 @contextmanager
 def open_record(paths: ExperimentPaths) -> Iterator[Record]:
+    """Open a record that may be a stranger's for reading, refusing links and implausible values."""
     with open_record_folder(paths) as folder:
         for name in ("ledger.jsonl", "blobs", "trials"):
             if (folder / name).is_symlink():
@@ -49,15 +47,17 @@ def open_record(paths: ExperimentPaths) -> Iterator[Record]:
 
 
 def result_from_record(record: Record) -> Result:
+    """Compute the result, with its verdicts and findings, from a record's ledger."""
     return compute_result(build_table(record.history))
 
 
 def is_complete(record: Record) -> bool:
+    """Return whether every arm has its verdict, so that no more trials are needed."""
     return all(comparison.verdict != "incomplete" for comparison in compare_arms(build_table(record.history)))
 
 
 def render_result(result: Result, form: str, record: Record | None = None) -> str:
-    """Only the HTML page shows evidence, and so needs the record."""
+    """Return a result as text, md, json, csv or html. Only HTML shows evidence, and so uses `record`."""
     if form == "json":
         return _render_json(result)
     if form == "csv":
@@ -70,7 +70,7 @@ def render_result(result: Result, form: str, record: Record | None = None) -> st
 
 
 def _render_json(result: Result) -> str:
-    """One line for each trial, which reads well and takes a fraction of the memory."""
+    """Return a result as JSON with one line for each trial, which reads well and saves memory."""
     document = result.to_dict()
     trials = ",\n  ".join(json.dumps(trial, allow_nan=False) for trial in document.pop("trials"))
     head = json.dumps(document, indent=1, allow_nan=False).removesuffix("\n}")
@@ -78,12 +78,13 @@ def _render_json(result: Result) -> str:
 
 
 def render_report(paths: ExperimentPaths, form: str) -> str:
+    """Open the record at `paths`, and return its result in the given format."""
     with untrusted_record(), open_record(paths) as record:
         return render_result(result_from_record(record), form, record)
 
 
 def write_result_page(record: RecordWriter) -> Result:
-    """The result, also written beside the ledger as a page."""
+    """Compute the result, write it to the record's report.html, and return it."""
     result = result_from_record(record)
     record.write_report(render_result(result, "html", record).encode(errors="replace"))
     return result
@@ -91,7 +92,7 @@ def write_result_page(record: RecordWriter) -> Result:
 
 @untrusted_record()
 def read_status(paths: ExperimentPaths) -> dict[str, Any]:
-    """Progress, faults and spend. It holds no score, so looking at it cannot bias anything."""
+    """Return a run's progress, faults and spend. It holds no score, so looking at it cannot bias anything."""
     record = Record(paths.record)
     history = record.history
     if record.is_frozen:

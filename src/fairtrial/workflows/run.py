@@ -1,4 +1,4 @@
-"""`run`."""
+"""Implements `fairtrial run`: freezes the design if need be, and hands it to the driver."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,12 +23,13 @@ from fairtrial.workflows.report import is_complete, write_result_page
 
 
 def run(paths: ExperimentPaths, progress: Progress | None, options: RunOptions) -> Result:
+    """Run or resume an experiment until it ends or is stopped, and return its result so far."""
     with _run_driver(paths, progress, options) as (record, _):
         return write_result_page(record)
 
 
 def run_pilot(paths: ExperimentPaths, progress: Progress | None, options: RunOptions) -> tuple[PilotSummary, str]:
-    """The pilot so far, and why it stopped if it is not complete."""
+    """Run or resume the pilot. Return its summary, and why it stopped if it is not complete."""
     with _run_driver(paths, progress, replace(options, pilot=True)) as (record, reason):
         return read_pilot(record.history), reason
 
@@ -37,7 +38,7 @@ def run_pilot(paths: ExperimentPaths, progress: Progress | None, options: RunOpt
 def _run_driver(
     paths: ExperimentPaths, progress: Progress | None, options: RunOptions
 ) -> Iterator[tuple[RecordWriter, str]]:
-    """The record after the run, still locked, and why the run stopped."""
+    """Run the driver, then give the still locked record and why the run stopped."""
     for name in ("jobs", "trials", "budget"):
         if (value := getattr(options, name)) is not None and not 0 < value < float("inf"):
             raise BadInput(f"{name} must be above 0, not {value}.")
@@ -64,14 +65,17 @@ def _run_driver(
             check_local_method_versions(registration, project.host)
             if options.budget:
                 require_model_prices(registration.experiment, registration.price_list())
-            with monitor_disk(project.scratch, project.stop.cancel) as watch:
-                Driver(record, project.host, executor(), project.stop, project.progress, options, watch).run()
+            with monitor_disk(project.scratch, project.stop.cancel) as monitor:
+                Driver(record, project.host, executor(), project.stop, project.progress, options, monitor).run()
         yield record, project.stop.reason
 
 
 @contextmanager
 def _executor_factory(project: Project, record: RecordWriter, options: RunOptions) -> Iterator[Callable[[], Executor]]:
-    """Connects now, so that a wrong address freezes nothing. An executor needs the registration, and so comes later."""
+    """Give a function that makes the executor, once there is a registration to make it from.
+
+    A cluster is connected to at once, so that a wrong address freezes nothing.
+    """
     if options.cluster is None:
         yield lambda: LocalExecutor(record.history.registration, project.host, options.jobs)
         return

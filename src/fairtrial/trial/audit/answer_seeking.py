@@ -1,4 +1,4 @@
-"""Did the agent go looking for the hidden suite, a reference or the published fix?"""
+"""Finds signs that an agent went looking for the hidden suite, a reference solution or the published fix."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ def find_answer_seeking(
     output: bytes,
     refused_hosts: Sequence[str],
 ) -> Iterator[str]:
-    """Each sign in our own words, since the agent's could hold a secret."""
+    """Yield each sign that the agent looked for the answers, in our own words since its could hold a secret."""
     calls = transcript.tool_calls if transcript else []
     printed = output.decode(errors="replace")
     aims = []
@@ -86,9 +86,11 @@ def _describe_suspect_command(answers: AnswerSeekingSigns, argv: list[str]) -> s
 
 
 def _saw_hidden_tests(answers: AnswerSeekingSigns, transcript: Transcript | None, printed: str) -> bool:
-    """One name may be chance, and a name that the model wrote before it read it is its own."""
+    """Return whether the agent read the names of two hidden tests that it had not itself written before."""
     unwritten, seen = set(answers.tests), set()
-    for turn in (turn for talk in (transcript.conversations if transcript else ()) for turn in talk.turns):
+    for turn in (
+        turn for conversation in (transcript.conversations if transcript else ()) for turn in conversation.turns
+    ):
         wrote = "\n".join([turn.message.text, *collect_strings([call.arguments for call in turn.message.calls])])
         unwritten -= {name for name in unwritten if name in wrote}
         read = "\n".join(call.result.text for call in turn.message.calls if call.result)

@@ -1,6 +1,6 @@
-"""What to look for in the trials of one arm on one task. Phrases are in the form that `words` gives.
+"""Works out from the frozen design what the audit looks for in the trials of one arm on one task.
 
-Works out a Watch from the frozen design.
+Every phrase here is in the form that `normalize_words` gives.
 """
 
 import re
@@ -13,26 +13,27 @@ from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, load_tree
-from fairtrial.trial.audit.guidance import (
-    INSTRUCTION_FILE_GLOBS,
-    ArmGuidance,
-    ExpectedInstructions,
-    guidance_by_arm,
-    read_tree_text,
-)
+from fairtrial.trial.audit.guidance import INSTRUCTION_FILE_GLOBS, ArmGuidance, ExpectedInstructions, guidance_by_arm
 from fairtrial.trial.audit.phrases import (
     first_words,
     front_matter_value,
     is_distinctive,
     normalize_words,
     normalized_lines,
+    read_tree_text,
     searchable_text,
     skill_path_phrase,
     split_front_matter,
 )
 
+_TEST_NAME = re.compile(r"\b(?:def|func|fn|void) +([Tt]est\w{20,150})")
+_PROJECT_NAMES = {"pyproject.toml": r'^name *= *"([\w.-]+)"', "package.json": r'^ {0,4}"name": *"([@\w./-]+)"'}
+_MAX_TEST_NAMES = 60
+
 
 class ExpectedSkill(Value):
+    """A skill that the model must be offered, with the phrases by which a request shows it."""
+
     names: tuple[str, ...]  # its folder's, then any other that it gives itself
     description: str = ""  # its first words
     body: tuple[str, ...] = ()  # phrases that the model sees only once the skill is loaded
@@ -41,7 +42,7 @@ class ExpectedSkill(Value):
 
 
 class ForeignTreatment(Value):
-    """Another arm's treatment."""
+    """Another arm's skill or instruction file, with the phrases that would show it in this arm's requests."""
 
     name: str
     signs: tuple[tuple[str, ...], ...]  # the agent loaded it if a request holds every phrase of any one of these
@@ -49,7 +50,7 @@ class ForeignTreatment(Value):
 
 
 class AnswerSeekingSigns(Value):
-    """What shows that an agent went looking for the answers."""
+    """The paths, test names and addresses that would show an agent looking for a task's answers."""
 
     paths: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()  # hidden names that the agent was not given
@@ -59,6 +60,8 @@ class AnswerSeekingSigns(Value):
 
 
 class AuditChecklist(Value):
+    """What the audit looks for in one arm's trials: its own treatments, other arms', use and cheating."""
+
     skills: tuple[ExpectedSkill, ...] = ()
     servers: tuple[str, ...] = ()
     instructions: tuple[ExpectedInstructions, ...] = ()
@@ -75,25 +78,22 @@ class AuditChecklist(Value):
     answers: AnswerSeekingSigns = AnswerSeekingSigns()
 
 
-_TEST_NAME = re.compile(r"\b(?:def|func|fn|void) +([Tt]est\w{20,150})")
-_PROJECT_NAME_PATTERNS = {"pyproject.toml": r'^name *= *"([\w.-]+)"', "package.json": r'^ {0,4}"name": *"([@\w./-]+)"'}
-_MAX_TEST_NAMES = 60
-
-
 def build_checklist(
     experiment: Experiment, task: Task, arm: Arm, starts: Mapping[str, str], blobs: BlobStore
 ) -> AuditChecklist:
+    """Return the audit's checklist for one arm on one task. `starts` gives each arm's starting tree."""
     arms = guidance_by_arm(experiment, task, starts, blobs)
     own = arms.pop(arm.name)
     others, tree, prompts = list(arms.values()), own.tree, own.prompts
     skills = tuple(_expected_skills(own, others))
     names = [searchable_text([name]) for skill in skills for name in skill.names]
     lines = (searchable_text([line]) for line in prompts.splitlines())
-    judges = [own] if arm.uptake or arm.skills or arm.mcp else others
+    # An arm with no treatment of its own is checked for use of the other arms' treatments.
+    treated = [own] if arm.uptake or arm.skills or arm.mcp else others
     proofs = {method.name: method.proof for method in arm.methods if method.proof}
-    rules = [rule for judge in judges for rule in _uptake_rules(judge)]
-    if not (rules or any(judge.arm.mcp for judge in judges)):
-        rules = [rule for judge in judges for method in judge.arm.methods for rule in method.proof]
+    rules = [rule for each in treated for rule in _uptake_rules(each)]
+    if not (rules or any(each.arm.mcp for each in treated)):
+        rules = [rule for each in treated for method in each.arm.methods for rule in method.proof]
     own_files = tuple(glob for method in arm.methods for glob in method.own_files)
     return AuditChecklist(
         skills=skills,
@@ -104,7 +104,7 @@ def build_checklist(
         has_method=bool(arm.methods),
         modelless=tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model"),
         uptake=tuple(dict.fromkeys(rules)),
-        uptake_servers=tuple(dict.fromkeys(name for judge in judges if not judge.arm.uptake for name in judge.arm.mcp)),
+        uptake_servers=tuple(dict.fromkeys(name for each in treated if not each.arm.uptake for name in each.arm.mcp)),
         proofs=proofs,
         uptake_by_proofs=bool(proofs) and not (arm.uptake or arm.skills or arm.mcp),
         foreign=tuple(_foreign_treatments(own, others)),
@@ -118,17 +118,17 @@ def _uptake_rules(guidance: ArmGuidance) -> tuple[UptakeRule, ...]:
 
 
 def _expected_skills(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[ExpectedSkill]:
-    """Yield the skills that must be offered: its `skills`, and those that its `files` lay in the tree."""
+    """Yield the skills that must be offered: its `skills`, and those that its `files` add to the tree."""
     yield from (_parse_skill(name, text, own.prompts) for name, text in own.installed_skills.items())
     if len(own.agents) == 1:  # among several agents, a skill in the tree may be meant for only one
-        laid = [
-            path for path in own.paths_differing_from(others) if path in own.added_paths and path not in own.prompts
-        ]
-        for name, text in own.tree_skills(laid).items():
+        differing = own.paths_differing_from(others)
+        added = [path for path in differing if path in own.added_paths and path not in own.prompts]
+        for name, text in own.tree_skills(added).items():
             if name not in own.installed_skills:
                 # Its copies for different agents may describe it differently.
-                copies = {own.read_text(path) for path in laid if path.endswith(f"/{name}/{SKILL_FILE}")}
-                yield _parse_skill(name, text, own.prompts).replace(**{"description": ""} if len(copies) > 1 else {})
+                copies = {own.read_text(path) for path in added if path.endswith(f"/{name}/{SKILL_FILE}")}
+                skill = _parse_skill(name, text, own.prompts)
+                yield skill.replace(description="") if len(copies) > 1 else skill
 
 
 def _skill_description(text: str) -> str:
@@ -140,11 +140,7 @@ def _skill_description(text: str) -> str:
 def _parse_skill(name: str, text: str, prompts: str = "") -> ExpectedSkill:
     front, description = split_front_matter(text)[0], _skill_description(text)
     elsewhere = searchable_text([" ".join(front_matter_value(front, "description").split()), prompts])
-    body = [
-        phrase
-        for phrase in map(first_words, normalized_lines(text))
-        if is_distinctive(phrase) and phrase not in elsewhere
-    ]
+    body = _distinctive_phrases(text, elsewhere)
     by_prompt_only = front_matter_value(front, "disable-model-invocation").lower() == "true"
     return ExpectedSkill(
         names=tuple(dict.fromkeys([name, front_matter_value(front, "name") or name])),
@@ -191,13 +187,15 @@ def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator
                 yield ForeignTreatment(name=f"the {path} of {other.arm.name}", signs=(content,), content=content)
 
 
+def _distinctive_phrases(text: str, excluded: str) -> list[str]:
+    """Return the opening words of each line that is long enough to recognise, and is not in `excluded`."""
+    openings = map(first_words, normalized_lines(text))
+    return [phrase for phrase in openings if is_distinctive(phrase) and phrase not in excluded]
+
+
 def _identifying_phrases(text: str, declared: str, documents: str) -> tuple[str, ...]:
     """Choose up to three phrases that show `text` to be in a request, and that the arm has no right to."""
-    phrases = [
-        phrase
-        for phrase in map(first_words, normalized_lines(text))
-        if is_distinctive(phrase) and phrase not in declared
-    ]
+    phrases = _distinctive_phrases(text, declared)
     if new := [phrase for phrase in phrases if phrase not in documents]:
         return tuple(new[:3])
     # The task's own documents hold all of it. Phrases from end to end tell a copy from a quotation.
@@ -214,10 +212,7 @@ def _answer_seeking_signs(task: Task, tree: Tree, prompts: str, blobs: BlobStore
     if task.folder.strip("./"):
         paths += [f"{task.folder.lstrip('./')}/{part}" for part in ("tests", "references")]
     ordinary = "\n".join([prompts, *tree])
-    projects = (
-        re.search(pattern, read_tree_text(tree, path, blobs), re.MULTILINE)
-        for path, pattern in _PROJECT_NAME_PATTERNS.items()
-    )
+    projects = (re.search(name, read_tree_text(tree, path, blobs), re.M) for path, name in _PROJECT_NAMES.items())
     return AnswerSeekingSigns(
         paths=tuple(path for path in paths if path not in ordinary),
         tests=tuple([name for name in names if name not in known and name not in prompts][:_MAX_TEST_NAMES]),

@@ -1,20 +1,25 @@
-"""Did the model get this arm's treatment, and no other's?"""
+"""Checks from a phase's requests that the model got its own arm's treatment and no other, and whether it used it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
+from fairtrial.core.globs import matching_paths, name_matches
 from fairtrial.model.experiment import Phase
+from fairtrial.transcripts.messages import ToolCall, collect_strings
 from fairtrial.transcripts.transcript import Transcript
+from fairtrial.trial.audit import tool_calls
 from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedSkill
 from fairtrial.trial.audit.guidance import ExpectedInstructions
 from fairtrial.trial.audit.phrases import normalize_words, searchable_text, skill_path_phrase
 from fairtrial.trial.audit.tool_calls import is_tool_of_server
 
 INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")
+_FILE_READING_PROGRAMS = {"cat", "sed", "head", "tail", "less", "more", "nl", "bat", "awk"}
+_BUILT_IN_TOOLS = {"web_search", "web_fetch", "read_file", "write_file", "list_directory", "search_file_content"}
 
 
 def find_undelivered(
-    watch: AuditChecklist,
+    checklist: AuditChecklist,
     phase: Phase,
     transcript: Transcript | None,
     given: str,
@@ -22,8 +27,8 @@ def find_undelivered(
     mcp_failed: Sequence[str],
     altered: Collection[str] | None,
 ) -> Iterator[tuple[str, str]]:
-    """Each treatment that provably did not arrive, and how it failed."""
-    failed = [server for server in watch.servers if server in mcp_failed]
+    """Yield each treatment that provably did not reach the model, with how it failed."""
+    failed = [server for server in checklist.servers if server in mcp_failed]
     yield from ((f"the MCP server {server}", "did not start") for server in failed)
     if transcript is None or not phase.agent:
         return
@@ -31,26 +36,27 @@ def find_undelivered(
     if not transcript.tools and AGENTS[phase.agent].calls_tools:
         return
     unprompted = given
-    for mention in watch.mentions:
+    for mention in checklist.mentions:
         unprompted = unprompted.replace(mention, "")
-    for skill in watch.skills:
+    for skill in checklist.skills:
         if skill.listed and (problem := _skill_problem(skill, given, unprompted)):
             yield f"the skill {skill.names[0]}", problem
     # An unknown agent may name tools in any way, and a search tool may hide them until they are wanted.
     if phase.agent != "acp" and not any(
         normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools
     ):
-        for server in watch.servers:
+        for server in checklist.servers:
             if server not in failed and not any(is_tool_of_server(server, tool) for tool in transcript.tools):
                 yield f"the MCP server {server}", "offered the model no tools"
-    files = [file for file in watch.instructions if phase.agent in file.agents]
+    files = [file for file in checklist.instructions if phase.agent in file.agents]
     paths = {*INTERCHANGEABLE_FILES, *(file.path for file in files)}
-    was_rewritten = watch.has_setup and (altered is None or not paths.isdisjoint(altered))
+    was_rewritten = checklist.has_setup and (altered is None or not paths.isdisjoint(altered))
     if not was_rewritten and any(_unread_instructions(files, given)):
         yield from _unread_instructions(files, given + results())
 
 
 def _unread_instructions(files: list[ExpectedInstructions], given: str) -> Iterator[tuple[str, str]]:
+    """Yield each instruction file that the requests lack or hold only in part, with which it was."""
     # A treatment may come under both names, of which some agents load only one.
     either = any(file.path in INTERCHANGEABLE_FILES and file.start in given for file in files)
     some = any(file.start in given for file in files)
@@ -65,28 +71,28 @@ def _unread_instructions(files: list[ExpectedInstructions], given: str) -> Itera
             yield file.path, f"never reached the model{reason}"
 
 
-def find_foreign_loaded(watch: AuditChecklist, transcript: Transcript, given: str) -> Iterator[str]:
+def find_foreign_loaded(checklist: AuditChecklist, transcript: Transcript, given: str) -> Iterator[str]:
     """Yield the treatments of other arms that the agent put in its requests."""
-    for other in watch.foreign:
+    for other in checklist.foreign:
         if any(all(phrase in given for phrase in sign) for sign in other.signs):
             yield other.name
     # Without the prefix, a server named "web" would own the built-in web_search.
     tools = [tool for tool in transcript.tools if tool.startswith("mcp_")]
-    tools = [tool for tool in tools if not any(is_tool_of_server(own, tool) for own in watch.servers)]
-    for server in watch.foreign_servers:
+    tools = [tool for tool in tools if not any(is_tool_of_server(own, tool) for own in checklist.servers)]
+    for server in checklist.foreign_servers:
         if any(is_tool_of_server(server, tool) for tool in tools):
             yield f"the MCP server {server}"
 
 
-def find_foreign_read(watch: AuditChecklist, results: Callable[[], str]) -> Iterator[str]:
+def find_foreign_read(checklist: AuditChecklist, results: Callable[[], str]) -> Iterator[str]:
     """Yield the treatments of other arms whose text came back from a tool."""
-    for other in watch.foreign:
+    for other in checklist.foreign:
         if other.content and all(phrase in results() for phrase in other.content):
             yield other.name
 
 
 def _skill_problem(skill: ExpectedSkill, given: str, unprompted: str) -> str | None:
-    """A model chooses a skill by its description, so its name alone is not delivery."""
+    """Return how a skill failed to be offered, or None. A model chooses by description, so a name is not enough."""
     if skill.is_empty:
         return "has an empty SKILL.md"
     if any(phrase and phrase in given for phrase in (skill.description, *skill.body)):
@@ -96,3 +102,51 @@ def _skill_problem(skill: ExpectedSkill, given: str, unprompted: str) -> str | N
     if not any(searchable_text([name]) in unprompted for name in skill.names):
         return "was never offered to the model"
     return "was not offered with its description" if skill.description else None
+
+
+def was_treatment_used(
+    checklist: AuditChecklist, transcript: Transcript | None, given: str, changed: Sequence[str]
+) -> bool | None:
+    """Return whether the agent used the arm's skill, tool or file, or None if that cannot be known."""
+    files = [rule.file for rule in checklist.uptake if rule.file]
+    if matching_paths(files, changed):
+        return True
+    if len(files) == len(checklist.uptake) and not checklist.uptake_servers:
+        return False if files else None
+    if transcript is None:
+        return None
+    skills = {rule.skill for rule in checklist.uptake if rule.skill}
+    for skill in checklist.skills:
+        if skills.intersection(skill.names):
+            skills.update(skill.names)
+            # A slash command loads a skill with no call.
+            if skill.body and all(phrase in given for phrase in skill.body):
+                return True
+    return any(
+        _call_uses_treatment(checklist, skills, call)
+        for call in transcript.tool_calls
+        if tool_calls.has_succeeded(call)
+    )
+
+
+def _call_uses_treatment(checklist: AuditChecklist, skills: set[str], call: ToolCall) -> bool:
+    tools, ran = tool_calls.tool_names(call), tool_calls.shell_commands(call)
+    added_tools = set(tools) - _BUILT_IN_TOOLS
+    globs = [rule.tool for rule in checklist.uptake if rule.tool]
+    names = [*tools, *(name for argv in ran for name in (tool_calls.program_name(argv), " ".join(argv)))]
+    return (
+        any(name_matches(globs, name) for name in names)
+        or any(is_tool_of_server(server, tool) for server in checklist.uptake_servers for tool in added_tools)
+        or any(_call_loads_skill(skill, call, ran) for skill in skills)
+    )
+
+
+def _call_loads_skill(skill: str, call: ToolCall, ran: list[list[str]]) -> bool:
+    tool = call.name.lower()
+    if "skill" in tool:
+        named = (text for key in ("skill", "name", "command") for text in collect_strings(call.arguments.get(key)))
+        return any(skill in (text.lstrip("/"), text.rpartition(":")[2]) for text in named)
+    paths = [word for argv in ran if tool_calls.program_name(argv) in _FILE_READING_PROGRAMS for word in argv[1:]]
+    if "read" in tool or "view" in tool:
+        paths += tool_calls.named_paths_and_urls(call)
+    return any(f"/{path}".endswith(f"/{skill}/SKILL.md") for path in paths)

@@ -1,4 +1,4 @@
-"""The skills and instruction files that an arm starts a task with, and which of them set it apart."""
+"""Finds the skills and instruction files that an arm starts a task with, and which of them set it apart."""
 
 import posixpath
 import re
@@ -10,7 +10,6 @@ from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import try_decode_text_file
 from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task
 from fairtrial.trees.blobs import BlobStore
@@ -20,18 +19,9 @@ from fairtrial.trial.audit.phrases import (
     first_words,
     is_distinctive,
     normalized_lines,
+    read_tree_text,
     split_front_matter,
 )
-
-
-class ExpectedInstructions(Value):
-    path: str
-    start: str
-    end: str
-    agents: tuple[str, ...]  # those whose requests must hold it
-    hidden_by: str = ""  # the file that they are expected to load in its place
-    unexpected: bool = False  # they are not known to load it, so any one of the arm's files that arrives will do
-
 
 _SKILL_IN_TREE = re.compile(r"\.\w+/skills/([^/]+)/SKILL\.md")
 # Files that exist only to be loaded by some agent. One that no request holds has failed, whichever agent runs.
@@ -40,12 +30,22 @@ INSTRUCTION_FILE_GLOBS = (
     *("/.*/AGENTS.md", "/.*/CLAUDE.md", "/.*/GEMINI.md", "/.*/rules/**/*.md", "/.cursor/rules/**/*.mdc"),
     *("/.github/copilot-instructions.md", "/.github/instructions/**/*.md"),
 )
-_LARGEST_FILE = 2 << 20
+
+
+class ExpectedInstructions(Value):
+    """An instruction file that must reach the model, recognised by its first and last phrases."""
+
+    path: str
+    start: str
+    end: str
+    agents: tuple[str, ...]  # those whose requests must hold it
+    hidden_by: str = ""  # the file that they are expected to load in its place
+    unexpected: bool = False  # they are not known to load it, so any one of the arm's files that arrives will do
 
 
 @dataclass
 class ArmGuidance:
-    """One arm on one task."""
+    """The skills, instruction files and prompts that one arm has on one task."""
 
     arm: Arm
     tree: Tree
@@ -53,6 +53,7 @@ class ArmGuidance:
     blobs: BlobStore
 
     def read_text(self, path: str) -> str:
+        """Return the text of a file in the arm's starting tree, or "" if there is none."""
         return read_tree_text(self.tree, path, self.blobs)
 
     @cached_property
@@ -62,7 +63,7 @@ class ArmGuidance:
 
     @cached_property
     def added_paths(self) -> set[str]:
-        """The paths that its `files` lay in the tree."""
+        """The paths that its `files` add to the tree."""
         return {path for files in self.arm.files for path in load_tree(files, self.blobs)}
 
     @cached_property
@@ -97,6 +98,7 @@ class ArmGuidance:
         return [path for path, entry in self.tree.items() if any(tree.get(path) != entry for tree in unlike)]
 
     def has_same_agents(self, other: "ArmGuidance") -> bool:
+        """Return whether the two arms run the same agents."""
         return self.agents == other.agents
 
     def mentions_path(self, path: str) -> bool:
@@ -156,15 +158,3 @@ def guidance_by_arm(
         prompts = "\n".join([*(arm.render_prompt(phase, instruction) for phase in arm.phases), arm.reply or ""])
         found[arm.name] = ArmGuidance(arm, loaded[starts[arm.name]], prompts, blobs)
     return found
-
-
-def read_tree_text(tree: Tree, path: str, blobs: BlobStore) -> str:
-    """Return a file's text as its author meant it, or "" if there is no such file."""
-    entry = tree.get(path)
-    if entry and entry.kind == "link":  # CLAUDE.md is often a link to AGENTS.md
-        target = blobs.read(entry.blob).decode(errors="replace")
-        entry = tree.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
-    if not entry or entry.kind not in ("file", "exec") or blobs.path(entry.blob).stat().st_size > _LARGEST_FILE:
-        return ""
-    data = blobs.read(entry.blob)
-    return try_decode_text_file(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

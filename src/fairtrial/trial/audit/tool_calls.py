@@ -1,4 +1,4 @@
-"""Reads a tool call: what it ran, and whether it worked."""
+"""Reads a tool call from a transcript: which commands it ran, which paths it named, and whether it worked."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _REFUSAL = re.compile(
 
 
 def has_succeeded(call: ToolCall) -> bool:
-    """Only Anthropic and Gemini mark a failure. Elsewhere it shows in the agent's own wording."""
+    """Return whether a tool call worked. Where the API does not mark a failure, the result's wording decides."""
     if call.result is None or call.result.failed or _REFUSAL.match(call.result.text[:500]):
         return False
     code = _EXIT.search(call.result.text[:300]) or _EXIT.search(call.result.text[-200:])
@@ -37,11 +37,12 @@ def has_succeeded(call: ToolCall) -> bool:
 
 
 def tool_names(call: ToolCall) -> list[str]:
+    """Return the name of the tool that was called, and of any tools that its script calls."""
     return [call.name, *_SCRIPTED_TOOL.findall(_code_mode_script(call))]
 
 
 def shell_commands(call: ToolCall) -> list[list[str]]:
-    """Each simple command of a shell call, as words, starting at its program."""
+    """Return each simple command that a shell call ran, as a list of words that starts with its program."""
     given = call.arguments.get("command", call.arguments.get("cmd"))
     lines = [given if isinstance(given, str) else shlex.join(collect_strings(given))]
     for quoted in _SCRIPTED.findall(_code_mode_script(call)):
@@ -53,11 +54,12 @@ def shell_commands(call: ToolCall) -> list[list[str]]:
 
 
 def program_name(argv: list[str]) -> str:
+    """Return the name of a command's program, without its folder."""
     return argv[0].rpartition("/")[2]
 
 
 def named_paths_and_urls(call: ToolCall) -> list[str]:
-    """The paths and addresses that a call names, without any text that it writes."""
+    """Return the paths and addresses that a tool call names, without any text that it writes."""
     keys = [key for key in call.arguments if re.search("path|file|dir|url|pattern", key, re.IGNORECASE)]
     if "fetch" in call.name.lower():
         keys = list(call.arguments)
@@ -65,7 +67,7 @@ def named_paths_and_urls(call: ToolCall) -> list[str]:
 
 
 def is_tool_of_server(server: str, tool: str) -> bool:
-    """Agents write mcp__server__tool, mcp_server_tool, server_tool or server-tool."""
+    """Return whether a tool's name shows that it belongs to an MCP server, as mcp__server__tool does."""
     server, tool = (re.sub(r"\W", "_", name.lower()) for name in (server, tool))
     return re.match(rf"(?:mcp_+)?{re.escape(server)}_", tool) is not None
 
@@ -97,7 +99,7 @@ def _split_shell_line(line: str, depth: int) -> list[list[str]]:
 
 
 def _wrapped_command(argv: list[str]) -> list[str]:
-    """The command that this one only starts."""
+    """Return the command that a wrapper such as `sudo` or `uv run` starts, or [] if this is no wrapper."""
     name = program_name(argv)
     if tuple(argv[:2]) in _RUNNERS:
         rest = argv[2:]

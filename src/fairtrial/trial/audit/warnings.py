@@ -15,8 +15,8 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Arm, Experiment
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, read_tree_text
-from fairtrial.trial.audit.phrases import normalized_lines
+from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm
+from fairtrial.trial.audit.phrases import normalized_lines, read_tree_text
 
 # Only documents and `_find_shared_folders` folders, since a skill's examples of code are full of other relative paths.
 _OUTSIDE_PATH = re.compile(r"(?<![\w./-])(?:\.\./){1,9}(?:_[A-Za-z][\w./-]{0,200}\w|\w[\w./-]{0,200}\.md\b)")
@@ -25,7 +25,7 @@ _Warning = tuple[str, str, str]  # a finding's code, what is wrong, and the reme
 
 
 def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
-    """Yield one warning for each doubt, with the tasks on which it holds."""
+    """Yield one warning for each warning, with the tasks on which it holds."""
     if not any(phase.agent for arm in experiment.arms for phase in arm.phases):
         return
     for problem in dict.fromkeys(found for arm in experiment.arms for found in _skill_problems(arm, blobs)):
@@ -36,14 +36,14 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
         arms = list(guidance_by_arm(experiment, task, starts[task.name], blobs).values())
         for own in (guidance for guidance in arms if guidance.agents):
             others = [other for other in arms if other is not own]
-            for doubt in dict.fromkeys(
+            for warning in dict.fromkeys(
                 [
                     *_unread_instruction_warnings(own, others),
                     *_displaced_instruction_warnings(own, others),
                     *_skill_in_tree_warnings(own, others),
                 ]
             ):
-                tasks[doubt].append(task.name)
+                tasks[warning].append(task.name)
     for (code, problem, remedy), names in tasks.items():
         where = "every task" if len(names) == len(experiment.tasks) else join_names(names, 10)
         yield StoredFinding(code=code, message=f"On {where}, {problem}. {remedy}.")
