@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from fairtrial.stats import monte_carlo, paired
+from fairtrial.stats import monte_carlo, paired, permutation
 from fairtrial.stats.paired import compare_ratios, compare_scores
 
 
@@ -83,7 +83,7 @@ def test_the_lower_tail_can_be_the_smaller_one_above_the_mean(only, method):
         ([([0], [1])] * 500 + [([1], [0])] * 2, "across", Fraction(2 * (1 + 502 + 502 * 501 // 2), 2**502)),
         ([([0], [1])] + [([0], [0.0001])] * 300, "across", Fraction(2, 2**301)),
         ([([0], [1 / math.pi])] * 900, "across", Fraction(2, 2**900)),
-        ([([0], [1])] * 5000, "across", paired.SMALLEST_P),
+        ([([0], [1])] * 5000, "across", permutation.SMALLEST_P),
     ],
 )
 def test_a_tiny_p_keeps_its_digits(strata, form, exact):

@@ -21,6 +21,59 @@ from fairtrial.core.files import remove_folder
 INVENTORY_FILE = "inventory.json"
 _FOLDER = "folder"
 
+T = TypeVar("T")
+
+
+def cache_path() -> Path:
+    """Return where the cache is, without making it."""
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("FAIRTRIAL_CACHE") or Path(base, "fairtrial")).resolve()
+
+
+def ensure_cache_folder() -> Path:
+    folder = cache_path()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot make the cache folder {folder} ({error.strerror}). "
+            "Set FAIRTRIAL_CACHE to a folder that you can write to."
+        ) from None
+    return folder
+
+
+def lock_cache_entry(entry: Path) -> AbstractContextManager[object]:
+    """Lock one file or folder of a cache against other threads and processes, for the length of a `with` block."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{entry}.lock").acquire(poll_interval=0.01)
+
+
+def load_or_build(
+    folder: Path, load: Callable[[Path], T], build: Callable[[Path], object], *, in_place: bool = False
+) -> T:
+    """Return `load(folder)`, after replacing the folder under its lock if that gives None or False.
+
+    `build` fills an empty draft, which is then renamed, so the folder is whole or absent. With `in_place` it makes
+    the folder itself, for content that holds its own path.
+    """
+    if found := load(folder):
+        return found
+    with lock_cache_entry(folder):
+        if found := load(folder):  # another thread or process has just built it
+            return found
+        remove_folder(folder)
+        if in_place:
+            build(folder)
+        else:
+            draft = folder.with_name(f".draft-{uuid.uuid4().hex}")
+            draft.mkdir()
+            try:
+                build(draft)
+                draft.rename(folder)
+            finally:
+                remove_folder(draft)
+        return load(folder)
+
 
 class FileSignature(NamedTuple):
     stamp: str  # quick to read. While it is the same, the content is taken to be the same
@@ -51,11 +104,10 @@ class Inventory:
         try:
             own = _read_signature(f"{folder}/{INVENTORY_FILE}")
             saved = json.loads((folder / INVENTORY_FILE).read_bytes())["items"]
-            inventory = cls(
-                folder, {path: FileSignature(*item) for path, item in saved.items()} | {INVENTORY_FILE: own}
-            )
+            items = {path: FileSignature(*item) for path, item in saved.items()}
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return None
+        inventory = cls(folder, items | {INVENTORY_FILE: own})
         return None if inventory.find_damage(thorough=True) else inventory
 
     def find_damage(self, *, thorough: bool) -> str:
@@ -92,9 +144,9 @@ class Inventory:
 
 
 def _list_paths(folder: Path) -> Iterator[str]:
-    for place, subfolders, names in os.walk(folder):
+    for parent, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-        prefix = "" if place == str(folder) else os.path.relpath(place, folder) + "/"
+        prefix = "" if parent == str(folder) else os.path.relpath(parent, folder) + "/"
         yield from (prefix + name for name in (*subfolders, *names))
 
 
@@ -117,57 +169,3 @@ def _describe_content(location: str, status: os.stat_result) -> str:
     kind = "program" if status.st_mode & stat.S_IXUSR else "file"
     with open(location, "rb") as file:
         return f"{kind} {hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"
-
-
-T = TypeVar("T")
-
-
-def lock_cache_entry(entry: Path) -> AbstractContextManager[object]:
-    """Lock one file or folder of a cache against other threads and processes, for the length of a `with` block."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(f"{entry}.lock").acquire(poll_interval=0.01)
-
-
-def load_or_build(
-    folder: Path, load: Callable[[Path], T], build: Callable[[Path], object], *, in_place: bool = False
-) -> T:
-    """Return `load(folder)`, after replacing the folder under its lock if that gives None or False.
-
-    `build` fills an empty draft, which is then renamed, so the folder is whole or absent. With `in_place` it makes
-    the folder itself, for content that holds its own path.
-    """
-    if found := load(folder):
-        return found
-    with lock_cache_entry(folder):
-        if found := load(folder):  # another thread or process has just built it
-            return found
-        remove_folder(folder)
-        if in_place:
-            build(folder)
-        else:
-            draft = folder.with_name(f".draft-{uuid.uuid4().hex}")
-            draft.mkdir()
-            try:
-                build(draft)
-                draft.rename(folder)
-            finally:
-                remove_folder(draft)
-        return load(folder)
-
-
-def cache_path() -> Path:
-    """Return where the cache is, without making it."""
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("FAIRTRIAL_CACHE") or Path(base, "fairtrial")).resolve()
-
-
-def ensure_cache_folder() -> Path:
-    folder = cache_path()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(
-            f"Cannot make the cache folder {folder} ({error.strerror}). "
-            "Set FAIRTRIAL_CACHE to a folder that you can write to."
-        ) from None
-    return folder

@@ -13,31 +13,14 @@ from fairtrial.core.cache import cache_path
 from fairtrial.core.errors import Unfinished
 from fairtrial.core.faults import Fault, FaultKind
 
-_quota_checks: list[Callable[[], bool]] = []
-
-
-@contextmanager
-def register_quota_check(took_too_much: Callable[[], bool]) -> Iterator[None]:
-    _quota_checks.append(took_too_much)
-    try:
-        yield
-    finally:
-        _quota_checks.remove(took_too_much)
-
-
-def is_any_command_over_quota() -> bool:
-    return any(took_too_much() for took_too_much in tuple(_quota_checks))
-
-
 _MIN_FREE_BYTES, _MIN_FREE_INODES = 1 << 20, 16
 _POLL_SECONDS = 0.1
 _SCRATCH_DELETED_REASON = "its temporary folder was deleted while it ran. Set TMPDIR to a folder that nothing cleans"
 _CACHE_DELETED_REASON = "the cache was deleted while it ran. The next run builds it again, and FAIRTRIAL_CACHE moves it"
-_DISK_FULL_FAULT = Fault(kind=FaultKind.DISK_FULL, detail="the temporary folder's disk was full while it ran")
-_FOLDER_DELETED_FAULT = Fault(
-    kind=FaultKind.INTERRUPTED, detail="the temporary folder or the cache was deleted while it ran"
-)
+_FULL_FAULT = Fault(kind=FaultKind.DISK_FULL, detail="the temporary folder's disk was full while it ran")
+_DELETED_FAULT = Fault(kind=FaultKind.INTERRUPTED, detail="the temporary folder or the cache was deleted while it ran")
 _monitors: list["DiskMonitor"] = []
+_quota_checks: list[Callable[[], bool]] = []
 
 
 def is_disk_full(folder: Path | str) -> bool:
@@ -98,68 +81,76 @@ class DiskMonitor:
     """Remembers that a disk was full, since cleaning up after one trial makes room again while another runs."""
 
     def __init__(self, folder: Path, on_full: Callable[[str], None]) -> None:
-        self._folder, self._on_full, self._seen = folder, on_full, False
+        self._folder, self._on_problem, self._seen = folder, on_full, False
         self.reason = describe_full_temp_disk(folder.parent)
-        self._fault = _DISK_FULL_FAULT
+        self._fault = _FULL_FAULT
         self.deletion_detector = _DeletionDetector(folder)
         self.deletion_detector.find_deletion_reason()  # which opens them
 
     def has_seen_problem(self) -> bool:
         """Tell whether the disk was ever full, or a working folder was deleted."""
         if not self._seen and (reason := self.deletion_detector.find_deletion_reason()):
-            self.reason, self._fault, self._seen = reason, _FOLDER_DELETED_FAULT, True
-            self._on_full(reason)
-        # A command that filled it is ended and cleared, which may happen while we ask. The run can then go on.
-        if (
-            not self._seen
-            and is_disk_full(self._folder)
-            and not is_any_command_over_quota()
-            and is_disk_full(self._folder)
-        ):
+            self.reason, self._fault, self._seen = reason, _DELETED_FAULT, True
+            self._on_problem(reason)
+        if not self._seen and self._stays_full():
             self._seen = True
-            self._on_full(self.reason)
+            self._on_problem(self.reason)
         return self._seen
+
+    def _stays_full(self) -> bool:
+        if not is_disk_full(self._folder) or any(is_over_quota() for is_over_quota in tuple(_quota_checks)):
+            return False
+        return is_disk_full(self._folder)  # the command that filled it may have been cleared while we asked
 
     def current_fault(self) -> Fault | None:
         """Return the fault for the attempts that are under way, if their work cannot be trusted."""
         return self._fault if self.has_seen_problem() else None
 
 
+@contextmanager
+def register_quota_check(is_over_quota: Callable[[], bool]) -> Iterator[None]:
+    _quota_checks.append(is_over_quota)
+    try:
+        yield
+    finally:
+        _quota_checks.remove(is_over_quota)
+
+
 def check_disk_before_deleting() -> None:
     """Call it before making room, which would hide from every watch that there was none."""
-    for watch in tuple(_monitors):
-        watch.has_seen_problem()
+    for monitor in tuple(_monitors):
+        monitor.has_seen_problem()
 
 
 @contextmanager
 def monitor_disk(scratch: Path, on_full: Callable[[str], None] = lambda _: None) -> Iterator[DiskMonitor]:
     """Whatever fails in the block once the disk was full is put down to that."""
-    watch, ended = DiskMonitor(scratch, on_full), threading.Event()
+    monitor, ended = DiskMonitor(scratch, on_full), threading.Event()
 
     def poll() -> None:
-        while not (ended.wait(_POLL_SECONDS) or watch.has_seen_problem()):
+        while not (ended.wait(_POLL_SECONDS) or monitor.has_seen_problem()):
             pass
 
     thread = threading.Thread(target=poll, name="disk-watch", daemon=True)
     thread.start()
-    _monitors.append(watch)
+    _monitors.append(monitor)
     try:
-        yield watch
+        yield monitor
     except Exception as error:
-        if not isinstance(error, Unfinished) and watch.has_seen_problem():
-            raise make_resumable_error(watch.reason) from None
+        if not isinstance(error, Unfinished) and monitor.has_seen_problem():
+            raise make_resumable_error(monitor.reason) from None
         raise
     finally:
-        _monitors.remove(watch)
+        _monitors.remove(monitor)
         ended.set()
         thread.join()
-        watch.deletion_detector.close()
+        monitor.deletion_detector.close()
 
 
 @contextmanager
 def fail_if_disk_fills(scratch: Path) -> Iterator[None]:
     """For work that must be thrown away whole if the disk was ever full."""
-    with monitor_disk(scratch) as watch:
+    with monitor_disk(scratch) as monitor:
         yield
-        if watch.has_seen_problem():
-            raise make_resumable_error(watch.reason)
+        if monitor.has_seen_problem():
+            raise make_resumable_error(monitor.reason)

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from fairtrial.core.errors import is_disk_full_error
 from fairtrial.core.values import Value
 
 FAULT_EXIT_CODE = 75  # EX_TEMPFAIL
@@ -72,13 +73,12 @@ class Fault(Value):
 
     @classmethod
     def from_os_error(cls, error: OSError) -> "Fault":
-        from fairtrial.core.errors import is_disk_full_error
-
         kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.SANDBOX
         return cls(kind=kind, detail=error.strerror or type(error).__name__)
 
     def __str__(self) -> str:
-        return f"{self.kind}" + f" on the seat {self.seat}" * bool(self.seat) + f" ({self.detail})" * bool(self.detail)
+        seat = f" on the seat {self.seat}" if self.seat else ""
+        return f"{self.kind}{seat} ({self.detail})" if self.detail else f"{self.kind}{seat}"
 
 
 class FaultError(Exception):

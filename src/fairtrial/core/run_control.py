@@ -41,11 +41,11 @@ class StopSignal:
     @contextmanager
     def cancel_on_signals(self) -> Iterator[None]:
         """Ctrl-C, SIGTERM and a closed terminal cancel the run, and leave it resumable."""
-        is_main = threading.current_thread() is threading.main_thread()
-        signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
-        # Under nohup, a closed terminal is meant to change nothing.
-        wanted = [s for s in signals if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
-        earlier = {number: signal.signal(number, lambda *_: self.cancel(INTERRUPTED)) for number in wanted}
+        earlier = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    earlier[number] = signal.signal(number, lambda *_: self.cancel(INTERRUPTED))
         try:
             yield
         finally:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fairtrial.core import disk, errors
-from fairtrial.core.errors import BadInput
+from fairtrial.core import disk
+from fairtrial.core.errors import BadInput, is_disk_full_error
 from fairtrial.core.files import remove_folder
 
 
@@ -19,7 +19,7 @@ def scratch_root() -> Path:
     try:
         root.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        if errors.is_disk_full_error(error):
+        if is_disk_full_error(error):
             raise disk.make_resumable_error(disk.describe_full_temp_disk(root)) from None
         raise
     if root.is_symlink() or root.stat().st_uid != os.getuid():

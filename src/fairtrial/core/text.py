@@ -32,8 +32,9 @@ def try_decode_text_file(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_
     )
     for match in sorted(matches, key=lambda match: encodings.index(match.encoding)):
         text = str(match)
+        start = text[:200]
         # Almost any bytes are valid UTF-16, so without a mark it must hold the Latin characters that frame a table.
-        if match.encoding in _UNMARKED_UTF16 and not _is_partly_latin(text[:200]):
+        if match.encoding in _UNMARKED_UTF16 and len(start.encode("latin-1", errors="ignore")) <= len(start) / 3:
             continue
         if "\0" not in text:
             return _normalise_newlines(text)
@@ -42,10 +43,6 @@ def try_decode_text_file(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_
 
 def _normalise_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _is_partly_latin(text: str) -> bool:
-    return len(text.encode("latin-1", errors="ignore")) > len(text) / 3
 
 
 def decode_text_file(data: bytes, name: str) -> str:

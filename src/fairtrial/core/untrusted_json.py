@@ -6,6 +6,7 @@ Guards for JSON from another program, any part of which may be absent or of the 
 from typing import Any
 
 MAX_JSON_VALUES = 4_000_000
+JsonObject = dict[str, Any]
 
 
 def has_too_many_values(data: bytes | str, most: int = MAX_JSON_VALUES) -> bool:
@@ -13,9 +14,6 @@ def has_too_many_values(data: bytes | str, most: int = MAX_JSON_VALUES) -> bool:
     if len(data) <= most:
         return False
     return sum(map(data.count, ",[{" if isinstance(data, str) else b",[{")) > most  # type: ignore[arg-type]
-
-
-JsonObject = dict[str, Any]
 
 
 def as_dict(value: Any) -> JsonObject:

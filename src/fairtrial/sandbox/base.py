@@ -1,15 +1,19 @@
 """What every sandbox offers."""
 
 import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.sandbox.process_stats import ProcessStats
 from fairtrial.sandbox.python_env import SandboxPython
+
+# For each of a task's keys, the flag of a trial that passes it.
+LIMIT_FLAGS = {"memory": "out-of-memory", "disk": "out-of-disk", "processes": "too-many-processes"}
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,69 @@ class ResourceLimits:
         return self.processes or limits.PROCESSES
 
 
-# For each of a task's keys, the flag of a trial that passes it.
-LIMIT_FLAGS = {"memory": "out-of-memory", "disk": "out-of-disk", "processes": "too-many-processes"}
-
-
 def format_limit_notice(key: str, what: str) -> bytes:
     """For the end of the command's output, since every message about a failed command quotes its last words."""
     return f"\nfairtrial: {what}. If the task needs more, raise `{key}` in task.toml.\n".encode()
+
+
+@dataclass(frozen=True)
+class ProcessStats:
+    """The default sees nothing, as when the processes are a container engine's."""
+
+    processes: Callable[[], Sequence[str]] = tuple  # their folders in /proc
+    tmpfs_folders: Callable[[], Sequence[str]] = tuple  # file systems of its own that live in memory
+
+    def has_more_threads_than(self, most: int) -> bool:
+        with suppress(OSError, ValueError, IndexError), open("/proc/loadavg", "rb", buffering=0) as file:
+            if int(file.read(200).split()[3].partition(b"/")[2]) <= most:  # those of the whole machine
+                return False
+        folders = self.processes()
+        return len(folders) > most or sum(map(_count_threads, folders)) > most
+
+    def has_more_memory_than(self, most: int) -> bool:
+        """Without the cache of files, which the kernel can take back."""
+        folders, in_folders = self.processes(), self.tmpfs_bytes()
+        # The first is quick, but counts a shared page once for each process that has it.
+        for file, names in (("status", (b"RssAnon:", b"RssShmem:")), ("smaps_rollup", (b"Pss_Anon:", b"Pss_Shmem:"))):
+            own, shared = _sum_memory_fields([f"{folder}/{file}" for folder in folders], names)
+            if own + max(shared, in_folders) <= most:
+                return False
+        return True
+
+    def tmpfs_bytes(self) -> int:
+        total = 0
+        for folder in self.tmpfs_folders():
+            with suppress(OSError):
+                disk = os.statvfs(folder)
+                total += (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (disk.f_files - disk.f_ffree) * 1024
+        return total
+
+    def deleted_open_files(self) -> Iterator[os.stat_result]:
+        """Deleted but still open, as temporary files often are."""
+        for folder in self.processes():
+            with suppress(OSError):
+                for name in os.listdir(f"{folder}/fd"):
+                    with suppress(OSError):
+                        status = os.stat(f"{folder}/fd/{name}")
+                        if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                            yield status
+
+
+def _count_threads(folder: str) -> int:
+    try:
+        return os.stat(f"{folder}/task").st_nlink - 2
+    except OSError:
+        return 0
+
+
+def _sum_memory_fields(paths: Sequence[str], names: Sequence[bytes]) -> list[int]:
+    totals = [0] * len(names)
+    for path in paths:
+        with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
+            text = file.read(1 << 14)
+            for index, name in enumerate(names):
+                totals[index] += int(text.partition(b"\n" + name)[2].partition(b"kB")[0]) * 1024
+    return totals
 
 
 @dataclass(frozen=True)
@@ -149,7 +209,7 @@ class Sandbox(ABC):
         return mount.target
 
     @abstractmethod
-    def run(self, launch: ProcessSpec) -> ProcessResult:
+    def run(self, spec: ProcessSpec) -> ProcessResult:
         """Returns only when every process that the launch started is gone.
 
         Raises Faulted if the sandbox itself failed.

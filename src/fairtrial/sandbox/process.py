@@ -5,14 +5,14 @@ Watches one process: collects its output, up to a limit, and keeps its time.
 
 import os
 import selectors
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from subprocess import PIPE, Popen, TimeoutExpired
 
 from fairtrial.core import limits
-from fairtrial.sandbox.base import ProcessResult, ProcessSpec
-from fairtrial.sandbox.process_stats import ProcessStats
+from fairtrial.sandbox.base import ProcessResult, ProcessSpec, ProcessStats
 
 _TICK_SECONDS = 0.25
 _MIN_PAUSE_SECONDS = 1.0  # a busy machine delays a thread, but hardly ever by this much
@@ -46,12 +46,6 @@ class _PauseClock:
 _PAUSE_CLOCK = _PauseClock()
 
 
-def start_pause_timer() -> Callable[[], float]:
-    """Return a function that gives the seconds for which this process has been suspended since now."""
-    before = _PAUSE_CLOCK.total_seconds()
-    return lambda: _PAUSE_CLOCK.total_seconds() - before
-
-
 class _BoundedOutput:
     """Keeps the start and the end of a stream, since an agent's summary comes last."""
 
@@ -61,14 +55,14 @@ class _BoundedOutput:
         self.dropped = 0
 
     def add(self, chunk: bytes) -> None:
-        room = self._half - len(self._head)
-        self._head += chunk[:room]
-        self._tail += chunk[room:]
+        head_space = self._half - len(self._head)
+        self._head += chunk[:head_space]
+        self._tail += chunk[head_space:]
         if (extra := len(self._tail) - self._half) > 0:
             del self._tail[:extra]
             self.dropped += extra
 
-    def value(self) -> bytes:
+    def contents(self) -> bytes:
         if not self.dropped:
             return bytes(self._head + self._tail)
         # Cut at whitespace, so that no half of a secret is left for the scrubber to miss.
@@ -78,65 +72,58 @@ class _BoundedOutput:
 
 
 def start_process(
-    argv: Sequence[str], launch: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
-) -> subprocess.Popen[bytes]:
-    with open(launch.stdin or os.devnull, "rb") as stdin:
+    argv: Sequence[str], spec: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
+) -> Popen[bytes]:
+    with open(spec.stdin or os.devnull, "rb") as stdin:
         # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
-        return subprocess.Popen(
-            argv,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            cwd="/",
-            pass_fds=descriptors,
-            start_new_session=True,
+        return Popen(
+            argv, stdin=stdin, stdout=PIPE, stderr=PIPE, env=env, cwd="/", pass_fds=descriptors, start_new_session=True
         )
 
 
 def wait_for_process(
-    process: subprocess.Popen[bytes], launch: ProcessSpec, end: Callable[[], None], census: ProcessStats
+    process: Popen[bytes], spec: ProcessSpec, kill: Callable[[], None], stats: ProcessStats
 ) -> ProcessResult:
     """`end` must make `process` exit, and `process` must outlive all that it started."""
     assert process.stdout
     assert process.stderr
-    began, paused = time.monotonic(), start_pause_timer()
+    began, paused_before = time.monotonic(), _PAUSE_CLOCK.total_seconds()
     stdout, stderr = _BoundedOutput(), _BoundedOutput()
-    timed_out = ended = False
+    timed_out = killed = False
 
     def charged_seconds() -> float:
         # The time is read first, so that a pause which falls between the two readings is never charged.
-        return time.monotonic() - began - paused() - launch.uncharged_seconds()
+        return time.monotonic() - began - (_PAUSE_CLOCK.total_seconds() - paused_before) - spec.uncharged_seconds()
 
     with process, selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         try:
-            while _read_available_output(selector, process, launch.poll_seconds):
-                if not ended:
-                    timed_out = charged_seconds() > launch.timeout
-                    if ended := timed_out or launch.should_stop() or launch.is_over_limit(census):
-                        end()
+            while _read_available_output(selector, process, spec.poll_seconds):
+                if not killed:
+                    timed_out = charged_seconds() > spec.timeout
+                    if killed := timed_out or spec.should_stop() or spec.is_over_limit(stats):
+                        kill()
         except BaseException:
-            end()
+            kill()
             raise
     return ProcessResult(
-        exit_code=None if ended else process.returncode,
+        exit_code=None if killed else process.returncode,
         timed_out=timed_out,
         seconds=max(charged_seconds(), 0.001),
-        paused=paused(),
-        stdout=stdout.value(),
-        stderr=stderr.value(),
+        paused=_PAUSE_CLOCK.total_seconds() - paused_before,
+        stdout=stdout.contents(),
+        stderr=stderr.contents(),
         truncated=bool(stdout.dropped or stderr.dropped),
     )
 
 
-def _read_available_output(selector: selectors.BaseSelector, process: subprocess.Popen[bytes], seconds: float) -> bool:
+def _read_available_output(selector: selectors.BaseSelector, process: Popen[bytes], seconds: float) -> bool:
     """Wait a moment for output. False once the process is gone and all is read."""
     if not selector.get_map():
         try:
             process.wait(seconds)
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             return True
         return False
     gone = process.poll() is not None
@@ -147,3 +134,35 @@ def _read_available_output(selector: selectors.BaseSelector, process: subprocess
         else:
             selector.unregister(key.fileobj)
     return bool(ready) or not gone
+
+
+def stats_for_namespace(init_pid: Callable[[], int | None], tmpfs_folders: Sequence[str]) -> ProcessStats:
+    """For a sandbox with a /proc of its own. `first` gives its process 1, as the host numbers it."""
+
+    def root() -> str | None:
+        with suppress(OSError):
+            # Until the sandbox is set up, that process still has the host's root.
+            if (pid := init_pid()) and os.stat(f"/proc/{pid}/root/proc/1").st_dev != os.stat("/proc").st_dev:
+                return f"/proc/{pid}/root"
+        return None
+
+    def processes() -> list[str]:
+        with suppress(OSError):
+            if prefix := root():
+                return [f"{prefix}/proc/{name}" for name in os.listdir(f"{prefix}/proc") if name.isdigit()]
+        return []
+
+    return ProcessStats(processes, lambda: [prefix + folder for folder in tmpfs_folders] if (prefix := root()) else [])
+
+
+def stats_for_descendants(pid: int) -> ProcessStats:
+    """For the descendants of one process."""
+
+    def processes() -> list[str]:
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            return [f"/proc/{child.pid}" for child in psutil.Process(pid).children(recursive=True)]
+        return []
+
+    return ProcessStats(processes)

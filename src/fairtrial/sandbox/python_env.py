@@ -14,7 +14,6 @@ from fairtrial.core.cache import Inventory, ensure_cache_folder, load_or_build
 from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest_json
 
-_SUPPLIED_PACKAGES = ("pytest", "pyte")
 _TERMINAL_PACKAGE = Path(__file__).parent.with_name("terminal")
 _VERSIONED_NAME = f"python{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -33,10 +32,10 @@ class SandboxPython:
         return f"{self.path_inside}/bin/python"
 
 
-def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> SandboxPython:
+def prepare_python(prefix_inside: str, path_inside: str | None = None) -> SandboxPython:
     """Build the environment once, for a sandbox that shows the interpreter's prefix at `prefix_seen_at`."""
     inside = _INTERPRETER.is_relative_to(PYTHON_PREFIX)
-    interpreter = Path(prefix_seen_at, _INTERPRETER.relative_to(PYTHON_PREFIX)) if inside else _INTERPRETER
+    interpreter = Path(prefix_inside, _INTERPRETER.relative_to(PYTHON_PREFIX)) if inside else _INTERPRETER
     key = digest_json([sys.version, str(interpreter), *describe_supplied_packages()])
 
     def build(folder: Path) -> None:
@@ -61,18 +60,21 @@ def prepare_python(prefix_seen_at: str, seen_at: str | None = None) -> SandboxPy
         raise BadInput(f"{folder} is damaged, and could not be replaced. Delete it.")
 
     repair()
-    return SandboxPython(folder, seen_at or str(folder), repair)
+    return SandboxPython(folder, path_inside or str(folder), repair)
 
 
 def describe_supplied_packages() -> list[object]:
     """Changes whenever what `copy_supplied_packages` writes does."""
-    versions = {name: package.version for name, package in _resolve_distributions(_SUPPLIED_PACKAGES).items()}
+    versions = {name: package.version for name, package in _find_supplied_packages().items()}
     return [versions, sorted(_read_terminal_sources().items())]
 
 
 def copy_supplied_packages(site: Path) -> None:
-    for package in _resolve_distributions(_SUPPLIED_PACKAGES).values():
-        _copy_distribution(package, site)
+    for package in _find_supplied_packages().values():
+        for file in package.files or ():
+            if ".." not in file.parts and file.suffix != ".pyc":
+                (site / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(str(package.locate_file(file)), site / file)
     (site / "fairtrial/terminal").mkdir(parents=True)
     for name, source in _read_terminal_sources().items():
         (site / "fairtrial" / name).write_text(source, "utf-8")
@@ -80,14 +82,13 @@ def copy_supplied_packages(site: Path) -> None:
 
 def _read_terminal_sources() -> dict[str, str]:
     # The package's own __init__ stays behind: it names modules that are not supplied.
-    return {"__init__.py": ""} | {
-        f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL_PACKAGE.glob("*.py")
-    }
+    sources = {f"terminal/{path.name}": path.read_text("utf-8") for path in _TERMINAL_PACKAGE.glob("*.py")}
+    return {"__init__.py": "", **sources}
 
 
-def _resolve_distributions(names: tuple[str, ...]) -> dict[str, metadata.Distribution]:
+def _find_supplied_packages() -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
-    pending = list(names)
+    pending = ["pytest", "pyte"]
     while pending:
         name = pending.pop().lower()
         if name not in found:
@@ -95,10 +96,3 @@ def _resolve_distributions(names: tuple[str, ...]) -> dict[str, metadata.Distrib
             needs = map(Requirement, found[name].requires or ())
             pending += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
     return found
-
-
-def _copy_distribution(package: metadata.Distribution, site: Path) -> None:
-    for file in package.files or ():
-        if ".." not in file.parts and file.suffix != ".pyc":
-            (site / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(str(package.locate_file(file)), site / file)

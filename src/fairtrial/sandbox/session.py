@@ -19,60 +19,6 @@ from fairtrial.core.values import Command
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, ResourceLimits, Sandbox
 from fairtrial.sandbox.watchdog import DiskUsage, Watchdog
 
-
-class ServiceStarter:
-    """Serves one launch. The command waits until we have read how `start` ended, so it cannot change the answer."""
-
-    def __init__(self, parent: Path, start: Sequence[str], required: bool) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="services-", dir=parent))
-        self._start, self._began = start, time.monotonic()
-        self._took: float | None = None
-        self._problem = ""
-        self._required = required  # if so, the command does not run without them
-
-    def wrap_spec(self, launch: ProcessSpec, seen_at: str) -> ProcessSpec:
-        at = quote(seen_at)
-        script = (
-            f"{join(self._start)} </dev/null >{at}/log 2>&1; echo $? >{at}/status; "
-            f'until [ -e {at}/go ]; do sleep 0.01; done; exec "$@"'
-        )
-        return replace(
-            launch,
-            argv=["/bin/sh", "-c", script, "sh", *launch.argv],
-            uncharged_seconds=lambda: launch.uncharged_seconds() + self._poll_start_seconds(),
-            should_stop=lambda: launch.should_stop() or self._should_give_up(),
-        )
-
-    def add_start_problem(self, ending: ProcessResult) -> ProcessResult:
-        if self._took is None and not self._problem and not ending.stopped:
-            how = f"passed the limit on `{ending.exceeded}`" if ending.exceeded else "ended its own sandbox"
-            self._problem = self._describe_failure(how)
-        return replace(ending, start_problem=self._problem)
-
-    def _poll_start_seconds(self) -> float:
-        if self._took is None and (status := read_untrusted_file(self.folder / "status", 16) or b"").endswith(b"\n"):
-            self._took = time.monotonic() - self._began
-            if code := status.decode(errors="replace").strip().removeprefix("0"):
-                self._problem = self._describe_failure(f"exited {code}")
-            if not (self._problem and self._required):
-                (self.folder / "go").unlink(missing_ok=True)
-                (self.folder / "go").touch(exist_ok=False)
-        return time.monotonic() - self._began if self._took is None else self._took
-
-    def _should_give_up(self) -> bool:
-        if self._took is None and self._poll_start_seconds() > limits.START_SECONDS:
-            waited = format_duration(limits.START_SECONDS)
-            self._problem = self._describe_failure(
-                f"did not return in {waited} (it must leave its services in the background)"
-            )
-            return True
-        return self._required and bool(self._problem)
-
-    def _describe_failure(self, how: str) -> str:
-        said = output_tail(read_untrusted_file(self.folder / "log", limits.OUTPUT_BYTES) or b"", lines=4)
-        return f"the task's start {how}" + f": {said}" * bool(said)
-
-
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
 _DEFAULT_LIMITS = ResourceLimits()
 _BRIDGE_SCRIPT = Path(__file__).with_name("bridge.py")
@@ -92,9 +38,9 @@ class SandboxSession:
     ) -> None:
         self.sandbox, self.folder, self.should_stop, self._resources = sandbox, folder, should_stop, resources
         self.services_command: Command | None = None  # brings up services before each command
-        self.is_used_by_arm = False  # by an arm, whose work alone can excuse services that do not start
-        self._footprint: DiskUsage | None = None
-        self._under: dict[Path, tuple[Path, ...]] = {}
+        self.is_used_by_arm = False  # only an arm's work can excuse services that do not start
+        self._disk_usage: DiskUsage | None = None
+        self._lower_layers: dict[Path, tuple[Path, ...]] = {}
         self.tree, self.home = folder / "work", folder / "home"
         self._mounts: dict[str, Mount] = {}
         for name in ("work", "home", "tmp"):
@@ -120,12 +66,12 @@ class SandboxSession:
         self._mounts[mount.target] = mount
         return self.sandbox.path_inside(mount)
 
-    def add_lower_layer(self, place: Path, layer: Path) -> None:
+    def add_lower_layer(self, folder: Path, layer: Path) -> None:
         """Show `layer` through the tree or the home, below what is there. `place` then holds only the changes."""
-        self._under[place] = (*self.lower_layers(place), layer)
+        self._lower_layers[folder] = (*self.lower_layers(folder), layer)
 
-    def lower_layers(self, place: Path) -> tuple[Path, ...]:
-        return self._under.get(place, ())
+    def lower_layers(self, folder: Path) -> tuple[Path, ...]:
+        return self._lower_layers.get(folder, ())
 
     def mount_certificates(self, environ: Mapping[str, str]) -> None:
         """A company's proxy signs what it passes on."""
@@ -158,39 +104,79 @@ class SandboxSession:
 
         if self.should_stop():
             raise FaultError(FaultKind.INTERRUPTED)
-        whole_env = {**self.env, "PATH": ":".join(self.path), **env}
-        launch = ProcessSpec(
-            self._argv(command),
-            whole_env,
-            self.cwd,
-            (),
-            timeout,
-            stdin,
-            network,
-            should_stop,
-            uncharged,
-            self._resources,
-        )
-        services = (
-            ServiceStarter(self.folder, self._argv(self.services_command), not self.is_used_by_arm)
-            if self.services_command
-            else None
-        )
-        if services:
-            launch = services.wrap_spec(launch, self.mount(services.folder, "/sandbox/services", writable=True))
+        env = {**self.env, "PATH": ":".join(self.path), **env}
+        argv, resources = self._to_argv(command), self._resources
+        spec = ProcessSpec(argv, env, self.cwd, (), timeout, stdin, network, should_stop, uncharged, resources)
+        services = None
+        if self.services_command:
+            services = _ServiceStarter(self.folder, self._to_argv(self.services_command), not self.is_used_by_arm)
+            spec = services.wrap_spec(spec, self.mount(services.folder, "/sandbox/services", writable=True))
         extra = []
         if gateway and self.sandbox.has_images:
-            launch = replace(launch, gateway=(BRIDGE_PORT, gateway))
+            spec = replace(spec, gateway=(BRIDGE_PORT, gateway))
         elif gateway:
             extra = [Mount(gateway, "/sandbox/gateway.sock")]
             bridge = [*self.mount_script(_BRIDGE_SCRIPT), str(BRIDGE_PORT), self.sandbox.path_inside(extra[0])]
-            launch = replace(launch, argv=[*bridge, *launch.argv])
+            spec = replace(spec, argv=[*bridge, *spec.argv])
         mounts = [replace(mount, lower_layers=self.lower_layers(mount.source)) for mount in self._mounts.values()]
-        self._footprint = self._footprint or DiskUsage(self.folder, self._resources.disk)
-        ending = Watchdog(replace(launch, mounts=[*mounts, *extra]), self.folder, self._footprint).run(self.sandbox)
-        if ending.stopped and self.should_stop():
+        self._disk_usage = self._disk_usage or DiskUsage(self.folder, self._resources.disk)
+        result = Watchdog(replace(spec, mounts=[*mounts, *extra]), self.folder, self._disk_usage).run(self.sandbox)
+        if result.stopped and self.should_stop():
             raise FaultError(FaultKind.INTERRUPTED)
-        return services.add_start_problem(ending) if services else ending
+        return services.add_start_problem(result) if services else result
 
-    def _argv(self, command: Command | Sequence[str]) -> list[str]:
+    def _to_argv(self, command: Command | Sequence[str]) -> list[str]:
         return [self.env["SHELL"], "-c", command] if isinstance(command, str) else list(command)
+
+
+class _ServiceStarter:
+    """Serves one launch. The command waits until we have read how `start` ended, so it cannot change the answer."""
+
+    def __init__(self, parent: Path, start: Sequence[str], required: bool) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="services-", dir=parent))
+        self._command, self._began = start, time.monotonic()
+        self._start_seconds: float | None = None
+        self._problem = ""
+        self._required = required  # if so, the command does not run without them
+
+    def wrap_spec(self, spec: ProcessSpec, path_inside: str) -> ProcessSpec:
+        at = quote(path_inside)
+        script = (
+            f"{join(self._command)} </dev/null >{at}/log 2>&1; echo $? >{at}/status; "
+            f'until [ -e {at}/go ]; do sleep 0.01; done; exec "$@"'
+        )
+        return replace(
+            spec,
+            argv=["/bin/sh", "-c", script, "sh", *spec.argv],
+            uncharged_seconds=lambda: spec.uncharged_seconds() + self._poll_start_seconds(),
+            should_stop=lambda: spec.should_stop() or self._should_give_up(),
+        )
+
+    def add_start_problem(self, result: ProcessResult) -> ProcessResult:
+        if self._start_seconds is None and not self._problem and not result.stopped:
+            how = f"passed the limit on `{result.exceeded}`" if result.exceeded else "ended its own sandbox"
+            self._problem = self._describe_failure(how)
+        return replace(result, start_problem=self._problem)
+
+    def _poll_start_seconds(self) -> float:
+        if self._start_seconds is None and (status := read_untrusted_file(self.folder / "status", 16) or b"").endswith(
+            b"\n"
+        ):
+            self._start_seconds = time.monotonic() - self._began
+            if code := status.decode(errors="replace").strip().removeprefix("0"):
+                self._problem = self._describe_failure(f"exited {code}")
+            if not (self._problem and self._required):
+                (self.folder / "go").unlink(missing_ok=True)
+                (self.folder / "go").touch(exist_ok=False)
+        return time.monotonic() - self._began if self._start_seconds is None else self._start_seconds
+
+    def _should_give_up(self) -> bool:
+        if self._start_seconds is None and self._poll_start_seconds() > limits.START_SECONDS:
+            how = f"did not return in {format_duration(limits.START_SECONDS)}"
+            self._problem = self._describe_failure(f"{how} (it must leave its services in the background)")
+            return True
+        return self._required and bool(self._problem)
+
+    def _describe_failure(self, how: str) -> str:
+        output = output_tail(read_untrusted_file(self.folder / "log", limits.OUTPUT_BYTES) or b"", lines=4)
+        return f"the task's start {how}: {output}" if output else f"the task's start {how}"

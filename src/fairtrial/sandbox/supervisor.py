@@ -54,28 +54,28 @@ def kill_own_processes(mark: str | None) -> None:
         time.sleep(0.005)
 
 
-def main(order_descriptor: int, line_descriptor: int, adopts: bool) -> int:
-    with open(order_descriptor) as file:
-        order = json.load(file)
-    line = socket.socket(fileno=line_descriptor)
+def main(request_descriptor: int, lifeline_descriptor: int, adopts: bool) -> int:
+    with open(request_descriptor) as file:
+        request = json.load(file)
+    lifeline = socket.socket(fileno=lifeline_descriptor)
     wake, waker = socket.socketpair()
     waker.setblocking(False)
     signal.set_wakeup_fd(waker.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
     mark = None if adopts else uuid.uuid4().hex
     child = subprocess.Popen(
-        ["/bin/sh", "-c", 'cd "$0" && "$@"; exit $?', order["cwd"], *order["argv"]],
-        env=order["env"] | ({_MARK_VARIABLE: mark} if mark else {}),
+        ["/bin/sh", "-c", 'cd "$0" && "$@"; exit $?', request["cwd"], *request["argv"]],
+        env=request["env"] | ({_MARK_VARIABLE: mark} if mark else {}),
         start_new_session=True,
     )
-    while child.poll() is None and line not in select.select([line, wake], [], [])[0]:
+    while child.poll() is None and lifeline not in select.select([lifeline, wake], [], [])[0]:
         wake.recv(4096)
     if (code := child.returncode) is None:
         with suppress(OSError):  # at one stroke, since one by one is slower than a fork bomb
             os.killpg(child.pid, signal.SIGKILL)
     kill_own_processes(mark)
     with suppress(OSError):
-        line.sendall(b"done")
+        lifeline.sendall(b"done")
     return 1 if code is None else 128 - code if code < 0 else code
 
 

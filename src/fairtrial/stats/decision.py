@@ -12,24 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from fairtrial.stats.interval import (
-    AnalysisForm,
-    DifferenceSums,
-    FloatArray,
-    check_alpha,
-    check_ratio_margin,
-    check_share_margin,
-    z_score,
-)
+from fairtrial.stats import interval
+from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray
 from fairtrial.stats.looks import PlannedLook
 from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sum_strata_differences
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 BoolArray = NDArray[np.bool_]
-CodeArray = NDArray[np.int64]
 
 VERDICTS: tuple[Verdict, ...] = ("better", "worse", "equivalent", "inconclusive")
 BETTER, WORSE, EQUIVALENT, INCONCLUSIVE = range(4)
+GuardStatus = Literal["held", "broken", "undecided"]
+_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
+_HELD, _BROKEN, _UNDECIDED = range(3)
+
+_FUTILITY_START = 0.4  # share of the cap
+_FUTILE_POWER = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,10 @@ class MetricGoal:
     margin: float
 
     def __post_init__(self) -> None:
-        (check_ratio_margin if self.ratio else check_share_margin)(self.margin)
+        if not self.ratio:
+            interval.check_share_margin(self.margin)
+        elif not 0 <= self.margin < math.inf:
+            raise ValueError(f"the margin must be finite and not negative, not {self.margin}")
 
     @property
     def no_effect(self) -> float:
@@ -62,12 +63,12 @@ class MetricEvidence:
 
     @classmethod
     def from_contrast(cls, contrast: Contrast, alpha: float) -> "MetricEvidence":
-        check_alpha(alpha)
+        interval.check_alpha(alpha)
         low, high = contrast.interval or (math.nan, math.nan)
         return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.p <= alpha))
 
 
-def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> CodeArray:
+def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
     """Indices into `VERDICTS`. NaN fails every comparison, so no interval means inconclusive."""
     # The p alone also reacts to arms that differ in spread and not in mean.
     above = evidence.significant & (evidence.low > goal.no_effect)
@@ -75,14 +76,6 @@ def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> CodeArray:
     better, worse = (below, above) if goal.lower_is_better else (above, below)
     inside = (goal.equivalence_band[0] < evidence.low) & (evidence.high < goal.equivalence_band[1])
     return np.select([better, worse, inside], [BETTER, WORSE, EQUIVALENT], INCONCLUSIVE)
-
-
-GuardStatus = Literal["held", "broken", "undecided"]
-_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
-_HELD, _BROKEN, _UNDECIDED = range(3)
-
-_FUTILITY_FROM = 0.4  # share of the cap
-_FUTILE_POWER = 0.1
 
 
 @dataclass(frozen=True)
@@ -100,8 +93,8 @@ class LookDecision:
 class DecisionArrays(NamedTuple):
     """A `LookDecision`'s decisions as arrays, for one run or many."""
 
-    verdict: CodeArray
-    guards: list[CodeArray]
+    verdict: IntArray
+    guards: list[IntArray]
     futile: BoolArray
     final: BoolArray
 
@@ -119,24 +112,24 @@ def evaluate_looks(
     `goals[0]` decides and the rest are guards.
     """
     check_plan(goals, looks)
-    steps = []
+    decisions = []
     for look in looks:
-        found = data(look.size)
-        if found is None:
+        strata_by_goal = data(look.size)
+        if strata_by_goal is None:
             break
         contrasts = tuple(
             (compare_ratios if goal.ratio else compare_scores)(strata, form, look.alpha, seed)
-            for goal, strata in zip(goals, found, strict=True)
+            for goal, strata in zip(goals, strata_by_goal, strict=True)
         )
         evidence = [MetricEvidence.from_contrast(contrast, look.alpha) for contrast in contrasts]
-        sums = sum_strata_differences(found[0], form, logs=goals[0].ratio) if futility else None
-        ruling = decide_at_look(goals, evidence, look, looks[-1], sums)
-        guards = tuple(_GUARD_STATUSES[int(code)] for code in ruling.guards)
-        verdict = VERDICTS[int(ruling.verdict)]
-        steps.append(LookDecision(look, contrasts, guards, verdict, bool(ruling.futile), bool(ruling.final)))
-        if ruling.final:
+        sums = sum_strata_differences(strata_by_goal[0], form, logs=goals[0].ratio) if futility else None
+        decided = decide_at_look(goals, evidence, look, looks[-1], sums)
+        guards = tuple(_GUARD_STATUSES[int(code)] for code in decided.guards)
+        verdict = VERDICTS[int(decided.verdict)]
+        decisions.append(LookDecision(look, contrasts, guards, verdict, bool(decided.futile), bool(decided.final)))
+        if decided.final:
             break
-    return steps
+    return decisions
 
 
 def check_plan(goals: Sequence[MetricGoal], looks: Sequence[PlannedLook]) -> None:
@@ -159,19 +152,18 @@ def decide_at_look(
     guards = [_classify_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
     verdict = primary
     for guard in guards:
-        verdict = np.where(
-            (guard == _BROKEN) | (verdict == WORSE), WORSE, np.where(guard == _HELD, verdict, INCONCLUSIVE)
-        )
+        is_worse = (guard == _BROKEN) | (verdict == WORSE)
+        verdict = np.where(is_worse, WORSE, np.where(guard == _HELD, verdict, INCONCLUSIVE))
     time = look.size / last.size
     futile = np.zeros(primary.shape, dtype=np.bool_)
-    if sums is not None and _FUTILITY_FROM <= time < 1:
-        z = np.abs(z_score(sums, padded=not goals[0].ratio))
+    if sums is not None and _FUTILITY_START <= time < 1:
+        z = np.abs(interval.z_score(sums, padded=not goals[0].ratio))
         power = ndtr((z / math.sqrt(time) - last.z) / math.sqrt(1 - time))
         # A run that waits only for a guard is not futile, however small its primary effect.
         futile = (primary == INCONCLUSIVE) & (verdict == INCONCLUSIVE) & (power < _FUTILE_POWER)
     return DecisionArrays(verdict, guards, futile, (verdict != INCONCLUSIVE) | futile | (time == 1))
 
 
-def _classify_guard(goal: MetricGoal, evidence: MetricEvidence) -> CodeArray:
+def _classify_guard(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
     held = evidence.high < goal.equivalence_band[1] if goal.lower_is_better else evidence.low > goal.equivalence_band[0]
     return np.select([held, classify_verdict(goal, evidence) == WORSE], [_HELD, _BROKEN], _UNDECIDED)

@@ -4,21 +4,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
-from fairtrial.stats.interval import AnalysisForm, FloatArray
+from fairtrial.stats.interval import NO_SPREAD, AnalysisForm, FloatArray, IntArray
 from fairtrial.stats.monte_carlo import DRAWS
-from fairtrial.stats.paired import SMALLEST_P
-from fairtrial.stats.urn import TIE_TOLERANCE
-
-IntArray = NDArray[np.int64]
+from fairtrial.stats.permutation import SMALLEST_P, TIE_TOLERANCE, round_p
 
 # Work is counted and never timed, so that every machine makes the same choices.
 _MAX_ENUMERATED = 2_000_000  # numbers held, over all steps
 _MAX_RELABELLED_VALUES = 200
 _DRAWS_PER_BATCH = 10_000
-_NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True)
@@ -43,28 +38,25 @@ def main_effect_p(values: FloatArray, strata: IntArray, levels: IntArray, seed: 
     totals = sizes.sum(axis=1)
     # A shift of one stratum changes nothing, and values at its median then need no relabelling.
     values = values - values[totals.cumsum() - totals + totals // 2][strata]
-    least = (
-        float(_spread_between_levels(np.bincount(levels, values / sizes[strata, levels]).astype(np.float64)))
-        - TIE_TOLERANCE
-    )
-    if least <= 0:
+    level_sums = np.bincount(levels, values / sizes[strata, levels]).astype(np.float64)
+    threshold = float(_spread_between_levels(level_sums)) - TIE_TOLERANCE
+    if threshold <= 0:
         return 1.0
 
     weights = values**2 / (totals * sizes.min(axis=1))[strata]
-    placed = np.zeros(len(values), dtype=bool)
-    placed[np.argsort(-weights, kind="stable")[:_MAX_RELABELLED_VALUES]] = True
-    placed &= values != 0
-    rest = np.bincount(strata, values * ~placed) / np.bincount(strata, ~placed)
+    relabelled = np.zeros(len(values), dtype=bool)
+    relabelled[np.argsort(-weights, kind="stable")[:_MAX_RELABELLED_VALUES]] = True
+    relabelled &= values != 0
+    rest = np.bincount(strata, values * ~relabelled) / np.bincount(strata, ~relabelled)
     values = values - rest[strata]
-    parts = [_CentredStratum(sizes[s], values[placed & (strata == s)]) for s in np.unique(strata[placed])]
-    squares = np.bincount(strata, values**2 * ~placed)
+    parts = [_CentredStratum(sizes[s], values[relabelled & (strata == s)]) for s in np.unique(strata[relabelled])]
+    squares = np.bincount(strata, values**2 * ~relabelled)
     variance = ((squares / (totals - 1))[:, None] / sizes).sum(axis=0)
 
-    p = None if variance.any() else _enumerated_p(parts, least)
+    p = None if variance.any() else _enumerated_p(parts, threshold)
     if p is None:
-        p = _sampled_p(parts, variance, least, seed)
-    # Rounding drops float noise, which would decide p <= alpha when the two are equal.
-    return min(1.0, max(SMALLEST_P, float(f"{p:.12g}")))
+        p = _sampled_p(parts, variance, threshold, seed)
+    return round_p(p)
 
 
 def _spread_between_levels(sums: FloatArray) -> FloatArray:
@@ -72,29 +64,29 @@ def _spread_between_levels(sums: FloatArray) -> FloatArray:
     return np.asarray(np.sqrt(((sums - sums.mean(axis=0)) ** 2).sum(axis=0)))
 
 
-def _enumerated_p(parts: list[_CentredStratum], least: float) -> float | None:
+def _enumerated_p(parts: list[_CentredStratum], threshold: float) -> float | None:
     """Gives one value at a time to every level with room, merging equal states. None if they grow too many."""
     levels = len(parts[0].sizes)
     sums, chances, work = np.zeros((1, levels)), np.ones(1), 0
     for part in parts:
-        room = np.tile(part.sizes, (len(sums), 1))
+        slots = np.tile(part.sizes, (len(sums), 1))
         for done, value in enumerate(part.values):
-            state, level = np.nonzero(room)
+            state, level = np.nonzero(slots)
             work += len(state) * levels
             if work > _MAX_ENUMERATED:
                 return None
-            chances = chances[state] * room[state, level] / (part.sizes.sum() - done)
-            sums, room, rows = sums[state], room[state], np.arange(len(state))
+            chances = chances[state] * slots[state, level] / (part.sizes.sum() - done)
+            sums, slots, rows = sums[state], slots[state], np.arange(len(state))
             sums[rows, level] += value / part.sizes[level]
-            room[rows, level] -= 1
-            keys = np.hstack([sums.round(12), room])
+            slots[rows, level] -= 1
+            keys = np.hstack([sums.round(12), slots])
             order = np.lexsort(keys.T)
             first = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(axis=1)])
-            sums, room, chances = sums[order[first]], room[order[first]], np.add.reduceat(chances[order], first)
-    return float(chances[_spread_between_levels(sums.T) >= least].sum())
+            sums, slots, chances = sums[order[first]], slots[order[first]], np.add.reduceat(chances[order], first)
+    return float(chances[_spread_between_levels(sums.T) >= threshold].sum())
 
 
-def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, least: float, seed: int) -> float:
+def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, threshold: float, seed: int) -> float:
     """Relabels the values that weigh most. The others are many small terms: normal, with their exact variance.
 
     Their covariance between levels is that of a common shift, which the statistic ignores.
@@ -111,7 +103,7 @@ def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, least: float,
                 edges -= below
                 running += value * below
             sums += np.diff(running, axis=0, prepend=0) / part.sizes[:, None]
-        hits += int((_spread_between_levels(sums) >= least).sum())
+        hits += int((_spread_between_levels(sums) >= threshold).sum())
     return (1 + hits) / (1 + DRAWS)
 
 
@@ -136,35 +128,33 @@ def interaction_p(
     # A factor with two levels has mirror-image residuals, which are one test.
     for row, column in np.ndindex(rows if rows > 2 else 1, columns if columns > 2 else 1):
         weights = np.abs(np.outer(np.eye(rows)[row] - 1 / rows, np.eye(columns)[column] - 1 / columns))
-        found = by_task[:, row, column]
+        residuals = by_task[:, row, column]
         if form == "across":
-            ps.append(_across_task_p(found / (weights.sum() / 2), bounded))
+            ps.append(_across_p(residuals / (weights.sum() / 2), bounded))
         else:
-            ps.append(_within_task_p(abs(float(found.sum())), weights / means.shape[1], variances, sizes, bounded))
+            ps.append(_within_p(abs(float(residuals.sum())), weights / means.shape[1], variances, sizes, bounded))
     known = [p for p in ps if p is not None]
     return min(1.0, max(SMALLEST_P, min(known) * len(ps))) if known else None
 
 
-def _within_task_p(
-    total: float, weights: FloatArray, variances: FloatArray, sizes: IntArray, bounded: bool
-) -> float | None:
+def _within_p(total: float, weights: FloatArray, variances: FloatArray, sizes: IntArray, bounded: bool) -> float | None:
     terms = weights**2 * variances / sizes
     variance = float(terms.sum())
     if bounded:
         step = float((weights / sizes).max())  # the most that one trial can move the total
         return float(2 * ndtr((step - total) / math.sqrt(variance + 2 * step**2)))
-    if math.sqrt(variance) <= _NO_SPREAD * len(sizes):
+    if math.sqrt(variance) <= NO_SPREAD * len(sizes):
         return None
     df = (sizes.min() - 1) * variance**2 / (terms**2).sum()
     return float(2 * stdtr(df, -total / math.sqrt(variance)))
 
 
-def _across_task_p(found: FloatArray, bounded: bool) -> float | None:
+def _across_p(residuals: FloatArray, bounded: bool) -> float | None:
     """`found` holds one residual a task, scaled to lie in [−1, 1] if `bounded`."""
-    tasks, total = len(found), abs(float(found.sum()))
-    variance = tasks * float(found.var(ddof=1))
+    tasks, total = len(residuals), abs(float(residuals.sum()))
+    variance = tasks * float(residuals.var(ddof=1))
     if bounded:
         total, variance = total - 1, variance + 2 * (1 + total / tasks) ** 2
-    elif math.sqrt(variance) <= _NO_SPREAD * tasks:
+    elif math.sqrt(variance) <= NO_SPREAD * tasks:
         return None
     return float(2 * stdtr(tasks - 1, -total / math.sqrt(variance)))

@@ -5,13 +5,20 @@ The arithmetic of the intervals. Leading axes are simulated runs, so a power stu
 Only shapes are checked here: `paired` is the entry for real data.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
+
+AnalysisForm = Literal["within", "across"]
+FloatArray = NDArray[np.float64]
+IntArray = NDArray[np.int64]
+
+# A standard error of a log ratio below this is rounding error, as when every cost exactly doubles.
+NO_SPREAD = 1e-12
+MAX_LOG = 700.0  # exp() overflows soon after, and JSON cannot hold infinity
 
 
 def check_alpha(alpha: float) -> None:
@@ -24,24 +31,11 @@ def check_share_margin(margin: float) -> None:
         raise ValueError(f"the margin must lie in [0, 1] (10 points is 0.1), not {margin}")
 
 
-def check_ratio_margin(margin: float) -> None:
-    if not 0 <= margin < math.inf:
-        raise ValueError(f"the margin must be finite and not negative, not {margin}")
-
-
-AnalysisForm = Literal["within", "across"]
-FloatArray = NDArray[np.float64]
-
-# A standard error of a log ratio below this is rounding error, as when every cost exactly doubles.
-_NO_SPREAD = 1e-12
-MAX_LOG = 700.0  # exp() overflows soon after, and JSON cannot hold infinity
-
-
 @dataclass(frozen=True)
 class TaskMoments:
     """One arm's results by task. `size` has shape (tasks,) and the others (..., tasks)."""
 
-    size: NDArray[np.int64]
+    size: IntArray
     mean: FloatArray
     variance: FloatArray
 
@@ -103,18 +97,20 @@ def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) 
 
 def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
     """Lower and upper limits for a difference of scores in [0, 1]."""
-    q = -ndtri(alpha / 2) if sums.form == "within" else -stdtrit(sums.n - 1, alpha / 2) if sums.n > 1 else np.inf
+    if sums.form == "within":
+        q = -ndtri(alpha / 2)
+    elif sums.n > 1:
+        q = -stdtrit(sums.n - 1, alpha / 2)
+    else:
+        q = np.inf
     half = 1 + q * np.sqrt(sums.variance + sums.variance_padding)
-    return (
-        np.maximum((sums.total - half) / (sums.n + 1), -1.0),
-        np.minimum((sums.total + half) / (sums.n + 1), 1.0),
-    )
+    return (np.maximum((sums.total - half) / (sums.n + 1), -1.0), np.minimum((sums.total + half) / (sums.n + 1), 1.0))
 
 
 def log_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
     """Lower and upper limits for a difference of logs; NaN where V = 0."""
     error = np.sqrt(sums.variance) / sums.n
-    half = np.where(error > _NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
+    half = np.where(error > NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
     return sums.estimate - half, sums.estimate + half
 
 
@@ -127,4 +123,4 @@ def ratio_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, Floa
 def z_score(sums: DifferenceSums, *, padded: bool) -> FloatArray:
     """S over its standard error; NaN where an unpadded V is 0."""
     error = np.sqrt(sums.variance + sums.variance_padding if padded else sums.variance)
-    return np.asarray(sums.total / np.where(error / sums.n > _NO_SPREAD, error, np.nan))
+    return np.asarray(sums.total / np.where(error / sums.n > NO_SPREAD, error, np.nan))

@@ -12,10 +12,10 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
 
-from fairtrial.stats.interval import FloatArray
-from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn
+from fairtrial.stats.interval import FloatArray, IntArray
+from fairtrial.stats.permutation import TIE_TOLERANCE, Tails, Urn
 
 DRAWS = 100_000
 
@@ -46,9 +46,9 @@ def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
     statistic = np.zeros(DRAWS)
     rest = np.zeros((2, DRAWS))  # the variance and third cumulant of what is not relabelled
     untouched = [urn.copies for urn in urns]
-    for piece in whole:
-        statistic += _sample_whole_tasks(centred[piece.urn], urns[piece.urn].take, piece.copies, rng)
-        untouched[piece.urn] -= piece.copies
+    for unit in whole:
+        statistic += _sample_whole_tasks(centred[unit.urn], urns[unit.urn].take, unit.copies, rng)
+        untouched[unit.urn] -= unit.copies
     for (index, _), chosen in runs.items():
         statistic += _sample_by_runs(centred[index], urns[index].take, chosen, rest, rng)
         untouched[index] -= 1
@@ -60,10 +60,8 @@ def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
             third += copies * _third_moment(values) * _third_cumulant_factor(len(values), urn.take)
     statistic += _sample_skewed_normal(rest[0] + variance, rest[1] + third, rng)
 
-    lower, upper = (
-        int((statistic <= observed + TIE_TOLERANCE).sum()),
-        int((statistic >= observed - TIE_TOLERANCE).sum()),
-    )
+    lower = int((statistic <= observed + TIE_TOLERANCE).sum())
+    upper = int((statistic >= observed - TIE_TOLERANCE).sum())
     return (1 + lower) / (1 + DRAWS), (1 + upper) / (1 + DRAWS)
 
 
@@ -71,21 +69,21 @@ def _choose_units_to_relabel(
     urns: Sequence[Urn], centred: Sequence[list[float]]
 ) -> tuple[list[_RelabellingUnit], dict[tuple[int, int], list[float]]]:
     """Spend the work where it covers most variance: whole tasks, and the chosen runs of other tasks."""
-    pieces = [piece for index, urn in enumerate(urns) for piece in _split_into_units(index, urn, centred[index])]
-    pieces.sort(key=lambda piece: -piece.variance / piece.work)
+    units = [unit for index, urn in enumerate(urns) for unit in _split_into_units(index, urn, centred[index])]
+    units.sort(key=lambda unit: -unit.variance / unit.work)
     whole = []
     runs: dict[tuple[int, int], list[float]] = defaultdict(list)
     spare = _MAX_WORK
-    for piece in pieces:
-        opens_task = piece.run is not None and (piece.urn, piece.task) not in runs
-        work = piece.work + _REST_WORK * opens_task
+    for unit in units:
+        opens_task = unit.run is not None and (unit.urn, unit.task) not in runs
+        work = unit.work + _REST_WORK if opens_task else unit.work
         if work > spare:
             continue
         spare -= work
-        if piece.run is None:
-            whole.append(piece)
+        if unit.run is None:
+            whole.append(unit)
         else:
-            runs[piece.urn, piece.task].append(piece.run)
+            runs[unit.urn, unit.task].append(unit.run)
     return whole, runs
 
 
@@ -114,7 +112,7 @@ def _has_few_subsets(size: int, take: int) -> bool:
     return take < 10 and math.comb(size, take) <= _MAX_SUBSETS
 
 
-def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: np.random.Generator) -> FloatArray:
+def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: Generator) -> FloatArray:
     if not _has_few_subsets(len(values), take):
         return _sample_by_index(np.array(values), take, rng)
     sums = np.array([math.fsum(subset) for subset in combinations(values, take)])
@@ -129,7 +127,7 @@ def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: np.ran
     return total
 
 
-def _sample_by_index(values: FloatArray, take: int, rng: np.random.Generator) -> FloatArray:
+def _sample_by_index(values: FloatArray, take: int, rng: Generator) -> FloatArray:
     """For a small cell against a large one: draw positions, and draw again any that repeat."""
     sums, batch = np.empty(DRAWS), DRAWS // 20
     for start in range(0, DRAWS, batch):
@@ -146,7 +144,7 @@ def _sample_by_index(values: FloatArray, take: int, rng: np.random.Generator) ->
 
 
 def _sample_by_runs(
-    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: np.random.Generator
+    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: Generator
 ) -> FloatArray:
     """Relabel the `chosen` runs. The others add their mean to the result and their cumulants to `rest`."""
     runs, size = Counter(values), len(values)
@@ -167,7 +165,7 @@ def _sample_by_runs(
     return total
 
 
-def _sample_hypergeometric(run: int, size: int, left: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: Generator) -> IntArray:
     """How many of `run` equal values are among `left` drawn from `size`."""
     if run >= _COUNT_WORK:
         return np.asarray(rng.hypergeometric(run, size - run, left))
@@ -177,7 +175,7 @@ def _sample_hypergeometric(run: int, size: int, left: NDArray[np.int64], rng: np
     return left - still
 
 
-def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: np.random.Generator) -> FloatArray:
+def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: Generator) -> FloatArray:
     """Normal variates with a Cornish-Fisher term for skewness; zero where there is no variance."""
     z = rng.standard_normal(DRAWS)
     return np.asarray(np.sqrt(variance) * z + third / np.where(variance > 0, 6 * variance, np.inf) * (z**2 - 1))

@@ -12,53 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairtrial.stats.exact_tails import enumerated_tails, lattice_tails
-from fairtrial.stats.interval import (
-    MAX_LOG,
-    AnalysisForm,
-    DifferenceSums,
-    TaskMoments,
-    check_alpha,
-    padded_interval,
-    ratio_interval,
-    sum_differences,
-)
+from fairtrial.stats import interval
+from fairtrial.stats.interval import AnalysisForm, DifferenceSums, TaskMoments, check_alpha, sum_differences
 from fairtrial.stats.monte_carlo import sampled_tails
-from fairtrial.stats.urn import Urn
+from fairtrial.stats.permutation import Urn, enumerated_tails, lattice_tails, round_p
 
-SMALLEST_P = 1e-300
-"""Anything smaller is reported as this bound, since a float would soon round it to zero."""
-
-SortedStratum = tuple[tuple[float, ...], tuple[float, ...]]
-
-
-def permutation_p(tasks: Sequence[SortedStratum], differences: Sequence[float], form: AnalysisForm, seed: int) -> float:
-    """`differences` holds each task's arm mean minus its control mean."""
-    observed = math.fsum(differences)
-    if observed < 0:  # Face one way, so that swapping the arms gives the same Monte Carlo draws.
-        observed, tasks = -observed, [(arm, control) for control, arm in tasks]
-    draws: Counter[tuple[tuple[float, ...], int]]
-    if form == "across":
-        draws = Counter(((0.0, abs(difference)), 1) for difference in differences)
-    else:
-        draws = Counter(_to_urn_draw(control, arm) for control, arm in tasks)
-    urns = sorted(Urn(values, take, n) for (values, take), n in draws.items() if values[0] != values[-1])
-    if not urns:
-        return 1.0
-    tails = lattice_tails(urns, observed) or enumerated_tails(urns, observed) or sampled_tails(urns, observed, seed)
-    # Rounding drops float noise, which would decide p <= alpha when the two are equal.
-    return min(1.0, max(SMALLEST_P, float(f"{2 * min(tails):.12g}")))
-
-
-def _to_urn_draw(control: tuple[float, ...], arm: tuple[float, ...]) -> tuple[tuple[float, ...], int]:
-    """Relabel by drawing the smaller cell. What the control gains, the difference loses."""
-    if len(arm) <= len(control):
-        return tuple(sorted(control + arm)), len(arm)
-    return tuple(sorted(-value for value in control + arm)), len(control)
-
-
-Stratum = tuple[Sequence[float], Sequence[float]]
-"""One task: the control's values, then the arm's."""
+Stratum = tuple[Sequence[float], Sequence[float]]  # one task: the control's values, then the arm's
+_SortedStratum = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -78,7 +38,7 @@ def compare_scores(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, 
         if not 0 <= value <= 1:
             raise ValueError(f"a score must lie in [0, 1], not {value}")
     sums, p, blocks = _compute_sums_and_p(strata, form, seed)
-    low, high = padded_interval(sums, alpha)
+    low, high = interval.padded_interval(sums, alpha)
     return Contrast(float(sums.estimate), (float(low), float(high)), p, blocks)
 
 
@@ -89,26 +49,24 @@ def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, 
         if not 0 < value < math.inf:
             raise ValueError(f"a ratio needs positive, finite values, not {value}")
     sums, p, blocks = _compute_sums_and_p(_take_logs(strata), form, seed)
-    if abs(sums.estimate) > MAX_LOG:
+    if abs(sums.estimate) > interval.MAX_LOG:
         raise ValueError("the ratio is too extreme to represent")
-    low, high = ratio_interval(sums, alpha)
-    interval = None if math.isnan(low) else (float(low), float(high))
-    return Contrast(math.exp(sums.estimate), interval, p, blocks)
+    low, high = interval.ratio_interval(sums, alpha)
+    bounds = None if math.isnan(low) else (float(low), float(high))
+    return Contrast(math.exp(sums.estimate), bounds, p, blocks)
 
 
 def sum_strata_differences(strata: Sequence[Stratum], form: AnalysisForm, *, logs: bool) -> DifferenceSums:
     """The sums behind a contrast, for strata that `compare_scores` or `compare_ratios` has accepted."""
     tasks = _sort_strata(_take_logs(strata) if logs else strata)
-    return sum_differences(
-        _compute_task_moments([a for a, _ in tasks]), _compute_task_moments([b for _, b in tasks]), form
-    )
+    return sum_differences(_task_moments([a for a, _ in tasks]), _task_moments([b for _, b in tasks]), form)
 
 
 def _take_logs(strata: Sequence[Stratum]) -> list[Stratum]:
     return [(tuple(map(math.log, control)), tuple(map(math.log, arm))) for control, arm in strata]
 
 
-def _sort_strata(strata: Sequence[Stratum]) -> list[SortedStratum]:
+def _sort_strata(strata: Sequence[Stratum]) -> list[_SortedStratum]:
     """One canonical order, so that not even the last bit depends on the order given."""
     return sorted((tuple(sorted(map(float, a))), tuple(sorted(map(float, b)))) for a, b in strata)
 
@@ -129,18 +87,42 @@ def _compute_sums_and_p(strata: Sequence[Stratum], form: AnalysisForm, seed: int
     if seed < 0:  # NumPy would object only when the data happen to need Monte Carlo
         raise ValueError(f"the seed must not be negative, not {seed}")
     tasks = _sort_strata(strata)
-    control, arm = _compute_task_moments([a for a, _ in tasks]), _compute_task_moments([b for _, b in tasks])
+    control, arm = _task_moments([a for a, _ in tasks]), _task_moments([b for _, b in tasks])
     sums = sum_differences(control, arm, form)
-    p = permutation_p(tasks, (arm.mean - control.mean).tolist(), form, seed)
+    p = _permutation_p(tasks, (arm.mean - control.mean).tolist(), form, seed)
     return sums, p, int(np.minimum(control.size, arm.size).sum())
 
 
-def _compute_task_moments(cells: Sequence[Sequence[float]]) -> TaskMoments:
+def _task_moments(cells: Sequence[Sequence[float]]) -> TaskMoments:
     size = np.array([len(cell) for cell in cells], dtype=np.int64)
     # A constant cell's mean is its value, where sum / size could be off in the last bit.
     mean = np.array([cell[0] if cell[0] == cell[-1] else math.fsum(cell) / len(cell) for cell in cells])
     deviations = np.array([value for cell in cells for value in cell]) - np.repeat(mean, size)
     return TaskMoments(size, mean, np.add.reduceat(deviations**2, size.cumsum() - size) / np.maximum(size - 1, 1))
+
+
+def _permutation_p(tasks: list[_SortedStratum], differences: list[float], form: AnalysisForm, seed: int) -> float:
+    """`differences` holds each task's arm mean minus its control mean."""
+    observed = math.fsum(differences)
+    if observed < 0:  # Face one way, so that swapping the arms gives the same Monte Carlo draws.
+        observed, tasks = -observed, [(arm, control) for control, arm in tasks]
+    draws: Counter[tuple[tuple[float, ...], int]]
+    if form == "across":
+        draws = Counter(((0.0, abs(difference)), 1) for difference in differences)
+    else:
+        draws = Counter(_to_urn_draw(control, arm) for control, arm in tasks)
+    urns = sorted(Urn(values, take, n) for (values, take), n in draws.items() if values[0] != values[-1])
+    if not urns:
+        return 1.0
+    tails = lattice_tails(urns, observed) or enumerated_tails(urns, observed) or sampled_tails(urns, observed, seed)
+    return round_p(2 * min(tails))
+
+
+def _to_urn_draw(control: tuple[float, ...], arm: tuple[float, ...]) -> tuple[tuple[float, ...], int]:
+    """Relabel by drawing the smaller cell. What the control gains, the difference loses."""
+    if len(arm) <= len(control):
+        return tuple(sorted(control + arm)), len(arm)
+    return tuple(sorted(-value for value in control + arm)), len(control)
 
 
 def adjust_holm(ps: Sequence[float]) -> list[float]:

@@ -12,26 +12,123 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, stdtr
 
+from fairtrial.stats import interval
 from fairtrial.stats.decision import VERDICTS, BoolArray, MetricEvidence, MetricGoal, check_plan, decide_at_look
-from fairtrial.stats.interval import (
-    AnalysisForm,
-    DifferenceSums,
-    FloatArray,
-    TaskMoments,
-    padded_interval,
-    ratio_interval,
-    sum_differences,
-)
+from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, TaskMoments
 from fairtrial.stats.looks import PlannedLook
 from fairtrial.stats.paired import compare_ratios, compare_scores
-from fairtrial.stats.urn import TIE_TOLERANCE, log_choose
+from fairtrial.stats.permutation import TIE_TOLERANCE, log_choose
 
 _MAX_BLOCKS = 1_000  # the transform needs memory for runs × blocks
 _MAX_RELABELLINGS = 5_000
 _RUNS_PER_CHUNK = 200  # runs relabelled at a time
+P_ROUNDING_ERROR = 1e-10  # a bound on the rounding error of `exact_p_values`
 
-P_ROUNDING_ERROR = 1e-10
-"""A bound on the rounding error of `exact_p_values`."""
+_Samples = tuple[FloatArray, FloatArray]  # the control's and the arm's, each shaped (runs, tasks, repeats)
+
+
+@dataclass(frozen=True, eq=False)
+class SimulationResult:
+    """Each verdict's share of the runs, and then each run at the look where it stopped.
+
+    `verdict` holds the verdicts' names. `estimate`, `low` and `high` are the primary goal's, as a ratio if it
+    is one; the limits are NaN where there is no interval.
+    """
+
+    better: float
+    worse: float
+    equivalent: float
+    inconclusive: float
+    mean_size: float
+    verdict: NDArray[np.str_]
+    size: IntArray
+    estimate: FloatArray
+    low: FloatArray
+    high: FloatArray
+
+
+def simulate_runs(
+    goals: Sequence[MetricGoal],
+    looks: Sequence[PlannedLook],
+    samples: Sequence[_Samples],
+    form: AnalysisForm,
+    futility: bool,
+    *,
+    exact: bool,
+    seed: int = 0,
+) -> SimulationResult:
+    """`samples` holds each goal's control and arm, shaped (runs, tasks, repeats) at the cap.
+
+    With `exact`, every run ends as `walk` would end it with this seed. Without, p may be approximate.
+    """
+    check_plan(goals, looks)
+    samples = [(np.asarray(control, np.float64), np.asarray(arm, np.float64)) for control, arm in samples]
+    _check_samples(goals, samples, looks[-1].size, form)
+    runs = len(samples[0][0])
+    codes, size = np.zeros(runs, dtype=np.int64), np.zeros(runs, dtype=np.int64)
+    estimate, low, high = np.zeros((3, runs))
+    active, exact_seed = np.arange(runs), seed if exact else None
+    for look in looks:
+        so_far = np.s_[active, :, : look.size] if form == "within" else np.s_[active, : look.size, :]
+        seen = [
+            _compute_evidence(goal, (control[so_far], arm[so_far]), form, look.alpha, exact_seed, guard=index > 0)
+            for index, (goal, (control, arm)) in enumerate(zip(goals, samples, strict=True))
+        ]
+        primary, sums = seen[0]
+        decided = decide_at_look(goals, [evidence for evidence, _ in seen], look, looks[-1], sums if futility else None)
+        codes[active], size[active], low[active], high[active] = decided.verdict, look.size, primary.low, primary.high
+        estimate[active] = np.exp(sums.estimate) if goals[0].ratio else sums.estimate
+        active = active[~decided.final]
+        if not active.size:
+            break
+    better, worse, equivalent, inconclusive = (np.bincount(codes, minlength=len(VERDICTS)) / runs).tolist()
+    verdict = np.array(VERDICTS)[codes]
+    return SimulationResult(
+        better, worse, equivalent, inconclusive, float(size.mean()), verdict, size, estimate, low, high
+    )
+
+
+def _check_samples(goals: Sequence[MetricGoal], samples: Sequence[_Samples], cap: int, form: AnalysisForm) -> None:
+    if len(samples) != len(goals):
+        raise ValueError(f"there are {len(goals)} goals but samples for {len(samples)}")
+    shape = samples[0][0].shape
+    if len(shape) != 3 or 0 in shape or any(values.shape != shape for pair in samples for values in pair):
+        raise ValueError("all samples need the same shape, (runs, tasks, repeats), and must not be empty")
+    if shape[2 if form == "within" else 1] != cap:
+        raise ValueError(f"samples of shape {shape} do not end at the last look, of size {cap}")
+    for goal, pair in zip(goals, samples, strict=True):
+        for values in pair:
+            if goal.ratio and not (values.min() > 0 and values.max() < np.inf):
+                raise ValueError("a ratio needs positive, finite values")
+            if not goal.ratio and not (values.min() >= 0 and values.max() <= 1):
+                raise ValueError("a score must lie in [0, 1]")
+
+
+def _compute_evidence(
+    goal: MetricGoal, pair: _Samples, form: AnalysisForm, alpha: float, seed: int | None, *, guard: bool
+) -> tuple[MetricEvidence, DifferenceSums]:
+    """One goal at one look. Without a seed, p may be approximate."""
+    control, arm = pair
+    first, second = (np.log(control), np.log(arm)) if goal.ratio else (control, arm)
+    sums = interval.sum_differences(TaskMoments.from_values(first), TaskMoments.from_values(second), form)
+    low, high = interval.ratio_interval(sums, alpha) if goal.ratio else interval.padded_interval(sums, alpha)
+    above, below = low > goal.no_effect, high < goal.no_effect
+    # p matters only once the interval excludes no effect, and for a guard only on the side of a loss.
+    loss = above if goal.lower_is_better else below
+    needed = np.flatnonzero(loss if guard else above | below)
+    significant: BoolArray = np.zeros(len(arm), dtype=np.bool_)
+    if needed.size:
+        p = exact_p_values(first[needed], second[needed], form)
+        unsure = needed if p is None else needed[np.abs(p - alpha) <= P_ROUNDING_ERROR]
+        if p is None:
+            p = approximate_p(first[needed], second[needed], form)
+        significant[needed] = p <= alpha * (1 + P_ROUNDING_ERROR)
+        if seed is not None:
+            compare = compare_ratios if goal.ratio else compare_scores
+            for run in unsure:
+                strata = list(zip(control[run].tolist(), arm[run].tolist(), strict=True))
+                significant[run] = compare(strata, form, alpha, seed).p <= alpha
+    return MetricEvidence(low, high, significant), sums
 
 
 def exact_p_values(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> FloatArray | None:
@@ -71,8 +168,10 @@ def approximate_p(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> F
 def _enumerated_p_values(control: FloatArray, arm: FloatArray) -> FloatArray:
     """Tries every relabelling. Each has its mirror image, so the two tails are alike."""
     runs, tasks, repeats = arm.shape
-    places = range(2 * repeats)
-    of_task = [[1 if place in chosen else -1 for place in places] for chosen in combinations(places, repeats)]
+    positions = range(2 * repeats)
+    of_task = [
+        [1 if position in chosen else -1 for position in positions] for chosen in combinations(positions, repeats)
+    ]
     weights = np.array(list(product(of_task, repeat=tasks))).reshape(len(of_task) ** tasks, -1).T / repeats
     values = np.concatenate([control, arm], axis=-1).reshape(runs, -1)
     observed = np.abs((arm - control).sum(axis=(1, 2)))[:, None] / repeats
@@ -96,116 +195,3 @@ def _hypergeometric_p_values(control: FloatArray, arm: FloatArray) -> FloatArray
     # With equal repeats the distribution is symmetric, so the smaller tail ends at the smaller arm's total.
     smaller = np.minimum(control.sum(axis=(1, 2)), arm.sum(axis=(1, 2)))
     return np.asarray(np.clip(2 * (totals * (np.arange(points) <= smaller[:, None])).sum(axis=1), 0.0, 1.0))
-
-
-@dataclass(frozen=True, eq=False)
-class SimulationResult:
-    """Each verdict's share of the runs, and then each run at the look where it stopped.
-
-    `verdict` holds the verdicts' names. `estimate`, `low` and `high` are the primary goal's, as a ratio if it
-    is one; the limits are NaN where there is no interval.
-    """
-
-    better: float
-    worse: float
-    equivalent: float
-    inconclusive: float
-    mean_size: float
-    verdict: NDArray[np.str_]
-    size: NDArray[np.int64]
-    estimate: FloatArray
-    low: FloatArray
-    high: FloatArray
-
-
-def simulate_runs(
-    goals: Sequence[MetricGoal],
-    looks: Sequence[PlannedLook],
-    samples: Sequence[tuple[FloatArray, FloatArray]],
-    form: AnalysisForm,
-    futility: bool,
-    *,
-    exact: bool,
-    seed: int = 0,
-) -> SimulationResult:
-    """`samples` holds each goal's control and arm, shaped (runs, tasks, repeats) at the cap.
-
-    With `exact`, every run ends as `walk` would end it with this seed. Without, p may be approximate.
-    """
-    check_plan(goals, looks)
-    samples = [(np.asarray(control, np.float64), np.asarray(arm, np.float64)) for control, arm in samples]
-    _check_samples(goals, samples, looks[-1].size, form)
-    runs = len(samples[0][0])
-    codes, size = np.zeros(runs, dtype=np.int64), np.zeros(runs, dtype=np.int64)
-    estimate, low, high = np.zeros((3, runs))
-    going = np.arange(runs)
-    for look in looks:
-        so_far = np.s_[going, :, : look.size] if form == "within" else np.s_[going, : look.size, :]
-        seen = [
-            _compute_evidence(
-                goal, control[so_far], arm[so_far], form, look.alpha, seed if exact else None, guard=index > 0
-            )
-            for index, (goal, (control, arm)) in enumerate(zip(goals, samples, strict=True))
-        ]
-        primary, sums = seen[0]
-        ruling = decide_at_look(goals, [evidence for evidence, _ in seen], look, looks[-1], sums if futility else None)
-        codes[going], size[going], low[going], high[going] = ruling.verdict, look.size, primary.low, primary.high
-        estimate[going] = np.exp(sums.estimate) if goals[0].ratio else sums.estimate
-        going = going[~ruling.final]
-        if not going.size:
-            break
-    better, worse, equivalent, inconclusive = (np.bincount(codes, minlength=len(VERDICTS)) / runs).tolist()
-    verdict = np.array(VERDICTS)[codes]
-    return SimulationResult(
-        better, worse, equivalent, inconclusive, float(size.mean()), verdict, size, estimate, low, high
-    )
-
-
-def _check_samples(
-    goals: Sequence[MetricGoal], samples: Sequence[tuple[FloatArray, FloatArray]], cap: int, form: AnalysisForm
-) -> None:
-    if len(samples) != len(goals):
-        raise ValueError(f"there are {len(goals)} goals but samples for {len(samples)}")
-    shape = samples[0][0].shape
-    if len(shape) != 3 or 0 in shape or any(values.shape != shape for pair in samples for values in pair):
-        raise ValueError("all samples need the same shape, (runs, tasks, repeats), and must not be empty")
-    if shape[2 if form == "within" else 1] != cap:
-        raise ValueError(f"samples of shape {shape} do not end at the last look, of size {cap}")
-    for goal, pair in zip(goals, samples, strict=True):
-        for values in pair:
-            if goal.ratio and not (values.min() > 0 and values.max() < np.inf):
-                raise ValueError("a ratio needs positive, finite values")
-            if not goal.ratio and not (values.min() >= 0 and values.max() <= 1):
-                raise ValueError("a score must lie in [0, 1]")
-
-
-def _compute_evidence(
-    goal: MetricGoal,
-    control: FloatArray,
-    arm: FloatArray,
-    form: AnalysisForm,
-    alpha: float,
-    seed: int | None,
-    *,
-    guard: bool,
-) -> tuple[MetricEvidence, DifferenceSums]:
-    """One goal at one look. Without a seed, p may be approximate."""
-    first, second = (np.log(control), np.log(arm)) if goal.ratio else (control, arm)
-    sums = sum_differences(TaskMoments.from_values(first), TaskMoments.from_values(second), form)
-    low, high = (ratio_interval if goal.ratio else padded_interval)(sums, alpha)
-    above, below = low > goal.no_effect, high < goal.no_effect
-    # p matters only once the interval excludes no effect, and for a guard only on the side of a loss.
-    needed = np.flatnonzero((above if goal.lower_is_better else below) if guard else above | below)
-    significant: BoolArray = np.zeros(len(arm), dtype=np.bool_)
-    if needed.size:
-        p = exact_p_values(first[needed], second[needed], form)
-        unsure = needed if p is None else needed[np.abs(p - alpha) <= P_ROUNDING_ERROR]
-        if p is None:
-            p = approximate_p(first[needed], second[needed], form)
-        significant[needed] = p <= alpha * (1 + P_ROUNDING_ERROR)
-        if seed is not None:
-            compare = compare_ratios if goal.ratio else compare_scores
-            for run in unsure:
-                strata = list(zip(control[run].tolist(), arm[run].tolist(), strict=True))
-                significant[run] = compare(strata, form, alpha, seed).p <= alpha
-    return MetricEvidence(low, high, significant), sums

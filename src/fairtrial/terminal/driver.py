@@ -21,24 +21,6 @@ from typing import Self
 from fairtrial.terminal.screen import Emulator, Screen
 
 _MAX_CAST_BYTES = 2 * 1024 * 1024
-
-
-class CastRecorder:
-    def __init__(self, columns: int, rows: int) -> None:
-        self._lines = [json.dumps({"version": 2, "width": columns, "height": rows, "env": {"TERM": "linux"}})]
-        self._bytes_left = _MAX_CAST_BYTES - len(self._lines[0]) - 1
-
-    def add(self, seconds: float, text: str) -> None:
-        if text and self._bytes_left > 0:
-            line = json.dumps([round(seconds, 3), "o", text])
-            self._bytes_left -= len(line) + 1
-            if self._bytes_left >= 0:
-                self._lines.append(line)
-
-    def save(self, path: Path) -> None:
-        path.write_text("\n".join(self._lines) + "\n", encoding="ascii")
-
-
 # A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.
 _OPEN_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0"')
 # A background job passes on that it ignores Ctrl-C, and a shell cannot undo that.
@@ -47,6 +29,19 @@ for name in "HUP", "INT", "QUIT", "TERM", "PIPE", "XFSZ":
     signal.signal(signal.Signals["SIG" + name], signal.SIG_DFL)
 os.execv(sys.argv[1], sys.argv[1:])"""
 _LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
+
+
+class _CastRecorder:
+    def __init__(self, columns: int, rows: int) -> None:
+        self.lines = [json.dumps({"version": 2, "width": columns, "height": rows, "env": {"TERM": "linux"}})]
+        self._bytes_left = _MAX_CAST_BYTES - len(self.lines[0]) - 1
+
+    def add(self, seconds: float, text: str) -> None:
+        if text and self._bytes_left > 0:
+            line = json.dumps([round(seconds, 3), "o", text])
+            self._bytes_left -= len(line) + 1
+            if self._bytes_left >= 0:
+                self.lines.append(line)
 
 
 class Terminal:
@@ -65,7 +60,7 @@ class Terminal:
             raise ValueError("The command must be a list: the program, then its arguments.")
         if not (0 < columns <= 1000 and 0 < rows <= 1000):
             raise ValueError(f"A terminal has 1 to 1000 columns and rows, not {columns}x{rows}.")
-        self._emulator, self._cast = Emulator(columns, rows), CastRecorder(columns, rows)
+        self._emulator, self._cast = Emulator(columns, rows), _CastRecorder(columns, rows)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._master, slave = os.openpty()
         try:
@@ -84,16 +79,16 @@ class Terminal:
             raise
         finally:
             os.close(slave)
-        self._end = weakref.finalize(self, _kill_and_close, self._process, self._master)
+        self._finalizer = weakref.finalize(self, _kill_and_close, self._process, self._master)
         os.set_blocking(self._master, False)
         self._selector = selectors.PollSelector()
         self._selector.register(self._master, selectors.EVENT_READ)
-        self._opened, self._written, self._hung_up = time.monotonic(), 0.0, False
+        self._start_time, self._last_output_time, self._hung_up = time.monotonic(), 0.0, False
 
     @property
     def screen(self) -> Screen:
         """The screen as `frame` or `wait` last left it."""
-        return Screen(self._emulator.lines(), self._written)
+        return Screen(self._emulator.lines(), self._last_output_time)
 
     def send(self, *keys: str) -> None:
         """Each key is one character, or up, down, left, right, enter, escape, tab or backspace."""
@@ -133,12 +128,12 @@ class Terminal:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the output read so far, up to 2 MB, as an asciicast."""
-        self._cast.save(Path(path))
+        Path(path).write_text("\n".join(self._cast.lines) + "\n", encoding="ascii")
 
     def close(self) -> None:
         """Kills the program and its process group."""
         self._hung_up = True
-        self._end()
+        self._finalizer()
 
     def __enter__(self) -> Self:
         return self
@@ -158,9 +153,9 @@ class Terminal:
         if not data:
             self._hung_up = True
             return False
-        self._written = time.monotonic() - self._opened
+        self._last_output_time = time.monotonic() - self._start_time
         text = self._decoder.decode(data)
-        self._cast.add(self._written, text)
+        self._cast.add(self._last_output_time, text)
         self._emulator.feed(text)
         return True
 

@@ -43,13 +43,13 @@ class Emulator:
         self._grid = _LinuxConsoleScreen(columns, rows)
         self._stream = pyte.Stream(self._grid)
         self._lines = [" " * columns] * rows
-        self._held = ""
+        self._incomplete = ""
 
     def feed(self, text: str) -> None:
-        text = _PALETTE.sub("", self._held + text)
-        begun = _PARTIAL_PALETTE.search(text)
-        self._held = begun[0] if begun else ""
-        for piece in _CONTROL_SEQUENCE.split(text.removesuffix(self._held)):
+        text = _PALETTE.sub("", self._incomplete + text)
+        partial = _PARTIAL_PALETTE.search(text)
+        self._incomplete = partial[0] if partial else ""
+        for piece in _CONTROL_SEQUENCE.split(text.removesuffix(self._incomplete)):
             # pyte raises on some sequences that a real terminal ignores, and drops the rest of the piece.
             with contextlib.suppress(TypeError, ValueError, LookupError, UnboundLocalError):
                 self._stream.feed(piece)

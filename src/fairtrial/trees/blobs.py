@@ -37,15 +37,15 @@ class BlobStore:
         return name
 
     def put_stream(self, source: BinaryIO) -> str:
-        first = source.read(_CHUNK_BYTES)
-        if len(first) < _CHUNK_BYTES:
-            return self.put(first)
+        chunk = source.read(_CHUNK_BYTES)
+        if len(chunk) < _CHUNK_BYTES:
+            return self.put(chunk)
         draft, hasher = self._new_draft_path(), hashlib.sha256()
         with draft.open("wb") as out:
-            while first:
-                hasher.update(first)
-                out.write(first)
-                first = source.read(_CHUNK_BYTES)
+            while chunk:
+                hasher.update(chunk)
+                out.write(chunk)
+                chunk = source.read(_CHUNK_BYTES)
         self._move_into_place(draft, hasher.hexdigest())
         return hasher.hexdigest()
 

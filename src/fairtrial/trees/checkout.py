@@ -18,14 +18,12 @@ from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import clear_untrusted_path, overwrite_untrusted_path
 from fairtrial.core.text import output_tail
-from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import init_repository
 from fairtrial.trees.scan import OPAQUE_XATTR, OverlayReader
-from fairtrial.trees.tree import EMPTY_FOLDER, ChangeSet, Tree, diff_trees, implied_folders, parent_paths
+from fairtrial.trees.tree import EMPTY_FOLDER, ChangeSet, Tree, diff_trees, implied_folders, load_tree, parent_paths
 
 _BUFFER_BYTES = 1 << 16  # named, so that Python need not ask whether the file is a terminal
-_C_LOCALE_ENV = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
 def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
@@ -39,9 +37,8 @@ def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
     for path, (kind, blob) in tree.items():
         if kind in ("file", "exec"):
             mode = 0o755 if kind == "exec" else 0o644
-            with open(
-                os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb", buffering=_BUFFER_BYTES
-            ) as out:
+            descriptor = os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            with open(descriptor, "wb", buffering=_BUFFER_BYTES) as out:
                 blobs.copy_to(blob, out)
     # Links go last, so that nothing is ever written through one.
     for path, (kind, blob) in tree.items():
@@ -52,9 +49,8 @@ def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
 
 def copy_folder(source: Path, root: Path) -> None:
     """Copy what `source` holds into `root`. Another process is quicker, and leaves Python to the other trials."""
-    done = subprocess.run(
-        ["cp", "-a", f"{source}/.", str(root)], capture_output=True, start_new_session=True, env=_C_LOCALE_ENV
-    )
+    env = {"PATH": os.defpath, "LC_ALL": "C"}
+    done = subprocess.run(["cp", "-a", f"{source}/.", str(root)], capture_output=True, start_new_session=True, env=env)
     if done.returncode:
         is_full = b"No space left" in done.stderr or b"quota exceeded" in done.stderr
         raise OSError(errno.ENOSPC if is_full else errno.EIO, output_tail(done.stderr, lines=1))
@@ -83,9 +79,11 @@ def update_checkout(before: Tree, after: Tree, root: Path, blobs: BlobStore, und
     changes = diff_trees(before, after)
     for path, entry in changes.items():
         if entry:
-            for folder in [*parent_paths(path)][::-1] + [path] * (entry == EMPTY_FOLDER):
+            for folder in reversed(list(parent_paths(path))):
                 _make_folder(root / folder, is_overlay=bool(under))
-            if entry != EMPTY_FOLDER:
+            if entry == EMPTY_FOLDER:
+                _make_folder(root / path, is_overlay=bool(under))
+            else:
                 write_changes({path: entry}, root, blobs)
     for path in _topmost_deleted_paths(changes, after):
         clear_untrusted_path(root, path)
@@ -106,27 +104,27 @@ def _make_folder(path: Path, *, is_overlay: bool) -> None:
 def _topmost_deleted_paths(changes: ChangeSet, after: Tree) -> set[str]:
     """The highest paths that are no more."""
     deleted = [path for path, entry in changes.items() if entry is None]
-    standing = (
-        implied_folders(after) | {path for path, entry in after.items() if entry == EMPTY_FOLDER} if deleted else set()
-    )
-    highest = ([p for p in (path, *parent_paths(path)) if p not in standing][-1:] for path in deleted)
-    return {path for found in highest for path in found if path not in after}
+    if not deleted:
+        return set()
+    remaining = implied_folders(after) | {path for path, entry in after.items() if entry == EMPTY_FOLDER}
+    gone = ([each for each in (path, *parent_paths(path)) if each not in remaining] for path in deleted)
+    return {paths[-1] for paths in gone if paths and paths[-1] not in after}
 
 
 class TreeCache:
     def __init__(self, root: Path, blobs: BlobStore) -> None:
         self._root, self.blobs = root, blobs
-        self.tree: Callable[[str], tree.Tree] = lru_cache(maxsize=8)(lambda name: tree.load_tree(name, blobs))
+        self.tree: Callable[[str], Tree] = lru_cache(maxsize=8)(lambda name: load_tree(name, blobs))
 
     def checkout(self, name: str) -> Path:
         """The tree as a folder that nobody may change."""
-        return self._built(name, "", lambda _: None)
+        return self._checkout_once(name, "", lambda _: None)
 
     def checkout_as_repository(self, name: str) -> Path:
         """The same, as a git repository with one commit."""
-        return self._built(name, "-git", init_repository)
+        return self._checkout_once(name, "-git", init_repository)
 
-    def _built(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:
+    def _checkout_once(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:
         folder = self._root / (name[:16] + suffix)
         load_or_build(folder, Path.is_dir, lambda draft: finish(checkout_tree(self.tree(name), draft, self.blobs)))
         return folder

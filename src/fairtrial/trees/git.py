@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest
@@ -15,6 +16,81 @@ from fairtrial.core.text import format_count, join_names, output_tail
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import check_input_size
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path
+
+_COMMIT_DATE = "2020-01-01T00:00:00Z"
+_USER_CONFIG = "[user]\n\tname = Developer\n\temail = developer@example.invalid\n"
+_NO_GC_CONFIG = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+_KIND_BY_MODE: dict[bytes, Literal["link", "exec"]] = {b"120000": "link", b"100755": "exec"}
+
+
+class GitFailed(BadInput):
+    pass
+
+
+def run_git(folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = False) -> bytes:
+    """Run git in `folder`. In a folder of `ours`, the operator's settings and hooks play no part."""
+    command, env = ["git", "-C", str(folder), *arguments], _git_environment(folder, ours)
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, env=env, start_new_session=True, check=False)
+    except FileNotFoundError:
+        raise BadInput("git is not installed. Install it, for instance: sudo apt-get install git") from None
+    if done.returncode:
+        raise GitFailed(output_tail(done.stderr) or f"git {arguments[0]} failed")
+    return done.stdout
+
+
+def _git_environment(folder: Path, ours: bool) -> dict[str, str]:
+    # Inside a git hook, GIT_DIR and its like would point every call at the operator's repository.
+    keep = () if ours else ("GIT_CONFIG", "GIT_SSH", "GIT_SSL", "GIT_ASKPASS")
+    env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(keep)}
+    if ours:
+        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "XDG_CONFIG_HOME": os.devnull}
+        env |= {"GIT_AUTHOR_DATE": _COMMIT_DATE, "GIT_COMMITTER_DATE": _COMMIT_DATE}
+        env |= {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    return env
+
+
+def find_repository_root(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
+def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore) -> Tree:
+    """The files of one commit, with no history. Unlike `git archive`, no attribute can drop or edit one."""
+    listing = run_git(repository, "ls-tree", "-r", "-z", "-l", "--full-tree", "--end-of-options", f"{commit}:{path}")
+    rows = [(*head.split(), name) for head, name in (r.split(b"\t", 1) for r in listing.split(b"\0") if r)]
+    files = [row for row in rows if row[1] == b"blob"]
+    check_input_size(f"{commit}:{path}", len(files), sum(int(row[3]) for row in files))
+    # A submodule's files are not in the commit.
+    tree = {os.fsdecode(row[4]): EMPTY_FOLDER for row in rows if row[1] != b"blob"}
+    with tempfile.TemporaryFile() as wanted:
+        wanted.write(b"".join(row[2] + b"\n" for row in files))
+        wanted.seek(0)
+        command = ["git", "-C", str(repository), "cat-file", "--batch"]
+        env = _git_environment(repository, ours=False)
+        with subprocess.Popen(command, stdin=wanted, stdout=subprocess.PIPE, env=env) as reader:
+            assert reader.stdout
+            for mode, _, _, size, name in files:
+                if reader.stdout.readline().split()[-1:] != [size]:
+                    raise GitFailed(f"the content of {os.fsdecode(name)} is missing from the repository")
+                blob = blobs.put(reader.stdout.read(int(size) + 1)[:-1])
+                tree[os.fsdecode(name)] = TreeEntry(_KIND_BY_MODE.get(mode, "file"), blob)
+    return {name: tree[name] for name in tree if is_safe_relative_path(name) and ".git" not in name.split("/")}
+
+
+def init_repository(folder: Path) -> None:
+    """Turn `folder` into a new repository with one commit, which says nothing of its origin."""
+    run_git(folder, "init", "--quiet", "--template=", "--initial-branch=main", ours=True)
+    with (folder / ".git/config").open("a") as config:
+        config.write(_USER_CONFIG + _NO_GC_CONFIG)
+    # One pack file copies far faster than an object for each file.
+    packed = ("-c", "core.bigFileThreshold=1", "-c", "core.logAllRefUpdates=false")
+    run_git(folder, *packed, "add", "--all", "--force", ours=True)
+    run_git(folder, *packed, "commit", "--quiet", "--allow-empty", "--message=Initial commit", ours=True)
+    run_git(folder, "repack", "-d", "-n", "-q", ours=True)  # its trees, which are loose
+
+
+def apply_patch(folder: Path, patch: bytes) -> None:
+    run_git(folder, "apply", "--whitespace=nowarn", "-", stdin=patch, ours=True)
 
 
 def disable_line_ending_conversion(folder: Path) -> None:
@@ -38,89 +114,3 @@ def explain_line_ending_change(names: Sequence[str]) -> str:
         "`* -text` in a .gitattributes beside experiment.toml, run `git add --renormalize .` and commit. "
         f"See {join_names(names, 2)}."
     )
-
-
-_AUTHOR_NAME, _AUTHOR_EMAIL, _COMMIT_DATE = "Developer", "developer@example.invalid", "2020-01-01T00:00:00Z"
-_CONFIG = (
-    f"[user]\n\tname = {_AUTHOR_NAME}\n\temail = {_AUTHOR_EMAIL}\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
-)
-
-
-class GitFailed(BadInput):
-    pass
-
-
-def run_git(folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = False) -> bytes:
-    """Run git in `folder`. In a folder of `ours`, the operator's settings and hooks play no part."""
-    try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            input=stdin,
-            capture_output=True,
-            env=_environment(folder, ours),
-            start_new_session=True,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise BadInput("git is not installed. Install it, for instance: sudo apt-get install git") from None
-    if done.returncode:
-        raise GitFailed(output_tail(done.stderr) or f"git {arguments[0]} failed")
-    return done.stdout
-
-
-def _environment(folder: Path, ours: bool) -> dict[str, str]:
-    # Inside a git hook, GIT_DIR and its like would point every call at the operator's repository.
-    keep = () if ours else ("GIT_CONFIG", "GIT_SSH", "GIT_SSL", "GIT_ASKPASS")
-    env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(keep)}
-    if ours:
-        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "XDG_CONFIG_HOME": os.devnull}
-        env |= {"GIT_AUTHOR_DATE": _COMMIT_DATE, "GIT_COMMITTER_DATE": _COMMIT_DATE}
-        env |= {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
-    return env
-
-
-def find_repository_root(folder: Path) -> Path | None:
-    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
-
-
-def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore) -> Tree:
-    """The files of one commit, with no history. Unlike `git archive`, no attribute can drop or edit one."""
-    listing = run_git(repository, "ls-tree", "-r", "-z", "-l", "--full-tree", "--end-of-options", f"{commit}:{path}")
-    rows = [(*head.split(), name) for head, name in (r.split(b"\t", 1) for r in listing.split(b"\0") if r)]
-    files = [row for row in rows if row[1] == b"blob"]
-    check_input_size(f"{commit}:{path}", len(files), sum(int(row[3]) for row in files))
-    # A submodule's files are not in the commit.
-    tree = {os.fsdecode(row[4]): EMPTY_FOLDER for row in rows if row[1] != b"blob"}
-    with tempfile.TemporaryFile() as wanted:
-        wanted.write(b"".join(row[2] + b"\n" for row in files))
-        wanted.seek(0)
-        command = ["git", "-C", str(repository), "cat-file", "--batch"]
-        env = _environment(repository, ours=False)
-        with subprocess.Popen(command, stdin=wanted, stdout=subprocess.PIPE, env=env) as reader:
-            assert reader.stdout
-            for mode, _, _, size, name in files:
-                if reader.stdout.readline().split()[-1:] != [size]:
-                    raise GitFailed(f"the content of {os.fsdecode(name)} is missing from the repository")
-                blob = blobs.put(reader.stdout.read(int(size) + 1)[:-1])
-                tree[os.fsdecode(name)] = TreeEntry(
-                    "link" if mode == b"120000" else "exec" if mode == b"100755" else "file", blob
-                )
-    return {
-        name: entry for name, entry in tree.items() if is_safe_relative_path(name) and ".git" not in name.split("/")
-    }
-
-
-def init_repository(folder: Path) -> None:
-    """Turn `folder` into a new repository with one commit, which says nothing of its origin."""
-    run_git(folder, "init", "--quiet", "--template=", "--initial-branch=main", ours=True)
-    with (folder / ".git/config").open("a") as config:
-        config.write(_CONFIG)
-    # One pack file copies far faster than an object for each file.
-    packed = ("-c", "core.bigFileThreshold=1", "-c", "core.logAllRefUpdates=false")
-    run_git(folder, *packed, "add", "--all", "--force", ours=True)
-    run_git(folder, *packed, "commit", "--quiet", "--allow-empty", "--message=Initial commit", ours=True)
-    run_git(folder, "repack", "-d", "-n", "-q", ours=True)  # its trees, which are loose
-
-
-def apply_patch(folder: Path, patch: bytes) -> None:
-    run_git(folder, "apply", "--whitespace=nowarn", "-", stdin=patch, ours=True)

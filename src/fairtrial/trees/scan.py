@@ -16,8 +16,20 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry
 
 OPAQUE_XATTR = "user.overlay.opaque"  # on an upper folder: nothing below shows through it
+# Caches and dependency folders. docs/record.md states this rule.
+_IGNORED_NAMES = frozenset(
+    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
+    | {".venv", "node_modules", ".DS_Store"}
+)
+_CACHE_MARKER_FILES = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+# What a virtual environment puts in its folder, which may hold source files too.
+_VENV_PART = re.compile(
+    r"pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|lib64|(lib|include)/(site|(python|pypy)\d[^/]*)"
+    r"|bin/((python|pypy|pip|wheel)[-\d.t]*|\U0001d70bthon|(de)?[aA]ctivate([._].*)?|pydoc\.bat)"
+)
+_VENV_FOLDERS = ("bin", "etc", "include", "man", "share")
 
-FolderListing = dict[str, os.stat_result | None]
+_Listing = dict[str, os.stat_result | None]
 
 
 class OverlayReader:
@@ -25,31 +37,31 @@ class OverlayReader:
 
     def __init__(self, upper: Path, lower: Sequence[Path] = ()) -> None:
         self.upper = upper
-        self._below: dict[str, Sequence[Path]] = {"": lower}  # the layers that show through each folder
+        self._lower_by_folder: dict[str, Sequence[Path]] = {"": lower}  # the layers that show through each folder
 
-    def list_folder(self, folder: str) -> FolderListing:
+    def list_folder(self, folder: str) -> _Listing:
         """What the overlay shows in `folder`. None stands for what only a lower layer has, with all that it holds."""
         with os.scandir(f"{self.upper}/{folder}") as items:
-            found: FolderListing = {item.name: item.stat(follow_symlinks=False) for item in items}
-        layers = self._below.get(folder)
+            found: _Listing = {item.name: item.stat(follow_symlinks=False) for item in items}
+        layers = self._lower_by_folder.get(folder)
         if not layers or self._is_opaque(folder):
-            return self._without_whiteouts(found) if self._below[""] else found
-        settled: set[str] = set()  # a file in a nearer layer hides a folder in a farther one
+            return self._without_whiteouts(found) if self._lower_by_folder[""] else found
+        hidden: set[str] = set()  # a file in a nearer layer hides a folder in a farther one
         for layer in layers:
             with os.scandir(f"{layer}/{folder}") as items:
                 for item in items:
-                    if found.setdefault(item.name) is None or item.name in settled:
+                    if found.setdefault(item.name) is None or item.name in hidden:
                         continue
                     if item.is_dir(follow_symlinks=False):
                         path = f"{folder}/{item.name}" if folder else item.name
-                        self._below[path] = [*self._below.get(path, ()), layer]
+                        self._lower_by_folder[path] = [*self._lower_by_folder.get(path, ()), layer]
                     else:
-                        settled.add(item.name)
+                        hidden.add(item.name)
         return self._without_whiteouts(found)
 
     def is_visible_from_lower(self, path: str) -> bool:
         """Whether a lower layer shows `path`, whose folders the upper one must have."""
-        layers, folder = self._below[""], ""
+        layers, folder = self._lower_by_folder[""], ""
         for name in path.split("/"):
             if self._is_opaque(folder):
                 return False
@@ -63,22 +75,8 @@ class OverlayReader:
         return False
 
     @staticmethod
-    def _without_whiteouts(found: FolderListing) -> FolderListing:
+    def _without_whiteouts(found: _Listing) -> _Listing:
         return {n: s for n, s in found.items() if s is None or not (stat.S_ISCHR(s.st_mode) and s.st_rdev == 0)}
-
-
-# Caches and dependency folders. docs/record.md states this rule.
-_IGNORED_NAMES = frozenset(
-    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"}
-    | {".venv", "node_modules", ".DS_Store"}
-)
-_CACHE_MARKER_FILES = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
-# What a virtual environment puts in its folder, which may hold source files too.
-_VENV_PART = re.compile(
-    r"pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|lib64|(lib|include)/(site|(python|pypy)\d[^/]*)"
-    r"|bin/((python|pypy|pip|wheel)[-\d.t]*|\U0001d70bthon|(de)?[aA]ctivate([._].*)?|pydoc\.bat)"
-)
-_VENV_FOLDERS = ("bin", "etc", "include", "man", "share")
 
 
 class _Everything:
@@ -145,8 +143,8 @@ def _belongs_to_venv(venv: str, path: str) -> bool:
         return False
     inner = path.removeprefix(f"{venv}/")
     # Packages put programs and data in these. Only the folder's name tells whether the agent's own may be there too.
-    is_named_so = "env" in venv.rpartition("/")[2].lower()
-    return bool(_VENV_PART.fullmatch(inner)) or (is_named_so and inner in _VENV_FOLDERS)
+    is_named_env = "env" in venv.rpartition("/")[2].lower()
+    return bool(_VENV_PART.fullmatch(inner)) or (is_named_env and inner in _VENV_FOLDERS)
 
 
 def store_entry(
@@ -161,9 +159,8 @@ def store_entry(
     if not stat.S_ISREG(status.st_mode):
         return None
     is_small = status.st_size < 1 << 16  # one read gives it whole
-    with open(
-        os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0 if is_small else -1
-    ) as file:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    with open(descriptor, "rb", buffering=0 if is_small else -1) as file:
         blob = blobs.put(clean(file.read())) if clean else blobs.put_stream(file)
     return TreeEntry("exec" if status.st_mode & stat.S_IXUSR else "file", blob)
 

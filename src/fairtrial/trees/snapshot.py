@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from fairtrial.trees.tree import Tree, TreeEntry, implied_folders
 _CLOCK_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
-StatStamp = tuple[int, int, int, int]
+_StatStamp = tuple[int, int, int, int]
 
 
 class Snapshotter:
@@ -28,17 +28,15 @@ class Snapshotter:
 
     def __init__(self, root: Path, start: Tree, blobs: BlobStore, scrub: Scrubber, under: Sequence[Path] = ()) -> None:
         self._root, self._start, self._blobs, self._scrub, self._under = root, start, blobs, scrub, under
-        self._dependencies: dict[str, StatStamp] = {}
+        self._dependencies: dict[str, _StatStamp] = {}
         self._keep = implied_folders(start) | start.keys()
         self._unlocked: set[str] = set()
-        self._known: dict[str, tuple[StatStamp, TreeEntry]] = {}
+        self._known: dict[str, tuple[_StatStamp, TreeEntry]] = {}
         self.left_out: dict[str, str] = {}  # path -> why
         self.scrubbed: set[str] = set()
         self.package_folders: list[str] = []  # each node_modules and virtual environment that was left out
         now = time.time_ns()
-        for path, status in walk_folder(
-            root, self._keep, self._on_error, under, on_packages=self.package_folders.append
-        ):
+        for path, status in self._walk():
             if path in start:
                 self._remember_if_unchanged(path, status, start[path], now)
             else:
@@ -50,27 +48,26 @@ class Snapshotter:
         self.left_out.clear()
         self.package_folders.clear()
         tree, unread = self._split_known_from_unread()
-        files, room = limits.DELIVERED_FILES, limits.DELIVERED_BYTES
+        files_left, bytes_left = limits.DELIVERED_FILES, limits.DELIVERED_BYTES
         # Past a limit, what is most like source code goes first: files of the task, then the shallow and small.
-        for path, status in sorted(unread, key=lambda item: self._priority(*item)):
+        for path, status in sorted(unread, key=lambda item: self._read_order(*item)):
             is_new = path not in self._start
-            if status.st_size > room or (is_new and files == 0):
+            if status.st_size > bytes_left or (is_new and files_left == 0):
                 self.left_out[path] = "past the limit on delivered files or bytes"
             elif entry := self._store_scrubbed(path, status):
                 tree[self._scrub.scrub_text(path) if is_new else path] = entry
                 self._remember_if_unchanged(path, status, entry, now)
-                files -= is_new
-                room -= status.st_size if entry != self._start.get(path) else 0
+                if is_new:
+                    files_left -= 1
+                if entry != self._start.get(path):
+                    bytes_left -= status.st_size
         return tree
 
     def _split_known_from_unread(self) -> tuple[dict[str, TreeEntry], list[tuple[str, os.stat_result]]]:
         tree: dict[str, TreeEntry] = {}
         unread: list[tuple[str, os.stat_result]] = []
         untouched: set[str] = set()
-        found = walk_folder(
-            self._root, self._keep, self._on_error, self._under, untouched.add, self.package_folders.append
-        )
-        for path, status in found:
+        for path, status in self._walk(untouched.add):
             stamp, entry = self._known.get(path, (None, None))
             if entry and stamp == _stat_stamp(status):
                 tree[path] = entry
@@ -88,7 +85,10 @@ class Snapshotter:
             tree |= {p: e for p, e in self._start.items() if p in untouched or p.rpartition("/")[0] in untouched}
         return tree, unread
 
-    def _priority(self, path: str, status: os.stat_result) -> tuple[bool, int, int, str]:
+    def _walk(self, untouched: Callable[[str], None] = lambda _: None) -> Iterator[tuple[str, os.stat_result]]:
+        return walk_folder(self._root, self._keep, self._on_error, self._under, untouched, self.package_folders.append)
+
+    def _read_order(self, path: str, status: os.stat_result) -> tuple[bool, int, int, str]:
         return path not in self._start, status.st_size // limits.MB, path.count("/"), path
 
     def _store_scrubbed(self, path: str, status: os.stat_result) -> TreeEntry | None:
@@ -125,6 +125,6 @@ class Snapshotter:
         return False
 
 
-def _stat_stamp(status: os.stat_result) -> StatStamp:
+def _stat_stamp(status: os.stat_result) -> _StatStamp:
     # No program can set ctime, so restoring a file's size and mtime hides nothing.
     return status.st_ctime_ns, status.st_ino, status.st_size, status.st_mode

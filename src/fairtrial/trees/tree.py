@@ -12,6 +12,9 @@ from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.trees.blobs import BlobStore
 
+_MAX_DIFF_LINES = 5000  # difflib is quadratic at worst
+_MAX_DIFF_FILE_BYTES = 256 * 1024
+
 
 class TreeEntry(NamedTuple):
     kind: Literal["file", "exec", "link", "dir"]  # "dir" is an empty folder
@@ -40,8 +43,8 @@ def load_changes(name: str, blobs: BlobStore) -> ChangeSet:
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise CheckFailed(f"blobs/{name[:2]}/{name} is not a file tree, so the record is damaged.") from None
     for path, entry in changes.items():
-        sound = entry is None or (entry.kind in ("file", "exec", "link", "dir") and type(entry.blob) is str)
-        if not (sound and is_safe_relative_path(path)):
+        is_valid = entry is None or (entry.kind in ("file", "exec", "link", "dir") and type(entry.blob) is str)
+        if not (is_valid and is_safe_relative_path(path)):
             raise CheckFailed(f"The stored tree {name[:12]} holds the unsafe entry {path[:200]!a}.")
     return changes
 
@@ -75,7 +78,9 @@ def apply_changes(tree: Tree, changes: ChangeSet) -> Tree:
         result.pop(path, None)
     # What was a file or a link has nothing below it.
     may_be_folders = {path for path in added if tree.get(path, EMPTY_FOLDER) == EMPTY_FOLDER}
-    for path in may_be_folders and may_be_folders & implied_folders(result):
+    if may_be_folders:
+        may_be_folders &= implied_folders(result)
+    for path in may_be_folders:
         if added[path] == EMPTY_FOLDER:
             del added[path]
         else:
@@ -95,11 +100,8 @@ def diff_trees(before: Tree, after: Tree) -> ChangeSet:
 
 def changed_files(before: Tree, after: Tree) -> list[str]:
     """The paths of files and links that differ. Empty folders are not work."""
-    return sorted(
-        path
-        for path, entry in diff_trees(before, after).items()
-        if (entry or EMPTY_FOLDER) != before.get(path, EMPTY_FOLDER)
-    )
+    changes = diff_trees(before, after)
+    return sorted(path for path, entry in changes.items() if (entry or EMPTY_FOLDER) != before.get(path, EMPTY_FOLDER))
 
 
 def referenced_blobs(name: str, blobs: BlobStore) -> Iterator[str]:
@@ -108,19 +110,15 @@ def referenced_blobs(name: str, blobs: BlobStore) -> Iterator[str]:
     yield from (entry.blob for entry in load_changes(name, blobs).values() if entry and entry.blob)
 
 
-_MAX_DIFF_LINES = 5000  # difflib is quadratic at worst
-_MAX_DIFF_FILE_BYTES = 256 * 1024
-
-
 def render_unified_diff(before: Tree, after: Tree, blobs: BlobStore) -> bytes:
-    parts, room = [], limits.DIFF_BYTES
+    parts, bytes_left = [], limits.DIFF_BYTES
     paths = changed_files(before, after)
     for index, path in enumerate(paths):
-        if room <= 0:
+        if bytes_left <= 0:
             parts.append(f"# {len(paths) - index} more files changed\n")
             break
         parts.append(_render_file_diff(path, before.get(path), after.get(path), blobs))
-        room -= len(parts[-1])
+        bytes_left -= len(parts[-1])
     return "".join(parts).encode(errors="backslashreplace")
 
 

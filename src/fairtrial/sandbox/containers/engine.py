@@ -14,19 +14,16 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from fairtrial.core import limits
-from fairtrial.core.cache import ensure_cache_folder
+from fairtrial.core.cache import ensure_cache_folder, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import write_atomically
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.limits import PROCESSES
 from fairtrial.core.text import output_tail
 from fairtrial.sandbox.base import NotBuiltError, SandboxUnavailable
 
@@ -50,6 +47,10 @@ _CONFINEMENT_OPTIONS = (
     *("--pull=never", "--no-healthcheck", "--hostname=sandbox", "--workdir=/"),
 )
 
+# For a task that names none: it has git, a compiler and Python. Our own Python is taken from it too.
+DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
+_DEFAULT_NODE_VERSION = 22
+
 
 class ContainerEngine:
     def __init__(self, name: str) -> None:
@@ -62,9 +63,8 @@ class ContainerEngine:
         try:
             self._parse_info(json.loads(asked.stdout))
         except (ValueError, KeyError, TypeError):
-            raise SandboxUnavailable(
-                f"{name} does not answer ({output_tail(asked.stderr)}). {_START_HINTS[name]}"
-            ) from None
+            output = output_tail(asked.stderr)
+            raise SandboxUnavailable(f"{name} does not answer ({output}). {_START_HINTS[name]}") from None
         self._find_working_options()
 
     def call(
@@ -85,13 +85,15 @@ class ContainerEngine:
 
     def network_options(self, is_open: bool) -> list[str]:
         """In a virtual machine, "host" would be that machine, where trials would meet each other's ports."""
-        return ["--network=host"] * self.shares_loopback if is_open else ["--network=none"]
+        if not is_open:
+            return ["--network=none"]
+        return ["--network=host"] if self.shares_loopback else []
 
     def choose_user(self, wanted: tuple[int, int]) -> tuple[tuple[int, int], list[str]]:
         """The user to be, `wanted` if possible, and the options that make what that user writes the operator's."""
         uid, gid = wanted
         if self.is_podman and self._is_rootless:
-            return wanted, [f"--userns=keep-id:uid={uid},gid={gid}"] * bool(uid)
+            return wanted, [f"--userns=keep-id:uid={uid},gid={gid}"] if uid else []
         if self._maps_owners:  # a shared folder belongs to whoever asks
             return wanted, []
         return (0, 0) if self._is_rootless else (os.getuid(), os.getgid()), []
@@ -104,58 +106,60 @@ class ContainerEngine:
         return (1, 125) if self.is_podman else (0, 1, 125, 255)
 
     def removal_command(self, container: str) -> list[str]:
-        return [*self.command, "rm", "--force", "--volumes", *["--time=0"] * self.is_podman, container]
+        no_wait = ["--time=0"] if self.is_podman else []
+        return [*self.command, "rm", "--force", "--volumes", *no_wait, container]
 
     def _parse_info(self, info: dict[str, Any]) -> None:
         self.is_podman = "host" in info  # a `docker` may be Podman under another name
         if self.is_podman:
             self.version, rootless = info["version"]["Version"], info["host"]["security"]["rootless"]
-            in_machine, in_wsl = sys.platform != "linux", False
+            in_vm, in_wsl = sys.platform != "linux", False
         else:
             if not info["ServerVersion"]:
                 raise ValueError
             self.version, rootless = info["ServerVersion"], "name=rootless" in (info["SecurityOptions"] or ())
-            in_machine = sys.platform != "linux" or "Docker Desktop" in info["OperatingSystem"]
+            in_vm = sys.platform != "linux" or "Docker Desktop" in info["OperatingSystem"]
             in_wsl = "microsoft" in str(info.get("KernelVersion")).lower()
         # WSL 2 keeps a shared folder's owner, as Linux does, and root with no capabilities cannot write there.
-        self._is_rootless, self._maps_owners = rootless, in_machine and not in_wsl
-        self.shares_loopback = not in_machine and (self.is_podman or not rootless)
+        self._is_rootless, self._maps_owners = rootless, in_vm and not in_wsl
+        self.shares_loopback = not in_vm and (self.is_podman or not rootless)
 
     def _find_working_options(self) -> None:
         """Only a try can tell. An engine that finds no program in an empty image has done everything else."""
         if self.inspect_image(_EMPTY_IMAGE) is None:
             self.call("import", "-", _EMPTY_IMAGE, given=_empty_archive())
-        note, program = ensure_cache_folder() / f"{self.name}-options", self.command[0]
+        choice_file, program = ensure_cache_folder() / f"{self.name}-options", self.command[0]
         problems: list[str] = []
         choices = list(self._candidate_options())
         with suppress(OSError):
-            last = note.read_text()
+            last = choice_file.read_text()
             choices.sort(key=lambda choice: repr(choice) != last)
         for choice in choices:
             self.command, self.ulimit_options = [program, *choice[0]], choice[1]
-            tried = self.call("run", "--rm", "--network=none", *self.run_options(PROCESSES), _EMPTY_IMAGE, "/absent")
+            options = self.run_options(limits.PROCESSES)
+            tried = self.call("run", "--rm", "--network=none", *options, _EMPTY_IMAGE, "/absent")
             if tried.returncode == _NOT_FOUND_EXIT_CODE and b"/absent" in tried.stderr:
                 if problems:
-                    write_atomically(note, repr(choice).encode())
+                    write_atomically(choice_file, repr(choice).encode())
                 return
             problems.append(output_tail(tried.stderr))
-        said = "; ".join(dict.fromkeys(problems))
+        output = "; ".join(dict.fromkeys(problems))
         remedy = "If it names cgroups, install runc." if self.is_podman else _START_HINTS["docker"]
-        raise SandboxUnavailable(f"{self.name} cannot start a container here ({said}). {remedy}")
+        raise SandboxUnavailable(f"{self.name} cannot start a container here ({output}). {remedy}")
 
     def _candidate_options(self) -> Iterator[tuple[list[str], list[str]]]:
         """The engine's defaults, then those for a host with low limits, with no systemd, or with mixed cgroups."""
-        limits = []
+        ulimits = []
         for name, kind, ceiling in _ULIMIT_CEILINGS:
             hard = resource.getrlimit(kind)[1]
             most = ceiling if hard == resource.RLIM_INFINITY else min(hard, ceiling)
-            limits.append(f"--ulimit={name}={most}:{most}")
+            ulimits.append(f"--ulimit={name}={most}:{most}")
         yield [], []
-        yield [], limits
+        yield [], ulimits
         if self.is_podman and sys.platform == "linux":
             plain = ["--cgroup-manager=cgroupfs", "--events-backend=none"]
-            yield plain, limits
-            yield [*plain, "--runtime=runc"], limits
+            yield plain, ulimits
+            yield [*plain, "--runtime=runc"], ulimits
 
 
 def _empty_archive() -> bytes:
@@ -163,11 +167,6 @@ def _empty_archive() -> bytes:
     with tarfile.open(fileobj=data, mode="w") as archive:
         archive.addfile(tarfile.TarInfo("empty"))
     return data.getvalue()
-
-
-# For a task that names none: it has git, a compiler and Python. Our own Python is taken from it too.
-DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
-_DEFAULT_NODE_VERSION = 22
 
 
 def node_image(oldest: int | None = None) -> str:
@@ -193,9 +192,8 @@ class ImageStore:
             return None
         config = found.get("Config") or {}
         env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-        return ContainerImage(
-            found["Id"].removeprefix("sha256:"), name, env, (config.get("User") or "").partition(":")[0]
-        )
+        user = (config.get("User") or "").partition(":")[0]
+        return ContainerImage(found["Id"].removeprefix("sha256:"), name, env, user)
 
     def find_or_pull(self, name: str) -> ContainerImage:
         if not re.fullmatch(r"\w[\w.:/@-]*", name):
@@ -204,7 +202,7 @@ class ImageStore:
         def pull() -> None:
             self.say(f"Pulling {name}.")
             self._call_or_raise(
-                f"pull {name}. Check its name, or pull it yourself", "pull", "--quiet", _qualify_image_name(name)
+                f"pull {name}. Check its name, or pull it yourself", "pull", "--quiet", _full_name(name)
             )
 
         return self.find_or_make(name, f"The image {name}", pull)
@@ -214,16 +212,8 @@ class ImageStore:
 
         def build() -> None:
             self.say("Building an image from a task's Dockerfile.")
-            network = self.engine.network_options(True)
-            options = [
-                "--force-rm",
-                *network,
-                *self.engine.ulimit_options,
-                "--tag",
-                tag,
-                "--file",
-                str(context / "Dockerfile"),
-            ]
+            options = ["--force-rm", *self.engine.network_options(True), *self.engine.ulimit_options]
+            options += ["--tag", tag, "--file", str(context / "Dockerfile")]
             self._call_or_raise("build the task's image. Fix its Dockerfile", "build", *options, str(context))
 
         return self.find_or_make(tag, "The image of a task's Dockerfile", build)
@@ -240,18 +230,17 @@ class ImageStore:
             return image
         raise BadInput(f"{what} was made, but {self.engine.name} does not list it. Check that it keeps images locally.")
 
-    def lock(self, name: str) -> FileLock:
-        (folder := ensure_cache_folder() / "images").mkdir(exist_ok=True)
-        return FileLock(folder / f"{digest_json([self.engine.name, name])[:32]}.lock")
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        return lock_cache_entry(ensure_cache_folder() / "images" / digest_json([self.engine.name, name])[:32])
 
     def _call_or_raise(self, what: str, *arguments: str) -> None:
         done = self.engine.call(*arguments, timeout=limits.SETUP_SECONDS)
         if done.returncode:
-            said = output_tail(done.stdout, done.stderr, lines=12).splitlines()
-            raise BadInput(f"{self.engine.name} could not {what}." + "".join(f"\n    | {line}" for line in said))
+            output = output_tail(done.stdout, done.stderr, lines=12).splitlines()
+            raise BadInput(f"{self.engine.name} could not {what}." + "".join(f"\n    | {line}" for line in output))
 
 
-def _qualify_image_name(name: str) -> str:
+def _full_name(name: str) -> str:
     """Docker reads a short name as Docker Hub's, where Podman would ask or refuse."""
     first, slash, _ = name.partition("/")
     return name if slash and (first == "localhost" or "." in first or ":" in first) else f"docker.io/{name}"

@@ -23,16 +23,8 @@ from typing import IO
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.text import output_tail
-from fairtrial.sandbox import process, process_stats
-from fairtrial.sandbox.base import (
-    Mount,
-    ProcessResult,
-    ProcessSpec,
-    Sandbox,
-    SandboxUnavailable,
-    find_paths_to_mask,
-    paths_overlap,
-)
+from fairtrial.sandbox import base, process
+from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, Sandbox, SandboxUnavailable, paths_overlap
 from fairtrial.sandbox.kinds import SandboxKind
 from fairtrial.sandbox.python_env import PYTHON_PREFIX, prepare_python
 
@@ -53,7 +45,146 @@ _ETC_MOUNTED = ("alternatives", "ssl/certs", "pki/tls/certs", "pki/ca-trust", "c
 _ETC_COPIES_TARGET = "/sandbox/etc"
 
 
-class EtcFolder:
+_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+_PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "share/terminfo")
+_INTERPRETER_TARGET = "/sandbox/interpreter"
+
+_NAMESPACE_OPTIONS = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_ORDINARY_USER_OPTIONS = ("--unshare-user", "--uid", "1000", "--gid", "1000")
+# With a shell as process 1, bubblewrap exits only after the kernel has ended every other process.
+_INIT_SCRIPT = '"$@"; exit $?'
+# Shells differ on the option. It fails, harmlessly, where the user's own limit is lower.
+_CAP_PROCESSES = "{{ ulimit -u {0} || ulimit -p {0}; }} 2>/dev/null; "
+
+_INSTALL_HINT = "Install it: sudo apt-get install bubblewrap (Linux only)."
+_APPARMOR_HINT = (
+    "On Ubuntu 24.04 and later, AppArmor blocks it. Allow it with:\n"
+    "  sudo apt-get install apparmor-profiles\n"
+    "  sudo install -m 644 /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/\n"
+    "  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict\n"
+    "or with: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0\n"
+    "Inside a container, the container must allow user namespaces."
+)
+
+
+class Bubblewrap(Sandbox):
+    name = "bubblewrap"
+
+    def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
+        """`hidden` folders stay unreadable even where they lie inside something that is mounted."""
+        program = shutil.which("bwrap")
+        if program is None:
+            raise SandboxUnavailable(f"bubblewrap (bwrap) is not installed. {_INSTALL_HINT}")
+        self._program, self._scratch = program, scratch
+        self._hidden = sorted({path.resolve() for path in hidden})
+        self._in_system = any(PYTHON_PREFIX.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)
+        self.python = prepare_python(str(PYTHON_PREFIX) if self._in_system else _INTERPRETER_TARGET, "/sandbox/python")
+        self._etc = _EtcFolder(Path(tempfile.mkdtemp(prefix="etc", dir=scratch)))
+        self._base_options = list(self._base_arguments())
+        self._user_options: Sequence[str] = _ORDINARY_USER_OPTIONS
+        self._check_that_it_starts()
+        self.version = subprocess.check_output([program, "--version"], text=True).split()[-1]
+
+    @cached_property
+    def has_overlays(self) -> bool:
+        """That takes bubblewrap 0.10, Linux 5.11 and a fit file system, so only a try can tell."""
+        with temporary_subfolder(self._scratch) as folder:
+            for path in ("upper", "lower/folder", "lower/gone"):
+                (folder / path).mkdir(parents=True)
+            mount = Mount(folder / "upper", "/sandbox/work", writable=True, lower_layers=(folder / "lower",))
+            script = "test ! -e gone && rmdir folder && mkdir folder"
+            with suppress(FaultError, OSError):
+                os.mknod(folder / "upper/gone", stat.S_IFCHR)
+                if self.run(ProcessSpec(["/bin/sh", "-c", script], {}, mount.target, [mount], 60)).exit_code == 0:
+                    return os.getxattr(folder / "upper/folder", "user.overlay.opaque") == b"y"
+            return False
+
+    def run(self, spec: ProcessSpec) -> ProcessResult:
+        with tempfile.TemporaryFile() as arguments, tempfile.TemporaryFile("a+b", buffering=0) as status:
+            # In a file, the environment is not in the host's process list, and cannot act on bwrap itself.
+            words = list(self._arguments(spec))
+            if "\0" in "".join(words):  # it would end the word, and the rest would be options
+                raise FaultError(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
+            arguments.write(os.fsencode("\0".join(words) + "\0"))
+            arguments.seek(0)
+            descriptors = (arguments.fileno(), status.fileno())
+            argv = [self._program, "--args", str(descriptors[0]), "--json-status-fd", str(descriptors[1])]
+            child = process.start_process([*argv, *self._init_command(spec), *spec.argv], spec, {}, descriptors)
+            in_memory = [target for option, target in pairwise(words) if option in ("--dev", "--tmpfs")]
+            stats = process.stats_for_namespace(lambda: _read_status(status).get("child-pid"), in_memory)
+            result = process.wait_for_process(child, spec, lambda: _kill_sandbox(child, status), stats)
+            if result.exit_code is not None and "exit-code" not in _read_status(status):
+                raise FaultError(FaultKind.SANDBOX, output_tail(result.stderr) or "bubblewrap was killed")
+            return result
+
+    def _init_command(self, spec: ProcessSpec) -> list[str]:
+        """The kernel's cap lies above the limit, so that the watchdog sees the limit passed. It does not bind root."""
+        most = spec.resources.max_processes
+        script = _INIT_SCRIPT
+        if self._user_options and _is_process_limit_per_namespace():
+            script = _CAP_PROCESSES.format(most + max(most // 4, 64)) + script
+        return ["/bin/sh", "-c", script, "sh"]
+
+    def _check_that_it_starts(self) -> None:
+        # Where user namespaces are off, root and a setuid bwrap still work, under their own user ID.
+        for self._user_options in (_ORDINARY_USER_OPTIONS, ()):
+            try:
+                result = self.run(ProcessSpec([self.python.executable, "-I", "-S", "-c", ""], {}, "/", (), 60))
+            except FaultError as error:
+                problem = f"bubblewrap cannot start here ({error.fault.detail}).\n{_APPARMOR_HINT}"
+                continue
+            if result.exit_code == 0:
+                return
+            problem = (
+                f"The Python at {PYTHON_PREFIX} does not start inside bubblewrap ({output_tail(result.stderr)}). "
+                "Install fairtrial with the system's Python, or with one from uv."
+            )
+        raise SandboxUnavailable(problem)
+
+    def _arguments(self, spec: ProcessSpec) -> Iterator[str]:
+        yield from (
+            *_NAMESPACE_OPTIONS,
+            *self._user_options,
+            "--as-pid-1",
+            "--hostname",
+            "sandbox",
+            *self._base_options,
+        )
+        if spec.network:
+            yield "--share-net"
+        yield from self._etc.arguments(spec.network, [mount.target for mount in spec.mounts])
+        for mount in sorted(spec.mounts, key=lambda mount: mount.target):
+            yield from self._mount_arguments(mount)
+        # The interpreter may look for its own libraries at the path where it was built.
+        if not self._in_system and not any(paths_overlap(str(PYTHON_PREFIX), mount.target) for mount in spec.mounts):
+            yield from ("--symlink", _INTERPRETER_TARGET, str(PYTHON_PREFIX))
+        yield from ("--remount-ro", "/", "--chdir", spec.cwd)
+        for name, value in spec.env.items():
+            yield from ("--setenv", name, value)
+
+    def _base_arguments(self) -> Iterator[str]:
+        for folder in map(Path, _SYSTEM_FOLDERS):
+            if folder.is_symlink():
+                yield from ("--symlink", os.readlink(folder), str(folder))
+            elif folder.is_dir():
+                yield from self._mount_arguments(Mount(folder, str(folder)))
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        if not self._in_system:
+            for part in _PYTHON_PARTS:
+                if (PYTHON_PREFIX / part).is_dir():
+                    yield from self._mount_arguments(Mount(PYTHON_PREFIX / part, f"{_INTERPRETER_TARGET}/{part}"))
+        yield from self._mount_arguments(Mount(self.python.folder, self.python.path_inside))
+
+    def _mount_arguments(self, mount: Mount) -> Iterator[str]:
+        if mount.lower_layers:
+            yield from _overlay_arguments(mount)
+            return
+        yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
+        for target in base.find_paths_to_mask(mount, self._hidden):
+            yield from ("--tmpfs", target)
+
+
+class _EtcFolder:
     """For each mount, bubblewrap reads the table of all the others. So what is small is a link to a copy."""
 
     def __init__(self, folder: Path) -> None:
@@ -91,139 +222,6 @@ def _try_copy(source: Path, copy: Path) -> bool:
     except OSError:
         return False
     return True
-
-
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-_PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "share/terminfo")
-_INTERPRETER_TARGET = "/sandbox/interpreter"
-
-_NAMESPACE_OPTIONS = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-_ORDINARY_USER_OPTIONS = ("--unshare-user", "--uid", "1000", "--gid", "1000")
-# With a shell as process 1, bubblewrap exits only after the kernel has ended every other process.
-_INIT_SCRIPT = '"$@"; exit $?'
-# Shells differ on the option. It fails, harmlessly, where the user's own limit is lower.
-_CAP_PROCESSES = "{{ ulimit -u {0} || ulimit -p {0}; }} 2>/dev/null; "
-
-_INSTALL_HINT = "Install it: sudo apt-get install bubblewrap (Linux only)."
-_APPARMOR_HINT = (
-    "On Ubuntu 24.04 and later, AppArmor blocks it. Allow it with:\n"
-    "  sudo apt-get install apparmor-profiles\n"
-    "  sudo install -m 644 /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/\n"
-    "  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict\n"
-    "or with: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0\n"
-    "Inside a container, the container must allow user namespaces."
-)
-
-
-class Bubblewrap(Sandbox):
-    name = "bubblewrap"
-
-    def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
-        """`hidden` folders stay unreadable even where they lie inside something that is mounted."""
-        program = shutil.which("bwrap")
-        if program is None:
-            raise SandboxUnavailable(f"bubblewrap (bwrap) is not installed. {_INSTALL_HINT}")
-        self._program, self._scratch = program, scratch
-        self._hidden = sorted({path.resolve() for path in hidden})
-        in_system = any(PYTHON_PREFIX.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)
-        self.python = prepare_python(str(PYTHON_PREFIX) if in_system else _INTERPRETER_TARGET, "/sandbox/python")
-        self._etc = EtcFolder(Path(tempfile.mkdtemp(prefix="etc", dir=scratch)))
-        self._in_system = in_system
-        self._base = list(self._base_arguments())
-        self._user: Sequence[str] = _ORDINARY_USER_OPTIONS
-        self._check_that_it_starts()
-        self.version = subprocess.check_output([program, "--version"], text=True).split()[-1]
-
-    @cached_property
-    def has_overlays(self) -> bool:
-        """That takes bubblewrap 0.10, Linux 5.11 and a fit file system, so only a try can tell."""
-        with temporary_subfolder(self._scratch) as folder:
-            for path in ("upper", "lower/folder", "lower/gone"):
-                (folder / path).mkdir(parents=True)
-            mount = Mount(folder / "upper", "/sandbox/work", writable=True, lower_layers=(folder / "lower",))
-            script = "test ! -e gone && rmdir folder && mkdir folder"
-            with suppress(FaultError, OSError):
-                os.mknod(folder / "upper/gone", stat.S_IFCHR)
-                if self.run(ProcessSpec(["/bin/sh", "-c", script], {}, mount.target, [mount], 60)).exit_code == 0:
-                    return os.getxattr(folder / "upper/folder", "user.overlay.opaque") == b"y"
-            return False
-
-    def run(self, launch: ProcessSpec) -> ProcessResult:
-        with tempfile.TemporaryFile() as arguments, tempfile.TemporaryFile("a+b", buffering=0) as status:
-            # In a file, the environment is not in the host's process list, and cannot act on bwrap itself.
-            words = list(self._arguments(launch))
-            if "\0" in "".join(words):  # it would end the word, and the rest would be options
-                raise FaultError(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
-            arguments.write(os.fsencode("\0".join(words) + "\0"))
-            arguments.seek(0)
-            descriptors = (arguments.fileno(), status.fileno())
-            argv = [self._program, "--args", str(descriptors[0]), "--json-status-fd", str(descriptors[1])]
-            child = process.start_process([*argv, *self._init_command(launch), *launch.argv], launch, {}, descriptors)
-            in_memory = [target for option, target in pairwise(words) if option in ("--dev", "--tmpfs")]
-            inside = process_stats.stats_for_namespace(lambda: _read_status(status).get("child-pid"), in_memory)
-            ending = process.wait_for_process(child, launch, lambda: _kill_sandbox(child, status), inside)
-            if ending.exit_code is not None and "exit-code" not in _read_status(status):
-                raise FaultError(FaultKind.SANDBOX, output_tail(ending.stderr) or "bubblewrap was killed")
-            return ending
-
-    def _init_command(self, launch: ProcessSpec) -> list[str]:
-        """The kernel's cap lies above the limit, so that the watchdog sees the limit passed. It does not bind root."""
-        most = launch.resources.max_processes
-        cap = (
-            _CAP_PROCESSES.format(most + max(most // 4, 64)) if self._user and _is_process_limit_per_namespace() else ""
-        )
-        return ["/bin/sh", "-c", cap + _INIT_SCRIPT, "sh"]
-
-    def _check_that_it_starts(self) -> None:
-        # Where user namespaces are off, root and a setuid bwrap still work, under their own user ID.
-        for self._user in (_ORDINARY_USER_OPTIONS, ()):
-            try:
-                ending = self.run(ProcessSpec([self.python.executable, "-I", "-S", "-c", ""], {}, "/", (), 60))
-            except FaultError as error:
-                problem = f"bubblewrap cannot start here ({error.fault.detail}).\n{_APPARMOR_HINT}"
-                continue
-            if ending.exit_code == 0:
-                return
-            problem = (
-                f"The Python at {PYTHON_PREFIX} does not start inside bubblewrap ({output_tail(ending.stderr)}). "
-                "Install fairtrial with the system's Python, or with one from uv."
-            )
-        raise SandboxUnavailable(problem)
-
-    def _arguments(self, launch: ProcessSpec) -> Iterator[str]:
-        yield from (*_NAMESPACE_OPTIONS, *self._user, "--as-pid-1", "--hostname", "sandbox", *self._base)
-        if launch.network:
-            yield "--share-net"
-        yield from self._etc.arguments(launch.network, [mount.target for mount in launch.mounts])
-        for mount in sorted(launch.mounts, key=lambda mount: mount.target):
-            yield from self._mount_arguments(mount)
-        # The interpreter may look for its own libraries at the path where it was built.
-        if not self._in_system and not any(paths_overlap(str(PYTHON_PREFIX), mount.target) for mount in launch.mounts):
-            yield from ("--symlink", _INTERPRETER_TARGET, str(PYTHON_PREFIX))
-        yield from ("--remount-ro", "/", "--chdir", launch.cwd)
-        for name, value in launch.env.items():
-            yield from ("--setenv", name, value)
-
-    def _base_arguments(self) -> Iterator[str]:
-        for folder in map(Path, _SYSTEM_FOLDERS):
-            if folder.is_symlink():
-                yield from ("--symlink", os.readlink(folder), str(folder))
-            elif folder.is_dir():
-                yield from self._mount_arguments(Mount(folder, str(folder)))
-        yield from ("--proc", "/proc", "--dev", "/dev")
-        if not self._in_system:
-            for part in _PYTHON_PARTS:
-                if (PYTHON_PREFIX / part).is_dir():
-                    yield from self._mount_arguments(Mount(PYTHON_PREFIX / part, f"{_INTERPRETER_TARGET}/{part}"))
-        yield from self._mount_arguments(Mount(self.python.folder, self.python.path_inside))
-
-    def _mount_arguments(self, mount: Mount) -> Iterator[str]:
-        if mount.lower_layers:
-            yield from _overlay_arguments(mount)
-            return
-        yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
-        for target in find_paths_to_mask(mount, self._hidden):
-            yield from ("--tmpfs", target)
 
 
 def _is_process_limit_per_namespace() -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.text import output_tail
-from fairtrial.sandbox import process, process_stats
+from fairtrial.sandbox import process
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, Sandbox
 from fairtrial.sandbox.kinds import SandboxKind
 from fairtrial.sandbox.python_env import PYTHON_PREFIX, prepare_python
@@ -33,22 +33,21 @@ class UnisolatedSandbox(Sandbox):
     def path_inside(self, mount: Mount) -> str:
         return str(mount.source)
 
-    def run(self, launch: ProcessSpec) -> ProcessResult:
+    def run(self, spec: ProcessSpec) -> ProcessResult:
         ours, theirs = socket.socketpair()
-        with ours, tempfile.TemporaryFile("w+") as order:
-            json.dump({"argv": list(launch.argv), "env": dict(launch.env), "cwd": launch.cwd}, order)
-            order.seek(0)
+        with ours, tempfile.TemporaryFile("w+") as request:
+            json.dump({"argv": list(spec.argv), "env": dict(spec.env), "cwd": spec.cwd}, request)
+            request.seek(0)
             with theirs:
-                descriptors = (order.fileno(), theirs.fileno())
+                descriptors = (request.fileno(), theirs.fileno())
                 argv = [sys.executable, "-P", str(_SUPERVISOR), *map(str, descriptors)]
                 # It needs only to find psutil, wherever ours was installed.
-                child = process.start_process(argv, launch, {"PYTHONPATH": os.pathsep.join(sys.path)}, descriptors)
-            ending = process.wait_for_process(
-                child, launch, lambda: ours.shutdown(socket.SHUT_WR), process_stats.stats_for_descendants(child.pid)
-            )
+                child = process.start_process(argv, spec, {"PYTHONPATH": os.pathsep.join(sys.path)}, descriptors)
+            stats = process.stats_for_descendants(child.pid)
+            result = process.wait_for_process(child, spec, lambda: ours.shutdown(socket.SHUT_WR), stats)
             if ours.recv(16) != b"done":
-                raise FaultError(FaultKind.SANDBOX, output_tail(ending.stderr) or "the supervisor was killed")
-            return ending
+                raise FaultError(FaultKind.SANDBOX, output_tail(result.stderr) or "the supervisor was killed")
+            return result
 
 
 SANDBOX = SandboxKind(UnisolatedSandbox.name, UnisolatedSandbox)

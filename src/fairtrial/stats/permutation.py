@@ -7,23 +7,86 @@ Positions count steps *below* the largest possible statistic, so the upper tail 
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaln
 
 from fairtrial.stats.interval import FloatArray
-from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn, enumerate_draws, log_choose, log_outcome_count_bound
+
+TIE_TOLERANCE = 1e-9  # statistics closer than this count as equal
+SMALLEST_P = 1e-300  # anything smaller is reported as this bound, since a float would soon round it to zero
 
 # Limits count work and never time, so that every machine picks the same method.
 _MAX_ENUMERATION_ROWS = 2**19
 _MAX_ENUMERATION_WORK = 4_000_000
 _STEP_WORK = 1_000  # the fixed cost of a round of NumPy calls, in rows
-_MERGE_TOLERANCE = 1e-14  # so far below TIE that thousands of merges cannot add up to it
+_MERGE_TOLERANCE = 1e-14  # so far below TIE_TOLERANCE that thousands of merges cannot add up to it
+_MAX_LATTICE_POINTS = 1_000_000
+_MAX_LATTICE_URNS = 3_000
+_MAX_LATTICE_WORK = 500_000_000  # additions in `_distribution_by_counting`
+_CALL_WORK = 5_000  # the fixed cost of a NumPy call
+_ROW_WORK = 20  # the cost of a row of `_enumerate_draws`
+_MAX_LATTICE_ROWS = 2**19
+_MAX_DENOMINATOR = 100_000
+_ROUNDING = 1e-14  # how far a float may be from the fraction that it stands for
+_MIN_RELIABLE_TAIL = 1e-7  # a tilted tail below this may owe digits to noise
 
+Tails = tuple[float, float]  # P(statistic ≤ observed) and P(statistic ≥ observed)
 _Distribution = tuple[FloatArray, FloatArray]  # ascending sums and their probabilities
+
+
+class Urn(NamedTuple):
+    """Draw `take` of the sorted `values`, at most half, without replacement; `copies` tasks are alike.
+
+    The task's difference of means is the sum of the drawn `centred()` values, and the statistic is the sum
+    of that over tasks. Flipping the sign of d is drawing one of (0, |d|).
+    """
+
+    values: tuple[float, ...]
+    take: int
+    copies: int
+
+    def centred(self) -> list[float]:
+        size = len(self.values)
+        mean, weight = math.fsum(self.values) / size, 1 / self.take + 1 / (size - self.take)
+        return [weight * (value - mean) for value in self.values]
+
+
+def round_p(p: float) -> float:
+    """Round and clamp a p-value, so that float noise cannot decide p <= alpha when the two are equal."""
+    return min(1.0, max(SMALLEST_P, float(f"{p:.12g}")))
+
+
+def log_choose(n: ArrayLike, k: ArrayLike) -> FloatArray:
+    return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1))
+
+
+def _log_max_draw_count(values: Sequence[float], take: int) -> float:
+    """The log of an upper bound on how many rows `_enumerate_draws` makes."""
+    runs = sorted(Counter(values).values())
+    by_runs = math.fsum(math.log(min(run, take) + 1) for run in runs[:-1])
+    return min(by_runs, float(log_choose(len(values), take)))
+
+
+def _enumerate_draws(values: Sequence[float], take: int) -> tuple[FloatArray, FloatArray]:
+    """The sum and log probability of each way to draw, equal values being alike. Sums may repeat."""
+    sums, logs, left = np.zeros(1), np.zeros(1), np.array([take])
+    remaining = len(values)
+    for value, run in Counter(values).items():
+        remaining -= run
+        least = np.maximum(left - remaining, 0)
+        options = np.minimum(left, run) - least + 1
+        row = np.repeat(np.arange(len(left)), options)
+        drawn = np.arange(len(row)) - (options.cumsum() - options - least)[row]
+        ways = log_choose(run, np.arange(min(run, take) + 1))
+        sums, logs, left = sums[row] + drawn * value, logs[row] + ways[drawn], left[row] - drawn
+    return sums, logs - log_choose(len(values), take)
 
 
 def enumerated_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
@@ -56,7 +119,7 @@ def _enumerate_distributions(urns: Sequence[Urn]) -> list[_Distribution] | None:
         return None
     work = 0.0
     for urn in urns:
-        log_rows = log_outcome_count_bound(urn.values, urn.take)
+        log_rows = _log_max_draw_count(urn.values, urn.take)
         if log_rows > math.log(_MAX_ENUMERATION_ROWS):
             return None
         work += (math.exp(log_rows) / 4 + _STEP_WORK) * len(set(urn.values))
@@ -64,7 +127,7 @@ def _enumerate_distributions(urns: Sequence[Urn]) -> list[_Distribution] | None:
             return None
     parts = []
     for urn in urns:
-        sums, logs = enumerate_draws(urn.centred(), urn.take)
+        sums, logs = _enumerate_draws(urn.centred(), urn.take)
         if len(sums) == 2:  # Copies of a coin make one binomial.
             heads = np.arange(urn.copies + 1)
             logs = log_choose(urn.copies, heads) + heads * logs[1] + heads[::-1] * logs[0]
@@ -79,18 +142,6 @@ def _merge_equal_sums(sums: FloatArray, chances: FloatArray) -> _Distribution:
     sums = sums[order]
     starts = np.flatnonzero(np.diff(sums, prepend=-np.inf) > _MERGE_TOLERANCE)
     return sums[starts], np.add.reduceat(chances[order], starts)
-
-
-# Limits count work and never time, so that every machine picks the same method.
-_MAX_LATTICE_POINTS = 1_000_000
-_MAX_LATTICE_URNS = 3_000
-_MAX_LATTICE_WORK = 500_000_000  # additions in `_distribution_by_counting`
-_CALL_WORK = 5_000  # the fixed cost of a NumPy call
-_ROW_WORK = 20  # the cost of a row of `enumerate_draws`
-_MAX_LATTICE_ROWS = 2**19
-_MAX_DENOMINATOR = 100_000
-_ROUNDING = 1e-14  # how far a float may be from the fraction that it stands for
-_MIN_RELIABLE_TAIL = 1e-7  # a tilted tail below this may owe digits to noise
 
 
 class _LatticeUrn(NamedTuple):
@@ -140,9 +191,8 @@ def _find_common_lattice(urns: Sequence[Urn]) -> tuple[list[_LatticeUrn], Fracti
         if not grid.step:  # Its values differ only by rounding.
             continue
         grids.append(grid)
-        step = Fraction(
-            math.gcd(step.numerator, grid.step.numerator), math.lcm(step.denominator, grid.step.denominator)
-        )
+        numerator = math.gcd(step.numerator, grid.step.numerator)
+        step = Fraction(numerator, math.lcm(step.denominator, grid.step.denominator))
         span += grid.copies * grid.span * grid.step
         if span > _MAX_LATTICE_POINTS * step:
             return None
@@ -176,7 +226,7 @@ def _as_small_fraction(value: float) -> Fraction | None:
 
 def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
     """The work of finding one urn's distribution, and whether `_distribution_by_counting` is the cheaper way."""
-    size, log_rows = len(grid.gaps), log_outcome_count_bound(grid.gaps, grid.take)
+    size, log_rows = len(grid.gaps), _log_max_draw_count(grid.gaps, grid.take)
     cells = (grid.take + 1) * (sum(grid.gaps[-grid.take :]) + 1)
     fits = cells <= 4 * _MAX_LATTICE_POINTS and log_choose(size, grid.take) < 700  # or the counts overflow
     by_table = size * (cells + _CALL_WORK) if fits else math.inf
@@ -188,7 +238,7 @@ def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
 
 def _distribution_by_listing(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
     """Each possible sum of gaps, and its log probability."""
-    sums, logs = enumerate_draws(grid.gaps, grid.take)
+    sums, logs = _enumerate_draws(grid.gaps, grid.take)
     order = np.argsort(sums, kind="stable")
     starts = np.flatnonzero(np.diff(sums[order], prepend=-1))
     return sums[order][starts], np.logaddexp.reduceat(logs[order], starts)
