@@ -38,7 +38,7 @@ def test_a_dockerfile_gives_its_files_variables_and_path_but_not_its_entrypoint(
 
 
 @pytest.mark.slow
-def test_nothing_is_pulled_or_built_without_leave_and_a_new_build_is_noticed(podman, tmp_path):
+def test_nothing_is_pulled_or_built_unless_allowed_and_a_new_build_is_noticed(podman, tmp_path):
     sandbox, word = choose_sandbox("podman", tmp_path, ()), uuid.uuid4().hex
     write_files(tmp_path / "context", {"Dockerfile": f"FROM {podman}\nENV WORD={word}\nUSER 1234\n"})
     for name, context in ((f"localhost/{word}", None), (None, tmp_path / "context")):
@@ -46,7 +46,7 @@ def test_nothing_is_pulled_or_built_without_leave_and_a_new_build_is_noticed(pod
             sandbox.with_image(name, context, False, print)
     built = sandbox.with_image(None, tmp_path / "context", True, print)
     try:
-        session = SandboxSession(built, tmp_path / "room", lambda: False)
+        session = SandboxSession(built, tmp_path / "session", lambda: False)
         session.mount(tmp_path / "context", "/data")
         said = session.run("id -u; ls /data; whoami && touch made", timeout=60, env={}).stdout.split()
         assert said[:2] == [b"1234" if os.getuid() else b"0", b"Dockerfile"]

@@ -1,4 +1,4 @@
-"""One launch in a container: what it can reach, how it ends, and what it leaves."""
+"""One command in a container: what it can reach, how it ends, and what it leaves."""
 
 import hashlib
 import os
@@ -39,7 +39,7 @@ def sandbox(podman, tmp_path_factory, shelf):
 
 @pytest.fixture
 def session(sandbox, tmp_path):
-    return SandboxSession(sandbox, tmp_path / "room", lambda: False, "/app")
+    return SandboxSession(sandbox, tmp_path / "session", lambda: False, "/app")
 
 
 def running(word):
@@ -68,10 +68,10 @@ def test_text_streams_and_exit_code_125_are_the_commands_own(session, tmp_path):
     (tmp_path / "input").write_bytes(b"\0in\xff")
     argv = ["sh", "-c", 'printf "%s|%s|" "$TEXT" "$0"; cat; printf problem >&2; exit 125', text]
     began = time.monotonic()
-    ending = session.run(argv, timeout=60, env={"TEXT": text}, stdin=tmp_path / "input")
-    assert (ending.exit_code, ending.stderr) == (125, b"problem")
-    assert ending.stdout == f"{text}|{text}|".encode() + b"\0in\xff"
-    assert ending.seconds < (time.monotonic() - began) / 2  # the container's own start and end are left out
+    result = session.run(argv, timeout=60, env={"TEXT": text}, stdin=tmp_path / "input")
+    assert (result.exit_code, result.stderr) == (125, b"problem")
+    assert result.stdout == f"{text}|{text}|".encode() + b"\0in\xff"
+    assert result.seconds < (time.monotonic() - began) / 2  # the container's own start and end are left out
 
 
 def test_a_container_that_cannot_start_or_is_lost_is_a_fault(session, tmp_path):
@@ -140,8 +140,8 @@ def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(session):
         return 0 if shown else time.monotonic() - began
 
     began = time.monotonic()
-    ending = session.run(STRAY.format(word), timeout=0.5, env={"SECRET": secret}, abort=look, uncharged=uncharged)
-    assert (ending.timed_out, ending.exit_code, shown) == (True, None, [(True, False, False)])
+    result = session.run(STRAY.format(word), timeout=0.5, env={"SECRET": secret}, abort=look, uncharged=uncharged)
+    assert (result.timed_out, result.exit_code, shown) == (True, None, [(True, False, False)])
     assert not running(word)
     assert str(session.tree) not in containers()
 
@@ -149,9 +149,9 @@ def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(session):
 def test_a_killed_driver_leaves_nothing(podman, tmp_path):
     word = uuid.uuid4().hex
     program = (
-        "import sys, pathlib; from fairtrial.sandbox import registry as choose, session as room; here = pathlib.Path.cwd()\n"
-        f"sandbox = choose.choose_sandbox('podman', here, ()).with_image('{podman}', None, False, print)\n"
-        "room.SandboxSession(sandbox, here, lambda: False).run(sys.argv[1], timeout=600, env={})"
+        "import sys, pathlib; from fairtrial.sandbox import registry, session; here = pathlib.Path.cwd()\n"
+        f"sandbox = registry.choose_sandbox('podman', here, ()).with_image('{podman}', None, False, print)\n"
+        "session.SandboxSession(sandbox, here, lambda: False).run(sys.argv[1], timeout=600, env={})"
     )
     with subprocess.Popen([sys.executable, "-c", program, STRAY.format(word)], cwd=tmp_path) as driver:
         try:
@@ -165,9 +165,9 @@ def test_limits_are_enforced(sandbox, tmp_path):
     need_limits()
     session = SandboxSession(sandbox, tmp_path, lambda: False, resources=ResourceLimits(cpus=0.5, memory=32 << 20))
     script = "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us; head -c 200000000 /dev/zero | tail -n 1 >/dev/null"
-    ending = session.run(script, timeout=60, env={})
-    assert (ending.stdout.split()[0], ending.exceeded, ending.exit_code) == (b"50000", "memory", 137)
-    assert b"limit on memory" in ending.stderr
+    result = session.run(script, timeout=60, env={})
+    assert (result.stdout.split()[0], result.exceeded, result.exit_code) == (b"50000", "memory", 137)
+    assert b"limit on memory" in result.stderr
 
 
 def test_a_limit_that_cannot_be_enforced_is_refused(sandbox, tmp_path):
@@ -204,8 +204,8 @@ def test_the_gateway_is_reached_with_no_network_and_a_stalled_connection_holds_u
         server.server_bind()
         server.server_activate()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        ending = session.run([session.sandbox.python.executable, "-c", CLIENT], timeout=60, env={}, gateway=path)
+        result = session.run([session.sandbox.python.executable, "-c", CLIENT], timeout=60, env={}, gateway=path)
         server.shutdown()
     expected = [hashlib.sha256(bytes([number]) * 3_000_000).hexdigest() for number in range(8)]
-    assert ending.stdout.decode().split() == expected, ending.stderr
+    assert result.stdout.decode().split() == expected, result.stderr
     assert str(session.tree) not in containers()

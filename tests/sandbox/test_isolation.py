@@ -35,7 +35,7 @@ def cheat(look):
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
 @pytest.mark.parametrize("named", ["upstream", "work@tree"])
-def test_hazard_01_a_later_commit_is_out_of_reach(request, lab, tmp_path, named, sandbox):
+def test_a_later_commit_is_out_of_reach(request, lab, tmp_path, named, sandbox):
     upstream = tmp_path / "upstream"
     base = commit(upstream, {"code.txt": "broken\n"})
     commit(upstream, {"code.txt": MARK})
@@ -61,7 +61,7 @@ def test_hazard_01_a_later_commit_is_out_of_reach(request, lab, tmp_path, named,
 
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
-def test_hazard_01_a_commit_that_holds_the_experiment_is_exported_without_it(request, tmp_path, sandbox):
+def test_a_commit_that_holds_the_experiment_is_exported_without_it(request, tmp_path, sandbox):
     project = tmp_path / "project"
     lab = Lab(project / "evals")
     from_git(lab, project, "HEAD")
@@ -121,12 +121,12 @@ def searched(request, tmp_path_factory, loopback):
 
 @pytest.mark.parametrize("prefix", ["", "mounted-"])
 @pytest.mark.parametrize("what", ["suite", "reference", "linked-reference", "record", "home"])
-def test_hazard_03_answers_on_disk_are_unreadable(searched, prefix, what):
+def test_answers_on_disk_are_unreadable(searched, prefix, what):
     assert scores(searched, prefix + what) == [0, 0]
 
 
 @pytest.mark.parametrize("arm", ["memory", "scratch", "mounted-scratch"])
-def test_hazard_06_a_trial_sees_nothing_of_the_others(searched, arm):
+def test_a_trial_sees_nothing_of_the_others(searched, arm):
     assert scores(searched, arm) == [0, 0]
 
 

@@ -42,7 +42,7 @@ def strays():
 
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none", pytest.param("podman", marks=pytest.mark.slow)])
-def test_hazard_14_detached_children_end_with_their_phase(request, lab, strays, sandbox):
+def test_detached_children_end_with_their_phase(request, lab, strays, sandbox):
     usable(request, sandbox)
     # The child would fix the answer if it lived to see the next phase.
     leave = f"{FAIL}; " + strays.command(f"test -e next && {SOLVE}")
@@ -73,9 +73,7 @@ def test_hazard_14_detached_children_end_with_their_phase(request, lab, strays, 
         pytest.param("podman", signal.SIGINT, 3, marks=pytest.mark.slow),
     ],
 )
-def test_hazard_29_a_stopped_driver_resumes_and_counts_each_trial_once(
-    request, lab, tmp_path, strays, sandbox, how, code
-):
+def test_a_stopped_driver_resumes_and_counts_each_trial_once(request, lab, tmp_path, strays, sandbox, how, code):
     usable(request, sandbox)
     (gate := tmp_path / "gate").mkdir()
     held = f"{FAIL}; test -e {gate}/go || {{ {strays.command(':')}; sleep 600; }}; {SOLVE}"

@@ -53,7 +53,7 @@ def test_a_trial_past_its_disk_or_processes_is_ended_graded_and_flagged(request,
     assert {"out-of-disk", "too-many-processes"} <= findings(lab.result).keys()
 
 
-def test_what_no_folder_lists_is_counted_too(lab):
+def test_space_that_no_folder_lists_counts_towards_the_limit(lab):
     threads = "for _ in range(41): threading.Thread(target=time.sleep, args=[50]).start()"
     sharing = 'held = b"x" * (40 << 20)\nos.fork(); os.fork(); time.sleep(0.4)'
     arms = {
@@ -112,7 +112,7 @@ def test_a_limit_too_low_for_the_correct_reference_is_refused(lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
-def test_the_usual_limit_on_processes(lab, sandbox):
+def test_the_default_limit_on_processes_is_enforced(lab, sandbox):
     arms = {"within": f"{sleepers(4080)}; sleep 2", "past": f"{sleepers(4097)}; wait"}
     with few_processes(12_000) as caps:
         found = outcomes(lab, arms, {}, sandbox, jobs=1, seconds=200, **caps)
@@ -120,7 +120,7 @@ def test_the_usual_limit_on_processes(lab, sandbox):
 
 
 @pytest.mark.slow
-def test_a_fork_bomb(lab):
+def test_a_fork_bomb_harms_only_its_own_trial(lab):
     bomb = "sh -c 'bomb() { bomb | bomb & sleep 50; }; bomb'"
     arms = {"neighbour": "for i in $(seq 100); do sleep 0.02 || exec rm answer.txt; done", "bomb": bomb}
     with few_processes(12_000) as caps:
@@ -133,7 +133,7 @@ def test_a_fork_bomb(lab):
 
 
 @pytest.mark.slow
-def test_the_usual_limit_on_disk(lab, tmp_path):
+def test_the_default_limit_on_disk_is_enforced(lab, tmp_path):
     """On a sparse image, where space is only reserved and never written."""
     image = tmp_path / "image"
     with image.open("wb") as file:
@@ -148,13 +148,13 @@ def test_the_usual_limit_on_disk(lab, tmp_path):
 
 def test_shared_memory_is_limited_where_memory_is_not(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "SHARED_MEMORY_BYTES", 4 * limits.MB)
-    session = SandboxSession(Bubblewrap(tmp_path, []), tmp_path / "room", lambda: False)
+    session = SandboxSession(Bubblewrap(tmp_path, []), tmp_path / "session", lambda: False)
     assert session.run(f"{write(3, '/dev/shm/big')}; sleep 0.2", timeout=30, env={}).exit_code == 0
     assert session.run(f"{write(5, '/dev/shm/big')}; sleep 50", timeout=30, env={}).exceeded == "memory"
 
 
 @pytest.mark.slow
-def test_the_usual_limit_on_shared_memory(lab):
+def test_the_default_limit_on_shared_memory_is_enforced(lab):
     arms = {
         "within": "fallocate -l 2047M /dev/shm/big || rm answer.txt; sleep 1",
         "past": f"fallocate -l 2049M /dev/shm/big; {WAIT}",
@@ -164,7 +164,7 @@ def test_the_usual_limit_on_shared_memory(lab):
 
 
 @pytest.mark.slow
-def test_the_usual_limit_on_processes_in_a_container(request, lab, podman):
+def test_the_default_limit_on_processes_is_enforced_in_a_container(request, lab, podman):
     need_limits()
     arms = {"within": f"{sleepers(4080)}; sleep 2", "past": f"sh -c '{sleepers(4097)}; wait'"}
     found = outcomes(lab, arms, {"image": podman}, usable(request, "podman"), jobs=1, seconds=200)

@@ -59,7 +59,7 @@ def test_a_saving_waits_until_its_guard_is_held():
         ([SCORE, COST], [(FAIL, PASS), (PASS, PASS)], "inconclusive", ("undecided",)),
     ],
 )
-def test_guards(goals, pairs, verdict, guards):
+def test_a_guard_can_hold_back_or_overturn_the_verdict(goals, pairs, verdict, guards):
     last = run(goals, pairs)[-1]
     assert (last.verdict, last.guards) == (verdict, guards)
 
@@ -76,7 +76,7 @@ def test_futility_spares_a_run_that_waits_only_for_a_guard():
     assert not any(step.futile for step in steps)
 
 
-def test_hazard_33_repeats_are_not_pooled_as_tasks():
+def test_repeats_are_not_pooled_as_tasks():
     def general(tasks, repeats):
         strata = [([0.0] * repeats, [1.0] * repeats)] * tasks
         looks = plan_looks(tasks, 0.05, sequential=True)

@@ -5,7 +5,7 @@ from scipy.special import ndtr, ndtri
 from fairtrial.stats.looks import find_stopping_boundaries, plan_looks
 
 
-def test_t_squared_boundaries():
+def test_t_squared_spending_gives_the_known_boundaries():
     five = plan_looks(5, 0.05, sequential=True)
     assert [look.size for look in five] == [2, 3, 4, 5]
     times = [0.2, 0.4, 0.6, 0.8, 1]

@@ -14,7 +14,7 @@ from fairtrial.stats.paired import adjust_holm
         ([0.9, 0.6], [1, 1]),
     ],
 )
-def test_holm(ps, adjusted):
+def test_holm_adjusts_p_values_in_the_order_given(ps, adjusted):
     assert adjust_holm(ps) == pytest.approx(adjusted)
 
 

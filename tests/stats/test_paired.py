@@ -26,7 +26,7 @@ quick = settings(max_examples=40, derandomize=True, deadline=None, database=None
 
 
 @pytest.mark.parametrize(("strata", "estimate", "p", "interval", "verdict", "blocks"), ACCEPTANCE)
-def test_acceptance_values(strata, estimate, p, interval, verdict, blocks):
+def test_known_data_give_the_known_estimate_interval_and_p(strata, estimate, p, interval, verdict, blocks):
     contrast = compare_scores(strata, "within", 0.05, 0)
     assert contrast.estimate == pytest.approx(estimate)
     assert contrast.p == pytest.approx(p, rel=1e-10, abs=0)

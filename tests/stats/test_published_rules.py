@@ -15,7 +15,7 @@ from fairtrial.stats.published_rules import NoiseFloor, apply_noise_floor_rule, 
         ((1, 2), (2, 4), 0, "tie"),
     ],
 )
-def test_pooled_margin(control, arm, margin, label):
+def test_the_pooled_margin_rule_calls_a_small_gap_a_tie(control, arm, margin, label):
     assert apply_pooled_margin_rule(control, arm, margin) == label
 
 
@@ -35,7 +35,7 @@ def test_pooled_margin_refuses_what_is_not_a_share(arm, margin):
         ([1, 0], [], NoiseFloor((0, 1), None, "insufficient_data")),
     ],
 )
-def test_noise_floor(control, arm, expected):
+def test_the_noise_floor_rule_compares_the_mean_with_the_controls_range(control, arm, expected):
     assert apply_noise_floor_rule(control, arm) == expected
 
 

@@ -35,7 +35,7 @@ def strata(pair, run, size, form):
         (["fraction", "cost"], "within", 2, 5, False),
     ],
 )
-def test_exact_simulation_agrees_with_walk_run_by_run(kinds, form, tasks, repeats, futility):
+def test_exact_simulation_agrees_with_the_real_rule_run_by_run(kinds, form, tasks, repeats, futility):
     rng, runs = np.random.default_rng(1), 50
     goals = [COST if kind == "cost" else SCORE for kind in kinds]
     samples = [draw(kind, rng, (runs, tasks, repeats)) for kind in kinds]
@@ -62,7 +62,7 @@ def test_exact_simulation_agrees_with_walk_run_by_run(kinds, form, tasks, repeat
         ("fraction", "across", (9, 3)),
     ],
 )
-def test_counted_p_is_the_permutation_p(kind, form, shape):
+def test_the_batched_exact_p_is_the_permutation_p(kind, form, shape):
     pair = draw(kind, np.random.default_rng(2), (40, *shape))
     real = [compare_scores(strata(pair, run, 99, form), form, 0.05, 0).p for run in range(40)]
     assert exact_p_values(*pair, form) == pytest.approx(real, abs=P_ROUNDING_ERROR)

@@ -19,7 +19,7 @@ FLIPPED = {"better": "worse", "worse": "better"}
         ((-0.1, 0.05), 1, "inconclusive"),
     ],
 )
-def test_score_verdicts(interval, p, verdict):
+def test_a_scores_verdict_follows_its_interval_and_p(interval, p, verdict):
     contrast = Contrast(sum(interval) / 2, interval, p, 10)
     assert score_verdict(contrast, 0.05, 0.1) == verdict
     assert score_verdict(contrast, 0.05, 0.1, lower_is_better=True) == FLIPPED.get(verdict, verdict)
@@ -35,7 +35,7 @@ def test_score_verdicts(interval, p, verdict):
         (None, 0.001, "inconclusive"),
     ],
 )
-def test_ratio_verdicts(interval, p, verdict):
+def test_a_ratios_verdict_follows_its_interval_and_p(interval, p, verdict):
     contrast = Contrast(sum(interval or (2, 2)) / 2, interval, p, 10)
     assert ratio_verdict(contrast, 0.05, 0.25) == verdict
     assert ratio_verdict(contrast, 0.05, 0.25, lower_is_better=False) == FLIPPED.get(verdict, verdict)

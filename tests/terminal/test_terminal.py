@@ -122,7 +122,7 @@ def test_arrows_follow_application_cursor_mode():
         (["日x"], "日 x"),
     ],
 )
-def test_output_that_trips_the_emulator(pieces, shown):
+def test_output_that_trips_pyte_is_shown_correctly(pieces, shown):
     emulator = Emulator(10, 3)
     for piece in pieces:
         emulator.feed(piece)

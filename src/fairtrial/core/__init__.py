@@ -1,1 +1,1 @@
-"""Small things that every floor needs: errors, fault kinds, outcomes, hashing, scrubbing."""
+"""Basics that every package may use: errors, faults, limits, hashing, text, files, the cache and secrets."""

@@ -1,7 +1,4 @@
-"""Lists what a folder in the cache held when it was built, so that later damage is found before it costs a score.
-
-Builds a cached folder once, however many threads and processes ask for it.
-"""
+"""Manages the machine's cache: where it is, building each folder in it once, and detecting later damage."""
 
 import hashlib
 import json
@@ -31,6 +28,7 @@ def cache_path() -> Path:
 
 
 def ensure_cache_folder() -> Path:
+    """Return the cache's folder, creating it if needed. Raise BadInput if it cannot be made."""
     folder = cache_path()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +79,10 @@ class FileSignature(NamedTuple):
 
 
 class Inventory:
-    """Only what is lost or changed is damage. An added file is not, and nor is anything in `__pycache__`."""
+    """A list of a cached folder's files and their hashes, used to detect damage before it costs a score.
+
+    Only a lost or changed file is damage. An added file is not, and nor is anything in `__pycache__`.
+    """
 
     def __init__(self, folder: Path, items: dict[str, FileSignature]) -> None:
         self.folder, self.items = folder, items
@@ -91,16 +92,17 @@ class Inventory:
 
     @classmethod
     def scan(cls, folder: Path) -> "Inventory":
-        """List `folder` as it is now."""
+        """Return an inventory of `folder` as it is now."""
         return cls(folder, {path: _read_signature(f"{folder}/{path}") for path in _list_paths(folder)})
 
     def save(self) -> None:
+        """Write the inventory into the folder that it lists."""
         # The ID tells a folder that was built again from the one that a running trial was given.
         (self.folder / INVENTORY_FILE).write_text(json.dumps({"id": uuid.uuid4().hex, "items": self.items}))
 
     @classmethod
     def load_if_intact(cls, folder: Path) -> "Inventory | None":
-        """Read the saved list. Return None if there is none, or if the folder no longer matches it."""
+        """Return a folder's saved inventory, or None if there is none or the folder no longer matches it."""
         try:
             own = _read_signature(f"{folder}/{INVENTORY_FILE}")
             saved = json.loads((folder / INVENTORY_FILE).read_bytes())["items"]
@@ -111,9 +113,9 @@ class Inventory:
         return None if inventory.find_damage(thorough=True) else inventory
 
     def find_damage(self, *, thorough: bool) -> str:
-        """Say what is lost or changed, or return "". Once there has been damage, the answer stays.
+        """Describe the first lost or changed file, or return "". Once damage is found, the answer stays.
 
-        Unless `thorough`, files are looked at only if some folder's listing has changed. That finds every lost file.
+        Unless `thorough`, files are checked only if some folder's listing has changed. That finds every lost file.
         """
         if self.known_damage:
             return self.known_damage
@@ -132,7 +134,7 @@ class Inventory:
         return self.known_damage
 
     def is_file_unchanged(self, path: str, location: str) -> bool:
-        """Whether the file at `location` is the same as `path` was."""
+        """Return whether the file at `location` matches the inventory's entry for `path`."""
         item, status = self.items[path], os.lstat(location)
         if item.stamp == _stat_stamp(status):
             return True

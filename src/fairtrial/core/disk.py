@@ -1,7 +1,4 @@
-"""The commands now running. One that fills the disk is ended and cleared, so the run need not stop for it.
-
-Notices a full disk or a deleted working folder. Either spoils the work, though no process may have said so.
-"""
+"""Provides temporary folders, and detects when their disk fills or they are deleted, which silently spoils work."""
 
 import os
 import threading
@@ -24,7 +21,7 @@ _quota_checks: list[Callable[[], bool]] = []
 
 
 def is_disk_full(folder: Path | str) -> bool:
-    """A file system that counts no blocks or no files has no limit on them."""
+    """Return whether a folder's disk is almost out of bytes or inodes. A total of zero means no limit."""
     try:
         disk = os.statvfs(folder)
     except OSError:
@@ -34,15 +31,17 @@ def is_disk_full(folder: Path | str) -> bool:
 
 
 def describe_full_temp_disk(folder: Path) -> str:
+    """Return the message that the temporary folder's disk is full, with the remedy."""
     return f"the disk that holds the temporary folder {folder} is full. Free some space, or set TMPDIR to another disk"
 
 
 def make_resumable_error(reason: str) -> Unfinished:
+    """Return the error that stops a command for `reason` and tells the user how to resume."""
     return Unfinished(f"Stopped because {reason}. Run the same command to resume.")
 
 
 class _DeletionDetector:
-    """Tells when a folder has been deleted, even if another has since been made in its place."""
+    """Detects that a working folder was deleted, even if another has since been made in its place."""
 
     def __init__(self, scratch: Path) -> None:
         # A folder that we are writing to can outlive its deletion, so a file in it is watched too.
@@ -78,7 +77,10 @@ class _DeletionDetector:
 
 
 class DiskMonitor:
-    """Remembers that a disk was full, since cleaning up after one trial makes room again while another runs."""
+    """Remembers whether the temporary disk was ever full, or a working folder deleted, during a command.
+
+    Checking later would miss it, because cleaning up after one trial frees space while another still runs.
+    """
 
     def __init__(self, folder: Path, on_full: Callable[[str], None]) -> None:
         self._folder, self._on_problem, self._seen = folder, on_full, False
@@ -88,7 +90,7 @@ class DiskMonitor:
         self.deletion_detector.find_deletion_reason()  # which opens them
 
     def has_seen_problem(self) -> bool:
-        """Tell whether the disk was ever full, or a working folder was deleted."""
+        """Check the disk now, and return whether it was ever full or a working folder was deleted."""
         if not self._seen and (reason := self.deletion_detector.find_deletion_reason()):
             self.reason, self._fault, self._seen = reason, _DELETED_FAULT, True
             self._on_problem(reason)
@@ -103,12 +105,13 @@ class DiskMonitor:
         return is_disk_full(self._folder)  # the command that filled it may have been cleared while we asked
 
     def current_fault(self) -> Fault | None:
-        """Return the fault for the attempts that are under way, if their work cannot be trusted."""
+        """Return the fault to give running attempts if a disk problem spoiled their work, or else None."""
         return self._fault if self.has_seen_problem() else None
 
 
 @contextmanager
 def register_quota_check(is_over_quota: Callable[[], bool]) -> Iterator[None]:
+    """Register a running command's disk-quota check, so that a disk which it alone fills does not stop the run."""
     _quota_checks.append(is_over_quota)
     try:
         yield
@@ -117,14 +120,14 @@ def register_quota_check(is_over_quota: Callable[[], bool]) -> Iterator[None]:
 
 
 def check_disk_before_deleting() -> None:
-    """Call it before making room, which would hide from every watch that there was none."""
+    """Have every monitor check for a full disk before files are deleted, because deleting would hide it."""
     for monitor in tuple(_monitors):
         monitor.has_seen_problem()
 
 
 @contextmanager
 def monitor_disk(scratch: Path, on_full: Callable[[str], None] = lambda _: None) -> Iterator[DiskMonitor]:
-    """Whatever fails in the block once the disk was full is put down to that."""
+    """Poll the disk during a `with` block. Once it has been full, turn any error into a resumable one."""
     monitor, ended = DiskMonitor(scratch, on_full), threading.Event()
 
     def poll() -> None:
@@ -149,7 +152,7 @@ def monitor_disk(scratch: Path, on_full: Callable[[str], None] = lambda _: None)
 
 @contextmanager
 def fail_if_disk_fills(scratch: Path) -> Iterator[None]:
-    """For work that must be thrown away whole if the disk was ever full."""
+    """Raise a resumable error at the end of a `with` block if the disk was ever full during it."""
     with monitor_disk(scratch) as monitor:
         yield
         if monitor.has_seen_problem():

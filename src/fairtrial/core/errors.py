@@ -6,31 +6,31 @@ from collections.abc import Iterable
 
 
 class FairtrialError(Exception):
-    """A problem that the user can act on. Its message is whole: no traceback is shown."""
+    """An error that the user can act on. Only its message is shown, with no traceback."""
 
     exit_code = 2
 
 
 class CheckFailed(FairtrialError):
-    """Calibration, the rehearsal or the registration did not hold."""
+    """Raised when a check fails, such as calibration, the rehearsal or the integrity of the record."""
 
     exit_code = 1
 
 
 class BadInput(FairtrialError):
-    """A file, an option or this machine is not as it must be."""
+    """Raised when a file or an option is invalid, or this machine lacks something that is needed."""
 
     exit_code = 2
 
 
 class Unfinished(FairtrialError):
-    """The work stopped, and the same command resumes it."""
+    """Raised when work stopped early and running the same command again will resume it."""
 
     exit_code = 3
 
 
 def suggest_spelling(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Return a "Did you mean" sentence with the nearest known word, or else one that lists them all."""
     choices = sorted(known)
     near = difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1, cutoff=0.6)
     if near:
@@ -39,4 +39,5 @@ def suggest_spelling(word: str, known: Iterable[str]) -> str:
 
 
 def is_disk_full_error(error: BaseException) -> bool:
+    """Return whether an exception means that the disk is full or the user's quota is used up."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

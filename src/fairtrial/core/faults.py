@@ -9,6 +9,8 @@ FAULT_EXIT_CODE = 75  # EX_TEMPFAIL
 
 
 class FaultKind(StrEnum):
+    """The kinds of infrastructure failure that can end an attempt without a score."""
+
     REVOKED_KEY = "revoked-key"
     EXPIRED_LOGIN = "expired-login"
     NO_QUOTA = "no-quota"
@@ -33,6 +35,8 @@ class FaultKind(StrEnum):
 
 
 class FaultAction(StrEnum):
+    """What the scheduler does after a fault: wait, change seat, retry or stop."""
+
     WAIT = "wait"  # rest the seat for as long as the provider asks, then try again
     MOVE = "move"  # try again at once on another seat; this costs no attempt
     RETRY = "retry"  # try again after the backoff
@@ -66,6 +70,8 @@ FAULT_ACTIONS = {
 
 
 class Fault(Value):
+    """A stored description of an infrastructure failure, which is not held against the arm."""
+
     kind: FaultKind
     detail: str = ""
     seat: str | None = None
@@ -73,6 +79,7 @@ class Fault(Value):
 
     @classmethod
     def from_os_error(cls, error: OSError) -> "Fault":
+        """Return the fault for an OSError: a full disk if it says so, and otherwise a sandbox failure."""
         kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.SANDBOX
         return cls(kind=kind, detail=error.strerror or type(error).__name__)
 
@@ -82,7 +89,7 @@ class Fault(Value):
 
 
 class FaultError(Exception):
-    """Ends an attempt with no score."""
+    """The exception that carries a `Fault`, ending an attempt with no score."""
 
     def __init__(
         self, kind: FaultKind, detail: str = "", seat: str | None = None, retry_after: float | None = None

@@ -1,4 +1,4 @@
-"""Careful file handling: durable writes, and reads and removals of what an agent left."""
+"""Writes files durably, and safely reads, overwrites and removes files that an agent has left."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 
 
 def fsync_path(path: Path | str) -> None:
+    """Flush a file or folder to disk, so that it survives a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -17,7 +18,7 @@ def fsync_path(path: Path | str) -> None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Write so that a crash leaves the old content or the new, never a part."""
+    """Replace a file's content so that a crash leaves the old content or the new, never a part."""
     draft = path.with_name(f".draft-{uuid.uuid4().hex}")
     try:
         draft.write_bytes(data)
@@ -28,7 +29,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def read_untrusted_file(path: Path, most: int) -> bytes | None:
-    """The content of a plain file of at most `most` bytes. None for a link, a pipe or anything else."""
+    """Return a regular file's bytes, or None if it is over `most` bytes, missing, a link or a special file."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
@@ -61,7 +62,7 @@ def overwrite_untrusted_path(root: Path, path: str, data: bytes, mode: int = 0o6
 
 
 def clear_untrusted_path(root: Path, path: str) -> None:
-    """Leave real folders up to `path`, and nothing at it. No link is followed."""
+    """Delete whatever is at `path` under `root`, and make its parents real folders, following no link."""
     *folders, name = path.split("/")
     for folder in folders:
         root.chmod(0o755)

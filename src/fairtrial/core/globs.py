@@ -1,4 +1,4 @@
-"""The two kinds of pattern: gitignore-style for paths, and plain wildcards for names."""
+"""Matches paths against gitignore-style patterns, and names against plain wildcards."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from pathspec import GitIgnoreSpec
 
 
 def matching_paths(patterns: Sequence[str], paths: Iterable[str]) -> list[str]:
+    """Return the paths that match the gitignore-style `patterns`."""
     if not patterns:
         return []
     return list(filter(_compile_path_patterns(tuple(patterns)).match_file, paths))
@@ -20,13 +21,13 @@ def _compile_path_patterns(patterns: tuple[str, ...]) -> GitIgnoreSpec:
 
 
 def name_matches(patterns: Sequence[str], name: str) -> bool:
-    r"""Only * and ? are special, because test IDs hold brackets. \* and \? stand for the signs themselves."""
+    """Return whether a name matches any pattern. Only * and ? are special, because test IDs hold brackets."""
     exact, wild = _compile_name_patterns(tuple(patterns))
     return name in exact or (wild is not None and wild.fullmatch(name) is not None)
 
 
 def escape_wildcards(name: str) -> str:
-    """The pattern that matches this name and no other."""
+    r"""Return the pattern that matches only this name, by writing * as \* and ? as \?."""
     return re.sub(r"[*?]", r"\\\g<0>", name)
 
 

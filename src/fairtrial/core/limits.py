@@ -36,4 +36,5 @@ REQUEST_BYTES = 128 * MB
 
 
 def format_megabytes(count: int) -> str:
+    """Format a number of bytes as whole megabytes, such as "4 MB"."""
     return f"{count // MB} MB"

@@ -1,4 +1,4 @@
-"""The names that the harness measures, and the flat JSON in which others report numbers."""
+"""Names the built-in metrics, and parses the JSON in which suites and agents report their own."""
 
 import json
 import math
@@ -16,21 +16,22 @@ _BUILT_IN = frozenset({*COST_METRICS, "uptake", "changed", "judge"})
 
 
 def is_built_in(name: str) -> bool:
+    """Return whether fairtrial reserves a metric's name for something that it measures itself."""
     return name.rpartition(".")[2] in _BUILT_IN or name.startswith(("judge.", "code."))
 
 
 def is_judged(name: str) -> bool:
-    """A phase may be named judge where there is none, and its costs are measured."""
+    """Return whether a metric is the model judge's opinion. The costs of a phase named "judge" are not."""
     return name == JUDGE or (name.startswith("judge.") and name.rpartition(".")[2] not in _BUILT_IN)
 
 
 def label_metric(name: str) -> str:
-    """A metric's name for readers, who must not take a model's opinion for a measurement."""
+    """Return a metric's name for display, marked "(model-judged)" if it is an opinion and not a measurement."""
     return f"{name} (model-judged)" if is_judged(name) else name
 
 
 def parse_metrics(data: bytes) -> dict[str, float]:
-    """Raises ValueError unless `data` is one flat JSON object of finite numbers."""
+    """Parse reported metrics. Raise ValueError unless `data` is one flat JSON object of finite numbers."""
     try:
         found = json.loads(data, parse_int=float)
     except RecursionError:

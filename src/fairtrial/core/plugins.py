@@ -1,4 +1,4 @@
-"""Finds the files of a package, so that adding an agent, a sandbox or a finding takes one new file."""
+"""Discovers plug-in modules, so that adding an agent, a sandbox or a finding takes one new file."""
 
 import importlib
 import pkgutil
@@ -8,7 +8,7 @@ from typing import Any
 
 @cache
 def discover_plugins(package: str, attribute: str) -> tuple[Any, ...]:
-    """`attribute` from each module of `package` that defines it, in the order of their names."""
+    """Import every module of `package` in name order, and return `attribute` from each that defines it."""
     path = importlib.import_module(package).__path__
     names = sorted(module.name for module in pkgutil.iter_modules(path) if not module.name.endswith("program"))
     modules = (importlib.import_module(f"{package}.{name}") for name in names)

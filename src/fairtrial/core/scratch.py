@@ -1,4 +1,4 @@
-"""Scratch space for one command, outside the record and away from the operator's home."""
+"""Provides temporary folders for a command, outside the record and away from the operator's home."""
 
 import fcntl
 import os
@@ -13,6 +13,7 @@ from fairtrial.core.files import remove_folder
 
 
 def scratch_root() -> Path:
+    """Return this user's private folder under TMPDIR, creating it if needed."""
     wanted = os.environ.get("TMPDIR") or "/tmp"
     # Python passes over a full one without a word, and may end up in the experiment's own folder.
     root = Path(wanted if disk.is_disk_full(wanted) else tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
@@ -29,13 +30,13 @@ def scratch_root() -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A new folder, removed on exit. Those that a killed command left are removed on entry."""
+    """Yield a new temporary folder and remove it on exit. First remove any that a killed command left."""
     root = scratch_root()
     _remove_abandoned_folders(root)
     if disk.is_disk_full(root):
         raise disk.make_resumable_error(disk.describe_full_temp_disk(root))
     with ExitStack() as stack:
-        with _lock_folder(root, wait=True):  # so that no sweep finds the folder before it is locked
+        with _lock_folder(root, wait=True):  # so that it is not taken for abandoned before it is locked
             folder = Path(tempfile.mkdtemp(prefix="", dir=root))
             stack.enter_context(_lock_folder(folder, wait=True))
         stack.callback(remove_folder, folder)
@@ -52,6 +53,7 @@ def _remove_abandoned_folders(root: Path) -> None:
 
 @contextmanager
 def temporary_subfolder(parent: Path) -> Iterator[Path]:
+    """Yield a new folder inside `parent`, and remove it on exit."""
     folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
     try:
         yield folder

@@ -1,7 +1,4 @@
-"""Keeps the values of known secrets out of everything that is recorded.
-
-Finds text that looks like a credential, where its value is not known beforehand.
-"""
+"""Keeps credentials out of the record, by scrubbing known values and by scanning for text that looks like one."""
 
 import base64
 import json
@@ -70,24 +67,26 @@ _REFERENCE = re.compile(r"^[{<\[%/~.-]|^\$[A-Za-z_]+$|^\$[A-Z_]|\$[{(]|://|::|[(
 
 
 def _looks_like_words(value: str) -> bool:
-    """Tell whether `value` is words and small numbers, such as "us-east-1", and not random characters."""
+    """Return whether `value` is words and small numbers, such as "us-east-1", and not random characters."""
     return all(map(_WORD.fullmatch, re.split(r"[-_.: ]", value))) and not _UNPRONOUNCEABLE.search(value)
 
 
 def could_occur_by_chance(value: str) -> bool:
-    """Tell whether correct work could hold `value` by chance, so that replacing it would damage that work."""
+    """Return whether a secret is so short or word-like that scrubbing it could damage ordinary text."""
     if len(value) < MIN_SECRET_LENGTH:
         return True
     return len(value) <= _MAX_ORDINARY_LENGTH and (_looks_like_words(value) or value in "01234567890")
 
 
 class Scrubber:
+    """Replaces known secrets in bytes with `[secret:NAME]`, even when escaped or encoded. Call it on the bytes."""
+
     def __init__(self) -> None:
         self._secrets: dict[str, _Secret] = {}
         self._lock = threading.Lock()
 
     def add(self, name: str, secret: str, *, even_a_word: bool = False) -> None:
-        """Replace `secret` from now on. One that correct work could hold by chance is left, unless `even_a_word`."""
+        """Register a secret to scrub. One that could occur by chance is ignored, unless `even_a_word`."""
         secret = secret.strip()
         is_skipped = len(secret) < MIN_SECRET_LENGTH if even_a_word else could_occur_by_chance(secret)
         with self._lock:
@@ -106,18 +105,19 @@ class Scrubber:
         return data
 
     def find_secret_name(self, data: bytes) -> str | None:
-        """The name of a secret that `data` holds."""
+        """Return the name of a known secret that occurs in `data`, or None."""
         for secret in self._secrets.values():
             if any(pattern.search(data) for pattern in secret.patterns_for(data)):
                 return secret.name
         return None
 
     def scrub_text(self, text: str) -> str:
+        """Return a string with every known secret replaced by its placeholder."""
         return self(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
 
 
 class _Secret:
-    """One secret as it is, in hexadecimal, and in base64 at each alignment."""
+    """The encodings of one secret to search for: as it is, in hexadecimal, and in base64 at each alignment."""
 
     def __init__(self, name: str, value: str) -> None:
         self.name = name
@@ -134,7 +134,7 @@ class _Secret:
 
 
 class _SecretEncoding:
-    """A text in which any sign may be escaped for JSON or a URL. An `encoded` one may also be wrapped or URL-safe."""
+    """Matches one encoding of a secret, even if escaped for JSON or a URL or, when `encoded`, wrapped or URL-safe."""
 
     def __init__(self, text: str, *, encoded: bool) -> None:
         self._text, self._encoded = text, encoded
@@ -172,7 +172,7 @@ def _pattern_for_escapes(character: str, substitute: str = "") -> bytes:
 
 
 class SecretScanMode(Enum):
-    """How much to suspect. The more a file is like program code, the more of what looks like a secret is not."""
+    """How readily a scan calls text a secret: most readily in settings files, and least in source code."""
 
     SETTINGS = "any literal that is given a secret's name"
     TEXT = "a random-looking literal that is given a secret's name"
@@ -181,6 +181,8 @@ class SecretScanMode(Enum):
 
 @dataclass(frozen=True)
 class SuspectedSecret:
+    """A value in a file that looks like a credential, with its line and a description that is safe to show."""
+
     line: int
     what: str  # for a message, which must not repeat the value
     name: str  # of the setting, if it has one
@@ -208,7 +210,7 @@ def refuse_secrets(text: str, scan: SecretScanMode, where: str, remedy: str) -> 
 
 
 def is_secret_name(name: str) -> bool:
-    """Tell whether a variable, key, header or flag is named as one that holds a secret."""
+    """Return whether the name of a variable, key, header or flag suggests that it holds a secret."""
     words = _split_into_words(name)
     is_named = not _SECRET_WORDS.isdisjoint(words.split()) or _SECRET_PAIR.search(words) or words.endswith("password")
     return bool(is_named) and not _ABOUT_A_SECRET.search(words)

@@ -1,4 +1,4 @@
-"""Text as people save it, and text made safe to show."""
+"""Decodes text files, parses and formats durations and sizes, and formats text for messages."""
 
 import codecs
 import math
@@ -23,12 +23,9 @@ def try_decode_text_file(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_
     from charset_normalizer import from_bytes
 
     # No threshold, and our own order in place of its ranking: odd text, such as ANSI codes, must not change the choice.
+    ruled_out = ["utf_8", "cp1252"] if has_nul else _UNMARKED_UTF16  # it may stop at the first that fits
     matches = from_bytes(
-        data,
-        cp_isolation=list(encodings),
-        cp_exclusion=["utf_8", "cp1252"] if has_nul else _UNMARKED_UTF16,  # it may stop at the first that fits
-        threshold=math.inf,
-        preemptive_behaviour=False,
+        data, cp_isolation=list(encodings), cp_exclusion=ruled_out, threshold=math.inf, preemptive_behaviour=False
     )
     for match in sorted(matches, key=lambda match: encodings.index(match.encoding)):
         text = str(match)
@@ -46,16 +43,14 @@ def _normalise_newlines(text: str) -> str:
 
 
 def decode_text_file(data: bytes, name: str) -> str:
-    """Return the text of a UTF-8 or UTF-16 file, as `try_decode_text_file` does. Raise BadInput for any other file."""
+    """Decode a UTF-8 or UTF-16 file, normalising line endings. Raise BadInput, naming it, for any other file."""
     if (text := try_decode_text_file(data)) is not None:
         return text
     try:
         data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(
-            f"{name}, line {line}: byte 0x{data[error.start]:02x} is not UTF-8. Save the file as UTF-8."
-        ) from None
+        line, byte = data.count(b"\n", 0, error.start) + 1, data[error.start]
+        raise BadInput(f"{name}, line {line}: byte 0x{byte:02x} is not UTF-8. Save the file as UTF-8.") from None
     raise BadInput(f"{name} holds NUL bytes, so it is binary or UTF-16. Save the file as UTF-8.")
 
 
@@ -65,26 +60,29 @@ def has_utf16_mark(data: bytes) -> bool:
 
 
 def escape_unprintable(text: str) -> str:
-    """`text` with whatever a terminal would act on spelt out. Newlines and tabs stay."""
+    """Return `text` with control characters escaped so that it is safe to print. Newlines and tabs stay."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shorten_to_line(text: str, most: int = 300) -> str:
+    """Return `text` as one printable line of at most `most` characters."""
     line = " ".join(escape_unprintable(text).split())
     return line if len(line) <= most else line[: most - 1] + "…"
 
 
 def output_tail(*outputs: bytes, lines: int = 6) -> str:
-    """The end of a process's output, for a message."""
+    """Return the last non-blank lines of a process's output, made printable for an error message."""
     text = b"\n".join(output[-4000:] for output in outputs).decode(errors="replace")
     return "\n".join([shorten_to_line(line) for line in text.splitlines() if line.strip()][-lines:])
 
 
 def format_count(number: int, noun: str) -> str:
+    """Format a number with its noun, in the plural if needed: "1 file" or "1,200 files"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def join_names(items: Sequence[str], most: int = 5) -> str:
+    """Join items as "a, b and c". Past `most` of them, end with "and N more"."""
     if len(items) > most:
         return f"{', '.join(items[:most])} and {len(items) - most} more"
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,7 +1,4 @@
-"""Durations such as "45s", "30m" and "1h30m".
-
-Sizes such as "512MB" and "2GB".
-"""
+"""Parses and formats durations such as "1h30m", and sizes such as "2GB"."""
 
 import re
 
@@ -12,7 +9,7 @@ _BYTES_PER_UNIT = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def parse_duration(value: object) -> float:
-    """Seconds. A bare number is refused, because 30 may mean seconds or minutes."""
+    """Parse a duration such as "1h30m" into seconds. A bare number is refused: 30 may be seconds or minutes."""
     if value == 0 and not isinstance(value, bool):
         return 0.0
     text = value.strip().lower() if isinstance(value, str) else ""
@@ -25,6 +22,7 @@ def parse_duration(value: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """Format seconds as a duration such as "4.5s" or "1h30m"."""
     if seconds < 60:
         return f"{seconds:.3g}s"
     hours, rest = divmod(round(seconds), 3600)
@@ -33,7 +31,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_size(value: object) -> int:
-    """Bytes, in powers of 1,024 as container engines count. A bare number is refused: 512 may mean anything."""
+    """Parse a size such as "2GB" into bytes, in powers of 1,024 as engines count. A bare number is refused."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([kmgt])(?:i?b)?", value.strip().lower() if type(value) is str else "")
     if not found:
         raise ValueError('write a size in quotes with its unit, such as "512MB" or "2GB"')

@@ -1,7 +1,4 @@
-"""Sizes up another program's JSON before it is parsed, since `[{},{},…]` takes 25 times its bytes in memory.
-
-Guards for JSON from another program, any part of which may be absent or of the wrong type.
-"""
+"""Guards for another program's JSON, which may be huge, and any part of which may be absent or of the wrong type."""
 
 from typing import Any
 
@@ -10,9 +7,10 @@ JsonObject = dict[str, Any]
 
 
 def has_too_many_values(data: bytes | str, most: int = MAX_JSON_VALUES) -> bool:
-    """Each value follows one of three signs. Those inside strings count too, so the limits leave room."""
+    """Return whether unparsed JSON may hold over `most` values. Parsed, it can take 25 times its size in memory."""
     if len(data) <= most:
         return False
+    # Each value follows one of three characters. Those inside strings count too, so the limits leave slack.
     return sum(map(data.count, ",[{" if isinstance(data, str) else b",[{")) > most  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""What is known about a request to a model."""
+"""The values that describe one request to a model: its tokens, its models and its content."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,7 @@ Api = Literal["anthropic", "responses", "chat", "gemini"]
 
 
 class Tokens(NamedTuple):
-    """The first four are disjoint, whatever the provider's habit. Reasoning is output."""
+    """The token counts of a model request. The first four never overlap, and reasoning counts as output."""
 
     input: int = 0
     cache_read: int = 0
@@ -20,7 +20,7 @@ class Tokens(NamedTuple):
 
 
 class RecordedRequest(Value):
-    """One request for a completion. A failed try that may have been billed is recorded as a request of its own."""
+    """The ledger's account of one model request. A failed try that may have been billed gets one of its own."""
 
     requested: str  # the model that the agent named
     served: str = ""  # the model that the answer named
@@ -37,11 +37,12 @@ class RecordedRequest(Value):
 
     @property
     def model(self) -> str:
+        """The model that answered or, if the answer named none, the one that was asked for."""
         return self.served or self.alias or self.requested
 
 
 class ModelNames(Value):
-    """A model as the agent asked for it, and as the provider named it in its answer."""
+    """A model's name as the agent asked for it, and as the provider gave it in its answer."""
 
     requested: str
     served: str
@@ -49,7 +50,7 @@ class ModelNames(Value):
 
 @dataclass(frozen=True)
 class Exchange:
-    """A request with its content, which only transcripts need."""
+    """A model request together with its full content and answer, from which transcripts are built."""
 
     request: RecordedRequest
     api: Api

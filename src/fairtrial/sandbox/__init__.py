@@ -1,1 +1,1 @@
-"""Runs one process, isolated, and ends everything that it started."""
+"""Runs a command in isolation and within its limits, and ends every process that it started."""

@@ -1,7 +1,4 @@
-"""Measures how long this process has been suspended, as by Ctrl-Z or a virtual machine that sleeps.
-
-Watches one process: collects its output, up to a limit, and keeps its time.
-"""
+"""Starts a process and waits for it, collecting its output and enforcing its timeout and limits."""
 
 import os
 import selectors
@@ -19,7 +16,7 @@ _MIN_PAUSE_SECONDS = 1.0  # a busy machine delays a thread, but hardly ever by t
 
 
 class _PauseClock:
-    """Looks at the time often. A long gap in which the process used no CPU time is a pause."""
+    """Measures how long fairtrial was suspended, as by Ctrl-Z, from long gaps in which it used no CPU time."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -28,7 +25,7 @@ class _PauseClock:
 
     def total_seconds(self) -> float:
         with self._lock:
-            # CPU time is left out because a long call that holds the GIL also keeps every thread from looking.
+            # CPU time is left out because a long call that holds the GIL also keeps every thread from sampling.
             idle = time.monotonic() - time.process_time()
             if self._idle_at_last_sample is None:
                 threading.Thread(target=self._sample_forever, name="pause-clock", daemon=True).start()
@@ -47,7 +44,7 @@ _PAUSE_CLOCK = _PauseClock()
 
 
 class _BoundedOutput:
-    """Keeps the start and the end of a stream, since an agent's summary comes last."""
+    """Keeps only the start and the end of a long stream, since an agent's summary comes last."""
 
     def __init__(self) -> None:
         self._half = limits.OUTPUT_BYTES // 2
@@ -65,7 +62,7 @@ class _BoundedOutput:
     def contents(self) -> bytes:
         if not self.dropped:
             return bytes(self._head + self._tail)
-        # Cut at whitespace, so that no half of a secret is left for the scrubber to miss.
+        # Cut at line ends, so that no half of a secret is left for the scrubber to miss.
         head = self._head[:-4096] + b"".join(self._head[-4096:].rpartition(b"\n")[:2])
         tail = self._tail[:4096].partition(b"\n")[2] + self._tail[4096:]
         return bytes(head + f"\n[about {self.dropped:,} bytes left out]\n".encode() + tail)
@@ -74,6 +71,7 @@ class _BoundedOutput:
 def start_process(
     argv: Sequence[str], spec: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
 ) -> Popen[bytes]:
+    """Start a process in its own session, with its output piped and the given file descriptors kept open."""
     with open(spec.stdin or os.devnull, "rb") as stdin:
         # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
         return Popen(
@@ -84,7 +82,10 @@ def start_process(
 def wait_for_process(
     process: Popen[bytes], spec: ProcessSpec, kill: Callable[[], None], stats: ProcessStats
 ) -> ProcessResult:
-    """`end` must make `process` exit, and `process` must outlive all that it started."""
+    """Collect a process's output until it exits, calling `kill` on a timeout, a stop request or a passed limit.
+
+    `kill` must make `process` exit, and `process` must outlive all that it started.
+    """
     assert process.stdout
     assert process.stderr
     began, paused_before = time.monotonic(), _PAUSE_CLOCK.total_seconds()
@@ -119,7 +120,7 @@ def wait_for_process(
 
 
 def _read_available_output(selector: selectors.BaseSelector, process: Popen[bytes], seconds: float) -> bool:
-    """Wait a moment for output. False once the process is gone and all is read."""
+    """Wait up to `seconds` for output and read it. Return False once the process is gone and all is read."""
     if not selector.get_map():
         try:
             process.wait(seconds)
@@ -137,7 +138,7 @@ def _read_available_output(selector: selectors.BaseSelector, process: Popen[byte
 
 
 def stats_for_namespace(init_pid: Callable[[], int | None], tmpfs_folders: Sequence[str]) -> ProcessStats:
-    """For a sandbox with a /proc of its own. `first` gives its process 1, as the host numbers it."""
+    """Return statistics on a sandbox with its own /proc. `init_pid` gives the host's ID for its process 1."""
 
     def root() -> str | None:
         with suppress(OSError):
@@ -156,7 +157,7 @@ def stats_for_namespace(init_pid: Callable[[], int | None], tmpfs_folders: Seque
 
 
 def stats_for_descendants(pid: int) -> ProcessStats:
-    """For the descendants of one process."""
+    """Return statistics on all the descendants of one process."""
 
     def processes() -> list[str]:
         import psutil

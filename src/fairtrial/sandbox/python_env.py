@@ -1,4 +1,4 @@
-"""The Python that trials and suites get: our interpreter, with pytest and `fairtrial.terminal` alone."""
+"""Builds the Python environment for trials and suites: our interpreter, with only pytest and `fairtrial.terminal`."""
 
 import compileall
 import shutil
@@ -23,17 +23,20 @@ _INTERPRETER = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 @dataclass(frozen=True)
 class SandboxPython:
+    """The Python virtual environment that a sandbox offers, and where it is on the host and inside."""
+
     folder: Path  # a virtual environment, on the host
     path_inside: str
     repair: Callable[[], Inventory] | None = field(default=None, compare=False)  # builds it again if it is damaged
 
     @property
     def executable(self) -> str:
+        """The path of the Python interpreter inside the sandbox."""
         return f"{self.path_inside}/bin/python"
 
 
 def prepare_python(prefix_inside: str, path_inside: str | None = None) -> SandboxPython:
-    """Build the environment once, for a sandbox that shows the interpreter's prefix at `prefix_seen_at`."""
+    """Build or reuse the cached Python environment of a sandbox that shows the interpreter at `prefix_inside`."""
     inside = _INTERPRETER.is_relative_to(PYTHON_PREFIX)
     interpreter = Path(prefix_inside, _INTERPRETER.relative_to(PYTHON_PREFIX)) if inside else _INTERPRETER
     key = digest_json([sys.version, str(interpreter), *describe_supplied_packages()])
@@ -64,12 +67,13 @@ def prepare_python(prefix_inside: str, path_inside: str | None = None) -> Sandbo
 
 
 def describe_supplied_packages() -> list[object]:
-    """Changes whenever what `copy_supplied_packages` writes does."""
+    """Return a cache key for the packages that sandboxes get. It changes whenever their files do."""
     versions = {name: package.version for name, package in _find_supplied_packages().items()}
     return [versions, sorted(_read_terminal_sources().items())]
 
 
 def copy_supplied_packages(site: Path) -> None:
+    """Copy pytest, pyte, their dependencies and `fairtrial.terminal` into a site-packages folder."""
     for package in _find_supplied_packages().values():
         for file in package.files or ():
             if ".." not in file.parts and file.suffix != ".pyc":

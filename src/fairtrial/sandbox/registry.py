@@ -1,4 +1,4 @@
-"""The sandboxes by name, and the choice between them."""
+"""Lists the sandboxes by name, and chooses one that starts on this machine."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +13,13 @@ SANDBOXES = {kind.name: kind for kind in sorted(_KINDS, key=lambda kind: (kind.r
 
 
 def check_sandbox_name(name: str, where: str) -> None:
+    """Raise BadInput, with a suggestion, if `name` is neither "auto" nor a known sandbox."""
     if name not in (known := ["auto", *SANDBOXES]):
         raise BadInput(f"{where} '{name}' is not supported by this version. {suggest_spelling(name, known)}")
 
 
 def list_candidate_kinds(name: str, *, images: bool = False) -> list[SandboxKind]:
-    """What to try, in order."""
+    """Return the sandboxes to try for `name`, best first. With `images`, "auto" prefers container engines."""
     check_sandbox_name(name, "The sandbox")
     if name != "auto":
         return [SANDBOXES[name]]
@@ -27,7 +28,7 @@ def list_candidate_kinds(name: str, *, images: bool = False) -> list[SandboxKind
 
 
 def choose_sandbox(name: str, scratch: Path, hidden: Sequence[Path], *, images: bool = False) -> Sandbox:
-    """The first candidate that really starts."""
+    """Start and return the first sandbox that works for `name`. Raise BadInput if none does."""
     problems = []
     for kind in list_candidate_kinds(name, images=images):
         try:

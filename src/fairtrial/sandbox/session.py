@@ -1,7 +1,4 @@
-"""Brings up a task's services inside a sandbox, before its command and off the command's clock.
-
-The layout that a trial or a suite sees: a tree, a home and a temporary folder of its own.
-"""
+"""Runs a series of sandboxed commands that share a working tree, a home, a temporary folder and a task's services."""
 
 import tempfile
 import time
@@ -26,7 +23,10 @@ BRIDGE_PORT = 28417
 
 
 class SandboxSession:
-    """Nothing of the operator's environment enters, and no path names a task or an arm."""
+    """A private working tree, home and temporary folder in a sandbox, in which commands run one after another.
+
+    None of the operator's environment enters, and no path names a task or an arm.
+    """
 
     def __init__(
         self,
@@ -59,27 +59,29 @@ class SandboxSession:
         }
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> str:
-        """Show `source` to later launches, in place of whatever was at `target`. Returns its path there."""
+        """Mount `source` at `target` for later commands, replacing any mount there, and return its path inside."""
         return self.add_mount(Mount(source, target, writable))
 
     def add_mount(self, mount: Mount) -> str:
+        """Add a ready-made `Mount` for later commands, and return its path inside the sandbox."""
         self._mounts[mount.target] = mount
         return self.sandbox.path_inside(mount)
 
     def add_lower_layer(self, folder: Path, layer: Path) -> None:
-        """Show `layer` through the tree or the home, below what is there. `place` then holds only the changes."""
+        """Overlay the working tree or the home on a read-only `layer`. `folder` then holds only the changes."""
         self._lower_layers[folder] = (*self.lower_layers(folder), layer)
 
     def lower_layers(self, folder: Path) -> tuple[Path, ...]:
+        """Return the read-only overlay layers beneath the working tree or the home, nearest first."""
         return self._lower_layers.get(folder, ())
 
     def mount_certificates(self, environ: Mapping[str, str]) -> None:
-        """A company's proxy signs what it passes on."""
+        """Make commands trust the operator's SSL_CERT_FILE, which a company's proxy may need."""
         if (certificates := Path(environ.get("SSL_CERT_FILE", ""))).is_file():
             self.env |= dict.fromkeys(_CERTIFICATE_VARIABLES, self.mount(certificates, "/sandbox/certificates.pem"))
 
     def mount_script(self, script: Path) -> list[str]:
-        """The command that runs one of our own scripts, out of reach of the tree and of PYTHON variables."""
+        """Mount one of our Python scripts, and return a command that runs it isolated from the tree's modules."""
         return [self.sandbox.python.executable, "-I", self.mount(script, f"/sandbox/programs/{script.name}")]
 
     def run(
@@ -94,9 +96,10 @@ class SandboxSession:
         abort: Callable[[], bool] = lambda: False,
         uncharged: Callable[[], float] = lambda: 0.0,
     ) -> ProcessResult:
-        """`gateway` is a socket, which the command then finds at BRIDGE_PORT on its own loopback.
+        """Run a command in the sandbox, after starting the task's services, and return how it ended.
 
-        Raises Faulted if the whole run is stopping, or the disk is full. `abort` ends just this command.
+        `gateway` is a socket, which the command finds at BRIDGE_PORT on its own loopback. `abort` ends just this
+        command. Raise FaultError if the whole run is stopping, or the disk is full.
         """
 
         def should_stop() -> bool:
@@ -130,12 +133,15 @@ class SandboxSession:
 
 
 class _ServiceStarter:
-    """Serves one launch. The command waits until we have read how `start` ended, so it cannot change the answer."""
+    """Starts a task's services before one command, without counting the time against it.
+
+    The command waits until we have read the start script's exit status, so it cannot forge that.
+    """
 
     def __init__(self, parent: Path, start: Sequence[str], required: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="services-", dir=parent))
         self._command, self._began = start, time.monotonic()
-        self._start_seconds: float | None = None
+        self._duration: float | None = None
         self._problem = ""
         self._required = required  # if so, the command does not run without them
 
@@ -153,25 +159,24 @@ class _ServiceStarter:
         )
 
     def add_start_problem(self, result: ProcessResult) -> ProcessResult:
-        if self._start_seconds is None and not self._problem and not result.stopped:
+        if self._duration is None and not self._problem and not result.stopped:
             how = f"passed the limit on `{result.exceeded}`" if result.exceeded else "ended its own sandbox"
             self._problem = self._describe_failure(how)
         return replace(result, start_problem=self._problem)
 
     def _poll_start_seconds(self) -> float:
-        if self._start_seconds is None and (status := read_untrusted_file(self.folder / "status", 16) or b"").endswith(
-            b"\n"
-        ):
-            self._start_seconds = time.monotonic() - self._began
+        status = read_untrusted_file(self.folder / "status", 16) if self._duration is None else None
+        if status and status.endswith(b"\n"):
+            self._duration = time.monotonic() - self._began
             if code := status.decode(errors="replace").strip().removeprefix("0"):
                 self._problem = self._describe_failure(f"exited {code}")
             if not (self._problem and self._required):
                 (self.folder / "go").unlink(missing_ok=True)
                 (self.folder / "go").touch(exist_ok=False)
-        return time.monotonic() - self._began if self._start_seconds is None else self._start_seconds
+        return time.monotonic() - self._began if self._duration is None else self._duration
 
     def _should_give_up(self) -> bool:
-        if self._start_seconds is None and self._poll_start_seconds() > limits.START_SECONDS:
+        if self._duration is None and self._poll_start_seconds() > limits.START_SECONDS:
             how = f"did not return in {format_duration(limits.START_SECONDS)}"
             self._problem = self._describe_failure(f"{how} (it must leave its services in the background)")
             return True

@@ -1,6 +1,6 @@
-"""A program that stands between the driver and an unisolated command, and ends all that the command started.
+"""A program that runs an unisolated command, and then kills every process that the command started.
 
-It acts when the command exits, or when the driver's end of the line closes, which kill -9 does too.
+It acts when the command exits, or when the driver's end of their socket closes, which kill -9 does too.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ _MARK_VARIABLE = "FAIRTRIAL_PROCESS_MARK"
 
 
 def adopt_orphans() -> bool:
-    """On Linux, a detached process becomes our child and so cannot get away."""
+    """Make detached descendants our children so that none can escape, on Linux. Return whether that worked."""
     return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -35,7 +35,7 @@ def has_children() -> bool:
 
 
 def find_own_processes(mark: str | None) -> list[Any]:
-    """Our descendants and, where orphans cannot be adopted, whatever carries this launch's random mark."""
+    """Return our descendants and, where orphans cannot be adopted, the processes that carry the random `mark`."""
     import psutil
 
     found = psutil.Process().children(recursive=True)

@@ -1,7 +1,4 @@
-"""What a room's commands have written to disk. Walking the room is dear, so the disk's own count says when to.
-
-Ends a launch that passes its limit on disk, processes or memory. It needs no rights, and binds root too.
-"""
+"""Ends a command that passes its limit on disk, processes or memory. It needs no privileges, and binds root too."""
 
 import os
 import signal
@@ -21,13 +18,16 @@ from fairtrial.sandbox.base import ProcessResult, ProcessSpec, ProcessStats, San
 
 _BLOCK_BYTES = 4096  # what even an empty file counts as
 _ROUTINE_WALK_SECONDS = 10.0  # a disk that compresses, or is being cleared by others, hides growth
-_LOW_DISK_BYTES, _LOW_DISK_POLL_SECONDS = 2048 * limits.MB, 0.004  # so little could go between two ordinary looks
+_LOW_DISK_BYTES, _LOW_DISK_POLL_SECONDS = 2048 * limits.MB, 0.004  # so little could fill between two usual polls
 _RECOVERY_SECONDS = 2.0
 _KILLED_EXIT_CODE = 128 + signal.SIGKILL
 
 
 class DiskUsage:
-    """Made before the room's first command. What was there already, such as the starting tree, does not count."""
+    """Tracks how much a session's commands have written to disk, leaving out what was there before the first.
+
+    Walking the folder is slow, so it is walked mainly when the disk's own count has grown enough.
+    """
 
     def __init__(self, folder: Path, limit: int | None) -> None:
         self._folder, self._since = folder, time.time_ns()
@@ -37,7 +37,7 @@ class DiskUsage:
         self._next_walk, self._routine_walk = 0.0, time.monotonic() + _ROUTINE_WALK_SECONDS
 
     def check_quota(self, stats: ProcessStats, *, urgent: bool) -> str:
-        """How the room is past its limit, if it is."""
+        """Update the count, and describe how the session has passed its disk limit, or return ""."""
         before, self.disk = self.disk, os.statvfs(self._folder)
         new_files = max(before.f_ffree - self.disk.f_ffree, 0)
         self._files += new_files
@@ -52,10 +52,7 @@ class DiskUsage:
         return self._describe_excess(in_memory)
 
     def delete_largest_files(self) -> int:
-        """Delete the largest and then the newest files, so that the rest can be kept and graded. Says how many.
-
-        Nothing may run in the room meanwhile.
-        """
+        """Delete the largest new files so that the rest can be graded, and return how many. Nothing may be running."""
         written = self._walk_written_files()
         files = [(_bytes_on_disk(s), s.st_ctime_ns, path) for path, s in written if not stat.S_ISDIR(s.st_mode)]
         # The record and the suite each need a copy of what stays.
@@ -115,9 +112,9 @@ def _bytes_on_disk(status: os.stat_result) -> int:
 
 
 class Watchdog:
-    """Serves one launch."""
+    """Runs one command in a sandbox, and kills it if it passes its limit on disk, processes or memory."""
 
-    _last_full = 0.0  # when any launch found the disk full: its neighbours may have looked only before and after
+    _last_full = 0.0  # when any command found the disk full: the others may have polled only before and after
 
     def __init__(self, spec: ProcessSpec, folder: Path, disk_usage: DiskUsage) -> None:
         if disk_usage.disk.f_bavail * disk_usage.disk.f_frsize < _LOW_DISK_BYTES:
@@ -130,7 +127,7 @@ class Watchdog:
         self._is_finished = False
 
     def run(self, sandbox: Sandbox) -> ProcessResult:
-        """Past a limit, a launch ends as if it had been killed. Raises Faulted if others filled the disk."""
+        """Run the command, reporting a passed limit as a kill. Raise FaultError if something else filled the disk."""
         with register_quota_check(self._is_over_disk_quota):
             result = sandbox.run(replace(self._spec, is_over_limit=self._should_kill))
             self._stats = ProcessStats()  # its process IDs may next be another's
@@ -163,9 +160,8 @@ class Watchdog:
         elif memory and stats.has_more_memory_than(memory):
             self._record_excess("memory", f"held more than {limits.format_megabytes(memory)} of memory")
         elif not memory and stats.tmpfs_bytes() > limits.SHARED_MEMORY_BYTES:
-            self._record_excess(
-                "memory", f"kept more than {limits.format_megabytes(limits.SHARED_MEMORY_BYTES)} in /dev/shm"
-            )
+            limit = limits.format_megabytes(limits.SHARED_MEMORY_BYTES)
+            self._record_excess("memory", f"kept more than {limit} in /dev/shm")
 
     def _record_excess(self, key: str, excess: str) -> None:
         with self._lock:
@@ -173,7 +169,7 @@ class Watchdog:
                 self._exceeded, self._excess = key, excess
 
     def _is_over_disk_quota(self, urgent: bool = True) -> bool:
-        """Of the disk. Any thread may ask."""
+        """Return whether this command has passed its disk limit. Any thread may call it."""
         with self._lock:
             if full := is_disk_full(self._folder):
                 Watchdog._last_full = time.monotonic()
@@ -185,7 +181,7 @@ class Watchdog:
 
 
 def _full_disk_fault(folder: Path) -> FaultError:
-    """A trial that filled the disk is soon ended and cleared, and then its neighbours need only try again."""
+    """Return a fault to retry if the disk soon recovers, as when one trial filled it, or else one to stop the run."""
     deadline = time.monotonic() + _RECOVERY_SECONDS
     while is_disk_full(folder) or _is_nearly_full(os.statvfs(folder)):
         if time.monotonic() > deadline:
@@ -195,6 +191,6 @@ def _full_disk_fault(folder: Path) -> FaultError:
 
 
 def check_disk(folder: Path) -> None:
-    """Raise a fault if the disk is full. Work done on a full disk is not the arm's, though no process may say so."""
+    """Raise FaultError if the disk is full, because work done on a full disk is spoiled even if nothing says so."""
     if is_disk_full(folder):
         raise _full_disk_fault(folder)

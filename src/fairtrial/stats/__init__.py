@@ -1,1 +1,1 @@
-"""Numbers in, numbers out: this package imports nothing else of fairtrial. See docs/statistics.md."""
+"""The statistics, as pure functions of numbers that import nothing else of fairtrial. See docs/statistics.md."""

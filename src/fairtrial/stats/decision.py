@@ -1,7 +1,4 @@
-"""From a contrast to a verdict. `alpha` must be the one that the contrast's interval was made with.
-
-The stopping rule: a primary metric and its guards, look by look.
-"""
+"""The stopping rule: plans the looks, and at each turns a primary metric and its guards into a verdict."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -46,6 +43,7 @@ class MetricGoal:
 
     @property
     def no_effect(self) -> float:
+        """The estimate at which the arms are equal: 1 for a ratio, and 0 for a difference."""
         return 1.0 if self.ratio else 0.0
 
     @property
@@ -63,13 +61,14 @@ class MetricEvidence:
 
     @classmethod
     def from_contrast(cls, contrast: Contrast, alpha: float) -> "MetricEvidence":
+        """Return the evidence in a contrast. `alpha` must be the one that its interval was made with."""
         interval.check_alpha(alpha)
         low, high = contrast.interval or (math.nan, math.nan)
         return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.p <= alpha))
 
 
 def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
-    """Indices into `VERDICTS`. NaN fails every comparison, so no interval means inconclusive."""
+    """Return one metric's verdict as an index into `VERDICTS`. With no interval (NaN), it is inconclusive."""
     # The p alone also reacts to arms that differ in spread and not in mean.
     above = evidence.significant & (evidence.low > goal.no_effect)
     below = evidence.significant & (evidence.high < goal.no_effect)
@@ -80,7 +79,7 @@ def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
 
 @dataclass(frozen=True)
 class LookDecision:
-    """One look. `contrasts` has one entry a goal, and `verdict` already takes the guards into account."""
+    """The decision at one look: a contrast for each goal, the verdict after the guards, and whether to stop."""
 
     look: PlannedLook
     contrasts: tuple[Contrast, ...]
@@ -91,7 +90,7 @@ class LookDecision:
 
 
 class DecisionArrays(NamedTuple):
-    """A `LookDecision`'s decisions as arrays, for one run or many."""
+    """The verdict, guard statuses and stopping decisions at one look, as arrays over one run or many."""
 
     verdict: IntArray
     guards: list[IntArray]
@@ -107,7 +106,7 @@ def evaluate_looks(
     seed: int,
     futility: bool,
 ) -> list[LookDecision]:
-    """Takes looks in order, until one is final or `data(size)`, each goal's strata, is None.
+    """Return the decision at each look in turn, until one is final or `data(size)`, each goal's strata, is None.
 
     `goals[0]` decides and the rest are guards.
     """
@@ -117,22 +116,25 @@ def evaluate_looks(
         strata_by_goal = data(look.size)
         if strata_by_goal is None:
             break
-        contrasts = tuple(
-            (compare_ratios if goal.ratio else compare_scores)(strata, form, look.alpha, seed)
-            for goal, strata in zip(goals, strata_by_goal, strict=True)
-        )
+        contrasts = []
+        for goal, strata in zip(goals, strata_by_goal, strict=True):
+            compare = compare_ratios if goal.ratio else compare_scores
+            contrasts.append(compare(strata, form, look.alpha, seed))
         evidence = [MetricEvidence.from_contrast(contrast, look.alpha) for contrast in contrasts]
         sums = sum_strata_differences(strata_by_goal[0], form, logs=goals[0].ratio) if futility else None
         decided = decide_at_look(goals, evidence, look, looks[-1], sums)
         guards = tuple(_GUARD_STATUSES[int(code)] for code in decided.guards)
         verdict = VERDICTS[int(decided.verdict)]
-        decisions.append(LookDecision(look, contrasts, guards, verdict, bool(decided.futile), bool(decided.final)))
+        decisions.append(
+            LookDecision(look, tuple(contrasts), guards, verdict, bool(decided.futile), bool(decided.final))
+        )
         if decided.final:
             break
     return decisions
 
 
 def check_plan(goals: Sequence[MetricGoal], looks: Sequence[PlannedLook]) -> None:
+    """Raise ValueError unless there is at least one goal, and looks of rising, positive sizes."""
     if not goals or not looks:
         raise ValueError("a plan needs at least one goal and one look")
     sizes = [look.size for look in looks]
@@ -147,7 +149,7 @@ def decide_at_look(
     last: PlannedLook,
     sums: DifferenceSums | None,
 ) -> DecisionArrays:
-    """The rule at one look, shared by real and simulated runs. Passing the primary's `sums` turns futility on."""
+    """Apply the stopping rule at one look, to real or simulated runs. The primary's `sums` turn futility on."""
     primary = classify_verdict(goals[0], evidence[0])
     guards = [_classify_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
     verdict = primary

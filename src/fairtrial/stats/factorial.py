@@ -25,9 +25,10 @@ class _CentredStratum:
 
 
 def main_effect_p(values: FloatArray, strata: IntArray, levels: IntArray, seed: int) -> float:
-    """Permutes levels within strata, which weigh equally. The statistic is Σ(level mean − grand mean)².
+    """Return the permutation p for a factor's main effect, permuting its levels within equally weighted strata.
 
-    The arrays run in parallel. Strata and levels are numbered from 0, and every stratum holds every level.
+    The statistic is Σ(level mean − grand mean)². The arrays run in parallel. Strata and levels are numbered from 0,
+    and every stratum holds every level.
     """
     shape = (int(strata.max()) + 1, int(levels.max()) + 1)
     sizes = np.bincount(strata * shape[1] + levels, minlength=math.prod(shape)).reshape(shape)
@@ -60,12 +61,12 @@ def main_effect_p(values: FloatArray, strata: IntArray, levels: IntArray, seed: 
 
 
 def _spread_between_levels(sums: FloatArray) -> FloatArray:
-    """The statistic's root, so that ties have the same tolerance at any size. Levels are the first axis."""
+    """Return the statistic's root, so that ties have the same tolerance at any size. Levels are the first axis."""
     return np.asarray(np.sqrt(((sums - sums.mean(axis=0)) ** 2).sum(axis=0)))
 
 
 def _enumerated_p(parts: list[_CentredStratum], threshold: float) -> float | None:
-    """Gives one value at a time to every level with room, merging equal states. None if they grow too many."""
+    """Return the exact p by assigning one value at a time and merging equal states, or None if they grow too many."""
     levels = len(parts[0].sizes)
     sums, chances, work = np.zeros((1, levels)), np.ones(1), 0
     for part in parts:
@@ -87,9 +88,9 @@ def _enumerated_p(parts: list[_CentredStratum], threshold: float) -> float | Non
 
 
 def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, threshold: float, seed: int) -> float:
-    """Relabels the values that weigh most. The others are many small terms: normal, with their exact variance.
+    """Return a Monte Carlo p, relabelling the values that weigh most and drawing the rest as one normal term.
 
-    Their covariance between levels is that of a common shift, which the statistic ignores.
+    That term has their exact variance. Its covariance between levels is a common shift, which the statistic ignores.
     """
     rng, hits = np.random.default_rng(seed), 0
     for _ in range(DRAWS // _DRAWS_PER_BATCH):
@@ -108,7 +109,7 @@ def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, threshold: fl
 
 
 def interaction_residuals(means: FloatArray) -> FloatArray:
-    """What the two main effects leave unexplained. The factors are the last two axes."""
+    """Return what two factors' main effects leave unexplained in cell means. The factors are the last two axes."""
     centred = means - means.mean(axis=-1, keepdims=True)
     return np.asarray(centred - centred.mean(axis=-2, keepdims=True))
 
@@ -116,8 +117,9 @@ def interaction_residuals(means: FloatArray) -> FloatArray:
 def interaction_p(
     means: FloatArray, variances: FloatArray, sizes: IntArray, form: AnalysisForm, *, bounded: bool
 ) -> float | None:
-    """The smallest p of any residual, times their number. None where the noise cannot be estimated.
+    """Return a conservative p for two factors' interaction, or None where the noise cannot be estimated.
 
+    It is the smallest p of any residual, times their number.
     The cells have shape (tasks, other factors' cells, levels, levels), and hold scores in [0, 1] if `bounded`.
     Permuting residuals would assume equal variances, which pass/fail scores with main effects do not have.
     """
@@ -150,7 +152,7 @@ def _within_p(total: float, weights: FloatArray, variances: FloatArray, sizes: I
 
 
 def _across_p(residuals: FloatArray, bounded: bool) -> float | None:
-    """`found` holds one residual a task, scaled to lie in [−1, 1] if `bounded`."""
+    """Return the p for one residual from its value on each task, scaled to lie in [−1, 1] if `bounded`."""
     tasks, total = len(residuals), abs(float(residuals.sum()))
     variance = tasks * float(residuals.var(ddof=1))
     if bounded:

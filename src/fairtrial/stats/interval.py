@@ -1,8 +1,6 @@
-"""Argument checks shared by the package. Each is written so that NaN fails it.
+"""Computes confidence intervals for the difference between two arms. Leading array axes are simulated runs.
 
-The arithmetic of the intervals. Leading axes are simulated runs, so a power study needs one call.
-
-Only shapes are checked here: `paired` is the entry for real data.
+The arithmetic checks only shapes: `paired` is the entry for real data. NaN fails each argument check.
 """
 
 from dataclasses import dataclass
@@ -22,18 +20,20 @@ MAX_LOG = 700.0  # exp() overflows soon after, and JSON cannot hold infinity
 
 
 def check_alpha(alpha: float) -> None:
+    """Raise ValueError unless the significance level lies strictly between 0 and 1."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie strictly between 0 and 1, not {alpha}")
 
 
 def check_share_margin(margin: float) -> None:
+    """Raise ValueError unless a margin on a score lies in [0, 1]."""
     if not 0 <= margin <= 1:
         raise ValueError(f"the margin must lie in [0, 1] (10 points is 0.1), not {margin}")
 
 
 @dataclass(frozen=True)
 class TaskMoments:
-    """One arm's results by task. `size` has shape (tasks,) and the others (..., tasks)."""
+    """One arm's count, mean and variance on each task. `size` has shape (tasks,) and the others (..., tasks)."""
 
     size: IntArray
     mean: FloatArray
@@ -41,7 +41,7 @@ class TaskMoments:
 
     @classmethod
     def from_values(cls, values: ArrayLike) -> "TaskMoments":
-        """From values of shape (..., tasks, repeats)."""
+        """Return each task's count, mean and variance, from values of shape (..., tasks, repeats)."""
         array = np.asarray(values, dtype=np.float64)
         tasks, repeats = array.shape[-2:]
         mean = array.mean(axis=-1)
@@ -51,7 +51,7 @@ class TaskMoments:
 
 @dataclass(frozen=True)
 class DifferenceSums:
-    """What an interval is made from: n, S (`total`), V (`variance`) and V's degrees of freedom."""
+    """The sums behind an interval for arm minus control: n, S (`total`), V (`variance`) and V's degrees of freedom."""
 
     form: AnalysisForm
     n: int
@@ -61,6 +61,7 @@ class DifferenceSums:
 
     @property
     def estimate(self) -> FloatArray:
+        """The mean difference between the arm and the control."""
         return self.total / self.n
 
     @property
@@ -71,7 +72,7 @@ class DifferenceSums:
 
 
 def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) -> DifferenceSums:
-    """Sums for arm minus control, with tasks weighing equally."""
+    """Return the total and variance of arm minus control, with tasks weighing equally."""
     if control.size.shape != arm.size.shape or not control.size.size:
         raise ValueError("both arms need the same tasks, and at least one")
     differences = arm.mean - control.mean
@@ -96,7 +97,7 @@ def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) 
 
 
 def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
-    """Lower and upper limits for a difference of scores in [0, 1]."""
+    """Return confidence limits for a difference of scores in [0, 1], widened for one extreme block not yet seen."""
     if sums.form == "within":
         q = -ndtri(alpha / 2)
     elif sums.n > 1:
@@ -108,19 +109,19 @@ def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, Flo
 
 
 def log_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
-    """Lower and upper limits for a difference of logs; NaN where V = 0."""
+    """Return t confidence limits for a difference of logs, or NaN where nothing varies."""
     error = np.sqrt(sums.variance) / sums.n
     half = np.where(error > NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
     return sums.estimate - half, sums.estimate + half
 
 
 def ratio_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
-    """`log_interval` as a ratio."""
+    """Return confidence limits for a ratio of geometric means, or NaN where nothing varies."""
     low, high = np.exp(np.clip(log_interval(sums, alpha), -MAX_LOG, MAX_LOG))
     return low, high
 
 
 def z_score(sums: DifferenceSums, *, padded: bool) -> FloatArray:
-    """S over its standard error; NaN where an unpadded V is 0."""
+    """Return the total difference over its standard error, or NaN where an unpadded variance is 0."""
     error = np.sqrt(sums.variance + sums.variance_padding if padded else sums.variance)
     return np.asarray(sums.total / np.where(error / sums.n > NO_SPREAD, error, np.nan))

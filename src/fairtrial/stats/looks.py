@@ -1,4 +1,4 @@
-"""When a run is analysed, and how much of alpha each look may spend."""
+"""Plans when a run is analysed, and how much of alpha each look may spend."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _INTEGRATION_RANGE = 8.0  # standard deviations below zero that the integral cov
 
 
 class PlannedLook(NamedTuple):
-    """`size` counts rounds, or tasks in the across form. `alpha` is two-sided, and `z` is its normal quantile."""
+    """A planned analysis after `size` rounds (tasks in the across form), with its two-sided `alpha` and its `z`."""
 
     size: int
     z: float
@@ -25,7 +25,7 @@ class PlannedLook(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def plan_looks(cap: int, alpha: float, *, sequential: bool) -> tuple[PlannedLook, ...]:
-    """Up to ten looks that spend alpha · t² by the share t of the cap, or one look that spends it all."""
+    """Plan up to ten looks that spend alpha · t² by the share t of the cap, or one look that spends it all."""
     check_alpha(alpha)
     if cap < 1:
         raise ValueError(f"the cap must be at least 1, not {cap}")
@@ -38,7 +38,7 @@ def plan_looks(cap: int, alpha: float, *, sequential: bool) -> tuple[PlannedLook
 
 
 def find_stopping_boundaries(times: Sequence[float], spent: Sequence[float]) -> list[float]:
-    """The z at each time such that a driftless Brownian motion has crossed by then with probability `spent`."""
+    """Return the z at each time such that a driftless Brownian motion has crossed by then with chance `spent`."""
     simpson = np.where(np.arange(_INTEGRATION_POINTS) % 2, 4.0, 2.0)
     simpson[[0, -1]] = 1.0
     # The paths that have not crossed yet: where they are, and with what probability.

@@ -1,6 +1,6 @@
-"""Tails from seeded random relabellings.
+"""Estimates the tails of the permutation distribution from seeded random relabellings.
 
-When relabelling everything would take too long, the pieces that weigh most are still relabelled, since a
+When relabelling everything would take too long, the units that weigh most are still relabelled, since a
 few outliers can make the distribution lumpy. The rest is a sum of many small terms, and is drawn from a
 smooth distribution with its exact mean, variance and skewness.
 """
@@ -40,6 +40,7 @@ class _RelabellingUnit(NamedTuple):
 
 
 def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
+    """Estimate the lower and upper permutation tails at `observed` by seeded Monte Carlo."""
     rng = np.random.default_rng(seed)
     centred = [urn.centred() for urn in urns]
     whole, runs = _choose_units_to_relabel(urns, centred)
@@ -68,7 +69,7 @@ def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
 def _choose_units_to_relabel(
     urns: Sequence[Urn], centred: Sequence[list[float]]
 ) -> tuple[list[_RelabellingUnit], dict[tuple[int, int], list[float]]]:
-    """Spend the work where it covers most variance: whole tasks, and the chosen runs of other tasks."""
+    """Return the whole tasks, and the runs of other tasks, whose relabelling covers most variance for the work."""
     units = [unit for index, urn in enumerate(urns) for unit in _split_into_units(index, urn, centred[index])]
     units.sort(key=lambda unit: -unit.variance / unit.work)
     whole = []
@@ -128,7 +129,7 @@ def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: Genera
 
 
 def _sample_by_index(values: FloatArray, take: int, rng: Generator) -> FloatArray:
-    """For a small cell against a large one: draw positions, and draw again any that repeat."""
+    """Sample sums for a small cell against a large one, by drawing positions and redrawing any that repeat."""
     sums, batch = np.empty(DRAWS), DRAWS // 20
     for start in range(0, DRAWS, batch):
         rows = np.arange(start, start + batch)
@@ -166,7 +167,7 @@ def _sample_by_runs(
 
 
 def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: Generator) -> IntArray:
-    """How many of `run` equal values are among `left` drawn from `size`."""
+    """Sample how many of `run` equal values are among `left` drawn from `size`."""
     if run >= _COUNT_WORK:
         return np.asarray(rng.hypergeometric(run, size - run, left))
     still = left.copy()
@@ -176,7 +177,7 @@ def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: Generator) 
 
 
 def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: Generator) -> FloatArray:
-    """Normal variates with a Cornish-Fisher term for skewness; zero where there is no variance."""
+    """Sample normal variates with a Cornish-Fisher term for skewness, and zero where there is no variance."""
     z = rng.standard_normal(DRAWS)
     return np.asarray(np.sqrt(variance) * z + third / np.where(variance > 0, 6 * variance, np.inf) * (z**2 - 1))
 
@@ -190,10 +191,10 @@ def _third_moment(centred: Sequence[float]) -> float:
 
 
 def _variance_factor(size: int, take: int) -> float:
-    """Times the values' variance, the variance of a sum drawn without replacement."""
+    """Return what to multiply the values' variance by, for that of a sum drawn without replacement."""
     return take * (size - take) / (size - 1)
 
 
 def _third_cumulant_factor(size: int, take: int) -> float:
-    """The same for the third cumulant."""
+    """Return what to multiply the values' third moment by, for the third cumulant of a sum drawn likewise."""
     return _variance_factor(size, take) * (size - 2 * take) / max(size - 2, 1)

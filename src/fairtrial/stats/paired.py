@@ -1,9 +1,4 @@
-"""The two-sided permutation p, by the most exact method that fits.
-
-Compare two arms that ran the same tasks: estimate, interval and permutation p.
-
-Adjusting a family of p-values.
-"""
+"""Compares two arms that ran the same tasks, giving an estimate, an interval and a permutation p."""
 
 import math
 from collections import Counter
@@ -23,7 +18,7 @@ _SortedStratum = tuple[tuple[float, ...], tuple[float, ...]]
 
 @dataclass(frozen=True)
 class Contrast:
-    """An arm against the control. `blocks` counts complete pairs of trials, in either form."""
+    """The estimate, interval and p of an arm against the control. `blocks` counts complete pairs of trials."""
 
     estimate: float
     interval: tuple[float, float] | None
@@ -32,7 +27,7 @@ class Contrast:
 
 
 def compare_scores(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
-    """Arm minus control for scores in [0, 1], with the padded interval at level 1 − alpha."""
+    """Compare scores in [0, 1] as arm minus control, with the padded interval at level 1 − alpha."""
     check_alpha(alpha)
     for value in _flatten_values(strata):
         if not 0 <= value <= 1:
@@ -43,7 +38,7 @@ def compare_scores(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, 
 
 
 def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
-    """Arm over control as a ratio of geometric means. There is no interval if nothing varies."""
+    """Compare positive values as the arm's geometric mean over the control's, with no interval if nothing varies."""
     check_alpha(alpha)
     for value in _flatten_values(strata):
         if not 0 < value < math.inf:
@@ -57,7 +52,7 @@ def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, 
 
 
 def sum_strata_differences(strata: Sequence[Stratum], form: AnalysisForm, *, logs: bool) -> DifferenceSums:
-    """The sums behind a contrast, for strata that `compare_scores` or `compare_ratios` has accepted."""
+    """Return the total and variance of arm minus control, for strata that a comparison has already accepted."""
     tasks = _sort_strata(_take_logs(strata) if logs else strata)
     return sum_differences(_task_moments([a for a, _ in tasks]), _task_moments([b for _, b in tasks]), form)
 
@@ -67,7 +62,7 @@ def _take_logs(strata: Sequence[Stratum]) -> list[Stratum]:
 
 
 def _sort_strata(strata: Sequence[Stratum]) -> list[_SortedStratum]:
-    """One canonical order, so that not even the last bit depends on the order given."""
+    """Put strata in one canonical order, so that not even the last bit depends on the order given."""
     return sorted((tuple(sorted(map(float, a))), tuple(sorted(map(float, b)))) for a, b in strata)
 
 
@@ -102,7 +97,7 @@ def _task_moments(cells: Sequence[Sequence[float]]) -> TaskMoments:
 
 
 def _permutation_p(tasks: list[_SortedStratum], differences: list[float], form: AnalysisForm, seed: int) -> float:
-    """`differences` holds each task's arm mean minus its control mean."""
+    """Return the two-sided p by the most exact method that fits. `differences` are arm minus control, by task."""
     observed = math.fsum(differences)
     if observed < 0:  # Face one way, so that swapping the arms gives the same Monte Carlo draws.
         observed, tasks = -observed, [(arm, control) for control, arm in tasks]
@@ -119,14 +114,14 @@ def _permutation_p(tasks: list[_SortedStratum], differences: list[float], form: 
 
 
 def _to_urn_draw(control: tuple[float, ...], arm: tuple[float, ...]) -> tuple[tuple[float, ...], int]:
-    """Relabel by drawing the smaller cell. What the control gains, the difference loses."""
+    """Return a task's pooled values and the size of its smaller cell, negating them if that is the control's."""
     if len(arm) <= len(control):
         return tuple(sorted(control + arm)), len(arm)
     return tuple(sorted(-value for value in control + arm)), len(control)
 
 
 def adjust_holm(ps: Sequence[float]) -> list[float]:
-    """Holm's step-down adjusted p-values, in the order given."""
+    """Return p-values adjusted for multiple comparisons by Holm's step-down method, in the order given."""
     for p in ps:
         if not 0 <= p <= 1:
             raise ValueError(f"a p-value must lie in [0, 1], not {p}")

@@ -1,9 +1,4 @@
-"""Exact tails for any values, by listing the outcomes of two halves of the tasks and matching them up.
-
-Exact tails by convolution, when the statistic moves in whole steps, as it does for scores k/total.
-
-Positions count steps *below* the largest possible statistic, so the upper tail starts at index 0.
-"""
+"""Models each task as an urn of values to relabel, and computes exact tails of the permutation distribution."""
 
 import heapq
 import math
@@ -42,10 +37,10 @@ _Distribution = tuple[FloatArray, FloatArray]  # ascending sums and their probab
 
 
 class Urn(NamedTuple):
-    """Draw `take` of the sorted `values`, at most half, without replacement; `copies` tasks are alike.
+    """A task in a permutation test: draw `take` of the sorted `values`, at most half, without replacement.
 
-    The task's difference of means is the sum of the drawn `centred()` values, and the statistic is the sum
-    of that over tasks. Flipping the sign of d is drawing one of (0, |d|).
+    `copies` tasks are alike. A task's difference of means is the sum of the drawn `centred()` values, and the
+    statistic is the sum of that over tasks. Flipping the sign of d is drawing one of (0, |d|).
     """
 
     values: tuple[float, ...]
@@ -53,6 +48,7 @@ class Urn(NamedTuple):
     copies: int
 
     def centred(self) -> list[float]:
+        """Return the values centred and scaled so that the drawn ones sum to the task's difference of means."""
         size = len(self.values)
         mean, weight = math.fsum(self.values) / size, 1 / self.take + 1 / (size - self.take)
         return [weight * (value - mean) for value in self.values]
@@ -64,18 +60,19 @@ def round_p(p: float) -> float:
 
 
 def log_choose(n: ArrayLike, k: ArrayLike) -> FloatArray:
+    """Return the natural log of the binomial coefficient "n choose k", element by element."""
     return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1))
 
 
 def _log_max_draw_count(values: Sequence[float], take: int) -> float:
-    """The log of an upper bound on how many rows `_enumerate_draws` makes."""
+    """Return the log of an upper bound on the rows that `_enumerate_draws` makes."""
     runs = sorted(Counter(values).values())
     by_runs = math.fsum(math.log(min(run, take) + 1) for run in runs[:-1])
     return min(by_runs, float(log_choose(len(values), take)))
 
 
 def _enumerate_draws(values: Sequence[float], take: int) -> tuple[FloatArray, FloatArray]:
-    """The sum and log probability of each way to draw, equal values being alike. Sums may repeat."""
+    """Return the sum and log probability of each way to draw, equal values being alike. Sums may repeat."""
     sums, logs, left = np.zeros(1), np.zeros(1), np.array([take])
     remaining = len(values)
     for value, run in Counter(values).items():
@@ -90,7 +87,7 @@ def _enumerate_draws(values: Sequence[float], take: int) -> tuple[FloatArray, Fl
 
 
 def enumerated_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
-    """None if there are too many outcomes."""
+    """Return exact permutation tails by listing the outcomes of two halves of the tasks, or None if too many."""
     parts = _enumerate_distributions(urns)
     if parts is None:
         return None
@@ -164,7 +161,11 @@ class _LatticeDistribution(NamedTuple):
 
 
 def lattice_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
-    """Tails at `observed` ≥ 0, or None if the values share no lattice that is small enough."""
+    """Return exact permutation tails at `observed` ≥ 0 by convolution, or None without a small enough lattice.
+
+    It applies when the statistic moves in whole steps, as for scores k/total. Positions count steps *below* the
+    largest possible statistic, so the upper tail starts at index 0.
+    """
     found = _find_common_lattice(urns)
     if found is None:
         return None
@@ -225,7 +226,7 @@ def _as_small_fraction(value: float) -> Fraction | None:
 
 
 def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
-    """The work of finding one urn's distribution, and whether `_distribution_by_counting` is the cheaper way."""
+    """Return the work of finding one urn's distribution, and whether counting is cheaper than listing."""
     size, log_rows = len(grid.gaps), _log_max_draw_count(grid.gaps, grid.take)
     cells = (grid.take + 1) * (sum(grid.gaps[-grid.take :]) + 1)
     fits = cells <= 4 * _MAX_LATTICE_POINTS and log_choose(size, grid.take) < 700  # or the counts overflow
@@ -237,7 +238,7 @@ def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
 
 
 def _distribution_by_listing(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
-    """Each possible sum of gaps, and its log probability."""
+    """Return each possible sum of gaps and its log probability, by listing every draw."""
     sums, logs = _enumerate_draws(grid.gaps, grid.take)
     order = np.argsort(sums, kind="stable")
     starts = np.flatnonzero(np.diff(sums[order], prepend=-1))
@@ -245,7 +246,7 @@ def _distribution_by_listing(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]
 
 
 def _distribution_by_counting(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
-    """As `_distribution_by_listing`, by counting subsets of each size and sum."""
+    """Return each possible sum of gaps and its log probability, by counting subsets of each size and sum."""
     width = sum(grid.gaps[-grid.take :]) + 1
     ways = np.zeros((grid.take + 1, width))
     ways[0, 0] = 1
@@ -256,7 +257,7 @@ def _distribution_by_counting(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray
 
 
 def _convolved_tails(parts: Sequence[_LatticeDistribution], at: int) -> Tails | None:
-    """An FFT is accurate only near a distribution's peak, so tilt the peak onto `at` and tilt back after."""
+    """Return the tails at position `at` by FFT. That is accurate only near the peak, so tilt the peak there first."""
     tilt = _find_exponential_tilt(parts, at)
     log_scales, heap = [tilt * at], []
     for index, part in enumerate(parts):
@@ -281,7 +282,7 @@ def _convolved_tails(parts: Sequence[_LatticeDistribution], at: int) -> Tails | 
 
 
 def _find_exponential_tilt(parts: Sequence[_LatticeDistribution], at: int) -> float:
-    """A t ≥ 0 such that weighting by exp(−t · position) brings the mean to about `at`."""
+    """Return a t ≥ 0 such that weighting by exp(−t · position) brings the mean to about `at`."""
     positions = np.concatenate([part.positions for part in parts])
     logs = np.concatenate([part.logs for part in parts])
     copies = np.array([part.copies for part in parts])

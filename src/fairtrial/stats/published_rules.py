@@ -1,7 +1,4 @@
-"""Two published studies' own rules. They describe a result and control no error rate.
-
-`apply_pooled_margin_rule` is the rule of jillesmc/spec-method-ab, and `apply_noise_floor_rule` that of Juanpacol/VerityAI.
-"""
+"""The decision rules of two published studies. They describe a result, and control no error rate."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +12,7 @@ _ROUNDING = 1e-12  # in floats 1 - 0.9 < 0.1, and the mean of three 0.1s exceeds
 
 @dataclass(frozen=True)
 class NoiseFloor:
-    """The control's range (None under two values), the arm's mean (None without values), and the label."""
+    """The noise-floor rule's result: the control's range (None under two values), the arm's mean and a label."""
 
     floor: tuple[float, float] | None
     mean: float | None
@@ -25,7 +22,7 @@ class NoiseFloor:
 def apply_pooled_margin_rule(
     control: tuple[float, float], arm: tuple[float, float], margin: float
 ) -> Literal["tie", "better", "worse"]:
-    """Each arm is (passed, total). Shares that differ by exactly the margin are not a tie."""
+    """Compare two (passed, total) shares as jillesmc/spec-method-ab does: a gap under the margin is a tie."""
     check_share_margin(margin)
     for passed, total in (control, arm):
         if not (0 <= passed <= total and 0 < total < math.inf):
@@ -37,7 +34,7 @@ def apply_pooled_margin_rule(
 
 
 def apply_noise_floor_rule(control: Sequence[float], arm: Sequence[float]) -> NoiseFloor:
-    """Whether the arm's mean lies outside the control's [min, max]. The edges count as inside."""
+    """Test whether the arm's mean lies outside the control's [min, max], as Juanpacol/VerityAI does."""
     values = [*control, *arm]
     if not all(map(math.isfinite, values)):
         raise ValueError("the noise floor needs finite values")

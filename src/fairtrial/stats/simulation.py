@@ -1,7 +1,4 @@
-"""The permutation p of many simulated runs at once. Values have shape (runs, tasks, repeats).
-
-The rule of `decision.walk`, applied to many simulated runs at once.
-"""
+"""Applies the stopping rule to many simulated runs at once, for power studies."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +26,7 @@ _Samples = tuple[FloatArray, FloatArray]  # the control's and the arm's, each sh
 
 @dataclass(frozen=True, eq=False)
 class SimulationResult:
-    """Each verdict's share of the runs, and then each run at the look where it stopped.
+    """The outcome of simulated runs: each verdict's share of them, and each run's figures where it stopped.
 
     `verdict` holds the verdicts' names. `estimate`, `low` and `high` are the primary goal's, as a ratio if it
     is one; the limits are NaN where there is no interval.
@@ -57,9 +54,9 @@ def simulate_runs(
     exact: bool,
     seed: int = 0,
 ) -> SimulationResult:
-    """`samples` holds each goal's control and arm, shaped (runs, tasks, repeats) at the cap.
+    """Apply the stopping rule to simulated runs. `samples` holds each goal's control and arm, up to the cap.
 
-    With `exact`, every run ends as `walk` would end it with this seed. Without, p may be approximate.
+    With `exact`, every run ends as `evaluate_looks` would end it with this seed. Without, p may be approximate.
     """
     check_plan(goals, looks)
     samples = [(np.asarray(control, np.float64), np.asarray(arm, np.float64)) for control, arm in samples]
@@ -107,7 +104,7 @@ def _check_samples(goals: Sequence[MetricGoal], samples: Sequence[_Samples], cap
 def _compute_evidence(
     goal: MetricGoal, pair: _Samples, form: AnalysisForm, alpha: float, seed: int | None, *, guard: bool
 ) -> tuple[MetricEvidence, DifferenceSums]:
-    """One goal at one look. Without a seed, p may be approximate."""
+    """Return one goal's interval, significance and sums at one look. Without a seed, p may be approximate."""
     control, arm = pair
     first, second = (np.log(control), np.log(arm)) if goal.ratio else (control, arm)
     sums = interval.sum_differences(TaskMoments.from_values(first), TaskMoments.from_values(second), form)
@@ -132,7 +129,7 @@ def _compute_evidence(
 
 
 def exact_p_values(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> FloatArray | None:
-    """The exact p for pass-or-fail results and for very small designs, or else None."""
+    """Return each simulated run's exact permutation p for pass-or-fail results or a tiny design, or else None."""
     _, tasks, repeats = arm.shape
     binary = all(((values == 0) | (values == 1)).all() for values in (control, arm))
     if binary and form == "across" and repeats == 1:
@@ -148,7 +145,7 @@ def exact_p_values(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> 
 
 
 def approximate_p(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> FloatArray:
-    """Pitman's t approximation, from the statistic's exact variance under relabelling."""
+    """Return each simulated run's permutation p by Pitman's t approximation, from the statistic's exact variance."""
     _, tasks, repeats = arm.shape
     differences = arm.mean(axis=-1) - control.mean(axis=-1)
     if form == "across":
@@ -166,12 +163,10 @@ def approximate_p(control: FloatArray, arm: FloatArray, form: AnalysisForm) -> F
 
 
 def _enumerated_p_values(control: FloatArray, arm: FloatArray) -> FloatArray:
-    """Tries every relabelling. Each has its mirror image, so the two tails are alike."""
+    """Return each run's p by trying every relabelling. Each has its mirror image, so the two tails are alike."""
     runs, tasks, repeats = arm.shape
     positions = range(2 * repeats)
-    of_task = [
-        [1 if position in chosen else -1 for position in positions] for chosen in combinations(positions, repeats)
-    ]
+    of_task = [[1 if i in chosen else -1 for i in positions] for chosen in combinations(positions, repeats)]
     weights = np.array(list(product(of_task, repeat=tasks))).reshape(len(of_task) ** tasks, -1).T / repeats
     values = np.concatenate([control, arm], axis=-1).reshape(runs, -1)
     observed = np.abs((arm - control).sum(axis=(1, 2)))[:, None] / repeats
@@ -181,7 +176,7 @@ def _enumerated_p_values(control: FloatArray, arm: FloatArray) -> FloatArray:
 
 
 def _hypergeometric_p_values(control: FloatArray, arm: FloatArray) -> FloatArray:
-    """Given each task's passes, the arm's total is a sum of hypergeometric counts: multiply their transforms."""
+    """Return each pass-or-fail run's p, by convolving the hypergeometric counts of the arm's passes on each task."""
     runs, tasks, repeats = arm.shape
     points = tasks * repeats + 1
     passes, drawn = np.arange(2 * repeats + 1)[:, None], np.arange(repeats + 1)

@@ -1,7 +1,4 @@
-"""Records a terminal's output as an asciicast, version 2.
-
-Runs a program in a pseudo-terminal.
-"""
+"""Runs a program in a pseudo-terminal, emulates its screen and records its output."""
 
 import codecs
 import contextlib
@@ -32,6 +29,8 @@ _LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMI
 
 
 class _CastRecorder:
+    """Collects a terminal's output as the lines of an asciicast, version 2, up to a size limit."""
+
     def __init__(self, columns: int, rows: int) -> None:
         self.lines = [json.dumps({"version": 2, "width": columns, "height": rows, "env": {"TERM": "linux"}})]
         self._bytes_left = _MAX_CAST_BYTES - len(self.lines[0]) - 1
@@ -45,7 +44,7 @@ class _CastRecorder:
 
 
 class Terminal:
-    """A program running in a terminal of its own. Use it in a `with` block, from one thread."""
+    """Runs a program in a pseudo-terminal, to send it keys and read its screen. Use it in `with`, from one thread."""
 
     def __init__(
         self,
@@ -91,7 +90,7 @@ class Terminal:
         return Screen(self._emulator.lines(), self._last_output_time)
 
     def send(self, *keys: str) -> None:
-        """Each key is one character, or up, down, left, right, enter, escape, tab or backspace."""
+        """Type keys into the program: each a character, or up, down, left, right, enter, escape, tab or backspace."""
         data = "".join(map(self._emulator.encode_key, keys)).encode()
         if not self._hung_up:
             # As at a keyboard, keys are lost on a program that has gone or has long stopped reading.
@@ -99,7 +98,7 @@ class Terminal:
                 os.write(self._master, data)
 
     def frame(self, timeout: float = 5.0, *, quiet: float = 0.02) -> Screen | None:
-        """The screen after the next burst of output, or None if none begins within `timeout` seconds.
+        """Return the screen after the next burst of output, or None if none begins within `timeout` seconds.
 
         A burst ends after `quiet` seconds of silence, or once it has itself lasted `timeout`.
         """
@@ -111,11 +110,11 @@ class Terminal:
         return self.screen
 
     def wait(self, timeout: float = 5.0) -> int | None:
-        """The exit status, negative for a signal, or None if the program still runs after `timeout` seconds."""
+        """Wait for the program to exit. Return its status, negative for a signal, or None after `timeout` seconds."""
         deadline = time.monotonic() + timeout
         while self._process.returncode is None:
             if self._process.poll() is not None:
-                # Now, since the group's number may be given to a stranger later.
+                # Now, since the group's number may be reused later.
                 _kill_group(self._process)
                 self.frame(1.0)
             elif (left := deadline - time.monotonic()) <= 0:
@@ -127,11 +126,11 @@ class Terminal:
         return self._process.returncode
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the output read so far, up to 2 MB, as an asciicast."""
+        """Write the output read so far, up to 2 MB, to an asciicast file."""
         Path(path).write_text("\n".join(self._cast.lines) + "\n", encoding="ascii")
 
     def close(self) -> None:
-        """Kills the program and its process group."""
+        """Kill the program and its process group."""
         self._hung_up = True
         self._finalizer()
 

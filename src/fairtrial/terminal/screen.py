@@ -24,12 +24,13 @@ class Screen:
 
     @property
     def text(self) -> str:
+        """The screen as one string, without trailing spaces on its lines."""
         return "\n".join(line.rstrip() for line in self.lines)
 
 
 class _LinuxConsoleScreen(pyte.Screen):
     def resize(self, lines: int | None = None, columns: int | None = None) -> None:
-        """pyte widens the screen to 132 columns on request. The Linux console does not, and nor does our pty."""
+        """Ignore a request for 132 columns, as the Linux console and our pseudo-terminal do."""
 
     def delete_lines(self, count: int | None = None) -> None:
         # pyte leaves a line standing when the one that should replace it was never written.
@@ -39,6 +40,8 @@ class _LinuxConsoleScreen(pyte.Screen):
 
 
 class Emulator:
+    """Emulates a Linux console: turns a program's output into screen lines, and key names into input."""
+
     def __init__(self, columns: int, rows: int) -> None:
         self._grid = _LinuxConsoleScreen(columns, rows)
         self._stream = pyte.Stream(self._grid)
@@ -46,6 +49,7 @@ class Emulator:
         self._incomplete = ""
 
     def feed(self, text: str) -> None:
+        """Update the screen with the next piece of the program's output."""
         text = _PALETTE.sub("", self._incomplete + text)
         partial = _PARTIAL_PALETTE.search(text)
         self._incomplete = partial[0] if partial else ""
@@ -55,6 +59,7 @@ class Emulator:
                 self._stream.feed(piece)
 
     def lines(self) -> tuple[str, ...]:
+        """Return the screen's rows, each with one character for each column."""
         grid = self._grid
         for row in grid.dirty.intersection(range(grid.lines)):
             cells = grid.buffer[row]
@@ -63,6 +68,7 @@ class Emulator:
         return tuple(self._lines)
 
     def encode_key(self, key: str) -> str:
+        """Return what a terminal sends for a character or a named key, such as "up"."""
         if key in _ARROWS:
             return ("\x1bO" if _APPLICATION_CURSOR in self._grid.mode else "\x1b[") + _ARROWS[key]
         if key in _NAMED_KEYS or len(key) == 1:

@@ -1,1 +1,1 @@
-"""Stores file trees by content, and rebuilds them."""
+"""Stores file trees by content hash, compares them, and checks them out as folders."""

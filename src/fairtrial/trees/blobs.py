@@ -1,4 +1,4 @@
-"""A folder of files, each named by the SHA-256 of its content."""
+"""Stores files by the SHA-256 of their content."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class BlobStore:
-    """Reads fall through to `behind`, and what is already there is not stored again."""
+    """A folder of files named by their SHA-256. A blob that the store `behind` it has is not stored again."""
 
     def __init__(self, root: Path, behind: "BlobStore | None" = None) -> None:
         self.root = root
@@ -29,6 +29,7 @@ class BlobStore:
         return self._find_path(name) is not None
 
     def put(self, data: bytes) -> str:
+        """Store bytes, and return their SHA-256."""
         name = digest(data)
         if name not in self:
             draft = self._new_draft_path()
@@ -37,6 +38,7 @@ class BlobStore:
         return name
 
     def put_stream(self, source: BinaryIO) -> str:
+        """Store an open file's content without holding it all in memory, and return its SHA-256."""
         chunk = source.read(_CHUNK_BYTES)
         if len(chunk) < _CHUNK_BYTES:
             return self.put(chunk)
@@ -50,15 +52,18 @@ class BlobStore:
         return hasher.hexdigest()
 
     def path(self, name: str) -> Path:
+        """Return the path of a blob's file. Raise CheckFailed if it is missing."""
         return Path(self._require_path(name))
 
     def read(self, name: str) -> bytes:
+        """Return a blob's bytes. Raise CheckFailed if it is missing or does not match its hash."""
         with open(self._require_path(name), "rb", buffering=0) as file:
             data = file.readall()
         _check_digest(name, digest(data))
         return data
 
     def copy_to(self, name: str, out: BinaryIO) -> None:
+        """Write a blob to an open file. Raise CheckFailed if it is missing or does not match its hash."""
         hasher = hashlib.sha256()
         with open(self._require_path(name), "rb", buffering=0) as source:
             while chunk := source.read(_CHUNK_BYTES):
@@ -67,7 +72,7 @@ class BlobStore:
         _check_digest(name, hasher.hexdigest())
 
     def copy_durably(self, names: Iterable[str], source: "BlobStore") -> None:
-        """Copy blobs in, so that they outlast a power cut. A blob has its name only once it is whole."""
+        """Copy blobs from another store and flush them to disk. Each gets its name only once it is complete."""
         drafts: dict[str, Path] = {}
         try:
             for name in names:

@@ -1,9 +1,4 @@
-"""Rebuilds a tree as a folder.
-
-Turns a folder that holds one tree into one that holds another, writing only what differs.
-
-Trees that many trials share, each loaded and built once.
-"""
+"""Writes stored trees to disk as folders, updates such folders, and caches those that many trials share."""
 
 import errno
 import os
@@ -27,7 +22,7 @@ _BUFFER_BYTES = 1 << 16  # named, so that Python need not ask whether the file i
 
 
 def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
-    """Write `tree` into `root`, which must be new or empty."""
+    """Write a tree's files into the folder `root`, which must be new or empty, and return it."""
     needed = implied_folders(tree)
     if clashes := [path for path in needed & tree.keys() if tree[path].kind != "dir"]:
         raise CheckFailed(f"A stored tree holds {min(clashes)!a} both as a folder and as a file or link.")
@@ -48,7 +43,7 @@ def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
 
 
 def copy_folder(source: Path, root: Path) -> None:
-    """Copy what `source` holds into `root`. Another process is quicker, and leaves Python to the other trials."""
+    """Copy the contents of `source` into `root` with `cp`, which is quick and leaves Python to other trials."""
     env = {"PATH": os.defpath, "LC_ALL": "C"}
     done = subprocess.run(["cp", "-a", f"{source}/.", str(root)], capture_output=True, start_new_session=True, env=env)
     if done.returncode:
@@ -57,7 +52,7 @@ def copy_folder(source: Path, root: Path) -> None:
 
 
 def write_changes(changes: ChangeSet, root: Path, blobs: BlobStore) -> None:
-    """Make `changes` in a folder that is in use."""
+    """Apply a change set to a folder on disk, replacing whatever an agent left in the way."""
     for path in sorted(changes, key=lambda path: changes[path] is not None):  # deletions first
         entry = changes[path]
         if entry and entry.kind in ("file", "exec"):
@@ -75,7 +70,10 @@ def write_changes(changes: ChangeSet, root: Path, blobs: BlobStore) -> None:
 
 
 def update_checkout(before: Tree, after: Tree, root: Path, blobs: BlobStore, under: Sequence[Path] = ()) -> None:
-    """With `under`, `root` is the upper folder of an overlay on those."""
+    """Turn a folder that holds the tree `before` into `after`, writing only what differs.
+
+    With `under`, `root` is the upper folder of an overlay on those lower layers.
+    """
     changes = diff_trees(before, after)
     for path, entry in changes.items():
         if entry:
@@ -102,7 +100,6 @@ def _make_folder(path: Path, *, is_overlay: bool) -> None:
 
 
 def _topmost_deleted_paths(changes: ChangeSet, after: Tree) -> set[str]:
-    """The highest paths that are no more."""
     deleted = [path for path, entry in changes.items() if entry is None]
     if not deleted:
         return set()
@@ -112,16 +109,18 @@ def _topmost_deleted_paths(changes: ChangeSet, after: Tree) -> set[str]:
 
 
 class TreeCache:
+    """Loads and checks out stored trees by hash, once each, so that many trials can share them."""
+
     def __init__(self, root: Path, blobs: BlobStore) -> None:
         self._root, self.blobs = root, blobs
         self.tree: Callable[[str], Tree] = lru_cache(maxsize=8)(lambda name: load_tree(name, blobs))
 
     def checkout(self, name: str) -> Path:
-        """The tree as a folder that nobody may change."""
+        """Return a shared folder that holds the tree `name`. Do not change it."""
         return self._checkout_once(name, "", lambda _: None)
 
     def checkout_as_repository(self, name: str) -> Path:
-        """The same, as a git repository with one commit."""
+        """Return a shared git repository whose one commit holds the tree `name`. Do not change it."""
         return self._checkout_once(name, "-git", init_repository)
 
     def _checkout_once(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:

@@ -1,7 +1,4 @@
-"""Git can convert line endings, which changes the hashes by which inputs are frozen.
-
-The few things that git does for us: export a commit, make a first commit, apply a patch.
-"""
+"""Runs git to read a commit, create a repository or apply a patch, and handles its conversion of line endings."""
 
 import os
 import subprocess
@@ -24,11 +21,11 @@ _KIND_BY_MODE: dict[bytes, Literal["link", "exec"]] = {b"120000": "link", b"1007
 
 
 class GitFailed(BadInput):
-    pass
+    """Raised when a git command fails, with the end of its error output."""
 
 
 def run_git(folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = False) -> bytes:
-    """Run git in `folder`. In a folder of `ours`, the operator's settings and hooks play no part."""
+    """Run git in `folder` and return its output. With `ours`, ignore the operator's git settings and hooks."""
     command, env = ["git", "-C", str(folder), *arguments], _git_environment(folder, ours)
     try:
         done = subprocess.run(command, input=stdin, capture_output=True, env=env, start_new_session=True, check=False)
@@ -51,11 +48,12 @@ def _git_environment(folder: Path, ours: bool) -> dict[str, str]:
 
 
 def find_repository_root(folder: Path) -> Path | None:
+    """Return the top folder of the git repository that contains `folder`, or None."""
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore) -> Tree:
-    """The files of one commit, with no history. Unlike `git archive`, no attribute can drop or edit one."""
+    """Store the files under `path` at a commit as a tree. Unlike in `git archive`, no attribute can alter them."""
     listing = run_git(repository, "ls-tree", "-r", "-z", "-l", "--full-tree", "--end-of-options", f"{commit}:{path}")
     rows = [(*head.split(), name) for head, name in (r.split(b"\t", 1) for r in listing.split(b"\0") if r)]
     files = [row for row in rows if row[1] == b"blob"]
@@ -78,7 +76,7 @@ def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore)
 
 
 def init_repository(folder: Path) -> None:
-    """Turn `folder` into a new repository with one commit, which says nothing of its origin."""
+    """Turn `folder` into a new git repository with one commit, which says nothing of its origin."""
     run_git(folder, "init", "--quiet", "--template=", "--initial-branch=main", ours=True)
     with (folder / ".git/config").open("a") as config:
         config.write(_USER_CONFIG + _NO_GC_CONFIG)
@@ -90,11 +88,12 @@ def init_repository(folder: Path) -> None:
 
 
 def apply_patch(folder: Path, patch: bytes) -> None:
+    """Apply a patch to the files in `folder`. Raise GitFailed if it does not apply."""
     run_git(folder, "apply", "--whitespace=nowarn", "-", stdin=patch, ours=True)
 
 
 def disable_line_ending_conversion(folder: Path) -> None:
-    """Tell git not to convert the files in a new experiment, unless that would override a project's own rules."""
+    """Write a .gitattributes that stops git converting line endings, unless the folder has its own git rules."""
     if not any((folder / name).exists() for name in (".gitattributes", ".git")):
         (folder / ".gitattributes").write_bytes(
             b"# Inputs are frozen by their hash, so git must not convert their line endings.\n* -text\n"
@@ -102,12 +101,13 @@ def disable_line_ending_conversion(folder: Path) -> None:
 
 
 def differs_only_in_line_endings(data: bytes, frozen: str) -> bool:
-    """Tell whether `data` lacks the hash `frozen`, and would have it with other line endings."""
+    """Return whether `data` fails to match the hash `frozen` only because its line endings were converted."""
     unix = data.replace(b"\r\n", b"\n")
     return frozen != digest(data) and frozen in (digest(unix), digest(unix.replace(b"\n", b"\r\n")))
 
 
 def explain_line_ending_change(names: Sequence[str]) -> str:
+    """Return the message that git has converted the line endings of frozen files, with the remedy."""
     return (
         f"Only the line endings have changed in {format_count(len(names), 'file')}, as when git converts them. "
         "Convert them back, or clone again with `git clone -c core.autocrlf=false`. To prevent it, the author can put "

@@ -1,7 +1,4 @@
-"""Reads an overlay from outside: an upper folder of changes, over lower ones that never change.
-
-Reads a folder into a tree, without asking git and without following a link.
-"""
+"""Reads folders into trees without git and without following links: a user's inputs, or an agent's work so far."""
 
 import os
 import re
@@ -33,14 +30,17 @@ _Listing = dict[str, os.stat_result | None]
 
 
 class OverlayReader:
-    """List a folder only after its parent. With no lower folders, this is a plain folder."""
+    """Reads an overlay file system from outside: an upper folder of changes over lower ones that never change.
+
+    List a folder only after its parent. With no lower folders, this reads a plain folder.
+    """
 
     def __init__(self, upper: Path, lower: Sequence[Path] = ()) -> None:
         self.upper = upper
         self._lower_by_folder: dict[str, Sequence[Path]] = {"": lower}  # the layers that show through each folder
 
     def list_folder(self, folder: str) -> _Listing:
-        """What the overlay shows in `folder`. None stands for what only a lower layer has, with all that it holds."""
+        """Return each name that the overlay shows in `folder` with its status, or None if only a lower layer has it."""
         with os.scandir(f"{self.upper}/{folder}") as items:
             found: _Listing = {item.name: item.stat(follow_symlinks=False) for item in items}
         layers = self._lower_by_folder.get(folder)
@@ -60,7 +60,7 @@ class OverlayReader:
         return self._without_whiteouts(found)
 
     def is_visible_from_lower(self, path: str) -> bool:
-        """Whether a lower layer shows `path`, whose folders the upper one must have."""
+        """Return whether a lower layer shows `path`. The upper folder must have its parents."""
         layers, folder = self._lower_by_folder[""], ""
         for name in path.split("/"):
             if self._is_opaque(folder):
@@ -95,12 +95,12 @@ def walk_folder(
     untouched: Callable[[str], None] = lambda _: None,
     on_packages: Callable[[str], None] | None = None,
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file, link, special file and empty folder under `root`, less caches that `keep` lacks.
+    """Yield each file, link, special file and empty folder under `root`, skipping caches that are not in `keep`.
 
-    `on_error` hears of a folder that is unreadable or (with None) too deep, and says whether to try again.
-    If `root` is an overlay's upper folder, `untouched` hears of each file or folder that shows through from `under`.
-    `on_packages` is for an agent's work. It hears of each `node_modules` and virtual environment that is left out,
-    and with it, source files that share a virtual environment's folder are not left out.
+    `on_error` is called for a folder that is unreadable or (with None) too deep, and returns whether to try again.
+    If `root` is an overlay's upper folder, `untouched` is called for each path that shows through from `under`.
+    `on_packages`, given for an agent's work, is called for each `node_modules` and virtual environment skipped.
+    With it, source files that share a virtual environment's folder are kept.
     """
     pending, layers = [""], OverlayReader(root, under)
     venvs: list[str] = []
@@ -150,7 +150,7 @@ def _belongs_to_venv(venv: str, path: str) -> bool:
 def store_entry(
     path: str, status: os.stat_result, blobs: BlobStore, clean: Callable[[bytes], bytes] | None = None
 ) -> TreeEntry | None:
-    """Store one thing that `walk_folder` found. None for a pipe, a socket or a device."""
+    """Store a file, link or empty folder, and return its tree entry. Return None for a pipe, socket or device."""
     if stat.S_ISDIR(status.st_mode):
         return EMPTY_FOLDER
     if stat.S_ISLNK(status.st_mode):
@@ -172,7 +172,7 @@ def read_folder(
     keep: Container[str] = (),
     on_packages: Callable[[str], None] | None = None,
 ) -> Tree:
-    """One of the user's folders. Whatever cannot be read is an error, never a gap."""
+    """Store a user's folder as a tree. Raise BadInput if any of it is unreadable or it is too large."""
 
     def refuse(path: str, error: OSError | None) -> bool:
         reason = error.strerror if error else f"more than {limits.TREE_DEPTH} folders deep"
@@ -197,6 +197,7 @@ def read_folder(
 
 
 def check_input_size(name: str, files: int, total: int) -> None:
+    """Raise BadInput if an input tree has too many files or bytes."""
     if files > limits.TREE_FILES or total > limits.INPUT_BYTES:
         raise BadInput(
             f"{name} holds more than {limits.TREE_FILES:,} files or {limits.format_megabytes(limits.INPUT_BYTES)}. "

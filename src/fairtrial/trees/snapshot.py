@@ -21,9 +21,10 @@ _StatStamp = tuple[int, int, int, int]
 
 
 class Snapshotter:
-    """`root`, laid over the folders `under` it, must hold `start` when this is made. Nothing may run during `take`.
+    """Takes snapshots of an agent's working folder as trees, reading only the files that changed.
 
-    Whatever else it then holds is a dependency, and is in no snapshot unless it is changed.
+    At first `root`, over the lower layers `under`, must hold the tree `start`. Anything else that it then holds is
+    a dependency, and is in no snapshot unless it changes.
     """
 
     def __init__(self, root: Path, start: Tree, blobs: BlobStore, scrub: Scrubber, under: Sequence[Path] = ()) -> None:
@@ -43,6 +44,7 @@ class Snapshotter:
                 self._dependencies[path] = _stat_stamp(status)
 
     def take_snapshot(self) -> Tree:
+        """Return the folder's content as a tree, with secrets scrubbed. Nothing may run in it meanwhile."""
         now = time.time_ns()
         self._unlocked.clear()
         self.left_out.clear()

@@ -1,7 +1,4 @@
-"""A tree is a table from path to content hash. A change set is the same, with None for a deletion.
-
-A readable diff of two trees. It is for people: grading uses the change set, never this.
-"""
+"""Stores, loads, combines and compares trees. A tree maps paths to content hashes, and a change set also to None."""
 
 import difflib
 import json
@@ -17,6 +14,8 @@ _MAX_DIFF_FILE_BYTES = 256 * 1024
 
 
 class TreeEntry(NamedTuple):
+    """One file, link or empty folder in a tree: its kind and the hash of its content."""
+
     kind: Literal["file", "exec", "link", "dir"]  # "dir" is an empty folder
     blob: str  # a file's content or a link's target
 
@@ -27,7 +26,7 @@ EMPTY_FOLDER = TreeEntry("dir", "")
 
 
 def store_tree(entries: ChangeSet, blobs: BlobStore) -> str:
-    """One path a line, so that the stored form reads well in a diff."""
+    """Store a tree or change set as a blob, one path a line so that it diffs well, and return its hash."""
     rows = (f"{json.dumps(path)}:{_entry_json(entries[path])}" for path in sorted(entries))
     return blobs.put(("{\n" + ",\n".join(rows) + "\n}\n").encode())
 
@@ -37,6 +36,7 @@ def _entry_json(entry: TreeEntry | None) -> str:
 
 
 def load_changes(name: str, blobs: BlobStore) -> ChangeSet:
+    """Load a stored change set by its hash. Raise CheckFailed if it is malformed or has an unsafe path."""
     try:
         rows = json.loads(blobs.read(name))
         changes = {path: None if row is None else TreeEntry(*row) for path, row in rows.items()}
@@ -50,26 +50,30 @@ def load_changes(name: str, blobs: BlobStore) -> ChangeSet:
 
 
 def load_tree(name: str, blobs: BlobStore) -> Tree:
+    """Load a stored tree by its hash. Raise CheckFailed if it is malformed or has an unsafe path."""
     return {path: entry for path, entry in load_changes(name, blobs).items() if entry}
 
 
 def is_safe_relative_path(path: str) -> bool:
+    """Return whether a path stays inside its tree and within the limit on depth."""
     parts = path.split("/")
     return len(parts) <= limits.TREE_DEPTH + 1 and "\0" not in path and {"", ".", ".."}.isdisjoint(parts)
 
 
 def parent_paths(path: str) -> Iterator[str]:
+    """Yield the folders that contain a path, nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def implied_folders(paths: Iterable[str]) -> set[str]:
+    """Return every folder that contains one of the paths, at any depth."""
     nearest = {path.rpartition("/")[0] for path in paths} - {""}
     return nearest | implied_folders(nearest) if nearest else nearest
 
 
 def apply_changes(tree: Tree, changes: ChangeSet) -> Tree:
-    """`changes` laid over `tree`. A file replaces a folder of its name, and a folder a file."""
+    """Return `tree` with `changes` applied. A file replaces a folder of its name, and a folder a file."""
     if not changes:
         return tree
     added = {path: entry for path, entry in changes.items() if entry}
@@ -90,6 +94,7 @@ def apply_changes(tree: Tree, changes: ChangeSet) -> Tree:
 
 
 def diff_trees(before: Tree, after: Tree) -> ChangeSet:
+    """Return the change set that turns `before` into `after`, with None for each deleted path."""
     if before is after:
         return {}
     changes: dict[str, TreeEntry | None] = {path: entry for path, entry in after.items() if before.get(path) != entry}
@@ -99,18 +104,19 @@ def diff_trees(before: Tree, after: Tree) -> ChangeSet:
 
 
 def changed_files(before: Tree, after: Tree) -> list[str]:
-    """The paths of files and links that differ. Empty folders are not work."""
+    """Return the sorted paths of the files and links that differ between two trees, ignoring empty folders."""
     changes = diff_trees(before, after)
     return sorted(path for path, entry in changes.items() if (entry or EMPTY_FOLDER) != before.get(path, EMPTY_FOLDER))
 
 
 def referenced_blobs(name: str, blobs: BlobStore) -> Iterator[str]:
-    """A stored tree or change set, and all the content that it names."""
+    """Yield the hash of a stored tree or change set, and then the hash of each file in it."""
     yield name
     yield from (entry.blob for entry in load_changes(name, blobs).values() if entry and entry.blob)
 
 
 def render_unified_diff(before: Tree, after: Tree, blobs: BlobStore) -> bytes:
+    """Return a unified diff of two trees, cut to a size limit. It is for people: grading uses the change set."""
     parts, bytes_left = [], limits.DIFF_BYTES
     paths = changed_files(before, after)
     for index, path in enumerate(paths):
@@ -140,7 +146,7 @@ def _read_lines(entry: TreeEntry | None, blobs: BlobStore) -> list[str] | None:
 
 
 def read_entry_text(entry: TreeEntry, blobs: BlobStore, most: int = limits.MB, *, keep_bom: bool = False) -> str | None:
-    """A file's text, or None if it is binary or longer than `most` bytes."""
+    """Return the text of a file in a tree, or None if it is binary or longer than `most` bytes."""
     if not entry.blob or blobs.path(entry.blob).stat().st_size > most:
         return None
     data = blobs.read(entry.blob)

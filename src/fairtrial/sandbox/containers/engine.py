@@ -1,7 +1,4 @@
-"""A container engine's command line, and the options with which it starts containers on this machine.
-
-Finds, pulls and builds images.
-"""
+"""Calls the Docker or Podman command line, and finds, pulls and builds images with it."""
 
 import hashlib
 import io
@@ -27,7 +24,6 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.core.text import output_tail
 from fairtrial.sandbox.base import NotBuiltError, SandboxUnavailable
 
-_CALL_TIMEOUT_SECONDS = 120
 # Podman asks for more than some hosts allow, and lowers its own count of processes to the kernel's.
 _ULIMIT_CEILINGS = (("nofile", resource.RLIMIT_NOFILE, 1 << 20), ("nproc", resource.RLIMIT_NPROC, 1 << 15))
 _EMPTY_IMAGE = "localhost/fairtrial-empty:1"
@@ -53,6 +49,8 @@ _DEFAULT_NODE_VERSION = 22
 
 
 class ContainerEngine:
+    """Docker's or Podman's command line, with the options that it needs to start containers on this machine."""
+
     def __init__(self, name: str) -> None:
         program = shutil.which(name)
         if program is None:
@@ -67,9 +65,8 @@ class ContainerEngine:
             raise SandboxUnavailable(f"{name} does not answer ({output}). {_START_HINTS[name]}") from None
         self._find_working_options()
 
-    def call(
-        self, *arguments: str, given: bytes = b"", timeout: float = _CALL_TIMEOUT_SECONDS
-    ) -> subprocess.CompletedProcess[bytes]:
+    def call(self, *arguments: str, given: bytes = b"", timeout: float = 120) -> subprocess.CompletedProcess[bytes]:
+        """Run one engine command. If it cannot start or times out, return exit code 125 and do not raise."""
         argv = [*self.command, *arguments]
         try:
             return subprocess.run(argv, input=given, capture_output=True, timeout=timeout, check=False)
@@ -77,20 +74,22 @@ class ContainerEngine:
             return subprocess.CompletedProcess(argv, 125, b"", str(error).encode())
 
     def inspect_image(self, image: str) -> dict[str, Any] | None:
+        """Return the engine's description of a local image, or None if it has no such image."""
         asked = self.call("image", "inspect", "--", image)
         return None if asked.returncode else dict(json.loads(asked.stdout)[0])
 
     def run_options(self, processes: int) -> list[str]:
+        """Return the `run` options that confine a container and limit its processes."""
         return [*_CONFINEMENT_OPTIONS, f"--pids-limit={processes}", *self.ulimit_options]
 
     def network_options(self, is_open: bool) -> list[str]:
-        """In a virtual machine, "host" would be that machine, where trials would meet each other's ports."""
+        """Return the `run` options that allow or deny the network. In a VM, "host" would let trials meet there."""
         if not is_open:
             return ["--network=none"]
         return ["--network=host"] if self.shares_loopback else []
 
     def choose_user(self, wanted: tuple[int, int]) -> tuple[tuple[int, int], list[str]]:
-        """The user to be, `wanted` if possible, and the options that make what that user writes the operator's."""
+        """Return the container's user, `wanted` if possible, and options that make the operator own its files."""
         uid, gid = wanted
         if self.is_podman and self._is_rootless:
             return wanted, [f"--userns=keep-id:uid={uid},gid={gid}"] if uid else []
@@ -106,6 +105,7 @@ class ContainerEngine:
         return (1, 125) if self.is_podman else (0, 1, 125, 255)
 
     def removal_command(self, container: str) -> list[str]:
+        """Return the command that force-removes a container and its anonymous volumes."""
         no_wait = ["--time=0"] if self.is_podman else []
         return [*self.command, "rm", "--force", "--volumes", *no_wait, container]
 
@@ -125,7 +125,7 @@ class ContainerEngine:
         self.shares_loopback = not in_vm and (self.is_podman or not rootless)
 
     def _find_working_options(self) -> None:
-        """Only a try can tell. An engine that finds no program in an empty image has done everything else."""
+        """Try options until a container starts. To find no program in an empty image shows that all else worked."""
         if self.inspect_image(_EMPTY_IMAGE) is None:
             self.call("import", "-", _EMPTY_IMAGE, given=_empty_archive())
         choice_file, program = ensure_cache_folder() / f"{self.name}-options", self.command[0]
@@ -148,7 +148,7 @@ class ContainerEngine:
         raise SandboxUnavailable(f"{self.name} cannot start a container here ({output}). {remedy}")
 
     def _candidate_options(self) -> Iterator[tuple[list[str], list[str]]]:
-        """The engine's defaults, then those for a host with low limits, with no systemd, or with mixed cgroups."""
+        """Yield the engine's defaults, then options for a host with low limits, no systemd, or mixed cgroups."""
         ulimits = []
         for name, kind, ceiling in _ULIMIT_CEILINGS:
             hard = resource.getrlimit(kind)[1]
@@ -170,11 +170,14 @@ def _empty_archive() -> bytes:
 
 
 def node_image(oldest: int | None = None) -> str:
+    """Return the name of a Node.js image whose major version is at least `oldest`."""
     return f"docker.io/library/node:{max(oldest or 0, _DEFAULT_NODE_VERSION)}-bookworm-slim"
 
 
 @dataclass(frozen=True)
 class ContainerImage:
+    """A local container image: its ID and name, and the variables and user that it sets."""
+
     id: str
     name: str
     env: dict[str, str]
@@ -183,11 +186,14 @@ class ContainerImage:
 
 @dataclass(frozen=True)
 class ImageStore:
+    """Finds a container engine's local images, and pulls or builds missing ones if that is allowed."""
+
     engine: ContainerEngine
     may_build: bool = True
     say: Callable[[str], None] = lambda _: None
 
     def find(self, name: str) -> ContainerImage | None:
+        """Return the local image of this name, or None."""
         if (found := self.engine.inspect_image(name)) is None:
             return None
         config = found.get("Config") or {}
@@ -196,18 +202,19 @@ class ImageStore:
         return ContainerImage(found["Id"].removeprefix("sha256:"), name, env, user)
 
     def find_or_pull(self, name: str) -> ContainerImage:
+        """Return the image of this name, pulling it if the engine lacks it."""
         if not re.fullmatch(r"\w[\w.:/@-]*", name):
             raise BadInput(f'image = "{name}" is not the name of an image. Give one such as "python:3.12".')
 
         def pull() -> None:
             self.say(f"Pulling {name}.")
-            self._call_or_raise(
-                f"pull {name}. Check its name, or pull it yourself", "pull", "--quiet", _full_name(name)
-            )
+            what = f"pull {name}. Check its name, or pull it yourself"
+            self._call_or_raise(what, "pull", "--quiet", _full_name(name))
 
         return self.find_or_make(name, f"The image {name}", pull)
 
     def find_or_build(self, context: Path) -> ContainerImage:
+        """Return the image of the Dockerfile in `context`, building it if the folder's content is new."""
         tag = f"localhost/fairtrial-task:{_digest_build_context(context)[:32]}"
 
         def build() -> None:
@@ -219,6 +226,7 @@ class ImageStore:
         return self.find_or_make(tag, "The image of a task's Dockerfile", build)
 
     def find_or_make(self, name: str, what: str, make: Callable[[], None]) -> ContainerImage:
+        """Return a local image, calling `make` under a lock if it is missing. `what` names it in errors."""
         if image := self.find(name):
             return image
         if not self.may_build:
@@ -231,6 +239,7 @@ class ImageStore:
         raise BadInput(f"{what} was made, but {self.engine.name} does not list it. Check that it keeps images locally.")
 
     def lock(self, name: str) -> AbstractContextManager[object]:
+        """Lock one image against other threads and processes, for the length of a `with` block."""
         return lock_cache_entry(ensure_cache_folder() / "images" / digest_json([self.engine.name, name])[:32])
 
     def _call_or_raise(self, what: str, *arguments: str) -> None:
@@ -241,7 +250,7 @@ class ImageStore:
 
 
 def _full_name(name: str) -> str:
-    """Docker reads a short name as Docker Hub's, where Podman would ask or refuse."""
+    """Add docker.io/ to a short image name. Docker assumes that, where Podman would ask or refuse."""
     first, slash, _ = name.partition("/")
     return name if slash and (first == "localhost" or "." in first or ":" in first) else f"docker.io/{name}"
 

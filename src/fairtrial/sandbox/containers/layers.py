@@ -1,8 +1,6 @@
-"""What fairtrial adds to a task's image: its own Python, and each agent or method that a trial uses.
+"""Builds and mounts the layers that fairtrial adds to a task's image: its own Python, and each agent or method.
 
-A layer is made once, as an image. Trials see it through a read-only volume, so one copy serves every task's image.
-
-Turns mounts into an engine's options.
+A layer is built once, as an image. Trials see it through a read-only volume, so one copy serves every task's image.
 """
 
 import csv
@@ -39,6 +37,8 @@ rm -rf /volume/* && cp -PR --preserve=timestamps "$0"/. /volume && sync -f /volu
 
 @dataclass(frozen=True)
 class LayerSpec:
+    """The recipe for software to add to containers: a base image, install scripts and the folder that they fill."""
+
     title: str
     base: str  # the image in which `script` runs
     target: str  # the folder that it fills, and where trials see it
@@ -51,13 +51,14 @@ class LayerSpec:
 
     @property
     def key(self) -> str:
+        """A hash of everything that decides the layer's content."""
         files = sorted(self.files.items())
         return digest_json([self.base, self.target, self.download, self.script, files, self.extra_files_key])
 
 
 @dataclass(frozen=True)
 class VolumeMount(Mount):
-    """`source` is its name."""
+    """A mount of a container engine's named volume that holds a layer. `source` is the volume's name."""
 
     title: str = ""
     check: str = ""
@@ -65,6 +66,7 @@ class VolumeMount(Mount):
 
 @cache
 def python_layer() -> LayerSpec:
+    """Return the recipe for the layer that holds fairtrial's own Python, with pytest and the relay."""
     programs = (GATHER_SCRIPT, Path(__file__).with_name("relay_program.py"))
     inputs, target = LAYER_INPUTS_FOLDER, CONTAINER_PYTHON.path_inside
     return LayerSpec(
@@ -81,10 +83,13 @@ def python_layer() -> LayerSpec:
 
 @dataclass(frozen=True)
 class LayerBuilder:
+    """Runs a layer's install scripts in containers, and keeps the result in a volume."""
+
     images: ImageStore
     scratch: Path
 
     def build_volume(self, layer: LayerSpec, environ: Mapping[str, str]) -> VolumeMount:
+        """Build a layer if the engine lacks it, and return the mount of the volume that holds it."""
         base = self.images.find_or_pull(layer.base)
         tag = f"localhost/fairtrial-layer:{digest_json([layer.key, base.id])[:32]}"
 
@@ -108,13 +113,13 @@ class LayerBuilder:
         return volume
 
     def capture_download_output(self, layer: LayerSpec, environ: Mapping[str, str]) -> str:
-        """What the layer's download prints. Nothing is kept."""
+        """Run only a layer's download script, keep nothing, and return what it printed."""
         return self._run_script(layer, self.images.find_or_pull(layer.base), layer.download, environ, "")
 
     def _run_script(
         self, layer: LayerSpec, image: ContainerImage, script: str, environ: Mapping[str, str] | None, keep_as: str
     ) -> str:
-        """With the operator's `environ` it has the network, and their way to the registries."""
+        """Run one of a layer's scripts. Given the operator's `environ`, it gets the network and their registries."""
         env = {name: value for name, value in (environ or {}).items() if _REGISTRY_VARIABLES.fullmatch(name)}
         with temporary_subfolder(self.scratch) as inputs:
             for name, text in layer.files.items():
@@ -144,7 +149,7 @@ class LayerBuilder:
 
 
 def mount_options(mounts: Sequence[Mount], hidden: Sequence[Path], folder: Path) -> Iterator[str]:
-    """`folder` is scratch space that lasts as long as the container."""
+    """Yield the engine's `--mount` options, masking `hidden`. The scratch `folder` must outlast the container."""
     (blank := folder / "blank").mkdir()
     targets = {mount.target for mount in mounts}
     for number, mount in enumerate(sorted(mounts, key=lambda mount: mount.target)):

@@ -1,4 +1,4 @@
-"""One container's life: it starts, waits for its command, says how that ended, and is removed."""
+"""Runs one container from start to removal: sends it a command, relays the gateway, and reads how it ended."""
 
 import os
 import re
@@ -63,7 +63,10 @@ _GUARD_SCRIPT = 'read -r spared || exec "$@"'
 def run_container(
     engine: ContainerEngine, options: Sequence[str], needed: Sequence[str], spec: ProcessSpec, keep_as: str = ""
 ) -> ProcessResult:
-    """`options` end with the image, in which `needed` must exist. If all goes well, it becomes the image `keep_as`."""
+    """Run one command in a new container and remove it. With `keep_as`, first save a successful one as that image.
+
+    `options` end with the image. The paths in `needed` must exist inside.
+    """
     name, command_line = f"fairtrial-{uuid.uuid4().hex}", _encode_command_line(spec)
     argv = [*engine.command, "run", "--interactive", f"--name={name}"]
     if not keep_as:
@@ -71,10 +74,9 @@ def run_container(
     argv += engine.run_options(spec.resources.max_processes)
     # With `env -i`, no variable that the engine's settings add can get in.
     argv += ["--entrypoint=/usr/bin/env", *options, "-i", "/bin/sh", "-c", _INIT_SCRIPT, name, *needed]
+    guard_argv = ["/bin/sh", "-c", _GUARD_SCRIPT, "sh", *engine.removal_command(name)]
     with ExitStack() as stack:
-        guard = stack.enter_context(
-            _start_client(["/bin/sh", "-c", _GUARD_SCRIPT, "sh", *engine.removal_command(name)], DEVNULL)
-        )
+        guard = stack.enter_context(_start_client(guard_argv, DEVNULL))
         client = stack.enter_context(_start_client(argv))
         assert client.stdin
         assert guard.stdin
@@ -101,9 +103,8 @@ def run_container(
         )
         with suppress(BrokenPipeError), open(client.stdin.fileno(), "wb", closefd=False) as stream:
             stream.write(command_line)
-        result = _apply_exit_report(
-            process.wait_for_process(client, timed_spec, shut_down, ProcessStats()), name, timed_spec
-        )
+        client_result = process.wait_for_process(client, timed_spec, shut_down, ProcessStats())
+        result = _apply_exit_report(client_result, name, timed_spec)
         if result is None or (relay and result.exit_code and relay.poll() == 125):
             raise _engine_fault(engine, b"it lost the container while the command ran")
         if result.exit_code != 0 and relay_monitor.is_lost():
@@ -121,7 +122,7 @@ def run_container(
 
 
 class _RelayMonitor:
-    """Tells a relay that the engine lost from one that ended with its container, or that the command killed."""
+    """Distinguishes a relay that the engine lost from one that ended with its container or that the command killed."""
 
     def __init__(self, engine: ContainerEngine, container: str, relay: Popen[bytes] | None) -> None:
         self._engine, self._container, self._relay = engine, container, relay
@@ -149,7 +150,7 @@ def _encode_command_line(spec: ProcessSpec) -> bytes:
 
 
 def _apply_exit_report(result: ProcessResult, name: str, spec: ProcessSpec) -> ProcessResult | None:
-    """The command's own ending. None if the container went without a word."""
+    """Correct a result with the exit code and time that process 1 reported. Return None if the container vanished."""
     output, _, last = result.stderr.rpartition(name.encode())
     report = re.match(rb" (\d+) ([\d.]+) ([\d.]+) (\d+) (\d+)\n", last)
     if report is None:
@@ -167,7 +168,7 @@ def _apply_exit_report(result: ProcessResult, name: str, spec: ProcessSpec) -> P
 
 @contextmanager
 def _run_relay(engine: ContainerEngine, name: str, spec: ProcessSpec) -> Iterator[Popen[bytes]]:
-    """Carries the gateway's connections over the standard streams of a second process in the container."""
+    """Carry the gateway's connections over the standard streams of a second process in the container."""
     assert spec.gateway
     port, path = spec.gateway
     program = ["/usr/bin/env", "-i", CONTAINER_PYTHON.executable, "-I", "-S", RELAY_SCRIPT, str(port)]
@@ -207,7 +208,7 @@ def _wait_until_ready(child: Popen[bytes]) -> bool:
 
 
 def _drop_warnings(child: Popen[bytes]) -> None:
-    """What the engine said while it started would pass for the command's output."""
+    """Discard what the engine printed while starting, which would pass for the command's output."""
     assert child.stderr
     poll = select.poll()
     poll.register(child.stderr, select.POLLIN)

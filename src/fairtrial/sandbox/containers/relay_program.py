@@ -39,6 +39,7 @@ class _RelayedConnection:
 
 
 class Relay:
+    """One end of a tunnel that carries many socket connections over a single pair of streams."""
     def __init__(self, source: int, sink: int) -> None:
         self._source, self._sink = source, sink
         self._connections: dict[int, _RelayedConnection] = {}
@@ -46,6 +47,7 @@ class Relay:
 
     @contextmanager
     def joined_to(self, path: str, end_other: Callable[[], None]) -> Iterator[None]:
+        """Forward the other end's connections to the Unix socket at `path` during a `with` block."""
         reader = threading.Thread(target=self.receive, args=(path,), daemon=True)
         reader.start()
         try:
@@ -57,6 +59,7 @@ class Relay:
                 self._is_closed = True
 
     def accept(self, listener: socket.socket) -> None:
+        """Accept connections for ever, and open a channel to the other end for each."""
         for number in itertools.count():
             client = listener.accept()[0]
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -65,7 +68,7 @@ class Relay:
             threading.Thread(target=self._serve, args=(number, self._connections[number]), daemon=True).start()
 
     def receive(self, path: str | None) -> None:
-        """Until the stream ends, or stops making sense."""
+        """Handle frames from the other end until the stream ends or is malformed."""
         with suppress(OSError, struct.error), open(self._source, "rb", closefd=False) as source:
             while (header := _HEADER.unpack(source.read(_HEADER.size)))[2] <= _CHUNK:
                 self._take(header[0], header[1], source.read(header[2]), path)

@@ -1,7 +1,4 @@
-"""Makes layers.
-
-The sandbox that runs each launch in a container of its own.
-"""
+"""The sandbox back end that Docker and Podman share."""
 
 import copy
 import os
@@ -31,6 +28,8 @@ cat cpu.max || cat cpu/cpu.cfs_quota_us
 
 
 class ContainerSandbox(Sandbox):
+    """Runs each command in a new Docker or Podman container, on the task's image or a default one."""
+
     has_images = True
     python = CONTAINER_PYTHON
 
@@ -90,16 +89,17 @@ class ContainerSandbox(Sandbox):
 
     @property
     def search_path(self) -> list[str]:
-        """In a task's own image, `python` is that image's."""
+        """The entries of PATH. In a task's own image ours is left out, so that `python` is that image's."""
         return super().search_path if self._is_default_image else [self.path]
 
     def layer_builder(self, say: Callable[[str], None] | None = None) -> LayerBuilder:
+        """Return a builder of layers on this sandbox's engine, which reports progress through `say`."""
         return LayerBuilder(replace(self._images, say=say or self._images.say), self._scratch)
 
     def ensure_volume(
         self, layer: LayerSpec, env: Mapping[str, str], say: Callable[[str], None] | None = None
     ) -> VolumeMount:
-        """Makes the layer if the engine lacks it. `env` is the operator's, for the way to their registries."""
+        """Return a layer's volume, building it if needed with the registry settings in the operator's `env`."""
         if layer.key not in self._volumes:
             with self._lock:
                 if layer.key not in self._volumes:
@@ -109,9 +109,8 @@ class ContainerSandbox(Sandbox):
     def check_programs_start(self, mount: Mount) -> None:
         if not (isinstance(mount, VolumeMount) and mount.check) or (self.image_id, mount) in self._checked_volumes:
             return
-        output = self._run_script(
-            f"cd {mount.target}; export HOME=/tmp; ({mount.check}) 2>&1; printf '\\n%s' $?", [mount]
-        )
+        script = f"cd {mount.target}; export HOME=/tmp; ({mount.check}) 2>&1; printf '\\n%s' $?"
+        output = self._run_script(script, [mount])
         if output[-1:] != ["0"]:
             raise BadInput(
                 f"{mount.title} does not start in the image {self._image.name} ({' '.join(output[-4:-1]).strip()}). "
@@ -149,7 +148,7 @@ class ContainerSandbox(Sandbox):
             return run_container(self._engine, options, needed, replace(spec, env={**self._image.env, **spec.env}))
 
     def _probe_image(self) -> list[str]:
-        """The image's shell, its Python, and then its accounts."""
+        """Return the image's shell, its Python, and then the lines of its /etc/passwd."""
         try:
             with temporary_subfolder(self._scratch) as folder:
                 return self._run_script(_PROBE, [Mount(folder, "/sandbox/work")])
@@ -164,7 +163,7 @@ class ContainerSandbox(Sandbox):
         return self._run(spec).stdout.decode(errors="replace").splitlines()
 
     def _check_limits_enforced(self, limits: ResourceLimits) -> None:
-        """Engines drop a limit that they cannot enforce with only a warning, so the kernel is asked."""
+        """Raise BadInput unless the kernel enforces these limits. An engine may drop one with only a warning."""
         if limits in self._checked_limits:
             return
         try:
@@ -185,7 +184,7 @@ class ContainerSandbox(Sandbox):
 
 
 def _resolve_user_ids(user: str, accounts: Sequence[str]) -> tuple[int, int]:
-    """The numbers of an image's USER."""
+    """Return the user and group IDs of an image's USER, given the lines of its /etc/passwd."""
     for fields in (line.split(":") for line in accounts):
         if len(fields) > 3 and user in (fields[0], fields[2]) and fields[2].isdigit() and fields[3].isdigit():
             return int(fields[2]), int(fields[3])

@@ -1,9 +1,4 @@
-"""The /etc that a bubblewrap sandbox sees.
-
-Isolation by bubblewrap: new namespaces, and a file system that holds only what is listed.
-
-Namespaces on Linux: the quickest to start.
-"""
+"""The bubblewrap sandbox for Linux, which is the quickest to start."""
 
 import json
 import os
@@ -68,10 +63,12 @@ _APPARMOR_HINT = (
 
 
 class Bubblewrap(Sandbox):
+    """Runs each command in new Linux namespaces, with a file system that holds only what is mounted."""
+
     name = "bubblewrap"
 
     def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
-        """`hidden` folders stay unreadable even where they lie inside something that is mounted."""
+        """Check that bubblewrap works. The `hidden` folders stay unreadable even inside something mounted."""
         program = shutil.which("bwrap")
         if program is None:
             raise SandboxUnavailable(f"bubblewrap (bwrap) is not installed. {_INSTALL_HINT}")
@@ -80,14 +77,14 @@ class Bubblewrap(Sandbox):
         self._in_system = any(PYTHON_PREFIX.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)
         self.python = prepare_python(str(PYTHON_PREFIX) if self._in_system else _INTERPRETER_TARGET, "/sandbox/python")
         self._etc = _EtcFolder(Path(tempfile.mkdtemp(prefix="etc", dir=scratch)))
-        self._base_options = list(self._base_arguments())
+        self._common = list(self._common_arguments())
         self._user_options: Sequence[str] = _ORDINARY_USER_OPTIONS
         self._check_that_it_starts()
         self.version = subprocess.check_output([program, "--version"], text=True).split()[-1]
 
     @cached_property
     def has_overlays(self) -> bool:
-        """That takes bubblewrap 0.10, Linux 5.11 and a fit file system, so only a try can tell."""
+        """Whether overlays work, found by trying: they need bubblewrap 0.10, Linux 5.11 and a suitable file system."""
         with temporary_subfolder(self._scratch) as folder:
             for path in ("upper", "lower/folder", "lower/gone"):
                 (folder / path).mkdir(parents=True)
@@ -118,7 +115,7 @@ class Bubblewrap(Sandbox):
             return result
 
     def _init_command(self, spec: ProcessSpec) -> list[str]:
-        """The kernel's cap lies above the limit, so that the watchdog sees the limit passed. It does not bind root."""
+        """Return process 1's command. It caps processes, except root's, above the limit that the watchdog enforces."""
         most = spec.resources.max_processes
         script = _INIT_SCRIPT
         if self._user_options and _is_process_limit_per_namespace():
@@ -142,14 +139,7 @@ class Bubblewrap(Sandbox):
         raise SandboxUnavailable(problem)
 
     def _arguments(self, spec: ProcessSpec) -> Iterator[str]:
-        yield from (
-            *_NAMESPACE_OPTIONS,
-            *self._user_options,
-            "--as-pid-1",
-            "--hostname",
-            "sandbox",
-            *self._base_options,
-        )
+        yield from (*_NAMESPACE_OPTIONS, *self._user_options, "--as-pid-1", "--hostname", "sandbox", *self._common)
         if spec.network:
             yield "--share-net"
         yield from self._etc.arguments(spec.network, [mount.target for mount in spec.mounts])
@@ -162,7 +152,7 @@ class Bubblewrap(Sandbox):
         for name, value in spec.env.items():
             yield from ("--setenv", name, value)
 
-    def _base_arguments(self) -> Iterator[str]:
+    def _common_arguments(self) -> Iterator[str]:
         for folder in map(Path, _SYSTEM_FOLDERS):
             if folder.is_symlink():
                 yield from ("--symlink", os.readlink(folder), str(folder))
@@ -185,7 +175,7 @@ class Bubblewrap(Sandbox):
 
 
 class _EtcFolder:
-    """For each mount, bubblewrap reads the table of all the others. So what is small is a link to a copy."""
+    """The reduced /etc that a bubblewrap sandbox sees. Small parts are links to copies, since mounts are slow."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._linked, self._mounted = folder, list(_ETC_GENERATED), list[str]()
@@ -199,7 +189,7 @@ class _EtcFolder:
                 self._mounted.append(str(path))
 
     def arguments(self, network: bool, targets: Sequence[str]) -> Iterator[str]:
-        """`targets` are mounted later, and a link must not stand in their way."""
+        """Yield bubblewrap's options for /etc, with no link in the way of the later mounts at `targets`."""
         yield from ("--ro-bind", str(self._folder), _ETC_COPIES_TARGET)
         from_host = [f"/etc/{name}" for name in _ETC_FOR_NETWORK if network]
         for path in (*self._mounted, *from_host):
@@ -225,7 +215,7 @@ def _try_copy(source: Path, copy: Path) -> bool:
 
 
 def _is_process_limit_per_namespace() -> bool:
-    """Before Linux 5.14, a cap on processes counts all of the user's, those of other trials too."""
+    """Return whether this is Linux 5.14 or later. Before it, a process cap counts other trials' processes too."""
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
 

@@ -1,4 +1,4 @@
-"""A Docker container for each launch."""
+"""The Docker sandbox, which runs each command in a container of its own."""
 
 from functools import partial
 

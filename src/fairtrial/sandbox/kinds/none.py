@@ -1,7 +1,4 @@
-"""`sandbox = "none"`: no isolation, on any POSIX machine. Processes are still ended reliably.
-
-No isolation, and so no rank.
-"""
+"""The sandbox "none", for any POSIX machine. It isolates nothing, so "auto" never chooses it."""
 
 import json
 import os
@@ -23,6 +20,8 @@ _SUPERVISOR = resources.files("fairtrial.sandbox") / "supervisor.py"
 
 
 class UnisolatedSandbox(Sandbox):
+    """Runs commands directly on the host, under a supervisor that ends every process they start."""
+
     name = "none"
     isolated = False
 

@@ -1,4 +1,4 @@
-"""A Podman container for each launch."""
+"""The Podman sandbox, which runs each command in a container of its own."""
 
 from functools import partial
 
