@@ -1,5 +1,3 @@
-"""Provides temporary folders for a command, outside the record and away from the operator's home."""
-
 import fcntl
 import os
 import tempfile
@@ -7,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fairtrial.core import disk
+from fairtrial.core.disk import check_disk_before_deleting, describe_full_temp_disk, is_disk_full, make_resumable_error
 from fairtrial.core.errors import BadInput, is_disk_full_error
 from fairtrial.core.files import remove_folder
 
@@ -16,12 +14,12 @@ def scratch_root() -> Path:
     """Return this user's private folder under TMPDIR, creating it if needed."""
     wanted = os.environ.get("TMPDIR") or "/tmp"
     # Python passes over a full one without a word, and may end up in the experiment's own folder.
-    root = Path(wanted if disk.is_disk_full(wanted) else tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
+    root = Path(wanted if is_disk_full(wanted) else tempfile.gettempdir()).resolve() / f"fairtrial-{os.getuid()}"
     try:
         root.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         if is_disk_full_error(error):
-            raise disk.make_resumable_error(disk.describe_full_temp_disk(root)) from None
+            raise make_resumable_error(describe_full_temp_disk(root)) from None
         raise
     if root.is_symlink() or root.stat().st_uid != os.getuid():
         raise BadInput(f"{root} belongs to someone else. Set TMPDIR to a folder of your own.")
@@ -33,8 +31,8 @@ def scratch_folder() -> Iterator[Path]:
     """Yield a new temporary folder and remove it on exit. First remove any that a killed command left."""
     root = scratch_root()
     _remove_abandoned_folders(root)
-    if disk.is_disk_full(root):
-        raise disk.make_resumable_error(disk.describe_full_temp_disk(root))
+    if is_disk_full(root):
+        raise make_resumable_error(describe_full_temp_disk(root))
     with ExitStack() as stack:
         with _lock_folder(root, wait=True):  # so that it is not taken for abandoned before it is locked
             folder = Path(tempfile.mkdtemp(prefix="", dir=root))
@@ -58,7 +56,7 @@ def temporary_subfolder(parent: Path) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        disk.check_disk_before_deleting()
+        check_disk_before_deleting()
         remove_folder(folder)
 
 

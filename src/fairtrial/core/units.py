@@ -1,5 +1,3 @@
-"""Parses and formats durations such as "1h30m", and sizes such as "2GB"."""
-
 import re
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}

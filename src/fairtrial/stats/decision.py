@@ -1,5 +1,3 @@
-"""The stopping rule: plans the looks, and at each turns a primary metric and its guards into a verdict."""
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

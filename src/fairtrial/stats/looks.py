@@ -1,4 +1,4 @@
-"""Plans when a run is analysed, and how much of alpha each look may spend."""
+"""The stopping rule: plans the looks, and at each turns a primary metric and its guards into a verdict."""
 
 import math
 from collections.abc import Sequence

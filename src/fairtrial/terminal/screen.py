@@ -1,5 +1,3 @@
-"""Turns a program's output into what a terminal would show."""
-
 import contextlib
 import re
 from dataclasses import dataclass

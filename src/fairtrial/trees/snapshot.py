@@ -1,5 +1,3 @@
-"""Takes snapshots of a folder in which an agent works, reading only the files that changed."""
-
 import os
 import stat
 import time
