@@ -1,25 +1,22 @@
-"""Measures how long this process has been suspended, as by Ctrl-Z or a virtual machine that sleeps.
-
-Watches one process: collects its output, up to a limit, and keeps its time.
-"""
+"""Starts a process and waits for it, collecting its output and enforcing its timeout and limits."""
 
 import os
 import selectors
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from subprocess import PIPE, Popen, TimeoutExpired
 
 from fairtrial.core import limits
-from fairtrial.sandbox.base import ProcessResult, ProcessSpec
-from fairtrial.sandbox.process_stats import ProcessStats
+from fairtrial.sandbox.base import ProcessResult, ProcessSpec, ProcessStats
 
 _TICK_SECONDS = 0.25
 _MIN_PAUSE_SECONDS = 1.0  # a busy machine delays a thread, but hardly ever by this much
 
 
 class _PauseClock:
-    """Looks at the time often. A long gap in which the process used no CPU time is a pause."""
+    """Measures how long fairtrial was suspended, as by Ctrl-Z, from long gaps in which it used no CPU time."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -28,7 +25,7 @@ class _PauseClock:
 
     def total_seconds(self) -> float:
         with self._lock:
-            # CPU time is left out because a long call that holds the GIL also keeps every thread from looking.
+            # CPU time is left out because a long call that holds the GIL also keeps every thread from sampling.
             idle = time.monotonic() - time.process_time()
             if self._idle_at_last_sample is None:
                 threading.Thread(target=self._sample_forever, name="pause-clock", daemon=True).start()
@@ -46,14 +43,8 @@ class _PauseClock:
 _PAUSE_CLOCK = _PauseClock()
 
 
-def start_pause_timer() -> Callable[[], float]:
-    """Return a function that gives the seconds for which this process has been suspended since now."""
-    before = _PAUSE_CLOCK.total_seconds()
-    return lambda: _PAUSE_CLOCK.total_seconds() - before
-
-
 class _BoundedOutput:
-    """Keeps the start and the end of a stream, since an agent's summary comes last."""
+    """Keeps only the start and the end of a long stream, since an agent's summary comes last."""
 
     def __init__(self) -> None:
         self._half = limits.OUTPUT_BYTES // 2
@@ -61,82 +52,79 @@ class _BoundedOutput:
         self.dropped = 0
 
     def add(self, chunk: bytes) -> None:
-        room = self._half - len(self._head)
-        self._head += chunk[:room]
-        self._tail += chunk[room:]
+        head_space = self._half - len(self._head)
+        self._head += chunk[:head_space]
+        self._tail += chunk[head_space:]
         if (extra := len(self._tail) - self._half) > 0:
             del self._tail[:extra]
             self.dropped += extra
 
-    def value(self) -> bytes:
+    def contents(self) -> bytes:
         if not self.dropped:
             return bytes(self._head + self._tail)
-        # Cut at whitespace, so that no half of a secret is left for the scrubber to miss.
+        # Cut at line ends, so that no half of a secret is left for the scrubber to miss.
         head = self._head[:-4096] + b"".join(self._head[-4096:].rpartition(b"\n")[:2])
         tail = self._tail[:4096].partition(b"\n")[2] + self._tail[4096:]
         return bytes(head + f"\n[about {self.dropped:,} bytes left out]\n".encode() + tail)
 
 
 def start_process(
-    argv: Sequence[str], launch: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
-) -> subprocess.Popen[bytes]:
-    with open(launch.stdin or os.devnull, "rb") as stdin:
+    argv: Sequence[str], spec: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
+) -> Popen[bytes]:
+    """Start a process in its own session, with its output piped and the given file descriptors kept open."""
+    with open(spec.stdin or os.devnull, "rb") as stdin:
         # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
-        return subprocess.Popen(
-            argv,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            cwd="/",
-            pass_fds=descriptors,
-            start_new_session=True,
+        return Popen(
+            argv, stdin=stdin, stdout=PIPE, stderr=PIPE, env=env, cwd="/", pass_fds=descriptors, start_new_session=True
         )
 
 
 def wait_for_process(
-    process: subprocess.Popen[bytes], launch: ProcessSpec, end: Callable[[], None], census: ProcessStats
+    process: Popen[bytes], spec: ProcessSpec, kill: Callable[[], None], stats: ProcessStats
 ) -> ProcessResult:
-    """`end` must make `process` exit, and `process` must outlive all that it started."""
+    """Collect a process's output until it exits, calling `kill` on a timeout, a stop request or a passed limit.
+
+    `kill` must make `process` exit, and `process` must outlive all that it started.
+    """
     assert process.stdout
     assert process.stderr
-    began, paused = time.monotonic(), start_pause_timer()
+    began, paused_before = time.monotonic(), _PAUSE_CLOCK.total_seconds()
     stdout, stderr = _BoundedOutput(), _BoundedOutput()
-    timed_out = ended = False
+    timed_out = killed = False
 
     def charged_seconds() -> float:
         # The time is read first, so that a pause which falls between the two readings is never charged.
-        return time.monotonic() - began - paused() - launch.uncharged_seconds()
+        return time.monotonic() - began - (_PAUSE_CLOCK.total_seconds() - paused_before) - spec.uncharged_seconds()
 
     with process, selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         try:
-            while _read_available_output(selector, process, launch.poll_seconds):
-                if not ended:
-                    timed_out = charged_seconds() > launch.timeout
-                    if ended := timed_out or launch.should_stop() or launch.is_over_limit(census):
-                        end()
+            while _read_available_output(selector, process, spec.poll_seconds):
+                if not killed:
+                    timed_out = charged_seconds() > spec.timeout
+                    if killed := timed_out or spec.should_stop() or spec.is_over_limit(stats):
+                        kill()
         except BaseException:
-            end()
+            kill()
             raise
     return ProcessResult(
-        exit_code=None if ended else process.returncode,
+        exit_code=None if killed else process.returncode,
         timed_out=timed_out,
         seconds=max(charged_seconds(), 0.001),
-        paused=paused(),
-        stdout=stdout.value(),
-        stderr=stderr.value(),
+        paused=_PAUSE_CLOCK.total_seconds() - paused_before,
+        stdout=stdout.contents(),
+        stderr=stderr.contents(),
         truncated=bool(stdout.dropped or stderr.dropped),
     )
 
 
-def _read_available_output(selector: selectors.BaseSelector, process: subprocess.Popen[bytes], seconds: float) -> bool:
-    """Wait a moment for output. False once the process is gone and all is read."""
+def _read_available_output(selector: selectors.BaseSelector, process: Popen[bytes], seconds: float) -> bool:
+    """Wait up to `seconds` for output and read it. Return False once the process is gone and all is read."""
     if not selector.get_map():
         try:
             process.wait(seconds)
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             return True
         return False
     gone = process.poll() is not None
@@ -147,3 +135,35 @@ def _read_available_output(selector: selectors.BaseSelector, process: subprocess
         else:
             selector.unregister(key.fileobj)
     return bool(ready) or not gone
+
+
+def stats_for_namespace(init_pid: Callable[[], int | None], tmpfs_folders: Sequence[str]) -> ProcessStats:
+    """Return statistics on a sandbox with its own /proc. `init_pid` gives the host's ID for its process 1."""
+
+    def root() -> str | None:
+        with suppress(OSError):
+            # Until the sandbox is set up, that process still has the host's root.
+            if (pid := init_pid()) and os.stat(f"/proc/{pid}/root/proc/1").st_dev != os.stat("/proc").st_dev:
+                return f"/proc/{pid}/root"
+        return None
+
+    def processes() -> list[str]:
+        with suppress(OSError):
+            if prefix := root():
+                return [f"{prefix}/proc/{name}" for name in os.listdir(f"{prefix}/proc") if name.isdigit()]
+        return []
+
+    return ProcessStats(processes, lambda: [prefix + folder for folder in tmpfs_folders] if (prefix := root()) else [])
+
+
+def stats_for_descendants(pid: int) -> ProcessStats:
+    """Return statistics on all the descendants of one process."""
+
+    def processes() -> list[str]:
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            return [f"/proc/{child.pid}" for child in psutil.Process(pid).children(recursive=True)]
+        return []
+
+    return ProcessStats(processes)

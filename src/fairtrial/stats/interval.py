@@ -1,11 +1,8 @@
-"""Argument checks shared by the package. Each is written so that NaN fails it.
+"""Computes confidence intervals for the difference between two arms. Leading array axes are simulated runs.
 
-The arithmetic of the intervals. Leading axes are simulated runs, so a power study needs one call.
-
-Only shapes are checked here: `paired` is the entry for real data.
+The arithmetic checks only shapes: `paired` is the entry for real data. NaN fails each argument check.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,41 +10,38 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
 
+AnalysisForm = Literal["within", "across"]
+FloatArray = NDArray[np.float64]
+IntArray = NDArray[np.int64]
+
+# A standard error of a log ratio below this is rounding error, as when every cost exactly doubles.
+NO_SPREAD = 1e-12
+MAX_LOG = 700.0  # exp() overflows soon after, and JSON cannot hold infinity
+
 
 def check_alpha(alpha: float) -> None:
+    """Raise ValueError unless the significance level lies strictly between 0 and 1."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie strictly between 0 and 1, not {alpha}")
 
 
 def check_share_margin(margin: float) -> None:
+    """Raise ValueError unless a margin on a score lies in [0, 1]."""
     if not 0 <= margin <= 1:
         raise ValueError(f"the margin must lie in [0, 1] (10 points is 0.1), not {margin}")
 
 
-def check_ratio_margin(margin: float) -> None:
-    if not 0 <= margin < math.inf:
-        raise ValueError(f"the margin must be finite and not negative, not {margin}")
-
-
-AnalysisForm = Literal["within", "across"]
-FloatArray = NDArray[np.float64]
-
-# A standard error of a log ratio below this is rounding error, as when every cost exactly doubles.
-_NO_SPREAD = 1e-12
-MAX_LOG = 700.0  # exp() overflows soon after, and JSON cannot hold infinity
-
-
 @dataclass(frozen=True)
 class TaskMoments:
-    """One arm's results by task. `size` has shape (tasks,) and the others (..., tasks)."""
+    """One arm's count, mean and variance on each task. `size` has shape (tasks,) and the others (..., tasks)."""
 
-    size: NDArray[np.int64]
+    size: IntArray
     mean: FloatArray
     variance: FloatArray
 
     @classmethod
     def from_values(cls, values: ArrayLike) -> "TaskMoments":
-        """From values of shape (..., tasks, repeats)."""
+        """Return each task's count, mean and variance, from values of shape (..., tasks, repeats)."""
         array = np.asarray(values, dtype=np.float64)
         tasks, repeats = array.shape[-2:]
         mean = array.mean(axis=-1)
@@ -57,7 +51,7 @@ class TaskMoments:
 
 @dataclass(frozen=True)
 class DifferenceSums:
-    """What an interval is made from: n, S (`total`), V (`variance`) and V's degrees of freedom."""
+    """The sums behind an interval for arm minus control: n, S (`total`), V (`variance`) and V's degrees of freedom."""
 
     form: AnalysisForm
     n: int
@@ -67,6 +61,7 @@ class DifferenceSums:
 
     @property
     def estimate(self) -> FloatArray:
+        """The mean difference between the arm and the control."""
         return self.total / self.n
 
     @property
@@ -77,7 +72,7 @@ class DifferenceSums:
 
 
 def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) -> DifferenceSums:
-    """Sums for arm minus control, with tasks weighing equally."""
+    """Return the total and variance of arm minus control, with tasks weighing equally."""
     if control.size.shape != arm.size.shape or not control.size.size:
         raise ValueError("both arms need the same tasks, and at least one")
     differences = arm.mean - control.mean
@@ -102,29 +97,31 @@ def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) 
 
 
 def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
-    """Lower and upper limits for a difference of scores in [0, 1]."""
-    q = -ndtri(alpha / 2) if sums.form == "within" else -stdtrit(sums.n - 1, alpha / 2) if sums.n > 1 else np.inf
+    """Return confidence limits for a difference of scores in [0, 1], widened for one extreme block not yet seen."""
+    if sums.form == "within":
+        q = -ndtri(alpha / 2)
+    elif sums.n > 1:
+        q = -stdtrit(sums.n - 1, alpha / 2)
+    else:
+        q = np.inf
     half = 1 + q * np.sqrt(sums.variance + sums.variance_padding)
-    return (
-        np.maximum((sums.total - half) / (sums.n + 1), -1.0),
-        np.minimum((sums.total + half) / (sums.n + 1), 1.0),
-    )
+    return (np.maximum((sums.total - half) / (sums.n + 1), -1.0), np.minimum((sums.total + half) / (sums.n + 1), 1.0))
 
 
 def log_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
-    """Lower and upper limits for a difference of logs; NaN where V = 0."""
+    """Return t confidence limits for a difference of logs, or NaN where nothing varies."""
     error = np.sqrt(sums.variance) / sums.n
-    half = np.where(error > _NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
+    half = np.where(error > NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
     return sums.estimate - half, sums.estimate + half
 
 
 def ratio_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
-    """`log_interval` as a ratio."""
+    """Return confidence limits for a ratio of geometric means, or NaN where nothing varies."""
     low, high = np.exp(np.clip(log_interval(sums, alpha), -MAX_LOG, MAX_LOG))
     return low, high
 
 
 def z_score(sums: DifferenceSums, *, padded: bool) -> FloatArray:
-    """S over its standard error; NaN where an unpadded V is 0."""
+    """Return the total difference over its standard error, or NaN where an unpadded variance is 0."""
     error = np.sqrt(sums.variance + sums.variance_padding if padded else sums.variance)
-    return np.asarray(sums.total / np.where(error / sums.n > _NO_SPREAD, error, np.nan))
+    return np.asarray(sums.total / np.where(error / sums.n > NO_SPREAD, error, np.nan))

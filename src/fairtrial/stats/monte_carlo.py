@@ -1,6 +1,6 @@
-"""Tails from seeded random relabellings.
+"""Estimates the tails of the permutation distribution from seeded random relabellings.
 
-When relabelling everything would take too long, the pieces that weigh most are still relabelled, since a
+When relabelling everything would take too long, the units that weigh most are still relabelled, since a
 few outliers can make the distribution lumpy. The rest is a sum of many small terms, and is drawn from a
 smooth distribution with its exact mean, variance and skewness.
 """
@@ -12,10 +12,10 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
 
-from fairtrial.stats.interval import FloatArray
-from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn
+from fairtrial.stats.interval import FloatArray, IntArray
+from fairtrial.stats.permutation import TIE_TOLERANCE, Tails, Urn
 
 DRAWS = 100_000
 
@@ -40,15 +40,16 @@ class _RelabellingUnit(NamedTuple):
 
 
 def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
+    """Estimate the lower and upper permutation tails at `observed` by seeded Monte Carlo."""
     rng = np.random.default_rng(seed)
     centred = [urn.centred() for urn in urns]
     whole, runs = _choose_units_to_relabel(urns, centred)
     statistic = np.zeros(DRAWS)
     rest = np.zeros((2, DRAWS))  # the variance and third cumulant of what is not relabelled
     untouched = [urn.copies for urn in urns]
-    for piece in whole:
-        statistic += _sample_whole_tasks(centred[piece.urn], urns[piece.urn].take, piece.copies, rng)
-        untouched[piece.urn] -= piece.copies
+    for unit in whole:
+        statistic += _sample_whole_tasks(centred[unit.urn], urns[unit.urn].take, unit.copies, rng)
+        untouched[unit.urn] -= unit.copies
     for (index, _), chosen in runs.items():
         statistic += _sample_by_runs(centred[index], urns[index].take, chosen, rest, rng)
         untouched[index] -= 1
@@ -60,32 +61,30 @@ def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
             third += copies * _third_moment(values) * _third_cumulant_factor(len(values), urn.take)
     statistic += _sample_skewed_normal(rest[0] + variance, rest[1] + third, rng)
 
-    lower, upper = (
-        int((statistic <= observed + TIE_TOLERANCE).sum()),
-        int((statistic >= observed - TIE_TOLERANCE).sum()),
-    )
+    lower = int((statistic <= observed + TIE_TOLERANCE).sum())
+    upper = int((statistic >= observed - TIE_TOLERANCE).sum())
     return (1 + lower) / (1 + DRAWS), (1 + upper) / (1 + DRAWS)
 
 
 def _choose_units_to_relabel(
     urns: Sequence[Urn], centred: Sequence[list[float]]
 ) -> tuple[list[_RelabellingUnit], dict[tuple[int, int], list[float]]]:
-    """Spend the work where it covers most variance: whole tasks, and the chosen runs of other tasks."""
-    pieces = [piece for index, urn in enumerate(urns) for piece in _split_into_units(index, urn, centred[index])]
-    pieces.sort(key=lambda piece: -piece.variance / piece.work)
+    """Return the whole tasks, and the runs of other tasks, whose relabelling covers most variance for the work."""
+    units = [unit for index, urn in enumerate(urns) for unit in _split_into_units(index, urn, centred[index])]
+    units.sort(key=lambda unit: -unit.variance / unit.work)
     whole = []
     runs: dict[tuple[int, int], list[float]] = defaultdict(list)
     spare = _MAX_WORK
-    for piece in pieces:
-        opens_task = piece.run is not None and (piece.urn, piece.task) not in runs
-        work = piece.work + _REST_WORK * opens_task
+    for unit in units:
+        opens_task = unit.run is not None and (unit.urn, unit.task) not in runs
+        work = unit.work + _REST_WORK if opens_task else unit.work
         if work > spare:
             continue
         spare -= work
-        if piece.run is None:
-            whole.append(piece)
+        if unit.run is None:
+            whole.append(unit)
         else:
-            runs[piece.urn, piece.task].append(piece.run)
+            runs[unit.urn, unit.task].append(unit.run)
     return whole, runs
 
 
@@ -114,7 +113,7 @@ def _has_few_subsets(size: int, take: int) -> bool:
     return take < 10 and math.comb(size, take) <= _MAX_SUBSETS
 
 
-def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: np.random.Generator) -> FloatArray:
+def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: Generator) -> FloatArray:
     if not _has_few_subsets(len(values), take):
         return _sample_by_index(np.array(values), take, rng)
     sums = np.array([math.fsum(subset) for subset in combinations(values, take)])
@@ -129,8 +128,8 @@ def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: np.ran
     return total
 
 
-def _sample_by_index(values: FloatArray, take: int, rng: np.random.Generator) -> FloatArray:
-    """For a small cell against a large one: draw positions, and draw again any that repeat."""
+def _sample_by_index(values: FloatArray, take: int, rng: Generator) -> FloatArray:
+    """Sample sums for a small cell against a large one, by drawing positions and redrawing any that repeat."""
     sums, batch = np.empty(DRAWS), DRAWS // 20
     for start in range(0, DRAWS, batch):
         rows = np.arange(start, start + batch)
@@ -146,7 +145,7 @@ def _sample_by_index(values: FloatArray, take: int, rng: np.random.Generator) ->
 
 
 def _sample_by_runs(
-    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: np.random.Generator
+    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: Generator
 ) -> FloatArray:
     """Relabel the `chosen` runs. The others add their mean to the result and their cumulants to `rest`."""
     runs, size = Counter(values), len(values)
@@ -167,8 +166,8 @@ def _sample_by_runs(
     return total
 
 
-def _sample_hypergeometric(run: int, size: int, left: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
-    """How many of `run` equal values are among `left` drawn from `size`."""
+def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: Generator) -> IntArray:
+    """Sample how many of `run` equal values are among `left` drawn from `size`."""
     if run >= _COUNT_WORK:
         return np.asarray(rng.hypergeometric(run, size - run, left))
     still = left.copy()
@@ -177,8 +176,8 @@ def _sample_hypergeometric(run: int, size: int, left: NDArray[np.int64], rng: np
     return left - still
 
 
-def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: np.random.Generator) -> FloatArray:
-    """Normal variates with a Cornish-Fisher term for skewness; zero where there is no variance."""
+def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: Generator) -> FloatArray:
+    """Sample normal variates with a Cornish-Fisher term for skewness, and zero where there is no variance."""
     z = rng.standard_normal(DRAWS)
     return np.asarray(np.sqrt(variance) * z + third / np.where(variance > 0, 6 * variance, np.inf) * (z**2 - 1))
 
@@ -192,10 +191,10 @@ def _third_moment(centred: Sequence[float]) -> float:
 
 
 def _variance_factor(size: int, take: int) -> float:
-    """Times the values' variance, the variance of a sum drawn without replacement."""
+    """Return what to multiply the values' variance by, for that of a sum drawn without replacement."""
     return take * (size - take) / (size - 1)
 
 
 def _third_cumulant_factor(size: int, take: int) -> float:
-    """The same for the third cumulant."""
+    """Return what to multiply the values' third moment by, for the third cumulant of a sum drawn likewise."""
     return _variance_factor(size, take) * (size - 2 * take) / max(size - 2, 1)

@@ -1,7 +1,4 @@
-"""Records a terminal's output as an asciicast, version 2.
-
-Runs a program in a pseudo-terminal.
-"""
+"""Runs a program in a pseudo-terminal, emulates its screen and records its output."""
 
 import codecs
 import contextlib
@@ -21,24 +18,6 @@ from typing import Self
 from fairtrial.terminal.screen import Emulator, Screen
 
 _MAX_CAST_BYTES = 2 * 1024 * 1024
-
-
-class CastRecorder:
-    def __init__(self, columns: int, rows: int) -> None:
-        self._lines = [json.dumps({"version": 2, "width": columns, "height": rows, "env": {"TERM": "linux"}})]
-        self._bytes_left = _MAX_CAST_BYTES - len(self._lines[0]) - 1
-
-    def add(self, seconds: float, text: str) -> None:
-        if text and self._bytes_left > 0:
-            line = json.dumps([round(seconds, 3), "o", text])
-            self._bytes_left -= len(line) + 1
-            if self._bytes_left >= 0:
-                self._lines.append(line)
-
-    def save(self, path: Path) -> None:
-        path.write_text("\n".join(self._lines) + "\n", encoding="ascii")
-
-
 # A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.
 _OPEN_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0"')
 # A background job passes on that it ignores Ctrl-C, and a shell cannot undo that.
@@ -49,8 +28,23 @@ os.execv(sys.argv[1], sys.argv[1:])"""
 _LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
 
 
+class _CastRecorder:
+    """Collects a terminal's output as the lines of an asciicast, version 2, up to a size limit."""
+
+    def __init__(self, columns: int, rows: int) -> None:
+        self.lines = [json.dumps({"version": 2, "width": columns, "height": rows, "env": {"TERM": "linux"}})]
+        self._bytes_left = _MAX_CAST_BYTES - len(self.lines[0]) - 1
+
+    def add(self, seconds: float, text: str) -> None:
+        if text and self._bytes_left > 0:
+            line = json.dumps([round(seconds, 3), "o", text])
+            self._bytes_left -= len(line) + 1
+            if self._bytes_left >= 0:
+                self.lines.append(line)
+
+
 class Terminal:
-    """A program running in a terminal of its own. Use it in a `with` block, from one thread."""
+    """Runs a program in a pseudo-terminal, to send it keys and read its screen. Use it in `with`, from one thread."""
 
     def __init__(
         self,
@@ -65,7 +59,7 @@ class Terminal:
             raise ValueError("The command must be a list: the program, then its arguments.")
         if not (0 < columns <= 1000 and 0 < rows <= 1000):
             raise ValueError(f"A terminal has 1 to 1000 columns and rows, not {columns}x{rows}.")
-        self._emulator, self._cast = Emulator(columns, rows), CastRecorder(columns, rows)
+        self._emulator, self._cast = Emulator(columns, rows), _CastRecorder(columns, rows)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._master, slave = os.openpty()
         try:
@@ -84,19 +78,19 @@ class Terminal:
             raise
         finally:
             os.close(slave)
-        self._end = weakref.finalize(self, _kill_and_close, self._process, self._master)
+        self._finalizer = weakref.finalize(self, _kill_and_close, self._process, self._master)
         os.set_blocking(self._master, False)
         self._selector = selectors.PollSelector()
         self._selector.register(self._master, selectors.EVENT_READ)
-        self._opened, self._written, self._hung_up = time.monotonic(), 0.0, False
+        self._start_time, self._last_output_time, self._hung_up = time.monotonic(), 0.0, False
 
     @property
     def screen(self) -> Screen:
         """The screen as `frame` or `wait` last left it."""
-        return Screen(self._emulator.lines(), self._written)
+        return Screen(self._emulator.lines(), self._last_output_time)
 
     def send(self, *keys: str) -> None:
-        """Each key is one character, or up, down, left, right, enter, escape, tab or backspace."""
+        """Type keys into the program: each a character, or up, down, left, right, enter, escape, tab or backspace."""
         data = "".join(map(self._emulator.encode_key, keys)).encode()
         if not self._hung_up:
             # As at a keyboard, keys are lost on a program that has gone or has long stopped reading.
@@ -104,7 +98,7 @@ class Terminal:
                 os.write(self._master, data)
 
     def frame(self, timeout: float = 5.0, *, quiet: float = 0.02) -> Screen | None:
-        """The screen after the next burst of output, or None if none begins within `timeout` seconds.
+        """Return the screen after the next burst of output, or None if none begins within `timeout` seconds.
 
         A burst ends after `quiet` seconds of silence, or once it has itself lasted `timeout`.
         """
@@ -116,11 +110,11 @@ class Terminal:
         return self.screen
 
     def wait(self, timeout: float = 5.0) -> int | None:
-        """The exit status, negative for a signal, or None if the program still runs after `timeout` seconds."""
+        """Wait for the program to exit. Return its status, negative for a signal, or None after `timeout` seconds."""
         deadline = time.monotonic() + timeout
         while self._process.returncode is None:
             if self._process.poll() is not None:
-                # Now, since the group's number may be given to a stranger later.
+                # Now, since the group's number may be reused later.
                 _kill_group(self._process)
                 self.frame(1.0)
             elif (left := deadline - time.monotonic()) <= 0:
@@ -132,13 +126,13 @@ class Terminal:
         return self._process.returncode
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the output read so far, up to 2 MB, as an asciicast."""
-        self._cast.save(Path(path))
+        """Write the output read so far, up to 2 MB, to an asciicast file."""
+        Path(path).write_text("\n".join(self._cast.lines) + "\n", encoding="ascii")
 
     def close(self) -> None:
-        """Kills the program and its process group."""
+        """Kill the program and its process group."""
         self._hung_up = True
-        self._end()
+        self._finalizer()
 
     def __enter__(self) -> Self:
         return self
@@ -158,9 +152,9 @@ class Terminal:
         if not data:
             self._hung_up = True
             return False
-        self._written = time.monotonic() - self._opened
+        self._last_output_time = time.monotonic() - self._start_time
         text = self._decoder.decode(data)
-        self._cast.add(self._written, text)
+        self._cast.add(self._last_output_time, text)
         self._emulator.feed(text)
         return True
 

@@ -1,13 +1,11 @@
-"""Git can convert line endings, which changes the hashes by which inputs are frozen.
-
-The few things that git does for us: export a commit, make a first commit, apply a patch.
-"""
+"""Runs git to read a commit, create a repository or apply a patch, and handles its conversion of line endings."""
 
 import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest
@@ -16,51 +14,21 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import check_input_size
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path
 
-
-def disable_line_ending_conversion(folder: Path) -> None:
-    """Tell git not to convert the files in a new experiment, unless that would override a project's own rules."""
-    if not any((folder / name).exists() for name in (".gitattributes", ".git")):
-        (folder / ".gitattributes").write_bytes(
-            b"# Inputs are frozen by their hash, so git must not convert their line endings.\n* -text\n"
-        )
-
-
-def differs_only_in_line_endings(data: bytes, frozen: str) -> bool:
-    """Tell whether `data` lacks the hash `frozen`, and would have it with other line endings."""
-    unix = data.replace(b"\r\n", b"\n")
-    return frozen != digest(data) and frozen in (digest(unix), digest(unix.replace(b"\n", b"\r\n")))
-
-
-def explain_line_ending_change(names: Sequence[str]) -> str:
-    return (
-        f"Only the line endings have changed in {format_count(len(names), 'file')}, as when git converts them. "
-        "Convert them back, or clone again with `git clone -c core.autocrlf=false`. To prevent it, the author can put "
-        "`* -text` in a .gitattributes beside experiment.toml, run `git add --renormalize .` and commit. "
-        f"See {join_names(names, 2)}."
-    )
-
-
-_AUTHOR_NAME, _AUTHOR_EMAIL, _COMMIT_DATE = "Developer", "developer@example.invalid", "2020-01-01T00:00:00Z"
-_CONFIG = (
-    f"[user]\n\tname = {_AUTHOR_NAME}\n\temail = {_AUTHOR_EMAIL}\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
-)
+_COMMIT_DATE = "2020-01-01T00:00:00Z"
+_USER_CONFIG = "[user]\n\tname = Developer\n\temail = developer@example.invalid\n"
+_NO_GC_CONFIG = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+_KIND_BY_MODE: dict[bytes, Literal["link", "exec"]] = {b"120000": "link", b"100755": "exec"}
 
 
 class GitFailed(BadInput):
-    pass
+    """Raised when a git command fails, with the end of its error output."""
 
 
 def run_git(folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = False) -> bytes:
-    """Run git in `folder`. In a folder of `ours`, the operator's settings and hooks play no part."""
+    """Run git in `folder` and return its output. With `ours`, ignore the operator's git settings and hooks."""
+    command, env = ["git", "-C", str(folder), *arguments], _git_environment(folder, ours)
     try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            input=stdin,
-            capture_output=True,
-            env=_environment(folder, ours),
-            start_new_session=True,
-            check=False,
-        )
+        done = subprocess.run(command, input=stdin, capture_output=True, env=env, start_new_session=True, check=False)
     except FileNotFoundError:
         raise BadInput("git is not installed. Install it, for instance: sudo apt-get install git") from None
     if done.returncode:
@@ -68,7 +36,7 @@ def run_git(folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = Fals
     return done.stdout
 
 
-def _environment(folder: Path, ours: bool) -> dict[str, str]:
+def _git_environment(folder: Path, ours: bool) -> dict[str, str]:
     # Inside a git hook, GIT_DIR and its like would point every call at the operator's repository.
     keep = () if ours else ("GIT_CONFIG", "GIT_SSH", "GIT_SSL", "GIT_ASKPASS")
     env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(keep)}
@@ -80,11 +48,12 @@ def _environment(folder: Path, ours: bool) -> dict[str, str]:
 
 
 def find_repository_root(folder: Path) -> Path | None:
-    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+    """Return the top folder of the git repository that contains `folder`, or None."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore) -> Tree:
-    """The files of one commit, with no history. Unlike `git archive`, no attribute can drop or edit one."""
+    """Store the files under `path` at a commit as a tree. Unlike in `git archive`, no attribute can alter them."""
     listing = run_git(repository, "ls-tree", "-r", "-z", "-l", "--full-tree", "--end-of-options", f"{commit}:{path}")
     rows = [(*head.split(), name) for head, name in (r.split(b"\t", 1) for r in listing.split(b"\0") if r)]
     files = [row for row in rows if row[1] == b"blob"]
@@ -95,26 +64,22 @@ def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore)
         wanted.write(b"".join(row[2] + b"\n" for row in files))
         wanted.seek(0)
         command = ["git", "-C", str(repository), "cat-file", "--batch"]
-        env = _environment(repository, ours=False)
+        env = _git_environment(repository, ours=False)
         with subprocess.Popen(command, stdin=wanted, stdout=subprocess.PIPE, env=env) as reader:
             assert reader.stdout
             for mode, _, _, size, name in files:
                 if reader.stdout.readline().split()[-1:] != [size]:
                     raise GitFailed(f"the content of {os.fsdecode(name)} is missing from the repository")
                 blob = blobs.put(reader.stdout.read(int(size) + 1)[:-1])
-                tree[os.fsdecode(name)] = TreeEntry(
-                    "link" if mode == b"120000" else "exec" if mode == b"100755" else "file", blob
-                )
-    return {
-        name: entry for name, entry in tree.items() if is_safe_relative_path(name) and ".git" not in name.split("/")
-    }
+                tree[os.fsdecode(name)] = TreeEntry(_KIND_BY_MODE.get(mode, "file"), blob)
+    return {name: tree[name] for name in tree if is_safe_relative_path(name) and ".git" not in name.split("/")}
 
 
 def init_repository(folder: Path) -> None:
-    """Turn `folder` into a new repository with one commit, which says nothing of its origin."""
+    """Turn `folder` into a new git repository with one commit, which says nothing of its origin."""
     run_git(folder, "init", "--quiet", "--template=", "--initial-branch=main", ours=True)
     with (folder / ".git/config").open("a") as config:
-        config.write(_CONFIG)
+        config.write(_USER_CONFIG + _NO_GC_CONFIG)
     # One pack file copies far faster than an object for each file.
     packed = ("-c", "core.bigFileThreshold=1", "-c", "core.logAllRefUpdates=false")
     run_git(folder, *packed, "add", "--all", "--force", ours=True)
@@ -123,4 +88,29 @@ def init_repository(folder: Path) -> None:
 
 
 def apply_patch(folder: Path, patch: bytes) -> None:
+    """Apply a patch to the files in `folder`. Raise GitFailed if it does not apply."""
     run_git(folder, "apply", "--whitespace=nowarn", "-", stdin=patch, ours=True)
+
+
+def disable_line_ending_conversion(folder: Path) -> None:
+    """Write a .gitattributes that stops git converting line endings, unless the folder has its own git rules."""
+    if not any((folder / name).exists() for name in (".gitattributes", ".git")):
+        (folder / ".gitattributes").write_bytes(
+            b"# Inputs are frozen by their hash, so git must not convert their line endings.\n* -text\n"
+        )
+
+
+def differs_only_in_line_endings(data: bytes, frozen: str) -> bool:
+    """Return whether `data` fails to match the hash `frozen` only because its line endings were converted."""
+    unix = data.replace(b"\r\n", b"\n")
+    return frozen != digest(data) and frozen in (digest(unix), digest(unix.replace(b"\n", b"\r\n")))
+
+
+def explain_line_ending_change(names: Sequence[str]) -> str:
+    """Return the message that git has converted the line endings of frozen files, with the remedy."""
+    return (
+        f"Only the line endings have changed in {format_count(len(names), 'file')}, as when git converts them. "
+        "Convert them back, or clone again with `git clone -c core.autocrlf=false`. To prevent it, the author can put "
+        "`* -text` in a .gitattributes beside experiment.toml, run `git add --renormalize .` and commit. "
+        f"See {join_names(names, 2)}."
+    )

@@ -1,9 +1,4 @@
-"""The /etc that a bubblewrap sandbox sees.
-
-Isolation by bubblewrap: new namespaces, and a file system that holds only what is listed.
-
-Namespaces on Linux: the quickest to start.
-"""
+"""The bubblewrap sandbox for Linux, which is the quickest to start."""
 
 import json
 import os
@@ -23,16 +18,8 @@ from typing import IO
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.text import output_tail
-from fairtrial.sandbox import process, process_stats
-from fairtrial.sandbox.base import (
-    Mount,
-    ProcessResult,
-    ProcessSpec,
-    Sandbox,
-    SandboxUnavailable,
-    find_paths_to_mask,
-    paths_overlap,
-)
+from fairtrial.sandbox import base, process
+from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, Sandbox, SandboxUnavailable, paths_overlap
 from fairtrial.sandbox.kinds import SandboxKind
 from fairtrial.sandbox.python_env import PYTHON_PREFIX, prepare_python
 
@@ -51,46 +38,6 @@ _ETC_GENERATED = {
 }
 _ETC_MOUNTED = ("alternatives", "ssl/certs", "pki/tls/certs", "pki/ca-trust", "ca-certificates")  # too large to copy
 _ETC_COPIES_TARGET = "/sandbox/etc"
-
-
-class EtcFolder:
-    """For each mount, bubblewrap reads the table of all the others. So what is small is a link to a copy."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._linked, self._mounted = folder, list(_ETC_GENERATED), list[str]()
-        for name, content in _ETC_GENERATED.items():
-            (folder / name).write_text(content)
-        for path in (path for pattern in _ETC_VISIBLE for path in sorted(Path("/etc").glob(pattern))):
-            name = str(path.relative_to("/etc"))
-            if name not in _ETC_MOUNTED and _try_copy(path, folder / name):
-                self._linked.append(name)
-            else:
-                self._mounted.append(str(path))
-
-    def arguments(self, network: bool, targets: Sequence[str]) -> Iterator[str]:
-        """`targets` are mounted later, and a link must not stand in their way."""
-        yield from ("--ro-bind", str(self._folder), _ETC_COPIES_TARGET)
-        from_host = [f"/etc/{name}" for name in _ETC_FOR_NETWORK if network]
-        for path in (*self._mounted, *from_host):
-            yield from ("--ro-bind-try", path, path)
-        taken = [*from_host, *(target for target in targets if paths_overlap(target, "/etc"))]
-        for name in self._linked:
-            if not any(paths_overlap(f"/etc/{name}", target) for target in taken):
-                yield from ("--symlink", f"{_ETC_COPIES_TARGET}/{name}", f"/etc/{name}")
-            elif f"/etc/{name}" not in taken:
-                yield from ("--ro-bind", str(self._folder / name), f"/etc/{name}")
-
-
-def _try_copy(source: Path, copy: Path) -> bool:
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        if source.is_dir():
-            shutil.copytree(source, copy, symlinks=True)
-        else:
-            shutil.copyfile(source, copy)
-    except OSError:
-        return False
-    return True
 
 
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -116,27 +63,28 @@ _APPARMOR_HINT = (
 
 
 class Bubblewrap(Sandbox):
+    """Runs each command in new Linux namespaces, with a file system that holds only what is mounted."""
+
     name = "bubblewrap"
 
     def __init__(self, scratch: Path, hidden: Sequence[Path]) -> None:
-        """`hidden` folders stay unreadable even where they lie inside something that is mounted."""
+        """Check that bubblewrap works. The `hidden` folders stay unreadable even inside something mounted."""
         program = shutil.which("bwrap")
         if program is None:
             raise SandboxUnavailable(f"bubblewrap (bwrap) is not installed. {_INSTALL_HINT}")
         self._program, self._scratch = program, scratch
         self._hidden = sorted({path.resolve() for path in hidden})
-        in_system = any(PYTHON_PREFIX.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)
-        self.python = prepare_python(str(PYTHON_PREFIX) if in_system else _INTERPRETER_TARGET, "/sandbox/python")
-        self._etc = EtcFolder(Path(tempfile.mkdtemp(prefix="etc", dir=scratch)))
-        self._in_system = in_system
-        self._base = list(self._base_arguments())
-        self._user: Sequence[str] = _ORDINARY_USER_OPTIONS
+        self._in_system = any(PYTHON_PREFIX.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)
+        self.python = prepare_python(str(PYTHON_PREFIX) if self._in_system else _INTERPRETER_TARGET, "/sandbox/python")
+        self._etc = _EtcFolder(Path(tempfile.mkdtemp(prefix="etc", dir=scratch)))
+        self._common = list(self._common_arguments())
+        self._user_options: Sequence[str] = _ORDINARY_USER_OPTIONS
         self._check_that_it_starts()
         self.version = subprocess.check_output([program, "--version"], text=True).split()[-1]
 
     @cached_property
     def has_overlays(self) -> bool:
-        """That takes bubblewrap 0.10, Linux 5.11 and a fit file system, so only a try can tell."""
+        """Whether overlays work, found by trying: they need bubblewrap 0.10, Linux 5.11 and a suitable file system."""
         with temporary_subfolder(self._scratch) as folder:
             for path in ("upper", "lower/folder", "lower/gone"):
                 (folder / path).mkdir(parents=True)
@@ -148,63 +96,63 @@ class Bubblewrap(Sandbox):
                     return os.getxattr(folder / "upper/folder", "user.overlay.opaque") == b"y"
             return False
 
-    def run(self, launch: ProcessSpec) -> ProcessResult:
+    def run(self, spec: ProcessSpec) -> ProcessResult:
         with tempfile.TemporaryFile() as arguments, tempfile.TemporaryFile("a+b", buffering=0) as status:
             # In a file, the environment is not in the host's process list, and cannot act on bwrap itself.
-            words = list(self._arguments(launch))
+            words = list(self._arguments(spec))
             if "\0" in "".join(words):  # it would end the word, and the rest would be options
                 raise FaultError(FaultKind.SANDBOX, "a path or a variable holds a NUL character")
             arguments.write(os.fsencode("\0".join(words) + "\0"))
             arguments.seek(0)
             descriptors = (arguments.fileno(), status.fileno())
             argv = [self._program, "--args", str(descriptors[0]), "--json-status-fd", str(descriptors[1])]
-            child = process.start_process([*argv, *self._init_command(launch), *launch.argv], launch, {}, descriptors)
+            child = process.start_process([*argv, *self._init_command(spec), *spec.argv], spec, {}, descriptors)
             in_memory = [target for option, target in pairwise(words) if option in ("--dev", "--tmpfs")]
-            inside = process_stats.stats_for_namespace(lambda: _read_status(status).get("child-pid"), in_memory)
-            ending = process.wait_for_process(child, launch, lambda: _kill_sandbox(child, status), inside)
-            if ending.exit_code is not None and "exit-code" not in _read_status(status):
-                raise FaultError(FaultKind.SANDBOX, output_tail(ending.stderr) or "bubblewrap was killed")
-            return ending
+            stats = process.stats_for_namespace(lambda: _read_status(status).get("child-pid"), in_memory)
+            result = process.wait_for_process(child, spec, lambda: _kill_sandbox(child, status), stats)
+            if result.exit_code is not None and "exit-code" not in _read_status(status):
+                raise FaultError(FaultKind.SANDBOX, output_tail(result.stderr) or "bubblewrap was killed")
+            return result
 
-    def _init_command(self, launch: ProcessSpec) -> list[str]:
-        """The kernel's cap lies above the limit, so that the watchdog sees the limit passed. It does not bind root."""
-        most = launch.resources.max_processes
-        cap = (
-            _CAP_PROCESSES.format(most + max(most // 4, 64)) if self._user and _is_process_limit_per_namespace() else ""
-        )
-        return ["/bin/sh", "-c", cap + _INIT_SCRIPT, "sh"]
+    def _init_command(self, spec: ProcessSpec) -> list[str]:
+        """Return process 1's command. It caps processes, except root's, above the limit that the watchdog enforces."""
+        most = spec.resources.max_processes
+        script = _INIT_SCRIPT
+        if self._user_options and _is_process_limit_per_namespace():
+            script = _CAP_PROCESSES.format(most + max(most // 4, 64)) + script
+        return ["/bin/sh", "-c", script, "sh"]
 
     def _check_that_it_starts(self) -> None:
         # Where user namespaces are off, root and a setuid bwrap still work, under their own user ID.
-        for self._user in (_ORDINARY_USER_OPTIONS, ()):
+        for self._user_options in (_ORDINARY_USER_OPTIONS, ()):
             try:
-                ending = self.run(ProcessSpec([self.python.executable, "-I", "-S", "-c", ""], {}, "/", (), 60))
+                result = self.run(ProcessSpec([self.python.executable, "-I", "-S", "-c", ""], {}, "/", (), 60))
             except FaultError as error:
                 problem = f"bubblewrap cannot start here ({error.fault.detail}).\n{_APPARMOR_HINT}"
                 continue
-            if ending.exit_code == 0:
+            if result.exit_code == 0:
                 return
             problem = (
-                f"The Python at {PYTHON_PREFIX} does not start inside bubblewrap ({output_tail(ending.stderr)}). "
+                f"The Python at {PYTHON_PREFIX} does not start inside bubblewrap ({output_tail(result.stderr)}). "
                 "Install fairtrial with the system's Python, or with one from uv."
             )
         raise SandboxUnavailable(problem)
 
-    def _arguments(self, launch: ProcessSpec) -> Iterator[str]:
-        yield from (*_NAMESPACE_OPTIONS, *self._user, "--as-pid-1", "--hostname", "sandbox", *self._base)
-        if launch.network:
+    def _arguments(self, spec: ProcessSpec) -> Iterator[str]:
+        yield from (*_NAMESPACE_OPTIONS, *self._user_options, "--as-pid-1", "--hostname", "sandbox", *self._common)
+        if spec.network:
             yield "--share-net"
-        yield from self._etc.arguments(launch.network, [mount.target for mount in launch.mounts])
-        for mount in sorted(launch.mounts, key=lambda mount: mount.target):
+        yield from self._etc.arguments(spec.network, [mount.target for mount in spec.mounts])
+        for mount in sorted(spec.mounts, key=lambda mount: mount.target):
             yield from self._mount_arguments(mount)
         # The interpreter may look for its own libraries at the path where it was built.
-        if not self._in_system and not any(paths_overlap(str(PYTHON_PREFIX), mount.target) for mount in launch.mounts):
+        if not self._in_system and not any(paths_overlap(str(PYTHON_PREFIX), mount.target) for mount in spec.mounts):
             yield from ("--symlink", _INTERPRETER_TARGET, str(PYTHON_PREFIX))
-        yield from ("--remount-ro", "/", "--chdir", launch.cwd)
-        for name, value in launch.env.items():
+        yield from ("--remount-ro", "/", "--chdir", spec.cwd)
+        for name, value in spec.env.items():
             yield from ("--setenv", name, value)
 
-    def _base_arguments(self) -> Iterator[str]:
+    def _common_arguments(self) -> Iterator[str]:
         for folder in map(Path, _SYSTEM_FOLDERS):
             if folder.is_symlink():
                 yield from ("--symlink", os.readlink(folder), str(folder))
@@ -222,12 +170,52 @@ class Bubblewrap(Sandbox):
             yield from _overlay_arguments(mount)
             return
         yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
-        for target in find_paths_to_mask(mount, self._hidden):
+        for target in base.find_paths_to_mask(mount, self._hidden):
             yield from ("--tmpfs", target)
 
 
+class _EtcFolder:
+    """The reduced /etc that a bubblewrap sandbox sees. Small parts are links to copies, since mounts are slow."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._linked, self._mounted = folder, list(_ETC_GENERATED), list[str]()
+        for name, content in _ETC_GENERATED.items():
+            (folder / name).write_text(content)
+        for path in (path for pattern in _ETC_VISIBLE for path in sorted(Path("/etc").glob(pattern))):
+            name = str(path.relative_to("/etc"))
+            if name not in _ETC_MOUNTED and _try_copy(path, folder / name):
+                self._linked.append(name)
+            else:
+                self._mounted.append(str(path))
+
+    def arguments(self, network: bool, targets: Sequence[str]) -> Iterator[str]:
+        """Yield bubblewrap's options for /etc, with no link in the way of the later mounts at `targets`."""
+        yield from ("--ro-bind", str(self._folder), _ETC_COPIES_TARGET)
+        from_host = [f"/etc/{name}" for name in _ETC_FOR_NETWORK if network]
+        for path in (*self._mounted, *from_host):
+            yield from ("--ro-bind-try", path, path)
+        taken = [*from_host, *(target for target in targets if paths_overlap(target, "/etc"))]
+        for name in self._linked:
+            if not any(paths_overlap(f"/etc/{name}", target) for target in taken):
+                yield from ("--symlink", f"{_ETC_COPIES_TARGET}/{name}", f"/etc/{name}")
+            elif f"/etc/{name}" not in taken:
+                yield from ("--ro-bind", str(self._folder / name), f"/etc/{name}")
+
+
+def _try_copy(source: Path, copy: Path) -> bool:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if source.is_dir():
+            shutil.copytree(source, copy, symlinks=True)
+        else:
+            shutil.copyfile(source, copy)
+    except OSError:
+        return False
+    return True
+
+
 def _is_process_limit_per_namespace() -> bool:
-    """Before Linux 5.14, a cap on processes counts all of the user's, those of other trials too."""
+    """Return whether this is Linux 5.14 or later. Before it, a process cap counts other trials' processes too."""
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
 

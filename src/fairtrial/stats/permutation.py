@@ -1,33 +1,93 @@
-"""Exact tails for any values, by listing the outcomes of two halves of the tasks and matching them up.
-
-Exact tails by convolution, when the statistic moves in whole steps, as it does for scores k/total.
-
-Positions count steps *below* the largest possible statistic, so the upper tail starts at index 0.
-"""
+"""Models each task as an urn of values to relabel, and computes exact tails of the permutation distribution."""
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaln
 
 from fairtrial.stats.interval import FloatArray
-from fairtrial.stats.urn import TIE_TOLERANCE, Tails, Urn, enumerate_draws, log_choose, log_outcome_count_bound
+
+TIE_TOLERANCE = 1e-9  # statistics closer than this count as equal
+SMALLEST_P = 1e-300  # anything smaller is reported as this bound, since a float would soon round it to zero
 
 # Limits count work and never time, so that every machine picks the same method.
 _MAX_ENUMERATION_ROWS = 2**19
 _MAX_ENUMERATION_WORK = 4_000_000
 _STEP_WORK = 1_000  # the fixed cost of a round of NumPy calls, in rows
-_MERGE_TOLERANCE = 1e-14  # so far below TIE that thousands of merges cannot add up to it
+_MERGE_TOLERANCE = 1e-14  # so far below TIE_TOLERANCE that thousands of merges cannot add up to it
+_MAX_LATTICE_POINTS = 1_000_000
+_MAX_LATTICE_URNS = 3_000
+_MAX_LATTICE_WORK = 500_000_000  # additions in `_distribution_by_counting`
+_CALL_WORK = 5_000  # the fixed cost of a NumPy call
+_ROW_WORK = 20  # the cost of a row of `_enumerate_draws`
+_MAX_LATTICE_ROWS = 2**19
+_MAX_DENOMINATOR = 100_000
+_ROUNDING = 1e-14  # how far a float may be from the fraction that it stands for
+_MIN_RELIABLE_TAIL = 1e-7  # a tilted tail below this may owe digits to noise
 
+Tails = tuple[float, float]  # P(statistic ≤ observed) and P(statistic ≥ observed)
 _Distribution = tuple[FloatArray, FloatArray]  # ascending sums and their probabilities
 
 
+class Urn(NamedTuple):
+    """A task in a permutation test: draw `take` of the sorted `values`, at most half, without replacement.
+
+    `copies` tasks are alike. A task's difference of means is the sum of the drawn `centred()` values, and the
+    statistic is the sum of that over tasks. Flipping the sign of d is drawing one of (0, |d|).
+    """
+
+    values: tuple[float, ...]
+    take: int
+    copies: int
+
+    def centred(self) -> list[float]:
+        """Return the values centred and scaled so that the drawn ones sum to the task's difference of means."""
+        size = len(self.values)
+        mean, weight = math.fsum(self.values) / size, 1 / self.take + 1 / (size - self.take)
+        return [weight * (value - mean) for value in self.values]
+
+
+def round_p(p: float) -> float:
+    """Round and clamp a p-value, so that float noise cannot decide p <= alpha when the two are equal."""
+    return min(1.0, max(SMALLEST_P, float(f"{p:.12g}")))
+
+
+def log_choose(n: ArrayLike, k: ArrayLike) -> FloatArray:
+    """Return the natural log of the binomial coefficient "n choose k", element by element."""
+    return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1))
+
+
+def _log_max_draw_count(values: Sequence[float], take: int) -> float:
+    """Return the log of an upper bound on the rows that `_enumerate_draws` makes."""
+    runs = sorted(Counter(values).values())
+    by_runs = math.fsum(math.log(min(run, take) + 1) for run in runs[:-1])
+    return min(by_runs, float(log_choose(len(values), take)))
+
+
+def _enumerate_draws(values: Sequence[float], take: int) -> tuple[FloatArray, FloatArray]:
+    """Return the sum and log probability of each way to draw, equal values being alike. Sums may repeat."""
+    sums, logs, left = np.zeros(1), np.zeros(1), np.array([take])
+    remaining = len(values)
+    for value, run in Counter(values).items():
+        remaining -= run
+        least = np.maximum(left - remaining, 0)
+        options = np.minimum(left, run) - least + 1
+        row = np.repeat(np.arange(len(left)), options)
+        drawn = np.arange(len(row)) - (options.cumsum() - options - least)[row]
+        ways = log_choose(run, np.arange(min(run, take) + 1))
+        sums, logs, left = sums[row] + drawn * value, logs[row] + ways[drawn], left[row] - drawn
+    return sums, logs - log_choose(len(values), take)
+
+
 def enumerated_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
-    """None if there are too many outcomes."""
+    """Return exact permutation tails by listing the outcomes of two halves of the tasks, or None if too many."""
     parts = _enumerate_distributions(urns)
     if parts is None:
         return None
@@ -56,7 +116,7 @@ def _enumerate_distributions(urns: Sequence[Urn]) -> list[_Distribution] | None:
         return None
     work = 0.0
     for urn in urns:
-        log_rows = log_outcome_count_bound(urn.values, urn.take)
+        log_rows = _log_max_draw_count(urn.values, urn.take)
         if log_rows > math.log(_MAX_ENUMERATION_ROWS):
             return None
         work += (math.exp(log_rows) / 4 + _STEP_WORK) * len(set(urn.values))
@@ -64,7 +124,7 @@ def _enumerate_distributions(urns: Sequence[Urn]) -> list[_Distribution] | None:
             return None
     parts = []
     for urn in urns:
-        sums, logs = enumerate_draws(urn.centred(), urn.take)
+        sums, logs = _enumerate_draws(urn.centred(), urn.take)
         if len(sums) == 2:  # Copies of a coin make one binomial.
             heads = np.arange(urn.copies + 1)
             logs = log_choose(urn.copies, heads) + heads * logs[1] + heads[::-1] * logs[0]
@@ -79,18 +139,6 @@ def _merge_equal_sums(sums: FloatArray, chances: FloatArray) -> _Distribution:
     sums = sums[order]
     starts = np.flatnonzero(np.diff(sums, prepend=-np.inf) > _MERGE_TOLERANCE)
     return sums[starts], np.add.reduceat(chances[order], starts)
-
-
-# Limits count work and never time, so that every machine picks the same method.
-_MAX_LATTICE_POINTS = 1_000_000
-_MAX_LATTICE_URNS = 3_000
-_MAX_LATTICE_WORK = 500_000_000  # additions in `_distribution_by_counting`
-_CALL_WORK = 5_000  # the fixed cost of a NumPy call
-_ROW_WORK = 20  # the cost of a row of `enumerate_draws`
-_MAX_LATTICE_ROWS = 2**19
-_MAX_DENOMINATOR = 100_000
-_ROUNDING = 1e-14  # how far a float may be from the fraction that it stands for
-_MIN_RELIABLE_TAIL = 1e-7  # a tilted tail below this may owe digits to noise
 
 
 class _LatticeUrn(NamedTuple):
@@ -113,7 +161,11 @@ class _LatticeDistribution(NamedTuple):
 
 
 def lattice_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
-    """Tails at `observed` ≥ 0, or None if the values share no lattice that is small enough."""
+    """Return exact permutation tails at `observed` ≥ 0 by convolution, or None without a small enough lattice.
+
+    It applies when the statistic moves in whole steps, as for scores k/total. Positions count steps *below* the
+    largest possible statistic, so the upper tail starts at index 0.
+    """
     found = _find_common_lattice(urns)
     if found is None:
         return None
@@ -140,9 +192,8 @@ def _find_common_lattice(urns: Sequence[Urn]) -> tuple[list[_LatticeUrn], Fracti
         if not grid.step:  # Its values differ only by rounding.
             continue
         grids.append(grid)
-        step = Fraction(
-            math.gcd(step.numerator, grid.step.numerator), math.lcm(step.denominator, grid.step.denominator)
-        )
+        numerator = math.gcd(step.numerator, grid.step.numerator)
+        step = Fraction(numerator, math.lcm(step.denominator, grid.step.denominator))
         span += grid.copies * grid.span * grid.step
         if span > _MAX_LATTICE_POINTS * step:
             return None
@@ -175,8 +226,8 @@ def _as_small_fraction(value: float) -> Fraction | None:
 
 
 def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
-    """The work of finding one urn's distribution, and whether `_distribution_by_counting` is the cheaper way."""
-    size, log_rows = len(grid.gaps), log_outcome_count_bound(grid.gaps, grid.take)
+    """Return the work of finding one urn's distribution, and whether counting is cheaper than listing."""
+    size, log_rows = len(grid.gaps), _log_max_draw_count(grid.gaps, grid.take)
     cells = (grid.take + 1) * (sum(grid.gaps[-grid.take :]) + 1)
     fits = cells <= 4 * _MAX_LATTICE_POINTS and log_choose(size, grid.take) < 700  # or the counts overflow
     by_table = size * (cells + _CALL_WORK) if fits else math.inf
@@ -187,15 +238,15 @@ def _choose_cheaper_method(grid: _LatticeUrn) -> tuple[float, bool]:
 
 
 def _distribution_by_listing(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
-    """Each possible sum of gaps, and its log probability."""
-    sums, logs = enumerate_draws(grid.gaps, grid.take)
+    """Return each possible sum of gaps and its log probability, by listing every draw."""
+    sums, logs = _enumerate_draws(grid.gaps, grid.take)
     order = np.argsort(sums, kind="stable")
     starts = np.flatnonzero(np.diff(sums[order], prepend=-1))
     return sums[order][starts], np.logaddexp.reduceat(logs[order], starts)
 
 
 def _distribution_by_counting(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray]:
-    """As `_distribution_by_listing`, by counting subsets of each size and sum."""
+    """Return each possible sum of gaps and its log probability, by counting subsets of each size and sum."""
     width = sum(grid.gaps[-grid.take :]) + 1
     ways = np.zeros((grid.take + 1, width))
     ways[0, 0] = 1
@@ -206,7 +257,7 @@ def _distribution_by_counting(grid: _LatticeUrn) -> tuple[FloatArray, FloatArray
 
 
 def _convolved_tails(parts: Sequence[_LatticeDistribution], at: int) -> Tails | None:
-    """An FFT is accurate only near a distribution's peak, so tilt the peak onto `at` and tilt back after."""
+    """Return the tails at position `at` by FFT. That is accurate only near the peak, so tilt the peak there first."""
     tilt = _find_exponential_tilt(parts, at)
     log_scales, heap = [tilt * at], []
     for index, part in enumerate(parts):
@@ -231,7 +282,7 @@ def _convolved_tails(parts: Sequence[_LatticeDistribution], at: int) -> Tails | 
 
 
 def _find_exponential_tilt(parts: Sequence[_LatticeDistribution], at: int) -> float:
-    """A t ≥ 0 such that weighting by exp(−t · position) brings the mean to about `at`."""
+    """Return a t ≥ 0 such that weighting by exp(−t · position) brings the mean to about `at`."""
     positions = np.concatenate([part.positions for part in parts])
     logs = np.concatenate([part.logs for part in parts])
     copies = np.array([part.copies for part in parts])
