@@ -230,3 +230,27 @@ def test_no_output_breaks_an_account_or_invents_tokens(tmp_path, name, junk):
     lines = [json.dumps({"type": kind, "subtype": "init", **dict.fromkeys(keys, junk)}) for kind in kinds]
     account = AGENTS[name].parse_output("\n".join(["[" * 100_000, *lines]).encode(), tmp_path)
     assert all(request.tokens in (None, Tokens()) for request in account.requests or ())
+
+
+@pytest.mark.parametrize(
+    ("message", "prompts"),
+    [("Which one?\n1. This\n2. That", 2), ("I have fixed it. Would you like more tests?", 1)],
+)
+def test_an_acp_program_gets_the_reply_only_if_it_stopped_to_ask(tmp_path, message, prompts):
+    program = """
+        #!/usr/bin/env python3
+        import json, os, sys
+        def send(**message): print(json.dumps(message), flush=True)
+        count = 0
+        for asked in map(json.loads, sys.stdin):
+            if asked["method"] == "session/prompt":
+                count += 1
+                text = os.environ["MESSAGE"] if count == 1 else "Done."
+                update = {"sessionUpdate": "agent_message_chunk", "content": {"text": text}}
+                send(method="session/update", params={"update": update})
+            send(id=asked["id"], result={"sessionId": "s", "stopReason": "end_turn"})
+    """
+    write_files(tmp_path, {"direct/work/mine": program})
+    with ModelServer() as server:
+        ending, _ = start_directly("acp", tmp_path, server, env={"MESSAGE": message}, args=("./mine",), reply="Go on.")
+    assert len(json.loads(ending.stdout.splitlines()[-1])["results"]) == prompts

@@ -35,7 +35,8 @@ _FLAGS_KEPT_BY_AGENT = {
     "opencode": (),
     "copilot": ("--model=", "--excluded-tools=", "--disable-builtin-mcps"),
 }
-_SETTINGS_FILE = ".fairtrial-acp.json"
+_SETTINGS_FILE = ".fairtrial-acp/settings.json"
+_QUESTIONS_FILE = ".fairtrial-acp/questions.py"  # acp_program.py imports this copy, since fairtrial is out of its reach
 _STATUS_BY_ERROR_KIND = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "server_error": 500}
 _TOKEN_COUNT_KEYS = ("inputTokens", "cachedInputTokens", "cachedWriteTokens", "outputTokens")
 
@@ -125,7 +126,9 @@ class AcpAgent(Agent):
             env = _build_env_for_all_providers(call) | {"DO_NOT_TRACK": "1"}
         argv = [f"{call.home}/{_SETTINGS_FILE}", call.program if relative else command[0], *command[1:]]
         script = Path(__file__).with_name("acp_program.py")
-        return AgentCommand(argv, env, {**files, _SETTINGS_FILE: json.dumps(settings)}, script, merged)
+        questions = script.with_name("questions.py").read_text("utf-8")
+        files = {**files, _SETTINGS_FILE: json.dumps(settings), _QUESTIONS_FILE: questions}
+        return AgentCommand(argv, env, files, script, merged)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         end: Any = next((event for event in reversed(parse_json_events(stdout)) if event.get("type") == "end"), {})

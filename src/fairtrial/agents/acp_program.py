@@ -3,6 +3,7 @@
 Arguments: a JSON file of settings, then the agent's command line. It prints the agent's messages, then an "end" line.
 """
 
+import importlib
 import json
 import os
 import queue
@@ -166,11 +167,8 @@ def set_mode_and_model(client: AcpClient, session: Json, model: str | None) -> N
         print("This agent offers no choice of model: name the model in its args too.", file=sys.stderr)
 
 
-def is_question(message: str) -> bool:
-    return message.rstrip(" \n*_`)\"'").endswith(("?", "？"))
-
-
 def run_conversation(client: AcpClient, settings: Json, prompt: str, results: list[Json]) -> None:
+    is_question = importlib.import_module("questions").is_question
     agent = client.send_request("initialize", protocolVersion=1, clientCapabilities={})
     capabilities = (agent.get("agentCapabilities") or {}).get("mcpCapabilities") or {}
     servers = [convert_mcp_server(name, server, capabilities) for name, server in settings["mcp"].items()]
@@ -190,6 +188,7 @@ def run_conversation(client: AcpClient, settings: Json, prompt: str, results: li
 
 def main() -> int:
     settings = json.loads(Path(sys.argv[1]).read_bytes())
+    sys.path.append(os.path.dirname(sys.argv[1]))  # where questions.py is
     prompt = sys.stdin.buffer.read().decode(errors="replace")
     skills, shared = Path.home() / ".claude/skills", Path.home() / ".agents/skills"
     if skills.is_dir() and not settings["claude"]:  # where most other agents look

@@ -1,4 +1,7 @@
-"""Tells an agent that stopped to ask from one that finished."""
+"""Tells whether an agent's last message asks the user something, or reports finished work.
+
+acp_program.py imports a copy of this file inside the sandbox, so it uses only the standard library.
+"""
 
 import re
 
