@@ -86,7 +86,6 @@ class AcpAgent(Agent):
     skills_folder = ".claude/skills"
     supports_mcp = True
     reply_mode = "itself"
-    short_model_names = claude_code.AGENT.short_model_names
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
         relative = _find_native_agent(args)

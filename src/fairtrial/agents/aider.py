@@ -14,6 +14,7 @@ from fairtrial.agents.providers import (
     find_provider_for_model,
     split_vendor_and_model,
 )
+from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 
 _HISTORY_FILE = ".aider.chat.history.md"
 _MODEL_SETTINGS_FILE = ".fairtrial-aider.yml"
@@ -33,16 +34,15 @@ class AiderAgent(Agent):
     calls_tools = False
     scratch_globs = (".aider.tags.cache.v*/",)
     reply_mode = "restart"
-    short_model_names = ("sonnet", "opus", "haiku")
 
     def get_package(self, args: Sequence[str]) -> AgentPackage:
         return AgentPackage("pypi", "aider-chat", "aider")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        return ANTHROPIC.provider if model in self.short_model_names else find_provider_for_model(model)
+        return ANTHROPIC.provider if model in CLAUDE_SHORT_NAMES else find_provider_for_model(model)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
-        alias = call.model in self.short_model_names
+        alias = call.model in CLAUDE_SHORT_NAMES
         model, env = build_litellm_model_and_env(replace(call, model=f"anthropic/{call.model}") if alias else call)
         vendor, name = split_vendor_and_model(call.model)
         # Its edit format goes by the exact name. But to LiteLLM, a bare "gemini-" name means Vertex AI.

@@ -98,7 +98,6 @@ class Agent(ABC):
     supports_mcp: bool = False
     # "restart": we start it again with Call.continuing. "itself": it handles Call.reply within one start.
     reply_mode: Literal["restart", "itself"] | None = None
-    short_model_names: tuple[str, ...] = ()  # its short names for models, such as "sonnet"
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
         """None for an agent that needs no installation."""

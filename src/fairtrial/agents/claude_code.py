@@ -87,7 +87,6 @@ class ClaudeCodeAgent(Agent):
     instruction_overrides = dict.fromkeys(_FALLBACK_INSTRUCTION_FILES, _CLAUDE_INSTRUCTION_FILES)
     supports_mcp = True
     reply_mode = "restart"
-    short_model_names = ("opus", "sonnet", "haiku")
 
     def get_package(self, args: Sequence[str]) -> AgentPackage:
         return AgentPackage("npm", "@anthropic-ai/claude-code", "claude")

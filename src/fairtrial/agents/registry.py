@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fairtrial.agents.base import Agent
 from fairtrial.agents.providers import split_vendor_and_model
 from fairtrial.core.plugins import discover_plugins
+from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 
 AGENTS: dict[str, Agent] = {agent.name: agent for agent in discover_plugins("fairtrial.agents", "AGENT")}
 
@@ -20,7 +21,7 @@ AGENT_BY_VENDOR = {"anthropic": "claude-code", "openai": "codex", "gemini": "gem
 
 def find_vendor_agent(model: str) -> str | None:
     """The agent from the model's own maker."""
-    if model in AGENTS["claude-code"].short_model_names:
+    if model in CLAUDE_SHORT_NAMES:
         return "claude-code"
     vendor, name = split_vendor_and_model(model)
     return AGENT_BY_VENDOR.get(vendor.name) if vendor and name == model else None

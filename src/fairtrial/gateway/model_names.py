@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-_MODEL_FAMILIES = ("sonnet", "opus", "haiku", "fable")
+CLAUDE_SHORT_NAMES = ("sonnet", "opus", "haiku")  # both Claude Code and Aider expand these
+_MODEL_FAMILIES = (*CLAUDE_SHORT_NAMES, "fable")
 _SNAPSHOT_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d{4}|00\d|(?<=preview-)\d\d-\d\d)(?=$|-[a-z])")
 _WEIGHTS_FILE_SUFFIX = re.compile(r"\.(gguf|ggml|bin|safetensors|llamafile|onnx)$")
 # Names that a provider itself resolves, as "requested served". No rule can tell these from gpt-5 answered by
