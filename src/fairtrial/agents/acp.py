@@ -20,6 +20,7 @@ from fairtrial.agents.base import (
 from fairtrial.agents.output_parsing import (
     count_at,
     dig,
+    find_last_event,
     list_at,
     parse_json_events,
     split_totals_into_requests,
@@ -66,18 +67,15 @@ def _build_env_for_all_providers(call: AgentCall) -> dict[str, str]:
 
 def _classify_error(end: Any) -> Fault | None:
     """Only an error in answer to a prompt can be the provider's. Each program has its own codes for them."""
-    error, code = text_at(end, "error"), dig(end, "refusal.code")
+    error = text_at(end, "error")
     if not error.startswith("session/prompt"):
         return None
-    named = re.search(r"API Error: (\d{3})", error)
-    kind = text_at(end, "refusal.data.errorKind")
-    status = (
-        int(named[1])
-        if named
-        else 401
-        if code == -32000
-        else _STATUS_BY_ERROR_KIND.get(kind, count_at(end, "refusal.code"))
-    )
+    if named := re.search(r"API Error: (\d{3})", error):
+        status: int | None = int(named[1])
+    elif dig(end, "refusal.code") == -32000:  # the protocol's code for "authentication required"
+        status = 401
+    else:
+        status = _STATUS_BY_ERROR_KIND.get(text_at(end, "refusal.data.errorKind"), count_at(end, "refusal.code"))
     return claude_code.classify_api_error(status, error)
 
 
@@ -89,7 +87,9 @@ class AcpAgent(Agent):
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
         relative = _find_native_agent(args)
-        return _CLAUDE_ACP_PACKAGE if relative is claude_code.AGENT else relative.get_package(()) if relative else None
+        if relative is claude_code.AGENT:
+            return _CLAUDE_ACP_PACKAGE
+        return relative.get_package(()) if relative else None
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         relative = _find_native_agent(args)
@@ -130,17 +130,16 @@ class AcpAgent(Agent):
         return AgentCommand(argv, env, files, script, merged)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        end: Any = next((event for event in reversed(parse_json_events(stdout)) if event.get("type") == "end"), {})
+        end = find_last_event(parse_json_events(stdout), "end")
         error, results = text_at(end, "error"), list_at(end, "results")
         # The protocol's own `usage` means something different in each program, so it is never believed.
         usages = [list_at(result, "_meta.quota.model_usage") for result in results]
         requests = None
         if end.get("claude") and usages and all(usages) and not error:
             answers = 1 + (count_at(end, "tool_calls") or 0)
-            totals = [(text_at(row, "model"), dig(row, "token_count")) for usage in usages for row in usage]
-            requests = split_totals_into_requests(
-                [(name, claude_code.parse_token_counts(counts, _TOKEN_COUNT_KEYS), answers) for name, counts in totals]
-            )
+            rows = [(text_at(row, "model"), dig(row, "token_count")) for usage in usages for row in usage]
+            totals = [(name, claude_code.parse_token_counts(row, _TOKEN_COUNT_KEYS), answers) for name, row in rows]
+            requests = split_totals_into_requests(totals)
         down = tuple(text_at(server, "name") for server in list_at(end, "mcp_failed"))
         return SelfReport(bool(error), down, _classify_error(end), requests, text_at(end, "message"))
 

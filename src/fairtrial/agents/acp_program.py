@@ -20,15 +20,8 @@ from typing import Any
 Json = dict[str, Any]
 
 _MAX_REPLIES = 3
-_UNATTENDED_MODES = (
-    "bypassPermissions",
-    "yolo",
-    "full-access",
-    "agent-full-access",
-    "autopilot",
-    "acceptEdits",
-    "autoEdit",
-)
+# Permission modes that need no person, the most permissive first.
+_MODES = ("bypassPermissions", "yolo", "full-access", "agent-full-access", "autopilot", "acceptEdits", "autoEdit")
 # Web search runs at the provider, beyond the network policy. The opening message tells which MCP servers started.
 _CLAUDE_SESSION_OPTIONS = {
     "options": {"disallowedTools": ["WebSearch"]},
@@ -37,7 +30,7 @@ _CLAUDE_SESSION_OPTIONS = {
 
 
 class AcpError(Exception):
-    pass
+    """The agent answered with an error, stopped early or cannot do what the arm needs."""
 
 
 class AcpClient:
@@ -98,9 +91,9 @@ class AcpClient:
             # Once, since "always" can switch a mode or write settings into the tree.
             options = params.get("options", ())
             allowed = [each for kind in ("allow_once", "allow_always") for each in options if each.get("kind") == kind]
-            outcome = (
-                {"outcome": "selected", "optionId": allowed[0]["optionId"]} if allowed else {"outcome": "cancelled"}
-            )
+            outcome = {"outcome": "cancelled"}
+            if allowed:
+                outcome = {"outcome": "selected", "optionId": allowed[0]["optionId"]}
             self._send(id=message["id"], result={"outcome": outcome})
         elif "id" in message:
             self._send(id=message["id"], error={"code": -32601, "message": "Method not found"})
@@ -151,7 +144,7 @@ def set_mode_and_model(client: AcpClient, session: Json, model: str | None) -> N
     modes = [mode["id"] for mode in (session.get("modes") or {}).get("availableModes", ())]
     setting = find_config_option(session, "mode")
     offered = modes or [each.get("value") for each in (setting or {}).get("options", ())]
-    if mode := next((mode for mode in _UNATTENDED_MODES if mode in offered), None):
+    if mode := next((mode for mode in _MODES if mode in offered), None):
         if modes:
             client.send_request("session/set_mode", **here, modeId=mode)
         elif setting:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import classify_litellm_error
 from fairtrial.agents.providers import (
     ANTHROPIC,
     build_litellm_model_and_env,
+    classify_litellm_error,
     find_provider_for_model,
     split_vendor_and_model,
 )
@@ -49,11 +49,11 @@ class AiderAgent(Agent):
         if alias or (name == call.model and vendor and vendor.name != "gemini"):
             model = name
         argv = [call.program, f"--model={model}", f"--message-file={call.prompt_file}", "--yes-always"]
-        argv += [
-            f"--chat-history-file={call.home}/{_HISTORY_FILE}",
-            f"--input-history-file={call.home}/.aider.input.history",
-        ]
-        argv += [f"--no-{option}" for option in _DISABLED_OPTIONS] + ["--restore-chat-history"] * call.continuing
+        argv.append(f"--chat-history-file={call.home}/{_HISTORY_FILE}")
+        argv.append(f"--input-history-file={call.home}/.aider.input.history")
+        argv += [f"--no-{option}" for option in _DISABLED_OPTIONS]
+        if call.continuing:
+            argv.append("--restore-chat-history")
         # It lets a project's .env replace its variables, but not those that a flag sets.
         argv += [f"--set-env={variable}={value}" for variable, value in env.items()]
         # With a fresh list of prices there, it downloads none, and so knows the same models on every day.
@@ -63,7 +63,9 @@ class AiderAgent(Agent):
             extra = {"name": "aider/extra_params", "extra_params": {"custom_llm_provider": vendor.name}}
             files[_MODEL_SETTINGS_FILE] = json.dumps([extra])
             argv.append(f"--model-settings-file={call.home}/{_MODEL_SETTINGS_FILE}")
-        return AgentCommand([*argv, *call.args], env, files | ({} if call.continuing else {_HISTORY_FILE: ""}))
+        if not call.continuing:
+            files[_HISTORY_FILE] = ""
+        return AgentCommand([*argv, *call.args], env, files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         """It exits 0 whatever happens, and its token counts are rounded, so it gives none."""

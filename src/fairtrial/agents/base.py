@@ -90,13 +90,11 @@ class Agent(ABC):
     skills_folder: str | None = None  # under its home; None if it cannot use skills
     # Gitignore-style globs of the files in a tree that it loads at its start. The first is its usual name for one.
     instruction_files: tuple[str, ...] = ()
-    instruction_overrides: Mapping[
-        str, tuple[str, ...]
-    ] = {}  # one of those globs -> the files that it loads in its place
+    instruction_overrides: Mapping[str, tuple[str, ...]] = {}  # one of those globs -> the files that replace it
     calls_tools: bool = True  # False if even its main requests offer the model none
     scratch_globs: tuple[str, ...] = ()  # globs of its own files in the tree, which are not work
     supports_mcp: bool = False
-    # "restart": we start it again with Call.continuing. "itself": it handles Call.reply within one start.
+    # "restart": we start it again with AgentCall.continuing. "itself": it handles AgentCall.reply within one start.
     reply_mode: Literal["restart", "itself"] | None = None
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:

@@ -61,9 +61,8 @@ def find_code_blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def parse_file_label(label: str, known: Collection[str]) -> str | None:
-    text = re.sub(
-        r"^(file(name)?|path|title)\s*[:=]", "", label.strip().removeprefix("// ").strip(" #*`-:"), flags=re.IGNORECASE
-    )
+    text = label.strip().removeprefix("// ").strip(" #*`-:")
+    text = re.sub(r"^(file(name)?|path|title)\s*[:=]", "", text, flags=re.IGNORECASE)
     text = text.strip(" *`\"':").removeprefix("./")
     looks_like_one = re.fullmatch(r"([\w.@+-]+/)*([\w.@+-]*\.[A-Za-z]\w*|Makefile|Dockerfile)", text)
     safe = {"..", ".git"}.isdisjoint(text.split("/"))
@@ -73,6 +72,7 @@ def parse_file_label(label: str, known: Collection[str]) -> str | None:
 def extract_files_from_answer(answer: str, known: Collection[str], prompt: str) -> dict[str, str]:
     files: dict[str, str] = {}
     unlabelled = []
+    mentioned = find_paths_in_prompt(prompt)
     for before, info, body in find_code_blocks(answer):
         comment = body[0] if body and body[0].startswith(("# ", "// ")) else ""
         quoted = re.findall(r"`([^`]+)`", before) if before.rstrip("* ").endswith(":") else []
@@ -80,20 +80,12 @@ def extract_files_from_answer(answer: str, known: Collection[str], prompt: str) 
         paths = [path for label in labels if (path := parse_file_label(label, known))]
         content = "".join(line + "\n" for line in body)
         # In prose, `os.path` looks like a file name, so there only a file of the task counts.
-        if paths and (
-            paths[0] not in quoted
-            or parse_file_label(before, known)
-            or paths[0] in [*known, *find_paths_in_prompt(prompt)]
-        ):
+        if paths and (paths[0] not in quoted or parse_file_label(before, known) or paths[0] in {*known, *mentioned}):
             files[paths[0]] = content
         else:
             unlabelled.append(content)
     # Small models seldom name the file. Their first block is the answer, and later ones are examples.
-    targets = (
-        list(known)
-        if len(known) == 1
-        else [name for name in find_paths_in_prompt(prompt) if name in known or not known]
-    )
+    targets = list(known) if len(known) == 1 else [name for name in mentioned if name in known or not known]
     if unlabelled and not files and len(targets) == 1:
         files[targets[0]] = unlabelled[0]
     return files
@@ -133,11 +125,14 @@ def main() -> None:
     prompt, tree = sys.stdin.buffer.read().decode(), read_tree()
     question = "\n\n".join([*(format_file_for_prompt(path, text) for path, text in tree.items()), prompt])
     messages = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": question}]
-    messages = [{"role": "user", "content": prompt}] if plain else messages
+    if plain:
+        messages = [{"role": "user", "content": prompt}]
     answer = request_completion({"model": os.environ["FAIRTRIAL_MODEL"], "messages": messages, **options})
     sys.stdout.buffer.write(answer.encode(errors="replace") + b"\n")
+    if plain:
+        return
     answer = re.sub(r"\A\s*<think>.*?</think>", "", answer, flags=re.DOTALL)
-    for name, content in () if plain else extract_files_from_answer(answer, tree, prompt).items():
+    for name, content in extract_files_from_answer(answer, tree, prompt).items():
         path = Path(name)
         if path.resolve().is_relative_to(Path.cwd()) and not path.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)

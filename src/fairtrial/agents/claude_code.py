@@ -16,7 +16,6 @@ from fairtrial.agents.base import (
     SubscriptionLogin,
 )
 from fairtrial.agents.output_parsing import (
-    classify_provider_error,
     count_at,
     dig,
     list_at,
@@ -25,7 +24,7 @@ from fairtrial.agents.output_parsing import (
     table_at,
     text_at,
 )
-from fairtrial.agents.providers import read_saved_login
+from fairtrial.agents.providers import classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import RecordedRequest, Tokens
 
@@ -71,13 +70,12 @@ def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | Non
         key, results = "modelUsage", results[-1:]
     if not results or not all(isinstance(result.get(key), dict) for result in results):
         return None
-    return split_totals_into_requests(
-        [
-            (model, parse_token_counts(usage, _TOKEN_COUNT_KEYS), count_at(result, "num_turns"))
-            for result in results
-            for model, usage in table_at(result, key).items()
-        ]
-    )
+    totals = [
+        (model, parse_token_counts(usage, _TOKEN_COUNT_KEYS), count_at(result, "num_turns"))
+        for result in results
+        for model, usage in table_at(result, key).items()
+    ]
+    return split_totals_into_requests(totals)
 
 
 class ClaudeCodeAgent(Agent):
@@ -130,9 +128,8 @@ class ClaudeCodeAgent(Agent):
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         printed = parse_json_events(stdout)
-        servers = [
-            each for event in printed if event.get("subtype") == "init" for each in list_at(event, "mcp_servers")
-        ]
+        inits = [event for event in printed if event.get("subtype") == "init"]
+        servers = [server for event in inits for server in list_at(event, "mcp_servers")]
         down = {text_at(each, "name") for each in servers if dig(each, "status") in ("failed", "needs-auth")}
         results = [event for event in printed if event.get("type") == "result"]
         last = results[-1] if results else {}

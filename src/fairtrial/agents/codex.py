@@ -20,59 +20,21 @@ from fairtrial.agents.base import (
     SubscriptionLogin,
 )
 from fairtrial.agents.output_parsing import (
-    classify_provider_error,
     count_at,
-    dig,
+    find_last_event,
     parse_json_events,
     split_cached_tokens,
     split_totals_into_requests,
     text_at,
 )
-from fairtrial.agents.providers import read_jwt_expiry, read_saved_login
+from fairtrial.agents.providers import classify_provider_error, read_jwt_expiry, read_saved_login
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import Fault
 
 _SUBSCRIPTION_URL = "https://chatgpt.com/backend-api/codex"
 _API_KEY_VARIABLE = "FAIRTRIAL_API_KEY"
-
-
-def _format_toml_value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return (
-            "{" + ",".join(f"{_format_toml_value(key)}={_format_toml_value(item)}" for key, item in value.items()) + "}"
-        )
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _build_config_flags(call: AgentCall) -> list[str]:
-    """As flags, since a config.toml would replace one that the arm's set-up wrote."""
-    values: dict[str, Any] = {
-        "check_for_update_on_startup": False,
-        "analytics.enabled": False,
-        "feedback.enabled": False,
-        "web_search": "disabled",  # it runs at the provider, beyond the network policy
-        "project_doc_max_bytes": 1 << 30,  # else AGENTS.md is cut at 32 KiB, without a word
-    }
-    if call.base_url:
-        base_url = call.base_url if call.subscription else f"{call.base_url}/v1"
-        values["model_provider"] = "gateway"
-        values["model_providers.gateway"] = {
-            "name": "gateway",
-            "base_url": base_url,
-            "env_key": _API_KEY_VARIABLE,
-            "wire_api": "responses",
-        }
-    if call.mcp:
-        values["mcp_servers"] = {name: _convert_mcp_server(name, server) for name, server in call.mcp.items()}
-    return [word for key, value in values.items() for word in ("-c", f"{key}={_format_toml_value(value)}")]
-
-
-def _classify_error(message: str) -> Fault | None:
-    """Its errors are free text."""
-    status = re.search(r"status:? (\d{3})", message)
-    if not status and re.search("context.(window|length)|invalid.(request|prompt)", message, re.IGNORECASE):
-        return None
-    return classify_provider_error(int(status[1]) if status else 500 if "high demand" in message else None, message)
+_VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
 
 
 class CodexAgent(Agent):
@@ -95,32 +57,30 @@ class CodexAgent(Agent):
         if token:
             return SubscriptionLogin(lambda: token, _SUBSCRIPTION_URL, expires=lambda: read_jwt_expiry(token))
 
-        def saved(name: str) -> str:
+        def saved(name: str = "access_token") -> str:
             return text_at(read_saved_login(environ, "CODEX_HOME", ".codex", "auth.json"), f"tokens.{name}")
 
-        if not saved("access_token"):
+        if not saved():
             return None
         headers = {"ChatGPT-Account-ID": account} if (account := saved("account_id")) else {}
-        return SubscriptionLogin(
-            lambda: saved("access_token"), _SUBSCRIPTION_URL, headers, lambda: read_jwt_expiry(saved("access_token"))
-        )
+        return SubscriptionLogin(saved, _SUBSCRIPTION_URL, headers, lambda: read_jwt_expiry(saved()))
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         argv = [call.program, "exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
         if call.model:
             argv.append(f"--model={call.model}")
-        argv += [*_build_config_flags(call), *call.args, *(("resume", "--last") if call.continuing else ()), "-"]
-        return AgentCommand(argv, {_API_KEY_VARIABLE: call.key} if call.base_url else {})
+        argv += [*_build_config_flags(call), *call.args]
+        if call.continuing:
+            argv += ["resume", "--last"]
+        return AgentCommand([*argv, "-"], {_API_KEY_VARIABLE: call.key} if call.base_url else {})
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         printed = parse_json_events(stdout)
         items = [event.get("item") for event in printed if event.get("type") == "item.completed"]
-        said = [text_at(item, "text") for item in items if dig(item, "type") == "agent_message"]
+        said = [text_at(item, "text") for item in items if text_at(item, "type") == "agent_message"]
         message = said[-1] if said else ""
         # `error` events can be mere retries, so only the turn's end counts.
-        end: Any = next(
-            (event for event in reversed(printed) if event.get("type") in ("turn.completed", "turn.failed")), {}
-        )
+        end = find_last_event(printed, "turn.completed", "turn.failed")
         if not end:
             return SelfReport(final_message=message)
         if end["type"] == "turn.failed":
@@ -132,34 +92,64 @@ class CodexAgent(Agent):
             count_at(end, "usage.output_tokens"),
         )
         # It prints neither its model nor its requests, but each item took about one.
-        return SelfReport(
-            requests=split_totals_into_requests([("", total, len(items))]), final_message=message, is_running_total=True
-        )
+        requests = split_totals_into_requests([("", total, len(items))])
+        return SelfReport(requests=requests, final_message=message, is_running_total=True)
 
 
-AGENT = CodexAgent()
+def _format_toml_value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{_format_toml_value(key)}={_format_toml_value(item)}" for key, item in value.items())
+        return "{" + ",".join(pairs) + "}"
+    return json.dumps(value, ensure_ascii=False)
 
 
-_VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
+def _build_config_flags(call: AgentCall) -> list[str]:
+    """As flags, since a config.toml would replace one that the arm's set-up wrote."""
+    values: dict[str, Any] = {
+        "check_for_update_on_startup": False,
+        "analytics.enabled": False,
+        "feedback.enabled": False,
+        "web_search": "disabled",  # it runs at the provider, beyond the network policy
+        "project_doc_max_bytes": 1 << 30,  # else AGENTS.md is cut at 32 KiB, without a word
+    }
+    if call.base_url:
+        values["model_provider"] = "gateway"
+        values["model_providers.gateway"] = {
+            "name": "gateway",
+            "base_url": call.base_url if call.subscription else f"{call.base_url}/v1",
+            "env_key": _API_KEY_VARIABLE,
+            "wire_api": "responses",
+        }
+    if call.mcp:
+        values["mcp_servers"] = {name: _convert_mcp_server(name, server) for name, server in call.mcp.items()}
+    return [word for key, value in values.items() for word in ("-c", f"{key}={_format_toml_value(value)}")]
+
+
+def _classify_error(message: str) -> Fault | None:
+    """Its errors are free text."""
+    if status := re.search(r"status:? (\d{3})", message):
+        return classify_provider_error(int(status[1]), message)
+    if re.search("context.(window|length)|invalid.(request|prompt)", message, re.IGNORECASE):
+        return None
+    return classify_provider_error(500 if "high demand" in message else None, message)
 
 
 def _convert_mcp_server(name: str, server: Mapping[str, Any]) -> dict[str, Any]:
     # Unless a server is required, Codex goes on without it, and the arm would be scored without its treatment.
     settings = {"required": True, "startup_timeout_sec": 120}
-    return settings | (
-        _convert_local_mcp_server(server) if "command" in server else _convert_remote_mcp_server(name, server)
-    )
+    if "command" in server:
+        return settings | _convert_local_mcp_server(server)
+    return settings | _convert_remote_mcp_server(name, server)
 
 
 def _convert_local_mcp_server(server: Mapping[str, Any]) -> dict[str, Any]:
     """A shell expands the variables, so that no secret is on the command line of Codex."""
     env = {key: str(value) for key, value in server.get("env", {}).items()}
     words = [str(word) for word in (server["command"], *server.get("args", ()))]
-    exports = " ".join(_quote_keeping_variables(f"{key}={value}") for key, value in env.items())
-    script = (
-        f"set -- {' '.join(map(_quote_keeping_variables, words))}; " + f"export {exports}; " * bool(env) + 'exec "$@"'
-    )
+    steps = ["set -- " + " ".join(map(_quote_keeping_variables, words))]
+    if env:
+        steps.append("export " + " ".join(_quote_keeping_variables(f"{key}={value}") for key, value in env.items()))
+    script = "; ".join([*steps, 'exec "$@"'])
     used = {match[1] for word in (*words, *env.values()) for match in _VARIABLE_REFERENCE.finditer(word)}
     return {"command": "/bin/sh", "args": ["-c", script], "env_vars": sorted({*used, *_PROXY_VARIABLES})}
 
@@ -188,3 +178,6 @@ def _convert_remote_mcp_server(name: str, server: Mapping[str, Any]) -> dict[str
         else:
             raise BadInput(f"For codex, a variable must be the whole of the header {header} of the MCP server {name}.")
     return settings
+
+
+AGENT = CodexAgent()

@@ -8,7 +8,7 @@ from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
-    classify_provider_error,
+    ModelTotal,
     count_at,
     list_at,
     parse_json_events,
@@ -18,8 +18,7 @@ from fairtrial.agents.output_parsing import (
     table_at,
     text_at,
 )
-from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, split_vendor_and_model
-from fairtrial.core.usage import Tokens
+from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, classify_provider_error, split_vendor_and_model
 
 _USAGE_FILE = "copilot-usage.json"
 _MCP_FILE = ".copilot/mcp-config.json"
@@ -86,9 +85,8 @@ class CopilotAgent(Agent):
         status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(text_at(error, "data.errorType"))
         if "prompt budget" in text_at(error, "data.message"):  # its own refusal of a request that is too long
             status = 400
-        now, before = (
-            table_at(read_json_file(out / name), "modelMetrics") for name in (_USAGE_FILE, f"{_USAGE_FILE}.before")
-        )
+        now = table_at(read_json_file(out / _USAGE_FILE), "modelMetrics")
+        before = table_at(read_json_file(out / f"{_USAGE_FILE}.before"), "modelMetrics")
         return SelfReport(
             failed=error is not None,
             mcp_failed=tuple(name for name, state in servers.items() if state in ("failed", "needs-auth")),
@@ -100,7 +98,7 @@ class CopilotAgent(Agent):
         )
 
 
-def _subtract_earlier_usage(model: str, now: Any, before: Any) -> tuple[str, Tokens | None, int | None]:
+def _subtract_earlier_usage(model: str, now: Any, before: Any) -> ModelTotal:
     def added(path: str) -> int | None:
         total, earlier = count_at(now, path), count_at(before, path) or 0
         return total - earlier if total is not None and total >= earlier else None

@@ -9,15 +9,15 @@ from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
-    classify_provider_error,
     count_at,
+    find_last_event,
     parse_json_events,
     split_cached_tokens,
     split_totals_into_requests,
     table_at,
     text_at,
 )
-from fairtrial.agents.providers import GEMINI, split_vendor_and_model
+from fairtrial.agents.providers import GEMINI, classify_provider_error, split_vendor_and_model
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import Tokens
 
@@ -68,19 +68,20 @@ class GeminiAgent(Agent):
                 definition = {"extends": "chat-base-3", "modelConfig": {"model": alias}}
                 settings["modelConfigs"] = {"customAliases": {alias: definition}}
             argv.append(f"--model={alias}")
-        argv += ["--resume=latest"] * call.continuing
-        return AgentCommand(
-            [*argv, *call.args], env, {_SETTINGS_FILE: json.dumps(settings)}, files_to_merge=(_SETTINGS_FILE,)
-        )
+        if call.continuing:
+            argv.append("--resume=latest")
+        files = {_SETTINGS_FILE: json.dumps(settings)}
+        return AgentCommand([*argv, *call.args], env, files, files_to_merge=(_SETTINGS_FILE,))
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         events = parse_json_events(stdout)
-        result: dict[str, Any] = next((event for event in reversed(events) if event.get("type") == "result"), {})
+        result = find_last_event(events, "result")
         said, rounds = "", 1
         for kind, group in groupby(events, lambda event: text_at(event, "role") or text_at(event, "type")):
             if kind == "assistant":
                 said = "".join(text_at(event, "content") for event in group)
-            rounds += kind == "tool_result"
+            elif kind == "tool_result":
+                rounds += 1
         totals = [
             (name, _parse_token_counts(stats), rounds) for name, stats in table_at(result, "stats.models").items()
         ]
@@ -120,16 +121,13 @@ def _parse_token_counts(stats: Any) -> Tokens | None:
 
 
 def _classify_error(result: dict[str, Any], events: list[dict[str, Any]]) -> Fault | None:
-    errors = [text_at(event, "message") for event in events if event.get("type") == "error"]
-    message = text_at(result, "error.message") or "".join(errors[-1:])
+    message = text_at(result, "error.message") or text_at(find_last_event(events, "error"), "message")
     for words, status in _STATUS_BY_MESSAGE_PATTERN.items():
         if re.search(words, message, re.IGNORECASE):
             return classify_provider_error(status, message)
-    return (
-        None
-        if _MODEL_CAUSED_ENDING_PATTERN.search(message) and "API Error" not in message
-        else classify_provider_error(None, message)
-    )
+    if _MODEL_CAUSED_ENDING_PATTERN.search(message) and "API Error" not in message:
+        return None
+    return classify_provider_error(None, message)
 
 
 AGENT = GeminiAgent()

@@ -9,21 +9,20 @@ import re
 import shlex
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation_npm, installation_pypi
+from fairtrial.agents import installation_npm
 from fairtrial.agents.base import Agent, AgentPackage
-from fairtrial.agents.installation_pypi import STARTER_SCRIPT
+from fairtrial.agents.installation_npm import STARTER_SCRIPT, Say
 from fairtrial.agents.installation_recipe import (
     LAUNCHER_NAME,
     NO_TELEMETRY_ENV,
     CopyRecipe,
-    FilesToCopy,
     find_on_path,
     run_host_command,
     run_isolated,
@@ -42,234 +41,7 @@ from fairtrial.sandbox.session import SandboxSession
 _VERSION_PATTERN = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
 _BIN_FOLDERS = ("node/bin", "node_modules/.bin")
 
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
-
-    class InstalledAgent(Value):
-        agent: str
-        version: str
-        package: str
-        copy: str = Field(pattern=r"^\w[\w.+-]*$")  # type: ignore[assignment]  # its name in the cache
-        source: AgentPackage | None = None  # enough to install it again
-
-
-@dataclass(frozen=True)
-class InstalledPaths:
-    program: Path
-    folders: tuple[Path, ...]  # to mount read-only at their own paths
-    bin_folders: tuple[Path, ...]  # to add to PATH, for a method
-    volume: Mount | None = None  # in a container, this takes the place of the folders
-
-    def mount_into(self, session: SandboxSession) -> None:
-        for folder in self.folders:
-            session.mount(folder, str(folder))
-        if self.volume:
-            session.add_mount(self.volume)
-
-
-def install_on_host(
-    agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledAgent | None:
-    """Exactly `version` from the agent's registry, or else a copy of the operator's own installation."""
-    package = agent.get_package(args)
-    if package is None:
-        return None
-    if version is None:
-        return _copy_local_installation(agent.name, package, environ, say)
-    return _install_published_release(agent.name, package, version, environ, say)
-
-
-def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]) -> InstalledPaths:
-    """The frozen copy. If the cache lost it, that same version is installed again: never another."""
-    folder = _get_agents_cache() / installed.copy
-    if not (folder / LAUNCHER_NAME).is_file():
-        folder = _get_agents_cache() / _reinstall_lost_copy(installed, environ, say).copy
-    return InstalledPaths(
-        folder / LAUNCHER_NAME, (folder,), tuple(folder / name for name in _BIN_FOLDERS if (folder / name).is_dir())
-    )
-
-
-def install_for_sandbox(
-    sandbox: Sandbox,
-    agent: Agent,
-    args: Sequence[str],
-    version: str | None,
-    environ: Mapping[str, str],
-    say: Callable[[str], None],
-) -> InstalledAgent | None:
-    """A container cannot run the operator's copy: it gets the published release of that version, or the current one."""
-    package = agent.get_package(args)
-    if package is None or not isinstance(sandbox, ContainerSandbox):
-        return install_on_host(agent, args, version, environ, say)
-    version = (
-        version or _detect_local_version(package, environ) or _query_latest_version(package, sandbox, environ, say)
-    )
-    _require_exact_version(package, version)
-    name = _name_published_copy(package, version)
-    installed = InstalledAgent(agent=agent.name, version=version, package=package.name, copy=name, source=package)
-    locate_for_sandbox(sandbox, installed, environ, say)
-    return installed
-
-
-def locate_for_sandbox(
-    sandbox: Sandbox, installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledPaths:
-    if not isinstance(sandbox, ContainerSandbox):
-        return locate_on_host(installed, environ, say)
-    if (package := installed.source) is None:
-        raise BadInput(f"The registered copy of {installed.agent} cannot run in a container. Use bubblewrap.")
-    _require_exact_version(package, installed.version)
-    if installed.copy != (name := _name_published_copy(package, installed.version)):
-        say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
-    volume = sandbox.ensure_volume(_define_container_layer(package, installed.version, name), environ, say)
-    programs = tuple(Path(volume.target, name) for name in _BIN_FOLDERS if package.registry == "npm")
-    return InstalledPaths(Path(volume.target, LAUNCHER_NAME), (), programs, volume)
-
-
-def find_conflicting_local_version(installed: InstalledAgent, environ: Mapping[str, str]) -> str | None:
-    """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
-    package = installed.source
-    if package is None or installed.copy == _name_published_copy(package, installed.version):
-        return None
-    own = (
-        None
-        if (_get_agents_cache() / installed.copy / LAUNCHER_NAME).is_file()
-        else _detect_local_version(package, environ)
-    )
-    return own if own != installed.version else None
-
-
-def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> str | None:
-    if (found := find_on_path(package.program, environ)) is None:
-        return None
-    with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
-        program = found.resolve()
-        if version := installation_npm.read_local_version(package, program) or getattr(
-            installation_pypi.make_local_copy_recipe(package, program, environ), "version", ""
-        ):
-            return version
-        env = NO_TELEMETRY_ENV | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
-        if printed := re.search(_VERSION_PATTERN, run_host_command([found, "--version"], env, Path(home))):
-            return printed[0]
-    raise BadInput(
-        f"{found} does not tell its version, which containers need in order to install it. Set agent_version."
-    )
-
-
-def _require_exact_version(package: AgentPackage, version: str) -> None:
-    if not re.fullmatch(_VERSION_PATTERN, version):
-        raise BadInput(f'agent_version must name one release of {package.name}, such as "1.2.3", not "{version}".')
-
-
-def _get_agents_cache() -> Path:
-    folder = ensure_cache_folder() / "agents"
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-def _format_copy_name(package: AgentPackage, version: str, key: str) -> str:
-    return f"{package.program}-{version}-{key[:16]}"
-
-
-def _keep_if_complete(folder: Path) -> bool:
-    return (folder / LAUNCHER_NAME).is_file()
-
-
-def _reinstall_lost_copy(
-    installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledAgent:
-    package = installed.source
-    lost = f"The cache has lost the registered copy of {installed.agent} {installed.version}"
-    if package is None:
-        raise BadInput(f"{lost}. Restore the cache, or amend the registration.")
-    if installed.copy != _name_published_copy(package, installed.version):
-        try:
-            own = _copy_local_installation(installed.agent, package, environ, say)
-        except BadInput:
-            own = None
-        if own and own.copy == installed.copy:
-            return own
-        say(f"{lost}, so the published release of that version takes its place.")
-    try:
-        return _install_published_release(installed.agent, package, installed.version, environ, say)
-    except BadInput as error:
-        raise BadInput(f"{lost}, and no other version may stand in for it.\n{error}") from None
-
-
-def _name_published_copy(package: AgentPackage, version: str) -> str:
-    return _format_copy_name(package, version, digest_json([package.registry, package.name, version, package.pins]))
-
-
-def _install_published_release(
-    agent: str, package: AgentPackage, version: str, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledAgent:
-    _require_exact_version(package, version)
-    folder = _get_agents_cache() / _name_published_copy(package, version)
-
-    def build(draft: Path) -> None:
-        say(f"Installing {package.name} {version}")
-        fetch = installation_npm.install_release if package.registry == "npm" else installation_pypi.install_release
-        fetch(package, version, draft, environ, say)
-
-    load_or_build(folder, _keep_if_complete, build)
-    return InstalledAgent(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
-
-
-def _copy_local_installation(
-    agent: str, package: AgentPackage, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledAgent:
-    found = find_on_path(package.program, environ)
-    if found is None:
-        raise BadInput(
-            f"The agent {agent} needs the program `{package.program}`, which is not on PATH. "
-            f"Install {package.name}, or set agent_version to have fairtrial install that release."
-        )
-    program = found.resolve()
-    try:
-        recipe = (
-            installation_npm.make_local_copy_recipe(package, program, environ, say)
-            or installation_pypi.make_local_copy_recipe(package, program, environ)
-            or _make_single_file_recipe(program)
-        )
-        stamp = recipe.contents.hash_metadata()
-        note = _get_agents_cache() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
-        with lock_cache_entry(note):
-            version, name = json.loads(note.read_bytes()) if note.exists() else (None, None)
-            if name is None or not _keep_if_complete(_get_agents_cache() / name):
-                say(f"Keeping a copy of {found}")
-                version, name = _build_copy_in_cache(package, recipe, stamp)
-                write_atomically(note, json.dumps([version, name]).encode())
-    except (OSError, BadInput) as error:
-        raise BadInput(
-            f"Cannot keep a working copy of {found}: {error}\n"
-            f"Set agent_version to have fairtrial install {package.name} itself."
-        ) from None
-    return InstalledAgent(agent=agent, version=version, package=package.name, copy=name, source=package)
-
-
-def _make_single_file_recipe(program: Path) -> CopyRecipe:
-    parts = FilesToCopy()
-    parts.add(f"bin/{program.name}", program)
-    return CopyRecipe(parts, [f"bin/{program.name}"])
-
-
-def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, stamp: str) -> tuple[str, str]:
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=_get_agents_cache()) as scratch:
-        draft = Path(scratch, "copy")
-        content = recipe.build(draft)
-        if recipe.contents.hash_metadata() != stamp:
-            raise BadInput("it changed while it was being copied. Try again.")
-        version = recipe.version
-        if version is None:
-            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER_NAME), "--version"], draft))
-            version = printed[0] if printed else None
-        if version is None or not re.fullmatch(_VERSION_PATTERN, version):
-            raise BadInput("it does not tell its version.")
-        folder = _get_agents_cache() / _format_copy_name(package, version, content)
-        load_or_build(folder, _keep_if_complete, draft.rename, in_place=True)
-    return version, folder.name
-
-
+# These scripts install a package into a container's layer. _define_container_layer sets their variables.
 _NPM_DOWNLOAD_SCRIPT = """
 mkdir -p "$top/node/bin" && cd "$top" && echo '{}' >package.json
 npm install --cache /tmp/downloads --ignore-scripts --include=optional --no-audit --no-fund --no-update-notifier "$@"
@@ -304,6 +76,212 @@ printf '#!/bin/sh\\nexec "%s" -I "%s" "%s" "$@"\\n' "$top/python/bin/python" "$t
 rm -rf /tmp/site
 """
 
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
+
+    class InstalledAgent(Value):
+        agent: str
+        version: str
+        package: str
+        copy: str = Field(pattern=r"^\w[\w.+-]*$")  # type: ignore[assignment]  # its name in the cache
+        source: AgentPackage | None = None  # enough to install it again
+
+
+@dataclass(frozen=True)
+class InstalledPaths:
+    program: Path
+    folders: tuple[Path, ...]  # to mount read-only at their own paths
+    bin_folders: tuple[Path, ...]  # to add to PATH, for a method
+    volume: Mount | None = None  # in a container, this takes the place of the folders
+
+    def mount_into(self, session: SandboxSession) -> None:
+        for folder in self.folders:
+            session.mount(folder, str(folder))
+        if self.volume:
+            session.add_mount(self.volume)
+
+
+def install_on_host(
+    agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Say
+) -> InstalledAgent | None:
+    """Exactly `version` from the agent's registry, or else a copy of the operator's own installation."""
+    package = agent.get_package(args)
+    if package is None:
+        return None
+    if version is None:
+        return _copy_local_installation(agent.name, package, environ, say)
+    return _install_published_release(agent.name, package, version, environ, say)
+
+
+def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledPaths:
+    """The frozen copy. If the cache lost it, that same version is installed again: never another."""
+    folder = _get_agents_cache() / installed.copy
+    if not _keep_if_complete(folder):
+        folder = _get_agents_cache() / _reinstall_lost_copy(installed, environ, say).copy
+    bin_folders = tuple(folder / name for name in _BIN_FOLDERS if (folder / name).is_dir())
+    return InstalledPaths(folder / LAUNCHER_NAME, (folder,), bin_folders)
+
+
+def install_for_sandbox(
+    sandbox: Sandbox,
+    agent: Agent,
+    args: Sequence[str],
+    version: str | None,
+    environ: Mapping[str, str],
+    say: Say,
+) -> InstalledAgent | None:
+    """A container cannot run the operator's copy: it gets the published release of that version, or the current one."""
+    package = agent.get_package(args)
+    if package is None or not isinstance(sandbox, ContainerSandbox):
+        return install_on_host(agent, args, version, environ, say)
+    version = version or _detect_local_version(package, environ)
+    version = version or _query_latest_version(package, sandbox, environ, say)
+    _require_exact_version(package, version)
+    name = _name_published_copy(package, version)
+    installed = InstalledAgent(agent=agent.name, version=version, package=package.name, copy=name, source=package)
+    locate_for_sandbox(sandbox, installed, environ, say)
+    return installed
+
+
+def locate_for_sandbox(
+    sandbox: Sandbox, installed: InstalledAgent, environ: Mapping[str, str], say: Say
+) -> InstalledPaths:
+    if not isinstance(sandbox, ContainerSandbox):
+        return locate_on_host(installed, environ, say)
+    if (package := installed.source) is None:
+        raise BadInput(f"The registered copy of {installed.agent} cannot run in a container. Use bubblewrap.")
+    _require_exact_version(package, installed.version)
+    if installed.copy != (name := _name_published_copy(package, installed.version)):
+        say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
+    volume = sandbox.ensure_volume(_define_container_layer(package, installed.version, name), environ, say)
+    bin_folders = tuple(Path(volume.target, name) for name in _BIN_FOLDERS) if package.registry == "npm" else ()
+    return InstalledPaths(Path(volume.target, LAUNCHER_NAME), (), bin_folders, volume)
+
+
+def find_conflicting_local_version(installed: InstalledAgent, environ: Mapping[str, str]) -> str | None:
+    """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
+    package = installed.source
+    if package is None or installed.copy == _name_published_copy(package, installed.version):
+        return None
+    if _keep_if_complete(_get_agents_cache() / installed.copy):
+        return None
+    own = _detect_local_version(package, environ)
+    return own if own != installed.version else None
+
+
+def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> str | None:
+    if (found := find_on_path(package.program, environ)) is None:
+        return None
+    with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
+        if version := installation_npm.read_local_version(package, found.resolve(), environ):
+            return version
+        env = NO_TELEMETRY_ENV | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
+        if printed := re.search(_VERSION_PATTERN, run_host_command([found, "--version"], env, Path(home))):
+            return printed[0]
+    raise BadInput(
+        f"{found} does not tell its version, which containers need in order to install it. Set agent_version."
+    )
+
+
+def _require_exact_version(package: AgentPackage, version: str) -> None:
+    if not re.fullmatch(_VERSION_PATTERN, version):
+        raise BadInput(f'agent_version must name one release of {package.name}, such as "1.2.3", not "{version}".')
+
+
+def _get_agents_cache() -> Path:
+    folder = ensure_cache_folder() / "agents"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _format_copy_name(package: AgentPackage, version: str, key: str) -> str:
+    return f"{package.program}-{version}-{key[:16]}"
+
+
+def _keep_if_complete(folder: Path) -> bool:
+    return (folder / LAUNCHER_NAME).is_file()
+
+
+def _reinstall_lost_copy(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledAgent:
+    package = installed.source
+    lost = f"The cache has lost the registered copy of {installed.agent} {installed.version}"
+    if package is None:
+        raise BadInput(f"{lost}. Restore the cache, or amend the registration.")
+    if installed.copy != _name_published_copy(package, installed.version):
+        try:
+            own = _copy_local_installation(installed.agent, package, environ, say)
+        except BadInput:
+            own = None
+        if own and own.copy == installed.copy:
+            return own
+        say(f"{lost}, so the published release of that version takes its place.")
+    try:
+        return _install_published_release(installed.agent, package, installed.version, environ, say)
+    except BadInput as error:
+        raise BadInput(f"{lost}, and no other version may stand in for it.\n{error}") from None
+
+
+def _name_published_copy(package: AgentPackage, version: str) -> str:
+    return _format_copy_name(package, version, digest_json([package.registry, package.name, version, package.pins]))
+
+
+def _install_published_release(
+    agent: str, package: AgentPackage, version: str, environ: Mapping[str, str], say: Say
+) -> InstalledAgent:
+    _require_exact_version(package, version)
+    folder = _get_agents_cache() / _name_published_copy(package, version)
+
+    def build(draft: Path) -> None:
+        say(f"Installing {package.name} {version}")
+        install = installation_npm.install_from_npm if package.registry == "npm" else installation_npm.install_from_pypi
+        install(package, version, draft, environ, say)
+
+    load_or_build(folder, _keep_if_complete, build)
+    return InstalledAgent(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
+
+
+def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping[str, str], say: Say) -> InstalledAgent:
+    found = find_on_path(package.program, environ)
+    if found is None:
+        raise BadInput(
+            f"The agent {agent} needs the program `{package.program}`, which is not on PATH. "
+            f"Install {package.name}, or set agent_version to have fairtrial install that release."
+        )
+    program = found.resolve()
+    try:
+        recipe = installation_npm.make_local_copy_recipe(package, program, environ, say)
+        stamp = recipe.contents.hash_metadata()
+        note = _get_agents_cache() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
+        with lock_cache_entry(note):
+            version, name = json.loads(note.read_bytes()) if note.exists() else (None, None)
+            if name is None or not _keep_if_complete(_get_agents_cache() / name):
+                say(f"Keeping a copy of {found}")
+                version, name = _build_copy_in_cache(package, recipe, stamp)
+                write_atomically(note, json.dumps([version, name]).encode())
+    except (OSError, BadInput) as error:
+        raise BadInput(
+            f"Cannot keep a working copy of {found}: {error}\n"
+            f"Set agent_version to have fairtrial install {package.name} itself."
+        ) from None
+    return InstalledAgent(agent=agent, version=version, package=package.name, copy=name, source=package)
+
+
+def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, stamp: str) -> tuple[str, str]:
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=_get_agents_cache()) as scratch:
+        draft = Path(scratch, "copy")
+        content = recipe.build(draft)
+        if recipe.contents.hash_metadata() != stamp:
+            raise BadInput("it changed while it was being copied. Try again.")
+        version = recipe.version
+        if version is None:
+            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER_NAME), "--version"], draft))
+            version = printed[0] if printed else None
+        if version is None or not re.fullmatch(_VERSION_PATTERN, version):
+            raise BadInput("it does not tell its version.")
+        folder = _get_agents_cache() / _format_copy_name(package, version, content)
+        load_or_build(folder, _keep_if_complete, draft.rename, in_place=True)
+    return version, folder.name
+
 
 def _define_container_layer(package: AgentPackage, version: str, name: str) -> LayerSpec:
     top, is_npm = f"/sandbox/agents/{name}", package.registry == "npm"
@@ -315,26 +293,25 @@ def _define_container_layer(package: AgentPackage, version: str, name: str) -> L
     ]
     download = "\n".join([*lines, _NPM_DOWNLOAD_SCRIPT if is_npm else _PYPI_DOWNLOAD_SCRIPT])
     script = "\n".join([*lines, _NPM_INSTALL_SCRIPT if is_npm else _PYPI_INSTALL_SCRIPT, 'chmod 755 "$launcher"'])
-    files = {} if is_npm else {path.name: path.read_text("utf-8") for path in (GATHER_SCRIPT, STARTER_SCRIPT)}
-    base = node_image(package.node) if is_npm else DEFAULT_IMAGE
-    return LayerSpec(f"{package.name} {version}", base, top, script, download, files, check=_NPM_CHECK_SCRIPT * is_npm)
+    title = f"{package.name} {version}"
+    if is_npm:
+        return LayerSpec(title, node_image(package.node), top, script, download, {}, check=_NPM_CHECK_SCRIPT)
+    files = {path.name: path.read_text("utf-8") for path in (GATHER_SCRIPT, STARTER_SCRIPT)}
+    return LayerSpec(title, DEFAULT_IMAGE, top, script, download, files, check="")
 
 
 def _query_latest_version(
-    package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Callable[[str], None]
+    package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Say
 ) -> str:
     """Asked from a container, since the operator may have neither npm nor pip."""
     name = shlex.quote(package.name)
     if package.registry == "npm":
-        base, script = (
-            node_image(package.node),
-            f'found=$(npm view --no-update-notifier {name} version); echo "($found)"',
-        )
+        base = node_image(package.node)
+        script = f'found=$(npm view --no-update-notifier {name} version); echo "($found)"'
     else:
         base, script = DEFAULT_IMAGE, f"python3 -m venv /tmp/pip; /tmp/pip/bin/python -m pip index versions {name}"
-    said = sandbox.layer_builder(say).capture_download_output(
-        LayerSpec(package.name, base, "", "", download=script), environ
-    )
+    layer = LayerSpec(package.name, base, "", "", download=script)
+    said = sandbox.layer_builder(say).capture_download_output(layer, environ)
     if found := re.search(r"\((\d[^)\s]*)\)", said):
         return found[1]
     raise BadInput(f"The registry names no current release of {package.name}. Set agent_version.")

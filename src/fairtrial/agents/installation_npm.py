@@ -1,32 +1,63 @@
 """Agents that are published on npm, and the Node.js that they run on."""
 
+import compileall
 import json
 import os
+import re
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from fairtrial.agents.base import AgentPackage
-from fairtrial.agents.installation_recipe import (
-    CopyRecipe,
-    FilesToCopy,
-    find_on_path,
-    read_script_head,
-    run_host_command,
-    run_isolated,
-)
+from fairtrial.agents.installation_recipe import CopyRecipe, FilesToCopy, find_on_path, run_host_command, run_isolated
 from fairtrial.core.cache import ensure_cache_folder, load_or_build
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder
 
 _MIN_NODE_VERSION = 18
 _NODE_VERSION_TO_INSTALL = 22
+STARTER_SCRIPT = Path(__file__).with_name("installation_program.py")
+_SKIPPED_STDLIB_FOLDERS = ("site-packages", "dist-packages", "test", "idlelib", "turtledemo")
+_DESCRIBE_PYTHON_SCRIPT = """
+import json, os, site, sys
+print(json.dumps({
+    "executable": os.path.realpath(sys._base_executable), "library": os.path.dirname(os.path.realpath(os.__file__)),
+    "version": "%d.%d.%d" % sys.version_info[:3], "venv": sys.prefix != sys.base_prefix,
+    "sites": ([site.getusersitepackages()] if site.ENABLE_USER_SITE else []) + site.getsitepackages(),
+}))
+"""
+
+Say = Callable[[str], None]  # prints a line of progress
 
 
-def install_release(
-    package: AgentPackage, version: str, draft: Path, environ: Mapping[str, str], say: Callable[[str], None]
-) -> None:
+def make_local_copy_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str], say: Say) -> CopyRecipe:
+    """Return the recipe for copying a local `program`: with its npm or Python package, or else as a single file."""
+    if recipe := _make_local_npm_recipe(package, program, environ, say):
+        return recipe
+    if recipe := _make_local_pypi_recipe(package, program, environ):
+        return recipe
+    parts = FilesToCopy()
+    parts.add(f"bin/{program.name}", program)
+    return CopyRecipe(parts, [f"bin/{program.name}"])
+
+
+def read_local_version(package: AgentPackage, program: Path, environ: Mapping[str, str]) -> str | None:
+    """Return the version in the metadata of the npm or Python package that a local `program` belongs to, if any."""
+    root = _find_package_root(package, program)
+    if root and (version := _read_package_json(root).get("version")):
+        return str(version)
+    recipe = _make_local_pypi_recipe(package, program, environ)
+    return recipe.version if recipe else None
+
+
+def install_from_npm(package: AgentPackage, version: str, draft: Path, environ: Mapping[str, str], say: Say) -> None:
     node = find_or_install_node(package.node or _MIN_NODE_VERSION, environ, say)
     env = {**environ, "PATH": f"{node.parent}:{environ.get('PATH', os.defpath)}"}
     npm = find_on_path("npm", environ) or find_on_path("npm", env)
@@ -34,11 +65,10 @@ def install_release(
         raise BadInput(f"Installing {package.name} needs npm, which is not on PATH. Install it, then try again.")
     (draft / "package.json").write_text("{}")
     flags = ["--ignore-scripts", "--include=optional", "--no-audit", "--no-fund", "--no-update-notifier"]
+    wanted = [f"{package.name}@{version}", *package.pins]
     folder = draft / "node_modules" / package.name
     try:
-        run_host_command(
-            [npm, "install", "--prefix", draft, *flags, f"{package.name}@{version}", *package.pins], env, draft
-        )
+        run_host_command([npm, "install", "--prefix", draft, *flags, *wanted], env, draft)
         manifest = _read_package_json(folder)
         # Given anything but a whole version, npm picks the newest release that suits this Node.js, and says nothing.
         if manifest.get("version") != version:
@@ -55,16 +85,16 @@ def install_release(
             raise BadInput(f"that release has no program `{package.program}`.")
     except BadInput as error:
         raise BadInput(f"Cannot install {package.name} {version}: {error}") from None
-    _make_recipe(FilesToCopy(), program, draft, version, lambda: node).build(draft)
+    _make_npm_recipe(FilesToCopy(), program, draft, version, lambda: node).build(draft)
 
 
-def make_local_copy_recipe(
-    package: AgentPackage, program: Path, environ: Mapping[str, str], say: Callable[[str], None]
+def _make_local_npm_recipe(
+    package: AgentPackage, program: Path, environ: Mapping[str, str], say: Say
 ) -> CopyRecipe | None:
     """None if `program` is not part of an npm package."""
     if (root := _find_package_root(package, program)) is None:
         return None
-    packages, links = _collect_dependencies(root)
+    packages, links = _collect_npm_dependencies(root)
     base = Path(os.path.commonpath([path.parent for path in (*packages, *links)]))
     while "node_modules" in base.parts:
         base = base.parent
@@ -74,18 +104,8 @@ def make_local_copy_recipe(
     for link in links:
         parts.links[f"package/{link.relative_to(base)}"] = os.path.relpath(link.resolve(), link.parent)
     version = _read_package_json(root).get("version")
-    return _make_recipe(
-        parts,
-        program,
-        base,
-        version,
-        lambda: find_or_install_node(package.node or _MIN_NODE_VERSION, environ, say),
-        "package",
-    )
-
-
-def read_local_version(package: AgentPackage, program: Path) -> str | None:
-    return _read_package_json(root).get("version") if (root := _find_package_root(package, program)) else None
+    find_node = partial(find_or_install_node, package.node or _MIN_NODE_VERSION, environ, say)
+    return _make_npm_recipe(parts, program, base, version, find_node, under="package")
 
 
 def _find_package_root(package: AgentPackage, program: Path) -> Path | None:
@@ -93,11 +113,11 @@ def _find_package_root(package: AgentPackage, program: Path) -> Path | None:
     return next((folder for folder in folders if _is_package_of_program(folder, package, program)), None)
 
 
-def _make_recipe(
+def _make_npm_recipe(
     parts: FilesToCopy, program: Path, base: Path, version: str | None, node: Callable[[], Path], under: str = "."
 ) -> CopyRecipe:
     words = [f"{under}/{program.relative_to(base)}"]
-    shebang = [word.rpartition("/")[2] for word in read_script_head(program).partition("\n")[0].split()]
+    shebang = [word.rpartition("/")[2] for word in _read_script_head(program).partition("\n")[0].split()]
     if "node" in shebang:
         executable = node()
         parts.add_interpreter("node", executable)
@@ -119,7 +139,7 @@ def _is_package_of_program(folder: Path, package: AgentPackage, program: Path) -
     return manifest.get("name") == package.name or any((folder / path).resolve() == program for path in paths)
 
 
-def _collect_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
+def _collect_npm_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
     """The folders of a package and of all that it loads, found as Node.js finds them, and the links on the way."""
     packages, links, pending = {root}, set(), [root]
     while pending:
@@ -137,15 +157,14 @@ def _collect_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
     return packages, links
 
 
-def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Callable[[str], None]) -> Path:
+def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Say) -> Path:
     """The operator's Node.js if it is new enough, else one from conda-forge."""
     have = "there is none on PATH"
     if node := find_on_path("node", environ):
         with suppress(BadInput, ValueError):
             # What is on PATH may be a version manager's shim.
-            version, path = run_host_command(
-                [node, "-p", "process.versions.node + ' ' + process.execPath"], environ
-            ).split(" ", 1)
+            printed = run_host_command([node, "-p", "process.versions.node + ' ' + process.execPath"], environ)
+            version, path = printed.split(" ", 1)
             if int(version.partition(".")[0]) >= oldest:
                 return Path(path.strip()).resolve()
             have = f"the one on PATH is {version}"
@@ -169,3 +188,94 @@ def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Callable[
     folder = ensure_cache_folder() / f"node-{major}"
     load_or_build(folder, is_whole, build, in_place=True)  # a conda environment holds its own path
     return folder / "bin/node"
+
+
+def install_from_pypi(package: AgentPackage, version: str, draft: Path, environ: Mapping[str, str], say: Say) -> None:
+    site, problems = draft / "site", []
+    wanted = ["--target", str(site), f"{package.name}=={version}", *package.pins]
+    # A release may not support the Python that fairtrial runs on.
+    fallbacks = [find_on_path(name, environ) for name in ("python3.12", "python3.11")]
+    for python in filter(None, [Path(sys.executable), *fallbacks]):
+        try:
+            if uv := find_on_path("uv", environ):
+                command: list[str | Path] = [uv, "pip", "install", "-q", "--link-mode=copy", "--python", python]
+                run_host_command([*command, *wanted], environ, draft)
+            else:
+                run_host_command([python, "-m", "venv", draft / "pip"], environ)
+                run_host_command([draft / "pip/bin/python", "-m", "pip", "install", "-q", *wanted], environ, draft)
+                remove_folder(draft / "pip")
+        except BadInput as error:
+            problems.append(error)
+            remove_folder(site)
+            remove_folder(draft / "pip")
+            continue
+        if python == Path(sys.executable):  # the copy is read-only in a trial, so Python could not cache byte code
+            compileall.compile_dir(site, quiet=2, ddir="site")
+        _make_pypi_recipe(FilesToCopy(), package, _describe_python(python, environ), version).build(draft)
+        return
+    raise BadInput(f"Cannot install {package.name} {version}: {problems[0]}")
+
+
+def _make_local_pypi_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str]) -> CopyRecipe | None:
+    """None if `program` is not a script of the Python package."""
+    # Where the path is long or holds a space, installers write a shell line that starts Python.
+    head = _read_script_head(program)
+    named = re.match(r"""#!/bin/sh\n'''exec' ["']?(/.*?/python[\d.]*)["' ]|#!(/.*/python[\d.]*)\s""", head)
+    if named is None:
+        return None
+    python = _describe_python(Path(named[1] or named[2]), environ)
+    found = {
+        canonicalize_name(each.name or ""): each
+        for site in reversed(python["sites"])
+        for each in metadata.distributions(path=[site])
+    }
+    main = found.get(canonicalize_name(package.name))
+    if main is None:
+        return None
+    if json.loads(main.read_text("direct_url.json") or "{}").get("dir_info", {}).get("editable"):
+        raise BadInput("it is an editable installation, whose code is elsewhere.")
+    parts = FilesToCopy()
+    if python["venv"]:  # whole, since people add plug-ins to a tool's environment
+        parts.add("site", Path(str(main.locate_file(""))))
+    else:
+        for each in _collect_pypi_dependencies(package.name, dict(found.items()), python["version"]):
+            for file in each.files or ():
+                if ".." not in file.parts:
+                    parts.add(f"site/{file}", Path(str(each.locate_file(file))))
+    return _make_pypi_recipe(parts, package, python, main.version)
+
+
+def _describe_python(python: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+    return dict(json.loads(run_host_command([python, "-E", "-c", _DESCRIBE_PYTHON_SCRIPT], environ, Path("/"))))
+
+
+def _collect_pypi_dependencies(
+    name: str, found: Mapping[Any, metadata.Distribution], version: str
+) -> list[metadata.Distribution]:
+    python = {"python_full_version": version, "python_version": version.rpartition(".")[0]}
+    seen: set[tuple[str, str]] = set()
+    pending = [(canonicalize_name(name), "")]
+    while pending:
+        key, extra = pending.pop()
+        if key in found and (key, extra) not in seen:
+            seen.add((key, extra))
+            for need in map(Requirement, found[key].requires or ()):
+                if not need.marker or need.marker.evaluate({**python, "extra": extra}):
+                    pending += [(canonicalize_name(need.name), each) for each in ("", *need.extras)]
+    return [found[key] for key in {key for key, _ in seen}]
+
+
+def _make_pypi_recipe(parts: FilesToCopy, package: AgentPackage, python: Mapping[str, Any], version: str) -> CopyRecipe:
+    executable, library = Path(python["executable"]), Path(python["library"])
+    parts.add_interpreter("python", executable, sorted(library.glob("lib-dynload/*.so")))
+    libraries = "python/lib" if any(name.startswith("python/lib/") for name in parts.files) else None
+    parts.add(f"python/{library.parent.name}/{library.name}", library, _SKIPPED_STDLIB_FOLDERS)
+    parts.add("start.py", STARTER_SCRIPT)
+    return CopyRecipe(parts, [f"python/bin/{executable.name}", "-I", "./start.py", package.program], version, libraries)
+
+
+def _read_script_head(program: Path) -> str:
+    """The start of a script. Empty for a binary."""
+    with program.open("rb") as file:
+        start = file.read(1024)
+    return start.decode(errors="replace") if start.startswith(b"#!") else ""

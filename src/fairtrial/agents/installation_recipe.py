@@ -125,13 +125,6 @@ def find_on_path(program: str, environ: Mapping[str, str]) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def read_script_head(program: Path) -> str:
-    """The start of a script. Empty for a binary."""
-    with program.open("rb") as file:
-        start = file.read(1024)
-    return start.decode(errors="replace") if start.startswith(b"#!") else ""
-
-
 def run_host_command(argv: Sequence[str | Path], environ: Mapping[str, str], cwd: Path | None = None) -> str:
     """The output of an installer or an interpreter."""
     name = Path(argv[0]).name
@@ -155,7 +148,7 @@ def run_isolated(argv: Sequence[str], draft: Path, cwd: Path | None = None, path
             sandbox: Sandbox = Bubblewrap(Path(scratch), ())
         except SandboxUnavailable:
             return run_host_command(argv, env | {"HOME": scratch})
-        session = SandboxSession(sandbox, Path(scratch, "room"), lambda: False)
+        session = SandboxSession(sandbox, Path(scratch, "session"), lambda: False)
         session.mount(draft, str(draft), writable=True)
         ending = session.run(argv, timeout=300, env=env)
     if ending.exit_code != 0:

@@ -7,7 +7,6 @@ from typing import Any
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
     MAX_REPORTED_REQUESTS,
-    classify_litellm_error,
     count_at,
     dig,
     list_at,
@@ -15,7 +14,7 @@ from fairtrial.agents.output_parsing import (
     split_cached_tokens,
     text_at,
 )
-from fairtrial.agents.providers import build_litellm_model_and_env, find_provider_for_model
+from fairtrial.agents.providers import build_litellm_model_and_env, classify_litellm_error, find_provider_for_model
 from fairtrial.core.usage import RecordedRequest
 
 _TRAJECTORY_FILE = "mini-trajectory.json"

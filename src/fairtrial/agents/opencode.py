@@ -9,13 +9,13 @@ from typing import Any
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
     MAX_REPORTED_REQUESTS,
-    classify_provider_error,
     count_at,
+    find_last_event,
     has_unreadable_events,
     parse_json_events,
     text_at,
 )
-from fairtrial.agents.providers import GEMINI, find_provider_for_model, split_vendor_and_model
+from fairtrial.agents.providers import GEMINI, classify_provider_error, find_provider_for_model, split_vendor_and_model
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import RecordedRequest, Tokens
 
@@ -58,24 +58,21 @@ class OpenCodeAgent(Agent):
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         events = parse_json_events(stdout)
-        ends = [event for event in events if event.get("type") in ("step_finish", "error")]
-        last = ends[-1] if ends else {}
+        last = find_last_event(events, "step_finish", "error")
         fault = None
         if last.get("type") == "error" and text_at(last, "error.name") not in _AGENT_CAUSED_ERRORS:
-            fault = classify_provider_error(
-                count_at(last, "error.data.statusCode"), text_at(last, "error.data.message")
-            )
+            status = count_at(last, "error.data.statusCode")
+            fault = classify_provider_error(status, text_at(last, "error.data.message"))
         elif _is_cut_short(last):
             fault = Fault(kind=FaultKind.BROKEN_STREAM, detail="opencode's last answer had no end")
-        steps = [event for event in ends if event["type"] == "step_finish"]
+        steps = [event for event in events if event.get("type") == "step_finish"]
         delegated = any(text_at(event, "part.tool") == "task" for event in events)  # a subagent's steps are not shown
         whole = 0 < len(steps) <= MAX_REPORTED_REQUESTS and not delegated and not has_unreadable_events(events, stdout)
-        texts = [text_at(event, "part.text") for event in events if event.get("type") == "text"]
         return SelfReport(
             failed=last.get("type") == "error" or fault is not None,
             fault=fault,
             requests=tuple(map(_parse_request_usage, steps)) if whole else None,
-            final_message="".join(texts[-1:]),
+            final_message=text_at(find_last_event(events, "text"), "part.text"),
         )
 
 

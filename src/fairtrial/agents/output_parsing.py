@@ -7,9 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.untrusted_json import as_dict, as_list, as_str, has_too_many_values
+from fairtrial.core.untrusted_json import JsonObject, as_dict, as_list, as_str, has_too_many_values
 from fairtrial.core.usage import RecordedRequest, Tokens
 
 _MAX_FILE_BYTES = 256 << 20
@@ -17,20 +16,8 @@ _MAX_TOKENS = 10**12
 _MAX_EVENTS = 500_000
 MAX_REPORTED_REQUESTS = 10_000
 _JSON_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t\r]*\{.*", re.MULTILINE)
-_NO_QUOTA_PATTERN = re.compile(r"quota|credit balance|usage limit|billing", re.IGNORECASE)
-_PER_MINUTE_LIMIT_PATTERN = re.compile(r"per.?minute|retry in [\d.]+m?s", re.IGNORECASE)
-_BAD_KEY_PATTERN = re.compile(r"API key (not valid|expired)", re.IGNORECASE)  # Google sends these with status 400
-_STATUS_BY_LITELLM_EXCEPTION = {
-    "AuthenticationError": 401,
-    "PermissionDeniedError": 403,
-    "RateLimitError": 429,
-    "BadRequestError": 400,
-    "ContextWindowExceededError": 400,
-    "ContentPolicyViolationError": 400,
-    "NotFoundError": 404,
-    **dict.fromkeys(("APIError", "APIConnectionError", "BadGatewayError", "Timeout"), 500),
-    **dict.fromkeys(("InternalServerError", "ServiceUnavailableError", "APIResponseValidationError"), 500),
-}
+
+ModelTotal = tuple[str, Tokens | None, int | None]  # a model, its tokens and its number of requests
 
 
 def _parse(data: bytes) -> Any:
@@ -40,12 +27,17 @@ def _parse(data: bytes) -> Any:
         return None
 
 
-def parse_json_events(stdout: bytes) -> list[dict[str, Any]]:
+def parse_json_events(stdout: bytes) -> list[JsonObject]:
     """None at all from a flood, since a part of the account could pass for the whole."""
     lines = [line[0] for line in islice(_JSON_LINE.finditer(stdout), _MAX_EVENTS + 1)]
     if len(lines) > _MAX_EVENTS or has_too_many_values(stdout):
         return []
     return [event for event in map(_parse, lines) if isinstance(event, dict)]
+
+
+def find_last_event(events: Sequence[JsonObject], *types: str) -> JsonObject:
+    """Return the last event whose `type` is one of `types`, or an empty one."""
+    return next((event for event in reversed(events) if event.get("type") in types), {})
 
 
 def has_unreadable_events(events: Sequence[Any], stdout: bytes) -> bool:
@@ -67,7 +59,7 @@ def text_at(value: Any, path: str) -> str:
     return as_str(dig(value, path))
 
 
-def table_at(value: Any, path: str) -> dict[str, Any]:
+def table_at(value: Any, path: str) -> JsonObject:
     return {as_str(key): item for key, item in as_dict(dig(value, path)).items()}
 
 
@@ -80,18 +72,14 @@ def count_at(value: Any, path: str) -> int | None:
     return found if type(found) is int and 0 <= found < _MAX_TOKENS else None
 
 
-def split_cached_tokens(
-    whole_input: int | None, read: int | None, written: int | None, output: int | None
-) -> Tokens | None:
+def split_cached_tokens(prompt: int | None, read: int | None, written: int | None, output: int | None) -> Tokens | None:
     """From an input count that includes the cache. None if a part is missing or they do not add up."""
-    if whole_input is None or read is None or written is None or output is None or read + written > whole_input:
+    if prompt is None or read is None or written is None or output is None or read + written > prompt:
         return None
-    return Tokens(whole_input - read - written, read, written, output)
+    return Tokens(prompt - read - written, read, written, output)
 
 
-def split_totals_into_requests(
-    totals: Sequence[tuple[str, Tokens | None, int | None]],
-) -> tuple[RecordedRequest, ...] | None:
+def split_totals_into_requests(totals: Sequence[ModelTotal]) -> tuple[RecordedRequest, ...] | None:
     """Each (model, tokens, requests) in even parts: as one request, a long run would get a long-context price."""
     if not 0 < len(totals) <= MAX_REPORTED_REQUESTS:
         return None
@@ -102,33 +90,7 @@ def split_totals_into_requests(
     for model, total, requests in used:
         n = max(1, (requests or 1) * MAX_REPORTED_REQUESTS // claimed)
         parts = [Tokens(*((count + i) // n for count in total)) for i in range(n)] if total else [None]
-        made = {part: RecordedRequest(requested=model, tokens=part, source="agent") for part in set(parts)}
-        found += map(made.__getitem__, parts)
+        # Equal parts share one object, since there can be thousands.
+        shared = {part: RecordedRequest(requested=model, tokens=part, source="agent") for part in set(parts)}
+        found += [shared[part] for part in parts]
     return tuple(found)
-
-
-def classify_provider_error(status: int | None, message: str) -> Fault | None:
-    """The fault behind a provider's error. None for a request that was refused for its content."""
-    if status == 401 or _BAD_KEY_PATTERN.search(message):
-        kind = FaultKind.REVOKED_KEY
-    elif status == 402 or (_NO_QUOTA_PATTERN.search(message) and not _PER_MINUTE_LIMIT_PATTERN.search(message)):
-        kind = FaultKind.NO_QUOTA
-    elif status == 403:
-        kind = FaultKind.REVOKED_KEY
-    elif status == 429:
-        kind = FaultKind.RATE_LIMIT
-    elif status in (400, 413, 422):
-        return None
-    elif status and status >= 400:
-        kind = FaultKind.NO_ANSWER if status == 404 else FaultKind.OVERLOAD
-    else:
-        kind = FaultKind.BROKEN_STREAM
-    return Fault(kind=kind, detail=" ".join(message.split())[:300])
-
-
-def classify_litellm_error(exception: str, message: str) -> Fault | None:
-    return (
-        classify_provider_error(_STATUS_BY_LITELLM_EXCEPTION[exception], message)
-        if exception in _STATUS_BY_LITELLM_EXCEPTION
-        else None
-    )

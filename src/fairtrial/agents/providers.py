@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents.base import AgentCall, ProviderDefaults
+from fairtrial.core.faults import Fault, FaultKind
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,24 @@ GEMINI = ModelVendor(
 _OPENROUTER = ModelVendor("openrouter", ProviderDefaults("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)))
 _DEEPSEEK = ModelVendor("deepseek", ProviderDefaults("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)))
 
-_VENDOR_BY_PREFIX = {vendor.name: vendor for vendor in (OPENAI, ANTHROPIC, GEMINI, _OPENROUTER, _DEEPSEEK)} | {
-    "google": GEMINI
-}
+_VENDORS = (OPENAI, ANTHROPIC, GEMINI, _OPENROUTER, _DEEPSEEK)
+_VENDOR_BY_PREFIX = {vendor.name: vendor for vendor in _VENDORS} | {"google": GEMINI}
 _VENDOR_BY_MODEL_PATTERN = {r"gpt-(?!oss)|o\d(-|$)": OPENAI, r"claude-": ANTHROPIC, r"gemini-": GEMINI}
+
+_NO_QUOTA_PATTERN = re.compile(r"quota|credit balance|usage limit|billing", re.IGNORECASE)
+_PER_MINUTE_LIMIT_PATTERN = re.compile(r"per.?minute|retry in [\d.]+m?s", re.IGNORECASE)
+_BAD_KEY_PATTERN = re.compile(r"API key (not valid|expired)", re.IGNORECASE)  # Google sends these with status 400
+_STATUS_BY_LITELLM_EXCEPTION = {
+    "AuthenticationError": 401,
+    "PermissionDeniedError": 403,
+    "RateLimitError": 429,
+    "BadRequestError": 400,
+    "ContextWindowExceededError": 400,
+    "ContentPolicyViolationError": 400,
+    "NotFoundError": 404,
+    **dict.fromkeys(("APIError", "APIConnectionError", "BadGatewayError", "Timeout"), 500),
+    **dict.fromkeys(("InternalServerError", "ServiceUnavailableError", "APIResponseValidationError"), 500),
+}
 
 
 def split_vendor_and_model(model: str | None) -> tuple[ModelVendor | None, str]:
@@ -81,3 +96,27 @@ def read_jwt_expiry(token: str) -> float | None:
     with suppress(ValueError, LookupError, TypeError):
         return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
     return None
+
+
+def classify_provider_error(status: int | None, message: str) -> Fault | None:
+    """The fault behind a provider's error. None for a request that was refused for its content."""
+    if status == 401 or _BAD_KEY_PATTERN.search(message):
+        kind = FaultKind.REVOKED_KEY
+    elif status == 402 or (_NO_QUOTA_PATTERN.search(message) and not _PER_MINUTE_LIMIT_PATTERN.search(message)):
+        kind = FaultKind.NO_QUOTA
+    elif status == 403:
+        kind = FaultKind.REVOKED_KEY
+    elif status == 429:
+        kind = FaultKind.RATE_LIMIT
+    elif status in (400, 413, 422):
+        return None
+    elif status and status >= 400:
+        kind = FaultKind.NO_ANSWER if status == 404 else FaultKind.OVERLOAD
+    else:
+        kind = FaultKind.BROKEN_STREAM
+    return Fault(kind=kind, detail=" ".join(message.split())[:300])
+
+
+def classify_litellm_error(exception: str, message: str) -> Fault | None:
+    status = _STATUS_BY_LITELLM_EXCEPTION.get(exception)
+    return classify_provider_error(status, message) if status else None

@@ -33,11 +33,7 @@ _INPUT_REQUEST_PHRASES = re.compile(
 def is_question(text: str) -> bool:
     prose = _CODE_URL_OR_QUOTE.sub("_", text[-20_000:]).replace("’", "'").lower().strip()
     sentences = [sentence.strip(" *_)") for sentence in _SENTENCE_BREAK.split(_extract_closing_paragraphs(prose))]
-    asks = [
-        s
-        for s in sentences
-        if (s.endswith(("?", "？")) or _INPUT_REQUEST_PHRASES.search(s)) and not _COURTESY_PHRASES.search(s)
-    ]
+    asks = [sentence for sentence in sentences if _asks_for_input(sentence)]
     if not asks:
         return False
     if any(_WAITING_PHRASES.search(sentence) for sentence in sentences):
@@ -47,6 +43,11 @@ def is_question(text: str) -> bool:
         last = next(sentence for sentence in reversed(sentences) if sentence)
         return last in asks and last.endswith(("?", "？")) and not _OFFER_PHRASES.search(last)
     return True
+
+
+def _asks_for_input(sentence: str) -> bool:
+    asks = sentence.endswith(("?", "？")) or _INPUT_REQUEST_PHRASES.search(sentence) is not None
+    return asks and not _COURTESY_PHRASES.search(sentence)
 
 
 def _extract_closing_paragraphs(prose: str) -> str:

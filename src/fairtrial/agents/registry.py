@@ -8,15 +8,13 @@ from fairtrial.core.plugins import discover_plugins
 from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 
 AGENTS: dict[str, Agent] = {agent.name: agent for agent in discover_plugins("fairtrial.agents", "AGENT")}
+AGENT_BY_VENDOR = {"anthropic": "claude-code", "openai": "codex", "gemini": "gemini"}
 
 
 def installation_key(agent: str, version: str | None, args: Sequence[str]) -> str | None:
     """The name under which the registration keeps a phase's copy of its agent, if it needs one."""
     package = AGENTS[agent].get_package(args)
     return f"{package.name}@{version or 'installed'}" if package else None
-
-
-AGENT_BY_VENDOR = {"anthropic": "claude-code", "openai": "codex", "gemini": "gemini"}
 
 
 def find_vendor_agent(model: str) -> str | None:

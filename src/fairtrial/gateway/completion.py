@@ -29,7 +29,7 @@ from fairtrial.gateway.upstream import (
 
 MAX_RETRIES = 6
 MAX_RETRY_WAIT_SECONDS = 60.0
-READ_AFTER_HANG_UP_SECONDS = 3.0  # seconds to go on reading for the usage after the agent hangs up
+READ_AFTER_HANG_UP_SECONDS = 3.0  # to go on reading for the usage after the agent hangs up
 AGENT_GAVE_UP_SECONDS = 60.0  # an agent that hangs up on a stream after this much silence has given up on the provider
 
 _POLL_SECONDS = 0.05
@@ -50,14 +50,13 @@ class CompletionHandler:
         self._answer = ResponseParser(api)
         self._reply: web.StreamResponse | None = None
         self._failures: list[FaultKind] = []
-        self._trouble: UpstreamError | None = None  # the last failure, while nothing has made it good
+        self._trouble: UpstreamError | None = None  # the last failure, until a later try succeeds
         self._size = len(question.data)
         self._maybe_billed = self._in_flight = self._recorded = self._was_sent = False
         self._gone = asyncio.Event()
         # A provider that makes no progress for this long has stalled. Until then, its model may be thinking.
-        self._stall_seconds = min(
-            STREAM_READ_TIMEOUT if question.streamed else UNSTREAMED_READ_TIMEOUT, line.config.timeout / 2
-        )
+        read_timeout = STREAM_READ_TIMEOUT if question.streamed else UNSTREAMED_READ_TIMEOUT
+        self._stall_seconds = min(read_timeout, line.config.timeout / 2)
 
     def handle_agent_hang_up(self, task: asyncio.Task[web.StreamResponse]) -> None:
         """Note that the agent has gone, and cancel `task` once nothing more can be learned from the provider."""
@@ -88,7 +87,7 @@ class CompletionHandler:
             line.status.abort_phase(stop.fault)
             self._drop_agent_connection()
         except asyncio.CancelledError:
-            pass  # by hang_up
+            pass  # by handle_agent_hang_up
         except Exception as error:  # our own bug must not be scored as the arm's failure
             line.callbacks.abort_on_error(error)
             self._drop_agent_connection()
@@ -113,8 +112,11 @@ class CompletionHandler:
     def _seconds_since_progress(self) -> float:
         return time.monotonic() - self._progress_at
 
+    def _is_auxiliary(self) -> bool:
+        return self._line.unrecovered.is_auxiliary_request(self._question)
+
     def _note_progress(self) -> None:
-        # A plain answer is always silent until it is complete, so it has stalled only if the agent never got it.
+        # An unstreamed answer is always silent until it is complete, so it has stalled only if the agent never got it.
         if self._question.streamed or self._gone.is_set():
             self._check_for_stall()
         self._progress_at = time.monotonic()
@@ -122,9 +124,7 @@ class CompletionHandler:
     def _check_for_stall(self) -> None:
         tap, silence = self._line.status, self._seconds_since_progress()
         # Where the try has failed, its time is off the arm's clock already.
-        if silence >= self._stall_seconds and not (
-            self._trouble or self._line.unrecovered.is_auxiliary_request(self._question)
-        ):
+        if silence >= self._stall_seconds and not (self._trouble or self._is_auxiliary()):
             tap.longest_stall = max(tap.longest_stall, silence)
 
     async def _send_with_retries(self) -> None:
@@ -152,10 +152,8 @@ class CompletionHandler:
                 return
             if self._maybe_billed:
                 self._record_failed_try()
-            pause = max(
-                trouble.retry_after or 0,
-                min(self._line.config.first_retry_seconds * 2**retries, MAX_RETRY_WAIT_SECONDS),
-            )
+            backoff = min(self._line.config.first_retry_seconds * 2**retries, MAX_RETRY_WAIT_SECONDS)
+            pause = max(trouble.retry_after or 0, backoff)
             retries += 1
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._gone.wait(), pause)
@@ -179,9 +177,7 @@ class CompletionHandler:
         whole_seat = trouble.kind in (FaultKind.REVOKED_KEY, FaultKind.NO_QUOTA)
         # A title's model may be missing before any main request has shown that it is only a title.
         maybe_side = trouble.kind is FaultKind.WRONG_MODEL and not self._question.has_tools
-        if whole_seat or (
-            at_once and not maybe_side and not self._line.unrecovered.is_auxiliary_request(self._question)
-        ):
+        if whole_seat or (at_once and not maybe_side and not self._is_auxiliary()):
             self._line.status.abort_phase(trouble.to_fault())
 
     def _drop_agent_connection(self) -> None:
@@ -283,7 +279,7 @@ class CompletionHandler:
                 self._note_progress()
             # An agent that did not ask for usage may not expect a chunk with no choices.
             if not (self._question.adds_usage and event.get("usage") and event.get("choices") == []):
-                out.append((provider.scrub_error if answer.error else provider.scrub)(frame.raw))
+                out.append(provider.scrub_error(frame.raw) if answer.error else provider.scrub(frame.raw))
         self._check_served_model()
         if answer.is_complete:
             self._record_exchange()  # before the agent can ask again, so that the budget knows of it
@@ -302,7 +298,7 @@ class CompletionHandler:
 
     def _set_reply(self, reply: web.StreamResponse) -> None:
         self._reply = reply
-        if not self._gone.is_set():  # an answer that the agent gave up waiting for makes nothing good
+        if not self._gone.is_set():  # an answer that the agent gave up waiting for is no recovery
             self._trouble = None
 
     def _classify_embedded_error(self) -> UpstreamError | None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import Exchange
 
-__all__ = ["GatewayConfig", "GatewayStatus"]
+_SLOW_STEP_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class GatewayConfig:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     model_aliases: Mapping[str, str] = field(default_factory=dict)  # the agent's name: the seat's alias
     allowed_hosts: tuple[str, ...] = ()  # "host", "host:port" or "*.example.com"
-    first_retry_seconds: float = 1.0  # seconds before the gateway's first retry; it doubles
+    first_retry_seconds: float = 1.0  # it doubles with each retry
     timeout: float = math.inf  # the phase's
     allows_web_tools: bool = False  # those that run at the provider
     should_stop: Callable[[], bool] = lambda: False  # the whole run is being cancelled
@@ -34,19 +34,16 @@ class GatewayConfig:
     placeholder: str = field(default_factory=lambda: f"placeholder-{secrets.token_hex(12)}")
 
 
-_SLOW_STEP_SECONDS = 1.0
-
-
 class GatewayStatus:
     """The gateway's thread writes it and the trial's thread reads it."""
 
     def __init__(self, timeout: float = math.inf) -> None:
         self.fault: Fault | None = None  # once set, the phase should be ended and not scored
         self.refused_hosts: list[str] = []
-        self.answer_count = 0  # whole answers
+        self.answer_count = 0  # complete answers
         self.request_too_long = False  # a request was refused for its size, which is the arm's own failure
         self.last_refusal = ""
-        self.longest_stall = 0.0  # the longest time for which the provider stalled; 0 if it never did
+        self.longest_stall = 0.0  # in seconds; 0 if the provider never stalled
         self.wrong_address_error = ""  # an error which suggests that no model's API is at the seat's address
         self.removed_tools: set[str] = set()
         self._deadline = time.monotonic() + timeout

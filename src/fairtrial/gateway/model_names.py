@@ -35,9 +35,9 @@ def resolve_seat_alias(model: str, aliases: Mapping[str, str]) -> str:
 
 def is_requested_model(requested: str, served: str) -> bool:
     """Return whether `served` is a right answer to a request for `requested`."""
-    if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
-        return set(_split_words(_parse_model_name(requested).bare)) <= set(_split_words(_parse_model_name(served).bare))
     asked, got = _parse_model_name(requested), _parse_model_name(served)
+    if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
+        return set(_split_words(asked.bare)) <= set(_split_words(got.bare))
     if _are_both_set_and_different(asked.date, got.date) or _are_both_set_and_different(asked.tag, got.tag):
         return False
     if asked.bare in _MODEL_FAMILIES:
@@ -82,9 +82,8 @@ def _parse_model_name(name: str) -> _ParsedModelName:
     date = ""
     if snapshot := _SNAPSHOT_DATE.search(name):
         name, date = name[: snapshot.start()] + name[snapshot.end() :], snapshot[1].replace("-", "")
-    name = re.sub(r"-(latest|preview|customtools)\b", "", name).removesuffix(
-        "-0"
-    )  # claude-sonnet-4-0 is claude-sonnet-4
+    name = re.sub(r"-(latest|preview|customtools)\b", "", name)
+    name = name.removesuffix("-0")  # claude-sonnet-4-0 is claude-sonnet-4
     parts = _split_words(re.sub(r"\b([a-z]+)(?=\d)", r"\1-", name))  # llama3.3 is llama-3.3
     words = sorted(part for part in parts if not part[0].isdigit())
     numbers = [part for part in parts if part[0].isdigit()]

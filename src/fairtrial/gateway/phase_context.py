@@ -16,11 +16,14 @@ from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.gateway.request import ModelRequest
 from fairtrial.gateway.upstream import UpstreamClient
 
+MAX_CONSECUTIVE_FAILURES = 5
+MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
+
 
 class CallbackThread:
     def __init__(self, route: GatewayConfig, tap: GatewayStatus) -> None:
         self._route, self._tap = route, tap
-        self._worker = ThreadPoolExecutor(1, "gateway-journal")
+        self._worker = ThreadPoolExecutor(1, "gateway-callbacks")
         self._error: BaseException | None = None
 
     def record_exchange(self, exchange: Exchange) -> None:
@@ -47,10 +50,6 @@ class CallbackThread:
             self.abort_on_error(error)
 
 
-MAX_CONSECUTIVE_FAILURES = 5
-MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
-
-
 class _FailedRequest(NamedTuple):
     request: ModelRequest
     fault: Fault
@@ -75,8 +74,9 @@ class UnrecoveredFailures:
                 self._end_retry_wait(debt.time)
 
     def note_answer(self, question: ModelRequest, asked_at: float) -> None:
-        for debt in [debt for debt in self._failures if debt.time <= asked_at and question.is_retry_of(debt.request)]:
-            self._failures.remove(debt)
+        self._failures = [
+            debt for debt in self._failures if debt.time > asked_at or not question.is_retry_of(debt.request)
+        ]
         if not self.is_auxiliary_request(question):
             self._consecutive_failures = 0
 

@@ -22,14 +22,13 @@ CONNECT_TIMEOUT = 30.0
 HOP_BY_HOP_HEADERS = frozenset(
     ("host", "connection", "keep-alive", "transfer-encoding", "content-length", "te", "upgrade", "expect")
 ) | {"proxy-authorization", "proxy-connection"}
+_MAX_REFUSED_HOSTS = 100
 
 
 def get_proxy_and_tls_options(url: URL, environ: Mapping[str, str]) -> dict[str, Any]:
     """As arguments of an aiohttp request."""
-    return {
-        "proxy": choose_outbound_proxy(url, environ),
-        "ssl": _get_ssl_context(environ) if url.scheme == "https" else True,
-    }
+    tls = _get_ssl_context(environ) if url.scheme == "https" else True
+    return {"proxy": choose_outbound_proxy(url, environ), "ssl": tls}
 
 
 def choose_outbound_proxy(url: URL, environ: Mapping[str, str]) -> URL | None:
@@ -64,9 +63,8 @@ def _create_ssl_context(certificates: str) -> ssl.SSLContext:
 
 def _matches_no_proxy_entry(entry: str, host: str, port: int | None) -> bool:
     domain = "." + entry.lstrip("*.")
-    return (
-        entry == "*" or f".{host}".endswith(domain) or f".{host}:{port}".endswith(domain) or _is_in_network(host, entry)
-    )
+    in_domain = f".{host}".endswith(domain) or f".{host}:{port}".endswith(domain)
+    return entry == "*" or in_domain or _is_in_network(host, entry)
 
 
 def _is_in_network(host: str, network: str) -> bool:
@@ -74,9 +72,6 @@ def _is_in_network(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
     except ValueError:
         return False
-
-
-_MAX_REFUSED_HOSTS = 100
 
 
 def is_host_allowed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool:
@@ -111,15 +106,12 @@ class AllowListProxy:
         if not self._check_host_allowed(target):
             return web.Response(status=403, text=f"{target.host} is not in this arm's `network`.\n")
         reply = web.StreamResponse()
+        dropped = HOP_BY_HOP_HEADERS - {"content-length"}
         try:
             async with self._session.request(
                 request.method,
                 target,
-                headers=[
-                    (k, v)
-                    for k, v in request.headers.items()
-                    if k.lower() not in HOP_BY_HOP_HEADERS - {"content-length"}
-                ],
+                headers=[(name, value) for name, value in request.headers.items() if name.lower() not in dropped],
                 data=request.content if request.body_exists else None,
                 skip_auto_headers=("accept-encoding", "content-type"),
                 auto_decompress=False,
@@ -154,9 +146,11 @@ class AllowListProxy:
         reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=tls)
         try:
             place = f"{target.host_subcomponent}:{target.port}"
-            login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
             head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n"
-            writer.write((head + f"Proxy-Authorization: Basic {login}\r\n" * bool(proxy.user) + "\r\n").encode())
+            if proxy.user:
+                login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+                head += f"Proxy-Authorization: Basic {login}\r\n"
+            writer.write(f"{head}\r\n".encode())
             if (await reader.readuntil(b"\r\n\r\n")).split()[1] != b"200":
                 raise ConnectionRefusedError
         except BaseException:

@@ -36,6 +36,10 @@ _UNMETERED_PATHS = {
 _BASE_URL_NEEDING_NO_VERSION = re.compile(
     rf"{_API_VERSION_PATTERN}/|/openai/deployments/|/backend-api/codex/|\.githubcopilot\.com/"
 )
+# By `type`, at Anthropic, OpenAI, xAI, Groq and OpenRouter. An agent's own tools have the type "function" or none.
+_WEB_TOOL_TYPES = re.compile(r"(openrouter:)?(web_search|web_fetch|x_search|browser_search|mcp$|mcp_toolset)")
+_GEMINI_WEB_TOOL_KEYS = re.compile(r"google_?search(_?retrieval)?|url_?context|enterprise_?web_?search", re.IGNORECASE)
+_WEB_ACCESS_REQUEST_KEYS = ("web_search_options", "search_parameters", "enable_search", "mcp_servers")
 
 
 @dataclass(frozen=True)
@@ -85,14 +89,14 @@ class ModelRequest:
         self.streamed = bool(self.body.get("stream")) or ":stream" in endpoint.path
         options = as_dict(self.body.get("stream_options"))
         self.adds_usage = endpoint.api == "chat" and self.streamed and not options.get("include_usage")
-        # An unreadable request must not be excused as a side request.
+        # An unreadable request must not be excused as an auxiliary one.
         self.has_tools = not self.body or any(holder.get("tools") for holder in (self.body, *self._messages))
 
     def remove_web_tools(self) -> list[str]:
         """Take out the tools that would reach the web from the provider's side, and return their names."""
-        self.body, removed = _strip_web_tools(self.body)
+        body, removed = _strip_web_tools(self.body)
         if removed:
-            self.data = json.dumps(self.body).encode()
+            self.body, self.data = body, json.dumps(body).encode()
         return removed
 
     def encode_for_provider(self) -> bytes:
@@ -127,9 +131,8 @@ def _iter_content_strings(value: Any) -> Iterator[str]:
         for item in value:
             yield from _iter_content_strings(item)
     elif isinstance(value, dict):
-        yield from _iter_content_strings(
-            [value[name] for name in sorted(value) if name not in ("cache_control", "type")]
-        )
+        for name in sorted(value.keys() - {"cache_control", "type"}):
+            yield from _iter_content_strings(value[name])
 
 
 def _is_new_prompt(item: JsonObject) -> bool:
@@ -149,12 +152,6 @@ def _decompress_body(data: bytes, encoding: str) -> tuple[bytes, str]:
     return (plain, "") if inflater.eof else (data, encoding)
 
 
-# By `type`, at Anthropic, OpenAI, xAI, Groq and OpenRouter. An agent's own tools have the type "function" or none.
-_WEB_TOOL_TYPES = re.compile(r"(openrouter:)?(web_search|web_fetch|x_search|browser_search|mcp$|mcp_toolset)")
-_GEMINI_WEB_TOOL_KEYS = re.compile(r"google_?search(_?retrieval)?|url_?context|enterprise_?web_?search", re.IGNORECASE)
-_WEB_ACCESS_REQUEST_KEYS = ("web_search_options", "search_parameters", "enable_search", "mcp_servers")
-
-
 def _strip_web_tools(body: JsonObject) -> tuple[JsonObject, list[str]]:
     """Return the request without such tools, and the names of those that it had."""
     kept, removed = dict(body), []
@@ -172,7 +169,7 @@ def _strip_web_tools(body: JsonObject) -> tuple[JsonObject, list[str]]:
             if not kept[key]:  # providers refuse an empty list, and a choice from it
                 del kept[key]
                 kept.pop("tool_choice", None)
-    return (kept, removed) if removed else (body, [])
+    return kept, removed
 
 
 def _get_web_tool_name(tool: JsonObject) -> str:

@@ -17,6 +17,8 @@ _MAX_RAW_USAGE_BYTES, _MAX_RAW_USAGE_CONTAINERS = 16_384, 100
 # Finish reasons by which a provider says that it, and not the model, ended the answer.
 _FAILED_FINISH_REASONS = ("error", "insufficient_system_resource", "network_error")
 _KEEP_ALIVE_EVENTS = ("ping", "keepalive", "response.in_progress", "response.queued")
+# As DeepSeek, Mistral and Moonshot spell it.
+_NONSTANDARD_CACHE_READ_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
 
 def is_progress_event(event: JsonObject) -> bool:
@@ -41,8 +43,8 @@ class ResponseParser:
         self.usage: JsonObject = {}
         self.error: JsonObject | None = None
         self.is_complete = False
-        self._model_finished = False  # the model has finished, though usage may yet follow
-        self._usage_is_final = False  # the usage is final, and no running figure
+        self._model_finished = False  # usage may yet follow
+        self._usage_is_final = False  # as opposed to a running figure
 
     @property
     def tokens(self) -> Tokens | None:
@@ -118,26 +120,14 @@ class ResponseParser:
             self.is_complete = not self.error
 
 
-_NONSTANDARD_CACHE_READ_KEYS = (
-    "prompt_cache_hit_tokens",
-    "num_cached_tokens",
-    "cached_tokens",
-)  # DeepSeek, Mistral, Moonshot
-
-
 def count_tokens(api: Api, usage: JsonObject) -> Tokens | None:
     """Count the tokens of the model that answered.
 
     Returns None where counts are missing, contradict each other, or are the zeros of a server that does not count.
     """
+    counters = {"anthropic": _count_anthropic_tokens, "gemini": _count_gemini_tokens}
     try:
-        tokens = (
-            _count_anthropic_tokens(usage)
-            if api == "anthropic"
-            else _count_gemini_tokens(usage)
-            if api == "gemini"
-            else _count_openai_tokens(usage)
-        )
+        tokens = counters.get(api, _count_openai_tokens)(usage)
     except ValueError:
         return None
     return tokens if min(tokens) >= 0 and any(tokens) and tokens.cache_write_1h <= tokens.cache_write else None

@@ -24,9 +24,6 @@ from fairtrial.gateway.proxy import CONNECT_TIMEOUT, AllowListProxy, is_loopback
 from fairtrial.gateway.request import ModelRequest, match_allowed_endpoint
 from fairtrial.gateway.upstream import NETWORK_ERRORS, UpstreamClient
 
-__all__ = ["Gateway", "GatewayConfig", "GatewayStatus"]
-
-
 T = TypeVar("T")
 
 
@@ -52,7 +49,9 @@ class Gateway:
         """The tap is final only after the block: failures that were never made good become its fault then."""
         tap = GatewayStatus(route.timeout)
         with closing(CallbackThread(route, tap)) as journal:
-            door = PhaseListener(route, tap, journal, self._session)
+            provider = UpstreamClient(route, tap, self._session)
+            line = PhaseContext(route, tap, provider, journal, UnrecoveredFailures(tap))
+            door = PhaseListener(line, AllowListProxy(route, tap, self._session))
             self._run_on_loop(door.open(listener))
             try:
                 yield tap
@@ -72,11 +71,8 @@ async def _create_http_session() -> aiohttp.ClientSession:
 
 
 class PhaseListener:
-    def __init__(
-        self, route: GatewayConfig, tap: GatewayStatus, journal: CallbackThread, session: aiohttp.ClientSession
-    ) -> None:
-        self._line = PhaseContext(route, tap, UpstreamClient(route, tap, session), journal, UnrecoveredFailures(tap))
-        self._tunnels = AllowListProxy(route, tap, session)
+    def __init__(self, line: PhaseContext, tunnels: AllowListProxy) -> None:
+        self._line, self._tunnels = line, tunnels
         self._transports: set[asyncio.Transport] = set()
         self._completions: set[asyncio.Task[Any]] = set()
         self._pipes: set[asyncio.Task[Any]] = set()
@@ -92,7 +88,7 @@ class PhaseListener:
         self._closed = True
         self._server.close()
         for transport in self._transports:
-            transport.abort()  # each completion under way sees a hang-up, and lingers for its usage
+            transport.abort()  # each completion under way sees a hang-up, and reads on for its usage
         for pipe in self._pipes:
             pipe.cancel()
         await asyncio.gather(*self._completions, *self._pipes, return_exceptions=True)
@@ -135,15 +131,12 @@ class PhaseListener:
                 line.status.request_too_long = True
                 line.status.last_refusal = f"The request is over {limits.format_megabytes(limits.REQUEST_BYTES)}."
                 return make_error_response(413, line.status.last_refusal)
-        question = ModelRequest(
-            endpoint, bytes(data), request.headers.get("content-encoding", ""), line.config.model_aliases
-        )
-        if endpoint.api is None or self._closed:
-            return (
-                make_error_response(503, "The phase is over.")
-                if self._closed
-                else await self._forward_unmetered(request, question)
-            )
+        if self._closed:
+            return make_error_response(503, "The phase is over.")
+        encoding = request.headers.get("content-encoding", "")
+        question = ModelRequest(endpoint, bytes(data), encoding, line.config.model_aliases)
+        if endpoint.api is None:
+            return await self._forward_unmetered(request, question)
         if not line.config.allows_web_tools:
             line.status.removed_tools.update(question.remove_web_tools())
         completion = CompletionHandler(line, endpoint.api, request, question)

@@ -27,12 +27,36 @@ from fairtrial.gateway.proxy import CONNECT_TIMEOUT, HOP_BY_HOP_HEADERS, get_pro
 from fairtrial.gateway.request import ModelRequest, list_candidate_urls
 
 STREAM_READ_TIMEOUT = 280.0  # under five minutes, so that the gateway notices before an agent's own limit does
-UNSTREAMED_READ_TIMEOUT = 1800.0  # a plain answer is silent until it is complete
+UNSTREAMED_READ_TIMEOUT = 1800.0  # an unstreamed answer is silent until it is complete
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 
 _KEY_HEADERS = {"authorization", "x-api-key", "x-goog-api-key", "api-key"}
 _DROPPED_REQUEST_HEADERS = HOP_BY_HOP_HEADERS | {"accept-encoding", "content-encoding"}
 _DROPPED_RESPONSE_HEADERS = HOP_BY_HOP_HEADERS | {"content-encoding", "set-cookie"}
+
+# These are searched for in the lower-cased body of an error.
+_PROMPT_TOO_LONG_PATTERN = re.compile(
+    r"context.(length|window|size|limit)|prompt is too long|input is too long|request_too_large"
+    r"|exceeds the maximum number of tokens|string_above_max_length|too_many_prompt_tokens"
+)
+_NO_QUOTA_PATTERN = re.compile(
+    r"insufficient.(quota|credit|balance|funds)|credit balance|usage.limit|usage_not_included|billing_(error|hard|not)"
+    r"|spend(ing)?.limit|budget.(has been )?exceeded|per.?day|out of extra usage"
+    r"|credits are depleted|key limit exceeded"
+)
+_BAD_KEY_PATTERN = re.compile(
+    r"authentication_error|unauthenticated|(invalid|incorrect).api.key|api.key.(invalid|not valid|expired)"
+    r"|organization has been disabled|only authorized for use with|location is not supported"
+)
+_UNKNOWN_MODEL_PATTERN = re.compile(
+    r"model.?not.?found|deploymentnotfound|(unknown|invalid|unsupported|not a valid) model|\"model: "
+    r"|\bmodels?\b.{0,120}(not found|does not exist)|model is not supported"
+)
+_BAD_REQUEST_PATTERN = re.compile(
+    r"invalid_(request|prompt|argument)|content.(filter|policy)|moderation|flagged|_policy"
+)
+_RATE_LIMIT_PATTERN = re.compile(r"rate.limit|tokens per (minute|day)")
+_SECONDS_PATTERN = r"(\d{1,12}(?:\.\d+)?)"
 
 
 class UpstreamClient:
@@ -63,7 +87,8 @@ class UpstreamClient:
         headers = {"content-encoding": question.encoding} if question.encoding else {}
         for name, value in ((name.lower(), value) for name, value in request.headers.items()):
             if route.placeholder in value:
-                headers |= {name: value.replace(route.placeholder, key)} if key else {}
+                if key:
+                    headers[name] = value.replace(route.placeholder, key)
             elif name not in _DROPPED_REQUEST_HEADERS and name not in _KEY_HEADERS:
                 headers[name] = value
         headers |= {name.lower(): value for name, value in route.headers.items()}
@@ -90,14 +115,14 @@ class UpstreamClient:
             data += chunk
             if len(data) > limits.REQUEST_BYTES:
                 raise ValueError(f"the answer is over {limits.format_megabytes(limits.REQUEST_BYTES)}")
-        return (self.scrub if response.status == 200 else self.scrub_error)(bytes(data))
+        scrub = self.scrub if response.status == 200 else self.scrub_error
+        return scrub(bytes(data))
 
     def filter_response_headers(self, response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
-        return [
-            (k, self.scrub.scrub_text(v))
-            for k, v in response.headers.items()
-            if k.lower() not in _DROPPED_RESPONSE_HEADERS
+        kept = [
+            (name, value) for name, value in response.headers.items() if name.lower() not in _DROPPED_RESPONSE_HEADERS
         ]
+        return [(name, self.scrub.scrub_text(value)) for name, value in kept]
 
     def describe_error(self, error: BaseException) -> str:
         said = re.sub(r"//[^/\s]*@", "//", str(error))  # a proxy's password
@@ -114,30 +139,6 @@ class UpstreamClient:
             self.scrub.add("key", key)
             self.scrub_error.add("key", key, even_a_word=True)
         return key
-
-
-_PROMPT_TOO_LONG_PATTERN = re.compile(
-    r"context.(length|window|size|limit)|prompt is too long|input is too long|request_too_large"
-    r"|exceeds the maximum number of tokens|string_above_max_length|too_many_prompt_tokens"
-)
-_NO_QUOTA_PATTERN = re.compile(
-    r"insufficient.(quota|credit|balance|funds)|credit balance|usage.limit|usage_not_included|billing_(error|hard|not)"
-    r"|spend(ing)?.limit|budget.(has been )?exceeded|per.?day|out of extra usage"
-    r"|credits are depleted|key limit exceeded"
-)
-_BAD_KEY_PATTERN = re.compile(
-    r"authentication_error|unauthenticated|(invalid|incorrect).api.key|api.key.(invalid|not valid|expired)"
-    r"|organization has been disabled|only authorized for use with|location is not supported"
-)
-_UNKNOWN_MODEL_PATTERN = re.compile(
-    r"model.?not.?found|deploymentnotfound|(unknown|invalid|unsupported|not a valid) model|\"model: "
-    r"|\bmodels?\b.{0,120}(not found|does not exist)|model is not supported"
-)
-_BAD_REQUEST_PATTERN = re.compile(
-    r"invalid_(request|prompt|argument)|content.(filter|policy)|moderation|flagged|_policy"
-)
-_RATE_LIMIT_PATTERN = re.compile(r"rate.limit|tokens per (minute|day)")
-_SECONDS_PATTERN = r"(\d{1,12}(?:\.\d+)?)"
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,9 @@ def classify_error(status: int, headers: Mapping[str, str], body: bytes) -> Upst
     said = as_str(error.get("message")) or as_str(outer.get("error")) or as_str(outer.get("detail")) or raw
     if status == 200 and isinstance(error.get("code"), int) and abs(error["code"]) < 10**9:
         status = error["code"]
-    message = f"HTTP {status}: " * (status != 200) + " ".join(said.split())[:500]
+    message = " ".join(said.split())[:500]
+    if status != 200:
+        message = f"HTTP {status}: {message}"
     words = raw.lower()
     if status == 413 and _RATE_LIMIT_PATTERN.search(words):
         status = 429  # at Groq, too large for the account's allowance and not for the model

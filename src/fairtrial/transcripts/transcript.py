@@ -5,17 +5,16 @@ All that one phase said to its models, sorted into conversations.
 Writes conversations in the Agent Trajectory Interchange Format.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.core.untrusted_json import as_str
 from fairtrial.core.usage import Exchange, Tokens
-from fairtrial.transcripts import api_parsers
-from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult
+from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult, parse_exchange
 
 # An agent may paste its whole history into one message, so without a cap memory would grow with the square.
 MAX_TEXT_CHARACTERS = 200_000
+_ATIF_SCHEMA_VERSION = "ATIF-v1.7"
 
 
 @dataclass
@@ -29,7 +28,7 @@ class ConversationStep:
 
 @dataclass
 class Conversation:
-    opening_hash: int  # a hash of its first user message
+    opening_hash: int  # of its first user message
     tools: frozenset[str]
     first_request: int  # the numbers of its first and latest requests
     latest_request: int = 0
@@ -40,14 +39,12 @@ class Conversation:
     def add_turn(self, prompt: ParsedPrompt, answer: Message, exchange: Exchange, number: int) -> None:
         for message in self._select_new_messages(prompt):
             if message.text or message.calls:
-                self.steps.append(
-                    ConversationStep(_truncate_message(message), exchange.time, copied=message.source == "agent")
-                )
+                copied = message.source == "agent"
+                self.steps.append(ConversationStep(_truncate_message(message), exchange.time, copied))
             for result in message.results:
                 self._attach_tool_result(result)
-        turn = ConversationStep(
-            _truncate_message(answer), exchange.time, model=exchange.request.model, tokens=exchange.request.tokens
-        )
+        request = exchange.request
+        turn = ConversationStep(_truncate_message(answer), exchange.time, model=request.model, tokens=request.tokens)
         self.steps.append(turn)
         self.turns.append(turn)
         for result in answer.results:
@@ -94,14 +91,6 @@ def _truncate_text(text: str) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-_PARSERS_BY_API = {
-    "anthropic": (api_parsers.parse_anthropic_prompt, api_parsers.parse_anthropic_answer),
-    "responses": (api_parsers.parse_responses_prompt, api_parsers.parse_responses_answer),
-    "chat": (api_parsers.parse_chat_prompt, api_parsers.parse_chat_answer),
-    "gemini": (api_parsers.parse_gemini_prompt, api_parsers.parse_gemini_answer),
-}
-
-
 class Transcript:
     def __init__(self) -> None:
         self.conversations: list[Conversation] = []
@@ -113,9 +102,7 @@ class Transcript:
     def add_exchange(self, exchange: Exchange) -> None:
         if not exchange.request.ok:
             return
-        read_prompt, read_answer = _PARSERS_BY_API[exchange.api]
-        prompt = read_prompt(as_dict(exchange.body))
-        prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
+        prompt, answer = parse_exchange(exchange)
         self.turns += 1
         self._collect_prompt_lines(prompt)
         opening = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
@@ -123,7 +110,7 @@ class Transcript:
         if conversation is None:
             conversation = Conversation(opening, frozenset(prompt.tools), self.turns)
             self.conversations.append(conversation)
-        conversation.add_turn(prompt, read_answer(as_dicts(exchange.events)), exchange, self.turns)
+        conversation.add_turn(prompt, answer, exchange, self.turns)
 
     @property
     def prompt_lines(self) -> list[str]:
@@ -158,7 +145,13 @@ class Transcript:
 
     def to_atif(self, agent: str, version: str) -> dict[str, Any]:
         main = self.main_conversation
-        return _build_atif_document(main, [talk for talk in self.conversations if talk is not main], agent, version)
+        document = _build_atif_trajectory(main, "main", agent, version)
+        if others := [talk for talk in self.conversations if talk is not main]:
+            document["subagent_trajectories"] = [
+                _build_atif_trajectory(talk, f"conversation-{number}", agent, version)
+                for number, talk in enumerate(others, 2)
+            ]
+        return document
 
     def _collect_prompt_lines(self, prompt: ParsedPrompt) -> None:
         self.tools.update(prompt.tools)
@@ -182,21 +175,6 @@ class Transcript:
 
 def _measure_conversation(talk: Conversation) -> tuple[int, int]:
     return len(talk.turns), sum(len(step.message.text) for step in talk.steps)
-
-
-_ATIF_SCHEMA_VERSION = "ATIF-v1.7"
-
-
-def _build_atif_document(
-    main: Conversation | None, others: Sequence[Conversation], agent: str, version: str
-) -> dict[str, Any]:
-    document = _build_atif_trajectory(main, "main", agent, version)
-    if others:
-        document["subagent_trajectories"] = [
-            _build_atif_trajectory(talk, f"conversation-{number}", agent, version)
-            for number, talk in enumerate(others, 2)
-        ]
-    return document
 
 
 def _build_atif_trajectory(talk: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
@@ -231,7 +209,7 @@ def _build_atif_step(number: int, step: ConversationStep) -> dict[str, Any]:
             "model_name": as_str(step.model),
             "reasoning_content": as_str(message.reasoning),
             "tool_calls": calls,
-            "observation": results and {"results": results},
+            "observation": {"results": results} if results else None,
             "metrics": _build_atif_metrics(step),
         }
     required = {"step_id": number, "source": message.source, "message": as_str(message.text)}
