@@ -152,7 +152,7 @@ def test_a_few_lines_cannot_claim_requests_without_end(tmp_path, name):
 def test_steps_are_not_added_up_when_one_is_lost_or_they_are_too_many(tmp_path):
     step, read = dump(SAMPLES["opencode"]["stdout"][-1]) + b"\n", AGENTS["opencode"].parse_output
     assert total(read(b"a notice\n" + step * 2, tmp_path)) == Tokens(200, 80, 0, 40)
-    for stdout in (step + step[:30] + b"\n" + step, step * (output_parsing.MAX_REPORTED_REQUESTS + 1)):
+    for stdout in (step + step[:30] + b"\n" + step, step * (output_parsing.MAX_REQUESTS + 1)):
         assert read(stdout, tmp_path).requests is None
 
 
@@ -161,5 +161,5 @@ def test_a_flood_is_not_parsed(tmp_path):
     (tmp_path / "flood").write_bytes(flood)
     assert output_parsing.read_json_file(tmp_path / "flood") is None
     assert (
-        output_parsing.parse_json_events(b"{}\n" + flood) == output_parsing.parse_json_events(b"{}\n" * 500_001) == []
+        output_parsing.parse_events(b"{}\n" + flood) == output_parsing.parse_events(b"{}\n" * 500_001) == []
     )

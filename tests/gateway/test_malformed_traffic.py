@@ -9,7 +9,7 @@ from gateway.test_serving import END, SSE, START, raw_server, serving
 
 from fairtrial.core import limits, untrusted_json
 from fairtrial.core.usage import Tokens
-from fairtrial.gateway.decoding import SseSplitter, load
+from fairtrial.gateway.decoding import SseSplitter, parse_json
 from fairtrial.gateway.response import ResponseParser
 from fairtrial.gateway.upstream import classify_error
 from fairtrial.transcripts.transcript import Transcript
@@ -142,7 +142,7 @@ def test_more_cached_for_an_hour_than_in_all_is_unknown():
 
 
 def test_a_flood_is_not_parsed():
-    assert load(b"[" + b"0," * untrusted_json.MAX_JSON_VALUES + b"0]") is None
+    assert parse_json(b"[" + b"0," * untrusted_json.MAX_JSON_VALUES + b"0]") is None
 
 
 def test_a_stream_has_the_size_limit_of_a_plain_answer(monkeypatch):

@@ -19,12 +19,12 @@ from fairtrial.agents.base import (
 )
 from fairtrial.agents.output_parsing import (
     count_at,
-    dig,
     find_last_event,
     list_at,
-    parse_json_events,
-    split_totals_into_requests,
-    text_at,
+    parse_events,
+    split_into_requests,
+    str_at,
+    value_at,
 )
 from fairtrial.core.faults import Fault
 from fairtrial.core.plugins import discover_plugins
@@ -67,15 +67,15 @@ def _build_env_for_all_providers(call: AgentCall) -> dict[str, str]:
 
 def _classify_error(end: Any) -> Fault | None:
     """Only an error in answer to a prompt can be the provider's. Each program has its own codes for them."""
-    error = text_at(end, "error")
+    error = str_at(end, "error")
     if not error.startswith("session/prompt"):
         return None
     if named := re.search(r"API Error: (\d{3})", error):
         status: int | None = int(named[1])
-    elif dig(end, "refusal.code") == -32000:  # the protocol's code for "authentication required"
+    elif value_at(end, "refusal.code") == -32000:  # the protocol's code for "authentication required"
         status = 401
     else:
-        status = _STATUS_BY_ERROR_KIND.get(text_at(end, "refusal.data.errorKind"), count_at(end, "refusal.code"))
+        status = _STATUS_BY_ERROR_KIND.get(str_at(end, "refusal.data.errorKind"), count_at(end, "refusal.code"))
     return claude_code.classify_api_error(status, error)
 
 
@@ -86,14 +86,14 @@ class AcpAgent(Agent):
     reply_mode = "itself"
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
-        relative = _find_native_agent(args)
-        if relative is claude_code.AGENT:
+        native = _find_native_agent(args)
+        if native is claude_code.AGENT:
             return _CLAUDE_ACP_PACKAGE
-        return relative.get_package(()) if relative else None
+        return native.get_package(()) if native else None
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        relative = _find_native_agent(args)
-        return relative.get_default_provider(model, ()) if relative else None
+        native = _find_native_agent(args)
+        return native.get_default_provider(model, ()) if native else None
 
     def get_underlying_agent(self, args: Sequence[str]) -> Agent:
         return _find_native_agent(args) or self
@@ -103,45 +103,49 @@ class AcpAgent(Agent):
         return SubscriptionLogin(lambda: token) if token else None
 
     def build_command(self, call: AgentCall) -> AgentCommand:
-        command, relative = _add_default_program(call.args), _find_native_agent(call.args)
+        command, native = _add_default_program(call.args), _find_native_agent(call.args)
         settings = {"mcp": dict(call.mcp), "reply": call.reply, "model": call.model, "claude": False}
         files: Mapping[str, str] = {}
         merged: tuple[str, ...] = ()
-        if relative is claude_code.AGENT:
+        if native is claude_code.AGENT:
             env = claude_code.build_env(call) | ({"ANTHROPIC_MODEL": call.model} if call.model else {})
             settings |= {"model": None, "claude": True}
-        elif relative:
-            usual = relative.build_command(replace(call, args=(), mcp={}))
-            env, files, merged = dict(usual.env), usual.home_files, usual.files_to_merge
+        elif native:
+            native_command = native.build_command(replace(call, args=(), mcp={}))
+            env, files, merged = dict(native_command.env), native_command.home_files, native_command.files_to_merge
             # Its usual flags choose the model as it must be spelt, and turn off the provider's web tools.
-            flags = [word for word in usual.argv if word.startswith(_FLAGS_KEPT_BY_AGENT[relative.name])]
+            flags = [word for word in native_command.argv if word.startswith(_FLAGS_KEPT_BY_AGENT[native.name])]
             flags = [flag for flag in flags if flag != "--model="]  # the arm names no model
             given = {word.partition("=")[0] for word in command}
             command += [flag for flag in flags if flag.partition("=")[0] not in given]
-            spelt = next((word.partition("=")[2] for word in usual.argv if word.startswith("--model=")), None)
+            model_name = next(
+                (word.partition("=")[2] for word in native_command.argv if word.startswith("--model=")), None
+            )
             # With no flag for it, the model is chosen through the protocol.
-            settings["model"] = spelt if call.model and "--model=" not in _FLAGS_KEPT_BY_AGENT[relative.name] else None
+            settings["model"] = (
+                model_name if call.model and "--model=" not in _FLAGS_KEPT_BY_AGENT[native.name] else None
+            )
         else:
             env = _build_env_for_all_providers(call) | {"DO_NOT_TRACK": "1"}
-        argv = [f"{call.home}/{_SETTINGS_FILE}", call.program if relative else command[0], *command[1:]]
+        argv = [f"{call.home}/{_SETTINGS_FILE}", call.program if native else command[0], *command[1:]]
         script = Path(__file__).with_name("acp_program.py")
         questions = script.with_name("questions.py").read_text("utf-8")
         files = {**files, _SETTINGS_FILE: json.dumps(settings), _QUESTIONS_FILE: questions}
         return AgentCommand(argv, env, files, script, merged)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        end = find_last_event(parse_json_events(stdout), "end")
-        error, results = text_at(end, "error"), list_at(end, "results")
+        end = find_last_event(parse_events(stdout), "end")
+        error, results = str_at(end, "error"), list_at(end, "results")
         # The protocol's own `usage` means something different in each program, so it is never believed.
         usages = [list_at(result, "_meta.quota.model_usage") for result in results]
         requests = None
         if end.get("claude") and usages and all(usages) and not error:
             answers = 1 + (count_at(end, "tool_calls") or 0)
-            rows = [(text_at(row, "model"), dig(row, "token_count")) for usage in usages for row in usage]
+            rows = [(str_at(row, "model"), value_at(row, "token_count")) for usage in usages for row in usage]
             totals = [(name, claude_code.parse_token_counts(row, _TOKEN_COUNT_KEYS), answers) for name, row in rows]
-            requests = split_totals_into_requests(totals)
-        down = tuple(text_at(server, "name") for server in list_at(end, "mcp_failed"))
-        return SelfReport(bool(error), down, _classify_error(end), requests, text_at(end, "message"))
+            requests = split_into_requests(totals)
+        mcp_failed = tuple(str_at(server, "name") for server in list_at(end, "mcp_failed"))
+        return SelfReport(bool(error), mcp_failed, _classify_error(end), requests, str_at(end, "message"))
 
 
 AGENT = AcpAgent()

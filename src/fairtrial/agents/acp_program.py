@@ -140,22 +140,22 @@ def find_config_option(session: Json, category: str) -> Json | None:
 
 
 def set_mode_and_model(client: AcpClient, session: Json, model: str | None) -> None:
-    here = {"sessionId": session["sessionId"]}
+    session_id = {"sessionId": session["sessionId"]}
     modes = [mode["id"] for mode in (session.get("modes") or {}).get("availableModes", ())]
     setting = find_config_option(session, "mode")
     offered = modes or [each.get("value") for each in (setting or {}).get("options", ())]
     if mode := next((mode for mode in _MODES if mode in offered), None):
         if modes:
-            client.send_request("session/set_mode", **here, modeId=mode)
+            client.send_request("session/set_mode", **session_id, modeId=mode)
         elif setting:
-            client.send_request("session/set_config_option", **here, configId=setting["id"], value=mode)
+            client.send_request("session/set_config_option", **session_id, configId=setting["id"], value=mode)
     if not model:
         return
     if setting := find_config_option(session, "model"):
         if setting.get("currentValue") != model:
-            client.send_request("session/set_config_option", **here, configId=setting["id"], value=model)
+            client.send_request("session/set_config_option", **session_id, configId=setting["id"], value=model)
     elif session.get("models"):
-        client.send_request("session/set_model", **here, modelId=model)
+        client.send_request("session/set_model", **session_id, modelId=model)
     else:
         print("This agent offers no choice of model: name the model in its args too.", file=sys.stderr)
 

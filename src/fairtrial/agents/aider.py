@@ -7,13 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.providers import (
-    ANTHROPIC,
-    build_litellm_model_and_env,
-    classify_litellm_error,
-    find_provider_for_model,
-    split_vendor_and_model,
-)
+from fairtrial.agents.providers import ANTHROPIC, classify_litellm_error, configure_litellm, find_provider, split_vendor
 from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 
 _HISTORY_FILE = ".aider.chat.history.md"
@@ -39,12 +33,12 @@ class AiderAgent(Agent):
         return AgentPackage("pypi", "aider-chat", "aider")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        return ANTHROPIC.provider if model in CLAUDE_SHORT_NAMES else find_provider_for_model(model)
+        return ANTHROPIC.provider if model in CLAUDE_SHORT_NAMES else find_provider(model)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         alias = call.model in CLAUDE_SHORT_NAMES
-        model, env = build_litellm_model_and_env(replace(call, model=f"anthropic/{call.model}") if alias else call)
-        vendor, name = split_vendor_and_model(call.model)
+        model, env = configure_litellm(replace(call, model=f"anthropic/{call.model}") if alias else call)
+        vendor, name = split_vendor(call.model)
         # Its edit format goes by the exact name. But to LiteLLM, a bare "gemini-" name means Vertex AI.
         if alias or (name == call.model and vendor and vendor.name != "gemini"):
             model = name

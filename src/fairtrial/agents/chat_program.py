@@ -27,14 +27,14 @@ _PROMPT_TOO_LONG_PATTERN = re.compile(r"context|too long|too large|maximum.*toke
 def read_tree() -> dict[str, str | None]:
     """Each file's text, or None for one that is binary or does not fit."""
     files: dict[str, str | None] = {}
-    room = _MAX_TREE_CHARACTERS
+    characters_left = _MAX_TREE_CHARACTERS
     for folder, subfolders, names in os.walk("."):
         subfolders[:] = sorted(set(subfolders) - _SKIPPED_FOLDERS)
         for path in (Path(folder, name) for name in sorted(names)):
-            fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= room
+            fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= characters_left
             data = path.read_bytes() if fits else b"\0"
             files[str(path)] = None if b"\0" in data else data.decode(errors="replace")
-            room -= len(files[str(path)] or "")
+            characters_left -= len(files[str(path)] or "")
     return files
 
 

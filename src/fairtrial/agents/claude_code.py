@@ -17,12 +17,12 @@ from fairtrial.agents.base import (
 )
 from fairtrial.agents.output_parsing import (
     count_at,
-    dig,
+    dict_at,
     list_at,
-    parse_json_events,
-    split_totals_into_requests,
-    table_at,
-    text_at,
+    parse_events,
+    split_into_requests,
+    str_at,
+    value_at,
 )
 from fairtrial.agents.providers import classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
@@ -73,9 +73,9 @@ def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | Non
     totals = [
         (model, parse_token_counts(usage, _TOKEN_COUNT_KEYS), count_at(result, "num_turns"))
         for result in results
-        for model, usage in table_at(result, key).items()
+        for model, usage in dict_at(result, key).items()
     ]
-    return split_totals_into_requests(totals)
+    return split_into_requests(totals)
 
 
 class ClaudeCodeAgent(Agent):
@@ -103,15 +103,17 @@ class ClaudeCodeAgent(Agent):
             return SubscriptionLogin(lambda: token)
 
         def saved() -> Any:
-            return dig(read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"), "claudeAiOauth")
+            return value_at(
+                read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"), "claudeAiOauth"
+            )
 
         def expires() -> float | None:
-            milliseconds = dig(saved(), "expiresAt")
+            milliseconds = value_at(saved(), "expiresAt")
             return milliseconds / 1000 if isinstance(milliseconds, int) else None
 
-        if not text_at(saved(), "accessToken"):
+        if not str_at(saved(), "accessToken"):
             return None
-        return SubscriptionLogin(lambda: text_at(saved(), "accessToken"), expires=expires)
+        return SubscriptionLogin(lambda: str_at(saved(), "accessToken"), expires=expires)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         # Flags, since a settings file would replace one that the arm's set-up wrote.
@@ -127,17 +129,17 @@ class ClaudeCodeAgent(Agent):
         return AgentCommand([*argv, *call.args], build_env(call), files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        printed = parse_json_events(stdout)
-        inits = [event for event in printed if event.get("subtype") == "init"]
+        events = parse_events(stdout)
+        inits = [event for event in events if event.get("subtype") == "init"]
         servers = [server for event in inits for server in list_at(event, "mcp_servers")]
-        down = {text_at(each, "name") for each in servers if dig(each, "status") in ("failed", "needs-auth")}
-        results = [event for event in printed if event.get("type") == "result"]
+        mcp_failed = {str_at(each, "name") for each in servers if value_at(each, "status") in ("failed", "needs-auth")}
+        results = [event for event in events if event.get("type") == "result"]
         last = results[-1] if results else {}
-        failed, message = bool(last.get("is_error")), text_at(last, "result")
+        failed, message = bool(last.get("is_error")), str_at(last, "result")
         # After an API error the subtype is still "success".
         at_api = failed and last.get("subtype") == "success"
         fault = classify_api_error(count_at(last, "api_error_status"), message) if at_api else None
-        return SelfReport(failed, tuple(sorted(down)), fault, _parse_requests(results), message)
+        return SelfReport(failed, tuple(sorted(mcp_failed)), fault, _parse_requests(results), message)
 
 
 AGENT = ClaudeCodeAgent()

@@ -22,10 +22,10 @@ from fairtrial.agents.base import (
 from fairtrial.agents.output_parsing import (
     count_at,
     find_last_event,
-    parse_json_events,
+    parse_events,
     split_cached_tokens,
-    split_totals_into_requests,
-    text_at,
+    split_into_requests,
+    str_at,
 )
 from fairtrial.agents.providers import classify_provider_error, read_jwt_expiry, read_saved_login
 from fairtrial.core.errors import BadInput
@@ -58,7 +58,7 @@ class CodexAgent(Agent):
             return SubscriptionLogin(lambda: token, _SUBSCRIPTION_URL, expires=lambda: read_jwt_expiry(token))
 
         def saved(name: str = "access_token") -> str:
-            return text_at(read_saved_login(environ, "CODEX_HOME", ".codex", "auth.json"), f"tokens.{name}")
+            return str_at(read_saved_login(environ, "CODEX_HOME", ".codex", "auth.json"), f"tokens.{name}")
 
         if not saved():
             return None
@@ -75,16 +75,16 @@ class CodexAgent(Agent):
         return AgentCommand([*argv, "-"], {_API_KEY_VARIABLE: call.key} if call.base_url else {})
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        printed = parse_json_events(stdout)
-        items = [event.get("item") for event in printed if event.get("type") == "item.completed"]
-        said = [text_at(item, "text") for item in items if text_at(item, "type") == "agent_message"]
-        message = said[-1] if said else ""
+        events = parse_events(stdout)
+        items = [event.get("item") for event in events if event.get("type") == "item.completed"]
+        messages = [str_at(item, "text") for item in items if str_at(item, "type") == "agent_message"]
+        message = messages[-1] if messages else ""
         # `error` events can be mere retries, so only the turn's end counts.
-        end = find_last_event(printed, "turn.completed", "turn.failed")
+        end = find_last_event(events, "turn.completed", "turn.failed")
         if not end:
             return SelfReport(final_message=message)
         if end["type"] == "turn.failed":
-            return SelfReport(failed=True, fault=_classify_error(text_at(end, "error.message")), final_message=message)
+            return SelfReport(failed=True, fault=_classify_error(str_at(end, "error.message")), final_message=message)
         total = split_cached_tokens(
             count_at(end, "usage.input_tokens"),
             count_at(end, "usage.cached_input_tokens"),
@@ -92,7 +92,7 @@ class CodexAgent(Agent):
             count_at(end, "usage.output_tokens"),
         )
         # It prints neither its model nor its requests, but each item took about one.
-        requests = split_totals_into_requests([("", total, len(items))])
+        requests = split_into_requests([("", total, len(items))])
         return SelfReport(requests=requests, final_message=message, is_running_total=True)
 
 

@@ -10,15 +10,15 @@ from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, 
 from fairtrial.agents.output_parsing import (
     ModelTotal,
     count_at,
+    dict_at,
     list_at,
-    parse_json_events,
+    parse_events,
     read_json_file,
     split_cached_tokens,
-    split_totals_into_requests,
-    table_at,
-    text_at,
+    split_into_requests,
+    str_at,
 )
-from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, classify_provider_error, split_vendor_and_model
+from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, classify_provider_error, split_vendor
 
 _USAGE_FILE = "copilot-usage.json"
 _MCP_FILE = ".copilot/mcp-config.json"
@@ -44,13 +44,13 @@ class CopilotAgent(Agent):
         return AgentPackage("npm", "@github/copilot", "copilot")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        vendor, _ = split_vendor_and_model(model)
+        vendor, _ = split_vendor(model)
         return vendor.provider if vendor and vendor is not GEMINI else None  # it does not speak Gemini's API
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         model, env, usage = (call.model or "").removeprefix("github/"), {}, f"{call.out}/{_USAGE_FILE}"
         if call.base_url:
-            vendor, model = split_vendor_and_model(call.model)
+            vendor, model = split_vendor(call.model)
             env = {
                 "COPILOT_OFFLINE": "true",
                 "COPILOT_PROVIDER_TYPE": "anthropic" if vendor is ANTHROPIC else "openai",
@@ -70,31 +70,29 @@ class CopilotAgent(Agent):
         return AgentCommand([*argv, *call.args], env, files, files_to_merge=(_MCP_FILE,))
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        said, error = "", None
+        final_message, error = "", None
         servers: dict[str, str] = {}
-        for event in parse_json_events(stdout):
+        for event in parse_events(stdout):
             match event.get("type"):
                 case "assistant.message":
-                    said, error = text_at(event, "data.content") or said, None
+                    final_message, error = str_at(event, "data.content") or final_message, None
                 case "session.error":
                     error = event
                 case "session.mcp_servers_loaded":
-                    servers |= {text_at(one, "name"): text_at(one, "status") for one in list_at(event, "data.servers")}
+                    servers |= {str_at(one, "name"): str_at(one, "status") for one in list_at(event, "data.servers")}
                 case "session.mcp_server_status_changed":
-                    servers[text_at(event, "data.serverName")] = text_at(event, "data.status")
-        status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(text_at(error, "data.errorType"))
-        if "prompt budget" in text_at(error, "data.message"):  # its own refusal of a request that is too long
+                    servers[str_at(event, "data.serverName")] = str_at(event, "data.status")
+        status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(str_at(error, "data.errorType"))
+        if "prompt budget" in str_at(error, "data.message"):  # its own refusal of a request that is too long
             status = 400
-        now = table_at(read_json_file(out / _USAGE_FILE), "modelMetrics")
-        before = table_at(read_json_file(out / f"{_USAGE_FILE}.before"), "modelMetrics")
+        now = dict_at(read_json_file(out / _USAGE_FILE), "modelMetrics")
+        before = dict_at(read_json_file(out / f"{_USAGE_FILE}.before"), "modelMetrics")
         return SelfReport(
             failed=error is not None,
             mcp_failed=tuple(name for name, state in servers.items() if state in ("failed", "needs-auth")),
-            fault=classify_provider_error(status, text_at(error, "data.message")) if error else None,
-            requests=split_totals_into_requests(
-                [_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]
-            ),
-            final_message=said,
+            fault=classify_provider_error(status, str_at(error, "data.message")) if error else None,
+            requests=split_into_requests([_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]),
+            final_message=final_message,
         )
 
 

@@ -10,14 +10,14 @@ from typing import Any
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
     count_at,
+    dict_at,
     find_last_event,
-    parse_json_events,
+    parse_events,
     split_cached_tokens,
-    split_totals_into_requests,
-    table_at,
-    text_at,
+    split_into_requests,
+    str_at,
 )
-from fairtrial.agents.providers import GEMINI, classify_provider_error, split_vendor_and_model
+from fairtrial.agents.providers import GEMINI, classify_provider_error, split_vendor
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import Tokens
 
@@ -62,7 +62,7 @@ class GeminiAgent(Agent):
             env |= {"GOOGLE_GEMINI_BASE_URL": call.base_url, "GEMINI_API_KEY": call.key}
         argv = [call.program, "--output-format=stream-json", "--yolo"]
         if call.model:
-            vendor, name = split_vendor_and_model(call.model)
+            vendor, name = split_vendor(call.model)
             name = name if vendor is GEMINI else call.model
             if (alias := _pin_model_name(name)) != name:
                 definition = {"extends": "chat-base-3", "modelConfig": {"model": alias}}
@@ -74,25 +74,23 @@ class GeminiAgent(Agent):
         return AgentCommand([*argv, *call.args], env, files, files_to_merge=(_SETTINGS_FILE,))
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        events = parse_json_events(stdout)
+        events = parse_events(stdout)
         result = find_last_event(events, "result")
-        said, rounds = "", 1
-        for kind, group in groupby(events, lambda event: text_at(event, "role") or text_at(event, "type")):
+        final_message, rounds = "", 1
+        for kind, group in groupby(events, lambda event: str_at(event, "role") or str_at(event, "type")):
             if kind == "assistant":
-                said = "".join(text_at(event, "content") for event in group)
+                final_message = "".join(str_at(event, "content") for event in group)
             elif kind == "tool_result":
                 rounds += 1
-        totals = [
-            (name, _parse_token_counts(stats), rounds) for name, stats in table_at(result, "stats.models").items()
-        ]
+        totals = [(name, _parse_token_counts(stats), rounds) for name, stats in dict_at(result, "stats.models").items()]
         failed = result.get("status") == "error"
         # It also lists a model that never answered, with zeros.
         answered = any(total != Tokens() for _, total, _ in totals)
         return SelfReport(
             failed=failed,
             fault=_classify_error(result, events) if failed else None,
-            requests=split_totals_into_requests(totals) if answered else None,
-            final_message=said,
+            requests=split_into_requests(totals) if answered else None,
+            final_message=final_message,
         )
 
 
@@ -113,15 +111,15 @@ def _convert_mcp_server(server: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _parse_token_counts(stats: Any) -> Tokens | None:
-    whole, total = count_at(stats, "input_tokens"), count_at(stats, "total_tokens")
-    if whole is None or total is None or total < whole:
+    prompt, total = count_at(stats, "input_tokens"), count_at(stats, "total_tokens")
+    if prompt is None or total is None or total < prompt:
         return None
     # Its output_tokens leaves out thinking, which is billed as output.
-    return split_cached_tokens(whole, count_at(stats, "cached"), 0, total - whole)
+    return split_cached_tokens(prompt, count_at(stats, "cached"), 0, total - prompt)
 
 
 def _classify_error(result: dict[str, Any], events: list[dict[str, Any]]) -> Fault | None:
-    message = text_at(result, "error.message") or text_at(find_last_event(events, "error"), "message")
+    message = str_at(result, "error.message") or str_at(find_last_event(events, "error"), "message")
     for words, status in _STATUS_BY_MESSAGE_PATTERN.items():
         if re.search(words, message, re.IGNORECASE):
             return classify_provider_error(status, message)

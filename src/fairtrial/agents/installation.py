@@ -20,7 +20,7 @@ from fairtrial.agents import installation_npm
 from fairtrial.agents.base import Agent, AgentPackage
 from fairtrial.agents.installation_npm import STARTER_SCRIPT, Say
 from fairtrial.agents.installation_recipe import (
-    LAUNCHER_NAME,
+    LAUNCHER,
     NO_TELEMETRY_ENV,
     CopyRecipe,
     find_on_path,
@@ -62,7 +62,7 @@ if head -c 200 "$file" | head -n 1 | grep -aq '^#!.*[/ ]node'; then
 fi
 printf '#!/bin/sh\\nexec %s "%s" "$@"\\n' "$before" "$file" >"$launcher"
 """
-_NPM_CHECK_SCRIPT = f"if test -e node/bin/node; then node/bin/node --version; else ./{LAUNCHER_NAME} --version; fi"
+_NPM_CHECK_SCRIPT = f"if test -e node/bin/node; then node/bin/node --version; else ./{LAUNCHER} --version; fi"
 _PYPI_DOWNLOAD_SCRIPT = """
 python3 -m venv /tmp/pip
 /tmp/pip/bin/python -m pip install -q --no-cache-dir --disable-pip-version-check --no-compile --target /tmp/site "$@"
@@ -116,10 +116,10 @@ def install_on_host(
 def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledPaths:
     """The frozen copy. If the cache lost it, that same version is installed again: never another."""
     folder = _get_agents_cache() / installed.copy
-    if not _keep_if_complete(folder):
+    if not _is_complete_copy(folder):
         folder = _get_agents_cache() / _reinstall_lost_copy(installed, environ, say).copy
     bin_folders = tuple(folder / name for name in _BIN_FOLDERS if (folder / name).is_dir())
-    return InstalledPaths(folder / LAUNCHER_NAME, (folder,), bin_folders)
+    return InstalledPaths(folder / LAUNCHER, (folder,), bin_folders)
 
 
 def install_for_sandbox(
@@ -137,7 +137,7 @@ def install_for_sandbox(
     version = version or _detect_local_version(package, environ)
     version = version or _query_latest_version(package, sandbox, environ, say)
     _require_exact_version(package, version)
-    name = _name_published_copy(package, version)
+    name = _published_copy_name(package, version)
     installed = InstalledAgent(agent=agent.name, version=version, package=package.name, copy=name, source=package)
     locate_for_sandbox(sandbox, installed, environ, say)
     return installed
@@ -151,22 +151,22 @@ def locate_for_sandbox(
     if (package := installed.source) is None:
         raise BadInput(f"The registered copy of {installed.agent} cannot run in a container. Use bubblewrap.")
     _require_exact_version(package, installed.version)
-    if installed.copy != (name := _name_published_copy(package, installed.version)):
+    if installed.copy != (name := _published_copy_name(package, installed.version)):
         say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
     volume = sandbox.ensure_volume(_define_container_layer(package, installed.version, name), environ, say)
     bin_folders = tuple(Path(volume.target, name) for name in _BIN_FOLDERS) if package.registry == "npm" else ()
-    return InstalledPaths(Path(volume.target, LAUNCHER_NAME), (), bin_folders, volume)
+    return InstalledPaths(Path(volume.target, LAUNCHER), (), bin_folders, volume)
 
 
 def find_conflicting_local_version(installed: InstalledAgent, environ: Mapping[str, str]) -> str | None:
     """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
     package = installed.source
-    if package is None or installed.copy == _name_published_copy(package, installed.version):
+    if package is None or installed.copy == _published_copy_name(package, installed.version):
         return None
-    if _keep_if_complete(_get_agents_cache() / installed.copy):
+    if _is_complete_copy(_get_agents_cache() / installed.copy):
         return None
-    own = _detect_local_version(package, environ)
-    return own if own != installed.version else None
+    local = _detect_local_version(package, environ)
+    return local if local != installed.version else None
 
 
 def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> str | None:
@@ -198,8 +198,8 @@ def _format_copy_name(package: AgentPackage, version: str, key: str) -> str:
     return f"{package.program}-{version}-{key[:16]}"
 
 
-def _keep_if_complete(folder: Path) -> bool:
-    return (folder / LAUNCHER_NAME).is_file()
+def _is_complete_copy(folder: Path) -> bool:
+    return (folder / LAUNCHER).is_file()
 
 
 def _reinstall_lost_copy(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledAgent:
@@ -207,13 +207,13 @@ def _reinstall_lost_copy(installed: InstalledAgent, environ: Mapping[str, str], 
     lost = f"The cache has lost the registered copy of {installed.agent} {installed.version}"
     if package is None:
         raise BadInput(f"{lost}. Restore the cache, or amend the registration.")
-    if installed.copy != _name_published_copy(package, installed.version):
+    if installed.copy != _published_copy_name(package, installed.version):
         try:
-            own = _copy_local_installation(installed.agent, package, environ, say)
+            local = _copy_local_installation(installed.agent, package, environ, say)
         except BadInput:
-            own = None
-        if own and own.copy == installed.copy:
-            return own
+            local = None
+        if local and local.copy == installed.copy:
+            return local
         say(f"{lost}, so the published release of that version takes its place.")
     try:
         return _install_published_release(installed.agent, package, installed.version, environ, say)
@@ -221,7 +221,7 @@ def _reinstall_lost_copy(installed: InstalledAgent, environ: Mapping[str, str], 
         raise BadInput(f"{lost}, and no other version may stand in for it.\n{error}") from None
 
 
-def _name_published_copy(package: AgentPackage, version: str) -> str:
+def _published_copy_name(package: AgentPackage, version: str) -> str:
     return _format_copy_name(package, version, digest_json([package.registry, package.name, version, package.pins]))
 
 
@@ -229,14 +229,14 @@ def _install_published_release(
     agent: str, package: AgentPackage, version: str, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent:
     _require_exact_version(package, version)
-    folder = _get_agents_cache() / _name_published_copy(package, version)
+    folder = _get_agents_cache() / _published_copy_name(package, version)
 
     def build(draft: Path) -> None:
         say(f"Installing {package.name} {version}")
         install = installation_npm.install_from_npm if package.registry == "npm" else installation_npm.install_from_pypi
         install(package, version, draft, environ, say)
 
-    load_or_build(folder, _keep_if_complete, build)
+    load_or_build(folder, _is_complete_copy, build)
     return InstalledAgent(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
 
 
@@ -250,14 +250,14 @@ def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping
     program = found.resolve()
     try:
         recipe = installation_npm.make_local_copy_recipe(package, program, environ, say)
-        stamp = recipe.contents.hash_metadata()
-        note = _get_agents_cache() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
-        with lock_cache_entry(note):
-            version, name = json.loads(note.read_bytes()) if note.exists() else (None, None)
-            if name is None or not _keep_if_complete(_get_agents_cache() / name):
+        metadata_hash = recipe.contents.hash_metadata()
+        memo_file = _get_agents_cache() / f".seen-{digest_json([metadata_hash, recipe.launcher])[:32]}"
+        with lock_cache_entry(memo_file):
+            version, name = json.loads(memo_file.read_bytes()) if memo_file.exists() else (None, None)
+            if name is None or not _is_complete_copy(_get_agents_cache() / name):
                 say(f"Keeping a copy of {found}")
-                version, name = _build_copy_in_cache(package, recipe, stamp)
-                write_atomically(note, json.dumps([version, name]).encode())
+                version, name = _build_copy_in_cache(package, recipe, metadata_hash)
+                write_atomically(memo_file, json.dumps([version, name]).encode())
     except (OSError, BadInput) as error:
         raise BadInput(
             f"Cannot keep a working copy of {found}: {error}\n"
@@ -266,27 +266,27 @@ def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping
     return InstalledAgent(agent=agent, version=version, package=package.name, copy=name, source=package)
 
 
-def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, stamp: str) -> tuple[str, str]:
+def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, metadata_hash: str) -> tuple[str, str]:
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=_get_agents_cache()) as scratch:
         draft = Path(scratch, "copy")
         content = recipe.build(draft)
-        if recipe.contents.hash_metadata() != stamp:
+        if recipe.contents.hash_metadata() != metadata_hash:
             raise BadInput("it changed while it was being copied. Try again.")
         version = recipe.version
         if version is None:
-            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER_NAME), "--version"], draft))
+            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER), "--version"], draft))
             version = printed[0] if printed else None
         if version is None or not re.fullmatch(_VERSION_PATTERN, version):
             raise BadInput("it does not tell its version.")
         folder = _get_agents_cache() / _format_copy_name(package, version, content)
-        load_or_build(folder, _keep_if_complete, draft.rename, in_place=True)
+        load_or_build(folder, _is_complete_copy, draft.rename, in_place=True)
     return version, folder.name
 
 
 def _define_container_layer(package: AgentPackage, version: str, name: str) -> LayerSpec:
     top, is_npm = f"/sandbox/agents/{name}", package.registry == "npm"
-    words = {"top": top, "launcher": f"{top}/{LAUNCHER_NAME}", "name": package.name, "version": version}
-    lines = [f"{key}={shlex.quote(value)}" for key, value in (words | {"program": package.program}).items()]
+    variables = {"top": top, "launcher": f"{top}/{LAUNCHER}", "name": package.name, "version": version}
+    lines = [f"{key}={shlex.quote(value)}" for key, value in (variables | {"program": package.program}).items()]
     lines += [
         "export " + " ".join(f"{key}={value}" for key, value in NO_TELEMETRY_ENV.items()),
         "set -- " + shlex.join([f"{package.name}{'@' if is_npm else '=='}{version}", *package.pins]),
@@ -311,7 +311,7 @@ def _query_latest_version(
     else:
         base, script = DEFAULT_IMAGE, f"python3 -m venv /tmp/pip; /tmp/pip/bin/python -m pip index versions {name}"
     layer = LayerSpec(package.name, base, "", "", download=script)
-    said = sandbox.layer_builder(say).capture_download_output(layer, environ)
-    if found := re.search(r"\((\d[^)\s]*)\)", said):
+    output = sandbox.layer_builder(say).capture_download_output(layer, environ)
+    if found := re.search(r"\((\d[^)\s]*)\)", output):
         return found[1]
     raise BadInput(f"The registry names no current release of {package.name}. Set agent_version.")

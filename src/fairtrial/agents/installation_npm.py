@@ -43,9 +43,9 @@ def make_local_copy_recipe(package: AgentPackage, program: Path, environ: Mappin
         return recipe
     if recipe := _make_local_pypi_recipe(package, program, environ):
         return recipe
-    parts = FilesToCopy()
-    parts.add(f"bin/{program.name}", program)
-    return CopyRecipe(parts, [f"bin/{program.name}"])
+    contents = FilesToCopy()
+    contents.add(f"bin/{program.name}", program)
+    return CopyRecipe(contents, [f"bin/{program.name}"])
 
 
 def read_local_version(package: AgentPackage, program: Path, environ: Mapping[str, str]) -> str | None:
@@ -98,14 +98,14 @@ def _make_local_npm_recipe(
     base = Path(os.path.commonpath([path.parent for path in (*packages, *links)]))
     while "node_modules" in base.parts:
         base = base.parent
-    parts = FilesToCopy()
+    contents = FilesToCopy()
     for folder in packages:
-        parts.add(f"package/{folder.relative_to(base)}", folder)
+        contents.add(f"package/{folder.relative_to(base)}", folder)
     for link in links:
-        parts.links[f"package/{link.relative_to(base)}"] = os.path.relpath(link.resolve(), link.parent)
+        contents.links[f"package/{link.relative_to(base)}"] = os.path.relpath(link.resolve(), link.parent)
     version = _read_package_json(root).get("version")
     find_node = partial(find_or_install_node, package.node or _MIN_NODE_VERSION, environ, say)
-    return _make_npm_recipe(parts, program, base, version, find_node, under="package")
+    return _make_npm_recipe(contents, program, base, version, find_node, under="package")
 
 
 def _find_package_root(package: AgentPackage, program: Path) -> Path | None:
@@ -114,15 +114,15 @@ def _find_package_root(package: AgentPackage, program: Path) -> Path | None:
 
 
 def _make_npm_recipe(
-    parts: FilesToCopy, program: Path, base: Path, version: str | None, node: Callable[[], Path], under: str = "."
+    contents: FilesToCopy, program: Path, base: Path, version: str | None, node: Callable[[], Path], under: str = "."
 ) -> CopyRecipe:
     words = [f"{under}/{program.relative_to(base)}"]
     shebang = [word.rpartition("/")[2] for word in _read_script_head(program).partition("\n")[0].split()]
     if "node" in shebang:
         executable = node()
-        parts.add_interpreter("node", executable)
+        contents.add_interpreter("node", executable)
         words = [f"node/bin/{executable.name}", *shebang[shebang.index("node") + 1 :], *words]
-    return CopyRecipe(parts, words, version)
+    return CopyRecipe(contents, words, version)
 
 
 def _read_package_json(folder: Path) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def _collect_npm_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
 
 def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Say) -> Path:
     """The operator's Node.js if it is new enough, else one from conda-forge."""
-    have = "there is none on PATH"
+    problem = "there is none on PATH"
     if node := find_on_path("node", environ):
         with suppress(BadInput, ValueError):
             # What is on PATH may be a version manager's shim.
@@ -167,26 +167,26 @@ def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Say) -> P
             version, path = printed.split(" ", 1)
             if int(version.partition(".")[0]) >= oldest:
                 return Path(path.strip()).resolve()
-            have = f"the one on PATH is {version}"
+            problem = f"the one on PATH is {version}"
     major = max(oldest, _NODE_VERSION_TO_INSTALL)
 
     def build(folder: Path) -> None:
         conda = next(filter(None, (find_on_path(name, environ) for name in ("micromamba", "mamba", "conda"))), None)
         if conda is None:
             raise BadInput(
-                f"This agent needs Node.js {oldest} or later, and {have}. Put a newer one first on PATH, "
+                f"This agent needs Node.js {oldest} or later, and {problem}. Put a newer one first on PATH, "
                 "or install micromamba, with which fairtrial fetches one for itself."
             )
-        say(f"Installing Node.js {major} from conda-forge, since {have}")
+        say(f"Installing Node.js {major} from conda-forge, since {problem}")
         channel = ["--override-channels", "-c", "conda-forge"]
         run_host_command([conda, "create", "-y", "-q", "-p", folder, *channel, f"nodejs={major}"], environ)
         (folder / ".whole").touch()
 
-    def is_whole(folder: Path) -> bool:
+    def is_complete(folder: Path) -> bool:
         return (folder / ".whole").exists() and (folder / "bin/node").exists()
 
     folder = ensure_cache_folder() / f"node-{major}"
-    load_or_build(folder, is_whole, build, in_place=True)  # a conda environment holds its own path
+    load_or_build(folder, is_complete, build, in_place=True)  # a conda environment holds its own path
     return folder / "bin/node"
 
 
@@ -234,15 +234,15 @@ def _make_local_pypi_recipe(package: AgentPackage, program: Path, environ: Mappi
         return None
     if json.loads(main.read_text("direct_url.json") or "{}").get("dir_info", {}).get("editable"):
         raise BadInput("it is an editable installation, whose code is elsewhere.")
-    parts = FilesToCopy()
+    contents = FilesToCopy()
     if python["venv"]:  # whole, since people add plug-ins to a tool's environment
-        parts.add("site", Path(str(main.locate_file(""))))
+        contents.add("site", Path(str(main.locate_file(""))))
     else:
         for each in _collect_pypi_dependencies(package.name, dict(found.items()), python["version"]):
             for file in each.files or ():
                 if ".." not in file.parts:
-                    parts.add(f"site/{file}", Path(str(each.locate_file(file))))
-    return _make_pypi_recipe(parts, package, python, main.version)
+                    contents.add(f"site/{file}", Path(str(each.locate_file(file))))
+    return _make_pypi_recipe(contents, package, python, main.version)
 
 
 def _describe_python(python: Path, environ: Mapping[str, str]) -> dict[str, Any]:
@@ -265,13 +265,17 @@ def _collect_pypi_dependencies(
     return [found[key] for key in {key for key, _ in seen}]
 
 
-def _make_pypi_recipe(parts: FilesToCopy, package: AgentPackage, python: Mapping[str, Any], version: str) -> CopyRecipe:
+def _make_pypi_recipe(
+    contents: FilesToCopy, package: AgentPackage, python: Mapping[str, Any], version: str
+) -> CopyRecipe:
     executable, library = Path(python["executable"]), Path(python["library"])
-    parts.add_interpreter("python", executable, sorted(library.glob("lib-dynload/*.so")))
-    libraries = "python/lib" if any(name.startswith("python/lib/") for name in parts.files) else None
-    parts.add(f"python/{library.parent.name}/{library.name}", library, _SKIPPED_STDLIB_FOLDERS)
-    parts.add("start.py", STARTER_SCRIPT)
-    return CopyRecipe(parts, [f"python/bin/{executable.name}", "-I", "./start.py", package.program], version, libraries)
+    contents.add_interpreter("python", executable, sorted(library.glob("lib-dynload/*.so")))
+    libraries = "python/lib" if any(name.startswith("python/lib/") for name in contents.files) else None
+    contents.add(f"python/{library.parent.name}/{library.name}", library, _SKIPPED_STDLIB_FOLDERS)
+    contents.add("start.py", STARTER_SCRIPT)
+    return CopyRecipe(
+        contents, [f"python/bin/{executable.name}", "-I", "./start.py", package.program], version, libraries
+    )
 
 
 def _read_script_head(program: Path) -> str:

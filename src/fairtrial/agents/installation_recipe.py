@@ -18,7 +18,7 @@ from fairtrial.sandbox.base import Sandbox, SandboxUnavailable
 from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from fairtrial.sandbox.session import SandboxSession
 
-LAUNCHER_NAME = "start"
+LAUNCHER = "start"
 _SYSTEM_LIBRARY_FOLDERS = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/nix/store")
 _MACH_O_MAGIC_NUMBERS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # for one processor, and for several
 _MACH_O_HEADER_BYTES = 1 << 17
@@ -115,8 +115,8 @@ class CopyRecipe:
         lines = ["#!/bin/sh", 'here="${0%/*}"']
         if self.library_folder:
             lines.append(f'export LD_LIBRARY_PATH="$here/{self.library_folder}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
-        (folder / LAUNCHER_NAME).write_text("\n".join([*lines, f'exec {" ".join(words)} "$@"\n']))
-        (folder / LAUNCHER_NAME).chmod(0o755)
+        (folder / LAUNCHER).write_text("\n".join([*lines, f'exec {" ".join(words)} "$@"\n']))
+        (folder / LAUNCHER).chmod(0o755)
         return digest_json([content, list(self.launcher)])
 
 
@@ -150,7 +150,7 @@ def run_isolated(argv: Sequence[str], draft: Path, cwd: Path | None = None, path
             return run_host_command(argv, env | {"HOME": scratch})
         session = SandboxSession(sandbox, Path(scratch, "session"), lambda: False)
         session.mount(draft, str(draft), writable=True)
-        ending = session.run(argv, timeout=300, env=env)
-    if ending.exit_code != 0:
-        raise BadInput(f"it does not start apart from its installation:\n{output_tail(ending.stdout, ending.stderr)}")
-    return (ending.stdout + ending.stderr).decode(errors="replace")
+        result = session.run(argv, timeout=300, env=env)
+    if result.exit_code != 0:
+        raise BadInput(f"it does not start apart from its installation:\n{output_tail(result.stdout, result.stderr)}")
+    return (result.stdout + result.stderr).decode(errors="replace")

@@ -6,15 +6,15 @@ from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
-    MAX_REPORTED_REQUESTS,
+    MAX_REQUESTS,
     count_at,
-    dig,
     list_at,
     read_json_file,
     split_cached_tokens,
-    text_at,
+    str_at,
+    value_at,
 )
-from fairtrial.agents.providers import build_litellm_model_and_env, classify_litellm_error, find_provider_for_model
+from fairtrial.agents.providers import classify_litellm_error, configure_litellm, find_provider
 from fairtrial.core.usage import RecordedRequest
 
 _TRAJECTORY_FILE = "mini-trajectory.json"
@@ -29,10 +29,10 @@ class MiniSweAgent(Agent):
         return AgentPackage("pypi", "mini-swe-agent", "mini", pins=("litellm==1.81.10",))
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        return find_provider_for_model(model)
+        return find_provider(model)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
-        model, env = build_litellm_model_and_env(call)
+        model, env = configure_litellm(call)
         # Else it stops at a model that LiteLLM has no price for.
         env |= {"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}
         task = f"{call.home}/.mini-task.yaml"
@@ -44,13 +44,13 @@ class MiniSweAgent(Agent):
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         trajectory = read_json_file(out / _TRAJECTORY_FILE)
         messages = list_at(trajectory, "messages")
-        answers = [answer for message in messages if (answer := dig(message, "extra.response")) is not None]
-        status = text_at(trajectory, "info.exit_status")
+        answers = [answer for message in messages if (answer := value_at(message, "extra.response")) is not None]
+        status = str_at(trajectory, "info.exit_status")
         return SelfReport(
             failed=status not in ("", "Submitted"),
-            fault=classify_litellm_error(status, text_at(messages[-1], "content") if messages else ""),
-            requests=tuple(map(_parse_request_usage, answers)) if 0 < len(answers) <= MAX_REPORTED_REQUESTS else None,
-            final_message=text_at(trajectory, "info.submission"),
+            fault=classify_litellm_error(status, str_at(messages[-1], "content") if messages else ""),
+            requests=tuple(map(_parse_request_usage, answers)) if 0 < len(answers) <= MAX_REQUESTS else None,
+            final_message=str_at(trajectory, "info.submission"),
         )
 
 
@@ -61,7 +61,7 @@ def _parse_request_usage(answer: Any) -> RecordedRequest:
         count_at(answer, "usage.cache_creation_input_tokens") or 0,
         count_at(answer, "usage.completion_tokens"),
     )
-    return RecordedRequest(requested=text_at(answer, "model"), tokens=tokens, source="agent")
+    return RecordedRequest(requested=str_at(answer, "model"), tokens=tokens, source="agent")
 
 
 AGENT = MiniSweAgent()

@@ -8,14 +8,14 @@ from typing import Any
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import (
-    MAX_REPORTED_REQUESTS,
+    MAX_REQUESTS,
     count_at,
     find_last_event,
-    has_unreadable_events,
-    parse_json_events,
-    text_at,
+    has_lost_events,
+    parse_events,
+    str_at,
 )
-from fairtrial.agents.providers import GEMINI, classify_provider_error, find_provider_for_model, split_vendor_and_model
+from fairtrial.agents.providers import GEMINI, classify_provider_error, find_provider, split_vendor
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import RecordedRequest, Tokens
 
@@ -35,7 +35,7 @@ class OpenCodeAgent(Agent):
         return AgentPackage("npm", "opencode-ai", "opencode")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        return find_provider_for_model(model)
+        return find_provider(model)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         servers = json.dumps({name: _convert_mcp_server(server) for name, server in call.mcp.items()})
@@ -57,27 +57,27 @@ class OpenCodeAgent(Agent):
         return AgentCommand(argv, env | {"OPENCODE_CONFIG_CONTENT": json.dumps(config)})
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        events = parse_json_events(stdout)
+        events = parse_events(stdout)
         last = find_last_event(events, "step_finish", "error")
         fault = None
-        if last.get("type") == "error" and text_at(last, "error.name") not in _AGENT_CAUSED_ERRORS:
+        if last.get("type") == "error" and str_at(last, "error.name") not in _AGENT_CAUSED_ERRORS:
             status = count_at(last, "error.data.statusCode")
-            fault = classify_provider_error(status, text_at(last, "error.data.message"))
+            fault = classify_provider_error(status, str_at(last, "error.data.message"))
         elif _is_cut_short(last):
             fault = Fault(kind=FaultKind.BROKEN_STREAM, detail="opencode's last answer had no end")
         steps = [event for event in events if event.get("type") == "step_finish"]
-        delegated = any(text_at(event, "part.tool") == "task" for event in events)  # a subagent's steps are not shown
-        whole = 0 < len(steps) <= MAX_REPORTED_REQUESTS and not delegated and not has_unreadable_events(events, stdout)
+        delegated = any(str_at(event, "part.tool") == "task" for event in events)  # a subagent's steps are not shown
+        has_every_step = 0 < len(steps) <= MAX_REQUESTS and not delegated and not has_lost_events(events, stdout)
         return SelfReport(
             failed=last.get("type") == "error" or fault is not None,
             fault=fault,
-            requests=tuple(map(_parse_request_usage, steps)) if whole else None,
-            final_message=text_at(find_last_event(events, "text"), "part.text"),
+            requests=tuple(map(_parse_request_usage, steps)) if has_every_step else None,
+            final_message=str_at(find_last_event(events, "text"), "part.text"),
         )
 
 
 def _build_gateway_provider(call: AgentCall) -> tuple[str, dict[str, Any]]:
-    vendor, name = split_vendor_and_model(call.model)
+    vendor, name = split_vendor(call.model)
     options = {"baseURL": f"{call.base_url}{vendor.api_path if vendor else '/v1'}", "apiKey": call.key}
     # Listing the model lets it run one that is newer than its own catalogue.
     entry: dict[str, Any] = {"options": options, "models": {name: {}}}
@@ -95,7 +95,7 @@ def _convert_mcp_server(server: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_cut_short(step: dict[str, Any]) -> bool:
-    return text_at(step, "part.reason") == "unknown"
+    return str_at(step, "part.reason") == "unknown"
 
 
 def _parse_request_usage(step: dict[str, Any]) -> RecordedRequest:

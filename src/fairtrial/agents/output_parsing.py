@@ -14,25 +14,25 @@ from fairtrial.core.usage import RecordedRequest, Tokens
 _MAX_FILE_BYTES = 256 << 20
 _MAX_TOKENS = 10**12
 _MAX_EVENTS = 500_000
-MAX_REPORTED_REQUESTS = 10_000
+MAX_REQUESTS = 10_000
 _JSON_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t\r]*\{.*", re.MULTILINE)
 
 ModelTotal = tuple[str, Tokens | None, int | None]  # a model, its tokens and its number of requests
 
 
-def _parse(data: bytes) -> Any:
+def _parse_json(data: bytes) -> Any:
     try:
         return None if has_too_many_values(data) else json.loads(data)
     except (ValueError, RecursionError):
         return None
 
 
-def parse_json_events(stdout: bytes) -> list[JsonObject]:
+def parse_events(stdout: bytes) -> list[JsonObject]:
     """None at all from a flood, since a part of the account could pass for the whole."""
     lines = [line[0] for line in islice(_JSON_LINE.finditer(stdout), _MAX_EVENTS + 1)]
     if len(lines) > _MAX_EVENTS or has_too_many_values(stdout):
         return []
-    return [event for event in map(_parse, lines) if isinstance(event, dict)]
+    return [event for event in map(_parse_json, lines) if isinstance(event, dict)]
 
 
 def find_last_event(events: Sequence[JsonObject], *types: str) -> JsonObject:
@@ -40,35 +40,35 @@ def find_last_event(events: Sequence[JsonObject], *types: str) -> JsonObject:
     return next((event for event in reversed(events) if event.get("type") in types), {})
 
 
-def has_unreadable_events(events: Sequence[Any], stdout: bytes) -> bool:
+def has_lost_events(events: Sequence[Any], stdout: bytes) -> bool:
     """Whether an event was unreadable, as where output over its limit was cut."""
     return next(islice(_JSON_LINE.finditer(stdout), len(events), None), None) is not None
 
 
 def read_json_file(path: Path) -> Any:
-    return _parse(read_untrusted_file(path, _MAX_FILE_BYTES) or b"")
+    return _parse_json(read_untrusted_file(path, _MAX_FILE_BYTES) or b"")
 
 
-def dig(value: Any, path: str) -> Any:
+def value_at(value: Any, path: str) -> Any:
     for key in path.split("."):
         value = as_dict(value).get(key)
     return value
 
 
-def text_at(value: Any, path: str) -> str:
-    return as_str(dig(value, path))
+def str_at(value: Any, path: str) -> str:
+    return as_str(value_at(value, path))
 
 
-def table_at(value: Any, path: str) -> JsonObject:
-    return {as_str(key): item for key, item in as_dict(dig(value, path)).items()}
+def dict_at(value: Any, path: str) -> JsonObject:
+    return {as_str(key): item for key, item in as_dict(value_at(value, path)).items()}
 
 
 def list_at(value: Any, path: str) -> list[Any]:
-    return as_list(dig(value, path))
+    return as_list(value_at(value, path))
 
 
 def count_at(value: Any, path: str) -> int | None:
-    found = dig(value, path)
+    found = value_at(value, path)
     return found if type(found) is int and 0 <= found < _MAX_TOKENS else None
 
 
@@ -79,16 +79,16 @@ def split_cached_tokens(prompt: int | None, read: int | None, written: int | Non
     return Tokens(prompt - read - written, read, written, output)
 
 
-def split_totals_into_requests(totals: Sequence[ModelTotal]) -> tuple[RecordedRequest, ...] | None:
+def split_into_requests(totals: Sequence[ModelTotal]) -> tuple[RecordedRequest, ...] | None:
     """Each (model, tokens, requests) in even parts: as one request, a long run would get a long-context price."""
-    if not 0 < len(totals) <= MAX_REPORTED_REQUESTS:
+    if not 0 < len(totals) <= MAX_REQUESTS:
         return None
     # Zeros are a model that never answered. If there is nothing else, they are a server that does not count.
     used = [row for row in totals if row[1] != Tokens()] or [(totals[0][0], None, 1)]
-    claimed = max(MAX_REPORTED_REQUESTS, sum(requests or 1 for _, _, requests in used))
+    claimed = max(MAX_REQUESTS, sum(requests or 1 for _, _, requests in used))
     found: list[RecordedRequest] = []
     for model, total, requests in used:
-        n = max(1, (requests or 1) * MAX_REPORTED_REQUESTS // claimed)
+        n = max(1, (requests or 1) * MAX_REQUESTS // claimed)
         parts = [Tokens(*((count + i) // n for count in total)) for i in range(n)] if total else [None]
         # Equal parts share one object, since there can be thousands.
         shared = {part: RecordedRequest(requested=model, tokens=part, source="agent") for part in set(parts)}

@@ -57,7 +57,7 @@ _STATUS_BY_LITELLM_EXCEPTION = {
 }
 
 
-def split_vendor_and_model(model: str | None) -> tuple[ModelVendor | None, str]:
+def split_vendor(model: str | None) -> tuple[ModelVendor | None, str]:
     """The vendor, and its own name for the model. A model of no known vendor keeps its whole name."""
     model = model or ""
     prefix, _, rest = model.partition("/")
@@ -66,17 +66,17 @@ def split_vendor_and_model(model: str | None) -> tuple[ModelVendor | None, str]:
     return next((vendor for family, vendor in _VENDOR_BY_MODEL_PATTERN.items() if re.match(family, model)), None), model
 
 
-def find_provider_for_model(model: str | None) -> ProviderDefaults | None:
-    vendor, _ = split_vendor_and_model(model)
+def find_provider(model: str | None) -> ProviderDefaults | None:
+    vendor, _ = split_vendor(model)
     return vendor.provider if vendor else None
 
 
-def build_litellm_model_and_env(call: AgentCall) -> tuple[str, dict[str, str]]:
+def configure_litellm(call: AgentCall) -> tuple[str, dict[str, str]]:
     """The model's name and the variables that send LiteLLM to the gateway."""
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}  # else it fetches prices at every start
     if call.base_url is None:
         return call.model or "", env
-    vendor, name = split_vendor_and_model(call.model)
+    vendor, name = split_vendor(call.model)
     vendor = vendor or OPENAI
     # For Anthropic alone, LiteLLM adds the version itself.
     address = call.base_url + ("" if vendor is ANTHROPIC else vendor.api_path)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fairtrial.agents.base import Agent
-from fairtrial.agents.providers import split_vendor_and_model
+from fairtrial.agents.providers import split_vendor
 from fairtrial.core.plugins import discover_plugins
 from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 
@@ -21,5 +21,5 @@ def find_vendor_agent(model: str) -> str | None:
     """The agent from the model's own maker."""
     if model in CLAUDE_SHORT_NAMES:
         return "claude-code"
-    vendor, name = split_vendor_and_model(model)
+    vendor, name = split_vendor(model)
     return AGENT_BY_VENDOR.get(vendor.name) if vendor and name == model else None

@@ -10,11 +10,11 @@ from pydantic_core import from_json
 
 from fairtrial.core.untrusted_json import has_too_many_values
 
-_DEEPEST = 200  # as for from_json
+_MAX_DEPTH = 200  # as for from_json
 _EVENT_SEPARATOR = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
-def load(data: bytes) -> Any:
+def parse_json(data: bytes) -> Any:
     if has_too_many_values(data):
         return None
     with suppress(ValueError):  # faster on a long conversation, but strict about half a surrogate pair
@@ -29,7 +29,7 @@ def load(data: bytes) -> Any:
 def _is_too_deep(value: Any) -> bool:
     """json's own limit is the stack's, which leaves no room for whatever walks the value next."""
     level = [value]
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [item for holder in holders for item in holder]
     return bool(level)
@@ -49,12 +49,12 @@ class SseSplitter:
     def feed(self, chunk: bytes) -> list[SseEvent]:
         searched = max(0, len(self.buffer) - 3)
         self.buffer += chunk
-        frames, start = [], 0
+        events, start = [], 0
         for end in [match.end() for match in _EVENT_SEPARATOR.finditer(self.buffer, searched)]:
-            frames.append(_parse_sse_event(bytes(self.buffer[start:end])))
+            events.append(_parse_sse_event(bytes(self.buffer[start:end])))
             start = end
         del self.buffer[:start]
-        return frames
+        return events
 
     def finish(self) -> list[SseEvent]:
         """Some servers leave out the last blank line."""

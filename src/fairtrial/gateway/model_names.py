@@ -38,7 +38,7 @@ def is_requested_model(requested: str, served: str) -> bool:
     asked, got = _parse_model_name(requested), _parse_model_name(served)
     if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
         return set(_split_words(asked.bare)) <= set(_split_words(got.bare))
-    if _are_both_set_and_different(asked.date, got.date) or _are_both_set_and_different(asked.tag, got.tag):
+    if _conflict(asked.date, got.date) or _conflict(asked.tag, got.tag):
         return False
     if asked.bare in _MODEL_FAMILIES:
         return asked.bare in got.words
@@ -50,9 +50,7 @@ def is_requested_model(requested: str, served: str) -> bool:
 def is_same_model_name(one: str, other: str) -> bool:
     """Return whether two names differ only in their spelling, their provider's prefix or their date."""
     first, second = _parse_model_name(one), _parse_model_name(other)
-    return (first.words, first.numbers) == (second.words, second.numbers) and not _are_both_set_and_different(
-        first.tag, second.tag
-    )
+    return (first.words, first.numbers) == (second.words, second.numbers) and not _conflict(first.tag, second.tag)
 
 
 def is_azure_deployment_name(name: str, base_url: str) -> bool:
@@ -66,7 +64,7 @@ def is_family_name(model: str) -> bool:
     return _parse_model_name(model).bare in _MODEL_FAMILIES
 
 
-def _are_both_set_and_different(one: str, other: str) -> bool:
+def _conflict(one: str, other: str) -> bool:
     return bool(one and other and one != other)
 
 

@@ -21,8 +21,8 @@ MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach
 
 
 class CallbackThread:
-    def __init__(self, route: GatewayConfig, tap: GatewayStatus) -> None:
-        self._route, self._tap = route, tap
+    def __init__(self, config: GatewayConfig, status: GatewayStatus) -> None:
+        self._config, self._status = config, status
         self._worker = ThreadPoolExecutor(1, "gateway-callbacks")
         self._error: BaseException | None = None
 
@@ -30,13 +30,13 @@ class CallbackThread:
         self._worker.submit(self._call_on_exchange, exchange)
 
     async def may_spend(self) -> bool:
-        return await asyncio.wrap_future(self._worker.submit(self._route.may_spend))
+        return await asyncio.wrap_future(self._worker.submit(self._config.may_spend))
 
     def abort_on_error(self, error: BaseException) -> None:
         """Ends the phase, so that nothing is spent unrecorded, and keeps the error for `close`."""
         self._error = self._error or error
         kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.INTERRUPTED
-        self._tap.abort_phase(Fault(kind=kind, detail=f"the gateway stopped on {type(error).__name__}"))
+        self._status.abort_phase(Fault(kind=kind, detail=f"the gateway stopped on {type(error).__name__}"))
 
     def close(self) -> None:
         self._worker.shutdown()
@@ -45,7 +45,7 @@ class CallbackThread:
 
     def _call_on_exchange(self, exchange: Exchange) -> None:
         try:
-            self._route.on_exchange(exchange)
+            self._config.on_exchange(exchange)
         except BaseException as error:
             self.abort_on_error(error)
 
@@ -57,49 +57,49 @@ class _FailedRequest(NamedTuple):
 
 
 class UnrecoveredFailures:
-    def __init__(self, tap: GatewayStatus) -> None:
-        self._tap = tap
+    def __init__(self, status: GatewayStatus) -> None:
+        self._status = status
         self._failures: list[_FailedRequest] = []
         self._tools_seen = False
         self._consecutive_failures = 0
 
-    def is_auxiliary_request(self, question: ModelRequest) -> bool:
+    def is_auxiliary_request(self, request: ModelRequest) -> bool:
         """Such as a title: the work does not depend on it."""
-        return self._tools_seen and not question.has_tools
+        return self._tools_seen and not request.has_tools
 
-    def note_request(self, question: ModelRequest) -> None:
-        self._tools_seen |= question.has_tools
-        for debt in self._failures:
-            if not self.is_auxiliary_request(question) or self.is_auxiliary_request(debt.request):
-                self._end_retry_wait(debt.time)
+    def note_request(self, request: ModelRequest) -> None:
+        self._tools_seen |= request.has_tools
+        for failure in self._failures:
+            if not self.is_auxiliary_request(request) or self.is_auxiliary_request(failure.request):
+                self._end_retry_wait(failure.time)
 
-    def note_answer(self, question: ModelRequest, asked_at: float) -> None:
+    def note_answer(self, request: ModelRequest, asked_at: float) -> None:
         self._failures = [
-            debt for debt in self._failures if debt.time > asked_at or not question.is_retry_of(debt.request)
+            failure for failure in self._failures if failure.time > asked_at or not request.is_retry_of(failure.request)
         ]
-        if not self.is_auxiliary_request(question):
+        if not self.is_auxiliary_request(request):
             self._consecutive_failures = 0
 
-    def note_failure(self, question: ModelRequest, fault: Fault) -> None:
-        if self.is_auxiliary_request(question):
+    def note_failure(self, request: ModelRequest, fault: Fault) -> None:
+        if self.is_auxiliary_request(request):
             return
         now = time.monotonic()
-        self._failures.append(_FailedRequest(question, fault, now))
-        self._tap.begin_wait(now, now)
+        self._failures.append(_FailedRequest(request, fault, now))
+        self._status.begin_wait(now, now)
         asyncio.get_running_loop().call_later(MAX_RETRY_GAP_SECONDS, self._end_retry_wait, now)
         self._consecutive_failures += 1
         if self._consecutive_failures >= MAX_CONSECUTIVE_FAILURES:
-            self._tap.abort_phase(fault)
+            self._status.abort_phase(fault)
 
     def abort_if_any_remain(self) -> None:
-        for debt in self._failures:
-            self._end_retry_wait(debt.time)
-            if not self.is_auxiliary_request(debt.request):
-                self._tap.abort_phase(debt.fault)
+        for failure in self._failures:
+            self._end_retry_wait(failure.time)
+            if not self.is_auxiliary_request(failure.request):
+                self._status.abort_phase(failure.fault)
         self._failures.clear()
 
     def _end_retry_wait(self, began: float) -> None:
-        self._tap.end_wait(began, time.monotonic())
+        self._status.end_wait(began, time.monotonic())
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from yarl import URL
 from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 
 CONNECT_TIMEOUT = 30.0
-HOP_BY_HOP_HEADERS = frozenset(
+HOP_HEADERS = frozenset(
     ("host", "connection", "keep-alive", "transfer-encoding", "content-length", "te", "upgrade", "expect")
 ) | {"proxy-authorization", "proxy-connection"}
 _MAX_REFUSED_HOSTS = 100
@@ -84,8 +84,8 @@ def is_host_allowed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool
 
 
 class AllowListProxy:
-    def __init__(self, route: GatewayConfig, tap: GatewayStatus, session: aiohttp.ClientSession) -> None:
-        self._route, self._tap, self._session = route, tap, session
+    def __init__(self, config: GatewayConfig, status: GatewayStatus, session: aiohttp.ClientSession) -> None:
+        self._config, self._status, self._session = config, status, session
 
     async def serve_connect_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer):
@@ -94,19 +94,19 @@ class AllowListProxy:
                 if not self._check_host_allowed(target):
                     writer.write(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
                     return
-                far_reader, far_writer = await asyncio.wait_for(self._open_connection(target), CONNECT_TIMEOUT)
+                remote_reader, remote_writer = await asyncio.wait_for(self._open_connection(target), CONNECT_TIMEOUT)
             except (OSError, EOFError, ValueError, IndexError, asyncio.LimitOverrunError):
                 writer.write(b"HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n")
                 return
-            with closing(far_writer):
+            with closing(remote_writer):
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                await asyncio.gather(_copy_stream(reader, far_writer), _copy_stream(far_reader, writer))
+                await asyncio.gather(_copy_stream(reader, remote_writer), _copy_stream(remote_reader, writer))
 
     async def forward_http_request(self, request: web.BaseRequest, target: URL) -> web.StreamResponse:
         if not self._check_host_allowed(target):
             return web.Response(status=403, text=f"{target.host} is not in this arm's `network`.\n")
         reply = web.StreamResponse()
-        dropped = HOP_BY_HOP_HEADERS - {"content-length"}
+        dropped = HOP_HEADERS - {"content-length"}
         try:
             async with self._session.request(
                 request.method,
@@ -116,13 +116,13 @@ class AllowListProxy:
                 skip_auto_headers=("accept-encoding", "content-type"),
                 auto_decompress=False,
                 allow_redirects=False,
-                **get_proxy_and_tls_options(target, self._route.environ),
-            ) as far:
-                reply.set_status(far.status)
-                reply.headers.extend((k, v) for k, v in far.headers.items() if k.lower() not in HOP_BY_HOP_HEADERS)
-                reply.content_length = far.content_length
+                **get_proxy_and_tls_options(target, self._config.environ),
+            ) as response:
+                reply.set_status(response.status)
+                reply.headers.extend((k, v) for k, v in response.headers.items() if k.lower() not in HOP_HEADERS)
+                reply.content_length = response.content_length
                 await reply.prepare(request)
-                async for chunk in far.content.iter_any():
+                async for chunk in response.content.iter_any():
                     await reply.write(chunk)
         except (aiohttp.ClientError, OSError, ValueError):
             if not reply.prepared:
@@ -132,21 +132,21 @@ class AllowListProxy:
         return reply
 
     def _check_host_allowed(self, target: URL) -> bool:
-        host, refused = target.host or "", self._tap.refused_hosts
-        listed = is_host_allowed(host, target.port, self._route.allowed_hosts)
+        host, refused = target.host or "", self._status.refused_hosts
+        listed = is_host_allowed(host, target.port, self._config.allowed_hosts)
         if not listed and host not in refused and len(refused) < _MAX_REFUSED_HOSTS:
             refused.append(host)
         return listed
 
     async def _open_connection(self, target: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        proxy = choose_outbound_proxy(target, self._route.environ)
+        proxy = choose_outbound_proxy(target, self._config.environ)
         if proxy is None:
             return await asyncio.open_connection(target.host, target.port)
-        tls = _get_ssl_context(self._route.environ) if proxy.scheme == "https" else None
+        tls = _get_ssl_context(self._config.environ) if proxy.scheme == "https" else None
         reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=tls)
         try:
-            place = f"{target.host_subcomponent}:{target.port}"
-            head = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n"
+            address = f"{target.host_subcomponent}:{target.port}"
+            head = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n"
             if proxy.user:
                 login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
                 head += f"Proxy-Authorization: Basic {login}\r\n"

@@ -17,10 +17,10 @@ from urllib.parse import quote, urlsplit
 from fairtrial.core import limits
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.core.usage import Api
-from fairtrial.gateway.decoding import load
+from fairtrial.gateway.decoding import parse_json
 from fairtrial.gateway.model_names import resolve_seat_alias
 
-_API_VERSION_PATTERN = r"/v\d+(?:alpha|beta)?\d*"
+_API_VERSION = r"/v\d+(?:alpha|beta)?\d*"
 _MODEL_NAME_PATTERN = r"\w[\w.@:-]*"
 _COMPLETION_PATHS: dict[Api, str] = {
     "anthropic": "/messages",
@@ -33,9 +33,7 @@ _UNMETERED_PATHS = {
     "GET": rf"/models(?:/{_MODEL_NAME_PATTERN})*",
 }
 # Bases that usually take no further version: those that hold one, Azure's deployments, ChatGPT's and Copilot's.
-_BASE_URL_NEEDING_NO_VERSION = re.compile(
-    rf"{_API_VERSION_PATTERN}/|/openai/deployments/|/backend-api/codex/|\.githubcopilot\.com/"
-)
+_COMPLETE_BASE_URL = re.compile(rf"{_API_VERSION}/|/openai/deployments/|/backend-api/codex/|\.githubcopilot\.com/")
 # By `type`, at Anthropic, OpenAI, xAI, Groq and OpenRouter. An agent's own tools have the type "function" or none.
 _WEB_TOOL_TYPES = re.compile(r"(openrouter:)?(web_search|web_fetch|x_search|browser_search|mcp$|mcp_toolset)")
 _GEMINI_WEB_TOOL_KEYS = re.compile(r"google_?search(_?retrieval)?|url_?context|enterprise_?web_?search", re.IGNORECASE)
@@ -54,7 +52,7 @@ def match_allowed_endpoint(method: str, path: str) -> ApiEndpoint | None:
     if method == "POST":
         patterns += _COMPLETION_PATHS.items()
     for api, pattern in patterns:
-        if match := re.fullmatch(f"(?:{_API_VERSION_PATTERN})?(?:{pattern})", path, re.ASCII):
+        if match := re.fullmatch(f"(?:{_API_VERSION})?(?:{pattern})", path, re.ASCII):
             return ApiEndpoint(path, api, match.groupdict().get("model") or "")
     return None
 
@@ -66,10 +64,10 @@ def list_candidate_urls(base_url: str, path: str, query: str = "") -> list[str]:
     the base alone does not always show which.
     """
     base = urlsplit(base_url)
-    stem, bare = base.path.rstrip("/"), re.sub(f"^{_API_VERSION_PATTERN}(?=/)", "", path)
-    if bare == path or re.search(f"{_API_VERSION_PATTERN}$", stem):
+    stem, bare = base.path.rstrip("/"), re.sub(f"^{_API_VERSION}(?=/)", "", path)
+    if bare == path or re.search(f"{_API_VERSION}$", stem):
         paths = [bare]
-    elif _BASE_URL_NEEDING_NO_VERSION.search(f"{base.hostname}{stem}/") and not bare.startswith("/messages"):
+    elif _COMPLETE_BASE_URL.search(f"{base.hostname}{stem}/") and not bare.startswith("/messages"):
         paths = [bare, path]
     else:
         paths = [path, bare]
@@ -80,7 +78,7 @@ def list_candidate_urls(base_url: str, path: str, query: str = "") -> list[str]:
 class ModelRequest:
     def __init__(self, endpoint: ApiEndpoint, data: bytes, encoding: str, aliases: Mapping[str, str]) -> None:
         self.data, self.encoding = _decompress_body(data, encoding.lower())  # an encoding that we cannot read stays on
-        self.body = {} if self.encoding else as_dict(load(self.data))
+        self.body = {} if self.encoding else as_dict(parse_json(self.data))
         self.model = endpoint.model or as_str(self.body.get("model"))
         self.alias = resolve_seat_alias(self.model, aliases)
         self.path = endpoint.path

@@ -10,7 +10,7 @@ from typing import Any
 
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.core.usage import Api, Tokens
-from fairtrial.gateway.decoding import load
+from fairtrial.gateway.decoding import parse_json
 from fairtrial.gateway.model_names import is_requested_model
 
 _MAX_RAW_USAGE_BYTES, _MAX_RAW_USAGE_CONTAINERS = 16_384, 100
@@ -71,7 +71,7 @@ class ResponseParser:
     def read_event(self, data: bytes) -> JsonObject:
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
             self.is_complete = self._usage_is_final = True
-        event = as_dict(load(data))
+        event = as_dict(parse_json(data))
         if event:
             self._apply_event(event)
         return event
@@ -82,7 +82,7 @@ class ResponseParser:
             self.is_complete = self._usage_is_final = True
 
     def read_body(self, data: bytes) -> None:
-        body = load(data)
+        body = parse_json(data)
         if isinstance(body, list):  # Gemini's stream without alt=sse
             for event in as_dicts(body):
                 self._apply_event(event)
@@ -110,8 +110,8 @@ class ResponseParser:
             self.error = inner
         elif failure := groq.get("error") or next((r for r in reasons if r in _FAILED_FINISH_REASONS), None):
             # The rest of the event holds the model's words, which must not be taken for the error's.
-            said = next(filter(None, (choice.get("error") for choice in choices)), None)
-            self.error = {"error": said or {"message": f"the provider ended the answer with {failure}"}}
+            error = next(filter(None, (choice.get("error") for choice in choices)), None)
+            self.error = {"error": error or {"message": f"the provider ended the answer with {failure}"}}
         if usage and (kind in ("response.completed", "response.incomplete", "response.failed") or self.error):
             self._usage_is_final = True
         if kind == "message_delta" and usage.get("output_tokens") is not None:  # else message_start's figure stands
@@ -145,14 +145,14 @@ def _count_other_model_tokens(usage: JsonObject, served: str) -> dict[str, Token
     return {model: _sum_tokens(counts) for model, counts in steps.items() if counts}
 
 
-def _require_count(value: Any) -> int:
+def _required_count(value: Any) -> int:
     if type(value) not in (int, float) or not 0 <= value < 2**53 or value % 1:
         raise ValueError(value)
     return int(value)
 
 
-def _get_first_count_or_zero(*spellings: Any) -> int:
-    return _require_count(next(filter(None, spellings), 0))
+def _optional_count(*spellings: Any) -> int:
+    return _required_count(next(filter(None, spellings), 0))
 
 
 def _sum_tokens(counts: list[Tokens]) -> Tokens:
@@ -167,24 +167,25 @@ def _count_anthropic_tokens(usage: JsonObject) -> Tokens:
 
 def _count_anthropic_step_tokens(usage: JsonObject) -> Tokens:
     return Tokens(
-        input=_require_count(usage.get("input_tokens")),
-        cache_read=_get_first_count_or_zero(usage.get("cache_read_input_tokens")),
-        cache_write=_get_first_count_or_zero(usage.get("cache_creation_input_tokens")),
-        output=_require_count(usage.get("output_tokens")),
-        cache_write_1h=_get_first_count_or_zero(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        input=_required_count(usage.get("input_tokens")),
+        cache_read=_optional_count(usage.get("cache_read_input_tokens")),
+        cache_write=_optional_count(usage.get("cache_creation_input_tokens")),
+        output=_required_count(usage.get("output_tokens")),
+        cache_write_1h=_optional_count(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
     )
 
 
 def _count_openai_tokens(usage: JsonObject) -> Tokens:
-    inward, outward = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
-    prompt, details = _require_count(usage.get(f"{inward}_tokens")), as_dict(usage.get(f"{inward}_tokens_details"))
-    read = _get_first_count_or_zero(
-        details.get("cached_tokens"), *(usage.get(name) for name in _NONSTANDARD_CACHE_READ_KEYS)
+    input_word, output_word = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
+    prompt, details = (
+        _required_count(usage.get(f"{input_word}_tokens")),
+        as_dict(usage.get(f"{input_word}_tokens_details")),
     )
-    written = _get_first_count_or_zero(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
+    read = _optional_count(details.get("cached_tokens"), *(usage.get(name) for name in _NONSTANDARD_CACHE_READ_KEYS))
+    written = _optional_count(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
     # Some compatible servers count reasoning in the total alone.
     output = max(
-        _require_count(usage.get(f"{outward}_tokens")), _get_first_count_or_zero(usage.get("total_tokens")) - prompt
+        _required_count(usage.get(f"{output_word}_tokens")), _optional_count(usage.get("total_tokens")) - prompt
     )
     if written <= read <= prompt < read + written:
         read -= written  # OpenRouter counts what it has just put in Gemini's cache as read too
@@ -194,11 +195,7 @@ def _count_openai_tokens(usage: JsonObject) -> Tokens:
 
 
 def _count_gemini_tokens(usage: JsonObject) -> Tokens:
-    read = _get_first_count_or_zero(usage.get("cachedContentTokenCount"))
-    prompt = _require_count(usage.get("promptTokenCount")) + _get_first_count_or_zero(
-        usage.get("toolUsePromptTokenCount")
-    )
-    output = _get_first_count_or_zero(usage.get("candidatesTokenCount")) + _get_first_count_or_zero(
-        usage.get("thoughtsTokenCount")
-    )
+    read = _optional_count(usage.get("cachedContentTokenCount"))
+    prompt = _required_count(usage.get("promptTokenCount")) + _optional_count(usage.get("toolUsePromptTokenCount"))
+    output = _optional_count(usage.get("candidatesTokenCount")) + _optional_count(usage.get("thoughtsTokenCount"))
     return Tokens(prompt - read, read, 0, output)

@@ -45,18 +45,18 @@ class Gateway:
         self._loop.close()
 
     @contextmanager
-    def serve_phase(self, route: GatewayConfig, listener: socket.socket) -> Iterator[GatewayStatus]:
+    def serve_phase(self, config: GatewayConfig, listening_socket: socket.socket) -> Iterator[GatewayStatus]:
         """The tap is final only after the block: failures that were never made good become its fault then."""
-        tap = GatewayStatus(route.timeout)
-        with closing(CallbackThread(route, tap)) as journal:
-            provider = UpstreamClient(route, tap, self._session)
-            line = PhaseContext(route, tap, provider, journal, UnrecoveredFailures(tap))
-            door = PhaseListener(line, AllowListProxy(route, tap, self._session))
-            self._run_on_loop(door.open(listener))
+        status = GatewayStatus(config.timeout)
+        with closing(CallbackThread(config, status)) as callbacks:
+            upstream = UpstreamClient(config, status, self._session)
+            phase = PhaseContext(config, status, upstream, callbacks, UnrecoveredFailures(status))
+            listener = _PhaseListener(phase, AllowListProxy(config, status, self._session))
+            self._run_on_loop(listener.open(listening_socket))
             try:
-                yield tap
+                yield status
             finally:
-                self._run_on_loop(door.close())
+                self._run_on_loop(listener.close())
 
     def _run_on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -70,76 +70,76 @@ async def _create_http_session() -> aiohttp.ClientSession:
     )
 
 
-class PhaseListener:
-    def __init__(self, line: PhaseContext, tunnels: AllowListProxy) -> None:
-        self._line, self._tunnels = line, tunnels
+class _PhaseListener:
+    def __init__(self, phase: PhaseContext, proxy: AllowListProxy) -> None:
+        self._phase, self._proxy = phase, proxy
         self._transports: set[asyncio.Transport] = set()
         self._completions: set[asyncio.Task[Any]] = set()
-        self._pipes: set[asyncio.Task[Any]] = set()
+        self._tunnels: set[asyncio.Task[Any]] = set()
         self._closed = False
 
-    async def open(self, listener: socket.socket) -> None:
+    async def open(self, listening_socket: socket.socket) -> None:
         self._http = web.Server(self._handle_request, handler_cancellation=True, auto_decompress=False, access_log=None)
         loop = asyncio.get_running_loop()
-        start = loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
-        self._server = await start(lambda: _ProtocolSniffer(self), sock=listener)
+        start = loop.create_unix_server if listening_socket.family == socket.AF_UNIX else loop.create_server
+        self._server = await start(lambda: _ProtocolSniffer(self), sock=listening_socket)
 
     async def close(self) -> None:
         self._closed = True
         self._server.close()
         for transport in self._transports:
             transport.abort()  # each completion under way sees a hang-up, and reads on for its usage
-        for pipe in self._pipes:
-            pipe.cancel()
-        await asyncio.gather(*self._completions, *self._pipes, return_exceptions=True)
-        self._line.unrecovered.abort_if_any_remain()
+        for tunnel in self._tunnels:
+            tunnel.cancel()
+        await asyncio.gather(*self._completions, *self._tunnels, return_exceptions=True)
+        self._phase.unrecovered.abort_if_any_remain()
 
     def track_connection(self, transport: asyncio.Transport) -> None:
         self._transports = {transport, *(other for other in self._transports if not other.is_closing())}
         if self._closed:
             transport.abort()
 
-    def choose_protocol(self, opening: bytes) -> asyncio.Protocol:
-        if not b"CONNECT ".startswith(opening[:8]):
+    def choose_protocol(self, first_bytes: bytes) -> asyncio.Protocol:
+        if not b"CONNECT ".startswith(first_bytes[:8]):
             return self._http()
 
-        def tunnel(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            _start_tracked_task(self._tunnels.serve_connect_tunnel(reader, writer), self._pipes)
+        def start_tunnel(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            _start_tracked_task(self._proxy.serve_connect_tunnel(reader, writer), self._tunnels)
 
-        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), tunnel)
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), start_tunnel)
 
-    async def _handle_request(self, request: web.BaseRequest) -> web.StreamResponse:
-        line = self._line
-        known = line.upstream.has_placeholder_key(request)
-        if not request.raw_path.startswith("/"):
-            target = URL(request.raw_path, encoded=True)
-            if not (known and is_loopback(target.host or "")):  # a client may send model requests by its proxy too
-                return await self._tunnels.forward_http_request(request, target)
-        if request.headers.get("upgrade", "").lower() == "websocket":
+    async def _handle_request(self, http_request: web.BaseRequest) -> web.StreamResponse:
+        phase = self._phase
+        has_key = phase.upstream.has_placeholder_key(http_request)
+        if not http_request.raw_path.startswith("/"):
+            target = URL(http_request.raw_path, encoded=True)
+            if not (has_key and is_loopback(target.host or "")):  # a client may send model requests by its proxy too
+                return await self._proxy.forward_http_request(http_request, target)
+        if http_request.headers.get("upgrade", "").lower() == "websocket":
             return make_error_response(426, "The gateway speaks only HTTP.")
-        endpoint = match_allowed_endpoint(request.method, request.path)
-        if not known:
+        endpoint = match_allowed_endpoint(http_request.method, http_request.path)
+        if not has_key:
             return make_error_response(401, "Send $FAIRTRIAL_API_KEY as the key.")
-        if endpoint is None or line.config.base_url is None:
+        if endpoint is None or phase.config.base_url is None:
             return make_error_response(404, "The gateway passes on only completions, token counts and model lists.")
-        if request.headers.get("expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if http_request.headers.get("expect", "").lower() == "100-continue":
+            await http_request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         data = bytearray()
-        async for chunk in request.content.iter_any():
+        async for chunk in http_request.content.iter_any():
             data += chunk
             if len(data) > limits.REQUEST_BYTES:
-                line.status.request_too_long = True
-                line.status.last_refusal = f"The request is over {limits.format_megabytes(limits.REQUEST_BYTES)}."
-                return make_error_response(413, line.status.last_refusal)
+                phase.status.request_too_long = True
+                phase.status.last_refusal = f"The request is over {limits.format_megabytes(limits.REQUEST_BYTES)}."
+                return make_error_response(413, phase.status.last_refusal)
         if self._closed:
             return make_error_response(503, "The phase is over.")
-        encoding = request.headers.get("content-encoding", "")
-        question = ModelRequest(endpoint, bytes(data), encoding, line.config.model_aliases)
+        encoding = http_request.headers.get("content-encoding", "")
+        request = ModelRequest(endpoint, bytes(data), encoding, phase.config.model_aliases)
         if endpoint.api is None:
-            return await self._forward_unmetered(request, question)
-        if not line.config.allows_web_tools:
-            line.status.removed_tools.update(question.remove_web_tools())
-        completion = CompletionHandler(line, endpoint.api, request, question)
+            return await self._forward_unmetered(http_request, request)
+        if not phase.config.allows_web_tools:
+            phase.status.removed_tools.update(request.remove_web_tools())
+        completion = CompletionHandler(phase, endpoint.api, http_request, request)
         task = _start_tracked_task(completion.run(), self._completions)
         try:
             return await asyncio.shield(task)
@@ -147,29 +147,27 @@ class PhaseListener:
             completion.handle_agent_hang_up(task)
             raise
 
-    async def _forward_unmetered(self, request: web.BaseRequest, question: ModelRequest) -> web.Response:
-        provider = self._line.upstream
+    async def _forward_unmetered(self, http_request: web.BaseRequest, request: ModelRequest) -> web.Response:
+        upstream = self._phase.upstream
         with suppress(FaultError, *NETWORK_ERRORS):
-            async with await provider.send(request, question, provider.url_index) as response:
-                data = await provider.read_scrubbed_body(response)
-                return web.Response(
-                    status=response.status, body=data, headers=provider.filter_response_headers(response)
-                )
+            async with await upstream.send(http_request, request, upstream.url_index) as response:
+                data = await upstream.read_scrubbed_body(response)
+                return web.Response(status=response.status, body=data, headers=upstream.scrub_headers(response))
         return make_error_response(502, "The provider did not answer.")
 
 
 class _ProtocolSniffer(asyncio.Protocol):
     """Picks a connection's protocol from its first bytes, since aiohttp has no public way to serve CONNECT."""
 
-    def __init__(self, door: PhaseListener) -> None:
-        self._door = door
+    def __init__(self, listener: _PhaseListener) -> None:
+        self._listener = listener
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
-        self._door.track_connection(transport)
+        self._listener.track_connection(transport)
 
     def data_received(self, data: bytes) -> None:
-        protocol = self._door.choose_protocol(data)
+        protocol = self._listener.choose_protocol(data)
         self._transport.set_protocol(protocol)
         protocol.connection_made(self._transport)
         protocol.data_received(data)

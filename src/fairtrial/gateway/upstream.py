@@ -21,18 +21,18 @@ from fairtrial.core import limits
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
-from fairtrial.gateway.decoding import load
+from fairtrial.gateway.decoding import parse_json
 from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
-from fairtrial.gateway.proxy import CONNECT_TIMEOUT, HOP_BY_HOP_HEADERS, get_proxy_and_tls_options
+from fairtrial.gateway.proxy import CONNECT_TIMEOUT, HOP_HEADERS, get_proxy_and_tls_options
 from fairtrial.gateway.request import ModelRequest, list_candidate_urls
 
-STREAM_READ_TIMEOUT = 280.0  # under five minutes, so that the gateway notices before an agent's own limit does
-UNSTREAMED_READ_TIMEOUT = 1800.0  # an unstreamed answer is silent until it is complete
+STREAM_TIMEOUT = 280.0  # under five minutes, so that the gateway notices before an agent's own limit does
+UNSTREAMED_TIMEOUT = 1800.0  # an unstreamed answer is silent until it is complete
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 
 _KEY_HEADERS = {"authorization", "x-api-key", "x-goog-api-key", "api-key"}
-_DROPPED_REQUEST_HEADERS = HOP_BY_HOP_HEADERS | {"accept-encoding", "content-encoding"}
-_DROPPED_RESPONSE_HEADERS = HOP_BY_HOP_HEADERS | {"content-encoding", "set-cookie"}
+_NOT_SENT_HEADERS = HOP_HEADERS | {"accept-encoding", "content-encoding"}
+_NOT_RETURNED_HEADERS = HOP_HEADERS | {"content-encoding", "set-cookie"}
 
 # These are searched for in the lower-cased body of an error.
 _PROMPT_TOO_LONG_PATTERN = re.compile(
@@ -52,61 +52,59 @@ _UNKNOWN_MODEL_PATTERN = re.compile(
     r"model.?not.?found|deploymentnotfound|(unknown|invalid|unsupported|not a valid) model|\"model: "
     r"|\bmodels?\b.{0,120}(not found|does not exist)|model is not supported"
 )
-_BAD_REQUEST_PATTERN = re.compile(
-    r"invalid_(request|prompt|argument)|content.(filter|policy)|moderation|flagged|_policy"
-)
+_REFUSAL_PATTERN = re.compile(r"invalid_(request|prompt|argument)|content.(filter|policy)|moderation|flagged|_policy")
 _RATE_LIMIT_PATTERN = re.compile(r"rate.limit|tokens per (minute|day)")
 _SECONDS_PATTERN = r"(\d{1,12}(?:\.\d+)?)"
 
 
 class UpstreamClient:
-    def __init__(self, route: GatewayConfig, tap: GatewayStatus, session: aiohttp.ClientSession) -> None:
-        self._route, self._tap, self._session = route, tap, session
+    def __init__(self, config: GatewayConfig, status: GatewayStatus, session: aiohttp.ClientSession) -> None:
+        self._config, self._status, self._session = config, status, session
         self.url_index = 0  # which of a request's candidate URLs last answered
         self.scrub = Scrubber()
         # A seat's header may be a secret or an ordinary word, so it is taken out of errors but not out of answers.
         self.scrub_error = Scrubber()
-        for name, value in route.headers.items():
+        for name, value in config.headers.items():
             self.scrub_error.add("header", value.removeprefix("Bearer "), even_a_word=True)
             if name.lower() in _KEY_HEADERS:
                 self.scrub.add("key", value.removeprefix("Bearer "))
 
-    def has_placeholder_key(self, request: web.BaseRequest) -> bool:
-        carriers = (*request.headers.values(), request.query.get("key", ""))
-        return any(self._route.placeholder in value for value in carriers)
+    def has_placeholder_key(self, http_request: web.BaseRequest) -> bool:
+        carriers = (*http_request.headers.values(), http_request.query.get("key", ""))
+        return any(self._config.placeholder in value for value in carriers)
 
-    def has_second_url(self, question: ModelRequest) -> bool:
-        return len(list_candidate_urls(self._route.base_url or "", question.path)) > 1
+    def has_second_url(self, request: ModelRequest) -> bool:
+        return len(list_candidate_urls(self._config.base_url or "", request.path)) > 1
 
     async def send(
-        self, request: web.BaseRequest, question: ModelRequest, url_choice: int, fresh: bool = False
+        self, http_request: web.BaseRequest, request: ModelRequest, url_index: int, fresh_key: bool = False
     ) -> aiohttp.ClientResponse:
-        route = self._route
-        with self._tap.count_as_wait_if_slow():
-            key = await self._fetch_key(fresh)
-        headers = {"content-encoding": question.encoding} if question.encoding else {}
-        for name, value in ((name.lower(), value) for name, value in request.headers.items()):
-            if route.placeholder in value:
+        config = self._config
+        with self._status.count_as_wait_if_slow():
+            key = await self._fetch_key(fresh_key)
+        headers = {"content-encoding": request.encoding} if request.encoding else {}
+        for name, value in ((name.lower(), value) for name, value in http_request.headers.items()):
+            if config.placeholder in value:
                 if key:
-                    headers[name] = value.replace(route.placeholder, key)
-            elif name not in _DROPPED_REQUEST_HEADERS and name not in _KEY_HEADERS:
+                    headers[name] = value.replace(config.placeholder, key)
+            elif name not in _NOT_SENT_HEADERS and name not in _KEY_HEADERS:
                 headers[name] = value
-        headers |= {name.lower(): value for name, value in route.headers.items()}
-        query = request.rel_url.raw_query_string.split("&")
+        headers |= {name.lower(): value for name, value in config.headers.items()}
+        query = http_request.rel_url.raw_query_string.split("&")
         kept = [pair for pair in query if pair and not pair.startswith("key=")]
-        if key and any(unquote(pair) == f"key={route.placeholder}" for pair in query):
+        if key and any(unquote(pair) == f"key={config.placeholder}" for pair in query):
             kept.append(f"key={quote(key, safe='')}")
-        urls = list_candidate_urls(route.base_url or "", question.path, "&".join(kept))
-        url = URL(urls[url_choice % len(urls)])
-        silence = STREAM_READ_TIMEOUT if question.streamed else UNSTREAMED_READ_TIMEOUT
+        urls = list_candidate_urls(config.base_url or "", request.path, "&".join(kept))
+        url = URL(urls[url_index % len(urls)])
+        timeout = STREAM_TIMEOUT if request.streamed else UNSTREAMED_TIMEOUT
         return await self._session.request(
-            request.method,
+            http_request.method,
             url,
             headers=headers,
-            data=question.encode_for_provider() or None,
+            data=request.encode_for_provider() or None,
             allow_redirects=False,  # the key goes to one host only
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=silence),
-            **get_proxy_and_tls_options(url, route.environ),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=timeout),
+            **get_proxy_and_tls_options(url, config.environ),
         )
 
     async def read_scrubbed_body(self, response: aiohttp.ClientResponse) -> bytes:
@@ -118,19 +116,17 @@ class UpstreamClient:
         scrub = self.scrub if response.status == 200 else self.scrub_error
         return scrub(bytes(data))
 
-    def filter_response_headers(self, response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
-        kept = [
-            (name, value) for name, value in response.headers.items() if name.lower() not in _DROPPED_RESPONSE_HEADERS
-        ]
+    def scrub_headers(self, response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
+        kept = [(name, value) for name, value in response.headers.items() if name.lower() not in _NOT_RETURNED_HEADERS]
         return [(name, self.scrub.scrub_text(value)) for name, value in kept]
 
     def describe_error(self, error: BaseException) -> str:
-        said = re.sub(r"//[^/\s]*@", "//", str(error))  # a proxy's password
-        return self.scrub_error.scrub_text(f"{type(error).__name__}: {said}")[:500]
+        detail = re.sub(r"//[^/\s]*@", "//", str(error))  # a proxy's password
+        return self.scrub_error.scrub_text(f"{type(error).__name__}: {detail}")[:500]
 
-    async def _fetch_key(self, fresh: bool) -> str | None:
+    async def _fetch_key(self, fresh_key: bool) -> str | None:
         try:
-            key = await asyncio.to_thread(self._route.get_key, fresh)
+            key = await asyncio.to_thread(self._config.get_key, fresh_key)
         except FaultError:
             raise
         except Exception as error:
@@ -157,66 +153,66 @@ class UpstreamError:
 
 def classify_error(status: int, headers: Mapping[str, str], body: bytes) -> UpstreamError:
     """The status is 200 for an error inside an answer. Scrub the body first: the message is cut from it."""
-    parsed = load(body)
+    parsed = parse_json(body)
     outer = as_dict(parsed) or next(iter(as_dicts(parsed)), {})
     error = as_dict(outer.get("error")) or outer
     raw = body[:20_000].decode(errors="replace")
-    said = as_str(error.get("message")) or as_str(outer.get("error")) or as_str(outer.get("detail")) or raw
+    detail = as_str(error.get("message")) or as_str(outer.get("error")) or as_str(outer.get("detail")) or raw
     if status == 200 and isinstance(error.get("code"), int) and abs(error["code"]) < 10**9:
         status = error["code"]
-    message = " ".join(said.split())[:500]
+    message = " ".join(detail.split())[:500]
     if status != 200:
         message = f"HTTP {status}: {message}"
-    words = raw.lower()
-    if status == 413 and _RATE_LIMIT_PATTERN.search(words):
+    text = raw.lower()
+    if status == 413 and _RATE_LIMIT_PATTERN.search(text):
         status = 429  # at Groq, too large for the account's allowance and not for the model
-    if status == 413 or (status != 429 and _PROMPT_TOO_LONG_PATTERN.search(words)):
+    if status == 413 or (status != 429 and _PROMPT_TOO_LONG_PATTERN.search(text)):
         return UpstreamError(None, message, too_long=True)
-    kind = _choose_fault_kind(status, headers, words)
+    kind = _choose_fault_kind(status, headers, text)
     if kind is None and (status in (404, 405) or 300 <= status < 400):
         # An API explains itself in JSON. Anything else comes from a web server in front of it, or in its place.
         return UpstreamError(None if outer and status >= 400 else FaultKind.OVERLOAD, message, wrong_address=True)
-    wait = _parse_retry_after(headers, words)
+    wait = _parse_retry_after(headers, text)
     if kind is FaultKind.NO_QUOTA:
         # Google suggests seconds even when the day's quota is gone.
-        wait = _parse_quota_reset(headers, words) or (None if "retrydelay" in words else wait)
+        wait = _parse_quota_reset(headers, text) or (None if "retrydelay" in text else wait)
     return UpstreamError(kind, message, wait)
 
 
-def _choose_fault_kind(status: int, headers: Mapping[str, str], words: str) -> FaultKind | None:
+def _choose_fault_kind(status: int, headers: Mapping[str, str], text: str) -> FaultKind | None:
     if status >= 500 or status in (407, 408, 409, 498, 499):
         return FaultKind.OVERLOAD
-    if status == 401 or _BAD_KEY_PATTERN.search(words):
+    if status == 401 or _BAD_KEY_PATTERN.search(text):
         return FaultKind.REVOKED_KEY
     # Google words a minute's limit as it does a quota, and a passing throttle may say what it is not.
-    spent = "exceeded your current quota" in words and not re.search("per.?minute", words)
+    spent = "exceeded your current quota" in text and not re.search("per.?minute", text)
     rejected = status == 429 and headers.get("anthropic-ratelimit-unified-status") == "rejected"
-    if status == 402 or spent or rejected or _NO_QUOTA_PATTERN.search(words.replace("not your usage limit", "")):
+    if status == 402 or spent or rejected or _NO_QUOTA_PATTERN.search(text.replace("not your usage limit", "")):
         return FaultKind.NO_QUOTA
-    if status == 429 or (status == 200 and re.search("rate.limit|resource_exhausted", words)):
+    if status == 429 or (status == 200 and re.search("rate.limit|resource_exhausted", text)):
         return FaultKind.RATE_LIMIT
-    if _UNKNOWN_MODEL_PATTERN.search(words):
+    if _UNKNOWN_MODEL_PATTERN.search(text):
         return FaultKind.WRONG_MODEL
-    if status in (200, 403) and not _BAD_REQUEST_PATTERN.search(words):
+    if status in (200, 403) and not _REFUSAL_PATTERN.search(text):
         return FaultKind.OVERLOAD if status == 200 else FaultKind.REVOKED_KEY
     return None
 
 
-def _parse_retry_after(headers: Mapping[str, str], words: str) -> float | None:
+def _parse_retry_after(headers: Mapping[str, str], text: str) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(_SECONDS_PATTERN, headers.get(name, "")):
             return float(headers[name]) * unit
     with suppress(ValueError, OverflowError):
         date = parsedate_to_datetime(headers.get("retry-after", ""))
         return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
-    if match := re.search(rf'(?:"retrydelay":\s*"|try again in ){_SECONDS_PATTERN}(m?s)', words):
+    if match := re.search(rf'(?:"retrydelay":\s*"|try again in ){_SECONDS_PATTERN}(m?s)', text):
         return float(match[1]) / (1000 if match[2] == "ms" else 1)
     return None
 
 
-def _parse_quota_reset(headers: Mapping[str, str], words: str) -> float | None:
-    if match := re.search(rf'"resets_in_seconds":\s*{_SECONDS_PATTERN}', words):
+def _parse_quota_reset(headers: Mapping[str, str], text: str) -> float | None:
+    if match := re.search(rf'"resets_in_seconds":\s*{_SECONDS_PATTERN}', text):
         return float(match[1])
-    match = re.search(rf'"resets_at":\s*{_SECONDS_PATTERN}', words)
+    match = re.search(rf'"resets_at":\s*{_SECONDS_PATTERN}', text)
     match = match or re.fullmatch(_SECONDS_PATTERN, headers.get("anthropic-ratelimit-unified-reset", ""))
     return max(0.0, float(match[1]) - time.time()) if match else None

@@ -51,17 +51,17 @@ class ParsedPrompt:
 def parse_exchange(exchange: Exchange) -> tuple[ParsedPrompt, Message]:
     """Parse one request and its answer, in whichever API they were sent."""
     parse_prompt, parse_answer = {
-        "anthropic": (parse_anthropic_prompt, parse_anthropic_answer),
-        "responses": (parse_responses_prompt, parse_responses_answer),
-        "chat": (parse_chat_prompt, parse_chat_answer),
-        "gemini": (parse_gemini_prompt, parse_gemini_answer),
+        "anthropic": (_parse_anthropic_prompt, _parse_anthropic_answer),
+        "responses": (_parse_responses_prompt, _parse_responses_answer),
+        "chat": (_parse_chat_prompt, _parse_chat_answer),
+        "gemini": (_parse_gemini_prompt, _parse_gemini_answer),
     }[exchange.api]
     prompt = parse_prompt(as_dict(exchange.body))
     prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
     return prompt, parse_answer(as_dicts(exchange.events))
 
 
-def extract_text(content: Any) -> str:
+def _extract_text(content: Any) -> str:
     """A string, or the text among a list of parts."""
     if not isinstance(content, list):
         return as_str(content)
@@ -69,7 +69,7 @@ def extract_text(content: Any) -> str:
     return "\n".join(filter(None, texts))
 
 
-def parse_tool_arguments(value: Any) -> JsonObject:
+def _parse_arguments(value: Any) -> JsonObject:
     """Always an object, though models also send free text and broken JSON."""
     found = value
     if isinstance(value, str):
@@ -105,15 +105,15 @@ def _make_json_safe(value: Any, depth: int) -> Any:
     return as_str(value) if isinstance(value, str) else value
 
 
-def parse_anthropic_prompt(body: JsonObject) -> ParsedPrompt:
-    messages = [Message("system", extract_text(body.get("system")))]
+def _parse_anthropic_prompt(body: JsonObject) -> ParsedPrompt:
+    messages = [Message("system", _extract_text(body.get("system")))]
     for item in as_dicts(body.get("messages")):
         messages.append(_parse_anthropic_message(item.get("role"), item.get("content")))
     tools = {as_str(tool.get("name")): as_str(tool.get("description")) for tool in as_dicts(body.get("tools"))}
     return ParsedPrompt(messages, tools)
 
 
-def parse_anthropic_answer(events: list[JsonObject]) -> Message:
+def _parse_anthropic_answer(events: list[JsonObject]) -> Message:
     blocks: dict[str, JsonObject] = {}
     pieces: dict[tuple[str, str], list[str]] = defaultdict(list)
     for event in events:
@@ -122,8 +122,8 @@ def parse_anthropic_answer(events: list[JsonObject]) -> Message:
         index = str(event.get("index"))
         if "content_block" in event:
             blocks[index] = dict(as_dict(event["content_block"]))
-        for wire, key in _ANTHROPIC_DELTA_KEYS.items():
-            if piece := as_str(as_dict(event.get("delta")).get(wire)):
+        for delta_key, key in _ANTHROPIC_DELTA_KEYS.items():
+            if piece := as_str(as_dict(event.get("delta")).get(delta_key)):
                 pieces[index, key].append(piece)
     for (index, key), parts in pieces.items():
         block = blocks.setdefault(index, {})
@@ -132,26 +132,26 @@ def parse_anthropic_answer(events: list[JsonObject]) -> Message:
 
 
 def _parse_anthropic_message(role: Any, content: Any) -> Message:
-    message = Message(_role_to_source(role, system_roles=("system",)), extract_text(content))
+    message = Message(_role_to_source(role, system_roles=("system",)), _extract_text(content))
     for block in as_dicts(content):
         kind, inner = as_str(block.get("type")), block.get("content")
         if kind.endswith("tool_use"):
             name = "__".join(filter(None, [as_str(block.get("server_name")), as_str(block.get("name"))]))
-            message.calls.append(ToolCall(as_str(block.get("id")), name, parse_tool_arguments(block.get("input"))))
+            message.calls.append(ToolCall(as_str(block.get("id")), name, _parse_arguments(block.get("input"))))
         elif kind.endswith("tool_result"):
             failed = block.get("is_error") is True or "error_code" in as_dict(inner)
-            message.results.append(ToolResult(as_str(block.get("tool_use_id")), extract_text(inner), failed))
+            message.results.append(ToolResult(as_str(block.get("tool_use_id")), _extract_text(inner), failed))
         message.reasoning += as_str(block.get("thinking"))
     return message
 
 
-def parse_chat_prompt(body: JsonObject) -> ParsedPrompt:
+def _parse_chat_prompt(body: JsonObject) -> ParsedPrompt:
     functions = map(_get_chat_function, as_dicts(body.get("tools")))
     tools = {as_str(function.get("name")): as_str(function.get("description")) for function in functions}
     return ParsedPrompt([_parse_chat_message(item) for item in as_dicts(body.get("messages"))], tools)
 
 
-def parse_chat_answer(events: list[JsonObject]) -> Message:
+def _parse_chat_answer(events: list[JsonObject]) -> Message:
     text, reasoning = [], []
     calls: list[JsonObject] = []
     by_index: dict[str, JsonObject] = {}
@@ -159,23 +159,23 @@ def parse_chat_answer(events: list[JsonObject]) -> Message:
         if as_dict(choice.get("message")) and not choice.get("delta"):
             return _parse_chat_message(choice["message"] | {"role": "assistant"})
         delta = as_dict(choice.get("delta"))
-        text.append(extract_text(delta.get("content")))
+        text.append(_extract_text(delta.get("content")))
         reasoning.append(_get_chat_reasoning(delta))
         for piece in as_dicts(delta.get("tool_calls")):
-            index, given, function = str(piece.get("index")), as_str(piece.get("id")), _get_chat_function(piece)
+            index, call_id, function = str(piece.get("index")), as_str(piece.get("id")), _get_chat_function(piece)
             name = as_str(function.get("name"))
             # Some servers give every call the same index.
-            if index not in by_index or (name and given not in ("", by_index[index]["id"])):
-                by_index[index] = {"id": given, "name": "", "arguments": []}
+            if index not in by_index or (name and call_id not in ("", by_index[index]["id"])):
+                by_index[index] = {"id": call_id, "name": "", "arguments": []}
                 calls.append(by_index[index])
             by_index[index]["name"] = name or by_index[index]["name"]
             by_index[index]["arguments"].append(as_str(function.get("arguments", function.get("input"))))
-    made = [ToolCall(call["id"], call["name"], parse_tool_arguments("".join(call["arguments"]))) for call in calls]
-    return Message("agent", "".join(text), made, reasoning="".join(reasoning))
+    tool_calls = [ToolCall(call["id"], call["name"], _parse_arguments("".join(call["arguments"]))) for call in calls]
+    return Message("agent", "".join(text), tool_calls, reasoning="".join(reasoning))
 
 
 def _parse_chat_message(item: JsonObject) -> Message:
-    role, text = item.get("role"), extract_text(item.get("content"))
+    role, text = item.get("role"), _extract_text(item.get("content"))
     if role == "tool":
         return Message("user", results=[ToolResult(as_str(item.get("tool_call_id")), text)])
     if role != "assistant":
@@ -186,7 +186,7 @@ def _parse_chat_message(item: JsonObject) -> Message:
 
 def _parse_chat_tool_call(item: JsonObject) -> ToolCall:
     function = _get_chat_function(item)
-    arguments = parse_tool_arguments(function.get("arguments", function.get("input")))
+    arguments = _parse_arguments(function.get("arguments", function.get("input")))
     return ToolCall(as_str(item.get("id")), as_str(function.get("name")), arguments)
 
 
@@ -198,9 +198,9 @@ def _get_chat_reasoning(item: JsonObject) -> str:
     return as_str(item.get("reasoning_content")) or as_str(item.get("reasoning"))
 
 
-def parse_responses_prompt(body: JsonObject) -> ParsedPrompt:
+def _parse_responses_prompt(body: JsonObject) -> ParsedPrompt:
     items = as_dicts(body.get("input"))
-    messages = [Message("system", extract_text(body.get("instructions"))), Message("user", as_str(body.get("input")))]
+    messages = [Message("system", _extract_text(body.get("instructions"))), Message("user", as_str(body.get("input")))]
     for message in map(_parse_responses_item, items):
         # One answer comes back as several items.
         if message.source == messages[-1].source == "agent":
@@ -216,13 +216,13 @@ def parse_responses_prompt(body: JsonObject) -> ParsedPrompt:
     return ParsedPrompt(messages, tools, as_str(body.get("previous_response_id")))
 
 
-def parse_responses_answer(events: list[JsonObject]) -> Message:
+def _parse_responses_answer(events: list[JsonObject]) -> Message:
     last = next((as_dict(event["response"]) for event in reversed(events) if "response" in event), None)
-    whole = last or (events[-1] if events else {})
+    response = last or (events[-1] if events else {})
     # Some servers leave the closing event's list empty.
     done = [as_dict(event.get("item")) for event in events if event.get("type") == "response.output_item.done"]
-    message = Message("agent", id=as_str(whole.get("id")))
-    for item in as_dicts(whole.get("output")) or done:
+    message = Message("agent", id=as_str(response.get("id")))
+    for item in as_dicts(response.get("output")) or done:
         _extend_message(message, _parse_responses_item(item))
     return message
 
@@ -238,18 +238,18 @@ def _parse_responses_item(item: JsonObject) -> Message:
     kind, role = as_str(item.get("type")), item.get("role")
     call = as_str(item.get("call_id")) or as_str(item.get("id"))
     failed = item.get("status") == "failed" or bool(item.get("error"))
-    result = ToolResult(call, extract_text(item.get("output")), failed)
+    result = ToolResult(call, _extract_text(item.get("output")), failed)
     if kind.endswith("_output"):
         return Message("user", results=[result])
     if kind.endswith("_call"):
         namespace = as_str(item.get("namespace") or item.get("server_label"))
         name = _qualify_tool_name(namespace, item) or kind.removesuffix("_call")
-        arguments = parse_tool_arguments(item.get("arguments", item.get("input", item.get("action"))))
+        arguments = _parse_arguments(item.get("arguments", item.get("input", item.get("action"))))
         # With no call_id, the provider ran the tool itself.
         return Message("agent", calls=[ToolCall(call, name, arguments)], results=[] if "call_id" in item else [result])
     if kind == "reasoning":
-        return Message("agent", reasoning=extract_text(item.get("summary")))
-    return Message(_role_to_source(role), extract_text(item.get("content")))
+        return Message("agent", reasoning=_extract_text(item.get("summary")))
+    return Message(_role_to_source(role), _extract_text(item.get("content")))
 
 
 def _qualify_tool_name(namespace: str, tool: JsonObject) -> str:
@@ -257,7 +257,7 @@ def _qualify_tool_name(namespace: str, tool: JsonObject) -> str:
     return name if namespace in ("", "functions") else f"{namespace.rstrip('_')}__{name}"
 
 
-def parse_gemini_prompt(body: JsonObject) -> ParsedPrompt:
+def _parse_gemini_prompt(body: JsonObject) -> ParsedPrompt:
     body = as_dict(body.get("request")) or body
     system = as_dict(body.get("systemInstruction") or body.get("system_instruction"))
     messages = [_parse_gemini_message("system", system.get("parts"))]
@@ -271,7 +271,7 @@ def parse_gemini_prompt(body: JsonObject) -> ParsedPrompt:
     return ParsedPrompt(messages, tools)
 
 
-def parse_gemini_answer(events: list[JsonObject]) -> Message:
+def _parse_gemini_answer(events: list[JsonObject]) -> Message:
     parts = [
         part
         for event in events
@@ -289,7 +289,7 @@ def _parse_gemini_message(source: Source, parts: Any) -> Message:
         else:
             texts.append(as_str(part.get("text")))
         if call := as_dict(part.get("functionCall")):
-            arguments = parse_tool_arguments(call.get("args"))
+            arguments = _parse_arguments(call.get("args"))
             message.calls.append(ToolCall(as_str(call.get("id")), as_str(call.get("name")), arguments))
         if result := as_dict(part.get("functionResponse")):
             response = as_dict(result.get("response"))

@@ -53,10 +53,10 @@ class Conversation:
 
     def is_latest_answer(self, message: Message) -> bool:
         """Whether `message` is this conversation's latest answer, sent back as history."""
-        mine = self.turns[-1].message
-        if not (mine.calls and message.calls):
-            return bool(message.text) and mine.text.split() == message.text.split()
-        ours, theirs = mine.calls[-1], message.calls[-1]
+        latest = self.turns[-1].message
+        if not (latest.calls and message.calls):
+            return bool(message.text) and latest.text.split() == message.text.split()
+        ours, theirs = latest.calls[-1], message.calls[-1]
         return ours.id == theirs.id if ours.id else (ours.name, ours.arguments) == (theirs.name, theirs.arguments)
 
     def _select_new_messages(self, prompt: ParsedPrompt) -> list[Message]:
@@ -97,7 +97,7 @@ class Transcript:
         self.tools: set[str] = set()  # every tool that was offered
         self.turns = 0
         self._lines: dict[str, None] = {}
-        self._known: set[int] = set()
+        self._seen_text_hashes: set[int] = set()
 
     def add_exchange(self, exchange: Exchange) -> None:
         if not exchange.request.ok:
@@ -105,10 +105,10 @@ class Transcript:
         prompt, answer = parse_exchange(exchange)
         self.turns += 1
         self._collect_prompt_lines(prompt)
-        opening = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
-        conversation = self._find_continued_conversation(prompt, opening)
+        opening_hash = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
+        conversation = self._find_continued_conversation(prompt, opening_hash)
         if conversation is None:
-            conversation = Conversation(opening, frozenset(prompt.tools), self.turns)
+            conversation = Conversation(opening_hash, frozenset(prompt.tools), self.turns)
             self.conversations.append(conversation)
         conversation.add_turn(prompt, answer, exchange, self.turns)
 
@@ -119,17 +119,23 @@ class Transcript:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [call for talk in self.conversations for turn in talk.turns for call in turn.message.calls]
+        return [
+            call for conversation in self.conversations for turn in conversation.turns for call in turn.message.calls
+        ]
 
     @property
     def main_conversation(self) -> Conversation | None:
         """Requests for a title or a route may come first, but they offer no tools and are short."""
-        working = (talk for talk in self.conversations if any(turn.message.calls for turn in talk.turns))
-        equipped = [talk for talk in self.conversations if talk.tools]
+        calling_tools = (
+            conversation
+            for conversation in self.conversations
+            if any(turn.message.calls for turn in conversation.turns)
+        )
+        with_tools = [conversation for conversation in self.conversations if conversation.tools]
         return (
-            next(working, None)
-            or max(equipped, key=lambda talk: len(talk.tools), default=None)
-            or max(self.conversations, key=_measure_conversation, default=None)
+            next(calling_tools, None)
+            or max(with_tools, key=lambda conversation: len(conversation.tools), default=None)
+            or max(self.conversations, key=_count_turns_and_characters, default=None)
         )
 
     @property
@@ -137,61 +143,83 @@ class Transcript:
         last = self.main_conversation
         if last is None:
             return ""
-        for talk in self.conversations:
+        for conversation in self.conversations:
             # Once its history is compacted, the main conversation goes on as a new one with the same tools.
-            if talk.first_request > last.latest_request and talk.tools and talk.tools == last.tools:
-                last = talk
+            if (
+                conversation.first_request > last.latest_request
+                and conversation.tools
+                and conversation.tools == last.tools
+            ):
+                last = conversation
         return as_str(last.turns[-1].message.text)
 
     def to_atif(self, agent: str, version: str) -> dict[str, Any]:
         main = self.main_conversation
         document = _build_atif_trajectory(main, "main", agent, version)
-        if others := [talk for talk in self.conversations if talk is not main]:
+        if others := [conversation for conversation in self.conversations if conversation is not main]:
             document["subagent_trajectories"] = [
-                _build_atif_trajectory(talk, f"conversation-{number}", agent, version)
-                for number, talk in enumerate(others, 2)
+                _build_atif_trajectory(conversation, f"conversation-{number}", agent, version)
+                for number, conversation in enumerate(others, 2)
             ]
         return document
 
     def _collect_prompt_lines(self, prompt: ParsedPrompt) -> None:
         self.tools.update(prompt.tools)
         for text in (*(item.text for item in prompt.messages if item.source != "agent"), *prompt.tools.values()):
-            if hash(text) not in self._known:
-                self._known.add(hash(text))
+            if hash(text) not in self._seen_text_hashes:
+                self._seen_text_hashes.add(hash(text))
                 self._lines.update(dict.fromkeys(text.splitlines()))
 
-    def _find_continued_conversation(self, prompt: ParsedPrompt, opening: int) -> Conversation | None:
-        recent = sorted(self.conversations, key=lambda talk: -talk.latest_request)
+    def _find_continued_conversation(self, prompt: ParsedPrompt, opening_hash: int) -> Conversation | None:
+        recent = sorted(self.conversations, key=lambda conversation: -conversation.latest_request)
         if prompt.previous_answer_id:
-            return next((talk for talk in recent if talk.turns[-1].message.id == prompt.previous_answer_id), None)
+            return next(
+                (
+                    conversation
+                    for conversation in recent
+                    if conversation.turns[-1].message.id == prompt.previous_answer_id
+                ),
+                None,
+            )
         # A request for a summary or a title repeats the history, but without the tools.
-        recent = [talk for talk in recent if prompt.tools or not talk.tools]
-        alike = [talk for talk in recent if talk.opening_hash == opening]
-        said = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
-        if said and (found := next((talk for talk in (*alike, *recent) if talk.is_latest_answer(said)), None)):
+        recent = [conversation for conversation in recent if prompt.tools or not conversation.tools]
+        same_opening = [conversation for conversation in recent if conversation.opening_hash == opening_hash]
+        last_answer = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
+        if last_answer and (
+            found := next(
+                (
+                    conversation
+                    for conversation in (*same_opening, *recent)
+                    if conversation.is_latest_answer(last_answer)
+                ),
+                None,
+            )
+        ):
             return found
-        return next((talk for talk in alike if len(prompt.messages) > talk.message_count), None)
+        return next(
+            (conversation for conversation in same_opening if len(prompt.messages) > conversation.message_count), None
+        )
 
 
-def _measure_conversation(talk: Conversation) -> tuple[int, int]:
-    return len(talk.turns), sum(len(step.message.text) for step in talk.steps)
+def _count_turns_and_characters(conversation: Conversation) -> tuple[int, int]:
+    return len(conversation.turns), sum(len(step.message.text) for step in conversation.steps)
 
 
-def _build_atif_trajectory(talk: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
-    about = {"name": agent, "version": version}
-    document: dict[str, Any] = {"schema_version": _ATIF_SCHEMA_VERSION, "trajectory_id": name, "agent": about}
-    if talk is None:
+def _build_atif_trajectory(conversation: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
+    agent_info = {"name": agent, "version": version}
+    document: dict[str, Any] = {"schema_version": _ATIF_SCHEMA_VERSION, "trajectory_id": name, "agent": agent_info}
+    if conversation is None:
         # The format wants at least one step.
         return document | {"steps": [{"step_id": 1, "source": "system", "message": "No request was answered."}]}
-    about["model_name"] = as_str(talk.turns[0].model)
-    totals = {"total_steps": len(talk.steps)}
-    if all(turn.tokens for turn in talk.turns):
-        each = [_build_atif_metrics(turn) for turn in talk.turns]
+    agent_info["model_name"] = as_str(conversation.turns[0].model)
+    totals = {"total_steps": len(conversation.steps)}
+    if all(turn.tokens for turn in conversation.turns):
+        each = [_build_atif_metrics(turn) for turn in conversation.turns]
         totals |= {f"total_{key}": sum(metrics[key] for metrics in each) for key in each[0]}
     return document | {
-        "steps": [_build_atif_step(number, step) for number, step in enumerate(talk.steps, 1)],
+        "steps": [_build_atif_step(number, step) for number, step in enumerate(conversation.steps, 1)],
         "final_metrics": totals,
-        "extra": {"tools": sorted(map(as_str, talk.tools))},
+        "extra": {"tools": sorted(map(as_str, conversation.tools))},
     }
 
 
