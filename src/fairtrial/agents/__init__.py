@@ -1,1 +1,1 @@
-"""One file for each agent: how to start it, unattended, on one prompt."""
+"""The coding agents: how to install each one, start it unattended on a prompt, and read its output."""

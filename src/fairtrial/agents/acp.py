@@ -1,4 +1,4 @@
-"""Any program that speaks the Agent Client Protocol. The arm's `args` are its command line."""
+"""The `acp` agent: any program that speaks the Agent Client Protocol. The arm's `args` are its command line."""
 
 import json
 import re
@@ -47,7 +47,7 @@ def _add_default_program(args: Sequence[str]) -> list[str]:
 
 
 def _find_native_agent(args: Sequence[str]) -> Agent | None:
-    """The agent that knows this program's provider and settings."""
+    """Return our own agent for the program in `args`, which knows its provider and settings, or None."""
     program = _add_default_program(args)[0]
     if program == _CLAUDE_ACP_PACKAGE.program:
         return claude_code.AGENT
@@ -66,10 +66,11 @@ def _build_env_for_all_providers(call: AgentCall) -> dict[str, str]:
 
 
 def _classify_error(end: Any) -> Fault | None:
-    """Only an error in answer to a prompt can be the provider's. Each program has its own codes for them."""
+    """Return the provider's fault behind the client's closing event, if a prompt was answered with an error."""
     error = str_at(end, "error")
     if not error.startswith("session/prompt"):
         return None
+    # Each program has its own codes for a provider's errors.
     if named := re.search(r"API Error: (\d{3})", error):
         status: int | None = int(named[1])
     elif value_at(end, "refusal.code") == -32000:  # the protocol's code for "authentication required"

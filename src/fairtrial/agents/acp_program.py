@@ -34,6 +34,8 @@ class AcpError(Exception):
 
 
 class AcpClient:
+    """Starts an agent's process, and exchanges JSON-RPC messages with it over stdin and stdout."""
+
     def __init__(self, command: list[str]) -> None:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.message = ""  # what the agent has said since its last tool call
@@ -54,7 +56,7 @@ class AcpClient:
         self._lines.put(b"")
 
     def _watch_for_exit(self) -> None:
-        """A dead agent's child may hold the pipe open."""
+        """Mark the end of the output once the agent has exited, since its child may hold the pipe open."""
         self.process.wait()
         time.sleep(2)
         self._lines.put(b"")
@@ -66,6 +68,7 @@ class AcpClient:
             self.process.stdin.flush()
 
     def send_request(self, method: str, **params: Any) -> Json:
+        """Send a request and return its result, handling the agent's own messages meanwhile."""
         self._last_request_id += 1
         self._send(id=self._last_request_id, method=method, params=params)
         while line := self._lines.get():
@@ -122,6 +125,8 @@ def expand_variables(text: object) -> str:
 
 
 def convert_mcp_server(name: str, server: Json, capabilities: Json) -> Json:
+    """Convert a server of an .mcp.json to the protocol's form, with its variables expanded."""
+
     def pairs(key: str) -> list[Json]:
         return [{"name": each, "value": expand_variables(value)} for each, value in server.get(key, {}).items()]
 
@@ -161,6 +166,7 @@ def set_mode_and_model(client: AcpClient, session: Json, model: str | None) -> N
 
 
 def run_conversation(client: AcpClient, settings: Json, prompt: str, results: list[Json]) -> None:
+    """Open a session, send the prompt, and answer questions with the arm's reply. Append each turn to `results`."""
     is_question = importlib.import_module("questions").is_question
     agent = client.send_request("initialize", protocolVersion=1, clientCapabilities={})
     capabilities = (agent.get("agentCapabilities") or {}).get("mcpCapabilities") or {}

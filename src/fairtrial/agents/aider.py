@@ -1,4 +1,4 @@
-"""Aider."""
+"""The `aider` agent, which runs Aider on one message."""
 
 import json
 import re
@@ -62,7 +62,7 @@ class AiderAgent(Agent):
         return AgentCommand([*argv, *call.args], env, files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        """It exits 0 whatever happens, and its token counts are rounded, so it gives none."""
+        """Find the last answer or error in Aider's text. Its exit code is always 0, and its token counts are rounded."""
         *answers, tail = _END_OF_ANSWER_LINE.split(stdout.decode(errors="replace"))
         if errors := list(_LITELLM_ERROR_LINE.finditer(tail)):
             # Leave out its own advice, which mentions quotas at every rate limit.

@@ -1,4 +1,4 @@
-"""What every agent offers. An agent's file subclasses Agent, and ends with `AGENT = TheSubclass()`."""
+"""The interface of an agent. An agent's file subclasses `Agent`, and ends with `AGENT = TheSubclass()`."""
 
 import re
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from fairtrial.core.usage import RecordedRequest
 
 @dataclass(frozen=True)
 class AgentPackage:
-    """Where the agent's makers publish it."""
+    """The npm or PyPI package in which an agent is published. Its fields are stored in the registration."""
 
     registry: Literal["npm", "pypi"]
     name: str
@@ -25,7 +25,7 @@ class AgentPackage:
 
 @dataclass(frozen=True)
 class ProviderDefaults:
-    """Where an agent's model is when a seat does not say, and how its users usually sign in."""
+    """An agent's default API address, and the environment variables that usually hold its credentials."""
 
     base_url: str
     key_env: tuple[str, ...]  # the usual variables for an API key
@@ -36,7 +36,7 @@ class ProviderDefaults:
 
 @dataclass(frozen=True)
 class SubscriptionLogin:
-    """How to reach the provider with a subscription."""
+    """The token, address and headers with which to use a subscription in place of an API key."""
 
     token: Callable[[], str] = field(repr=False)  # asked again after a refusal, since tokens expire
     base_url: str | None = None
@@ -46,7 +46,7 @@ class SubscriptionLogin:
 
 @dataclass(frozen=True)
 class AgentCall:
-    """One start of the agent. Paths are as the agent sees them. The prompt is also on its standard input."""
+    """The inputs for one start of an agent. Paths are as the agent sees them. The prompt is also on its stdin."""
 
     program: str  # the installed command
     python: str
@@ -65,6 +65,8 @@ class AgentCall:
 
 @dataclass(frozen=True)
 class AgentCommand:
+    """The command line, environment variables and configuration files that start an agent."""
+
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     home_files: Mapping[str, str] = field(default_factory=dict)  # written under its home before it starts
@@ -74,7 +76,7 @@ class AgentCommand:
 
 @dataclass(frozen=True)
 class SelfReport:
-    """The agent's own account of a run. Where there is a gateway, only `failed` and `mcp_failed` are believed."""
+    """What an agent's output says of its own run. With a gateway, only `failed` and `mcp_failed` are believed."""
 
     failed: bool = False  # it gave up, whatever its exit code
     mcp_failed: tuple[str, ...] = ()  # servers that did not start
@@ -85,6 +87,8 @@ class SelfReport:
 
 
 class Agent(ABC):
+    """The base class of a coding agent: what it supports, how to start it, and how to parse its output."""
+
     name: str
     needs_model: bool = False
     skills_folder: str | None = None  # under its home; None if it cannot use skills
@@ -98,15 +102,15 @@ class Agent(ABC):
     reply_mode: Literal["restart", "itself"] | None = None
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
-        """None for an agent that needs no installation."""
+        """Return the package to install for this agent, or None if it needs no installation."""
         return None
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        """None if it has no usual provider, so that the arm must give base_url."""
+        """Return the provider to use when a seat names none, or None if the arm must give `base_url`."""
         return None
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
-        """A subscription: by a seat's `token`, or else the operator's saved login. None if there is no way."""
+        """Return a subscription login from a seat's `token`, or else from the operator's saved login, or None."""
         return None
 
     def get_underlying_agent(self, args: Sequence[str]) -> "Agent":
@@ -128,8 +132,12 @@ class Agent(ABC):
         return found
 
     @abstractmethod
-    def build_command(self, call: AgentCall) -> AgentCommand: ...
+    def build_command(self, call: AgentCall) -> AgentCommand:
+        """Return the command that starts the agent, unattended, on one prompt."""
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        """`out` is Call.out on the host. Both hold untrusted data, so this must never raise."""
+        """Return what the agent's stdout and output folder (`AgentCall.out`, on the host) say of its run.
+
+        Both hold untrusted data, so this must never raise.
+        """
         return SelfReport()

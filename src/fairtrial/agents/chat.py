@@ -1,4 +1,4 @@
-"""The built-in agent for any OpenAI-compatible endpoint. It needs no tool calling."""
+"""The built-in `chat` agent, for any OpenAI-compatible endpoint. It needs no tool calling."""
 
 from pathlib import Path
 

@@ -25,7 +25,7 @@ _PROMPT_TOO_LONG_PATTERN = re.compile(r"context|too long|too large|maximum.*toke
 
 
 def read_tree() -> dict[str, str | None]:
-    """Each file's text, or None for one that is binary or does not fit."""
+    """Return the text of each file in the working folder, or None for one that is binary or does not fit."""
     files: dict[str, str | None] = {}
     characters_left = _MAX_TREE_CHARACTERS
     for folder, subfolders, names in os.walk("."):
@@ -47,7 +47,7 @@ def format_file_for_prompt(path: str, text: str | None) -> str:
 
 
 def find_code_blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
-    """Each closed code block: the last line of prose before it, its info string, and its lines."""
+    """Yield each closed code block as the last line of prose before it, its info string, and its lines."""
     before, opening, body = "", None, list[str]()
     for line in answer.replace("\r\n", "\n").split("\n"):
         if opening is None:
@@ -61,6 +61,7 @@ def find_code_blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def parse_file_label(label: str, known: Collection[str]) -> str | None:
+    """Return the safe relative path that a code block's label names, or None."""
     text = label.strip().removeprefix("// ").strip(" #*`-:")
     text = re.sub(r"^(file(name)?|path|title)\s*[:=]", "", text, flags=re.IGNORECASE)
     text = text.strip(" *`\"':").removeprefix("./")
@@ -70,6 +71,7 @@ def parse_file_label(label: str, known: Collection[str]) -> str | None:
 
 
 def extract_files_from_answer(answer: str, known: Collection[str], prompt: str) -> dict[str, str]:
+    """Return the new content of each file that the code blocks of the model's answer give, by path."""
     files: dict[str, str] = {}
     unlabelled = []
     mentioned = find_paths_in_prompt(prompt)

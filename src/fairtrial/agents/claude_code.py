@@ -1,4 +1,4 @@
-"""Claude Code, in print mode."""
+"""The `claude-code` agent, which runs Claude Code in print mode."""
 
 import json
 import re
@@ -36,6 +36,7 @@ _FALLBACK_INSTRUCTION_FILES = ("/AGENTS.md", "/.claude/AGENTS.md")
 
 
 def build_env(call: AgentCall) -> dict[str, str]:
+    """Return the environment variables that keep Claude Code unattended, on its model, and pointed at the gateway."""
     env = {
         "IS_SANDBOX": "1",  # else root may not skip permissions
         "DISABLE_AUTOUPDATER": "1",
@@ -55,16 +56,18 @@ def build_env(call: AgentCall) -> dict[str, str]:
 
 
 def parse_token_counts(usage: Any, names: Sequence[str]) -> Tokens | None:
+    """Read input, cache read, cache write and output tokens under the keys `names`. Return None if one is missing."""
     counts = [count for name in names if (count := count_at(usage, name)) is not None]
     return Tokens(*counts) if len(counts) == len(names) else None
 
 
 def classify_api_error(status: int | None, message: str) -> Fault | None:
+    """Return the fault for an API error that Claude Code reported, or None if its own request caused it."""
     return None if _AGENT_CAUSED_ERROR_PATTERN.search(message) else classify_provider_error(status, message)
 
 
 def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | None:
-    """From the counts by model, which unlike `usage` cover subagents and side requests."""
+    """Return the requests implied by the counts for each model, which unlike `usage` cover subagents and titles."""
     key = "model_usage_since_last_result"  # modelUsage also counts the earlier starts of a continued conversation
     if not all(key in result for result in results):
         key, results = "modelUsage", results[-1:]

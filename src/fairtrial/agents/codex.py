@@ -1,7 +1,4 @@
-"""OpenAI's Codex, through `codex exec`.
-
-A server of an .mcp.json, in the terms of Codex, which does not expand ${NAME} itself.
-"""
+"""The `codex` agent, which runs OpenAI's Codex through `codex exec`."""
 
 import json
 import re
@@ -104,7 +101,7 @@ def _format_toml_value(value: Any) -> str:
 
 
 def _build_config_flags(call: AgentCall) -> list[str]:
-    """As flags, since a config.toml would replace one that the arm's set-up wrote."""
+    """Return Codex's settings as `-c` flags, since a config.toml would replace one that the arm's set-up wrote."""
     values: dict[str, Any] = {
         "check_for_update_on_startup": False,
         "analytics.enabled": False,
@@ -126,7 +123,7 @@ def _build_config_flags(call: AgentCall) -> list[str]:
 
 
 def _classify_error(message: str) -> Fault | None:
-    """Its errors are free text."""
+    """Return the provider's fault that a free-text error of Codex describes, if any."""
     if status := re.search(r"status:? (\d{3})", message):
         return classify_provider_error(int(status[1]), message)
     if re.search("context.(window|length)|invalid.(request|prompt)", message, re.IGNORECASE):
@@ -135,6 +132,7 @@ def _classify_error(message: str) -> Fault | None:
 
 
 def _convert_mcp_server(name: str, server: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a server of an .mcp.json to the settings of Codex, which does not expand ${NAME} itself."""
     # Unless a server is required, Codex goes on without it, and the arm would be scored without its treatment.
     settings = {"required": True, "startup_timeout_sec": 120}
     if "command" in server:
@@ -143,7 +141,7 @@ def _convert_mcp_server(name: str, server: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _convert_local_mcp_server(server: Mapping[str, Any]) -> dict[str, Any]:
-    """A shell expands the variables, so that no secret is on the command line of Codex."""
+    """Wrap a server's command in a shell that expands its variables, so that no secret is on Codex's command line."""
     env = {key: str(value) for key, value in server.get("env", {}).items()}
     words = [str(word) for word in (server["command"], *server.get("args", ()))]
     steps = ["set -- " + " ".join(map(_quote_keeping_variables, words))]

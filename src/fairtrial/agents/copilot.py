@@ -1,4 +1,4 @@
-"""GitHub Copilot CLI."""
+"""The `copilot` agent, which runs GitHub Copilot CLI."""
 
 import json
 import re

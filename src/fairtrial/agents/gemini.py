@@ -1,4 +1,4 @@
-"""Google's Gemini CLI."""
+"""The `gemini` agent, which runs Google's Gemini CLI."""
 
 import json
 import re

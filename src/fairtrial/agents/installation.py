@@ -1,6 +1,7 @@
-"""Frozen copies of agents. Each is one folder of the cache, with its own Node.js or Python, and is never changed.
+"""Installs agents as frozen copies, and finds them again.
 
-Agents for containers: the published Linux release, installed into a layer whatever the operator's system is.
+On the host, a copy is one folder of the cache, with its own Node.js or Python, and is never changed. For a container,
+it is the published Linux release, installed into a layer whatever the operator's system is.
 """
 
 import json
@@ -80,6 +81,8 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
 
     class InstalledAgent(Value):
+        """The registration's entry for a frozen copy of an agent: its version, and its name in the cache."""
+
         agent: str
         version: str
         package: str
@@ -89,12 +92,15 @@ with warnings.catch_warnings():
 
 @dataclass(frozen=True)
 class InstalledPaths:
+    """Where a frozen copy of an agent is on this machine, and what a sandbox must mount to run it."""
+
     program: Path
     folders: tuple[Path, ...]  # to mount read-only at their own paths
     bin_folders: tuple[Path, ...]  # to add to PATH, for a method
     volume: Mount | None = None  # in a container, this takes the place of the folders
 
     def mount_into(self, session: SandboxSession) -> None:
+        """Mount the copy's folders or volume in a sandbox session."""
         for folder in self.folders:
             session.mount(folder, str(folder))
         if self.volume:
@@ -104,7 +110,7 @@ class InstalledPaths:
 def install_on_host(
     agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent | None:
-    """Exactly `version` from the agent's registry, or else a copy of the operator's own installation."""
+    """Freeze exactly `version` of an agent from its registry, or with no version, the operator's own installation."""
     package = agent.get_package(args)
     if package is None:
         return None
@@ -114,7 +120,7 @@ def install_on_host(
 
 
 def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledPaths:
-    """The frozen copy. If the cache lost it, that same version is installed again: never another."""
+    """Return the paths of a frozen copy. If the cache lost it, install that same version again, and never another."""
     folder = _get_agents_cache() / installed.copy
     if not _is_complete_copy(folder):
         folder = _get_agents_cache() / _reinstall_lost_copy(installed, environ, say).copy
@@ -130,7 +136,10 @@ def install_for_sandbox(
     environ: Mapping[str, str],
     say: Say,
 ) -> InstalledAgent | None:
-    """A container cannot run the operator's copy: it gets the published release of that version, or the current one."""
+    """Install a frozen copy of an agent that can run in `sandbox`. Return None if the agent needs none.
+
+    A container cannot run the operator's copy, so it gets the published release of that version, or else the latest.
+    """
     package = agent.get_package(args)
     if package is None or not isinstance(sandbox, ContainerSandbox):
         return install_on_host(agent, args, version, environ, say)
@@ -146,6 +155,7 @@ def install_for_sandbox(
 def locate_for_sandbox(
     sandbox: Sandbox, installed: InstalledAgent, environ: Mapping[str, str], say: Say
 ) -> InstalledPaths:
+    """Return the paths at which a frozen copy runs in `sandbox`, installing it again if it is missing."""
     if not isinstance(sandbox, ContainerSandbox):
         return locate_on_host(installed, environ, say)
     if (package := installed.source) is None:
@@ -159,7 +169,7 @@ def locate_for_sandbox(
 
 
 def find_conflicting_local_version(installed: InstalledAgent, environ: Mapping[str, str]) -> str | None:
-    """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
+    """Return this machine's version of an agent if it differs from a registered local copy that the cache lacks."""
     package = installed.source
     if package is None or installed.copy == _published_copy_name(package, installed.version):
         return None
@@ -267,6 +277,7 @@ def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping
 
 
 def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, metadata_hash: str) -> tuple[str, str]:
+    """Build `recipe` into a cache folder named for its content. Return the agent's version and the folder's name."""
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=_get_agents_cache()) as scratch:
         draft = Path(scratch, "copy")
         content = recipe.build(draft)
@@ -303,7 +314,7 @@ def _define_container_layer(package: AgentPackage, version: str, name: str) -> L
 def _query_latest_version(
     package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Say
 ) -> str:
-    """Asked from a container, since the operator may have neither npm nor pip."""
+    """Ask the registry for the latest version, from a container, since the operator may have neither npm nor pip."""
     name = shlex.quote(package.name)
     if package.registry == "npm":
         base = node_image(package.node)

@@ -1,4 +1,4 @@
-"""Agents that are published on npm, and the Node.js that they run on."""
+"""Installs an agent's package from npm or PyPI, or copies a local one, with the Node.js or Python that it runs on."""
 
 import compileall
 import json
@@ -23,6 +23,7 @@ from fairtrial.core.files import remove_folder
 
 _MIN_NODE_VERSION = 18
 _NODE_VERSION_TO_INSTALL = 22
+# Its text is hashed into the name of a frozen copy, so any edit to it would orphan registered copies.
 STARTER_SCRIPT = Path(__file__).with_name("installation_program.py")
 _SKIPPED_STDLIB_FOLDERS = ("site-packages", "dist-packages", "test", "idlelib", "turtledemo")
 _DESCRIBE_PYTHON_SCRIPT = """
@@ -58,6 +59,7 @@ def read_local_version(package: AgentPackage, program: Path, environ: Mapping[st
 
 
 def install_from_npm(package: AgentPackage, version: str, draft: Path, environ: Mapping[str, str], say: Say) -> None:
+    """Install one release from npm into the folder `draft`, with a launcher and, if it needs one, its own Node.js."""
     node = find_or_install_node(package.node or _MIN_NODE_VERSION, environ, say)
     env = {**environ, "PATH": f"{node.parent}:{environ.get('PATH', os.defpath)}"}
     npm = find_on_path("npm", environ) or find_on_path("npm", env)
@@ -91,7 +93,7 @@ def install_from_npm(package: AgentPackage, version: str, draft: Path, environ: 
 def _make_local_npm_recipe(
     package: AgentPackage, program: Path, environ: Mapping[str, str], say: Say
 ) -> CopyRecipe | None:
-    """None if `program` is not part of an npm package."""
+    """Return the recipe for copying the npm package that `program` is part of, or None if there is none."""
     if (root := _find_package_root(package, program)) is None:
         return None
     packages, links = _collect_npm_dependencies(root)
@@ -140,7 +142,7 @@ def _is_package_of_program(folder: Path, package: AgentPackage, program: Path) -
 
 
 def _collect_npm_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
-    """The folders of a package and of all that it loads, found as Node.js finds them, and the links on the way."""
+    """Return the folders of a package and of all that it loads, as Node.js finds them, and the links on the way."""
     packages, links, pending = {root}, set(), [root]
     while pending:
         folder = pending.pop()
@@ -158,7 +160,7 @@ def _collect_npm_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
 
 
 def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Say) -> Path:
-    """The operator's Node.js if it is new enough, else one from conda-forge."""
+    """Return the operator's Node.js if its major version is at least `oldest`, or else install conda-forge's."""
     problem = "there is none on PATH"
     if node := find_on_path("node", environ):
         with suppress(BadInput, ValueError):
@@ -191,6 +193,7 @@ def find_or_install_node(oldest: int, environ: Mapping[str, str], say: Say) -> P
 
 
 def install_from_pypi(package: AgentPackage, version: str, draft: Path, environ: Mapping[str, str], say: Say) -> None:
+    """Install one release from PyPI into the folder `draft`, with a launcher and its own Python."""
     site, problems = draft / "site", []
     wanted = ["--target", str(site), f"{package.name}=={version}", *package.pins]
     # A release may not support the Python that fairtrial runs on.
@@ -217,7 +220,7 @@ def install_from_pypi(package: AgentPackage, version: str, draft: Path, environ:
 
 
 def _make_local_pypi_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str]) -> CopyRecipe | None:
-    """None if `program` is not a script of the Python package."""
+    """Return the recipe for copying the Python package of which `program` is a script, or None if it is not one."""
     # Where the path is long or holds a space, installers write a shell line that starts Python.
     head = _read_script_head(program)
     named = re.match(r"""#!/bin/sh\n'''exec' ["']?(/.*?/python[\d.]*)["' ]|#!(/.*/python[\d.]*)\s""", head)
@@ -279,7 +282,7 @@ def _make_pypi_recipe(
 
 
 def _read_script_head(program: Path) -> str:
-    """The start of a script. Empty for a binary."""
+    """Return the first kilobyte of a script, or "" for a binary."""
     with program.open("rb") as file:
         start = file.read(1024)
     return start.decode(errors="replace") if start.startswith(b"#!") else ""

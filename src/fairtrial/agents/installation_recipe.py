@@ -1,4 +1,4 @@
-"""What a frozen copy is made of, and the ways to run the programs that make one."""
+"""Lists and copies the files of an agent's frozen copy, and runs the commands that installing one needs."""
 
 import hashlib
 import os
@@ -27,14 +27,14 @@ NO_TELEMETRY_ENV = {"DO_NOT_TRACK": "1", "DISABLE_TELEMETRY": "1", "DISABLE_AUTO
 
 
 class FilesToCopy:
-    """The files and links of a copy, by their paths in it."""
+    """The files and symbolic links that make up an agent's frozen copy, by their paths in it."""
 
     def __init__(self) -> None:
         self.files: dict[str, Path] = {}
         self.links: dict[str, str] = {}
 
     def add(self, name: str, source: Path, without: Collection[str] = ()) -> None:
-        """A file, or a folder less its entries `without`. No link in the copy leads back to the original."""
+        """Add a file, or a folder less its entries `without`, as `name`. No link leads back to the original."""
         if source.is_file():
             self.files[name] = source
         for folder, folders, files in os.walk(source):
@@ -49,7 +49,7 @@ class FilesToCopy:
                     self.links[inside] = os.path.relpath(path.resolve(), folder)
 
     def add_interpreter(self, name: str, executable: Path, others: Sequence[Path] = ()) -> None:
-        """An interpreter, with the shared libraries that a sandbox would not otherwise see."""
+        """Add an interpreter, with the shared libraries that a sandbox would not otherwise see."""
         self.add(f"{name}/bin/{executable.name}", executable)
         for library in _find_macos_libraries([executable, *others], executable.parent.parent / "lib"):
             self.add(f"{name}/lib/{library.name}", library)
@@ -64,12 +64,12 @@ class FilesToCopy:
         return sorted(item for item in self.files.items() if "/__pycache__/" not in item[0])
 
     def hash_metadata(self) -> str:
-        """Changes when a file does, without reading any."""
+        """Hash the files' inodes, sizes and times, to notice a change without reading any file."""
         stats = ((name, path.stat()) for name, path in self._list_without_bytecode())
         return digest_json([self.links, [(n, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats]])
 
     def copy_to(self, folder: Path) -> str:
-        """Returns a digest of the content."""
+        """Copy the files and links into `folder`, and return a digest of their content."""
         for name, source in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, folder / name)
@@ -103,13 +103,15 @@ def _find_macos_libraries(programs: Sequence[Path], folder: Path) -> set[Path]:
 
 @dataclass(frozen=True)
 class CopyRecipe:
+    """How to build an agent's frozen copy: the files to copy, and the command that its launcher script runs."""
+
     contents: FilesToCopy
     launcher: Sequence[str]  # a command line; a word with a slash is a path in the copy
     version: str | None = None
     library_folder: str | None = None  # a folder in the copy that its interpreter cannot find unaided
 
     def build(self, folder: Path) -> str:
-        """Returns a digest of the content."""
+        """Copy the files into `folder` and write the launcher script. Return a digest of both."""
         content = self.contents.copy_to(folder)
         words = [f'"$here"/{shlex.quote(word)}' if "/" in word else shlex.quote(word) for word in self.launcher]
         lines = ["#!/bin/sh", 'here="${0%/*}"']
@@ -121,12 +123,13 @@ class CopyRecipe:
 
 
 def find_on_path(program: str, environ: Mapping[str, str]) -> Path | None:
+    """Return the absolute path of `program` on the PATH of `environ`, or None."""
     found = shutil.which(program, path=environ.get("PATH", os.defpath))
     return Path(found).absolute() if found else None
 
 
 def run_host_command(argv: Sequence[str | Path], environ: Mapping[str, str], cwd: Path | None = None) -> str:
-    """The output of an installer or an interpreter."""
+    """Run a command outside any sandbox and return its stdout. Raise BadInput if it fails."""
     name = Path(argv[0]).name
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""mini-swe-agent."""
+"""The `mini-swe-agent` agent, which runs mini-swe-agent and reads its trajectory file."""
 
 from collections.abc import Sequence
 from pathlib import Path

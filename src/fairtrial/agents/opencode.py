@@ -1,4 +1,4 @@
-"""OpenCode."""
+"""The `opencode` agent, which runs OpenCode through `opencode run`."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Reads what an agent says of its own run. It is untrusted, so nothing here raises."""
+"""Helpers for reading events and token counts from an agent's output. It is untrusted, so nothing here raises."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def _parse_json(data: bytes) -> Any:
 
 
 def parse_events(stdout: bytes) -> list[JsonObject]:
-    """None at all from a flood, since a part of the account could pass for the whole."""
+    """Parse the JSON lines of an agent's output. Return none if there are too many: a part could pass for the whole."""
     lines = [line[0] for line in islice(_JSON_LINE.finditer(stdout), _MAX_EVENTS + 1)]
     if len(lines) > _MAX_EVENTS or has_too_many_values(stdout):
         return []
@@ -41,46 +41,52 @@ def find_last_event(events: Sequence[JsonObject], *types: str) -> JsonObject:
 
 
 def has_lost_events(events: Sequence[Any], stdout: bytes) -> bool:
-    """Whether an event was unreadable, as where output over its limit was cut."""
+    """Return whether `stdout` has JSON lines that are not in `events`, as where output was cut at its limit."""
     return next(islice(_JSON_LINE.finditer(stdout), len(events), None), None) is not None
 
 
 def read_json_file(path: Path) -> Any:
+    """Parse a JSON file that an agent wrote. Return None if it is missing, too large or malformed."""
     return _parse_json(read_untrusted_file(path, _MAX_FILE_BYTES) or b"")
 
 
 def value_at(value: Any, path: str) -> Any:
+    """Return the value at a dotted path such as "usage.input" in parsed JSON, or None."""
     for key in path.split("."):
         value = as_dict(value).get(key)
     return value
 
 
 def str_at(value: Any, path: str) -> str:
+    """Return the string at a dotted path in parsed JSON, or ""."""
     return as_str(value_at(value, path))
 
 
 def dict_at(value: Any, path: str) -> JsonObject:
+    """Return the dict at a dotted path in parsed JSON, or an empty one."""
     return {as_str(key): item for key, item in as_dict(value_at(value, path)).items()}
 
 
 def list_at(value: Any, path: str) -> list[Any]:
+    """Return the list at a dotted path in parsed JSON, or an empty one."""
     return as_list(value_at(value, path))
 
 
 def count_at(value: Any, path: str) -> int | None:
+    """Return the integer at a dotted path in parsed JSON, or None unless it is a plausible count."""
     found = value_at(value, path)
     return found if type(found) is int and 0 <= found < _MAX_TOKENS else None
 
 
 def split_cached_tokens(prompt: int | None, read: int | None, written: int | None, output: int | None) -> Tokens | None:
-    """From an input count that includes the cache. None if a part is missing or they do not add up."""
+    """Return disjoint token counts from a `prompt` count that includes the cache, or None if they do not add up."""
     if prompt is None or read is None or written is None or output is None or read + written > prompt:
         return None
     return Tokens(prompt - read - written, read, written, output)
 
 
 def split_into_requests(totals: Sequence[ModelTotal]) -> tuple[RecordedRequest, ...] | None:
-    """Each (model, tokens, requests) in even parts: as one request, a long run would get a long-context price."""
+    """Split each model's token total evenly over its requests. As one, a long run would get a long-context price."""
     if not 0 < len(totals) <= MAX_REQUESTS:
         return None
     # Zeros are a model that never answered. If there is nothing else, they are a server that does not count.

@@ -1,7 +1,4 @@
-"""Which provider a model's name stands for, for the agents that work with many.
-
-The operator's saved logins. They are only read: renewing one would spend the operator's own refresh token.
-"""
+"""What agents share about model providers: which one serves a model, saved logins, and what their errors mean."""
 
 import base64
 import json
@@ -18,6 +15,8 @@ from fairtrial.core.faults import Fault, FaultKind
 
 @dataclass(frozen=True)
 class ModelVendor:
+    """A company that serves models, with the address and key variables of its API."""
+
     name: str  # LiteLLM's prefix for it
     provider: ProviderDefaults
     api_path: str = "/v1"  # the path under which its API lies
@@ -58,7 +57,7 @@ _STATUS_BY_LITELLM_EXCEPTION = {
 
 
 def split_vendor(model: str | None) -> tuple[ModelVendor | None, str]:
-    """The vendor, and its own name for the model. A model of no known vendor keeps its whole name."""
+    """Split a model's name into its vendor and the vendor's own name for it. With no known vendor, keep it whole."""
     model = model or ""
     prefix, _, rest = model.partition("/")
     if rest:
@@ -67,12 +66,13 @@ def split_vendor(model: str | None) -> tuple[ModelVendor | None, str]:
 
 
 def find_provider(model: str | None) -> ProviderDefaults | None:
+    """Return the default address and key variables of the model's vendor, or None if the vendor is unknown."""
     vendor, _ = split_vendor(model)
     return vendor.provider if vendor else None
 
 
 def configure_litellm(call: AgentCall) -> tuple[str, dict[str, str]]:
-    """The model's name and the variables that send LiteLLM to the gateway."""
+    """Return LiteLLM's name for the model, and the environment variables that send LiteLLM to the gateway."""
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}  # else it fetches prices at every start
     if call.base_url is None:
         return call.model or "", env
@@ -85,7 +85,10 @@ def configure_litellm(call: AgentCall) -> tuple[str, dict[str, str]]:
 
 
 def read_saved_login(environ: Mapping[str, str], variable: str, folder: str, file: str) -> Any:
-    """A JSON file in the folder that `variable` names, or else in `folder` under the operator's home."""
+    """Read an agent's JSON login file from the folder that `variable` names, or else from `folder` under the home.
+
+    It is never renewed, since that would spend the operator's own refresh token.
+    """
     with suppress(OSError, ValueError, KeyError):
         return json.loads(Path(environ.get(variable) or Path(environ["HOME"], folder), file).read_bytes())
     return None
@@ -99,7 +102,7 @@ def read_jwt_expiry(token: str) -> float | None:
 
 
 def classify_provider_error(status: int | None, message: str) -> Fault | None:
-    """The fault behind a provider's error. None for a request that was refused for its content."""
+    """Return the fault for a provider's error that an agent reported, or None if the request itself was at fault."""
     if status == 401 or _BAD_KEY_PATTERN.search(message):
         kind = FaultKind.REVOKED_KEY
     elif status == 402 or (_NO_QUOTA_PATTERN.search(message) and not _PER_MINUTE_LIMIT_PATTERN.search(message)):
@@ -118,5 +121,6 @@ def classify_provider_error(status: int | None, message: str) -> Fault | None:
 
 
 def classify_litellm_error(exception: str, message: str) -> Fault | None:
+    """Return the fault that a LiteLLM exception's name stands for, or None if it is not the provider's failure."""
     status = _STATUS_BY_LITELLM_EXCEPTION.get(exception)
     return classify_provider_error(status, message) if status else None

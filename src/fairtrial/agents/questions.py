@@ -31,6 +31,7 @@ _INPUT_REQUEST_PHRASES = re.compile(
 
 
 def is_question(text: str) -> bool:
+    """Return whether an agent's final message stops to ask the user for an answer or for approval."""
     prose = _CODE_URL_OR_QUOTE.sub("_", text[-20_000:]).replace("’", "'").lower().strip()
     sentences = [sentence.strip(" *_)") for sentence in _SENTENCE_BREAK.split(_extract_closing_paragraphs(prose))]
     asks = [sentence for sentence in sentences if _asks_for_input(sentence)]
@@ -51,7 +52,7 @@ def _asks_for_input(sentence: str) -> bool:
 
 
 def _extract_closing_paragraphs(prose: str) -> str:
-    """The last paragraph, with any list of questions or options before it, and that list's introduction."""
+    """Return the last paragraph, with any list of questions or options before it, and that list's introduction."""
     paragraphs = re.split(r"\n[ \t]*\n", prose)
     start = len(paragraphs) - 1
     while start and (_LIST_ITEM.match(paragraphs[start]) or _has_list(paragraphs[start - 1])):

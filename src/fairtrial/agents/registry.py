@@ -1,4 +1,4 @@
-"""The agents by name: every file of this package that defines AGENT."""
+"""Looks up agents by name. Every file of this package that defines `AGENT` adds one."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,13 @@ AGENT_BY_VENDOR = {"anthropic": "claude-code", "openai": "codex", "gemini": "gem
 
 
 def installation_key(agent: str, version: str | None, args: Sequence[str]) -> str | None:
-    """The name under which the registration keeps a phase's copy of its agent, if it needs one."""
+    """Return the key under which the registration stores an agent's installation, or None if it needs none."""
     package = AGENTS[agent].get_package(args)
     return f"{package.name}@{version or 'installed'}" if package else None
 
 
 def find_vendor_agent(model: str) -> str | None:
-    """The agent from the model's own maker."""
+    """Return the name of the agent that the model's own vendor makes, or None if there is none."""
     if model in CLAUDE_SHORT_NAMES:
         return "claude-code"
     vendor, name = split_vendor(model)

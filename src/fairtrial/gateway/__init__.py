@@ -1,1 +1,1 @@
-"""The proxy between a trial and its model. It holds the real key."""
+"""The proxy between an agent and its model. It holds the real key, meters tokens and retries failures."""

@@ -1,4 +1,4 @@
-"""One request for a completion: its tries, its answer and its entries in the record."""
+"""Handles one request for a completion: sends it, retries it, relays the answer and records the usage."""
 
 import asyncio
 import json
@@ -32,11 +32,14 @@ _TRANSIENT_FAULTS = (FaultKind.RATE_LIMIT, FaultKind.OVERLOAD, FaultKind.BROKEN_
 
 
 def make_error_response(status: int, message: str) -> web.Response:
+    """Return the gateway's own JSON error response, which tells the agent not to retry."""
     body = {"type": "error", "error": {"type": "gateway_error", "code": status, "message": message}}
     return web.json_response(body, status=status, headers={"x-should-retry": "false"})
 
 
 class CompletionHandler:
+    """Forwards one completion request to the provider, with retries, and relays and meters the answer."""
+
     def __init__(self, phase: PhaseContext, api: Api, http_request: web.BaseRequest, request: ModelRequest) -> None:
         self._phase, self._http_request, self._request = phase, http_request, request
         self._time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -71,6 +74,7 @@ class CompletionHandler:
         asyncio.get_running_loop().call_later(READ_AFTER_HANG_UP_SECONDS, cancel_when_sure)
 
     async def run(self) -> web.StreamResponse:
+        """Send the request and record its usage. Return the response for the agent, which may be an error."""
         phase = self._phase
         phase.unrecovered.note_request(self._request)
         try:
@@ -96,7 +100,7 @@ class CompletionHandler:
         return self._reply
 
     async def _may_send(self) -> bool:
-        """Return False if the phase is being ended. Raises Faulted if the budget is spent."""
+        """Return False if the phase is being ended. Raise FaultError if the budget is spent."""
         status = self._phase.status
         with status.count_as_wait_if_slow():
             if not status.fault and not await self._phase.callbacks.may_spend():
@@ -165,6 +169,7 @@ class CompletionHandler:
         self._phase.status.begin_wait(self, self._tried_at)
 
     def _give_up(self, error: UpstreamError, at_once: bool) -> None:
+        """Pass a failure on to the agent. End the phase for a bad key or no quota, or `at_once` for a main request."""
         self._drop_agent_connection()
         if self._reply is None:
             self._reply = make_error_response(502, error.message)
@@ -175,7 +180,7 @@ class CompletionHandler:
             self._phase.status.abort_phase(error.to_fault())
 
     def _drop_agent_connection(self) -> None:
-        """Without the closing chunk, no client can take a broken stream for a whole one."""
+        """Close a started reply without its last chunk, so that no client takes a broken stream for a whole one."""
         if self._reply_has_started and self._http_request.transport:
             self._http_request.transport.close()
 

@@ -1,4 +1,4 @@
-"""Reads JSON and server-sent events from a peer that may send anything."""
+"""Parses JSON and server-sent events from a peer that may send anything."""
 
 import codecs
 import json
@@ -15,6 +15,7 @@ _EVENT_SEPARATOR = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 def parse_json(data: bytes) -> Any:
+    """Parse untrusted JSON. Return None if it is malformed, too large or nested too deeply."""
     if has_too_many_values(data):
         return None
     with suppress(ValueError):  # faster on a long conversation, but strict about half a surrogate pair
@@ -27,7 +28,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def _is_too_deep(value: Any) -> bool:
-    """json's own limit is the stack's, which leaves no room for whatever walks the value next."""
+    """Return whether `value` nests too deeply. json's own limit leaves no stack for whatever walks it next."""
     level = [value]
     for _ in range(_MAX_DEPTH):
         holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
@@ -36,17 +37,20 @@ def _is_too_deep(value: Any) -> bool:
 
 
 class SseEvent(NamedTuple):
+    """One server-sent event: its bytes as they came, and the content of its `data:` lines."""
+
     raw: bytes
     data: bytes  # empty in a comment or a keep-alive
 
 
 class SseSplitter:
-    """Cuts a stream into events. Each comes out with its last byte, which is as soon as a client could use it."""
+    """Splits a stream of bytes into server-sent events, each as soon as its last byte arrives."""
 
     def __init__(self) -> None:
         self.buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[SseEvent]:
+        """Take the next chunk of the stream, and return the events that it completes."""
         searched = max(0, len(self.buffer) - 3)
         self.buffer += chunk
         events, start = [], 0
@@ -57,7 +61,7 @@ class SseSplitter:
         return events
 
     def finish(self) -> list[SseEvent]:
-        """Some servers leave out the last blank line."""
+        """Return any event left at the end of the stream, since some servers leave out the last blank line."""
         rest, self.buffer = bytes(self.buffer), bytearray()
         return [_parse_sse_event(rest)] if rest else []
 

@@ -1,6 +1,6 @@
-"""Where one phase's requests go. Light to import: a run with no model never loads the HTTP library.
+"""The settings that a phase gives the gateway, and the status that it reads back.
 
-What a trial learns from the gateway while a phase runs.
+This is light to import, so that a run with no model never loads the HTTP library.
 """
 
 import math
@@ -19,6 +19,8 @@ _SLOW_STEP_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class GatewayConfig:
+    """The gateway's settings for one phase: the provider's address and key, the allowed hosts, and callbacks."""
+
     base_url: str | None  # None: no model, only tunnels
     get_key: Callable[[bool], str | None] = field(
         default=lambda fresh_key: None, repr=False
@@ -37,7 +39,7 @@ class GatewayConfig:
 
 
 class GatewayStatus:
-    """The gateway's thread writes it and the trial's thread reads it."""
+    """What the gateway has seen during one phase. The gateway's thread writes it and the trial's thread reads it."""
 
     def __init__(self, timeout: float = math.inf) -> None:
         self.fault: Fault | None = None  # once set, the phase should be ended and not scored
@@ -54,7 +56,7 @@ class GatewayStatus:
         self._open_waits: dict[object, tuple[float, float]] = {}  # when it began, and the length from which it counts
 
     def count_waited_seconds(self) -> float:
-        """Seconds lost to failed tries and the pauses between them. Overlaps count once."""
+        """Return the seconds lost to failed tries and the pauses between them. Overlaps count once."""
         with self._lock:
             now = time.monotonic()
             under_way = [(start, now) for start, shortest in self._open_waits.values() if now - start >= shortest]
@@ -70,13 +72,16 @@ class GatewayStatus:
         return time.monotonic() - self.count_waited_seconds() >= self._deadline
 
     def abort_phase(self, fault: Fault) -> None:
+        """Set the fault that ends the phase, unless one is already set."""
         self.fault = self.fault or fault
 
     def begin_wait(self, owner: object, since: float, shortest: float = 0.0) -> None:
+        """Start a wait that is kept off the arm's clock if it outlasts `shortest`. Each owner has one at a time."""
         with self._lock:
             self._open_waits.setdefault(owner, (since, shortest))
 
     def end_wait(self, owner: object, until: float) -> None:
+        """End the wait that `owner` began, if there is one."""
         with self._lock:
             start, shortest = self._open_waits.pop(owner, (until, 0.0))
             if until - start > shortest:
@@ -84,7 +89,7 @@ class GatewayStatus:
 
     @contextmanager
     def count_as_wait_if_slow(self) -> Iterator[None]:
-        """Keep a step of our own off the arm's clock if it is slow, such as asking a distant driver."""
+        """Keep the time of a `with` block off the arm's clock if it is slow, as asking a distant driver can be."""
         owner = object()
         self.begin_wait(owner, time.monotonic(), _SLOW_STEP_SECONDS)
         try:

@@ -1,4 +1,4 @@
-"""Decides whether two names mean one model."""
+"""Compares the names of models across providers' spellings, dates, short names and aliases."""
 
 import re
 from collections.abc import Mapping
@@ -34,11 +34,11 @@ def resolve_seat_alias(model: str, aliases: Mapping[str, str]) -> str:
 
 
 def is_requested_model(requested: str, served: str) -> bool:
-    """Return whether `served` is a right answer to a request for `requested`."""
+    """Return whether the model `served` is an acceptable one to answer a request for `requested`."""
     asked, got = _parse_model_name(requested), _parse_model_name(served)
     if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
         return set(_split_words(asked.bare)) <= set(_split_words(got.bare))
-    if _conflict(asked.date, got.date) or _conflict(asked.tag, got.tag):
+    if _is_conflict(asked.date, got.date) or _is_conflict(asked.tag, got.tag):
         return False
     if asked.bare in _MODEL_FAMILIES:
         return asked.bare in got.words
@@ -50,7 +50,7 @@ def is_requested_model(requested: str, served: str) -> bool:
 def is_same_model_name(one: str, other: str) -> bool:
     """Return whether two names differ only in their spelling, their provider's prefix or their date."""
     first, second = _parse_model_name(one), _parse_model_name(other)
-    return (first.words, first.numbers) == (second.words, second.numbers) and not _conflict(first.tag, second.tag)
+    return (first.words, first.numbers) == (second.words, second.numbers) and not _is_conflict(first.tag, second.tag)
 
 
 def is_azure_deployment_name(name: str, base_url: str) -> bool:
@@ -64,7 +64,8 @@ def is_family_name(model: str) -> bool:
     return _parse_model_name(model).bare in _MODEL_FAMILIES
 
 
-def _conflict(one: str, other: str) -> bool:
+def _is_conflict(one: str, other: str) -> bool:
+    """Return whether both values are given, and differ."""
     return bool(one and other and one != other)
 
 

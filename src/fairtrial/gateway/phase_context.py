@@ -1,7 +1,4 @@
-"""Runs a route's callbacks one at a time, in order, off the event loop.
-
-Failures that reached the agent. Each is a fault unless the agent asks again and is answered.
-"""
+"""The state that one phase's requests share: its callback thread, and the failures that the agent has not retried."""
 
 import asyncio
 import time
@@ -21,24 +18,29 @@ MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach
 
 
 class CallbackThread:
+    """Runs a phase's `on_exchange` and `may_spend` callbacks one at a time, in order, off the event loop."""
+
     def __init__(self, config: GatewayConfig, status: GatewayStatus) -> None:
         self._config, self._status = config, status
         self._worker = ThreadPoolExecutor(1, "gateway-callbacks")
         self._error: BaseException | None = None
 
     def record_exchange(self, exchange: Exchange) -> None:
+        """Queue a finished request and its answer for the `on_exchange` callback."""
         self._worker.submit(self._call_on_exchange, exchange)
 
     async def may_spend(self) -> bool:
+        """Return whether the budget allows another request, once every earlier exchange has been recorded."""
         return await asyncio.wrap_future(self._worker.submit(self._config.may_spend))
 
     def abort_on_error(self, error: BaseException) -> None:
-        """Ends the phase, so that nothing is spent unrecorded, and keeps the error for `close`."""
+        """End the phase, so that nothing is spent unrecorded, and keep the error for `close` to raise."""
         self._error = self._error or error
         kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.INTERRUPTED
         self._status.abort_phase(Fault(kind=kind, detail=f"the gateway stopped on {type(error).__name__}"))
 
     def close(self) -> None:
+        """Wait for the queued callbacks, and raise the first error that was kept."""
         self._worker.shutdown()
         if self._error:
             raise self._error
@@ -57,6 +59,8 @@ class _FailedRequest(NamedTuple):
 
 
 class UnrecoveredFailures:
+    """Tracks provider failures that reached the agent. Each is a fault unless the agent retries and is answered."""
+
     def __init__(self, status: GatewayStatus) -> None:
         self._status = status
         self._failures: list[_FailedRequest] = []
@@ -64,16 +68,18 @@ class UnrecoveredFailures:
         self._consecutive_failures = 0
 
     def is_auxiliary_request(self, request: ModelRequest) -> bool:
-        """Such as a title: the work does not depend on it."""
+        """Return whether a request is auxiliary, such as for a title: it offers no tools, though others have."""
         return self._tools_seen and not request.has_tools
 
     def note_request(self, request: ModelRequest) -> None:
+        """Restart the arm's clock, which a failure stopped, now that the agent has sent another request."""
         self._tools_seen |= request.has_tools
         for failure in self._failures:
             if not self.is_auxiliary_request(request) or self.is_auxiliary_request(failure.request):
                 self._end_retry_wait(failure.time)
 
     def note_answer(self, request: ModelRequest, asked_at: float) -> None:
+        """Forget the earlier failures of which this answered request is a retry."""
         self._failures = [
             failure for failure in self._failures if failure.time > asked_at or not request.is_retry_of(failure.request)
         ]
@@ -81,6 +87,7 @@ class UnrecoveredFailures:
             self._consecutive_failures = 0
 
     def note_failure(self, request: ModelRequest, fault: Fault) -> None:
+        """Remember a failed request, unless auxiliary, and stop the arm's clock. Too many in a row end the phase."""
         if self.is_auxiliary_request(request):
             return
         now = time.monotonic()
@@ -92,6 +99,7 @@ class UnrecoveredFailures:
             self._status.abort_phase(fault)
 
     def abort_if_any_remain(self) -> None:
+        """Fault the phase, at its end, if a failed request that was not auxiliary was never retried with success."""
         for failure in self._failures:
             self._end_retry_wait(failure.time)
             if not self.is_auxiliary_request(failure.request):
@@ -104,7 +112,7 @@ class UnrecoveredFailures:
 
 @dataclass(frozen=True)
 class PhaseContext:
-    """What the requests of one phase share."""
+    """The settings, status and helpers that all the gateway's requests in one phase share."""
 
     config: GatewayConfig
     status: GatewayStatus

@@ -1,7 +1,4 @@
-"""The way out: the company's proxy and certificates.
-
-An HTTP proxy for just the hosts that an arm lists. It never sees the real key.
-"""
+"""The HTTP proxy through which an agent reaches its arm's allowed hosts, and the operator's proxy and TLS settings."""
 
 import asyncio
 import base64
@@ -26,12 +23,14 @@ _MAX_REFUSED_HOSTS = 100
 
 
 def get_proxy_and_tls_options(url: URL, environ: Mapping[str, str]) -> dict[str, Any]:
-    """As arguments of an aiohttp request."""
+    """Return the `proxy` and `ssl` arguments for an aiohttp request to `url`, from the operator's variables."""
     tls = _get_ssl_context(environ) if url.scheme == "https" else True
     return {"proxy": choose_outbound_proxy(url, environ), "ssl": tls}
 
 
 def choose_outbound_proxy(url: URL, environ: Mapping[str, str]) -> URL | None:
+    """Return the operator's proxy for `url`, from HTTP_PROXY, HTTPS_PROXY and NO_PROXY, or None to go direct."""
+
     def setting(name: str) -> str:
         return environ.get(name) or environ.get(name.upper(), "")
 
@@ -43,6 +42,7 @@ def choose_outbound_proxy(url: URL, environ: Mapping[str, str]) -> URL | None:
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is localhost or a loopback address."""
     return host == "localhost" or _is_in_network(host, "127.0.0.0/8") or _is_in_network(host, "::1")
 
 
@@ -75,6 +75,7 @@ def _is_in_network(host: str, network: str) -> bool:
 
 
 def is_host_allowed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool:
+    """Return whether a host and port match one of `hosts`, such as "host", "host:port" or "*.example.com"."""
     host = f"[{host}]" if ":" in host else host.lower().rstrip(".")
     return any(
         name.endswith(entry[1:]) if entry.startswith("*.") else name == entry
@@ -84,10 +85,13 @@ def is_host_allowed(host: str, port: int | None, hosts: tuple[str, ...]) -> bool
 
 
 class AllowListProxy:
+    """An HTTP proxy that reaches only the hosts that an arm allows. It never sees the real key."""
+
     def __init__(self, config: GatewayConfig, status: GatewayStatus, session: aiohttp.ClientSession) -> None:
         self._config, self._status, self._session = config, status, session
 
     async def serve_connect_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer a CONNECT request: relay bytes to and from its host if that is allowed, and refuse it otherwise."""
         with closing(writer):
             try:
                 target = URL("https://" + (await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
@@ -103,6 +107,7 @@ class AllowListProxy:
                 await asyncio.gather(_copy_stream(reader, remote_writer), _copy_stream(remote_reader, writer))
 
     async def forward_http_request(self, request: web.BaseRequest, target: URL) -> web.StreamResponse:
+        """Forward a plain HTTP request if its host is allowed, and stream the response back."""
         if not self._check_host_allowed(target):
             return web.Response(status=403, text=f"{target.host} is not in this arm's `network`.\n")
         reply = web.StreamResponse()

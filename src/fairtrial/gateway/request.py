@@ -1,9 +1,4 @@
-"""Which paths the real key may be used on, and where they lead.
-
-What an agent asked, and the form in which it goes to the provider.
-
-Takes out of a request the tools that reach the web from the provider's side, where no sandbox can stop them.
-"""
+"""Parses an agent's request to its model: which endpoints are allowed, and how it is rewritten for the provider."""
 
 import json
 import re
@@ -42,12 +37,15 @@ _WEB_ACCESS_REQUEST_KEYS = ("web_search_options", "search_parameters", "enable_s
 
 @dataclass(frozen=True)
 class ApiEndpoint:
+    """A path of a model's API on which the real key may be used."""
+
     path: str
     api: Api | None  # None: no completion, so nothing to meter
     model: str = ""  # Gemini names it in the path
 
 
 def match_allowed_endpoint(method: str, path: str) -> ApiEndpoint | None:
+    """Return the completion, token count or model list endpoint that a request is for, or None for any other."""
     patterns: list[tuple[Api | None, str]] = [(None, _UNMETERED_PATHS[method])] if method in _UNMETERED_PATHS else []
     if method == "POST":
         patterns += _COMPLETION_PATHS.items()
@@ -76,6 +74,8 @@ def list_candidate_urls(base_url: str, path: str, query: str = "") -> list[str]:
 
 
 class ModelRequest:
+    """An agent's request to its model, parsed, with the changes that it needs before it goes to the provider."""
+
     def __init__(self, endpoint: ApiEndpoint, data: bytes, encoding: str, aliases: Mapping[str, str]) -> None:
         self.data, self.encoding = _decompress_body(data, encoding.lower())  # an encoding that we cannot read stays on
         self.body = {} if self.encoding else as_dict(parse_json(self.data))
@@ -91,20 +91,21 @@ class ModelRequest:
         self.has_tools = not self.body or any(holder.get("tools") for holder in (self.body, *self._messages))
 
     def remove_web_tools(self) -> list[str]:
-        """Take out the tools that would reach the web from the provider's side, and return their names."""
+        """Remove the tools that reach the web from the provider's side, beyond any sandbox. Return their names."""
         body, removed = _strip_web_tools(self.body)
         if removed:
             self.body, self.data = body, json.dumps(body).encode()
         return removed
 
     def encode_for_provider(self) -> bytes:
+        """Return the body to send, with the seat's alias for the model and, if needed, a request for usage."""
         changes: JsonObject = {"model": self.alias} if self.alias != self.model and "model" in self.body else {}
         if self.adds_usage:
             changes["stream_options"] = as_dict(self.body.get("stream_options")) | {"include_usage": True}
         return json.dumps(self.body | changes).encode() if changes else self.data
 
     def is_retry_of(self, earlier: "ModelRequest") -> bool:
-        """A retry may change settings, and may keep the part of the answer that came, with its tools' results."""
+        """Return whether this repeats `earlier`. A retry may change settings, and add a partial answer's results."""
         known = len(earlier._message_hashes)
         return (
             (self.model, self.has_tools) == (earlier.model, earlier.has_tools)
@@ -122,7 +123,7 @@ class ModelRequest:
 
 
 def _iter_content_strings(value: Any) -> Iterator[str]:
-    """Cache marks move between tries, and turn a plain string into a typed block."""
+    """Yield a message's strings, less cache marks and block types, which can change between tries."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -151,7 +152,7 @@ def _decompress_body(data: bytes, encoding: str) -> tuple[bytes, str]:
 
 
 def _strip_web_tools(body: JsonObject) -> tuple[JsonObject, list[str]]:
-    """Return the request without such tools, and the names of those that it had."""
+    """Return the request without provider-side web tools, and the names of those that it had."""
     kept, removed = dict(body), []
     for key in _WEB_ACCESS_REQUEST_KEYS:
         if key in kept and kept.pop(key) not in (None, False, []):

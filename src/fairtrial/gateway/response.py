@@ -1,7 +1,4 @@
-"""Follows one answer: its model, its usage, its error, and whether it came whole.
-
-Turns each provider's usage object into disjoint counts.
-"""
+"""Parses a provider's answer in any API: its model, its token counts, its error, and whether it is complete."""
 
 import json
 from collections import defaultdict
@@ -36,6 +33,8 @@ def is_progress_event(event: JsonObject) -> bool:
 
 
 class ResponseParser:
+    """Reads one answer, streamed or not, and keeps its model, usage and error, and whether it is complete."""
+
     def __init__(self, api: Api) -> None:
         self.api = api
         self.events: list[JsonObject] = []
@@ -48,20 +47,22 @@ class ResponseParser:
 
     @property
     def tokens(self) -> Tokens | None:
+        """The final token counts, or None if they are unknown."""
         return count_tokens(self.api, self.usage) if self._usage_is_final else None
 
     @property
     def partial_tokens(self) -> Tokens | None:
-        """What the provider had counted so far, if the answer ended before its final count."""
+        """The tokens that the provider had counted so far, if the answer ended before its final count."""
         return None if self._usage_is_final else count_tokens(self.api, self.usage)
 
     @property
     def other_model_tokens(self) -> dict[str, Tokens]:
+        """The tokens that other models, such as an advisor, used for this answer, by model."""
         return _count_other_model_tokens(self.usage, self.model)
 
     @property
     def raw_usage(self) -> JsonObject:
-        """The provider's own object, unless it could not be stored and read back."""
+        """The provider's own usage object, or an empty one if it could not be stored and read back."""
         with suppress(ValueError):  # an infinite number, or half a surrogate pair
             data = json.dumps(self.usage, allow_nan=False, ensure_ascii=False).encode()
             if len(data) <= _MAX_RAW_USAGE_BYTES and data.count(b"{") + data.count(b"[") <= _MAX_RAW_USAGE_CONTAINERS:
@@ -69,6 +70,7 @@ class ResponseParser:
         return {}
 
     def read_event(self, data: bytes) -> JsonObject:
+        """Read the data of one streamed event, and return it parsed."""
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
             self.is_complete = self._usage_is_final = True
         event = as_dict(parse_json(data))
@@ -77,11 +79,12 @@ class ResponseParser:
         return event
 
     def end_stream(self, cleanly: bool) -> None:
-        """Gemini has no closing event, and some Chat servers leave theirs out."""
+        """Mark an ended stream complete if the model had finished: Gemini and some Chat servers send no last event."""
         if self._model_finished and not self.error and (self.api == "gemini" or (self.api == "chat" and cleanly)):
             self.is_complete = self._usage_is_final = True
 
     def read_body(self, data: bytes) -> None:
+        """Read the whole body of an answer that was not streamed."""
         body = parse_json(data)
         if isinstance(body, list):  # Gemini's stream without alt=sse
             for event in as_dicts(body):
@@ -121,9 +124,9 @@ class ResponseParser:
 
 
 def count_tokens(api: Api, usage: JsonObject) -> Tokens | None:
-    """Count the tokens of the model that answered.
+    """Convert a provider's usage object to disjoint token counts for the model that answered.
 
-    Returns None where counts are missing, contradict each other, or are the zeros of a server that does not count.
+    Return None where counts are missing, contradict each other, or are the zeros of a server that does not count.
     """
     counters = {"anthropic": _count_anthropic_tokens, "gemini": _count_gemini_tokens}
     try:
@@ -152,6 +155,7 @@ def _required_count(value: Any) -> int:
 
 
 def _optional_count(*spellings: Any) -> int:
+    """Return the first non-zero value among a count's spellings, or 0. Raise ValueError if it is no count."""
     return _required_count(next(filter(None, spellings), 0))
 
 

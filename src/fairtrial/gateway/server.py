@@ -1,7 +1,4 @@
-"""The gateway's thread, and its face to the synchronous code that runs trials.
-
-One phase's listener. Sends each request to the model, to a listed host, or away.
-"""
+"""The gateway's server: one event loop in a thread, and for each phase a listener that routes its connections."""
 
 import asyncio
 import socket
@@ -28,7 +25,7 @@ T = TypeVar("T")
 
 
 class Gateway:
-    """One thread serves every trial on this machine."""
+    """The proxy server between agents and their models. Its one thread serves every trial on this machine."""
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
@@ -39,6 +36,7 @@ class Gateway:
         self._session = self._run_on_loop(_create_http_session())
 
     def close(self) -> None:
+        """Close the connections to providers and stop the thread."""
         self._run_on_loop(self._session.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -46,7 +44,10 @@ class Gateway:
 
     @contextmanager
     def serve_phase(self, config: GatewayConfig, listening_socket: socket.socket) -> Iterator[GatewayStatus]:
-        """The tap is final only after the block: failures that were never made good become its fault then."""
+        """Serve one phase's requests on a socket during a `with` block, and yield their status.
+
+        The status is final only after the block, when a failure that was never retried becomes its fault.
+        """
         status = GatewayStatus(config.timeout)
         with closing(CallbackThread(config, status)) as callbacks:
             upstream = UpstreamClient(config, status, self._session)
@@ -71,6 +72,8 @@ async def _create_http_session() -> aiohttp.ClientSession:
 
 
 class _PhaseListener:
+    """Accepts one phase's connections, and sends each request to the model or an allowed host, or refuses it."""
+
     def __init__(self, phase: PhaseContext, proxy: AllowListProxy) -> None:
         self._phase, self._proxy = phase, proxy
         self._transports: set[asyncio.Transport] = set()

@@ -1,7 +1,4 @@
-"""Sends a request to the seat's endpoint with the real key, and keeps that key out of what comes back.
-
-Sorts a provider's errors into faults, and refusals that are the request's own doing.
-"""
+"""Sends requests to the provider with the real key, keeps that key out of what comes back, and classifies errors."""
 
 import asyncio
 import re
@@ -58,6 +55,8 @@ _SECONDS_PATTERN = r"(\d{1,12}(?:\.\d+)?)"
 
 
 class UpstreamClient:
+    """The HTTP client for one phase's provider. It swaps in the real key, and scrubs secrets from responses."""
+
     def __init__(self, config: GatewayConfig, status: GatewayStatus, session: aiohttp.ClientSession) -> None:
         self._config, self._status, self._session = config, status, session
         self.url_index = 0  # which of a request's candidate URLs last answered
@@ -70,15 +69,18 @@ class UpstreamClient:
                 self.scrub.add("key", value.removeprefix("Bearer "))
 
     def has_placeholder_key(self, http_request: web.BaseRequest) -> bool:
+        """Return whether an agent's request carries this phase's placeholder key, in a header or the query."""
         carriers = (*http_request.headers.values(), http_request.query.get("key", ""))
         return any(self._config.placeholder in value for value in carriers)
 
     def has_second_url(self, request: ModelRequest) -> bool:
+        """Return whether the request has a second candidate URL at the provider."""
         return len(list_candidate_urls(self._config.base_url or "", request.path)) > 1
 
     async def send(
         self, http_request: web.BaseRequest, request: ModelRequest, url_index: int, fresh_key: bool = False
     ) -> aiohttp.ClientResponse:
+        """Send a request to the provider with the real key. With `fresh_key`, fetch that key anew first."""
         config = self._config
         with self._status.count_as_wait_if_slow():
             key = await self._fetch_key(fresh_key)
@@ -108,6 +110,7 @@ class UpstreamClient:
         )
 
     async def read_scrubbed_body(self, response: aiohttp.ClientResponse) -> bytes:
+        """Read a whole response body with secrets removed. Raise ValueError if it is over the size limit."""
         data = bytearray()
         async for chunk in response.content.iter_any():
             data += chunk
@@ -117,10 +120,12 @@ class UpstreamClient:
         return scrub(bytes(data))
 
     def scrub_headers(self, response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
+        """Return the response headers that the agent may see, with the key removed."""
         kept = [(name, value) for name, value in response.headers.items() if name.lower() not in _NOT_RETURNED_HEADERS]
         return [(name, self.scrub.scrub_text(value)) for name, value in kept]
 
     def describe_error(self, error: BaseException) -> str:
+        """Return a short description of an exception, with secrets removed."""
         detail = re.sub(r"//[^/\s]*@", "//", str(error))  # a proxy's password
         return self.scrub_error.scrub_text(f"{type(error).__name__}: {detail}")[:500]
 
@@ -139,6 +144,8 @@ class UpstreamClient:
 
 @dataclass(frozen=True)
 class UpstreamError:
+    """A failed try at the provider, classified as a kind of fault or as a refusal of the request itself."""
+
     kind: FaultKind | None  # None: the provider works, and refuses this request
     message: str
     retry_after: float | None = None
@@ -146,13 +153,17 @@ class UpstreamError:
     wrong_address: bool = False  # it may mean that no model's API is at the address
 
     def to_fault(self) -> Fault:
+        """Convert the error to a fault of the phase. It must not be a refusal."""
         assert self.kind
         remedy = ". Fix the name in `model`" if self.kind is FaultKind.WRONG_MODEL else ""
         return Fault(kind=self.kind, detail=self.message + remedy, retry_after=self.retry_after)
 
 
 def classify_error(status: int, headers: Mapping[str, str], body: bytes) -> UpstreamError:
-    """The status is 200 for an error inside an answer. Scrub the body first: the message is cut from it."""
+    """Classify a provider's error response, and find how long it asks us to wait.
+
+    The status is 200 for an error inside an answer. Scrub the body first: the message is cut from it.
+    """
     parsed = parse_json(body)
     outer = as_dict(parsed) or next(iter(as_dicts(parsed)), {})
     error = as_dict(outer.get("error")) or outer

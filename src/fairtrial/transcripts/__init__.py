@@ -1,1 +1,1 @@
-"""Turns the requests that passed the gateway into conversations, and those into ATIF."""
+"""Rebuilds an agent's conversations from the requests that passed the gateway, and exports them as ATIF."""

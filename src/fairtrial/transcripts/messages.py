@@ -1,4 +1,7 @@
-"""The shape that every API is read into, and readers that accept any JSON."""
+"""Parses the Anthropic Messages, OpenAI Chat and Responses, and Gemini APIs into one form of message.
+
+The parsers accept any JSON, and never raise.
+"""
 
 import json
 import math
@@ -17,6 +20,8 @@ Source = Literal["system", "user", "agent"]
 
 @dataclass
 class ToolResult:
+    """The output of a tool call, as it was sent back to the model."""
+
     call_id: str  # Gemini may leave it out
     text: str
     failed: bool = False
@@ -25,6 +30,8 @@ class ToolResult:
 
 @dataclass
 class ToolCall:
+    """A model's call of a tool, with its arguments and, once known, its result."""
+
     id: str
     name: str
     arguments: JsonObject
@@ -33,6 +40,8 @@ class ToolCall:
 
 @dataclass
 class Message:
+    """One message of a conversation: its text, tool calls, tool results and reasoning."""
+
     source: Source
     text: str = ""
     calls: list[ToolCall] = field(default_factory=list)
@@ -43,6 +52,8 @@ class Message:
 
 @dataclass
 class ParsedPrompt:
+    """The messages and tools that one request sent to the model."""
+
     messages: list[Message]
     tools: dict[str, str]  # name -> description
     previous_answer_id: str = ""  # the answer that it continues, when the provider keeps the history
@@ -62,7 +73,7 @@ def parse_exchange(exchange: Exchange) -> tuple[ParsedPrompt, Message]:
 
 
 def _extract_text(content: Any) -> str:
-    """A string, or the text among a list of parts."""
+    """Return `content` if it is a string, or else the text among its list of parts."""
     if not isinstance(content, list):
         return as_str(content)
     texts = (as_str(part) or as_str(as_dict(part).get("text")) for part in content)
@@ -70,7 +81,7 @@ def _extract_text(content: Any) -> str:
 
 
 def _parse_arguments(value: Any) -> JsonObject:
-    """Always an object, though models also send free text and broken JSON."""
+    """Return a tool call's arguments as an object, even where the model sent free text or broken JSON."""
     found = value
     if isinstance(value, str):
         try:
@@ -83,6 +94,7 @@ def _parse_arguments(value: Any) -> JsonObject:
 
 
 def collect_strings(value: Any, depth: int = _MAX_DEPTH) -> list[str]:
+    """Return every string value nested in parsed JSON, down to `depth` levels."""
     if depth and isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
         return [text for item in items for text in collect_strings(item, depth - 1)]
@@ -258,7 +270,7 @@ def _qualify_tool_name(namespace: str, tool: JsonObject) -> str:
 
 
 def _parse_gemini_prompt(body: JsonObject) -> ParsedPrompt:
-    body = as_dict(body.get("request")) or body
+    body = as_dict(body.get("request")) or body  # a Google login puts it in an envelope
     system = as_dict(body.get("systemInstruction") or body.get("system_instruction"))
     messages = [_parse_gemini_message("system", system.get("parts"))]
     for item in as_dicts(body.get("contents")):

@@ -1,9 +1,4 @@
-"""One line of talk with a model. Of each request it keeps only what is new.
-
-All that one phase said to its models, sorted into conversations.
-
-Writes conversations in the Agent Trajectory Interchange Format.
-"""
+"""Sorts a phase's requests into conversations, and exports them in the Agent Trajectory Interchange Format (ATIF)."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +14,8 @@ _ATIF_SCHEMA_VERSION = "ATIF-v1.7"
 
 @dataclass
 class ConversationStep:
+    """One message in a conversation, with its time and, for an answer, its model and tokens."""
+
     message: Message
     time: str
     copied: bool = False  # history that the first request came with
@@ -28,6 +25,8 @@ class ConversationStep:
 
 @dataclass
 class Conversation:
+    """One thread of messages with a model, such as a subagent's. It keeps only what is new in each request."""
+
     opening_hash: int  # of its first user message
     tools: frozenset[str]
     first_request: int  # the numbers of its first and latest requests
@@ -37,6 +36,7 @@ class Conversation:
     turns: list[ConversationStep] = field(default_factory=list)
 
     def add_turn(self, prompt: ParsedPrompt, answer: Message, exchange: Exchange, number: int) -> None:
+        """Add the new messages of the phase's request `number`, and its answer."""
         for message in self._select_new_messages(prompt):
             if message.text or message.calls:
                 copied = message.source == "agent"
@@ -52,7 +52,7 @@ class Conversation:
         self.latest_request, self.message_count = number, len(prompt.messages)
 
     def is_latest_answer(self, message: Message) -> bool:
-        """Whether `message` is this conversation's latest answer, sent back as history."""
+        """Return whether `message` is this conversation's latest answer, sent back as history."""
         latest = self.turns[-1].message
         if not (latest.calls and message.calls):
             return bool(message.text) and latest.text.split() == message.text.split()
@@ -92,6 +92,8 @@ def _truncate_text(text: str) -> str:
 
 
 class Transcript:
+    """Everything that one phase and its models said to each other, sorted into conversations."""
+
     def __init__(self) -> None:
         self.conversations: list[Conversation] = []
         self.tools: set[str] = set()  # every tool that was offered
@@ -100,6 +102,7 @@ class Transcript:
         self._seen_text_hashes: set[int] = set()
 
     def add_exchange(self, exchange: Exchange) -> None:
+        """Add a successful request and its answer to the conversation that it continues, or to a new one."""
         if not exchange.request.ok:
             return
         prompt, answer = parse_exchange(exchange)
@@ -119,13 +122,14 @@ class Transcript:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """Every tool call that the models made, in all conversations."""
         return [
             call for conversation in self.conversations for turn in conversation.turns for call in turn.message.calls
         ]
 
     @property
     def main_conversation(self) -> Conversation | None:
-        """Requests for a title or a route may come first, but they offer no tools and are short."""
+        """The conversation that did the work. Those for a title or a route may come first, but are short and toolless."""
         calling_tools = (
             conversation
             for conversation in self.conversations
@@ -140,6 +144,7 @@ class Transcript:
 
     @property
     def final_message(self) -> str:
+        """The text of the model's last answer in the main conversation."""
         last = self.main_conversation
         if last is None:
             return ""
@@ -154,6 +159,7 @@ class Transcript:
         return as_str(last.turns[-1].message.text)
 
     def to_atif(self, agent: str, version: str) -> dict[str, Any]:
+        """Return the transcript as an ATIF document, in which the other conversations are subagents of the main one."""
         main = self.main_conversation
         document = _build_atif_trajectory(main, "main", agent, version)
         if others := [conversation for conversation in self.conversations if conversation is not main]:
