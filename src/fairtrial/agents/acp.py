@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents import claude_code
+from fairtrial.agents import claude_code, output_parsing
 from fairtrial.agents.base import (
     Agent,
     AgentCall,
@@ -17,15 +17,7 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.output_parsing import (
-    count_at,
-    find_last_event,
-    list_at,
-    parse_events,
-    split_into_requests,
-    str_at,
-    value_at,
-)
+from fairtrial.agents.output_parsing import count_at, list_at, str_at, value_at
 from fairtrial.core.faults import Fault
 from fairtrial.core.plugins import discover_plugins
 
@@ -112,20 +104,17 @@ class AcpAgent(Agent):
             env = claude_code.build_env(call) | ({"ANTHROPIC_MODEL": call.model} if call.model else {})
             settings |= {"model": None, "claude": True}
         elif native:
+            kept_flags = _FLAGS_KEPT_BY_AGENT[native.name]
             native_command = native.build_command(replace(call, args=(), mcp={}))
             env, files, merged = dict(native_command.env), native_command.home_files, native_command.files_to_merge
             # Its usual flags choose the model as it must be spelt, and turn off the provider's web tools.
-            flags = [word for word in native_command.argv if word.startswith(_FLAGS_KEPT_BY_AGENT[native.name])]
+            flags = [word for word in native_command.argv if word.startswith(kept_flags)]
             flags = [flag for flag in flags if flag != "--model="]  # the arm names no model
             given = {word.partition("=")[0] for word in command}
             command += [flag for flag in flags if flag.partition("=")[0] not in given]
-            model_name = next(
-                (word.partition("=")[2] for word in native_command.argv if word.startswith("--model=")), None
-            )
+            names = [word.partition("=")[2] for word in native_command.argv if word.startswith("--model=")]
             # With no flag for it, the model is chosen through the protocol.
-            settings["model"] = (
-                model_name if call.model and "--model=" not in _FLAGS_KEPT_BY_AGENT[native.name] else None
-            )
+            settings["model"] = names[0] if names and call.model and "--model=" not in kept_flags else None
         else:
             env = _build_env_for_all_providers(call) | {"DO_NOT_TRACK": "1"}
         argv = [f"{call.home}/{_SETTINGS_FILE}", call.program if native else command[0], *command[1:]]
@@ -135,7 +124,7 @@ class AcpAgent(Agent):
         return AgentCommand(argv, env, files, script, merged)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        end = find_last_event(parse_events(stdout), "end")
+        end = output_parsing.find_last_event(output_parsing.parse_events(stdout), "end")
         error, results = str_at(end, "error"), list_at(end, "results")
         # The protocol's own `usage` means something different in each program, so it is never believed.
         usages = [list_at(result, "_meta.quota.model_usage") for result in results]
@@ -144,7 +133,7 @@ class AcpAgent(Agent):
             answers = 1 + (count_at(end, "tool_calls") or 0)
             rows = [(str_at(row, "model"), value_at(row, "token_count")) for usage in usages for row in usage]
             totals = [(name, claude_code.parse_token_counts(row, _TOKEN_COUNT_KEYS), answers) for name, row in rows]
-            requests = split_into_requests(totals)
+            requests = output_parsing.split_into_requests(totals)
         mcp_failed = tuple(str_at(server, "name") for server in list_at(end, "mcp_failed"))
         return SelfReport(bool(error), mcp_failed, _classify_error(end), requests, str_at(end, "message"))
 

@@ -62,7 +62,7 @@ class AiderAgent(Agent):
         return AgentCommand([*argv, *call.args], env, files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        """Find the last answer or error in Aider's text. Its exit code is always 0, and its token counts are rounded."""
+        """Find Aider's last answer or error. It always exits 0, and its token counts are too rounded to use."""
         *answers, tail = _END_OF_ANSWER_LINE.split(stdout.decode(errors="replace"))
         if errors := list(_LITELLM_ERROR_LINE.finditer(tail)):
             # Leave out its own advice, which mentions quotas at every rate limit.

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import (
     Agent,
     AgentCall,
@@ -15,16 +17,8 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.output_parsing import (
-    count_at,
-    dict_at,
-    list_at,
-    parse_events,
-    split_into_requests,
-    str_at,
-    value_at,
-)
-from fairtrial.agents.providers import classify_provider_error, read_saved_login
+from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
+from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import RecordedRequest, Tokens
 
@@ -78,7 +72,7 @@ def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | Non
         for result in results
         for model, usage in dict_at(result, key).items()
     ]
-    return split_into_requests(totals)
+    return output_parsing.split_into_requests(totals)
 
 
 class ClaudeCodeAgent(Agent):
@@ -93,22 +87,15 @@ class ClaudeCodeAgent(Agent):
         return AgentPackage("npm", "@anthropic-ai/claude-code", "claude")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
-        return ProviderDefaults(
-            "https://api.anthropic.com",
-            key_env=("ANTHROPIC_API_KEY",),
-            token_env=("CLAUDE_CODE_OAUTH_TOKEN",),
-            base_url_env=("ANTHROPIC_BASE_URL",),
-            bearer_env=("ANTHROPIC_AUTH_TOKEN",),
-        )
+        return replace(ANTHROPIC.provider, token_env=("CLAUDE_CODE_OAUTH_TOKEN",), bearer_env=("ANTHROPIC_AUTH_TOKEN",))
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
         if token:
             return SubscriptionLogin(lambda: token)
 
         def saved() -> Any:
-            return value_at(
-                read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"), "claudeAiOauth"
-            )
+            login = read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json")
+            return value_at(login, "claudeAiOauth")
 
         def expires() -> float | None:
             milliseconds = value_at(saved(), "expiresAt")
@@ -132,7 +119,7 @@ class ClaudeCodeAgent(Agent):
         return AgentCommand([*argv, *call.args], build_env(call), files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        events = parse_events(stdout)
+        events = output_parsing.parse_events(stdout)
         inits = [event for event in events if event.get("subtype") == "init"]
         servers = [server for event in inits for server in list_at(event, "mcp_servers")]
         mcp_failed = {str_at(each, "name") for each in servers if value_at(each, "status") in ("failed", "needs-auth")}

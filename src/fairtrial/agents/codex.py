@@ -4,9 +4,11 @@ import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import (
     Agent,
     AgentCall,
@@ -16,15 +18,8 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.output_parsing import (
-    count_at,
-    find_last_event,
-    parse_events,
-    split_cached_tokens,
-    split_into_requests,
-    str_at,
-)
-from fairtrial.agents.providers import classify_provider_error, read_jwt_expiry, read_saved_login
+from fairtrial.agents.output_parsing import count_at, str_at
+from fairtrial.agents.providers import OPENAI, classify_provider_error, read_jwt_expiry, read_saved_login
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import Fault
 
@@ -46,9 +41,7 @@ class CodexAgent(Agent):
         return AgentPackage("npm", "@openai/codex", "codex")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
-        return ProviderDefaults(
-            "https://api.openai.com/v1", key_env=("CODEX_API_KEY", "OPENAI_API_KEY"), base_url_env=("OPENAI_BASE_URL",)
-        )
+        return replace(OPENAI.provider, key_env=("CODEX_API_KEY", "OPENAI_API_KEY"))
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
         if token:
@@ -72,24 +65,24 @@ class CodexAgent(Agent):
         return AgentCommand([*argv, "-"], {_API_KEY_VARIABLE: call.key} if call.base_url else {})
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        events = parse_events(stdout)
+        events = output_parsing.parse_events(stdout)
         items = [event.get("item") for event in events if event.get("type") == "item.completed"]
         messages = [str_at(item, "text") for item in items if str_at(item, "type") == "agent_message"]
         message = messages[-1] if messages else ""
         # `error` events can be mere retries, so only the turn's end counts.
-        end = find_last_event(events, "turn.completed", "turn.failed")
+        end = output_parsing.find_last_event(events, "turn.completed", "turn.failed")
         if not end:
             return SelfReport(final_message=message)
         if end["type"] == "turn.failed":
             return SelfReport(failed=True, fault=_classify_error(str_at(end, "error.message")), final_message=message)
-        total = split_cached_tokens(
+        total = output_parsing.split_cached_tokens(
             count_at(end, "usage.input_tokens"),
             count_at(end, "usage.cached_input_tokens"),
             count_at(end, "usage.cache_write_input_tokens") or 0,
             count_at(end, "usage.output_tokens"),
         )
         # It prints neither its model nor its requests, but each item took about one.
-        requests = split_into_requests([("", total, len(items))])
+        requests = output_parsing.split_into_requests([("", total, len(items))])
         return SelfReport(requests=requests, final_message=message, is_running_total=True)
 
 

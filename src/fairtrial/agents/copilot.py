@@ -6,18 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import (
-    ModelTotal,
-    count_at,
-    dict_at,
-    list_at,
-    parse_events,
-    read_json_file,
-    split_cached_tokens,
-    split_into_requests,
-    str_at,
-)
+from fairtrial.agents.output_parsing import ModelTotal, count_at, dict_at, list_at, str_at
 from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, classify_provider_error, split_vendor
 
 _USAGE_FILE = "copilot-usage.json"
@@ -72,7 +63,7 @@ class CopilotAgent(Agent):
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
         final_message, error = "", None
         servers: dict[str, str] = {}
-        for event in parse_events(stdout):
+        for event in output_parsing.parse_events(stdout):
             match event.get("type"):
                 case "assistant.message":
                     final_message, error = str_at(event, "data.content") or final_message, None
@@ -85,13 +76,14 @@ class CopilotAgent(Agent):
         status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(str_at(error, "data.errorType"))
         if "prompt budget" in str_at(error, "data.message"):  # its own refusal of a request that is too long
             status = 400
-        now = dict_at(read_json_file(out / _USAGE_FILE), "modelMetrics")
-        before = dict_at(read_json_file(out / f"{_USAGE_FILE}.before"), "modelMetrics")
+        now = dict_at(output_parsing.read_json_file(out / _USAGE_FILE), "modelMetrics")
+        before = dict_at(output_parsing.read_json_file(out / f"{_USAGE_FILE}.before"), "modelMetrics")
+        totals = [_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]
         return SelfReport(
             failed=error is not None,
             mcp_failed=tuple(name for name, state in servers.items() if state in ("failed", "needs-auth")),
             fault=classify_provider_error(status, str_at(error, "data.message")) if error else None,
-            requests=split_into_requests([_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]),
+            requests=output_parsing.split_into_requests(totals),
             final_message=final_message,
         )
 
@@ -102,7 +94,7 @@ def _subtract_earlier_usage(model: str, now: Any, before: Any) -> ModelTotal:
         return total - earlier if total is not None and total >= earlier else None
 
     counts = (added(f"usage.{name}Tokens") for name in ("input", "cacheRead", "cacheWrite", "output"))
-    return model, split_cached_tokens(*counts), added("requests.count")
+    return model, output_parsing.split_cached_tokens(*counts), added("requests.count")
 
 
 AGENT = CopilotAgent()

@@ -7,16 +7,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import (
-    count_at,
-    dict_at,
-    find_last_event,
-    parse_events,
-    split_cached_tokens,
-    split_into_requests,
-    str_at,
-)
+from fairtrial.agents.output_parsing import count_at, dict_at, str_at
 from fairtrial.agents.providers import GEMINI, classify_provider_error, split_vendor
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import Tokens
@@ -74,8 +67,8 @@ class GeminiAgent(Agent):
         return AgentCommand([*argv, *call.args], env, files, files_to_merge=(_SETTINGS_FILE,))
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        events = parse_events(stdout)
-        result = find_last_event(events, "result")
+        events = output_parsing.parse_events(stdout)
+        result = output_parsing.find_last_event(events, "result")
         final_message, rounds = "", 1
         for kind, group in groupby(events, lambda event: str_at(event, "role") or str_at(event, "type")):
             if kind == "assistant":
@@ -89,7 +82,7 @@ class GeminiAgent(Agent):
         return SelfReport(
             failed=failed,
             fault=_classify_error(result, events) if failed else None,
-            requests=split_into_requests(totals) if answered else None,
+            requests=output_parsing.split_into_requests(totals) if answered else None,
             final_message=final_message,
         )
 
@@ -115,11 +108,11 @@ def _parse_token_counts(stats: Any) -> Tokens | None:
     if prompt is None or total is None or total < prompt:
         return None
     # Its output_tokens leaves out thinking, which is billed as output.
-    return split_cached_tokens(prompt, count_at(stats, "cached"), 0, total - prompt)
+    return output_parsing.split_cached_tokens(prompt, count_at(stats, "cached"), 0, total - prompt)
 
 
 def _classify_error(result: dict[str, Any], events: list[dict[str, Any]]) -> Fault | None:
-    message = str_at(result, "error.message") or str_at(find_last_event(events, "error"), "message")
+    message = str_at(result, "error.message") or str_at(output_parsing.find_last_event(events, "error"), "message")
     for words, status in _STATUS_BY_MESSAGE_PATTERN.items():
         if re.search(words, message, re.IGNORECASE):
             return classify_provider_error(status, message)

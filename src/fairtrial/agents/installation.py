@@ -17,17 +17,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation_npm
+from fairtrial.agents import installation_npm, installation_recipe
 from fairtrial.agents.base import Agent, AgentPackage
 from fairtrial.agents.installation_npm import STARTER_SCRIPT, Say
-from fairtrial.agents.installation_recipe import (
-    LAUNCHER,
-    NO_TELEMETRY_ENV,
-    CopyRecipe,
-    find_on_path,
-    run_host_command,
-    run_isolated,
-)
+from fairtrial.agents.installation_recipe import LAUNCHER, NO_TELEMETRY_ENV, CopyRecipe, find_on_path, run_host_command
 from fairtrial.core.cache import ensure_cache_folder, load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import write_atomically
@@ -129,12 +122,7 @@ def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: S
 
 
 def install_for_sandbox(
-    sandbox: Sandbox,
-    agent: Agent,
-    args: Sequence[str],
-    version: str | None,
-    environ: Mapping[str, str],
-    say: Say,
+    sandbox: Sandbox, agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent | None:
     """Install a frozen copy of an agent that can run in `sandbox`. Return None if the agent needs none.
 
@@ -261,6 +249,7 @@ def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping
     try:
         recipe = installation_npm.make_local_copy_recipe(package, program, environ, say)
         metadata_hash = recipe.contents.hash_metadata()
+        # The memo names the copy that was made of these very files, which saves copying them to learn its name.
         memo_file = _get_agents_cache() / f".seen-{digest_json([metadata_hash, recipe.launcher])[:32]}"
         with lock_cache_entry(memo_file):
             version, name = json.loads(memo_file.read_bytes()) if memo_file.exists() else (None, None)
@@ -285,7 +274,8 @@ def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, metadata_has
             raise BadInput("it changed while it was being copied. Try again.")
         version = recipe.version
         if version is None:
-            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER), "--version"], draft))
+            output = installation_recipe.run_isolated([str(draft / LAUNCHER), "--version"], draft)
+            printed = re.search(_VERSION_PATTERN, output)
             version = printed[0] if printed else None
         if version is None or not re.fullmatch(_VERSION_PATTERN, version):
             raise BadInput("it does not tell its version.")

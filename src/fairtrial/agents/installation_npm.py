@@ -20,6 +20,7 @@ from fairtrial.agents.installation_recipe import CopyRecipe, FilesToCopy, find_o
 from fairtrial.core.cache import ensure_cache_folder, load_or_build
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder
+from fairtrial.core.untrusted_json import JsonObject, as_dict
 
 _MIN_NODE_VERSION = 18
 _NODE_VERSION_TO_INSTALL = 22
@@ -127,10 +128,9 @@ def _make_npm_recipe(
     return CopyRecipe(contents, words, version)
 
 
-def _read_package_json(folder: Path) -> dict[str, Any]:
+def _read_package_json(folder: Path) -> JsonObject:
     with suppress(OSError, ValueError):
-        if isinstance(found := json.loads((folder / "package.json").read_bytes()), dict):
-            return found
+        return as_dict(json.loads((folder / "package.json").read_bytes()))
     return {}
 
 
@@ -248,7 +248,7 @@ def _make_local_pypi_recipe(package: AgentPackage, program: Path, environ: Mappi
     return _make_pypi_recipe(contents, package, python, main.version)
 
 
-def _describe_python(python: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+def _describe_python(python: Path, environ: Mapping[str, str]) -> JsonObject:
     return dict(json.loads(run_host_command([python, "-E", "-c", _DESCRIBE_PYTHON_SCRIPT], environ, Path("/"))))
 
 
@@ -268,17 +268,14 @@ def _collect_pypi_dependencies(
     return [found[key] for key in {key for key, _ in seen}]
 
 
-def _make_pypi_recipe(
-    contents: FilesToCopy, package: AgentPackage, python: Mapping[str, Any], version: str
-) -> CopyRecipe:
+def _make_pypi_recipe(contents: FilesToCopy, package: AgentPackage, python: JsonObject, version: str) -> CopyRecipe:
     executable, library = Path(python["executable"]), Path(python["library"])
     contents.add_interpreter("python", executable, sorted(library.glob("lib-dynload/*.so")))
     libraries = "python/lib" if any(name.startswith("python/lib/") for name in contents.files) else None
     contents.add(f"python/{library.parent.name}/{library.name}", library, _SKIPPED_STDLIB_FOLDERS)
     contents.add("start.py", STARTER_SCRIPT)
-    return CopyRecipe(
-        contents, [f"python/bin/{executable.name}", "-I", "./start.py", package.program], version, libraries
-    )
+    launcher = [f"python/bin/{executable.name}", "-I", "./start.py", package.program]
+    return CopyRecipe(contents, launcher, version, libraries)
 
 
 def _read_script_head(program: Path) -> str:

@@ -4,16 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import (
-    MAX_REQUESTS,
-    count_at,
-    list_at,
-    read_json_file,
-    split_cached_tokens,
-    str_at,
-    value_at,
-)
+from fairtrial.agents.output_parsing import MAX_REQUESTS, count_at, list_at, str_at, value_at
 from fairtrial.agents.providers import classify_litellm_error, configure_litellm, find_provider
 from fairtrial.core.usage import RecordedRequest
 
@@ -42,20 +35,20 @@ class MiniSweAgent(Agent):
         return AgentCommand([call.prompt_file, task, *argv], env, script=script)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        trajectory = read_json_file(out / _TRAJECTORY_FILE)
+        trajectory = output_parsing.read_json_file(out / _TRAJECTORY_FILE)
         messages = list_at(trajectory, "messages")
         answers = [answer for message in messages if (answer := value_at(message, "extra.response")) is not None]
         status = str_at(trajectory, "info.exit_status")
         return SelfReport(
             failed=status not in ("", "Submitted"),
             fault=classify_litellm_error(status, str_at(messages[-1], "content") if messages else ""),
-            requests=tuple(map(_parse_request_usage, answers)) if 0 < len(answers) <= MAX_REQUESTS else None,
+            requests=tuple(map(_parse_usage, answers)) if 0 < len(answers) <= MAX_REQUESTS else None,
             final_message=str_at(trajectory, "info.submission"),
         )
 
 
-def _parse_request_usage(answer: Any) -> RecordedRequest:
-    tokens = split_cached_tokens(
+def _parse_usage(answer: Any) -> RecordedRequest:
+    tokens = output_parsing.split_cached_tokens(
         count_at(answer, "usage.prompt_tokens") or None,  # LiteLLM writes 0 where the provider gave no count
         count_at(answer, "usage.prompt_tokens_details.cached_tokens") or 0,
         count_at(answer, "usage.cache_creation_input_tokens") or 0,

@@ -6,15 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import (
-    MAX_REQUESTS,
-    count_at,
-    find_last_event,
-    has_lost_events,
-    parse_events,
-    str_at,
-)
+from fairtrial.agents.output_parsing import MAX_REQUESTS, count_at, str_at
 from fairtrial.agents.providers import GEMINI, classify_provider_error, find_provider, split_vendor
 from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import RecordedRequest, Tokens
@@ -57,8 +51,8 @@ class OpenCodeAgent(Agent):
         return AgentCommand(argv, env | {"OPENCODE_CONFIG_CONTENT": json.dumps(config)})
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        events = parse_events(stdout)
-        last = find_last_event(events, "step_finish", "error")
+        events = output_parsing.parse_events(stdout)
+        last = output_parsing.find_last_event(events, "step_finish", "error")
         fault = None
         if last.get("type") == "error" and str_at(last, "error.name") not in _AGENT_CAUSED_ERRORS:
             status = count_at(last, "error.data.statusCode")
@@ -67,12 +61,12 @@ class OpenCodeAgent(Agent):
             fault = Fault(kind=FaultKind.BROKEN_STREAM, detail="opencode's last answer had no end")
         steps = [event for event in events if event.get("type") == "step_finish"]
         delegated = any(str_at(event, "part.tool") == "task" for event in events)  # a subagent's steps are not shown
-        has_every_step = 0 < len(steps) <= MAX_REQUESTS and not delegated and not has_lost_events(events, stdout)
+        has_every_step = not delegated and not output_parsing.has_lost_events(events, stdout)
         return SelfReport(
             failed=last.get("type") == "error" or fault is not None,
             fault=fault,
-            requests=tuple(map(_parse_request_usage, steps)) if has_every_step else None,
-            final_message=str_at(find_last_event(events, "text"), "part.text"),
+            requests=tuple(map(_parse_usage, steps)) if has_every_step and 0 < len(steps) <= MAX_REQUESTS else None,
+            final_message=str_at(output_parsing.find_last_event(events, "text"), "part.text"),
         )
 
 
@@ -98,7 +92,7 @@ def _is_cut_short(step: dict[str, Any]) -> bool:
     return str_at(step, "part.reason") == "unknown"
 
 
-def _parse_request_usage(step: dict[str, Any]) -> RecordedRequest:
+def _parse_usage(step: dict[str, Any]) -> RecordedRequest:
     names = ("input", "cache.read", "cache.write", "output", "reasoning")
     counts = [count for name in names if (count := count_at(step, f"part.tokens.{name}")) is not None]
     known = len(counts) == len(names) and any(counts) and not _is_cut_short(step)

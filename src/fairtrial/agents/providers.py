@@ -38,7 +38,7 @@ _DEEPSEEK = ModelVendor("deepseek", ProviderDefaults("https://api.deepseek.com/v
 
 _VENDORS = (OPENAI, ANTHROPIC, GEMINI, _OPENROUTER, _DEEPSEEK)
 _VENDOR_BY_PREFIX = {vendor.name: vendor for vendor in _VENDORS} | {"google": GEMINI}
-_VENDOR_BY_MODEL_PATTERN = {r"gpt-(?!oss)|o\d(-|$)": OPENAI, r"claude-": ANTHROPIC, r"gemini-": GEMINI}
+_VENDOR_BY_PATTERN = {r"gpt-(?!oss)|o\d(-|$)": OPENAI, r"claude-": ANTHROPIC, r"gemini-": GEMINI}
 
 _NO_QUOTA_PATTERN = re.compile(r"quota|credit balance|usage limit|billing", re.IGNORECASE)
 _PER_MINUTE_LIMIT_PATTERN = re.compile(r"per.?minute|retry in [\d.]+m?s", re.IGNORECASE)
@@ -47,10 +47,8 @@ _STATUS_BY_LITELLM_EXCEPTION = {
     "AuthenticationError": 401,
     "PermissionDeniedError": 403,
     "RateLimitError": 429,
-    "BadRequestError": 400,
-    "ContextWindowExceededError": 400,
-    "ContentPolicyViolationError": 400,
     "NotFoundError": 404,
+    **dict.fromkeys(("BadRequestError", "ContextWindowExceededError", "ContentPolicyViolationError"), 400),
     **dict.fromkeys(("APIError", "APIConnectionError", "BadGatewayError", "Timeout"), 500),
     **dict.fromkeys(("InternalServerError", "ServiceUnavailableError", "APIResponseValidationError"), 500),
 }
@@ -62,7 +60,7 @@ def split_vendor(model: str | None) -> tuple[ModelVendor | None, str]:
     prefix, _, rest = model.partition("/")
     if rest:
         return (_VENDOR_BY_PREFIX[prefix], rest) if prefix in _VENDOR_BY_PREFIX else (None, model)
-    return next((vendor for family, vendor in _VENDOR_BY_MODEL_PATTERN.items() if re.match(family, model)), None), model
+    return next((vendor for pattern, vendor in _VENDOR_BY_PATTERN.items() if re.match(pattern, model)), None), model
 
 
 def find_provider(model: str | None) -> ProviderDefaults | None:

@@ -21,11 +21,10 @@ from fairtrial.gateway.request import ModelRequest
 from fairtrial.gateway.response import ResponseParser, is_progress_event
 from fairtrial.gateway.upstream import NETWORK_ERRORS, STREAM_TIMEOUT, UNSTREAMED_TIMEOUT, UpstreamError, classify_error
 
-MAX_RETRIES = 6
-MAX_RETRY_WAIT_SECONDS = 60.0
-READ_AFTER_HANG_UP_SECONDS = 3.0  # to go on reading for the usage after the agent hangs up
-AGENT_GAVE_UP_SECONDS = 60.0  # an agent that hangs up on a stream after this much silence has given up on the provider
-
+_MAX_RETRIES = 6
+_MAX_RETRY_WAIT_SECONDS = 60.0
+_READ_AFTER_HANG_UP_SECONDS = 3.0  # to go on reading for the usage after the agent hangs up
+_AGENT_GAVE_UP_SECONDS = 60.0  # a hang-up after this much silence in a stream means that the provider failed
 _POLL_SECONDS = 0.05
 _WRONG_MODEL_REMEDY = "If that is the model you want, give its name in `model`"
 _TRANSIENT_FAULTS = (FaultKind.RATE_LIMIT, FaultKind.OVERLOAD, FaultKind.BROKEN_STREAM)
@@ -59,7 +58,7 @@ class CompletionHandler:
         """Note that the agent has gone, and cancel `task` once nothing more can be learned from the provider."""
         self._agent_gone.set()
         gone_at, timed_out = time.monotonic(), self._phase.status.is_out_of_time()
-        max_silence = min(AGENT_GAVE_UP_SECONDS if self._request.streamed else STREAM_TIMEOUT, self._stall_seconds)
+        max_silence = min(_AGENT_GAVE_UP_SECONDS if self._request.streamed else STREAM_TIMEOUT, self._stall_seconds)
         if not (timed_out or self._recorded or self._last_error) and self._seconds_since_progress() > max_silence:
             self._note_failure(UpstreamError(FaultKind.OVERLOAD, "the provider was silent until the agent gave up"))
 
@@ -71,7 +70,7 @@ class CompletionHandler:
             else:
                 task.cancel()
 
-        asyncio.get_running_loop().call_later(READ_AFTER_HANG_UP_SECONDS, cancel_when_sure)
+        asyncio.get_running_loop().call_later(_READ_AFTER_HANG_UP_SECONDS, cancel_when_sure)
 
     async def run(self) -> web.StreamResponse:
         """Send the request and record its usage. Return the response for the agent, which may be an error."""
@@ -145,12 +144,12 @@ class CompletionHandler:
             if self._reply_has_started or error.kind not in _TRANSIENT_FAULTS:
                 self._give_up(error, at_once=error.kind not in _TRANSIENT_FAULTS)
                 return
-            if retries == MAX_RETRIES or (error.retry_after or 0) > MAX_RETRY_WAIT_SECONDS:
+            if retries == _MAX_RETRIES or (error.retry_after or 0) > _MAX_RETRY_WAIT_SECONDS:
                 self._give_up(error, at_once=True)
                 return
             if self._maybe_billed:
                 self._record_failed_try()
-            backoff = min(self._phase.config.first_retry_seconds * 2**retries, MAX_RETRY_WAIT_SECONDS)
+            backoff = min(self._phase.config.first_retry_seconds * 2**retries, _MAX_RETRY_WAIT_SECONDS)
             pause = max(error.retry_after or 0, backoff)
             retries += 1
             with suppress(TimeoutError):
@@ -317,9 +316,8 @@ class CompletionHandler:
         request, served = self._request, self._answer.model
         if FaultKind.WRONG_MODEL in self._failures or not (request.model and served):
             return
-        if request.alias == request.model and is_azure_deployment_name(
-            request.model, self._phase.config.base_url or ""
-        ):
+        base_url = self._phase.config.base_url or ""
+        if request.alias == request.model and is_azure_deployment_name(request.model, base_url):
             return
         if not is_requested_model(request.model, served) and not is_requested_model(request.alias, served):
             # The answer is still read to its end: it is paid for, and its usage belongs in the record.

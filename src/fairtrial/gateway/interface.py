@@ -22,9 +22,7 @@ class GatewayConfig:
     """The gateway's settings for one phase: the provider's address and key, the allowed hosts, and callbacks."""
 
     base_url: str | None  # None: no model, only tunnels
-    get_key: Callable[[bool], str | None] = field(
-        default=lambda fresh_key: None, repr=False
-    )  # True: the last was refused
+    get_key: Callable[[bool], str | None] = field(default=lambda fresh: None, repr=False)  # True: the last was refused
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     model_aliases: Mapping[str, str] = field(default_factory=dict)  # the agent's name: the seat's alias
     allowed_hosts: tuple[str, ...] = ()  # "host", "host:port" or "*.example.com"

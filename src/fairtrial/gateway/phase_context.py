@@ -13,8 +13,8 @@ from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.gateway.request import ModelRequest
 from fairtrial.gateway.upstream import UpstreamClient
 
-MAX_CONSECUTIVE_FAILURES = 5
-MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
+_MAX_CONSECUTIVE_FAILURES = 5
+_MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
 
 
 class CallbackThread:
@@ -80,9 +80,7 @@ class UnrecoveredFailures:
 
     def note_answer(self, request: ModelRequest, asked_at: float) -> None:
         """Forget the earlier failures of which this answered request is a retry."""
-        self._failures = [
-            failure for failure in self._failures if failure.time > asked_at or not request.is_retry_of(failure.request)
-        ]
+        self._failures = [old for old in self._failures if old.time > asked_at or not request.is_retry_of(old.request)]
         if not self.is_auxiliary_request(request):
             self._consecutive_failures = 0
 
@@ -93,9 +91,9 @@ class UnrecoveredFailures:
         now = time.monotonic()
         self._failures.append(_FailedRequest(request, fault, now))
         self._status.begin_wait(now, now)
-        asyncio.get_running_loop().call_later(MAX_RETRY_GAP_SECONDS, self._end_retry_wait, now)
+        asyncio.get_running_loop().call_later(_MAX_RETRY_GAP_SECONDS, self._end_retry_wait, now)
         self._consecutive_failures += 1
-        if self._consecutive_failures >= MAX_CONSECUTIVE_FAILURES:
+        if self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
             self._status.abort_phase(fault)
 
     def abort_if_any_remain(self) -> None:

@@ -24,7 +24,7 @@ _MAX_REFUSED_HOSTS = 100
 
 def get_proxy_and_tls_options(url: URL, environ: Mapping[str, str]) -> dict[str, Any]:
     """Return the `proxy` and `ssl` arguments for an aiohttp request to `url`, from the operator's variables."""
-    tls = _get_ssl_context(environ) if url.scheme == "https" else True
+    tls = _get_ssl_context(environ.get("SSL_CERT_FILE", "")) if url.scheme == "https" else True
     return {"proxy": choose_outbound_proxy(url, environ), "ssl": tls}
 
 
@@ -46,12 +46,8 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or _is_in_network(host, "127.0.0.0/8") or _is_in_network(host, "::1")
 
 
-def _get_ssl_context(environ: Mapping[str, str]) -> ssl.SSLContext:
-    return _create_ssl_context(environ.get("SSL_CERT_FILE", ""))
-
-
 @cache  # connections are pooled by context
-def _create_ssl_context(certificates: str) -> ssl.SSLContext:
+def _get_ssl_context(certificates: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
     if certificates:
         try:
@@ -147,7 +143,7 @@ class AllowListProxy:
         proxy = choose_outbound_proxy(target, self._config.environ)
         if proxy is None:
             return await asyncio.open_connection(target.host, target.port)
-        tls = _get_ssl_context(self._config.environ) if proxy.scheme == "https" else None
+        tls = _get_ssl_context(self._config.environ.get("SSL_CERT_FILE", "")) if proxy.scheme == "https" else None
         reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=tls)
         try:
             address = f"{target.host_subcomponent}:{target.port}"

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from fairtrial.core import limits
-from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
+from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_list, as_str
 from fairtrial.core.usage import Api
 from fairtrial.gateway.decoding import parse_json
 from fairtrial.gateway.model_names import resolve_seat_alias
@@ -92,7 +92,19 @@ class ModelRequest:
 
     def remove_web_tools(self) -> list[str]:
         """Remove the tools that reach the web from the provider's side, beyond any sandbox. Return their names."""
-        body, removed = _strip_web_tools(self.body)
+        body, removed = dict(self.body), []
+        for key in _WEB_ACCESS_REQUEST_KEYS:
+            if body.pop(key, None) not in (None, False, []):
+                removed.append(key)
+        for key in ("tools", "plugins"):
+            items = as_list(body.get(key))
+            names = [_get_web_tool_name(as_dict(item)) for item in items]
+            if any(names):
+                removed += filter(None, names)
+                body[key] = [item for item, name in zip(items, names, strict=True) if not name]
+                if not body[key]:  # providers refuse an empty list, and a choice from it
+                    del body[key]
+                    body.pop("tool_choice", None)
         if removed:
             self.body, self.data = body, json.dumps(body).encode()
         return removed
@@ -149,26 +161,6 @@ def _decompress_body(data: bytes, encoding: str) -> tuple[bytes, str]:
     except zlib.error:
         return data, encoding
     return (plain, "") if inflater.eof else (data, encoding)
-
-
-def _strip_web_tools(body: JsonObject) -> tuple[JsonObject, list[str]]:
-    """Return the request without provider-side web tools, and the names of those that it had."""
-    kept, removed = dict(body), []
-    for key in _WEB_ACCESS_REQUEST_KEYS:
-        if key in kept and kept.pop(key) not in (None, False, []):
-            removed.append(key)
-    for key in ("tools", "plugins"):
-        items = body.get(key)
-        if not isinstance(items, list):
-            continue
-        names = [_get_web_tool_name(as_dict(item)) for item in items]
-        if any(names):
-            removed += filter(None, names)
-            kept[key] = [item for item, name in zip(items, names, strict=True) if not name]
-            if not kept[key]:  # providers refuse an empty list, and a choice from it
-                del kept[key]
-                kept.pop("tool_choice", None)
-    return kept, removed
 
 
 def _get_web_tool_name(tool: JsonObject) -> str:

@@ -57,8 +57,15 @@ class ResponseParser:
 
     @property
     def other_model_tokens(self) -> dict[str, Tokens]:
-        """The tokens that other models, such as an advisor, used for this answer, by model."""
-        return _count_other_model_tokens(self.usage, self.model)
+        """The tokens that other models, such as an advisor, used for an Anthropic answer. Its totals leave them out."""
+        steps: dict[str, list[Tokens]] = defaultdict(list)
+        for step in as_dicts(self.usage.get("iterations")):
+            model = as_str(step.get("model"))
+            declined = step.get("type") == "message" and model and not is_requested_model(model, self.model)
+            if step.get("type") == "advisor_message" or declined:
+                with suppress(ValueError):
+                    steps[model or "advisor"].append(_count_anthropic_step_tokens(step))
+        return {model: _sum_tokens(counts) for model, counts in steps.items() if counts}
 
     @property
     def raw_usage(self) -> JsonObject:
@@ -136,18 +143,6 @@ def count_tokens(api: Api, usage: JsonObject) -> Tokens | None:
     return tokens if min(tokens) >= 0 and any(tokens) and tokens.cache_write_1h <= tokens.cache_write else None
 
 
-def _count_other_model_tokens(usage: JsonObject, served: str) -> dict[str, Tokens]:
-    """Count what other models used for one Anthropic answer. The totals leave these tokens out."""
-    steps: dict[str, list[Tokens]] = defaultdict(list)
-    for step in as_dicts(usage.get("iterations")):
-        model = as_str(step.get("model"))
-        declined = step.get("type") == "message" and model and not is_requested_model(model, served)
-        if step.get("type") == "advisor_message" or declined:
-            with suppress(ValueError):
-                steps[model or "advisor"].append(_count_anthropic_step_tokens(step))
-    return {model: _sum_tokens(counts) for model, counts in steps.items() if counts}
-
-
 def _required_count(value: Any) -> int:
     if type(value) not in (int, float) or not 0 <= value < 2**53 or value % 1:
         raise ValueError(value)
@@ -181,16 +176,13 @@ def _count_anthropic_step_tokens(usage: JsonObject) -> Tokens:
 
 def _count_openai_tokens(usage: JsonObject) -> Tokens:
     input_word, output_word = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
-    prompt, details = (
-        _required_count(usage.get(f"{input_word}_tokens")),
-        as_dict(usage.get(f"{input_word}_tokens_details")),
-    )
+    prompt = _required_count(usage.get(f"{input_word}_tokens"))
+    details = as_dict(usage.get(f"{input_word}_tokens_details"))
     read = _optional_count(details.get("cached_tokens"), *(usage.get(name) for name in _NONSTANDARD_CACHE_READ_KEYS))
     written = _optional_count(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
+    output = _required_count(usage.get(f"{output_word}_tokens"))
     # Some compatible servers count reasoning in the total alone.
-    output = max(
-        _required_count(usage.get(f"{output_word}_tokens")), _optional_count(usage.get("total_tokens")) - prompt
-    )
+    output = max(output, _optional_count(usage.get("total_tokens")) - prompt)
     if written <= read <= prompt < read + written:
         read -= written  # OpenRouter counts what it has just put in Gemini's cache as read too
     if read > prompt and details.get("text_tokens") == prompt:

@@ -8,7 +8,7 @@ from fairtrial.core.usage import Exchange, Tokens
 from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult, parse_exchange
 
 # An agent may paste its whole history into one message, so without a cap memory would grow with the square.
-MAX_TEXT_CHARACTERS = 200_000
+_MAX_TEXT_CHARACTERS = 200_000
 _ATIF_SCHEMA_VERSION = "ATIF-v1.7"
 
 
@@ -85,8 +85,8 @@ def _truncate_message(message: Message) -> Message:
 
 
 def _truncate_text(text: str) -> str:
-    half = MAX_TEXT_CHARACTERS // 2
-    if len(text) <= MAX_TEXT_CHARACTERS:
+    half = _MAX_TEXT_CHARACTERS // 2
+    if len(text) <= _MAX_TEXT_CHARACTERS:
         return text
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
@@ -123,24 +123,18 @@ class Transcript:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Every tool call that the models made, in all conversations."""
-        return [
-            call for conversation in self.conversations for turn in conversation.turns for call in turn.message.calls
-        ]
+        turns = (turn for conversation in self.conversations for turn in conversation.turns)
+        return [call for turn in turns for call in turn.message.calls]
 
     @property
     def main_conversation(self) -> Conversation | None:
-        """The conversation that did the work. Those for a title or a route may come first, but are short and toolless."""
-        calling_tools = (
-            conversation
-            for conversation in self.conversations
-            if any(turn.message.calls for turn in conversation.turns)
-        )
-        with_tools = [conversation for conversation in self.conversations if conversation.tools]
-        return (
-            next(calling_tools, None)
-            or max(with_tools, key=lambda conversation: len(conversation.tools), default=None)
-            or max(self.conversations, key=_count_turns_and_characters, default=None)
-        )
+        """The conversation that did the work. One for a title or a route may come first, but offers no tools."""
+        for conversation in self.conversations:
+            if any(turn.message.calls for turn in conversation.turns):
+                return conversation
+        if with_tools := [each for each in self.conversations if each.tools]:
+            return max(with_tools, key=lambda each: len(each.tools))
+        return max(self.conversations, key=_count_turns_and_characters, default=None)
 
     @property
     def final_message(self) -> str:
@@ -148,14 +142,10 @@ class Transcript:
         last = self.main_conversation
         if last is None:
             return ""
-        for conversation in self.conversations:
+        for later in self.conversations:
             # Once its history is compacted, the main conversation goes on as a new one with the same tools.
-            if (
-                conversation.first_request > last.latest_request
-                and conversation.tools
-                and conversation.tools == last.tools
-            ):
-                last = conversation
+            if later.first_request > last.latest_request and later.tools and later.tools == last.tools:
+                last = later
         return as_str(last.turns[-1].message.text)
 
     def to_atif(self, agent: str, version: str) -> dict[str, Any]:
@@ -179,32 +169,15 @@ class Transcript:
     def _find_continued_conversation(self, prompt: ParsedPrompt, opening_hash: int) -> Conversation | None:
         recent = sorted(self.conversations, key=lambda conversation: -conversation.latest_request)
         if prompt.previous_answer_id:
-            return next(
-                (
-                    conversation
-                    for conversation in recent
-                    if conversation.turns[-1].message.id == prompt.previous_answer_id
-                ),
-                None,
-            )
+            return next((each for each in recent if each.turns[-1].message.id == prompt.previous_answer_id), None)
         # A request for a summary or a title repeats the history, but without the tools.
-        recent = [conversation for conversation in recent if prompt.tools or not conversation.tools]
-        same_opening = [conversation for conversation in recent if conversation.opening_hash == opening_hash]
+        recent = [each for each in recent if prompt.tools or not each.tools]
+        same_opening = [each for each in recent if each.opening_hash == opening_hash]
         last_answer = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
-        if last_answer and (
-            found := next(
-                (
-                    conversation
-                    for conversation in (*same_opening, *recent)
-                    if conversation.is_latest_answer(last_answer)
-                ),
-                None,
-            )
-        ):
-            return found
-        return next(
-            (conversation for conversation in same_opening if len(prompt.messages) > conversation.message_count), None
-        )
+        for conversation in (*same_opening, *recent):
+            if last_answer and conversation.is_latest_answer(last_answer):
+                return conversation
+        return next((each for each in same_opening if len(prompt.messages) > each.message_count), None)
 
 
 def _count_turns_and_characters(conversation: Conversation) -> tuple[int, int]:
