@@ -1,3 +1,5 @@
+"""The built-in `chat` agent: the files that it finds in an answer, and its endpoint's failures."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

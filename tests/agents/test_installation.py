@@ -40,7 +40,7 @@ class Machine:
         write_files(home, {"bin/npm": "#!/bin/sh\necho No such release; exit 1"})
 
     def install(self, package=NPM, version=None):
-        agent = SimpleNamespace(name="made-up", package=lambda args: package)
+        agent = SimpleNamespace(name="made-up", get_package=lambda args: package)
         return InstalledAgent.model_validate(
             install_on_host(agent, (), version, self.environ, self.said.append).to_json()
         )
@@ -87,7 +87,7 @@ def machine(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "package"), [("native", NPM), ("npm", NPM), ("python", PYPI)])
-def test_hazard_25_an_update_changes_nothing_in_the_frozen_copy(machine, tmp_path, kind, package):
+def test_an_update_changes_nothing_in_the_frozen_copy(machine, tmp_path, kind, package):
     getattr(machine, kind)("1.2.3")
     frozen = machine.install(package)
     assert frozen.version == "1.2.3"

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from agents.test_other_agents import KEY, TESTED
 
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
+from support.agents import KEY, TESTED
 from support.lab import SOLVE, findings, trials_of
 from support.model_server import OUTPUT, ModelServer, Say, Shell
 

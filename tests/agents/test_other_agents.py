@@ -10,16 +10,10 @@ from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.usage import Tokens
+from support.agents import TESTED
 from support.lab import FAIL, SOLVE, scores, trials_of
 from support.model_server import ModelServer, Say, Shell
 
-TESTED = {
-    "gemini": ("0.72.0", "gemini-2.5-pro"),
-    "opencode": ("1.19.5", "anthropic/claude-sonnet-4-6"),
-    "copilot": ("1.0.102", "gpt-4.1"),
-    "mini-swe-agent": ("2.4.6", "openai/gpt-4o"),
-    "aider": ("0.86.2", "openai/gpt-4o"),
-}
 KEY = "made-up-key-0123456789"
 KINDS = ("input", "cache_read", "cache_write", "output")
 SKILL = "---\nname: tidy\ndescription: SKILL_MARK tidies things.\n---\nTidy up.\n"
@@ -151,8 +145,8 @@ def test_garbage_gives_no_tokens_and_no_crash(name, junk, tmp_path):
     events = [{"type": kind, "stats": {"models": junk}, **fields} for kind in kinds]
     for file in ("copilot-usage.json", "mini-trajectory.json"):
         (tmp_path / file).write_text(json.dumps(fields))
-    account = AGENTS[name].parse_output(b"\xff\n" + b"[" * 100_000 + b"\n" + lines(junk, *events), tmp_path)
-    assert all(request.tokens is None and request.model_dump_json() for request in account.requests or ())
+    report = AGENTS[name].parse_output(b"\xff\n" + b"[" * 100_000 + b"\n" + lines(junk, *events), tmp_path)
+    assert all(request.tokens is None and request.model_dump_json() for request in report.requests or ())
     assert AGENTS[name].parse_output(b"", tmp_path / "absent").requests is None
 
 
@@ -175,9 +169,9 @@ def test_copilot_does_not_count_again_what_it_used_before_a_reply(tmp_path):
 def test_opencode_gives_no_tokens_once_a_subagent_has_run(tmp_path):
     tokens = {"input": 1, "output": 1, "reasoning": 0, "cache": {"read": 0, "write": 0}}
     step = {"type": "step_finish", "part": {"reason": "stop", "tokens": tokens}}
-    account = AGENTS["opencode"].parse_output
-    assert account(lines(step), tmp_path).requests
-    assert account(lines({"type": "tool_use", "part": {"tool": "task"}}, step), tmp_path).requests is None
+    report = AGENTS["opencode"].parse_output
+    assert report(lines(step), tmp_path).requests
+    assert report(lines({"type": "tool_use", "part": {"tool": "task"}}, step), tmp_path).requests is None
 
 
 def gemini_error(message):

@@ -85,7 +85,7 @@ ENDINGS = {
 AIDER = b"Repo-map: disabled\nDone.\nTokens: 1k sent, 20 received.\nlitellm.RateLimitError: slow\nThe API provider\n"
 
 
-def account(name, sample, out, change=lambda data: data):
+def parse_sample(name, sample, out, change=lambda data: data):
     for path in out.iterdir():
         path.unlink()
     for file in SAMPLES[name].keys() & sample.keys() - {"stdout"}:
@@ -101,20 +101,20 @@ def total(found):
     return None if found.requests is None or None in counts else Tokens(*map(sum, zip(*counts, strict=True)))
 
 
-def test_every_agent_that_gives_an_account_has_a_valid_sample(tmp_path):
+def test_every_agent_that_gives_a_self_report_has_a_valid_sample(tmp_path):
     assert {name for name, agent in AGENTS.items() if type(agent).parse_output is not Agent.parse_output} == {
         *SAMPLES,
         "aider",
     }
     for name, sample in SAMPLES.items():
-        found = account(name, sample, tmp_path)
+        found = parse_sample(name, sample, tmp_path)
         assert (total(found), found.final_message, found.failed) == (Tokens(100, 40, 0, 20), "Done.", False)
     for name, ending in ENDINGS.items():
-        assert account(name, {"stdout": [ending]}, tmp_path).fault
+        assert parse_sample(name, {"stdout": [ending]}, tmp_path).fault
 
 
 @fuzz(300, 15_000)
-def test_any_output_gives_a_sound_account(rng, tmp_path):
+def test_any_output_gives_a_valid_self_report(rng, tmp_path):
     name = rng.choice([*SAMPLES, "aider"])
     if name == "aider":
         found = AGENTS[name].parse_output(
@@ -124,7 +124,7 @@ def test_any_output_gives_a_sound_account(rng, tmp_path):
         sample = SAMPLES[name]
         if name in ENDINGS and rng.random() < 0.3:
             sample = sample | {"stdout": [*sample["stdout"], ENDINGS[name]]}
-        found = account(name, spoil(rng, sample), tmp_path, lambda data: sometimes_damage(rng, data))
+        found = parse_sample(name, spoil(rng, sample), tmp_path, lambda data: sometimes_damage(rng, data))
     "".join([found.final_message, *found.mcp_failed]).encode()
     assert total(found) != Tokens()
     for request in (found.requests or ())[:5]:
@@ -136,16 +136,16 @@ def test_any_output_gives_a_sound_account(rng, tmp_path):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_zeros_of_a_server_that_does_not_count_are_unknown(tmp_path, name):
-    assert total(account(name, samples(0, 0, 0)[name], tmp_path)) is None
+    assert total(parse_sample(name, samples(0, 0, 0)[name], tmp_path)) is None
 
 
 def test_a_result_that_lists_no_model_is_unknown(tmp_path):
-    assert total(account("claude-code", samples(models=())["claude-code"], tmp_path)) is None
+    assert total(parse_sample("claude-code", samples(models=())["claude-code"], tmp_path)) is None
 
 
 @pytest.mark.parametrize("name", ["claude-code", "copilot", "acp"])
 def test_a_few_lines_cannot_claim_requests_without_end(tmp_path, name):
-    found = account(name, samples(requests=10**9, models=[f"m{n}" for n in range(20)])[name], tmp_path)
+    found = parse_sample(name, samples(requests=10**9, models=[f"m{n}" for n in range(20)])[name], tmp_path)
     assert len(found.requests) <= 10_000 and total(found) == Tokens(2000, 800, 0, 400)
 
 
@@ -160,6 +160,4 @@ def test_a_flood_is_not_parsed(tmp_path):
     flood = b'{"a":[' + b"0," * untrusted_json.MAX_JSON_VALUES + b"0]}"
     (tmp_path / "flood").write_bytes(flood)
     assert output_parsing.read_json_file(tmp_path / "flood") is None
-    assert (
-        output_parsing.parse_events(b"{}\n" + flood) == output_parsing.parse_events(b"{}\n" * 500_001) == []
-    )
+    assert output_parsing.parse_events(b"{}\n" + flood) == output_parsing.parse_events(b"{}\n" * 500_001) == []

@@ -32,8 +32,8 @@ def experiment(lab, name, server, seat=None, **keys):
     return operator(lab.root.parent / "home", WORK_KEY=KEY)
 
 
-def own_tokens(account):
-    return {name: sum(getattr(request.tokens, name) for request in account.requests) for name in COUNTS}
+def own_tokens(report):
+    return {name: sum(getattr(request.tokens, name) for request in report.requests) for name in COUNTS}
 
 
 @each_agent
@@ -135,7 +135,7 @@ def test_a_saved_login_is_read_again_when_the_operator_renews_it(tmp_path, name,
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
-def test_its_own_account_counts_a_continued_conversation_once(tmp_path, name):
+def test_its_self_report_counts_a_continued_conversation_once(tmp_path, name):
     with ModelServer() as server:
         _, first = start_directly(name, tmp_path, server)
         before = dict(server.sent)
@@ -145,26 +145,26 @@ def test_its_own_account_counts_a_continued_conversation_once(tmp_path, name):
     assert {request.source for request in second.requests} == {"agent"}
 
 
-def test_the_acp_account_adds_up_its_turns_and_names_a_dead_mcp_server(tmp_path):
+def test_the_acp_self_report_adds_up_its_turns_and_names_a_dead_mcp_server(tmp_path):
     with ModelServer(lambda seen: Say("Done." if seen.turn else "Which one?")) as server:
-        _, account = start_directly("acp", tmp_path, server, reply="Any.", mcp={"dead": {"command": "false"}})
-    assert (account.final_message, account.mcp_failed) == ("Done.", ("dead",))
+        _, report = start_directly("acp", tmp_path, server, reply="Any.", mcp={"dead": {"command": "false"}})
+    assert (report.final_message, report.mcp_failed) == ("Done.", ("dead",))
     # It misses a title that it asks for as the turn ends.
-    assert server.sent["input"] - own_tokens(account)["input"] in (0, INPUT)
+    assert server.sent["input"] - own_tokens(report)["input"] in (0, INPUT)
 
 
 @each_agent
 @pytest.mark.parametrize(
     "failure", [pytest.param(each, marks=[] if each == "quota" else [pytest.mark.slow]) for each in FAULTS]
 )
-def test_its_own_account_tells_of_an_outage(tmp_path, name, failure):
+def test_its_self_report_tells_of_an_outage(tmp_path, name, failure):
     no_retries = [f"--config=model_providers.gateway.{kind}_max_retries=0" for kind in ("request", "stream")]
     args = tuple(no_retries) if name == "codex" else ()
     with ModelServer(fail=lambda seen: failure) as server:
-        _, account = start_directly(name, tmp_path, server, env={"CLAUDE_CODE_MAX_RETRIES": "0"}, args=args)
-    assert account.failed
+        _, report = start_directly(name, tmp_path, server, env={"CLAUDE_CODE_MAX_RETRIES": "0"}, args=args)
+    assert report.failed
     # An agent reports a broken stream as it does a server's error.
-    assert account.fault.kind in {FAULTS[failure], *(["overload"] if failure in ("drop", "eof") else [])}
+    assert report.fault.kind in {FAULTS[failure], *(["overload"] if failure in ("drop", "eof") else [])}
 
 
 @pytest.mark.parametrize(
@@ -191,8 +191,8 @@ def test_codex_reads_all_of_a_long_agents_md(tmp_path):
 
 def test_codex_does_not_start_without_its_mcp_server(tmp_path):
     with ModelServer() as server:
-        ending, _ = start_directly("codex", tmp_path, server, mcp={"dead": {"command": "false"}})
-    assert ending.exit_code and not server.requests
+        result, _ = start_directly("codex", tmp_path, server, mcp={"dead": {"command": "false"}})
+    assert result.exit_code and not server.requests
 
 
 def test_an_unknown_acp_program_gets_permission_a_mode_and_the_gateway(tmp_path):
@@ -216,20 +216,20 @@ def test_an_unknown_acp_program_gets_permission_a_mode_and_the_gateway(tmp_path)
     """
     write_files(tmp_path, {"direct/work/mine": program})
     with ModelServer() as server:
-        ending, account = start_directly("acp", tmp_path, server, args=("./mine",))
-        assert (ending.exit_code, account.final_message, account.requests) == (0, f"yes yolo {KEY}", None)
-        ending, account = start_directly("acp", tmp_path, server, args=("true",))
-        assert (ending.exit_code, account.failed) == (1, True)
+        result, report = start_directly("acp", tmp_path, server, args=("./mine",))
+        assert (result.exit_code, report.final_message, report.requests) == (0, f"yes yolo {KEY}", None)
+        result, report = start_directly("acp", tmp_path, server, args=("true",))
+        assert (result.exit_code, report.failed) == (1, True)
 
 
 @each_agent
 @pytest.mark.parametrize("junk", [None, -1, "\ud800", [[]], {"m": {"inputTokens": True}}])
-def test_no_output_breaks_an_account_or_invents_tokens(tmp_path, name, junk):
+def test_no_output_breaks_a_self_report_or_invents_tokens(tmp_path, name, junk):
     keys = ("modelUsage", "usage", "result", "mcp_servers", "mcp_failed", "results", "error", "item", "claude")
     kinds = ("result", "turn.completed", "item.completed", "end", junk)
     lines = [json.dumps({"type": kind, "subtype": "init", **dict.fromkeys(keys, junk)}) for kind in kinds]
-    account = AGENTS[name].parse_output("\n".join(["[" * 100_000, *lines]).encode(), tmp_path)
-    assert all(request.tokens in (None, Tokens()) for request in account.requests or ())
+    report = AGENTS[name].parse_output("\n".join(["[" * 100_000, *lines]).encode(), tmp_path)
+    assert all(request.tokens in (None, Tokens()) for request in report.requests or ())
 
 
 @pytest.mark.parametrize(
@@ -252,5 +252,5 @@ def test_an_acp_program_gets_the_reply_only_if_it_stopped_to_ask(tmp_path, messa
     """
     write_files(tmp_path, {"direct/work/mine": program})
     with ModelServer() as server:
-        ending, _ = start_directly("acp", tmp_path, server, env={"MESSAGE": message}, args=("./mine",), reply="Go on.")
-    assert len(json.loads(ending.stdout.splitlines()[-1])["results"]) == prompts
+        result, _ = start_directly("acp", tmp_path, server, env={"MESSAGE": message}, args=("./mine",), reply="Go on.")
+    assert len(json.loads(result.stdout.splitlines()[-1])["results"]) == prompts

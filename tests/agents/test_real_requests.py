@@ -10,13 +10,7 @@ from support.agents import KEY, installed, operator
 from support.lab import FAIL, SOLVE, scores
 from support.model_server import ModelServer, Say, Shell, Use
 
-VERSIONS = agents.VERSIONS | {
-    "gemini": "0.72.0",
-    "opencode": "1.19.5",
-    "copilot": "1.0.102",
-    "mini-swe-agent": "2.4.6",
-    "aider": "0.86.2",
-}
+VERSIONS = agents.VERSIONS | {name: version for name, (version, _) in agents.TESTED.items()}
 ACP_PROGRAMS = {"gemini --acp": "gemini", "opencode acp": "opencode", "copilot --acp": "copilot"}
 
 

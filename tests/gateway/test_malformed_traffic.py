@@ -5,7 +5,6 @@ import json
 import urllib.request
 
 import pytest
-from gateway.test_serving import END, SSE, START, raw_server, serving
 
 from fairtrial.core import limits, untrusted_json
 from fairtrial.core.usage import Tokens
@@ -15,6 +14,7 @@ from fairtrial.gateway.upstream import classify_error
 from fairtrial.transcripts.transcript import Transcript
 from support.agent_loop import APIS, talk
 from support.fuzzing import Raw, check_storable, check_tokens, damage, dump, fuzz, sometimes_damage, spoil
+from support.gateway_client import END, SSE, START, raw_server, serving, through_gateway
 from support.model_server import ModelServer
 
 PATHS = {"anthropic": "/v1/messages", "responses": "/v1/responses", "chat": "/v1/chat/completions"}
@@ -37,12 +37,12 @@ def samples():
 
 
 def read(api, streamed, data, cleanly=True):
-    answer, frames = ResponseParser(api), SseSplitter()
+    answer, splitter = ResponseParser(api), SseSplitter()
     if not streamed:
         answer.read_body(data)
         return answer
-    for frame in frames.feed(data) + frames.finish():
-        answer.read_event(frame.data)
+    for event in splitter.feed(data) + splitter.finish():
+        answer.read_event(event.data)
     answer.end_stream(cleanly)
     return answer
 
@@ -56,7 +56,7 @@ def spoil_answer(rng, streamed, data):
 
 
 @fuzz(300, 15_000)
-def test_a_spoilt_answer_has_sound_tokens_or_none(rng, samples):
+def test_a_corrupted_answer_has_valid_tokens_or_none(rng, samples):
     api, _, _, streamed, data = rng.choice(samples)
     tokens = read(api, streamed, spoil_answer(rng, streamed, data)).tokens
     check_tokens(tokens)
@@ -72,39 +72,19 @@ def test_a_cut_answer_has_all_its_tokens_or_none(rng, samples):
 
 
 @fuzz(150, 5_000)
-def test_any_error_is_sorted(rng):
+def test_any_error_is_classified(rng):
     error = {"code": 429, "message": "Try again in 20s", "resets_at": 2e9, "details": [{"retryDelay": "3s"}]}
     date = rng.choice([b"Fri, 25 Dec 2026 %b:00:00 GMT", b"25 Dec 2026 10:00 +%b", b"%b Dec 2026 10:00", b"%b"])
     header = sometimes_damage(rng, date % (b"9" * rng.choice([1, 12, 30, 400]))).decode(errors="surrogateescape")
     body = sometimes_damage(rng, dump(spoil(rng, {"error": error})))
-    trouble = classify_error(rng.choice([200, 400, 402, 429, 500]), {"retry-after": header}, body)
-    assert len(trouble.message.encode()) < 2100 and 0 <= (trouble.retry_after or 0) < 1e13
-    if trouble.kind:
-        check_storable(trouble.to_fault())
-
-
-def through_gateway(requests, answers):
-    """Whatever the gateway's thread raises, `serving` raises here."""
-    transcript, entries, left = Transcript(), [], iter(answers)
-
-    def note(exchange):
-        entries.append(exchange.request)
-        transcript.add_exchange(exchange)
-
-    with (
-        raw_server(lambda connection, *_: connection.sendall(next(left, answers[-1]))) as url,
-        serving(url, on_exchange=note, models={"m": "m-2026-01-01"}) as (client, tap),
-    ):
-        for path, data, encoding in requests:
-            assert client.send(path, data, headers={"x-api-key": "stand-in", "content-encoding": encoding})[0] != 500
-    for value in filter(None, [*entries, tap.fault]):
-        check_storable(value)
-    json.dumps(transcript.to_atif("agent", "1"), allow_nan=False, ensure_ascii=False).encode()
-    return entries
+    classified = classify_error(rng.choice([200, 400, 402, 429, 500]), {"retry-after": header}, body)
+    assert len(classified.message.encode()) < 2100 and 0 <= (classified.retry_after or 0) < 1e13
+    if classified.kind:
+        check_storable(classified.to_fault())
 
 
 @fuzz(25, 1_000)
-def test_nothing_on_the_wire_stops_the_gateway_or_spoils_the_record(rng, samples):
+def test_nothing_on_the_wire_stops_the_gateway_or_corrupts_the_record(rng, samples):
     requests, answers = [], []
     for _, path, body, streamed, data in rng.choices(samples, k=1) * 3:
         asked = sometimes_damage(rng, dump(spoil(rng, body)))
@@ -145,11 +125,14 @@ def test_a_flood_is_not_parsed():
     assert parse_json(b"[" + b"0," * untrusted_json.MAX_JSON_VALUES + b"0]") is None
 
 
-def test_a_stream_has_the_size_limit_of_a_plain_answer(monkeypatch):
+def test_a_stream_has_the_size_limit_of_an_unstreamed_answer(monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_BYTES", 1000)
-    with raw_server(lambda connection, *_: connection.sendall(SSE + START * 20)) as url, serving(url) as (client, tap):
+    with (
+        raw_server(lambda connection, *_: connection.sendall(SSE + START * 20)) as url,
+        serving(url) as (client, gateway),
+    ):
         assert client.ask()[0] == "broken"
-    assert "the answer is over" in tap.fault.detail
+    assert "the answer is over" in gateway.fault.detail
 
 
 @pytest.mark.parametrize("hour", ["9" * 400, "9" * 30], ids=len)

@@ -25,15 +25,15 @@ EVENTS = [
 
 
 def read(api, data, rng):
-    frames, answer, found, at = SseSplitter(), ResponseParser(api), [], 0
+    splitter, answer, found, at = SseSplitter(), ResponseParser(api), [], 0
     while at < len(data):
         size = rng.choice((1, 1, 2, 3, 50)) if rng else len(data)
-        found += frames.feed(data[at : at + size])
+        found += splitter.feed(data[at : at + size])
         at += size
-    found += frames.finish()
-    assert b"".join(frame.raw for frame in found) == data
-    for frame in found:
-        answer.read_event(frame.data)
+    found += splitter.finish()
+    assert b"".join(event.raw for event in found) == data
+    for event in found:
+        answer.read_event(event.data)
     answer.end_stream(cleanly=True)
     return answer.is_complete, answer.tokens, answer.model, answer.events
 
@@ -65,7 +65,7 @@ def test_nonsense_never_raises_and_reads_the_same_in_any_chunking():
         classify_error(rng.choice((200, 400, 429)), {"retry-after": "soon"}, body)
 
 
-def test_hazard_30_each_providers_habit_becomes_disjoint_counts():
+def test_each_providers_usage_becomes_disjoint_counts():
     plain = {"input_tokens": 50, "output_tokens": 5}
     hour = {"cache_creation_input_tokens": 9, "cache_creation": {"ephemeral_1h_input_tokens": 4}}
     assert count_tokens("anthropic", plain | hour) == (50, 0, 9, 5, 4)
@@ -76,13 +76,13 @@ def test_hazard_30_each_providers_habit_becomes_disjoint_counts():
     assert count_tokens("chat", {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 20}) == (9, 0, 0, 11, 0)
 
 
-def test_hazard_31_missing_or_impossible_usage_is_unknown():
+def test_missing_or_impossible_usage_is_unknown():
     for rest in ({}, {"completion_tokens": 1, "prompt_cache_hit_tokens": 6}, {"completion_tokens": "1"}):
         assert count_tokens("chat", {"prompt_tokens": 5} | rest) is None
     assert count_tokens("chat", {"prompt_tokens": 0, "completion_tokens": 0}) is None
 
 
-def test_hazard_23_spellings_of_one_model_pass_and_other_models_do_not():
+def test_spellings_of_one_model_pass_and_other_models_do_not():
     same = """gpt-4o gpt-4o-2024-08-06, openai/gpt-4o gpt-4o, claude-3-5-haiku-latest claude-3-5-haiku-20241022,
         claude-sonnet-4-0 claude-sonnet-4-20250514, claude-sonnet-4-5 us.anthropic.claude-sonnet-4-5-20250929-v1:0,
         sonnet claude-sonnet-4-6, llama3 llama3:8b, qwen2.5-coder /m/Qwen2.5-Coder-7B-Q4_K_M.gguf,
@@ -113,14 +113,14 @@ GOOGLE = {"message": "You exceeded your current quota", "retryDelay": "36s"}
         (400, {"message": "Unsupported parameter: 'top_p' is not supported with this model."}, None, None),
     ],
 )
-def test_errors_are_sorted(status, error, kind, wait):
-    trouble = classify_error(status, {}, json.dumps({"error": error}).encode())
-    assert (trouble.kind, trouble.retry_after) == (kind, wait)
+def test_errors_are_classified(status, error, kind, wait):
+    classified = classify_error(status, {}, json.dumps({"error": error}).encode())
+    assert (classified.kind, classified.retry_after) == (kind, wait)
 
 
 def test_a_subscriptions_limit_shows_only_in_its_headers():
-    trouble = classify_error(429, {"anthropic-ratelimit-unified-status": "rejected", "retry-after": "300"}, b"{}")
-    assert (trouble.kind, trouble.retry_after) == (Kind.NO_QUOTA, 300)
+    classified = classify_error(429, {"anthropic-ratelimit-unified-status": "rejected", "retry-after": "300"}, b"{}")
+    assert (classified.kind, classified.retry_after) == (Kind.NO_QUOTA, 300)
 
 
 def test_a_version_is_not_doubled():

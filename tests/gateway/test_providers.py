@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from gateway.test_serving import END, SSE, START, canned, raw_server, serving
 
 from fairtrial.core.faults import FaultKind as Kind
 from fairtrial.core.usage import Tokens
+from support.gateway_client import END, SSE, START, canned, raw_server, serving
 from support.model_server import ModelServer
 
 USAGE = {"prompt_tokens": 30, "completion_tokens": 4}
@@ -50,9 +50,9 @@ def chat(finish="stop", **more):
     ],
 )
 def test_only_another_model_stops_a_phase(asked, served, is_same):
-    with ModelServer(served=lambda seen: served) as server, serving(server.url) as (client, tap):
+    with ModelServer(served=lambda seen: served) as server, serving(server.url) as (client, gateway):
         client.ask("chat", model=asked)
-    assert (tap.fault and tap.fault.kind) == (None if is_same else Kind.WRONG_MODEL)
+    assert (gateway.fault and gateway.fault.kind) == (None if is_same else Kind.WRONG_MODEL)
     assert (client.requests[0].requested, client.requests[0].served) == (asked, served)
 
 
@@ -97,10 +97,10 @@ def test_usage_is_found_wherever_a_provider_puts_it(answer, tokens):
 def test_an_azure_deployment_answers_with_any_model_unless_it_is_named_for_one(deployment, fault):
     with (
         ModelServer(served=lambda seen: "gpt-4.1-mini") as server,
-        serving(f"{server.url}/openai/deployments/{deployment}") as (client, tap),
+        serving(f"{server.url}/openai/deployments/{deployment}") as (client, gateway),
     ):
         client.ask("chat", model=deployment)
-    assert (tap.fault and tap.fault.kind) == fault
+    assert (gateway.fault and gateway.fault.kind) == fault
 
 
 def test_an_advisors_tokens_are_kept_under_its_own_model():
@@ -118,9 +118,9 @@ def test_an_advisors_tokens_are_kept_under_its_own_model():
 def test_a_stream_that_is_handed_to_a_fallback_model_is_that_models():
     handover = {"type": "content_block_start", "content_block": {"type": "fallback", "to": {"model": "older-1"}}}
     answer = SSE + START + b"data: %b\n\n" % json.dumps(handover).encode() + END
-    with canned(answer) as url, serving(url) as (client, tap):
+    with canned(answer) as url, serving(url) as (client, gateway):
         client.ask()
-    assert (tap.fault.kind, client.requests[0].served) == (Kind.WRONG_MODEL, "older-1")
+    assert (gateway.fault.kind, client.requests[0].served) == (Kind.WRONG_MODEL, "older-1")
 
 
 def error(status, message, /, **more):
@@ -140,10 +140,10 @@ def error(status, message, /, **more):
         (plain(chat("length")), None),
     ],
 )
-def test_a_providers_trouble_is_not_the_arms(answer, kind):
-    with raw_server(lambda connection, *_: connection.sendall(answer)) as url, serving(url) as (client, tap):
+def test_a_providers_failure_is_a_fault_and_not_the_arms(answer, kind):
+    with raw_server(lambda connection, *_: connection.sendall(answer)) as url, serving(url) as (client, gateway):
         client.ask("chat", stream=answer.startswith(SSE))
-    assert (tap.fault and tap.fault.kind) == kind
+    assert (gateway.fault and gateway.fault.kind) == kind
 
 
 @pytest.mark.parametrize(
@@ -168,17 +168,17 @@ def test_a_base_url_gets_a_version_only_where_it_takes_one(base, path, wrong_gue
         asked.append(line.split()[1].decode())
         connection.sendall(plain(chat()) if asked[-1] == path else plain(b"404 page not found", 404, "text/plain"))
 
-    with raw_server(answer) as url, serving(url + base) as (client, tap):
+    with raw_server(answer) as url, serving(url + base) as (client, gateway):
         assert [client.ask("chat", stream=False)[0] for _ in range(2)] == [200, 200]
-    assert (tap.fault, asked[wrong_guesses:]) == (None, [path, path])
+    assert (gateway.fault, asked[wrong_guesses:]) == (None, [path, path])
     assert [request.failures for request in client.requests] == [(), ()]
 
 
 def test_an_apis_own_404_is_not_hidden_by_that_of_the_other_path():
     answers = error(404, "No endpoints support tool use"), plain(b"<h1>Not Found</h1>", 404, "text/html")
-    with canned(*answers) as url, serving(url) as (client, tap):
+    with canned(*answers) as url, serving(url) as (client, gateway):
         assert b"No endpoints" in client.ask("chat")[1]
-    assert tap.fault is None and "No endpoints" in tap.wrong_address_error
+    assert gateway.fault is None and "No endpoints" in gateway.wrong_address_error
 
 
 @pytest.mark.parametrize(
@@ -195,9 +195,9 @@ def test_an_apis_own_404_is_not_hidden_by_that_of_the_other_path():
 def test_a_tool_that_reaches_the_web_from_the_provider_needs_an_open_network(api, tool):
     own = {"type": "function", "name": "web_search"}
     with ModelServer() as server:
-        with serving(server.url) as (client, tap):
+        with serving(server.url) as (client, gateway):
             assert [client.ask(api, tools=[own, tool])[0], client.ask(api, tools=[tool])[0]] == [200, 200]
-        with serving(server.url, allows_web_tools=True) as (client, open_tap):
+        with serving(server.url, allows_web_tools=True) as (client, open_gateway):
             client.ask(api, tools=[own, tool])
     assert [seen.body.get("tools") for seen in server.requests] == [[own], None, [own, tool]]
-    assert (len(tap.removed_tools), open_tap.removed_tools) == (1, set())
+    assert (len(gateway.removed_tools), open_gateway.removed_tools) == (1, set())

@@ -2,15 +2,13 @@
 
 import gzip
 import http.client
-import json
 import select
 import shutil
 import socket
-import socketserver
 import ssl
 import subprocess
 import threading
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 
 import pytest
 
@@ -19,75 +17,10 @@ from fairtrial.core.usage import Tokens
 from fairtrial.gateway import completion, upstream
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.gateway.server import Gateway
+from support.gateway_client import END, HELLO, KEY, PATHS, SSE, START, canned, in_turn, raw_server, serving
 from support.model_server import ModelServer, Say
 
-KEY = "sk-the-real-key-0123456789"
-PATHS = {"anthropic": "/v1/messages", "responses": "/v1/responses", "chat": "/v1/chat/completions", "gemini": ""}
-HELLO = [{"role": "user", "content": "hello"}]
-SSE = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n"
-START = b'data: {"type":"message_start","message":{"usage":{"input_tokens":7,"output_tokens":1}}}\n\n'
-END = b'data: {"type":"message_delta","usage":{"output_tokens":9}}\n\ndata: {"type":"message_stop"}\n\n'
 OVERLOADED = b'data: {"type":"error","error":{"type":"overloaded_error"}}\n\n'
-
-
-class Client:
-    def __init__(self, port):
-        self.port, self.requests = port, []
-
-    def connect(self):
-        return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=20))
-
-    def send(self, path, data=b"{}", method="POST", headers=None):
-        with self.connect() as connection:
-            connection.request(method, path, data, {"x-api-key": "stand-in"} if headers is None else headers)
-            reply = connection.getresponse()
-            try:
-                return reply.status, reply.read()
-            except http.client.IncompleteRead as error:
-                return "broken", error.partial
-
-    def ask(self, api="anthropic", stream=True, **changes):
-        body = {"model": "m-1", "stream": stream, "messages": HELLO, "tools": [{"name": "bash"}]} | changes
-        path = PATHS[api] or f"/v1beta/models/{body.pop('model')}:{'streamG' if stream else 'g'}enerateContent"
-        return self.send(path, json.dumps(body).encode())
-
-
-@contextmanager
-def serving(url, **changes):
-    with closing(Gateway()) as gateway, socket.create_server(("127.0.0.1", 0)) as listener:
-        client = Client(listener.getsockname()[1])
-        usual = {"key": lambda fresh: KEY, "first_wait": 0, "placeholder": "stand-in"}
-        usual["on_exchange"] = lambda exchange: client.requests.append(exchange.request)
-        with gateway.serve_phase(GatewayConfig(url, **usual | changes), listener) as tap:
-            yield client, tap
-
-
-@contextmanager
-def raw_server(answer):
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self):
-            line, headers = self.rfile.readline(), http.client.parse_headers(self.rfile)
-            self.rfile.read(int(headers.get("content-length", 0)))
-            with suppress(OSError):
-                answer(self.connection, line, headers)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
-
-
-def in_turn(*items):
-    left = iter(items)
-    return lambda *_: next(left, None)
-
-
-def canned(*answers):
-    following = in_turn(*answers)
-    return raw_server(lambda connection, *_: connection.sendall(following()))
 
 
 def bad_request(message):
@@ -95,8 +28,8 @@ def bad_request(message):
 
 
 @pytest.mark.parametrize("api", PATHS)
-def test_hazard_30_tokens_equal_what_the_server_sent(api):
-    with ModelServer() as server, serving(server.url + "/v1") as (client, tap):
+def test_tokens_equal_what_the_server_sent(api):
+    with ModelServer() as server, serving(server.url + "/v1") as (client, gateway):
         for stream in (True, False):
             status, data = client.ask(api, stream)
             assert status == 200
@@ -107,7 +40,12 @@ def test_hazard_30_tokens_equal_what_the_server_sent(api):
     ]
     assert [request.tokens for request in client.requests] == [client.requests[0].tokens] * 2
     assert all(request.ok and request.raw and request.served == "m-1" for request in client.requests)
-    assert (tap.fault, tap.answer_count, tap.count_waited_seconds(), server.requests[0].key) == (None, 2, 0, KEY)
+    assert (gateway.fault, gateway.answer_count, gateway.count_waited_seconds(), server.requests[0].key) == (
+        None,
+        2,
+        0,
+        KEY,
+    )
 
 
 @pytest.mark.parametrize("api", PATHS)
@@ -120,18 +58,21 @@ def test_hazard_30_tokens_equal_what_the_server_sent(api):
         ("529", Kind.OVERLOAD, 7),
     ],
 )
-def test_hazard_27_a_lasting_failure_is_a_fault_at_once(api, failure, kind, tries):
-    with ModelServer(fail=lambda seen: failure) as server, serving(server.url) as (client, tap):
+def test_a_lasting_failure_is_a_fault_at_once(api, failure, kind, tries):
+    with ModelServer(fail=lambda seen: failure) as server, serving(server.url) as (client, gateway):
         _, data = client.ask(api)
-        assert tap.fault.kind == kind
-        assert KEY not in f"{data}{tap.fault}"
+        assert gateway.fault.kind == kind
+        assert KEY not in f"{data}{gateway.fault}"
     assert len(server.requests) == tries
     assert [(r.ok, r.tokens, r.failures) for r in client.requests] == [(False, Tokens(), (kind,) * tries)]
 
 
-def test_passing_failures_are_retried_unseen_and_a_refused_key_is_fetched_afresh():
+def test_transient_failures_are_retried_unseen_and_a_refused_key_is_fetched_afresh():
     fail = in_turn("rate", "500", "drop", "eof", "401")
-    with ModelServer(fail=fail) as server, serving(server.url, key=lambda fresh: f"{KEY}{fresh}") as (client, tap):
+    with (
+        ModelServer(fail=fail) as server,
+        serving(server.url, get_key=lambda fresh: f"{KEY}{fresh}") as (client, gateway),
+    ):
         assert client.ask(stream=False)[0] == 200
     broken = Kind.BROKEN_STREAM
     # The provider may bill the two answers that broke off, so each is a request of its own.
@@ -140,50 +81,50 @@ def test_passing_failures_are_retried_unseen_and_a_refused_key_is_fetched_afresh
         (False, (broken,)),
         (True, (Kind.REVOKED_KEY,)),
     ]
-    assert (tap.fault, server.requests[-1].key) == (None, f"{KEY}True")
-    assert tap.count_waited_seconds() > 0
+    assert (gateway.fault, server.requests[-1].key) == (None, f"{KEY}True")
+    assert gateway.count_waited_seconds() > 0
 
 
 @pytest.mark.parametrize("api", PATHS)
 @pytest.mark.parametrize("repeated", [True, False])
-def test_hazard_31_a_broken_stream_has_unknown_tokens_and_is_a_fault_unless_repeated(api, repeated):
-    with ModelServer(fail=in_turn("eof")) as server, serving(server.url) as (client, tap):
+def test_a_broken_stream_has_unknown_tokens_and_is_a_fault_unless_repeated(api, repeated):
+    with ModelServer(fail=in_turn("eof")) as server, serving(server.url) as (client, gateway):
         assert client.ask(api)[0] == "broken"
         marked = [{"role": "user", "content": [{"type": "text", "text": "hello", "cache_control": {"ttl": "1h"}}]}]
         assert client.ask(api, stream=False, messages=marked if repeated else HELLO * 2)[0] == 200
-        assert tap.fault is None
+        assert gateway.fault is None
     assert (client.requests[0].ok, client.requests[0].tokens) == (False, None)
-    assert (tap.fault and tap.fault.kind) == (None if repeated else Kind.BROKEN_STREAM)
+    assert (gateway.fault and gateway.fault.kind) == (None if repeated else Kind.BROKEN_STREAM)
 
 
 def test_an_agent_that_loops_on_broken_streams_is_stopped():
-    with ModelServer(fail=lambda seen: "eof") as server, serving(server.url) as (client, tap):
+    with ModelServer(fail=lambda seen: "eof") as server, serving(server.url) as (client, gateway):
         for _ in range(8):
             client.ask()
-        assert (tap.fault.kind, len(server.requests)) == (Kind.BROKEN_STREAM, 5)
+        assert (gateway.fault.kind, len(server.requests)) == (Kind.BROKEN_STREAM, 5)
     assert len(client.requests) == len(server.requests)  # those that the gateway turned away were never requests
 
 
 def test_a_failed_title_is_no_fault():
-    with ModelServer(fail=in_turn("drop", None, *["500"] * 7)) as server, serving(server.url) as (client, tap):
+    with ModelServer(fail=in_turn("drop", None, *["500"] * 7)) as server, serving(server.url) as (client, gateway):
         assert [client.ask(tools=[])[0], client.ask()[0], client.ask(tools=[])[0]] == ["broken", 200, 500]
-    assert (tap.fault, [request.ok for request in client.requests]) == (None, [False, True, False])
+    assert (gateway.fault, [request.ok for request in client.requests]) == (None, [False, True, False])
 
 
 def test_an_error_that_opens_a_stream_is_retried_unseen():
-    with canned(SSE + OVERLOADED, SSE + START + END) as url, serving(url) as (client, tap):
+    with canned(SSE + OVERLOADED, SSE + START + END) as url, serving(url) as (client, gateway):
         assert client.ask() == (200, START + END)
-    assert (tap.fault, client.requests[0].failures) == (None, (Kind.OVERLOAD,))
+    assert (gateway.fault, client.requests[0].failures) == (None, (Kind.OVERLOAD,))
 
 
 @pytest.mark.parametrize("api", ["chat", "gemini"])
-def test_hazard_23_another_model_is_a_fault_and_a_seats_alias_is_not(api):
+def test_another_model_is_a_fault_and_a_seats_alias_is_not(api):
     served = in_turn("ours", "m-1-mini")
-    with ModelServer(served=served) as server, serving(server.url, models={"m-1": "ours"}) as (client, tap):
+    with ModelServer(served=served) as server, serving(server.url, model_aliases={"m-1": "ours"}) as (client, gateway):
         client.ask(api)
-        assert (tap.fault, server.requests[0].model) == (None, "ours")
+        assert (gateway.fault, server.requests[0].model) == (None, "ours")
         client.ask(api)
-        assert tap.fault.kind == Kind.WRONG_MODEL
+        assert gateway.fault.kind == Kind.WRONG_MODEL
     assert [(r.requested, r.served, r.tokens.output) for r in client.requests] == [
         ("m-1", "ours", 20),
         ("m-1", "m-1-mini", 20),
@@ -198,39 +139,43 @@ def test_a_stream_is_not_held_back_and_usage_is_learned_after_a_hang_up():
         left.wait(30)
         connection.sendall(END)
 
-    with raw_server(answer) as url, serving(url) as (client, tap):
+    with raw_server(answer) as url, serving(url) as (client, gateway):
         with client.connect() as connection:
             connection.request("POST", "/v1/messages", b'{"stream": true}', {"x-api-key": "stand-in"})
             with connection.getresponse() as reply:
                 assert reply.read(len(START)) == START
         threading.Timer(0.05, left.set).start()
-    assert (tap.fault, client.requests[0].tokens) == (None, Tokens(input=7, output=9))
+    assert (gateway.fault, client.requests[0].tokens) == (None, Tokens(input=7, output=9))
 
 
-def test_hazard_31_an_answer_abandoned_by_the_agent_is_unknown_and_no_fault(monkeypatch):
-    monkeypatch.setattr(completion, "READ_AFTER_HANG_UP_SECONDS", 0)
+def test_an_answer_abandoned_by_the_agent_is_unknown_and_no_fault(monkeypatch):
+    monkeypatch.setattr(completion, "_READ_AFTER_HANG_UP_SECONDS", 0)
     with (
         raw_server(lambda connection, *_: (connection.sendall(SSE + START), connection.recv(1))) as url,
-        serving(url) as (client, tap),
+        serving(url) as (client, gateway),
         client.connect() as connection,
     ):
         connection.request("POST", "/v1/messages", b"{}", {"x-api-key": "stand-in"})
         connection.getresponse().close()
-    assert (tap.fault, [(r.ok, r.tokens) for r in client.requests]) == (None, [(False, None)])
+    assert (gateway.fault, [(r.ok, r.tokens) for r in client.requests]) == (None, [(False, None)])
 
 
 def test_a_silent_provider_is_an_overload(monkeypatch):
-    monkeypatch.setattr(upstream, "STREAM_READ_TIMEOUT", 0.02)
-    with raw_server(lambda connection, *_: connection.recv(1)) as url, serving(url) as (client, tap):
+    monkeypatch.setattr(upstream, "STREAM_TIMEOUT", 0.02)
+    with raw_server(lambda connection, *_: connection.recv(1)) as url, serving(url) as (client, gateway):
         client.ask()
-    assert (tap.fault.kind, client.requests[0].tokens) == (Kind.OVERLOAD, None)
+    assert (gateway.fault.kind, client.requests[0].tokens) == (Kind.OVERLOAD, None)
 
 
 def test_a_refusal_passes_through_but_not_one_of_our_own_making():
     with canned(bad_request(b"no stream_options"), bad_request(b"prompt is too long")) as url, serving(url) as ends:
-        client, tap = ends
+        client, gateway = ends
         assert client.ask("chat")[0] == 400
-    assert (tap.fault, tap.request_too_long, tap.last_refusal) == (None, True, "HTTP 400: prompt is too long")
+    assert (gateway.fault, gateway.request_too_long, gateway.last_refusal) == (
+        None,
+        True,
+        "HTTP 400: prompt is too long",
+    )
 
 
 def test_the_budget_sees_every_earlier_exchange():
@@ -240,16 +185,19 @@ def test_the_budget_sees_every_earlier_exchange():
         threading.Event().wait(0.05)
         spent.append(exchange)
 
-    with ModelServer() as server, serving(server.url, on_exchange=slowly, may_spend=lambda: not spent) as (client, tap):
+    with (
+        ModelServer() as server,
+        serving(server.url, on_exchange=slowly, may_spend=lambda: not spent) as (client, gateway),
+    ):
         assert [client.ask()[0], client.ask()[0]] == [200, 400]
-    assert (tap.fault.kind, len(server.requests), len(spent)) == (Kind.BUDGET, 1, 1)
+    assert (gateway.fault.kind, len(server.requests), len(spent)) == (Kind.BUDGET, 1, 1)
 
 
 def test_waiting_for_a_suspended_driver_is_not_the_arms_time():
     with ModelServer() as server, serving(server.url, may_spend=lambda: not threading.Event().wait(1.2)) as ends:
-        client, tap = ends
+        client, gateway = ends
         assert client.ask()[0] == 200
-    assert tap.count_waited_seconds() >= 1.2
+    assert gateway.count_waited_seconds() >= 1.2
 
 
 def test_an_error_in_recording_is_raised():
@@ -272,9 +220,9 @@ def test_the_key_goes_only_to_model_endpoints_and_never_comes_back():
 
 def test_a_key_that_is_a_word_stays_in_an_answer_but_not_in_an_error():
     server = ModelServer(lambda seen: Say("Enjoy the sunshine"), in_turn(None, "401", "401"))
-    with server, serving(server.url, key=lambda fresh: "sunshine") as (client, tap):
+    with server, serving(server.url, get_key=lambda fresh: "sunshine") as (client, gateway):
         assert [b"sunshine" in client.ask()[1] for _ in range(2)] == [True, False]
-    assert "[secret:key]" in tap.fault.detail
+    assert "[secret:key]" in gateway.fault.detail
 
 
 def test_a_compressed_request_is_read():
@@ -285,7 +233,10 @@ def test_a_compressed_request_is_read():
 
 
 def test_only_listed_hosts_are_reached():
-    with ModelServer() as server, serving(None, hosts=(server.url.removeprefix("http://"),)) as (client, tap):
+    with (
+        ModelServer() as server,
+        serving(None, allowed_hosts=(server.url.removeprefix("http://"),)) as (client, gateway),
+    ):
         assert client.send(server.url + "/v1/messages", headers={})[0] == 200
         assert client.send("http://one.invalid/", headers={})[0] == 403
         with client.connect() as connection:
@@ -295,7 +246,7 @@ def test_only_listed_hosts_are_reached():
         with client.connect() as connection, pytest.raises(OSError, match="403"):
             connection.set_tunnel("two.invalid", 443)
             connection.connect()
-    assert (tap.refused_hosts, server.requests[0].key) == (["one.invalid", "two.invalid"], None)
+    assert (gateway.refused_hosts, server.requests[0].key) == (["one.invalid", "two.invalid"], None)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
@@ -316,7 +267,7 @@ def test_tls_through_a_company_proxy(tmp_path):
 
     with ModelServer(tls=tls) as server, raw_server(proxy) as url:
         environ = {"HTTPS_PROXY": url.replace("//", "//me:pw@"), "SSL_CERT_FILE": str(certificate)}
-        with serving("https://model.invalid", environ=environ, hosts=("model.invalid",)) as (client, tap):
+        with serving("https://model.invalid", environ=environ, allowed_hosts=("model.invalid",)) as (client, gateway):
             assert [client.ask(stream=False)[0], client.ask(stream=False)[0]] == [200, 200]
             trusting = ssl.create_default_context(cafile=certificate)
             with closing(http.client.HTTPSConnection("127.0.0.1", client.port, context=trusting)) as connection:
@@ -324,9 +275,9 @@ def test_tls_through_a_company_proxy(tmp_path):
                 connection.request("GET", "/v1/models")
                 assert connection.getresponse().status == 200
         assert logins == [(b"model.invalid:443", "Basic bWU6cHc=")] * 2  # both requests shared one connection
-        with serving("https://model.invalid", environ={"HTTPS_PROXY": url}) as (client, tap):
+        with serving("https://model.invalid", environ={"HTTPS_PROXY": url}) as (client, gateway):
             client.ask()
-        assert "certificate" in tap.fault.detail
+        assert "certificate" in gateway.fault.detail
 
 
 def test_a_unix_socket_serves_as_the_listener(tmp_path, monkeypatch):

@@ -3,14 +3,13 @@
 import json
 
 import pytest
-from gateway.test_malformed_traffic import through_gateway
-from gateway.test_serving import END, SSE, START, serving
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.limits import MB
 from fairtrial.core.usage import Tokens
 from support.caller import fault_kinds, with_caller
 from support.caps import GB, capped
+from support.gateway_client import END, SSE, START, serving, through_gateway
 from support.model_server import ModelServer, Say
 
 slow = pytest.mark.slow
@@ -37,7 +36,7 @@ def run_with_an_answer(lab, form, size, code):
 
 @slow
 @pytest.mark.parametrize("form", ["plain", "stream"])
-def test_an_answer_within_the_limit(lab, form):
+def test_an_answer_within_the_limit_is_delivered_and_counted(lab, form):
     trials = json.loads(run_with_an_answer(lab, form, 128 * MB - 2000, code=0).stdout)["trials"]
     (metrics,) = (trial["metrics"] for trial in trials if trial["arm"] == "large")
     assert (metrics["primary"], metrics["output_tokens"]) == (1, 20)
@@ -45,7 +44,7 @@ def test_an_answer_within_the_limit(lab, form):
 
 @slow
 @pytest.mark.parametrize("form", ["plain", "stream"])
-def test_an_answer_past_the_limit(lab, form):
+def test_an_answer_past_the_limit_is_a_broken_stream(lab, form):
     """A stream that ends in the very read that passes the limit is whole, and is let through."""
     run_with_an_answer(lab, form, 128 * MB + (MB if form == "stream" else 1), code=3)
     assert fault_kinds(lab) == {"broken-stream": 1}
@@ -64,7 +63,7 @@ def values(count):  # the request around them has three
     ("make", "most"), [(nested, 200), pytest.param(values, 4_000_000, marks=slow)], ids=["depth", "values"]
 )
 def test_a_request_too_large_to_read_is_passed_on_as_it_is(caps, make, most):
-    with ModelServer() as server, serving(server.url, models={"m": "m-1"}) as (client, _):
+    with ModelServer() as server, serving(server.url, model_aliases={"m": "m-1"}) as (client, _):
         for size in (most, most + 1):
             body = f'{{"model":"m","messages":"","more":{make(size)}}}'
             assert client.send("/v1/messages", body.encode())[0] == 200
@@ -81,7 +80,7 @@ def usage_of(size):
 @pytest.mark.parametrize(
     ("make", "most"), [(usage_of, 16_384), (lambda parts: [[]] * (parts - 2), 100)], ids=["bytes", "parts"]
 )
-def test_a_usage_object(caps, make, most):
+def test_a_usage_object_past_its_limit_is_counted_but_not_stored(caps, make, most):
     odd = (json.dumps(make(size)).encode() for size in (most, most + 1))
     answers = [SSE + START + END.replace(b'"output_tokens"', b'"odd":%b,"output_tokens"' % part) for part in odd]
     entries = through_gateway([("/v1/messages", b'{"stream":true}', "identity")] * 2, answers)
@@ -100,7 +99,7 @@ ACCOUNTS = {
 
 @slow
 @pytest.mark.parametrize("name", ACCOUNTS)
-def test_an_agents_own_account(caps, tmp_path, name):
+def test_a_self_report_past_its_limit_gives_no_requests(caps, tmp_path, name):
     make, most = ACCOUNTS[name]
     within, past = (AGENTS["opencode"].parse_output(make(size).encode(), tmp_path) for size in (most, most + 1))
     assert within.requests[0].tokens == Tokens(input=1, output=1)

@@ -17,6 +17,14 @@ from support.lab import write_files
 
 VERSIONS = {"claude-code": "2.1.358", "codex": "0.177.3", "acp": "0.101.0"}
 MODELS = {"claude-code": "claude-sonnet-4-6", "codex": "gpt-5.5", "acp": "claude-sonnet-4-6"}
+# The other agents, each with its version and a model.
+TESTED = {
+    "gemini": ("0.72.0", "gemini-2.5-pro"),
+    "opencode": ("1.19.5", "anthropic/claude-sonnet-4-6"),
+    "copilot": ("1.0.102", "gpt-4.1"),
+    "mini-swe-agent": ("2.4.6", "openai/gpt-4o"),
+    "aider": ("0.86.2", "openai/gpt-4o"),
+}
 KEY = "made-up-key-0123456789abcdef"
 
 MCP_SERVER = """
@@ -41,13 +49,13 @@ MCP_SERVER = """
 
 
 def installed(name):
-    """Once for all tests, with this machine's installers. Runs then find it in the cache."""
+    """Install an agent once for all tests, with this machine's installers. Runs then find it in the cache."""
     environ = os.environ | {"PATH": f"{sys.prefix}/node/node_modules/node-22/bin:{os.environ['PATH']}"}  # scripts/setup
     return locate_on_host(install_on_host(AGENTS[name], (), VERSIONS[name], environ, print), environ, print)
 
 
 def operator(home, **variables):
-    """The variables of an operator who has no key and no login but `variables`."""
+    """Return the variables of an operator who has no key and no login but `variables`."""
     home.mkdir(exist_ok=True)
     prefixes = ("ANTHROPIC", "CLAUDE", "OPENAI", "CODEX")
     return {name: "" for name in os.environ if name.startswith(prefixes)} | {"HOME": str(home)} | variables
@@ -78,7 +86,7 @@ def _relay(path, url):
 
 
 def start_directly(name, folder, server, prompt="Write the answer.", env=None, **changes):
-    """Runs an agent in the sandbox, with nothing between it and `server`. Returns its ending and its own account."""
+    """Run an agent in the sandbox, with nothing between it and `server`. Return its result and its self-report."""
     agent, folder = AGENTS[name], folder / "direct"
     folder.mkdir(exist_ok=True)
     session = SandboxSession(Bubblewrap(folder, ()), folder, lambda: False)
@@ -93,10 +101,10 @@ def start_directly(name, folder, server, prompt="Write the answer.", env=None, *
     (folder / "prompt").write_text(prompt)
     fields = {"program": program, "python": session.sandbox.python.executable, "model": MODELS[name], "args": ()}
     fields |= {"prompt_file": "", "home": session.env["HOME"], "out": session.mount(out, "/sandbox/out", writable=True)}
-    invocation = agent.build_command(AgentCall(**fields | changes, base_url=f"http://127.0.0.1:{BRIDGE_PORT}", key=KEY))
-    write_files(session.home, {name: text.encode() for name, text in invocation.home_files.items()})
-    argv = [*(session.mount_script(invocation.script) if invocation.script else ()), *invocation.argv]
+    command = agent.build_command(AgentCall(**fields | changes, base_url=f"http://127.0.0.1:{BRIDGE_PORT}", key=KEY))
+    write_files(session.home, {name: text.encode() for name, text in command.home_files.items()})
+    argv = [*(session.mount_script(command.script) if command.script else ()), *command.argv]
     with _relay(folder / "s", server.url) as socket_path:
-        env = {**invocation.env, **(env or {})}
-        ending = session.run(argv, timeout=120, env=env, stdin=folder / "prompt", gateway=socket_path)
-    return ending, agent.parse_output(ending.stdout, out)
+        env = {**command.env, **(env or {})}
+        result = session.run(argv, timeout=120, env=env, stdin=folder / "prompt", gateway=socket_path)
+    return result, agent.parse_output(result.stdout, out)

@@ -1,3 +1,5 @@
+"""Sorting requests into conversations, and exporting them as ATIF."""
+
 import json
 import tracemalloc
 
