@@ -1,4 +1,4 @@
-"""Any program that speaks the Agent Client Protocol. The arm's `args` are its command line."""
+"""The `acp` agent: any program that speaks the Agent Client Protocol. The arm's `args` are its command line."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents import claude_code
+from fairtrial.agents import claude_code, output_parsing
 from fairtrial.agents.base import (
     Agent,
     AgentCall,
@@ -17,14 +17,7 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.output_parsing import (
-    count_at,
-    dig,
-    list_at,
-    parse_json_events,
-    split_totals_into_requests,
-    text_at,
-)
+from fairtrial.agents.output_parsing import count_at, list_at, str_at, value_at
 from fairtrial.core.faults import Fault
 from fairtrial.core.plugins import discover_plugins
 
@@ -35,7 +28,8 @@ _FLAGS_KEPT_BY_AGENT = {
     "opencode": (),
     "copilot": ("--model=", "--excluded-tools=", "--disable-builtin-mcps"),
 }
-_SETTINGS_FILE = ".fairtrial-acp.json"
+_SETTINGS_FILE = ".fairtrial-acp/settings.json"
+_QUESTIONS_FILE = ".fairtrial-acp/questions.py"  # acp_program.py imports this copy, since fairtrial is out of its reach
 _STATUS_BY_ERROR_KIND = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "server_error": 500}
 _TOKEN_COUNT_KEYS = ("inputTokens", "cachedInputTokens", "cachedWriteTokens", "outputTokens")
 
@@ -45,7 +39,7 @@ def _add_default_program(args: Sequence[str]) -> list[str]:
 
 
 def _find_native_agent(args: Sequence[str]) -> Agent | None:
-    """The agent that knows this program's provider and settings."""
+    """Return our own agent for the program in `args`, which knows its provider and settings, or None."""
     program = _add_default_program(args)[0]
     if program == _CLAUDE_ACP_PACKAGE.program:
         return claude_code.AGENT
@@ -64,19 +58,17 @@ def _build_env_for_all_providers(call: AgentCall) -> dict[str, str]:
 
 
 def _classify_error(end: Any) -> Fault | None:
-    """Only an error in answer to a prompt can be the provider's. Each program has its own codes for them."""
-    error, code = text_at(end, "error"), dig(end, "refusal.code")
+    """Return the provider's fault behind the client's closing event, if a prompt was answered with an error."""
+    error = str_at(end, "error")
     if not error.startswith("session/prompt"):
         return None
-    named = re.search(r"API Error: (\d{3})", error)
-    kind = text_at(end, "refusal.data.errorKind")
-    status = (
-        int(named[1])
-        if named
-        else 401
-        if code == -32000
-        else _STATUS_BY_ERROR_KIND.get(kind, count_at(end, "refusal.code"))
-    )
+    # Each program has its own codes for a provider's errors.
+    if named := re.search(r"API Error: (\d{3})", error):
+        status: int | None = int(named[1])
+    elif value_at(end, "refusal.code") == -32000:  # the protocol's code for "authentication required"
+        status = 401
+    else:
+        status = _STATUS_BY_ERROR_KIND.get(str_at(end, "refusal.data.errorKind"), count_at(end, "refusal.code"))
     return claude_code.classify_api_error(status, error)
 
 
@@ -85,15 +77,16 @@ class AcpAgent(Agent):
     skills_folder = ".claude/skills"
     supports_mcp = True
     reply_mode = "itself"
-    short_model_names = claude_code.AGENT.short_model_names
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
-        relative = _find_native_agent(args)
-        return _CLAUDE_ACP_PACKAGE if relative is claude_code.AGENT else relative.get_package(()) if relative else None
+        native = _find_native_agent(args)
+        if native is claude_code.AGENT:
+            return _CLAUDE_ACP_PACKAGE
+        return native.get_package(()) if native else None
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        relative = _find_native_agent(args)
-        return relative.get_default_provider(model, ()) if relative else None
+        native = _find_native_agent(args)
+        return native.get_default_provider(model, ()) if native else None
 
     def get_underlying_agent(self, args: Sequence[str]) -> Agent:
         return _find_native_agent(args) or self
@@ -103,44 +96,46 @@ class AcpAgent(Agent):
         return SubscriptionLogin(lambda: token) if token else None
 
     def build_command(self, call: AgentCall) -> AgentCommand:
-        command, relative = _add_default_program(call.args), _find_native_agent(call.args)
+        command, native = _add_default_program(call.args), _find_native_agent(call.args)
         settings = {"mcp": dict(call.mcp), "reply": call.reply, "model": call.model, "claude": False}
         files: Mapping[str, str] = {}
         merged: tuple[str, ...] = ()
-        if relative is claude_code.AGENT:
+        if native is claude_code.AGENT:
             env = claude_code.build_env(call) | ({"ANTHROPIC_MODEL": call.model} if call.model else {})
             settings |= {"model": None, "claude": True}
-        elif relative:
-            usual = relative.build_command(replace(call, args=(), mcp={}))
-            env, files, merged = dict(usual.env), usual.home_files, usual.files_to_merge
+        elif native:
+            kept_flags = _FLAGS_KEPT_BY_AGENT[native.name]
+            native_command = native.build_command(replace(call, args=(), mcp={}))
+            env, files, merged = dict(native_command.env), native_command.home_files, native_command.files_to_merge
             # Its usual flags choose the model as it must be spelt, and turn off the provider's web tools.
-            flags = [word for word in usual.argv if word.startswith(_FLAGS_KEPT_BY_AGENT[relative.name])]
+            flags = [word for word in native_command.argv if word.startswith(kept_flags)]
             flags = [flag for flag in flags if flag != "--model="]  # the arm names no model
             given = {word.partition("=")[0] for word in command}
             command += [flag for flag in flags if flag.partition("=")[0] not in given]
-            spelt = next((word.partition("=")[2] for word in usual.argv if word.startswith("--model=")), None)
+            names = [word.partition("=")[2] for word in native_command.argv if word.startswith("--model=")]
             # With no flag for it, the model is chosen through the protocol.
-            settings["model"] = spelt if call.model and "--model=" not in _FLAGS_KEPT_BY_AGENT[relative.name] else None
+            settings["model"] = names[0] if names and call.model and "--model=" not in kept_flags else None
         else:
             env = _build_env_for_all_providers(call) | {"DO_NOT_TRACK": "1"}
-        argv = [f"{call.home}/{_SETTINGS_FILE}", call.program if relative else command[0], *command[1:]]
+        argv = [f"{call.home}/{_SETTINGS_FILE}", call.program if native else command[0], *command[1:]]
         script = Path(__file__).with_name("acp_program.py")
-        return AgentCommand(argv, env, {**files, _SETTINGS_FILE: json.dumps(settings)}, script, merged)
+        questions = script.with_name("questions.py").read_text("utf-8")
+        files = {**files, _SETTINGS_FILE: json.dumps(settings), _QUESTIONS_FILE: questions}
+        return AgentCommand(argv, env, files, script, merged)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        end: Any = next((event for event in reversed(parse_json_events(stdout)) if event.get("type") == "end"), {})
-        error, results = text_at(end, "error"), list_at(end, "results")
+        end = output_parsing.find_last_event(output_parsing.parse_events(stdout), "end")
+        error, results = str_at(end, "error"), list_at(end, "results")
         # The protocol's own `usage` means something different in each program, so it is never believed.
         usages = [list_at(result, "_meta.quota.model_usage") for result in results]
         requests = None
         if end.get("claude") and usages and all(usages) and not error:
             answers = 1 + (count_at(end, "tool_calls") or 0)
-            totals = [(text_at(row, "model"), dig(row, "token_count")) for usage in usages for row in usage]
-            requests = split_totals_into_requests(
-                [(name, claude_code.parse_token_counts(counts, _TOKEN_COUNT_KEYS), answers) for name, counts in totals]
-            )
-        down = tuple(text_at(server, "name") for server in list_at(end, "mcp_failed"))
-        return SelfReport(bool(error), down, _classify_error(end), requests, text_at(end, "message"))
+            rows = [(str_at(row, "model"), value_at(row, "token_count")) for usage in usages for row in usage]
+            totals = [(name, claude_code.parse_token_counts(row, _TOKEN_COUNT_KEYS), answers) for name, row in rows]
+            requests = output_parsing.split_into_requests(totals)
+        mcp_failed = tuple(str_at(server, "name") for server in list_at(end, "mcp_failed"))
+        return SelfReport(bool(error), mcp_failed, _classify_error(end), requests, str_at(end, "message"))
 
 
 AGENT = AcpAgent()

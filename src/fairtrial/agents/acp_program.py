@@ -3,6 +3,7 @@
 Arguments: a JSON file of settings, then the agent's command line. It prints the agent's messages, then an "end" line.
 """
 
+import importlib
 import json
 import os
 import queue
@@ -19,15 +20,8 @@ from typing import Any
 Json = dict[str, Any]
 
 _MAX_REPLIES = 3
-_UNATTENDED_MODES = (
-    "bypassPermissions",
-    "yolo",
-    "full-access",
-    "agent-full-access",
-    "autopilot",
-    "acceptEdits",
-    "autoEdit",
-)
+# Permission modes that need no person, the most permissive first.
+_MODES = ("bypassPermissions", "yolo", "full-access", "agent-full-access", "autopilot", "acceptEdits", "autoEdit")
 # Web search runs at the provider, beyond the network policy. The opening message tells which MCP servers started.
 _CLAUDE_SESSION_OPTIONS = {
     "options": {"disallowedTools": ["WebSearch"]},
@@ -36,10 +30,12 @@ _CLAUDE_SESSION_OPTIONS = {
 
 
 class AcpError(Exception):
-    pass
+    """The agent answered with an error, stopped early or cannot do what the arm needs."""
 
 
 class AcpClient:
+    """Starts an agent's process, and exchanges JSON-RPC messages with it over stdin and stdout."""
+
     def __init__(self, command: list[str]) -> None:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.message = ""  # what the agent has said since its last tool call
@@ -60,7 +56,7 @@ class AcpClient:
         self._lines.put(b"")
 
     def _watch_for_exit(self) -> None:
-        """A dead agent's child may hold the pipe open."""
+        """Mark the end of the output once the agent has exited, since its child may hold the pipe open."""
         self.process.wait()
         time.sleep(2)
         self._lines.put(b"")
@@ -72,6 +68,7 @@ class AcpClient:
             self.process.stdin.flush()
 
     def send_request(self, method: str, **params: Any) -> Json:
+        """Send a request and return its result, handling the agent's own messages meanwhile."""
         self._last_request_id += 1
         self._send(id=self._last_request_id, method=method, params=params)
         while line := self._lines.get():
@@ -97,9 +94,9 @@ class AcpClient:
             # Once, since "always" can switch a mode or write settings into the tree.
             options = params.get("options", ())
             allowed = [each for kind in ("allow_once", "allow_always") for each in options if each.get("kind") == kind]
-            outcome = (
-                {"outcome": "selected", "optionId": allowed[0]["optionId"]} if allowed else {"outcome": "cancelled"}
-            )
+            outcome = {"outcome": "cancelled"}
+            if allowed:
+                outcome = {"outcome": "selected", "optionId": allowed[0]["optionId"]}
             self._send(id=message["id"], result={"outcome": outcome})
         elif "id" in message:
             self._send(id=message["id"], error={"code": -32601, "message": "Method not found"})
@@ -128,6 +125,8 @@ def expand_variables(text: object) -> str:
 
 
 def convert_mcp_server(name: str, server: Json, capabilities: Json) -> Json:
+    """Convert a server of an .mcp.json to the protocol's form, with its variables expanded."""
+
     def pairs(key: str) -> list[Json]:
         return [{"name": each, "value": expand_variables(value)} for each, value in server.get(key, {}).items()]
 
@@ -146,31 +145,29 @@ def find_config_option(session: Json, category: str) -> Json | None:
 
 
 def set_mode_and_model(client: AcpClient, session: Json, model: str | None) -> None:
-    here = {"sessionId": session["sessionId"]}
+    session_id = {"sessionId": session["sessionId"]}
     modes = [mode["id"] for mode in (session.get("modes") or {}).get("availableModes", ())]
     setting = find_config_option(session, "mode")
     offered = modes or [each.get("value") for each in (setting or {}).get("options", ())]
-    if mode := next((mode for mode in _UNATTENDED_MODES if mode in offered), None):
+    if mode := next((mode for mode in _MODES if mode in offered), None):
         if modes:
-            client.send_request("session/set_mode", **here, modeId=mode)
+            client.send_request("session/set_mode", **session_id, modeId=mode)
         elif setting:
-            client.send_request("session/set_config_option", **here, configId=setting["id"], value=mode)
+            client.send_request("session/set_config_option", **session_id, configId=setting["id"], value=mode)
     if not model:
         return
     if setting := find_config_option(session, "model"):
         if setting.get("currentValue") != model:
-            client.send_request("session/set_config_option", **here, configId=setting["id"], value=model)
+            client.send_request("session/set_config_option", **session_id, configId=setting["id"], value=model)
     elif session.get("models"):
-        client.send_request("session/set_model", **here, modelId=model)
+        client.send_request("session/set_model", **session_id, modelId=model)
     else:
         print("This agent offers no choice of model: name the model in its args too.", file=sys.stderr)
 
 
-def is_question(message: str) -> bool:
-    return message.rstrip(" \n*_`)\"'").endswith(("?", "？"))
-
-
 def run_conversation(client: AcpClient, settings: Json, prompt: str, results: list[Json]) -> None:
+    """Open a session, send the prompt, and answer questions with the arm's reply. Append each turn to `results`."""
+    is_question = importlib.import_module("questions").is_question
     agent = client.send_request("initialize", protocolVersion=1, clientCapabilities={})
     capabilities = (agent.get("agentCapabilities") or {}).get("mcpCapabilities") or {}
     servers = [convert_mcp_server(name, server, capabilities) for name, server in settings["mcp"].items()]
@@ -190,6 +187,7 @@ def run_conversation(client: AcpClient, settings: Json, prompt: str, results: li
 
 def main() -> int:
     settings = json.loads(Path(sys.argv[1]).read_bytes())
+    sys.path.append(os.path.dirname(sys.argv[1]))  # where questions.py is
     prompt = sys.stdin.buffer.read().decode(errors="replace")
     skills, shared = Path.home() / ".claude/skills", Path.home() / ".agents/skills"
     if skills.is_dir() and not settings["claude"]:  # where most other agents look

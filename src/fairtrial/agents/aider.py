@@ -1,4 +1,4 @@
-"""Aider."""
+"""The `aider` agent, which runs Aider on one message."""
 
 import json
 import re
@@ -7,13 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import classify_litellm_error
-from fairtrial.agents.providers import (
-    ANTHROPIC,
-    build_litellm_model_and_env,
-    find_provider_for_model,
-    split_vendor_and_model,
-)
+from fairtrial.agents.providers import ANTHROPIC, classify_litellm_error, configure_litellm, find_provider, split_vendor
+from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 
 _HISTORY_FILE = ".aider.chat.history.md"
 _MODEL_SETTINGS_FILE = ".fairtrial-aider.yml"
@@ -33,27 +28,26 @@ class AiderAgent(Agent):
     calls_tools = False
     scratch_globs = (".aider.tags.cache.v*/",)
     reply_mode = "restart"
-    short_model_names = ("sonnet", "opus", "haiku")
 
     def get_package(self, args: Sequence[str]) -> AgentPackage:
         return AgentPackage("pypi", "aider-chat", "aider")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        return ANTHROPIC.provider if model in self.short_model_names else find_provider_for_model(model)
+        return ANTHROPIC.provider if model in CLAUDE_SHORT_NAMES else find_provider(model)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
-        alias = call.model in self.short_model_names
-        model, env = build_litellm_model_and_env(replace(call, model=f"anthropic/{call.model}") if alias else call)
-        vendor, name = split_vendor_and_model(call.model)
+        alias = call.model in CLAUDE_SHORT_NAMES
+        model, env = configure_litellm(replace(call, model=f"anthropic/{call.model}") if alias else call)
+        vendor, name = split_vendor(call.model)
         # Its edit format goes by the exact name. But to LiteLLM, a bare "gemini-" name means Vertex AI.
         if alias or (name == call.model and vendor and vendor.name != "gemini"):
             model = name
         argv = [call.program, f"--model={model}", f"--message-file={call.prompt_file}", "--yes-always"]
-        argv += [
-            f"--chat-history-file={call.home}/{_HISTORY_FILE}",
-            f"--input-history-file={call.home}/.aider.input.history",
-        ]
-        argv += [f"--no-{option}" for option in _DISABLED_OPTIONS] + ["--restore-chat-history"] * call.continuing
+        argv.append(f"--chat-history-file={call.home}/{_HISTORY_FILE}")
+        argv.append(f"--input-history-file={call.home}/.aider.input.history")
+        argv += [f"--no-{option}" for option in _DISABLED_OPTIONS]
+        if call.continuing:
+            argv.append("--restore-chat-history")
         # It lets a project's .env replace its variables, but not those that a flag sets.
         argv += [f"--set-env={variable}={value}" for variable, value in env.items()]
         # With a fresh list of prices there, it downloads none, and so knows the same models on every day.
@@ -63,10 +57,12 @@ class AiderAgent(Agent):
             extra = {"name": "aider/extra_params", "extra_params": {"custom_llm_provider": vendor.name}}
             files[_MODEL_SETTINGS_FILE] = json.dumps([extra])
             argv.append(f"--model-settings-file={call.home}/{_MODEL_SETTINGS_FILE}")
-        return AgentCommand([*argv, *call.args], env, files | ({} if call.continuing else {_HISTORY_FILE: ""}))
+        if not call.continuing:
+            files[_HISTORY_FILE] = ""
+        return AgentCommand([*argv, *call.args], env, files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        """It exits 0 whatever happens, and its token counts are rounded, so it gives none."""
+        """Find Aider's last answer or error. It always exits 0, and its token counts are too rounded to use."""
         *answers, tail = _END_OF_ANSWER_LINE.split(stdout.decode(errors="replace"))
         if errors := list(_LITELLM_ERROR_LINE.finditer(tail)):
             # Leave out its own advice, which mentions quotas at every rate limit.

@@ -25,16 +25,16 @@ _PROMPT_TOO_LONG_PATTERN = re.compile(r"context|too long|too large|maximum.*toke
 
 
 def read_tree() -> dict[str, str | None]:
-    """Each file's text, or None for one that is binary or does not fit."""
+    """Return the text of each file in the working folder, or None for one that is binary or does not fit."""
     files: dict[str, str | None] = {}
-    room = _MAX_TREE_CHARACTERS
+    characters_left = _MAX_TREE_CHARACTERS
     for folder, subfolders, names in os.walk("."):
         subfolders[:] = sorted(set(subfolders) - _SKIPPED_FOLDERS)
         for path in (Path(folder, name) for name in sorted(names)):
-            fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= room
+            fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= characters_left
             data = path.read_bytes() if fits else b"\0"
             files[str(path)] = None if b"\0" in data else data.decode(errors="replace")
-            room -= len(files[str(path)] or "")
+            characters_left -= len(files[str(path)] or "")
     return files
 
 
@@ -47,7 +47,7 @@ def format_file_for_prompt(path: str, text: str | None) -> str:
 
 
 def find_code_blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
-    """Each closed code block: the last line of prose before it, its info string, and its lines."""
+    """Yield each closed code block as the last line of prose before it, its info string, and its lines."""
     before, opening, body = "", None, list[str]()
     for line in answer.replace("\r\n", "\n").split("\n"):
         if opening is None:
@@ -61,9 +61,9 @@ def find_code_blocks(answer: str) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def parse_file_label(label: str, known: Collection[str]) -> str | None:
-    text = re.sub(
-        r"^(file(name)?|path|title)\s*[:=]", "", label.strip().removeprefix("// ").strip(" #*`-:"), flags=re.IGNORECASE
-    )
+    """Return the safe relative path that a code block's label names, or None."""
+    text = label.strip().removeprefix("// ").strip(" #*`-:")
+    text = re.sub(r"^(file(name)?|path|title)\s*[:=]", "", text, flags=re.IGNORECASE)
     text = text.strip(" *`\"':").removeprefix("./")
     looks_like_one = re.fullmatch(r"([\w.@+-]+/)*([\w.@+-]*\.[A-Za-z]\w*|Makefile|Dockerfile)", text)
     safe = {"..", ".git"}.isdisjoint(text.split("/"))
@@ -71,8 +71,10 @@ def parse_file_label(label: str, known: Collection[str]) -> str | None:
 
 
 def extract_files_from_answer(answer: str, known: Collection[str], prompt: str) -> dict[str, str]:
+    """Return the new content of each file that the code blocks of the model's answer give, by path."""
     files: dict[str, str] = {}
     unlabelled = []
+    mentioned = find_paths_in_prompt(prompt)
     for before, info, body in find_code_blocks(answer):
         comment = body[0] if body and body[0].startswith(("# ", "// ")) else ""
         quoted = re.findall(r"`([^`]+)`", before) if before.rstrip("* ").endswith(":") else []
@@ -80,20 +82,12 @@ def extract_files_from_answer(answer: str, known: Collection[str], prompt: str) 
         paths = [path for label in labels if (path := parse_file_label(label, known))]
         content = "".join(line + "\n" for line in body)
         # In prose, `os.path` looks like a file name, so there only a file of the task counts.
-        if paths and (
-            paths[0] not in quoted
-            or parse_file_label(before, known)
-            or paths[0] in [*known, *find_paths_in_prompt(prompt)]
-        ):
+        if paths and (paths[0] not in quoted or parse_file_label(before, known) or paths[0] in {*known, *mentioned}):
             files[paths[0]] = content
         else:
             unlabelled.append(content)
     # Small models seldom name the file. Their first block is the answer, and later ones are examples.
-    targets = (
-        list(known)
-        if len(known) == 1
-        else [name for name in find_paths_in_prompt(prompt) if name in known or not known]
-    )
+    targets = list(known) if len(known) == 1 else [name for name in mentioned if name in known or not known]
     if unlabelled and not files and len(targets) == 1:
         files[targets[0]] = unlabelled[0]
     return files
@@ -133,11 +127,14 @@ def main() -> None:
     prompt, tree = sys.stdin.buffer.read().decode(), read_tree()
     question = "\n\n".join([*(format_file_for_prompt(path, text) for path, text in tree.items()), prompt])
     messages = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": question}]
-    messages = [{"role": "user", "content": prompt}] if plain else messages
+    if plain:
+        messages = [{"role": "user", "content": prompt}]
     answer = request_completion({"model": os.environ["FAIRTRIAL_MODEL"], "messages": messages, **options})
     sys.stdout.buffer.write(answer.encode(errors="replace") + b"\n")
+    if plain:
+        return
     answer = re.sub(r"\A\s*<think>.*?</think>", "", answer, flags=re.DOTALL)
-    for name, content in () if plain else extract_files_from_answer(answer, tree, prompt).items():
+    for name, content in extract_files_from_answer(answer, tree, prompt).items():
         path = Path(name)
         if path.resolve().is_relative_to(Path.cwd()) and not path.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)

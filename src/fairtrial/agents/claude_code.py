@@ -1,11 +1,13 @@
-"""Claude Code, in print mode."""
+"""The `claude-code` agent, which runs Claude Code in print mode."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import (
     Agent,
     AgentCall,
@@ -15,17 +17,8 @@ from fairtrial.agents.base import (
     SelfReport,
     SubscriptionLogin,
 )
-from fairtrial.agents.output_parsing import (
-    classify_provider_error,
-    count_at,
-    dig,
-    list_at,
-    parse_json_events,
-    split_totals_into_requests,
-    table_at,
-    text_at,
-)
-from fairtrial.agents.providers import read_saved_login
+from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
+from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
 from fairtrial.core.usage import RecordedRequest, Tokens
 
@@ -37,6 +30,7 @@ _FALLBACK_INSTRUCTION_FILES = ("/AGENTS.md", "/.claude/AGENTS.md")
 
 
 def build_env(call: AgentCall) -> dict[str, str]:
+    """Return the environment variables that keep Claude Code unattended, on its model, and pointed at the gateway."""
     env = {
         "IS_SANDBOX": "1",  # else root may not skip permissions
         "DISABLE_AUTOUPDATER": "1",
@@ -56,28 +50,29 @@ def build_env(call: AgentCall) -> dict[str, str]:
 
 
 def parse_token_counts(usage: Any, names: Sequence[str]) -> Tokens | None:
+    """Read input, cache read, cache write and output tokens under the keys `names`. Return None if one is missing."""
     counts = [count for name in names if (count := count_at(usage, name)) is not None]
     return Tokens(*counts) if len(counts) == len(names) else None
 
 
 def classify_api_error(status: int | None, message: str) -> Fault | None:
+    """Return the fault for an API error that Claude Code reported, or None if its own request caused it."""
     return None if _AGENT_CAUSED_ERROR_PATTERN.search(message) else classify_provider_error(status, message)
 
 
 def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | None:
-    """From the counts by model, which unlike `usage` cover subagents and side requests."""
+    """Return the requests implied by the counts for each model, which unlike `usage` cover subagents and titles."""
     key = "model_usage_since_last_result"  # modelUsage also counts the earlier starts of a continued conversation
     if not all(key in result for result in results):
         key, results = "modelUsage", results[-1:]
     if not results or not all(isinstance(result.get(key), dict) for result in results):
         return None
-    return split_totals_into_requests(
-        [
-            (model, parse_token_counts(usage, _TOKEN_COUNT_KEYS), count_at(result, "num_turns"))
-            for result in results
-            for model, usage in table_at(result, key).items()
-        ]
-    )
+    totals = [
+        (model, parse_token_counts(usage, _TOKEN_COUNT_KEYS), count_at(result, "num_turns"))
+        for result in results
+        for model, usage in dict_at(result, key).items()
+    ]
+    return output_parsing.split_into_requests(totals)
 
 
 class ClaudeCodeAgent(Agent):
@@ -87,34 +82,28 @@ class ClaudeCodeAgent(Agent):
     instruction_overrides = dict.fromkeys(_FALLBACK_INSTRUCTION_FILES, _CLAUDE_INSTRUCTION_FILES)
     supports_mcp = True
     reply_mode = "restart"
-    short_model_names = ("opus", "sonnet", "haiku")
 
     def get_package(self, args: Sequence[str]) -> AgentPackage:
         return AgentPackage("npm", "@anthropic-ai/claude-code", "claude")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
-        return ProviderDefaults(
-            "https://api.anthropic.com",
-            key_env=("ANTHROPIC_API_KEY",),
-            token_env=("CLAUDE_CODE_OAUTH_TOKEN",),
-            base_url_env=("ANTHROPIC_BASE_URL",),
-            bearer_env=("ANTHROPIC_AUTH_TOKEN",),
-        )
+        return replace(ANTHROPIC.provider, token_env=("CLAUDE_CODE_OAUTH_TOKEN",), bearer_env=("ANTHROPIC_AUTH_TOKEN",))
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
         if token:
             return SubscriptionLogin(lambda: token)
 
         def saved() -> Any:
-            return dig(read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"), "claudeAiOauth")
+            login = read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json")
+            return value_at(login, "claudeAiOauth")
 
         def expires() -> float | None:
-            milliseconds = dig(saved(), "expiresAt")
+            milliseconds = value_at(saved(), "expiresAt")
             return milliseconds / 1000 if isinstance(milliseconds, int) else None
 
-        if not text_at(saved(), "accessToken"):
+        if not str_at(saved(), "accessToken"):
             return None
-        return SubscriptionLogin(lambda: text_at(saved(), "accessToken"), expires=expires)
+        return SubscriptionLogin(lambda: str_at(saved(), "accessToken"), expires=expires)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         # Flags, since a settings file would replace one that the arm's set-up wrote.
@@ -130,18 +119,17 @@ class ClaudeCodeAgent(Agent):
         return AgentCommand([*argv, *call.args], build_env(call), files)
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        printed = parse_json_events(stdout)
-        servers = [
-            each for event in printed if event.get("subtype") == "init" for each in list_at(event, "mcp_servers")
-        ]
-        down = {text_at(each, "name") for each in servers if dig(each, "status") in ("failed", "needs-auth")}
-        results = [event for event in printed if event.get("type") == "result"]
+        events = output_parsing.parse_events(stdout)
+        inits = [event for event in events if event.get("subtype") == "init"]
+        servers = [server for event in inits for server in list_at(event, "mcp_servers")]
+        mcp_failed = {str_at(each, "name") for each in servers if value_at(each, "status") in ("failed", "needs-auth")}
+        results = [event for event in events if event.get("type") == "result"]
         last = results[-1] if results else {}
-        failed, message = bool(last.get("is_error")), text_at(last, "result")
+        failed, message = bool(last.get("is_error")), str_at(last, "result")
         # After an API error the subtype is still "success".
         at_api = failed and last.get("subtype") == "success"
         fault = classify_api_error(count_at(last, "api_error_status"), message) if at_api else None
-        return SelfReport(failed, tuple(sorted(down)), fault, _parse_requests(results), message)
+        return SelfReport(failed, tuple(sorted(mcp_failed)), fault, _parse_requests(results), message)
 
 
 AGENT = ClaudeCodeAgent()

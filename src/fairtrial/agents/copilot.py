@@ -1,4 +1,4 @@
-"""GitHub Copilot CLI."""
+"""The `copilot` agent, which runs GitHub Copilot CLI."""
 
 import json
 import re
@@ -6,20 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fairtrial.agents import output_parsing
 from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
-from fairtrial.agents.output_parsing import (
-    classify_provider_error,
-    count_at,
-    list_at,
-    parse_json_events,
-    read_json_file,
-    split_cached_tokens,
-    split_totals_into_requests,
-    table_at,
-    text_at,
-)
-from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, split_vendor_and_model
-from fairtrial.core.usage import Tokens
+from fairtrial.agents.output_parsing import ModelTotal, count_at, dict_at, list_at, str_at
+from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, classify_provider_error, split_vendor
 
 _USAGE_FILE = "copilot-usage.json"
 _MCP_FILE = ".copilot/mcp-config.json"
@@ -45,13 +35,13 @@ class CopilotAgent(Agent):
         return AgentPackage("npm", "@github/copilot", "copilot")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
-        vendor, _ = split_vendor_and_model(model)
+        vendor, _ = split_vendor(model)
         return vendor.provider if vendor and vendor is not GEMINI else None  # it does not speak Gemini's API
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         model, env, usage = (call.model or "").removeprefix("github/"), {}, f"{call.out}/{_USAGE_FILE}"
         if call.base_url:
-            vendor, model = split_vendor_and_model(call.model)
+            vendor, model = split_vendor(call.model)
             env = {
                 "COPILOT_OFFLINE": "true",
                 "COPILOT_PROVIDER_TYPE": "anthropic" if vendor is ANTHROPIC else "openai",
@@ -71,42 +61,40 @@ class CopilotAgent(Agent):
         return AgentCommand([*argv, *call.args], env, files, files_to_merge=(_MCP_FILE,))
 
     def parse_output(self, stdout: bytes, out: Path) -> SelfReport:
-        said, error = "", None
+        final_message, error = "", None
         servers: dict[str, str] = {}
-        for event in parse_json_events(stdout):
+        for event in output_parsing.parse_events(stdout):
             match event.get("type"):
                 case "assistant.message":
-                    said, error = text_at(event, "data.content") or said, None
+                    final_message, error = str_at(event, "data.content") or final_message, None
                 case "session.error":
                     error = event
                 case "session.mcp_servers_loaded":
-                    servers |= {text_at(one, "name"): text_at(one, "status") for one in list_at(event, "data.servers")}
+                    servers |= {str_at(one, "name"): str_at(one, "status") for one in list_at(event, "data.servers")}
                 case "session.mcp_server_status_changed":
-                    servers[text_at(event, "data.serverName")] = text_at(event, "data.status")
-        status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(text_at(error, "data.errorType"))
-        if "prompt budget" in text_at(error, "data.message"):  # its own refusal of a request that is too long
+                    servers[str_at(event, "data.serverName")] = str_at(event, "data.status")
+        status = count_at(error, "data.statusCode") or _STATUS_BY_ERROR_TYPE.get(str_at(error, "data.errorType"))
+        if "prompt budget" in str_at(error, "data.message"):  # its own refusal of a request that is too long
             status = 400
-        now, before = (
-            table_at(read_json_file(out / name), "modelMetrics") for name in (_USAGE_FILE, f"{_USAGE_FILE}.before")
-        )
+        now = dict_at(output_parsing.read_json_file(out / _USAGE_FILE), "modelMetrics")
+        before = dict_at(output_parsing.read_json_file(out / f"{_USAGE_FILE}.before"), "modelMetrics")
+        totals = [_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]
         return SelfReport(
             failed=error is not None,
             mcp_failed=tuple(name for name, state in servers.items() if state in ("failed", "needs-auth")),
-            fault=classify_provider_error(status, text_at(error, "data.message")) if error else None,
-            requests=split_totals_into_requests(
-                [_subtract_earlier_usage(name, now[name], before.get(name)) for name in now]
-            ),
-            final_message=said,
+            fault=classify_provider_error(status, str_at(error, "data.message")) if error else None,
+            requests=output_parsing.split_into_requests(totals),
+            final_message=final_message,
         )
 
 
-def _subtract_earlier_usage(model: str, now: Any, before: Any) -> tuple[str, Tokens | None, int | None]:
+def _subtract_earlier_usage(model: str, now: Any, before: Any) -> ModelTotal:
     def added(path: str) -> int | None:
         total, earlier = count_at(now, path), count_at(before, path) or 0
         return total - earlier if total is not None and total >= earlier else None
 
     counts = (added(f"usage.{name}Tokens") for name in ("input", "cacheRead", "cacheWrite", "output"))
-    return model, split_cached_tokens(*counts), added("requests.count")
+    return model, output_parsing.split_cached_tokens(*counts), added("requests.count")
 
 
 AGENT = CopilotAgent()

@@ -1,6 +1,7 @@
-"""Frozen copies of agents. Each is one folder of the cache, with its own Node.js or Python, and is never changed.
+"""Installs agents as frozen copies, and finds them again.
 
-Agents for containers: the published Linux release, installed into a layer whatever the operator's system is.
+On the host, a copy is one folder of the cache, with its own Node.js or Python, and is never changed. For a container,
+it is the published Linux release, installed into a layer whatever the operator's system is.
 """
 
 import json
@@ -9,25 +10,17 @@ import re
 import shlex
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation_npm, installation_pypi
+from fairtrial.agents import installation_npm, installation_recipe
 from fairtrial.agents.base import Agent, AgentPackage
-from fairtrial.agents.installation_pypi import STARTER_SCRIPT
-from fairtrial.agents.installation_recipe import (
-    LAUNCHER_NAME,
-    NO_TELEMETRY_ENV,
-    CopyRecipe,
-    FilesToCopy,
-    find_on_path,
-    run_host_command,
-    run_isolated,
-)
+from fairtrial.agents.installation_npm import STARTER_SCRIPT, Say
+from fairtrial.agents.installation_recipe import LAUNCHER, NO_TELEMETRY_ENV, CopyRecipe, find_on_path, run_host_command
 from fairtrial.core.cache import ensure_cache_folder, load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import write_atomically
@@ -42,10 +35,47 @@ from fairtrial.sandbox.session import SandboxSession
 _VERSION_PATTERN = r"\d+(?:\.\d+)+(?:[-+.]?[0-9A-Za-z]+)*"
 _BIN_FOLDERS = ("node/bin", "node_modules/.bin")
 
+# These scripts install a package into a container's layer. _define_container_layer sets their variables.
+_NPM_DOWNLOAD_SCRIPT = """
+mkdir -p "$top/node/bin" && cd "$top" && echo '{}' >package.json
+npm install --cache /tmp/downloads --ignore-scripts --include=optional --no-audit --no-fund --no-update-notifier "$@"
+rm -rf /tmp/downloads
+"""
+# As on the host, no script of a dependency runs. The package's own may put its native program in place.
+_NPM_INSTALL_SCRIPT = """
+cd "$top"
+found=$(node -p "require('./node_modules/$name/package.json').version")
+test "$found" = "$version" || { echo "npm chose $found in its place. Give the whole version." >&2; exit 1; }
+(cd "node_modules/$name" && sh -c "$(node -p "(require('./package.json').scripts || {}).postinstall || ''")")
+file=$(readlink -f "node_modules/.bin/$program")
+test -f "$file" || { echo "That release has no program $program." >&2; exit 1; }
+before=
+if head -c 200 "$file" | head -n 1 | grep -aq '^#!.*[/ ]node'; then
+    cp "$(node -p process.execPath)" node/bin/node
+    before="$top/node/bin/node $(head -n 1 "$file" | tr -d '\\r' | sed 's|^#!.*[/ ]node||')"
+fi
+printf '#!/bin/sh\\nexec %s "%s" "$@"\\n' "$before" "$file" >"$launcher"
+"""
+_NPM_CHECK_SCRIPT = f"if test -e node/bin/node; then node/bin/node --version; else ./{LAUNCHER} --version; fi"
+_PYPI_DOWNLOAD_SCRIPT = """
+python3 -m venv /tmp/pip
+/tmp/pip/bin/python -m pip install -q --no-cache-dir --disable-pip-version-check --no-compile --target /tmp/site "$@"
+rm -rf /tmp/pip
+"""
+_PYPI_INSTALL_SCRIPT = f"""
+python3 -I {LAYER_INPUTS_FOLDER}/{GATHER_SCRIPT.name} "$top/python" /tmp/site
+cp {LAYER_INPUTS_FOLDER}/{STARTER_SCRIPT.name} "$top/start.py"
+(cd "$top" && ln -s python/lib/python*/site-packages site)
+printf '#!/bin/sh\\nexec "%s" -I "%s" "%s" "$@"\\n' "$top/python/bin/python" "$top/start.py" "$program" >"$launcher"
+rm -rf /tmp/site
+"""
+
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
 
     class InstalledAgent(Value):
+        """The registration's entry for a frozen copy of an agent: its version, and its name in the cache."""
+
         agent: str
         version: str
         package: str
@@ -55,12 +85,15 @@ with warnings.catch_warnings():
 
 @dataclass(frozen=True)
 class InstalledPaths:
+    """Where a frozen copy of an agent is on this machine, and what a sandbox must mount to run it."""
+
     program: Path
     folders: tuple[Path, ...]  # to mount read-only at their own paths
     bin_folders: tuple[Path, ...]  # to add to PATH, for a method
     volume: Mount | None = None  # in a container, this takes the place of the folders
 
     def mount_into(self, session: SandboxSession) -> None:
+        """Mount the copy's folders or volume in a sandbox session."""
         for folder in self.folders:
             session.mount(folder, str(folder))
         if self.volume:
@@ -68,9 +101,9 @@ class InstalledPaths:
 
 
 def install_on_host(
-    agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Callable[[str], None]
+    agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent | None:
-    """Exactly `version` from the agent's registry, or else a copy of the operator's own installation."""
+    """Freeze exactly `version` of an agent from its registry, or with no version, the operator's own installation."""
     package = agent.get_package(args)
     if package is None:
         return None
@@ -79,74 +112,66 @@ def install_on_host(
     return _install_published_release(agent.name, package, version, environ, say)
 
 
-def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]) -> InstalledPaths:
-    """The frozen copy. If the cache lost it, that same version is installed again: never another."""
+def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledPaths:
+    """Return the paths of a frozen copy. If the cache lost it, install that same version again, and never another."""
     folder = _get_agents_cache() / installed.copy
-    if not (folder / LAUNCHER_NAME).is_file():
+    if not _is_complete_copy(folder):
         folder = _get_agents_cache() / _reinstall_lost_copy(installed, environ, say).copy
-    return InstalledPaths(
-        folder / LAUNCHER_NAME, (folder,), tuple(folder / name for name in _BIN_FOLDERS if (folder / name).is_dir())
-    )
+    bin_folders = tuple(folder / name for name in _BIN_FOLDERS if (folder / name).is_dir())
+    return InstalledPaths(folder / LAUNCHER, (folder,), bin_folders)
 
 
 def install_for_sandbox(
-    sandbox: Sandbox,
-    agent: Agent,
-    args: Sequence[str],
-    version: str | None,
-    environ: Mapping[str, str],
-    say: Callable[[str], None],
+    sandbox: Sandbox, agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent | None:
-    """A container cannot run the operator's copy: it gets the published release of that version, or the current one."""
+    """Install a frozen copy of an agent that can run in `sandbox`. Return None if the agent needs none.
+
+    A container cannot run the operator's copy, so it gets the published release of that version, or else the latest.
+    """
     package = agent.get_package(args)
     if package is None or not isinstance(sandbox, ContainerSandbox):
         return install_on_host(agent, args, version, environ, say)
-    version = (
-        version or _detect_local_version(package, environ) or _query_latest_version(package, sandbox, environ, say)
-    )
+    version = version or _detect_local_version(package, environ)
+    version = version or _query_latest_version(package, sandbox, environ, say)
     _require_exact_version(package, version)
-    name = _name_published_copy(package, version)
+    name = _published_copy_name(package, version)
     installed = InstalledAgent(agent=agent.name, version=version, package=package.name, copy=name, source=package)
     locate_for_sandbox(sandbox, installed, environ, say)
     return installed
 
 
 def locate_for_sandbox(
-    sandbox: Sandbox, installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]
+    sandbox: Sandbox, installed: InstalledAgent, environ: Mapping[str, str], say: Say
 ) -> InstalledPaths:
+    """Return the paths at which a frozen copy runs in `sandbox`, installing it again if it is missing."""
     if not isinstance(sandbox, ContainerSandbox):
         return locate_on_host(installed, environ, say)
     if (package := installed.source) is None:
         raise BadInput(f"The registered copy of {installed.agent} cannot run in a container. Use bubblewrap.")
     _require_exact_version(package, installed.version)
-    if installed.copy != (name := _name_published_copy(package, installed.version)):
+    if installed.copy != (name := _published_copy_name(package, installed.version)):
         say(f"In a container, the published release of {installed.agent} {installed.version} takes the copy's place.")
     volume = sandbox.ensure_volume(_define_container_layer(package, installed.version, name), environ, say)
-    programs = tuple(Path(volume.target, name) for name in _BIN_FOLDERS if package.registry == "npm")
-    return InstalledPaths(Path(volume.target, LAUNCHER_NAME), (), programs, volume)
+    bin_folders = tuple(Path(volume.target, name) for name in _BIN_FOLDERS) if package.registry == "npm" else ()
+    return InstalledPaths(Path(volume.target, LAUNCHER), (), bin_folders, volume)
 
 
 def find_conflicting_local_version(installed: InstalledAgent, environ: Mapping[str, str]) -> str | None:
-    """This machine's own version, if that differs from a frozen copy of somebody's own that the cache lacks."""
+    """Return this machine's version of an agent if it differs from a registered local copy that the cache lacks."""
     package = installed.source
-    if package is None or installed.copy == _name_published_copy(package, installed.version):
+    if package is None or installed.copy == _published_copy_name(package, installed.version):
         return None
-    own = (
-        None
-        if (_get_agents_cache() / installed.copy / LAUNCHER_NAME).is_file()
-        else _detect_local_version(package, environ)
-    )
-    return own if own != installed.version else None
+    if _is_complete_copy(_get_agents_cache() / installed.copy):
+        return None
+    local = _detect_local_version(package, environ)
+    return local if local != installed.version else None
 
 
 def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> str | None:
     if (found := find_on_path(package.program, environ)) is None:
         return None
     with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
-        program = found.resolve()
-        if version := installation_npm.read_local_version(package, program) or getattr(
-            installation_pypi.make_local_copy_recipe(package, program, environ), "version", ""
-        ):
+        if version := installation_npm.read_local_version(package, found.resolve(), environ):
             return version
         env = NO_TELEMETRY_ENV | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
         if printed := re.search(_VERSION_PATTERN, run_host_command([found, "--version"], env, Path(home))):
@@ -171,24 +196,22 @@ def _format_copy_name(package: AgentPackage, version: str, key: str) -> str:
     return f"{package.program}-{version}-{key[:16]}"
 
 
-def _keep_if_complete(folder: Path) -> bool:
-    return (folder / LAUNCHER_NAME).is_file()
+def _is_complete_copy(folder: Path) -> bool:
+    return (folder / LAUNCHER).is_file()
 
 
-def _reinstall_lost_copy(
-    installed: InstalledAgent, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledAgent:
+def _reinstall_lost_copy(installed: InstalledAgent, environ: Mapping[str, str], say: Say) -> InstalledAgent:
     package = installed.source
     lost = f"The cache has lost the registered copy of {installed.agent} {installed.version}"
     if package is None:
         raise BadInput(f"{lost}. Restore the cache, or amend the registration.")
-    if installed.copy != _name_published_copy(package, installed.version):
+    if installed.copy != _published_copy_name(package, installed.version):
         try:
-            own = _copy_local_installation(installed.agent, package, environ, say)
+            local = _copy_local_installation(installed.agent, package, environ, say)
         except BadInput:
-            own = None
-        if own and own.copy == installed.copy:
-            return own
+            local = None
+        if local and local.copy == installed.copy:
+            return local
         say(f"{lost}, so the published release of that version takes its place.")
     try:
         return _install_published_release(installed.agent, package, installed.version, environ, say)
@@ -196,28 +219,26 @@ def _reinstall_lost_copy(
         raise BadInput(f"{lost}, and no other version may stand in for it.\n{error}") from None
 
 
-def _name_published_copy(package: AgentPackage, version: str) -> str:
+def _published_copy_name(package: AgentPackage, version: str) -> str:
     return _format_copy_name(package, version, digest_json([package.registry, package.name, version, package.pins]))
 
 
 def _install_published_release(
-    agent: str, package: AgentPackage, version: str, environ: Mapping[str, str], say: Callable[[str], None]
+    agent: str, package: AgentPackage, version: str, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent:
     _require_exact_version(package, version)
-    folder = _get_agents_cache() / _name_published_copy(package, version)
+    folder = _get_agents_cache() / _published_copy_name(package, version)
 
     def build(draft: Path) -> None:
         say(f"Installing {package.name} {version}")
-        fetch = installation_npm.install_release if package.registry == "npm" else installation_pypi.install_release
-        fetch(package, version, draft, environ, say)
+        install = installation_npm.install_from_npm if package.registry == "npm" else installation_npm.install_from_pypi
+        install(package, version, draft, environ, say)
 
-    load_or_build(folder, _keep_if_complete, build)
+    load_or_build(folder, _is_complete_copy, build)
     return InstalledAgent(agent=agent, version=version, package=package.name, copy=folder.name, source=package)
 
 
-def _copy_local_installation(
-    agent: str, package: AgentPackage, environ: Mapping[str, str], say: Callable[[str], None]
-) -> InstalledAgent:
+def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping[str, str], say: Say) -> InstalledAgent:
     found = find_on_path(package.program, environ)
     if found is None:
         raise BadInput(
@@ -226,19 +247,16 @@ def _copy_local_installation(
         )
     program = found.resolve()
     try:
-        recipe = (
-            installation_npm.make_local_copy_recipe(package, program, environ, say)
-            or installation_pypi.make_local_copy_recipe(package, program, environ)
-            or _make_single_file_recipe(program)
-        )
-        stamp = recipe.contents.hash_metadata()
-        note = _get_agents_cache() / f".seen-{digest_json([stamp, recipe.launcher])[:32]}"
-        with lock_cache_entry(note):
-            version, name = json.loads(note.read_bytes()) if note.exists() else (None, None)
-            if name is None or not _keep_if_complete(_get_agents_cache() / name):
+        recipe = installation_npm.make_local_copy_recipe(package, program, environ, say)
+        metadata_hash = recipe.contents.hash_metadata()
+        # The memo names the copy that was made of these very files, which saves copying them to learn its name.
+        memo_file = _get_agents_cache() / f".seen-{digest_json([metadata_hash, recipe.launcher])[:32]}"
+        with lock_cache_entry(memo_file):
+            version, name = json.loads(memo_file.read_bytes()) if memo_file.exists() else (None, None)
+            if name is None or not _is_complete_copy(_get_agents_cache() / name):
                 say(f"Keeping a copy of {found}")
-                version, name = _build_copy_in_cache(package, recipe, stamp)
-                write_atomically(note, json.dumps([version, name]).encode())
+                version, name = _build_copy_in_cache(package, recipe, metadata_hash)
+                write_atomically(memo_file, json.dumps([version, name]).encode())
     except (OSError, BadInput) as error:
         raise BadInput(
             f"Cannot keep a working copy of {found}: {error}\n"
@@ -247,94 +265,54 @@ def _copy_local_installation(
     return InstalledAgent(agent=agent, version=version, package=package.name, copy=name, source=package)
 
 
-def _make_single_file_recipe(program: Path) -> CopyRecipe:
-    parts = FilesToCopy()
-    parts.add(f"bin/{program.name}", program)
-    return CopyRecipe(parts, [f"bin/{program.name}"])
-
-
-def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, stamp: str) -> tuple[str, str]:
+def _build_copy_in_cache(package: AgentPackage, recipe: CopyRecipe, metadata_hash: str) -> tuple[str, str]:
+    """Build `recipe` into a cache folder named for its content. Return the agent's version and the folder's name."""
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=_get_agents_cache()) as scratch:
         draft = Path(scratch, "copy")
         content = recipe.build(draft)
-        if recipe.contents.hash_metadata() != stamp:
+        if recipe.contents.hash_metadata() != metadata_hash:
             raise BadInput("it changed while it was being copied. Try again.")
         version = recipe.version
         if version is None:
-            printed = re.search(_VERSION_PATTERN, run_isolated([str(draft / LAUNCHER_NAME), "--version"], draft))
+            output = installation_recipe.run_isolated([str(draft / LAUNCHER), "--version"], draft)
+            printed = re.search(_VERSION_PATTERN, output)
             version = printed[0] if printed else None
         if version is None or not re.fullmatch(_VERSION_PATTERN, version):
             raise BadInput("it does not tell its version.")
         folder = _get_agents_cache() / _format_copy_name(package, version, content)
-        load_or_build(folder, _keep_if_complete, draft.rename, in_place=True)
+        load_or_build(folder, _is_complete_copy, draft.rename, in_place=True)
     return version, folder.name
-
-
-_NPM_DOWNLOAD_SCRIPT = """
-mkdir -p "$top/node/bin" && cd "$top" && echo '{}' >package.json
-npm install --cache /tmp/downloads --ignore-scripts --include=optional --no-audit --no-fund --no-update-notifier "$@"
-rm -rf /tmp/downloads
-"""
-# As on the host, no script of a dependency runs. The package's own may put its native program in place.
-_NPM_INSTALL_SCRIPT = """
-cd "$top"
-found=$(node -p "require('./node_modules/$name/package.json').version")
-test "$found" = "$version" || { echo "npm chose $found in its place. Give the whole version." >&2; exit 1; }
-(cd "node_modules/$name" && sh -c "$(node -p "(require('./package.json').scripts || {}).postinstall || ''")")
-file=$(readlink -f "node_modules/.bin/$program")
-test -f "$file" || { echo "That release has no program $program." >&2; exit 1; }
-before=
-if head -c 200 "$file" | head -n 1 | grep -aq '^#!.*[/ ]node'; then
-    cp "$(node -p process.execPath)" node/bin/node
-    before="$top/node/bin/node $(head -n 1 "$file" | tr -d '\\r' | sed 's|^#!.*[/ ]node||')"
-fi
-printf '#!/bin/sh\\nexec %s "%s" "$@"\\n' "$before" "$file" >"$launcher"
-"""
-_NPM_CHECK_SCRIPT = f"if test -e node/bin/node; then node/bin/node --version; else ./{LAUNCHER_NAME} --version; fi"
-_PYPI_DOWNLOAD_SCRIPT = """
-python3 -m venv /tmp/pip
-/tmp/pip/bin/python -m pip install -q --no-cache-dir --disable-pip-version-check --no-compile --target /tmp/site "$@"
-rm -rf /tmp/pip
-"""
-_PYPI_INSTALL_SCRIPT = f"""
-python3 -I {LAYER_INPUTS_FOLDER}/{GATHER_SCRIPT.name} "$top/python" /tmp/site
-cp {LAYER_INPUTS_FOLDER}/{STARTER_SCRIPT.name} "$top/start.py"
-(cd "$top" && ln -s python/lib/python*/site-packages site)
-printf '#!/bin/sh\\nexec "%s" -I "%s" "%s" "$@"\\n' "$top/python/bin/python" "$top/start.py" "$program" >"$launcher"
-rm -rf /tmp/site
-"""
 
 
 def _define_container_layer(package: AgentPackage, version: str, name: str) -> LayerSpec:
     top, is_npm = f"/sandbox/agents/{name}", package.registry == "npm"
-    words = {"top": top, "launcher": f"{top}/{LAUNCHER_NAME}", "name": package.name, "version": version}
-    lines = [f"{key}={shlex.quote(value)}" for key, value in (words | {"program": package.program}).items()]
+    variables = {"top": top, "launcher": f"{top}/{LAUNCHER}", "name": package.name, "version": version}
+    lines = [f"{key}={shlex.quote(value)}" for key, value in (variables | {"program": package.program}).items()]
     lines += [
         "export " + " ".join(f"{key}={value}" for key, value in NO_TELEMETRY_ENV.items()),
         "set -- " + shlex.join([f"{package.name}{'@' if is_npm else '=='}{version}", *package.pins]),
     ]
     download = "\n".join([*lines, _NPM_DOWNLOAD_SCRIPT if is_npm else _PYPI_DOWNLOAD_SCRIPT])
     script = "\n".join([*lines, _NPM_INSTALL_SCRIPT if is_npm else _PYPI_INSTALL_SCRIPT, 'chmod 755 "$launcher"'])
-    files = {} if is_npm else {path.name: path.read_text("utf-8") for path in (GATHER_SCRIPT, STARTER_SCRIPT)}
-    base = node_image(package.node) if is_npm else DEFAULT_IMAGE
-    return LayerSpec(f"{package.name} {version}", base, top, script, download, files, check=_NPM_CHECK_SCRIPT * is_npm)
+    title = f"{package.name} {version}"
+    if is_npm:
+        return LayerSpec(title, node_image(package.node), top, script, download, {}, check=_NPM_CHECK_SCRIPT)
+    files = {path.name: path.read_text("utf-8") for path in (GATHER_SCRIPT, STARTER_SCRIPT)}
+    return LayerSpec(title, DEFAULT_IMAGE, top, script, download, files, check="")
 
 
 def _query_latest_version(
-    package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Callable[[str], None]
+    package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Say
 ) -> str:
-    """Asked from a container, since the operator may have neither npm nor pip."""
+    """Ask the registry for the latest version, from a container, since the operator may have neither npm nor pip."""
     name = shlex.quote(package.name)
     if package.registry == "npm":
-        base, script = (
-            node_image(package.node),
-            f'found=$(npm view --no-update-notifier {name} version); echo "($found)"',
-        )
+        base = node_image(package.node)
+        script = f'found=$(npm view --no-update-notifier {name} version); echo "($found)"'
     else:
         base, script = DEFAULT_IMAGE, f"python3 -m venv /tmp/pip; /tmp/pip/bin/python -m pip index versions {name}"
-    said = sandbox.layer_builder(say).capture_download_output(
-        LayerSpec(package.name, base, "", "", download=script), environ
-    )
-    if found := re.search(r"\((\d[^)\s]*)\)", said):
+    layer = LayerSpec(package.name, base, "", "", download=script)
+    output = sandbox.layer_builder(say).capture_download_output(layer, environ)
+    if found := re.search(r"\((\d[^)\s]*)\)", output):
         return found[1]
     raise BadInput(f"The registry names no current release of {package.name}. Set agent_version.")

@@ -1,4 +1,7 @@
-"""Tells an agent that stopped to ask from one that finished."""
+"""Tells whether an agent's last message asks the user something, or reports finished work.
+
+acp_program.py imports a copy of this file inside the sandbox, so it uses only the standard library.
+"""
 
 import re
 
@@ -28,13 +31,10 @@ _INPUT_REQUEST_PHRASES = re.compile(
 
 
 def is_question(text: str) -> bool:
+    """Return whether an agent's final message stops to ask the user for an answer or for approval."""
     prose = _CODE_URL_OR_QUOTE.sub("_", text[-20_000:]).replace("’", "'").lower().strip()
     sentences = [sentence.strip(" *_)") for sentence in _SENTENCE_BREAK.split(_extract_closing_paragraphs(prose))]
-    asks = [
-        s
-        for s in sentences
-        if (s.endswith(("?", "？")) or _INPUT_REQUEST_PHRASES.search(s)) and not _COURTESY_PHRASES.search(s)
-    ]
+    asks = [sentence for sentence in sentences if _asks_for_input(sentence)]
     if not asks:
         return False
     if any(_WAITING_PHRASES.search(sentence) for sentence in sentences):
@@ -46,8 +46,13 @@ def is_question(text: str) -> bool:
     return True
 
 
+def _asks_for_input(sentence: str) -> bool:
+    asks = sentence.endswith(("?", "？")) or _INPUT_REQUEST_PHRASES.search(sentence) is not None
+    return asks and not _COURTESY_PHRASES.search(sentence)
+
+
 def _extract_closing_paragraphs(prose: str) -> str:
-    """The last paragraph, with any list of questions or options before it, and that list's introduction."""
+    """Return the last paragraph, with any list of questions or options before it, and that list's introduction."""
     paragraphs = re.split(r"\n[ \t]*\n", prose)
     start = len(paragraphs) - 1
     while start and (_LIST_ITEM.match(paragraphs[start]) or _has_list(paragraphs[start - 1])):

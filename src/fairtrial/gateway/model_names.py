@@ -1,4 +1,4 @@
-"""Decides whether two names mean one model."""
+"""Compares the names of models across providers' spellings, dates, short names and aliases."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-_MODEL_FAMILIES = ("sonnet", "opus", "haiku", "fable")
+CLAUDE_SHORT_NAMES = ("sonnet", "opus", "haiku")  # both Claude Code and Aider expand these
+_MODEL_FAMILIES = (*CLAUDE_SHORT_NAMES, "fable")
 _SNAPSHOT_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d{4}|00\d|(?<=preview-)\d\d-\d\d)(?=$|-[a-z])")
 _WEIGHTS_FILE_SUFFIX = re.compile(r"\.(gguf|ggml|bin|safetensors|llamafile|onnx)$")
 # Names that a provider itself resolves, as "requested served". No rule can tell these from gpt-5 answered by
@@ -33,11 +34,11 @@ def resolve_seat_alias(model: str, aliases: Mapping[str, str]) -> str:
 
 
 def is_requested_model(requested: str, served: str) -> bool:
-    """Return whether `served` is a right answer to a request for `requested`."""
-    if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
-        return set(_split_words(_parse_model_name(requested).bare)) <= set(_split_words(_parse_model_name(served).bare))
+    """Return whether the model `served` is an acceptable one to answer a request for `requested`."""
     asked, got = _parse_model_name(requested), _parse_model_name(served)
-    if _are_both_set_and_different(asked.date, got.date) or _are_both_set_and_different(asked.tag, got.tag):
+    if _WEIGHTS_FILE_SUFFIX.search(served.lower()):  # a file's name adds size and quantisation
+        return set(_split_words(asked.bare)) <= set(_split_words(got.bare))
+    if _is_conflict(asked.date, got.date) or _is_conflict(asked.tag, got.tag):
         return False
     if asked.bare in _MODEL_FAMILIES:
         return asked.bare in got.words
@@ -49,9 +50,7 @@ def is_requested_model(requested: str, served: str) -> bool:
 def is_same_model_name(one: str, other: str) -> bool:
     """Return whether two names differ only in their spelling, their provider's prefix or their date."""
     first, second = _parse_model_name(one), _parse_model_name(other)
-    return (first.words, first.numbers) == (second.words, second.numbers) and not _are_both_set_and_different(
-        first.tag, second.tag
-    )
+    return (first.words, first.numbers) == (second.words, second.numbers) and not _is_conflict(first.tag, second.tag)
 
 
 def is_azure_deployment_name(name: str, base_url: str) -> bool:
@@ -65,7 +64,8 @@ def is_family_name(model: str) -> bool:
     return _parse_model_name(model).bare in _MODEL_FAMILIES
 
 
-def _are_both_set_and_different(one: str, other: str) -> bool:
+def _is_conflict(one: str, other: str) -> bool:
+    """Return whether both values are given, and differ."""
     return bool(one and other and one != other)
 
 
@@ -81,9 +81,8 @@ def _parse_model_name(name: str) -> _ParsedModelName:
     date = ""
     if snapshot := _SNAPSHOT_DATE.search(name):
         name, date = name[: snapshot.start()] + name[snapshot.end() :], snapshot[1].replace("-", "")
-    name = re.sub(r"-(latest|preview|customtools)\b", "", name).removesuffix(
-        "-0"
-    )  # claude-sonnet-4-0 is claude-sonnet-4
+    name = re.sub(r"-(latest|preview|customtools)\b", "", name)
+    name = name.removesuffix("-0")  # claude-sonnet-4-0 is claude-sonnet-4
     parts = _split_words(re.sub(r"\b([a-z]+)(?=\d)", r"\1-", name))  # llama3.3 is llama-3.3
     words = sorted(part for part in parts if not part[0].isdigit())
     numbers = [part for part in parts if part[0].isdigit()]

@@ -1,7 +1,4 @@
-"""Runs a route's callbacks one at a time, in order, off the event loop.
-
-Failures that reached the agent. Each is a fault unless the agent asks again and is answered.
-"""
+"""The state that one phase's requests share: its callback thread, and the failures that the agent has not retried."""
 
 import asyncio
 import time
@@ -16,39 +13,43 @@ from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.gateway.request import ModelRequest
 from fairtrial.gateway.upstream import UpstreamClient
 
+_MAX_CONSECUTIVE_FAILURES = 5
+_MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
+
 
 class CallbackThread:
-    def __init__(self, route: GatewayConfig, tap: GatewayStatus) -> None:
-        self._route, self._tap = route, tap
-        self._worker = ThreadPoolExecutor(1, "gateway-journal")
+    """Runs a phase's `on_exchange` and `may_spend` callbacks one at a time, in order, off the event loop."""
+
+    def __init__(self, config: GatewayConfig, status: GatewayStatus) -> None:
+        self._config, self._status = config, status
+        self._worker = ThreadPoolExecutor(1, "gateway-callbacks")
         self._error: BaseException | None = None
 
     def record_exchange(self, exchange: Exchange) -> None:
+        """Queue a finished request and its answer for the `on_exchange` callback."""
         self._worker.submit(self._call_on_exchange, exchange)
 
     async def may_spend(self) -> bool:
-        return await asyncio.wrap_future(self._worker.submit(self._route.may_spend))
+        """Return whether the budget allows another request, once every earlier exchange has been recorded."""
+        return await asyncio.wrap_future(self._worker.submit(self._config.may_spend))
 
     def abort_on_error(self, error: BaseException) -> None:
-        """Ends the phase, so that nothing is spent unrecorded, and keeps the error for `close`."""
+        """End the phase, so that nothing is spent unrecorded, and keep the error for `close` to raise."""
         self._error = self._error or error
         kind = FaultKind.DISK_FULL if is_disk_full_error(error) else FaultKind.INTERRUPTED
-        self._tap.abort_phase(Fault(kind=kind, detail=f"the gateway stopped on {type(error).__name__}"))
+        self._status.abort_phase(Fault(kind=kind, detail=f"the gateway stopped on {type(error).__name__}"))
 
     def close(self) -> None:
+        """Wait for the queued callbacks, and raise the first error that was kept."""
         self._worker.shutdown()
         if self._error:
             raise self._error
 
     def _call_on_exchange(self, exchange: Exchange) -> None:
         try:
-            self._route.on_exchange(exchange)
+            self._config.on_exchange(exchange)
         except BaseException as error:
             self.abort_on_error(error)
-
-
-MAX_CONSECUTIVE_FAILURES = 5
-MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reach its time limit
 
 
 class _FailedRequest(NamedTuple):
@@ -58,53 +59,58 @@ class _FailedRequest(NamedTuple):
 
 
 class UnrecoveredFailures:
-    def __init__(self, tap: GatewayStatus) -> None:
-        self._tap = tap
+    """Tracks provider failures that reached the agent. Each is a fault unless the agent retries and is answered."""
+
+    def __init__(self, status: GatewayStatus) -> None:
+        self._status = status
         self._failures: list[_FailedRequest] = []
         self._tools_seen = False
         self._consecutive_failures = 0
 
-    def is_auxiliary_request(self, question: ModelRequest) -> bool:
-        """Such as a title: the work does not depend on it."""
-        return self._tools_seen and not question.has_tools
+    def is_auxiliary_request(self, request: ModelRequest) -> bool:
+        """Return whether a request is auxiliary, such as for a title: it offers no tools, though others have."""
+        return self._tools_seen and not request.has_tools
 
-    def note_request(self, question: ModelRequest) -> None:
-        self._tools_seen |= question.has_tools
-        for debt in self._failures:
-            if not self.is_auxiliary_request(question) or self.is_auxiliary_request(debt.request):
-                self._end_retry_wait(debt.time)
+    def note_request(self, request: ModelRequest) -> None:
+        """Restart the arm's clock, which a failure stopped, now that the agent has sent another request."""
+        self._tools_seen |= request.has_tools
+        for failure in self._failures:
+            if not self.is_auxiliary_request(request) or self.is_auxiliary_request(failure.request):
+                self._end_retry_wait(failure.time)
 
-    def note_answer(self, question: ModelRequest, asked_at: float) -> None:
-        for debt in [debt for debt in self._failures if debt.time <= asked_at and question.is_retry_of(debt.request)]:
-            self._failures.remove(debt)
-        if not self.is_auxiliary_request(question):
+    def note_answer(self, request: ModelRequest, asked_at: float) -> None:
+        """Forget the earlier failures of which this answered request is a retry."""
+        self._failures = [old for old in self._failures if old.time > asked_at or not request.is_retry_of(old.request)]
+        if not self.is_auxiliary_request(request):
             self._consecutive_failures = 0
 
-    def note_failure(self, question: ModelRequest, fault: Fault) -> None:
-        if self.is_auxiliary_request(question):
+    def note_failure(self, request: ModelRequest, fault: Fault) -> None:
+        """Remember a failed request, unless auxiliary, and stop the arm's clock. Too many in a row end the phase."""
+        if self.is_auxiliary_request(request):
             return
         now = time.monotonic()
-        self._failures.append(_FailedRequest(question, fault, now))
-        self._tap.begin_wait(now, now)
-        asyncio.get_running_loop().call_later(MAX_RETRY_GAP_SECONDS, self._end_retry_wait, now)
+        self._failures.append(_FailedRequest(request, fault, now))
+        self._status.begin_wait(now, now)
+        asyncio.get_running_loop().call_later(_MAX_RETRY_GAP_SECONDS, self._end_retry_wait, now)
         self._consecutive_failures += 1
-        if self._consecutive_failures >= MAX_CONSECUTIVE_FAILURES:
-            self._tap.abort_phase(fault)
+        if self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
+            self._status.abort_phase(fault)
 
     def abort_if_any_remain(self) -> None:
-        for debt in self._failures:
-            self._end_retry_wait(debt.time)
-            if not self.is_auxiliary_request(debt.request):
-                self._tap.abort_phase(debt.fault)
+        """Fault the phase, at its end, if a failed request that was not auxiliary was never retried with success."""
+        for failure in self._failures:
+            self._end_retry_wait(failure.time)
+            if not self.is_auxiliary_request(failure.request):
+                self._status.abort_phase(failure.fault)
         self._failures.clear()
 
     def _end_retry_wait(self, began: float) -> None:
-        self._tap.end_wait(began, time.monotonic())
+        self._status.end_wait(began, time.monotonic())
 
 
 @dataclass(frozen=True)
 class PhaseContext:
-    """What the requests of one phase share."""
+    """The settings, status and helpers that all the gateway's requests in one phase share."""
 
     config: GatewayConfig
     status: GatewayStatus

@@ -1,7 +1,4 @@
-"""Follows one answer: its model, its usage, its error, and whether it came whole.
-
-Turns each provider's usage object into disjoint counts.
-"""
+"""Parses a provider's answer in any API: its model, its token counts, its error, and whether it is complete."""
 
 import json
 from collections import defaultdict
@@ -10,13 +7,15 @@ from typing import Any
 
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
 from fairtrial.core.usage import Api, Tokens
-from fairtrial.gateway.decoding import load
+from fairtrial.gateway.decoding import parse_json
 from fairtrial.gateway.model_names import is_requested_model
 
 _MAX_RAW_USAGE_BYTES, _MAX_RAW_USAGE_CONTAINERS = 16_384, 100
 # Finish reasons by which a provider says that it, and not the model, ended the answer.
 _FAILED_FINISH_REASONS = ("error", "insufficient_system_resource", "network_error")
 _KEEP_ALIVE_EVENTS = ("ping", "keepalive", "response.in_progress", "response.queued")
+# As DeepSeek, Mistral and Moonshot spell it.
+_NONSTANDARD_CACHE_READ_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
 
 def is_progress_event(event: JsonObject) -> bool:
@@ -34,6 +33,8 @@ def is_progress_event(event: JsonObject) -> bool:
 
 
 class ResponseParser:
+    """Reads one answer, streamed or not, and keeps its model, usage and error, and whether it is complete."""
+
     def __init__(self, api: Api) -> None:
         self.api = api
         self.events: list[JsonObject] = []
@@ -41,25 +42,34 @@ class ResponseParser:
         self.usage: JsonObject = {}
         self.error: JsonObject | None = None
         self.is_complete = False
-        self._model_finished = False  # the model has finished, though usage may yet follow
-        self._usage_is_final = False  # the usage is final, and no running figure
+        self._model_finished = False  # usage may yet follow
+        self._usage_is_final = False  # as opposed to a running figure
 
     @property
     def tokens(self) -> Tokens | None:
+        """The final token counts, or None if they are unknown."""
         return count_tokens(self.api, self.usage) if self._usage_is_final else None
 
     @property
     def partial_tokens(self) -> Tokens | None:
-        """What the provider had counted so far, if the answer ended before its final count."""
+        """The tokens that the provider had counted so far, if the answer ended before its final count."""
         return None if self._usage_is_final else count_tokens(self.api, self.usage)
 
     @property
     def other_model_tokens(self) -> dict[str, Tokens]:
-        return _count_other_model_tokens(self.usage, self.model)
+        """The tokens that other models, such as an advisor, used for an Anthropic answer. Its totals leave them out."""
+        steps: dict[str, list[Tokens]] = defaultdict(list)
+        for step in as_dicts(self.usage.get("iterations")):
+            model = as_str(step.get("model"))
+            declined = step.get("type") == "message" and model and not is_requested_model(model, self.model)
+            if step.get("type") == "advisor_message" or declined:
+                with suppress(ValueError):
+                    steps[model or "advisor"].append(_count_anthropic_step_tokens(step))
+        return {model: _sum_tokens(counts) for model, counts in steps.items() if counts}
 
     @property
     def raw_usage(self) -> JsonObject:
-        """The provider's own object, unless it could not be stored and read back."""
+        """The provider's own usage object, or an empty one if it could not be stored and read back."""
         with suppress(ValueError):  # an infinite number, or half a surrogate pair
             data = json.dumps(self.usage, allow_nan=False, ensure_ascii=False).encode()
             if len(data) <= _MAX_RAW_USAGE_BYTES and data.count(b"{") + data.count(b"[") <= _MAX_RAW_USAGE_CONTAINERS:
@@ -67,20 +77,22 @@ class ResponseParser:
         return {}
 
     def read_event(self, data: bytes) -> JsonObject:
+        """Read the data of one streamed event, and return it parsed."""
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
             self.is_complete = self._usage_is_final = True
-        event = as_dict(load(data))
+        event = as_dict(parse_json(data))
         if event:
             self._apply_event(event)
         return event
 
     def end_stream(self, cleanly: bool) -> None:
-        """Gemini has no closing event, and some Chat servers leave theirs out."""
+        """Mark an ended stream complete if the model had finished: Gemini and some Chat servers send no last event."""
         if self._model_finished and not self.error and (self.api == "gemini" or (self.api == "chat" and cleanly)):
             self.is_complete = self._usage_is_final = True
 
     def read_body(self, data: bytes) -> None:
-        body = load(data)
+        """Read the whole body of an answer that was not streamed."""
+        body = parse_json(data)
         if isinstance(body, list):  # Gemini's stream without alt=sse
             for event in as_dicts(body):
                 self._apply_event(event)
@@ -108,8 +120,8 @@ class ResponseParser:
             self.error = inner
         elif failure := groq.get("error") or next((r for r in reasons if r in _FAILED_FINISH_REASONS), None):
             # The rest of the event holds the model's words, which must not be taken for the error's.
-            said = next(filter(None, (choice.get("error") for choice in choices)), None)
-            self.error = {"error": said or {"message": f"the provider ended the answer with {failure}"}}
+            error = next(filter(None, (choice.get("error") for choice in choices)), None)
+            self.error = {"error": error or {"message": f"the provider ended the answer with {failure}"}}
         if usage and (kind in ("response.completed", "response.incomplete", "response.failed") or self.error):
             self._usage_is_final = True
         if kind == "message_delta" and usage.get("output_tokens") is not None:  # else message_start's figure stands
@@ -118,51 +130,28 @@ class ResponseParser:
             self.is_complete = not self.error
 
 
-_NONSTANDARD_CACHE_READ_KEYS = (
-    "prompt_cache_hit_tokens",
-    "num_cached_tokens",
-    "cached_tokens",
-)  # DeepSeek, Mistral, Moonshot
-
-
 def count_tokens(api: Api, usage: JsonObject) -> Tokens | None:
-    """Count the tokens of the model that answered.
+    """Convert a provider's usage object to disjoint token counts for the model that answered.
 
-    Returns None where counts are missing, contradict each other, or are the zeros of a server that does not count.
+    Return None where counts are missing, contradict each other, or are the zeros of a server that does not count.
     """
+    counters = {"anthropic": _count_anthropic_tokens, "gemini": _count_gemini_tokens}
     try:
-        tokens = (
-            _count_anthropic_tokens(usage)
-            if api == "anthropic"
-            else _count_gemini_tokens(usage)
-            if api == "gemini"
-            else _count_openai_tokens(usage)
-        )
+        tokens = counters.get(api, _count_openai_tokens)(usage)
     except ValueError:
         return None
     return tokens if min(tokens) >= 0 and any(tokens) and tokens.cache_write_1h <= tokens.cache_write else None
 
 
-def _count_other_model_tokens(usage: JsonObject, served: str) -> dict[str, Tokens]:
-    """Count what other models used for one Anthropic answer. The totals leave these tokens out."""
-    steps: dict[str, list[Tokens]] = defaultdict(list)
-    for step in as_dicts(usage.get("iterations")):
-        model = as_str(step.get("model"))
-        declined = step.get("type") == "message" and model and not is_requested_model(model, served)
-        if step.get("type") == "advisor_message" or declined:
-            with suppress(ValueError):
-                steps[model or "advisor"].append(_count_anthropic_step_tokens(step))
-    return {model: _sum_tokens(counts) for model, counts in steps.items() if counts}
-
-
-def _require_count(value: Any) -> int:
+def _required_count(value: Any) -> int:
     if type(value) not in (int, float) or not 0 <= value < 2**53 or value % 1:
         raise ValueError(value)
     return int(value)
 
 
-def _get_first_count_or_zero(*spellings: Any) -> int:
-    return _require_count(next(filter(None, spellings), 0))
+def _optional_count(*spellings: Any) -> int:
+    """Return the first non-zero value among a count's spellings, or 0. Raise ValueError if it is no count."""
+    return _required_count(next(filter(None, spellings), 0))
 
 
 def _sum_tokens(counts: list[Tokens]) -> Tokens:
@@ -177,25 +166,23 @@ def _count_anthropic_tokens(usage: JsonObject) -> Tokens:
 
 def _count_anthropic_step_tokens(usage: JsonObject) -> Tokens:
     return Tokens(
-        input=_require_count(usage.get("input_tokens")),
-        cache_read=_get_first_count_or_zero(usage.get("cache_read_input_tokens")),
-        cache_write=_get_first_count_or_zero(usage.get("cache_creation_input_tokens")),
-        output=_require_count(usage.get("output_tokens")),
-        cache_write_1h=_get_first_count_or_zero(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        input=_required_count(usage.get("input_tokens")),
+        cache_read=_optional_count(usage.get("cache_read_input_tokens")),
+        cache_write=_optional_count(usage.get("cache_creation_input_tokens")),
+        output=_required_count(usage.get("output_tokens")),
+        cache_write_1h=_optional_count(as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
     )
 
 
 def _count_openai_tokens(usage: JsonObject) -> Tokens:
-    inward, outward = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
-    prompt, details = _require_count(usage.get(f"{inward}_tokens")), as_dict(usage.get(f"{inward}_tokens_details"))
-    read = _get_first_count_or_zero(
-        details.get("cached_tokens"), *(usage.get(name) for name in _NONSTANDARD_CACHE_READ_KEYS)
-    )
-    written = _get_first_count_or_zero(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
+    input_word, output_word = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
+    prompt = _required_count(usage.get(f"{input_word}_tokens"))
+    details = as_dict(usage.get(f"{input_word}_tokens_details"))
+    read = _optional_count(details.get("cached_tokens"), *(usage.get(name) for name in _NONSTANDARD_CACHE_READ_KEYS))
+    written = _optional_count(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
+    output = _required_count(usage.get(f"{output_word}_tokens"))
     # Some compatible servers count reasoning in the total alone.
-    output = max(
-        _require_count(usage.get(f"{outward}_tokens")), _get_first_count_or_zero(usage.get("total_tokens")) - prompt
-    )
+    output = max(output, _optional_count(usage.get("total_tokens")) - prompt)
     if written <= read <= prompt < read + written:
         read -= written  # OpenRouter counts what it has just put in Gemini's cache as read too
     if read > prompt and details.get("text_tokens") == prompt:
@@ -204,11 +191,7 @@ def _count_openai_tokens(usage: JsonObject) -> Tokens:
 
 
 def _count_gemini_tokens(usage: JsonObject) -> Tokens:
-    read = _get_first_count_or_zero(usage.get("cachedContentTokenCount"))
-    prompt = _require_count(usage.get("promptTokenCount")) + _get_first_count_or_zero(
-        usage.get("toolUsePromptTokenCount")
-    )
-    output = _get_first_count_or_zero(usage.get("candidatesTokenCount")) + _get_first_count_or_zero(
-        usage.get("thoughtsTokenCount")
-    )
+    read = _optional_count(usage.get("cachedContentTokenCount"))
+    prompt = _required_count(usage.get("promptTokenCount")) + _optional_count(usage.get("toolUsePromptTokenCount"))
+    output = _optional_count(usage.get("candidatesTokenCount")) + _optional_count(usage.get("thoughtsTokenCount"))
     return Tokens(prompt - read, read, 0, output)

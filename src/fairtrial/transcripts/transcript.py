@@ -1,25 +1,21 @@
-"""One line of talk with a model. Of each request it keeps only what is new.
+"""Sorts a phase's requests into conversations, and exports them in the Agent Trajectory Interchange Format (ATIF)."""
 
-All that one phase said to its models, sorted into conversations.
-
-Writes conversations in the Agent Trajectory Interchange Format.
-"""
-
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.core.untrusted_json import as_dict, as_dicts, as_str
+from fairtrial.core.untrusted_json import as_str
 from fairtrial.core.usage import Exchange, Tokens
-from fairtrial.transcripts import api_parsers
-from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult
+from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult, parse_exchange
 
 # An agent may paste its whole history into one message, so without a cap memory would grow with the square.
-MAX_TEXT_CHARACTERS = 200_000
+_MAX_TEXT_CHARACTERS = 200_000
+_ATIF_SCHEMA_VERSION = "ATIF-v1.7"
 
 
 @dataclass
 class ConversationStep:
+    """One message in a conversation, with its time and, for an answer, its model and tokens."""
+
     message: Message
     time: str
     copied: bool = False  # history that the first request came with
@@ -29,7 +25,9 @@ class ConversationStep:
 
 @dataclass
 class Conversation:
-    opening_hash: int  # a hash of its first user message
+    """One thread of messages with a model, such as a subagent's. It keeps only what is new in each request."""
+
+    opening_hash: int  # of its first user message
     tools: frozenset[str]
     first_request: int  # the numbers of its first and latest requests
     latest_request: int = 0
@@ -38,16 +36,15 @@ class Conversation:
     turns: list[ConversationStep] = field(default_factory=list)
 
     def add_turn(self, prompt: ParsedPrompt, answer: Message, exchange: Exchange, number: int) -> None:
+        """Add the new messages of the phase's request `number`, and its answer."""
         for message in self._select_new_messages(prompt):
             if message.text or message.calls:
-                self.steps.append(
-                    ConversationStep(_truncate_message(message), exchange.time, copied=message.source == "agent")
-                )
+                copied = message.source == "agent"
+                self.steps.append(ConversationStep(_truncate_message(message), exchange.time, copied))
             for result in message.results:
                 self._attach_tool_result(result)
-        turn = ConversationStep(
-            _truncate_message(answer), exchange.time, model=exchange.request.model, tokens=exchange.request.tokens
-        )
+        request = exchange.request
+        turn = ConversationStep(_truncate_message(answer), exchange.time, model=request.model, tokens=request.tokens)
         self.steps.append(turn)
         self.turns.append(turn)
         for result in answer.results:
@@ -55,11 +52,11 @@ class Conversation:
         self.latest_request, self.message_count = number, len(prompt.messages)
 
     def is_latest_answer(self, message: Message) -> bool:
-        """Whether `message` is this conversation's latest answer, sent back as history."""
-        mine = self.turns[-1].message
-        if not (mine.calls and message.calls):
-            return bool(message.text) and mine.text.split() == message.text.split()
-        ours, theirs = mine.calls[-1], message.calls[-1]
+        """Return whether `message` is this conversation's latest answer, sent back as history."""
+        latest = self.turns[-1].message
+        if not (latest.calls and message.calls):
+            return bool(message.text) and latest.text.split() == message.text.split()
+        ours, theirs = latest.calls[-1], message.calls[-1]
         return ours.id == theirs.id if ours.id else (ours.name, ours.arguments) == (theirs.name, theirs.arguments)
 
     def _select_new_messages(self, prompt: ParsedPrompt) -> list[Message]:
@@ -88,42 +85,35 @@ def _truncate_message(message: Message) -> Message:
 
 
 def _truncate_text(text: str) -> str:
-    half = MAX_TEXT_CHARACTERS // 2
-    if len(text) <= MAX_TEXT_CHARACTERS:
+    half = _MAX_TEXT_CHARACTERS // 2
+    if len(text) <= _MAX_TEXT_CHARACTERS:
         return text
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
-_PARSERS_BY_API = {
-    "anthropic": (api_parsers.parse_anthropic_prompt, api_parsers.parse_anthropic_answer),
-    "responses": (api_parsers.parse_responses_prompt, api_parsers.parse_responses_answer),
-    "chat": (api_parsers.parse_chat_prompt, api_parsers.parse_chat_answer),
-    "gemini": (api_parsers.parse_gemini_prompt, api_parsers.parse_gemini_answer),
-}
-
-
 class Transcript:
+    """Everything that one phase and its models said to each other, sorted into conversations."""
+
     def __init__(self) -> None:
         self.conversations: list[Conversation] = []
         self.tools: set[str] = set()  # every tool that was offered
         self.turns = 0
         self._lines: dict[str, None] = {}
-        self._known: set[int] = set()
+        self._seen_text_hashes: set[int] = set()
 
     def add_exchange(self, exchange: Exchange) -> None:
+        """Add a successful request and its answer to the conversation that it continues, or to a new one."""
         if not exchange.request.ok:
             return
-        read_prompt, read_answer = _PARSERS_BY_API[exchange.api]
-        prompt = read_prompt(as_dict(exchange.body))
-        prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
+        prompt, answer = parse_exchange(exchange)
         self.turns += 1
         self._collect_prompt_lines(prompt)
-        opening = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
-        conversation = self._find_continued_conversation(prompt, opening)
+        opening_hash = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
+        conversation = self._find_continued_conversation(prompt, opening_hash)
         if conversation is None:
-            conversation = Conversation(opening, frozenset(prompt.tools), self.turns)
+            conversation = Conversation(opening_hash, frozenset(prompt.tools), self.turns)
             self.conversations.append(conversation)
-        conversation.add_turn(prompt, read_answer(as_dicts(exchange.events)), exchange, self.turns)
+        conversation.add_turn(prompt, answer, exchange, self.turns)
 
     @property
     def prompt_lines(self) -> list[str]:
@@ -132,88 +122,83 @@ class Transcript:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [call for talk in self.conversations for turn in talk.turns for call in turn.message.calls]
+        """Every tool call that the models made, in all conversations."""
+        turns = (turn for conversation in self.conversations for turn in conversation.turns)
+        return [call for turn in turns for call in turn.message.calls]
 
     @property
     def main_conversation(self) -> Conversation | None:
-        """Requests for a title or a route may come first, but they offer no tools and are short."""
-        working = (talk for talk in self.conversations if any(turn.message.calls for turn in talk.turns))
-        equipped = [talk for talk in self.conversations if talk.tools]
-        return (
-            next(working, None)
-            or max(equipped, key=lambda talk: len(talk.tools), default=None)
-            or max(self.conversations, key=_measure_conversation, default=None)
-        )
+        """The conversation that did the work. One for a title or a route may come first, but offers no tools."""
+        for conversation in self.conversations:
+            if any(turn.message.calls for turn in conversation.turns):
+                return conversation
+        if with_tools := [each for each in self.conversations if each.tools]:
+            return max(with_tools, key=lambda each: len(each.tools))
+        return max(self.conversations, key=_count_turns_and_characters, default=None)
 
     @property
     def final_message(self) -> str:
+        """The text of the model's last answer in the main conversation."""
         last = self.main_conversation
         if last is None:
             return ""
-        for talk in self.conversations:
+        for later in self.conversations:
             # Once its history is compacted, the main conversation goes on as a new one with the same tools.
-            if talk.first_request > last.latest_request and talk.tools and talk.tools == last.tools:
-                last = talk
+            if later.first_request > last.latest_request and later.tools and later.tools == last.tools:
+                last = later
         return as_str(last.turns[-1].message.text)
 
     def to_atif(self, agent: str, version: str) -> dict[str, Any]:
+        """Return the transcript as an ATIF document, in which the other conversations are subagents of the main one."""
         main = self.main_conversation
-        return _build_atif_document(main, [talk for talk in self.conversations if talk is not main], agent, version)
+        document = _build_atif_trajectory(main, "main", agent, version)
+        if others := [conversation for conversation in self.conversations if conversation is not main]:
+            document["subagent_trajectories"] = [
+                _build_atif_trajectory(conversation, f"conversation-{number}", agent, version)
+                for number, conversation in enumerate(others, 2)
+            ]
+        return document
 
     def _collect_prompt_lines(self, prompt: ParsedPrompt) -> None:
         self.tools.update(prompt.tools)
         for text in (*(item.text for item in prompt.messages if item.source != "agent"), *prompt.tools.values()):
-            if hash(text) not in self._known:
-                self._known.add(hash(text))
+            if hash(text) not in self._seen_text_hashes:
+                self._seen_text_hashes.add(hash(text))
                 self._lines.update(dict.fromkeys(text.splitlines()))
 
-    def _find_continued_conversation(self, prompt: ParsedPrompt, opening: int) -> Conversation | None:
-        recent = sorted(self.conversations, key=lambda talk: -talk.latest_request)
+    def _find_continued_conversation(self, prompt: ParsedPrompt, opening_hash: int) -> Conversation | None:
+        recent = sorted(self.conversations, key=lambda conversation: -conversation.latest_request)
         if prompt.previous_answer_id:
-            return next((talk for talk in recent if talk.turns[-1].message.id == prompt.previous_answer_id), None)
+            return next((each for each in recent if each.turns[-1].message.id == prompt.previous_answer_id), None)
         # A request for a summary or a title repeats the history, but without the tools.
-        recent = [talk for talk in recent if prompt.tools or not talk.tools]
-        alike = [talk for talk in recent if talk.opening_hash == opening]
-        said = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
-        if said and (found := next((talk for talk in (*alike, *recent) if talk.is_latest_answer(said)), None)):
-            return found
-        return next((talk for talk in alike if len(prompt.messages) > talk.message_count), None)
+        recent = [each for each in recent if prompt.tools or not each.tools]
+        same_opening = [each for each in recent if each.opening_hash == opening_hash]
+        last_answer = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
+        for conversation in (*same_opening, *recent):
+            if last_answer and conversation.is_latest_answer(last_answer):
+                return conversation
+        return next((each for each in same_opening if len(prompt.messages) > each.message_count), None)
 
 
-def _measure_conversation(talk: Conversation) -> tuple[int, int]:
-    return len(talk.turns), sum(len(step.message.text) for step in talk.steps)
+def _count_turns_and_characters(conversation: Conversation) -> tuple[int, int]:
+    return len(conversation.turns), sum(len(step.message.text) for step in conversation.steps)
 
 
-_ATIF_SCHEMA_VERSION = "ATIF-v1.7"
-
-
-def _build_atif_document(
-    main: Conversation | None, others: Sequence[Conversation], agent: str, version: str
-) -> dict[str, Any]:
-    document = _build_atif_trajectory(main, "main", agent, version)
-    if others:
-        document["subagent_trajectories"] = [
-            _build_atif_trajectory(talk, f"conversation-{number}", agent, version)
-            for number, talk in enumerate(others, 2)
-        ]
-    return document
-
-
-def _build_atif_trajectory(talk: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
-    about = {"name": agent, "version": version}
-    document: dict[str, Any] = {"schema_version": _ATIF_SCHEMA_VERSION, "trajectory_id": name, "agent": about}
-    if talk is None:
+def _build_atif_trajectory(conversation: Conversation | None, name: str, agent: str, version: str) -> dict[str, Any]:
+    agent_info = {"name": agent, "version": version}
+    document: dict[str, Any] = {"schema_version": _ATIF_SCHEMA_VERSION, "trajectory_id": name, "agent": agent_info}
+    if conversation is None:
         # The format wants at least one step.
         return document | {"steps": [{"step_id": 1, "source": "system", "message": "No request was answered."}]}
-    about["model_name"] = as_str(talk.turns[0].model)
-    totals = {"total_steps": len(talk.steps)}
-    if all(turn.tokens for turn in talk.turns):
-        each = [_build_atif_metrics(turn) for turn in talk.turns]
+    agent_info["model_name"] = as_str(conversation.turns[0].model)
+    totals = {"total_steps": len(conversation.steps)}
+    if all(turn.tokens for turn in conversation.turns):
+        each = [_build_atif_metrics(turn) for turn in conversation.turns]
         totals |= {f"total_{key}": sum(metrics[key] for metrics in each) for key in each[0]}
     return document | {
-        "steps": [_build_atif_step(number, step) for number, step in enumerate(talk.steps, 1)],
+        "steps": [_build_atif_step(number, step) for number, step in enumerate(conversation.steps, 1)],
         "final_metrics": totals,
-        "extra": {"tools": sorted(map(as_str, talk.tools))},
+        "extra": {"tools": sorted(map(as_str, conversation.tools))},
     }
 
 
@@ -231,7 +216,7 @@ def _build_atif_step(number: int, step: ConversationStep) -> dict[str, Any]:
             "model_name": as_str(step.model),
             "reasoning_content": as_str(message.reasoning),
             "tool_calls": calls,
-            "observation": results and {"results": results},
+            "observation": {"results": results} if results else None,
             "metrics": _build_atif_metrics(step),
         }
     required = {"step_id": number, "source": message.source, "message": as_str(message.text)}
