@@ -97,31 +97,31 @@ def check_base_url(url: str, where: str) -> str:
 
 
 def resolve_arm(
-    cell: ArmDefinition,
+    arm: ArmDefinition,
     file: ExperimentFile,
-    sources: InputReader,
+    reader: InputReader,
     seats: SeatResolver,
     *,
     top_skills_only: bool = False,
 ) -> Arm:
-    keys, where = cell.keys, f"experiment.toml: {cell.where}"
-    expansion = expand_methods(cell, file, sources)
+    keys, where = arm.keys, f"experiment.toml: {arm.where}"
+    expansion = expand_methods(arm, file, reader)
     return Arm(
-        name=cell.name,
-        levels=cell.levels,
+        name=arm.name,
+        levels=arm.levels,
         phases=tuple(
             resolve_phase(name, table, f"{where}, phase {name}" if name != "main" else where, file, seats)
             for name, table in expansion.phases.items()
         ),
         methods=tuple(expansion.methods),
         remove=keys.get("remove", ()),
-        files=tuple(sources.store_folder(folder, sources.root, f"{where}: files") for folder in keys.get("files", ())),
+        files=tuple(reader.store_folder(folder, reader.root, f"{where}: files") for folder in keys.get("files", ())),
         setup=(*expansion.setup, *keys.get("setup", ())),
         env=check_env(expansion.env | keys.get("env", {}), f"{where}: env"),
         prompt_suffix="\n\n".join(filter(None, keys.get("prompt_suffix", ()))),
         network=keys.get("network") or "model",
-        skills=read_skills(keys.get("skills", ()), sources, f"{where}: skills", top_only=top_skills_only),
-        mcp=read_mcp_servers(keys.get("mcp", ()), sources, f"{where}: mcp"),
+        skills=read_skills(keys.get("skills", ()), reader, f"{where}: skills", top_only=top_skills_only),
+        mcp=read_mcp_servers(keys.get("mcp", ()), reader, f"{where}: mcp"),
         reply=keys.get("reply") or expansion.reply,
         uptake=resolve_uptake_rules(keys.get("uptake", ())),
         mounts=keys.get("mounts", ()),
@@ -175,10 +175,10 @@ def resolve_mount_path(mount: str, root: Path) -> Path:
     return Path(os.path.abspath(root / os.path.expanduser(mount)))
 
 
-def read_mcp_servers(paths: Sequence[str], sources: InputReader, where: str) -> dict[str, Any]:
+def read_mcp_servers(paths: Sequence[str], reader: InputReader, where: str) -> dict[str, Any]:
     servers: dict[str, Any] = {}
     for path in paths:
-        text = decode_text_file(sources.read_file(sources.root / path, limits.CONFIG_BYTES), path)
+        text = decode_text_file(reader.read_file(reader.root / path, limits.CONFIG_BYTES), path)
         try:
             found = json.loads(text, parse_constant=str)
         except (ValueError, RecursionError) as error:

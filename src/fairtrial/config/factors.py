@@ -60,7 +60,7 @@ def inherit_keys(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, An
 
 def resolve_control(file: ExperimentFile, found: list[ArmDefinition]) -> str:
     where, given = "experiment.toml: design.control", file.design.control
-    names = [cell.name for cell in found]
+    names = [arm.name for arm in found]
     if isinstance(given, str):
         if given not in names:
             raise BadInput(f"{where} is '{given}', which is not an arm. {suggest_spelling(given, names)}")

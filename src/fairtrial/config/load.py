@@ -25,29 +25,29 @@ EXPERIMENT_FILE = "experiment.toml"
 def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_only: bool = False) -> Experiment:
     if not (root / EXPERIMENT_FILE).exists():
         raise BadInput(f"There is no {EXPERIMENT_FILE} in {root}. Name an experiment's folder, or run: fairtrial init")
-    sources = InputReader(root, blobs)
-    file = parse_toml(sources.read_file(root / EXPERIMENT_FILE, limits.CONFIG_BYTES), EXPERIMENT_FILE, ExperimentFile)
-    cells = factors.define_arms(file)
+    reader = InputReader(root, blobs)
+    file = parse_toml(reader.read_file(root / EXPERIMENT_FILE, limits.CONFIG_BYTES), EXPERIMENT_FILE, ExperimentFile)
+    definitions = factors.define_arms(file)
     folders = _find_task_folders(root, file.tasks)
-    if (planned := len(cells) * len(folders) * file.design.repeats) > limits.PLANNED_TRIALS:
+    if (planned := len(definitions) * len(folders) * file.design.repeats) > limits.PLANNED_TRIALS:
         raise BadInput(
             f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {limits.PLANNED_TRIALS:,}. Lower design.repeats."
         )
     graded = [path.resolve() for path in (record, root / "record", *folders)]
     rubric = [(root / file.judge.rubric).resolve()] if file.judge else []
-    sources.private_paths = [root, root / EXPERIMENT_FILE, *graded, *rubric]
-    check_phase_overrides(file, sources)
+    reader.private_paths = [root, root / EXPERIMENT_FILE, *graded, *rubric]
+    check_phase_overrides(file, reader)
     seats = SeatResolver(file.seats)
-    arms = tuple(resolve_arm(cell, file, sources, seats, top_skills_only=top_skills_only) for cell in cells)
+    arms = tuple(resolve_arm(arm, file, reader, seats, top_skills_only=top_skills_only) for arm in definitions)
     if not file.design.a_a:
         check_arms_differ(arms)
     _check_mounts(arms, root, graded)
-    judge = load_judge(file, lambda name: sources.read_file(root / name, limits.CONFIG_BYTES), seats, blobs)
+    judge = load_judge(file, lambda name: reader.read_file(root / name, limits.CONFIG_BYTES), seats, blobs)
     if judge:
         reject_phases_named_judge(arms)
-    tasks = load_tasks(folders, file.task_defaults, sources, judged=judge is not None)
+    tasks = load_tasks(folders, file.task_defaults, reader, judged=judge is not None)
     _check_tools_executable(root / "tools")
-    tools = sources.store_folder("tools", root, "tools") if (root / "tools").exists() else None
+    tools = reader.store_folder("tools", root, "tools") if (root / "tools").exists() else None
     jobs = file.limits.jobs or sum(seat.jobs or 0 for seat in seats.seats.values()) or 1
     metrics = {name: resolve_metric_scale(name, keys) for name, keys in file.metrics.items()}
     return Experiment(
@@ -60,12 +60,12 @@ def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_on
         tools=tools,
         judge=judge,
         seats=seats.seats,
-        design=_resolve_design(file, factors.resolve_control(file, cells)),
+        design=_resolve_design(file, factors.resolve_control(file, definitions)),
         decision=_resolve_decision(file, metrics),
         metrics=metrics,
         prices={model: TokenRates(**keys.model_dump()) for model, keys in file.prices.items()},
         limits=RunLimits(**file.limits.model_dump(exclude={"timeout"}) | {"jobs": jobs}),
-        inputs=dict(sorted(sources.inputs.items())),
+        inputs=dict(sorted(reader.inputs.items())),
     )
 
 

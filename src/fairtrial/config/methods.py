@@ -74,24 +74,24 @@ def read_bundled_methods() -> dict[str, MethodFile]:
     }
 
 
-def read_method(name: str, sources: InputReader, where: str) -> tuple[MethodFile, str | None]:
+def read_method(name: str, reader: InputReader, where: str) -> tuple[MethodFile, str | None]:
     """The file and the hash of its tools. The experiment's own methods/NAME/ comes before the bundled one.
 
     Either way it is an input under that name, so a new release of fairtrial cannot change an arm unseen.
     """
-    if already := sources.inputs.get(label := f"methods/{name}/{METHOD_FILE}"):
-        return _parse_method_file(sources.blobs.read(already), label), sources.inputs.get(f"methods/{name}/tools/")
+    if already := reader.inputs.get(label := f"methods/{name}/{METHOD_FILE}"):
+        return _parse_method_file(reader.blobs.read(already), label), reader.inputs.get(f"methods/{name}/tools/")
     known = {
         path.parent.name: path.parent
-        for root in (BUNDLED_METHODS, sources.root / "methods")
+        for root in (BUNDLED_METHODS, reader.root / "methods")
         for path in root.glob(f"*/{METHOD_FILE}")
     }
     if name not in known:
         raise BadInput(f"{where} has the method '{name}', which is not known. {suggest_spelling(name, known)}")
     label = f"methods/{check_simple_name(name, where)}"
-    data = sources.read_file(known[name] / METHOD_FILE, limits.CONFIG_BYTES, name=f"{label}/{METHOD_FILE}")
+    data = reader.read_file(known[name] / METHOD_FILE, limits.CONFIG_BYTES, name=f"{label}/{METHOD_FILE}")
     tools = known[name] / "tools"
-    return _parse_method_file(data, f"{label}/{METHOD_FILE}"), sources.store_tools(
+    return _parse_method_file(data, f"{label}/{METHOD_FILE}"), reader.store_tools(
         tools, f"{label}/tools/"
     ) if tools.is_dir() else None
 
@@ -117,22 +117,22 @@ class ExpandedMethods:
     reply: str | None = None
 
 
-def expand_methods(cell: ArmDefinition, file: ExperimentFile, sources: InputReader) -> ExpandedMethods:
-    where, listed = f"experiment.toml: {cell.where}", cell.keys.get("phases", [])
-    names = dict.fromkeys([*cell.keys.get("method", ()), *(p.partition(".")[0] for p in listed if "." in p)])
-    loaded = {name: read_method(name, sources, where) for name in names}
-    files = {name: found for name, (found, _) in loaded.items()}
-    runner = {key: value for key, value in cell.keys.items() if key in RunnerKeys.model_fields}
+def expand_methods(arm: ArmDefinition, file: ExperimentFile, reader: InputReader) -> ExpandedMethods:
+    where, listed = f"experiment.toml: {arm.where}", arm.keys.get("phases", [])
+    names = dict.fromkeys([*arm.keys.get("method", ()), *(p.partition(".")[0] for p in listed if "." in p)])
+    loaded = {name: read_method(name, reader, where) for name in names}
+    files = {name: spec for name, (spec, _) in loaded.items()}
+    runner = {key: value for key, value in arm.keys.items() if key in RunnerKeys.model_fields}
     result, variants = ExpandedMethods(), {name: dict[str, ForAgent]() for name in files}
     for wanted in listed or _default_phases(files, where):
         method, _, part = wanted.rpartition(".")
-        for step in _resolve_phase_names(files[method], method, part, where) if method else [wanted]:
-            name = f"{method}.{step}" if method else step
+        for phase_name in _resolve_phase_names(files[method], method, part, where) if method else [wanted]:
+            name = f"{method}.{phase_name}" if method else phase_name
             if name in result.phases:
                 raise BadInput(f"{where} has the phase '{name}' twice. Define a second phase under another name.")
             if method:
                 result.phases[name] = _resolve_method_phase(
-                    method, files[method], step, runner, file, variants[method], where
+                    method, files[method], phase_name, runner, file, variants[method], where
                 )
             elif name in file.phases:
                 result.phases[name] = inherit_keys(runner, file.phases[name].explicit_values())
@@ -141,10 +141,10 @@ def expand_methods(cell: ArmDefinition, file: ExperimentFile, sources: InputRead
                     f"{where} has the phase '{name}', but no [phases.{name}]. {suggest_spelling(name, file.phases)}"
                 )
     result.phases = result.phases or {"main": runner}
-    for name, (found, tools) in loaded.items():
+    for name, (spec, tools) in loaded.items():
         has_phase = any(phase.startswith(f"{name}.") for phase in result.phases)
-        used = variants[name] if has_phase else _attach_to_arm_phases(name, found, result.phases, where)
-        _add_method(result, name, found, tools, [found, *used.values()])
+        used = variants[name] if has_phase else _attach_to_arm_phases(name, spec, result.phases, where)
+        _add_method(result, name, spec, tools, [spec, *used.values()])
     agents = {keys["agent"] for keys in result.phases.values() if "agent" in keys}
     if not agents or any(name in AGENTS and not AGENTS[name].reply_mode for name in agents):
         result.reply = None
@@ -152,86 +152,88 @@ def expand_methods(cell: ArmDefinition, file: ExperimentFile, sources: InputRead
 
 
 def _attach_to_arm_phases(
-    name: str, found: MethodFile, phases: dict[str, dict[str, Any]], where: str
+    name: str, spec: MethodFile, phases: dict[str, dict[str, Any]], where: str
 ) -> dict[str, ForAgent]:
     """A method with no phase in an arm works through the arm's own."""
     used = {}
     for keys in phases.values():
-        if (agent := keys.get("agent")) and (agent in found.agents or not found.agents):
-            used[agent] = found.agents.get(agent, ForAgent())
-            keys["args"] = [*found.args, *used[agent].args, *keys.get("args", ())]
-    if found.agents and not used and not found.setup:
-        raise BadInput(f"{where}: the method {name} needs a phase on one of these agents: {', '.join(found.agents)}.")
+        if (agent := keys.get("agent")) and (agent in spec.agents or not spec.agents):
+            used[agent] = spec.agents.get(agent, ForAgent())
+            keys["args"] = [*spec.args, *used[agent].args, *keys.get("args", ())]
+    if spec.agents and not used and not spec.setup:
+        raise BadInput(f"{where}: the method {name} needs a phase on one of these agents: {', '.join(spec.agents)}.")
     return used
 
 
 def _default_phases(files: dict[str, MethodFile], where: str) -> list[str]:
     """One method does everything. Of several, one that cannot plan, or else the last, implements what the rest plan."""
-    orchestrators = [name for name, found in files.items() if found.implement and not found.plan]
+    orchestrators = [name for name, spec in files.items() if spec.implement and not spec.plan]
     if len(orchestrators) > 1:
         raise BadInput(f"{where} has {' and '.join(orchestrators)}, which both implement. Keep one, or list `phases`.")
-    *planners, last = [*(name for name, found in files.items() if found.plan), *orchestrators] or [""]
+    *planners, last = [*(name for name, spec in files.items() if spec.plan), *orchestrators] or [""]
     wanted = [(name, "plan") for name in planners or [last]] + [(last, "implement")]
     return [f"{name}.{group}" for name, group in wanted if name and getattr(files[name], group)]
 
 
-def _resolve_phase_names(found: MethodFile, method: str, part: str, where: str) -> list[str]:
-    steps: list[str] = getattr(found, part) if part in PHASE_GROUPS else []
-    if not steps and part not in found.phases:
-        known = [*(group for group in PHASE_GROUPS if getattr(found, group)), *found.phases]
+def _resolve_phase_names(spec: MethodFile, method: str, part: str, where: str) -> list[str]:
+    steps: list[str] = getattr(spec, part) if part in PHASE_GROUPS else []
+    if not steps and part not in spec.phases:
+        known = [*(group for group in PHASE_GROUPS if getattr(spec, group)), *spec.phases]
         raise BadInput(f"{where}: the method {method} has no phase '{part}'. {suggest_spelling(part, known)}")
     return steps or [part]
 
 
 def _resolve_method_phase(
     method: str,
-    found: MethodFile,
-    step: str,
+    spec: MethodFile,
+    phase_name: str,
     runner: dict[str, Any],
     file: ExperimentFile,
     variants: dict[str, ForAgent],
     where: str,
 ) -> dict[str, Any]:
-    groups = [group for group in PHASE_GROUPS if step in getattr(found, group)]
+    groups = [group for group in PHASE_GROUPS if phase_name in getattr(spec, group)]
     overrides = [
-        file.phases[name].explicit_values() for part in (*groups, step) if (name := f"{method}.{part}") in file.phases
+        file.phases[name].explicit_values()
+        for part in (*groups, phase_name)
+        if (name := f"{method}.{part}") in file.phases
     ]
 
     def layered(for_agent: dict[str, Any]) -> dict[str, Any]:
         keys = runner
-        for table in (found.phases[step].explicit_values(), for_agent, *overrides):
+        for table in (spec.phases[phase_name].explicit_values(), for_agent, *overrides):
             keys = inherit_keys(keys, table)
         return keys
 
     agent = layered({}).get("agent")
     if agent is None:
-        is_meant = any("command" in table for table in (found.phases[step].explicit_values(), *overrides))
-        if found.agents and not is_meant:  # the arm's command would get none of the method's prompts or set-up
-            raise BadInput(f"{where}: the method {method} needs one of these agents: {', '.join(found.agents)}.")
+        is_meant = any("command" in table for table in (spec.phases[phase_name].explicit_values(), *overrides))
+        if spec.agents and not is_meant:  # the arm's command would get none of the method's prompts or set-up
+            raise BadInput(f"{where}: the method {method} needs one of these agents: {', '.join(spec.agents)}.")
         return layered({})
-    if found.agents and agent not in found.agents:
-        raise BadInput(f"{where}: the method {method} does not run on {agent}. It runs on: {', '.join(found.agents)}.")
-    variant = variants.setdefault(agent, found.agents.get(agent, ForAgent()))
-    keys = layered(variant.phases.get(step, PhaseKeys()).explicit_values())
-    return keys | {"args": [*found.args, *variant.args, *keys.get("args", ())]}
+    if spec.agents and agent not in spec.agents:
+        raise BadInput(f"{where}: the method {method} does not run on {agent}. It runs on: {', '.join(spec.agents)}.")
+    variant = variants.setdefault(agent, spec.agents.get(agent, ForAgent()))
+    keys = layered(variant.phases.get(phase_name, PhaseKeys()).explicit_values())
+    return keys | {"args": [*spec.args, *variant.args, *keys.get("args", ())]}
 
 
 def _add_method(
-    result: ExpandedMethods, name: str, found: MethodFile, tools: str | None, tables: list[ForAgent]
+    result: ExpandedMethods, name: str, spec: MethodFile, tools: str | None, tables: list[ForAgent]
 ) -> None:
     for table in tables:
         result.setup += [table.setup] if table.setup else []
         result.env |= table.env
-    result.reply = result.reply or found.reply
+    result.reply = result.reply or spec.reply
     result.methods.append(
         Method(
             name=name,
-            homepage=found.homepage,
-            package=found.package and found.package.model_dump(),
-            installation=found.installation,
+            homepage=spec.homepage,
+            package=spec.package and spec.package.model_dump(),
+            installation=spec.installation,
             tools=tools,
-            own_files=tuple(found.own_files),
-            proof=resolve_uptake_rules(found.proof),
+            own_files=tuple(spec.own_files),
+            proof=resolve_uptake_rules(spec.proof),
         )
     )
 
@@ -240,9 +242,9 @@ def resolve_uptake_rules(tables: list[UptakeKeys]) -> tuple[UptakeRule, ...]:
     return tuple(UptakeRule(**{kind: value}) for table in tables for kind, value in table.explicit_values().items())
 
 
-def check_phase_overrides(file: ExperimentFile, sources: InputReader) -> None:
+def check_phase_overrides(file: ExperimentFile, reader: InputReader) -> None:
     """A misspelt [phases."method.phase"] would otherwise leave the planner on the wrong model, unseen."""
     for name in (name for name in file.phases if "." in name):
         method, _, part = name.rpartition(".")
         where = f'experiment.toml: phases."{name}"'
-        _resolve_phase_names(read_method(method, sources, where)[0], method, part, where)
+        _resolve_phase_names(read_method(method, reader, where)[0], method, part, where)

@@ -101,45 +101,43 @@ def _plan_looks_cached(stages: int, alpha: float, sequential: bool) -> tuple[Pla
     return tuple(plan_looks(stages, alpha, sequential=sequential))
 
 
-def critical_value(layout: DesignShape, alpha: float) -> float:
+def critical_value(shape: DesignShape, alpha: float) -> float:
     """The multiplier of the padded interval."""
-    if layout.form == "within":
+    if shape.form == "within":
         return float(-ndtri(alpha / 2))
-    return float(-stdtrit(layout.tasks - 1, alpha / 2)) if layout.tasks > 1 else math.inf
+    return float(-stdtrit(shape.tasks - 1, alpha / 2)) if shape.tasks > 1 else math.inf
 
 
-def can_reach_significance(layout: DesignShape, alpha: float) -> bool:
+def can_reach_significance(shape: DesignShape, alpha: float) -> bool:
     """Whether there are enough relabellings for the most extreme of them to have p ≤ alpha."""
-    each = math.comb(2 * (repeats := min(layout.repeats, 40)), repeats) if layout.form == "within" else 2
-    return bool(2 / each ** min(layout.tasks, 100) <= alpha)
+    each = math.comb(2 * (repeats := min(shape.repeats, 40)), repeats) if shape.form == "within" else 2
+    return bool(2 / each ** min(shape.tasks, 100) <= alpha)
 
 
-def reachable_verdicts(layout: DesignShape) -> set[str]:
-    return {
-        verdict for look in layout.looks for verdict in _reachable_at_look(layout.with_stages(look.size), look.alpha)
-    }
+def reachable_verdicts(shape: DesignShape) -> set[str]:
+    return {verdict for look in shape.looks for verdict in _reachable_at_look(shape.with_stages(look.size), look.alpha)}
 
 
-def smallest_usable_margin(layout: DesignShape) -> float:
+def smallest_usable_margin(shape: DesignShape) -> float:
     """The half-width of the interval when every trial scores the same."""
-    return min(_half_width_without_variance(layout.with_stages(look.size), look.alpha) for look in layout.looks)
+    return min(_half_width_without_variance(shape.with_stages(look.size), look.alpha) for look in shape.looks)
 
 
-def _half_width_without_variance(layout: DesignShape, alpha: float) -> float:
-    return (1 + critical_value(layout, alpha) * math.sqrt(2)) / (layout.observations + 1)
+def _half_width_without_variance(shape: DesignShape, alpha: float) -> float:
+    return (1 + critical_value(shape, alpha) * math.sqrt(2)) / (shape.observations + 1)
 
 
-def _reachable_at_look(layout: DesignShape, alpha: float) -> Iterator[str]:
-    n, (main, *guards) = layout.observations, layout.aims
+def _reachable_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
+    n, (main, *guards) = shape.observations, shape.aims
     if n < 2:
         return
     # The interval's lower limit when the control always scores 0 and the arm 1.
-    low = (n - 1 - critical_value(layout, alpha) * math.sqrt(2 if layout.form == "within" else 8)) / (n + 1)
-    differs = [can_reach_significance(layout, alpha) and (aim.ratio or low > 0) for aim in layout.aims]
+    low = (n - 1 - critical_value(shape, alpha) * math.sqrt(2 if shape.form == "within" else 8)) / (n + 1)
+    differs = [can_reach_significance(shape, alpha) and (metric.ratio or low > 0) for metric in shape.aims]
     if any(differs):
         yield "worse"
     if all(guard.ratio or low > -guard.margin for guard in guards):
         if differs[0]:
             yield "better"
-        if main.ratio or _half_width_without_variance(layout, alpha) < main.margin:
+        if main.ratio or _half_width_without_variance(shape, alpha) < main.margin:
             yield "equivalent"

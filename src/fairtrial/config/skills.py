@@ -37,7 +37,7 @@ class NoSkillFound(BadInput):
 
 
 def read_skills(
-    folders: Sequence[FolderKey], sources: InputReader, where: str, *, top_only: bool = False
+    folders: Sequence[FolderKey], reader: InputReader, where: str, *, top_only: bool = False
 ) -> dict[str, str]:
     """Map each folder that goes in the agent's skills folder to its stored tree.
 
@@ -46,27 +46,29 @@ def read_skills(
     """
     installed: dict[str, str] = {}
     for folder in folders:
-        tree = load_tree(sources.store_folder(folder, sources.root, where), sources.blobs)
+        tree = load_tree(reader.store_folder(folder, reader.root, where), reader.blobs)
         path = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
         if not top_only:
-            tree = _LinkResolver(folder, tree, sources, where).resolve_links(tree)
-        places = [place for place in find_skill_folders(tree) if not (top_only and "/" in place)]
+            tree = _LinkResolver(folder, tree, reader, where).resolve_links(tree)
+        locations = [location for location in find_skill_folders(tree) if not (top_only and "/" in location)]
         if not top_only:
-            _check_skill_file_spelling(tree, places, f"{where}: {path}")
-        if not places:
+            _check_skill_file_spelling(tree, locations, f"{where}: {path}")
+        if not locations:
             raise NoSkillFound(f"{where}: {path} holds no {SKILL_FILE}. Name a skill's folder, or a folder of skills.")
         found = []
-        for place in places:
-            files = subtree(place, tree)
-            text = decode_text_file(sources.blobs.read(files[SKILL_FILE].blob), posixpath.join(path, place, SKILL_FILE))
-            found.append((check_simple_name(skill_name(text, PurePosixPath(place or path).name), where), files))
+        for location in locations:
+            files = subtree(location, tree)
+            text = decode_text_file(
+                reader.blobs.read(files[SKILL_FILE].blob), posixpath.join(path, location, SKILL_FILE)
+            )
+            found.append((check_simple_name(skill_name(text, PurePosixPath(location or path).name), where), files))
         if not top_only:
             found += [
-                (posixpath.basename(place), subtree(place, tree))
-                for place in _find_shared_folders(places, tree, sources.blobs)
+                (posixpath.basename(location), subtree(location, tree))
+                for location in _find_shared_folders(locations, tree, reader.blobs)
             ]
         for name, files in found:
-            stored = store_tree(files, sources.blobs)
+            stored = store_tree(files, reader.blobs)
             if installed.setdefault(name, stored) != stored:
                 what = "skills" if SKILL_FILE in files else "shared folders"
                 raise BadInput(
@@ -86,18 +88,18 @@ def find_skill_folders(tree: Tree) -> list[str]:
     """List the folders of `tree` that are skills, "" being the root. A SKILL.md inside a skill is one of its files."""
     if SKILL_FILE in tree:
         return [""]
-    holders = {posixpath.dirname(path) for path in tree if posixpath.basename(path) == SKILL_FILE}
+    skill_dirs = {posixpath.dirname(path) for path in tree if posixpath.basename(path) == SKILL_FILE}
     return sorted(
         folder
-        for folder in holders
-        if not any(parent in holders or _holds_test_runs(parent) for parent in parent_paths(folder))
+        for folder in skill_dirs
+        if not any(parent in skill_dirs or _holds_test_runs(parent) for parent in parent_paths(folder))
     )
 
 
 def without_evals(skill: Tree) -> Tree:
     """Drop the evals/ folder, which holds a skill's test cases and their answers, and that of any skill inside it."""
-    holders = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
-    dropped = tuple(posixpath.join(holder, EVALS_FOLDER, "") for holder in holders)
+    skill_dirs = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
+    dropped = tuple(posixpath.join(link_dir, EVALS_FOLDER, "") for link_dir in skill_dirs)
     return {path: entry for path, entry in skill.items() if not f"{path}/".startswith(dropped)}
 
 
@@ -138,16 +140,16 @@ def _find_shared_folders(skills: list[str], tree: Tree, blobs: BlobStore) -> Ite
 class _LinkResolver:
     """Replaces the links in a folder of skills with what they lead to, since they would dangle once installed."""
 
-    def __init__(self, folder: FolderKey, tree: Tree, sources: InputReader, where: str) -> None:
-        self._tree, self._sources, self._where = tree, sources, where
+    def __init__(self, folder: FolderKey, tree: Tree, reader: InputReader, where: str) -> None:
+        self._tree, self._reader, self._where = tree, reader, where
         # A commit's links can be followed only within the part of it that was exported.
-        self._on_disk = None if isinstance(folder, GitFolder) else sources.root / os.path.expanduser(folder)
+        self._on_disk = None if isinstance(folder, GitFolder) else reader.root / os.path.expanduser(folder)
         self._label = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
 
     def resolve_links(self, tree: Tree, at: str = "", depth: int = 0, *, is_installed: bool = False) -> Tree:
         """Return `tree`, which lies at `at` in the named folder, with its links followed."""
         skills, result = [""] if is_installed else find_skill_folders(tree), dict(tree)
-        wanted = {*skills, *(() if is_installed else _find_shared_folders(skills, tree, self._sources.blobs))}
+        wanted = {*skills, *(() if is_installed else _find_shared_folders(skills, tree, self._reader.blobs))}
         for path in [path for path, entry in tree.items() if entry.kind == "link"]:
             link = posixpath.join(at, path)
             target = self._link_target(path, tree[path])
@@ -170,7 +172,7 @@ class _LinkResolver:
         return result
 
     def _link_target(self, path: str, link: TreeEntry) -> str:
-        text = os.fsdecode(self._sources.blobs.read(link.blob))
+        text = os.fsdecode(self._reader.blobs.read(link.blob))
         return posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
 
     def _must_follow(self, path: str, link: TreeEntry, owner: str) -> bool:
@@ -178,7 +180,7 @@ class _LinkResolver:
         prefix = posixpath.join(owner, "")
         if f"{path}/".startswith(f"{prefix}{EVALS_FOLDER}/"):
             return False
-        text = os.fsdecode(self._sources.blobs.read(link.blob))
+        text = os.fsdecode(self._reader.blobs.read(link.blob))
         # Measured from the skill's own root, since the skill may be installed under another name.
         inner = posixpath.normpath(posixpath.join(posixpath.dirname(path.removeprefix(prefix)), text))
         return path == prefix + SKILL_FILE or not (inner == "." or is_safe_relative_path(inner))
@@ -190,11 +192,11 @@ class _LinkResolver:
         if self._on_disk is None:
             target = posixpath.normpath(target)
             return not is_safe_relative_path(target) and not PurePosixPath(link).suffix
-        place = self._on_disk / link
-        if not os.path.exists(place):
-            return not place.suffix
-        return place.is_dir() and (
-            place.name.startswith("_") or (place / SKILL_FILE).exists() or any(place.glob(f"*/{SKILL_FILE}"))
+        location = self._on_disk / link
+        if not os.path.exists(location):
+            return not location.suffix
+        return location.is_dir() and (
+            location.name.startswith("_") or (location / SKILL_FILE).exists() or any(location.glob(f"*/{SKILL_FILE}"))
         )
 
     def _read_target(self, link: str, entry: TreeEntry) -> TreeEntry | Tree:
@@ -206,40 +208,38 @@ class _LinkResolver:
             if files := subtree(target, self._tree):
                 return files
             raise self._link_error(link, "leads out of the folder that is taken from git")
-        place = self._on_disk / link
-        real = Path(os.path.realpath(place))
-        if not os.path.exists(place):
+        location = self._on_disk / link
+        real = Path(os.path.realpath(location))
+        if not os.path.exists(location):
             raise self._link_error(link, f"leads to {real}, which does not exist")
-        if place.parent.resolve().is_relative_to(real):
+        if location.parent.resolve().is_relative_to(real):
             raise self._link_error(link, "leads to a folder that holds it")
-        if not self._may_read(place, real):
+        if not self._may_read(location, real):
             raise self._link_error(link, f"leads to {real}, which is not part of a skill's own project")
         if real.is_dir():
-            name = self._sources.relative_name(place)
-            return load_tree(self._sources.store_folder(name, self._sources.root, self._where), self._sources.blobs)
-        blob = self._sources.blobs.put(self._sources.read_file(place, limits.CONFIG_BYTES))
+            name = self._reader.relative_name(location)
+            return load_tree(self._reader.store_folder(name, self._reader.root, self._where), self._reader.blobs)
+        blob = self._reader.blobs.put(self._reader.read_file(location, limits.CONFIG_BYTES))
         return TreeEntry("exec" if os.access(real, os.X_OK) else "file", blob)
 
-    def _may_read(self, place: Path, real: Path) -> bool:
+    def _may_read(self, location: Path, real: Path) -> bool:
         """What a link leads to is shown to the agent and kept in the record, and a skill may be a stranger's."""
         assert self._on_disk
-        named, root = self._on_disk.resolve(), self._sources.root.resolve()
+        named, root = self._on_disk.resolve(), self._reader.root.resolve()
         if ".git" in real.parts or real == Path.home():
             return False
         if real.is_relative_to(named):
             return True
         if real.name.startswith("."):  # such as .env
             return False
-        if any(
-            real.is_relative_to(private) for private in self._sources.private_paths if private != self._sources.root
-        ):
+        if any(real.is_relative_to(private) for private in self._reader.private_paths if private != self._reader.root):
             return False
         if (real / SKILL_FILE).is_file() or any(real.glob(f"*/{SKILL_FILE}")):
             return True
-        holder = place.parent.resolve()
-        skill = next((folder for folder in (holder, *holder.parents) if (folder / SKILL_FILE).exists()), holder)
+        link_dir = location.parent.resolve()
+        skill = next((folder for folder in (link_dir, *link_dir.parents) if (folder / SKILL_FILE).exists()), link_dir)
         # In the home folder, a skill's neighbours are the user's private files.
-        projects = {root, skill.parent, find_repository_root(holder) or root} - {Path.home(), *Path.home().parents}
+        projects = {root, skill.parent, find_repository_root(link_dir) or root} - {Path.home(), *Path.home().parents}
         return any(real.is_relative_to(project) for project in projects)
 
     def _link_error(self, link: str, problem: str) -> BadInput:

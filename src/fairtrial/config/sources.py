@@ -24,9 +24,9 @@ class InputReader:
     def relative_name(self, path: Path) -> str:
         return os.path.relpath(path, self.root)
 
-    def read_file(self, path: Path, most: int, name: str | None = None) -> bytes:
+    def read_file(self, path: Path, max_bytes: int, name: str | None = None) -> bytes:
         name = name or self.relative_name(path)
-        data = read_limited_file(path, name, most)
+        data = read_limited_file(path, name, max_bytes)
         self.inputs[name] = self.blobs.put(data)
         return data
 
@@ -40,46 +40,50 @@ class InputReader:
     def store_folder(self, folder: FolderKey, base: Path, where: str) -> str:
         """The hash of the tree in `folder`, which is named relative to `base` by the key `where`."""
         if isinstance(folder, GitFolder):
-            place = base / os.path.expanduser(folder.git)
-            name = f"{self.relative_name(place)}@{folder.commit}:{folder.path.strip('/')}/"
+            location = base / os.path.expanduser(folder.git)
+            name = f"{self.relative_name(location)}@{folder.commit}:{folder.path.strip('/')}/"
         else:
-            place = base / os.path.expanduser(folder)
-            name = f"{self.relative_name(place)}/"
+            location = base / os.path.expanduser(folder)
+            name = f"{self.relative_name(location)}/"
         if name not in self.inputs:
-            if not place.is_dir():
-                raise BadInput(f"{where}: there is no folder {self.relative_name(place)}. Create it, or fix the path.")
-            place = place.resolve()
+            if not location.is_dir():
+                raise BadInput(
+                    f"{where}: there is no folder {self.relative_name(location)}. Create it, or fix the path."
+                )
+            location = location.resolve()
             tree = (
-                self._export_commit(folder, place, where) if isinstance(folder, GitFolder) else self._scan_folder(place)
+                self._export_commit(folder, location, where)
+                if isinstance(folder, GitFolder)
+                else self._scan_folder(location)
             )
             self.inputs[name] = store_tree(tree, self.blobs)
         return self.inputs[name]
 
-    def _scan_folder(self, place: Path) -> Tree:
-        private = self._private_prefixes(place)
-        return read_folder(place, self.blobs, lambda path: f"{path}/".startswith(private))
+    def _scan_folder(self, location: Path) -> Tree:
+        private = self._private_prefixes(location)
+        return read_folder(location, self.blobs, lambda path: f"{path}/".startswith(private))
 
-    def _export_commit(self, folder: GitFolder, place: Path, where: str) -> Tree:
+    def _export_commit(self, folder: GitFolder, location: Path, where: str) -> Tree:
         path = os.path.normpath(folder.path or ".").strip("/").removeprefix("./")
         path = "" if path == "." else path
         try:
-            tree = git.read_commit_tree(place, folder.commit, path, self.blobs)
+            tree = git.read_commit_tree(location, folder.commit, path, self.blobs)
         except git.GitFailed as error:
             raise BadInput(
                 f"{where}: cannot export '{folder.commit}:{path}' from {folder.git} ({error}). "
                 "Name a repository, a commit that it has fetched, and a folder in that commit."
             ) from None
-        private = self._private_prefixes((git.find_repository_root(place) or place) / path)
+        private = self._private_prefixes((git.find_repository_root(location) or location) / path)
         return {name: entry for name, entry in tree.items() if not f"{name}/".startswith(private)}
 
-    def _private_prefixes(self, place: Path) -> tuple[str, ...]:
-        inside = (path for path in self.private_paths if path != place and path.is_relative_to(place))
-        return tuple(f"{path.relative_to(place)}/" for path in inside)
+    def _private_prefixes(self, location: Path) -> tuple[str, ...]:
+        inside = (path for path in self.private_paths if path != location and path.is_relative_to(location))
+        return tuple(f"{path.relative_to(location)}/" for path in inside)
 
 
-def image_from_dockerfile(context: str, dockerfile: str, sources: InputReader) -> ImageSource:
+def image_from_dockerfile(context: str, dockerfile: str, reader: InputReader) -> ImageSource:
     """The image that the file `dockerfile` builds in the stored folder `context`."""
-    tree = load_tree(context, sources.blobs)
+    tree = load_tree(context, reader.blobs)
     if dockerfile not in tree or tree[dockerfile].kind == "link":
         raise BadInput(f"{dockerfile} must be a plain file in its folder. Copy it there.")
-    return ImageSource(context=store_tree({**tree, "Dockerfile": tree[dockerfile]}, sources.blobs))
+    return ImageSource(context=store_tree({**tree, "Dockerfile": tree[dockerfile]}, reader.blobs))

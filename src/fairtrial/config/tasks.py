@@ -25,16 +25,16 @@ from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.scan import read_folder
 
 
-def load_tasks(folders: Sequence[Path], defaults: TaskFile, sources: InputReader, *, judged: bool) -> tuple[Task, ...]:
+def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader, *, judged: bool) -> tuple[Task, ...]:
     """A public set has many Harbor tasks that must be refused, so all are named at once."""
     tasks, refused = [], {}
     for folder in folders:
         try:
-            tasks.append(load_task(folder, defaults, sources, judged=judged))
+            tasks.append(load_task(folder, defaults, reader, judged=judged))
         except BadInput as error:
             if not is_harbor_task(folder):
                 raise
-            refused[sources.relative_name(folder)] = str(error).replace("\n", "\n    ")
+            refused[reader.relative_name(folder)] = str(error).replace("\n", "\n    ")
     if refused:
         lines = "".join(f"  {why}\n" for why in refused.values())
         raise BadInput(
@@ -43,34 +43,32 @@ def load_tasks(folders: Sequence[Path], defaults: TaskFile, sources: InputReader
     return tuple(tasks)
 
 
-def load_task(folder: Path, defaults: TaskFile, sources: InputReader, *, judged: bool = False) -> Task:
+def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: bool = False) -> Task:
     if is_harbor_task(folder):
         try:
-            return load_harbor_task(folder, sources)
+            return load_harbor_task(folder, reader)
         except BadInput as error:
-            raise BadInput(f"{sources.relative_name(folder)}: {error}") from None
-    name = sources.relative_name(folder / "task.toml")
+            raise BadInput(f"{reader.relative_name(folder)}: {error}") from None
+    name = reader.relative_name(folder / "task.toml")
     own = TaskFile()
     if (folder / "task.toml").exists():
-        own = parse_toml(sources.read_file(folder / "task.toml", limits.CONFIG_BYTES), name, TaskFile)
+        own = parse_toml(reader.read_file(folder / "task.toml", limits.CONFIG_BYTES), name, TaskFile)
     keys = apply_task_defaults(defaults, own)
     instruction = folder / "instruction.md"
-    text = decode_text_file(
-        sources.read_file(instruction, limits.INSTRUCTION_BYTES), sources.relative_name(instruction)
-    )
+    text = decode_text_file(reader.read_file(instruction, limits.INSTRUCTION_BYTES), reader.relative_name(instruction))
     if not text.strip():
-        raise BadInput(f"{sources.relative_name(instruction)} is empty. Write what the agent is asked to do.")
-    repo = _load_repo(folder, own, defaults, sources)
-    suite = _load_suite(folder, keys, sources)
+        raise BadInput(f"{reader.relative_name(instruction)} is empty. Write what the agent is asked to do.")
+    repo = _load_repo(folder, own, defaults, reader)
+    suite = _load_suite(folder, keys, reader)
     return Task(
-        name=check_name(folder.name, sources.relative_name(folder)),
-        folder=sources.relative_name(folder),
-        instruction=sources.blobs.put(text.encode()),
+        name=check_name(folder.name, reader.relative_name(folder)),
+        folder=reader.relative_name(folder),
+        instruction=reader.blobs.put(text.encode()),
         repo=repo,
         env=check_env(keys.env, f"{name}: env", allow_operator=False),
         suite=suite,
-        references=_load_references(folder, keys, repo, sources) if suite or judged else (),
-        environment=resolve_environment(keys, load_image(folder, own, defaults, sources), name),
+        references=_load_references(folder, keys, repo, reader) if suite or judged else (),
+        environment=resolve_environment(keys, load_image(folder, own, defaults, reader), name),
     )
 
 
@@ -85,23 +83,23 @@ def apply_task_defaults(defaults: Any, own: Any) -> Any:
     return defaults.model_copy(update=merged)
 
 
-def _load_repo(folder: Path, own: TaskFile, defaults: TaskFile, sources: InputReader) -> str:
-    where = f"{sources.relative_name(folder / 'task.toml')}: repo"
+def _load_repo(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputReader) -> str:
+    where = f"{reader.relative_name(folder / 'task.toml')}: repo"
     has_folder = (folder / "repo").exists()
     if own.repo is not None:
         if has_folder and own.repo not in ("repo", "repo/"):
             raise BadInput(f"{where} is given, and there is a repo/ folder too. Keep one.")
-        return sources.store_folder(own.repo, folder, where)
+        return reader.store_folder(own.repo, folder, where)
     if has_folder:
-        return sources.store_folder("repo", folder, where)
+        return reader.store_folder("repo", folder, where)
     if defaults.repo is not None:
-        return sources.store_folder(defaults.repo, sources.root, "experiment.toml: task_defaults.repo")
-    return tree.store_tree({}, sources.blobs)
+        return reader.store_folder(defaults.repo, reader.root, "experiment.toml: task_defaults.repo")
+    return tree.store_tree({}, reader.blobs)
 
 
-def _load_suite(folder: Path, keys: TaskFile, sources: InputReader) -> Suite | None:
-    where = sources.relative_name(folder / "task.toml")
-    tests = sources.store_folder("tests", folder, where) if (folder / "tests").exists() else None
+def _load_suite(folder: Path, keys: TaskFile, reader: InputReader) -> Suite | None:
+    where = reader.relative_name(folder / "task.toml")
+    tests = reader.store_folder("tests", folder, where) if (folder / "tests").exists() else None
     if tests is None and keys.suite.command is None:
         return None
     for layer in keys.layers:
@@ -111,16 +109,14 @@ def _load_suite(folder: Path, keys: TaskFile, sources: InputReader) -> Suite | N
     return Suite(tests=tests, layers=layers, **keys.suite.model_dump())
 
 
-def _load_references(folder: Path, keys: TaskFile, repo: str, sources: InputReader) -> tuple[Reference, ...]:
-    where = f"{sources.relative_name(folder / 'task.toml')}: references"
+def _load_references(folder: Path, keys: TaskFile, repo: str, reader: InputReader) -> tuple[Reference, ...]:
+    where = f"{reader.relative_name(folder / 'task.toml')}: references"
     found: dict[str, Path] = {}
     for path in sorted((folder / "references").glob("[!.]*")):
         if path.is_dir() or path.suffix == ".patch":
-            name = check_name(path.name if path.is_dir() else path.stem, sources.relative_name(path))
+            name = check_name(path.name if path.is_dir() else path.stem, reader.relative_name(path))
             if found.setdefault(name, path) != path:
-                raise BadInput(
-                    f"{sources.relative_name(path)} and the folder {name}/ are the same reference. Keep one."
-                )
+                raise BadInput(f"{reader.relative_name(path)} and the folder {name}/ are the same reference. Keep one.")
     correct, naive = keys.references.correct, keys.references.naive
     for name in [*(correct or ()), *(naive or ())]:
         if name not in found:
@@ -134,28 +130,28 @@ def _load_references(folder: Path, keys: TaskFile, repo: str, sources: InputRead
             raise BadInput(f"{where}: list '{name}' as either correct or naive, or remove it from references/.")
     if not correct:
         raise BadInput(
-            f"{sources.relative_name(folder)} has no correct reference, so its suite or the judge cannot be calibrated. "
+            f"{reader.relative_name(folder)} has no correct reference, so its suite or the judge cannot be calibrated. "
             "Put a solution in references/careful/ or references/careful.patch."
         )
-    start = tree.load_tree(repo, sources.blobs)
+    start = tree.load_tree(repo, reader.blobs)
     kinds: list[tuple[Literal["correct", "naive"], list[str]]] = [("correct", correct), ("naive", naive)]
     return tuple(
-        Reference(name=name, kind=kind, changes=_load_reference_changes(found[name], start, sources))
+        Reference(name=name, kind=kind, changes=_load_reference_changes(found[name], start, reader))
         for kind, names in kinds
         for name in dict.fromkeys(names)
     )
 
 
-def _load_reference_changes(path: Path, start: tree.Tree, sources: InputReader) -> str:
+def _load_reference_changes(path: Path, start: tree.Tree, reader: InputReader) -> str:
     if path.is_dir():
-        laid = tree.load_tree(sources.store_folder(path.name, path.parent, sources.relative_name(path)), sources.blobs)
-        return tree.store_tree(tree.diff_trees(start, tree.apply_changes(start, laid)), sources.blobs)
-    patch = sources.read_file(path, limits.DELIVERED_BYTES).removeprefix(codecs.BOM_UTF8)
+        laid = tree.load_tree(reader.store_folder(path.name, path.parent, reader.relative_name(path)), reader.blobs)
+        return tree.store_tree(tree.diff_trees(start, tree.apply_changes(start, laid)), reader.blobs)
+    patch = reader.read_file(path, limits.DELIVERED_BYTES).removeprefix(codecs.BOM_UTF8)
     with scratch_folder() as work:
-        copy = checkout_tree(start, work / "tree", sources.blobs)
-        _apply_patch(copy, patch, sources.relative_name(path))
-        patched = read_folder(copy, sources.blobs, keep=tree.implied_folders(start) | start.keys())
-        return tree.store_tree(tree.diff_trees(start, patched), sources.blobs)
+        copy = checkout_tree(start, work / "tree", reader.blobs)
+        _apply_patch(copy, patch, reader.relative_name(path))
+        patched = read_folder(copy, reader.blobs, keep=tree.implied_folders(start) | start.keys())
+        return tree.store_tree(tree.diff_trees(start, patched), reader.blobs)
 
 
 def _apply_patch(folder: Path, patch: bytes, name: str) -> None:
@@ -177,24 +173,24 @@ def resolve_environment(keys: TaskFile, image: ImageSource | None, where: str) -
     return Environment(image=image, **keys.model_dump(include=names))
 
 
-def load_image(folder: Path, own: TaskFile, defaults: TaskFile, sources: InputReader) -> ImageSource | None:
-    keys, base, where = own, folder, sources.relative_name(folder / "task.toml")
+def load_image(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputReader) -> ImageSource | None:
+    keys, base, where = own, folder, reader.relative_name(folder / "task.toml")
     if not (own.image or own.dockerfile):
-        keys, base, where = defaults, sources.root, "experiment.toml: task_defaults"
+        keys, base, where = defaults, reader.root, "experiment.toml: task_defaults"
     if keys.image and keys.dockerfile:
         raise BadInput(f"{where} has both image and dockerfile. Keep one.")
     if keys.dockerfile is None:
         return ImageSource(name=keys.image) if keys.image else None
     path = Path(os.path.abspath(base / os.path.expanduser(keys.dockerfile)))
     if not path.is_file():
-        raise BadInput(f"{where}: dockerfile names {sources.relative_name(path)}, which is not a file. Fix the path.")
-    if path.parent in (folder, sources.root) or any(path.is_relative_to(folder / n) for n in ("tests", "references")):
+        raise BadInput(f"{where}: dockerfile names {reader.relative_name(path)}, which is not a file. Fix the path.")
+    if path.parent in (folder, reader.root) or any(path.is_relative_to(folder / n) for n in ("tests", "references")):
         raise BadInput(
-            f"{where}: the folder of {sources.relative_name(path)} would go into the image, and hidden tests with it. "
+            f"{where}: the folder of {reader.relative_name(path)} would go into the image, and hidden tests with it. "
             "Move the file to a folder of its own, such as environment/."
         )
     return image_from_dockerfile(
-        sources.store_folder(sources.relative_name(path.parent), sources.root, f"{where}: dockerfile"),
+        reader.store_folder(reader.relative_name(path.parent), reader.root, f"{where}: dockerfile"),
         path.name,
-        sources,
+        reader,
     )

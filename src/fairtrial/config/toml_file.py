@@ -27,12 +27,12 @@ _EXPECTED_TYPES = {
 }
 
 
-def read_limited_file(path: Path, name: str, most: int) -> bytes:
+def read_limited_file(path: Path, name: str, max_bytes: int) -> bytes:
     try:
         if not path.is_file():
             raise BadInput(f"{name} is missing. Create it.")
-        if path.stat().st_size > most:
-            raise BadInput(f"{name} is larger than the limit of {limits.format_megabytes(most)}. Shorten it.")
+        if path.stat().st_size > max_bytes:
+            raise BadInput(f"{name} is larger than the limit of {limits.format_megabytes(max_bytes)}. Shorten it.")
         return path.read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
@@ -53,8 +53,8 @@ def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
 
 
 def _syntax_hint(text: str, error: str) -> str:
-    place = re.search(r"at line (\d+)", error)
-    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    position = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(position[1]) - 1] if position else ""
     if re.search("[“”‘’]", line):
         hint = 'Replace the curly quotes with straight ones (").'
     elif re.search("[\u00a0\u200b\ufeff\u202f]", line):
@@ -65,7 +65,7 @@ def _syntax_hint(text: str, error: str) -> str:
         hint = "Put text that holds a backslash in 'single quotes'."
     else:
         hint = "Write key = value, once for each key, with text in quotes."
-    return f"\n  {shorten_to_line(line, 120)}\n{hint}" if place else f" {hint}"
+    return f"\n  {shorten_to_line(line, 120)}\n{hint}" if position else f" {hint}"
 
 
 def _describe_errors(

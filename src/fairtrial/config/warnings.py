@@ -26,8 +26,8 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
             "apply, so the scores may differ from Harbor's. To match them, set limits.timeout and the arms' network.",
         )
     yield from judge_warnings(experiment)
-    if not reachable_verdicts(layout := DesignShape.from_experiment(experiment)):
-        yield StoredFinding(code="underpowered", message=_underpowered_message(layout))
+    if not reachable_verdicts(shape := DesignShape.from_experiment(experiment)):
+        yield StoredFinding(code="underpowered", message=_underpowered_message(shape))
 
 
 def judge_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
@@ -77,10 +77,10 @@ def _differs_from_harbor_limits(harbor: HarborSettings, experiment: Experiment) 
     )
 
 
-def _underpowered_message(layout: DesignShape) -> str:
-    enough = layout.grow_until(lambda size: "better" in reachable_verdicts(size))
+def _underpowered_message(shape: DesignShape) -> str:
+    enough = shape.grow_until(lambda size: "better" in reachable_verdicts(size))
     remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
     return (
-        f"With {format_count(layout.trials, 'trial')}, this design cannot reach any verdict, whatever the trials score."
+        f"With {format_count(shape.trials, 'trial')}, this design cannot reach any verdict, whatever the trials score."
         f"{remedy} See what a likely gain needs with: fairtrial plan"
     )

@@ -26,14 +26,14 @@ def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
     else:
         blocks = [(task, repeat) for task in tasks for repeat in repeats]
     rank = {task: index for index, task in enumerate(tasks)}
-    slots = []
+    planned = []
     for block, (task, repeat) in enumerate(blocks):
         # Arms take turns at each position, within a task and within a round, so none always warms a cache.
         turn = (rank[task] + repeat) % len(arms)
         for arm in arms[turn:] + arms[:turn]:
             name = f"{slugify(task)}.{repeat}.{slugify(arm)}"
-            slots.append(PlannedTrial(name, task, arm, repeat, block, derive_seed(design.seed, name)))
-    return slots
+            planned.append(PlannedTrial(name, task, arm, repeat, block, derive_seed(design.seed, name)))
+    return planned
 
 
 def plan_rehearsal(experiment: Experiment) -> list[PlannedTrial]:
@@ -46,14 +46,14 @@ def plan_rehearsal(experiment: Experiment) -> list[PlannedTrial]:
 
 def plan_pilot(experiment: Experiment) -> list[PlannedTrial]:
     """A few trials of the control on each task. With many tasks, fewer of each."""
-    arm, slots = experiment.design.control, list[PlannedTrial]()
+    arm, planned = experiment.design.control, list[PlannedTrial]()
     for repeat in range(1, 1 + (4 if len(experiment.tasks) <= 5 else 2)):
         for task in experiment.tasks:
             name = f"pilot.{slugify(task.name)}.{repeat}.{slugify(arm)}"
-            slots.append(
-                PlannedTrial(name, task.name, arm, repeat, len(slots), derive_seed(experiment.design.seed, name))
+            planned.append(
+                PlannedTrial(name, task.name, arm, repeat, len(planned), derive_seed(experiment.design.seed, name))
             )
-    return slots
+    return planned
 
 
 def slugify(name: str) -> str:

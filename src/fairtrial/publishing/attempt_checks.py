@@ -65,10 +65,10 @@ def grade_differences(stored: Grade, found: Grade, *, metrics: bool = True) -> l
 
 
 def check_grade(
-    who: str, grade: Grade, suite: Suite, key: ScoringKey, reports: ReportFiles, scratch: Path, audit: Verification
+    who: str, grade: Grade, suite: Suite, key: ScoringKey, reports: ReportFiles, scratch: Path, result: Verification
 ) -> None:
     if None in reports.values():
-        audit.unchecked["grades whose suite output is withheld or damaged"] += 1
+        result.unchecked["grades whose suite output is withheld or damaged"] += 1
         return
     with temporary_subfolder(scratch) as folder:
         for number, (name, data) in enumerate(reports.items()):
@@ -77,20 +77,20 @@ def check_grade(
         readings = [read_suite_results(folder, suite.ignore, as_first_released=old) for old in (False, True)]
     timed_out = "suite-timeout" in grade.flags
     if timed_out:
-        audit.add_note(f"{who} scored nothing because its suite timed out, which only --replay can check.")
-    ending = ProcessResult(0, timed_out, 0.0, b"", b"", False)
-    found, released = (score_run(key, SuiteRun(results, ending, False, not suite.command)) for results in readings)
+        result.add_note(f"{who} scored nothing because its suite timed out, which only --replay can check.")
+    process = ProcessResult(0, timed_out, 0.0, b"", b"", False)
+    found, released = (score_run(key, SuiteRun(results, process, False, not suite.command)) for results in readings)
     if grade_differences(grade, found) and not grade_differences(grade, released):
-        audit.add_note(
+        result.add_note(
             f"{who} was scored by an earlier release, which misread its suite's output. A regrade mends that."
         )
         found = released
     for difference in grade_differences(grade, found):
-        audit.add_problem(f"The score of {who} is not what its suite's output gives: {difference}.")
-    audit.checked["grades"] += 1
+        result.add_problem(f"The score of {who} is not what its suite's output gives: {difference}.")
+    result.checked["grades"] += 1
 
 
-def check_metrics(who: str, outcome: TrialOutcome, arm: Arm, audit: Verification) -> None:
+def check_metrics(who: str, outcome: TrialOutcome, arm: Arm, result: Verification) -> None:
     modelless = tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model")
     found = (
         trial_metrics(outcome.phases, outcome.grade, outcome.judgement)
@@ -98,51 +98,53 @@ def check_metrics(who: str, outcome: TrialOutcome, arm: Arm, audit: Verification
     )
     found |= {name: value for name, value in outcome.code.items() if name in CODE_MEASURES}
     for difference in describe_differences(outcome.metrics, found):
-        audit.add_problem(f"A metric of {who} is not what its grade and phases give: {difference}.")
-    audit.checked["metrics"] += len(outcome.metrics)
+        result.add_problem(f"A metric of {who} is not what its grade and phases give: {difference}.")
+    result.checked["metrics"] += len(outcome.metrics)
 
 
-def check_reported_metrics(who: str, phase: PhaseOutcome, reports: ReportFiles, audit: Verification) -> None:
+def check_reported_metrics(who: str, phase: PhaseOutcome, reports: ReportFiles, result: Verification) -> None:
     data = reports.get("metrics.json", b"{}")
     if data is None:
-        audit.unchecked["metrics files that are withheld or damaged"] += 1
+        result.unchecked["metrics files that are withheld or damaged"] += 1
     elif "bad-metrics" not in phase.flags or phase.reported:
         said = parse_metrics(data)
         said = {k: v for k, v in said.items() if k in phase.reported or "reserved-metric" not in phase.flags}
         for difference in describe_differences(phase.reported, said):
-            audit.add_problem(f"A metric of {who} is not what phase {phase.name} reported: {difference}.")
+            result.add_problem(f"A metric of {who} is not what phase {phase.name} reported: {difference}.")
 
 
-def check_tokens(who: str, phase: PhaseOutcome, requests: Sequence[RecordedRequest], audit: Verification) -> None:
+def check_tokens(who: str, phase: PhaseOutcome, requests: Sequence[RecordedRequest], result: Verification) -> None:
     meter, seen = UsageMeter(phase.name, "", lambda _: True, Scrubber()), False
     for request in requests:
         meter.add_request(request)
         seen |= request.source == "gateway"
     if not seen and list(phase.usage.values()) == [(None,)]:
         return  # the agent called its provider itself, and did not say what it used
-    audit.checked["requests of graded trials"] += meter.request_count
+    result.checked["requests of graded trials"] += meter.request_count
     stored, counted, abandoned = (_count_requests(usage) for usage in (phase.usage, meter.counted, meter.abandoned))
     # An abandoned answer is either left out or unknown. Which, has depended on the release and on its neighbours.
     if not counted <= stored <= counted + abandoned or (abandoned and not stored):
-        audit.add_problem(f"The tokens of {who}, phase {phase.name}, are not those of its usage lines.")
+        result.add_problem(f"The tokens of {who}, phase {phase.name}, are not those of its usage lines.")
     if not {(names.requested, names.served) for names in phase.models} <= {(r.requested, r.model) for r in requests}:
-        audit.add_problem(f"The models of {who}, phase {phase.name}, are not those of its usage lines.")
+        result.add_problem(f"The models of {who}, phase {phase.name}, are not those of its usage lines.")
 
 
 def _count_requests(usage: Mapping[str, Sequence[Tokens | None]]) -> Counter[tuple[str, Tokens | None]]:
     return Counter((model, tokens) for model, used in usage.items() for tokens in used)
 
 
-def check_judge_calibration(registration: Registration, where: str, audit: Verification) -> None:
+def check_judge_calibration(registration: Registration, where: str, result: Verification) -> None:
     experiment = registration.experiment
     for task in experiment.tasks if experiment.judge else ():
         scored = registration.calibrations[task.name].judge
         rows = [(row.name, row.kind) for row in scored.rows] if scored else None
-        due = [(reference.name, reference.kind) for reference in task.references]
-        if scored is None or rows != due or scored.basis != judge_calibration_fingerprint(experiment, task):
-            audit.add_problem(f"{where}: this judge was not calibrated on the references of {task.name}.")
+        expected = [(reference.name, reference.kind) for reference in task.references]
+        if scored is None or rows != expected or scored.basis != judge_calibration_fingerprint(experiment, task):
+            result.add_problem(f"{where}: this judge was not calibrated on the references of {task.name}.")
         elif any(find_ranking_problems(task, scored.rows, experiment.decision)):
-            audit.add_problem(f"{where}: the judge failed its calibration on {task.name}, and was frozen all the same.")
+            result.add_problem(
+                f"{where}: the judge failed its calibration on {task.name}, and was frozen all the same."
+            )
 
 
 def check_judgement(
@@ -152,41 +154,41 @@ def check_judgement(
     requests: Sequence[RecordedRequest],
     files: RecordFiles,
     folder: str,
-    audit: Verification,
+    result: Verification,
 ) -> None:
     stored = outcome.judgement
     if stored is None or judge is None:
         if stored or judge:
-            audit.add_problem(f"{who} has a judgement and no judge, or a judge and no judgement.")
+            result.add_problem(f"{who} has a judgement and no judge, or a judge and no judgement.")
         return
     repeats = range(1, judge.repeats + 1)
     items = [*judge.rubric.dimensions, *judge.rubric.requirements]
     if sorted((r.repeat, r.about) for r in stored.reasons) != sorted((n, item) for n in repeats for item in items):
-        audit.add_problem(f"The judgement of {who} does not score each part of the rubric once in each repeat.")
+        result.add_problem(f"The judgement of {who} does not score each part of the rubric once in each repeat.")
         return
     found = combine_repeats(judge.rubric, stored.reasons, stored.architecture).replace(
         usage=stored.usage, models=stored.models
     )
     for difference in describe_differences(dict(stored), dict(found)):
-        audit.add_problem(f"The judgement of {who} is not what its repeats give: {difference}.")
+        result.add_problem(f"The judgement of {who} is not what its repeats give: {difference}.")
     phase = PhaseOutcome(name=JUDGE, exit_code=0, seconds=0, changes=judge.start, changed=0, usage=stored.usage)
-    check_tokens(who, phase.replace(models=stored.models), requests, audit)
+    check_tokens(who, phase.replace(models=stored.models), requests, result)
     for repeat in repeats:
         path, blob = f"{folder}/{answer_file_name(repeat)}", outcome.files.get(answer_file_name(repeat))
         if blob and files.hashes.get(path) != blob:
-            audit.unchecked["judge's answers that are withheld or damaged"] += 1
+            result.unchecked["judge's answers that are withheld or damaged"] += 1
             continue
         data = read_untrusted_file(files.folder / path, limits.LEDGER_LINE_BYTES) if blob else None
         try:
             answer = parse_answer((data or b"").decode(errors="replace"), judge.rubric, repeat, None)
         except InvalidAnswerError as error:
-            audit.add_problem(f"The judge's answer {repeat} on {who} is not sound: {error}.")
+            result.add_problem(f"The judge's answer {repeat} on {who} is not sound: {error}.")
             continue
         said = {reason.about: (reason.given, reason.text) for reason in answer.reasons}
         kept = {reason.about: (reason.given, reason.text) for reason in stored.reasons if reason.repeat == repeat}
         for difference in describe_differences(kept, said):
-            audit.add_problem(f"The judgement of {who} is not what the judge's answer {repeat} says: {difference}.")
-        audit.checked["judge's answers"] += 1
+            result.add_problem(f"The judgement of {who} is not what the judge's answer {repeat} says: {difference}.")
+        result.checked["judge's answers"] += 1
 
 
 def deciding_code_measures(history: History) -> set[str]:
@@ -194,31 +196,31 @@ def deciding_code_measures(history: History) -> set[str]:
     return {decision.metric, *decision.guards}.intersection(CODE_MEASURES)
 
 
-def check_code_measures(history: History, files: RecordFiles, names: Collection[str], audit: Verification) -> None:
+def check_code_measures(history: History, files: RecordFiles, names: Collection[str], result: Verification) -> None:
     """It parses every trial's work, so it is done only for the measures that decide, or in a replay."""
     if not names:
         return
     registrations, deciding = {r.fingerprint(): r for _, r in history.registrations}, deciding_code_measures(history)
-    for slot in plan_trials(history.registration.experiment):
-        attempt = history.graded_attempt(slot.id)
+    for trial in plan_trials(history.registration.experiment):
+        attempt = history.graded_attempt(trial.id)
         if not (attempt and (outcome := attempt.outcome) and outcome.delivered and (outcome.code or deciding)):
             continue
-        with audit.catch_errors(f"The code measures of {slot.id}"):
+        with result.catch_errors(f"The code measures of {trial.id}"):
             then = registrations[attempt.registration_fingerprint]
-            start = tree.load_tree(then.starts[slot.task][slot.arm], files)
+            start = tree.load_tree(then.starts[trial.task][trial.arm], files)
             prepared = tree.apply_changes(start, tree.load_changes(outcome.prepared, files) if outcome.prepared else {})
             delivered = tree.apply_changes(start, tree.load_changes(outcome.delivered, files))
             if not all(entry.blob in files for entry in delivered.values() if entry.blob):
-                audit.unchecked["code measures whose source is withheld or damaged"] += 1
+                result.unchecked["code measures whose source is withheld or damaged"] += 1
                 continue
-            hidden = make_blinding(then.experiment, then.experiment.task(slot.task), files).hidden
+            hidden = make_blinding(then.experiment, then.experiment.task(trial.task), files).hidden
             found = measure_changed_code(prepared, delivered, hidden, files)
             for name in names:
                 for difference in describe_differences({name: outcome.code.get(name)}, {name: found[name]}):
                     if name in deciding:
-                        audit.add_problem(f"A deciding metric of {slot.id} is not what its code gives: {difference}.")
+                        result.add_problem(f"A deciding metric of {trial.id} is not what its code gives: {difference}.")
                     else:
-                        audit.add_note(
+                        result.add_note(
                             f"The measure {name}, which decides nothing, came out differently in the replay."
                         )
-            audit.checked["trials' code measures"] += 1
+            result.checked["trials' code measures"] += 1

@@ -35,43 +35,47 @@ _HOST_KEYS = ("files", "skills", "mcp")  # resolving these would read paths that
 
 
 def check_design(
-    registration: Registration, files: RecordFiles, scratch: BlobStore, where: str, audit: Verification
+    registration: Registration, files: RecordFiles, scratch: BlobStore, where: str, result: Verification
 ) -> None:
     experiment = registration.experiment
-    _check_looks(registration, where, audit)
+    _check_looks(registration, where, result)
     if build_starting_trees(experiment, scratch) != registration.starts:
-        audit.add_problem(f"{where}: the starting trees are not what the tasks and the arms make.")
+        result.add_problem(f"{where}: the starting trees are not what the tasks and the arms make.")
     file = parse_toml(files.read(experiment.inputs[EXPERIMENT_FILE]), EXPERIMENT_FILE, ExperimentFile)
     seats = SeatResolver(file.seats)
     stored, said = _stored(experiment), _said(file, experiment, seats, scratch)
     judge = load_judge(file, lambda name: files.read(experiment.inputs[name]), seats, scratch)
     stored |= _flat("judge", dict(experiment.judge or {}))
     said |= _flat("judge", dict(judge or {}))
-    check_judge_calibration(registration, where, audit)
+    check_judge_calibration(registration, where, result)
     for task in experiment.tasks:
         stored |= _flat(f"tasks.{task.name}", _stored_task(task))
         if task.harbor:
             said |= _flat(f"tasks.{task.name}", _stored_task(_said_harbor_task(task, experiment, files, scratch)))
-            audit.unchecked["starting trees and references that a Harbor task's image and solve.sh made"] += 1
+            result.unchecked["starting trees and references that a Harbor task's image and solve.sh made"] += 1
         else:
             said |= _flat(f"tasks.{task.name}", _said_task(task, file, experiment, files, scratch))
     for name in experiment.inputs:
         if name.endswith("/instruction.md") and name.rpartition("/")[0] not in {t.folder for t in experiment.tasks}:
-            audit.add_problem(f"{where}: {name} was frozen, but the stored design has no such task.")
+            result.add_problem(f"{where}: {name} was frozen, but the stored design has no such task.")
     for difference in describe_differences(stored, said):
-        audit.add_problem(
+        result.add_problem(
             f"{where}: the stored design's {difference} as the retained {EXPERIMENT_FILE} and task files say."
         )
-    audit.checked["registrations"] += 1
+    result.checked["registrations"] += 1
 
 
-def _check_looks(registration: Registration, where: str, audit: Verification) -> None:
+def _check_looks(registration: Registration, where: str, result: Verification) -> None:
     experiment = registration.experiment
     alpha, fixed = experiment.decision.alpha / experiment.contrast_count, experiment.design.stopping == "fixed"
-    due = [n for look in (() if fixed else plan_looks(experiment.stage_count, alpha, sequential=True)) for n in look]
+    expected = [
+        n for look in (() if fixed else plan_looks(experiment.stage_count, alpha, sequential=True)) for n in look
+    ]
     stored = [number for look in registration.looks for number in look]
-    if len(due) != len(stored) or not all(math.isclose(a, b, rel_tol=1e-6) for a, b in zip(due, stored, strict=True)):
-        audit.add_problem(f"{where}: the looks' boundaries are not those that alpha and the cap give.")
+    if len(expected) != len(stored) or not all(
+        math.isclose(a, b, rel_tol=1e-6) for a, b in zip(expected, stored, strict=True)
+    ):
+        result.add_problem(f"{where}: the looks' boundaries are not those that alpha and the cap give.")
 
 
 def _flat(prefix: str, table: dict[str, Any]) -> dict[str, Any]:
@@ -168,7 +172,7 @@ def _said_task(
 
 
 def check_inputs_beside_record(
-    root: Path, record: Path, experiment: Experiment, scratch: BlobStore, audit: Verification
+    root: Path, record: Path, experiment: Experiment, scratch: BlobStore, result: Verification
 ) -> None:
     sources = InputReader(root, scratch)
     tasks = (Path(os.path.normpath(root / task.folder)) for task in experiment.tasks)
@@ -179,7 +183,7 @@ def check_inputs_beside_record(
         path = root / name
         from_git = "@" in name and ":" in name
         if from_git or not path.is_relative_to(root) or Path(os.path.realpath(path)) != path:
-            audit.unchecked["inputs from git, from outside the folder or behind a link"] += bool(frozen)
+            result.unchecked["inputs from git, from outside the folder or behind a link"] += bool(frozen)
             continue
         if name.startswith("methods/") and not (root / "methods" / name.split("/")[1]).exists():
             continue  # it was a bundled method
@@ -199,11 +203,11 @@ def check_inputs_beside_record(
             changed = [name + inner for inner in changed_files(load_tree(frozen, scratch), now)]
         else:
             continue
-        audit.checked["inputs beside the record"] += bool(frozen)
+        result.checked["inputs beside the record"] += bool(frozen)
         only_endings = set(find_line_ending_changes(root, {name: frozen}, changed, scratch)) if frozen else set()
         converted += sorted(only_endings)
         for each in changed:
             if each not in only_endings:
-                audit.add_problem(f"{each}, beside the record, is not as it was registered.")
+                result.add_problem(f"{each}, beside the record, is not as it was registered.")
     if converted:
-        audit.add_problem(explain_line_ending_change(converted))
+        result.add_problem(explain_line_ending_change(converted))

@@ -40,24 +40,24 @@ class ExportSummary:
     warnings: tuple[str, ...]
 
 
-def export(place: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> ExportSummary:
-    kinds, as_zip, audit = _parse_withholding_kinds(withhold), archive.is_zip(out), Verification()
+def export(paths: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> ExportSummary:
+    kinds, as_zip, result = _parse_withholding_kinds(withhold), archive.is_zip(out), Verification()
     if out.is_dir() or not out.parent.is_dir():
         raise BadInput(f"--out {out} must name a file in a folder that exists.")
-    with open_record_folder(place) as folder, scratch_folder() as work:
-        found = check_record(folder, work, audit)
-        if found is None or audit.problems:
-            problems = "".join(f"\n  {problem}" for problem in list(audit.problems)[:10])
+    with open_record_folder(paths) as folder, scratch_folder() as work:
+        found = check_record(folder, work, result)
+        if found is None or result.problems:
+            problems = "".join(f"\n  {problem}" for problem in list(result.problems)[:10])
             raise CheckFailed(f"The record does not verify, so nothing was exported.{problems}")
-        gone, still_there = _choose_withheld_paths(found, kinds)
-        all_kinds = tuple(kind for kind in withholding.WITHHOLDING_KINDS if kind in (*kinds, *audit.withheld))
-        listing = withholding.WithheldList(all_kinds, frozenset({*gone, *audit.withheld_files}))
+        left_out, still_there = _choose_withheld_paths(found, kinds)
+        all_kinds = tuple(kind for kind in withholding.WITHHOLDING_KINDS if kind in (*kinds, *result.withheld))
+        listing = withholding.WithheldList(all_kinds, frozenset({*left_out, *result.withheld_files}))
         record = _copy_record(found, listing, work / "record")
-        paths = {path.relative_to(record.folder).as_posix(): path for path in record.folder.rglob("*")}
-        files = {name: path for name, path in paths.items() if path.is_file()}
+        copied = {path.relative_to(record.folder).as_posix(): path for path in record.folder.rglob("*")}
+        files = {name: path for name, path in copied.items() if path.is_file()}
         sha256, replayable = _write_archive(files, out, as_zip), record.history.replayable()
     warnings = tuple(_export_warnings(all_kinds, still_there, replayable))
-    return ExportSummary(str(out), sha256, audit.head, len(files), all_kinds, len(listing.paths), replayable, warnings)
+    return ExportSummary(str(out), sha256, result.head, len(files), all_kinds, len(listing.paths), replayable, warnings)
 
 
 def _parse_withholding_kinds(withhold: Iterable[str]) -> set[str]:
@@ -69,23 +69,23 @@ def _parse_withholding_kinds(withhold: Iterable[str]) -> set[str]:
 
 def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[str], list[str]]:
     """The paths to leave out, and those that stay although they quote what was left out."""
-    files, cover = found.files, withholding.classify_content(found.history, found.files, kinds)
-    private = cover.private - cover.public
+    files, privacy = found.files, withholding.classify_content(found.history, found.files, kinds)
+    private = privacy.private - privacy.public
     quotes = QuoteDetector(
-        *((files.read(blob) for blob in blobs if blob in files) for blobs in (private, cover.public))
+        *((files.read(blob) for blob in blobs if blob in files) for blobs in (private, privacy.public))
     )
-    gone = cover.withheld_paths()
+    left_out = privacy.withheld_paths()
     if "source" not in kinds:
         # A hash cannot hide a few bytes, and withholding them would only stop a replay of work that has them too.
         work = {
             blob_path(blob) for changes in all_change_sets(found.history) for blob in referenced_blobs(changes, files)
         }
-        gone -= {path for path in work if files.sizes.get(path, _GUESSABLE_BYTES) < _GUESSABLE_BYTES}
-    kept = sorted({*found.named, "ledger.jsonl"} & files.hashes.keys() - gone) if private else []
+        left_out -= {path for path in work if files.sizes.get(path, _GUESSABLE_BYTES) < _GUESSABLE_BYTES}
+    kept = sorted({*found.named, "ledger.jsonl"} & files.hashes.keys() - left_out) if private else []
     quoting = {path for path in kept if quotes.is_quoted_in((files.folder / path).read_bytes())}
-    gone |= quoting & evidence_files(found.history).keys()
-    shared = {blob_path(blob) for blob in cover.private & cover.public if files.sizes.get(blob_path(blob))}
-    return gone, sorted(quoting - gone | shared)
+    left_out |= quoting & evidence_files(found.history).keys()
+    shared = {blob_path(blob) for blob in privacy.private & privacy.public if files.sizes.get(blob_path(blob))}
+    return left_out, sorted(quoting - left_out | shared)
 
 
 def _copy_record(found: CheckedRecord, listing: withholding.WithheldList, folder: Path) -> Record:

@@ -26,13 +26,13 @@ _MAX_DEPTH = 4  # trials/ID/attempt-N/FILE
 class RecordFiles(BlobStore):
     """The plain files of a record, each hashed once. As a store it has only the blobs that are sound."""
 
-    def __init__(self, folder: Path, audit: Verification) -> None:
+    def __init__(self, folder: Path, result: Verification) -> None:
         super().__init__(folder / "blobs")
         self.folder = folder
         self.hashes: dict[str, str] = {}
         self.sizes: dict[str, int] = {}
-        self._room = archive.MAX_BYTES
-        self._scan("", audit)
+        self._bytes_left = archive.MAX_BYTES
+        self._scan("", result)
 
     def _find_path(self, name: str) -> str | None:
         return f"{self.folder}/{blob_path(name)}" if self.hashes.get(blob_path(name)) == name else None
@@ -53,12 +53,12 @@ class RecordFiles(BlobStore):
             and differs_only_in_line_endings(data, name)
         ]
 
-    def _scan(self, prefix: str, audit: Verification) -> None:
+    def _scan(self, prefix: str, result: Verification) -> None:
         for name in sorted(os.listdir(self.folder / prefix)):
             path = prefix + name
             status = os.lstat(self.folder / path)
-            self._room -= status.st_size
-            if self._room < 0 or len(self.hashes) > archive.MAX_FILES:
+            self._bytes_left -= status.st_size
+            if self._bytes_left < 0 or len(self.hashes) > archive.MAX_FILES:
                 raise CheckFailed(f"It is past the limit of {limits.format_megabytes(archive.MAX_BYTES)} or of files.")
             if name.startswith(".draft-") or path in (".git", ".lock") or name == ".DS_Store":
                 continue
@@ -67,23 +67,23 @@ class RecordFiles(BlobStore):
                     self.hashes[path] = hashlib.file_digest(file, "sha256").hexdigest()
                 self.sizes[path] = status.st_size
             elif stat.S_ISDIR(status.st_mode) and path.count("/") < _MAX_DEPTH - 1:
-                self._scan(f"{path}/", audit)
+                self._scan(f"{path}/", result)
             else:
-                audit.add_problem(f"{path} is a link or is otherwise not a plain file, and was not followed.")
+                result.add_problem(f"{path} is a link or is otherwise not a plain file, and was not followed.")
 
 
 def check_files(
-    files: RecordFiles, history: History, documents: Sequence[str], audit: Verification, *, midway: bool
+    files: RecordFiles, history: History, documents: Sequence[str], result: Verification, *, midway: bool
 ) -> set[str]:
     """Returns every path that the ledger names. `midway` says that the last registration was logged, and no more."""
-    blobs, evidence = _describe_named_blobs(files, history, documents, audit), evidence_files(history)
+    blobs, evidence = _describe_named_blobs(files, history, documents, result), evidence_files(history)
     wanted = {blob_path(blob): blob for blob in blobs} | evidence | {PREREGISTRATION_FILE: history.document}
-    excused: set[str] = set()
-    with audit.catch_errors(withholding.WITHHELD_FILE):
-        excused = _check_withheld_list(files, history, set(evidence), audit)
+    withheld: set[str] = set()
+    with result.catch_errors(withholding.WITHHELD_FILE):
+        withheld = _check_withheld_list(files, history, set(evidence), result)
     is_behind = midway and files.hashes.get(PREREGISTRATION_FILE) == [None, *documents][-2] != history.document
     if is_behind:
-        audit.add_note(
+        result.add_note(
             f"A crash came before {PREREGISTRATION_FILE} was written for the last line. `fairtrial freeze` writes it."
         )
     for path, blob in sorted(wanted.items()):
@@ -91,19 +91,19 @@ def check_files(
             continue
         label = f"{path} ({blobs[blob]})" if path.startswith("blobs/") else path
         if path in files.hashes:  # withheld or not: the list excuses only an absence
-            audit.checked["evidence files" if path in evidence else "stored files"] += 1
+            result.checked["evidence files" if path in evidence else "stored files"] += 1
             if files.hashes[path] != blob:
-                audit.add_problem(f"{label} was changed: it does not have the hash that the ledger names.")
-        elif path in excused:
-            audit.withheld_files.append(path)
+                result.add_problem(f"{label} was changed: it does not have the hash that the ledger names.")
+        elif path in withheld:
+            result.withheld_files.append(path)
         else:
-            audit.add_problem(f"{label} is missing.")
-    _check_unnamed_files(files, history, set(wanted), audit)
+            result.add_problem(f"{label} is missing.")
+    _check_unnamed_files(files, history, set(wanted), result)
     return set(wanted)
 
 
 def _describe_named_blobs(
-    files: RecordFiles, history: History, documents: Iterable[str], audit: Verification
+    files: RecordFiles, history: History, documents: Iterable[str], result: Verification
 ) -> dict[str, str]:
     """blob -> what it is, for a reader."""
     named = dict.fromkeys(documents, f"a {PREREGISTRATION_FILE}")
@@ -116,13 +116,13 @@ def _describe_named_blobs(
         trees |= {tree: inputs.get(tree, "a frozen tree") for tree in frozen_trees(registration)}
     for tree, what in trees.items():
         named[tree] = f"the list of files in {what}"
-        with audit.catch_errors(what):
+        with result.catch_errors(what):
             for blob in referenced_blobs(tree, files) if tree in files else ():
                 named.setdefault(blob, f"a file in {what}")
     return named
 
 
-def _check_withheld_list(files: RecordFiles, history: History, evidence: set[str], audit: Verification) -> set[str]:
+def _check_withheld_list(files: RecordFiles, history: History, evidence: set[str], result: Verification) -> set[str]:
     listed = (
         withholding.read_withheld(files.folder)
         if withholding.WITHHELD_FILE in files.hashes
@@ -130,18 +130,18 @@ def _check_withheld_list(files: RecordFiles, history: History, evidence: set[str
     )
     if not listed.kinds:
         return set()
-    audit.withheld = listed.kinds
+    result.withheld = listed.kinds
     allowed = withholding.classify_content(history, files, listed.kinds).withheld_paths()
     if set(listed.kinds) != {"transcripts"}:
         allowed |= evidence  # any of it may quote a withheld file
     for path in sorted(listed.paths - allowed):
-        audit.add_problem(
+        result.add_problem(
             f"{withholding.WITHHELD_FILE} lists {path}, which withholding {', '.join(listed.kinds)} does not cover."
         )
     return allowed & listed.paths
 
 
-def _check_unnamed_files(files: RecordFiles, history: History, wanted: set[str], audit: Verification) -> None:
+def _check_unnamed_files(files: RecordFiles, history: History, wanted: set[str], result: Verification) -> None:
     attempts = {attempt_path(a.trial, a.number): a for a in history.all_attempts()}
     spare = 0
     for path in sorted(files.hashes.keys() - wanted):
@@ -149,16 +149,16 @@ def _check_unnamed_files(files: RecordFiles, history: History, wanted: set[str],
         if path.startswith("blobs/"):
             spare += 1
             if files.hashes[path] != name:
-                audit.add_problem(f"{path} does not have the hash in its name.")
+                result.add_problem(f"{path} does not have the hash in its name.")
         elif not path.startswith("trials/"):
             continue
         elif folder not in attempts:
-            audit.add_problem(f"{folder} holds evidence of an attempt that the ledger does not know: was it removed?")
+            result.add_problem(f"{folder} holds evidence of an attempt that the ledger does not know: was it removed?")
         elif name.startswith(f"regrade{len(history.amendments) + 1}."):
-            audit.add_note("There is output of a regrade that was never logged: it crashed, or its line was removed.")
+            result.add_note("There is output of a regrade that was never logged: it crashed, or its line was removed.")
         elif attempts[folder].outcome:
-            audit.add_problem(f"{path} is not evidence that the ledger names.")
+            result.add_problem(f"{path} is not evidence that the ledger names.")
     if spare:
-        audit.add_note(
+        result.add_note(
             f"The ledger does not name {format_count(spare, 'stored file')}. A crash, or removed lines, leave such."
         )

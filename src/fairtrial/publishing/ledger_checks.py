@@ -50,37 +50,37 @@ class HashChain(NamedTuple):
     vouched: int = 0  # how many lines ledger.head names
 
 
-def check_hash_chain(folder: Path, audit: Verification) -> HashChain | None:
+def check_hash_chain(folder: Path, result: Verification) -> HashChain | None:
     """Return None for a merge conflict, after which every other check would only report its effects."""
     chain, previous = HashChain([], []), "0" * 64
     words = (read_untrusted_file(folder / "ledger.head", 200) or b"").decode("latin-1").split()
-    promised = int(words[0]) if len(words) == 2 and words[0].isascii() and words[0].isdigit() else 0
+    confirmed = int(words[0]) if len(words) == 2 and words[0].isascii() and words[0].isdigit() else 0
     with (folder / "ledger.jsonl").open("rb") as file:
         while raw := file.readline(limits.LEDGER_LINE_BYTES):
             if raw.startswith(MERGE_CONFLICT_MARKER):
-                audit.add_problem(f"ledger.jsonl, line {len(chain.hashes) + 1} {MERGE_CONFLICT_MESSAGE}")
+                result.add_problem(f"ledger.jsonl, line {len(chain.hashes) + 1} {MERGE_CONFLICT_MESSAGE}")
                 return None
             if len(raw) == limits.LEDGER_LINE_BYTES or len(chain.hashes) - len(chain.lines) > _MAX_DAMAGED_LINES:
-                audit.add_problem(f"ledger.jsonl is not a ledger from line {len(chain.hashes) + 1} on.")
+                result.add_problem(f"ledger.jsonl is not a ledger from line {len(chain.hashes) + 1} on.")
                 break
-            if len(chain.hashes) >= promised and is_partly_written(raw, file):
-                audit.add_note("The ledger's last line is torn, as a crash leaves it. It does not count.")
+            if len(chain.hashes) >= confirmed and is_partly_written(raw, file):
+                result.add_note("The ledger's last line is torn, as a crash leaves it. It does not count.")
                 break
-            previous = _check_line(chain, raw, previous, audit)
+            previous = _check_line(chain, raw, previous, result)
     length = len(chain.hashes)
-    if length < promised:
-        audit.add_problem(f"ledger.jsonl has {length} lines, but ledger.head says {promised}: lines were removed.")
-    elif promised and chain.hashes[promised - 1] != words[1]:
-        audit.add_problem(f"ledger.jsonl, line {promised} is not the line that ledger.head names.")
+    if length < confirmed:
+        result.add_problem(f"ledger.jsonl has {length} lines, but ledger.head says {confirmed}: lines were removed.")
+    elif confirmed and chain.hashes[confirmed - 1] != words[1]:
+        result.add_problem(f"ledger.jsonl, line {confirmed} is not the line that ledger.head names.")
     elif length > 1 and not (folder / "ledger.head").exists():
-        audit.add_problem("ledger.head is missing, so lines may have been removed from the end of ledger.jsonl.")
-    elif promised < length:
-        audit.add_note(f"ledger.head vouches for {promised} of the {length} lines, as a crash can leave it.")
-    audit.checked["ledger lines"], audit.head = length, chain.hashes[-1] if length else None
-    return chain._replace(vouched=promised)
+        result.add_problem("ledger.head is missing, so lines may have been removed from the end of ledger.jsonl.")
+    elif confirmed < length:
+        result.add_note(f"ledger.head vouches for {confirmed} of the {length} lines, as a crash can leave it.")
+    result.checked["ledger lines"], result.head = length, chain.hashes[-1] if length else None
+    return chain._replace(vouched=confirmed)
 
 
-def _check_line(chain: HashChain, raw: bytes, previous: str, audit: Verification) -> str:
+def _check_line(chain: HashChain, raw: bytes, previous: str, result: Verification) -> str:
     """Returns the hash that the next line should name."""
     number = len(chain.hashes) + 1
     where = f"ledger.jsonl, line {number}"
@@ -92,22 +92,22 @@ def _check_line(chain: HashChain, raw: bytes, previous: str, audit: Verification
         where += f" ({kind[:40]}" + (f" of {str(data['trial'])[:200]})" if "trial" in data else ")")
         misnumbered = fields["n"] != number
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        audit.add_problem(f"{where} is not a ledger entry.")
+        result.add_problem(f"{where} is not a ledger entry.")
         chain.hashes.append("")
         return ""
     chain.hashes.append(found)
     if claimed != found:
-        audit.add_problem(f"{where} was changed: it no longer has its own hash.")
+        result.add_problem(f"{where} was changed: it no longer has its own hash.")
     # One removed line misnumbers all that follow, and is one problem.
-    if not follows or (misnumbered and not audit.problems):
-        audit.add_problem(f"{where} does not follow the line before it: a line was removed, moved or rewritten.")
+    if not follows or (misnumbered and not result.problems):
+        result.add_problem(f"{where} does not follow the line before it: a line was removed, moved or rewritten.")
     try:
         if version in READABLE_FORMATS:
             chain.lines.append(LedgerLine(number, time, ENTRY_TYPES[kind].model_validate(data)))
             return claimed
     except (KeyError, ValidationError):
         pass
-    audit.add_problem(f"{where} is not an entry that this fairtrial knows. It is damaged, or needs a newer fairtrial.")
+    result.add_problem(f"{where} is not an entry that this fairtrial knows. It is damaged, or needs a newer fairtrial.")
     return claimed
 
 
@@ -115,35 +115,35 @@ _DESIGN_SECONDS, _VERDICT_SECONDS = 60.0, 600.0
 
 
 class LedgerChecker:
-    def __init__(self, files: RecordFiles, scratch: Path, audit: Verification) -> None:
+    def __init__(self, files: RecordFiles, scratch: Path, result: Verification) -> None:
         self.history = History()
-        self._files, self._scratch, self._audit = files, scratch, audit
-        self._slots: dict[str, tuple[str, PlannedTrial]] = {}
+        self._files, self._scratch, self._result = files, scratch, result
+        self._planned: dict[str, tuple[str, PlannedTrial]] = {}
         self._requests: dict[tuple[str, int], dict[str, list[RecordedRequest]]] = defaultdict(lambda: defaultdict(list))
 
     def check(self, lines: Sequence[LedgerLine]) -> None:
         stops = [line for line in lines if isinstance(line.entry, entries.StopEntry)]
         last_stop = next((line for line in reversed(stops) if getattr(line.entry, "standings", ())), None)
         for line in lines:
-            with self._audit.catch_errors(where := f"ledger.jsonl, line {line.number}"):
+            with self._result.catch_errors(where := f"ledger.jsonl, line {line.number}"):
                 self._check_entry(line, where)
                 if stops and (line is last_stop or line is stops[-1]):
                     self._check_stop(line, where)
         for attempt in self.history.all_attempts():
             if attempt.outcome is None:
-                self._audit.add_note(
+                self._result.add_note(
                     f"{attempt.trial}, attempt {attempt.number} has no end: it is running, or crashed."
                 )
         last = next(line.entry.kind for line in reversed(lines) if not isinstance(line.entry, entries.NoteEntry))
         if self.history.has_graded_trial() and (not last_stop or last not in ("stop", "amend", "regrade")):
-            self._audit.add_note("The ledger does not end in stored verdicts, so the final ones were only computed.")
+            self._result.add_note("The ledger does not end in stored verdicts, so the final ones were only computed.")
 
     def _check_entry(self, line: LedgerLine, where: str) -> None:
         entry = line.entry
         if isinstance(entry, entries.FreezeEntry):
             check_registration(entry.registration)
         if isinstance(entry, entries.AmendEntry):
-            with self._audit.catch_errors(where):
+            with self._result.catch_errors(where):
                 self._check_amendment(entry, where)
         self.history.add(line)
         match entry:
@@ -159,10 +159,10 @@ class LedgerChecker:
     def _check_registration(self, entry: entries.FreezeEntry, where: str) -> None:
         experiment = entry.registration.experiment
         plans = {"trial": plan_trials, "rehearsal": plan_rehearsal, "pilot": plan_pilot}
-        self._slots = {slot.id: (purpose, slot) for purpose, plan in plans.items() for slot in plan(experiment)}
-        with self._audit.catch_errors(where), cpu_limit(_DESIGN_SECONDS, "Reading the design"):
+        self._planned = {trial.id: (purpose, trial) for purpose, plan in plans.items() for trial in plan(experiment)}
+        with self._result.catch_errors(where), cpu_limit(_DESIGN_SECONDS, "Reading the design"):
             blobs = BlobStore(self._scratch / "blobs", behind=self._files)
-            check_design(entry.registration, self._files, blobs, where, self._audit)
+            check_design(entry.registration, self._files, blobs, where, self._result)
         if isinstance(entry, entries.RegradeEntry):
             for new in entry.grades:
                 self._check_grade(
@@ -174,28 +174,28 @@ class LedgerChecker:
         history, new = self.history, entry.registration
         old = history.registration
         changed = changed_inputs(old.experiment, new.experiment, self._files)
-        due = describe_amendment(history, new, changed, entry.amendment.reason)
+        expected = describe_amendment(history, new, changed, entry.amendment.reason)
         if isinstance(entry, entries.RegradeEntry):
             graded = {attempt.trial for _, _, attempt in replayable_attempts(history)}
-            if left := sorted(graded.intersection(due.set_aside) - {grade.trial for grade in entry.grades}):
-                self._audit.add_problem(f"{where}: the regrade leaves {join_names(left)} with the old suite's grade.")
-            due = due.replace(set_aside=())
+            if left := sorted(graded.intersection(expected.set_aside) - {grade.trial for grade in entry.grades}):
+                self._result.add_problem(f"{where}: the regrade leaves {join_names(left)} with the old suite's grade.")
+            expected = expected.replace(set_aside=())
             self._check_verdicts(entry.amendment.before, where)
         # The first release also set the pilot aside when another arm than the control changed. A pilot is never data.
-        spared = {slot.id for slot in plan_pilot(old.experiment)}.difference(due.set_aside)
+        spared = {trial.id for trial in plan_pilot(old.experiment)}.difference(expected.set_aside)
         said = entry.amendment.replace(set_aside=tuple(t for t in entry.amendment.set_aside if t not in spared))
         keys = {"changed", "after_data", "set_aside", "post_hoc"}
-        for difference in describe_differences(said.model_dump(include=keys), due.model_dump(include=keys)):
-            self._audit.add_problem(f"{where}: the amendment's {difference} as the change requires.")
+        for difference in describe_differences(said.model_dump(include=keys), expected.model_dump(include=keys)):
+            self._result.add_problem(f"{where}: the amendment's {difference} as the change requires.")
 
     def _check_start(self, entry: entries.StartEntry) -> None:
         if entry.basis != self.history.registration_fingerprint:
-            self._audit.add_problem(
+            self._result.add_problem(
                 f"{entry.trial}, attempt {entry.attempt} did not run under the registration in force."
             )
-        if entry.purpose != self._slots.get(entry.trial, ("check",))[0]:
-            self._audit.add_problem(f"{entry.trial} ran as a {entry.purpose}, which the registration does not plan.")
-        self._audit.checked["attempts"] += 1
+        if entry.purpose != self._planned.get(entry.trial, ("check",))[0]:
+            self._result.add_problem(f"{entry.trial} ran as a {entry.purpose}, which the registration does not plan.")
+        self._result.checked["attempts"] += 1
 
     def _check_end(self, entry: entries.EndEntry) -> None:
         outcome, who = entry.outcome, f"{entry.trial}, attempt {entry.attempt}"
@@ -204,35 +204,37 @@ class LedgerChecker:
         resumed = [phase for attempt in earlier if attempt.outcome for phase in attempt.outcome.phases]
         for number, phase in enumerate(outcome.phases, 1):
             if phase not in resumed or phase.name in requests:
-                attempt_checks.check_tokens(who, phase, requests.get(phase.name, ()), self._audit)
+                attempt_checks.check_tokens(who, phase, requests.get(phase.name, ()), self._result)
                 folder, label = attempt_path(entry.trial, entry.attempt), f"{number}-{phase.name}."
                 reports = attempt_checks.read_report_files(self._files, folder, outcome.files, label)
-                attempt_checks.check_reported_metrics(who, phase, reports, self._audit)
-        if outcome.fault is None and entry.trial in self._slots:
-            arm = self.history.registration.experiment.arm(self._slots[entry.trial][1].arm)
-            attempt_checks.check_metrics(who, outcome, arm, self._audit)
+                attempt_checks.check_reported_metrics(who, phase, reports, self._result)
+        if outcome.fault is None and entry.trial in self._planned:
+            arm = self.history.registration.experiment.arm(self._planned[entry.trial][1].arm)
+            attempt_checks.check_metrics(who, outcome, arm, self._result)
             self._check_grade(entry.trial, entry.attempt, outcome.grade, outcome.files, "")
             judge, folder = self.history.registration.experiment.judge, attempt_path(entry.trial, entry.attempt)
-            check_judgement(who, outcome, judge, requests.get(JUDGE, ()), self._files, folder, self._audit)
+            check_judgement(who, outcome, judge, requests.get(JUDGE, ()), self._files, folder, self._result)
 
     def _check_grade(self, trial: str, attempt: int, grade: Grade | None, named: dict[str, str], prefix: str) -> None:
         registration, who = self.history.registration, f"{trial}, attempt {attempt}"
-        task = registration.experiment.task(self._slots[trial][1].task)
+        task = registration.experiment.task(self._planned[trial][1].task)
         if grade and task.suite:
             reports = attempt_checks.read_report_files(
                 self._files, attempt_path(trial, attempt), named, f"{prefix}suite."
             )
             key = registration.calibrations[task.name].key
-            attempt_checks.check_grade(who, grade, task.suite, key, reports, self._scratch, self._audit)
+            attempt_checks.check_grade(who, grade, task.suite, key, reports, self._scratch, self._result)
         elif grade or task.suite:
-            self._audit.add_problem(f"{who} has a grade and no suite, or a suite and no grade.")
+            self._result.add_problem(f"{who} has a grade and no suite, or a suite and no grade.")
 
     def _check_stop(self, line: LedgerLine, where: str) -> None:
         assert isinstance(line.entry, entries.StopEntry)
         if line.entry.standings:
             self._check_verdicts(line.entry.standings, where)
         if unended := [attempt.trial for attempt in self.history.all_attempts() if attempt.outcome is None]:
-            self._audit.add_problem(f"{where}: the driver stopped in good order, but {join_names(unended)} has no end.")
+            self._result.add_problem(
+                f"{where}: the driver stopped in good order, but {join_names(unended)} has no end."
+            )
 
     def compute_verdicts(self) -> tuple[entries.StoredVerdict, ...]:
         check_history(self.history)
@@ -240,12 +242,12 @@ class LedgerChecker:
             return current_verdicts(build_table(self.history))
 
     def _check_verdicts(self, stored: Sequence[entries.StoredVerdict], where: str) -> None:
-        said = {standing.arm: standing for standing in stored}
+        said = {verdict.arm: verdict for verdict in stored}
         for found in self.compute_verdicts():
             claim = said.get(found.arm)
-            self._audit.checked["verdicts"] += 1
+            self._result.checked["verdicts"] += 1
             if claim is None or not _verdicts_agree(claim, found):
-                self._audit.add_problem(
+                self._result.add_problem(
                     f"{where} says that {found.arm} is {_describe_verdict(claim)}, but the trials give {_describe_verdict(found)}."
                 )
 
@@ -259,5 +261,5 @@ def _verdicts_agree(one: entries.StoredVerdict, other: entries.StoredVerdict) ->
     )
 
 
-def _describe_verdict(standing: entries.StoredVerdict | None) -> str:
-    return f"{standing.verdict} (estimate {standing.estimate}, interval {standing.interval})" if standing else "absent"
+def _describe_verdict(verdict: entries.StoredVerdict | None) -> str:
+    return f"{verdict.verdict} (estimate {verdict.estimate}, interval {verdict.interval})" if verdict else "absent"

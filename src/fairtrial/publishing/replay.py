@@ -71,7 +71,7 @@ def _host_with_original_sandbox(project: Project, history: History) -> Host | No
     return None
 
 
-def replay_trials(history: History, files: RecordFiles, host: Host, project: Project, audit: Verification) -> None:
+def replay_trials(history: History, files: RecordFiles, host: Host, project: Project, result: Verification) -> None:
     registration, wanted, lacking = history.registration, {}, []
 
     @cache
@@ -81,7 +81,7 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
     for task_name, arm, attempt in replayable_attempts(history):
         assert attempt.outcome and attempt.outcome.grade
         delivered, start = attempt.outcome.delivered or "", registration.starts[task_name][arm]
-        with audit.catch_errors(f"The replay of {attempt.trial}"):
+        with result.catch_errors(f"The replay of {attempt.trial}"):
             packages = attempt.outcome.packages
             if all(
                 map(
@@ -94,13 +94,13 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
             else:
                 lacking.append(attempt.trial)
     if lacking:
-        why = f"withheld ({join_names(audit.withheld)}) or missing" if audit.withheld else "missing or changed"
-        audit.add_problem(
+        why = f"withheld ({join_names(result.withheld)}) or missing" if result.withheld else "missing or changed"
+        result.add_problem(
             f"Cannot replay {format_count(len(lacking), 'trial')} ({join_names(lacking)}): files needed are {why}."
         )
 
     _prepare_environments({task.name: task for task, *_ in wanted.values()}.values(), host)
-    _grade_all(wanted, history, files, host, project, audit)
+    _grade_all(wanted, history, files, host, project, result)
 
 
 def _grade_all(
@@ -109,10 +109,10 @@ def _grade_all(
     files: RecordFiles,
     host: Host,
     project: Project,
-    audit: Verification,
+    result: Verification,
 ) -> None:
     registration = history.registration
-    unwell: dict[str, FaultError] = {}  # by task
+    broken_graders: dict[str, FaultError] = {}  # by task
 
     def once(trial: str) -> GradeWithFiles:
         task, start, delivered, stored, packages = wanted[trial]
@@ -124,28 +124,28 @@ def _grade_all(
 
     def grade(trial: str) -> Grade | None:
         task = wanted[trial].task.name
-        if host.should_stop() or task in unwell:
+        if host.should_stop() or task in broken_graders:
             return None
-        with audit.catch_errors(f"The replay of {trial}"):
+        with result.catch_errors(f"The replay of {trial}"):
             try:
                 return grade_with_retries(lambda: once(trial)).grade
             except FaultError as error:
                 if error.fault.kind not in (FaultKind.GRADER, FaultKind.DAMAGED_CACHE):
                     raise
-                unwell[task] = error
+                broken_graders[task] = error
         return None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         for done, (trial, found) in enumerate(zip(wanted, pool.map(grade, wanted), strict=True), 1):
             project.progress.count("trials", done, len(wanted))
             if found:
-                _compare_grades(trial, wanted[trial].grade, found, history, audit)
+                _compare_grades(trial, wanted[trial].grade, found, history, result)
     if host.should_stop():
         raise FaultError(FaultKind.INTERRUPTED)
-    for name, error in sorted(unwell.items()):
-        if not audit.problems:  # this says nothing against the record, so the replay is merely unfinished
+    for name, error in sorted(broken_graders.items()):
+        if not result.problems:  # this says nothing against the record, so the replay is merely unfinished
             raise FaultError(error.fault.kind, shorten_to_line(error.fault.detail, 600))
-        audit.add_problem(f"Cannot replay the trials of {name}: {error.fault.detail}")
+        result.add_problem(f"Cannot replay the trials of {name}: {error.fault.detail}")
 
 
 def _prepare_environments(tasks: Iterable[Task], host: Host) -> None:
@@ -158,22 +158,24 @@ def _prepare_environments(tasks: Iterable[Task], host: Host) -> None:
             ) from None
 
 
-def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, audit: Verification) -> None:
+def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, result: Verification) -> None:
     decision = history.registration.experiment.decision
-    audit.checked["trials replayed"] += 1
+    result.checked["trials replayed"] += 1
     if UNSTEADY_GRADE_FLAG in found.flags:
-        audit.add_note(
+        result.add_note(
             f"The replay gave {trial} two different grades. The one from the run that finished was compared."
         )
     for difference in grade_differences(stored, found, metrics=False):
-        audit.add_problem(f"The score of {trial} is not what a replay gives: {difference}.")
+        result.add_problem(f"The score of {trial} is not what a replay gives: {difference}.")
     # A suite's other numbers, such as a latency, need not repeat. One that decides the verdict must.
     for name in stored.metrics.keys() | found.metrics.keys():
         for difference in describe_differences({name: stored.metrics.get(name)}, {name: found.metrics.get(name)}):
             if name == decision.metric or name in decision.guards:
-                audit.add_problem(f"A deciding metric of {trial} is not what a replay gives: {difference}.")
+                result.add_problem(f"A deciding metric of {trial} is not what a replay gives: {difference}.")
             else:
-                audit.add_note(f"The suite's metric {name}, which decides nothing, came out differently in the replay.")
+                result.add_note(
+                    f"The suite's metric {name}, which decides nothing, came out differently in the replay."
+                )
 
 
 def _check_safe_to_replay(task: Task, start: str, delivered: str, packages: str | None, files: RecordFiles) -> Task:

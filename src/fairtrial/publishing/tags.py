@@ -22,34 +22,34 @@ class RegistrationTag(NamedTuple):
 
 
 def require_repository(folder: Path) -> Path:
-    if top := find_repository_root(folder):
-        return top
+    if root := find_repository_root(folder):
+        return root
     raise BadInput(f"--tag needs a git repository, and {folder} is not in one. Run git init, or leave --tag out.")
 
 
 def make_tag(record: Record) -> RegistrationTag:
     """It points at a commit of its own, so that pushing it publishes no branch and no suite."""
-    top, ledger = require_repository(record.folder), record.ledger
+    root, ledger = require_repository(record.folder), record.ledger
     if any(attempt.purpose == "trial" for attempt in record.history.all_attempts()):
         raise BadInput("Trials have already run, so a tag can no longer show that the design came first.")
     name = f"{_TAG_PREFIX}{_tag_label(record.history)}-{ledger.head[:12]}"
-    claim = f"record: {_quoted_record_path(record.folder, top)}\nledger: {ledger.length} {ledger.head}\n"
+    claim = f"record: {_quoted_record_path(record.folder, root)}\nledger: {ledger.length} {ledger.head}\n"
     message = f"Register an experiment before its trials\n\n{claim}".encode()
     content = {
         PREREGISTRATION_FILE: record.blobs.read(record.history.document),
         "ledger.head": f"{ledger.length} {ledger.head}\n".encode(),
     }
     try:
-        if not run_git(top, "tag", "--list", name):
+        if not run_git(root, "tag", "--list", name):
             rows = [
                 b"100644 blob %s\t%s\n"
-                % (run_git(top, "hash-object", "-w", "--stdin", stdin=data).strip(), file.encode())
+                % (run_git(root, "hash-object", "-w", "--stdin", stdin=data).strip(), file.encode())
                 for file, data in content.items()
             ]
-            tree = run_git(top, "mktree", stdin=b"".join(rows)).decode().strip()
-            commit = run_git(top, "commit-tree", tree, stdin=message).decode().strip()
-            run_git(top, "tag", "--annotate", "--file=-", name, commit, stdin=message)
-        remotes = run_git(top, "remote").decode(errors="replace").split()
+            tree = run_git(root, "mktree", stdin=b"".join(rows)).decode().strip()
+            commit = run_git(root, "commit-tree", tree, stdin=message).decode().strip()
+            run_git(root, "tag", "--annotate", "--file=-", name, commit, stdin=message)
+        remotes = run_git(root, "remote").decode(errors="replace").split()
     except GitFailed as error:
         raise BadInput(f"The design is frozen, but git could not tag it:\n{error}\nFix that and repeat this.") from None
     remote = remotes[0] if remotes and "origin" not in remotes else "origin"
@@ -58,19 +58,19 @@ def make_tag(record: Record) -> RegistrationTag:
 
 def check_tags(folder: Path, hashes: Sequence[str]) -> tuple[int, list[str]]:
     """How many tags are this record's, and what is wrong with them."""
-    top = find_repository_root(folder)
-    if top is None:
+    root = find_repository_root(folder)
+    if root is None:
         return 0, []
     # In a stranger's repository, a missing object must not start a fetch by a command of theirs.
     command = ("-c", "protocol.allow=never", "for-each-ref", "--format=%(refname:strip=2)%00%(contents)%00")
-    fields = run_git(top, *command, f"refs/tags/{_TAG_PREFIX}").decode(errors="replace").split("\0")
+    fields = run_git(root, *command, f"refs/tags/{_TAG_PREFIX}").decode(errors="replace").split("\0")
     found, problems = 0, []
     for name, message in zip(map(str.strip, fields[::2]), fields[1::2], strict=False):
         if claim := _TAG_MESSAGE.search(message):
-            place, number, head = claim[1], int(claim[2]), claim[3]
+            path, number, head = claim[1], int(claim[2]), claim[3]
             if 0 < number <= len(hashes) and hashes[number - 1] == head:
                 found += 1
-            elif place == _quoted_record_path(folder, top):
+            elif path == _quoted_record_path(folder, root):
                 problems.append(
                     f"The git tag {name} says that line {number} of this ledger had the hash {head}, and it does "
                     "not: the record was rewritten or begun again after it was tagged."
@@ -82,5 +82,5 @@ def _tag_label(history: History) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", history.registration.experiment.name).strip("-")[:60] or "experiment"
 
 
-def _quoted_record_path(folder: Path, top: Path) -> str:
-    return json.dumps(folder.relative_to(top).as_posix())
+def _quoted_record_path(folder: Path, root: Path) -> str:
+    return json.dumps(folder.relative_to(root).as_posix())

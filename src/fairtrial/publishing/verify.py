@@ -36,75 +36,75 @@ class CheckedRecord(NamedTuple):
 
 
 def verify(
-    place: ExperimentPaths, *, replay_in: str | None = None, build: bool = False, progress: Progress | None = None
+    paths: ExperimentPaths, *, replay_in: str | None = None, build: bool = False, progress: Progress | None = None
 ) -> Verification:
     """`replay_in` names the sandbox for a replay."""
-    audit = Verification()
-    with open_record_folder(place) as folder, scratch_folder() as work, fail_if_disk_fills(work):
-        if (found := check_record(folder, work, audit)) is None:
-            return audit
-        with audit.catch_errors("The git tags"):
-            audit.checked["git tags"], problems = check_tags(folder, found.hashes)
+    result = Verification()
+    with open_record_folder(paths) as folder, scratch_folder() as work, fail_if_disk_fills(work):
+        if (found := check_record(folder, work, result)) is None:
+            return result
+        with result.catch_errors("The git tags"):
+            result.checked["git tags"], problems = check_tags(folder, found.hashes)
             for problem in problems:
-                audit.add_problem(problem)
-        _add_caveats(found.history, audit)
+                result.add_problem(problem)
+        _add_caveats(found.history, result)
         if large := [path for path, size in found.files.sizes.items() if size > GITHUB_FILE_BYTES]:
-            audit.add_note(github_size_warning(large))
-        if folder == place.record and os.path.lexists(place.root / EXPERIMENT_FILE):
-            with audit.catch_errors("The files beside the record"):
+            result.add_note(github_size_warning(large))
+        if folder == paths.record and os.path.lexists(paths.root / EXPERIMENT_FILE):
+            with result.catch_errors("The files beside the record"):
                 blobs = BlobStore(work / "blobs", behind=found.files)
-                check_inputs_beside_record(place.root, folder, found.history.registration.experiment, blobs, audit)
+                check_inputs_beside_record(paths.root, folder, found.history.registration.experiment, blobs, result)
         if replay_in:
-            root = place.root if place.root.is_dir() else folder
+            root = paths.root if paths.root.is_dir() else folder
             with open_project(ExperimentPaths(root, folder), progress) as project:
                 host = host_for_replay(project, replay_in, found.history, found.files, build)
-                replay_trials(found.history, found.files, host, project, audit)
+                replay_trials(found.history, found.files, host, project, result)
             check_code_measures(
-                found.history, found.files, set(CODE_MEASURES) - deciding_code_measures(found.history), audit
+                found.history, found.files, set(CODE_MEASURES) - deciding_code_measures(found.history), result
             )
-    return audit
+    return result
 
 
-def _add_caveats(history: History, audit: Verification) -> None:
+def _add_caveats(history: History, result: Verification) -> None:
     """What a sceptic should know even of a record that verifies."""
-    audit.add_note("report.html is not checked. Draw your own from the record with: fairtrial report --out FILE.html")
-    if not audit.checked["git tags"]:
-        audit.add_note("No git tag was found here, so nothing shows that the design was frozen before the trials.")
+    result.add_note("report.html is not checked. Draw your own from the record with: fairtrial report --out FILE.html")
+    if not result.checked["git tags"]:
+        result.add_note("No git tag was found here, so nothing shows that the design was frozen before the trials.")
     for time, amendment in history.amendments:
         if amendment.after_data and (amendment.regraded or amendment.set_aside or amendment.post_hoc):
-            audit.add_note(
+            result.add_note(
                 f"Amended on {time[:10]}, after scores existed: {amendment.reason} {describe_regrade_verdicts(amendment)}"
             )
-    if evidence := [path for path in audit.withheld_files if path.startswith("trials/") and "suite." not in path]:
-        audit.add_note(f"Among the withheld files is trials' own evidence: {join_names(evidence, 3)}.")
+    if evidence := [path for path in result.withheld_files if path.startswith("trials/") and "suite." not in path]:
+        result.add_note(f"Among the withheld files is trials' own evidence: {join_names(evidence, 3)}.")
 
 
-def check_record(folder: Path, work: Path, audit: Verification) -> CheckedRecord | None:
+def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecord | None:
     """All the checks that need only the record. None if it has no registration to check against."""
     if not any(os.path.lexists(folder / name) for name in ("ledger.jsonl", "ledger.head", "trials")):
         raise BadInput(f"There is no record in {folder}. Name an experiment's folder, a record or an export.")
     if folder.is_symlink():
         raise BadInput(f"{folder} is a link, and verify follows none. Name its target with --record.")
-    with audit.catch_errors("The record"):
-        files = RecordFiles(folder, audit)
+    with result.catch_errors("The record"):
+        files = RecordFiles(folder, result)
         if "ledger.jsonl" not in files.hashes:
-            audit.add_problem("ledger.jsonl is missing.")
+            result.add_problem("ledger.jsonl is missing.")
             return None
         if converted := files.find_line_ending_changes():
-            audit.add_problem(explain_line_ending_change(converted))
-        if (chain := check_hash_chain(folder, audit)) is None:
+            result.add_problem(explain_line_ending_change(converted))
+        if (chain := check_hash_chain(folder, result)) is None:
             return None
-        story = LedgerChecker(files, work, audit)
+        checker = LedgerChecker(files, work, result)
         if first := next((line for line in chain.lines if type(line.entry) is FreezeEntry), None):
-            story.check([first, *(line for line in chain.lines if line is not first)])
-        if not story.history.registrations:
-            audit.add_problem("ledger.jsonl holds no sound registration, so nothing else can be checked.")
+            checker.check([first, *(line for line in chain.lines if line is not first)])
+        if not checker.history.registrations:
+            result.add_problem("ledger.jsonl holds no sound registration, so nothing else can be checked.")
             return None
-        with audit.catch_errors("The verdicts"):
-            story.compute_verdicts()
-            check_code_measures(story.history, files, deciding_code_measures(story.history), audit)
+        with result.catch_errors("The verdicts"):
+            checker.compute_verdicts()
+            check_code_measures(checker.history, files, deciding_code_measures(checker.history), result)
         documents = [line.entry.document for line in chain.lines if isinstance(line.entry, FreezeEntry)]
         midway = isinstance(chain.lines[-1].entry, FreezeEntry) and chain.vouched < chain.lines[-1].number
-        named = check_files(files, story.history, documents, audit, midway=midway)
-        return CheckedRecord(files, story.history, chain.hashes, named)
+        named = check_files(files, checker.history, documents, result, midway=midway)
+        return CheckedRecord(files, checker.history, chain.hashes, named)
     return None

@@ -74,14 +74,14 @@ def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
     old_arms, new_arms = ({arm.name: r.arm_fingerprint(arm.name) for arm in r.experiment.arms} for r in (old, new))
     old_tasks, new_tasks = ({t.name: r.task_fingerprint(t.name) for t in r.experiment.tasks} for r in (old, new))
     arms_hold = new_arms.items() <= old_arms.items()
-    still_planned = {slot.id for slot in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
+    still_planned = {trial.id for trial in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
     control = old.experiment.design.control
     control_holds = new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
     return [
-        slot.id
-        for slots, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
-        for slot in slots
-        if not (holds and slot.id in still_planned and new_tasks[slot.task] == old_tasks[slot.task])
+        trial.id
+        for trials, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
+        for trial in trials
+        if not (holds and trial.id in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
     ]
 
 

@@ -76,16 +76,18 @@ def pack(files: Mapping[str, Path], out: BinaryIO, *, as_zip: bool) -> None:
 
 def unpack(archive: Path, into: Path) -> Path:
     """Returns the record's folder. `into` must be empty."""
-    room = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * archive.stat().st_size))
+    allowance = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * archive.stat().st_size))
     try:
         with archive.open("rb") as file:
             magic = file.read(2)
             file.seek(0)
             if magic not in (b"PK", b"\x1f\x8b"):
                 raise _ArchiveRefused("it is neither a .zip nor a .tar.gz. Name an experiment's folder or an export")
-            _extract(_zip_members(file, room) if magic == b"PK" else _tar_members(file, room), into, room)
+            _extract(
+                _zip_members(file, allowance) if magic == b"PK" else _tar_members(file, allowance), into, allowance
+            )
     except _ArchiveTooLarge:
-        raise BadInput(f"{archive.name} is refused: {_too_large_message(room)}.") from None
+        raise BadInput(f"{archive.name} is refused: {_too_large_message(allowance)}.") from None
     except _ArchiveRefused as error:
         raise BadInput(f"{archive.name} is refused: {error}.") from None
     except (*_MALFORMED_ERRORS, OverflowError, LookupError) as error:
@@ -97,15 +99,15 @@ def unpack(archive: Path, into: Path) -> Path:
     return into / TOP_FOLDER
 
 
-def _too_large_message(room: int) -> str:
-    if room == MAX_BYTES:
+def _too_large_message(allowance: int) -> str:
+    if allowance == MAX_BYTES:
         why = f"it unpacks to over the limit of {MAX_BYTES >> 30} GB"
     else:
-        why = f"it unpacks to far more than a record of its size would (over {limits.format_megabytes(room)})"
+        why = f"it unpacks to far more than a record of its size would (over {limits.format_megabytes(allowance)})"
     return f"{why}. If you trust it, unpack it yourself and name the folder"
 
 
-def _extract(members: Iterator[_ArchiveMember], into: Path, room: int) -> None:
+def _extract(members: Iterator[_ArchiveMember], into: Path, allowance: int) -> None:
     folders = {into}
     for number, member in enumerate(members):
         if not is_safe_relative_path(member.name) or "\\" in member.name:
@@ -113,8 +115,8 @@ def _extract(members: Iterator[_ArchiveMember], into: Path, room: int) -> None:
         path = into / member.name
         new = [folder for folder in path.parents[: member.name.count("/")] if folder not in folders]
         folders.update(new)
-        room -= max(member.size, 0) + _DISK_BLOCK_BYTES * (1 + len(new))
-        if room < 0:
+        allowance -= max(member.size, 0) + _DISK_BLOCK_BYTES * (1 + len(new))
+        if allowance < 0:
             raise _ArchiveTooLarge
         if number >= MAX_FILES:
             raise _ArchiveRefused(f"it holds over the limit of {MAX_FILES:,} files")
@@ -138,9 +140,9 @@ def _copy_member(member: _ArchiveMember, source: IO[bytes] | None, out: BinaryIO
         _refuse_member(member.name, "is cut short")
 
 
-def _zip_members(file: BinaryIO, room: int) -> Iterator[_ArchiveMember]:
+def _zip_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
     with zipfile.ZipFile(file) as archive:
-        if sum(info.file_size for info in archive.infolist()) > room:  # known before anything is written
+        if sum(info.file_size for info in archive.infolist()) > allowance:  # known before anything is written
             raise _ArchiveTooLarge
         for info in archive.infolist():
             if stat.S_IFMT(info.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
@@ -168,13 +170,13 @@ class _CheckedTarInfo(tarfile.TarInfo):
         _refuse_member(self.name, "is a sparse file")
 
 
-def _tar_members(file: BinaryIO, room: int) -> Iterator[_ArchiveMember]:
+def _tar_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
     with gzip.GzipFile(fileobj=file) as stream, tarfile.open(fileobj=stream, mode="r:", tarinfo=_CheckedTarInfo) as tar:
         while info := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]  # else tarfile keeps every header
             if info.issparse() or info.size < 0:
                 _refuse_member(info.name, "is a sparse file")
-            if stream.tell() > room:  # headers count too
+            if stream.tell() > allowance:  # headers count too
                 raise _ArchiveTooLarge
             yield _ArchiveMember(info.name, info.size, None if info.isdir() else partial(tar.extractfile, info))
         # tarfile takes a damaged header for the end, and gzip checks its sum only at the real one.

@@ -84,9 +84,9 @@ def all_change_sets(history: History) -> set[str]:
 def replayable_attempts(history: History) -> Iterator[tuple[str, str, Attempt]]:
     """The task, the arm and the attempt of each grade that counts."""
     experiment = history.registration.experiment
-    for slot in (*plan_trials(experiment), *plan_pilot(experiment)):
-        if (attempt := history.graded_attempt(slot.id)) and attempt.outcome and attempt.outcome.grade:
-            yield slot.task, slot.arm, attempt
+    for trial in (*plan_trials(experiment), *plan_pilot(experiment)):
+        if (attempt := history.graded_attempt(trial.id)) and attempt.outcome and attempt.outcome.grade:
+            yield trial.task, trial.arm, attempt
 
 
 def trees_needed_for_replay(registration: Registration, task_name: str, arm: str) -> list[str]:

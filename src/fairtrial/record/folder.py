@@ -125,7 +125,7 @@ class RecordWriter(Record):
                 # No page is better than one that a crash leaves with scores that no longer count.
                 (self.folder / REPORT_FILE).unlink(missing_ok=True)
             # The head comes last, so that `verify` can tell a document that a crash kept back from an edited one.
-            self.history.add(self.ledger.append(entry, vouch=False))
+            self.history.add(self.ledger.append(entry, update_head=False))
             self._write_preregistration()
             self.ledger.repair()
         self._warn_about_large_files(entry.registration.experiment.inputs)

@@ -52,23 +52,23 @@ class Ledger:
 
     def read(self) -> Iterator[LedgerLine]:
         self.length, self.head, self._size = 0, _INITIAL_HASH, 0
-        promised, promised_head = self._read_head()
+        confirmed, confirmed_hash = self._read_head()
         if self.path.is_file():
             with self.path.open("rb") as file:
                 while raw := file.readline(limits.LEDGER_LINE_BYTES):
                     if len(raw) == limits.LEDGER_LINE_BYTES:
                         raise self._damage_error(f"is longer than {limits.format_megabytes(limits.LEDGER_LINE_BYTES)}")
-                    if self.length >= promised and is_partly_written(raw, file):
+                    if self.length >= confirmed and is_partly_written(raw, file):
                         break  # it was never acknowledged
                     line, head = self._parse(raw)
-                    if line.number == promised and head != promised_head:
+                    if line.number == confirmed and head != confirmed_hash:
                         raise self._damage_error("is not the line that ledger.head names")
                     self.length, self.head, self._size = line.number, head, self._size + len(raw)
                     yield line
-        if self.length < promised:
-            raise self._damage_error(f"is missing: ledger.head says that there are {promised} lines")
+        if self.length < confirmed:
+            raise self._damage_error(f"is missing: ledger.head says that there are {confirmed} lines")
 
-    def append(self, entry: LedgerEntry, *, vouch: bool = True) -> LedgerLine:
+    def append(self, entry: LedgerEntry, *, update_head: bool = True) -> LedgerLine:
         """Without `vouch`, ledger.head stays behind until `mend`."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields = {"n": self.length + 1, "time": time, "kind": entry.kind, "format": FORMAT, "prev": self.head}
@@ -91,7 +91,7 @@ class Ledger:
         finally:
             os.close(descriptor)
         self.length, self.head, self._size = self.length + 1, head, self._size + len(raw)
-        if vouch:
+        if update_head:
             self._write_head()
         return LedgerLine(self.length, time, entry)
 
