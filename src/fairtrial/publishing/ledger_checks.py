@@ -3,19 +3,13 @@
 Walks the ledger in order, and checks each entry against the registration and the trials before it.
 """
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from fairtrial.analysis.from_record import build_table, current_verdicts
-from fairtrial.core import limits
-from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import JUDGE
 from fairtrial.core.text import join_names
 from fairtrial.core.usage import RecordedRequest
@@ -29,15 +23,8 @@ from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment
 from fairtrial.record.contents import attempt_path, replayable_attempts
-from fairtrial.record.entries import ENTRY_TYPES
 from fairtrial.record.history import History
-from fairtrial.record.ledger import (
-    MERGE_CONFLICT_MARKER,
-    MERGE_CONFLICT_MESSAGE,
-    READABLE_FORMATS,
-    LedgerLine,
-    is_partly_written,
-)
+from fairtrial.record.ledger import Defect, Ledger, LedgerLine, ScannedLine
 from fairtrial.record.plausibility import check_history, check_registration, cpu_limit
 from fairtrial.trees.blobs import BlobStore
 
@@ -47,68 +34,60 @@ _MAX_DAMAGED_LINES = 1000
 class HashChain(NamedTuple):
     lines: list[LedgerLine]
     hashes: list[str]  # of each line, as computed
-    vouched: int = 0  # how many lines ledger.head names
+    confirmed: int  # how many lines ledger.head names
 
 
 def check_hash_chain(folder: Path, result: Verification) -> HashChain | None:
-    """Return None for a merge conflict, after which every other check would only report its effects."""
-    chain, previous = HashChain([], []), "0" * 64
-    words = (read_untrusted_file(folder / "ledger.head", 200) or b"").decode("latin-1").split()
-    confirmed = int(words[0]) if len(words) == 2 and words[0].isascii() and words[0].isdigit() else 0
-    with (folder / "ledger.jsonl").open("rb") as file:
-        while raw := file.readline(limits.LEDGER_LINE_BYTES):
-            if raw.startswith(MERGE_CONFLICT_MARKER):
-                result.add_problem(f"ledger.jsonl, line {len(chain.hashes) + 1} {MERGE_CONFLICT_MESSAGE}")
-                return None
-            if len(raw) == limits.LEDGER_LINE_BYTES or len(chain.hashes) - len(chain.lines) > _MAX_DAMAGED_LINES:
-                result.add_problem(f"ledger.jsonl is not a ledger from line {len(chain.hashes) + 1} on.")
-                break
-            if len(chain.hashes) >= confirmed and is_partly_written(raw, file):
-                result.add_note("The ledger's last line is torn, as a crash leaves it. It does not count.")
-                break
-            previous = _check_line(chain, raw, previous, result)
+    """Read the whole ledger, and report each line that is damaged or out of place.
+
+    Return None for a merge conflict, after which every other check would only report its effects.
+    """
+    ledger = Ledger(folder)
+    confirmed, confirmed_hash = ledger.read_head()
+    chain = HashChain([], [], confirmed)
+    for scanned in ledger.scan(confirmed):
+        if Defect.MERGE_CONFLICT in scanned.defects:
+            result.add_problem(f"ledger.jsonl, line {scanned.number} {Defect.MERGE_CONFLICT.value}")
+            return None
+        if Defect.TOO_LONG in scanned.defects or len(chain.hashes) - len(chain.lines) > _MAX_DAMAGED_LINES:
+            result.add_problem(f"ledger.jsonl is not a ledger from line {scanned.number} on.")
+            break
+        if Defect.TORN in scanned.defects:
+            result.add_note(f"The ledger's last line {Defect.TORN.value}. It does not count.")
+            break
+        chain.hashes.append(scanned.hash)
+        if line := _check_line(scanned, result):
+            chain.lines.append(line)
     length = len(chain.hashes)
     if length < confirmed:
         result.add_problem(f"ledger.jsonl has {length} lines, but ledger.head says {confirmed}: lines were removed.")
-    elif confirmed and chain.hashes[confirmed - 1] != words[1]:
+    elif confirmed and chain.hashes[confirmed - 1] != confirmed_hash:
         result.add_problem(f"ledger.jsonl, line {confirmed} is not the line that ledger.head names.")
     elif length > 1 and not (folder / "ledger.head").exists():
         result.add_problem("ledger.head is missing, so lines may have been removed from the end of ledger.jsonl.")
     elif confirmed < length:
         result.add_note(f"ledger.head vouches for {confirmed} of the {length} lines, as a crash can leave it.")
     result.checked["ledger lines"], result.head = length, chain.hashes[-1] if length else None
-    return chain._replace(vouched=confirmed)
+    return chain
 
 
-def _check_line(chain: HashChain, raw: bytes, previous: str, result: Verification) -> str:
-    """Returns the hash that the next line should name."""
-    number = len(chain.hashes) + 1
-    where = f"ledger.jsonl, line {number}"
-    try:
-        fields = json.loads(raw)
-        claimed = str(fields.pop("hash"))
-        found, kind, data = digest_json(fields), str(fields["kind"]), fields["data"]
-        follows, time, version = fields["prev"] == previous, str(fields["time"]), fields["format"]
-        where += f" ({kind[:40]}" + (f" of {str(data['trial'])[:200]})" if "trial" in data else ")")
-        misnumbered = fields["n"] != number
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        result.add_problem(f"{where} is not a ledger entry.")
-        chain.hashes.append("")
-        return ""
-    chain.hashes.append(found)
-    if claimed != found:
-        result.add_problem(f"{where} was changed: it no longer has its own hash.")
-    # One removed line misnumbers all that follow, and is one problem.
-    if not follows or (misnumbered and not result.problems):
-        result.add_problem(f"{where} does not follow the line before it: a line was removed, moved or rewritten.")
-    try:
-        if version in READABLE_FORMATS:
-            chain.lines.append(LedgerLine(number, time, ENTRY_TYPES[kind].model_validate(data)))
-            return claimed
-    except (KeyError, ValidationError):
-        pass
-    result.add_problem(f"{where} is not an entry that this fairtrial knows. It is damaged, or needs a newer fairtrial.")
-    return claimed
+def _check_line(scanned: ScannedLine, result: Verification) -> LedgerLine | None:
+    """Report the defects of one line, and return the line if its entry can be read all the same."""
+    where = f"ledger.jsonl, line {scanned.number}"
+    if scanned.fields:
+        kind, data = str(scanned.fields["kind"])[:40], scanned.fields["data"]
+        has_trial = isinstance(data, dict) and "trial" in data
+        where += f" ({kind} of {str(data['trial'])[:200]})" if has_trial else f" ({kind})"
+    for defect in scanned.defects:
+        # One removed line misnumbers all that follow, and is one problem.
+        if not (defect is Defect.OUT_OF_ORDER and scanned.is_linked and result.problems):
+            result.add_problem(f"{where} {defect.value}.")
+    line = scanned.parse()
+    if scanned.fields and not line:
+        result.add_problem(
+            f"{where} is not an entry that this fairtrial knows. It is damaged, or needs a newer fairtrial."
+        )
+    return line
 
 
 _DESIGN_SECONDS, _VERDICT_SECONDS = 60.0, 600.0

@@ -104,7 +104,7 @@ def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecor
             checker.compute_verdicts()
             check_code_measures(checker.history, files, deciding_code_measures(checker.history), result)
         documents = [line.entry.document for line in chain.lines if isinstance(line.entry, FreezeEntry)]
-        midway = isinstance(chain.lines[-1].entry, FreezeEntry) and chain.vouched < chain.lines[-1].number
+        midway = isinstance(chain.lines[-1].entry, FreezeEntry) and chain.confirmed < chain.lines[-1].number
         named = check_files(files, checker.history, documents, result, midway=midway)
         return CheckedRecord(files, checker.history, chain.hashes, named)
     return None

@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from io import BufferedReader
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,20 +15,14 @@ from pydantic import ValidationError
 from fairtrial.core import errors, limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.files import fsync_path, read_untrusted_file
-from fairtrial.core.hashing import canonical_json, digest, digest_json
+from fairtrial.core.hashing import digest_json
 from fairtrial.record.entries import ENTRY_TYPES, LedgerEntry
 
 FORMAT = 2
 # Format 2 added fields and kinds of fault, and names the model that really answered behind an alias. Every line of
 # format 1 is also one of format 2, so a resumed ledger may hold both.
-READABLE_FORMATS = range(1, FORMAT + 1)
+_READABLE_FORMATS = range(1, FORMAT + 1)
 _INITIAL_HASH = "0" * 64
-MERGE_CONFLICT_MARKER = b"<<<<<<<"
-MERGE_CONFLICT_MESSAGE = (
-    "begins a git merge conflict: the experiment was run on two branches, and two ledgers cannot be joined. Keep one "
-    "side whole. In the record's folder, run `git restore --source=HEAD --staged --worktree .`, or name the other "
-    "commit in place of HEAD."
-)
 
 
 class LedgerLine(NamedTuple):
@@ -36,9 +31,41 @@ class LedgerLine(NamedTuple):
     entry: LedgerEntry
 
 
-def is_partly_written(raw: bytes, rest: BufferedReader) -> bool:
-    """Whether a crash could have left this line. A power cut can leave any of its blocks as zeros."""
-    return not raw.endswith(b"\n") or (b"\0" in raw and not rest.peek(1))
+class Defect(Enum):
+    """A way in which a line of the ledger can be wrong. Each value completes a sentence that begins "Line 3"."""
+
+    TOO_LONG = f"is longer than {limits.format_megabytes(limits.LEDGER_LINE_BYTES)}"
+    TORN = "is torn, as a crash leaves it"
+    MALFORMED = "is not a ledger entry"
+    WRONG_HASH = "was changed: it no longer has its own hash"
+    OUT_OF_ORDER = "does not follow the line before it: a line was removed, moved or rewritten"
+    MERGE_CONFLICT = (
+        "begins a git merge conflict: the experiment was run on two branches, and two ledgers cannot be joined. Keep "
+        "one side whole. In the record's folder, run `git restore --source=HEAD --staged --worktree .`, or name the "
+        "other commit in place of HEAD."
+    )
+
+
+@dataclass(slots=True)
+class ScannedLine:
+    """One line of ledger.jsonl as it was read, with all that is wrong with it."""
+
+    number: int
+    size: int
+    defects: list[Defect] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)  # empty if the line is malformed
+    hash: str = ""  # as computed, not as the line claims
+    is_linked: bool = False  # it names the hash of the line before it, whatever its own number
+
+    def parse(self) -> LedgerLine | None:
+        """Return the line with its entry, or None if this release does not know its format, kind or fields."""
+        try:
+            if self.fields["format"] in _READABLE_FORMATS:
+                entry = ENTRY_TYPES[str(self.fields["kind"])].model_validate(self.fields["data"])
+                return LedgerLine(self.number, str(self.fields["time"]), entry)
+        except (KeyError, ValidationError):
+            pass
+        return None
 
 
 class Ledger:
@@ -50,23 +77,46 @@ class Ledger:
         self._head_path = folder / "ledger.head"
         self.length, self.head, self._size = 0, _INITIAL_HASH, 0
 
+    def scan(self, confirmed: int) -> Iterator[ScannedLine]:
+        """Yield each line with its defects, and go on past any damage. `confirmed` is the length in ledger.head."""
+        if not self.path.is_file():
+            return
+        number, previous = 0, _INITIAL_HASH
+        with self.path.open("rb") as file:
+            while raw := file.readline(limits.LEDGER_LINE_BYTES):
+                number += 1
+                line = ScannedLine(number, len(raw))
+                if raw.startswith(b"<<<<<<<"):
+                    line.defects.append(Defect.MERGE_CONFLICT)
+                if len(raw) == limits.LEDGER_LINE_BYTES:
+                    line.defects.append(Defect.TOO_LONG)
+                # A power cut can leave any block of the last line as zeros.
+                elif number > confirmed and (not raw.endswith(b"\n") or (b"\0" in raw and not file.peek(1))):
+                    line.defects.append(Defect.TORN)
+                else:
+                    previous = _decode_line(line, raw, previous)
+                yield line
+
     def read(self) -> Iterator[LedgerLine]:
+        """Yield each line in order, and raise at the first damage. A torn last line is left out."""
         self.length, self.head, self._size = 0, _INITIAL_HASH, 0
-        confirmed, confirmed_hash = self._read_head()
-        if self.path.is_file():
-            with self.path.open("rb") as file:
-                while raw := file.readline(limits.LEDGER_LINE_BYTES):
-                    if len(raw) == limits.LEDGER_LINE_BYTES:
-                        raise self._damage_error(f"is longer than {limits.format_megabytes(limits.LEDGER_LINE_BYTES)}")
-                    if self.length >= confirmed and is_partly_written(raw, file):
-                        break  # it was never acknowledged
-                    line, head = self._parse(raw)
-                    if line.number == confirmed and head != confirmed_hash:
-                        raise self._damage_error("is not the line that ledger.head names")
-                    self.length, self.head, self._size = line.number, head, self._size + len(raw)
-                    yield line
+        confirmed, confirmed_hash = self.read_head()
+        for scanned in self.scan(confirmed):
+            if Defect.TORN in scanned.defects:
+                break
+            line = self._parse_or_raise(scanned)
+            if line.number == confirmed and scanned.hash != confirmed_hash:
+                raise self._damage_error("is not the line that ledger.head names")
+            self.length, self.head, self._size = line.number, scanned.hash, self._size + scanned.size
+            yield line
         if self.length < confirmed:
             raise self._damage_error(f"is missing: ledger.head says that there are {confirmed} lines")
+
+    def read_head(self) -> tuple[int, str]:
+        """Return the length and the last hash that ledger.head records, or (0, "") if it records none."""
+        # It is not fsynced, so after a power cut it may be behind the ledger, or empty. It is never ahead.
+        words = (read_untrusted_file(self._head_path, 200) or b"").decode("latin-1").split()
+        return (int(words[0]), words[1]) if len(words) == 2 and words[0].isdecimal() else (0, "")
 
     def append(self, entry: LedgerEntry, *, update_head: bool = True) -> LedgerLine:
         """Without `vouch`, ledger.head stays behind until `mend`."""
@@ -99,41 +149,26 @@ class Ledger:
         """Drop a torn last line, and bring ledger.head up to date."""
         if self.path.is_file() and not self.path.is_symlink() and self.path.stat().st_size > self._size:
             os.truncate(self.path, self._size)
-        if self.length and self._read_head() != (self.length, self.head):
+        if self.length and self.read_head() != (self.length, self.head):
             fsync_path(self.path)  # a killed driver may not have got that far
             self._write_head()
 
-    def _parse(self, raw: bytes) -> tuple[LedgerLine, str]:
-        if raw.startswith(MERGE_CONFLICT_MARKER):
-            raise CheckFailed(f"{self.path}, line {self.length + 1} {MERGE_CONFLICT_MESSAGE}")
-        try:
-            fields: dict[str, Any] = json.loads(raw)
-            claimed = fields.pop("hash")
-            head = digest(canonical_json(fields))
-            number, previous, version = fields["n"], fields["prev"], fields["format"]
-            kind, time, data = str(fields["kind"]), str(fields["time"]), fields["data"]
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise self._damage_error("is not a ledger entry") from None
-        if claimed != head:
-            raise self._damage_error("was changed: it no longer has its own hash")
-        if number != self.length + 1 or previous != self.head:
-            raise self._damage_error("does not follow the line before it: a line was removed, moved or rewritten")
-        if version not in READABLE_FORMATS:
+    def _parse_or_raise(self, scanned: ScannedLine) -> LedgerLine:
+        if scanned.defects:
+            if Defect.MERGE_CONFLICT in scanned.defects:
+                raise CheckFailed(f"{self.path}, line {scanned.number} {Defect.MERGE_CONFLICT.value}")
+            raise self._damage_error(scanned.defects[0].value)
+        if line := scanned.parse():
+            return line
+        version, kind = scanned.fields["format"], str(scanned.fields["kind"])[:40]
+        if version not in _READABLE_FORMATS:
             raise BadInput(f"{self.path} has format {version!a}, and this fairtrial reads up to {FORMAT}. Upgrade it.")
-        try:
-            return LedgerLine(self.length + 1, time, ENTRY_TYPES[kind].model_validate(data)), head
-        except (KeyError, ValidationError):
-            raise BadInput(
-                f"{self.path}, line {number}: this fairtrial does not know that {kind[:40]!a} entry. Upgrade it."
-            ) from None
+        raise BadInput(
+            f"{self.path}, line {scanned.number}: this fairtrial does not know that {kind!a} entry. Upgrade it."
+        )
 
     def _damage_error(self, how: str) -> CheckFailed:
         return CheckFailed(f"{self.path}, line {self.length + 1} {how}. Restore the record from git or a backup.")
-
-    def _read_head(self) -> tuple[int, str]:
-        # It is not fsynced, so after a power cut it may be behind the ledger, or empty. It is never ahead.
-        words = (read_untrusted_file(self._head_path, 200) or b"").split()
-        return (int(words[0]), words[1].decode("latin-1")) if len(words) == 2 and words[0].isdigit() else (0, "")
 
     def _write_head(self) -> None:
         draft = self._head_path.with_name(".draft-head")
@@ -148,3 +183,22 @@ class Ledger:
                 raise
         if self.length == 1:
             fsync_path(self.path.parent)
+
+
+def _decode_line(line: ScannedLine, raw: bytes, previous: str) -> str:
+    """Fill in the fields, the hash and the defects of `line`. Return the hash that the next line must name."""
+    try:
+        fields = json.loads(raw)
+        claimed, computed = str(fields.pop("hash")), digest_json(fields)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        fields = {}
+    if not fields.keys() >= {"n", "time", "kind", "format", "prev", "data"}:
+        line.defects.append(Defect.MALFORMED)
+        return ""
+    line.fields, line.hash = fields, computed
+    if claimed != computed:
+        line.defects.append(Defect.WRONG_HASH)
+    line.is_linked = fields["prev"] == previous
+    if not line.is_linked or fields["n"] != line.number:
+        line.defects.append(Defect.OUT_OF_ORDER)
+    return claimed
