@@ -97,12 +97,7 @@ def check_base_url(url: str, where: str) -> str:
 
 
 def resolve_arm(
-    arm: ArmDefinition,
-    file: ExperimentFile,
-    reader: InputReader,
-    seats: SeatResolver,
-    *,
-    top_skills_only: bool = False,
+    arm: ArmDefinition, file: ExperimentFile, reader: InputReader, seats: SeatResolver, top_skills_only: bool
 ) -> Arm:
     keys, where = arm.keys, f"experiment.toml: {arm.where}"
     expansion = expand_methods(arm, file, reader)

@@ -8,64 +8,93 @@ from fairtrial.config import factors
 from fairtrial.config.arms import SeatResolver, check_arms_differ, resolve_arm, resolve_mount_path
 from fairtrial.config.methods import check_phase_overrides
 from fairtrial.config.schema import ExperimentFile, MetricKeys
-from fairtrial.config.sources import InputReader
-from fairtrial.config.tasks import load_tasks
-from fairtrial.config.toml_file import parse_toml
+from fairtrial.config.sources import FrozenInputReader, InputReader
+from fairtrial.config.tasks import load_tasks, reload_task
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import is_judged
 from fairtrial.judge.rubric import load_judge, reject_phases_named_judge
-from fairtrial.model.experiment import Arm, Decision, Design, Experiment, MetricScale, RunLimits, TokenRates
+from fairtrial.model.experiment import Arm, Design, Experiment, MetricScale, RunLimits
 from fairtrial.model.scales import built_in_scale, is_ratio
 from fairtrial.trees.blobs import BlobStore
 
 EXPERIMENT_FILE = "experiment.toml"
+UNRELOADED_KEYS = {"files", "skills", "mcp"}  # resolving these keys of an arm would take the author's own paths
 
 
 def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_only: bool = False) -> Experiment:
+    """Load and check the experiment in the folder `root`, and store its inputs in `blobs`.
+
+    `record` is left out of any input folder that holds it. For `top_skills_only`, see `read_skills`.
+    """
     if not (root / EXPERIMENT_FILE).exists():
         raise BadInput(f"There is no {EXPERIMENT_FILE} in {root}. Name an experiment's folder, or run: fairtrial init")
     reader = InputReader(root, blobs)
-    file = parse_toml(reader.read_file(root / EXPERIMENT_FILE, limits.CONFIG_BYTES), EXPERIMENT_FILE, ExperimentFile)
+    file = reader.read_toml(root / EXPERIMENT_FILE, ExperimentFile)
     definitions = factors.define_arms(file)
     folders = _find_task_folders(root, file.tasks)
-    if (planned := len(definitions) * len(folders) * file.design.repeats) > limits.PLANNED_TRIALS:
-        raise BadInput(
-            f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {limits.PLANNED_TRIALS:,}. Lower design.repeats."
-        )
-    graded = [path.resolve() for path in (record, root / "record", *folders)]
+    planned, most = len(definitions) * len(folders) * file.design.repeats, limits.PLANNED_TRIALS
+    if planned > most:
+        raise BadInput(f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {most:,}. Lower design.repeats.")
+    hidden = [path.resolve() for path in (record, root / "record", *folders)]
     rubric = [(root / file.judge.rubric).resolve()] if file.judge else []
-    reader.private_paths = [root, root / EXPERIMENT_FILE, *graded, *rubric]
+    reader.private_paths = [root, root / EXPERIMENT_FILE, *hidden, *rubric]
     check_phase_overrides(file, reader)
-    seats = SeatResolver(file.seats)
-    arms = tuple(resolve_arm(arm, file, reader, seats, top_skills_only=top_skills_only) for arm in definitions)
+    experiment = _resolve_experiment(file, definitions, reader, top_skills_only=top_skills_only)
     if not file.design.a_a:
-        check_arms_differ(arms)
-    _check_mounts(arms, root, graded)
-    judge = load_judge(file, lambda name: reader.read_file(root / name, limits.CONFIG_BYTES), seats, blobs)
-    if judge:
-        reject_phases_named_judge(arms)
-    tasks = load_tasks(folders, file.task_defaults, reader, judged=judge is not None)
+        check_arms_differ(experiment.arms)
+    _check_mounts(experiment.arms, root, hidden)
+    if experiment.judge:
+        reject_phases_named_judge(experiment.arms)
+    tasks = load_tasks(folders, file.task_defaults, reader, judged=experiment.judge is not None)
     _check_tools_executable(root / "tools")
-    tools = reader.store_folder("tools", root, "tools") if (root / "tools").exists() else None
+    _check_decision_rule(experiment)
+    return experiment.replace(tasks=tasks, inputs=dict(sorted(reader.inputs.items())))
+
+
+def reload_experiment(registered: Experiment, record: BlobStore, scratch: BlobStore) -> Experiment:
+    """Load a registered experiment again from the inputs in a record's blobs, so that the two can be compared.
+
+    It opens no path that the record names, and runs nothing. It leaves out the arms' `UNRELOADED_KEYS` and the checks
+    of `load_experiment`, which an earlier release may not have made. Methods are read as they were frozen.
+    """
+    reader = FrozenInputReader(registered.inputs, record, scratch)
+    file = reader.read_toml(Path(EXPERIMENT_FILE), ExperimentFile)
+    definitions = factors.define_arms(file)
+    for definition in definitions:
+        for key in UNRELOADED_KEYS:
+            definition.keys.pop(key, None)
+    experiment = _resolve_experiment(file, definitions, reader)
+    tasks = tuple(reload_task(task, file.task_defaults, reader) for task in registered.tasks)
+    seed = registered.design.seed if file.design.seed is None else file.design.seed  # `freeze` draws a missing one
+    return experiment.replace(tasks=tasks, design=experiment.design.replace(seed=seed), inputs=registered.inputs)
+
+
+def _resolve_experiment(
+    file: ExperimentFile,
+    definitions: list[factors.ArmDefinition],
+    reader: InputReader,
+    *,
+    top_skills_only: bool = False,
+) -> Experiment:
+    """Build an experiment, less its tasks and its list of inputs, from a folder or from a record."""
+    seats, root = SeatResolver(file.seats), reader.root
+    arms = tuple(resolve_arm(arm, file, reader, seats, top_skills_only) for arm in definitions)
+    judge = load_judge(file, lambda name: reader.read_file(root / name, limits.CONFIG_BYTES), seats, reader.blobs)
     jobs = file.limits.jobs or sum(seat.jobs or 0 for seat in seats.seats.values()) or 1
-    metrics = {name: resolve_metric_scale(name, keys) for name, keys in file.metrics.items()}
+    control = factors.resolve_control(file, definitions)
+    scope = file.design.scope or ("similar-tasks" if file.design.repeats == 1 else "these-tasks")
     return Experiment(
-        name=file.name,
-        question=file.question,
-        sandbox=file.sandbox,
-        simulated=file.simulated,
+        **file.model_dump(include={"name", "question", "sandbox", "simulated", "decision", "prices"}),
         arms=arms,
-        tasks=tasks,
-        tools=tools,
+        tasks=(),
+        tools=reader.store_folder("tools", root, "tools") if reader.exists(root, "tools/") else None,
         judge=judge,
         seats=seats.seats,
-        design=_resolve_design(file, factors.resolve_control(file, definitions)),
-        decision=_resolve_decision(file, metrics),
-        metrics=metrics,
-        prices={model: TokenRates(**keys.model_dump()) for model, keys in file.prices.items()},
+        design=Design(**file.design.model_dump() | {"control": control, "scope": scope}),
+        metrics={name: _resolve_metric_scale(name, keys) for name, keys in file.metrics.items()},
         limits=RunLimits(**file.limits.model_dump(exclude={"timeout"}) | {"jobs": jobs}),
-        inputs=dict(sorted(reader.inputs.items())),
+        inputs={},
     )
 
 
@@ -89,32 +118,22 @@ def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
     return [found[name] for name in sorted(found)]
 
 
-def _resolve_design(file: ExperimentFile, control: str) -> Design:
-    keys = file.design
-    if keys.repeats == 1 and keys.scope == "these-tasks":
+def _check_decision_rule(experiment: Experiment) -> None:
+    """Raise BadInput if the keys of [design] or [decision] contradict each other, or a margin is a percentage."""
+    design, decision, where = experiment.design, experiment.decision, f"{EXPERIMENT_FILE}: decision"
+    if design.repeats == 1 and design.scope == "these-tasks":
         raise BadInput(
             f'{EXPERIMENT_FILE}: design.scope = "these-tasks" needs design.repeats of 2 or more, to measure each '
             'task\'s noise. Raise repeats, or use "similar-tasks".'
         )
-    if keys.futility and keys.stopping == "fixed":
+    if design.futility and design.stopping == "fixed":
         raise BadInput(f'{EXPERIMENT_FILE}: design.futility stops a run early, so it needs stopping = "sequential".')
-    scope = keys.scope or ("similar-tasks" if keys.repeats == 1 else "these-tasks")
-    return Design(**keys.model_dump() | {"control": control, "scope": scope})
-
-
-def _resolve_decision(file: ExperimentFile, metrics: dict[str, MetricScale]) -> Decision:
-    keys = file.decision
-    if keys.metric in keys.guards:
-        raise BadInput(
-            f"{EXPERIMENT_FILE}: decision.guards has '{keys.metric}', which is the deciding metric. Remove it."
-        )
-    margins = {"margin": (keys.metric, keys.margin), **{f"guards.{m}": (m, loss) for m, loss in keys.guards.items()}}
-    for key, (metric, margin) in margins.items():
-        if margin >= (5 if is_ratio(metric, metrics) else 1):
-            raise BadInput(
-                f"{EXPERIMENT_FILE}: decision.{key} is a share, not a percentage. For ten points or 10%, write 0.10."
-            )
-    return Decision(**keys.model_dump())
+    if decision.metric in decision.guards:
+        raise BadInput(f"{where}.guards has '{decision.metric}', which is the deciding metric. Remove it.")
+    for metric, margin in {decision.metric: decision.margin, **decision.guards}.items():
+        if margin >= (5 if is_ratio(metric, experiment.metrics) else 1):
+            key = "margin" if metric == decision.metric else f"guards.{metric}"
+            raise BadInput(f"{where}.{key} is a share, not a percentage. For ten points or 10%, write 0.10.")
 
 
 def _check_mounts(arms: tuple[Arm, ...], root: Path, graded: list[Path]) -> None:
@@ -138,7 +157,7 @@ def _check_tools_executable(tools: Path) -> None:
                     raise BadInput(f"tools/{path.name} is not executable. Run: chmod +x {path}")
 
 
-def resolve_metric_scale(name: str, keys: MetricKeys) -> MetricScale:
+def _resolve_metric_scale(name: str, keys: MetricKeys) -> MetricScale:
     where, usual = f"experiment.toml: metrics.{name}", built_in_scale(name)
     if is_judged(name):
         raise BadInput(f"{where} is model-judged, and its scale is fixed. Remove the table.")

@@ -74,26 +74,22 @@ def read_bundled_methods() -> dict[str, MethodFile]:
     }
 
 
-def read_method(name: str, reader: InputReader, where: str) -> tuple[MethodFile, str | None]:
-    """The file and the hash of its tools. The experiment's own methods/NAME/ comes before the bundled one.
+def _read_method(name: str, reader: InputReader, where: str) -> tuple[MethodFile, str | None]:
+    """Return a method's file and the hash of its tools. The experiment's methods/NAME/ comes before the bundled one.
 
     Either way it is an input under that name, so a new release of fairtrial cannot change an arm unseen.
     """
-    if already := reader.inputs.get(label := f"methods/{name}/{METHOD_FILE}"):
-        return _parse_method_file(reader.blobs.read(already), label), reader.inputs.get(f"methods/{name}/tools/")
-    known = {
-        path.parent.name: path.parent
-        for root in (BUNDLED_METHODS, reader.root / "methods")
-        for path in root.glob(f"*/{METHOD_FILE}")
-    }
-    if name not in known:
-        raise BadInput(f"{where} has the method '{name}', which is not known. {suggest_spelling(name, known)}")
-    label = f"methods/{check_simple_name(name, where)}"
-    data = reader.read_file(known[name] / METHOD_FILE, limits.CONFIG_BYTES, name=f"{label}/{METHOD_FILE}")
-    tools = known[name] / "tools"
-    return _parse_method_file(data, f"{label}/{METHOD_FILE}"), reader.store_tools(
-        tools, f"{label}/tools/"
-    ) if tools.is_dir() else None
+    file_name, tools_name = f"methods/{name}/{METHOD_FILE}", f"methods/{name}/tools/"
+    if file_name not in reader.inputs:
+        paths = [*BUNDLED_METHODS.glob(f"*/{METHOD_FILE}"), *reader.glob(f"methods/*/{METHOD_FILE}")]
+        known = {path.parent.name: path.parent for path in paths}
+        if name not in known:
+            raise BadInput(f"{where} has the method '{name}', which is not known. {suggest_spelling(name, known)}")
+        folder = known[check_simple_name(name, where)]
+        reader.read_file(folder / METHOD_FILE, limits.CONFIG_BYTES, name=file_name)
+        if (folder / "tools").is_dir():
+            reader.store_tools(folder / "tools", tools_name)
+    return _parse_method_file(reader.blobs.read(reader.inputs[file_name]), file_name), reader.inputs.get(tools_name)
 
 
 def _parse_method_file(data: bytes, name: str) -> MethodFile:
@@ -120,7 +116,7 @@ class ExpandedMethods:
 def expand_methods(arm: ArmDefinition, file: ExperimentFile, reader: InputReader) -> ExpandedMethods:
     where, listed = f"experiment.toml: {arm.where}", arm.keys.get("phases", [])
     names = dict.fromkeys([*arm.keys.get("method", ()), *(p.partition(".")[0] for p in listed if "." in p)])
-    loaded = {name: read_method(name, reader, where) for name in names}
+    loaded = {name: _read_method(name, reader, where) for name in names}
     files = {name: spec for name, (spec, _) in loaded.items()}
     runner = {key: value for key, value in arm.keys.items() if key in RunnerKeys.model_fields}
     result, variants = ExpandedMethods(), {name: dict[str, ForAgent]() for name in files}
@@ -247,4 +243,4 @@ def check_phase_overrides(file: ExperimentFile, reader: InputReader) -> None:
     for name in (name for name in file.phases if "." in name):
         method, _, part = name.rpartition(".")
         where = f'experiment.toml: phases."{name}"'
-        _resolve_phase_names(read_method(method, reader, where)[0], method, part, where)
+        _resolve_phase_names(_read_method(method, reader, where)[0], method, part, where)

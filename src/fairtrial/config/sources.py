@@ -1,12 +1,14 @@
 """Reads the files and folders that an experiment names, and notes the hash of each."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fairtrial.config.schema import FolderKey, GitFolder
-from fairtrial.config.toml_file import read_limited_file
-from fairtrial.core.errors import BadInput
+from fairtrial.config.toml_file import TableT, parse_toml, read_limited_file
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.text import decode_text_file
 from fairtrial.model.experiment import ImageSource
 from fairtrial.trees import git
 from fairtrial.trees.blobs import BlobStore
@@ -23,6 +25,22 @@ class InputReader:
 
     def relative_name(self, path: Path) -> str:
         return os.path.relpath(path, self.root)
+
+    def exists(self, base: Path, name: str) -> bool:
+        """Return whether `base` holds `name`, which ends in a slash if it is meant to be a folder."""
+        return (base / name).exists()
+
+    def glob(self, pattern: str) -> list[Path]:
+        """List the paths in the experiment's folder that match `pattern`."""
+        return list(self.root.glob(pattern))
+
+    def read_toml(self, path: Path, model: type[TableT]) -> TableT:
+        """Read a TOML input, and validate it as `model`."""
+        return parse_toml(self.read_file(path, limits.CONFIG_BYTES), self.relative_name(path), model)
+
+    def read_text(self, path: Path, max_bytes: int) -> str:
+        """Read a text input, in any encoding that fairtrial accepts."""
+        return decode_text_file(self.read_file(path, max_bytes), self.relative_name(path))
 
     def read_file(self, path: Path, max_bytes: int, name: str | None = None) -> bytes:
         name = name or self.relative_name(path)
@@ -79,6 +97,40 @@ class InputReader:
     def _private_prefixes(self, location: Path) -> tuple[str, ...]:
         inside = (path for path in self.private_paths if path != location and path.is_relative_to(location))
         return tuple(f"{path.relative_to(location)}/" for path in inside)
+
+
+class FrozenInputReader(InputReader):
+    """An InputReader that serves a registration's inputs from a record's blobs, and never opens a path.
+
+    A stranger may have chosen the paths, so they serve only as names. What the loader stores goes to `scratch`.
+    """
+
+    def __init__(self, inputs: Mapping[str, str], record: BlobStore, scratch: BlobStore) -> None:
+        super().__init__(Path(), scratch)
+        self.inputs, self._record = dict(inputs), record
+
+    def relative_name(self, path: Path) -> str:
+        return os.path.normpath(path)
+
+    def exists(self, base: Path, name: str) -> bool:
+        return self.relative_name(base / name) + ("/" if name.endswith("/") else "") in self.inputs
+
+    def glob(self, pattern: str) -> list[Path]:
+        return []
+
+    def read_file(self, path: Path, max_bytes: int, name: str | None = None) -> bytes:
+        return self._record.read(self._look_up(name or self.relative_name(path)))
+
+    def store_tools(self, folder: Path, name: str) -> str:
+        return self._look_up(name)
+
+    def store_folder(self, folder: FolderKey, base: Path, where: str) -> str:
+        return self._look_up(f"{self.relative_name(base / str(folder))}/")
+
+    def _look_up(self, name: str) -> str:
+        if name not in self.inputs:
+            raise CheckFailed(f"{name} is not among the frozen inputs.")
+        return self.inputs[name]
 
 
 def image_from_dockerfile(context: str, dockerfile: str, reader: InputReader) -> ImageSource:

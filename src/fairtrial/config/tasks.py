@@ -11,14 +11,13 @@ from typing import Any, Literal
 
 from fairtrial.config.names import check_env, check_name, check_simple_name
 from fairtrial.config.schema import TaskFile, TomlTable
-from fairtrial.config.sources import InputReader, image_from_dockerfile
-from fairtrial.config.toml_file import parse_toml
+from fairtrial.config.sources import FrozenInputReader, InputReader, image_from_dockerfile
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import is_built_in
 from fairtrial.core.scratch import scratch_folder
-from fairtrial.core.text import decode_text_file, format_count
-from fairtrial.harbor.load import format_exclusion_hint, is_harbor_task, load_harbor_task
+from fairtrial.core.text import format_count
+from fairtrial.harbor import load as harbor
 from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
 from fairtrial.trees import git, tree
 from fairtrial.trees.checkout import checkout_tree
@@ -32,54 +31,106 @@ def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader,
         try:
             tasks.append(load_task(folder, defaults, reader, judged=judged))
         except BadInput as error:
-            if not is_harbor_task(folder):
+            if not harbor.is_harbor_task(folder):
                 raise
             refused[reader.relative_name(folder)] = str(error).replace("\n", "\n    ")
     if refused:
         lines = "".join(f"  {why}\n" for why in refused.values())
         raise BadInput(
-            f"Cannot use {format_count(len(refused), 'Harbor task')}:\n{lines}{format_exclusion_hint(list(refused))}"
+            f"Cannot use {format_count(len(refused), 'Harbor task')}:\n{lines}{harbor.format_exclusion_hint(list(refused))}"
         )
     return tuple(tasks)
 
 
 def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: bool = False) -> Task:
-    if is_harbor_task(folder):
+    """Load and check the task in `folder`. Its references are read only if it has a suite, or will be `judged`."""
+    name = reader.relative_name(folder)
+    if harbor.is_harbor_task(folder):
         try:
-            return load_harbor_task(folder, reader)
+            return harbor.load_harbor_task(folder, reader)
         except BadInput as error:
-            raise BadInput(f"{reader.relative_name(folder)}: {error}") from None
-    name = reader.relative_name(folder / "task.toml")
-    own = TaskFile()
-    if (folder / "task.toml").exists():
-        own = parse_toml(reader.read_file(folder / "task.toml", limits.CONFIG_BYTES), name, TaskFile)
-    keys = apply_task_defaults(defaults, own)
-    instruction = folder / "instruction.md"
-    text = decode_text_file(reader.read_file(instruction, limits.INSTRUCTION_BYTES), reader.relative_name(instruction))
-    if not text.strip():
-        raise BadInput(f"{reader.relative_name(instruction)} is empty. Write what the agent is asked to do.")
-    repo = _load_repo(folder, own, defaults, reader)
-    suite = _load_suite(folder, keys, reader)
+            raise BadInput(f"{name}: {error}") from None
+    own, where = _read_task_file(folder, reader), reader.relative_name(folder / "task.toml")
+    keys = _apply_defaults(defaults, own)
+    repo, image = _load_repo(folder, own, defaults, reader), _load_image(folder, own, defaults, reader)
+    task = _resolve_task(folder, keys, repo, image, reader)
+    if not reader.blobs.read(task.instruction).decode().strip():
+        raise BadInput(
+            f"{reader.relative_name(folder / 'instruction.md')} is empty. Write what the agent is asked to do."
+        )
+    check_name(task.name, name)
+    check_env(task.env, f"{where}: env", allow_operator=False)
+    if task.suite:
+        for layer in task.suite.layers:
+            if is_built_in(check_simple_name(layer, f"{where}: layers")):
+                raise BadInput(f"{where}: layers.{layer} has the name of a built-in metric. Rename the layer.")
+    return task.replace(references=_load_references(folder, keys, repo, reader)) if task.suite or judged else task
+
+
+def reload_task(registered: Task, defaults: TaskFile, reader: FrozenInputReader) -> Task:
+    """Load a registered task again from its frozen inputs.
+
+    A starting tree that is not the task's own repo/ is taken as registered, and references are not loaded.
+    """
+    folder = Path(registered.folder)
+    if registered.harbor:
+        return _reload_harbor_task(registered, folder, reader)
+    own, repo = _read_task_file(folder, reader), registered.repo
+    if reader.exists(folder, "repo/"):
+        repo = reader.store_folder("repo", folder, "repo")
+    keys, base = (own, folder) if own.image or own.dockerfile else (defaults, reader.root)
+    image = ImageSource(name=keys.image) if keys.image else None
+    if keys.dockerfile:
+        image = _reload_image(keys.dockerfile, base, registered.environment.image, reader)
+    return _resolve_task(folder, _apply_defaults(defaults, own), repo, image, reader).replace(name=registered.name)
+
+
+def _read_task_file(folder: Path, reader: InputReader) -> TaskFile:
+    return reader.read_toml(folder / "task.toml", TaskFile) if reader.exists(folder, "task.toml") else TaskFile()
+
+
+def _resolve_task(folder: Path, keys: TaskFile, repo: str, image: ImageSource | None, reader: InputReader) -> Task:
+    """Build a task, less its references. It reads only through `reader`, so it serves a folder and a record alike."""
+    where = reader.relative_name(folder / "task.toml")
+    text = reader.read_text(folder / "instruction.md", limits.INSTRUCTION_BYTES)
+    tests = reader.store_folder("tests", folder, where) if reader.exists(folder, "tests/") else None
+    has_suite = tests is not None or keys.suite.command is not None
+    if keys.setup_files is not None and keys.setup is None:
+        raise BadInput(f"{where}: setup_files says what setup may see, and there is no setup. Add it.")
+    environment_keys = {"setup", "setup_files", "programs", "start", "cpus", "memory", "disk", "processes"}
     return Task(
-        name=check_name(folder.name, reader.relative_name(folder)),
+        name=folder.name,
         folder=reader.relative_name(folder),
         instruction=reader.blobs.put(text.encode()),
         repo=repo,
-        env=check_env(keys.env, f"{name}: env", allow_operator=False),
-        suite=suite,
-        references=_load_references(folder, keys, repo, reader) if suite or judged else (),
-        environment=resolve_environment(keys, load_image(folder, own, defaults, reader), name),
+        env=keys.env,
+        suite=Suite(tests=tests, layers=keys.layers, **keys.suite.model_dump()) if has_suite else None,
+        environment=Environment(image=image, **keys.model_dump(include=environment_keys)),
     )
 
 
-def apply_task_defaults(defaults: Any, own: Any) -> Any:
+def _reload_harbor_task(registered: Task, folder: Path, reader: FrozenInputReader) -> Task:
+    """Build a Harbor task from its frozen files. What its image and its hidden test.sh gave is taken as registered."""
+    keys = reader.read_toml(folder / "task.toml", harbor.HarborTaskFile)
+    instruction = reader.read_file(folder / "instruction.md", limits.INSTRUCTION_BYTES)
+    names = [name for name in harbor.HARBOR_TASK_FOLDERS if reader.exists(folder, f"{name}/")]
+    stored = {name: reader.store_folder(name, folder, name) for name in names}
+    downloads = registered.with_grading_image() != registered
+    task = harbor.build_harbor_task(
+        registered.name, str(folder), keys, instruction, stored, reader, downloads=downloads
+    )
+    assert task.harbor
+    return harbor.with_starting_tree(task, registered.repo, task.harbor.workdir or registered.environment.workdir)
+
+
+def _apply_defaults(defaults: Any, own: Any) -> Any:
     """A task's own keys over the shared ones. Tables merge key by key, but `layers` and `repo` go whole."""
     merged = own.explicit_values()
     for name, value in merged.items():
         if name == "env":
             merged[name] = defaults.env | value
         elif isinstance(value, TomlTable) and name != "repo":
-            merged[name] = apply_task_defaults(getattr(defaults, name), value)
+            merged[name] = _apply_defaults(getattr(defaults, name), value)
     return defaults.model_copy(update=merged)
 
 
@@ -95,18 +146,6 @@ def _load_repo(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputRea
     if defaults.repo is not None:
         return reader.store_folder(defaults.repo, reader.root, "experiment.toml: task_defaults.repo")
     return tree.store_tree({}, reader.blobs)
-
-
-def _load_suite(folder: Path, keys: TaskFile, reader: InputReader) -> Suite | None:
-    where = reader.relative_name(folder / "task.toml")
-    tests = reader.store_folder("tests", folder, where) if (folder / "tests").exists() else None
-    if tests is None and keys.suite.command is None:
-        return None
-    for layer in keys.layers:
-        if is_built_in(check_simple_name(layer, f"{where}: layers")):
-            raise BadInput(f"{where}: layers.{layer} has the name of a built-in metric. Rename the layer.")
-    layers = {layer: tuple(patterns) for layer, patterns in keys.layers.items()}
-    return Suite(tests=tests, layers=layers, **keys.suite.model_dump())
 
 
 def _load_references(folder: Path, keys: TaskFile, repo: str, reader: InputReader) -> tuple[Reference, ...]:
@@ -166,14 +205,7 @@ def _apply_patch(folder: Path, patch: bytes, name: str) -> None:
         ) from None
 
 
-def resolve_environment(keys: TaskFile, image: ImageSource | None, where: str) -> Environment:
-    if keys.setup_files is not None and keys.setup is None:
-        raise BadInput(f"{where}: setup_files says what setup may see, and there is no setup. Add it.")
-    names = {"setup", "setup_files", "programs", "start", "cpus", "memory", "disk", "processes"}
-    return Environment(image=image, **keys.model_dump(include=names))
-
-
-def load_image(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputReader) -> ImageSource | None:
+def _load_image(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputReader) -> ImageSource | None:
     keys, base, where = own, folder, reader.relative_name(folder / "task.toml")
     if not (own.image or own.dockerfile):
         keys, base, where = defaults, reader.root, "experiment.toml: task_defaults"
@@ -194,3 +226,15 @@ def load_image(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputRea
         path.name,
         reader,
     )
+
+
+def _reload_image(dockerfile: str, base: Path, stored: ImageSource | None, reader: InputReader) -> ImageSource | None:
+    """Return the image that `dockerfile` gives among the frozen folders: the stored one, if several could be meant."""
+    folder, name = os.path.split(reader.relative_name(base / dockerfile))
+    candidates = [f"{folder}/"]
+    if dockerfile.startswith(("/", "~")) or folder.startswith(".."):  # its frozen name depends on where it was
+        candidates = [path for path in reader.inputs if path.endswith("/")]
+    contexts = [reader.inputs[path] for path in candidates if path in reader.inputs]
+    entries = {context: tree.load_tree(context, reader.blobs).get(name) for context in contexts}
+    images = [image_from_dockerfile(c, name, reader) for c, entry in entries.items() if entry and entry.kind != "link"]
+    return stored if stored in images else next(iter(images), None)
