@@ -1,7 +1,7 @@
 """Warns of content that git keeps outside a commit, and that a frozen folder therefore lacks."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.globs import name_matches
@@ -37,8 +37,9 @@ def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs:
     if pointers := sorted(path for path, text in texts.items() if text and _LFS_POINTER.match(text)):
         yield StoredFinding(
             code="lfs-pointers",
-            message=f"{what} holds {format_count(len(pointers), 'Git LFS pointer')} ({join_names(pointers, 3)}), so trials will "
-            "not have the content. If they need it, name a folder in which `git lfs pull` has run, and not a commit.",
+            message=f"{what} holds {format_count(len(pointers), 'Git LFS pointer')} ({join_names(pointers, 3)}), so "
+            "trials will not have the content. If they need it, name a folder in which `git lfs pull` has run, and "
+            "not a commit.",
         )
     empty = {path for path, entry in tree.items() if entry == EMPTY_FOLDER}
     # A commit has no other kind of empty folder, and the .gitmodules that names one may lie above the exported path.
@@ -57,10 +58,10 @@ def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs:
 def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
     """Refuses a decision or a guard on a metric that some trial could never have."""
     decision, scales = experiment.decision, comparable_scales(experiment, calibrations)
+    keys = {task.name: calibrations[task.name].key for task in experiment.tasks}
+    given = {task: (*key.layers, *key.metrics) for task, key in keys.items()}
     for name in (decision.metric, *decision.guards):
         where = f"experiment.toml: decision.{'metric' if name == decision.metric else 'guards'} has '{name}'"
-        keys = {task.name: calibrations[task.name].key for task in experiment.tasks}
-        given = {task: (*key.layers, *key.metrics) for task, key in keys.items()}
         from_suites = name == PRIMARY or any(name in names for names in given.values())
         for task in experiment.tasks:
             if from_suites and task.suite is None:
@@ -68,9 +69,7 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
             if from_suites and name not in given[task.name]:
                 raise BadInput(f"{where}, which the suite of {task.name} does not give. Add it there.")
         if is_judged(name) and name not in scales:
-            fix = (
-                suggest_spelling(name, list(filter(is_judged, scales))) if experiment.judge else "Add a [judge] table."
-            )
+            fix = suggest_spelling(name, filter(is_judged, scales)) if experiment.judge else "Add a [judge] table."
             raise BadInput(f"{where}, which no judge gives. {fix}")
         if name not in scales:
             declare = f"To decide on a number of your own, add [metrics.{name}] with better and, if it has one, range."
@@ -83,8 +82,10 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
 
 def check_rubric_test_globs(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
     """A misspelt glob would hide every disagreement between the judge and the tests."""
+    if experiment.judge is None:
+        return
     ids = {test for calibration in calibrations.values() for test in calibration.key.test_ids()}
-    for name, requirement in experiment.judge.rubric.requirements.items() if experiment.judge else ():
+    for name, requirement in experiment.judge.rubric.requirements.items():
         for glob in requirement.tests:
             if not any(name_matches([glob], test) for test in ids):
                 example = f"One test's ID is {min(ids)}." if ids else "No suite names its tests, so remove it."
@@ -93,14 +94,12 @@ def check_rubric_test_globs(experiment: Experiment, calibrations: Mapping[str, T
 
 def _check_metric_is_measured(name: str, experiment: Experiment, where: str) -> None:
     phase, _, kind = name.rpartition(".")
-    needs_model: Collection[str] = set(COST_METRICS) - {"seconds"}
     for arm in experiment.arms:
         phases = [step for step in arm.phases if phase in ("", step.name)]
         if not phases:
             raise BadInput(f"{where}, but the arm {arm.name} has no phase '{phase}'. Decide on {kind} instead.")
-        if kind in needs_model and not any(step.seats for step in phases):
+        if kind in COST_METRICS and kind != "seconds" and not any(step.seats for step in phases):
             raise BadInput(f"{where}, which is unknown for the arm {arm.name}: it has no model. Give it a seat.")
-    if kind == "uptake" and not any(
-        arm.uptake or arm.skills or arm.mcp or any(m.proof for m in arm.methods) for arm in experiment.arms
-    ):
+    rules = (arm.uptake or arm.skills or arm.mcp or any(m.proof for m in arm.methods) for arm in experiment.arms)
+    if kind == "uptake" and not any(rules):
         raise BadInput(f"{where}, but no arm says what shows it. Give the treated arm an `uptake`.")

@@ -11,9 +11,12 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.units import format_duration
 from fairtrial.core.values import Command
-from fairtrial.model.experiment import Arm, Experiment, Method, Phase
+from fairtrial.model.experiment import Arm, Experiment, Phase
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, load_tree, store_tree
+
+SettingsByArm = dict[str, dict[str, str]]  # setting -> arm -> value; an arm that lacks it has ""
+InstructionFilesByArm = dict[str, dict[str, list[str]] | None]  # arm -> path -> tasks; None if it runs no agent
 
 
 def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, dict[str, str]]:
@@ -47,12 +50,6 @@ def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[
                 f"experiment.toml: the arms {other} and {arm.name} are identical, because their `remove` and "
                 "`files` leave the same starting tree on every task. Check the globs and the folder."
             )
-
-
-SettingsByArm = dict[str, dict[str, str]]  # setting -> arm -> value; an arm that lacks it has ""
-InstructionFilesByArm = dict[
-    str, dict[str, list[str]] | None
-]  # arm -> path -> tasks; unknown for an arm that runs only commands
 
 
 def compare_arm_settings(experiment: Experiment, blobs: BlobStore) -> tuple[SettingsByArm, dict[str, str]]:
@@ -91,13 +88,14 @@ def _arm_settings(arm: Arm, blobs: BlobStore) -> dict[str, str]:
             settings[key] = next(iter(values.values()))
         else:
             settings |= {f"{name}.{key}": value for name, value in values.items()}
+    methods = (f"{m.name} {m.package.version}" if m.package and m.package.version else m.name for m in arm.methods)
     settings |= {
         "prompt_suffix": arm.prompt_suffix,
         "setup": "; ".join(map(_format_command, arm.setup)),
         "remove": ", ".join(arm.remove),
         "network": arm.network if isinstance(arm.network, str) else ", ".join(arm.network),
         "mounts": ", ".join(arm.mounts),
-        "method": ", ".join(map(_format_method, arm.methods)),
+        "method": ", ".join(methods),
         "reply": arm.reply or "",
     }
     settings |= {f"skill {name}": tree[:12] for name, tree in arm.skills.items()}
@@ -122,10 +120,6 @@ def _phase_settings(phase: Phase) -> dict[str, str]:
         "timeout": format_duration(phase.timeout),
         "continue_on_failure": "true" if phase.continue_on_failure else "",
     }
-
-
-def _format_method(method: Method) -> str:
-    return f"{method.name} {method.package.version}" if method.package and method.package.version else method.name
 
 
 def _format_entry(entry: TreeEntry) -> str:

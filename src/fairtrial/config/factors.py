@@ -22,7 +22,7 @@ class ArmDefinition:
     """One arm's keys. Those that add up across factors are lists, even with one item."""
 
     name: str
-    where: str
+    where: str  # how messages refer to it
     levels: dict[str, str]
     keys: dict[str, Any]
 
@@ -30,37 +30,43 @@ class ArmDefinition:
 def define_arms(file: ExperimentFile) -> list[ArmDefinition]:
     if file.arms and file.factors:
         raise BadInput("experiment.toml has both [arms] and [factors]. Keep one: factors make their own arms.")
-    defaults = _merge_tables([("defaults", file.defaults)])
-    if not file.factors:
-        _check_arm_count(len(file.arms))
-        return [
-            ArmDefinition(check_name(name, "experiment.toml: arms"), f"arms.{name}", {}, inherit_keys(defaults, keys))
-            for name, arm in file.arms.items()
-            for keys in [_merge_tables([(f"arms.{name}", arm)])]
-        ]
+    count = math.prod(map(len, file.factors.values())) if file.factors else len(file.arms)
+    if not 2 <= count <= limits.ARMS:
+        raise BadInput(
+            f"experiment.toml defines {count} arm(s). An experiment needs from two to {limits.ARMS}: "
+            "write an [arms.NAME] table for each set-up."
+        )
+    defaults, arms = _merge_tables([("defaults", file.defaults)]), []
+    for name, table in file.arms.items():
+        keys = inherit_keys(defaults, _merge_tables([(f"arms.{name}", table)]))
+        arms.append(ArmDefinition(check_name(name, "experiment.toml: arms"), f"arms.{name}", {}, keys))
+    if arms:
+        return arms
     _check_factors(file)
-    found = []
     for combination in itertools.product(*file.factors.values()):
         levels = dict(zip(file.factors, combination, strict=True))
         keys = _merge_tables([(f"factors.{f}.{level}", file.factors[f][level]) for f, level in levels.items()])
         name = check_name("+".join(combination), "experiment.toml: factors")
-        found.append(ArmDefinition(name, f"the arm {name}", levels, inherit_keys(defaults, keys)))
-    return found
+        arms.append(ArmDefinition(name, f"the arm {name}", levels, inherit_keys(defaults, keys)))
+    return arms
 
 
 def inherit_keys(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     dropped: set[str] = set()
     for one, other in _EXCLUSIVE_KEYS:
-        dropped.update(other if one[0] in own else (), one if own.keys() & other else ())
-    if own.get("agent", inherited.get("agent")) != inherited.get("agent", own.get("agent")):
+        if one[0] in own:
+            dropped.update(other)
+        if own.keys() & other:
+            dropped.update(one)
+    if "agent" in own and "agent" in inherited and own["agent"] != inherited["agent"]:
         dropped.update(("agent_version", "args"))  # they were meant for another agent
     merged = {name: inherited.get(name, {}) | own[name] for name in _MERGED_KEYS if name in own}
     return {name: value for name, value in inherited.items() if name not in dropped} | own | merged
 
 
-def resolve_control(file: ExperimentFile, found: list[ArmDefinition]) -> str:
+def resolve_control(file: ExperimentFile, arms: list[ArmDefinition]) -> str:
     where, given = "experiment.toml: design.control", file.design.control
-    names = [arm.name for arm in found]
+    names = [arm.name for arm in arms]
     if isinstance(given, str):
         if given not in names:
             raise BadInput(f"{where} is '{given}', which is not an arm. {suggest_spelling(given, names)}")
@@ -76,7 +82,6 @@ def resolve_control(file: ExperimentFile, found: list[ArmDefinition]) -> str:
 
 
 def _check_factors(file: ExperimentFile) -> None:
-    _check_arm_count(math.prod(map(len, file.factors.values())))
     for factor, levels in file.factors.items():
         where = f"experiment.toml: factors.{check_name(factor, 'experiment.toml: factors')}"
         if len(levels) < 2:
@@ -85,19 +90,11 @@ def _check_factors(file: ExperimentFile) -> None:
             raise BadInput(f"{where} has a level with + in its name, which joins levels. Rename it.")
 
 
-def _check_arm_count(arms: int) -> None:
-    if not 2 <= arms <= limits.ARMS:
-        raise BadInput(
-            f"experiment.toml defines {arms} arm(s). An experiment needs from two to {limits.ARMS}: "
-            "write an [arms.NAME] table for each set-up."
-        )
-
-
 def _merge_tables(tables: list[tuple[str, ArmKeys]]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     set_by: dict[str, tuple[str, Any]] = {}
 
-    def claim(key: str, value: Any, where: str) -> None:
+    def set_once(key: str, value: Any, where: str) -> None:
         first, earlier = set_by.setdefault(key, (where, value))
         if earlier != value:
             raise BadInput(f"experiment.toml: {first} and {where} both set '{key}'. Set it in one factor only.")
@@ -108,9 +105,9 @@ def _merge_tables(tables: list[tuple[str, ArmKeys]]) -> dict[str, Any]:
                 keys[name] = [*keys.get(name, ()), *(value if name in _CONCATENATED_KEYS else [value])]
             elif name in _MERGED_KEYS:
                 for inner, item in value.items():
-                    claim(f"{name}.{inner}", item, where)
+                    set_once(f"{name}.{inner}", item, where)
                 keys[name] = keys.get(name, {}) | value
             else:
-                claim(name, value, where)
+                set_once(name, value, where)
                 keys[name] = value
     return keys

@@ -109,7 +109,8 @@ def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
                 f"{EXPERIMENT_FILE}: tasks has '{pattern}', which matches no folder. "
                 "A task is a folder, such as tasks/first/, that holds an instruction.md."
             )
-        left_out.update(folders if pattern.startswith("!") else ())
+        if pattern.startswith("!"):
+            left_out.update(folders)
         for folder in folders:
             if folder not in left_out and found.setdefault(folder.name, folder) != folder:
                 raise BadInput(f"{EXPERIMENT_FILE}: two tasks are named '{folder.name}'. Rename one folder.")
@@ -136,20 +137,20 @@ def _check_decision_rule(experiment: Experiment) -> None:
             raise BadInput(f"{where}.{key} is a share, not a percentage. For ten points or 10%, write 0.10.")
 
 
-def _check_mounts(arms: tuple[Arm, ...], root: Path, graded: list[Path]) -> None:
+def _check_mounts(arms: tuple[Arm, ...], root: Path, hidden: list[Path]) -> None:
     for arm in arms:
         for mount in arm.mounts:
             path, where = resolve_mount_path(mount, root), f"{EXPERIMENT_FILE}: the arm {arm.name} mounts '{mount}'"
             if not path.exists():
                 raise BadInput(f"{where}, which does not exist. Fix the path.")
-            if any(path.resolve().is_relative_to(folder) for folder in graded):
+            if any(path.resolve().is_relative_to(folder) for folder in hidden):
                 raise BadInput(f"{where}, which is part of a task or the record. Copy what it needs to tools/.")
             if str(path) in ("/", "/tmp", "/proc", "/dev") or path.is_relative_to("/sandbox"):
                 raise BadInput(f"{where}, which would cover the sandbox's own folders. Name a smaller folder.")
 
 
 def _check_tools_executable(tools: Path) -> None:
-    for path in tools.iterdir() if tools.is_dir() else ():
+    for path in tools.glob("*"):
         # A script with an extension is usually given to its interpreter, and needs no mode.
         if path.is_file() and not path.suffix and not os.access(path, os.X_OK):
             with path.open("rb") as file:
@@ -158,14 +159,14 @@ def _check_tools_executable(tools: Path) -> None:
 
 
 def _resolve_metric_scale(name: str, keys: MetricKeys) -> MetricScale:
-    where, usual = f"experiment.toml: metrics.{name}", built_in_scale(name)
+    where, built_in = f"{EXPERIMENT_FILE}: metrics.{name}", built_in_scale(name)
     if is_judged(name):
         raise BadInput(f"{where} is model-judged, and its scale is fixed. Remove the table.")
-    better = keys.better or (usual.better if usual else None)
+    better = keys.better or (built_in.better if built_in else None)
     if better is None:
         raise BadInput(f'{where} must say which way is better. Add better = "lower" or "higher".')
     if keys.range is None:
-        return MetricScale(better=better, floor=keys.floor or (usual.floor if usual else None))
+        return MetricScale(better=better, floor=keys.floor or (built_in.floor if built_in else None))
     low, high = keys.range
     if not 0 < high - low < float("inf") or keys.floor:
         raise BadInput(f"{where}.range must be [lowest, highest], and a metric with a range takes no floor.")

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 
 from fairtrial.core.errors import BadInput
 
+_VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+
 
 def check_name(name: str, where: str) -> str:
     if not (name.strip() and name.isprintable() and len(name) <= 150):
@@ -22,13 +24,9 @@ def check_simple_name(name: str, where: str) -> str:
     return name
 
 
-_VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
-_RESERVED_VARIABLES = ("HOME", "TMPDIR")
-
-
 def check_env(env: Mapping[str, str], where: str, *, allow_operator: bool = True) -> dict[str, str]:
     for name, value in env.items():
-        if name in _RESERVED_VARIABLES or name.startswith("FAIRTRIAL_"):
+        if name in ("HOME", "TMPDIR") or name.startswith("FAIRTRIAL_"):
             raise BadInput(f"{where}.{name}: fairtrial sets this variable for each trial. Remove it.")
         if not allow_operator and _VARIABLE_REFERENCE.search(value):
             raise BadInput(

@@ -41,10 +41,9 @@ class DesignShape:
     def from_experiment(cls, experiment: Experiment) -> "DesignShape":
         design, decision = experiment.design, experiment.decision
         margins = {decision.metric: decision.margin, **decision.guards}
+        aims = (DecidingMetric(name, is_ratio(name, experiment.metrics), margin) for name, margin in margins.items())
         return cls(
-            aims=tuple(
-                DecidingMetric(name, is_ratio(name, experiment.metrics), margin) for name, margin in margins.items()
-            ),
+            aims=tuple(aims),
             arms=len(experiment.arms),
             tasks=len(experiment.tasks),
             repeats=design.repeats,
@@ -80,12 +79,12 @@ class DesignShape:
 
     def grow_until(self, enough: "Callable[[DesignShape], bool]") -> "DesignShape | None":
         """Grown until it is `enough`, or None if that would pass the limit on trials."""
-        most = PLANNED_TRIALS // self.with_stages(1).trials
+        max_stages = PLANNED_TRIALS // self.with_stages(1).trials
         low, high = self.stages - 1, self.stages
         while not enough(self.with_stages(high)):
-            if high >= most:
+            if high >= max_stages:
                 return None
-            low, high = high, min(2 * high, most)
+            low, high = high, min(2 * high, max_stages)
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (low, middle) if enough(self.with_stages(middle)) else (middle, high)
@@ -115,7 +114,7 @@ def can_reach_significance(shape: DesignShape, alpha: float) -> bool:
 
 
 def reachable_verdicts(shape: DesignShape) -> set[str]:
-    return {verdict for look in shape.looks for verdict in _reachable_at_look(shape.with_stages(look.size), look.alpha)}
+    return {verdict for look in shape.looks for verdict in _verdicts_at_look(shape.with_stages(look.size), look.alpha)}
 
 
 def smallest_usable_margin(shape: DesignShape) -> float:
@@ -127,7 +126,7 @@ def _half_width_without_variance(shape: DesignShape, alpha: float) -> float:
     return (1 + critical_value(shape, alpha) * math.sqrt(2)) / (shape.observations + 1)
 
 
-def _reachable_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
+def _verdicts_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
     n, (main, *guards) = shape.observations, shape.aims
     if n < 2:
         return

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from fairtrial.core.units import parse_duration, parse_size
 
 
-def _no_nul(text: str) -> str:
+def _check_no_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("remove the NUL character")
     return text
@@ -53,13 +53,13 @@ def _image_name(name: str) -> str:
     return name
 
 
-def _enough_disk(size: int) -> int:
+def _check_min_disk(size: int) -> int:
     if size < 1 << 20:
         raise ValueError('write at least "1MB"')
     return size
 
 
-def _enough_memory(size: int) -> int:
+def _check_min_memory(size: int) -> int:
     if size < 16 << 20:
         raise ValueError('write at least "16MB"')
     return size
@@ -69,9 +69,9 @@ def _variable_value(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+Text = Annotated[str, Field(min_length=1), AfterValidator(_check_no_nul)]
 Texts = Annotated[list[Text], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
-Arguments = list[Annotated[str, AfterValidator(_no_nul)]]
+Arguments = list[Annotated[str, AfterValidator(_check_no_nul)]]
 CommandKey = Annotated[Text | Annotated[Arguments, Field(min_length=1)], Field(union_mode="left_to_right")]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Timeout = Annotated[Duration, Field(gt=0)]
@@ -79,7 +79,7 @@ Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "stri
 ImageName = Annotated[str, AfterValidator(_image_name)]
 ProgramName = Annotated[str, AfterValidator(_program_name)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
+Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_check_no_nul)]]
 
 
 class TomlTable(BaseModel):
@@ -96,6 +96,7 @@ class GitFolder(TomlTable):
 
 
 FolderKey = Text | GitFolder
+Folders = Annotated[list[FolderKey], BeforeValidator(_one_or_many, json_schema_input_type=FolderKey | list[FolderKey])]
 
 
 class RunnerKeys(TomlTable):
@@ -153,9 +154,7 @@ class ArmKeys(RunnerKeys):
     phases: Texts = []
     network: Literal["model", "open"] | list[Annotated[str, AfterValidator(_host)]] = "model"
     mounts: Texts = []
-    skills: Annotated[
-        list[FolderKey], BeforeValidator(_one_or_many, json_schema_input_type=FolderKey | list[FolderKey])
-    ] = []
+    skills: Folders = []
     mcp: Text | None = None
     reply: Text | None = None
     uptake: UptakeKeys | None = None
@@ -239,8 +238,8 @@ class TaskFile(TomlTable):
     image: ImageName | None = None
     dockerfile: Text | None = None
     cpus: float | None = Field(None, ge=0.01, le=1024)
-    memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
-    disk: Annotated[Size, AfterValidator(_enough_disk)] | None = None
+    memory: Annotated[Size, AfterValidator(_check_min_memory)] | None = None
+    disk: Annotated[Size, AfterValidator(_check_min_disk)] | None = None
     processes: int | None = Field(None, ge=16, le=1_000_000)
     suite: SuiteKeys = SuiteKeys()
     layers: dict[str, Texts] = {}

@@ -12,18 +12,10 @@ from fairtrial.config.sources import InputReader
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
+from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import find_repository_root
-from fairtrial.trees.tree import (
-    Tree,
-    TreeEntry,
-    implied_folders,
-    is_safe_relative_path,
-    load_tree,
-    parent_paths,
-    read_entry_text,
-    store_tree,
-)
+from fairtrial.trees.tree import Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths, store_tree
 
 SKILL_FILE = "SKILL.md"
 EVALS_FOLDER = "evals"
@@ -57,16 +49,14 @@ def read_skills(
             raise NoSkillFound(f"{where}: {path} holds no {SKILL_FILE}. Name a skill's folder, or a folder of skills.")
         found = []
         for location in locations:
-            files = subtree(location, tree)
+            files = _subtree(location, tree)
             text = decode_text_file(
                 reader.blobs.read(files[SKILL_FILE].blob), posixpath.join(path, location, SKILL_FILE)
             )
             found.append((check_simple_name(skill_name(text, PurePosixPath(location or path).name), where), files))
         if not top_only:
-            found += [
-                (posixpath.basename(location), subtree(location, tree))
-                for location in _find_shared_folders(locations, tree, reader.blobs)
-            ]
+            for location in _find_shared_folders(locations, tree, reader.blobs):
+                found.append((posixpath.basename(location), _subtree(location, tree)))
         for name, files in found:
             stored = store_tree(files, reader.blobs)
             if installed.setdefault(name, stored) != stored:
@@ -89,21 +79,18 @@ def find_skill_folders(tree: Tree) -> list[str]:
     if SKILL_FILE in tree:
         return [""]
     skill_dirs = {posixpath.dirname(path) for path in tree if posixpath.basename(path) == SKILL_FILE}
-    return sorted(
-        folder
-        for folder in skill_dirs
-        if not any(parent in skill_dirs or _holds_test_runs(parent) for parent in parent_paths(folder))
-    )
+    nested = {path for path in skill_dirs if any(p in skill_dirs or _holds_test_runs(p) for p in parent_paths(path))}
+    return sorted(skill_dirs - nested)
 
 
 def without_evals(skill: Tree) -> Tree:
     """Drop the evals/ folder, which holds a skill's test cases and their answers, and that of any skill inside it."""
     skill_dirs = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
-    dropped = tuple(posixpath.join(link_dir, EVALS_FOLDER, "") for link_dir in skill_dirs)
+    dropped = tuple(posixpath.join(folder, EVALS_FOLDER, "") for folder in skill_dirs)
     return {path: entry for path, entry in skill.items() if not f"{path}/".startswith(dropped)}
 
 
-def subtree(folder: str, tree: Tree) -> Tree:
+def _subtree(folder: str, tree: Tree) -> Tree:
     """Return the part of `tree` in `folder`, with paths relative to it."""
     prefix = posixpath.join(folder, "")
     return {path.removeprefix(prefix): entry for path, entry in tree.items() if path.startswith(prefix)}
@@ -127,9 +114,9 @@ def _holds_test_runs(folder: str) -> bool:
 
 def _find_shared_folders(skills: list[str], tree: Tree, blobs: BlobStore) -> Iterator[str]:
     """Yield the folders beside a skill that start with `_`, or that its SKILL.md refers to as `../NAME/`."""
-    others = implied_folders(tree) - implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
+    others = trees.implied_folders(tree) - trees.implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
     for skill in filter(None, skills):
-        named = _SIBLING_REFERENCE.findall(read_entry_text(tree[f"{skill}/{SKILL_FILE}"], blobs) or "")
+        named = _SIBLING_REFERENCE.findall(trees.read_entry_text(tree[f"{skill}/{SKILL_FILE}"], blobs) or "")
         for folder in sorted(others):
             parent, name = posixpath.split(folder)
             is_wanted = name in named or re.fullmatch(r"_[\w-]+", name, re.ASCII)
@@ -180,9 +167,8 @@ class _LinkResolver:
         prefix = posixpath.join(owner, "")
         if f"{path}/".startswith(f"{prefix}{EVALS_FOLDER}/"):
             return False
-        text = os.fsdecode(self._reader.blobs.read(link.blob))
         # Measured from the skill's own root, since the skill may be installed under another name.
-        inner = posixpath.normpath(posixpath.join(posixpath.dirname(path.removeprefix(prefix)), text))
+        inner = self._link_target(path.removeprefix(prefix), link)
         return path == prefix + SKILL_FILE or not (inner == "." or is_safe_relative_path(inner))
 
     def _leads_to_skills(self, link: str, target: str) -> bool:
@@ -205,7 +191,7 @@ class _LinkResolver:
             found = self._tree.get(target)
             if found and found.kind in ("file", "exec"):
                 return found
-            if files := subtree(target, self._tree):
+            if files := _subtree(target, self._tree):
                 return files
             raise self._link_error(link, "leads out of the folder that is taken from git")
         location = self._on_disk / link
@@ -232,7 +218,7 @@ class _LinkResolver:
             return True
         if real.name.startswith("."):  # such as .env
             return False
-        if any(real.is_relative_to(private) for private in self._reader.private_paths if private != self._reader.root):
+        if any(real.is_relative_to(path) for path in self._reader.private_paths if path != self._reader.root):
             return False
         if (real / SKILL_FILE).is_file() or any(real.glob(f"*/{SKILL_FILE}")):
             return True

@@ -19,7 +19,7 @@ from fairtrial.trees.tree import Tree, load_tree, store_tree
 class InputReader:
     def __init__(self, root: Path, blobs: BlobStore) -> None:
         self.root, self.blobs = root, blobs
-        self.inputs: dict[str, str] = {}
+        self.inputs: dict[str, str] = {}  # name -> hash; the name of a folder ends in a slash
         # Left out of any folder or commit that holds them, lest a starting tree carry its own suite.
         self.private_paths: Sequence[Path] = ()
 
@@ -63,23 +63,17 @@ class InputReader:
         else:
             location = base / os.path.expanduser(folder)
             name = f"{self.relative_name(location)}/"
-        if name not in self.inputs:
-            if not location.is_dir():
-                raise BadInput(
-                    f"{where}: there is no folder {self.relative_name(location)}. Create it, or fix the path."
-                )
-            location = location.resolve()
-            tree = (
-                self._export_commit(folder, location, where)
-                if isinstance(folder, GitFolder)
-                else self._scan_folder(location)
-            )
-            self.inputs[name] = store_tree(tree, self.blobs)
+        if name in self.inputs:
+            return self.inputs[name]
+        if not location.is_dir():
+            raise BadInput(f"{where}: there is no folder {self.relative_name(location)}. Create it, or fix the path.")
+        if isinstance(folder, GitFolder):
+            tree = self._export_commit(folder, location.resolve(), where)
+        else:
+            private = self._private_prefixes(location.resolve())
+            tree = read_folder(location.resolve(), self.blobs, lambda path: f"{path}/".startswith(private))
+        self.inputs[name] = store_tree(tree, self.blobs)
         return self.inputs[name]
-
-    def _scan_folder(self, location: Path) -> Tree:
-        private = self._private_prefixes(location)
-        return read_folder(location, self.blobs, lambda path: f"{path}/".startswith(private))
 
     def _export_commit(self, folder: GitFolder, location: Path, where: str) -> Tree:
         path = os.path.normpath(folder.path or ".").strip("/").removeprefix("./")

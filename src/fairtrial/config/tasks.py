@@ -7,7 +7,7 @@ import codecs
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fairtrial.config.names import check_env, check_name, check_simple_name
 from fairtrial.config.schema import TaskFile, TomlTable
@@ -36,9 +36,8 @@ def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader,
             refused[reader.relative_name(folder)] = str(error).replace("\n", "\n    ")
     if refused:
         lines = "".join(f"  {why}\n" for why in refused.values())
-        raise BadInput(
-            f"Cannot use {format_count(len(refused), 'Harbor task')}:\n{lines}{harbor.format_exclusion_hint(list(refused))}"
-        )
+        count, hint = format_count(len(refused), "Harbor task"), harbor.format_exclusion_hint(list(refused))
+        raise BadInput(f"Cannot use {count}:\n{lines}{hint}")
     return tuple(tasks)
 
 
@@ -55,9 +54,7 @@ def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: 
     repo, image = _load_repo(folder, own, defaults, reader), _load_image(folder, own, defaults, reader)
     task = _resolve_task(folder, keys, repo, image, reader)
     if not reader.blobs.read(task.instruction).decode().strip():
-        raise BadInput(
-            f"{reader.relative_name(folder / 'instruction.md')} is empty. Write what the agent is asked to do."
-        )
+        raise BadInput(f"{Path(name, 'instruction.md')} is empty. Write what the agent is asked to do.")
     check_name(task.name, name)
     check_env(task.env, f"{where}: env", allow_operator=False)
     if task.suite:
@@ -148,6 +145,38 @@ def _load_repo(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputRea
     return tree.store_tree({}, reader.blobs)
 
 
+def _load_image(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputReader) -> ImageSource | None:
+    keys, base, where = own, folder, reader.relative_name(folder / "task.toml")
+    if not (own.image or own.dockerfile):
+        keys, base, where = defaults, reader.root, "experiment.toml: task_defaults"
+    if keys.image and keys.dockerfile:
+        raise BadInput(f"{where} has both image and dockerfile. Keep one.")
+    if keys.dockerfile is None:
+        return ImageSource(name=keys.image) if keys.image else None
+    path = Path(os.path.abspath(base / os.path.expanduser(keys.dockerfile)))
+    if not path.is_file():
+        raise BadInput(f"{where}: dockerfile names {reader.relative_name(path)}, which is not a file. Fix the path.")
+    if path.parent in (folder, reader.root) or any(path.is_relative_to(folder / n) for n in ("tests", "references")):
+        raise BadInput(
+            f"{where}: the folder of {reader.relative_name(path)} would go into the image, and hidden tests with it. "
+            "Move the file to a folder of its own, such as environment/."
+        )
+    context = reader.store_folder(reader.relative_name(path.parent), reader.root, f"{where}: dockerfile")
+    return image_from_dockerfile(context, path.name, reader)
+
+
+def _reload_image(dockerfile: str, base: Path, stored: ImageSource | None, reader: InputReader) -> ImageSource | None:
+    """Return the image that `dockerfile` gives among the frozen folders: the stored one, if several could be meant."""
+    folder, name = os.path.split(reader.relative_name(base / dockerfile))
+    candidates = [f"{folder}/"]
+    if dockerfile.startswith(("/", "~")) or folder.startswith(".."):  # its frozen name depends on where it was
+        candidates = [path for path in reader.inputs if path.endswith("/")]
+    contexts = [reader.inputs[path] for path in candidates if path in reader.inputs]
+    entries = {context: tree.load_tree(context, reader.blobs).get(name) for context in contexts}
+    images = [image_from_dockerfile(c, name, reader) for c, entry in entries.items() if entry and entry.kind != "link"]
+    return stored if stored in images else next(iter(images), None)
+
+
 def _load_references(folder: Path, keys: TaskFile, repo: str, reader: InputReader) -> tuple[Reference, ...]:
     where = f"{reader.relative_name(folder / 'task.toml')}: references"
     found: dict[str, Path] = {}
@@ -169,72 +198,30 @@ def _load_references(folder: Path, keys: TaskFile, repo: str, reader: InputReade
             raise BadInput(f"{where}: list '{name}' as either correct or naive, or remove it from references/.")
     if not correct:
         raise BadInput(
-            f"{reader.relative_name(folder)} has no correct reference, so its suite or the judge cannot be calibrated. "
-            "Put a solution in references/careful/ or references/careful.patch."
+            f"{reader.relative_name(folder)} has no correct reference, so its suite or the judge cannot be "
+            "calibrated. Put a solution in references/careful/ or references/careful.patch."
         )
     start = tree.load_tree(repo, reader.blobs)
-    kinds: list[tuple[Literal["correct", "naive"], list[str]]] = [("correct", correct), ("naive", naive)]
-    return tuple(
-        Reference(name=name, kind=kind, changes=_load_reference_changes(found[name], start, reader))
-        for kind, names in kinds
-        for name in dict.fromkeys(names)
-    )
+    changes = {name: _load_reference_changes(found[name], start, reader) for name in dict.fromkeys(correct + naive)}
+    return tuple(Reference(name=n, kind="correct" if n in correct else "naive", changes=c) for n, c in changes.items())
 
 
 def _load_reference_changes(path: Path, start: tree.Tree, reader: InputReader) -> str:
+    """Store what a reference, which is a folder of files or a patch, changes in the tree `start`. Return its hash."""
+    name, blobs = reader.relative_name(path), reader.blobs
     if path.is_dir():
-        laid = tree.load_tree(reader.store_folder(path.name, path.parent, reader.relative_name(path)), reader.blobs)
-        return tree.store_tree(tree.diff_trees(start, tree.apply_changes(start, laid)), reader.blobs)
+        files = tree.load_tree(reader.store_folder(path.name, path.parent, name), blobs)
+        return tree.store_tree(tree.diff_trees(start, tree.apply_changes(start, files)), blobs)
     patch = reader.read_file(path, limits.DELIVERED_BYTES).removeprefix(codecs.BOM_UTF8)
-    with scratch_folder() as work:
-        copy = checkout_tree(start, work / "tree", reader.blobs)
-        _apply_patch(copy, patch, reader.relative_name(path))
-        patched = read_folder(copy, reader.blobs, keep=tree.implied_folders(start) | start.keys())
-        return tree.store_tree(tree.diff_trees(start, patched), reader.blobs)
-
-
-def _apply_patch(folder: Path, patch: bytes, name: str) -> None:
     # An editor that saved the patch with CRLF has changed every line of it, headers included.
     if patch.count(b"\r\n") == patch.count(b"\n"):
         patch = patch.replace(b"\r\n", b"\n")
-    try:
-        git.apply_patch(folder, patch if patch.endswith(b"\n") else patch + b"\n")
-    except git.GitFailed as error:
-        raise BadInput(
-            f"{name} does not apply to the starting tree ({error}). Make it again with git diff --binary."
-        ) from None
-
-
-def _load_image(folder: Path, own: TaskFile, defaults: TaskFile, reader: InputReader) -> ImageSource | None:
-    keys, base, where = own, folder, reader.relative_name(folder / "task.toml")
-    if not (own.image or own.dockerfile):
-        keys, base, where = defaults, reader.root, "experiment.toml: task_defaults"
-    if keys.image and keys.dockerfile:
-        raise BadInput(f"{where} has both image and dockerfile. Keep one.")
-    if keys.dockerfile is None:
-        return ImageSource(name=keys.image) if keys.image else None
-    path = Path(os.path.abspath(base / os.path.expanduser(keys.dockerfile)))
-    if not path.is_file():
-        raise BadInput(f"{where}: dockerfile names {reader.relative_name(path)}, which is not a file. Fix the path.")
-    if path.parent in (folder, reader.root) or any(path.is_relative_to(folder / n) for n in ("tests", "references")):
-        raise BadInput(
-            f"{where}: the folder of {reader.relative_name(path)} would go into the image, and hidden tests with it. "
-            "Move the file to a folder of its own, such as environment/."
-        )
-    return image_from_dockerfile(
-        reader.store_folder(reader.relative_name(path.parent), reader.root, f"{where}: dockerfile"),
-        path.name,
-        reader,
-    )
-
-
-def _reload_image(dockerfile: str, base: Path, stored: ImageSource | None, reader: InputReader) -> ImageSource | None:
-    """Return the image that `dockerfile` gives among the frozen folders: the stored one, if several could be meant."""
-    folder, name = os.path.split(reader.relative_name(base / dockerfile))
-    candidates = [f"{folder}/"]
-    if dockerfile.startswith(("/", "~")) or folder.startswith(".."):  # its frozen name depends on where it was
-        candidates = [path for path in reader.inputs if path.endswith("/")]
-    contexts = [reader.inputs[path] for path in candidates if path in reader.inputs]
-    entries = {context: tree.load_tree(context, reader.blobs).get(name) for context in contexts}
-    images = [image_from_dockerfile(c, name, reader) for c, entry in entries.items() if entry and entry.kind != "link"]
-    return stored if stored in images else next(iter(images), None)
+    with scratch_folder() as work:
+        copy = checkout_tree(start, work / "tree", blobs)
+        try:
+            git.apply_patch(copy, patch if patch.endswith(b"\n") else patch + b"\n")
+        except git.GitFailed as error:
+            remedy = "Make it again with git diff --binary."
+            raise BadInput(f"{name} does not apply to the starting tree ({error}). {remedy}") from None
+        patched = read_folder(copy, blobs, keep=tree.implied_folders(start) | start.keys())
+        return tree.store_tree(tree.diff_trees(start, patched), blobs)

@@ -49,7 +49,7 @@ def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        raise BadInput("\n".join(_describe_errors(error.errors(), table, text, name, model))) from None
+        raise BadInput(_describe_errors(error, table, text, name, model)) from None
 
 
 def _syntax_hint(text: str, error: str) -> str:
@@ -68,17 +68,15 @@ def _syntax_hint(text: str, error: str) -> str:
     return f"\n  {shorten_to_line(line, 120)}\n{hint}" if position else f" {hint}"
 
 
-def _describe_errors(
-    errors: list[ErrorDetails], table: dict[str, Any], text: str, name: str, model: type[TomlTable]
-) -> list[str]:
+def _describe_errors(failure: ValidationError, table: Any, text: str, name: str, model: type[TomlTable]) -> str:
     found: dict[str, str] = {}
     # A union reports once for each form: the most specific complaint is the useful one.
-    for error in sorted(errors, key=lambda error: (error["type"] in _EXPECTED_TYPES, -len(error["loc"]))):
+    for error in sorted(failure.errors(), key=lambda error: (error["type"] in _EXPECTED_TYPES, -len(error["loc"]))):
         path, owner = _find_error_key(error, table, model)
         key = ".".join(path)
         if not any(other == key or other.startswith(key + ".") for other in found):
             found[key] = f"{name}{_describe_line(text, path)}: {_describe_error(error, key, path[-1], owner)}"
-    return list(found.values())[:10]
+    return "\n".join(list(found.values())[:10])
 
 
 def _describe_error(error: ErrorDetails, key: str, last: str, owner: type[TomlTable]) -> str:

@@ -9,6 +9,8 @@ from fairtrial.core.text import format_count, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Experiment, HarborSettings, Phase
 
+_MODEL_NAME_EXTRAS = re.compile(r"^.*/|-\d{4}-?\d\d-?\d\d|\[\w+\]$")  # a vendor's prefix, a date, or such as "[1m]"
+
 
 def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
     for arm in experiment.arms:
@@ -17,9 +19,7 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
                 code="no-instruction",
                 message=f"No prompt of the arm {arm.name} holds {{instruction}}, so its agent is never told the task.",
             )
-    if names := [
-        task.name for task in experiment.tasks if task.harbor and _differs_from_harbor_limits(task.harbor, experiment)
-    ]:
+    if names := [t.name for t in experiment.tasks if t.harbor and _differs_from_harbor_limits(t.harbor, experiment)]:
         yield StoredFinding(
             code="harbor-limits",
             message=f"Harbor gives the agent another timeout or network on {join_names(names)}. Here each arm's own "
@@ -27,7 +27,13 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
         )
     yield from judge_warnings(experiment)
     if not reachable_verdicts(shape := DesignShape.from_experiment(experiment)):
-        yield StoredFinding(code="underpowered", message=_underpowered_message(shape))
+        enough = shape.grow_until(lambda size: "better" in reachable_verdicts(size))
+        remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
+        yield StoredFinding(
+            code="underpowered",
+            message=f"With {format_count(shape.trials, 'trial')}, this design cannot reach any verdict, whatever the "
+            f"trials score.{remedy} See what a likely gain needs with: fairtrial plan",
+        )
 
 
 def judge_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
@@ -60,27 +66,14 @@ def _use_same_model(one: Phase, other: Phase) -> bool:
         return False
     if not (one.model and other.model):
         return one.model == other.model and one.agent is not None and one.agent == other.agent
-    short, long = sorted((_normalize_model_name(one.model), _normalize_model_name(other.model)), key=len)
+    names = (_MODEL_NAME_EXTRAS.sub("", name.lower()).replace(".", "-") for name in (one.model, other.model))
+    short, long = sorted(names, key=len)
     is_family = any(short in agent.short_model_names for agent in AGENTS.values())
     return short == long or (is_family and short in long.split("-"))
-
-
-def _normalize_model_name(model: str) -> str:
-    """Drop a vendor's prefix, a date and a mark such as `[1m]`."""
-    return re.sub(r"^.*/|-\d{4}-?\d\d-?\d\d|\[\w+\]$", "", model.lower()).replace(".", "-")
 
 
 def _differs_from_harbor_limits(harbor: HarborSettings, experiment: Experiment) -> bool:
     return any(
         (arm.network == "open") != harbor.online or harbor.timeout not in (None, sum(p.timeout for p in arm.phases))
         for arm in experiment.arms
-    )
-
-
-def _underpowered_message(shape: DesignShape) -> str:
-    enough = shape.grow_until(lambda size: "better" in reachable_verdicts(size))
-    remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
-    return (
-        f"With {format_count(shape.trials, 'trial')}, this design cannot reach any verdict, whatever the trials score."
-        f"{remedy} See what a likely gain needs with: fairtrial plan"
     )

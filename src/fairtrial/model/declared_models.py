@@ -34,9 +34,7 @@ def find_declared_model(phase: Phase, models: Sequence[ModelNames]) -> ModelName
     if not requires_declared_model(phase):
         return models[0] if models else None
     # A request that the gateway could not read names no model.
-    return next(
-        (each for each in models if not each.requested or is_requested_model(phase.model or "", each.requested)), None
-    )
+    return next((m for m in models if not m.requested or is_requested_model(phase.model or "", m.requested)), None)
 
 
 def declare_different_models(one: Phase, other: Phase) -> bool:

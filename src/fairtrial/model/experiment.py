@@ -199,7 +199,7 @@ class Task(Value):
 
     def with_grading_image(self) -> "Task":
         """With the image in which its suite runs."""
-        image = self.suite and self.suite.verifier and self.suite.verifier.image
+        image = self.suite.verifier.image if self.suite and self.suite.verifier else None
         return self.replace(environment=self.environment.replace(image=image)) if image else self
 
 
@@ -232,9 +232,8 @@ class Judge(Value):
     def scoring_fingerprint(self) -> str:
         """A fingerprint of all that shapes a judgement. The judge sees neither its seat nor the tests."""
         untied = {name: requirement.replace(tests=()) for name, requirement in self.rubric.requirements.items()}
-        return self.replace(
-            phase=self.phase.replace(seats=()), rubric=self.rubric.replace(requirements=untied)
-        ).fingerprint()
+        rubric = self.rubric.replace(requirements=untied)
+        return self.replace(phase=self.phase.replace(seats=()), rubric=rubric).fingerprint()
 
 
 class Design(Value):
@@ -261,7 +260,7 @@ class Decision(Value):
 class MetricScale(Value):
     better: Literal["higher", "lower"]
     range: tuple[float, float] | None = None  # without one, the metric is positive and compared as a ratio
-    floor: float | None = None
+    floor: float | None = None  # in a ratio, a lower value counts as this
 
 
 class RunLimits(Value):
@@ -317,11 +316,13 @@ class Experiment(Value):
         """Every stored tree and change set that this names."""
         yield from (tree for name, tree in self.inputs.items() if name.endswith("/"))
         yield from (skill for arm in self.arms for skill in arm.skills.values())
-        yield from [self.judge.start] if self.judge else []
+        if self.judge:
+            yield self.judge.start
         for task in self.tasks:
             yield from (task.repo, *(reference.changes for reference in task.references))
             for image in (task.environment.image, task.with_grading_image().environment.image):
-                yield from [image.context] if image and image.context else []
+                if image and image.context:
+                    yield image.context
 
     def file_hashes(self) -> Iterator[str]:
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))

@@ -14,6 +14,8 @@ from fairtrial.core.faults import Fault
 from fairtrial.core.usage import ModelNames, RecordedRequest, Tokens
 from fairtrial.core.values import Digest, Value
 
+RequirementMark = Literal["pass", "partial", "fail"]
+
 
 class PhaseAudit(Value):
     # None where no request passed the gateway.
@@ -28,9 +30,6 @@ class PhaseAudit(Value):
     foreign_loaded: tuple[str, ...] = ()  # those that the agent loaded by itself, and so would in every trial
     asked: bool = False  # it ended on a question, having changed nothing
     reached: tuple[str, ...] = ()  # the signs that it went looking for the answers
-
-
-RequirementMark = Literal["pass", "partial", "fail"]
 
 
 class Citation(Value):
@@ -122,8 +121,8 @@ class MeteredRequest(Value):
 
 
 class CheckpointEvent(Value):
-    outcome: TrialOutcome  # so far: the phases that have finished
+    outcome: TrialOutcome
 
 
-# The driver answers whether the attempt may spend more.
+# How an attempt reports to the driver, so that a crash loses nothing paid for. It returns whether to go on spending.
 EventCallback = Callable[[MeteredRequest | CheckpointEvent], bool]

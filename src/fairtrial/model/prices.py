@@ -31,7 +31,6 @@ class PriceList:
         overrides: Mapping[str, TokenRates],
         requested_as: Mapping[str, str] | None = None,
     ) -> None:
-        """`requested_as` gives the name that was requested for each name that answered. It may grow later."""
         self._prices, self._requested_as = prices, {} if requested_as is None else requested_as
         self._overrides = {name.lower(): rates for name, rates in overrides.items()}
         self._cached_find = lru_cache(maxsize=1024)(self._find_tiers)
@@ -77,9 +76,8 @@ class PriceList:
         return None
 
     def _find_list_price(self, model: str) -> PriceTiers | None:
-        return next(
-            (p.tiers for name in model_name_variants(model) for p in self._prices if re.match(p.pattern, name)), None
-        )
+        names = model_name_variants(model)
+        return next((price.tiers for name in names for price in self._prices if re.match(price.pattern, name)), None)
 
 
 def model_name_variants(model: str) -> tuple[str, ...]:

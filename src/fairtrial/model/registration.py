@@ -46,7 +46,7 @@ class JudgeCalibrationRow(Value):
 
 
 class JudgeCalibration(Value):
-    basis: str  # all that shaped these scores
+    basis: str  # a fingerprint of all that shaped these scores
     rows: tuple[JudgeCalibrationRow, ...]
     requests: tuple[MeteredRequest, ...] = ()  # made before there was a ledger to hold them
 
@@ -90,8 +90,7 @@ class Registration(Value):
     def arm_fingerprint(self, name: str) -> str:
         """A fingerprint of all that decides how this arm works."""
         experiment = self.experiment
-        shared = (experiment.tools, experiment.sandbox == "none", experiment.simulated)
-        judged = (
-            [experiment.judge.scoring_fingerprint()] if experiment.judge else []
-        )  # so that no result mixes two judges
-        return digest_json([experiment.arm(name).treatment_fingerprint(), *shared, *judged])
+        shared = [experiment.tools, experiment.sandbox == "none", experiment.simulated]
+        if experiment.judge:  # so that no result mixes two judges
+            shared.append(experiment.judge.scoring_fingerprint())
+        return digest_json([experiment.arm(name).treatment_fingerprint(), *shared])

@@ -23,11 +23,10 @@ def comparable_scales(experiment: Experiment, calibrations: Mapping[str, TaskCal
     layers = {layer for calibration in calibrations.values() for layer in calibration.key.layers}
     decided = [experiment.decision.metric, *experiment.decision.guards]
     built_in = {name: scale for name in (*decided, *COST_METRICS, "uptake") if (scale := built_in_scale(name))}
-    judge = experiment.judge
-    judged = dict.fromkeys(
-        [JUDGE, *(f"{JUDGE}.{name}" for name in judge.rubric.dimensions)] if judge else [], SCORE_SCALE
-    )
-    return dict.fromkeys(sorted(layers), SCORE_SCALE) | judged | built_in | experiment.metrics
+    scores = sorted(layers)
+    if experiment.judge:
+        scores += [JUDGE, *(f"{JUDGE}.{name}" for name in experiment.judge.rubric.dimensions)]
+    return dict.fromkeys(scores, SCORE_SCALE) | built_in | experiment.metrics
 
 
 def is_ratio(name: str, declared: Mapping[str, MetricScale]) -> bool:

@@ -37,22 +37,18 @@ def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
 
 
 def plan_rehearsal(experiment: Experiment) -> list[PlannedTrial]:
-    task = experiment.tasks[0].name
+    task, seed = experiment.tasks[0].name, experiment.design.seed
     names = {arm.name: f"rehearsal.{slugify(arm.name)}" for arm in experiment.arms}
-    return [
-        PlannedTrial(name, task, arm, 0, -1, derive_seed(experiment.design.seed, name)) for arm, name in names.items()
-    ]
+    return [PlannedTrial(name, task, arm, 0, -1, derive_seed(seed, name)) for arm, name in names.items()]
 
 
 def plan_pilot(experiment: Experiment) -> list[PlannedTrial]:
     """A few trials of the control on each task. With many tasks, fewer of each."""
-    arm, planned = experiment.design.control, list[PlannedTrial]()
+    arm, seed, planned = experiment.design.control, experiment.design.seed, list[PlannedTrial]()
     for repeat in range(1, 1 + (4 if len(experiment.tasks) <= 5 else 2)):
         for task in experiment.tasks:
             name = f"pilot.{slugify(task.name)}.{repeat}.{slugify(arm)}"
-            planned.append(
-                PlannedTrial(name, task.name, arm, repeat, len(planned), derive_seed(experiment.design.seed, name))
-            )
+            planned.append(PlannedTrial(name, task.name, arm, repeat, len(planned), derive_seed(seed, name)))
     return planned
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,16 @@ from fairtrial.config.sources import InputReader
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
+from fairtrial.judge.calibration import find_ranking_problems, judge_calibration_fingerprint
 from fairtrial.model.experiment import Experiment
 from fairtrial.model.registration import Registration
-from fairtrial.publishing.attempt_checks import check_judge_calibration
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record.contents import find_line_ending_changes
 from fairtrial.stats.looks import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
-from fairtrial.trees.tree import changed_files, load_tree
+from fairtrial.trees.tree import Tree, changed_files, load_tree
 
 
 def check_design(
@@ -32,8 +32,9 @@ def check_design(
     _check_looks(registration, where, result)
     if build_starting_trees(experiment, scratch) != registration.starts:
         result.add_problem(f"{where}: the starting trees are not what the tasks and the arms make.")
-    with result.catch_errors(where):
-        check_judge_calibration(registration, where, result)
+    if experiment.judge:
+        with result.catch_errors(where):
+            _check_judge_calibration(registration, where, result)
     reloaded = reload_experiment(experiment, files, scratch)
     harbor_tasks = sum(task.harbor is not None for task in experiment.tasks)
     result.unchecked["starting trees and references that a Harbor task's image and solve.sh made"] += harbor_tasks
@@ -41,33 +42,38 @@ def check_design(
     for name in experiment.inputs:
         if name.endswith("/instruction.md") and name.rpartition("/")[0] not in folders:
             result.add_problem(f"{where}: {name} was frozen, but the stored design has no such task.")
+    source = f"{EXPERIMENT_FILE} and task files"
     for difference in describe_differences(_comparable_keys(experiment), _comparable_keys(reloaded)):
-        result.add_problem(
-            f"{where}: the stored design's {difference} as the retained experiment.toml and task files say."
-        )
+        result.add_problem(f"{where}: the stored design's {difference} as the retained {source} say.")
     result.checked["registrations"] += 1
 
 
 def _check_looks(registration: Registration, where: str, result: Verification) -> None:
     experiment = registration.experiment
-    alpha, fixed = experiment.decision.alpha / experiment.contrast_count, experiment.design.stopping == "fixed"
-    expected = [
-        n for look in (() if fixed else plan_looks(experiment.stage_count, alpha, sequential=True)) for n in look
-    ]
-    stored = [number for look in registration.looks for number in look]
-    if len(expected) != len(stored) or not all(
-        math.isclose(a, b, rel_tol=1e-6) for a, b in zip(expected, stored, strict=True)
-    ):
+    alpha, sequential = experiment.decision.alpha / experiment.contrast_count, experiment.design.stopping != "fixed"
+    looks = plan_looks(experiment.stage_count, alpha, sequential=True) if sequential else []
+    due, stored = list(chain(*looks)), list(chain(*registration.looks))
+    if len(due) != len(stored) or not all(math.isclose(a, b, rel_tol=1e-6) for a, b in zip(due, stored, strict=True)):
         result.add_problem(f"{where}: the looks' boundaries are not those that alpha and the cap give.")
+
+
+def _check_judge_calibration(registration: Registration, where: str, result: Verification) -> None:
+    experiment = registration.experiment
+    for task in experiment.tasks:
+        scored = registration.calibrations[task.name].judge
+        rows = [(row.name, row.kind) for row in scored.rows] if scored else None
+        expected = [(reference.name, reference.kind) for reference in task.references]
+        if scored is None or rows != expected or scored.basis != judge_calibration_fingerprint(experiment, task):
+            result.add_problem(f"{where}: this judge was not calibrated on the references of {task.name}.")
+        elif any(find_ranking_problems(task, scored.rows, experiment.decision)):
+            result.add_problem(
+                f"{where}: the judge failed its calibration on {task.name}, and was frozen all the same."
+            )
 
 
 def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
     """Return each setting that the frozen inputs fix, under a dotted name such as "design.repeats"."""
-    tables = {
-        "design": dict(experiment.design),
-        "decision": dict(experiment.decision),
-        "judge": dict(experiment.judge or {}),
-    }
+    tables = {name: dict(getattr(experiment, name) or {}) for name in ("design", "decision", "judge")}
     for arm in experiment.arms:
         tables[f"arms.{arm.name}"] = arm.model_dump(exclude=UNRELOADED_KEYS)
     for task in experiment.tasks:
@@ -85,10 +91,11 @@ def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
 def check_inputs_beside_record(
     root: Path, record: Path, experiment: Experiment, scratch: BlobStore, result: Verification
 ) -> None:
-    sources = InputReader(root, scratch)
+    reader = InputReader(root, scratch)
     tasks = (Path(os.path.normpath(root / task.folder)) for task in experiment.tasks)
-    sources.private_paths = [root, root / EXPERIMENT_FILE, record, root / "record", *tasks]
+    reader.private_paths = [root, root / EXPERIMENT_FILE, record, root / "record", *tasks]
     converted: list[str] = []
+    # These would change a task by appearing, so they must be absent unless they were frozen.
     added = {f"{task.folder}/{name}": "" for task in experiment.tasks for name in ("task.toml", "tests/", "repo/")}
     for name, frozen in (added | experiment.inputs).items():
         path = root / name
@@ -104,13 +111,11 @@ def check_inputs_beside_record(
             data = read_untrusted_file(path, limits.DELIVERED_BYTES)
             changed = [name] if data is None or digest(data) != frozen else []
         elif frozen in scratch:
-            # Git keeps no empty folder.
-            read = (
-                partial(sources.store_tools, path)
-                if name.startswith("methods/")
-                else partial(sources.store_folder, name, root)
-            )
-            now = load_tree(read(name), scratch) if path.is_dir() else {}
+            now: Tree = {}  # git keeps no empty folder
+            if path.is_dir():
+                is_tools = name.startswith("methods/")
+                stored = reader.store_tools(path, name) if is_tools else reader.store_folder(name, root, name)
+                now = load_tree(stored, scratch)
             changed = [name + inner for inner in changed_files(load_tree(frozen, scratch), now)]
         else:
             continue

@@ -13,13 +13,18 @@ from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.files import fsync_path
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import format_count, join_names
-from fairtrial.publishing import withholding
 from fairtrial.publishing.verification import Verification
 from fairtrial.publishing.verify import CheckedRecord, check_record
-from fairtrial.publishing.withholding import QuoteDetector
+from fairtrial.publishing.withholding import (
+    WITHHELD_FILE,
+    WITHHOLDING_KINDS,
+    QuoteDetector,
+    WithheldList,
+    classify_content,
+)
 from fairtrial.record import archive
 from fairtrial.record.contents import all_change_sets, blob_path, evidence_files
-from fairtrial.record.folder import GIT_FILES, Record
+from fairtrial.record.folder import GIT_FILES, REPORT_FILE, Record
 from fairtrial.report.html.page import render_html
 from fairtrial.trees.tree import referenced_blobs
 from fairtrial.workflows.project import ExperimentPaths
@@ -50,8 +55,8 @@ def export(paths: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> E
             problems = "".join(f"\n  {problem}" for problem in list(result.problems)[:10])
             raise CheckFailed(f"The record does not verify, so nothing was exported.{problems}")
         left_out, still_there = _choose_withheld_paths(found, kinds)
-        all_kinds = tuple(kind for kind in withholding.WITHHOLDING_KINDS if kind in (*kinds, *result.withheld))
-        listing = withholding.WithheldList(all_kinds, frozenset({*left_out, *result.withheld_files}))
+        all_kinds = tuple(kind for kind in WITHHOLDING_KINDS if kind in (*kinds, *result.withheld))
+        listing = WithheldList(all_kinds, frozenset({*left_out, *result.withheld_files}))
         record = _copy_record(found, listing, work / "record")
         copied = {path.relative_to(record.folder).as_posix(): path for path in record.folder.rglob("*")}
         files = {name: path for name, path in copied.items() if path.is_file()}
@@ -62,24 +67,22 @@ def export(paths: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> E
 
 def _parse_withholding_kinds(withhold: Iterable[str]) -> set[str]:
     kinds = {kind.strip() for each in withhold for kind in each.split(",")}
-    for kind in sorted(kinds - set(withholding.WITHHOLDING_KINDS)):
-        raise BadInput(f"--withhold cannot take '{kind}'. {suggest_spelling(kind, withholding.WITHHOLDING_KINDS)}")
+    if unknown := sorted(kinds - set(WITHHOLDING_KINDS)):
+        raise BadInput(f"--withhold cannot take '{unknown[0]}'. {suggest_spelling(unknown[0], WITHHOLDING_KINDS)}")
     return kinds
 
 
 def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[str], list[str]]:
     """The paths to leave out, and those that stay although they quote what was left out."""
-    files, privacy = found.files, withholding.classify_content(found.history, found.files, kinds)
+    files, privacy = found.files, classify_content(found.history, found.files, kinds)
     private = privacy.private - privacy.public
-    quotes = QuoteDetector(
-        *((files.read(blob) for blob in blobs if blob in files) for blobs in (private, privacy.public))
-    )
+    texts = [(files.read(blob) for blob in blobs if blob in files) for blobs in (private, privacy.public)]
+    quotes = QuoteDetector(*texts)
     left_out = privacy.withheld_paths()
     if "source" not in kinds:
         # A hash cannot hide a few bytes, and withholding them would only stop a replay of work that has them too.
-        work = {
-            blob_path(blob) for changes in all_change_sets(found.history) for blob in referenced_blobs(changes, files)
-        }
+        change_sets = all_change_sets(found.history)
+        work = {blob_path(blob) for changes in change_sets for blob in referenced_blobs(changes, files)}
         left_out -= {path for path in work if files.sizes.get(path, _GUESSABLE_BYTES) < _GUESSABLE_BYTES}
     kept = sorted({*found.named, "ledger.jsonl"} & files.hashes.keys() - left_out) if private else []
     quoting = {path for path in kept if quotes.is_quoted_in((files.folder / path).read_bytes())}
@@ -88,20 +91,22 @@ def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[s
     return left_out, sorted(quoting - left_out | shared)
 
 
-def _copy_record(found: CheckedRecord, listing: withholding.WithheldList, folder: Path) -> Record:
+def _copy_record(found: CheckedRecord, listing: WithheldList, folder: Path) -> Record:
     """Only what the ledger names, so that no stray file is published."""
     for path in found.named - listing.paths | {"ledger.jsonl"}:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(found.files.folder / path, folder / path)
     made = GIT_FILES | {"ledger.head": f"{len(found.hashes)} {found.hashes[-1]}\n".encode()}
-    for name, data in (made | {withholding.WITHHELD_FILE: listing.encode()} if listing.kinds else made).items():
+    if listing.kinds:
+        made[WITHHELD_FILE] = listing.encode()
+    for name, data in made.items():
         (folder / name).write_bytes(data)
     record = Record(folder)
     if record.ledger.head != found.hashes[-1]:
         raise CheckFailed("The record grew while it was being exported. Wait until the run has ended.")
     # The page beside the record quotes transcripts and diffs, so it is made anew from what is left.
     page = render_html(compute_result(build_table(record.history)), record)
-    (folder / "report.html").write_bytes(page.encode(errors="replace"))
+    (folder / REPORT_FILE).write_bytes(page.encode(errors="replace"))
     return record
 
 
@@ -121,9 +126,8 @@ def _write_archive(files: dict[str, Path], out: Path, as_zip: bool) -> str:
 def _export_warnings(kinds: Sequence[str], still_there: list[str], replayable: bool) -> Iterator[str]:
     if public := [kind for kind in ("suites", "references") if kind not in kinds]:
         yield (
-            f"This export holds the {join_names(public)}. Publishing a suite or its answers uses its tasks up: models may "
-            "be trained on them. To keep them "
-            f"private, add --withhold {','.join(public)}."
+            f"This export holds the {join_names(public)}. Publishing a suite or its answers uses its tasks up: "
+            f"models may be trained on them. To keep them private, add --withhold {','.join(public)}."
         )
     if kinds:
         yield (

@@ -10,8 +10,8 @@ from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import format_count
-from fairtrial.publishing import withholding
 from fairtrial.publishing.verification import Verification
+from fairtrial.publishing.withholding import WITHHELD_FILE, classify_content, read_withheld
 from fairtrial.record import archive
 from fairtrial.record.contents import all_change_sets, attempt_path, blob_path, evidence_files, frozen_trees
 from fairtrial.record.folder import PREREGISTRATION_FILE
@@ -79,12 +79,13 @@ def check_files(
     blobs, evidence = _describe_named_blobs(files, history, documents, result), evidence_files(history)
     wanted = {blob_path(blob): blob for blob in blobs} | evidence | {PREREGISTRATION_FILE: history.document}
     withheld: set[str] = set()
-    with result.catch_errors(withholding.WITHHELD_FILE):
+    with result.catch_errors(WITHHELD_FILE):
         withheld = _check_withheld_list(files, history, set(evidence), result)
-    is_behind = midway and files.hashes.get(PREREGISTRATION_FILE) == [None, *documents][-2] != history.document
+    previous = documents[-2] if len(documents) > 1 else None
+    is_behind = midway and files.hashes.get(PREREGISTRATION_FILE) == previous != history.document
     if is_behind:
         result.add_note(
-            f"A crash came before {PREREGISTRATION_FILE} was written for the last line. `fairtrial freeze` writes it."
+            "A crash came before PREREGISTRATION.md was written for the last line. `fairtrial freeze` writes it."
         )
     for path, blob in sorted(wanted.items()):
         if is_behind and path == PREREGISTRATION_FILE:
@@ -109,45 +110,41 @@ def _describe_named_blobs(
     named = dict.fromkeys(documents, f"a {PREREGISTRATION_FILE}")
     trees = dict.fromkeys(all_change_sets(history), "an agent's changes")
     for attempt in history.all_attempts():
-        trees |= dict.fromkeys(attempt.outcome.change_sets() if attempt.outcome else (), f"work of {attempt.trial}")
+        if attempt.outcome:
+            trees |= dict.fromkeys(attempt.outcome.change_sets(), f"work of {attempt.trial}")
     for _, registration in history.registrations:
         inputs = {blob: name for name, blob in registration.experiment.inputs.items()}
         named |= {blob: inputs.get(blob, "an instruction") for blob in registration.experiment.file_hashes()}
         trees |= {tree: inputs.get(tree, "a frozen tree") for tree in frozen_trees(registration)}
     for tree, what in trees.items():
         named[tree] = f"the list of files in {what}"
-        with result.catch_errors(what):
-            for blob in referenced_blobs(tree, files) if tree in files else ():
-                named.setdefault(blob, f"a file in {what}")
+        if tree in files:
+            with result.catch_errors(what):
+                for blob in referenced_blobs(tree, files):
+                    named.setdefault(blob, f"a file in {what}")
     return named
 
 
 def _check_withheld_list(files: RecordFiles, history: History, evidence: set[str], result: Verification) -> set[str]:
-    listed = (
-        withholding.read_withheld(files.folder)
-        if withholding.WITHHELD_FILE in files.hashes
-        else withholding.WithheldList()
-    )
-    if not listed.kinds:
+    if WITHHELD_FILE not in files.hashes or not (listed := read_withheld(files.folder)).kinds:
         return set()
     result.withheld = listed.kinds
-    allowed = withholding.classify_content(history, files, listed.kinds).withheld_paths()
+    allowed = classify_content(history, files, listed.kinds).withheld_paths()
     if set(listed.kinds) != {"transcripts"}:
         allowed |= evidence  # any of it may quote a withheld file
+    kinds = ", ".join(listed.kinds)
     for path in sorted(listed.paths - allowed):
-        result.add_problem(
-            f"{withholding.WITHHELD_FILE} lists {path}, which withholding {', '.join(listed.kinds)} does not cover."
-        )
+        result.add_problem(f"{WITHHELD_FILE} lists {path}, which withholding {kinds} does not cover.")
     return allowed & listed.paths
 
 
 def _check_unnamed_files(files: RecordFiles, history: History, wanted: set[str], result: Verification) -> None:
     attempts = {attempt_path(a.trial, a.number): a for a in history.all_attempts()}
-    spare = 0
+    unnamed_blobs = 0
     for path in sorted(files.hashes.keys() - wanted):
         folder, _, name = path.rpartition("/")
         if path.startswith("blobs/"):
-            spare += 1
+            unnamed_blobs += 1
             if files.hashes[path] != name:
                 result.add_problem(f"{path} does not have the hash in its name.")
         elif not path.startswith("trials/"):
@@ -158,7 +155,6 @@ def _check_unnamed_files(files: RecordFiles, history: History, wanted: set[str],
             result.add_note("There is output of a regrade that was never logged: it crashed, or its line was removed.")
         elif attempts[folder].outcome:
             result.add_problem(f"{path} is not evidence that the ledger names.")
-    if spare:
-        result.add_note(
-            f"The ledger does not name {format_count(spare, 'stored file')}. A crash, or removed lines, leave such."
-        )
+    if unnamed_blobs:
+        count = format_count(unnamed_blobs, "stored file")
+        result.add_note(f"The ledger does not name {count}. A crash, or removed lines, leave such.")

@@ -15,25 +15,25 @@ from fairtrial.core.text import join_names
 from fairtrial.core.usage import RecordedRequest
 from fairtrial.model.outcome import Grade
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
-from fairtrial.publishing import attempt_checks
-from fairtrial.publishing.attempt_checks import check_judgement
+from fairtrial.publishing.attempt_checks import AttemptChecker
 from fairtrial.publishing.design_checks import check_design
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment
-from fairtrial.record.contents import attempt_path, replayable_attempts
+from fairtrial.record.contents import replayable_attempts
 from fairtrial.record.history import History
 from fairtrial.record.ledger import Defect, Ledger, LedgerLine, ScannedLine
 from fairtrial.record.plausibility import check_history, check_registration, cpu_limit
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_DAMAGED_LINES = 1000
+_DESIGN_SECONDS, _VERDICT_SECONDS = 60.0, 600.0
 
 
 class HashChain(NamedTuple):
-    lines: list[LedgerLine]
-    hashes: list[str]  # of each line, as computed
+    lines: list[LedgerLine]  # those whose entry can be read
+    hashes: list[str]  # of every line, as computed; "" for a malformed one
     confirmed: int  # how many lines ledger.head names
 
 
@@ -84,37 +84,32 @@ def _check_line(scanned: ScannedLine, result: Verification) -> LedgerLine | None
             result.add_problem(f"{where} {defect.value}.")
     line = scanned.parse()
     if scanned.fields and not line:
-        result.add_problem(
-            f"{where} is not an entry that this fairtrial knows. It is damaged, or needs a newer fairtrial."
-        )
+        why = "It is damaged, or needs a newer fairtrial."
+        result.add_problem(f"{where} is not an entry that this fairtrial knows. {why}")
     return line
-
-
-_DESIGN_SECONDS, _VERDICT_SECONDS = 60.0, 600.0
 
 
 class LedgerChecker:
     def __init__(self, files: RecordFiles, scratch: Path, result: Verification) -> None:
         self.history = History()
         self._files, self._scratch, self._result = files, scratch, result
-        self._planned: dict[str, tuple[str, PlannedTrial]] = {}
+        self._planned: dict[str, tuple[str, PlannedTrial]] = {}  # by ID, with the purpose
         self._requests: dict[tuple[str, int], dict[str, list[RecordedRequest]]] = defaultdict(lambda: defaultdict(list))
 
     def check(self, lines: Sequence[LedgerLine]) -> None:
         stops = [line for line in lines if isinstance(line.entry, entries.StopEntry)]
-        last_stop = next((line for line in reversed(stops) if getattr(line.entry, "standings", ())), None)
+        last_verdicts = next((line for line in reversed(stops) if getattr(line.entry, "standings", ())), None)
         for line in lines:
             with self._result.catch_errors(where := f"ledger.jsonl, line {line.number}"):
                 self._check_entry(line, where)
-                if stops and (line is last_stop or line is stops[-1]):
-                    self._check_stop(line, where)
+                if isinstance(line.entry, entries.StopEntry) and (line is last_verdicts or line is stops[-1]):
+                    self._check_stop(line.entry, where)
         for attempt in self.history.all_attempts():
             if attempt.outcome is None:
-                self._result.add_note(
-                    f"{attempt.trial}, attempt {attempt.number} has no end: it is running, or crashed."
-                )
+                who = f"{attempt.trial}, attempt {attempt.number}"
+                self._result.add_note(f"{who} has no end: it is running, or crashed.")
         last = next(line.entry.kind for line in reversed(lines) if not isinstance(line.entry, entries.NoteEntry))
-        if self.history.has_graded_trial() and (not last_stop or last not in ("stop", "amend", "regrade")):
+        if self.history.has_graded_trial() and (not last_verdicts or last not in ("stop", "amend", "regrade")):
             self._result.add_note("The ledger does not end in stored verdicts, so the final ones were only computed.")
 
     def _check_entry(self, line: LedgerLine, where: str) -> None:
@@ -143,10 +138,9 @@ class LedgerChecker:
             blobs = BlobStore(self._scratch / "blobs", behind=self._files)
             check_design(entry.registration, self._files, blobs, where, self._result)
         if isinstance(entry, entries.RegradeEntry):
+            prefix = f"regrade{len(self.history.amendments)}."
             for new in entry.grades:
-                self._check_grade(
-                    new.trial, new.attempt, new.grade, new.files, f"regrade{len(self.history.amendments)}."
-                )
+                self._check_grade(new.trial, new.attempt, new.grade, new.files, prefix)
             self._check_verdicts(entry.amendment.after, where)
 
     def _check_amendment(self, entry: entries.AmendEntry, where: str) -> None:
@@ -162,54 +156,43 @@ class LedgerChecker:
             self._check_verdicts(entry.amendment.before, where)
         # The first release also set the pilot aside when another arm than the control changed. A pilot is never data.
         spared = {trial.id for trial in plan_pilot(old.experiment)}.difference(expected.set_aside)
-        said = entry.amendment.replace(set_aside=tuple(t for t in entry.amendment.set_aside if t not in spared))
+        stored = entry.amendment.replace(set_aside=tuple(t for t in entry.amendment.set_aside if t not in spared))
         keys = {"changed", "after_data", "set_aside", "post_hoc"}
-        for difference in describe_differences(said.model_dump(include=keys), expected.model_dump(include=keys)):
+        for difference in describe_differences(stored.model_dump(include=keys), expected.model_dump(include=keys)):
             self._result.add_problem(f"{where}: the amendment's {difference} as the change requires.")
 
     def _check_start(self, entry: entries.StartEntry) -> None:
         if entry.basis != self.history.registration_fingerprint:
-            self._result.add_problem(
-                f"{entry.trial}, attempt {entry.attempt} did not run under the registration in force."
-            )
+            who = f"{entry.trial}, attempt {entry.attempt}"
+            self._result.add_problem(f"{who} did not run under the registration in force.")
         if entry.purpose != self._planned.get(entry.trial, ("check",))[0]:
             self._result.add_problem(f"{entry.trial} ran as a {entry.purpose}, which the registration does not plan.")
         self._result.checked["attempts"] += 1
 
     def _check_end(self, entry: entries.EndEntry) -> None:
-        outcome, who = entry.outcome, f"{entry.trial}, attempt {entry.attempt}"
+        outcome, experiment = entry.outcome, self.history.registration.experiment
+        checker = AttemptChecker(entry.trial, entry.attempt, self._files, self._result)
         requests = self._requests.pop((entry.trial, entry.attempt), {})
         earlier = self.history.attempts[entry.trial][: entry.attempt - 1]
         resumed = [phase for attempt in earlier if attempt.outcome for phase in attempt.outcome.phases]
         for number, phase in enumerate(outcome.phases, 1):
             if phase not in resumed or phase.name in requests:
-                attempt_checks.check_tokens(who, phase, requests.get(phase.name, ()), self._result)
-                folder, label = attempt_path(entry.trial, entry.attempt), f"{number}-{phase.name}."
-                reports = attempt_checks.read_report_files(self._files, folder, outcome.files, label)
-                attempt_checks.check_reported_metrics(who, phase, reports, self._result)
+                checker.check_tokens(phase.name, phase, requests.get(phase.name, ()))
+                checker.check_reported_metrics(phase, checker.read_reports(outcome.files, f"{number}-{phase.name}."))
         if outcome.fault is None and entry.trial in self._planned:
-            arm = self.history.registration.experiment.arm(self._planned[entry.trial][1].arm)
-            attempt_checks.check_metrics(who, outcome, arm, self._result)
+            checker.check_metrics(outcome, experiment.arm(self._planned[entry.trial][1].arm))
             self._check_grade(entry.trial, entry.attempt, outcome.grade, outcome.files, "")
-            judge, folder = self.history.registration.experiment.judge, attempt_path(entry.trial, entry.attempt)
-            check_judgement(who, outcome, judge, requests.get(JUDGE, ()), self._files, folder, self._result)
+            checker.check_judgement(outcome, experiment.judge, requests.get(JUDGE, ()))
 
-    def _check_grade(self, trial: str, attempt: int, grade: Grade | None, named: dict[str, str], prefix: str) -> None:
-        registration, who = self.history.registration, f"{trial}, attempt {attempt}"
+    def _check_grade(self, trial: str, attempt: int, grade: Grade | None, files: dict[str, str], prefix: str) -> None:
+        registration, checker = self.history.registration, AttemptChecker(trial, attempt, self._files, self._result)
         task = registration.experiment.task(self._planned[trial][1].task)
-        if grade and task.suite:
-            reports = attempt_checks.read_report_files(
-                self._files, attempt_path(trial, attempt), named, f"{prefix}suite."
-            )
-            key = registration.calibrations[task.name].key
-            attempt_checks.check_grade(who, grade, task.suite, key, reports, self._scratch, self._result)
-        elif grade or task.suite:
-            self._result.add_problem(f"{who} has a grade and no suite, or a suite and no grade.")
+        reports = checker.read_reports(files, f"{prefix}suite.")
+        checker.check_grade(grade, task, registration.calibrations[task.name].key, reports, self._scratch)
 
-    def _check_stop(self, line: LedgerLine, where: str) -> None:
-        assert isinstance(line.entry, entries.StopEntry)
-        if line.entry.standings:
-            self._check_verdicts(line.entry.standings, where)
+    def _check_stop(self, entry: entries.StopEntry, where: str) -> None:
+        if entry.standings:
+            self._check_verdicts(entry.standings, where)
         if unended := [attempt.trial for attempt in self.history.all_attempts() if attempt.outcome is None]:
             self._result.add_problem(
                 f"{where}: the driver stopped in good order, but {join_names(unended)} has no end."
@@ -221,14 +204,13 @@ class LedgerChecker:
             return current_verdicts(build_table(self.history))
 
     def _check_verdicts(self, stored: Sequence[entries.StoredVerdict], where: str) -> None:
-        said = {verdict.arm: verdict for verdict in stored}
+        claims = {verdict.arm: verdict for verdict in stored}
         for found in self.compute_verdicts():
-            claim = said.get(found.arm)
+            claim = claims.get(found.arm)
             self._result.checked["verdicts"] += 1
             if claim is None or not _verdicts_agree(claim, found):
-                self._result.add_problem(
-                    f"{where} says that {found.arm} is {_describe_verdict(claim)}, but the trials give {_describe_verdict(found)}."
-                )
+                claimed, computed = _describe_verdict(claim), _describe_verdict(found)
+                self._result.add_problem(f"{where} says that {found.arm} is {claimed}, but the trials give {computed}.")
 
 
 def _verdicts_agree(one: entries.StoredVerdict, other: entries.StoredVerdict) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -13,21 +12,14 @@ from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import format_count, join_names, shorten_to_line
+from fairtrial.grading import scoring
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring import (
-    UNSTEADY_GRADE_FLAG,
-    GradeWithFiles,
-    check_reference_passes,
-    grade_stored_changes,
-    grade_with_retries,
-    is_same_grade,
-)
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
 from fairtrial.model.outcome import Grade
 from fairtrial.publishing.attempt_checks import grade_differences
 from fairtrial.publishing.file_checks import RecordFiles
-from fairtrial.publishing.verification import Verification, describe_differences
+from fairtrial.publishing.verification import Verification
 from fairtrial.record.contents import blob_path, replayable_attempts, trees_needed_for_replay
 from fairtrial.record.history import History
 from fairtrial.record.plausibility import cpu_limit
@@ -72,10 +64,10 @@ def _host_with_original_sandbox(project: Project, history: History) -> Host | No
 
 
 def replay_trials(history: History, files: RecordFiles, host: Host, project: Project, result: Verification) -> None:
-    registration, wanted, lacking = history.registration, {}, []
+    registration, jobs, lacking = history.registration, {}, []
 
     @cache
-    def whole(name: str) -> bool:
+    def is_complete(name: str) -> bool:
         return name in files and all(blob in files for blob in referenced_blobs(name, files))
 
     for task_name, arm, attempt in replayable_attempts(history):
@@ -83,28 +75,27 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
         delivered, start = attempt.outcome.delivered or "", registration.starts[task_name][arm]
         with result.catch_errors(f"The replay of {attempt.trial}"):
             packages = attempt.outcome.packages
-            if all(
-                map(
-                    whole,
-                    [delivered, *filter(None, [packages]), *trees_needed_for_replay(registration, task_name, arm)],
-                )
-            ):
+            needed = [delivered, *filter(None, [packages]), *trees_needed_for_replay(registration, task_name, arm)]
+            if all(map(is_complete, needed)):
                 task = _check_safe_to_replay(registration.experiment.task(task_name), start, delivered, packages, files)
-                wanted[attempt.trial] = _ReplayJob(task, start, delivered, attempt.outcome.grade, packages)
+                jobs[attempt.trial] = _ReplayJob(task, start, delivered, attempt.outcome.grade, packages)
             else:
                 lacking.append(attempt.trial)
     if lacking:
         why = f"withheld ({join_names(result.withheld)}) or missing" if result.withheld else "missing or changed"
-        result.add_problem(
-            f"Cannot replay {format_count(len(lacking), 'trial')} ({join_names(lacking)}): files needed are {why}."
-        )
-
-    _prepare_environments({task.name: task for task, *_ in wanted.values()}.values(), host)
-    _grade_all(wanted, history, files, host, project, result)
+        count = format_count(len(lacking), "trial")
+        result.add_problem(f"Cannot replay {count} ({join_names(lacking)}): files needed are {why}.")
+    try:
+        for task in {job.task.name: job.task for job in jobs.values()}.values():
+            host.prepare_environment(task.with_grading_image())
+    except NotBuiltError as error:
+        why = "Building runs the record's own commands with your network."
+        raise BadInput(f"{error} {why} If you trust it, add: --build") from None
+    _grade_all(jobs, history, files, host, project, result)
 
 
 def _grade_all(
-    wanted: dict[str, _ReplayJob],
+    jobs: dict[str, _ReplayJob],
     history: History,
     files: RecordFiles,
     host: Host,
@@ -114,21 +105,21 @@ def _grade_all(
     registration = history.registration
     broken_graders: dict[str, FaultError] = {}  # by task
 
-    def once(trial: str) -> GradeWithFiles:
-        task, start, delivered, stored, packages = wanted[trial]
+    def grade_once(trial: str) -> scoring.GradeWithFiles:
+        task, start, delivered, stored, packages = jobs[trial]
         grader, key = Grader(task, files, host), registration.calibrations[task.name].key
-        found = grade_stored_changes(grader, key, load_tree(start, files), delivered, packages)
-        if not is_same_grade(stored, found.grade):  # the record is blamed only by a grader that works
-            check_reference_passes(grader, key)
+        found = scoring.grade_stored_changes(grader, key, load_tree(start, files), delivered, packages)
+        if not scoring.is_same_grade(stored, found.grade):  # the record is blamed only by a grader that works
+            scoring.check_reference_passes(grader, key)
         return found
 
     def grade(trial: str) -> Grade | None:
-        task = wanted[trial].task.name
+        task = jobs[trial].task.name
         if host.should_stop() or task in broken_graders:
             return None
         with result.catch_errors(f"The replay of {trial}"):
             try:
-                return grade_with_retries(lambda: once(trial)).grade
+                return scoring.grade_with_retries(lambda: grade_once(trial)).grade
             except FaultError as error:
                 if error.fault.kind not in (FaultKind.GRADER, FaultKind.DAMAGED_CACHE):
                     raise
@@ -136,10 +127,10 @@ def _grade_all(
         return None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        for done, (trial, found) in enumerate(zip(wanted, pool.map(grade, wanted), strict=True), 1):
-            project.progress.count("trials", done, len(wanted))
+        for done, (trial, found) in enumerate(zip(jobs, pool.map(grade, jobs), strict=True), 1):
+            project.progress.count("trials", done, len(jobs))
             if found:
-                _compare_grades(trial, wanted[trial].grade, found, history, result)
+                _compare_grades(trial, jobs[trial].grade, found, history, result)
     if host.should_stop():
         raise FaultError(FaultKind.INTERRUPTED)
     for name, error in sorted(broken_graders.items()):
@@ -148,34 +139,21 @@ def _grade_all(
         result.add_problem(f"Cannot replay the trials of {name}: {error.fault.detail}")
 
 
-def _prepare_environments(tasks: Iterable[Task], host: Host) -> None:
-    for task in tasks:
-        try:
-            host.prepare_environment(task.with_grading_image())
-        except NotBuiltError as error:
-            raise BadInput(
-                f"{error} Building runs the record's own commands with your network. If you trust it, add: --build"
-            ) from None
-
-
 def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, result: Verification) -> None:
     decision = history.registration.experiment.decision
     result.checked["trials replayed"] += 1
-    if UNSTEADY_GRADE_FLAG in found.flags:
-        result.add_note(
-            f"The replay gave {trial} two different grades. The one from the run that finished was compared."
-        )
+    if scoring.UNSTEADY_GRADE_FLAG in found.flags:
+        compared = "The one from the run that finished was compared."
+        result.add_note(f"The replay gave {trial} two different grades. {compared}")
     for difference in grade_differences(stored, found, metrics=False):
         result.add_problem(f"The score of {trial} is not what a replay gives: {difference}.")
     # A suite's other numbers, such as a latency, need not repeat. One that decides the verdict must.
     for name in stored.metrics.keys() | found.metrics.keys():
-        for difference in describe_differences({name: stored.metrics.get(name)}, {name: found.metrics.get(name)}):
-            if name == decision.metric or name in decision.guards:
-                result.add_problem(f"A deciding metric of {trial} is not what a replay gives: {difference}.")
-            else:
-                result.add_note(
-                    f"The suite's metric {name}, which decides nothing, came out differently in the replay."
-                )
+        before, now = {name: stored.metrics.get(name)}, {name: found.metrics.get(name)}
+        if name == decision.metric or name in decision.guards:
+            result.compare(before, now, f"A deciding metric of {trial} is not what a replay gives")
+        elif before != now:
+            result.add_note(f"The suite's metric {name}, which decides nothing, came out differently in the replay.")
 
 
 def _check_safe_to_replay(task: Task, start: str, delivered: str, packages: str | None, files: RecordFiles) -> Task:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.core.errors import BadInput
+from fairtrial.publishing.verification import Verification
 from fairtrial.record.folder import PREREGISTRATION_FILE, Record
-from fairtrial.record.history import History
 from fairtrial.trees.git import GitFailed, find_repository_root, run_git
 
 _TAG_PREFIX = "fairtrial/"
@@ -32,7 +32,8 @@ def make_tag(record: Record) -> RegistrationTag:
     root, ledger = require_repository(record.folder), record.ledger
     if any(attempt.purpose == "trial" for attempt in record.history.all_attempts()):
         raise BadInput("Trials have already run, so a tag can no longer show that the design came first.")
-    name = f"{_TAG_PREFIX}{_tag_label(record.history)}-{ledger.head[:12]}"
+    label = re.sub(r"[^A-Za-z0-9]+", "-", record.history.registration.experiment.name).strip("-")[:60]
+    name = f"{_TAG_PREFIX}{label or 'experiment'}-{ledger.head[:12]}"
     claim = f"record: {_quoted_record_path(record.folder, root)}\nledger: {ledger.length} {ledger.head}\n"
     message = f"Register an experiment before its trials\n\n{claim}".encode()
     content = {
@@ -41,11 +42,10 @@ def make_tag(record: Record) -> RegistrationTag:
     }
     try:
         if not run_git(root, "tag", "--list", name):
-            rows = [
-                b"100644 blob %s\t%s\n"
-                % (run_git(root, "hash-object", "-w", "--stdin", stdin=data).strip(), file.encode())
-                for file, data in content.items()
-            ]
+            rows = []
+            for file, data in content.items():
+                blob = run_git(root, "hash-object", "-w", "--stdin", stdin=data).strip()
+                rows.append(b"100644 blob %s\t%s\n" % (blob, file.encode()))
             tree = run_git(root, "mktree", stdin=b"".join(rows)).decode().strip()
             commit = run_git(root, "commit-tree", tree, stdin=message).decode().strip()
             run_git(root, "tag", "--annotate", "--file=-", name, commit, stdin=message)
@@ -56,30 +56,23 @@ def make_tag(record: Record) -> RegistrationTag:
     return RegistrationTag(name, shlex.join(["git", "push", remote, f"refs/tags/{name}"]))
 
 
-def check_tags(folder: Path, hashes: Sequence[str]) -> tuple[int, list[str]]:
-    """How many tags are this record's, and what is wrong with them."""
-    root = find_repository_root(folder)
-    if root is None:
-        return 0, []
+def check_tags(folder: Path, hashes: Sequence[str], result: Verification) -> None:
+    """Count the git tags that match a ledger's `hashes`, and report each tag of this record that does not."""
+    if (root := find_repository_root(folder)) is None:
+        return
     # In a stranger's repository, a missing object must not start a fetch by a command of theirs.
     command = ("-c", "protocol.allow=never", "for-each-ref", "--format=%(refname:strip=2)%00%(contents)%00")
     fields = run_git(root, *command, f"refs/tags/{_TAG_PREFIX}").decode(errors="replace").split("\0")
-    found, problems = 0, []
     for name, message in zip(map(str.strip, fields[::2]), fields[1::2], strict=False):
         if claim := _TAG_MESSAGE.search(message):
             path, number, head = claim[1], int(claim[2]), claim[3]
             if 0 < number <= len(hashes) and hashes[number - 1] == head:
-                found += 1
+                result.checked["git tags"] += 1
             elif path == _quoted_record_path(folder, root):
-                problems.append(
+                result.add_problem(
                     f"The git tag {name} says that line {number} of this ledger had the hash {head}, and it does "
                     "not: the record was rewritten or begun again after it was tagged."
                 )
-    return found, problems
-
-
-def _tag_label(history: History) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "-", history.registration.experiment.name).strip("-")[:60] or "experiment"
 
 
 def _quoted_record_path(folder: Path, root: Path) -> str:

@@ -29,6 +29,11 @@ class Verification:
     def add_note(self, sentence: str) -> None:
         self.notes[shorten_to_line(sentence, 600)] = None
 
+    def compare(self, stored: dict[str, Any], found: dict[str, Any], problem: str) -> None:
+        """Add `problem`, with the two values, for each key at which `stored` and `found` differ."""
+        for difference in describe_differences(stored, found):
+            self.add_problem(f"{problem}: {difference}.")
+
     @contextmanager
     def catch_errors(self, what: str) -> Iterator[None]:
         """A forged value can raise anything. That fails this check, and the others go on."""

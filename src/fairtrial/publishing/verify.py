@@ -8,11 +8,10 @@ from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput
-from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.core.run_control import Progress
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import join_names
-from fairtrial.publishing.attempt_checks import check_code_measures, deciding_code_measures
+from fairtrial.publishing.attempt_checks import check_code_measures
 from fairtrial.publishing.design_checks import check_inputs_beside_record
 from fairtrial.publishing.file_checks import RecordFiles, check_files
 from fairtrial.publishing.ledger_checks import LedgerChecker, check_hash_chain
@@ -44,9 +43,7 @@ def verify(
         if (found := check_record(folder, work, result)) is None:
             return result
         with result.catch_errors("The git tags"):
-            result.checked["git tags"], problems = check_tags(folder, found.hashes)
-            for problem in problems:
-                result.add_problem(problem)
+            check_tags(folder, found.hashes, result)
         _add_caveats(found.history, result)
         if large := [path for path, size in found.files.sizes.items() if size > GITHUB_FILE_BYTES]:
             result.add_note(github_size_warning(large))
@@ -59,24 +56,8 @@ def verify(
             with open_project(ExperimentPaths(root, folder), progress) as project:
                 host = host_for_replay(project, replay_in, found.history, found.files, build)
                 replay_trials(found.history, found.files, host, project, result)
-            check_code_measures(
-                found.history, found.files, set(CODE_MEASURES) - deciding_code_measures(found.history), result
-            )
+            check_code_measures(found.history, found.files, result, deciding=False)
     return result
-
-
-def _add_caveats(history: History, result: Verification) -> None:
-    """What a sceptic should know even of a record that verifies."""
-    result.add_note("report.html is not checked. Draw your own from the record with: fairtrial report --out FILE.html")
-    if not result.checked["git tags"]:
-        result.add_note("No git tag was found here, so nothing shows that the design was frozen before the trials.")
-    for time, amendment in history.amendments:
-        if amendment.after_data and (amendment.regraded or amendment.set_aside or amendment.post_hoc):
-            result.add_note(
-                f"Amended on {time[:10]}, after scores existed: {amendment.reason} {describe_regrade_verdicts(amendment)}"
-            )
-    if evidence := [path for path in result.withheld_files if path.startswith("trials/") and "suite." not in path]:
-        result.add_note(f"Among the withheld files is trials' own evidence: {join_names(evidence, 3)}.")
 
 
 def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecord | None:
@@ -102,9 +83,22 @@ def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecor
             return None
         with result.catch_errors("The verdicts"):
             checker.compute_verdicts()
-            check_code_measures(checker.history, files, deciding_code_measures(checker.history), result)
+            check_code_measures(checker.history, files, result, deciding=True)
         documents = [line.entry.document for line in chain.lines if isinstance(line.entry, FreezeEntry)]
         midway = isinstance(chain.lines[-1].entry, FreezeEntry) and chain.confirmed < chain.lines[-1].number
         named = check_files(files, checker.history, documents, result, midway=midway)
         return CheckedRecord(files, checker.history, chain.hashes, named)
     return None
+
+
+def _add_caveats(history: History, result: Verification) -> None:
+    """What a sceptic should know even of a record that verifies."""
+    result.add_note("report.html is not checked. Draw your own from the record with: fairtrial report --out FILE.html")
+    if not result.checked["git tags"]:
+        result.add_note("No git tag was found here, so nothing shows that the design was frozen before the trials.")
+    for time, amendment in history.amendments:
+        if amendment.after_data and (amendment.regraded or amendment.set_aside or amendment.post_hoc):
+            verdicts = describe_regrade_verdicts(amendment)
+            result.add_note(f"Amended on {time[:10]}, after scores existed: {amendment.reason} {verdicts}")
+    if evidence := [path for path in result.withheld_files if path.startswith("trials/") and "suite." not in path]:
+        result.add_note(f"Among the withheld files is trials' own evidence: {join_names(evidence, 3)}.")

@@ -22,11 +22,14 @@ from fairtrial.trees.tree import load_changes
 WITHHELD_FILE = "withheld.json"
 WITHHOLDING_KINDS = ("suites", "references", "source", "transcripts")
 _TRANSCRIPT_NAME = re.compile(r"\d+-.*\.(prompt\.txt|stdout\.txt|stderr\.txt|trajectory\.json)")
+_MIN_QUOTE_LENGTH = 16  # a shorter line, such as "import os", gives nothing away
+_ESCAPE = re.compile(rb"\\+(?:[nrt]|u[0-9a-fA-F]{4})|&#?\w{2,6};")
+_WORD = re.compile(rb"[A-Za-z0-9]+")
 
 
 class WithheldList(NamedTuple):
-    kinds: tuple[str, ...] = ()
-    paths: frozenset[str] = frozenset()
+    kinds: tuple[str, ...]
+    paths: frozenset[str]
 
     def encode(self) -> bytes:
         return (json.dumps({"kinds": self.kinds, "paths": sorted(self.paths)}, indent=1) + "\n").encode()
@@ -42,8 +45,6 @@ class ContentPrivacy(NamedTuple):
 
 
 def read_withheld(folder: Path) -> WithheldList:
-    if not (folder / WITHHELD_FILE).exists():
-        return WithheldList()
     try:
         found = json.loads(read_untrusted_file(folder / WITHHELD_FILE, 256 * limits.MB) or b"")
         if set(found["kinds"]) <= set(WITHHOLDING_KINDS) and all(isinstance(path, str) for path in found["paths"]):
@@ -85,9 +86,8 @@ def classify_content(history: History, blobs: BlobStore, kinds: Collection[str])
             private |= content(references) | patches
     if "source" in kinds:
         private |= content(all_change_sets(history))
-    return ContentPrivacy(
-        private, public, {path for path in evidence_files(history) if _is_evidence_withheld(kinds, path.split("/")[-1])}
-    )
+    evidence = {path for path in evidence_files(history) if _is_evidence_withheld(kinds, path.split("/")[-1])}
+    return ContentPrivacy(private, public, evidence)
 
 
 def _harbor_image_contexts(experiment: Experiment) -> tuple[set[str], set[str]]:
@@ -107,28 +107,11 @@ def _is_evidence_withheld(kinds: Collection[str], name: str) -> bool:
     return "source" in kinds and name == "delivered.diff"
 
 
-_MIN_QUOTE_LENGTH = 16  # a shorter line, such as "import os", gives nothing away
-_ESCAPE = re.compile(rb"\\+(?:[nrt]|u[0-9a-fA-F]{4})|&#?\w{2,6};")
-_WORD = re.compile(rb"[A-Za-z0-9]+")
-
-
-def _strip_punctuation(text: bytes) -> bytes:
-    return b" ".join(_WORD.findall(_ESCAPE.sub(b" ", text)))
-
-
-def _quotable_lines(texts: Iterable[bytes]) -> Iterable[bytes]:
-    return (
-        words
-        for text in texts
-        for line in text.splitlines()
-        if len(words := _strip_punctuation(line)) >= _MIN_QUOTE_LENGTH
-    )
-
-
 class QuoteDetector:
     def __init__(self, private: Iterable[bytes], public: Iterable[bytes]) -> None:
         lines = set(_quotable_lines(private))
-        lines.difference_update(_quotable_lines(public) if lines else ())
+        if lines:
+            lines.difference_update(_quotable_lines(public))
         self._by_start: dict[bytes, list[bytes]] = defaultdict(list)
         for line in lines:
             self._by_start[line[:_MIN_QUOTE_LENGTH]].append(line)
@@ -136,8 +119,14 @@ class QuoteDetector:
     def is_quoted_in(self, text: bytes) -> bool:
         words = _strip_punctuation(text) if self._by_start else b""
         starts = (match.start() for match in _WORD.finditer(words))
-        return any(
-            words.startswith(line, at)
-            for at in starts
-            for line in self._by_start.get(words[at : at + _MIN_QUOTE_LENGTH], ())
-        )
+        pairs = ((at, line) for at in starts for line in self._by_start.get(words[at : at + _MIN_QUOTE_LENGTH], ()))
+        return any(words.startswith(line, at) for at, line in pairs)
+
+
+def _strip_punctuation(text: bytes) -> bytes:
+    return b" ".join(_WORD.findall(_ESCAPE.sub(b" ", text)))
+
+
+def _quotable_lines(texts: Iterable[bytes]) -> Iterable[bytes]:
+    lines = (_strip_punctuation(line) for text in texts for line in text.splitlines())
+    return (line for line in lines if len(line) >= _MIN_QUOTE_LENGTH)

@@ -28,23 +28,15 @@ def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[s
 
 
 def is_operational_change(old: Experiment, new: Experiment, blobs: BlobStore, has_data: bool) -> bool:
-    """Whether the change is to limits, seats and prices alone, which needs no reason."""
-    before, after = (
-        tomllib.loads(decode_text_file(blobs.read(e.inputs[EXPERIMENT_FILE]), EXPERIMENT_FILE)) for e in (old, new)
-    )
-    if has_data and _decision_rule_changes(
-        old.replace(design=new.design), new
-    ):  # a price, where the decision is on cost
-        return False
+    files = (blobs.read(experiment.inputs[EXPERIMENT_FILE]) for experiment in (old, new))
+    before, after = (tomllib.loads(decode_text_file(data, EXPERIMENT_FILE)) for data in files)
+    if has_data and _decision_rule_changes(old.replace(design=new.design), new):
+        return False  # a price has changed, and the decision is on cost
     # A key elsewhere, in `env` for instance, can be named "seats" too.
     same_arms = [arm.treatment_fingerprint() for arm in old.arms] == [arm.treatment_fingerprint() for arm in new.arms]
     same_tasks = old.tasks == new.tasks and old.judge_fingerprint() == new.judge_fingerprint()
-    return (
-        same_arms
-        and same_tasks
-        and before != after
-        and _without_operational_keys(before) == _without_operational_keys(after)
-    )
+    same_keys = _without_operational_keys(before) == _without_operational_keys(after)
+    return same_arms and same_tasks and same_keys and before != after
 
 
 def _without_operational_keys(file: dict[str, Any]) -> Any:
@@ -93,7 +85,8 @@ def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
         arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
         for name in (experiment.decision.metric, *experiment.decision.guards):
             keys[f"metrics.{name}"] = experiment.metrics.get(name)
-            keys |= {"prices": experiment.prices} if name.endswith("cost_usd") else {}
+            if name.endswith("cost_usd"):
+                keys["prices"] = experiment.prices
             if experiment.judge and is_judged(name):
                 keys["the judge"] = experiment.judge.scoring_fingerprint()
         return keys | {"the set of arms": arms, "the set of tasks": tasks}

@@ -24,15 +24,7 @@ ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO = 256 * limits.MB, 200
 _DISK_BLOCK_BYTES = 4096  # what even an empty file or folder costs on disk
 _HEADER_BYTES = 64 * 1024
 _CHUNK_BYTES = limits.MB
-_MALFORMED_ERRORS = (
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    gzip.BadGzipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    RuntimeError,
-)
+_FORMAT_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
 class _ArchiveMember(NamedTuple):
@@ -42,10 +34,6 @@ class _ArchiveMember(NamedTuple):
 
 
 class _ArchiveRefused(Exception):
-    pass
-
-
-class _ArchiveTooLarge(Exception):
     pass
 
 
@@ -86,11 +74,9 @@ def unpack(archive: Path, into: Path) -> Path:
             _extract(
                 _zip_members(file, allowance) if magic == b"PK" else _tar_members(file, allowance), into, allowance
             )
-    except _ArchiveTooLarge:
-        raise BadInput(f"{archive.name} is refused: {_too_large_message(allowance)}.") from None
     except _ArchiveRefused as error:
         raise BadInput(f"{archive.name} is refused: {error}.") from None
-    except (*_MALFORMED_ERRORS, OverflowError, LookupError) as error:
+    except (*_FORMAT_ERRORS, ValueError, RuntimeError, OverflowError, LookupError) as error:
         raise BadInput(f"{archive.name} is damaged ({shorten_to_line(str(error))}). Fetch it again.") from None
     except OSError as error:
         raise BadInput(f"{archive.name} cannot be unpacked: {error.strerror}.") from None
@@ -99,25 +85,17 @@ def unpack(archive: Path, into: Path) -> Path:
     return into / TOP_FOLDER
 
 
-def _too_large_message(allowance: int) -> str:
-    if allowance == MAX_BYTES:
-        why = f"it unpacks to over the limit of {MAX_BYTES >> 30} GB"
-    else:
-        why = f"it unpacks to far more than a record of its size would (over {limits.format_megabytes(allowance)})"
-    return f"{why}. If you trust it, unpack it yourself and name the folder"
-
-
 def _extract(members: Iterator[_ArchiveMember], into: Path, allowance: int) -> None:
-    folders = {into}
+    folders, used = {into}, 0
     for number, member in enumerate(members):
         if not is_safe_relative_path(member.name) or "\\" in member.name:
             _refuse_member(member.name, "leads outside it")
         path = into / member.name
         new = [folder for folder in path.parents[: member.name.count("/")] if folder not in folders]
         folders.update(new)
-        allowance -= max(member.size, 0) + _DISK_BLOCK_BYTES * (1 + len(new))
-        if allowance < 0:
-            raise _ArchiveTooLarge
+        used += max(member.size, 0) + _DISK_BLOCK_BYTES * (1 + len(new))
+        if used > allowance:
+            _refuse_too_large(allowance)
         if number >= MAX_FILES:
             raise _ArchiveRefused(f"it holds over the limit of {MAX_FILES:,} files")
         if member.open is None:
@@ -143,7 +121,7 @@ def _copy_member(member: _ArchiveMember, source: IO[bytes] | None, out: BinaryIO
 def _zip_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
     with zipfile.ZipFile(file) as archive:
         if sum(info.file_size for info in archive.infolist()) > allowance:  # known before anything is written
-            raise _ArchiveTooLarge
+            _refuse_too_large(allowance)
         for info in archive.infolist():
             if stat.S_IFMT(info.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
                 _refuse_member(info.filename, "is a link or a device")
@@ -177,7 +155,7 @@ def _tar_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
             if info.issparse() or info.size < 0:
                 _refuse_member(info.name, "is a sparse file")
             if stream.tell() > allowance:  # headers count too
-                raise _ArchiveTooLarge
+                _refuse_too_large(allowance)
             yield _ArchiveMember(info.name, info.size, None if info.isdir() else partial(tar.extractfile, info))
         # tarfile takes a damaged header for the end, and gzip checks its sum only at the real one.
         if len(rest := stream.read(_CHUNK_BYTES + 1)) > _CHUNK_BYTES or any(rest):
@@ -186,3 +164,11 @@ def _tar_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
 
 def _refuse_member(name: str, why: str) -> NoReturn:
     raise _ArchiveRefused(f"{name[:200]!a} {why}")
+
+
+def _refuse_too_large(allowance: int) -> NoReturn:
+    if allowance == MAX_BYTES:
+        why = f"it unpacks to over the limit of {MAX_BYTES >> 30} GB"
+    else:
+        why = f"it unpacks to far more than a record of its size would (over {limits.format_megabytes(allowance)})"
+    raise _ArchiveRefused(f"{why}. If you trust it, unpack it yourself and name the folder")

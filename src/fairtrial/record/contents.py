@@ -16,6 +16,7 @@ from fairtrial.trees.git import differs_only_in_line_endings
 from fairtrial.trees.tree import load_changes, referenced_blobs
 
 GITHUB_FILE_BYTES = 100 * limits.MB
+SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")  # how the name of a suite's evidence file begins
 
 
 def blob_path(name: str) -> str:
@@ -64,8 +65,8 @@ def find_line_ending_changes(
 
 def github_size_warning(names: Sequence[str]) -> str:
     return (
-        f"GitHub refuses a file over {limits.format_megabytes(GITHUB_FILE_BYTES)}, and the record holds {join_names(names, 3)}. "
-        "Do not commit the record: share it as one file, with `fairtrial export`."
+        f"GitHub refuses a file over {limits.format_megabytes(GITHUB_FILE_BYTES)}, and the record holds "
+        f"{join_names(names, 3)}. Do not commit the record: share it as one file, with `fairtrial export`."
     )
 
 
@@ -107,6 +108,3 @@ def can_replay(history: History, blobs: BlobStore) -> bool:
         return all(blob in blobs for blob in {blob for tree in wanted for blob in referenced_blobs(tree, blobs)})
     except (CheckFailed, OSError):
         return False
-
-
-SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")

@@ -8,10 +8,18 @@ from fairtrial.model.outcome import Grade, TrialOutcome
 from fairtrial.model.registration import Registration
 
 AttemptPurpose = Literal["trial", "rehearsal", "check", "pilot"]
+ENTRY_TYPES: dict[str, type["LedgerEntry"]] = {}  # by `kind`; each subclass adds itself
+# How the analysis treats costs. From version 2, an answer with no usage is estimated for the verdict, a cost of 0 is
+# not a millionth, and a model is priced under the name that was requested if the name that answered has no price.
+COST_RULES_VERSION = 2
 
 
 class LedgerEntry(Value):
     kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        ENTRY_TYPES[cls.kind] = cls
 
 
 class FreezeEntry(LedgerEntry):
@@ -57,11 +65,6 @@ class RegradeEntry(AmendEntry):
     grades: tuple[RegradedAttempt, ...]
 
 
-# How the analysis treats costs. From version 2, an answer with no usage is estimated for the verdict, a cost of 0 is
-# not a millionth, and a model is priced under the name that was requested if the name that answered has no price.
-COST_RULES_VERSION = 2
-
-
 class RunEntry(LedgerEntry):
     """A driver began."""
 
@@ -72,16 +75,14 @@ class RunEntry(LedgerEntry):
     budget_usd: float | None = None
     rebuilt: tuple[str, ...] = ()  # the tasks whose image or dependencies are not the build that was calibrated
     cluster: bool = False
-    cost_rules: int = (
-        1  # the last run's apply, so a finished record keeps its verdict and an unfinished one can get one
-    )
+    cost_rules: int = 1  # the last run's rules apply: a finished record keeps its verdict, and others can get one
 
 
 class StartEntry(LedgerEntry):
     kind = "start"
     trial: str
     attempt: int
-    basis: Digest  # the registration under which it ran
+    basis: Digest  # the fingerprint of the registration under which it ran
     purpose: AttemptPurpose = "trial"
     seats: dict[str, str] = {}  # phase -> seat
 
@@ -111,7 +112,7 @@ class EndEntry(CheckpointEntry):
 
 class RehearsalEntry(LedgerEntry):
     kind = "rehearsal"
-    passed: tuple[Digest, ...]  # the basis of each arm that passed
+    passed: tuple[Digest, ...]  # the fingerprint of each arm that passed
     problems: tuple[str, ...] = ()
 
 
@@ -140,22 +141,3 @@ class NoteEntry(LedgerEntry):
     attempt: int
     text: str
     about: str | None = None
-
-
-ENTRY_TYPES: dict[str, type[LedgerEntry]] = {
-    kind.kind: kind
-    for kind in (
-        FreezeEntry,
-        AmendEntry,
-        RegradeEntry,
-        RunEntry,
-        StartEntry,
-        UsageEntry,
-        CheckpointEntry,
-        EndEntry,
-        RehearsalEntry,
-        LookEntry,
-        StopEntry,
-        NoteEntry,
-    )
-}

@@ -12,49 +12,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fairtrial.core import disk, errors, limits
-from fairtrial.core.errors import BadInput, CheckFailed, Unfinished
+from fairtrial.core import disk, limits
+from fairtrial.core.errors import BadInput, CheckFailed, Unfinished, is_disk_full_error
 from fairtrial.core.files import fsync_path, write_atomically
 from fairtrial.record import entries
-from fairtrial.record.contents import GITHUB_FILE_BYTES, can_replay, flatten_to_files, github_size_warning
+from fairtrial.record.contents import GITHUB_FILE_BYTES, attempt_path, can_replay, flatten_to_files, github_size_warning
 from fairtrial.record.history import History
 from fairtrial.record.ledger import Ledger
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import is_safe_relative_path, referenced_blobs
-
-RESERVED_BYTES = 16 * limits.MB
-
-
-class ReservedSpace:
-    def __init__(self, folder: Path, on_release: Callable[[], None]) -> None:
-        self._on_release, self._lock = on_release, threading.Lock()
-        # It has no name, so not even kill -9 leaves it behind.
-        self._file = tempfile.TemporaryFile(dir=folder, prefix=".draft-", buffering=0)  # noqa: SIM115
-        try:
-            self._allocate()
-        except BaseException:
-            self._file.close()
-            raise
-
-    def release(self) -> None:
-        with self._lock:
-            if not self._file.closed:
-                disk.check_disk_before_deleting()
-                self._on_release()
-                self._file.close()
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _allocate(self) -> None:
-        try:
-            os.posix_fallocate(self._file.fileno(), 0, RESERVED_BYTES)
-        except (AttributeError, OSError) as error:  # macOS and some file systems cannot
-            if errors.is_disk_full_error(error):
-                raise
-            while self._file.tell() < RESERVED_BYTES:
-                self._file.write(os.urandom(limits.MB))
-
 
 PREREGISTRATION_FILE = "PREREGISTRATION.md"
 REPORT_FILE = "report.html"
@@ -63,6 +29,7 @@ GIT_FILES = {
     ".gitattributes": b"* -text -filter -ident -working-tree-encoding\nblobs/** linguist-generated\n",
     ".gitignore": b"!*\n/.lock\n.draft-*\n",
 }
+RESERVED_BYTES = 16 * limits.MB
 
 
 class Record:
@@ -81,7 +48,7 @@ class Record:
     def attempt_folder(self, trial: str, attempt: int) -> Path:
         if not is_safe_relative_path(trial) or "/" in trial:
             raise CheckFailed(f"The ledger names the trial {trial[:80]!a}, which cannot be a folder's name.")
-        return self.folder / "trials" / trial / f"attempt-{attempt}"
+        return self.folder / attempt_path(trial, attempt)
 
 
 class RecordWriter(Record):
@@ -92,7 +59,7 @@ class RecordWriter(Record):
         self._say = say
         self._large: set[str] = set()
         self._lock = threading.Lock()
-        self._reserve: ReservedSpace | None = None
+        self._reserve: _ReservedSpace | None = None
         for draft in (*folder.glob(".draft-*"), *self.blobs.root.glob(".draft-*")):
             draft.unlink()  # a crash left it
         with _attribute_full_disk(folder):
@@ -104,7 +71,7 @@ class RecordWriter(Record):
     def reserve_space(self, halt: Callable[[str], None]) -> Iterator[None]:
         """If the disk fills in this block, `halt` is told why, and writing goes on in room that was held back."""
         with _attribute_full_disk(self.folder):
-            self._reserve = held = ReservedSpace(self.folder, lambda: halt(_disk_full_message(self.folder)))
+            self._reserve = held = _ReservedSpace(self.folder, lambda: halt(_disk_full_message(self.folder)))
         try:
             yield
         finally:
@@ -120,8 +87,9 @@ class RecordWriter(Record):
             self.blobs.copy_durably([*entry.registration.required_blobs(source), entry.document], source)
             if isinstance(entry, entries.AmendEntry):
                 self._drop_unlogged_regrade()
-                for regraded in entry.grades if isinstance(entry, entries.RegradeEntry) else ():
-                    self._write_evidence(regraded.trial, regraded.attempt, regraded.files, source)
+                if isinstance(entry, entries.RegradeEntry):
+                    for regraded in entry.grades:
+                        self._write_evidence(regraded.trial, regraded.attempt, regraded.files, source)
                 # No page is better than one that a crash leaves with scores that no longer count.
                 (self.folder / REPORT_FILE).unlink(missing_ok=True)
             # The head comes last, so that `verify` can tell a document that a crash kept back from an edited one.
@@ -151,7 +119,7 @@ class RecordWriter(Record):
             try:
                 write()
             except OSError as error:
-                if not (errors.is_disk_full_error(error) and self._reserve):
+                if not (is_disk_full_error(error) and self._reserve):
                     raise
                 self._reserve.release()
                 write()
@@ -165,12 +133,11 @@ class RecordWriter(Record):
 
     def _write_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
         outcome, folder = entry.outcome, self.attempt_folder(entry.trial, entry.attempt)
-        self.blobs.copy_durably(
-            (blob for name in outcome.change_sets() for blob in referenced_blobs(name, source)), source
-        )
+        needed = (blob for changes in outcome.change_sets() for blob in referenced_blobs(changes, source))
+        self.blobs.copy_durably(needed, source)
         checkpoint = self.history.attempts[entry.trial][entry.attempt - 1].checkpoint
         kept = checkpoint.files if checkpoint else {}
-        for path in folder.iterdir() if folder.is_dir() else ():
+        for path in folder.glob("*"):
             if path.name not in kept:  # a crash left it, and no line names it
                 path.unlink()
         new = {name: blob for name, blob in outcome.files.items() if name not in kept}
@@ -178,11 +145,13 @@ class RecordWriter(Record):
 
     def _write_evidence(self, trial: str, attempt: int, files: dict[str, str], source: BlobStore) -> None:
         folder = self.attempt_folder(trial, attempt)
+        if not files:
+            return
+        folder.mkdir(parents=True, exist_ok=True)
         for name, blob in files.items():
-            folder.mkdir(parents=True, exist_ok=True)
             with (folder / name).open("wb") as file:
                 source.copy_to(blob, file)
-        for path in [*(folder / name for name in files), folder, *folder.parents[:3]] if files else ():
+        for path in [*(folder / name for name in files), folder, *folder.parents[:3]]:
             fsync_path(path)
 
     def _write_preregistration(self) -> None:
@@ -193,8 +162,8 @@ class RecordWriter(Record):
 
 
 def _disk_full_message(folder: Path) -> str:
-    room = limits.format_megabytes(RESERVED_BYTES)
-    return f"the disk that holds the record {folder} is full. Free some space: a run needs more than {room}"
+    needed = limits.format_megabytes(RESERVED_BYTES)
+    return f"the disk that holds the record {folder} is full. Free some space: a run needs more than {needed}"
 
 
 @contextmanager
@@ -203,7 +172,7 @@ def _attribute_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if errors.is_disk_full_error(error):
+        if is_disk_full_error(error):
             error.filename = folder
         raise
 
@@ -223,7 +192,7 @@ def write_record(folder: Path, say: Callable[[str], None] = lambda _: None) -> I
         with _lock_record(folder):
             yield RecordWriter(folder, say)
     except OSError as error:
-        if errors.is_disk_full_error(error) and error.filename == folder:
+        if is_disk_full_error(error) and error.filename == folder:
             raise disk.make_resumable_error(_disk_full_message(folder)) from None
         raise
 
@@ -251,3 +220,34 @@ def _lock_record(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+class _ReservedSpace:
+    def __init__(self, folder: Path, on_release: Callable[[], None]) -> None:
+        self._on_release, self._lock = on_release, threading.Lock()
+        # It has no name, so not even kill -9 leaves it behind.
+        self._file = tempfile.TemporaryFile(dir=folder, prefix=".draft-", buffering=0)  # noqa: SIM115
+        try:
+            self._allocate()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def release(self) -> None:
+        with self._lock:
+            if not self._file.closed:
+                disk.check_disk_before_deleting()
+                self._on_release()
+                self._file.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _allocate(self) -> None:
+        try:
+            os.posix_fallocate(self._file.fileno(), 0, RESERVED_BYTES)
+        except (AttributeError, OSError) as error:  # macOS and some file systems cannot
+            if is_disk_full_error(error):
+                raise
+            while self._file.tell() < RESERVED_BYTES:
+                self._file.write(os.urandom(limits.MB))

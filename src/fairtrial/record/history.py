@@ -19,6 +19,7 @@ from fairtrial.record import entries
 from fairtrial.record.ledger import LedgerLine
 
 TrialStatus = Literal["graded", "pending", "faulted", "unneeded"]
+_BYTES_PER_TOKEN = 3  # on the low side, so that an estimate errs high
 
 
 class SpentRequest(NamedTuple):
@@ -66,10 +67,10 @@ class Attempt:
 class History:
     registrations: list[tuple[str, Registration]] = field(default_factory=list)  # with their times
     amendments: list[tuple[str, entries.AmendmentDetails]] = field(default_factory=list)
-    document: str = ""
-    registration_fingerprint: str = ""  # the fingerprint of the last registration
+    document: str = ""  # the hash of PREREGISTRATION.md
+    registration_fingerprint: str = ""  # of the last registration
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
-    rehearsed: set[str] = field(default_factory=set)
+    rehearsed: set[str] = field(default_factory=set)  # the fingerprints of the arms that have passed
     events: list[LedgerLine] = field(default_factory=list)  # the driver's own: runs, rehearsals and stops
     replayable: Callable[[], bool] = field(default=lambda: True, compare=False)  # a Record looks in its files
     cost_rules: int = 1
@@ -105,29 +106,19 @@ class History:
         before: list[JudgeCalibration] = []
         for _, registration in self.registrations:
             now = [each.judge for each in registration.calibrations.values() if each.judge]
-            found += [
-                SpentRequest.from_request(m.seat, m.request)
-                for each in now
-                if each not in before
-                for m in each.requests
-            ]
+            new = (metered for each in now if each not in before for metered in each.requests)
+            found += [SpentRequest.from_request(metered.seat, metered.request) for metered in new]
             before = now
         return found
 
     def has_seat_answered(self, seat: str) -> bool:
         """Return whether a model has ever answered on the seat, at the address that it has now."""
-        now = self.registration.experiment.seats[seat].base_url
-        same = [
-            r for _, r in self.registrations if seat in r.experiment.seats and r.experiment.seats[seat].base_url == now
-        ]
-        bases = {registration.fingerprint() for registration in same}
-        attempts = (attempt for attempts in list(self.attempts.values()) for attempt in attempts)
-        return any(
-            spent.ok and spent.seat == seat
-            for a in attempts
-            if a.registration_fingerprint in bases
-            for spent in a.requests
-        )
+        url = self.registration.experiment.seats[seat].base_url
+        with_seat = [r for _, r in self.registrations if seat in r.experiment.seats]
+        same_url = {r.fingerprint() for r in with_seat if r.experiment.seats[seat].base_url == url}
+        by_trial = list(self.attempts.values())  # a copy, since another thread may add a trial
+        attempts = (a for attempts in by_trial for a in attempts if a.registration_fingerprint in same_url)
+        return any(spent.ok and spent.seat == seat for attempt in attempts for spent in attempt.requests)
 
     def has_graded_trial(self) -> bool:
         """Whether anybody could have seen a trial's score, even one that was later set aside."""
@@ -139,9 +130,7 @@ class History:
             raise _invalid_line_error(line, "a ledger has one freeze, and it comes first")
         match entry:
             case entries.FreezeEntry():
-                self._apply_registration(line.time, entry)
-                for regraded in entry.grades if isinstance(entry, entries.RegradeEntry) else ():
-                    self._apply_regrade(line, regraded)
+                self._apply_registration(line, entry)
             case entries.StartEntry():
                 self._apply_start(line, entry)
             case entries.EndEntry():
@@ -180,18 +169,21 @@ class History:
         if name != known and preference(name) > preference(known):
             self.requested_as[served] = name
 
-    def _apply_registration(self, time: str, entry: entries.FreezeEntry) -> None:
-        self.registrations.append((time, entry.registration))
+    def _apply_registration(self, line: LedgerLine, entry: entries.FreezeEntry) -> None:
+        self.registrations.append((line.time, entry.registration))
         self.document, self.registration_fingerprint = entry.document, entry.registration.fingerprint()
-        for calibration in entry.registration.calibrations.values():
-            for metered in calibration.judge.requests if calibration.judge else ():
+        for judge in filter(None, (calibration.judge for calibration in entry.registration.calibrations.values())):
+            for metered in judge.requests:
                 if metered.request.declared:  # the first release stored none, and its spend must stay as it was
                     self._record_requested_name(metered.request)
         if isinstance(entry, entries.AmendEntry):
-            self.amendments.append((time, entry.amendment))
+            self.amendments.append((line.time, entry.amendment))
             for trial in entry.amendment.set_aside:
                 for attempt in self.attempts.get(trial, ()):
                     attempt.set_aside = True
+        if isinstance(entry, entries.RegradeEntry):
+            for regraded in entry.grades:
+                self._apply_regrade(line, regraded)
 
     def _apply_regrade(self, line: LedgerLine, regraded: entries.RegradedAttempt) -> None:
         attempt = self.graded_attempt(regraded.trial)
@@ -225,9 +217,6 @@ class History:
 
 def _invalid_line_error(line: LedgerLine, why: str) -> CheckFailed:
     return CheckFailed(f"ledger.jsonl, line {line.number} cannot be right: {why}.")
-
-
-_BYTES_PER_TOKEN = 3  # on the low side, so that an estimate errs high
 
 
 @dataclass

@@ -154,18 +154,17 @@ class Ledger:
             self._write_head()
 
     def _parse_or_raise(self, scanned: ScannedLine) -> LedgerLine:
-        if scanned.defects:
-            if Defect.MERGE_CONFLICT in scanned.defects:
-                raise CheckFailed(f"{self.path}, line {scanned.number} {Defect.MERGE_CONFLICT.value}")
-            raise self._damage_error(scanned.defects[0].value)
-        if line := scanned.parse():
+        if not scanned.defects and (line := scanned.parse()):
             return line
+        where = f"{self.path}, line {scanned.number}"
+        if Defect.MERGE_CONFLICT in scanned.defects:
+            raise CheckFailed(f"{where} {Defect.MERGE_CONFLICT.value}")
+        if scanned.defects:
+            raise self._damage_error(scanned.defects[0].value)
         version, kind = scanned.fields["format"], str(scanned.fields["kind"])[:40]
         if version not in _READABLE_FORMATS:
             raise BadInput(f"{self.path} has format {version!a}, and this fairtrial reads up to {FORMAT}. Upgrade it.")
-        raise BadInput(
-            f"{self.path}, line {scanned.number}: this fairtrial does not know that {kind!a} entry. Upgrade it."
-        )
+        raise BadInput(f"{where}: this fairtrial does not know that {kind!a} entry. Upgrade it.")
 
     def _damage_error(self, how: str) -> CheckFailed:
         return CheckFailed(f"{self.path}, line {self.length + 1} {how}. Restore the record from git or a backup.")

@@ -53,7 +53,7 @@ def check_registration(registration: Registration) -> None:
     arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
     decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
     sizes, scales = [look[0] for look in registration.looks], comparable_scales(experiment, registration.calibrations)
-    sound = {
+    checks = {
         "arms": 2 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
         "number of trials": 0 < planned <= limits.PLANNED_TRIALS and len(tasks) == len(experiment.tasks),
         "decision": 0 < decision.alpha < 1 and min([decision.margin, *decision.guards.values()]) >= 0,
@@ -67,7 +67,7 @@ def check_registration(registration: Registration) -> None:
         "judge": experiment.judge is None or 0 < experiment.judge.repeats <= 25,
         "prices": all(price.tiers for price in registration.prices),
     }
-    for what, holds in sound.items():
+    for what, holds in checks.items():
         if not holds:
             raise CheckFailed(f"The registration's {what} cannot be right: fairtrial would not have frozen that.")
 
@@ -77,9 +77,10 @@ def check_history(history: History) -> None:
     models = {p.model or "" for arm in history.registration.experiment.arms_and_judge for p in arm.phases}
     models.update(spent.model for spent in history.all_requests())
     for attempt in history.all_attempts():
-        for phase in attempt.outcome.phases if attempt.outcome else ():
-            models.update(phase.usage)
-        grade = attempt.outcome.grade if attempt.outcome else None
+        if attempt.outcome is None:
+            continue
+        models.update(model for phase in attempt.outcome.phases for model in phase.usage)
+        grade = attempt.outcome.grade
         if grade and not all(0 <= passed <= total and total for passed, total in grade.layers.values()):
             raise CheckFailed(f"{attempt.trial[:80]!a} has a score that is not a share of its tests.")
     prices = history.price_list()
