@@ -1,9 +1,4 @@
-"""Works out which seats each phase may use.
-
-Resolves each arm's keys into an Arm.
-
-Reads an arm's MCP servers.
-"""
+"""Resolves an arm's TOML keys into an `Arm`, with its phases, seats and MCP servers."""
 
 import difflib
 import itertools
@@ -32,6 +27,7 @@ _SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "api-key
 def resolve_arm(
     arm: ArmDefinition, file: ExperimentFile, reader: InputReader, seats: "SeatResolver", top_skills_only: bool
 ) -> Arm:
+    """Build an `Arm` from its keys: expand its methods, and store the files and skills that it names."""
     keys, where = arm.keys, f"experiment.toml: {arm.where}"
     expanded = expand_methods(arm, file, reader)
     return Arm(
@@ -57,6 +53,7 @@ def resolve_arm(
 
 
 def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentFile, seats: "SeatResolver") -> Phase:
+    """Build a `Phase` from its merged keys, or raise BadInput if they contradict each other."""
     table = PhaseKeys.model_construct(**keys)
     if "agent" in keys and "command" in keys:
         raise BadInput(f"{where} has both agent and command. Keep one.")
@@ -81,6 +78,8 @@ def resolve_phase(name: str, keys: dict[str, Any], where: str, file: ExperimentF
 
 
 def check_arms_differ(arms: tuple[Arm, ...]) -> None:
+    """Raise BadInput if two arms are the same in everything but their names."""
+
     def behaviour(arm: Arm) -> str:
         phases = tuple(phase.replace(name="") for phase in arm.phases)
         return arm.replace(name="", levels={}, uptake=(), phases=phases).fingerprint()
@@ -94,17 +93,22 @@ def check_arms_differ(arms: tuple[Arm, ...]) -> None:
 
 
 def resolve_mount_path(mount: str, root: Path) -> Path:
+    """Return the absolute path that an arm's `mounts` entry names, relative to the experiment's folder `root`."""
     return Path(os.path.abspath(root / os.path.expanduser(mount)))
 
 
 class SeatResolver:
-    """An arm's own `base_url` and an agent's usual login make seats too, so there is one path to a model."""
+    """Works out which seats each phase may use, and collects them in `seats`.
+
+    An arm's own `base_url` and an agent's usual login make seats too, so there is one path to a model.
+    """
 
     def __init__(self, declared: Mapping[str, SeatKeys]) -> None:
         self._declared = {name: _resolve_seat(name, keys) for name, keys in declared.items()}
         self.seats: dict[str, Seat] = {}
 
     def resolve_phase_seats(self, keys: dict[str, Any], where: str) -> tuple[str, ...]:
+        """Return the names of the seats that a phase with these keys may use: none, if it needs no model."""
         base_url, variable, agent = keys.get("base_url"), keys.get("api_key_env"), keys.get("agent")
         if names := keys.get("seats"):
             if base_url or variable:
@@ -166,6 +170,7 @@ def _check_base_url(url: str | None, where: str) -> str | None:
 
 
 def read_mcp_servers(paths: Sequence[str], reader: InputReader, where: str) -> dict[str, Any]:
+    """Read .mcp.json files, and return their servers by name."""
     servers: dict[str, Any] = {}
     for path in paths:
         text = decode_text_file(reader.read_file(reader.root / path, limits.CONFIG_BYTES), path)

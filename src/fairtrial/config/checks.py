@@ -1,4 +1,4 @@
-"""Warns of content that git keeps outside a commit, and that a frozen folder therefore lacks."""
+"""Checks a loaded experiment before it is frozen: its deciding metrics, its rubric, and content that git left out."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,12 +20,14 @@ _SUBMODULE_PATH = re.compile(r'^\s*path\s*=\s*"?(.+?)"?\s*$', re.MULTILINE)
 
 
 def task_git_content_warnings(experiment: Experiment, task: Task, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """Warn of Git LFS pointers and empty submodules in a task's starting tree or suite."""
     yield from _git_content_warnings(experiment, f"{task.name}: the starting tree", task.repo, blobs)
     if task.suite and task.suite.tests:
         yield from _git_content_warnings(experiment, f"{task.name}: the suite", task.suite.tests, blobs)
 
 
 def arm_git_content_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """Warn of Git LFS pointers and empty submodules in the arms' files and skills."""
     for arm in experiment.arms:
         for stored in dict.fromkeys([*arm.files, *arm.skills.values()]):
             yield from _git_content_warnings(experiment, f"A folder of the arm {arm.name}", stored, blobs)
@@ -56,7 +58,7 @@ def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs:
 
 
 def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
-    """Refuses a decision or a guard on a metric that some trial could never have."""
+    """Raise BadInput if the decision or a guard is on a metric that some trial could never have."""
     decision, scales = experiment.decision, comparable_scales(experiment, calibrations)
     keys = {task.name: calibrations[task.name].key for task in experiment.tasks}
     given = {task: (*key.layers, *key.metrics) for task, key in keys.items()}
@@ -81,7 +83,7 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
 
 
 def check_rubric_test_globs(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
-    """A misspelt glob would hide every disagreement between the judge and the tests."""
+    """Raise BadInput if a rubric's glob matches no test, which would hide where judge and tests disagree."""
     if experiment.judge is None:
         return
     ids = {test for calibration in calibrations.values() for test in calibration.key.test_ids()}

@@ -1,7 +1,4 @@
-"""The tree that each arm starts from on each task.
-
-What differs between arms, and what is the same in all, once every key is resolved.
-"""
+"""Works out how the arms differ: in their starting trees, their settings and the instruction files that they load."""
 
 import json
 import shlex
@@ -20,7 +17,7 @@ InstructionFilesByArm = dict[str, dict[str, list[str]] | None]  # arm -> path ->
 
 
 def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, dict[str, str]]:
-    """task -> arm -> tree."""
+    """Store the tree that each arm starts from on each task, and return the hashes by task and then by arm."""
     starts = {}
     for task in experiment.tasks:
         repo = load_tree(task.repo, blobs)
@@ -53,7 +50,7 @@ def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[
 
 
 def compare_arm_settings(experiment: Experiment, blobs: BlobStore) -> tuple[SettingsByArm, dict[str, str]]:
-    """The settings that differ, and those that every arm shares."""
+    """Return the settings that differ between arms, and those that every arm shares, as text."""
     by_arm = {arm.name: _arm_settings(arm, blobs) for arm in experiment.arms}
     names = dict.fromkeys(name for settings in by_arm.values() for name in settings)
     table = {name: {arm: settings.get(name, "") for arm, settings in by_arm.items()} for name in names}

@@ -19,7 +19,7 @@ _EXCLUSIVE_KEYS = ((("agent", "agent_version", "args"), ("command",)), (("seats"
 
 @dataclass(frozen=True)
 class ArmDefinition:
-    """One arm's keys. Those that add up across factors are lists, even with one item."""
+    """One arm's name and TOML keys, merged over [defaults]. Keys that add up across factors are always lists."""
 
     name: str
     where: str  # how messages refer to it
@@ -28,6 +28,7 @@ class ArmDefinition:
 
 
 def define_arms(file: ExperimentFile) -> list[ArmDefinition]:
+    """Return a definition for each [arms] table, or for each combination of the levels of [factors]."""
     if file.arms and file.factors:
         raise BadInput("experiment.toml has both [arms] and [factors]. Keep one: factors make their own arms.")
     count = math.prod(map(len, file.factors.values())) if file.factors else len(file.arms)
@@ -52,6 +53,7 @@ def define_arms(file: ExperimentFile) -> list[ArmDefinition]:
 
 
 def inherit_keys(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Return `own` keys merged over `inherited` ones, less the inherited keys that conflict with them."""
     dropped: set[str] = set()
     for one, other in _EXCLUSIVE_KEYS:
         if one[0] in own:
@@ -65,6 +67,7 @@ def inherit_keys(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, An
 
 
 def resolve_control(file: ExperimentFile, arms: list[ArmDefinition]) -> str:
+    """Return the name of the control arm. With factors, it defaults to the first level of each."""
     where, given = "experiment.toml: design.control", file.design.control
     names = [arm.name for arm in arms]
     if isinstance(given, str):
@@ -91,6 +94,7 @@ def _check_factors(file: ExperimentFile) -> None:
 
 
 def _merge_tables(tables: list[tuple[str, ArmKeys]]) -> dict[str, Any]:
+    """Merge labelled tables into one arm's keys. Raise BadInput if two set a plain key to different values."""
     keys: dict[str, Any] = {}
     set_by: dict[str, tuple[str, Any]] = {}
 

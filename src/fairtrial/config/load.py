@@ -1,4 +1,4 @@
-"""Reads an experiment's folder into an Experiment."""
+"""Loads an `Experiment`, from its folder or from the inputs that a record has frozen."""
 
 import glob
 import os
@@ -99,6 +99,7 @@ def _resolve_experiment(
 
 
 def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
+    """Return the folders that `patterns` match, sorted by name, less those that a "!" pattern matches."""
     found: dict[str, Path] = {}
     left_out: set[Path] = set()
     for pattern in sorted(patterns, key=lambda pattern: not pattern.startswith("!")):

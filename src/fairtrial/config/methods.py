@@ -1,7 +1,4 @@
-"""Finds a method's folder, and reads its method.toml.
-
-Expands an arm's methods into phases, set-up and the rest.
-"""
+"""Reads a method's method.toml, and expands an arm's methods into its phases, set-up and variables."""
 
 from dataclasses import dataclass, field
 from functools import reduce
@@ -26,6 +23,8 @@ PHASE_GROUPS = ("plan", "implement")
 
 
 class PackageKeys(TomlTable):
+    """The [package] table of method.toml: the npm or PyPI package that the method installs."""
+
     registry: Literal["npm", "pypi"]
     name: Text
     program: Text
@@ -35,7 +34,7 @@ class PackageKeys(TomlTable):
 
 
 class ForAgent(TomlTable):
-    """What a method does differently under one agent."""
+    """An [agents.NAME] table of method.toml: what the method does differently under that agent."""
 
     setup: CommandKey | None = None
     env: schema.Env = {}
@@ -44,6 +43,8 @@ class ForAgent(TomlTable):
 
 
 class MethodFile(ForAgent):
+    """The keys of a method.toml."""
+
     summary: Text
     homepage: Text  # where its makers say how to install it
     package: PackageKeys | None = None
@@ -57,6 +58,7 @@ class MethodFile(ForAgent):
 
 
 def read_bundled_methods() -> dict[str, MethodFile]:
+    """Return the methods that come with fairtrial, by name."""
     paths = sorted(BUNDLED_METHODS.glob(f"*/{METHOD_FILE}"))
     return {path.parent.name: _parse_method_file(path.read_bytes(), METHOD_FILE) for path in paths}
 
@@ -74,6 +76,8 @@ def _parse_method_file(data: bytes, name: str) -> MethodFile:
 
 @dataclass
 class ExpandedMethods:
+    """An arm's phases, and the set-up, variables and reply that its methods add."""
+
     phases: dict[str, dict[str, Any]] = field(default_factory=dict)  # each phase's keys, over the arm's
     methods: list[Method] = field(default_factory=list)
     setup: list[Command | list[str]] = field(default_factory=list)
@@ -82,6 +86,7 @@ class ExpandedMethods:
 
 
 def expand_methods(arm: ArmDefinition, file: ExperimentFile, reader: InputReader) -> ExpandedMethods:
+    """Work out the keys of each of an arm's phases, and all else that its methods add to it."""
     where, listed = f"experiment.toml: {arm.where}", arm.keys.get("phases", [])
     names = dict.fromkeys([*arm.keys.get("method", ()), *(p.partition(".")[0] for p in listed if "." in p)])
     methods = {name: _ArmMethod(name, reader, where) for name in names}
@@ -125,10 +130,12 @@ def _default_phases(files: dict[str, MethodFile], where: str) -> list[str]:
 
 
 def resolve_uptake_rules(tables: list[UptakeKeys]) -> tuple[UptakeRule, ...]:
+    """Return an `UptakeRule` for each key that is set in `tables`."""
     return tuple(UptakeRule(**{kind: value}) for table in tables for kind, value in table.explicit_values().items())
 
 
 def check_phase_overrides(file: ExperimentFile, reader: InputReader) -> None:
+    """Raise BadInput for a misspelt [phases."method.phase"] table, which would otherwise be ignored."""
     for name in file.phases:
         if "." in name:
             method, _, part = name.rpartition(".")

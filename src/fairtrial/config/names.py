@@ -1,7 +1,4 @@
-"""Rules for the names that users give, and their form as part of a file name.
-
-`"${NAME}"` in an `env` table, which reads the operator's variable when a trial starts.
-"""
+"""Checks the names and `env` tables that users write, and expands `${NAME}` in those tables."""
 
 import re
 from collections.abc import Mapping
@@ -12,19 +9,21 @@ _VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
 def check_name(name: str, where: str) -> str:
+    """Return `name`, or raise BadInput unless it is 1 to 150 printable characters."""
     if not (name.strip() and name.isprintable() and len(name) <= 150):
         raise BadInput(f"{where}: {name[:60]!a} cannot be a name. Use 1 to 150 printable characters.")
     return name
 
 
 def check_simple_name(name: str, where: str) -> str:
-    """For phases and layers, whose names become part of a metric's."""
+    """Return `name`, or raise BadInput unless it is letters, digits, - and _, as part of a metric's name must be."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,60}", name):
         raise BadInput(f"{where}: {name[:60]!a} cannot be a name. Use letters, digits, - and _.")
     return name
 
 
 def check_env(env: Mapping[str, str], where: str, *, allow_operator: bool = True) -> dict[str, str]:
+    """Return a copy of `env`. Raise BadInput for a reserved variable, or for `${NAME}` without `allow_operator`."""
     for name, value in env.items():
         if name in ("HOME", "TMPDIR") or name.startswith("FAIRTRIAL_"):
             raise BadInput(f"{where}.{name}: fairtrial sets this variable for each trial. Remove it.")
@@ -37,8 +36,10 @@ def check_env(env: Mapping[str, str], where: str, *, allow_operator: bool = True
 
 
 def referenced_variables(env: Mapping[str, str]) -> list[str]:
+    """List the variables that the values of `env` refer to as `${NAME}`."""
     return [name for value in env.values() for name in _VARIABLE_REFERENCE.findall(value)]
 
 
 def expand_variables(env: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    """Return `env` with each `${NAME}` replaced by its value in `environ`."""
     return {name: _VARIABLE_REFERENCE.sub(lambda match: environ[match[1]], value) for name, value in env.items()}

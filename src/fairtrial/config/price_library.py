@@ -22,7 +22,7 @@ _NEWER_CLAUDE_MODELS = {
 
 
 def look_up_prices(models: Sequence[str], addresses: Sequence[str]) -> Iterator[ModelPrice]:
-    """The prices of `models`, and of their makers' other models, which agents use for side requests."""
+    """Yield the list prices of `models`, and of their vendors' other models, which agents use for side requests."""
     snapshot, now = get_snapshot(), datetime.now(UTC)
     found: list[types.ModelInfo] = []
     providers = [p for p in snapshot.providers if any(re.match(p.api_pattern, address) for address in addresses)]
@@ -67,7 +67,7 @@ def _rate_at_tier(part: Any, start: int) -> float | None:
 
 
 def _model_name_regex(clause: Any) -> str:
-    """The library's rule for a model's names, as a pattern that needs no library to apply."""
+    """Turn the library's rule for a model's names into a regular expression, which needs no library to apply."""
     match clause:
         case types.ClauseOr():
             return "|".join(map(_model_name_regex, clause.or_))

@@ -1,4 +1,4 @@
-"""Which verdicts a design could reach with the most favourable data. Exact, and cheap enough for every freeze."""
+"""Computes which verdicts a design could reach with the most favourable data. It is exact, and cheap."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from fairtrial.stats.looks import PlannedLook, plan_looks
 
 @dataclass(frozen=True)
 class DecidingMetric:
-    """A metric that the verdict rests on."""
+    """A metric that the verdict rests on, with its margin and whether it is compared as a ratio."""
 
     metric: str
     ratio: bool
@@ -26,7 +26,7 @@ class DecidingMetric:
 
 @dataclass(frozen=True)
 class DesignShape:
-    """All of a design that bears on its power."""
+    """The sizes and rules of a design that bear on its statistical power."""
 
     aims: tuple[DecidingMetric, ...]  # the deciding metric, then the guards
     arms: int
@@ -39,6 +39,7 @@ class DesignShape:
 
     @classmethod
     def from_experiment(cls, experiment: Experiment) -> "DesignShape":
+        """Return the shape of an experiment's design."""
         design, decision = experiment.design, experiment.decision
         margins = {decision.metric: decision.margin, **decision.guards}
         aims = (DecidingMetric(name, is_ratio(name, experiment.metrics), margin) for name, margin in margins.items())
@@ -55,30 +56,35 @@ class DesignShape:
 
     @property
     def trials(self) -> int:
+        """The number of planned trials, over all arms."""
         return self.arms * self.tasks * self.repeats
 
     @property
     def stages(self) -> int:
-        """Rounds, or for tasks like these, tasks."""
+        """The size in the unit in which looks are counted: repeats, or for the scope "similar-tasks", tasks."""
         return self.repeats if self.form == "within" else self.tasks
 
     @property
     def observations(self) -> int:
+        """The number of paired observations behind one comparison."""
         return self.tasks * self.repeats if self.form == "within" else self.tasks
 
     @property
     def shared_alpha(self) -> float:
+        """The alpha of one test, once it is divided among all arms and deciding metrics."""
         return self.alpha / ((self.arms - 1) * len(self.aims))
 
     @property
     def looks(self) -> tuple[PlannedLook, ...]:
+        """The points at which the data would be analysed, with the alpha of each."""
         return _plan_looks_cached(self.stages, self.shared_alpha, self.sequential)
 
     def with_stages(self, stages: int) -> "DesignShape":
+        """Return the same design with this many repeats or, for the scope "similar-tasks", tasks."""
         return replace(self, repeats=stages) if self.form == "within" else replace(self, tasks=stages)
 
     def grow_until(self, enough: "Callable[[DesignShape], bool]") -> "DesignShape | None":
-        """Grown until it is `enough`, or None if that would pass the limit on trials."""
+        """Return the smallest design from this size up that is `enough`, or None if it would pass the trial limit."""
         max_stages = PLANNED_TRIALS // self.with_stages(1).trials
         low, high = self.stages - 1, self.stages
         while not enough(self.with_stages(high)):
@@ -91,6 +97,7 @@ class DesignShape:
         return self.with_stages(high)
 
     def describe_size(self) -> str:
+        """Return the design's size in words, such as "design.repeats = 5 (40 trials)"."""
         size = f"design.repeats = {self.repeats}" if self.form == "within" else format_count(self.tasks, "task")
         return f"{size} ({format_count(self.trials, 'trial')})"
 
@@ -101,24 +108,25 @@ def _plan_looks_cached(stages: int, alpha: float, sequential: bool) -> tuple[Pla
 
 
 def critical_value(shape: DesignShape, alpha: float) -> float:
-    """The multiplier of the padded interval."""
+    """Return the normal or t quantile that multiplies the standard error in the padded interval."""
     if shape.form == "within":
         return float(-ndtri(alpha / 2))
     return float(-stdtrit(shape.tasks - 1, alpha / 2)) if shape.tasks > 1 else math.inf
 
 
 def can_reach_significance(shape: DesignShape, alpha: float) -> bool:
-    """Whether there are enough relabellings for the most extreme of them to have p ≤ alpha."""
+    """Return whether there are enough relabellings for the most extreme of them to have p ≤ alpha."""
     each = math.comb(2 * (repeats := min(shape.repeats, 40)), repeats) if shape.form == "within" else 2
     return bool(2 / each ** min(shape.tasks, 100) <= alpha)
 
 
 def reachable_verdicts(shape: DesignShape) -> set[str]:
+    """Return the verdicts that some data could give this design, at any of its looks."""
     return {verdict for look in shape.looks for verdict in _verdicts_at_look(shape.with_stages(look.size), look.alpha)}
 
 
 def smallest_usable_margin(shape: DesignShape) -> float:
-    """The half-width of the interval when every trial scores the same."""
+    """Return the margin below which "equivalent" is out of reach, even if every trial scores the same."""
     return min(_half_width_without_variance(shape.with_stages(look.size), look.alpha) for look in shape.looks)
 
 

@@ -1,4 +1,7 @@
-"""The keys of experiment.toml and task.toml, exactly as users write them."""
+"""The keys of experiment.toml, task.toml and the rubric as users write them, and the rules for names and `env`.
+
+schemas/generate.py knows these classes and their validators by name.
+"""
 
 import re
 from typing import Annotated, Any, Literal
@@ -19,7 +22,7 @@ def _one_or_many(value: Any) -> Any:
 
 
 def _dotted(phases: Any) -> Any:
-    """[phases.openspec.plan] means [phases."openspec.plan"], since no key of a phase is a table."""
+    """Flatten [phases.openspec.plan] to [phases."openspec.plan"]. No key of a phase is a table, so this is safe."""
     if not isinstance(phases, dict):
         return phases
     flat: dict[str, Any] = {}
@@ -83,13 +86,18 @@ Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterV
 
 
 class TomlTable(BaseModel):
+    """The base of every table that users write. It refuses unknown keys, and converts no types."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
     def explicit_values(self) -> dict[str, Any]:
+        """Return the keys that the user wrote, with their values."""
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
 
 class GitFolder(TomlTable):
+    """A folder that is taken from a commit of a git repository."""
+
     git: Text
     commit: Text = "HEAD"
     path: str = ""
@@ -100,7 +108,7 @@ Folders = Annotated[list[FolderKey], BeforeValidator(_one_or_many, json_schema_i
 
 
 class RunnerKeys(TomlTable):
-    """What runs: an arm sets these, and a phase may override them."""
+    """The keys that say which agent or command runs, on which model. An arm sets them, and a phase may override."""
 
     agent: Text | None = None
     command: CommandKey | None = None
@@ -113,6 +121,8 @@ class RunnerKeys(TomlTable):
 
 
 class SeatKeys(TomlTable):
+    """A [seats.NAME] table: one account at a model provider."""
+
     base_url: Text | None = None
     api_key_env: VariableName | None = None
     token_env: VariableName | None = None
@@ -123,7 +133,7 @@ class SeatKeys(TomlTable):
 
 
 class PriceKeys(TomlTable):
-    """Dollars for a million tokens."""
+    """A [prices.MODEL] table, in dollars for a million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -133,12 +143,16 @@ class PriceKeys(TomlTable):
 
 
 class UptakeKeys(TomlTable):
+    """An `uptake` table: the skill, tool or file whose use shows that a treatment was used."""
+
     skill: Text | None = None
     tool: Text | None = None
     file: Text | None = None
 
 
 class PhaseKeys(RunnerKeys):
+    """A [phases.NAME] table: one step of an arm, with its prompt."""
+
     prompt: str = "{instruction}"
     produces: Texts = []
     timeout: Timeout | None = None
@@ -146,6 +160,8 @@ class PhaseKeys(RunnerKeys):
 
 
 class ArmKeys(RunnerKeys):
+    """The keys of [arms.NAME], of a factor's level and of [defaults]."""
+
     env: Env = {}
     remove: Texts = []
     files: FolderKey | None = None
@@ -178,6 +194,8 @@ class RequirementKeys(TomlTable):
 
 
 class RubricFile(TomlTable):
+    """The keys of rubric.toml: what the model judge scores."""
+
     dimensions: dict[str, DimensionKeys] = {}
     requirements: dict[str, RequirementKeys] = {}
 
@@ -200,12 +218,16 @@ class DecisionKeys(TomlTable):
 
 
 class MetricKeys(TomlTable):
+    """A [metrics.NAME] table: which way a metric is better, and its range or floor."""
+
     better: Literal["higher", "lower"] | None = None
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     floor: float | None = Field(None, gt=0)
 
 
 class LimitKeys(TomlTable):
+    """The [limits] table: timeouts, retries, parallel jobs and the budget."""
+
     timeout: Timeout = 1800.0
     attempts: int = Field(4, ge=1, le=1000)
     backoff: Duration = 45.0
@@ -229,6 +251,8 @@ class ReferenceKeys(TomlTable):
 
 
 class TaskFile(TomlTable):
+    """The keys of task.toml, and of [task_defaults]."""
+
     repo: FolderKey | None = None
     env: Env = {}
     setup: CommandKey | None = None
@@ -247,6 +271,8 @@ class TaskFile(TomlTable):
 
 
 class ExperimentFile(TomlTable):
+    """The keys of experiment.toml."""
+
     name: Text
     question: Text
     tasks: Texts = ["tasks/*"]

@@ -25,7 +25,7 @@ _MAX_NESTED_LINKS = 4
 
 
 class NoSkillFound(BadInput):
-    """A folder that was named as holding skills holds none."""
+    """Raised when a folder that was named as holding skills holds none."""
 
 
 def read_skills(
@@ -91,13 +91,12 @@ def without_evals(skill: Tree) -> Tree:
 
 
 def _subtree(folder: str, tree: Tree) -> Tree:
-    """Return the part of `tree` in `folder`, with paths relative to it."""
     prefix = posixpath.join(folder, "")
     return {path.removeprefix(prefix): entry for path, entry in tree.items() if path.startswith(prefix)}
 
 
 def _check_skill_file_spelling(tree: Tree, skills: list[str], where: str) -> None:
-    """A Mac finds skill.md under the name SKILL.md, but the sandbox does not."""
+    """Raise BadInput for a skill.md in the wrong letter case, which a Mac finds and the sandbox does not."""
     for path in tree:
         name = posixpath.basename(path)
         # One that lies deeper is as likely to be a page of documentation.
@@ -163,7 +162,7 @@ class _LinkResolver:
         return posixpath.normpath(posixpath.join(posixpath.dirname(path), text))
 
     def _must_follow(self, path: str, link: TreeEntry, owner: str) -> bool:
-        """A link to another file of the same skill works as it is. Some agents skip a linked SKILL.md."""
+        """Tell whether to replace a link in a skill: it leaves the skill, or is SKILL.md, which some agents skip."""
         prefix = posixpath.join(owner, "")
         if f"{path}/".startswith(f"{prefix}{EVALS_FOLDER}/"):
             return False
@@ -209,7 +208,7 @@ class _LinkResolver:
         return TreeEntry("exec" if os.access(real, os.X_OK) else "file", blob)
 
     def _may_read(self, location: Path, real: Path) -> bool:
-        """What a link leads to is shown to the agent and kept in the record, and a skill may be a stranger's."""
+        """Tell whether a link's target may be shown to the agent and recorded. The skill may be a stranger's."""
         assert self._on_disk
         named, root = self._on_disk.resolve(), self._reader.root.resolve()
         if ".git" in real.parts or real == Path.home():

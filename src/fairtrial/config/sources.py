@@ -1,4 +1,4 @@
-"""Reads the files and folders that an experiment names, and notes the hash of each."""
+"""Reads the files and folders that an experiment names, from its folder or from a record, and notes their hashes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,8 @@ from fairtrial.trees.tree import Tree, load_tree, store_tree
 
 
 class InputReader:
+    """Reads an experiment's input files and folders into a blob store, and lists the hash of each in `inputs`."""
+
     def __init__(self, root: Path, blobs: BlobStore) -> None:
         self.root, self.blobs = root, blobs
         self.inputs: dict[str, str] = {}  # name -> hash; the name of a folder ends in a slash
@@ -24,6 +26,7 @@ class InputReader:
         self.private_paths: Sequence[Path] = ()
 
     def relative_name(self, path: Path) -> str:
+        """Return the name under which `path` is an input: its path relative to the experiment's folder."""
         return os.path.relpath(path, self.root)
 
     def exists(self, base: Path, name: str) -> bool:
@@ -43,20 +46,21 @@ class InputReader:
         return decode_text_file(self.read_file(path, max_bytes), self.relative_name(path))
 
     def read_file(self, path: Path, max_bytes: int, name: str | None = None) -> bytes:
+        """Read and store an input file, under `name` or else its relative path. Return its content."""
         name = name or self.relative_name(path)
         data = read_limited_file(path, name, max_bytes)
         self.inputs[name] = self.blobs.put(data)
         return data
 
     def store_tools(self, folder: Path, name: str) -> str:
-        """A method's programs. An installer may have dropped their mode."""
+        """Store a method's programs as executable, since an installer may drop their mode. Return the tree's hash."""
         files = read_folder(folder, self.blobs).items()
         tree = {path: entry._replace(kind="exec") if entry.kind == "file" else entry for path, entry in files}
         self.inputs[name] = store_tree(tree, self.blobs)
         return self.inputs[name]
 
     def store_folder(self, folder: FolderKey, base: Path, where: str) -> str:
-        """The hash of the tree in `folder`, which is named relative to `base` by the key `where`."""
+        """Store a folder, which the key `where` names relative to `base`, and return its tree's hash."""
         if isinstance(folder, GitFolder):
             location = base / os.path.expanduser(folder.git)
             name = f"{self.relative_name(location)}@{folder.commit}:{folder.path.strip('/')}/"
@@ -128,7 +132,7 @@ class FrozenInputReader(InputReader):
 
 
 def image_from_dockerfile(context: str, dockerfile: str, reader: InputReader) -> ImageSource:
-    """The image that the file `dockerfile` builds in the stored folder `context`."""
+    """Return the image source that builds the file `dockerfile` in the stored folder `context`."""
     tree = load_tree(context, reader.blobs)
     if dockerfile not in tree or tree[dockerfile].kind == "link":
         raise BadInput(f"{dockerfile} must be a plain file in its folder. Copy it there.")

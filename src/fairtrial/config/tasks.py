@@ -1,7 +1,4 @@
-"""Reads a task's folder.
-
-Reads the keys that say what a task runs in.
-"""
+"""Loads a task: its instruction, starting tree, suite, references and environment."""
 
 import codecs
 import os
@@ -25,7 +22,7 @@ from fairtrial.trees.scan import read_folder
 
 
 def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader, *, judged: bool) -> tuple[Task, ...]:
-    """A public set has many Harbor tasks that must be refused, so all are named at once."""
+    """Load every task. The Harbor tasks that cannot be used are all named in one error, as a public set has many."""
     tasks, refused = [], {}
     for folder in folders:
         try:
@@ -121,7 +118,7 @@ def _reload_harbor_task(registered: Task, folder: Path, reader: FrozenInputReade
 
 
 def _apply_defaults(defaults: Any, own: Any) -> Any:
-    """A task's own keys over the shared ones. Tables merge key by key, but `layers` and `repo` go whole."""
+    """Merge a task's own keys over the shared ones. Tables merge key by key, but `layers` and `repo` go whole."""
     merged = own.explicit_values()
     for name, value in merged.items():
         if name == "env":

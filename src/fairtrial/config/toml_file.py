@@ -1,4 +1,4 @@
-"""Reads a TOML file into its keys, with errors that name the file, the place and the remedy."""
+"""Reads an experiment's input files from its folder or from a record, and explains any mistake in their TOML."""
 
 import re
 import tomllib
@@ -28,6 +28,7 @@ _EXPECTED_TYPES = {
 
 
 def read_limited_file(path: Path, name: str, max_bytes: int) -> bytes:
+    """Return a file's content. Raise BadInput, calling it `name`, if it is missing, unreadable or too large."""
     try:
         if not path.is_file():
             raise BadInput(f"{name} is missing. Create it.")
@@ -39,6 +40,7 @@ def read_limited_file(path: Path, name: str, max_bytes: int) -> bytes:
 
 
 def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
+    """Parse TOML and validate it as `model`. Raise BadInput with the line and the remedy for each mistake."""
     text = decode_text_file(data, name)
     try:
         table = tomllib.loads(text)
@@ -95,7 +97,7 @@ def _describe_error(error: ErrorDetails, key: str, last: str, owner: type[TomlTa
 
 
 def _find_error_key(error: ErrorDetails, table: Any, model: type[TomlTable]) -> tuple[list[str], type[TomlTable]]:
-    """The keys that lead to an error, less pydantic's labels, and the table that holds the last."""
+    """Return the keys that lead to an error, less pydantic's labels, and the type of the table that holds the last."""
     path: list[str] = []
     owner, shape = model, model
     for step in error["loc"]:
@@ -123,7 +125,7 @@ def _nested_types(shape: Any) -> Iterator[Any]:
 
 
 def _describe_line(text: str, path: list[str]) -> str:
-    """Where the longest part of `path` is written, as ", line N"."""
+    """Return ", line N" for the line on which the longest part of `path` is written, or "" if there is none."""
     best, number, table = 0, 0, []
     for index, line in enumerate(text.split("\n"), 1):
         if header := re.match(r"\s*\[([^\[\]]+)\]\s*(#|$)", line):

@@ -1,4 +1,4 @@
-"""Doubts about a design, which `freeze` prints and records."""
+"""Finds weaknesses in a design, such as too few trials, which `freeze` prints and records as warnings."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ _MODEL_NAME_EXTRAS = re.compile(r"^.*/|-\d{4}-?\d\d-?\d\d|\[\w+\]$")  # a vendor
 
 
 def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
+    """Warn of an arm that is never told the task, limits unlike Harbor's, a biased judge, and too few trials."""
     for arm in experiment.arms:
         if not any("{instruction}" in phase.prompt for phase in arm.phases):
             yield StoredFinding(
@@ -57,7 +58,7 @@ def judge_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
 
 
 def _has_model(phase: Phase) -> bool:
-    """A command inherits `model` from [defaults], but can reach it only through a seat."""
+    """Return whether a phase can reach a model. A command inherits `model` from [defaults], but needs a seat too."""
     return bool(phase.agent or phase.seats)
 
 

@@ -1,1 +1,1 @@
-"""The model package."""
+"""The stored values of a design and of a trial's outcome, and what follows from them alone."""

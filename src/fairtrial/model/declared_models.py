@@ -1,4 +1,4 @@
-"""What a phase's `model` promises about the model that does its work."""
+"""Decides which answering models a phase's `model` key allows, and whether two phases name different models."""
 
 import re
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ class Seat(Value):
 
 
 class UptakeRule(Value):
-    """What shows that a treatment was used. Exactly one is set."""
+    """A skill, tool or file whose use shows that a treatment was used. Exactly one field is set."""
 
     skill: str | None = None
     tool: str | None = None
@@ -32,7 +32,7 @@ class UptakeRule(Value):
 
 
 class TokenRates(Value):
-    """Dollars for a million tokens."""
+    """A model's prices, in dollars for a million tokens of each kind."""
 
     input: float
     output: float
@@ -42,6 +42,8 @@ class TokenRates(Value):
 
 
 class Phase(Value):
+    """One step of an arm: an agent or a command, run once on a prompt."""
+
     name: str
     prompt: str
     timeout: float
@@ -57,6 +59,8 @@ class Phase(Value):
 
 
 class MethodPackage(Value):
+    """The npm or PyPI package that a method installs."""
+
     registry: Literal["npm", "pypi"]
     name: str
     program: str
@@ -71,7 +75,7 @@ class MethodPackage(Value):
 
 
 class Method(Value):
-    """What is left of a method once its phases and set-up have become the arm's."""
+    """A method as an arm stores it, less the phases and set-up that have become the arm's own."""
 
     name: str
     homepage: str
@@ -83,6 +87,8 @@ class Method(Value):
 
 
 class Arm(Value):
+    """One of the set-ups that are compared: its phases, and all that it changes in a task's environment."""
+
     name: str
     phases: tuple[Phase, ...]
     levels: dict[str, str] = {}
@@ -100,30 +106,31 @@ class Arm(Value):
     methods: tuple[Method, ...] = ()
 
     def treatment_fingerprint(self) -> str:
-        """A fingerprint of all that shapes a trial. Seats may change without changing it."""
+        """Return a hash of all in the arm that shapes a trial. Seats may change without changing it."""
         return self.replace(phases=tuple(phase.replace(seats=()) for phase in self.phases), levels={}).fingerprint()
 
     def render_prompt(self, phase: Phase, instruction: str) -> str:
+        """Return a phase's prompt, with the task's instruction filled in and the arm's suffix added."""
         prompt = phase.prompt.replace("{instruction}", instruction)
         return f"{prompt.rstrip()}\n\n{self.prompt_suffix}" if self.prompt_suffix else prompt
 
 
 class ImageSource(Value):
-    """Exactly one is set."""
+    """Where a container image comes from: a name to pull, or a stored folder to build. Exactly one is set."""
 
     name: str | None = None
     context: Digest | None = None  # a folder, whose `Dockerfile` builds it
 
 
 class HarborVerifier(Value):
-    """Marks a suite as Harbor's test.sh."""
+    """The settings of a Harbor task's test.sh. A suite that has them is run as Harbor runs it."""
 
     env: dict[str, str] = {}
     image: ImageSource | None = None  # the task's own, with what test.sh downloads
 
 
 class HarborSolution(Value):
-    """Harbor's solve.sh."""
+    """A Harbor task's solve.sh, which makes its reference, and the settings that it runs with."""
 
     folder: Digest
     timeout: float
@@ -132,7 +139,7 @@ class HarborSolution(Value):
 
 
 class HarborSettings(Value):
-    """What a Harbor task's files say of its start and its agent."""
+    """What a Harbor task's files say of its working directory, and of its agent's network and timeout."""
 
     online: bool
     timeout: float | None = None
@@ -143,6 +150,8 @@ class HarborSettings(Value):
 
 
 class Suite(Value):
+    """A task's hidden tests, and how they are run and scored."""
+
     timeout: float
     tests: Digest | None = None
     command: Command | None = None
@@ -155,6 +164,8 @@ class Suite(Value):
 
 
 class Reference(Value):
+    """A known solution of a task, correct or naive, against which its suite is calibrated."""
+
     name: str
     kind: Literal["correct", "naive"]
     changes: Digest  # to the task's repo
@@ -163,7 +174,7 @@ class Reference(Value):
 
 
 class Environment(Value):
-    """What a task's phases and suite run in."""
+    """What a task's phases and suite run in: the image, dependencies, services and resource limits."""
 
     image: ImageSource | None = None
     setup: Command | None = None
@@ -178,6 +189,8 @@ class Environment(Value):
 
 
 class Task(Value):
+    """One problem that every arm is given: an instruction, a starting tree, and a suite that grades the work."""
+
     name: str
     folder: str  # relative to the experiment
     instruction: Digest
@@ -190,7 +203,7 @@ class Task(Value):
 
     @property
     def is_pending(self) -> bool:
-        """Never so in a registration."""
+        """Whether a Harbor reference has yet to be made by running solve.sh. That is never so in a registration."""
         return any(reference.pending for reference in self.references)
 
     def bare(self) -> "Task":
@@ -198,27 +211,35 @@ class Task(Value):
         return self.replace(suite=None, references=(), environment=Environment(image=self.environment.image))
 
     def with_grading_image(self) -> "Task":
-        """With the image in which its suite runs."""
+        """Return the task with the image in which its suite runs, if that is another than its own."""
         image = self.suite.verifier.image if self.suite and self.suite.verifier else None
         return self.replace(environment=self.environment.replace(image=image)) if image else self
 
 
 class RubricDimension(Value):
+    """A quality that the judge scores on a scale of whole numbers."""
+
     description: str
     scale: tuple[int, int]
 
 
 class RubricRequirement(Value):
+    """A requirement that the judge marks as pass, partial or fail."""
+
     description: str
     tests: tuple[str, ...] = ()  # globs on the IDs of the tests that check the same thing
 
 
 class Rubric(Value):
+    """The dimensions and requirements by which the judge scores a trial's work."""
+
     dimensions: dict[str, RubricDimension] = {}
     requirements: dict[str, RubricRequirement] = {}
 
 
 class Judge(Value):
+    """The model judge: the agent or command that scores work, its rubric, and how often it is asked."""
+
     phase: Phase
     rubric: Rubric
     repeats: int
@@ -226,17 +247,19 @@ class Judge(Value):
 
     @property
     def arm(self) -> Arm:
-        """As the machinery of phases and seats takes it."""
+        """The judge as an arm of one phase, for code that installs agents or assigns seats."""
         return Arm(name=self.phase.name, phases=(self.phase,))
 
     def scoring_fingerprint(self) -> str:
-        """A fingerprint of all that shapes a judgement. The judge sees neither its seat nor the tests."""
+        """Return a hash of all that shapes a judgement. The judge sees neither its seat nor the tests."""
         untied = {name: requirement.replace(tests=()) for name, requirement in self.rubric.requirements.items()}
         rubric = self.rubric.replace(requirements=untied)
         return self.replace(phase=self.phase.replace(seats=()), rubric=rubric).fingerprint()
 
 
 class Design(Value):
+    """The statistical design: the control, the number of repeats, the stopping rule and the scope."""
+
     control: str
     repeats: int
     stopping: Literal["fixed", "sequential"]
@@ -247,6 +270,8 @@ class Design(Value):
 
 
 class Decision(Value):
+    """The rule for the verdict: the deciding metric, its margin, alpha and any guards."""
+
     metric: str
     margin: float
     alpha: float
@@ -258,12 +283,16 @@ class Decision(Value):
 
 
 class MetricScale(Value):
+    """How a metric is compared: which way is better, and whether as a difference or as a ratio."""
+
     better: Literal["higher", "lower"]
     range: tuple[float, float] | None = None  # without one, the metric is positive and compared as a ratio
     floor: float | None = None  # in a ratio, a lower value counts as this
 
 
 class RunLimits(Value):
+    """The limits on a run: attempts at each trial, the wait between them, parallel jobs and the budget."""
+
     attempts: int
     backoff: float
     rehearsal: bool
@@ -272,6 +301,8 @@ class RunLimits(Value):
 
 
 class Experiment(Value):
+    """A whole loaded experiment: its arms, tasks, design and decision, and the hash of every input."""
+
     name: str
     question: str
     sandbox: str
@@ -290,30 +321,33 @@ class Experiment(Value):
 
     @property
     def stage_count(self) -> int:
-        """The cap, in the unit in which looks are counted: rounds, or for tasks like these, tasks."""
+        """The planned size in the unit in which looks are counted: repeats, or for "similar-tasks", tasks."""
         return self.design.repeats if self.design.scope == "these-tasks" else len(self.tasks)
 
     @property
     def contrast_count(self) -> int:
-        """How many tests share alpha."""
+        """The number of statistical tests that share alpha."""
         return (len(self.arms) - 1) * (1 + len(self.decision.guards))
 
     @property
     def arms_and_judge(self) -> tuple[Arm, ...]:
-        """All that may need an agent, a key or a price: the arms, and the judge."""
+        """The arms, and the judge as one more: all that may need an agent, a key or a price."""
         return (*self.arms, self.judge.arm) if self.judge else self.arms
 
     def judge_fingerprint(self) -> str | None:
+        """Return a hash of all that shapes a judgement, or None if there is no judge."""
         return self.judge.scoring_fingerprint() if self.judge else None
 
     def arm(self, name: str) -> Arm:
+        """Return the arm of this name."""
         return next(arm for arm in self.arms if arm.name == name)
 
     def task(self, name: str) -> Task:
+        """Return the task of this name."""
         return next(task for task in self.tasks if task.name == name)
 
     def tree_hashes(self) -> Iterator[str]:
-        """Every stored tree and change set that this names."""
+        """Yield the hash of every stored tree and change set that the experiment names."""
         yield from (tree for name, tree in self.inputs.items() if name.endswith("/"))
         yield from (skill for arm in self.arms for skill in arm.skills.values())
         if self.judge:
@@ -325,5 +359,6 @@ class Experiment(Value):
                     yield image.context
 
     def file_hashes(self) -> Iterator[str]:
+        """Yield the hash of every single input file, and of every task's instruction."""
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))
         yield from (task.instruction for task in self.tasks)

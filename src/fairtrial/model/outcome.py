@@ -1,11 +1,4 @@
-"""What the audit of a phase found. It flags a trial, and never removes one.
-
-What a model judge made of one tree.
-
-What came of one attempt. Plain values: content hashes and names, never host paths or keys.
-
-What an attempt tells the driver while it runs, so that a crash loses neither spend nor a paid phase.
-"""
+"""What came of one attempt at a trial, as plain values: content hashes and names, never host paths or keys."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -18,6 +11,8 @@ RequirementMark = Literal["pass", "partial", "fail"]
 
 
 class PhaseAudit(Value):
+    """What a phase's transcript shows of how the agent worked. It can flag a trial, and never removes one."""
+
     # None where no request passed the gateway.
     tool_calls: int | None = None
     turns: int | None = None
@@ -33,12 +28,16 @@ class PhaseAudit(Value):
 
 
 class Citation(Value):
+    """A range of lines in a file, which the judge gives as evidence."""
+
     path: str
     first: int
     last: int
 
 
 class JudgeReason(Value):
+    """The judge's score and explanation for one item of the rubric, in one repeat."""
+
     repeat: int
     about: str  # a dimension's name or a requirement's ID
     given: int | RequirementMark  # on the rubric's own scale
@@ -47,6 +46,8 @@ class JudgeReason(Value):
 
 
 class Judgement(Value):
+    """The model judge's scores of one trial's work, combined over its repeats."""
+
     score: float  # the metric `judge`: the mean of every dimension and requirement, from 0 to 1
     dimensions: dict[str, float] = {}  # the mean over repeats, from 0 to 1
     requirements: dict[str, RequirementMark] = {}
@@ -57,10 +58,13 @@ class Judgement(Value):
     models: tuple[ModelNames, ...] = ()
 
     def metrics(self) -> dict[str, float]:
+        """Return the scores as the metrics `judge` and `judge.DIMENSION`."""
         return {"judge": self.score, **{f"judge.{name}": score for name, score in self.dimensions.items()}}
 
 
 class PhaseOutcome(Value):
+    """How one phase ended, what it changed, and the time and tokens that it took."""
+
     name: str
     exit_code: int | None  # None when a timeout ended it
     seconds: float
@@ -77,7 +81,7 @@ class PhaseOutcome(Value):
 
 
 class Grade(Value):
-    """A suite's judgement of one tree."""
+    """The result of running a task's suite on one tree: how many tests of each layer passed."""
 
     layers: dict[str, tuple[int | float, int]]  # passed, total
     missed: dict[str, str] = {}  # each frozen test that did not pass: failed, skipped or absent
@@ -85,10 +89,13 @@ class Grade(Value):
     flags: tuple[str, ...] = ()
 
     def scores(self) -> dict[str, float]:
+        """Return the share of each layer's tests that passed."""
         return {layer: passed / total for layer, (passed, total) in self.layers.items()}
 
 
 class TrialOutcome(Value):
+    """The result of one attempt: its phases, work, grade and metrics, or the fault that ended it."""
+
     fault: Fault | None = None
     prepared: Digest | None = None  # what set-up changed in the starting tree
     phases: tuple[PhaseOutcome, ...] = ()
@@ -102,6 +109,7 @@ class TrialOutcome(Value):
     code: dict[str, float | None] = {}  # the code measures, which are among the metrics too
 
     def with_new_grade(self, grade: Grade, files: dict[str, str]) -> "TrialOutcome":
+        """Return the outcome with `grade` and its metrics and flags in place of the old ones, and `files` added."""
         old = self.grade or Grade(layers={})
         metrics = {name: value for name, value in self.metrics.items() if name not in {*old.layers, *old.metrics}}
         dropped = set(old.flags).difference(*(phase.flags for phase in self.phases))
@@ -110,17 +118,22 @@ class TrialOutcome(Value):
         return self.replace(grade=grade, metrics=metrics, flags=tuple(flags), files=self.files | files)
 
     def change_sets(self) -> list[str]:
+        """List the hash of every stored change set that the outcome names."""
         sets = [self.prepared, *(phase.changes for phase in self.phases), self.delivered, self.packages]
         return [changes for changes in sets if changes]
 
 
 class MeteredRequest(Value):
+    """One request to a model, with the phase that made it and the seat that paid for it."""
+
     phase: str
     seat: str
     request: RecordedRequest
 
 
 class CheckpointEvent(Value):
+    """A running attempt's report to the driver of the phases that it has finished so far."""
+
     outcome: TrialOutcome
 
 

@@ -14,17 +14,26 @@ PriceTiers = tuple[tuple[int, TokenRates], ...]
 
 
 class ModelPrice(Value):
+    """One model's list price, with a pattern for the names that it applies to."""
+
     model: str
     pattern: str  # matches the start of each lower-case name that the model goes by
     tiers: PriceTiers  # a request with more input than a tier's number pays its rates on all
 
 
 class RequestCost(NamedTuple):
+    """What one request cost in dollars: as billed, and as if there were no prompt cache."""
+
     billed: float
     cache_neutral: float  # as if there were no cache, so that running second saves nothing
 
 
 class PriceList:
+    """Finds a model's price, among the user's [prices] and then the list prices, and computes a request's cost.
+
+    `requested_as` gives the name that was requested for each name that answered. It may grow later.
+    """
+
     def __init__(
         self,
         prices: Sequence[ModelPrice],
@@ -36,6 +45,7 @@ class PriceList:
         self._cached_find = lru_cache(maxsize=1024)(self._find_tiers)
 
     def find_tiers(self, model: str) -> PriceTiers | None:
+        """Return a model's rates for each size of input, or None if it has no price."""
         return self._cached_find(model, self._requested_as.get(model))
 
     def uses_requested_price(self, model: str) -> bool:
@@ -43,7 +53,7 @@ class PriceList:
         return self._find_tiers(model, None) is None and self.find_tiers(model) is not None
 
     def cost(self, model: str, tokens: Tokens | None) -> RequestCost | None:
-        """None if either the price or the tokens are unknown."""
+        """Return what a request with these tokens costs, or None if either the price or the tokens are unknown."""
         if tokens is not None and not any(tokens):
             return RequestCost(0.0, 0.0)
         tiers = self.find_tiers(model)
@@ -81,5 +91,5 @@ class PriceList:
 
 
 def model_name_variants(model: str) -> tuple[str, ...]:
-    """With and without a provider's prefix, as in "openai/gpt-4o"."""
+    """Return a model's name in lower case, with and without a provider's prefix such as "openai/"."""
     return tuple(dict.fromkeys((model.lower()[:200], model.lower()[:200].rpartition("/")[2])))

@@ -1,7 +1,4 @@
-"""What calibration establishes about a task. It is frozen with the design.
-
-The frozen design.
-"""
+"""The registration, which is the frozen design, and the calibration of each task that is frozen with it."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -17,7 +14,7 @@ from fairtrial.trees.tree import referenced_blobs
 
 
 class ScoringKey(Value):
-    """What a grade is counted against, whatever a later run of the suite reports."""
+    """The tests and metrics that a grade is counted against, whatever a later run of the suite reports."""
 
     tests: dict[str, tuple[str, ...]] = {}  # layer -> test IDs
     scores: tuple[str, ...] = ()  # layers that metrics.json gives
@@ -26,19 +23,25 @@ class ScoringKey(Value):
 
     @property
     def layers(self) -> list[str]:
+        """The sorted names of the layers that a grade has a score for."""
         return sorted({*self.tests, *self.scores})
 
     def test_ids(self) -> list[str]:
+        """List the IDs of the tests of all layers, sorted."""
         return sorted({test for tests in self.tests.values() for test in tests})
 
 
 class CalibrationRow(Value):
+    """The suite's result on one reference, or on the untouched starting tree."""
+
     name: str
     kind: Literal["correct", "naive", "untouched"]
     layers: dict[str, tuple[int | float, int]]
 
 
 class JudgeCalibrationRow(Value):
+    """The judge's scores of one reference."""
+
     name: str
     kind: Literal["correct", "naive"]
     scores: dict[str, float]
@@ -46,12 +49,16 @@ class JudgeCalibrationRow(Value):
 
 
 class JudgeCalibration(Value):
+    """The judge's scores of all of a task's references, and the requests that they took."""
+
     basis: str  # a fingerprint of all that shaped these scores
     rows: tuple[JudgeCalibrationRow, ...]
     requests: tuple[MeteredRequest, ...] = ()  # made before there was a ledger to hold them
 
 
 class TaskCalibration(Value):
+    """What calibrating one task found: its scoring key, each reference's result, and any problems or warnings."""
+
     key: ScoringKey = ScoringKey()
     rows: tuple[CalibrationRow, ...] = ()
     problems: tuple[str, ...] = ()
@@ -61,6 +68,8 @@ class TaskCalibration(Value):
 
 
 class Registration(Value):
+    """An experiment as it was frozen, with its calibrations, starting trees, agents' versions, prices and looks."""
+
     experiment: Experiment  # with its seed drawn
     calibrations: dict[str, TaskCalibration]
     starts: dict[str, dict[str, Digest]]  # task -> arm -> starting tree
@@ -74,21 +83,22 @@ class Registration(Value):
         return PriceList(self.prices, self.experiment.prices)
 
     def required_blobs(self, store: BlobStore) -> Iterator[str]:
-        """All the content that the record must retain for this."""
+        """Yield the hash of every blob that the record must retain for this registration."""
         yield from self.experiment.file_hashes()
         for tree in {*self.experiment.tree_hashes(), *(t for arms in self.starts.values() for t in arms.values())}:
             yield from referenced_blobs(tree, store)
 
     def all_warnings(self) -> list[StoredFinding]:
+        """List the warnings about the design, and then those of each task's calibration."""
         return [*self.warnings, *(w for calibration in self.calibrations.values() for w in calibration.warnings)]
 
     def task_fingerprint(self, name: str) -> str:
-        """A fingerprint of all that decides a score on this task. References only serve to make the key."""
+        """Return a hash of all that decides a score on this task. References only serve to make the key."""
         task = self.experiment.task(name).replace(references=(), folder="")
         return task.fingerprint() + self.calibrations[name].key.fingerprint()
 
     def arm_fingerprint(self, name: str) -> str:
-        """A fingerprint of all that decides how this arm works."""
+        """Return a hash of all that decides how this arm works."""
         experiment = self.experiment
         shared = [experiment.tools, experiment.sandbox == "none", experiment.simulated]
         if experiment.judge:  # so that no result mixes two judges

@@ -12,6 +12,7 @@ _RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1
 
 
 def built_in_scale(name: str) -> MetricScale | None:
+    """Return the scale of a cost metric or of uptake, or None for any other metric."""
     kind = name.rpartition(".")[2]
     if kind in COST_METRICS:
         return MetricScale(better="lower", floor=_RATIO_FLOORS.get(kind, 0.5))
@@ -19,7 +20,7 @@ def built_in_scale(name: str) -> MetricScale | None:
 
 
 def comparable_scales(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> dict[str, MetricScale]:
-    """Every metric that this experiment can compare."""
+    """Return the scale of every metric that this experiment can compare, by name."""
     layers = {layer for calibration in calibrations.values() for layer in calibration.key.layers}
     decided = [experiment.decision.metric, *experiment.decision.guards]
     built_in = {name: scale for name in (*decided, *COST_METRICS, "uptake") if (scale := built_in_scale(name))}
@@ -30,4 +31,5 @@ def comparable_scales(experiment: Experiment, calibrations: Mapping[str, TaskCal
 
 
 def is_ratio(name: str, declared: Mapping[str, MetricScale]) -> bool:
+    """Return whether a metric is compared as a ratio, as one with no range is, and not as a difference."""
     return (declared.get(name) or built_in_scale(name) or SCORE_SCALE).range is None

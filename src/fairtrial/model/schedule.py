@@ -1,4 +1,4 @@
-"""Every planned trial, in launch order. The seed alone fixes the order."""
+"""Lists the planned trials of a run, a rehearsal or a pilot, in launch order. The seed alone fixes the order."""
 
 import re
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from fairtrial.model.experiment import Experiment
 
 
 class PlannedTrial(NamedTuple):
+    """One trial that the design calls for: an arm on a task in one repeat, with its ID, block and seed."""
+
     id: str
     task: str
     arm: str
@@ -17,6 +19,7 @@ class PlannedTrial(NamedTuple):
 
 
 def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
+    """List every trial of the experiment in launch order, block by block."""
     design = experiment.design
     tasks = shuffle_by_seed((task.name for task in experiment.tasks), design.seed, "tasks")
     arms = shuffle_by_seed((arm.name for arm in experiment.arms), design.seed, "arms")
@@ -37,13 +40,14 @@ def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
 
 
 def plan_rehearsal(experiment: Experiment) -> list[PlannedTrial]:
+    """List the rehearsal's trials: one for each arm, on the first task."""
     task, seed = experiment.tasks[0].name, experiment.design.seed
     names = {arm.name: f"rehearsal.{slugify(arm.name)}" for arm in experiment.arms}
     return [PlannedTrial(name, task, arm, 0, -1, derive_seed(seed, name)) for arm, name in names.items()]
 
 
 def plan_pilot(experiment: Experiment) -> list[PlannedTrial]:
-    """A few trials of the control on each task. With many tasks, fewer of each."""
+    """List the pilot's trials: four of the control on each task, or two if there are more than five tasks."""
     arm, seed, planned = experiment.design.control, experiment.design.seed, list[PlannedTrial]()
     for repeat in range(1, 1 + (4 if len(experiment.tasks) <= 5 else 2)):
         for task in experiment.tasks:
@@ -53,7 +57,7 @@ def plan_pilot(experiment: Experiment) -> list[PlannedTrial]:
 
 
 def slugify(name: str) -> str:
-    """Safe in a path, and different for different names even where letter case is ignored."""
+    """Return a form of `name` that is safe in a path, and unique even where letter case is ignored."""
     if re.fullmatch(r"[a-z0-9][a-z0-9+_-]{0,59}", name):
         return name
     return re.sub(r"[^a-z0-9+]+", "-", name.lower())[:40].strip("-") + "=" + digest(name.encode())[:8]

@@ -1,1 +1,1 @@
-"""The publishing package."""
+"""Lets strangers check a result: `verify`, `export` and `freeze --tag`."""

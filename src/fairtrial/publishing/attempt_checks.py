@@ -1,9 +1,4 @@
-"""One attempt's stored numbers, computed again from what they were made from.
-
-A stored judgement against the judge's own answers.
-
-Stored code measures against the delivered trees.
-"""
+"""Computes an attempt's stored grade, metrics, tokens, judgement and code measures again, for `verify`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -104,7 +99,7 @@ class AttemptChecker:
         if all(request.source != "gateway" for request in requests) and list(stored.usage.values()) == [(None,)]:
             return  # the agent called its provider itself, and did not say what it used
         self._result.checked["requests of graded trials"] += meter.request_count
-        claimed, counted, abandoned = map(_count_requests, (stored.usage, meter.counted, meter.abandoned))
+        claimed, counted, abandoned = (_count_requests(u) for u in (stored.usage, meter.counted, meter.abandoned))
         # An abandoned answer is either left out or unknown. Which, has depended on the release and on its neighbours.
         if not counted <= claimed <= counted + abandoned or (abandoned and not claimed):
             self._result.add_problem(f"The tokens of {self._who}, phase {name}, are not those of its usage lines.")

@@ -1,4 +1,4 @@
-"""The stored design against the files that it was made from: those retained, and those beside the record."""
+"""Checks the stored design against the files that it was made from: those retained, and those beside the record."""
 
 import math
 import os
@@ -66,9 +66,8 @@ def _check_judge_calibration(registration: Registration, where: str, result: Ver
         if scored is None or rows != expected or scored.basis != judge_calibration_fingerprint(experiment, task):
             result.add_problem(f"{where}: this judge was not calibrated on the references of {task.name}.")
         elif any(find_ranking_problems(task, scored.rows, experiment.decision)):
-            result.add_problem(
-                f"{where}: the judge failed its calibration on {task.name}, and was frozen all the same."
-            )
+            problem = f"the judge failed its calibration on {task.name}, and was frozen all the same"
+            result.add_problem(f"{where}: {problem}.")
 
 
 def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
@@ -91,6 +90,7 @@ def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
 def check_inputs_beside_record(
     root: Path, record: Path, experiment: Experiment, scratch: BlobStore, result: Verification
 ) -> None:
+    """Report each input in the experiment's folder `root` that is not as it was frozen. No link is followed."""
     reader = InputReader(root, scratch)
     tasks = (Path(os.path.normpath(root / task.folder)) for task in experiment.tasks)
     reader.private_paths = [root, root / EXPERIMENT_FILE, record, root / "record", *tasks]

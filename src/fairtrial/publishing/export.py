@@ -35,6 +35,8 @@ _GUESSABLE_BYTES = 8
 
 @dataclass(frozen=True)
 class ExportSummary:
+    """What `export` wrote: the archive's path and hash, what it withholds, and warnings for its author."""
+
     out: str
     sha256: str
     head: str | None
@@ -46,6 +48,7 @@ class ExportSummary:
 
 
 def export(paths: ExperimentPaths, out: Path, withhold: Iterable[str] = ()) -> ExportSummary:
+    """Verify a record and pack it into the archive `out`, less the kinds of content named in `withhold`."""
     kinds, as_zip, result = _parse_withholding_kinds(withhold), archive.is_zip(out), Verification()
     if out.is_dir() or not out.parent.is_dir():
         raise BadInput(f"--out {out} must name a file in a folder that exists.")
@@ -73,7 +76,7 @@ def _parse_withholding_kinds(withhold: Iterable[str]) -> set[str]:
 
 
 def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[str], list[str]]:
-    """The paths to leave out, and those that stay although they quote what was left out."""
+    """Return the paths to leave out, and those that stay although they quote what was left out."""
     files, privacy = found.files, classify_content(found.history, found.files, kinds)
     private = privacy.private - privacy.public
     texts = [(files.read(blob) for blob in blobs if blob in files) for blobs in (private, privacy.public)]
@@ -92,7 +95,7 @@ def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[s
 
 
 def _copy_record(found: CheckedRecord, listing: WithheldList, folder: Path) -> Record:
-    """Only what the ledger names, so that no stray file is published."""
+    """Copy to `folder` only what the ledger names and is not withheld, so that no stray file is published."""
     for path in found.named - listing.paths | {"ledger.jsonl"}:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(found.files.folder / path, folder / path)
@@ -111,6 +114,7 @@ def _copy_record(found: CheckedRecord, listing: WithheldList, folder: Path) -> R
 
 
 def _write_archive(files: dict[str, Path], out: Path, as_zip: bool) -> str:
+    """Pack `files` into `out`, which appears whole or not at all. Return its SHA-256."""
     draft = out.with_name(f".draft-{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:

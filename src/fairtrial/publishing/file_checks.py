@@ -1,4 +1,4 @@
-"""Every file in the record against the hash that the ledger has for it."""
+"""Checks every file in a record against the hash that the ledger has for it."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ _MAX_DEPTH = 4  # trials/ID/attempt-N/FILE
 
 
 class RecordFiles(BlobStore):
-    """The plain files of a record, each hashed once. As a store it has only the blobs that are sound."""
+    """The plain files of an untrusted record, each hashed once. As a blob store, it has only the unchanged blobs."""
 
     def __init__(self, folder: Path, result: Verification) -> None:
         super().__init__(folder / "blobs")
@@ -75,7 +75,10 @@ class RecordFiles(BlobStore):
 def check_files(
     files: RecordFiles, history: History, documents: Sequence[str], result: Verification, *, midway: bool
 ) -> set[str]:
-    """Returns every path that the ledger names. `midway` says that the last registration was logged, and no more."""
+    """Report each file that is changed, missing or unexpected, and return every path that the ledger names.
+
+    `midway` says that a crash may have come between the last registration's line and its PREREGISTRATION.md.
+    """
     blobs, evidence = _describe_named_blobs(files, history, documents, result), evidence_files(history)
     wanted = {blob_path(blob): blob for blob in blobs} | evidence | {PREREGISTRATION_FILE: history.document}
     withheld: set[str] = set()
@@ -106,7 +109,7 @@ def check_files(
 def _describe_named_blobs(
     files: RecordFiles, history: History, documents: Iterable[str], result: Verification
 ) -> dict[str, str]:
-    """blob -> what it is, for a reader."""
+    """Return the hash of each blob that the ledger names, with what it is in words."""
     named = dict.fromkeys(documents, f"a {PREREGISTRATION_FILE}")
     trees = dict.fromkeys(all_change_sets(history), "an agent's changes")
     for attempt in history.all_attempts():
@@ -126,6 +129,7 @@ def _describe_named_blobs(
 
 
 def _check_withheld_list(files: RecordFiles, history: History, evidence: set[str], result: Verification) -> set[str]:
+    """Report each path that withheld.json may not list, and return those that it rightly lists."""
     if WITHHELD_FILE not in files.hashes or not (listed := read_withheld(files.folder)).kinds:
         return set()
     result.withheld = listed.kinds

@@ -1,7 +1,4 @@
-"""Reads a ledger to its end whatever is wrong with it, where `Ledger` stops at the first damage.
-
-Walks the ledger in order, and checks each entry against the registration and the trials before it.
-"""
+"""Checks a ledger's hash chain, and then each entry against the registration and the trials before it."""
 
 import math
 from collections import defaultdict
@@ -32,6 +29,8 @@ _DESIGN_SECONDS, _VERDICT_SECONDS = 60.0, 600.0
 
 
 class HashChain(NamedTuple):
+    """What could be read of a ledger that may be damaged."""
+
     lines: list[LedgerLine]  # those whose entry can be read
     hashes: list[str]  # of every line, as computed; "" for a malformed one
     confirmed: int  # how many lines ledger.head names
@@ -90,6 +89,8 @@ def _check_line(scanned: ScannedLine, result: Verification) -> LedgerLine | None
 
 
 class LedgerChecker:
+    """Builds a `History` from a ledger's lines, and reports each entry that the ones before it do not bear out."""
+
     def __init__(self, files: RecordFiles, scratch: Path, result: Verification) -> None:
         self.history = History()
         self._files, self._scratch, self._result = files, scratch, result
@@ -97,6 +98,7 @@ class LedgerChecker:
         self._requests: dict[tuple[str, int], dict[str, list[RecordedRequest]]] = defaultdict(lambda: defaultdict(list))
 
     def check(self, lines: Sequence[LedgerLine]) -> None:
+        """Check `lines` in order. The first must be the freeze."""
         stops = [line for line in lines if isinstance(line.entry, entries.StopEntry)]
         last_verdicts = next((line for line in reversed(stops) if getattr(line.entry, "standings", ())), None)
         for line in lines:
@@ -199,6 +201,7 @@ class LedgerChecker:
             )
 
     def compute_verdicts(self) -> tuple[entries.StoredVerdict, ...]:
+        """Compute each arm's verdict from the lines so far, within a limit on CPU time."""
         check_history(self.history)
         with cpu_limit(_VERDICT_SECONDS, "Computing the verdicts"):
             return current_verdicts(build_table(self.history))
@@ -214,7 +217,7 @@ class LedgerChecker:
 
 
 def _verdicts_agree(one: entries.StoredVerdict, other: entries.StoredVerdict) -> bool:
-    """Another machine's arithmetic may differ in the last digits."""
+    """Return whether two verdicts are equal but for the last digits, in which machines may differ."""
     first, second = ([s.estimate, *(s.interval or (None, None))] for s in (one, other))
     return one.verdict == other.verdict and all(
         a == b if a is None or b is None else math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-9)

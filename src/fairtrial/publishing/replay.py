@@ -42,7 +42,10 @@ class _ReplayJob(NamedTuple):
 
 
 def host_for_replay(project: Project, sandbox: str, history: History, files: RecordFiles, may_build: bool) -> Host:
-    """The default prefers the sandbox that the trials ran in, but the record's word never turns isolation off."""
+    """Return a host for grading a record's trials again, in the sandbox that the user named.
+
+    "auto" prefers the sandbox that the trials ran in, but the record's word never turns isolation off.
+    """
     check_sandbox_name(sandbox, "--sandbox")
     try:
         host = _host_with_original_sandbox(project, history) if sandbox == "auto" else None
@@ -64,6 +67,7 @@ def _host_with_original_sandbox(project: Project, history: History) -> Host | No
 
 
 def replay_trials(history: History, files: RecordFiles, host: Host, project: Project, result: Verification) -> None:
+    """Grade each counted trial's work again, and report every score that differs from the stored one."""
     registration, jobs, lacking = history.registration, {}, []
 
     @cache
@@ -157,6 +161,7 @@ def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, r
 
 
 def _check_safe_to_replay(task: Task, start: str, delivered: str, packages: str | None, files: RecordFiles) -> Task:
+    """Return the task with its suite's timeout capped. Raise CheckFailed if its trees or command are unsafe."""
     if task.suite is None:
         raise CheckFailed("its task has no suite.")
     # A sandbox's arguments are separated by NULs.

@@ -1,4 +1,4 @@
-"""`freeze --tag`: a git tag that holds the ledger's head, and the check of such tags."""
+"""Makes the git tag of `freeze --tag`, which holds the ledger's head, and checks such tags."""
 
 import json
 import re
@@ -17,18 +17,21 @@ _TAG_MESSAGE = re.compile(r"^record: (.*)\nledger: (\d{1,12}) ([0-9a-f]{64})$", 
 
 
 class RegistrationTag(NamedTuple):
+    """A git tag that attests a frozen design, and the command that publishes it."""
+
     name: str
     push: str  # the command that publishes it
 
 
 def require_repository(folder: Path) -> Path:
+    """Return the root of the git repository that holds `folder`, or raise BadInput."""
     if root := find_repository_root(folder):
         return root
     raise BadInput(f"--tag needs a git repository, and {folder} is not in one. Run git init, or leave --tag out.")
 
 
 def make_tag(record: Record) -> RegistrationTag:
-    """It points at a commit of its own, so that pushing it publishes no branch and no suite."""
+    """Tag the ledger's head in git, on a commit of its own, so that pushing it publishes no branch and no suite."""
     root, ledger = require_repository(record.folder), record.ledger
     if any(attempt.purpose == "trial" for attempt in record.history.all_attempts()):
         raise BadInput("Trials have already run, so a tag can no longer show that the design came first.")

@@ -1,4 +1,4 @@
-"""What a verification has found so far."""
+"""Collects the problems, notes and counts that `verify` reports."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ _MAX_PROBLEMS = 10_000
 
 @dataclass
 class Verification:
+    """What verifying a record has found: its problems, notes, and counts of what was and was not checked."""
+
     problems: dict[str, None] = field(default_factory=dict)  # in order, and each once
     notes: dict[str, None] = field(default_factory=dict)
     checked: Counter[str] = field(default_factory=Counter)
@@ -23,10 +25,12 @@ class Verification:
     head: str | None = None
 
     def add_problem(self, sentence: str) -> None:
+        """Note a mismatch, which makes the record fail verification."""
         full = len(self.problems) >= _MAX_PROBLEMS
         self.problems["There are more problems than these." if full else shorten_to_line(sentence, 600)] = None
 
     def add_note(self, sentence: str) -> None:
+        """Note something that a reader should know, and that does not make the record fail."""
         self.notes[shorten_to_line(sentence, 600)] = None
 
     def compare(self, stored: dict[str, Any], found: dict[str, Any], problem: str) -> None:
@@ -36,7 +40,7 @@ class Verification:
 
     @contextmanager
     def catch_errors(self, what: str) -> Iterator[None]:
-        """A forged value can raise anything. That fails this check, and the others go on."""
+        """Report any error in the block as a problem with `what`, and go on. A forged value can raise anything."""
         try:
             yield
         except FairtrialError as error:
@@ -47,6 +51,7 @@ class Verification:
             self.add_problem(f"{what} cannot be checked, because of {type(error).__name__}: {error}.")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the findings as `verify --format json` prints them."""
         return {
             "ok": not self.problems,
             "problems": list(self.problems),
@@ -60,6 +65,7 @@ class Verification:
 
 
 def describe_differences(stored: dict[str, Any], found: dict[str, Any]) -> list[str]:
+    """Return a phrase such as "x is 1, not 2" for each key at which `stored` and `found` differ."""
     return [
         f"{key} is {shorten_to_line(str(stored.get(key)), 120)}, not {shorten_to_line(str(found.get(key)), 120)}"
         for key in sorted(stored.keys() | found.keys())

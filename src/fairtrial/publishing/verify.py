@@ -28,6 +28,8 @@ from fairtrial.workflows.report import open_record_folder
 
 
 class CheckedRecord(NamedTuple):
+    """A record as verification has read it: its files, its history and its ledger's hashes."""
+
     files: RecordFiles
     history: History
     hashes: list[str]  # of the ledger's lines
@@ -37,7 +39,7 @@ class CheckedRecord(NamedTuple):
 def verify(
     paths: ExperimentPaths, *, replay_in: str | None = None, build: bool = False, progress: Progress | None = None
 ) -> Verification:
-    """`replay_in` names the sandbox for a replay."""
+    """Check a record or an export, and return all that was found. With `replay_in`, grade again in that sandbox."""
     result = Verification()
     with open_record_folder(paths) as folder, scratch_folder() as work, fail_if_disk_fills(work):
         if (found := check_record(folder, work, result)) is None:
@@ -61,7 +63,7 @@ def verify(
 
 
 def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecord | None:
-    """All the checks that need only the record. None if it has no registration to check against."""
+    """Run all the checks that need only the record. Return None if it has no registration to check against."""
     if not any(os.path.lexists(folder / name) for name in ("ledger.jsonl", "ledger.head", "trials")):
         raise BadInput(f"There is no record in {folder}. Name an experiment's folder, a record or an export.")
     if folder.is_symlink():
@@ -92,7 +94,7 @@ def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecor
 
 
 def _add_caveats(history: History, result: Verification) -> None:
-    """What a sceptic should know even of a record that verifies."""
+    """Add the notes that a sceptic should read even of a record that verifies."""
     result.add_note("report.html is not checked. Draw your own from the record with: fairtrial report --out FILE.html")
     if not result.checked["git tags"]:
         result.add_note("No git tag was found here, so nothing shows that the design was frozen before the trials.")

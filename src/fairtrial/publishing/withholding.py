@@ -1,7 +1,4 @@
-"""What each kind of withholding covers, and the list of it that an export carries.
-
-Finds lines of withheld files in other text, whatever a diff, JSON or XML did to their punctuation.
-"""
+"""Decides which of a record's files an export withholds, and reads and writes the list of them."""
 
 import json
 import re
@@ -28,23 +25,30 @@ _WORD = re.compile(rb"[A-Za-z0-9]+")
 
 
 class WithheldList(NamedTuple):
+    """The content of withheld.json: the kinds of content that an export withholds, and the paths left out."""
+
     kinds: tuple[str, ...]
     paths: frozenset[str]
 
     def encode(self) -> bytes:
+        """Return the list as the bytes of withheld.json."""
         return (json.dumps({"kinds": self.kinds, "paths": sorted(self.paths)}, indent=1) + "\n").encode()
 
 
 class ContentPrivacy(NamedTuple):
+    """A record's content, sorted into what is to be withheld and what must stay."""
+
     private: set[str]  # blobs
     public: set[str]  # frozen inputs that stay, even if something private has the same content
     evidence: set[str]  # paths that go whatever they hold
 
     def withheld_paths(self) -> set[str]:
+        """Return the paths in the record that an export leaves out."""
         return {blob_path(blob) for blob in self.private - self.public} | self.evidence
 
 
 def read_withheld(folder: Path) -> WithheldList:
+    """Read a record's withheld.json. Raise CheckFailed if it is malformed."""
     try:
         found = json.loads(read_untrusted_file(folder / WITHHELD_FILE, 256 * limits.MB) or b"")
         if set(found["kinds"]) <= set(WITHHOLDING_KINDS) and all(isinstance(path, str) for path in found["paths"]):
@@ -55,7 +59,10 @@ def read_withheld(folder: Path) -> WithheldList:
 
 
 def classify_content(history: History, blobs: BlobStore, kinds: Collection[str]) -> ContentPrivacy:
-    """Lists of files are never private: they are what keeps the hash of each withheld file."""
+    """Sort a record's blobs and evidence into private and public, when `kinds` are withheld.
+
+    Lists of files are never private: they are what keeps the hash of each withheld file.
+    """
 
     def content(trees: Iterable[str]) -> set[str]:
         return {e.blob for tree in trees for e in load_changes(tree, blobs).values() if e and e.blob}
@@ -91,7 +98,7 @@ def classify_content(history: History, blobs: BlobStore, kinds: Collection[str])
 
 
 def _harbor_image_contexts(experiment: Experiment) -> tuple[set[str], set[str]]:
-    """The contexts that hold Harbor tasks' source, and those that only join such a context to a suite."""
+    """Return the build folders that hold Harbor tasks' source, and those that only join such a folder to a suite."""
     tasks = [task for task in experiment.tasks if task.harbor]
     contexts = {experiment.inputs.get(f"{task.folder}/environment/") for task in tasks}
     contexts |= {image.context for task in tasks if (image := task.environment.image)}
@@ -108,6 +115,8 @@ def _is_evidence_withheld(kinds: Collection[str], name: str) -> bool:
 
 
 class QuoteDetector:
+    """Finds lines of private files in other text, whatever a diff, JSON or XML did to their punctuation."""
+
     def __init__(self, private: Iterable[bytes], public: Iterable[bytes]) -> None:
         lines = set(_quotable_lines(private))
         if lines:
@@ -117,6 +126,7 @@ class QuoteDetector:
             self._by_start[line[:_MIN_QUOTE_LENGTH]].append(line)
 
     def is_quoted_in(self, text: bytes) -> bool:
+        """Return whether `text` holds a line that is in a private file and in no public one."""
         words = _strip_punctuation(text) if self._by_start else b""
         starts = (match.start() for match in _WORD.finditer(words))
         pairs = ((at, line) for at in starts for line in self._by_start.get(words[at : at + _MIN_QUOTE_LENGTH], ()))

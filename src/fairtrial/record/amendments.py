@@ -1,4 +1,4 @@
-"""What changed since the registration, and what a change costs."""
+"""Works out what has changed since the registration, and which finished trials a change sets aside."""
 
 import tomllib
 from typing import Any
@@ -16,6 +16,7 @@ from fairtrial.trees.blobs import BlobStore
 
 
 def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[str]:
+    """List the input files that differ between two versions of an experiment, naming each file within a folder."""
     changed: set[str] = set()
     for name in old.inputs.keys() | new.inputs.keys():
         before, after = old.inputs.get(name), new.inputs.get(name)
@@ -28,6 +29,7 @@ def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[s
 
 
 def is_operational_change(old: Experiment, new: Experiment, blobs: BlobStore, has_data: bool) -> bool:
+    """Return whether only limits, seats or prices have changed, so that the amendment needs no reason."""
     files = (blobs.read(experiment.inputs[EXPERIMENT_FILE]) for experiment in (old, new))
     before, after = (tomllib.loads(decode_text_file(data, EXPERIMENT_FILE)) for data in files)
     if has_data and _decision_rule_changes(old.replace(design=new.design), new):
@@ -51,6 +53,7 @@ def _without_operational_keys(file: dict[str, Any]) -> Any:
 
 
 def describe_amendment(history: History, new: Registration, changed: list[str], reason: str) -> AmendmentDetails:
+    """Return what amending to `new` entails: the trials set aside, and the rules changed after scores existed."""
     old, after_data = history.registration, history.has_graded_trial()
     return AmendmentDetails(
         reason=reason,
@@ -62,7 +65,7 @@ def describe_amendment(history: History, new: Registration, changed: list[str], 
 
 
 def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
-    """Whole blocks go, so that the arms of a block have always run side by side."""
+    """List the trials that `new` invalidates. Whole blocks go, so that a block's arms always ran side by side."""
     old_arms, new_arms = ({arm.name: r.arm_fingerprint(arm.name) for arm in r.experiment.arms} for r in (old, new))
     old_tasks, new_tasks = ({t.name: r.task_fingerprint(t.name) for t in r.experiment.tasks} for r in (old, new))
     arms_hold = new_arms.items() <= old_arms.items()
@@ -78,6 +81,8 @@ def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
 
 
 def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
+    """Name each thing that differs between the two and could sway the verdict, such as "decision.margin"."""
+
     def rule(experiment: Experiment) -> dict[str, Any]:
         tables = {"design": experiment.design, "decision": experiment.decision}
         keys = {f"{name}.{k}": v for name, table in tables.items() for k, v in table.model_dump().items()}

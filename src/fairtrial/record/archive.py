@@ -1,4 +1,4 @@
-"""An export: a .zip or .tar.gz that holds record/ and nothing but plain files. Reading one trusts none of it."""
+"""Packs a record into a .zip or .tar.gz of plain files under record/, and unpacks one without trusting it."""
 
 import gzip
 import shutil
@@ -34,17 +34,18 @@ class _ArchiveMember(NamedTuple):
 
 
 class _ArchiveRefused(Exception):
-    pass
+    """Raised for an archive that is unsafe to unpack, with the reason."""
 
 
 def is_zip(out: Path) -> bool:
+    """Return whether `out` names a .zip and not a .tar.gz. Raise BadInput if it names neither."""
     if not out.name.lower().endswith((".zip", ".tar.gz", ".tgz")):
         raise BadInput(f"--out {out.name} must end in .zip or .tar.gz.")
     return out.name.lower().endswith(".zip")
 
 
 def pack(files: Mapping[str, Path], out: BinaryIO, *, as_zip: bool) -> None:
-    """No time, owner or mode is kept, so the same files give the same bytes."""
+    """Write `files` to an archive. No time, owner or mode is kept, so the same files give the same bytes."""
     if as_zip:
         with zipfile.ZipFile(out, "w") as archive:
             for name, path in sorted(files.items()):
@@ -63,7 +64,7 @@ def pack(files: Mapping[str, Path], out: BinaryIO, *, as_zip: bool) -> None:
 
 
 def unpack(archive: Path, into: Path) -> Path:
-    """Returns the record's folder. `into` must be empty."""
+    """Unpack an export into the empty folder `into`, and return the record's folder. Refuse an unsafe archive."""
     allowance = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * archive.stat().st_size))
     try:
         with archive.open("rb") as file:

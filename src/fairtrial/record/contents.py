@@ -1,4 +1,4 @@
-"""The files that a ledger names, by their paths in the record."""
+"""Lists the files and stored trees that a ledger names, and gives their paths in the record."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,15 +20,17 @@ SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")  # how the name of a s
 
 
 def blob_path(name: str) -> str:
+    """Return where the blob with this hash lies, relative to the record's folder."""
     return f"blobs/{name[:2]}/{name}"
 
 
 def attempt_path(trial: str, number: int) -> str:
+    """Return where an attempt's evidence lies, relative to the record's folder."""
     return f"trials/{trial}/attempt-{number}"
 
 
 def evidence_files(history: History) -> dict[str, str]:
-    """path -> hash."""
+    """Return the hash of every attempt's evidence files, by their paths in the record."""
     return {
         f"{attempt_path(attempt.trial, attempt.number)}/{name}": blob
         for attempt in history.all_attempts()
@@ -64,6 +66,7 @@ def find_line_ending_changes(
 
 
 def github_size_warning(names: Sequence[str]) -> str:
+    """Return the warning that these files of the record are too large to push to GitHub."""
     return (
         f"GitHub refuses a file over {limits.format_megabytes(GITHUB_FILE_BYTES)}, and the record holds "
         f"{join_names(names, 3)}. Do not commit the record: share it as one file, with `fairtrial export`."
@@ -71,6 +74,7 @@ def github_size_warning(names: Sequence[str]) -> str:
 
 
 def frozen_trees(registration: Registration) -> set[str]:
+    """Return the hash of every stored tree that a registration names."""
     experiment = registration.experiment
     named = [experiment.tools, *(task.suite.tests for task in experiment.tasks if task.suite)]
     starts = (tree for by_arm in registration.starts.values() for tree in by_arm.values())
@@ -78,12 +82,13 @@ def frozen_trees(registration: Registration) -> set[str]:
 
 
 def all_change_sets(history: History) -> set[str]:
+    """Return the hash of every change set that any attempt has stored."""
     outcomes = (attempt.outcome or attempt.checkpoint for attempt in history.all_attempts())
     return {changes for outcome in outcomes if outcome for changes in outcome.change_sets()}
 
 
 def replayable_attempts(history: History) -> Iterator[tuple[str, str, Attempt]]:
-    """The task, the arm and the attempt of each grade that counts."""
+    """Yield the task, the arm and the attempt of each grade that counts."""
     experiment = history.registration.experiment
     for trial in (*plan_trials(experiment), *plan_pilot(experiment)):
         if (attempt := history.graded_attempt(trial.id)) and attempt.outcome and attempt.outcome.grade:
@@ -91,14 +96,14 @@ def replayable_attempts(history: History) -> Iterator[tuple[str, str, Attempt]]:
 
 
 def trees_needed_for_replay(registration: Registration, task_name: str, arm: str) -> list[str]:
-    """What grading lays out, besides the delivered changes."""
+    """List the stored trees that grading a trial again needs, besides the trial's own changes."""
     task = registration.experiment.task(task_name)
     tests = [task.suite.tests] if task.suite and task.suite.tests else []
     return [task.repo, registration.starts[task_name][arm], *tests]
 
 
 def can_replay(history: History, blobs: BlobStore) -> bool:
-    """Looks only for presence. Hashing it all is `verify`'s job."""
+    """Return whether every blob that a replay needs is present. Checking their hashes is left to `verify`."""
     found = list(replayable_attempts(history))
     wanted = {attempt.outcome.delivered or "" for _, _, attempt in found if attempt.outcome}
     wanted |= {attempt.outcome.packages for _, _, attempt in found if attempt.outcome and attempt.outcome.packages}

@@ -15,6 +15,8 @@ COST_RULES_VERSION = 2
 
 
 class LedgerEntry(Value):
+    """The base of all that a ledger line can hold. `kind` is the name that the line gives its type."""
+
     kind: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -23,13 +25,15 @@ class LedgerEntry(Value):
 
 
 class FreezeEntry(LedgerEntry):
+    """The ledger's first entry, which registers the design."""
+
     kind = "freeze"
     registration: Registration
     document: Digest  # PREREGISTRATION.md
 
 
 class StoredVerdict(Value):
-    """Where one comparison stood at some moment, as its driver computed it."""
+    """One arm's verdict and estimate at some moment, as stored in the ledger for `verify` to compute again."""
 
     arm: str
     verdict: str
@@ -38,6 +42,8 @@ class StoredVerdict(Value):
 
 
 class AmendmentDetails(Value):
+    """Why a registration was amended, which inputs changed, and what that did to the trials so far."""
+
     reason: str
     changed: tuple[str, ...]
     after_data: bool
@@ -49,11 +55,15 @@ class AmendmentDetails(Value):
 
 
 class AmendEntry(FreezeEntry):
+    """A ledger entry that replaces the registration, and says why."""
+
     kind = "amend"
     amendment: AmendmentDetails
 
 
 class RegradedAttempt(Value):
+    """The new grade that a regrade gave one attempt, with the suite's new output."""
+
     trial: str
     attempt: int
     grade: Grade
@@ -61,12 +71,14 @@ class RegradedAttempt(Value):
 
 
 class RegradeEntry(AmendEntry):
+    """A ledger entry that amends a suite, and holds the new grade of each attempt that it graded again."""
+
     kind = "regrade"
     grades: tuple[RegradedAttempt, ...]
 
 
 class RunEntry(LedgerEntry):
-    """A driver began."""
+    """A ledger entry for the start of a run, with the machine and the options that it used."""
 
     kind = "run"
     sandbox: str
@@ -79,6 +91,8 @@ class RunEntry(LedgerEntry):
 
 
 class StartEntry(LedgerEntry):
+    """A ledger entry for the start of one attempt at a trial."""
+
     kind = "start"
     trial: str
     attempt: int
@@ -88,6 +102,8 @@ class StartEntry(LedgerEntry):
 
 
 class UsageEntry(LedgerEntry):
+    """A ledger entry for one request that an attempt made to a model."""
+
     kind = "usage"
     trial: str
     attempt: int
@@ -97,7 +113,7 @@ class UsageEntry(LedgerEntry):
 
 
 class CheckpointEntry(LedgerEntry):
-    """The phases that an attempt has finished so far."""
+    """A ledger entry that saves the phases which a running attempt has finished so far."""
 
     kind = "checkpoint"
     trial: str
@@ -106,18 +122,22 @@ class CheckpointEntry(LedgerEntry):
 
 
 class EndEntry(CheckpointEntry):
+    """A ledger entry for the end of an attempt, with its outcome."""
+
     kind = "end"
     gave_up: bool = False  # it was this run's last attempt at the trial
 
 
 class RehearsalEntry(LedgerEntry):
+    """A ledger entry that says which arms passed the rehearsal, and what was wrong with the rest."""
+
     kind = "rehearsal"
     passed: tuple[Digest, ...]  # the fingerprint of each arm that passed
     problems: tuple[str, ...] = ()
 
 
 class LookEntry(LedgerEntry):
-    """When the driver took a look. The verdict itself is always computed from the trials."""
+    """A ledger entry for an interim analysis of one arm. The verdict itself is always computed from the trials."""
 
     kind = "look"
     arm: str
@@ -126,7 +146,7 @@ class LookEntry(LedgerEntry):
 
 
 class StopEntry(LedgerEntry):
-    """A driver ended."""
+    """A ledger entry for the end of a run, with the reason and the verdicts at that time."""
 
     kind = "stop"
     reason: str
@@ -134,7 +154,7 @@ class StopEntry(LedgerEntry):
 
 
 class NoteEntry(LedgerEntry):
-    """A reader's remark on a judged score. Nothing is computed from it."""
+    """A ledger entry with a reader's remark on a judged score. Nothing is computed from it."""
 
     kind = "note"
     trial: str

@@ -1,7 +1,4 @@
-"""Room held back on the record's disk, so that trials that end just as it fills can still be kept.
-
-The record's folder: reading it, and writing it under a lock.
-"""
+"""Opens a record's folder for reading, or for writing under a lock."""
 
 import os
 import tempfile
@@ -33,6 +30,8 @@ RESERVED_BYTES = 16 * limits.MB
 
 
 class Record:
+    """A record's folder, opened for reading: its ledger, the history that the ledger gives, and its blobs."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = BlobStore(folder / "blobs")
@@ -43,16 +42,18 @@ class Record:
 
     @property
     def is_frozen(self) -> bool:
+        """Whether a design has been registered."""
         return bool(self.history.registrations)
 
     def attempt_folder(self, trial: str, attempt: int) -> Path:
+        """Return the folder of an attempt's evidence. Raise CheckFailed if the trial's name would lead elsewhere."""
         if not is_safe_relative_path(trial) or "/" in trial:
             raise CheckFailed(f"The ledger names the trial {trial[:80]!a}, which cannot be a folder's name.")
         return self.folder / attempt_path(trial, attempt)
 
 
 class RecordWriter(Record):
-    """Content goes to disk before the line that names it, so a crash never leaves a line without evidence."""
+    """A record opened for writing. Content goes to disk before its ledger line, so no line ever lacks evidence."""
 
     def __init__(self, folder: Path, say: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(folder)
@@ -69,7 +70,7 @@ class RecordWriter(Record):
 
     @contextmanager
     def reserve_space(self, halt: Callable[[str], None]) -> Iterator[None]:
-        """If the disk fills in this block, `halt` is told why, and writing goes on in room that was held back."""
+        """Hold back disk space. If the disk fills in this block, tell `halt` why, and go on writing in that space."""
         with _attribute_full_disk(self.folder):
             self._reserve = held = _ReservedSpace(self.folder, lambda: halt(_disk_full_message(self.folder)))
         try:
@@ -79,10 +80,12 @@ class RecordWriter(Record):
             held.close()
 
     def append(self, entry: entries.LedgerEntry) -> None:
+        """Add an entry to the ledger and to the history. Any thread may call it."""
         with self._lock:
             self._write_using_reserve(lambda: self.history.add(self.ledger.append(entry)))
 
     def register(self, entry: entries.FreezeEntry, source: BlobStore) -> None:
+        """Save a freeze, amendment or regrade: its content from `source`, its ledger line and PREREGISTRATION.md."""
         with _attribute_full_disk(self.folder):
             self.blobs.copy_durably([*entry.registration.required_blobs(source), entry.document], source)
             if isinstance(entry, entries.AmendEntry):
@@ -99,9 +102,11 @@ class RecordWriter(Record):
         self._warn_about_large_files(entry.registration.experiment.inputs)
 
     def write_report(self, page: bytes) -> None:
+        """Replace the record's report.html."""
         self._write_using_reserve(lambda: write_atomically(self.folder / REPORT_FILE, page))
 
     def save_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
+        """Save an attempt's work and evidence from `source`, and then add its checkpoint or end to the ledger."""
         self._write_using_reserve(lambda: self._write_attempt(entry, source))
         self.append(entry)
         for changes in set(entry.outcome.change_sets()):
@@ -125,7 +130,7 @@ class RecordWriter(Record):
                 write()
 
     def _drop_unlogged_regrade(self) -> None:
-        """Its output has the number of the next amendment, and would pass for that one's."""
+        """Delete the output of a regrade that crashed, which would pass for that of the next amendment."""
         for attempt in self.history.all_attempts():
             folder = self.attempt_folder(attempt.trial, attempt.number)
             for path in folder.glob(f"regrade{len(self.history.amendments) + 1}.*"):
@@ -155,7 +160,7 @@ class RecordWriter(Record):
             fsync_path(path)
 
     def _write_preregistration(self) -> None:
-        """Also mends a crash between the ledger's line and this file."""
+        """Write PREREGISTRATION.md if it is missing or stale, as a crash after the ledger's line can leave it."""
         path, document = self.folder / PREREGISTRATION_FILE, self.blobs.read(self.history.document)
         if not path.is_file() or path.read_bytes() != document:
             write_atomically(path, document)
@@ -168,7 +173,7 @@ def _disk_full_message(folder: Path) -> str:
 
 @contextmanager
 def _attribute_full_disk(folder: Path) -> Iterator[None]:
-    """Says whose disk was full, which a failed write does not."""
+    """Mark a disk-full error from this block as being about `folder`, which a failed write does not say."""
     try:
         yield
     except OSError as error:
@@ -178,6 +183,7 @@ def _attribute_full_disk(folder: Path) -> Iterator[None]:
 
 
 def read_record(folder: Path) -> Record:
+    """Open a record for reading. Raise BadInput if nothing has been frozen there."""
     if not folder.parent.is_dir():
         raise BadInput(f"There is no folder {folder.parent}. Name an experiment's folder.")
     record = Record(folder)
@@ -188,6 +194,7 @@ def read_record(folder: Path) -> Record:
 
 @contextmanager
 def write_record(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[RecordWriter]:
+    """Lock a record, making its folder if need be, and open it for writing. `say` is given any warnings."""
     try:
         with _lock_record(folder):
             yield RecordWriter(folder, say)
@@ -223,6 +230,8 @@ def _lock_record(folder: Path) -> Iterator[None]:
 
 
 class _ReservedSpace:
+    """Disk space held back beside the record, so that trials that end just as the disk fills can still be saved."""
+
     def __init__(self, folder: Path, on_release: Callable[[], None]) -> None:
         self._on_release, self._lock = on_release, threading.Lock()
         # It has no name, so not even kill -9 leaves it behind.
@@ -234,6 +243,7 @@ class _ReservedSpace:
             raise
 
     def release(self) -> None:
+        """Report the full disk, once, and free the space."""
         with self._lock:
             if not self._file.closed:
                 disk.check_disk_before_deleting()

@@ -1,7 +1,4 @@
-"""The state that the ledger's entries add up to.
-
-What attempts have cost, counting every request: discarded attempts, rehearsals and seat checks too.
-"""
+"""Adds up a ledger's entries: the registrations, each trial's attempts, and what their requests have cost."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -23,7 +20,7 @@ _BYTES_PER_TOKEN = 3  # on the low side, so that an estimate errs high
 
 
 class SpentRequest(NamedTuple):
-    """As much of a request as spend and the seat audit need."""
+    """The part of a request to a model that is kept in memory, for adding up spend and auditing seats."""
 
     seat: str
     model: str
@@ -36,12 +33,15 @@ class SpentRequest(NamedTuple):
 
     @classmethod
     def from_request(cls, seat: str, request: RecordedRequest) -> "SpentRequest":
+        """Return the summary of a ledgered request that was made on `seat`."""
         seat, model, others = sys.intern(seat), sys.intern(request.model), tuple(request.others.items())
         return cls(seat, model, request.tokens, request.size, request.ok, request.failures, request.partial, others)
 
 
 @dataclass(slots=True)
 class Attempt:
+    """All that the ledger says of one attempt at a trial, finished or not."""
+
     trial: str
     number: int
     purpose: entries.AttemptPurpose
@@ -60,11 +60,14 @@ class Attempt:
 
     @property
     def is_graded(self) -> bool:
+        """Whether the attempt has ended with no fault."""
         return self.outcome is not None and self.outcome.fault is None
 
 
 @dataclass
 class History:
+    """The state of an experiment that its ledger's lines add up to: registrations, amendments and attempts."""
+
     registrations: list[tuple[str, Registration]] = field(default_factory=list)  # with their times
     amendments: list[tuple[str, entries.AmendmentDetails]] = field(default_factory=list)
     document: str = ""  # the hash of PREREGISTRATION.md
@@ -79,6 +82,7 @@ class History:
 
     @property
     def registration(self) -> Registration:
+        """The registration in force: that of the last freeze or amendment."""
         return self.registrations[-1][1]
 
     def price_list(self) -> PriceList:
@@ -86,22 +90,26 @@ class History:
         return PriceList(self.registration.prices, self.registration.experiment.prices, self.requested_as)
 
     def counted_attempts(self, trial: str) -> list[Attempt]:
+        """List a trial's attempts, less those that an amendment has set aside."""
         return [attempt for attempt in self.attempts.get(trial, ()) if not attempt.set_aside]
 
     def graded_attempt(self, trial: str) -> Attempt | None:
+        """Return the attempt whose grade counts for a trial, or None if there is none yet."""
         return next((attempt for attempt in self.counted_attempts(trial) if attempt.is_graded), None)
 
     def trial_status(self, trial: str) -> TrialStatus:
+        """Return "graded", "faulted" if the last run gave the trial up, or else "pending"."""
         attempts = self.counted_attempts(trial)
         if any(attempt.is_graded for attempt in attempts):
             return "graded"
         return "faulted" if attempts and attempts[-1].gave_up else "pending"
 
     def all_attempts(self) -> list[Attempt]:
+        """List every attempt at every trial, with rehearsals, seat checks and those set aside."""
         return [attempt for attempts in self.attempts.values() for attempt in attempts]
 
     def all_requests(self) -> list[SpentRequest]:
-        """Those of every attempt, and of each calibration of a judge, which amendments may carry over."""
+        """List the requests of every attempt, and those of each judge's calibration, once however often it was kept."""
         found = [spent for attempt in self.all_attempts() for spent in attempt.requests]
         before: list[JudgeCalibration] = []
         for _, registration in self.registrations:
@@ -121,10 +129,11 @@ class History:
         return any(spent.ok and spent.seat == seat for attempt in attempts for spent in attempt.requests)
 
     def has_graded_trial(self) -> bool:
-        """Whether anybody could have seen a trial's score, even one that was later set aside."""
+        """Return whether anybody could have seen a trial's score, even one that was later set aside."""
         return any(attempt.is_graded and attempt.purpose == "trial" for attempt in self.all_attempts())
 
     def add(self, line: LedgerLine) -> None:
+        """Update the state with the ledger's next line. Raise CheckFailed if that line cannot follow those before."""
         entry = line.entry
         if (type(entry) is entries.FreezeEntry) == bool(self.registrations):
             raise _invalid_line_error(line, "a ledger has one freeze, and it comes first")
@@ -221,6 +230,8 @@ def _invalid_line_error(line: LedgerLine, why: str) -> CheckFailed:
 
 @dataclass
 class SpendTotal:
+    """A running total of what requests have cost in dollars, with counts of those whose cost is unknown."""
+
     known: float = 0.0
     estimated: float = 0.0  # for requests whose tokens are unknown; only the budget counts it
     requests: int = 0
@@ -229,9 +240,11 @@ class SpendTotal:
 
     @property
     def usd(self) -> float | None:
+        """The total in dollars, or None if the cost of any whole answer is unknown."""
         return None if self.unknown else self.known
 
     def add(self, spent: SpentRequest, prices: PriceList) -> None:
+        """Add one request's cost to the total, or an estimate of it if its tokens are unknown."""
         self.requests += 1
         for model, tokens in spent.others:
             if cost := prices.cost(model, tokens):
@@ -254,6 +267,7 @@ class SpendTotal:
 
 
 def total_spend(requests: Iterable[SpentRequest], prices: PriceList) -> SpendTotal:
+    """Add up what `requests` cost at `prices`."""
     spend = SpendTotal()
     for spent in requests:
         spend.add(spent, prices)

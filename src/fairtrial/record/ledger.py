@@ -1,4 +1,4 @@
-"""ledger.jsonl: append-only and fsynced. Each line holds its own hash and that of the line before it."""
+"""Reads and appends to ledger.jsonl, in which each line holds its own hash and that of the line before it."""
 
 import json
 import os
@@ -26,6 +26,8 @@ _INITIAL_HASH = "0" * 64
 
 
 class LedgerLine(NamedTuple):
+    """An entry of the ledger, with its line number and the time when it was written."""
+
     number: int
     time: str
     entry: LedgerEntry
@@ -69,7 +71,7 @@ class ScannedLine:
 
 
 class Ledger:
-    """Read it to its end before appending. Only the holder of the record's lock may append."""
+    """A record's ledger file. Read it to its end before appending, and append only under the record's lock."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "ledger.jsonl"
@@ -119,7 +121,7 @@ class Ledger:
         return (int(words[0]), words[1]) if len(words) == 2 and words[0].isdecimal() else (0, "")
 
     def append(self, entry: LedgerEntry, *, update_head: bool = True) -> LedgerLine:
-        """Without `vouch`, ledger.head stays behind until `mend`."""
+        """Write an entry as the next line, and fsync it. Without `update_head`, ledger.head waits for `repair`."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields = {"n": self.length + 1, "time": time, "kind": entry.kind, "format": FORMAT, "prev": self.head}
         head = digest_json(fields | {"data": (data := entry.to_json())})

@@ -19,7 +19,10 @@ PATTERN_SECONDS = 5.0
 
 @contextmanager
 def cpu_limit(seconds: float, what: str) -> Iterator[None]:
-    """A signal is the one thing that interrupts a regular expression, and only the main thread gets one."""
+    """Raise CheckFailed if the block takes more than `seconds` of CPU time. Off the main thread, it does nothing.
+
+    A signal is the one thing that interrupts a regular expression, and only the main thread gets one.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -38,7 +41,7 @@ def cpu_limit(seconds: float, what: str) -> Iterator[None]:
 
 @contextmanager
 def untrusted_record() -> Iterator[None]:
-    """No list of checks foresees every value that a rewritten ledger can hold."""
+    """Turn errors that a forged ledger value may cause in this block into CheckFailed. No check foresees them all."""
     try:
         yield
     except (ArithmeticError, LookupError, ValueError, TypeError, StopIteration, AssertionError) as error:
@@ -49,6 +52,7 @@ def untrusted_record() -> Iterator[None]:
 
 
 def check_registration(registration: Registration) -> None:
+    """Raise CheckFailed if a registration has sizes or rules that fairtrial would never have frozen."""
     experiment = registration.experiment
     arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
     decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
@@ -73,6 +77,7 @@ def check_registration(registration: Registration) -> None:
 
 
 def check_history(history: History) -> None:
+    """Raise CheckFailed if a record's registration, scores or price patterns are impossible."""
     check_registration(history.registration)
     models = {p.model or "" for arm in history.registration.experiment.arms_and_judge for p in arm.phases}
     models.update(spent.model for spent in history.all_requests())
