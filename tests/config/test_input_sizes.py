@@ -62,8 +62,8 @@ FOLDERS = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (name != "bytes")) for name in FOLDERS])
-def test_an_experiment(lab, name):
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name == "bytes" else [slow]) for name in FOLDERS])
+def test_an_experiment_past_a_limit_is_refused(lab, name):
     make, limit = FOLDERS[name]
     make(lab.experiment())
     assert limit in refusal(lab, "run")
@@ -71,7 +71,7 @@ def test_an_experiment(lab, name):
 
 
 @slow
-def test_jobs(lab):
+def test_too_many_jobs_are_refused(lab):
     assert "1024" in refusal(lab.experiment(), "run", "--jobs", 1025).replace(",", "")
 
 
@@ -130,7 +130,7 @@ TABLES = {
 
 @slow
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table(lab, name):
+def test_a_table_past_a_limit_is_refused(lab, name):
     make, limit = TABLES[name]
     make(lab)
     assert limit in refusal(lab, "analyze", *lab.root.iterdir(), "--metric", "score")
@@ -138,14 +138,14 @@ def test_a_table(lab, name):
 
 @slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a process's memory")
-def test_a_workbooks_memory(lab):
+def test_a_workbook_that_needs_too_much_memory_is_refused(lab):
     repeated_text(2049)(lab)
     done = capped(lab, "analyze", "t.xlsx", "--metric", "score", code=2, memory=3 * GB)
     assert "2048 MB of memory" in " ".join(done.stderr.split())
 
 
 @slow
-def test_a_workbooks_time(lab, tmp_path):
+def test_a_workbook_that_takes_too_long_is_refused(lab, tmp_path):
     lab.write({"t.xlsx": workbook([HEADER, *ROWS])})
     env = stalling("workbook_program", 310, tmp_path)
     done = capped(lab, "analyze", "t.xlsx", "--metric", "score", code=2, memory=GB, seconds=340, env=env)
@@ -153,7 +153,7 @@ def test_a_workbooks_time(lab, tmp_path):
 
 
 @slow
-def test_a_ledger_line(lab):
+def test_an_overlong_ledger_line_is_refused(lab):
     lab.experiment().cli("freeze")
     sparse("record/ledger.jsonl", (lab.record / "ledger.jsonl").stat().st_size + 256 * MB + 1)(lab)
     assert "256 MB" in refusal(lab, "report", code=1)
@@ -161,7 +161,7 @@ def test_a_ledger_line(lab):
 
 
 @slow
-def test_an_export(lab):
+def test_an_export_that_unpacks_too_large_is_refused(lab):
     with zipfile.ZipFile(lab.root / "e.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("record/ledger.jsonl", bytes(256 * MB + 1))
     assert "unpacks to far more" in refusal(lab, "verify", "e.zip")
@@ -193,13 +193,13 @@ def declaring(path, sizes, packed):
     ],
     ids=["zip", "tar", "within", "ratio", "within-ratio"],
 )
-def test_an_exports_declared_size(lab, name, sizes, packed, said):
+def test_an_exports_declared_size_is_held_to_the_limits(lab, name, sizes, packed, said):
     declaring(lab.root / name, sizes, packed)
     assert said in refusal(lab, "verify", name)
 
 
 @slow
-def test_an_exports_members(lab):
+def test_an_export_with_too_many_members_is_refused(lab):
     folder = tarfile.TarInfo("record")
     folder.type = tarfile.DIRTYPE
     members = gzip.compress(folder.tobuf() * 10_000) * 200 + gzip.compress(folder.tobuf())
@@ -208,7 +208,7 @@ def test_an_exports_members(lab):
 
 
 @slow
-def test_a_request_through_the_gateway(lab):
+def test_an_oversized_request_is_refused_by_the_gateway(lab):
     send = f"""
         #!/usr/bin/env python3
         import os, urllib.request

@@ -143,7 +143,7 @@ def test_braces_in_a_prompt_or_an_instruction_stay_text(lab):
     assert arm.render_prompt(arm.phases[0], "{instruction} {0}\n") == "{x} {instruction} {0}\n\nEnd."
 
 
-def test_hazard_20_arms_that_differ_only_in_a_skills_content_stay_apart(lab):
+def test_arms_that_differ_only_in_a_skills_content_stay_apart(lab):
     lab.write({f"{name}/SKILL.md": f"---\nname: tidy\n---\n{name}\n" for name in ("old", "new")})
     arms = {"old": {"skills": "old"}, "new": {"skills": ["new"]}}
     old, new = load(lab.experiment(arms, defaults={"agent": "claude-code"})).arms
@@ -164,7 +164,7 @@ def test_hazard_20_arms_that_differ_only_in_a_skills_content_stay_apart(lab):
         ({"uptake": {"skil": "x"}}, "Did you mean 'skill'?"),
     ],
 )
-def test_bad_seats_and_treatments(lab, keys, expected):
+def test_bad_seats_and_treatments_are_refused(lab, keys, expected):
     lab.write({"bad.json": '{"mcpServers": {},}'}).experiment(seats={"work": {"base_url": "http://localhost"}})
     assert expected in refusal(lab.change(arms={"treated": keys}))
 

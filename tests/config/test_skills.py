@@ -129,10 +129,10 @@ def test_a_link_in_a_commit_is_followed_only_within_the_named_folder(lab, tmp_pa
 
 
 FIRST_RELEASE = """
-from fairtrial.workflows import project as session
+from fairtrial.workflows import project
 from fairtrial.cli import main
 from fairtrial.config.load import load_experiment
-session.load_as_frozen = lambda *given: load_experiment(*given, top_skills_only=True)
+project.load_as_frozen = lambda *given: load_experiment(*given, top_skills_only=True)
 main()
 """
 

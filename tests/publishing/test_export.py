@@ -50,8 +50,8 @@ def test_what_is_withheld_is_absent_even_where_it_is_quoted(finished, tmp_path, 
     left = canaries(unpacked(out))
     assert kind not in left
     assert ("suites" in left) == (kind != "suites")
-    audit = verify(ExperimentPaths.from_folder(out))
-    assert (list(audit.problems), audit.withheld) == ([], (kind,))
+    result = verify(ExperimentPaths.from_folder(out))
+    assert (list(result.problems), result.withheld) == ([], (kind,))
     replayable = kind in ("references", "transcripts")
     assert ("not replayable" not in reasons(out)) == replayable
     assert ("Cannot replay 4 trials" not in problems(out, replay_in="auto")) == replayable

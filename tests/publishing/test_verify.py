@@ -29,9 +29,9 @@ def test_a_clone_verifies_and_replays(copy, tmp_path):
 
 @pytest.mark.slow
 def test_the_committed_example_replays():
-    audit = verify(ExperimentPaths.from_folder(Path(__file__).parents[2] / "examples/local-model"), replay_in="auto")
-    assert list(audit.problems) == []
-    assert audit.checked["trials replayed"] == audit.checked["grades"] - 2 > 0  # less the rehearsal
+    result = verify(ExperimentPaths.from_folder(Path(__file__).parents[2] / "examples/local-model"), replay_in="auto")
+    assert list(result.problems) == []
+    assert result.checked["trials replayed"] == result.checked["grades"] - 2 > 0  # less the rehearsal
 
 
 def raise_score(lines):
@@ -116,10 +116,10 @@ def test_a_crash_is_not_tampering(copy):
     rewrite(copy, lines[: max(at for at, line in enumerate(lines) if line["kind"] == "end")])
     with (copy.record / "ledger.jsonl").open("a") as ledger:
         ledger.write('{"n":')
-    audit = verify(ExperimentPaths.from_folder(copy.root))
-    assert not audit.problems
-    assert "torn" in str(audit.notes)
-    assert "has no end" in str(audit.notes)
+    result = verify(ExperimentPaths.from_folder(copy.root))
+    assert not result.problems
+    assert "torn" in str(result.notes)
+    assert "has no end" in str(result.notes)
 
 
 def test_only_a_replay_catches_forged_suite_output(copy):

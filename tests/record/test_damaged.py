@@ -27,18 +27,18 @@ RUNS = [10, pytest.param(300, marks=pytest.mark.slow)]
 @pytest.fixture
 def sample(tmp_path):
     found = SimpleNamespace(record=unpack(SAMPLE, tmp_path))
-    found.place = ExperimentPaths.from_folder(found.record, found.record)
+    found.paths = ExperimentPaths.from_folder(found.record, found.record)
     return found
 
 
-def read_every_way(place, form):
+def read_every_way(paths, form):
     """Returns what verify found."""
     with suppress(FairtrialError):
-        found = read_status(place)
+        found = read_status(paths)
         json.dumps(found, allow_nan=False), render_text(build_status_document(found))
     with suppress(FairtrialError):
-        render_report(place, form)
-    return json.loads(json.dumps(verify(place).to_dict()))["problems"]
+        render_report(paths, form)
+    return json.loads(json.dumps(verify(paths).to_dict()))["problems"]
 
 
 @pytest.mark.parametrize("runs", RUNS)
@@ -52,7 +52,7 @@ def test_any_change_behind_a_mended_chain(sample, runs):
         changed = json.loads(text)
         mutate(changed, draw.choice(shapes), draw)
         rewrite(sample, changed)
-        read_every_way(sample.place, form)
+        read_every_way(sample.paths, form)
 
     check()
 
@@ -67,7 +67,7 @@ def test_any_bytes_spliced_in_are_noticed(sample, runs):
     @given(st.integers(0, len(whole) - 2), st.integers(0, 3000), odd | st.binary(max_size=20).map(b"\x01".__add__))
     def check(at, cut, put):
         path.write_bytes(whole[:at] + put + whole[at + cut :])
-        assert read_every_way(sample.place, "text")
+        assert read_every_way(sample.paths, "text")
 
     check()
 
@@ -84,9 +84,9 @@ def test_status_and_report_name_what_is_impossible(sample, spoil, said):
     lines = lines_of(sample)
     spoil(data_of(lines, "regrade")["registration"])
     rewrite(sample, lines)
-    for read in (read_status, lambda place: render_report(place, "text")):
+    for read in (read_status, lambda paths: render_report(paths, "text")):
         with pytest.raises(CheckFailed, match=said):
-            read(sample.place)
+            read(sample.paths)
 
 
 def test_a_number_past_all_arithmetic_is_a_clear_error(sample):
@@ -95,6 +95,6 @@ def test_a_number_past_all_arithmetic_is_a_clear_error(sample):
         if line["kind"] == "usage":
             line["data"]["request"]["tokens"] = [10**400, 0, 0, 0, 0]
     rewrite(sample, lines)
-    for read in (read_status, lambda place: render_report(place, "text")):
+    for read in (read_status, lambda paths: render_report(paths, "text")):
         with pytest.raises(CheckFailed, match="holds a value that fairtrial cannot work with"):
-            read(sample.place)
+            read(sample.paths)

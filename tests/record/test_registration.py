@@ -32,7 +32,7 @@ def test_the_preregistration_states_the_design(finished):
     assert [part for part in [*wanted, "8 trials in 4 blocks", "seed 1", checksum] if part not in text] == []
 
 
-def test_hazard_29_a_changed_task_is_refused_until_amended_and_then_run_again(lab):
+def test_a_changed_task_is_refused_until_amended_and_then_run_again(lab):
     lab.write({"tasks/second/instruction.md": "Another question.\n", "tasks/second/repo/new.txt": "new"})
     said = lab.cli("run", code=1).stderr
     assert "tasks/second/instruction.md" in said
@@ -49,7 +49,7 @@ def test_hazard_29_a_changed_task_is_refused_until_amended_and_then_run_again(la
     assert "Clearer wording." in (lab.record / "PREREGISTRATION.md").read_text()
 
 
-def test_hazard_29_a_changed_arm_keeps_none_of_its_old_scores(lab):
+def test_a_changed_arm_keeps_none_of_its_old_scores(lab):
     lab.change(arms={"treated": {"command": "touch other"}})
     assert len(lab.json("amend", "--reason", "Another agent.")["set_aside"]) == 8
     assert scores(lab.run(), "treated") == [0] * 4
@@ -66,7 +66,7 @@ def test_limits_change_with_no_reason_and_no_trial_set_aside(lab, finished):
 @pytest.mark.parametrize(
     "change", [{"limits": {"timeout": "3m"}}, {"arms": {"plain": {"env": {"seats": "4"}}}}], ids=["timeout", "env"]
 )
-def test_what_only_looks_like_logistics_changes_the_arms(lab, change):
+def test_what_only_looks_operational_changes_the_arms(lab, change):
     lab.change(**change)
     assert "experiment.toml" in lab.cli("freeze", code=1).stderr
     assert len(lab.json("amend", "--reason", "Needed.")["set_aside"]) == 8
