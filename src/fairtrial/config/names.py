@@ -1,5 +1,3 @@
-"""Checks the names and `env` tables that users write, and expands `${NAME}` in those tables."""
-
 import re
 from collections.abc import Mapping
 

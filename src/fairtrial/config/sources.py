@@ -1,5 +1,3 @@
-"""Reads the files and folders that an experiment names, from its folder or from a record, and notes their hashes."""
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,5 +1,3 @@
-"""How each metric is compared: which way is better, and whether as a difference or as a ratio."""
-
 from collections.abc import Mapping
 
 from fairtrial.core.metrics import COST_METRICS, JUDGE
