@@ -1,7 +1,4 @@
-"""The tree that each arm starts from on each task.
-
-What differs between arms, and what is the same in all, once every key is resolved.
-"""
+"""Works out how the arms differ: in their starting trees, their settings and the instruction files that they load."""
 
 import json
 import shlex
@@ -11,13 +8,16 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.units import format_duration
 from fairtrial.core.values import Command
-from fairtrial.model.experiment import Arm, Experiment, Method, Phase
+from fairtrial.model.experiment import Arm, Experiment, Phase
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, load_tree, store_tree
 
+SettingsByArm = dict[str, dict[str, str]]  # setting -> arm -> value; an arm that lacks it has ""
+InstructionFilesByArm = dict[str, dict[str, list[str]] | None]  # arm -> path -> tasks; None if it runs no agent
+
 
 def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, dict[str, str]]:
-    """task -> arm -> tree."""
+    """Store the tree that each arm starts from on each task, and return the hashes by task and then by arm."""
     starts = {}
     for task in experiment.tasks:
         repo = load_tree(task.repo, blobs)
@@ -49,14 +49,8 @@ def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[
             )
 
 
-SettingsByArm = dict[str, dict[str, str]]  # setting -> arm -> value; an arm that lacks it has ""
-InstructionFilesByArm = dict[
-    str, dict[str, list[str]] | None
-]  # arm -> path -> tasks; unknown for an arm that runs only commands
-
-
 def compare_arm_settings(experiment: Experiment, blobs: BlobStore) -> tuple[SettingsByArm, dict[str, str]]:
-    """The settings that differ, and those that every arm shares."""
+    """Return the settings that differ between arms, and those that every arm shares, as text."""
     by_arm = {arm.name: _arm_settings(arm, blobs) for arm in experiment.arms}
     names = dict.fromkeys(name for settings in by_arm.values() for name in settings)
     table = {name: {arm: settings.get(name, "") for arm, settings in by_arm.items()} for name in names}
@@ -91,13 +85,14 @@ def _arm_settings(arm: Arm, blobs: BlobStore) -> dict[str, str]:
             settings[key] = next(iter(values.values()))
         else:
             settings |= {f"{name}.{key}": value for name, value in values.items()}
+    methods = (f"{m.name} {m.package.version}" if m.package and m.package.version else m.name for m in arm.methods)
     settings |= {
         "prompt_suffix": arm.prompt_suffix,
         "setup": "; ".join(map(_format_command, arm.setup)),
         "remove": ", ".join(arm.remove),
         "network": arm.network if isinstance(arm.network, str) else ", ".join(arm.network),
         "mounts": ", ".join(arm.mounts),
-        "method": ", ".join(map(_format_method, arm.methods)),
+        "method": ", ".join(methods),
         "reply": arm.reply or "",
     }
     settings |= {f"skill {name}": tree[:12] for name, tree in arm.skills.items()}
@@ -122,10 +117,6 @@ def _phase_settings(phase: Phase) -> dict[str, str]:
         "timeout": format_duration(phase.timeout),
         "continue_on_failure": "true" if phase.continue_on_failure else "",
     }
-
-
-def _format_method(method: Method) -> str:
-    return f"{method.name} {method.package.version}" if method.package and method.package.version else method.name
 
 
 def _format_entry(entry: TreeEntry) -> str:

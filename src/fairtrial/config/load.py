@@ -1,4 +1,4 @@
-"""Reads an experiment's folder into an Experiment."""
+"""Loads an `Experiment`, from its folder or from the inputs that a record has frozen."""
 
 import glob
 import os
@@ -8,68 +8,98 @@ from fairtrial.config import factors
 from fairtrial.config.arms import SeatResolver, check_arms_differ, resolve_arm, resolve_mount_path
 from fairtrial.config.methods import check_phase_overrides
 from fairtrial.config.schema import ExperimentFile, MetricKeys
-from fairtrial.config.sources import InputReader
-from fairtrial.config.tasks import load_tasks
-from fairtrial.config.toml_file import parse_toml
+from fairtrial.config.sources import FrozenInputReader, InputReader
+from fairtrial.config.tasks import load_tasks, reload_task
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import is_judged
 from fairtrial.judge.rubric import load_judge, reject_phases_named_judge
-from fairtrial.model.experiment import Arm, Decision, Design, Experiment, MetricScale, RunLimits, TokenRates
+from fairtrial.model.experiment import Arm, Design, Experiment, MetricScale, RunLimits
 from fairtrial.model.scales import built_in_scale, is_ratio
 from fairtrial.trees.blobs import BlobStore
 
 EXPERIMENT_FILE = "experiment.toml"
+UNRELOADED_KEYS = {"files", "skills", "mcp"}  # resolving these keys of an arm would take the author's own paths
 
 
 def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_only: bool = False) -> Experiment:
+    """Load and check the experiment in the folder `root`, and store its inputs in `blobs`.
+
+    `record` is left out of any input folder that holds it. For `top_skills_only`, see `read_skills`.
+    """
     if not (root / EXPERIMENT_FILE).exists():
         raise BadInput(f"There is no {EXPERIMENT_FILE} in {root}. Name an experiment's folder, or run: fairtrial init")
-    sources = InputReader(root, blobs)
-    file = parse_toml(sources.read_file(root / EXPERIMENT_FILE, limits.CONFIG_BYTES), EXPERIMENT_FILE, ExperimentFile)
-    cells = factors.define_arms(file)
+    reader = InputReader(root, blobs)
+    file = reader.read_toml(root / EXPERIMENT_FILE, ExperimentFile)
+    definitions = factors.define_arms(file)
     folders = _find_task_folders(root, file.tasks)
-    if (planned := len(cells) * len(folders) * file.design.repeats) > limits.PLANNED_TRIALS:
-        raise BadInput(
-            f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {limits.PLANNED_TRIALS:,}. Lower design.repeats."
-        )
-    graded = [path.resolve() for path in (record, root / "record", *folders)]
+    planned, most = len(definitions) * len(folders) * file.design.repeats, limits.PLANNED_TRIALS
+    if planned > most:
+        raise BadInput(f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {most:,}. Lower design.repeats.")
+    hidden = [path.resolve() for path in (record, root / "record", *folders)]
     rubric = [(root / file.judge.rubric).resolve()] if file.judge else []
-    sources.private_paths = [root, root / EXPERIMENT_FILE, *graded, *rubric]
-    check_phase_overrides(file, sources)
-    seats = SeatResolver(file.seats)
-    arms = tuple(resolve_arm(cell, file, sources, seats, top_skills_only=top_skills_only) for cell in cells)
+    reader.private_paths = [root, root / EXPERIMENT_FILE, *hidden, *rubric]
+    check_phase_overrides(file, reader)
+    experiment = _resolve_experiment(file, definitions, reader, top_skills_only=top_skills_only)
     if not file.design.a_a:
-        check_arms_differ(arms)
-    _check_mounts(arms, root, graded)
-    judge = load_judge(file, lambda name: sources.read_file(root / name, limits.CONFIG_BYTES), seats, blobs)
-    if judge:
-        reject_phases_named_judge(arms)
-    tasks = load_tasks(folders, file.task_defaults, sources, judged=judge is not None)
+        check_arms_differ(experiment.arms)
+    _check_mounts(experiment.arms, root, hidden)
+    if experiment.judge:
+        reject_phases_named_judge(experiment.arms)
+    tasks = load_tasks(folders, file.task_defaults, reader, judged=experiment.judge is not None)
     _check_tools_executable(root / "tools")
-    tools = sources.store_folder("tools", root, "tools") if (root / "tools").exists() else None
+    _check_decision_rule(experiment)
+    return experiment.replace(tasks=tasks, inputs=dict(sorted(reader.inputs.items())))
+
+
+def reload_experiment(registered: Experiment, record: BlobStore, scratch: BlobStore) -> Experiment:
+    """Load a registered experiment again from the inputs in a record's blobs, so that the two can be compared.
+
+    It opens no path that the record names, and runs nothing. It leaves out the arms' `UNRELOADED_KEYS` and the checks
+    of `load_experiment`, which an earlier release may not have made. Methods are read as they were frozen.
+    """
+    reader = FrozenInputReader(registered.inputs, record, scratch)
+    file = reader.read_toml(Path(EXPERIMENT_FILE), ExperimentFile)
+    definitions = factors.define_arms(file)
+    for definition in definitions:
+        for key in UNRELOADED_KEYS:
+            definition.keys.pop(key, None)
+    experiment = _resolve_experiment(file, definitions, reader)
+    tasks = tuple(reload_task(task, file.task_defaults, reader) for task in registered.tasks)
+    seed = registered.design.seed if file.design.seed is None else file.design.seed  # `freeze` draws a missing one
+    return experiment.replace(tasks=tasks, design=experiment.design.replace(seed=seed), inputs=registered.inputs)
+
+
+def _resolve_experiment(
+    file: ExperimentFile,
+    definitions: list[factors.ArmDefinition],
+    reader: InputReader,
+    *,
+    top_skills_only: bool = False,
+) -> Experiment:
+    """Build an experiment, less its tasks and its list of inputs, from a folder or from a record."""
+    seats, root = SeatResolver(file.seats), reader.root
+    arms = tuple(resolve_arm(arm, file, reader, seats, top_skills_only) for arm in definitions)
+    judge = load_judge(file, lambda name: reader.read_file(root / name, limits.CONFIG_BYTES), seats, reader.blobs)
     jobs = file.limits.jobs or sum(seat.jobs or 0 for seat in seats.seats.values()) or 1
-    metrics = {name: resolve_metric_scale(name, keys) for name, keys in file.metrics.items()}
+    control = factors.resolve_control(file, definitions)
+    scope = file.design.scope or ("similar-tasks" if file.design.repeats == 1 else "these-tasks")
     return Experiment(
-        name=file.name,
-        question=file.question,
-        sandbox=file.sandbox,
-        simulated=file.simulated,
+        **file.model_dump(include={"name", "question", "sandbox", "simulated", "decision", "prices"}),
         arms=arms,
-        tasks=tasks,
-        tools=tools,
+        tasks=(),
+        tools=reader.store_folder("tools", root, "tools") if reader.exists(root, "tools/") else None,
         judge=judge,
         seats=seats.seats,
-        design=_resolve_design(file, factors.resolve_control(file, cells)),
-        decision=_resolve_decision(file, metrics),
-        metrics=metrics,
-        prices={model: TokenRates(**keys.model_dump()) for model, keys in file.prices.items()},
+        design=Design(**file.design.model_dump() | {"control": control, "scope": scope}),
+        metrics={name: _resolve_metric_scale(name, keys) for name, keys in file.metrics.items()},
         limits=RunLimits(**file.limits.model_dump(exclude={"timeout"}) | {"jobs": jobs}),
-        inputs=dict(sorted(sources.inputs.items())),
+        inputs={},
     )
 
 
 def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
+    """Return the folders that `patterns` match, sorted by name, less those that a "!" pattern matches."""
     found: dict[str, Path] = {}
     left_out: set[Path] = set()
     for pattern in sorted(patterns, key=lambda pattern: not pattern.startswith("!")):
@@ -80,7 +110,8 @@ def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
                 f"{EXPERIMENT_FILE}: tasks has '{pattern}', which matches no folder. "
                 "A task is a folder, such as tasks/first/, that holds an instruction.md."
             )
-        left_out.update(folders if pattern.startswith("!") else ())
+        if pattern.startswith("!"):
+            left_out.update(folders)
         for folder in folders:
             if folder not in left_out and found.setdefault(folder.name, folder) != folder:
                 raise BadInput(f"{EXPERIMENT_FILE}: two tasks are named '{folder.name}'. Rename one folder.")
@@ -89,48 +120,38 @@ def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
     return [found[name] for name in sorted(found)]
 
 
-def _resolve_design(file: ExperimentFile, control: str) -> Design:
-    keys = file.design
-    if keys.repeats == 1 and keys.scope == "these-tasks":
+def _check_decision_rule(experiment: Experiment) -> None:
+    """Raise BadInput if the keys of [design] or [decision] contradict each other, or a margin is a percentage."""
+    design, decision, where = experiment.design, experiment.decision, f"{EXPERIMENT_FILE}: decision"
+    if design.repeats == 1 and design.scope == "these-tasks":
         raise BadInput(
             f'{EXPERIMENT_FILE}: design.scope = "these-tasks" needs design.repeats of 2 or more, to measure each '
             'task\'s noise. Raise repeats, or use "similar-tasks".'
         )
-    if keys.futility and keys.stopping == "fixed":
+    if design.futility and design.stopping == "fixed":
         raise BadInput(f'{EXPERIMENT_FILE}: design.futility stops a run early, so it needs stopping = "sequential".')
-    scope = keys.scope or ("similar-tasks" if keys.repeats == 1 else "these-tasks")
-    return Design(**keys.model_dump() | {"control": control, "scope": scope})
+    if decision.metric in decision.guards:
+        raise BadInput(f"{where}.guards has '{decision.metric}', which is the deciding metric. Remove it.")
+    for metric, margin in {decision.metric: decision.margin, **decision.guards}.items():
+        if margin >= (5 if is_ratio(metric, experiment.metrics) else 1):
+            key = "margin" if metric == decision.metric else f"guards.{metric}"
+            raise BadInput(f"{where}.{key} is a share, not a percentage. For ten points or 10%, write 0.10.")
 
 
-def _resolve_decision(file: ExperimentFile, metrics: dict[str, MetricScale]) -> Decision:
-    keys = file.decision
-    if keys.metric in keys.guards:
-        raise BadInput(
-            f"{EXPERIMENT_FILE}: decision.guards has '{keys.metric}', which is the deciding metric. Remove it."
-        )
-    margins = {"margin": (keys.metric, keys.margin), **{f"guards.{m}": (m, loss) for m, loss in keys.guards.items()}}
-    for key, (metric, margin) in margins.items():
-        if margin >= (5 if is_ratio(metric, metrics) else 1):
-            raise BadInput(
-                f"{EXPERIMENT_FILE}: decision.{key} is a share, not a percentage. For ten points or 10%, write 0.10."
-            )
-    return Decision(**keys.model_dump())
-
-
-def _check_mounts(arms: tuple[Arm, ...], root: Path, graded: list[Path]) -> None:
+def _check_mounts(arms: tuple[Arm, ...], root: Path, hidden: list[Path]) -> None:
     for arm in arms:
         for mount in arm.mounts:
             path, where = resolve_mount_path(mount, root), f"{EXPERIMENT_FILE}: the arm {arm.name} mounts '{mount}'"
             if not path.exists():
                 raise BadInput(f"{where}, which does not exist. Fix the path.")
-            if any(path.resolve().is_relative_to(folder) for folder in graded):
+            if any(path.resolve().is_relative_to(folder) for folder in hidden):
                 raise BadInput(f"{where}, which is part of a task or the record. Copy what it needs to tools/.")
             if str(path) in ("/", "/tmp", "/proc", "/dev") or path.is_relative_to("/sandbox"):
                 raise BadInput(f"{where}, which would cover the sandbox's own folders. Name a smaller folder.")
 
 
 def _check_tools_executable(tools: Path) -> None:
-    for path in tools.iterdir() if tools.is_dir() else ():
+    for path in tools.glob("*"):
         # A script with an extension is usually given to its interpreter, and needs no mode.
         if path.is_file() and not path.suffix and not os.access(path, os.X_OK):
             with path.open("rb") as file:
@@ -138,15 +159,15 @@ def _check_tools_executable(tools: Path) -> None:
                     raise BadInput(f"tools/{path.name} is not executable. Run: chmod +x {path}")
 
 
-def resolve_metric_scale(name: str, keys: MetricKeys) -> MetricScale:
-    where, usual = f"experiment.toml: metrics.{name}", built_in_scale(name)
+def _resolve_metric_scale(name: str, keys: MetricKeys) -> MetricScale:
+    where, built_in = f"{EXPERIMENT_FILE}: metrics.{name}", built_in_scale(name)
     if is_judged(name):
         raise BadInput(f"{where} is model-judged, and its scale is fixed. Remove the table.")
-    better = keys.better or (usual.better if usual else None)
+    better = keys.better or (built_in.better if built_in else None)
     if better is None:
         raise BadInput(f'{where} must say which way is better. Add better = "lower" or "higher".')
     if keys.range is None:
-        return MetricScale(better=better, floor=keys.floor or (usual.floor if usual else None))
+        return MetricScale(better=better, floor=keys.floor or (built_in.floor if built_in else None))
     low, high = keys.range
     if not 0 < high - low < float("inf") or keys.floor:
         raise BadInput(f"{where}.range must be [lowest, highest], and a metric with a range takes no floor.")

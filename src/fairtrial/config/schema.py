@@ -1,4 +1,7 @@
-"""The keys of experiment.toml and task.toml, exactly as users write them."""
+"""The keys of experiment.toml, task.toml and the rubric as users write them, and the rules for names and `env`.
+
+schemas/generate.py knows these classes and their validators by name.
+"""
 
 import re
 from typing import Annotated, Any, Literal
@@ -8,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from fairtrial.core.units import parse_duration, parse_size
 
 
-def _no_nul(text: str) -> str:
+def _check_no_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("remove the NUL character")
     return text
@@ -19,7 +22,7 @@ def _one_or_many(value: Any) -> Any:
 
 
 def _dotted(phases: Any) -> Any:
-    """[phases.openspec.plan] means [phases."openspec.plan"], since no key of a phase is a table."""
+    """Flatten [phases.openspec.plan] to [phases."openspec.plan"]. No key of a phase is a table, so this is safe."""
     if not isinstance(phases, dict):
         return phases
     flat: dict[str, Any] = {}
@@ -53,13 +56,13 @@ def _image_name(name: str) -> str:
     return name
 
 
-def _enough_disk(size: int) -> int:
+def _check_min_disk(size: int) -> int:
     if size < 1 << 20:
         raise ValueError('write at least "1MB"')
     return size
 
 
-def _enough_memory(size: int) -> int:
+def _check_min_memory(size: int) -> int:
     if size < 16 << 20:
         raise ValueError('write at least "16MB"')
     return size
@@ -69,9 +72,9 @@ def _variable_value(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-Text = Annotated[str, Field(min_length=1), AfterValidator(_no_nul)]
+Text = Annotated[str, Field(min_length=1), AfterValidator(_check_no_nul)]
 Texts = Annotated[list[Text], BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])]
-Arguments = list[Annotated[str, AfterValidator(_no_nul)]]
+Arguments = list[Annotated[str, AfterValidator(_check_no_nul)]]
 CommandKey = Annotated[Text | Annotated[Arguments, Field(min_length=1)], Field(union_mode="left_to_right")]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Timeout = Annotated[Duration, Field(gt=0)]
@@ -79,27 +82,33 @@ Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "stri
 ImageName = Annotated[str, AfterValidator(_image_name)]
 ProgramName = Annotated[str, AfterValidator(_program_name)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_no_nul)]]
+Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_check_no_nul)]]
 
 
 class TomlTable(BaseModel):
+    """The base of every table that users write. It refuses unknown keys, and converts no types."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
     def explicit_values(self) -> dict[str, Any]:
+        """Return the keys that the user wrote, with their values."""
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
 
 class GitFolder(TomlTable):
+    """A folder that is taken from a commit of a git repository."""
+
     git: Text
     commit: Text = "HEAD"
     path: str = ""
 
 
 FolderKey = Text | GitFolder
+Folders = Annotated[list[FolderKey], BeforeValidator(_one_or_many, json_schema_input_type=FolderKey | list[FolderKey])]
 
 
 class RunnerKeys(TomlTable):
-    """What runs: an arm sets these, and a phase may override them."""
+    """The keys that say which agent or command runs, on which model. An arm sets them, and a phase may override."""
 
     agent: Text | None = None
     command: CommandKey | None = None
@@ -112,6 +121,8 @@ class RunnerKeys(TomlTable):
 
 
 class SeatKeys(TomlTable):
+    """A [seats.NAME] table: one account at a model provider."""
+
     base_url: Text | None = None
     api_key_env: VariableName | None = None
     token_env: VariableName | None = None
@@ -122,7 +133,7 @@ class SeatKeys(TomlTable):
 
 
 class PriceKeys(TomlTable):
-    """Dollars for a million tokens."""
+    """A [prices.MODEL] table, in dollars for a million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -132,12 +143,16 @@ class PriceKeys(TomlTable):
 
 
 class UptakeKeys(TomlTable):
+    """An `uptake` table: the skill, tool or file whose use shows that a treatment was used."""
+
     skill: Text | None = None
     tool: Text | None = None
     file: Text | None = None
 
 
 class PhaseKeys(RunnerKeys):
+    """A [phases.NAME] table: one step of an arm, with its prompt."""
+
     prompt: str = "{instruction}"
     produces: Texts = []
     timeout: Timeout | None = None
@@ -145,6 +160,8 @@ class PhaseKeys(RunnerKeys):
 
 
 class ArmKeys(RunnerKeys):
+    """The keys of [arms.NAME], of a factor's level and of [defaults]."""
+
     env: Env = {}
     remove: Texts = []
     files: FolderKey | None = None
@@ -153,9 +170,7 @@ class ArmKeys(RunnerKeys):
     phases: Texts = []
     network: Literal["model", "open"] | list[Annotated[str, AfterValidator(_host)]] = "model"
     mounts: Texts = []
-    skills: Annotated[
-        list[FolderKey], BeforeValidator(_one_or_many, json_schema_input_type=FolderKey | list[FolderKey])
-    ] = []
+    skills: Folders = []
     mcp: Text | None = None
     reply: Text | None = None
     uptake: UptakeKeys | None = None
@@ -179,6 +194,8 @@ class RequirementKeys(TomlTable):
 
 
 class RubricFile(TomlTable):
+    """The keys of rubric.toml: what the model judge scores."""
+
     dimensions: dict[str, DimensionKeys] = {}
     requirements: dict[str, RequirementKeys] = {}
 
@@ -201,12 +218,16 @@ class DecisionKeys(TomlTable):
 
 
 class MetricKeys(TomlTable):
+    """A [metrics.NAME] table: which way a metric is better, and its range or floor."""
+
     better: Literal["higher", "lower"] | None = None
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     floor: float | None = Field(None, gt=0)
 
 
 class LimitKeys(TomlTable):
+    """The [limits] table: timeouts, retries, parallel jobs and the budget."""
+
     timeout: Timeout = 1800.0
     attempts: int = Field(4, ge=1, le=1000)
     backoff: Duration = 45.0
@@ -230,6 +251,8 @@ class ReferenceKeys(TomlTable):
 
 
 class TaskFile(TomlTable):
+    """The keys of task.toml, and of [task_defaults]."""
+
     repo: FolderKey | None = None
     env: Env = {}
     setup: CommandKey | None = None
@@ -239,8 +262,8 @@ class TaskFile(TomlTable):
     image: ImageName | None = None
     dockerfile: Text | None = None
     cpus: float | None = Field(None, ge=0.01, le=1024)
-    memory: Annotated[Size, AfterValidator(_enough_memory)] | None = None
-    disk: Annotated[Size, AfterValidator(_enough_disk)] | None = None
+    memory: Annotated[Size, AfterValidator(_check_min_memory)] | None = None
+    disk: Annotated[Size, AfterValidator(_check_min_disk)] | None = None
     processes: int | None = Field(None, ge=16, le=1_000_000)
     suite: SuiteKeys = SuiteKeys()
     layers: dict[str, Texts] = {}
@@ -248,6 +271,8 @@ class TaskFile(TomlTable):
 
 
 class ExperimentFile(TomlTable):
+    """The keys of experiment.toml."""
+
     name: Text
     question: Text
     tasks: Texts = ["tasks/*"]

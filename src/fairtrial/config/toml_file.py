@@ -1,4 +1,4 @@
-"""Reads a TOML file into its keys, with errors that name the file, the place and the remedy."""
+"""Reads an experiment's input files from its folder or from a record, and explains any mistake in their TOML."""
 
 import re
 import tomllib
@@ -27,18 +27,20 @@ _EXPECTED_TYPES = {
 }
 
 
-def read_limited_file(path: Path, name: str, most: int) -> bytes:
+def read_limited_file(path: Path, name: str, max_bytes: int) -> bytes:
+    """Return a file's content. Raise BadInput, calling it `name`, if it is missing, unreadable or too large."""
     try:
         if not path.is_file():
             raise BadInput(f"{name} is missing. Create it.")
-        if path.stat().st_size > most:
-            raise BadInput(f"{name} is larger than the limit of {limits.format_megabytes(most)}. Shorten it.")
+        if path.stat().st_size > max_bytes:
+            raise BadInput(f"{name} is larger than the limit of {limits.format_megabytes(max_bytes)}. Shorten it.")
         return path.read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
 
 
 def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
+    """Parse TOML and validate it as `model`. Raise BadInput with the line and the remedy for each mistake."""
     text = decode_text_file(data, name)
     try:
         table = tomllib.loads(text)
@@ -49,12 +51,12 @@ def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        raise BadInput("\n".join(_describe_errors(error.errors(), table, text, name, model))) from None
+        raise BadInput(_describe_errors(error, table, text, name, model)) from None
 
 
 def _syntax_hint(text: str, error: str) -> str:
-    place = re.search(r"at line (\d+)", error)
-    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    position = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(position[1]) - 1] if position else ""
     if re.search("[“”‘’]", line):
         hint = 'Replace the curly quotes with straight ones (").'
     elif re.search("[\u00a0\u200b\ufeff\u202f]", line):
@@ -65,20 +67,18 @@ def _syntax_hint(text: str, error: str) -> str:
         hint = "Put text that holds a backslash in 'single quotes'."
     else:
         hint = "Write key = value, once for each key, with text in quotes."
-    return f"\n  {shorten_to_line(line, 120)}\n{hint}" if place else f" {hint}"
+    return f"\n  {shorten_to_line(line, 120)}\n{hint}" if position else f" {hint}"
 
 
-def _describe_errors(
-    errors: list[ErrorDetails], table: dict[str, Any], text: str, name: str, model: type[TomlTable]
-) -> list[str]:
+def _describe_errors(failure: ValidationError, table: Any, text: str, name: str, model: type[TomlTable]) -> str:
     found: dict[str, str] = {}
     # A union reports once for each form: the most specific complaint is the useful one.
-    for error in sorted(errors, key=lambda error: (error["type"] in _EXPECTED_TYPES, -len(error["loc"]))):
+    for error in sorted(failure.errors(), key=lambda error: (error["type"] in _EXPECTED_TYPES, -len(error["loc"]))):
         path, owner = _find_error_key(error, table, model)
         key = ".".join(path)
         if not any(other == key or other.startswith(key + ".") for other in found):
             found[key] = f"{name}{_describe_line(text, path)}: {_describe_error(error, key, path[-1], owner)}"
-    return list(found.values())[:10]
+    return "\n".join(list(found.values())[:10])
 
 
 def _describe_error(error: ErrorDetails, key: str, last: str, owner: type[TomlTable]) -> str:
@@ -97,7 +97,7 @@ def _describe_error(error: ErrorDetails, key: str, last: str, owner: type[TomlTa
 
 
 def _find_error_key(error: ErrorDetails, table: Any, model: type[TomlTable]) -> tuple[list[str], type[TomlTable]]:
-    """The keys that lead to an error, less pydantic's labels, and the table that holds the last."""
+    """Return the keys that lead to an error, less pydantic's labels, and the type of the table that holds the last."""
     path: list[str] = []
     owner, shape = model, model
     for step in error["loc"]:
@@ -125,7 +125,7 @@ def _nested_types(shape: Any) -> Iterator[Any]:
 
 
 def _describe_line(text: str, path: list[str]) -> str:
-    """Where the longest part of `path` is written, as ", line N"."""
+    """Return ", line N" for the line on which the longest part of `path` is written, or "" if there is none."""
     best, number, table = 0, 0, []
     for index, line in enumerate(text.split("\n"), 1):
         if header := re.match(r"\s*\[([^\[\]]+)\]\s*(#|$)", line):

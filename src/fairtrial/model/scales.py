@@ -1,5 +1,3 @@
-"""How each metric is compared: which way is better, and whether as a difference or as a ratio."""
-
 from collections.abc import Mapping
 
 from fairtrial.core.metrics import COST_METRICS, JUDGE
@@ -12,6 +10,7 @@ _RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1
 
 
 def built_in_scale(name: str) -> MetricScale | None:
+    """Return the scale of a cost metric or of uptake, or None for any other metric."""
     kind = name.rpartition(".")[2]
     if kind in COST_METRICS:
         return MetricScale(better="lower", floor=_RATIO_FLOORS.get(kind, 0.5))
@@ -19,16 +18,16 @@ def built_in_scale(name: str) -> MetricScale | None:
 
 
 def comparable_scales(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> dict[str, MetricScale]:
-    """Every metric that this experiment can compare."""
+    """Return the scale of every metric that this experiment can compare, by name."""
     layers = {layer for calibration in calibrations.values() for layer in calibration.key.layers}
     decided = [experiment.decision.metric, *experiment.decision.guards]
     built_in = {name: scale for name in (*decided, *COST_METRICS, "uptake") if (scale := built_in_scale(name))}
-    judge = experiment.judge
-    judged = dict.fromkeys(
-        [JUDGE, *(f"{JUDGE}.{name}" for name in judge.rubric.dimensions)] if judge else [], SCORE_SCALE
-    )
-    return dict.fromkeys(sorted(layers), SCORE_SCALE) | judged | built_in | experiment.metrics
+    scores = sorted(layers)
+    if experiment.judge:
+        scores += [JUDGE, *(f"{JUDGE}.{name}" for name in experiment.judge.rubric.dimensions)]
+    return dict.fromkeys(scores, SCORE_SCALE) | built_in | experiment.metrics
 
 
 def is_ratio(name: str, declared: Mapping[str, MetricScale]) -> bool:
+    """Return whether a metric is compared as a ratio, as one with no range is, and not as a difference."""
     return (declared.get(name) or built_in_scale(name) or SCORE_SCALE).range is None

@@ -1,7 +1,4 @@
-"""What each kind of withholding covers, and the list of it that an export carries.
-
-Finds lines of withheld files in other text, whatever a diff, JSON or XML did to their punctuation.
-"""
+"""Decides which of a record's files an export withholds, and reads and writes the list of them."""
 
 import json
 import re
@@ -22,28 +19,36 @@ from fairtrial.trees.tree import load_changes
 WITHHELD_FILE = "withheld.json"
 WITHHOLDING_KINDS = ("suites", "references", "source", "transcripts")
 _TRANSCRIPT_NAME = re.compile(r"\d+-.*\.(prompt\.txt|stdout\.txt|stderr\.txt|trajectory\.json)")
+_MIN_QUOTE_LENGTH = 16  # a shorter line, such as "import os", gives nothing away
+_ESCAPE = re.compile(rb"\\+(?:[nrt]|u[0-9a-fA-F]{4})|&#?\w{2,6};")
+_WORD = re.compile(rb"[A-Za-z0-9]+")
 
 
 class WithheldList(NamedTuple):
-    kinds: tuple[str, ...] = ()
-    paths: frozenset[str] = frozenset()
+    """The content of withheld.json: the kinds of content that an export withholds, and the paths left out."""
+
+    kinds: tuple[str, ...]
+    paths: frozenset[str]
 
     def encode(self) -> bytes:
+        """Return the list as the bytes of withheld.json."""
         return (json.dumps({"kinds": self.kinds, "paths": sorted(self.paths)}, indent=1) + "\n").encode()
 
 
 class ContentPrivacy(NamedTuple):
+    """A record's content, sorted into what is to be withheld and what must stay."""
+
     private: set[str]  # blobs
     public: set[str]  # frozen inputs that stay, even if something private has the same content
     evidence: set[str]  # paths that go whatever they hold
 
     def withheld_paths(self) -> set[str]:
+        """Return the paths in the record that an export leaves out."""
         return {blob_path(blob) for blob in self.private - self.public} | self.evidence
 
 
 def read_withheld(folder: Path) -> WithheldList:
-    if not (folder / WITHHELD_FILE).exists():
-        return WithheldList()
+    """Read a record's withheld.json. Raise CheckFailed if it is malformed."""
     try:
         found = json.loads(read_untrusted_file(folder / WITHHELD_FILE, 256 * limits.MB) or b"")
         if set(found["kinds"]) <= set(WITHHOLDING_KINDS) and all(isinstance(path, str) for path in found["paths"]):
@@ -54,7 +59,10 @@ def read_withheld(folder: Path) -> WithheldList:
 
 
 def classify_content(history: History, blobs: BlobStore, kinds: Collection[str]) -> ContentPrivacy:
-    """Lists of files are never private: they are what keeps the hash of each withheld file."""
+    """Sort a record's blobs and evidence into private and public, when `kinds` are withheld.
+
+    Lists of files are never private: they are what keeps the hash of each withheld file.
+    """
 
     def content(trees: Iterable[str]) -> set[str]:
         return {e.blob for tree in trees for e in load_changes(tree, blobs).values() if e and e.blob}
@@ -85,13 +93,12 @@ def classify_content(history: History, blobs: BlobStore, kinds: Collection[str])
             private |= content(references) | patches
     if "source" in kinds:
         private |= content(all_change_sets(history))
-    return ContentPrivacy(
-        private, public, {path for path in evidence_files(history) if _is_evidence_withheld(kinds, path.split("/")[-1])}
-    )
+    evidence = {path for path in evidence_files(history) if _is_evidence_withheld(kinds, path.split("/")[-1])}
+    return ContentPrivacy(private, public, evidence)
 
 
 def _harbor_image_contexts(experiment: Experiment) -> tuple[set[str], set[str]]:
-    """The contexts that hold Harbor tasks' source, and those that only join such a context to a suite."""
+    """Return the build folders that hold Harbor tasks' source, and those that only join such a folder to a suite."""
     tasks = [task for task in experiment.tasks if task.harbor]
     contexts = {experiment.inputs.get(f"{task.folder}/environment/") for task in tasks}
     contexts |= {image.context for task in tasks if (image := task.environment.image)}
@@ -107,9 +114,23 @@ def _is_evidence_withheld(kinds: Collection[str], name: str) -> bool:
     return "source" in kinds and name == "delivered.diff"
 
 
-_MIN_QUOTE_LENGTH = 16  # a shorter line, such as "import os", gives nothing away
-_ESCAPE = re.compile(rb"\\+(?:[nrt]|u[0-9a-fA-F]{4})|&#?\w{2,6};")
-_WORD = re.compile(rb"[A-Za-z0-9]+")
+class QuoteDetector:
+    """Finds lines of private files in other text, whatever a diff, JSON or XML did to their punctuation."""
+
+    def __init__(self, private: Iterable[bytes], public: Iterable[bytes]) -> None:
+        lines = set(_quotable_lines(private))
+        if lines:
+            lines.difference_update(_quotable_lines(public))
+        self._by_start: dict[bytes, list[bytes]] = defaultdict(list)
+        for line in lines:
+            self._by_start[line[:_MIN_QUOTE_LENGTH]].append(line)
+
+    def is_quoted_in(self, text: bytes) -> bool:
+        """Return whether `text` holds a line that is in a private file and in no public one."""
+        words = _strip_punctuation(text) if self._by_start else b""
+        starts = (match.start() for match in _WORD.finditer(words))
+        pairs = ((at, line) for at in starts for line in self._by_start.get(words[at : at + _MIN_QUOTE_LENGTH], ()))
+        return any(words.startswith(line, at) for at, line in pairs)
 
 
 def _strip_punctuation(text: bytes) -> bytes:
@@ -117,27 +138,5 @@ def _strip_punctuation(text: bytes) -> bytes:
 
 
 def _quotable_lines(texts: Iterable[bytes]) -> Iterable[bytes]:
-    return (
-        words
-        for text in texts
-        for line in text.splitlines()
-        if len(words := _strip_punctuation(line)) >= _MIN_QUOTE_LENGTH
-    )
-
-
-class QuoteDetector:
-    def __init__(self, private: Iterable[bytes], public: Iterable[bytes]) -> None:
-        lines = set(_quotable_lines(private))
-        lines.difference_update(_quotable_lines(public) if lines else ())
-        self._by_start: dict[bytes, list[bytes]] = defaultdict(list)
-        for line in lines:
-            self._by_start[line[:_MIN_QUOTE_LENGTH]].append(line)
-
-    def is_quoted_in(self, text: bytes) -> bool:
-        words = _strip_punctuation(text) if self._by_start else b""
-        starts = (match.start() for match in _WORD.finditer(words))
-        return any(
-            words.startswith(line, at)
-            for at in starts
-            for line in self._by_start.get(words[at : at + _MIN_QUOTE_LENGTH], ())
-        )
+    lines = (_strip_punctuation(line) for text in texts for line in text.splitlines())
+    return (line for line in lines if len(line) >= _MIN_QUOTE_LENGTH)

@@ -1,4 +1,4 @@
-"""What changed since the registration, and what a change costs."""
+"""Works out what has changed since the registration, and which finished trials a change sets aside."""
 
 import tomllib
 from typing import Any
@@ -16,6 +16,7 @@ from fairtrial.trees.blobs import BlobStore
 
 
 def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[str]:
+    """List the input files that differ between two versions of an experiment, naming each file within a folder."""
     changed: set[str] = set()
     for name in old.inputs.keys() | new.inputs.keys():
         before, after = old.inputs.get(name), new.inputs.get(name)
@@ -28,23 +29,16 @@ def changed_inputs(old: Experiment, new: Experiment, blobs: BlobStore) -> list[s
 
 
 def is_operational_change(old: Experiment, new: Experiment, blobs: BlobStore, has_data: bool) -> bool:
-    """Whether the change is to limits, seats and prices alone, which needs no reason."""
-    before, after = (
-        tomllib.loads(decode_text_file(blobs.read(e.inputs[EXPERIMENT_FILE]), EXPERIMENT_FILE)) for e in (old, new)
-    )
-    if has_data and _decision_rule_changes(
-        old.replace(design=new.design), new
-    ):  # a price, where the decision is on cost
-        return False
+    """Return whether only limits, seats or prices have changed, so that the amendment needs no reason."""
+    files = (blobs.read(experiment.inputs[EXPERIMENT_FILE]) for experiment in (old, new))
+    before, after = (tomllib.loads(decode_text_file(data, EXPERIMENT_FILE)) for data in files)
+    if has_data and _decision_rule_changes(old.replace(design=new.design), new):
+        return False  # a price has changed, and the decision is on cost
     # A key elsewhere, in `env` for instance, can be named "seats" too.
     same_arms = [arm.treatment_fingerprint() for arm in old.arms] == [arm.treatment_fingerprint() for arm in new.arms]
     same_tasks = old.tasks == new.tasks and old.judge_fingerprint() == new.judge_fingerprint()
-    return (
-        same_arms
-        and same_tasks
-        and before != after
-        and _without_operational_keys(before) == _without_operational_keys(after)
-    )
+    same_keys = _without_operational_keys(before) == _without_operational_keys(after)
+    return same_arms and same_tasks and same_keys and before != after
 
 
 def _without_operational_keys(file: dict[str, Any]) -> Any:
@@ -59,6 +53,7 @@ def _without_operational_keys(file: dict[str, Any]) -> Any:
 
 
 def describe_amendment(history: History, new: Registration, changed: list[str], reason: str) -> AmendmentDetails:
+    """Return what amending to `new` entails: the trials set aside, and the rules changed after scores existed."""
     old, after_data = history.registration, history.has_graded_trial()
     return AmendmentDetails(
         reason=reason,
@@ -70,22 +65,24 @@ def describe_amendment(history: History, new: Registration, changed: list[str], 
 
 
 def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
-    """Whole blocks go, so that the arms of a block have always run side by side."""
+    """List the trials that `new` invalidates. Whole blocks go, so that a block's arms always ran side by side."""
     old_arms, new_arms = ({arm.name: r.arm_fingerprint(arm.name) for arm in r.experiment.arms} for r in (old, new))
     old_tasks, new_tasks = ({t.name: r.task_fingerprint(t.name) for t in r.experiment.tasks} for r in (old, new))
     arms_hold = new_arms.items() <= old_arms.items()
-    still_planned = {slot.id for slot in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
+    still_planned = {trial.id for trial in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
     control = old.experiment.design.control
     control_holds = new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
     return [
-        slot.id
-        for slots, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
-        for slot in slots
-        if not (holds and slot.id in still_planned and new_tasks[slot.task] == old_tasks[slot.task])
+        trial.id
+        for trials, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
+        for trial in trials
+        if not (holds and trial.id in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
     ]
 
 
 def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
+    """Name each thing that differs between the two and could sway the verdict, such as "decision.margin"."""
+
     def rule(experiment: Experiment) -> dict[str, Any]:
         tables = {"design": experiment.design, "decision": experiment.decision}
         keys = {f"{name}.{k}": v for name, table in tables.items() for k, v in table.model_dump().items()}
@@ -93,7 +90,8 @@ def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
         arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
         for name in (experiment.decision.metric, *experiment.decision.guards):
             keys[f"metrics.{name}"] = experiment.metrics.get(name)
-            keys |= {"prices": experiment.prices} if name.endswith("cost_usd") else {}
+            if name.endswith("cost_usd"):
+                keys["prices"] = experiment.prices
             if experiment.judge and is_judged(name):
                 keys["the judge"] = experiment.judge.scoring_fingerprint()
         return keys | {"the set of arms": arms, "the set of tasks": tasks}

@@ -1,4 +1,4 @@
-"""An export: a .zip or .tar.gz that holds record/ and nothing but plain files. Reading one trusts none of it."""
+"""Packs a record into a .zip or .tar.gz of plain files under record/, and unpacks one without trusting it."""
 
 import gzip
 import shutil
@@ -24,15 +24,7 @@ ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO = 256 * limits.MB, 200
 _DISK_BLOCK_BYTES = 4096  # what even an empty file or folder costs on disk
 _HEADER_BYTES = 64 * 1024
 _CHUNK_BYTES = limits.MB
-_MALFORMED_ERRORS = (
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    gzip.BadGzipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    RuntimeError,
-)
+_FORMAT_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
 class _ArchiveMember(NamedTuple):
@@ -42,21 +34,18 @@ class _ArchiveMember(NamedTuple):
 
 
 class _ArchiveRefused(Exception):
-    pass
-
-
-class _ArchiveTooLarge(Exception):
-    pass
+    """Raised for an archive that is unsafe to unpack, with the reason."""
 
 
 def is_zip(out: Path) -> bool:
+    """Return whether `out` names a .zip and not a .tar.gz. Raise BadInput if it names neither."""
     if not out.name.lower().endswith((".zip", ".tar.gz", ".tgz")):
         raise BadInput(f"--out {out.name} must end in .zip or .tar.gz.")
     return out.name.lower().endswith(".zip")
 
 
 def pack(files: Mapping[str, Path], out: BinaryIO, *, as_zip: bool) -> None:
-    """No time, owner or mode is kept, so the same files give the same bytes."""
+    """Write `files` to an archive. No time, owner or mode is kept, so the same files give the same bytes."""
     if as_zip:
         with zipfile.ZipFile(out, "w") as archive:
             for name, path in sorted(files.items()):
@@ -75,20 +64,20 @@ def pack(files: Mapping[str, Path], out: BinaryIO, *, as_zip: bool) -> None:
 
 
 def unpack(archive: Path, into: Path) -> Path:
-    """Returns the record's folder. `into` must be empty."""
-    room = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * archive.stat().st_size))
+    """Unpack an export into the empty folder `into`, and return the record's folder. Refuse an unsafe archive."""
+    allowance = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * archive.stat().st_size))
     try:
         with archive.open("rb") as file:
             magic = file.read(2)
             file.seek(0)
             if magic not in (b"PK", b"\x1f\x8b"):
                 raise _ArchiveRefused("it is neither a .zip nor a .tar.gz. Name an experiment's folder or an export")
-            _extract(_zip_members(file, room) if magic == b"PK" else _tar_members(file, room), into, room)
-    except _ArchiveTooLarge:
-        raise BadInput(f"{archive.name} is refused: {_too_large_message(room)}.") from None
+            _extract(
+                _zip_members(file, allowance) if magic == b"PK" else _tar_members(file, allowance), into, allowance
+            )
     except _ArchiveRefused as error:
         raise BadInput(f"{archive.name} is refused: {error}.") from None
-    except (*_MALFORMED_ERRORS, OverflowError, LookupError) as error:
+    except (*_FORMAT_ERRORS, ValueError, RuntimeError, OverflowError, LookupError) as error:
         raise BadInput(f"{archive.name} is damaged ({shorten_to_line(str(error))}). Fetch it again.") from None
     except OSError as error:
         raise BadInput(f"{archive.name} cannot be unpacked: {error.strerror}.") from None
@@ -97,25 +86,17 @@ def unpack(archive: Path, into: Path) -> Path:
     return into / TOP_FOLDER
 
 
-def _too_large_message(room: int) -> str:
-    if room == MAX_BYTES:
-        why = f"it unpacks to over the limit of {MAX_BYTES >> 30} GB"
-    else:
-        why = f"it unpacks to far more than a record of its size would (over {limits.format_megabytes(room)})"
-    return f"{why}. If you trust it, unpack it yourself and name the folder"
-
-
-def _extract(members: Iterator[_ArchiveMember], into: Path, room: int) -> None:
-    folders = {into}
+def _extract(members: Iterator[_ArchiveMember], into: Path, allowance: int) -> None:
+    folders, used = {into}, 0
     for number, member in enumerate(members):
         if not is_safe_relative_path(member.name) or "\\" in member.name:
             _refuse_member(member.name, "leads outside it")
         path = into / member.name
         new = [folder for folder in path.parents[: member.name.count("/")] if folder not in folders]
         folders.update(new)
-        room -= max(member.size, 0) + _DISK_BLOCK_BYTES * (1 + len(new))
-        if room < 0:
-            raise _ArchiveTooLarge
+        used += max(member.size, 0) + _DISK_BLOCK_BYTES * (1 + len(new))
+        if used > allowance:
+            _refuse_too_large(allowance)
         if number >= MAX_FILES:
             raise _ArchiveRefused(f"it holds over the limit of {MAX_FILES:,} files")
         if member.open is None:
@@ -138,10 +119,10 @@ def _copy_member(member: _ArchiveMember, source: IO[bytes] | None, out: BinaryIO
         _refuse_member(member.name, "is cut short")
 
 
-def _zip_members(file: BinaryIO, room: int) -> Iterator[_ArchiveMember]:
+def _zip_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
     with zipfile.ZipFile(file) as archive:
-        if sum(info.file_size for info in archive.infolist()) > room:  # known before anything is written
-            raise _ArchiveTooLarge
+        if sum(info.file_size for info in archive.infolist()) > allowance:  # known before anything is written
+            _refuse_too_large(allowance)
         for info in archive.infolist():
             if stat.S_IFMT(info.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
                 _refuse_member(info.filename, "is a link or a device")
@@ -168,14 +149,14 @@ class _CheckedTarInfo(tarfile.TarInfo):
         _refuse_member(self.name, "is a sparse file")
 
 
-def _tar_members(file: BinaryIO, room: int) -> Iterator[_ArchiveMember]:
+def _tar_members(file: BinaryIO, allowance: int) -> Iterator[_ArchiveMember]:
     with gzip.GzipFile(fileobj=file) as stream, tarfile.open(fileobj=stream, mode="r:", tarinfo=_CheckedTarInfo) as tar:
         while info := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]  # else tarfile keeps every header
             if info.issparse() or info.size < 0:
                 _refuse_member(info.name, "is a sparse file")
-            if stream.tell() > room:  # headers count too
-                raise _ArchiveTooLarge
+            if stream.tell() > allowance:  # headers count too
+                _refuse_too_large(allowance)
             yield _ArchiveMember(info.name, info.size, None if info.isdir() else partial(tar.extractfile, info))
         # tarfile takes a damaged header for the end, and gzip checks its sum only at the real one.
         if len(rest := stream.read(_CHUNK_BYTES + 1)) > _CHUNK_BYTES or any(rest):
@@ -184,3 +165,11 @@ def _tar_members(file: BinaryIO, room: int) -> Iterator[_ArchiveMember]:
 
 def _refuse_member(name: str, why: str) -> NoReturn:
     raise _ArchiveRefused(f"{name[:200]!a} {why}")
+
+
+def _refuse_too_large(allowance: int) -> NoReturn:
+    if allowance == MAX_BYTES:
+        why = f"it unpacks to over the limit of {MAX_BYTES >> 30} GB"
+    else:
+        why = f"it unpacks to far more than a record of its size would (over {limits.format_megabytes(allowance)})"
+    raise _ArchiveRefused(f"{why}. If you trust it, unpack it yourself and name the folder")

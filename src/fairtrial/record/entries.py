@@ -8,20 +8,32 @@ from fairtrial.model.outcome import Grade, TrialOutcome
 from fairtrial.model.registration import Registration
 
 AttemptPurpose = Literal["trial", "rehearsal", "check", "pilot"]
+ENTRY_TYPES: dict[str, type["LedgerEntry"]] = {}  # by `kind`; each subclass adds itself
+# How the analysis treats costs. From version 2, an answer with no usage is estimated for the verdict, a cost of 0 is
+# not a millionth, and a model is priced under the name that was requested if the name that answered has no price.
+COST_RULES_VERSION = 2
 
 
 class LedgerEntry(Value):
+    """The base of all that a ledger line can hold. `kind` is the name that the line gives its type."""
+
     kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        ENTRY_TYPES[cls.kind] = cls
 
 
 class FreezeEntry(LedgerEntry):
+    """The ledger's first entry, which registers the design."""
+
     kind = "freeze"
     registration: Registration
     document: Digest  # PREREGISTRATION.md
 
 
 class StoredVerdict(Value):
-    """Where one comparison stood at some moment, as its driver computed it."""
+    """One arm's verdict and estimate at some moment, as stored in the ledger for `verify` to compute again."""
 
     arm: str
     verdict: str
@@ -30,6 +42,8 @@ class StoredVerdict(Value):
 
 
 class AmendmentDetails(Value):
+    """Why a registration was amended, which inputs changed, and what that did to the trials so far."""
+
     reason: str
     changed: tuple[str, ...]
     after_data: bool
@@ -41,11 +55,15 @@ class AmendmentDetails(Value):
 
 
 class AmendEntry(FreezeEntry):
+    """A ledger entry that replaces the registration, and says why."""
+
     kind = "amend"
     amendment: AmendmentDetails
 
 
 class RegradedAttempt(Value):
+    """The new grade that a regrade gave one attempt, with the suite's new output."""
+
     trial: str
     attempt: int
     grade: Grade
@@ -53,17 +71,14 @@ class RegradedAttempt(Value):
 
 
 class RegradeEntry(AmendEntry):
+    """A ledger entry that amends a suite, and holds the new grade of each attempt that it graded again."""
+
     kind = "regrade"
     grades: tuple[RegradedAttempt, ...]
 
 
-# How the analysis treats costs. From version 2, an answer with no usage is estimated for the verdict, a cost of 0 is
-# not a millionth, and a model is priced under the name that was requested if the name that answered has no price.
-COST_RULES_VERSION = 2
-
-
 class RunEntry(LedgerEntry):
-    """A driver began."""
+    """A ledger entry for the start of a run, with the machine and the options that it used."""
 
     kind = "run"
     sandbox: str
@@ -72,21 +87,23 @@ class RunEntry(LedgerEntry):
     budget_usd: float | None = None
     rebuilt: tuple[str, ...] = ()  # the tasks whose image or dependencies are not the build that was calibrated
     cluster: bool = False
-    cost_rules: int = (
-        1  # the last run's apply, so a finished record keeps its verdict and an unfinished one can get one
-    )
+    cost_rules: int = 1  # the last run's rules apply: a finished record keeps its verdict, and others can get one
 
 
 class StartEntry(LedgerEntry):
+    """A ledger entry for the start of one attempt at a trial."""
+
     kind = "start"
     trial: str
     attempt: int
-    basis: Digest  # the registration under which it ran
+    basis: Digest  # the fingerprint of the registration under which it ran
     purpose: AttemptPurpose = "trial"
     seats: dict[str, str] = {}  # phase -> seat
 
 
 class UsageEntry(LedgerEntry):
+    """A ledger entry for one request that an attempt made to a model."""
+
     kind = "usage"
     trial: str
     attempt: int
@@ -96,7 +113,7 @@ class UsageEntry(LedgerEntry):
 
 
 class CheckpointEntry(LedgerEntry):
-    """The phases that an attempt has finished so far."""
+    """A ledger entry that saves the phases which a running attempt has finished so far."""
 
     kind = "checkpoint"
     trial: str
@@ -105,18 +122,22 @@ class CheckpointEntry(LedgerEntry):
 
 
 class EndEntry(CheckpointEntry):
+    """A ledger entry for the end of an attempt, with its outcome."""
+
     kind = "end"
     gave_up: bool = False  # it was this run's last attempt at the trial
 
 
 class RehearsalEntry(LedgerEntry):
+    """A ledger entry that says which arms passed the rehearsal, and what was wrong with the rest."""
+
     kind = "rehearsal"
-    passed: tuple[Digest, ...]  # the basis of each arm that passed
+    passed: tuple[Digest, ...]  # the fingerprint of each arm that passed
     problems: tuple[str, ...] = ()
 
 
 class LookEntry(LedgerEntry):
-    """When the driver took a look. The verdict itself is always computed from the trials."""
+    """A ledger entry for an interim analysis of one arm. The verdict itself is always computed from the trials."""
 
     kind = "look"
     arm: str
@@ -125,7 +146,7 @@ class LookEntry(LedgerEntry):
 
 
 class StopEntry(LedgerEntry):
-    """A driver ended."""
+    """A ledger entry for the end of a run, with the reason and the verdicts at that time."""
 
     kind = "stop"
     reason: str
@@ -133,29 +154,10 @@ class StopEntry(LedgerEntry):
 
 
 class NoteEntry(LedgerEntry):
-    """A reader's remark on a judged score. Nothing is computed from it."""
+    """A ledger entry with a reader's remark on a judged score. Nothing is computed from it."""
 
     kind = "note"
     trial: str
     attempt: int
     text: str
     about: str | None = None
-
-
-ENTRY_TYPES: dict[str, type[LedgerEntry]] = {
-    kind.kind: kind
-    for kind in (
-        FreezeEntry,
-        AmendEntry,
-        RegradeEntry,
-        RunEntry,
-        StartEntry,
-        UsageEntry,
-        CheckpointEntry,
-        EndEntry,
-        RehearsalEntry,
-        LookEntry,
-        StopEntry,
-        NoteEntry,
-    )
-}

@@ -19,7 +19,10 @@ PATTERN_SECONDS = 5.0
 
 @contextmanager
 def cpu_limit(seconds: float, what: str) -> Iterator[None]:
-    """A signal is the one thing that interrupts a regular expression, and only the main thread gets one."""
+    """Raise CheckFailed if the block takes more than `seconds` of CPU time. Off the main thread, it does nothing.
+
+    A signal is the one thing that interrupts a regular expression, and only the main thread gets one.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -38,7 +41,7 @@ def cpu_limit(seconds: float, what: str) -> Iterator[None]:
 
 @contextmanager
 def untrusted_record() -> Iterator[None]:
-    """No list of checks foresees every value that a rewritten ledger can hold."""
+    """Turn errors that a forged ledger value may cause in this block into CheckFailed. No check foresees them all."""
     try:
         yield
     except (ArithmeticError, LookupError, ValueError, TypeError, StopIteration, AssertionError) as error:
@@ -49,11 +52,12 @@ def untrusted_record() -> Iterator[None]:
 
 
 def check_registration(registration: Registration) -> None:
+    """Raise CheckFailed if a registration has sizes or rules that fairtrial would never have frozen."""
     experiment = registration.experiment
     arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
     decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
     sizes, scales = [look[0] for look in registration.looks], comparable_scales(experiment, registration.calibrations)
-    sound = {
+    checks = {
         "arms": 2 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
         "number of trials": 0 < planned <= limits.PLANNED_TRIALS and len(tasks) == len(experiment.tasks),
         "decision": 0 < decision.alpha < 1 and min([decision.margin, *decision.guards.values()]) >= 0,
@@ -67,19 +71,21 @@ def check_registration(registration: Registration) -> None:
         "judge": experiment.judge is None or 0 < experiment.judge.repeats <= 25,
         "prices": all(price.tiers for price in registration.prices),
     }
-    for what, holds in sound.items():
+    for what, holds in checks.items():
         if not holds:
             raise CheckFailed(f"The registration's {what} cannot be right: fairtrial would not have frozen that.")
 
 
 def check_history(history: History) -> None:
+    """Raise CheckFailed if a record's registration, scores or price patterns are impossible."""
     check_registration(history.registration)
     models = {p.model or "" for arm in history.registration.experiment.arms_and_judge for p in arm.phases}
     models.update(spent.model for spent in history.all_requests())
     for attempt in history.all_attempts():
-        for phase in attempt.outcome.phases if attempt.outcome else ():
-            models.update(phase.usage)
-        grade = attempt.outcome.grade if attempt.outcome else None
+        if attempt.outcome is None:
+            continue
+        models.update(model for phase in attempt.outcome.phases for model in phase.usage)
+        grade = attempt.outcome.grade
         if grade and not all(0 <= passed <= total and total for passed, total in grade.layers.values()):
             raise CheckFailed(f"{attempt.trial[:80]!a} has a score that is not a share of its tests.")
     prices = history.price_list()
