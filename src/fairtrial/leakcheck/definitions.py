@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairtrial.leakcheck.lexing import blank_comments, blank_comments_and_strings, detect_language, parse_python
+from fairtrial.leakcheck.lexing import blank_comments, detect_language, parse_python
 
 
 class Definition(NamedTuple):
@@ -89,7 +89,7 @@ _MAX_SIGNATURE_LENGTH = 1500
 
 def _find_go_or_js_definitions(path: str, text: str) -> Iterator[Definition]:
     kind = "go" if path.endswith(".go") else "js"
-    shape, code, lines = blank_comments_and_strings(path, text), blank_comments(path, text), text.split("\n")
+    shape, code, lines = blank_comments(path, text, and_strings=True), blank_comments(path, text), text.split("\n")
     depth, start, owner, group = 0, 0, "", ""
     for index, line in enumerate(shape.split("\n")):
         head, found = line.strip(), None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fairtrial.core import limits
-from fairtrial.leakcheck.lexing import blank_comments, blank_comments_and_strings, detect_language, find_string_literals
+from fairtrial.leakcheck.lexing import blank_comments, detect_language, find_string_literals
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, read_entry_text
 
@@ -27,7 +27,7 @@ class FileEdit:
 
     @cached_property
     def bare_code(self) -> str:
-        return blank_comments_and_strings(self.path, self.new)
+        return blank_comments(self.path, self.new, and_strings=True)
 
     @cached_property
     def added_line_indices(self) -> list[int]:

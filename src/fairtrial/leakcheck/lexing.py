@@ -1,73 +1,74 @@
-"""Tells code from comments and strings, well enough for text that need not parse."""
+"""Separates the code in a source file from its comments and strings, using Pygments. The file need not parse."""
 
 import ast
 import re
 import warnings
+from functools import lru_cache
 from typing import Literal
 
-Language = Literal["python", "go", "js", "other"]
+from fairtrial.leakcheck.parser_pool import run_parser_job
 
 IDENTIFIER = re.compile(r"[A-Za-z_$][\w$]*")
-_SUFFIXES: dict[Language, tuple[str, ...]] = {
-    "python": (".py",),
-    "go": (".go",),
-    "js": (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts"),
-    "other": (".rs", ".rb", ".java", ".kt", ".c", ".h", ".cc", ".cpp", ".cs", ".php", ".swift", ".scala", ".sh"),
+# The name of Pygments' lexer for each suffix. TypeScript has the comments and strings of JavaScript.
+_LEXERS = {
+    "py": "python",
+    "rs": "rust",
+    "rb": "ruby",
+    "kt": "kotlin",
+    "h": "cpp",
+    "cc": "cpp",
+    **dict.fromkeys(("js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"), "js"),
+    **{name: name for name in ("go", "java", "c", "cpp", "cs", "php", "swift", "scala", "sh")},
 }
-_QUOTED = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-_TRIPLE = r'''"""(?:\\.|[^\\])*?"""|\'\'\'(?:\\.|[^\\])*?\'\'\''''
-_SLASHES = r"(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))"
-_JS_PATTERN = r"(?:(?<=[(,=:!])|(?<=[(,=:&|] ))/(?:\\.|\[[^\]\n]{0,200}\]|[^/\\\n\[]){1,300}/"
-_HASHES = re.compile(rf"(?P<comment>#[^\n]*)|(?P<string>{_TRIPLE}|{_QUOTED})", re.DOTALL)
-_GO = re.compile(rf"{_SLASHES}|(?P<string>{_QUOTED}|`[^`]*`)", re.DOTALL)
-_JS = re.compile(rf"{_SLASHES}|(?P<string>{_QUOTED}|`(?:\\.|[^`\\])*`|{_JS_PATTERN})", re.DOTALL)
+_QUOTED = re.compile(r"""[\w$@#]*("{3}|'{3}|["'`/])(.*)\1[a-z#]*""", re.DOTALL)  # with any prefix or flags
+_BASE_SECONDS, _CHARACTERS_PER_SECOND = 5, 20_000  # the time allowed: about ten times what real code takes
 
 
-def detect_language(path: str) -> Language | None:
-    """None for what is not source code."""
-    return next((name for name, endings in _SUFFIXES.items() if path.endswith(endings)), None)
+def detect_language(path: str) -> str | None:
+    """Return the name of a source file's language, such as "python", "go" or "js", or None for any other file."""
+    return _LEXERS.get(path.rpartition(".")[2]) if "." in path else None
 
 
-def _pattern(path: str) -> re.Pattern[str]:
-    return _HASHES if path.endswith((".py", ".rb", ".sh")) else _JS if detect_language(path) == "js" else _GO
-
-
-def _is_prose(found: re.Match[str]) -> bool:
-    """A comment, or a docstring."""
-    if found["comment"] or not found[0].startswith(('"""', "'''")):
-        return bool(found["comment"])
-    before = found.string[max(found.start() - 200, 0) : found.start()].rstrip("rRuU")
-    return not before.rpartition("\n")[2].strip() and not before.rstrip().endswith(("(", ",", "["))
-
-
-def _blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)
-
-
-def blank_comments(path: str, text: str) -> str:
-    """Everything else stays in its place."""
-    return _pattern(path).sub(lambda found: _blank(found[0]) if _is_prose(found) else found[0], text)
-
-
-def blank_comments_and_strings(path: str, text: str) -> str:
-    """Without comments or the content of strings. Everything else stays in its place."""
-    return _pattern(path).sub(lambda m: _blank(m[0]) if _is_prose(m) else f'"{_blank(m[0][1:-1])}"', text)
+def blank_comments(path: str, text: str, *, and_strings: bool = False) -> str:
+    """Replace comments and docstrings with spaces, so that all else keeps its position."""
+    pieces, position = [], 0
+    for kind, start, end in _find_spans(path, text):
+        if kind == "comment" or and_strings:
+            blank = re.sub(r"[^\n]", " ", text[start:end])
+            pieces += [text[position:start], blank if kind == "comment" else re.sub(r"\A | \Z", '"', blank)]
+            position = end
+    return "".join(pieces) + text[position:]
 
 
 def find_string_literals(path: str, text: str) -> list[tuple[range, str]]:
-    """Each string's content, as it is spelt, with the indices of its lines. Strings that are concatenated are one."""
+    """Return the line indices and the content, as it is spelt, of each string. Concatenated strings count as one."""
     joint = re.compile(r"\s*(?:\+\s*)?[rRfF]{0,2}" if detect_language(path) == "python" else r"\s*\+\s*")
     joined: list[tuple[int, int, list[str]]] = []
-    line = place = end = 0
-    for found in _pattern(path).finditer(text):
-        line, place = line + text.count("\n", place, found.start()), found.start()
-        if not _is_prose(found):
-            quotes = 3 if found[0].startswith(('"""', "'''")) else 1
-            first, _, parts = joined.pop() if joined and joint.fullmatch(text, end, place) else (line, line, [])
-            parts.append(found[0][quotes:-quotes])
-            joined.append((first, line + found[0].count("\n"), parts))
-            end = found.end()
+    line = last_start = last_end = 0
+    for kind, start, end in _find_spans(path, text):
+        if kind == "string":
+            line += text.count("\n", last_start, start)
+            first, _, parts = joined.pop() if joined and joint.fullmatch(text, last_end, start) else (line, line, [])
+            quoted = _QUOTED.fullmatch(text, start, end)
+            parts.append(quoted[2] if quoted else text[start:end].strip("\"'"))
+            joined.append((first, line + text.count("\n", start, end), parts))
+            last_start, last_end = start, end
     return [(range(first, last + 1), "".join(parts)) for first, last, parts in joined]
+
+
+@lru_cache(maxsize=64)
+def _find_spans(path: str, text: str) -> list[tuple[Literal["comment", "string"], int, int]]:
+    """Return the kind, start and end of each comment and string. A file that stalls the lexer counts as all code."""
+    language, seconds = detect_language(path), _BASE_SECONDS + len(text) / _CHARACTERS_PER_SECOND
+    try:
+        spans = run_parser_job("spans", {language: text}, seconds)["spans"] if language and text else []
+    except ValueError:
+        return []
+    for span in spans:
+        if span[0] == "doc":  # Pygments says so of any triple quote that starts a line, even an argument's
+            is_value = language == "python" and re.search(r"[(,\[]\s*\w*$", text[max(span[1] - 200, 0) : span[1]])
+            span[0] = "string" if is_value else "comment"
+    return [tuple(span) for span in spans]
 
 
 def parse_python(text: str) -> ast.Module | None:

@@ -12,20 +12,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_PARSER_PROGRAM = Path(__file__).parents[1] / "grading/code_measures_program.py"
+_PARSER_PROGRAM = Path(__file__).with_name("parser_program.py")
 _PARSER_TIMEOUT_SECONDS = 60.0
 _MAX_IDLE_PARSERS = 4
 
 _idle_parsers: deque[subprocess.Popen[bytes]] = deque()
 
 
-def run_parser_job(job: str, texts: dict[str, str]) -> Any:
+def run_parser_job(job: str, texts: dict[str, str], seconds: float | None = None) -> Any:
     """Raises ValueError or OSError if the texts cannot be parsed in time."""
     process = _get_parser_process()
     assert process.stdin
     assert process.stdout
     try:
-        process.stdin.write(json.dumps([job, texts, _PARSER_TIMEOUT_SECONDS]).encode() + b"\n")
+        process.stdin.write(json.dumps([job, texts, seconds or _PARSER_TIMEOUT_SECONDS]).encode() + b"\n")
         process.stdin.flush()
         answer = json.loads(process.stdout.readline())
     except BaseException:

@@ -9,6 +9,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 _MEMORY_LIMIT_BYTES = 2 << 30
 _FUNCTION_NODES = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -93,6 +95,48 @@ def _names_needing_a_reference(module: ast.Module) -> Iterator[str]:
             yield node.name
 
 
+def find_spans(texts: dict[str, str]) -> Mapping[str, object]:
+    """Return the kind, start and end of each comment, docstring and string in one text, keyed by its lexer's name."""
+    from pygments.token import Comment, String
+
+    ((lexer, text),) = texts.items()
+    spans: list[list[Any]] = []
+    depth = 0  # of interpolations, whose code counts as part of the string
+    for start, token, value in _load_lexer(lexer).get_tokens_unprocessed(text + "\n"):
+        if depth or (token in String and token not in (String.Affix, String.Symbol)):
+            kind = "doc" if token is String.Doc else "string"
+        elif token in Comment and token not in (Comment.Preproc, Comment.PreprocFile):
+            kind = "comment"
+        else:
+            continue
+        if token is String.Interpol:
+            depth = max(depth + value.count("{") - value.count("}"), 0)
+        if spans and spans[-1][0] == kind and spans[-1][2] == start:
+            spans[-1][2] += len(value)
+        elif not spans or spans[-1][2] <= start:
+            spans.append([kind, start, start + len(value)])
+    return {"spans": spans}
+
+
+@cache
+def _load_lexer(name: str) -> Any:
+    from pygments.lexer import inherit
+    from pygments.lexers import get_lexer_by_name
+    from pygments.lexers.javascript import JavascriptLexer
+    from pygments.token import Text
+
+    corrections = [
+        (r"=>", Text, "slashstartsregex"),  # a regular expression may follow an arrow
+        (r"\+\+|--|</(?=[\w.]*>)", Text),  # and none follows an increment, or starts in JSX's closing tag
+        (r"'(?!(?:\\.|[^'\\\n])*')", Text),  # an apostrophe in JSX's text
+    ]
+
+    class CorrectedJavascriptLexer(JavascriptLexer):
+        tokens = {"root": [*corrections, inherit]}
+
+    return CorrectedJavascriptLexer() if name == "js" else get_lexer_by_name(name)
+
+
 def main() -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
@@ -101,7 +145,7 @@ def main() -> None:
         job, texts, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_REAL, seconds)  # it kills this process, even if the driver was killed first
         try:
-            answer = measure_files(texts) if job == "measure" else count_mentions(texts)
+            answer = {"measure": measure_files, "mentions": count_mentions, "spans": find_spans}[job](texts)
         except SyntaxError:
             answer = None
         signal.setitimer(signal.ITIMER_REAL, 0)
