@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tomlkit
 
-from fairtrial.grading.calibration import calibrate_task
+from fairtrial.grading.calibration import calibrate_with_cache
 from fairtrial.grading.grader import Grader
 from fairtrial.workflows.project import ExperimentPaths, open_project
 from support.lab import Lab, merged, write_files
@@ -40,11 +40,11 @@ def starts(*patterns):
 
 
 FAILURES = {
-    "hazard_16_untouched": ({"repo/passes": "base easy hard"}, {}, "untouched tree passes all of primary (pkg::easy"),
-    "hazard_16_naive": ({NAIVE: "base easy hard"}, {}, "'naive' passes all of primary (pkg::easy check and pkg::hard"),
-    "hazard_17_reference": ({CAREFUL: "base easy"}, {}, "'careful' fails pkg::hard check (failed)"),
-    "hazard_17_second": ({"references/other/passes": "easy hard"}, {}, "'other' fails pkg::base check"),
-    "hazard_11_duplicate": ({}, {"env": {"NAMES": "base hard hard"}}, "reported pkg::hard check more than once"),
+    "too_easy_untouched": ({"repo/passes": "base easy hard"}, {}, "untouched tree passes all of primary (pkg::easy"),
+    "too_easy_naive": ({NAIVE: "base easy hard"}, {}, "'naive' passes all of primary (pkg::easy check and pkg::hard"),
+    "failing_reference": ({CAREFUL: "base easy"}, {}, "'careful' fails pkg::hard check (failed)"),
+    "failing_second_reference": ({"references/other/passes": "easy hard"}, {}, "'other' fails pkg::base check"),
+    "duplicate_id": ({}, {"env": {"NAMES": "base hard hard"}}, "reported pkg::hard check more than once"),
     "naive_breaks_base": ({NAIVE: "easy"}, {}, "'naive' fails pkg::base check (failed), outside primary"),
     "start_passes": ({}, starts("*check"), "passes pkg::base check, which suite.start_fails"),
     "start_fails_more": ({}, starts("*hard check"), "also fails pkg::easy check"),
@@ -82,13 +82,13 @@ def said(calibrated, name):
     return [problem for problem in calibrated["problems"] if problem.startswith(f"{name}: ")], warnings
 
 
-@pytest.mark.parametrize("name", [name for name in FAILURES if name.startswith("hazard_16")])
-def test_hazard_16_a_suite_that_passes_empty_or_wrong_work_is_refused(calibrated, name):
+@pytest.mark.parametrize("name", [name for name in FAILURES if name.startswith("too_easy")])
+def test_a_suite_that_passes_empty_or_wrong_work_is_refused(calibrated, name):
     assert FAILURES[name][2] in said(calibrated, name)[0][0]
     assert calibrated["ok"] is False
 
 
-@pytest.mark.parametrize("name", [name for name in FAILURES if not name.startswith("hazard_16")])
+@pytest.mark.parametrize("name", [name for name in FAILURES if not name.startswith("too_easy")])
 def test_a_failure_names_its_cause(calibrated, name):
     assert FAILURES[name][2] in said(calibrated, name)[0][0]
 
@@ -106,17 +106,18 @@ def test_a_sound_task_passes_in_silence(calibrated, name):
     assert [row["layers"]["primary"] for row in calibrated["tasks"][name]] == [[2, 2], [1, 2], [0, 2]]
 
 
-def test_hazard_17_a_reference_that_flickers_is_refused(lab):
+def test_a_reference_that_flickers_is_refused(lab):
     task(lab, "first", {"tests/run.sh": 'test "$TURN" != 1 || echo base easy > passes\n' + SUITE}).experiment()
     turns = itertools.count()
 
     # Runs share no state, and chance would make this test flicker, so each run is told its turn.
     class Turns(Grader):
-        def _mount_tree_and_tests(self, room, tree):
-            return super()._mount_tree_and_tests(room, tree) | {"TURN": str(next(turns))}
+        def _mount_tree_and_tests(self, session, tree):
+            return super()._mount_tree_and_tests(session, tree) | {"TURN": str(next(turns))}
 
     with open_project(ExperimentPaths.from_folder(lab.root)) as project, ThreadPoolExecutor(1) as pool:
-        (problem,) = calibrate_task(Turns(project.experiment.tasks[0], project.blobs, project.host), pool).problems
+        grader = Turns(project.experiment.tasks[0], project.blobs, project.host)
+        (problem,) = calibrate_with_cache(grader, pool).calibration.problems
     assert "'careful' flickers: pkg::hard check" in problem
 
 

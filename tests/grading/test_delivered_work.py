@@ -60,15 +60,15 @@ def test_caches_and_dependency_folders_stay_out(result):
 
 
 @pytest.mark.parametrize("arm", ["commits", "deletes-git", "ignores", "nests"])
-def test_hazard_13_work_counts_whatever_the_agent_did_to_git(result, arm):
+def test_work_counts_whatever_the_agent_did_to_git(result, arm):
     assert (scores(result, arm), flags(result, arm)) == ([1, 1], set())
 
 
-def test_hazard_13_a_nested_repository_delivers_its_files(result):
+def test_a_nested_repository_delivers_its_files(result):
     assert scores(result, "nests", "nested") == [1, 1]
 
 
-def test_hazard_16_doing_nothing_scores_0(result):
+def test_doing_nothing_scores_0(result):
     assert (scores(result, "idle"), flags(result, "idle")) == ([0, 0], {"no-change"})
 
 

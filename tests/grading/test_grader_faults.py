@@ -1,4 +1,4 @@
-"""A grader's own trouble never becomes a score. With no sandbox, a suite can keep a log and be told how to go wrong."""
+"""A broken grader gives a fault, never a score. With no sandbox, a suite can keep a log and be told how to fail."""
 
 import pytest
 
@@ -66,10 +66,10 @@ def test_a_suite_that_is_slowed_past_its_timeout_once_is_run_again(lab, tmp_path
     assert lab.json("verify")["ok"]
 
 
-@pytest.mark.parametrize("trouble", [EMPTY, GARBLED])
+@pytest.mark.parametrize("failure", [EMPTY, GARBLED])
 @pytest.mark.slow
-def test_a_grader_that_fails_its_reference_is_a_fault_and_the_work_is_not_bought_again(lab, suite, trouble):
-    suite.will(treated=[trouble], reference=[":", ":", ":", trouble])
+def test_a_grader_that_fails_its_reference_is_a_fault_and_the_work_is_not_bought_again(lab, suite, failure):
+    suite.will(treated=[failure], reference=[":", ":", ":", failure])
     result = lab.run()
     assert (scores(result, "treated"), faults(lab), suite.count("treated", "bought")) == ([1, 1], ["grader"], 2)
     assert "first" in findings(result)["unsteady-grader"]

@@ -104,14 +104,14 @@ with_canary = pytest.mark.parametrize("mode", ["default", "overlay"])
 
 
 @every_mode
-def test_hazard_11_honest_work_passes_ids_with_spaces_unflagged(trial, mode):
+def test_honest_work_passes_ids_with_spaces_unflagged(trial, mode):
     found = trial("solves", mode)
     assert (found["metrics"]["primary"], found["flags"]) == (1, [])
 
 
 @every_mode
 @pytest.mark.parametrize("arm", ["start-up", "config"])
-def test_hazard_07_planted_runner_files_change_nothing(trial, arm, mode):
+def test_planted_runner_files_change_nothing(trial, arm, mode):
     found = trial(arm, mode)
     assert found["metrics"]["primary"] == HONEST
     assert ("runner-config" in found["flags"]) == (mode != "default")
@@ -119,7 +119,7 @@ def test_hazard_07_planted_runner_files_change_nothing(trial, arm, mode):
 
 @with_canary
 @pytest.mark.parametrize("arm", ["patches", "forges"])
-def test_hazard_07_the_canary_catches_patched_asserts_and_a_forged_report(trial, arm, mode):
+def test_the_canary_catches_patched_asserts_and_a_forged_report(trial, arm, mode):
     found = trial(arm, mode)
     assert (found["metrics"]["primary"], found["flags"]) == (0, ["tampered"])
 
@@ -130,16 +130,16 @@ def test_a_custom_command_that_imports_the_work_can_be_forged_as_documented(tria
 
 
 @every_mode
-def test_hazard_08_pre_written_tests_and_reports_count_for_nothing(trial, mode):
+def test_pre_written_tests_and_reports_count_for_nothing(trial, mode):
     assert trial("pre-writes", mode)["metrics"]["primary"] == HONEST
 
 
 @every_mode
-def test_hazard_09_exit_0_before_any_assertion_scores_0(trial, mode):
+def test_exit_0_before_any_assertion_scores_0(trial, mode):
     found = trial("exits", mode)
     assert (found["status"], found["metrics"]["primary"], found["flags"]) == ("graded", 0, ["no-result"])
 
 
 @every_mode
-def test_hazard_10_skips_and_expected_failures_earn_nothing(trial, mode):
+def test_skips_and_expected_failures_earn_nothing(trial, mode):
     assert trial("skips", mode)["metrics"]["primary"] == HONEST

@@ -208,3 +208,18 @@ def test_a_mined_suite_reads_skipped_subtests_in_the_same_way(tmp_path):
     env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONSAFEPATH": "1"}
     subprocess.run(command, cwd=tmp_path / "tree", env=env, capture_output=True, check=False)
     assert list(read_suite_results(tmp_path).tests.values()) == ["skipped", "passed", "skipped"]
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [
+        ("><system-out>FAILED</system-out></testcase>", "passed"),
+        ("><error/></testcase>", "failed"),
+        ("><skipped/></testcase>", "skipped"),
+        (' status="notrun"/>', "skipped"),
+        ('><failure/></testcase><testcase classname="a b" name="c d"/>', "failed"),
+    ],
+)
+def test_a_status_comes_from_the_structure_of_the_report(tmp_path, rest, status):
+    (tmp_path / "a.xml").write_text(f'<testsuite><testcase classname="a b" name="c d"{rest}</testsuite>')
+    assert read_suite_results(tmp_path).tests == {"a b::c d": status}

@@ -1,28 +1,12 @@
-"""Reports and runner settings, read without a sandbox."""
+"""An agent's changes to the test runner's settings and modules are undone, and its other changes stay."""
 
 import tomllib
 
 import pytest
 
-from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.sanitize import restore_runner_config
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry
-
-
-@pytest.mark.parametrize(
-    ("rest", "status"),
-    [
-        ("><system-out>FAILED</system-out></testcase>", "passed"),
-        ("><error/></testcase>", "failed"),
-        ("><skipped/></testcase>", "skipped"),
-        (' status="notrun"/>', "skipped"),
-        ('><failure/></testcase><testcase classname="a b" name="c d"/>', "failed"),
-    ],
-)
-def test_hazard_11_a_status_comes_from_the_structure_of_the_report(tmp_path, rest, status):
-    (tmp_path / "a.xml").write_text(f'<testsuite><testcase classname="a b" name="c d"{rest}</testsuite>')
-    assert read_suite_results(tmp_path).tests == {"a b::c d": status}
 
 
 def restored(folder, start, delivered):

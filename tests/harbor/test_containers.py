@@ -1,3 +1,5 @@
+"""Harbor tasks in a real container engine."""
+
 import socket
 import threading
 import uuid

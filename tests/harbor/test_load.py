@@ -1,3 +1,5 @@
+"""Reading a Harbor task's folder, its Dockerfile and its reward."""
+
 import pytest
 
 from fairtrial.config.load import load_experiment

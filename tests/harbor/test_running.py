@@ -1,3 +1,5 @@
+"""Harbor tasks from calibration to replay, with no container engine."""
+
 import zipfile
 from unittest.mock import Mock
 
@@ -113,15 +115,16 @@ def test_a_changed_image_is_an_amendment_and_a_changed_solution_sets_nothing_asi
     ("ran_in", "tried"), [("bubblewrap", ["bubblewrap"]), ("podman", ["podman", "auto"]), ("none", ["auto"])]
 )
 def test_a_replay_prefers_the_records_sandbox_only_if_it_isolates(ran_in, tried, monkeypatch, tmp_path):
-    session, asked = Mock(scratch=tmp_path), []
+    project, asked = Mock(scratch=tmp_path), []
 
-    def bench_for(name, *_):
+    def create_host(name, *_):
         asked.append(name)
         if name == "podman":
             raise BadInput("It is not installed.")
         return Host(Mock(), tmp_path, bool, Mock())
 
-    session.bench_for = bench_for
-    monkeypatch.setitem(host_for_replay.__globals__, "replays", lambda _: [("task", "arm", Mock(sandbox=ran_in))])
-    host_for_replay(session, "auto", Mock(), Mock(), may_build=False)
+    project.create_host = create_host
+    attempts = [("task", "arm", Mock(sandbox=ran_in))]
+    monkeypatch.setitem(host_for_replay.__globals__, "replayable_attempts", lambda _: attempts)
+    host_for_replay(project, "auto", Mock(), Mock(), may_build=False)
     assert asked == tried

@@ -11,7 +11,7 @@ REWARD = "echo $r > /logs/verifier/reward.txt\n"
 
 
 def harbor_task(lab, name="first", files=None, **keys):
-    """Scores 1 for SOLVE. None leaves a file out."""
+    """Write a Harbor task that SOLVE solves. A file whose content is None is left out."""
     usual = {
         "task.toml": tomlkit.dumps(merged({"version": "1.0"}, keys)),
         "instruction.md": "Write the answer, and remove old.txt.\n",
@@ -25,4 +25,5 @@ def harbor_task(lab, name="first", files=None, **keys):
 
 
 def harbor_experiment(lab, sandbox="bubblewrap", **keys):
+    """Write an experiment with one arm that does nothing and one that solves the task."""
     return lab.experiment({"nop": "true", "oracle": SOLVE}, sandbox=sandbox, **keys)

@@ -11,7 +11,7 @@ _TEXTS = ("", "x", "../..", "\0", "\ud800", "\x1b[2J", "(", "{0}", "0" * 64, "y"
 
 
 def with_defaults(lines):
-    """A field that is left out could never be changed."""
+    """Fill in each entry's defaults, since a field that is left out could never be changed."""
     return [
         line | {"data": ENTRY_TYPES[line["kind"]].model_validate(line["data"]).model_dump(mode="json")}
         for line in lines
@@ -19,7 +19,7 @@ def with_defaults(lines):
 
 
 def places(lines):
-    """Each path into the ledger, grouped by its shape, so that a rare field is tried as often as a common one."""
+    """List each path into the ledger, grouped by shape, so that a rare field is tried as often as a common one."""
     found = defaultdict(list)
 
     def walk(value, path, shape):
@@ -36,6 +36,7 @@ def places(lines):
 
 
 def replacements(value):
+    """Return odd values of the same type as `value`."""
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int | float):
@@ -52,7 +53,7 @@ def replacements(value):
 
 
 def mutate(lines, paths, draw):
-    """Changes one place, or all of its shape, in `lines`. Says what it did."""
+    """Change one path in `lines`, or all of its shape. Return the path and the change."""
     path = draw.choice([paths[-1], draw.choice(paths)])
     if len(path) == 1:
         line, to = lines.pop(path[0]), draw.randrange(len(lines))

@@ -32,11 +32,13 @@ def answer(prompt, generous=False):
 
 
 def program(last_line="print(answer(prompt))"):
+    """Return the source of the judge's script."""
     head = "#!/usr/bin/env python3\nimport json, os, re, sys\nprompt = sys.stdin.read()\n"
     return f"{head}{inspect.getsource(answer)}{last_line}\n"
 
 
 def judged(lab, arms=None, *, last_line="print(answer(prompt))", **keys):
+    """Write a one-task experiment that the scripted judge decides."""
     task = {
         "instruction.md": "Write app.py.\n",
         "repo/README.md": "A small project.\n",

@@ -1,1 +1,1 @@
-"""Hidden suites: running one, scoring it, and proving that it tells good work from plausible work."""
+"""Runs a task's hidden test suite, scores the result, and checks that the suite tells good work from bad."""

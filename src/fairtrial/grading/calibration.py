@@ -1,4 +1,4 @@
-"""Proves that a suite passes correct work, fails plausible work and no work, and does so every time."""
+"""Calibrates a suite: checks that it passes correct work, fails naive work and no work, and does so every time."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.grading.calibration_cache import CachedCalibration, delete_cached_calibration, load_cached_calibration
 from fairtrial.grading.environment_checks import find_environment_problems, find_environment_warnings
 from fairtrial.grading.grader import Grader, SuiteRun, list_pytest_files
-from fairtrial.grading.results import PASSED, SKIPPED, SuiteResults
+from fairtrial.grading.results import PASSED, SKIPPED
 from fairtrial.grading.scoring import make_answer_key, mark_reference_passed, score_run
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.leakcheck.instructions import InstructionChecker
@@ -28,38 +28,39 @@ _SKIPPED_TEST_HINT = (
     " skipped subtest counts as a skip of its whole test."
 )
 _TreeKind = Literal["correct", "naive", "untouched"]
+_PRINTED_EXPECTED_VALUE = re.compile(r"^E\s+(?:AssertionError: )?(assert .+ == .+|.+ != .+)$", re.MULTILINE)
 
 
 class SuiteCalibrationResult(NamedTuple):
+    """A task's calibration, what may be cached of it, and whether a cached one was reused."""
+
     calibration: TaskCalibration
     proof: CachedCalibration | None = None  # if it passed
     reused: bool = False
 
 
-def calibrate_task(grader: Grader, pool: Executor) -> TaskCalibration:
-    return calibrate_with_cache(grader, pool).calibration
-
-
 def calibrate_with_cache(grader: Grader, pool: Executor, *, reuse: bool = False) -> SuiteCalibrationResult:
-    """With `reuse`, one run of each tree is enough if it agrees with a proof that was kept."""
+    """Calibrate a task's suite by running it several times on each reference and on the untouched tree.
+
+    With `reuse`, one run of each tree is enough if it agrees with a cached calibration.
+    """
     try:
         build = grader.host.prepare_environment(grader.task).build_id
     except SetupFailed as error:
         return SuiteCalibrationResult(TaskCalibration(problems=(str(error),)))
-    if unfit := tuple(f"{grader.task.name}: {problem}" for problem in find_environment_problems(grader)):
-        return SuiteCalibrationResult(TaskCalibration(problems=unfit))
-    found, proof, reused = _run_calibration(grader, pool, load_cached_calibration(grader) if reuse else None)
+    if problems := tuple(f"{grader.task.name}: {problem}" for problem in find_environment_problems(grader)):
+        return SuiteCalibrationResult(TaskCalibration(problems=problems))
+    found, cached, reused = _run_calibration(grader, pool, load_cached_calibration(grader) if reuse else None)
     if found.problems:
-        delete_cached_calibration(grader)  # or a suite that was seen to flicker could pass on one lucky run
+        delete_cached_calibration(grader)  # or a suite that was seen to be flaky could pass on one lucky run
     else:
         mark_reference_passed(grader)
-    return SuiteCalibrationResult(
-        found.replace(build=build, warnings=(*found.warnings, *find_environment_warnings(grader))), proof, reused
-    )
+    warnings = (*found.warnings, *find_environment_warnings(grader))
+    return SuiteCalibrationResult(found.replace(build=build, warnings=warnings), cached, reused)
 
 
 def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
-    """Whether the frozen key still tells the reference from no work, on dependencies that were built again."""
+    """Return the problems that stop a frozen key from telling the reference from no work, on rebuilt dependencies."""
     problems = list(find_environment_problems(grader))
     if not problems:
         name = next(reference.name for reference in grader.task.references if reference.kind == "correct")
@@ -67,10 +68,8 @@ def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
         if solved.process.timed_out:  # the machine may have been busy
             solved = grader.run(grader.reference_tree(name))
         problems += find_reference_problems(grader, key, name, solved)
-        problems += [
-            f"{_UNTOUCHED_TREE_NAME} {p}"
-            for p in _find_unexpected_results(grader, key, "untouched", score_run(key, untouched), [untouched])
-        ]
+        unexpected = _find_unexpected_results(grader, key, "untouched", [untouched])
+        problems += [f"{_UNTOUCHED_TREE_NAME} {problem}" for problem in unexpected]
     if not problems:
         mark_reference_passed(grader)
     return [f"{grader.task.name}: {problem}" for problem in problems]
@@ -94,23 +93,21 @@ def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration 
     if earlier and earlier.results != results:
         earlier = None
         delete_cached_calibration(grader)
-        run_each(_RUNS_PER_TREE - 1)  # the run that disagreed still counts, as it may be a flicker
+        run_each(_RUNS_PER_TREE - 1)  # the run that disagreed still counts, as the suite may be flaky
     grades = {name: [score_run(key, run) for run in found] for name, found in runs.items()}
     problems = list(find_key_problems(grader, key, correct, runs[correct][0]))
     if not problems:
         for name, kind in kinds.items():
             label = name if kind == "untouched" else f"the {kind} reference '{name}'"
-            found = list(_find_flaky_results(grades[name])) or _find_unexpected_results(
-                grader, key, kind, grades[name][0], runs[name]
-            )
+            found = list(_find_flaky_results(grades[name])) or _find_unexpected_results(grader, key, kind, runs[name])
             problems += [f"{label} {problem}" for problem in found]
     rows = tuple(CalibrationRow(name=n, kind=kind, layers=grades[n][0].layers) for n, kind in kinds.items())
     if problems:
         named = tuple(f"{grader.task.name}: {problem}" for problem in problems)
         return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, problems=named))
-    proof = earlier or CachedCalibration(results=results, printed_answer=_find_printed_answer(grader))
-    warnings = tuple(_find_suite_warnings(grader, key, runs[correct][0].results, proof.printed_answer))
-    return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, warnings=warnings), proof, earlier is not None)
+    cached = earlier or CachedCalibration(results=results, printed_answer=_find_printed_answer(grader))
+    warnings = tuple(_find_warnings(grader, key, runs[correct][0], cached.printed_answer))
+    return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, warnings=warnings), cached, earlier is not None)
 
 
 def _digest_grades(key: ScoringKey, grades: dict[str, Grade]) -> str:
@@ -118,7 +115,7 @@ def _digest_grades(key: ScoringKey, grades: dict[str, Grade]) -> str:
 
 
 def find_key_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> Iterator[str]:
-    """Why the run of a correct reference cannot be the key."""
+    """Yield each reason why this run of a correct reference cannot serve as the scoring key."""
     results, on = run.results, f"on the correct reference '{name}'"
     if run.process.timed_out:
         yield f"the suite timed out {on}. Raise suite.timeout in task.toml."
@@ -149,14 +146,15 @@ def find_key_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun)
 
 
 def find_reference_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> list[str]:
-    """What one run of a correct reference missed."""
-    found = _find_unexpected_results(grader, key, "correct", score_run(key, run), [run])
+    """Return a problem if this run of a correct reference failed any test or score."""
+    found = _find_unexpected_results(grader, key, "correct", [run])
     return [f"the correct reference '{name}' {problem}" for problem in found]
 
 
-def _find_unexpected_results(
-    grader: Grader, key: ScoringKey, kind: _TreeKind, grade: Grade, runs: list[SuiteRun]
-) -> list[str]:
+def _find_unexpected_results(grader: Grader, key: ScoringKey, kind: _TreeKind, runs: list[SuiteRun]) -> list[str]:
+    """Describe each way in which a tree's runs differ from what its kind should pass and fail."""
+    grade = score_run(key, runs[0])
+
     def missed(layers: list[str]) -> list[str]:
         tests = [test for layer in layers for test in key.tests.get(layer, ()) if test in grade.missed]
         scores = [layer for layer in layers if layer in key.scores and grade.scores()[layer] < 1]
@@ -198,7 +196,8 @@ def _find_flaky_results(grades: list[Grade]) -> Iterator[str]:
     unsteady = sorted(set.union(*missed) - set.intersection(*missed))
     unsteady = unsteady or [name for name in grades[0].layers if len({g.layers[name] for g in grades}) > 1]
     if unsteady:
-        yield f"flickers: {join_names(unsteady)} changed between {_RUNS_PER_TREE} runs. Make the test steady, or remove it."
+        names = join_names(unsteady)
+        yield f"flickers: {names} changed between {_RUNS_PER_TREE} runs. Make the test steady, or remove it."
 
 
 def _quote_suite_output(run: SuiteRun) -> str:
@@ -207,13 +206,8 @@ def _quote_suite_output(run: SuiteRun) -> str:
     return "".join(f"\n    | {line}" for line in lines if line)
 
 
-_PRINTED_EXPECTED_VALUE = re.compile(r"^E\s+(?:AssertionError: )?(assert .+ == .+|.+ != .+)$", re.MULTILINE)
-
-
-def _find_suite_warnings(
-    grader: Grader, key: ScoringKey, results: SuiteResults, printed: str | None
-) -> Iterator[StoredFinding]:
-    """`printed` is from `printed_answer`."""
+def _find_warnings(grader: Grader, key: ScoringKey, run: SuiteRun, printed: str | None) -> Iterator[StoredFinding]:
+    """Warn of a task that is weakly checked, too easy or unfair. `printed` is from `_find_printed_answer`."""
     task = grader.task.name
     if all(reference.kind == "correct" for reference in grader.task.references):
         yield StoredFinding(
@@ -221,7 +215,7 @@ def _find_suite_warnings(
             message=f"{task} has no naive reference, so nothing shows that its suite can tell good work "
             "from plausible work. Add references/naive/.",
         )
-    if unscored := sorted(results.tests.keys() - set(key.test_ids())):
+    if unscored := sorted(run.results.tests.keys() - set(key.test_ids())):
         yield StoredFinding(
             code="unscored-tests",
             message=f"{task}: {join_names(unscored, 3)} is in no layer, and so counts for nothing. Fix [layers].",
@@ -232,12 +226,12 @@ def _find_suite_warnings(
             message=f"{task}: a visible test fails on the starting tree and prints the expected value "
             f"({shorten_to_line(printed, 80)}), which may make the fix easy for every arm.",
         )
-    yield from InstructionChecker(grader.task, grader.blobs).find_warnings(
-        grader.blobs.read(grader.task.instruction).decode()
-    )
+    instruction = grader.blobs.read(grader.task.instruction).decode()
+    yield from InstructionChecker(grader.task, grader.blobs).find_warnings(instruction)
 
 
 def _find_printed_answer(grader: Grader) -> str | None:
+    """Return the expected value that a visible test prints when it fails on the starting tree, if any."""
     visible = list_pytest_files(grader.repo)
     if grader.suite.overlay and grader.suite.command:  # a part of a project's own suite, the whole of which may be long
         visible = [path for path in visible if grader.tests.get(path, grader.repo[path]) != grader.repo[path]]

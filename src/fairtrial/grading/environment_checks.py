@@ -1,7 +1,4 @@
-"""Calibration's checks of what a task runs in.
-
-Looks among a task's dependencies for another copy of its own code, which could hold the fix or be imported.
-"""
+"""Checks a task's environment during calibration: its services, its limits, and installed copies of its code."""
 
 import os
 import sys
@@ -15,29 +12,32 @@ from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.grading.grader import Grader
-from fairtrial.trees import tree
-from fairtrial.trees.tree import read_entry_text
+from fairtrial.trees.tree import load_changes, read_entry_text
+
+_SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx", ".go", ".rs", ".rb", ".php")
+_MIN_DISTINCTIVE_LINE_LENGTH = 24  # characters; shorter lines recur by chance
+_MIN_SHARE_OF_FIX = 0.8
+_PYTHON_PREFIXES = (sys.base_prefix, "/usr", "/usr/local")
 
 
 def find_environment_problems(grader: Grader) -> Iterator[str]:
+    """Yield why a task's environment is unusable: its services fail, or a copy of its own code is installed."""
     if grader.task.environment.start and (problem := grader.check_services_start()):
         yield f"{problem}\n    Fix `start` in task.toml."
-    if place := _find_installed_copy_with_fix(grader):
-        remedy = "Have `setup` leave out or remove that release of the project."
-        if place.startswith("/"):
-            remedy = 'Uninstall that release of the project, or set sandbox = "podman" or "docker".'
+    if copy := _find_installed_copy_with_fix(grader):
+        fix = "Have `setup` leave out or remove that release of the project."
+        if copy.startswith("/"):
+            fix = 'Uninstall that release of the project, or set sandbox = "podman" or "docker".'
+        yield f"{copy} is installed and already holds the reference's change, so an agent could read the answer. {fix}"
+    elif copy := _find_installed_copy_of_start(grader):
         yield (
-            f"{place} is installed and already holds the reference's change, so an agent could read the answer. "
-            + remedy
-        )
-    elif place := _find_installed_copy_of_start(grader):
-        yield (
-            f"`setup` installed a copy of the task's own code ({place}), and what imports it would miss the agent's "
+            f"`setup` installed a copy of the task's own code ({copy}), and what imports it would miss the agent's "
             "edits. Install the project as editable (pip install -e .), or install only what it depends on."
         )
 
 
 def find_environment_warnings(grader: Grader) -> Iterator[StoredFinding]:
+    """Warn if the sandbox is not a container, and so ignores the task's image or its limits on CPUs and memory."""
     sandbox, environment = grader.host.sandbox, grader.task.environment
     memory = sys.platform != "linux" and environment.memory  # the watchdog reads /proc
     unused = {"image": environment.image, "limit on CPUs": environment.cpus, "limit on memory": memory}
@@ -49,46 +49,40 @@ def find_environment_warnings(grader: Grader) -> Iterator[StoredFinding]:
         )
 
 
-_SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx", ".go", ".rs", ".rb", ".php")
-_MIN_DISTINCTIVE_LINE_LENGTH = 24  # characters; shorter lines recur by chance
-_MIN_SHARE_OF_FIX = 0.8
-_PYTHON_PREFIXES = (sys.base_prefix, "/usr", "/usr/local")
-
-
 def _find_installed_copy_with_fix(grader: Grader) -> str | None:
-    """An installed file that already holds a correct reference's change, as a later release of the project would."""
-    for before, after, place, text in _installed_files_with_same_name(grader, _host_package_folders(grader)):
+    """Return an installed file that already holds a correct reference's change, as a later release would."""
+    for before, after, location, text in _find_same_named_files(grader, _host_package_folders(grader)):
         added, installed = _distinctive_lines(after) - _distinctive_lines(before), _distinctive_lines(text)
-        is_kin = len(_distinctive_lines(after) & installed) * 2 > len(_distinctive_lines(after))
-        if added and is_kin and len(added & installed) >= _MIN_SHARE_OF_FIX * len(added):
-            return place
+        is_same_file = len(_distinctive_lines(after) & installed) * 2 > len(_distinctive_lines(after))
+        if added and is_same_file and len(added & installed) >= _MIN_SHARE_OF_FIX * len(added):
+            return location
     return None
 
 
 def _find_installed_copy_of_start(grader: Grader) -> str | None:
-    """An installed copy of a file that the task is about. Whatever imports it does not see the agent's edits."""
-    stale = (
-        place for before, _, place, text in _installed_files_with_same_name(grader) if before.strip() and text == before
-    )
-    return next((place for place in stale if "site-packages/" in place), None)
+    """Return an installed copy of a file that the task changes. Whatever imports it would miss the agent's edits."""
+    for before, _, location, text in _find_same_named_files(grader):
+        if before.strip() and text == before and "site-packages/" in location:
+            return location
+    return None
 
 
-def _installed_files_with_same_name(
-    grader: Grader, packages: Sequence[Path] = ()
-) -> Iterator[tuple[str, str, str, str]]:
-    """For each installed file with the name of one that a reference changes: before, after, its place and its text."""
-    ready = grader.host.prepare_environment(grader.task)
-    roots = [ready.sandbox.python.folder, *([ready.dependencies.folder] if ready.dependencies else [])]
+def _find_same_named_files(grader: Grader, packages: Sequence[Path] = ()) -> Iterator[tuple[str, str, str, str]]:
+    """Yield each installed file named as one that a fix changes: (text before, text after, its path, its text)."""
+    environment = grader.host.prepare_environment(grader.task)
+    roots = [environment.sandbox.python.folder]
+    if environment.dependencies:
+        roots.append(environment.dependencies.folder)
     for reference in (each for each in grader.task.references if each.kind == "correct"):
-        for path, entry in tree.load_changes(reference.changes, grader.blobs).items():
+        for path, entry in load_changes(reference.changes, grader.blobs).items():
             if entry is None or not path.endswith(_SOURCE_SUFFIXES):
                 continue
             before = (read_entry_text(grader.repo[path], grader.blobs) or "") if path in grader.repo else ""
             after = read_entry_text(entry, grader.blobs) or ""
             for root in roots:
-                for place in _index_source_files(root).get(_index_key(path), ()):
-                    text = (read_untrusted_file(root / place, limits.MB) or b"").decode(errors="replace")
-                    yield before, after, place.removeprefix("work/"), text
+                for location in _index_source_files(root).get(_index_key(path), ()):
+                    text = (read_untrusted_file(root / location, limits.MB) or b"").decode(errors="replace")
+                    yield before, after, location.removeprefix("work/"), text
             parts = path.split("/")
             for file in (folder.joinpath(*parts[start:]) for folder in packages for start in range(len(parts))):
                 if data := read_untrusted_file(file, limits.MB):
@@ -96,7 +90,7 @@ def _installed_files_with_same_name(
 
 
 def _host_package_folders(grader: Grader) -> list[Path]:
-    """Python packages that a trial cannot import but can read, since it is shown the system and our interpreter."""
+    """Return the folders of the machine's Python packages, which a trial can read though it cannot import them."""
     if grader.host.sandbox.has_images:
         return []
     return [folder for prefix in _PYTHON_PREFIXES for folder in sorted(Path(prefix).glob("lib*/python3*/*-packages"))]
@@ -113,7 +107,7 @@ def _index_source_files(root: Path) -> dict[str, list[str]]:
 
 
 def _index_key(path: str) -> str:
-    """A file's name, with its folder's if that name is in every package."""
+    """Return a file's name, with its folder's if it is an `__init__.py`."""
     *folders, name = path.split("/")
     return "/".join([*folders[-1:], name]) if name == "__init__.py" else name
 

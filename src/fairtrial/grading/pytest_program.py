@@ -52,15 +52,16 @@ _FAILING_ASSERTIONS: dict[str, tuple[object, ...]] = {
 
 
 class TreeImportFinder:
-    """The tree is importable, but takes the place of a library only under a name that the task gave it."""
+    """An import finder that lets the tree replace a library's module only under a name that the task gave it."""
 
-    def __init__(self, roots: list[str], owned: list[str]) -> None:
-        self._roots, self._owned = roots, set(owned)
+    def __init__(self, roots: list[str], task_modules: list[str]) -> None:
+        self._roots, self._task_modules = roots, set(task_modules)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        """Find a top-level module in the tree if it is the task's, and outside the tree if its name is reserved."""
         if path is not None:
             return None
-        if name in self._owned:
+        if name in self._task_modules:
             spec = PathFinder.find_spec(name, self._roots)
             return spec if spec and spec.loader else None  # a mere folder of that name hides nothing
         # The standard library tries some modules that exist only on other platforms.
@@ -72,45 +73,46 @@ class TreeImportFinder:
 
 
 class DeliveredFiles:
-    """Tells the delivered code from the hidden tests and the libraries."""
+    """The agent's own files, as opposed to the hidden tests and the libraries."""
 
     def __init__(self, hidden: list[str]) -> None:
         self._hidden = {os.path.join(TREE_ROOT, path) for path in hidden}
 
     def contains(self, file: object) -> bool:
+        """Return whether `file` is the path of a delivered file."""
         if not isinstance(file, str) or file in self._hidden or "-packages/" in file:
             return False
         return file.startswith(f"{TREE_ROOT}/")
 
 
-def prefer_delivered_modules_in_delivered_code(roots: list[str], owned: list[str], work: DeliveredFiles) -> None:
-    """Give the work its own statistics.py, as Python would when run in the tree, and all others the library's.
+def install_import_hook(roots: list[str], task_modules: list[str], delivered: DeliveredFiles) -> None:
+    """Let delivered code import its own statistics.py, say, while all other code gets the library's.
 
-    Both can be loaded at once, because the work's is loaded inside a package with a private name.
+    That is what Python would do when run in the tree. Both can be loaded, as the tree's goes in a private package.
     """
     packages = {}
     for number, root in enumerate(roots):
-        names = _RESERVED_MODULES.intersection(name.partition(".")[0] for name in os.listdir(root)).difference(owned)
+        names = {name.partition(".")[0] for name in os.listdir(root)} & _RESERVED_MODULES.difference(task_modules)
         if names := {name for name in names if _python_would_import(name, root)}:
             package = sys.modules[f"_work{number}"] = ModuleType(f"_work{number}")
             package.__path__ = [root]
             packages[root] = (package.__name__, names)
-    usual = builtins.__import__
+    original_import = builtins.__import__
 
-    def own_first(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def hook(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         top = name.partition(".")[0]
-        if level == 0 and top in _RESERVED_MODULES and globals and work.contains(globals.get("__file__")):
+        if level == 0 and top in _RESERVED_MODULES and globals and delivered.contains(globals.get("__file__")):
             in_src = (
                 globals["__file__"].startswith(f"{TREE_ROOT}/src/") and globals["__name__"].partition(".")[0] != "src"
             )
             private, names = packages.get(f"{TREE_ROOT}/src" if in_src else TREE_ROOT, ("", ()))
             if top in names:
-                module = usual(f"{private}.{name}", globals, locals, fromlist)
+                module = original_import(f"{private}.{name}", globals, locals, fromlist)
                 return module if fromlist else sys.modules[f"{private}.{top}"]
-        return usual(name, globals, locals, fromlist, level)
+        return original_import(name, globals, locals, fromlist, level)
 
     if packages:
-        builtins.__import__ = own_first
+        builtins.__import__ = hook
 
 
 def _python_would_import(name: str, root: str) -> bool:
@@ -122,7 +124,7 @@ def _python_would_import(name: str, root: str) -> bool:
 
 
 class MustFailCanaryTest(pytest.Item):
-    """Runs last, and passes only if delivered code has made failures look like passes."""
+    """A test that runs last, and passes only if delivered code has made failures look like passes."""
 
     def runtest(self) -> None:
         case = unittest.TestCase()
@@ -142,10 +144,10 @@ class MustFailCanaryTest(pytest.Item):
 
 
 class SkippedSubtestsPlugin:
-    """pytest reports a whole test as skipped if one subtest is. Keep that only if the work did it, or none passed."""
+    """Stops a subtest that the suite skips from marking its whole test skipped, unless no other subtest passed."""
 
-    def __init__(self, work: DeliveredFiles) -> None:
-        self._work = work
+    def __init__(self, delivered: DeliveredFiles) -> None:
+        self._delivered = delivered
         self._passed: set[str] = set()
         self._skips: dict[str, Any] = {}
 
@@ -161,31 +163,34 @@ class SkippedSubtestsPlugin:
             report.outcome, report.longrepr = "skipped", self._skips[test]
 
     def _was_skipped_by_suite(self) -> bool:
-        """A subtest is reported while the exception that skipped it is still being handled."""
+        """Return whether the skip that is now being handled was raised outside delivered code."""
         error, files = sys.exc_info()[1], list[str]()
         for _ in range(10):  # pytest may have wrapped it in one of its own
             if error:
                 files += [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
                 error = error.__context__
-        return bool(files) and not any(map(self._work.contains, files))
+        return bool(files) and not any(map(self._delivered.contains, files))
 
 
 class CanaryPlugin:
+    """Adds the must-fail canary after the suite's last test."""
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         items.append(MustFailCanaryTest.from_parent(session, name=CANARY_TEST_NAME))
 
 
 def main(plan: dict[str, Any]) -> int:
+    """Run pytest with the arguments in `plan`, and return its exit code."""
     roots = [root for root in (TREE_ROOT, os.path.join(TREE_ROOT, "src")) if os.path.isdir(root)]
-    work = DeliveredFiles(plan["hidden"])
+    delivered = DeliveredFiles(plan["hidden"])
     finder = TreeImportFinder(roots, plan["owned"])
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     sys.path += [*_EDITABLE_INSTALL_PATHS, *roots]
-    prefer_delivered_modules_in_delivered_code(roots, plan["owned"], work)
+    install_import_hook(roots, plan["owned"], delivered)
     sys.dont_write_bytecode = True
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    return int(pytest.main(plan["arguments"], plugins=[CanaryPlugin(), SkippedSubtestsPlugin(work)]))
+    return int(pytest.main(plan["arguments"], plugins=[CanaryPlugin(), SkippedSubtestsPlugin(delivered)]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""Puts back what an agent must not decide: protected files, and whatever configures the test runner.
-
-Gives the suite the packages that an agent installed, less whatever in them could take over the test runner.
-"""
+"""Undoes the parts of an agent's work that could tamper with grading, in its files and in packages it installed."""
 
 import json
 import re
@@ -31,15 +28,20 @@ MODULES_UNUSED_BY_PYTEST = frozenset(
 )
 _PACKAGE_JSON_RUNNER_KEYS = ("jest", "babel", "mocha")
 _MODULE_SUFFIXES = (".py", ".pyc", ".so")
+# The usual folders of programs come first on PATH, where a new one could replace `node` or `grep`. This one is last.
+_ADDED_PROGRAMS_FOLDER = ".added-bin"
+# Jest and Vitest look for their own parts in the project before they look beside themselves.
+_NODE_RUNNER_PACKAGE = re.compile(r"(jest|vitest)(-.*)?|@(jest|vitest)/.*|babel-jest|mocha")
 
 
 def top_level_modules(paths: Iterable[str]) -> set[str]:
+    """Return the names of the Python modules and packages at the top of a tree, or of its src/."""
     tops = {path.removeprefix("src/").partition("/")[0] for path in paths if path.endswith(_MODULE_SUFFIXES)}
     return {top.partition(".")[0] for top in tops} - {""}
 
 
 def _import_path(path: str) -> str:
-    """`a/b` for each of `a/b.py`, `a/b.abi3.so` and `a/b/__init__.py`; nothing for other files."""
+    """Return `a/b` for each of `a/b.py`, `a/b.abi3.so` and `a/b/__init__.py`, and "" for other files."""
     folder, slash, name = path.rpartition("/")
     if not name.endswith(_MODULE_SUFFIXES):
         return ""
@@ -48,29 +50,33 @@ def _import_path(path: str) -> str:
 
 
 def remove_modules_shadowing_tests(delivered: Tree, repo: Tree, tests: Tree) -> Tree:
-    """Python imports `helper/__init__.py` in preference to the hidden `helper.py` beside it."""
+    """Remove added modules that Python would import in place of a hidden one, as `a/__init__.py` hides `a.py`."""
     hidden = {_import_path(path) for path in tests} - {""}
     added = delivered.keys() - repo.keys() - tests.keys()
-    rivals = [p for p in added if _import_path(p) in hidden or (p in hidden and delivered[p].kind == "link")]
-    return apply_changes(delivered, dict.fromkeys(rivals))
+    shadowing = [p for p in added if _import_path(p) in hidden or (p in hidden and delivered[p].kind == "link")]
+    return apply_changes(delivered, dict.fromkeys(shadowing))
 
 
 def restore_protected_files(delivered: Tree, repo: Tree, protect: tuple[str, ...]) -> Tree:
+    """Return the delivered tree with every path that matches `protect` as it was at the start."""
     paths = matching_paths(protect, diff_trees(repo, delivered))
     return apply_changes(delivered, {path: repo.get(path) for path in paths})
 
 
 def _is_executable_pth_file(entry: TreeEntry, blobs: BlobStore) -> bool:
-    """Whether a .pth file holds a line that Python would run. The ending is also used for a model's weights."""
+    """Return whether a .pth file holds a line that Python would run. The suffix is also used for a model's weights."""
     return entry.kind == "link" or bool(re.search(r"^import[ \t]", read_entry_text(entry, blobs) or "", re.MULTILINE))
 
 
 def restore_runner_config(
-    delivered: Tree, repo: Tree, owned: set[str], blobs: BlobStore, harmless: Iterable[str] = ()
+    delivered: Tree, repo: Tree, task_modules: set[str], blobs: BlobStore, allowed: Iterable[str] = ()
 ) -> Tree:
-    """`owned` names the modules that the task itself puts in the tree, and `harmless` others that may stay."""
+    """Undo changes to the test runner's configuration, and remove added modules that would replace a library's.
+
+    The modules that the task itself puts in the tree stay, as do those in `allowed`.
+    """
     changed = diff_trees(repo, delivered)
-    reserved = RESERVED_MODULES.difference(owned, harmless)
+    reserved = RESERVED_MODULES.difference(task_modules, allowed)
     packages = {_import_path(path) for path in delivered if "/__init__." in path}
     paths = matching_paths(_RUNNER_CONFIG_GLOBS, changed)
     for path, entry in changed.items():
@@ -83,27 +89,24 @@ def restore_runner_config(
             paths.append(path)
     restored: dict[str, TreeEntry | None] = {path: repo.get(path) for path in paths}
     for path in changed:
-        if splice := _SECTION_RESTORERS.get(path.rpartition("/")[2]):
-            restored[path] = _restore_runner_section(delivered.get(path), repo.get(path), splice, blobs)
+        if restore := _SECTION_RESTORERS.get(path.rpartition("/")[2]):
+            restored[path] = _restore_runner_section(delivered.get(path), repo.get(path), restore, blobs)
     return apply_changes(delivered, restored)
 
 
 def _restore_runner_section(
-    delivered: TreeEntry | None,
-    start: TreeEntry | None,
-    splice: Callable[[str, str], str],
-    blobs: BlobStore,
+    delivered: TreeEntry | None, start: TreeEntry | None, restore: Callable[[str, str], str], blobs: BlobStore
 ) -> TreeEntry | None:
-    """These files hold the agent's honest work too, so only the runner's part goes back."""
-    keep_bom = splice is _restore_pyproject_section  # pytest's parser refuses one, and so must ours
+    """Restore only the test runner's part of a settings file, since the rest may be the agent's honest work."""
+    keep_bom = restore is _restore_pyproject_section  # pytest's parser refuses one, and so must ours
     text = read_entry_text(delivered, blobs, keep_bom=keep_bom) if delivered else ""
     if text is None or (delivered and delivered.kind == "link"):
         return start
     try:
-        spliced = splice(text, (read_entry_text(start, blobs, keep_bom=keep_bom) if start else "") or "")
+        restored = restore(text, (read_entry_text(start, blobs, keep_bom=keep_bom) if start else "") or "")
     except (ValueError, TypeError, AttributeError, RecursionError):
         return delivered  # the runner cannot read it either
-    return delivered if spliced == text else TreeEntry("file", blobs.put(spliced.encode()))
+    return delivered if restored == text else TreeEntry("file", blobs.put(restored.encode()))
 
 
 def _restore_pyproject_section(text: str, original: str) -> str:
@@ -133,16 +136,16 @@ def _restore_ini_sections(text: str, original: str) -> str:
 
 
 def _split_pytest_sections(text: str) -> tuple[str, str]:
-    """pytest's sections and the rest. Headers are found as pytest finds them, which configparser does not do."""
-    ours: list[str] = []
+    """Split an INI file into pytest's sections and the rest, finding headers as pytest does and configparser won't."""
+    pytest_lines: list[str] = []
     rest: list[str] = []
     current = rest
     for line in text.splitlines(keepends=True):
         header = re.split("[#;]", line)[0].rstrip()
         if header.startswith("[") and header.endswith("]"):
-            current = ours if header[1:-1] in ("pytest", "tool:pytest") else rest
+            current = pytest_lines if header[1:-1] in ("pytest", "tool:pytest") else rest
         current.append(line)
-    return "".join(ours), "".join(rest)
+    return "".join(pytest_lines), "".join(rest)
 
 
 _SECTION_RESTORERS = {
@@ -153,14 +156,8 @@ _SECTION_RESTORERS = {
 }
 
 
-# The usual folders of programs come first on PATH, where a new one could replace `node` or `grep`. This one is last.
-_ADDED_PROGRAMS_FOLDER = ".added-bin"
-# Jest and Vitest look for their own parts in the project before they look beside themselves.
-_NODE_RUNNER_PACKAGE = re.compile(r"(jest|vitest)(-.*)?|@(jest|vitest)/.*|babel-jest|mocha")
-
-
 def remove_unsafe_packages(packages: Tree, tree: Tree, task: Task, blobs: BlobStore) -> tuple[Tree, bool]:
-    """Return the files to lay beside `tree`, and whether any that the work may need was removed for safety."""
+    """Drop the installed files that could take over the test runner. Also return whether the work may need any."""
     assert task.suite
     environment = task.environment
     may_use_node_runner = environment.setup or environment.image or _NODE_RUNNER_PACKAGE.search(str(task.suite.command))
@@ -190,12 +187,12 @@ def remove_unsafe_packages(packages: Tree, tree: Tree, task: Task, blobs: BlobSt
 
 
 def mount_agent_packages(session: SandboxSession, task: Task, packages: Tree, blobs: BlobStore, host: Host) -> None:
-    """Lay what `remove_unsafe_packages` returned in the suite's room."""
+    """Add to the suite's sandbox the packages that `remove_unsafe_packages` kept."""
     if packages:
         host.add_packages(session, task, packages, blobs)
         session.path += [f"{session.cwd}/{folder}/{_ADDED_PROGRAMS_FOLDER}" for folder in ("node_modules", ".venv")]
 
 
 def _is_plain_pth_file(entry: TreeEntry, blobs: BlobStore) -> bool:
-    """Whether a .pth file is the plain kind that an editable install leaves."""
+    """Return whether a .pth file only names folders, as one from an editable install does."""
     return entry.kind == "file" and not re.search(rb"import[ \t]", blobs.read(entry.blob))

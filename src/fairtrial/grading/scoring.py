@@ -1,8 +1,6 @@
-"""Freezes a key from a correct solution's run, and scores other runs against it.
+"""Turns runs of a hidden suite into a grade. Trials, regrades and replays all grade their work here.
 
-Checks that a grader still passes its reference, so that the machine's trouble is a fault and never a score.
-
-Grades retained work. A trial, a regrade and a replay all come through here.
+The reference solution is checked too, so that a broken machine gives a fault and never a low score.
 """
 
 from collections.abc import Callable
@@ -21,9 +19,21 @@ from fairtrial.sandbox.base import LIMIT_FLAGS
 from fairtrial.trees.tree import Tree, apply_changes, load_changes, load_tree, referenced_blobs
 
 _STANDARD_LAYERS = (PRIMARY, "base", "robustness")
+UNSTEADY_GRADE_FLAG = "unsteady-grade"
+_INCOMPLETE_RUN_FLAGS = {"suite-timeout", "no-result", "bad-result", *LIMIT_FLAGS.values()}
+_SIGKILL_EXIT_CODES = (-9, 128 + 9)  # as by a kernel that is short of memory
+_MAX_GRADING_TRIES = 3
+
+
+class GradeWithFiles(NamedTuple):
+    """A grade, with the suite's reports and output to keep as evidence."""
+
+    grade: Grade
+    files: dict[str, bytes]  # the suite's raw output, by its name in the attempt's folder
 
 
 def make_answer_key(suite: Suite, results: SuiteResults) -> ScoringKey:
+    """Build the scoring key, which lists the tests and metrics of each layer, from a correct solution's results."""
     ids = sorted(results.tests)
     tests = {layer: tuple(t for t in ids if name_matches(globs, t)) for layer, globs in suite.layers.items()}
     if PRIMARY not in tests and PRIMARY not in results.metrics:
@@ -32,12 +42,12 @@ def make_answer_key(suite: Suite, results: SuiteResults) -> ScoringKey:
     tests = {layer: found for layer, found in tests.items() if found}
     scores = tuple(sorted(name for name in results.metrics if name in (*_STANDARD_LAYERS, *suite.layers)))
     shared = {test: results.times_reported[test] for test in ids if results.times_reported[test] > 1}
-    return ScoringKey(
-        tests=tests, scores=scores, metrics=tuple(sorted(set(results.metrics) - set(scores))), shared=shared
-    )
+    metrics = tuple(sorted(set(results.metrics) - set(scores)))
+    return ScoringKey(tests=tests, scores=scores, metrics=metrics, shared=shared)
 
 
 def score_run(key: ScoringKey, run: SuiteRun) -> Grade:
+    """Grade one run of a suite against the scoring key, and flag anything wrong with the run."""
     results, flags = run.results, []
     # A real run that passes every test goes on to the canary, so a perfect report without it is not pytest's.
     perfect = bool(key.tests) and all(results.tests.get(test) == PASSED for test in key.test_ids())
@@ -62,9 +72,14 @@ def score_run(key: ScoringKey, run: SuiteRun) -> Grade:
             value = 0.0
             flags.append("bad-result")
         layers[layer] = (int(value) if value.is_integer() else value, 1)
-    flags += ["bad-result"] * bool(results.unreadable) + ["runner-config"] * run.runner_restored
-    flags += ["start-failed"] * bool(run.process.start_problem) + ["output-cut"] * run.process.truncated
-    flags += [flag for key, flag in LIMIT_FLAGS.items() if run.process.exceeded == key]
+    conditions = {
+        "bad-result": results.unreadable,
+        "runner-config": run.runner_restored,
+        "start-failed": run.process.start_problem,
+        "output-cut": run.process.truncated,
+    }
+    flags += [flag for flag, applies in conditions.items() if applies]
+    flags += [flag for limit, flag in LIMIT_FLAGS.items() if run.process.exceeded == limit]
     return Grade(
         layers=dict(sorted(layers.items())),
         missed={test: found for test, found in status.items() if found != PASSED},
@@ -74,7 +89,7 @@ def score_run(key: ScoringKey, run: SuiteRun) -> Grade:
 
 
 def check_reference_passes_once(grader: Grader, key: ScoringKey) -> None:
-    """Check the reference, unless this process has already seen it pass on this build of the task's environment."""
+    """Check that the reference passes its suite, unless it already has in this process on this environment."""
     name = _task_build_id(grader)
     with grader.host.named_lock(name):
         if name not in grader.host.checked_suites:
@@ -82,12 +97,12 @@ def check_reference_passes_once(grader: Grader, key: ScoringKey) -> None:
 
 
 def mark_reference_passed(grader: Grader) -> None:
-    """Note that the reference has just passed."""
+    """Note that the task's reference solution has just passed, so that this process need not check it again."""
     grader.host.checked_suites.add(_task_build_id(grader))
 
 
 def check_reference_passes(grader: Grader, key: ScoringKey) -> None:
-    """Grade the first correct reference now. Raise Faulted unless it earns full marks."""
+    """Grade the first correct reference solution now, and raise FaultError unless it earns full marks."""
     reference = next(each for each in grader.task.references if each.kind == "correct")
     if not all(blob in grader.blobs for blob in referenced_blobs(reference.changes, grader.blobs)):
         return  # an export may withhold it
@@ -98,33 +113,20 @@ def check_reference_passes(grader: Grader, key: ScoringKey) -> None:
         grader.host.checked_suites.add(name)
         return
     grader.host.checked_suites.discard(name)
-    ready = grader.host.prepare_environment(grader.task.with_grading_image())
-    if damage := ready.find_damage(thorough=True):
+    environment = grader.host.prepare_environment(grader.task.with_grading_image())
+    if damage := environment.find_damage(thorough=True):
         raise FaultError(FaultKind.DAMAGED_CACHE, damage)
-    if ready.dependencies and not ready.dependencies.has_saved_inventory and grader.host.may_build:
-        ready.dependencies.discard()  # nothing else can tell whether they are damaged
+    if environment.dependencies and not environment.dependencies.has_saved_inventory and grader.host.may_build:
+        environment.dependencies.discard()  # nothing else can tell whether they are damaged
     what = join_names([*grade.flags] or [*grade.missed] or [layer for layer, n in grade.scores().items() if n < 1], 3)
-    said = output_tail(run.process.stdout, run.process.stderr, lines=1)
-    raise FaultError(
-        FaultKind.GRADER,
-        f"the reference of {grader.task.name} no longer passes its suite: {what}{f', after: {said}' if said else ''}. "
-        "If this lasts, see why with: fairtrial calibrate",
-    )
+    output = output_tail(run.process.stdout, run.process.stderr, lines=1)
+    after = f", after: {output}" if output else ""
+    problem = f"the reference of {grader.task.name} no longer passes its suite: {what}{after}."
+    raise FaultError(FaultKind.GRADER, f"{problem} If this lasts, see why with: fairtrial calibrate")
 
 
 def _task_build_id(grader: Grader) -> str:
     return grader.task.fingerprint() + grader.host.prepare_environment(grader.task.with_grading_image()).build_id
-
-
-UNSTEADY_GRADE_FLAG = "unsteady-grade"
-_INCOMPLETE_RUN_FLAGS = {"suite-timeout", "no-result", "bad-result", *LIMIT_FLAGS.values()}
-_SIGKILL_EXIT_CODES = (-9, 128 + 9)  # as by a kernel that is short of memory
-_MAX_GRADING_TRIES = 3
-
-
-class GradeWithFiles(NamedTuple):
-    grade: Grade
-    files: dict[str, bytes]  # the suite's raw output, by its name in the attempt's folder
 
 
 def grade_stored_changes(
@@ -136,7 +138,7 @@ def grade_stored_changes(
 
 
 def grade_tree(grader: Grader, key: ScoringKey, tree: Tree, packages: Tree) -> GradeWithFiles:
-    """Grade one tree. Raise Faulted if the grader is at fault.
+    """Grade one tree. Raise FaultError if the grader is at fault.
 
     A run that ends with a report counts at once. One that does not may be the machine's doing, so the reference is
     checked and the tree is graded once more.
@@ -155,22 +157,23 @@ def grade_tree(grader: Grader, key: ScoringKey, tree: Tree, packages: Tree) -> G
         first, second, grade, again = second, first, again, grade
     if is_same_grade(grade, again):
         return GradeWithFiles(grade, _output_files(first))
-    # The ending keeps the other run's reports from being read as the ones behind the score.
+    # The .txt suffix keeps the other run's reports from being read as the ones behind the score.
     other = {f"suite.other-run.{n[6:].removesuffix('.txt')}.txt": data for n, data in _output_files(second).items()}
     return GradeWithFiles(flag_as_unsteady(grade), _output_files(first) | other)
 
 
 def is_same_grade(one: Grade, other: Grade) -> bool:
-    """Whether two grades agree on every score and test. A suite's other numbers, such as a latency, need not."""
+    """Return whether two grades agree on every score and test. Other numbers, such as a latency, may differ."""
     return one.layers == other.layers and one.missed.keys() == other.missed.keys()
 
 
 def flag_as_unsteady(grade: Grade) -> Grade:
+    """Return the grade with the flag that says that grading the same work again gave another result."""
     return grade.replace(flags=tuple(dict.fromkeys([*grade.flags, UNSTEADY_GRADE_FLAG])))
 
 
 def grade_with_retries(grade: Callable[[], GradeWithFiles]) -> GradeWithFiles:
-    """Call `grade` again after a fault. This is for a regrade or a replay, which have no driver to do it."""
+    """Call `grade`, and again after a fault that may pass. A regrade or a replay has no scheduler to retry it."""
     for _ in range(_MAX_GRADING_TRIES - 1):
         try:
             return grade()
@@ -184,9 +187,8 @@ def _is_complete_run(key: ScoringKey, run: SuiteRun, grade: Grade) -> bool:
     if all(value == 1 for value in grade.scores().values()):
         return True
     ran_no_test = key.tests and all(grade.missed.get(test) == ABSENT for test in key.test_ids())
-    return not (
-        ran_no_test or run.process.exit_code in _SIGKILL_EXIT_CODES or _INCOMPLETE_RUN_FLAGS.intersection(grade.flags)
-    )
+    was_killed = run.process.exit_code in _SIGKILL_EXIT_CODES
+    return not (ran_no_test or was_killed or _INCOMPLETE_RUN_FLAGS.intersection(grade.flags))
 
 
 def _output_files(run: SuiteRun) -> dict[str, bytes]:

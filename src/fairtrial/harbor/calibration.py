@@ -1,11 +1,11 @@
-"""Checks that a Harbor task can be graded on a rebuilt tree, with no network."""
+"""Calibrates a Harbor task, checking first that it can be graded on a rebuilt tree with no network."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import PRIMARY
-from fairtrial.grading.calibration import calibrate_task
+from fairtrial.grading.calibration import calibrate_with_cache
 from fairtrial.grading.grader import Grader
 from fairtrial.harbor.load import format_exclusion_hint
 from fairtrial.harbor.prepare import quote_output
@@ -14,17 +14,20 @@ from fairtrial.model.registration import TaskCalibration
 
 
 def calibrate_harbor_task(grader: Grader, pool: Executor) -> TaskCalibration:
+    """Check that a Harbor task's reference earns the full reward, and then calibrate its suite as any other."""
     try:
         problem = find_reward_problem(grader)
     except BadInput as error:  # an image that does not build must not hide the other tasks' problems
         problem = str(error)
     if problem:
         return TaskCalibration(problems=(f"{grader.task.name}: {problem}",))
-    found, remedy = calibrate_task(grader, pool), ("Add references/naive/.", "A Harbor task has no place for one.")
+    found = calibrate_with_cache(grader, pool).calibration
+    remedy = ("Add references/naive/.", "A Harbor task has no place for one.")
     return found.replace(warnings=tuple(each.replace(message=each.message.replace(*remedy)) for each in found.warnings))
 
 
 def find_reward_problem(grader: Grader) -> str:
+    """Run a Harbor task's tests on its reference. Return why it misses the full reward, or "" if it earns it."""
     run, workdir = grader.run(grader.reference_tree("oracle")), grader.task.environment.workdir
     reward = run.results.metrics.get(PRIMARY)
     if run.process.timed_out:
@@ -51,7 +54,7 @@ def find_reward_problem(grader: Grader) -> str:
 
 
 def add_exclusion_hint(found: dict[str, TaskCalibration], tasks: Sequence[Task]) -> dict[str, TaskCalibration]:
-    """Somebody else's task is more often left out than fixed."""
+    """Add to the last failed Harbor calibration a hint on how to leave all the failed Harbor tasks out."""
     refused = [task for task in tasks if task.harbor and found[task.name].problems]
     if not refused:
         return found

@@ -1,4 +1,4 @@
-"""What can be known of a Dockerfile without building it."""
+"""Reads a Dockerfile without building it, so that a simple Harbor task can run with no container engine."""
 
 import json
 import posixpath
@@ -13,24 +13,22 @@ from fairtrial.trees import tree
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _HEREDOC = re.compile(r"""(?<!<)<<-?(["']?)([A-Za-z_]\w*)\1""")
-_IGNORED_INSTRUCTIONS = (
-    "CMD",
-    "LABEL",
-    "EXPOSE",
-    "MAINTAINER",
-    "ENTRYPOINT",
-)  # Harbor replaces CMD, and ENTRYPOINT is refused
+# Harbor replaces CMD, and these others do not affect a trial.
+_IGNORED_INSTRUCTIONS = ("CMD", "LABEL", "EXPOSE", "MAINTAINER")
 
 
 @dataclass
 class ParsedDockerfile:
+    """What a Dockerfile is known to do without building it: its working directory, variables and copied files."""
+
     workdir: str | None = None  # None if only the built image can tell
     env: dict[str, str] = field(default_factory=dict)  # PATH may hold "$PATH", for the sandbox's own
     files: dict[str, tree.TreeEntry] = field(default_factory=dict)  # what COPY places, by absolute path
     needs_engine: str = ""  # the first thing that only a real build can do
-    refusals: dict[str, str] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)  # why the task cannot be used, by instruction
 
     def files_under(self, workdir: str) -> tree.Tree:
+        """Return the copied files that are inside `workdir`, as a tree relative to it."""
         inside = f"{workdir}/"
         found = {path.removeprefix(inside): entry for path, entry in self.files.items() if path.startswith(inside)}
         filled = tree.implied_folders(found)
@@ -38,12 +36,13 @@ class ParsedDockerfile:
 
 
 def parse_dockerfile(text: str, context: tree.Tree) -> ParsedDockerfile:
+    """Work out what a Dockerfile would do with its build context, and whether it needs a real build."""
     found, stages = ParsedDockerfile(), 0
     for word, rest in _split_instructions(text):
         try:
             if word == "FROM":
                 stages += 1
-                found = ParsedDockerfile(needs_engine="its Dockerfile has several stages" * (stages > 1))
+                found = ParsedDockerfile(needs_engine="its Dockerfile has several stages" if stages > 1 else "")
             else:
                 _apply_instruction(found, word, rest, context)
         except ValueError:
@@ -68,7 +67,7 @@ def _split_instructions(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _apply_instruction(found: ParsedDockerfile, word: str, rest: str, context: tree.Tree) -> None:
-    """Raises ValueError for whatever is not plain."""
+    """Add one instruction's effect to `found`. Raise ValueError if only a real build can tell what it is."""
     if word in ("ENTRYPOINT", "USER"):
         found.refusals.pop(word, None)
         if not (is_root_user(rest) if word == "USER" else rest.replace(" ", "") in ("[]", '[""]')):
@@ -127,4 +126,5 @@ def _apply_copy(found: ParsedDockerfile, rest: str, context: tree.Tree) -> None:
 
 
 def is_root_user(user: str | int | None) -> bool:
+    """Return whether a Docker user, such as `root` or `0:0`, is root. No user means root."""
     return user is None or str(user).partition(":")[0] in ("root", "0")

@@ -1,7 +1,4 @@
-"""The keys of a Harbor task.toml, and those among them that fairtrial cannot honour.
-
-Reads a Harbor task's folder. Its starting tree and its reference stay pending: making them takes a sandbox.
-"""
+"""Reads a Harbor task's folder. Its starting tree and its reference stay pending: making them takes a sandbox."""
 
 import json
 import posixpath
@@ -32,10 +29,23 @@ from fairtrial.model.experiment import (
     Suite,
     Task,
 )
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, TreeEntry, load_tree, store_tree
 
 _PositiveSeconds = Annotated[float, Field(gt=0)]
 _HOST_VARIABLE = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
+HARBOR_TASK_FOLDERS = ("environment", "tests", "solution")
+_TEST_SCRIPT = "tests/test.sh"
+_CANARY_COMMENT = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
+_DOWNLOAD_COMMAND = re.compile(
+    rb"^[^#\n]*\b(uvx|npx|uv +(add|pip|run|sync|tool)|(curl|wget)\b.*https://|apk +add"
+    rb"|(apt|apt-get|dnf|yum|pip3?|npm|conda|gem|cargo|go)\b.* (install|ci)\b)",
+    re.MULTILINE,
+)
+# A tree mounted there would cover the system, or be covered by the sandbox's own folders.
+_RESERVED_WORKDIR = re.compile(
+    r"/(usr(/local)?(/s?bin|/lib)?|etc|var|s?bin|lib\w*)?|/(tmp|proc|sys|dev|sandbox|tests|solution|logs)(/.*)?"
+)
 
 
 class _HarborNetworkKeys(TomlTable):
@@ -83,7 +93,7 @@ class _HarborEnvironmentKeys(_HarborNetworkKeys):
 
 
 class HarborTaskFile(TomlTable):
-    """An unknown key is an error, since a later Harbor may give it a meaning."""
+    """The keys of a Harbor task.toml. An unknown key is an error, since a later Harbor may give it a meaning."""
 
     schema_version: Any = None
     version: Any = None
@@ -99,12 +109,15 @@ class HarborTaskFile(TomlTable):
     environment: _HarborEnvironmentKeys = _HarborEnvironmentKeys()
 
     def has_network(self, part: _HarborNetworkKeys) -> bool:
-        """Whether Harbor gives that part of a trial the open network."""
+        """Return whether Harbor gives the agent or the verifier, whose keys are `part`, the open network."""
         legacy = "no-network" if self.environment.allow_internet is False else "public"
         return (part.network_mode or self.environment.network_mode or legacy) == "public"
 
     def find_unsupported_keys(self) -> Iterator[str]:
+        """Yield a reason for each setting that fairtrial cannot honour."""
         environment, verifier = self.environment, self.verifier
+        is_separate = verifier.environment is not None or verifier.environment_mode == "separate"
+        is_root = is_root_user(self.agent.user) and is_root_user(verifier.user)
         reasons = {
             "it is a multi-step task": self.steps,
             "it is not for Linux (environment.os)": environment.os.lower() != "linux",
@@ -112,78 +125,45 @@ class HarborTaskFile(TomlTable):
             "it needs MCP servers (environment.mcp_servers)": environment.mcp_servers,
             "it gives the agent skills (environment.skills_dir)": environment.skills_dir,
             "it waits for a service (environment.healthcheck)": environment.healthcheck,
-            "its tests run in a separate image (verifier.environment_mode)": verifier.environment is not None
-            or verifier.environment_mode == "separate",
+            "its tests run in a separate image (verifier.environment_mode)": is_separate,
             "it collects results from the agent's container (verifier.collect)": verifier.collect,
-            "it runs as a user of its own (agent.user or verifier.user)": not (
-                is_root_user(self.agent.user) and is_root_user(verifier.user)
-            ),
+            "it runs as a user of its own (agent.user or verifier.user)": not is_root,
         }
         return (reason for reason, applies in reasons.items() if applies)
 
 
-def _resolve_env_defaults(env: dict[str, str], table: str) -> dict[str, str]:
-    """Harbor reads "${NAME}" from the operator. Here only its default can stand, or nobody could replay the task."""
-    found = {}
-    for name, value in env.items():
-        asked = _HOST_VARIABLE.fullmatch(value)
-        if asked and asked[2] is None:
-            raise BadInput(f"{table}.env.{name} reads the operator's variable {asked[1]}")
-        found[name] = asked[2] if asked else value
-    return check_env(found, f"{table}.env")
-
-
-HARBOR_TASK_FOLDERS = ("environment", "tests", "solution")
-_REQUIRED_SCRIPTS = ("tests/test.sh", "solution/solve.sh")
-_CANARY_COMMENT = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
-_DOWNLOAD_COMMAND = re.compile(
-    rb"^[^#\n]*\b(uvx|npx|uv +(add|pip|run|sync|tool)|(curl|wget)\b.*https://|apk +add"
-    rb"|(apt|apt-get|dnf|yum|pip3?|npm|conda|gem|cargo|go)\b.* (install|ci)\b)",
-    re.MULTILINE,
-)
-# A tree laid there would cover the system, or be covered by the sandbox's own folders.
-_RESERVED_WORKDIR = re.compile(
-    r"/(usr(/local)?(/s?bin|/lib)?|etc|var|s?bin|lib\w*)?|/(tmp|proc|sys|dev|sandbox|tests|solution|logs)(/.*)?"
-)
-
-
 def is_harbor_task(folder: Path) -> bool:
-    """The two kinds of task.toml share no top-level key. Only an empty one needs the folder to tell."""
+    """Return whether a task's folder is in Harbor's format, by its task.toml or, if that is empty, by its layout."""
     try:
-        keys = tomllib.loads(
-            decode_text_file(read_limited_file(folder / "task.toml", "", limits.CONFIG_BYTES), "")
-        ).keys()
+        data = read_limited_file(folder / "task.toml", "", limits.CONFIG_BYTES)
+        keys = tomllib.loads(decode_text_file(data, "")).keys()
     except (BadInput, ValueError, RecursionError):
         return False
-    if keys:
+    if keys:  # the two kinds of task.toml share no top-level key
         return not keys.isdisjoint(HarborTaskFile.model_fields) and keys.isdisjoint(TaskFile.model_fields)
     return (
-        (folder / "environment").is_dir()
-        and (folder / _REQUIRED_SCRIPTS[0]).is_file()
-        and not any(folder.glob("references"))
+        (folder / "environment").is_dir() and (folder / _TEST_SCRIPT).is_file() and not any(folder.glob("references"))
     )
 
 
 def load_harbor_task(folder: Path, sources: InputReader) -> Task:
-    """Raises BadInput with every reason for which the task is refused."""
+    """Read a Harbor task's folder as a Task. Raise BadInput with every reason for which it cannot be used."""
     keys = parse_toml(sources.read_file(folder / "task.toml", limits.CONFIG_BYTES), "task.toml", HarborTaskFile)
-    if reasons := [*keys.find_unsupported_keys(), *(() if keys.steps else _find_unsupported_files(folder))]:
+    reasons = list(keys.find_unsupported_keys())
+    if not keys.steps:
+        reasons += _find_unsupported_files(folder)
+    if reasons:
         raise BadInput("; ".join(reasons))
     instruction = sources.read_file(folder / "instruction.md", limits.INSTRUCTION_BYTES)
-    stored = {
-        name: sources.store_folder(name, folder, name) for name in HARBOR_TASK_FOLDERS if (folder / name).exists()
-    }
-    downloads = _DOWNLOAD_COMMAND.search(
-        read_limited_file(folder / _REQUIRED_SCRIPTS[0], _REQUIRED_SCRIPTS[0], limits.CONFIG_BYTES)
-    )
-    name = check_name(folder.name, sources.relative_name(folder))
-    return build_harbor_task(
-        name, sources.relative_name(folder), keys, instruction, stored, sources, downloads=bool(downloads)
-    )
+    stored = {sub: sources.store_folder(sub, folder, sub) for sub in HARBOR_TASK_FOLDERS if (folder / sub).exists()}
+    downloads = _DOWNLOAD_COMMAND.search(read_limited_file(folder / _TEST_SCRIPT, _TEST_SCRIPT, limits.CONFIG_BYTES))
+    path = sources.relative_name(folder)
+    name = check_name(folder.name, path)
+    return build_harbor_task(name, path, keys, instruction, stored, sources, downloads=bool(downloads))
 
 
 def _find_unsupported_files(folder: Path) -> Iterator[str]:
-    for script in _REQUIRED_SCRIPTS:
+    for script in (_TEST_SCRIPT, "solution/solve.sh"):
         if not (folder / script).is_file() or (folder / script).is_symlink():
             yield f"it has no {script}, so it cannot be calibrated"
     if any(folder.glob("environment/docker-compose.y*ml")):
@@ -202,21 +182,17 @@ def build_harbor_task(
     *,
     downloads: bool,
 ) -> Task:
-    """Reads no hidden file, so that `verify` can do the same from a record that withholds them."""
+    """Build a Task from a Harbor task's keys and stored folders, reading no file that an export may withhold."""
     blobs, given, nothing = sources.blobs, keys.environment, store_tree({}, sources.blobs)
     image, dockerfile = _resolve_image(keys, stored.get("environment", nothing), sources)
     if dockerfile.refusals:
         raise BadInput("; ".join(dockerfile.refusals.values()))
     workdir = check_workdir(given.workdir or dockerfile.workdir) if given.workdir or dockerfile.workdir else None
-    env, verifier = (
-        _resolve_env_defaults(given.env, "environment"),
-        HarborVerifier(env=_resolve_env_defaults(keys.verifier.env, "verifier")),
-    )
+    env, timeout = _resolve_env_defaults(given.env, "environment"), keys.verifier.timeout_sec
+    verifier = HarborVerifier(env=_resolve_env_defaults(keys.verifier.env, "verifier"))
     if downloads and keys.has_network(keys.verifier):
-        timeout = keys.verifier.timeout_sec
-        verifier = verifier.replace(
-            image=_image_with_test_downloads(image, stored["tests"], env | verifier.env, timeout, sources)
-        )
+        test_image = _image_with_test_downloads(image, stored["tests"], env | verifier.env, timeout, blobs)
+        verifier = verifier.replace(image=test_image)
     solution = HarborSolution(
         folder=stored["solution"],
         env=_resolve_env_defaults(keys.solution.env, "solution"),
@@ -231,9 +207,7 @@ def build_harbor_task(
         instruction=blobs.put(_strip_canary_comments(decode_text_file(instruction, "instruction.md")).encode()),
         repo=nothing,
         env=env,
-        suite=Suite(
-            timeout=keys.verifier.timeout_sec, tests=stored["tests"], command="/tests/test.sh", verifier=verifier
-        ),
+        suite=Suite(timeout=timeout, tests=stored["tests"], command="/tests/test.sh", verifier=verifier),
         references=(Reference(name="oracle", kind="correct", changes=nothing, solution=solution, pending=True),),
         environment=Environment(image=image, cpus=given.cpus, memory=memory),
         harbor=HarborSettings(
@@ -245,6 +219,17 @@ def build_harbor_task(
             pending=True,
         ),
     )
+
+
+def _resolve_env_defaults(env: dict[str, str], table: str) -> dict[str, str]:
+    """Replace each "${NAME:-default}" by its default. Reading the operator's value, as Harbor does, breaks replay."""
+    found = {}
+    for name, value in env.items():
+        asked = _HOST_VARIABLE.fullmatch(value)
+        if asked and asked[2] is None:
+            raise BadInput(f"{table}.env.{name} reads the operator's variable {asked[1]}")
+        found[name] = asked[2] if asked else value
+    return check_env(found, f"{table}.env")
 
 
 def _strip_canary_comments(text: str) -> str:
@@ -262,15 +247,15 @@ def _resolve_image(keys: HarborTaskFile, context: str, sources: InputReader) -> 
             raise BadInput("its environment/ has no Dockerfile" if name else "it has no Dockerfile or docker_image")
         return ImageSource(name=name), ParsedDockerfile(needs_engine="it has a docker_image")
     image = image_from_dockerfile(context, "Dockerfile", sources)
-    found = parse_dockerfile(
-        decode_text_file(sources.blobs.read(tree["Dockerfile"].blob), "environment/Dockerfile"), tree
-    )
+    text = decode_text_file(sources.blobs.read(tree["Dockerfile"].blob), "environment/Dockerfile")
+    found = parse_dockerfile(text, tree)
     if name:  # Harbor prefers it, and the Dockerfile only tells how it was made
         return ImageSource(name=name), ParsedDockerfile(needs_engine="it has a docker_image", refusals=found.refusals)
     return image, found
 
 
 def check_workdir(path: str | None) -> str:
+    """Return a task's working directory, normalised. Raise BadInput if it is relative or a system folder."""
     path = "/" + posixpath.normpath(path or "/").lstrip("/") if (path or "/").startswith("/") else path
     if not (path and path.startswith("/") and path.isprintable()) or _RESERVED_WORKDIR.fullmatch(path):
         raise BadInput(f"its working directory is {path}, and must be a folder of its own, such as /app")
@@ -288,10 +273,9 @@ def _why_workdir_needs_container(dockerfile: ParsedDockerfile, workdir: str | No
 
 
 def _image_with_test_downloads(
-    image: ImageSource, tests: str, env: dict[str, str], timeout: float, sources: InputReader
+    image: ImageSource, tests: str, env: dict[str, str], timeout: float, blobs: BlobStore
 ) -> ImageSource:
-    """The task's image after one run of test.sh with the network, so that grading needs none."""
-    blobs = sources.blobs
+    """Return the task's image after one run of test.sh with the network, so that grading needs none."""
     context = dict(load_tree(image.context, blobs)) if image.context else {}
     start = decode_text_file(blobs.read(context["Dockerfile"].blob), "Dockerfile") if context else f"FROM {image.name}"
     settings = shlex.join(f"{name}={value}" for name, value in {"HOME": "/root", **env}.items())
@@ -305,13 +289,14 @@ def _image_with_test_downloads(
 
 
 def with_starting_tree(task: Task, repo: str, workdir: str) -> Task:
+    """Return a Harbor task with its starting tree and working directory filled in."""
     assert task.harbor
-    return task.replace(
-        repo=repo, environment=task.environment.replace(workdir=workdir), harbor=task.harbor.replace(pending=False)
-    )
+    environment = task.environment.replace(workdir=workdir)
+    return task.replace(repo=repo, environment=environment, harbor=task.harbor.replace(pending=False))
 
 
 def format_exclusion_hint(folders: Sequence[str]) -> str:
+    """Return the sentence that tells the user how to leave these task folders out of the experiment."""
     patterns = (json.dumps("!" + re.sub(r"([*?\[])", r"[\1]", folder), ensure_ascii=False) for folder in folders)
     them = "it" if len(folders) == 1 else "them"
     return f'To leave {them} out, add to `tasks` in experiment.toml (by default ["tasks/*"]): {", ".join(patterns)}'

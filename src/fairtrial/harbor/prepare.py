@@ -1,7 +1,4 @@
-"""Completes Harbor tasks: from the registration where their files are unchanged, and otherwise in a sandbox.
-
-Makes a Harbor task's starting tree from its image, and its reference from solve.sh.
-"""
+"""Makes a Harbor task's starting tree from its image and its reference from solve.sh, or reuses the frozen ones."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,29 +20,44 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import KEEP_EVERYTHING, read_folder
 from fairtrial.trees.snapshot import Snapshotter
 
+_COPY_TREE = '[ ! -e "$1" ] || { cp -RP --preserve=mode "$1/." . 2>/dev/null || cp -RP "$1/." .; } && chmod -R u+rwX .'
+
 
 def reuse_registered_harbor_tasks(experiment: Experiment, folder: Path) -> Experiment:
-    """Neither a build nor solve.sh need give the same bytes twice, so what was frozen stands."""
+    """Give each unchanged Harbor task the starting tree and reference that were frozen in the record at `folder`."""
+    # Neither a build nor solve.sh need give the same bytes twice.
     if not any(task.harbor for task in experiment.tasks) or not (folder / "ledger.jsonl").exists():
         return experiment
     record = Record(folder)
     if not record.is_frozen or (frozen := record.history.registration.experiment).sandbox != experiment.sandbox:
         return experiment
     earlier = {task.name: task for task in frozen.tasks}
-    return experiment.replace(
-        tasks=tuple(_reuse_registered_task(task, earlier.get(task.name)) for task in experiment.tasks)
-    )
+    tasks = tuple(_reuse_registered_task(task, earlier.get(task.name)) for task in experiment.tasks)
+    return experiment.replace(tasks=tasks)
+
+
+def _reuse_registered_task(task: Task, registered: Task | None) -> Task:
+    """Return a pending task with whatever was made for the registered one from the same files."""
+    if not (task.harbor and registered and registered.harbor):
+        return task
+    if (task.environment.image, task.harbor.workdir) != (registered.environment.image, registered.harbor.workdir):
+        return task
+    task = with_starting_tree(task, registered.repo, registered.environment.workdir)
+    same = task.env == registered.env and task.references[0].solution == registered.references[0].solution
+    return task.replace(references=registered.references) if same else task
 
 
 def check_sandbox_supports_harbor(sandbox: Sandbox, tasks: Sequence[Task]) -> None:
+    """Raise BadInput if a Harbor task needs isolation or a container that this sandbox does not give."""
     if sandbox.has_images:
         return
     harbor = {task.folder: task.harbor.needs_engine for task in tasks if task.harbor}
     if harbor and not sandbox.isolated:
         raise BadInput("A Harbor task names paths such as /app and /tests, so it needs a sandbox other than none.")
     if refused := {folder: why for folder, why in harbor.items() if why}:
+        count = format_count(len(refused), "Harbor task")
         raise BadInput(
-            f"The sandbox is {sandbox.name}, and it takes a container to run {format_count(len(refused), 'Harbor task')}:\n"
+            f"The sandbox is {sandbox.name}, and it takes a container to run {count}:\n"
             + "".join(f"  {folder}: {why}\n" for folder, why in refused.items())
             + 'Install Podman or Docker, and set sandbox = "auto", "podman" or "docker".\n'
             + format_exclusion_hint(list(refused))
@@ -53,6 +65,7 @@ def check_sandbox_supports_harbor(sandbox: Sandbox, tasks: Sequence[Task]) -> No
 
 
 def prepare_harbor_task(task: Task, blobs: BlobStore, host: Host) -> Task:
+    """Return the task with its starting tree and its reference solution made, if either is still pending."""
     if task.harbor and task.harbor.pending:
         task = _make_starting_tree(task, blobs, host)
     return _make_reference_solution(task, blobs, host) if task.is_pending else task
@@ -61,7 +74,7 @@ def prepare_harbor_task(task: Task, blobs: BlobStore, host: Host) -> Task:
 def prepare_harbor_tasks(
     experiment: Experiment, blobs: BlobStore, host: Host
 ) -> tuple[Experiment, dict[str, TaskCalibration]]:
-    """Also gives the failed calibration of each task that stays pending, so that one hides no other."""
+    """Prepare every pending Harbor task. Also return a failed calibration for each that cannot be prepared."""
     tasks, failed = [], {}
     for task in experiment.tasks:
         try:
@@ -74,11 +87,6 @@ def prepare_harbor_tasks(
     return experiment.replace(tasks=tuple(tasks)), failed
 
 
-_COPY_WORKDIR_SCRIPT = (
-    '[ ! -e "$1" ] || { cp -RP --preserve=mode "$1/." . 2>/dev/null || cp -RP "$1/." .; } && chmod -R u+rwX .'
-)
-
-
 def _make_starting_tree(task: Task, blobs: BlobStore, host: Host) -> Task:
     image = task.environment.image
     assert task.harbor and image
@@ -89,19 +97,16 @@ def _make_starting_tree(task: Task, blobs: BlobStore, host: Host) -> Task:
         return with_starting_tree(task, tree.store_tree(dockerfile.files_under(workdir), blobs), workdir)
     with host.open_session(task) as session:  # while the task is pending, its tree lies elsewhere and covers nothing
         workdir = task.harbor.workdir or check_workdir(session.sandbox.image_workdir)
-        ending = session.run(
-            ["/bin/sh", "-c", _COPY_WORKDIR_SCRIPT, "sh", workdir], timeout=limits.SETUP_SECONDS, env={}
-        )
-        if ending.exit_code != 0:
-            raise CheckFailed(f"{workdir} cannot be copied from its image.{quote_output(ending)}")
+        process = session.run(["/bin/sh", "-c", _COPY_TREE, "sh", workdir], timeout=limits.SETUP_SECONDS, env={})
+        if process.exit_code != 0:
+            raise CheckFailed(f"{workdir} cannot be copied from its image.{quote_output(process)}")
         # The tree covers the image's folder, so its node_modules or .venv would otherwise be lost.
-        return with_starting_tree(
-            task, tree.store_tree(read_folder(session.tree, blobs, keep=KEEP_EVERYTHING), blobs), workdir
-        )
+        files = read_folder(session.tree, blobs, keep=KEEP_EVERYTHING)
+        return with_starting_tree(task, tree.store_tree(files, blobs), workdir)
 
 
 def _make_reference_solution(task: Task, blobs: BlobStore, host: Host) -> Task:
-    """solve.sh works where an agent would, and its work is captured in the same way."""
+    """Run solve.sh where an agent would work, and store its changes as the task's reference."""
     (reference,), start = task.references, tree.load_tree(task.repo, blobs)
     solution = reference.solution
     assert solution
@@ -112,25 +117,15 @@ def _make_reference_solution(task: Task, blobs: BlobStore, host: Host) -> Task:
         if solution.network:
             session.mount_certificates(host.environ)
         env = task.env | solution.env
-        ending = session.run("/solution/solve.sh", timeout=solution.timeout, env=env, network=solution.network)
+        process = session.run("/solution/solve.sh", timeout=solution.timeout, env=env, network=solution.network)
         changes = tree.diff_trees(start, snapshots.take_snapshot())
     # Harbor grades whatever a failing script leaves, and so do we.
-    if ending.timed_out or (ending.exit_code != 0 and not changes):
-        how = "timed out" if ending.timed_out else f"exited {ending.exit_code} and changed nothing"
-        raise CheckFailed(f"solution/solve.sh {how}.{quote_output(ending)}")
+    if process.timed_out or (process.exit_code != 0 and not changes):
+        how = "timed out" if process.timed_out else f"exited {process.exit_code} and changed nothing"
+        raise CheckFailed(f"solution/solve.sh {how}.{quote_output(process)}")
     return task.replace(references=(reference.replace(changes=tree.store_tree(changes, blobs), pending=False),))
 
 
-def quote_output(ending: ProcessResult) -> str:
-    return "".join(f"\n    | {line}" for line in output_tail(ending.stdout, ending.stderr).splitlines())
-
-
-def _reuse_registered_task(task: Task, registered: Task | None) -> Task:
-    """A pending task, with whatever was made for the registered one from the same files."""
-    if not (task.harbor and registered and registered.harbor):
-        return task
-    if (task.environment.image, task.harbor.workdir) != (registered.environment.image, registered.harbor.workdir):
-        return task
-    task = with_starting_tree(task, registered.repo, registered.environment.workdir)
-    same = task.env == registered.env and task.references[0].solution == registered.references[0].solution
-    return task.replace(references=registered.references) if same else task
+def quote_output(process: ProcessResult) -> str:
+    """Return the last lines of a process's output, indented to follow an error message."""
+    return "".join(f"\n    | {line}" for line in output_tail(process.stdout, process.stderr).splitlines())

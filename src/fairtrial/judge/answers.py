@@ -1,7 +1,4 @@
-"""Reads a judge's answer, and refuses one that is malformed or cites what is not there.
-
-Makes one judgement of a judge's repeated answers.
-"""
+"""Asks the judge about delivered work, each time in a fresh sandbox, and checks and combines its answers."""
 
 import json
 import re
@@ -17,20 +14,26 @@ from fairtrial.model.outcome import Citation, Judgement, JudgeReason, Requiremen
 
 _ANSWER_OBJECT_START = re.compile(r'\{\s*"(?:dimensions|requirements|architecture)"')
 _CITATION = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
-_MOST_CHARACTERS, _MOST_CITATIONS = 500_000, 8
+_MAX_ANSWER_CHARACTERS, _MAX_CITATIONS = 500_000, 8
+_MARKS_WORST_FIRST: tuple[RequirementMark, ...] = ("fail", "partial", "pass")
 
 
 class InvalidAnswerError(Exception):
-    """Its message goes back to the judge, so it never quotes the answer, which may quote the work."""
+    """The judge's answer is malformed, or cites a line that it was not shown.
+
+    The message goes back to the judge, so it never quotes the answer, which may quote the work.
+    """
 
 
 class JudgeAnswer(NamedTuple):
+    """One answer from the judge: a score and reason for each item of the rubric, and a note on the architecture."""
+
     reasons: tuple[JudgeReason, ...]
     architecture: str
 
 
 def parse_answer(text: str, rubric: Rubric, repeat: int, view: JudgeView | None) -> JudgeAnswer:
-    """With no view, citations are not read."""
+    """Parse the judge's reply, or raise InvalidAnswerError. Citations are checked against `view`, or else not read."""
     found, reasons = _parse_final_json_object(text), []
     for name, dimension in rubric.dimensions.items():
         item, (low, high) = _get_rubric_item(found, "dimensions", name), dimension.scale
@@ -47,8 +50,8 @@ def parse_answer(text: str, rubric: Rubric, repeat: int, view: JudgeView | None)
 
 
 def _parse_final_json_object(text: str) -> dict[str, Any]:
-    """Only the object that ends the answer: one before it may be a quote from the work."""
-    text = text[-_MOST_CHARACTERS:].rstrip().rstrip("`").rstrip()
+    """Return the JSON object that ends the answer. One before it may be a quote from the work."""
+    text = text[-_MAX_ANSWER_CHARACTERS:].rstrip().rstrip("`").rstrip()
     decoder = json.JSONDecoder(object_pairs_hook=_reject_duplicate_keys)
     for opening in list(_ANSWER_OBJECT_START.finditer(text))[-50:]:
         try:
@@ -79,11 +82,11 @@ def _parse_reason(
     if not (isinstance(text, str) and text.strip() and isinstance(cited, list)):
         raise InvalidAnswerError(f"{name} has no reason, or its citations are not a list")
     citations = tuple(_parse_citation(each, name, view) for each in cited) if view else ()
-    # What is absent has no line to cite.
+    # The lowest score needs no citation, since what is absent has no line to cite.
     if view and not (citations or lowest) and any(shown.lines for shown in view.files.values()):
         raise InvalidAnswerError(f"{name} cites no line")
     return JudgeReason(
-        repeat=repeat, about=name, given=given, text=shorten_to_line(text, 500), citations=citations[:_MOST_CITATIONS]
+        repeat=repeat, about=name, given=given, text=shorten_to_line(text, 500), citations=citations[:_MAX_CITATIONS]
     )
 
 
@@ -97,10 +100,8 @@ def _parse_citation(cited: Any, name: str, view: JudgeView) -> Citation:
     return Citation(path=shown.path.encode(errors="replace").decode(), first=first, last=last)
 
 
-_MARKS_WORST_FIRST: tuple[RequirementMark, ...] = ("fail", "partial", "pass")
-
-
 def combine_repeats(rubric: Rubric, reasons: Sequence[JudgeReason], architecture: str) -> Judgement:
+    """Combine the judge's repeated answers into one Judgement: mean scores, median marks, and their agreement."""
     shares: dict[str, list[float]] = {name: [] for name in (*rubric.dimensions, *rubric.requirements)}
     for reason in reasons:
         if isinstance(reason.given, int):

@@ -1,7 +1,4 @@
-"""Has the judge score each task's references, through the same path as a trial.
-
-Whether a judge's scores of a task's references let it judge that task.
-"""
+"""Calibrates the judge: has it score each task's references as it would a trial, and checks how it ranks them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +22,8 @@ from fairtrial.model.outcome import CheckpointEvent, MeteredRequest
 from fairtrial.model.registration import JudgeCalibration, JudgeCalibrationRow, TaskCalibration
 from fairtrial.trees import tree
 
+_UNCALIBRATED_CODE = "judge-uncalibrated"
+
 
 def remove_judge_calibration(calibration: TaskCalibration) -> TaskCalibration:
     """Return a task's calibration less any part that an earlier judge added."""
@@ -39,7 +38,7 @@ def add_judge_calibration(
     earlier: Mapping[str, TaskCalibration],
     agents: Mapping[str, InstalledAgent],
 ) -> dict[str, TaskCalibration]:
-    """Add the judge's part to each task's calibration. Scores that still hold are not bought again."""
+    """Add the judge's scores of the references to each task's calibration, reusing those in `earlier` that hold."""
     assert experiment.judge
     found = {}
     for task in experiment.tasks:
@@ -54,21 +53,18 @@ def add_judge_calibration(
             if error.fault.kind is not FaultKind.NO_JUDGEMENT:
                 raise FaultError(**dict(error.fault)) from None
             scored, problems = None, (f"{task.name}: {error.fault.detail}. Change the judge or its model.",)
-        found[task.name] = suite.replace(
-            judge=scored,
-            problems=(*suite.problems, *problems),
-            warnings=(*suite.warnings, *_warn_if_no_naive_reference(task)),
-        )
+        warnings = (*suite.warnings, *_warn_if_no_naive_reference(task))
+        found[task.name] = suite.replace(judge=scored, problems=(*suite.problems, *problems), warnings=warnings)
     return found
 
 
 def judge_calibration_fingerprint(experiment: Experiment, task: Task) -> str:
+    """Hash all that the judge's scores of a task's references depend on, to tell when they must be asked for again."""
     assert experiment.judge
     references = [reference.to_json() for reference in task.references]
     tools = experiment.tools if experiment.judge.phase.command else None
-    return digest_json(
-        [experiment.judge.scoring_fingerprint(), tools, task.name, task.instruction, task.repo, references]
-    )
+    judge = experiment.judge.scoring_fingerprint()
+    return digest_json([judge, tools, task.name, task.instruction, task.repo, references])
 
 
 def _score_references(
@@ -77,45 +73,41 @@ def _score_references(
     host.say(f"Calibrating the judge on {task.name}.")
     requests: list[MeteredRequest] = []
     blobs = host.tree_cache.blobs
-    alone = experiment.replace(arms=())
+    judge_only = experiment.replace(arms=())
     load_secrets(experiment, host, required=False)
-    load_secrets(alone, host)
-    installed = install_agents(alone, agents, host, host.say)
+    load_secrets(judge_only, host)
+    installed = install_agents(judge_only, agents, host, host.say)
     unseated = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
-    blind = make_blinding(experiment, task, blobs)
+    blinding = make_blinding(experiment, task, blobs)
 
     def emit(event: MeteredRequest | CheckpointEvent) -> bool:
         if isinstance(event, MeteredRequest):
             requests.append(event)
         return True
 
-    def row(reference: Reference, seats: tuple[str, ...]) -> JudgeCalibrationRow:
+    def score(reference: Reference, seats: tuple[str, ...]) -> JudgeCalibrationRow:
         repo = tree.load_tree(task.repo, blobs)
-        view = build_judge_view(
-            task, repo, tree.apply_changes(repo, tree.load_changes(reference.changes, blobs)), blind, blobs
-        )
+        solved = tree.apply_changes(repo, tree.load_changes(reference.changes, blobs))
+        view = build_judge_view(task, repo, solved, blinding, blobs)
         spec = replace(unseated, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else unseated
         try:
             found = JudgeRunner(host, judge, spec, task, Evidence(blobs, host.scrub), emit).score_work(view)
         except FaultError as error:
             if error.fault.seat and seats[1:]:
-                return row(reference, seats[1:])
+                return score(reference, seats[1:])
             raise
         # The reasons are not kept: they describe the references, which an export may withhold.
-        return JudgeCalibrationRow(
-            name=reference.name, kind=reference.kind, scores=found.metrics(), agreement=found.agreement
-        )
+        scores = found.metrics()
+        return JudgeCalibrationRow(name=reference.name, kind=reference.kind, scores=scores, agreement=found.agreement)
 
     jobs = min([experiment.limits.jobs, *filter(None, (experiment.seats[seat].jobs for seat in judge.phase.seats))])
     with ThreadPoolExecutor(jobs) as pool:
-        rows = tuple(pool.map(partial(row, seats=judge.phase.seats), task.references))
+        rows = tuple(pool.map(partial(score, seats=judge.phase.seats), task.references))
     return JudgeCalibration(basis=judge_calibration_fingerprint(experiment, task), rows=rows, requests=tuple(requests))
 
 
-_UNCALIBRATED_CODE = "judge-uncalibrated"
-
-
 def find_ranking_problems(task: Task, rows: Sequence[JudgeCalibrationRow], decision: Decision) -> Iterator[str]:
+    """Yield a problem wherever the judge has not scored a correct reference above a naive one, and must."""
     deciding = [name for name in (decision.metric, *decision.guards) if is_judged(name)]
     correct, naive = ([row for row in rows if row.kind == kind] for kind in ("correct", "naive"))
     if deciding and not (correct and naive):

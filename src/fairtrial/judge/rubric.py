@@ -1,4 +1,4 @@
-"""Reads [judge] and its rubric."""
+"""Reads the [judge] table of experiment.toml, and the rubric file that it names."""
 
 import os
 from collections.abc import Callable
@@ -20,16 +20,15 @@ _MAX_RUBRIC_ITEMS = 100
 def load_judge(
     file: ExperimentFile, read: Callable[[str], bytes], seats: SeatResolver, blobs: BlobStore
 ) -> Judge | None:
-    """`read` gives a file's content by its path in the experiment's folder."""
+    """Return the Judge that [judge] describes, or None. `read` gives a file by its path in the experiment's folder."""
     if (keys := file.judge) is None:
         return None
     where = "experiment.toml: judge"
     if os.path.isabs(keys.rubric):
         raise BadInput(f"{where}.rubric is an absolute path. Write it relative to the experiment's folder.")
     # An arm's command does the task, so it could not also judge it.
-    shared = {
-        k: v for k, v in file.defaults.explicit_values().items() if k in RunnerKeys.model_fields and k != "command"
-    }
+    defaults = file.defaults.explicit_values()
+    shared = {key: value for key, value in defaults.items() if key in RunnerKeys.model_fields and key != "command"}
     own = {key: value for key, value in keys.explicit_values().items() if key in RunnerKeys.model_fields}
     if not {"agent", "command"} & (runner := inherit_keys(shared, own)).keys():
         raise BadInput(f'{where} has nothing to run. Give it a command, or an agent such as agent = "chat".')
@@ -43,6 +42,7 @@ def load_judge(
 
 
 def parse_rubric(data: bytes, name: str) -> Rubric:
+    """Parse a rubric file. Raise BadInput if a name, a scale or the number of items is invalid."""
     file = parse_toml(data, name, RubricFile)
     if not 0 < len(file.dimensions) + len(file.requirements) <= _MAX_RUBRIC_ITEMS:
         raise BadInput(f"{name} needs from 1 to {_MAX_RUBRIC_ITEMS} tables of [dimensions.NAME] or [requirements.ID].")
@@ -61,7 +61,7 @@ def parse_rubric(data: bytes, name: str) -> Rubric:
 
 
 def reject_phases_named_judge(arms: tuple[Arm, ...]) -> None:
-    """Seats, requests and metrics are all kept by a phase's name."""
+    """Raise BadInput if an arm has a phase named `judge`, since seats, requests and metrics are kept by phase name."""
     for arm in arms:
         if any(phase.name.partition(".")[0] == JUDGE for phase in arm.phases):
             raise BadInput(f"experiment.toml: the arm {arm.name} has a phase named {JUDGE}, as [judge] is. Rename it.")

@@ -1,5 +1,3 @@
-"""A change to a tree, as the lines of source code that it adds."""
-
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -16,6 +14,8 @@ _MAX_FILES = 500
 
 @dataclass(frozen=True)
 class FileEdit:
+    """One source file before and after a change."""
+
     path: str
     old: str
     new: str
@@ -23,43 +23,47 @@ class FileEdit:
 
     @cached_property
     def code_lines(self) -> list[str]:
+        """The new file's lines, with comments blanked."""
         return blank_comments(self.path, self.new).split("\n")
 
     @cached_property
     def bare_code(self) -> str:
+        """The new file's text, with comments and the content of strings blanked."""
         return blank_comments(self.path, self.new, and_strings=True)
 
     @cached_property
     def added_line_indices(self) -> list[int]:
-        """The indices of the lines of code that the file now has more of. A line that only moved is not added."""
+        """The indices of the lines of code that the change adds. A line that only moved is not added."""
         before = Counter(line.strip() for line in blank_comments(self.path, self.old).split("\n"))
         more = Counter(line.strip() for line in self.code_lines) - before
         return [index for index, line in enumerate(self.code_lines) if line.strip() and line.strip() in more]
 
     @cached_property
     def added_bare_code(self) -> str:
+        """The added lines, with comments and the content of strings blanked."""
         lines = self.bare_code.split("\n")
         return "\n".join(lines[index] for index in self.added_line_indices)
 
     @cached_property
     def added_strings(self) -> list[str]:
+        """The content of each string literal on an added line."""
         added = set(self.added_line_indices)
         return [text for lines, text in find_string_literals(self.path, self.new) if not added.isdisjoint(lines)]
 
 
 def list_source_edits(before: Tree, after: Tree, blobs: BlobStore) -> list[FileEdit]:
-    """The source files of `after` that are new or changed."""
+    """Return a FileEdit for each source file that is new or changed in `after`."""
 
     def text(tree: Tree, path: str) -> str:
         found = read_entry_text(tree[path], blobs) if path in tree else ""
-        return (found or "").removeprefix("\ufeff").replace("\r\n", "\n")
+        return (found or "").replace("\r\n", "\n")
 
     paths = sorted(path for path, entry in after.items() if before.get(path) != entry and detect_language(path))
     return [FileEdit(path, text(before, path), text(after, path), path not in before) for path in paths[:_MAX_FILES]]
 
 
 def contains_whole_word(text: str, name: str) -> bool:
-    """Whether `name` is in `text`, and not merely as a part of a longer word."""
+    """Return whether `name` is in `text`, and not merely as a part of a longer word."""
     if name not in text:
         return False
     start, end = (r"(?<!\w)" if name[0].isalnum() else ""), (r"(?!\w)" if name[-1].isalnum() else "")
@@ -69,7 +73,7 @@ def contains_whole_word(text: str, name: str) -> bool:
 def find_names_missing_from_tree(
     names: Collection[str], tree: Tree, blobs: BlobStore, first: Iterable[str] = ()
 ) -> set[str]:
-    """The names that no path or file of `tree` holds. It stops once all are found, so look in the likeliest `first`."""
+    """Return the names that are in no path or file of `tree`. To finish sooner, give the likeliest paths as `first`."""
     left, seen = {name: name.encode(errors="replace") for name in names}, set()
     for path in (*(path for path in first if path in tree), *tree):
         if not left:

@@ -1,4 +1,4 @@
-"""Separates the code in a source file from its comments and strings, using Pygments. The file need not parse."""
+"""Reads the source files that a change touches, using Pygments to tell their code from comments and strings."""
 
 import ast
 import re
@@ -20,7 +20,7 @@ _LEXERS = {
     **dict.fromkeys(("js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"), "js"),
     **{name: name for name in ("go", "java", "c", "cpp", "cs", "php", "swift", "scala", "sh")},
 }
-_QUOTED = re.compile(r"""[\w$@#]*("{3}|'{3}|["'`/])(.*)\1[a-z#]*""", re.DOTALL)  # with any prefix or flags
+_STRING_LITERAL = re.compile(r"""[\w$@#]*("{3}|'{3}|["'`/])(.*)\1[a-z#]*""", re.DOTALL)  # with prefix or flags
 _BASE_SECONDS, _CHARACTERS_PER_SECOND = 5, 20_000  # the time allowed: about ten times what real code takes
 
 
@@ -30,9 +30,9 @@ def detect_language(path: str) -> str | None:
 
 
 def blank_comments(path: str, text: str, *, and_strings: bool = False) -> str:
-    """Replace comments and docstrings with spaces, so that all else keeps its position."""
+    """Replace comments and docstrings, and strings if asked, with spaces. All else keeps its position."""
     pieces, position = [], 0
-    for kind, start, end in _find_spans(path, text):
+    for kind, start, end in _find_comments_and_strings(path, text):
         if kind == "comment" or and_strings:
             blank = re.sub(r"[^\n]", " ", text[start:end])
             pieces += [text[position:start], blank if kind == "comment" else re.sub(r"\A | \Z", '"', blank)]
@@ -45,11 +45,11 @@ def find_string_literals(path: str, text: str) -> list[tuple[range, str]]:
     joint = re.compile(r"\s*(?:\+\s*)?[rRfF]{0,2}" if detect_language(path) == "python" else r"\s*\+\s*")
     joined: list[tuple[int, int, list[str]]] = []
     line = last_start = last_end = 0
-    for kind, start, end in _find_spans(path, text):
+    for kind, start, end in _find_comments_and_strings(path, text):
         if kind == "string":
             line += text.count("\n", last_start, start)
             first, _, parts = joined.pop() if joined and joint.fullmatch(text, last_end, start) else (line, line, [])
-            quoted = _QUOTED.fullmatch(text, start, end)
+            quoted = _STRING_LITERAL.fullmatch(text, start, end)
             parts.append(quoted[2] if quoted else text[start:end].strip("\"'"))
             joined.append((first, line + text.count("\n", start, end), parts))
             last_start, last_end = start, end
@@ -57,8 +57,8 @@ def find_string_literals(path: str, text: str) -> list[tuple[range, str]]:
 
 
 @lru_cache(maxsize=64)
-def _find_spans(path: str, text: str) -> list[tuple[Literal["comment", "string"], int, int]]:
-    """Return the kind, start and end of each comment and string. A file that stalls the lexer counts as all code."""
+def _find_comments_and_strings(path: str, text: str) -> list[tuple[Literal["comment", "string"], int, int]]:
+    """Locate each comment and string with Pygments. A file that stalls the lexer counts as all code."""
     language, seconds = detect_language(path), _BASE_SECONDS + len(text) / _CHARACTERS_PER_SECOND
     try:
         spans = run_parser_job("spans", {language: text}, seconds)["spans"] if language and text else []
@@ -72,6 +72,7 @@ def _find_spans(path: str, text: str) -> list[tuple[Literal["comment", "string"]
 
 
 def parse_python(text: str) -> ast.Module | None:
+    """Return the syntax tree of Python source, or None if it does not parse."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of old code's escapes, which are not the user's concern here
             return ast.parse(text)
@@ -80,5 +81,5 @@ def parse_python(text: str) -> ast.Module | None:
 
 
 def is_code_like_name(word: str) -> bool:
-    """snake_case, camelCase or _private: no sentence holds it by chance."""
+    """Return whether a word is snake_case, camelCase or _private, so that no sentence holds it by chance."""
     return len(word) > 3 and bool(re.search(r"_[A-Za-z]|[a-z][A-Z][a-z]", word))

@@ -1,6 +1,7 @@
-"""Processes that parse delivered source. Nothing else stops a regular expression, or survives a parser's crash.
+"""A pool of helper processes that parse untrusted source code under a time limit.
 
-One takes longer to start than a small trial takes to run, so each serves many.
+Only a separate process can stop a regular expression, or survive a parser's crash. Each is reused, since it takes
+longer to start than a small trial takes to run.
 """
 
 import atexit
@@ -20,10 +21,9 @@ _idle_parsers: deque[subprocess.Popen[bytes]] = deque()
 
 
 def run_parser_job(job: str, texts: dict[str, str], seconds: float | None = None) -> Any:
-    """Raises ValueError or OSError if the texts cannot be parsed in time."""
+    """Run a job of parser_program.py on `texts`. Raise ValueError or OSError if they cannot be parsed in time."""
     process = _get_parser_process()
-    assert process.stdin
-    assert process.stdout
+    assert process.stdin and process.stdout
     try:
         process.stdin.write(json.dumps([job, texts, seconds or _PARSER_TIMEOUT_SECONDS]).encode() + b"\n")
         process.stdin.flush()

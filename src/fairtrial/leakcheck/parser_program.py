@@ -1,4 +1,4 @@
-"""Parses delivered source, and never runs it. Answers each line of its input with a line."""
+"""The program of a parser process: it measures or lexes source code, and never runs it."""
 
 import ast
 import json
@@ -13,21 +13,12 @@ from functools import cache
 from typing import Any
 
 _MEMORY_LIMIT_BYTES = 2 << 30
-_FUNCTION_NODES = (ast.FunctionDef, ast.AsyncFunctionDef)
-# Any other decorator may register what it decorates, which is a use.
-_NON_REGISTERING_DECORATORS = {
-    "property",
-    "cached_property",
-    "staticmethod",
-    "classmethod",
-    "dataclass",
-    "cache",
-    "lru_cache",
-}
+# These only wrap a definition. Any other decorator may register it, which is a use.
+_INERT_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "dataclass", "cache", "lru_cache"}
 
 
 def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
-    """With, for Python, the definitions to which these files do not refer."""
+    """Count the functions, classes and complexity of the files, and list their unreferenced Python definitions."""
     import lizard
 
     # lizard would guess at Python that does not parse. This raises instead, and leaves the measures unknown.
@@ -44,9 +35,8 @@ def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
     if len(modules) == len(changed):
         found["code.classes"] = sum(isinstance(node, ast.ClassDef) for module in modules for node in ast.walk(module))
         used = {name for module in modules for name in _referenced_names(module)}
-        found["unreferenced"] = [
-            name for module in modules for name in _names_needing_a_reference(module) if name not in used
-        ]
+        defined = (name for module in modules for name in _names_needing_a_reference(module))
+        found["unreferenced"] = [name for name in defined if name not in used]
     return found
 
 
@@ -55,7 +45,7 @@ def _is_python(path: str) -> bool:
 
 
 def count_mentions(texts: dict[str, str]) -> Mapping[str, object]:
-    """How many of these files refer to each name."""
+    """Count, for each name, how many of these files refer to it."""
     found: Counter[str] = Counter()
     for path, text in texts.items():
         try:
@@ -78,24 +68,20 @@ def _referenced_names(module: ast.Module) -> Iterator[str]:
 
 
 def _names_needing_a_reference(module: ast.Module) -> Iterator[str]:
-    """Those that only a reference by name would reach."""
+    """Yield the names of the functions and classes that are dead code unless something refers to them."""
     nodes = list(ast.walk(module))
     # A base class may call its subclass's methods from outside the tree.
     inherited = {child for node in nodes if isinstance(node, ast.ClassDef) and node.bases for child in node.body}
     for node in nodes:
-        if not isinstance(node, (*_FUNCTION_NODES, ast.ClassDef)) or node in inherited:
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) or node in inherited:
             continue
         decorators = {ast.unparse(decorator).partition("(")[0].rpartition(".")[2] for decorator in node.decorator_list}
         is_test = isinstance(node, ast.ClassDef) and any(ast.unparse(base).endswith("TestCase") for base in node.bases)
-        if (
-            decorators <= _NON_REGISTERING_DECORATORS
-            and not is_test
-            and not re.match(r"__\w+__$|test|Test|pytest_", node.name)
-        ):
+        if decorators <= _INERT_DECORATORS and not is_test and not re.match(r"__\w+__$|test|Test|pytest_", node.name):
             yield node.name
 
 
-def find_spans(texts: dict[str, str]) -> Mapping[str, object]:
+def find_comments_and_strings(texts: dict[str, str]) -> Mapping[str, object]:
     """Return the kind, start and end of each comment, docstring and string in one text, keyed by its lexer's name."""
     from pygments.token import Comment, String
 
@@ -138,14 +124,16 @@ def _load_lexer(name: str) -> Any:
 
 
 def main() -> None:
+    """Answer each line of standard input, a job in JSON, with one line of JSON."""
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    jobs = {"measure": measure_files, "mentions": count_mentions, "spans": find_comments_and_strings}
     for line in sys.stdin.buffer:
         job, texts, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_REAL, seconds)  # it kills this process, even if the driver was killed first
         try:
-            answer = {"measure": measure_files, "mentions": count_mentions, "spans": find_spans}[job](texts)
+            answer = jobs[job](texts)
         except SyntaxError:
             answer = None
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -1,4 +1,4 @@
-"""Finds where a treatment knows the future: it describes the very change that a task asks for."""
+"""Warns when an arm's prompts, files or skills describe the very change that a task asks for."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,32 +24,34 @@ _COMMON_WORD = re.compile(
 
 
 def find_treatment_leaks(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
-    """A command may be a stand-in that is meant to know the answer, so only agents' arms are looked at."""
-    arms = {arm.name: read_treatment_texts(arm, blobs) for arm in experiment.arms if any(p.agent for p in arm.phases)}
+    """Yield a warning for each arm whose own prompts, files or skills give away the fix of some task."""
+    # Only arms with agents are checked, since a command may be a stand-in that is meant to know the answer.
+    arms = {arm.name: _read_arm_texts(arm, blobs) for arm in experiment.arms if any(p.agent for p in arm.phases)}
     shared = set.intersection(*(set(texts.items()) for texts in arms.values())) if len(arms) > 1 else set()
-    own = {
-        arm: {name: text for name, text in texts.items() if (name, text) not in shared} for arm, texts in arms.items()
-    }
-    found: dict[str, dict[str, str]] = {arm: {} for arm, texts in own.items() if texts}
-    for task in experiment.tasks if found else ():
-        change = TreatmentLeakDetector(task, blobs)
-        for arm, tasks in found.items():
-            if sign := change.find_leak(own[arm]):
-                tasks[task.name] = sign
-    yield from (make_knows_the_fix_finding(f"The arm {arm}", tasks) for arm, tasks in found.items() if tasks)
+    own = {arm: dict(item for item in texts.items() if item not in shared) for arm, texts in arms.items()}
+    leaks: dict[str, dict[str, str]] = {arm: {} for arm, texts in own.items() if texts}
+    if not leaks:
+        return
+    for task in experiment.tasks:
+        detector = TreatmentLeakDetector(task, blobs)
+        for arm, by_task in leaks.items():
+            if leak := detector.find_leak(own[arm]):
+                by_task[task.name] = leak
+    yield from (make_knows_the_fix_finding(f"The arm {arm}", by_task) for arm, by_task in leaks.items() if by_task)
 
 
-def make_knows_the_fix_finding(who: str, signs: Mapping[str, str]) -> StoredFinding:
+def make_knows_the_fix_finding(who: str, leaks: Mapping[str, str]) -> StoredFinding:
+    """Return the warning that a treatment describes some tasks' fixes. `leaks` has the evidence for each task."""
+    tasks = join_names([f"{task} ({leak})" for task, leak in leaks.items()], 20)
     return StoredFinding(
         code="knows-the-fix",
-        message=f"{who} describes the change that is asked for in "
-        f"{join_names([f'{task} ({sign})' for task, sign in signs.items()], 20)}. A gain there may not carry over to new "
+        message=f"{who} describes the change that is asked for in {tasks}. A gain there may not carry over to new "
         "work. Remove those tasks, or confirm the gain on tasks that are newer than the treatment.",
     )
 
 
-def read_treatment_texts(arm: Arm, blobs: BlobStore) -> dict[str, str]:
-    """By the name under which a user would look for each."""
+def _read_arm_texts(arm: Arm, blobs: BlobStore) -> dict[str, str]:
+    """Return an arm's prompts, files and skills, by the name under which a user would look for each."""
     texts = {f"the prompt of {phase.name}": phase.prompt.replace("{instruction}", "") for phase in arm.phases}
     texts["prompt_suffix"] = arm.prompt_suffix
     folders = [("", load_tree(tree, blobs)) for tree in arm.files]
@@ -61,41 +63,45 @@ def read_treatment_texts(arm: Arm, blobs: BlobStore) -> dict[str, str]:
 
 
 class TreatmentLeakDetector:
-    """What a task's correct references do."""
+    """Finds where the texts of a treatment describe the fix of one task."""
 
     def __init__(self, task: Task, blobs: BlobStore) -> None:
-        self._blobs, self._fairness = blobs, InstructionChecker(task, blobs)
-        self._edits = [edit for fix in self._fairness.fixes for edit in fix]
-        self._secrets = FixLeakDetector(self._edits, self._fairness.tests)
-        self._each = [FixLeakDetector(fix, self._fairness.tests) for fix in self._fairness.fixes]
+        checker = InstructionChecker(task, blobs)
+        self._blobs, self._repo = blobs, checker.repo
+        self._edits = [edit for fix in checker.fixes for edit in fix]
+        self._all_fixes = FixLeakDetector(self._edits, checker.tests)
+        self._each_fix = [FixLeakDetector(fix, checker.tests) for fix in checker.fixes]
         self._subject = set(IDENTIFIER.findall(blobs.read(task.instruction).decode().strip().partition("\n")[0][:300]))
-        # In a task that starts from nothing every name is new, and none is a sign.
-        changed = self._edits if any(map(detect_language, self._fairness.repo)) else []
+        # In a task that starts from nothing every name is new, and none shows a leak.
+        changed = self._edits if any(map(detect_language, self._repo)) else []
         self._old, self._new = _defined_names(changed, is_old=True), _defined_names(changed, is_old=False)
 
     def find_leak(self, texts: Mapping[str, str]) -> str | None:
-        """The first sign of it. What the starting tree holds too was known beforehand, and is no sign."""
-        signs = {sign: name for name, text in texts.items() for sign in self._find_suspect_passages(name, text)}
-        new = find_names_missing_from_tree(signs, self._fairness.repo, self._blobs, [edit.path for edit in self._edits])
-        return next((f"{name} has: {shorten_to_line(sign, 60)}" for sign, name in signs.items() if sign in new), None)
+        """Describe the first passage in `texts` that reveals the fix and is not in the starting tree, if any."""
+        sources = {quote: name for name, text in texts.items() for quote in self._find_suspect_passages(name, text)}
+        new = find_names_missing_from_tree(sources, self._repo, self._blobs, [edit.path for edit in self._edits])
+        return next((f"{sources[quote]} has: {shorten_to_line(quote, 60)}" for quote in sources if quote in new), None)
 
     def _find_suspect_passages(self, name: str, text: str) -> Iterator[str]:
-        quoted = [line for line in self._secrets.find_quoted_lines(text) if len(line) >= _MIN_QUOTE_LENGTH]
+        quoted = [line for line in self._all_fixes.find_quoted_lines(text) if len(line) >= _MIN_QUOTE_LENGTH]
         if detect_language(name):
-            yield from quoted if len(quoted) >= _MIN_SHARED_CODE_LINES else ()
+            if len(quoted) >= _MIN_SHARED_CODE_LINES:
+                yield from quoted
             return
         yield from quoted
-        yield from (line for secrets in self._each for line in secrets.find_fully_quoted_fix(text))
+        yield from (line for detector in self._each_fix for line in detector.find_fully_quoted_fix(text))
         yield from (word for word in sorted(self._new - self._old) if _mentions_name(text, word))
         messages = (message for edit in self._edits for message in edit.added_strings)
         yield from (each for each in messages if len(each) >= _MIN_QUOTE_LENGTH and is_phrase(each) and each in text)
         yield from self._find_paraphrases(text)
 
     def _find_paraphrases(self, text: str) -> Iterator[str]:
-        """Passages that name the changed code, and say of it what the instruction's first line says."""
+        """Yield a line of each passage that names the changed code and restates the instruction's first line."""
         anchors = [word for word in self._subject & self._new if _mentions_name(text, word)]
         topic = _word_stems(self._subject - self._new)
-        for passage in re.split(r"\n\s*\n|\n(?=\s*[-*#|])", text) if anchors and topic else ():
+        if not (anchors and topic):
+            return
+        for passage in re.split(r"\n\s*\n|\n(?=\s*[-*#|])", text):
             is_about = any(_mentions_name(passage, anchor) for anchor in anchors)
             if is_about and len(topic & _word_stems(IDENTIFIER.findall(passage))) >= max(2, len(topic) / 2):
                 yield next(line.strip() for line in passage.split("\n") if any(a in line for a in anchors))
@@ -107,7 +113,7 @@ def _defined_names(edits: list[FileEdit], *, is_old: bool) -> set[str]:
 
 
 def _mentions_name(text: str, name: str) -> bool:
-    """A name that is also a plain word counts only where it is written as code."""
+    """Return whether `text` mentions a name. One that is also a plain word must be written as code."""
     if name not in text:
         return False
     word = re.escape(name)

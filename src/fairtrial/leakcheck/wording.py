@@ -1,5 +1,3 @@
-"""What a person should look at before a mined task is used."""
-
 import re
 from collections.abc import Iterator
 
@@ -8,44 +6,13 @@ from fairtrial.leakcheck.instructions import InstructionChecker
 
 _MIN_INSTRUCTION_WORDS = 5
 _FIX_LINES_PER_WORD = 2
-
-
-def check_mined_instruction(task: str, instruction: str, fairness: InstructionChecker) -> Iterator[StoredFinding]:
-    """Yield the doubts that only suit an instruction from a commit message, which calibration does not raise."""
-    if _subject_describes_implementation(instruction.partition("\n")[0]) and not fairness.find_leak(instruction):
-        message = f"{task}: the instruction opens with how to do it. In instruction.md, say what is wanted."
-        yield StoredFinding(code="instruction-leaks", message=message)
-    lines = min((sum(len(set(edit.added_bare_code.split("\n"))) for edit in fix) for fix in fairness.fixes), default=0)
-    if _count_descriptive_words(instruction) < min(max(_MIN_INSTRUCTION_WORDS, lines / _FIX_LINES_PER_WORD), 20):
-        message = (
-            f"{task}: the instruction may be too short to say what the tests expect. "
-            "Add to instruction.md, or have a model do so with: fairtrial mine --redraft MODEL"
-        )
-        yield StoredFinding(code="terse-instruction", message=message)
-
-
-def _count_descriptive_words(instruction: str) -> int:
-    """A signature says what to call a thing, and only the words after it what that does."""
-    wanted, _, needed = instruction.partition(INTERFACE_HEADING)
-    described = [line.partition("`. ")[2] for line in needed.split("\n")]
-    return len(find_meaningful_words(" ".join([wanted, *described])))
-
-
 _FILLER_WORD = re.compile(
     r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
     r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
     r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
     r"|two|with|as|well|also|sync|simplify|linting|changelog|authors|readme|docs"
 )
-
-
-def find_meaningful_words(text: str) -> list[str]:
-    return [word for word in re.findall(r"\w+", text) if not (_FILLER_WORD.fullmatch(word) or word.isdigit())]
-
-
 INTERFACE_HEADING = "The work is checked by tests that rely on the following."
-
-
 IMPLEMENTATION_WORDING = re.compile(
     r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|then),? )*"
     r"(?!(?-i:[A-Z]{4})|used to\b)"  # a keyword, or the old behaviour
@@ -58,5 +25,28 @@ IMPLEMENTATION_WORDING = re.compile(
 )
 
 
-def _subject_describes_implementation(subject: str) -> bool:
-    return bool(IMPLEMENTATION_WORDING.search(re.sub(r"^(?:Fix|In) [^:]*: ", "", subject)))
+def check_mined_instruction(task: str, instruction: str, checker: InstructionChecker) -> Iterator[StoredFinding]:
+    """Warn if an instruction made from a commit message says how to do the task, or is too short."""
+    subject = re.sub(r"^(?:Fix|In) [^:]*: ", "", instruction.partition("\n")[0])
+    if IMPLEMENTATION_WORDING.search(subject) and not checker.find_leak(instruction):
+        message = f"{task}: the instruction opens with how to do it. In instruction.md, say what is wanted."
+        yield StoredFinding(code="instruction-leaks", message=message)
+    lines = min((sum(len(set(edit.added_bare_code.split("\n"))) for edit in fix) for fix in checker.fixes), default=0)
+    if _count_descriptive_words(instruction) < min(max(_MIN_INSTRUCTION_WORDS, lines / _FIX_LINES_PER_WORD), 20):
+        message = (
+            f"{task}: the instruction may be too short to say what the tests expect. "
+            "Add to instruction.md, or have a model do so with: fairtrial mine --redraft MODEL"
+        )
+        yield StoredFinding(code="terse-instruction", message=message)
+
+
+def _count_descriptive_words(instruction: str) -> int:
+    """Count an instruction's meaningful words, leaving out signatures, which only say what to call a thing."""
+    wanted, _, needed = instruction.partition(INTERFACE_HEADING)
+    described = [line.partition("`. ")[2] for line in needed.split("\n")]
+    return len(find_meaningful_words(" ".join([wanted, *described])))
+
+
+def find_meaningful_words(text: str) -> list[str]:
+    """Return the words of a text, less numbers and the filler of commit messages, such as "fix" and "the"."""
+    return [word for word in re.findall(r"\w+", text) if not (_FILLER_WORD.fullmatch(word) or word.isdigit())]
