@@ -12,6 +12,7 @@ from fairtrial.leakcheck.lexing import IDENTIFIER, blank_comments, find_string_l
 # For each file: its text, the names in its code, and its strings.
 SOURCES = {
     "docstring.py": ('def f():\n    """no"""\n    g(\n        """yes""")  # no\n', "def f g", ["yes"]),
+    "bytes.py": ('x = \\\nb"""yes"""', "x b", ["yes"]),
     "joined.py": ("x = (f\"a {d['k']:>{w}} \"\n     'b')\ny = '# c'", "x f y", ["a {d['k']:>{w}} b", "# c"]),
     "raw.go": ('x := `a\n// b` + "c" /* no */\ny := \'"\'', "x y", ["a\n// bc", '"']),
     "template.js": ("f(`a ${b ? `c` : d} e`); g() // no", "f g", ["a ${b ? `c` : d} e"]),

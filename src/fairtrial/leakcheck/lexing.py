@@ -65,8 +65,9 @@ def _find_comments_and_strings(path: str, text: str) -> list[tuple[Literal["comm
     except ValueError:
         return []
     for span in spans:
-        if span[0] == "doc":  # Pygments says so of any triple quote that starts a line, even an argument's
-            is_value = language == "python" and re.search(r"[(,\[]\s*\w*$", text[max(span[1] - 200, 0) : span[1]])
+        if span[0] == "doc":  # Pygments says so of any triple quote that starts a line, even of an argument or bytes
+            before = text[max(span[1] - 200, 0) : span[1]]
+            is_value = language == "python" and re.search(r"(?:[(,\[]\s*|[bB])[rRuU]*\Z", before)
             span[0] = "string" if is_value else "comment"
     return [tuple(span) for span in spans]
 
