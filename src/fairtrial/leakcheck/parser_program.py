@@ -1,4 +1,4 @@
-"""Parses delivered source, and never runs it. Answers each line of its input with a line."""
+"""The program of a parser process: it measures or lexes source code, and never runs it."""
 
 import ast
 import json
@@ -9,23 +9,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 _MEMORY_LIMIT_BYTES = 2 << 30
-_FUNCTION_NODES = (ast.FunctionDef, ast.AsyncFunctionDef)
-# Any other decorator may register what it decorates, which is a use.
-_NON_REGISTERING_DECORATORS = {
-    "property",
-    "cached_property",
-    "staticmethod",
-    "classmethod",
-    "dataclass",
-    "cache",
-    "lru_cache",
-}
+# These only wrap a definition. Any other decorator may register it, which is a use.
+_INERT_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "dataclass", "cache", "lru_cache"}
 
 
 def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
-    """With, for Python, the definitions to which these files do not refer."""
+    """Count the functions, classes and complexity of the files, and list their unreferenced Python definitions."""
     import lizard
 
     # lizard would guess at Python that does not parse. This raises instead, and leaves the measures unknown.
@@ -42,9 +35,8 @@ def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
     if len(modules) == len(changed):
         found["code.classes"] = sum(isinstance(node, ast.ClassDef) for module in modules for node in ast.walk(module))
         used = {name for module in modules for name in _referenced_names(module)}
-        found["unreferenced"] = [
-            name for module in modules for name in _names_needing_a_reference(module) if name not in used
-        ]
+        defined = (name for module in modules for name in _names_needing_a_reference(module))
+        found["unreferenced"] = [name for name in defined if name not in used]
     return found
 
 
@@ -53,7 +45,7 @@ def _is_python(path: str) -> bool:
 
 
 def count_mentions(texts: dict[str, str]) -> Mapping[str, object]:
-    """How many of these files refer to each name."""
+    """Count, for each name, how many of these files refer to it."""
     found: Counter[str] = Counter()
     for path, text in texts.items():
         try:
@@ -76,32 +68,72 @@ def _referenced_names(module: ast.Module) -> Iterator[str]:
 
 
 def _names_needing_a_reference(module: ast.Module) -> Iterator[str]:
-    """Those that only a reference by name would reach."""
+    """Yield the names of the functions and classes that are dead code unless something refers to them."""
     nodes = list(ast.walk(module))
     # A base class may call its subclass's methods from outside the tree.
     inherited = {child for node in nodes if isinstance(node, ast.ClassDef) and node.bases for child in node.body}
     for node in nodes:
-        if not isinstance(node, (*_FUNCTION_NODES, ast.ClassDef)) or node in inherited:
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) or node in inherited:
             continue
         decorators = {ast.unparse(decorator).partition("(")[0].rpartition(".")[2] for decorator in node.decorator_list}
         is_test = isinstance(node, ast.ClassDef) and any(ast.unparse(base).endswith("TestCase") for base in node.bases)
-        if (
-            decorators <= _NON_REGISTERING_DECORATORS
-            and not is_test
-            and not re.match(r"__\w+__$|test|Test|pytest_", node.name)
-        ):
+        if decorators <= _INERT_DECORATORS and not is_test and not re.match(r"__\w+__$|test|Test|pytest_", node.name):
             yield node.name
 
 
+def find_comments_and_strings(texts: dict[str, str]) -> Mapping[str, object]:
+    """Return the kind, start and end of each comment, docstring and string in one text, keyed by its lexer's name."""
+    from pygments.token import Comment, String
+
+    ((lexer, text),) = texts.items()
+    spans: list[list[Any]] = []
+    depth = 0  # of interpolations, whose code counts as part of the string
+    for start, token, value in _load_lexer(lexer).get_tokens_unprocessed(text + "\n"):
+        if depth or (token in String and token not in (String.Affix, String.Symbol)):
+            kind = "doc" if token is String.Doc else "string"
+        elif token in Comment and token not in (Comment.Preproc, Comment.PreprocFile):
+            kind = "comment"
+        else:
+            continue
+        if token is String.Interpol:
+            depth = max(depth + value.count("{") - value.count("}"), 0)
+        if spans and spans[-1][0] == kind and spans[-1][2] == start:
+            spans[-1][2] += len(value)
+        elif not spans or spans[-1][2] <= start:
+            spans.append([kind, start, start + len(value)])
+    return {"spans": spans}
+
+
+@cache
+def _load_lexer(name: str) -> Any:
+    from pygments.lexer import inherit
+    from pygments.lexers import get_lexer_by_name
+    from pygments.lexers.javascript import JavascriptLexer
+    from pygments.token import Text
+
+    corrections = [
+        (r"=>", Text, "slashstartsregex"),  # a regular expression may follow an arrow
+        (r"\+\+|--|</(?=[\w.]*>)", Text),  # and none follows an increment, or starts in JSX's closing tag
+        (r"'(?!(?:\\.|[^'\\\n])*')", Text),  # an apostrophe in JSX's text
+    ]
+
+    class CorrectedJavascriptLexer(JavascriptLexer):
+        tokens = {"root": [*corrections, inherit]}
+
+    return CorrectedJavascriptLexer() if name == "js" else get_lexer_by_name(name)
+
+
 def main() -> None:
+    """Answer each line of standard input, a job in JSON, with one line of JSON."""
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    jobs = {"measure": measure_files, "mentions": count_mentions, "spans": find_comments_and_strings}
     for line in sys.stdin.buffer:
         job, texts, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_REAL, seconds)  # it kills this process, even if the driver was killed first
         try:
-            answer = measure_files(texts) if job == "measure" else count_mentions(texts)
+            answer = jobs[job](texts)
         except SyntaxError:
             answer = None
         signal.setitimer(signal.ITIMER_REAL, 0)
