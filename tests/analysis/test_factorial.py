@@ -7,7 +7,6 @@ import pytest
 from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.result import Comparison, Rule, Scale, Trial
 from fairtrial.analysis.table import Table
-from fairtrial.record.history import History
 from fairtrial.report.document import render_text
 from fairtrial.report.summary import build_effects_sections
 from fairtrial.stats.paired import compare_scores
@@ -38,7 +37,7 @@ def factorial(scores, scope="these-tasks", span=(0, 1), looks=((1, 0, 0.05),)):
         looks=looks,
     )
     levels = {arm: dict(zip(("orchestrator", "toolkit"), arm.split("+"), strict=True)) for arm in scores}
-    return Table("t", "?", rule, tuple(scores), trials, levels=levels)
+    return Table(name="t", question="?", rule=rule, arms=tuple(scores), trials=trials, levels=levels)
 
 
 def by_toolkit(x, y, **options):
@@ -104,7 +103,7 @@ def test_a_task_lacking_a_cell_is_left_out_and_an_incomplete_cross_gives_nothing
 
 def test_a_registered_table_uses_the_last_look_that_all_reached():
     looks = ((2, 0, 0.0001), (5, 0, 0.0002), (8, 0, 0.01))
-    table = replace(by_toolkit([[0] * 5 + [1] * 3], [[1] * 8], looks=looks), history=History())
+    table = replace(by_toolkit([[0] * 5 + [1] * 3], [[1] * 8], looks=looks), waits_for_trials=True)
     done = [Comparison(arm="", control="", metric="m", verdict="better", looks=(None,) * n) for n in (3, 2, 3)]
     toolkit = compute_factorial_effects(table, done)[0][1]
     assert toolkit.means == {"x": 0, "y": 1}

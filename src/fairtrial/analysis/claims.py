@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from fairtrial.analysis.phrases import choose_bounded_metric, describe_scope, format_effect_size, format_margin
 from fairtrial.analysis.result import Comparison, Result
-from fairtrial.analysis.table import Table
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import join_names
 from fairtrial.model.experiment import Arm, Experiment
@@ -87,7 +86,7 @@ def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str
             return
 
 
-def list_limitations(result: Result, table: Table) -> Iterator[str]:
+def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[str]:
     rule = result.decision
     if result.simulated:
         yield "Anything about a real agent: this one was simulated."
@@ -113,8 +112,8 @@ def list_limitations(result: Result, table: Table) -> Iterator[str]:
         yield f"Anything about other tasks, or about coding in general: the verdict holds only {describe_scope(result)}."
     else:
         yield "Anything about tasks unlike these. It treats them as a fair sample of the tasks that you care about."
-    if table.history:
-        yield from _list_design_limitations(table.history.registration.experiment, result)
+    if experiment:
+        yield from _list_design_limitations(experiment, result)
     else:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
     yield from dict.fromkeys(

@@ -17,84 +17,64 @@ from fairtrial.analysis.claims import list_limitations, list_supported_claims
 from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import find_all
 from fairtrial.analysis.follow_up import size_follow_up
-from fairtrial.analysis.from_record import audit_seats, read_stop_reason, summarise_spend
-from fairtrial.analysis.result import Amendment, ArmSummary, Finding, Result, RuleResult, Savings, Spend
-from fairtrial.analysis.served_models import served_by_arm
+from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, mark_unneeded_trials
 from fairtrial.core.metrics import is_judged
-from fairtrial.record.history import History
 from fairtrial.stats.published_rules import apply_noise_floor_rule, apply_pooled_margin_rule
 
 
 def compute_result(table: Table) -> Result:
-    history = table.history
-    simulated = history is not None and history.registration.experiment.simulated
+    """Analyse a Table, and return its verdicts, summaries, findings and claims."""
+    experiment = table.registration.experiment if table.registration else None
+    simulated = experiment is not None and experiment.simulated
     comparisons = compare_arms(table)
     table = mark_unneeded_trials(table, comparisons)
-    complete = table.complete and all(comparison.verdict != "incomplete" for comparison in comparisons)
-    models = served_by_arm(table)
-    arms = tuple(_summarise_arm(table, arm, models[arm]) for arm in table.arms)
+    complete = table.is_complete and all(comparison.verdict != "incomplete" for comparison in comparisons)
+    arms = tuple(_summarise_arm(table, arm) for arm in table.arms)
     findings = find_all(table, comparisons)
     reasons = tuple(_list_unpublishable_reasons(table, simulated, complete, findings))
     effects, interactions = compute_factorial_effects(table, comparisons)
     result = Result(
         name=table.name,
         question=table.question,
-        registered=history is not None,
+        registered=experiment is not None,
         simulated=simulated,
         complete=complete,
         publishable=not reasons,
         unpublishable_because=reasons,
-        stopped=read_stop_reason(history) if history and not complete else None,
+        stopped=None if complete else table.run.stop_reason,
         decision=table.rule,
         arms=arms,
         comparisons=comparisons,
         rules=tuple(_apply_published_study_rules(table, arms)),
         findings=findings,
-        amendments=_summarise_amendments(history) if history else (),
-        spend=summarise_spend(history) if history else Spend(),
-        seats=tuple(audit_seats(table, history)) if history else (),
+        amendments=tuple(amendment.summary for amendment in table.run.amendments),
+        spend=table.run.spend,
+        seats=table.run.seat_audits,
         trials=table.trials,
         secondary=compare_secondary_metrics(table, comparisons),
         effects=effects,
         interactions=interactions,
         follow_up=size_follow_up(table, comparisons),
         saved=_compute_early_stop_savings(table, arms),
-        model_judged=tuple(filter(is_judged, table.rule.scales)) if history else (),
+        model_judged=tuple(filter(is_judged, table.rule.scales)) if experiment else (),
     )
-    return replace(
-        result, shows=tuple(list_supported_claims(result)), does_not_show=tuple(list_limitations(result, table))
-    )
+    shows, does_not_show = list_supported_claims(result), list_limitations(result, experiment)
+    return replace(result, shows=tuple(shows), does_not_show=tuple(does_not_show))
 
 
 def _list_unpublishable_reasons(
     table: Table, simulated: bool, complete: bool, findings: tuple[Finding, ...]
 ) -> Iterator[str]:
-    facts = {"simulated": simulated, "unregistered": table.history is None, "incomplete": not complete}
+    facts = {"simulated": simulated, "unregistered": table.registration is None, "incomplete": not complete}
     yield from (reason for reason, holds in facts.items() if holds)
     yield from dict.fromkeys(f.code for f in findings if f.code in ("post-hoc", "unisolated", "alias-changed"))
-    if table.history and not table.history.replayable():
+    if not table.run.replayable:
         yield "not replayable"
 
 
-def _summarise_amendments(history: History) -> tuple[Amendment, ...]:
-    return tuple(
-        Amendment(
-            time=time,
-            reason=a.reason,
-            changed=a.changed,
-            after_data=a.after_data,
-            set_aside=len(a.set_aside),
-            regraded=a.regraded,
-            verdict_before={s.arm: s.verdict for s in a.before},
-            verdict_after={s.arm: s.verdict for s in a.after},
-        )
-        for time, a in history.amendments
-    )
-
-
-def _summarise_arm(table: Table, arm: str, models: tuple[str, ...]) -> ArmSummary:
+def _summarise_arm(table: Table, arm: str) -> ArmSummary:
     trials = [trial for trial in table.graded if trial.arm == arm]
     by_task: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     unknown: set[str] = set()
@@ -115,6 +95,7 @@ def _summarise_arm(table: Table, arm: str, models: tuple[str, ...]) -> ArmSummar
     }
     costs = (metric for metric, scale in table.rule.scales.items() if scale.range is None and metric in means)
     totals = {m: None if m in unknown else math.fsum(map(math.fsum, by_task[m].values())) for m in costs}
+    models = (model for key, served in table.run.served_models.items() if key[0] == arm for model in served)
     return ArmSummary(
         name=arm,
         levels=table.levels.get(arm, {}),
@@ -122,7 +103,7 @@ def _summarise_arm(table: Table, arm: str, models: tuple[str, ...]) -> ArmSummar
         totals=totals,
         means=means,
         passed=passed,
-        models=models,
+        models=tuple(dict.fromkeys(models)),
     )
 
 
@@ -135,7 +116,7 @@ def _compute_early_stop_savings(table: Table, arms: tuple[ArmSummary, ...]) -> S
 
 
 def _apply_published_study_rules(table: Table, arms: Sequence[ArmSummary]) -> Iterator[RuleResult]:
-    if table.history and not table.complete:
+    if table.waits_for_trials and not table.is_complete:
         return
     rule = table.rule
     summaries = {arm.name: arm for arm in arms}
@@ -147,7 +128,7 @@ def _apply_published_study_rules(table: Table, arms: Sequence[ArmSummary]) -> It
             )
         for task in table.tasks:
             noise = apply_noise_floor_rule(
-                table.values(rule.control, task, rule.metric), table.values(arm, task, rule.metric)
+                table.raw_values(rule.control, task, rule.metric), table.raw_values(arm, task, rule.metric)
             )
             yield RuleResult(
                 rule="noise-floor",
@@ -164,6 +145,6 @@ def _pool_pass_counts(table: Table, arm: ArmSummary) -> tuple[float, float] | No
     metric, scale = table.rule.metric, table.rule.scales[table.rule.metric]
     if metric in arm.passed or scale.range is None:
         return arm.passed.get(metric)
-    known = [value for t in table.graded if t.arm == arm.name and (value := table.value(t, metric)) is not None]
+    known = [value for t in table.graded if t.arm == arm.name and (value := table.scaled_value(t, metric)) is not None]
     total = math.fsum(known)
     return (total if scale.better == "higher" else len(known) - total, len(known)) if known else None

@@ -6,7 +6,7 @@ A ratio of geometric means cannot take a zero, and one unknown value would leave
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean, geometric_mean
 
 from fairtrial.analysis.result import Rule, Trial, Usage
@@ -15,7 +15,8 @@ from fairtrial.core.usage import Tokens
 from fairtrial.model.outcome import PhaseOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.scales import built_in_scale
-from fairtrial.record.history import SpentRequest
+
+CostMetrics = dict[str, float | None]
 
 _COST_METRICS = (*TOKEN_METRICS, "cost_usd", "cache_neutral_cost_usd")
 
@@ -49,16 +50,8 @@ def sum_cost_metrics(phases: Sequence[PhaseOutcome], usage: Sequence[Usage]) -> 
     return metrics
 
 
-def estimate_cost_metrics(
-    phases: Sequence[PhaseOutcome], requests: Sequence[SpentRequest], prices: PriceList
-) -> dict[str, float | None]:
-    """Return the cost metrics with each unknown request counted as the mean of its phase's other requests.
-
-    Where the unknown `requests` were the larger ones, in bytes, that mean is scaled up to match.
-    """
-    counted = [spent.size for spent in requests if spent.ok and spent.tokens]
-    uncounted = [spent.size for spent in requests if spent.ok and not spent.tokens]
-    scale = max(1.0, fmean(uncounted) / max(fmean(counted), 1)) if counted and uncounted else 1.0
+def estimate_cost_metrics(phases: Sequence[PhaseOutcome], scale: float, prices: PriceList) -> CostMetrics:
+    """Return the cost metrics with each uncounted request taken as `scale` times the mean of its phase's others."""
     filled = [
         phase.replace(usage={model: _fill_in_missing_tokens(model, phase, scale) for model in phase.usage})
         for phase in phases
@@ -89,36 +82,36 @@ _SMALL_COUNT_METRICS = (
 )  # their floor of a half is near enough to their other values
 
 
-def compute_substitute_costs(
+def compute_stand_ins(
     trials: Sequence[Trial],
     rule: Rule,
-    stage: Callable[[Trial], int],
-    estimates: Mapping[str, Mapping[str, float | None]] | None,
+    look_size: Callable[[Trial], int],
+    replace_zeros: bool,
+    estimates: dict[str, CostMetrics] | None,
 ) -> dict[tuple[str, str], float]:
-    """Return the stand-in for each (trial, metric) that needs one, among graded `trials`.
+    """Return the value to compare in place of each zero or unknown cost of graded trials, by (trial, metric).
 
-    `estimates` has the metrics of each trial with its missing token counts filled in. Where it is None, as for results
-    from elsewhere, an unknown value gets no stand-in.
+    `estimates` has each trial's costs with its missing token counts filled in. If None, an unknown cost stays unknown.
     """
     by_arm: dict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
         by_arm[trial.arm].append(trial)
-    found = {}
+    stand_ins = {}
     for metric in _list_ratio_cost_metrics(rule):
         decides = metric == rule.metric or metric in rule.guards
-        for own in by_arm.values():
-            peers = _ArmCosts(own, metric, rule, stage)
-            for trial in own:
+        for arm_trials in by_arm.values():
+            costs = _ArmCosts(arm_trials, metric, rule, look_size)
+            for trial in arm_trials:
                 value = trial.metrics.get(metric)
                 if is_zero_cost(trial, metric):
-                    value = peers.substitute_for_zero(trial)
+                    value = costs.stand_in_for_zero(trial) if replace_zeros else None
                 elif value is None and decides and estimates is not None and not _is_unpriced(trial, metric):
-                    value = estimates.get(trial.id, {}).get(metric) or peers.substitute_for_unknown(trial)
+                    value = estimates.get(trial.id, {}).get(metric) or costs.stand_in_for_unknown(trial)
                 else:
                     continue
                 if value:
-                    found[trial.id, metric] = value
-    return found
+                    stand_ins[trial.id, metric] = value
+    return stand_ins
 
 
 def is_zero_cost(trial: Trial, metric: str) -> bool:
@@ -149,12 +142,12 @@ class _ArmCosts:
         self._sizes = [look[0] for look in rule.looks]
         self._by_look: dict[int, tuple[dict[str, list[float]], list[float], int]] = {}
 
-    def substitute_for_zero(self, trial: Trial) -> float | None:
+    def stand_in_for_zero(self, trial: Trial) -> float | None:
         """Return half the smallest positive value, and less the more often the arm has none."""
         values, share = self._positive_values(trial)
         return min(values) / 2 * share if values else None
 
-    def substitute_for_unknown(self, trial: Trial) -> float | None:
+    def stand_in_for_unknown(self, trial: Trial) -> float | None:
         values, _ = self._positive_values(trial)
         return geometric_mean(values) if values else None
 

@@ -42,9 +42,9 @@ class _FactorialData:
 def compute_factorial_effects(
     table: Table, comparisons: Sequence[Comparison]
 ) -> tuple[tuple[Effect, ...], tuple[Interaction, ...]]:
-    if not table.levels or (table.history and any(c.verdict == "incomplete" for c in comparisons)):
+    if not table.levels or (table.waits_for_trials and any(c.verdict == "incomplete" for c in comparisons)):
         return (), ()
-    look = min(len(c.looks) for c in comparisons) - 1 if table.history else 0
+    look = min(len(c.looks) for c in comparisons) - 1 if table.waits_for_trials else 0
     size, _, look_alpha = table.rule.looks[look]
     grid = _collect_factorial_data(table, size)
     if grid is None:
@@ -79,10 +79,10 @@ def _collect_factorial_data(table: Table, size: int) -> _FactorialData | None:
     for trial in table.trials:
         if table.smallest_look_size(trial) > size:
             continue
-        value = table.value(trial, rule.metric)
+        value = table.scaled_value(trial, rule.metric)
         if value is not None:
             found[trial.task, trial.arm].append(value if rule.scales[rule.metric].range else math.log(value))
-        elif table.history:
+        elif table.waits_for_trials:
             return None
     arm_at = {tuple(table.levels[arm][factor] for factor in factors): arm for arm in table.arms}
     arms = [arm_at[levels] for levels in product(*factors.values())]

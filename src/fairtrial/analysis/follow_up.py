@@ -41,7 +41,7 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
     usd = _estimate_cost(table, size)
     levels = [] if layout.aims[0].ratio else [level for arm in known for level in arm[0].levels]
     advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
-    advice += f" Start one with: {_INIT_COMMAND}" if table.history else ""
+    advice += f" Start one with: {_INIT_COMMAND}" if table.registration else ""
     return FollowUp(repeats=size.repeats, tasks=size.tasks, trials=size.trials, usd=usd, advice=advice)
 
 
@@ -71,7 +71,7 @@ def _measure_effect(
     scale, (tasks, depth) = table.rule.scales[aim.metric], _sample_tasks(table)
 
     def cell(arm: str, task: str) -> list[float]:
-        values = (table.value(trial, aim.metric) for trial in table.cells.get((arm, task), [])[:depth])
+        values = (table.scaled_value(trial, aim.metric) for trial in table.cells.get((arm, task), [])[:depth])
         return [_to_higher_is_better(value, scale) for value in values if value is not None]
 
     pairs = [pair for task in tasks if all(pair := (cell(comparison.control, task), cell(comparison.arm, task)))]

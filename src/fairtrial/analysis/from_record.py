@@ -1,18 +1,19 @@
-"""Reads a record's history into a Table.
+"""Builds a Table from a record's history. No other module of `analysis` reads the ledger."""
 
-A trial's judgement beside what its tests say of the same requirements.
-
-The seat audit, and what the whole experiment has spent.
-"""
-
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import fmean
 
-from fairtrial.analysis.costs import estimate_cost_metrics, price_usage, sum_cost_metrics
-from fairtrial.analysis.result import Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
-from fairtrial.analysis.table import Table
+from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
+from fairtrial.analysis.result import Amendment, Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
+from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms
+from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
+from fairtrial.model.declared_models import find_declared_model
+from fairtrial.model.experiment import Experiment, Phase, Seat
+from fairtrial.model.outcome import PhaseOutcome, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
 from fairtrial.model.scales import comparable_scales
@@ -23,17 +24,23 @@ from fairtrial.stats.looks import plan_looks
 
 
 def build_table(history: History) -> Table:
+    """Return the Table of a record: every planned trial as it now stands, under the registered rule."""
     experiment, prices = history.registration.experiment, history.price_list()
-    trials = tuple(_read_trial(slot, history, prices) for slot in plan_trials(experiment))
+    trials = tuple(_read_trial(planned, history, prices) for planned in plan_trials(experiment))
+    has_stand_ins = history.cost_rules != 1  # the first release had none, and its verdicts must stay as they were
     return Table(
         name=experiment.name,
         question=experiment.question,
         rule=build_rule(history.registration),
         arms=tuple(arm.name for arm in experiment.arms),
         trials=trials,
-        history=history,
         levels={arm.name: arm.levels for arm in experiment.arms if arm.levels},
-        estimates=_estimate_unknown_costs(trials, history, prices),
+        waits_for_trials=True,
+        absent_is_worst=True,
+        replaces_zero_costs=has_stand_ins,
+        cost_estimates=_estimate_unknown_costs(trials, history, prices) if has_stand_ins else None,
+        registration=history.registration,
+        read_run=partial(_read_run, history, trials),
     )
 
 
@@ -62,18 +69,20 @@ def build_rule(registration: Registration) -> Rule:
     )
 
 
-def _estimate_unknown_costs(
-    trials: Sequence[Trial], history: History, prices: PriceList
-) -> dict[str, dict[str, float | None]]:
-    found = {}
+def _estimate_unknown_costs(trials: Sequence[Trial], history: History, prices: PriceList) -> dict[str, CostMetrics]:
+    """Return estimated costs for each trial that had an answer with no token count."""
+    estimates = {}
     for trial in trials:
-        attempt = (
-            history.graded_attempt(trial.id) if any(usage.output_tokens is None for usage in trial.usage) else None
-        )
-        if attempt and attempt.outcome:
-            requests = [spent for each in history.counted_attempts(trial.id) for spent in each.requests]
-            found[trial.id] = estimate_cost_metrics(attempt.outcome.phases, requests, prices)
-    return found
+        if all(usage.output_tokens is not None for usage in trial.usage):
+            continue
+        if (attempt := history.graded_attempt(trial.id)) and attempt.outcome:
+            answered = [spent for each in history.counted_attempts(trial.id) for spent in each.requests if spent.ok]
+            counted = [spent.size for spent in answered if spent.tokens]
+            uncounted = [spent.size for spent in answered if not spent.tokens]
+            # Where the uncounted requests were the larger ones, in bytes, the estimate is scaled up to match.
+            scale = max(1.0, fmean(uncounted) / max(fmean(counted), 1)) if counted and uncounted else 1.0
+            estimates[trial.id] = estimate_cost_metrics(attempt.outcome.phases, scale, prices)
+    return estimates
 
 
 def _read_trial(slot: PlannedTrial, history: History, prices: PriceList) -> Trial:
@@ -126,20 +135,91 @@ def _read_judged_scores(attempt: Attempt, task: str, registration: Registration)
     )
 
 
-def audit_seats(table: Table, history: History) -> Iterator[SeatAudit]:
-    attempts, prices = history.all_attempts(), history.price_list()
-    faults = [attempt.outcome.fault for attempt in attempts if attempt.outcome and attempt.outcome.fault]
-    every = history.all_requests()
-    for seat in sorted(
-        {seat for attempt in attempts for seat in attempt.seats.values()} | {s.seat for s in every if s.seat}
-    ):
-        requests = [spent for spent in every if spent.seat == seat]
+def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
+    graded = [trial for trial in trials if trial.status == "graded"]
+    attempts = {trial.id: attempt for trial in graded if (attempt := history.graded_attempt(trial.id))}
+    outcomes = {trial: attempt.outcome for trial, attempt in attempts.items() if attempt.outcome}
+    runs = [line.entry for line in history.events if isinstance(line.entry, RunEntry)]
+    return RunFacts(
+        outcomes=outcomes,
+        faults={
+            trial.id: [fault.kind for fault in _list_faults(history.counted_attempts(trial.id))] for trial in trials
+        },
+        seat_settings=_read_seat_settings(history, attempts),
+        served_models=_read_served_models(history.registration.experiment, graded, outcomes),
+        prices=history.price_list(),
+        unsandboxed_attempts=sum(each.sandbox == "none" and not each.set_aside for each in history.all_attempts()),
+        rebuilt_tasks=frozenset(task for run in runs for task in run.rebuilt),
+        amendments=tuple(_read_amendment(time, details) for time, details in history.amendments),
+        spend=summarise_spend(history),
+        seat_audits=tuple(_audit_seats(history, graded)),
+        stop_reason=read_stop_reason(history),
+        replayable=history.replayable(),
+    )
+
+
+def _list_faults(attempts: Sequence[Attempt]) -> list[Fault]:
+    return [attempt.outcome.fault for attempt in attempts if attempt.outcome and attempt.outcome.fault]
+
+
+def _read_seat_settings(history: History, attempts: dict[str, Attempt]) -> dict[str, dict[str, Seat]]:
+    """Return the seats as registered when each trial ran, or nothing if no alias can have changed."""
+    registrations = [registration for _, registration in history.registrations]
+    has_aliases = any(seat.models for each in registrations for seat in each.experiment.seats.values())
+    if not (history.amendments and has_aliases):
+        return {}
+    seats = {registration.fingerprint(): registration.experiment.seats for registration in registrations}
+    return {trial: seats.get(attempt.registration_fingerprint, {}) for trial, attempt in attempts.items()}
+
+
+def _read_served_models(
+    experiment: Experiment, graded: Sequence[Trial], outcomes: dict[str, TrialOutcome]
+) -> dict[tuple[str, str], list[str]]:
+    if not experiment.seats:
+        return {}
+    phases = {(arm.name, phase.name): phase for arm in experiment.arms for phase in arm.phases}
+    served = defaultdict(list)
+    for trial in graded:
+        for outcome in outcomes[trial.id].phases:
+            key = trial.arm, outcome.name
+            if key in phases and (model := _find_main_model(phases[key], outcome)):
+                served[key].append(model)
+    return {key: list(dict.fromkeys(models)) for key, models in served.items()}
+
+
+def _find_main_model(phase: Phase, outcome: PhaseOutcome) -> str:
+    if outcome.models:
+        return (find_declared_model(phase, outcome.models) or outcome.models[0]).served
+    # A direct call to a provider, or the first release's record, shows only how often each model answered.
+    return max(outcome.usage, key=lambda model: len(outcome.usage[model]), default="")
+
+
+def _read_amendment(time: str, details: AmendmentDetails) -> AmendmentFacts:
+    summary = Amendment(
+        time=time,
+        reason=details.reason,
+        changed=details.changed,
+        after_data=details.after_data,
+        set_aside=len(details.set_aside),
+        regraded=details.regraded,
+        verdict_before={stored.arm: stored.verdict for stored in details.before},
+        verdict_after={stored.arm: stored.verdict for stored in details.after},
+    )
+    return AmendmentFacts(summary, details.post_hoc, describe_regrade_verdicts(details))
+
+
+def _audit_seats(history: History, graded: Sequence[Trial]) -> Iterator[SeatAudit]:
+    attempts, all_requests, prices = history.all_attempts(), history.all_requests(), history.price_list()
+    seats = {seat for attempt in attempts for seat in attempt.seats.values()}
+    seats.update(spent.seat for spent in all_requests if spent.seat)
+    for seat in sorted(seats):
+        requests = [spent for spent in all_requests if spent.seat == seat]
         yield SeatAudit(
             name=seat,
-            trials=dict(Counter(trial.arm for trial in table.graded if seat in trial.seats.values())),
+            trials=dict(Counter(trial.arm for trial in graded if seat in trial.seats.values())),
             requests=len(requests),
             failed_tries=dict(Counter(kind.value for spent in requests for kind in spent.failures)),
-            faults=dict(Counter(fault.kind.value for fault in faults if fault.seat == seat)),
+            faults=dict(Counter(fault.kind.value for fault in _list_faults(attempts) if fault.seat == seat)),
             spend_usd=total_spend(requests, prices).usd,
         )
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from fairtrial.analysis.from_record import build_rule, read_pilot_trials
-from fairtrial.analysis.result import Finding
+from fairtrial.analysis.result import Finding, Rule, Trial
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, rescale_metric
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
@@ -36,7 +36,13 @@ class PilotSummary:
 
 
 def read_pilot(history: History) -> PilotSummary:
-    rule, trials = build_rule(history.registration), read_pilot_trials(history)
+    """Return the summary of the pilot in a record."""
+    registration = history.registration
+    return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment.simulated)
+
+
+def summarise_pilot(rule: Rule, trials: list[Trial], simulated: bool) -> PilotSummary:
+    """Return the control's mean on each task of a pilot, and the tasks that are at the ceiling or the floor."""
     # A cost has no ceiling, but the quality beside it does.
     metric = next((m for m in (rule.metric, PRIMARY) if m in rule.scales and rule.scales[m].range), rule.metric)
     scale, tasks = rule.scales[metric], []
@@ -53,9 +59,7 @@ def read_pilot(history: History) -> PilotSummary:
         mean = fmean(trial.metrics[metric] or 0.0 for trial in known) if known else None
         tasks.append(PilotTaskSummary(task, len(graded), mean, saturated))
     complete = all(trial.status == "graded" for trial in trials)
-    return PilotSummary(
-        metric, history.registration.experiment.simulated, complete, tuple(tasks), tuple(_find_saturated_tasks(tasks))
-    )
+    return PilotSummary(metric, simulated, complete, tuple(tasks), tuple(_find_saturated_tasks(tasks)))
 
 
 def _find_saturated_tasks(tasks: list[PilotTaskSummary]) -> Iterator[Finding]:

@@ -1,35 +1,97 @@
-"""Every planned trial and the rule to apply: all that an analysis may use."""
+"""The input of an analysis: every trial, the rule to apply, and the choices of statistics.
+
+`from_record` fills a Table from a record, and `importers` from results that were made elsewhere.
+"""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairtrial.analysis.costs import compute_substitute_costs
-from fairtrial.analysis.result import Finding, Rule, Trial
+from fairtrial.analysis.costs import CostMetrics, compute_stand_ins
+from fairtrial.analysis.result import Amendment, Finding, Rule, SeatAudit, Spend, Trial
 from fairtrial.analysis.scaling import rescale_metric
+from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import is_built_in
-from fairtrial.record.history import History
+from fairtrial.model.experiment import Seat
+from fairtrial.model.outcome import TrialOutcome
+from fairtrial.model.prices import PriceList
+from fairtrial.model.registration import Registration
 from fairtrial.stats.interval import AnalysisForm
 
 
 @dataclass(frozen=True)
+class AmendmentFacts:
+    """An amendment as the result gives it, with what its findings say besides."""
+
+    summary: Amendment
+    post_hoc: tuple[str, ...]  # what changed in the rule once scores existed
+    verdict_change: str  # for a regrade, the verdicts before and after, in words
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFacts:
+    """What happened while the trials ran, apart from their scores. No verdict depends on it."""
+
+    outcomes: dict[str, TrialOutcome] = field(default_factory=dict)  # of each graded trial, by its ID
+    faults: dict[str, list[FaultKind]] = field(default_factory=dict)  # of each trial's counted attempts
+    # Graded trial -> the seats as registered when it ran. Empty unless an amendment could have changed an alias.
+    seat_settings: dict[str, dict[str, Seat]] = field(default_factory=dict)
+    # (arm, phase) -> the models that answered the main conversations of its graded trials.
+    served_models: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    prices: PriceList = field(default_factory=lambda: PriceList((), {}))
+    unsandboxed_attempts: int = 0
+    rebuilt_tasks: frozenset[str] = frozenset()  # whose image or dependencies are not those that were calibrated
+    amendments: tuple[AmendmentFacts, ...] = ()
+    spend: Spend = field(default_factory=Spend)
+    seat_audits: tuple[SeatAudit, ...] = ()
+    stop_reason: str | None = None
+    replayable: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class Table:
+    """All that an analysis may use: the trials, the rule and the choices of statistics.
+
+    The defaults are those for imported results.
+    """
+
     name: str
     question: str
     rule: Rule
     arms: tuple[str, ...]
     trials: tuple[Trial, ...]  # in launch order
-    history: History | None = None  # absent for results from elsewhere
     levels: dict[str, dict[str, str]] = field(default_factory=dict)  # of a factorial: arm -> factor -> level
-    notes: tuple[Finding, ...] = ()  # what the reader of outside results found
-    estimates: dict[str, dict[str, float | None]] | None = None  # trial -> its costs, with missing tokens filled in
+
+    # The choices of statistics.
+    # If set, each look takes exactly its planned trials, and waits for them. If not, one look takes all that pair up.
+    waits_for_trials: bool = False
+    # Whether work that kept a suite or a command from reporting a deciding metric gets the worst score.
+    absent_is_worst: bool = False
+    # Whether a cost of zero, which a ratio cannot take, gets a stand-in.
+    replaces_zero_costs: bool = True
+    # Trial -> its costs with missing token counts filled in. If None, an unknown cost gets no stand-in.
+    cost_estimates: dict[str, CostMetrics] | None = None
+
+    # For the findings and the summaries, and never for a verdict.
+    registration: Registration | None = None
+    import_findings: tuple[Finding, ...] = ()
+    # A function, since a running experiment builds a Table for every look, and a look needs none of this.
+    read_run: Callable[[], RunFacts] = RunFacts
+
+    @cached_property
+    def run(self) -> RunFacts:
+        """What happened while the trials ran. For imported results, every field is empty."""
+        return self.read_run()
 
     @cached_property
     def graded(self) -> list[Trial]:
+        """The trials that have a grade."""
         return [trial for trial in self.trials if trial.status == "graded"]
 
     @cached_property
     def tasks(self) -> list[str]:
+        """The names of the tasks, sorted."""
         return sorted({trial.task for trial in self.trials})
 
     @cached_property
@@ -42,50 +104,49 @@ class Table:
 
     @property
     def treatment_arms(self) -> list[str]:
-        return [arm for arm in self.arms if arm != self.rule.control]
+        """The arms to compare with the control. An imported factorial may name no control, and then has none."""
+        return [arm for arm in self.arms if arm != self.rule.control] if self.rule.control else []
 
     @cached_property
-    def complete(self) -> bool:
+    def is_complete(self) -> bool:
+        """Whether every trial is graded or no longer needed."""
         return all(trial.status in ("graded", "unneeded") for trial in self.trials)
-
-    def values(self, arm: str, task: str, metric: str) -> list[float]:
-        found = (trial.metrics.get(metric) for trial in self.cells.get((arm, task), ()))
-        return [value for value in found if value is not None]
 
     @property
     def form(self) -> AnalysisForm:
+        """Whether the rule's scope calls for comparing repeats within tasks, or comparing across tasks."""
         return "within" if self.rule.scope == "these-tasks" else "across"
 
-    @property
-    def hypothesis_count(self) -> int:
-        """How many tests share alpha."""
-        return len(self.treatment_arms) * (1 + len(self.rule.guards))
-
     def comparison_trials(self, arm: str) -> list[Trial]:
+        """Return the trials of `arm` and of the control."""
         return [trial for trial in self.trials if trial.arm in (arm, self.rule.control)]
 
     def smallest_look_size(self, trial: Trial) -> int:
-        """The smallest look that holds this trial. Results from elsewhere have one look, which holds all."""
-        if self.history is None:
+        """Return the size that a look must have to hold this trial, in rounds or in tasks."""
+        if not self.waits_for_trials:
             return 0
-        return trial.repeat if self.form == "within" else self._task_order[trial.task]
+        return trial.repeat if self.form == "within" else self._task_positions[trial.task]
 
-    def value(self, trial: Trial, metric: str) -> float | None:
-        """As the statistics take it. Work that kept a suite or a command from reporting scores the worst."""
+    def raw_values(self, arm: str, task: str, metric: str) -> list[float]:
+        """Return the known values of a metric for one arm on one task, as they were reported."""
+        values = (trial.metrics.get(metric) for trial in self.cells.get((arm, task), ()))
+        return [value for value in values if value is not None]
+
+    def scaled_value(self, trial: Trial, metric: str) -> float | None:
+        """Return a trial's metric as the statistics take it: a score from 0 to 1, a positive cost, or None."""
         if self.stand_ins and (trial.id, metric) in self.stand_ins:
             return self.stand_ins[trial.id, metric]
-        decides = self.history is not None and (metric == self.rule.metric or metric in self.rule.guards)
-        return rescale_metric(
-            trial, metric, self.rule.scales[metric], worst_if_absent=decides and not is_built_in(metric)
-        )
+        decides = metric == self.rule.metric or metric in self.rule.guards
+        worst_if_absent = self.absent_is_worst and decides and not is_built_in(metric)
+        return rescale_metric(trial, metric, self.rule.scales[metric], worst_if_absent=worst_if_absent)
 
     @cached_property
     def stand_ins(self) -> dict[tuple[str, str], float]:
-        """What the statistics take for each (trial, metric) that is a cost of zero, or an unknown one."""
-        if self.history and self.history.cost_rules == 1:
-            return {}
-        return compute_substitute_costs(self.graded, self.rule, self.smallest_look_size, self.estimates)
+        """The value that the statistics take for each (trial, metric) that is a zero or unknown cost."""
+        return compute_stand_ins(
+            self.graded, self.rule, self.smallest_look_size, self.replaces_zero_costs, self.cost_estimates
+        )
 
     @cached_property
-    def _task_order(self) -> dict[str, int]:
+    def _task_positions(self) -> dict[str, int]:
         return {task: number for number, task in enumerate(dict.fromkeys(trial.task for trial in self.trials), 1)}

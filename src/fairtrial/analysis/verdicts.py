@@ -21,7 +21,7 @@ def compare_arms(table: Table) -> tuple[Comparison, ...]:
 
 def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
     """Marks the trials that no comparison is waiting for."""
-    if table.history is None:
+    if not table.waits_for_trials:
         return table
     needed = {c.arm: float("inf") if c.verdict == "incomplete" else c.looks[-1].size for c in comparisons}
     needed[table.rule.control] = max(needed.values())
@@ -40,11 +40,11 @@ def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> lis
     Results from elsewhere have no plan, so there it is whatever can be paired.
     """
     values = [
-        (trial, table.value(trial, metric))
+        (trial, table.scaled_value(trial, metric))
         for trial in table.comparison_trials(arm)
         if table.smallest_look_size(trial) <= size
     ]
-    if table.history and any(value is None for _, value in values):
+    if table.waits_for_trials and any(value is None for _, value in values):
         return None
     least = 2 if table.form == "within" else 1
     return [
@@ -73,18 +73,18 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
         scale="ratio" if goals[0].ratio else "difference",
         guards=dict.fromkeys(rule.guards, "undecided"),
         looks=looks,
-        bounds=None if decided and table.history else _bound_estimate_over_missing_trials(table, arm),
+        bounds=None if decided and table.waits_for_trials else _bound_estimate_over_missing_trials(table, arm),
     )
     if not steps:
         return comparison
-    last = steps[-1]
+    last, tests = steps[-1], len(table.treatment_arms) * (1 + len(rule.guards))  # the tests share alpha
     return replace(
         comparison,
         estimate=looks[-1].estimate,
         interval=looks[-1].interval,
         confidence=looks[-1].confidence,
         p=last.contrasts[0].p,
-        p_adjusted=min(1.0, last.contrasts[0].p * table.hypothesis_count),
+        p_adjusted=min(1.0, last.contrasts[0].p * tests),
         blocks=last.contrasts[0].blocks,
         verdict=last.verdict if decided else "incomplete",
         guards=dict(zip(rule.guards, last.guards, strict=True)),
@@ -108,7 +108,7 @@ def _build_look_result(table: Table, step: LookDecision) -> LookResult:
 def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, float] | None:
     """The estimate if every missing trial went as badly for the arm as it could, and as well."""
     rule, scale = table.rule, table.rule.scales[table.rule.metric]
-    values = [(trial, table.value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
+    values = [(trial, table.scaled_value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
     if scale.range is None or all(value is not None for _, value in values):
         return None
 

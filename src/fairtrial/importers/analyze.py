@@ -29,14 +29,6 @@ from fairtrial.model.scales import built_in_scale
 from fairtrial.stats.looks import plan_looks
 
 
-class _TableWithoutControl(Table):
-    """A factorial that names no control has main effects, and no arm to compare the others with."""
-
-    @property
-    def treatment_arms(self) -> list[str]:
-        return []
-
-
 def _import_table(paths: Sequence[Path], request: AnalyzeOptions) -> Table:
     reading = import_paths(paths, request)
     title = shorten_to_line(join_names([path.name or str(path) for path in paths], 3))
@@ -71,7 +63,7 @@ def _import_table(paths: Sequence[Path], request: AnalyzeOptions) -> Table:
             f"{min(names.values())}, the first by name. The main effects' means and p-values do not depend on that.",
         )
     subject = join_names(request.factors) if request.factors else "the arm"
-    return (Table if control else _TableWithoutControl)(
+    return Table(
         name=title,
         question=f"Does {request.metric} depend on {subject}?",
         rule=rule,
@@ -83,7 +75,7 @@ def _import_table(paths: Sequence[Path], request: AnalyzeOptions) -> Table:
             for repeat, one in enumerate(cells[arm][task], 1)
         ),
         levels=levels if request.factors else {},
-        notes=tuple(reading.findings),
+        import_findings=tuple(reading.findings),
     )
 
 

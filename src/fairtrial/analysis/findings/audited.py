@@ -19,8 +19,6 @@ def flagged(table: Table, flag: str) -> str:
 
 def details(table: Table, flag: str, read: Callable[[PhaseAudit], Iterable[str]]) -> str:
     """What the audits of the flagged trials say, in brackets; empty for results from elsewhere."""
-    history = table.history
-    attempts = (history.graded_attempt(trial.id) for trial in table.graded if history and flag in trial.flags)
-    phases = (phase for attempt in attempts if attempt and attempt.outcome for phase in attempt.outcome.phases)
+    phases = (phase for outcome in table.run.outcomes.values() if flag in outcome.flags for phase in outcome.phases)
     said = list(dict.fromkeys(detail for phase in phases for detail in read(phase.audit)))
     return f" ({join_names(said)})" if said else ""

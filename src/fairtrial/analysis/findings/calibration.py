@@ -7,5 +7,5 @@ from fairtrial.analysis.table import Table
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history:
-        yield from (Finding(code=w.code, message=w.message) for w in table.history.registration.all_warnings())
+    if table.registration:
+        yield from (Finding(code=w.code, message=w.message) for w in table.registration.all_warnings())

@@ -30,7 +30,7 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
 
 
 def _idle(table: Table, trial: str) -> list[str]:
-    attempt = table.history.graded_attempt(trial) if table.history else None
-    audits = [phase.audit.acted for phase in attempt.outcome.phases] if attempt and attempt.outcome else []
+    outcome = table.run.outcomes.get(trial)
+    audits = [phase.audit.acted for phase in outcome.phases] if outcome else []
     denied = {method for acted in audits for method, did in acted.items() if did is False}
     return [f"The method {name}" for name in denied if not any(acted.get(name) for acted in audits)] or ["A method"]

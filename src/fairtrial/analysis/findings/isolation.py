@@ -8,10 +8,10 @@ from fairtrial.core.text import format_count, join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history is None:
+    if table.registration is None:
         return
-    experiment = table.history.registration.experiment
-    exposed = sum(attempt.sandbox == "none" and not attempt.set_aside for attempt in table.history.all_attempts())
+    experiment = table.registration.experiment
+    exposed = table.run.unsandboxed_attempts
     if exposed or experiment.sandbox == "none":
         yield Finding(
             code="unisolated",

@@ -14,8 +14,8 @@ _HIGH_SCORE, _LEAST_AGREEMENT = 0.8, 0.6
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history:  # an earlier release froze no such warning
-        registration = table.history.registration
+    if table.registration:  # an earlier release froze no such warning
+        registration = table.registration
         frozen = {warning.code for warning in registration.warnings}
         for warning in judge_warnings(registration.experiment):
             if warning.code not in frozen:

@@ -11,7 +11,7 @@ ENOUGH = 0.8
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     for arm in _treated(table):
-        uses = [value for task in table.tasks for value in table.values(arm, task, "uptake")]
+        uses = [value for task in table.tasks for value in table.raw_values(arm, task, "uptake")]
         if uses and sum(uses) / len(uses) < ENOUGH:
             yield Finding(
                 code="low-uptake",
@@ -22,9 +22,9 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
 
 def _treated(table: Table) -> list[str]:
     """An arm that is measured only for comparison is expected to score 0."""
-    if table.history is None:
+    if table.registration is None:
         return table.treatment_arms
-    experiment = table.history.registration.experiment
+    experiment = table.registration.experiment
     control = experiment.arm(table.rule.control)
     # A rule under [defaults] falls on the control too.
     shared = any(arm.uptake == control.uptake for arm in experiment.arms if arm is not control)

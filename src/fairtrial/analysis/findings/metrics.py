@@ -11,10 +11,10 @@ _BLOCKS_THAT_SHOW_RUNAWAYS = 30
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     rule = table.rule
-    yield from table.notes
-    for metric in (rule.metric, *rule.guards) if table.history else ():
+    yield from table.import_findings
+    for metric in (rule.metric, *rule.guards) if table.waits_for_trials else ():
         scale = rule.scales[metric]
-        if unknown := [trial.id for trial in table.graded if table.value(trial, metric) is None]:
+        if unknown := [trial.id for trial in table.graded if table.scaled_value(trial, metric) is None]:
             yield Finding(
                 code="unknown-metric",
                 message=f"{metric} is unknown or not positive for {join_names(unknown, 3)}, so no look that holds them can "

@@ -6,20 +6,19 @@ from itertools import combinations
 
 from fairtrial.analysis.findings.audited import flagged
 from fairtrial.analysis.result import Comparison, Finding
-from fairtrial.analysis.served_models import served_by_phase
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import join_names
 from fairtrial.gateway.model_names import is_requested_model, is_same_model_name, resolve_seat_alias
 from fairtrial.model.declared_models import declare_different_models
-from fairtrial.record.history import History
+from fairtrial.model.experiment import Experiment
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history is None:
+    if table.registration is None:
         return
-    yield from _aliases(table, table.history)
-    yield from _unchecked_alias_changes(table, table.history)
-    yield from _served(table, table.history)
+    yield from _aliases(table)
+    yield from _unchecked_alias_changes(table, table.registration.experiment)
+    yield from _served(table, table.registration.experiment)
     if which := flagged(table, "model-switched"):
         yield Finding(
             code="model-switched",
@@ -28,12 +27,11 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         )
 
 
-def _aliases(table: Table, history: History) -> Iterator[Finding]:
-    prices = history.price_list()
+def _aliases(table: Table) -> Iterator[Finding]:
+    prices = table.run.prices
     said: dict[str, None] = {}
-    for trial in table.graded:
-        attempt = history.graded_attempt(trial.id)
-        for phase in attempt.outcome.phases if attempt and attempt.outcome else ():
+    for outcome in table.run.outcomes.values():
+        for phase in outcome.phases:
             for names in phase.models:
                 if names.requested and not is_requested_model(names.requested, names.served):
                     price = f", priced as {names.requested}" if prices.uses_requested_price(names.served) else ""
@@ -46,24 +44,16 @@ def _aliases(table: Table, history: History) -> Iterator[Finding]:
         )
 
 
-def _unchecked_alias_changes(table: Table, history: History) -> Iterator[Finding]:
+def _unchecked_alias_changes(table: Table, experiment: Experiment) -> Iterator[Finding]:
     """Find a changed alias where the record does not say what answered, as the first release's does not."""
-    experiment = history.registration.experiment
-    if not (
-        history.amendments
-        and any(seat.models for _, r in history.registrations for seat in r.experiment.seats.values())
-    ):
+    if not table.run.seat_settings:
         return
-    seats = {registration.fingerprint(): registration.experiment.seats for _, registration in history.registrations}
     sent: dict[tuple[str, str], set[str]] = defaultdict(set)  # (seat, declared model) -> the names that were sent
     unchecked = set()
     for trial in table.graded:
-        attempt, declared = (
-            history.graded_attempt(trial.id),
-            {p.name: p.model for p in experiment.arm(trial.arm).phases},
-        )
-        for phase in attempt.outcome.phases if attempt and attempt.outcome else ():
-            seat = seats.get(attempt.registration_fingerprint, {}).get(phase.seat or "") if attempt else None
+        declared = {phase.name: phase.model for phase in experiment.arm(trial.arm).phases}
+        for phase in table.run.outcomes[trial.id].phases:
+            seat = table.run.seat_settings[trial.id].get(phase.seat or "")
             if seat and (model := declared.get(phase.name)):
                 sent[phase.seat or "", model].add(resolve_seat_alias(model, seat.models))
                 if phase.usage and not phase.models:
@@ -77,8 +67,8 @@ def _unchecked_alias_changes(table: Table, history: History) -> Iterator[Finding
             )
 
 
-def _served(table: Table, history: History) -> Iterator[Finding]:
-    experiment, served = history.registration.experiment, served_by_phase(table)
+def _served(table: Table, experiment: Experiment) -> Iterator[Finding]:
+    served = table.run.served_models
     phases = {(arm.name, phase.name): phase for arm in experiment.arms for phase in arm.phases}
     for (arm, phase), models in served.items():
         if not all(is_same_model_name(models[0], model) for model in models):

@@ -11,9 +11,9 @@ from fairtrial.core.text import format_count, join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history is None:
+    if table.registration is None:
         return
-    experiment = table.history.registration.experiment
+    experiment = table.registration.experiment
     pools = {(arm.name, phase.name): phase.seats for arm in experiment.arms for phase in arm.phases}
     seats: dict[tuple[object, ...], set[str]] = defaultdict(set)
     releases: dict[str, set[str]] = defaultdict(set)

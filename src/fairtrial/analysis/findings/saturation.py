@@ -22,7 +22,7 @@ _FAILURES = {
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     metric = choose_bounded_metric(table.rule)
-    if metric is None or (table.history and not table.complete):
+    if metric is None or (table.waits_for_trials and not table.is_complete):
         return
     cells = {task: [_goodness(table, arm, task, metric) for arm in table.arms] for task in table.tasks}
     means = {task: [fmean(values) for values in arms] for task, arms in cells.items() if all(arms)}
@@ -47,15 +47,15 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
 
 
 def _goodness(table: Table, arm: str, task: str, metric: str) -> list[float]:
-    values = (table.value(trial, metric) for trial in table.cells.get((arm, task), ()))
+    values = (table.scaled_value(trial, metric) for trial in table.cells.get((arm, task), ()))
     is_higher = table.rule.scales[metric].better == "higher"
     return [value if is_higher else 1 - value for value in values if value is not None]
 
 
 def _ceiling_cause(table: Table, tasks: list[str]) -> str:
-    if table.history is None:
+    if table.registration is None:
         return "the tasks are too easy for these agents, or their tests pass plausible but wrong work."
-    calibrations = table.history.registration.calibrations
+    calibrations = table.registration.calibrations
     warned = {code: [t for t in tasks if any(w.code == code for w in calibrations[t].warnings)] for code in _WARNED}
     causes = [_WARNED[code].format(join_names(found)) for code, found in warned.items() if found]
     return "; and ".join(causes) + "." if causes else _TOO_EASY

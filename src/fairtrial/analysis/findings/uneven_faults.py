@@ -13,9 +13,7 @@ _OPERATORS_DOING = (FaultKind.INTERRUPTED, FaultKind.BUDGET, FaultKind.PAUSED)
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     faults = Counter(dict.fromkeys(table.arms, 0))
     for trial in table.trials:
-        for attempt in table.history.counted_attempts(trial.id) if table.history else ():
-            fault = attempt.outcome and attempt.outcome.fault
-            faults[trial.arm] += bool(fault and fault.kind not in _OPERATORS_DOING)
+        faults[trial.arm] += sum(kind not in _OPERATORS_DOING for kind in table.run.faults.get(trial.id, ()))
     (most_arm, most), *_, (least_arm, least) = faults.most_common()
     # The last test allows for the gap that chance leaves between two counts with one rate.
     if most >= 3 and most >= 2 * least and (most - least) ** 2 >= 3 * (most + least):

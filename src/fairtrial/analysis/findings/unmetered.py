@@ -8,15 +8,15 @@ from fairtrial.core.text import join_names
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history is None:
+    if table.registration is None:
         return
     counted = {
         trial.arm
         for trial in table.graded
         if any(trial.metrics.get(f"{phase}.output_tokens") is not None for phase in trial.seats)
     }
-    unconfined = any(attempt.sandbox == "none" and not attempt.set_aside for attempt in table.history.all_attempts())
-    arms = table.history.registration.experiment.arms
+    unconfined = table.run.unsandboxed_attempts > 0
+    arms = table.registration.experiment.arms
     if names := [arm.name for arm in arms if arm.name in counted and (unconfined or arm.network != "model")]:
         yield Finding(
             code="unmetered",

@@ -7,23 +7,19 @@ from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.text import format_count, join_names
-from fairtrial.record.history import History
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if table.history is None:
+    if table.registration is None:
         return
     said = []
-    if pairs := list(_same_work_with_two_grades(table, table.history)):
+    if pairs := list(_same_work_with_two_grades(table, table.registration.starts)):
         said.append(
             f"The very same work got different grades ({join_names(pairs, 3)}). So some of the difference between the arms "
             "may be the suite's noise. Make the suite steady, then run: fairtrial regrade"
         )
     failures = Counter(
-        trial.task
-        for trial in table.trials
-        for attempt in table.history.counted_attempts(trial.id)
-        if attempt.outcome and attempt.outcome.fault and attempt.outcome.fault.kind is FaultKind.GRADER
+        trial.task for trial in table.trials for kind in table.run.faults[trial.id] if kind is FaultKind.GRADER
     )
     if failures:
         said.insert(
@@ -35,13 +31,12 @@ def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         yield Finding(code="unsteady-grader", message=" ".join(said))
 
 
-def _same_work_with_two_grades(table: Table, history: History) -> Iterator[str]:
+def _same_work_with_two_grades(table: Table, starts: dict[str, dict[str, str]]) -> Iterator[str]:
     """Yield two trials for each delivered tree that has more than one grade."""
     grades: dict[tuple[str | None, ...], dict[object, str]] = defaultdict(dict)
-    starts = history.registration.starts
     for trial in table.graded:
-        attempt = history.graded_attempt(trial.id)
-        if attempt and (outcome := attempt.outcome) and outcome.grade:
+        outcome = table.run.outcomes[trial.id]
+        if outcome.grade:
             work = (trial.task, starts[trial.task][trial.arm], outcome.delivered, outcome.packages)
             grades[work].setdefault(frozenset(outcome.grade.layers.items()), trial.id)
     for found in grades.values():
