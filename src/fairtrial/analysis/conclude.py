@@ -15,7 +15,7 @@ from statistics import fmean
 
 from fairtrial.analysis.claims import list_limitations, list_supported_claims
 from fairtrial.analysis.factorial import compute_factorial_effects
-from fairtrial.analysis.findings import find_all
+from fairtrial.analysis.findings import collect_findings
 from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings
 from fairtrial.analysis.table import Table
@@ -32,7 +32,7 @@ def compute_result(table: Table) -> Result:
     table = mark_unneeded_trials(table, comparisons)
     complete = table.is_complete and all(comparison.verdict != "incomplete" for comparison in comparisons)
     arms = tuple(_summarise_arm(table, arm) for arm in table.arms)
-    findings = find_all(table, comparisons)
+    findings = collect_findings(table, comparisons)
     reasons = tuple(_list_unpublishable_reasons(table, simulated, complete, findings))
     effects, interactions = compute_factorial_effects(table, comparisons)
     result = Result(

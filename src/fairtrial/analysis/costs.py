@@ -105,7 +105,7 @@ def compute_stand_ins(
                 value = trial.metrics.get(metric)
                 if is_zero_cost(trial, metric):
                     value = costs.stand_in_for_zero(trial) if replace_zeros else None
-                elif value is None and decides and estimates is not None and not _is_unpriced(trial, metric):
+                elif value is None and decides and estimates is not None and not _lacks_price(trial, metric):
                     value = estimates.get(trial.id, {}).get(metric) or costs.stand_in_for_unknown(trial)
                 else:
                     continue
@@ -130,8 +130,13 @@ def _list_ratio_cost_metrics(rule: Rule) -> Iterator[str]:
             yield metric
 
 
-def _is_unpriced(trial: Trial, metric: str) -> bool:
-    return metric.endswith("cost_usd") and any(u.cost_usd is None and u.output_tokens is not None for u in trial.usage)
+def is_unpriced(usage: Usage) -> bool:
+    """Return whether the tokens were counted, but their model has no price."""
+    return usage.cost_usd is None and usage.output_tokens is not None
+
+
+def _lacks_price(trial: Trial, metric: str) -> bool:
+    return metric.endswith("cost_usd") and any(map(is_unpriced, trial.usage))
 
 
 class _ArmCosts:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairtrial.analysis.power_formula import TARGET_POWER, TrueEffect, chance_of_any_verdict
-from fairtrial.analysis.result import Comparison, FollowUp, Scale
-from fairtrial.analysis.scaling import SATURATION_TOLERANCE
+from fairtrial.analysis.result import Comparison, FollowUp
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE, to_higher_is_better
 from fairtrial.analysis.table import Table
 from fairtrial.config.reachability import DecidingMetric, DesignShape
 from fairtrial.core.limits import PLANNED_TRIALS
@@ -72,7 +72,7 @@ def _measure_effect(
 
     def cell(arm: str, task: str) -> list[float]:
         values = (table.scaled_value(trial, aim.metric) for trial in table.cells.get((arm, task), [])[:depth])
-        return [_to_higher_is_better(value, scale) for value in values if value is not None]
+        return [to_higher_is_better(value, scale) for value in values if value is not None]
 
     pairs = [pair for task in tasks if all(pair := (cell(comparison.control, task), cell(comparison.arm, task)))]
     if not pairs:
@@ -91,12 +91,6 @@ def _measure_effect(
         gain *= 1 if scale.better == "higher" else -1
     levels = _mean([_mean(control) for control, _ in pairs]), _mean([_mean(arm) for _, arm in pairs])
     return _ObservedEffect(TrueEffect(gain, variance), levels)
-
-
-def _to_higher_is_better(value: float, scale: Scale) -> float:
-    if scale.range is None:
-        return math.log(value) if scale.better == "higher" else -math.log(value)
-    return value if scale.better == "higher" else 1 - value
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -1,10 +1,12 @@
 """A metric's values in the form that the statistics take: scores from 0 to 1, or positive costs."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import math
 
 from fairtrial.analysis.result import Comparison, Scale, Trial
-from fairtrial.stats.paired import Contrast, Stratum
+from fairtrial.stats.paired import Contrast
+
+# A mean score this near to an end of its range is at the ceiling or the floor.
+SATURATION_TOLERANCE = 0.05 + 1e-9
 
 
 def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
@@ -17,6 +19,13 @@ def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: 
         return float(scale.better == "lower") if worst_if_absent and trial.status == "graded" else None
     low, high = scale.range
     return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+def to_higher_is_better(value: float, scale: Scale) -> float:
+    """Return a rescaled score, or the log of a cost, turned so that higher is better."""
+    if scale.range is None:
+        return math.log(value) if scale.better == "higher" else -math.log(value)
+    return value if scale.better == "higher" else 1 - value
 
 
 def to_metric_units(share: float, scale: Scale) -> float:
@@ -41,16 +50,3 @@ def build_comparison_without_verdict(
         blocks=contrast.blocks,
         verdict=None,
     )
-
-
-def pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> dict[str, Stratum]:
-    """The known values of the control and of the one other arm, for every task."""
-    cells: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for trial, value in values:
-        cell = cells[trial.task][trial.arm != control]
-        if value is not None:
-            cell.append(value)
-    return dict(cells)
-
-
-SATURATION_TOLERANCE = 0.05 + 1e-9

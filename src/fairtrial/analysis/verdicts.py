@@ -3,12 +3,13 @@
 The other metrics, at the look where each comparison stands. They get no verdict.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
-from fairtrial.analysis.scaling import build_comparison_without_verdict, pair_by_task, to_metric_units
+from fairtrial.analysis.scaling import build_comparison_without_verdict, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.decision import LookDecision, MetricGoal, evaluate_looks
 from fairtrial.stats.looks import PlannedLook
@@ -34,22 +35,27 @@ def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Tab
     return replace(table, trials=tuple(trials))
 
 
-def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum] | None:
-    """What a look of this size uses: exactly its planned trials, or None while any is missing.
+def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum]:
+    """Return the control's and the arm's values of a metric, task by task, for a look of this size.
 
-    Results from elsewhere have no plan, so there it is whatever can be paired.
+    Where the table waits for its trials, that is nothing while any is missing. Otherwise it is whatever can be paired.
     """
-    values = [
-        (trial, table.scaled_value(trial, metric))
-        for trial in table.comparison_trials(arm)
-        if table.smallest_look_size(trial) <= size
-    ]
+    trials = (trial for trial in table.comparison_trials(arm) if table.smallest_look_size(trial) <= size)
+    values = [(trial, table.scaled_value(trial, metric)) for trial in trials]
     if table.waits_for_trials and any(value is None for _, value in values):
-        return None
-    least = 2 if table.form == "within" else 1
-    return [
-        cells for cells in pair_by_task(values, table.rule.control).values() if min(map(len, cells)) >= least
-    ] or None
+        return []
+    min_repeats = 2 if table.form == "within" else 1
+    return [pair for pair in _pair_by_task(values, table.rule.control) if min(map(len, pair)) >= min_repeats]
+
+
+def _pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> list[Stratum]:
+    """Return the known values of the control and of the one other arm, for every task."""
+    pairs: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for trial, value in values:
+        of_control, of_arm = pairs[trial.task]
+        if value is not None:
+            (of_control if trial.arm == control else of_arm).append(value)
+    return list(pairs.values())
 
 
 def _compare_with_control(table: Table, arm: str) -> Comparison:
@@ -59,7 +65,7 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
 
     def data(size: int) -> list[list[Stratum]] | None:
         found = [paired_values_at_look(table, arm, metric, size) for metric in margins]
-        return [part for part in found if part] if all(found) else None
+        return found if all(found) else None
 
     steps = evaluate_looks(
         goals, [PlannedLook(*look) for look in rule.looks], data, table.form, rule.seed, rule.futility
@@ -116,7 +122,7 @@ def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, 
         def filled(trial: Trial, value: float | None) -> float:
             return value if value is not None else of_arm if trial.arm == arm else 1 - of_arm
 
-        cells = pair_by_task(((trial, filled(trial, value)) for trial, value in values), rule.control).values()
+        cells = _pair_by_task(((trial, filled(trial, value)) for trial, value in values), rule.control)
         differences = [fmean(treated) - fmean(control) for control, treated in cells if control and treated]
         return to_metric_units(fmean(differences), scale) if differences else None
 
@@ -136,7 +142,7 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
     rule, look = table.rule, primary.looks[-1]
     for metric, scale in rule.scales.items():
         cells = paired_values_at_look(table, primary.arm, metric, look.size) if metric != rule.metric else None
-        if cells is None or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
+        if not cells or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
             continue
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha

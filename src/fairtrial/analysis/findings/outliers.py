@@ -1,5 +1,3 @@
-"""A trial that did far more than its pair in the same block, and more than its arm usually does."""
-
 from collections.abc import Iterator, Sequence
 from statistics import median
 
@@ -7,10 +5,10 @@ from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import join_names
 
-_TIMES_ITS_PAIR = 3
-_TIMES_THE_USUAL = 2
+_OUTLIER_TIMES_ITS_PAIR = 3
+_OUTLIER_TIMES_USUAL_RATIO = 2
 # metric -> its unit, and the smallest gap worth a reader's time
-_MEASURES = {
+_OUTLIER_METRICS = {
     "conversations": ("conversations", 5),
     "turns": ("turns", 20),
     "tool_calls": ("tool calls", 30),
@@ -19,30 +17,34 @@ _MEASURES = {
 
 
 def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn of trials that did far more than their pair in the same block, and more than their arm usually does."""
     controls = {(trial.task, trial.repeat): trial for trial in table.graded if trial.arm == table.rule.control}
-    found: dict[str, str] = {}
+    sentences: dict[str, str] = {}
     for arm in table.treatment_arms:
-        own = (trial for trial in table.graded if trial.arm == arm)
-        pairs = [(trial, controls[key]) for trial in own if (key := (trial.task, trial.repeat)) in controls]
-        for metric in _MEASURES:
+        trials = (trial for trial in table.graded if trial.arm == arm)
+        pairs = [(trial, controls[key]) for trial in trials if (key := (trial.task, trial.repeat)) in controls]
+        for metric in _OUTLIER_METRICS:
             for side in (pairs, [(control, trial) for trial, control in pairs]):
-                for trial, sentence in _outliers(side, metric):
-                    found.setdefault(trial, sentence)
-    if found:
+                for trial_id, sentence in _describe_outliers(side, metric):
+                    sentences.setdefault(trial_id, sentence)
+    if sentences:
         yield Finding(
             code="outlier",
-            message=f"Some trials did far more than their pair: {join_names(list(found.values()))}. They are all "
+            message=f"Some trials did far more than their pair: {join_names(list(sentences.values()))}. They are all "
             "counted. Their transcripts may show a loop or a burst of subagents.",
         )
 
 
-def _outliers(pairs: list[tuple[Trial, Trial]], metric: str) -> Iterator[tuple[str, str]]:
-    unit, gap = _MEASURES[metric]
+def _describe_outliers(pairs: list[tuple[Trial, Trial]], metric: str) -> Iterator[tuple[str, str]]:
+    """Yield the ID and a description of each first trial of a pair that is an outlier on the metric."""
+    unit, gap = _OUTLIER_METRICS[metric]
     values = ((trial, pair, trial.metrics.get(metric), pair.metrics.get(metric)) for trial, pair in pairs)
     known = [(trial, pair, ours, theirs) for trial, pair, ours, theirs in values if ours is not None and theirs]
     ratios = [ours / theirs for _, _, ours, theirs in known]
     # An arm that always does more is an effect, which the means show.
-    usual = median(ratios) if len(ratios) > 2 else min(ratios) if len(ratios) == 2 else 1
+    usual = 1.0
+    if len(ratios) > 1:
+        usual = min(ratios) if len(ratios) == 2 else median(ratios)
     for trial, pair, ours, theirs in known:
-        if ours - theirs >= gap and ours / theirs >= max(_TIMES_ITS_PAIR, _TIMES_THE_USUAL * usual):
+        if ours - theirs >= gap and ours / theirs >= max(_OUTLIER_TIMES_ITS_PAIR, _OUTLIER_TIMES_USUAL_RATIO * usual):
             yield trial.id, f"{trial.id} ({round(ours, 2):g} {unit} against {round(theirs, 2):g} in {pair.id})"

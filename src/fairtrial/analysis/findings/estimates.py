@@ -1,0 +1,174 @@
+"""Findings on how to read an estimate: misleading averages, unusable values, ceilings, floors and small effects."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from fairtrial.analysis.phrases import choose_bounded_metric
+from fairtrial.analysis.result import Comparison, Finding
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE, to_higher_is_better, to_metric_units
+from fairtrial.analysis.table import Table
+from fairtrial.analysis.verdicts import paired_values_at_look
+from fairtrial.core.text import format_count, join_names
+from fairtrial.stats.paired import Stratum, compare_scores
+
+_MAX_TASKS_FOR_MIXED_EFFECTS = 50  # with more, some always seem to go each way
+_MIN_BLOCKS_FOR_RATIO = 30
+_CEILING_CAUSE_BY_WARNING = {
+    "answer-in-output": "on {}, a visible test prints the expected value, so the fix was never hard to find",
+    "no-naive-reference": "on {}, no naive reference shows that the suite fails plausible work",
+}
+_FLOOR_CAUSE_BY_FLAG = {
+    "timeout": "timed out",
+    "exit": "exited with an error",
+    "missing-product": "missed what a phase had to produce",
+    "no-change": "changed nothing",
+    "suite-timeout": "hung the suite",
+    "no-result": "ended the suite before it reported",
+}
+
+
+def find_averages_that_mislead(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn where a verdict's average hides missing trials, a few large trials, or tasks that go opposite ways."""
+    for comparison in comparisons:
+        if comparison.verdict == "incomplete" or comparison.estimate is None:
+            continue
+        arm, metric, decided = comparison.arm, comparison.metric, comparison.verdict in ("better", "worse")
+        if decided and comparison.bounds and comparison.bounds[0] <= 0 <= comparison.bounds[1]:
+            message = f"So many of the trials that compare {arm} are missing that they could reverse its verdict."
+            yield Finding(code="missing-could-reverse", message=message)
+        if comparison.scale == "ratio" and decided:
+            pairs = paired_values_at_look(table, arm, metric, comparison.looks[-1].size)
+            ratio = sum(fmean(treated) for _, treated in pairs) / sum(fmean(control) for control, _ in pairs)
+            if (ratio > 1) != (comparison.estimate > 1):
+                yield Finding(
+                    code="totals-disagree",
+                    message=f"{arm}'s typical {metric} is {comparison.estimate:.3g} times the control's, but a few "
+                    f"large trials make its mean {ratio:.3g} times. The verdict is on the typical trial.",
+                )
+        has_few_tasks = 1 < len(table.tasks) <= _MAX_TASKS_FOR_MIXED_EFFECTS
+        if comparison.scale == "difference" and table.form == "within" and has_few_tasks:
+            pairs = paired_values_at_look(table, arm, metric, comparison.looks[-1].size)
+            signs = Counter(_sign_of_clear_difference(table, pair) for pair in pairs)
+            if signs[1] and signs[-1]:
+                yield Finding(
+                    code="mixed-effects",
+                    message=f"{arm}'s {metric} is clearly higher on {format_count(signs[1], 'task')} and clearly lower "
+                    f"on {signs[-1]}. The verdict is on the average, and is not true of each task.",
+                )
+
+
+def _sign_of_clear_difference(table: Table, pair: Stratum) -> int:
+    """Return 1 or -1 if the arm is clearly higher or lower on one task, and otherwise 0."""
+    if abs(fmean(pair[1]) - fmean(pair[0])) < table.rule.margin:
+        return 0
+    low, high = compare_scores([pair], "within", table.rule.alpha, table.rule.seed).interval or (0, 0)
+    if low > 0:
+        return 1
+    return -1 if high < 0 else 0
+
+
+def find_metric_problems(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn of values that an importer doubted, unknown or out-of-range values, and ratios from too few blocks."""
+    yield from table.import_findings
+    if table.waits_for_trials:  # an importer checks its own values
+        for metric in (table.rule.metric, *table.rule.guards):
+            yield from _check_deciding_metric(table, metric)
+    for comparison in comparisons:
+        held = [metric for metric, status in comparison.guards.items() if status == "held"]
+        if comparison.verdict == "equivalent":
+            held.append(comparison.metric)
+        if any(table.rule.scales[m].range is None for m in held) and comparison.blocks < _MIN_BLOCKS_FOR_RATIO:
+            yield Finding(
+                code="few-blocks",
+                message=f"The ratio for {comparison.arm} rests on {format_count(comparison.blocks, 'block')}, which "
+                "could all have missed a rare runaway trial.",
+            )
+
+
+def _check_deciding_metric(table: Table, metric: str) -> Iterator[Finding]:
+    if unknown := [trial.id for trial in table.graded if table.scaled_value(trial, metric) is None]:
+        yield Finding(
+            code="unknown-metric",
+            message=f"{metric} is unknown or not positive for {join_names(unknown, 3)}, so no look that holds them "
+            f"can decide. Give its model a price, or give [metrics.{metric}] a range or a floor.",
+        )
+    elif bounds := table.rule.scales[metric].range:
+        values = [trial.metrics.get(metric) for trial in table.graded]
+        if outside := sum(value is None or not bounds[0] <= value <= bounds[1] for value in values):
+            yield Finding(
+                code="out-of-range",
+                message=f"In {format_count(outside, 'trial')}, {metric} was outside its range, and counts as the "
+                "nearest end, or was not reported, and counts as the worst.",
+            )
+
+
+def find_saturation(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn where every arm is at the ceiling or the floor, so that no difference could show, with the likely cause."""
+    metric = choose_bounded_metric(table.rule)
+    if metric is None or (table.waits_for_trials and not table.is_complete):
+        return
+    scores = {task: [_list_scores(table, arm, task, metric) for arm in table.arms] for task in table.tasks}
+    means = {task: [fmean(values) for values in arms] for task, arms in scores.items() if all(arms)}
+    overall = [fmean(arm) for arm in zip(*means.values(), strict=True)]
+    for code, end, words, explain in (
+        ("ceiling", 1.0, "at least 95%", _explain_ceiling),
+        ("floor", 0.0, "at most 5%", _explain_floor),
+    ):
+        tasks = [task for task, arms in means.items() if all(abs(mean - end) <= SATURATION_TOLERANCE for mean in arms)]
+        if overall and all(abs(mean - end) <= SATURATION_TOLERANCE for mean in overall):
+            yield Finding(
+                code=code,
+                message=f"Every arm scored {words} on {metric}, so these tasks could not have told "
+                f"the arms apart on it, and a tie says little. Likely cause: {explain(table, list(means))}",
+            )
+        elif tasks and table.rule.scope == "these-tasks":
+            yield Finding(
+                code=f"task-{code}",
+                message=f"On {join_names(tasks)}, every arm scored {words}, which dilutes any difference. "
+                f"Likely cause: {explain(table, tasks)}",
+            )
+
+
+def _list_scores(table: Table, arm: str, task: str, metric: str) -> list[float]:
+    values = (table.scaled_value(trial, metric) for trial in table.cells.get((arm, task), ()))
+    return [to_higher_is_better(value, table.rule.scales[metric]) for value in values if value is not None]
+
+
+def _explain_ceiling(table: Table, tasks: list[str]) -> str:
+    if table.registration is None:
+        return "the tasks are too easy for these agents, or their tests pass plausible but wrong work."
+    calibrations, causes = table.registration.calibrations, []
+    for code, cause in _CEILING_CAUSE_BY_WARNING.items():
+        if warned := [task for task in tasks if any(warning.code == code for warning in calibrations[task].warnings)]:
+            causes.append(cause.format(join_names(warned)))
+    if causes:
+        return "; and ".join(causes) + "."
+    return "the suites do fail naive work, so the tasks are too easy for these agents. Use harder tasks."
+
+
+def _explain_floor(table: Table, tasks: list[str]) -> str:
+    wanted = set(tasks)
+    trials = [trial for trial in table.graded if trial.task in wanted]
+    flags = Counter(flag for trial in trials for flag in trial.flags if flag in _FLOOR_CAUSE_BY_FLAG)
+    for flag, number in flags.most_common(1):
+        if 2 * number >= len(trials):
+            return f"{number} of {len(trials)} trials {_FLOOR_CAUSE_BY_FLAG[flag]}. Read their output in the record."
+    return "the tasks are too hard for these agents, or the tests ask for something that the instruction omits."
+
+
+def find_small_effects(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn of a real difference whose estimate lies inside the margin, and so may be too small to matter."""
+    scale, margin = table.rule.scales[table.rule.metric], table.rule.margin
+    if scale.range:
+        low, high = to_metric_units(-margin, scale), to_metric_units(margin, scale)
+    else:
+        low, high = 1 / (1 + margin), 1 + margin
+    for comparison in comparisons:
+        decided = comparison.verdict in ("better", "worse") and "broken" not in comparison.guards.values()
+        if decided and comparison.estimate is not None and low < comparison.estimate < high:
+            yield Finding(
+                code="inside-margin",
+                message=f"{comparison.arm} differs from {comparison.control}, but the estimate lies inside the "
+                "margin that was registered as too small to matter.",
+            )
