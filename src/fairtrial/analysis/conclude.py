@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from fairtrial.analysis.claims import list_limitations, list_supported_claims
 from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import collect_findings
 from fairtrial.analysis.follow_up import size_follow_up
+from fairtrial.analysis.phrases import list_limitations, list_supported_claims
 from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, mark_unneeded_trials

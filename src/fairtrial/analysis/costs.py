@@ -19,6 +19,8 @@ from fairtrial.model.scales import built_in_scale
 CostMetrics = dict[str, float | None]
 
 _COST_METRICS = (*TOKEN_METRICS, "cost_usd", "cache_neutral_cost_usd")
+# Counts whose floor of a half is near enough to their other values, so that a zero needs no stand-in.
+_SMALL_COUNT_METRICS = ("tool_calls", "turns", "conversations")
 
 
 def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[Usage]:
@@ -73,13 +75,6 @@ def _sum_if_all_known(values: Iterable[float | None]) -> float | None:
             return None
         total += value
     return round(total, 12)
-
-
-_SMALL_COUNT_METRICS = (
-    "tool_calls",
-    "turns",
-    "conversations",
-)  # their floor of a half is near enough to their other values
 
 
 def compute_stand_ins(

@@ -1,10 +1,24 @@
-"""Estimates and margins in words, for every place that states them."""
+"""Puts estimates and margins into words, and writes what a result shows and does not show."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from fairtrial.analysis.result import Comparison, Finding, Result, Rule, Scale
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE
-from fairtrial.core.metrics import PRIMARY
+from fairtrial.core.metrics import PRIMARY, label_metric
+from fairtrial.core.text import join_names
+from fairtrial.model.experiment import Arm, Experiment
+
+_LIMITATIONS_BY_FINDING = {
+    "ceiling": "That the arms are equally good: every arm was at the ceiling, so harder tasks may tell them apart.",
+    "floor": "That the arms are equally good: every arm was at the floor, so easier tasks may tell them apart.",
+    "low-uptake": "What the treatment does when it is used: the agent often did not use it.",
+    "idle-method": "What a method does when it acts: in some trials it never did.",
+    "undelivered": "What the treatment does when it arrives: in some trials it did not.",
+    "cost-estimated": "A cost that was measured throughout: where an answer had no token count, it was estimated.",
+    "post-hoc": "A test of the rule that was registered: the rule changed after scores existed.",
+    "amended-after-data": "A first try: an arm or a task was amended after scores existed.",
+}
 
 
 def format_effect(value: float, scale: Scale) -> str:
@@ -68,3 +82,140 @@ def detect_ceiling_or_floor(result: Result, comparison: Comparison) -> str | Non
         if means and all(mean is not None and abs(mean - end) <= SATURATION_TOLERANCE * (high - low) for mean in means):
             return name
     return None
+
+
+def list_supported_claims(result: Result) -> Iterator[str]:
+    for comparison in result.comparisons:
+        if comparison.verdict != "incomplete":
+            yield from _describe_effect(result, comparison)
+            yield from _describe_guards(result, comparison)
+            yield from _describe_cost_ratio(result, comparison)
+    for effect in result.effects:
+        if effect.conclusion == "differs":
+            yield f"That {effect.factor} matters, averaged over the other factors."
+
+
+def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
+    if comparison.interval is None:
+        return
+    arm, control, metric = comparison.arm, comparison.control, comparison.metric
+    scale, where = result.decision.scales[metric], describe_scope(result)
+    (low, high), none = comparison.interval, float(scale.range is None)
+    what = f"typical {metric}" if scale.range is None else f"mean {label_metric(metric)}"
+    if low > none or high < none:
+        nearest, farthest = (low, high) if low > none else (high, low)
+        way = "higher" if low > none else "lower"
+        hedge = "" if (comparison.p or 0) <= 1 - (comparison.confidence or 0) else "The interval alone suggests this: "
+        yield (
+            f"{hedge}{arm}'s {what} is {way} than {control}'s {where}, by {format_effect_size(nearest, scale)} to "
+            f"{format_effect_size(farthest, scale)}."
+        )
+        return
+    width = scale.range[1] - scale.range[0] if scale.range else float("inf")
+    ruled_out = [
+        f"more than {format_effect_size(edge, scale)} {way}"
+        for edge, way in ((high, "higher"), (low, "lower"))
+        if abs(edge) < width
+    ]
+    if ruled_out:
+        yield f"It rules out that {arm}'s {what} is {' or '.join(ruled_out)} than {control}'s {where}."
+    else:
+        yield (
+            f"A difference of any size in {label_metric(metric)} between {arm} and {control} remains possible: "
+            "there are too few trials or tasks."
+        )
+
+
+def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
+    for metric, status in comparison.guards.items():
+        loss = format_margin(result.decision.guards[metric], result.decision.scales[metric])
+        if status == "held":
+            yield f"{comparison.arm} loses less than {loss} on {label_metric(metric)}."
+        elif status == "broken":
+            yield f"{comparison.arm} is worse on {label_metric(metric)}, which was guarded."
+
+
+def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:
+    ratios = {other.metric: other for other in result.secondary if other.arm == comparison.arm}
+    for metric, verb in (("cost_usd", "costs"), ("seconds", "takes")):
+        if comparison.metric == metric:
+            return
+        if (ratio := ratios.get(metric)) and ratio.estimate is not None:
+            interval = f" (from {ratio.interval[0]:.3g} to {ratio.interval[1]:.3g})" if ratio.interval else ""
+            much = "much" if metric == "cost_usd" else "long"
+            yield (
+                f"A typical trial of {ratio.arm} {verb} {ratio.estimate:.3g} times as {much} as one of "
+                f"{ratio.control}{interval}."
+            )
+            return
+
+
+def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[str]:
+    rule = result.decision
+    if result.simulated:
+        yield "Anything about a real agent: this one was simulated."
+    if result.model_judged:
+        yield "That work with a high model-judged score runs, or that people would rate it so: a model only read it."
+    for comparison in result.comparisons:
+        if comparison.verdict == "inconclusive":
+            margin = format_margin(rule.margin, rule.scales[rule.metric])
+            undecided = [metric for metric, status in comparison.guards.items() if status == "undecided"]
+            yield (
+                f"That {comparison.arm} loses little on {join_names(undecided)}: that guard is undecided."
+                if undecided
+                else (
+                    f"That {comparison.arm} and {comparison.control} are the same: a difference of {margin} is still "
+                    "possible."
+                )
+            )
+        if comparison.stopped_early == "decided":
+            yield f"The exact size of {comparison.arm}'s effect: an estimate from an early stop runs high."
+    if (score := choose_bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
+        yield f"That the work is as good: the verdict is on {rule.metric} alone, with no guard on {score}."
+    if rule.scope == "these-tasks":
+        yield f"Anything about other tasks, or about coding in general: the verdict holds only {describe_scope(result)}."
+    else:
+        yield "Anything about tasks unlike these. It treats them as a fair sample of the tasks that you care about."
+    if experiment:
+        yield from _list_design_limitations(experiment, result)
+    else:
+        yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
+    yield from dict.fromkeys(
+        _LIMITATIONS_BY_FINDING[finding.code] for finding in result.findings if finding.code in _LIMITATIONS_BY_FINDING
+    )
+
+
+def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator[str]:
+    constant = []
+    served = [set(arm.models) for arm in result.arms if arm.models]
+    for key in ("agent", "model"):
+        uses = [{(phase.name, getattr(phase, key)) for phase in arm.phases} for arm in experiment.arms]
+        values = [{value for _, value in used if value} for used in uses]
+        if key == "model" and served and not set.intersection(*served):
+            continue  # whatever they declare, no model served them all
+        for value in sorted(set.intersection(*values)):
+            phases = sorted({name for used in uses for name, other in used if other == value})
+            is_everywhere = all(found == {value} for found in values)
+            constant.append(f"the {key} {value}" + ("" if is_everywhere else f" (in {join_names(phases)})"))
+    if constant:
+        yield f"What {join_names(constant)} contributed, or what another would do: every arm had the same."
+    control = experiment.arm(experiment.design.control)
+    for arm in experiment.arms:
+        if not arm.levels and len(changes := _list_changed_settings(control, arm)) > 1:
+            yield f"Which part of {arm.name} matters: its {join_names(changes)} changed together."
+
+
+def _list_changed_settings(control: Arm, arm: Arm) -> list[str]:
+    def parts(of: Arm) -> dict[str, object]:
+        found: dict[str, object] = {
+            "phases and prompts": [(p.prompt, p.produces, p.continue_on_failure) for p in of.phases],
+            "agent": {(p.agent, p.agent_version, p.command, p.args) for p in of.phases},
+            "model": {(p.model, p.base_url) for p in of.phases},
+            "timeout": {p.timeout for p in of.phases},
+            "starting files": (of.remove, of.files),
+        }
+        keys = ("prompt_suffix", "setup", "skills", "mcp", "env", "network", "mounts", "reply")
+        return found | {key: getattr(of, key) for key in keys}
+
+    before = parts(control)
+    return [name for name, value in parts(arm).items() if value != before[name]]

@@ -1,17 +1,20 @@
-"""Results from elsewhere as a Table: one look at everything, by a rule that nobody registered.
+"""The `analyze` command: imports results that were made elsewhere into a Table, and analyses it.
 
-`analyze`, which reads results that were made elsewhere.
+There is one look at everything, by a rule that nobody registered.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Result, Rule, Scale, Trial
 from fairtrial.analysis.table import Table
+from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import format_count, join_names, shorten_to_line
+from fairtrial.importers import files
 from fairtrial.importers.checks import (
     TrialsByArmAndTask,
     check_duplicates_and_task_versions,
@@ -22,11 +25,48 @@ from fairtrial.importers.checks import (
     normalise_task_names,
     resolve_control_arm,
 )
+from fairtrial.importers.columns import import_sheet
+from fairtrial.importers.harnesses import import_harbor_job, import_inspect_log, is_harbor_job
 from fairtrial.importers.observations import ImportedResults, ImportedTrial
-from fairtrial.importers.options import AnalyzeOptions, normalise_column_name
-from fairtrial.importers.sources import import_paths
+from fairtrial.importers.options import AnalyzeOptions, normalise_column_name, normalise_text
+from fairtrial.importers.sheet import Sheet, read_delimited, read_json_lines
+from fairtrial.importers.workbook import read_workbook
 from fairtrial.model.scales import built_in_scale
 from fairtrial.stats.looks import plan_looks
+
+
+def analyze(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    metric: str,
+    control: str | None = None,
+    arm: str | None = None,
+    task: str | None = None,
+    factors: Sequence[str] = (),
+    margin: float = 0.10,
+    alpha: float = 0.05,
+    scope: str | None = None,
+    range: tuple[float, float] | None = None,
+    cost: bool = False,
+) -> Result:
+    """A fixed-n, unregistered verdict from tables, Harbor job folders or Inspect logs.
+
+    The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
+    """
+    request = AnalyzeOptions(
+        metric=metric,
+        control=control,
+        arm=arm,
+        task=task,
+        factors=(factors,) if isinstance(factors, str) else tuple(factors),
+        margin=margin,
+        alpha=alpha,
+        scope=scope,
+        range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # Request checks its length
+        cost=cost,
+    )
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return compute_result(_import_table([Path(path) for path in several], request))
 
 
 def _import_table(paths: Sequence[Path], request: AnalyzeOptions) -> Table:
@@ -118,35 +158,71 @@ def _to_result_trial(one: ImportedTrial, arm: str, repeat: int, rule: Rule) -> T
     )
 
 
-def analyze(
-    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
-    *,
-    metric: str,
-    control: str | None = None,
-    arm: str | None = None,
-    task: str | None = None,
-    factors: Sequence[str] = (),
-    margin: float = 0.10,
-    alpha: float = 0.05,
-    scope: str | None = None,
-    range: tuple[float, float] | None = None,
-    cost: bool = False,
-) -> Result:
-    """A fixed-n, unregistered verdict from tables, Harbor job folders or Inspect logs.
+def import_paths(paths: Sequence[Path], request: AnalyzeOptions) -> ImportedResults:
+    if not paths:
+        raise BadInput("There is nothing to analyse. Name a table, a Harbor job folder or an Inspect log.")
+    reading = ImportedResults()
+    try:
+        sources = [source for path in paths for source in _expand_folder(path)]
+        for path, name in zip(sources, _name_arms_after_paths(sources), strict=True):
+            _import_source(path, name, len(sources) == 1, request, reading)
+            files.check_row_limit(len(reading.trials), str(path))
+    except OSError as error:
+        raise BadInput(f"{error.filename or paths[0]}: {error.strerror or error}. Check the path.") from None
+    return reading
 
-    The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
-    """
-    request = AnalyzeOptions(
-        metric=metric,
-        control=control,
-        arm=arm,
-        task=task,
-        factors=(factors,) if isinstance(factors, str) else tuple(factors),
-        margin=margin,
-        alpha=alpha,
-        scope=scope,
-        range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # Request checks its length
-        cost=cost,
-    )
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return compute_result(_import_table([Path(path) for path in several], request))
+
+def _expand_folder(path: Path) -> Iterator[Path]:
+    if not path.is_dir() or is_harbor_job(path):
+        yield path
+    elif inside := [
+        one for one in sorted(path.iterdir()) if (is_harbor_job(one) if one.is_dir() else _is_inspect_log(one))
+    ]:
+        yield from inside
+    else:
+        raise BadInput(f"{path} holds no Harbor trials, Harbor jobs or Inspect logs. For a table, name its file.")
+
+
+def _is_inspect_log(path: Path) -> bool:
+    return path.suffix.lower() == ".eval"
+
+
+def _name_arms_after_paths(sources: list[Path]) -> list[str]:
+    """What each would be called as an arm. Two of one name are told apart by their folders, never pooled."""
+    seen: dict[tuple[int, int], Path] = {}
+    for path in sources:
+        status = path.stat()
+        if (identity := (status.st_dev, status.st_ino)) in seen:
+            raise BadInput(f"{path} is given twice, so its trials would count twice. Give it once.")
+        seen[identity] = path
+    whole = [Path(os.path.abspath(path)) for path in sources]
+    names = [path.name if path.is_dir() else path.stem for path in whole]
+    for candidates in (names, [f"{path.parent.name}/{name}" for path, name in zip(whole, names, strict=True)]):
+        if len({normalise_text(name).casefold() for name in candidates}) == len(candidates):
+            return list(map(normalise_text, candidates))
+    return list(map(str, whole))
+
+
+def _import_source(path: Path, name: str, alone: bool, request: AnalyzeOptions, reading: ImportedResults) -> None:
+    by_column = bool(request.arm or request.factors)
+    if not path.is_dir() and not _is_inspect_log(path):
+        import_sheet(_read_sheet(path, request), request, None if alone or by_column else name, reading)
+    elif by_column or request.task:
+        raise BadInput(f"{path} has no columns: it names its own arm and tasks. Drop --arm, --task and --factor.")
+    elif path.is_dir():
+        import_harbor_job(path, name, alone, request.metric, reading)
+    else:
+        import_inspect_log(path, name, request.metric, reading)
+
+
+def _read_sheet(path: Path, request: AnalyzeOptions) -> Sheet:
+    data = files.read_bytes(path)
+    if data.startswith(b"PK\x03\x04"):
+        return read_workbook(path, request)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise BadInput(f"{path} is an old or password-protected workbook. Save it as xlsx with no password, or as CSV.")
+    text = re.sub(r"(?m)^```\w*$", "", files.decode_table_text(data, str(path)))  # as copied from Markdown
+    if not (start := text.lstrip()[:100]):
+        raise BadInput(f"{path} is empty. Give a header, and one row for each trial.")
+    is_json = "".join(start.split()).startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+    return (read_json_lines if is_json else read_delimited)(text, str(path), request)

@@ -13,6 +13,8 @@ from fairtrial.importers.observations import ImportedResults, ImportedTrial, quo
 from fairtrial.importers.options import AnalyzeOptions, normalise_text
 
 _MAX_ARM_NAME_LENGTH = 1000
+TrialsByArmAndTask = dict[str, dict[str, list[ImportedTrial]]]  # arm -> task -> its rows
+Scope = Literal["these-tasks", "similar-tasks"]
 
 
 def normalise_arm_names(reading: ImportedResults) -> dict[tuple[str, ...], str]:
@@ -80,10 +82,6 @@ def resolve_control_arm(arms: list[str], request: AnalyzeOptions) -> str:
         if arm.casefold() == normalise_text(request.control).casefold():
             return arm
     raise BadInput(f"--control {quote_value(request.control)} is not an arm. The arms are {choices}.")
-
-
-TrialsByArmAndTask = dict[str, dict[str, list[ImportedTrial]]]  # arm -> task -> its rows
-Scope = Literal["these-tasks", "similar-tasks"]
 
 
 def check_metric_values(reading: ImportedResults, request: AnalyzeOptions) -> None:

@@ -17,6 +17,17 @@ from fairtrial.importers.sheet import CellValue, Sheet, missing_column_error
 _DEFAULT_TASK_NAME = "all"
 _MAX_SECONDARY_LAYERS = 20
 _SUMMARY_ROW_LABELS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "avg", "overall"}
+_MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—"}
+_MISSING_WORDS |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # as they read in xlsx
+_PASS_WORDS = {"pass", "passed", "true", "yes", "y", "success", "correct", "✓", "✔", "✅", "wahr", "vrai", "verdadero"}
+_FAIL_WORDS = {"fail", "failed", "false", "no", "n", "failure", "incorrect", "✗", "✘", "❌", "falsch", "faux", "falso"}
+_NUMBER_WITH_UNIT = re.compile(r"'?([$€£]?) ?([-+]?[0-9.,][0-9.,' ’e+-]{0,60}?) ?([%$€£]?)")
+_NUMBER_BY_DECIMAL_MARK = {
+    mark: re.compile(
+        rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}' ’][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)(e[-+]?[0-9]+)?"
+    )
+    for mark, group in (".,", ",.")
+}
 
 
 def import_sheet(sheet: Sheet, request: AnalyzeOptions, arm: str | None, reading: ImportedResults) -> None:
@@ -123,19 +134,6 @@ def _read_metric_column(sheet: Sheet, name: str, scale: Scale, found: list[Impor
         one.metrics[name] = pair[0] / pair[1] if pair else None
         if pair:
             one.passed[name] = pair
-
-
-_MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—"}
-_MISSING_WORDS |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # as they read in xlsx
-_PASS_WORDS = {"pass", "passed", "true", "yes", "y", "success", "correct", "✓", "✔", "✅", "wahr", "vrai", "verdadero"}
-_FAIL_WORDS = {"fail", "failed", "false", "no", "n", "failure", "incorrect", "✗", "✘", "❌", "falsch", "faux", "falso"}
-_NUMBER_WITH_UNIT = re.compile(r"'?([$€£]?) ?([-+]?[0-9.,][0-9.,' ’e+-]{0,60}?) ?([%$€£]?)")
-_NUMBER_BY_DECIMAL_MARK = {
-    mark: re.compile(
-        rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}' ’][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)(e[-+]?[0-9]+)?"
-    )
-    for mark, group in (".,", ",.")
-}
 
 
 def _parse_numbers(

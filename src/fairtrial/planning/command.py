@@ -8,8 +8,8 @@ from fairtrial.config import differences
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment
+from fairtrial.planning.forecast import PilotData
 from fairtrial.planning.plan import Plan, build_plan
-from fairtrial.planning.priors import PilotData
 from fairtrial.record.folder import Record, read_record
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project

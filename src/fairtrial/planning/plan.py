@@ -11,9 +11,14 @@ from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.config.warnings import design_warnings
 from fairtrial.model.experiment import Experiment
 from fairtrial.planning import advice
-from fairtrial.planning.budget import BudgetOption, list_budget_options
-from fairtrial.planning.forecast import forecast_verdicts, smallest_detectable_gain
-from fairtrial.planning.priors import PilotData, estimate_prior, mean_cost_per_arm
+from fairtrial.planning.advice import BudgetOption, list_budget_options
+from fairtrial.planning.forecast import (
+    PilotData,
+    estimate_prior,
+    forecast_verdicts,
+    mean_cost_per_arm,
+    smallest_detectable_gain,
+)
 
 
 @dataclass(frozen=True)
