@@ -140,7 +140,9 @@ def test_what_cannot_be_trusted_is_refused(analyze, words):
         analyze(data, **options)
 
 
-@pytest.mark.parametrize(("limit", "form"), [("FILE_BYTES", "bom"), ("ROWS", "bom"), ("UNPACKED_BYTES", "xlsx")])
+@pytest.mark.parametrize(
+    ("limit", "form"), [("MAX_FILE_BYTES", "bom"), ("MAX_ROWS", "bom"), ("MAX_UNPACKED_BYTES", "xlsx")]
+)
 def test_each_limit_refuses(analyze, monkeypatch, limit, form):
     monkeypatch.setattr(files, limit, 3)
     with pytest.raises(fairtrial.FairtrialError, match="over the limit"):

@@ -63,5 +63,5 @@ def test_the_formula_for_large_designs_agrees_with_simulation(monkeypatch, form,
     )
     belief = Prior(Scale(better=better, range=None if ratio else (0, 1)), () if ratio else (0.2, 0.7) * 150, 0.6, 0)
     simulated = forecast_verdicts(layout, [belief], gain)
-    monkeypatch.setattr(forecast, "_MOST_SIMULATED", 0)
+    monkeypatch.setattr(forecast, "_MAX_VALUES_TO_SIMULATE", 0)
     assert forecast_verdicts(layout, [belief], gain).shares == pytest.approx(simulated.shares, abs=0.07)

@@ -28,8 +28,7 @@ def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[U
         for model, requests in phase.usage.items():
             costs = [prices.cost(model, tokens) for tokens in requests]
             counts = [
-                _sum_if_all_known(None if tokens is None else tokens[index] for tokens in requests)
-                for index in range(4)
+                _sum_or_none(None if tokens is None else tokens[index] for tokens in requests) for index in range(4)
             ]
             yield Usage(
                 phase=phase.name,
@@ -37,8 +36,8 @@ def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[U
                 model=model,
                 requests=len(requests),
                 **dict(zip(TOKEN_METRICS, counts, strict=True)),
-                cost_usd=_sum_if_all_known(cost and cost.billed for cost in costs),
-                cache_neutral_cost_usd=_sum_if_all_known(cost and cost.cache_neutral for cost in costs),
+                cost_usd=_sum_or_none(cost and cost.billed for cost in costs),
+                cache_neutral_cost_usd=_sum_or_none(cost and cost.cache_neutral for cost in costs),
             )
 
 
@@ -47,8 +46,8 @@ def sum_cost_metrics(phases: Sequence[PhaseOutcome], usage: Sequence[Usage]) -> 
     metrics: dict[str, float | None] = {}
     for name in _COST_METRICS:
         for phase in (phase.name for phase in phases if phase.seat):
-            metrics[f"{phase}.{name}"] = _sum_if_all_known(getattr(part, name) for part in usage if part.phase == phase)
-            metrics[name] = _sum_if_all_known(getattr(part, name) for part in usage)
+            metrics[f"{phase}.{name}"] = _sum_or_none(getattr(part, name) for part in usage if part.phase == phase)
+            metrics[name] = _sum_or_none(getattr(part, name) for part in usage)
     return metrics
 
 
@@ -68,7 +67,7 @@ def _fill_in_missing_tokens(model: str, phase: PhaseOutcome, scale: float) -> tu
     return tuple(tokens or mean for tokens in phase.usage[model])
 
 
-def _sum_if_all_known(values: Iterable[float | None]) -> float | None:
+def _sum_or_none(values: Iterable[float | None]) -> float | None:
     total: float = 0
     for value in values:
         if value is None:
@@ -137,8 +136,8 @@ def _lacks_price(trial: Trial, metric: str) -> bool:
 class _ArmCosts:
     """One arm's values of one metric. A trial sees only those in its first look, so no later trial changes a look."""
 
-    def __init__(self, trials: Sequence[Trial], metric: str, rule: Rule, stage: Callable[[Trial], int]) -> None:
-        self._trials, self._metric, self._stage = trials, metric, stage
+    def __init__(self, trials: Sequence[Trial], metric: str, rule: Rule, look_size: Callable[[Trial], int]) -> None:
+        self._trials, self._metric, self._look_size = trials, metric, look_size
         self._sizes = [look[0] for look in rule.looks]
         self._by_look: dict[int, tuple[dict[str, list[float]], list[float], int]] = {}
 
@@ -153,9 +152,9 @@ class _ArmCosts:
 
     def _positive_values(self, trial: Trial) -> tuple[list[float], float]:
         """Return the positive values on the trial's task, or else on any, and the share of trials that have one."""
-        size = next((size for size in self._sizes if size >= self._stage(trial)), self._sizes[-1])
+        size = next((size for size in self._sizes if size >= self._look_size(trial)), self._sizes[-1])
         if size not in self._by_look:
-            in_look = [peer for peer in self._trials if self._stage(peer) <= size]
+            in_look = [peer for peer in self._trials if self._look_size(peer) <= size]
             by_task: dict[str, list[float]] = defaultdict(list)
             for peer in in_look:
                 if (value := peer.metrics.get(self._metric) or 0) > 0:

@@ -9,7 +9,7 @@ from itertools import combinations, product
 import numpy as np
 
 from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
-from fairtrial.analysis.scaling import build_comparison_without_verdict, to_metric_units
+from fairtrial.analysis.scaling import contrast_to_comparison, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.factorial import IntArray, interaction_p, interaction_residuals, main_effect_p
 from fairtrial.stats.interval import AnalysisForm, FloatArray
@@ -46,17 +46,17 @@ def compute_factorial_effects(
         return (), ()
     look = min(len(c.looks) for c in comparisons) - 1 if table.waits_for_trials else 0
     size, _, look_alpha = table.rule.looks[look]
-    grid = _collect_factorial_data(table, size)
-    if grid is None:
+    data = _collect_factorial_data(table, size)
+    if data is None:
         return (), ()
     alpha = table.rule.alpha
-    each = alpha / sum(len(levels) - 1 for levels in grid.factors.values())
+    contrast_alpha = alpha / sum(len(levels) - 1 for levels in data.factors.values())
     if len(table.rule.looks) > 1:
         # The look's alpha is shared among the arms, and they are no fewer than the contrasts.
-        alpha, each = look_alpha, min(each, look_alpha)
-    return tuple(_compute_main_effects(grid, table.levels[table.rule.control], alpha, each)), _compute_interactions(
-        grid
-    )
+        alpha, contrast_alpha = look_alpha, min(contrast_alpha, look_alpha)
+    return tuple(
+        _compute_main_effects(data, table.levels[table.rule.control], alpha, contrast_alpha)
+    ), _compute_interactions(data)
 
 
 def _find_crossed_factors(table: Table) -> dict[str, list[str]]:
@@ -102,21 +102,23 @@ def _collect_factorial_data(table: Table, size: int) -> _FactorialData | None:
     )
 
 
-def _compute_main_effects(grid: _FactorialData, control: dict[str, str], alpha: float, each: float) -> Iterator[Effect]:
+def _compute_main_effects(
+    data: _FactorialData, control: dict[str, str], alpha: float, contrast_alpha: float
+) -> Iterator[Effect]:
     """`alpha` is the bar for an adjusted p, and `each` the alpha of one contrast."""
-    ps = [_test_main_effect(grid, factor) for factor in grid.factors]
+    ps = [_test_main_effect(data, factor) for factor in data.factors]
     contrasts = {
-        factor: list(_compare_levels_with_control(grid, factor, control[factor], each)) for factor in grid.factors
+        factor: list(_compare_levels(data, factor, control[factor], contrast_alpha)) for factor in data.factors
     }
     of_contrasts = iter(adjust_holm([c.p or 0.0 for found in contrasts.values() for c in found]))
-    for (factor, levels), p, adjusted in zip(grid.factors.items(), ps, adjust_holm(ps), strict=True):
-        means = grid.means.take(grid.cell_indices(factor)).mean(axis=(0, 1))
-        lowest = grid.scale.range[0] if grid.scale.range else 0.0
-        differs = adjusted <= alpha and any(_shows_a_difference(c, each) for c in contrasts[factor])
+    for (factor, levels), p, adjusted in zip(data.factors.items(), ps, adjust_holm(ps), strict=True):
+        means = data.means.take(data.cell_indices(factor)).mean(axis=(0, 1))
+        lowest = data.scale.range[0] if data.scale.range else 0.0
+        differs = adjusted <= alpha and any(_shows_a_difference(c, contrast_alpha) for c in contrasts[factor])
         yield Effect(
             factor=factor,
             means={
-                level: lowest + _to_reported_units(mean, grid.scale) for level, mean in zip(levels, means, strict=True)
+                level: lowest + _to_reported_units(mean, data.scale) for level, mean in zip(levels, means, strict=True)
             },
             p=p,
             p_adjusted=adjusted,
@@ -125,37 +127,35 @@ def _compute_main_effects(grid: _FactorialData, control: dict[str, str], alpha: 
         )
 
 
-def _test_main_effect(grid: _FactorialData, factor: str) -> float:
-    strata, levels = np.divmod(np.argsort(grid.cell_indices(factor), axis=None), len(grid.factors[factor]))
-    if grid.rule.scope == "similar-tasks":
-        return main_effect_p(grid.means.ravel(), strata, levels, grid.rule.seed)
-    sizes = grid.sizes.ravel()
-    return main_effect_p(grid.values, strata.repeat(sizes), levels.repeat(sizes), grid.rule.seed)
+def _test_main_effect(data: _FactorialData, factor: str) -> float:
+    strata, levels = np.divmod(np.argsort(data.cell_indices(factor), axis=None), len(data.factors[factor]))
+    if data.rule.scope == "similar-tasks":
+        return main_effect_p(data.means.ravel(), strata, levels, data.rule.seed)
+    sizes = data.sizes.ravel()
+    return main_effect_p(data.values, strata.repeat(sizes), levels.repeat(sizes), data.rule.seed)
 
 
-def _compare_levels_with_control(grid: _FactorialData, factor: str, control: str, alpha: float) -> Iterator[Comparison]:
-    cells, levels, scale = grid.cell_indices(factor), grid.factors[factor], grid.scale
+def _compare_levels(data: _FactorialData, factor: str, control: str, alpha: float) -> Iterator[Comparison]:
+    cells, levels, scale = data.cell_indices(factor), data.factors[factor], data.scale
     base = cells[..., levels.index(control)]
-    of_control = _values_by_stratum(grid, base)
+    of_control = _values_by_stratum(data, base)
     for index, level in enumerate(levels):
         if level == control:
             continue
-        strata: list[Stratum] = list(zip(of_control, _values_by_stratum(grid, cells[..., index]), strict=True))
-        contrast = (compare_scores if scale.range else compare_ratios)(strata, grid.form, alpha, grid.rule.seed)
-        blocks = int(np.minimum(grid.sizes.take(base), grid.sizes.take(cells[..., index])).sum())
-        yield replace(
-            build_comparison_without_verdict(level, control, grid.rule.metric, scale, contrast, alpha), blocks=blocks
-        )
+        strata: list[Stratum] = list(zip(of_control, _values_by_stratum(data, cells[..., index]), strict=True))
+        contrast = (compare_scores if scale.range else compare_ratios)(strata, data.form, alpha, data.rule.seed)
+        blocks = int(np.minimum(data.sizes.take(base), data.sizes.take(cells[..., index])).sum())
+        yield replace(contrast_to_comparison(level, control, data.rule.metric, scale, contrast, alpha), blocks=blocks)
 
 
-def _values_by_stratum(grid: _FactorialData, cells: IntArray) -> list[list[float]]:
+def _values_by_stratum(data: _FactorialData, cells: IntArray) -> list[list[float]]:
     """One level's values in each stratum, as scores or costs."""
-    natural = np.asarray if grid.scale.range else np.exp
-    if grid.form == "across":
+    natural = np.asarray if data.scale.range else np.exp
+    if data.form == "across":
         # Cells of one task share whatever is special about it, so across tasks they count once.
-        return [[mean] for mean in natural(grid.means.take(cells).mean(axis=1)).tolist()]
-    values: list[float] = natural(grid.values).tolist()
-    ends, sizes = grid.sizes.cumsum().take(cells.ravel()), grid.sizes.take(cells.ravel())
+        return [[mean] for mean in natural(data.means.take(cells).mean(axis=1)).tolist()]
+    values: list[float] = natural(data.values).tolist()
+    ends, sizes = data.sizes.cumsum().take(cells.ravel()), data.sizes.take(cells.ravel())
     return [values[end - size : end] for end, size in zip(ends, sizes, strict=True)]
 
 
@@ -166,15 +166,15 @@ def _shows_a_difference(contrast: Comparison, alpha: float) -> bool:
     return contrast.p <= alpha and not low <= float(contrast.scale == "ratio") <= high
 
 
-def _compute_interactions(grid: _FactorialData) -> tuple[Interaction, ...]:
+def _compute_interactions(data: _FactorialData) -> tuple[Interaction, ...]:
     found = []
-    for pair in combinations(grid.factors, 2):
-        cells = grid.cell_indices(*pair)
-        means, bounded = grid.means.take(cells), grid.scale.range is not None
-        names = map("+".join, product(*(grid.factors[factor] for factor in pair)))
+    for pair in combinations(data.factors, 2):
+        cells = data.cell_indices(*pair)
+        means, bounded = data.means.take(cells), data.scale.range is not None
+        names = map("+".join, product(*(data.factors[factor] for factor in pair)))
         left = interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0  # no float dust, no negative zero
-        p = interaction_p(means, grid.variances.take(cells), grid.sizes.take(cells), grid.form, bounded=bounded)
-        by_cell = {name: _to_reported_units(value, grid.scale) for name, value in zip(names, left, strict=True)}
+        p = interaction_p(means, data.variances.take(cells), data.sizes.take(cells), data.form, bounded=bounded)
+        by_cell = {name: _to_reported_units(value, data.scale) for name, value in zip(names, left, strict=True)}
         found.append(Interaction(factors=pair, residuals=by_cell, p=p, p_adjusted=None))
     adjusted = adjust_holm([1.0 if item.p is None else item.p for item in found])
     return tuple(

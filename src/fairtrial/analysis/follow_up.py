@@ -18,7 +18,7 @@ from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count, join_names
 
 TARGET_POWER = 0.8
-VERDICTS = ("better", "worse", "equivalent")
+DECISIVE_VERDICTS = ("better", "worse", "equivalent")
 # The last of ten looks tests at about 0.6 alpha. All ten find a difference about as often as one test at 0.8 alpha.
 _LAST_LOOK, _ALL_LOOKS = 0.6, 0.8
 _INIT_COMMAND = "fairtrial init follow-up --from DIR (this experiment's folder)"
@@ -34,35 +34,37 @@ class TrueEffect:
     variance: float  # of one observation: a block's difference, or for tasks like these, a task's
 
 
-def estimate_verdict_chances(layout: DesignShape, truths: Sequence[TrueEffect]) -> dict[str, float]:
-    """Of each of VERDICTS, and of the first metric being held as a guard would be."""
-    if layout.observations < 2:
-        return dict.fromkeys((*VERDICTS, "held"), 0.0)
-    main, *guards = (_chances_for_metric(layout, aim, truth) for aim, truth in zip(layout.aims, truths, strict=True))
+def verdict_chances(design: DesignShape, effects: Sequence[TrueEffect]) -> dict[str, float]:
+    """Of each of DECISIVE_VERDICTS, and of the first metric being held as a guard would be."""
+    if design.observations < 2:
+        return dict.fromkeys((*DECISIVE_VERDICTS, "held"), 0.0)
+    main, *guards = (
+        _chances_for_metric(design, deciding, effect) for deciding, effect in zip(design.aims, effects, strict=True)
+    )
     held = math.prod(guard["held"] for guard in guards)
     worse = 1 - math.prod(1 - odds["worse"] for odds in (main, *guards))
     return main | {"better": main["better"] * held, "worse": worse, "equivalent": main["equivalent"] * held}
 
 
-def chance_of_any_verdict(layout: DesignShape, truths: Sequence[TrueEffect]) -> float:
-    found = estimate_verdict_chances(layout, truths)
-    return sum(found[verdict] for verdict in VERDICTS)
+def chance_of_any_verdict(design: DesignShape, effects: Sequence[TrueEffect]) -> float:
+    found = verdict_chances(design, effects)
+    return sum(found[verdict] for verdict in DECISIVE_VERDICTS)
 
 
-def _chances_for_metric(layout: DesignShape, aim: DecidingMetric, truth: TrueEffect) -> dict[str, float]:
-    n, error = layout.observations, max(math.sqrt(truth.variance / layout.observations), 1e-9)
+def _chances_for_metric(design: DesignShape, deciding: DecidingMetric, effect: TrueEffect) -> dict[str, float]:
+    n, error = design.observations, max(math.sqrt(effect.variance / design.observations), 1e-9)
 
     def half_width(alpha: float) -> float:
-        if aim.ratio:
-            freedom = 2 * layout.tasks * (layout.repeats - 1) if layout.form == "within" else n - 1
+        if deciding.ratio:
+            freedom = 2 * design.tasks * (design.repeats - 1) if design.form == "within" else n - 1
             return float(-stdtrit(freedom, alpha / 2)) * error
-        pad = 2 if layout.form == "within" else 2 * (1 + abs(truth.gain)) ** 2
-        return (1 + critical_value(layout, alpha) * math.sqrt(n * truth.variance + pad)) / n
+        pad = 2 if design.form == "within" else 2 * (1 + abs(effect.gain)) ** 2
+        return (1 + critical_value(design, alpha) * math.sqrt(n * effect.variance + pad)) / n
 
-    last, overall = (layout.shared_alpha * (share if layout.sequential else 1) for share in (_LAST_LOOK, _ALL_LOOKS))
-    half, shown = half_width(last), half_width(overall) if can_reach_significance(layout, last) else math.inf
-    margin = math.log1p(aim.margin) if aim.ratio else aim.margin * (n + 1) / n
-    below, inside = NormalDist(truth.gain, error).cdf, min(margin - half, shown)
+    last, overall = (design.shared_alpha * (share if design.sequential else 1) for share in (_LAST_LOOK, _ALL_LOOKS))
+    half, shown = half_width(last), half_width(overall) if can_reach_significance(design, last) else math.inf
+    margin = math.log1p(deciding.margin) if deciding.ratio else deciding.margin * (n + 1) / n
+    below, inside = NormalDist(effect.gain, error).cdf, min(margin - half, shown)
     return {
         "better": 1 - below(shown),
         "worse": below(-shown),
@@ -73,7 +75,7 @@ def _chances_for_metric(layout: DesignShape, aim: DecidingMetric, truth: TrueEff
 
 @dataclass(frozen=True)
 class _ObservedEffect:
-    truth: TrueEffect
+    effect: TrueEffect
     levels: tuple[float, float]  # the control's mean and the arm's, higher being better
 
 
@@ -82,18 +84,20 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
     unsettled = [comparison for comparison in comparisons if comparison.verdict == "inconclusive"]
     if not unsettled:
         return None
-    layout = _design_of_table(table)
-    seen = [[_measure_effect(table, layout, comparison, aim) for aim in layout.aims] for comparison in unsettled]
+    design = _design_of_table(table)
+    seen = [
+        [_measure_effect(table, design, comparison, deciding) for deciding in design.aims] for comparison in unsettled
+    ]
     if not all(metric for arm in seen for metric in arm):
         return None
     known = [[metric for metric in arm if metric] for arm in seen]
-    truths = [[metric.truth for metric in arm] for arm in known]
+    effects = [[metric.effect for metric in arm] for arm in known]
     # The same size again has just failed, so a follow-up is always larger.
-    start = layout.with_stages(layout.stages + 1)
-    found = start.grow_until(lambda size: all(chance_of_any_verdict(size, arm) >= TARGET_POWER for arm in truths))
-    size = found or layout.with_stages(max(layout.stages, PLANNED_TRIALS // layout.with_stages(1).trials))
+    start = design.with_stages(design.stages + 1)
+    found = start.grow_until(lambda size: all(chance_of_any_verdict(size, arm) >= TARGET_POWER for arm in effects))
+    size = found or design.with_stages(max(design.stages, PLANNED_TRIALS // design.with_stages(1).trials))
     usd = _estimate_cost(table, size)
-    levels = [] if layout.aims[0].ratio else [level for arm in known for level in arm[0].levels]
+    levels = [] if design.aims[0].ratio else [level for arm in known for level in arm[0].levels]
     advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
     advice += f" Start one with: {_INIT_COMMAND}" if table.registration else ""
     return FollowUp(repeats=size.repeats, tasks=size.tasks, trials=size.trials, usd=usd, advice=advice)
@@ -120,19 +124,19 @@ def _sample_tasks(table: Table) -> tuple[list[str], int]:
 
 
 def _measure_effect(
-    table: Table, layout: DesignShape, comparison: Comparison, aim: DecidingMetric
+    table: Table, design: DesignShape, comparison: Comparison, deciding: DecidingMetric
 ) -> _ObservedEffect | None:
-    scale, (tasks, depth) = table.rule.scales[aim.metric], _sample_tasks(table)
+    scale, (tasks, depth) = table.rule.scales[deciding.metric], _sample_tasks(table)
 
     def cell(arm: str, task: str) -> list[float]:
-        values = (table.scaled_value(trial, aim.metric) for trial in table.cells.get((arm, task), [])[:depth])
+        values = (table.scaled_value(trial, deciding.metric) for trial in table.cells.get((arm, task), [])[:depth])
         return [to_higher_is_better(value, scale) for value in values if value is not None]
 
     pairs = [pair for task in tasks if all(pair := (cell(comparison.control, task), cell(comparison.arm, task)))]
     if not pairs:
         return None
     differences = [_mean(arm) - _mean(control) for control, arm in pairs]
-    if layout.form == "within":
+    if design.form == "within":
         variance = _mean([_variance(control) + _variance(arm) for control, arm in pairs])
         freedom = sum(min(map(len, pair)) - 1 for pair in pairs)
     else:
@@ -140,7 +144,7 @@ def _measure_effect(
     # A few trials often agree by luck, so one observation as noisy as two coins is mixed in.
     variance = (variance * freedom + 0.5) / (freedom + 1)
     gain = _mean(differences)
-    if aim.metric == comparison.metric and (estimate := comparison.estimate) is not None:
+    if deciding.metric == comparison.metric and (estimate := comparison.estimate) is not None:
         gain = estimate / (scale.range[1] - scale.range[0]) if scale.range else math.log(estimate)
         gain *= 1 if scale.better == "higher" else -1
     levels = _mean([_mean(control) for control, _ in pairs]), _mean([_mean(arm) for _, arm in pairs])

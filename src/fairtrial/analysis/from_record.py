@@ -46,7 +46,7 @@ def build_table(history: History) -> Table:
 
 def read_pilot_trials(history: History) -> list[Trial]:
     prices = history.price_list()
-    return [_read_trial(slot, history, prices) for slot in plan_pilot(history.registration.experiment)]
+    return [_read_trial(planned, history, prices) for planned in plan_pilot(history.registration.experiment)]
 
 
 def build_rule(registration: Registration) -> Rule:
@@ -85,24 +85,24 @@ def _estimate_unknown_costs(trials: Sequence[Trial], history: History, prices: P
     return estimates
 
 
-def _read_trial(slot: PlannedTrial, history: History, prices: PriceList) -> Trial:
-    attempt = history.graded_attempt(slot.id)
+def _read_trial(planned: PlannedTrial, history: History, prices: PriceList) -> Trial:
+    attempt = history.graded_attempt(planned.id)
     outcome = attempt.outcome if attempt else None
     phases = outcome.phases if outcome else ()
     usage = tuple(price_usage(phases, prices))
     return Trial(
-        id=slot.id,
-        arm=slot.arm,
-        task=slot.task,
-        repeat=slot.repeat,
-        status=history.trial_status(slot.id),
-        attempts=len(history.counted_attempts(slot.id)),
+        id=planned.id,
+        arm=planned.arm,
+        task=planned.task,
+        repeat=planned.repeat,
+        status=history.trial_status(planned.id),
+        attempts=len(history.counted_attempts(planned.id)),
         metrics=outcome.metrics | sum_cost_metrics(phases, usage) if outcome else {},
         seats={phase.name: phase.seat for phase in phases if phase.seat},
         usage=usage,
         passed=dict(outcome.grade.layers) if outcome and outcome.grade else {},
         flags=outcome.flags if outcome else (),
-        judged=_read_judged_scores(attempt, slot.task, history.registration) if attempt else None,
+        judged=_read_judged_scores(attempt, planned.task, history.registration) if attempt else None,
     )
 
 

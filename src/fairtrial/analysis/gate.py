@@ -101,11 +101,11 @@ def _worst_interval_end(interval: tuple[float, float], scale: Scale) -> float:
 def _rules_out_loss(comparison: Comparison, margin: float, scale: Scale) -> bool:
     if comparison.interval is None:
         return False
-    edge = _worst_interval_end(comparison.interval, scale)
+    end = _worst_interval_end(comparison.interval, scale)
     if scale.range is None:
-        return edge < 1 + margin if scale.better == "lower" else edge > 1 / (1 + margin)
+        return end < 1 + margin if scale.better == "lower" else end > 1 / (1 + margin)
     allowed = margin * (scale.range[1] - scale.range[0])
-    return edge < allowed if scale.better == "lower" else edge > -allowed
+    return end < allowed if scale.better == "lower" else end > -allowed
 
 
 def _describe_possible_losses(result: Result, comparison: Comparison) -> Iterator[str]:
@@ -118,10 +118,10 @@ def _describe_possible_losses(result: Result, comparison: Comparison) -> Iterato
         if interval is None:
             yield f"{arm}'s {what} has no interval, so the size of a possible loss is unknown."
             continue
-        edge, none = _worst_interval_end(interval, scale), float(scale.range is None)
-        loss, way = (edge - none, "higher") if scale.better == "lower" else (none - edge, "lower")
+        end, no_effect = _worst_interval_end(interval, scale), float(scale.range is None)
+        loss, direction = (end - no_effect, "higher") if scale.better == "lower" else (no_effect - end, "lower")
         if loss > 0:
             # Unlike a percentage, "12 times" is the whole ratio and not the excess.
-            size = format_effect_size(edge, scale)
-            gap = f"{size} as high as" if size.endswith("times") else f"{size} {way} than"
+            size = format_effect_size(end, scale)
+            gap = f"{size} as high as" if size.endswith("times") else f"{size} {direction} than"
             yield f"{arm}'s {what} could be up to {gap} {control}'s {where}."

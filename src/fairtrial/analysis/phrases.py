@@ -100,22 +100,22 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
         return
     arm, control, metric = comparison.arm, comparison.control, comparison.metric
     scale, where = result.decision.scales[metric], describe_scope(result)
-    (low, high), none = comparison.interval, float(scale.range is None)
+    (low, high), no_effect = comparison.interval, float(scale.range is None)
     what = f"typical {metric}" if scale.range is None else f"mean {label_metric(metric)}"
-    if low > none or high < none:
-        nearest, farthest = (low, high) if low > none else (high, low)
-        way = "higher" if low > none else "lower"
+    if low > no_effect or high < no_effect:
+        nearest, farthest = (low, high) if low > no_effect else (high, low)
+        direction = "higher" if low > no_effect else "lower"
         hedge = "" if (comparison.p or 0) <= 1 - (comparison.confidence or 0) else "The interval alone suggests this: "
         yield (
-            f"{hedge}{arm}'s {what} is {way} than {control}'s {where}, by {format_effect_size(nearest, scale)} to "
+            f"{hedge}{arm}'s {what} is {direction} than {control}'s {where}, by {format_effect_size(nearest, scale)} to "
             f"{format_effect_size(farthest, scale)}."
         )
         return
     width = scale.range[1] - scale.range[0] if scale.range else float("inf")
     ruled_out = [
-        f"more than {format_effect_size(edge, scale)} {way}"
-        for edge, way in ((high, "higher"), (low, "lower"))
-        if abs(edge) < width
+        f"more than {format_effect_size(end, scale)} {direction}"
+        for end, direction in ((high, "higher"), (low, "lower"))
+        if abs(end) < width
     ]
     if ruled_out:
         yield f"It rules out that {arm}'s {what} is {' or '.join(ruled_out)} than {control}'s {where}."

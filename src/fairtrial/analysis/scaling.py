@@ -33,7 +33,7 @@ def to_metric_units(share: float, scale: Scale) -> float:
     return share * (scale.range[1] - scale.range[0]) if scale.range else share
 
 
-def build_comparison_without_verdict(
+def contrast_to_comparison(
     arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float
 ) -> Comparison:
     """A contrast that decides nothing, in the metric's own units."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
-from fairtrial.analysis.scaling import build_comparison_without_verdict, to_metric_units
+from fairtrial.analysis.scaling import contrast_to_comparison, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.decision import LookDecision, MetricGoal, evaluate_looks
 from fairtrial.stats.looks import PlannedLook
@@ -79,7 +79,7 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
         scale="ratio" if goals[0].ratio else "difference",
         guards=dict.fromkeys(rule.guards, "undecided"),
         looks=looks,
-        bounds=None if decided and table.waits_for_trials else _bound_estimate_over_missing_trials(table, arm),
+        bounds=None if decided and table.waits_for_trials else _bound_estimate(table, arm),
     )
     if not steps:
         return comparison
@@ -111,7 +111,7 @@ def _build_look_result(table: Table, step: LookDecision) -> LookResult:
     )
 
 
-def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, float] | None:
+def _bound_estimate(table: Table, arm: str) -> tuple[float, float] | None:
     """The estimate if every missing trial went as badly for the arm as it could, and as well."""
     rule, scale = table.rule, table.rule.scales[table.rule.metric]
     values = [(trial, table.scaled_value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
@@ -147,4 +147,4 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
         contrast = (compare_scores if scale.range else compare_ratios)(cells, table.form, alpha, rule.seed)
-        yield build_comparison_without_verdict(primary.arm, rule.control, metric, scale, contrast, alpha)
+        yield contrast_to_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)

@@ -17,7 +17,7 @@ from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.importers import files
 from fairtrial.importers.checks import (
     TrialsByArmAndTask,
-    check_duplicates_and_task_versions,
+    check_duplicates,
     check_full_factorial,
     check_metric_values,
     choose_scope,
@@ -27,9 +27,9 @@ from fairtrial.importers.checks import (
 )
 from fairtrial.importers.columns import import_sheet
 from fairtrial.importers.harnesses import import_harbor_job, import_inspect_log, is_harbor_job
-from fairtrial.importers.observations import ImportedResults, ImportedTrial
-from fairtrial.importers.options import AnalyzeOptions, normalise_column_name, normalise_text
-from fairtrial.importers.sheet import Sheet, read_delimited, read_json_lines
+from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
+from fairtrial.importers.results import ImportedResults, ImportedTrial
+from fairtrial.importers.sheet import Sheet, read_csv, read_json_lines
 from fairtrial.importers.workbook import read_workbook
 from fairtrial.model.scales import built_in_scale
 from fairtrial.stats.looks import plan_looks
@@ -53,7 +53,7 @@ def analyze(
 
     The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
     """
-    request = AnalyzeOptions(
+    options = AnalyzeOptions(
         metric=metric,
         control=control,
         arm=arm,
@@ -66,76 +66,76 @@ def analyze(
         cost=cost,
     )
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return compute_result(_import_table([Path(path) for path in several], request))
+    return compute_result(_import_table([Path(path) for path in several], options))
 
 
-def _import_table(paths: Sequence[Path], request: AnalyzeOptions) -> Table:
-    reading = import_paths(paths, request)
+def _import_table(paths: Sequence[Path], options: AnalyzeOptions) -> Table:
+    results = _import_paths(paths, options)
     title = shorten_to_line(join_names([path.name or str(path) for path in paths], 3))
-    names = normalise_arm_names(reading)
-    check_full_factorial(list(names), request, title)
-    control = resolve_control_arm(list(names.values()), request)
-    normalise_task_names(reading, len(names))
-    check_metric_values(reading, request)
-    check_duplicates_and_task_versions(reading)
+    names = normalise_arm_names(results)
+    check_full_factorial(list(names), options, title)
+    control = resolve_control_arm(list(names.values()), options)
+    normalise_task_names(results, len(names))
+    check_metric_values(results, options)
+    check_duplicates(results)
     cells: TrialsByArmAndTask = {arm: {} for arm in names.values()}
-    for one in reading.trials:
-        cells[names[one.levels]].setdefault(one.task, []).append(one)
-    scope = choose_scope(cells, control, request, reading)
-    looks = plan_looks(1, request.alpha / (len(names) - 1), sequential=False)
+    for trial in results.trials:
+        cells[names[trial.levels]].setdefault(trial.task, []).append(trial)
+    scope = choose_scope(cells, control, options, results)
+    looks = plan_looks(1, options.alpha / (len(names) - 1), sequential=False)
     rule = Rule(
         control=control,
-        metric=request.metric,
-        margin=request.margin,
-        alpha=request.alpha,
+        metric=options.metric,
+        margin=options.margin,
+        alpha=options.alpha,
         scope=scope,
         stopping="fixed",
         seed=0,
-        scales={request.metric: request.scale, **_choose_secondary_metrics(reading, request.metric)},
+        scales={options.metric: options.scale, **_choose_secondary_metrics(results, options.metric)},
         looks=tuple((look.size, look.z, look.alpha) for look in looks),
     )
-    levels = {arm: dict(zip(request.arm_columns, cell, strict=True)) for cell, arm in names.items()}
+    levels = {arm: dict(zip(options.arm_columns, cell, strict=True)) for cell, arm in names.items()}
     if not control:
         levels[control] = levels[min(levels)]  # a main effect's intervals need some level to start from
-        reading.add_finding(
+        results.add_finding(
             "no-control",
             "No control was named, so no arm has a verdict. Differences between levels are measured from those of "
             f"{min(names.values())}, the first by name. The main effects' means and p-values do not depend on that.",
         )
-    subject = join_names(request.factors) if request.factors else "the arm"
+    subject = join_names(options.factors) if options.factors else "the arm"
     return Table(
         name=title,
-        question=f"Does {request.metric} depend on {subject}?",
+        question=f"Does {options.metric} depend on {subject}?",
         rule=rule,
         arms=tuple(sorted(cells, key=lambda arm: (arm != control, arm))),
         trials=tuple(
-            _to_result_trial(one, arm, repeat, rule)
+            _to_result_trial(trial, arm, repeat, rule)
             for arm in sorted(cells)
             for task in sorted(cells[arm])
-            for repeat, one in enumerate(cells[arm][task], 1)
+            for repeat, trial in enumerate(cells[arm][task], 1)
         ),
-        levels=levels if request.factors else {},
-        import_findings=tuple(reading.findings),
+        levels=levels if options.factors else {},
+        import_findings=tuple(results.findings),
     )
 
 
-def _choose_secondary_metrics(reading: ImportedResults, metric: str) -> dict[str, Scale]:
+def _choose_secondary_metrics(results: ImportedResults, metric: str) -> dict[str, Scale]:
     """The other metrics that have a known scale and some value."""
-    graded = [one for one in reading.trials if one.metrics[metric] is not None]
-    present = {name for one in graded for name, value in one.metrics.items() if value is not None}
+    graded = [trial for trial in results.trials if trial.metrics[metric] is not None]
+    present = {name for trial in graded for name, value in trial.metrics.items() if value is not None}
     costs = {n: Scale(better="lower", range=None, floor=s.floor) for n in COST_METRICS if (s := built_in_scale(n))}
-    known = reading.scales | costs
-    scales = {name: scale for name, scale in known.items() if name in present and name != normalise_column_name(metric)}
+    known = results.scales | costs
+    scales = {name: scale for name, scale in known.items() if name in present and name != column_key(metric)}
     for name, scale in list(scales.items()):
-        values = [(one, one.metrics.get(name)) for one in graded]
-        if bad := next((one for one, value in values if value is not None and not 0 <= value < 1e100), None):
+        values = [(trial, trial.metrics.get(name)) for trial in graded]
+        if bad := next((trial for trial, value in values if value is not None and not 0 <= value < 1e100), None):
             del scales[name]
-            reading.add_finding(
+            results.add_finding(
                 "unread-metric", f"{name} is left out: at {bad.where} it is negative or infinite. Correct it."
             )
-        elif gaps := [one for one, value in values if value is None or (scale.floor and not value)]:
+        elif gaps := [trial for trial, value in values if value is None or (scale.floor and not value)]:
             zero = f", or 0 (which a ratio counts as {scale.floor:g})," if scale.floor else ""
-            reading.add_finding(
+            results.add_finding(
                 "partial-metric",
                 f"{name} is unknown{zero} for {format_count(len(gaps), 'trial')}, first at {gaps[0].where}. "
                 f"Its figures may rest on fewer tasks than those of {metric}.",
@@ -143,40 +143,42 @@ def _choose_secondary_metrics(reading: ImportedResults, metric: str) -> dict[str
     return scales
 
 
-def _to_result_trial(one: ImportedTrial, arm: str, repeat: int, rule: Rule) -> Trial:
-    graded = one.metrics[rule.metric] is not None
+def _to_result_trial(trial: ImportedTrial, arm: str, repeat: int, rule: Rule) -> Trial:
+    graded = trial.metrics[rule.metric] is not None
     return Trial(
-        id=f"{one.task}.{arm}.{repeat}",
+        id=f"{trial.task}.{arm}.{repeat}",
         arm=arm,
-        task=one.task,
+        task=trial.task,
         repeat=repeat,
         status="graded" if graded else "faulted",
         attempts=1,
-        metrics={name: one.metrics.get(name) for name in rule.scales} if graded else {},
-        passed=one.passed if graded else {},
-        flags=one.flags,
+        metrics={name: trial.metrics.get(name) for name in rule.scales} if graded else {},
+        passed=trial.passed if graded else {},
+        flags=trial.flags,
     )
 
 
-def import_paths(paths: Sequence[Path], request: AnalyzeOptions) -> ImportedResults:
+def _import_paths(paths: Sequence[Path], options: AnalyzeOptions) -> ImportedResults:
     if not paths:
         raise BadInput("There is nothing to analyse. Name a table, a Harbor job folder or an Inspect log.")
-    reading = ImportedResults()
+    results = ImportedResults()
     try:
         sources = [source for path in paths for source in _expand_folder(path)]
         for path, name in zip(sources, _name_arms_after_paths(sources), strict=True):
-            _import_source(path, name, len(sources) == 1, request, reading)
-            files.check_row_limit(len(reading.trials), str(path))
+            _import_source(path, name, len(sources) == 1, options, results)
+            files.check_row_limit(len(results.trials), str(path))
     except OSError as error:
         raise BadInput(f"{error.filename or paths[0]}: {error.strerror or error}. Check the path.") from None
-    return reading
+    return results
 
 
 def _expand_folder(path: Path) -> Iterator[Path]:
     if not path.is_dir() or is_harbor_job(path):
         yield path
     elif inside := [
-        one for one in sorted(path.iterdir()) if (is_harbor_job(one) if one.is_dir() else _is_inspect_log(one))
+        trial
+        for trial in sorted(path.iterdir())
+        if (is_harbor_job(trial) if trial.is_dir() else _is_inspect_log(trial))
     ]:
         yield from inside
     else:
@@ -203,26 +205,26 @@ def _name_arms_after_paths(sources: list[Path]) -> list[str]:
     return list(map(str, whole))
 
 
-def _import_source(path: Path, name: str, alone: bool, request: AnalyzeOptions, reading: ImportedResults) -> None:
-    by_column = bool(request.arm or request.factors)
+def _import_source(path: Path, name: str, alone: bool, options: AnalyzeOptions, results: ImportedResults) -> None:
+    by_column = bool(options.arm or options.factors)
     if not path.is_dir() and not _is_inspect_log(path):
-        import_sheet(_read_sheet(path, request), request, None if alone or by_column else name, reading)
-    elif by_column or request.task:
+        import_sheet(_read_sheet(path, options), options, None if alone or by_column else name, results)
+    elif by_column or options.task:
         raise BadInput(f"{path} has no columns: it names its own arm and tasks. Drop --arm, --task and --factor.")
     elif path.is_dir():
-        import_harbor_job(path, name, alone, request.metric, reading)
+        import_harbor_job(path, name, alone, options.metric, results)
     else:
-        import_inspect_log(path, name, request.metric, reading)
+        import_inspect_log(path, name, options.metric, results)
 
 
-def _read_sheet(path: Path, request: AnalyzeOptions) -> Sheet:
-    data = files.read_bytes(path)
+def _read_sheet(path: Path, options: AnalyzeOptions) -> Sheet:
+    data = files.read_limited(path)
     if data.startswith(b"PK\x03\x04"):
-        return read_workbook(path, request)
+        return read_workbook(path, options)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise BadInput(f"{path} is an old or password-protected workbook. Save it as xlsx with no password, or as CSV.")
     text = re.sub(r"(?m)^```\w*$", "", files.decode_table_text(data, str(path)))  # as copied from Markdown
     if not (start := text.lstrip()[:100]):
         raise BadInput(f"{path} is empty. Give a header, and one row for each trial.")
     is_json = "".join(start.split()).startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    return (read_json_lines if is_json else read_delimited)(text, str(path), request)
+    return (read_json_lines if is_json else read_csv)(text, str(path), options)

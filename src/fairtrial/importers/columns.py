@@ -10,8 +10,8 @@ from functools import cache
 from fairtrial.analysis.result import Scale
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import COST_METRICS
-from fairtrial.importers.observations import ImportedResults, ImportedTrial, quote_value
-from fairtrial.importers.options import AnalyzeOptions, normalise_column_name, normalise_text
+from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
+from fairtrial.importers.results import ImportedResults, ImportedTrial, quote
 from fairtrial.importers.sheet import CellValue, Sheet, missing_column_error
 
 _DEFAULT_TASK_NAME = "all"
@@ -30,88 +30,86 @@ _NUMBER_BY_DECIMAL_MARK = {
 }
 
 
-def import_sheet(sheet: Sheet, request: AnalyzeOptions, arm: str | None, reading: ImportedResults) -> None:
+def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results: ImportedResults) -> None:
     """`arm` names the whole sheet, if it may lack a column for that."""
-    size, option = len(sheet.row_numbers), "--factor" if request.factors else "--arm"
+    size, option = len(sheet.row_numbers), "--factor" if options.factors else "--arm"
     if not size:
         raise BadInput(f"{sheet.name} has no rows under its header. Give one row for each trial.")
     if arm and "arm" not in sheet.columns:
         levels = [[arm] * size]
     else:
-        levels = [_read_label_column(sheet, column, option, reading) for column in request.arm_columns]
-    if request.task or "task" in sheet.columns:
-        tasks = _read_label_column(sheet, request.task or "task", "--task", reading)
+        levels = [_read_label_column(sheet, column, option, results) for column in options.arm_columns]
+    if options.task or "task" in sheet.columns:
+        tasks = _read_label_column(sheet, options.task or "task", "--task", results)
     else:
         tasks = [_DEFAULT_TASK_NAME] * size
-        reading.add_finding(
+        results.add_finding(
             "one-task",
             f"{sheet.name} has no column 'task', so its rows count as independent repeats of one task. "
             "If they are different tasks, name their column with --task.",
         )
     repeats = map(_cell_to_label, sheet.columns.get("repeat") or [""] * size)
     found = [
-        ImportedTrial(sheet.describe_row(index), cell, task, {}, repeat_id=repeat)
+        ImportedTrial(sheet.locate(index), cell, task, {}, repeat_id=repeat)
         for index, (cell, task, repeat) in enumerate(zip(zip(*levels, strict=True), tasks, repeats, strict=True))
     ]
-    _read_metric_column(sheet, request.metric, request.scale, found)
-    for name, scale in _find_secondary_columns(sheet, request).items():
+    _read_metric_column(sheet, options.metric, options.scale, found)
+    for name, scale in _find_secondary_columns(sheet, options).items():
         try:
             _read_metric_column(sheet, name, scale, found)
         except BadInput as error:
-            reading.add_finding("unread-metric", f"{name} is left out of the other metrics. {error}")
+            results.add_finding("unread-metric", f"{name} is left out of the other metrics. {error}")
         else:
             if scale.range:
-                reading.scales[name] = scale
-    reading.trials += found
+                results.scales[name] = scale
+    results.trials += found
 
 
 def _cell_to_label(cell: CellValue) -> str:
     return normalise_text(cell) if isinstance(cell, str) else repr(cell).removesuffix(".0")
 
 
-def _read_label_column(sheet: Sheet, column: str, option: str, reading: ImportedResults) -> list[str]:
-    if normalise_column_name(column) not in sheet.columns:
+def _read_label_column(sheet: Sheet, column: str, option: str, results: ImportedResults) -> list[str]:
+    if column_key(column) not in sheet.columns:
         raise missing_column_error(sheet.name, column, option, sheet.header)
-    labels = list(map(cache(_cell_to_label), sheet.columns[normalise_column_name(column)]))
+    labels = list(map(cache(_cell_to_label), sheet.columns[column_key(column)]))
     for label in dict.fromkeys(labels):
         if not label:
-            raise BadInput(
-                f"{sheet.describe_row(labels.index(label))}: {column} is empty. Fill it in, or remove the row."
-            )
+            raise BadInput(f"{sheet.locate(labels.index(label))}: {column} is empty. Fill it in, or remove the row.")
         if label.casefold().rstrip(":") in _SUMMARY_ROW_LABELS:
-            doubt = f"{sheet.describe_row(labels.index(label))}: {column} is {quote_value(label)}, which looks like a summary"
+            doubt = f"{sheet.locate(labels.index(label))}: {column} is {quote(label)}, which looks like a summary"
             if option != "--task":
                 raise BadInput(f"{doubt} of other rows. Remove the row, or rename it if it is a trial.")
-            reading.add_finding(
+            results.add_finding(
                 "summary-row", f"{doubt} of other rows. It counts as a task: remove it if it is not one."
             )
     return labels
 
 
-def _find_secondary_columns(sheet: Sheet, request: AnalyzeOptions) -> dict[str, Scale]:
+def _find_secondary_columns(sheet: Sheet, options: AnalyzeOptions) -> dict[str, Scale]:
     totals = [key.removesuffix("_total") for key in sheet.columns if key.endswith("_total")]
     layers = [name for name in totals if f"{name}_passed" in sheet.columns][:_MAX_SECONDARY_LAYERS]
     scales = dict.fromkeys(layers, Scale()) | {key: Scale(range=None) for key in COST_METRICS if key in sheet.columns}
-    return {name: scale for name, scale in scales.items() if name != normalise_column_name(request.metric)}
+    return {name: scale for name, scale in scales.items() if name != column_key(options.metric)}
 
 
 def _read_metric_column(sheet: Sheet, name: str, scale: Scale, found: list[ImportedTrial]) -> None:
     """Sets the metric on every observation, or on none."""
-    key = normalise_column_name(name)
+    key = column_key(name)
 
     def numbers(column: str, scale: Scale | None) -> list[float | None]:
         return _parse_numbers(
             sheet.columns[column],
             scale,
             sheet.may_have_decimal_commas,
-            lambda at: f"{sheet.describe_row(at)}, column {column}",
+            lambda at: f"{sheet.locate(at)}, column {column}",
         )
 
     stated = numbers(key, scale) if key in sheet.columns else None
     counted = {f"{key}_passed", f"{key}_total"} <= sheet.columns.keys()
     if stated is not None and (not counted or scale != Scale()):
-        for one, value in zip(found, stated, strict=True):
-            one.metrics[name] = value
+        for trial, value in zip(found, stated, strict=True):
+            trial.metrics[name] = value
         return
     if scale != Scale():
         raise BadInput(f"{sheet.name}: {key}_passed over {key}_total is a score from 0 to 1. Drop --range and --cost.")
@@ -121,19 +119,17 @@ def _read_metric_column(sheet: Sheet, name: str, scale: Scale, found: list[Impor
     ):
         if passed is not None and not (total and 0 <= passed <= total < 1e15):
             raise BadInput(
-                f"{sheet.describe_row(at)}: {key}_total must be above 0, and {key}_passed from 0 to that. "
+                f"{sheet.locate(at)}: {key}_total must be above 0, and {key}_passed from 0 to that. "
                 f"Correct them, or leave {key}_passed empty if the value is missing."
             )
         counts.append((passed, total) if passed is not None and total else None)
         share, pair = stated[at] if stated else None, counts[-1]
         if share is not None and (pair is None or abs(share - pair[0] / pair[1]) > 0.00501):  # allows for rounding
-            raise BadInput(
-                f"{sheet.describe_row(at)}: {key} is not {key}_passed over {key}_total. Correct or rename it."
-            )
-    for one, pair in zip(found, counts, strict=True):
-        one.metrics[name] = pair[0] / pair[1] if pair else None
+            raise BadInput(f"{sheet.locate(at)}: {key} is not {key}_passed over {key}_total. Correct or rename it.")
+    for trial, pair in zip(found, counts, strict=True):
+        trial.metrics[name] = pair[0] / pair[1] if pair else None
         if pair:
-            one.passed[name] = pair
+            trial.passed[name] = pair
 
 
 def _parse_numbers(
@@ -150,7 +146,7 @@ def _parse_numbers(
         for cell, found in readings.items():
             values[cell] = _choose_candidate(found, marks, scale, commas and isinstance(cell, str), str(cell))
     except ValueError as error:
-        raise BadInput(f"{where(cells.index(cell))}: {quote_value(cell)} {error}") from None
+        raise BadInput(f"{where(cells.index(cell))}: {quote(cell)} {error}") from None
     return [values[cell] for cell in cells]
 
 

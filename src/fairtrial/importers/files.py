@@ -18,31 +18,31 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import zipfile
 
-FILE_BYTES = 64 * limits.MB
-UNPACKED_BYTES = 256 * limits.MB
-ROWS = limits.PLANNED_TRIALS
-COLUMNS = 16_384
-SHEET_CELLS = 5_000_000
-JSON_VALUES = 100 * ROWS
+MAX_FILE_BYTES = 64 * limits.MB
+MAX_UNPACKED_BYTES = 256 * limits.MB
+MAX_ROWS = limits.PLANNED_TRIALS
+MAX_COLUMNS = 16_384
+MAX_SHEET_CELLS = 5_000_000
+MAX_JSON_VALUES = 100 * MAX_ROWS
 
 _TABLE_ENCODINGS = ("utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be")
 _SAFE_COMPRESSION_METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of these unpacks without bound
 
 
-def read_bytes(path: Path) -> bytes:
+def read_limited(path: Path) -> bytes:
     with path.open("rb") as file:
         size = path.stat().st_size
-        data = b"" if size > FILE_BYTES else file.read(size + 1 if size else FILE_BYTES + 1)
-    if max(size, len(data)) > FILE_BYTES:
+        data = b"" if size > MAX_FILE_BYTES else file.read(size + 1 if size else MAX_FILE_BYTES + 1)
+    if max(size, len(data)) > MAX_FILE_BYTES:
         raise BadInput(
-            f"{path} is over the limit of {limits.format_megabytes(FILE_BYTES)}. Remove the columns that are not needed."
+            f"{path} is over the limit of {limits.format_megabytes(MAX_FILE_BYTES)}. Remove the columns that are not needed."
         )
     return data
 
 
 def check_row_limit(number: int, name: str) -> None:
-    if number > ROWS:
-        raise BadInput(f"{name} goes over the limit of {ROWS:,} trials. Analyse fewer arms at a time.")
+    if number > MAX_ROWS:
+        raise BadInput(f"{name} goes over the limit of {MAX_ROWS:,} trials. Analyse fewer arms at a time.")
 
 
 def decode_table_text(data: bytes, name: str) -> str:
@@ -54,8 +54,8 @@ def decode_table_text(data: bytes, name: str) -> str:
 
 
 def parse_json(text: str | bytes, where: str) -> Any:
-    if has_too_many_values(text, JSON_VALUES):
-        raise BadInput(f"{where} is over the limit of {JSON_VALUES:,} JSON values. Export it as CSV.")
+    if has_too_many_values(text, MAX_JSON_VALUES):
+        raise BadInput(f"{where} is over the limit of {MAX_JSON_VALUES:,} JSON values. Export it as CSV.")
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -64,7 +64,7 @@ def parse_json(text: str | bytes, where: str) -> Any:
 
 
 @contextmanager
-def report_unexpected_shape(kind: str, where: str) -> Iterator[None]:
+def refusing_wrong_shape(kind: str, where: str) -> Iterator[None]:
     """For walking another program's JSON, any part of which may be absent or of the wrong type."""
     try:
         yield
@@ -77,9 +77,9 @@ def read_zip_members(path: Path, wanted: tuple[str, ...] | None = None) -> dict[
     try:
         with zipfile.ZipFile(path) as archive:
             members = {m.filename: m for m in archive.infolist() if wanted is None or m.filename in wanted}
-            if sum(member.file_size for member in members.values()) > UNPACKED_BYTES:
+            if sum(member.file_size for member in members.values()) > MAX_UNPACKED_BYTES:
                 raise BadInput(
-                    f"{path} unpacks to over the limit of {limits.format_megabytes(UNPACKED_BYTES)}. Export it as CSV."
+                    f"{path} unpacks to over the limit of {limits.format_megabytes(MAX_UNPACKED_BYTES)}. Export it as CSV."
                 )
             return {name: _read_zip_member(archive, member) for name, member in members.items()}
     except BadInput:

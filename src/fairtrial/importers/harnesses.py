@@ -12,8 +12,8 @@ from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.importers import files
-from fairtrial.importers.observations import ImportedResults, ImportedTrial, quote_value
-from fairtrial.importers.options import normalise_column_name
+from fairtrial.importers.options import column_key
+from fairtrial.importers.results import ImportedResults, ImportedTrial, quote
 
 _FLAG_BY_AGENT_ERROR = {
     "AgentTimeoutError": "timeout",
@@ -32,32 +32,32 @@ _SCORE_BY_WORD = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 def is_harbor_job(folder: Path) -> bool:
     for path in folder.glob("*/result.json"):
-        found = files.parse_json(files.read_bytes(path), str(path))
+        found = files.parse_json(files.read_limited(path), str(path))
         if isinstance(found, dict) and "task_name" in found:
             return True
     return False
 
 
-def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, reading: ImportedResults) -> None:
+def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results: ImportedResults) -> None:
     agents: dict[tuple[str, str, str], list[ImportedTrial]] = {}
     known: set[str] = set()
     paths = sorted(folder.glob("*/result.json"))
     files.check_row_limit(len(paths), str(folder))
     for path in paths:
-        with files.report_unexpected_shape("a Harbor trial", str(path)):
-            result = files.parse_json(files.read_bytes(path), str(path))
+        with files.refusing_wrong_shape("a Harbor trial", str(path)):
+            result = files.parse_json(files.read_limited(path), str(path))
             agents.setdefault(_identify_agent(result), []).append(_read_trial(result, str(path), metric, known))
-    require_metric(metric, known, str(folder))
+    _require_metric(metric, known, str(folder))
     for arm, found in zip(_name_agents(list(agents)), agents.values(), strict=True):
-        for one in found:
-            one.levels = (name if len(agents) == 1 else arm if alone else f"{name}/{arm}",)
+        for trial in found:
+            trial.levels = (name if len(agents) == 1 else arm if alone else f"{name}/{arm}",)
         if len(agents) > 1:
-            reading.add_finding(
+            results.add_finding(
                 "several-agents", f"The arm {found[0].levels[0]} is the agent set up as in {found[0].where}."
             )
-        reading.trials += found
+        results.trials += found
     if (unfinished := _count_planned_trials(folder) - len(paths)) > 0:
-        reading.add_finding(
+        results.add_finding(
             "unfinished",
             f"{folder} has no result for {unfinished} of its trials. Finish the job, and analyse it again.",
         )
@@ -67,9 +67,9 @@ def _count_planned_trials(folder: Path) -> int:
     started, path = sum(1 for _ in folder.glob("*/config.json")), folder / "result.json"
     if not path.is_file():
         return started
-    with files.report_unexpected_shape("a Harbor job", str(path)):
-        planned = files.parse_json(files.read_bytes(path), str(path)).get("n_total_trials")
-        return max(started, int(parse_json_number(planned, str(path)) or 0))
+    with files.refusing_wrong_shape("a Harbor job", str(path)):
+        planned = files.parse_json(files.read_limited(path), str(path)).get("n_total_trials")
+        return max(started, int(_parse_number(planned, str(path)) or 0))
 
 
 def _identify_agent(result: Any) -> tuple[str, str, str]:
@@ -110,7 +110,7 @@ def _read_trial(result: Any, where: str, metric: str, known: set[str]) -> Import
     rewards = (result.get("verifier_result") or {}).get("rewards") or {}
     costs = _sum_step_costs(steps, where)
     known.update(rewards, costs)
-    value = parse_json_number(get_metric_value(metric, costs | rewards), where) if valid else None
+    value = _parse_number(_get_metric(metric, costs | rewards), where) if valid else None
     reason = f"it reports {join_names(list(rewards), 3) or 'no reward'}" if valid else "its reward is not valid"
     return ImportedTrial(
         where,
@@ -128,9 +128,9 @@ def _read_trial(result: Any, where: str, metric: str, known: set[str]) -> Import
 def _sum_step_costs(steps: list[Any], where: str) -> dict[str, float | None]:
     used = [step.get("agent_result") or {} for step in steps]
     return {
-        "seconds": sum_json_numbers((_elapsed_seconds(step.get("agent_execution") or {}) for step in steps), where),
-        "cost_usd": sum_json_numbers((part.get("cost_usd") for part in used), where),
-        "output_tokens": sum_json_numbers((part.get("n_output_tokens") for part in used), where),
+        "seconds": _sum_numbers((_elapsed_seconds(step.get("agent_execution") or {}) for step in steps), where),
+        "cost_usd": _sum_numbers((part.get("cost_usd") for part in used), where),
+        "output_tokens": _sum_numbers((part.get("n_output_tokens") for part in used), where),
     }
 
 
@@ -140,13 +140,13 @@ def _elapsed_seconds(span: Any) -> float | None:
     return (datetime.fromisoformat(span["finished_at"]) - datetime.fromisoformat(span["started_at"])).total_seconds()
 
 
-def import_inspect_log(path: Path, arm: str, metric: str, reading: ImportedResults) -> None:
+def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResults) -> None:
     members = files.read_zip_members(path, ("header.json", "summaries.json"))
     if len(members) < 2:
         raise BadInput(f"{path} is not a finished Inspect log. Let it end, or finish it with `inspect eval-retry`.")
     header, samples = (files.parse_json(members[n], f"{path}: {n}") for n in ("header.json", "summaries.json"))
     known: set[str] = set()
-    with files.report_unexpected_shape("an Inspect log", str(path)):
+    with files.refusing_wrong_shape("an Inspect log", str(path)):
         files.check_row_limit(len(samples), str(path))
         # A sample that was run again is listed again, and the later entry stands.
         latest = {(str(sample["id"]), sample["epoch"]): sample for sample in samples}
@@ -154,16 +154,16 @@ def import_inspect_log(path: Path, arm: str, metric: str, reading: ImportedResul
         status = header["status"]
     if not found:
         raise BadInput(f"{path} holds no samples. Run the evaluation again, with samples logged.")
-    require_metric(metric, known, str(path))
+    _require_metric(metric, known, str(path))
     if status != "success":
-        reading.add_finding(
-            "unfinished", f"{path} ended as {quote_value(status)}, so it may lack samples. Run `inspect eval-retry`."
+        results.add_finding(
+            "unfinished", f"{path} ended as {quote(status)}, so it may lack samples. Run `inspect eval-retry`."
         )
-    reading.trials += found
+    results.trials += found
 
 
 def _read_sample(sample: Any, name: str, arm: str, metric: str, known: set[str]) -> ImportedTrial:
-    where = f"{name}, sample {quote_value(sample['id'])}, epoch {quote_value(sample['epoch'])}"
+    where = f"{name}, sample {quote(sample['id'])}, epoch {quote(sample['epoch'])}"
     scores: dict[str, object] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = score["value"]
@@ -172,17 +172,15 @@ def _read_sample(sample: Any, name: str, arm: str, metric: str, known: set[str])
         )
     usage = list((sample.get("model_usage") or {}).values())
     costs = {
-        "seconds": parse_json_number(sample.get("total_time"), where),
-        "cost_usd": sum_json_numbers((model.get("total_cost") for model in usage), where),
-        "output_tokens": sum_json_numbers((model.get("output_tokens") for model in usage), where),
+        "seconds": _parse_number(sample.get("total_time"), where),
+        "cost_usd": _sum_numbers((model.get("total_cost") for model in usage), where),
+        "output_tokens": _sum_numbers((model.get("output_tokens") for model in usage), where),
     }
     known.update(scores, costs)
     error = shorten_to_line(str(sample.get("error") or ""), 60)
     # Inspect's own metrics count any score that an errored sample has, as it does with `score_on_error`.
     value = (
-        None
-        if error and not scores
-        else parse_json_number(_score_to_number(get_metric_value(metric, costs | scores)), where)
+        None if error and not scores else _parse_number(_score_to_number(_get_metric(metric, costs | scores)), where)
     )
     # Arms often reword the input, but a different target means a different task.
     target = sample.get("target")
@@ -207,33 +205,31 @@ def _score_to_number(value: object) -> object:
         return _SCORE_BY_LETTER.get(value, _SCORE_BY_WORD.get(value.lower(), value))
 
 
-def parse_json_number(value: object, where: str) -> float | None:
+def _parse_number(value: object, where: str) -> float | None:
     """A number that a program wrote in JSON. NaN is how some write that there is none."""
     if value is None or value != value:
         return None
     if not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise BadInput(f"{where}: {quote_value(value)} is not a number that can be compared. Choose another --metric.")
+        raise BadInput(f"{where}: {quote(value)} is not a number that can be compared. Choose another --metric.")
     return float(value)
 
 
-def sum_json_numbers(values: Iterable[object], where: str) -> float | None:
+def _sum_numbers(values: Iterable[object], where: str) -> float | None:
     """A sum with a part unknown is unknown."""
-    numbers = [parse_json_number(value, where) for value in values]
+    numbers = [_parse_number(value, where) for value in values]
     parts = [number for number in numbers if number is not None]
     if not numbers or len(parts) < len(numbers):
         return None
     return min(parts) if min(parts) < 0 else sum(parts)  # the sum would hide a negative part from the checks
 
 
-def get_metric_value(metric: str, values: Mapping[str, object]) -> object:
+def _get_metric(metric: str, values: Mapping[str, object]) -> object:
     if metric in values:
         return values[metric]
-    return next(
-        (value for name, value in values.items() if normalise_column_name(name) == normalise_column_name(metric)), None
-    )
+    return next((value for name, value in values.items() if column_key(name) == column_key(metric)), None)
 
 
-def require_metric(metric: str, known: set[str], where: str) -> None:
+def _require_metric(metric: str, known: set[str], where: str) -> None:
     # With no score at all, every trial was a fault, and that is the thing to say.
-    if known - set(COST_METRICS) and normalise_column_name(metric) not in map(normalise_column_name, known):
-        raise BadInput(f"{where} has no metric {quote_value(metric)}. {suggest_spelling(metric, sorted(known)[:100])}")
+    if known - set(COST_METRICS) and column_key(metric) not in map(column_key, known):
+        raise BadInput(f"{where} has no metric {quote(metric)}. {suggest_spelling(metric, sorted(known)[:100])}")

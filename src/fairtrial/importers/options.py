@@ -37,7 +37,7 @@ class AnalyzeOptions:
             raise BadInput("--scope must be these-tasks or similar-tasks.")
         if self.arm and self.factors:
             raise BadInput("--factor takes the place of --arm. Give only one of them.")
-        keys = [normalise_column_name(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
+        keys = [column_key(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
         if len(set(keys)) < len(keys) or not all(keys):
             raise BadInput("The metric, the task and the arm or each factor must each name a column of its own.")
 
@@ -47,7 +47,7 @@ class AnalyzeOptions:
 
     @property
     def scale(self) -> Scale:
-        usual = built_in_scale(normalise_column_name(self.metric))
+        usual = built_in_scale(column_key(self.metric))
         if self.cost or (usual and usual.better == "lower"):
             return Scale(better="lower", range=self.range)
         return Scale(range=self.range or (0.0, 1.0))
@@ -62,6 +62,6 @@ def normalise_text(text: str) -> str:
     return " ".join(text.split())
 
 
-def normalise_column_name(name: str) -> str:
+def column_key(name: str) -> str:
     """The same for `Cost USD`, `cost-usd` and `cost_usd`."""
     return normalise_text(name).casefold().replace(" ", "_").replace("-", "_")

@@ -13,14 +13,14 @@ from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import join_names
 from fairtrial.importers import files
-from fairtrial.importers.observations import quote_value
-from fairtrial.importers.options import AnalyzeOptions, normalise_column_name
+from fairtrial.importers.options import AnalyzeOptions, column_key
+from fairtrial.importers.results import quote
 
 CellValue = str | float  # a float is one that the file itself typed as a number
 
 
 NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
-HEADER_SEARCH_ROWS = 50
+_HEADER_SEARCH_ROWS = 50
 _MAX_KEY_DEPTH = 4
 
 
@@ -32,37 +32,37 @@ class Sheet:
     row_numbers: list[int] = field(default_factory=list)
     may_have_decimal_commas: bool = False  # whether it may have decimal commas
 
-    def describe_row(self, index: int) -> str:
+    def locate(self, index: int) -> str:
         return f"{self.name}, row {self.row_numbers[index]}"
 
 
-def required_columns(request: AnalyzeOptions) -> set[str]:
-    metric = normalise_column_name(request.metric)
+def _required_columns(options: AnalyzeOptions) -> set[str]:
+    metric = column_key(options.metric)
     return {
         metric,
         f"{metric}_passed",
         f"{metric}_total",
-        *map(normalise_column_name, (request.task or "task", *request.arm_columns)),
+        *map(column_key, (options.task or "task", *options.arm_columns)),
     }
 
 
-def is_useful_column(key: str, needed: set[str]) -> bool:
+def _is_useful_column(key: str, needed: set[str]) -> bool:
     return key in needed or key in COST_METRICS or key == "repeat" or key.endswith(("_passed", "_total"))
 
 
-def has_metric_column(keys: Iterable[str], request: AnalyzeOptions) -> bool:
-    metric, present = normalise_column_name(request.metric), set(keys)
+def _has_metric_column(keys: Iterable[str], options: AnalyzeOptions) -> bool:
+    metric, present = column_key(options.metric), set(keys)
     return metric in present or {f"{metric}_passed", f"{metric}_total"} <= present
 
 
-def find_header(rows: Iterator[NumberedRow], request: AnalyzeOptions) -> tuple[int, NumberedRow]:
+def find_header(rows: Iterator[NumberedRow], options: AnalyzeOptions) -> tuple[int, NumberedRow]:
     """Of the first rows, the earliest that is most like the header, and how like it: 100 or more will do."""
 
     def likeness(row: NumberedRow) -> int:
-        keys = {normalise_column_name(str(cell)) for cell in row[1][: files.COLUMNS]} - {""}
-        return 100 * has_metric_column(keys, request) + 2 * len(keys & required_columns(request)) + (len(keys) > 1)
+        keys = {column_key(str(cell)) for cell in row[1][: files.MAX_COLUMNS]} - {""}
+        return 100 * _has_metric_column(keys, options) + 2 * len(keys & _required_columns(options)) + (len(keys) > 1)
 
-    best = max(islice(rows, HEADER_SEARCH_ROWS), key=likeness, default=(0, ()))
+    best = max(islice(rows, _HEADER_SEARCH_ROWS), key=likeness, default=(0, ()))
     return likeness(best), best
 
 
@@ -70,22 +70,20 @@ def missing_column_error(name: str, column: str, option: str, header: Iterable[s
     known = [key[:60] for key in islice(filter(None, header), 200)]
     known += [key.removesuffix("_total") for key in known if key.endswith("_total")]
     hint = suggest_spelling(column, known)
-    hint = (
-        hint if hint.startswith("Did") else f"It has {join_names([quote_value(key) for key in known], 15) or 'none'}."
-    )
-    return BadInput(f"{name} has no column {quote_value(column)}. {hint} Name the right one with {option}.")
+    hint = hint if hint.startswith("Did") else f"It has {join_names([quote(key) for key in known], 15) or 'none'}."
+    return BadInput(f"{name} has no column {quote(column)}. {hint} Name the right one with {option}.")
 
 
-def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], request: AnalyzeOptions) -> Sheet:
-    if len(header[1]) > files.COLUMNS:
-        raise BadInput(f"{name} is over the limit of {files.COLUMNS:,} columns. Remove those that are not needed.")
-    keys, needed = [normalise_column_name(str(cell)) for cell in header[1]], required_columns(request)
-    if not has_metric_column(keys, request):
-        raise missing_column_error(name, request.metric, "--metric", keys)
+def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], options: AnalyzeOptions) -> Sheet:
+    if len(header[1]) > files.MAX_COLUMNS:
+        raise BadInput(f"{name} is over the limit of {files.MAX_COLUMNS:,} columns. Remove those that are not needed.")
+    keys, needed = [column_key(str(cell)) for cell in header[1]], _required_columns(options)
+    if not _has_metric_column(keys, options):
+        raise missing_column_error(name, options.metric, "--metric", keys)
     places: dict[str, int] = {}
     for place, key in enumerate(keys):
-        if is_useful_column(key, needed) and places.setdefault(key, place) != place:
-            raise BadInput(f"{name}, row {header[0]}: two columns are named {quote_value(key)}. Rename one.")
+        if _is_useful_column(key, needed) and places.setdefault(key, place) != place:
+            raise BadInput(f"{name}, row {header[0]}: two columns are named {quote(key)}. Rename one.")
     sheet = Sheet(name, keys, {key: [] for key in places})
     least = 1 + max(place for key, place in places.items() if key in needed)
     for number, cells in rows:
@@ -108,12 +106,12 @@ def _is_blank(cells: Sequence[CellValue]) -> bool:
     return not any(not isinstance(cell, str) or cell.strip() for cell in cells)
 
 
-def read_delimited(text: str, name: str, request: AnalyzeOptions) -> Sheet:
-    usual = csv.field_size_limit(files.FILE_BYTES)
+def read_csv(text: str, name: str, options: AnalyzeOptions) -> Sheet:
+    usual = csv.field_size_limit(files.MAX_FILE_BYTES)
     try:
-        headers = {mark: find_header(_read_first_csv_rows(text, mark), request) for mark in ",\t;|"}
+        headers = {mark: find_header(_read_first_csv_rows(text, mark), options) for mark in ",\t;|"}
         mark = max(headers, key=lambda mark: headers[mark][0])
-        sheet = build_sheet(name, headers[mark][1], _read_csv_rows(text, mark, name), request)
+        sheet = build_sheet(name, headers[mark][1], _read_csv_rows(text, mark, name), options)
     finally:
         csv.field_size_limit(usual)
     sheet.may_have_decimal_commas = mark == ";"
@@ -122,7 +120,7 @@ def read_delimited(text: str, name: str, request: AnalyzeOptions) -> Sheet:
 
 def _read_first_csv_rows(text: str, mark: str) -> Iterator[NumberedRow]:
     with suppress(BadInput):  # under the wrong separator, quotes make no sense
-        yield from islice(_read_csv_rows(text[:1_000_000], mark, ""), HEADER_SEARCH_ROWS)
+        yield from islice(_read_csv_rows(text[:1_000_000], mark, ""), _HEADER_SEARCH_ROWS)
 
 
 def _read_csv_rows(text: str, mark: str, name: str) -> Iterator[NumberedRow]:
@@ -132,7 +130,7 @@ def _read_csv_rows(text: str, mark: str, name: str) -> Iterator[NumberedRow]:
     number = 1
     try:
         for cells in reader:
-            if number > 10 * files.ROWS:
+            if number > 10 * files.MAX_ROWS:
                 files.check_row_limit(number, name)
             if not (len(cells) == 1 and cells[0].startswith("#")):
                 yield number, cells
@@ -143,30 +141,30 @@ def _read_csv_rows(text: str, mark: str, name: str) -> Iterator[NumberedRow]:
         ) from None
 
 
-def read_json_lines(text: str, name: str, request: AnalyzeOptions) -> Sheet:
-    sheet, needed, key_of = Sheet(name, [], {}), required_columns(request), cache(normalise_column_name)
+def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
+    sheet, needed, key_of = Sheet(name, [], {}), _required_columns(options), cache(column_key)
     kept: dict[str, bool] = {}
     for number, record in _read_json_rows(text, name):
         if not isinstance(record, dict):
             raise BadInput(f"{name}, row {number} is not a JSON object. Write one object for each trial.")
         for path, value in _flatten_keys(record, "", _MAX_KEY_DEPTH):
             if (key := key_of(path)) not in kept:
-                kept[key] = is_useful_column(key, needed)
+                kept[key] = _is_useful_column(key, needed)
                 if kept[key]:
                     sheet.columns[key] = []
             if kept[key]:
                 column = sheet.columns[key]
                 if len(column) > len(sheet.row_numbers):
-                    raise BadInput(f"{name}, row {number}: two keys are named {quote_value(key)}. Rename one.")
+                    raise BadInput(f"{name}, row {number}: two keys are named {quote(key)}. Rename one.")
                 column += [""] * (len(sheet.row_numbers) - len(column)) + [_json_to_cell(value)]
         sheet.row_numbers.append(number)
         files.check_row_limit(len(sheet.row_numbers), name)
-        if len(sheet.row_numbers) * len(sheet.columns) > files.SHEET_CELLS:
+        if len(sheet.row_numbers) * len(sheet.columns) > files.MAX_SHEET_CELLS:
             raise BadInput(
-                f"{name} is over the limit of {files.SHEET_CELLS:,} values. Remove keys that are not needed."
+                f"{name} is over the limit of {files.MAX_SHEET_CELLS:,} values. Remove keys that are not needed."
             )
-    if not has_metric_column(kept, request):
-        raise missing_column_error(name, request.metric, "--metric", kept)
+    if not _has_metric_column(kept, options):
+        raise missing_column_error(name, options.metric, "--metric", kept)
     for column in sheet.columns.values():
         column += [""] * (len(sheet.row_numbers) - len(column))
     sheet.header = list(kept)

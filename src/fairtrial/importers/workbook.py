@@ -12,37 +12,41 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import shorten_to_line
 from fairtrial.importers import files
-from fairtrial.importers.observations import quote_value
 from fairtrial.importers.options import AnalyzeOptions
+from fairtrial.importers.results import quote
 from fairtrial.importers.sheet import CellValue, Sheet, build_sheet, find_header
 
-MEMORY_BYTES, SECONDS = 2048 * limits.MB, 300
+MAX_MEMORY_BYTES, _MAX_SECONDS = 2048 * limits.MB, 300
 _FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]*)([0-9]{1,20})["'][^<>]{0,400}+(?<!/)>""")
 
 
-def read_workbook(path: Path, request: AnalyzeOptions) -> Sheet:
+def read_workbook(path: Path, options: AnalyzeOptions) -> Sheet:
     sheets = _read_sheets_in_subprocess(path)
-    found = [(*find_header(enumerate(rows, 1), request), name) for name, rows in sheets.items()]
-    likeness, header, name = max(found, key=lambda one: one[0])
-    if likeness >= 100 and len(same := [quote_value(one[2]) for one in found if one[0] == likeness]) > 1:
+    found = [(*find_header(enumerate(rows, 1), options), name) for name, rows in sheets.items()]
+    likeness, header, name = max(found, key=lambda trial: trial[0])
+    if likeness >= 100 and len(same := [quote(trial[2]) for trial in found if trial[0] == likeness]) > 1:
         raise BadInput(f"{path}: the sheets {same[0]} and {same[1]} both hold such a table. Hide all but one.")
-    return build_sheet(f"{path}, sheet {quote_value(name)}", header, enumerate(sheets[name], 1), request)
+    return build_sheet(f"{path}, sheet {quote(name)}", header, enumerate(sheets[name], 1), options)
 
 
 def _read_sheets_in_subprocess(path: Path) -> dict[str, list[list[CellValue]]]:
     program = Path(__file__).with_name("workbook_program.py")
-    argv = [sys.executable, "-P", *map(str, (program, MEMORY_BYTES, files.SHEET_CELLS, files.UNPACKED_BYTES))]
+    argv = [
+        sys.executable,
+        "-P",
+        *map(str, (program, MAX_MEMORY_BYTES, files.MAX_SHEET_CELLS, files.MAX_UNPACKED_BYTES)),
+    ]
     try:
         ended = subprocess.run(
-            argv, input=_check_size_and_repack(path), capture_output=True, timeout=SECONDS, check=True
+            argv, input=_check_size_and_repack(path), capture_output=True, timeout=_MAX_SECONDS, check=True
         )
         answer = marshal.loads(ended.stdout) or "it has no visible sheet"
     except subprocess.TimeoutExpired:
-        answer = f"it takes over the limit of {SECONDS} seconds"
+        answer = f"it takes over the limit of {_MAX_SECONDS} seconds"
     except subprocess.CalledProcessError as error:
         said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         answer = (
-            f"it needs over the limit of {limits.format_megabytes(MEMORY_BYTES)} of memory"
+            f"it needs over the limit of {limits.format_megabytes(MAX_MEMORY_BYTES)} of memory"
             if error.returncode < 0
             else said
         )
@@ -58,9 +62,9 @@ def _check_size_and_repack(path: Path) -> bytes:
         raise BadInput(f"{path} is an archive but not an xlsx workbook. Unpack it, or save it as xlsx or CSV.")
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in members.items():
-            if b"sheetData" in data and (cells := cells + _count_spanned_cells(data)) > files.SHEET_CELLS:
+            if b"sheetData" in data and (cells := cells + _count_spanned_cells(data)) > files.MAX_SHEET_CELLS:
                 raise BadInput(
-                    f"{path} spans over the limit of {files.SHEET_CELLS:,} cells. Clear stray cells, or save as CSV."
+                    f"{path} spans over the limit of {files.MAX_SHEET_CELLS:,} cells. Clear stray cells, or save as CSV."
                 )
             archive.writestr(zipfile.ZipInfo(name), data)
     return packed.getvalue()

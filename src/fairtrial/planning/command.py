@@ -63,8 +63,8 @@ def _read_own_pilot(experiment: Experiment, folder: Path) -> PilotData:
 
 
 def _read_earlier_experiment(experiment: Experiment, folder: StrPath) -> PilotData:
-    place = ExperimentPaths.from_folder(folder)
-    history = read_record(place.root if (place.root / "ledger.jsonl").exists() else place.record).history
+    paths = ExperimentPaths.from_folder(folder)
+    history = read_record(paths.root if (paths.root / "ledger.jsonl").exists() else paths.record).history
     frozen, finished = history.registration.experiment, analyse_if_finished(history)
     if frozen.simulated and not experiment.simulated:
         raise BadInput(f"{folder} is simulated, so it says nothing of a real agent. Leave out --from.")

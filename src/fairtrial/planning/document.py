@@ -85,9 +85,9 @@ def _describe_power(plan: Plan) -> Iterator[Element]:
     )
 
 
-def _format_cost_estimate(bill: CostEstimate) -> tuple[str, str, str]:
-    time = "unknown" if bill.hours is None else format_duration(bill.hours * 3600)
-    return f"{bill.trials:,}", time, "unknown" if bill.usd is None else f"${bill.usd:,.2f}"
+def _format_cost_estimate(estimate: CostEstimate) -> tuple[str, str, str]:
+    time = "unknown" if estimate.hours is None else format_duration(estimate.hours * 3600)
+    return f"{estimate.trials:,}", time, "unknown" if estimate.usd is None else f"${estimate.usd:,.2f}"
 
 
 def _describe_budget_options(plan: Plan) -> Iterator[Element]:

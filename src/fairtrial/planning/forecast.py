@@ -13,11 +13,11 @@ from statistics import fmean, pvariance
 import numpy as np
 
 from fairtrial.analysis.follow_up import (
+    DECISIVE_VERDICTS,
     TARGET_POWER,
-    VERDICTS,
     TrueEffect,
     chance_of_any_verdict,
-    estimate_verdict_chances,
+    verdict_chances,
 )
 from fairtrial.analysis.result import Scale, Trial
 from fairtrial.analysis.scaling import rescale_metric
@@ -31,7 +31,7 @@ from fairtrial.stats.simulation import simulate_runs
 _TYPICAL_LOG_SIGMA = 0.5
 _MAX_LOG_RATIO = math.log(100)
 # Past this many values in a run, simulating is slow and the normal approximation is close.
-_MOST_SIMULATED = 1000
+_MAX_VALUES_TO_SIMULATE = 1000
 _SIMULATED_VALUE_BUDGET = 400_000
 _RUN_COUNT_RANGE = (600, 4000)
 
@@ -63,7 +63,7 @@ class Prior:
     def _between_task_variance(self) -> float:
         return pvariance(self.control_means)
 
-    def true_effect(self, layout: DesignShape, gain: float) -> TrueEffect:
+    def true_effect(self, design: DesignShape, gain: float) -> TrueEffect:
         """A gain closes the same share of each task's gap to the top."""
         within, between = 2 * self.noise, 0.0
         if self.control_means:
@@ -71,7 +71,7 @@ class Prior:
             squares = gap**2 + self._between_task_variance
             within = self.noise * (gap - squares + kept * gap - kept**2 * squares)
             between = (1 - kept) ** 2 * self._between_task_variance
-        return TrueEffect(gain, within if layout.form == "within" else between + within / layout.repeats)
+        return TrueEffect(gain, within if design.form == "within" else between + within / design.repeats)
 
     def to_reported_effect(self, gain: float) -> float:
         """As a result would give it: arm minus control in the metric's units, or arm over control."""
@@ -130,9 +130,9 @@ def _mean_over_tasks(trials: Iterable[Trial], metric: str) -> float | None:
     return fmean(map(fmean, by_task.values())) if by_task else None
 
 
-def assume_true_effects(layout: DesignShape, beliefs: Sequence[Prior], gain: float) -> list[TrueEffect]:
+def true_effects(design: DesignShape, priors: Sequence[Prior], gain: float) -> list[TrueEffect]:
     """The deciding metric gains, and no guarded one changes."""
-    return [belief.true_effect(layout, 0.0 if index else gain) for index, belief in enumerate(beliefs)]
+    return [prior.true_effect(design, 0.0 if index else gain) for index, prior in enumerate(priors)]
 
 
 @dataclass(frozen=True)
@@ -142,49 +142,47 @@ class Forecast:
     control_stages: float  # the control runs until the last of the other arms has stopped
 
 
-def count_simulated_runs(layout: DesignShape) -> int:
+def count_simulated_runs(design: DesignShape) -> int:
     """How many runs are simulated: none for a large design."""
-    values = layout.tasks * layout.repeats * len(layout.aims)
+    values = design.tasks * design.repeats * len(design.aims)
     return (
         0
-        if values > _MOST_SIMULATED
+        if values > _MAX_VALUES_TO_SIMULATE
         else min(max(_SIMULATED_VALUE_BUDGET // values, _RUN_COUNT_RANGE[0]), _RUN_COUNT_RANGE[1])
     )
 
 
-def forecast_verdicts(layout: DesignShape, beliefs: Sequence[Prior], gain: float) -> Forecast:
-    if not (runs := count_simulated_runs(layout)):
-        return _forecast_by_formula(layout, beliefs, gain)
+def forecast_verdicts(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
+    if not (runs := count_simulated_runs(design)):
+        return _forecast_by_formula(design, priors, gain)
     random = np.random.default_rng(0)
-    samples = [
-        _draw_samples(layout, belief, 0.0 if index else gain, runs, random) for index, belief in enumerate(beliefs)
-    ]
+    samples = [_draw_samples(design, prior, 0.0 if index else gain, runs, random) for index, prior in enumerate(priors)]
     goals = [
-        MetricGoal(aim.ratio, b.scale.better == "lower", aim.margin)
-        for aim, b in zip(layout.aims, beliefs, strict=True)
+        MetricGoal(deciding.ratio, b.scale.better == "lower", deciding.margin)
+        for deciding, b in zip(design.aims, priors, strict=True)
     ]
-    found = simulate_runs(goals, layout.looks, samples, layout.form, layout.futility, exact=False)
+    found = simulate_runs(goals, design.looks, samples, design.form, design.futility, exact=False)
     shares = {"better": found.better, "worse": found.worse, "equivalent": found.equivalent}
     # The simulation approximates the permutation test, which in a tiny design can never reject.
-    possible = reachable_verdicts(layout)
-    going = [float((found.size > look.size).mean()) for look in layout.looks]
-    return _build_forecast(layout, {name: share * (name in possible) for name, share in shares.items()}, going)
+    possible = reachable_verdicts(design)
+    going = [float((found.size > look.size).mean()) for look in design.looks]
+    return _build_forecast(design, {name: share * (name in possible) for name, share in shares.items()}, going)
 
 
-def smallest_detectable_gain(layout: DesignShape, beliefs: Sequence[Prior]) -> float | None:
+def smallest_detectable_gain(design: DesignShape, priors: Sequence[Prior]) -> float | None:
     """The least gain that is probably called better."""
     return _bisect_smallest(
-        lambda gain: forecast_verdicts(layout, beliefs, gain).shares["better"] >= TARGET_POWER, beliefs[0].max_gain
+        lambda gain: forecast_verdicts(design, priors, gain).shares["better"] >= TARGET_POWER, priors[0].max_gain
     )
 
 
-def smallest_equivalence_margin(layout: DesignShape, beliefs: Sequence[Prior]) -> float | None:
+def smallest_equivalence_margin(design: DesignShape, priors: Sequence[Prior]) -> float | None:
     """The least margin at which equal arms are probably called equivalent, by the normal approximation."""
-    main, *guards = layout.aims
+    main, *guards = design.aims
 
     def enough(margin: float) -> bool:
-        wider = replace(layout, aims=(replace(main, margin=margin), *guards))
-        return estimate_verdict_chances(wider, assume_true_effects(wider, beliefs, 0.0))["equivalent"] >= TARGET_POWER
+        wider = replace(design, aims=(replace(main, margin=margin), *guards))
+        return verdict_chances(wider, true_effects(wider, priors, 0.0))["equivalent"] >= TARGET_POWER
 
     return _bisect_smallest(enough, 4.99 if main.ratio else 0.99)
 
@@ -200,38 +198,38 @@ def _bisect_smallest(enough: Callable[[float], bool], high: float) -> float | No
 
 
 def _draw_samples(
-    layout: DesignShape, belief: Prior, gain: float, runs: int, random: np.random.Generator
+    design: DesignShape, prior: Prior, gain: float, runs: int, random: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
-    shape, higher = (runs, layout.tasks, layout.repeats), belief.scale.better == "higher"
-    if not belief.control_means:
-        logs = random.normal(0, math.sqrt(belief.noise), (2, *shape))
+    shape, higher = (runs, design.tasks, design.repeats), prior.scale.better == "higher"
+    if not prior.control_means:
+        logs = random.normal(0, math.sqrt(prior.noise), (2, *shape))
         return np.exp(logs[0]), np.exp(logs[1] + (gain if higher else -gain))
-    rates = np.array(belief.control_means)
-    same_tasks = layout.form == "within" and layout.tasks == len(rates)
+    rates = np.array(prior.control_means)
+    same_tasks = design.form == "within" and design.tasks == len(rates)
     control = (rates if same_tasks else random.choice(rates, shape[:2]))[..., None]
 
     def scores(mean: FloatArray) -> FloatArray:
         mean = mean if higher else 1 - mean
         passes = random.random(shape) < mean
         # Shrunk towards its mean, a pass or a fail has the variance of a partial score.
-        return np.asarray(passes + (1 - math.sqrt(belief.noise)) * (mean - passes), dtype=np.float64)
+        return np.asarray(passes + (1 - math.sqrt(prior.noise)) * (mean - passes), dtype=np.float64)
 
-    return scores(control), scores(control + (1 - control) * gain / belief.max_gain)
+    return scores(control), scores(control + (1 - control) * gain / prior.max_gain)
 
 
-def _forecast_by_formula(layout: DesignShape, beliefs: Sequence[Prior], gain: float) -> Forecast:
-    expected, going = assume_true_effects(layout, beliefs, gain), [1.0]
-    for look in layout.looks:
+def _forecast_by_formula(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
+    expected, going = true_effects(design, priors, gain), [1.0]
+    for look in design.looks:
         alone = replace(
-            layout.with_stages(look.size), sequential=False, alpha=layout.alpha * look.alpha / layout.shared_alpha
+            design.with_stages(look.size), sequential=False, alpha=design.alpha * look.alpha / design.shared_alpha
         )
         going.append(min(going[-1], max(1 - chance_of_any_verdict(alone, expected), 0.0)))
-    found = estimate_verdict_chances(layout, expected)
-    return _build_forecast(layout, {verdict: found[verdict] for verdict in VERDICTS}, going[1:])
+    found = verdict_chances(design, expected)
+    return _build_forecast(design, {verdict: found[verdict] for verdict in DECISIVE_VERDICTS}, going[1:])
 
 
-def _build_forecast(layout: DesignShape, shares: dict[str, float], going: Sequence[float]) -> Forecast:
+def _build_forecast(design: DesignShape, shares: dict[str, float], going: Sequence[float]) -> Forecast:
     """`going` is the chance that a comparison goes on after each look."""
-    steps = np.diff([0, *(look.size for look in layout.looks)])
+    steps = np.diff([0, *(look.size for look in design.looks)])
     reached = np.array([1.0, *going[:-1]])
-    return Forecast(shares, float(steps @ reached), float(steps @ (1 - (1 - reached) ** (layout.arms - 1))))
+    return Forecast(shares, float(steps @ reached), float(steps @ (1 - (1 - reached) ** (design.arms - 1))))

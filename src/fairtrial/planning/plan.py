@@ -84,14 +84,14 @@ def build_plan(
     earlier: PilotData,
     trials: int | None,
 ) -> Plan:
-    layout, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
-    beliefs = [estimate_prior(experiment, aim.metric, earlier) for aim in layout.aims]
-    main, margin = beliefs[0], layout.aims[0].margin
+    design, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
+    priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.aims]
+    main, margin = priors[0], design.aims[0].margin
     seconds, usd = (mean_cost_per_arm(experiment, metric, earlier) for metric in ("seconds", "cost_usd"))
 
-    def bill(stages: float, control_stages: float) -> CostEstimate:
-        blocks = layout.tasks * layout.repeats / layout.stages
-        control, others = blocks * control_stages, blocks * stages * (layout.arms - 1)
+    def estimate(stages: float, control_stages: float) -> CostEstimate:
+        blocks = design.tasks * design.repeats / design.stages
+        control, others = blocks * control_stages, blocks * stages * (design.arms - 1)
 
         def total(each: list[float] | None, unit: float) -> float | None:
             return None if each is None else (control * each[0] + others * fmean(each[1:])) / unit
@@ -99,36 +99,36 @@ def build_plan(
         return CostEstimate(round(control + others), total(seconds, 3600 * jobs), total(usd, 1))
 
     def scenario(gain: float) -> PowerScenario:
-        found = forecast_verdicts(layout, beliefs, gain)
+        found = forecast_verdicts(design, priors, gain)
         shares = found.shares | {"inconclusive": max(1 - sum(found.shares.values()), 0.0)}
         rounded = {verdict: round(share, 3) for verdict, share in shares.items()}
         return PowerScenario(
-            effect=main.to_reported_effect(gain), expected=bill(found.stages, found.control_stages), **rounded
+            effect=main.to_reported_effect(gain), expected=estimate(found.stages, found.control_stages), **rounded
         )
 
-    detectable = smallest_detectable_gain(layout, beliefs)
-    unit = math.log1p(margin) if layout.aims[0].ratio else margin
+    detectable = smallest_detectable_gain(design, priors)
+    unit = math.log1p(margin) if design.aims[0].ratio else margin
     gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
     budget = None if trials is None else list_budget_options(experiment, earlier, trials)
-    metrics = {layout.aims[0].metric, *(option.metric for option in budget or ())}
+    metrics = {design.aims[0].metric, *(option.metric for option in budget or ())}
     return Plan(
         experiment=experiment,
         scales={metric: estimate_prior(experiment, metric, PilotData()).scale for metric in metrics},
         differences=settings[0],
         same=settings[1],
         instruction_files=loaded,
-        reachable=sorted(reachable_verdicts(layout)),
+        reachable=sorted(reachable_verdicts(design)),
         detectable_effect=None if detectable is None else main.to_reported_effect(detectable),
         power=[scenario(gain) for gain in sorted(gains)],
-        cap=bill(layout.stages, layout.stages),
+        cap=estimate(design.stages, design.stages),
         budget=budget,
         assumptions=[
-            *advice.describe_power_assumptions(layout, beliefs, earlier),
+            *advice.describe_power_assumptions(design, priors, earlier),
             *advice.describe_cost_assumptions(seconds is not None, usd is not None, jobs, earlier),
         ],
         advice=[
-            *(advice.recommend_budget_option(budget or (), layout, main, trials) if trials else ()),
-            *advice.suggest_design_changes(layout, beliefs),
+            *(advice.recommend_budget_option(budget or (), design, main, trials) if trials else ()),
+            *advice.suggest_design_changes(design, priors),
         ],
         findings=[Finding(code=warning.code, message=warning.message) for warning in design_warnings(experiment)],
     )

@@ -33,5 +33,5 @@ class ImportedResults:
         self.findings.append(Finding(code=code, message=shorten_to_line(message, 1200)))
 
 
-def quote_value(value: object) -> str:
+def quote(value: object) -> str:
     return f"'{shorten_to_line(str(value)[:200], 60)}'"
