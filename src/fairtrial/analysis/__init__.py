@@ -1,1 +1,1 @@
-"""From a table of trials to a result: verdicts and findings."""
+"""Turns a Table of trials into a Result: verdicts, findings and claims."""

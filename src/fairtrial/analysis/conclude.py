@@ -1,11 +1,4 @@
-"""Table to Result.
-
-Each arm's means and pooled counts.
-
-What stopping early saved. Trials that were already running when it stopped are not a saving.
-
-What the rules of two published studies would say of the same trials.
-"""
+"""Assembles the Result of a Table, with each arm's summary and what published studies' rules would say."""
 
 import math
 from collections import Counter, defaultdict
@@ -33,7 +26,7 @@ def compute_result(table: Table) -> Result:
     complete = table.is_complete and all(comparison.verdict != "incomplete" for comparison in comparisons)
     arms = tuple(_summarise_arm(table, arm) for arm in table.arms)
     findings = collect_findings(table, comparisons)
-    reasons = tuple(_list_unpublishable_reasons(table, simulated, complete, findings))
+    reasons = tuple(_why_unpublishable(table, simulated, complete, findings))
     effects, interactions = compute_factorial_effects(table, comparisons)
     result = Result(
         name=table.name,
@@ -64,9 +57,7 @@ def compute_result(table: Table) -> Result:
     return replace(result, shows=tuple(shows), does_not_show=tuple(does_not_show))
 
 
-def _list_unpublishable_reasons(
-    table: Table, simulated: bool, complete: bool, findings: tuple[Finding, ...]
-) -> Iterator[str]:
+def _why_unpublishable(table: Table, simulated: bool, complete: bool, findings: Sequence[Finding]) -> Iterator[str]:
     facts = {"simulated": simulated, "unregistered": table.registration is None, "incomplete": not complete}
     yield from (reason for reason, holds in facts.items() if holds)
     yield from dict.fromkeys(f.code for f in findings if f.code in ("post-hoc", "unisolated", "alias-changed"))
@@ -108,6 +99,7 @@ def _summarise_arm(table: Table, arm: str) -> ArmSummary:
 
 
 def _compute_early_stop_savings(table: Table, arms: tuple[ArmSummary, ...]) -> Savings:
+    """Count the trials that stopping early made unnecessary. Those already running at the stop are no saving."""
     unneeded = Counter(trial.arm for trial in table.trials if trial.status == "unneeded")
     costs = {arm.name: arm.means.get("cost_usd") for arm in arms}
     known = all(costs[arm] is not None for arm in unneeded) and any(cost is not None for cost in costs.values())
@@ -123,28 +115,24 @@ def _apply_published_study_rules(table: Table, arms: Sequence[ArmSummary]) -> It
     for arm in table.treatment_arms:
         pooled = [_pool_pass_counts(table, summaries[name]) for name in (rule.control, arm)]
         if pooled[0] and pooled[1]:
-            yield RuleResult(
-                rule="pooled-margin", arm=arm, conclusion=apply_pooled_margin_rule(pooled[0], pooled[1], rule.margin)
-            )
+            conclusion = apply_pooled_margin_rule(pooled[0], pooled[1], rule.margin)
+            yield RuleResult(rule="pooled-margin", arm=arm, conclusion=conclusion)
         for task in table.tasks:
-            noise = apply_noise_floor_rule(
-                table.raw_values(rule.control, task, rule.metric), table.raw_values(arm, task, rule.metric)
-            )
+            control, treated = (table.raw_values(name, task, rule.metric) for name in (rule.control, arm))
+            noise = apply_noise_floor_rule(control, treated)
             yield RuleResult(
-                rule="noise-floor",
-                arm=arm,
-                task=task,
-                floor=noise.floor,
-                mean=noise.mean,
-                conclusion=noise.conclusion,
+                rule="noise-floor", arm=arm, task=task, floor=noise.floor, mean=noise.mean, conclusion=noise.conclusion
             )
 
 
 def _pool_pass_counts(table: Table, arm: ArmSummary) -> tuple[float, float] | None:
-    """Tests passed and run, or where there are no counts, the sum of the scores and their number."""
+    """Return tests passed and run or, where there are no counts, the sum of the scores and their number."""
     metric, scale = table.rule.metric, table.rule.scales[table.rule.metric]
     if metric in arm.passed or scale.range is None:
         return arm.passed.get(metric)
-    known = [value for t in table.graded if t.arm == arm.name and (value := table.scaled_value(t, metric)) is not None]
+    values = (table.scaled_value(trial, metric) for trial in table.graded if trial.arm == arm.name)
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
     total = math.fsum(known)
-    return (total if scale.better == "higher" else len(known) - total, len(known)) if known else None
+    return total if scale.better == "higher" else len(known) - total, len(known)

@@ -1,8 +1,7 @@
-"""A trial's tokens and dollars, at the registered prices. A total with any part unknown is unknown.
+"""Prices a trial's tokens, and chooses stand-ins for costs that are zero or unknown.
 
-Values that the statistics take in place of a cost that is zero or unknown. The trial's own metrics stay as they are.
-
-A ratio of geometric means cannot take a zero, and one unknown value would leave an experiment with no verdict for good.
+A total with any part unknown is unknown. A ratio of geometric means cannot take a zero, and one unknown value would
+leave an experiment with no verdict for good, so the statistics take stand-ins. A trial's own metrics stay as they are.
 """
 
 from collections import defaultdict
@@ -24,6 +23,7 @@ _SMALL_COUNT_METRICS = ("tool_calls", "turns", "conversations")
 
 
 def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[Usage]:
+    """Yield the tokens and dollars that each phase used of each model, at the given prices."""
     for phase in phases:
         for model, requests in phase.usage.items():
             costs = [prices.cost(model, tokens) for tokens in requests]
@@ -36,14 +36,17 @@ def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[U
                 model=model,
                 requests=len(requests),
                 **dict(zip(TOKEN_METRICS, counts, strict=True)),
-                cost_usd=_sum_or_none(cost and cost.billed for cost in costs),
-                cache_neutral_cost_usd=_sum_or_none(cost and cost.cache_neutral for cost in costs),
+                cost_usd=_sum_or_none(cost.billed if cost else None for cost in costs),
+                cache_neutral_cost_usd=_sum_or_none(cost.cache_neutral if cost else None for cost in costs),
             )
 
 
-def sum_cost_metrics(phases: Sequence[PhaseOutcome], usage: Sequence[Usage]) -> dict[str, float | None]:
-    """Nothing for a trial with no model: its command may have spent anything."""
-    metrics: dict[str, float | None] = {}
+def sum_cost_metrics(phases: Sequence[PhaseOutcome], usage: Sequence[Usage]) -> CostMetrics:
+    """Return a trial's tokens and dollars as metrics, by phase and in all.
+
+    A trial with no model gets none: its command may have spent anything.
+    """
+    metrics: CostMetrics = {}
     for name in _COST_METRICS:
         for phase in (phase.name for phase in phases if phase.seat):
             metrics[f"{phase}.{name}"] = _sum_or_none(getattr(part, name) for part in usage if part.phase == phase)
@@ -53,18 +56,17 @@ def sum_cost_metrics(phases: Sequence[PhaseOutcome], usage: Sequence[Usage]) -> 
 
 def estimate_cost_metrics(phases: Sequence[PhaseOutcome], scale: float, prices: PriceList) -> CostMetrics:
     """Return the cost metrics with each uncounted request taken as `scale` times the mean of its phase's others."""
-    filled = [
-        phase.replace(usage={model: _fill_in_missing_tokens(model, phase, scale) for model in phase.usage})
-        for phase in phases
-    ]
+    filled = [phase.replace(usage=_fill_in_tokens(phase, scale)) for phase in phases]
     return sum_cost_metrics(filled, list(price_usage(filled, prices)))
 
 
-def _fill_in_missing_tokens(model: str, phase: PhaseOutcome, scale: float) -> tuple[Tokens | None, ...]:
-    known = [tokens for tokens in phase.usage[model] if tokens]
-    known = known or [tokens for requests in phase.usage.values() for tokens in requests if tokens]
-    mean = Tokens(*(round(scale * fmean(counts)) for counts in zip(*known, strict=True))) if known else None
-    return tuple(tokens or mean for tokens in phase.usage[model])
+def _fill_in_tokens(phase: PhaseOutcome, scale: float) -> dict[str, tuple[Tokens | None, ...]]:
+    usage, of_any_model = {}, [tokens for requests in phase.usage.values() for tokens in requests if tokens]
+    for model, requests in phase.usage.items():
+        known = [tokens for tokens in requests if tokens] or of_any_model
+        mean = Tokens(*(round(scale * fmean(counts)) for counts in zip(*known, strict=True))) if known else None
+        usage[model] = tuple(tokens or mean for tokens in requests)
+    return usage
 
 
 def _sum_or_none(values: Iterable[float | None]) -> float | None:
@@ -134,7 +136,10 @@ def _lacks_price(trial: Trial, metric: str) -> bool:
 
 
 class _ArmCosts:
-    """One arm's values of one metric. A trial sees only those in its first look, so no later trial changes a look."""
+    """One arm's values of one cost, from which its stand-ins come.
+
+    A trial draws only on those in the first look that holds it, so that no later trial changes a look.
+    """
 
     def __init__(self, trials: Sequence[Trial], metric: str, rule: Rule, look_size: Callable[[Trial], int]) -> None:
         self._trials, self._metric, self._look_size = trials, metric, look_size
@@ -147,6 +152,7 @@ class _ArmCosts:
         return min(values) / 2 * share if values else None
 
     def stand_in_for_unknown(self, trial: Trial) -> float | None:
+        """Return the geometric mean of the positive values."""
         values, _ = self._positive_values(trial)
         return geometric_mean(values) if values else None
 

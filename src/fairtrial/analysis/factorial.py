@@ -1,4 +1,4 @@
-"""Main effects and two-factor interactions of a factorial, on the primary metric."""
+"""Computes a factorial's main effects and two-factor interactions, on the deciding metric."""
 
 import math
 from collections import defaultdict
@@ -18,7 +18,7 @@ from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare
 
 @dataclass(frozen=True)
 class _FactorialData:
-    """The usable trials. Arrays have one axis for tasks and one for each factor, and hold scores or log costs."""
+    """A factorial's usable scores or log costs, in arrays with one axis for tasks and one for each factor."""
 
     rule: Rule
     factors: dict[str, list[str]]
@@ -33,7 +33,7 @@ class _FactorialData:
         return self.rule.scales[self.rule.metric]
 
     def cell_indices(self, *factors: str) -> IntArray:
-        """Positions of the cells, with shape (tasks, other factors' cells, levels of each of `factors`)."""
+        """Return the cells' positions, with shape (tasks, other factors' cells, levels of each of `factors`)."""
         axes = [1 + list(self.factors).index(factor) for factor in factors]
         moved = np.moveaxis(np.arange(self.sizes.size).reshape(self.sizes.shape), axes, range(-len(axes), 0))
         return moved.reshape(len(moved), -1, *moved.shape[-len(axes) :])
@@ -42,6 +42,7 @@ class _FactorialData:
 def compute_factorial_effects(
     table: Table, comparisons: Sequence[Comparison]
 ) -> tuple[tuple[Effect, ...], tuple[Interaction, ...]]:
+    """Return a factorial's main effects and interactions, at the last look that every comparison reached."""
     if not table.levels or (table.waits_for_trials and any(c.verdict == "incomplete" for c in comparisons)):
         return (), ()
     look = min(len(c.looks) for c in comparisons) - 1 if table.waits_for_trials else 0
@@ -54,13 +55,12 @@ def compute_factorial_effects(
     if len(table.rule.looks) > 1:
         # The look's alpha is shared among the arms, and they are no fewer than the contrasts.
         alpha, contrast_alpha = look_alpha, min(contrast_alpha, look_alpha)
-    return tuple(
-        _compute_main_effects(data, table.levels[table.rule.control], alpha, contrast_alpha)
-    ), _compute_interactions(data)
+    effects = _compute_main_effects(data, table.levels[table.rule.control], alpha, contrast_alpha)
+    return tuple(effects), _compute_interactions(data)
 
 
 def _find_crossed_factors(table: Table) -> dict[str, list[str]]:
-    """The factors that vary, or none unless each combination of levels is exactly one arm."""
+    """Return the levels of each factor that varies, or nothing unless each combination is exactly one arm."""
     names = table.levels.get(table.rule.control, {}).keys()
     cells = [table.levels.get(arm, {}) for arm in table.arms]
     if any(cell.keys() != names for cell in cells):
@@ -97,33 +97,30 @@ def _collect_factorial_data(table: Table, size: int) -> _FactorialData | None:
     shape = (len(tasks), *map(len, factors.values()))
     form = table.form if sizes.min() > 1 else "across"
     variances = squares / np.maximum(sizes - 1, 1)
-    return _FactorialData(
-        rule, factors, form, values, sizes.reshape(shape), means.reshape(shape), variances.reshape(shape)
-    )
+    sizes, means, variances = sizes.reshape(shape), means.reshape(shape), variances.reshape(shape)
+    return _FactorialData(rule, factors, form, values, sizes, means, variances)
 
 
 def _compute_main_effects(
     data: _FactorialData, control: dict[str, str], alpha: float, contrast_alpha: float
 ) -> Iterator[Effect]:
-    """`alpha` is the bar for an adjusted p, and `each` the alpha of one contrast."""
-    ps = [_test_main_effect(data, factor) for factor in data.factors]
+    """Yield the main effect of each factor. `alpha` is the bar for its adjusted p-value."""
+    p_values = [_test_main_effect(data, factor) for factor in data.factors]
     contrasts = {
         factor: list(_compare_levels(data, factor, control[factor], contrast_alpha)) for factor in data.factors
     }
-    of_contrasts = iter(adjust_holm([c.p or 0.0 for found in contrasts.values() for c in found]))
-    for (factor, levels), p, adjusted in zip(data.factors.items(), ps, adjust_holm(ps), strict=True):
+    adjusted_contrasts = iter(adjust_holm([c.p or 0.0 for found in contrasts.values() for c in found]))
+    for (factor, levels), p, adjusted in zip(data.factors.items(), p_values, adjust_holm(p_values), strict=True):
         means = data.means.take(data.cell_indices(factor)).mean(axis=(0, 1))
         lowest = data.scale.range[0] if data.scale.range else 0.0
         differs = adjusted <= alpha and any(_shows_a_difference(c, contrast_alpha) for c in contrasts[factor])
         yield Effect(
             factor=factor,
-            means={
-                level: lowest + _to_reported_units(mean, data.scale) for level, mean in zip(levels, means, strict=True)
-            },
+            means={level: lowest + _to_reported_units(m, data.scale) for level, m in zip(levels, means, strict=True)},
             p=p,
             p_adjusted=adjusted,
             conclusion="differs" if differs else "inconclusive",
-            contrasts=tuple(replace(c, p_adjusted=next(of_contrasts)) for c in contrasts[factor]),
+            contrasts=tuple(replace(c, p_adjusted=next(adjusted_contrasts)) for c in contrasts[factor]),
         )
 
 
@@ -149,7 +146,7 @@ def _compare_levels(data: _FactorialData, factor: str, control: str, alpha: floa
 
 
 def _values_by_stratum(data: _FactorialData, cells: IntArray) -> list[list[float]]:
-    """One level's values in each stratum, as scores or costs."""
+    """Return one level's values in each stratum, as scores or costs."""
     natural = np.asarray if data.scale.range else np.exp
     if data.form == "across":
         # Cells of one task share whatever is special about it, so across tasks they count once.
@@ -172,9 +169,11 @@ def _compute_interactions(data: _FactorialData) -> tuple[Interaction, ...]:
         cells = data.cell_indices(*pair)
         means, bounded = data.means.take(cells), data.scale.range is not None
         names = map("+".join, product(*(data.factors[factor] for factor in pair)))
-        left = interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0  # no float dust, no negative zero
+        residuals = (
+            interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0
+        )  # no float dust, no negative zero
         p = interaction_p(means, data.variances.take(cells), data.sizes.take(cells), data.form, bounded=bounded)
-        by_cell = {name: _to_reported_units(value, data.scale) for name, value in zip(names, left, strict=True)}
+        by_cell = {name: _to_reported_units(value, data.scale) for name, value in zip(names, residuals, strict=True)}
         found.append(Interaction(factors=pair, residuals=by_cell, p=p, p_adjusted=None))
     adjusted = adjust_holm([1.0 if item.p is None else item.p for item in found])
     return tuple(

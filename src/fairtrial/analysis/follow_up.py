@@ -6,7 +6,7 @@ The formula is the normal approximation. It draws no random numbers, so it gives
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 from scipy.special import stdtrit
 
@@ -21,32 +21,30 @@ TARGET_POWER = 0.8
 DECISIVE_VERDICTS = ("better", "worse", "equivalent")
 # The last of ten looks tests at about 0.6 alpha. All ten find a difference about as often as one test at 0.8 alpha.
 _LAST_LOOK, _ALL_LOOKS = 0.6, 0.8
-_INIT_COMMAND = "fairtrial init follow-up --from DIR (this experiment's folder)"
 # A spread is known well enough from this many trials of an arm, and every report pays for reading them.
 _MAX_SAMPLED_TRIALS = 2000
 
 
 @dataclass(frozen=True)
 class TrueEffect:
-    """One metric, in shares of its range or in logs."""
+    """An assumed true effect on one metric, and its variance, in shares of the metric's range or in logs."""
 
     gain: float  # positive when the arm is the better
     variance: float  # of one observation: a block's difference, or for tasks like these, a task's
 
 
 def verdict_chances(design: DesignShape, effects: Sequence[TrueEffect]) -> dict[str, float]:
-    """Of each of DECISIVE_VERDICTS, and of the first metric being held as a guard would be."""
+    """Return the chance of each decisive verdict, and under "held", that the first metric would hold as a guard."""
     if design.observations < 2:
         return dict.fromkeys((*DECISIVE_VERDICTS, "held"), 0.0)
-    main, *guards = (
-        _chances_for_metric(design, deciding, effect) for deciding, effect in zip(design.aims, effects, strict=True)
-    )
+    main, *guards = (_chances_for_metric(design, *pair) for pair in zip(design.aims, effects, strict=True))
     held = math.prod(guard["held"] for guard in guards)
     worse = 1 - math.prod(1 - odds["worse"] for odds in (main, *guards))
     return main | {"better": main["better"] * held, "worse": worse, "equivalent": main["equivalent"] * held}
 
 
 def chance_of_any_verdict(design: DesignShape, effects: Sequence[TrueEffect]) -> float:
+    """Return the chance that a design ends better, worse or equivalent, and not inconclusive."""
     found = verdict_chances(design, effects)
     return sum(found[verdict] for verdict in DECISIVE_VERDICTS)
 
@@ -64,33 +62,36 @@ def _chances_for_metric(design: DesignShape, deciding: DecidingMetric, effect: T
     last, overall = (design.shared_alpha * (share if design.sequential else 1) for share in (_LAST_LOOK, _ALL_LOOKS))
     half, shown = half_width(last), half_width(overall) if can_reach_significance(design, last) else math.inf
     margin = math.log1p(deciding.margin) if deciding.ratio else deciding.margin * (n + 1) / n
-    below, inside = NormalDist(effect.gain, error).cdf, min(margin - half, shown)
+    cdf, inside = NormalDist(effect.gain, error).cdf, min(margin - half, shown)
     return {
-        "better": 1 - below(shown),
-        "worse": below(-shown),
-        "equivalent": max(below(inside) - below(-inside), 0.0),
-        "held": 1 - below(half - margin),
+        "better": 1 - cdf(shown),
+        "worse": cdf(-shown),
+        "equivalent": max(cdf(inside) - cdf(-inside), 0.0),
+        "held": 1 - cdf(half - margin),
     }
 
 
 @dataclass(frozen=True)
 class _ObservedEffect:
+    """The effect that one arm had on one metric, with the two means that it lies between."""
+
     effect: TrueEffect
     levels: tuple[float, float]  # the control's mean and the arm's, higher being better
 
 
 def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp | None:
-    """None unless a comparison is inconclusive. The size is for the true effects being the estimated ones."""
+    """Return the size of a new experiment that would probably settle the inconclusive comparisons, if there are any.
+
+    It takes the true effects to be the estimated ones.
+    """
     unsettled = [comparison for comparison in comparisons if comparison.verdict == "inconclusive"]
     if not unsettled:
         return None
     design = _design_of_table(table)
-    seen = [
-        [_measure_effect(table, design, comparison, deciding) for deciding in design.aims] for comparison in unsettled
-    ]
-    if not all(metric for arm in seen for metric in arm):
+    measured = [[_measure_effect(table, design, each, deciding) for deciding in design.aims] for each in unsettled]
+    if any(None in arm for arm in measured):
         return None
-    known = [[metric for metric in arm if metric] for arm in seen]
+    known = [[metric for metric in arm if metric] for arm in measured]
     effects = [[metric.effect for metric in arm] for arm in known]
     # The same size again has just failed, so a follow-up is always larger.
     start = design.with_stages(design.stages + 1)
@@ -99,7 +100,8 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
     usd = _estimate_cost(table, size)
     levels = [] if design.aims[0].ratio else [level for arm in known for level in arm[0].levels]
     advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
-    advice += f" Start one with: {_INIT_COMMAND}" if table.registration else ""
+    if table.registration:
+        advice += " Start one with: fairtrial init follow-up --from DIR (this experiment's folder)"
     return FollowUp(repeats=size.repeats, tasks=size.tasks, trials=size.trials, usd=usd, advice=advice)
 
 
@@ -117,16 +119,11 @@ def _design_of_table(table: Table) -> DesignShape:
     )
 
 
-def _sample_tasks(table: Table) -> tuple[list[str], int]:
-    """Evenly spaced tasks, and how many trials of each to read."""
-    tasks = table.tasks[:: math.ceil(len(table.tasks) / (_MAX_SAMPLED_TRIALS / 2))]
-    return tasks, _MAX_SAMPLED_TRIALS // len(tasks)
-
-
 def _measure_effect(
     table: Table, design: DesignShape, comparison: Comparison, deciding: DecidingMetric
 ) -> _ObservedEffect | None:
-    scale, (tasks, depth) = table.rule.scales[deciding.metric], _sample_tasks(table)
+    tasks = table.tasks[:: math.ceil(len(table.tasks) / (_MAX_SAMPLED_TRIALS / 2))]  # evenly spaced
+    scale, depth = table.rule.scales[deciding.metric], _MAX_SAMPLED_TRIALS // len(tasks)
 
     def cell(arm: str, task: str) -> list[float]:
         values = (table.scaled_value(trial, deciding.metric) for trial in table.cells.get((arm, task), [])[:depth])
@@ -135,28 +132,24 @@ def _measure_effect(
     pairs = [pair for task in tasks if all(pair := (cell(comparison.control, task), cell(comparison.arm, task)))]
     if not pairs:
         return None
-    differences = [_mean(arm) - _mean(control) for control, arm in pairs]
+    differences = [fmean(arm) - fmean(control) for control, arm in pairs]
     if design.form == "within":
-        variance = _mean([_variance(control) + _variance(arm) for control, arm in pairs])
+        variance = fmean([_variance(control) + _variance(arm) for control, arm in pairs])
         freedom = sum(min(map(len, pair)) - 1 for pair in pairs)
     else:
         variance, freedom = _variance(differences), len(pairs) - 1
     # A few trials often agree by luck, so one observation as noisy as two coins is mixed in.
     variance = (variance * freedom + 0.5) / (freedom + 1)
-    gain = _mean(differences)
+    gain = fmean(differences)
     if deciding.metric == comparison.metric and (estimate := comparison.estimate) is not None:
         gain = estimate / (scale.range[1] - scale.range[0]) if scale.range else math.log(estimate)
         gain *= 1 if scale.better == "higher" else -1
-    levels = _mean([_mean(control) for control, _ in pairs]), _mean([_mean(arm) for _, arm in pairs])
+    levels = fmean([fmean(control) for control, _ in pairs]), fmean([fmean(arm) for _, arm in pairs])
     return _ObservedEffect(TrueEffect(gain, variance), levels)
 
 
-def _mean(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
-
-
 def _variance(values: Sequence[float]) -> float:
-    mean = _mean(values)
+    mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1)
 
 
@@ -166,14 +159,14 @@ def _estimate_cost(table: Table, size: DesignShape) -> float | None:
         if (cost := trial.metrics.get("cost_usd")) is None:
             return None
         costs[trial.arm].append(cost)
-    return math.fsum(map(_mean, costs.values())) * size.tasks * size.repeats if all(costs.values()) else None
+    return math.fsum(map(fmean, costs.values())) * size.tasks * size.repeats if all(costs.values()) else None
 
 
 def _write_advice(size: DesignShape | None, usd: float | None, levels: Sequence[float], arms: Sequence[str]) -> str:
     if size is None:
         return f"Even {PLANNED_TRIALS:,} trials would probably not settle this, so a follow-up needs a wider margin."
     price = "" if usd is None else f", about ${usd:,.2f}"
-    total = f"{'at most ' * size.sequential}{format_count(size.trials, 'trial')}{price}"
+    total = f"{'at most ' if size.sequential else ''}{format_count(size.trials, 'trial')}{price}"
     shape = f"{format_count(size.repeats, 'repeat')} of {format_count(size.tasks, 'task')} ({total})"
     if levels and (min(levels) >= 1 - SATURATION_TOLERANCE or max(levels) <= SATURATION_TOLERANCE):
         end, kind = ("top", "harder") if levels[0] > 0.5 else ("bottom", "easier")

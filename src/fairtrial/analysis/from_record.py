@@ -45,14 +45,17 @@ def build_table(history: History) -> Table:
 
 
 def read_pilot_trials(history: History) -> list[Trial]:
+    """Return the planned trials of a record's pilot, as they now stand."""
     prices = history.price_list()
     return [_read_trial(planned, history, prices) for planned in plan_pilot(history.registration.experiment)]
 
 
 def build_rule(registration: Registration) -> Rule:
+    """Return the decision rule that a registration fixes."""
     experiment = registration.experiment
     design, decision = experiment.design, experiment.decision
     scales = comparable_scales(experiment, registration.calibrations)
+    alpha = decision.alpha / experiment.contrast_count
     return Rule(
         control=design.control,
         metric=decision.metric,
@@ -62,8 +65,7 @@ def build_rule(registration: Registration) -> Rule:
         stopping=design.stopping,
         seed=design.seed or 0,
         scales={name: Scale(**dict(scale)) for name, scale in scales.items()},
-        looks=registration.looks
-        or plan_looks(experiment.stage_count, decision.alpha / experiment.contrast_count, sequential=False),
+        looks=registration.looks or plan_looks(experiment.stage_count, alpha, sequential=False),
         guards=decision.guards,
         futility=design.futility,
     )
@@ -107,6 +109,7 @@ def _read_trial(planned: PlannedTrial, history: History, prices: PriceList) -> T
 
 
 def _read_judged_scores(attempt: Attempt, task: str, registration: Registration) -> Judged | None:
+    """Return a trial's judgement, beside what its tests say of the same requirements."""
     judge, outcome = registration.experiment.judge, attempt.outcome
     if judge is None or outcome is None or (judgement := outcome.judgement) is None:
         return None
@@ -225,6 +228,7 @@ def _audit_seats(history: History, graded: Sequence[Trial]) -> Iterator[SeatAudi
 
 
 def summarise_spend(history: History) -> Spend:
+    """Return what all the requests in a record have cost."""
     whole = total_spend(history.all_requests(), history.price_list())
     # With no gateway, or in a record with graded trials and no request, what was spent is not known.
     metered = whole.requests > 0 or (bool(history.registration.experiment.seats) and not history.has_graded_trial())
@@ -237,11 +241,13 @@ def summarise_spend(history: History) -> Spend:
 
 
 def read_stop_reason(history: History) -> str | None:
+    """Return why the last run stopped, or None if it finished or has logged no stop."""
     last = next((line.entry for line in reversed(history.events) if isinstance(line.entry, RunEntry | StopEntry)), None)
-    return last.reason or None if isinstance(last, StopEntry) else None
+    return last.reason if isinstance(last, StopEntry) and last.reason else None
 
 
 def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
+    """Return each arm's verdict and estimate as they now stand, in the form that the ledger stores."""
     return tuple(
         StoredVerdict(arm=c.arm, verdict=c.verdict or "", estimate=c.estimate, interval=c.interval)
         for c in compare_arms(table)
@@ -249,6 +255,7 @@ def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
 
 
 def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
+    """Return a sentence for each arm that gives its verdict before and after a regrade."""
     pairs = zip(regrade.before, regrade.after, strict=False)
     return " ".join(
         f"The verdict on {old.arm} was {old.verdict} before, and {new.verdict} after." for old, new in pairs
@@ -256,7 +263,10 @@ def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
 
 
 def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]] | None:
-    """None for a run under way: a design that was fitted to interim scores would void its verdict."""
+    """Return a record's Table and comparisons, or None while any comparison is incomplete.
+
+    A design that was fitted to interim scores would void the verdict of the run under way.
+    """
     table = build_table(history)
     comparisons = compare_arms(table)
     return None if any(comparison.verdict == "incomplete" for comparison in comparisons) else (table, comparisons)

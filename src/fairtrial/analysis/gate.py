@@ -1,16 +1,10 @@
-"""Whether a result lets a change through, and what loss could have gone unseen."""
+"""Decides whether a result lets a change through CI, and says what loss could have gone unseen."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from fairtrial.analysis.phrases import (
-    choose_bounded_metric,
-    describe_scope,
-    detect_ceiling_or_floor,
-    format_effect_size,
-    format_margin,
-)
+from fairtrial.analysis import phrases
 from fairtrial.analysis.result import Comparison, Result, Scale
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import join_names
@@ -28,6 +22,8 @@ _PASSED_BECAUSE: dict[GateRequirement, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
+    """The decision of `fairtrial gate`, with its exit code and its reasons."""
+
     require: GateRequirement
     outcome: GateOutcome
     exit_code: int
@@ -36,6 +32,7 @@ class Gate:
 
 
 def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
+    """Decide whether a result meets a CI requirement: passed, failed or undecided."""
     outcome: GateOutcome
     missed: list[str] = []
     if worse := [c for c in result.comparisons if c.verdict == "worse"]:
@@ -43,44 +40,38 @@ def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
     elif not (result.complete and result.comparisons):
         outcome, reasons = "undecided", ["The experiment is unfinished, and an unfinished one never passes."]
     else:
-        unmet = [
-            reason
-            for comparison in result.comparisons
-            for reason in _list_unmet_requirements(result, comparison, require)
-        ]
+        unmet = [reason for each in result.comparisons for reason in _list_unmet_requirements(result, each, require)]
         outcome, reasons = ("undecided", unmet) if unmet else ("passed", [_PASSED_BECAUSE[require]])
         reasons = [*_describe_ceilings(result), *reasons]
         missed = [loss for comparison in result.comparisons for loss in _describe_possible_losses(result, comparison)]
+    code = _EXIT_CODES[outcome]
     return Gate(
-        require=require,
-        outcome=outcome,
-        exit_code=_EXIT_CODES[outcome],
-        reasons=tuple(reasons),
-        could_have_missed=tuple(missed),
+        require=require, outcome=outcome, exit_code=code, reasons=tuple(reasons), could_have_missed=tuple(missed)
     )
 
 
 def _describe_harm(comparison: Comparison) -> str:
-    broken = [label_metric(metric) for metric, status in comparison.guards.items() if status == "broken"]
-    return f"{comparison.arm} is worse than {comparison.control} on {join_names(broken or [label_metric(comparison.metric)])}."
+    metrics = [metric for metric, status in comparison.guards.items() if status == "broken"] or [comparison.metric]
+    return f"{comparison.arm} is worse than {comparison.control} on {join_names(list(map(label_metric, metrics)))}."
 
 
 def _describe_ceilings(result: Result) -> Iterator[str]:
+    metric = phrases.choose_bounded_metric(result.decision)
     for comparison in result.comparisons:
-        if detect_ceiling_or_floor(result, comparison) == "ceiling":
+        if phrases.detect_ceiling_or_floor(result, comparison) == "ceiling":
             yield (
-                f"{comparison.arm} and {comparison.control} are both at the ceiling on "
-                f"{choose_bounded_metric(result.decision)}, so neither a gain nor a loss on harder tasks could have shown."
+                f"{comparison.arm} and {comparison.control} are both at the ceiling on {metric}, so neither a gain "
+                "nor a loss on harder tasks could have shown."
             )
 
 
 def _list_unmet_requirements(result: Result, comparison: Comparison, require: GateRequirement) -> Iterator[str]:
-    rule = result.decision
-    if detect_ceiling_or_floor(result, comparison) == "floor":
+    rule, bounded = result.decision, phrases.choose_bounded_metric(result.decision)
+    if phrases.detect_ceiling_or_floor(result, comparison) == "floor":
         # A broken set-up looks like this, and no change can do harm where there is nothing to lose.
         yield (
-            f"{comparison.arm} and {comparison.control} are both at the floor on {choose_bounded_metric(rule)}, where no "
-            "loss could have shown. Check that the agent works, and use tasks that the control can solve."
+            f"{comparison.arm} and {comparison.control} are both at the floor on {bounded}, where no loss could have "
+            "shown. Check that the agent works, and use tasks that the control can solve."
         )
         return
     if require == "better" and comparison.verdict != "better":
@@ -90,7 +81,7 @@ def _list_unmet_requirements(result: Result, comparison: Comparison, require: Ga
         if not _rules_out_loss(comparison, rule.margin, rule.scales[rule.metric]):
             allowed = {rule.metric: rule.margin} | allowed
         for metric, loss in allowed.items():
-            most = format_margin(loss, rule.scales[metric])
+            most = phrases.format_margin(loss, rule.scales[metric])
             yield f"{comparison.arm} was not shown to lose less than {most} on {label_metric(metric)}."
 
 
@@ -111,7 +102,7 @@ def _rules_out_loss(comparison: Comparison, margin: float, scale: Scale) -> bool
 def _describe_possible_losses(result: Result, comparison: Comparison) -> Iterator[str]:
     others = {other.metric: other.interval for other in result.secondary if other.arm == comparison.arm}
     intervals = {comparison.metric: comparison.interval} | {metric: others.get(metric) for metric in comparison.guards}
-    arm, control, where = comparison.arm, comparison.control, describe_scope(result)
+    arm, control, where = comparison.arm, comparison.control, phrases.describe_scope(result)
     for metric, interval in intervals.items():
         scale = result.decision.scales[metric]
         what = f"typical {metric}" if scale.range is None else metric
@@ -122,6 +113,6 @@ def _describe_possible_losses(result: Result, comparison: Comparison) -> Iterato
         loss, direction = (end - no_effect, "higher") if scale.better == "lower" else (no_effect - end, "lower")
         if loss > 0:
             # Unlike a percentage, "12 times" is the whole ratio and not the excess.
-            size = format_effect_size(end, scale)
+            size = phrases.format_effect_size(end, scale)
             gap = f"{size} as high as" if size.endswith("times") else f"{size} {direction} than"
             yield f"{arm}'s {what} could be up to {gap} {control}'s {where}."

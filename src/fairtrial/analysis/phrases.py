@@ -22,28 +22,33 @@ _LIMITATIONS_BY_FINDING = {
 
 
 def format_effect(value: float, scale: Scale) -> str:
-    """A difference or a ratio, without its unit."""
+    """Format a signed difference, or a ratio, without its unit."""
     if scale.range is None:
         return f"{value:.3g}"
     return f"{value * 100:+.1f}" if scale.range == (0, 1) else f"{value:+.3g}"
 
 
 def format_unit(scale: Scale) -> str:
-    return " times" if scale.range is None else " points" * (scale.range == (0, 1))
+    """Return the unit that follows a formatted effect: " times", " points" or nothing."""
+    if scale.range is None:
+        return " times"
+    return " points" if scale.range == (0, 1) else ""
 
 
 def format_effect_size(value: float, scale: Scale) -> str:
-    """The size of a difference, or of a ratio's distance from 1."""
+    """Format the size of a difference, or of a ratio's distance from 1, with its unit."""
     if scale.range is None:
         return f"{abs(value - 1) * 100:.3g}%" if value < 10 else f"{value:.3g} times"
     return f"{round(abs(value) * 100, 1):g} points" if scale.range == (0, 1) else f"{abs(value):.3g}"
 
 
 def format_margin(margin: float, scale: Scale) -> str:
+    """Format a margin as an effect of that size, in the metric's own units."""
     return format_effect_size(margin * (scale.range[1] - scale.range[0]) if scale.range else 1 + margin, scale)
 
 
 def describe_scope(result: Result) -> str:
+    """Return the words for where a verdict holds, such as "on these 4 tasks"."""
     tasks = len({trial.task for trial in result.trials})
     if not result.registered:  # there, a task that only one arm ran is compared with nothing
         ran = Counter(task for task, _ in {(t.task, t.arm) for t in result.trials if t.status == "graded"})
@@ -85,6 +90,7 @@ def detect_ceiling_or_floor(result: Result, comparison: Comparison) -> str | Non
 
 
 def list_supported_claims(result: Result) -> Iterator[str]:
+    """Yield a sentence for each thing that the result shows."""
     for comparison in result.comparisons:
         if comparison.verdict != "incomplete":
             yield from _describe_effect(result, comparison)
@@ -106,10 +112,8 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
         nearest, farthest = (low, high) if low > no_effect else (high, low)
         direction = "higher" if low > no_effect else "lower"
         hedge = "" if (comparison.p or 0) <= 1 - (comparison.confidence or 0) else "The interval alone suggests this: "
-        yield (
-            f"{hedge}{arm}'s {what} is {direction} than {control}'s {where}, by {format_effect_size(nearest, scale)} to "
-            f"{format_effect_size(farthest, scale)}."
-        )
+        span = f"{format_effect_size(nearest, scale)} to {format_effect_size(farthest, scale)}"
+        yield f"{hedge}{arm}'s {what} is {direction} than {control}'s {where}, by {span}."
         return
     width = scale.range[1] - scale.range[0] if scale.range else float("inf")
     ruled_out = [
@@ -137,12 +141,11 @@ def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
 
 def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:
     ratios = {other.metric: other for other in result.secondary if other.arm == comparison.arm}
-    for metric, verb in (("cost_usd", "costs"), ("seconds", "takes")):
+    for metric, verb, much in (("cost_usd", "costs", "much"), ("seconds", "takes", "long")):
         if comparison.metric == metric:
             return
         if (ratio := ratios.get(metric)) and ratio.estimate is not None:
             interval = f" (from {ratio.interval[0]:.3g} to {ratio.interval[1]:.3g})" if ratio.interval else ""
-            much = "much" if metric == "cost_usd" else "long"
             yield (
                 f"A typical trial of {ratio.arm} {verb} {ratio.estimate:.3g} times as {much} as one of "
                 f"{ratio.control}{interval}."
@@ -151,6 +154,7 @@ def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str
 
 
 def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[str]:
+    """Yield a sentence for each thing that the result does not show. `experiment` is None for imported results."""
     rule = result.decision
     if result.simulated:
         yield "Anything about a real agent: this one was simulated."
@@ -160,32 +164,31 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         if comparison.verdict == "inconclusive":
             margin = format_margin(rule.margin, rule.scales[rule.metric])
             undecided = [metric for metric, status in comparison.guards.items() if status == "undecided"]
-            yield (
-                f"That {comparison.arm} loses little on {join_names(undecided)}: that guard is undecided."
-                if undecided
-                else (
-                    f"That {comparison.arm} and {comparison.control} are the same: a difference of {margin} is still "
-                    "possible."
-                )
-            )
+            if undecided:
+                yield f"That {comparison.arm} loses little on {join_names(undecided)}: that guard is undecided."
+            else:
+                arms = f"{comparison.arm} and {comparison.control}"
+                yield f"That {arms} are the same: a difference of {margin} is still possible."
         if comparison.stopped_early == "decided":
             yield f"The exact size of {comparison.arm}'s effect: an estimate from an early stop runs high."
     if (score := choose_bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
         yield f"That the work is as good: the verdict is on {rule.metric} alone, with no guard on {score}."
     if rule.scope == "these-tasks":
-        yield f"Anything about other tasks, or about coding in general: the verdict holds only {describe_scope(result)}."
+        where = describe_scope(result)
+        yield f"Anything about other tasks, or about coding in general: the verdict holds only {where}."
     else:
         yield "Anything about tasks unlike these. It treats them as a fair sample of the tasks that you care about."
     if experiment:
         yield from _list_design_limitations(experiment, result)
     else:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
-    yield from dict.fromkeys(
-        _LIMITATIONS_BY_FINDING[finding.code] for finding in result.findings if finding.code in _LIMITATIONS_BY_FINDING
-    )
+    for code in dict.fromkeys(finding.code for finding in result.findings):
+        if code in _LIMITATIONS_BY_FINDING:
+            yield _LIMITATIONS_BY_FINDING[code]
 
 
 def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator[str]:
+    """Yield what the design cannot tell: the effect of what every arm shared, or of settings that changed together."""
     constant = []
     served = [set(arm.models) for arm in result.arms if arm.models]
     for key in ("agent", "model"):
@@ -206,16 +209,16 @@ def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator
 
 
 def _list_changed_settings(control: Arm, arm: Arm) -> list[str]:
-    def parts(of: Arm) -> dict[str, object]:
+    def settings(arm: Arm) -> dict[str, object]:
         found: dict[str, object] = {
-            "phases and prompts": [(p.prompt, p.produces, p.continue_on_failure) for p in of.phases],
-            "agent": {(p.agent, p.agent_version, p.command, p.args) for p in of.phases},
-            "model": {(p.model, p.base_url) for p in of.phases},
-            "timeout": {p.timeout for p in of.phases},
-            "starting files": (of.remove, of.files),
+            "phases and prompts": [(p.prompt, p.produces, p.continue_on_failure) for p in arm.phases],
+            "agent": {(p.agent, p.agent_version, p.command, p.args) for p in arm.phases},
+            "model": {(p.model, p.base_url) for p in arm.phases},
+            "timeout": {p.timeout for p in arm.phases},
+            "starting files": (arm.remove, arm.files),
         }
         keys = ("prompt_suffix", "setup", "skills", "mcp", "env", "network", "mounts", "reply")
-        return found | {key: getattr(of, key) for key in keys}
+        return found | {key: getattr(arm, key) for key in keys}
 
-    before = parts(control)
-    return [name for name, value in parts(arm).items() if value != before[name]]
+    before = settings(control)
+    return [name for name, value in settings(arm).items() if value != before[name]]

@@ -1,4 +1,4 @@
-"""What a pilot says of each task. Its trials never enter a result."""
+"""Summarises a pilot task by task. A pilot's trials never enter a result."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 
 from fairtrial.analysis.from_record import build_rule, read_pilot_trials
 from fairtrial.analysis.result import Finding, Rule, Trial
-from fairtrial.analysis.scaling import SATURATION_TOLERANCE, rescale_metric
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE, rescale_metric, to_higher_is_better
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
 from fairtrial.record.history import History
@@ -20,6 +20,8 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class PilotTaskSummary:
+    """The control's mean on one task of a pilot, and whether it is at the ceiling or the floor."""
+
     task: str
     trials: int
     mean: float | None
@@ -28,6 +30,8 @@ class PilotTaskSummary:
 
 @dataclass(frozen=True)
 class PilotSummary:
+    """A pilot's outcome on every task, with findings on those that are too easy or too hard."""
+
     metric: str
     simulated: bool
     complete: bool
@@ -52,10 +56,10 @@ def summarise_pilot(rule: Rule, trials: list[Trial], simulated: bool) -> PilotSu
         saturated: Literal["ceiling", "floor"] | None = None
         if known and scale.range:
             share = fmean(rescale_metric(trial, metric, scale) or 0.0 for trial in known)
-            good = share if scale.better == "higher" else 1 - share
-            saturated = (
-                "ceiling" if good >= 1 - SATURATION_TOLERANCE else "floor" if good <= SATURATION_TOLERANCE else None
-            )
+            if (good := to_higher_is_better(share, scale)) >= 1 - SATURATION_TOLERANCE:
+                saturated = "ceiling"
+            elif good <= SATURATION_TOLERANCE:
+                saturated = "floor"
         mean = fmean(trial.metrics[metric] or 0.0 for trial in known) if known else None
         tasks.append(PilotTaskSummary(task, len(graded), mean, saturated))
     complete = all(trial.status == "graded" for trial in trials)

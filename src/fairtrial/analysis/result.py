@@ -1,4 +1,4 @@
-"""The result, field for field as its JSON has it. These types are public."""
+"""The public result types, field for field as the JSON has them."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete"]
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Usage:
-    """What one phase of a trial used of one model."""
+    """The requests, tokens and dollars that one phase of a trial used of one model."""
 
     phase: str
     seat: str
@@ -25,7 +25,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Reason:
-    """Why the judge gave one score in one repeat."""
+    """The judge's explanation of one score in one repeat."""
 
     repeat: int
     about: str  # a dimension's name or a requirement's ID
@@ -59,6 +59,8 @@ class Judged:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Trial:
+    """One planned trial, with its status and, once it is graded, its metrics."""
+
     id: str
     arm: str
     task: str
@@ -75,6 +77,8 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class SeatAudit:
+    """One seat's trials, requests, failures and spend."""
+
     name: str
     trials: dict[str, int]  # graded, by arm
     requests: int
@@ -85,7 +89,7 @@ class SeatAudit:
 
 @dataclass(frozen=True, kw_only=True)
 class Spend:
-    """Every request at list prices, whether or not its attempt was graded."""
+    """The cost of every request at list prices, whether or not its attempt was graded."""
 
     usd: float | None = None
     known_usd: float = 0.0
@@ -95,6 +99,8 @@ class Spend:
 
 @dataclass(frozen=True, kw_only=True)
 class ArmSummary:
+    """One arm's means, total costs and pooled test counts."""
+
     name: str
     levels: dict[str, str]
     trials: int
@@ -106,6 +112,8 @@ class ArmSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class LookResult:
+    """A comparison's estimate, interval and p-value at one look."""
+
     size: int  # rounds, or for tasks like these, tasks
     blocks: int
     estimate: float
@@ -116,6 +124,8 @@ class LookResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """One arm against the control on one metric: the estimate, its interval and any verdict."""
+
     arm: str
     control: str
     metric: str
@@ -147,6 +157,8 @@ class Effect:
 
 @dataclass(frozen=True, kw_only=True)
 class Interaction:
+    """How far two factors' joint effect departs from the sum of their main effects."""
+
     factors: tuple[str, ...]
     residuals: dict[str, float]  # what the main effects leave unexplained in each cell
     p: float | None  # None at one trial a cell, where it cannot be told from noise
@@ -155,13 +167,15 @@ class Interaction:
 
 @dataclass(frozen=True, kw_only=True)
 class Savings:
+    """The trials and dollars that stopping early saved."""
+
     trials: int = 0
     usd: float | None = None  # at each arm's mean cost
 
 
 @dataclass(frozen=True, kw_only=True)
 class FollowUp:
-    """A new experiment that would probably settle an inconclusive one."""
+    """The size of a new experiment that would probably settle an inconclusive one."""
 
     repeats: int
     tasks: int
@@ -172,6 +186,8 @@ class FollowUp:
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
+    """A metric's range, and whether higher or lower is better."""
+
     better: Literal["higher", "lower"] = "higher"
     range: tuple[float, float] | None = (0.0, 1.0)  # None: positive, and compared as a ratio
     floor: float | None = None
@@ -191,12 +207,16 @@ class RuleResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """A named warning on a result."""
+
     code: str
     message: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Amendment:
+    """A logged change to the frozen design, or a regrade."""
+
     time: str
     reason: str
     changed: tuple[str, ...]
@@ -209,7 +229,7 @@ class Amendment:
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """How the verdict is reached."""
+    """The decision rule: the metric, margin, alpha, looks and guards by which a verdict is reached."""
 
     control: str
     metric: str
@@ -226,6 +246,8 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The whole analysis of an experiment: its verdicts, summaries, findings and trials."""
+
     schema: int = 1
     name: str
     question: str
@@ -254,7 +276,7 @@ class Result:
     trials: tuple[Trial, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--format json` prints."""
+        """Return the document that `--format json` prints."""
         document: dict[str, Any] = _to_json(self)
         return document
 

@@ -1,4 +1,4 @@
-"""A metric's values in the form that the statistics take: scores from 0 to 1, or positive costs."""
+"""Converts a metric between the user's units and those of the statistics: scores from 0 to 1, or positive costs."""
 
 import math
 
@@ -10,7 +10,7 @@ SATURATION_TOLERANCE = 0.05 + 1e-9
 
 
 def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
-    """None if the trial is not graded, or the value is unknown."""
+    """Return a trial's metric as a score from 0 to 1 or as a positive cost, or None if it is unknown or not graded."""
     value = trial.metrics.get(metric)
     if scale.range is None:
         value = None if value is None else max(value, scale.floor or value)
@@ -29,22 +29,28 @@ def to_higher_is_better(value: float, scale: Scale) -> float:
 
 
 def to_metric_units(share: float, scale: Scale) -> float:
-    """A difference of rescaled scores, or a ratio, as the user counts it."""
+    """Return a difference of rescaled scores in the metric's own units. A ratio stays as it is."""
     return share * (scale.range[1] - scale.range[0]) if scale.range else share
+
+
+def interval_in_metric_units(contrast: Contrast, scale: Scale) -> tuple[float, float] | None:
+    """Return a contrast's interval, if it has one, in the metric's own units."""
+    if contrast.interval is None:
+        return None
+    return to_metric_units(contrast.interval[0], scale), to_metric_units(contrast.interval[1], scale)
 
 
 def contrast_to_comparison(
     arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float
 ) -> Comparison:
-    """A contrast that decides nothing, in the metric's own units."""
-    low, high = contrast.interval or (0, 0)
+    """Return a statistical contrast as a Comparison with no verdict, in the metric's own units."""
     return Comparison(
         arm=arm,
         control=control,
         metric=metric,
         scale="difference" if scale.range else "ratio",
         estimate=to_metric_units(contrast.estimate, scale),
-        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
+        interval=interval_in_metric_units(contrast, scale),
         confidence=1 - alpha,
         p=contrast.p,
         blocks=contrast.blocks,

@@ -1,7 +1,4 @@
-"""Compares each arm with the control, look by look, by the registered rule.
-
-The other metrics, at the look where each comparison stands. They get no verdict.
-"""
+"""Compares each arm with the control: look by look for a verdict, and then on the secondary metrics."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
-from fairtrial.analysis.scaling import contrast_to_comparison, to_metric_units
+from fairtrial.analysis.scaling import contrast_to_comparison, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.decision import LookDecision, MetricGoal, evaluate_looks
 from fairtrial.stats.looks import PlannedLook
@@ -17,11 +14,12 @@ from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare
 
 
 def compare_arms(table: Table) -> tuple[Comparison, ...]:
+    """Compare each treatment arm with the control by the table's rule, and return the verdicts."""
     return tuple(_compare_with_control(table, arm) for arm in table.treatment_arms)
 
 
 def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
-    """Marks the trials that no comparison is waiting for."""
+    """Return the table with the status "unneeded" on each ungraded trial that no comparison is waiting for."""
     if not table.waits_for_trials:
         return table
     needed = {c.arm: float("inf") if c.verdict == "incomplete" else c.looks[-1].size for c in comparisons}
@@ -63,13 +61,12 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
     margins = {rule.metric: rule.margin, **rule.guards}
     goals = [MetricGoal(rule.scales[m].range is None, rule.scales[m].better == "lower", margins[m]) for m in margins]
 
-    def data(size: int) -> list[list[Stratum]] | None:
-        found = [paired_values_at_look(table, arm, metric, size) for metric in margins]
-        return found if all(found) else None
+    def values_at(size: int) -> list[list[Stratum]] | None:
+        by_metric = [paired_values_at_look(table, arm, metric, size) for metric in margins]
+        return by_metric if all(by_metric) else None
 
-    steps = evaluate_looks(
-        goals, [PlannedLook(*look) for look in rule.looks], data, table.form, rule.seed, rule.futility
-    )
+    planned = [PlannedLook(*look) for look in rule.looks]
+    steps = evaluate_looks(goals, planned, values_at, table.form, rule.seed, rule.futility)
     looks = tuple(_build_look_result(table, step) for step in steps)
     decided = bool(steps) and steps[-1].final
     comparison = Comparison(
@@ -84,6 +81,8 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
     if not steps:
         return comparison
     last, tests = steps[-1], len(table.treatment_arms) * (1 + len(rule.guards))  # the tests share alpha
+    if decided and len(steps) < len(rule.looks):
+        comparison = replace(comparison, stopped_early="futile" if last.futile else "decided")
     return replace(
         comparison,
         estimate=looks[-1].estimate,
@@ -94,35 +93,32 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
         blocks=last.contrasts[0].blocks,
         verdict=last.verdict if decided else "incomplete",
         guards=dict(zip(rule.guards, last.guards, strict=True)),
-        stopped_early=None if not decided or len(steps) == len(rule.looks) else "futile" if last.futile else "decided",
     )
 
 
 def _build_look_result(table: Table, step: LookDecision) -> LookResult:
     contrast, scale = step.contrasts[0], table.rule.scales[table.rule.metric]
-    low, high = contrast.interval or (0, 0)
     return LookResult(
         size=step.look.size,
         blocks=contrast.blocks,
         estimate=to_metric_units(contrast.estimate, scale),
-        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
+        interval=interval_in_metric_units(contrast, scale),
         confidence=1 - step.look.alpha,
         p=contrast.p,
     )
 
 
 def _bound_estimate(table: Table, arm: str) -> tuple[float, float] | None:
-    """The estimate if every missing trial went as badly for the arm as it could, and as well."""
+    """Return the estimate if every missing trial went as badly for the arm as it could, and if it went as well."""
     rule, scale = table.rule, table.rule.scales[table.rule.metric]
     values = [(trial, table.scaled_value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
     if scale.range is None or all(value is not None for _, value in values):
         return None
 
-    def estimate(of_arm: float) -> float | None:
-        def filled(trial: Trial, value: float | None) -> float:
-            return value if value is not None else of_arm if trial.arm == arm else 1 - of_arm
-
-        cells = _pair_by_task(((trial, filled(trial, value)) for trial, value in values), rule.control)
+    def estimate(arm_score: float) -> float | None:
+        if_missing = {arm: arm_score, rule.control: 1 - arm_score}
+        filled = ((trial, if_missing[trial.arm] if value is None else value) for trial, value in values)
+        cells = _pair_by_task(filled, rule.control)
         differences = [fmean(treated) - fmean(control) for control, treated in cells if control and treated]
         return to_metric_units(fmean(differences), scale) if differences else None
 
@@ -131,9 +127,8 @@ def _bound_estimate(table: Table, arm: str) -> tuple[float, float] | None:
 
 
 def compare_secondary_metrics(table: Table, comparisons: Sequence[Comparison]) -> tuple[Comparison, ...]:
-    found = [
-        other for comparison in comparisons if comparison.looks for other in _compare_other_metrics(table, comparison)
-    ]
+    """Compare the other metrics at the look where each comparison stands, with adjusted p-values and no verdict."""
+    found = [other for primary in comparisons if primary.looks for other in _compare_other_metrics(table, primary)]
     adjusted = adjust_holm([other.p or 0.0 for other in found])
     return tuple(replace(other, p_adjusted=p) for other, p in zip(found, adjusted, strict=True))
 

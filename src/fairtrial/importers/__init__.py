@@ -1,1 +1,1 @@
-"""Results that were made elsewhere, read into a Table: files, then observations, then trials."""
+"""Reads results that were made elsewhere (tables, Harbor jobs and Inspect logs) into a Table."""

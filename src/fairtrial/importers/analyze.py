@@ -14,17 +14,7 @@ from fairtrial.analysis.table import Table
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import format_count, join_names, shorten_to_line
-from fairtrial.importers import files
-from fairtrial.importers.checks import (
-    TrialsByArmAndTask,
-    check_duplicates,
-    check_full_factorial,
-    check_metric_values,
-    choose_scope,
-    normalise_arm_names,
-    normalise_task_names,
-    resolve_control_arm,
-)
+from fairtrial.importers import checks, files
 from fairtrial.importers.columns import import_sheet
 from fairtrial.importers.harnesses import import_harbor_job, import_inspect_log, is_harbor_job
 from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
@@ -49,7 +39,7 @@ def analyze(
     range: tuple[float, float] | None = None,
     cost: bool = False,
 ) -> Result:
-    """A fixed-n, unregistered verdict from tables, Harbor job folders or Inspect logs.
+    """Return a fixed-n, unregistered verdict from tables, Harbor job folders or Inspect logs.
 
     The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
     """
@@ -62,7 +52,7 @@ def analyze(
         margin=margin,
         alpha=alpha,
         scope=scope,
-        range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # Request checks its length
+        range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # its length is checked
         cost=cost,
     )
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
@@ -72,16 +62,16 @@ def analyze(
 def _import_table(paths: Sequence[Path], options: AnalyzeOptions) -> Table:
     results = _import_paths(paths, options)
     title = shorten_to_line(join_names([path.name or str(path) for path in paths], 3))
-    names = normalise_arm_names(results)
-    check_full_factorial(list(names), options, title)
-    control = resolve_control_arm(list(names.values()), options)
-    normalise_task_names(results, len(names))
-    check_metric_values(results, options)
-    check_duplicates(results)
-    cells: TrialsByArmAndTask = {arm: {} for arm in names.values()}
+    names = checks.normalise_arm_names(results)
+    checks.check_full_factorial(list(names), options, title)
+    control = checks.resolve_control_arm(list(names.values()), options)
+    checks.normalise_task_names(results, len(names))
+    checks.check_metric_values(results, options)
+    checks.check_duplicates(results)
+    cells: checks.TrialsByArmAndTask = {arm: {} for arm in names.values()}
     for trial in results.trials:
         cells[names[trial.levels]].setdefault(trial.task, []).append(trial)
-    scope = choose_scope(cells, control, options, results)
+    scope = checks.choose_scope(cells, control, options, results)
     looks = plan_looks(1, options.alpha / (len(names) - 1), sequential=False)
     rule = Rule(
         control=control,
@@ -120,7 +110,7 @@ def _import_table(paths: Sequence[Path], options: AnalyzeOptions) -> Table:
 
 
 def _choose_secondary_metrics(results: ImportedResults, metric: str) -> dict[str, Scale]:
-    """The other metrics that have a known scale and some value."""
+    """Return the scales of the other metrics that can be compared, and warn of those with gaps or bad values."""
     graded = [trial for trial in results.trials if trial.metrics[metric] is not None]
     present = {name for trial in graded for name, value in trial.metrics.items() if value is not None}
     costs = {n: Scale(better="lower", range=None, floor=s.floor) for n in COST_METRICS if (s := built_in_scale(n))}
@@ -130,9 +120,8 @@ def _choose_secondary_metrics(results: ImportedResults, metric: str) -> dict[str
         values = [(trial, trial.metrics.get(name)) for trial in graded]
         if bad := next((trial for trial, value in values if value is not None and not 0 <= value < 1e100), None):
             del scales[name]
-            results.add_finding(
-                "unread-metric", f"{name} is left out: at {bad.where} it is negative or infinite. Correct it."
-            )
+            message = f"{name} is left out: at {bad.where} it is negative or infinite. Correct it."
+            results.add_finding("unread-metric", message)
         elif gaps := [trial for trial, value in values if value is None or (scale.floor and not value)]:
             zero = f", or 0 (which a ratio counts as {scale.floor:g})," if scale.floor else ""
             results.add_finding(
@@ -159,6 +148,7 @@ def _to_result_trial(trial: ImportedTrial, arm: str, repeat: int, rule: Rule) ->
 
 
 def _import_paths(paths: Sequence[Path], options: AnalyzeOptions) -> ImportedResults:
+    """Read every path with the importer for its format."""
     if not paths:
         raise BadInput("There is nothing to analyse. Name a table, a Harbor job folder or an Inspect log.")
     results = ImportedResults()
@@ -175,14 +165,11 @@ def _import_paths(paths: Sequence[Path], options: AnalyzeOptions) -> ImportedRes
 def _expand_folder(path: Path) -> Iterator[Path]:
     if not path.is_dir() or is_harbor_job(path):
         yield path
-    elif inside := [
-        trial
-        for trial in sorted(path.iterdir())
-        if (is_harbor_job(trial) if trial.is_dir() else _is_inspect_log(trial))
-    ]:
-        yield from inside
-    else:
+        return
+    inside = [p for p in sorted(path.iterdir()) if (is_harbor_job(p) if p.is_dir() else _is_inspect_log(p))]
+    if not inside:
         raise BadInput(f"{path} holds no Harbor trials, Harbor jobs or Inspect logs. For a table, name its file.")
+    yield from inside
 
 
 def _is_inspect_log(path: Path) -> bool:
@@ -190,7 +177,7 @@ def _is_inspect_log(path: Path) -> bool:
 
 
 def _name_arms_after_paths(sources: list[Path]) -> list[str]:
-    """What each would be called as an arm. Two of one name are told apart by their folders, never pooled."""
+    """Return the name that each path has as an arm. Two of one name are told apart by their folders, never pooled."""
     seen: dict[tuple[int, int], Path] = {}
     for path in sources:
         status = path.stat()
@@ -227,4 +214,4 @@ def _read_sheet(path: Path, options: AnalyzeOptions) -> Sheet:
     if not (start := text.lstrip()[:100]):
         raise BadInput(f"{path} is empty. Give a header, and one row for each trial.")
     is_json = "".join(start.split()).startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    return (read_json_lines if is_json else read_csv)(text, str(path), options)
+    return read_json_lines(text, str(path), options) if is_json else read_csv(text, str(path), options)

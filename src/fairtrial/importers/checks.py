@@ -1,7 +1,4 @@
-"""Settles the names of arms and tasks, and which arm is the control.
-
-Refuses values that cannot be right, and says what a comparison leaves out.
-"""
+"""Checks imported trials: unifies their names, refuses values that cannot be right, and warns of what is left out."""
 
 from collections import Counter, defaultdict
 from typing import Literal
@@ -18,60 +15,63 @@ _Scope = Literal["these-tasks", "similar-tasks"]
 
 
 def normalise_arm_names(results: ImportedResults) -> dict[tuple[str, ...], str]:
-    """Gives each level its first spelling, and returns the name of each arm."""
+    """Give each level its first spelling, and return the name of the arm for each combination of levels."""
     first: dict[tuple[int, str], str] = {}
-    settled: dict[tuple[str, ...], tuple[str, ...]] = {}
+    normalised: dict[tuple[str, ...], tuple[str, ...]] = {}
     arms: dict[str, tuple[str, ...]] = {}
     respelt = []
     for trial in results.trials:
-        if trial.levels not in settled:
+        if trial.levels not in normalised:
             if len(whole := "+".join(trial.levels)) > _MAX_ARM_NAME_LENGTH:
                 raise BadInput(
-                    f"{trial.where}: the arm {quote(whole)} is over the limit of {_MAX_ARM_NAME_LENGTH:,} characters. "
-                    "Shorten its name, or check --arm or --factor."
+                    f"{trial.where}: the arm {quote(whole)} is over the limit of {_MAX_ARM_NAME_LENGTH:,} "
+                    "characters. Shorten its name, or check --arm or --factor."
                 )
             levels = tuple(
                 first.setdefault((at, name.casefold()), escape_unprintable(name))
                 for at, name in enumerate(trial.levels)
             )
-            settled[trial.levels] = levels
+            normalised[trial.levels] = levels
             if arms.setdefault("+".join(levels), levels) != levels:
                 raise BadInput(f"{trial.where}: two arms would be named {quote('+'.join(levels))}. Rename a level.")
             if len(arms) > limits.ARMS:
                 raise BadInput(f"{trial.where}: that is over the limit of {limits.ARMS} arms. Check --arm or --factor.")
             if levels != trial.levels:
                 respelt.append(f"{quote('+'.join(trial.levels))} ({trial.where}) as {quote('+'.join(levels))}")
-        trial.levels = settled[trial.levels]
+        trial.levels = normalised[trial.levels]
     if respelt:
         results.add_finding("spelling", f"Read {join_names(respelt, 3)}. If they are different arms, rename one.")
     return {levels: name for name, levels in arms.items()}
 
 
 def normalise_task_names(results: ImportedResults, arms: int) -> None:
-    """Names that differ only in case are one task, unless every arm has each of them, as it would two IDs."""
+    """Merge task names that differ only in case, unless every arm has each of them, as it would two IDs."""
     spellings: dict[str, dict[str, str]] = defaultdict(dict)
     for trial in results.trials:
         spellings[trial.task.casefold()].setdefault(trial.task, trial.where)
-    doubtful = {key: list(names) for key, names in spellings.items() if len(names) > 1}
-    if not doubtful:
+    variants = {key: list(names) for key, names in spellings.items() if len(names) > 1}
+    if not variants:
         return
-    having = defaultdict(set)
+    arms_with = defaultdict(set)
     for trial in results.trials:
-        having[trial.task].add(trial.levels)
-    merged = {key for key, names in doubtful.items() if any(len(having[name]) < arms for name in names)}
+        arms_with[trial.task].add(trial.levels)
+    merged = {key for key, names in variants.items() if any(len(arms_with[name]) < arms for name in names)}
     for trial in results.trials:
         if (key := trial.task.casefold()) in merged:
-            trial.task = doubtful[key][0]
+            trial.task = variants[key][0]
     cases = [
         f"{quote(names[0])} and {quote(names[1])} ({spellings[key][names[1]]}) as "
         + ("one task" if key in merged else "two tasks")
-        for key, names in doubtful.items()
+        for key, names in variants.items()
     ]
     results.add_finding("spelling", f"Read {join_names(cases, 3)}. If that is wrong, rename them.")
 
 
 def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
-    """Empty for a factorial that names none. It is never guessed: the headline would depend on the guess."""
+    """Return the arm that --control names, or "" for a factorial that names none.
+
+    It is never guessed: the headline would depend on the guess.
+    """
     choices = join_names([quote(arm) for arm in arms], 20)
     if len(arms) < 2:
         raise BadInput(f"There is only one arm, {choices}. Give the results of another, or check --arm.")
@@ -86,6 +86,7 @@ def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
 
 
 def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> None:
+    """Refuse a value outside the range of the metric, and warn of values that are missing or doubtful."""
     metric, bounds, missing = options.metric, options.scale.range, []
     for trial in results.trials:
         value = trial.metrics[metric]
@@ -93,8 +94,8 @@ def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> No
             missing.append(trial)
         elif bounds and not bounds[0] <= value <= bounds[1]:
             raise BadInput(
-                f"{trial.where}: {metric} is {value:.15g}, outside its range of {bounds[0]:g} to {bounds[1]:g}. Correct "
-                "it, give the lowest and highest possible values with --range LO HI, or use --cost for a cost."
+                f"{trial.where}: {metric} is {value:.15g}, outside its range of {bounds[0]:g} to {bounds[1]:g}. "
+                "Correct it, give the lowest and highest possible values with --range LO HI, or use --cost for a cost."
             )
         elif not bounds and not 1e-100 < value < 1e100:
             raise BadInput(
@@ -110,26 +111,29 @@ def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> No
     if errored := [trial for trial in results.trials if trial.error]:
         results.add_finding(
             "scored-errors",
-            f"The harness scored {format_count(len(errored), 'trial')} in spite of an error ({join_names(_describe_counts_by_arm(errored))}), "
-            f"first at {errored[0].where} ({errored[0].error}). They count here, as they do there. If the machine or "
-            "the provider caused the errors, the scores are unfair to that arm: run those trials again.",
+            f"The harness scored {format_count(len(errored), 'trial')} in spite of an error "
+            f"({_count_by_arm(errored)}), first at {errored[0].where} ({errored[0].error}). They count here, as they "
+            "do there. If the machine or the provider caused the errors, the scores are unfair to that arm: run those "
+            "trials again.",
         )
     if missing:
-        arms = _describe_counts_by_arm(missing)
-        places = [trial.where + f" ({trial.fault})" * bool(trial.fault) for trial in missing]
+        places = [f"{trial.where} ({trial.fault})" if trial.fault else trial.where for trial in missing[:3]]
+        if len(missing) > 3:
+            places.append("and more")
         results.add_finding(
             "missing-values",
-            f"There is no valid {metric} for {format_count(len(missing), 'trial')} ({join_names(arms)}): {'; '.join(places[:3])}"
-            f"{'; and more' * (len(places) > 3)}. They are left out, not counted as 0, which flatters an arm that "
-            "caused them. Run them again, or fill in the values.",
+            f"There is no valid {metric} for {format_count(len(missing), 'trial')} ({_count_by_arm(missing)}): "
+            f"{'; '.join(places)}. They are left out, not counted as 0, which flatters an arm that caused them. "
+            "Run them again, or fill in the values.",
         )
 
 
-def _describe_counts_by_arm(trials: list[ImportedTrial]) -> list[str]:
-    return [f"{n:,} of {arm}" for arm, n in Counter("+".join(trial.levels) for trial in trials).items()]
+def _count_by_arm(trials: list[ImportedTrial]) -> str:
+    return join_names([f"{n:,} of {arm}" for arm, n in Counter("+".join(trial.levels) for trial in trials).items()])
 
 
 def check_duplicates(results: ImportedResults) -> None:
+    """Warn of rows that repeat another, and of tasks whose version differs between trials."""
     seen: dict[tuple[tuple[str, ...], str, str], ImportedTrial] = {}
     versions: dict[str, ImportedTrial] = {}
     twice, changed = [], {}
@@ -156,7 +160,7 @@ def check_duplicates(results: ImportedResults) -> None:
 
 
 def choose_scope(cells: TrialsByArmAndTask, control: str, options: AnalyzeOptions, results: ImportedResults) -> _Scope:
-    """The scope, with a finding for every task that a comparison under it cannot use."""
+    """Return the scope of the verdict, and warn of every task that a comparison under it cannot use."""
     sizes = {
         arm: {task: sum(trial.metrics[options.metric] is not None for trial in rows) for task, rows in tasks.items()}
         for arm, tasks in cells.items()
@@ -164,30 +168,33 @@ def choose_scope(cells: TrialsByArmAndTask, control: str, options: AnalyzeOption
     repeated = all(size != 1 for tasks in sizes.values() for size in tasks.values())
     within = options.scope == "these-tasks" if options.scope else repeated
     # With no control, only main effects are tested, and they need one value of every arm.
-    least = 2 if within and control else 1
+    min_values = 2 if within and control else 1
     first: dict[str, ImportedTrial] = {}
     for trial in results.trials:
         first.setdefault(trial.task, trial)
-    short = {arm: [task for task in first if sizes[arm].get(task, 0) < least] for arm in cells}
-    lacks = f"has {'fewer than two values' if least == 2 else 'no value'} of {options.metric}"
-    remedy = "Add the missing results" + (", or use --scope similar-tasks." if least == 2 and not repeated else ".")
+    short = {arm: [task for task in first if sizes[arm].get(task, 0) < min_values] for arm in cells}
+    lacks = f"has {'fewer than two values' if min_values == 2 else 'no value'} of {options.metric}"
+    remedy = "Add the missing results" + (
+        ", or use --scope similar-tasks." if min_values == 2 and not repeated else "."
+    )
 
-    def lack(arm: str) -> str:
+    def describe_gaps(arm: str) -> str:
         places = [f"{quote(task)} (see {cells[arm].get(task, [first[task]])[0].where})" for task in short[arm][:3]]
         return f"{arm} {lacks} for {len(short[arm]):,} of {format_count(len(first), 'task')}: {', '.join(places)}"
 
-    for group in [(control, arm) for arm in cells if arm != control] if control else [tuple(cells)]:
+    compared = [(control, arm) for arm in cells if arm != control] if control else [tuple(cells)]
+    for group in compared:
         if len({task for arm in group for task in short[arm]}) == len(first):
             worst = max(group, key=lambda arm: len(short[arm]))
-            raise BadInput(f"No task can compare {join_names(group)}. {lack(worst)}. {remedy}")
+            raise BadInput(f"No task can compare {join_names(group)}. {describe_gaps(worst)}. {remedy}")
     for arm in filter(short.get, cells):
-        results.add_finding(
-            "unpaired-tasks", f"{lack(arm)}. Every comparison with {arm} leaves those tasks out. {remedy}"
-        )
+        message = f"{describe_gaps(arm)}. Every comparison with {arm} leaves those tasks out. {remedy}"
+        results.add_finding("unpaired-tasks", message)
     return "these-tasks" if within else "similar-tasks"
 
 
 def check_full_factorial(arms: list[tuple[str, ...]], options: AnalyzeOptions, source: str) -> None:
+    """Raise BadInput unless every factor varies, and every combination of levels is present."""
     full = 1
     for factor, levels in zip(options.factors, zip(*arms, strict=True), strict=False):
         full *= len(set(levels))

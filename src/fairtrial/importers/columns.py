@@ -1,10 +1,6 @@
-"""A table's columns as observations.
-
-A column of cells as numbers, however people spell them.
-"""
+"""Turns a Sheet's columns into imported trials, reading numbers however people spell them."""
 
 import re
-from collections.abc import Callable, Sequence
 from functools import cache
 
 from fairtrial.analysis.result import Scale
@@ -14,7 +10,6 @@ from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_te
 from fairtrial.importers.results import ImportedResults, ImportedTrial, quote
 from fairtrial.importers.sheet import CellValue, Sheet, missing_column_error
 
-_DEFAULT_TASK_NAME = "all"
 _MAX_SECONDARY_LAYERS = 20
 _SUMMARY_ROW_LABELS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "avg", "overall"}
 _MISSING_WORDS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—"}
@@ -31,7 +26,7 @@ _NUMBER_BY_DECIMAL_MARK = {
 
 
 def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results: ImportedResults) -> None:
-    """`arm` names the whole sheet, if it may lack a column for that."""
+    """Add a sheet's rows to `results` as trials. `arm` names them all if the sheet has no column for the arm."""
     size, option = len(sheet.row_numbers), "--factor" if options.factors else "--arm"
     if not size:
         raise BadInput(f"{sheet.name} has no rows under its header. Give one row for each trial.")
@@ -42,27 +37,27 @@ def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results
     if options.task or "task" in sheet.columns:
         tasks = _read_label_column(sheet, options.task or "task", "--task", results)
     else:
-        tasks = [_DEFAULT_TASK_NAME] * size
+        tasks = ["all"] * size
         results.add_finding(
             "one-task",
             f"{sheet.name} has no column 'task', so its rows count as independent repeats of one task. "
             "If they are different tasks, name their column with --task.",
         )
     repeats = map(_cell_to_label, sheet.columns.get("repeat") or [""] * size)
-    found = [
+    trials = [
         ImportedTrial(sheet.locate(index), cell, task, {}, repeat_id=repeat)
         for index, (cell, task, repeat) in enumerate(zip(zip(*levels, strict=True), tasks, repeats, strict=True))
     ]
-    _read_metric_column(sheet, options.metric, options.scale, found)
+    _read_metric_column(sheet, options.metric, options.scale, trials)
     for name, scale in _find_secondary_columns(sheet, options).items():
         try:
-            _read_metric_column(sheet, name, scale, found)
+            _read_metric_column(sheet, name, scale, trials)
         except BadInput as error:
             results.add_finding("unread-metric", f"{name} is left out of the other metrics. {error}")
         else:
             if scale.range:
                 results.scales[name] = scale
-    results.trials += found
+    results.trials += trials
 
 
 def _cell_to_label(cell: CellValue) -> str:
@@ -77,12 +72,11 @@ def _read_label_column(sheet: Sheet, column: str, option: str, results: Imported
         if not label:
             raise BadInput(f"{sheet.locate(labels.index(label))}: {column} is empty. Fill it in, or remove the row.")
         if label.casefold().rstrip(":") in _SUMMARY_ROW_LABELS:
-            doubt = f"{sheet.locate(labels.index(label))}: {column} is {quote(label)}, which looks like a summary"
+            problem = f"{sheet.locate(labels.index(label))}: {column} is {quote(label)}, which looks like a summary"
             if option != "--task":
-                raise BadInput(f"{doubt} of other rows. Remove the row, or rename it if it is a trial.")
-            results.add_finding(
-                "summary-row", f"{doubt} of other rows. It counts as a task: remove it if it is not one."
-            )
+                raise BadInput(f"{problem} of other rows. Remove the row, or rename it if it is a trial.")
+            remedy = "It counts as a task: remove it if it is not one."
+            results.add_finding("summary-row", f"{problem} of other rows. {remedy}")
     return labels
 
 
@@ -93,30 +87,20 @@ def _find_secondary_columns(sheet: Sheet, options: AnalyzeOptions) -> dict[str, 
     return {name: scale for name, scale in scales.items() if name != column_key(options.metric)}
 
 
-def _read_metric_column(sheet: Sheet, name: str, scale: Scale, found: list[ImportedTrial]) -> None:
-    """Sets the metric on every observation, or on none."""
+def _read_metric_column(sheet: Sheet, name: str, scale: Scale, trials: list[ImportedTrial]) -> None:
+    """Set the metric on every trial, from its own column or from its counts, or raise BadInput and set it on none."""
     key = column_key(name)
-
-    def numbers(column: str, scale: Scale | None) -> list[float | None]:
-        return _parse_numbers(
-            sheet.columns[column],
-            scale,
-            sheet.may_have_decimal_commas,
-            lambda at: f"{sheet.locate(at)}, column {column}",
-        )
-
-    stated = numbers(key, scale) if key in sheet.columns else None
+    stated = _parse_numbers(sheet, key, scale) if key in sheet.columns else None
     counted = {f"{key}_passed", f"{key}_total"} <= sheet.columns.keys()
     if stated is not None and (not counted or scale != Scale()):
-        for trial, value in zip(found, stated, strict=True):
+        for trial, value in zip(trials, stated, strict=True):
             trial.metrics[name] = value
         return
     if scale != Scale():
         raise BadInput(f"{sheet.name}: {key}_passed over {key}_total is a score from 0 to 1. Drop --range and --cost.")
     counts: list[tuple[float, float] | None] = []
-    for at, (passed, total) in enumerate(
-        zip(numbers(f"{key}_passed", None), numbers(f"{key}_total", None), strict=True)
-    ):
+    passes, totals = _parse_numbers(sheet, f"{key}_passed", None), _parse_numbers(sheet, f"{key}_total", None)
+    for at, (passed, total) in enumerate(zip(passes, totals, strict=True)):
         if passed is not None and not (total and 0 <= passed <= total < 1e15):
             raise BadInput(
                 f"{sheet.locate(at)}: {key}_total must be above 0, and {key}_passed from 0 to that. "
@@ -126,32 +110,31 @@ def _read_metric_column(sheet: Sheet, name: str, scale: Scale, found: list[Impor
         share, pair = stated[at] if stated else None, counts[-1]
         if share is not None and (pair is None or abs(share - pair[0] / pair[1]) > 0.00501):  # allows for rounding
             raise BadInput(f"{sheet.locate(at)}: {key} is not {key}_passed over {key}_total. Correct or rename it.")
-    for trial, pair in zip(found, counts, strict=True):
+    for trial, pair in zip(trials, counts, strict=True):
         trial.metrics[name] = pair[0] / pair[1] if pair else None
         if pair:
             trial.passed[name] = pair
 
 
-def _parse_numbers(
-    cells: Sequence[CellValue], scale: Scale | None, commas: bool, where: Callable[[int], str]
-) -> list[float | None]:
-    """`scale` is None for counts. `commas` says that the file may come from a place that writes 1.234,5."""
+def _parse_numbers(sheet: Sheet, column: str, scale: Scale | None) -> list[float | None]:
+    """Return a column as numbers, with None for a missing value. `scale` is None for counts."""
+    cells, commas = sheet.columns[column], sheet.may_have_decimal_commas
     readings: dict[CellValue, dict[str, float]] = {}
     units: set[str] = set()
     try:
         for cell in dict.fromkeys(cells):
             readings[cell] = _parse_cell_candidates(cell, scale, units)
-        marks = {mark for found in readings.values() if len(found) == 1 for mark in found} - {""}
+        marks = {mark for candidates in readings.values() if len(candidates) == 1 for mark in candidates} - {""}
         values: dict[CellValue, float | None] = {}
-        for cell, found in readings.items():
-            values[cell] = _choose_candidate(found, marks, scale, commas and isinstance(cell, str), str(cell))
+        for cell, candidates in readings.items():
+            values[cell] = _choose_candidate(candidates, marks, scale, commas and isinstance(cell, str), str(cell))
     except ValueError as error:
-        raise BadInput(f"{where(cells.index(cell))}: {quote(cell)} {error}") from None
+        raise BadInput(f"{sheet.locate(cells.index(cell))}, column {column}: {quote(cell)} {error}") from None
     return [values[cell] for cell in cells]
 
 
 def _parse_cell_candidates(cell: CellValue, scale: Scale | None, units: set[str]) -> dict[str, float]:
-    """The value under each decimal mark that fits, or under "" if the mark makes no difference."""
+    """Return a cell's value under each decimal mark that fits, or under "" if the mark makes no difference."""
     if isinstance(cell, float):
         return {} if cell != cell else {"": cell}
     text = normalise_text(cell).casefold().replace("−", "-")
@@ -163,12 +146,12 @@ def _parse_cell_candidates(cell: CellValue, scale: Scale | None, units: set[str]
         return {"": float(text in _PASS_WORDS)}
     match = _NUMBER_WITH_UNIT.fullmatch(text)
     before, digits, after = match.groups() if match else ("", "", "")
-    found = {
+    candidates = {
         mark: float(re.sub(f"[^-+0-9e{mark}]", "", digits).replace(",", "."))
         for mark, spelling in _NUMBER_BY_DECIMAL_MARK.items()
         if spelling.fullmatch(digits)
     }
-    if not found:
+    if not candidates:
         raise ValueError("is not a number, pass or fail. Correct it, or leave the cell empty if the value is missing.")
     if before or after:
         units.add(before + after)
@@ -177,21 +160,22 @@ def _parse_cell_candidates(cell: CellValue, scale: Scale | None, units: set[str]
     if after == "%":
         if scale is None or scale.range is None or scale.range not in ((0, 1), (0, 100)):
             raise ValueError("is a percentage, but the range is not 0 to 1 or 0 to 100. Write a plain number.")
-        found = {mark: value / (100 / scale.range[1]) for mark, value in found.items()}
-    return {"": found["."]} if found.get(".") == found.get(",") else found
+        candidates = {mark: value / (100 / scale.range[1]) for mark, value in candidates.items()}
+    return {"": candidates["."]} if candidates.get(".") == candidates.get(",") else candidates
 
 
 def _choose_candidate(
-    found: dict[str, float], marks: set[str], scale: Scale | None, commas: bool, text: str
+    candidates: dict[str, float], marks: set[str], scale: Scale | None, commas: bool, text: str
 ) -> float | None:
-    if len(found) < 2:
-        return next(iter(found.values()), None)
+    """Choose among a cell's readings by the decimal marks of its column, and failing that by the metric's range."""
+    if len(candidates) < 2:
+        return next(iter(candidates.values()), None)
     if len(marks) == 1:
-        return found[next(iter(marks))]
+        return candidates[next(iter(marks))]
     if "." in text and not commas and not marks:
-        return found["."]
-    low, high = (scale and scale.range) or (0, 0)
-    if len(inside := [value for value in found.values() if low <= value <= high]) == 1:
+        return candidates["."]
+    low, high = scale.range if scale and scale.range else (0, 0)
+    if len(inside := [value for value in candidates.values() if low <= value <= high]) == 1:
         return inside[0]
-    small, large = sorted(found.values())
+    small, large = sorted(candidates.values())
     raise ValueError(f"could be {small:g} or {large:g}. Write it as {small:.4f} or as {large:g}.")

@@ -1,4 +1,4 @@
-"""Bytes, text, JSON and archive members, each within its limit."""
+"""Reads untrusted files as bytes, text, JSON or ZIP members, each within a limit on size."""
 
 import io
 import json
@@ -30,23 +30,24 @@ _SAFE_COMPRESSION_METHODS = (0, 8, 93)  # stored, deflate and zstd: no step of t
 
 
 def read_limited(path: Path) -> bytes:
+    """Return a file's bytes, or raise BadInput if it is over the limit."""
     with path.open("rb") as file:
         size = path.stat().st_size
-        data = b"" if size > MAX_FILE_BYTES else file.read(size + 1 if size else MAX_FILE_BYTES + 1)
+        data = b"" if size > MAX_FILE_BYTES else file.read((size or MAX_FILE_BYTES) + 1)  # a pipe has no size
     if max(size, len(data)) > MAX_FILE_BYTES:
-        raise BadInput(
-            f"{path} is over the limit of {limits.format_megabytes(MAX_FILE_BYTES)}. Remove the columns that are not needed."
-        )
+        limit = limits.format_megabytes(MAX_FILE_BYTES)
+        raise BadInput(f"{path} is over the limit of {limit}. Remove the columns that are not needed.")
     return data
 
 
 def check_row_limit(number: int, name: str) -> None:
+    """Raise BadInput if `number` is more trials than can be analysed."""
     if number > MAX_ROWS:
         raise BadInput(f"{name} goes over the limit of {MAX_ROWS:,} trials. Analyse fewer arms at a time.")
 
 
 def decode_table_text(data: bytes, name: str) -> str:
-    """Unicode in any usual form, or else Windows-1252, with every line ending made a newline."""
+    """Decode Unicode in any usual form, or else Windows-1252, and make every line ending a newline."""
     text = try_decode_text_file(data, _TABLE_ENCODINGS)
     if text is None:
         raise BadInput(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as xlsx.")
@@ -54,6 +55,7 @@ def decode_table_text(data: bytes, name: str) -> str:
 
 
 def parse_json(text: str | bytes, where: str) -> Any:
+    """Parse JSON, or raise BadInput if it is invalid or holds too many values."""
     if has_too_many_values(text, MAX_JSON_VALUES):
         raise BadInput(f"{where} is over the limit of {MAX_JSON_VALUES:,} JSON values. Export it as CSV.")
     try:
@@ -65,7 +67,7 @@ def parse_json(text: str | bytes, where: str) -> Any:
 
 @contextmanager
 def refusing_wrong_shape(kind: str, where: str) -> Iterator[None]:
-    """For walking another program's JSON, any part of which may be absent or of the wrong type."""
+    """Raise BadInput if the block finds a part of another program's JSON absent or of the wrong type."""
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
@@ -73,21 +75,19 @@ def refusing_wrong_shape(kind: str, where: str) -> Iterator[None]:
 
 
 def read_zip_members(path: Path, wanted: tuple[str, ...] | None = None) -> dict[str, bytes]:
-    """The members of a ZIP file: all of them, or those that are wanted and present."""
+    """Return the members of a ZIP file by name: all of them, or those that are wanted and present."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {m.filename: m for m in archive.infolist() if wanted is None or m.filename in wanted}
             if sum(member.file_size for member in members.values()) > MAX_UNPACKED_BYTES:
-                raise BadInput(
-                    f"{path} unpacks to over the limit of {limits.format_megabytes(MAX_UNPACKED_BYTES)}. Export it as CSV."
-                )
+                limit = limits.format_megabytes(MAX_UNPACKED_BYTES)
+                raise BadInput(f"{path} unpacks to over the limit of {limit}. Export it as CSV.")
             return {name: _read_zip_member(archive, member) for name, member in members.items()}
     except BadInput:
         raise
     except Exception as error:  # each decompressor has its own
-        raise BadInput(
-            f"{path} is damaged or encrypted ({shorten_to_line(str(error), 80)}). Save or copy it again."
-        ) from None
+        reason = shorten_to_line(str(error), 80)
+        raise BadInput(f"{path} is damaged or encrypted ({reason}). Save or copy it again.") from None
 
 
 def _read_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

@@ -31,6 +31,7 @@ _SCORE_BY_WORD = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
 def is_harbor_job(folder: Path) -> bool:
+    """Return whether a folder holds the results of Harbor trials."""
     for path in folder.glob("*/result.json"):
         found = files.parse_json(files.read_limited(path), str(path))
         if isinstance(found, dict) and "task_name" in found:
@@ -39,6 +40,10 @@ def is_harbor_job(folder: Path) -> bool:
 
 
 def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results: ImportedResults) -> None:
+    """Add a Harbor job's trials to `results`, with one arm for each agent. `alone` means that it is the only source.
+
+    The job's own means count an absent reward as 0, so only its trials are read.
+    """
     agents: dict[tuple[str, str, str], list[ImportedTrial]] = {}
     known: set[str] = set()
     paths = sorted(folder.glob("*/result.json"))
@@ -46,21 +51,20 @@ def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results
     for path in paths:
         with files.refusing_wrong_shape("a Harbor trial", str(path)):
             result = files.parse_json(files.read_limited(path), str(path))
-            agents.setdefault(_identify_agent(result), []).append(_read_trial(result, str(path), metric, known))
+            agents.setdefault(_identify_agent(result), []).append(_read_harbor_trial(result, str(path), metric, known))
     _require_metric(metric, known, str(folder))
-    for arm, found in zip(_name_agents(list(agents)), agents.values(), strict=True):
-        for trial in found:
-            trial.levels = (name if len(agents) == 1 else arm if alone else f"{name}/{arm}",)
-        if len(agents) > 1:
-            results.add_finding(
-                "several-agents", f"The arm {found[0].levels[0]} is the agent set up as in {found[0].where}."
-            )
-        results.trials += found
+    for agent_name, trials in zip(_name_agents(list(agents)), agents.values(), strict=True):
+        if len(agents) == 1:
+            arm = name
+        else:
+            arm = agent_name if alone else f"{name}/{agent_name}"
+            results.add_finding("several-agents", f"The arm {arm} is the agent set up as in {trials[0].where}.")
+        for trial in trials:
+            trial.levels = (arm,)
+        results.trials += trials
     if (unfinished := _count_planned_trials(folder) - len(paths)) > 0:
-        results.add_finding(
-            "unfinished",
-            f"{folder} has no result for {unfinished} of its trials. Finish the job, and analyse it again.",
-        )
+        message = f"{folder} has no result for {unfinished} of its trials. Finish the job, and analyse it again."
+        results.add_finding("unfinished", message)
 
 
 def _count_planned_trials(folder: Path) -> int:
@@ -73,19 +77,17 @@ def _count_planned_trials(folder: Path) -> int:
 
 
 def _identify_agent(result: Any) -> tuple[str, str, str]:
+    """Return the name and model of a trial's agent, and its whole set-up as JSON."""
     config = result.get("config") or {}
     agent, about = config.get("agent") or {}, result.get("agent_info") or {}
     model = agent.get("model_name") or (about.get("model_info") or {}).get("name") or ""
-    set_up = [
-        *map(agent.get, _AGENT_CONFIG_KEYS),
-        config.get("extra_instructions"),
-        config.get("extra_instruction_paths"),
-    ]
+    instructions = config.get("extra_instructions"), config.get("extra_instruction_paths")
+    set_up = [*map(agent.get, _AGENT_CONFIG_KEYS), *instructions]
     return str(about.get("name") or agent.get("name") or "agent"), str(model), json.dumps(set_up, sort_keys=True)
 
 
 def _name_agents(agents: list[tuple[str, str, str]]) -> list[str]:
-    """As short as tells them apart."""
+    """Return the shortest names that tell the agents apart."""
     kinds = Counter(name for name, _, _ in agents)
     names = [f"{name}__{model}" if kinds[name] > 1 and model else name for name, model, _ in agents]
     alike = {name: sorted(agent for agent, other in zip(agents, names, strict=True) if other == name) for name in names}
@@ -95,7 +97,7 @@ def _name_agents(agents: list[tuple[str, str, str]]) -> list[str]:
     ]
 
 
-def _read_trial(result: Any, where: str, metric: str, known: set[str]) -> ImportedTrial:
+def _read_harbor_trial(result: Any, where: str, metric: str, known: set[str]) -> ImportedTrial:
     steps = result.get("step_results") or [result]
     errors = [error for part in (result, *steps) if (error := part.get("exception_info"))]
     kinds = list(dict.fromkeys(shorten_to_line(error["exception_type"], 60) for error in errors))
@@ -141,6 +143,7 @@ def _elapsed_seconds(span: Any) -> float | None:
 
 
 def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResults) -> None:
+    """Add an Inspect log to `results` as one arm, whose samples are tasks and whose epochs are repeats."""
     members = files.read_zip_members(path, ("header.json", "summaries.json"))
     if len(members) < 2:
         raise BadInput(f"{path} is not a finished Inspect log. Let it end, or finish it with `inspect eval-retry`.")
@@ -150,7 +153,7 @@ def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResul
         files.check_row_limit(len(samples), str(path))
         # A sample that was run again is listed again, and the later entry stands.
         latest = {(str(sample["id"]), sample["epoch"]): sample for sample in samples}
-        found = [_read_sample(sample, str(path), arm, metric, known) for sample in latest.values()]
+        found = [_read_inspect_sample(sample, str(path), arm, metric, known) for sample in latest.values()]
         status = header["status"]
     if not found:
         raise BadInput(f"{path} holds no samples. Run the evaluation again, with samples logged.")
@@ -162,14 +165,15 @@ def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResul
     results.trials += found
 
 
-def _read_sample(sample: Any, name: str, arm: str, metric: str, known: set[str]) -> ImportedTrial:
+def _read_inspect_sample(sample: Any, name: str, arm: str, metric: str, known: set[str]) -> ImportedTrial:
     where = f"{name}, sample {quote(sample['id'])}, epoch {quote(sample['epoch'])}"
     scores: dict[str, object] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = score["value"]
-        scores |= (
-            {f"{scorer}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {scorer: value}
-        )
+        if isinstance(value, dict):
+            scores |= {f"{scorer}.{key}": part for key, part in value.items()}
+        else:
+            scores[scorer] = value
     usage = list((sample.get("model_usage") or {}).values())
     costs = {
         "seconds": _parse_number(sample.get("total_time"), where),
@@ -206,7 +210,7 @@ def _score_to_number(value: object) -> object:
 
 
 def _parse_number(value: object, where: str) -> float | None:
-    """A number that a program wrote in JSON. NaN is how some write that there is none."""
+    """Return a number that a program wrote in JSON, or None for null or NaN, which some write for no value."""
     if value is None or value != value:
         return None
     if not isinstance(value, int | float) or not abs(value) < 1e100:
@@ -215,7 +219,7 @@ def _parse_number(value: object, where: str) -> float | None:
 
 
 def _sum_numbers(values: Iterable[object], where: str) -> float | None:
-    """A sum with a part unknown is unknown."""
+    """Return the sum of JSON numbers, or None if any is unknown."""
     numbers = [_parse_number(value, where) for value in values]
     parts = [number for number in numbers if number is not None]
     if not numbers or len(parts) < len(numbers):

@@ -1,4 +1,4 @@
-"""What the user asked to have analysed."""
+"""The options of `analyze`, and the rules by which names in them match names in a file."""
 
 import math
 import re
@@ -15,6 +15,8 @@ _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 @dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions:
+    """The options of `fairtrial analyze`, checked when it is made."""
+
     metric: str
     control: str | None = None
     arm: str | None = None
@@ -43,10 +45,12 @@ class AnalyzeOptions:
 
     @property
     def arm_columns(self) -> tuple[str, ...]:
+        """The columns that together name a trial's arm."""
         return self.factors or (self.arm or "arm",)
 
     @property
     def scale(self) -> Scale:
+        """The metric's range and direction, from the options or else from its name."""
         usual = built_in_scale(column_key(self.metric))
         if self.cost or (usual and usual.better == "lower"):
             return Scale(better="lower", range=self.range)
@@ -54,7 +58,7 @@ class AnalyzeOptions:
 
 
 def normalise_text(text: str) -> str:
-    """Without the differences that mean nothing: spacing, colour codes, and how a letter is encoded."""
+    """Return text without the differences that mean nothing: spacing, colour codes, and how a letter is encoded."""
     if not text.isascii():
         text = re.sub("[\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", text)).translate(_FULL_WIDTH_TO_ASCII)
     if "\x1b" in text:
@@ -63,5 +67,5 @@ def normalise_text(text: str) -> str:
 
 
 def column_key(name: str) -> str:
-    """The same for `Cost USD`, `cost-usd` and `cost_usd`."""
+    """Return the key by which a column is matched, which is the same for `Cost USD`, `cost-usd` and `cost_usd`."""
     return normalise_text(name).casefold().replace(" ", "_").replace("-", "_")

@@ -1,7 +1,4 @@
-"""One trial as a reader found it, whatever the format.
-
-Finds the metric among the names that another harness reported.
-"""
+"""The trials and findings that the importers collect, whatever the format of the file."""
 
 from dataclasses import dataclass, field
 
@@ -11,6 +8,8 @@ from fairtrial.core.text import shorten_to_line
 
 @dataclass(slots=True)
 class ImportedTrial:
+    """One trial as an importer read it, before its names and values are checked."""
+
     where: str  # the file and row, for messages
     levels: tuple[str, ...]  # the arm, or its level of each factor
     task: str
@@ -18,20 +17,24 @@ class ImportedTrial:
     passed: dict[str, tuple[float, float]] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     fault: str = ""  # why its values do not count
-    error: str = ""  # one in spite of which its harness scored it
+    error: str = ""  # an error in spite of which its harness scored it
     repeat_id: str = ""  # tells it from its arm's other trials of the task, if the file says
-    task_version: str = ""  # of the task, if the file says
+    task_version: str = ""  # if the file says
 
 
 @dataclass
 class ImportedResults:
+    """All the trials imported so far, with the findings about them."""
+
     trials: list[ImportedTrial] = field(default_factory=list)
     scales: dict[str, Scale] = field(default_factory=dict)  # of secondary scores
     findings: list[Finding] = field(default_factory=list)
 
     def add_finding(self, code: str, message: str) -> None:
+        """Add a warning about the imported data, cut to one line."""
         self.findings.append(Finding(code=code, message=shorten_to_line(message, 1200)))
 
 
 def quote(value: object) -> str:
+    """Return a value from a file in quotes, shortened for a message."""
     return f"'{shorten_to_line(str(value)[:200], 60)}'"

@@ -17,8 +17,6 @@ from fairtrial.importers.options import AnalyzeOptions, column_key
 from fairtrial.importers.results import quote
 
 CellValue = str | float  # a float is one that the file itself typed as a number
-
-
 NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
 _HEADER_SEARCH_ROWS = 50
 _MAX_KEY_DEPTH = 4
@@ -26,24 +24,23 @@ _MAX_KEY_DEPTH = 4
 
 @dataclass
 class Sheet:
+    """The useful columns of one table, with the number that each row has in its file."""
+
     name: str
     header: list[str]  # the key of every column
     columns: dict[str, list[CellValue]]  # only those that can matter
     row_numbers: list[int] = field(default_factory=list)
-    may_have_decimal_commas: bool = False  # whether it may have decimal commas
+    may_have_decimal_commas: bool = False
 
     def locate(self, index: int) -> str:
+        """Return the file and row number of the row at `index`, for a message."""
         return f"{self.name}, row {self.row_numbers[index]}"
 
 
 def _required_columns(options: AnalyzeOptions) -> set[str]:
     metric = column_key(options.metric)
-    return {
-        metric,
-        f"{metric}_passed",
-        f"{metric}_total",
-        *map(column_key, (options.task or "task", *options.arm_columns)),
-    }
+    labels = map(column_key, (options.task or "task", *options.arm_columns))
+    return {metric, f"{metric}_passed", f"{metric}_total", *labels}
 
 
 def _is_useful_column(key: str, needed: set[str]) -> bool:
@@ -56,7 +53,10 @@ def _has_metric_column(keys: Iterable[str], options: AnalyzeOptions) -> bool:
 
 
 def find_header(rows: Iterator[NumberedRow], options: AnalyzeOptions) -> tuple[int, NumberedRow]:
-    """Of the first rows, the earliest that is most like the header, and how like it: 100 or more will do."""
+    """Return how much the likeliest of the first rows looks like the header, and that row.
+
+    A score of 100 or more means that it names the metric. The earliest row wins a tie.
+    """
 
     def likeness(row: NumberedRow) -> int:
         keys = {column_key(str(cell)) for cell in row[1][: files.MAX_COLUMNS]} - {""}
@@ -67,38 +67,41 @@ def find_header(rows: Iterator[NumberedRow], options: AnalyzeOptions) -> tuple[i
 
 
 def missing_column_error(name: str, column: str, option: str, header: Iterable[str]) -> BadInput:
+    """Return the error for a column that the table lacks, with a hint at those that it has."""
     known = [key[:60] for key in islice(filter(None, header), 200)]
     known += [key.removesuffix("_total") for key in known if key.endswith("_total")]
     hint = suggest_spelling(column, known)
-    hint = hint if hint.startswith("Did") else f"It has {join_names([quote(key) for key in known], 15) or 'none'}."
+    if not hint.startswith("Did"):
+        hint = f"It has {join_names([quote(key) for key in known], 15) or 'none'}."
     return BadInput(f"{name} has no column {quote(column)}. {hint} Name the right one with {option}.")
 
 
 def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], options: AnalyzeOptions) -> Sheet:
+    """Return the useful columns of the rows below `header`. Raise BadInput if a row does not fit it."""
     if len(header[1]) > files.MAX_COLUMNS:
         raise BadInput(f"{name} is over the limit of {files.MAX_COLUMNS:,} columns. Remove those that are not needed.")
     keys, needed = [column_key(str(cell)) for cell in header[1]], _required_columns(options)
     if not _has_metric_column(keys, options):
         raise missing_column_error(name, options.metric, "--metric", keys)
-    places: dict[str, int] = {}
-    for place, key in enumerate(keys):
-        if _is_useful_column(key, needed) and places.setdefault(key, place) != place:
+    positions: dict[str, int] = {}
+    for position, key in enumerate(keys):
+        if _is_useful_column(key, needed) and positions.setdefault(key, position) != position:
             raise BadInput(f"{name}, row {header[0]}: two columns are named {quote(key)}. Rename one.")
-    sheet = Sheet(name, keys, {key: [] for key in places})
-    least = 1 + max(place for key, place in places.items() if key in needed)
+    sheet = Sheet(name, keys, {key: [] for key in positions})
+    min_cells = 1 + max(position for key, position in positions.items() if key in needed)
     for number, cells in rows:
         if number <= header[0] or cells == header[1] or _is_blank(cells):
             continue
         # Either way, the cells may have slipped out from under their names.
-        if len(cells) < least or not _is_blank(cells[len(keys) :]):
+        if len(cells) < min_cells or not _is_blank(cells[len(keys) :]):
             raise BadInput(
                 f"{name}, row {number}: the header has {len(keys)} cells and this row has {len(cells)}. Give it one "
                 "for each column, put quotes round any that holds the separator, or remove the row."
             )
         sheet.row_numbers.append(number)
         files.check_row_limit(len(sheet.row_numbers), name)
-        for key, place in places.items():
-            sheet.columns[key].append(cells[place] if place < len(cells) else "")
+        for key, position in positions.items():
+            sheet.columns[key].append(cells[position] if position < len(cells) else "")
     return sheet
 
 
@@ -107,26 +110,27 @@ def _is_blank(cells: Sequence[CellValue]) -> bool:
 
 
 def read_csv(text: str, name: str, options: AnalyzeOptions) -> Sheet:
+    """Read CSV or TSV as a Sheet. The separator is the one under which the header appears."""
     usual = csv.field_size_limit(files.MAX_FILE_BYTES)
     try:
-        headers = {mark: find_header(_read_first_csv_rows(text, mark), options) for mark in ",\t;|"}
-        mark = max(headers, key=lambda mark: headers[mark][0])
-        sheet = build_sheet(name, headers[mark][1], _read_csv_rows(text, mark, name), options)
+        headers = {separator: find_header(_read_first_csv_rows(text, separator), options) for separator in ",\t;|"}
+        separator = max(headers, key=lambda separator: headers[separator][0])
+        sheet = build_sheet(name, headers[separator][1], _read_csv_rows(text, separator, name), options)
     finally:
         csv.field_size_limit(usual)
-    sheet.may_have_decimal_commas = mark == ";"
+    sheet.may_have_decimal_commas = separator == ";"
     return sheet
 
 
-def _read_first_csv_rows(text: str, mark: str) -> Iterator[NumberedRow]:
+def _read_first_csv_rows(text: str, separator: str) -> Iterator[NumberedRow]:
     with suppress(BadInput):  # under the wrong separator, quotes make no sense
-        yield from islice(_read_csv_rows(text[:1_000_000], mark, ""), _HEADER_SEARCH_ROWS)
+        yield from islice(_read_csv_rows(text[:1_000_000], separator, ""), _HEADER_SEARCH_ROWS)
 
 
-def _read_csv_rows(text: str, mark: str, name: str) -> Iterator[NumberedRow]:
+def _read_csv_rows(text: str, separator: str, name: str) -> Iterator[NumberedRow]:
     lines = (line[0] for line in re.finditer(r"[^\n]+\n?|\n", text))
     # Strict, since a quote left open would swallow the rows below it.
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     number = 1
     try:
         for cells in reader:
@@ -142,12 +146,13 @@ def _read_csv_rows(text: str, mark: str, name: str) -> Iterator[NumberedRow]:
 
 
 def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
+    """Read JSON Lines, or one JSON array of objects, as a Sheet. A nested key is a column named `outer.inner`."""
     sheet, needed, key_of = Sheet(name, [], {}), _required_columns(options), cache(column_key)
     kept: dict[str, bool] = {}
-    for number, record in _read_json_rows(text, name):
-        if not isinstance(record, dict):
+    for number, row in _read_json_rows(text, name):
+        if not isinstance(row, dict):
             raise BadInput(f"{name}, row {number} is not a JSON object. Write one object for each trial.")
-        for path, value in _flatten_keys(record, "", _MAX_KEY_DEPTH):
+        for path, value in _flatten_keys(row, "", _MAX_KEY_DEPTH):
             if (key := key_of(path)) not in kept:
                 kept[key] = _is_useful_column(key, needed)
                 if kept[key]:
@@ -181,8 +186,8 @@ def _read_json_rows(text: str, name: str) -> Iterator[tuple[int, Any]]:
         yield number, files.parse_json(line[0].lstrip("\ufeff"), f"{name}, row {number}")
 
 
-def _flatten_keys(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
+def _flatten_keys(row: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    for key, value in row.items():
         if isinstance(value, dict) and depth:
             yield from _flatten_keys(value, f"{prefix}{key}.", depth - 1)
         else:
@@ -190,5 +195,6 @@ def _flatten_keys(record: dict[str, Any], prefix: str, depth: int) -> Iterator[t
 
 
 def _json_to_cell(value: object) -> CellValue:
-    # An integer stays text, so that a long task ID keeps every digit.
-    return "" if value is None else value if isinstance(value, float) else str(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, float) else str(value)  # as text, a long integer task ID keeps every digit

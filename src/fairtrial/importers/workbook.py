@@ -1,4 +1,4 @@
-"""xlsx. The table is on the one visible sheet that has the header."""
+"""Reads an xlsx workbook, in a process of its own with limits on memory and time."""
 
 import io
 import marshal
@@ -21,10 +21,11 @@ _FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]*)([0-9]{1,20})["'][^<>]{0,400}+
 
 
 def read_workbook(path: Path, options: AnalyzeOptions) -> Sheet:
+    """Read, as a Sheet, the one visible sheet of an xlsx workbook that has the header."""
     sheets = _read_sheets_in_subprocess(path)
     found = [(*find_header(enumerate(rows, 1), options), name) for name, rows in sheets.items()]
-    likeness, header, name = max(found, key=lambda trial: trial[0])
-    if likeness >= 100 and len(same := [quote(trial[2]) for trial in found if trial[0] == likeness]) > 1:
+    likeness, header, name = max(found, key=lambda candidate: candidate[0])
+    if likeness >= 100 and len(same := [quote(candidate[2]) for candidate in found if candidate[0] == likeness]) > 1:
         raise BadInput(f"{path}: the sheets {same[0]} and {same[1]} both hold such a table. Hide all but one.")
     return build_sheet(f"{path}, sheet {quote(name)}", header, enumerate(sheets[name], 1), options)
 
@@ -37,35 +38,33 @@ def _read_sheets_in_subprocess(path: Path) -> dict[str, list[list[CellValue]]]:
         *map(str, (program, MAX_MEMORY_BYTES, files.MAX_SHEET_CELLS, files.MAX_UNPACKED_BYTES)),
     ]
     try:
-        ended = subprocess.run(
-            argv, input=_check_size_and_repack(path), capture_output=True, timeout=_MAX_SECONDS, check=True
-        )
-        answer = marshal.loads(ended.stdout) or "it has no visible sheet"
+        packed = _check_size_and_repack(path)
+        process = subprocess.run(argv, input=packed, capture_output=True, timeout=_MAX_SECONDS, check=True)
+        answer = marshal.loads(process.stdout) or "it has no visible sheet"
     except subprocess.TimeoutExpired:
         answer = f"it takes over the limit of {_MAX_SECONDS} seconds"
     except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        answer = (
-            f"it needs over the limit of {limits.format_megabytes(MAX_MEMORY_BYTES)} of memory"
-            if error.returncode < 0
-            else said
-        )
+        answer = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if error.returncode < 0:
+            answer = f"it needs over the limit of {limits.format_megabytes(MAX_MEMORY_BYTES)} of memory"
     if isinstance(answer, dict):
         return answer
     raise BadInput(f"{path} cannot be read as xlsx ({shorten_to_line(answer, 80)}). Save it again, or as CSV.")
 
 
 def _check_size_and_repack(path: Path) -> bytes:
-    """Only what was measured reaches calamine, which trusts sizes and allocates a sheet's whole rectangle."""
+    """Return the workbook packed anew, after checking that its sheets span few enough cells.
+
+    So only what was measured reaches calamine, which trusts sizes and allocates a sheet's whole rectangle.
+    """
     members, packed, cells = files.read_zip_members(path), io.BytesIO(), 0
     if "xl/workbook.xml" not in members:
         raise BadInput(f"{path} is an archive but not an xlsx workbook. Unpack it, or save it as xlsx or CSV.")
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in members.items():
             if b"sheetData" in data and (cells := cells + _count_spanned_cells(data)) > files.MAX_SHEET_CELLS:
-                raise BadInput(
-                    f"{path} spans over the limit of {files.MAX_SHEET_CELLS:,} cells. Clear stray cells, or save as CSV."
-                )
+                limit = f"{files.MAX_SHEET_CELLS:,} cells"
+                raise BadInput(f"{path} spans over the limit of {limit}. Clear stray cells, or save as CSV.")
             archive.writestr(zipfile.ZipInfo(name), data)
     return packed.getvalue()
 

@@ -13,6 +13,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 
 def read_visible_sheets(data: bytes, cells: int, characters: int) -> dict[str, list[list[str | float]]]:
+    """Return the rows of each visible sheet, or raise ValueError past the limit on cells or on characters."""
     too_many = f"it spans over the limit of {cells:,} cells"
     too_long = f"its cells hold over the limit of {characters >> 20} MB of text"
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -21,7 +22,9 @@ def read_visible_sheets(data: bytes, cells: int, characters: int) -> dict[str, l
         if about.visible != SheetVisibleEnum.Visible or about.typ != SheetTypeEnum.WorkSheet:
             continue
         sheet, sheets[about.name] = book.get_sheet_by_name(about.name), []
-        for values in sheet.iter_rows() if sheet.start is not None else ():
+        if sheet.start is None:  # it is empty
+            continue
+        for values in sheet.iter_rows():
             row = [value if isinstance(value, str | float) else str(value) for value in values]
             cells -= len(row)
             characters -= sum(len(cell) for cell in row if isinstance(cell, str))
@@ -32,6 +35,7 @@ def read_visible_sheets(data: bytes, cells: int, characters: int) -> dict[str, l
 
 
 def main() -> None:
+    """Limit memory, read the workbook from standard input, and write the answer with marshal."""
     memory, cells, characters = map(int, sys.argv[1:])
     for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, memory)):
         with contextlib.suppress(ValueError, OSError):  # a lower limit stands already, or macOS has none

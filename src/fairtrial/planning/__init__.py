@@ -1,1 +1,1 @@
-"""The planning package."""
+"""The `plan` command: what a design is likely to find and to cost, before its trials are paid for."""

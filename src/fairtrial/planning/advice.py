@@ -11,15 +11,8 @@ from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
 from fairtrial.model.experiment import Experiment
 from fairtrial.model.scales import is_ratio
-from fairtrial.planning.forecast import (
-    PilotData,
-    Prior,
-    count_simulated_runs,
-    estimate_prior,
-    smallest_detectable_gain,
-    smallest_equivalence_margin,
-    true_effects,
-)
+from fairtrial.planning import forecast
+from fairtrial.planning.forecast import PilotData, Prior, estimate_prior, true_effects
 
 _AS_DESIGNED = "as designed"
 _HOW_TO_MEASURE = "`fairtrial run --pilot`, or plan with --from an earlier experiment"
@@ -27,6 +20,8 @@ _HOW_TO_MEASURE = "`fairtrial run --pilot`, or plan with --from an earlier exper
 
 @dataclass(frozen=True)
 class BudgetOption:
+    """One way to spend a budget of trials, with the smallest gain and margin that it could show."""
+
     change: str
     metric: str
     scope: str
@@ -39,12 +34,13 @@ class BudgetOption:
 
 
 def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int) -> list[BudgetOption]:
-    found = []
+    """Return variants of the design that fit in `trials` trials, with what each could show."""
+    options = []
     for change, wanted in _list_design_variants(experiment, trials):
         if design := _fit_to_budget(wanted, trials):
             priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.aims]
-            gain, margin = smallest_detectable_gain(design, priors), smallest_equivalence_margin(design, priors)
-            found.append(
+            gain = forecast.smallest_detectable_gain(design, priors)
+            options.append(
                 BudgetOption(
                     change=change,
                     metric=design.aims[0].metric,
@@ -54,10 +50,10 @@ def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int)
                     repeats=design.repeats,
                     trials=design.trials,
                     detectable_effect=None if gain is None else priors[0].to_reported_effect(gain),
-                    equivalence_margin=margin,
+                    equivalence_margin=forecast.smallest_equivalence_margin(design, priors),
                 )
             )
-    return found
+    return options
 
 
 def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, DesignShape]]:
@@ -77,20 +73,19 @@ def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple
     if not main.ratio:
         metered = all(any(phase.seats for phase in arm.phases) for arm in experiment.arms)
         cost = "cost_usd" if metered else "seconds"
-        yield (
-            f"decide on {cost} alone",
-            replace(design, aims=(DecidingMetric(cost, is_ratio(cost, experiment.metrics), 0.1),)),
-        )
+        deciding = DecidingMetric(cost, is_ratio(cost, experiment.metrics), 0.1)
+        yield f"decide on {cost} alone", replace(design, aims=(deciding,))
 
 
 def _fit_to_budget(design: DesignShape, trials: int) -> DesignShape | None:
-    """As many of the tasks as fit, and then as many repeats."""
+    """Return the design with as many of its tasks as fit in `trials`, and then as many repeats."""
     blocks = trials // design.arms
     tasks = min(design.tasks, blocks // (2 if design.form == "within" else 1))
     return replace(design, tasks=tasks, repeats=blocks // tasks) if tasks else None
 
 
 def describe_power_assumptions(design: DesignShape, priors: Sequence[Prior], earlier: PilotData) -> Iterator[str]:
+    """Yield a sentence for each assumption behind the chances in a plan."""
     for deciding, prior in zip(design.aims, priors, strict=True):
         learnt = f"Learnt from {format_count(prior.trial_count, 'trial')} of {earlier.source}, with a guess mixed in."
         basis = learnt if prior.trial_count else f"This is a guess: measure it with {_HOW_TO_MEASURE}."
@@ -102,24 +97,23 @@ def describe_power_assumptions(design: DesignShape, priors: Sequence[Prior], ear
             low, high = f"{min(prior.control_means):.0%}", f"{max(prior.control_means):.0%}"
             level = low if low == high else f"{low} to {high}, by task,"
             yield f"On {deciding.metric} a trial {kind}, and the control averages {level} of the best score. {basis}"
-    even = (
-        "is the same ratio on every task"
-        if design.aims[0].ratio
-        else "closes the same share of each task's gap to the top"
-    )
-    uneven = " An effect that varies more between tasks needs more of them." * (design.form == "across")
-    yield f"A gain {even}.{uneven}"
+    uneven = " An effect that varies more between tasks needs more of them." if design.form == "across" else ""
+    if design.aims[0].ratio:
+        yield f"A gain is the same ratio on every task.{uneven}"
+    else:
+        yield f"A gain closes the same share of each task's gap to the top.{uneven}"
     if len(design.aims) > 1:
         yield "No guarded metric truly changes, and the metrics vary independently."
     if design.arms > 2:
         yield "Chances are for each arm. Expected trials take every arm to have the same effect."
-    if runs := count_simulated_runs(design):
+    if runs := forecast.count_simulated_runs(design):
         yield f"Chances come from {runs:,} simulated runs, which adds an error of ±{math.ceil(100 / runs**0.5)} points."
     else:
         yield "At this size, chances and trials come from the normal approximation, which counts no stop for futility."
 
 
 def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: PilotData) -> Iterator[str]:
+    """Yield sentences on where a plan's hours and dollars come from, or why they are unknown."""
     if seconds or usd:
         yield (
             f"Time and cost are the means in {earlier.source}, at {format_count(jobs, 'job')}. "
@@ -133,7 +127,7 @@ def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: Pilo
 
 
 def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iterator[str]:
-    """What would make each verdict possible, and then likely."""
+    """Yield the changes to a design that would make each verdict possible, and then likely."""
     main, prior, possible = design.aims[0], priors[0], reachable_verdicts(design)
     margin = format_margin(main.margin, prior.scale)
     for verdict in ("better", "equivalent"):
@@ -145,15 +139,15 @@ def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iter
         yield f"The control leaves room for a gain of only {room}. Use harder tasks, or decide on cost."
     for gain in (unit, 2 * unit):
         if gain <= prior.max_gain and (size := _describe_needed_size(design, priors, gain, "better")):
-            yield f"To find a true gain of {format_effect_size(prior.to_reported_effect(gain), prior.scale)} four times in five takes {size}."
+            effect = format_effect_size(prior.to_reported_effect(gain), prior.scale)
+            yield f"To find a true gain of {effect} four times in five takes {size}."
     if size := _describe_needed_size(design, priors, 0.0, "equivalent"):
-        wider = smallest_equivalence_margin(design, priors)
+        wider = forecast.smallest_equivalence_margin(design, priors)
         otherwise = f", or decision.margin = {_format_margin_rounded_up(wider)} at this size" if wider else ""
         yield f"To call equal arms equivalent within {margin} four times in five takes {size}{otherwise}."
     for guard, guard_prior in zip(design.aims[1:], priors[1:], strict=True):
-        if size := _describe_needed_size(
-            replace(design, aims=(guard,), alpha=design.alpha / len(design.aims)), [guard_prior], 0.0, "held"
-        ):
+        guard_alone = replace(design, aims=(guard,), alpha=design.alpha / len(design.aims))
+        if size := _describe_needed_size(guard_alone, [guard_prior], 0.0, "held"):
             yield f"For the guard on {guard.metric} to hold four times in five takes {size}."
     if design.futility:
         yield "design.futility stops most runs of equal arms before they can show equivalence."
@@ -168,11 +162,13 @@ def _explain_unreachable_verdict(design: DesignShape, verdict: str) -> str:
 
 
 def _describe_needed_size(design: DesignShape, priors: Sequence[Prior], gain: float, outcome: str) -> str | None:
-    """None if the design is large enough as it is."""
+    """Return the size that makes `outcome` likely, in words, or None if the design is large enough as it is."""
     size = design.grow_until(
         lambda size: verdict_chances(size, true_effects(size, priors, gain))[outcome] >= TARGET_POWER
     )
-    return None if size == design else f"about {size.describe_size()}" if size else f"over {PLANNED_TRIALS:,} trials"
+    if size == design:
+        return None
+    return f"about {size.describe_size()}" if size else f"over {PLANNED_TRIALS:,} trials"
 
 
 def _format_margin_rounded_up(margin: float) -> str:
@@ -181,20 +177,21 @@ def _format_margin_rounded_up(margin: float) -> str:
 
 
 def recommend_budget_option(
-    found: Sequence[BudgetOption], design: DesignShape, prior: Prior, trials: int
+    options: Sequence[BudgetOption], design: DesignShape, prior: Prior, trials: int
 ) -> Iterator[str]:
+    """Yield sentences that name the budget option which finds the smallest gain."""
     budget, metric = format_count(trials, "trial"), design.aims[0].metric
     neutral = prior.to_reported_effect(0.0)
-    able = [(abs(o.detectable_effect - neutral), o) for o in found if o.metric == metric and o.detectable_effect]
-    if not able:
+    sensitive = [(abs(o.detectable_effect - neutral), o) for o in options if o.metric == metric and o.detectable_effect]
+    if not sensitive:
         yield f"However they are spent, {budget} would probably miss even the largest gain on {metric}."
         return
-    size, best = min(able, key=lambda pair: pair[0])
+    size, best = min(sensitive, key=lambda pair: pair[0])
     # Simulation noise alone is no reason to change the design.
-    best = next((option for gain, option in able if option.change == _AS_DESIGNED and gain <= 1.04 * size), best)
+    best = next((option for gain, option in sensitive if option.change == _AS_DESIGNED and gain <= 1.04 * size), best)
     least = format_effect_size(best.detectable_effect or neutral, prior.scale)
     yield (
-        f"With {budget}, the most sensitive choice is {format_count(best.repeats, 'repeat')} of {format_count(best.tasks, 'task')} "
-        f"({best.change}). It would probably find a gain of {least} or more."
+        f"With {budget}, the most sensitive choice is {format_count(best.repeats, 'repeat')} of "
+        f"{format_count(best.tasks, 'task')} ({best.change}). It would probably find a gain of {least} or more."
     )
     yield "For these tasks, a repeat is worth as much as a task. For tasks like these, a new task is worth more."

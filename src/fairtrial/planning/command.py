@@ -1,60 +1,186 @@
-"""`plan`, and `init --from`."""
+"""The `plan` command: reads an experiment and any earlier trials, and forecasts its power and cost as a Plan."""
 
+import math
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from fairtrial.analysis.from_record import analyse_if_finished, read_pilot_trials
-from fairtrial.analysis.result import Finding
+from fairtrial.analysis.result import Finding, Scale
 from fairtrial.config import differences
+from fairtrial.config.differences import InstructionFilesByArm, SettingsByArm
+from fairtrial.config.reachability import DesignShape, reachable_verdicts
+from fairtrial.config.warnings import design_warnings
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment
-from fairtrial.planning.forecast import PilotData
-from fairtrial.planning.plan import Plan, build_plan
+from fairtrial.planning import advice
+from fairtrial.planning.forecast import (
+    PilotData,
+    estimate_prior,
+    forecast_verdicts,
+    mean_cost_per_arm,
+    smallest_detectable_gain,
+)
 from fairtrial.record.folder import Record, read_record
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
 
+@dataclass(frozen=True)
+class CostEstimate:
+    """The trials, hours and dollars that a run would take. None is unknown."""
+
+    trials: int
+    hours: float | None
+    usd: float | None
+
+
+@dataclass(frozen=True)
+class PowerScenario:
+    """The chance of each verdict, and the expected cost, at one true effect."""
+
+    effect: float
+    better: float
+    worse: float
+    equivalent: float
+    inconclusive: float
+    expected: CostEstimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What differs between the arms of an experiment, what its design can find, and what it would cost."""
+
+    experiment: Experiment
+    scales: dict[str, Scale]
+    same: dict[str, str]  # the settings that every arm shares
+    # The rest is the JSON.
+    differences: SettingsByArm
+    instruction_files: InstructionFilesByArm
+    reachable: list[str]
+    detectable_effect: float | None
+    power: list[PowerScenario]
+    cap: CostEstimate
+    budget: list[advice.BudgetOption] | None
+    assumptions: list[str]
+    advice: list[str]
+    findings: list[Finding]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the document that `plan --format json` prints."""
+        return {
+            "schema": 1,
+            "name": self.experiment.name,
+            "simulated": self.experiment.simulated,
+            "metric": self.experiment.decision.metric,
+            "scale": "difference" if self.scales[self.experiment.decision.metric].range else "ratio",
+            "differences": self.differences,
+            "instruction_files": self.instruction_files,
+            "reachable": self.reachable,
+            "detectable_effect": self.detectable_effect,
+            "power": [asdict(scenario) for scenario in self.power],
+            "cap": asdict(self.cap),
+            "budget": None if self.budget is None else [asdict(option) for option in self.budget],
+            "assumptions": self.assumptions,
+            "advice": self.advice,
+            "findings": [asdict(finding) for finding in self.findings],
+        }
+
+
+def _build_plan(
+    experiment: Experiment,
+    differing: SettingsByArm,
+    shared: dict[str, str],
+    loaded: InstructionFilesByArm,
+    earlier: PilotData,
+    trials: int | None,
+) -> Plan:
+    """Forecast an experiment's verdicts and costs, and return them as a Plan."""
+    design, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
+    priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.aims]
+    main, margin = priors[0], design.aims[0].margin
+    seconds, usd = (mean_cost_per_arm(experiment, metric, earlier) for metric in ("seconds", "cost_usd"))
+
+    def cost(stages: float, control_stages: float) -> CostEstimate:
+        blocks = design.tasks * design.repeats / design.stages
+        control, others = blocks * control_stages, blocks * stages * (design.arms - 1)
+
+        def total(each: list[float] | None, unit: float) -> float | None:
+            return None if each is None else (control * each[0] + others * fmean(each[1:])) / unit
+
+        return CostEstimate(round(control + others), total(seconds, 3600 * jobs), total(usd, 1))
+
+    def scenario(gain: float) -> PowerScenario:
+        found = forecast_verdicts(design, priors, gain)
+        shares = found.shares | {"inconclusive": max(1 - sum(found.shares.values()), 0.0)}
+        rounded = {verdict: round(share, 3) for verdict, share in shares.items()}
+        expected = cost(found.stages, found.control_stages)
+        return PowerScenario(effect=main.to_reported_effect(gain), expected=expected, **rounded)
+
+    detectable = smallest_detectable_gain(design, priors)
+    unit = math.log1p(margin) if design.aims[0].ratio else margin
+    gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
+    budget = None if trials is None else advice.list_budget_options(experiment, earlier, trials)
+    metrics = {design.aims[0].metric, *(option.metric for option in budget or ())}
+    return Plan(
+        experiment=experiment,
+        scales={metric: estimate_prior(experiment, metric, PilotData()).scale for metric in metrics},
+        differences=differing,
+        same=shared,
+        instruction_files=loaded,
+        reachable=sorted(reachable_verdicts(design)),
+        detectable_effect=None if detectable is None else main.to_reported_effect(detectable),
+        power=[scenario(gain) for gain in sorted(gains)],
+        cap=cost(design.stages, design.stages),
+        budget=budget,
+        assumptions=[
+            *advice.describe_power_assumptions(design, priors, earlier),
+            *advice.describe_cost_assumptions(seconds is not None, usd is not None, jobs, earlier),
+        ],
+        advice=[
+            *(advice.recommend_budget_option(budget or (), design, main, trials) if trials else ()),
+            *advice.suggest_design_changes(design, priors),
+        ],
+        findings=[Finding(code=warning.code, message=warning.message) for warning in design_warnings(experiment)],
+    )
+
+
 def make_plan(folder: StrPath, record: StrPath | None, earlier: StrPath | None, trials: int | None) -> Plan:
+    """Return the plan for the experiment in `folder`, learning from the experiment `earlier` or else from its pilot.
+
+    `trials` is a budget for which to list ways to spend it.
+    """
     with open_project(ExperimentPaths.from_folder(folder, record)) as project:
         experiment = project.experiment
         loaded = differences.list_instruction_files(experiment, project.blobs)
         differing, shared = differences.compare_arm_settings(experiment, project.blobs)
-        foreseen = [Finding(**finding.to_json()) for finding in input_warnings(experiment, project.blobs)]
-    known = (
-        _read_own_pilot(experiment, project.paths.record)
-        if earlier is None
-        else _read_earlier_experiment(experiment, earlier)
-    )
+        warnings = [Finding(**finding.to_json()) for finding in input_warnings(experiment, project.blobs)]
+    pilot = _read_own_pilot(experiment, project.paths.record) if earlier is None else _read_earlier(experiment, earlier)
     # A plan comes before the freeze that would refuse a secret, and is often pasted for others to read.
-    settings = (
-        {
-            name: {arm: _mask_secrets(name, value) for arm, value in values.items()}
-            for name, values in differing.items()
-        },
-        {name: _mask_secrets(name, value) for name, value in shared.items()},
-    )
-    plan = build_plan(experiment, settings, loaded, known, trials)
-    plan.findings.extend(foreseen)
+    differing = {name: {arm: _mask_secrets(name, v) for arm, v in by_arm.items()} for name, by_arm in differing.items()}
+    shared = {name: _mask_secrets(name, value) for name, value in shared.items()}
+    plan = _build_plan(experiment, differing, shared, loaded, pilot, trials)
+    plan.findings.extend(warnings)
     return plan
 
 
 def _mask_secrets(name: str, value: str) -> str:
-    for suspect in find_secrets(
-        f"{name.removeprefix('env.')}={value}".encode(errors="replace"), SecretScanMode.SETTINGS
-    ):
+    line = f"{name.removeprefix('env.')}={value}".encode(errors="replace")
+    for suspect in find_secrets(line, SecretScanMode.SETTINGS):
         value = value.replace(suspect.value, "[secret]")
     return value
 
 
 def _read_own_pilot(experiment: Experiment, folder: Path) -> PilotData:
-    """Less any part of it that an edit has since made stale."""
+    """Return the graded trials of the experiment's own pilot, less any that an edit has since made stale."""
     if not (folder / "ledger.jsonl").exists() or not (record := Record(folder)).is_frozen:
         return PilotData()
     frozen = record.history.registration.experiment
 
-    def control(of: Experiment) -> object:
-        return of.arm(of.design.control).treatment_fingerprint(), of.tools, of.simulated
+    def control(each: Experiment) -> object:
+        return each.arm(each.design.control).treatment_fingerprint(), each.tools, each.simulated
 
     tasks = {task.fingerprint() for task in experiment.tasks} if control(frozen) == control(experiment) else set()
     same = {task.name for task in frozen.tasks if task.fingerprint() in tasks}
@@ -62,16 +188,15 @@ def _read_own_pilot(experiment: Experiment, folder: Path) -> PilotData:
     return PilotData("the pilot", frozen.design.control, tuple(trials))
 
 
-def _read_earlier_experiment(experiment: Experiment, folder: StrPath) -> PilotData:
+def _read_earlier(experiment: Experiment, folder: StrPath) -> PilotData:
     paths = ExperimentPaths.from_folder(folder)
     history = read_record(paths.root if (paths.root / "ledger.jsonl").exists() else paths.record).history
     frozen, finished = history.registration.experiment, analyse_if_finished(history)
     if frozen.simulated and not experiment.simulated:
         raise BadInput(f"{folder} is simulated, so it says nothing of a real agent. Leave out --from.")
-    trials = (
-        *(finished[0].graded if finished else ()),
-        *(t for t in read_pilot_trials(history) if t.status == "graded"),
-    )
+    trials = tuple(trial for trial in read_pilot_trials(history) if trial.status == "graded")
+    if finished:
+        trials = (*finished[0].graded, *trials)
     if not trials:
         raise BadInput(f"{folder} is unfinished, so its scores stay hidden. Finish it, or leave out --from.")
     control = experiment.design.control

@@ -1,11 +1,11 @@
-"""A plan, for people to read."""
+"""Lays a Plan out as a document for people to read."""
 
 from collections.abc import Iterator
 
 from fairtrial.analysis.phrases import format_effect, format_effect_size, format_margin, format_unit
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.units import format_duration
-from fairtrial.planning.plan import CostEstimate, Plan
+from fairtrial.planning.command import CostEstimate, Plan
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
 
 _MAX_CELL_LENGTH = 40
@@ -13,13 +13,13 @@ _MAX_SETTINGS_LISTED = 60
 
 
 def build_plan_document(plan: Plan) -> Iterator[Element]:
+    """Yield the headings, paragraphs and tables of a plan's report."""
     experiment = plan.experiment
     yield Heading(f"Plan: {experiment.name}", level=1)
     yield from (Paragraph(f"Warning ({finding.code}): {finding.message}", strong=True) for finding in plan.findings)
     yield from build_section("What differs between the arms", *_describe_arm_differences(plan))
-    yield from build_section(
-        "Instruction files that each arm is expected to load", Bullets(list(_list_instruction_files(plan)))
-    )
+    instruction_files = Bullets(list(_list_instruction_files(plan)))
+    yield from build_section("Instruction files that each arm is expected to load", instruction_files)
     yield from build_section("What the design can find", *_describe_power(plan))
     yield from build_section("Ways to spend the budget", *_describe_budget_options(plan))
     yield from build_section("What to change", Bullets(plan.advice))
@@ -28,21 +28,21 @@ def build_plan_document(plan: Plan) -> Iterator[Element]:
 
 def _describe_arm_differences(plan: Plan) -> Iterator[Element]:
     names = [arm.name for arm in plan.experiment.arms]
-    yield Paragraph(f"The control is {plan.experiment.design.control}." + " Nothing differs." * (not plan.differences))
+    note = "" if plan.differences else " Nothing differs."
+    yield Paragraph(f"The control is {plan.experiment.design.control}.{note}")
     rows = [(key, *(by[arm] or "(none)" for arm in names)) for key, by in plan.differences.items()]
-    # A grid would cut a long value short, perhaps before the part that differs.
+    # A table would cut a long value short, perhaps before the part that differs.
     long = [row for row in rows if max(map(len, row)) > _MAX_CELL_LENGTH]
     if short := [row for row in rows if max(map(len, row)) <= _MAX_CELL_LENGTH]:
         yield TextTable(("setting", *names), short)
     if long:
         yield Bullets([line for key, *_ in long for line in _list_arms_by_value(key, plan.differences[key])])
-    yield Paragraph(
-        f"The same in every arm, and so not tested: {join_names(list(plan.same), _MAX_SETTINGS_LISTED) or 'nothing'}."
-    )
+    same = join_names(list(plan.same), _MAX_SETTINGS_LISTED) or "nothing"
+    yield Paragraph(f"The same in every arm, and so not tested: {same}.")
 
 
 def _list_arms_by_value(key: str, by_arm: dict[str, str]) -> Iterator[str]:
-    """One line for each value, naming the arms that have it. Arms that lack the setting are left out."""
+    """Yield a line for each value of a setting, naming the arms that have it. Arms that lack it are left out."""
     for value in dict.fromkeys(filter(None, by_arm.values())):
         arms = [arm for arm, other in by_arm.items() if other == value]
         yield f"{key} of {join_names(arms, len(arms))}: {value}"
@@ -80,9 +80,8 @@ def _describe_power(plan: Plan) -> Iterator[Element]:
         )
         for row in plan.power
     ]
-    yield TextTable(
-        ("true effect", "better", "equivalent", "worse", "inconclusive", "mean trials", "time", "cost"), rows
-    )
+    header = ("true effect", "better", "equivalent", "worse", "inconclusive", "mean trials", "time", "cost")
+    yield TextTable(header, rows)
 
 
 def _format_cost_estimate(estimate: CostEstimate) -> tuple[str, str, str]:
@@ -94,12 +93,7 @@ def _describe_budget_options(plan: Plan) -> Iterator[Element]:
     rows = []
     for option in plan.budget or ():
         scale, effect, margin = plan.scales[option.metric], option.detectable_effect, option.equivalence_margin
-        rows.append(
-            (
-                option.change,
-                f"{option.arms} × {option.tasks} × {option.repeats}",
-                "none" if effect is None else format_effect_size(effect, scale),
-                "none" if margin is None else format_margin(margin, scale),
-            )
-        )
+        gain = "none" if effect is None else format_effect_size(effect, scale)
+        narrowest = "none" if margin is None else format_margin(margin, scale)
+        rows.append((option.change, f"{option.arms} × {option.tasks} × {option.repeats}", gain, narrowest))
     yield TextTable(("choice", "arms × tasks × repeats", "smallest gain found", "narrowest equivalence"), rows)

@@ -33,12 +33,12 @@ _MAX_LOG_RATIO = math.log(100)
 # Past this many values in a run, simulating is slow and the normal approximation is close.
 _MAX_VALUES_TO_SIMULATE = 1000
 _SIMULATED_VALUE_BUDGET = 400_000
-_RUN_COUNT_RANGE = (600, 4000)
+_MIN_RUNS, _MAX_RUNS = 600, 4000
 
 
 @dataclass(frozen=True)
 class PilotData:
-    """Graded trials to learn from."""
+    """Graded trials of a pilot or an earlier experiment, from which a plan learns rates and costs."""
 
     source: str = ""
     control: str = ""
@@ -47,16 +47,16 @@ class PilotData:
 
 @dataclass(frozen=True)
 class Prior:
-    """One metric. A score is turned so that higher is better, and a ratio is in logs."""
+    """The assumed level and noise of one metric. A score is turned so that higher is better, and a cost is in logs."""
 
     scale: Scale
     control_means: tuple[float, ...]  # the control's mean score on each task; none for a ratio
     noise: float  # a score's variance as a share of that of pass or fail; for a ratio, the variance of a log
-    trial_count: int  # trials
+    trial_count: int  # how many trials it was learnt from
 
     @cached_property
     def max_gain(self) -> float:
-        """The largest gain there is."""
+        """The largest gain that the control leaves room for."""
         return 1 - fmean(self.control_means) if self.control_means else _MAX_LOG_RATIO
 
     @cached_property
@@ -64,7 +64,7 @@ class Prior:
         return pvariance(self.control_means)
 
     def true_effect(self, design: DesignShape, gain: float) -> TrueEffect:
-        """A gain closes the same share of each task's gap to the top."""
+        """Return a gain with its variance in a design. A gain closes the same share of each task's gap to the top."""
         within, between = 2 * self.noise, 0.0
         if self.control_means:
             gap, kept = self.max_gain, 1 - gain / self.max_gain
@@ -74,12 +74,13 @@ class Prior:
         return TrueEffect(gain, within if design.form == "within" else between + within / design.repeats)
 
     def to_reported_effect(self, gain: float) -> float:
-        """As a result would give it: arm minus control in the metric's units, or arm over control."""
+        """Return a gain as a result would give it: arm minus control in the metric's units, or arm over control."""
         signed = gain if self.scale.better == "higher" else 0.0 - gain
         return signed * (self.scale.range[1] - self.scale.range[0]) if self.scale.range else math.exp(signed)
 
 
 def estimate_prior(experiment: Experiment, metric: str, earlier: PilotData) -> Prior:
+    """Estimate a metric's level and noise from earlier trials, or assume typical ones where there are none."""
     scale = Scale(**dict(experiment.metrics.get(metric) or built_in_scale(metric) or SCORE_SCALE))
     cells: dict[tuple[str, str], list[float]] = defaultdict(list)
     for trial in earlier.trials:
@@ -106,12 +107,12 @@ def estimate_prior(experiment: Experiment, metric: str, earlier: PilotData) -> P
 
 
 def _typical_pass_rates(tasks: int) -> tuple[float, ...]:
-    """Evenly spaced quantiles of Beta(½, ½): most tasks are nearly always passed, or nearly always failed."""
+    """Return evenly spaced quantiles of Beta(½, ½), since most tasks are nearly always passed or always failed."""
     return tuple(math.sin(math.pi / 2 * (index + 0.5) / tasks) ** 2 for index in range(tasks))
 
 
 def mean_cost_per_arm(experiment: Experiment, metric: str, earlier: PilotData) -> list[float] | None:
-    """Of one trial of each arm, the control first. An arm not seen before counts as the control."""
+    """Return the mean cost of one trial of each arm, the control first. An arm with no data counts as the control."""
     by_arm: dict[str, list[Trial]] = defaultdict(list)
     for trial in earlier.trials:
         by_arm[trial.arm].append(trial)
@@ -131,69 +132,72 @@ def _mean_over_tasks(trials: Iterable[Trial], metric: str) -> float | None:
 
 
 def true_effects(design: DesignShape, priors: Sequence[Prior], gain: float) -> list[TrueEffect]:
-    """The deciding metric gains, and no guarded one changes."""
+    """Return the effect on each metric if the deciding one gains `gain`, and no guarded one changes."""
     return [prior.true_effect(design, 0.0 if index else gain) for index, prior in enumerate(priors)]
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """The share of runs that reach each verdict, and their mean length in rounds or tasks."""
+
     shares: dict[str, float]  # of better, worse and equivalent
     stages: float  # the mean, when a comparison stops
     control_stages: float  # the control runs until the last of the other arms has stopped
 
 
 def count_simulated_runs(design: DesignShape) -> int:
-    """How many runs are simulated: none for a large design."""
+    """Return how many runs to simulate for a design, or 0 if it is large enough for the formula."""
     values = design.tasks * design.repeats * len(design.aims)
-    return (
-        0
-        if values > _MAX_VALUES_TO_SIMULATE
-        else min(max(_SIMULATED_VALUE_BUDGET // values, _RUN_COUNT_RANGE[0]), _RUN_COUNT_RANGE[1])
-    )
+    if values > _MAX_VALUES_TO_SIMULATE:
+        return 0
+    return min(max(_SIMULATED_VALUE_BUDGET // values, _MIN_RUNS), _MAX_RUNS)
 
 
 def forecast_verdicts(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
+    """Forecast how often and how soon a design reaches each verdict, if the true gain is `gain`."""
     if not (runs := count_simulated_runs(design)):
         return _forecast_by_formula(design, priors, gain)
     random = np.random.default_rng(0)
-    samples = [_draw_samples(design, prior, 0.0 if index else gain, runs, random) for index, prior in enumerate(priors)]
-    goals = [
-        MetricGoal(deciding.ratio, b.scale.better == "lower", deciding.margin)
-        for deciding, b in zip(design.aims, priors, strict=True)
-    ]
+    samples, goals = [], []
+    for index, (deciding, prior) in enumerate(zip(design.aims, priors, strict=True)):
+        samples.append(_draw_samples(design, prior, 0.0 if index else gain, runs, random))
+        goals.append(MetricGoal(deciding.ratio, prior.scale.better == "lower", deciding.margin))
     found = simulate_runs(goals, design.looks, samples, design.form, design.futility, exact=False)
     shares = {"better": found.better, "worse": found.worse, "equivalent": found.equivalent}
     # The simulation approximates the permutation test, which in a tiny design can never reject.
     possible = reachable_verdicts(design)
-    going = [float((found.size > look.size).mean()) for look in design.looks]
-    return _build_forecast(design, {name: share * (name in possible) for name, share in shares.items()}, going)
+    continues = [float((found.size > look.size).mean()) for look in design.looks]
+    shares = {name: share if name in possible else 0.0 for name, share in shares.items()}
+    return _build_forecast(design, shares, continues)
 
 
 def smallest_detectable_gain(design: DesignShape, priors: Sequence[Prior]) -> float | None:
-    """The least gain that is probably called better."""
-    return _bisect_smallest(
-        lambda gain: forecast_verdicts(design, priors, gain).shares["better"] >= TARGET_POWER, priors[0].max_gain
-    )
+    """Return the least true gain that is called better four times in five, or None if none is."""
+
+    def is_enough(gain: float) -> bool:
+        return forecast_verdicts(design, priors, gain).shares["better"] >= TARGET_POWER
+
+    return _bisect_smallest(is_enough, priors[0].max_gain)
 
 
 def smallest_equivalence_margin(design: DesignShape, priors: Sequence[Prior]) -> float | None:
-    """The least margin at which equal arms are probably called equivalent, by the normal approximation."""
+    """Return the least margin at which equal arms are called equivalent four times in five, by the formula."""
     main, *guards = design.aims
 
-    def enough(margin: float) -> bool:
+    def is_enough(margin: float) -> bool:
         wider = replace(design, aims=(replace(main, margin=margin), *guards))
         return verdict_chances(wider, true_effects(wider, priors, 0.0))["equivalent"] >= TARGET_POWER
 
-    return _bisect_smallest(enough, 4.99 if main.ratio else 0.99)
+    return _bisect_smallest(is_enough, 4.99 if main.ratio else 0.99)
 
 
-def _bisect_smallest(enough: Callable[[float], bool], high: float) -> float | None:
-    if not enough(high):
+def _bisect_smallest(is_enough: Callable[[float], bool], high: float) -> float | None:
+    if not is_enough(high):
         return None
     low = 0.0
     while high - low > max(high / 50, 1e-5):
         middle = (low + high) / 2
-        low, high = (low, middle) if enough(middle) else (middle, high)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
     return high
 
 
@@ -218,18 +222,17 @@ def _draw_samples(
 
 
 def _forecast_by_formula(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
-    expected, going = true_effects(design, priors, gain), [1.0]
+    expected, continues = true_effects(design, priors, gain), [1.0]
     for look in design.looks:
-        alone = replace(
-            design.with_stages(look.size), sequential=False, alpha=design.alpha * look.alpha / design.shared_alpha
-        )
-        going.append(min(going[-1], max(1 - chance_of_any_verdict(alone, expected), 0.0)))
+        alpha = design.alpha * look.alpha / design.shared_alpha
+        alone = replace(design.with_stages(look.size), sequential=False, alpha=alpha)
+        continues.append(min(continues[-1], max(1 - chance_of_any_verdict(alone, expected), 0.0)))
     found = verdict_chances(design, expected)
-    return _build_forecast(design, {verdict: found[verdict] for verdict in DECISIVE_VERDICTS}, going[1:])
+    return _build_forecast(design, {verdict: found[verdict] for verdict in DECISIVE_VERDICTS}, continues[1:])
 
 
-def _build_forecast(design: DesignShape, shares: dict[str, float], going: Sequence[float]) -> Forecast:
-    """`going` is the chance that a comparison goes on after each look."""
+def _build_forecast(design: DesignShape, shares: dict[str, float], continues: Sequence[float]) -> Forecast:
+    """Return a Forecast from the chance that a comparison goes on after each look."""
     steps = np.diff([0, *(look.size for look in design.looks)])
-    reached = np.array([1.0, *going[:-1]])
+    reached = np.array([1.0, *continues[:-1]])
     return Forecast(shares, float(steps @ reached), float(steps @ (1 - (1 - reached) ** (design.arms - 1))))
