@@ -10,13 +10,11 @@ import zipfile
 from xml.sax.saxutils import escape
 
 import pytest
-from importers.test_tables import HEADER, ROWS, workbook
 
 import fairtrial
-from fairtrial import importers
-from fairtrial.importers import workbook as importers_workbook
 from fairtrial.workflows.report import render_result
 from support.fuzzing import NUMBERS, TEXTS, check_message, damage, dump, fuzz, sometimes_damage, spoil
+from support.workbooks import HEADER, ROWS, workbook
 
 TASKS = ["t1", "café", "a,b", "a;b", 'say "x"', "a|b", "#7", "007", "7", "1.10", "1.1", "x y", "it's", "<b>", "[x]"]
 
@@ -119,7 +117,7 @@ def test_a_spoilt_workbook_gives_a_sound_result_or_a_message(rng, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a process's memory")
 @pytest.mark.parametrize("data", ["shared", "stray"])
 def test_a_small_workbook_cannot_take_all_memory(tmp_path, monkeypatch, data):
-    monkeypatch.setattr(importers_workbook, "MAX_MEMORY_BYTES", 128 << 20)
+    monkeypatch.setattr("fairtrial.importers.workbook.MAX_MEMORY_BYTES", 128 << 20)
     stray = workbook([HEADER, *ROWS], extra='<row><c r = "ZZ100000"><v>1</v></c></row>')
     (path := tmp_path / "x").write_bytes(stray if data == "stray" else zipped(shared_strings(b"x" * 10**5, 3000)))
     with pytest.raises(fairtrial.FairtrialError, match="over the limit of 128 MB of memory"):
@@ -127,7 +125,7 @@ def test_a_small_workbook_cannot_take_all_memory(tmp_path, monkeypatch, data):
 
 
 def test_json_is_sized_up_before_it_is_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(importers.files, "MAX_JSON_VALUES", 10)
+    monkeypatch.setattr("fairtrial.importers.files.MAX_JSON_VALUES", 10)
     (path := tmp_path / "x.json").write_text(json.dumps([{}] * 6))
     with pytest.raises(fairtrial.FairtrialError, match="over the limit of 10 JSON values"):
         fairtrial.analyze(path, metric="score", control="a")

@@ -84,7 +84,7 @@ def test_the_snake_study_through_the_command(path):
     assert subscore.effects[0].p == approx(96 / 216)
 
 
-def test_hazard_35_no_control_is_ever_guessed(path):
+def test_no_control_is_ever_guessed(path):
     path.write_text(PLANNING.replace("spec-cycle", "control"))
     for control in (None, "contro", ""):
         with pytest.raises(fairtrial.FairtrialError, match=r"--control.*'control' and 'OpenSpec'"):

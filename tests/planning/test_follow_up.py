@@ -25,8 +25,8 @@ def sized(scores, **rule):
 def test_the_advised_size_probably_settles_it():
     size = sized({"a": [[0, 1] * 5] * 2, "b": [[1] * 7 + [0] * 3] * 2})
     assert (size.tasks, size.trials, size.usd) == (2, 4 * size.repeats, None)
-    layout = DesignShape((DecidingMetric("primary", False, 0.1),), 2, 2, size.repeats, "within", 0.05, sequential=False)
-    shares = forecast_verdicts(layout, [Prior(Scale(), (0.5, 0.5), 1.0, 0)], 0.2).shares
+    design = DesignShape((DecidingMetric("primary", False, 0.1),), 2, 2, size.repeats, "within", 0.05, sequential=False)
+    shares = forecast_verdicts(design, [Prior(Scale(), (0.5, 0.5), 1.0, 0)], 0.2).shares
     assert shares["better"] == pytest.approx(0.82, abs=0.05)
     assert "init" not in size.advice
 

@@ -20,7 +20,7 @@ def ten_tasks(lab):
     return lab
 
 
-def test_hazard_24_every_difference_is_shown_before_anything_is_spent(lab):
+def test_every_difference_is_shown_before_anything_is_spent(lab):
     same_start = "Work with care, and check what you have written before you finish. " * 2
     lab.quick_task().write({"tasks/first/repo/AGENTS.md": "Not for this agent.\n", "notes/CLAUDE.md": "Be brief.\n"})
     treated = {"files": "notes", "args": ["--bare"], "network": "open", "prompt_suffix": same_start + "Twice."}
@@ -37,7 +37,7 @@ def test_hazard_24_every_difference_is_shown_before_anything_is_spent(lab):
     assert sorted(lab.root.rglob("*")) == before
 
 
-def test_hazard_34_a_design_that_cannot_decide_says_so_and_freeze_records_it(lab):
+def test_a_design_that_cannot_decide_says_so_and_freeze_records_it(lab):
     found = plan(lab.experiment())
     assert (found["reachable"], found["detectable_effect"]) == ([], None)
     assert all(row["inconclusive"] == 1 for row in found["power"])

@@ -18,8 +18,8 @@ COIN = Prior(Scale(), (0.5,) * 4, 1.0, 0)
 
 @pytest.mark.parametrize(("margin", "blocks"), [(0.2, 18), (0.1, 37), (0.05, 75)])
 def test_the_fewest_blocks_that_can_show_equivalence(margin, blocks):
-    layout = replace(FIXED, aims=(replace(SCORE, margin=margin),))
-    assert layout.grow_until(lambda size: "equivalent" in reachable_verdicts(size)).repeats == blocks
+    design = replace(FIXED, aims=(replace(SCORE, margin=margin),))
+    assert design.grow_until(lambda size: "equivalent" in reachable_verdicts(size)).repeats == blocks
 
 
 @pytest.mark.parametrize("form", ["within", "across"])
@@ -27,41 +27,41 @@ def test_the_fewest_blocks_that_can_show_equivalence(margin, blocks):
 @pytest.mark.parametrize("arms", [2, 5])
 def test_better_is_reachable_just_when_the_real_rule_reaches_it(form, sequential, arms):
     for stages in range(2, 13):
-        layout = replace(FIXED, form=form, sequential=sequential, arms=arms).with_stages(stages)
+        design = replace(FIXED, form=form, sequential=sequential, arms=arms).with_stages(stages)
 
-        def clearest(size, layout=layout):
-            cut = layout.with_stages(size)
+        def clearest(size, design=design):
+            cut = design.with_stages(size)
             return [[([0.0] * cut.repeats, [1.0] * cut.repeats)] * cut.tasks]
 
-        last = evaluate_looks([MetricGoal(False, False, 0.1)], layout.looks, clearest, form, 1, False)[-1]
-        assert (last.verdict == "better") == ("better" in reachable_verdicts(layout)), stages
+        last = evaluate_looks([MetricGoal(False, False, 0.1)], design.looks, clearest, form, 1, False)[-1]
+        assert (last.verdict == "better") == ("better" in reachable_verdicts(design)), stages
 
 
 def test_early_stopping_has_the_reference_power_and_size():
-    layout = replace(FIXED, aims=(replace(SCORE, margin=0.2),), tasks=4, repeats=29, sequential=True)
-    found = forecast_verdicts(layout, [COIN], 0.2)
+    design = replace(FIXED, aims=(replace(SCORE, margin=0.2),), tasks=4, repeats=29, sequential=True)
+    found = forecast_verdicts(design, [COIN], 0.2)
     assert found.shares["better"] == pytest.approx(0.81, abs=0.04)
     assert 4 * found.stages == pytest.approx(84, abs=6)
-    assert forecast_verdicts(replace(layout, arms=4), [COIN], 0.2).shares["better"] < 0.75
+    assert forecast_verdicts(replace(design, arms=4), [COIN], 0.2).shares["better"] < 0.75
     assert (
-        forecast_verdicts(replace(layout, futility=True), [COIN], 0).stages
-        < 0.7 * forecast_verdicts(layout, [COIN], 0).stages
+        forecast_verdicts(replace(design, futility=True), [COIN], 0).stages
+        < 0.7 * forecast_verdicts(design, [COIN], 0).stages
     )
 
 
 def test_a_guard_that_cannot_hold_blocks_better():
-    layout = replace(FIXED, aims=(SCORE, DecidingMetric("base", ratio=False, margin=0.05)), tasks=4, repeats=10)
-    assert forecast_verdicts(layout, [COIN, COIN], 0.5).shares["better"] < 0.1
+    design = replace(FIXED, aims=(SCORE, DecidingMetric("base", ratio=False, margin=0.05)), tasks=4, repeats=10)
+    assert forecast_verdicts(design, [COIN, COIN], 0.5).shares["better"] < 0.1
 
 
 @pytest.mark.parametrize("form", ["within", "across"])
 @pytest.mark.parametrize("better", ["higher", "lower"])
 @pytest.mark.parametrize(("ratio", "gain"), [(False, 0.0), (False, 0.05), (True, math.log(1.06))])
 def test_the_formula_for_large_designs_agrees_with_simulation(monkeypatch, form, better, ratio, gain):
-    layout = DesignShape(
+    design = DesignShape(
         (DecidingMetric("m", ratio, 0.05),), arms=2, tasks=300, repeats=3, form=form, alpha=0.05, sequential=True
     )
-    belief = Prior(Scale(better=better, range=None if ratio else (0, 1)), () if ratio else (0.2, 0.7) * 150, 0.6, 0)
-    simulated = forecast_verdicts(layout, [belief], gain)
+    prior = Prior(Scale(better=better, range=None if ratio else (0, 1)), () if ratio else (0.2, 0.7) * 150, 0.6, 0)
+    simulated = forecast_verdicts(design, [prior], gain)
     monkeypatch.setattr(forecast, "_MAX_VALUES_TO_SIMULATE", 0)
-    assert forecast_verdicts(layout, [belief], gain).shares == pytest.approx(simulated.shares, abs=0.07)
+    assert forecast_verdicts(design, [prior], gain).shares == pytest.approx(simulated.shares, abs=0.07)
