@@ -1,47 +1,107 @@
-"""How large a new experiment would probably settle an inconclusive one."""
+"""Estimates the chance of each verdict by formula, and uses that to size a follow-up to an inconclusive result.
+
+The formula is the normal approximation. It draws no random numbers, so it gives the same figures everywhere.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist, fmean
 
-from fairtrial.analysis.power_formula import TARGET_POWER, TrueEffect, chance_of_any_verdict
-from fairtrial.analysis.result import Comparison, FollowUp, Scale
-from fairtrial.analysis.scaling import SATURATION_TOLERANCE
+from scipy.special import stdtrit
+
+from fairtrial.analysis.result import Comparison, FollowUp
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE, to_higher_is_better
 from fairtrial.analysis.table import Table
-from fairtrial.config.reachability import DecidingMetric, DesignShape
+from fairtrial.config.reachability import DecidingMetric, DesignShape, can_reach_significance, critical_value
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count, join_names
 
-_INIT_COMMAND = "fairtrial init follow-up --from DIR (this experiment's folder)"
+TARGET_POWER = 0.8
+DECISIVE_VERDICTS = ("better", "worse", "equivalent")
+# The last of ten looks tests at about 0.6 alpha. All ten find a difference about as often as one test at 0.8 alpha.
+_LAST_LOOK, _ALL_LOOKS = 0.6, 0.8
 # A spread is known well enough from this many trials of an arm, and every report pays for reading them.
 _MAX_SAMPLED_TRIALS = 2000
 
 
 @dataclass(frozen=True)
+class TrueEffect:
+    """An assumed true effect on one metric, and its variance, in shares of the metric's range or in logs."""
+
+    gain: float  # positive when the arm is the better
+    variance: float  # of one observation: a block's difference, or for tasks like these, a task's
+
+
+def verdict_chances(design: DesignShape, effects: Sequence[TrueEffect]) -> dict[str, float]:
+    """Return the chance of each decisive verdict, and under "held", that the first metric would hold as a guard."""
+    if design.observations < 2:
+        return dict.fromkeys((*DECISIVE_VERDICTS, "held"), 0.0)
+    main, *guards = (_chances_for_metric(design, *pair) for pair in zip(design.aims, effects, strict=True))
+    held = math.prod(guard["held"] for guard in guards)
+    worse = 1 - math.prod(1 - odds["worse"] for odds in (main, *guards))
+    return main | {"better": main["better"] * held, "worse": worse, "equivalent": main["equivalent"] * held}
+
+
+def chance_of_any_verdict(design: DesignShape, effects: Sequence[TrueEffect]) -> float:
+    """Return the chance that a design ends better, worse or equivalent, and not inconclusive."""
+    found = verdict_chances(design, effects)
+    return sum(found[verdict] for verdict in DECISIVE_VERDICTS)
+
+
+def _chances_for_metric(design: DesignShape, deciding: DecidingMetric, effect: TrueEffect) -> dict[str, float]:
+    n, error = design.observations, max(math.sqrt(effect.variance / design.observations), 1e-9)
+
+    def half_width(alpha: float) -> float:
+        if deciding.ratio:
+            freedom = 2 * design.tasks * (design.repeats - 1) if design.form == "within" else n - 1
+            return float(-stdtrit(freedom, alpha / 2)) * error
+        pad = 2 if design.form == "within" else 2 * (1 + abs(effect.gain)) ** 2
+        return (1 + critical_value(design, alpha) * math.sqrt(n * effect.variance + pad)) / n
+
+    last, overall = (design.shared_alpha * (share if design.sequential else 1) for share in (_LAST_LOOK, _ALL_LOOKS))
+    half, shown = half_width(last), half_width(overall) if can_reach_significance(design, last) else math.inf
+    margin = math.log1p(deciding.margin) if deciding.ratio else deciding.margin * (n + 1) / n
+    cdf, inside = NormalDist(effect.gain, error).cdf, min(margin - half, shown)
+    return {
+        "better": 1 - cdf(shown),
+        "worse": cdf(-shown),
+        "equivalent": max(cdf(inside) - cdf(-inside), 0.0),
+        "held": 1 - cdf(half - margin),
+    }
+
+
+@dataclass(frozen=True)
 class _ObservedEffect:
-    truth: TrueEffect
+    """The effect that one arm had on one metric, with the two means that it lies between."""
+
+    effect: TrueEffect
     levels: tuple[float, float]  # the control's mean and the arm's, higher being better
 
 
 def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp | None:
-    """None unless a comparison is inconclusive. The size is for the true effects being the estimated ones."""
+    """Return the size of a new experiment that would probably settle the inconclusive comparisons, if there are any.
+
+    It takes the true effects to be the estimated ones.
+    """
     unsettled = [comparison for comparison in comparisons if comparison.verdict == "inconclusive"]
     if not unsettled:
         return None
-    layout = _design_of_table(table)
-    seen = [[_measure_effect(table, layout, comparison, aim) for aim in layout.aims] for comparison in unsettled]
-    if not all(metric for arm in seen for metric in arm):
+    design = _design_of_table(table)
+    measured = [[_measure_effect(table, design, each, deciding) for deciding in design.aims] for each in unsettled]
+    if any(None in arm for arm in measured):
         return None
-    known = [[metric for metric in arm if metric] for arm in seen]
-    truths = [[metric.truth for metric in arm] for arm in known]
+    known = [[metric for metric in arm if metric] for arm in measured]
+    effects = [[metric.effect for metric in arm] for arm in known]
     # The same size again has just failed, so a follow-up is always larger.
-    start = layout.with_stages(layout.stages + 1)
-    found = start.grow_until(lambda size: all(chance_of_any_verdict(size, arm) >= TARGET_POWER for arm in truths))
-    size = found or layout.with_stages(max(layout.stages, PLANNED_TRIALS // layout.with_stages(1).trials))
+    start = design.with_stages(design.stages + 1)
+    found = start.grow_until(lambda size: all(chance_of_any_verdict(size, arm) >= TARGET_POWER for arm in effects))
+    size = found or design.with_stages(max(design.stages, PLANNED_TRIALS // design.with_stages(1).trials))
     usd = _estimate_cost(table, size)
-    levels = [] if layout.aims[0].ratio else [level for arm in known for level in arm[0].levels]
+    levels = [] if design.aims[0].ratio else [level for arm in known for level in arm[0].levels]
     advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
-    advice += f" Start one with: {_INIT_COMMAND}" if table.history else ""
+    if table.registration:
+        advice += " Start one with: fairtrial init follow-up --from DIR (this experiment's folder)"
     return FollowUp(repeats=size.repeats, tasks=size.tasks, trials=size.trials, usd=usd, advice=advice)
 
 
@@ -59,52 +119,37 @@ def _design_of_table(table: Table) -> DesignShape:
     )
 
 
-def _sample_tasks(table: Table) -> tuple[list[str], int]:
-    """Evenly spaced tasks, and how many trials of each to read."""
-    tasks = table.tasks[:: math.ceil(len(table.tasks) / (_MAX_SAMPLED_TRIALS / 2))]
-    return tasks, _MAX_SAMPLED_TRIALS // len(tasks)
-
-
 def _measure_effect(
-    table: Table, layout: DesignShape, comparison: Comparison, aim: DecidingMetric
+    table: Table, design: DesignShape, comparison: Comparison, deciding: DecidingMetric
 ) -> _ObservedEffect | None:
-    scale, (tasks, depth) = table.rule.scales[aim.metric], _sample_tasks(table)
+    tasks = table.tasks[:: math.ceil(len(table.tasks) / (_MAX_SAMPLED_TRIALS / 2))]  # evenly spaced
+    scale, depth = table.rule.scales[deciding.metric], _MAX_SAMPLED_TRIALS // len(tasks)
 
     def cell(arm: str, task: str) -> list[float]:
-        values = (table.value(trial, aim.metric) for trial in table.cells.get((arm, task), [])[:depth])
-        return [_to_higher_is_better(value, scale) for value in values if value is not None]
+        values = (table.scaled_value(trial, deciding.metric) for trial in table.cells.get((arm, task), [])[:depth])
+        return [to_higher_is_better(value, scale) for value in values if value is not None]
 
     pairs = [pair for task in tasks if all(pair := (cell(comparison.control, task), cell(comparison.arm, task)))]
     if not pairs:
         return None
-    differences = [_mean(arm) - _mean(control) for control, arm in pairs]
-    if layout.form == "within":
-        variance = _mean([_variance(control) + _variance(arm) for control, arm in pairs])
+    differences = [fmean(arm) - fmean(control) for control, arm in pairs]
+    if design.form == "within":
+        variance = fmean([_variance(control) + _variance(arm) for control, arm in pairs])
         freedom = sum(min(map(len, pair)) - 1 for pair in pairs)
     else:
         variance, freedom = _variance(differences), len(pairs) - 1
     # A few trials often agree by luck, so one observation as noisy as two coins is mixed in.
     variance = (variance * freedom + 0.5) / (freedom + 1)
-    gain = _mean(differences)
-    if aim.metric == comparison.metric and (estimate := comparison.estimate) is not None:
+    gain = fmean(differences)
+    if deciding.metric == comparison.metric and (estimate := comparison.estimate) is not None:
         gain = estimate / (scale.range[1] - scale.range[0]) if scale.range else math.log(estimate)
         gain *= 1 if scale.better == "higher" else -1
-    levels = _mean([_mean(control) for control, _ in pairs]), _mean([_mean(arm) for _, arm in pairs])
+    levels = fmean([fmean(control) for control, _ in pairs]), fmean([fmean(arm) for _, arm in pairs])
     return _ObservedEffect(TrueEffect(gain, variance), levels)
 
 
-def _to_higher_is_better(value: float, scale: Scale) -> float:
-    if scale.range is None:
-        return math.log(value) if scale.better == "higher" else -math.log(value)
-    return value if scale.better == "higher" else 1 - value
-
-
-def _mean(values: Sequence[float]) -> float:
-    return math.fsum(values) / len(values)
-
-
 def _variance(values: Sequence[float]) -> float:
-    mean = _mean(values)
+    mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1)
 
 
@@ -114,14 +159,14 @@ def _estimate_cost(table: Table, size: DesignShape) -> float | None:
         if (cost := trial.metrics.get("cost_usd")) is None:
             return None
         costs[trial.arm].append(cost)
-    return math.fsum(map(_mean, costs.values())) * size.tasks * size.repeats if all(costs.values()) else None
+    return math.fsum(map(fmean, costs.values())) * size.tasks * size.repeats if all(costs.values()) else None
 
 
 def _write_advice(size: DesignShape | None, usd: float | None, levels: Sequence[float], arms: Sequence[str]) -> str:
     if size is None:
         return f"Even {PLANNED_TRIALS:,} trials would probably not settle this, so a follow-up needs a wider margin."
     price = "" if usd is None else f", about ${usd:,.2f}"
-    total = f"{'at most ' * size.sequential}{format_count(size.trials, 'trial')}{price}"
+    total = f"{'at most ' if size.sequential else ''}{format_count(size.trials, 'trial')}{price}"
     shape = f"{format_count(size.repeats, 'repeat')} of {format_count(size.tasks, 'task')} ({total})"
     if levels and (min(levels) >= 1 - SATURATION_TOLERANCE or max(levels) <= SATURATION_TOLERANCE):
         end, kind = ("top", "harder") if levels[0] > 0.5 else ("bottom", "easier")

@@ -1,18 +1,19 @@
-"""Reads a record's history into a Table.
+"""Builds a Table from a record's history. No other module of `analysis` reads the ledger."""
 
-A trial's judgement beside what its tests say of the same requirements.
-
-The seat audit, and what the whole experiment has spent.
-"""
-
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import fmean
 
-from fairtrial.analysis.costs import estimate_cost_metrics, price_usage, sum_cost_metrics
-from fairtrial.analysis.result import Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
-from fairtrial.analysis.table import Table
+from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
+from fairtrial.analysis.result import Amendment, Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
+from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms
+from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
+from fairtrial.model.declared_models import find_declared_model
+from fairtrial.model.experiment import Experiment, Phase, Seat
+from fairtrial.model.outcome import PhaseOutcome, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
 from fairtrial.model.scales import comparable_scales
@@ -23,29 +24,38 @@ from fairtrial.stats.looks import plan_looks
 
 
 def build_table(history: History) -> Table:
+    """Return the Table of a record: every planned trial as it now stands, under the registered rule."""
     experiment, prices = history.registration.experiment, history.price_list()
-    trials = tuple(_read_trial(slot, history, prices) for slot in plan_trials(experiment))
+    trials = tuple(_read_trial(planned, history, prices) for planned in plan_trials(experiment))
+    has_stand_ins = history.cost_rules != 1  # the first release had none, and its verdicts must stay as they were
     return Table(
         name=experiment.name,
         question=experiment.question,
         rule=build_rule(history.registration),
         arms=tuple(arm.name for arm in experiment.arms),
         trials=trials,
-        history=history,
         levels={arm.name: arm.levels for arm in experiment.arms if arm.levels},
-        estimates=_estimate_unknown_costs(trials, history, prices),
+        waits_for_trials=True,
+        absent_is_worst=True,
+        replaces_zero_costs=has_stand_ins,
+        cost_estimates=_estimate_unknown_costs(trials, history, prices) if has_stand_ins else None,
+        registration=history.registration,
+        read_run=partial(_read_run, history, trials),
     )
 
 
 def read_pilot_trials(history: History) -> list[Trial]:
+    """Return the planned trials of a record's pilot, as they now stand."""
     prices = history.price_list()
-    return [_read_trial(slot, history, prices) for slot in plan_pilot(history.registration.experiment)]
+    return [_read_trial(planned, history, prices) for planned in plan_pilot(history.registration.experiment)]
 
 
 def build_rule(registration: Registration) -> Rule:
+    """Return the decision rule that a registration fixes."""
     experiment = registration.experiment
     design, decision = experiment.design, experiment.decision
     scales = comparable_scales(experiment, registration.calibrations)
+    alpha = decision.alpha / experiment.contrast_count
     return Rule(
         control=design.control,
         metric=decision.metric,
@@ -55,49 +65,51 @@ def build_rule(registration: Registration) -> Rule:
         stopping=design.stopping,
         seed=design.seed or 0,
         scales={name: Scale(**dict(scale)) for name, scale in scales.items()},
-        looks=registration.looks
-        or plan_looks(experiment.stage_count, decision.alpha / experiment.contrast_count, sequential=False),
+        looks=registration.looks or plan_looks(experiment.stage_count, alpha, sequential=False),
         guards=decision.guards,
         futility=design.futility,
     )
 
 
-def _estimate_unknown_costs(
-    trials: Sequence[Trial], history: History, prices: PriceList
-) -> dict[str, dict[str, float | None]]:
-    found = {}
+def _estimate_unknown_costs(trials: Sequence[Trial], history: History, prices: PriceList) -> dict[str, CostMetrics]:
+    """Return estimated costs for each trial that had an answer with no token count."""
+    estimates = {}
     for trial in trials:
-        attempt = (
-            history.graded_attempt(trial.id) if any(usage.output_tokens is None for usage in trial.usage) else None
-        )
-        if attempt and attempt.outcome:
-            requests = [spent for each in history.counted_attempts(trial.id) for spent in each.requests]
-            found[trial.id] = estimate_cost_metrics(attempt.outcome.phases, requests, prices)
-    return found
+        if all(usage.output_tokens is not None for usage in trial.usage):
+            continue
+        if (attempt := history.graded_attempt(trial.id)) and attempt.outcome:
+            answered = [spent for each in history.counted_attempts(trial.id) for spent in each.requests if spent.ok]
+            counted = [spent.size for spent in answered if spent.tokens]
+            uncounted = [spent.size for spent in answered if not spent.tokens]
+            # Where the uncounted requests were the larger ones, in bytes, the estimate is scaled up to match.
+            scale = max(1.0, fmean(uncounted) / max(fmean(counted), 1)) if counted and uncounted else 1.0
+            estimates[trial.id] = estimate_cost_metrics(attempt.outcome.phases, scale, prices)
+    return estimates
 
 
-def _read_trial(slot: PlannedTrial, history: History, prices: PriceList) -> Trial:
-    attempt = history.graded_attempt(slot.id)
+def _read_trial(planned: PlannedTrial, history: History, prices: PriceList) -> Trial:
+    attempt = history.graded_attempt(planned.id)
     outcome = attempt.outcome if attempt else None
     phases = outcome.phases if outcome else ()
     usage = tuple(price_usage(phases, prices))
     return Trial(
-        id=slot.id,
-        arm=slot.arm,
-        task=slot.task,
-        repeat=slot.repeat,
-        status=history.trial_status(slot.id),
-        attempts=len(history.counted_attempts(slot.id)),
+        id=planned.id,
+        arm=planned.arm,
+        task=planned.task,
+        repeat=planned.repeat,
+        status=history.trial_status(planned.id),
+        attempts=len(history.counted_attempts(planned.id)),
         metrics=outcome.metrics | sum_cost_metrics(phases, usage) if outcome else {},
         seats={phase.name: phase.seat for phase in phases if phase.seat},
         usage=usage,
         passed=dict(outcome.grade.layers) if outcome and outcome.grade else {},
         flags=outcome.flags if outcome else (),
-        judged=_read_judged_scores(attempt, slot.task, history.registration) if attempt else None,
+        judged=_read_judged_scores(attempt, planned.task, history.registration) if attempt else None,
     )
 
 
 def _read_judged_scores(attempt: Attempt, task: str, registration: Registration) -> Judged | None:
+    """Return a trial's judgement, beside what its tests say of the same requirements."""
     judge, outcome = registration.experiment.judge, attempt.outcome
     if judge is None or outcome is None or (judgement := outcome.judgement) is None:
         return None
@@ -126,25 +138,97 @@ def _read_judged_scores(attempt: Attempt, task: str, registration: Registration)
     )
 
 
-def audit_seats(table: Table, history: History) -> Iterator[SeatAudit]:
-    attempts, prices = history.all_attempts(), history.price_list()
-    faults = [attempt.outcome.fault for attempt in attempts if attempt.outcome and attempt.outcome.fault]
-    every = history.all_requests()
-    for seat in sorted(
-        {seat for attempt in attempts for seat in attempt.seats.values()} | {s.seat for s in every if s.seat}
-    ):
-        requests = [spent for spent in every if spent.seat == seat]
+def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
+    graded = [trial for trial in trials if trial.status == "graded"]
+    attempts = {trial.id: attempt for trial in graded if (attempt := history.graded_attempt(trial.id))}
+    outcomes = {trial: attempt.outcome for trial, attempt in attempts.items() if attempt.outcome}
+    runs = [line.entry for line in history.events if isinstance(line.entry, RunEntry)]
+    return RunFacts(
+        outcomes=outcomes,
+        faults={
+            trial.id: [fault.kind for fault in _list_faults(history.counted_attempts(trial.id))] for trial in trials
+        },
+        seat_settings=_read_seat_settings(history, attempts),
+        served_models=_read_served_models(history.registration.experiment, graded, outcomes),
+        prices=history.price_list(),
+        unsandboxed_attempts=sum(each.sandbox == "none" and not each.set_aside for each in history.all_attempts()),
+        rebuilt_tasks=frozenset(task for run in runs for task in run.rebuilt),
+        amendments=tuple(_read_amendment(time, details) for time, details in history.amendments),
+        spend=summarise_spend(history),
+        seat_audits=tuple(_audit_seats(history, graded)),
+        stop_reason=read_stop_reason(history),
+        replayable=history.replayable(),
+    )
+
+
+def _list_faults(attempts: Sequence[Attempt]) -> list[Fault]:
+    return [attempt.outcome.fault for attempt in attempts if attempt.outcome and attempt.outcome.fault]
+
+
+def _read_seat_settings(history: History, attempts: dict[str, Attempt]) -> dict[str, dict[str, Seat]]:
+    """Return the seats as registered when each trial ran, or nothing if no alias can have changed."""
+    registrations = [registration for _, registration in history.registrations]
+    has_aliases = any(seat.models for each in registrations for seat in each.experiment.seats.values())
+    if not (history.amendments and has_aliases):
+        return {}
+    seats = {registration.fingerprint(): registration.experiment.seats for registration in registrations}
+    return {trial: seats.get(attempt.registration_fingerprint, {}) for trial, attempt in attempts.items()}
+
+
+def _read_served_models(
+    experiment: Experiment, graded: Sequence[Trial], outcomes: dict[str, TrialOutcome]
+) -> dict[tuple[str, str], list[str]]:
+    if not experiment.seats:
+        return {}
+    phases = {(arm.name, phase.name): phase for arm in experiment.arms for phase in arm.phases}
+    served = defaultdict(list)
+    for trial in graded:
+        for outcome in outcomes[trial.id].phases:
+            key = trial.arm, outcome.name
+            if key in phases and (model := _find_main_model(phases[key], outcome)):
+                served[key].append(model)
+    return {key: list(dict.fromkeys(models)) for key, models in served.items()}
+
+
+def _find_main_model(phase: Phase, outcome: PhaseOutcome) -> str:
+    if outcome.models:
+        return (find_declared_model(phase, outcome.models) or outcome.models[0]).served
+    # A direct call to a provider, or the first release's record, shows only how often each model answered.
+    return max(outcome.usage, key=lambda model: len(outcome.usage[model]), default="")
+
+
+def _read_amendment(time: str, details: AmendmentDetails) -> AmendmentFacts:
+    summary = Amendment(
+        time=time,
+        reason=details.reason,
+        changed=details.changed,
+        after_data=details.after_data,
+        set_aside=len(details.set_aside),
+        regraded=details.regraded,
+        verdict_before={stored.arm: stored.verdict for stored in details.before},
+        verdict_after={stored.arm: stored.verdict for stored in details.after},
+    )
+    return AmendmentFacts(summary, details.post_hoc, describe_regrade_verdicts(details))
+
+
+def _audit_seats(history: History, graded: Sequence[Trial]) -> Iterator[SeatAudit]:
+    attempts, all_requests, prices = history.all_attempts(), history.all_requests(), history.price_list()
+    seats = {seat for attempt in attempts for seat in attempt.seats.values()}
+    seats.update(spent.seat for spent in all_requests if spent.seat)
+    for seat in sorted(seats):
+        requests = [spent for spent in all_requests if spent.seat == seat]
         yield SeatAudit(
             name=seat,
-            trials=dict(Counter(trial.arm for trial in table.graded if seat in trial.seats.values())),
+            trials=dict(Counter(trial.arm for trial in graded if seat in trial.seats.values())),
             requests=len(requests),
             failed_tries=dict(Counter(kind.value for spent in requests for kind in spent.failures)),
-            faults=dict(Counter(fault.kind.value for fault in faults if fault.seat == seat)),
+            faults=dict(Counter(fault.kind.value for fault in _list_faults(attempts) if fault.seat == seat)),
             spend_usd=total_spend(requests, prices).usd,
         )
 
 
 def summarise_spend(history: History) -> Spend:
+    """Return what all the requests in a record have cost."""
     whole = total_spend(history.all_requests(), history.price_list())
     # With no gateway, or in a record with graded trials and no request, what was spent is not known.
     metered = whole.requests > 0 or (bool(history.registration.experiment.seats) and not history.has_graded_trial())
@@ -157,11 +241,13 @@ def summarise_spend(history: History) -> Spend:
 
 
 def read_stop_reason(history: History) -> str | None:
+    """Return why the last run stopped, or None if it finished or has logged no stop."""
     last = next((line.entry for line in reversed(history.events) if isinstance(line.entry, RunEntry | StopEntry)), None)
-    return last.reason or None if isinstance(last, StopEntry) else None
+    return last.reason if isinstance(last, StopEntry) and last.reason else None
 
 
 def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
+    """Return each arm's verdict and estimate as they now stand, in the form that the ledger stores."""
     return tuple(
         StoredVerdict(arm=c.arm, verdict=c.verdict or "", estimate=c.estimate, interval=c.interval)
         for c in compare_arms(table)
@@ -169,6 +255,7 @@ def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
 
 
 def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
+    """Return a sentence for each arm that gives its verdict before and after a regrade."""
     pairs = zip(regrade.before, regrade.after, strict=False)
     return " ".join(
         f"The verdict on {old.arm} was {old.verdict} before, and {new.verdict} after." for old, new in pairs
@@ -176,7 +263,10 @@ def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
 
 
 def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]] | None:
-    """None for a run under way: a design that was fitted to interim scores would void its verdict."""
+    """Return a record's Table and comparisons, or None while any comparison is incomplete.
+
+    A design that was fitted to interim scores would void the verdict of the run under way.
+    """
     table = build_table(history)
     comparisons = compare_arms(table)
     return None if any(comparison.verdict == "incomplete" for comparison in comparisons) else (table, comparisons)

@@ -1,14 +1,16 @@
-"""A metric's values in the form that the statistics take: scores from 0 to 1, or positive costs."""
+"""Converts a metric between the user's units and those of the statistics: scores from 0 to 1, or positive costs."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import math
 
 from fairtrial.analysis.result import Comparison, Scale, Trial
-from fairtrial.stats.paired import Contrast, Stratum
+from fairtrial.stats.paired import Contrast
+
+# A mean score this near to an end of its range is at the ceiling or the floor.
+SATURATION_TOLERANCE = 0.05 + 1e-9
 
 
 def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
-    """None if the trial is not graded, or the value is unknown."""
+    """Return a trial's metric as a score from 0 to 1 or as a positive cost, or None if it is unknown or not graded."""
     value = trial.metrics.get(metric)
     if scale.range is None:
         value = None if value is None else max(value, scale.floor or value)
@@ -19,38 +21,38 @@ def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: 
     return min(max((value - low) / (high - low), 0.0), 1.0)
 
 
+def to_higher_is_better(value: float, scale: Scale) -> float:
+    """Return a rescaled score, or the log of a cost, turned so that higher is better."""
+    if scale.range is None:
+        return math.log(value) if scale.better == "higher" else -math.log(value)
+    return value if scale.better == "higher" else 1 - value
+
+
 def to_metric_units(share: float, scale: Scale) -> float:
-    """A difference of rescaled scores, or a ratio, as the user counts it."""
+    """Return a difference of rescaled scores in the metric's own units. A ratio stays as it is."""
     return share * (scale.range[1] - scale.range[0]) if scale.range else share
 
 
-def build_comparison_without_verdict(
+def interval_in_metric_units(contrast: Contrast, scale: Scale) -> tuple[float, float] | None:
+    """Return a contrast's interval, if it has one, in the metric's own units."""
+    if contrast.interval is None:
+        return None
+    return to_metric_units(contrast.interval[0], scale), to_metric_units(contrast.interval[1], scale)
+
+
+def contrast_to_comparison(
     arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float
 ) -> Comparison:
-    """A contrast that decides nothing, in the metric's own units."""
-    low, high = contrast.interval or (0, 0)
+    """Return a statistical contrast as a Comparison with no verdict, in the metric's own units."""
     return Comparison(
         arm=arm,
         control=control,
         metric=metric,
         scale="difference" if scale.range else "ratio",
         estimate=to_metric_units(contrast.estimate, scale),
-        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
+        interval=interval_in_metric_units(contrast, scale),
         confidence=1 - alpha,
         p=contrast.p,
         blocks=contrast.blocks,
         verdict=None,
     )
-
-
-def pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> dict[str, Stratum]:
-    """The known values of the control and of the one other arm, for every task."""
-    cells: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for trial, value in values:
-        cell = cells[trial.task][trial.arm != control]
-        if value is not None:
-            cell.append(value)
-    return dict(cells)
-
-
-SATURATION_TOLERANCE = 0.05 + 1e-9

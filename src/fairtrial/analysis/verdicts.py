@@ -1,14 +1,12 @@
-"""Compares each arm with the control, look by look, by the registered rule.
+"""Compares each arm with the control: look by look for a verdict, and then on the secondary metrics."""
 
-The other metrics, at the look where each comparison stands. They get no verdict.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
-from fairtrial.analysis.scaling import build_comparison_without_verdict, pair_by_task, to_metric_units
+from fairtrial.analysis.scaling import contrast_to_comparison, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.decision import LookDecision, MetricGoal, evaluate_looks
 from fairtrial.stats.looks import PlannedLook
@@ -16,12 +14,13 @@ from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare
 
 
 def compare_arms(table: Table) -> tuple[Comparison, ...]:
+    """Compare each treatment arm with the control by the table's rule, and return the verdicts."""
     return tuple(_compare_with_control(table, arm) for arm in table.treatment_arms)
 
 
 def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
-    """Marks the trials that no comparison is waiting for."""
-    if table.history is None:
+    """Return the table with the status "unneeded" on each ungraded trial that no comparison is waiting for."""
+    if not table.waits_for_trials:
         return table
     needed = {c.arm: float("inf") if c.verdict == "incomplete" else c.looks[-1].size for c in comparisons}
     needed[table.rule.control] = max(needed.values())
@@ -34,22 +33,27 @@ def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Tab
     return replace(table, trials=tuple(trials))
 
 
-def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum] | None:
-    """What a look of this size uses: exactly its planned trials, or None while any is missing.
+def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum]:
+    """Return the control's and the arm's values of a metric, task by task, for a look of this size.
 
-    Results from elsewhere have no plan, so there it is whatever can be paired.
+    Where the table waits for its trials, that is nothing while any is missing. Otherwise it is whatever can be paired.
     """
-    values = [
-        (trial, table.value(trial, metric))
-        for trial in table.comparison_trials(arm)
-        if table.smallest_look_size(trial) <= size
-    ]
-    if table.history and any(value is None for _, value in values):
-        return None
-    least = 2 if table.form == "within" else 1
-    return [
-        cells for cells in pair_by_task(values, table.rule.control).values() if min(map(len, cells)) >= least
-    ] or None
+    trials = (trial for trial in table.comparison_trials(arm) if table.smallest_look_size(trial) <= size)
+    values = [(trial, table.scaled_value(trial, metric)) for trial in trials]
+    if table.waits_for_trials and any(value is None for _, value in values):
+        return []
+    min_repeats = 2 if table.form == "within" else 1
+    return [pair for pair in _pair_by_task(values, table.rule.control) if min(map(len, pair)) >= min_repeats]
+
+
+def _pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> list[Stratum]:
+    """Return the known values of the control and of the one other arm, for every task."""
+    pairs: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for trial, value in values:
+        of_control, of_arm = pairs[trial.task]
+        if value is not None:
+            (of_control if trial.arm == control else of_arm).append(value)
+    return list(pairs.values())
 
 
 def _compare_with_control(table: Table, arm: str) -> Comparison:
@@ -57,13 +61,12 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
     margins = {rule.metric: rule.margin, **rule.guards}
     goals = [MetricGoal(rule.scales[m].range is None, rule.scales[m].better == "lower", margins[m]) for m in margins]
 
-    def data(size: int) -> list[list[Stratum]] | None:
-        found = [paired_values_at_look(table, arm, metric, size) for metric in margins]
-        return [part for part in found if part] if all(found) else None
+    def values_at(size: int) -> list[list[Stratum]] | None:
+        by_metric = [paired_values_at_look(table, arm, metric, size) for metric in margins]
+        return by_metric if all(by_metric) else None
 
-    steps = evaluate_looks(
-        goals, [PlannedLook(*look) for look in rule.looks], data, table.form, rule.seed, rule.futility
-    )
+    planned = [PlannedLook(*look) for look in rule.looks]
+    steps = evaluate_looks(goals, planned, values_at, table.form, rule.seed, rule.futility)
     looks = tuple(_build_look_result(table, step) for step in steps)
     decided = bool(steps) and steps[-1].final
     comparison = Comparison(
@@ -73,50 +76,49 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
         scale="ratio" if goals[0].ratio else "difference",
         guards=dict.fromkeys(rule.guards, "undecided"),
         looks=looks,
-        bounds=None if decided and table.history else _bound_estimate_over_missing_trials(table, arm),
+        bounds=None if decided and table.waits_for_trials else _bound_estimate(table, arm),
     )
     if not steps:
         return comparison
-    last = steps[-1]
+    last, tests = steps[-1], len(table.treatment_arms) * (1 + len(rule.guards))  # the tests share alpha
+    if decided and len(steps) < len(rule.looks):
+        comparison = replace(comparison, stopped_early="futile" if last.futile else "decided")
     return replace(
         comparison,
         estimate=looks[-1].estimate,
         interval=looks[-1].interval,
         confidence=looks[-1].confidence,
         p=last.contrasts[0].p,
-        p_adjusted=min(1.0, last.contrasts[0].p * table.hypothesis_count),
+        p_adjusted=min(1.0, last.contrasts[0].p * tests),
         blocks=last.contrasts[0].blocks,
         verdict=last.verdict if decided else "incomplete",
         guards=dict(zip(rule.guards, last.guards, strict=True)),
-        stopped_early=None if not decided or len(steps) == len(rule.looks) else "futile" if last.futile else "decided",
     )
 
 
 def _build_look_result(table: Table, step: LookDecision) -> LookResult:
     contrast, scale = step.contrasts[0], table.rule.scales[table.rule.metric]
-    low, high = contrast.interval or (0, 0)
     return LookResult(
         size=step.look.size,
         blocks=contrast.blocks,
         estimate=to_metric_units(contrast.estimate, scale),
-        interval=contrast.interval and (to_metric_units(low, scale), to_metric_units(high, scale)),
+        interval=interval_in_metric_units(contrast, scale),
         confidence=1 - step.look.alpha,
         p=contrast.p,
     )
 
 
-def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, float] | None:
-    """The estimate if every missing trial went as badly for the arm as it could, and as well."""
+def _bound_estimate(table: Table, arm: str) -> tuple[float, float] | None:
+    """Return the estimate if every missing trial went as badly for the arm as it could, and if it went as well."""
     rule, scale = table.rule, table.rule.scales[table.rule.metric]
-    values = [(trial, table.value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
+    values = [(trial, table.scaled_value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
     if scale.range is None or all(value is not None for _, value in values):
         return None
 
-    def estimate(of_arm: float) -> float | None:
-        def filled(trial: Trial, value: float | None) -> float:
-            return value if value is not None else of_arm if trial.arm == arm else 1 - of_arm
-
-        cells = pair_by_task(((trial, filled(trial, value)) for trial, value in values), rule.control).values()
+    def estimate(arm_score: float) -> float | None:
+        if_missing = {arm: arm_score, rule.control: 1 - arm_score}
+        filled = ((trial, if_missing[trial.arm] if value is None else value) for trial, value in values)
+        cells = _pair_by_task(filled, rule.control)
         differences = [fmean(treated) - fmean(control) for control, treated in cells if control and treated]
         return to_metric_units(fmean(differences), scale) if differences else None
 
@@ -125,9 +127,8 @@ def _bound_estimate_over_missing_trials(table: Table, arm: str) -> tuple[float, 
 
 
 def compare_secondary_metrics(table: Table, comparisons: Sequence[Comparison]) -> tuple[Comparison, ...]:
-    found = [
-        other for comparison in comparisons if comparison.looks for other in _compare_other_metrics(table, comparison)
-    ]
+    """Compare the other metrics at the look where each comparison stands, with adjusted p-values and no verdict."""
+    found = [other for primary in comparisons if primary.looks for other in _compare_other_metrics(table, primary)]
     adjusted = adjust_holm([other.p or 0.0 for other in found])
     return tuple(replace(other, p_adjusted=p) for other, p in zip(found, adjusted, strict=True))
 
@@ -136,9 +137,9 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
     rule, look = table.rule, primary.looks[-1]
     for metric, scale in rule.scales.items():
         cells = paired_values_at_look(table, primary.arm, metric, look.size) if metric != rule.metric else None
-        if cells is None or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
+        if not cells or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
             continue
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
         contrast = (compare_scores if scale.range else compare_ratios)(cells, table.form, alpha, rule.seed)
-        yield build_comparison_without_verdict(primary.arm, rule.control, metric, scale, contrast, alpha)
+        yield contrast_to_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)

@@ -1,4 +1,4 @@
-"""What the user asked to have analysed."""
+"""The options of `analyze`, and the rules by which names in them match names in a file."""
 
 import math
 import re
@@ -15,6 +15,8 @@ _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 @dataclass(frozen=True, kw_only=True)
 class AnalyzeOptions:
+    """The options of `fairtrial analyze`, checked when it is made."""
+
     metric: str
     control: str | None = None
     arm: str | None = None
@@ -37,24 +39,26 @@ class AnalyzeOptions:
             raise BadInput("--scope must be these-tasks or similar-tasks.")
         if self.arm and self.factors:
             raise BadInput("--factor takes the place of --arm. Give only one of them.")
-        keys = [normalise_column_name(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
+        keys = [column_key(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
         if len(set(keys)) < len(keys) or not all(keys):
             raise BadInput("The metric, the task and the arm or each factor must each name a column of its own.")
 
     @property
     def arm_columns(self) -> tuple[str, ...]:
+        """The columns that together name a trial's arm."""
         return self.factors or (self.arm or "arm",)
 
     @property
     def scale(self) -> Scale:
-        usual = built_in_scale(normalise_column_name(self.metric))
+        """The metric's range and direction, from the options or else from its name."""
+        usual = built_in_scale(column_key(self.metric))
         if self.cost or (usual and usual.better == "lower"):
             return Scale(better="lower", range=self.range)
         return Scale(range=self.range or (0.0, 1.0))
 
 
 def normalise_text(text: str) -> str:
-    """Without the differences that mean nothing: spacing, colour codes, and how a letter is encoded."""
+    """Return text without the differences that mean nothing: spacing, colour codes, and how a letter is encoded."""
     if not text.isascii():
         text = re.sub("[\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", text)).translate(_FULL_WIDTH_TO_ASCII)
     if "\x1b" in text:
@@ -62,6 +66,6 @@ def normalise_text(text: str) -> str:
     return " ".join(text.split())
 
 
-def normalise_column_name(name: str) -> str:
-    """The same for `Cost USD`, `cost-usd` and `cost_usd`."""
+def column_key(name: str) -> str:
+    """Return the key by which a column is matched, which is the same for `Cost USD`, `cost-usd` and `cost_usd`."""
     return normalise_text(name).casefold().replace(" ", "_").replace("-", "_")

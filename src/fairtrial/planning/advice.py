@@ -1,53 +1,119 @@
-"""What a plan assumes, and what to change, in words."""
+"""Advises on a design: ways to spend a budget of trials, what to change, and what the plan assumes."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from fairtrial.analysis.follow_up import TARGET_POWER, verdict_chances
 from fairtrial.analysis.phrases import format_effect_size, format_margin
-from fairtrial.analysis.power_formula import TARGET_POWER, estimate_verdict_chances
-from fairtrial.config.reachability import DesignShape, reachable_verdicts, smallest_usable_margin
+from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts, smallest_usable_margin
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
-from fairtrial.planning.budget import AS_DESIGNED, BudgetOption
-from fairtrial.planning.forecast import count_simulated_runs, smallest_equivalence_margin
-from fairtrial.planning.priors import PilotData, Prior, assume_true_effects
+from fairtrial.model.experiment import Experiment
+from fairtrial.model.scales import is_ratio
+from fairtrial.planning import forecast
+from fairtrial.planning.forecast import PilotData, Prior, estimate_prior, true_effects
 
+_AS_DESIGNED = "as designed"
 _HOW_TO_MEASURE = "`fairtrial run --pilot`, or plan with --from an earlier experiment"
 
 
-def describe_power_assumptions(layout: DesignShape, beliefs: Sequence[Prior], earlier: PilotData) -> Iterator[str]:
-    for aim, belief in zip(layout.aims, beliefs, strict=True):
-        learnt = f"Learnt from {format_count(belief.trial_count, 'trial')} of {earlier.source}, with a guess mixed in."
-        basis = learnt if belief.trial_count else f"This is a guess: measure it with {_HOW_TO_MEASURE}."
-        if aim.ratio:
-            factor = math.exp(math.sqrt(belief.noise))
-            yield f"{aim.metric} typically varies by a factor of {factor:.2f} between repeats. {basis}"
-        else:
-            kind = (
-                "passes or fails" if belief.noise > 0.99 else f"has {belief.noise:.0%} of the variance of pass or fail"
+@dataclass(frozen=True)
+class BudgetOption:
+    """One way to spend a budget of trials, with the smallest gain and margin that it could show."""
+
+    change: str
+    metric: str
+    scope: str
+    arms: int
+    tasks: int
+    repeats: int
+    trials: int
+    detectable_effect: float | None
+    equivalence_margin: float | None
+
+
+def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int) -> list[BudgetOption]:
+    """Return variants of the design that fit in `trials` trials, with what each could show."""
+    options = []
+    for change, wanted in _list_design_variants(experiment, trials):
+        if design := _fit_to_budget(wanted, trials):
+            priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.aims]
+            gain = forecast.smallest_detectable_gain(design, priors)
+            options.append(
+                BudgetOption(
+                    change=change,
+                    metric=design.aims[0].metric,
+                    scope="these-tasks" if design.form == "within" else "similar-tasks",
+                    arms=design.arms,
+                    tasks=design.tasks,
+                    repeats=design.repeats,
+                    trials=design.trials,
+                    detectable_effect=None if gain is None else priors[0].to_reported_effect(gain),
+                    equivalence_margin=forecast.smallest_equivalence_margin(design, priors),
+                )
             )
-            low, high = f"{min(belief.control_means):.0%}", f"{max(belief.control_means):.0%}"
+    return options
+
+
+def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, DesignShape]]:
+    design = DesignShape.from_experiment(experiment)
+    main = design.aims[0]
+    yield _AS_DESIGNED, design
+    if design.sequential:
+        yield "fixed stopping", replace(design, sequential=False, futility=False)
+    if design.arms > 2:
+        yield "two arms", replace(design, arms=2)
+    if len(design.aims) > 1:
+        yield "no guards", replace(design, aims=(main,))
+    if design.form == "across":
+        yield "only these tasks", replace(design, form="within")
+    if design.form == "within" or design.tasks < trials // design.arms:
+        yield "tasks like these, once each", replace(design, form="across", tasks=trials // design.arms)
+    if not main.ratio:
+        metered = all(any(phase.seats for phase in arm.phases) for arm in experiment.arms)
+        cost = "cost_usd" if metered else "seconds"
+        deciding = DecidingMetric(cost, is_ratio(cost, experiment.metrics), 0.1)
+        yield f"decide on {cost} alone", replace(design, aims=(deciding,))
+
+
+def _fit_to_budget(design: DesignShape, trials: int) -> DesignShape | None:
+    """Return the design with as many of its tasks as fit in `trials`, and then as many repeats."""
+    blocks = trials // design.arms
+    tasks = min(design.tasks, blocks // (2 if design.form == "within" else 1))
+    return replace(design, tasks=tasks, repeats=blocks // tasks) if tasks else None
+
+
+def describe_power_assumptions(design: DesignShape, priors: Sequence[Prior], earlier: PilotData) -> Iterator[str]:
+    """Yield a sentence for each assumption behind the chances in a plan."""
+    for deciding, prior in zip(design.aims, priors, strict=True):
+        learnt = f"Learnt from {format_count(prior.trial_count, 'trial')} of {earlier.source}, with a guess mixed in."
+        basis = learnt if prior.trial_count else f"This is a guess: measure it with {_HOW_TO_MEASURE}."
+        if deciding.ratio:
+            factor = math.exp(math.sqrt(prior.noise))
+            yield f"{deciding.metric} typically varies by a factor of {factor:.2f} between repeats. {basis}"
+        else:
+            kind = "passes or fails" if prior.noise > 0.99 else f"has {prior.noise:.0%} of the variance of pass or fail"
+            low, high = f"{min(prior.control_means):.0%}", f"{max(prior.control_means):.0%}"
             level = low if low == high else f"{low} to {high}, by task,"
-            yield f"On {aim.metric} a trial {kind}, and the control averages {level} of the best score. {basis}"
-    even = (
-        "is the same ratio on every task"
-        if layout.aims[0].ratio
-        else "closes the same share of each task's gap to the top"
-    )
-    uneven = " An effect that varies more between tasks needs more of them." * (layout.form == "across")
-    yield f"A gain {even}.{uneven}"
-    if len(layout.aims) > 1:
+            yield f"On {deciding.metric} a trial {kind}, and the control averages {level} of the best score. {basis}"
+    uneven = " An effect that varies more between tasks needs more of them." if design.form == "across" else ""
+    if design.aims[0].ratio:
+        yield f"A gain is the same ratio on every task.{uneven}"
+    else:
+        yield f"A gain closes the same share of each task's gap to the top.{uneven}"
+    if len(design.aims) > 1:
         yield "No guarded metric truly changes, and the metrics vary independently."
-    if layout.arms > 2:
+    if design.arms > 2:
         yield "Chances are for each arm. Expected trials take every arm to have the same effect."
-    if runs := count_simulated_runs(layout):
+    if runs := forecast.count_simulated_runs(design):
         yield f"Chances come from {runs:,} simulated runs, which adds an error of ±{math.ceil(100 / runs**0.5)} points."
     else:
         yield "At this size, chances and trials come from the normal approximation, which counts no stop for futility."
 
 
 def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: PilotData) -> Iterator[str]:
+    """Yield sentences on where a plan's hours and dollars come from, or why they are unknown."""
     if seconds or usd:
         yield (
             f"Time and cost are the means in {earlier.source}, at {format_count(jobs, 'job')}. "
@@ -60,47 +126,49 @@ def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: Pilo
         yield "Dollars are unknown: those trials used no model, or one with no price. Give a model's under [prices]."
 
 
-def suggest_design_changes(layout: DesignShape, beliefs: Sequence[Prior]) -> Iterator[str]:
-    """What would make each verdict possible, and then likely."""
-    main, belief, possible = layout.aims[0], beliefs[0], reachable_verdicts(layout)
-    margin = format_margin(main.margin, belief.scale)
+def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iterator[str]:
+    """Yield the changes to a design that would make each verdict possible, and then likely."""
+    main, prior, possible = design.aims[0], priors[0], reachable_verdicts(design)
+    margin = format_margin(main.margin, prior.scale)
     for verdict in ("better", "equivalent"):
         if verdict not in possible:
-            yield _explain_unreachable_verdict(layout, verdict)
+            yield _explain_unreachable_verdict(design, verdict)
     unit = math.log1p(main.margin) if main.ratio else main.margin
-    if unit > belief.max_gain:
-        room = format_effect_size(belief.to_reported_effect(belief.max_gain), belief.scale)
+    if unit > prior.max_gain:
+        room = format_effect_size(prior.to_reported_effect(prior.max_gain), prior.scale)
         yield f"The control leaves room for a gain of only {room}. Use harder tasks, or decide on cost."
     for gain in (unit, 2 * unit):
-        if gain <= belief.max_gain and (size := _describe_needed_size(layout, beliefs, gain, "better")):
-            yield f"To find a true gain of {format_effect_size(belief.to_reported_effect(gain), belief.scale)} four times in five takes {size}."
-    if size := _describe_needed_size(layout, beliefs, 0.0, "equivalent"):
-        wider = smallest_equivalence_margin(layout, beliefs)
+        if gain <= prior.max_gain and (size := _describe_needed_size(design, priors, gain, "better")):
+            effect = format_effect_size(prior.to_reported_effect(gain), prior.scale)
+            yield f"To find a true gain of {effect} four times in five takes {size}."
+    if size := _describe_needed_size(design, priors, 0.0, "equivalent"):
+        wider = forecast.smallest_equivalence_margin(design, priors)
         otherwise = f", or decision.margin = {_format_margin_rounded_up(wider)} at this size" if wider else ""
         yield f"To call equal arms equivalent within {margin} four times in five takes {size}{otherwise}."
-    for guard, of_guard in zip(layout.aims[1:], beliefs[1:], strict=True):
-        if size := _describe_needed_size(
-            replace(layout, aims=(guard,), alpha=layout.alpha / len(layout.aims)), [of_guard], 0.0, "held"
-        ):
+    for guard, guard_prior in zip(design.aims[1:], priors[1:], strict=True):
+        guard_alone = replace(design, aims=(guard,), alpha=design.alpha / len(design.aims))
+        if size := _describe_needed_size(guard_alone, [guard_prior], 0.0, "held"):
             yield f"For the guard on {guard.metric} to hold four times in five takes {size}."
-    if layout.futility:
+    if design.futility:
         yield "design.futility stops most runs of equal arms before they can show equivalence."
 
 
-def _explain_unreachable_verdict(layout: DesignShape, verdict: str) -> str:
-    enough = layout.grow_until(lambda size: verdict in reachable_verdicts(size))
+def _explain_unreachable_verdict(design: DesignShape, verdict: str) -> str:
+    enough = design.grow_until(lambda size: verdict in reachable_verdicts(size))
     remedy = f"at least {enough.describe_size()}" if enough else f"over {PLANNED_TRIALS:,} trials"
-    if verdict == "equivalent" and len(layout.aims) == 1 and (least := smallest_usable_margin(layout)) < 0.99:
+    if verdict == "equivalent" and len(design.aims) == 1 and (least := smallest_usable_margin(design)) < 0.99:
         remedy += f", or decision.margin = {_format_margin_rounded_up(least)}"
     return f'No data could make this design say "{verdict}". That needs {remedy}.'
 
 
-def _describe_needed_size(layout: DesignShape, beliefs: Sequence[Prior], gain: float, outcome: str) -> str | None:
-    """None if the design is large enough as it is."""
-    size = layout.grow_until(
-        lambda size: estimate_verdict_chances(size, assume_true_effects(size, beliefs, gain))[outcome] >= TARGET_POWER
+def _describe_needed_size(design: DesignShape, priors: Sequence[Prior], gain: float, outcome: str) -> str | None:
+    """Return the size that makes `outcome` likely, in words, or None if the design is large enough as it is."""
+    size = design.grow_until(
+        lambda size: verdict_chances(size, true_effects(size, priors, gain))[outcome] >= TARGET_POWER
     )
-    return None if size == layout else f"about {size.describe_size()}" if size else f"over {PLANNED_TRIALS:,} trials"
+    if size == design:
+        return None
+    return f"about {size.describe_size()}" if size else f"over {PLANNED_TRIALS:,} trials"
 
 
 def _format_margin_rounded_up(margin: float) -> str:
@@ -109,20 +177,21 @@ def _format_margin_rounded_up(margin: float) -> str:
 
 
 def recommend_budget_option(
-    found: Sequence[BudgetOption], layout: DesignShape, belief: Prior, trials: int
+    options: Sequence[BudgetOption], design: DesignShape, prior: Prior, trials: int
 ) -> Iterator[str]:
-    budget, metric = format_count(trials, "trial"), layout.aims[0].metric
-    neutral = belief.to_reported_effect(0.0)
-    able = [(abs(o.detectable_effect - neutral), o) for o in found if o.metric == metric and o.detectable_effect]
-    if not able:
+    """Yield sentences that name the budget option which finds the smallest gain."""
+    budget, metric = format_count(trials, "trial"), design.aims[0].metric
+    neutral = prior.to_reported_effect(0.0)
+    sensitive = [(abs(o.detectable_effect - neutral), o) for o in options if o.metric == metric and o.detectable_effect]
+    if not sensitive:
         yield f"However they are spent, {budget} would probably miss even the largest gain on {metric}."
         return
-    size, best = min(able, key=lambda pair: pair[0])
+    size, best = min(sensitive, key=lambda pair: pair[0])
     # Simulation noise alone is no reason to change the design.
-    best = next((option for gain, option in able if option.change == AS_DESIGNED and gain <= 1.04 * size), best)
-    least = format_effect_size(best.detectable_effect or neutral, belief.scale)
+    best = next((option for gain, option in sensitive if option.change == _AS_DESIGNED and gain <= 1.04 * size), best)
+    least = format_effect_size(best.detectable_effect or neutral, prior.scale)
     yield (
-        f"With {budget}, the most sensitive choice is {format_count(best.repeats, 'repeat')} of {format_count(best.tasks, 'task')} "
-        f"({best.change}). It would probably find a gain of {least} or more."
+        f"With {budget}, the most sensitive choice is {format_count(best.repeats, 'repeat')} of "
+        f"{format_count(best.tasks, 'task')} ({best.change}). It would probably find a gain of {least} or more."
     )
     yield "For these tasks, a repeat is worth as much as a task. For tasks like these, a new task is worth more."
