@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import name_matches
 from fairtrial.grading.sanitize import restore_runner_config
-from fairtrial.mining.changes import CommitChange
 from fairtrial.mining.command import MineOptions, mine_tasks
+from fairtrial.mining.history import CommitChange
 from fairtrial.mining.layers import MinedLayers
 from fairtrial.mining.toolchains import find_recipes
 from fairtrial.mining.toolchains.python import read_test_requirements

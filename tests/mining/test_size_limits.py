@@ -13,8 +13,7 @@ from fairtrial.core.limits import MB
 from fairtrial.grading.code_measures import measure_changed_code
 from fairtrial.judge.view import Blinding, build_judge_view
 from fairtrial.leakcheck import parser_pool
-from fairtrial.mining.changes import reject_unsuitable_commit
-from fairtrial.mining.history import Commit, MinedRepository
+from fairtrial.mining.history import Commit, MinedRepository, reject_unsuitable_commit
 from fairtrial.mining.results import CommitRejectedError
 from fairtrial.mining.toolchains import find_recipes
 from fairtrial.model.experiment import Task

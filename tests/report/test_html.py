@@ -225,6 +225,6 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
 
 
 def test_a_drawing_error_leaves_the_text_report(result, monkeypatch):
-    monkeypatch.setattr(page.dots, "build_cost_scatter", lambda _: 1 / 0)
+    monkeypatch.setattr(page.charts, "build_cost_scatter", lambda _: 1 / 0)
     html = render_html(replace(result, question=HOSTILE), None)
     assert "ZeroDivisionError" in html and "Verdict: inconclusive" in html and "<script" not in html

@@ -14,10 +14,8 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.leakcheck.treatment_leaks import find_treatment_leaks
-from fairtrial.scaffold.experiment_folder import render_experiment_toml
-from fairtrial.scaffold.from_repo import choose_agent
-from fairtrial.scaffold.treatment import build_sham_files, read_treatment
-from fairtrial.scaffold.treatment_copies import find_paths_in_history, find_paths_to_remove
+from fairtrial.scaffold.from_repo import choose_agent, render_experiment_toml
+from fairtrial.scaffold.treatment import build_sham_files, find_paths_in_history, find_paths_to_remove, read_treatment
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import read_commit_tree

@@ -6,33 +6,15 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli import (
-    analyzing,
-    authoring,
-    gating,
-    grading,
-    mining,
-    noting,
-    planning,
-    publishing,
-    registering,
-    reporting,
-    running,
-)
+from fairtrial.cli import prepare_commands, result_commands, run_commands
 from fairtrial.cli.options import NoRepeatedOptionsCommand
 from fairtrial.cli.output import ignore_broken_pipes, print_error
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.version import VERSION
 
-_MODULES = (
-    *(authoring, grading, mining, planning, registering, running),
-    *(reporting, noting, publishing, gating, analyzing),
-)
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _module in _MODULES:
-    for _command in _module.COMMANDS:
-        app.command(cls=NoRepeatedOptionsCommand)(_command)
+for _command in (*prepare_commands.COMMANDS, *run_commands.COMMANDS, *result_commands.COMMANDS):
+    app.command(cls=NoRepeatedOptionsCommand)(_command)
 
 
 def _show_version(asked: bool) -> None:

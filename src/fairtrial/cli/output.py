@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from fairtrial.report.document import Element
 
+_SECONDS_BETWEEN_LINES = 10
+
 
 class _BrokenPipeTolerantFile(io.FileIO):
     """A standard stream that drops what nobody is left to read."""
@@ -65,9 +67,6 @@ def print_stderr(message: str) -> None:
 
 def print_error(message: str) -> None:
     print_stderr(f"fairtrial: {message}")
-
-
-_SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressDisplay:

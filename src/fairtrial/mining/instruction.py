@@ -11,11 +11,71 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.edits import list_source_edits
 from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
 from fairtrial.leakcheck.required_names import RequiredName, find_required_names
-from fairtrial.leakcheck.wording import INTERFACE_HEADING, check_mined_instruction, find_meaningful_words
-from fairtrial.mining.commit_message import extract_request, filter_paragraphs
+from fairtrial.leakcheck.wording import (
+    IMPLEMENTATION_WORDING,
+    INTERFACE_HEADING,
+    check_mined_instruction,
+    find_meaningful_words,
+)
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
+
+_MAX_DOC_SUMMARY_LENGTH = 700
+_MAX_MESSAGE_LENGTH = 20_000
+_TRAILER_LINE = re.compile(
+    r"(?i)(?:[\w-]+-(?:by|to|id|on|url|with)|cc|refs?|see(?: also)?|links?|tickets?|bug|issues?|pr|reviewers?|authors?"
+    r"|fixes|closes|resolves):(?: |$)|-{3,}$|\(cherry picked|this reverts commit|\W*generated (?:with|by)\b"
+)
+_TICKET_ID = (
+    r"(?:(?:[\w.-]+/[\w.-]+)?#\d+\b|\b(?:gh|GH|bpo)-\d+|\bCVE-\d+-\d+|\bGHSA(?:-\w{4}){3}"
+    r"|\b(?!UTF|SHA|ISO|RFC|PEP|AES|CRC)[A-Z]{2,10}-\d{2,}\b)"
+)
+_REFERENCE = (
+    rf"(?:(?i:\b(?:issues?|pull request|PR|ticket)s?):? ?#?\d+\b|{_TICKET_ID}"
+    # An address at a forge leads to the fix. Another may be the very input that fails.
+    r"|(?<![`'\"=])\bhttps?://(?!(?:[\w.-]*\.)?example\.|localhost\b)[^\s)>\]]*[^\s)>\].,]"
+    r"|\b(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)(?<![`'\"#])[0-9a-f]{7,40}\b)"
+)
+_WORD_BEFORE_REFERENCE = (
+    r"(?i:\b(?:(?<!\w )fix|fix(?! (?:for|in|of)\b)|fixe[sd]"  # but not the noun of "the old fix for #12"
+    r"|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
+)
+_REFERENCE_PHRASE = re.compile(
+    rf"[(\[]?{_WORD_BEFORE_REFERENCE}*{_REFERENCE}(?:(?:,| and|, and) {_REFERENCE})*[)\]]?:?"
+)
+_MENTIONS_PERSON = re.compile(
+    r"(?i:\bthanks?\b|\bkudos\b|\bh/t\b|\bcredits? to\b)|(?<![\w`])@(?!property\b)[\w-]+(?![\w/(.-]*[/(`])|<\S+@\S+>"
+    r"|(?i:\b(?:reported|suggested|found|spotted|noticed|requested|contributed|written|patch|reviewed) by) [A-Z@]"
+)
+_MENTIONS_TESTS = re.compile(
+    r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
+    r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
+    r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
+)
+# A subject such as "Compare names without case" is the wish. In a body, which has told the problem, it is the remedy.
+_REMEDY_SENTENCE = re.compile(
+    r"(?:(?:Also|So|Instead|Now|Then),? )?(?![A-Z]{4})"
+    r"(?i:collect|match|anchor|compare|check|track|iterate|loop|(?:re)?compute|reuse|look up|split|defer|lock) "
+    r"(?!(?:is|are|was|were|of|\w+ (?:is|are|was|were))\b)"
+    r"|(?i:add) (?:an? .{0,40}\b(?:look(?:ahead|behind)|guard|helper|branch|condition|lock|mutex)\b"
+    r"|\S+ to (?:the )?`*[A-Z_]{4,}\b)"
+)
+# What a caller can see, as in "by raising an error", is no means.
+_METHOD_CLAUSE = re.compile(
+    r",? (?:by|through) (?!\w*thing|string|rais|throw|return|reject|refus|warn|print|show|report|accept|allow)"
+    r"[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*"
+)
+_CODE_SPAN = re.compile(r"`+([^`]+)`+")
+_CONVENTIONAL_COMMIT_PREFIX = re.compile(
+    r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?|dx|types)(?:\(([^)]*)\))?!?: *"
+)
+_CREDIT_SUFFIX = re.compile(
+    r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$"
+)
+_CLAUSE_BOUNDARY = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
+_LIST_MARKER = re.compile(r"(?:[-*]|\d+[.)]) +")
+_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
 
 
 class NoInstructionError(Exception):
@@ -38,9 +98,6 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
         raise NoInstructionError("its message does not say what was wanted, or only by giving the fix away")
     text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(needed, secrets)]))
     return f"{text}\n"
-
-
-_MAX_DOC_SUMMARY_LENGTH = 700
 
 
 def describe_required_interface(needs: list[RequiredName], secrets: FixLeakDetector) -> str:
@@ -112,3 +169,118 @@ def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...
     """Calibration's doubts about an instruction, and those that only suit a commit message."""
     instruction, fairness = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
     return (*fairness.find_warnings(instruction), *check_mined_instruction(task.name, instruction, fairness))
+
+
+def extract_request(message: str, secrets: FixLeakDetector) -> list[str]:
+    """Paragraphs, the subject first."""
+    subject, _, body = message[:_MAX_MESSAGE_LENGTH].replace("\r\n", "\n").strip().partition("\n")
+    paragraphs = [_clean_subject(subject, secrets), *filter_paragraphs(body, secrets)]
+    unique = {
+        re.sub("`", "", paragraph).lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph
+    }
+    return list(reversed(unique.values()))
+
+
+def _clean_subject(subject: str, secrets: FixLeakDetector) -> str:
+    if re.match(r"Revert\b|Merge\b|fixup!|squash!", subject):
+        return ""
+    subject = _CREDIT_SUFFIX.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
+    kind = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
+    subject = subject[kind.end() :] if kind else subject
+    if len((shorter := _METHOD_CLAUSE.sub("", subject)).split()) >= 3:
+        subject = shorter
+    while subject and (secrets.find_quoted_lines(subject) or secrets.find_internal_names(subject)):
+        subject = subject[: max((found.start() for found in _CLAUSE_BOUNDARY.finditer(subject)), default=0)]
+    if not subject:
+        return ""
+    if kind and kind[2]:
+        subject = f"{'Fix' if kind[1].lower() == 'fix' else 'In'} `{kind[2]}`: {subject}"
+    elif kind and subject.startswith("`") and kind[1].lower() == "feat":
+        subject = f"Add {subject}"
+    elif re.match(r"[a-z]+ ", subject):
+        subject = subject[0].upper() + subject[1:]
+    return subject if subject.endswith((".", "!", "?")) else f"{subject}."
+
+
+def filter_paragraphs(body: str, secrets: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
+    """The paragraphs of `body`, less whatever gives the fix away, points elsewhere or names a person."""
+    kept: list[str] = []
+    lead_went = False
+    for is_code, text in _split_paragraphs(body):
+        if is_code:
+            is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
+            gives_away = is_diff or secrets.find_quoted_lines(text) or secrets.find_internal_names(text)
+            text = (
+                "" if lead_went or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text) else text
+            )
+            if not text and kept and kept[-1].endswith(":"):
+                kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
+        else:
+            item = _LIST_MARKER.match(text)
+            parts = _SENTENCE_END.split(text[item.end() if item else 0 :])
+            sentences = [_clean_sentence(part, secrets, is_doc) for part in parts]
+            if (
+                not is_doc
+                and len(parts) > 1
+                and _describes_implementation(parts[0])
+                and not _MENTIONS_TESTS.search(parts[0])
+            ):
+                sentences = [""]  # the rest explains the remedy
+            if item and lead_went:
+                continue
+            is_means = not is_doc and text.endswith(" by:")
+            lead_went = is_means or (text.endswith(":") and not sentences[-1])
+            sentences[-1] = re.sub(r" by:$", ".", sentences[-1])
+            text = " ".join(filter(None, sentences))
+            text = f"- {text}" if item and text else text
+        kept.append(text)
+    return filter(None, kept)
+
+
+def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
+    """Each paragraph or item on one line, and each block of code as it is."""
+    lines: list[str] = []
+    is_code = is_fenced = False
+    for line in [*body.split("\n"), ""]:
+        fence = line.lstrip().startswith("```")
+        if is_fenced:
+            lines.append(line)
+            is_fenced = not fence
+            continue
+        line = "" if _TRAILER_LINE.match(line.strip()) and not line.startswith(("    ", "\t")) else line.rstrip()
+        in_item = bool(lines and not is_code and _LIST_MARKER.match(lines[0].lstrip()))
+        code = fence or line.startswith((">>>", "$ ")) or (line.startswith(("    ", "\t")) and not in_item)
+        code = code or bool(is_code and lines and lines[0].startswith((">>>", "$ ")))
+        if lines and (not line or code != is_code or (not code and _LIST_MARKER.match(line.lstrip()))):
+            yield is_code, "\n".join(lines) if is_code else " ".join(" ".join(lines).split())
+            lines = []
+        lines += [line] * bool(line)
+        is_code, is_fenced = code, fence
+
+
+def _clean_sentence(sentence: str, secrets: FixLeakDetector, is_doc: bool) -> str:
+    sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
+    bare = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
+    # A sentence that leant on what it pointed to no longer reads.
+    if bare != sentence and (len(bare.split()) < 6 or re.match(rf"(?:\w+ )?{_REFERENCE}", sentence)):
+        return ""
+    if _MENTIONS_PERSON.search(bare) or (
+        not is_doc and (_MENTIONS_TESTS.search(bare) or _describes_implementation(bare))
+    ):
+        return ""
+    if not is_doc and any(map(secrets.is_fragment_of_fix, _CODE_SPAN.findall(bare))):
+        return ""
+    # "Fix it by sorting" tells how. "It is done by calling" may tell what.
+    shorter = _METHOD_CLAUSE.sub(".", bare)
+    if not is_doc and len(shorter.split()) >= 5 and not re.search(r"\b(?:is|be|are|can)\b", shorter):
+        bare = shorter
+    return "" if secrets.find_quoted_lines(bare) or secrets.find_internal_names(bare) else bare
+
+
+def _describes_implementation(sentence: str) -> bool:
+    return bool(IMPLEMENTATION_WORDING.search(sentence) or _REMEDY_SENTENCE.match(sentence))
+
+
+def _tidy_spacing(text: str) -> str:
+    closed = re.sub(r"(`+[^`]+`+)| +(?=[.,;](?: |$))", lambda found: found[1] or "", " ".join(text.split()))
+    return closed.strip(" :,-") + ":" * text.endswith(":")

@@ -17,14 +17,15 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
-from fairtrial.mining.changes import (
+from fairtrial.mining.history import (
+    Commit,
     CommitChange,
+    MinedRepository,
     filter_paths_under,
     find_reverted_hashes,
     is_test_path,
     reject_unsuitable_commit,
 )
-from fairtrial.mining.history import Commit, MinedRepository
 from fairtrial.mining.instruction import NoInstructionError, draft_instruction
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
 from fairtrial.mining.state import MiningState, make_task_name
@@ -37,6 +38,10 @@ from fairtrial.trees.git import read_commit_tree
 from fairtrial.trees.tree import Tree, changed_files, parent_paths
 
 _COMMAND_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
+_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = (
+    5,
+    10,
+)  # commits in a row whose tests cannot be run
 
 
 @dataclass(frozen=True)
@@ -141,12 +146,6 @@ class CommitMiner:
                     f"This repository's tests need `{program}`, which is not on PATH. "
                     "Install it, or name an image that has it with --task-defaults."
                 )
-
-
-_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = (
-    5,
-    10,
-)  # commits in a row whose tests cannot be run
 
 
 @dataclass

@@ -22,13 +22,15 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.files import read_untrusted_file, remove_folder
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import decode_text_file
-from fairtrial.mining.changes import CommitChange, is_test_path
-from fairtrial.mining.history import Commit
+from fairtrial.mining.history import Commit, CommitChange, is_test_path
 from fairtrial.mining.layers import MinedLayers
 from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, build_suite_program_command
 from fairtrial.trees.checkout import checkout_tree, write_changes
 from fairtrial.trees.git import init_repository, run_git
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, diff_trees
+
+_SUITE_PROGRAM_SOURCE = Path(__file__).with_name("suite_program.py")
+_ORIGIN_COMMENT = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))\.")
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,6 @@ def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
     if file.dockerfile:  # named from this file, and wanted from a task's folder
         keys["dockerfile"] = os.path.relpath(path.resolve().parent / os.path.expanduser(file.dockerfile), out / "task")
     return MinedTaskDefaults(keys)
-
-
-_SUITE_PROGRAM_SOURCE = Path(__file__).with_name("suite_program.py")
-_ORIGIN_COMMENT = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))\.")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Makes one commit into a task: runs its tests before and after the fix, sorts them, and calibrates the result."""
 
+import difflib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from itertools import islice
+from typing import NamedTuple
 
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.sources import InputReader
@@ -15,18 +17,21 @@ from fairtrial.grading.calibration_cache import save_cached_calibration
 from fairtrial.grading.grader import Grader, SuiteRun
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
-from fairtrial.mining.changes import split_top_level_definitions
+from fairtrial.leakcheck.lexing import detect_language, parse_python
+from fairtrial.mining.history import split_top_level_definitions
 from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
-from fairtrial.mining.partial_fixes import generate_partial_fixes
 from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
 from fairtrial.mining.task_folder import TaskDraft
 from fairtrial.model.experiment import Task
-from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, store_tree
 
 _MAX_PARTIAL_FIXES_TRIED = 3
 _MAX_CALIBRATIONS = 3
+_MAX_FILE_BYTES = 512 * 1024
+_MAX_HUNKS = 40
+_LINE_WITHOUT_LOGIC = re.compile(r"""\s*(?:$|#|//|/?\*|import\b|from\s+\S+\s+import\b|[\w.]*\s*["'][^"']*["'],?\s*$)""")
 
 
 class MissingDependencyError(CommitRejectedError):
@@ -38,14 +43,14 @@ class _RecordingGrader(Grader):
 
     def __init__(self, task: Task, blobs: BlobStore, host: Host) -> None:
         super().__init__(task, blobs, host)
-        self.recorded_runs: list[tuple[tree.Tree, StatusByTest]] = []
+        self.recorded_runs: list[tuple[Tree, StatusByTest]] = []
 
-    def run(self, delivered: tree.Tree, packages: tree.Tree | None = None) -> SuiteRun:
+    def run(self, delivered: Tree, packages: Tree | None = None) -> SuiteRun:
         run = super().run(delivered, packages)
         self.recorded_runs.append((delivered, run.results.tests))
         return run
 
-    def get_runs_of(self, tree: tree.Tree | None) -> list[StatusByTest]:
+    def get_runs_of(self, tree: Tree | None) -> list[StatusByTest]:
         return [tests for delivered, tests in self.recorded_runs if delivered == tree]
 
 
@@ -87,7 +92,7 @@ class DraftValidator:
         )
 
     def _calibrate(
-        self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: tree.Tree | None
+        self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: Tree | None
     ) -> None:
         unsteady: set[str] = set()
         for _ in range(_MAX_CALIBRATIONS):
@@ -122,13 +127,11 @@ class DraftValidator:
         change, draft = self._draft.change, self._draft
         gone = [path for path in draft.hidden_tests if path not in change.before]
         # pytest would stop at a missing file, whereas an empty one is not valid Go.
-        empty = tree.TreeEntry("file", self._blobs.put(b""))
+        empty = TreeEntry("file", self._blobs.put(b""))
         changes = {path: change.before[path] for path in draft.hidden_tests if path in change.before}
-        tests = tree.apply_changes(
-            grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone}
-        )
+        tests = apply_changes(grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone})
         run = self._run_suite(
-            self._make_grader(tests=tree.store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
+            self._make_grader(tests=store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
         )
         rewritten = set()
         for path in change.changed_tests:
@@ -140,7 +143,7 @@ class DraftValidator:
         passed = (test for test, status in run.results.tests.items() if status == PASSED)
         return {test for test in passed if test.partition("::")[2].partition("[")[0] not in rewritten}
 
-    def _find_naive_reference(self, grader: Grader, solved: tree.Tree, layers: MinedLayers) -> tree.Tree | None:
+    def _find_naive_reference(self, grader: Grader, solved: Tree, layers: MinedLayers) -> Tree | None:
         for candidate in islice(
             generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES_TRIED if layers.base else 0
         ):
@@ -157,7 +160,7 @@ class DraftValidator:
         assert self.task.suite
         return Grader(self.task.replace(suite=self.task.suite.replace(**suite)), self._blobs, self._host)
 
-    def _run_suite(self, grader: Grader, tree: tree.Tree) -> SuiteRun:
+    def _run_suite(self, grader: Grader, tree: Tree) -> SuiteRun:
         return self._pool.submit(grader.run, tree).result()
 
     def _load_task(self) -> Task:
@@ -175,3 +178,74 @@ def _passes_all(run: SuiteRun, tests: Sequence[str]) -> bool:
 
 def _get_output_tail(run: SuiteRun) -> str:
     return output_tail(run.process.stdout, run.process.stderr, lines=12)
+
+
+class _FixHunk(NamedTuple):
+    path: str
+    start: int  # the lines that it replaces
+    end: int
+    lines: list[str]
+    weight: int  # how many lines of code it touches
+
+
+def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterator[Tree]:
+    """The fix less one part, the smallest part first, since that is the likeliest oversight; then single parts."""
+    before = {path: _read_lines(repo, path, blobs) for path in changed_files(repo, solved) if detect_language(path)}
+    hunks = [
+        hunk
+        for path, old in before.items()
+        if old is not None and (new := _read_lines(solved, path, blobs)) is not None
+        for hunk in _find_hunks(path, old, new)
+    ]
+    active = sorted((hunk for hunk in hunks if hunk.weight), key=lambda hunk: hunk.weight)[:_MAX_HUNKS]
+    files = [[hunk for hunk in active if hunk.path == path] for path in dict.fromkeys(h.path for h in active)]
+    omissions = [[hunk] for hunk in active] + files
+    omissions += [[other for other in active if other is not hunk] for hunk in reversed(active)]
+    seen = set()
+    for left_out in omissions:
+        key = frozenset(hunk[:3] for hunk in left_out)
+        if key in seen or not 0 < len(left_out) < len(active):
+            continue
+        seen.add(key)
+        changes: dict[str, TreeEntry | None] = {}
+        for path in {hunk.path for hunk in left_out}:
+            old = before[path] or []
+            text = _apply_hunks(old, [hunk for hunk in hunks if hunk.path == path and hunk not in left_out])
+            if not _has_valid_syntax(path, text, "".join(old)):
+                break
+            entry = repo.get(path) or solved[path]
+            data = text.encode(errors="surrogateescape")
+            changes[path] = entry._replace(blob=blobs.put(data)) if text or path in repo else None
+        else:
+            yield apply_changes(solved, changes)
+
+
+def _read_lines(tree: Tree, path: str, blobs: BlobStore) -> list[str] | None:
+    if path not in tree:
+        return []
+    if tree[path].kind not in ("file", "exec") or blobs.path(tree[path].blob).stat().st_size > _MAX_FILE_BYTES:
+        return None
+    return blobs.read(tree[path].blob).decode(errors="surrogateescape").splitlines(keepends=True)
+
+
+def _find_hunks(path: str, old: list[str], new: list[str]) -> Iterator[_FixHunk]:
+    for tag, start, end, first, last in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
+            weight = sum(not _LINE_WITHOUT_LOGIC.match(line) for line in (*old[start:end], *new[first:last]))
+            yield _FixHunk(path, start, end, new[first:last], weight)
+
+
+def _apply_hunks(old: list[str], hunks: list[_FixHunk]) -> str:
+    lines = list(old)
+    for hunk in reversed(hunks):
+        lines[hunk.start : hunk.end] = hunk.lines
+    return "".join(lines)
+
+
+def _has_valid_syntax(path: str, text: str, original: str) -> bool:
+    if path.endswith(".py"):
+        return parse_python(text) is not None
+    return all(
+        text.count(pair[0]) - text.count(pair[1]) == original.count(pair[0]) - original.count(pair[1])
+        for pair in ("{}", "()")
+    )

@@ -28,6 +28,29 @@ from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 _OUTSIDE_INPUTS_FOLDER = "inputs"
 
 
+def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
+    """Writes the new experiment, and says how it was sized."""
+    place = ExperimentPaths.from_folder(earlier, record)
+    history = read_record(place.record).history
+    experiment, finished = history.registration.experiment, analyse_if_finished(history)
+    size = size_follow_up(*finished) if finished else None
+    seed = experiment.design.seed
+    while seed == experiment.design.seed:
+        seed = secrets.randbelow(2**31)
+    design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
+    with open_project(place) as project:
+        copy_experiment(experiment, place.root, folder.expanduser().resolve(), design, project.blobs)
+    if size is None:
+        return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
+    more = size.tasks - len(experiment.tasks)
+    step = (
+        f"Add {format_count(more, 'new task')} before you run it."
+        if more
+        else f"It has design.repeats = {size.repeats}."
+    )
+    return f"{size.advice.partition(' Start one with:')[0]} {step}"
+
+
 def copy_experiment(experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore) -> None:
     """`design` holds the keys of [design] to change."""
     if new.exists() and (not new.is_dir() or any(new.iterdir())):
@@ -164,26 +187,3 @@ def _locate_values(table: Any, key: str) -> list[tuple[Any, Any]]:
 
 def _is_inside_folder(pattern: str) -> bool:
     return not pattern.startswith("/") and ".." not in pattern.split("/")
-
-
-def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
-    """Writes the new experiment, and says how it was sized."""
-    place = ExperimentPaths.from_folder(earlier, record)
-    history = read_record(place.record).history
-    experiment, finished = history.registration.experiment, analyse_if_finished(history)
-    size = size_follow_up(*finished) if finished else None
-    seed = experiment.design.seed
-    while seed == experiment.design.seed:
-        seed = secrets.randbelow(2**31)
-    design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
-    with open_project(place) as project:
-        copy_experiment(experiment, place.root, folder.expanduser().resolve(), design, project.blobs)
-    if size is None:
-        return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
-    more = size.tasks - len(experiment.tasks)
-    step = (
-        f"Add {format_count(more, 'new task')} before you run it."
-        if more
-        else f"It has design.repeats = {size.repeats}."
-    )
-    return f"{size.advice.partition(' Start one with:')[0]} {step}"

@@ -5,7 +5,7 @@
 
 from dataclasses import replace
 
-from fairtrial.mining.changes import CommitChange
+from fairtrial.mining.history import CommitChange
 from fairtrial.mining.results import CommitRejectedError
 from fairtrial.mining.toolchains import go, node, python
 from fairtrial.mining.toolchains.recipe import SuiteRecipe, build_suite_program_command, choose_support_files

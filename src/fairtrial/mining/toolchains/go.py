@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from fairtrial.mining.changes import CommitChange, filter_paths_under, get_file_name, get_folder, join_path
+from fairtrial.mining.history import CommitChange, filter_paths_under, get_file_name, get_folder, join_path
 from fairtrial.mining.toolchains.recipe import (
     SuiteRecipe,
     build_suite_program_command,

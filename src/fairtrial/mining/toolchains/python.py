@@ -16,7 +16,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from fairtrial.mining.changes import (
+from fairtrial.mining.history import (
     CommitChange,
     filter_paths_under,
     get_file_name,
@@ -40,6 +40,18 @@ _LARGE_FILE_BYTES, _BYTES_RUN_OF_LARGE_FILE = 80_000, 15_000
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _PYTEST_CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
 _PIP_INSTALL_COMMAND = "python -m venv .venv && .venv/bin/pip install --quiet --disable-pip-version-check"
+_TEST_DEPENDENCY_GROUPS = (("test", "tests", "testing"), ("dev", "develop", "development"))
+_REQUIREMENTS_FILE_PATTERNS = (
+    "requirements-{}.txt",
+    "requirements_{}.txt",
+    "{}-requirements.txt",
+    "requirements/{}.txt",
+)
+# Tools that no test imports. Without them, many projects need no set-up at all.
+_UNNEEDED_PACKAGE = re.compile(
+    r"(ruff|black|isort|flake8|pylint|mypy|pyright|types|sphinx|mkdocs|furo|tox|nox|pre-commit|twine|build|wheel"
+    r"|hatch|flit|coverage|coveralls|codecov|pytest-(cov|xdist|randomly|sugar)|ipython|ipdb)(-.*)?"
+)
 
 
 def test_files(change: CommitChange) -> list[str]:
@@ -118,20 +130,6 @@ def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> lis
             words += [name] * (distance == 0 or room > 0)
     is_plain = all(re.fullmatch(r"[\w.-]+", word) for word in words)
     return ["-k", " or ".join(words)] if is_plain and words != [get_file_name(path) for path in chosen] else []
-
-
-_TEST_DEPENDENCY_GROUPS = (("test", "tests", "testing"), ("dev", "develop", "development"))
-_REQUIREMENTS_FILE_PATTERNS = (
-    "requirements-{}.txt",
-    "requirements_{}.txt",
-    "{}-requirements.txt",
-    "requirements/{}.txt",
-)
-# Tools that no test imports. Without them, many projects need no set-up at all.
-_UNNEEDED_PACKAGE = re.compile(
-    r"(ruff|black|isort|flake8|pylint|mypy|pyright|types|sphinx|mkdocs|furo|tox|nox|pre-commit|twine|build|wheel"
-    r"|hatch|flit|coverage|coveralls|codecov|pytest-(cov|xdist|randomly|sugar)|ipython|ipdb)(-.*)?"
-)
 
 
 def read_test_requirements(change: CommitChange, root: str) -> list[str]:

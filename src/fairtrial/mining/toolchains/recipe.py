@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.mining.changes import CommitChange, filter_paths_under, get_file_name, get_folder, is_test_path
+from fairtrial.mining.history import CommitChange, filter_paths_under, get_file_name, get_folder, is_test_path
 from fairtrial.trees.tree import parent_paths
 
 SUITE_PROGRAM_PATH = ".fairtrial/suite.py"  # in the hidden tests

@@ -17,8 +17,8 @@ from fairtrial.core.text import escape_unprintable, format_count, join_names, sh
 from fairtrial.record.folder import Record
 from fairtrial.report import wording
 from fairtrial.report.document import Element, Heading, render_text
-from fairtrial.report.html import intervals, plots, provenance, score_tables, trial_cards
-from fairtrial.report.html.axis import format_metric_value
+from fairtrial.report.html import charts, evidence, provenance, score_tables
+from fairtrial.report.html.charts import format_metric_value
 from fairtrial.report.summary import build_effects_sections, build_result_document
 
 MAX_PAGE_BYTES = 9_000_000
@@ -37,7 +37,7 @@ def render_html(result: Result, record: Record | None) -> str:
 
 def _render_full_page(result: Result, record: Record | None) -> str:
     template, rule = _create_jinja_environment().get_template, result.decision
-    shown = trial_cards.select_blocks(result)
+    shown = evidence.select_blocks(result)
     trials = [trial for block in shown for trial in block]
     others = [arm.name for arm in result.arms if arm.name != rule.control]
     context: dict[str, Any] = {
@@ -51,14 +51,14 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "graded": sum(trial.status == "graded" for trial in result.trials),
         "needed": sum(trial.status != "unneeded" for trial in result.trials),
         "judging": score_tables.build_judge_section(result, trials),
-        "code": plots.build_code_metrics_section(result),
+        "code": charts.build_code_metrics_section(result),
     }
     top = template("verdict.html").render(context)
     top += template("charts.html").render(
         context,
-        dots=plots.build_dot_plot(result, trials),
+        dots=charts.build_dot_plot(result, trials),
         dotted=sum(trial.status != "unneeded" for trial in trials),
-        scatter=plots.build_cost_scatter(result),
+        scatter=charts.build_cost_scatter(result),
         factorial=score_tables.build_factorial_grid(result),
         films=score_tables.read_cell_recordings(result, trials, record),
         effects=list(build_effects_sections(result)),
@@ -68,7 +68,7 @@ def _render_full_page(result: Result, record: Record | None) -> str:
     end = template("audit.html").render(context, tables=_remaining_text_sections(result))
     room = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
     block = template("block.html")
-    drawn = trial_cards.render_blocks_within_size(shown, record, lambda cards: block.render(context, cards=cards), room)
+    drawn = evidence.render_blocks_within_size(shown, record, lambda cards: block.render(context, cards=cards), room)
     style, script = ((_ASSETS_FOLDER / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
     policy = f"default-src 'none'; style-src {_hash_for_content_policy(style)}; script-src {_hash_for_content_policy(script)}; img-src data:"
     parts = {"top": top, "end": end, "blocks": "".join(drawn.html), "style": style, "script": script}
@@ -96,7 +96,7 @@ def _create_jinja_environment() -> Environment:
         finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, intervals=intervals, provenance=provenance, count=format_count, listed=join_names, identity=id
+        wording=wording, intervals=charts, provenance=provenance, count=format_count, listed=join_names, identity=id
     )
     environment.filters.update(
         value=format_metric_value, short=shorten_to_line, kind=lambda block: type(block).__name__

@@ -20,6 +20,11 @@ from fairtrial.record.history import History
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.evidence import read_recording
 
+_MAX_JUDGED_TRIALS_LISTED = 300
+_MAX_RUBRIC_ITEMS = 60
+_SHADE_LEVELS = 5
+_MAX_CELL_RECORDINGS = 36
+
 
 class MeanWithCount(NamedTuple):
     value: float
@@ -32,10 +37,6 @@ def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, Mean
         if value is not None:
             known[arm].append(value)
     return {arm: MeanWithCount(fmean(numbers), len(numbers)) for arm, numbers in known.items()}
-
-
-_MAX_JUDGED_TRIALS_LISTED = 300
-_MAX_RUBRIC_ITEMS = 60
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,6 @@ def find_discriminating_tests(result: Result, history: History) -> Discriminatin
         always=sum(all(passes == trials for passes, trials in row.passed.values()) for row in rows),
         never=sum(not any(passes for passes, _ in row.passed.values()) for row in rows),
     )
-
-
-_SHADE_LEVELS = 5
-_MAX_CELL_RECORDINGS = 36
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,246 @@
+"""Commands for making an experiment: demo, init."""
+
+import itertools
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
+from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr
+from fairtrial.cli.run_commands import run
+from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.limits import PLANNED_TRIALS
+
+if TYPE_CHECKING:
+    from fairtrial.mining.command import MineOptions
+    from fairtrial.scaffold.from_repo import CompareOptions
+
+_DEFAULT_MINED_TASKS = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
+
+
+def _from_repo_option(flag: str, metavar: str | None, text: str, least: int | None = None) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, min=least, rich_help_panel="From a repository")
+
+
+def demo(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: a new folder here.")] = None,
+    record: RecordOption = None,
+    jobs: JobsOption = None,
+    form: FormatOption = OutputFormat.text,
+) -> None:
+    """Copy the bundled example and run it: free, offline and simulated."""
+    from fairtrial.scaffold.templates import copy_template, is_copy_of_template
+
+    if folder is None:
+        names = (Path("fairtrial-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
+        folder = next(name for name in names if not name.exists())
+    if not is_copy_of_template("demo", folder):
+        copy_template("demo", folder)
+    print_stderr(f"Running the simulated demo in {folder}.")
+    run(folder, record=record, jobs=jobs, form=form)
+
+
+def init(
+    folder: FolderArgument = CURRENT_FOLDER,
+    template: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The bundled experiment to copy (default: starter).")
+    ] = None,
+    earlier: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Make a follow-up to this experiment.")
+    ] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="With --from: that experiment's record, if it is elsewhere.")
+    ] = None,
+    repo: Annotated[
+        Path | None, _from_repo_option("--from-repo", "PATH", "Mine the tasks from this git repository.")
+    ] = None,
+    compare: Annotated[
+        Path | None,
+        _from_repo_option("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test."),
+    ] = None,
+    sham: Annotated[
+        bool, _from_repo_option("--sham", None, "Add an arm with neutral text of the same length.")
+    ] = False,
+    agent: Annotated[str | None, _from_repo_option("--agent", "NAME", "Default: one that is installed.")] = None,
+    model: Annotated[str | None, _from_repo_option("--model", "NAME", "Default: the agent's own choice.")] = None,
+    limit: Annotated[
+        int | None, _from_repo_option("--limit", "N", f"How many tasks to keep (default: {_DEFAULT_MINED_TASKS}).", 1)
+    ] = None,
+    path: Annotated[str | None, _from_repo_option("--path", "SUB", "Mine only this package of a monorepo.")] = None,
+    test_command: Annotated[
+        str | None, _from_repo_option("--test-command", "CMD", "How to run the tests, as for mine.")
+    ] = None,
+    task_defaults: Annotated[
+        Path | None, _from_repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
+    ] = None,
+) -> None:
+    """Make a working experiment: from a template, from your repository, or as a follow-up."""
+    from fairtrial.core.errors import BadInput
+    from fairtrial.scaffold.templates import copy_template
+
+    if repo is not None:
+        if template is not None or earlier or record:
+            raise BadInput("--from-repo makes its own tasks, so it takes no --template, --from or --record.")
+        if compare is None:
+            raise BadInput("--from-repo needs --compare: the AGENTS.md, skill or MCP configuration to test.")
+        from fairtrial.mining.command import MineOptions
+        from fairtrial.scaffold.from_repo import CompareOptions
+
+        options = MineOptions(limit or _DEFAULT_MINED_TASKS, path or "", test_command, task_defaults)
+        _init_from_repo(folder, repo, CompareOptions(compare, sham, agent, model), options)
+        return
+    given = {"compare": compare, "sham": sham, "agent": agent, "model": model, "limit": limit, "path": path}
+    for flag, value in (given | {"test-command": test_command, "task-defaults": task_defaults}).items():
+        if value:
+            raise BadInput(f"--{flag} needs --from-repo PATH.")
+    file, name = folder / "experiment.toml", shlex.quote(str(folder))
+    if earlier is None:
+        if record:
+            raise BadInput("--record names an earlier experiment's record, so it needs --from.")
+        copy_template("starter" if template is None else template, folder)
+        advice = "Read its README.md" if (folder / "README.md").exists() else "Edit it and its tasks"
+        print_stderr(f"Wrote {file}. {advice}, then: fairtrial plan {name}, and fairtrial run {name}")
+        return
+    if template is not None:
+        raise BadInput("--template and --from each say what to copy. Keep one.")
+    from fairtrial.scaffold.follow_up import start_follow_up
+
+    note = start_follow_up(folder, earlier, record)
+    print_stderr(
+        f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {shlex.quote(str(record or earlier))}"
+    )
+
+
+def _init_from_repo(folder: Path, repo: Path, asked: "CompareOptions", options: "MineOptions") -> None:
+    from fairtrial.scaffold.from_repo import create_experiment_from_repo
+
+    with open_progress_display() as progress:
+        started = create_experiment_from_repo(folder, repo, asked, options, progress)
+    plan(started.folder)
+    for line in (*started.notes, *(f"Warning ({found.code}): {found.message}" for found in started.warnings)):
+        print_stderr(line)
+    print_stderr(
+        f"Wrote {started.folder / 'experiment.toml'}. Read the instructions in its tasks/, then: "
+        f"fairtrial run {shlex.quote(str(started.folder))}"
+    )
+
+
+def calibrate(
+    folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
+) -> None:
+    """Check that each suite, and any judge, tells correct work from naive work."""
+    from fairtrial.report.calibration import build_calibration_document
+    from fairtrial.report.document import Paragraph
+    from fairtrial.workflows.calibrate import calibrate_all, calibration_error, list_problems
+    from fairtrial.workflows.project import ExperimentPaths, open_project
+
+    with (
+        open_progress_display() as progress,
+        open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
+    ):
+        found = calibrate_all(project)
+    problems = list_problems(found)
+    data = {
+        "ok": not problems,
+        "problems": problems,
+        "warnings": [warning.to_json() for task in found.values() for warning in task.warnings],
+        "tasks": {
+            name: [{"name": r.name, "kind": r.kind, "layers": r.layers} for r in task.rows]
+            for name, task in found.items()
+        },
+    }
+    judged = {
+        name: [{"name": r.name, "kind": r.kind, "scores": r.scores, "agreement": r.agreement} for r in task.judge.rows]
+        for name, task in found.items()
+        if task.judge
+    }
+    if judged:
+        data["model_judged"] = judged
+    print_in_format(
+        form, data, [*build_calibration_document(found), *[Paragraph("Calibration passed.")] * (not problems)]
+    )
+    if problems:
+        raise calibration_error(problems)
+
+
+def grade(
+    task: Annotated[Path, typer.Argument(metavar="TASK_DIR", help="The task's folder.")],
+    tree: Annotated[Path, typer.Argument(metavar="TREE", help="The folder that holds the whole work.")],
+    sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the experiment's, or auto.")] = None,
+    form: FormatOption = OutputFormat.text,
+) -> None:
+    """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
+    from fairtrial.report.document import Bullets, TextTable
+    from fairtrial.workflows.grade import grade_folder
+
+    key, found = grade_folder(task, tree, sandbox)
+    tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}
+    data = {"layers": found.layers, "tests": tests, "metrics": found.metrics, "flags": found.flags}
+    layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])
+    notes = [
+        *(f"{status}: {test}" for test, status in found.missed.items()),
+        *(f"flag: {f}" for f in found.flags),
+    ]
+    print_in_format(form, data, [layers, Bullets(notes)])
+
+
+def mine(
+    repo: Annotated[Path, typer.Argument(metavar="REPO", help="A git repository. It is only read.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write each task as a folder in DIR.")],
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="Stop when N tasks are kept.")] = 20,
+    path: Annotated[str, typer.Option(metavar="SUB", help="Mine only this folder of a monorepo.")] = "",
+    test_command: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Run the tests with this, not pytest, Go, Jest or Vitest.")
+    ] = None,
+    task_defaults: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keys of task.toml for every task, such as setup.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="Suites at a time (default: the cores, up to 8).")
+    ] = None,
+    redraft: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Have this model rewrite the instructions.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent that reaches that model.")] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Where that model is.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable that holds its key.")] = None,
+    form: FormatOption = OutputFormat.text,
+) -> None:
+    """Make calibrated tasks from commits that change both source and tests. Run it again to resume."""
+    from fairtrial.mining import command
+    from fairtrial.mining.redraft import RedraftOptions
+    from fairtrial.mining.results import build_mining_document, build_mining_json
+
+    if redraft is None and (agent or base_url or api_key_env):
+        raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
+    redrafter = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
+    options = command.MineOptions(limit, path, test_command, task_defaults, jobs)
+    with open_progress_display() as progress:
+        mined = command.mine_tasks(repo, out, options, progress, redrafter)
+    print_in_format(form, build_mining_json(mined), build_mining_document(mined))
+    if not mined.kept:
+        raise CheckFailed(f"No commit made a task. {mined.note} {out / 'REVIEW.md'} gives each one's reason.")
+
+
+def plan(
+    folder: FolderArgument = CURRENT_FOLDER,
+    trials: Annotated[
+        int | None, typer.Option(min=1, max=PLANNED_TRIALS, metavar="N", help="Say how best to spend N trials.")
+    ] = None,
+    earlier: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Learn rates and costs from this experiment's record.")
+    ] = None,
+    record: RecordOption = None,
+    form: FormatOption = OutputFormat.text,
+) -> None:
+    """Show what differs between the arms, and what the design can find. Spends nothing."""
+    from fairtrial.planning.command import make_plan
+    from fairtrial.planning.document import build_plan_document
+
+    found = make_plan(folder, record, earlier, trials)
+    print_in_format(form, found.to_dict(), build_plan_document(found))
+
+
+COMMANDS = (demo, init, calibrate, grade, mine, plan)

@@ -1,0 +1,286 @@
+"""Where a value falls on a chart. Positions are percentages, so charts fit any width and their text never shrinks."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from fairtrial.analysis.phrases import describe_scope, detect_ceiling_or_floor, format_margin
+from fairtrial.analysis.result import Comparison, LookResult, Result, Scale, Trial
+from fairtrial.core.metrics import COST_METRICS, PRIMARY, is_built_in
+from fairtrial.core.text import format_count, join_names
+from fairtrial.report import wording
+from fairtrial.report.html.score_tables import MeanWithCount, average_by_arm
+
+_RATIO_TICKS = ((0.8, 0.9, 1, 1.1, 1.25), (0.5, 0.7, 1, 1.4, 2), (0.25, 0.5, 1, 2, 4))
+_DOT_BINS = 50  # dots nearer than a fiftieth of the axis would hide each other
+_DOT_SPACING_PIXELS = 9  # pixels
+_MAX_STACK_PIXELS = 90
+_MAX_SCATTER_POINTS = 600
+_COST_AXIS_LABELS = {"cost_usd": "dollars a trial, at list prices", "seconds": "seconds a trial"}
+_MAX_CODE_PLOT_POINTS = 600
+_CODE_METRIC_TITLES = {
+    "code.lines": "Lines",
+    "code.files": "Files",
+    "code.functions": "Functions",
+    "code.classes": "Classes",
+    "code.complexity": "Complexity a function",
+    "code.unused": "Unused definitions",
+}
+
+
+@dataclass(frozen=True)
+class ChartAxis:
+    low: float
+    high: float
+    ticks: tuple[tuple[float, str], ...]
+    log: bool = False
+
+    def percent_along(self, value: float) -> float:
+        """From 0 to 100. What lies beyond the axis is drawn at its end."""
+        low, high, value = self.low, self.high, min(max(value, self.low), self.high)
+        if self.log:
+            low, high, value = math.log(low), math.log(high), math.log(value)
+        return (value - low) / (high - low) * 100
+
+    def x(self, value: float) -> str:
+        return f"{self.percent_along(value):.4g}%"
+
+    def y(self, value: float) -> str:
+        return f"{100 - self.percent_along(value):.4g}%"
+
+    def width(self, start: float, end: float) -> str:
+        return f"{self.percent_along(end) - self.percent_along(start):.4g}%"
+
+
+def format_metric_value(value: float | None, scale: Scale) -> str:
+    return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.number(value)
+
+
+def build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
+    """For a metric in its own units: its whole range, or from zero."""
+    ends = [*values, *(scale.range or (0,))]
+    low, high = min(ends), max(ends)
+    high = high if high > low else low + 1
+    if scale.range is None:
+        step = _choose_tick_step(high - low)
+        high = math.ceil(high / step) * step
+    return _build_linear_axis(low, high, wording.percent if scale.range == (0, 1) else _abbreviate_number)
+
+
+def build_effect_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
+    """For differences or ratios, with no effect in the middle, so that neither side looks the larger."""
+    if scale.range is not None:
+        reach = max(map(abs, values)) * 1.12 or 1
+        times = 100 if scale.range == (0, 1) else 1
+        return _build_linear_axis(
+            -reach, reach, lambda tick: ("+" if tick > 0 else "") + _abbreviate_number(tick * times)
+        )
+    reach = max(abs(math.log(value)) for value in values if 0 < value < math.inf)
+    high = math.exp(min(max(reach * 1.12, 0.12), 200))
+    power = 10.0 ** max(1, math.floor(math.log10(high)))
+    wide = (1 / power, 1, power) if high >= 10 else (0.2, 1, 5)
+    ticks = next((ticks for ticks in _RATIO_TICKS if high < ticks[-1] * 1.55), wide)
+    return ChartAxis(1 / high, high, tuple((t, f"{t:g}×") for t in ticks if 1 / high <= t <= high), log=True)
+
+
+def _build_linear_axis(low: float, high: float, label: Callable[[float], str]) -> ChartAxis:
+    step = _choose_tick_step(high - low)
+    steps = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+    return ChartAxis(low, high, tuple((n * step, label(n * step)) for n in steps))
+
+
+def _choose_tick_step(span: float) -> float:
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    return next(power * times for times in (1, 2, 2.5, 5, 10) if span / (power * times) <= 5 + 1e-9)
+
+
+def _abbreviate_number(value: float) -> str:
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+@dataclass(frozen=True)
+class IntervalAxis:
+    """What a set of intervals is drawn against."""
+
+    axis: ChartAxis
+    null: float
+    margin: tuple[float, float]
+    margin_words: str
+    left: str
+    right: str
+
+
+def ruler(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
+    rule = result.decision
+    scale = rule.scales[rule.metric]
+    if scale.range is None:
+        null, margin = 1.0, (1 / (1 + rule.margin), 1 + rule.margin)
+    else:
+        reach = rule.margin * (scale.range[1] - scale.range[0])
+        null, margin = 0.0, (-reach, reach)
+    values = [value for each in drawn for value in (each.estimate, *(each.interval or ())) if value is not None]
+    left, right = ("worse", "better") if scale.better == "higher" else ("better", "worse")
+    axis = build_effect_axis([*values, *margin], scale)
+    return IntervalAxis(axis, null, margin, format_margin(rule.margin, scale), left, right)
+
+
+def headline(result: Result, comparison: Comparison) -> str:
+    """Return the page's largest word. A tie at the ceiling or the floor must not pass for a finding."""
+    limit = detect_ceiling_or_floor(result, comparison)
+    if limit and comparison.verdict in ("equivalent", "inconclusive"):
+        return f"At the {limit}"
+    return (comparison.verdict or "").capitalize()
+
+
+def sentence(result: Result, comparison: Comparison) -> str:
+    """The verdict's sentence without its first word, if the page sets that apart."""
+    said = headline(result, comparison).lower()
+    return wording.verdict_sentence(result, comparison).removeprefix(f"Verdict: {said}. ")
+
+
+def tally(result: Result) -> str:
+    verdicts = Counter(comparison.verdict for comparison in result.comparisons)
+    counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
+    return f"{format_count(verdicts.total(), 'arm')} against {result.decision.control}, {describe_scope(result)}: {counts}."
+
+
+def look_words(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:
+    then = replace(comparison, estimate=look.estimate, interval=look.interval, confidence=look.confidence)
+    return wording.estimate_words(result, then)
+
+
+@dataclass(frozen=True)
+class DotPlotRow:
+    arm: str
+    dots: list[tuple[Trial, float, int]]  # with its value and its height
+    height: int
+    mean: float | None
+    absent: int  # trials with no dot
+
+
+@dataclass(frozen=True)
+class DotPlot:
+    axis: ChartAxis
+    tasks: dict[str, list[DotPlotRow]]
+    valueless: int  # graded trials
+    as_worst: bool  # whether the verdict counts those
+
+
+@dataclass(frozen=True)
+class CostScatter:
+    cost: str
+    cost_words: str
+    quality: str
+    scale: Scale
+    across: ChartAxis
+    up: ChartAxis
+    means: list[tuple[str, float, float]]
+    points: list[tuple[str, float, float]]
+
+
+def build_dot_plot(result: Result, trials: Sequence[Trial]) -> DotPlot:
+    metric = result.decision.metric
+    cells: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    for trial in trials:
+        if trial.status != "unneeded":
+            cells[trial.task][trial.arm].append(trial)
+    values = (value for trial in trials if (value := trial.metrics.get(metric)) is not None)
+    scale = result.decision.scales[metric]
+    axis = build_value_axis(values, scale)
+    tasks = {
+        task: [
+            _build_dot_plot_row(arm.name, by_arm[arm.name], metric, axis) for arm in result.arms if arm.name in by_arm
+        ]
+        for task, by_arm in sorted(cells.items())
+    }
+    valueless = sum(trial.status == "graded" and trial.metrics.get(metric) is None for trial in trials)
+    return DotPlot(axis, tasks, valueless, result.registered and not is_built_in(metric) and scale.range is not None)
+
+
+def _build_dot_plot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) -> DotPlotRow:
+    piles: dict[int, list[tuple[Trial, float]]] = defaultdict(list)
+    for trial in trials:
+        if trial.status == "graded" and (value := trial.metrics.get(metric)) is not None:
+            piles[round(axis.percent_along(value) * _DOT_BINS / 100)].append((trial, value))
+    gaps = max(map(len, piles.values()), default=1) - 1
+    spread = min(gaps * _DOT_SPACING_PIXELS, _MAX_STACK_PIXELS)
+    placed = [
+        (trial, value, round(13 + spread / 2 + (place - (len(pile) - 1) / 2) * spread / (gaps or 1)))
+        for pile in piles.values()
+        for place, (trial, value) in enumerate(pile)
+    ]
+    mean = fmean(value for _, value, _ in placed) if placed else None
+    return DotPlotRow(arm, placed, spread + 26, mean, len(trials) - len(placed))
+
+
+def build_cost_scatter(result: Result) -> CostScatter | None:
+    """None unless one cost and the quality are known for every arm that has run."""
+    rule, arms = result.decision, [arm for arm in result.arms if arm.trials]
+    on_cost = rule.metric.rpartition(".")[2] in COST_METRICS
+    quality = PRIMARY if on_cost else rule.metric
+    for cost in (rule.metric,) if on_cost else _COST_AXIS_LABELS:
+        means = [
+            (arm.name, x, y)
+            for arm in arms
+            if (x := arm.means.get(cost)) is not None and (y := arm.means.get(quality)) is not None
+        ]
+        if len(means) == len(arms) and any(x for _, x, _ in means):
+            break
+    else:
+        return None
+    points = [
+        (trial.arm, x, y)
+        for trial in result.trials
+        if (x := trial.metrics.get(cost)) is not None and (y := trial.metrics.get(quality)) is not None
+    ]
+    points = points if len(points) <= _MAX_SCATTER_POINTS else []
+    scale = rule.scales.get(quality, Scale())
+    across = build_value_axis((x for _, x, _ in means + points), Scale(range=None))
+    up = build_value_axis((y for _, _, y in means + points), scale)
+    return CostScatter(cost, _COST_AXIS_LABELS.get(cost, f"{cost} a trial"), quality, scale, across, up, means, points)
+
+
+@dataclass(frozen=True)
+class CodeMetricPlot:
+    title: str
+    across: ChartAxis
+    points: list[tuple[Trial, float, float]]
+    means: dict[str, MeanWithCount]  # over all trials, drawn or not
+
+
+@dataclass(frozen=True)
+class CodeMetricsSection:
+    quality: str
+    scale: Scale
+    up: ChartAxis
+    plots: list[CodeMetricPlot]
+    drawn: int
+    graded: int
+
+
+def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
+    metric = result.decision.metric
+    quality = PRIMARY if metric in _CODE_METRIC_TITLES or metric.rpartition(".")[2] in COST_METRICS else metric
+    graded = [trial for trial in result.trials if trial.status == "graded"]
+    if not any(trial.metrics.get("code.files") for trial in graded):
+        return None
+    scored = [(trial, y) for trial in graded[:_MAX_CODE_PLOT_POINTS] if (y := trial.metrics.get(quality)) is not None]
+    plots = []
+    for name, title in _CODE_METRIC_TITLES.items():
+        if means := average_by_arm((trial.arm, trial.metrics.get(name)) for trial in graded):
+            points = [(trial, x, y) for trial, y in scored if (x := trial.metrics.get(name)) is not None]
+            # An axis to at least 4 has whole numbers for ticks.
+            plots.append(
+                CodeMetricPlot(
+                    title, build_value_axis([4, *(x for _, x, _ in points)], Scale(range=None)), points, means
+                )
+            )
+    scale = result.decision.scales.get(quality, Scale())
+    return CodeMetricsSection(
+        quality, scale, build_value_axis((y for _, y in scored), scale), plots, len(scored), len(graded)
+    )
