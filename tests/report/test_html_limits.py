@@ -147,7 +147,7 @@ def test_plots_of_code_measures(past):
 
 @at_and_past
 def test_a_table(monkeypatch, past):
-    monkeypatch.setattr(page, "_remaining_text_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
+    monkeypatch.setattr(page, "_list_text_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
     html = html_of(made_up(2))
     assert (html.count("<td>a row</td>"), "And 1 more row" in html) == (300, past)
 

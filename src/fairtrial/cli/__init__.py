@@ -26,8 +26,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _global_options(
     version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
     """Did that change to your coding agent's set-up really help?

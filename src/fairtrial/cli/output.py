@@ -51,13 +51,13 @@ def print_stdout(text: str) -> None:
     sys.stdout.flush()
 
 
-def print_in_format(form: OutputFormat, data: Any, blocks: "Iterable[Element]") -> None:
+def print_in_format(form: OutputFormat, data: Any, elements: "Iterable[Element]") -> None:
     from fairtrial.report.document import render_markdown, render_text
 
     if form is OutputFormat.json:
         print_stdout(json.dumps(data, indent=1, allow_nan=False) + "\n")
     else:
-        print_stdout(render_markdown(blocks) if form is OutputFormat.md else render_text(blocks))
+        print_stdout(render_markdown(elements) if form is OutputFormat.md else render_text(elements))
 
 
 def print_stderr(message: str) -> None:
@@ -108,12 +108,6 @@ def open_progress_display() -> Iterator[ProgressDisplay]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    columns = (
-        "{task.description}",
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.fields[left]}",
-    )
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.fields[left]}")
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         yield ProgressDisplay(bar)

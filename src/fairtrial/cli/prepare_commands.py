@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from fairtrial.mining.command import MineOptions
     from fairtrial.scaffold.from_repo import CompareOptions
 
-_DEFAULT_MINED_TASKS = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
+_DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
 
 
-def _from_repo_option(flag: str, metavar: str | None, text: str, least: int | None = None) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, min=least, rich_help_panel="From a repository")
+def _repo_option(flag: str, metavar: str | None, text: str, minimum: int | None = None) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, min=minimum, rich_help_panel="From a repository")
 
 
 def demo(
@@ -54,26 +54,23 @@ def init(
         Path | None, typer.Option(metavar="PATH", help="With --from: that experiment's record, if it is elsewhere.")
     ] = None,
     repo: Annotated[
-        Path | None, _from_repo_option("--from-repo", "PATH", "Mine the tasks from this git repository.")
+        Path | None, _repo_option("--from-repo", "PATH", "Mine the tasks from this git repository.")
     ] = None,
     compare: Annotated[
-        Path | None,
-        _from_repo_option("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test."),
+        Path | None, _repo_option("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test.")
     ] = None,
-    sham: Annotated[
-        bool, _from_repo_option("--sham", None, "Add an arm with neutral text of the same length.")
-    ] = False,
-    agent: Annotated[str | None, _from_repo_option("--agent", "NAME", "Default: one that is installed.")] = None,
-    model: Annotated[str | None, _from_repo_option("--model", "NAME", "Default: the agent's own choice.")] = None,
+    sham: Annotated[bool, _repo_option("--sham", None, "Add an arm with neutral text of the same length.")] = False,
+    agent: Annotated[str | None, _repo_option("--agent", "NAME", "Default: one that is installed.")] = None,
+    model: Annotated[str | None, _repo_option("--model", "NAME", "Default: the agent's own choice.")] = None,
     limit: Annotated[
-        int | None, _from_repo_option("--limit", "N", f"How many tasks to keep (default: {_DEFAULT_MINED_TASKS}).", 1)
+        int | None, _repo_option("--limit", "N", f"How many tasks to keep (default: {_DEFAULT_LIMIT}).", 1)
     ] = None,
-    path: Annotated[str | None, _from_repo_option("--path", "SUB", "Mine only this package of a monorepo.")] = None,
+    path: Annotated[str | None, _repo_option("--path", "SUB", "Mine only this package of a monorepo.")] = None,
     test_command: Annotated[
-        str | None, _from_repo_option("--test-command", "CMD", "How to run the tests, as for mine.")
+        str | None, _repo_option("--test-command", "CMD", "How to run the tests, as for mine.")
     ] = None,
     task_defaults: Annotated[
-        Path | None, _from_repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
+        Path | None, _repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
     ] = None,
 ) -> None:
     """Make a working experiment: from a template, from your repository, or as a follow-up."""
@@ -88,7 +85,7 @@ def init(
         from fairtrial.mining.command import MineOptions
         from fairtrial.scaffold.from_repo import CompareOptions
 
-        options = MineOptions(limit or _DEFAULT_MINED_TASKS, path or "", test_command, task_defaults)
+        options = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
         _init_from_repo(folder, repo, CompareOptions(compare, sham, agent, model), options)
         return
     given = {"compare": compare, "sham": sham, "agent": agent, "model": model, "limit": limit, "path": path}
@@ -113,17 +110,17 @@ def init(
     )
 
 
-def _init_from_repo(folder: Path, repo: Path, asked: "CompareOptions", options: "MineOptions") -> None:
+def _init_from_repo(folder: Path, repo: Path, compare: "CompareOptions", options: "MineOptions") -> None:
     from fairtrial.scaffold.from_repo import create_experiment_from_repo
 
     with open_progress_display() as progress:
-        started = create_experiment_from_repo(folder, repo, asked, options, progress)
-    plan(started.folder)
-    for line in (*started.notes, *(f"Warning ({found.code}): {found.message}" for found in started.warnings)):
+        created = create_experiment_from_repo(folder, repo, compare, options, progress)
+    plan(created.folder)
+    for line in (*created.notes, *(f"Warning ({found.code}): {found.message}" for found in created.warnings)):
         print_stderr(line)
     print_stderr(
-        f"Wrote {started.folder / 'experiment.toml'}. Read the instructions in its tasks/, then: "
-        f"fairtrial run {shlex.quote(str(started.folder))}"
+        f"Wrote {created.folder / 'experiment.toml'}. Read the instructions in its tasks/, then: "
+        f"fairtrial run {shlex.quote(str(created.folder))}"
     )
 
 
@@ -179,10 +176,7 @@ def grade(
     tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}
     data = {"layers": found.layers, "tests": tests, "metrics": found.metrics, "flags": found.flags}
     layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])
-    notes = [
-        *(f"{status}: {test}" for test, status in found.missed.items()),
-        *(f"flag: {f}" for f in found.flags),
-    ]
+    notes = [*(f"{status}: {test}" for test, status in found.missed.items()), *(f"flag: {f}" for f in found.flags)]
     print_in_format(form, data, [layers, Bullets(notes)])
 
 
@@ -215,10 +209,10 @@ def mine(
 
     if redraft is None and (agent or base_url or api_key_env):
         raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
-    redrafter = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
+    redraft_options = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
     options = command.MineOptions(limit, path, test_command, task_defaults, jobs)
     with open_progress_display() as progress:
-        mined = command.mine_tasks(repo, out, options, progress, redrafter)
+        mined = command.mine_tasks(repo, out, options, progress, redraft_options)
     print_in_format(form, build_mining_json(mined), build_mining_document(mined))
     if not mined.kept:
         raise CheckFailed(f"No commit made a task. {mined.note} {out / 'REVIEW.md'} gives each one's reason.")

@@ -62,11 +62,11 @@ def doctor(form: FormatOption = OutputFormat.text) -> None:
     checks = list(run_checks())
     if form is not OutputFormat.text:
         rows = [("ok" if check.ok else "missing", check.name, " ".join(check.detail.split())) for check in checks]
-        blocks: list[Element] = [
+        elements: list[Element] = [
             TextTable(("State", "What", "Detail"), rows),
             Paragraph(f"Next: {suggest_next_step(checks)}"),
         ]
-        print_in_format(form, {"checks": list(map(asdict, checks)), "next": suggest_next_step(checks)}, blocks)
+        print_in_format(form, {"checks": list(map(asdict, checks)), "next": suggest_next_step(checks)}, elements)
         return
     for check in checks:
         detail = escape_unprintable(check.detail).replace("\n", "\n" + " " * 26)
@@ -117,34 +117,42 @@ def verify(
         raise BadInput(f"{'--sandbox' if sandbox else '--build'} is for a replay. Add --replay, or leave it out.")
     with open_progress_display() as progress:
         replay_in = (sandbox or "auto") if replay else None
-        audit = publishing_verify.verify(
+        verification = publishing_verify.verify(
             ExperimentPaths.from_folder(folder, record), replay_in=replay_in, build=build, progress=progress
         )
-    print_in_format(form, audit.to_dict(), _build_verification_document(audit))
-    if audit.problems:
+    print_in_format(form, verification.to_dict(), _build_verification_document(verification))
+    if verification.problems:
         raise typer.Exit(1)
 
 
-def _build_verification_document(audit: "Verification") -> "Iterator[Element]":
+def _build_verification_document(verification: "Verification") -> "Iterator[Element]":
     from fairtrial.report.document import Bullets, Paragraph, build_section
 
-    if audit.withheld and len(audit.problems) == 1 and next(iter(audit.problems)).startswith("Cannot replay"):
+    if (
+        verification.withheld
+        and len(verification.problems) == 1
+        and next(iter(verification.problems)).startswith("Cannot replay")
+    ):
         yield Paragraph("The record verifies, apart from what is withheld, but cannot be replayed.", strong=True)
-        yield Bullets(list(audit.problems))
-    elif audit.problems:
-        yield Paragraph(f"The record does not verify: {format_count(len(audit.problems), 'problem')}.", strong=True)
-        yield Bullets(list(audit.problems))
+        yield Bullets(list(verification.problems))
+    elif verification.problems:
+        yield Paragraph(
+            f"The record does not verify: {format_count(len(verification.problems), 'problem')}.", strong=True
+        )
+        yield Bullets(list(verification.problems))
     else:
-        but = ", apart from what is withheld" if audit.withheld_files else ""
+        but = ", apart from what is withheld" if verification.withheld_files else ""
         yield Paragraph(f"The record verifies{but}.", strong=True)
-    yield from build_section("Checked", Bullets([f"{what}: {n:,}" for what, n in (+audit.checked).items()]))
-    unchecked = [f"{what}: {n:,}" for what, n in (+audit.unchecked).items()]
-    if audit.withheld:
-        unchecked.insert(0, f"withheld {join_names(audit.withheld)}: {format_count(len(audit.withheld_files), 'file')}")
+    yield from build_section("Checked", Bullets([f"{what}: {n:,}" for what, n in (+verification.checked).items()]))
+    unchecked = [f"{what}: {n:,}" for what, n in (+verification.unchecked).items()]
+    if verification.withheld:
+        unchecked.insert(
+            0, f"withheld {join_names(verification.withheld)}: {format_count(len(verification.withheld_files), 'file')}"
+        )
     yield from build_section("Not checked", Bullets(unchecked))
-    yield from build_section("Notes", Bullets(list(audit.notes)))
-    if audit.head:
-        yield Paragraph(f"The ledger's head is {audit.head}")
+    yield from build_section("Notes", Bullets(list(verification.notes)))
+    if verification.head:
+        yield Paragraph(f"The ledger's head is {verification.head}")
         yield Paragraph("A hash chain cannot show that this was the only run, or that it was not rewritten whole.")
 
 
@@ -166,13 +174,15 @@ def export(
     from fairtrial.workflows.project import ExperimentPaths
 
     replaced = out.exists()
-    made = publishing_export.export(ExperimentPaths.from_folder(folder, record), out, withhold or ())
-    for warning in made.warnings:
+    exported = publishing_export.export(ExperimentPaths.from_folder(folder, record), out, withhold or ())
+    for warning in exported.warnings:
         print_stderr(f"Warning: {warning}")
-    said = f"{'Replaced' if replaced else 'Wrote'} {out}: {format_count(made.files, 'file')}"
-    said += f", withholding {made.withheld_files:,} ({join_names(made.withheld)})." if made.withheld else "."
-    check = f"Anybody can check it with: fairtrial verify {out.name}" + " --replay" * made.replayable
-    print_in_format(form, asdict(made), [Paragraph(said), Paragraph(check)])
+    message = f"{'Replaced' if replaced else 'Wrote'} {out}: {format_count(exported.files, 'file')}"
+    message += (
+        f", withholding {exported.withheld_files:,} ({join_names(exported.withheld)})." if exported.withheld else "."
+    )
+    check = f"Anybody can check it with: fairtrial verify {out.name}" + " --replay" * exported.replayable
+    print_in_format(form, asdict(exported), [Paragraph(message), Paragraph(check)])
 
 
 _GATE_HEADLINES = {"passed": "passed", "failed": "failed", "undecided": "could not decide"}
@@ -206,13 +216,13 @@ def gate(
     headline = _GATE_HEADLINES[decision.outcome]
     if limit := get_ceiling_or_floor_finding(result):
         headline += f", with every arm at the {limit.code}"
-    blocks: list[Element] = [
+    elements: list[Element] = [
         Paragraph(f"Gate ({require}{', simulated' * result.simulated}): {headline}.", strong=True),
         Bullets(decision.reasons),
         *build_section("What it could have missed", Bullets(decision.could_have_missed)),
         *build_result_document(result),
     ]
-    print_in_format(form, result.to_dict() | {"gate": asdict(decision)}, blocks)
+    print_in_format(form, result.to_dict() | {"gate": asdict(decision)}, elements)
     raise typer.Exit(decision.exit_code)
 
 

@@ -40,10 +40,10 @@ def freeze(
     registration = writer.history.registration
     warnings = registration.all_warnings()
     data = {"registration": registration.fingerprint(), "warnings": [warning.to_json() for warning in warnings]}
-    said = f"Registered as {data['registration']}. Read {writer.folder / PREREGISTRATION_FILE}, then: fairtrial run {folder}"
+    message = f"Registered as {data['registration']}. Read {writer.folder / PREREGISTRATION_FILE}, then: fairtrial run {folder}"
     lines = [f"Tagged the ledger's head as {made.name}. Publish it before you run:", made.push] if made else []
     data |= {"tag": made.name, "push": made.push, "head": writer.ledger.head} if made else {}
-    print_in_format(form, data, map(Paragraph, [said, *lines]))
+    print_in_format(form, data, map(Paragraph, [message, *lines]))
 
 
 def amend(
@@ -69,14 +69,16 @@ def amend(
             form, nothing, [Paragraph("Nothing has changed since the registration, so nothing was logged.")]
         )
         return
-    said = [
+    message = [
         f"Logged a change to {join_names(amendment.changed)}. {format_count(len(amendment.set_aside), 'trial')} set aside."
     ]
     if amendment.post_hoc:
-        said.append(f"Scores existed when {join_names(amendment.post_hoc)} changed, so the result is marked post-hoc.")
+        message.append(
+            f"Scores existed when {join_names(amendment.post_hoc)} changed, so the result is marked post-hoc."
+        )
     # Named one by one, so that a field added to the ledger does not become public unseen.
     data = amendment.model_dump(mode="json", include={"reason", "changed", "after_data", "set_aside", "post_hoc"})
-    print_in_format(form, data, map(Paragraph, said))
+    print_in_format(form, data, map(Paragraph, message))
 
 
 def regrade(

@@ -34,11 +34,7 @@ __all__ = ["MineOptions", "MinedTask", "MiningResult", "RejectedCommit", "mine_t
 
 
 def mine_tasks(
-    repo: Path,
-    out: Path,
-    options: MineOptions,
-    progress: Progress | None = None,
-    redrafter: RedraftOptions | None = None,
+    repo: Path, out: Path, options: MineOptions, progress: Progress | None = None, redraft: RedraftOptions | None = None
 ) -> MiningResult:
     began, out = time.monotonic(), out.expanduser().resolve()
     repository = MinedRepository(repo.expanduser(), options.path)
@@ -50,8 +46,8 @@ def mine_tasks(
     )
     with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
         state, control = MiningState(out, key[:16], project.blobs), project.stop
-        bench_for = _one_bench(project, repository.root)
-        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, bench_for, pool)
+        get_host = _make_host_getter(project, repository.root)
+        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, get_host, pool)
         miner.check_tests_are_runnable()
         search = HistorySearch(
             miner,
@@ -64,13 +60,13 @@ def mine_tasks(
         )
         with state.lock():
             search.run()
-            if redrafter:
-                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redrafter, progress)
+            if redraft:
+                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redraft, progress)
             kept = tuple(_load_and_review_task(out / make_task_name(c), c.hash, c.date, project) for c in search.kept)
             rejected = tuple(
-                RejectedCommit(row.commit.hash, row.commit.subject, row.rejection.reason)
-                for row in search.statuses
-                if row.rejection
+                RejectedCommit(status.commit.hash, status.commit.subject, status.rejection.reason)
+                for status in search.statuses
+                if status.rejection
             )
             others = tuple(_find_other_tasks(out, kept, project))
             mined = MiningResult(kept, rejected, time.monotonic() - began, search.note, others)
@@ -89,17 +85,17 @@ def _check_options(repository: MinedRepository, out: Path, options: MineOptions)
         raise BadInput("--test-command is empty. Give a shell command, or leave the option out.")
 
 
-def _one_bench(project: Project, repository: Path) -> Callable[[Task], Host]:
+def _make_host_getter(project: Project, repository: Path) -> Callable[[Task], Host]:
     """Made for the first task, which shows whether a container is wanted."""
     lock, made = threading.Lock(), list[Host]()
 
-    def bench_for(task: Task) -> Host:
+    def get_host(task: Task) -> Host:
         with lock:
             if not made:
                 made.append(project.create_host(_find_sandbox_name(project.paths.root), [repository], [task]))
             return made[0]
 
-    return bench_for
+    return get_host
 
 
 def _find_sandbox_name(out: Path) -> str:

@@ -19,9 +19,9 @@ _MAX_SHORT_BRANCH_COMMITS = 10
 _LONG_LIVED_BRANCH_MERGE = re.compile(
     r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')"
 )
-MAX_SOURCE_FILES = 20
-MAX_SOURCE_LINES = 1000
-MAX_CHANGED_FILES = 200
+_MAX_SOURCE_FILES = 20
+_MAX_SOURCE_LINES = 1000
+_MAX_CHANGED_FILES = 200
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|specs?|e2e|test[-_]?data|test[-_]?utils?|__(tests?|mocks|snapshots|fixtures)__)/"
     r"|(^|/)(test_[^/]*\.py|tests?\.[cm]?(py|[jt]s)|conftest\.py|[^/]*[._](test|spec)(-d)?\.\w+|[^/]*\.snap)$"
@@ -47,14 +47,14 @@ class Commit:
 
 
 class MinedRepository:
-    def __init__(self, place: Path, path: str) -> None:
-        if not place.is_dir():
-            raise BadInput(f"{place} is not a folder. Name a git repository on this machine: clone it first.")
+    def __init__(self, folder: Path, path: str) -> None:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} is not a folder. Name a git repository on this machine: clone it first.")
         try:
-            bare, shallow, prefix = self._query_layout(place)
+            bare, shallow, prefix = self._query_layout(folder)
         except GitFailed as error:
-            raise BadInput(f"{place} is not a git repository that can be read ({error}).") from None
-        self.root = place.resolve()
+            raise BadInput(f"{folder} is not a git repository that can be read ({error}).") from None
+        self.root = folder.resolve()
         if bare == "false" and prefix:
             self.root = self.root.parents[prefix.count("/") - 1]
         self.is_shallow = shallow == "true"
@@ -62,19 +62,19 @@ class MinedRepository:
         self.path = "" if self.path == "." else self.path
         self.head = self._try_git("rev-parse", "--verify", "HEAD^{commit}")
         if not self.head:
-            raise BadInput(f"{place} has no commits yet, so there is nothing to mine.")
+            raise BadInput(f"{folder} has no commits yet, so there is nothing to mine.")
         if self.path and self._try_git("cat-file", "-t", f"{self.head}:{self.path}") != "tree":
-            raise BadInput(f"--path: the newest commit has no folder '{self.path}'. Name it from the top of {place}.")
+            raise BadInput(f"--path: the newest commit has no folder '{self.path}'. Name it from the top of {folder}.")
         if self._try_git("config", "--get-regexp", r"^remote\..*\.promisor$", "true"):
             raise BadInput(
-                f"{place} is a partial clone, and reading its history would download files into it. "
+                f"{folder} is a partial clone, and reading its history would download files into it. "
                 "Clone it again without --filter."
             )
 
     @staticmethod
-    def _query_layout(place: Path) -> list[str]:
+    def _query_layout(folder: Path) -> list[str]:
         asked = ("--is-bare-repository", "--is-shallow-repository", "--show-prefix")
-        return os.fsdecode(run_git(place, "rev-parse", *asked)).split("\n")[:3]
+        return os.fsdecode(run_git(folder, "rev-parse", *asked)).split("\n")[:3]
 
     def _try_git(self, *arguments: str) -> str:
         with suppress(GitFailed):
@@ -92,11 +92,11 @@ class MinedRepository:
                 yield commit
             else:
                 span = f"{commit.parents[0]}..{commit.parents[1]}"
-                own = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
-                if len(own) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_BRANCH_MERGE.match(commit.message):
+                commits = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
+                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_BRANCH_MERGE.match(commit.message):
                     pending.append(self._walk_first_parents(span))
                 else:
-                    yield replace(commit, message=_build_merge_message(commit, own[::-1]))
+                    yield replace(commit, message=_build_merge_message(commit, commits[::-1]))
 
     def count_changed_lines(self, commit: Commit) -> dict[str, int]:
         """By path. A binary file counts as one line."""
@@ -122,12 +122,12 @@ class MinedRepository:
         return [Commit(head.split()[1], tuple(parents.split()), date, body) for head, parents, date, body in rows]
 
 
-def _build_merge_message(merge: Commit, own: list[Commit]) -> str:
+def _build_merge_message(merge: Commit, commits: list[Commit]) -> str:
     """The title of the pull request, where the host kept it, and then what its commits said."""
     subject, _, body = merge.message.strip().partition("\n")
     title = body if re.match(r"Merged? ", subject) else merge.message
     title = re.sub(r"(?m)^(#|See merge request ).*$", "", title).strip()
-    messages = [commit.message.strip() for commit in own]
+    messages = [commit.message.strip() for commit in commits]
     if title and not any(message.startswith(title.rstrip("…")) for message in messages):
         messages.insert(0, title)
     return "\n\n".join(dict.fromkeys(messages)) or merge.message
@@ -146,13 +146,11 @@ class CommitChange:
     @property
     def changed_tests(self) -> list[str]:
         """The test files that it added or changed."""
-        return [
-            path for path in filter_paths_under(self.path, self.touched) if is_test_path(path) and path in self.after
-        ]
+        return [path for path in filter_under(self.path, self.touched) if is_test_path(path) and path in self.after]
 
     @property
     def changed_source(self) -> list[str]:
-        return [path for path in self.touched if is_source_path(path)]
+        return [path for path in self.touched if _is_source_path(path)]
 
     def read_text(self, path: str, *, old: bool = False) -> str:
         entry = (self.before if old else self.after).get(path)
@@ -168,11 +166,11 @@ def is_test_path(path: str) -> bool:
     return _TEST_PATH.search(path) is not None
 
 
-def is_source_path(path: str) -> bool:
+def _is_source_path(path: str) -> bool:
     return not (is_test_path(path) or _DOCS_PATH.search(path) or _LOCK_FILE_PATH.search(path))
 
 
-def filter_paths_under(folder: str, paths: Iterable[str]) -> list[str]:
+def filter_under(folder: str, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if not folder or path.startswith(f"{folder}/")]
 
 
@@ -195,14 +193,14 @@ def find_reverted_hashes(commit: Commit) -> list[str]:
 def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str) -> None:
     if re.match(r"revert\b", commit.subject, re.IGNORECASE):
         raise CommitRejectedError("it reverts another commit")
-    own = filter_paths_under(path, lines)
-    has_tests, has_source = any(map(is_test_path, own)), any(map(is_source_path, own))
+    own = filter_under(path, lines)
+    has_tests, has_source = any(map(is_test_path, own)), any(map(_is_source_path, own))
     if not (has_tests or has_source):
         raise CommitRejectedError("it changes only documents or lock files" if own else "it changes no file")
     if not (has_tests and has_source):
         raise CommitRejectedError("it changes tests but no source" if has_tests else "it changes no test")
-    source = [lines[name] for name in lines if is_source_path(name)]
-    if len(source) > MAX_SOURCE_FILES or sum(source) > MAX_SOURCE_LINES or len(lines) > MAX_CHANGED_FILES:
+    source = [lines[name] for name in lines if _is_source_path(name)]
+    if len(source) > _MAX_SOURCE_FILES or sum(source) > _MAX_SOURCE_LINES or len(lines) > _MAX_CHANGED_FILES:
         raise CommitRejectedError(
             f"it is too large: {format_count(len(lines), 'file')}, and {format_count(sum(source), 'line')} of source"
         )

@@ -90,59 +90,59 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
     """`tests` holds the changed test files, at their paths in the tree."""
     fix = [edit for edit in list_source_edits(repo, solved, blobs) if edit.path not in tests]
     suite = list_source_edits(repo, tests, blobs)
-    secrets, needed = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
-    paragraphs = extract_request(message, secrets)
-    said = find_meaningful_words(" ".join(paragraphs))
+    leaks, required = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
+    paragraphs = _extract_request(message, leaks)
+    words = find_meaningful_words(" ".join(paragraphs))
     # One word is enough only if it is the thing to add, as in "Add subfactorial()".
-    if len(said) < 2 and not any(need.name in said for need in needed):
+    if len(words) < 2 and not any(item.name in words for item in required):
         raise NoInstructionError("its message does not say what was wanted, or only by giving the fix away")
-    text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(needed, secrets)]))
+    text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(required, leaks)]))
     return f"{text}\n"
 
 
-def describe_required_interface(needs: list[RequiredName], secrets: FixLeakDetector) -> str:
+def describe_required_interface(required: list[RequiredName], leaks: FixLeakDetector) -> str:
     """Empty if the tests need nothing new."""
     lines: list[str] = []
-    named = [need for need in needs if need.kind in ("name", "signature", "module")]
-    for path in dict.fromkeys(need.path for need in named):
-        here = [need for need in named if need.path == path]
-        is_new = any(need.kind == "module" for need in here)
-        items = list(_describe_definitions(here, secrets))
+    named = [item for item in required if item.kind in ("name", "signature", "module")]
+    for path in dict.fromkeys(item.path for item in named):
+        here = [item for item in named if item.path == path]
+        is_new = any(item.kind == "module" for item in here)
+        items = list(_describe_definitions(here, leaks))
         lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *items] if items else []
         lines += [] if items else [f"- A new file, `{path}`."]
     stated = "\n".join(lines)
-    options = {need.name for need in needs if need.kind == "option"}
-    for need in needs:
-        if need.kind == "error":
-            lines.append(f"- `{need.name}`, as the kind of error that is raised.")
-        elif need.kind == "option" and need.name not in stated:
-            lines.append(f"- An option named `{need.name}`, in `{need.path}`.")
-        elif need.kind == "text" and need.name not in {*options, *re.findall(r"\w+", stated)}:
-            lines.append(f"- The exact text {_format_inline_code(_format_expected_text(need, secrets))}.")
+    options = {item.name for item in required if item.kind == "option"}
+    for item in required:
+        if item.kind == "error":
+            lines.append(f"- `{item.name}`, as the kind of error that is raised.")
+        elif item.kind == "option" and item.name not in stated:
+            lines.append(f"- An option named `{item.name}`, in `{item.path}`.")
+        elif item.kind == "text" and item.name not in {*options, *re.findall(r"\w+", stated)}:
+            lines.append(f"- The exact text {_format_inline_code(_format_expected_text(item, leaks))}.")
     return "\n".join([INTERFACE_HEADING, "", *dict.fromkeys(lines)]) if lines else ""
 
 
-def _describe_definitions(needs: list[RequiredName], secrets: FixLeakDetector) -> Iterator[str]:
+def _describe_definitions(required: list[RequiredName], leaks: FixLeakDetector) -> Iterator[str]:
     seen = set()
-    for need in needs:
-        if (each := need.definition) is None or (each.owner, each.name) in seen:
+    for item in required:
+        if (definition := item.definition) is None or (definition.owner, definition.name) in seen:
             continue
-        seen.add((each.owner, each.name))
-        line = f"  - {_format_inline_code(each.signature)}"
-        if each.owner and not each.signature.startswith("func ("):
-            line += f", a member of `{each.owner}`"
-        module = posixpath.splitext(need.path)[0].removesuffix("/__init__").removesuffix("/index")
-        if need.source and not module.endswith(need.source.replace(".", "/").removesuffix("/index")):
-            line += f", which they import from `{need.source}`"
-        yield f"{line}. {_summarise_docstring(each.doc, secrets)}".rstrip()
+        seen.add((definition.owner, definition.name))
+        line = f"  - {_format_inline_code(definition.signature)}"
+        if definition.owner and not definition.signature.startswith("func ("):
+            line += f", a member of `{definition.owner}`"
+        module = posixpath.splitext(item.path)[0].removesuffix("/__init__").removesuffix("/index")
+        if item.source and not module.endswith(item.source.replace(".", "/").removesuffix("/index")):
+            line += f", which they import from `{item.source}`"
+        yield f"{line}. {_summarise_docstring(definition.doc, leaks)}".rstrip()
 
 
-def _summarise_docstring(doc: str, secrets: FixLeakDetector) -> str:
+def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
     """What its author says that it does, with no examples: they would be the tests."""
     doc = re.sub(r"(?ms)^@(?:example|group|see|since|category)\b.*?(?=^@|\Z)", "", doc)
     doc = re.sub(r"(?m)^@(\w+) (?:\{.*?\} )?", r"\n\1 ", re.sub(r":\w+:(?=`)", "", doc))
     summary = ""
-    for paragraph in filter_paragraphs(doc, secrets, is_doc=True):
+    for paragraph in _filter_paragraphs(doc, leaks, is_doc=True):
         if paragraph.startswith((" ", "\t", ">>>", "```")) or len(paragraph.split()) < 3:
             continue
         if summary and len(summary + paragraph) > _MAX_DOC_SUMMARY_LENGTH:
@@ -151,14 +151,14 @@ def _summarise_docstring(doc: str, secrets: FixLeakDetector) -> str:
     return summary.strip()
 
 
-def _format_expected_text(need: RequiredName, secrets: FixLeakDetector) -> str:
+def _format_expected_text(item: RequiredName, leaks: FixLeakDetector) -> str:
     """A message with its blanks, but not with the code that fills them."""
-    text = need.definition.signature if need.definition else need.name
+    text = item.definition.signature if item.definition else item.name
     text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", "{...}", text)
     text = re.sub(
-        r"\$?\{\w+\}", lambda blank: "{...}" if secrets.find_internal_names(blank[0].strip("$")) else blank[0], text
+        r"\$?\{\w+\}", lambda blank: "{...}" if leaks.find_internal_names(blank[0].strip("$")) else blank[0], text
     )
-    return need.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
+    return item.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
 
 
 def _format_inline_code(text: str) -> str:
@@ -167,58 +167,60 @@ def _format_inline_code(text: str) -> str:
 
 def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...]:
     """Calibration's doubts about an instruction, and those that only suit a commit message."""
-    instruction, fairness = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
-    return (*fairness.find_warnings(instruction), *check_mined_instruction(task.name, instruction, fairness))
+    instruction, checker = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
+    return (*checker.find_warnings(instruction), *check_mined_instruction(task.name, instruction, checker))
 
 
-def extract_request(message: str, secrets: FixLeakDetector) -> list[str]:
+def _extract_request(message: str, leaks: FixLeakDetector) -> list[str]:
     """Paragraphs, the subject first."""
     subject, _, body = message[:_MAX_MESSAGE_LENGTH].replace("\r\n", "\n").strip().partition("\n")
-    paragraphs = [_clean_subject(subject, secrets), *filter_paragraphs(body, secrets)]
+    paragraphs = [_clean_subject(subject, leaks), *_filter_paragraphs(body, leaks)]
     unique = {
         re.sub("`", "", paragraph).lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph
     }
     return list(reversed(unique.values()))
 
 
-def _clean_subject(subject: str, secrets: FixLeakDetector) -> str:
+def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
     if re.match(r"Revert\b|Merge\b|fixup!|squash!", subject):
         return ""
     subject = _CREDIT_SUFFIX.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
-    kind = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
-    subject = subject[kind.end() :] if kind else subject
+    prefix = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
+    subject = subject[prefix.end() :] if prefix else subject
     if len((shorter := _METHOD_CLAUSE.sub("", subject)).split()) >= 3:
         subject = shorter
-    while subject and (secrets.find_quoted_lines(subject) or secrets.find_internal_names(subject)):
+    while subject and (leaks.find_quoted_lines(subject) or leaks.find_internal_names(subject)):
         subject = subject[: max((found.start() for found in _CLAUSE_BOUNDARY.finditer(subject)), default=0)]
     if not subject:
         return ""
-    if kind and kind[2]:
-        subject = f"{'Fix' if kind[1].lower() == 'fix' else 'In'} `{kind[2]}`: {subject}"
-    elif kind and subject.startswith("`") and kind[1].lower() == "feat":
+    if prefix and prefix[2]:
+        subject = f"{'Fix' if prefix[1].lower() == 'fix' else 'In'} `{prefix[2]}`: {subject}"
+    elif prefix and subject.startswith("`") and prefix[1].lower() == "feat":
         subject = f"Add {subject}"
     elif re.match(r"[a-z]+ ", subject):
         subject = subject[0].upper() + subject[1:]
     return subject if subject.endswith((".", "!", "?")) else f"{subject}."
 
 
-def filter_paragraphs(body: str, secrets: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
+def _filter_paragraphs(body: str, leaks: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
     """The paragraphs of `body`, less whatever gives the fix away, points elsewhere or names a person."""
     kept: list[str] = []
-    lead_went = False
+    intro_dropped = False
     for is_code, text in _split_paragraphs(body):
         if is_code:
             is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
-            gives_away = is_diff or secrets.find_quoted_lines(text) or secrets.find_internal_names(text)
+            gives_away = is_diff or leaks.find_quoted_lines(text) or leaks.find_internal_names(text)
             text = (
-                "" if lead_went or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text) else text
+                ""
+                if intro_dropped or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text)
+                else text
             )
             if not text and kept and kept[-1].endswith(":"):
                 kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
         else:
-            item = _LIST_MARKER.match(text)
-            parts = _SENTENCE_END.split(text[item.end() if item else 0 :])
-            sentences = [_clean_sentence(part, secrets, is_doc) for part in parts]
+            marker = _LIST_MARKER.match(text)
+            parts = _SENTENCE_END.split(text[marker.end() if marker else 0 :])
+            sentences = [_clean_sentence(part, leaks, is_doc) for part in parts]
             if (
                 not is_doc
                 and len(parts) > 1
@@ -226,13 +228,13 @@ def filter_paragraphs(body: str, secrets: FixLeakDetector, *, is_doc: bool = Fal
                 and not _MENTIONS_TESTS.search(parts[0])
             ):
                 sentences = [""]  # the rest explains the remedy
-            if item and lead_went:
+            if marker and intro_dropped:
                 continue
-            is_means = not is_doc and text.endswith(" by:")
-            lead_went = is_means or (text.endswith(":") and not sentences[-1])
+            introduces_steps = not is_doc and text.endswith(" by:")
+            intro_dropped = introduces_steps or (text.endswith(":") and not sentences[-1])
             sentences[-1] = re.sub(r" by:$", ".", sentences[-1])
             text = " ".join(filter(None, sentences))
-            text = f"- {text}" if item and text else text
+            text = f"- {text}" if marker and text else text
         kept.append(text)
     return filter(None, kept)
 
@@ -258,23 +260,23 @@ def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
         is_code, is_fenced = code, fence
 
 
-def _clean_sentence(sentence: str, secrets: FixLeakDetector, is_doc: bool) -> str:
+def _clean_sentence(sentence: str, leaks: FixLeakDetector, is_doc: bool) -> str:
     sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
-    bare = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
+    cleaned = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
     # A sentence that leant on what it pointed to no longer reads.
-    if bare != sentence and (len(bare.split()) < 6 or re.match(rf"(?:\w+ )?{_REFERENCE}", sentence)):
+    if cleaned != sentence and (len(cleaned.split()) < 6 or re.match(rf"(?:\w+ )?{_REFERENCE}", sentence)):
         return ""
-    if _MENTIONS_PERSON.search(bare) or (
-        not is_doc and (_MENTIONS_TESTS.search(bare) or _describes_implementation(bare))
+    if _MENTIONS_PERSON.search(cleaned) or (
+        not is_doc and (_MENTIONS_TESTS.search(cleaned) or _describes_implementation(cleaned))
     ):
         return ""
-    if not is_doc and any(map(secrets.is_fragment_of_fix, _CODE_SPAN.findall(bare))):
+    if not is_doc and any(map(leaks.is_fragment_of_fix, _CODE_SPAN.findall(cleaned))):
         return ""
     # "Fix it by sorting" tells how. "It is done by calling" may tell what.
-    shorter = _METHOD_CLAUSE.sub(".", bare)
+    shorter = _METHOD_CLAUSE.sub(".", cleaned)
     if not is_doc and len(shorter.split()) >= 5 and not re.search(r"\b(?:is|be|are|can)\b", shorter):
-        bare = shorter
-    return "" if secrets.find_quoted_lines(bare) or secrets.find_internal_names(bare) else bare
+        cleaned = shorter
+    return "" if leaks.find_quoted_lines(cleaned) or leaks.find_internal_names(cleaned) else cleaned
 
 
 def _describes_implementation(sentence: str) -> bool:

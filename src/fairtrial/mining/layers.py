@@ -30,11 +30,11 @@ class MinedLayers:
 
 
 def assign_tests_to_layers(
-    fixed: Sequence[StatusByTest], unfixed: Sequence[StatusByTest], old: Collection[str], unsteady: Collection[str]
+    fixed: Sequence[StatusByTest], unfixed: Sequence[StatusByTest], old: Collection[str], flaky: Collection[str]
 ) -> MinedLayers:
     """`old` passed as the parent had them. They count where the new file does not even load without the fix."""
     primary, base = set[str](), set[str]()
-    for test in fixed[0].keys() - set(unsteady):
+    for test in fixed[0].keys() - set(flaky):
         passes = {run.get(test) == PASSED for run in unfixed}
         if all(run.get(test) == PASSED for run in fixed) and len(passes) == 1:
             never_ran = all(test not in run for run in unfixed)

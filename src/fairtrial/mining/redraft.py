@@ -38,9 +38,9 @@ from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
 _PHASE = "redraft"
 _TIMEOUT = 600.0
-_MODEL_CREDIT_PREFIX = "# instruction.md is model-written: redrafted by "
+_CREDIT_PREFIX = "# instruction.md is model-written: redrafted by "
 _MAX_ASKS = 3
-_MAX_PROMPT_PART_LENGTH = 40_000  # characters of each part
+_MAX_PART_LENGTH = 40_000  # characters of each part
 _ACCEPTED_WORD_COUNTS = range(5, 1500)
 _PROMPT = """\
 Write the instruction for a programming task that is made from a real commit. An engineer will get the repository as
@@ -90,9 +90,9 @@ class RedraftOptions:
             raise BadInput("--redraft is empty. Name a model.")
         if self.api_key_env and not os.environ.get(self.api_key_env, "").strip():
             raise BadInput("--api-key-env names a variable that is not set. Give its name, and export it.")
-        self.phase(SeatResolver({}))
+        self.build_phase(SeatResolver({}))
 
-    def phase(self, seats: SeatResolver) -> Phase:
+    def build_phase(self, seats: SeatResolver) -> Phase:
         agent = self.agent or ("chat" if self.base_url else find_vendor_agent(self.model))
         if agent is None:
             raise BadInput(f"--redraft: no agent is known to reach '{self.model}'. Add --agent, or --base-url.")
@@ -105,7 +105,7 @@ class RedraftOptions:
         return Phase(name=_PHASE, prompt="", timeout=_TIMEOUT, agent=agent, model=self.model, seats=names)
 
 
-def redraft_instructions(folders: Sequence[Path], redrafter: RedraftOptions, progress: Progress | None = None) -> None:
+def redraft_instructions(folders: Sequence[Path], options: RedraftOptions, progress: Progress | None = None) -> None:
     """An instruction changes only for an answer that passes every check. Run again, this does what is left."""
     if not folders:
         return
@@ -114,42 +114,45 @@ def redraft_instructions(folders: Sequence[Path], redrafter: RedraftOptions, pro
         host = project.create_host("auto", folders)
         ask, done = None, 0
         for number, folder in enumerate(folders, 1):
-            if mined := _as_mined(folder, project):
-                task, fairness, message = mined
-                ask = ask or _asker(redrafter, task, project, host)
+            if mined := _load_if_unedited(folder, project):
+                task, checker, message = mined
+                ask = ask or _make_ask_function(options, task, project, host)
                 try:
-                    text = _ask_for_instruction(message, fairness, project.blobs, ask)
-                    if _instruction(folder) != project.blobs.read(task.instruction):
+                    text = _ask_for_instruction(message, checker, project.blobs, ask)
+                    if _read_instruction(folder) != project.blobs.read(task.instruction):
                         raise RedraftError("it was edited meanwhile")
-                    _write_redraft(folder, text, redrafter.model)
+                    _write_redraft(folder, text, options.model)
                     done += 1
                 except RedraftError as error:
                     project.progress.say(f"{folder.name} keeps its instruction: {error}.")
             project.progress.count("instructions", number, len(folders))
-        project.progress.say(f"{redrafter.model} redrafted {format_count(done, 'instruction')}.")
+        project.progress.say(f"{options.model} redrafted {format_count(done, 'instruction')}.")
 
 
-def _instruction(folder: Path) -> bytes:
+def _read_instruction(folder: Path) -> bytes:
     return read_limited_file(folder / "instruction.md", f"{folder.name}/instruction.md", limits.INSTRUCTION_BYTES)
 
 
-def _as_mined(folder: Path, project: Project) -> tuple[Task, InstructionChecker, str] | None:
+def _load_if_unedited(folder: Path, project: Project) -> tuple[Task, InstructionChecker, str] | None:
     """The task and its commit's message, if drafting again gives the very instruction that it has."""
     blobs, name = project.blobs, f"{folder.name}/task.toml"
     data = read_limited_file(folder / "task.toml", name, limits.CONFIG_BYTES)
     task = load_task(folder, TaskFile(), InputReader(folder.parent, blobs))
-    fairness, message = InstructionChecker(task, blobs), _message(folder, data, parse_toml(data, name, TaskFile))
+    checker, message = (
+        InstructionChecker(task, blobs),
+        _read_commit_message(folder, data, parse_toml(data, name, TaskFile)),
+    )
     with suppress(NoInstructionError):
-        if message and fairness.solved_trees:
-            draft = draft_instruction(message, fairness.repo, fairness.solved_trees[0], fairness.suite, blobs)
-            if draft.encode() == _instruction(folder):
-                return task, fairness, message
-    if _MODEL_CREDIT_PREFIX.encode() not in data:
+        if message and checker.solved_trees:
+            draft = draft_instruction(message, checker.repo, checker.solved_trees[0], checker.suite, blobs)
+            if draft.encode() == _read_instruction(folder):
+                return task, checker, message
+    if _CREDIT_PREFIX.encode() not in data:
         project.progress.say(f"{folder.name} keeps its instruction, which is not as it was mined.")
     return None
 
 
-def _message(folder: Path, data: bytes, keys: TaskFile) -> str | None:
+def _read_commit_message(folder: Path, data: bytes, keys: TaskFile) -> str | None:
     if isinstance(keys.repo, GitFolder) and (found := re.search(rb"Mined from commit ([0-9a-f]+)", data)):
         with suppress(BadInput, StopIteration):
             repository = MinedRepository(folder / os.path.expanduser(keys.repo.git), "")
@@ -158,10 +161,12 @@ def _message(folder: Path, data: bytes, keys: TaskFile) -> str | None:
     return None
 
 
-def _asker(redrafter: RedraftOptions, task: Task, project: Project, host: Host) -> Callable[[str], tuple[str, str]]:
+def _make_ask_function(
+    options: RedraftOptions, task: Task, project: Project, host: Host
+) -> Callable[[str], tuple[str, str]]:
     """Return a function that puts a prompt to the model, in an empty sandbox, and gives its answer and any failure."""
     seats = SeatResolver({})
-    phase = redrafter.phase(seats)
+    phase = options.build_phase(seats)
     ((seat_name, seat),), agent = seats.seats.items(), AGENTS[phase.agent or ""]
     host.seat_access(phase, seat_name, seat, "model")  # so that a missing key is reported before the agent is installed
     installed = install_on_host(agent, (), None, host.environ, project.progress.say)
@@ -184,23 +189,20 @@ def _asker(redrafter: RedraftOptions, task: Task, project: Project, host: Host) 
 
 
 def _ask_for_instruction(
-    message: str, fairness: InstructionChecker, blobs: BlobStore, ask: Callable[[str], tuple[str, str]]
+    message: str, checker: InstructionChecker, blobs: BlobStore, ask: Callable[[str], tuple[str, str]]
 ) -> str:
     """`ask` gives the model's answer to a prompt, and how its program failed if it did."""
-    repo, solved, fix = fairness.repo, fairness.solved_trees[0], fairness.fixes[0]
+    repo, solved, fix = checker.repo, checker.solved_trees[0], checker.fixes[0]
     appendix = describe_required_interface(
-        find_required_names(fix, fairness.tests, solved), FixLeakDetector(fix, fairness.tests)
+        find_required_names(fix, checker.tests, solved), FixLeakDetector(fix, checker.tests)
     )
     parts = {
         "appendix": appendix,
         "message": message,
-        "tests": render_unified_diff(repo, tree.apply_changes(repo, fairness.suite), blobs).decode(),
+        "tests": render_unified_diff(repo, tree.apply_changes(repo, checker.suite), blobs).decode(),
         "change": render_unified_diff(repo, solved, blobs).decode(),
     }
-    shown = {
-        name: text[:_MAX_PROMPT_PART_LENGTH] + "\n[cut]" * (len(text) > _MAX_PROMPT_PART_LENGTH)
-        for name, text in parts.items()
-    }
+    shown = {name: text[:_MAX_PART_LENGTH] + "\n[cut]" * (len(text) > _MAX_PART_LENGTH) for name, text in parts.items()}
     problem = ""
     for _ in range(_MAX_ASKS):
         complaint = f"An earlier answer was refused, because {problem}.\n" if problem else ""
@@ -211,9 +213,9 @@ def _ask_for_instruction(
         instruction = "\n\n".join(filter(None, [body, appendix])) + "\n"
         if len(body.split()) not in _ACCEPTED_WORD_COUNTS or "\0" in body:
             problem = "it held no instruction of a sensible length between the tags"
-        elif leak := fairness.find_leak(instruction):
+        elif leak := checker.find_leak(instruction):
             problem = f"it gave away part of the change ({shorten_to_line(leak, 80)})"
-        elif names := fairness.find_unstated_names(instruction):
+        elif names := checker.find_unstated_names(instruction):
             problem = f"it did not state {shorten_to_line(', '.join(names))}"
         else:
             return instruction
@@ -224,9 +226,7 @@ def _write_redraft(folder: Path, instruction: str, model: str) -> None:
     """The credit goes in task.toml, which no agent is shown, and goes first: a crash leaves nothing uncredited."""
     file = folder / "task.toml"
     lines = [
-        line
-        for line in file.read_bytes().splitlines(keepends=True)
-        if not line.startswith(_MODEL_CREDIT_PREFIX.encode())
+        line for line in file.read_bytes().splitlines(keepends=True) if not line.startswith(_CREDIT_PREFIX.encode())
     ]
-    write_atomically(file, b"".join(lines).rstrip() + f"\n\n{_MODEL_CREDIT_PREFIX}{shorten_to_line(model)}.\n".encode())
+    write_atomically(file, b"".join(lines).rstrip() + f"\n\n{_CREDIT_PREFIX}{shorten_to_line(model)}.\n".encode())
     write_atomically(folder / "instruction.md", instruction.encode())

@@ -21,7 +21,7 @@ from fairtrial.mining.history import (
     Commit,
     CommitChange,
     MinedRepository,
-    filter_paths_under,
+    filter_under,
     find_reverted_hashes,
     is_test_path,
     reject_unsuitable_commit,
@@ -51,18 +51,18 @@ class CommitMiner:
     test_command: str | None
     defaults: MinedTaskDefaults
     blobs: BlobStore
-    bench_for: Callable[[Task], Host]
+    get_host: Callable[[Task], Host]
     pool: Executor  # runs the suites
     _failed_setups: dict[str, SuiteUnrunnableError] = field(default_factory=dict)  # set-ups, each tried once
 
     def check_tests_are_runnable(self) -> None:
         tree = read_commit_tree(self.repository.root, self.repository.head, "", self.blobs)
         path, tests = self.repository.path, sorted(filter(is_test_path, tree))
-        if tests and not filter_paths_under(path, tests):
-            wider = next((folder for folder in parent_paths(path) if filter_paths_under(folder, tests)), "")
+        if tests and not filter_under(path, tests):
+            wider = next((folder for folder in parent_paths(path) if filter_under(folder, tests)), "")
             raise BadInput(
                 f"{path} holds no tests, and only commits with both source and tests inside it are mined. "
-                f"The tests are elsewhere, such as {filter_paths_under(wider, tests)[0]}. Name the top of the repository, "
+                f"The tests are elsewhere, such as {filter_under(wider, tests)[0]}. Name the top of the repository, "
                 + (f"with --path {wider}." if wider else "with no --path.")
             )
         if not (self.test_command or has_known_test_runner(CommitChange(tree, tree, (), path, self.blobs))):
@@ -125,17 +125,17 @@ class CommitMiner:
             raise SuiteUnrunnableError(f"a program of the test command was not found: {unknown[0]}", rejection.output)
 
     def _validate_draft(self, draft: TaskDraft) -> None:
-        proof = DraftValidator(draft, self.bench_for, self.pool)
-        environment, start = proof.task.environment, draft.change.before
+        validator = DraftValidator(draft, self.get_host, self.pool)
+        environment, start = validator.task.environment, draft.change.before
         seen = start if environment.setup_files is None else matching_paths(environment.setup_files, start)
         key = digest_json([environment.fingerprint(), {path: start[path] for path in seen}])
         if key not in self._failed_setups:
             try:
-                return proof.validate()
+                return validator.validate()
             except SetupFailed as error:
-                said = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
+                output = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
                 self._failed_setups[key] = SuiteUnrunnableError(
-                    "its set-up fails", "\n".join([f"$ {environment.setup}", *said])
+                    "its set-up fails", "\n".join([f"$ {environment.setup}", *output])
                 )
         raise SuiteUnrunnableError(self._failed_setups[key].reason, self._failed_setups[key].output)
 
@@ -170,7 +170,7 @@ class HistorySearch:
 
     @property
     def kept(self) -> list[Commit]:
-        return [row.commit for row in self.statuses if row.is_done and not row.rejection]
+        return [status.commit for status in self.statuses if status.is_done and not status.rejection]
 
     def run(self) -> None:
         candidates = self._find_candidates()
@@ -180,10 +180,10 @@ class HistorySearch:
                 while True:
                     # A commit starts only if it is needed even should all before it be kept, so none is wasted.
                     while len(running) < min(self.jobs, self.limit - len(self.kept)) and not self._should_give_up():
-                        if (row := next(candidates, None)) is None:
+                        if (status := next(candidates, None)) is None:
                             break
-                        if not row.is_done:
-                            running[pool.submit(self.miner.mine, row.commit)] = row
+                        if not status.is_done:
+                            running[pool.submit(self.miner.mine, status.commit)] = status
                     self.count(len(self.kept))
                     if not running:
                         break
@@ -192,8 +192,12 @@ class HistorySearch:
             except BaseException:
                 self.stop()
                 raise
-        tried = [row for row in self.statuses if row.was_run and not isinstance(row.rejection, SuiteNotStartedError)]
-        if tried and all(isinstance(row.rejection, SuiteUnrunnableError) for row in tried):
+        tried = [
+            status
+            for status in self.statuses
+            if status.was_run and not isinstance(status.rejection, SuiteNotStartedError)
+        ]
+        if tried and all(isinstance(status.rejection, SuiteUnrunnableError) for status in tried):
             raise _make_unrunnable_error(tried[0])
         if not self._should_give_up() and len(self.kept) < self.limit:
             self.note = "The history holds no more tasks."
@@ -206,7 +210,7 @@ class HistorySearch:
         for commit in repository.walk_commits():
             if self.should_stop():
                 raise FaultError(FaultKind.INTERRUPTED)
-            self.statuses.append(row := CommitStatus(commit))
+            self.statuses.append(status := CommitStatus(commit))
             reverted.update(find_reverted_hashes(commit))
             try:
                 if not commit.parents:
@@ -216,31 +220,35 @@ class HistorySearch:
                 if reverted & {commit.hash, *commit.parents[1:]}:
                     raise CommitRejectedError("a later commit reverts it")
                 reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
-                row.was_run = True
-                row.is_done = self.miner.state.is_kept(commit)
+                status.was_run = True
+                status.is_done = self.miner.state.is_kept(commit)
             except CommitRejectedError as rejection:
-                row.rejection = rejection
+                status.rejection = rejection
             else:
-                yield row
+                yield status
 
-    def _record_result(self, row: CommitStatus, future: Future[None]) -> None:
+    def _record_result(self, status: CommitStatus, future: Future[None]) -> None:
         try:
             future.result()
-            self.say(f"Kept {make_task_name(row.commit)}.")
+            self.say(f"Kept {make_task_name(status.commit)}.")
         except CommitRejectedError as rejection:
-            row.rejection = rejection
-            self.say(f"Rejected {row.commit.hash[:8]}: {rejection.reason}.")
-        row.is_done = True
+            status.rejection = rejection
+            self.say(f"Rejected {status.commit.hash[:8]}: {rejection.reason}.")
+        status.is_done = True
 
     def _should_give_up(self) -> bool:
         streak: list[CommitStatus] = []
         has_kept = False
-        for row in (row for row in self.statuses if row.was_run):
-            if not row.is_done:
+        for status in (status for status in self.statuses if status.was_run):
+            if not status.is_done:
                 return False
-            has_kept |= not row.rejection
+            has_kept |= not status.rejection
             streak = (
-                [*streak, row] if isinstance(row.rejection, SuiteUnrunnableError) else streak if row.rejection else []
+                [*streak, status]
+                if isinstance(status.rejection, SuiteUnrunnableError)
+                else streak
+                if status.rejection
+                else []
             )
             if len(streak) >= (_MAX_UNRUNNABLE_AFTER_FIRST_TASK if has_kept else _MAX_UNRUNNABLE_BEFORE_FIRST_TASK):
                 if not has_kept:
@@ -250,10 +258,10 @@ class HistorySearch:
         return False
 
 
-def _make_unrunnable_error(row: CommitStatus) -> BadInput:
-    assert row.rejection
+def _make_unrunnable_error(status: CommitStatus) -> BadInput:
+    assert status.rejection
     return BadInput(
-        f"The tests could not be run. On commit {row.commit.hash[:8]}, {row.rejection.reason}."
-        + "".join(f"\n    | {line}" for line in row.rejection.output.splitlines())
+        f"The tests could not be run. On commit {status.commit.hash[:8]}, {status.rejection.reason}."
+        + "".join(f"\n    | {line}" for line in status.rejection.output.splitlines())
         + "\nGive the right `setup`, `programs` or `env` with --task-defaults, or the command with --test-command."
     )

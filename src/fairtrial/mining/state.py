@@ -41,8 +41,8 @@ class MiningState:
         except Timeout:
             raise Unfinished(f"Another mine is writing to {self._out}. Wait for it to end.") from None
         with lock:
-            for left in self._out.glob(f"{_DRAFT_FOLDER_PREFIX}*"):
-                remove_folder(left)
+            for leftover in self._out.glob(f"{_DRAFT_FOLDER_PREFIX}*"):
+                remove_folder(leftover)
             yield
 
     def get_draft_folder(self, commit: Commit) -> Path:
@@ -51,25 +51,25 @@ class MiningState:
 
     def is_kept(self, commit: Commit) -> bool:
         """False if it is still to be mined. Raises Rejected if it was, and gave no task."""
-        note, name = self._read_entry(commit), make_task_name(commit)
+        entry, name = self._read_entry(commit), make_task_name(commit)
         exists = (self._out / name).exists()
-        if note.get("kept") == self._key:
+        if entry.get("kept") == self._key:
             if not exists:
                 raise CommitRejectedError("its task was deleted. To mine it again, delete .mine too")
             return True
-        if exists and self.is_edited(commit):
+        if exists and self._is_edited(commit):
             raise SuiteNotStartedError(f"{name} was edited, or written by something else, and is left as it is")
-        if reason := note.get("rejected", {}).get(self._key):
-            raise (SuiteNotStartedError if reason in note.get("untried", ()) else CommitRejectedError)(reason)
+        if reason := entry.get("rejected", {}).get(self._key):
+            raise (SuiteNotStartedError if reason in entry.get("untried", ()) else CommitRejectedError)(reason)
         return False
 
-    def is_edited(self, commit: Commit) -> bool:
+    def _is_edited(self, commit: Commit) -> bool:
         return self._hash_folder(self._out / make_task_name(commit)) not in self._read_entry(commit).get("written", ())
 
     def record_rejection(self, commit: Commit, rejection: CommitRejectedError) -> None:
-        note, reason = self._read_entry(commit), rejection.reason
-        untried = [*note.get("untried", ()), *[reason] * isinstance(rejection, SuiteNotStartedError)]
-        self._update_entry(commit, rejected=note.get("rejected", {}) | {self._key: reason}, untried=untried)
+        entry, reason = self._read_entry(commit), rejection.reason
+        untried = [*entry.get("untried", ()), *[reason] * isinstance(rejection, SuiteNotStartedError)]
+        self._update_entry(commit, rejected=entry.get("rejected", {}) | {self._key: reason}, untried=untried)
 
     def promote_draft(self, commit: Commit) -> None:
         """In an order that leaves, after a kill at any point, only folders that are known to be ours."""

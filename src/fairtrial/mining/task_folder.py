@@ -24,7 +24,7 @@ from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import decode_text_file
 from fairtrial.mining.history import Commit, CommitChange, is_test_path
 from fairtrial.mining.layers import MinedLayers
-from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, build_suite_program_command
+from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, format_suite_step
 from fairtrial.trees.checkout import checkout_tree, write_changes
 from fairtrial.trees.git import init_repository, run_git
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, diff_trees
@@ -124,10 +124,8 @@ class TaskDraft:
         deleted = [
             f"./{escape(path)}" for path in self.change.touched if is_test_path(path) and path not in self.change.after
         ]
-        patterns = [*self.recipe.patterns_to_remove, *deleted]
-        return (
-            f"{build_suite_program_command('clear', *patterns)} || exit\n" * bool(patterns) + self.recipe.command + "\n"
-        )
+        patterns = [*self.recipe.remove_patterns, *deleted]
+        return f"{format_suite_step('clear', *patterns)} || exit\n" * bool(patterns) + self.recipe.command + "\n"
 
     def _make_patch(self, tree: Tree) -> bytes:
         paths = changed_files(self.change.before, tree)

@@ -27,7 +27,7 @@ from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, store_tree
 
-_MAX_PARTIAL_FIXES_TRIED = 3
+_MAX_PARTIAL_FIXES = 3
 _MAX_CALIBRATIONS = 3
 _MAX_FILE_BYTES = 512 * 1024
 _MAX_HUNKS = 40
@@ -55,10 +55,10 @@ class _RecordingGrader(Grader):
 
 
 class DraftValidator:
-    def __init__(self, draft: TaskDraft, bench_for: Callable[[Task], Host], pool: Executor) -> None:
+    def __init__(self, draft: TaskDraft, get_host: Callable[[Task], Host], pool: Executor) -> None:
         self._draft, self._pool, self._blobs = draft, pool, draft.change.blobs
         self.task = self._load_task()
-        self._host = bench_for(self.task)
+        self._host = get_host(self.task)
 
     def validate(self) -> None:
         """Leaves the draft as a task that has passed calibration, or raises Rejected or SetupFailed."""
@@ -71,38 +71,40 @@ class DraftValidator:
         if PASSED not in fixed.results.tests.values():
             raise SuiteUnrunnableError("none of its tests passes, even with the fix", _get_output_tail(fixed))
         # Without the fix a test may never end, and that should not cost the whole time limit.
-        hurried = self._make_grader(timeout=min(grader.suite.timeout, 60 + 10 * fixed.process.seconds))
-        unfixed = self._run_suite(hurried, grader.repo)
+        quick_grader = self._make_grader(timeout=min(grader.suite.timeout, 60 + 10 * fixed.process.seconds))
+        unfixed = self._run_suite(quick_grader, grader.repo)
         if unfixed.process.timed_out:
             raise CommitRejectedError("its tests hang without the fix")
         old = (
-            self._find_unchanged_passing_tests(hurried)
+            self._find_old_passing_tests(quick_grader)
             if fixed.results.tests.keys() - unfixed.results.tests.keys()
             else set()
         )
         layers = assign_tests_to_layers([fixed.results.tests], [unfixed.results.tests], old, ())
         if not layers.primary:
             lacking = re.search(
-                self._draft.recipe.missing_dependency_pattern,
-                (fixed.process.stdout + fixed.process.stderr).decode("latin-1"),
+                self._draft.recipe.missing_dependency, (fixed.process.stdout + fixed.process.stderr).decode("latin-1")
             )
             raise (MissingDependencyError if lacking else CommitRejectedError)("no test goes from failing to passing")
         self._calibrate(
-            [fixed.results.tests], [unfixed.results.tests], old, self._find_naive_reference(hurried, solved, layers)
+            [fixed.results.tests],
+            [unfixed.results.tests],
+            old,
+            self._find_naive_reference(quick_grader, solved, layers),
         )
 
     def _calibrate(
         self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: Tree | None
     ) -> None:
-        unsteady: set[str] = set()
+        flaky: set[str] = set()
         for _ in range(_MAX_CALIBRATIONS):
-            layers = assign_tests_to_layers(fixed, unfixed, old, unsteady)
+            layers = assign_tests_to_layers(fixed, unfixed, old, flaky)
             if not layers.primary:
                 raise CommitRejectedError("the only tests that it fixes are flaky")
             self._draft.write_task_toml(layers)
             self._draft.write_reference("naive", naive)
             grader = _RecordingGrader(self._load_task(), self._blobs, self._host)
-            calibration, proof, _ = calibrate_with_cache(grader, self._pool)
+            calibration, cached, _ = calibrate_with_cache(grader, self._pool)
             problems = [problem.removeprefix(f"{grader.task.name}: ") for problem in calibration.problems]
             # The tests that are already left out were not reported to calibration.
             kept = layers.primary | layers.base
@@ -110,11 +112,11 @@ class DraftValidator:
                 fixed + grader.get_runs_of(grader.reference_tree("careful")),
                 unfixed + grader.get_runs_of(grader.repo),
             )
-            unsteady |= find_flaky_tests(grader.get_runs_of(grader.reference_tree("naive"))) & kept if naive else set()
-            if assign_tests_to_layers(fixed, unfixed, old, unsteady) != layers:
+            flaky |= find_flaky_tests(grader.get_runs_of(grader.reference_tree("naive"))) & kept if naive else set()
+            if assign_tests_to_layers(fixed, unfixed, old, flaky) != layers:
                 problems = problems or ["its tests keep changing between runs"]
-            elif proof:
-                return save_cached_calibration(grader, proof)
+            elif cached:
+                return save_cached_calibration(grader, cached)
             elif naive and all(problem.startswith("the naive") for problem in problems):
                 naive = None
             else:
@@ -122,7 +124,7 @@ class DraftValidator:
         first, _, output = problems[0].partition("\n")
         raise CommitRejectedError(f"it failed calibration: {first}", output)
 
-    def _find_unchanged_passing_tests(self, grader: Grader) -> set[str]:
+    def _find_old_passing_tests(self, grader: Grader) -> set[str]:
         """The tests that pass as the parent has them, and that the commit did not rewrite."""
         change, draft = self._draft.change, self._draft
         gone = [path for path in draft.hidden_tests if path not in change.before]
@@ -145,7 +147,7 @@ class DraftValidator:
 
     def _find_naive_reference(self, grader: Grader, solved: Tree, layers: MinedLayers) -> Tree | None:
         for candidate in islice(
-            generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES_TRIED if layers.base else 0
+            generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES if layers.base else 0
         ):
             run = self._run_suite(grader, candidate)
             if (

@@ -4,18 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from fairtrial.model.registration import TaskCalibration
 from fairtrial.report.document import Bullets, Element, Paragraph, TextTable
-from fairtrial.report.wording import number
+from fairtrial.report.wording import format_number
 
 
 def build_calibration_document(calibrations: Mapping[str, TaskCalibration]) -> Iterator[Element]:
     layers = sorted({layer for found in calibrations.values() for layer in found.key.layers})
     rows = [
-        [
-            task,
-            row.name,
-            row.kind,
-            *("{:g}/{}".format(*row.layers[n]) if n in row.layers else "" for n in layers),
-        ]
+        [task, row.name, row.kind, *("{:g}/{}".format(*row.layers[n]) if n in row.layers else "" for n in layers)]
         for task, found in calibrations.items()
         for row in found.rows
     ]
@@ -28,7 +23,7 @@ def build_calibration_document(calibrations: Mapping[str, TaskCalibration]) -> I
         yield TextTable(
             ("task", "solution", "kind", *names, "agreement"),
             [
-                [task, row.name, row.kind, *map(number, (*map(row.scores.get, names), row.agreement))]
+                [task, row.name, row.kind, *map(format_number, (*map(row.scores.get, names), row.agreement))]
                 for task, row in judged
             ],
         )

@@ -34,65 +34,66 @@ class TextTable:
 
 Element = Heading | Paragraph | Bullets | TextTable
 _MAX_TEXT_LENGTH = 4000
-_MAX_TERMINAL_CELL_LENGTH = 70
+_MAX_CELL_LENGTH = 70
 # An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
 
-def build_section(title: str, *blocks: Element, folded: bool = False) -> list[Element]:
+def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:
     """A heading and its blocks, or nothing if its lists and grids are all empty."""
     kept = [
-        b for b in blocks if not ((isinstance(b, Bullets) and not b.items) or (isinstance(b, TextTable) and not b.rows))
+        b
+        for b in elements
+        if not ((isinstance(b, Bullets) and not b.items) or (isinstance(b, TextTable) and not b.rows))
     ]
-    has_content = len(kept) == len(blocks) or any(isinstance(block, Bullets | TextTable) for block in kept)
+    has_content = len(kept) == len(elements) or any(isinstance(element, Bullets | TextTable) for element in kept)
     return [Heading(title, folded=folded), *kept] if has_content else []
 
 
-def render_text(blocks: Iterable[Element]) -> str:
-    return "\n".join(map(_render_element_as_text, blocks)).strip("\n") + "\n"
+def render_text(elements: Iterable[Element]) -> str:
+    return "\n".join(map(_render_element_as_text, elements)).strip("\n") + "\n"
 
 
-def render_markdown(blocks: Iterable[Element]) -> str:
+def render_markdown(elements: Iterable[Element]) -> str:
     parts, is_open = [], False
-    for block in blocks:
-        if isinstance(block, Heading):
+    for element in elements:
+        if isinstance(element, Heading):
             parts += ["</details>"] * is_open
-            is_open = block.folded
-        parts.append(_render_element_as_markdown(block))
+            is_open = element.folded
+        parts.append(_render_element_as_markdown(element))
     return "\n\n".join(parts + ["</details>"] * is_open) + "\n"
 
 
-def _render_element_as_text(block: Element) -> str:
-    match block:
+def _render_element_as_text(element: Element) -> str:
+    match element:
         case Heading():
-            title = shorten_to_line(block.text, _MAX_TEXT_LENGTH)
-            return f"{title}\n{('=' if block.level == 1 else '-') * min(len(title), 79)}"
+            title = shorten_to_line(element.text, _MAX_TEXT_LENGTH)
+            return f"{title}\n{('=' if element.level == 1 else '-') * min(len(title), 79)}"
         case Paragraph():
-            return shorten_to_line(block.text, _MAX_TEXT_LENGTH) + "\n"
+            return shorten_to_line(element.text, _MAX_TEXT_LENGTH) + "\n"
         case Bullets():
-            return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in block.items)
+            return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
         case TextTable():
             rows = [
-                [shorten_to_line(cell, _MAX_TERMINAL_CELL_LENGTH) for cell in row]
-                for row in (block.header, *block.rows)
+                [shorten_to_line(cell, _MAX_CELL_LENGTH) for cell in row] for row in (element.header, *element.rows)
             ]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
 
 
-def _render_element_as_markdown(block: Element) -> str:
-    match block:
+def _render_element_as_markdown(element: Element) -> str:
+    match element:
         case Heading(folded=True):
-            return f"<details><summary>{html.escape(shorten_to_line(block.text))}</summary>"
+            return f"<details><summary>{html.escape(shorten_to_line(element.text))}</summary>"
         case Heading():
-            return f"{'#' * block.level} {_escape_markdown(block.text)}"
+            return f"{'#' * element.level} {_escape_markdown(element.text)}"
         case Paragraph():
-            return f"**{_escape_markdown(block.text)}**" if block.strong else _escape_markdown(block.text)
+            return f"**{_escape_markdown(element.text)}**" if element.strong else _escape_markdown(element.text)
         case Bullets():
-            return "\n".join(f"- {_escape_markdown(item)}" for item in block.items)
+            return "\n".join(f"- {_escape_markdown(item)}" for item in element.items)
         case TextTable():
-            lines = ["| " + " | ".join(map(_escape_markdown, row)) + " |" for row in (block.header, *block.rows)]
-            return "\n".join([lines[0], "|" + "---|" * len(block.header), *lines[1:]])
+            lines = ["| " + " | ".join(map(_escape_markdown, row)) + " |" for row in (element.header, *element.rows)]
+            return "\n".join([lines[0], "|" + "---|" * len(element.header), *lines[1:]])
 
 
 def _escape_markdown(text: str) -> str:

@@ -29,7 +29,7 @@ def build_preregistration_document(
     experiment = registration.experiment
     yield Heading(f"Pre-registration: {experiment.name}", level=1)
     if experiment.simulated:
-        yield Paragraph(wording.SIMULATED, strong=True)
+        yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield from build_section("Question", Paragraph(experiment.question))
     yield from build_section("Arms", *describe_arms(experiment, blobs))
     tasks = [
@@ -67,8 +67,7 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
     yield Paragraph(f"The arms are {join_names(names, len(names))}. The control is {experiment.design.control}. {what}")
     if differ:
         yield TextTable(
-            ("setting", *names),
-            [(key, *(by[arm] or "(none)" for arm in names)) for key, by in differ.items()],
+            ("setting", *names), [(key, *(by[arm] or "(none)" for arm in names)) for key, by in differ.items()]
         )
     yield Paragraph("The same in every arm, and so not tested:")
     yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
@@ -105,10 +104,10 @@ def _describe_decision_rule(registration: Registration) -> Iterator[str]:
 
 
 def _describe_schedule(experiment: Experiment) -> Iterator[Element]:
-    slots = plan_trials(experiment)
-    blocks = [list(block) for _, block in groupby(slots, lambda slot: slot.block)]
+    trials = plan_trials(experiment)
+    blocks = [list(block) for _, block in groupby(trials, lambda trial: trial.block)]
     yield Paragraph(
-        f"{format_count(len(slots), 'trial')} in {format_count(len(blocks), 'block')}, {format_count(experiment.design.repeats, 'repeat')} "
+        f"{format_count(len(trials), 'trial')} in {format_count(len(blocks), 'block')}, {format_count(experiment.design.repeats, 'repeat')} "
         f"of each task, launched in the order that seed {experiment.design.seed} gives."
         + (f" The first {_MAX_BLOCKS_SHOWN} blocks are shown." if len(blocks) > _MAX_BLOCKS_SHOWN else "")
     )

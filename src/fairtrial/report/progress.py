@@ -10,7 +10,7 @@ from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.core.metrics import label_metric
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Paragraph, TextTable, build_section
-from fairtrial.report.wording import dollars
+from fairtrial.report.wording import format_dollars
 
 
 def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
@@ -19,7 +19,7 @@ def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
     if not status["frozen"]:
         yield Paragraph("The design is not frozen yet.")
     states = ("planned", "graded", "pending", "faulted", "unneeded")
-    spend = dollars(status["spend_usd"])
+    spend = format_dollars(status["spend_usd"])
     yield TextTable((*states, "spend"), [(*(str(status[state]) for state in states), spend)])
     if status["stopped"]:
         yield Paragraph(f"The last run stopped because {status['stopped']}.")
@@ -30,9 +30,11 @@ def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
 
 def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:
     if pilot.simulated:
-        yield Paragraph(wording.SIMULATED, strong=True)
+        yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield Paragraph("A pilot of the control alone. These trials count as spend, and never enter the result.")
-    rows = [(task.task, str(task.trials), wording.number(task.mean), task.saturated or "") for task in pilot.tasks]
+    rows = [
+        (task.task, str(task.trials), wording.format_number(task.mean), task.saturated or "") for task in pilot.tasks
+    ]
     yield TextTable(("task", "trials", label_metric(pilot.metric), "saturated"), rows)
     if pilot.findings:
         yield Bullets([f"{finding.code}: {finding.message}" for finding in pilot.findings])

@@ -26,15 +26,15 @@ def build_result_document(result: Result) -> Iterator[Element]:
     yield Heading(result.name, level=1)
     yield Paragraph(result.question)
     if result.simulated:
-        yield Paragraph(wording.SIMULATED, strong=True)
-    if lead := wording.saturation_sentence(result):
-        yield Paragraph(lead, strong=True)
+        yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
+    if warning := wording.describe_ceiling_or_floor(result):
+        yield Paragraph(warning, strong=True)
     for comparison in result.comparisons:
-        yield Paragraph(wording.verdict_sentence(result, comparison), strong=True)
-        if figures := wording.figures_sentence(result, comparison):
+        yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
+        if figures := wording.describe_figures(result, comparison):
             yield Paragraph(figures)
     if result.saved.trials:
-        yield Paragraph(wording.savings_sentence(result))
+        yield Paragraph(wording.describe_savings(result))
     if result.stopped:
         yield Paragraph(f"The run stopped because {result.stopped}. Run it again to resume.")
     if not result.publishable:
@@ -50,7 +50,7 @@ def build_result_document(result: Result) -> Iterator[Element]:
     yield from _build_judged_scores_section(result)
     yield from build_effects_sections(result)
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
-    yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.spend_sentence(result)))
+    yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.describe_spend(result)))
     yield from build_section(
         "Descriptive rules, for comparison only",
         Paragraph(
@@ -79,7 +79,7 @@ def _build_arms_table(result: Result) -> TextTable:
                 arm.name + " (control)" * (arm.name == result.decision.control),
                 str(arm.trials),
                 *(_format_layer_score(arm, layer) for layer in layers),
-                *(wording.number(arm.means.get(name)) for name in others),
+                *(wording.format_number(arm.means.get(name)) for name in others),
                 _format_counts(flags),
             ]
         )
@@ -91,7 +91,7 @@ def _build_secondary_metrics_table(result: Result) -> TextTable:
         (
             label_metric(other.metric),
             other.arm,
-            *wording.estimate_words(result, other),
+            *wording.format_estimate(result, other),
             f"{other.p_adjusted:.2g}",
             _get_guard_status(result, other),
         )
@@ -112,7 +112,7 @@ def _build_seats_table(result: Result) -> TextTable:
             str(s.requests),
             _format_counts(s.failed_tries),
             _format_counts(s.faults),
-            wording.dollars(s.spend_usd),
+            wording.format_dollars(s.spend_usd),
         )
         for s in result.seats
     ]
@@ -164,15 +164,18 @@ def build_effects_sections(result: Result) -> Iterator[Element]:
 
 
 def _describe_main_effect(result: Result, effect: Effect) -> Iterator[Element]:
-    figures = f"{wording.p_value(effect.p)}; Holm {wording.p_value(effect.p_adjusted)}"
+    figures = f"{wording.format_p_value(effect.p)}; Holm {wording.format_p_value(effect.p_adjusted)}"
     if effect.conclusion == "differs":
         yield Paragraph(f"{effect.factor}: differs. Its levels differ {_describe_effect_scope(result)} ({figures}).")
     else:
         yield Paragraph(f"{effect.factor}: inconclusive. These trials do not show that its levels differ ({figures}).")
         if effect.p_adjusted <= result.decision.alpha:
             yield Paragraph("A small p is not enough: a level's interval must show it too, allowing for every look.")
-    against = {contrast.arm: wording.estimate_words(result, contrast) for contrast in effect.contrasts}
-    rows = [(level, wording.number(mean), *against.get(level, ("control", ""))) for level, mean in effect.means.items()]
+    against = {contrast.arm: wording.format_estimate(result, contrast) for contrast in effect.contrasts}
+    rows = [
+        (level, wording.format_number(mean), *against.get(level, ("control", "")))
+        for level, mean in effect.means.items()
+    ]
     ratio = result.decision.scales[result.decision.metric].range is None
     yield TextTable(
         (effect.factor, *(("geometric mean", "ratio") if ratio else ("mean", "difference")), "interval"), rows
@@ -189,7 +192,7 @@ def _describe_effect_scope(result: Result) -> str:
 def _describe_interaction(result: Result, interaction: Interaction) -> Iterator[Element]:
     name, scale = " × ".join(interaction.factors), result.decision.scales[result.decision.metric]
     if interaction.p is not None and interaction.p_adjusted is not None:
-        figures = f"{wording.p_value(interaction.p)}; Holm {wording.p_value(interaction.p_adjusted)}"
+        figures = f"{wording.format_p_value(interaction.p)}; Holm {wording.format_p_value(interaction.p_adjusted)}"
         yield Paragraph(f"{name}: {figures}, with no verdict.")
     elif _has_single_trial_cell(result):
         yield Paragraph(
@@ -210,13 +213,17 @@ def _build_judged_scores_section(result: Result) -> Iterator[Element]:
     judged = [(trial, trial.judged) for trial in result.trials if trial.judged]
     if not judged:
         return
-    rows = [(name, *(wording.number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged]
-    steady = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
-    rows.append(("agreement with itself", *(wording.number(fmean(each) if each else None) for each in steady)))
+    rows = [
+        (name, *(wording.format_number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged
+    ]
+    agreements = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
+    rows.append(
+        ("agreement with itself", *(wording.format_number(fmean(each) if each else None) for each in agreements))
+    )
     notes = [
         f"Note on {trial.id}{f', {note.about}' if note.about else ''} ({note.time}): {shorten_to_line(note.text, 2000)}"
         for trial, found in judged
         for note in found.notes
     ]
-    grid = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
-    yield from build_section("Model-judged scores", grid, *[Bullets(notes)] * bool(notes))
+    table = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
+    yield from build_section("Model-judged scores", table, *[Bullets(notes)] * bool(notes))

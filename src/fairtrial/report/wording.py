@@ -13,45 +13,47 @@ from fairtrial.analysis.result import Comparison, Result
 from fairtrial.core.metrics import PRIMARY, label_metric
 from fairtrial.core.text import format_count, join_names
 
-SIMULATED = "SIMULATED: the agent is a scripted stand-in, so these simulated figures say nothing about a real agent."
+SIMULATED_NOTICE = (
+    "SIMULATED: the agent is a scripted stand-in, so these simulated figures say nothing about a real agent."
+)
 
 
-def percent(share: float) -> str:
+def format_percent(share: float) -> str:
     return f"{share * 100:.4g}%"
 
 
-def number(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     if value is None:
         return "unknown"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
-def dollars(usd: float | None) -> str:
+def format_dollars(usd: float | None) -> str:
     return "unknown" if usd is None else f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
 
 
-def spend_sentence(result: Result) -> str:
+def describe_spend(result: Result) -> str:
     spend = result.spend
     if spend.usd is None and not spend.known_usd:
         return "The spend is unknown."
     unknown = f" The cost of {format_count(spend.unpriced_requests, 'request')} is unknown." * bool(
         spend.unpriced_requests
     )
-    amount = "at least " * bool(unknown) + dollars(spend.known_usd)
+    amount = "at least " * bool(unknown) + format_dollars(spend.known_usd)
     return f"Spent {amount} at list prices, counting rehearsals and discarded attempts.{unknown}"
 
 
-def p_value(p: float) -> str:
+def format_p_value(p: float) -> str:
     return f"p = {p:.2g}"
 
 
-def saturation_sentence(result: Result) -> str:
+def describe_ceiling_or_floor(result: Result) -> str:
     """State a ceiling or a floor, which every form of the report puts before the verdicts. Empty if there is none."""
     finding = get_ceiling_or_floor_finding(result)
     return f"{finding.code.capitalize()}: {finding.message}" if finding else ""
 
 
-def verdict_sentence(result: Result, comparison: Comparison) -> str:
+def describe_verdict(result: Result, comparison: Comparison) -> str:
     sentence = _state_verdict(result, comparison)
     if limit := detect_ceiling_or_floor(result, comparison):
         sentence += f" Both are at the {limit} on {choose_bounded_metric(result.decision)}, so a tie on it says little."
@@ -70,23 +72,25 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
     losses = {
         m: f"less than {format_margin(loss, rule.scales[m])} on {label_metric(m)}" for m, loss in rule.guards.items()
     }
-    kept = f", and loses {join_names(list(losses.values()))}" if losses else ""
+    guards_held = f", and loses {join_names(list(losses.values()))}" if losses else ""
     broken = [label_metric(metric) for metric, status in comparison.guards.items() if status == "broken"]
     if undecided := [metric for metric, status in comparison.guards.items() if status == "undecided"]:
-        doubt = f"whether {arm} loses {join_names([losses[metric] for metric in undecided])} against {control}{where}"
-        doubt += f", so its figure{on or ' on primary'} decides nothing"
+        question = (
+            f"whether {arm} loses {join_names([losses[metric] for metric in undecided])} against {control}{where}"
+        )
+        question += f", so its figure{on or ' on primary'} decides nothing"
     else:
-        doubt = f"whether {arm} is better than {control}, worse or the same{on}{where}"
-    unsettled = f"cannot tell {doubt}"
+        question = f"whether {arm} is better than {control}, worse or the same{on}{where}"
+    inconclusive = f"cannot tell {question}"
     if not undecided and (side := _find_side_shown_by_interval_only(result, comparison)):
-        unsettled = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
+        inconclusive = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
     return {
-        "better": f"Verdict: better. {arm} beats {control}{on}{where}{kept}.",
+        "better": f"Verdict: better. {arm} beats {control}{on}{where}{guards_held}.",
         "worse": f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}.",
         "equivalent": (
-            f"Verdict: equivalent. {arm} is within {format_margin(rule.margin, scale)} of {control}{on}{where}{kept}."
+            f"Verdict: equivalent. {arm} is within {format_margin(rule.margin, scale)} of {control}{on}{where}{guards_held}."
         ),
-        "inconclusive": f"Verdict: inconclusive. These trials {unsettled}.",
+        "inconclusive": f"Verdict: inconclusive. These trials {inconclusive}.",
         "incomplete": f"Verdict: incomplete. {arm} against {control}: {graded} of "
         f"{format_count(len(result.trials), 'trial')} graded so far.",
     }[comparison.verdict or "incomplete"]
@@ -102,29 +106,29 @@ def _find_side_shown_by_interval_only(result: Result, comparison: Comparison) ->
     return "better" if (low > no_effect) == (result.decision.scales[comparison.metric].better == "higher") else "worse"
 
 
-def estimate_words(result: Result, comparison: Comparison) -> tuple[str, str]:
+def format_estimate(result: Result, comparison: Comparison) -> tuple[str, str]:
     """The estimate, and its interval."""
     scale = result.decision.scales[comparison.metric]
     estimate = "" if comparison.estimate is None else format_effect(comparison.estimate, scale) + format_unit(scale)
     if comparison.interval is None:
         return estimate, "no interval, since nothing varied"
     low, high = (format_effect(edge, scale) for edge in comparison.interval)
-    return estimate, f"{percent(comparison.confidence or 0)} interval {low} to {high}"
+    return estimate, f"{format_percent(comparison.confidence or 0)} interval {low} to {high}"
 
 
-def figures_sentence(result: Result, comparison: Comparison) -> str:
+def describe_figures(result: Result, comparison: Comparison) -> str:
     rule, parts = result.decision, []
     if comparison.p is not None:
-        estimate, interval = estimate_words(result, comparison)
+        estimate, interval = format_estimate(result, comparison)
         what = "Difference in" if comparison.scale == "difference" else "Ratio of typical"
         look = f"; look {len(comparison.looks)} of {len(rule.looks)}" if len(rule.looks) > 1 else ""
         parts.append(
-            f"{what} {label_metric(rule.metric)}: {estimate} ({interval}; {p_value(comparison.p)}; "
+            f"{what} {label_metric(rule.metric)}: {estimate} ({interval}; {format_p_value(comparison.p)}; "
             f"{format_count(comparison.blocks, 'block')}{look})."
         )
     if comparison.p is not None and comparison.scale == "ratio":
         totals = {
-            arm.name: f"{number(arm.totals.get(rule.metric))} in {format_count(arm.trials, 'trial')} of {arm.name}"
+            arm.name: f"{format_number(arm.totals.get(rule.metric))} in {format_count(arm.trials, 'trial')} of {arm.name}"
             for arm in result.arms
         }
         parts.append(f"In total: {totals[comparison.arm]}, against {totals[comparison.control]}.")
@@ -144,6 +148,6 @@ def figures_sentence(result: Result, comparison: Comparison) -> str:
     return " ".join(parts)
 
 
-def savings_sentence(result: Result) -> str:
-    usd = "" if result.saved.usd is None else f", worth about {dollars(result.saved.usd)}"
+def describe_savings(result: Result) -> str:
+    usd = "" if result.saved.usd is None else f", worth about {format_dollars(result.saved.usd)}"
     return f"Stopping early saved {result.saved.trials:,} of {format_count(len(result.trials), 'trial')}{usd}."

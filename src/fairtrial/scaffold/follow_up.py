@@ -25,21 +25,21 @@ from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
-_OUTSIDE_INPUTS_FOLDER = "inputs"
+_INPUTS_FOLDER = "inputs"
 
 
 def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
     """Writes the new experiment, and says how it was sized."""
-    place = ExperimentPaths.from_folder(earlier, record)
-    history = read_record(place.record).history
+    paths = ExperimentPaths.from_folder(earlier, record)
+    history = read_record(paths.record).history
     experiment, finished = history.registration.experiment, analyse_if_finished(history)
     size = size_follow_up(*finished) if finished else None
     seed = experiment.design.seed
     while seed == experiment.design.seed:
         seed = secrets.randbelow(2**31)
     design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
-    with open_project(place) as project:
-        copy_experiment(experiment, place.root, folder.expanduser().resolve(), design, project.blobs)
+    with open_project(paths) as project:
+        copy_experiment(experiment, paths.root, folder.expanduser().resolve(), design, project.blobs)
     if size is None:
         return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
     more = size.tasks - len(experiment.tasks)
@@ -65,9 +65,7 @@ class _ExperimentCopier:
         self.inputs, self.old, self.new, self.blobs = experiment.inputs, old, new, blobs
         self.files: dict[str, TreeEntry] = {}
         self.tasks = {
-            task.folder: task.folder
-            if is_safe_relative_path(task.folder)
-            else f"{_OUTSIDE_INPUTS_FOLDER}/tasks/{task.name}"
+            task.folder: task.folder if is_safe_relative_path(task.folder) else f"{_INPUTS_FOLDER}/tasks/{task.name}"
             for task in experiment.tasks
         }
         self.harbor = {task.folder for task in experiment.tasks if task.harbor}
@@ -87,13 +85,13 @@ class _ExperimentCopier:
         for arm in _list_arm_tables(file):
             for key in ("files", "skills", "mcp"):
                 self._rewrite_paths(arm, key)
-            for holder, at in _locate_values(arm, "mounts"):
-                if not str(holder[at]).startswith(("/", "~")):
-                    holder[at] = os.path.relpath(resolve_mount_path(str(holder[at]), self.old), self.new)
-        for holder, at in reversed(_locate_values(file, "tasks")):
-            if holder[at].startswith("!"):  # what it left out is not copied
-                del holder[at]
-        if not all(_is_inside_folder(str(holder[at])) for holder, at in _locate_values(file, "tasks")):
+            for container, index in _locate_values(arm, "mounts"):
+                if not str(container[index]).startswith(("/", "~")):
+                    container[index] = os.path.relpath(resolve_mount_path(str(container[index]), self.old), self.new)
+        for container, index in reversed(_locate_values(file, "tasks")):
+            if container[index].startswith("!"):  # what it left out is not copied
+                del container[index]
+        if not all(_is_inside_folder(str(container[index])) for container, index in _locate_values(file, "tasks")):
             file["tasks"] = [glob.escape(target) for target in self.tasks.values()]
         for key, value in design.items():
             file.setdefault("design", tomlkit.table())[key] = value
@@ -129,23 +127,23 @@ class _ExperimentCopier:
                 self._add_input(followed, f"{target}/{path}")
 
     def _rewrite_paths(self, table: Any, key: str, old_base: str = ".", new_base: str = ".") -> None:
-        for holder, at in _locate_values(table, key):
-            value = holder[at].unwrap()
+        for container, index in _locate_values(table, key):
+            value = container[index].unwrap()
             git = GitFolder(**value) if isinstance(value, dict) else None
             path = os.path.relpath(self.old / old_base / os.path.expanduser(git.git if git else value), self.old)
             name = f"{path}@{git.commit}:{git.path.strip('/')}/" if git else path + "/" * (key not in ("mcp", "rubric"))
             if name not in self.inputs:  # a default that nothing uses
                 continue
             if git and self._is_pinned_to_commit(git, old_base, name):
-                holder[at]["git"] = os.path.relpath(self.old / path, self.new / new_base)
+                container[index]["git"] = os.path.relpath(self.old / path, self.new / new_base)
                 continue
             if git or not (target := self._find_new_path(path)):
                 # A skill may take its name from its folder.
                 last = Path(os.path.abspath(self.old / path / (git.path.strip("/") if git else ""))).name
-                target = f"{_OUTSIDE_INPUTS_FOLDER}/{self.inputs[name][:12]}/{last or 'root'}"
+                target = f"{_INPUTS_FOLDER}/{self.inputs[name][:12]}/{last or 'root'}"
                 self._add_input(name, target)
             if git or os.path.normpath(value) != os.path.relpath(target, new_base):
-                holder[at] = os.path.relpath(target, new_base)
+                container[index] = os.path.relpath(target, new_base)
 
     def _rewrite_dockerfile_path(self, table: Any, old_base: str = ".", new_base: str = ".") -> None:
         """The input is the folder that holds it."""
@@ -182,7 +180,7 @@ def _locate_values(table: Any, key: str) -> list[tuple[Any, Any]]:
     """The holder and index of each value of a key that takes one or a list."""
     if key not in table:
         return []
-    return [(table[key], at) for at in range(len(table[key]))] if isinstance(table[key], list) else [(table, key)]
+    return [(table[key], index) for index in range(len(table[key]))] if isinstance(table[key], list) else [(table, key)]
 
 
 def _is_inside_folder(pattern: str) -> bool:

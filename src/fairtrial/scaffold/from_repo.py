@@ -39,7 +39,7 @@ from fairtrial.scaffold.treatment import (
     find_paths_in_history,
     find_paths_to_remove,
     is_readme_or_contributing,
-    list_competing_instruction_files,
+    list_competing_files,
     read_treatment,
 )
 from fairtrial.trees.blobs import BlobStore
@@ -48,7 +48,7 @@ from fairtrial.trees.git import disable_line_ending_conversion, find_repository_
 from fairtrial.trees.scan import read_folder
 from fairtrial.trees.tree import Tree, load_changes, load_tree, parent_paths, read_entry_text
 
-TREATMENT_FOLDER, SHAM_FOLDER = "treatment", "sham"
+_TREATMENT_FOLDER, _SHAM_FOLDER = "treatment", "sham"
 _HEADER_COMMENT = "# Made by fairtrial init --from-repo. Edit it freely until the first run, which freezes it."
 _DEFAULT_SUBFOLDER = "fairtrial-experiment"
 
@@ -69,27 +69,29 @@ class CreatedExperiment:
 
 
 def create_experiment_from_repo(
-    folder: Path, repo: Path, asked: CompareOptions, options: MineOptions, progress: Progress
+    folder: Path, repo: Path, compare: CompareOptions, options: MineOptions, progress: Progress
 ) -> CreatedExperiment:
     """Everything that can be refused is refused before mining, which is the slow part."""
     if not (repo := repo.expanduser()).is_dir():
         raise BadInput(f"--from-repo: there is no folder {repo}. Name a git repository on this machine.")
     repository = find_repository_root(repo.resolve()) or repo.resolve()
-    folder = choose_experiment_folder(folder.expanduser(), repository)
+    folder = _choose_experiment_folder(folder.expanduser(), repository)
     with scratch_folder() as work:
         blobs = BlobStore(work / "blobs")
-        treatment = read_treatment(asked.treatment.expanduser(), repo, blobs)
+        treatment = read_treatment(compare.treatment.expanduser(), repo, blobs)
         if any(folder.resolve().is_relative_to(origin) for origin in treatment.origins):
             raise BadInput(f"{folder} is inside {treatment.label}. Name a folder for the experiment outside it.")
-        if asked.sham and treatment.kind == "mcp":
+        if compare.sham and treatment.kind == "mcp":
             raise BadInput(
                 "--sham replaces text, and an MCP server is tools, for which no text stands in. Leave it out."
             )
-        agent = choose_agent(asked.agent, asked.model, treatment.label, treatment.rate_suitability)
-        copies = {TREATMENT_FOLDER: treatment.name_files_for(agent)}
-        if asked.sham:
-            copies[SHAM_FOLDER] = build_sham_files(copies[TREATMENT_FOLDER], blobs, is_skill=treatment.kind == "skills")
-        check_nothing_overwritten(folder, copies, blobs)
+        agent = choose_agent(compare.agent, compare.model, treatment.label, treatment.rate_suitability)
+        copies = {_TREATMENT_FOLDER: treatment.name_files_for(agent)}
+        if compare.sham:
+            copies[_SHAM_FOLDER] = build_sham_files(
+                copies[_TREATMENT_FOLDER], blobs, is_skill=treatment.kind == "skills"
+            )
+        _check_nothing_overwritten(folder, copies, blobs)
         progress.say(f"Comparing {agent.name} with and without {treatment.label}, in {folder}.")
         mined = mine_tasks(repo, folder / "tasks", options, progress)
         if not mined.kept:
@@ -108,21 +110,19 @@ def create_experiment_from_repo(
             removed |= find_paths_to_remove(treatment, agent, known, load_tree(task.repo, blobs), blobs)
         notes = [
             *treatment.notes,
-            *_list_setup_notes(treatment, copies[TREATMENT_FOLDER], known, removed, tasks, blobs),
+            *_list_setup_notes(treatment, copies[_TREATMENT_FOLDER], known, removed, tasks, blobs),
         ]
         # Also what no task holds yet, so that tasks which are added later lack it too.
         removed |= {
-            path
-            for path in known | list_competing_instruction_files(treatment, agent)
-            if not is_readme_or_contributing(path)
+            path for path in known | list_competing_files(treatment, agent) if not is_readme_or_contributing(path)
         }
         text = render_experiment_toml(
-            treatment, _get_project_name(repository), agent.name, asked.model, removed, sham=asked.sham
+            treatment, _get_project_name(repository), agent.name, compare.model, removed, sham=compare.sham
         )
-        write_experiment(folder, text, copies, blobs)
-        started = CreatedExperiment(folder, tuple(notes), tuple(finding for task in present for finding in task.review))
+        _write_experiment(folder, text, copies, blobs)
+        created = CreatedExperiment(folder, tuple(notes), tuple(finding for task in present for finding in task.review))
         return _warn_if_treatment_postdates_tasks(
-            started, treatment, find_last_change_time(treatment, repository), present, tasks, blobs
+            created, treatment, find_last_change_time(treatment, repository), present, tasks, blobs
         )
 
 
@@ -156,7 +156,7 @@ def _list_setup_notes(
 
 
 def _warn_if_treatment_postdates_tasks(
-    started: CreatedExperiment,
+    created: CreatedExperiment,
     treatment: ComparedTreatment,
     written: datetime,
     mined: tuple[MinedTask, ...],
@@ -171,26 +171,26 @@ def _warn_if_treatment_postdates_tasks(
     subject = f"The treatment, {treatment.label},"
     if signs:
         return replace(
-            started, warnings=(*started.warnings, make_knows_the_fix_finding(f"{subject} {when}, and", signs))
+            created, warnings=(*created.warnings, make_knows_the_fix_finding(f"{subject} {when}, and", signs))
         )
     note = (
         f"{subject} {when}, so it could describe their fixes. A search for their code and names found no match, but "
         "that can miss a paraphrase or a fragment: read it beside those tasks. If it was tuned on them, "
         "confirm any gain on tasks that are newer than it is."
     )
-    return replace(started, notes=(*started.notes, note)) if older and treatment.kind != "mcp" else started
+    return replace(created, notes=(*created.notes, note)) if older and treatment.kind != "mcp" else created
 
 
-def choose_agent(name: str | None, model: str | None, what: str, fit: Callable[[Agent], int]) -> Agent:
+def choose_agent(name: str | None, model: str | None, what: str, rate: Callable[[Agent], int]) -> Agent:
     """An installed agent that can take `what`. `fit` is 0 for one that cannot, and highest for the most natural."""
-    able = [agent for agent in AGENTS.values() if fit(agent) and agent.get_package(()) and agent.name != "acp"]
+    capable = [agent for agent in AGENTS.values() if rate(agent) and agent.get_package(()) and agent.name != "acp"]
     if name is None:
-        return _choose_installed_agent(able, model, what, fit)
+        return _choose_installed_agent(capable, model, what, rate)
     if name not in AGENTS:
         raise BadInput(f"--agent '{name}' is not known. {suggest_spelling(name, AGENTS)}")
     agent = AGENTS[name]
-    if not fit(agent):
-        raise BadInput(f"{name} cannot take {what}. Use --agent with one of: {', '.join(a.name for a in able)}.")
+    if not rate(agent):
+        raise BadInput(f"{name} cannot take {what}. Use --agent with one of: {', '.join(a.name for a in capable)}.")
     if not _is_installed(agent):
         raise BadInput(f"{name} is not installed. Install it: {_format_install_command(agent)}")
     if agent.needs_model and not model:
@@ -200,12 +200,16 @@ def choose_agent(name: str | None, model: str | None, what: str, fit: Callable[[
     return agent
 
 
-def _choose_installed_agent(able: list[Agent], model: str | None, what: str, fit: Callable[[Agent], int]) -> Agent:
-    maker = find_vendor_agent(model) if model else None
+def _choose_installed_agent(capable: list[Agent], model: str | None, what: str, rate: Callable[[Agent], int]) -> Agent:
+    vendor_agent = find_vendor_agent(model) if model else None
     # A vendor's own agent reaches no other vendor's models.
-    suited = [agent for agent in able if not model or agent.name == maker or agent.name not in AGENT_BY_VENDOR.values()]
+    suited = [
+        agent
+        for agent in capable
+        if not model or agent.name == vendor_agent or agent.name not in AGENT_BY_VENDOR.values()
+    ]
     suited = [agent for agent in suited if not model or agent.get_default_provider(model, ())]
-    suited.sort(key=lambda agent: (agent.needs_model, -fit(agent)))
+    suited.sort(key=lambda agent: (agent.needs_model, -rate(agent)))
     if not suited:
         raise BadInput(f"No agent is known to reach the model '{model}'. Name one with --agent.")
     agent = next(filter(_is_installed, suited), None)
@@ -230,7 +234,7 @@ def _format_install_command(agent: Agent) -> str:
     return f"{'npm install -g' if package.registry == 'npm' else 'pipx install'} {package.name}"
 
 
-def choose_experiment_folder(folder: Path, repository: Path) -> Path:
+def _choose_experiment_folder(folder: Path, repository: Path) -> Path:
     """In a repository's root, or among other files, the experiment gets a folder of its own."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file. Name a new folder for the experiment.")
@@ -240,7 +244,7 @@ def choose_experiment_folder(folder: Path, repository: Path) -> Path:
     return folder / _DEFAULT_SUBFOLDER if is_root or (is_in_use and not is_ours) else folder
 
 
-def check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: BlobStore) -> None:
+def _check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: BlobStore) -> None:
     """The same command may be given again, since that is how mining resumes."""
     file = folder / EXPERIMENT_FILE
     if (folder / "record/ledger.jsonl").exists() or (
@@ -254,9 +258,9 @@ def check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: Blob
         raise BadInput(f"{folder / 'tasks'} holds something else. Nothing was changed: name a new folder.")
 
 
-def write_experiment(folder: Path, text: str, copies: dict[str, Tree], blobs: BlobStore) -> None:
+def _write_experiment(folder: Path, text: str, copies: dict[str, Tree], blobs: BlobStore) -> None:
     """experiment.toml goes last, so that a folder that has one is whole."""
-    check_nothing_overwritten(folder, copies, blobs)
+    _check_nothing_overwritten(folder, copies, blobs)
     if (folder / EXPERIMENT_FILE).exists() and (folder / EXPERIMENT_FILE).read_bytes() != text.encode():
         raise _make_conflict_error(folder / EXPERIMENT_FILE)
     for name, tree in copies.items():
@@ -283,40 +287,40 @@ def render_experiment_toml(
     )
     lines = [
         _HEADER_COMMENT,
-        _render_toml_key(
+        _format_toml_key(
             "name", re.sub(r"[^a-z0-9]+", "-", f"{project} {treatment.label.removeprefix('the ')}".lower()).strip("-")
         ),
-        _render_toml_key("question", f"Does {agent} solve {project}'s tasks better with {treatment.label}?"),
+        _format_toml_key("question", f"Does {agent} solve {project}'s tasks better with {treatment.label}?"),
         '\n[design]\ncontrol = "without"',
         "repeats = 5  # for each task and arm, at most: the run stops once it can decide",
         "\n[limits]\n# budget_usd = 50  # at list prices\n# jobs = 2  # trials at once",
         "\n[defaults]",
-        _render_toml_key("agent", agent),
-        _render_toml_key("model", model) if model else '# model = "..."  # without one, the agent chooses',
+        _format_toml_key("agent", agent),
+        _format_toml_key("model", model) if model else '# model = "..."  # without one, the agent chooses',
     ]
     if globs:
         lines += [
             "# Taken out of every arm's tree, so that the control really lacks the treatment.",
-            _render_toml_key("remove", globs),
+            _format_toml_key("remove", globs),
         ]
     if hosts:
         lines += [
             "# Every arm may reach the servers' hosts, so that only the treatment differs.",
-            _render_toml_key("network", hosts),
+            _format_toml_key("network", hosts),
         ]
-    lines += ["\n[arms.without]", "\n[arms.with]", *_render_treatment_keys(treatment, TREATMENT_FOLDER)]
+    lines += ["\n[arms.without]", "\n[arms.with]", *_render_treatment_keys(treatment, _TREATMENT_FOLDER)]
     if sham:
-        lines += ["\n[arms.sham]  # neutral text of the same length", *_render_treatment_keys(treatment, SHAM_FOLDER)]
+        lines += ["\n[arms.sham]  # neutral text of the same length", *_render_treatment_keys(treatment, _SHAM_FOLDER)]
     return "\n".join(lines) + "\n"
 
 
 def _render_treatment_keys(treatment: ComparedTreatment, folder: str) -> list[str]:
     if treatment.kind != "mcp":
-        return [_render_toml_key("files" if treatment.kind == "instructions" else "skills", folder)]
+        return [_format_toml_key("files" if treatment.kind == "instructions" else "skills", folder)]
     variables = sorted(set(re.findall(r"\$\{([A-Za-z_]\w*)\}", json.dumps(treatment.servers), re.ASCII)))
     return [
-        _render_toml_key("mcp", f"{folder}/{MCP_FILE}"),
-        *(_render_toml_key(f"env.{name}", f"${{{name}}}") for name in variables),
+        _format_toml_key("mcp", f"{folder}/{MCP_FILE}"),
+        *(_format_toml_key(f"env.{name}", f"${{{name}}}") for name in variables),
     ]
 
 
@@ -328,7 +332,7 @@ def _parse_url_host(url: str) -> str:
     return host if re.fullmatch(r"[A-Za-z0-9.-]+(:\d+)?", host) else ""
 
 
-def _render_toml_key(name: str, value: Any) -> str:
+def _format_toml_key(name: str, value: Any) -> str:
     item = tomlkit.item(value)
     return (
         f"{name} = {(item.multiline(True) if isinstance(value, list) and len(str(value)) > 100 else item).as_string()}"

@@ -29,7 +29,7 @@ from fairtrial.trees.git import GitFailed, run_git
 from fairtrial.trees.tree import Tree, TreeEntry, implied_folders, load_tree, read_entry_text
 
 MCP_FILE = "mcp.json"
-INSTRUCTION_FILE_NAMES = (
+_INSTRUCTION_FILE_NAMES = (
     *("AGENTS.md", "AGENT.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", "CONVENTIONS.md"),
     *("copilot-instructions.md", ".cursorrules", ".windsurfrules", ".clinerules"),
 )
@@ -57,7 +57,7 @@ _FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
 _MCP_FILES = ("mcp.json", ".mcp.json", "mcp-config.json", "opencode.json", "opencode.jsonc")
 _MCP_SETTINGS_FILES = (".gemini/settings.json", ".codex/config.toml")
 _README_OR_CONTRIBUTING = re.compile(r"(?i)(?:README|CONTRIBUTING)\b")
-_MAX_POINTER_FILE_LENGTH = 400
+_MAX_POINTER_LENGTH = 400
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedT
         return _read_skills_treatment(path if path.is_dir() else path.parent, blobs)
     if path.suffix == ".json":
         return _read_mcp_treatment(path, blobs)
-    if path.name in INSTRUCTION_FILE_NAMES or path.suffix.lower() in (".md", ".mdc", ".markdown", ".txt"):
+    if path.name in _INSTRUCTION_FILE_NAMES or path.suffix.lower() in (".md", ".mdc", ".markdown", ".txt"):
         return _read_instruction_treatment(path, blobs)
     raise BadInput(
         f"--compare: {given} is of no known kind. Name an instruction file (such as AGENTS.md), a skill's folder, "
@@ -121,24 +121,24 @@ def _add_link_targets(paths: list[Path]) -> tuple[Path, ...]:
 def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     parts, others = [path], []
 
-    def expanded(file: Path) -> str:
+    def expand(file: Path) -> str:
         """`@AGENTS.md` would point at a file that is taken out of every tree, so its text goes in its place."""
 
         def replace(found: re.Match[str]) -> str:
             target = file.parent / found[2]
             if not target.is_file():
                 return found[0]
-            if target.name not in INSTRUCTION_FILE_NAMES:
+            if target.name not in _INSTRUCTION_FILE_NAMES:
                 others.append(found[2])
                 return found[0]
             if target.resolve() in map(Path.resolve, parts):
                 return found[1]
             parts.append(Path(os.path.abspath(target)))
-            return f"{found[1]}\n{expanded(target)}".strip("\n") + "\n"
+            return f"{found[1]}\n{expand(target)}".strip("\n") + "\n"
 
         return _FILE_IMPORT.sub(replace, _read_text_file(file))
 
-    if not (text := expanded(path)).strip():
+    if not (text := expand(path)).strip():
         raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
     note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
     files = {path.name: TreeEntry("file", blobs.put(text.encode()))}
@@ -178,7 +178,7 @@ def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     return ComparedTreatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)
 
 
-def generate_neutral_text(length: int) -> str:
+def _generate_neutral_text(length: int) -> str:
     text = ""
     parts = zip(*map(itertools.cycle, (_SHAM_PLACES, _SHAM_SUBJECTS, _SHAM_PREDICATES, "    \n")), strict=False)
     while len(text) < length:
@@ -194,7 +194,7 @@ def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
         if not is_skill or path.partition("/")[2] == SKILL_FILE:
             text = decode_text_file(blobs.read(entry.blob), path)
             head = found[0] if is_skill and (found := _FRONT_MATTER.match(text)) else ""
-            sham[path] = TreeEntry("file", blobs.put((head + generate_neutral_text(len(text) - len(head))).encode()))
+            sham[path] = TreeEntry("file", blobs.put((head + _generate_neutral_text(len(text) - len(head))).encode()))
     return sham
 
 
@@ -216,9 +216,11 @@ def find_last_change_time(treatment: ComparedTreatment, repository: Path) -> dat
     """Its last commit or, if it has changed since or is not committed, its files' time."""
     inside = [str(path) for path in treatment.origins if repository in path.parents]
     with suppress(GitFailed, ValueError):
-        ask = ("--literal-pathspecs", "--no-optional-locks")
-        if inside and not run_git(repository, *ask, "status", "--porcelain", "--untracked-files=all", "--", *inside):
-            date = run_git(repository, *ask, "log", "-1", "--no-show-signature", "--format=%cI", "--", *inside)
+        options = ("--literal-pathspecs", "--no-optional-locks")
+        if inside and not run_git(
+            repository, *options, "status", "--porcelain", "--untracked-files=all", "--", *inside
+        ):
+            date = run_git(repository, *options, "log", "-1", "--no-show-signature", "--format=%cI", "--", *inside)
             return datetime.fromisoformat(date.decode().strip())
     files = (file for path in treatment.origins for file in (path, *path.rglob("*")) if file.is_file())
     return datetime.fromtimestamp(max(file.stat().st_mtime for file in files)).astimezone()
@@ -233,7 +235,7 @@ def find_paths_to_remove(
         for path, entry in tree.items()
         if entry.kind == "link"
     }
-    found = known | list_competing_instruction_files(treatment, agent)
+    found = known | list_competing_files(treatment, agent)
     if treatment.kind == "instructions":
         found |= set(_find_instruction_copies(treatment, found, tree, blobs))
     else:
@@ -252,7 +254,7 @@ def is_readme_or_contributing(path: str) -> bool:
     return bool(_README_OR_CONTRIBUTING.match(posixpath.basename(path)))
 
 
-def list_competing_instruction_files(treatment: ComparedTreatment, agent: Agent) -> set[str]:
+def list_competing_files(treatment: ComparedTreatment, agent: Agent) -> set[str]:
     """All that the agent would load beside an instruction file or, for want of it, in its place."""
     if treatment.kind != "instructions":
         return set()
@@ -271,12 +273,10 @@ def _find_instruction_copies(
     for path, entry in tree.items():
         if entry.blob in versions:
             yield path
-        elif entry.kind != "link" and (posixpath.basename(path) in INSTRUCTION_FILE_NAMES or path.endswith(".mdc")):
+        elif entry.kind != "link" and (posixpath.basename(path) in _INSTRUCTION_FILE_NAMES or path.endswith(".mdc")):
             text = read_entry_text(entry, blobs) or ""
             lines = _collect_long_lines(text)
-            is_pointer = (
-                "/" not in path and len(text) < _MAX_POINTER_FILE_LENGTH and any(name in text for name in names)
-            )
+            is_pointer = "/" not in path and len(text) < _MAX_POINTER_LENGTH and any(name in text for name in names)
             if is_pointer or any(2 * len(lines & version) > len(lines) for version in versions.values()):
                 yield path
 

@@ -8,22 +8,22 @@ from dataclasses import replace
 from fairtrial.mining.history import CommitChange
 from fairtrial.mining.results import CommitRejectedError
 from fairtrial.mining.toolchains import go, node, python
-from fairtrial.mining.toolchains.recipe import SuiteRecipe, build_suite_program_command, choose_support_files
+from fairtrial.mining.toolchains.recipe import SuiteRecipe, choose_support_files, format_suite_step
 
 _TOOLCHAINS = (python, go, node)
 
 
 def has_known_test_runner(change: CommitChange) -> bool:
-    return any(toolchain.test_files(change) for toolchain in _TOOLCHAINS)
+    return any(toolchain.list_test_files(change) for toolchain in _TOOLCHAINS)
 
 
 def find_recipes(change: CommitChange, test_command: str | None) -> list[SuiteRecipe]:
     """The ways to run this commit's tests, the cheapest first."""
-    usable = [(toolchain, files) for toolchain in _TOOLCHAINS if (files := toolchain.test_files(change))]
+    usable = [(toolchain, files) for toolchain in _TOOLCHAINS if (files := toolchain.list_test_files(change))]
     found = []
     if usable:
         toolchain, files = max(usable, key=lambda pair: _rank_toolchain(change, pair[1]))
-        found = toolchain.recipes(change, files)
+        found = toolchain.build_recipes(change, files)
     if test_command:
         return _apply_test_command(change, test_command, found)
     if not found:
@@ -42,7 +42,7 @@ def _rank_toolchain(change: CommitChange, files: list[str]) -> tuple[int, int, i
 
 def _apply_test_command(change: CommitChange, command: str, detected: list[SuiteRecipe]) -> list[SuiteRecipe]:
     # On lines of its own, so that a comment or an `exit` in it cannot take the last step away.
-    whole = f"(\n{command}\n)\n{build_suite_program_command('status')} $?"
+    whole = f"(\n{command}\n)\n{format_suite_step('status')} $?"
     hidden = frozenset(choose_support_files(change, change.changed_tests, ()))
     return [
         replace(

@@ -3,13 +3,13 @@
 import re
 import shlex
 
-from fairtrial.mining.history import CommitChange, filter_paths_under, get_file_name, get_folder, join_path
+from fairtrial.mining.history import CommitChange, filter_under, get_file_name, get_folder, join_path
 from fairtrial.mining.toolchains.recipe import (
     SuiteRecipe,
-    build_suite_program_command,
     choose_support_files,
     count_shared_folders,
     describe_suite_scope,
+    format_suite_step,
     make_relative_path,
     prefix_with_cd,
 )
@@ -21,12 +21,12 @@ _MANIFESTS = ("go.mod", "go.sum", "go.work", "go.work.sum")
 _PRECOMPILE_COMMAND = "go build testing testing/internal/testdeps database/sql encoding/json net/http/httptest"
 
 
-def test_files(change: CommitChange) -> list[str]:
-    found = (path for path in filter_paths_under(change.path, sorted(change.after)) if path.endswith("_test.go"))
+def list_test_files(change: CommitChange) -> list[str]:
+    found = (path for path in filter_under(change.path, sorted(change.after)) if path.endswith("_test.go"))
     return [path for path in found if not re.search(r"(^|/)(vendor|testdata)/", path)]
 
 
-def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     packages = sorted({get_folder(path) for path in files})
     touched = {next((p for p in (*parent_paths(path), "") if p in packages), None) for path in change.changed_tests}
     packages.sort(key=lambda p: (p not in touched, p not in map(get_folder, change.changed_source)))
@@ -44,14 +44,14 @@ def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     return [
         SuiteRecipe(
             command=prefix_with_cd(
-                module, f"go test -json -count=1 -vet=off {targets} 2>&1 | {build_suite_program_command('go')}"
+                module, f"go test -json -count=1 -vet=off {targets} 2>&1 | {format_suite_step('go')}"
             ),
             hidden_files=frozenset(choose_support_files(change, tests, files) | manifests),
             scope_note=describe_suite_scope(len(chosen), len(packages), "packages with tests"),
             programs=("go",),
             task_keys=_build_setup_keys(change, module),
             # A test file of the agent's could hold a TestMain, or clash with a hidden test's name.
-            patterns_to_remove=("*_test.go", *_MANIFESTS),
+            remove_patterns=("*_test.go", *_MANIFESTS),
         )
     ]
 

@@ -13,20 +13,13 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from fairtrial.mining.history import (
-    CommitChange,
-    filter_paths_under,
-    get_file_name,
-    get_folder,
-    is_test_path,
-    join_path,
-)
+from fairtrial.mining.history import CommitChange, filter_under, get_file_name, get_folder, is_test_path, join_path
 from fairtrial.mining.toolchains.recipe import (
     SuiteRecipe,
-    build_suite_program_command,
     choose_support_files,
     choose_test_files,
     describe_suite_scope,
+    format_suite_step,
     make_relative_path,
     prefix_with_cd,
 )
@@ -54,11 +47,9 @@ _RUNNER_ARGUMENTS = {
 }
 
 
-def test_files(change: CommitChange) -> list[str]:
+def list_test_files(change: CommitChange) -> list[str]:
     found = [
-        p
-        for p in filter_paths_under(change.path, sorted(change.after))
-        if _TEST_FILE.search(p) and "node_modules/" not in p
+        p for p in filter_under(change.path, sorted(change.after)) if _TEST_FILE.search(p) and "node_modules/" not in p
     ]
     # Where tests are named as such, the other files beside them are helpers.
     found = [path for path in found if _NAMED_AS_TEST.search(path)] or found
@@ -69,7 +60,7 @@ def test_files(change: CommitChange) -> list[str]:
     )
 
 
-def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     workspace = _NodeWorkspace(change)
     first = next((path for path in files if path in change.changed_tests), choose_test_files(change, files, 1, 0)[0])
     owner = next((folder for folder in (*parent_paths(first), "") if workspace.find_test_runner(folder)), None)
@@ -83,26 +74,28 @@ def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     root = next(
         f for f in (*parent_paths(first), "") if f == owner or f in configured or workspace.has_test_configuration(f)
     )
-    chosen = choose_test_files(change, filter_paths_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
+    chosen = choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
     mocks = {path for path in change.after if "__mocks__/" in path}
-    hooks = {hook for path in (*settings, join_path(root, "package.json")) for hook in _find_setup_files(change, path)}
+    setup_files = {
+        hook for path in (*settings, join_path(root, "package.json")) for hook in _find_setup_files(change, path)
+    }
     start = f'CI=true NO_COLOR=1 PATH="{_build_bin_path(root)}:$PATH" {workspace.format_node_options(root)}{runner} {_RUNNER_ARGUMENTS[runner]}'
     targets = shlex.join(make_relative_path(path, root).removeprefix("./" * (runner == "vitest")) for path in chosen)
-    run = f'({prefix_with_cd(root, f"{start} {targets}")} --outputFile="$TMPDIR/report.json")\n{build_suite_program_command("jest")}'
-    light = SuiteRecipe(
+    run = f'({prefix_with_cd(root, f"{start} {targets}")} --outputFile="$TMPDIR/report.json")\n{format_suite_step("jest")}'
+    basic = SuiteRecipe(
         command=run,
         hidden_files=frozenset(
-            choose_support_files(change, chosen, files) | settings | mocks | (hooks - {*change.changed_source})
+            choose_support_files(change, chosen, files) | settings | mocks | (setup_files - {*change.changed_source})
         ),
         scope_note=describe_suite_scope(len(chosen), len(files), "test files"),
         programs=("node", "npm", "npx"),
         task_keys=workspace.build_setup_keys(root, whole=False),
-        missing_dependency_pattern="Cannot find (module|package)|Failed to (resolve|load)|ERR_MODULE_NOT_FOUND|bindings file",
-        patterns_to_remove=(*_CONFIG_FILE_GLOBS, "*/__mocks__/*"),
+        missing_dependency="Cannot find (module|package)|Failed to (resolve|load)|ERR_MODULE_NOT_FOUND|bindings file",
+        remove_patterns=(*_CONFIG_FILE_GLOBS, "*/__mocks__/*"),
     )
     builds, is_committed = workspace.list_build_commands(first)
-    built = replace(light, command="\n".join([*builds, run]))
-    found = [built] if is_committed or not builds else [light, built]
+    built = replace(basic, command="\n".join([*builds, run]))
+    found = [built] if is_committed or not builds else [basic, built]
     return [*found, replace(built, task_keys=workspace.build_setup_keys(root, whole=True))]
 
 
@@ -152,12 +145,12 @@ class _NodeWorkspace:
 
     def build_setup_keys(self, folder: str, *, whole: bool) -> dict[str, Any]:
         """Unless `whole`, it sees only manifests and runs no scripts, so that it can leave no stale build."""
-        places = (folder, *parent_paths(folder), "")
+        folders = (folder, *parent_paths(folder), "")
         top, lock = next(
-            ((p, n) for p in places for n in _LOCK_FILES if join_path(p, n) in self._change.before), ("", "")
+            ((p, n) for p in folders for n in _LOCK_FILES if join_path(p, n) in self._change.before), ("", "")
         )
         if not lock:
-            top = next((p for p in places if "workspaces" in self.read_package_json(p)), folder)
+            top = next((p for p in folders if "workspaces" in self.read_package_json(p)), folder)
         command, no_scripts = self._choose_install_command(top, lock, folder)
         setup = prefix_with_cd(top, command if whole else f"{command} {no_scripts}")
         return {"setup": setup} if whole else {"setup": setup, "setup_files": [*_MANIFESTS, *filter(None, [lock])]}
@@ -179,7 +172,7 @@ class _NodeWorkspace:
         for folder in order:
             entries = json.dumps([self.read_package_json(folder).get(key) for key in ("main", "module", "exports")])
             if (outputs := sorted(set(_BUILD_OUTPUT_FOLDER.findall(entries)))) and self._get_script(folder, "build"):
-                kept = [name for name in outputs if filter_paths_under(join_path(folder, name), self._change.before)]
+                kept = [name for name in outputs if filter_under(join_path(folder, name), self._change.before)]
                 is_committed |= "dist" in kept
                 stale = shlex.join(name for name in outputs if name == "dist" or name not in kept)
                 commands.append(

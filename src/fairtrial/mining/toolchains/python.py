@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 
 from fairtrial.mining.history import (
     CommitChange,
-    filter_paths_under,
+    filter_under,
     get_file_name,
     get_folder,
     join_path,
@@ -26,10 +26,10 @@ from fairtrial.mining.history import (
 )
 from fairtrial.mining.toolchains.recipe import (
     SuiteRecipe,
-    build_suite_program_command,
     choose_support_files,
     choose_test_files,
     describe_suite_scope,
+    format_suite_step,
     make_relative_path,
     prefix_with_cd,
 )
@@ -39,14 +39,9 @@ _MAX_TEST_FILES, _MAX_TEST_BYTES = 20, 100_000
 _LARGE_FILE_BYTES, _BYTES_RUN_OF_LARGE_FILE = 80_000, 15_000
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _PYTEST_CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
-_PIP_INSTALL_COMMAND = "python -m venv .venv && .venv/bin/pip install --quiet --disable-pip-version-check"
+_PIP_INSTALL = "python -m venv .venv && .venv/bin/pip install --quiet --disable-pip-version-check"
 _TEST_DEPENDENCY_GROUPS = (("test", "tests", "testing"), ("dev", "develop", "development"))
-_REQUIREMENTS_FILE_PATTERNS = (
-    "requirements-{}.txt",
-    "requirements_{}.txt",
-    "{}-requirements.txt",
-    "requirements/{}.txt",
-)
+_REQUIREMENTS_FILES = ("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt", "requirements/{}.txt")
 # Tools that no test imports. Without them, many projects need no set-up at all.
 _UNNEEDED_PACKAGE = re.compile(
     r"(ruff|black|isort|flake8|pylint|mypy|pyright|types|sphinx|mkdocs|furo|tox|nox|pre-commit|twine|build|wheel"
@@ -54,17 +49,17 @@ _UNNEEDED_PACKAGE = re.compile(
 )
 
 
-def test_files(change: CommitChange) -> list[str]:
-    paths = filter_paths_under(change.path, sorted(change.after))
+def list_test_files(change: CommitChange) -> list[str]:
+    paths = filter_under(change.path, sorted(change.after))
     return [path for path in paths if re.fullmatch(r"(test_.*|.*_test|tests?)\.py", get_file_name(path))]
 
 
-def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     first = next((path for path in files if path in change.changed_tests), files[0])
     root = next(
         (p for p in parent_paths(first) if any(join_path(p, name) in change.before for name in _PROJECT_FILES)), ""
     )
-    chosen = choose_test_files(change, filter_paths_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
+    chosen = choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
     # The project's addopts may ask for coverage, workers or a stop at the first failure.
     arguments = [
         "-o",
@@ -74,26 +69,22 @@ def recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     ]
     arguments += [make_relative_path(path, root) for path in chosen]
     settings = {path for path in change.after if get_file_name(path) in ("conftest.py", *_PYTEST_CONFIG_FILES)}
-    light = SuiteRecipe(
-        command=prefix_with_cd(root, build_suite_program_command("pytest", *arguments)),
+    basic = SuiteRecipe(
+        command=prefix_with_cd(root, format_suite_step("pytest", *arguments)),
         hidden_files=frozenset(choose_support_files(change, chosen, files) | settings),
         scope_note=describe_suite_scope(len(chosen), len(files), "test files")
         + " Of a large file, it runs a part." * bool(narrowed),
         task_keys={"env": {"PYTHONPATH": ":".join(_find_import_roots(change, root))}},
-        missing_dependency_pattern="ModuleNotFoundError|PackageNotFoundError|ImportError",
+        missing_dependency="ModuleNotFoundError|PackageNotFoundError|ImportError",
     )
     wanted = shlex.join(["pytest", *(needed := read_test_requirements(change, root))])
     if needed:  # named outright, so that every commit with these requirements shares one build
-        light = replace(
-            light, task_keys=light.task_keys | {"setup": f"{_PIP_INSTALL_COMMAND} {wanted}", "setup_files": []}
-        )
+        basic = replace(basic, task_keys=basic.task_keys | {"setup": f"{_PIP_INSTALL} {wanted}", "setup_files": []})
     if not any(join_path(root, name) in change.before for name in _PROJECT_FILES):
-        return [light]
+        return [basic]
     # A starting tree has no tags to take a version from.
-    setup = (
-        f"export SETUPTOOLS_SCM_PRETEND_VERSION=9999 && {_PIP_INSTALL_COMMAND} {wanted} -e {shlex.quote(f'./{root}')}"
-    )
-    return [light, replace(light, task_keys={"setup": setup})]
+    setup = f"export SETUPTOOLS_SCM_PRETEND_VERSION=9999 && {_PIP_INSTALL} {wanted} -e {shlex.quote(f'./{root}')}"
+    return [basic, replace(basic, task_keys={"setup": setup})]
 
 
 def _find_import_roots(change: CommitChange, root: str) -> list[str]:
@@ -124,10 +115,10 @@ def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> lis
         if change.get_file_size(path) <= _LARGE_FILE_BYTES or not changed:
             words.append(get_file_name(path))
             continue
-        room = _BYTES_RUN_OF_LARGE_FILE
+        bytes_left = _BYTES_RUN_OF_LARGE_FILE
         for distance, name in sorted((min(abs(i - at) for at in changed), name) for i, name in enumerate(names)):
-            room -= len(new[name])
-            words += [name] * (distance == 0 or room > 0)
+            bytes_left -= len(new[name])
+            words += [name] * (distance == 0 or bytes_left > 0)
     is_plain = all(re.fullmatch(r"[\w.-]+", word) for word in words)
     return ["-k", " or ".join(words)] if is_plain and words != [get_file_name(path) for path in chosen] else []
 
@@ -150,13 +141,13 @@ def read_test_requirements(change: CommitChange, root: str) -> list[str]:
         found += [
             line
             for name in names
-            for form in _REQUIREMENTS_FILE_PATTERNS
+            for form in _REQUIREMENTS_FILES
             for line in _read_requirements_file(change, join_path(root, form.format(name)))
         ]
         if found:
             base += found
             break
-    wanted = sorted(set(_expand_and_filter_requirements(base, groups, own, set())))
+    wanted = sorted(set(_expand_requirements(base, groups, own, set())))
     return [] if all(canonicalize_name(Requirement(line).name) == "pytest" for line in wanted) else wanted
 
 
@@ -188,9 +179,7 @@ def _read_requirements_file(change: CommitChange, path: str, depth: int = 0) -> 
             yield re.split(r"(?:^|\s)(?:#|--hash|\\$)", line)[0]
 
 
-def _expand_and_filter_requirements(
-    lines: list[Any], groups: dict[str, list[Any]], own: str, seen: set[str]
-) -> Iterator[str]:
+def _expand_requirements(lines: list[Any], groups: dict[str, list[Any]], own: str, seen: set[str]) -> Iterator[str]:
     """Never the project itself: a released copy would hold later fixes."""
     for line in lines:
         included = [line.get("include-group", "")] if isinstance(line, dict) else []
@@ -202,4 +191,4 @@ def _expand_and_filter_requirements(
                 yield str(needed)
         for group in set(included) - seen:
             seen.add(group)
-            yield from _expand_and_filter_requirements(groups.get(group, []), groups, own, seen)
+            yield from _expand_requirements(groups.get(group, []), groups, own, seen)

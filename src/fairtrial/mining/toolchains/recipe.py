@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.mining.history import CommitChange, filter_paths_under, get_file_name, get_folder, is_test_path
+from fairtrial.mining.history import CommitChange, filter_under, get_file_name, get_folder, is_test_path
 from fairtrial.trees.tree import parent_paths
 
 SUITE_PROGRAM_PATH = ".fairtrial/suite.py"  # in the hidden tests
@@ -22,13 +22,13 @@ class SuiteRecipe:
     scope_note: str  # how much of the project's suite runs
     programs: tuple[str, ...] = ()  # programs
     task_keys: dict[str, Any] = field(default_factory=dict)  # of task.toml
-    missing_dependency_pattern: str = "(?!)"  # output that matches this calls for the next recipe
-    patterns_to_remove: tuple[
+    missing_dependency: str = "(?!)"  # output that matches this calls for the next recipe
+    remove_patterns: tuple[
         str, ...
     ] = ()  # files that match these are removed before the command, unless they are hidden
 
 
-def build_suite_program_command(*arguments: str) -> str:
+def format_suite_step(*arguments: str) -> str:
     return f'python3 -I "$FAIRTRIAL_TESTS/{SUITE_PROGRAM_PATH}" {shlex.join(arguments)}'
 
 
@@ -46,11 +46,11 @@ def count_shared_folders(path: str, others: Iterable[str]) -> int:
     return max((len(own.intersection(parent_paths(other))) for other in others), default=0)
 
 
-def choose_test_files(change: CommitChange, files: Sequence[str], most_files: int, most_bytes: int) -> list[str]:
+def choose_test_files(change: CommitChange, files: Sequence[str], max_files: int, max_bytes: int) -> list[str]:
     """The touched test files, and their nearest neighbours while there is room. Sizes decide, so no clock does."""
     chosen = [path for path in files if path in change.changed_tests]
-    data = [path for path in change.changed_tests if path not in chosen]
-    subjects = {_get_subject_name(path) for path in (*change.changed_source, *data)}
+    fixtures = [path for path in change.changed_tests if path not in chosen]
+    subjects = {_get_subject_name(path) for path in (*change.changed_source, *fixtures)}
     rest = [path for path in files if path not in chosen]
     # A benchmark is slow and tells no fix from another, unless it tests the very code that changed.
     plain = [path for path in rest if _get_subject_name(path) in subjects or not _BENCHMARK_PATH.search(path)]
@@ -63,30 +63,29 @@ def choose_test_files(change: CommitChange, files: Sequence[str], most_files: in
         )
     )
     # A fixture or a snapshot is a touched test, of the file that names it.
-    for path in rest[:200] if data else ():
+    for path in rest[:200] if fixtures else ():
         named = any(
-            get_file_name(d).startswith(get_file_name(path)) or get_file_name(d) in change.read_text(path) for d in data
+            get_file_name(d).startswith(get_file_name(path)) or get_file_name(d) in change.read_text(path)
+            for d in fixtures
         )
-        if named and len(chosen) < most_files:
+        if named and len(chosen) < max_files:
             chosen.append(path)
-    room = most_bytes - sum(map(change.get_file_size, chosen))
+    bytes_left = max_bytes - sum(map(change.get_file_size, chosen))
     for path in rest[:200]:
-        if not chosen or (path not in chosen and len(chosen) < most_files and change.get_file_size(path) <= room):
+        if not chosen or (path not in chosen and len(chosen) < max_files and change.get_file_size(path) <= bytes_left):
             chosen.append(path)
-            room -= change.get_file_size(path)
+            bytes_left -= change.get_file_size(path)
     return sorted(chosen)
 
 
 def choose_support_files(change: CommitChange, chosen: Sequence[str], files: Sequence[str]) -> set[str]:
     """Fixtures, snapshots and helpers: all that changed, and of the others the nearest."""
     runnable = set(files) - set(chosen)
-    others = [
-        path for path in filter_paths_under(change.path, change.after) if is_test_path(path) and path not in runnable
-    ]
-    found, room = {*chosen, *change.changed_tests}, _MAX_SUPPORT_BYTES
+    others = [path for path in filter_under(change.path, change.after) if is_test_path(path) and path not in runnable]
+    found, bytes_left = {*chosen, *change.changed_tests}, _MAX_SUPPORT_BYTES
     near = {get_folder(path) + "/" for path in chosen}
     for path in sorted(others, key=lambda path: (-count_shared_folders(path, near), change.get_file_size(path), path)):
-        if (room := room - max(change.get_file_size(path), 10_000)) < 0:
+        if (bytes_left := bytes_left - max(change.get_file_size(path), 10_000)) < 0:
             break
         found.add(path)
     return found

@@ -40,21 +40,21 @@ class CastRenderer:
         if self._cells_left <= 0 or self._seconds_left <= 0:
             return "Left to the record: this page has no room for more recordings."
         began = time.thread_time()
-        shots: list[tuple[float, list[str]]] = []
-        cut, room = False, _MAX_FRAME_BYTES
+        frames: list[tuple[float, list[str]]] = []
+        cut, bytes_left = False, _MAX_FRAME_BYTES
         try:
             for when, rows in self._emulate_screens(data, began + _MAX_RECORDING_SECONDS):
-                before = shots[-1][1] if shots else [""] * len(rows)
+                before = frames[-1][1] if frames else [""] * len(rows)
                 if rows != before:
-                    room -= len(_dump_compact_json(_find_changed_rows(before, rows)).encode())
-                    if room < 0 or len(shots) == _MAX_FRAMES:
+                    bytes_left -= len(_dump_compact_json(_find_changed_rows(before, rows)).encode())
+                    if bytes_left < 0 or len(frames) == _MAX_FRAMES:
                         raise OverflowError
-                    shots.append((when, rows))
+                    frames.append((when, rows))
         except Exception:  # besides the limits, pyte raises whatever an odd sequence leads it to
             cut = True
         self._seconds_left -= time.thread_time() - began
-        if shots:
-            return _build_recording(shots, cut)
+        if frames:
+            return _build_recording(frames, cut)
         return "Not played: it is damaged, too large, or not asciicast v2." if cut else "The screen stayed blank."
 
     def _emulate_screens(self, data: bytes, deadline: float) -> Iterator[tuple[float, list[str]]]:
@@ -65,16 +65,16 @@ class CastRenderer:
         columns, height = header["width"], header["height"]
         if header["version"] != 2 or not (0 < columns <= _MAX_COLUMNS and 0 < height <= _MAX_ROWS):
             raise ValueError
-        picture, room = PlainTextEmulator(columns, height), _MAX_CHARACTERS
+        emulator, characters_left = PlainTextEmulator(columns, height), _MAX_CHARACTERS
         for when, text in _group_output_by_time(events):
             for start in range(0, len(text), _CHUNK_CHARACTERS):
                 chunk = text[start : start + _CHUNK_CHARACTERS]
                 self._cells_left -= len(chunk) * _CELLS_PER_CHARACTER
-                if (room := room - len(chunk)) < 0 or time.thread_time() > deadline:
+                if (characters_left := characters_left - len(chunk)) < 0 or time.thread_time() > deadline:
                     raise OverflowError
-                picture.feed(chunk)
-            read, rows = picture.cells_read, picture.read_rows()
-            self._cells_left -= picture.cells_read - read
+                emulator.feed(chunk)
+            read, rows = emulator.cells_read, emulator.read_rows()
+            self._cells_left -= emulator.cells_read - read
             yield when, rows
 
 
@@ -105,12 +105,12 @@ def _dump_compact_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _build_recording(shots: list[tuple[float, list[str]]], cut: bool) -> Recording:
-    height = 1 + max(y for _, rows in shots for y, row in enumerate(rows) if row)
-    screens = [rows[:height] for _, rows in shots]
-    ends = [*(when for when, _ in shots[1:]), math.inf]
-    stays = [round(1000 * min(end - when, _MAX_PAUSE_SECONDS)) for (when, _), end in zip(shots, ends, strict=True)]
+def _build_recording(frames: list[tuple[float, list[str]]], cut: bool) -> Recording:
+    height = 1 + max(y for _, rows in frames for y, row in enumerate(rows) if row)
+    screens = [rows[:height] for _, rows in frames]
+    ends = [*(when for when, _ in frames[1:]), math.inf]
+    durations = [round(1000 * min(end - when, _MAX_PAUSE_SECONDS)) for (when, _), end in zip(frames, ends, strict=True)]
     changes = [dict(enumerate(screens[0])), *map(_find_changed_rows, screens, screens[1:])]
     still = max(reversed(screens), key=lambda rows: len("".join(rows).replace(" ", "")))
     columns = min(max(len(row) for rows in screens for row in rows), _MAX_COLUMNS)
-    return Recording("\n".join(still), _dump_compact_json(list(zip(stays, changes, strict=True))), columns, cut)
+    return Recording("\n".join(still), _dump_compact_json(list(zip(durations, changes, strict=True))), columns, cut)

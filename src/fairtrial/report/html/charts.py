@@ -44,18 +44,18 @@ class ChartAxis:
             low, high, value = math.log(low), math.log(high), math.log(value)
         return (value - low) / (high - low) * 100
 
-    def x(self, value: float) -> str:
+    def to_x(self, value: float) -> str:
         return f"{self.percent_along(value):.4g}%"
 
-    def y(self, value: float) -> str:
+    def to_y(self, value: float) -> str:
         return f"{100 - self.percent_along(value):.4g}%"
 
-    def width(self, start: float, end: float) -> str:
+    def to_width(self, start: float, end: float) -> str:
         return f"{self.percent_along(end) - self.percent_along(start):.4g}%"
 
 
 def format_metric_value(value: float | None, scale: Scale) -> str:
-    return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.number(value)
+    return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.format_number(value)
 
 
 def build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
@@ -66,7 +66,7 @@ def build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
     if scale.range is None:
         step = _choose_tick_step(high - low)
         high = math.ceil(high / step) * step
-    return _build_linear_axis(low, high, wording.percent if scale.range == (0, 1) else _abbreviate_number)
+    return _build_linear_axis(low, high, wording.format_percent if scale.range == (0, 1) else _abbreviate_number)
 
 
 def build_effect_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
@@ -110,12 +110,12 @@ class IntervalAxis:
     axis: ChartAxis
     null: float
     margin: tuple[float, float]
-    margin_words: str
+    margin_label: str
     left: str
     right: str
 
 
-def ruler(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
+def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
     rule = result.decision
     scale = rule.scales[rule.metric]
     if scale.range is None:
@@ -129,7 +129,7 @@ def ruler(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]
     return IntervalAxis(axis, null, margin, format_margin(rule.margin, scale), left, right)
 
 
-def headline(result: Result, comparison: Comparison) -> str:
+def choose_headline(result: Result, comparison: Comparison) -> str:
     """Return the page's largest word. A tie at the ceiling or the floor must not pass for a finding."""
     limit = detect_ceiling_or_floor(result, comparison)
     if limit and comparison.verdict in ("equivalent", "inconclusive"):
@@ -137,21 +137,21 @@ def headline(result: Result, comparison: Comparison) -> str:
     return (comparison.verdict or "").capitalize()
 
 
-def sentence(result: Result, comparison: Comparison) -> str:
+def describe_verdict_after_headline(result: Result, comparison: Comparison) -> str:
     """The verdict's sentence without its first word, if the page sets that apart."""
-    said = headline(result, comparison).lower()
-    return wording.verdict_sentence(result, comparison).removeprefix(f"Verdict: {said}. ")
+    said = choose_headline(result, comparison).lower()
+    return wording.describe_verdict(result, comparison).removeprefix(f"Verdict: {said}. ")
 
 
-def tally(result: Result) -> str:
+def summarise_verdicts(result: Result) -> str:
     verdicts = Counter(comparison.verdict for comparison in result.comparisons)
     counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
     return f"{format_count(verdicts.total(), 'arm')} against {result.decision.control}, {describe_scope(result)}: {counts}."
 
 
-def look_words(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:
+def format_look_estimate(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:
     then = replace(comparison, estimate=look.estimate, interval=look.interval, confidence=look.confidence)
-    return wording.estimate_words(result, then)
+    return wording.format_estimate(result, then)
 
 
 @dataclass(frozen=True)
@@ -167,18 +167,18 @@ class DotPlotRow:
 class DotPlot:
     axis: ChartAxis
     tasks: dict[str, list[DotPlotRow]]
-    valueless: int  # graded trials
-    as_worst: bool  # whether the verdict counts those
+    without_value: int  # graded trials
+    missing_counts_as_worst: bool  # whether the verdict counts those
 
 
 @dataclass(frozen=True)
 class CostScatter:
     cost: str
-    cost_words: str
+    cost_label: str
     quality: str
     scale: Scale
-    across: ChartAxis
-    up: ChartAxis
+    x_axis: ChartAxis
+    y_axis: ChartAxis
     means: list[tuple[str, float, float]]
     points: list[tuple[str, float, float]]
 
@@ -193,26 +193,26 @@ def build_dot_plot(result: Result, trials: Sequence[Trial]) -> DotPlot:
     scale = result.decision.scales[metric]
     axis = build_value_axis(values, scale)
     tasks = {
-        task: [
-            _build_dot_plot_row(arm.name, by_arm[arm.name], metric, axis) for arm in result.arms if arm.name in by_arm
-        ]
+        task: [_build_dot_row(arm.name, by_arm[arm.name], metric, axis) for arm in result.arms if arm.name in by_arm]
         for task, by_arm in sorted(cells.items())
     }
-    valueless = sum(trial.status == "graded" and trial.metrics.get(metric) is None for trial in trials)
-    return DotPlot(axis, tasks, valueless, result.registered and not is_built_in(metric) and scale.range is not None)
+    without_value = sum(trial.status == "graded" and trial.metrics.get(metric) is None for trial in trials)
+    return DotPlot(
+        axis, tasks, without_value, result.registered and not is_built_in(metric) and scale.range is not None
+    )
 
 
-def _build_dot_plot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) -> DotPlotRow:
-    piles: dict[int, list[tuple[Trial, float]]] = defaultdict(list)
+def _build_dot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) -> DotPlotRow:
+    stacks: dict[int, list[tuple[Trial, float]]] = defaultdict(list)
     for trial in trials:
         if trial.status == "graded" and (value := trial.metrics.get(metric)) is not None:
-            piles[round(axis.percent_along(value) * _DOT_BINS / 100)].append((trial, value))
-    gaps = max(map(len, piles.values()), default=1) - 1
+            stacks[round(axis.percent_along(value) * _DOT_BINS / 100)].append((trial, value))
+    gaps = max(map(len, stacks.values()), default=1) - 1
     spread = min(gaps * _DOT_SPACING_PIXELS, _MAX_STACK_PIXELS)
     placed = [
-        (trial, value, round(13 + spread / 2 + (place - (len(pile) - 1) / 2) * spread / (gaps or 1)))
-        for pile in piles.values()
-        for place, (trial, value) in enumerate(pile)
+        (trial, value, round(13 + spread / 2 + (place - (len(stack) - 1) / 2) * spread / (gaps or 1)))
+        for stack in stacks.values()
+        for place, (trial, value) in enumerate(stack)
     ]
     mean = fmean(value for _, value, _ in placed) if placed else None
     return DotPlotRow(arm, placed, spread + 26, mean, len(trials) - len(placed))
@@ -240,15 +240,17 @@ def build_cost_scatter(result: Result) -> CostScatter | None:
     ]
     points = points if len(points) <= _MAX_SCATTER_POINTS else []
     scale = rule.scales.get(quality, Scale())
-    across = build_value_axis((x for _, x, _ in means + points), Scale(range=None))
-    up = build_value_axis((y for _, _, y in means + points), scale)
-    return CostScatter(cost, _COST_AXIS_LABELS.get(cost, f"{cost} a trial"), quality, scale, across, up, means, points)
+    x_axis = build_value_axis((x for _, x, _ in means + points), Scale(range=None))
+    y_axis = build_value_axis((y for _, _, y in means + points), scale)
+    return CostScatter(
+        cost, _COST_AXIS_LABELS.get(cost, f"{cost} a trial"), quality, scale, x_axis, y_axis, means, points
+    )
 
 
 @dataclass(frozen=True)
 class CodeMetricPlot:
     title: str
-    across: ChartAxis
+    x_axis: ChartAxis
     points: list[tuple[Trial, float, float]]
     means: dict[str, MeanWithCount]  # over all trials, drawn or not
 
@@ -257,7 +259,7 @@ class CodeMetricPlot:
 class CodeMetricsSection:
     quality: str
     scale: Scale
-    up: ChartAxis
+    y_axis: ChartAxis
     plots: list[CodeMetricPlot]
     drawn: int
     graded: int

@@ -51,7 +51,7 @@ class TrialCard:
     trial: Trial
     faults: list[str]
     missed: list[tuple[str, str]]
-    exhibits: list[EvidenceFile] | None  # None when they are left to the record
+    files: list[EvidenceFile] | None  # None when they are left to the record
     recording: tuple[str, Recording | str] | None = None
 
 
@@ -64,7 +64,7 @@ class RenderedBlocks:
 
 def select_blocks(result: Result) -> list[list[Trial]]:
     """The first blocks in launch order, so that which ones a large page shows owes nothing to their scores."""
-    place = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
+    arm_order = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
     blocks = defaultdict(list)
     for trial in result.trials:
         blocks[trial.task, trial.repeat].append(trial)
@@ -73,39 +73,39 @@ def select_blocks(result: Result) -> list[list[Trial]]:
         if any(trial.status != "unneeded" for trial in block):
             if (total := total + len(block)) > _MAX_TRIALS_LISTED:
                 break
-            kept.append(sorted(block, key=lambda trial: place[trial.arm]))
+            kept.append(sorted(block, key=lambda trial: arm_order[trial.arm]))
     return kept
 
 
-def render_blocks_within_size(
-    blocks: Sequence[list[Trial]], record: Record | None, render: Callable[[list[TrialCard]], str], room: int
+def render_blocks(
+    blocks: Sequence[list[Trial]], record: Record | None, render: Callable[[list[TrialCard]], str], bytes_left: int
 ) -> RenderedBlocks:
-    """Spends `room` bytes on every block's scores first, and then on evidence."""
+    """Spends `bytes_left` bytes on every block's scores first, and then on evidence."""
     html = []
     for block in blocks:
-        brief = render([TrialCard(trial, [], [], None) for trial in block])
-        if (size := len(brief.encode())) > room:
+        scores_only = render([TrialCard(trial, [], [], None) for trial in block])
+        if (size := len(scores_only.encode())) > bytes_left:
             break
-        html.append(brief)
-        room -= size
+        html.append(scores_only)
+        bytes_left -= size
     blocks = blocks[: len(html)]
-    with_evidence = misfits = 0
-    projector = CastRenderer()
+    with_evidence = oversized = 0
+    renderer = CastRenderer()
     for index, block in enumerate(blocks):
-        if misfits == _MAX_OVERSIZED_BLOCKS:
+        if oversized == _MAX_OVERSIZED_BLOCKS:
             break
         if record is None and not any(trial.judged for trial in block):
             continue
-        full = render([_build_card_with_evidence(trial, record, projector) for trial in block])
-        if (growth := len(full.encode()) - len(html[index].encode())) > room:
-            misfits += 1
+        full = render([_build_card(trial, record, renderer) for trial in block])
+        if (growth := len(full.encode()) - len(html[index].encode())) > bytes_left:
+            oversized += 1
         else:
-            html[index], room, with_evidence = full, room - growth, with_evidence + len(block)
+            html[index], bytes_left, with_evidence = full, bytes_left - growth, with_evidence + len(block)
     order = sorted(range(len(html)), key=lambda index: (blocks[index][0].task, blocks[index][0].repeat))
     return RenderedBlocks([html[index] for index in order], sum(map(len, blocks)), with_evidence)
 
 
-def _build_card_with_evidence(trial: Trial, record: Record | None, projector: CastRenderer) -> TrialCard:
+def _build_card(trial: Trial, record: Record | None, renderer: CastRenderer) -> TrialCard:
     if record is None:
         return TrialCard(trial, [], [], [])
     attempts = record.history.counted_attempts(trial.id)
@@ -114,7 +114,7 @@ def _build_card_with_evidence(trial: Trial, record: Record | None, projector: Ca
     grade = graded.outcome.grade if graded and graded.outcome else None
     missed = sorted(grade.missed.items()) if grade else []
     return TrialCard(
-        trial, faults, missed, read_evidence_files(record, trial.id), read_recording(record, trial.id, projector)
+        trial, faults, missed, read_evidence_files(record, trial.id), read_recording(record, trial.id, renderer)
     )
 
 
@@ -153,13 +153,13 @@ def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
     return shown
 
 
-def read_recording(record: Record, trial: str, projector: CastRenderer) -> tuple[str, Recording | str] | None:
+def read_recording(record: Record, trial: str, renderer: CastRenderer) -> tuple[str, Recording | str] | None:
     """The path of a graded trial's first asciicast by name, with its film or why there is none."""
     attempt = record.history.graded_attempt(trial)
     if attempt is None or (name := _find_first_cast(attempt)) is None:
         return None
     data = _read_verified_bytes(record, attempt, name)
-    return f"attempt-{attempt.number}/{name}", data if isinstance(data, str) else projector.render(data)
+    return f"attempt-{attempt.number}/{name}", data if isinstance(data, str) else renderer.render(data)
 
 
 def _find_first_cast(attempt: Attempt) -> str | None:

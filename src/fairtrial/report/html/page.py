@@ -50,33 +50,33 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "anchor": {id(trial): f"t{n}" for n, trial in enumerate(trials)},
         "graded": sum(trial.status == "graded" for trial in result.trials),
         "needed": sum(trial.status != "unneeded" for trial in result.trials),
-        "judging": score_tables.build_judge_section(result, trials),
+        "judge_section": score_tables.build_judge_section(result, trials),
         "code": charts.build_code_metrics_section(result),
     }
     top = template("verdict.html").render(context)
     top += template("charts.html").render(
         context,
         dots=charts.build_dot_plot(result, trials),
-        dotted=sum(trial.status != "unneeded" for trial in trials),
+        plotted=sum(trial.status != "unneeded" for trial in trials),
         scatter=charts.build_cost_scatter(result),
         factorial=score_tables.build_factorial_grid(result),
-        films=score_tables.read_cell_recordings(result, trials, record),
+        recordings=score_tables.read_cell_recordings(result, trials, record),
         effects=list(build_effects_sections(result)),
-        telling=record and score_tables.find_discriminating_tests(result, record.history),
+        discriminating=record and score_tables.find_discriminating_tests(result, record.history),
     )
-    top += template("work.html").render(context)
-    end = template("audit.html").render(context, tables=_remaining_text_sections(result))
-    room = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
+    top += template("judge_and_code.html").render(context)
+    end = template("provenance.html").render(context, tables=_list_text_sections(result))
+    bytes_left = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
     block = template("block.html")
-    drawn = evidence.render_blocks_within_size(shown, record, lambda cards: block.render(context, cards=cards), room)
+    drawn = evidence.render_blocks(shown, record, lambda cards: block.render(context, cards=cards), bytes_left)
     style, script = ((_ASSETS_FOLDER / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
-    policy = f"default-src 'none'; style-src {_hash_for_content_policy(style)}; script-src {_hash_for_content_policy(script)}; img-src data:"
+    policy = f"default-src 'none'; style-src {_hash_for_csp(style)}; script-src {_hash_for_csp(script)}; img-src data:"
     parts = {"top": top, "end": end, "blocks": "".join(drawn.html), "style": style, "script": script}
     parts["policy"] = policy + "; base-uri 'none'; form-action 'none'"
     return template("page.html").render(context, drawn=drawn, **{name: Markup(html) for name, html in parts.items()})
 
 
-def _remaining_text_sections(result: Result) -> list[Element]:
+def _list_text_sections(result: Result) -> list[Element]:
     """The sections of the text report that the page does not draw in a way of its own."""
     rest = replace(result, shows=(), does_not_show=(), findings=(), effects=(), amendments=(), publishable=True)
     return list(
@@ -96,16 +96,21 @@ def _create_jinja_environment() -> Environment:
         finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, intervals=charts, provenance=provenance, count=format_count, listed=join_names, identity=id
+        wording=wording,
+        charts=charts,
+        provenance=provenance,
+        format_count=format_count,
+        join_names=join_names,
+        object_id=id,
     )
     environment.filters.update(
-        value=format_metric_value, short=shorten_to_line, kind=lambda block: type(block).__name__
+        metric_value=format_metric_value, shorten=shorten_to_line, class_name=lambda block: type(block).__name__
     )
     environment.tests.update(judged=lambda metric: metric.partition(".")[0] == "judge")
     return environment
 
 
-def _hash_for_content_policy(source: str) -> str:
+def _hash_for_csp(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 

@@ -18,7 +18,7 @@ from fairtrial.report.document import Element, Paragraph, TextTable
 from fairtrial.report.preregistration import describe_arms
 from fairtrial.trees.blobs import BlobStore
 
-_MAX_TIMELINE_EVENTS = 200
+_MAX_EVENTS = 200
 _MAX_BLOB_BYTES = 64_000_000
 
 
@@ -26,7 +26,7 @@ class TimelineEvent(NamedTuple):
     time: str
     title: str
     text: str = ""
-    marked: bool = False
+    highlighted: bool = False
 
 
 class _UntrustedBlobStore(BlobStore):
@@ -39,16 +39,14 @@ class _UntrustedBlobStore(BlobStore):
         return data
 
 
-def timeline(history: History) -> list[TimelineEvent]:
+def build_timeline(history: History) -> list[TimelineEvent]:
     events = [TimelineEvent(history.registrations[0][0], "Design frozen")]
     events += [_build_amendment_event(time, amendment) for time, amendment in history.amendments]
     ends = sorted(a.ended for a in history.all_attempts() if a.is_graded and a.purpose == "trial" and a.ended)
     if ends:
         events += [TimelineEvent(ends[0], "First trial graded"), TimelineEvent(ends[-1], "Latest trial graded")]
-    events += [
-        TimelineEvent(line.time, *_describe_ledger_entry(line.entry)) for line in history.events[:_MAX_TIMELINE_EVENTS]
-    ]
-    if rest := history.events[_MAX_TIMELINE_EVENTS:]:
+    events += [TimelineEvent(line.time, *_describe_ledger_entry(line.entry)) for line in history.events[:_MAX_EVENTS]]
+    if rest := history.events[_MAX_EVENTS:]:
         events.append(
             TimelineEvent(rest[0].time, f"{format_count(len(rest), 'more event')} of the driver", "See ledger.jsonl.")
         )
@@ -60,13 +58,13 @@ def _build_amendment_event(time: str, amendment: entries.AmendmentDetails) -> Ti
     aside = f" {format_count(len(amendment.set_aside), 'trial')} set aside." * bool(amendment.set_aside)
     text = f"“{amendment.reason}” Changed: {join_names(amendment.changed, 20) or 'nothing'}.{aside}"
     when = "after scores existed" if amendment.after_data else "before any score"
-    return TimelineEvent(time, f"{what}, {when}", f"{text} {describe_regrade_verdicts(amendment)}", marked=True)
+    return TimelineEvent(time, f"{what}, {when}", f"{text} {describe_regrade_verdicts(amendment)}", highlighted=True)
 
 
 def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
     match entry:
         case entries.RunEntry():
-            budget = "" if entry.budget_usd is None else f", budget {wording.dollars(entry.budget_usd)}"
+            budget = "" if entry.budget_usd is None else f", budget {wording.format_dollars(entry.budget_usd)}"
             return "Run began", f"Sandbox {entry.sandbox}, {format_count(entry.jobs, 'job')}{budget}."
         case entries.RehearsalEntry():
             return "Rehearsal " + ("failed" if entry.problems else "passed"), " ".join(entry.problems)
@@ -77,7 +75,7 @@ def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
     return entry.kind.capitalize(), ""
 
 
-def faults(history: History) -> Iterator[Element]:
+def describe_faults(history: History) -> Iterator[Element]:
     attempts = history.all_attempts()
     found = Counter(
         (fault.kind.value, fault.seat or "", fault.detail)
@@ -91,19 +89,19 @@ def faults(history: History) -> Iterator[Element]:
         yield TextTable(("fault", "seat", "detail", "attempts"), [(*key, str(n)) for key, n in found.most_common()])
 
 
-def design(record: Record) -> list[Element]:
+def describe_design(record: Record) -> list[Element]:
     try:
         return list(describe_arms(record.history.registration.experiment, _UntrustedBlobStore(record.folder / "blobs")))
     except (BadInput, CheckFailed, OSError):
         return [Paragraph("This copy of the record lacks some of the arms' files. See PREREGISTRATION.md.")]
 
 
-def calibration(history: History) -> list[Element]:
+def describe_calibration(history: History) -> list[Element]:
     calibrations = history.registration.calibrations
     return list(build_calibration_document(calibrations)) if any(found.rows for found in calibrations.values()) else []
 
 
-def versions(history: History) -> Iterator[Element]:
+def describe_versions(history: History) -> Iterator[Element]:
     yield TextTable(("program", "version when frozen"), list(history.registration.versions.items()))
     hosts = Counter(
         (line.entry.sandbox, ", ".join(f"{key} {value}" for key, value in line.entry.host.items()))

@@ -20,7 +20,7 @@ from fairtrial.record.history import History
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.evidence import read_recording
 
-_MAX_JUDGED_TRIALS_LISTED = 300
+_MAX_JUDGED_TRIALS = 300
 _MAX_RUBRIC_ITEMS = 60
 _SHADE_LEVELS = 5
 _MAX_CELL_RECORDINGS = 36
@@ -65,11 +65,11 @@ def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection 
         return None
     names = list(dict.fromkeys(name for _, judged in every for name in judged.dimensions))[:_MAX_RUBRIC_ITEMS]
     listed = [(trial, judged) for trial, judged in _select_judged_trials(shown) if judged.requirements][
-        :_MAX_JUDGED_TRIALS_LISTED
+        :_MAX_JUDGED_TRIALS
     ]
-    place = {arm.name: n for n, arm in enumerate(result.arms)}
+    arm_order = {arm.name: n for n, arm in enumerate(result.arms)}
     tasks = defaultdict(list)
-    for trial, judged in sorted(listed, key=lambda row: (row[0].task, place[row[0].arm], row[0].repeat)):
+    for trial, judged in sorted(listed, key=lambda row: (row[0].task, arm_order[row[0].arm], row[0].repeat)):
         tasks[trial.task].append((trial, judged))
     return JudgeSection(
         overall=average_by_arm((trial.arm, trial.metrics.get("judge")) for trial, _ in every),
@@ -135,8 +135,8 @@ def find_discriminating_tests(result: Result, history: History) -> Discriminatin
 
 @dataclass(frozen=True)
 class FactorialGrid:
-    down: list[str]
-    across: str
+    row_factors: list[str]
+    column_factor: str
     columns: list[str]
     rows: dict[tuple[str, ...], dict[str, tuple[ArmSummary, int]]]  # each cell with its shade
 
@@ -147,9 +147,9 @@ def read_cell_recordings(
     """Each cell's first recording in launch order, so that the choice owes nothing to its score."""
     found: dict[str, tuple[Trial, Recording | str]] = {}
     if record and any(arm.levels for arm in result.arms):
-        projector = CastRenderer()
+        renderer = CastRenderer()
         for trial in trials:
-            if trial.arm not in found and (made := read_recording(record, trial.id, projector)):
+            if trial.arm not in found and (made := read_recording(record, trial.id, renderer)):
                 found[trial.arm] = trial, made[1] if len(found) < _MAX_CELL_RECORDINGS else "Left to the trial's view."
     return found
 
@@ -158,7 +158,7 @@ def build_factorial_grid(result: Result) -> FactorialGrid | None:
     arms, metric = [arm for arm in result.arms if arm.levels], result.decision.metric
     if not arms:
         return None
-    *down, across = arms[0].levels
+    *row_factors, column_factor = arms[0].levels
     scale = result.decision.scales[metric]
     # Shading by the metric's range, not the cells', keeps a trivial difference from looking large.
     low, high = scale.range or (0, max(arm.means.get(metric) or 0 for arm in arms) or 1)
@@ -166,6 +166,8 @@ def build_factorial_grid(result: Result) -> FactorialGrid | None:
     for arm in arms:
         mean = arm.means.get(metric)
         share = 0 if mean is None else min(max((mean - low) / (high - low), 0), 1)
-        row = rows.setdefault(tuple(arm.levels[factor] for factor in down), {})
-        row[arm.levels[across]] = (arm, round(share * _SHADE_LEVELS))
-    return FactorialGrid(down, across, list(dict.fromkeys(arm.levels[across] for arm in arms)), rows)
+        row = rows.setdefault(tuple(arm.levels[factor] for factor in row_factors), {})
+        row[arm.levels[column_factor]] = (arm, round(share * _SHADE_LEVELS))
+    return FactorialGrid(
+        row_factors, column_factor, list(dict.fromkeys(arm.levels[column_factor] for arm in arms)), rows
+    )
