@@ -10,7 +10,8 @@ import pytest
 from fairtrial.core.run_control import SilentProgress
 from fairtrial.grading import calibration_cache
 from fairtrial.grading.grader import Grader
-from fairtrial.mining.command import MineOptions, mine_tasks
+from fairtrial.mining.command import mine_tasks
+from fairtrial.mining.results import MineOptions
 from fairtrial.workflows.calibrate import calibrate_all, calibrate_tasks
 from fairtrial.workflows.freeze import build_registration
 from fairtrial.workflows.project import ExperimentPaths, open_project

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import name_matches
 from fairtrial.grading.sanitize import restore_runner_config
-from fairtrial.mining.command import MineOptions, mine_tasks
+from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.history import CommitChange
 from fairtrial.mining.layers import MinedLayers
+from fairtrial.mining.results import MineOptions
 from fairtrial.mining.toolchains import find_recipes
 from fairtrial.mining.toolchains.python import read_test_requirements
 from fairtrial.trees.blobs import BlobStore

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from fairtrial.core.errors import BadInput, Unfinished
-from fairtrial.mining.command import MineOptions, mine_tasks
+from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.redraft import RedraftOptions, redraft_instructions
+from fairtrial.mining.results import MineOptions
 from support.agents import KEY, installed, operator
 from support.history import python_project
 from support.model_server import ModelServer, Say

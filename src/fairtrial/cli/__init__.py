@@ -9,7 +9,7 @@ import typer
 from fairtrial.cli import prepare_commands, result_commands, run_commands
 from fairtrial.cli.options import NoRepeatedOptionsCommand
 from fairtrial.cli.output import ignore_broken_pipes, print_error
-from fairtrial.core.errors import FairtrialError
+from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -46,8 +46,6 @@ def main() -> None:
         print_error(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
-        from fairtrial.core.errors import is_disk_full_error
-
         if is_disk_full_error(error):
             print_error("The disk is full. Nothing finished was lost: free some space and run the command again.")
             sys.exit(3)

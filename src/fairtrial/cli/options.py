@@ -6,12 +6,15 @@ Refuses an option that takes one value and is given several, of which the parser
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from fairtrial.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from fairtrial.workflows.project import ExperimentPaths
 
 
 class OutputFormat(StrEnum):
@@ -40,12 +43,17 @@ JobsOption = Annotated[
     ),
 ]
 CURRENT_FOLDER = Path()
-
-
 _ADVICE_BY_REPEATED_OPTION = {
     "--compare": "To test several skills together, name a folder that holds them. "
     "To test each on its own, run init with one, then add an arm for each of the others in experiment.toml."
 }
+
+
+def resolve_paths(folder: Path, record: Path | None) -> "ExperimentPaths":
+    """Return the paths of the experiment and its record, from the DIR argument and the --record option."""
+    from fairtrial.workflows.project import ExperimentPaths
+
+    return ExperimentPaths.from_folder(folder, record)
 
 
 class NoRepeatedOptionsCommand(TyperCommand):

@@ -80,10 +80,9 @@ class ProgressDisplay:
         if self._bar is None:
             print_stderr(message)
             return
+        text = escape_unprintable(message)
         with suppress(OSError):
-            self._bar.console.print(
-                escape_unprintable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
-            )
+            self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def count(self, what: str, done: int, total: int) -> None:
         now = time.monotonic()
@@ -97,11 +96,11 @@ class ProgressDisplay:
             self._bar.update(self._bar_rows[what], completed=done, total=total, left=left)
         elif done in (already + 1, total) or now - self._last_line_time > _SECONDS_BETWEEN_LINES:
             self._last_line_time = now
-            print_stderr(f"{done}/{total} {what}" + f", {left}" * bool(left))
+            print_stderr(f"{done}/{total} {what}, {left}" if left else f"{done}/{total} {what}")
 
 
 @contextmanager
-def open_progress_display() -> Iterator[ProgressDisplay]:
+def show_progress() -> Iterator[ProgressDisplay]:
     if not sys.stderr.isatty():
         yield ProgressDisplay(None)
         return

@@ -1,20 +1,27 @@
 """Commands for making an experiment: demo, init."""
 
-import itertools
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
-from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr
+from fairtrial.cli.options import (
+    CURRENT_FOLDER,
+    FolderArgument,
+    FormatOption,
+    JobsOption,
+    OutputFormat,
+    RecordOption,
+    resolve_paths,
+)
+from fairtrial.cli.output import print_in_format, print_stderr, show_progress
 from fairtrial.cli.run_commands import run
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.limits import PLANNED_TRIALS
 
 if TYPE_CHECKING:
-    from fairtrial.mining.command import MineOptions
+    from fairtrial.mining.results import MineOptions
     from fairtrial.scaffold.from_repo import CompareOptions
 
 _DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
@@ -34,8 +41,9 @@ def demo(
     from fairtrial.scaffold.templates import copy_template, is_copy_of_template
 
     if folder is None:
-        names = (Path("fairtrial-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
-        folder = next(name for name in names if not name.exists())
+        folder, number = Path("fairtrial-demo"), 2
+        while folder.exists():
+            folder, number = Path(f"fairtrial-demo-{number}"), number + 1
     if not is_copy_of_template("demo", folder):
         copy_template("demo", folder)
     print_stderr(f"Running the simulated demo in {folder}.")
@@ -74,7 +82,6 @@ def init(
     ] = None,
 ) -> None:
     """Make a working experiment: from a template, from your repository, or as a follow-up."""
-    from fairtrial.core.errors import BadInput
     from fairtrial.scaffold.templates import copy_template
 
     if repo is not None:
@@ -82,7 +89,7 @@ def init(
             raise BadInput("--from-repo makes its own tasks, so it takes no --template, --from or --record.")
         if compare is None:
             raise BadInput("--from-repo needs --compare: the AGENTS.md, skill or MCP configuration to test.")
-        from fairtrial.mining.command import MineOptions
+        from fairtrial.mining.results import MineOptions
         from fairtrial.scaffold.from_repo import CompareOptions
 
         options = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
@@ -105,23 +112,22 @@ def init(
     from fairtrial.scaffold.follow_up import start_follow_up
 
     note = start_follow_up(folder, earlier, record)
-    print_stderr(
-        f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {shlex.quote(str(record or earlier))}"
-    )
+    source = shlex.quote(str(record or earlier))
+    print_stderr(f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {source}")
 
 
 def _init_from_repo(folder: Path, repo: Path, compare: "CompareOptions", options: "MineOptions") -> None:
     from fairtrial.scaffold.from_repo import create_experiment_from_repo
 
-    with open_progress_display() as progress:
+    with show_progress() as progress:
         created = create_experiment_from_repo(folder, repo, compare, options, progress)
     plan(created.folder)
-    for line in (*created.notes, *(f"Warning ({found.code}): {found.message}" for found in created.warnings)):
-        print_stderr(line)
-    print_stderr(
-        f"Wrote {created.folder / 'experiment.toml'}. Read the instructions in its tasks/, then: "
-        f"fairtrial run {shlex.quote(str(created.folder))}"
-    )
+    for note in created.notes:
+        print_stderr(note)
+    for warning in created.warnings:
+        print_stderr(f"Warning ({warning.code}): {warning.message}")
+    file, name = created.folder / "experiment.toml", shlex.quote(str(created.folder))
+    print_stderr(f"Wrote {file}. Read the instructions in its tasks/, then: fairtrial run {name}")
 
 
 def calibrate(
@@ -131,33 +137,31 @@ def calibrate(
     from fairtrial.report.calibration import build_calibration_document
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.calibrate import calibrate_all, calibration_error, list_problems
-    from fairtrial.workflows.project import ExperimentPaths, open_project
+    from fairtrial.workflows.project import open_project
 
-    with (
-        open_progress_display() as progress,
-        open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
-    ):
-        found = calibrate_all(project)
-    problems = list_problems(found)
+    with show_progress() as progress, open_project(resolve_paths(folder, record), progress) as project:
+        calibrations = calibrate_all(project)
+    problems = list_problems(calibrations)
     data = {
         "ok": not problems,
         "problems": problems,
-        "warnings": [warning.to_json() for task in found.values() for warning in task.warnings],
+        "warnings": [warning.to_json() for task in calibrations.values() for warning in task.warnings],
         "tasks": {
             name: [{"name": r.name, "kind": r.kind, "layers": r.layers} for r in task.rows]
-            for name, task in found.items()
+            for name, task in calibrations.items()
         },
     }
     judged = {
         name: [{"name": r.name, "kind": r.kind, "scores": r.scores, "agreement": r.agreement} for r in task.judge.rows]
-        for name, task in found.items()
+        for name, task in calibrations.items()
         if task.judge
     }
     if judged:
         data["model_judged"] = judged
-    print_in_format(
-        form, data, [*build_calibration_document(found), *[Paragraph("Calibration passed.")] * (not problems)]
-    )
+    elements = list(build_calibration_document(calibrations))
+    if not problems:
+        elements.append(Paragraph("Calibration passed."))
+    print_in_format(form, data, elements)
     if problems:
         raise calibration_error(problems)
 
@@ -172,11 +176,11 @@ def grade(
     from fairtrial.report.document import Bullets, TextTable
     from fairtrial.workflows.grade import grade_folder
 
-    key, found = grade_folder(task, tree, sandbox)
-    tests = {test: found.missed.get(test, "passed") for test in key.test_ids()}
-    data = {"layers": found.layers, "tests": tests, "metrics": found.metrics, "flags": found.flags}
-    layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in found.layers.items()])
-    notes = [*(f"{status}: {test}" for test, status in found.missed.items()), *(f"flag: {f}" for f in found.flags)]
+    key, graded = grade_folder(task, tree, sandbox)
+    tests = {test: graded.missed.get(test, "passed") for test in key.test_ids()}
+    data = {"layers": graded.layers, "tests": tests, "metrics": graded.metrics, "flags": graded.flags}
+    layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in graded.layers.items()])
+    notes = [*(f"{status}: {test}" for test, status in graded.missed.items()), *(f"flag: {f}" for f in graded.flags)]
     print_in_format(form, data, [layers, Bullets(notes)])
 
 
@@ -203,16 +207,16 @@ def mine(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Make calibrated tasks from commits that change both source and tests. Run it again to resume."""
-    from fairtrial.mining import command
+    from fairtrial.mining.command import mine_tasks
     from fairtrial.mining.redraft import RedraftOptions
-    from fairtrial.mining.results import build_mining_document, build_mining_json
+    from fairtrial.mining.results import MineOptions, build_mining_document, build_mining_json
 
     if redraft is None and (agent or base_url or api_key_env):
         raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
     redraft_options = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
-    options = command.MineOptions(limit, path, test_command, task_defaults, jobs)
-    with open_progress_display() as progress:
-        mined = command.mine_tasks(repo, out, options, progress, redraft_options)
+    options = MineOptions(limit, path, test_command, task_defaults, jobs)
+    with show_progress() as progress:
+        mined = mine_tasks(repo, out, options, progress, redraft_options)
     print_in_format(form, build_mining_json(mined), build_mining_document(mined))
     if not mined.kept:
         raise CheckFailed(f"No commit made a task. {mined.note} {out / 'REVIEW.md'} gives each one's reason.")
@@ -233,8 +237,8 @@ def plan(
     from fairtrial.planning.command import make_plan
     from fairtrial.planning.document import build_plan_document
 
-    found = make_plan(folder, record, earlier, trials)
-    print_in_format(form, found.to_dict(), build_plan_document(found))
+    planned = make_plan(folder, record, earlier, trials)
+    print_in_format(form, planned.to_dict(), build_plan_document(planned))
 
 
 COMMANDS = (demo, init, calibrate, grade, mine, plan)

@@ -2,14 +2,23 @@
 
 import gc
 from collections.abc import Iterator
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption, ResultFormat
-from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr, print_stdout
+from fairtrial.cli.options import (
+    CURRENT_FOLDER,
+    FolderArgument,
+    FormatOption,
+    OutputFormat,
+    RecordOption,
+    ResultFormat,
+    resolve_paths,
+)
+from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import escape_unprintable, format_count, join_names
 
@@ -17,16 +26,26 @@ if TYPE_CHECKING:
     from fairtrial.publishing.verification import Verification
     from fairtrial.report.document import Element
 
+RecordSourceArgument = Annotated[
+    Path, typer.Argument(metavar="[DIR]", help="An experiment's folder, a record, or an export.")
+]
+_GATE_HEADLINES = {"passed": "passed", "failed": "failed", "undecided": "could not decide"}
+
+
+class RequireChoice(StrEnum):
+    no_harm = "no-harm"
+    not_worse = "not-worse"
+    better = "better"
+
 
 def status(
     folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
 ) -> None:
     """Show progress, faults and spend, and no scores."""
     from fairtrial.report.progress import build_status_document
-    from fairtrial.workflows.project import ExperimentPaths
     from fairtrial.workflows.report import read_status
 
-    found = read_status(ExperimentPaths.from_folder(folder, record))
+    found = read_status(resolve_paths(folder, record))
     print_in_format(form, found, build_status_document(found))
 
 
@@ -39,13 +58,12 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it to this file.")] = None,
 ) -> None:
     """Print the result, from the record alone."""
-    from fairtrial.workflows.project import ExperimentPaths
     from fairtrial.workflows.report import render_report
 
-    form = form or next(
-        (known for known in ResultFormat if out and out.suffix.lower() == f".{known}"), ResultFormat.text
-    )
-    text = render_report(ExperimentPaths.from_folder(folder, record), form)
+    if form is None:
+        suffix = out.suffix.lower() if out else ""
+        form = next((known for known in ResultFormat if suffix == f".{known}"), ResultFormat.text)
+    text = render_report(resolve_paths(folder, record), form)
     if out:
         out.write_bytes(text.encode(errors="replace"))
     else:
@@ -54,19 +72,14 @@ def report(
 
 def doctor(form: FormatOption = OutputFormat.text) -> None:
     """Show what is installed, which isolation is available, and what to do next."""
-    from dataclasses import asdict
-
-    from fairtrial.report.document import Element, Paragraph, TextTable
+    from fairtrial.report.document import Paragraph, TextTable
     from fairtrial.workflows.doctor import run_checks, suggest_next_step
 
     checks = list(run_checks())
     if form is not OutputFormat.text:
         rows = [("ok" if check.ok else "missing", check.name, " ".join(check.detail.split())) for check in checks]
-        elements: list[Element] = [
-            TextTable(("State", "What", "Detail"), rows),
-            Paragraph(f"Next: {suggest_next_step(checks)}"),
-        ]
-        print_in_format(form, {"checks": list(map(asdict, checks)), "next": suggest_next_step(checks)}, elements)
+        table, step = TextTable(("State", "What", "Detail"), rows), suggest_next_step(checks)
+        print_in_format(form, {"checks": list(map(asdict, checks)), "next": step}, [table, Paragraph(f"Next: {step}")])
         return
     for check in checks:
         detail = escape_unprintable(check.detail).replace("\n", "\n" + " " * 26)
@@ -85,16 +98,10 @@ def note(
     """Add a note to a trial's model-judged score. It is shown, and changes nothing."""
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.note import add_note
-    from fairtrial.workflows.project import ExperimentPaths
 
-    added = add_note(ExperimentPaths.from_folder(folder, record), trial, text, about)
+    added = add_note(resolve_paths(folder, record), trial, text, about)
     data = {"trial": added.trial, "text": added.text, "about": added.about}
     print_in_format(form, data, [Paragraph(f"Added the note to {trial}. No score changed.")])
-
-
-RecordSourceArgument = Annotated[
-    Path, typer.Argument(metavar="[DIR]", help="An experiment's folder, a record, or an export.")
-]
 
 
 def verify(
@@ -110,49 +117,42 @@ def verify(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Check the ledger, the inputs and the evidence, and compute every number again. Exit 1 on a mismatch."""
-    from fairtrial.publishing import verify as publishing_verify
-    from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.publishing.verify import verify as verify_record
 
     if (sandbox or build) and not replay:
         raise BadInput(f"{'--sandbox' if sandbox else '--build'} is for a replay. Add --replay, or leave it out.")
-    with open_progress_display() as progress:
+    with show_progress() as progress:
         replay_in = (sandbox or "auto") if replay else None
-        verification = publishing_verify.verify(
-            ExperimentPaths.from_folder(folder, record), replay_in=replay_in, build=build, progress=progress
-        )
+        verification = verify_record(resolve_paths(folder, record), replay_in=replay_in, build=build, progress=progress)
     print_in_format(form, verification.to_dict(), _build_verification_document(verification))
     if verification.problems:
         raise typer.Exit(1)
 
 
-def _build_verification_document(verification: "Verification") -> "Iterator[Element]":
+def _build_verification_document(checks: "Verification") -> "Iterator[Element]":
     from fairtrial.report.document import Bullets, Paragraph, build_section
 
-    if (
-        verification.withheld
-        and len(verification.problems) == 1
-        and next(iter(verification.problems)).startswith("Cannot replay")
-    ):
-        yield Paragraph("The record verifies, apart from what is withheld, but cannot be replayed.", strong=True)
-        yield Bullets(list(verification.problems))
-    elif verification.problems:
-        yield Paragraph(
-            f"The record does not verify: {format_count(len(verification.problems), 'problem')}.", strong=True
-        )
-        yield Bullets(list(verification.problems))
+    problems = list(checks.problems)
+    if checks.withheld and len(problems) == 1 and problems[0].startswith("Cannot replay"):
+        headline = "The record verifies, apart from what is withheld, but cannot be replayed."
+    elif problems:
+        headline = f"The record does not verify: {format_count(len(problems), 'problem')}."
+    elif checks.withheld_files:
+        headline = "The record verifies, apart from what is withheld."
     else:
-        but = ", apart from what is withheld" if verification.withheld_files else ""
-        yield Paragraph(f"The record verifies{but}.", strong=True)
-    yield from build_section("Checked", Bullets([f"{what}: {n:,}" for what, n in (+verification.checked).items()]))
-    unchecked = [f"{what}: {n:,}" for what, n in (+verification.unchecked).items()]
-    if verification.withheld:
-        unchecked.insert(
-            0, f"withheld {join_names(verification.withheld)}: {format_count(len(verification.withheld_files), 'file')}"
-        )
+        headline = "The record verifies."
+    yield Paragraph(headline, strong=True)
+    if problems:
+        yield Bullets(problems)
+    yield from build_section("Checked", Bullets([f"{what}: {n:,}" for what, n in checks.checked.items() if n > 0]))
+    unchecked = [f"{what}: {n:,}" for what, n in checks.unchecked.items() if n > 0]
+    if checks.withheld:
+        files = format_count(len(checks.withheld_files), "file")
+        unchecked.insert(0, f"withheld {join_names(checks.withheld)}: {files}")
     yield from build_section("Not checked", Bullets(unchecked))
-    yield from build_section("Notes", Bullets(list(verification.notes)))
-    if verification.head:
-        yield Paragraph(f"The ledger's head is {verification.head}")
+    yield from build_section("Notes", Bullets(list(checks.notes)))
+    if checks.head:
+        yield Paragraph(f"The ledger's head is {checks.head}")
         yield Paragraph("A hash chain cannot show that this was the only run, or that it was not rewritten whole.")
 
 
@@ -167,31 +167,21 @@ def export(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Pack the record into one file, which verify and report accept as it is."""
-    from dataclasses import asdict
-
-    from fairtrial.publishing import export as publishing_export
+    from fairtrial.publishing.export import export as export_record
     from fairtrial.report.document import Paragraph
-    from fairtrial.workflows.project import ExperimentPaths
 
     replaced = out.exists()
-    exported = publishing_export.export(ExperimentPaths.from_folder(folder, record), out, withhold or ())
+    exported = export_record(resolve_paths(folder, record), out, withhold or ())
     for warning in exported.warnings:
         print_stderr(f"Warning: {warning}")
     message = f"{'Replaced' if replaced else 'Wrote'} {out}: {format_count(exported.files, 'file')}"
     message += (
         f", withholding {exported.withheld_files:,} ({join_names(exported.withheld)})." if exported.withheld else "."
     )
-    check = f"Anybody can check it with: fairtrial verify {out.name}" + " --replay" * exported.replayable
+    check = f"Anybody can check it with: fairtrial verify {out.name}"
+    if exported.replayable:
+        check += " --replay"
     print_in_format(form, asdict(exported), [Paragraph(message), Paragraph(check)])
-
-
-_GATE_HEADLINES = {"passed": "passed", "failed": "failed", "undecided": "could not decide"}
-
-
-class RequireChoice(StrEnum):
-    no_harm = "no-harm"
-    not_worse = "not-worse"
-    better = "better"
 
 
 def gate(
@@ -201,23 +191,21 @@ def gate(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Turn the record's result into an exit code for CI: 0 passed, 1 worse, 4 could not decide."""
-    from dataclasses import asdict
-
-    from fairtrial.analysis.gate import evaluate_gate as decide
+    from fairtrial.analysis.gate import evaluate_gate
     from fairtrial.analysis.phrases import get_ceiling_or_floor_finding
     from fairtrial.report.document import Bullets, Element, Paragraph, build_section
     from fairtrial.report.summary import build_result_document
-    from fairtrial.workflows.project import ExperimentPaths
     from fairtrial.workflows.report import open_record, result_from_record
 
-    with open_record(ExperimentPaths.from_folder(folder, record)) as opened:
+    with open_record(resolve_paths(folder, record)) as opened:
         result = result_from_record(opened)
-    decision = decide(result, require.value)
+    decision = evaluate_gate(result, require.value)
     headline = _GATE_HEADLINES[decision.outcome]
     if limit := get_ceiling_or_floor_finding(result):
         headline += f", with every arm at the {limit.code}"
+    label = f"{require}, simulated" if result.simulated else f"{require}"
     elements: list[Element] = [
-        Paragraph(f"Gate ({require}{', simulated' * result.simulated}): {headline}.", strong=True),
+        Paragraph(f"Gate ({label}): {headline}.", strong=True),
         Bullets(decision.reasons),
         *build_section("What it could have missed", Bullets(decision.could_have_missed)),
         *build_result_document(result),
@@ -254,12 +242,12 @@ def analyze(
     form: Annotated[ResultFormat, typer.Option("--format", help="How to print the result.")] = ResultFormat.text,
 ) -> None:
     """Give a verdict on results that you already have."""
-    from fairtrial.importers import analyze as importers_analyze
-    from fairtrial.workflows import report
+    from fairtrial.importers.analyze import analyze as analyze_results
+    from fairtrial.workflows.report import render_result
 
     # A large table is millions of objects in no cycle: searching them for one only takes time.
     gc.set_threshold(1_000_000)
-    result = importers_analyze.analyze(
+    result = analyze_results(
         paths,
         metric=metric,
         control=control,
@@ -272,7 +260,7 @@ def analyze(
         range=bounds,
         cost=cost,
     )
-    print_stdout(report.render_result(result, form))
+    print_stdout(render_result(result, form))
 
 
 COMMANDS = (status, report, doctor, note, verify, export, gate, analyze)

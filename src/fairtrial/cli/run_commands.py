@@ -1,18 +1,37 @@
 """Commands for the registration: freeze, amend, regrade."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
-from fairtrial.cli.output import open_progress_display, print_in_format, print_stderr, print_stdout
+from fairtrial.cli.options import (
+    CURRENT_FOLDER,
+    FolderArgument,
+    FormatOption,
+    JobsOption,
+    OutputFormat,
+    RecordOption,
+    resolve_paths,
+)
+from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
 from fairtrial.core.errors import FairtrialError, Unfinished
 from fairtrial.core.text import format_count, join_names
 
 if TYPE_CHECKING:
     from fairtrial.runner.driver import RunOptions
-    from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.project import ExperimentPaths, Project
+
+
+@contextmanager
+def _open_project(folder: Path, record: Path | None) -> Iterator["Project"]:
+    from fairtrial.workflows.project import open_project
+
+    with show_progress() as progress, open_project(resolve_paths(folder, record), progress) as project:
+        yield project
 
 
 def freeze(
@@ -25,25 +44,22 @@ def freeze(
     from fairtrial.publishing import tags
     from fairtrial.record.folder import PREREGISTRATION_FILE
     from fairtrial.report.document import Paragraph
-    from fairtrial.workflows import freeze as workflows_freeze
-    from fairtrial.workflows.project import ExperimentPaths, open_project
+    from fairtrial.workflows.freeze import freeze as freeze_design
 
     if tag:
-        tags.require_repository(ExperimentPaths.from_folder(folder, record).record)
-    with (
-        open_progress_display() as progress,
-        open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
-        project.write_record() as writer,
-    ):
-        workflows_freeze.freeze(project, writer)
+        tags.require_repository(resolve_paths(folder, record).record)
+    with _open_project(folder, record) as project, project.write_record() as writer:
+        freeze_design(project, writer)
         made = tags.make_tag(writer) if tag else None
     registration = writer.history.registration
     warnings = registration.all_warnings()
     data = {"registration": registration.fingerprint(), "warnings": [warning.to_json() for warning in warnings]}
-    message = f"Registered as {data['registration']}. Read {writer.folder / PREREGISTRATION_FILE}, then: fairtrial run {folder}"
-    lines = [f"Tagged the ledger's head as {made.name}. Publish it before you run:", made.push] if made else []
-    data |= {"tag": made.name, "push": made.push, "head": writer.ledger.head} if made else {}
-    print_in_format(form, data, map(Paragraph, [message, *lines]))
+    document = writer.folder / PREREGISTRATION_FILE
+    lines = [f"Registered as {data['registration']}. Read {document}, then: fairtrial run {folder}"]
+    if made:
+        lines += [f"Tagged the ledger's head as {made.name}. Publish it before you run:", made.push]
+        data |= {"tag": made.name, "push": made.push, "head": writer.ledger.head}
+    print_in_format(form, data, map(Paragraph, lines))
 
 
 def amend(
@@ -54,31 +70,22 @@ def amend(
 ) -> None:
     """Log a change to the frozen design. Blocks that it touches are set aside and run again."""
     from fairtrial.report.document import Paragraph
-    from fairtrial.workflows import freeze as workflows_freeze
-    from fairtrial.workflows.project import ExperimentPaths, open_project
+    from fairtrial.workflows.freeze import amend as amend_design
 
-    with (
-        open_progress_display() as progress,
-        open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
-        project.write_record(must_exist=True) as writer,
-    ):
-        amendment = workflows_freeze.amend(project, writer, reason)
+    with _open_project(folder, record) as project, project.write_record(must_exist=True) as writer:
+        amendment = amend_design(project, writer, reason)
     if amendment is None:
         nothing: object = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
-        print_in_format(
-            form, nothing, [Paragraph("Nothing has changed since the registration, so nothing was logged.")]
-        )
+        message = "Nothing has changed since the registration, so nothing was logged."
+        print_in_format(form, nothing, [Paragraph(message)])
         return
-    message = [
-        f"Logged a change to {join_names(amendment.changed)}. {format_count(len(amendment.set_aside), 'trial')} set aside."
-    ]
+    set_aside = format_count(len(amendment.set_aside), "trial")
+    lines = [f"Logged a change to {join_names(amendment.changed)}. {set_aside} set aside."]
     if amendment.post_hoc:
-        message.append(
-            f"Scores existed when {join_names(amendment.post_hoc)} changed, so the result is marked post-hoc."
-        )
+        lines.append(f"Scores existed when {join_names(amendment.post_hoc)} changed, so the result is marked post-hoc.")
     # Named one by one, so that a field added to the ledger does not become public unseen.
     data = amendment.model_dump(mode="json", include={"reason", "changed", "after_data", "set_aside", "post_hoc"})
-    print_in_format(form, data, map(Paragraph, message))
+    print_in_format(form, data, map(Paragraph, lines))
 
 
 def regrade(
@@ -89,20 +96,14 @@ def regrade(
 ) -> None:
     """Grade retained work again after fixing a suite: every arm, logged as an amendment."""
     from fairtrial.analysis.from_record import describe_regrade_verdicts
-    from fairtrial.workflows import regrade as workflows_regrade
     from fairtrial.workflows import report
-    from fairtrial.workflows.project import ExperimentPaths, open_project
+    from fairtrial.workflows.regrade import regrade as regrade_trials
 
-    with (
-        open_progress_display() as progress,
-        open_project(ExperimentPaths.from_folder(folder, record), progress) as project,
-        project.write_record(must_exist=True) as writer,
-    ):
-        amendment = workflows_regrade.regrade(project, writer, reason)
+    with _open_project(folder, record) as project, project.write_record(must_exist=True) as writer:
+        amendment = regrade_trials(project, writer, reason)
         result = report.write_result_page(writer)
-    print_stderr(
-        f"Graded {format_count(amendment.regraded or 0, 'trial')} again. {describe_regrade_verdicts(amendment)}"
-    )
+    trials = format_count(amendment.regraded or 0, "trial")
+    print_stderr(f"Graded {trials} again. {describe_regrade_verdicts(amendment)}")
     print_stdout(report.render_result(result, form))
 
 
@@ -129,16 +130,15 @@ def run(
     from fairtrial.record.folder import read_record
     from fairtrial.runner.driver import RunOptions
     from fairtrial.workflows import report
-    from fairtrial.workflows import run as workflows_run
-    from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.run import run as run_experiment
 
-    paths, options = ExperimentPaths.from_folder(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
+    paths, options = resolve_paths(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
     if pilot:
         _run_pilot(paths, options, form)
         return
     try:
-        with open_progress_display() as progress:
-            result = workflows_run.run(paths, progress, options)
+        with show_progress() as progress:
+            result = run_experiment(paths, progress, options)
     except Unfinished:
         with suppress(FairtrialError):
             print_stdout(report.render_result(report.result_from_record(read_record(paths.record)), form))
@@ -150,12 +150,10 @@ def run(
 
 
 def _run_pilot(paths: "ExperimentPaths", options: "RunOptions", form: OutputFormat) -> None:
-    from dataclasses import asdict
-
     from fairtrial.report.progress import build_pilot_document
     from fairtrial.workflows.run import run_pilot
 
-    with open_progress_display() as progress:
+    with show_progress() as progress:
         pilot, reason = run_pilot(paths, progress, options)
     print_in_format(form, {"pilot": True, **asdict(pilot)}, build_pilot_document(pilot))
     if not pilot.complete:

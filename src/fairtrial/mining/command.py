@@ -30,8 +30,6 @@ from fairtrial.model.experiment import Task
 from fairtrial.report.document import render_markdown
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
-__all__ = ["MineOptions", "MinedTask", "MiningResult", "RejectedCommit", "mine_tasks"]
-
 
 def mine_tasks(
     repo: Path, out: Path, options: MineOptions, progress: Progress | None = None, redraft: RedraftOptions | None = None
@@ -45,19 +43,11 @@ def mine_tasks(
         [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
     )
     with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
-        state, control = MiningState(out, key[:16], project.blobs), project.stop
+        state = MiningState(out, key[:16], project.blobs)
         get_host = _make_host_getter(project, repository.root)
         miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, get_host, pool)
         miner.check_tests_are_runnable()
-        search = HistorySearch(
-            miner,
-            options.limit,
-            jobs,
-            say=project.progress.say,
-            count=lambda kept: project.progress.count("tasks", kept, options.limit),
-            should_stop=control.cancelled.is_set,
-            stop=lambda: control.cancel("of an error"),
-        )
+        search = HistorySearch(miner, options.limit, jobs, project.progress, project.stop)
         with state.lock():
             search.run()
             if redraft:
@@ -102,9 +92,8 @@ def _find_sandbox_name(out: Path) -> str:
     """That of the experiment around the tasks, if there is one."""
     for path in (folder / EXPERIMENT_FILE for folder in out.parents):
         if path.is_file():
-            return parse_toml(
-                read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path), ExperimentFile
-            ).sandbox
+            data = read_limited_file(path, str(path), limits.CONFIG_BYTES)
+            return parse_toml(data, str(path), ExperimentFile).sandbox
     return "auto"
 
 

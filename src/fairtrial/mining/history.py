@@ -16,7 +16,7 @@ from fairtrial.trees.tree import Tree, read_entry_text
 
 _COMMITS_PER_PAGE = 500
 _MAX_SHORT_BRANCH_COMMITS = 10
-_LONG_LIVED_BRANCH_MERGE = re.compile(
+_LONG_LIVED_MERGE = re.compile(
     r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')"
 )
 _MAX_SOURCE_FILES = 20
@@ -50,8 +50,9 @@ class MinedRepository:
     def __init__(self, folder: Path, path: str) -> None:
         if not folder.is_dir():
             raise BadInput(f"{folder} is not a folder. Name a git repository on this machine: clone it first.")
+        queries = ("--is-bare-repository", "--is-shallow-repository", "--show-prefix")
         try:
-            bare, shallow, prefix = self._query_layout(folder)
+            bare, shallow, prefix = os.fsdecode(run_git(folder, "rev-parse", *queries)).split("\n")[:3]
         except GitFailed as error:
             raise BadInput(f"{folder} is not a git repository that can be read ({error}).") from None
         self.root = folder.resolve()
@@ -71,11 +72,6 @@ class MinedRepository:
                 "Clone it again without --filter."
             )
 
-    @staticmethod
-    def _query_layout(folder: Path) -> list[str]:
-        asked = ("--is-bare-repository", "--is-shallow-repository", "--show-prefix")
-        return os.fsdecode(run_git(folder, "rev-parse", *asked)).split("\n")[:3]
-
     def _try_git(self, *arguments: str) -> str:
         with suppress(GitFailed):
             return run_git(self.root, *arguments).decode(errors="replace").strip()
@@ -93,30 +89,28 @@ class MinedRepository:
             else:
                 span = f"{commit.parents[0]}..{commit.parents[1]}"
                 commits = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
-                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_BRANCH_MERGE.match(commit.message):
+                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_MERGE.match(commit.message):
                     pending.append(self._walk_first_parents(span))
                 else:
                     yield replace(commit, message=_build_merge_message(commit, commits[::-1]))
 
     def count_changed_lines(self, commit: Commit) -> dict[str, int]:
         """By path. A binary file counts as one line."""
-        listing = run_git(
-            self.root, "diff-tree", "-r", "-z", "--numstat", "--no-renames", commit.parents[0], commit.hash
-        )
+        options = ("-r", "-z", "--numstat", "--no-renames")
+        listing = run_git(self.root, "diff-tree", *options, commit.parents[0], commit.hash)
         rows = (row.split(b"\t", 2) for row in listing.split(b"\0") if row)
-        return {os.fsdecode(path): 1 if more == b"-" else int(more) + int(fewer) for more, fewer, path in rows}
+        return {os.fsdecode(path): 1 if added == b"-" else int(added) + int(deleted) for added, deleted, path in rows}
 
     def _walk_first_parents(self, span: str) -> Iterator[Commit]:
         within = [f":(top,literal){self.path}"] if self.path else []
         skipped = 0
-        while page := self._list_commits(
-            "--first-parent", f"--skip={skipped}", f"--max-count={_COMMITS_PER_PAGE}", span, "--", *within
-        ):
+        options = ("--first-parent", f"--max-count={_COMMITS_PER_PAGE}")
+        while page := self._list_commits(*options, f"--skip={skipped}", span, "--", *within):
             skipped += len(page)
             yield from page
 
     def _list_commits(self, *arguments: str) -> list[Commit]:
-        # Plumbing, which no setting of the user's can dress up.
+        # rev-list and not log, whose output the user's git settings can change.
         text = run_git(self.root, "rev-list", "--encoding=UTF-8", "--format=%P%n%cI%n%B%x00", *arguments)
         rows = (row.lstrip("\n").split("\n", 3) for row in text.decode(errors="replace").split("\0")[:-1])
         return [Commit(head.split()[1], tuple(parents.split()), date, body) for head, parents, date, body in rows]
@@ -154,7 +148,14 @@ class CommitChange:
 
     def read_text(self, path: str, *, old: bool = False) -> str:
         entry = (self.before if old else self.after).get(path)
-        return (entry and read_entry_text(entry, self.blobs, 16 << 20)) or ""
+        return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
+
+    def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
+        text = self.read_text(path, old=old)
+        starts = list(_DEFINITION_START.finditer(text))
+        ends = [*(match.start() for match in starts[1:]), len(text)]
+        spans = zip(starts, ends, strict=False)
+        return {match[1]: _strip_trailing_comments(text[match.start() : end]) for match, end in spans}
 
     def get_file_size(self, path: str) -> int:
         blob = self.after[path].blob
@@ -174,18 +175,6 @@ def filter_under(folder: str, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if not folder or path.startswith(f"{folder}/")]
 
 
-def get_folder(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def get_file_name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def join_path(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
-
-
 def find_reverted_hashes(commit: Commit) -> list[str]:
     return re.findall(r"This reverts commit ([0-9a-f]{40,64})", commit.message)
 
@@ -201,17 +190,8 @@ def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str
         raise CommitRejectedError("it changes tests but no source" if has_tests else "it changes no test")
     source = [lines[name] for name in lines if _is_source_path(name)]
     if len(source) > _MAX_SOURCE_FILES or sum(source) > _MAX_SOURCE_LINES or len(lines) > _MAX_CHANGED_FILES:
-        raise CommitRejectedError(
-            f"it is too large: {format_count(len(lines), 'file')}, and {format_count(sum(source), 'line')} of source"
-        )
-
-
-def split_top_level_definitions(text: str) -> dict[str, str]:
-    starts = list(_DEFINITION_START.finditer(text))
-    ends = [*(start.start() for start in starts[1:]), len(text)]
-    return {
-        start[1]: _strip_trailing_comments(text[start.start() : end]) for start, end in zip(starts, ends, strict=False)
-    }
+        files = format_count(len(lines), "file")
+        raise CommitRejectedError(f"it is too large: {files}, and {format_count(sum(source), 'line')} of source")
 
 
 def _strip_trailing_comments(block: str) -> str:

@@ -33,17 +33,15 @@ _TICKET_ID = (
 )
 _REFERENCE = (
     rf"(?:(?i:\b(?:issues?|pull request|PR|ticket)s?):? ?#?\d+\b|{_TICKET_ID}"
-    # An address at a forge leads to the fix. Another may be the very input that fails.
+    # A link may lead to the fix. A quoted or example URL may be the input that fails, so it stays.
     r"|(?<![`'\"=])\bhttps?://(?!(?:[\w.-]*\.)?example\.|localhost\b)[^\s)>\]]*[^\s)>\].,]"
     r"|\b(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)(?<![`'\"#])[0-9a-f]{7,40}\b)"
 )
-_WORD_BEFORE_REFERENCE = (
+_LINKING_WORD = (
     r"(?i:\b(?:(?<!\w )fix|fix(?! (?:for|in|of)\b)|fixe[sd]"  # but not the noun of "the old fix for #12"
     r"|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
 )
-_REFERENCE_PHRASE = re.compile(
-    rf"[(\[]?{_WORD_BEFORE_REFERENCE}*{_REFERENCE}(?:(?:,| and|, and) {_REFERENCE})*[)\]]?:?"
-)
+_REFERENCE_PHRASE = re.compile(rf"[(\[]?{_LINKING_WORD}*{_REFERENCE}(?:(?:,| and|, and) {_REFERENCE})*[)\]]?:?")
 _MENTIONS_PERSON = re.compile(
     r"(?i:\bthanks?\b|\bkudos\b|\bh/t\b|\bcredits? to\b)|(?<![\w`])@(?!property\b)[\w-]+(?![\w/(.-]*[/(`])|<\S+@\S+>"
     r"|(?i:\b(?:reported|suggested|found|spotted|noticed|requested|contributed|written|patch|reviewed) by) [A-Z@]"
@@ -53,7 +51,7 @@ _MENTIONS_TESTS = re.compile(
     r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
     r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
 )
-# A subject such as "Compare names without case" is the wish. In a body, which has told the problem, it is the remedy.
+# As a subject, "Compare names without case" is the request. In the body, after the problem, it is the solution.
 _REMEDY_SENTENCE = re.compile(
     r"(?:(?:Also|So|Instead|Now|Then),? )?(?![A-Z]{4})"
     r"(?i:collect|match|anchor|compare|check|track|iterate|loop|(?:re)?compute|reuse|look up|split|defer|lock) "
@@ -61,7 +59,7 @@ _REMEDY_SENTENCE = re.compile(
     r"|(?i:add) (?:an? .{0,40}\b(?:look(?:ahead|behind)|guard|helper|branch|condition|lock|mutex)\b"
     r"|\S+ to (?:the )?`*[A-Z_]{4,}\b)"
 )
-# What a caller can see, as in "by raising an error", is no means.
+# A clause that says how, such as "by sorting". Behaviour that a caller sees, such as "by raising an error", stays.
 _METHOD_CLAUSE = re.compile(
     r",? (?:by|through) (?!\w*thing|string|rais|throw|return|reject|refus|warn|print|show|report|accept|allow)"
     r"[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*"
@@ -70,9 +68,7 @@ _CODE_SPAN = re.compile(r"`+([^`]+)`+")
 _CONVENTIONAL_COMMIT_PREFIX = re.compile(
     r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?|dx|types)(?:\(([^)]*)\))?!?: *"
 )
-_CREDIT_SUFFIX = re.compile(
-    r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$"
-)
+_CREDITS = re.compile(r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$")
 _CLAUSE_BOUNDARY = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
 _LIST_MARKER = re.compile(r"(?:[-*]|\d+[.)]) +")
 _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
@@ -80,10 +76,6 @@ _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!
 
 class NoInstructionError(Exception):
     """The commit does not say what was wanted."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
 
 
 def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs: BlobStore) -> str:
@@ -107,9 +99,11 @@ def describe_required_interface(required: list[RequiredName], leaks: FixLeakDete
     for path in dict.fromkeys(item.path for item in named):
         here = [item for item in named if item.path == path]
         is_new = any(item.kind == "module" for item in here)
-        items = list(_describe_definitions(here, leaks))
-        lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *items] if items else []
-        lines += [] if items else [f"- A new file, `{path}`."]
+        definitions = list(_describe_definitions(here, leaks))
+        if definitions:
+            lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *definitions]
+        else:
+            lines.append(f"- A new file, `{path}`.")
     stated = "\n".join(lines)
     options = {item.name for item in required if item.kind == "option"}
     for item in required:
@@ -155,9 +149,7 @@ def _format_expected_text(item: RequiredName, leaks: FixLeakDetector) -> str:
     """A message with its blanks, but not with the code that fills them."""
     text = item.definition.signature if item.definition else item.name
     text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", "{...}", text)
-    text = re.sub(
-        r"\$?\{\w+\}", lambda blank: "{...}" if leaks.find_internal_names(blank[0].strip("$")) else blank[0], text
-    )
+    text = re.sub(r"\$?\{\w+\}", lambda m: "{...}" if leaks.find_internal_names(m[0].strip("$")) else m[0], text)
     return item.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
 
 
@@ -184,7 +176,7 @@ def _extract_request(message: str, leaks: FixLeakDetector) -> list[str]:
 def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
     if re.match(r"Revert\b|Merge\b|fixup!|squash!", subject):
         return ""
-    subject = _CREDIT_SUFFIX.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
+    subject = _CREDITS.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
     prefix = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
     subject = subject[prefix.end() :] if prefix else subject
     if len((shorter := _METHOD_CLAUSE.sub("", subject)).split()) >= 3:
@@ -205,28 +197,21 @@ def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
 def _filter_paragraphs(body: str, leaks: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
     """The paragraphs of `body`, less whatever gives the fix away, points elsewhere or names a person."""
     kept: list[str] = []
-    intro_dropped = False
+    intro_dropped = False  # if so, the list or the code that it introduces goes too
     for is_code, text in _split_paragraphs(body):
         if is_code:
             is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
             gives_away = is_diff or leaks.find_quoted_lines(text) or leaks.find_internal_names(text)
-            text = (
-                ""
-                if intro_dropped or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text)
-                else text
-            )
+            if intro_dropped or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text):
+                text = ""
             if not text and kept and kept[-1].endswith(":"):
                 kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
         else:
             marker = _LIST_MARKER.match(text)
             parts = _SENTENCE_END.split(text[marker.end() if marker else 0 :])
             sentences = [_clean_sentence(part, leaks, is_doc) for part in parts]
-            if (
-                not is_doc
-                and len(parts) > 1
-                and _describes_implementation(parts[0])
-                and not _MENTIONS_TESTS.search(parts[0])
-            ):
+            opens_with_remedy = _describes_implementation(parts[0]) and not _MENTIONS_TESTS.search(parts[0])
+            if not is_doc and len(parts) > 1 and opens_with_remedy:
                 sentences = [""]  # the rest explains the remedy
             if marker and intro_dropped:
                 continue
@@ -256,19 +241,20 @@ def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
         if lines and (not line or code != is_code or (not code and _LIST_MARKER.match(line.lstrip()))):
             yield is_code, "\n".join(lines) if is_code else " ".join(" ".join(lines).split())
             lines = []
-        lines += [line] * bool(line)
+        if line:
+            lines.append(line)
         is_code, is_fenced = code, fence
 
 
 def _clean_sentence(sentence: str, leaks: FixLeakDetector, is_doc: bool) -> str:
     sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
     cleaned = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
-    # A sentence that leant on what it pointed to no longer reads.
+    # Drop a sentence that makes no sense without its reference.
     if cleaned != sentence and (len(cleaned.split()) < 6 or re.match(rf"(?:\w+ )?{_REFERENCE}", sentence)):
         return ""
-    if _MENTIONS_PERSON.search(cleaned) or (
-        not is_doc and (_MENTIONS_TESTS.search(cleaned) or _describes_implementation(cleaned))
-    ):
+    if _MENTIONS_PERSON.search(cleaned):
+        return ""
+    if not is_doc and (_MENTIONS_TESTS.search(cleaned) or _describes_implementation(cleaned)):
         return ""
     if not is_doc and any(map(leaks.is_fragment_of_fix, _CODE_SPAN.findall(cleaned))):
         return ""
@@ -285,4 +271,4 @@ def _describes_implementation(sentence: str) -> bool:
 
 def _tidy_spacing(text: str) -> str:
     closed = re.sub(r"(`+[^`]+`+)| +(?=[.,;](?: |$))", lambda found: found[1] or "", " ".join(text.split()))
-    return closed.strip(" :,-") + ":" * text.endswith(":")
+    return closed.strip(" :,-") + (":" if text.endswith(":") else "")

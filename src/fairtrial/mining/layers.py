@@ -38,7 +38,10 @@ def assign_tests_to_layers(
         passes = {run.get(test) == PASSED for run in unfixed}
         if all(run.get(test) == PASSED for run in fixed) and len(passes) == 1:
             never_ran = all(test not in run for run in unfixed)
-            (base if passes == {True} or (never_ran and test in old) else primary).add(test)
+            if passes == {True} or (never_ran and test in old):
+                base.add(test)
+            else:
+                primary.add(test)
     seen = {test for run in fixed for test in run}
     return MinedLayers(frozenset(primary), frozenset(base), frozenset(seen - primary - base))
 

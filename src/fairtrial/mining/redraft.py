@@ -31,9 +31,8 @@ from fairtrial.leakcheck.required_names import find_required_names
 from fairtrial.mining.history import MinedRepository
 from fairtrial.mining.instruction import NoInstructionError, describe_required_interface, draft_instruction
 from fairtrial.model.experiment import Environment, Phase, Task
-from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import render_unified_diff
+from fairtrial.trees.tree import apply_changes, render_unified_diff, store_tree
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
 _PHASE = "redraft"
@@ -172,7 +171,7 @@ def _make_ask_function(
     installed = install_on_host(agent, (), None, host.environ, project.progress.say)
     copies = {installation_key(agent.name, None, ()) or "": installed} if installed else {}
     spec = AgentSpec(phase, copies, LimitKeys().backoff, seat_name=seat_name, seat=seat)
-    task, empty = task.replace(environment=Environment()), tree.store_tree({}, project.blobs)
+    task, empty = task.replace(environment=Environment()), store_tree({}, project.blobs)
 
     def ask(prompt: str) -> tuple[str, str]:
         evidence = Evidence(project.blobs, host.scrub)
@@ -193,23 +192,25 @@ def _ask_for_instruction(
 ) -> str:
     """`ask` gives the model's answer to a prompt, and how its program failed if it did."""
     repo, solved, fix = checker.repo, checker.solved_trees[0], checker.fixes[0]
-    appendix = describe_required_interface(
-        find_required_names(fix, checker.tests, solved), FixLeakDetector(fix, checker.tests)
-    )
+    required = find_required_names(fix, checker.tests, solved)
+    appendix = describe_required_interface(required, FixLeakDetector(fix, checker.tests))
     parts = {
         "appendix": appendix,
         "message": message,
-        "tests": render_unified_diff(repo, tree.apply_changes(repo, checker.suite), blobs).decode(),
+        "tests": render_unified_diff(repo, apply_changes(repo, checker.suite), blobs).decode(),
         "change": render_unified_diff(repo, solved, blobs).decode(),
     }
-    shown = {name: text[:_MAX_PART_LENGTH] + "\n[cut]" * (len(text) > _MAX_PART_LENGTH) for name, text in parts.items()}
+    for name, text in parts.items():
+        if len(text) > _MAX_PART_LENGTH:
+            parts[name] = text[:_MAX_PART_LENGTH] + "\n[cut]"
     problem = ""
     for _ in range(_MAX_ASKS):
         complaint = f"An earlier answer was refused, because {problem}.\n" if problem else ""
-        answer, failure = ask(_PROMPT.format(**shown, complaint=complaint))
+        answer, failure = ask(_PROMPT.format(**parts, complaint=complaint))
         if failure:
             raise RedraftError(failure)
-        body = "".join(re.findall(r"(?s)<instruction>((?:(?!<instruction>).)*?)</instruction>", answer)[-1:]).strip()
+        tagged = re.findall(r"(?s)<instruction>((?:(?!<instruction>).)*?)</instruction>", answer)
+        body = tagged[-1].strip() if tagged else ""
         instruction = "\n\n".join(filter(None, [body, appendix])) + "\n"
         if len(body.split()) not in _ACCEPTED_WORD_COUNTS or "\0" in body:
             problem = "it held no instruction of a sensible length between the tags"

@@ -4,6 +4,7 @@ What `mine` prints, and DIR/REVIEW.md.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,8 @@ class MiningResult:
     rejected: tuple[RejectedCommit, ...]
     seconds: float
     note: str = ""  # why there are fewer tasks than were asked for
-    others: tuple[
-        MinedTask, ...
-    ] = ()  # also in the folder. One that does not say where it is from has no commit or date
+    # Also in the folder. One that does not say where it is from has no commit or date.
+    others: tuple[MinedTask, ...] = ()
 
 
 class CommitRejectedError(Exception):
@@ -74,20 +74,17 @@ def build_mining_json(mined: MiningResult) -> dict[str, Any]:
     return {"kept": kept, "rejected": list(map(asdict, mined.rejected)), "seconds": round(mined.seconds, 1)}
 
 
-def build_mining_document(mined: MiningResult) -> list[Element]:
+def build_mining_document(mined: MiningResult) -> Iterator[Element]:
+    tasks, commits = format_count(len(mined.kept), "task"), format_count(len(mined.kept + mined.rejected), "commit")
+    yield Paragraph(f"Kept {tasks} of {commits} in {format_duration(round(mined.seconds))}.")
+    if mined.note:
+        yield Paragraph(mined.note)
+    if mined.others:
+        yield Paragraph(f"The folder holds {format_count(len(mined.others), 'other task')}, also listed.")
+    yield from _build_task_sections(mined)
     reasons = Counter(rejection.reason.partition(":")[0] for rejection in mined.rejected)
-    commits = format_count(len(mined.kept) + len(mined.rejected), "commit")
-    return [
-        Paragraph(
-            f"Kept {format_count(len(mined.kept), 'task')} of {commits} in {format_duration(round(mined.seconds))}."
-        ),
-        *[Paragraph(mined.note)] * bool(mined.note),
-        *[Paragraph(f"The folder holds {format_count(len(mined.others), 'other task')}, also listed.")]
-        * bool(mined.others),
-        *_build_task_sections(mined),
-        *build_section("Rejected", Bullets([f"{number}: {reason}" for reason, number in reasons.most_common()])),
-        Paragraph("Read each instruction before you rely on it. REVIEW.md, beside the tasks, lists each commit read."),
-    ]
+    yield from build_section("Rejected", Bullets([f"{number}: {reason}" for reason, number in reasons.most_common()]))
+    yield Paragraph("Read each instruction before you rely on it. REVIEW.md, beside the tasks, lists each commit read.")
 
 
 def build_review_document(mined: MiningResult) -> list[Element]:
@@ -107,7 +104,5 @@ def _build_task_sections(mined: MiningResult) -> list[Element]:
     tasks = (*mined.kept, *mined.others)
     rows = [(task.name, task.date[:10], ", ".join(found.code for found in task.review)) for task in tasks]
     flagged = [f"{found.message} ({found.code})" for task in tasks for found in task.review]
-    return [
-        *build_section("Tasks", TextTable(("Task", "Date", "Flags"), rows)),
-        *build_section("To review", Bullets(flagged)),
-    ]
+    table = TextTable(("Task", "Date", "Flags"), rows)
+    return build_section("Tasks", table) + build_section("To review", Bullets(flagged))

@@ -14,6 +14,7 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
+from fairtrial.core.run_control import Progress, StopSignal
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
@@ -38,10 +39,8 @@ from fairtrial.trees.git import read_commit_tree
 from fairtrial.trees.tree import Tree, changed_files, parent_paths
 
 _COMMAND_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
-_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = (
-    5,
-    10,
-)  # commits in a row whose tests cannot be run
+# Mining gives up after this many commits in a row whose tests cannot be run.
+_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = 5, 10
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class CommitMiner:
     blobs: BlobStore
     get_host: Callable[[Task], Host]
     pool: Executor  # runs the suites
-    _failed_setups: dict[str, SuiteUnrunnableError] = field(default_factory=dict)  # set-ups, each tried once
+    _failed_setups: dict[str, str] = field(default_factory=dict)  # the output of each, so that it is tried only once
 
     def check_tests_are_runnable(self) -> None:
         tree = read_commit_tree(self.repository.root, self.repository.head, "", self.blobs)
@@ -92,9 +91,8 @@ class CommitMiner:
         change = CommitChange(before, after, tuple(changed_files(before, after)), self.repository.path, self.blobs)
         if not change.changed_tests:
             raise SuiteNotStartedError("it only deletes tests")
-        drafts = [
-            TaskDraft(folder, root, commit, change, r, self.defaults) for r in find_recipes(change, self.test_command)
-        ]
+        recipes = find_recipes(change, self.test_command)
+        drafts = [TaskDraft(folder, root, commit, change, recipe, self.defaults) for recipe in recipes]
         self._check_programs_installed(drafts[0])
         try:
             tests = {path: after[path] for path in change.changed_tests}
@@ -116,11 +114,8 @@ class CommitMiner:
 
     def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:
         """A fuller install cannot supply a program that the project never mentions, so none is built."""
-        missing = [
-            name
-            for name in _COMMAND_NOT_FOUND.findall(rejection.output)
-            if contains_whole_word(self.test_command or "", name)
-        ]
+        not_found = _COMMAND_NOT_FOUND.findall(rejection.output)
+        missing = [name for name in not_found if contains_whole_word(self.test_command or "", name)]
         if unknown := sorted(find_names_missing_from_tree(missing, tree, self.blobs)):
             raise SuiteUnrunnableError(f"a program of the test command was not found: {unknown[0]}", rejection.output)
 
@@ -133,15 +128,13 @@ class CommitMiner:
             try:
                 return validator.validate()
             except SetupFailed as error:
-                output = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
-                self._failed_setups[key] = SuiteUnrunnableError(
-                    "its set-up fails", "\n".join([f"$ {environment.setup}", *output])
-                )
-        raise SuiteUnrunnableError(self._failed_setups[key].reason, self._failed_setups[key].output)
+                lines = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
+                self._failed_setups[key] = "\n".join([f"$ {environment.setup}", *lines])
+        raise SuiteUnrunnableError("its set-up fails", self._failed_setups[key])
 
     def _check_programs_installed(self, draft: TaskDraft) -> None:
-        for program in () if self.defaults.has_image else draft.recipe.programs:
-            if not shutil.which(program):
+        for program in draft.recipe.programs:
+            if not self.defaults.has_image and not shutil.which(program):
                 raise BadInput(
                     f"This repository's tests need `{program}`, which is not on PATH. "
                     "Install it, or name an image that has it with --task-defaults."
@@ -161,10 +154,8 @@ class HistorySearch:
     miner: CommitMiner
     limit: int
     jobs: int
-    say: Callable[[str], None]
-    count: Callable[[int], None]
-    should_stop: Callable[[], bool]
-    stop: Callable[[], None]
+    progress: Progress
+    stop: StopSignal
     statuses: list[CommitStatus] = field(default_factory=list)
     note: str = ""
 
@@ -178,25 +169,21 @@ class HistorySearch:
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
                 while True:
-                    # A commit starts only if it is needed even should all before it be kept, so none is wasted.
+                    # Start no more commits than tasks are still wanted, so that no work is wasted.
                     while len(running) < min(self.jobs, self.limit - len(self.kept)) and not self._should_give_up():
                         if (status := next(candidates, None)) is None:
                             break
                         if not status.is_done:
                             running[pool.submit(self.miner.mine, status.commit)] = status
-                    self.count(len(self.kept))
+                    self.progress.count("tasks", len(self.kept), self.limit)
                     if not running:
                         break
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         self._record_result(running.pop(future), future)
             except BaseException:
-                self.stop()
+                self.stop.cancel("of an error")
                 raise
-        tried = [
-            status
-            for status in self.statuses
-            if status.was_run and not isinstance(status.rejection, SuiteNotStartedError)
-        ]
+        tried = [s for s in self.statuses if s.was_run and not isinstance(s.rejection, SuiteNotStartedError)]
         if tried and all(isinstance(status.rejection, SuiteUnrunnableError) for status in tried):
             raise _make_unrunnable_error(tried[0])
         if not self._should_give_up() and len(self.kept) < self.limit:
@@ -208,15 +195,14 @@ class HistorySearch:
         """Those that are kept already or are still to be tried. The rest go straight into `rows`."""
         repository, reverted = self.miner.repository, set[str]()
         for commit in repository.walk_commits():
-            if self.should_stop():
+            if self.stop.cancelled.is_set():
                 raise FaultError(FaultKind.INTERRUPTED)
             self.statuses.append(status := CommitStatus(commit))
             reverted.update(find_reverted_hashes(commit))
             try:
                 if not commit.parents:
-                    raise CommitRejectedError(
-                        "the clone lacks its parent" if repository.is_shallow else "it has no parent"
-                    )
+                    reason = "the clone lacks its parent" if repository.is_shallow else "it has no parent"
+                    raise CommitRejectedError(reason)
                 if reverted & {commit.hash, *commit.parents[1:]}:
                     raise CommitRejectedError("a later commit reverts it")
                 reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
@@ -230,10 +216,10 @@ class HistorySearch:
     def _record_result(self, status: CommitStatus, future: Future[None]) -> None:
         try:
             future.result()
-            self.say(f"Kept {make_task_name(status.commit)}.")
+            self.progress.say(f"Kept {make_task_name(status.commit)}.")
         except CommitRejectedError as rejection:
             status.rejection = rejection
-            self.say(f"Rejected {status.commit.hash[:8]}: {rejection.reason}.")
+            self.progress.say(f"Rejected {status.commit.hash[:8]}: {rejection.reason}.")
         status.is_done = True
 
     def _should_give_up(self) -> bool:
@@ -242,14 +228,10 @@ class HistorySearch:
         for status in (status for status in self.statuses if status.was_run):
             if not status.is_done:
                 return False
-            has_kept |= not status.rejection
-            streak = (
-                [*streak, status]
-                if isinstance(status.rejection, SuiteUnrunnableError)
-                else streak
-                if status.rejection
-                else []
-            )
+            if status.rejection is None:
+                has_kept, streak = True, []
+            elif isinstance(status.rejection, SuiteUnrunnableError):
+                streak.append(status)
             if len(streak) >= (_MAX_UNRUNNABLE_AFTER_FIRST_TASK if has_kept else _MAX_UNRUNNABLE_BEFORE_FIRST_TASK):
                 if not has_kept:
                     raise _make_unrunnable_error(streak[0])

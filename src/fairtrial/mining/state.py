@@ -14,9 +14,9 @@ from fairtrial.core.errors import Unfinished
 from fairtrial.core.files import remove_folder, write_atomically
 from fairtrial.mining.history import Commit
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError
-from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import read_folder
+from fairtrial.trees.tree import store_tree
 
 _DRAFT_FOLDER_PREFIX = ".mining-"
 
@@ -57,26 +57,26 @@ class MiningState:
             if not exists:
                 raise CommitRejectedError("its task was deleted. To mine it again, delete .mine too")
             return True
-        if exists and self._is_edited(commit):
+        if exists and self._hash_folder(self._out / name) not in entry.get("written", ()):
             raise SuiteNotStartedError(f"{name} was edited, or written by something else, and is left as it is")
         if reason := entry.get("rejected", {}).get(self._key):
-            raise (SuiteNotStartedError if reason in entry.get("untried", ()) else CommitRejectedError)(reason)
+            if reason in entry.get("untried", ()):
+                raise SuiteNotStartedError(reason)
+            raise CommitRejectedError(reason)
         return False
-
-    def _is_edited(self, commit: Commit) -> bool:
-        return self._hash_folder(self._out / make_task_name(commit)) not in self._read_entry(commit).get("written", ())
 
     def record_rejection(self, commit: Commit, rejection: CommitRejectedError) -> None:
         entry, reason = self._read_entry(commit), rejection.reason
-        untried = [*entry.get("untried", ()), *[reason] * isinstance(rejection, SuiteNotStartedError)]
+        untried = list(entry.get("untried", ()))
+        if isinstance(rejection, SuiteNotStartedError):
+            untried.append(reason)
         self._update_entry(commit, rejected=entry.get("rejected", {}) | {self._key: reason}, untried=untried)
 
     def promote_draft(self, commit: Commit) -> None:
         """In an order that leaves, after a kill at any point, only folders that are known to be ours."""
         draft, folder = self.get_draft_folder(commit), self._out / make_task_name(commit)
-        self._update_entry(
-            commit, kept=None, written=[*self._read_entry(commit).get("written", ()), self._hash_folder(draft)]
-        )
+        written = [*self._read_entry(commit).get("written", ()), self._hash_folder(draft)]
+        self._update_entry(commit, kept=None, written=written)
         if folder.exists():
             self.is_kept(commit)  # it may have been edited meanwhile
             remove_folder(folder.rename(f"{draft}-old"))
@@ -84,7 +84,7 @@ class MiningState:
         self._update_entry(commit, kept=self._key)
 
     def _hash_folder(self, folder: Path) -> str:
-        return tree.store_tree(read_folder(folder, self._blobs), self._blobs)
+        return store_tree(read_folder(folder, self._blobs), self._blobs)
 
     def _read_entry(self, commit: Commit) -> dict[str, Any]:
         with suppress(OSError, ValueError, TypeError):

@@ -48,8 +48,10 @@ class MinedTaskDefaults:
         for name, value in self.keys.items():
             if name == "programs":
                 keys[name] = sorted({*keys.get(name, ()), *([value] if isinstance(value, str) else value)})
+            elif isinstance(value, dict):
+                keys[name] = keys.get(name, {}) | value
             else:
-                keys[name] = keys.get(name, {}) | value if isinstance(value, dict) else value
+                keys[name] = value
         return keys
 
 
@@ -62,12 +64,12 @@ def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
     given = {*file.explicit_values(), *(f"suite.{key}" for key in file.suite.explicit_values())}
     if "suite.command" in given:
         raise BadInput(f"{path}: give suite.command as --test-command instead.")
-    for key in sorted(given & {"repo", "layers", "references", "suite.overlay", "suite.start_fails"}):
-        raise BadInput(f"{path}: mine works out '{key}' for each task. Remove it.")
+    if computed := given & {"repo", "layers", "references", "suite.overlay", "suite.start_fails"}:
+        raise BadInput(f"{path}: mine works out '{min(computed)}' for each task. Remove it.")
     keys = tomllib.loads(decode_text_file(data, str(path)))
     if file.suite.ignore:
         keys["suite"]["ignore"] = file.suite.ignore
-    if file.dockerfile:  # named from this file, and wanted from a task's folder
+    if file.dockerfile:  # relative to this file, but task.toml needs it relative to the task's folder
         keys["dockerfile"] = os.path.relpath(path.resolve().parent / os.path.expanduser(file.dockerfile), out / "task")
     return MinedTaskDefaults(keys)
 
@@ -121,11 +123,10 @@ class TaskDraft:
         (self.folder / "task.toml").write_text(head + tomlkit.dumps({"repo": repo, **_format_for_toml(keys)}), "utf-8")
 
     def _build_suite_command(self) -> str:
-        deleted = [
-            f"./{escape(path)}" for path in self.change.touched if is_test_path(path) and path not in self.change.after
-        ]
-        patterns = [*self.recipe.remove_patterns, *deleted]
-        return f"{format_suite_step('clear', *patterns)} || exit\n" * bool(patterns) + self.recipe.command + "\n"
+        deleted = [path for path in self.change.touched if is_test_path(path) and path not in self.change.after]
+        if patterns := [*self.recipe.remove_patterns, *(f"./{escape(path)}" for path in deleted)]:
+            return f"{format_suite_step('clear', *patterns)} || exit\n{self.recipe.command}\n"
+        return f"{self.recipe.command}\n"
 
     def _make_patch(self, tree: Tree) -> bytes:
         paths = changed_files(self.change.before, tree)

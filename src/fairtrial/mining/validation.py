@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from itertools import islice
 from typing import NamedTuple
@@ -18,7 +18,6 @@ from fairtrial.grading.grader import Grader, SuiteRun
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.lexing import detect_language, parse_python
-from fairtrial.mining.history import split_top_level_definitions
 from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
 from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
@@ -69,29 +68,24 @@ class DraftValidator:
         if fixed.process.timed_out:
             raise CommitRejectedError("its tests time out. Raise suite.timeout with --task-defaults")
         if PASSED not in fixed.results.tests.values():
-            raise SuiteUnrunnableError("none of its tests passes, even with the fix", _get_output_tail(fixed))
+            output = output_tail(fixed.process.stdout, fixed.process.stderr, lines=12)
+            raise SuiteUnrunnableError("none of its tests passes, even with the fix", output)
         # Without the fix a test may never end, and that should not cost the whole time limit.
         quick_grader = self._make_grader(timeout=min(grader.suite.timeout, 60 + 10 * fixed.process.seconds))
         unfixed = self._run_suite(quick_grader, grader.repo)
         if unfixed.process.timed_out:
             raise CommitRejectedError("its tests hang without the fix")
-        old = (
-            self._find_old_passing_tests(quick_grader)
-            if fixed.results.tests.keys() - unfixed.results.tests.keys()
-            else set()
-        )
-        layers = assign_tests_to_layers([fixed.results.tests], [unfixed.results.tests], old, ())
+        with_fix, without_fix = fixed.results.tests, unfixed.results.tests
+        old = self._find_old_passing_tests(quick_grader) if with_fix.keys() - without_fix.keys() else set()
+        layers = assign_tests_to_layers([with_fix], [without_fix], old, ())
         if not layers.primary:
-            lacking = re.search(
-                self._draft.recipe.missing_dependency, (fixed.process.stdout + fixed.process.stderr).decode("latin-1")
-            )
-            raise (MissingDependencyError if lacking else CommitRejectedError)("no test goes from failing to passing")
-        self._calibrate(
-            [fixed.results.tests],
-            [unfixed.results.tests],
-            old,
-            self._find_naive_reference(quick_grader, solved, layers),
-        )
+            reason = "no test goes from failing to passing"
+            output = (fixed.process.stdout + fixed.process.stderr).decode("latin-1")
+            if re.search(self._draft.recipe.missing_dependency, output):
+                raise MissingDependencyError(reason)
+            raise CommitRejectedError(reason)
+        naive = self._find_naive_reference(quick_grader, solved, layers) if layers.base else None
+        self._calibrate([with_fix], [without_fix], old, naive)
 
     def _calibrate(
         self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: Tree | None
@@ -106,13 +100,12 @@ class DraftValidator:
             grader = _RecordingGrader(self._load_task(), self._blobs, self._host)
             calibration, cached, _ = calibrate_with_cache(grader, self._pool)
             problems = [problem.removeprefix(f"{grader.task.name}: ") for problem in calibration.problems]
-            # The tests that are already left out were not reported to calibration.
-            kept = layers.primary | layers.base
-            fixed, unfixed = (
-                fixed + grader.get_runs_of(grader.reference_tree("careful")),
-                unfixed + grader.get_runs_of(grader.repo),
-            )
-            flaky |= find_flaky_tests(grader.get_runs_of(grader.reference_tree("naive"))) & kept if naive else set()
+            fixed = fixed + grader.get_runs_of(grader.reference_tree("careful"))
+            unfixed = unfixed + grader.get_runs_of(grader.repo)
+            if naive:
+                # The tests that are already left out were not reported to calibration.
+                kept = layers.primary | layers.base
+                flaky |= find_flaky_tests(grader.get_runs_of(grader.reference_tree("naive"))) & kept
             if assign_tests_to_layers(fixed, unfixed, old, flaky) != layers:
                 problems = problems or ["its tests keep changing between runs"]
             elif cached:
@@ -125,36 +118,25 @@ class DraftValidator:
         raise CommitRejectedError(f"it failed calibration: {first}", output)
 
     def _find_old_passing_tests(self, grader: Grader) -> set[str]:
-        """The tests that pass as the parent has them, and that the commit did not rewrite."""
-        change, draft = self._draft.change, self._draft
-        gone = [path for path in draft.hidden_tests if path not in change.before]
+        change, old_files = self._draft.change, dict[str, TreeEntry | None]()
         # pytest would stop at a missing file, whereas an empty one is not valid Go.
         empty = TreeEntry("file", self._blobs.put(b""))
-        changes = {path: change.before[path] for path in draft.hidden_tests if path in change.before}
-        tests = apply_changes(grader.tests, changes | {path: empty if path.endswith(".py") else None for path in gone})
-        run = self._run_suite(
-            self._make_grader(tests=store_tree(tests, self._blobs), timeout=grader.suite.timeout), grader.repo
-        )
+        for path in self._draft.hidden_tests:
+            old_files[path] = change.before.get(path, empty if path.endswith(".py") else None)
+        tests = store_tree(apply_changes(grader.tests, old_files), self._blobs)
+        run = self._run_suite(self._make_grader(tests=tests, timeout=grader.suite.timeout), grader.repo)
         rewritten = set()
         for path in change.changed_tests:
-            before, after = (
-                split_top_level_definitions(change.read_text(path, old=True)),
-                split_top_level_definitions(change.read_text(path)),
-            )
+            before, after = change.read_definitions(path, old=True), change.read_definitions(path)
             rewritten |= {name for name in before if before[name] != after.get(name)}
         passed = (test for test, status in run.results.tests.items() if status == PASSED)
         return {test for test in passed if test.partition("::")[2].partition("[")[0] not in rewritten}
 
     def _find_naive_reference(self, grader: Grader, solved: Tree, layers: MinedLayers) -> Tree | None:
-        for candidate in islice(
-            generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES if layers.base else 0
-        ):
+        for candidate in islice(generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES):
             run = self._run_suite(grader, candidate)
-            if (
-                _passes_all(run, [*layers.base])
-                and not _passes_all(run, [*layers.primary])
-                and not run.process.timed_out
-            ):
+            passed = {test for test, status in run.results.tests.items() if status == PASSED}
+            if layers.base <= passed and not layers.primary <= passed and not run.process.timed_out:
                 return candidate
         return None
 
@@ -172,14 +154,6 @@ class DraftValidator:
             return task.replace(name=make_task_name(self._draft.commit))
         except BadInput as error:
             raise SuiteUnrunnableError("its task does not load", str(error)) from None
-
-
-def _passes_all(run: SuiteRun, tests: Sequence[str]) -> bool:
-    return all(run.results.tests.get(test) == PASSED for test in tests)
-
-
-def _get_output_tail(run: SuiteRun) -> str:
-    return output_tail(run.process.stdout, run.process.stderr, lines=12)
 
 
 class _FixHunk(NamedTuple):

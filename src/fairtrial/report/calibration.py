@@ -8,24 +8,22 @@ from fairtrial.report.wording import format_number
 
 
 def build_calibration_document(calibrations: Mapping[str, TaskCalibration]) -> Iterator[Element]:
-    layers = sorted({layer for found in calibrations.values() for layer in found.key.layers})
+    layers = sorted({layer for each in calibrations.values() for layer in each.key.layers})
     rows = [
         [task, row.name, row.kind, *("{:g}/{}".format(*row.layers[n]) if n in row.layers else "" for n in layers)]
-        for task, found in calibrations.items()
-        for row in found.rows
+        for task, each in calibrations.items()
+        for row in each.rows
     ]
-    judged = [(task, row) for task, found in calibrations.items() if found.judge for row in found.judge.rows]
+    judged = [(task, row) for task, each in calibrations.items() if each.judge for row in each.judge.rows]
     if rows or not judged:
         yield TextTable(("task", "solution", "kind", *layers), rows)
     if judged:
         names = list(judged[0][1].scores)
         yield Paragraph("Model-judged scores, from 0 to 1:")
-        yield TextTable(
-            ("task", "solution", "kind", *names, "agreement"),
-            [
-                [task, row.name, row.kind, *map(format_number, (*map(row.scores.get, names), row.agreement))]
-                for task, row in judged
-            ],
-        )
-    if warnings := [f"{w.code}: {w.message}" for found in calibrations.values() for w in found.warnings]:
+        scores = [
+            [task, row.name, row.kind, *map(format_number, (*map(row.scores.get, names), row.agreement))]
+            for task, row in judged
+        ]
+        yield TextTable(("task", "solution", "kind", *names, "agreement"), scores)
+    if warnings := [f"{w.code}: {w.message}" for each in calibrations.values() for w in each.warnings]:
         yield Bullets(warnings)

@@ -21,7 +21,8 @@ def render_csv(result: Result) -> str:
         for name in names:
             # A metric that an agent named "arm" must not pass for that column.
             header.append(f"{kind}.{name}" if name.lower() in map(str.lower, header) else name)
-    header += ["model_judged"] * bool(result.model_judged)
+    if result.model_judged:
+        header.append("model_judged")
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_escape_formula, header))
@@ -30,7 +31,8 @@ def render_csv(result: Result) -> str:
         cells += [str(result.simulated).lower(), " ".join(trial.flags), " ".join(dict.fromkeys(trial.seats.values()))]
         numbers = [number for layer in layers for number in trial.passed.get(layer, (None, None))]
         row = [*cells, *numbers, *map(levels[trial.arm].get, factors), *map(trial.metrics.get, metrics)]
-        row += [" ".join(result.model_judged)] * bool(result.model_judged)
+        if result.model_judged:
+            row.append(" ".join(result.model_judged))
         writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
     return out.getvalue()
 
@@ -38,4 +40,4 @@ def render_csv(result: Result) -> str:
 def _escape_formula(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula. Some split cells at a semicolon, even in quotes."""
     parts = shorten_to_line(text, 1000).split(";")
-    return ";".join("'" * part.lstrip(' "').startswith(_FORMULA_STARTS) + part for part in parts)
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

@@ -41,11 +41,8 @@ _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//
 
 def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:
     """A heading and its blocks, or nothing if its lists and grids are all empty."""
-    kept = [
-        b
-        for b in elements
-        if not ((isinstance(b, Bullets) and not b.items) or (isinstance(b, TextTable) and not b.rows))
-    ]
+    kept = [e for e in elements if not (isinstance(e, Bullets) and not e.items)]
+    kept = [e for e in kept if not (isinstance(e, TextTable) and not e.rows)]
     has_content = len(kept) == len(elements) or any(isinstance(element, Bullets | TextTable) for element in kept)
     return [Heading(title, folded=folded), *kept] if has_content else []
 
@@ -58,10 +55,13 @@ def render_markdown(elements: Iterable[Element]) -> str:
     parts, is_open = [], False
     for element in elements:
         if isinstance(element, Heading):
-            parts += ["</details>"] * is_open
+            if is_open:
+                parts.append("</details>")
             is_open = element.folded
         parts.append(_render_element_as_markdown(element))
-    return "\n\n".join(parts + ["</details>"] * is_open) + "\n"
+    if is_open:
+        parts.append("</details>")
+    return "\n\n".join(parts) + "\n"
 
 
 def _render_element_as_text(element: Element) -> str:
@@ -74,9 +74,8 @@ def _render_element_as_text(element: Element) -> str:
         case Bullets():
             return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
         case TextTable():
-            rows = [
-                [shorten_to_line(cell, _MAX_CELL_LENGTH) for cell in row] for row in (element.header, *element.rows)
-            ]
+            rows = [element.header, *element.rows]
+            rows = [[shorten_to_line(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
 

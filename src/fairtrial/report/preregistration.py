@@ -32,23 +32,21 @@ def build_preregistration_document(
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield from build_section("Question", Paragraph(experiment.question))
     yield from build_section("Arms", *describe_arms(experiment, blobs))
-    tasks = [
-        (t.name, shorten_to_line(blobs.read(t.instruction)[:1000].decode(errors="ignore"), 160))
-        for t in experiment.tasks
-    ]
+    openings = {task.name: blobs.read(task.instruction)[:1000].decode(errors="ignore") for task in experiment.tasks}
+    tasks = [(name, shorten_to_line(text, 160)) for name, text in openings.items()]
     yield from build_section("Tasks", TextTable(("task", "the instruction begins"), tasks))
     yield from build_section(
         "Calibration",
         Paragraph("Tests passed, the same in each of three runs. Scores count against the test IDs frozen here."),
         *build_calibration_document(registration.calibrations),
     )
-    yield from _build_judge_section(experiment.judge) if experiment.judge else ()
+    if experiment.judge:
+        yield from _build_judge_section(experiment.judge)
     yield from build_section("Decision rule", Bullets(list(_describe_decision_rule(registration))))
     yield from build_section("Warnings", Bullets([f"{w.code}: {w.message}" for w in registration.warnings]))
     yield from build_section("Schedule", *_describe_schedule(experiment))
-    yield from build_section(
-        "Amendments", Bullets([f"{a.reason} (changed: {join_names(a.changed)})" for a in amendments])
-    )
+    changes = [f"{amendment.reason} (changed: {join_names(amendment.changed)})" for amendment in amendments]
+    yield from build_section("Amendments", Bullets(changes))
     yield from build_section("Versions", TextTable(("program", "version"), list(registration.versions.items())))
     starts = [
         (f"start of {task} for {arm}", tree) for task, by in registration.starts.items() for arm, tree in by.items()
@@ -66,9 +64,8 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
     what = "What differs between them:" if differ else "Nothing differs between them."
     yield Paragraph(f"The arms are {join_names(names, len(names))}. The control is {experiment.design.control}. {what}")
     if differ:
-        yield TextTable(
-            ("setting", *names), [(key, *(by[arm] or "(none)" for arm in names)) for key, by in differ.items()]
-        )
+        rows = [(key, *(by_arm[arm] or "(none)" for arm in names)) for key, by_arm in differ.items()]
+        yield TextTable(("setting", *names), rows)
     yield Paragraph("The same in every arm, and so not tested:")
     yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
 
@@ -106,15 +103,14 @@ def _describe_decision_rule(registration: Registration) -> Iterator[str]:
 def _describe_schedule(experiment: Experiment) -> Iterator[Element]:
     trials = plan_trials(experiment)
     blocks = [list(block) for _, block in groupby(trials, lambda trial: trial.block)]
+    shown = blocks[:_MAX_BLOCKS_SHOWN]
     yield Paragraph(
-        f"{format_count(len(trials), 'trial')} in {format_count(len(blocks), 'block')}, {format_count(experiment.design.repeats, 'repeat')} "
-        f"of each task, launched in the order that seed {experiment.design.seed} gives."
+        f"{format_count(len(trials), 'trial')} in {format_count(len(blocks), 'block')}, "
+        f"{format_count(experiment.design.repeats, 'repeat')} of each task, "
+        f"launched in the order that seed {experiment.design.seed} gives."
         + (f" The first {_MAX_BLOCKS_SHOWN} blocks are shown." if len(blocks) > _MAX_BLOCKS_SHOWN else "")
     )
-    rows = [
-        (str(b[0].block + 1), b[0].task, str(b[0].repeat), ", ".join(s.arm for s in b))
-        for b in blocks[:_MAX_BLOCKS_SHOWN]
-    ]
+    rows = [(str(b[0].block + 1), b[0].task, str(b[0].repeat), ", ".join(trial.arm for trial in b)) for b in shown]
     yield TextTable(("block", "task", "repeat", "arms, in order"), rows)
 
 
@@ -124,11 +120,8 @@ def _build_judge_section(judge: Judge) -> Iterator[Element]:
     who = (phase.agent or f"the command {command}") + (f" with {phase.model}" if phase.model else "")
     rows = [(name, "{} to {}".format(*d.scale), d.description, "") for name, d in rubric.dimensions.items()]
     rows += [(n, "pass, partial or fail", r.description, ", ".join(r.tests)) for n, r in rubric.requirements.items()]
-    yield from build_section(
-        "Judge",
-        Paragraph(
-            f"The metrics judge and judge.DIMENSION are model-judged, by {who}, {format_count(judge.repeats, 'time')} for "
-            "each trial, without the arms' names or their own files. Every row weighs the same in judge."
-        ),
-        TextTable(("rubric", "scale", "description", "tests"), rows),
+    note = Paragraph(
+        f"The metrics judge and judge.DIMENSION are model-judged, by {who}, {format_count(judge.repeats, 'time')} for "
+        "each trial, without the arms' names or their own files. Every row weighs the same in judge."
     )
+    yield from build_section("Judge", note, TextTable(("rubric", "scale", "description", "tests"), rows))

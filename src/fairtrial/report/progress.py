@@ -10,7 +10,6 @@ from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.core.metrics import label_metric
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Paragraph, TextTable, build_section
-from fairtrial.report.wording import format_dollars
 
 
 def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
@@ -19,13 +18,12 @@ def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
     if not status["frozen"]:
         yield Paragraph("The design is not frozen yet.")
     states = ("planned", "graded", "pending", "faulted", "unneeded")
-    spend = format_dollars(status["spend_usd"])
+    spend = wording.format_dollars(status["spend_usd"])
     yield TextTable((*states, "spend"), [(*(str(status[state]) for state in states), spend)])
     if status["stopped"]:
         yield Paragraph(f"The last run stopped because {status['stopped']}.")
-    yield from build_section(
-        "Faults", TextTable(("kind", "attempts"), [(k, str(n)) for k, n in status["faults"].items()])
-    )
+    faults = [(kind, str(attempts)) for kind, attempts in status["faults"].items()]
+    yield from build_section("Faults", TextTable(("kind", "attempts"), faults))
 
 
 def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:

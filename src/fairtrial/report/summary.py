@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit
-from fairtrial.analysis.result import ArmSummary, Comparison, Effect, Interaction, Result, RuleResult
+from fairtrial.analysis.result import ArmSummary, Effect, Interaction, Result, RuleResult
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+from fairtrial.report.wording import format_number
 
 _MAX_RULE_ROWS = 12
 _ARM_TABLE_METRICS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "uptake")
@@ -44,9 +45,8 @@ def build_result_document(result: Result) -> Iterator[Element]:
         yield Paragraph(result.follow_up.advice)
     yield from build_section("What it does not show", Bullets(result.does_not_show))
     yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in result.findings]))
-    yield from build_section(
-        "Arms", _build_arms_table(result), *[Paragraph(_POOLED_COUNT_NOTE)] * any(arm.passed for arm in result.arms)
-    )
+    notes = [Paragraph(_POOLED_COUNT_NOTE)] if any(arm.passed for arm in result.arms) else []
+    yield from build_section("Arms", _build_arms_table(result), *notes)
     yield from _build_judged_scores_section(result)
     yield from build_effects_sections(result)
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
@@ -65,57 +65,34 @@ def build_result_document(result: Result) -> Iterator[Element]:
 
 def _build_arms_table(result: Result) -> TextTable:
     layers = sorted({layer for arm in result.arms for layer in arm.passed}, key=lambda n: n != result.decision.metric)
-    shown = [
-        name
-        for name in dict.fromkeys((result.decision.metric, *result.decision.guards, *_ARM_TABLE_METRICS))
-        if name not in layers
-    ]
-    others = [name for name in shown if any(arm.means.get(name) is not None for arm in result.arms)]
+    names = dict.fromkeys((result.decision.metric, *result.decision.guards, *_ARM_TABLE_METRICS))
+    others = [name for name in names if name not in layers and any(a.means.get(name) is not None for a in result.arms)]
     rows = []
     for arm in result.arms:
         flags = Counter(flag for trial in result.trials if trial.arm == arm.name for flag in trial.flags)
-        rows.append(
-            [
-                arm.name + " (control)" * (arm.name == result.decision.control),
-                str(arm.trials),
-                *(_format_layer_score(arm, layer) for layer in layers),
-                *(wording.format_number(arm.means.get(name)) for name in others),
-                _format_counts(flags),
-            ]
-        )
+        label = f"{arm.name} (control)" if arm.name == result.decision.control else arm.name
+        scores = [_format_layer_score(arm, layer) for layer in layers]
+        means = [format_number(arm.means.get(name)) for name in others]
+        rows.append([label, str(arm.trials), *scores, *means, _format_counts(flags)])
     return TextTable(("arm", "trials", *layers, *map(label_metric, others), "flags"), rows)
 
 
 def _build_secondary_metrics_table(result: Result) -> TextTable:
-    rows = [
-        (
-            label_metric(other.metric),
-            other.arm,
-            *wording.format_estimate(result, other),
-            f"{other.p_adjusted:.2g}",
-            _get_guard_status(result, other),
-        )
-        for other in result.secondary
-    ]
+    guards = {comparison.arm: comparison.guards for comparison in result.comparisons}
+    rows = []
+    for other in result.secondary:
+        estimate, interval = wording.format_estimate(result, other)
+        guard = guards[other.arm].get(other.metric, "")
+        rows.append((label_metric(other.metric), other.arm, estimate, interval, f"{other.p_adjusted:.2g}", guard))
     return TextTable(("metric", "arm", "estimate", "interval", "Holm p", "guard"), rows)
 
 
-def _get_guard_status(result: Result, other: Comparison) -> str:
-    return next(primary.guards.get(other.metric, "") for primary in result.comparisons if primary.arm == other.arm)
-
-
 def _build_seats_table(result: Result) -> TextTable:
-    rows = [
-        (
-            s.name,
-            _format_counts(s.trials) or "0",
-            str(s.requests),
-            _format_counts(s.failed_tries),
-            _format_counts(s.faults),
-            wording.format_dollars(s.spend_usd),
-        )
-        for s in result.seats
-    ]
+    rows = []
+    for seat in result.seats:
+        trials, failed, faults = map(_format_counts, (seat.trials, seat.failed_tries, seat.faults))
+        spend = wording.format_dollars(seat.spend_usd)
+        rows.append((seat.name, trials or "0", str(seat.requests), failed, faults, spend))
     return TextTable(("seat", "trials", "requests", "failed tries", "faults", "spend"), rows)
 
 
@@ -172,14 +149,10 @@ def _describe_main_effect(result: Result, effect: Effect) -> Iterator[Element]:
         if effect.p_adjusted <= result.decision.alpha:
             yield Paragraph("A small p is not enough: a level's interval must show it too, allowing for every look.")
     against = {contrast.arm: wording.format_estimate(result, contrast) for contrast in effect.contrasts}
-    rows = [
-        (level, wording.format_number(mean), *against.get(level, ("control", "")))
-        for level, mean in effect.means.items()
-    ]
-    ratio = result.decision.scales[result.decision.metric].range is None
-    yield TextTable(
-        (effect.factor, *(("geometric mean", "ratio") if ratio else ("mean", "difference")), "interval"), rows
-    )
+    rows = [(level, format_number(mean), *against.get(level, ("control", ""))) for level, mean in effect.means.items()]
+    is_ratio = result.decision.scales[result.decision.metric].range is None
+    columns = ("geometric mean", "ratio") if is_ratio else ("mean", "difference")
+    yield TextTable((effect.factor, *columns, "interval"), rows)
 
 
 def _describe_effect_scope(result: Result) -> str:
@@ -213,17 +186,13 @@ def _build_judged_scores_section(result: Result) -> Iterator[Element]:
     judged = [(trial, trial.judged) for trial in result.trials if trial.judged]
     if not judged:
         return
-    rows = [
-        (name, *(wording.format_number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged
-    ]
+    rows = [(name, *(format_number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged]
     agreements = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
-    rows.append(
-        ("agreement with itself", *(wording.format_number(fmean(each) if each else None) for each in agreements))
-    )
+    rows.append(("agreement with itself", *(format_number(fmean(each) if each else None) for each in agreements)))
     notes = [
         f"Note on {trial.id}{f', {note.about}' if note.about else ''} ({note.time}): {shorten_to_line(note.text, 2000)}"
         for trial, found in judged
         for note in found.notes
     ]
     table = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
-    yield from build_section("Model-judged scores", table, *[Bullets(notes)] * bool(notes))
+    yield from build_section("Model-judged scores", table, Bullets(notes))

@@ -1,14 +1,7 @@
 """The sentences and number formats that every form of a report shares."""
 
-from fairtrial.analysis.phrases import (
-    choose_bounded_metric,
-    describe_scope,
-    detect_ceiling_or_floor,
-    format_effect,
-    format_margin,
-    format_unit,
-    get_ceiling_or_floor_finding,
-)
+from fairtrial.analysis import phrases
+from fairtrial.analysis.phrases import describe_scope, format_effect, format_margin, format_unit
 from fairtrial.analysis.result import Comparison, Result
 from fairtrial.core.metrics import PRIMARY, label_metric
 from fairtrial.core.text import format_count, join_names
@@ -29,18 +22,19 @@ def format_number(value: float | None) -> str:
 
 
 def format_dollars(usd: float | None) -> str:
-    return "unknown" if usd is None else f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
 
 
 def describe_spend(result: Result) -> str:
     spend = result.spend
     if spend.usd is None and not spend.known_usd:
         return "The spend is unknown."
-    unknown = f" The cost of {format_count(spend.unpriced_requests, 'request')} is unknown." * bool(
-        spend.unpriced_requests
-    )
-    amount = "at least " * bool(unknown) + format_dollars(spend.known_usd)
-    return f"Spent {amount} at list prices, counting rehearsals and discarded attempts.{unknown}"
+    spent = f"{format_dollars(spend.known_usd)} at list prices, counting rehearsals and discarded attempts."
+    if spend.unpriced_requests:
+        return f"Spent at least {spent} The cost of {format_count(spend.unpriced_requests, 'request')} is unknown."
+    return f"Spent {spent}"
 
 
 def format_p_value(p: float) -> str:
@@ -49,35 +43,33 @@ def format_p_value(p: float) -> str:
 
 def describe_ceiling_or_floor(result: Result) -> str:
     """State a ceiling or a floor, which every form of the report puts before the verdicts. Empty if there is none."""
-    finding = get_ceiling_or_floor_finding(result)
+    finding = phrases.get_ceiling_or_floor_finding(result)
     return f"{finding.code.capitalize()}: {finding.message}" if finding else ""
 
 
 def describe_verdict(result: Result, comparison: Comparison) -> str:
     sentence = _state_verdict(result, comparison)
-    if limit := detect_ceiling_or_floor(result, comparison):
-        sentence += f" Both are at the {limit} on {choose_bounded_metric(result.decision)}, so a tie on it says little."
+    if limit := phrases.detect_ceiling_or_floor(result, comparison):
+        metric = phrases.choose_bounded_metric(result.decision)
+        sentence += f" Both are at the {limit} on {metric}, so a tie on it says little."
     return sentence
 
 
 def _state_verdict(result: Result, comparison: Comparison) -> str:
     arm, control, where, rule = comparison.arm, comparison.control, describe_scope(result), result.decision
     scale, graded = rule.scales[rule.metric], sum(trial.status == "graded" for trial in result.trials)
-    on = (
-        f" on typical {rule.metric}"
-        if scale.range is None
-        else f" on {label_metric(rule.metric)}" * (rule.metric != PRIMARY)
-    )
+    if scale.range is None:
+        on = f" on typical {rule.metric}"
+    else:
+        on = "" if rule.metric == PRIMARY else f" on {label_metric(rule.metric)}"
     where = f", {'' if where.endswith(('this task', 'this one')) else 'on average '}{where}"
     losses = {
         m: f"less than {format_margin(loss, rule.scales[m])} on {label_metric(m)}" for m, loss in rule.guards.items()
     }
-    guards_held = f", and loses {join_names(list(losses.values()))}" if losses else ""
+    guards = f", and loses {join_names(list(losses.values()))}" if losses else ""
     broken = [label_metric(metric) for metric, status in comparison.guards.items() if status == "broken"]
     if undecided := [metric for metric, status in comparison.guards.items() if status == "undecided"]:
-        question = (
-            f"whether {arm} loses {join_names([losses[metric] for metric in undecided])} against {control}{where}"
-        )
+        question = f"whether {arm} loses {join_names([losses[m] for m in undecided])} against {control}{where}"
         question += f", so its figure{on or ' on primary'} decides nothing"
     else:
         question = f"whether {arm} is better than {control}, worse or the same{on}{where}"
@@ -85,10 +77,10 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
     if not undecided and (side := _find_side_shown_by_interval_only(result, comparison)):
         inconclusive = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
     return {
-        "better": f"Verdict: better. {arm} beats {control}{on}{where}{guards_held}.",
+        "better": f"Verdict: better. {arm} beats {control}{on}{where}{guards}.",
         "worse": f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}.",
         "equivalent": (
-            f"Verdict: equivalent. {arm} is within {format_margin(rule.margin, scale)} of {control}{on}{where}{guards_held}."
+            f"Verdict: equivalent. {arm} is within {format_margin(rule.margin, scale)} of {control}{on}{where}{guards}."
         ),
         "inconclusive": f"Verdict: inconclusive. These trials {inconclusive}.",
         "incomplete": f"Verdict: incomplete. {arm} against {control}: {graded} of "
@@ -128,10 +120,11 @@ def describe_figures(result: Result, comparison: Comparison) -> str:
         )
     if comparison.p is not None and comparison.scale == "ratio":
         totals = {
-            arm.name: f"{format_number(arm.totals.get(rule.metric))} in {format_count(arm.trials, 'trial')} of {arm.name}"
+            arm.name: f"{format_number(arm.totals.get(rule.metric))} in {format_count(arm.trials, 'trial')}"
             for arm in result.arms
         }
-        parts.append(f"In total: {totals[comparison.arm]}, against {totals[comparison.control]}.")
+        arm, control = comparison.arm, comparison.control
+        parts.append(f"In total: {totals[arm]} of {arm}, against {totals[control]} of {control}.")
     alpha, undecided = 1 - (comparison.confidence or 1), "undecided" in comparison.guards.values()
     if comparison.verdict == "inconclusive" and not undecided and (comparison.p or 1) <= alpha:
         parts.append("The p is small, but a verdict also needs an interval that lies wholly on one side.")

@@ -42,13 +42,10 @@ def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> s
         copy_experiment(experiment, paths.root, folder.expanduser().resolve(), design, project.blobs)
     if size is None:
         return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
-    more = size.tasks - len(experiment.tasks)
-    step = (
-        f"Add {format_count(more, 'new task')} before you run it."
-        if more
-        else f"It has design.repeats = {size.repeats}."
-    )
-    return f"{size.advice.partition(' Start one with:')[0]} {step}"
+    advice = size.advice.partition(" Start one with:")[0]
+    if more := size.tasks - len(experiment.tasks):
+        return f"{advice} Add {format_count(more, 'new task')} before you run it."
+    return f"{advice} It has design.repeats = {size.repeats}."
 
 
 def copy_experiment(experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore) -> None:
@@ -108,7 +105,7 @@ class _ExperimentCopier:
         if is_safe_relative_path(path):
             return path
         folder = next((parent for parent in parent_paths(path) if parent in self.tasks), None)
-        return folder and self.tasks[folder] + path.removeprefix(folder)
+        return self.tasks[folder] + path.removeprefix(folder) if folder else None
 
     def _add_input(self, name: str, target: str) -> None:
         if name.endswith("/"):
@@ -131,7 +128,9 @@ class _ExperimentCopier:
             value = container[index].unwrap()
             git = GitFolder(**value) if isinstance(value, dict) else None
             path = os.path.relpath(self.old / old_base / os.path.expanduser(git.git if git else value), self.old)
-            name = f"{path}@{git.commit}:{git.path.strip('/')}/" if git else path + "/" * (key not in ("mcp", "rubric"))
+            name = path if key in ("mcp", "rubric") else f"{path}/"  # among the inputs, a folder's name ends in "/"
+            if git:
+                name = f"{path}@{git.commit}:{git.path.strip('/')}/"
             if name not in self.inputs:  # a default that nothing uses
                 continue
             if git and self._is_pinned_to_commit(git, old_base, name):

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,8 @@ from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.treatment_leaks import TreatmentLeakDetector, make_knows_the_fix_finding
-from fairtrial.mining.command import MinedTask, MineOptions, mine_tasks
+from fairtrial.mining.command import mine_tasks
+from fairtrial.mining.results import MineOptions
 from fairtrial.model.experiment import Task
 from fairtrial.scaffold.treatment import (
     MCP_FILE,
@@ -62,15 +63,15 @@ class CompareOptions:
 
 
 @dataclass(frozen=True)
-class CreatedExperiment:
+class NewExperiment:
     folder: Path
-    notes: tuple[str, ...]
-    warnings: tuple[StoredFinding, ...]
+    notes: list[str]
+    warnings: list[StoredFinding]
 
 
 def create_experiment_from_repo(
     folder: Path, repo: Path, compare: CompareOptions, options: MineOptions, progress: Progress
-) -> CreatedExperiment:
+) -> NewExperiment:
     """Everything that can be refused is refused before mining, which is the slow part."""
     if not (repo := repo.expanduser()).is_dir():
         raise BadInput(f"--from-repo: there is no folder {repo}. Name a git repository on this machine.")
@@ -96,9 +97,10 @@ def create_experiment_from_repo(
         mined = mine_tasks(repo, folder / "tasks", options, progress)
         if not mined.kept:
             reasons = join_names(list(dict.fromkeys(rejection.reason for rejection in mined.rejected)), 3)
+            why = f" ({reasons})" if reasons else ""
             raise CheckFailed(
-                f"No commit of {repo} gave a task" + f" ({reasons})" * bool(reasons) + ". A task needs a commit that "
-                "changes both source and tests. If the tests do not run, try --test-command or --task-defaults."
+                f"No commit of {repo} gave a task{why}. A task needs a commit that changes both source and tests. "
+                "If the tests do not run, try --test-command or --task-defaults."
             )
         sources = InputReader(folder.resolve(), blobs)
         sources.private_paths = [folder.resolve()]
@@ -113,21 +115,16 @@ def create_experiment_from_repo(
             *_list_setup_notes(treatment, copies[_TREATMENT_FOLDER], known, removed, tasks, blobs),
         ]
         # Also what no task holds yet, so that tasks which are added later lack it too.
-        removed |= {
-            path for path in known | list_competing_files(treatment, agent) if not is_readme_or_contributing(path)
-        }
-        text = render_experiment_toml(
-            treatment, _get_project_name(repository), agent.name, compare.model, removed, sham=compare.sham
-        )
+        expected = known | list_competing_files(treatment, agent)
+        removed |= {path for path in expected if not is_readme_or_contributing(path)}
+        project = os.fsencode(repository.name).decode(errors="replace")
+        text = render_experiment_toml(treatment, project, agent.name, compare.model, removed, sham=compare.sham)
         _write_experiment(folder, text, copies, blobs)
-        created = CreatedExperiment(folder, tuple(notes), tuple(finding for task in present for finding in task.review))
-        return _warn_if_treatment_postdates_tasks(
-            created, treatment, find_last_change_time(treatment, repository), present, tasks, blobs
-        )
-
-
-def _get_project_name(repository: Path) -> str:
-    return os.fsencode(repository.name).decode(errors="replace")
+        created = NewExperiment(folder, notes, [finding for task in present for finding in task.review])
+        written = find_last_change_time(treatment, repository)
+        older = {t.name: tasks[t.name] for t in present if t.date and datetime.fromisoformat(t.date) <= written}
+        _warn_about_older_tasks(created, treatment, written, older, blobs)
+        return created
 
 
 def _list_setup_notes(
@@ -155,30 +152,21 @@ def _list_setup_notes(
         )
 
 
-def _warn_if_treatment_postdates_tasks(
-    created: CreatedExperiment,
-    treatment: ComparedTreatment,
-    written: datetime,
-    mined: tuple[MinedTask, ...],
-    tasks: dict[str, Task],
-    blobs: BlobStore,
-) -> CreatedExperiment:
-    """Guidance that was written after a fix can describe it."""
-    older = [task.name for task in mined if task.date and datetime.fromisoformat(task.date) <= written]
+def _warn_about_older_tasks(
+    created: NewExperiment, treatment: ComparedTreatment, written: datetime, older: dict[str, Task], blobs: BlobStore
+) -> None:
     texts = {path: read_entry_text(entry, blobs) or "" for path, entry in treatment.files.items()}
-    signs = {name: sign for name in older if (sign := TreatmentLeakDetector(tasks[name], blobs).find_leak(texts))}
-    when = f"was written on {written:%Y-%m-%d}, after the commits of {format_count(len(older), 'task')}"
-    subject = f"The treatment, {treatment.label},"
-    if signs:
-        return replace(
-            created, warnings=(*created.warnings, make_knows_the_fix_finding(f"{subject} {when}, and", signs))
+    leaks = {name: leak for name in older if (leak := TreatmentLeakDetector(older[name], blobs).find_leak(texts))}
+    tasks = format_count(len(older), "task")
+    opening = f"The treatment, {treatment.label}, was written on {written:%Y-%m-%d}, after the commits of {tasks}"
+    if leaks:
+        created.warnings.append(make_knows_the_fix_finding(f"{opening}, and", leaks))
+    elif older and treatment.kind != "mcp":
+        created.notes.append(
+            f"{opening}, so it could describe their fixes. A search for their code and names found no match, but "
+            "that can miss a paraphrase or a fragment: read it beside those tasks. If it was tuned on them, "
+            "confirm any gain on tasks that are newer than it is."
         )
-    note = (
-        f"{subject} {when}, so it could describe their fixes. A search for their code and names found no match, but "
-        "that can miss a paraphrase or a fragment: read it beside those tasks. If it was tuned on them, "
-        "confirm any gain on tasks that are newer than it is."
-    )
-    return replace(created, notes=(*created.notes, note)) if older and treatment.kind != "mcp" else created
 
 
 def choose_agent(name: str | None, model: str | None, what: str, rate: Callable[[Agent], int]) -> Agent:
@@ -247,9 +235,8 @@ def _choose_experiment_folder(folder: Path, repository: Path) -> Path:
 def _check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: BlobStore) -> None:
     """The same command may be given again, since that is how mining resumes."""
     file = folder / EXPERIMENT_FILE
-    if (folder / "record/ledger.jsonl").exists() or (
-        file.exists() and not file.read_bytes().startswith(_HEADER_COMMENT.encode())
-    ):
+    is_foreign = file.exists() and not file.read_bytes().startswith(_HEADER_COMMENT.encode())
+    if is_foreign or (folder / "record/ledger.jsonl").exists():
         raise BadInput(f"{folder} already holds an experiment. Nothing was changed: name a new folder.")
     for name, tree in copies.items():
         if (folder / name).exists() and not ((folder / name).is_dir() and read_folder(folder / name, blobs) == tree):
@@ -282,14 +269,11 @@ def render_experiment_toml(
     treatment: ComparedTreatment, project: str, agent: str, model: str | None, removed: Iterable[str], *, sham: bool
 ) -> str:
     globs = ["/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path) for path in sorted(removed)]
-    hosts = sorted(
-        {_parse_url_host(server["url"]) for server in treatment.servers.values() if server.get("url")} - {""}
-    )
+    urls = [server["url"] for server in treatment.servers.values() if server.get("url")]
+    name = re.sub(r"[^a-z0-9]+", "-", f"{project} {treatment.label.removeprefix('the ')}".lower()).strip("-")
     lines = [
         _HEADER_COMMENT,
-        _format_toml_key(
-            "name", re.sub(r"[^a-z0-9]+", "-", f"{project} {treatment.label.removeprefix('the ')}".lower()).strip("-")
-        ),
+        _format_toml_key("name", name),
         _format_toml_key("question", f"Does {agent} solve {project}'s tasks better with {treatment.label}?"),
         '\n[design]\ncontrol = "without"',
         "repeats = 5  # for each task and arm, at most: the run stops once it can decide",
@@ -299,15 +283,11 @@ def render_experiment_toml(
         _format_toml_key("model", model) if model else '# model = "..."  # without one, the agent chooses',
     ]
     if globs:
-        lines += [
-            "# Taken out of every arm's tree, so that the control really lacks the treatment.",
-            _format_toml_key("remove", globs),
-        ]
-    if hosts:
-        lines += [
-            "# Every arm may reach the servers' hosts, so that only the treatment differs.",
-            _format_toml_key("network", hosts),
-        ]
+        lines.append("# Taken out of every arm's tree, so that the control really lacks the treatment.")
+        lines.append(_format_toml_key("remove", globs))
+    if hosts := sorted(set(map(_parse_url_host, urls)) - {""}):
+        lines.append("# Every arm may reach the servers' hosts, so that only the treatment differs.")
+        lines.append(_format_toml_key("network", hosts))
     lines += ["\n[arms.without]", "\n[arms.with]", *_render_treatment_keys(treatment, _TREATMENT_FOLDER)]
     if sham:
         lines += ["\n[arms.sham]  # neutral text of the same length", *_render_treatment_keys(treatment, _SHAM_FOLDER)]
@@ -318,10 +298,8 @@ def _render_treatment_keys(treatment: ComparedTreatment, folder: str) -> list[st
     if treatment.kind != "mcp":
         return [_format_toml_key("files" if treatment.kind == "instructions" else "skills", folder)]
     variables = sorted(set(re.findall(r"\$\{([A-Za-z_]\w*)\}", json.dumps(treatment.servers), re.ASCII)))
-    return [
-        _format_toml_key("mcp", f"{folder}/{MCP_FILE}"),
-        *(_format_toml_key(f"env.{name}", f"${{{name}}}") for name in variables),
-    ]
+    env = [_format_toml_key(f"env.{name}", f"${{{name}}}") for name in variables]
+    return [_format_toml_key("mcp", f"{folder}/{MCP_FILE}"), *env]
 
 
 def _parse_url_host(url: str) -> str:
@@ -334,6 +312,6 @@ def _parse_url_host(url: str) -> str:
 
 def _format_toml_key(name: str, value: Any) -> str:
     item = tomlkit.item(value)
-    return (
-        f"{name} = {(item.multiline(True) if isinstance(value, list) and len(str(value)) > 100 else item).as_string()}"
-    )
+    if isinstance(value, list) and len(str(value)) > 100:
+        item = item.multiline(True)
+    return f"{name} = {item.as_string()}"

@@ -42,7 +42,5 @@ def _list_files(root: Path) -> dict[Path, Path]:
 def is_copy_of_template(name: str, folder: Path) -> bool:
     """Whether `folder` holds this template already, so that a second `demo` resumes the first."""
     file = folder / "experiment.toml"
-    return (
-        file.is_file()
-        and file.read_bytes().split(b"\n")[:2] == (BUNDLED_FOLDER / name / file.name).read_bytes().split(b"\n")[:2]
-    )
+    original = BUNDLED_FOLDER / name / file.name
+    return file.is_file() and file.read_bytes().split(b"\n")[:2] == original.read_bytes().split(b"\n")[:2]

@@ -36,12 +36,7 @@ _INSTRUCTION_FILE_NAMES = (
 _FILE_IMPORT = re.compile(r"(?m)^(.*?)(?<![\w`])@((?:\./)?[\w./-]+\.\w+)")
 # Lists of coprime lengths, so that no sentence comes twice in 1,001.
 _SHAM_PLACES = (
-    "In the valley",
-    "Near the coast",
-    "On the plateau",
-    "Along the river",
-    "Beyond the ridge",
-    "By the lake",
+    *("In the valley", "Near the coast", "On the plateau", "Along the river", "Beyond the ridge", "By the lake"),
     "In the north",
 )
 _SHAM_SUBJECTS = (
@@ -56,7 +51,6 @@ _SHAM_PREDICATES = (
 _FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
 _MCP_FILES = ("mcp.json", ".mcp.json", "mcp-config.json", "opencode.json", "opencode.jsonc")
 _MCP_SETTINGS_FILES = (".gemini/settings.json", ".codex/config.toml")
-_README_OR_CONTRIBUTING = re.compile(r"(?i)(?:README|CONTRIBUTING)\b")
 _MAX_POINTER_LENGTH = 400
 
 
@@ -86,11 +80,8 @@ class ComparedTreatment:
         return {agent.instruction_files[0].lstrip("/"): self.files[self.label]}
 
     def _is_native_file_of(self, agent: Agent) -> bool:
-        """A name that the agent reads only for want of its usual one is not its own."""
-        glob = f"/{self.label}"
-        return glob in agent.instruction_files[:1] or (
-            glob in agent.instruction_files and glob not in agent.instruction_overrides
-        )
+        glob, read = f"/{self.label}", agent.instruction_files
+        return glob in read[:1] or (glob in read and glob not in agent.instruction_overrides)
 
 
 def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedTreatment:
@@ -110,16 +101,12 @@ def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedT
     )
 
 
-def _read_text_file(path: Path) -> str:
-    return decode_text_file(read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path))
-
-
 def _add_link_targets(paths: list[Path]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())))
 
 
 def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
-    parts, others = [path], []
+    read, others = [path], []
 
     def expand(file: Path) -> str:
         """`@AGENTS.md` would point at a file that is taken out of every tree, so its text goes in its place."""
@@ -131,37 +118,37 @@ def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatme
             if target.name not in _INSTRUCTION_FILE_NAMES:
                 others.append(found[2])
                 return found[0]
-            if target.resolve() in map(Path.resolve, parts):
+            if target.resolve() in map(Path.resolve, read):
                 return found[1]
-            parts.append(Path(os.path.abspath(target)))
+            read.append(Path(os.path.abspath(target)))
             return f"{found[1]}\n{expand(target)}".strip("\n") + "\n"
 
-        return _FILE_IMPORT.sub(replace, _read_text_file(file))
+        data = read_limited_file(file, str(file), limits.CONFIG_BYTES)
+        return _FILE_IMPORT.sub(replace, decode_text_file(data, str(file)))
 
     if not (text := expand(path)).strip():
         raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
-    note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
     files = {path.name: TreeEntry("file", blobs.put(text.encode()))}
-    return ComparedTreatment("instructions", path.name, files, _add_link_targets(parts), notes=(note,) * bool(others))
+    note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
+    return ComparedTreatment("instructions", path.name, files, _add_link_targets(read), notes=(note,) if others else ())
 
 
 def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     sources = InputReader(path.parent, blobs)
     try:
-        folders = {
-            name: load_tree(tree, blobs) for name, tree in read_skills([path.name], sources, "--compare").items()
-        }
+        stored = read_skills([path.name], sources, "--compare")
     except NoSkillFound:
         raise BadInput(
             f"--compare: {path} holds no {SKILL_FILE}. Name a skill's folder, a folder of skills, or a single file."
         ) from None
+    folders = {name: load_tree(tree, blobs) for name, tree in stored.items()}
     kept = {name: without_evals(tree) for name, tree in folders.items()}
     files = {f"{name}/{inner}": entry for name, tree in kept.items() for inner, entry in tree.items()}
     names = [name for name, tree in folders.items() if SKILL_FILE in tree]
     # Each folder that was read is the one that was named, or one that a link in it leads to.
     read = {path.parent / name: load_tree(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")}
     origins = [place / folder for place, tree in read.items() for folder in find_skill_folders(tree)]
-    label = f"the skill{'s' * (len(names) > 1)} {join_names(names, 3)}"
+    label = f"the skill{'s' if len(names) > 1 else ''} {join_names(names, 3)}"
     notes = [
         f"The evals/ of {name} is left out, since it holds answers." for name in names if kept[name] != folders[name]
     ]
@@ -173,7 +160,7 @@ def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     # Only the servers: the file may hold other settings of the user's.
     data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
     refuse_secrets(data, SecretScanMode.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
-    label = f"the MCP server{'s' * (len(servers) > 1)} {join_names(list(servers), 3)}"
+    label = f"the MCP server{'s' if len(servers) > 1 else ''} {join_names(list(servers), 3)}"
     files = {MCP_FILE: TreeEntry("file", blobs.put(data.encode()))}
     return ComparedTreatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)
 
@@ -201,12 +188,11 @@ def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
 def find_paths_in_history(treatment: ComparedTreatment, repository: Path) -> set[str]:
     """Where the repository keeps it, and kept it before any renaming."""
     paths = {str(path.relative_to(repository)) for path in treatment.origins if repository in path.parents}
+    command = ("--literal-pathspecs", "log", "--follow", "--name-only", "-z", "--format=")
     for path in list(paths):
         file = f"{path}/{SKILL_FILE}" if treatment.kind == "skills" else path
         with suppress(GitFailed):
-            log = run_git(
-                repository, "--literal-pathspecs", "log", "--follow", "--name-only", "-z", "--format=", "--", file
-            )
+            log = run_git(repository, *command, "--", file)
             former = (os.fsdecode(name).strip("\n") for name in log.split(b"\0"))
             paths |= {name.removesuffix(f"/{SKILL_FILE}") for name in former if name}
     return paths
@@ -238,10 +224,11 @@ def find_paths_to_remove(
     found = known | list_competing_files(treatment, agent)
     if treatment.kind == "instructions":
         found |= set(_find_instruction_copies(treatment, found, tree, blobs))
+    elif treatment.kind == "skills":
+        found |= set(_find_skill_copies(treatment, tree, blobs))
     else:
-        found |= set(
-            (_find_skill_copies if treatment.kind == "skills" else _find_mcp_configurations)(treatment, tree, blobs)
-        )
+        found |= set(_find_mcp_configurations(treatment, tree, blobs))
+    # Follow links both ways, until nothing is added.
     more, found = found, set()
     while more := {path for path in more - found if not is_readme_or_contributing(path)}:
         found |= more
@@ -250,8 +237,7 @@ def find_paths_to_remove(
 
 
 def is_readme_or_contributing(path: str) -> bool:
-    """A build may need it, whatever an instruction file links to."""
-    return bool(_README_OR_CONTRIBUTING.match(posixpath.basename(path)))
+    return bool(re.match(r"(?i)(?:README|CONTRIBUTING)\b", posixpath.basename(path)))
 
 
 def list_competing_files(treatment: ComparedTreatment, agent: Agent) -> set[str]:
@@ -267,7 +253,7 @@ def _find_instruction_copies(
 ) -> Iterator[str]:
     entries = [*treatment.files.values(), *(tree[path] for path in found if path in tree and tree[path].kind != "link")]
     versions = {
-        entry.blob: lines for entry in entries if (lines := _collect_long_lines(read_entry_text(entry, blobs) or ""))
+        entry.blob: lines for entry in entries if (lines := _list_long_lines(read_entry_text(entry, blobs) or ""))
     }
     names = {posixpath.basename(path) for path in found}
     for path, entry in tree.items():
@@ -275,13 +261,13 @@ def _find_instruction_copies(
             yield path
         elif entry.kind != "link" and (posixpath.basename(path) in _INSTRUCTION_FILE_NAMES or path.endswith(".mdc")):
             text = read_entry_text(entry, blobs) or ""
-            lines = _collect_long_lines(text)
+            lines = _list_long_lines(text)
             is_pointer = "/" not in path and len(text) < _MAX_POINTER_LENGTH and any(name in text for name in names)
             if is_pointer or any(2 * len(lines & version) > len(lines) for version in versions.values()):
                 yield path
 
 
-def _collect_long_lines(text: str) -> set[str]:
+def _list_long_lines(text: str) -> set[str]:
     return {line.strip() for line in text.split("\n") if len(line.strip()) > 12}
 
 
@@ -298,9 +284,8 @@ def _find_skill_copies(treatment: ComparedTreatment, tree: Tree, blobs: BlobStor
 
 def _find_mcp_configurations(treatment: ComparedTreatment, tree: Tree, blobs: BlobStore) -> Iterator[str]:
     names = "|".join(map(re.escape, treatment.names))
+    pattern = rf'"(?:{names})"\s*:|mcp_servers\."?(?:{names})\b'
     for path, entry in tree.items():
         is_configuration = posixpath.basename(path) in _MCP_FILES or path in _MCP_SETTINGS_FILES
-        if is_configuration and re.search(
-            rf'"(?:{names})"\s*:|mcp_servers\."?(?:{names})\b', read_entry_text(entry, blobs) or ""
-        ):
+        if is_configuration and re.search(pattern, read_entry_text(entry, blobs) or ""):
             yield path

@@ -33,24 +33,17 @@ def find_recipes(change: CommitChange, test_command: str | None) -> list[SuiteRe
 
 def _rank_toolchain(change: CommitChange, files: list[str]) -> tuple[int, int, int]:
     endings = {path.rpartition(".")[2] for path in files}
-    return (
-        len({*files} & {*change.changed_tests}),
-        sum(p.rpartition(".")[2] in endings for p in change.changed_source),
-        len(files),
-    )
+    changed_source = sum(path.rpartition(".")[2] in endings for path in change.changed_source)
+    return len({*files} & {*change.changed_tests}), changed_source, len(files)
 
 
 def _apply_test_command(change: CommitChange, command: str, detected: list[SuiteRecipe]) -> list[SuiteRecipe]:
     # On lines of its own, so that a comment or an `exit` in it cannot take the last step away.
     whole = f"(\n{command}\n)\n{format_suite_step('status')} $?"
     hidden = frozenset(choose_support_files(change, change.changed_tests, ()))
+    note = "The suite runs the command that mine was given."
+    # What the user's command runs is unknown, so none of the commit's own files may be cleared.
     return [
-        replace(
-            recipe,
-            command=whole,
-            # What the user's command runs is unknown, so none of the commit's own files may be cleared.
-            hidden_files=hidden | recipe.hidden_files,
-            scope_note="The suite runs the command that mine was given.",
-        )
+        replace(recipe, command=whole, hidden_files=hidden | recipe.hidden_files, scope_note=note)
         for recipe in detected or [SuiteRecipe("", frozenset(), "")]
     ]

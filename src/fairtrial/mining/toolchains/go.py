@@ -2,17 +2,11 @@
 
 import re
 import shlex
+from posixpath import basename, dirname, join
 
-from fairtrial.mining.history import CommitChange, filter_under, get_file_name, get_folder, join_path
-from fairtrial.mining.toolchains.recipe import (
-    SuiteRecipe,
-    choose_support_files,
-    count_shared_folders,
-    describe_suite_scope,
-    format_suite_step,
-    make_relative_path,
-    prefix_with_cd,
-)
+from fairtrial.mining.history import CommitChange, filter_under
+from fairtrial.mining.toolchains import recipe
+from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 from fairtrial.trees.tree import parent_paths
 
 _MAX_PACKAGES = 3
@@ -27,27 +21,28 @@ def list_test_files(change: CommitChange) -> list[str]:
 
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
-    packages = sorted({get_folder(path) for path in files})
+    packages = sorted({dirname(path) for path in files})
     touched = {next((p for p in (*parent_paths(path), "") if p in packages), None) for path in change.changed_tests}
-    packages.sort(key=lambda p: (p not in touched, p not in map(get_folder, change.changed_source)))
+    packages.sort(key=lambda p: (p not in touched, p not in map(dirname, change.changed_source)))
     module = _find_module_folder(change, packages[0])
     if module is None:
         return []
     own = [package for package in packages if _find_module_folder(change, package) == module]
     first = [package for package in own if package in touched]
-    changed = {get_folder(path) for path in change.changed_source}
-    own.sort(key=lambda p: (p not in first, p not in changed, -count_shared_folders(f"{p}/", change.changed_tests)))
+    changed = {dirname(path) for path in change.changed_source}
+    own.sort(
+        key=lambda p: (p not in first, p not in changed, -recipe.count_shared_folders(f"{p}/", change.changed_tests))
+    )
     chosen = sorted(own[: max(_MAX_PACKAGES, len(first))])
     targets = shlex.join(make_relative_path(package, module) for package in chosen)
-    manifests = {path for path in change.after if get_file_name(path) in _MANIFESTS}
-    tests = [path for path in files if get_folder(path) in chosen]
+    manifests = {path for path in change.after if basename(path) in _MANIFESTS}
+    tests = [path for path in files if dirname(path) in chosen]
+    command = f"go test -json -count=1 -vet=off {targets} 2>&1 | {format_suite_step('go')}"
     return [
         SuiteRecipe(
-            command=prefix_with_cd(
-                module, f"go test -json -count=1 -vet=off {targets} 2>&1 | {format_suite_step('go')}"
-            ),
-            hidden_files=frozenset(choose_support_files(change, tests, files) | manifests),
-            scope_note=describe_suite_scope(len(chosen), len(packages), "packages with tests"),
+            command=prefix_with_cd(module, command),
+            hidden_files=frozenset(recipe.choose_support_files(change, tests, files) | manifests),
+            scope_note=recipe.describe_suite_scope(len(chosen), len(packages), "packages with tests"),
             programs=("go",),
             task_keys=_build_setup_keys(change, module),
             # A test file of the agent's could hold a TestMain, or clash with a hidden test's name.
@@ -57,14 +52,12 @@ def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
 
 
 def _find_module_folder(change: CommitChange, package: str) -> str | None:
-    return next((p for p in (package, *parent_paths(package), "") if join_path(p, "go.mod") in change.before), None)
+    return next((p for p in (package, *parent_paths(package), "") if join(p, "go.mod") in change.before), None)
 
 
 def _build_setup_keys(change: CommitChange, module: str) -> dict[str, object]:
-    is_vendored = join_path(module, "vendor/modules.txt") in change.before
-    if is_vendored or not re.search(r"(?m)^require\b", change.read_text(join_path(module, "go.mod"), old=True)):
+    is_vendored = join(module, "vendor/modules.txt") in change.before
+    if is_vendored or not re.search(r"(?m)^require\b", change.read_text(join(module, "go.mod"), old=True)):
         return {"setup": _PRECOMPILE_COMMAND, "setup_files": []}
-    return {
-        "setup": prefix_with_cd(module, f"go mod download -modcacherw && {_PRECOMPILE_COMMAND}"),
-        "setup_files": list(_MANIFESTS),
-    }
+    setup = prefix_with_cd(module, f"go mod download -modcacherw && {_PRECOMPILE_COMMAND}")
+    return {"setup": setup, "setup_files": list(_MANIFESTS)}

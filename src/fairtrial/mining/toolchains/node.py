@@ -11,18 +11,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from posixpath import basename, dirname, join
 from typing import Any
 
-from fairtrial.mining.history import CommitChange, filter_under, get_file_name, get_folder, is_test_path, join_path
-from fairtrial.mining.toolchains.recipe import (
-    SuiteRecipe,
-    choose_support_files,
-    choose_test_files,
-    describe_suite_scope,
-    format_suite_step,
-    make_relative_path,
-    prefix_with_cd,
-)
+from fairtrial.core.untrusted_json import as_dict
+from fairtrial.mining.history import CommitChange, filter_under, is_test_path
+from fairtrial.mining.toolchains import recipe
+from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 from fairtrial.trees.tree import parent_paths
 
 _LOCK_FILES = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json", "bun.lock", "bun.lockb")
@@ -48,59 +43,48 @@ _RUNNER_ARGUMENTS = {
 
 
 def list_test_files(change: CommitChange) -> list[str]:
-    found = [
-        p for p in filter_under(change.path, sorted(change.after)) if _TEST_FILE.search(p) and "node_modules/" not in p
-    ]
+    paths = filter_under(change.path, sorted(change.after))
+    found = [path for path in paths if _TEST_FILE.search(path) and "node_modules/" not in path]
+    packages = (dirname(path) for path in change.before if basename(path) == "package.json")
+    if not found or not any(map(_NodeWorkspace(change).find_test_runner, packages)):
+        return []
     # Where tests are named as such, the other files beside them are helpers.
-    found = [path for path in found if _NAMED_AS_TEST.search(path)] or found
-    return (
-        found
-        if found and any(_NodeWorkspace(change).find_test_runner(folder) for folder in _list_package_folders(change))
-        else []
-    )
+    return [path for path in found if _NAMED_AS_TEST.search(path)] or found
 
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     workspace = _NodeWorkspace(change)
-    first = next((path for path in files if path in change.changed_tests), choose_test_files(change, files, 1, 0)[0])
-    owner = next((folder for folder in (*parent_paths(first), "") if workspace.find_test_runner(folder)), None)
+    first = next((p for p in files if p in change.changed_tests), recipe.choose_test_files(change, files, 1, 0)[0])
+    folders = (*parent_paths(first), "")
+    owner = next((folder for folder in folders if workspace.find_test_runner(folder)), None)
     if owner is None:
         return []
     runner = workspace.find_test_runner(owner)
-    settings = {
-        path for path in change.after if any(fnmatchcase(get_file_name(path), glob) for glob in _CONFIG_FILE_GLOBS)
-    }
-    configured = {get_folder(path) for path in settings if get_file_name(path).startswith(runner[:4])}
-    root = next(
-        f for f in (*parent_paths(first), "") if f == owner or f in configured or workspace.has_test_configuration(f)
-    )
-    chosen = choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
+    settings = {path for path in change.after if any(fnmatchcase(basename(path), glob) for glob in _CONFIG_FILE_GLOBS)}
+    configured = {dirname(path) for path in settings if basename(path).startswith(runner[:4])}
+    root = next(f for f in folders if f == owner or f in configured or workspace.has_test_configuration(f))
+    chosen = recipe.choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
     mocks = {path for path in change.after if "__mocks__/" in path}
-    setup_files = {
-        hook for path in (*settings, join_path(root, "package.json")) for hook in _find_setup_files(change, path)
-    }
-    start = f'CI=true NO_COLOR=1 PATH="{_build_bin_path(root)}:$PATH" {workspace.format_node_options(root)}{runner} {_RUNNER_ARGUMENTS[runner]}'
-    targets = shlex.join(make_relative_path(path, root).removeprefix("./" * (runner == "vitest")) for path in chosen)
-    run = f'({prefix_with_cd(root, f"{start} {targets}")} --outputFile="$TMPDIR/report.json")\n{format_suite_step("jest")}'
+    setup_files = {file for path in (*settings, join(root, "package.json")) for file in _find_setup_files(change, path)}
+    hidden = recipe.choose_support_files(change, chosen, files) | settings | mocks
+    targets = [make_relative_path(path, root) for path in chosen]
+    if runner == "vitest":
+        targets = [target.removeprefix("./") for target in targets]
+    env = f'CI=true NO_COLOR=1 PATH="{_build_bin_path(root)}:$PATH" {workspace.format_node_options(root)}'
+    command = prefix_with_cd(root, f"{env}{runner} {_RUNNER_ARGUMENTS[runner]} {shlex.join(targets)}")
     basic = SuiteRecipe(
-        command=run,
-        hidden_files=frozenset(
-            choose_support_files(change, chosen, files) | settings | mocks | (setup_files - {*change.changed_source})
-        ),
-        scope_note=describe_suite_scope(len(chosen), len(files), "test files"),
+        command=f'({command} --outputFile="$TMPDIR/report.json")\n{format_suite_step("jest")}',
+        hidden_files=frozenset(hidden | setup_files.difference(change.changed_source)),
+        scope_note=recipe.describe_suite_scope(len(chosen), len(files), "test files"),
         programs=("node", "npm", "npx"),
         task_keys=workspace.build_setup_keys(root, whole=False),
         missing_dependency="Cannot find (module|package)|Failed to (resolve|load)|ERR_MODULE_NOT_FOUND|bindings file",
         remove_patterns=(*_CONFIG_FILE_GLOBS, "*/__mocks__/*"),
     )
     builds, is_committed = workspace.list_build_commands(first)
-    built = replace(basic, command="\n".join([*builds, run]))
+    built = replace(basic, command="\n".join([*builds, basic.command]))
     found = [built] if is_committed or not builds else [basic, built]
     return [*found, replace(built, task_keys=workspace.build_setup_keys(root, whole=True))]
-
-
-def _list_package_folders(change: CommitChange) -> list[str]:
-    return [get_folder(path) for path in change.before if get_file_name(path) == "package.json"]
 
 
 def _build_bin_path(root: str) -> str:
@@ -111,7 +95,7 @@ def _find_setup_files(change: CommitChange, settings: str) -> Iterator[str]:
     """The files that a runner's settings load before any test, and which could therefore decide every result."""
     for match in _SETUP_FILE_REFERENCE.finditer(change.read_text(settings)):
         for name in re.findall(r"[\"']([^\"']+)[\"']", match[1] or match[2]):
-            path = os.path.normpath(join_path(get_folder(settings), name.replace("<rootDir>", ".")))
+            path = os.path.normpath(join(dirname(settings), "") + name.replace("<rootDir>", "."))
             found = [path + ending for ending in _MODULE_SUFFIXES if path + ending in change.after]
             # What the settings import from the project's own source is the agent's to change.
             yield from (p for p in found if match[1] or not re.search(r"(^|/)(src|lib)/|\.json$", p))
@@ -123,10 +107,7 @@ class _NodeWorkspace:
 
     def read_package_json(self, folder: str) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
-            if isinstance(
-                found := json.loads(self._change.read_text(join_path(folder, "package.json"), old=True)), dict
-            ):
-                return found
+            return as_dict(json.loads(self._change.read_text(join(folder, "package.json"), old=True)))
         return {}
 
     def find_test_runner(self, folder: str) -> str:
@@ -134,10 +115,8 @@ class _NodeWorkspace:
         return max(found, key=lambda name: name in self._get_script(folder, "test"), default="")
 
     def has_test_configuration(self, folder: str) -> bool:
-        return (
-            "jest" in self.read_package_json(folder)
-            or re.search("jest|vitest", self._get_script(folder, "test")) is not None
-        )
+        script = self._get_script(folder, "test")
+        return "jest" in self.read_package_json(folder) or "jest" in script or "vitest" in script
 
     def format_node_options(self, folder: str) -> str:
         flag = "--experimental-vm-modules"
@@ -146,9 +125,7 @@ class _NodeWorkspace:
     def build_setup_keys(self, folder: str, *, whole: bool) -> dict[str, Any]:
         """Unless `whole`, it sees only manifests and runs no scripts, so that it can leave no stale build."""
         folders = (folder, *parent_paths(folder), "")
-        top, lock = next(
-            ((p, n) for p in folders for n in _LOCK_FILES if join_path(p, n) in self._change.before), ("", "")
-        )
+        top, lock = next(((p, n) for p in folders for n in _LOCK_FILES if join(p, n) in self._change.before), ("", ""))
         if not lock:
             top = next((p for p in folders if "workspaces" in self.read_package_json(p)), folder)
         command, no_scripts = self._choose_install_command(top, lock, folder)
@@ -157,11 +134,8 @@ class _NodeWorkspace:
 
     def list_build_commands(self, test: str) -> tuple[list[str], bool]:
         """Commands that build afresh what the test's package imports, and whether an old build is committed."""
-        folders = [
-            get_folder(p)
-            for p in sorted(self._change.before)
-            if get_file_name(p) == "package.json" and not is_test_path(p)
-        ]
+        manifests = [path for path in sorted(self._change.before) if basename(path) == "package.json"]
+        folders = [dirname(path) for path in manifests if not is_test_path(path)]
         named = {str(self.read_package_json(folder).get("name")): folder for folder in folders}
         own = next((folder for folder in parent_paths(test) if folder in folders), "")
         order: list[str] = []
@@ -172,12 +146,11 @@ class _NodeWorkspace:
         for folder in order:
             entries = json.dumps([self.read_package_json(folder).get(key) for key in ("main", "module", "exports")])
             if (outputs := sorted(set(_BUILD_OUTPUT_FOLDER.findall(entries)))) and self._get_script(folder, "build"):
-                kept = [name for name in outputs if filter_under(join_path(folder, name), self._change.before)]
+                kept = [name for name in outputs if filter_under(join(folder, name), self._change.before)]
                 is_committed |= "dist" in kept
                 stale = shlex.join(name for name in outputs if name == "dist" or name not in kept)
-                commands.append(
-                    f"({prefix_with_cd(folder, f'rm -rf {stale} *.tsbuildinfo && npm run --silent build')})"
-                )
+                build = prefix_with_cd(folder, f"rm -rf {stale} *.tsbuildinfo && npm run --silent build")
+                commands.append(f"({build})")
         return commands, is_committed
 
     def _append_in_dependency_order(self, folder: str, named: dict[str, str], order: list[str], seen: set[str]) -> None:
@@ -190,7 +163,7 @@ class _NodeWorkspace:
     def _choose_install_command(self, top: str, lock: str, folder: str) -> tuple[str, str]:
         """Through npx, which every Node.js has, at the version that the project names."""
         pinned = re.match(r"\w+@(\d+\.\d+\.\d+)", str(self.read_package_json(top).get("packageManager")))
-        text = self._change.read_text(join_path(top, lock), old=True)
+        text = self._change.read_text(join(top, lock), old=True)
         if lock == "pnpm-lock.yaml":
             form = re.search(r"lockfileVersion: '?(\d+)", text)
             version = pinned[1] if pinned else _PNPM_VERSION_BY_LOCK_VERSION.get(form[1] if form else "", "10")
@@ -209,9 +182,8 @@ class _NodeWorkspace:
         return f"npm {'ci' if lock else 'install'} --no-audit --no-fund", "--ignore-scripts"
 
     def _list_dependencies(self, folder: str) -> set[str]:
-        tables = (self.read_package_json(folder).get(key) for key in ("dependencies", "devDependencies"))
-        return {name for table in tables if isinstance(table, dict) for name in table}
+        package = self.read_package_json(folder)
+        return {*as_dict(package.get("dependencies")), *as_dict(package.get("devDependencies"))}
 
     def _get_script(self, folder: str, name: str) -> str:
-        scripts = self.read_package_json(folder).get("scripts")
-        return str(scripts.get(name, "")) if isinstance(scripts, dict) else ""
+        return str(as_dict(self.read_package_json(folder).get("scripts")).get(name, ""))

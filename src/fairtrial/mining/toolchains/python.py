@@ -11,28 +11,15 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from posixpath import basename, dirname, join
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from fairtrial.mining.history import (
-    CommitChange,
-    filter_under,
-    get_file_name,
-    get_folder,
-    join_path,
-    split_top_level_definitions,
-)
-from fairtrial.mining.toolchains.recipe import (
-    SuiteRecipe,
-    choose_support_files,
-    choose_test_files,
-    describe_suite_scope,
-    format_suite_step,
-    make_relative_path,
-    prefix_with_cd,
-)
+from fairtrial.mining.history import CommitChange, filter_under
+from fairtrial.mining.toolchains import recipe
+from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 from fairtrial.trees.tree import parent_paths
 
 _MAX_TEST_FILES, _MAX_TEST_BYTES = 20, 100_000
@@ -51,53 +38,46 @@ _UNNEEDED_PACKAGE = re.compile(
 
 def list_test_files(change: CommitChange) -> list[str]:
     paths = filter_under(change.path, sorted(change.after))
-    return [path for path in paths if re.fullmatch(r"(test_.*|.*_test|tests?)\.py", get_file_name(path))]
+    return [path for path in paths if re.fullmatch(r"(test_.*|.*_test|tests?)\.py", basename(path))]
 
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     first = next((path for path in files if path in change.changed_tests), files[0])
-    root = next(
-        (p for p in parent_paths(first) if any(join_path(p, name) in change.before for name in _PROJECT_FILES)), ""
-    )
-    chosen = choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
+    root = next((p for p in parent_paths(first) if any(join(p, name) in change.before for name in _PROJECT_FILES)), "")
+    chosen = recipe.choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
+    selection = _select_tests_of_large_files(change, chosen)
+    note = recipe.describe_suite_scope(len(chosen), len(files), "test files")
     # The project's addopts may ask for coverage, workers or a stop at the first failure.
-    arguments = [
-        "-o",
-        "addopts=",
-        *_find_import_mode_option(change, root),
-        *(narrowed := _select_tests_of_large_files(change, chosen)),
-    ]
+    arguments = ["-o", "addopts=", *_find_import_mode_option(change, root), *selection]
     arguments += [make_relative_path(path, root) for path in chosen]
-    settings = {path for path in change.after if get_file_name(path) in ("conftest.py", *_PYTEST_CONFIG_FILES)}
+    settings = {path for path in change.after if basename(path) in ("conftest.py", *_PYTEST_CONFIG_FILES)}
     basic = SuiteRecipe(
         command=prefix_with_cd(root, format_suite_step("pytest", *arguments)),
-        hidden_files=frozenset(choose_support_files(change, chosen, files) | settings),
-        scope_note=describe_suite_scope(len(chosen), len(files), "test files")
-        + " Of a large file, it runs a part." * bool(narrowed),
+        hidden_files=frozenset(recipe.choose_support_files(change, chosen, files) | settings),
+        scope_note=f"{note} Of a large file, it runs a part." if selection else note,
         task_keys={"env": {"PYTHONPATH": ":".join(_find_import_roots(change, root))}},
         missing_dependency="ModuleNotFoundError|PackageNotFoundError|ImportError",
     )
-    wanted = shlex.join(["pytest", *(needed := read_test_requirements(change, root))])
+    needed = read_test_requirements(change, root)
+    install = f"{_PIP_INSTALL} {shlex.join(['pytest', *needed])}"
     if needed:  # named outright, so that every commit with these requirements shares one build
-        basic = replace(basic, task_keys=basic.task_keys | {"setup": f"{_PIP_INSTALL} {wanted}", "setup_files": []})
-    if not any(join_path(root, name) in change.before for name in _PROJECT_FILES):
+        basic = replace(basic, task_keys=basic.task_keys | {"setup": install, "setup_files": []})
+    if not any(join(root, name) in change.before for name in _PROJECT_FILES):
         return [basic]
     # A starting tree has no tags to take a version from.
-    setup = f"export SETUPTOOLS_SCM_PRETEND_VERSION=9999 && {_PIP_INSTALL} {wanted} -e {shlex.quote(f'./{root}')}"
+    setup = f"export SETUPTOOLS_SCM_PRETEND_VERSION=9999 && {install} -e {shlex.quote(f'./{root}')}"
     return [basic, replace(basic, task_keys={"setup": setup})]
 
 
 def _find_import_roots(change: CommitChange, root: str) -> list[str]:
-    folders = {get_folder(path) for path in change.after if path.endswith(".py")}
+    folders = {dirname(path) for path in change.after if path.endswith(".py")}
     above = {parent for folder in folders for parent in (folder, *parent_paths(folder))}
-    inner = [join_path(root, name) for name in ("src", "lib")]
+    inner = [join(root, name) for name in ("src", "lib")]
     return [*(f for f in inner if f in above and f"{f}/__init__.py" not in change.after), root or "."]
 
 
 def _find_import_mode_option(change: CommitChange, root: str) -> list[str]:
-    text = "\n".join(
-        change.read_text(join_path(root, name)) for name in (*_PYTEST_CONFIG_FILES, *_PROJECT_FILES, "tox.ini")
-    )
+    text = "\n".join(change.read_text(join(root, name)) for name in (*_PYTEST_CONFIG_FILES, *_PROJECT_FILES, "tox.ini"))
     return [f"--import-mode={mode}" for mode in re.findall(r"--import-mode[=\s\"',]+(\w+)", text)[:1]]
 
 
@@ -105,45 +85,37 @@ def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> lis
     """Of a very large file, the changed classes and functions and those beside them."""
     words = []
     for path in chosen:
-        new, old = (
-            split_top_level_definitions(change.read_text(path)),
-            split_top_level_definitions(change.read_text(path, old=True)),
-        )
+        new, old = change.read_definitions(path), change.read_definitions(path, old=True)
         names = [name for name in new if "test" in f"{name} {new[name]}".lower()]
         changed = [index for index, name in enumerate(names) if old.get(name) != new[name]]
         # A changed helper or table can alter any test in the file.
         if change.get_file_size(path) <= _LARGE_FILE_BYTES or not changed:
-            words.append(get_file_name(path))
+            words.append(basename(path))
             continue
         bytes_left = _BYTES_RUN_OF_LARGE_FILE
         for distance, name in sorted((min(abs(i - at) for at in changed), name) for i, name in enumerate(names)):
             bytes_left -= len(new[name])
-            words += [name] * (distance == 0 or bytes_left > 0)
+            if distance == 0 or bytes_left > 0:
+                words.append(name)
     is_plain = all(re.fullmatch(r"[\w.-]+", word) for word in words)
-    return ["-k", " or ".join(words)] if is_plain and words != [get_file_name(path) for path in chosen] else []
+    return ["-k", " or ".join(words)] if is_plain and words != [basename(path) for path in chosen] else []
 
 
 def read_test_requirements(change: CommitChange, root: str) -> list[str]:
     manifest: dict[str, Any] = {}
     with suppress(tomllib.TOMLDecodeError):
-        manifest = tomllib.loads(change.read_text(join_path(root, "pyproject.toml"), old=True))
+        manifest = tomllib.loads(change.read_text(join(root, "pyproject.toml"), old=True))
     try:
-        base, groups = _read_declared_dependencies(manifest, change.read_text(join_path(root, "setup.cfg"), old=True))
+        base, groups = _read_declared_dependencies(manifest, change.read_text(join(root, "setup.cfg"), old=True))
         own = canonicalize_name(manifest.get("project", {}).get("name", ""))
     except (TypeError, AttributeError, configparser.Error):  # pip will say what is wrong with it
         return []
-    base += [
-        *_read_requirements_file(change, join_path(root, "requirements.txt")),
-        *_read_requirements_file(change, join_path(root, "tests/requirements.txt")),
-    ]
+    for file in ("requirements.txt", "tests/requirements.txt"):
+        base += _read_requirements_file(change, join(root, file))
     for names in _TEST_DEPENDENCY_GROUPS:
         found = [line for name in names for line in groups.get(name, ())]
-        found += [
-            line
-            for name in names
-            for form in _REQUIREMENTS_FILES
-            for line in _read_requirements_file(change, join_path(root, form.format(name)))
-        ]
+        paths = [join(root, pattern.format(name)) for name in names for pattern in _REQUIREMENTS_FILES]
+        found += [line for path in paths for line in _read_requirements_file(change, path)]
         if found:
             base += found
             break

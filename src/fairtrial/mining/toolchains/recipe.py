@@ -5,9 +5,10 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from posixpath import basename, dirname
 from typing import Any
 
-from fairtrial.mining.history import CommitChange, filter_under, get_file_name, get_folder, is_test_path
+from fairtrial.mining.history import CommitChange, filter_under, is_test_path
 from fairtrial.trees.tree import parent_paths
 
 SUITE_PROGRAM_PATH = ".fairtrial/suite.py"  # in the hidden tests
@@ -20,12 +21,10 @@ class SuiteRecipe:
     command: str
     hidden_files: frozenset[str]  # the files that the suite takes from the commit, whatever an agent does to them
     scope_note: str  # how much of the project's suite runs
-    programs: tuple[str, ...] = ()  # programs
+    programs: tuple[str, ...] = ()  # that must be on PATH
     task_keys: dict[str, Any] = field(default_factory=dict)  # of task.toml
-    missing_dependency: str = "(?!)"  # output that matches this calls for the next recipe
-    remove_patterns: tuple[
-        str, ...
-    ] = ()  # files that match these are removed before the command, unless they are hidden
+    missing_dependency: str = "(?!)"  # a regex: if the output matches it, the next recipe is tried
+    remove_patterns: tuple[str, ...] = ()  # matching files that are not hidden are removed before the command
 
 
 def format_suite_step(*arguments: str) -> str:
@@ -48,27 +47,19 @@ def count_shared_folders(path: str, others: Iterable[str]) -> int:
 
 def choose_test_files(change: CommitChange, files: Sequence[str], max_files: int, max_bytes: int) -> list[str]:
     """The touched test files, and their nearest neighbours while there is room. Sizes decide, so no clock does."""
-    chosen = [path for path in files if path in change.changed_tests]
-    fixtures = [path for path in change.changed_tests if path not in chosen]
+    changed = change.changed_tests
+    chosen = [path for path in files if path in changed]
+    fixtures = [path for path in changed if path not in chosen]
     subjects = {_get_subject_name(path) for path in (*change.changed_source, *fixtures)}
     rest = [path for path in files if path not in chosen]
     # A benchmark is slow and tells no fix from another, unless it tests the very code that changed.
     plain = [path for path in rest if _get_subject_name(path) in subjects or not _BENCHMARK_PATH.search(path)]
     rest = plain if chosen or plain else rest
-    rest.sort(
-        key=lambda path: (
-            _get_subject_name(path) not in subjects,
-            -count_shared_folders(path, change.changed_tests),
-            path,
-        )
-    )
-    # A fixture or a snapshot is a touched test, of the file that names it.
-    for path in rest[:200] if fixtures else ():
-        named = any(
-            get_file_name(d).startswith(get_file_name(path)) or get_file_name(d) in change.read_text(path)
-            for d in fixtures
-        )
-        if named and len(chosen) < max_files:
+    rest.sort(key=lambda path: (_get_subject_name(path) not in subjects, -count_shared_folders(path, changed), path))
+    # A changed fixture or snapshot counts as a change to the test file that names it.
+    for path in rest[:200]:
+        names = map(basename, fixtures)
+        if len(chosen) < max_files and any(n.startswith(basename(path)) or n in change.read_text(path) for n in names):
             chosen.append(path)
     bytes_left = max_bytes - sum(map(change.get_file_size, chosen))
     for path in rest[:200]:
@@ -83,7 +74,7 @@ def choose_support_files(change: CommitChange, chosen: Sequence[str], files: Seq
     runnable = set(files) - set(chosen)
     others = [path for path in filter_under(change.path, change.after) if is_test_path(path) and path not in runnable]
     found, bytes_left = {*chosen, *change.changed_tests}, _MAX_SUPPORT_BYTES
-    near = {get_folder(path) + "/" for path in chosen}
+    near = {dirname(path) + "/" for path in chosen}
     for path in sorted(others, key=lambda path: (-count_shared_folders(path, near), change.get_file_size(path), path)):
         if (bytes_left := bytes_left - max(change.get_file_size(path), 10_000)) < 0:
             break
@@ -98,4 +89,4 @@ def describe_suite_scope(chosen: int, whole: int, what: str) -> str:
 
 
 def _get_subject_name(path: str) -> str:
-    return re.sub(r"^test_|_test$", "", get_file_name(path).partition(".")[0]).lower()
+    return re.sub(r"^test_|_test$", "", basename(path).partition(".")[0]).lower()

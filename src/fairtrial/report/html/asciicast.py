@@ -11,10 +11,10 @@ _MAX_FRAMES = 200
 _MAX_EVENTS = 5_000
 _MAX_CHARACTERS = 100_000
 _MAX_FRAME_BYTES = 40_000  # of one recording's frames
-_MIN_FRAME_SECONDS = 0.05  # seconds; output closer together than this is one frame
+_MIN_FRAME_SECONDS = 0.05  # output closer together than this is one frame
 _MAX_PAUSE_SECONDS = 2.0
 _CHUNK_CHARACTERS = 64
-# Sizes decide where a recording is cut, so that a page repeats. The clock is for output that is made to be slow.
+# Sizes decide where a recording is cut, so that pages are reproducible. The clock only stops deliberately slow output.
 _MAX_RECORDING_SECONDS = 3.0
 _MAX_PAGE_SECONDS = 30.0
 _MAX_PAGE_CELLS = 12_000_000

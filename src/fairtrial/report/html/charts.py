@@ -15,11 +15,10 @@ from fairtrial.report.html.score_tables import MeanWithCount, average_by_arm
 
 _RATIO_TICKS = ((0.8, 0.9, 1, 1.1, 1.25), (0.5, 0.7, 1, 1.4, 2), (0.25, 0.5, 1, 2, 4))
 _DOT_BINS = 50  # dots nearer than a fiftieth of the axis would hide each other
-_DOT_SPACING_PIXELS = 9  # pixels
+_DOT_SPACING_PIXELS = 9
 _MAX_STACK_PIXELS = 90
 _MAX_SCATTER_POINTS = 600
 _COST_AXIS_LABELS = {"cost_usd": "dollars a trial, at list prices", "seconds": "seconds a trial"}
-_MAX_CODE_PLOT_POINTS = 600
 _CODE_METRIC_TITLES = {
     "code.lines": "Lines",
     "code.files": "Files",
@@ -58,7 +57,7 @@ def format_metric_value(value: float | None, scale: Scale) -> str:
     return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.format_number(value)
 
 
-def build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
+def _build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
     """For a metric in its own units: its whole range, or from zero."""
     ends = [*values, *(scale.range or (0,))]
     low, high = min(ends), max(ends)
@@ -69,14 +68,12 @@ def build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
     return _build_linear_axis(low, high, wording.format_percent if scale.range == (0, 1) else _abbreviate_number)
 
 
-def build_effect_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
+def _build_effect_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
     """For differences or ratios, with no effect in the middle, so that neither side looks the larger."""
     if scale.range is not None:
         reach = max(map(abs, values)) * 1.12 or 1
         times = 100 if scale.range == (0, 1) else 1
-        return _build_linear_axis(
-            -reach, reach, lambda tick: ("+" if tick > 0 else "") + _abbreviate_number(tick * times)
-        )
+        return _build_linear_axis(-reach, reach, lambda t: ("+" if t > 0 else "") + _abbreviate_number(t * times))
     reach = max(abs(math.log(value)) for value in values if 0 < value < math.inf)
     high = math.exp(min(max(reach * 1.12, 0.12), 200))
     power = 10.0 ** max(1, math.floor(math.log10(high)))
@@ -125,7 +122,7 @@ def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[Lo
         null, margin = 0.0, (-reach, reach)
     values = [value for each in drawn for value in (each.estimate, *(each.interval or ())) if value is not None]
     left, right = ("worse", "better") if scale.better == "higher" else ("better", "worse")
-    axis = build_effect_axis([*values, *margin], scale)
+    axis = _build_effect_axis([*values, *margin], scale)
     return IntervalAxis(axis, null, margin, format_margin(rule.margin, scale), left, right)
 
 
@@ -146,7 +143,8 @@ def describe_verdict_after_headline(result: Result, comparison: Comparison) -> s
 def summarise_verdicts(result: Result) -> str:
     verdicts = Counter(comparison.verdict for comparison in result.comparisons)
     counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
-    return f"{format_count(verdicts.total(), 'arm')} against {result.decision.control}, {describe_scope(result)}: {counts}."
+    arms = format_count(verdicts.total(), "arm")
+    return f"{arms} against {result.decision.control}, {describe_scope(result)}: {counts}."
 
 
 def format_look_estimate(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:
@@ -157,7 +155,7 @@ def format_look_estimate(result: Result, comparison: Comparison, look: LookResul
 @dataclass(frozen=True)
 class DotPlotRow:
     arm: str
-    dots: list[tuple[Trial, float, int]]  # with its value and its height
+    dots: list[tuple[Trial, float, int]]  # each trial with its value and its y in pixels
     height: int
     mean: float | None
     absent: int  # trials with no dot
@@ -167,8 +165,8 @@ class DotPlotRow:
 class DotPlot:
     axis: ChartAxis
     tasks: dict[str, list[DotPlotRow]]
-    without_value: int  # graded trials
-    missing_counts_as_worst: bool  # whether the verdict counts those
+    without_value: int  # graded trials that lack the metric
+    missing_counts_as_worst: bool  # whether the verdict gives those the worst score
 
 
 @dataclass(frozen=True)
@@ -191,7 +189,7 @@ def build_dot_plot(result: Result, trials: Sequence[Trial]) -> DotPlot:
             cells[trial.task][trial.arm].append(trial)
     values = (value for trial in trials if (value := trial.metrics.get(metric)) is not None)
     scale = result.decision.scales[metric]
-    axis = build_value_axis(values, scale)
+    axis = _build_value_axis(values, scale)
     tasks = {
         task: [_build_dot_row(arm.name, by_arm[arm.name], metric, axis) for arm in result.arms if arm.name in by_arm]
         for task, by_arm in sorted(cells.items())
@@ -223,7 +221,8 @@ def build_cost_scatter(result: Result) -> CostScatter | None:
     rule, arms = result.decision, [arm for arm in result.arms if arm.trials]
     on_cost = rule.metric.rpartition(".")[2] in COST_METRICS
     quality = PRIMARY if on_cost else rule.metric
-    for cost in (rule.metric,) if on_cost else _COST_AXIS_LABELS:
+    costs = [rule.metric] if on_cost else list(_COST_AXIS_LABELS)
+    for cost in costs:
         means = [
             (arm.name, x, y)
             for arm in arms
@@ -240,8 +239,8 @@ def build_cost_scatter(result: Result) -> CostScatter | None:
     ]
     points = points if len(points) <= _MAX_SCATTER_POINTS else []
     scale = rule.scales.get(quality, Scale())
-    x_axis = build_value_axis((x for _, x, _ in means + points), Scale(range=None))
-    y_axis = build_value_axis((y for _, _, y in means + points), scale)
+    x_axis = _build_value_axis((x for _, x, _ in means + points), Scale(range=None))
+    y_axis = _build_value_axis((y for _, _, y in means + points), scale)
     return CostScatter(
         cost, _COST_AXIS_LABELS.get(cost, f"{cost} a trial"), quality, scale, x_axis, y_axis, means, points
     )
@@ -271,18 +270,14 @@ def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
     graded = [trial for trial in result.trials if trial.status == "graded"]
     if not any(trial.metrics.get("code.files") for trial in graded):
         return None
-    scored = [(trial, y) for trial in graded[:_MAX_CODE_PLOT_POINTS] if (y := trial.metrics.get(quality)) is not None]
+    scored = [(trial, y) for trial in graded[:_MAX_SCATTER_POINTS] if (y := trial.metrics.get(quality)) is not None]
     plots = []
     for name, title in _CODE_METRIC_TITLES.items():
         if means := average_by_arm((trial.arm, trial.metrics.get(name)) for trial in graded):
             points = [(trial, x, y) for trial, y in scored if (x := trial.metrics.get(name)) is not None]
             # An axis to at least 4 has whole numbers for ticks.
-            plots.append(
-                CodeMetricPlot(
-                    title, build_value_axis([4, *(x for _, x, _ in points)], Scale(range=None)), points, means
-                )
-            )
+            x_axis = _build_value_axis([4, *(x for _, x, _ in points)], Scale(range=None))
+            plots.append(CodeMetricPlot(title, x_axis, points, means))
     scale = result.decision.scales.get(quality, Scale())
-    return CodeMetricsSection(
-        quality, scale, build_value_axis((y for _, y in scored), scale), plots, len(scored), len(graded)
-    )
+    y_axis = _build_value_axis((y for _, y in scored), scale)
+    return CodeMetricsSection(quality, scale, y_axis, plots, len(scored), len(graded))

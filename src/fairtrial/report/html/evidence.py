@@ -113,9 +113,8 @@ def _build_card(trial: Trial, record: Record | None, renderer: CastRenderer) -> 
     graded = record.history.graded_attempt(trial.id)
     grade = graded.outcome.grade if graded and graded.outcome else None
     missed = sorted(grade.missed.items()) if grade else []
-    return TrialCard(
-        trial, faults, missed, read_evidence_files(record, trial.id), read_recording(record, trial.id, renderer)
-    )
+    files, recording = read_evidence_files(record, trial.id), read_recording(record, trial.id, renderer)
+    return TrialCard(trial, faults, missed, files, recording)
 
 
 def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
@@ -128,28 +127,19 @@ def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
     if (outcome := last.outcome or last.checkpoint) and "resumed" in outcome.flags:
         for earlier in reversed([attempt for attempt in attempts if attempt.number < last.number]):
             first = min(map(_parse_phase_number, found), default=len(outcome.phases) + 1)
-            found |= {
-                name: earlier
-                for name in _get_file_hashes(earlier)
-                if _parse_phase_number(name) < min(first, len(outcome.phases) + 1)
-            }
+            limit = min(first, len(outcome.phases) + 1)
+            found |= {name: earlier for name in _get_file_hashes(earlier) if _parse_phase_number(name) < limit}
     played = _find_first_cast(last) if last.is_graded else None
     names = sorted(found.keys() - {played}, key=_file_sort_key)
     casts = [name for name in names if name.endswith(".cast")]
     names = [name for name in names if not name.endswith(".cast")]
     shown = [_read_evidence_file(record, found[name], name) for name in names[:_MAX_FILES]]
+    folder = f"attempt-{last.number}/"
     if casts:
-        shown.append(
-            EvidenceFile(
-                format_count(len(casts), "more recording"),
-                f"attempt-{last.number}/",
-                text="\n".join(casts[:_MAX_FILES]),
-            )
-        )
+        title = format_count(len(casts), "more recording")
+        shown.append(EvidenceFile(title, folder, text="\n".join(casts[:_MAX_FILES])))
     if rest := names[_MAX_FILES:]:
-        shown.append(
-            EvidenceFile(format_count(len(rest), "more file"), f"attempt-{last.number}/", "They are in the record.")
-        )
+        shown.append(EvidenceFile(format_count(len(rest), "more file"), folder, "They are in the record."))
     return shown
 
 
@@ -168,11 +158,8 @@ def _find_first_cast(attempt: Attempt) -> str | None:
 
 def _list_current_files(attempt: Attempt) -> list[str]:
     """Without the suite output that a regrade has replaced."""
-    return [
-        name
-        for name in _get_file_hashes(attempt)
-        if not SUITE_OUTPUT_NAME.match(name) or name.startswith(attempt.suite_prefix)
-    ]
+    names = _get_file_hashes(attempt)
+    return [name for name in names if not SUITE_OUTPUT_NAME.match(name) or name.startswith(attempt.suite_prefix)]
 
 
 def _get_file_hashes(attempt: Attempt) -> dict[str, str]:
@@ -192,7 +179,7 @@ def _file_sort_key(name: str) -> tuple[float, int, str]:
 
 def _choose_title(name: str) -> str:
     if match := _PHASE_FILE_NAME.fullmatch(name):
-        return _TITLES_BY_SUFFIX[match[3]] + f" of {match[2]}" * (match[2] != "main")
+        return _TITLES_BY_SUFFIX[match[3]] + ("" if match[2] == "main" else f" of {match[2]}")
     if match := SUITE_OUTPUT_NAME.match(name):
         return "Suite " + _TITLES_BY_SUFFIX.get(name[match.end() :], "report").lower()
     return {"delivered.diff": "Diff", "left-out.txt": "Left out"}.get(name, "File")
@@ -207,9 +194,8 @@ def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> Evidence
     if name.endswith(".trajectory.json") and (turns := _parse_transcript_turns(text)):
         if (extra := len(turns) - _MAX_TURNS) > 0:
             turns[_MAX_TURNS // 2 : -_MAX_TURNS // 2] = [("…", f"[{format_count(extra, 'turn')} left to the record]")]
-        return EvidenceFile(
-            title, path, turns=[(who[:100], _cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
-        )
+        turns = [(who[:100], _cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
+        return EvidenceFile(title, path, turns=turns)
     return EvidenceFile(title, path, text=_cut_out_middle(text, _MAX_TEXT_LENGTH))
 
 
@@ -218,13 +204,9 @@ def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes |
     refused = "Not read: its path is a link, or leads outside the record."
     try:
         folder = record.attempt_folder(attempt.trial, attempt.number)
-        if (
-            not is_safe_relative_path(name)
-            or "/" in name
-            or any(part.is_symlink() for part in (folder, *folder.parents[:2]))
-        ):
+        if not is_safe_relative_path(name) or "/" in name:
             return refused
-        if (folder / name).is_symlink():
+        if any(path.is_symlink() for path in (folder, *folder.parents[:2], folder / name)):
             return refused
         if not (folder / name).exists():
             return "Withheld or missing from this copy of the record. The ledger keeps its hash."
@@ -238,10 +220,11 @@ def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes |
     return data
 
 
-def _cut_out_middle(text: str, most: int) -> str:
-    if len(text) <= most:
+def _cut_out_middle(text: str, limit: int) -> str:
+    if len(text) <= limit:
         return text
-    return f"{text[: most // 2]}\n[… {format_count(len(text) - most, 'character')} left to the record …]\n{text[-most // 2 :]}"
+    left_out = format_count(len(text) - limit, "character")
+    return f"{text[: limit // 2]}\n[… {left_out} left to the record …]\n{text[-limit // 2 :]}"
 
 
 def _parse_transcript_turns(text: str) -> list[tuple[str, str]] | None:

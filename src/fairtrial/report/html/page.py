@@ -62,26 +62,29 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         factorial=score_tables.build_factorial_grid(result),
         recordings=score_tables.read_cell_recordings(result, trials, record),
         effects=list(build_effects_sections(result)),
-        discriminating=record and score_tables.find_discriminating_tests(result, record.history),
+        discriminating=score_tables.find_discriminating_tests(result, record.history) if record else None,
     )
     top += template("judge_and_code.html").render(context)
+    if record:  # read here, where mypy can check the names
+        context.update(history=record.history, ledger_length=record.ledger.length, ledger_head=record.ledger.head)
     end = template("provenance.html").render(context, tables=_list_text_sections(result))
     bytes_left = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
     block = template("block.html")
     drawn = evidence.render_blocks(shown, record, lambda cards: block.render(context, cards=cards), bytes_left)
     style, script = ((_ASSETS_FOLDER / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
-    policy = f"default-src 'none'; style-src {_hash_for_csp(style)}; script-src {_hash_for_csp(script)}; img-src data:"
     parts = {"top": top, "end": end, "blocks": "".join(drawn.html), "style": style, "script": script}
-    parts["policy"] = policy + "; base-uri 'none'; form-action 'none'"
+    parts["policy"] = (
+        f"default-src 'none'; style-src {_hash_for_csp(style)}; script-src {_hash_for_csp(script)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
     return template("page.html").render(context, drawn=drawn, **{name: Markup(html) for name, html in parts.items()})
 
 
 def _list_text_sections(result: Result) -> list[Element]:
     """The sections of the text report that the page does not draw in a way of its own."""
     rest = replace(result, shows=(), does_not_show=(), findings=(), effects=(), amendments=(), publishable=True)
-    return list(
-        dropwhile(lambda block: not (isinstance(block, Heading) and block.level > 1), build_result_document(rest))
-    )
+    elements = build_result_document(rest)
+    return list(dropwhile(lambda element: not (isinstance(element, Heading) and element.level > 1), elements))
 
 
 @cache

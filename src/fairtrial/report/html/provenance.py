@@ -47,15 +47,14 @@ def build_timeline(history: History) -> list[TimelineEvent]:
         events += [TimelineEvent(ends[0], "First trial graded"), TimelineEvent(ends[-1], "Latest trial graded")]
     events += [TimelineEvent(line.time, *_describe_ledger_entry(line.entry)) for line in history.events[:_MAX_EVENTS]]
     if rest := history.events[_MAX_EVENTS:]:
-        events.append(
-            TimelineEvent(rest[0].time, f"{format_count(len(rest), 'more event')} of the driver", "See ledger.jsonl.")
-        )
+        title = f"{format_count(len(rest), 'more event')} of the driver"
+        events.append(TimelineEvent(rest[0].time, title, "See ledger.jsonl."))
     return sorted(events, key=lambda event: event.time)
 
 
 def _build_amendment_event(time: str, amendment: entries.AmendmentDetails) -> TimelineEvent:
     what = "Amended" if amendment.regraded is None else f"Regraded {format_count(amendment.regraded, 'trial')}"
-    aside = f" {format_count(len(amendment.set_aside), 'trial')} set aside." * bool(amendment.set_aside)
+    aside = f" {format_count(len(amendment.set_aside), 'trial')} set aside." if amendment.set_aside else ""
     text = f"“{amendment.reason}” Changed: {join_names(amendment.changed, 20) or 'nothing'}.{aside}"
     when = "after scores existed" if amendment.after_data else "before any score"
     return TimelineEvent(time, f"{what}, {when}", f"{text} {describe_regrade_verdicts(amendment)}", highlighted=True)
@@ -82,9 +81,8 @@ def describe_faults(history: History) -> Iterator[Element]:
         for attempt in attempts
         if attempt.outcome and (fault := attempt.outcome.fault)
     )
-    yield Paragraph(
-        f"{found.total() or 'None'} of {format_count(len(attempts), 'attempt')} ended in an infrastructure fault."
-    )
+    total = format_count(len(attempts), "attempt")
+    yield Paragraph(f"{found.total() or 'None'} of {total} ended in an infrastructure fault.")
     if found:
         yield TextTable(("fault", "seat", "detail", "attempts"), [(*key, str(n)) for key, n in found.most_common()])
 

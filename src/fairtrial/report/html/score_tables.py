@@ -42,7 +42,7 @@ def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, Mean
 @dataclass(frozen=True)
 class RequirementsTable:
     requirements: list[str]
-    left_out: int  # requirements
+    left_out: int  # how many requirements do not fit
     rows: list[tuple[Trial, Judged]]
 
 
@@ -52,30 +52,26 @@ class JudgeSection:
     dimensions: dict[str, dict[str, MeanWithCount]]
     agreement: dict[str, MeanWithCount]
     tasks: dict[str, RequirementsTable]
-    judged: int
-    listed: int
-    unjudged: int  # graded trials
+    judged: int  # trials with marks on requirements
+    listed: int  # those of them that `tasks` shows
+    unjudged: int  # graded trials with no judgement
     compared: int  # marks that have a test to compare with
     disagreements: int
 
 
 def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection | None:
-    every = _select_judged_trials(result.trials)
+    every = _select_judged(result.trials)
     if not every:
         return None
     names = list(dict.fromkeys(name for _, judged in every for name in judged.dimensions))[:_MAX_RUBRIC_ITEMS]
-    listed = [(trial, judged) for trial, judged in _select_judged_trials(shown) if judged.requirements][
-        :_MAX_JUDGED_TRIALS
-    ]
+    listed = [(trial, judged) for trial, judged in _select_judged(shown) if judged.requirements][:_MAX_JUDGED_TRIALS]
     arm_order = {arm.name: n for n, arm in enumerate(result.arms)}
     tasks = defaultdict(list)
     for trial, judged in sorted(listed, key=lambda row: (row[0].task, arm_order[row[0].arm], row[0].repeat)):
         tasks[trial.task].append((trial, judged))
     return JudgeSection(
         overall=average_by_arm((trial.arm, trial.metrics.get("judge")) for trial, _ in every),
-        dimensions={
-            name: average_by_arm((t.arm, judged.dimensions.get(name)) for t, judged in every) for name in names
-        },
+        dimensions={name: average_by_arm((t.arm, j.dimensions.get(name)) for t, j in every) for name in names},
         agreement=average_by_arm((trial.arm, judged.agreement) for trial, judged in every),
         tasks={task: _build_requirements_table(rows) for task, rows in tasks.items()},
         judged=sum(bool(judged.requirements) for _, judged in every),
@@ -86,7 +82,7 @@ def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection 
     )
 
 
-def _select_judged_trials(trials: Sequence[Trial]) -> list[tuple[Trial, Judged]]:
+def _select_judged(trials: Sequence[Trial]) -> list[tuple[Trial, Judged]]:
     return [(trial, trial.judged) for trial in trials if trial.status == "graded" and trial.judged]
 
 
@@ -107,7 +103,7 @@ class PassCountsByArm:
 class DiscriminatingTests:
     rows: list[PassCountsByArm]  # the widest gap first
     tests: int
-    always: int
+    always: int  # tests that every trial passed
     never: int
 
 
