@@ -1,4 +1,7 @@
-"""The command line: parse, call, print. Commands import what they need when they run, so --help is quick."""
+"""The command line. Each command parses its options, calls one workflow and prints the result.
+
+Commands import what they need when they run, so that --help is quick.
+"""
 
 import os
 import sys
@@ -37,6 +40,7 @@ def _global_options(
 
 
 def main() -> None:
+    """Run the `fairtrial` program, turning an expected error into a message and an exit code."""
     # Our arrays are small, and a pool of BLAS threads takes longer to start than they take to compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     ignore_broken_pipes()

@@ -1,7 +1,4 @@
-"""Arguments that several commands share.
-
-Refuses an option that takes one value and is given several, of which the parser would keep only the last.
-"""
+"""The arguments and options that several commands share, and the check against repeating an option."""
 
 from collections import Counter
 from enum import StrEnum
@@ -18,12 +15,16 @@ if TYPE_CHECKING:
 
 
 class OutputFormat(StrEnum):
+    """The values of --format that most commands accept."""
+
     text = "text"
     md = "md"
     json = "json"
 
 
 class ResultFormat(StrEnum):
+    """The values of --format for `report` and `analyze`, which can also write HTML and CSV."""
+
     text = "text"
     md = "md"
     json = "json"
@@ -57,7 +58,10 @@ def resolve_paths(folder: Path, record: Path | None) -> "ExperimentPaths":
 
 
 class NoRepeatedOptionsCommand(TyperCommand):
+    """A command that refuses a repeated single-value option, where the parser would silently keep the last."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the command's arguments. Raise BadInput if an option that takes one value is given twice."""
         # The parser uses up the list that it is given, and names an option once for each time that it appears.
         _, _, order = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(order).items():

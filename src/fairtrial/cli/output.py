@@ -1,7 +1,4 @@
-"""Results go to standard output, and everything else to standard error.
-
-A progress bar with the time left on a terminal, and occasional plain lines anywhere else.
-"""
+"""Printing for the commands: results go to standard output, and messages and progress to standard error."""
 
 import io
 import json
@@ -25,7 +22,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class _BrokenPipeTolerantFile(io.FileIO):
-    """A standard stream that drops what nobody is left to read."""
+    """A standard stream that discards its output once the reader has closed the pipe."""
 
     def write(self, data: Any, /) -> int:
         try:
@@ -47,11 +44,13 @@ def _wrap_standard_stream(stream: Any) -> io.TextIOWrapper:
 
 
 def print_stdout(text: str) -> None:
+    """Write `text` to standard output as UTF-8, whatever the locale, and add no newline."""
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.flush()
 
 
 def print_in_format(form: OutputFormat, data: Any, elements: "Iterable[Element]") -> None:
+    """Print a command's result as --format asks: `data` as JSON, or `elements` as text or Markdown."""
     from fairtrial.report.document import render_markdown, render_text
 
     if form is OutputFormat.json:
@@ -61,15 +60,19 @@ def print_in_format(form: OutputFormat, data: Any, elements: "Iterable[Element]"
 
 
 def print_stderr(message: str) -> None:
+    """Print a line to standard error, with control characters escaped."""
     with suppress(OSError):  # a closed terminal must not end a run
         print(escape_unprintable(message), file=sys.stderr, flush=True)
 
 
 def print_error(message: str) -> None:
+    """Print an error message to standard error, after the program's name."""
     print_stderr(f"fairtrial: {message}")
 
 
 class ProgressDisplay:
+    """Shows a command's progress on standard error: as a bar on a terminal, and as occasional lines elsewhere."""
+
     def __init__(self, bar: "Progress | None") -> None:
         self._bar = bar
         self._bar_rows: dict[str, TaskID] = {}
@@ -77,6 +80,7 @@ class ProgressDisplay:
         self._last_line_time = time.monotonic()
 
     def say(self, message: str) -> None:
+        """Print a message without disturbing the progress bar."""
         if self._bar is None:
             print_stderr(message)
             return
@@ -85,6 +89,7 @@ class ProgressDisplay:
             self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def count(self, what: str, done: int, total: int) -> None:
+        """Show that `done` of `total` items are finished, with an estimate of the time left."""
         now = time.monotonic()
         began, already = self._first_counts.setdefault(what, (now, done))
         left = ""
@@ -101,6 +106,7 @@ class ProgressDisplay:
 
 @contextmanager
 def show_progress() -> Iterator[ProgressDisplay]:
+    """Yield a progress display, which draws a live bar if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield ProgressDisplay(None)
         return

@@ -1,4 +1,4 @@
-"""Commands for making an experiment: demo, init."""
+"""The commands that create and check an experiment before it is frozen: demo, init, calibrate, grade, mine, plan."""
 
 import shlex
 from pathlib import Path
@@ -28,6 +28,7 @@ _DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough fo
 
 
 def _repo_option(flag: str, metavar: str | None, text: str, minimum: int | None = None) -> Any:
+    """Declare an option of `init` that applies only with --from-repo."""
     return typer.Option(flag, metavar=metavar, help=text, min=minimum, rich_help_panel="From a repository")
 
 

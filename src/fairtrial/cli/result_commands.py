@@ -1,4 +1,4 @@
-"""Commands that only look: status, report, doctor."""
+"""The commands that inspect and publish results: status, report, doctor, note, verify, export, gate, analyze."""
 
 import gc
 from collections.abc import Iterator
@@ -33,6 +33,8 @@ _GATE_HEADLINES = {"passed": "passed", "failed": "failed", "undecided": "could n
 
 
 class RequireChoice(StrEnum):
+    """The values of `gate --require`: what a result must show for the gate to pass."""
+
     no_harm = "no-harm"
     not_worse = "not-worse"
     better = "better"

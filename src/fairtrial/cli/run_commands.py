@@ -1,4 +1,4 @@
-"""Commands for the registration: freeze, amend, regrade."""
+"""The commands that register a design and run its trials: freeze, amend, regrade, run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,4 +1,4 @@
-"""`mine`."""
+"""Runs `fairtrial mine`: checks the options, searches the history, redrafts if asked, and writes REVIEW.md."""
 
 import os
 import threading
@@ -34,6 +34,7 @@ from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 def mine_tasks(
     repo: Path, out: Path, options: MineOptions, progress: Progress | None = None, redraft: RedraftOptions | None = None
 ) -> MiningResult:
+    """Turn commits of `repo` into task folders in `out`, resuming any earlier run, and return what was found."""
     began, out = time.monotonic(), out.expanduser().resolve()
     repository = MinedRepository(repo.expanduser(), options.path)
     defaults = read_task_defaults(options.task_defaults, out)
@@ -76,7 +77,7 @@ def _check_options(repository: MinedRepository, out: Path, options: MineOptions)
 
 
 def _make_host_getter(project: Project, repository: Path) -> Callable[[Task], Host]:
-    """Made for the first task, which shows whether a container is wanted."""
+    """Return a function that gives one shared host, created for the first task, which shows if it needs containers."""
     lock, made = threading.Lock(), list[Host]()
 
     def get_host(task: Task) -> Host:
@@ -89,7 +90,7 @@ def _make_host_getter(project: Project, repository: Path) -> Callable[[Task], Ho
 
 
 def _find_sandbox_name(out: Path) -> str:
-    """That of the experiment around the tasks, if there is one."""
+    """Return the sandbox setting of the experiment whose folder holds `out`, or "auto" if there is none."""
     for path in (folder / EXPERIMENT_FILE for folder in out.parents):
         if path.is_file():
             data = read_limited_file(path, str(path), limits.CONFIG_BYTES)
@@ -103,7 +104,7 @@ def _load_and_review_task(folder: Path, commit: str, date: str, project: Project
 
 
 def _find_other_tasks(out: Path, kept: tuple[MinedTask, ...], project: Project) -> Iterator[MinedTask]:
-    """Tasks that this run did not reach, or left as they were. An experiment on the folder runs them too."""
+    """Yield the tasks in `out` that this run did not reach or left alone. An experiment there runs them too."""
     for folder in sorted({file.parent for file in out.glob("[!.]*/instruction.md")} - {task.folder for task in kept}):
         commit, date = read_origin_commit(folder)
         try:

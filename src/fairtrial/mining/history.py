@@ -1,4 +1,4 @@
-"""Reads a repository's changes, newest first. Nothing here writes to it."""
+"""Reads a git repository's commits without writing to it, and sorts their changed files into tests and source."""
 
 import os
 import re
@@ -36,6 +36,8 @@ _DEFINITION_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async d
 
 @dataclass(frozen=True)
 class Commit:
+    """A git commit's hash, parents, date and message."""
+
     hash: str
     parents: tuple[str, ...]
     date: str
@@ -43,10 +45,13 @@ class Commit:
 
     @property
     def subject(self) -> str:
+        """The first line of the commit's message, shortened for display."""
         return shorten_to_line(self.message.strip().partition("\n")[0], 200)
 
 
 class MinedRepository:
+    """Read-only access to the history of the git repository that is being mined, or of one folder in it."""
+
     def __init__(self, folder: Path, path: str) -> None:
         if not folder.is_dir():
             raise BadInput(f"{folder} is not a folder. Name a git repository on this machine: clone it first.")
@@ -73,12 +78,16 @@ class MinedRepository:
             )
 
     def _try_git(self, *arguments: str) -> str:
+        """Return the output of a git command, or "" if it fails."""
         with suppress(GitFailed):
             return run_git(self.root, *arguments).decode(errors="replace").strip()
         return ""
 
     def walk_commits(self) -> Iterator[Commit]:
-        """A short branch is one change, since its fix and its tests are often in different commits."""
+        """Yield the commits to try, newest first.
+
+        A short merged branch is yielded as one commit, since its fix and its tests are often in different ones.
+        """
         pending = [self._walk_first_parents(self.head)]
         while pending:
             commit = next(pending[-1], None)
@@ -95,7 +104,7 @@ class MinedRepository:
                     yield replace(commit, message=_build_merge_message(commit, commits[::-1]))
 
     def count_changed_lines(self, commit: Commit) -> dict[str, int]:
-        """By path. A binary file counts as one line."""
+        """Return how many lines the commit added or deleted in each file. A binary file counts as one line."""
         options = ("-r", "-z", "--numstat", "--no-renames")
         listing = run_git(self.root, "diff-tree", *options, commit.parents[0], commit.hash)
         rows = (row.split(b"\t", 2) for row in listing.split(b"\0") if row)
@@ -117,7 +126,7 @@ class MinedRepository:
 
 
 def _build_merge_message(merge: Commit, commits: list[Commit]) -> str:
-    """The title of the pull request, where the host kept it, and then what its commits said."""
+    """Return a merged branch's message: the pull request's title, if it was kept, and then its commits' messages."""
     subject, _, body = merge.message.strip().partition("\n")
     title = body if re.match(r"Merged? ", subject) else merge.message
     title = re.sub(r"(?m)^(#|See merge request ).*$", "", title).strip()
@@ -129,7 +138,7 @@ def _build_merge_message(merge: Commit, commits: list[Commit]) -> str:
 
 @dataclass(frozen=True)
 class CommitChange:
-    """A commit's two trees, of which only `path` is mined."""
+    """The file trees before and after one commit. Only the folder `path` is mined."""
 
     before: Tree
     after: Tree
@@ -139,18 +148,21 @@ class CommitChange:
 
     @property
     def changed_tests(self) -> list[str]:
-        """The test files that it added or changed."""
+        """The test files in the mined folder that the commit added or changed."""
         return [path for path in filter_under(self.path, self.touched) if is_test_path(path) and path in self.after]
 
     @property
     def changed_source(self) -> list[str]:
+        """The source files that the commit added, changed or deleted."""
         return [path for path in self.touched if _is_source_path(path)]
 
     def read_text(self, path: str, *, old: bool = False) -> str:
+        """Return a file's text after the commit, or before it if `old`. A missing or unreadable file gives ""."""
         entry = (self.before if old else self.after).get(path)
         return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
 
     def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
+        """Return the text of each top-level class and function in a Python or Go file, by name."""
         text = self.read_text(path, old=old)
         starts = list(_DEFINITION_START.finditer(text))
         ends = [*(match.start() for match in starts[1:]), len(text)]
@@ -158,12 +170,13 @@ class CommitChange:
         return {match[1]: _strip_trailing_comments(text[match.start() : end]) for match, end in spans}
 
     def get_file_size(self, path: str) -> int:
+        """Return a file's size in bytes after the commit."""
         blob = self.after[path].blob
         return self.blobs.path(blob).stat().st_size if blob else 0
 
 
 def is_test_path(path: str) -> bool:
-    """Also true of fixtures, snapshots and helpers."""
+    """Return whether `path` is named like a test, or like a test's fixture, snapshot or helper."""
     return _TEST_PATH.search(path) is not None
 
 
@@ -172,14 +185,17 @@ def _is_source_path(path: str) -> bool:
 
 
 def filter_under(folder: str, paths: Iterable[str]) -> list[str]:
+    """Return the paths that lie inside `folder`, or all of them if `folder` is ""."""
     return [path for path in paths if not folder or path.startswith(f"{folder}/")]
 
 
 def find_reverted_hashes(commit: Commit) -> list[str]:
+    """Return the hashes of the commits that this commit's message says it reverts."""
     return re.findall(r"This reverts commit ([0-9a-f]{40,64})", commit.message)
 
 
 def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str) -> None:
+    """Raise CommitRejectedError if a commit is a revert, is too large, or does not change both tests and source."""
     if re.match(r"revert\b", commit.subject, re.IGNORECASE):
         raise CommitRejectedError("it reverts another commit")
     own = filter_under(path, lines)
@@ -195,7 +211,7 @@ def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str
 
 
 def _strip_trailing_comments(block: str) -> str:
-    """Less the comment that introduces the next one."""
+    """Return a definition's text without the trailing comments, which belong to the next definition."""
     lines = block.splitlines()
     while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):
         lines.pop()

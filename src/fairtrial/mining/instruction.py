@@ -1,6 +1,6 @@
-"""A first instruction for a commit: what its message wants, and what its tests need.
+"""Drafts a mined task's instruction from its commit message and the names that its tests need.
 
-The part of an instruction that names what the tests need.
+Whatever gives the fix away, names a person or points to an issue is left out.
 """
 
 import posixpath
@@ -75,11 +75,14 @@ _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!
 
 
 class NoInstructionError(Exception):
-    """The commit does not say what was wanted."""
+    """Raised when a commit's message says too little to make a task's instruction from."""
 
 
 def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs: BlobStore) -> str:
-    """`tests` holds the changed test files, at their paths in the tree."""
+    """Return a task's instruction: what the commit message asks for, and then the names that the tests rely on.
+
+    `tests` holds the changed test files, at their paths in the tree. Raise NoInstructionError if too little is said.
+    """
     fix = [edit for edit in list_source_edits(repo, solved, blobs) if edit.path not in tests]
     suite = list_source_edits(repo, tests, blobs)
     leaks, required = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
@@ -93,7 +96,7 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
 
 
 def describe_required_interface(required: list[RequiredName], leaks: FixLeakDetector) -> str:
-    """Empty if the tests need nothing new."""
+    """Return the Markdown list of new names and texts that the hidden tests rely on, or "" if there are none."""
     lines: list[str] = []
     named = [item for item in required if item.kind in ("name", "signature", "module")]
     for path in dict.fromkeys(item.path for item in named):
@@ -132,7 +135,7 @@ def _describe_definitions(required: list[RequiredName], leaks: FixLeakDetector) 
 
 
 def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
-    """What its author says that it does, with no examples: they would be the tests."""
+    """Return the opening prose of a docstring, without its examples, which would give the tests away."""
     doc = re.sub(r"(?ms)^@(?:example|group|see|since|category)\b.*?(?=^@|\Z)", "", doc)
     doc = re.sub(r"(?m)^@(\w+) (?:\{.*?\} )?", r"\n\1 ", re.sub(r":\w+:(?=`)", "", doc))
     summary = ""
@@ -146,7 +149,7 @@ def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
 
 
 def _format_expected_text(item: RequiredName, leaks: FixLeakDetector) -> str:
-    """A message with its blanks, but not with the code that fills them."""
+    """Return a message that the tests expect, with `{...}` in place of any code that fills its blanks."""
     text = item.definition.signature if item.definition else item.name
     text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", "{...}", text)
     text = re.sub(r"\$?\{\w+\}", lambda m: "{...}" if leaks.find_internal_names(m[0].strip("$")) else m[0], text)
@@ -158,13 +161,13 @@ def _format_inline_code(text: str) -> str:
 
 
 def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...]:
-    """Calibration's doubts about an instruction, and those that only suit a commit message."""
+    """Return the warnings on a mined task's instruction, such as that it leaks the fix or is too short."""
     instruction, checker = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
     return (*checker.find_warnings(instruction), *check_mined_instruction(task.name, instruction, checker))
 
 
 def _extract_request(message: str, leaks: FixLeakDetector) -> list[str]:
-    """Paragraphs, the subject first."""
+    """Return the distinct paragraphs of a commit message that say what was wanted, the subject first."""
     subject, _, body = message[:_MAX_MESSAGE_LENGTH].replace("\r\n", "\n").strip().partition("\n")
     paragraphs = [_clean_subject(subject, leaks), *_filter_paragraphs(body, leaks)]
     unique = {
@@ -195,7 +198,7 @@ def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
 
 
 def _filter_paragraphs(body: str, leaks: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
-    """The paragraphs of `body`, less whatever gives the fix away, points elsewhere or names a person."""
+    """Return the paragraphs of `body` without what gives the fix away, points elsewhere or names a person."""
     kept: list[str] = []
     intro_dropped = False  # if so, the list or the code that it introduces goes too
     for is_code, text in _split_paragraphs(body):
@@ -225,7 +228,7 @@ def _filter_paragraphs(body: str, leaks: FixLeakDetector, *, is_doc: bool = Fals
 
 
 def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
-    """Each paragraph or item on one line, and each block of code as it is."""
+    """Yield (is_code, text) for each paragraph, list item and code block. Prose is joined into one line."""
     lines: list[str] = []
     is_code = is_fenced = False
     for line in [*body.split("\n"), ""]:
@@ -247,6 +250,7 @@ def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
 
 
 def _clean_sentence(sentence: str, leaks: FixLeakDetector, is_doc: bool) -> str:
+    """Return a sentence without its references and its "how" clause, or "" if it must be dropped."""
     sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
     cleaned = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
     # Drop a sentence that makes no sense without its reference.

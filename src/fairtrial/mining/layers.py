@@ -1,4 +1,4 @@
-"""Sorts tests into layers by what they did before the fix and after it."""
+"""Sorts a mined task's tests into layers by whether they passed before and after the fix."""
 
 import re
 from collections import Counter
@@ -13,12 +13,14 @@ StatusByTest = Mapping[str, str]  # test ID -> status
 
 @dataclass(frozen=True)
 class MinedLayers:
+    """A mined task's test IDs by layer: fixed by the commit (primary), passing already (base), or ignored."""
+
     primary: frozenset[str]
     base: frozenset[str]
     ignored: frozenset[str]
 
     def build_patterns(self, tests: Collection[str]) -> list[str]:
-        """Few patterns that match these tests and none of the others."""
+        """Return a short list of wildcard patterns that match these test IDs and none of the task's others."""
         others = (self.primary | self.base | self.ignored).difference(tests)
         taken = {prefix for test in others for prefix in _list_id_prefixes(test)}
         shared = Counter(prefix for test in tests for prefix in _list_id_prefixes(test))
@@ -32,7 +34,11 @@ class MinedLayers:
 def assign_tests_to_layers(
     fixed: Sequence[StatusByTest], unfixed: Sequence[StatusByTest], old: Collection[str], flaky: Collection[str]
 ) -> MinedLayers:
-    """`old` passed as the parent had them. They count where the new file does not even load without the fix."""
+    """Sort tests into primary, base and ignored layers from the suite's runs with and without the fix.
+
+    `old` are the tests that passed in the parent's own test files. They count as base if the new test file does not
+    even load without the fix.
+    """
     primary, base = set[str](), set[str]()
     for test in fixed[0].keys() - set(flaky):
         passes = {run.get(test) == PASSED for run in unfixed}
@@ -47,6 +53,7 @@ def assign_tests_to_layers(
 
 
 def find_flaky_tests(runs: Sequence[StatusByTest]) -> set[str]:
+    """Return the tests that passed in some of these runs and not in others."""
     return {test for run in runs for test in run if len({other.get(test) == PASSED for other in runs}) > 1}
 
 

@@ -1,7 +1,4 @@
-"""`mine --redraft`: a model rewrites the instructions that are still as they were mined.
-
-Has a model say what a commit wanted, and holds its answer to the same checks as any instruction.
-"""
+"""`mine --redraft`: has a model rewrite mined instructions, and checks its answers like any other instruction."""
 
 import os
 import re
@@ -72,12 +69,12 @@ This will be added after your text, so you need not repeat it:
 
 
 class RedraftError(Exception):
-    """The message says why."""
+    """Raised when a model's rewrite of an instruction cannot be used. The message says why."""
 
 
 @dataclass(frozen=True)
 class RedraftOptions:
-    """Making one checks it, so do that before any long work."""
+    """The model that rewrites mined instructions, and how to reach it. Bad values raise BadInput on creation."""
 
     model: str
     agent: str | None = None
@@ -92,6 +89,7 @@ class RedraftOptions:
         self.build_phase(SeatResolver({}))
 
     def build_phase(self, seats: SeatResolver) -> Phase:
+        """Return the phase that runs the redrafting model, and add its seat to `seats`."""
         agent = self.agent or ("chat" if self.base_url else find_vendor_agent(self.model))
         if agent is None:
             raise BadInput(f"--redraft: no agent is known to reach '{self.model}'. Add --agent, or --base-url.")
@@ -105,7 +103,10 @@ class RedraftOptions:
 
 
 def redraft_instructions(folders: Sequence[Path], options: RedraftOptions, progress: Progress | None = None) -> None:
-    """An instruction changes only for an answer that passes every check. Run again, this does what is left."""
+    """Have a model rewrite the instruction of each mined task that nobody has edited or redrafted yet.
+
+    An instruction changes only for an answer that passes every check.
+    """
     if not folders:
         return
     folders = [folder.resolve() for folder in folders]
@@ -133,7 +134,7 @@ def _read_instruction(folder: Path) -> bytes:
 
 
 def _load_if_unedited(folder: Path, project: Project) -> tuple[Task, InstructionChecker, str] | None:
-    """The task and its commit's message, if drafting again gives the very instruction that it has."""
+    """Return a task, its checker and its commit message, or None if its instruction is no longer as mined."""
     blobs, name = project.blobs, f"{folder.name}/task.toml"
     data = read_limited_file(folder / "task.toml", name, limits.CONFIG_BYTES)
     task = load_task(folder, TaskFile(), InputReader(folder.parent, blobs))
@@ -190,7 +191,10 @@ def _make_ask_function(
 def _ask_for_instruction(
     message: str, checker: InstructionChecker, blobs: BlobStore, ask: Callable[[str], tuple[str, str]]
 ) -> str:
-    """`ask` gives the model's answer to a prompt, and how its program failed if it did."""
+    """Ask the model for an instruction until one passes the checks, or raise RedraftError.
+
+    `ask` returns the model's answer to a prompt, and how its program failed if it did.
+    """
     repo, solved, fix = checker.repo, checker.solved_trees[0], checker.fixes[0]
     required = find_required_names(fix, checker.tests, solved)
     appendix = describe_required_interface(required, FixLeakDetector(fix, checker.tests))
@@ -224,7 +228,10 @@ def _ask_for_instruction(
 
 
 def _write_redraft(folder: Path, instruction: str, model: str) -> None:
-    """The credit goes in task.toml, which no agent is shown, and goes first: a crash leaves nothing uncredited."""
+    """Write the new instruction, and credit the model in task.toml, which no agent is shown.
+
+    The credit is written first, so that a crash leaves nothing uncredited.
+    """
     file = folder / "task.toml"
     lines = [
         line for line in file.read_bytes().splitlines(keepends=True) if not line.startswith(_CREDIT_PREFIX.encode())

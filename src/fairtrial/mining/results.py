@@ -1,7 +1,4 @@
-"""What mining is asked for, and what it gives.
-
-What `mine` prints, and DIR/REVIEW.md.
-"""
+"""The options, results and rejection errors of `mine`, and its summary as JSON, text and REVIEW.md."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,6 +14,8 @@ from fairtrial.report.document import Bullets, Element, Heading, Paragraph, Text
 
 @dataclass(frozen=True)
 class MineOptions:
+    """The options of `mine`: how many tasks to keep, which folder to mine, and how to run its tests."""
+
     limit: int = 20
     path: str = ""
     test_command: str | None = None
@@ -26,6 +25,8 @@ class MineOptions:
 
 @dataclass(frozen=True)
 class MinedTask:
+    """A task folder that `mine` made or found, with its source commit and the warnings on its instruction."""
+
     name: str
     folder: Path
     commit: str  # the fix, in full; the task starts from its first parent
@@ -35,6 +36,8 @@ class MinedTask:
 
 @dataclass(frozen=True)
 class RejectedCommit:
+    """A commit that `mine` made no task from, and the reason."""
+
     commit: str
     subject: str
     reason: str
@@ -42,6 +45,8 @@ class RejectedCommit:
 
 @dataclass(frozen=True)
 class MiningResult:
+    """What one run of `mine` found: the tasks that it kept and the commits that it rejected."""
+
     kept: tuple[MinedTask, ...]  # newest first
     rejected: tuple[RejectedCommit, ...]
     seconds: float
@@ -51,7 +56,7 @@ class MiningResult:
 
 
 class CommitRejectedError(Exception):
-    """This commit makes no task."""
+    """Raised when a commit cannot be made into a task. It carries the reason and any output of the tests."""
 
     def __init__(self, reason: str, output: str = "") -> None:
         super().__init__(reason)
@@ -59,14 +64,15 @@ class CommitRejectedError(Exception):
 
 
 class SuiteNotStartedError(CommitRejectedError):
-    """Its tests were never started, so it says nothing of whether tests can be run."""
+    """Rejects a commit before its tests were started, which says nothing of whether tests can be run."""
 
 
 class SuiteUnrunnableError(CommitRejectedError):
-    """Its tests could not be run at all. That may be this machine's doing, so it is not remembered."""
+    """Rejects a commit whose tests could not be run at all. This machine may be why, so a later run tries again."""
 
 
 def build_mining_json(mined: MiningResult) -> dict[str, Any]:
+    """Return what `mine --format json` prints: the kept tasks, the rejected commits and the time taken."""
     kept = [
         {"name": t.name, "commit": t.commit, "date": t.date, "review": [found.to_json() for found in t.review]}
         for t in mined.kept
@@ -75,6 +81,7 @@ def build_mining_json(mined: MiningResult) -> dict[str, Any]:
 
 
 def build_mining_document(mined: MiningResult) -> Iterator[Element]:
+    """Yield the summary that `mine` prints: the kept tasks, and a count of each reason for rejection."""
     tasks, commits = format_count(len(mined.kept), "task"), format_count(len(mined.kept + mined.rejected), "commit")
     yield Paragraph(f"Kept {tasks} of {commits} in {format_duration(round(mined.seconds))}.")
     if mined.note:
@@ -88,6 +95,7 @@ def build_mining_document(mined: MiningResult) -> Iterator[Element]:
 
 
 def build_review_document(mined: MiningResult) -> list[Element]:
+    """Return the content of REVIEW.md, which lists the mined tasks to check and every rejected commit."""
     rows = [(rejection.commit[:8], rejection.subject, rejection.reason) for rejection in mined.rejected]
     return [
         Heading("Mined tasks", level=1),

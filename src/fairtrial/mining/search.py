@@ -1,6 +1,6 @@
-"""Tries one commit, by each of its recipes in turn.
+"""Tries a repository's commits in parallel, newest first, until enough of them have become tasks.
 
-Goes through the history until there are enough tasks. What it finds does not depend on the number of jobs.
+Which tasks are found does not depend on the number of jobs.
 """
 
 import re
@@ -45,6 +45,8 @@ _MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = 5, 10
 
 @dataclass(frozen=True)
 class CommitMiner:
+    """Turns one commit at a time into a task, trying each way of running its tests in turn."""
+
     repository: MinedRepository
     state: MiningState
     test_command: str | None
@@ -55,6 +57,7 @@ class CommitMiner:
     _failed_setups: dict[str, str] = field(default_factory=dict)  # the output of each, so that it is tried only once
 
     def check_tests_are_runnable(self) -> None:
+        """Raise BadInput if the mined folder has no tests, or none that a known runner or --test-command runs."""
         tree = read_commit_tree(self.repository.root, self.repository.head, "", self.blobs)
         path, tests = self.repository.path, sorted(filter(is_test_path, tree))
         if tests and not filter_under(path, tests):
@@ -71,7 +74,7 @@ class CommitMiner:
             )
 
     def mine(self, commit: Commit) -> None:
-        """Writes the commit's task, or raises Rejected."""
+        """Write the commit's task folder, or raise CommitRejectedError."""
         try:
             self._try_recipes(commit)
             self.state.promote_draft(commit)
@@ -113,7 +116,10 @@ class CommitMiner:
         raise next((found for found in rejections if isinstance(found, MissingDependencyError)), rejections[0])
 
     def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:
-        """A fuller install cannot supply a program that the project never mentions, so none is built."""
+        """Reject the commit if --test-command needs a missing program that the project never mentions.
+
+        A fuller install could not supply it, so no further recipe is tried.
+        """
         not_found = _COMMAND_NOT_FOUND.findall(rejection.output)
         missing = [name for name in not_found if contains_whole_word(self.test_command or "", name)]
         if unknown := sorted(find_names_missing_from_tree(missing, tree, self.blobs)):
@@ -143,27 +149,33 @@ class CommitMiner:
 
 @dataclass
 class CommitStatus:
+    """How far the history search has got with one commit, and why it was rejected, if it was."""
+
     commit: Commit
     rejection: CommitRejectedError | None = None
-    is_done: bool = True
-    was_run: bool = False
+    is_done: bool = True  # False while it waits to be mined, or is being mined
+    was_run: bool = False  # whether it passed the checks that need no test run
 
 
 @dataclass
 class HistorySearch:
+    """Mines commits in parallel, newest first, until `limit` tasks are kept or the history ends."""
+
     miner: CommitMiner
     limit: int
     jobs: int
     progress: Progress
     stop: StopSignal
     statuses: list[CommitStatus] = field(default_factory=list)
-    note: str = ""
+    note: str = ""  # why there are fewer tasks than were asked for
 
     @property
     def kept(self) -> list[Commit]:
+        """The commits that have become tasks so far, newest first."""
         return [status.commit for status in self.statuses if status.is_done and not status.rejection]
 
     def run(self) -> None:
+        """Mine commits until there are enough tasks. Raise BadInput if no commit's tests can be run."""
         candidates = self._find_candidates()
         running: dict[Future[None], CommitStatus] = {}
         with ThreadPoolExecutor(self.jobs) as pool:
@@ -192,7 +204,7 @@ class HistorySearch:
                 self.note = "This is a shallow clone. For more tasks, run `git fetch --unshallow` in it."
 
     def _find_candidates(self) -> Iterator[CommitStatus]:
-        """Those that are kept already or are still to be tried. The rest go straight into `rows`."""
+        """Add each commit to `statuses`, and yield those that are kept already or are still to be tried."""
         repository, reverted = self.miner.repository, set[str]()
         for commit in repository.walk_commits():
             if self.stop.cancelled.is_set():
@@ -223,6 +235,7 @@ class HistorySearch:
         status.is_done = True
 
     def _should_give_up(self) -> bool:
+        """Return whether too many commits in a row had unrunnable tests. Raise BadInput then if none was kept."""
         streak: list[CommitStatus] = []
         has_kept = False
         for status in (status for status in self.statuses if status.was_run):

@@ -1,4 +1,4 @@
-"""What earlier runs found, in DIR/.mine, so that mining resumes and never overwrites the user's edits."""
+"""Remembers in DIR/.mine what earlier runs found, so that mining resumes and never overwrites the user's edits."""
 
 import json
 import re
@@ -22,18 +22,20 @@ _DRAFT_FOLDER_PREFIX = ".mining-"
 
 
 def make_task_name(commit: Commit) -> str:
+    """Return the folder name for a commit's task: the first words of its subject, and its short hash."""
     words = " ".join(re.findall(r"[a-z0-9]+", re.sub(r"#\d+", "", commit.subject.lower())))
     return "-".join([*shorten(words, 40, placeholder="").split(), commit.hash[:8]])
 
 
 class MiningState:
-    """`key` stands for the options that shape a task."""
+    """The saved outcome of each commit that `mine` has tried. `key` is a hash of the options that shape a task."""
 
     def __init__(self, out: Path, key: str, blobs: BlobStore) -> None:
         self._out, self._folder, self._key, self._blobs = out, out / ".mine", key, blobs
 
     @contextmanager
     def lock(self) -> Iterator[None]:
+        """Lock the output folder against another `mine`, and delete the drafts that a killed run left."""
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / ".gitignore").write_text("*\n")
         try:
@@ -46,11 +48,11 @@ class MiningState:
             yield
 
     def get_draft_folder(self, commit: Commit) -> Path:
-        """As deep as the task's own folder, so that its relative paths hold in both."""
+        """Return where a commit's task is drafted: beside the final folder, so that relative paths hold in both."""
         return self._out / f"{_DRAFT_FOLDER_PREFIX}{commit.hash[:12]}"
 
     def is_kept(self, commit: Commit) -> bool:
-        """False if it is still to be mined. Raises Rejected if it was, and gave no task."""
+        """Return whether a commit already has its task. Raise CommitRejectedError if it must not be tried again."""
         entry, name = self._read_entry(commit), make_task_name(commit)
         exists = (self._out / name).exists()
         if entry.get("kept") == self._key:
@@ -66,6 +68,7 @@ class MiningState:
         return False
 
     def record_rejection(self, commit: Commit, rejection: CommitRejectedError) -> None:
+        """Save why a commit was rejected, so that a later run with the same options skips it."""
         entry, reason = self._read_entry(commit), rejection.reason
         untried = list(entry.get("untried", ()))
         if isinstance(rejection, SuiteNotStartedError):
@@ -73,7 +76,10 @@ class MiningState:
         self._update_entry(commit, rejected=entry.get("rejected", {}) | {self._key: reason}, untried=untried)
 
     def promote_draft(self, commit: Commit) -> None:
-        """In an order that leaves, after a kill at any point, only folders that are known to be ours."""
+        """Rename a commit's draft to its final task folder, and save that it was kept.
+
+        The hash is saved first, so that after a kill at any point the folder is still known to be unedited.
+        """
         draft, folder = self.get_draft_folder(commit), self._out / make_task_name(commit)
         written = [*self._read_entry(commit).get("written", ()), self._hash_folder(draft)]
         self._update_entry(commit, kept=None, written=written)

@@ -23,6 +23,7 @@ _STATUSES_WORST_FIRST = ("failure", "skipped", "passed")
 
 
 def remove_matching_files(*patterns: str) -> None:
+    """Delete the files that match a pattern, unless the hidden tests hold them."""
     for folder, subfolders, names in os.walk("."):
         subfolders[:] = [name for name in subfolders if name not in ("node_modules", ".venv")]
         for name in (*names, *subfolders):
@@ -34,6 +35,7 @@ def remove_matching_files(*patterns: str) -> None:
 
 
 def run_pytest(*arguments: str) -> None:
+    """Run pytest with a JUnit report. It is imported first, so that the graded tree cannot replace it."""
     import pytest
 
     roots = [os.path.abspath(name) for name in ("src", "lib") if not os.path.exists(f"{name}/__init__.py")]
@@ -45,7 +47,10 @@ def run_pytest(*arguments: str) -> None:
 
 
 def _make_subtest_plugin(pytest: Any) -> object:
-    """pytest reports a whole test as skipped if one subtest is. Keep that only if the work did it, or none passed."""
+    """Return a pytest plugin that passes a test in which the suite itself skipped only some subtests.
+
+    pytest reports a whole test as skipped if one subtest is. That stands if the graded code skipped it, or none passed.
+    """
     passed, skips, tree = set(), {}, os.getcwd() + "/"
 
     def is_work(file: str) -> bool:
@@ -76,6 +81,7 @@ def _make_subtest_plugin(pytest: Any) -> object:
 
 
 def convert_go_report() -> None:
+    """Convert the output of `go test -json`, on standard input, to JUnit XML."""
     found = {}
     for line in sys.stdin.buffer:
         try:
@@ -91,6 +97,7 @@ def convert_go_report() -> None:
 
 
 def convert_jest_report() -> None:
+    """Convert the JSON report of Jest or Vitest to JUnit XML."""
     try:
         with open(os.path.join(os.environ["TMPDIR"], "report.json"), "rb") as file:
             report = json.load(file)
@@ -111,12 +118,13 @@ def convert_jest_report() -> None:
 
 
 def report_exit_status(code: str) -> None:
+    """If the command wrote no JUnit report, write one with a single test that passes if `code` is 0."""
     if not any(name.endswith(".xml") for _, _, names in os.walk(os.environ["FAIRTRIAL_RESULTS"]) for name in names):
         _write_junit_xml([("command", "exit status", "passed" if code == "0" else "failure")])
 
 
 def _write_junit_xml(found: list[tuple[str, str, str]]) -> None:
-    """Tests that share a name are one test, which passes if they all do."""
+    """Write (group, name, status) results as JUnit XML. Tests that share a name are one, with the worst status."""
     worst: dict[tuple[str, str], str] = {}
     for group, name, result in found:
         test = (_escape_for_xml(group), _escape_for_xml(name))

@@ -1,7 +1,4 @@
-"""--task-defaults: keys of task.toml that win over the detected ones.
-
-Writes a task's folder.
-"""
+"""Writes a mined task's folder: task.toml with the user's defaults, the instruction, hidden tests and references."""
 
 import json
 import os
@@ -35,13 +32,17 @@ _ORIGIN_COMMENT = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\
 
 @dataclass(frozen=True)
 class MinedTaskDefaults:
+    """The task.toml keys from --task-defaults, which override those that `mine` detects."""
+
     keys: dict[str, Any] = field(default_factory=dict)
 
     @property
     def has_image(self) -> bool:
+        """Whether the defaults name a container image or a Dockerfile."""
         return "image" in self.keys or "dockerfile" in self.keys
 
     def merge_over(self, detected: dict[str, Any]) -> dict[str, Any]:
+        """Return the detected task.toml keys with these defaults applied. Tables and `programs` are merged."""
         keys = dict(detected)
         if "setup" in self.keys:
             keys.pop("setup_files", None)
@@ -56,6 +57,7 @@ class MinedTaskDefaults:
 
 
 def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
+    """Read and check the --task-defaults file, if there is one, for tasks that will be written in `out`."""
     if path is None:
         return MinedTaskDefaults()
     data = read_limited_file(path, str(path), limits.CONFIG_BYTES)
@@ -76,6 +78,8 @@ def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
 
 @dataclass(frozen=True)
 class TaskDraft:
+    """Writes the folder of a task that is being mined, for one commit and one way of running its tests."""
+
     folder: Path
     repository: Path
     commit: Commit
@@ -85,15 +89,17 @@ class TaskDraft:
 
     @property
     def hidden_tests(self) -> Tree:
+        """The commit's files that make up the task's hidden suite."""
         return {path: self.change.after[path] for path in sorted(self.recipe.hidden_files)}
 
     @property
     def solved_tree(self) -> Tree:
-        """The parent with all of the commit but its tests."""
+        """The parent commit's tree with the fix applied, but not the commit's changes to tests."""
         change = self.change
         return apply_changes(change.before, {p: change.after.get(p) for p in change.touched if not is_test_path(p)})
 
     def create_folder(self, instruction: str) -> None:
+        """Write the task's folder afresh: hidden tests, instruction, the real fix as a reference, and task.toml."""
         remove_folder(self.folder)
         program = TreeEntry("file", self.change.blobs.put(_SUITE_PROGRAM_SOURCE.read_bytes()))
         checkout_tree({**self.hidden_tests, SUITE_PROGRAM_PATH: program}, self.folder / "tests", self.change.blobs)
@@ -103,12 +109,14 @@ class TaskDraft:
         self.write_task_toml(None)
 
     def write_reference(self, name: str, tree: Tree | None) -> None:
+        """Write `tree` as the reference solution references/NAME.patch, or delete that file if `tree` is None."""
         path = self.folder / "references" / f"{name}.patch"
         path.unlink(missing_ok=True)
         if tree is not None:
             path.write_bytes(self._make_patch(tree))
 
     def write_task_toml(self, layers: MinedLayers | None) -> None:
+        """Write the task's task.toml, with the test layers if they are known yet."""
         keys: dict[str, Any] = {"programs": list(self.recipe.programs)} if self.recipe.programs else {}
         suite = {"command": self._build_suite_command(), "overlay": True, "timeout": "5m"}
         keys = self.defaults.merge_over(keys | self.recipe.task_keys | {"suite": suite})
@@ -140,12 +148,13 @@ class TaskDraft:
 
 
 def read_origin_commit(folder: Path) -> tuple[str, str]:
-    """The commit and the date that a task's task.toml gives, or nothing if it does not."""
+    """Return the hash and date of the commit that a task was mined from, or empty strings if task.toml lacks them."""
     found = _ORIGIN_COMMENT.search(read_untrusted_file(folder / "task.toml", limits.CONFIG_BYTES) or b"")
     return (found[1].decode(), found[2].decode()) if found else ("", "")
 
 
 def _format_for_toml(value: Any) -> Any:
+    """Return `value` with long lists and multi-line strings set to be written on several lines."""
     if isinstance(value, dict):
         return {key: _format_for_toml(inner) for key, inner in value.items()}
     if isinstance(value, list) and len(json.dumps(value)) > 100:

@@ -1,4 +1,4 @@
-"""Makes one commit into a task: runs its tests before and after the fix, sorts them, and calibrates the result."""
+"""Checks that a drafted task works: runs its tests with and without the fix, sorts them, and calibrates it."""
 
 import difflib
 import re
@@ -34,11 +34,11 @@ _LINE_WITHOUT_LOGIC = re.compile(r"""\s*(?:$|#|//|/?\*|import\b|from\s+\S+\s+imp
 
 
 class MissingDependencyError(CommitRejectedError):
-    """Another recipe may supply what the tests could not find."""
+    """Rejects a commit whose tests could not import something, which another recipe may install."""
 
 
 class _RecordingGrader(Grader):
-    """Keeps what calibration saw, so that a test that flickers can be left out."""
+    """A grader that keeps each run's test results, so that tests which were flaky in calibration can be left out."""
 
     def __init__(self, task: Task, blobs: BlobStore, host: Host) -> None:
         super().__init__(task, blobs, host)
@@ -54,13 +54,15 @@ class _RecordingGrader(Grader):
 
 
 class DraftValidator:
+    """Runs a drafted task's tests to assign their layers, find a naive reference and calibrate the task."""
+
     def __init__(self, draft: TaskDraft, get_host: Callable[[Task], Host], pool: Executor) -> None:
         self._draft, self._pool, self._blobs = draft, pool, draft.change.blobs
         self.task = self._load_task()
         self._host = get_host(self.task)
 
     def validate(self) -> None:
-        """Leaves the draft as a task that has passed calibration, or raises Rejected or SetupFailed."""
+        """Complete the draft as a task that passes calibration, or raise CommitRejectedError or SetupFailed."""
         grader = Grader(self.task, self._blobs, self._host)
         self._host.prepare_environment(self.task)
         solved = grader.reference_tree("careful")
@@ -90,6 +92,7 @@ class DraftValidator:
     def _calibrate(
         self, fixed: list[StatusByTest], unfixed: list[StatusByTest], old: set[str], naive: Tree | None
     ) -> None:
+        """Calibrate the task, and try again without flaky tests or a naive reference that fails calibration."""
         flaky: set[str] = set()
         for _ in range(_MAX_CALIBRATIONS):
             layers = assign_tests_to_layers(fixed, unfixed, old, flaky)
@@ -118,6 +121,7 @@ class DraftValidator:
         raise CommitRejectedError(f"it failed calibration: {first}", output)
 
     def _find_old_passing_tests(self, grader: Grader) -> set[str]:
+        """Return the tests that pass in the parent's own test files, and that the commit did not rewrite."""
         change, old_files = self._draft.change, dict[str, TreeEntry | None]()
         # pytest would stop at a missing file, whereas an empty one is not valid Go.
         empty = TreeEntry("file", self._blobs.put(b""))
@@ -133,6 +137,7 @@ class DraftValidator:
         return {test for test in passed if test.partition("::")[2].partition("[")[0] not in rewritten}
 
     def _find_naive_reference(self, grader: Grader, solved: Tree, layers: MinedLayers) -> Tree | None:
+        """Return a partial fix that passes the base tests and fails a primary one, or None."""
         for candidate in islice(generate_partial_fixes(grader.repo, solved, self._blobs), _MAX_PARTIAL_FIXES):
             run = self._run_suite(grader, candidate)
             passed = {test for test, status in run.results.tests.items() if status == PASSED}
@@ -141,6 +146,7 @@ class DraftValidator:
         return None
 
     def _make_grader(self, **suite: object) -> Grader:
+        """Return a grader for the task, with these fields of its suite replaced."""
         assert self.task.suite
         return Grader(self.task.replace(suite=self.task.suite.replace(**suite)), self._blobs, self._host)
 
@@ -165,7 +171,11 @@ class _FixHunk(NamedTuple):
 
 
 def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterator[Tree]:
-    """The fix less one part, the smallest part first, since that is the likeliest oversight; then single parts."""
+    """Yield trees with only part of a fix applied, as candidates for a task's naive reference.
+
+    First comes the fix less one hunk, the smallest first, as that is the likeliest oversight. Then the fix less one
+    file, and then single hunks.
+    """
     before = {path: _read_lines(repo, path, blobs) for path in changed_files(repo, solved) if detect_language(path)}
     hunks = [
         hunk
@@ -197,6 +207,7 @@ def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterat
 
 
 def _read_lines(tree: Tree, path: str, blobs: BlobStore) -> list[str] | None:
+    """Return a file's lines: none if it is absent, and None if it is too large or not a regular file."""
     if path not in tree:
         return []
     if tree[path].kind not in ("file", "exec") or blobs.path(tree[path].blob).stat().st_size > _MAX_FILE_BYTES:
@@ -219,6 +230,7 @@ def _apply_hunks(old: list[str], hunks: list[_FixHunk]) -> str:
 
 
 def _has_valid_syntax(path: str, text: str, original: str) -> bool:
+    """Return whether Python text parses, or other text balances its brackets as the original did."""
     if path.endswith(".py"):
         return parse_python(text) is not None
     return all(

@@ -1,1 +1,1 @@
-"""Turns results and registrations into text, Markdown and JSON."""
+"""Renders results, registrations and progress as text, Markdown, CSV and HTML."""

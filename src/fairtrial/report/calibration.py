@@ -1,4 +1,4 @@
-"""Calibration as a document."""
+"""Builds the tables that show how each task's reference solutions scored in calibration."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +8,7 @@ from fairtrial.report.wording import format_number
 
 
 def build_calibration_document(calibrations: Mapping[str, TaskCalibration]) -> Iterator[Element]:
+    """Yield tables of each reference solution's test and judge scores, and the calibration's warnings."""
     layers = sorted({layer for each in calibrations.values() for layer in each.key.layers})
     rows = [
         [task, row.name, row.kind, *("{:g}/{}".format(*row.layers[n]) if n in row.layers else "" for n in layers)]

@@ -1,4 +1,4 @@
-"""A result as CSV, with one row for each planned trial."""
+"""Renders a result as CSV."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def render_csv(result: Result) -> str:
+    """Return a result as CSV, with one row for each planned trial."""
     metrics = sorted({name for trial in result.trials for name in trial.metrics})
     metrics.sort(key=lambda name: name != result.decision.metric)
     layers = sorted({layer for trial in result.trials for layer in trial.passed})
@@ -38,6 +39,9 @@ def render_csv(result: Result) -> str:
 
 
 def _escape_formula(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula. Some split cells at a semicolon, even in quotes."""
+    """Return a CSV cell with a quote mark before anything that a spreadsheet would run as a formula.
+
+    Some spreadsheets split cells at a semicolon, even in quotes, so each such part is escaped.
+    """
     parts = shorten_to_line(text, 1000).split(";")
     return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

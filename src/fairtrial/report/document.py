@@ -1,4 +1,7 @@
-"""A document as plain blocks, and its two forms. Blocks hold text, never markup, so nothing can inject any."""
+"""Defines a document as headings, paragraphs, lists and tables, and renders one as plain text or Markdown.
+
+Elements hold text and never markup, so that nothing in them can inject any.
+"""
 
 import html
 import re
@@ -10,6 +13,8 @@ from fairtrial.core.text import shorten_to_line
 
 @dataclass(frozen=True)
 class Heading:
+    """A section heading in a report."""
+
     text: str
     level: int = 2
     folded: bool = False  # in Markdown, the section starts closed
@@ -17,17 +22,23 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A paragraph of plain text in a report, in bold if `strong`."""
+
     text: str
     strong: bool = False
 
 
 @dataclass(frozen=True)
 class Bullets:
+    """A bulleted list in a report."""
+
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table of strings in a report, with a header row."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
@@ -40,7 +51,7 @@ _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//
 
 
 def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:
-    """A heading and its blocks, or nothing if its lists and grids are all empty."""
+    """Return a heading and the non-empty elements under it, or nothing if its lists and tables are all empty."""
     kept = [e for e in elements if not (isinstance(e, Bullets) and not e.items)]
     kept = [e for e in kept if not (isinstance(e, TextTable) and not e.rows)]
     has_content = len(kept) == len(elements) or any(isinstance(element, Bullets | TextTable) for element in kept)
@@ -48,10 +59,12 @@ def build_section(title: str, *elements: Element, folded: bool = False) -> list[
 
 
 def render_text(elements: Iterable[Element]) -> str:
+    """Return a document's elements as plain text for a terminal."""
     return "\n".join(map(_render_element_as_text, elements)).strip("\n") + "\n"
 
 
 def render_markdown(elements: Iterable[Element]) -> str:
+    """Return a document's elements as Markdown, with their text escaped."""
     parts, is_open = [], False
     for element in elements:
         if isinstance(element, Heading):

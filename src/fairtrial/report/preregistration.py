@@ -1,7 +1,4 @@
-"""PREREGISTRATION.md: the frozen design, for people to read.
-
-The model judge in a document: how it was set up, and what it scored.
-"""
+"""Builds PREREGISTRATION.md, which describes the frozen design for people to read."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -26,6 +23,7 @@ _MAX_BLOCKS_SHOWN = 200
 def build_preregistration_document(
     registration: Registration, amendments: Sequence[AmendmentDetails], blobs: BlobStore
 ) -> Iterator[Element]:
+    """Yield the content of PREREGISTRATION.md: the arms, tasks, calibration, decision rule, schedule and checksums."""
     experiment = registration.experiment
     yield Heading(f"Pre-registration: {experiment.name}", level=1)
     if experiment.simulated:
@@ -59,6 +57,7 @@ def build_preregistration_document(
 
 
 def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]:
+    """Yield tables of the settings that differ between the arms, and of those that they share."""
     differ, same = compare_arm_settings(experiment, blobs)
     names = [arm.name for arm in experiment.arms]
     what = "What differs between them:" if differ else "Nothing differs between them."

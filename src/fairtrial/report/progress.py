@@ -1,7 +1,4 @@
-"""A run's progress as a document.
-
-A pilot as a document.
-"""
+"""Builds what `status` and `run --pilot` print."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +10,7 @@ from fairtrial.report.document import Bullets, Element, Paragraph, TextTable, bu
 
 
 def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
+    """Yield what `fairtrial status` prints: the trials in each state, the spend and the faults."""
     if status["simulated"]:
         yield Paragraph("This experiment is simulated.")
     if not status["frozen"]:
@@ -27,6 +25,7 @@ def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
 
 
 def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:
+    """Yield what `run --pilot` prints: the control's mean score on each task, and any findings."""
     if pilot.simulated:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield Paragraph("A pilot of the control alone. These trials count as spend, and never enter the result.")

@@ -1,7 +1,4 @@
-"""A result as a document, for the terminal and for Markdown.
-
-The sections on a factorial's main effects and interactions.
-"""
+"""Builds the text and Markdown report of a result: verdicts, findings, and tables of arms, effects and seats."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -24,6 +21,7 @@ _POOLED_COUNT_NOTE = (
 
 
 def build_result_document(result: Result) -> Iterator[Element]:
+    """Yield the whole text report of an experiment's result, with the verdicts first."""
     yield Heading(result.name, level=1)
     yield Paragraph(result.question)
     if result.simulated:
@@ -125,6 +123,7 @@ def _describe_amendments(result: Result) -> Iterator[str]:
 
 
 def build_effects_sections(result: Result) -> Iterator[Element]:
+    """Yield the report's sections on a factorial design's main effects and interactions, if it has any."""
     if not result.effects:
         return
     yield Heading("Main effects")
@@ -156,7 +155,7 @@ def _describe_main_effect(result: Result, effect: Effect) -> Iterator[Element]:
 
 
 def _describe_effect_scope(result: Result) -> str:
-    """The effects may rest on fewer tasks than the result lists, and then must not claim its count."""
+    """Return a phrase for the tasks that a main effect covers, which may be fewer than the result lists."""
     if result.decision.scope == "similar-tasks":
         return "on tasks like these"
     return describe_scope(result) if result.registered else "on the tasks that have every cell"

@@ -1,4 +1,4 @@
-"""The sentences and number formats that every form of a report shares."""
+"""Formats the numbers and writes the sentences that the text, Markdown and HTML reports share."""
 
 from fairtrial.analysis import phrases
 from fairtrial.analysis.phrases import describe_scope, format_effect, format_margin, format_unit
@@ -12,22 +12,26 @@ SIMULATED_NOTICE = (
 
 
 def format_percent(share: float) -> str:
+    """Format a share from 0 to 1 as a percentage."""
     return f"{share * 100:.4g}%"
 
 
 def format_number(value: float | None) -> str:
+    """Format a number to three significant digits, or whole from 1,000 up. None gives "unknown"."""
     if value is None:
         return "unknown"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def format_dollars(usd: float | None) -> str:
+    """Format an amount in US dollars, to two significant digits if it is under ten cents. None gives "unknown"."""
     if usd is None:
         return "unknown"
     return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
 
 
 def describe_spend(result: Result) -> str:
+    """Return a sentence on what the experiment cost, and on how many requests have no known price."""
     spend = result.spend
     if spend.usd is None and not spend.known_usd:
         return "The spend is unknown."
@@ -38,16 +42,18 @@ def describe_spend(result: Result) -> str:
 
 
 def format_p_value(p: float) -> str:
+    """Format a p-value to two significant digits, as in "p = 0.031"."""
     return f"p = {p:.2g}"
 
 
 def describe_ceiling_or_floor(result: Result) -> str:
-    """State a ceiling or a floor, which every form of the report puts before the verdicts. Empty if there is none."""
+    """Return a sentence warning that every arm scored at the ceiling or at the floor, or "" if they did not."""
     finding = phrases.get_ceiling_or_floor_finding(result)
     return f"{finding.code.capitalize()}: {finding.message}" if finding else ""
 
 
 def describe_verdict(result: Result, comparison: Comparison) -> str:
+    """Return the sentences that state one arm's verdict against the control."""
     sentence = _state_verdict(result, comparison)
     if limit := phrases.detect_ceiling_or_floor(result, comparison):
         metric = phrases.choose_bounded_metric(result.decision)
@@ -89,7 +95,7 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
 
 
 def _find_side_shown_by_interval_only(result: Result, comparison: Comparison) -> str | None:
-    """The side on which the whole interval lies, if the p is too large for a verdict."""
+    """Return "better" or "worse" if the whole interval lies on that side but the p is too large for a verdict."""
     if comparison.interval is None or (comparison.p or 0) <= 1 - (comparison.confidence or 0):
         return None
     (low, high), no_effect = comparison.interval, 1 if comparison.scale == "ratio" else 0
@@ -99,7 +105,7 @@ def _find_side_shown_by_interval_only(result: Result, comparison: Comparison) ->
 
 
 def format_estimate(result: Result, comparison: Comparison) -> tuple[str, str]:
-    """The estimate, and its interval."""
+    """Return a comparison's estimated effect and its confidence interval, as two strings."""
     scale = result.decision.scales[comparison.metric]
     estimate = "" if comparison.estimate is None else format_effect(comparison.estimate, scale) + format_unit(scale)
     if comparison.interval is None:
@@ -109,6 +115,7 @@ def format_estimate(result: Result, comparison: Comparison) -> tuple[str, str]:
 
 
 def describe_figures(result: Result, comparison: Comparison) -> str:
+    """Return the sentences that give a comparison's estimate, interval and p-value, with any caveats."""
     rule, parts = result.decision, []
     if comparison.p is not None:
         estimate, interval = format_estimate(result, comparison)
@@ -142,5 +149,6 @@ def describe_figures(result: Result, comparison: Comparison) -> str:
 
 
 def describe_savings(result: Result) -> str:
+    """Return a sentence on how many trials, and how much money, stopping early saved."""
     usd = "" if result.saved.usd is None else f", worth about {format_dollars(result.saved.usd)}"
     return f"Stopping early saved {result.saved.trials:,} of {format_count(len(result.trials), 'trial')}{usd}."

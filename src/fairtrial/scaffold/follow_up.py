@@ -1,4 +1,4 @@
-"""Copies a registered experiment, from its record, into a new folder."""
+"""`init --from`: creates a follow-up experiment by copying an earlier one out of its record."""
 
 import glob
 import os
@@ -29,7 +29,7 @@ _INPUTS_FOLDER = "inputs"
 
 
 def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
-    """Writes the new experiment, and says how it was sized."""
+    """Copy an earlier experiment to `folder` with a new seed and number of repeats. Return a note on its size."""
     paths = ExperimentPaths.from_folder(earlier, record)
     history = read_record(paths.record).history
     experiment, finished = history.registration.experiment, analyse_if_finished(history)
@@ -49,14 +49,17 @@ def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> s
 
 
 def copy_experiment(experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore) -> None:
-    """`design` holds the keys of [design] to change."""
+    """Write an experiment's frozen inputs into the empty folder `new`, replacing the [design] keys in `design`."""
     if new.exists() and (not new.is_dir() or any(new.iterdir())):
         raise BadInput(f"{new} is not an empty folder. Nothing was changed: name a new one.")
     checkout_tree(_ExperimentCopier(experiment, old, new, blobs).build_tree(design), new, blobs)
 
 
 class _ExperimentCopier:
-    """Inputs from outside the folder are copied in too: they may have changed, and may hold the old suites."""
+    """Builds the file tree of a copied experiment, rewriting the paths in its TOML files for the new folder.
+
+    Inputs from outside the folder are copied in too: they may have changed, and may hold the old suites.
+    """
 
     def __init__(self, experiment: Experiment, old: Path, new: Path, blobs: BlobStore) -> None:
         self.inputs, self.old, self.new, self.blobs = experiment.inputs, old, new, blobs
@@ -96,12 +99,13 @@ class _ExperimentCopier:
         return self.files
 
     def _add_own_inputs(self) -> None:
+        """Add the inputs that lie in the experiment's folder or a task's, except those read from a git commit."""
         for name in self.inputs:
             if not re.search(r"@[^:]*:.*/$", name) and (target := self._find_new_path(name.rstrip("/"))):
                 self._add_input(name, target)
 
     def _find_new_path(self, path: str) -> str | None:
-        """Where something in the experiment's folder, or in a task's, goes."""
+        """Return the copy's path for a file in the experiment's folder or a task's, or None for one elsewhere."""
         if is_safe_relative_path(path):
             return path
         folder = next((parent for parent in parent_paths(path) if parent in self.tasks), None)
@@ -116,7 +120,7 @@ class _ExperimentCopier:
             self.files.setdefault(target, TreeEntry("file", self.inputs[name]))
 
     def _replace_followed_links(self, name: str, target: str, tree: Tree) -> None:
-        """Copy in what the links of a folder of skills led to, which is frozen under each link's own path."""
+        """Replace the links in a folder of skills by their targets, which are frozen under each link's own path."""
         for path in (path for path, entry in tree.items() if entry.kind == "link"):
             link = os.path.normpath(name + path)
             for followed in self.inputs.keys() & {link, f"{link}/"}:
@@ -124,6 +128,7 @@ class _ExperimentCopier:
                 self._add_input(followed, f"{target}/{path}")
 
     def _rewrite_paths(self, table: Any, key: str, old_base: str = ".", new_base: str = ".") -> None:
+        """Make each path in `table[key]` valid in the new folder, copying its target in where necessary."""
         for container, index in _locate_values(table, key):
             value = container[index].unwrap()
             git = GitFolder(**value) if isinstance(value, dict) else None
@@ -145,7 +150,7 @@ class _ExperimentCopier:
                 container[index] = os.path.relpath(target, new_base)
 
     def _rewrite_dockerfile_path(self, table: Any, old_base: str = ".", new_base: str = ".") -> None:
-        """The input is the folder that holds it."""
+        """Make `table["dockerfile"]` valid in the new folder. The frozen input is the folder that holds the file."""
         if "dockerfile" in table:
             folder, name = os.path.split(str(table["dockerfile"]))
             context = tomlkit.item({"folder": folder or "."})
@@ -154,7 +159,7 @@ class _ExperimentCopier:
                 table["dockerfile"] = f"{context['folder']}/{name}"
 
     def _is_pinned_to_commit(self, git: GitFolder, base: str, name: str) -> bool:
-        """Whether a commit will always give the registered tree, so that a large repository need not be copied."""
+        """Return whether `git` names a commit hash that gives the registered tree, so that it need not be copied."""
         if not re.fullmatch("[0-9a-f]{7,64}", git.commit):
             return False
         try:
@@ -176,7 +181,7 @@ def _list_arm_tables(file: Any) -> Iterator[Any]:
 
 
 def _locate_values(table: Any, key: str) -> list[tuple[Any, Any]]:
-    """The holder and index of each value of a key that takes one or a list."""
+    """Return a (container, index) pair for each value of a TOML key that holds one value or a list."""
     if key not in table:
         return []
     return [(table[key], index) for index in range(len(table[key]))] if isinstance(table[key], list) else [(table, key)]

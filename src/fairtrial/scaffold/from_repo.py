@@ -1,7 +1,4 @@
-"""`init --from-repo`.
-
-Which agent to use when the user names none.
-"""
+"""`init --from-repo`: mines tasks from a repository, and writes an experiment with and without one treatment."""
 
 import json
 import os
@@ -56,6 +53,8 @@ _DEFAULT_SUBFOLDER = "fairtrial-experiment"
 
 @dataclass(frozen=True)
 class CompareOptions:
+    """The options of `init --from-repo` that shape the arms: the treatment, a sham, the agent and the model."""
+
     treatment: Path
     sham: bool = False
     agent: str | None = None
@@ -64,6 +63,8 @@ class CompareOptions:
 
 @dataclass(frozen=True)
 class NewExperiment:
+    """The folder that `init --from-repo` wrote, with the notes and warnings to show to the user."""
+
     folder: Path
     notes: list[str]
     warnings: list[StoredFinding]
@@ -72,7 +73,10 @@ class NewExperiment:
 def create_experiment_from_repo(
     folder: Path, repo: Path, compare: CompareOptions, options: MineOptions, progress: Progress
 ) -> NewExperiment:
-    """Everything that can be refused is refused before mining, which is the slow part."""
+    """Mine tasks from `repo`, and write an experiment that compares an agent with and without a treatment.
+
+    Bad input is refused before mining, which is the slow part.
+    """
     if not (repo := repo.expanduser()).is_dir():
         raise BadInput(f"--from-repo: there is no folder {repo}. Name a git repository on this machine.")
     repository = find_repository_root(repo.resolve()) or repo.resolve()
@@ -135,6 +139,7 @@ def _list_setup_notes(
     tasks: dict[str, Task],
     blobs: BlobStore,
 ) -> Iterator[str]:
+    """Yield notes for the user on how the treatment is given to one arm and kept from the others."""
     if treatment.kind == "instructions" and treatment.label not in copy:
         yield f"{treatment.label} is given to the agent as {next(iter(copy))}, which is the name that it reads."
     if removed:
@@ -155,6 +160,7 @@ def _list_setup_notes(
 def _warn_about_older_tasks(
     created: NewExperiment, treatment: ComparedTreatment, written: datetime, older: dict[str, Task], blobs: BlobStore
 ) -> None:
+    """Add a warning or a note about tasks that are older than the treatment, since it may describe their fixes."""
     texts = {path: read_entry_text(entry, blobs) or "" for path, entry in treatment.files.items()}
     leaks = {name: leak for name in older if (leak := TreatmentLeakDetector(older[name], blobs).find_leak(texts))}
     tasks = format_count(len(older), "task")
@@ -170,7 +176,10 @@ def _warn_about_older_tasks(
 
 
 def choose_agent(name: str | None, model: str | None, what: str, rate: Callable[[Agent], int]) -> Agent:
-    """An installed agent that can take `what`. `fit` is 0 for one that cannot, and highest for the most natural."""
+    """Return the named agent, or else the best installed one, that can take a treatment. Raise BadInput if none.
+
+    `what` names the treatment in messages. `rate` is 0 for an agent that cannot take it, and highest for the best.
+    """
     capable = [agent for agent in AGENTS.values() if rate(agent) and agent.get_package(()) and agent.name != "acp"]
     if name is None:
         return _choose_installed_agent(capable, model, what, rate)
@@ -223,7 +232,7 @@ def _format_install_command(agent: Agent) -> str:
 
 
 def _choose_experiment_folder(folder: Path, repository: Path) -> Path:
-    """In a repository's root, or among other files, the experiment gets a folder of its own."""
+    """Return `folder`, or a subfolder of it if it is a repository's root or holds the repository's other files."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file. Name a new folder for the experiment.")
     is_ours = (folder / EXPERIMENT_FILE).exists() or (folder / "tasks/.mine").is_dir()
@@ -233,7 +242,7 @@ def _choose_experiment_folder(folder: Path, repository: Path) -> Path:
 
 
 def _check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: BlobStore) -> None:
-    """The same command may be given again, since that is how mining resumes."""
+    """Raise BadInput if `folder` holds files that this command did not write. It may be run again to resume mining."""
     file = folder / EXPERIMENT_FILE
     is_foreign = file.exists() and not file.read_bytes().startswith(_HEADER_COMMENT.encode())
     if is_foreign or (folder / "record/ledger.jsonl").exists():
@@ -246,7 +255,7 @@ def _check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: Blo
 
 
 def _write_experiment(folder: Path, text: str, copies: dict[str, Tree], blobs: BlobStore) -> None:
-    """experiment.toml goes last, so that a folder that has one is whole."""
+    """Write the treatment's folders and then experiment.toml, so that a folder which has that file is complete."""
     _check_nothing_overwritten(folder, copies, blobs)
     if (folder / EXPERIMENT_FILE).exists() and (folder / EXPERIMENT_FILE).read_bytes() != text.encode():
         raise _make_conflict_error(folder / EXPERIMENT_FILE)
@@ -268,6 +277,7 @@ def _make_conflict_error(path: Path) -> BadInput:
 def render_experiment_toml(
     treatment: ComparedTreatment, project: str, agent: str, model: str | None, removed: Iterable[str], *, sham: bool
 ) -> str:
+    """Return the text of an experiment.toml with arms with and without the treatment, and optionally a sham arm."""
     globs = ["/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path) for path in sorted(removed)]
     urls = [server["url"] for server in treatment.servers.values() if server.get("url")]
     name = re.sub(r"[^a-z0-9]+", "-", f"{project} {treatment.label.removeprefix('the ')}".lower()).strip("-")

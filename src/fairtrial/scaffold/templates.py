@@ -1,4 +1,4 @@
-"""Copies a bundled experiment into a folder."""
+"""Lists the bundled example experiments, and copies one into a folder."""
 
 import shutil
 import tomllib
@@ -14,10 +14,12 @@ _PARTS_FILE = "parts.toml"
 
 
 def list_template_names() -> list[str]:
+    """Return the sorted names of the bundled experiments that `init --template` can copy."""
     return sorted(path.parent.name for path in BUNDLED_FOLDER.glob("*/experiment.toml"))
 
 
 def copy_template(name: str, folder: Path) -> None:
+    """Copy the bundled experiment `name` into `folder`. Raise BadInput if that would overwrite a file."""
     if name not in list_template_names():
         raise BadInput(f"There is no template '{name}'. {suggest_spelling(name, list_template_names())}")
     files = _list_files(BUNDLED_FOLDER / name)
@@ -40,7 +42,7 @@ def _list_files(root: Path) -> dict[Path, Path]:
 
 
 def is_copy_of_template(name: str, folder: Path) -> bool:
-    """Whether `folder` holds this template already, so that a second `demo` resumes the first."""
+    """Return whether `folder` already holds a copy of this template, so that a second `demo` resumes the first."""
     file = folder / "experiment.toml"
     original = BUNDLED_FOLDER / name / file.name
     return file.is_file() and file.read_bytes().split(b"\n")[:2] == original.read_bytes().split(b"\n")[:2]

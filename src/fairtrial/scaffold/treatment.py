@@ -1,7 +1,4 @@
-"""Recognises what `--compare` names: an instruction file, skills, or an MCP configuration.
-
-A stand-in for a treatment that is as long, and says nothing about programming.
-"""
+"""Reads the treatment that `init --compare` names, builds its sham, and finds its copies in the tasks' trees."""
 
 import itertools
 import json
@@ -56,6 +53,8 @@ _MAX_POINTER_LENGTH = 400
 
 @dataclass(frozen=True)
 class ComparedTreatment:
+    """What `init --compare` tests: an instruction file, some skills, or an MCP configuration."""
+
     kind: Literal["instructions", "skills", "mcp"]
     label: str
     files: Tree  # an instruction file is under its own name, and each skill in a folder of its declared name
@@ -65,7 +64,7 @@ class ComparedTreatment:
     notes: tuple[str, ...] = ()
 
     def rate_suitability(self, agent: Agent) -> int:
-        """0 if the agent cannot take it, and 2 if it is that agent's own kind of file."""
+        """Rate how well an agent suits this treatment: 0 if it cannot use it, 2 if it is in its own format, else 1."""
         if self.kind == "instructions":
             return bool(agent.instruction_files) + self._is_native_file_of(agent)
         if self.kind == "mcp":
@@ -74,18 +73,19 @@ class ComparedTreatment:
         return bool(agent.skills_folder) + is_own
 
     def name_files_for(self, agent: Agent) -> Tree:
-        """An instruction file takes the name that the agent reads."""
+        """Return the treatment's files, with an instruction file renamed to the name that `agent` reads."""
         if self.kind != "instructions" or self._is_native_file_of(agent):
             return self.files
         return {agent.instruction_files[0].lstrip("/"): self.files[self.label]}
 
     def _is_native_file_of(self, agent: Agent) -> bool:
+        """Return whether `agent` reads this file name as a matter of course, and not only as a fallback."""
         glob, read = f"/{self.label}", agent.instruction_files
         return glob in read[:1] or (glob in read and glob not in agent.instruction_overrides)
 
 
 def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedTreatment:
-    """A relative path is looked for here, and then in the repository."""
+    """Read the instruction file, skills or MCP configuration at `given`, looking here and then in the repository."""
     path = Path(os.path.abspath(next((p for p in (given, repository / given) if p.exists()), given)))
     if not path.exists():
         raise BadInput(f"--compare: there is no {given}, here or in {repository}. Fix the path.")
@@ -102,6 +102,7 @@ def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedT
 
 
 def _add_link_targets(paths: list[Path]) -> tuple[Path, ...]:
+    """Return each path both as it is and with a final symbolic link followed."""
     return tuple(dict.fromkeys(each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())))
 
 
@@ -109,7 +110,7 @@ def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatme
     read, others = [path], []
 
     def expand(file: Path) -> str:
-        """`@AGENTS.md` would point at a file that is taken out of every tree, so its text goes in its place."""
+        """Return a file's text with imports such as `@AGENTS.md` inlined, since those files leave every tree."""
 
         def replace(found: re.Match[str]) -> str:
             target = file.parent / found[2]
@@ -166,6 +167,7 @@ def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
 
 
 def _generate_neutral_text(length: int) -> str:
+    """Return `length` characters of sentences about the weather."""
     text = ""
     parts = zip(*map(itertools.cycle, (_SHAM_PLACES, _SHAM_SUBJECTS, _SHAM_PREDICATES, "    \n")), strict=False)
     while len(text) < length:
@@ -175,7 +177,10 @@ def _generate_neutral_text(length: int) -> str:
 
 
 def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
-    """A sham skill keeps its name and description, so that it is offered and chosen as the real one is."""
+    """Return a placebo copy of a treatment's files, with neutral text of the same length in place of theirs.
+
+    A sham skill keeps its name and description, so that it is offered and chosen as the real one is.
+    """
     sham = {}
     for path, entry in files.items():
         if not is_skill or path.partition("/")[2] == SKILL_FILE:
@@ -186,7 +191,7 @@ def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
 
 
 def find_paths_in_history(treatment: ComparedTreatment, repository: Path) -> set[str]:
-    """Where the repository keeps it, and kept it before any renaming."""
+    """Return the paths at which the repository keeps the treatment, or kept it before a rename."""
     paths = {str(path.relative_to(repository)) for path in treatment.origins if repository in path.parents}
     command = ("--literal-pathspecs", "log", "--follow", "--name-only", "-z", "--format=")
     for path in list(paths):
@@ -199,7 +204,7 @@ def find_paths_in_history(treatment: ComparedTreatment, repository: Path) -> set
 
 
 def find_last_change_time(treatment: ComparedTreatment, repository: Path) -> datetime:
-    """Its last commit or, if it has changed since or is not committed, its files' time."""
+    """Return when the treatment last changed: its last commit or, if it has uncommitted changes, its files' time."""
     inside = [str(path) for path in treatment.origins if repository in path.parents]
     with suppress(GitFailed, ValueError):
         options = ("--literal-pathspecs", "--no-optional-locks")
@@ -215,7 +220,10 @@ def find_last_change_time(treatment: ComparedTreatment, repository: Path) -> dat
 def find_paths_to_remove(
     treatment: ComparedTreatment, agent: Agent, known: set[str], tree: Tree, blobs: BlobStore
 ) -> set[str]:
-    """The files and folders to take out of `tree`. `known` is from `find_paths_in_history`."""
+    """Return the paths to remove from a task's tree so that it holds no version, copy or link of the treatment.
+
+    `known` is from `find_paths_in_history`.
+    """
     links = {
         path: posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(blobs.read(entry.blob))))
         for path, entry in tree.items()
@@ -237,11 +245,12 @@ def find_paths_to_remove(
 
 
 def is_readme_or_contributing(path: str) -> bool:
+    """Return whether `path` is a README or CONTRIBUTING file. These are never removed, as a build may need them."""
     return bool(re.match(r"(?i)(?:README|CONTRIBUTING)\b", posixpath.basename(path)))
 
 
 def list_competing_files(treatment: ComparedTreatment, agent: Agent) -> set[str]:
-    """All that the agent would load beside an instruction file or, for want of it, in its place."""
+    """Return the instruction files that the agent would load beside, or in place of, the one under test."""
     if treatment.kind != "instructions":
         return set()
     loaded = {glob.lstrip("/") for glob in agent.instruction_files if "*" not in glob}
@@ -251,6 +260,7 @@ def list_competing_files(treatment: ComparedTreatment, agent: Agent) -> set[str]
 def _find_instruction_copies(
     treatment: ComparedTreatment, found: set[str], tree: Tree, blobs: BlobStore
 ) -> Iterator[str]:
+    """Yield the files that equal an instruction treatment, mostly repeat its lines, or only point to it."""
     entries = [*treatment.files.values(), *(tree[path] for path in found if path in tree and tree[path].kind != "link")]
     versions = {
         entry.blob: lines for entry in entries if (lines := _list_long_lines(read_entry_text(entry, blobs) or ""))

@@ -1,6 +1,6 @@
-"""One file for each way of running tests.
+"""Works out how to install and run a commit's tests, with pytest, Go, Jest, Vitest or the user's own command.
 
---test-command: the user's own way to run the tests, on whatever dependencies were detected.
+Each language is one module, with `list_test_files` and `build_recipes`, listed in `_TOOLCHAINS`.
 """
 
 from dataclasses import replace
@@ -14,11 +14,12 @@ _TOOLCHAINS = (python, go, node)
 
 
 def has_known_test_runner(change: CommitChange) -> bool:
+    """Return whether the mined folder has tests for pytest, Go, Jest or Vitest."""
     return any(toolchain.list_test_files(change) for toolchain in _TOOLCHAINS)
 
 
 def find_recipes(change: CommitChange, test_command: str | None) -> list[SuiteRecipe]:
-    """The ways to run this commit's tests, the cheapest first."""
+    """Return the ways to run a commit's tests, the cheapest first. Raise CommitRejectedError if there is none."""
     usable = [(toolchain, files) for toolchain in _TOOLCHAINS if (files := toolchain.list_test_files(change))]
     found = []
     if usable:
@@ -32,12 +33,14 @@ def find_recipes(change: CommitChange, test_command: str | None) -> list[SuiteRe
 
 
 def _rank_toolchain(change: CommitChange, files: list[str]) -> tuple[int, int, int]:
+    """Return a sort key that is highest for the toolchain whose test files best match what the commit changed."""
     endings = {path.rpartition(".")[2] for path in files}
     changed_source = sum(path.rpartition(".")[2] in endings for path in change.changed_source)
     return len({*files} & {*change.changed_tests}), changed_source, len(files)
 
 
 def _apply_test_command(change: CommitChange, command: str, detected: list[SuiteRecipe]) -> list[SuiteRecipe]:
+    """Return recipes that run the user's --test-command, on whatever dependencies were detected."""
     # On lines of its own, so that a comment or an `exit` in it cannot take the last step away.
     whole = f"(\n{command}\n)\n{format_suite_step('status')} $?"
     hidden = frozenset(choose_support_files(change, change.changed_tests, ()))

@@ -1,4 +1,4 @@
-"""Go: `go test -json`, on the touched packages and their neighbours."""
+"""Builds the recipe that runs `go test -json` on the packages that a commit changed, and their neighbours."""
 
 import re
 import shlex
@@ -16,11 +16,13 @@ _PRECOMPILE_COMMAND = "go build testing testing/internal/testdeps database/sql e
 
 
 def list_test_files(change: CommitChange) -> list[str]:
+    """Return the Go test files in the mined folder, outside vendor/ and testdata/."""
     found = (path for path in filter_under(change.path, sorted(change.after)) if path.endswith("_test.go"))
     return [path for path in found if not re.search(r"(^|/)(vendor|testdata)/", path)]
 
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+    """Return the recipe that runs a commit's Go tests, or none if they are in no Go module."""
     packages = sorted({dirname(path) for path in files})
     touched = {next((p for p in (*parent_paths(path), "") if p in packages), None) for path in change.changed_tests}
     packages.sort(key=lambda p: (p not in touched, p not in map(dirname, change.changed_source)))

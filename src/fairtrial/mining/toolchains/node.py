@@ -1,7 +1,4 @@
-"""A JavaScript project's packages: how they are installed, and which must be built before tests can import them.
-
-Jest and Vitest, in a single package or a workspace.
-"""
+"""Builds the recipes that install a JavaScript package or workspace, and run its tests with Jest or Vitest."""
 
 import json
 import os
@@ -43,6 +40,7 @@ _RUNNER_ARGUMENTS = {
 
 
 def list_test_files(change: CommitChange) -> list[str]:
+    """Return the JavaScript and TypeScript test files in the mined folder, if a package uses Jest or Vitest."""
     paths = filter_under(change.path, sorted(change.after))
     found = [path for path in paths if _TEST_FILE.search(path) and "node_modules/" not in path]
     packages = (dirname(path) for path in change.before if basename(path) == "package.json")
@@ -53,6 +51,7 @@ def list_test_files(change: CommitChange) -> list[str]:
 
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+    """Return recipes that run a commit's Jest or Vitest tests: as they are, after a build, and after a full install."""
     workspace = _NodeWorkspace(change)
     first = next((p for p in files if p in change.changed_tests), recipe.choose_test_files(change, files, 1, 0)[0])
     folders = (*parent_paths(first), "")
@@ -88,11 +87,12 @@ def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
 
 
 def _build_bin_path(root: str) -> str:
+    """Return a PATH of the node_modules/.bin folders from `root` up to the top of the repository."""
     return ":".join(f"$PWD/{'../' * up}node_modules/.bin" for up in range(root.count("/") + 1 + bool(root)))
 
 
 def _find_setup_files(change: CommitChange, settings: str) -> Iterator[str]:
-    """The files that a runner's settings load before any test, and which could therefore decide every result."""
+    """Yield the files that a test runner's settings load before any test, and which could so decide every result."""
     for match in _SETUP_FILE_REFERENCE.finditer(change.read_text(settings)):
         for name in re.findall(r"[\"']([^\"']+)[\"']", match[1] or match[2]):
             path = os.path.normpath(join(dirname(settings), "") + name.replace("<rootDir>", "."))
@@ -102,6 +102,8 @@ def _find_setup_files(change: CommitChange, settings: str) -> Iterator[str]:
 
 
 class _NodeWorkspace:
+    """Reads a JavaScript project's package.json files to find how it is installed, built and tested."""
+
     def __init__(self, change: CommitChange) -> None:
         self._change = change
 
@@ -123,7 +125,10 @@ class _NodeWorkspace:
         return f"NODE_OPTIONS={flag} " if flag in self._get_script(folder, "test") else ""
 
     def build_setup_keys(self, folder: str, *, whole: bool) -> dict[str, Any]:
-        """Unless `whole`, it sees only manifests and runs no scripts, so that it can leave no stale build."""
+        """Return the task.toml keys that install the package's dependencies.
+
+        Unless `whole`, the set-up sees only manifests and runs no scripts, so that it can leave no stale build.
+        """
         folders = (folder, *parent_paths(folder), "")
         top, lock = next(((p, n) for p in folders for n in _LOCK_FILES if join(p, n) in self._change.before), ("", ""))
         if not lock:
@@ -133,7 +138,7 @@ class _NodeWorkspace:
         return {"setup": setup} if whole else {"setup": setup, "setup_files": [*_MANIFESTS, *filter(None, [lock])]}
 
     def list_build_commands(self, test: str) -> tuple[list[str], bool]:
-        """Commands that build afresh what the test's package imports, and whether an old build is committed."""
+        """Return commands that rebuild the packages that a test imports, and whether an old build is committed."""
         manifests = [path for path in sorted(self._change.before) if basename(path) == "package.json"]
         folders = [dirname(path) for path in manifests if not is_test_path(path)]
         named = {str(self.read_package_json(folder).get("name")): folder for folder in folders}
@@ -161,7 +166,10 @@ class _NodeWorkspace:
             order.append(folder)
 
     def _choose_install_command(self, top: str, lock: str, folder: str) -> tuple[str, str]:
-        """Through npx, which every Node.js has, at the version that the project names."""
+        """Return the install command for a lock file, and its option that turns install scripts off.
+
+        Package managers run through npx, which every Node.js has, at the version that the project names.
+        """
         pinned = re.match(r"\w+@(\d+\.\d+\.\d+)", str(self.read_package_json(top).get("packageManager")))
         text = self._change.read_text(join(top, lock), old=True)
         if lock == "pnpm-lock.yaml":

@@ -1,7 +1,4 @@
-"""pytest, with the project's own settings and plugins.
-
-The packages that a Python project's tests need, read from its manifests without running any of them.
-"""
+"""Builds the recipes that install a Python project's test requirements and run its tests with pytest."""
 
 import configparser
 import os
@@ -37,11 +34,13 @@ _UNNEEDED_PACKAGE = re.compile(
 
 
 def list_test_files(change: CommitChange) -> list[str]:
+    """Return the files in the mined folder that are named like Python tests."""
     paths = filter_under(change.path, sorted(change.after))
     return [path for path in paths if re.fullmatch(r"(test_.*|.*_test|tests?)\.py", basename(path))]
 
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+    """Return recipes that run a commit's tests with pytest: from the source tree, then after an editable install."""
     first = next((path for path in files if path in change.changed_tests), files[0])
     root = next((p for p in parent_paths(first) if any(join(p, name) in change.before for name in _PROJECT_FILES)), "")
     chosen = recipe.choose_test_files(change, filter_under(root, files), _MAX_TEST_FILES, _MAX_TEST_BYTES)
@@ -82,7 +81,7 @@ def _find_import_mode_option(change: CommitChange, root: str) -> list[str]:
 
 
 def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> list[str]:
-    """Of a very large file, the changed classes and functions and those beside them."""
+    """Return a `-k` option that runs only the changed and nearby tests of very large files, if there are any."""
     words = []
     for path in chosen:
         new, old = change.read_definitions(path), change.read_definitions(path, old=True)
@@ -102,6 +101,7 @@ def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> lis
 
 
 def read_test_requirements(change: CommitChange, root: str) -> list[str]:
+    """Return the packages that a Python project's tests need, read from its manifests without running any code."""
     manifest: dict[str, Any] = {}
     with suppress(tomllib.TOMLDecodeError):
         manifest = tomllib.loads(change.read_text(join(root, "pyproject.toml"), old=True))
@@ -124,6 +124,7 @@ def read_test_requirements(change: CommitChange, root: str) -> list[str]:
 
 
 def _read_declared_dependencies(manifest: dict[str, Any], setup_cfg: str) -> tuple[list[Any], dict[str, list[Any]]]:
+    """Return the base dependencies and the optional groups that pyproject.toml and setup.cfg declare."""
     project, tool = manifest.get("project", {}), manifest.get("tool", {})
     poetry, ini = tool.get("poetry", {}), configparser.ConfigParser(interpolation=None, strict=False)
     ini.read_string(setup_cfg)
@@ -152,7 +153,10 @@ def _read_requirements_file(change: CommitChange, path: str, depth: int = 0) -> 
 
 
 def _expand_requirements(lines: list[Any], groups: dict[str, list[Any]], own: str, seen: set[str]) -> Iterator[str]:
-    """Never the project itself: a released copy would hold later fixes."""
+    """Yield requirements with included groups expanded, leaving out development tools and the project itself.
+
+    A released copy of the project would hold later fixes.
+    """
     for line in lines:
         included = [line.get("include-group", "")] if isinstance(line, dict) else []
         with suppress(InvalidRequirement):

@@ -1,4 +1,4 @@
-"""What a toolchain works out for one commit, and the choices that all of them make alike."""
+"""Defines a mined suite's recipe, and the choice of test files and the shell helpers that all toolchains share."""
 
 import os
 import re
@@ -18,6 +18,8 @@ _BENCHMARK_PATH = re.compile(r"(?i)(^|[/_.-])(bench(es|marks?|marking)?|perf|per
 
 @dataclass(frozen=True)
 class SuiteRecipe:
+    """One way to install and run a commit's tests as a task's hidden suite."""
+
     command: str
     hidden_files: frozenset[str]  # the files that the suite takes from the commit, whatever an agent does to them
     scope_note: str  # how much of the project's suite runs
@@ -28,25 +30,31 @@ class SuiteRecipe:
 
 
 def format_suite_step(*arguments: str) -> str:
+    """Return the shell command that runs one step of `suite_program.py` from a mined task's hidden tests."""
     return f'python3 -I "$FAIRTRIAL_TESTS/{SUITE_PROGRAM_PATH}" {shlex.join(arguments)}'
 
 
 def prefix_with_cd(folder: str, command: str) -> str:
+    """Return a shell command that runs `command` in `folder`."""
     return f"cd {shlex.quote(f'./{folder}')} && {command}" if folder else command
 
 
 def make_relative_path(path: str, folder: str) -> str:
+    """Return `path` relative to `folder`, starting with "." so that it cannot be read as an option."""
     return "." if path == folder else "./" + os.path.relpath(f"/{path}", f"/{folder}")
 
 
 def count_shared_folders(path: str, others: Iterable[str]) -> int:
-    """How many folders it shares with the nearest of them."""
+    """Return how many parent folders `path` shares with the nearest of `others`."""
     own = set(parent_paths(path))
     return max((len(own.intersection(parent_paths(other))) for other in others), default=0)
 
 
 def choose_test_files(change: CommitChange, files: Sequence[str], max_files: int, max_bytes: int) -> list[str]:
-    """The touched test files, and their nearest neighbours while there is room. Sizes decide, so no clock does."""
+    """Choose the test files for a mined suite: those that the commit changed, then neighbours up to the limits.
+
+    The limits are sizes and not times, so that the choice is reproducible.
+    """
     changed = change.changed_tests
     chosen = [path for path in files if path in changed]
     fixtures = [path for path in changed if path not in chosen]
@@ -70,7 +78,7 @@ def choose_test_files(change: CommitChange, files: Sequence[str], max_files: int
 
 
 def choose_support_files(change: CommitChange, chosen: Sequence[str], files: Sequence[str]) -> set[str]:
-    """Fixtures, snapshots and helpers: all that changed, and of the others the nearest."""
+    """Return the chosen test files, the changed ones, and the nearest fixtures and helpers up to a size limit."""
     runnable = set(files) - set(chosen)
     others = [path for path in filter_under(change.path, change.after) if is_test_path(path) and path not in runnable]
     found, bytes_left = {*chosen, *change.changed_tests}, _MAX_SUPPORT_BYTES
@@ -83,10 +91,12 @@ def choose_support_files(change: CommitChange, chosen: Sequence[str], files: Seq
 
 
 def describe_suite_scope(chosen: int, whole: int, what: str) -> str:
+    """Return a sentence that says how many of the project's test files or packages a mined suite runs."""
     if chosen >= whole:
         return f"The suite runs all of the project's {what}."
     return f"The suite runs {chosen} of the project's {whole} {what}: those that the commit touched, and neighbours."
 
 
 def _get_subject_name(path: str) -> str:
+    """Return the name that a source file shares with its test file: "cart" for cart.py and test_cart.py."""
     return re.sub(r"^test_|_test$", "", basename(path).partition(".")[0]).lower()

@@ -1,4 +1,4 @@
-"""An asciicast, read as a stranger's, as frames of plain text."""
+"""Converts an untrusted asciicast terminal recording to plain-text frames that the HTML report can play."""
 
 import json
 import math
@@ -23,6 +23,8 @@ _CELLS_PER_CHARACTER = 10  # what emulating one costs, against reading a cell
 
 @dataclass(frozen=True)
 class Recording:
+    """A terminal recording as plain-text frames, ready to embed in the HTML report."""
+
     still: str  # the fullest frame, since the last is often a cleared screen
     frames: str  # JSON: [[milliseconds to stay, {row: text}], ...], with only the rows that change
     columns: int
@@ -30,13 +32,13 @@ class Recording:
 
 
 class CastRenderer:
-    """Renders one page's recordings, from one allowance of work."""
+    """Converts the asciicast files of one HTML report to frames, within one shared limit on time and work."""
 
     def __init__(self) -> None:
         self._cells_left, self._seconds_left = _MAX_PAGE_CELLS, _MAX_PAGE_SECONDS
 
     def render(self, data: bytes) -> Recording | str:
-        """The film, or why there is none."""
+        """Convert an asciicast file to frames, cut short at the limits, or return a sentence on why it is not shown."""
         if self._cells_left <= 0 or self._seconds_left <= 0:
             return "Left to the record: this page has no room for more recordings."
         began = time.thread_time()
@@ -79,7 +81,7 @@ class CastRenderer:
 
 
 def _group_output_by_time(events: list[bytes]) -> Iterator[tuple[float, str]]:
-    """Output, joined where it came together. What precedes a damaged line is still given."""
+    """Yield (time, text) for each burst of output. What precedes a damaged line is yielded before the error."""
     began, text = 0.0, ""
     for line in filter(bytes.strip, events):
         try:

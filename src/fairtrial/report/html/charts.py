@@ -1,4 +1,4 @@
-"""Where a value falls on a chart. Positions are percentages, so charts fit any width and their text never shrinks."""
+"""Computes the axes, points and captions of the HTML report's charts: intervals, dot plots and scatter plots."""
 
 import math
 from collections import Counter, defaultdict
@@ -31,34 +31,40 @@ _CODE_METRIC_TITLES = {
 
 @dataclass(frozen=True)
 class ChartAxis:
+    """Maps values to positions on a chart, as percentages, so that it fits any width and its text never shrinks."""
+
     low: float
     high: float
     ticks: tuple[tuple[float, str], ...]
     log: bool = False
 
     def percent_along(self, value: float) -> float:
-        """From 0 to 100. What lies beyond the axis is drawn at its end."""
+        """Return how far along the axis a value lies, from 0 to 100. A value beyond the axis is put at its end."""
         low, high, value = self.low, self.high, min(max(value, self.low), self.high)
         if self.log:
             low, high, value = math.log(low), math.log(high), math.log(value)
         return (value - low) / (high - low) * 100
 
     def to_x(self, value: float) -> str:
+        """Return the SVG x coordinate of a value."""
         return f"{self.percent_along(value):.4g}%"
 
     def to_y(self, value: float) -> str:
+        """Return the SVG y coordinate of a value, with higher values nearer the top."""
         return f"{100 - self.percent_along(value):.4g}%"
 
     def to_width(self, start: float, end: float) -> str:
+        """Return the SVG width of the span between two values."""
         return f"{self.percent_along(end) - self.percent_along(start):.4g}%"
 
 
 def format_metric_value(value: float | None, scale: Scale) -> str:
+    """Format a metric's value: as a percentage if the metric runs from 0 to 1, and otherwise as a number."""
     return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.format_number(value)
 
 
 def _build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
-    """For a metric in its own units: its whole range, or from zero."""
+    """Return an axis in a metric's own units, over its whole range or else from zero."""
     ends = [*values, *(scale.range or (0,))]
     low, high = min(ends), max(ends)
     high = high if high > low else low + 1
@@ -69,7 +75,7 @@ def _build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
 
 
 def _build_effect_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
-    """For differences or ratios, with no effect in the middle, so that neither side looks the larger."""
+    """Return an axis for differences or ratios, centred on no effect, so that neither side looks the larger."""
     if scale.range is not None:
         reach = max(map(abs, values)) * 1.12 or 1
         times = 100 if scale.range == (0, 1) else 1
@@ -102,7 +108,7 @@ def _abbreviate_number(value: float) -> str:
 
 @dataclass(frozen=True)
 class IntervalAxis:
-    """What a set of intervals is drawn against."""
+    """The axis on which confidence intervals are drawn, with the no-effect line, the margin and the ends' labels."""
 
     axis: ChartAxis
     null: float
@@ -113,6 +119,7 @@ class IntervalAxis:
 
 
 def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
+    """Return an axis that fits these confidence intervals and the equivalence margin."""
     rule = result.decision
     scale = rule.scales[rule.metric]
     if scale.range is None:
@@ -127,7 +134,7 @@ def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[Lo
 
 
 def choose_headline(result: Result, comparison: Comparison) -> str:
-    """Return the page's largest word. A tie at the ceiling or the floor must not pass for a finding."""
+    """Return the page's headline: the verdict, or "At the ceiling" or "At the floor" for a tie that says little."""
     limit = detect_ceiling_or_floor(result, comparison)
     if limit and comparison.verdict in ("equivalent", "inconclusive"):
         return f"At the {limit}"
@@ -135,12 +142,13 @@ def choose_headline(result: Result, comparison: Comparison) -> str:
 
 
 def describe_verdict_after_headline(result: Result, comparison: Comparison) -> str:
-    """The verdict's sentence without its first word, if the page sets that apart."""
+    """Return the verdict's sentences, without the opening "Verdict: ..." if the headline already says that."""
     said = choose_headline(result, comparison).lower()
     return wording.describe_verdict(result, comparison).removeprefix(f"Verdict: {said}. ")
 
 
 def summarise_verdicts(result: Result) -> str:
+    """Return one sentence that counts how many arms got each verdict against the control."""
     verdicts = Counter(comparison.verdict for comparison in result.comparisons)
     counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
     arms = format_count(verdicts.total(), "arm")
@@ -148,12 +156,15 @@ def summarise_verdicts(result: Result) -> str:
 
 
 def format_look_estimate(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:
+    """Return a comparison's estimate and confidence interval as they stood at one look, as two strings."""
     then = replace(comparison, estimate=look.estimate, interval=look.interval, confidence=look.confidence)
     return wording.format_estimate(result, then)
 
 
 @dataclass(frozen=True)
 class DotPlotRow:
+    """One row of the dot plot: one arm's trials on one task, and their mean."""
+
     arm: str
     dots: list[tuple[Trial, float, int]]  # each trial with its value and its y in pixels
     height: int
@@ -163,6 +174,8 @@ class DotPlotRow:
 
 @dataclass(frozen=True)
 class DotPlot:
+    """The chart that draws each trial's score as a dot, with a row for each task and arm."""
+
     axis: ChartAxis
     tasks: dict[str, list[DotPlotRow]]
     without_value: int  # graded trials that lack the metric
@@ -171,6 +184,8 @@ class DotPlot:
 
 @dataclass(frozen=True)
 class CostScatter:
+    """The scatter plot of score against cost or time, with each arm's mean and the single trials."""
+
     cost: str
     cost_label: str
     quality: str
@@ -182,6 +197,7 @@ class CostScatter:
 
 
 def build_dot_plot(result: Result, trials: Sequence[Trial]) -> DotPlot:
+    """Lay out these trials' scores as dots, by task and arm."""
     metric = result.decision.metric
     cells: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
@@ -217,7 +233,7 @@ def _build_dot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) 
 
 
 def build_cost_scatter(result: Result) -> CostScatter | None:
-    """None unless one cost and the quality are known for every arm that has run."""
+    """Lay out the plot of score against cost. Return None unless both are known for every arm that has run."""
     rule, arms = result.decision, [arm for arm in result.arms if arm.trials]
     on_cost = rule.metric.rpartition(".")[2] in COST_METRICS
     quality = PRIMARY if on_cost else rule.metric
@@ -248,6 +264,8 @@ def build_cost_scatter(result: Result) -> CostScatter | None:
 
 @dataclass(frozen=True)
 class CodeMetricPlot:
+    """A scatter plot of trials' scores against one measure of their code, such as lines or complexity."""
+
     title: str
     x_axis: ChartAxis
     points: list[tuple[Trial, float, float]]
@@ -256,6 +274,8 @@ class CodeMetricPlot:
 
 @dataclass(frozen=True)
 class CodeMetricsSection:
+    """The HTML report's section that plots trials' scores against measures of the code that they wrote."""
+
     quality: str
     scale: Scale
     y_axis: ChartAxis
@@ -265,6 +285,7 @@ class CodeMetricsSection:
 
 
 def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
+    """Lay out a plot of score against each code measure. Return None if no trial's code was measured."""
     metric = result.decision.metric
     quality = PRIMARY if metric in _CODE_METRIC_TITLES or metric.rpartition(".")[2] in COST_METRICS else metric
     graded = [trial for trial in result.trials if trial.status == "graded"]

@@ -1,10 +1,12 @@
-"""The screen that a suite read, made legible to a person."""
+"""Emulates a terminal to turn recorded output into rows of printable text. It is imported only when needed."""
 
 from fairtrial.core.text import escape_unprintable
 from fairtrial.terminal.screen import Emulator
 
 
 class PlainTextEmulator(Emulator):
+    """A terminal emulator whose screen reads as printable text, with coloured blanks drawn as blocks."""
+
     def __init__(self, columns: int, rows: int) -> None:
         super().__init__(columns, rows)
         self._stream.use_utf8 = False  # or pyte ignores the shifts by which curses draws lines
@@ -13,6 +15,7 @@ class PlainTextEmulator(Emulator):
         self.cells_read = 0
 
     def read_rows(self) -> list[str]:
+        """Return the text of each screen row. Only changed rows are read again, and counted in `cells_read`."""
         for y in self._grid.dirty.intersection(range(len(self._rows))):
             cells = (self._grid.buffer[y][x] for x in range(self._columns))
             glyphs = (_render_cell(cell.data, cell.reverse or cell.bg not in ("default", "black")) for cell in cells)

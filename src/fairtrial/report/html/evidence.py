@@ -1,6 +1,6 @@
-"""A trial's evidence files, read as a stranger's.
+"""Builds the HTML report's card for each trial, with as many of its prompts, transcripts and diffs as fit.
 
-An ATIF trajectory as turns to read.
+The record may be a stranger's, so each file is read with a size limit and checked against its hash.
 """
 
 import json
@@ -39,6 +39,8 @@ _MAX_OVERSIZED_BLOCKS = 5
 
 @dataclass(frozen=True)
 class EvidenceFile:
+    """One of a trial's files as the HTML report shows it: text, a transcript's turns, or a note on why it is absent."""
+
     title: str
     path: str  # in the trial's folder
     note: str = ""
@@ -48,6 +50,8 @@ class EvidenceFile:
 
 @dataclass(frozen=True)
 class TrialCard:
+    """What the HTML report shows for one trial: its scores, faults, missed tests, files and recording."""
+
     trial: Trial
     faults: list[str]
     missed: list[tuple[str, str]]
@@ -57,13 +61,15 @@ class TrialCard:
 
 @dataclass(frozen=True)
 class RenderedBlocks:
+    """The HTML of each block of trials that fits in the report, with counts of the trials shown and with evidence."""
+
     html: list[str]
     trials: int
     with_evidence: int
 
 
 def select_blocks(result: Result) -> list[list[Trial]]:
-    """The first blocks in launch order, so that which ones a large page shows owes nothing to their scores."""
+    """Return the blocks of trials that the HTML report lists: the first in launch order, whatever their scores."""
     arm_order = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
     blocks = defaultdict(list)
     for trial in result.trials:
@@ -80,7 +86,7 @@ def select_blocks(result: Result) -> list[list[Trial]]:
 def render_blocks(
     blocks: Sequence[list[Trial]], record: Record | None, render: Callable[[list[TrialCard]], str], bytes_left: int
 ) -> RenderedBlocks:
-    """Spends `bytes_left` bytes on every block's scores first, and then on evidence."""
+    """Render blocks of trials as HTML within `bytes_left`: first all the scores, then as much evidence as fits."""
     html = []
     for block in blocks:
         scores_only = render([TrialCard(trial, [], [], None) for trial in block])
@@ -118,7 +124,10 @@ def _build_card(trial: Trial, record: Record | None, renderer: CastRenderer) -> 
 
 
 def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
-    """Those of the graded attempt, or else of the last one."""
+    """Read a trial's prompts, transcripts, diff and output for display, from its graded or else its last attempt.
+
+    For a resumed attempt, the early phases' files come from the attempts that ran them.
+    """
     attempts = record.history.counted_attempts(trial)
     if not attempts:
         return []
@@ -144,7 +153,7 @@ def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
 
 
 def read_recording(record: Record, trial: str, renderer: CastRenderer) -> tuple[str, Recording | str] | None:
-    """The path of a graded trial's first asciicast by name, with its film or why there is none."""
+    """Return the path of a graded trial's first terminal recording, with its frames or the reason for having none."""
     attempt = record.history.graded_attempt(trial)
     if attempt is None or (name := _find_first_cast(attempt)) is None:
         return None
@@ -157,7 +166,7 @@ def _find_first_cast(attempt: Attempt) -> str | None:
 
 
 def _list_current_files(attempt: Attempt) -> list[str]:
-    """Without the suite output that a regrade has replaced."""
+    """Return the names of an attempt's files, without suite output that a regrade has replaced."""
     names = _get_file_hashes(attempt)
     return [name for name in names if not SUITE_OUTPUT_NAME.match(name) or name.startswith(attempt.suite_prefix)]
 
@@ -168,6 +177,7 @@ def _get_file_hashes(attempt: Attempt) -> dict[str, str]:
 
 
 def _parse_phase_number(name: str) -> float:
+    """Return the number of the phase that wrote a file, or infinity for any other file."""
     return int(match[1]) if (match := _PHASE_FILE_NAME.fullmatch(name)) else float("inf")
 
 
@@ -200,7 +210,7 @@ def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> Evidence
 
 
 def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes | str:
-    """The content, or why there is none."""
+    """Return an evidence file's content if it matches the ledger's hash, or else a sentence on why it is not shown."""
     refused = "Not read: its path is a link, or leads outside the record."
     try:
         folder = record.attempt_folder(attempt.trial, attempt.number)
@@ -228,7 +238,7 @@ def _cut_out_middle(text: str, limit: int) -> str:
 
 
 def _parse_transcript_turns(text: str) -> list[tuple[str, str]] | None:
-    """Who spoke and what they said. None unless it has the expected shape."""
+    """Return (speaker, text) for each turn of an ATIF trajectory, or None if it is malformed."""
     try:
         document = json.loads(text)
         turns = list(_list_trajectory_turns(document))

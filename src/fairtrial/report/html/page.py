@@ -1,4 +1,4 @@
-"""Puts the page together."""
+"""Assembles the HTML report from the Jinja templates, within a size limit."""
 
 import base64
 import hashlib
@@ -28,7 +28,10 @@ _ASSETS_FOLDER = Path(__file__).parent
 
 
 def render_html(result: Result, record: Record | None) -> str:
-    """The same input gives the same page. `record` is None for results from elsewhere."""
+    """Return a result as one self-contained web page, which is the same for the same input.
+
+    `record` supplies the evidence, and is None for imported results. If drawing fails, the page holds the text report.
+    """
     try:
         return _render_full_page(result, record)
     except Exception as error:  # a run that has been paid for must not end in a drawing error
@@ -81,7 +84,7 @@ def _render_full_page(result: Result, record: Record | None) -> str:
 
 
 def _list_text_sections(result: Result) -> list[Element]:
-    """The sections of the text report that the page does not draw in a way of its own."""
+    """Return the sections of the text report that the page does not draw in a way of its own."""
     rest = replace(result, shows=(), does_not_show=(), findings=(), effects=(), amendments=(), publishable=True)
     elements = build_result_document(rest)
     return list(dropwhile(lambda element: not (isinstance(element, Heading) and element.level > 1), elements))
@@ -114,6 +117,7 @@ def _create_jinja_environment() -> Environment:
 
 
 def _hash_for_csp(source: str) -> str:
+    """Return the Content-Security-Policy source that allows exactly this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 

@@ -1,4 +1,4 @@
-"""How the result came about: its timeline, faults, versions and hosts."""
+"""Builds the HTML report's sections on how the result came about: design, calibration, faults, timeline, versions."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +23,8 @@ _MAX_BLOB_BYTES = 64_000_000
 
 
 class TimelineEvent(NamedTuple):
+    """One dated entry in the HTML report's timeline, such as the freeze, a run or an amendment."""
+
     time: str
     title: str
     text: str = ""
@@ -30,7 +32,7 @@ class TimelineEvent(NamedTuple):
 
 
 class _UntrustedBlobStore(BlobStore):
-    """In a stranger's record, a blob may be a link or a pipe."""
+    """A blob store that reads only regular files with the right hash, as a stranger's blob may be a link or a pipe."""
 
     def read(self, name: str) -> bytes:
         data = read_untrusted_file(self.path(name), _MAX_BLOB_BYTES)
@@ -40,6 +42,7 @@ class _UntrustedBlobStore(BlobStore):
 
 
 def build_timeline(history: History) -> list[TimelineEvent]:
+    """Return the experiment's freeze, amendments, runs and looks as timeline events, oldest first."""
     events = [TimelineEvent(history.registrations[0][0], "Design frozen")]
     events += [_build_amendment_event(time, amendment) for time, amendment in history.amendments]
     ends = sorted(a.ended for a in history.all_attempts() if a.is_graded and a.purpose == "trial" and a.ended)
@@ -75,6 +78,7 @@ def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
 
 
 def describe_faults(history: History) -> Iterator[Element]:
+    """Yield a count and a table of the infrastructure faults that ended attempts."""
     attempts = history.all_attempts()
     found = Counter(
         (fault.kind.value, fault.seat or "", fault.detail)
@@ -88,6 +92,7 @@ def describe_faults(history: History) -> Iterator[Element]:
 
 
 def describe_design(record: Record) -> list[Element]:
+    """Return tables of the arms' settings, or a note if this copy of the record lacks their files."""
     try:
         return list(describe_arms(record.history.registration.experiment, _UntrustedBlobStore(record.folder / "blobs")))
     except (BadInput, CheckFailed, OSError):
@@ -95,11 +100,13 @@ def describe_design(record: Record) -> list[Element]:
 
 
 def describe_calibration(history: History) -> list[Element]:
+    """Return the calibration tables of the registered tasks, or nothing if no suite was calibrated."""
     calibrations = history.registration.calibrations
     return list(build_calibration_document(calibrations)) if any(found.rows for found in calibrations.values()) else []
 
 
 def describe_versions(history: History) -> Iterator[Element]:
+    """Yield tables of the program versions that were frozen, and of the sandboxes and hosts that ran the trials."""
     yield TextTable(("program", "version when frozen"), list(history.registration.versions.items()))
     hosts = Counter(
         (line.entry.sandbox, ", ".join(f"{key} {value}" for key, value in line.entry.host.items()))

@@ -1,11 +1,4 @@
-"""Means of what some trials lack, each with the number of trials behind it.
-
-The judge's scores: by arm and dimension, and by trial and requirement.
-
-Which hidden tests told the arms apart.
-
-A factorial's cells as a shaded grid.
-"""
+"""Computes the HTML report's tables of judge scores, of tests that told the arms apart, and of factorial cells."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,11 +20,14 @@ _MAX_CELL_RECORDINGS = 36
 
 
 class MeanWithCount(NamedTuple):
+    """A mean, and the number of trials that had a value for it."""
+
     value: float
     trials: int
 
 
 def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, MeanWithCount]:
+    """Return each arm's mean of these (arm, value) pairs, skipping values that are None."""
     known = defaultdict(list)
     for arm, value in values:
         if value is not None:
@@ -41,6 +37,8 @@ def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, Mean
 
 @dataclass(frozen=True)
 class RequirementsTable:
+    """The judge's pass, partial or fail mark for each trial and requirement of one task."""
+
     requirements: list[str]
     left_out: int  # how many requirements do not fit
     rows: list[tuple[Trial, Judged]]
@@ -48,6 +46,8 @@ class RequirementsTable:
 
 @dataclass(frozen=True)
 class JudgeSection:
+    """The HTML report's section on the model judge: each arm's mean scores, and each trial's marks."""
+
     overall: dict[str, MeanWithCount]
     dimensions: dict[str, dict[str, MeanWithCount]]
     agreement: dict[str, MeanWithCount]
@@ -60,6 +60,7 @@ class JudgeSection:
 
 
 def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection | None:
+    """Summarise the judge's scores by arm, and list its marks for the `shown` trials. Return None if it judged none."""
     every = _select_judged(result.trials)
     if not every:
         return None
@@ -93,6 +94,8 @@ def _build_requirements_table(rows: list[tuple[Trial, Judged]]) -> RequirementsT
 
 @dataclass(frozen=True)
 class PassCountsByArm:
+    """How many trials of each arm passed one hidden test."""
+
     task: str
     test: str
     passed: dict[str, tuple[int, int]]  # by arm: the trials that passed it, of those graded
@@ -101,6 +104,8 @@ class PassCountsByArm:
 
 @dataclass(frozen=True)
 class DiscriminatingTests:
+    """The hidden tests whose pass rates differ between arms, with counts of those that always or never passed."""
+
     rows: list[PassCountsByArm]  # the widest gap first
     tests: int
     always: int  # tests that every trial passed
@@ -108,6 +113,7 @@ class DiscriminatingTests:
 
 
 def find_discriminating_tests(result: Result, history: History) -> DiscriminatingTests:
+    """Find the hidden tests that the arms passed at different rates, the widest gap first."""
     graded: dict[str, Counter[str]] = defaultdict(Counter)
     missed: Counter[tuple[str, str, str]] = Counter()
     for trial in result.trials:
@@ -131,6 +137,8 @@ def find_discriminating_tests(result: Result, history: History) -> Discriminatin
 
 @dataclass(frozen=True)
 class FactorialGrid:
+    """A factorial design's arms laid out as a table by factor level, each cell shaded by its mean."""
+
     row_factors: list[str]
     column_factor: str
     columns: list[str]
@@ -140,7 +148,7 @@ class FactorialGrid:
 def read_cell_recordings(
     result: Result, trials: Sequence[Trial], record: Record | None
 ) -> dict[str, tuple[Trial, Recording | str]]:
-    """Each cell's first recording in launch order, so that the choice owes nothing to its score."""
+    """Return one terminal recording for each arm of a factorial: the first in launch order, whatever its score."""
     found: dict[str, tuple[Trial, Recording | str]] = {}
     if record and any(arm.levels for arm in result.arms):
         renderer = CastRenderer()
@@ -151,6 +159,7 @@ def read_cell_recordings(
 
 
 def build_factorial_grid(result: Result) -> FactorialGrid | None:
+    """Lay out the arms as a shaded table by factor level. Return None if the design is not factorial."""
     arms, metric = [arm for arm in result.arms if arm.levels], result.decision.metric
     if not arms:
         return None
