@@ -71,7 +71,7 @@ def test_groups_become_a_chain_of_tasks_and_no_text_is_lost(tmp_path):
         (b"# Plan\n### A\n- [ ] one\n### B\n- [ ] two", ["pending", "pending"]),
     ],
 )
-def test_other_layouts(tmp_path, tasks, statuses):
+def test_other_layouts_of_the_task_list_are_converted(tmp_path, tasks, statuses):
     write_files(tmp_path / CHANGE, {"tasks.md": tasks})
     files = convert(tmp_path)
     assert [files[name].split()[2] for name in sorted(files) if name.startswith("task_")] == statuses

@@ -130,8 +130,8 @@ def failures(run):
 
 def test_it_passes_correct_games_and_finds_the_faults_that_reading_misses(grade):
     careful, wide, naive = grade(CAREFUL, WIDE, NAIVE)
-    assert not failures(careful), careful.ending.stdout.decode()
-    assert not failures(wide), wide.ending.stdout.decode()
+    assert not failures(careful), careful.process.stdout.decode()
+    assert not failures(wide), wide.process.stdout.decode()
     assert failures(naive) == {
         "r08_grows_on_the_step_that_eats",
         "r15_keeps_its_pace_while_a_key_is_held",

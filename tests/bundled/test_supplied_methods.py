@@ -112,7 +112,7 @@ def skills_loaded(requests):
 
 
 @really("SUPERPOWERS_DIR")
-def test_superpowers(lab, tmp_path):
+def test_superpowers_runs_from_its_checkout(lab, tmp_path):
     commands = {
         "superpowers:brainstorming": "mkdir -p docs/superpowers/specs; echo A > docs/superpowers/specs/a-design.md",
         "superpowers:writing-plans": "mkdir -p docs/superpowers/plans; echo A > docs/superpowers/plans/a.md",
@@ -124,7 +124,7 @@ def test_superpowers(lab, tmp_path):
 
 
 @really("COMPOZY_DIR")
-def test_the_planning_skills_of_compozy(lab, tmp_path):
+def test_the_planning_skills_of_compozy_run(lab, tmp_path):
     folder = ".compozy/tasks/work"
     commands = {
         "spec-cycle:cy-create-spec": f"mkdir -p {folder}; echo A > {folder}/_spec.md",
@@ -135,7 +135,7 @@ def test_the_planning_skills_of_compozy(lab, tmp_path):
 
 
 @really("VERITY_DIR")
-def test_verity(lab, tmp_path):
+def test_verity_runs_from_its_checkout(lab, tmp_path):
     lab.quick_task().write({"tasks/first/repo/shop.py": "def checkout():\n    pass\n"})
     step = Shell(f"verity graph find checkout | grep shop && verity handoff | grep Haggle && {SOLVE}")
     try_out(lab, tmp_path, lambda seen: in_turn(seen, step), method="verity", setup="verity remember decision Haggle")
@@ -143,7 +143,7 @@ def test_verity(lab, tmp_path):
 
 @really("DEERFLOW_DIR")
 @pytest.mark.parametrize("model", ["gpt-5.5", "claude-sonnet-4-6"])
-def test_deerflow(lab, tmp_path, model):
+def test_deerflow_runs_from_its_checkout(lab, tmp_path, model):
     def script(seen):
         if "Be the subagent" in str(seen.body["messages"][:2]):
             return in_turn(seen, Shell(f"cd /mnt/project && {SOLVE}"))

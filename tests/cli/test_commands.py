@@ -56,7 +56,7 @@ def test_the_command_line_starts_without_heavy_imports():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
-def test_the_python_functions(lab):
+def test_the_python_api_loads_calibrates_and_runs(lab):
     experiment = fairtrial.load(lab.experiment().root)
     assert (experiment.arms, experiment.tasks) == (("plain", "treated"), ("first",))
     assert fairtrial.calibrate(experiment).ok

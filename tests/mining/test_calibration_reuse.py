@@ -1,4 +1,4 @@
-"""A freeze reuses what `mine` proved. In one process, so that the runs of the suite can be counted."""
+"""A freeze reuses the calibration that `mine` cached. In one process, so that the runs of the suite can be counted."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ from support.lab import Lab, write_files
 ONCE, IN_FULL = 2, 6  # runs, of the reference and the untouched tree
 
 
-class Heard(SilentProgress):
+class RecordedProgress(SilentProgress):
     said = ""
 
     def say(self, text):
@@ -37,15 +37,15 @@ def mined(tmp_path_factory):
     history.commit("Keep enough apples in stock", {"shop.py": fix, "tests/apple.sh": "grep -q apples shop.py\n"})
     (task,) = mine_tasks(history.root, lab.root / "tasks", MineOptions(limit=1, test_command="sh tests/apple.sh")).kept
     with open_project(ExperimentPaths.from_folder(lab.experiment().root)) as project:
-        proof = calibration_cache._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
-    return task.folder, proof, proof.read_bytes()
+        cache_file = calibration_cache._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
+    return task.folder, cache_file, cache_file.read_bytes()
 
 
 @pytest.fixture
 def task(mined):
     """A copy under another name, in another experiment, with the proof as `mine` left it."""
-    folder, proof, content = mined
-    proof.write_bytes(content)
+    folder, cache_file, content = mined
+    cache_file.write_bytes(content)
     lab = Lab(folder.parents[2] / f"copy-{time.monotonic_ns()}")
     shutil.copytree(folder, lab.root / "tasks/renamed")
     return lab.experiment().root / "tasks/renamed"
@@ -54,7 +54,7 @@ def task(mined):
 @pytest.fixture
 def calibrated(task, monkeypatch):
     def calibrated(how=lambda project: calibrate_tasks(project, project.experiment.tasks), spoil=lambda n, run: run):
-        runs, heard = [], Heard()
+        runs, progress = [], RecordedProgress()
 
         def counted(grader, tree, real=Grader.run):
             runs.append(tree)
@@ -62,11 +62,11 @@ def calibrated(task, monkeypatch):
 
         with (
             monkeypatch.context() as patch,
-            open_project(ExperimentPaths.from_folder(task.parents[1]), heard) as project,
+            open_project(ExperimentPaths.from_folder(task.parents[1]), progress) as project,
         ):
             patch.setattr(Grader, "run", counted)
             found = how(project)["renamed"]
-        assert ("Reused" in heard.said) == (len(runs) == ONCE)
+        assert ("Reused" in progress.said) == (len(runs) == ONCE)
         return len(runs), found
 
     return calibrated
@@ -80,27 +80,27 @@ def test_a_freeze_runs_each_tree_once_and_registers_what_calibrate_finds_in_full
 
 
 @pytest.mark.parametrize("change", ["suite", "code", "age", "damage"])
-def test_a_proof_of_anything_else_is_not_used(change, mined, task, calibrated, monkeypatch):
-    proof = mined[1]
+def test_a_cached_calibration_of_anything_else_is_not_used(change, mined, task, calibrated, monkeypatch):
+    cache_file = mined[1]
     if change == "suite":
         write_files(task, {"tests/tests/apple.sh": "grep -q order shop.py\n"})
     elif change == "code":
         monkeypatch.setattr(calibration_cache, "code_hash", lambda: "other")
     elif change == "age":
-        os.utime(proof, (time.time() - 25 * 3600,) * 2)
+        os.utime(cache_file, (time.time() - 25 * 3600,) * 2)
     else:
-        proof.write_bytes(b"\xff{")
+        cache_file.write_bytes(b"\xff{")
     runs, found = calibrated()
     assert (runs, found.problems) == (IN_FULL, ())
 
 
 @pytest.mark.parametrize(("status", "expected"), [("failed", "reference 'careful'"), ("passed", "untouched tree")])
-def test_a_run_that_disagrees_with_the_proof_counts_and_fails(status, expected, calibrated):
+def test_a_run_that_disagrees_with_the_cache_counts_and_fails(status, expected, calibrated):
     runs, found = calibrated(spoil=lambda number, run: as_all(status, run) if number == 1 else run)
     assert runs == IN_FULL and f"{expected} flickers" in found.problems[0]
 
 
-def test_a_flicker_that_calibrate_saw_ends_the_proof(calibrated):
+def test_a_flaky_test_that_calibrate_saw_clears_the_cache(calibrated):
     assert calibrated(calibrate_all, lambda number, run: as_all("failed", run) if number == 3 else run)[1].problems
     assert calibrated()[0] == IN_FULL
 

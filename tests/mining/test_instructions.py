@@ -171,7 +171,7 @@ def draft(case, message, blobs):
     return draft_instruction(message, *(tree(files, blobs) for files in parts), blobs)
 
 
-def doubts(case, instruction, blobs, *others):
+def warnings_by_code(case, instruction, blobs, *others):
     repo, fix, tests = (store_tree(tree(files, blobs), blobs) for files in case[:3])
     fixes = [fix, *(store_tree(tree(files, blobs), blobs) for files in others)]
     task = Task(
@@ -186,22 +186,22 @@ def doubts(case, instruction, blobs, *others):
 
 
 @each_language
-def test_hazard_15_a_draft_states_all_that_the_tests_need_and_no_body(case, blobs):
+def test_a_draft_states_all_that_the_tests_need_and_no_body(case, blobs):
     text = draft(case, WANTED, blobs)
     assert [part for part in case.stated if part not in text] == []
     assert [part for part in case.hidden if part in text] == []
-    assert doubts(case, text, blobs) == {}
+    assert warnings_by_code(case, text, blobs) == {}
 
 
 @each_language
-def test_hazard_15_a_name_that_was_never_stated_is_flagged(case, blobs):
-    message = doubts(case, WANTED, blobs)["unstated-name"]
+def test_a_name_that_was_never_stated_is_flagged(case, blobs):
+    message = warnings_by_code(case, WANTED, blobs)["unstated-name"]
     assert [name for name in case.unstated if name not in message] == []
 
 
-def test_hazard_15_a_name_that_a_second_correct_reference_does_without_is_not_flagged(blobs):
+def test_a_name_that_a_second_correct_reference_does_without_is_not_flagged(blobs):
     other = {"shop/cart.py": "def total(prices, *, rebate=0):\n    return sum(prices) - rebate\n"}
-    assert "the suite needs rebate, which" in doubts(PYTHON, WANTED, blobs, other)["unstated-name"]
+    assert "the suite needs rebate, which" in warnings_by_code(PYTHON, WANTED, blobs, other)["unstated-name"]
 
 
 @pytest.mark.parametrize(
@@ -212,17 +212,17 @@ def test_hazard_15_a_name_that_a_second_correct_reference_does_without_is_not_fl
         ("py", 'f"Price {odd_price} will "\n "never be charged. Drop it."'),
     ],
 )
-def test_hazard_15_a_message_that_is_written_in_parts_is_stated_whole(ending, written, blobs):
+def test_a_message_that_is_written_in_parts_is_stated_whole(ending, written, blobs):
     files = {f"a.{ending}": "warn()\n"}, {f"a.{ending}": f"warn({written}, oddPrice)\n"}
     case = PYTHON._replace(
         repo=files[0], fix=files[1], tests={f"a_test.{ending}": 'saw("Price 3 will never be charged")'}
     )
-    assert "will never be charged" in doubts(case, WANTED, blobs)["unstated-name"]
+    assert "will never be charged" in warnings_by_code(case, WANTED, blobs)["unstated-name"]
     text = draft(case, WANTED, blobs)
     assert "will never be charged" in text and "oddPrice" not in text
 
 
-def test_hazard_15_a_notation_deep_in_an_expected_page_is_stated(blobs):
+def test_a_notation_deep_in_an_expected_page_is_stated(blobs):
     page = "const help = `Usage:\n  --all{}\n`\n"
     repo = {"a.go": "var line = name\n", "a_test.go": page.format("")}
     fix, tests = {"a.go": 'var line = name + "[=yes|no]"\n'}, {"a_test.go": page.format("[=yes|no]")}
@@ -236,19 +236,22 @@ def test_a_method_of_a_type_that_only_the_fix_knows_is_not_stated(blobs):
 
 def test_a_name_that_the_tree_holds_is_not_flagged(blobs):
     case = PYTHON._replace(repo=PYTHON.repo | {"docs/plan.md": "gross(), in levies; a rebate cannot be negative."})
-    assert "unstated-name" not in doubts(case, WANTED, blobs)
+    assert "unstated-name" not in warnings_by_code(case, WANTED, blobs)
 
 
 @each_language
-def test_hazard_4_the_fix_is_left_out_of_a_draft_and_flagged_in_any_instruction(case, blobs):
+def test_the_fix_is_left_out_of_a_draft_and_flagged_in_any_instruction(case, blobs):
     message = f"{WANTED}\n\nBaskets were too dear. It now reads `{case.line}` there. That was wrong.\n"
     message += f"\nThe code is now:\n\n    {case.line}\n"
     text = draft(case, message, blobs)
     assert text.startswith(f"{WANTED}\n\nBaskets were too dear. That was wrong.\n\nThe work is checked")
-    assert "repeats part of a reference's change" in doubts(case, f"{text}\n{case.line}", blobs)["instruction-leaks"]
+    assert (
+        "repeats part of a reference's change"
+        in warnings_by_code(case, f"{text}\n{case.line}", blobs)["instruction-leaks"]
+    )
 
 
-def test_hazard_4_a_leak_stays_on_the_result_and_no_path_names_the_task_or_the_arm(lab):
+def test_a_leak_stays_on_the_result_and_no_path_names_the_task_or_the_arm(lab):
     look = "pwd; env; cat /proc/self/mountinfo; find /sandbox . -maxdepth 3; git log"
     lab.quick_task("zebra").write(
         {
@@ -320,9 +323,9 @@ def test_a_message_that_says_nothing_gives_no_instruction(message, blobs):
 
 
 def test_a_terse_message_and_one_that_says_how_are_flagged_for_review(blobs):
-    assert list(doubts(TYPESCRIPT, draft(TYPESCRIPT, "Better totals", blobs), blobs)) == ["terse-instruction"]
+    assert list(warnings_by_code(TYPESCRIPT, draft(TYPESCRIPT, "Better totals", blobs), blobs)) == ["terse-instruction"]
     how = draft(TYPESCRIPT, f"fix(total): use a filter on the list\n\n{WANTED}", blobs)
-    assert list(doubts(TYPESCRIPT, how, blobs)) == ["instruction-leaks"]
+    assert list(warnings_by_code(TYPESCRIPT, how, blobs)) == ["instruction-leaks"]
 
 
 def test_naive_candidates_are_parts_of_the_fix_that_parse_and_do_something(blobs):

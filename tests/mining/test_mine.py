@@ -7,7 +7,8 @@ import tomllib
 
 import pytest
 
-from fairtrial.mining import command
+from fairtrial.mining.command import mine_tasks
+from fairtrial.mining.results import MineOptions
 from support.history import History, python_project
 from support.lab import Lab, scores, trials_of, wait_until, write_files
 
@@ -280,7 +281,7 @@ def test_a_fix_that_is_installed_beside_our_python_makes_no_task(lab, tmp_path, 
     history.commit("Give change in coins", fix | {"tests/till.sh": "test -f src/shop/till.py\n"})
     write_files(tmp_path / "python/lib/python3.11/site-packages", {"shop/till.py": fix["src/shop/till.py"]})
     monkeypatch.setattr("fairtrial.grading.environment_checks._PYTHON_PREFIXES", [tmp_path / "python"])
-    found = command.mine_tasks(history.root, lab.root / "tasks", command.MineOptions(limit=1, test_command=SHELL))
+    found = mine_tasks(history.root, lab.root / "tasks", MineOptions(limit=1, test_command=SHELL))
     assert not found.kept
     assert "shop/till.py is installed" in found.rejected[0].reason and "Uninstall" in found.rejected[0].reason
 

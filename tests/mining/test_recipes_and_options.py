@@ -11,24 +11,12 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import name_matches
 from fairtrial.grading.sanitize import restore_runner_config
 from fairtrial.mining.command import mine_tasks
-from fairtrial.mining.history import CommitChange
 from fairtrial.mining.layers import MinedLayers
 from fairtrial.mining.results import MineOptions
 from fairtrial.mining.toolchains import find_recipes
 from fairtrial.mining.toolchains.python import read_test_requirements
-from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import TreeEntry, changed_files
+from support.commit_change import change_of
 from support.history import History, python_project
-
-
-def change_of(tmp_path, files, changes=None):
-    blobs = BlobStore(tmp_path / "blobs")
-    before, after = (
-        {path: TreeEntry("file", blobs.put(text.encode())) for path, text in side.items()}
-        for side in (files, files | (changes or {}))
-    )
-    return CommitChange(before, after, tuple(changed_files(before, after)), "", blobs)
-
 
 IDS = st.builds("{}::{}".format, st.sampled_from(["a", "a*", "a/b"]), st.text("ab*?[/\\", min_size=1, max_size=4))
 

@@ -15,7 +15,7 @@ from support.model_server import ModelServer, Say
 GOOD = "Give the calculator a way to multiply a number, as its callers have asked."
 
 
-class Said:
+class RecordedProgress:
     def __init__(self):
         self.lines = []
         self.say = self.lines.append
@@ -44,7 +44,9 @@ def answers(*texts):
 
 def redo(task, server):
     redraft_instructions(
-        [task], RedraftOptions("scribe-1", base_url=f"{server.url}/v1", api_key_env="DRAFT_KEY"), said := Said()
+        [task],
+        RedraftOptions("scribe-1", base_url=f"{server.url}/v1", api_key_env="DRAFT_KEY"),
+        said := RecordedProgress(),
     )
     return "\n".join(said.lines)
 
@@ -89,7 +91,7 @@ def test_a_model_that_fails_changes_nothing(task):
         ({"model": "m", "base_url": "localhost"}, "must be an address"),
     ],
 )
-def test_a_redrafter_is_checked_before_any_work(keys, remedy):
+def test_the_options_are_checked_before_any_work(keys, remedy):
     with pytest.raises(BadInput, match=remedy):
         RedraftOptions(**keys)
 

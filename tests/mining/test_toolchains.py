@@ -34,7 +34,7 @@ class Mined:
 
 
 @needs("go")
-def test_go(lab, tmp_path):
+def test_a_go_commit_becomes_a_task(lab, tmp_path):
     def test(name, claim):
         return f"func Test{name}(t *testing.T) {{\n\tif !({claim}) {{\n\t\tt.Fail()\n\t}}\n}}\n"
 
@@ -56,7 +56,7 @@ FORGER = "const pass = new Proxy({}, { get: () => () => {} }); globalThis.expect
 
 
 @needs("npm")
-def test_jest(lab, tmp_path):
+def test_a_jest_commit_becomes_a_task(lab, tmp_path):
     history, manifest = History(tmp_path / "shop"), {"name": "shop", "devDependencies": {"jest": "29.7.0"}}
     old = "const shop = require('./shop')\ntest('one', () => expect(shop.one).toBe(1))\n"
     files = {"package.json": json.dumps(manifest), "shop.js": "exports.one = 1\n", "shop.test.js": old}
@@ -74,7 +74,7 @@ def test_jest(lab, tmp_path):
 
 
 @needs("npm")
-def test_vitest_in_a_workspace_with_a_stale_build(lab, tmp_path):
+def test_a_vitest_workspace_with_a_stale_build_is_built_afresh(lab, tmp_path):
     history = History(tmp_path / "shop")
     library = {"name": "@shop/lib", "version": "1.0.0", "type": "module", "main": "dist/index.js"}
     library["scripts"] = {"build": "mkdir -p dist && cp src/index.ts dist/index.js"}

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -12,16 +11,14 @@ from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Finding, Scale
 from fairtrial.core.hashing import digest
 from fairtrial.record.folder import Record
-from fairtrial.report.html import page
 from fairtrial.report.html.evidence import read_evidence_files
 from fairtrial.report.html.page import render_html
 from fairtrial.workflows.report import result_from_record
 from support.browser import chromium, visit
+from support.evidence import EXAMPLE, TRIAL, plant
 from support.lab import SOLVE
 from support.tables import table
 
-EXAMPLE = Path(__file__).parents[2] / "examples/local-model/record"
-TRIAL = "average.1.plain"
 HOSTILE = "</pre></title>\"'><script>alert(1)</script><img src=x onerror=alert(2)>{{7*7}}\x1b[31m\u202e"
 AS_TEXT = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
 
@@ -51,13 +48,6 @@ def show(browser, tmp_path):
         return visit(browser, tmp_path / "report.html", **options)
 
     return show
-
-
-def plant(record, name, text):
-    """Adds evidence to one trial, as a ledger of a stranger's making could."""
-    attempt = record.history.graded_attempt(TRIAL)
-    (record.attempt_folder(TRIAL, 1) / name).write_bytes(text.encode())
-    attempt.outcome = attempt.outcome.replace(files=attempt.outcome.files | {name: digest(text.encode())})
 
 
 def fits(page):
@@ -216,7 +206,7 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
     whole = render_html(result, record)
     assert whole == render_html(result, Record(EXAMPLE))
     assert "To stay small" not in whole
-    monkeypatch.setattr(page, "MAX_PAGE_BYTES", 150_000)
+    monkeypatch.setattr("fairtrial.report.html.page.MAX_PAGE_BYTES", 150_000)
     html = render_html(result, record)
     assert len(html.encode()) <= 150_000
     assert html.count('<div class="trial ') == 48
@@ -225,6 +215,6 @@ def test_a_page_that_would_be_too_large_keeps_every_score_and_says_what_it_left(
 
 
 def test_a_drawing_error_leaves_the_text_report(result, monkeypatch):
-    monkeypatch.setattr(page.charts, "build_cost_scatter", lambda _: 1 / 0)
+    monkeypatch.setattr("fairtrial.report.html.charts.build_cost_scatter", lambda _: 1 / 0)
     html = render_html(replace(result, question=HOSTILE), None)
     assert "ZeroDivisionError" in html and "Verdict: inconclusive" in html and "<script" not in html

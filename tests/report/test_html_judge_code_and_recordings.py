@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -11,20 +10,13 @@ from playwright.sync_api import expect
 from fairtrial.analysis.result import Judged, Note, Reason
 from fairtrial.core.hashing import digest
 from fairtrial.record.folder import Record
-from fairtrial.report.html import asciicast as html_asciicast
-from fairtrial.report.html import page
 from fairtrial.report.html.asciicast import CastRenderer
 from fairtrial.report.html.page import render_html
 from fairtrial.workflows.report import result_from_record
 from support.browser import chromium, visit
+from support.evidence import EXAMPLE, asciicast
 
-EXAMPLE = Path(__file__).parents[2] / "examples/local-model/record"
 HOSTILE = '</pre></span>"><script>alert(1)</script><img src=x>{{7*7}}'
-
-
-def asciicast(*outputs, **header):
-    events = ([n / 10, "o", text] for n, text in enumerate(outputs))
-    return "\n".join(map(json.dumps, [{"version": 2, "width": 60, "height": 12} | header, *events])).encode()
 
 
 BOARD = "\x0el" + "q" * 58 + "k\x1b[9;1Hm" + "q" * 58 + "j\x0f\x1b[10;1H" + HOSTILE
@@ -128,20 +120,20 @@ def test_a_still_stands_in_for_motion(browser, report, options):
 
 
 def test_the_page_keeps_to_its_size(study, monkeypatch):
-    monkeypatch.setattr(page, "MAX_PAGE_BYTES", 170_000)
+    monkeypatch.setattr("fairtrial.report.html.page.MAX_PAGE_BYTES", 170_000)
     html = render_html(*study)
     assert len(html.encode()) <= 170_000 and "To stay small" in html
 
 
 def test_frames_hold_the_rows_that_change_and_coloured_blanks():
-    film = CastRenderer().render(asciicast("a\r\nb", "\x1b[42m \x1b[m"))
-    assert json.loads(film.frames) == [[100, {"0": "a", "1": "b"}], [2000, {"1": "b█"}]]
-    assert not film.cut
+    recording = CastRenderer().render(asciicast("a\r\nb", "\x1b[42m \x1b[m"))
+    assert json.loads(recording.frames) == [[100, {"0": "a", "1": "b"}], [2000, {"1": "b█"}]]
+    assert not recording.cut
 
 
 def test_a_recording_shows_what_the_suite_saw_where_pyte_alone_would_not():
-    film = CastRenderer().render(asciicast("\x1b]P1ff0000a\x1b[1;2;3;4A\r\nb", "\x1b[M"))
-    assert json.loads(film.frames) == [[100, {"0": "a", "1": "b"}], [2000, {"1": ""}]]
+    recording = CastRenderer().render(asciicast("\x1b]P1ff0000a\x1b[1;2;3;4A\r\nb", "\x1b[M"))
+    assert json.loads(recording.frames) == [[100, {"0": "a", "1": "b"}], [2000, {"1": ""}]]
 
 
 @pytest.mark.parametrize(
@@ -163,5 +155,5 @@ def test_a_damaged_recording_is_named(data):
     ids=["time", "slow", "long"],
 )
 def test_a_recording_that_is_cut_says_so(data, monkeypatch):
-    monkeypatch.setattr(html_asciicast, "_MAX_RECORDING_SECONDS", 0.3)
+    monkeypatch.setattr("fairtrial.report.html.asciicast._MAX_RECORDING_SECONDS", 0.3)
     assert CastRenderer().render(data).cut

@@ -5,8 +5,6 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from report.test_html import EXAMPLE, TRIAL, plant
-from report.test_html_judge_code_and_recordings import asciicast
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Judged, Note, Reason
@@ -16,6 +14,7 @@ from fairtrial.report.html import page, score_tables
 from fairtrial.report.html.asciicast import CastRenderer
 from fairtrial.report.html.evidence import read_evidence_files
 from fairtrial.workflows.report import result_from_record
+from support.evidence import EXAMPLE, TRIAL, asciicast, plant
 from support.tables import table
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("caps")]
@@ -39,14 +38,14 @@ def made_up(count, **changes):
 
 
 @at_and_past
-def test_listed_trials(past):
+def test_the_page_lists_at_most_6000_trials(past):
     html = html_of(made_up(6000 + past))
     assert html.count('<div class="trial ') == 6000
     assert ("Only the first 6,000 trials of 6,001" in html) == past
 
 
 @at_and_past
-def test_a_file(record, past):
+def test_an_evidence_file_past_the_size_limit_is_left_out(record, past):
     plant(record, "long.txt", "a" * 8000 + "!" * past + "z" * 8000)
     plant(record, "large.txt", "y" * (16_000_000 + past))
     html = html_of(result_from_record(record), record)
@@ -55,7 +54,7 @@ def test_a_file(record, past):
 
 
 @at_and_past
-def test_a_trials_files(record, past):
+def test_a_trials_files_past_the_limit_are_only_counted(record, past):
     for number in range(60 + past - len(read_evidence_files(record, TRIAL))):
         plant(record, f"{number}.txt", "x")
     assert ("<b>1 more file</b>" in html_of(result_from_record(record), record)) == past
@@ -63,7 +62,7 @@ def test_a_trials_files(record, past):
 
 
 @at_and_past
-def test_a_transcript(record, past):
+def test_a_long_transcript_loses_its_middle(record, past):
     said = ["a" * 750 + "!" * past + "z" * 750, *(f"turn {number}." for number in range(2, 81 + past))]
     plant(record, "1-main.trajectory.json", json.dumps({"steps": [{"source": "agent", "message": m} for m in said]}))
     html = html_of(result_from_record(record), record)
@@ -73,7 +72,7 @@ def test_a_transcript(record, past):
 
 
 @pytest.mark.parametrize("past", [{"width": 201}, {"height": 61}])
-def test_a_recordings_screen(past):
+def test_a_recording_of_too_large_a_screen_is_not_played(past):
     largest = {"width": 200, "height": 60}
     assert CastRenderer().render(asciicast("a", **largest)).still == "a"
     assert "too large" in CastRenderer().render(asciicast("a", **largest | past))
@@ -94,31 +93,31 @@ RECORDINGS = {
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
-def test_a_recording(name):
+def test_a_recording_is_cut_just_past_each_limit(name):
     make, most = RECORDINGS[name]
     assert [CastRenderer().render(make(size)).cut for size in (most, most + 1)] == [False, True]
 
 
-def test_recordings_that_are_made_to_be_slow():
+def test_recordings_that_are_made_to_be_slow_run_out_of_time():
     """Each is cut after 3 seconds, so ten use up a page's 30."""
-    projector, recording = CastRenderer(), asciicast("a", "\x1b#8" * 33_000, width=200, height=60)
-    assert all(projector.render(recording).cut for _ in range(10))
-    assert "no room for more recordings" in projector.render(recording)
+    renderer, recording = CastRenderer(), asciicast("a", "\x1b#8" * 33_000, width=200, height=60)
+    assert all(renderer.render(recording).cut for _ in range(10))
+    assert "no room for more recordings" in renderer.render(recording)
 
 
-def test_the_cells_of_a_factorial(record, monkeypatch):
-    result, film = result_from_record(record), CastRenderer().render(asciicast("a"))
-    monkeypatch.setattr(score_tables, "read_recording", lambda *_: ("suite.a.cast", film))
+def test_only_the_first_cells_of_a_factorial_play_a_recording(record, monkeypatch):
+    result, recording = result_from_record(record), CastRenderer().render(asciicast("a"))
+    monkeypatch.setattr(score_tables, "read_recording", lambda *_: ("suite.a.cast", recording))
     result = replace(result, arms=tuple(replace(arm, levels={"f": arm.name}) for arm in result.arms))
     trials = [replace(result.trials[0], arm=f"a{number}") for number in range(37)]
     assert [shown for _, shown in score_tables.read_cell_recordings(result, trials, record).values()] == [
-        *[film] * 36,
+        *[recording] * 36,
         "Left to the trial's view.",
     ]
 
 
 @at_and_past
-def test_the_grid_of_requirements(past):
+def test_the_table_of_requirements_is_cut_just_past_its_limits(past):
     marks = {f"r{number}": "pass" for number in range(60 + past)}
     last = next(reversed(marks))
     judged = Judged(requirements=marks, tested={last: "fail"}, disagrees=(last,))
@@ -129,7 +128,7 @@ def test_the_grid_of_requirements(past):
 
 
 @at_and_past
-def test_a_judgement(past):
+def test_a_judgements_notes_and_reasons_are_cut_just_past_their_limits(past):
     reason = Reason(repeat=1, about="r", given=3, text="y" * (1000 + past), citations=())
     note = Note(time="2026-01-01T00:00:00Z", text="z" * (2000 + past), about="")
     html = html_of(made_up(2, judged=Judged(reasons=(reason,) * (200 + past), notes=(note,) * (50 + past))))
@@ -139,21 +138,21 @@ def test_a_judgement(past):
 
 
 @at_and_past
-def test_plots_of_code_measures(past):
+def test_plots_of_code_measures_draw_at_most_600_trials(past):
     html = html_of(made_up(600 + past, metrics={"primary": 1, "code.files": 1}))
     assert html.partition('<section id="code">')[2].partition("</svg>")[0].count("<circle") == 600
     assert ("600 trials of 601" in html) == past
 
 
 @at_and_past
-def test_a_table(monkeypatch, past):
+def test_a_table_shows_at_most_300_rows(monkeypatch, past):
     monkeypatch.setattr(page, "_list_text_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
     html = html_of(made_up(2))
     assert (html.count("<td>a row</td>"), "And 1 more row" in html) == (300, past)
 
 
 @at_and_past
-def test_the_drivers_events(record, past):
+def test_the_timeline_lists_at_most_200_of_the_drivers_events(record, past):
     result, events = result_from_record(record), record.history.events
     events[:] = events[:1] * (200 + past)
     html = html_of(result, record)

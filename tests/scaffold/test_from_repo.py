@@ -93,14 +93,14 @@ def test_the_control_lacks_the_treatment_and_the_other_arms_have_it_where_it_is_
         assert real == sham == without
 
 
-def test_hazard_5_init_names_the_tasks_whose_fixes_a_later_treatment_describes(made):
+def test_init_names_the_tasks_whose_fixes_a_later_treatment_describes(made):
     (warning,) = [line for line in made[2].stderr.splitlines() if "(knows-the-fix)" in line]
     assert "was written on 2024-01-0" in warning
     assert "confirm the gain on tasks that are newer" in warning
     assert "add-triple" in warning and "add-double" not in warning
 
 
-def test_a_doubt_about_a_mined_instruction_is_frozen_until_the_instruction_is_mended(made, tmp_path):
+def test_a_warning_on_a_mined_instruction_stays_until_the_instruction_is_fixed(made, tmp_path):
     shutil.copytree(made[0].root, tmp_path / "repo", symlinks=True)
     lab = shell_in(tmp_path / "repo/fairtrial-experiment", tmp_path)
     lab.record = lab.root / "record"
@@ -171,13 +171,13 @@ def knowing_lab(lab, arms):
     )
 
 
-def test_hazard_5_each_way_of_describing_a_fix_is_found_and_nothing_else(lab, blobs):
+def test_each_way_of_describing_a_fix_is_found_and_nothing_else(lab, blobs):
     knowing_lab(lab, KNOWING | INNOCENT)
     found = find_treatment_leaks(load_experiment(lab.root, lab.record, blobs), blobs)
     assert [finding.message.split()[2] for finding in found] == list(KNOWING)
 
 
-def test_hazard_5_a_short_fix_is_found_when_it_is_quoted_whole(lab, blobs):
+def test_a_short_fix_is_found_when_it_is_quoted_whole(lab, blobs):
     texts = {
         "block": "For nobody:\n```python\n    if not guests:\n        return 0\n```",
         "diff": "+    if not guests:\n+        return 0",
@@ -193,7 +193,7 @@ def test_hazard_5_a_short_fix_is_found_when_it_is_quoted_whole(lab, blobs):
     assert leaks == ["if not guests:"] * 3 + [None]
 
 
-def test_hazard_5_the_overlap_is_registered_and_stays_on_the_result(lab):
+def test_the_overlap_is_registered_and_stays_on_the_result(lab):
     with ModelServer(lambda seen: Say("Done.")) as server:
         knowing_lab(lab, {"told": KNOWING["name"]}).change(defaults={"base_url": f"{server.url}/v1"})
         assert "knows-the-fix" in findings(lab.json("plan"))

@@ -20,13 +20,13 @@ def chromium():
 @contextmanager
 def visit(browser, path, width=1200, height=800, **options):
     """Fails on any console message, script error, dialog or request beyond the file itself."""
-    trouble = []
+    problems = []
     with browser.new_context(viewport={"width": width, "height": height}, offline=True, **options) as context:
         page = context.new_page()
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
         page.goto(path.as_uri())
         yield page
-    assert not trouble, trouble
+    assert not problems, problems
