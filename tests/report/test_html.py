@@ -118,7 +118,7 @@ def test_hostile_evidence_stays_text(show, result, record):
         plant(record, name, "+" + HOSTILE)
     with show(result, record) as page:
         assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
-        assert page.locator(".talk dd").first.text_content() == AS_TEXT
+        assert page.locator(".transcript dd").first.text_content() == AS_TEXT
         assert page.locator("ins").first.text_content() == "+" + AS_TEXT
         assert '{"steps": [7]}' in page.locator(".trial").first.text_content()
 
@@ -194,7 +194,7 @@ def test_an_unfinished_and_regraded_run(show, lab):
         regrade.communicate()
     record = Record(lab.record)
     with show(result_from_record(record), record) as page:
-        assert page.locator(".word").inner_text() == "Incomplete"
+        assert page.locator(".headline").inner_text() == "Incomplete"
         assert page.locator("header .interval").count() == 0
         assert "<img src=x> was wrong" in page.locator(".marked").inner_text()
         trials = page.locator("#trials").text_content()

@@ -37,24 +37,24 @@ addEventListener("afterprint", () => {
   for (const fold of unfolded) fold.open = false;
 });
 
-const calm = matchMedia("(prefers-reduced-motion: reduce)");
+const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
 for (const cast of document.querySelectorAll(".cast")) {
   const [, live, data, button] = cast.children;
   const frames = JSON.parse(data.textContent), rows = [];
   if (frames.length < 2) continue;
   let next = 0, timer;
-  const step = () => {
-    if (next && !cast.offsetParent) return void (timer = setTimeout(step, 500));
-    const [stay, changes] = frames[next++ % frames.length];
+  const showNextFrame = () => {
+    if (next && !cast.offsetParent) return void (timer = setTimeout(showNextFrame, 500));
+    const [duration, changes] = frames[next++ % frames.length];
     live.textContent = Object.assign(rows, changes).join("\n") + "\n";
-    timer = setTimeout(step, stay);
+    timer = setTimeout(showNextFrame, duration);
   };
   const play = (on) => {
     clearTimeout(timer);
     button.textContent = on ? "Pause" : "Play";
-    if (on) cast.classList.add("started"), step();
+    if (on) cast.classList.add("started"), showNextFrame();
   };
   button.hidden = false;
   button.onclick = () => play(button.textContent === "Play");
-  play(!calm.matches);
+  play(!reducedMotion.matches);
 }
