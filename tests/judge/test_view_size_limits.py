@@ -24,8 +24,8 @@ def test_the_judges_view_is_cut_just_past_each_limit(tmp_path):
     def text(size):
         return (("x" * 999 + "\n") * 301)[:size]
 
-    assert [view_of(tmp_path, {"a": text(size)}).cut for size in (300_000, 300_001)] == [False, True]
-    assert [view_of(tmp_path, {"a": "x" * size}).cut for size in (1000, 1001)] == [False, True]
+    assert [view_of(tmp_path, {"a": text(size)}).is_truncated for size in (300_000, 300_001)] == [False, True]
+    assert [view_of(tmp_path, {"a": "x" * size}).is_truncated for size in (1000, 1001)] == [False, True]
     blobs = BlobStore(tmp_path)
     repo = tree_of({"past": text(40_001), "within": text(40_000)}, blobs)
     task = Task(name="t", folder="t", instruction=blobs.put(b"Do it."), repo=store_tree(repo, blobs))
