@@ -1,4 +1,7 @@
-"""The command line: parse, call, print. Commands import what they need when they run, so --help is quick."""
+"""The command line. Each command parses its options, calls one workflow and prints the result.
+
+Commands import what they need when they run, so that --help is quick.
+"""
 
 import os
 import sys
@@ -6,33 +9,15 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli import (
-    analyzing,
-    authoring,
-    gating,
-    grading,
-    mining,
-    noting,
-    planning,
-    publishing,
-    registering,
-    reporting,
-    running,
-)
+from fairtrial.cli import prepare_commands, result_commands, run_commands
 from fairtrial.cli.options import NoRepeatedOptionsCommand
 from fairtrial.cli.output import ignore_broken_pipes, print_error
-from fairtrial.core.errors import FairtrialError
+from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.version import VERSION
 
-_MODULES = (
-    *(authoring, grading, mining, planning, registering, running),
-    *(reporting, noting, publishing, gating, analyzing),
-)
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _module in _MODULES:
-    for _command in _module.COMMANDS:
-        app.command(cls=NoRepeatedOptionsCommand)(_command)
+for _command in (*prepare_commands.COMMANDS, *run_commands.COMMANDS, *result_commands.COMMANDS):
+    app.command(cls=NoRepeatedOptionsCommand)(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,8 +29,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _global_options(
     version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
     """Did that change to your coding agent's set-up really help?
@@ -56,6 +40,7 @@ def _global_options(
 
 
 def main() -> None:
+    """Run the `fairtrial` program, turning an expected error into a message and an exit code."""
     # Our arrays are small, and a pool of BLAS threads takes longer to start than they take to compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     ignore_broken_pipes()
@@ -65,8 +50,6 @@ def main() -> None:
         print_error(str(error))
         sys.exit(error.exit_code)
     except OSError as error:
-        from fairtrial.core.errors import is_disk_full_error
-
         if is_disk_full_error(error):
             print_error("The disk is full. Nothing finished was lost: free some space and run the command again.")
             sys.exit(3)

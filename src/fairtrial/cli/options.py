@@ -1,26 +1,30 @@
-"""Arguments that several commands share.
-
-Refuses an option that takes one value and is given several, of which the parser would keep only the last.
-"""
+"""The arguments and options that several commands share, and the check against repeating an option."""
 
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from fairtrial.core.errors import BadInput
 
+if TYPE_CHECKING:
+    from fairtrial.workflows.project import ExperimentPaths
+
 
 class OutputFormat(StrEnum):
+    """The values of --format that most commands accept."""
+
     text = "text"
     md = "md"
     json = "json"
 
 
 class ResultFormat(StrEnum):
+    """The values of --format for `report` and `analyze`, which can also write HTML and CSV."""
+
     text = "text"
     md = "md"
     json = "json"
@@ -40,16 +44,24 @@ JobsOption = Annotated[
     ),
 ]
 CURRENT_FOLDER = Path()
-
-
 _ADVICE_BY_REPEATED_OPTION = {
     "--compare": "To test several skills together, name a folder that holds them. "
     "To test each on its own, run init with one, then add an arm for each of the others in experiment.toml."
 }
 
 
+def resolve_paths(folder: Path, record: Path | None) -> "ExperimentPaths":
+    """Return the paths of the experiment and its record, from the DIR argument and the --record option."""
+    from fairtrial.workflows.project import ExperimentPaths
+
+    return ExperimentPaths.from_folder(folder, record)
+
+
 class NoRepeatedOptionsCommand(TyperCommand):
+    """A command that refuses a repeated single-value option, where the parser would silently keep the last."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the command's arguments. Raise BadInput if an option that takes one value is given twice."""
         # The parser uses up the list that it is given, and names an option once for each time that it appears.
         _, _, order = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(order).items():

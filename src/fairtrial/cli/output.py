@@ -1,7 +1,4 @@
-"""Results go to standard output, and everything else to standard error.
-
-A progress bar with the time left on a terminal, and occasional plain lines anywhere else.
-"""
+"""Printing for the commands: results go to standard output, and messages and progress to standard error."""
 
 import io
 import json
@@ -21,9 +18,11 @@ if TYPE_CHECKING:
 
     from fairtrial.report.document import Element
 
+_SECONDS_BETWEEN_LINES = 10
+
 
 class _BrokenPipeTolerantFile(io.FileIO):
-    """A standard stream that drops what nobody is left to read."""
+    """A standard stream that discards its output once the reader has closed the pipe."""
 
     def write(self, data: Any, /) -> int:
         try:
@@ -45,32 +44,35 @@ def _wrap_standard_stream(stream: Any) -> io.TextIOWrapper:
 
 
 def print_stdout(text: str) -> None:
+    """Write `text` to standard output as UTF-8, whatever the locale, and add no newline."""
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.flush()
 
 
-def print_in_format(form: OutputFormat, data: Any, blocks: "Iterable[Element]") -> None:
+def print_in_format(form: OutputFormat, data: Any, elements: "Iterable[Element]") -> None:
+    """Print a command's result as --format asks: `data` as JSON, or `elements` as text or Markdown."""
     from fairtrial.report.document import render_markdown, render_text
 
     if form is OutputFormat.json:
         print_stdout(json.dumps(data, indent=1, allow_nan=False) + "\n")
     else:
-        print_stdout(render_markdown(blocks) if form is OutputFormat.md else render_text(blocks))
+        print_stdout(render_markdown(elements) if form is OutputFormat.md else render_text(elements))
 
 
 def print_stderr(message: str) -> None:
+    """Print a line to standard error, with control characters escaped."""
     with suppress(OSError):  # a closed terminal must not end a run
         print(escape_unprintable(message), file=sys.stderr, flush=True)
 
 
 def print_error(message: str) -> None:
+    """Print an error message to standard error, after the program's name."""
     print_stderr(f"fairtrial: {message}")
 
 
-_SECONDS_BETWEEN_LINES = 10
-
-
 class ProgressDisplay:
+    """Shows a command's progress on standard error: as a bar on a terminal, and as occasional lines elsewhere."""
+
     def __init__(self, bar: "Progress | None") -> None:
         self._bar = bar
         self._bar_rows: dict[str, TaskID] = {}
@@ -78,15 +80,16 @@ class ProgressDisplay:
         self._last_line_time = time.monotonic()
 
     def say(self, message: str) -> None:
+        """Print a message without disturbing the progress bar."""
         if self._bar is None:
             print_stderr(message)
             return
+        text = escape_unprintable(message)
         with suppress(OSError):
-            self._bar.console.print(
-                escape_unprintable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
-            )
+            self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def count(self, what: str, done: int, total: int) -> None:
+        """Show that `done` of `total` items are finished, with an estimate of the time left."""
         now = time.monotonic()
         began, already = self._first_counts.setdefault(what, (now, done))
         left = ""
@@ -98,23 +101,18 @@ class ProgressDisplay:
             self._bar.update(self._bar_rows[what], completed=done, total=total, left=left)
         elif done in (already + 1, total) or now - self._last_line_time > _SECONDS_BETWEEN_LINES:
             self._last_line_time = now
-            print_stderr(f"{done}/{total} {what}" + f", {left}" * bool(left))
+            print_stderr(f"{done}/{total} {what}, {left}" if left else f"{done}/{total} {what}")
 
 
 @contextmanager
-def open_progress_display() -> Iterator[ProgressDisplay]:
+def show_progress() -> Iterator[ProgressDisplay]:
+    """Yield a progress display, which draws a live bar if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield ProgressDisplay(None)
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    columns = (
-        "{task.description}",
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.fields[left]}",
-    )
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.fields[left]}")
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         yield ProgressDisplay(bar)

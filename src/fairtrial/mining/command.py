@@ -1,4 +1,4 @@
-"""`mine`."""
+"""Runs `fairtrial mine`: checks the options, searches the history, redrafts if asked, and writes REVIEW.md."""
 
 import os
 import threading
@@ -30,16 +30,11 @@ from fairtrial.model.experiment import Task
 from fairtrial.report.document import render_markdown
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
-__all__ = ["MineOptions", "MinedTask", "MiningResult", "RejectedCommit", "mine_tasks"]
-
 
 def mine_tasks(
-    repo: Path,
-    out: Path,
-    options: MineOptions,
-    progress: Progress | None = None,
-    redrafter: RedraftOptions | None = None,
+    repo: Path, out: Path, options: MineOptions, progress: Progress | None = None, redraft: RedraftOptions | None = None
 ) -> MiningResult:
+    """Turn commits of `repo` into task folders in `out`, resuming any earlier run, and return what was found."""
     began, out = time.monotonic(), out.expanduser().resolve()
     repository = MinedRepository(repo.expanduser(), options.path)
     defaults = read_task_defaults(options.task_defaults, out)
@@ -49,28 +44,20 @@ def mine_tasks(
         [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
     )
     with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
-        state, control = MiningState(out, key[:16], project.blobs), project.stop
-        bench_for = _one_bench(project, repository.root)
-        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, bench_for, pool)
+        state = MiningState(out, key[:16], project.blobs)
+        get_host = _make_host_getter(project, repository.root)
+        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, get_host, pool)
         miner.check_tests_are_runnable()
-        search = HistorySearch(
-            miner,
-            options.limit,
-            jobs,
-            say=project.progress.say,
-            count=lambda kept: project.progress.count("tasks", kept, options.limit),
-            should_stop=control.cancelled.is_set,
-            stop=lambda: control.cancel("of an error"),
-        )
+        search = HistorySearch(miner, options.limit, jobs, project.progress, project.stop)
         with state.lock():
             search.run()
-            if redrafter:
-                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redrafter, progress)
+            if redraft:
+                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redraft, progress)
             kept = tuple(_load_and_review_task(out / make_task_name(c), c.hash, c.date, project) for c in search.kept)
             rejected = tuple(
-                RejectedCommit(row.commit.hash, row.commit.subject, row.rejection.reason)
-                for row in search.statuses
-                if row.rejection
+                RejectedCommit(status.commit.hash, status.commit.subject, status.rejection.reason)
+                for status in search.statuses
+                if status.rejection
             )
             others = tuple(_find_other_tasks(out, kept, project))
             mined = MiningResult(kept, rejected, time.monotonic() - began, search.note, others)
@@ -89,26 +76,25 @@ def _check_options(repository: MinedRepository, out: Path, options: MineOptions)
         raise BadInput("--test-command is empty. Give a shell command, or leave the option out.")
 
 
-def _one_bench(project: Project, repository: Path) -> Callable[[Task], Host]:
-    """Made for the first task, which shows whether a container is wanted."""
+def _make_host_getter(project: Project, repository: Path) -> Callable[[Task], Host]:
+    """Return a function that gives one shared host, created for the first task, which shows if it needs containers."""
     lock, made = threading.Lock(), list[Host]()
 
-    def bench_for(task: Task) -> Host:
+    def get_host(task: Task) -> Host:
         with lock:
             if not made:
                 made.append(project.create_host(_find_sandbox_name(project.paths.root), [repository], [task]))
             return made[0]
 
-    return bench_for
+    return get_host
 
 
 def _find_sandbox_name(out: Path) -> str:
-    """That of the experiment around the tasks, if there is one."""
+    """Return the sandbox setting of the experiment whose folder holds `out`, or "auto" if there is none."""
     for path in (folder / EXPERIMENT_FILE for folder in out.parents):
         if path.is_file():
-            return parse_toml(
-                read_limited_file(path, str(path), limits.CONFIG_BYTES), str(path), ExperimentFile
-            ).sandbox
+            data = read_limited_file(path, str(path), limits.CONFIG_BYTES)
+            return parse_toml(data, str(path), ExperimentFile).sandbox
     return "auto"
 
 
@@ -118,7 +104,7 @@ def _load_and_review_task(folder: Path, commit: str, date: str, project: Project
 
 
 def _find_other_tasks(out: Path, kept: tuple[MinedTask, ...], project: Project) -> Iterator[MinedTask]:
-    """Tasks that this run did not reach, or left as they were. An experiment on the folder runs them too."""
+    """Yield the tasks in `out` that this run did not reach or left alone. An experiment there runs them too."""
     for folder in sorted({file.parent for file in out.glob("[!.]*/instruction.md")} - {task.folder for task in kept}):
         commit, date = read_origin_commit(folder)
         try:

@@ -1,25 +1,43 @@
-"""Reads a repository's changes, newest first. Nothing here writes to it."""
+"""Reads a git repository's commits without writing to it, and sorts their changed files into tests and source."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import shorten_to_line
+from fairtrial.core.text import format_count, shorten_to_line
+from fairtrial.mining.results import CommitRejectedError
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import GitFailed, run_git
+from fairtrial.trees.tree import Tree, read_entry_text
 
 _COMMITS_PER_PAGE = 500
 _MAX_SHORT_BRANCH_COMMITS = 10
-_LONG_LIVED_BRANCH_MERGE = re.compile(
+_LONG_LIVED_MERGE = re.compile(
     r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')"
 )
+_MAX_SOURCE_FILES = 20
+_MAX_SOURCE_LINES = 1000
+_MAX_CHANGED_FILES = 200
+_TEST_PATH = re.compile(
+    r"(^|/)(tests?|specs?|e2e|test[-_]?data|test[-_]?utils?|__(tests?|mocks|snapshots|fixtures)__)/"
+    r"|(^|/)(test_[^/]*\.py|tests?\.[cm]?(py|[jt]s)|conftest\.py|[^/]*[._](test|spec)(-d)?\.\w+|[^/]*\.snap)$"
+)
+_DOCS_PATH = re.compile(
+    r"\.(md|mdx|rst|adoc)$|^(docs?|\.github|\.changeset|changelog\.d|news)/"
+    r"|(^|/)(CHANGE(LOG|S)|NEWS|HISTORY|AUTHORS|CONTRIBUTORS|README|LICEN[CS]E)(\.txt)?$"
+)
+_LOCK_FILE_PATH = re.compile(r"(\.lock|-lock\.(json|yaml)|(^|/)go\.sum)$")
+_DEFINITION_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async def|func)\s+(\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Commit:
+    """A git commit's hash, parents, date and message."""
+
     hash: str
     parents: tuple[str, ...]
     date: str
@@ -27,18 +45,22 @@ class Commit:
 
     @property
     def subject(self) -> str:
+        """The first line of the commit's message, shortened for display."""
         return shorten_to_line(self.message.strip().partition("\n")[0], 200)
 
 
 class MinedRepository:
-    def __init__(self, place: Path, path: str) -> None:
-        if not place.is_dir():
-            raise BadInput(f"{place} is not a folder. Name a git repository on this machine: clone it first.")
+    """Read-only access to the history of the git repository that is being mined, or of one folder in it."""
+
+    def __init__(self, folder: Path, path: str) -> None:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} is not a folder. Name a git repository on this machine: clone it first.")
+        queries = ("--is-bare-repository", "--is-shallow-repository", "--show-prefix")
         try:
-            bare, shallow, prefix = self._query_layout(place)
+            bare, shallow, prefix = os.fsdecode(run_git(folder, "rev-parse", *queries)).split("\n")[:3]
         except GitFailed as error:
-            raise BadInput(f"{place} is not a git repository that can be read ({error}).") from None
-        self.root = place.resolve()
+            raise BadInput(f"{folder} is not a git repository that can be read ({error}).") from None
+        self.root = folder.resolve()
         if bare == "false" and prefix:
             self.root = self.root.parents[prefix.count("/") - 1]
         self.is_shallow = shallow == "true"
@@ -46,27 +68,26 @@ class MinedRepository:
         self.path = "" if self.path == "." else self.path
         self.head = self._try_git("rev-parse", "--verify", "HEAD^{commit}")
         if not self.head:
-            raise BadInput(f"{place} has no commits yet, so there is nothing to mine.")
+            raise BadInput(f"{folder} has no commits yet, so there is nothing to mine.")
         if self.path and self._try_git("cat-file", "-t", f"{self.head}:{self.path}") != "tree":
-            raise BadInput(f"--path: the newest commit has no folder '{self.path}'. Name it from the top of {place}.")
+            raise BadInput(f"--path: the newest commit has no folder '{self.path}'. Name it from the top of {folder}.")
         if self._try_git("config", "--get-regexp", r"^remote\..*\.promisor$", "true"):
             raise BadInput(
-                f"{place} is a partial clone, and reading its history would download files into it. "
+                f"{folder} is a partial clone, and reading its history would download files into it. "
                 "Clone it again without --filter."
             )
 
-    @staticmethod
-    def _query_layout(place: Path) -> list[str]:
-        asked = ("--is-bare-repository", "--is-shallow-repository", "--show-prefix")
-        return os.fsdecode(run_git(place, "rev-parse", *asked)).split("\n")[:3]
-
     def _try_git(self, *arguments: str) -> str:
+        """Return the output of a git command, or "" if it fails."""
         with suppress(GitFailed):
             return run_git(self.root, *arguments).decode(errors="replace").strip()
         return ""
 
     def walk_commits(self) -> Iterator[Commit]:
-        """A short branch is one change, since its fix and its tests are often in different commits."""
+        """Yield the commits to try, newest first.
+
+        A short merged branch is yielded as one commit, since its fix and its tests are often in different ones.
+        """
         pending = [self._walk_first_parents(self.head)]
         while pending:
             commit = next(pending[-1], None)
@@ -76,42 +97,122 @@ class MinedRepository:
                 yield commit
             else:
                 span = f"{commit.parents[0]}..{commit.parents[1]}"
-                own = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
-                if len(own) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_BRANCH_MERGE.match(commit.message):
+                commits = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
+                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_MERGE.match(commit.message):
                     pending.append(self._walk_first_parents(span))
                 else:
-                    yield replace(commit, message=_build_merge_message(commit, own[::-1]))
+                    yield replace(commit, message=_build_merge_message(commit, commits[::-1]))
 
     def count_changed_lines(self, commit: Commit) -> dict[str, int]:
-        """By path. A binary file counts as one line."""
-        listing = run_git(
-            self.root, "diff-tree", "-r", "-z", "--numstat", "--no-renames", commit.parents[0], commit.hash
-        )
+        """Return how many lines the commit added or deleted in each file. A binary file counts as one line."""
+        options = ("-r", "-z", "--numstat", "--no-renames")
+        listing = run_git(self.root, "diff-tree", *options, commit.parents[0], commit.hash)
         rows = (row.split(b"\t", 2) for row in listing.split(b"\0") if row)
-        return {os.fsdecode(path): 1 if more == b"-" else int(more) + int(fewer) for more, fewer, path in rows}
+        return {os.fsdecode(path): 1 if added == b"-" else int(added) + int(deleted) for added, deleted, path in rows}
 
     def _walk_first_parents(self, span: str) -> Iterator[Commit]:
         within = [f":(top,literal){self.path}"] if self.path else []
         skipped = 0
-        while page := self._list_commits(
-            "--first-parent", f"--skip={skipped}", f"--max-count={_COMMITS_PER_PAGE}", span, "--", *within
-        ):
+        options = ("--first-parent", f"--max-count={_COMMITS_PER_PAGE}")
+        while page := self._list_commits(*options, f"--skip={skipped}", span, "--", *within):
             skipped += len(page)
             yield from page
 
     def _list_commits(self, *arguments: str) -> list[Commit]:
-        # Plumbing, which no setting of the user's can dress up.
+        # rev-list and not log, whose output the user's git settings can change.
         text = run_git(self.root, "rev-list", "--encoding=UTF-8", "--format=%P%n%cI%n%B%x00", *arguments)
         rows = (row.lstrip("\n").split("\n", 3) for row in text.decode(errors="replace").split("\0")[:-1])
         return [Commit(head.split()[1], tuple(parents.split()), date, body) for head, parents, date, body in rows]
 
 
-def _build_merge_message(merge: Commit, own: list[Commit]) -> str:
-    """The title of the pull request, where the host kept it, and then what its commits said."""
+def _build_merge_message(merge: Commit, commits: list[Commit]) -> str:
+    """Return a merged branch's message: the pull request's title, if it was kept, and then its commits' messages."""
     subject, _, body = merge.message.strip().partition("\n")
     title = body if re.match(r"Merged? ", subject) else merge.message
     title = re.sub(r"(?m)^(#|See merge request ).*$", "", title).strip()
-    messages = [commit.message.strip() for commit in own]
+    messages = [commit.message.strip() for commit in commits]
     if title and not any(message.startswith(title.rstrip("…")) for message in messages):
         messages.insert(0, title)
     return "\n\n".join(dict.fromkeys(messages)) or merge.message
+
+
+@dataclass(frozen=True)
+class CommitChange:
+    """The file trees before and after one commit. Only the folder `path` is mined."""
+
+    before: Tree
+    after: Tree
+    touched: tuple[str, ...]
+    path: str
+    blobs: BlobStore
+
+    @property
+    def changed_tests(self) -> list[str]:
+        """The test files in the mined folder that the commit added or changed."""
+        return [path for path in filter_under(self.path, self.touched) if is_test_path(path) and path in self.after]
+
+    @property
+    def changed_source(self) -> list[str]:
+        """The source files that the commit added, changed or deleted."""
+        return [path for path in self.touched if _is_source_path(path)]
+
+    def read_text(self, path: str, *, old: bool = False) -> str:
+        """Return a file's text after the commit, or before it if `old`. A missing or unreadable file gives ""."""
+        entry = (self.before if old else self.after).get(path)
+        return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
+
+    def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
+        """Return the text of each top-level class and function in a Python or Go file, by name."""
+        text = self.read_text(path, old=old)
+        starts = list(_DEFINITION_START.finditer(text))
+        ends = [*(match.start() for match in starts[1:]), len(text)]
+        spans = zip(starts, ends, strict=False)
+        return {match[1]: _strip_trailing_comments(text[match.start() : end]) for match, end in spans}
+
+    def get_file_size(self, path: str) -> int:
+        """Return a file's size in bytes after the commit."""
+        blob = self.after[path].blob
+        return self.blobs.path(blob).stat().st_size if blob else 0
+
+
+def is_test_path(path: str) -> bool:
+    """Return whether `path` is named like a test, or like a test's fixture, snapshot or helper."""
+    return _TEST_PATH.search(path) is not None
+
+
+def _is_source_path(path: str) -> bool:
+    return not (is_test_path(path) or _DOCS_PATH.search(path) or _LOCK_FILE_PATH.search(path))
+
+
+def filter_under(folder: str, paths: Iterable[str]) -> list[str]:
+    """Return the paths that lie inside `folder`, or all of them if `folder` is ""."""
+    return [path for path in paths if not folder or path.startswith(f"{folder}/")]
+
+
+def find_reverted_hashes(commit: Commit) -> list[str]:
+    """Return the hashes of the commits that this commit's message says it reverts."""
+    return re.findall(r"This reverts commit ([0-9a-f]{40,64})", commit.message)
+
+
+def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str) -> None:
+    """Raise CommitRejectedError if a commit is a revert, is too large, or does not change both tests and source."""
+    if re.match(r"revert\b", commit.subject, re.IGNORECASE):
+        raise CommitRejectedError("it reverts another commit")
+    own = filter_under(path, lines)
+    has_tests, has_source = any(map(is_test_path, own)), any(map(_is_source_path, own))
+    if not (has_tests or has_source):
+        raise CommitRejectedError("it changes only documents or lock files" if own else "it changes no file")
+    if not (has_tests and has_source):
+        raise CommitRejectedError("it changes tests but no source" if has_tests else "it changes no test")
+    source = [lines[name] for name in lines if _is_source_path(name)]
+    if len(source) > _MAX_SOURCE_FILES or sum(source) > _MAX_SOURCE_LINES or len(lines) > _MAX_CHANGED_FILES:
+        files = format_count(len(lines), "file")
+        raise CommitRejectedError(f"it is too large: {files}, and {format_count(sum(source), 'line')} of source")
+
+
+def _strip_trailing_comments(block: str) -> str:
+    """Return a definition's text without the trailing comments, which belong to the next definition."""
+    lines = block.splitlines()
+    while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):
+        lines.pop()
+    return "\n".join(lines)

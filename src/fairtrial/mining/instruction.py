@@ -1,6 +1,6 @@
-"""A first instruction for a commit: what its message wants, and what its tests need.
+"""Drafts a mined task's instruction from its commit message and the names that its tests need.
 
-The part of an instruction that names what the tests need.
+Whatever gives the fix away, names a person or points to an issue is left out.
 """
 
 import posixpath
@@ -11,81 +11,135 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.edits import list_source_edits
 from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
 from fairtrial.leakcheck.required_names import RequiredName, find_required_names
-from fairtrial.leakcheck.wording import INTERFACE_HEADING, check_mined_instruction, find_meaningful_words
-from fairtrial.mining.commit_message import extract_request, filter_paragraphs
+from fairtrial.leakcheck.wording import (
+    IMPLEMENTATION_WORDING,
+    INTERFACE_HEADING,
+    check_mined_instruction,
+    find_meaningful_words,
+)
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
 
+_MAX_DOC_SUMMARY_LENGTH = 700
+_MAX_MESSAGE_LENGTH = 20_000
+_TRAILER_LINE = re.compile(
+    r"(?i)(?:[\w-]+-(?:by|to|id|on|url|with)|cc|refs?|see(?: also)?|links?|tickets?|bug|issues?|pr|reviewers?|authors?"
+    r"|fixes|closes|resolves):(?: |$)|-{3,}$|\(cherry picked|this reverts commit|\W*generated (?:with|by)\b"
+)
+_TICKET_ID = (
+    r"(?:(?:[\w.-]+/[\w.-]+)?#\d+\b|\b(?:gh|GH|bpo)-\d+|\bCVE-\d+-\d+|\bGHSA(?:-\w{4}){3}"
+    r"|\b(?!UTF|SHA|ISO|RFC|PEP|AES|CRC)[A-Z]{2,10}-\d{2,}\b)"
+)
+_REFERENCE = (
+    rf"(?:(?i:\b(?:issues?|pull request|PR|ticket)s?):? ?#?\d+\b|{_TICKET_ID}"
+    # A link may lead to the fix. A quoted or example URL may be the input that fails, so it stays.
+    r"|(?<![`'\"=])\bhttps?://(?!(?:[\w.-]*\.)?example\.|localhost\b)[^\s)>\]]*[^\s)>\].,]"
+    r"|\b(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)(?<![`'\"#])[0-9a-f]{7,40}\b)"
+)
+_LINKING_WORD = (
+    r"(?i:\b(?:(?<!\w )fix|fix(?! (?:for|in|of)\b)|fixe[sd]"  # but not the noun of "the old fix for #12"
+    r"|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
+)
+_REFERENCE_PHRASE = re.compile(rf"[(\[]?{_LINKING_WORD}*{_REFERENCE}(?:(?:,| and|, and) {_REFERENCE})*[)\]]?:?")
+_MENTIONS_PERSON = re.compile(
+    r"(?i:\bthanks?\b|\bkudos\b|\bh/t\b|\bcredits? to\b)|(?<![\w`])@(?!property\b)[\w-]+(?![\w/(.-]*[/(`])|<\S+@\S+>"
+    r"|(?i:\b(?:reported|suggested|found|spotted|noticed|requested|contributed|written|patch|reviewed) by) [A-Z@]"
+)
+_MENTIONS_TESTS = re.compile(
+    r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
+    r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
+    r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
+)
+# As a subject, "Compare names without case" is the request. In the body, after the problem, it is the solution.
+_REMEDY_SENTENCE = re.compile(
+    r"(?:(?:Also|So|Instead|Now|Then),? )?(?![A-Z]{4})"
+    r"(?i:collect|match|anchor|compare|check|track|iterate|loop|(?:re)?compute|reuse|look up|split|defer|lock) "
+    r"(?!(?:is|are|was|were|of|\w+ (?:is|are|was|were))\b)"
+    r"|(?i:add) (?:an? .{0,40}\b(?:look(?:ahead|behind)|guard|helper|branch|condition|lock|mutex)\b"
+    r"|\S+ to (?:the )?`*[A-Z_]{4,}\b)"
+)
+# A clause that says how, such as "by sorting". Behaviour that a caller sees, such as "by raising an error", stays.
+_METHOD_CLAUSE = re.compile(
+    r",? (?:by|through) (?!\w*thing|string|rais|throw|return|reject|refus|warn|print|show|report|accept|allow)"
+    r"[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*"
+)
+_CODE_SPAN = re.compile(r"`+([^`]+)`+")
+_CONVENTIONAL_COMMIT_PREFIX = re.compile(
+    r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?|dx|types)(?:\(([^)]*)\))?!?: *"
+)
+_CREDITS = re.compile(r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$")
+_CLAUSE_BOUNDARY = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
+_LIST_MARKER = re.compile(r"(?:[-*]|\d+[.)]) +")
+_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
+
 
 class NoInstructionError(Exception):
-    """The commit does not say what was wanted."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    """Raised when a commit's message says too little to make a task's instruction from."""
 
 
 def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs: BlobStore) -> str:
-    """`tests` holds the changed test files, at their paths in the tree."""
+    """Return a task's instruction: what the commit message asks for, and then the names that the tests rely on.
+
+    `tests` holds the changed test files, at their paths in the tree. Raise NoInstructionError if too little is said.
+    """
     fix = [edit for edit in list_source_edits(repo, solved, blobs) if edit.path not in tests]
     suite = list_source_edits(repo, tests, blobs)
-    secrets, needed = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
-    paragraphs = extract_request(message, secrets)
-    said = find_meaningful_words(" ".join(paragraphs))
+    leaks, required = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
+    paragraphs = _extract_request(message, leaks)
+    words = find_meaningful_words(" ".join(paragraphs))
     # One word is enough only if it is the thing to add, as in "Add subfactorial()".
-    if len(said) < 2 and not any(need.name in said for need in needed):
+    if len(words) < 2 and not any(item.name in words for item in required):
         raise NoInstructionError("its message does not say what was wanted, or only by giving the fix away")
-    text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(needed, secrets)]))
+    text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(required, leaks)]))
     return f"{text}\n"
 
 
-_MAX_DOC_SUMMARY_LENGTH = 700
-
-
-def describe_required_interface(needs: list[RequiredName], secrets: FixLeakDetector) -> str:
-    """Empty if the tests need nothing new."""
+def describe_required_interface(required: list[RequiredName], leaks: FixLeakDetector) -> str:
+    """Return the Markdown list of new names and texts that the hidden tests rely on, or "" if there are none."""
     lines: list[str] = []
-    named = [need for need in needs if need.kind in ("name", "signature", "module")]
-    for path in dict.fromkeys(need.path for need in named):
-        here = [need for need in named if need.path == path]
-        is_new = any(need.kind == "module" for need in here)
-        items = list(_describe_definitions(here, secrets))
-        lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *items] if items else []
-        lines += [] if items else [f"- A new file, `{path}`."]
+    named = [item for item in required if item.kind in ("name", "signature", "module")]
+    for path in dict.fromkeys(item.path for item in named):
+        here = [item for item in named if item.path == path]
+        is_new = any(item.kind == "module" for item in here)
+        definitions = list(_describe_definitions(here, leaks))
+        if definitions:
+            lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *definitions]
+        else:
+            lines.append(f"- A new file, `{path}`.")
     stated = "\n".join(lines)
-    options = {need.name for need in needs if need.kind == "option"}
-    for need in needs:
-        if need.kind == "error":
-            lines.append(f"- `{need.name}`, as the kind of error that is raised.")
-        elif need.kind == "option" and need.name not in stated:
-            lines.append(f"- An option named `{need.name}`, in `{need.path}`.")
-        elif need.kind == "text" and need.name not in {*options, *re.findall(r"\w+", stated)}:
-            lines.append(f"- The exact text {_format_inline_code(_format_expected_text(need, secrets))}.")
+    options = {item.name for item in required if item.kind == "option"}
+    for item in required:
+        if item.kind == "error":
+            lines.append(f"- `{item.name}`, as the kind of error that is raised.")
+        elif item.kind == "option" and item.name not in stated:
+            lines.append(f"- An option named `{item.name}`, in `{item.path}`.")
+        elif item.kind == "text" and item.name not in {*options, *re.findall(r"\w+", stated)}:
+            lines.append(f"- The exact text {_format_inline_code(_format_expected_text(item, leaks))}.")
     return "\n".join([INTERFACE_HEADING, "", *dict.fromkeys(lines)]) if lines else ""
 
 
-def _describe_definitions(needs: list[RequiredName], secrets: FixLeakDetector) -> Iterator[str]:
+def _describe_definitions(required: list[RequiredName], leaks: FixLeakDetector) -> Iterator[str]:
     seen = set()
-    for need in needs:
-        if (each := need.definition) is None or (each.owner, each.name) in seen:
+    for item in required:
+        if (definition := item.definition) is None or (definition.owner, definition.name) in seen:
             continue
-        seen.add((each.owner, each.name))
-        line = f"  - {_format_inline_code(each.signature)}"
-        if each.owner and not each.signature.startswith("func ("):
-            line += f", a member of `{each.owner}`"
-        module = posixpath.splitext(need.path)[0].removesuffix("/__init__").removesuffix("/index")
-        if need.source and not module.endswith(need.source.replace(".", "/").removesuffix("/index")):
-            line += f", which they import from `{need.source}`"
-        yield f"{line}. {_summarise_docstring(each.doc, secrets)}".rstrip()
+        seen.add((definition.owner, definition.name))
+        line = f"  - {_format_inline_code(definition.signature)}"
+        if definition.owner and not definition.signature.startswith("func ("):
+            line += f", a member of `{definition.owner}`"
+        module = posixpath.splitext(item.path)[0].removesuffix("/__init__").removesuffix("/index")
+        if item.source and not module.endswith(item.source.replace(".", "/").removesuffix("/index")):
+            line += f", which they import from `{item.source}`"
+        yield f"{line}. {_summarise_docstring(definition.doc, leaks)}".rstrip()
 
 
-def _summarise_docstring(doc: str, secrets: FixLeakDetector) -> str:
-    """What its author says that it does, with no examples: they would be the tests."""
+def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
+    """Return the opening prose of a docstring, without its examples, which would give the tests away."""
     doc = re.sub(r"(?ms)^@(?:example|group|see|since|category)\b.*?(?=^@|\Z)", "", doc)
     doc = re.sub(r"(?m)^@(\w+) (?:\{.*?\} )?", r"\n\1 ", re.sub(r":\w+:(?=`)", "", doc))
     summary = ""
-    for paragraph in filter_paragraphs(doc, secrets, is_doc=True):
+    for paragraph in _filter_paragraphs(doc, leaks, is_doc=True):
         if paragraph.startswith((" ", "\t", ">>>", "```")) or len(paragraph.split()) < 3:
             continue
         if summary and len(summary + paragraph) > _MAX_DOC_SUMMARY_LENGTH:
@@ -94,14 +148,12 @@ def _summarise_docstring(doc: str, secrets: FixLeakDetector) -> str:
     return summary.strip()
 
 
-def _format_expected_text(need: RequiredName, secrets: FixLeakDetector) -> str:
-    """A message with its blanks, but not with the code that fills them."""
-    text = need.definition.signature if need.definition else need.name
+def _format_expected_text(item: RequiredName, leaks: FixLeakDetector) -> str:
+    """Return a message that the tests expect, with `{...}` in place of any code that fills its blanks."""
+    text = item.definition.signature if item.definition else item.name
     text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", "{...}", text)
-    text = re.sub(
-        r"\$?\{\w+\}", lambda blank: "{...}" if secrets.find_internal_names(blank[0].strip("$")) else blank[0], text
-    )
-    return need.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
+    text = re.sub(r"\$?\{\w+\}", lambda m: "{...}" if leaks.find_internal_names(m[0].strip("$")) else m[0], text)
+    return item.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
 
 
 def _format_inline_code(text: str) -> str:
@@ -109,6 +161,118 @@ def _format_inline_code(text: str) -> str:
 
 
 def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...]:
-    """Calibration's doubts about an instruction, and those that only suit a commit message."""
-    instruction, fairness = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
-    return (*fairness.find_warnings(instruction), *check_mined_instruction(task.name, instruction, fairness))
+    """Return the warnings on a mined task's instruction, such as that it leaks the fix or is too short."""
+    instruction, checker = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
+    return (*checker.find_warnings(instruction), *check_mined_instruction(task.name, instruction, checker))
+
+
+def _extract_request(message: str, leaks: FixLeakDetector) -> list[str]:
+    """Return the distinct paragraphs of a commit message that say what was wanted, the subject first."""
+    subject, _, body = message[:_MAX_MESSAGE_LENGTH].replace("\r\n", "\n").strip().partition("\n")
+    paragraphs = [_clean_subject(subject, leaks), *_filter_paragraphs(body, leaks)]
+    unique = {
+        re.sub("`", "", paragraph).lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph
+    }
+    return list(reversed(unique.values()))
+
+
+def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
+    if re.match(r"Revert\b|Merge\b|fixup!|squash!", subject):
+        return ""
+    subject = _CREDITS.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
+    prefix = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
+    subject = subject[prefix.end() :] if prefix else subject
+    if len((shorter := _METHOD_CLAUSE.sub("", subject)).split()) >= 3:
+        subject = shorter
+    while subject and (leaks.find_quoted_lines(subject) or leaks.find_internal_names(subject)):
+        subject = subject[: max((found.start() for found in _CLAUSE_BOUNDARY.finditer(subject)), default=0)]
+    if not subject:
+        return ""
+    if prefix and prefix[2]:
+        subject = f"{'Fix' if prefix[1].lower() == 'fix' else 'In'} `{prefix[2]}`: {subject}"
+    elif prefix and subject.startswith("`") and prefix[1].lower() == "feat":
+        subject = f"Add {subject}"
+    elif re.match(r"[a-z]+ ", subject):
+        subject = subject[0].upper() + subject[1:]
+    return subject if subject.endswith((".", "!", "?")) else f"{subject}."
+
+
+def _filter_paragraphs(body: str, leaks: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
+    """Return the paragraphs of `body` without what gives the fix away, points elsewhere or names a person."""
+    kept: list[str] = []
+    intro_dropped = False  # if so, the list or the code that it introduces goes too
+    for is_code, text in _split_paragraphs(body):
+        if is_code:
+            is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
+            gives_away = is_diff or leaks.find_quoted_lines(text) or leaks.find_internal_names(text)
+            if intro_dropped or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text):
+                text = ""
+            if not text and kept and kept[-1].endswith(":"):
+                kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
+        else:
+            marker = _LIST_MARKER.match(text)
+            parts = _SENTENCE_END.split(text[marker.end() if marker else 0 :])
+            sentences = [_clean_sentence(part, leaks, is_doc) for part in parts]
+            opens_with_remedy = _describes_implementation(parts[0]) and not _MENTIONS_TESTS.search(parts[0])
+            if not is_doc and len(parts) > 1 and opens_with_remedy:
+                sentences = [""]  # the rest explains the remedy
+            if marker and intro_dropped:
+                continue
+            introduces_steps = not is_doc and text.endswith(" by:")
+            intro_dropped = introduces_steps or (text.endswith(":") and not sentences[-1])
+            sentences[-1] = re.sub(r" by:$", ".", sentences[-1])
+            text = " ".join(filter(None, sentences))
+            text = f"- {text}" if marker and text else text
+        kept.append(text)
+    return filter(None, kept)
+
+
+def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
+    """Yield (is_code, text) for each paragraph, list item and code block. Prose is joined into one line."""
+    lines: list[str] = []
+    is_code = is_fenced = False
+    for line in [*body.split("\n"), ""]:
+        fence = line.lstrip().startswith("```")
+        if is_fenced:
+            lines.append(line)
+            is_fenced = not fence
+            continue
+        line = "" if _TRAILER_LINE.match(line.strip()) and not line.startswith(("    ", "\t")) else line.rstrip()
+        in_item = bool(lines and not is_code and _LIST_MARKER.match(lines[0].lstrip()))
+        code = fence or line.startswith((">>>", "$ ")) or (line.startswith(("    ", "\t")) and not in_item)
+        code = code or bool(is_code and lines and lines[0].startswith((">>>", "$ ")))
+        if lines and (not line or code != is_code or (not code and _LIST_MARKER.match(line.lstrip()))):
+            yield is_code, "\n".join(lines) if is_code else " ".join(" ".join(lines).split())
+            lines = []
+        if line:
+            lines.append(line)
+        is_code, is_fenced = code, fence
+
+
+def _clean_sentence(sentence: str, leaks: FixLeakDetector, is_doc: bool) -> str:
+    """Return a sentence without its references and its "how" clause, or "" if it must be dropped."""
+    sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
+    cleaned = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
+    # Drop a sentence that makes no sense without its reference.
+    if cleaned != sentence and (len(cleaned.split()) < 6 or re.match(rf"(?:\w+ )?{_REFERENCE}", sentence)):
+        return ""
+    if _MENTIONS_PERSON.search(cleaned):
+        return ""
+    if not is_doc and (_MENTIONS_TESTS.search(cleaned) or _describes_implementation(cleaned)):
+        return ""
+    if not is_doc and any(map(leaks.is_fragment_of_fix, _CODE_SPAN.findall(cleaned))):
+        return ""
+    # "Fix it by sorting" tells how. "It is done by calling" may tell what.
+    shorter = _METHOD_CLAUSE.sub(".", cleaned)
+    if not is_doc and len(shorter.split()) >= 5 and not re.search(r"\b(?:is|be|are|can)\b", shorter):
+        cleaned = shorter
+    return "" if leaks.find_quoted_lines(cleaned) or leaks.find_internal_names(cleaned) else cleaned
+
+
+def _describes_implementation(sentence: str) -> bool:
+    return bool(IMPLEMENTATION_WORDING.search(sentence) or _REMEDY_SENTENCE.match(sentence))
+
+
+def _tidy_spacing(text: str) -> str:
+    closed = re.sub(r"(`+[^`]+`+)| +(?=[.,;](?: |$))", lambda found: found[1] or "", " ".join(text.split()))
+    return closed.strip(" :,-") + (":" if text.endswith(":") else "")

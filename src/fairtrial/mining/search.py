@@ -1,6 +1,6 @@
-"""Tries one commit, by each of its recipes in turn.
+"""Tries a repository's commits in parallel, newest first, until enough of them have become tasks.
 
-Goes through the history until there are enough tasks. What it finds does not depend on the number of jobs.
+Which tasks are found does not depend on the number of jobs.
 """
 
 import re
@@ -14,17 +14,19 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
+from fairtrial.core.run_control import Progress, StopSignal
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
-from fairtrial.mining.changes import (
+from fairtrial.mining.history import (
+    Commit,
     CommitChange,
-    filter_paths_under,
+    MinedRepository,
+    filter_under,
     find_reverted_hashes,
     is_test_path,
     reject_unsuitable_commit,
 )
-from fairtrial.mining.history import Commit, MinedRepository
 from fairtrial.mining.instruction import NoInstructionError, draft_instruction
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
 from fairtrial.mining.state import MiningState, make_task_name
@@ -37,27 +39,32 @@ from fairtrial.trees.git import read_commit_tree
 from fairtrial.trees.tree import Tree, changed_files, parent_paths
 
 _COMMAND_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
+# Mining gives up after this many commits in a row whose tests cannot be run.
+_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = 5, 10
 
 
 @dataclass(frozen=True)
 class CommitMiner:
+    """Turns one commit at a time into a task, trying each way of running its tests in turn."""
+
     repository: MinedRepository
     state: MiningState
     test_command: str | None
     defaults: MinedTaskDefaults
     blobs: BlobStore
-    bench_for: Callable[[Task], Host]
+    get_host: Callable[[Task], Host]
     pool: Executor  # runs the suites
-    _failed_setups: dict[str, SuiteUnrunnableError] = field(default_factory=dict)  # set-ups, each tried once
+    _failed_setups: dict[str, str] = field(default_factory=dict)  # the output of each, so that it is tried only once
 
     def check_tests_are_runnable(self) -> None:
+        """Raise BadInput if the mined folder has no tests, or none that a known runner or --test-command runs."""
         tree = read_commit_tree(self.repository.root, self.repository.head, "", self.blobs)
         path, tests = self.repository.path, sorted(filter(is_test_path, tree))
-        if tests and not filter_paths_under(path, tests):
-            wider = next((folder for folder in parent_paths(path) if filter_paths_under(folder, tests)), "")
+        if tests and not filter_under(path, tests):
+            wider = next((folder for folder in parent_paths(path) if filter_under(folder, tests)), "")
             raise BadInput(
                 f"{path} holds no tests, and only commits with both source and tests inside it are mined. "
-                f"The tests are elsewhere, such as {filter_paths_under(wider, tests)[0]}. Name the top of the repository, "
+                f"The tests are elsewhere, such as {filter_under(wider, tests)[0]}. Name the top of the repository, "
                 + (f"with --path {wider}." if wider else "with no --path.")
             )
         if not (self.test_command or has_known_test_runner(CommitChange(tree, tree, (), path, self.blobs))):
@@ -67,7 +74,7 @@ class CommitMiner:
             )
 
     def mine(self, commit: Commit) -> None:
-        """Writes the commit's task, or raises Rejected."""
+        """Write the commit's task folder, or raise CommitRejectedError."""
         try:
             self._try_recipes(commit)
             self.state.promote_draft(commit)
@@ -87,9 +94,8 @@ class CommitMiner:
         change = CommitChange(before, after, tuple(changed_files(before, after)), self.repository.path, self.blobs)
         if not change.changed_tests:
             raise SuiteNotStartedError("it only deletes tests")
-        drafts = [
-            TaskDraft(folder, root, commit, change, r, self.defaults) for r in find_recipes(change, self.test_command)
-        ]
+        recipes = find_recipes(change, self.test_command)
+        drafts = [TaskDraft(folder, root, commit, change, recipe, self.defaults) for recipe in recipes]
         self._check_programs_installed(drafts[0])
         try:
             tests = {path: after[path] for path in change.changed_tests}
@@ -110,91 +116,87 @@ class CommitMiner:
         raise next((found for found in rejections if isinstance(found, MissingDependencyError)), rejections[0])
 
     def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:
-        """A fuller install cannot supply a program that the project never mentions, so none is built."""
-        missing = [
-            name
-            for name in _COMMAND_NOT_FOUND.findall(rejection.output)
-            if contains_whole_word(self.test_command or "", name)
-        ]
+        """Reject the commit if --test-command needs a missing program that the project never mentions.
+
+        A fuller install could not supply it, so no further recipe is tried.
+        """
+        not_found = _COMMAND_NOT_FOUND.findall(rejection.output)
+        missing = [name for name in not_found if contains_whole_word(self.test_command or "", name)]
         if unknown := sorted(find_names_missing_from_tree(missing, tree, self.blobs)):
             raise SuiteUnrunnableError(f"a program of the test command was not found: {unknown[0]}", rejection.output)
 
     def _validate_draft(self, draft: TaskDraft) -> None:
-        proof = DraftValidator(draft, self.bench_for, self.pool)
-        environment, start = proof.task.environment, draft.change.before
+        validator = DraftValidator(draft, self.get_host, self.pool)
+        environment, start = validator.task.environment, draft.change.before
         seen = start if environment.setup_files is None else matching_paths(environment.setup_files, start)
         key = digest_json([environment.fingerprint(), {path: start[path] for path in seen}])
         if key not in self._failed_setups:
             try:
-                return proof.validate()
+                return validator.validate()
             except SetupFailed as error:
-                said = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
-                self._failed_setups[key] = SuiteUnrunnableError(
-                    "its set-up fails", "\n".join([f"$ {environment.setup}", *said])
-                )
-        raise SuiteUnrunnableError(self._failed_setups[key].reason, self._failed_setups[key].output)
+                lines = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
+                self._failed_setups[key] = "\n".join([f"$ {environment.setup}", *lines])
+        raise SuiteUnrunnableError("its set-up fails", self._failed_setups[key])
 
     def _check_programs_installed(self, draft: TaskDraft) -> None:
-        for program in () if self.defaults.has_image else draft.recipe.programs:
-            if not shutil.which(program):
+        for program in draft.recipe.programs:
+            if not self.defaults.has_image and not shutil.which(program):
                 raise BadInput(
                     f"This repository's tests need `{program}`, which is not on PATH. "
                     "Install it, or name an image that has it with --task-defaults."
                 )
 
 
-_MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = (
-    5,
-    10,
-)  # commits in a row whose tests cannot be run
-
-
 @dataclass
 class CommitStatus:
+    """How far the history search has got with one commit, and why it was rejected, if it was."""
+
     commit: Commit
     rejection: CommitRejectedError | None = None
-    is_done: bool = True
-    was_run: bool = False
+    is_done: bool = True  # False while it waits to be mined, or is being mined
+    was_run: bool = False  # whether it passed the checks that need no test run
 
 
 @dataclass
 class HistorySearch:
+    """Mines commits in parallel, newest first, until `limit` tasks are kept or the history ends."""
+
     miner: CommitMiner
     limit: int
     jobs: int
-    say: Callable[[str], None]
-    count: Callable[[int], None]
-    should_stop: Callable[[], bool]
-    stop: Callable[[], None]
+    progress: Progress
+    stop: StopSignal
     statuses: list[CommitStatus] = field(default_factory=list)
-    note: str = ""
+    note: str = ""  # why there are fewer tasks than were asked for
 
     @property
     def kept(self) -> list[Commit]:
-        return [row.commit for row in self.statuses if row.is_done and not row.rejection]
+        """The commits that have become tasks so far, newest first."""
+        return [status.commit for status in self.statuses if status.is_done and not status.rejection]
 
     def run(self) -> None:
+        """Mine commits until there are enough tasks. Raise BadInput if no commit's tests can be run."""
         candidates = self._find_candidates()
         running: dict[Future[None], CommitStatus] = {}
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
                 while True:
-                    # A commit starts only if it is needed even should all before it be kept, so none is wasted.
+                    # Start no more commits than tasks are still wanted, so that no work is wasted.
                     while len(running) < min(self.jobs, self.limit - len(self.kept)) and not self._should_give_up():
-                        if (row := next(candidates, None)) is None:
+                        if (status := next(candidates, None)) is None:
                             break
-                        if not row.is_done:
-                            running[pool.submit(self.miner.mine, row.commit)] = row
-                    self.count(len(self.kept))
+                        if not status.is_done:
+                            running[pool.submit(self.miner.mine, status.commit)] = status
+                    self.progress.count("tasks", len(self.kept), self.limit)
                     if not running:
                         break
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         self._record_result(running.pop(future), future)
             except BaseException:
-                self.stop()
+                self.stop.cancel("of an error")
                 raise
-        tried = [row for row in self.statuses if row.was_run and not isinstance(row.rejection, SuiteNotStartedError)]
-        if tried and all(isinstance(row.rejection, SuiteUnrunnableError) for row in tried):
+        tried = [s for s in self.statuses if s.was_run and not isinstance(s.rejection, SuiteNotStartedError)]
+        if tried and all(isinstance(status.rejection, SuiteUnrunnableError) for status in tried):
             raise _make_unrunnable_error(tried[0])
         if not self._should_give_up() and len(self.kept) < self.limit:
             self.note = "The history holds no more tasks."
@@ -202,47 +204,47 @@ class HistorySearch:
                 self.note = "This is a shallow clone. For more tasks, run `git fetch --unshallow` in it."
 
     def _find_candidates(self) -> Iterator[CommitStatus]:
-        """Those that are kept already or are still to be tried. The rest go straight into `rows`."""
+        """Add each commit to `statuses`, and yield those that are kept already or are still to be tried."""
         repository, reverted = self.miner.repository, set[str]()
         for commit in repository.walk_commits():
-            if self.should_stop():
+            if self.stop.cancelled.is_set():
                 raise FaultError(FaultKind.INTERRUPTED)
-            self.statuses.append(row := CommitStatus(commit))
+            self.statuses.append(status := CommitStatus(commit))
             reverted.update(find_reverted_hashes(commit))
             try:
                 if not commit.parents:
-                    raise CommitRejectedError(
-                        "the clone lacks its parent" if repository.is_shallow else "it has no parent"
-                    )
+                    reason = "the clone lacks its parent" if repository.is_shallow else "it has no parent"
+                    raise CommitRejectedError(reason)
                 if reverted & {commit.hash, *commit.parents[1:]}:
                     raise CommitRejectedError("a later commit reverts it")
                 reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
-                row.was_run = True
-                row.is_done = self.miner.state.is_kept(commit)
+                status.was_run = True
+                status.is_done = self.miner.state.is_kept(commit)
             except CommitRejectedError as rejection:
-                row.rejection = rejection
+                status.rejection = rejection
             else:
-                yield row
+                yield status
 
-    def _record_result(self, row: CommitStatus, future: Future[None]) -> None:
+    def _record_result(self, status: CommitStatus, future: Future[None]) -> None:
         try:
             future.result()
-            self.say(f"Kept {make_task_name(row.commit)}.")
+            self.progress.say(f"Kept {make_task_name(status.commit)}.")
         except CommitRejectedError as rejection:
-            row.rejection = rejection
-            self.say(f"Rejected {row.commit.hash[:8]}: {rejection.reason}.")
-        row.is_done = True
+            status.rejection = rejection
+            self.progress.say(f"Rejected {status.commit.hash[:8]}: {rejection.reason}.")
+        status.is_done = True
 
     def _should_give_up(self) -> bool:
+        """Return whether too many commits in a row had unrunnable tests. Raise BadInput then if none was kept."""
         streak: list[CommitStatus] = []
         has_kept = False
-        for row in (row for row in self.statuses if row.was_run):
-            if not row.is_done:
+        for status in (status for status in self.statuses if status.was_run):
+            if not status.is_done:
                 return False
-            has_kept |= not row.rejection
-            streak = (
-                [*streak, row] if isinstance(row.rejection, SuiteUnrunnableError) else streak if row.rejection else []
-            )
+            if status.rejection is None:
+                has_kept, streak = True, []
+            elif isinstance(status.rejection, SuiteUnrunnableError):
+                streak.append(status)
             if len(streak) >= (_MAX_UNRUNNABLE_AFTER_FIRST_TASK if has_kept else _MAX_UNRUNNABLE_BEFORE_FIRST_TASK):
                 if not has_kept:
                     raise _make_unrunnable_error(streak[0])
@@ -251,10 +253,10 @@ class HistorySearch:
         return False
 
 
-def _make_unrunnable_error(row: CommitStatus) -> BadInput:
-    assert row.rejection
+def _make_unrunnable_error(status: CommitStatus) -> BadInput:
+    assert status.rejection
     return BadInput(
-        f"The tests could not be run. On commit {row.commit.hash[:8]}, {row.rejection.reason}."
-        + "".join(f"\n    | {line}" for line in row.rejection.output.splitlines())
+        f"The tests could not be run. On commit {status.commit.hash[:8]}, {status.rejection.reason}."
+        + "".join(f"\n    | {line}" for line in status.rejection.output.splitlines())
         + "\nGive the right `setup`, `programs` or `env` with --task-defaults, or the command with --test-command."
     )

@@ -1,7 +1,4 @@
-"""--task-defaults: keys of task.toml that win over the detected ones.
-
-Writes a task's folder.
-"""
+"""Writes a mined task's folder: task.toml with the user's defaults, the instruction, hidden tests and references."""
 
 import json
 import os
@@ -22,36 +19,45 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.files import read_untrusted_file, remove_folder
 from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import decode_text_file
-from fairtrial.mining.changes import CommitChange, is_test_path
-from fairtrial.mining.history import Commit
+from fairtrial.mining.history import Commit, CommitChange, is_test_path
 from fairtrial.mining.layers import MinedLayers
-from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, build_suite_program_command
+from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, format_suite_step
 from fairtrial.trees.checkout import checkout_tree, write_changes
 from fairtrial.trees.git import init_repository, run_git
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, diff_trees
 
+_SUITE_PROGRAM_SOURCE = Path(__file__).with_name("suite_program.py")
+_ORIGIN_COMMENT = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))\.")
+
 
 @dataclass(frozen=True)
 class MinedTaskDefaults:
+    """The task.toml keys from --task-defaults, which override those that `mine` detects."""
+
     keys: dict[str, Any] = field(default_factory=dict)
 
     @property
     def has_image(self) -> bool:
+        """Whether the defaults name a container image or a Dockerfile."""
         return "image" in self.keys or "dockerfile" in self.keys
 
     def merge_over(self, detected: dict[str, Any]) -> dict[str, Any]:
+        """Return the detected task.toml keys with these defaults applied. Tables and `programs` are merged."""
         keys = dict(detected)
         if "setup" in self.keys:
             keys.pop("setup_files", None)
         for name, value in self.keys.items():
             if name == "programs":
                 keys[name] = sorted({*keys.get(name, ()), *([value] if isinstance(value, str) else value)})
+            elif isinstance(value, dict):
+                keys[name] = keys.get(name, {}) | value
             else:
-                keys[name] = keys.get(name, {}) | value if isinstance(value, dict) else value
+                keys[name] = value
         return keys
 
 
 def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
+    """Read and check the --task-defaults file, if there is one, for tasks that will be written in `out`."""
     if path is None:
         return MinedTaskDefaults()
     data = read_limited_file(path, str(path), limits.CONFIG_BYTES)
@@ -60,22 +66,20 @@ def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
     given = {*file.explicit_values(), *(f"suite.{key}" for key in file.suite.explicit_values())}
     if "suite.command" in given:
         raise BadInput(f"{path}: give suite.command as --test-command instead.")
-    for key in sorted(given & {"repo", "layers", "references", "suite.overlay", "suite.start_fails"}):
-        raise BadInput(f"{path}: mine works out '{key}' for each task. Remove it.")
+    if computed := given & {"repo", "layers", "references", "suite.overlay", "suite.start_fails"}:
+        raise BadInput(f"{path}: mine works out '{min(computed)}' for each task. Remove it.")
     keys = tomllib.loads(decode_text_file(data, str(path)))
     if file.suite.ignore:
         keys["suite"]["ignore"] = file.suite.ignore
-    if file.dockerfile:  # named from this file, and wanted from a task's folder
+    if file.dockerfile:  # relative to this file, but task.toml needs it relative to the task's folder
         keys["dockerfile"] = os.path.relpath(path.resolve().parent / os.path.expanduser(file.dockerfile), out / "task")
     return MinedTaskDefaults(keys)
 
 
-_SUITE_PROGRAM_SOURCE = Path(__file__).with_name("suite_program.py")
-_ORIGIN_COMMENT = re.compile(rb"# Mined from commit ([0-9a-f]+) of (\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))\.")
-
-
 @dataclass(frozen=True)
 class TaskDraft:
+    """Writes the folder of a task that is being mined, for one commit and one way of running its tests."""
+
     folder: Path
     repository: Path
     commit: Commit
@@ -85,15 +89,17 @@ class TaskDraft:
 
     @property
     def hidden_tests(self) -> Tree:
+        """The commit's files that make up the task's hidden suite."""
         return {path: self.change.after[path] for path in sorted(self.recipe.hidden_files)}
 
     @property
     def solved_tree(self) -> Tree:
-        """The parent with all of the commit but its tests."""
+        """The parent commit's tree with the fix applied, but not the commit's changes to tests."""
         change = self.change
         return apply_changes(change.before, {p: change.after.get(p) for p in change.touched if not is_test_path(p)})
 
     def create_folder(self, instruction: str) -> None:
+        """Write the task's folder afresh: hidden tests, instruction, the real fix as a reference, and task.toml."""
         remove_folder(self.folder)
         program = TreeEntry("file", self.change.blobs.put(_SUITE_PROGRAM_SOURCE.read_bytes()))
         checkout_tree({**self.hidden_tests, SUITE_PROGRAM_PATH: program}, self.folder / "tests", self.change.blobs)
@@ -103,12 +109,14 @@ class TaskDraft:
         self.write_task_toml(None)
 
     def write_reference(self, name: str, tree: Tree | None) -> None:
+        """Write `tree` as the reference solution references/NAME.patch, or delete that file if `tree` is None."""
         path = self.folder / "references" / f"{name}.patch"
         path.unlink(missing_ok=True)
         if tree is not None:
             path.write_bytes(self._make_patch(tree))
 
     def write_task_toml(self, layers: MinedLayers | None) -> None:
+        """Write the task's task.toml, with the test layers if they are known yet."""
         keys: dict[str, Any] = {"programs": list(self.recipe.programs)} if self.recipe.programs else {}
         suite = {"command": self._build_suite_command(), "overlay": True, "timeout": "5m"}
         keys = self.defaults.merge_over(keys | self.recipe.task_keys | {"suite": suite})
@@ -123,13 +131,10 @@ class TaskDraft:
         (self.folder / "task.toml").write_text(head + tomlkit.dumps({"repo": repo, **_format_for_toml(keys)}), "utf-8")
 
     def _build_suite_command(self) -> str:
-        deleted = [
-            f"./{escape(path)}" for path in self.change.touched if is_test_path(path) and path not in self.change.after
-        ]
-        patterns = [*self.recipe.patterns_to_remove, *deleted]
-        return (
-            f"{build_suite_program_command('clear', *patterns)} || exit\n" * bool(patterns) + self.recipe.command + "\n"
-        )
+        deleted = [path for path in self.change.touched if is_test_path(path) and path not in self.change.after]
+        if patterns := [*self.recipe.remove_patterns, *(f"./{escape(path)}" for path in deleted)]:
+            return f"{format_suite_step('clear', *patterns)} || exit\n{self.recipe.command}\n"
+        return f"{self.recipe.command}\n"
 
     def _make_patch(self, tree: Tree) -> bytes:
         paths = changed_files(self.change.before, tree)
@@ -143,12 +148,13 @@ class TaskDraft:
 
 
 def read_origin_commit(folder: Path) -> tuple[str, str]:
-    """The commit and the date that a task's task.toml gives, or nothing if it does not."""
+    """Return the hash and date of the commit that a task was mined from, or empty strings if task.toml lacks them."""
     found = _ORIGIN_COMMENT.search(read_untrusted_file(folder / "task.toml", limits.CONFIG_BYTES) or b"")
     return (found[1].decode(), found[2].decode()) if found else ("", "")
 
 
 def _format_for_toml(value: Any) -> Any:
+    """Return `value` with long lists and multi-line strings set to be written on several lines."""
     if isinstance(value, dict):
         return {key: _format_for_toml(inner) for key, inner in value.items()}
     if isinstance(value, list) and len(json.dumps(value)) > 100:

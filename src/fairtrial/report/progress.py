@@ -1,7 +1,4 @@
-"""A run's progress as a document.
-
-A pilot as a document.
-"""
+"""Builds what `status` and `run --pilot` print."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,29 +7,31 @@ from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.core.metrics import label_metric
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Paragraph, TextTable, build_section
-from fairtrial.report.wording import dollars
 
 
 def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
+    """Yield what `fairtrial status` prints: the trials in each state, the spend and the faults."""
     if status["simulated"]:
         yield Paragraph("This experiment is simulated.")
     if not status["frozen"]:
         yield Paragraph("The design is not frozen yet.")
     states = ("planned", "graded", "pending", "faulted", "unneeded")
-    spend = dollars(status["spend_usd"])
+    spend = wording.format_dollars(status["spend_usd"])
     yield TextTable((*states, "spend"), [(*(str(status[state]) for state in states), spend)])
     if status["stopped"]:
         yield Paragraph(f"The last run stopped because {status['stopped']}.")
-    yield from build_section(
-        "Faults", TextTable(("kind", "attempts"), [(k, str(n)) for k, n in status["faults"].items()])
-    )
+    faults = [(kind, str(attempts)) for kind, attempts in status["faults"].items()]
+    yield from build_section("Faults", TextTable(("kind", "attempts"), faults))
 
 
 def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:
+    """Yield what `run --pilot` prints: the control's mean score on each task, and any findings."""
     if pilot.simulated:
-        yield Paragraph(wording.SIMULATED, strong=True)
+        yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield Paragraph("A pilot of the control alone. These trials count as spend, and never enter the result.")
-    rows = [(task.task, str(task.trials), wording.number(task.mean), task.saturated or "") for task in pilot.tasks]
+    rows = [
+        (task.task, str(task.trials), wording.format_number(task.mean), task.saturated or "") for task in pilot.tasks
+    ]
     yield TextTable(("task", "trials", label_metric(pilot.metric), "saturated"), rows)
     if pilot.findings:
         yield Bullets([f"{finding.code}: {finding.message}" for finding in pilot.findings])

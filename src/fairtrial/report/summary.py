@@ -1,18 +1,16 @@
-"""A result as a document, for the terminal and for Markdown.
-
-The sections on a factorial's main effects and interactions.
-"""
+"""Builds the text and Markdown report of a result: verdicts, findings, and tables of arms, effects and seats."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit
-from fairtrial.analysis.result import ArmSummary, Comparison, Effect, Interaction, Result, RuleResult
+from fairtrial.analysis.result import ArmSummary, Effect, Interaction, Result, RuleResult
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.report import wording
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+from fairtrial.report.wording import format_number
 
 _MAX_RULE_ROWS = 12
 _ARM_TABLE_METRICS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "uptake")
@@ -23,18 +21,19 @@ _POOLED_COUNT_NOTE = (
 
 
 def build_result_document(result: Result) -> Iterator[Element]:
+    """Yield the whole text report of an experiment's result, with the verdicts first."""
     yield Heading(result.name, level=1)
     yield Paragraph(result.question)
     if result.simulated:
-        yield Paragraph(wording.SIMULATED, strong=True)
-    if lead := wording.saturation_sentence(result):
-        yield Paragraph(lead, strong=True)
+        yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
+    if warning := wording.describe_ceiling_or_floor(result):
+        yield Paragraph(warning, strong=True)
     for comparison in result.comparisons:
-        yield Paragraph(wording.verdict_sentence(result, comparison), strong=True)
-        if figures := wording.figures_sentence(result, comparison):
+        yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
+        if figures := wording.describe_figures(result, comparison):
             yield Paragraph(figures)
     if result.saved.trials:
-        yield Paragraph(wording.savings_sentence(result))
+        yield Paragraph(wording.describe_savings(result))
     if result.stopped:
         yield Paragraph(f"The run stopped because {result.stopped}. Run it again to resume.")
     if not result.publishable:
@@ -44,13 +43,12 @@ def build_result_document(result: Result) -> Iterator[Element]:
         yield Paragraph(result.follow_up.advice)
     yield from build_section("What it does not show", Bullets(result.does_not_show))
     yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in result.findings]))
-    yield from build_section(
-        "Arms", _build_arms_table(result), *[Paragraph(_POOLED_COUNT_NOTE)] * any(arm.passed for arm in result.arms)
-    )
+    notes = [Paragraph(_POOLED_COUNT_NOTE)] if any(arm.passed for arm in result.arms) else []
+    yield from build_section("Arms", _build_arms_table(result), *notes)
     yield from _build_judged_scores_section(result)
     yield from build_effects_sections(result)
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
-    yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.spend_sentence(result)))
+    yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.describe_spend(result)))
     yield from build_section(
         "Descriptive rules, for comparison only",
         Paragraph(
@@ -65,57 +63,34 @@ def build_result_document(result: Result) -> Iterator[Element]:
 
 def _build_arms_table(result: Result) -> TextTable:
     layers = sorted({layer for arm in result.arms for layer in arm.passed}, key=lambda n: n != result.decision.metric)
-    shown = [
-        name
-        for name in dict.fromkeys((result.decision.metric, *result.decision.guards, *_ARM_TABLE_METRICS))
-        if name not in layers
-    ]
-    others = [name for name in shown if any(arm.means.get(name) is not None for arm in result.arms)]
+    names = dict.fromkeys((result.decision.metric, *result.decision.guards, *_ARM_TABLE_METRICS))
+    others = [name for name in names if name not in layers and any(a.means.get(name) is not None for a in result.arms)]
     rows = []
     for arm in result.arms:
         flags = Counter(flag for trial in result.trials if trial.arm == arm.name for flag in trial.flags)
-        rows.append(
-            [
-                arm.name + " (control)" * (arm.name == result.decision.control),
-                str(arm.trials),
-                *(_format_layer_score(arm, layer) for layer in layers),
-                *(wording.number(arm.means.get(name)) for name in others),
-                _format_counts(flags),
-            ]
-        )
+        label = f"{arm.name} (control)" if arm.name == result.decision.control else arm.name
+        scores = [_format_layer_score(arm, layer) for layer in layers]
+        means = [format_number(arm.means.get(name)) for name in others]
+        rows.append([label, str(arm.trials), *scores, *means, _format_counts(flags)])
     return TextTable(("arm", "trials", *layers, *map(label_metric, others), "flags"), rows)
 
 
 def _build_secondary_metrics_table(result: Result) -> TextTable:
-    rows = [
-        (
-            label_metric(other.metric),
-            other.arm,
-            *wording.estimate_words(result, other),
-            f"{other.p_adjusted:.2g}",
-            _get_guard_status(result, other),
-        )
-        for other in result.secondary
-    ]
+    guards = {comparison.arm: comparison.guards for comparison in result.comparisons}
+    rows = []
+    for other in result.secondary:
+        estimate, interval = wording.format_estimate(result, other)
+        guard = guards[other.arm].get(other.metric, "")
+        rows.append((label_metric(other.metric), other.arm, estimate, interval, f"{other.p_adjusted:.2g}", guard))
     return TextTable(("metric", "arm", "estimate", "interval", "Holm p", "guard"), rows)
 
 
-def _get_guard_status(result: Result, other: Comparison) -> str:
-    return next(primary.guards.get(other.metric, "") for primary in result.comparisons if primary.arm == other.arm)
-
-
 def _build_seats_table(result: Result) -> TextTable:
-    rows = [
-        (
-            s.name,
-            _format_counts(s.trials) or "0",
-            str(s.requests),
-            _format_counts(s.failed_tries),
-            _format_counts(s.faults),
-            wording.dollars(s.spend_usd),
-        )
-        for s in result.seats
-    ]
+    rows = []
+    for seat in result.seats:
+        trials, failed, faults = map(_format_counts, (seat.trials, seat.failed_tries, seat.faults))
+        spend = wording.format_dollars(seat.spend_usd)
+        rows.append((seat.name, trials or "0", str(seat.requests), failed, faults, spend))
     return TextTable(("seat", "trials", "requests", "failed tries", "faults", "spend"), rows)
 
 
@@ -148,6 +123,7 @@ def _describe_amendments(result: Result) -> Iterator[str]:
 
 
 def build_effects_sections(result: Result) -> Iterator[Element]:
+    """Yield the report's sections on a factorial design's main effects and interactions, if it has any."""
     if not result.effects:
         return
     yield Heading("Main effects")
@@ -164,23 +140,22 @@ def build_effects_sections(result: Result) -> Iterator[Element]:
 
 
 def _describe_main_effect(result: Result, effect: Effect) -> Iterator[Element]:
-    figures = f"{wording.p_value(effect.p)}; Holm {wording.p_value(effect.p_adjusted)}"
+    figures = f"{wording.format_p_value(effect.p)}; Holm {wording.format_p_value(effect.p_adjusted)}"
     if effect.conclusion == "differs":
         yield Paragraph(f"{effect.factor}: differs. Its levels differ {_describe_effect_scope(result)} ({figures}).")
     else:
         yield Paragraph(f"{effect.factor}: inconclusive. These trials do not show that its levels differ ({figures}).")
         if effect.p_adjusted <= result.decision.alpha:
             yield Paragraph("A small p is not enough: a level's interval must show it too, allowing for every look.")
-    against = {contrast.arm: wording.estimate_words(result, contrast) for contrast in effect.contrasts}
-    rows = [(level, wording.number(mean), *against.get(level, ("control", ""))) for level, mean in effect.means.items()]
-    ratio = result.decision.scales[result.decision.metric].range is None
-    yield TextTable(
-        (effect.factor, *(("geometric mean", "ratio") if ratio else ("mean", "difference")), "interval"), rows
-    )
+    against = {contrast.arm: wording.format_estimate(result, contrast) for contrast in effect.contrasts}
+    rows = [(level, format_number(mean), *against.get(level, ("control", ""))) for level, mean in effect.means.items()]
+    is_ratio = result.decision.scales[result.decision.metric].range is None
+    columns = ("geometric mean", "ratio") if is_ratio else ("mean", "difference")
+    yield TextTable((effect.factor, *columns, "interval"), rows)
 
 
 def _describe_effect_scope(result: Result) -> str:
-    """The effects may rest on fewer tasks than the result lists, and then must not claim its count."""
+    """Return a phrase for the tasks that a main effect covers, which may be fewer than the result lists."""
     if result.decision.scope == "similar-tasks":
         return "on tasks like these"
     return describe_scope(result) if result.registered else "on the tasks that have every cell"
@@ -189,7 +164,7 @@ def _describe_effect_scope(result: Result) -> str:
 def _describe_interaction(result: Result, interaction: Interaction) -> Iterator[Element]:
     name, scale = " × ".join(interaction.factors), result.decision.scales[result.decision.metric]
     if interaction.p is not None and interaction.p_adjusted is not None:
-        figures = f"{wording.p_value(interaction.p)}; Holm {wording.p_value(interaction.p_adjusted)}"
+        figures = f"{wording.format_p_value(interaction.p)}; Holm {wording.format_p_value(interaction.p_adjusted)}"
         yield Paragraph(f"{name}: {figures}, with no verdict.")
     elif _has_single_trial_cell(result):
         yield Paragraph(
@@ -210,13 +185,13 @@ def _build_judged_scores_section(result: Result) -> Iterator[Element]:
     judged = [(trial, trial.judged) for trial in result.trials if trial.judged]
     if not judged:
         return
-    rows = [(name, *(wording.number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged]
-    steady = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
-    rows.append(("agreement with itself", *(wording.number(fmean(each) if each else None) for each in steady)))
+    rows = [(name, *(format_number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged]
+    agreements = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
+    rows.append(("agreement with itself", *(format_number(fmean(each) if each else None) for each in agreements)))
     notes = [
         f"Note on {trial.id}{f', {note.about}' if note.about else ''} ({note.time}): {shorten_to_line(note.text, 2000)}"
         for trial, found in judged
         for note in found.notes
     ]
-    grid = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
-    yield from build_section("Model-judged scores", grid, *[Bullets(notes)] * bool(notes))
+    table = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
+    yield from build_section("Model-judged scores", table, Bullets(notes))

@@ -1,4 +1,4 @@
-"""Copies a registered experiment, from its record, into a new folder."""
+"""`init --from`: creates a follow-up experiment by copying an earlier one out of its record."""
 
 import glob
 import os
@@ -25,26 +25,47 @@ from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
-_OUTSIDE_INPUTS_FOLDER = "inputs"
+_INPUTS_FOLDER = "inputs"
+
+
+def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
+    """Copy an earlier experiment to `folder` with a new seed and number of repeats. Return a note on its size."""
+    paths = ExperimentPaths.from_folder(earlier, record)
+    history = read_record(paths.record).history
+    experiment, finished = history.registration.experiment, analyse_if_finished(history)
+    size = size_follow_up(*finished) if finished else None
+    seed = experiment.design.seed
+    while seed == experiment.design.seed:
+        seed = secrets.randbelow(2**31)
+    design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
+    with open_project(paths) as project:
+        copy_experiment(experiment, paths.root, folder.expanduser().resolve(), design, project.blobs)
+    if size is None:
+        return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
+    advice = size.advice.partition(" Start one with:")[0]
+    if more := size.tasks - len(experiment.tasks):
+        return f"{advice} Add {format_count(more, 'new task')} before you run it."
+    return f"{advice} It has design.repeats = {size.repeats}."
 
 
 def copy_experiment(experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore) -> None:
-    """`design` holds the keys of [design] to change."""
+    """Write an experiment's frozen inputs into the empty folder `new`, replacing the [design] keys in `design`."""
     if new.exists() and (not new.is_dir() or any(new.iterdir())):
         raise BadInput(f"{new} is not an empty folder. Nothing was changed: name a new one.")
     checkout_tree(_ExperimentCopier(experiment, old, new, blobs).build_tree(design), new, blobs)
 
 
 class _ExperimentCopier:
-    """Inputs from outside the folder are copied in too: they may have changed, and may hold the old suites."""
+    """Builds the file tree of a copied experiment, rewriting the paths in its TOML files for the new folder.
+
+    Inputs from outside the folder are copied in too: they may have changed, and may hold the old suites.
+    """
 
     def __init__(self, experiment: Experiment, old: Path, new: Path, blobs: BlobStore) -> None:
         self.inputs, self.old, self.new, self.blobs = experiment.inputs, old, new, blobs
         self.files: dict[str, TreeEntry] = {}
         self.tasks = {
-            task.folder: task.folder
-            if is_safe_relative_path(task.folder)
-            else f"{_OUTSIDE_INPUTS_FOLDER}/tasks/{task.name}"
+            task.folder: task.folder if is_safe_relative_path(task.folder) else f"{_INPUTS_FOLDER}/tasks/{task.name}"
             for task in experiment.tasks
         }
         self.harbor = {task.folder for task in experiment.tasks if task.harbor}
@@ -64,13 +85,13 @@ class _ExperimentCopier:
         for arm in _list_arm_tables(file):
             for key in ("files", "skills", "mcp"):
                 self._rewrite_paths(arm, key)
-            for holder, at in _locate_values(arm, "mounts"):
-                if not str(holder[at]).startswith(("/", "~")):
-                    holder[at] = os.path.relpath(resolve_mount_path(str(holder[at]), self.old), self.new)
-        for holder, at in reversed(_locate_values(file, "tasks")):
-            if holder[at].startswith("!"):  # what it left out is not copied
-                del holder[at]
-        if not all(_is_inside_folder(str(holder[at])) for holder, at in _locate_values(file, "tasks")):
+            for container, index in _locate_values(arm, "mounts"):
+                if not str(container[index]).startswith(("/", "~")):
+                    container[index] = os.path.relpath(resolve_mount_path(str(container[index]), self.old), self.new)
+        for container, index in reversed(_locate_values(file, "tasks")):
+            if container[index].startswith("!"):  # what it left out is not copied
+                del container[index]
+        if not all(_is_inside_folder(str(container[index])) for container, index in _locate_values(file, "tasks")):
             file["tasks"] = [glob.escape(target) for target in self.tasks.values()]
         for key, value in design.items():
             file.setdefault("design", tomlkit.table())[key] = value
@@ -78,16 +99,17 @@ class _ExperimentCopier:
         return self.files
 
     def _add_own_inputs(self) -> None:
+        """Add the inputs that lie in the experiment's folder or a task's, except those read from a git commit."""
         for name in self.inputs:
             if not re.search(r"@[^:]*:.*/$", name) and (target := self._find_new_path(name.rstrip("/"))):
                 self._add_input(name, target)
 
     def _find_new_path(self, path: str) -> str | None:
-        """Where something in the experiment's folder, or in a task's, goes."""
+        """Return the copy's path for a file in the experiment's folder or a task's, or None for one elsewhere."""
         if is_safe_relative_path(path):
             return path
         folder = next((parent for parent in parent_paths(path) if parent in self.tasks), None)
-        return folder and self.tasks[folder] + path.removeprefix(folder)
+        return self.tasks[folder] + path.removeprefix(folder) if folder else None
 
     def _add_input(self, name: str, target: str) -> None:
         if name.endswith("/"):
@@ -98,7 +120,7 @@ class _ExperimentCopier:
             self.files.setdefault(target, TreeEntry("file", self.inputs[name]))
 
     def _replace_followed_links(self, name: str, target: str, tree: Tree) -> None:
-        """Copy in what the links of a folder of skills led to, which is frozen under each link's own path."""
+        """Replace the links in a folder of skills by their targets, which are frozen under each link's own path."""
         for path in (path for path, entry in tree.items() if entry.kind == "link"):
             link = os.path.normpath(name + path)
             for followed in self.inputs.keys() & {link, f"{link}/"}:
@@ -106,26 +128,29 @@ class _ExperimentCopier:
                 self._add_input(followed, f"{target}/{path}")
 
     def _rewrite_paths(self, table: Any, key: str, old_base: str = ".", new_base: str = ".") -> None:
-        for holder, at in _locate_values(table, key):
-            value = holder[at].unwrap()
+        """Make each path in `table[key]` valid in the new folder, copying its target in where necessary."""
+        for container, index in _locate_values(table, key):
+            value = container[index].unwrap()
             git = GitFolder(**value) if isinstance(value, dict) else None
             path = os.path.relpath(self.old / old_base / os.path.expanduser(git.git if git else value), self.old)
-            name = f"{path}@{git.commit}:{git.path.strip('/')}/" if git else path + "/" * (key not in ("mcp", "rubric"))
+            name = path if key in ("mcp", "rubric") else f"{path}/"  # among the inputs, a folder's name ends in "/"
+            if git:
+                name = f"{path}@{git.commit}:{git.path.strip('/')}/"
             if name not in self.inputs:  # a default that nothing uses
                 continue
             if git and self._is_pinned_to_commit(git, old_base, name):
-                holder[at]["git"] = os.path.relpath(self.old / path, self.new / new_base)
+                container[index]["git"] = os.path.relpath(self.old / path, self.new / new_base)
                 continue
             if git or not (target := self._find_new_path(path)):
                 # A skill may take its name from its folder.
                 last = Path(os.path.abspath(self.old / path / (git.path.strip("/") if git else ""))).name
-                target = f"{_OUTSIDE_INPUTS_FOLDER}/{self.inputs[name][:12]}/{last or 'root'}"
+                target = f"{_INPUTS_FOLDER}/{self.inputs[name][:12]}/{last or 'root'}"
                 self._add_input(name, target)
             if git or os.path.normpath(value) != os.path.relpath(target, new_base):
-                holder[at] = os.path.relpath(target, new_base)
+                container[index] = os.path.relpath(target, new_base)
 
     def _rewrite_dockerfile_path(self, table: Any, old_base: str = ".", new_base: str = ".") -> None:
-        """The input is the folder that holds it."""
+        """Make `table["dockerfile"]` valid in the new folder. The frozen input is the folder that holds the file."""
         if "dockerfile" in table:
             folder, name = os.path.split(str(table["dockerfile"]))
             context = tomlkit.item({"folder": folder or "."})
@@ -134,7 +159,7 @@ class _ExperimentCopier:
                 table["dockerfile"] = f"{context['folder']}/{name}"
 
     def _is_pinned_to_commit(self, git: GitFolder, base: str, name: str) -> bool:
-        """Whether a commit will always give the registered tree, so that a large repository need not be copied."""
+        """Return whether `git` names a commit hash that gives the registered tree, so that it need not be copied."""
         if not re.fullmatch("[0-9a-f]{7,64}", git.commit):
             return False
         try:
@@ -156,34 +181,11 @@ def _list_arm_tables(file: Any) -> Iterator[Any]:
 
 
 def _locate_values(table: Any, key: str) -> list[tuple[Any, Any]]:
-    """The holder and index of each value of a key that takes one or a list."""
+    """Return a (container, index) pair for each value of a TOML key that holds one value or a list."""
     if key not in table:
         return []
-    return [(table[key], at) for at in range(len(table[key]))] if isinstance(table[key], list) else [(table, key)]
+    return [(table[key], index) for index in range(len(table[key]))] if isinstance(table[key], list) else [(table, key)]
 
 
 def _is_inside_folder(pattern: str) -> bool:
     return not pattern.startswith("/") and ".." not in pattern.split("/")
-
-
-def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
-    """Writes the new experiment, and says how it was sized."""
-    place = ExperimentPaths.from_folder(earlier, record)
-    history = read_record(place.record).history
-    experiment, finished = history.registration.experiment, analyse_if_finished(history)
-    size = size_follow_up(*finished) if finished else None
-    seed = experiment.design.seed
-    while seed == experiment.design.seed:
-        seed = secrets.randbelow(2**31)
-    design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
-    with open_project(place) as project:
-        copy_experiment(experiment, place.root, folder.expanduser().resolve(), design, project.blobs)
-    if size is None:
-        return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
-    more = size.tasks - len(experiment.tasks)
-    step = (
-        f"Add {format_count(more, 'new task')} before you run it."
-        if more
-        else f"It has design.repeats = {size.repeats}."
-    )
-    return f"{size.advice.partition(' Start one with:')[0]} {step}"

@@ -1,14 +1,16 @@
-"""A trial's evidence files, read as a stranger's.
+"""Builds the HTML report's card for each trial, with as many of its prompts, transcripts and diffs as fit.
 
-An ATIF trajectory as turns to read.
+The record may be a stranger's, so each file is read with a size limit and checked against its hash.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fairtrial.analysis.result import Result, Trial
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
@@ -31,10 +33,14 @@ _TITLES_BY_SUFFIX = {
     "stdout.txt": "Output",
     "stderr.txt": "Error output",
 }
+_MAX_TRIALS_LISTED = 6_000
+_MAX_OVERSIZED_BLOCKS = 5
 
 
 @dataclass(frozen=True)
 class EvidenceFile:
+    """One of a trial's files as the HTML report shows it: text, a transcript's turns, or a note on why it is absent."""
+
     title: str
     path: str  # in the trial's folder
     note: str = ""
@@ -42,8 +48,86 @@ class EvidenceFile:
     turns: list[tuple[str, str]] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class TrialCard:
+    """What the HTML report shows for one trial: its scores, faults, missed tests, files and recording."""
+
+    trial: Trial
+    faults: list[str]
+    missed: list[tuple[str, str]]
+    files: list[EvidenceFile] | None  # None when they are left to the record
+    recording: tuple[str, Recording | str] | None = None
+
+
+@dataclass(frozen=True)
+class RenderedBlocks:
+    """The HTML of each block of trials that fits in the report, with counts of the trials shown and with evidence."""
+
+    html: list[str]
+    trials: int
+    with_evidence: int
+
+
+def select_blocks(result: Result) -> list[list[Trial]]:
+    """Return the blocks of trials that the HTML report lists: the first in launch order, whatever their scores."""
+    arm_order = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
+    blocks = defaultdict(list)
+    for trial in result.trials:
+        blocks[trial.task, trial.repeat].append(trial)
+    kept, total = [], 0
+    for block in blocks.values():
+        if any(trial.status != "unneeded" for trial in block):
+            if (total := total + len(block)) > _MAX_TRIALS_LISTED:
+                break
+            kept.append(sorted(block, key=lambda trial: arm_order[trial.arm]))
+    return kept
+
+
+def render_blocks(
+    blocks: Sequence[list[Trial]], record: Record | None, render: Callable[[list[TrialCard]], str], bytes_left: int
+) -> RenderedBlocks:
+    """Render blocks of trials as HTML within `bytes_left`: first all the scores, then as much evidence as fits."""
+    html = []
+    for block in blocks:
+        scores_only = render([TrialCard(trial, [], [], None) for trial in block])
+        if (size := len(scores_only.encode())) > bytes_left:
+            break
+        html.append(scores_only)
+        bytes_left -= size
+    blocks = blocks[: len(html)]
+    with_evidence = oversized = 0
+    renderer = CastRenderer()
+    for index, block in enumerate(blocks):
+        if oversized == _MAX_OVERSIZED_BLOCKS:
+            break
+        if record is None and not any(trial.judged for trial in block):
+            continue
+        full = render([_build_card(trial, record, renderer) for trial in block])
+        if (growth := len(full.encode()) - len(html[index].encode())) > bytes_left:
+            oversized += 1
+        else:
+            html[index], bytes_left, with_evidence = full, bytes_left - growth, with_evidence + len(block)
+    order = sorted(range(len(html)), key=lambda index: (blocks[index][0].task, blocks[index][0].repeat))
+    return RenderedBlocks([html[index] for index in order], sum(map(len, blocks)), with_evidence)
+
+
+def _build_card(trial: Trial, record: Record | None, renderer: CastRenderer) -> TrialCard:
+    if record is None:
+        return TrialCard(trial, [], [], [])
+    attempts = record.history.counted_attempts(trial.id)
+    faults = [f"Attempt {a.number}: {a.outcome.fault}" for a in attempts if a.outcome and a.outcome.fault]
+    graded = record.history.graded_attempt(trial.id)
+    grade = graded.outcome.grade if graded and graded.outcome else None
+    missed = sorted(grade.missed.items()) if grade else []
+    files, recording = read_evidence_files(record, trial.id), read_recording(record, trial.id, renderer)
+    return TrialCard(trial, faults, missed, files, recording)
+
+
 def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
-    """Those of the graded attempt, or else of the last one."""
+    """Read a trial's prompts, transcripts, diff and output for display, from its graded or else its last attempt.
+
+    For a resumed attempt, the early phases' files come from the attempts that ran them.
+    """
     attempts = record.history.counted_attempts(trial)
     if not attempts:
         return []
@@ -52,38 +136,29 @@ def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
     if (outcome := last.outcome or last.checkpoint) and "resumed" in outcome.flags:
         for earlier in reversed([attempt for attempt in attempts if attempt.number < last.number]):
             first = min(map(_parse_phase_number, found), default=len(outcome.phases) + 1)
-            found |= {
-                name: earlier
-                for name in _get_file_hashes(earlier)
-                if _parse_phase_number(name) < min(first, len(outcome.phases) + 1)
-            }
+            limit = min(first, len(outcome.phases) + 1)
+            found |= {name: earlier for name in _get_file_hashes(earlier) if _parse_phase_number(name) < limit}
     played = _find_first_cast(last) if last.is_graded else None
     names = sorted(found.keys() - {played}, key=_file_sort_key)
     casts = [name for name in names if name.endswith(".cast")]
     names = [name for name in names if not name.endswith(".cast")]
     shown = [_read_evidence_file(record, found[name], name) for name in names[:_MAX_FILES]]
+    folder = f"attempt-{last.number}/"
     if casts:
-        shown.append(
-            EvidenceFile(
-                format_count(len(casts), "more recording"),
-                f"attempt-{last.number}/",
-                text="\n".join(casts[:_MAX_FILES]),
-            )
-        )
+        title = format_count(len(casts), "more recording")
+        shown.append(EvidenceFile(title, folder, text="\n".join(casts[:_MAX_FILES])))
     if rest := names[_MAX_FILES:]:
-        shown.append(
-            EvidenceFile(format_count(len(rest), "more file"), f"attempt-{last.number}/", "They are in the record.")
-        )
+        shown.append(EvidenceFile(format_count(len(rest), "more file"), folder, "They are in the record."))
     return shown
 
 
-def read_recording(record: Record, trial: str, projector: CastRenderer) -> tuple[str, Recording | str] | None:
-    """The path of a graded trial's first asciicast by name, with its film or why there is none."""
+def read_recording(record: Record, trial: str, renderer: CastRenderer) -> tuple[str, Recording | str] | None:
+    """Return the path of a graded trial's first terminal recording, with its frames or the reason for having none."""
     attempt = record.history.graded_attempt(trial)
     if attempt is None or (name := _find_first_cast(attempt)) is None:
         return None
     data = _read_verified_bytes(record, attempt, name)
-    return f"attempt-{attempt.number}/{name}", data if isinstance(data, str) else projector.render(data)
+    return f"attempt-{attempt.number}/{name}", data if isinstance(data, str) else renderer.render(data)
 
 
 def _find_first_cast(attempt: Attempt) -> str | None:
@@ -91,12 +166,9 @@ def _find_first_cast(attempt: Attempt) -> str | None:
 
 
 def _list_current_files(attempt: Attempt) -> list[str]:
-    """Without the suite output that a regrade has replaced."""
-    return [
-        name
-        for name in _get_file_hashes(attempt)
-        if not SUITE_OUTPUT_NAME.match(name) or name.startswith(attempt.suite_prefix)
-    ]
+    """Return the names of an attempt's files, without suite output that a regrade has replaced."""
+    names = _get_file_hashes(attempt)
+    return [name for name in names if not SUITE_OUTPUT_NAME.match(name) or name.startswith(attempt.suite_prefix)]
 
 
 def _get_file_hashes(attempt: Attempt) -> dict[str, str]:
@@ -105,6 +177,7 @@ def _get_file_hashes(attempt: Attempt) -> dict[str, str]:
 
 
 def _parse_phase_number(name: str) -> float:
+    """Return the number of the phase that wrote a file, or infinity for any other file."""
     return int(match[1]) if (match := _PHASE_FILE_NAME.fullmatch(name)) else float("inf")
 
 
@@ -116,7 +189,7 @@ def _file_sort_key(name: str) -> tuple[float, int, str]:
 
 def _choose_title(name: str) -> str:
     if match := _PHASE_FILE_NAME.fullmatch(name):
-        return _TITLES_BY_SUFFIX[match[3]] + f" of {match[2]}" * (match[2] != "main")
+        return _TITLES_BY_SUFFIX[match[3]] + ("" if match[2] == "main" else f" of {match[2]}")
     if match := SUITE_OUTPUT_NAME.match(name):
         return "Suite " + _TITLES_BY_SUFFIX.get(name[match.end() :], "report").lower()
     return {"delivered.diff": "Diff", "left-out.txt": "Left out"}.get(name, "File")
@@ -131,24 +204,19 @@ def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> Evidence
     if name.endswith(".trajectory.json") and (turns := _parse_transcript_turns(text)):
         if (extra := len(turns) - _MAX_TURNS) > 0:
             turns[_MAX_TURNS // 2 : -_MAX_TURNS // 2] = [("…", f"[{format_count(extra, 'turn')} left to the record]")]
-        return EvidenceFile(
-            title, path, turns=[(who[:100], _cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
-        )
+        turns = [(who[:100], _cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
+        return EvidenceFile(title, path, turns=turns)
     return EvidenceFile(title, path, text=_cut_out_middle(text, _MAX_TEXT_LENGTH))
 
 
 def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes | str:
-    """The content, or why there is none."""
+    """Return an evidence file's content if it matches the ledger's hash, or else a sentence on why it is not shown."""
     refused = "Not read: its path is a link, or leads outside the record."
     try:
         folder = record.attempt_folder(attempt.trial, attempt.number)
-        if (
-            not is_safe_relative_path(name)
-            or "/" in name
-            or any(part.is_symlink() for part in (folder, *folder.parents[:2]))
-        ):
+        if not is_safe_relative_path(name) or "/" in name:
             return refused
-        if (folder / name).is_symlink():
+        if any(path.is_symlink() for path in (folder, *folder.parents[:2], folder / name)):
             return refused
         if not (folder / name).exists():
             return "Withheld or missing from this copy of the record. The ledger keeps its hash."
@@ -162,14 +230,15 @@ def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes |
     return data
 
 
-def _cut_out_middle(text: str, most: int) -> str:
-    if len(text) <= most:
+def _cut_out_middle(text: str, limit: int) -> str:
+    if len(text) <= limit:
         return text
-    return f"{text[: most // 2]}\n[… {format_count(len(text) - most, 'character')} left to the record …]\n{text[-most // 2 :]}"
+    left_out = format_count(len(text) - limit, "character")
+    return f"{text[: limit // 2]}\n[… {left_out} left to the record …]\n{text[-limit // 2 :]}"
 
 
 def _parse_transcript_turns(text: str) -> list[tuple[str, str]] | None:
-    """Who spoke and what they said. None unless it has the expected shape."""
+    """Return (speaker, text) for each turn of an ATIF trajectory, or None if it is malformed."""
     try:
         document = json.loads(text)
         turns = list(_list_trajectory_turns(document))

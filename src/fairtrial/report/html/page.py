@@ -1,4 +1,4 @@
-"""Puts the page together."""
+"""Assembles the HTML report from the Jinja templates, within a size limit."""
 
 import base64
 import hashlib
@@ -17,8 +17,8 @@ from fairtrial.core.text import escape_unprintable, format_count, join_names, sh
 from fairtrial.record.folder import Record
 from fairtrial.report import wording
 from fairtrial.report.document import Element, Heading, render_text
-from fairtrial.report.html import intervals, plots, provenance, score_tables, trial_cards
-from fairtrial.report.html.axis import format_metric_value
+from fairtrial.report.html import charts, evidence, provenance, score_tables
+from fairtrial.report.html.charts import format_metric_value
 from fairtrial.report.summary import build_effects_sections, build_result_document
 
 MAX_PAGE_BYTES = 9_000_000
@@ -28,7 +28,10 @@ _ASSETS_FOLDER = Path(__file__).parent
 
 
 def render_html(result: Result, record: Record | None) -> str:
-    """The same input gives the same page. `record` is None for results from elsewhere."""
+    """Return a result as one self-contained web page, which is the same for the same input.
+
+    `record` supplies the evidence, and is None for imported results. If drawing fails, the page holds the text report.
+    """
     try:
         return _render_full_page(result, record)
     except Exception as error:  # a run that has been paid for must not end in a drawing error
@@ -37,7 +40,7 @@ def render_html(result: Result, record: Record | None) -> str:
 
 def _render_full_page(result: Result, record: Record | None) -> str:
     template, rule = _create_jinja_environment().get_template, result.decision
-    shown = trial_cards.select_blocks(result)
+    shown = evidence.select_blocks(result)
     trials = [trial for block in shown for trial in block]
     others = [arm.name for arm in result.arms if arm.name != rule.control]
     context: dict[str, Any] = {
@@ -50,38 +53,41 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "anchor": {id(trial): f"t{n}" for n, trial in enumerate(trials)},
         "graded": sum(trial.status == "graded" for trial in result.trials),
         "needed": sum(trial.status != "unneeded" for trial in result.trials),
-        "judging": score_tables.build_judge_section(result, trials),
-        "code": plots.build_code_metrics_section(result),
+        "judge_section": score_tables.build_judge_section(result, trials),
+        "code": charts.build_code_metrics_section(result),
     }
     top = template("verdict.html").render(context)
     top += template("charts.html").render(
         context,
-        dots=plots.build_dot_plot(result, trials),
-        dotted=sum(trial.status != "unneeded" for trial in trials),
-        scatter=plots.build_cost_scatter(result),
+        dots=charts.build_dot_plot(result, trials),
+        plotted=sum(trial.status != "unneeded" for trial in trials),
+        scatter=charts.build_cost_scatter(result),
         factorial=score_tables.build_factorial_grid(result),
-        films=score_tables.read_cell_recordings(result, trials, record),
+        recordings=score_tables.read_cell_recordings(result, trials, record),
         effects=list(build_effects_sections(result)),
-        telling=record and score_tables.find_discriminating_tests(result, record.history),
+        discriminating=score_tables.find_discriminating_tests(result, record.history) if record else None,
     )
-    top += template("work.html").render(context)
-    end = template("audit.html").render(context, tables=_remaining_text_sections(result))
-    room = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
+    top += template("judge_and_code.html").render(context)
+    if record:  # read here, where mypy can check the names
+        context.update(history=record.history, ledger_length=record.ledger.length, ledger_head=record.ledger.head)
+    end = template("provenance.html").render(context, tables=_list_text_sections(result))
+    bytes_left = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
     block = template("block.html")
-    drawn = trial_cards.render_blocks_within_size(shown, record, lambda cards: block.render(context, cards=cards), room)
+    drawn = evidence.render_blocks(shown, record, lambda cards: block.render(context, cards=cards), bytes_left)
     style, script = ((_ASSETS_FOLDER / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
-    policy = f"default-src 'none'; style-src {_hash_for_content_policy(style)}; script-src {_hash_for_content_policy(script)}; img-src data:"
     parts = {"top": top, "end": end, "blocks": "".join(drawn.html), "style": style, "script": script}
-    parts["policy"] = policy + "; base-uri 'none'; form-action 'none'"
+    parts["policy"] = (
+        f"default-src 'none'; style-src {_hash_for_csp(style)}; script-src {_hash_for_csp(script)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
     return template("page.html").render(context, drawn=drawn, **{name: Markup(html) for name, html in parts.items()})
 
 
-def _remaining_text_sections(result: Result) -> list[Element]:
-    """The sections of the text report that the page does not draw in a way of its own."""
+def _list_text_sections(result: Result) -> list[Element]:
+    """Return the sections of the text report that the page does not draw in a way of its own."""
     rest = replace(result, shows=(), does_not_show=(), findings=(), effects=(), amendments=(), publishable=True)
-    return list(
-        dropwhile(lambda block: not (isinstance(block, Heading) and block.level > 1), build_result_document(rest))
-    )
+    elements = build_result_document(rest)
+    return list(dropwhile(lambda element: not (isinstance(element, Heading) and element.level > 1), elements))
 
 
 @cache
@@ -96,16 +102,22 @@ def _create_jinja_environment() -> Environment:
         finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, intervals=intervals, provenance=provenance, count=format_count, listed=join_names, identity=id
+        wording=wording,
+        charts=charts,
+        provenance=provenance,
+        format_count=format_count,
+        join_names=join_names,
+        object_id=id,
     )
     environment.filters.update(
-        value=format_metric_value, short=shorten_to_line, kind=lambda block: type(block).__name__
+        metric_value=format_metric_value, shorten=shorten_to_line, class_name=lambda block: type(block).__name__
     )
     environment.tests.update(judged=lambda metric: metric.partition(".")[0] == "judge")
     return environment
 
 
-def _hash_for_content_policy(source: str) -> str:
+def _hash_for_csp(source: str) -> str:
+    """Return the Content-Security-Policy source that allows exactly this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 

@@ -1,4 +1,4 @@
-"""How the result came about: its timeline, faults, versions and hosts."""
+"""Builds the HTML report's sections on how the result came about: design, calibration, faults, timeline, versions."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,19 +18,21 @@ from fairtrial.report.document import Element, Paragraph, TextTable
 from fairtrial.report.preregistration import describe_arms
 from fairtrial.trees.blobs import BlobStore
 
-_MAX_TIMELINE_EVENTS = 200
+_MAX_EVENTS = 200
 _MAX_BLOB_BYTES = 64_000_000
 
 
 class TimelineEvent(NamedTuple):
+    """One dated entry in the HTML report's timeline, such as the freeze, a run or an amendment."""
+
     time: str
     title: str
     text: str = ""
-    marked: bool = False
+    highlighted: bool = False
 
 
 class _UntrustedBlobStore(BlobStore):
-    """In a stranger's record, a blob may be a link or a pipe."""
+    """A blob store that reads only regular files with the right hash, as a stranger's blob may be a link or a pipe."""
 
     def read(self, name: str) -> bytes:
         data = read_untrusted_file(self.path(name), _MAX_BLOB_BYTES)
@@ -39,34 +41,32 @@ class _UntrustedBlobStore(BlobStore):
         return data
 
 
-def timeline(history: History) -> list[TimelineEvent]:
+def build_timeline(history: History) -> list[TimelineEvent]:
+    """Return the experiment's freeze, amendments, runs and looks as timeline events, oldest first."""
     events = [TimelineEvent(history.registrations[0][0], "Design frozen")]
     events += [_build_amendment_event(time, amendment) for time, amendment in history.amendments]
     ends = sorted(a.ended for a in history.all_attempts() if a.is_graded and a.purpose == "trial" and a.ended)
     if ends:
         events += [TimelineEvent(ends[0], "First trial graded"), TimelineEvent(ends[-1], "Latest trial graded")]
-    events += [
-        TimelineEvent(line.time, *_describe_ledger_entry(line.entry)) for line in history.events[:_MAX_TIMELINE_EVENTS]
-    ]
-    if rest := history.events[_MAX_TIMELINE_EVENTS:]:
-        events.append(
-            TimelineEvent(rest[0].time, f"{format_count(len(rest), 'more event')} of the driver", "See ledger.jsonl.")
-        )
+    events += [TimelineEvent(line.time, *_describe_ledger_entry(line.entry)) for line in history.events[:_MAX_EVENTS]]
+    if rest := history.events[_MAX_EVENTS:]:
+        title = f"{format_count(len(rest), 'more event')} of the driver"
+        events.append(TimelineEvent(rest[0].time, title, "See ledger.jsonl."))
     return sorted(events, key=lambda event: event.time)
 
 
 def _build_amendment_event(time: str, amendment: entries.AmendmentDetails) -> TimelineEvent:
     what = "Amended" if amendment.regraded is None else f"Regraded {format_count(amendment.regraded, 'trial')}"
-    aside = f" {format_count(len(amendment.set_aside), 'trial')} set aside." * bool(amendment.set_aside)
+    aside = f" {format_count(len(amendment.set_aside), 'trial')} set aside." if amendment.set_aside else ""
     text = f"“{amendment.reason}” Changed: {join_names(amendment.changed, 20) or 'nothing'}.{aside}"
     when = "after scores existed" if amendment.after_data else "before any score"
-    return TimelineEvent(time, f"{what}, {when}", f"{text} {describe_regrade_verdicts(amendment)}", marked=True)
+    return TimelineEvent(time, f"{what}, {when}", f"{text} {describe_regrade_verdicts(amendment)}", highlighted=True)
 
 
 def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
     match entry:
         case entries.RunEntry():
-            budget = "" if entry.budget_usd is None else f", budget {wording.dollars(entry.budget_usd)}"
+            budget = "" if entry.budget_usd is None else f", budget {wording.format_dollars(entry.budget_usd)}"
             return "Run began", f"Sandbox {entry.sandbox}, {format_count(entry.jobs, 'job')}{budget}."
         case entries.RehearsalEntry():
             return "Rehearsal " + ("failed" if entry.problems else "passed"), " ".join(entry.problems)
@@ -77,33 +77,36 @@ def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
     return entry.kind.capitalize(), ""
 
 
-def faults(history: History) -> Iterator[Element]:
+def describe_faults(history: History) -> Iterator[Element]:
+    """Yield a count and a table of the infrastructure faults that ended attempts."""
     attempts = history.all_attempts()
     found = Counter(
         (fault.kind.value, fault.seat or "", fault.detail)
         for attempt in attempts
         if attempt.outcome and (fault := attempt.outcome.fault)
     )
-    yield Paragraph(
-        f"{found.total() or 'None'} of {format_count(len(attempts), 'attempt')} ended in an infrastructure fault."
-    )
+    total = format_count(len(attempts), "attempt")
+    yield Paragraph(f"{found.total() or 'None'} of {total} ended in an infrastructure fault.")
     if found:
         yield TextTable(("fault", "seat", "detail", "attempts"), [(*key, str(n)) for key, n in found.most_common()])
 
 
-def design(record: Record) -> list[Element]:
+def describe_design(record: Record) -> list[Element]:
+    """Return tables of the arms' settings, or a note if this copy of the record lacks their files."""
     try:
         return list(describe_arms(record.history.registration.experiment, _UntrustedBlobStore(record.folder / "blobs")))
     except (BadInput, CheckFailed, OSError):
         return [Paragraph("This copy of the record lacks some of the arms' files. See PREREGISTRATION.md.")]
 
 
-def calibration(history: History) -> list[Element]:
+def describe_calibration(history: History) -> list[Element]:
+    """Return the calibration tables of the registered tasks, or nothing if no suite was calibrated."""
     calibrations = history.registration.calibrations
     return list(build_calibration_document(calibrations)) if any(found.rows for found in calibrations.values()) else []
 
 
-def versions(history: History) -> Iterator[Element]:
+def describe_versions(history: History) -> Iterator[Element]:
+    """Yield tables of the program versions that were frozen, and of the sandboxes and hosts that ran the trials."""
     yield TextTable(("program", "version when frozen"), list(history.registration.versions.items()))
     hosts = Counter(
         (line.entry.sandbox, ", ".join(f"{key} {value}" for key, value in line.entry.host.items()))

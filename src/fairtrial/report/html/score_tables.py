@@ -1,11 +1,4 @@
-"""Means of what some trials lack, each with the number of trials behind it.
-
-The judge's scores: by arm and dimension, and by trial and requirement.
-
-Which hidden tests told the arms apart.
-
-A factorial's cells as a shaded grid.
-"""
+"""Computes the HTML report's tables of judge scores, of tests that told the arms apart, and of factorial cells."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,13 +13,21 @@ from fairtrial.record.history import History
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.evidence import read_recording
 
+_MAX_JUDGED_TRIALS = 300
+_MAX_RUBRIC_ITEMS = 60
+_SHADE_LEVELS = 5
+_MAX_CELL_RECORDINGS = 36
+
 
 class MeanWithCount(NamedTuple):
+    """A mean, and the number of trials that had a value for it."""
+
     value: float
     trials: int
 
 
 def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, MeanWithCount]:
+    """Return each arm's mean of these (arm, value) pairs, skipping values that are None."""
     known = defaultdict(list)
     for arm, value in values:
         if value is not None:
@@ -34,47 +35,44 @@ def average_by_arm(values: Iterable[tuple[str, float | None]]) -> dict[str, Mean
     return {arm: MeanWithCount(fmean(numbers), len(numbers)) for arm, numbers in known.items()}
 
 
-_MAX_JUDGED_TRIALS_LISTED = 300
-_MAX_RUBRIC_ITEMS = 60
-
-
 @dataclass(frozen=True)
 class RequirementsTable:
+    """The judge's pass, partial or fail mark for each trial and requirement of one task."""
+
     requirements: list[str]
-    left_out: int  # requirements
+    left_out: int  # how many requirements do not fit
     rows: list[tuple[Trial, Judged]]
 
 
 @dataclass(frozen=True)
 class JudgeSection:
+    """The HTML report's section on the model judge: each arm's mean scores, and each trial's marks."""
+
     overall: dict[str, MeanWithCount]
     dimensions: dict[str, dict[str, MeanWithCount]]
     agreement: dict[str, MeanWithCount]
     tasks: dict[str, RequirementsTable]
-    judged: int
-    listed: int
-    unjudged: int  # graded trials
+    judged: int  # trials with marks on requirements
+    listed: int  # those of them that `tasks` shows
+    unjudged: int  # graded trials with no judgement
     compared: int  # marks that have a test to compare with
     disagreements: int
 
 
 def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection | None:
-    every = _select_judged_trials(result.trials)
+    """Summarise the judge's scores by arm, and list its marks for the `shown` trials. Return None if it judged none."""
+    every = _select_judged(result.trials)
     if not every:
         return None
     names = list(dict.fromkeys(name for _, judged in every for name in judged.dimensions))[:_MAX_RUBRIC_ITEMS]
-    listed = [(trial, judged) for trial, judged in _select_judged_trials(shown) if judged.requirements][
-        :_MAX_JUDGED_TRIALS_LISTED
-    ]
-    place = {arm.name: n for n, arm in enumerate(result.arms)}
+    listed = [(trial, judged) for trial, judged in _select_judged(shown) if judged.requirements][:_MAX_JUDGED_TRIALS]
+    arm_order = {arm.name: n for n, arm in enumerate(result.arms)}
     tasks = defaultdict(list)
-    for trial, judged in sorted(listed, key=lambda row: (row[0].task, place[row[0].arm], row[0].repeat)):
+    for trial, judged in sorted(listed, key=lambda row: (row[0].task, arm_order[row[0].arm], row[0].repeat)):
         tasks[trial.task].append((trial, judged))
     return JudgeSection(
         overall=average_by_arm((trial.arm, trial.metrics.get("judge")) for trial, _ in every),
-        dimensions={
-            name: average_by_arm((t.arm, judged.dimensions.get(name)) for t, judged in every) for name in names
-        },
+        dimensions={name: average_by_arm((t.arm, j.dimensions.get(name)) for t, j in every) for name in names},
         agreement=average_by_arm((trial.arm, judged.agreement) for trial, judged in every),
         tasks={task: _build_requirements_table(rows) for task, rows in tasks.items()},
         judged=sum(bool(judged.requirements) for _, judged in every),
@@ -85,7 +83,7 @@ def build_judge_section(result: Result, shown: Sequence[Trial]) -> JudgeSection 
     )
 
 
-def _select_judged_trials(trials: Sequence[Trial]) -> list[tuple[Trial, Judged]]:
+def _select_judged(trials: Sequence[Trial]) -> list[tuple[Trial, Judged]]:
     return [(trial, trial.judged) for trial in trials if trial.status == "graded" and trial.judged]
 
 
@@ -96,6 +94,8 @@ def _build_requirements_table(rows: list[tuple[Trial, Judged]]) -> RequirementsT
 
 @dataclass(frozen=True)
 class PassCountsByArm:
+    """How many trials of each arm passed one hidden test."""
+
     task: str
     test: str
     passed: dict[str, tuple[int, int]]  # by arm: the trials that passed it, of those graded
@@ -104,13 +104,16 @@ class PassCountsByArm:
 
 @dataclass(frozen=True)
 class DiscriminatingTests:
+    """The hidden tests whose pass rates differ between arms, with counts of those that always or never passed."""
+
     rows: list[PassCountsByArm]  # the widest gap first
     tests: int
-    always: int
+    always: int  # tests that every trial passed
     never: int
 
 
 def find_discriminating_tests(result: Result, history: History) -> DiscriminatingTests:
+    """Find the hidden tests that the arms passed at different rates, the widest gap first."""
     graded: dict[str, Counter[str]] = defaultdict(Counter)
     missed: Counter[tuple[str, str, str]] = Counter()
     for trial in result.trials:
@@ -132,14 +135,12 @@ def find_discriminating_tests(result: Result, history: History) -> Discriminatin
     )
 
 
-_SHADE_LEVELS = 5
-_MAX_CELL_RECORDINGS = 36
-
-
 @dataclass(frozen=True)
 class FactorialGrid:
-    down: list[str]
-    across: str
+    """A factorial design's arms laid out as a table by factor level, each cell shaded by its mean."""
+
+    row_factors: list[str]
+    column_factor: str
     columns: list[str]
     rows: dict[tuple[str, ...], dict[str, tuple[ArmSummary, int]]]  # each cell with its shade
 
@@ -147,21 +148,22 @@ class FactorialGrid:
 def read_cell_recordings(
     result: Result, trials: Sequence[Trial], record: Record | None
 ) -> dict[str, tuple[Trial, Recording | str]]:
-    """Each cell's first recording in launch order, so that the choice owes nothing to its score."""
+    """Return one terminal recording for each arm of a factorial: the first in launch order, whatever its score."""
     found: dict[str, tuple[Trial, Recording | str]] = {}
     if record and any(arm.levels for arm in result.arms):
-        projector = CastRenderer()
+        renderer = CastRenderer()
         for trial in trials:
-            if trial.arm not in found and (made := read_recording(record, trial.id, projector)):
+            if trial.arm not in found and (made := read_recording(record, trial.id, renderer)):
                 found[trial.arm] = trial, made[1] if len(found) < _MAX_CELL_RECORDINGS else "Left to the trial's view."
     return found
 
 
 def build_factorial_grid(result: Result) -> FactorialGrid | None:
+    """Lay out the arms as a shaded table by factor level. Return None if the design is not factorial."""
     arms, metric = [arm for arm in result.arms if arm.levels], result.decision.metric
     if not arms:
         return None
-    *down, across = arms[0].levels
+    *row_factors, column_factor = arms[0].levels
     scale = result.decision.scales[metric]
     # Shading by the metric's range, not the cells', keeps a trivial difference from looking large.
     low, high = scale.range or (0, max(arm.means.get(metric) or 0 for arm in arms) or 1)
@@ -169,6 +171,8 @@ def build_factorial_grid(result: Result) -> FactorialGrid | None:
     for arm in arms:
         mean = arm.means.get(metric)
         share = 0 if mean is None else min(max((mean - low) / (high - low), 0), 1)
-        row = rows.setdefault(tuple(arm.levels[factor] for factor in down), {})
-        row[arm.levels[across]] = (arm, round(share * _SHADE_LEVELS))
-    return FactorialGrid(down, across, list(dict.fromkeys(arm.levels[across] for arm in arms)), rows)
+        row = rows.setdefault(tuple(arm.levels[factor] for factor in row_factors), {})
+        row[arm.levels[column_factor]] = (arm, round(share * _SHADE_LEVELS))
+    return FactorialGrid(
+        row_factors, column_factor, list(dict.fromkeys(arm.levels[column_factor] for arm in arms)), rows
+    )
