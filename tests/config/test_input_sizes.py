@@ -8,13 +8,13 @@ import zipfile
 
 import pytest
 from importers.test_damaged_inputs import shared_strings, zipped
-from importers.test_tables import HEADER, ROWS, workbook
 
 from fairtrial.core.limits import MB
 from support.caller import with_caller
 from support.caps import GB, capped, stalling
 from support.lab import SOLVE
 from support.model_server import ModelServer
+from support.workbooks import HEADER, ROWS, workbook
 
 slow = pytest.mark.slow
 

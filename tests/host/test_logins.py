@@ -11,7 +11,6 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from gateway.test_serving import raw_server
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import Scrubber
@@ -19,6 +18,7 @@ from fairtrial.host.credentials import Keyring
 from fairtrial.model.experiment import Phase, Seat
 from support.agents import MODELS, VERSIONS, installed, operator
 from support.caller import fault_kinds
+from support.gateway_client import raw_server
 from support.lab import FAIL, scores, wait_until, write_files
 from support.model_server import ModelServer
 

@@ -11,8 +11,8 @@ import numpy as np
 from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
 from fairtrial.analysis.scaling import contrast_to_comparison, to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.stats.factorial import IntArray, interaction_p, interaction_residuals, main_effect_p
-from fairtrial.stats.interval import AnalysisForm, FloatArray
+from fairtrial.stats.factorial import interaction_p, interaction_residuals, main_effect_p
+from fairtrial.stats.interval import AnalysisForm, FloatArray, IntArray
 from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
 
 

@@ -1,15 +1,12 @@
 """Finds weaknesses in a design, such as too few trials, which `freeze` prints and records as warnings."""
 
-import re
 from collections.abc import Iterator
 
-from fairtrial.agents.registry import AGENTS
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.values import StoredFinding
+from fairtrial.gateway.model_names import is_requested_model, is_same_model_name
 from fairtrial.model.experiment import Experiment, HarborSettings, Phase
-
-_MODEL_NAME_EXTRAS = re.compile(r"^.*/|-\d{4}-?\d\d-?\d\d|\[\w+\]$")  # a vendor's prefix, a date, or such as "[1m]"
 
 
 def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
@@ -67,10 +64,8 @@ def _use_same_model(one: Phase, other: Phase) -> bool:
         return False
     if not (one.model and other.model):
         return one.model == other.model and one.agent is not None and one.agent == other.agent
-    names = (_MODEL_NAME_EXTRAS.sub("", name.lower()).replace(".", "-") for name in (one.model, other.model))
-    short, long = sorted(names, key=len)
-    is_family = any(short in agent.short_model_names for agent in AGENTS.values())
-    return short == long or (is_family and short in long.split("-"))
+    first, second = one.model, other.model
+    return is_same_model_name(first, second) or is_requested_model(first, second) or is_requested_model(second, first)
 
 
 def _differs_from_harbor_limits(harbor: HarborSettings, experiment: Experiment) -> bool:

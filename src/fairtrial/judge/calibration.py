@@ -76,7 +76,7 @@ def _score_references(
     judge_only = experiment.replace(arms=())
     load_secrets(experiment, host, required=False)
     load_secrets(judge_only, host)
-    installed = install_agents(judge_only, agents, host, host.say)
+    installed = install_agents(judge_only, agents, host)
     unseated = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
     blinding = make_blinding(experiment, task, blobs)
 

@@ -40,6 +40,7 @@ class _RelayedConnection:
 
 class Relay:
     """One end of a tunnel that carries many socket connections over a single pair of streams."""
+
     def __init__(self, source: int, sink: int) -> None:
         self._source, self._sink = source, sink
         self._connections: dict[int, _RelayedConnection] = {}
