@@ -89,3 +89,9 @@ def test_every_line_ending_becomes_a_newline():
 def test_the_command_line_starts_without_the_detector():
     check = "import sys, fairtrial.cli; sys.exit('charset_normalizer' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_mark_is_read_though_its_other_byte_order_looks_latin_too(encoding):
+    text = "arm,一一一\n" * 30  # U+4E00, which is an N with its bytes exchanged
+    assert decode_table_text(text.encode(encoding), "file") == text

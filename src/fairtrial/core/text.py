@@ -9,7 +9,6 @@ from fairtrial.core.errors import BadInput
 
 # Control characters, direction overrides and lone surrogates: all can disguise or break output.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
 
 
 def try_decode_text_file(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_16")) -> str | None:
@@ -22,18 +21,19 @@ def try_decode_text_file(data: bytes, encodings: Sequence[str] = ("utf_8", "utf_
         return _normalise_newlines(data.decode())
     from charset_normalizer import from_bytes
 
+    # The library may stop at the first encoding that fits, so rule out those that could fit by accident. Almost any
+    # bytes are valid UTF-16: with no mark, only the zero bytes of Latin letters tell that it is, and in which order.
+    ruled_out, head = ["utf_16_le", "utf_16_be"], data[:400]
+    if head.count(0) > len(head) / 4:
+        ruled_out.remove("utf_16_le" if head[1::2].count(0) > head[::2].count(0) else "utf_16_be")
+    if has_nul:
+        ruled_out += ["utf_8", "cp1252"]
     # No threshold, and our own order in place of its ranking: odd text, such as ANSI codes, must not change the choice.
-    ruled_out = ["utf_8", "cp1252"] if has_nul else _UNMARKED_UTF16  # it may stop at the first that fits
     matches = from_bytes(
         data, cp_isolation=list(encodings), cp_exclusion=ruled_out, threshold=math.inf, preemptive_behaviour=False
     )
     for match in sorted(matches, key=lambda match: encodings.index(match.encoding)):
-        text = str(match)
-        start = text[:200]
-        # Almost any bytes are valid UTF-16, so without a mark it must hold the Latin characters that frame a table.
-        if match.encoding in _UNMARKED_UTF16 and len(start.encode("latin-1", errors="ignore")) <= len(start) / 3:
-            continue
-        if "\0" not in text:
+        if "\0" not in (text := str(match)):
             return _normalise_newlines(text)
     return None
 
