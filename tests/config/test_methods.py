@@ -150,3 +150,8 @@ def test_doctor_lists_each_method_with_its_makers_instructions(lab):
     assert all(file.homepage in checks[name]["detail"] for name, file in read_bundled_methods().items())
     assert not checks["gsd"]["ok"]
     assert "Node.js 24" in checks["gsd"]["detail"]
+
+
+def test_a_phase_name_with_two_dots_is_refused_by_name(lab):
+    lab.experiment({"plain": "true", "treated": {"command": "true", "phases": ["compozy.plan.x"]}})
+    assert "has the method 'compozy.plan', which is not known" in lab.cli("plan", code=2).stderr

@@ -159,3 +159,9 @@ def test_a_real_agent_can_be_the_judge(lab, tmp_path):
         result = lab.run(env=operator(tmp_path / "home", JUDGE_KEY=KEY))
     assert (scores(result, "plain", "judge"), scores(result, "treated", "judge")) == ([0.125], [1])
     assert problems(lab.root) == ""
+
+
+def test_a_rubric_inside_an_arms_files_is_not_taken_for_a_change(lab):
+    judged(lab).write({"given/rubric.toml": RUBRIC, "given/NOTES.md": "Be careful.\n"})
+    lab.change(judge={"rubric": "given/rubric.toml"}, arms={"treated": {"files": "given"}}).cli("freeze")
+    assert lab.json("verify")["problems"] == []

@@ -54,3 +54,13 @@ def test_the_page_in_the_record_follows_every_run_and_amendment(hostile):
     page = (hostile.record / "report.html").read_text()
     assert "renamed" in page
     assert "could not be drawn" not in page
+
+
+def test_the_columns_of_layers_are_in_the_same_order_every_time(lab):
+    layers = ["primary", "edges", "speed", "style"]
+    cases = "".join(f'<testcase classname=\\"c\\" name=\\"{name}\\">${name}</testcase>' for name in layers)
+    command = 'grep -qx right answer.txt || primary="<failure/>"; '
+    command += f'echo "<testsuite>{cases}</testsuite>" > $FAIRTRIAL_RESULTS/a.xml'
+    lab.quick_task(suite={"command": command}, layers={name: [f"*{name}"] for name in layers}).experiment().run()
+    for seed in "123":
+        assert " | ".join(layers) in lab.cli("report", "--format", "md", env={"PYTHONHASHSEED": seed}).stdout

@@ -88,7 +88,7 @@ class ExpandedMethods:
 def expand_methods(arm: ArmDefinition, file: ExperimentFile, reader: InputReader) -> ExpandedMethods:
     """Work out the keys of each of an arm's phases, and all else that its methods add to it."""
     where, listed = f"experiment.toml: {arm.where}", arm.keys.get("phases", [])
-    names = dict.fromkeys([*arm.keys.get("method", ()), *(p.partition(".")[0] for p in listed if "." in p)])
+    names = dict.fromkeys([*arm.keys.get("method", ()), *(p.rpartition(".")[0] for p in listed if "." in p)])
     methods = {name: _ArmMethod(name, reader, where) for name in names}
     runner = {key: value for key, value in arm.keys.items() if key in schema.RunnerKeys.model_fields}
     result = ExpandedMethods()

@@ -8,7 +8,8 @@ from typing import Any
 
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE, UNRELOADED_KEYS, reload_experiment
-from fairtrial.config.sources import InputReader
+from fairtrial.config.schema import ExperimentFile
+from fairtrial.config.sources import FrozenInputReader, InputReader
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
@@ -92,8 +93,11 @@ def check_inputs_beside_record(
 ) -> None:
     """Report each input in the experiment's folder `root` that is not as it was frozen. No link is followed."""
     reader = InputReader(root, scratch)
-    tasks = (Path(os.path.normpath(root / task.folder)) for task in experiment.tasks)
-    reader.private_paths = [root, root / EXPERIMENT_FILE, record, root / "record", *tasks]
+    private = [EXPERIMENT_FILE, "record", *(task.folder for task in experiment.tasks)]
+    if experiment.judge:
+        file = FrozenInputReader(experiment.inputs, scratch, scratch).read_toml(Path(EXPERIMENT_FILE), ExperimentFile)
+        private += [file.judge.rubric] if file.judge else []
+    reader.private_paths = [root, record, *(Path(os.path.normpath(root / name)) for name in private)]
     converted: list[str] = []
     # These would change a task by appearing, so they must be absent unless they were frozen.
     added = {f"{task.folder}/{name}": "" for task in experiment.tasks for name in ("task.toml", "tests/", "repo/")}

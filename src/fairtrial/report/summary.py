@@ -62,7 +62,8 @@ def build_result_document(result: Result) -> Iterator[Element]:
 
 
 def _build_arms_table(result: Result) -> TextTable:
-    layers = sorted({layer for arm in result.arms for layer in arm.passed}, key=lambda n: n != result.decision.metric)
+    found = {layer for arm in result.arms for layer in arm.passed}
+    layers = sorted(found, key=lambda layer: (layer != result.decision.metric, layer))
     names = dict.fromkeys((result.decision.metric, *result.decision.guards, *_ARM_TABLE_METRICS))
     others = [name for name in names if name not in layers and any(a.means.get(name) is not None for a in result.arms)]
     rows = []
