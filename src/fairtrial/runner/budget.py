@@ -8,6 +8,7 @@ from statistics import fmean
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import TOKEN_METRICS
+from fairtrial.core.run_control import StopKind, StopReason
 from fairtrial.core.text import join_names
 from fairtrial.gateway.model_names import resolve_seat_alias
 from fairtrial.model.declared_models import is_short_name
@@ -17,6 +18,7 @@ from fairtrial.model.prices import PriceList
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
 from fairtrial.record.history import History, SpentRequest, total_spend
 
+_RAISE_BUDGET = "Raise limits.budget_usd or --budget"
 _MAX_ANSWERS_WITHOUT_USAGE = 3  # a seat whose first answers all lack usage will not begin to report it
 
 
@@ -35,17 +37,18 @@ def require_model_prices(experiment: Experiment, prices: PriceList, why: str = "
             sent = {resolve_seat_alias(phase.model, experiment.seats[seat].models) for seat in phase.seats}
             unpriced |= {name for name in sent if prices.find_tiers(name) is None}
     if unpriced:
-        raise BadInput(f"{why}, but {_describe_missing_prices(sorted(unpriced))}")
+        reason = _missing_prices(why, sorted(unpriced))
+        raise BadInput(f"{reason}. {reason.advice}")
 
 
-def _describe_missing_prices(models: Sequence[str]) -> str:
-    tables = "".join(
-        f"\n\n[prices.{json.dumps(model)}]\ninput = ?\noutput = ?\ncache_read = ?\ncache_write = ?" for model in models
+def _missing_prices(why: str, models: Sequence[str]) -> StopReason:
+    advice = (
+        "Add these lines to experiment.toml, with the provider's dollars for a million tokens in place of each ?, "
+        "and run again. Leave out a cache price that it does not have."
     )
-    return (
-        f"no price is known for {join_names(models)}. Add these lines to experiment.toml, with the provider's dollars for "
-        f"a million tokens in place of each ?, and run again. Leave out a cache price that it does not have.{tables}"
-    )
+    for model in models:
+        advice += f"\n\n[prices.{json.dumps(model)}]\ninput = ?\noutput = ?\ncache_read = ?\ncache_write = ?"
+    return StopReason(StopKind.UNKNOWN_COST, f"{why}, but no price is known for {join_names(models)}", advice)
 
 
 class Budget:
@@ -73,25 +76,21 @@ class Budget:
     def is_spent(self) -> bool:
         return self._limit is not None and self._spent_usd() >= self._limit
 
-    def describe_unknown_costs(self) -> str | None:
-        """Say what the user must supply before costs that the run depends on can be known, if anything."""
+    def reason_to_stop(self) -> StopReason | None:
+        """Why nothing more may be spent, if that is so."""
         if self._unpriced:
             why = "the decision is on cost" if self._limit is None else "there is a budget"
-            return f"{why}, but {_describe_missing_prices(self._unpriced)}"
+            return _missing_prices(why, self._unpriced)
         for seat, answers in list(self._without_usage.items()):
             if answers >= _MAX_ANSWERS_WITHOUT_USAGE and seat not in self._with_usage:
-                return (
-                    f"the decision is on cost, but none of the {answers} answers on the seat {seat} had a token count. "
-                    "Use a provider that gives one, or take the cost out of [decision] and amend."
+                text = (
+                    f"the decision is on cost, but none of the {answers} answers on the seat {seat} had a token count"
                 )
-        return None
-
-    def reason_to_stop(self) -> str | None:
-        """Why nothing more may be spent, if that is so."""
-        if missing := self.describe_unknown_costs():
-            return missing.partition(". ")[0]
+                advice = "Use a provider that gives one, or take the cost out of [decision] and amend."
+                return StopReason(StopKind.UNKNOWN_COST, text, advice)
         if self.is_spent:
-            return f"the budget of ${self._limit:g} is spent (${self._spent_usd():.4g}). Raise limits.budget_usd or --budget"
+            text = f"the budget of ${self._limit:g} is spent (${self._spent_usd():.4g}). {_RAISE_BUDGET}"
+            return StopReason(StopKind.BUDGET, text)
         return None
 
     def charge(self, trial: str, phase: str, spent: SpentRequest) -> None:
@@ -113,7 +112,7 @@ class Budget:
         elif is_arms_cost and self._decision.has_metric_ending_in("cost_usd", *TOKEN_METRICS):
             self._without_usage[spent.seat] += 1
 
-    def reserve_block(self, block: Sequence[PlannedTrial]) -> str | None:
+    def reserve_block(self, block: Sequence[PlannedTrial]) -> StopReason | None:
         """Promise a block its likely cost, or say why not. It may fit once running trials have ended."""
         if self._limit is None:
             return None
@@ -121,12 +120,13 @@ class Budget:
             likely = {slot.id: fmean(self._costs[slot.arm] or [0]) for slot in block}
             left = self._limit - self._spent_usd() - sum(self._promised.values())
             if self._promised and not all(self._costs[slot.arm] for slot in block):
-                return "the cost of a block is not known yet"
+                return StopReason(StopKind.BUDGET, "the cost of a block is not known yet")
             if sum(likely.values()) > left:
-                return self.reason_to_stop() or (
+                text = (
                     f"the next block would cost about ${sum(likely.values()):.4g}, and ${max(left, 0):.4g} of the "
-                    f"budget of ${self._limit:g} is left. Raise limits.budget_usd or --budget"
+                    f"budget of ${self._limit:g} is left. {_RAISE_BUDGET}"
                 )
+                return self.reason_to_stop() or StopReason(StopKind.BUDGET, text)
             self._promised |= likely
         return None
 

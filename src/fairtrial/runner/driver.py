@@ -11,7 +11,7 @@ from pathlib import Path
 from fairtrial.analysis.from_record import build_table, current_verdicts
 from fairtrial.core.disk import DiskMonitor
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.run_control import Progress, StopSignal
+from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.core.text import format_count, join_names, output_tail
 from fairtrial.core.version import VERSION
 from fairtrial.host.host import Host
@@ -79,8 +79,11 @@ class Driver:
     def run(self) -> None:
         """Run until every trial is settled, or something stops it."""
         close_abandoned_attempts(self._record)
-        with self._executor.open() as rebuilt, self._record.reserve_space(self._control.halt):
+        with self._executor.open() as rebuilt, self._record.reserve_space(self._halt_for_full_disk):
             self._run(rebuilt)
+
+    def _halt_for_full_disk(self, text: str) -> None:
+        self._control.halt(StopReason(StopKind.DISK, text))
 
     def _run(self, rebuilt: tuple[str, ...]) -> None:
         sandbox = self._host.sandbox
@@ -100,10 +103,13 @@ class Driver:
                 self._rehearse()
             self._run_schedule()
         self._record.append(
-            entries.StopEntry(reason=self._control.reason, standings=current_verdicts(build_table(self._history)))
+            entries.StopEntry(
+                reason=str(self._control.reason or ""), standings=current_verdicts(build_table(self._history))
+            )
         )
-        if self._control.reason and (missing := self._budget.describe_unknown_costs()):
-            raise BadInput(f"Stopped because {missing}")  # resuming would not help
+        reason = self._budget.reason_to_stop()
+        if self._control.reason and reason and reason.kind is StopKind.UNKNOWN_COST:
+            raise BadInput(f"Stopped because {reason}. {reason.advice}")  # resuming would not help
 
     def _restore_seat_assignments(self) -> None:
         judging = [self._experiment.judge.phase] if self._experiment.judge else []
@@ -138,7 +144,7 @@ class Driver:
                 'Fix the arm, log the fix with `fairtrial amend --reason "..."`, and run again.'
             )
         if faults:
-            self._control.halt(faults[0])
+            self._control.halt(StopReason(StopKind.FAULT, faults[0]))
 
     def _run_pilot(self) -> None:
         planned = plan_pilot(self._experiment)
@@ -178,8 +184,11 @@ class Driver:
         if not needed():
             return
         if faults:
-            self._control.halt(f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}")
-        self._control.halt(f"it was asked to pause after {format_count(most or 0, 'trial')}")
+            text = f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}"
+            self._control.halt(StopReason(StopKind.FAULT, text))
+        else:
+            text = f"it was asked to pause after {format_count(most or 0, 'trial')}"
+            self._control.halt(StopReason(StopKind.TRIAL_LIMIT, text))
 
 
 _COULD_NOT_START_EXIT_CODES = (126, 127)

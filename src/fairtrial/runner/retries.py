@@ -7,7 +7,7 @@ from functools import partial
 
 from fairtrial.core.faults import FAULT_ACTIONS, Fault, FaultAction, FaultKind
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.run_control import Progress, StopSignal
+from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.core.units import format_duration
 from fairtrial.model.experiment import Experiment, Phase
 from fairtrial.model.outcome import TrialOutcome
@@ -125,8 +125,9 @@ class RetryingRunner:
     def _stop_run_or_skip_seat(self, fault: Fault) -> bool:
         action, expired = FAULT_ACTIONS[fault.kind], fault.detail if fault.kind is FaultKind.EXPIRED_LOGIN else ""
         if action is FaultAction.STOP:
-            reason = f"it met the fault {fault}{_FAULT_REMEDIES.get(fault.kind, '')}"
-            self._control.halt((fault.kind is FaultKind.BUDGET and self._budget.reason_to_stop()) or reason)
+            reason = self._budget.reason_to_stop() if fault.kind is FaultKind.BUDGET else None
+            text = f"it met the fault {fault}{_FAULT_REMEDIES.get(fault.kind, '')}"
+            self._control.halt(reason or StopReason(StopKind.FAULT, text))
         elif action is FaultAction.MOVE and self._seats.mark_out_of_quota(fault.seat or "", fault.retry_after, expired):
             self._checked = {
                 name for name in self._checked if not name.startswith(f"check.{slugify(fault.seat or '')}.")
@@ -149,7 +150,8 @@ class RetryingRunner:
         self._progress.say(f"{slot.id} met the fault {fault}. It is not scored; the next run tries it again.")
         self._give_ups += 1
         if self._give_ups >= _MAX_GIVE_UPS_IN_A_ROW:
-            self._control.halt(f"{self._give_ups} trials in a row ran out of attempts, the last with {fault}")
+            text = f"{self._give_ups} trials in a row ran out of attempts, the last with {fault}"
+            self._control.halt(StopReason(StopKind.FAULT, text))
 
 
 # Finding these is what a rehearsal is for, so there they are not tried again.

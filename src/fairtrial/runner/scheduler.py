@@ -15,7 +15,7 @@ from fairtrial.analysis.from_record import build_table
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core import limits
 from fairtrial.core.errors import is_disk_full_error
-from fairtrial.core.run_control import Progress, StopSignal
+from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.units import format_duration
 from fairtrial.model.outcome import TrialOutcome
@@ -29,6 +29,7 @@ from fairtrial.runner.seats import SeatPool
 
 _RunningTrials = dict[Future[TrialOutcome | None], PlannedTrial]
 
+_DRIVER_FAILED = StopReason(StopKind.ERROR, "the driver failed")
 _CORES = os.cpu_count() or 1
 # Trials that start together also end together, and then queue for the cores again. Spacing them out breaks that up.
 _SECONDS_BETWEEN_LAUNCHES = 0.08 / _CORES
@@ -80,7 +81,8 @@ class Scheduler:
             self.progress.say(f"{why}. Looking again in {format_duration(seconds)}.")
             self.control.halted.wait(seconds)
         elif seconds or not made_progress:
-            self.control.halt(expired or f"no seat has quota left ({names}). With --wait, a run sleeps until one has")
+            text = expired or f"no seat has quota left ({names}). With --wait, a run sleeps until one has"
+            self.control.halt(StopReason(StopKind.NO_QUOTA, text))
         self.seats.restore_due_seats()
 
     def _run_one_pass(
@@ -107,9 +109,9 @@ class Scheduler:
                         yield slot, future.result()
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt | SystemExit) or is_disk_full_error(error):
-                    self.control.cancel("the driver failed")
+                    self.control.cancel(_DRIVER_FAILED)
                 else:  # the trials under way are paid for, and each ledgers its own end
-                    self.control.halt("the driver failed")
+                    self.control.halt(_DRIVER_FAILED)
                     if under_way := sum(not future.done() for future in running):
                         self.progress.say(
                             f"Stopping on an error, once {format_count(under_way, 'running trial')} can end."
@@ -185,10 +187,11 @@ class LookTracker:
         self._horizon = next((size for size in sizes if size > min(pending.values(), default=0)), sizes[-1])
         if not all(self._awaited):
             metrics = join_names([table.rule.metric, *table.rule.guards])
-            self._control.halt(
+            text = (
                 f"a graded trial has no value for {metrics}, so no verdict can be reached. Do as the finding "
                 "`unknown-metric` says, or decide on another metric, and log that with `fairtrial amend`"
             )
+            self._control.halt(StopReason(StopKind.UNKNOWN_METRIC, text))
         for comparison in comparisons if self._taken else ():
             if len(comparison.looks) > self._taken[comparison.arm]:
                 ends = comparison.verdict != "incomplete"

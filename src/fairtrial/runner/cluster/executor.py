@@ -11,7 +11,7 @@ from distributed import Client
 
 from fairtrial.core.errors import BadInput, FairtrialError
 from fairtrial.core.faults import Fault, FaultError, FaultKind
-from fairtrial.core.run_control import Progress, StopSignal
+from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.core.text import format_count
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import CredentialForwarder
@@ -91,6 +91,9 @@ class ClusterExecutor:
                 self._release(worker)
         return TrialOutcome(fault=Fault(kind=FaultKind.INTERRUPTED, detail="no worker took it"))
 
+    def _halt(self, text: str) -> None:
+        self._control.halt(StopReason(StopKind.NO_WORKER, text))
+
     def _fit(self) -> list[Worker]:
         workers = list(self._workers.values())
         return [w for w in workers if w.is_ready and not (w.refusal or w.peer.closed.is_set())]
@@ -129,9 +132,9 @@ class ClusterExecutor:
                 if self._fit() or self._is_enlisting():
                     last_hope = time.monotonic()
                 elif refusals := self._refusals():
-                    self._control.halt(f"no fit worker is left.\n{refusals}".removesuffix("."))
+                    self._halt(f"no fit worker is left.\n{refusals}".removesuffix("."))
                 elif not self._options.wait and time.monotonic() - last_hope > _PATIENCE_SECONDS:
-                    self._control.halt("the cluster has had no worker for a minute. With --wait, a run waits for one")
+                    self._halt("the cluster has had no worker for a minute. With --wait, a run waits for one")
                 self._changed.wait(_LOOK_SECONDS)
         return None
 
@@ -159,7 +162,7 @@ class ClusterExecutor:
             present: dict[str, int] = self._client.nthreads()
         except Exception:
             if not self._ended.is_set():
-                self._control.halt(f"the scheduler at {self._scheduler} stopped answering")
+                self._halt(f"the scheduler at {self._scheduler} stopped answering")
             present = {}
         with self._changed:
             for address, worker in list(self._workers.items()):
