@@ -4,7 +4,7 @@ Judges a rehearsal: did the arm's machinery work? Its score plays no part.
 """
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +23,8 @@ from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
 from fairtrial.runner.recorder import AttemptRecorder, close_abandoned_attempts
 from fairtrial.runner.retries import BROKEN_ARM_FAULTS, RetryingRunner
-from fairtrial.runner.scheduler import LaunchFilter, LookTracker, Scheduler
+from fairtrial.runner.scheduler import LookTracker, PendingTrials, Scheduler
 from fairtrial.runner.seats import SeatPool
-from fairtrial.runner.specs import TrialSpecBuilder
 from fairtrial.trial.audit import describe_undelivered
 
 
@@ -68,13 +67,10 @@ class Driver:
         self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
         self._budget = budget = Budget(record.history, self._budget_usd)
         self._seats = SeatPool(experiment.seats, experiment.limits.backoff, control.halted)
-        # A cluster's trials do their work on other disks.
-        spoiled = (lambda: None) if executor.is_cluster else watch.current_fault
-        self._journal = AttemptRecorder(record, executor, budget, host.scratch, control.cancelled, spoiled, host.scrub)
-        attempts = RetryingRunner(
-            experiment, self._journal, TrialSpecBuilder(record), self._seats, budget, control, progress
-        )
-        self._queue = Scheduler(attempts, self._seats, budget, control, progress, executor.jobs, options.wait)
+        disk = None if executor.is_cluster else watch  # a cluster's trials do their work on other disks
+        recorder = AttemptRecorder(record, host, executor, budget, control, disk)
+        attempts = RetryingRunner(record, recorder, self._seats, budget, control, progress)
+        self._queue = Scheduler(attempts, self._seats, budget, control, progress, executor, options.wait)
 
     def run(self) -> None:
         """Run until every trial is settled, or something stops it."""
@@ -97,11 +93,14 @@ class Driver:
         )
         self._restore_seat_assignments()
         if self._options.pilot:
-            self._run_pilot()
+            planned = plan_pilot(self._experiment)
+            ungraded = [slot for slot in planned if self._history.trial_status(slot.id) != "graded"]
+            self._run_trials(planned, "pilot", PendingTrials(ungraded))
         else:
             if self._experiment.limits.rehearsal:
                 self._rehearse()
-            self._run_schedule()
+            looks = LookTracker(self._record, self._control, self._progress)
+            self._run_trials(plan_trials(self._experiment), "trial", looks)
         self._record.append(
             entries.StopEntry(
                 reason=str(self._control.reason or ""), standings=current_verdicts(build_table(self._history))
@@ -126,7 +125,7 @@ class Driver:
             return
         self._progress.say(f"Rehearsing {format_count(len(slots), 'arm')} on {slots[0].task}. This is not data.")
         passed, problems, faults = [], list[str](), []
-        for slot, outcome in self._queue.run_trials(slots, "rehearsal"):
+        for slot, outcome in self._queue.run_trials(slots, "rehearsal", PendingTrials(slots)):
             evidence = self._record.attempt_folder(slot.id, len(self._history.attempts[slot.id]))
             if found := list(_find_rehearsal_problems(slot.arm, outcome, evidence)):
                 problems += found
@@ -146,42 +145,19 @@ class Driver:
         if faults:
             self._control.halt(StopReason(StopKind.FAULT, faults[0]))
 
-    def _run_pilot(self) -> None:
-        planned = plan_pilot(self._experiment)
-        needed = {slot.id for slot in planned if self._history.trial_status(slot.id) != "graded"}
-        self._run_trials(
-            planned,
-            "pilot",
-            LaunchFilter(lambda slot: slot.id in needed),
-            lambda: needed,
-            lambda slot: needed.remove(slot.id),
-        )
-
-    def _run_schedule(self) -> None:
-        looks = LookTracker(self._record, self._control, self._progress)
-        gate = LaunchFilter(lambda slot: slot.id in looks.needed, looks.may_launch)
-        self._run_trials(plan_trials(self._experiment), "trial", gate, lambda: looks.needed, looks.mark_graded)
-
-    def _run_trials(
-        self,
-        planned: list[PlannedTrial],
-        purpose: entries.AttemptPurpose,
-        gate: LaunchFilter,
-        needed: Callable[[], set[str]],
-        graded: Callable[[PlannedTrial], None],
-    ) -> None:
+    def _run_trials(self, planned: list[PlannedTrial], purpose: entries.AttemptPurpose, gate: PendingTrials) -> None:
         most, faults = self._options.trials, []
         done = sum(self._history.trial_status(slot.id) == "graded" for slot in planned)
         if not self._control.halted.is_set():
-            self._progress.count("trials", done, done + len(needed()))
-        for slot, outcome in self._queue.run_trials(list(filter(gate.is_needed, planned))[:most], purpose, gate):
+            self._progress.count("trials", done, done + len(gate.needed))
+        for slot, outcome in self._queue.run_trials(gate.select(planned)[:most], purpose, gate):
             if outcome.fault:
                 faults.append(outcome.fault)
             else:
                 done += 1
-                graded(slot)
-                self._progress.count("trials", done, done + len(needed()))
-        if not needed():
+                gate.mark_graded(slot)
+                self._progress.count("trials", done, done + len(gate.needed))
+        if not gate.needed:
             return
         if faults:
             text = f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}"

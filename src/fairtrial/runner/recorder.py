@@ -1,16 +1,17 @@
 """Runs one attempt, and ledgers its start, its requests, its finished phases and its end."""
 
-import threading
 import traceback
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Collection
+from functools import partial
 
 from fairtrial.core import errors
+from fairtrial.core.disk import DiskMonitor
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.faults import Fault, FaultError, FaultKind
+from fairtrial.core.run_control import StopSignal
 from fairtrial.core.scratch import temporary_subfolder
-from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import shorten_to_line
+from fairtrial.host.host import Host
 from fairtrial.model.outcome import CheckpointEvent, MeteredRequest, TrialOutcome
 from fairtrial.record import entries
 from fairtrial.record.folder import RecordWriter
@@ -32,9 +33,13 @@ def close_abandoned_attempts(record: RecordWriter) -> None:
             _end_at_last_checkpoint(record, attempt, _DRIVER_KILLED_FAULT)
 
 
+def _last_checkpoint(attempt: Attempt, fault: Fault) -> TrialOutcome:
+    return (attempt.checkpoint or TrialOutcome()).replace(fault=fault)
+
+
 def _end_at_last_checkpoint(record: RecordWriter, attempt: Attempt, fault: Fault) -> TrialOutcome:
     """End an attempt with only the phases that the ledger already holds."""
-    outcome = (attempt.checkpoint or TrialOutcome()).replace(fault=fault)
+    outcome = _last_checkpoint(attempt, fault)
     record.save_attempt(entries.EndEntry(trial=attempt.trial, attempt=attempt.number, outcome=outcome), record.blobs)
     return outcome
 
@@ -43,15 +48,14 @@ class AttemptRecorder:
     def __init__(
         self,
         record: RecordWriter,
+        host: Host,
         executor: Executor,
         budget: Budget,
-        scratch: Path,
-        cancel: threading.Event,
-        spoiled: Callable[[], Fault | None],
-        scrub: Scrubber,
+        control: StopSignal,
+        disk: DiskMonitor | None,
     ) -> None:
-        self._record, self._execute, self._budget = record, executor.execute, budget
-        self._scratch, self._cancel, self._spoiled, self._scrub = scratch, cancel, spoiled, scrub
+        self._record, self._host, self._executor = record, host, executor
+        self._budget, self._control, self._disk = budget, control, disk
         self._pins = ModelPins(record.history)
 
     def run_attempt(
@@ -59,41 +63,30 @@ class AttemptRecorder:
         trial: str,
         purpose: entries.AttemptPurpose,
         order: TrialSpec,
-        gives_up: Callable[[Fault], bool] = lambda _: False,
+        final_faults: Collection[FaultKind] = (),
     ) -> TrialOutcome:
         record = self._record
         number = len(record.history.attempts.get(trial, ())) + 1
-
-        def emit(event: MeteredRequest | CheckpointEvent) -> bool:
-            if isinstance(event, MeteredRequest):
-                record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
-                self._budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
-            elif fault := self._spoiled() or self._pins.check_and_pin(
-                order.arm.name, event.outcome, order.seat_by_phase
-            ):
-                raise FaultError(**dict(fault))
-            else:
-                record.save_attempt(entries.CheckpointEntry(trial=trial, attempt=number, outcome=event.outcome), blobs)
-            # Seat checks go on past a missing price, so that one message can ask for all of them.
-            return not self._budget.is_spent if purpose == "check" else self._budget.reason_to_stop() is None
-
-        with temporary_subfolder(self._scratch) as folder:
+        with temporary_subfolder(self._host.scratch) as folder:
             blobs = BlobStore(folder, behind=record.blobs)
             basis = record.history.registration_fingerprint
             record.append(
                 entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=order.seat_by_phase)
             )
             attempt = record.history.attempts[trial][number - 1]
+            emit = partial(self._record_event, attempt, order, blobs)
             try:
-                outcome = self._execute(order, blobs, emit, self._cancel)
+                outcome = self._executor.execute(order, blobs, emit, self._control.cancelled)
+            except FaultError as error:
+                outcome = _last_checkpoint(attempt, error.fault)
             except (FairtrialError, OSError):
                 raise
             except Exception as error:
                 outcome = self._record_internal_error(attempt, error, blobs)
-            if fault := self._spoiled():
+            if fault := self._disk_fault():
                 return _end_at_last_checkpoint(record, attempt, fault)
             outcome = self._check_against_history(outcome, attempt, order)
-            gave_up = outcome.fault is not None and gives_up(outcome.fault)
+            gave_up = outcome.fault is not None and outcome.fault.kind in final_faults
             try:
                 record.save_attempt(
                     entries.EndEntry(trial=trial, attempt=number, outcome=outcome, gave_up=gave_up), blobs
@@ -104,20 +97,40 @@ class AttemptRecorder:
                 return _end_at_last_checkpoint(record, attempt, _EVIDENCE_TOO_LARGE_FAULT)
         return outcome
 
+    def _disk_fault(self) -> Fault | None:
+        return self._disk.current_fault() if self._disk else None
+
+    def _record_event(
+        self, attempt: Attempt, order: TrialSpec, blobs: BlobStore, event: MeteredRequest | CheckpointEvent
+    ) -> bool:
+        trial, number = attempt.trial, attempt.number
+        if isinstance(event, MeteredRequest):
+            self._record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
+            self._budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
+        elif fault := self._disk_fault() or self._pins.check_and_pin(
+            order.arm.name, event.outcome, order.seat_by_phase
+        ):
+            raise FaultError(**dict(fault))
+        else:
+            self._record.save_attempt(
+                entries.CheckpointEntry(trial=trial, attempt=number, outcome=event.outcome), blobs
+            )
+        # Seat checks go on past a missing price, so that one message can ask for all of them.
+        return not self._budget.is_spent if order.check_only else self._budget.reason_to_stop() is None
+
     def _record_internal_error(self, attempt: Attempt, error: Exception, blobs: BlobStore) -> TrialOutcome:
         """Turn an unexpected exception into a fault of this attempt alone, with its traceback as evidence."""
-        report = self._scrub("".join(traceback.format_exception(error)).encode(errors="replace"))
+        report = self._host.scrub("".join(traceback.format_exception(error)).encode(errors="replace"))
         where = self._record.attempt_folder(attempt.trial, attempt.number).relative_to(self._record.folder)
-        detail = f"{shorten_to_line(self._scrub.scrub_text(repr(error)), 200)}; the traceback is in the record's {where}/error.txt"
-        so_far = attempt.checkpoint or TrialOutcome()
-        files = so_far.files | {"error.txt": blobs.put(report)}
-        return so_far.replace(fault=Fault(kind=FaultKind.INTERNAL_ERROR, detail=detail), files=files)
+        detail = f"{shorten_to_line(self._host.scrub.scrub_text(repr(error)), 200)}; the traceback is in the record's {where}/error.txt"
+        outcome = _last_checkpoint(attempt, Fault(kind=FaultKind.INTERNAL_ERROR, detail=detail))
+        return outcome.replace(files=outcome.files | {"error.txt": blobs.put(report)})
 
     def _check_against_history(self, outcome: TrialOutcome, attempt: Attempt, order: TrialSpec) -> TrialOutcome:
         """Apply what only the whole record can tell about an attempt."""
         if fault := self._pins.check_and_pin(order.arm.name, outcome, order.seat_by_phase):
             # Only the phases that were checkpointed may be resumed, since the wrong model did the others.
-            return (attempt.checkpoint or TrialOutcome()).replace(fault=fault, files=outcome.files)
+            return _last_checkpoint(attempt, fault).replace(files=outcome.files)
         fault = outcome.fault
         if fault and fault.kind is FaultKind.WRONG_ADDRESS and self._record.history.has_seat_answered(fault.seat or ""):
             return outcome.replace(fault=fault.replace(kind=FaultKind.OVERLOAD))

@@ -2,17 +2,17 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 
 from fairtrial.core.faults import FAULT_ACTIONS, Fault, FaultAction, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.core.units import format_duration
-from fairtrial.model.experiment import Experiment, Phase
+from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import PlannedTrial, slugify
 from fairtrial.record.entries import AttemptPurpose
+from fairtrial.record.folder import Record
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
@@ -35,15 +35,15 @@ _MAX_GIVE_UPS_IN_A_ROW = 10  # past this it is an outage, and the rest of the qu
 class RetryingRunner:
     def __init__(
         self,
-        experiment: Experiment,
+        record: Record,
         journal: AttemptRecorder,
-        orders: TrialSpecBuilder,
         seats: SeatPool,
         budget: Budget,
         control: StopSignal,
         progress: Progress,
     ) -> None:
-        self._experiment, self._journal, self._orders, self._seats = experiment, journal, orders, seats
+        self._experiment = record.history.registration.experiment
+        self._journal, self._orders, self._seats = journal, TrialSpecBuilder(record), seats
         self._budget, self._control, self._progress = budget, control, progress
         self._give_ups = 0
         self._checked: set[str] = set()
@@ -53,13 +53,13 @@ class RetryingRunner:
         """A graded outcome, or the fault at which it gave up. None if it is still to be run."""
         used = repeats = 0
         while not self._control.halted.is_set():
-            gives_up = partial(self._should_give_up, purpose, used + 1, repeats)
+            final = self._final_faults(purpose, used + 1, repeats)
             with self._seats.acquire(slot, self._remaining_phases(slot)) as seated:
                 if seated is None:
                     return None
                 if not self._ready(slot, seated):
                     continue
-                outcome = self._journal.run_attempt(slot.id, purpose, self._orders.for_trial(slot, seated), gives_up)
+                outcome = self._journal.run_attempt(slot.id, purpose, self._orders.for_trial(slot, seated), final)
                 if outcome.fault is None:
                     self._give_ups = 0
                     return outcome
@@ -70,7 +70,7 @@ class RetryingRunner:
                 repeats += 1
                 self._progress.say(f"{slot.id} met the fault {outcome.fault}. It is not scored; trying again.")
                 continue
-            if gives_up(outcome.fault):
+            if outcome.fault.kind in final:
                 self._give_up(slot, outcome.fault)
                 return outcome
             used += 1
@@ -92,13 +92,14 @@ class RetryingRunner:
             return judging
         return (*self._experiment.arm(slot.arm).phases[len(earlier.phases) if earlier else 0 :], *judging)
 
-    def _should_give_up(self, purpose: AttemptPurpose, number: int, repeats: int, fault: Fault) -> bool:
-        is_last = number >= self._experiment.limits.attempts or (
-            purpose == "rehearsal" and fault.kind in BROKEN_ARM_FAULTS
-        )
-        if FAULT_ACTIONS[fault.kind] is FaultAction.REPEAT:
-            return is_last and repeats >= _MAX_FREE_REPEATS
-        return is_last and FAULT_ACTIONS[fault.kind] in (FaultAction.WAIT, FaultAction.RETRY)
+    def _final_faults(self, purpose: AttemptPurpose, number: int, repeats: int) -> Collection[FaultKind]:
+        """Return the kinds of fault at which the trial is given up, if attempt `number` meets one."""
+        if number < self._experiment.limits.attempts:
+            return BROKEN_ARM_FAULTS if purpose == "rehearsal" else ()
+        actions = [FaultAction.WAIT, FaultAction.RETRY]
+        if repeats >= _MAX_FREE_REPEATS:
+            actions.append(FaultAction.REPEAT)
+        return [kind for kind, action in FAULT_ACTIONS.items() if action in actions]
 
     def _check_assigned_seats(self, slot: PlannedTrial, seated: SeatsByPhase) -> None:
         for phase in self._remaining_phases(slot):

@@ -6,7 +6,7 @@ Takes each look as soon as all its trials are graded, and says which trials are 
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import groupby
@@ -24,6 +24,7 @@ from fairtrial.record import entries
 from fairtrial.record.entries import AttemptPurpose
 from fairtrial.record.folder import RecordWriter
 from fairtrial.runner.budget import Budget
+from fairtrial.runner.executor import Executor
 from fairtrial.runner.retries import RetryingRunner
 from fairtrial.runner.seats import SeatPool
 
@@ -35,15 +36,20 @@ _CORES = os.cpu_count() or 1
 _SECONDS_BETWEEN_LAUNCHES = 0.08 / _CORES
 
 
-@dataclass(frozen=True)
-class LaunchFilter:
-    """Asked just before each launch, since a look may have been taken meanwhile."""
+class PendingTrials:
+    """Says which trials are still needed. It is asked before each launch, since a look may have been taken."""
 
-    is_needed: Callable[[PlannedTrial], bool] = lambda _: True
-    may_launch: Callable[[PlannedTrial], bool] = lambda _: True
+    def __init__(self, slots: Sequence[PlannedTrial]) -> None:
+        self.needed = {slot.id for slot in slots}
 
+    def select(self, slots: Sequence[PlannedTrial]) -> list[PlannedTrial]:
+        return [slot for slot in slots if slot.id in self.needed]
 
-_LAUNCH_ALL = LaunchFilter()
+    def may_launch(self, slot: PlannedTrial) -> bool:
+        return True
+
+    def mark_graded(self, slot: PlannedTrial) -> None:
+        self.needed.discard(slot.id)
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,11 @@ class Scheduler:
     budget: Budget
     control: StopSignal
     progress: Progress
-    jobs: Callable[[], int]  # a cluster's workers come and go
+    executor: Executor
     waits_for_quota: bool
 
     def run_trials(
-        self, slots: Sequence[PlannedTrial], purpose: AttemptPurpose, gate: LaunchFilter = _LAUNCH_ALL
+        self, slots: Sequence[PlannedTrial], purpose: AttemptPurpose, gate: PendingTrials
     ) -> Iterator[tuple[PlannedTrial, TrialOutcome]]:
         """Yields each trial as it is graded or given up."""
         while slots and not self.control.halted.is_set():
@@ -67,7 +73,7 @@ class Scheduler:
                 if outcome:
                     settled.add(slot.id)
                     yield slot, outcome
-            slots = [slot for slot in slots if slot.id not in settled and gate.is_needed(slot)]
+            slots = [slot for slot in gate.select(slots) if slot.id not in settled]
             if not deferred:
                 return  # whatever is left waits for a look, which waits for a trial that was given up
             if slots and not self.control.halted.is_set():
@@ -86,7 +92,7 @@ class Scheduler:
         self.seats.restore_due_seats()
 
     def _run_one_pass(
-        self, slots: Sequence[PlannedTrial], purpose: AttemptPurpose, gate: LaunchFilter
+        self, slots: Sequence[PlannedTrial], purpose: AttemptPurpose, gate: PendingTrials
     ) -> Iterator[tuple[PlannedTrial, TrialOutcome | None]]:
         blocks = deque(list(block) for _, block in groupby(slots, lambda slot: slot.block))
         admitted: deque[PlannedTrial] = deque()
@@ -119,24 +125,24 @@ class Scheduler:
                 raise
 
     def _has_free_job(self, running: _RunningTrials) -> bool:
-        return len(running) < min(self.jobs(), limits.JOBS)
+        return len(running) < min(self.executor.jobs(), limits.JOBS)
 
     def _has_next(
         self,
         blocks: deque[list[PlannedTrial]],
         admitted: deque[PlannedTrial],
         running: _RunningTrials,
-        gate: LaunchFilter,
+        gate: PendingTrials,
     ) -> bool:
         while not self.control.halted.is_set():
             if admitted:
-                if gate.is_needed(admitted[0]):
+                if admitted[0].id in gate.needed:
                     return True
                 self.budget.release(admitted.popleft(), None)
                 continue
             if not blocks:
                 break
-            block = list(filter(gate.is_needed, blocks[0]))
+            block = gate.select(blocks[0])
             if block and not gate.may_launch(block[0]):
                 break
             if block and (refusal := self.budget.reserve_block(block)):
@@ -150,7 +156,7 @@ class Scheduler:
         return False
 
 
-class LookTracker:
+class LookTracker(PendingTrials):
     def __init__(self, record: RecordWriter, control: StopSignal, progress: Progress) -> None:
         self._record, self._control, self._progress = record, control, progress
         self._taken: dict[str, int] = {}
@@ -161,7 +167,7 @@ class LookTracker:
         return self._stages[slot.id] <= self._horizon
 
     def mark_graded(self, slot: PlannedTrial) -> None:
-        self.needed.discard(slot.id)
+        super().mark_graded(slot)
         awaited = [trials for trials in self._awaited if slot.id in trials]
         for trials in awaited:
             trials.remove(slot.id)

@@ -85,8 +85,6 @@ class ClusterExecutor:
             try:
                 if worker.prepare(order.task.name, self._content):
                     return worker.attempt(order, blobs, emit)
-            except FaultError as error:
-                return TrialOutcome(fault=error.fault)
             finally:
                 self._release(worker)
         return TrialOutcome(fault=Fault(kind=FaultKind.INTERRUPTED, detail="no worker took it"))

@@ -30,7 +30,6 @@ _GLANCE_SECONDS = 0.25
 class _Attempt:
     blobs: BlobStore
     emit: EventCallback
-    so_far: TrialOutcome
     outcome: TrialOutcome | None = None
     failure: BaseException | None = None  # the driver's own, such as a full disk
     is_over: bool = False
@@ -81,7 +80,7 @@ class Worker:
 
     def attempt(self, order: TrialSpec, blobs: BlobStore, emit: EventCallback) -> TrialOutcome:
         number = next(self._numbers)
-        attempt = self._attempts[number] = _Attempt(blobs, emit, TrialOutcome())
+        attempt = self._attempts[number] = _Attempt(blobs, emit)
         fault = Fault(kind=FaultKind.LOST_WORKER)
         try:
             self.peer.call("attempt", number, order)
@@ -96,7 +95,9 @@ class Worker:
         del self._attempts[number]
         if attempt.failure:
             raise attempt.failure
-        return attempt.outcome or attempt.so_far.replace(fault=fault)
+        if attempt.outcome is None:
+            raise FaultError(**dict(fault))
+        return attempt.outcome
 
     # What the worker may ask.
 
@@ -114,8 +115,7 @@ class Worker:
             if isinstance(event, MeteredRequest):
                 return attempt.emit(event)
             pull_outcome(event.outcome, attempt.blobs, partial(self.peer.call, "read", number))
-            may_spend, attempt.so_far = attempt.emit(event), event.outcome
-            return may_spend
+            return attempt.emit(event)
 
     def finish(self, number: int, outcome: TrialOutcome) -> None:
         with self._during(number) as attempt:
