@@ -1,1 +1,1 @@
-"""The runner package."""
+"""Runs an experiment's trials: their order, seats, budget and retries. Only it writes trials to the ledger."""

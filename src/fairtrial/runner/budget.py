@@ -1,4 +1,4 @@
-"""Holds a run to its budget: a block starts only if its likely cost fits, and a runaway is cut off."""
+"""Keeps a run within its budget: a block starts only if its expected cost fits, and overspending is cut off."""
 
 import json
 import threading
@@ -23,6 +23,7 @@ _MAX_ANSWERS_WITHOUT_USAGE = 3  # a seat whose first answers all lack usage will
 
 
 def require_model_prices(experiment: Experiment, prices: PriceList, why: str = "There is a budget") -> None:
+    """Raise BadInput unless every model that the experiment names has a price. `why` begins the message."""
     phases = [phase for arm in experiment.arms_and_judge for phase in arm.phases if phase.seats]
     if not phases:
         raise BadInput(f"{why}, but no arm has a model, so no cost is known. Give the arms a seat, or remove it.")
@@ -52,58 +53,57 @@ def _missing_prices(why: str, models: Sequence[str]) -> StopReason:
 
 
 class Budget:
+    """Tracks what a record has spent, and what its running trials are expected to spend, against a dollar limit."""
+
     def __init__(self, history: History, limit: float | None) -> None:
-        self._limit, self._prices = limit, history.price_list()
+        self.limit, self._prices = limit, history.price_list()
         requests = history.all_requests()
         self._spend = total_spend(requests, self._prices)
         self._lock = threading.Lock()
         self._costs: dict[str, list[float]] = defaultdict(list)  # of each arm's finished trials
-        self._promised: dict[str, float] = {}  # trial -> what it will probably still spend
+        self._reserved: dict[str, float] = {}  # trial -> what it will probably still spend
         experiment = history.registration.experiment
         self._decision, self._judge_phase = experiment.decision, experiment.judge and experiment.judge.phase.name
         self._unpriced: list[str] = []
         self._without_usage: Counter[str] = Counter()  # by seat
         self._with_usage = {spent.seat for spent in requests if spent.ok and spent.tokens}
-        for slot in (
-            (*plan_rehearsal(experiment), *plan_pilot(experiment), *plan_trials(experiment))
-            if limit is not None
-            else ()
-        ):
-            if attempt := next((a for a in reversed(history.counted_attempts(slot.id)) if a.is_graded), None):
-                self.release(slot, attempt.outcome)
+        if limit is not None:
+            for trial in (*plan_rehearsal(experiment), *plan_pilot(experiment), *plan_trials(experiment)):
+                if graded := [attempt for attempt in history.counted_attempts(trial.id) if attempt.is_graded]:
+                    self.release(trial, graded[-1].outcome)
 
     @property
     def is_spent(self) -> bool:
-        return self._limit is not None and self._spent_usd() >= self._limit
+        """Whether spending has reached the limit."""
+        return self.limit is not None and self._spent_usd() >= self.limit
 
     def reason_to_stop(self) -> StopReason | None:
-        """Why nothing more may be spent, if that is so."""
+        """Return why nothing more may be spent: a cost that the run needs is unknown, or the limit is reached."""
         if self._unpriced:
-            why = "the decision is on cost" if self._limit is None else "there is a budget"
+            why = "the decision is on cost" if self.limit is None else "there is a budget"
             return _missing_prices(why, self._unpriced)
         for seat, answers in list(self._without_usage.items()):
             if answers >= _MAX_ANSWERS_WITHOUT_USAGE and seat not in self._with_usage:
-                text = (
-                    f"the decision is on cost, but none of the {answers} answers on the seat {seat} had a token count"
-                )
+                why = f"none of the {answers} answers on the seat {seat} had a token count"
                 advice = "Use a provider that gives one, or take the cost out of [decision] and amend."
-                return StopReason(StopKind.UNKNOWN_COST, text, advice)
+                return StopReason(StopKind.UNKNOWN_COST, f"the decision is on cost, but {why}", advice)
         if self.is_spent:
-            text = f"the budget of ${self._limit:g} is spent (${self._spent_usd():.4g}). {_RAISE_BUDGET}"
+            text = f"the budget of ${self.limit:g} is spent (${self._spent_usd():.4g}). {_RAISE_BUDGET}"
             return StopReason(StopKind.BUDGET, text)
         return None
 
     def charge(self, trial: str, phase: str, spent: SpentRequest) -> None:
+        """Add a request's cost to the total, and take it off what is reserved for its trial."""
         with self._lock:
             before = self._spent_usd()
             self._spend.add(spent, self._prices)
-            if trial in self._promised:
-                self._promised[trial] = max(0.0, self._promised[trial] - (self._spent_usd() - before))
+            if trial in self._reserved:
+                self._reserved[trial] = max(0.0, self._reserved[trial] - (self._spent_usd() - before))
             if spent.ok:
                 self._note_unknown_cost(spent, is_arms_cost=phase != self._judge_phase)
 
     def _note_unknown_cost(self, spent: SpentRequest, is_arms_cost: bool) -> None:
-        if self._limit is not None or (is_arms_cost and self._decision.has_metric_ending_in("cost_usd")):
+        if self.limit is not None or (is_arms_cost and self._decision.has_metric_ending_in("cost_usd")):
             for model in (spent.model, *dict(spent.others)):
                 if self._prices.find_tiers(model) is None and model not in self._unpriced:
                     self._unpriced.append(model)
@@ -113,33 +113,34 @@ class Budget:
             self._without_usage[spent.seat] += 1
 
     def reserve_block(self, block: Sequence[PlannedTrial]) -> StopReason | None:
-        """Promise a block its likely cost, or say why not. It may fit once running trials have ended."""
-        if self._limit is None:
+        """Reserve the block's expected cost. Return None, or why it does not fit (which may change as trials end)."""
+        if self.limit is None:
             return None
         with self._lock:
-            likely = {slot.id: fmean(self._costs[slot.arm] or [0]) for slot in block}
-            left = self._limit - self._spent_usd() - sum(self._promised.values())
-            if self._promised and not all(self._costs[slot.arm] for slot in block):
+            expected = {trial.id: fmean(self._costs[trial.arm] or [0]) for trial in block}
+            left = self.limit - self._spent_usd() - sum(self._reserved.values())
+            if self._reserved and not all(self._costs[trial.arm] for trial in block):
                 return StopReason(StopKind.BUDGET, "the cost of a block is not known yet")
-            if sum(likely.values()) > left:
+            if sum(expected.values()) > left:
                 text = (
-                    f"the next block would cost about ${sum(likely.values()):.4g}, and ${max(left, 0):.4g} of the "
-                    f"budget of ${self._limit:g} is left. {_RAISE_BUDGET}"
+                    f"the next block would cost about ${sum(expected.values()):.4g}, and ${max(left, 0):.4g} of the "
+                    f"budget of ${self.limit:g} is left. {_RAISE_BUDGET}"
                 )
                 return self.reason_to_stop() or StopReason(StopKind.BUDGET, text)
-            self._promised |= likely
+            self._reserved |= expected
         return None
 
-    def release(self, slot: PlannedTrial, outcome: TrialOutcome | None) -> None:
+    def release(self, trial: PlannedTrial, outcome: TrialOutcome | None) -> None:
+        """Free what is reserved for a trial and, if it was graded, learn from it what its arm costs."""
         with self._lock:
-            self._promised.pop(slot.id, None)
+            self._reserved.pop(trial.id, None)
             if outcome and outcome.fault is None:
-                usages = [phase.usage for phase in outcome.phases] + [
-                    outcome.judgement.usage if outcome.judgement else {}
-                ]
+                usages = [phase.usage for phase in outcome.phases]
+                if outcome.judgement:
+                    usages.append(outcome.judgement.usage)
                 used = [(model, t) for usage in usages for model, found in usage.items() for t in found]
                 costs = (self._prices.cost(model, tokens) for model, tokens in used)
-                self._costs[slot.arm].append(sum(cost.billed for cost in costs if cost))
+                self._costs[trial.arm].append(sum(cost.billed for cost in costs if cost))
 
     def _spent_usd(self) -> float:
         return self._spend.known + self._spend.estimated

@@ -1,7 +1,4 @@
-"""Rehearses, then works through the schedule.
-
-Judges a rehearsal: did the arm's machinery work? Its score plays no part.
-"""
+"""Drives one `fairtrial run`: rehearses the arms, runs the planned trials and records why it stopped."""
 
 import platform
 from collections.abc import Iterator
@@ -27,10 +24,12 @@ from fairtrial.runner.scheduler import LookTracker, PendingTrials, Scheduler
 from fairtrial.runner.seats import SeatPool
 from fairtrial.trial.audit import describe_undelivered
 
+_COULD_NOT_START_EXIT_CODES = (126, 127)
+
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What one run may choose, none of which can change a verdict."""
+    """The options of one `fairtrial run`, none of which can change a verdict."""
 
     jobs: int | None = None
     trials: int | None = None
@@ -40,99 +39,82 @@ class RunOptions:
     pilot: bool = False
 
 
-def finish_killed_run(record: RecordWriter) -> None:
-    """For a record that needs no more trials, though its driver did not live to say so."""
-    close_abandoned_attempts(record)
-    marks = (line.entry for line in reversed(record.history.events))
-    if isinstance(
-        next((mark for mark in marks if isinstance(mark, entries.RunEntry | entries.StopEntry)), None), entries.RunEntry
-    ):
-        record.append(entries.StopEntry(reason="", standings=current_verdicts(build_table(record.history))))
-
-
 class Driver:
+    """Runs a frozen experiment's rehearsal and trials, or its pilot, and writes them to the record."""
+
     def __init__(
         self,
         record: RecordWriter,
         host: Host,
         executor: Executor,
-        control: StopSignal,
+        stop: StopSignal,
         progress: Progress,
         options: RunOptions,
-        watch: DiskMonitor,
+        disk: DiskMonitor,
     ) -> None:
-        self._record, self._host, self._control, self._progress = record, host, control, progress
+        self._record, self._host, self._stop, self._progress = record, host, stop, progress
         self._history, self._executor, self._options = record.history, executor, options
         self._experiment = experiment = record.history.registration.experiment
-        self._budget_usd = experiment.limits.budget_usd if options.budget is None else options.budget
-        self._budget = budget = Budget(record.history, self._budget_usd)
-        self._seats = SeatPool(experiment.seats, experiment.limits.backoff, control.halted)
-        disk = None if executor.is_cluster else watch  # a cluster's trials do their work on other disks
-        recorder = AttemptRecorder(record, host, executor, budget, control, disk)
-        attempts = RetryingRunner(record, recorder, self._seats, budget, control, progress)
-        self._queue = Scheduler(attempts, self._seats, budget, control, progress, executor, options.wait)
+        limit = experiment.limits.budget_usd if options.budget is None else options.budget
+        self._budget = budget = Budget(record.history, limit)
+        seats = SeatPool(record.history, stop)
+        # A cluster's trials do their work on other disks.
+        recorder = AttemptRecorder(record, host, executor, budget, stop, None if executor.is_cluster else disk)
+        runner = RetryingRunner(record, recorder, seats, budget, stop, progress)
+        self._scheduler = Scheduler(runner, executor, seats, budget, stop, progress, options.wait)
 
     def run(self) -> None:
-        """Run until every trial is settled, or something stops it."""
+        """Run until every needed trial is graded, or something stops the run."""
         close_abandoned_attempts(self._record)
         with self._executor.open() as rebuilt, self._record.reserve_space(self._halt_for_full_disk):
-            self._run(rebuilt)
+            self._record_start(rebuilt)
+            if self._options.pilot:
+                planned = plan_pilot(self._experiment)
+                ungraded = [trial for trial in planned if self._history.trial_status(trial.id) != "graded"]
+                self._run_trials(planned, "pilot", PendingTrials(ungraded))
+            else:
+                if self._experiment.limits.rehearsal:
+                    self._rehearse()
+                looks = LookTracker(self._record, self._stop, self._progress)
+                self._run_trials(plan_trials(self._experiment), "trial", looks)
+            _record_stop(self._record, self._stop.reason)
+            reason = self._budget.reason_to_stop()
+            if self._stop.reason and reason and reason.kind is StopKind.UNKNOWN_COST:
+                raise BadInput(f"Stopped because {reason}. {reason.advice}")  # resuming would not help
 
     def _halt_for_full_disk(self, text: str) -> None:
-        self._control.halt(StopReason(StopKind.DISK, text))
+        self._stop.halt(StopReason(StopKind.DISK, text))
 
-    def _run(self, rebuilt: tuple[str, ...]) -> None:
+    def _record_start(self, rebuilt: tuple[str, ...]) -> None:
         sandbox = self._host.sandbox
         machine = {"fairtrial": VERSION, "python": platform.python_version(), "sandbox": sandbox.version}
-        machine |= {"system": platform.system(), "machine": platform.machine()}
-        run = entries.RunEntry(
-            sandbox=sandbox.name, jobs=self._executor.jobs(), host=machine, budget_usd=self._budget_usd
+        entry = entries.RunEntry(
+            sandbox=sandbox.name,
+            jobs=self._executor.jobs(),
+            host=machine | {"system": platform.system(), "machine": platform.machine()},
+            budget_usd=self._budget.limit,
+            rebuilt=rebuilt,
+            cluster=self._executor.is_cluster,
+            cost_rules=entries.COST_RULES_VERSION,
         )
-        self._record.append(
-            run.replace(rebuilt=rebuilt, cluster=self._executor.is_cluster, cost_rules=entries.COST_RULES_VERSION)
-        )
-        self._restore_seat_assignments()
-        if self._options.pilot:
-            planned = plan_pilot(self._experiment)
-            ungraded = [slot for slot in planned if self._history.trial_status(slot.id) != "graded"]
-            self._run_trials(planned, "pilot", PendingTrials(ungraded))
-        else:
-            if self._experiment.limits.rehearsal:
-                self._rehearse()
-            looks = LookTracker(self._record, self._control, self._progress)
-            self._run_trials(plan_trials(self._experiment), "trial", looks)
-        self._record.append(
-            entries.StopEntry(
-                reason=str(self._control.reason or ""), standings=current_verdicts(build_table(self._history))
-            )
-        )
-        reason = self._budget.reason_to_stop()
-        if self._control.reason and reason and reason.kind is StopKind.UNKNOWN_COST:
-            raise BadInput(f"Stopped because {reason}. {reason.advice}")  # resuming would not help
-
-    def _restore_seat_assignments(self) -> None:
-        judging = [self._experiment.judge.phase] if self._experiment.judge else []
-        for slot in plan_trials(self._experiment) if self._experiment.seats else ():
-            if attempt := self._history.graded_attempt(slot.id):
-                for phase in (*self._experiment.arm(slot.arm).phases, *judging):
-                    if phase.name in attempt.seats:
-                        self._seats.assign_to_block(slot, phase, attempt.seats[phase.name])
+        self._record.append(entry)
 
     def _rehearse(self) -> None:
-        basis = self._history.registration.arm_fingerprint
-        slots = [s for s in plan_rehearsal(self._experiment) if basis(s.arm) not in self._history.rehearsed]
-        if not slots:
+        """Run one unscored trial of each arm that has not yet passed one. Raise CheckFailed if an arm is broken."""
+        fingerprint = self._history.registration.arm_fingerprint
+        trials = [t for t in plan_rehearsal(self._experiment) if fingerprint(t.arm) not in self._history.rehearsed]
+        if not trials:
             return
-        self._progress.say(f"Rehearsing {format_count(len(slots), 'arm')} on {slots[0].task}. This is not data.")
+        self._progress.say(f"Rehearsing {format_count(len(trials), 'arm')} on {trials[0].task}. This is not data.")
         passed, problems, faults = [], list[str](), []
-        for slot, outcome in self._queue.run_trials(slots, "rehearsal", PendingTrials(slots)):
-            evidence = self._record.attempt_folder(slot.id, len(self._history.attempts[slot.id]))
-            if found := list(_find_rehearsal_problems(slot.arm, outcome, evidence)):
+        for trial, outcome in self._scheduler.run_trials(trials, "rehearsal", PendingTrials(trials)):
+            evidence = self._record.attempt_folder(trial.id, len(self._history.attempts[trial.id]))
+            if found := list(_find_rehearsal_problems(trial.arm, outcome, evidence)):
                 problems += found
             elif outcome.fault:
-                faults.append(f"the rehearsal of {slot.arm} met the fault {outcome.fault}")
+                faults.append(f"the rehearsal of {trial.arm} met the fault {outcome.fault}")
             else:
-                passed.append(basis(slot.arm))
+                passed.append(fingerprint(trial.arm))
         self._record.append(entries.RehearsalEntry(passed=tuple(passed), problems=tuple(problems)))
         if problems:
             self._record.append(entries.StopEntry(reason="the rehearsal failed"))
@@ -143,34 +125,45 @@ class Driver:
                 'Fix the arm, log the fix with `fairtrial amend --reason "..."`, and run again.'
             )
         if faults:
-            self._control.halt(StopReason(StopKind.FAULT, faults[0]))
+            self._stop.halt(StopReason(StopKind.FAULT, faults[0]))
 
-    def _run_trials(self, planned: list[PlannedTrial], purpose: entries.AttemptPurpose, gate: PendingTrials) -> None:
-        most, faults = self._options.trials, []
-        done = sum(self._history.trial_status(slot.id) == "graded" for slot in planned)
-        if not self._control.halted.is_set():
-            self._progress.count("trials", done, done + len(gate.needed))
-        for slot, outcome in self._queue.run_trials(gate.select(planned)[:most], purpose, gate):
+    def _run_trials(self, planned: list[PlannedTrial], purpose: entries.AttemptPurpose, pending: PendingTrials) -> None:
+        """Run the planned trials that are still needed, and halt the run with a reason if any is left."""
+        limit, faults = self._options.trials, []
+        done = sum(self._history.trial_status(trial.id) == "graded" for trial in planned)
+        if not self._stop.halted.is_set():
+            self._progress.count("trials", done, done + len(pending.needed))
+        for trial, outcome in self._scheduler.run_trials(pending.select_needed(planned)[:limit], purpose, pending):
             if outcome.fault:
                 faults.append(outcome.fault)
             else:
                 done += 1
-                gate.mark_graded(slot)
-                self._progress.count("trials", done, done + len(gate.needed))
-        if not gate.needed:
-            return
-        if faults:
+                pending.mark_graded(trial)
+                self._progress.count("trials", done, done + len(pending.needed))
+        if pending.needed and faults:
             text = f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}"
-            self._control.halt(StopReason(StopKind.FAULT, text))
-        else:
-            text = f"it was asked to pause after {format_count(most or 0, 'trial')}"
-            self._control.halt(StopReason(StopKind.TRIAL_LIMIT, text))
+            self._stop.halt(StopReason(StopKind.FAULT, text))
+        elif pending.needed:
+            text = f"it was asked to pause after {format_count(limit or 0, 'trial')}"
+            self._stop.halt(StopReason(StopKind.TRIAL_LIMIT, text))
 
 
-_COULD_NOT_START_EXIT_CODES = (126, 127)
+def finish_killed_run(record: RecordWriter) -> None:
+    """Write the closing ledger entries of a run that was killed when it needed no more trials."""
+    close_abandoned_attempts(record)
+    run_or_stop = (entries.RunEntry, entries.StopEntry)
+    marks = [line.entry for line in record.history.events if isinstance(line.entry, run_or_stop)]
+    if marks and isinstance(marks[-1], entries.RunEntry):
+        _record_stop(record, None)
+
+
+def _record_stop(record: RecordWriter, reason: StopReason | None) -> None:
+    verdicts = current_verdicts(build_table(record.history))
+    record.append(entries.StopEntry(reason=reason.text if reason else "", standings=verdicts))
 
 
 def _find_rehearsal_problems(arm: str, outcome: TrialOutcome, evidence: Path) -> Iterator[str]:
+    """Yield each sign that an arm's set-up did not work in its rehearsal. The score plays no part."""
     if outcome.fault:
         if outcome.fault.kind in BROKEN_ARM_FAULTS:
             yield f"{arm}: {outcome.fault.detail}"

@@ -1,4 +1,4 @@
-"""Where attempts are carried out: on this machine, or on a cluster."""
+"""The interface for running an attempt somewhere, and the executor that runs it on this machine."""
 
 import threading
 from collections.abc import Iterator
@@ -16,24 +16,27 @@ from fairtrial.trial.spec import TrialSpec
 
 
 class Executor(Protocol):
+    """Runs attempts for the driver, on this machine or on a cluster."""
+
     is_cluster: bool
 
     def open(self) -> AbstractContextManager[tuple[str, ...]]:
-        """Gets ready, and names the tasks that will not run on the build that was calibrated."""
+        """Get ready to run attempts, and yield the tasks whose environment is not the build that was calibrated."""
 
     def jobs(self) -> int:
-        """How many attempts it should be given at a time, just now."""
+        """Return how many attempts can run at once, at present."""
 
-    def execute(
-        self, order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
-    ) -> TrialOutcome: ...
+    def execute(self, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
+        """Run one attempt and return its outcome. Raise FaultError if it was lost with no outcome."""
 
 
 @dataclass
 class LocalExecutor:
+    """Runs each attempt on this machine, in the calling thread."""
+
     registration: Registration
     host: Host
-    most_jobs: int | None
+    max_jobs: int | None
     is_cluster = False
 
     @contextmanager
@@ -43,7 +46,7 @@ class LocalExecutor:
         yield prepare_tasks(self.registration, self.host)
 
     def jobs(self) -> int:
-        return self.most_jobs or self.registration.experiment.limits.jobs
+        return self.max_jobs or self.registration.experiment.limits.jobs
 
-    def execute(self, order: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
-        return run_trial(order, blobs, emit, cancel, self.host)
+    def execute(self, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
+        return run_trial(spec, blobs, emit, cancel, self.host)

@@ -1,4 +1,4 @@
-"""Holds each model's name to the model that first answered to it, and arms on different models to really differing."""
+"""Detects a model that changes behind its name, and arms that should differ in model but get the same one."""
 
 import threading
 from collections import defaultdict
@@ -15,7 +15,7 @@ from fairtrial.record.history import History
 
 
 class ModelPins:
-    """Remembers what answered main conversations: in the trials that count, and so far in this run."""
+    """Remembers which model served each requested name, in the trials that count and so far in this run."""
 
     def __init__(self, history: History) -> None:
         self._experiment = history.registration.experiment
@@ -23,14 +23,15 @@ class ModelPins:
         self._served: dict[str, dict[str, str]] = defaultdict(dict)  # requested -> seat -> served
         self._by_phase: dict[str, dict[str, str]] = defaultdict(dict)  # phase -> arm -> served
         self._lock = threading.Lock()
-        for slot in plan_trials(self._experiment) if self._experiment.seats else ():
-            for attempt in history.counted_attempts(slot.id):
-                if attempt.outcome:
-                    self._pin(slot.arm, attempt.outcome, attempt.seats)
-        self._in_data = set(self._served)
+        if self._experiment.seats:
+            for trial in plan_trials(self._experiment):
+                for attempt in history.counted_attempts(trial.id):
+                    if attempt.outcome:
+                        self._pin(trial.arm, attempt.outcome, attempt.seats)
+        self._pinned_earlier = set(self._served)
 
     def check_and_pin(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> Fault | None:
-        """Return a fault if other models did the work than should have. Otherwise pin those that did it."""
+        """Return a fault if the wrong model served an attempt. Otherwise remember the models that served it."""
         with self._lock:
             for seat, names in self._models_by_seat(outcome, seats):
                 if problem := self._describe_model_change(seat, names):
@@ -56,8 +57,7 @@ class ModelPins:
 
     def _models_by_phase(self, arm: str, outcome: TrialOutcome) -> Iterator[tuple[Phase, str]]:
         """Yield each phase of the arm with the model that served it, unless its agent picks one for each task."""
-        # The judge's seat check runs under a name that is no arm's.
-        planned = {phase.name: phase for each in self._experiment.arms if each.name == arm for phase in each.phases}
+        planned = {phase.name: phase for phase in self._experiment.arm(arm).phases}
         for done in outcome.phases:
             phase = planned.get(done.name)
             if phase and not routes_between_models(phase) and (names := find_declared_model(phase, done.models)):
@@ -67,15 +67,11 @@ class ModelPins:
         requested, served, pinned = names.requested, names.served, self._served[names.requested]
         if seat in pinned:
             earlier = [pinned[seat]]
-        elif (
-            requested in self._in_data
-            and self._has_new_alias(seat, requested)
-            and not is_requested_model(requested, served)
-        ):
-            earlier = list(pinned.values())
+        elif requested in self._pinned_earlier and self._has_new_alias(seat, requested):
+            earlier = [] if is_requested_model(requested, served) else list(pinned.values())
         else:
-            return None
-        if any(is_same_model_name(before, served) for before in earlier):
+            earlier = []
+        if not earlier or any(is_same_model_name(before, served) for before in earlier):
             return None
         return (
             f"{requested} was answered by {earlier[0]} until now, and then by {served}. To go on with the first, make "
@@ -91,11 +87,8 @@ class ModelPins:
             return None
         for other, theirs in self._by_phase[phase.name].items():
             rival = next(each for each in self._experiment.arm(other).phases if each.name == phase.name)
-            if (
-                declare_different_models(phase, rival)
-                and is_same_model_name(served, theirs)
-                and is_requested_model(served, theirs)
-            ):
+            is_same = is_same_model_name(served, theirs) and is_requested_model(served, theirs)
+            if is_same and declare_different_models(phase, rival):
                 return (
                     f"the arms {other} and {arm} are meant to differ in model, but {served} answered both. Fix their "
                     "`model` or the seat's `models` or, if one model is intended, set a_a = true under [design]"

@@ -1,12 +1,11 @@
-"""Runs one attempt, and ledgers its start, its requests, its finished phases and its end."""
+"""Runs one attempt, and writes its start, its requests, its checkpoints and its end to the ledger."""
 
 import traceback
 from collections.abc import Collection
 from functools import partial
 
-from fairtrial.core import errors
 from fairtrial.core.disk import DiskMonitor
-from fairtrial.core.errors import FairtrialError
+from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.run_control import StopSignal
 from fairtrial.core.scratch import temporary_subfolder
@@ -34,65 +33,61 @@ def close_abandoned_attempts(record: RecordWriter) -> None:
 
 
 def _last_checkpoint(attempt: Attempt, fault: Fault) -> TrialOutcome:
+    """Return an outcome with this fault and only the phases that the ledger already holds."""
     return (attempt.checkpoint or TrialOutcome()).replace(fault=fault)
 
 
 def _end_at_last_checkpoint(record: RecordWriter, attempt: Attempt, fault: Fault) -> TrialOutcome:
-    """End an attempt with only the phases that the ledger already holds."""
     outcome = _last_checkpoint(attempt, fault)
     record.save_attempt(entries.EndEntry(trial=attempt.trial, attempt=attempt.number, outcome=outcome), record.blobs)
     return outcome
 
 
 class AttemptRecorder:
+    """Hands attempts to the executor, and writes all that they report to the ledger."""
+
     def __init__(
         self,
         record: RecordWriter,
         host: Host,
         executor: Executor,
         budget: Budget,
-        control: StopSignal,
+        stop: StopSignal,
         disk: DiskMonitor | None,
     ) -> None:
         self._record, self._host, self._executor = record, host, executor
-        self._budget, self._control, self._disk = budget, control, disk
+        self._budget, self._stop, self._disk = budget, stop, disk
         self._pins = ModelPins(record.history)
 
     def run_attempt(
-        self,
-        trial: str,
-        purpose: entries.AttemptPurpose,
-        order: TrialSpec,
-        final_faults: Collection[FaultKind] = (),
+        self, trial: str, purpose: entries.AttemptPurpose, spec: TrialSpec, final_faults: Collection[FaultKind] = ()
     ) -> TrialOutcome:
-        record = self._record
+        """Run and record one attempt. If it meets one of `final_faults`, the ledger marks the trial as given up."""
+        record, seats = self._record, spec.seat_by_phase
         number = len(record.history.attempts.get(trial, ())) + 1
         with temporary_subfolder(self._host.scratch) as folder:
             blobs = BlobStore(folder, behind=record.blobs)
             basis = record.history.registration_fingerprint
-            record.append(
-                entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=order.seat_by_phase)
-            )
+            record.append(entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats))
             attempt = record.history.attempts[trial][number - 1]
-            emit = partial(self._record_event, attempt, order, blobs)
+            emit = partial(self._record_event, attempt, spec, blobs)
             try:
-                outcome = self._executor.execute(order, blobs, emit, self._control.cancelled)
+                outcome = self._executor.execute(spec, blobs, emit, self._stop.cancelled)
             except FaultError as error:
                 outcome = _last_checkpoint(attempt, error.fault)
             except (FairtrialError, OSError):
                 raise
             except Exception as error:
-                outcome = self._record_internal_error(attempt, error, blobs)
+                outcome = self._internal_error_outcome(attempt, error, blobs)
             if fault := self._disk_fault():
                 return _end_at_last_checkpoint(record, attempt, fault)
-            outcome = self._check_against_history(outcome, attempt, order)
+            outcome = self._check_against_history(outcome, attempt, spec)
             gave_up = outcome.fault is not None and outcome.fault.kind in final_faults
+            end = entries.EndEntry(trial=trial, attempt=number, outcome=outcome, gave_up=gave_up)
             try:
-                record.save_attempt(
-                    entries.EndEntry(trial=trial, attempt=number, outcome=outcome, gave_up=gave_up), blobs
-                )
+                record.save_attempt(end, blobs)
             except OSError as error:
-                if not errors.is_disk_full_error(error):
+                if not is_disk_full_error(error):
                     raise
                 return _end_at_last_checkpoint(record, attempt, _EVIDENCE_TOO_LARGE_FAULT)
         return outcome
@@ -101,34 +96,32 @@ class AttemptRecorder:
         return self._disk.current_fault() if self._disk else None
 
     def _record_event(
-        self, attempt: Attempt, order: TrialSpec, blobs: BlobStore, event: MeteredRequest | CheckpointEvent
+        self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: MeteredRequest | CheckpointEvent
     ) -> bool:
-        trial, number = attempt.trial, attempt.number
+        """Record a request or a checkpoint, and return whether the attempt may spend more."""
+        record, trial, number = self._record, attempt.trial, attempt.number
         if isinstance(event, MeteredRequest):
-            self._record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
+            record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
             self._budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
-        elif fault := self._disk_fault() or self._pins.check_and_pin(
-            order.arm.name, event.outcome, order.seat_by_phase
-        ):
+        elif fault := self._disk_fault() or self._pins.check_and_pin(spec.arm.name, event.outcome, spec.seat_by_phase):
             raise FaultError(**dict(fault))
         else:
-            self._record.save_attempt(
-                entries.CheckpointEntry(trial=trial, attempt=number, outcome=event.outcome), blobs
-            )
+            record.save_attempt(entries.CheckpointEntry(trial=trial, attempt=number, outcome=event.outcome), blobs)
         # Seat checks go on past a missing price, so that one message can ask for all of them.
-        return not self._budget.is_spent if order.check_only else self._budget.reason_to_stop() is None
+        return not self._budget.is_spent if spec.check_only else self._budget.reason_to_stop() is None
 
-    def _record_internal_error(self, attempt: Attempt, error: Exception, blobs: BlobStore) -> TrialOutcome:
+    def _internal_error_outcome(self, attempt: Attempt, error: Exception, blobs: BlobStore) -> TrialOutcome:
         """Turn an unexpected exception into a fault of this attempt alone, with its traceback as evidence."""
         report = self._host.scrub("".join(traceback.format_exception(error)).encode(errors="replace"))
         where = self._record.attempt_folder(attempt.trial, attempt.number).relative_to(self._record.folder)
-        detail = f"{shorten_to_line(self._host.scrub.scrub_text(repr(error)), 200)}; the traceback is in the record's {where}/error.txt"
+        summary = shorten_to_line(self._host.scrub.scrub_text(repr(error)), 200)
+        detail = f"{summary}; the traceback is in the record's {where}/error.txt"
         outcome = _last_checkpoint(attempt, Fault(kind=FaultKind.INTERNAL_ERROR, detail=detail))
         return outcome.replace(files=outcome.files | {"error.txt": blobs.put(report)})
 
-    def _check_against_history(self, outcome: TrialOutcome, attempt: Attempt, order: TrialSpec) -> TrialOutcome:
-        """Apply what only the whole record can tell about an attempt."""
-        if fault := self._pins.check_and_pin(order.arm.name, outcome, order.seat_by_phase):
+    def _check_against_history(self, outcome: TrialOutcome, attempt: Attempt, spec: TrialSpec) -> TrialOutcome:
+        """Return the outcome, with its fault corrected by what earlier attempts show about its models and seat."""
+        if fault := self._pins.check_and_pin(spec.arm.name, outcome, spec.seat_by_phase):
             # Only the phases that were checkpointed may be resumed, since the wrong model did the others.
             return _last_checkpoint(attempt, fault).replace(files=outcome.files)
         fault = outcome.fault

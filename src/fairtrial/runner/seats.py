@@ -1,96 +1,114 @@
-"""Hands out seats: one for all the arms of a block, a different one for the next, and none that is spent."""
+"""Assigns seats to trials: one for all the arms of a block, another for the next, and none that is out of quota."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fairtrial.model.experiment import Phase, Seat
-from fairtrial.model.schedule import PlannedTrial
+from fairtrial.core.run_control import StopSignal
+from fairtrial.model.experiment import Phase
+from fairtrial.model.schedule import PlannedTrial, plan_trials
+from fairtrial.record.history import History
 
-SeatsByPhase = dict[str, str]  # phase -> seat
-
+SeatsByPhase = dict[str, str]
 _MAX_QUOTA_WAIT_SECONDS = 900.0  # where the provider does not say, look again at least this often
 
 
 class SeatPool:
-    def __init__(self, seats: Mapping[str, Seat], backoff: float, halted: threading.Event) -> None:
-        self._seats, self._backoff, self._halted = seats, backoff, halted
+    """Shares an experiment's seats among running trials, within each seat's job limit and quota."""
+
+    def __init__(self, history: History, stop: StopSignal) -> None:
+        experiment = history.registration.experiment
+        self._seats, self._backoff, self._halted = experiment.seats, experiment.limits.backoff, stop.halted
         self._changed = threading.Condition()
         self._busy: Counter[str] = Counter()
-        self._chosen: dict[tuple[int, tuple[str, ...]], str] = {}
-        self._resting: dict[str, float] = {}  # seat -> when it may be used again
-        self._spent: dict[str, float] = {}  # seat -> when its quota may be back
-        self._times_spent: Counter[str] = Counter()
-        self._expired: dict[str, str] = {}
+        self._block_seats: dict[tuple[int, tuple[str, ...]], str] = {}  # by block and the seats on offer
+        self._paused_until: dict[str, float] = {}  # seat -> when it may be used again
+        self._quota_due: dict[str, float] = {}  # seat -> when its quota may be back
+        self._times_out_of_quota: Counter[str] = Counter()
+        self._expired: dict[str, str] = {}  # seat -> how to renew its login, or "" if it only lacks quota
+        if experiment.seats:
+            self._restore_block_seats(history)
 
-    def assign_to_block(self, slot: PlannedTrial, phase: Phase, seat: str) -> None:
-        """A block that an earlier run began keeps its seat."""
-        self._chosen[slot.block, phase.seats] = seat
+    def _restore_block_seats(self, history: History) -> None:
+        """Give each block that an earlier run began the seats that it had then."""
+        experiment = history.registration.experiment
+        judging = [experiment.judge.phase] if experiment.judge else []
+        for trial in plan_trials(experiment):
+            if attempt := history.graded_attempt(trial.id):
+                for phase in (*experiment.arm(trial.arm).phases, *judging):
+                    if phase.name in attempt.seats:
+                        self._block_seats[trial.block, phase.seats] = attempt.seats[phase.name]
 
     @contextmanager
-    def acquire(self, slot: PlannedTrial, phases: Sequence[Phase]) -> Iterator[SeatsByPhase | None]:
-        """Waits for room. None if some phase has no seat with quota, or the run is stopping."""
+    def acquire(self, trial: PlannedTrial, phases: Sequence[Phase]) -> Iterator[SeatsByPhase | None]:
+        """Wait for a seat for each phase, and hold them. Yield None if one has no quota or the run is halted."""
         with self._changed:
-            while (seated := self._choose(slot, phases)) and not all(map(self._is_available, seated.values())):
+            while (chosen := self._choose(trial, phases)) and not all(map(self._is_available, chosen.values())):
                 self._changed.wait(0.1)
-            held = set(seated.values()) if seated else set()
+            held = set(chosen.values()) if chosen else set()
             self._busy.update(held)
         try:
-            yield seated
+            yield chosen
         finally:
             with self._changed:
                 self._busy.subtract(held)
                 self._changed.notify_all()
 
     def pause(self, seat: str, seconds: float) -> None:
+        """Give the seat to no trial for this many seconds."""
         with self._changed:
-            self._resting[seat] = max(self._resting.get(seat, 0), time.monotonic() + seconds)
+            self._paused_until[seat] = max(self._paused_until.get(seat, 0), time.monotonic() + seconds)
 
     def mark_out_of_quota(self, seat: str, retry_after: float | None, expired: str = "") -> bool:
         """Mark the seat out of quota or, with a remedy in `expired`, signed out. Return False if it already was."""
         with self._changed:
-            if seat in self._spent:
+            if seat in self._quota_due:
                 return False
-            guess = min(max(self._backoff, 1) * 2 ** min(self._times_spent[seat], 20), _MAX_QUOTA_WAIT_SECONDS)
-            self._times_spent[seat] += 1
+            guess = min(max(self._backoff, 1) * 2 ** min(self._times_out_of_quota[seat], 20), _MAX_QUOTA_WAIT_SECONDS)
+            self._times_out_of_quota[seat] += 1
             self._expired[seat] = expired
-            self._spent[seat] = time.monotonic() + (max(retry_after, 1) if retry_after else guess)
+            self._quota_due[seat] = time.monotonic() + (max(retry_after, 1) if retry_after else guess)
             return True
 
     def is_out_of_quota(self, seat: str) -> bool:
-        return seat in self._spent
+        """Return whether the seat is marked as out of quota or signed out."""
+        return seat in self._quota_due
 
     @property
     def out_of_quota(self) -> list[str]:
-        return sorted(self._spent)
+        """The names of the seats that are out of quota or signed out."""
+        return sorted(self._quota_due)
 
     def describe_expired_logins(self) -> str:
-        """Say which of the spent seats have an expired login, and what to do. Empty if none has."""
+        """Return a message that names each seat whose login has expired and its remedy, or "" if there is none."""
         return "; ".join(
             f"the login of the seat {s} has expired: {self._expired[s]}" for s in self.out_of_quota if self._expired[s]
         )
 
     def seconds_until_quota(self) -> float:
-        return max(0.0, min(self._spent.values(), default=0) - time.monotonic())
+        """Return how long it is until the first seat that is out of quota may have some again."""
+        return max(0.0, min(self._quota_due.values(), default=0) - time.monotonic())
 
     def restore_due_seats(self) -> None:
-        """Between passes, give seats whose time has come another try."""
+        """Put back into use the seats whose quota may have returned by now."""
         with self._changed:
-            self._spent = {seat: time_back for seat, time_back in self._spent.items() if time_back > time.monotonic()}
+            self._quota_due = {seat: due for seat, due in self._quota_due.items() if due > time.monotonic()}
 
-    def _choose(self, slot: PlannedTrial, phases: Sequence[Phase]) -> SeatsByPhase | None:
-        seated = {}
-        for phase in (phase for phase in phases if phase.seats):
-            live = [seat for seat in phase.seats if seat not in self._spent]
-            if not live:
+    def _choose(self, trial: PlannedTrial, phases: Sequence[Phase]) -> SeatsByPhase | None:
+        chosen = {}
+        for phase in phases:
+            if not phase.seats:
+                continue
+            usable = [seat for seat in phase.seats if seat not in self._quota_due]
+            if not usable:
                 return None
-            if self._chosen.get((slot.block, phase.seats)) not in live:
-                self.assign_to_block(slot, phase, live[slot.block % len(live)])
-            seated[phase.name] = self._chosen[slot.block, phase.seats]
-        return None if self._halted.is_set() else seated
+            if self._block_seats.get((trial.block, phase.seats)) not in usable:
+                self._block_seats[trial.block, phase.seats] = usable[trial.block % len(usable)]
+            chosen[phase.name] = self._block_seats[trial.block, phase.seats]
+        return None if self._halted.is_set() else chosen
 
     def _is_available(self, seat: str) -> bool:
         jobs = self._seats[seat].jobs
-        return (jobs is None or self._busy[seat] < jobs) and self._resting.get(seat, 0) <= time.monotonic()
+        return (jobs is None or self._busy[seat] < jobs) and self._paused_until.get(seat, 0) <= time.monotonic()
