@@ -1,3 +1,5 @@
+"""Prices, the cost of a trial, and the budget."""
+
 import random
 
 import pytest
@@ -30,7 +32,7 @@ def test_frozen_prices_agree_with_the_library(model):
     assert prices.cost("a-model-nobody-sells", Tokens(1)) is None
 
 
-def test_hazard_30_and_32_tokens_are_disjoint_and_a_cache_neutral_cost_stands_beside_the_billed(lab):
+def test_tokens_are_disjoint_and_a_cache_neutral_cost_stands_beside_the_billed(lab):
     with ModelServer() as server:
         result = lab.run(env=with_caller(lab, server, limits={"rehearsal": True}))
     metrics = trials_of(result, "treated")[0]["metrics"]
@@ -44,7 +46,7 @@ def test_hazard_30_and_32_tokens_are_disjoint_and_a_cache_neutral_cost_stands_be
     assert lab.json("status")["spend_usd"] == pytest.approx(9 * REQUEST_USD)  # the rehearsal too
 
 
-def test_hazard_31_an_unknown_price_is_null_and_cannot_have_a_budget(lab):
+def test_an_unknown_price_is_null_and_cannot_have_a_budget(lab):
     with ModelServer() as server:
         env = with_caller(lab, server, prices=None)
         assert '[prices."lab-model"]' in lab.cli("run", "--budget", 5, env=env, code=2).stderr
@@ -56,7 +58,7 @@ def test_hazard_31_an_unknown_price_is_null_and_cannot_have_a_budget(lab):
     assert scores(lab.json("report"), "plain", "cost_usd") == [pytest.approx(0.15)] * 2
 
 
-def test_hazard_31_discarded_attempts_count_toward_spend(lab):
+def test_discarded_attempts_count_toward_spend(lab):
     with ModelServer() as server:
         env = with_caller(lab, server, {"plain": "ask 1", "treated": "ask 1; exit 75"}, limits={"attempts": 2})
         assert lab.run(env=env, code=3)["spend"]["usd"] == pytest.approx(6 * REQUEST_USD)
@@ -81,7 +83,7 @@ def test_the_gateway_cuts_off_a_runaway_and_it_is_not_scored(lab):
     assert "uneven-faults" not in findings(result)
 
 
-def test_hazard_31_a_command_that_could_bypass_the_gateway_and_never_used_it_has_no_known_cost(lab):
+def test_a_command_that_could_bypass_the_gateway_and_never_used_it_has_no_known_cost(lab):
     with ModelServer() as server:
         result = lab.run(env=with_caller(lab, server, {"shut": "true", "open": {"command": "true", "network": "open"}}))
     assert (scores(result, "shut", "cost_usd"), scores(result, "open", "cost_usd")) == ([0, 0], [None, None])

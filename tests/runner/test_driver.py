@@ -69,7 +69,7 @@ def test_the_rehearsal_stops_broken_arms_and_is_not_data(lab):
     assert (rehearsed["rehearsal.low"], rehearsed["rehearsal.absent"]) == (1, 2)
 
 
-def test_hazard_27_an_outage_is_retried_and_never_scored(lab, tmp_path):
+def test_an_outage_is_retried_and_never_scored(lab, tmp_path):
     (state := tmp_path / "state").mkdir()
     arms = {
         "fails": f"{FAIL}; exit 1",

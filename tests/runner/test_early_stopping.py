@@ -1,3 +1,5 @@
+"""Looks, early stopping, guards and pilots, in whole runs."""
+
 from collections import Counter
 
 import pytest
@@ -54,7 +56,7 @@ def test_futility_is_opt_in_and_ends_inconclusive(lab):
     assert (comparison["verdict"], comparison["stopped_early"]) == ("inconclusive", "futile")
 
 
-def test_hazard_28_timeouts_count_and_missing_trials_are_bounded_but_decide_nothing(lab):
+def test_timeouts_count_and_missing_trials_are_bounded_but_decide_nothing(lab):
     arms = {"plain": SOLVE, "stalls": "sleep 60", "down": "exit 75"}
     result = lab.experiment(arms, limits={"timeout": "1.5s", "attempts": 1, "jobs": 4}).run(code=3)
     assert scores(result, "stalls") == [0, 0]
@@ -113,7 +115,7 @@ def test_a_decision_that_could_never_be_made_is_refused(lab, decision, expected)
     assert expected in lab.experiment(decision=decision).cli("freeze", code=2).stderr
 
 
-def test_hazard_18_a_pilot_finds_the_ceiling_and_stays_out_of_the_result(lab):
+def test_a_pilot_finds_the_ceiling_and_stays_out_of_the_result(lab):
     lab.quick_task("easy").quick_task("hard").write({"tasks/hard/repo/hard": ""})
     lab.experiment({"plain": f"test -f hard || {SOLVE}", "treated": SOLVE})
     pilot = lab.run("--pilot")

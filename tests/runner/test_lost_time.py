@@ -1,6 +1,5 @@
-"""An arm is charged only for time in which it could work, and one trial's trouble ends no other."""
+"""An arm is charged only for time in which it could work, and one trial's failure ends no other."""
 
-import signal
 import socket
 import sys
 import time
@@ -9,6 +8,7 @@ import psutil
 import pytest
 
 from support.caller import fault_kinds, with_caller
+from support.killer import suspend
 from support.lab import SOLVE, scores, wait_until
 from support.model_server import ModelServer, Say
 
@@ -49,18 +49,6 @@ def is_running(driver, word):
         return False
 
 
-def suspend(driver, seconds, with_children):
-    children = psutil.Process(driver.pid).children(recursive=True) if with_children else []
-    processes = [psutil.Process(driver.pid), *children]
-    try:
-        for process in processes:
-            process.send_signal(signal.SIGSTOP)
-        time.sleep(seconds)
-    finally:
-        for process in processes:
-            process.send_signal(signal.SIGCONT)
-
-
 @pytest.mark.parametrize("with_children", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_phase_in_which_the_driver_was_suspended_is_run_again_at_no_cost_in_attempts(lab, with_children):
     # Left to run on while the driver sleeps, the slow arm would finish work that it has no time for.
@@ -98,9 +86,9 @@ from fairtrial.trial import attempt
 
 real = attempt.run_phase
 
-def run_phase(phase, prompt, workspace, *rest):
-    outcome = real(phase, prompt, workspace, *rest)
-    return 1 / 0 if workspace.order.arm.name == "unlucky" else outcome
+def run_phase(phase, *rest):
+    outcome = real(phase, *rest)
+    return 1 / 0 if phase.command.startswith("sleep 0.5") else outcome
 
 attempt.run_phase = run_phase
 main()

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from runner.test_lost_time import suspend
 
 from fairtrial.core.cache import ensure_cache_folder
 from support.agents import KEY, MODELS, VERSIONS, installed, operator
 from support.caller import fault_kinds
+from support.killer import suspend
 from support.lab import Lab, scores
 from support.model_server import ModelServer, Say, Shell
 

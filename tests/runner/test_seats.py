@@ -1,3 +1,5 @@
+"""Seats, their quota and their checks, and faults at the provider."""
+
 import itertools
 import threading
 import time
@@ -99,7 +101,7 @@ def test_a_seat_is_checked_through_the_agent_before_a_trial_uses_it(lab):
     ("server_keys", "kind"),
     [({"fail": lambda _: "401"}, "revoked-key"), ({"served": lambda _: "another-model"}, "wrong-model")],
 )
-def test_hazard_23_a_wrong_model_or_a_dead_key_stops_the_run_and_names_the_seat(lab, server_keys, kind):
+def test_a_wrong_model_or_a_dead_key_stops_the_run_and_names_the_seat(lab, server_keys, kind):
     with ModelServer(**server_keys) as server:
         result = lab.run(env=with_caller(lab, server), code=3)
     assert f"{kind} on the seat one" in result["stopped"]

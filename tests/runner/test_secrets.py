@@ -1,3 +1,5 @@
+"""No secret reaches the record, whether from an input, the environment or an agent's output."""
+
 import base64
 import json
 import textwrap

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import select
+import signal
 import struct
 import time
 from contextlib import contextmanager, suppress
@@ -18,13 +19,15 @@ _SET_CHILD_SUBREAPER = 36
 
 
 class Moment(NamedTuple):
-    """Both count from when the command takes the record's lock, so that no kill is spent on Python's imports."""
+    """When to kill a command. Both count from its taking the record's lock, so that no kill lands in imports."""
 
     writes: float = float("inf")
     seconds: float = float("inf")
 
 
 class Life(NamedTuple):
+    """How a command ended, and how many writes and seconds it had had."""
+
     code: int
     writes: int
     seconds: float
@@ -38,7 +41,7 @@ class _Writes:
         self.locked, self.count = None, 0
         record.mkdir(exist_ok=True)
         for folder, _, _ in os.walk(record):
-            self._follow(folder, _OPEN * (folder == str(record)))
+            self._follow(folder, _OPEN if folder == str(record) else 0)
 
     def _follow(self, folder, more=0):
         mask = _MODIFY | _MOVED_TO | _CREATE | _DELETE | more
@@ -61,7 +64,7 @@ class _Writes:
 
 
 def live(lab, arguments, env, moment):
-    """A code of -9 means that the kill met a live process."""
+    """Run a command and kill it at `moment`. A code of -9 means that it was still running then."""
     writes, deadline = _Writes(lab.record), time.monotonic() + 600
     with lab.start(*arguments, env=env) as process:
         try:
@@ -77,9 +80,22 @@ def live(lab, arguments, env, moment):
     return Life(process.returncode, writes.count, seconds, said)
 
 
+def suspend(driver, seconds, with_children):
+    """Stop a running command, and its children if asked, for this many seconds."""
+    children = psutil.Process(driver.pid).children(recursive=True) if with_children else []
+    processes = [psutil.Process(driver.pid), *children]
+    try:
+        for process in processes:
+            process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
+
+
 @contextmanager
 def adopting_orphans():
-    """Yields a function that waits until every process that a killed command left has ended."""
+    """Yield a function that waits until every process that a killed command left has ended."""
     before = set(psutil.Process().children())
 
     def orphans():

@@ -59,7 +59,7 @@ def every_level(disk, roomy, which):
     stops = Counter()
     with ModelServer(lambda _: Say("Yes.")) as server:
         _, expected = undisturbed(Story(roomy / "calm", roomy, server))
-        story = story_on(which, disk, roomy, server, room=2 * MB * (which != "record"))
+        story = story_on(which, disk, roomy, server, room=0 if which == "record" else 2 * MB)
         for step in STEPS:
             story.prepare(step)
             for leave in levels(which, step):
