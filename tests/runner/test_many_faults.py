@@ -33,8 +33,8 @@ def script(seen):
     return Shell("cp node_modules/lib/answer answer.txt" if HINT in seen.text else "echo wrong > answer.txt")
 
 
-class Night:
-    """Brings one trouble on each of the treated arm's first attempts, before it has done its work."""
+class FaultInjector:
+    """Causes one fault in each of the treated arm's first attempts, before it has done its work."""
 
     def __init__(self, lab, cache):
         self.lab, self.cache, self.driver = lab, cache, None
@@ -68,12 +68,12 @@ class Night:
             time.sleep(0.02)
 
 
-def run(folder, troubled):
-    lab = Lab(folder / f"night-{uuid.uuid4().hex}")
-    night = Night(lab, ensure_cache_folder())
-    if not troubled:
-        night.left.clear()
-    with ModelServer(script, night.on_request) as server:
+def run(folder, faulty):
+    lab = Lab(folder / f"lab-{uuid.uuid4().hex}")
+    faults = FaultInjector(lab, ensure_cache_folder())
+    if not faulty:
+        faults.left.clear()
+    with ModelServer(script, faults.on_request) as server:
         agent = {"agent": "claude-code", "agent_version": VERSIONS["claude-code"], "model": MODELS["claude-code"]}
         # The marker gives this experiment a build of its own in the shared cache.
         lab.quick_task(setup=f"{SETUP}; mkdir node_modules/{lab.root.name}", suite={"command": SUITE, "timeout": "8s"})
@@ -83,28 +83,30 @@ def run(folder, troubled):
             design={"repeats": 5},
             limits={"timeout": f"{TIMEOUT}s", "jobs": 1},
         )
-        with lab.start("run", "--format", "json", env=operator(folder / "home", ANTHROPIC_API_KEY=KEY)) as night.driver:
+        with lab.start(
+            "run", "--format", "json", env=operator(folder / "home", ANTHROPIC_API_KEY=KEY)
+        ) as faults.driver:
             try:
-                stdout, stderr = night.driver.communicate(timeout=600)
+                stdout, stderr = faults.driver.communicate(timeout=600)
             finally:
-                night.driver.kill()
-    assert night.driver.returncode == 0, stderr
-    assert not night.left and night.slowed.is_set() == troubled
+                faults.driver.kill()
+    assert faults.driver.returncode == 0, stderr
+    assert not faults.left and faults.slowed.is_set() == faulty
     return lab, json.loads(stdout)
 
 
-def test_a_bad_night_ends_with_the_scores_and_verdict_of_a_clean_run(tmp_path):
+def test_a_run_with_many_faults_ends_with_the_scores_and_verdict_of_a_clean_run(tmp_path):
     installed("claude-code")
-    _, clean = run(tmp_path, troubled=False)
-    lab, troubled = run(tmp_path, troubled=True)
+    _, clean = run(tmp_path, faulty=False)
+    lab, faulty = run(tmp_path, faulty=True)
     assert (scores(clean, "plain"), scores(clean, "hinted")) == ([0] * 5, [1] * 5)
     assert clean["comparisons"][0]["verdict"] == "better"
     for metric in ("primary", "cost_usd"):
-        assert [trial["metrics"][metric] for trial in troubled["trials"]] == [
+        assert [trial["metrics"][metric] for trial in faulty["trials"]] == [
             trial["metrics"][metric] for trial in clean["trials"]
         ]
-    assert troubled["comparisons"] == clean["comparisons"]
-    assert max(scores(troubled, "hinted", "seconds")) < TIMEOUT
+    assert faulty["comparisons"] == clean["comparisons"]
+    assert max(scores(faulty, "hinted", "seconds")) < TIMEOUT
     assert fault_kinds(lab) == {"paused": 1, "overload": 1, "damaged-cache": 1}
-    assert sum("unsteady-grade" in trial["flags"] for trial in troubled["trials"]) == 1
+    assert sum("unsteady-grade" in trial["flags"] for trial in faulty["trials"]) == 1
     assert lab.json("verify", "--replay")["problems"] == []
