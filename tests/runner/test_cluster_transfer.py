@@ -1,9 +1,11 @@
+"""How blobs and keys travel between the driver and a worker."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fairtrial.core.errors import CheckFailed
-from fairtrial.runner.cluster import transfer
+from fairtrial.runner.cluster import connection
 from fairtrial.runner.cluster.connection import is_tls_or_loopback
 from fairtrial.trees.blobs import BlobStore
 
@@ -15,15 +17,15 @@ def test_what_is_lacking_travels_once_in_messages_of_any_size(tmp_path_factory, 
     for content in contents[:known]:
         sink.put(content)
 
-    def read(names, offset):
-        pieces = transfer.read_pieces(source, names, offset)
+    def read(request):
+        pieces = connection._read_pieces(source, *request)
         sent.append(sum(len(data) for data, _ in pieces))
         return pieces
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transfer, "_MESSAGE_BYTES", size)
-        patch.setattr(transfer, "_MESSAGE_NAMES", most)
-        transfer.pull(names, sink, read)
+        patch.setattr(connection, "_MAX_MESSAGE_BYTES", size)
+        patch.setattr(connection, "_MAX_MESSAGE_BLOBS", most)
+        connection._copy_missing_blobs(names, sink, read)
     assert list(map(sink.read, names)) == contents
     assert sum(sent) == sum(map(len, set(contents) - set(contents[:known])))
     assert max(sent, default=0) <= size
@@ -31,7 +33,7 @@ def test_what_is_lacking_travels_once_in_messages_of_any_size(tmp_path_factory, 
 
 def test_content_that_changes_on_its_way_is_refused(tmp_path):
     with pytest.raises(CheckFailed, match="changed on its way"):
-        transfer.pull(
+        connection._copy_missing_blobs(
             [BlobStore(tmp_path / "a").put(b"sent")], BlobStore(tmp_path / "b"), lambda *_: [(b"other", True)]
         )
 

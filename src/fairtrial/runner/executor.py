@@ -26,8 +26,13 @@ class Executor(Protocol):
     def jobs(self) -> int:
         """Return how many attempts can run at once, at present."""
 
-    def execute(self, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
-        """Run one attempt and return its outcome. Raise FaultError if it was lost with no outcome."""
+    def max_submitted(self) -> int:
+        """Return how many attempts it should hold at once, counting any that wait for their turn."""
+
+    def execute(
+        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
+    ) -> TrialOutcome:
+        """Run one attempt, shown under `name`, and return its outcome. Raise FaultError if it was lost."""
 
 
 @dataclass
@@ -48,5 +53,10 @@ class LocalExecutor:
     def jobs(self) -> int:
         return self.max_jobs or self.registration.experiment.limits.jobs
 
-    def execute(self, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event) -> TrialOutcome:
+    def max_submitted(self) -> int:
+        return self.jobs()
+
+    def execute(
+        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
+    ) -> TrialOutcome:
         return run_trial(spec, blobs, emit, cancel, self.host)

@@ -72,7 +72,7 @@ class AttemptRecorder:
             attempt = record.history.attempts[trial][number - 1]
             emit = partial(self._record_event, attempt, spec, blobs)
             try:
-                outcome = self._executor.execute(spec, blobs, emit, self._stop.cancelled)
+                outcome = self._executor.execute(f"{number}-of-{trial}", spec, blobs, emit, self._stop.cancelled)
             except FaultError as error:
                 outcome = _last_checkpoint(attempt, error.fault)
             except (FairtrialError, OSError):

@@ -102,7 +102,7 @@ class Scheduler:
         with ThreadPoolExecutor(limits.JOBS) as pool:
             try:
                 while True:
-                    while len(running) < min(self.executor.jobs(), limits.JOBS):
+                    while len(running) < min(self.executor.max_submitted(), limits.JOBS):
                         trial = self._take_next_trial(blocks, ready, pending, is_idle=not running)
                         if trial is None:
                             break

@@ -1,1 +1,1 @@
-"""Carries out attempts on Dask workers that share no files with the driver."""
+"""Runs each attempt as one Dask task, on workers that share no files with the driver."""
