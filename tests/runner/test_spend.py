@@ -7,16 +7,15 @@ import re
 from datetime import UTC, datetime
 
 import pytest
-from agents.test_other_agents import TESTED
-from gateway.test_serving import END, SSE, START, raw_server
 
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config import price_library
 from fairtrial.core.usage import Tokens
 from fairtrial.model.prices import PriceList
-from support.agents import KEY, VERSIONS, installed, operator
+from support.agents import KEY, TESTED, VERSIONS, installed, operator
 from support.caller import REQUEST_USD, with_caller
+from support.gateway_client import END, SSE, START, raw_server
 from support.lab import SOLVE, findings, scores, trials_of
 from support.model_server import ModelServer
 

@@ -4,9 +4,36 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Protocol
 
-INTERRUPTED = "it was interrupted"
+
+class StopKind(Enum):
+    """The kinds of reason for which a command stops before its work is done."""
+
+    INTERRUPTED = auto()
+    ERROR = auto()
+    DISK = auto()  # it is full, or a working folder was deleted
+    FAULT = auto()
+    BUDGET = auto()
+    UNKNOWN_COST = auto()
+    UNKNOWN_METRIC = auto()
+    NO_QUOTA = auto()
+    NO_WORKER = auto()
+    TRIAL_LIMIT = auto()
+
+
+@dataclass(frozen=True)
+class StopReason:
+    """Why a command stopped. As a string, it is the words that are stored and printed."""
+
+    kind: StopKind
+    text: str  # completes "Stopped because ..."
+    advice: str = ""  # what to change first, where resuming alone would not help
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Progress(Protocol):
@@ -34,14 +61,14 @@ class StopSignal:
 
     def __init__(self) -> None:
         self.halted, self.cancelled = threading.Event(), threading.Event()
-        self.reason = ""
+        self.reason: StopReason | None = None
 
-    def halt(self, reason: str) -> None:
+    def halt(self, reason: StopReason) -> None:
         """Ask the run to start nothing new, and let running attempts finish."""
         self.reason = self.reason or reason
         self.halted.set()
 
-    def cancel(self, reason: str) -> None:
+    def cancel(self, reason: StopReason) -> None:
         """Ask the run to stop at once, ending its running attempts too."""
         self.halt(reason)
         self.cancelled.set()
@@ -49,11 +76,11 @@ class StopSignal:
     @contextmanager
     def cancel_on_signals(self) -> Iterator[None]:
         """Cancel the run, resumably, on Ctrl-C, SIGTERM or a closed terminal during a `with` block."""
-        earlier = {}
+        interrupted, earlier = StopReason(StopKind.INTERRUPTED, "it was interrupted"), {}
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it on purpose
-                    earlier[number] = signal.signal(number, lambda *_: self.cancel(INTERRUPTED))
+                    earlier[number] = signal.signal(number, lambda *_: self.cancel(interrupted))
         try:
             yield
         finally:

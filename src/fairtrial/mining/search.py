@@ -14,7 +14,7 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import remove_folder
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.run_control import Progress, StopSignal
+from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
@@ -193,7 +193,7 @@ class HistorySearch:
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         self._record_result(running.pop(future), future)
             except BaseException:
-                self.stop.cancel("of an error")
+                self.stop.cancel(StopReason(StopKind.ERROR, "of an error"))
                 raise
         tried = [s for s in self.statuses if s.was_run and not isinstance(s.rejection, SuiteNotStartedError)]
         if tried and all(isinstance(status.rejection, SuiteUnrunnableError) for status in tried):

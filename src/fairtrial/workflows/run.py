@@ -10,7 +10,7 @@ from fairtrial.analysis.result import Result
 from fairtrial.core import limits
 from fairtrial.core.disk import monitor_disk
 from fairtrial.core.errors import BadInput
-from fairtrial.core.run_control import Progress
+from fairtrial.core.run_control import Progress, StopKind, StopReason
 from fairtrial.host.readiness import load_secrets
 from fairtrial.record.folder import RecordWriter
 from fairtrial.runner.budget import require_model_prices
@@ -65,9 +65,10 @@ def _run_driver(
             check_local_method_versions(registration, project.host)
             if options.budget:
                 require_model_prices(registration.experiment, registration.price_list())
-            with monitor_disk(project.scratch, project.stop.cancel) as monitor:
-                Driver(record, project.host, executor(), project.stop, project.progress, options, monitor).run()
-        yield record, project.stop.reason
+            stop = project.stop
+            with monitor_disk(project.scratch, lambda why: stop.cancel(StopReason(StopKind.DISK, why))) as monitor:
+                Driver(record, project.host, executor(), stop, project.progress, options, monitor).run()
+        yield record, str(project.stop.reason or "")
 
 
 @contextmanager
