@@ -9,7 +9,7 @@ from fairtrial.importers.analyze import analyze
 from fairtrial.runner.driver import RunOptions
 from fairtrial.workflows.calibrate import calibrate_all, list_problems
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
-from fairtrial.workflows.run import run as run_experiment
+from fairtrial.workflows.run import run_experiment
 
 __all__ = ["Calibration", "Experiment", "FairtrialError", "Result", "analyze", "calibrate", "load", "run"]
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tomlkit
 
-from fairtrial.grading.calibration import calibrate_with_cache
+from fairtrial.grading.calibration import calibrate_suite
 from fairtrial.grading.grader import Grader
 from fairtrial.workflows.project import ExperimentPaths, open_project
 from support.lab import Lab, merged, write_files
@@ -117,7 +117,7 @@ def test_a_reference_that_flickers_is_refused(lab):
 
     with open_project(ExperimentPaths.from_folder(lab.root)) as project, ThreadPoolExecutor(1) as pool:
         grader = Turns(project.experiment.tasks[0], project.blobs, project.host)
-        (problem,) = calibrate_with_cache(grader, pool).calibration.problems
+        (problem,) = calibrate_suite(grader, pool).calibration.problems
     assert "'careful' flickers: pkg::hard check" in problem
 
 

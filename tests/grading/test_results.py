@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fairtrial.grading import sanitize
 from fairtrial.grading.grader import SuiteRun
 from fairtrial.grading.results import read_suite_results
-from fairtrial.grading.scoring import make_answer_key, score_run
+from fairtrial.grading.scoring import make_scoring_key, score_run
 from fairtrial.mining import suite_program
 from fairtrial.model.experiment import Suite
 from fairtrial.sandbox.base import ProcessResult
@@ -35,7 +35,7 @@ def read(folder, text, **options):
 
 
 def grade(folder, reference, work):
-    key = make_answer_key(Suite(timeout=1), read(folder, reference))
+    key = make_scoring_key(Suite(timeout=1), read(folder, reference))
     return score_run(key, SuiteRun(read(folder, work), ProcessResult(0, False, 0.0, b"", b"", False), False, False))
 
 

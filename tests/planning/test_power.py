@@ -18,7 +18,7 @@ COIN = Prior(Scale(), (0.5,) * 4, 1.0, 0)
 
 @pytest.mark.parametrize(("margin", "blocks"), [(0.2, 18), (0.1, 37), (0.05, 75)])
 def test_the_fewest_blocks_that_can_show_equivalence(margin, blocks):
-    design = replace(FIXED, aims=(replace(SCORE, margin=margin),))
+    design = replace(FIXED, metrics=(replace(SCORE, margin=margin),))
     assert design.grow_until(lambda size: "equivalent" in reachable_verdicts(size)).repeats == blocks
 
 
@@ -38,7 +38,7 @@ def test_better_is_reachable_just_when_the_real_rule_reaches_it(form, sequential
 
 
 def test_early_stopping_has_the_reference_power_and_size():
-    design = replace(FIXED, aims=(replace(SCORE, margin=0.2),), tasks=4, repeats=29, sequential=True)
+    design = replace(FIXED, metrics=(replace(SCORE, margin=0.2),), tasks=4, repeats=29, sequential=True)
     found = forecast_verdicts(design, [COIN], 0.2)
     assert found.shares["better"] == pytest.approx(0.81, abs=0.04)
     assert 4 * found.stages == pytest.approx(84, abs=6)
@@ -50,7 +50,7 @@ def test_early_stopping_has_the_reference_power_and_size():
 
 
 def test_a_guard_that_cannot_hold_blocks_better():
-    design = replace(FIXED, aims=(SCORE, DecidingMetric("base", ratio=False, margin=0.05)), tasks=4, repeats=10)
+    design = replace(FIXED, metrics=(SCORE, DecidingMetric("base", ratio=False, margin=0.05)), tasks=4, repeats=10)
     assert forecast_verdicts(design, [COIN, COIN], 0.5).shares["better"] < 0.1
 
 

@@ -12,10 +12,10 @@ from fairtrial.agents.base import (
     Agent,
     AgentCall,
     AgentCommand,
+    AgentLogin,
     AgentPackage,
     ProviderDefaults,
     SelfReport,
-    SubscriptionLogin,
 )
 from fairtrial.agents.output_parsing import count_at, list_at, str_at, value_at
 from fairtrial.core.faults import Fault
@@ -91,9 +91,9 @@ class AcpAgent(Agent):
     def get_underlying_agent(self, args: Sequence[str]) -> Agent:
         return _find_native_agent(args) or self
 
-    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         # Never a saved login: the program is not known here, and that login would go to another provider.
-        return SubscriptionLogin(lambda: token) if token else None
+        return AgentLogin(lambda: token) if token else None
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         command, native = _add_default_program(call.args), _find_native_agent(call.args)

@@ -35,7 +35,7 @@ class ProviderDefaults:
 
 
 @dataclass(frozen=True)
-class SubscriptionLogin:
+class AgentLogin:
     """The token, address and headers with which to use a subscription in place of an API key."""
 
     token: Callable[[], str] = field(repr=False)  # asked again after a refusal, since tokens expire
@@ -109,7 +109,7 @@ class Agent(ABC):
         """Return the provider to use when a seat names none, or None if the arm must give `base_url`."""
         return None
 
-    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         """Return a subscription login from a seat's `token`, or else from the operator's saved login, or None."""
         return None
 

@@ -12,10 +12,10 @@ from fairtrial.agents.base import (
     Agent,
     AgentCall,
     AgentCommand,
+    AgentLogin,
     AgentPackage,
     ProviderDefaults,
     SelfReport,
-    SubscriptionLogin,
 )
 from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
 from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
@@ -89,9 +89,9 @@ class ClaudeCodeAgent(Agent):
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
         return replace(ANTHROPIC.provider, token_env=("CLAUDE_CODE_OAUTH_TOKEN",), bearer_env=("ANTHROPIC_AUTH_TOKEN",))
 
-    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         if token:
-            return SubscriptionLogin(lambda: token)
+            return AgentLogin(lambda: token)
 
         def saved() -> Any:
             login = read_saved_login(environ, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json")
@@ -103,7 +103,7 @@ class ClaudeCodeAgent(Agent):
 
         if not str_at(saved(), "accessToken"):
             return None
-        return SubscriptionLogin(lambda: str_at(saved(), "accessToken"), expires=expires)
+        return AgentLogin(lambda: str_at(saved(), "accessToken"), expires=expires)
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         # Flags, since a settings file would replace one that the arm's set-up wrote.

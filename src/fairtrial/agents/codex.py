@@ -13,10 +13,10 @@ from fairtrial.agents.base import (
     Agent,
     AgentCall,
     AgentCommand,
+    AgentLogin,
     AgentPackage,
     ProviderDefaults,
     SelfReport,
-    SubscriptionLogin,
 )
 from fairtrial.agents.output_parsing import count_at, str_at
 from fairtrial.agents.providers import OPENAI, classify_provider_error, read_jwt_expiry, read_saved_login
@@ -43,9 +43,9 @@ class CodexAgent(Agent):
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
         return replace(OPENAI.provider, key_env=("CODEX_API_KEY", "OPENAI_API_KEY"))
 
-    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> SubscriptionLogin | None:
+    def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         if token:
-            return SubscriptionLogin(lambda: token, _SUBSCRIPTION_URL, expires=lambda: read_jwt_expiry(token))
+            return AgentLogin(lambda: token, _SUBSCRIPTION_URL, expires=lambda: read_jwt_expiry(token))
 
         def saved(name: str = "access_token") -> str:
             return str_at(read_saved_login(environ, "CODEX_HOME", ".codex", "auth.json"), f"tokens.{name}")
@@ -53,7 +53,7 @@ class CodexAgent(Agent):
         if not saved():
             return None
         headers = {"ChatGPT-Account-ID": account} if (account := saved("account_id")) else {}
-        return SubscriptionLogin(saved, _SUBSCRIPTION_URL, headers, lambda: read_jwt_expiry(saved()))
+        return AgentLogin(saved, _SUBSCRIPTION_URL, headers, lambda: read_jwt_expiry(saved()))
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         argv = [call.program, "exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]

@@ -37,7 +37,7 @@ def verdict_chances(design: DesignShape, effects: Sequence[TrueEffect]) -> dict[
     """Return the chance of each decisive verdict, and under "held", that the first metric would hold as a guard."""
     if design.observations < 2:
         return dict.fromkeys((*DECISIVE_VERDICTS, "held"), 0.0)
-    main, *guards = (_chances_for_metric(design, *pair) for pair in zip(design.aims, effects, strict=True))
+    main, *guards = (_chances_for_metric(design, *pair) for pair in zip(design.metrics, effects, strict=True))
     held = math.prod(guard["held"] for guard in guards)
     worse = 1 - math.prod(1 - odds["worse"] for odds in (main, *guards))
     return main | {"better": main["better"] * held, "worse": worse, "equivalent": main["equivalent"] * held}
@@ -88,7 +88,7 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
     if not unsettled:
         return None
     design = _design_of_table(table)
-    measured = [[_measure_effect(table, design, each, deciding) for deciding in design.aims] for each in unsettled]
+    measured = [[_measure_effect(table, design, each, deciding) for deciding in design.metrics] for each in unsettled]
     if any(None in arm for arm in measured):
         return None
     known = [[metric for metric in arm if metric] for arm in measured]
@@ -98,7 +98,7 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
     found = start.grow_until(lambda size: all(chance_of_any_verdict(size, arm) >= TARGET_POWER for arm in effects))
     size = found or design.with_stages(max(design.stages, PLANNED_TRIALS // design.with_stages(1).trials))
     usd = _estimate_cost(table, size)
-    levels = [] if design.aims[0].ratio else [level for arm in known for level in arm[0].levels]
+    levels = [] if design.metrics[0].ratio else [level for arm in known for level in arm[0].levels]
     advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
     if table.registration:
         advice += " Start one with: fairtrial init follow-up --from DIR (this experiment's folder)"
@@ -109,7 +109,9 @@ def _design_of_table(table: Table) -> DesignShape:
     rule, tasks = table.rule, len(table.tasks)
     margins = {rule.metric: rule.margin, **rule.guards}
     return DesignShape(
-        aims=tuple(DecidingMetric(name, rule.scales[name].range is None, margin) for name, margin in margins.items()),
+        metrics=tuple(
+            DecidingMetric(name, rule.scales[name].range is None, margin) for name, margin in margins.items()
+        ),
         arms=len(table.arms),
         tasks=tasks,
         repeats=max(1, round(len(table.trials) / (tasks * len(table.arms)))),

@@ -130,7 +130,7 @@ def run(
     from fairtrial.record.folder import read_record
     from fairtrial.runner.driver import RunOptions
     from fairtrial.workflows import report
-    from fairtrial.workflows.run import run as run_experiment
+    from fairtrial.workflows.run import run_experiment
 
     paths, options = resolve_paths(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
     if pilot:

@@ -28,7 +28,7 @@ class DecidingMetric:
 class DesignShape:
     """The sizes and rules of a design that bear on its statistical power."""
 
-    aims: tuple[DecidingMetric, ...]  # the deciding metric, then the guards
+    metrics: tuple[DecidingMetric, ...]  # the deciding metric, then the guards
     arms: int
     tasks: int
     repeats: int
@@ -44,7 +44,7 @@ class DesignShape:
         margins = {decision.metric: decision.margin, **decision.guards}
         aims = (DecidingMetric(name, is_ratio(name, experiment.metrics), margin) for name, margin in margins.items())
         return cls(
-            aims=tuple(aims),
+            metrics=tuple(aims),
             arms=len(experiment.arms),
             tasks=len(experiment.tasks),
             repeats=design.repeats,
@@ -72,7 +72,7 @@ class DesignShape:
     @property
     def shared_alpha(self) -> float:
         """The alpha of one test, once it is divided among all arms and deciding metrics."""
-        return self.alpha / ((self.arms - 1) * len(self.aims))
+        return self.alpha / ((self.arms - 1) * len(self.metrics))
 
     @property
     def looks(self) -> tuple[PlannedLook, ...]:
@@ -135,12 +135,12 @@ def _half_width_without_variance(shape: DesignShape, alpha: float) -> float:
 
 
 def _verdicts_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
-    n, (main, *guards) = shape.observations, shape.aims
+    n, (main, *guards) = shape.observations, shape.metrics
     if n < 2:
         return
     # The interval's lower limit when the control always scores 0 and the arm 1.
     low = (n - 1 - critical_value(shape, alpha) * math.sqrt(2 if shape.form == "within" else 8)) / (n + 1)
-    differs = [can_reach_significance(shape, alpha) and (metric.ratio or low > 0) for metric in shape.aims]
+    differs = [can_reach_significance(shape, alpha) and (metric.ratio or low > 0) for metric in shape.metrics]
     if any(differs):
         yield "worse"
     if all(guard.ratio or low > -guard.margin for guard in guards):

@@ -14,7 +14,7 @@ from fairtrial.grading.calibration_cache import CachedCalibration, delete_cached
 from fairtrial.grading.environment_checks import find_environment_problems, find_environment_warnings
 from fairtrial.grading.grader import Grader, SuiteRun, list_pytest_files
 from fairtrial.grading.results import PASSED, SKIPPED
-from fairtrial.grading.scoring import make_answer_key, mark_reference_passed, score_run
+from fairtrial.grading.scoring import make_scoring_key, mark_reference_passed, score_run
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.model.outcome import Grade
@@ -35,11 +35,11 @@ class SuiteCalibrationResult(NamedTuple):
     """A task's calibration, what may be cached of it, and whether a cached one was reused."""
 
     calibration: TaskCalibration
-    proof: CachedCalibration | None = None  # if it passed
+    cached: CachedCalibration | None = None  # if it passed
     reused: bool = False
 
 
-def calibrate_with_cache(grader: Grader, pool: Executor, *, reuse: bool = False) -> SuiteCalibrationResult:
+def calibrate_suite(grader: Grader, pool: Executor, *, reuse: bool = False) -> SuiteCalibrationResult:
     """Calibrate a task's suite by running it several times on each reference and on the untouched tree.
 
     With `reuse`, one run of each tree is enough if it agrees with a cached calibration.
@@ -88,7 +88,7 @@ def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration 
 
     run_each(1 if earlier else _RUNS_PER_TREE)
     correct = next(name for name, kind in kinds.items() if kind == "correct")
-    key = make_answer_key(grader.suite, runs[correct][0].results)
+    key = make_scoring_key(grader.suite, runs[correct][0].results)
     results = _digest_grades(key, {name: score_run(key, found[0]) for name, found in runs.items()})
     if earlier and earlier.results != results:
         earlier = None

@@ -22,7 +22,7 @@ _PYTHON_PREFIXES = (sys.base_prefix, "/usr", "/usr/local")
 
 def find_environment_problems(grader: Grader) -> Iterator[str]:
     """Yield why a task's environment is unusable: its services fail, or a copy of its own code is installed."""
-    if grader.task.environment.start and (problem := grader.check_services_start()):
+    if grader.task.environment.start and (problem := grader.find_services_problem()):
         yield f"{problem}\n    Fix `start` in task.toml."
     if copy := _find_installed_copy_with_fix(grader):
         fix = "Have `setup` leave out or remove that release of the project."

@@ -64,7 +64,7 @@ class Grader:
         run = self._run_until_not_paused(tree, packages, restored)
         if run.process.start_problem:
             # The work is to blame only if the services start without it, and then fail with it again.
-            if problem := self.check_services_start():
+            if problem := self.find_services_problem():
                 raise FaultError(FaultKind.SETUP, problem)
             run = self._run_until_not_paused(tree, packages, restored)
         return run
@@ -76,7 +76,7 @@ class Grader:
             command = self._pytest_command(session, env, ["--rootdir", session.cwd, *(f"./{path}" for path in paths)])
             return session.run(command, timeout=self.suite.timeout, env=env)
 
-    def check_services_start(self) -> str:
+    def find_services_problem(self) -> str:
         """Start the task's services on the starting tree. Return what went wrong, or "" if they started."""
         with self.host.open_session(self.task) as session:
             env = self._mount_tree_and_tests(session, self.repo)

@@ -32,7 +32,7 @@ class GradeWithFiles(NamedTuple):
     files: dict[str, bytes]  # the suite's raw output, by its name in the attempt's folder
 
 
-def make_answer_key(suite: Suite, results: SuiteResults) -> ScoringKey:
+def make_scoring_key(suite: Suite, results: SuiteResults) -> ScoringKey:
     """Build the scoring key, which lists the tests and metrics of each layer, from a correct solution's results."""
     ids = sorted(results.tests)
     tests = {layer: tuple(t for t in ids if name_matches(globs, t)) for layer, globs in suite.layers.items()}

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import PRIMARY
-from fairtrial.grading.calibration import calibrate_with_cache
+from fairtrial.grading.calibration import calibrate_suite
 from fairtrial.grading.grader import Grader
 from fairtrial.harbor.load import format_exclusion_hint
 from fairtrial.harbor.prepare import quote_output
@@ -21,7 +21,7 @@ def calibrate_harbor_task(grader: Grader, pool: Executor) -> TaskCalibration:
         problem = str(error)
     if problem:
         return TaskCalibration(problems=(f"{grader.task.name}: {problem}",))
-    found = calibrate_with_cache(grader, pool).calibration
+    found = calibrate_suite(grader, pool).calibration
     remedy = ("Add references/naive/.", "A Harbor task has no place for one.")
     return found.replace(warnings=tuple(each.replace(message=each.message.replace(*remedy)) for each in found.warnings))
 

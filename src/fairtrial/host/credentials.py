@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fairtrial.agents.base import Agent, ProviderDefaults, SubscriptionLogin
+from fairtrial.agents.base import Agent, AgentLogin, ProviderDefaults
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config.names import expand_variables, referenced_variables
 from fairtrial.core.errors import BadInput
@@ -46,7 +46,7 @@ class Keyring:
         self._environ, self._root, self._scrub = environ, root, scrub
         self._known: dict[tuple[object, ...], SeatAccess] = {}
         self.secrets: dict[str, str] = {}  # value -> the name by which it is scrubbed
-        self._logins: dict[str, SubscriptionLogin] = {}  # by seat
+        self._logins: dict[str, AgentLogin] = {}  # by seat
 
     @staticmethod
     def cache_key(seat: str, phase: Phase) -> tuple[object, ...]:

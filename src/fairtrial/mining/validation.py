@@ -12,7 +12,7 @@ from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import output_tail
-from fairtrial.grading.calibration import calibrate_with_cache
+from fairtrial.grading.calibration import calibrate_suite
 from fairtrial.grading.calibration_cache import save_cached_calibration
 from fairtrial.grading.grader import Grader, SuiteRun
 from fairtrial.grading.results import PASSED
@@ -101,7 +101,7 @@ class DraftValidator:
             self._draft.write_task_toml(layers)
             self._draft.write_reference("naive", naive)
             grader = _RecordingGrader(self._load_task(), self._blobs, self._host)
-            calibration, cached, _ = calibrate_with_cache(grader, self._pool)
+            calibration, cached, _ = calibrate_suite(grader, self._pool)
             problems = [problem.removeprefix(f"{grader.task.name}: ") for problem in calibration.problems]
             fixed = fixed + grader.get_runs_of(grader.reference_tree("careful"))
             unfixed = unfixed + grader.get_runs_of(grader.repo)

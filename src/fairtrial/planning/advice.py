@@ -38,12 +38,12 @@ def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int)
     options = []
     for change, wanted in _list_design_variants(experiment, trials):
         if design := _fit_to_budget(wanted, trials):
-            priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.aims]
+            priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.metrics]
             gain = forecast.smallest_detectable_gain(design, priors)
             options.append(
                 BudgetOption(
                     change=change,
-                    metric=design.aims[0].metric,
+                    metric=design.metrics[0].metric,
                     scope="these-tasks" if design.form == "within" else "similar-tasks",
                     arms=design.arms,
                     tasks=design.tasks,
@@ -58,14 +58,14 @@ def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int)
 
 def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, DesignShape]]:
     design = DesignShape.from_experiment(experiment)
-    main = design.aims[0]
+    main = design.metrics[0]
     yield _AS_DESIGNED, design
     if design.sequential:
         yield "fixed stopping", replace(design, sequential=False, futility=False)
     if design.arms > 2:
         yield "two arms", replace(design, arms=2)
-    if len(design.aims) > 1:
-        yield "no guards", replace(design, aims=(main,))
+    if len(design.metrics) > 1:
+        yield "no guards", replace(design, metrics=(main,))
     if design.form == "across":
         yield "only these tasks", replace(design, form="within")
     if design.form == "within" or design.tasks < trials // design.arms:
@@ -74,7 +74,7 @@ def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple
         metered = all(any(phase.seats for phase in arm.phases) for arm in experiment.arms)
         cost = "cost_usd" if metered else "seconds"
         deciding = DecidingMetric(cost, is_ratio(cost, experiment.metrics), 0.1)
-        yield f"decide on {cost} alone", replace(design, aims=(deciding,))
+        yield f"decide on {cost} alone", replace(design, metrics=(deciding,))
 
 
 def _fit_to_budget(design: DesignShape, trials: int) -> DesignShape | None:
@@ -86,7 +86,7 @@ def _fit_to_budget(design: DesignShape, trials: int) -> DesignShape | None:
 
 def describe_power_assumptions(design: DesignShape, priors: Sequence[Prior], earlier: PilotData) -> Iterator[str]:
     """Yield a sentence for each assumption behind the chances in a plan."""
-    for deciding, prior in zip(design.aims, priors, strict=True):
+    for deciding, prior in zip(design.metrics, priors, strict=True):
         learnt = f"Learnt from {format_count(prior.trial_count, 'trial')} of {earlier.source}, with a guess mixed in."
         basis = learnt if prior.trial_count else f"This is a guess: measure it with {_HOW_TO_MEASURE}."
         if deciding.ratio:
@@ -98,11 +98,11 @@ def describe_power_assumptions(design: DesignShape, priors: Sequence[Prior], ear
             level = low if low == high else f"{low} to {high}, by task,"
             yield f"On {deciding.metric} a trial {kind}, and the control averages {level} of the best score. {basis}"
     uneven = " An effect that varies more between tasks needs more of them." if design.form == "across" else ""
-    if design.aims[0].ratio:
+    if design.metrics[0].ratio:
         yield f"A gain is the same ratio on every task.{uneven}"
     else:
         yield f"A gain closes the same share of each task's gap to the top.{uneven}"
-    if len(design.aims) > 1:
+    if len(design.metrics) > 1:
         yield "No guarded metric truly changes, and the metrics vary independently."
     if design.arms > 2:
         yield "Chances are for each arm. Expected trials take every arm to have the same effect."
@@ -128,7 +128,7 @@ def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: Pilo
 
 def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iterator[str]:
     """Yield the changes to a design that would make each verdict possible, and then likely."""
-    main, prior, possible = design.aims[0], priors[0], reachable_verdicts(design)
+    main, prior, possible = design.metrics[0], priors[0], reachable_verdicts(design)
     margin = format_margin(main.margin, prior.scale)
     for verdict in ("better", "equivalent"):
         if verdict not in possible:
@@ -145,8 +145,8 @@ def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iter
         wider = forecast.smallest_equivalence_margin(design, priors)
         otherwise = f", or decision.margin = {_format_margin_rounded_up(wider)} at this size" if wider else ""
         yield f"To call equal arms equivalent within {margin} four times in five takes {size}{otherwise}."
-    for guard, guard_prior in zip(design.aims[1:], priors[1:], strict=True):
-        guard_alone = replace(design, aims=(guard,), alpha=design.alpha / len(design.aims))
+    for guard, guard_prior in zip(design.metrics[1:], priors[1:], strict=True):
+        guard_alone = replace(design, metrics=(guard,), alpha=design.alpha / len(design.metrics))
         if size := _describe_needed_size(guard_alone, [guard_prior], 0.0, "held"):
             yield f"For the guard on {guard.metric} to hold four times in five takes {size}."
     if design.futility:
@@ -156,7 +156,7 @@ def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iter
 def _explain_unreachable_verdict(design: DesignShape, verdict: str) -> str:
     enough = design.grow_until(lambda size: verdict in reachable_verdicts(size))
     remedy = f"at least {enough.describe_size()}" if enough else f"over {PLANNED_TRIALS:,} trials"
-    if verdict == "equivalent" and len(design.aims) == 1 and (least := smallest_usable_margin(design)) < 0.99:
+    if verdict == "equivalent" and len(design.metrics) == 1 and (least := smallest_usable_margin(design)) < 0.99:
         remedy += f", or decision.margin = {_format_margin_rounded_up(least)}"
     return f'No data could make this design say "{verdict}". That needs {remedy}.'
 
@@ -180,7 +180,7 @@ def recommend_budget_option(
     options: Sequence[BudgetOption], design: DesignShape, prior: Prior, trials: int
 ) -> Iterator[str]:
     """Yield sentences that name the budget option which finds the smallest gain."""
-    budget, metric = format_count(trials, "trial"), design.aims[0].metric
+    budget, metric = format_count(trials, "trial"), design.metrics[0].metric
     neutral = prior.to_reported_effect(0.0)
     sensitive = [(abs(o.detectable_effect - neutral), o) for o in options if o.metric == metric and o.detectable_effect]
     if not sensitive:

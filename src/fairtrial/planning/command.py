@@ -99,8 +99,8 @@ def _build_plan(
 ) -> Plan:
     """Forecast an experiment's verdicts and costs, and return them as a Plan."""
     design, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
-    priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.aims]
-    main, margin = priors[0], design.aims[0].margin
+    priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.metrics]
+    main, margin = priors[0], design.metrics[0].margin
     seconds, usd = (mean_cost_per_arm(experiment, metric, earlier) for metric in ("seconds", "cost_usd"))
 
     def cost(stages: float, control_stages: float) -> CostEstimate:
@@ -120,10 +120,10 @@ def _build_plan(
         return PowerScenario(effect=main.to_reported_effect(gain), expected=expected, **rounded)
 
     detectable = smallest_detectable_gain(design, priors)
-    unit = math.log1p(margin) if design.aims[0].ratio else margin
+    unit = math.log1p(margin) if design.metrics[0].ratio else margin
     gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
     budget = None if trials is None else advice.list_budget_options(experiment, earlier, trials)
-    metrics = {design.aims[0].metric, *(option.metric for option in budget or ())}
+    metrics = {design.metrics[0].metric, *(option.metric for option in budget or ())}
     return Plan(
         experiment=experiment,
         scales={metric: estimate_prior(experiment, metric, PilotData()).scale for metric in metrics},

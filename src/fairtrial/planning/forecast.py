@@ -147,7 +147,7 @@ class Forecast:
 
 def count_simulated_runs(design: DesignShape) -> int:
     """Return how many runs to simulate for a design, or 0 if it is large enough for the formula."""
-    values = design.tasks * design.repeats * len(design.aims)
+    values = design.tasks * design.repeats * len(design.metrics)
     if values > _MAX_VALUES_TO_SIMULATE:
         return 0
     return min(max(_SIMULATED_VALUE_BUDGET // values, _MIN_RUNS), _MAX_RUNS)
@@ -159,7 +159,7 @@ def forecast_verdicts(design: DesignShape, priors: Sequence[Prior], gain: float)
         return _forecast_by_formula(design, priors, gain)
     random = np.random.default_rng(0)
     samples, goals = [], []
-    for index, (deciding, prior) in enumerate(zip(design.aims, priors, strict=True)):
+    for index, (deciding, prior) in enumerate(zip(design.metrics, priors, strict=True)):
         samples.append(_draw_samples(design, prior, 0.0 if index else gain, runs, random))
         goals.append(MetricGoal(deciding.ratio, prior.scale.better == "lower", deciding.margin))
     found = simulate_runs(goals, design.looks, samples, design.form, design.futility, exact=False)
@@ -182,10 +182,10 @@ def smallest_detectable_gain(design: DesignShape, priors: Sequence[Prior]) -> fl
 
 def smallest_equivalence_margin(design: DesignShape, priors: Sequence[Prior]) -> float | None:
     """Return the least margin at which equal arms are called equivalent four times in five, by the formula."""
-    main, *guards = design.aims
+    main, *guards = design.metrics
 
     def is_enough(margin: float) -> bool:
-        wider = replace(design, aims=(replace(main, margin=margin), *guards))
+        wider = replace(design, metrics=(replace(main, margin=margin), *guards))
         return verdict_chances(wider, true_effects(wider, priors, 0.0))["equivalent"] >= TARGET_POWER
 
     return _bisect_smallest(is_enough, 4.99 if main.ratio else 0.99)

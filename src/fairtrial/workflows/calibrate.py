@@ -8,7 +8,7 @@ from fairtrial.agents.installation import InstalledAgent
 from fairtrial.config.checks import check_deciding_metrics, check_rubric_test_globs, task_git_content_warnings
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import format_count
-from fairtrial.grading.calibration import calibrate_with_cache
+from fairtrial.grading.calibration import calibrate_suite
 from fairtrial.grading.grader import Grader
 from fairtrial.harbor import prepare
 from fairtrial.harbor.calibration import add_exclusion_hint, calibrate_harbor_task
@@ -41,7 +41,7 @@ def calibrate_tasks(
                 if task.harbor:
                     found[task.name] = calibrate_harbor_task(grader, pool)
                 else:
-                    found[task.name], _, was_reused = calibrate_with_cache(grader, pool, reuse=reuse)
+                    found[task.name], _, was_reused = calibrate_suite(grader, pool, reuse=reuse)
                     reused += was_reused
             missing = task_git_content_warnings(project.experiment, task, project.blobs)
             found[task.name] = found[task.name].replace(warnings=(*found[task.name].warnings, *missing))

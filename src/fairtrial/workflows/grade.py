@@ -12,7 +12,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.grading.calibration import find_key_problems, find_reference_problems
 from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring import grade_tree, grade_with_retries, make_answer_key, mark_reference_passed
+from fairtrial.grading.scoring import grade_tree, grade_with_retries, make_scoring_key, mark_reference_passed
 from fairtrial.harbor import prepare
 from fairtrial.harbor.calibration import find_reward_problem
 from fairtrial.model.outcome import Grade
@@ -46,7 +46,7 @@ def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Sc
             raise calibration_error([f"{task.name}: {problem}"])
         name = task.references[0].name
         reference = grader.run(grader.reference_tree(name))
-        key = make_answer_key(grader.suite, reference.results)
+        key = make_scoring_key(grader.suite, reference.results)
         # A reference that fails may have left tests uncollected, and every total would then be wrong.
         problems = list(find_key_problems(grader, key, name, reference))
         if problems := problems or find_reference_problems(grader, key, name, reference):

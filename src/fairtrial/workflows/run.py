@@ -22,7 +22,7 @@ from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 from fairtrial.workflows.report import is_complete, write_result_page
 
 
-def run(paths: ExperimentPaths, progress: Progress | None, options: RunOptions) -> Result:
+def run_experiment(paths: ExperimentPaths, progress: Progress | None, options: RunOptions) -> Result:
     """Run or resume an experiment until it ends or is stopped, and return its result so far."""
     with _run_driver(paths, progress, options) as (record, _):
         return write_result_page(record)

@@ -16,7 +16,7 @@ _OUTLIER_METRICS = {
 }
 
 
-def find(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+def find_outliers(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of trials that did far more than their pair in the same block, and more than their arm usually does."""
     controls = {(trial.task, trial.repeat): trial for trial in table.graded if trial.arm == table.rule.control}
     sentences: dict[str, str] = {}
