@@ -15,9 +15,9 @@ from statistics import median
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from fairtrial.stats.decision import MetricGoal
+from fairtrial.stats.decision import PlannedLook, find_stopping_boundaries, plan_looks
+from fairtrial.stats.decision__1_decision import MetricGoal
 from fairtrial.stats.interval import FloatArray
-from fairtrial.stats.looks import PlannedLook, find_stopping_boundaries, plan_looks
 from fairtrial.stats.simulation import SimulationResult, simulate_runs
 
 ALPHA, POWER, MARGIN = 0.05, 0.8, 0.1

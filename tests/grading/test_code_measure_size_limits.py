@@ -5,7 +5,7 @@ from collections import deque
 import pytest
 
 from fairtrial.grading.code_measures import measure_changed_code
-from fairtrial.leakcheck import parser_pool
+from fairtrial.host import parser_pool
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry
 

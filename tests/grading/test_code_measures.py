@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fairtrial.core.metrics import CODE_MEASURES
 from fairtrial.grading.code_measures import MentionsBaseline, measure_changed_code
-from fairtrial.leakcheck import parser_pool
+from fairtrial.host import parser_pool
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from fairtrial.leakcheck import lexing
-from fairtrial.leakcheck.lexing import IDENTIFIER, blank_comments, find_string_literals
+from fairtrial.leakcheck import edits as lexing
+from fairtrial.leakcheck.edits import IDENTIFIER, blank_comments, find_string_literals
 
 # For each file: its text, the names in its code, and its strings.
 SOURCES = {
@@ -50,6 +50,6 @@ def test_a_file_that_stalls_the_lexer_counts_as_code_and_the_next_is_read(monkey
 
 
 def test_pygments_is_not_imported_into_the_calling_process():
-    program = "import sys, fairtrial.leakcheck.lexing as lexing\n"
+    program = "import sys, fairtrial.leakcheck.edits as lexing\n"
     program += "print(lexing.blank_comments('a.py', '#'), 'pygments' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "  False\n"

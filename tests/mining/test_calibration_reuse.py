@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from fairtrial.core.run_control import SilentProgress
-from fairtrial.grading import calibration_cache
+from fairtrial.grading import calibration__1_calibration_cache as calibration_cache
 from fairtrial.grading.grader import Grader
 from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from fairtrial.stats.looks import find_stopping_boundaries, plan_looks
+from fairtrial.stats.decision import find_stopping_boundaries, plan_looks
 
 
 def test_t_squared_spending_gives_the_known_boundaries():

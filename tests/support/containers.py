@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from fairtrial.agents.installation_npm import find_or_install_node
+from fairtrial.agents.package_managers import find_or_install_node
 from fairtrial.core.hashing import digest_json
 from fairtrial.sandbox.base import SandboxUnavailable
 from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, ContainerEngine, node_image

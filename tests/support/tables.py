@@ -2,7 +2,7 @@
 
 from fairtrial.analysis.result import Rule, Scale, Trial
 from fairtrial.analysis.table import Table
-from fairtrial.stats.looks import plan_looks
+from fairtrial.stats.decision import plan_looks
 
 
 def table(scores, *, name="t", question="?", flags=(), **rule):

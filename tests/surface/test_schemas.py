@@ -9,7 +9,7 @@ import pytest
 from surface.validating import SCHEMAS, problems
 
 import fairtrial
-from fairtrial.config.toml_file import parse_toml
+from fairtrial.config.inputs import parse_toml
 from fairtrial.core.errors import BadInput
 
 ROOT = SCHEMAS.parent

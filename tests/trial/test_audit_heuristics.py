@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from fairtrial.analysis.findings import outliers
+from fairtrial.analysis.findings import trials__1_outliers as outliers
 from fairtrial.model.experiment import Phase, UptakeRule
 from fairtrial.model.outcome import PhaseAudit, PhaseOutcome, TrialOutcome
 from fairtrial.transcripts.transcript import Transcript

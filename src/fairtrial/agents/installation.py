@@ -17,10 +17,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation_npm, installation_recipe
+from fairtrial.agents import installation_recipe
+from fairtrial.agents import package_managers as installation_npm
 from fairtrial.agents.base import Agent, AgentPackage
-from fairtrial.agents.installation_npm import STARTER_SCRIPT, Say
 from fairtrial.agents.installation_recipe import LAUNCHER, NO_TELEMETRY_ENV, CopyRecipe, find_on_path, run_host_command
+from fairtrial.agents.package_managers import STARTER_SCRIPT, Say
 from fairtrial.core.cache import ensure_cache_folder, load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import write_atomically

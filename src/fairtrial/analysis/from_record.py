@@ -13,14 +13,14 @@ from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
 from fairtrial.model.declared_models import find_declared_model
 from fairtrial.model.experiment import Experiment, Phase, Seat
+from fairtrial.model.experiment__1_scales import comparable_scales
 from fairtrial.model.outcome import PhaseOutcome, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
-from fairtrial.model.scales import comparable_scales
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
 from fairtrial.record.entries import AmendmentDetails, RunEntry, StopEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
-from fairtrial.stats.looks import plan_looks
+from fairtrial.stats.decision import plan_looks
 
 
 def build_table(history: History) -> Table:

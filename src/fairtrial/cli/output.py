@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairtrial.cli.options import OutputFormat
 from fairtrial.core.text import escape_unprintable
-from fairtrial.core.units import format_duration
+from fairtrial.core.text__1_units import format_duration
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

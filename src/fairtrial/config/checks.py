@@ -9,8 +9,8 @@ from fairtrial.core.metrics import CODE_MEASURES, COST_METRICS, PRIMARY, is_buil
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Experiment, Task
+from fairtrial.model.experiment__1_scales import comparable_scales
 from fairtrial.model.registration import TaskCalibration
-from fairtrial.model.scales import comparable_scales
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, load_tree, read_entry_text
 

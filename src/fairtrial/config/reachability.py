@@ -10,9 +10,9 @@ from scipy.special import ndtri, stdtrit
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
 from fairtrial.model.experiment import Experiment
-from fairtrial.model.scales import is_ratio
+from fairtrial.model.experiment__1_scales import is_ratio
+from fairtrial.stats.decision import PlannedLook, plan_looks
 from fairtrial.stats.interval import AnalysisForm
-from fairtrial.stats.looks import PlannedLook, plan_looks
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from fairtrial.core.units import parse_duration, parse_size
+from fairtrial.core.text__1_units import parse_duration, parse_size
 
 
 def _check_no_nul(text: str) -> str:

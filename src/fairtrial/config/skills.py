@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from fairtrial.config.names import check_simple_name
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.schema import FolderKey, GitFolder
-from fairtrial.config.sources import InputReader
+from fairtrial.config.schema__1_names import check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file

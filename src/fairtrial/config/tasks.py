@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.config.names import check_env, check_name, check_simple_name
+from fairtrial.config.inputs__1_sources import FrozenInputReader, InputReader, image_from_dockerfile
 from fairtrial.config.schema import TaskFile, TomlTable
-from fairtrial.config.sources import FrozenInputReader, InputReader, image_from_dockerfile
+from fairtrial.config.schema__1_names import check_env, check_name, check_simple_name
 from fairtrial.core import limits
+from fairtrial.core.disk__1_scratch import scratch_folder
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import is_built_in
-from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import format_count
 from fairtrial.harbor import load as harbor
 from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task

@@ -12,7 +12,7 @@ from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.config.skills import without_evals
 from fairtrial.core import limits
 from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file
-from fairtrial.execution.gateway_connection import GatewayConnection
+from fairtrial.execution.launcher__1_gateway_connection import GatewayConnection
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.host.methods import expand_method_folders

@@ -10,7 +10,11 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import PRIMARY, is_built_in
 from fairtrial.core.text import join_names, output_tail, shorten_to_line
 from fairtrial.core.values import StoredFinding
-from fairtrial.grading.calibration_cache import CachedCalibration, delete_cached_calibration, load_cached_calibration
+from fairtrial.grading.calibration__1_calibration_cache import (
+    CachedCalibration,
+    delete_cached_calibration,
+    load_cached_calibration,
+)
 from fairtrial.grading.environment_checks import find_environment_problems, find_environment_warnings
 from fairtrial.grading.grader import Grader, SuiteRun, list_pytest_files
 from fairtrial.grading.results import PASSED, SKIPPED

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import CODE_MEASURES
-from fairtrial.leakcheck.parser_pool import run_parser_job
+from fairtrial.host.parser_pool import run_parser_job
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache
 from fairtrial.trees.tree import Tree, diff_trees, read_entry_text

@@ -18,7 +18,7 @@ from fairtrial.sandbox.base import ProcessResult, Sandbox
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import KEEP_EVERYTHING, read_folder
-from fairtrial.trees.snapshot import Snapshotter
+from fairtrial.trees.scan__1_snapshot import Snapshotter
 
 _COPY_TREE = '[ ! -e "$1" ] || { cp -RP --preserve=mode "$1/." . 2>/dev/null || cp -RP "$1/." .; } && chmod -R u+rwX .'
 

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING
 from fairtrial.agents.base import Agent
 from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox
 from fairtrial.core.cache import Inventory
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.core.errors import BadInput, is_disk_full_error
 from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
-from fairtrial.host.agent_copies import AgentCopies
 from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
 from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed, rewrite_paths
-from fairtrial.host.programs import find_programs, mount_programs
+from fairtrial.host.dependencies__1_programs import find_programs, mount_programs
+from fairtrial.host.host__1_agent_copies import AgentCopies
 from fairtrial.model.experiment import Environment, Network, Phase, Seat, Task
 from fairtrial.sandbox.base import NotBuiltError, ProcessResult, ResourceLimits, Sandbox
 from fairtrial.sandbox.session import SandboxSession

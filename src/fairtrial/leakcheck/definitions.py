@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairtrial.leakcheck.lexing import blank_comments, detect_language, parse_python
+from fairtrial.leakcheck.edits import blank_comments, detect_language, parse_python
 
 _NAME = r"(?P<name>[A-Za-z_$][\w$]*)"
 _MODIFIERS = (

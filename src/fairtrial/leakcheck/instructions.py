@@ -7,8 +7,13 @@ from functools import cached_property, lru_cache
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.definitions import Definition, find_definitions
-from fairtrial.leakcheck.edits import FileEdit, contains_whole_word, find_names_missing_from_tree, list_source_edits
-from fairtrial.leakcheck.lexing import IDENTIFIER, blank_comments, is_code_like_name
+from fairtrial.leakcheck.edits import IDENTIFIER, blank_comments, is_code_like_name
+from fairtrial.leakcheck.edits__1_edits import (
+    FileEdit,
+    contains_whole_word,
+    find_names_missing_from_tree,
+    list_source_edits,
+)
 from fairtrial.leakcheck.required_names import find_required_names
 from fairtrial.model.experiment import Task
 from fairtrial.trees import tree

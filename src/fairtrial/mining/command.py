@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fairtrial.config.inputs import parse_toml, read_limited_file
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import ExperimentFile, TaskFile
-from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
-from fairtrial.config.toml_file import parse_toml, read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import write_atomically

@@ -8,15 +8,15 @@ import re
 from collections.abc import Iterator
 
 from fairtrial.core.values import StoredFinding
-from fairtrial.leakcheck.edits import list_source_edits
+from fairtrial.leakcheck.edits__1_edits import list_source_edits
 from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
-from fairtrial.leakcheck.required_names import RequiredName, find_required_names
-from fairtrial.leakcheck.wording import (
+from fairtrial.leakcheck.instructions__1_wording import (
     IMPLEMENTATION_WORDING,
     INTERFACE_HEADING,
     check_mined_instruction,
     find_meaningful_words,
 )
+from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree

@@ -10,10 +10,10 @@ from pathlib import Path
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS, find_vendor_agent, installation_key
 from fairtrial.config.arms import SeatResolver
+from fairtrial.config.inputs import parse_toml, read_limited_file
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.schema import GitFolder, LimitKeys, TaskFile
-from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
-from fairtrial.config.toml_file import parse_toml, read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.faults import FaultError

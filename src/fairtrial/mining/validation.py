@@ -7,17 +7,17 @@ from concurrent.futures import Executor
 from itertools import islice
 from typing import NamedTuple
 
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.schema import TaskFile
-from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import output_tail
 from fairtrial.grading.calibration import calibrate_suite
-from fairtrial.grading.calibration_cache import save_cached_calibration
+from fairtrial.grading.calibration__1_calibration_cache import save_cached_calibration
 from fairtrial.grading.grader import Grader, SuiteRun
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
-from fairtrial.leakcheck.lexing import detect_language, parse_python
+from fairtrial.leakcheck.edits import detect_language, parse_python
 from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
 from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core import limits
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.metrics import CODE_MEASURES, JUDGE, parse_metrics
-from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.usage import RecordedRequest, Tokens
 from fairtrial.execution.meter import UsageMeter
@@ -17,8 +17,8 @@ from fairtrial.grading.code_measures import measure_changed_code
 from fairtrial.grading.grader import SuiteRun
 from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.scoring import score_run
-from fairtrial.judge.answers import InvalidAnswerError, combine_repeats, parse_answer
-from fairtrial.judge.ask import answer_file_name
+from fairtrial.judge.ask import InvalidAnswerError, combine_repeats, parse_answer
+from fairtrial.judge.ask__1_ask import answer_file_name
 from fairtrial.judge.view import make_blinding
 from fairtrial.model.experiment import Arm, Judge, Task
 from fairtrial.model.outcome import Grade, Judgement, PhaseOutcome, TrialOutcome

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.config.differences import build_starting_trees
+from fairtrial.config.inputs__1_sources import FrozenInputReader, InputReader
 from fairtrial.config.load import EXPERIMENT_FILE, UNRELOADED_KEYS, reload_experiment
 from fairtrial.config.schema import ExperimentFile
-from fairtrial.config.sources import FrozenInputReader, InputReader
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
@@ -19,7 +19,7 @@ from fairtrial.model.registration import Registration
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record.contents import find_line_ending_changes
-from fairtrial.stats.looks import plan_looks
+from fairtrial.stats.decision import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
 from fairtrial.trees.tree import Tree, changed_files, load_tree

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.disk import fail_if_disk_fills
+from fairtrial.core.disk__1_scratch import scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress
-from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import join_names
 from fairtrial.publishing.attempt_checks import check_code_measures
 from fairtrial.publishing.design_checks import check_inputs_beside_record

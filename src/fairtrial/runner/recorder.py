@@ -5,10 +5,10 @@ from collections.abc import Collection
 from functools import partial
 
 from fairtrial.core.disk import DiskMonitor
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.run_control import StopSignal
-from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.text import shorten_to_line
 from fairtrial.host.host import Host
 from fairtrial.model.outcome import CheckpointEvent, MeteredRequest, TrialOutcome

@@ -11,7 +11,7 @@ from fairtrial.core import limits
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import output_tail
-from fairtrial.core.units import format_duration
+from fairtrial.core.text__1_units import format_duration
 from fairtrial.core.values import Command
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, ResourceLimits, Sandbox
 from fairtrial.sandbox.watchdog import DiskUsage, Watchdog

@@ -13,9 +13,9 @@ import tomlkit
 from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.from_record import analyse_if_finished
 from fairtrial.config.arms import resolve_mount_path
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import GitFolder
-from fairtrial.config.sources import InputReader
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.model.experiment import Experiment

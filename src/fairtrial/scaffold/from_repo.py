@@ -15,14 +15,14 @@ import tomlkit
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENT_BY_VENDOR, AGENTS, find_vendor_agent
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import TaskFile
-from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
+from fairtrial.core.disk__1_scratch import scratch_folder
 from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.files import remove_folder, write_atomically
 from fairtrial.core.run_control import Progress
-from fairtrial.core.scratch import scratch_folder
 from fairtrial.core.text import format_count, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.treatment_leaks import TreatmentLeakDetector, make_knows_the_fix_finding

@@ -10,9 +10,16 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, stdtr
 
 from fairtrial.stats import interval
-from fairtrial.stats.decision import VERDICTS, BoolArray, MetricEvidence, MetricGoal, check_plan, decide_at_look
+from fairtrial.stats.decision import PlannedLook
+from fairtrial.stats.decision__1_decision import (
+    VERDICTS,
+    BoolArray,
+    MetricEvidence,
+    MetricGoal,
+    check_plan,
+    decide_at_look,
+)
 from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, TaskMoments
-from fairtrial.stats.looks import PlannedLook
 from fairtrial.stats.paired import compare_ratios, compare_scores
 from fairtrial.stats.permutation import TIE_TOLERANCE, log_choose
 

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from fairtrial.terminal.screen import Emulator, Screen
+from fairtrial.terminal.driver__1_screen import Emulator, Screen
 
 _MAX_CAST_BYTES = 2 * 1024 * 1024
 # A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.

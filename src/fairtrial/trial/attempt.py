@@ -9,7 +9,7 @@ from functools import cached_property
 from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import COST_METRICS
-from fairtrial.execution.gateway_connection import connect_to_gateway
+from fairtrial.execution.launcher__1_gateway_connection import connect_to_gateway
 from fairtrial.execution.run_agent import Evidence, bare_session, run_agent
 from fairtrial.execution.spec import mount_tools
 from fairtrial.gateway.interface import GatewayConfig
@@ -17,7 +17,7 @@ from fairtrial.grading.code_measures import get_shared_baseline, measure_changed
 from fairtrial.grading.grader import Grader
 from fairtrial.grading.scoring import check_reference_passes_once, grade_stored_changes
 from fairtrial.host.host import Host
-from fairtrial.judge.ask import JudgeRunner
+from fairtrial.judge.ask__1_ask import JudgeRunner
 from fairtrial.judge.view import build_judge_view
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import CheckpointEvent, EventCallback, Grade, Judgement, PhaseOutcome, TrialOutcome

@@ -11,7 +11,7 @@ from fairtrial.core.text import format_count
 from fairtrial.grading.calibration import calibrate_suite
 from fairtrial.grading.grader import Grader
 from fairtrial.harbor import prepare
-from fairtrial.harbor.calibration import add_exclusion_hint, calibrate_harbor_task
+from fairtrial.harbor.prepare__1_calibration import add_exclusion_hint, calibrate_harbor_task
 from fairtrial.judge.calibration import add_judge_calibration, remove_judge_calibration
 from fairtrial.model.experiment import Task
 from fairtrial.model.registration import TaskCalibration

@@ -8,9 +8,9 @@ from importlib import metadata
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config.checks import arm_git_content_warnings, check_deciding_metrics
+from fairtrial.config.checks__1_warnings import design_warnings
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE
-from fairtrial.config.warnings import design_warnings
 from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.text import join_names
@@ -20,8 +20,8 @@ from fairtrial.host.methods import install_methods, local_method_versions
 from fairtrial.host.readiness import agent_phases, check_agents_start_in_images, install_agents, load_secrets
 from fairtrial.host.secret_inputs import refuse_secrets_in_inputs
 from fairtrial.leakcheck.instructions import InstructionChecker
+from fairtrial.leakcheck.instructions__1_wording import check_mined_instruction
 from fairtrial.leakcheck.treatment_leaks import find_treatment_leaks
-from fairtrial.leakcheck.wording import check_mined_instruction
 from fairtrial.model.experiment import Experiment, Task
 from fairtrial.model.prices import ModelPrice, PriceList
 from fairtrial.model.registration import Registration
@@ -33,7 +33,7 @@ from fairtrial.record.history import History
 from fairtrial.report.document import render_markdown
 from fairtrial.report.preregistration import build_preregistration_document
 from fairtrial.runner.budget import require_model_prices
-from fairtrial.stats.looks import plan_looks
+from fairtrial.stats.decision import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
 from fairtrial.trial.audit.warnings import treatment_warnings

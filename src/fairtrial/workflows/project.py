@@ -9,10 +9,10 @@ from pathlib import Path
 
 from fairtrial.config.load import EXPERIMENT_FILE, load_experiment
 from fairtrial.core.cache import ensure_cache_folder
+from fairtrial.core.disk__1_scratch import scratch_folder, scratch_root
 from fairtrial.core.errors import BadInput, Unfinished
 from fairtrial.core.faults import FaultError
 from fairtrial.core.run_control import Progress, SilentProgress, StopSignal
-from fairtrial.core.scratch import scratch_folder, scratch_root
 from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.harbor import prepare
 from fairtrial.host.host import Host

@@ -15,9 +15,9 @@ from typing import Any
 from distributed import Client, Status, get_client, get_worker
 
 from fairtrial.core.cache import ensure_cache_folder
+from fairtrial.core.disk__1_scratch import scratch_folder, scratch_root, temporary_subfolder
 from fairtrial.core.errors import BadInput, FairtrialError
 from fairtrial.core.faults import Fault, FaultError, FaultKind
-from fairtrial.core.scratch import scratch_folder, scratch_root, temporary_subfolder
 from fairtrial.core.version import VERSION, code_hash
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import ForwardedCredentials, ForwardedKeyring

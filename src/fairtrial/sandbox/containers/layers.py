@@ -13,10 +13,10 @@ from functools import cache
 from pathlib import Path
 
 from fairtrial.core import limits
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.text import output_tail
 from fairtrial.sandbox.base import Mount, ProcessSpec, find_paths_to_mask
 from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, ContainerImage, ImageStore

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError
-from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, ResourceLimits, Sandbox
 from fairtrial.sandbox.containers import layers
 from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, ContainerEngine, ContainerImage, ImageStore

@@ -15,8 +15,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.core.faults import FaultError, FaultKind
-from fairtrial.core.scratch import temporary_subfolder
 from fairtrial.core.text import output_tail
 from fairtrial.sandbox import base, process
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, Sandbox, SandboxUnavailable, paths_overlap

@@ -14,7 +14,7 @@ from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, load_tree
 from fairtrial.trial.audit.guidance import INSTRUCTION_FILE_GLOBS, ArmGuidance, ExpectedInstructions, guidance_by_arm
-from fairtrial.trial.audit.phrases import (
+from fairtrial.trial.audit.guidance__1_phrases import (
     first_words,
     front_matter_value,
     is_distinctive,

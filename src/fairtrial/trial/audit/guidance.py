@@ -14,7 +14,7 @@ from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, load_tree
-from fairtrial.trial.audit.phrases import (
+from fairtrial.trial.audit.guidance__1_phrases import (
     closing_phrase,
     first_words,
     is_distinctive,

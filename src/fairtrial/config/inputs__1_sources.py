@@ -2,8 +2,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fairtrial.config.inputs import TableT, parse_toml, read_limited_file
 from fairtrial.config.schema import FolderKey, GitFolder
-from fairtrial.config.toml_file import TableT, parse_toml, read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.text import decode_text_file

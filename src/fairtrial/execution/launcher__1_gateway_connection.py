@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairtrial.core.scratch import temporary_subfolder
+from fairtrial.core.disk__1_scratch import temporary_subfolder
 from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.host.host import Host
 from fairtrial.sandbox.session import BRIDGE_PORT

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from fairtrial.config.inputs import parse_toml, read_limited_file
+from fairtrial.config.inputs__1_sources import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import ExperimentFile, TaskFile
-from fairtrial.config.sources import InputReader
 from fairtrial.config.tasks import load_task
-from fairtrial.config.toml_file import parse_toml, read_limited_file
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
@@ -14,7 +14,7 @@ from fairtrial.grading.calibration import find_key_problems, find_reference_prob
 from fairtrial.grading.grader import Grader
 from fairtrial.grading.scoring import grade_tree, grade_with_retries, make_scoring_key, mark_reference_passed
 from fairtrial.harbor import prepare
-from fairtrial.harbor.calibration import find_reward_problem
+from fairtrial.harbor.prepare__1_calibration import find_reward_problem
 from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import ScoringKey
 from fairtrial.trees.scan import read_folder
