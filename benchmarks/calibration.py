@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairtrial.stats.decision import plan_looks
-from fairtrial.stats.decision__1_decision import BoolArray, MetricGoal
+from fairtrial.stats.decision import BoolArray, MetricGoal, plan_looks
 from fairtrial.stats.interval import AnalysisForm, FloatArray
 from fairtrial.stats.published_rules import apply_noise_floor_rule, apply_pooled_margin_rule
 from fairtrial.stats.simulation import SimulationResult, simulate_runs

@@ -15,8 +15,7 @@ from statistics import median
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from fairtrial.stats.decision import PlannedLook, find_stopping_boundaries, plan_looks
-from fairtrial.stats.decision__1_decision import MetricGoal
+from fairtrial.stats.decision import MetricGoal, PlannedLook, find_stopping_boundaries, plan_looks
 from fairtrial.stats.interval import FloatArray
 from fairtrial.stats.simulation import SimulationResult, simulate_runs
 

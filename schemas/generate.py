@@ -14,7 +14,7 @@ from fairtrial.analysis.gate import Gate
 from fairtrial.analysis.result import Result
 from fairtrial.config.methods import MethodFile
 from fairtrial.config.schema import ExperimentFile, RubricFile, TaskFile
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_duration
 
 HERE = Path(__file__).parent
 FILES = {"experiment": ExperimentFile, "task": TaskFile, "rubric": RubricFile, "method": MethodFile}

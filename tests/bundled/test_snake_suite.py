@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import fairtrial
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.tasks import load_task
 from fairtrial.grading.grader import Grader

@@ -11,7 +11,7 @@ from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache, update_checkout
-from fairtrial.trees.scan__1_snapshot import Snapshotter
+from fairtrial.trees.scan import Snapshotter
 
 PATHS = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "a/a/b", "a/b/a", "a-b", "a/node_modules", "b/CACHEDIR.TAG"]
 STEPS = [

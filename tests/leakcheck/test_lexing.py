@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from fairtrial.leakcheck import edits as lexing
+from fairtrial.leakcheck import edits
 from fairtrial.leakcheck.edits import IDENTIFIER, blank_comments, find_string_literals
 
 # For each file: its text, the names in its code, and its strings.
@@ -33,7 +33,7 @@ def test_code_is_told_from_comments_and_strings_and_keeps_its_position(path):
     assert list(map(len, bare.split("\n"))) == list(map(len, text.split("\n")))
 
 
-@pytest.mark.parametrize("suffix", lexing._LEXERS)
+@pytest.mark.parametrize("suffix", edits._LEXERS)
 def test_each_suffix_has_a_lexer(suffix):
     text = '<?php f("a");' if suffix == "php" else 'f("a");'
     assert find_string_literals(f"a.{suffix}", text) == [(range(1), "a")]
@@ -42,8 +42,8 @@ def test_each_suffix_has_a_lexer(suffix):
 def test_a_file_that_stalls_the_lexer_counts_as_code_and_the_next_is_read(monkeypatch):
     hostile, started = "// first\n" + "/* " * 300_000, time.monotonic()  # takes the lexer many minutes
     with monkeypatch.context() as patch:
-        patch.setattr(lexing, "_BASE_SECONDS", 1)
-        patch.setattr(lexing, "_CHARACTERS_PER_SECOND", 1e9)
+        patch.setattr(edits, "_BASE_SECONDS", 1)
+        patch.setattr(edits, "_CHARACTERS_PER_SECOND", 1e9)
         assert blank_comments("a.go", hostile) == hostile
     assert time.monotonic() - started < 30
     assert blank_comments("a.go", "x // next") == "x        "

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from fairtrial.core.run_control import SilentProgress
-from fairtrial.grading import calibration__1_calibration_cache as calibration_cache
+from fairtrial.grading import calibration
 from fairtrial.grading.grader import Grader
 from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions
@@ -37,7 +37,7 @@ def mined(tmp_path_factory):
     history.commit("Keep enough apples in stock", {"shop.py": fix, "tests/apple.sh": "grep -q apples shop.py\n"})
     (task,) = mine_tasks(history.root, lab.root / "tasks", MineOptions(limit=1, test_command="sh tests/apple.sh")).kept
     with open_project(ExperimentPaths.from_folder(lab.experiment().root)) as project:
-        cache_file = calibration_cache._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
+        cache_file = calibration._cache_path(Grader(project.experiment.tasks[0], project.blobs, project.host))
     return task.folder, cache_file, cache_file.read_bytes()
 
 
@@ -85,7 +85,7 @@ def test_a_cached_calibration_of_anything_else_is_not_used(change, mined, task, 
     if change == "suite":
         write_files(task, {"tests/tests/apple.sh": "grep -q order shop.py\n"})
     elif change == "code":
-        monkeypatch.setattr(calibration_cache, "code_hash", lambda: "other")
+        monkeypatch.setattr(calibration, "code_hash", lambda: "other")
     elif change == "age":
         os.utime(cache_file, (time.time() - 25 * 3600,) * 2)
     else:

@@ -9,7 +9,7 @@ from fairtrial.analysis.result import Scale
 from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts
 from fairtrial.planning import forecast
 from fairtrial.planning.forecast import Prior, forecast_verdicts
-from fairtrial.stats.decision__1_decision import MetricGoal, evaluate_looks
+from fairtrial.stats.decision import MetricGoal, evaluate_looks
 
 SCORE = DecidingMetric("primary", ratio=False, margin=0.1)
 FIXED = DesignShape((SCORE,), arms=2, tasks=1, repeats=2, form="within", alpha=0.05, sequential=False)

@@ -1,7 +1,6 @@
 import pytest
 
-from fairtrial.stats.decision import plan_looks
-from fairtrial.stats.decision__1_decision import MetricGoal, evaluate_looks
+from fairtrial.stats.decision import MetricGoal, evaluate_looks, plan_looks
 
 SCORE, COST = MetricGoal(False, False, 0.1), MetricGoal(True, True, 0.1)
 LOOKS = plan_looks(30, 0.05, sequential=True)

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from fairtrial.stats.decision import plan_looks
-from fairtrial.stats.decision__1_decision import MetricGoal
+from fairtrial.stats.decision import MetricGoal, plan_looks
 from fairtrial.stats.simulation import simulate_runs
 
 RUNS = 6_000

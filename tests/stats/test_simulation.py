@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from fairtrial.stats.decision import plan_looks
-from fairtrial.stats.decision__1_decision import MetricGoal, evaluate_looks
+from fairtrial.stats.decision import MetricGoal, evaluate_looks, plan_looks
 from fairtrial.stats.paired import compare_scores
 from fairtrial.stats.simulation import P_ROUNDING_ERROR, exact_p_values, simulate_runs
 

@@ -1,6 +1,6 @@
 """One contrast's verdict, by the path that a look takes."""
 
-from fairtrial.stats.decision__1_decision import VERDICTS, MetricEvidence, MetricGoal, classify_verdict
+from fairtrial.stats.decision import VERDICTS, MetricEvidence, MetricGoal, classify_verdict
 
 
 def score_verdict(contrast, alpha, margin, *, lower_is_better=False):

@@ -1,6 +1,6 @@
 """What a program under test may write to its terminal."""
 
-from fairtrial.terminal.driver__1_screen import Emulator
+from fairtrial.terminal.driver import Emulator
 from support.fuzzing import fuzz
 
 

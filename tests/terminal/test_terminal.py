@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from fairtrial.terminal import Terminal
-from fairtrial.terminal.driver__1_screen import Emulator
+from fairtrial.terminal.driver import Emulator
 from support.lab import wait_until
 
 

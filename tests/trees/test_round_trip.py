@@ -14,8 +14,7 @@ from fairtrial.core.secrets import Scrubber
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
-from fairtrial.trees.scan import read_folder
-from fairtrial.trees.scan__1_snapshot import Snapshotter
+from fairtrial.trees.scan import Snapshotter, read_folder
 
 NAMES = st.sampled_from(["a", "a.b", 'é "\n', os.fsdecode(b"\xff")])
 FILES = st.tuples(st.sampled_from(["file", "exec"]), st.sampled_from([b"", b"a", b"\0\xff\r\n"]))

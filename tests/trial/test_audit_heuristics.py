@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from fairtrial.analysis.findings import trials__1_outliers as outliers
+from fairtrial.analysis.findings.trials import find_outliers
 from fairtrial.model.experiment import Phase, UptakeRule
 from fairtrial.model.outcome import PhaseAudit, PhaseOutcome, TrialOutcome
 from fairtrial.transcripts.transcript import Transcript
@@ -133,5 +133,5 @@ def test_one_unknown_phase_makes_the_total_unknown_unless_it_has_no_model():
 def test_an_outlier_is_unusual_for_its_pair_and_for_its_arm(treated, expected):
     scores = table({"plain": [[6, 6, 6]], "treated": [treated]})
     trials = tuple(replace(trial, metrics={"conversations": trial.metrics["primary"]}) for trial in scores.trials)
-    found = list(outliers.find_outliers(replace(scores, trials=trials), ()))
+    found = list(find_outliers(replace(scores, trials=trials), ()))
     assert ["19 conversations against 6" in finding.message for finding in found] == [True] * expected

@@ -17,8 +17,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fairtrial.agents import installation_recipe
-from fairtrial.agents import package_managers as installation_npm
+from fairtrial.agents import installation_recipe, package_managers
 from fairtrial.agents.base import Agent, AgentPackage
 from fairtrial.agents.installation_recipe import LAUNCHER, NO_TELEMETRY_ENV, CopyRecipe, find_on_path, run_host_command
 from fairtrial.agents.package_managers import STARTER_SCRIPT, Say
@@ -172,7 +171,7 @@ def _detect_local_version(package: AgentPackage, environ: Mapping[str, str]) -> 
     if (found := find_on_path(package.program, environ)) is None:
         return None
     with suppress(OSError, BadInput), tempfile.TemporaryDirectory() as home:
-        if version := installation_npm.read_local_version(package, found.resolve(), environ):
+        if version := package_managers.read_local_version(package, found.resolve(), environ):
             return version
         env = NO_TELEMETRY_ENV | {"HOME": home, "PATH": environ.get("PATH", os.defpath)}
         if printed := re.search(_VERSION_PATTERN, run_host_command([found, "--version"], env, Path(home))):
@@ -232,7 +231,7 @@ def _install_published_release(
 
     def build(draft: Path) -> None:
         say(f"Installing {package.name} {version}")
-        install = installation_npm.install_from_npm if package.registry == "npm" else installation_npm.install_from_pypi
+        install = package_managers.install_from_npm if package.registry == "npm" else package_managers.install_from_pypi
         install(package, version, draft, environ, say)
 
     load_or_build(folder, _is_complete_copy, build)
@@ -248,7 +247,7 @@ def _copy_local_installation(agent: str, package: AgentPackage, environ: Mapping
         )
     program = found.resolve()
     try:
-        recipe = installation_npm.make_local_copy_recipe(package, program, environ, say)
+        recipe = package_managers.make_local_copy_recipe(package, program, environ, say)
         metadata_hash = recipe.contents.hash_metadata()
         # The memo names the copy that was made of these very files, which saves copying them to learn its name.
         memo_file = _get_agents_cache() / f".seen-{digest_json([metadata_hash, recipe.launcher])[:32]}"

@@ -11,7 +11,7 @@ from statistics import fmean, geometric_mean
 from fairtrial.analysis.result import Rule, Trial, Usage
 from fairtrial.core.metrics import TOKEN_METRICS
 from fairtrial.core.usage import Tokens
-from fairtrial.model.experiment__1_scales import built_in_scale
+from fairtrial.model.experiment import built_in_scale
 from fairtrial.model.outcome import PhaseOutcome
 from fairtrial.model.prices import PriceList
 

@@ -6,6 +6,7 @@ from functools import partial
 from statistics import fmean
 
 from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
+from fairtrial.analysis.pilot import PilotSummary, summarise_pilot
 from fairtrial.analysis.result import Amendment, Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
 from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms
@@ -13,10 +14,9 @@ from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
 from fairtrial.model.declared_models import find_declared_model
 from fairtrial.model.experiment import Experiment, Phase, Seat
-from fairtrial.model.experiment__1_scales import comparable_scales
 from fairtrial.model.outcome import PhaseOutcome, TrialOutcome
 from fairtrial.model.prices import PriceList
-from fairtrial.model.registration import Registration
+from fairtrial.model.registration import Registration, comparable_scales
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
 from fairtrial.record.entries import AmendmentDetails, RunEntry, StopEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
@@ -270,3 +270,9 @@ def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]
     table = build_table(history)
     comparisons = compare_arms(table)
     return None if any(comparison.verdict == "incomplete" for comparison in comparisons) else (table, comparisons)
+
+
+def read_pilot(history: History) -> PilotSummary:
+    """Return the summary of the pilot in a record."""
+    registration = history.registration
+    return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment.simulated)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from fairtrial.analysis.from_record import build_rule, read_pilot_trials
 from fairtrial.analysis.result import Finding, Rule, Trial
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, rescale_metric, to_higher_is_better
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
-from fairtrial.record.history import History
 
 _ADVICE = {
     "ceiling": "The control already scores at the top on {}, so no arm can beat it there. Make the task harder.",
@@ -37,12 +35,6 @@ class PilotSummary:
     complete: bool
     tasks: tuple[PilotTaskSummary, ...]
     findings: tuple[Finding, ...]
-
-
-def read_pilot(history: History) -> PilotSummary:
-    """Return the summary of the pilot in a record."""
-    registration = history.registration
-    return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment.simulated)
 
 
 def summarise_pilot(rule: Rule, trials: list[Trial], simulated: bool) -> PilotSummary:

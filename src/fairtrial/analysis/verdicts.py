@@ -8,8 +8,7 @@ from statistics import fmean
 from fairtrial.analysis.result import Comparison, LookResult, Trial
 from fairtrial.analysis.scaling import contrast_to_comparison, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.stats.decision import PlannedLook
-from fairtrial.stats.decision__1_decision import LookDecision, MetricGoal, evaluate_looks
+from fairtrial.stats.decision import LookDecision, MetricGoal, PlannedLook, evaluate_looks
 from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
 
 

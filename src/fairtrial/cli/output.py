@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from fairtrial.cli.options import OutputFormat
-from fairtrial.core.text import escape_unprintable
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import escape_unprintable, format_duration
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

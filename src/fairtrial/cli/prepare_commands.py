@@ -175,7 +175,7 @@ def grade(
 ) -> None:
     """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
     from fairtrial.report.document import Bullets, TextTable
-    from fairtrial.workflows.calibrate__1_grade import grade_folder
+    from fairtrial.workflows.calibrate import grade_folder
 
     key, graded = grade_folder(task, tree, sandbox)
     tests = {test: graded.missed.get(test, "passed") for test in key.test_ids()}

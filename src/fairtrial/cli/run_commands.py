@@ -97,7 +97,7 @@ def regrade(
     """Grade retained work again after fixing a suite: every arm, logged as an amendment."""
     from fairtrial.analysis.from_record import describe_regrade_verdicts
     from fairtrial.workflows import report
-    from fairtrial.workflows.freeze__1_regrade import regrade as regrade_trials
+    from fairtrial.workflows.freeze import regrade as regrade_trials
 
     with _open_project(folder, record) as project, project.write_record(must_exist=True) as writer:
         amendment = regrade_trials(project, writer, reason)

@@ -11,10 +11,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fairtrial.config.factors import ArmDefinition
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader
 from fairtrial.config.methods import expand_methods, resolve_uptake_rules
-from fairtrial.config.schema import ExperimentFile, PhaseKeys, SeatKeys
-from fairtrial.config.schema__1_names import check_env, check_name, check_simple_name, referenced_variables
+from fairtrial.config.schema import (
+    ExperimentFile,
+    PhaseKeys,
+    SeatKeys,
+    check_env,
+    check_name,
+    check_simple_name,
+    referenced_variables,
+)
 from fairtrial.config.skills import read_skills
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling

@@ -6,7 +6,7 @@ import shlex
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_duration
 from fairtrial.core.values import Command
 from fairtrial.model.experiment import Arm, Experiment, Phase
 from fairtrial.trees.blobs import BlobStore

@@ -5,8 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fairtrial.config.schema import ArmKeys, ExperimentFile
-from fairtrial.config.schema__1_names import check_name
+from fairtrial.config.schema import ArmKeys, ExperimentFile, check_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 

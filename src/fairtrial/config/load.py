@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairtrial.config import factors
 from fairtrial.config.arms import SeatResolver, check_arms_differ, resolve_arm, resolve_mount_path
-from fairtrial.config.inputs__1_sources import FrozenInputReader, InputReader
+from fairtrial.config.inputs import FrozenInputReader, InputReader
 from fairtrial.config.methods import check_phase_overrides
 from fairtrial.config.schema import ExperimentFile, MetricKeys
 from fairtrial.config.tasks import load_tasks, reload_task
@@ -14,8 +14,7 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import is_judged
 from fairtrial.judge.rubric import load_judge, reject_phases_named_judge
-from fairtrial.model.experiment import Arm, Design, Experiment, MetricScale, RunLimits
-from fairtrial.model.experiment__1_scales import built_in_scale, is_ratio
+from fairtrial.model.experiment import Arm, Design, Experiment, MetricScale, RunLimits, built_in_scale, is_ratio
 from fairtrial.trees.blobs import BlobStore
 
 EXPERIMENT_FILE = "experiment.toml"

@@ -8,10 +8,17 @@ from typing import Any, Literal
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config import schema
 from fairtrial.config.factors import ArmDefinition, inherit_keys
-from fairtrial.config.inputs import parse_toml
-from fairtrial.config.inputs__1_sources import InputReader
-from fairtrial.config.schema import CommandKey, ExperimentFile, PhaseKeys, Text, Texts, TomlTable, UptakeKeys
-from fairtrial.config.schema__1_names import check_simple_name
+from fairtrial.config.inputs import InputReader, parse_toml
+from fairtrial.config.schema import (
+    CommandKey,
+    ExperimentFile,
+    PhaseKeys,
+    Text,
+    Texts,
+    TomlTable,
+    UptakeKeys,
+    check_simple_name,
+)
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.values import Command

@@ -9,8 +9,7 @@ from scipy.special import ndtri, stdtrit
 
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
-from fairtrial.model.experiment import Experiment
-from fairtrial.model.experiment__1_scales import is_ratio
+from fairtrial.model.experiment import Experiment, is_ratio
 from fairtrial.stats.decision import PlannedLook, plan_looks
 from fairtrial.stats.interval import AnalysisForm
 

@@ -6,16 +6,23 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from fairtrial.config.inputs__1_sources import InputReader
-from fairtrial.config.schema import FolderKey, GitFolder
-from fairtrial.config.schema__1_names import check_simple_name
+from fairtrial.config.inputs import InputReader
+from fairtrial.config.schema import FolderKey, GitFolder, check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import find_repository_root
-from fairtrial.trees.tree import Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths, store_tree
+from fairtrial.trees.tree import (
+    Tree,
+    TreeEntry,
+    implied_folders,
+    is_safe_relative_path,
+    load_tree,
+    parent_paths,
+    read_entry_text,
+    store_tree,
+)
 
 SKILL_FILE = "SKILL.md"
 EVALS_FOLDER = "evals"
@@ -113,9 +120,9 @@ def _holds_test_runs(folder: str) -> bool:
 
 def _find_shared_folders(skills: list[str], tree: Tree, blobs: BlobStore) -> Iterator[str]:
     """Yield the folders beside a skill that start with `_`, or that its SKILL.md refers to as `../NAME/`."""
-    others = trees.implied_folders(tree) - trees.implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
+    others = implied_folders(tree) - implied_folders(f"{skill}/{SKILL_FILE}" for skill in skills)
     for skill in filter(None, skills):
-        named = _SIBLING_REFERENCE.findall(trees.read_entry_text(tree[f"{skill}/{SKILL_FILE}"], blobs) or "")
+        named = _SIBLING_REFERENCE.findall(read_entry_text(tree[f"{skill}/{SKILL_FILE}"], blobs) or "")
         for folder in sorted(others):
             parent, name = posixpath.split(folder)
             is_wanted = name in named or re.fullmatch(r"_[\w-]+", name, re.ASCII)

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fairtrial.config.inputs__1_sources import FrozenInputReader, InputReader, image_from_dockerfile
-from fairtrial.config.schema import TaskFile, TomlTable
-from fairtrial.config.schema__1_names import check_env, check_name, check_simple_name
+from fairtrial.config.inputs import FrozenInputReader, InputReader, image_from_dockerfile
+from fairtrial.config.schema import TaskFile, TomlTable, check_env, check_name, check_simple_name
 from fairtrial.core import limits
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import is_built_in
 from fairtrial.core.text import format_count
-from fairtrial.harbor import load as harbor
+from fairtrial.harbor import load
 from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
 from fairtrial.trees import git, tree
 from fairtrial.trees.checkout import checkout_tree
@@ -28,12 +27,12 @@ def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader,
         try:
             tasks.append(load_task(folder, defaults, reader, judged=judged))
         except BadInput as error:
-            if not harbor.is_harbor_task(folder):
+            if not load.is_harbor_task(folder):
                 raise
             refused[reader.relative_name(folder)] = str(error).replace("\n", "\n    ")
     if refused:
         lines = "".join(f"  {why}\n" for why in refused.values())
-        count, hint = format_count(len(refused), "Harbor task"), harbor.format_exclusion_hint(list(refused))
+        count, hint = format_count(len(refused), "Harbor task"), load.format_exclusion_hint(list(refused))
         raise BadInput(f"Cannot use {count}:\n{lines}{hint}")
     return tuple(tasks)
 
@@ -41,9 +40,9 @@ def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader,
 def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: bool = False) -> Task:
     """Load and check the task in `folder`. Its references are read only if it has a suite, or will be `judged`."""
     name = reader.relative_name(folder)
-    if harbor.is_harbor_task(folder):
+    if load.is_harbor_task(folder):
         try:
-            return harbor.load_harbor_task(folder, reader)
+            return load.load_harbor_task(folder, reader)
         except BadInput as error:
             raise BadInput(f"{name}: {error}") from None
     own, where = _read_task_file(folder, reader), reader.relative_name(folder / "task.toml")
@@ -105,16 +104,14 @@ def _resolve_task(folder: Path, keys: TaskFile, repo: str, image: ImageSource | 
 
 def _reload_harbor_task(registered: Task, folder: Path, reader: FrozenInputReader) -> Task:
     """Build a Harbor task from its frozen files. What its image and its hidden test.sh gave is taken as registered."""
-    keys = reader.read_toml(folder / "task.toml", harbor.HarborTaskFile)
+    keys = reader.read_toml(folder / "task.toml", load.HarborTaskFile)
     instruction = reader.read_file(folder / "instruction.md", limits.INSTRUCTION_BYTES)
-    names = [name for name in harbor.HARBOR_TASK_FOLDERS if reader.exists(folder, f"{name}/")]
+    names = [name for name in load.HARBOR_TASK_FOLDERS if reader.exists(folder, f"{name}/")]
     stored = {name: reader.store_folder(name, folder, name) for name in names}
     downloads = registered.with_grading_image() != registered
-    task = harbor.build_harbor_task(
-        registered.name, str(folder), keys, instruction, stored, reader, downloads=downloads
-    )
+    task = load.build_harbor_task(registered.name, str(folder), keys, instruction, stored, reader, downloads=downloads)
     assert task.harbor
-    return harbor.with_starting_tree(task, registered.repo, task.harbor.workdir or registered.environment.workdir)
+    return load.with_starting_tree(task, registered.repo, task.harbor.workdir or registered.environment.workdir)
 
 
 def _apply_defaults(defaults: Any, own: Any) -> Any:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.core.faults import FAULT_ACTIONS, FAULT_EXIT_CODE, Fault, FaultAction, FaultKind
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_duration
 from fairtrial.core.usage import Tokens
-from fairtrial.execution.launcher import AgentTurn
-from fairtrial.execution.launcher__1_gateway_connection import GatewayConnection
+from fairtrial.execution.launcher import AgentTurn, GatewayConnection
 from fairtrial.execution.meter import UsageMeter
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.gateway.model_names import is_same_model_name

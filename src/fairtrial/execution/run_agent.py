@@ -10,8 +10,7 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
 from fairtrial.core.version import VERSION
-from fairtrial.execution.launcher import Launcher
-from fairtrial.execution.launcher__1_gateway_connection import connect_to_gateway
+from fairtrial.execution.launcher import Launcher, connect_to_gateway
 from fairtrial.execution.meter import UsageMeter
 from fairtrial.execution.result import AgentRun, find_fault, find_pause_fault, find_wrong_model_fault
 from fairtrial.execution.spec import AgentSpec, mount_tools

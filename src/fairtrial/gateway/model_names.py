@@ -87,3 +87,12 @@ def _parse_model_name(name: str) -> _ParsedModelName:
     words = sorted(part for part in parts if not part[0].isdigit())
     numbers = [part for part in parts if part[0].isdigit()]
     return _ParsedModelName(name, words, numbers, date, "" if tag == "latest" else tag)
+
+
+# Words that Claude Code and Gemini CLI turn into a model's name, beside the families such as "sonnet".
+_SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)(\[1m\])?")
+
+
+def is_short_name(model: str) -> bool:
+    """Return whether `model` is a word that an agent expands to a model's full name, such as "sonnet"."""
+    return is_family_name(model) or _SHORT_NAMES.fullmatch(model) is not None

@@ -11,10 +11,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fairtrial.config.inputs import parse_toml, read_limited_file
-from fairtrial.config.inputs__1_sources import InputReader, image_from_dockerfile
-from fairtrial.config.schema import Env, ImageName, Size, TaskFile, Text, TomlTable
-from fairtrial.config.schema__1_names import check_env, check_name
+from fairtrial.config.inputs import InputReader, image_from_dockerfile, parse_toml, read_limited_file
+from fairtrial.config.schema import Env, ImageName, Size, TaskFile, Text, TomlTable, check_env, check_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file

@@ -11,12 +11,11 @@ from urllib.parse import urlsplit
 
 from fairtrial.agents.base import Agent, AgentLogin, ProviderDefaults
 from fairtrial.agents.registry import AGENTS
-from fairtrial.config.schema__1_names import expand_variables, referenced_variables
+from fairtrial.config.schema import expand_variables, referenced_variables
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
-from fairtrial.core.text import output_tail
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_duration, output_tail
 from fairtrial.core.values import Command
 from fairtrial.model.experiment import Phase, Seat
 

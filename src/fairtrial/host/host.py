@@ -1,4 +1,7 @@
-"""Defines Host, which opens sandbox sessions on one machine and fills them with a task's tree and dependencies."""
+"""Defines Host, which opens sandbox sessions on one machine and fills them with a task's tree and dependencies.
+
+Finds the cached copy of an agent or a method's package, and installs it again if it has lost a file.
+"""
 
 import copy
 import os
@@ -10,18 +13,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.agents.base import Agent
-from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox
-from fairtrial.core.cache import Inventory
-from fairtrial.core.disk__1_scratch import temporary_subfolder
+from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox, locate_for_sandbox
+from fairtrial.core.cache import INVENTORY_FILE, Inventory, lock_cache_entry
+from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.errors import BadInput, is_disk_full_error
 from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultKind
+from fairtrial.core.files import remove_folder
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
 from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
-from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed, rewrite_paths
-from fairtrial.host.dependencies__1_programs import find_programs, mount_programs
-from fairtrial.host.host__1_agent_copies import AgentCopies
+from fairtrial.host.dependencies import (
+    Dependencies,
+    DependencyBuilder,
+    SetupFailed,
+    find_programs,
+    mount_programs,
+    rewrite_paths,
+)
 from fairtrial.model.experiment import Environment, Network, Phase, Seat, Task
 from fairtrial.sandbox.base import NotBuiltError, ProcessResult, ResourceLimits, Sandbox
 from fairtrial.sandbox.session import SandboxSession
@@ -31,6 +40,7 @@ from fairtrial.trees.tree import Tree
 
 if TYPE_CHECKING:
     from fairtrial.gateway.server import Gateway
+
 
 # Below this a copy is as quick as an overlay, which has one flaw: rename(2) cannot move a folder of the starting tree.
 LARGE_TREE_FILES = 1000
@@ -280,3 +290,47 @@ def _require_intact(task_env: TaskEnvironment) -> None:
     # Every trial has the Python, so looking at each of its files as well would slow the smallest ones.
     if found := replace(task_env, python=None).find_damage(thorough=True) or task_env.find_damage():
         raise FaultError(FaultKind.DAMAGED_CACHE, found)
+
+
+_Copy = tuple[InstalledPaths, list[Inventory]]
+
+
+class AgentCopies:
+    """Finds each agent's installed copy in the cache, and remembers its files so that damage is noticed."""
+
+    def __init__(self, sandbox: Sandbox, environ: Mapping[str, str]) -> None:
+        self._sandbox, self._environ = sandbox, environ
+        self._known: dict[str, _Copy] = {}
+        self._lock = threading.Lock()
+
+    def locate(self, installed: InstalledAgent, say: Callable[[str], None]) -> _Copy:
+        """Return an intact copy, and the inventory of each of its folders. A container's volume has none."""
+        name = installed.fingerprint()
+        with self._lock:
+            if name not in self._known:
+                self._known[name] = self._locate_intact(installed, say)
+            elif any(each.find_damage(thorough=False) for each in self._known[name][1]):
+                try:
+                    self._known[name] = self._locate_intact(installed, say)
+                except BadInput as error:
+                    raise FaultError(FaultKind.DAMAGED_CACHE, str(error)) from None
+            return self._known[name]
+
+    def _locate_intact(self, installed: InstalledAgent, say: Callable[[str], None]) -> _Copy:
+        for _ in range(2):
+            located = locate_for_sandbox(self._sandbox, installed, self._environ, say)
+            found = [each for folder in located.folders if (each := _inventory_or_remove(folder))]
+            if len(found) == len(located.folders):
+                return located, found
+            say(f"The copy of {installed.agent} in the cache is damaged, so it is installed again.")
+        raise BadInput(f"{located.folders[0]} is damaged, and could not be replaced. Delete it.")
+
+
+def _inventory_or_remove(folder: Path) -> Inventory | None:
+    with lock_cache_entry(folder):
+        if not (folder / INVENTORY_FILE).exists():  # this is its first use
+            Inventory.scan(folder).save()
+        if found := Inventory.load_if_intact(folder):
+            return found
+        remove_folder(folder)
+        return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fairtrial.config.schema__1_names import referenced_variables
+from fairtrial.config.schema import referenced_variables
 from fairtrial.core.secrets import Scrubber
 from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
 from fairtrial.host.host import Host

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.agents.registry import AGENTS, installation_key
-from fairtrial.config.schema__1_names import referenced_variables
+from fairtrial.config.schema import referenced_variables
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.host.host import Host
 from fairtrial.host.secret_inputs import warn_of_ordinary_values

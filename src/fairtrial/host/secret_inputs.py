@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairtrial.config.inputs import read_limited_file
-from fairtrial.config.schema__1_names import referenced_variables
+from fairtrial.config.schema import referenced_variables
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths

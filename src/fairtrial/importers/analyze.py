@@ -21,7 +21,7 @@ from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_te
 from fairtrial.importers.results import ImportedResults, ImportedTrial
 from fairtrial.importers.sheet import Sheet, read_csv, read_json_lines
 from fairtrial.importers.workbook import read_workbook
-from fairtrial.model.experiment__1_scales import built_in_scale
+from fairtrial.model.experiment import built_in_scale
 from fairtrial.stats.decision import plan_looks
 
 

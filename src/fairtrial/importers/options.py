@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fairtrial.analysis.result import Scale
 from fairtrial.core.errors import BadInput
-from fairtrial.model.experiment__1_scales import built_in_scale
+from fairtrial.model.experiment import built_in_scale
 
 # Not NFKC, which would also make 10² into 102.
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}

@@ -15,7 +15,7 @@ from fairtrial.execution.run_agent import Evidence
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.host.readiness import install_agents, load_secrets
-from fairtrial.judge.ask__1_ask import JudgeRunner
+from fairtrial.judge.ask import JudgeRunner
 from fairtrial.judge.view import build_judge_view, make_blinding
 from fairtrial.model.experiment import Decision, Experiment, Judge, Reference, Task
 from fairtrial.model.outcome import CheckpointEvent, MeteredRequest

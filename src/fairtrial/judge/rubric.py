@@ -6,8 +6,7 @@ from collections.abc import Callable
 from fairtrial.config.arms import SeatResolver, resolve_phase
 from fairtrial.config.factors import inherit_keys
 from fairtrial.config.inputs import parse_toml
-from fairtrial.config.schema import ExperimentFile, RubricFile, RunnerKeys
-from fairtrial.config.schema__1_names import check_simple_name
+from fairtrial.config.schema import ExperimentFile, RubricFile, RunnerKeys, check_simple_name
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import JUDGE, is_built_in
 from fairtrial.model.experiment import Arm, Judge, Rubric, RubricDimension, RubricRequirement

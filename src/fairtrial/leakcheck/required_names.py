@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fairtrial.leakcheck.definitions import Definition, find_definitions, is_assignment_to_self
-from fairtrial.leakcheck.edits import IDENTIFIER, detect_language, parse_python
-from fairtrial.leakcheck.edits__1_edits import FileEdit, contains_whole_word
+from fairtrial.leakcheck.edits import IDENTIFIER, FileEdit, contains_whole_word, detect_language, parse_python
 from fairtrial.trees.tree import Tree
 
 _BUILTIN_TYPE_ATTRIBUTES = {name for kind in (str, bytes, list, dict, set, int, float) for name in dir(kind)}

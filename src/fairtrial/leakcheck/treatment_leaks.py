@@ -7,8 +7,13 @@ from fairtrial.config.skills import without_evals
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.definitions import find_definitions
-from fairtrial.leakcheck.edits import IDENTIFIER, detect_language, is_code_like_name
-from fairtrial.leakcheck.edits__1_edits import FileEdit, find_names_missing_from_tree
+from fairtrial.leakcheck.edits import (
+    IDENTIFIER,
+    FileEdit,
+    detect_language,
+    find_names_missing_from_tree,
+    is_code_like_name,
+)
 from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
 from fairtrial.leakcheck.required_names import is_phrase
 from fairtrial.model.experiment import Arm, Experiment, Task

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fairtrial.config.inputs import parse_toml, read_limited_file
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader, parse_toml, read_limited_file
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import ExperimentFile, TaskFile
 from fairtrial.config.tasks import load_task

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator
 
 from fairtrial.core.values import StoredFinding
-from fairtrial.leakcheck.edits__1_edits import list_source_edits
-from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
-from fairtrial.leakcheck.instructions__1_wording import (
+from fairtrial.leakcheck.edits import list_source_edits
+from fairtrial.leakcheck.instructions import (
     IMPLEMENTATION_WORDING,
     INTERFACE_HEADING,
+    FixLeakDetector,
+    InstructionChecker,
     check_mined_instruction,
     find_meaningful_words,
 )

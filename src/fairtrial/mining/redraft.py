@@ -10,8 +10,7 @@ from pathlib import Path
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS, find_vendor_agent, installation_key
 from fairtrial.config.arms import SeatResolver
-from fairtrial.config.inputs import parse_toml, read_limited_file
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader, parse_toml, read_limited_file
 from fairtrial.config.schema import GitFolder, LimitKeys, TaskFile
 from fairtrial.config.tasks import load_task
 from fairtrial.core import limits

@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.text import format_count
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_count, format_duration
 from fairtrial.core.values import StoredFinding
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
 

@@ -17,7 +17,7 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
-from fairtrial.leakcheck.edits__1_edits import contains_whole_word, find_names_missing_from_tree
+from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
 from fairtrial.mining.history import (
     Commit,
     CommitChange,

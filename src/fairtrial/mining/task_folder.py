@@ -12,10 +12,9 @@ from typing import Any
 import tomlkit
 
 from fairtrial.config.inputs import parse_toml, read_limited_file
-from fairtrial.config.schema import TaskFile
-from fairtrial.config.schema__1_names import check_env
+from fairtrial.config.schema import TaskFile, check_env
 from fairtrial.core import limits
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import read_untrusted_file, remove_folder
 from fairtrial.core.text import decode_text_file

@@ -7,13 +7,12 @@ from concurrent.futures import Executor
 from itertools import islice
 from typing import NamedTuple
 
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.tasks import load_task
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import output_tail
-from fairtrial.grading.calibration import calibrate_suite
-from fairtrial.grading.calibration__1_calibration_cache import save_cached_calibration
+from fairtrial.grading.calibration import calibrate_suite, save_cached_calibration
 from fairtrial.grading.grader import Grader, SuiteRun
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host

@@ -7,14 +7,6 @@ from fairtrial.core.usage import ModelNames
 from fairtrial.gateway.model_names import is_family_name, is_requested_model
 from fairtrial.model.experiment import Phase
 
-# Words that Claude Code and Gemini CLI turn into a model's name, beside the families such as "sonnet".
-_SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)(\[1m\])?")
-
-
-def is_short_name(model: str) -> bool:
-    """Return whether `model` is a word that an agent expands to a model's full name, such as "sonnet"."""
-    return is_family_name(model) or _SHORT_NAMES.fullmatch(model) is not None
-
 
 def routes_between_models(phase: Phase) -> bool:
     """Return whether the agent picks a model for each prompt, as Gemini CLI does unless it is given one."""

@@ -3,9 +3,10 @@
 These models are stored in the ledger, less any field at its default: a default here must never change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.values import Command, Digest, Value
 
 Network = Literal["model", "open"] | tuple[str, ...]  # only the model, everything, or the listed hosts too
@@ -362,3 +363,21 @@ class Experiment(Value):
         """Yield the hash of every single input file, and of every task's instruction."""
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))
         yield from (task.instruction for task in self.tasks)
+
+
+SCORE_SCALE = MetricScale(better="higher", range=(0.0, 1.0))
+# A ratio needs a positive value, so a lower one counts as this. For a count it is a half.
+_RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1e-6}
+
+
+def built_in_scale(name: str) -> MetricScale | None:
+    """Return the scale of a cost metric or of uptake, or None for any other metric."""
+    kind = name.rpartition(".")[2]
+    if kind in COST_METRICS:
+        return MetricScale(better="lower", floor=_RATIO_FLOORS.get(kind, 0.5))
+    return SCORE_SCALE if kind == "uptake" else None
+
+
+def is_ratio(name: str, declared: Mapping[str, MetricScale]) -> bool:
+    """Return whether a metric is compared as a ratio, as one with no range is, and not as a difference."""
+    return (declared.get(name) or built_in_scale(name) or SCORE_SCALE).range is None

@@ -1,12 +1,13 @@
 """The registration, which is the frozen design, and the calibration of each task that is frozen with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.core.hashing import digest_json
+from fairtrial.core.metrics import COST_METRICS, JUDGE
 from fairtrial.core.values import Digest, StoredFinding, Value
-from fairtrial.model.experiment import Experiment
+from fairtrial.model.experiment import SCORE_SCALE, Experiment, MetricScale, built_in_scale
 from fairtrial.model.outcome import MeteredRequest
 from fairtrial.model.prices import ModelPrice, PriceList
 from fairtrial.trees.blobs import BlobStore
@@ -104,3 +105,14 @@ class Registration(Value):
         if experiment.judge:  # so that no result mixes two judges
             shared.append(experiment.judge.scoring_fingerprint())
         return digest_json([experiment.arm(name).treatment_fingerprint(), *shared])
+
+
+def comparable_scales(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> dict[str, MetricScale]:
+    """Return the scale of every metric that this experiment can compare, by name."""
+    layers = {layer for calibration in calibrations.values() for layer in calibration.key.layers}
+    decided = [experiment.decision.metric, *experiment.decision.guards]
+    built_in = {name: scale for name in (*decided, *COST_METRICS, "uptake") if (scale := built_in_scale(name))}
+    scores = sorted(layers)
+    if experiment.judge:
+        scores += [JUDGE, *(f"{JUDGE}.{name}" for name in experiment.judge.rubric.dimensions)]
+    return dict.fromkeys(scores, SCORE_SCALE) | built_in | experiment.metrics

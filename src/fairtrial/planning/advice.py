@@ -9,8 +9,7 @@ from fairtrial.analysis.phrases import format_effect_size, format_margin
 from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts, smallest_usable_margin
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
-from fairtrial.model.experiment import Experiment
-from fairtrial.model.experiment__1_scales import is_ratio
+from fairtrial.model.experiment import Experiment, is_ratio
 from fairtrial.planning import forecast
 from fairtrial.planning.forecast import PilotData, Prior, estimate_prior, true_effects
 

@@ -9,7 +9,7 @@ from typing import Any
 from fairtrial.analysis.from_record import analyse_if_finished, read_pilot_trials
 from fairtrial.analysis.result import Finding, Scale
 from fairtrial.config import differences
-from fairtrial.config.checks__1_warnings import design_warnings
+from fairtrial.config.checks import design_warnings
 from fairtrial.config.differences import InstructionFilesByArm, SettingsByArm
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.core.errors import BadInput

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from fairtrial.analysis.phrases import format_effect, format_effect_size, format_margin, format_unit
-from fairtrial.core.text import format_count, join_names
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_count, format_duration, join_names
 from fairtrial.planning.command import CostEstimate, Plan
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
 

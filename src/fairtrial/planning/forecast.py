@@ -22,9 +22,8 @@ from fairtrial.analysis.follow_up import (
 from fairtrial.analysis.result import Scale, Trial
 from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
-from fairtrial.model.experiment import Experiment
-from fairtrial.model.experiment__1_scales import SCORE_SCALE, built_in_scale
-from fairtrial.stats.decision__1_decision import MetricGoal
+from fairtrial.model.experiment import SCORE_SCALE, Experiment, built_in_scale
+from fairtrial.stats.decision import MetricGoal
 from fairtrial.stats.interval import FloatArray
 from fairtrial.stats.simulation import simulate_runs
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core import limits
-from fairtrial.core.disk__1_scratch import temporary_subfolder
+from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.metrics import CODE_MEASURES, JUDGE, parse_metrics
 from fairtrial.core.secrets import Scrubber
@@ -17,8 +17,7 @@ from fairtrial.grading.code_measures import measure_changed_code
 from fairtrial.grading.grader import SuiteRun
 from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.scoring import score_run
-from fairtrial.judge.ask import InvalidAnswerError, combine_repeats, parse_answer
-from fairtrial.judge.ask__1_ask import answer_file_name
+from fairtrial.judge.ask import InvalidAnswerError, answer_file_name, combine_repeats, parse_answer
 from fairtrial.judge.view import make_blinding
 from fairtrial.model.experiment import Arm, Judge, Task
 from fairtrial.model.outcome import Grade, Judgement, PhaseOutcome, TrialOutcome

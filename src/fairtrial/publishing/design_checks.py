@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.config.differences import build_starting_trees
-from fairtrial.config.inputs__1_sources import FrozenInputReader, InputReader
+from fairtrial.config.inputs import FrozenInputReader, InputReader
 from fairtrial.config.load import EXPERIMENT_FILE, UNRELOADED_KEYS, reload_experiment
 from fairtrial.config.schema import ExperimentFile
 from fairtrial.core import limits

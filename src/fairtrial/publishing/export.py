@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.from_record import build_table
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.files import fsync_path
 from fairtrial.core.text import format_count, join_names

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.config.load import EXPERIMENT_FILE
-from fairtrial.core.disk import fail_if_disk_fills
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import fail_if_disk_fills, scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress
 from fairtrial.core.text import join_names

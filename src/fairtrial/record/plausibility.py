@@ -10,8 +10,7 @@ from typing import NoReturn
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import shorten_to_line
-from fairtrial.model.experiment__1_scales import comparable_scales
-from fairtrial.model.registration import Registration
+from fairtrial.model.registration import Registration, comparable_scales
 from fairtrial.record.history import History
 
 PATTERN_SECONDS = 5.0

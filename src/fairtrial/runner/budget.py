@@ -10,8 +10,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import TOKEN_METRICS
 from fairtrial.core.run_control import StopKind, StopReason
 from fairtrial.core.text import join_names
-from fairtrial.gateway.model_names import resolve_seat_alias
-from fairtrial.model.declared_models import is_short_name
+from fairtrial.gateway.model_names import is_short_name, resolve_seat_alias
 from fairtrial.model.experiment import Experiment
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList

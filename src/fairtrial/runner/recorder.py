@@ -4,8 +4,7 @@ import traceback
 from collections.abc import Collection
 from functools import partial
 
-from fairtrial.core.disk import DiskMonitor
-from fairtrial.core.disk__1_scratch import temporary_subfolder
+from fairtrial.core.disk import DiskMonitor, temporary_subfolder
 from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.run_control import StopSignal

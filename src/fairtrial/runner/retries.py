@@ -8,7 +8,7 @@ from functools import cache
 from fairtrial.core.faults import FAULT_ACTIONS, Fault, FaultAction, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_duration
 from fairtrial.judge.view import make_blinding
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import TrialOutcome

@@ -13,8 +13,7 @@ from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core import limits
 from fairtrial.core.errors import is_disk_full_error
 from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
-from fairtrial.core.text import format_count, join_names
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_count, format_duration, join_names
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import PlannedTrial
 from fairtrial.record.entries import AttemptPurpose, LookEntry

@@ -10,8 +10,7 @@ from shlex import join, quote
 from fairtrial.core import limits
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.text import output_tail
-from fairtrial.core.text__1_units import format_duration
+from fairtrial.core.text import format_duration, output_tail
 from fairtrial.core.values import Command
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, ResourceLimits, Sandbox
 from fairtrial.sandbox.watchdog import DiskUsage, Watchdog

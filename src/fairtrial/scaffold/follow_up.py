@@ -13,7 +13,7 @@ import tomlkit
 from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.from_record import analyse_if_finished
 from fairtrial.config.arms import resolve_mount_path
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import GitFolder
 from fairtrial.core.errors import BadInput

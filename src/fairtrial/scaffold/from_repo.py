@@ -15,11 +15,11 @@ import tomlkit
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENT_BY_VENDOR, AGENTS, find_vendor_agent
-from fairtrial.config.inputs__1_sources import InputReader
+from fairtrial.config.inputs import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import TaskFile
 from fairtrial.config.tasks import load_task
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.files import remove_folder, write_atomically
 from fairtrial.core.run_control import Progress

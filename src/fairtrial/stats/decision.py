@@ -1,14 +1,18 @@
 """The stopping rule: plans the looks, and at each turns a primary metric and its guards into a verdict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from fairtrial.stats.interval import check_alpha
+from fairtrial.stats import interval
+from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, check_alpha
+from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sum_strata_differences
 
 _MAX_LOOKS = 10
 _INTEGRATION_POINTS = 401  # odd, for Simpson's rule
@@ -57,3 +61,160 @@ def find_stopping_boundaries(times: Sequence[float], spent: Sequence[float]) -> 
         mass = (kernel * mass).sum(axis=1) * simpson * (grid[1] - grid[0]) / 3
         points, time_before, spent_before = grid, time, total
     return found
+
+
+Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+BoolArray = NDArray[np.bool_]
+
+VERDICTS: tuple[Verdict, ...] = ("better", "worse", "equivalent", "inconclusive")
+BETTER, WORSE, EQUIVALENT, INCONCLUSIVE = range(4)
+GuardStatus = Literal["held", "broken", "undecided"]
+_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
+_HELD, _BROKEN, _UNDECIDED = range(3)
+
+_FUTILITY_START = 0.4  # share of the cap
+_FUTILE_POWER = 0.1
+
+
+@dataclass(frozen=True)
+class MetricGoal:
+    """How one metric is judged: as a ratio or a difference of scores, in which direction, and by what margin."""
+
+    ratio: bool
+    lower_is_better: bool
+    margin: float
+
+    def __post_init__(self) -> None:
+        if not self.ratio:
+            interval.check_share_margin(self.margin)
+        elif not 0 <= self.margin < math.inf:
+            raise ValueError(f"the margin must be finite and not negative, not {self.margin}")
+
+    @property
+    def no_effect(self) -> float:
+        """The estimate at which the arms are equal: 1 for a ratio, and 0 for a difference."""
+        return 1.0 if self.ratio else 0.0
+
+    @property
+    def equivalence_band(self) -> tuple[float, float]:
+        return (1 / (1 + self.margin), 1 + self.margin) if self.ratio else (-self.margin, self.margin)
+
+
+@dataclass(frozen=True)
+class MetricEvidence:
+    """One metric at one look, for one run or many: its interval (NaN if there is none) and whether p ≤ alpha."""
+
+    low: FloatArray
+    high: FloatArray
+    significant: BoolArray
+
+    @classmethod
+    def from_contrast(cls, contrast: Contrast, alpha: float) -> "MetricEvidence":
+        """Return the evidence in a contrast. `alpha` must be the one that its interval was made with."""
+        interval.check_alpha(alpha)
+        low, high = contrast.interval or (math.nan, math.nan)
+        return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.p <= alpha))
+
+
+def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
+    """Return one metric's verdict as an index into `VERDICTS`. With no interval (NaN), it is inconclusive."""
+    # The p alone also reacts to arms that differ in spread and not in mean.
+    above = evidence.significant & (evidence.low > goal.no_effect)
+    below = evidence.significant & (evidence.high < goal.no_effect)
+    better, worse = (below, above) if goal.lower_is_better else (above, below)
+    inside = (goal.equivalence_band[0] < evidence.low) & (evidence.high < goal.equivalence_band[1])
+    return np.select([better, worse, inside], [BETTER, WORSE, EQUIVALENT], INCONCLUSIVE)
+
+
+@dataclass(frozen=True)
+class LookDecision:
+    """The decision at one look: a contrast for each goal, the verdict after the guards, and whether to stop."""
+
+    look: PlannedLook
+    contrasts: tuple[Contrast, ...]
+    guards: tuple[GuardStatus, ...]
+    verdict: Verdict
+    futile: bool
+    final: bool
+
+
+class DecisionArrays(NamedTuple):
+    """The verdict, guard statuses and stopping decisions at one look, as arrays over one run or many."""
+
+    verdict: IntArray
+    guards: list[IntArray]
+    futile: BoolArray
+    final: BoolArray
+
+
+def evaluate_looks(
+    goals: Sequence[MetricGoal],
+    looks: Sequence[PlannedLook],
+    data: Callable[[int], Sequence[Sequence[Stratum]] | None],
+    form: AnalysisForm,
+    seed: int,
+    futility: bool,
+) -> list[LookDecision]:
+    """Return the decision at each look in turn, until one is final or `data(size)`, each goal's strata, is None.
+
+    `goals[0]` decides and the rest are guards.
+    """
+    check_plan(goals, looks)
+    decisions = []
+    for look in looks:
+        strata_by_goal = data(look.size)
+        if strata_by_goal is None:
+            break
+        contrasts = []
+        for goal, strata in zip(goals, strata_by_goal, strict=True):
+            compare = compare_ratios if goal.ratio else compare_scores
+            contrasts.append(compare(strata, form, look.alpha, seed))
+        evidence = [MetricEvidence.from_contrast(contrast, look.alpha) for contrast in contrasts]
+        sums = sum_strata_differences(strata_by_goal[0], form, logs=goals[0].ratio) if futility else None
+        decided = decide_at_look(goals, evidence, look, looks[-1], sums)
+        guards = tuple(_GUARD_STATUSES[int(code)] for code in decided.guards)
+        verdict = VERDICTS[int(decided.verdict)]
+        decisions.append(
+            LookDecision(look, tuple(contrasts), guards, verdict, bool(decided.futile), bool(decided.final))
+        )
+        if decided.final:
+            break
+    return decisions
+
+
+def check_plan(goals: Sequence[MetricGoal], looks: Sequence[PlannedLook]) -> None:
+    """Raise ValueError unless there is at least one goal, and looks of rising, positive sizes."""
+    if not goals or not looks:
+        raise ValueError("a plan needs at least one goal and one look")
+    sizes = [look.size for look in looks]
+    if sizes[0] < 1 or sizes != sorted(set(sizes)):
+        raise ValueError(f"the looks' sizes must be positive and rise, not {sizes}")
+
+
+def decide_at_look(
+    goals: Sequence[MetricGoal],
+    evidence: Sequence[MetricEvidence],
+    look: PlannedLook,
+    last: PlannedLook,
+    sums: DifferenceSums | None,
+) -> DecisionArrays:
+    """Apply the stopping rule at one look, to real or simulated runs. The primary's `sums` turn futility on."""
+    primary = classify_verdict(goals[0], evidence[0])
+    guards = [_classify_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
+    verdict = primary
+    for guard in guards:
+        is_worse = (guard == _BROKEN) | (verdict == WORSE)
+        verdict = np.where(is_worse, WORSE, np.where(guard == _HELD, verdict, INCONCLUSIVE))
+    time = look.size / last.size
+    futile = np.zeros(primary.shape, dtype=np.bool_)
+    if sums is not None and _FUTILITY_START <= time < 1:
+        z = np.abs(interval.z_score(sums, padded=not goals[0].ratio))
+        power = ndtr((z / math.sqrt(time) - last.z) / math.sqrt(1 - time))
+        # A run that waits only for a guard is not futile, however small its primary effect.
+        futile = (primary == INCONCLUSIVE) & (verdict == INCONCLUSIVE) & (power < _FUTILE_POWER)
+    return DecisionArrays(verdict, guards, futile, (verdict != INCONCLUSIVE) | futile | (time == 1))
+
+
+def _classify_guard(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
+    held = evidence.high < goal.equivalence_band[1] if goal.lower_is_better else evidence.low > goal.equivalence_band[0]
+    return np.select([held, classify_verdict(goal, evidence) == WORSE], [_HELD, _BROKEN], _UNDECIDED)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, stdtr
 
 from fairtrial.stats import interval
-from fairtrial.stats.decision import PlannedLook
-from fairtrial.stats.decision__1_decision import (
+from fairtrial.stats.decision import (
     VERDICTS,
     BoolArray,
     MetricEvidence,
     MetricGoal,
+    PlannedLook,
     check_plan,
     decide_at_look,
 )

@@ -9,7 +9,7 @@ from functools import cached_property
 from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import COST_METRICS
-from fairtrial.execution.launcher__1_gateway_connection import connect_to_gateway
+from fairtrial.execution.launcher import connect_to_gateway
 from fairtrial.execution.run_agent import Evidence, bare_session, run_agent
 from fairtrial.execution.spec import mount_tools
 from fairtrial.gateway.interface import GatewayConfig
@@ -17,13 +17,22 @@ from fairtrial.grading.code_measures import get_shared_baseline, measure_changed
 from fairtrial.grading.grader import Grader
 from fairtrial.grading.scoring import check_reference_passes_once, grade_stored_changes
 from fairtrial.host.host import Host
-from fairtrial.judge.ask__1_ask import JudgeRunner
+from fairtrial.judge.ask import JudgeRunner
 from fairtrial.judge.view import build_judge_view
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import CheckpointEvent, EventCallback, Grade, Judgement, PhaseOutcome, TrialOutcome
 from fairtrial.sandbox.watchdog import check_disk
-from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import (
+    Tree,
+    apply_changes,
+    changed_files,
+    diff_trees,
+    load_changes,
+    load_tree,
+    render_unified_diff,
+    store_tree,
+)
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
 from fairtrial.trial.spec import TrialSpec
@@ -79,9 +88,7 @@ class _RunningAttempt:
         label = f"1-{phase.name}"
         with bare_session(host, spec.task, start, agent) as session:
             run = run_agent(host, session, agent, _SEAT_CHECK_PROMPT, label=label, evidence=self.evidence, emit=emit)
-        self.phases.append(
-            run.to_outcome(trees.store_tree({}, self.blobs), changed=0)
-        )  # whatever it wrote is thrown away
+        self.phases.append(run.to_outcome(store_tree({}, self.blobs), changed=0))  # whatever it wrote is thrown away
         return self._partial_outcome()
 
     def run_phases(self, emit: EventCallback) -> None:
@@ -100,7 +107,7 @@ class _RunningAttempt:
             prepared = self._tree_after([self.prepared])
             if self.phases:
                 tree = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
-                workspace.restore(tree, trees.load_tree(self.packages, self.blobs) if self.packages else {})
+                workspace.restore(tree, load_tree(self.packages, self.blobs) if self.packages else {})
             while phase := self._next_phase():
                 outcome = run_phase(phase, arm.render_prompt(phase, instruction), workspace, self.evidence, emit)
                 self._finish_phase(outcome, workspace)
@@ -122,7 +129,7 @@ class _RunningAttempt:
             self.flags.append("rebuilt")
         if self.spec.task.suite:
             found = workspace.added_packages()
-            self.packages = trees.store_tree(found.added, self.blobs) if found.added else None
+            self.packages = store_tree(found.added, self.blobs) if found.added else None
             self.packages_left_out |= found.left_out
             if found.left_out:
                 self.flags.append("dependencies-left-out")
@@ -196,10 +203,10 @@ class _RunningAttempt:
             files=dict(self.evidence.files),
         )
 
-    def _tree_after(self, change_sets: list[str | None]) -> trees.Tree:
+    def _tree_after(self, change_sets: list[str | None]) -> Tree:
         tree = self.host.tree_cache.tree(self.spec.start)
         for changes in filter(None, change_sets):
-            tree = trees.apply_changes(tree, trees.load_changes(changes, self.blobs))
+            tree = apply_changes(tree, load_changes(changes, self.blobs))
         return tree
 
     def _run_arm_setup(self, workspace: TrialWorkspace) -> None:
@@ -228,11 +235,11 @@ class _RunningAttempt:
             if not self.phases:  # a resumed attempt keeps the set-up that its finished phases ran on
                 self.prepared = changes
 
-    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: trees.Tree) -> None:
+    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: Tree) -> None:
         suite, snapshots = self.spec.task.suite, workspace.snapshots
-        self.delivered = trees.store_tree(trees.diff_trees(workspace.start, workspace.tree), self.blobs)
-        changed = trees.changed_files(prepared, workspace.tree)
-        self.evidence.add("delivered.diff", trees.render_unified_diff(prepared, workspace.tree, self.blobs))
+        self.delivered = store_tree(diff_trees(workspace.start, workspace.tree), self.blobs)
+        changed = changed_files(prepared, workspace.tree)
+        self.evidence.add("delivered.diff", render_unified_diff(prepared, workspace.tree, self.blobs))
         left_out = [*snapshots.left_out.items()][:1000] + [*self.packages_left_out.items()][:1000]
         self.evidence.add("left-out.txt", "".join(f"{path!a}: {why}\n" for path, why in left_out).encode())
         checks = {

@@ -17,7 +17,7 @@ from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import update_checkout
-from fairtrial.trees.scan__1_snapshot import Snapshotter
+from fairtrial.trees.scan import Snapshotter
 from fairtrial.trial.audit import audit_phase
 from fairtrial.trial.spec import TrialSpec
 

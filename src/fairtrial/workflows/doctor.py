@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fairtrial.agents.installation_recipe import run_host_command
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config.methods import MethodFile, PackageKeys, read_bundled_methods
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.version import VERSION
 from fairtrial.host.methods import check_local_method

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fairtrial.config.load import EXPERIMENT_FILE, load_experiment
 from fairtrial.core.cache import ensure_cache_folder
-from fairtrial.core.disk__1_scratch import scratch_folder, scratch_root
+from fairtrial.core.disk import scratch_folder, scratch_root
 from fairtrial.core.errors import BadInput, Unfinished
 from fairtrial.core.faults import FaultError
 from fairtrial.core.run_control import Progress, SilentProgress, StopSignal

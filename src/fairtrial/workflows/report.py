@@ -11,7 +11,7 @@ from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.from_record import build_table, read_stop_reason, summarise_spend
 from fairtrial.analysis.result import Result
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
-from fairtrial.core.disk__1_scratch import scratch_folder
+from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record.archive import unpack

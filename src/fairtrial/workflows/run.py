@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 
-from fairtrial.analysis.pilot import PilotSummary, read_pilot
+from fairtrial.analysis.from_record import read_pilot
+from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.analysis.result import Result
 from fairtrial.core import limits
 from fairtrial.core.disk import monitor_disk

@@ -1,7 +1,7 @@
 """Emulates a terminal to turn recorded output into rows of printable text. It is imported only when needed."""
 
 from fairtrial.core.text import escape_unprintable
-from fairtrial.terminal.driver__1_screen import Emulator
+from fairtrial.terminal.driver import Emulator
 
 
 class PlainTextEmulator(Emulator):

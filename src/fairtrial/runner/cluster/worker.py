@@ -15,7 +15,7 @@ from typing import Any
 from distributed import Client, Status, get_client, get_worker
 
 from fairtrial.core.cache import ensure_cache_folder
-from fairtrial.core.disk__1_scratch import scratch_folder, scratch_root, temporary_subfolder
+from fairtrial.core.disk import scratch_folder, scratch_root, temporary_subfolder
 from fairtrial.core.errors import BadInput, FairtrialError
 from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.version import VERSION, code_hash

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from fairtrial.core import limits
-from fairtrial.core.disk__1_scratch import temporary_subfolder
+from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError
 from fairtrial.core.hashing import digest_json

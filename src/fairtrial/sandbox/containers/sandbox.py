@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from fairtrial.core.disk__1_scratch import temporary_subfolder
+from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError
 from fairtrial.sandbox.base import Mount, ProcessResult, ProcessSpec, ResourceLimits, Sandbox

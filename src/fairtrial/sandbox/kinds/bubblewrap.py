@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
-from fairtrial.core.disk__1_scratch import temporary_subfolder
+from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.text import output_tail
 from fairtrial.sandbox import base, process

@@ -13,7 +13,7 @@ from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import delivery
 from fairtrial.trial.audit.answer_seeking import find_answer_seeking
 from fairtrial.trial.audit.checklist import AuditChecklist, build_checklist
-from fairtrial.trial.audit.guidance__1_phrases import searchable_text
+from fairtrial.trial.audit.guidance import searchable_text
 
 __all__ = ["AuditChecklist", "audit_phase", "audit_trial", "build_checklist", "describe_undelivered"]
 

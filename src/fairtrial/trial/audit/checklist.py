@@ -13,10 +13,13 @@ from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, load_tree
-from fairtrial.trial.audit.guidance import INSTRUCTION_FILE_GLOBS, ArmGuidance, ExpectedInstructions, guidance_by_arm
-from fairtrial.trial.audit.guidance__1_phrases import (
+from fairtrial.trial.audit.guidance import (
+    INSTRUCTION_FILE_GLOBS,
+    ArmGuidance,
+    ExpectedInstructions,
     first_words,
     front_matter_value,
+    guidance_by_arm,
     is_distinctive,
     normalize_words,
     normalized_lines,

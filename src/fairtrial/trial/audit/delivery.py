@@ -9,8 +9,7 @@ from fairtrial.transcripts.messages import ToolCall, collect_strings
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import tool_calls
 from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedSkill
-from fairtrial.trial.audit.guidance import ExpectedInstructions
-from fairtrial.trial.audit.guidance__1_phrases import normalize_words, searchable_text, skill_path_phrase
+from fairtrial.trial.audit.guidance import ExpectedInstructions, normalize_words, searchable_text, skill_path_phrase
 from fairtrial.trial.audit.tool_calls import is_tool_of_server
 
 INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")

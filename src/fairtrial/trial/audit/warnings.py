@@ -15,8 +15,7 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Arm, Experiment
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm
-from fairtrial.trial.audit.guidance__1_phrases import normalized_lines, read_tree_text
+from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, normalized_lines, read_tree_text
 
 # Only documents and `_find_shared_folders` folders, since a skill's examples of code are full of other relative paths.
 _OUTSIDE_PATH = re.compile(r"(?<![\w./-])(?:\.\./){1,9}(?:_[A-Za-z][\w./-]{0,200}\w|\w[\w./-]{0,200}\.md\b)")
