@@ -8,15 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import (
-    Agent,
-    AgentCall,
-    AgentCommand,
-    AgentLogin,
-    AgentPackage,
-    ProviderDefaults,
-    SelfReport,
-)
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, ProviderDefaults, SelfReport
 from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
 from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
