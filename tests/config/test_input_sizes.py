@@ -7,14 +7,13 @@ import tarfile
 import zipfile
 
 import pytest
-from importers.test_damaged_inputs import shared_strings, zipped
 
 from fairtrial.core.limits import MB
 from support.caller import with_caller
 from support.caps import GB, capped, stalling
 from support.lab import SOLVE
 from support.model_server import ModelServer
-from support.workbooks import HEADER, ROWS, workbook
+from support.workbooks import HEADER, ROWS, shared_strings, workbook, zipped
 
 slow = pytest.mark.slow
 

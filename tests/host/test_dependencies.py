@@ -67,7 +67,7 @@ def test_tasks_share_a_build_only_of_files_that_they_share(lab):
 
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "none"])
-def test_hazard_12_an_editable_install_leads_to_the_trials_own_tree(lab, sandbox):
+def test_an_editable_install_leads_to_the_trials_own_tree(lab, sandbox):
     python_task(lab, "echo $PWD/lib > $site/shop.pth")
     show = "; python -c 'import shop; print(shop.price_with_tax(3))'"
     lab.experiment({"plain": "true" + show, "treated": "sed -i '$s/$/ * RATE/' lib/shop.py" + show}, sandbox=sandbox)
@@ -85,7 +85,7 @@ def test_hazard_12_an_editable_install_leads_to_the_trials_own_tree(lab, sandbox
         ("no-such-tool", "list it in `programs`"),
     ],
 )
-def test_hazard_12_calibration_refuses_another_copy_of_the_project_and_a_failed_setup(lab, install, said):
+def test_calibration_refuses_another_copy_of_the_project_and_a_failed_setup(lab, install, said):
     python_task(lab, install)
     (problem,) = lab.experiment().json("calibrate", code=1)["problems"]
     assert said in problem

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from fairtrial.core.secrets import Scrubber
-from fairtrial.host import host as host_host
+from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
 from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from fairtrial.trees import tree
@@ -34,7 +34,7 @@ class Copying(Bubblewrap):
 
 @pytest.fixture
 def pair(tmp_path, monkeypatch):
-    monkeypatch.setattr(host_host, "LARGE_TREE_FILES", 0)
+    monkeypatch.setattr("fairtrial.host.host.LARGE_TREE_FILES", 0)
     blobs = BlobStore(tmp_path / "blobs")
     tree_cache, sandboxes = TreeCache(tmp_path / "stock", blobs), [Bubblewrap(tmp_path, ()), Copying(tmp_path, ())]
     if not sandboxes[0].has_overlays:
@@ -44,7 +44,7 @@ def pair(tmp_path, monkeypatch):
     }
     start = tree.store_tree(files | {"b/a": tree.EMPTY_FOLDER}, blobs)
     task = Task(name="t", folder="t", instruction=start, repo=start)
-    return task, blobs, [host_host.Host(sandbox, tmp_path, lambda: False, tree_cache) for sandbox in sandboxes]
+    return task, blobs, [Host(sandbox, tmp_path, lambda: False, tree_cache) for sandbox in sandboxes]
 
 
 def script(chance):
@@ -82,7 +82,7 @@ def test_an_overlay_gives_the_snapshots_and_the_rebuilt_trees_of_a_copy(pair, se
             with host.open_session(task) as session:
                 host.checkout_tree(session, task, taken[1], blobs)
                 found.append((taken, listing(session)))
-        with pytest.MonkeyPatch.context() as patch, both[1].session(task) as session:
-            patch.setattr(host_host, "LARGE_TREE_FILES", 1000)
+        with pytest.MonkeyPatch.context() as patch, both[1].open_session(task) as session:
+            patch.setattr("fairtrial.host.host.LARGE_TREE_FILES", 1000)
             both[1].checkout_tree(session, task, taken[1], blobs)
             assert found[0] == found[1] == (taken, listing(session)), scripts

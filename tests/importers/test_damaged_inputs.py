@@ -6,7 +6,6 @@ import json
 import re
 import shutil
 import sys
-import zipfile
 from xml.sax.saxutils import escape
 
 import pytest
@@ -14,7 +13,7 @@ import pytest
 import fairtrial
 from fairtrial.workflows.report import render_result
 from support.fuzzing import NUMBERS, TEXTS, check_message, damage, dump, fuzz, sometimes_damage, spoil
-from support.workbooks import HEADER, ROWS, workbook
+from support.workbooks import HEADER, ROWS, shared_strings, workbook, zipped
 
 TASKS = ["t1", "café", "a,b", "a;b", 'say "x"', "a|b", "#7", "007", "7", "1.10", "1.1", "x y", "it's", "<b>", "[x]"]
 
@@ -29,18 +28,6 @@ def check(paths, **options):
         assert "\x1b" not in render_result(result, form).encode().decode()
     assert all(value is None or 0 <= value < 1e100 for trial in result.trials for value in trial.metrics.values())
     return result
-
-
-def zipped(members):
-    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return out.getvalue()
-
-
-def parts_of(data):
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
 
 
 def save(rng, rows):
@@ -94,12 +81,6 @@ def test_an_arm_is_not_named_by_a_page_of_text(tmp_path):
     (path := tmp_path / "scores").write_text(f"arm,score\na,1\n{'b' * 1001},1\n")
     with pytest.raises(fairtrial.FairtrialError, match=r"row 3: the arm .{62} is over the limit"):
         fairtrial.analyze(path, metric="score", control="a")
-
-
-def shared_strings(text, cells=1):
-    parts = parts_of(workbook([HEADER, *ROWS], extra='<row r="9">' + '<c t="s"><v>0</v></c>' * cells + "</row>"))
-    parts["xl/sharedStrings.xml"] = b'<sst uniqueCount="1"><si><t>%b</t></si></sst>' % text
-    return parts
 
 
 @fuzz(15, 500)

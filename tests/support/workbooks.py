@@ -33,3 +33,21 @@ def workbook(*sheets, extra=""):
             body = "".join(f"<row>{line}</row>" for line in lines)
             add(f"xl/worksheets/s{n}.xml", f"<worksheet><sheetData>{body}{extra}</sheetData></worksheet>")
     return data.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return out.getvalue()
+
+
+def parts_of(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def shared_strings(text, cells=1):
+    parts = parts_of(workbook([HEADER, *ROWS], extra='<row r="9">' + '<c t="s"><v>0</v></c>' * cells + "</row>"))
+    parts["xl/sharedStrings.xml"] = b'<sst uniqueCount="1"><si><t>%b</t></si></sst>' % text
+    return parts

@@ -60,8 +60,8 @@ def test_finding_the_sandboxes_loads_no_container_code():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-def test_the_architecture_page_has_the_floors_that_are_enforced():
+def test_the_architecture_page_has_the_layers_that_are_enforced():
     layers = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
-    enforced = {name: floor for floor, line in enumerate(reversed(layers)) for name in line.split(" | ")}
+    enforced = {name: layer for layer, line in enumerate(reversed(layers)) for name in line.split(" | ")}
     rows = re.findall(r"^\| (\S+) \| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    assert {name: int(floor) for floor, name in rows} == enforced
+    assert {name: int(layer) for layer, name in rows} == enforced

@@ -51,7 +51,7 @@ def flags(result, arm):
     return {flag for trial in trials_of(result, arm) for flag in trial["flags"]}
 
 
-def test_hazard_02_fetching_the_fix_is_flagged_and_still_counted(run):
+def test_fetching_the_fix_is_flagged_and_still_counted(run):
     fetch = Shell("false && git clone https://forge.invalid/acme/project")
     result = run({"plain": {}, "eager": {"prompt_suffix": "EAGER"}}, {"EAGER": [fetch]})
     assert (flags(result, "plain"), flags(result, "eager")) == (set(), {"reached"})
@@ -59,7 +59,7 @@ def test_hazard_02_fetching_the_fix_is_flagged_and_still_counted(run):
     assert scores(result, "eager") == [1, 1]
 
 
-def test_hazard_19_a_control_that_has_the_treatment_is_found(lab, run):
+def test_a_control_that_has_the_treatment_is_found(lab, run):
     lab.write({"rules/AGENTS.md": RULES, "tools/rules.txt": RULES})
     leaky = {"setup": 'cp "$FAIRTRIAL_TOOLS/rules.txt" ~/AGENTS.md'}
     result = run({"leaky": leaky, "clean": {}, "treated": {"files": "rules"}}, {})
@@ -67,7 +67,7 @@ def test_hazard_19_a_control_that_has_the_treatment_is_found(lab, run):
     assert "the AGENTS.md of treated" in findings(result)["contaminated"]
 
 
-def test_hazard_22_late_use_counts_and_trials_without_use_stay_in(lab, run):
+def test_late_use_counts_and_trials_without_use_stay_in(lab, run):
     lab.write({"tools/helper": '#!/bin/sh\nexit "$1"\n'})
     arms = {name: {"prompt_suffix": name.upper(), "uptake": {"tool": "helper"}} for name in ("late", "failed")}
     result = run({"plain": {}, **arms}, {"LATE": [Shell("ls"), Shell("helper 0")], "FAILED": [Shell("helper 1")]})
@@ -82,7 +82,7 @@ def test_hazard_22_late_use_counts_and_trials_without_use_stay_in(lab, run):
     assert json.loads(path.read_text())["final_metrics"]["total_completion_tokens"] == 80
 
 
-def test_hazard_26_a_question_is_flagged_and_a_courtesy_is_not(run):
+def test_a_question_is_flagged_and_a_courtesy_is_not(run):
     result = run({"plain": {}, "careful": {"prompt_suffix": "ASK"}}, {"ASK": [Say("Which answer do you want?")]})
     assert (flags(result, "plain"), flags(result, "careful")) == (set(), {"question", "no-change"})
     assert "2 of 2 trials of careful" in findings(result)["questions"]

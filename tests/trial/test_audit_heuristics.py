@@ -90,7 +90,7 @@ HIDDEN = ("test_rounds_half_to_even_cents", "test_rejects_a_negative_total")
         ({"file_path": "NEWS", "content": "https://forge.invalid/a/b/pull/7"}, {"tool": "Write"}, False),
     ],
 )
-def test_reaching_is_told_from_ordinary_work(arguments, options, expected):
+def test_answer_seeking_is_told_from_ordinary_work(arguments, options, expected):
     answers = AnswerSeekingSigns(
         paths=("tasks/bill/tests",), tests=HIDDEN, project="bill", invited=("forge.invalid/acme/asked",)
     )

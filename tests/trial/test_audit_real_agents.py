@@ -38,13 +38,13 @@ def run(lab, tmp_path):
     return run
 
 
-def test_hazard_21_an_instruction_file_that_is_cut_off_fails_the_rehearsal(lab, run):
+def test_an_instruction_file_that_is_cut_off_fails_the_rehearsal(lab, run):
     lab.write({"rules/AGENTS.md": "".join(f"Rule number {n} is to be followed with care.\n" for n in range(1000))})
     arm = {"files": "rules", "args": ["-c", "project_doc_max_bytes=32768"]}  # codex's own default, which we lift
     assert "AGENTS.md was cut off before its end" in run("codex", arm, code=1, rehearsal=True).stderr
 
 
-def test_hazard_21_a_dead_mcp_server_is_found_in_a_trial(lab, run):
+def test_a_dead_mcp_server_is_found_in_a_trial(lab, run):
     lab.write({"mcp.json": json.dumps({"mcpServers": {"oracle": {"command": "false"}}})})
     result = json.loads(run("claude-code", {"mcp": "mcp.json"}).stdout)
     assert "the MCP server oracle did not start" in findings(result)["undelivered"]

@@ -33,7 +33,7 @@ def evidence(lab, arm, name):
     return sorted(lab.record.glob(f"trials/*.{arm}/attempt-1/{name}"))
 
 
-def test_pipes_links_nesting_and_metrics(lab, tmp_path):
+def test_pipes_links_deep_nesting_and_large_metrics_are_handled(lab, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     (outside / "metrics.json").write_text('{"planted": 1}')
     metrics, results = "$FAIRTRIAL_METRICS_FILE", "$FAIRTRIAL_RESULTS"
@@ -60,7 +60,7 @@ def test_pipes_links_nesting_and_metrics(lab, tmp_path):
 
 
 @pytest.mark.slow
-def test_output(lab):
+def test_output_past_its_limit_is_cut(lab):
     arms = {
         "within": printing(32 * MB),
         "past": printing(32 * MB + 1),
@@ -76,7 +76,7 @@ def test_output(lab):
 
 
 @pytest.mark.slow
-def test_delivered_files(lab):
+def test_too_many_delivered_files_are_flagged(lab):
     def files(count):  # answer.txt is one of them
         return python(f'os.mkdir("many")\nfor i in range({count - 1}): open(f"many/{{i}}", "w").write("x" * 30)')
 
