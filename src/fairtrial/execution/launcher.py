@@ -1,11 +1,8 @@
-"""Starts an agent or a command in a session, and restarts an agent with the arm's reply when it stops to ask.
-
-Connects a sandboxed command to the gateway, its only way to its model and to the hosts that its arm lists.
-"""
+"""Starts an agent or a command behind the gateway, and restarts an agent with the arm's reply if it asks."""
 
 import json
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +25,7 @@ from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trees.checkout import write_changes
 from fairtrial.trees.tree import parent_paths
 
+MAX_REPLIES = 8
 _LONGEST_SOCKET_FOLDER = 80  # a socket's whole path must fit in about 104 bytes
 _LOOPBACK = ("127.0.0.1", "localhost")
 
@@ -76,9 +74,6 @@ def connect_to_gateway(config: GatewayConfig, host: Host, network: bool) -> Iter
         if config.base_url:
             env |= {"FAIRTRIAL_BASE_URL": address, "FAIRTRIAL_API_KEY": config.placeholder}
         yield GatewayConnection(status, address if config.base_url else None, config.placeholder, path, env)
-
-
-MAX_REPLIES = 8
 
 
 @dataclass(frozen=True)
@@ -137,6 +132,7 @@ class Launcher:
         if agent:
             command, agent_env = self._prepare_agent(agent, env["FAIRTRIAL_PROMPT_FILE"], out, bool(earlier))
             env |= agent_env
+        waited_before = connection.seconds_waited()
         result = session.run(
             command,
             timeout=self.spec.phase.timeout - sum(turn.result.seconds for turn in earlier),
@@ -145,7 +141,7 @@ class Launcher:
             network=self.spec.has_open_network,
             gateway=connection.socket,
             abort=self._should_end,
-            uncharged=_elapsed_since_now(connection.seconds_waited),
+            uncharged=lambda: connection.seconds_waited() - waited_before,
         )
         report = agent.parse_output(result.stdout, self.folder / "out") if agent else SelfReport()
         return AgentTurn(prompt, result, report)
@@ -203,8 +199,3 @@ def _merge_json(theirs: Any, ours: Any) -> Any:
     if isinstance(theirs, list) and isinstance(ours, list):
         return [*(item for item in theirs if item not in ours), *ours]
     return ours
-
-
-def _elapsed_since_now(clock: Callable[[], float]) -> Callable[[], float]:
-    start = clock()
-    return lambda: clock() - start

@@ -88,9 +88,8 @@ class PackageReader:
                 else:
                     new |= files
         if len(new) > MAX_PACKAGE_FILES or sum(status.st_size for status in new.values()) > MAX_PACKAGE_BYTES:
-            found.left_out["all added packages"] = (
-                f"past the limit of {MAX_PACKAGE_FILES:,} files or {limits.format_megabytes(MAX_PACKAGE_BYTES)}"
-            )
+            size = limits.format_megabytes(MAX_PACKAGE_BYTES)
+            found.left_out["all added packages"] = f"past the limit of {MAX_PACKAGE_FILES:,} files or {size}"
         else:
             self._store(new, found)
         found.left_out |= dict.fromkeys(self._added_to_home(), "installed in the home folder, outside the tree")
@@ -114,12 +113,10 @@ class PackageReader:
         return packages
 
     def _differs_from_task(self, path: str) -> bool:
-        given = f"work/{path}"
+        given, on_disk = f"work/{path}", f"{self._session.tree}/{path}"
         if given in self._relocated:
             return False
-        return given not in self._given.items or not self._given.is_file_unchanged(
-            given, f"{self._session.tree}/{path}"
-        )
+        return given not in self._given.items or not self._given.is_file_unchanged(given, on_disk)
 
     def _shadows_task_package(self, package: str) -> bool:
         """Return whether an import would find this new package in place of one that the task has."""

@@ -1,7 +1,4 @@
-"""Runs a task's `setup` once, caches what it added to the tree and the home, and adds that to each session.
-
-Makes the operator's own programs available to a task, such as a uv or a Node.js in their home folder.
-"""
+"""Provides what a task needs to run: the cached result of its `setup`, and the operator's programs, such as uv."""
 
 import json
 import os
@@ -37,6 +34,8 @@ _REGISTRY_VARIABLES = re.compile(
 # Download caches are pointed at TMPDIR, since they would only make every trial's home larger.
 _CACHE_VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
 _EXIT_COMMAND_NOT_FOUND = 127
+# What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
+_TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json")
 
 
 class SetupFailed(CheckFailed):
@@ -216,10 +215,6 @@ def rewrite_paths(root: Path, paths: Iterable[str], place: str) -> None:
         elif path.is_file():
             path.chmod(path.stat().st_mode | 0o200)
             path.write_bytes(path.read_bytes().replace(os.fsencode(place), os.fsencode(root)))
-
-
-# What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
-_TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json")
 
 
 def find_programs(task: Task, environ: Mapping[str, str]) -> dict[str, Path]:

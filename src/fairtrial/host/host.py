@@ -1,7 +1,4 @@
-"""Defines Host, which opens sandbox sessions on one machine and fills them with a task's tree and dependencies.
-
-Finds the cached copy of an agent or a method's package, and installs it again if it has lost a file.
-"""
+"""Defines Host, which opens sandbox sessions on one machine and fills them with trees, dependencies and agents."""
 
 import copy
 import os
@@ -22,15 +19,9 @@ from fairtrial.core.files import remove_folder
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
+from fairtrial.host import dependencies
 from fairtrial.host.credentials import Keyring, NoCredential, SeatAccess
-from fairtrial.host.dependencies import (
-    Dependencies,
-    DependencyBuilder,
-    SetupFailed,
-    find_programs,
-    mount_programs,
-    rewrite_paths,
-)
+from fairtrial.host.dependencies import Dependencies, DependencyBuilder, SetupFailed
 from fairtrial.model.experiment import Environment, Network, Phase, Seat, Task
 from fairtrial.sandbox.base import NotBuiltError, ProcessResult, ResourceLimits, Sandbox
 from fairtrial.sandbox.session import SandboxSession
@@ -44,6 +35,8 @@ if TYPE_CHECKING:
 
 # Below this a copy is as quick as an overlay, which has one flaw: rename(2) cannot move a folder of the starting tree.
 LARGE_TREE_FILES = 1000
+
+_Copy = tuple[InstalledPaths, list[Inventory]]
 
 
 @dataclass(frozen=True)
@@ -100,7 +93,7 @@ class Host:
         self.scrub = Scrubber()
         self.keyring = Keyring(self.environ, root, self.scrub)
         self.checked_suites: set[str] = set()  # each suite and build that has passed its reference here
-        self._agent_copies = AgentCopies(sandbox, self.environ)
+        self._agent_copies = _AgentCopies(sandbox, self.environ)
         self._environments: dict[str, TaskEnvironment] = {}
         self._in_use: dict[Path, TaskEnvironment] = {}  # by each open session's folder
         self._locks: dict[str, threading.Lock] = {}
@@ -214,8 +207,8 @@ class Host:
             session.add_lower_layer(session.tree, repository)
         else:
             copy_folder(repository, session.tree)
-        if dependencies := self._add_dependencies(session):
-            dependencies.hide_from_git(session)
+        if added := self._add_dependencies(session):
+            added.hide_from_git(session)
 
     def checkout_tree(self, session: SandboxSession, task: Task, tree: Tree, blobs: BlobStore) -> None:
         """Fill a session with a changed version of the task's tree, and with the task's dependencies."""
@@ -234,7 +227,7 @@ class Host:
         """Add the packages that an agent installed to a session that is already filled."""
         update_checkout({}, packages, session.tree, blobs, session.lower_layers(session.tree))
         if not session.sandbox.isolated:
-            rewrite_paths(session.tree, packages, task.environment.workdir)
+            dependencies.rewrite_paths(session.tree, packages, task.environment.workdir)
 
     def _add_dependencies(self, session: SandboxSession) -> Dependencies | None:
         task_env = self.environment_of(session)
@@ -256,24 +249,22 @@ class Host:
         return replace(task_env, is_rebuilt=damaged.is_rebuilt or task_env.build_id != damaged.build_id)
 
     def _build_environment(self, task: Task) -> TaskEnvironment:
-        environment, sandbox = task.environment, self.sandbox
+        environment, image, sandbox = task.environment, task.environment.image, self.sandbox
         python = sandbox.python.repair() if sandbox.python.repair else None
-        if (image := environment.image) and sandbox.has_images:
-            context = self.tree_cache.checkout(image.context) if image.context else None
-            sandbox = sandbox.with_image(image.name, context, self.may_build, self.say)
-        elif sandbox.has_images:
-            sandbox = sandbox.with_image(None, None, self.may_build, self.say)
-        programs = {} if sandbox.has_images else find_programs(task, self.environ)
+        if sandbox.has_images:
+            context = self.tree_cache.checkout(image.context) if image and image.context else None
+            sandbox = sandbox.with_image(image.name if image else None, context, self.may_build, self.say)
+        programs = {} if sandbox.has_images else dependencies.find_programs(task, self.environ)
         if environment.setup is None:
             return TaskEnvironment(sandbox, programs, None, python)
         setup = DependencyBuilder(task, sandbox, programs, self.tree_cache, self.environ)
-        dependencies = setup.load_cached()
-        if dependencies is None and not self.may_build:
+        built = setup.load_cached()
+        if built is None and not self.may_build:
             raise NotBuiltError(
                 f"The task {task.name} has dependencies that are not built on this machine, or are damaged."
             )
-        dependencies = dependencies or setup.build(self._open_plain_session(sandbox, environment, programs), self.say)
-        return TaskEnvironment(sandbox, programs, dependencies, python)
+        built = built or setup.build(self._open_plain_session(sandbox, environment, programs), self.say)
+        return TaskEnvironment(sandbox, programs, built, python)
 
     @contextmanager
     def _open_plain_session(
@@ -282,7 +273,7 @@ class Host:
         with temporary_subfolder(self.scratch) as folder:
             resources = ResourceLimits(environment.cpus, environment.memory, environment.disk, environment.processes)
             session = SandboxSession(sandbox, folder, self.should_stop, environment.workdir, resources)
-            mount_programs(session, programs, self.hidden)
+            dependencies.mount_programs(session, programs, self.hidden)
             yield session
 
 
@@ -292,10 +283,7 @@ def _require_intact(task_env: TaskEnvironment) -> None:
         raise FaultError(FaultKind.DAMAGED_CACHE, found)
 
 
-_Copy = tuple[InstalledPaths, list[Inventory]]
-
-
-class AgentCopies:
+class _AgentCopies:
     """Finds each agent's installed copy in the cache, and remembers its files so that damage is noticed."""
 
     def __init__(self, sandbox: Sandbox, environ: Mapping[str, str]) -> None:

@@ -165,11 +165,8 @@ def _private_files(folder: Path) -> set[Path]:
     ignored_names = _git_paths(folder, *ignored) if _head_commit(folder) else []
     for name in ignored_names:
         path = folder / name
-        if (
-            name.count("/") < 2
-            and path.is_file()
-            and (path.suffix in _SETTINGS_SUFFIXES or path.name.startswith(".env"))
-        ):
+        is_settings = path.suffix in _SETTINGS_SUFFIXES or path.name.startswith(".env")
+        if name.count("/") < 2 and path.is_file() and is_settings:
             found.add(path)
     return {path for path in found if not path.is_symlink() and not (path / "pyvenv.cfg").exists()}
 
@@ -179,10 +176,8 @@ def _folder_version(folder: Path) -> str:
     commit = _head_commit(folder)
     if commit is None:
         return f"content {_hash_files(folder, _content_files(folder))}"
-    edited = [
-        *_git_paths(folder, "diff", "--name-only", "--no-renames", "HEAD"),
-        *_git_paths(folder, "ls-files", "--others", "--exclude-standard"),
-    ]
+    edited = _git_paths(folder, "diff", "--name-only", "--no-renames", "HEAD")
+    edited += _git_paths(folder, "ls-files", "--others", "--exclude-standard")
     built = _git_paths(folder, "ls-files", "--others", "bin")
     packages = sorted(path.name for each in _virtual_environments(folder) for path in each.glob("lib/*/*/*.dist-info"))
     names = {name for name in (*edited, *built) if _NOT_CONTENT.isdisjoint(name.split("/"))}

@@ -7,17 +7,10 @@ from typing import NamedTuple
 
 from fairtrial.config.inputs import read_limited_file
 from fairtrial.config.schema import referenced_variables
-from fairtrial.core import limits
+from fairtrial.core import limits, secrets
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.secrets import (
-    MIN_SECRET_LENGTH,
-    SecretScanMode,
-    SuspectedSecret,
-    could_occur_by_chance,
-    find_secrets,
-    is_secret_name,
-)
+from fairtrial.core.secrets import SecretScanMode, SuspectedSecret, find_secrets, is_secret_name
 from fairtrial.core.text import decode_text_file, format_count, join_names, shorten_to_line
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Experiment
@@ -51,11 +44,10 @@ class InputFile(NamedTuple):
 def refuse_secrets_in_inputs(experiment: Experiment, host: Host, blobs: BlobStore, earlier: Experiment | None) -> None:
     """Raise BadInput if an input file holds a secret that `earlier` has not already put in the record."""
     allowed = _read_not_secret(host)
-    _refuse_ordinary_secrets(experiment, host, allowed, earlier)
+    _refuse_weak_secrets(experiment, host, allowed, earlier)
     retained = {file.name: file.blob for file in _input_files(earlier, blobs)} if earlier else {}
-    scanned: dict[
-        tuple[str, SecretScanMode], list[SuspectedSecret]
-    ] = {}  # tasks from one repository share most of their files
+    # Tasks from one repository share most of their files.
+    scanned: dict[tuple[str, SecretScanMode], list[SuspectedSecret]] = {}
     refused: list[tuple[InputFile, SuspectedSecret]] = []
     tests: dict[str, str] = {}
     for file in _input_files(experiment, blobs):
@@ -93,9 +85,8 @@ def _read_not_secret(host: Host) -> list[str]:
     """Return the names and path patterns that the operator has declared harmless."""
     if not (host.root / NOT_SECRET_FILE).exists():
         return []
-    text = decode_text_file(
-        read_limited_file(host.root / NOT_SECRET_FILE, NOT_SECRET_FILE, limits.CONFIG_BYTES), NOT_SECRET_FILE
-    )
+    data = read_limited_file(host.root / NOT_SECRET_FILE, NOT_SECRET_FILE, limits.CONFIG_BYTES)
+    text = decode_text_file(data, NOT_SECRET_FILE)
     return [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
 
 
@@ -106,14 +97,13 @@ def _ordinary_variables(experiment: Experiment, host: Host, allowed: list[str]) 
         for key, text in arm.env.items():
             for name in referenced_variables({key: text}):
                 value = host.environ.get(name, "").strip()
-                if len(value) >= MIN_SECRET_LENGTH and could_occur_by_chance(value) and name not in allowed:
+                is_ordinary = len(value) >= secrets.MIN_SECRET_LENGTH and secrets.could_occur_by_chance(value)
+                if is_ordinary and name not in allowed:
                     found[name] = found.get(name) or is_secret_name(name) or is_secret_name(key)
     return found
 
 
-def _refuse_ordinary_secrets(
-    experiment: Experiment, host: Host, allowed: list[str], earlier: Experiment | None
-) -> None:
+def _refuse_weak_secrets(experiment: Experiment, host: Host, allowed: list[str], earlier: Experiment | None) -> None:
     settled = _ordinary_variables(earlier, host, allowed) if earlier else {}
     for name, is_secret in _ordinary_variables(experiment, host, allowed).items():
         if is_secret and name not in settled:
@@ -191,9 +181,5 @@ def _input_files(experiment: Experiment, blobs: BlobStore) -> Iterator[InputFile
                 scan = SecretScanMode.TEXT if _SETTINGS_FILE.search(path) else SecretScanMode.CODE
                 yield InputFile(name, path, entry.blob, scan, content in suites or bool(_TEST_FILE.search(path)))
             else:
-                yield InputFile(
-                    name,
-                    path,
-                    entry.blob,
-                    SecretScanMode.SETTINGS if _SETTINGS_FILE.search(path) else SecretScanMode.TEXT,
-                )
+                scan = SecretScanMode.SETTINGS if _SETTINGS_FILE.search(path) else SecretScanMode.TEXT
+                yield InputFile(name, path, entry.blob, scan)

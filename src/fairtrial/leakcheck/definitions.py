@@ -101,13 +101,10 @@ def _find_go_or_js_definitions(path: str, text: str, language: str) -> Iterator[
             yield Definition(found["name"], member_of, group + signature, _comment_above(lines, index))
             if depth == 0 and not head.startswith("func ") and _HAS_MEMBERS.search(head):
                 owner = found["name"]
+        depth_change = sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
         # An unindented closer ends a definition, even if something that we misread has upset the count.
-        depth = 0 if line.rstrip(" ;") in ("}", ")") else max(depth + _bracket_depth_change(line), 0)
+        depth = 0 if line.rstrip(" ;") in ("}", ")") else max(depth + depth_change, 0)
         start += len(line) + 1
-
-
-def _bracket_depth_change(line: str) -> int:
-    return sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
 
 
 def _signature_length(bare_code: str, *, is_go: bool) -> int:

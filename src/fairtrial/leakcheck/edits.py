@@ -28,6 +28,7 @@ _LEXERS = {
 }
 _STRING_LITERAL = re.compile(r"""[\w$@#]*("{3}|'{3}|["'`/])(.*)\1[a-z#]*""", re.DOTALL)  # with prefix or flags
 _BASE_SECONDS, _CHARACTERS_PER_SECOND = 5, 20_000  # the time allowed: about ten times what real code takes
+_MAX_FILES = 500
 
 
 def detect_language(path: str) -> str | None:
@@ -90,9 +91,6 @@ def parse_python(text: str) -> ast.Module | None:
 def is_code_like_name(word: str) -> bool:
     """Return whether a word is snake_case, camelCase or _private, so that no sentence holds it by chance."""
     return len(word) > 3 and bool(re.search(r"_[A-Za-z]|[a-z][A-Z][a-z]", word))
-
-
-_MAX_FILES = 500
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,9 @@ from functools import cached_property, lru_cache
 
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.core.values import StoredFinding
+from fairtrial.leakcheck import edits
 from fairtrial.leakcheck.definitions import Definition, find_definitions
-from fairtrial.leakcheck.edits import (
-    IDENTIFIER,
-    FileEdit,
-    blank_comments,
-    contains_whole_word,
-    find_names_missing_from_tree,
-    is_code_like_name,
-    list_source_edits,
-)
+from fairtrial.leakcheck.edits import IDENTIFIER, FileEdit, contains_whole_word, list_source_edits
 from fairtrial.leakcheck.required_names import find_required_names
 from fairtrial.model.experiment import Task
 from fairtrial.trees import tree
@@ -32,6 +25,25 @@ _INTERFACE_LINE = re.compile(
     r"\s*(?:@|(?:import|from|package|raise|throw|export|def|async|class|func|function|type|interface)\b)"
 )
 _IMPORT_LINE = re.compile(r"(?:import|from)\b")
+_MIN_INSTRUCTION_WORDS = 5
+_FIX_LINES_PER_WORD = 2
+_FILLER_WORD = re.compile(
+    r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
+    r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
+    r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
+    r"|two|with|as|well|also|sync|simplify|linting|changelog|authors|readme|docs"
+)
+INTERFACE_HEADING = "The work is checked by tests that rely on the following."
+IMPLEMENTATION_WORDING = re.compile(
+    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|then),? )*"
+    r"(?!(?-i:[A-Z]{4})|used to\b)"  # a keyword, or the old behaviour
+    r"(?:use|replace|copy|copie|extract|move|guard|wrap|strip|call|switch|swap|refactor|restructure|rewrite|inline"
+    r"|cache|store|introduce|initiali[sz]e|materiali[sz]e|cast|hoist|reorder|clone)[sd]?\b(?![(.])"
+    r"|^to (?:fix|address|solve|avoid) (?:this|it|that)\b"
+    r"|^(?:when|if) [^,]*, (?:we )?(?:materiali[sz]e|copy|cache|cast|clone)\b"
+    r"|^internally\b|\bimplemented (?:by|with|using)"
+    r"|^(?:fix(?:ed)?|solved?)(?: this| it)? by\b|^the (?:fix|solution) is\b|^(?:fix|solution):"
+)
 
 _Tokens = tuple[str, ...]
 
@@ -113,7 +125,7 @@ class FixLeakDetector:
         known = [*(edit.old for edit in self._fix), *(test.new for test in self._tests)]
         known += [each.signature for path, each in self._definitions if not _is_private_definition(path, each)]
         added = _identifiers(edit.added_bare_code for edit in self._fix) - _identifiers(known)
-        return {word for word in added if is_code_like_name(word) and not word.endswith("__")}
+        return {word for word in added if edits.is_code_like_name(word) and not word.endswith("__")}
 
     @cached_property
     def _definitions(self) -> list[tuple[str, Definition]]:
@@ -122,7 +134,7 @@ class FixLeakDetector:
     @cached_property
     def _public_tokens(self) -> str:
         """The joined tokens of the old code, which the agent can read, and of the signatures, which it may be told."""
-        texts = [blank_comments(edit.path, edit.old) for edit in self._fix]
+        texts = [edits.blank_comments(edit.path, edit.old) for edit in self._fix]
         texts += [definition.signature for _, definition in self._definitions]
         return _join_tokens(token for text in texts for token in _split_tokens(text))
 
@@ -191,32 +203,11 @@ class InstructionChecker:
         stated = " ".join(instruction.replace("\\", "").split())
         unstated = [name for name in common if not contains_whole_word(stated, " ".join(name.split()))]
         changed = [edit.path for fix in self.fixes for edit in fix]
-        return sorted(find_names_missing_from_tree(unstated, self.repo, self._blobs, changed))
+        return sorted(edits.find_names_missing_from_tree(unstated, self.repo, self._blobs, changed))
 
     def find_leak(self, instruction: str) -> str | None:
         """Return the first part of any correct fix that the instruction gives away, or None."""
         return next(filter(None, (FixLeakDetector(fix, self.tests).find_leak(instruction) for fix in self.fixes)), None)
-
-
-_MIN_INSTRUCTION_WORDS = 5
-_FIX_LINES_PER_WORD = 2
-_FILLER_WORD = re.compile(
-    r"(?i)wip|fix(?:e[sd]|up)?|bugs?|updated?s?|changes?|tests?|more|some|minor|small|misc|stuff|things?|work|progress"
-    r"|clean|up|cleanup|lint|typos?|oops|again|review|comments?|feedback|address(?:ed)?|code|add(?:ed)?|issues?|tmp"
-    r"|refactor|tweaks?|improve(?:ments?)?|an?|the|and|in|to|for|of|it|this|that|few|try|pr|ci|commit|initial|from"
-    r"|two|with|as|well|also|sync|simplify|linting|changelog|authors|readme|docs"
-)
-INTERFACE_HEADING = "The work is checked by tests that rely on the following."
-IMPLEMENTATION_WORDING = re.compile(
-    r"(?i)^(?:(?:this (?:commit|change|patch|pr)|the fix|we|i|so|now|instead|just|simply|also|then),? )*"
-    r"(?!(?-i:[A-Z]{4})|used to\b)"  # a keyword, or the old behaviour
-    r"(?:use|replace|copy|copie|extract|move|guard|wrap|strip|call|switch|swap|refactor|restructure|rewrite|inline"
-    r"|cache|store|introduce|initiali[sz]e|materiali[sz]e|cast|hoist|reorder|clone)[sd]?\b(?![(.])"
-    r"|^to (?:fix|address|solve|avoid) (?:this|it|that)\b"
-    r"|^(?:when|if) [^,]*, (?:we )?(?:materiali[sz]e|copy|cache|cast|clone)\b"
-    r"|^internally\b|\bimplemented (?:by|with|using)"
-    r"|^(?:fix(?:ed)?|solved?)(?: this| it)? by\b|^the (?:fix|solution) is\b|^(?:fix|solution):"
-)
 
 
 def check_mined_instruction(task: str, instruction: str, checker: InstructionChecker) -> Iterator[StoredFinding]:

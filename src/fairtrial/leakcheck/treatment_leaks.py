@@ -6,14 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from fairtrial.config.skills import without_evals
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.core.values import StoredFinding
+from fairtrial.leakcheck import edits
 from fairtrial.leakcheck.definitions import find_definitions
-from fairtrial.leakcheck.edits import (
-    IDENTIFIER,
-    FileEdit,
-    detect_language,
-    find_names_missing_from_tree,
-    is_code_like_name,
-)
+from fairtrial.leakcheck.edits import IDENTIFIER, FileEdit, detect_language, is_code_like_name
 from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
 from fairtrial.leakcheck.required_names import is_phrase
 from fairtrial.model.experiment import Arm, Experiment, Task
@@ -84,7 +79,7 @@ class TreatmentLeakDetector:
     def find_leak(self, texts: Mapping[str, str]) -> str | None:
         """Describe the first passage in `texts` that reveals the fix and is not in the starting tree, if any."""
         sources = {quote: name for name, text in texts.items() for quote in self._find_suspect_passages(name, text)}
-        new = find_names_missing_from_tree(sources, self._repo, self._blobs, [edit.path for edit in self._edits])
+        new = edits.find_names_missing_from_tree(sources, self._repo, self._blobs, [edit.path for edit in self._edits])
         return next((f"{sources[quote]} has: {shorten_to_line(quote, 60)}" for quote in sources if quote in new), None)
 
     def _find_suspect_passages(self, name: str, text: str) -> Iterator[str]:
@@ -112,8 +107,8 @@ class TreatmentLeakDetector:
                 yield next(line.strip() for line in passage.split("\n") if any(a in line for a in anchors))
 
 
-def _defined_names(edits: list[FileEdit], *, is_old: bool) -> set[str]:
-    names = {each.name for edit in edits for each in find_definitions(edit.path, edit.old if is_old else edit.new)}
+def _defined_names(fix: list[FileEdit], *, is_old: bool) -> set[str]:
+    names = {each.name for edit in fix for each in find_definitions(edit.path, edit.old if is_old else edit.new)}
     return {name for name in names if len(name) > 2 and not (name.endswith("__") or _COMMON_WORD.fullmatch(name))}
 
 

@@ -19,7 +19,8 @@ class ModelPins:
 
     def __init__(self, history: History) -> None:
         self._experiment = history.registration.experiment
-        self._seats_before_data = _find_seats_before_first_score(history)
+        early = sum(not amendment.after_data for _, amendment in history.amendments)
+        self._seats_before_data = history.registrations[early][1].experiment.seats  # the last before any score
         self._served: dict[str, dict[str, str]] = defaultdict(dict)  # requested -> seat -> served
         self._by_phase: dict[str, dict[str, str]] = defaultdict(dict)  # phase -> arm -> served
         self._lock = threading.Lock()
@@ -94,9 +95,3 @@ class ModelPins:
                     "`model` or the seat's `models` or, if one model is intended, set a_a = true under [design]"
                 )
         return None
-
-
-def _find_seats_before_first_score(history: History) -> dict[str, Seat]:
-    """Return the seats as they were last registered before any trial had a score."""
-    early = sum(not amendment.after_data for _, amendment in history.amendments)
-    return history.registrations[early][1].experiment.seats

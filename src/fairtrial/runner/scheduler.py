@@ -118,7 +118,7 @@ class Scheduler:
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt | SystemExit) or is_disk_full_error(error):
                     self.stop.cancel(_DRIVER_FAILED)
-                else:  # the trials under way are paid for, and each ledgers its own end
+                else:  # the trials under way are paid for, and each records its own end
                     self.stop.halt(_DRIVER_FAILED)
                     if under_way := sum(not future.done() for future in running):
                         counted = format_count(under_way, "running trial")

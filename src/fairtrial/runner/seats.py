@@ -83,9 +83,8 @@ class SeatPool:
 
     def describe_expired_logins(self) -> str:
         """Return a message that names each seat whose login has expired and its remedy, or "" if there is none."""
-        return "; ".join(
-            f"the login of the seat {s} has expired: {self._expired[s]}" for s in self.out_of_quota if self._expired[s]
-        )
+        expired = [seat for seat in self.out_of_quota if self._expired[seat]]
+        return "; ".join(f"the login of the seat {seat} has expired: {self._expired[seat]}" for seat in expired)
 
     def seconds_until_quota(self) -> float:
         """Return how long it is until the first seat that is out of quota may have some again."""

@@ -6,6 +6,7 @@ The parsers accept any JSON, and never raise.
 import json
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -84,10 +85,8 @@ def _parse_arguments(value: Any) -> JsonObject:
     """Return a tool call's arguments as an object, even where the model sent free text or broken JSON."""
     found = value
     if isinstance(value, str):
-        try:
+        with suppress(ValueError, RecursionError):
             found = json.loads(value or "{}")
-        except (ValueError, RecursionError):
-            found = value
     if not isinstance(found, dict):
         found = {} if value is None else {"input": value}
     return as_dict(_make_json_safe(found, _MAX_DEPTH))

@@ -123,12 +123,11 @@ class Transcript:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Every tool call that the models made, in all conversations."""
-        turns = (turn for conversation in self.conversations for turn in conversation.turns)
-        return [call for turn in turns for call in turn.message.calls]
+        return [call for each in self.conversations for turn in each.turns for call in turn.message.calls]
 
     @property
     def main_conversation(self) -> Conversation | None:
-        """The conversation that did the work. One for a title or a route may come first, but offers no tools."""
+        """The conversation that did the work. One that picks a title or a model may come first, but has no tools."""
         for conversation in self.conversations:
             if any(turn.message.calls for turn in conversation.turns):
                 return conversation

@@ -22,17 +22,8 @@ from fairtrial.judge.view import build_judge_view
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import CheckpointEvent, EventCallback, Grade, Judgement, PhaseOutcome, TrialOutcome
 from fairtrial.sandbox.watchdog import check_disk
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import (
-    Tree,
-    apply_changes,
-    changed_files,
-    diff_trees,
-    load_changes,
-    load_tree,
-    render_unified_diff,
-    store_tree,
-)
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
 from fairtrial.trial.spec import TrialSpec
@@ -88,7 +79,8 @@ class _RunningAttempt:
         label = f"1-{phase.name}"
         with bare_session(host, spec.task, start, agent) as session:
             run = run_agent(host, session, agent, _SEAT_CHECK_PROMPT, label=label, evidence=self.evidence, emit=emit)
-        self.phases.append(run.to_outcome(store_tree({}, self.blobs), changed=0))  # whatever it wrote is thrown away
+        no_changes = tree.store_tree({}, self.blobs)  # whatever it wrote is thrown away
+        self.phases.append(run.to_outcome(no_changes, changed=0))
         return self._partial_outcome()
 
     def run_phases(self, emit: EventCallback) -> None:
@@ -106,8 +98,8 @@ class _RunningAttempt:
             self._run_arm_setup(workspace)
             prepared = self._tree_after([self.prepared])
             if self.phases:
-                tree = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
-                workspace.restore(tree, load_tree(self.packages, self.blobs) if self.packages else {})
+                resumed = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
+                workspace.restore(resumed, tree.load_tree(self.packages, self.blobs) if self.packages else {})
             while phase := self._next_phase():
                 outcome = run_phase(phase, arm.render_prompt(phase, instruction), workspace, self.evidence, emit)
                 self._finish_phase(outcome, workspace)
@@ -129,7 +121,7 @@ class _RunningAttempt:
             self.flags.append("rebuilt")
         if self.spec.task.suite:
             found = workspace.added_packages()
-            self.packages = store_tree(found.added, self.blobs) if found.added else None
+            self.packages = tree.store_tree(found.added, self.blobs) if found.added else None
             self.packages_left_out |= found.left_out
             if found.left_out:
                 self.flags.append("dependencies-left-out")
@@ -203,11 +195,11 @@ class _RunningAttempt:
             files=dict(self.evidence.files),
         )
 
-    def _tree_after(self, change_sets: list[str | None]) -> Tree:
-        tree = self.host.tree_cache.tree(self.spec.start)
+    def _tree_after(self, change_sets: list[str | None]) -> tree.Tree:
+        files = self.host.tree_cache.tree(self.spec.start)
         for changes in filter(None, change_sets):
-            tree = apply_changes(tree, load_changes(changes, self.blobs))
-        return tree
+            files = tree.apply_changes(files, tree.load_changes(changes, self.blobs))
+        return files
 
     def _run_arm_setup(self, workspace: TrialWorkspace) -> None:
         arm = self.spec.arm
@@ -235,11 +227,11 @@ class _RunningAttempt:
             if not self.phases:  # a resumed attempt keeps the set-up that its finished phases ran on
                 self.prepared = changes
 
-    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: Tree) -> None:
+    def _store_delivered_tree(self, workspace: TrialWorkspace, prepared: tree.Tree) -> None:
         suite, snapshots = self.spec.task.suite, workspace.snapshots
-        self.delivered = store_tree(diff_trees(workspace.start, workspace.tree), self.blobs)
-        changed = changed_files(prepared, workspace.tree)
-        self.evidence.add("delivered.diff", render_unified_diff(prepared, workspace.tree, self.blobs))
+        self.delivered = tree.store_tree(tree.diff_trees(workspace.start, workspace.tree), self.blobs)
+        changed = tree.changed_files(prepared, workspace.tree)
+        self.evidence.add("delivered.diff", tree.render_unified_diff(prepared, workspace.tree, self.blobs))
         left_out = [*snapshots.left_out.items()][:1000] + [*self.packages_left_out.items()][:1000]
         self.evidence.add("left-out.txt", "".join(f"{path!a}: {why}\n" for path, why in left_out).encode())
         checks = {

@@ -1,7 +1,4 @@
-"""Implements `fairtrial calibrate`: checks every suite against its references, and then the judge.
-
-Implements `fairtrial grade`, which runs one task's suite on any folder.
-"""
+"""Implements `fairtrial calibrate`, which checks the suites and the judge, and `grade`, which grades any folder."""
 
 import os
 from collections.abc import Mapping, Sequence

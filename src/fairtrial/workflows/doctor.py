@@ -42,9 +42,8 @@ def run_checks() -> Iterator[DoctorCheck]:
     for agent in AGENTS.values():
         if package := agent.get_package(()):
             found = shutil.which(package.program)
-            yield DoctorCheck(
-                agent.name, bool(found), found or f"Install {package.name}, or set agent_version in an arm."
-            )
+            advice = f"Install {package.name}, or set agent_version in an arm."
+            yield DoctorCheck(agent.name, bool(found), found or advice)
     for name, file in read_bundled_methods().items():
         yield _check_method(name, file)
 

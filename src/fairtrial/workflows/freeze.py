@@ -1,7 +1,4 @@
-"""Implements `fairtrial freeze` and `fairtrial amend`, which register a design and log changes to it.
-
-Implements `fairtrial regrade`, which grades retained work again after a suite was fixed.
-"""
+"""Implements `fairtrial freeze`, `amend` and `regrade`, which register a design and log changes to it."""
 
 import os
 import platform
@@ -104,7 +101,7 @@ def clean_reason(project: Project, reason: str) -> str:
 
 def build_registration(project: Project, earlier: Registration | None) -> Registration:
     """Check the design, install its agents and calibrate its tasks, reusing what `earlier` has frozen."""
-    with fail_if_disk_fills(project.scratch):  # a test that failed for lack of it must not shape the key
+    with fail_if_disk_fills(project.scratch):  # a test that failed for lack of space must not shape the key
         return _build_registration(project, earlier)
 
 
@@ -296,10 +293,8 @@ def _grade_all(
             return found._replace(grade=scoring.flag_as_unsteady(found.grade))
 
         found = scoring.grade_with_retries(once)
-        files = {
-            host.scrub.scrub_text(prefix + name): project.blobs.put(host.scrub(data))
-            for name, data in found.files.items()
-        }
+        scrub, blobs = host.scrub, project.blobs
+        files = {scrub.scrub_text(prefix + name): blobs.put(scrub(data)) for name, data in found.files.items()}
         return entries.RegradedAttempt(trial=trial.id, attempt=attempt.number, grade=found.grade, files=files)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:

@@ -118,17 +118,15 @@ def _load_as_frozen(root: Path, record: Path, blobs: BlobStore) -> Experiment:
     try:
         experiment = load_experiment(root, record, blobs)
     except BadInput:
-        if older := _load_with_first_release_skills(root, record, blobs, None):
+        if older := _load_as_first_release(root, record, blobs, None):
             return older
         raise
     if not any(arm.skills for arm in experiment.arms):
         return experiment
-    return _load_with_first_release_skills(root, record, blobs, experiment) or experiment
+    return _load_as_first_release(root, record, blobs, experiment) or experiment
 
 
-def _load_with_first_release_skills(
-    root: Path, record: Path, blobs: BlobStore, current: Experiment | None
-) -> Experiment | None:
+def _load_as_first_release(root: Path, record: Path, blobs: BlobStore, current: Experiment | None) -> Experiment | None:
     if not (record / "ledger.jsonl").exists() or not (opened := Record(record)).is_frozen:
         return None
     frozen = _skills_and_inputs(opened.history.registration.experiment)
@@ -147,8 +145,7 @@ def _skills_and_inputs(experiment: Experiment) -> object:
 def _hidden_folders(root: Path, record: Path, private: Sequence[Path]) -> list[Path]:
     """Return the folders that no sandbox may see, since they could hold answers or the operator's secrets."""
     # Our own package holds the bundled suites, and a repository's history may hold any of them.
-    hidden = [root, record, *private, Path.home(), ensure_cache_folder(), scratch_root()]
-    hidden.append(Path(__file__).parent.parent)
+    hidden = [root, record, *private, Path.home(), ensure_cache_folder(), scratch_root(), Path(__file__).parent.parent]
     for top in {top for folder in (root, *private) if (top := find_repository_root(folder))}:
         hidden += _repository_folders(top)
     return hidden

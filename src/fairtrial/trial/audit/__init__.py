@@ -17,8 +17,6 @@ from fairtrial.trial.audit.guidance import searchable_text
 
 __all__ = ["AuditChecklist", "audit_phase", "audit_trial", "build_checklist", "describe_undelivered"]
 
-_COUNTS = ("tool_calls", "turns", "conversations")
-
 
 def audit_phase(
     checklist: AuditChecklist,
@@ -43,9 +41,7 @@ def audit_phase(
     calls = transcript.tool_calls if transcript else []
     results = cache(lambda: searchable_text(call.result.text for call in calls if call.result))
     loaded = tuple(delivery.find_foreign_loaded(checklist, transcript, given)) if transcript else ()
-    read = [
-        f"{name}, read with a tool" for name in delivery.find_foreign_read(checklist, results) if name not in loaded
-    ]
+    read = [name for name in delivery.find_foreign_read(checklist, results) if name not in loaded]
     last_message = final_message or (transcript.final_message if transcript else "")
     if not (last_message or phase.agent):
         last_message = output[-4000:].decode(errors="replace")
@@ -56,7 +52,7 @@ def audit_phase(
         only_proof = checklist.replace(uptake=proof, uptake_servers=())
         acted[method] = delivery.was_treatment_used(only_proof, transcript, given, written)
     return PhaseAudit(
-        tool_calls=len(transcript.tool_calls) if transcript else None,
+        tool_calls=len(calls) if transcript else None,
         turns=transcript.turns if transcript else None,
         conversations=len(transcript.conversations) if transcript else None,
         used=delivery.was_treatment_used(checklist, transcript, given, changed),
@@ -64,7 +60,7 @@ def audit_phase(
         undelivered=dict(delivery.find_undelivered(checklist, phase, transcript, given, results, mcp_failed, altered)),
         # Through a link, or by taking its place, a change to one such file can stop another from loading.
         rewrote=tuple(paths) if rewrote else (),
-        foreign=(*loaded, *read),
+        foreign=(*loaded, *(f"{name}, read with a tool" for name in read)),
         foreign_loaded=() if checklist.has_method else loaded,  # a method may rightly include another arm's skill
         asked=not changed and is_question(last_message),
         reached=tuple(dict.fromkeys(find_answer_seeking(checklist.answers, phase, transcript, output, refused_hosts))),
@@ -79,7 +75,7 @@ def audit_trial(
     # A step that can reach no model, such as a formatter, does not make the whole unknown.
     modelled = [audit for name, audit in audits if name not in checklist.modelless]
     metrics: dict[str, float | None] = {}
-    for count in _COUNTS:
+    for count in ("tool_calls", "turns", "conversations"):
         each = [getattr(audit, count) for audit in modelled]
         metrics[count] = sum(each) if each and None not in each else None
         metrics |= {f"{name}.{count}": getattr(audit, count) for name, audit in audits}
@@ -100,10 +96,10 @@ def audit_trial(
     metrics["uptake"] = None if used is None else float(used)
     checks = {
         "undelivered": any(_describe_undelivered(phases)),
-        "contaminated": any(audit.foreign for _, audit in audits),
+        "contaminated": any(audit.foreign for audit in every),
         "idle-method": False in acted,
-        "question": any(audit.asked for _, audit in audits),
-        "reached": any(audit.reached for _, audit in audits),
+        "question": any(audit.asked for audit in every),
+        "reached": any(audit.reached for audit in every),
     }
     return tuple(flag for flag, raised in checks.items() if raised), metrics
 

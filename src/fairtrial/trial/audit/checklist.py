@@ -13,21 +13,8 @@ from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, load_tree
-from fairtrial.trial.audit.guidance import (
-    INSTRUCTION_FILE_GLOBS,
-    ArmGuidance,
-    ExpectedInstructions,
-    first_words,
-    front_matter_value,
-    guidance_by_arm,
-    is_distinctive,
-    normalize_words,
-    normalized_lines,
-    read_tree_text,
-    searchable_text,
-    skill_path_phrase,
-    split_front_matter,
-)
+from fairtrial.trial.audit import guidance
+from fairtrial.trial.audit.guidance import ArmGuidance, ExpectedInstructions, read_tree_text, searchable_text
 
 _TEST_NAME = re.compile(r"\b(?:def|func|fn|void) +([Tt]est\w{20,150})")
 _PROJECT_NAMES = {"pyproject.toml": r'^name *= *"([\w.-]+)"', "package.json": r'^ {0,4}"name": *"([@\w./-]+)"'}
@@ -85,7 +72,7 @@ def build_checklist(
     experiment: Experiment, task: Task, arm: Arm, starts: Mapping[str, str], blobs: BlobStore
 ) -> AuditChecklist:
     """Return the audit's checklist for one arm on one task. `starts` gives each arm's starting tree."""
-    arms = guidance_by_arm(experiment, task, starts, blobs)
+    arms = guidance.guidance_by_arm(experiment, task, starts, blobs)
     own = arms.pop(arm.name)
     others, tree, prompts = list(arms.values()), own.tree, own.prompts
     skills = tuple(_expected_skills(own, others))
@@ -116,8 +103,8 @@ def build_checklist(
     )
 
 
-def _uptake_rules(guidance: ArmGuidance) -> tuple[UptakeRule, ...]:
-    return guidance.arm.uptake or tuple(UptakeRule(skill=name) for name in guidance.installed_skills)
+def _uptake_rules(treated: ArmGuidance) -> tuple[UptakeRule, ...]:
+    return treated.arm.uptake or tuple(UptakeRule(skill=name) for name in treated.installed_skills)
 
 
 def _expected_skills(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[ExpectedSkill]:
@@ -136,20 +123,22 @@ def _expected_skills(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[Ex
 
 def _skill_description(text: str) -> str:
     """Return the words by which agents describe a skill, up to any escape or comment in them."""
-    declared = front_matter_value(split_front_matter(text)[0], "description")
-    return normalize_words(re.split(r"\\|\s#", declared)[0]) if declared else "".join(normalized_lines(text)[:1])
+    declared = guidance.front_matter_value(guidance.split_front_matter(text)[0], "description")
+    if declared:
+        return guidance.normalize_words(re.split(r"\\|\s#", declared)[0])
+    return "".join(guidance.normalized_lines(text)[:1])
 
 
 def _parse_skill(name: str, text: str, prompts: str = "") -> ExpectedSkill:
-    front, description = split_front_matter(text)[0], _skill_description(text)
-    elsewhere = searchable_text([" ".join(front_matter_value(front, "description").split()), prompts])
+    front, description = guidance.split_front_matter(text)[0], _skill_description(text)
+    elsewhere = searchable_text([" ".join(guidance.front_matter_value(front, "description").split()), prompts])
     body = _distinctive_phrases(text, elsewhere)
-    by_prompt_only = front_matter_value(front, "disable-model-invocation").lower() == "true"
+    by_prompt_only = guidance.front_matter_value(front, "disable-model-invocation").lower() == "true"
     return ExpectedSkill(
-        names=tuple(dict.fromkeys([name, front_matter_value(front, "name") or name])),
-        description=first_words(description, 8)[:80],
+        names=tuple(dict.fromkeys([name, guidance.front_matter_value(front, "name") or name])),
+        description=guidance.first_words(description, 8)[:80],
         body=tuple(body[:3]),
-        listed=not (by_prompt_only or front_matter_value(front, "paths")),
+        listed=not (by_prompt_only or guidance.front_matter_value(front, "paths")),
         is_empty=not text.strip(),
     )
 
@@ -165,7 +154,7 @@ def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator
         differing = other.paths_differing_from([own])
         skills = other.installed_skills | other.tree_skills(differing)
         globs = [glob for agent in other.agents.values() for glob in agent.instruction_files]
-        files = matching_paths([*globs, *INSTRUCTION_FILE_GLOBS], differing)
+        files = matching_paths([*globs, *guidance.INSTRUCTION_FILE_GLOBS], differing)
         if not (skills or files):
             continue
         # What the task gives to both arms excuses nothing, unless the other has another agent to give it to.
@@ -175,14 +164,15 @@ def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator
         own_names = {*own.installed_skills, *own.tree_skills(paths)}
         for name, text in skills.items():
             skill, signs = _parse_skill(name, text), list[tuple[str, ...]]()
-            if is_distinctive(whole := first_words(_skill_description(text), 25)) and whole not in declared:
+            whole = guidance.first_words(_skill_description(text), 25)
+            if guidance.is_distinctive(whole) and whole not in declared:
                 signs.append((whole,))
             if name not in own_names:
                 # An older version may end its description differently, and Codex lists a skill only by its path.
                 if skill.description.count(" ") > 1 and skill.description not in declared:
                     signs.append((searchable_text([name]), skill.description))
-                if own.has_same_agents(other) and skill_path_phrase(name) not in declared + documents:
-                    signs.append((skill_path_phrase(name),))
+                if own.has_same_agents(other) and guidance.skill_path_phrase(name) not in declared + documents:
+                    signs.append((guidance.skill_path_phrase(name),))
             content = _identifying_phrases(text, declared, documents)
             yield ForeignTreatment(name=f"the skill {name} of {other.arm.name}", signs=tuple(signs), content=content)
         for path in files:
@@ -192,8 +182,8 @@ def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator
 
 def _distinctive_phrases(text: str, excluded: str) -> list[str]:
     """Return the opening words of each line that is long enough to recognise, and is not in `excluded`."""
-    openings = map(first_words, normalized_lines(text))
-    return [phrase for phrase in openings if is_distinctive(phrase) and phrase not in excluded]
+    openings = map(guidance.first_words, guidance.normalized_lines(text))
+    return [phrase for phrase in openings if guidance.is_distinctive(phrase) and phrase not in excluded]
 
 
 def _identifying_phrases(text: str, declared: str, documents: str) -> tuple[str, ...]:

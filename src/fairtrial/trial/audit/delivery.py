@@ -41,9 +41,8 @@ def find_undelivered(
         if skill.listed and (problem := _skill_problem(skill, given, unprompted)):
             yield f"the skill {skill.names[0]}", problem
     # An unknown agent may name tools in any way, and a search tool may hide them until they are wanted.
-    if phase.agent != "acp" and not any(
-        normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools
-    ):
+    has_search = any(normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools)
+    if phase.agent != "acp" and not has_search:
         for server in checklist.servers:
             if server not in failed and not any(is_tool_of_server(server, tool) for tool in transcript.tools):
                 yield f"the MCP server {server}", "offered the model no tools"
@@ -121,11 +120,8 @@ def was_treatment_used(
             # A slash command loads a skill with no call.
             if skill.body and all(phrase in given for phrase in skill.body):
                 return True
-    return any(
-        _call_uses_treatment(checklist, skills, call)
-        for call in transcript.tool_calls
-        if tool_calls.has_succeeded(call)
-    )
+    succeeded = filter(tool_calls.has_succeeded, transcript.tool_calls)
+    return any(_call_uses_treatment(checklist, skills, call) for call in succeeded)
 
 
 def _call_uses_treatment(checklist: AuditChecklist, skills: set[str], call: ToolCall) -> bool:

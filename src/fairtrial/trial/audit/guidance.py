@@ -1,12 +1,9 @@
-"""Finds the skills and instruction files that an arm starts a task with, and which of them set it apart.
-
-Cuts a file's text into phrases that can be found in a request, however the agent quoted or indented it.
-"""
+"""Finds the skills and instruction files that set an arm apart, and the phrases that show them in a request."""
 
 import html
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +24,14 @@ INSTRUCTION_FILE_GLOBS = (
     *("/.*/AGENTS.md", "/.*/CLAUDE.md", "/.*/GEMINI.md", "/.*/rules/**/*.md", "/.cursor/rules/**/*.mdc"),
     *("/.github/copilot-instructions.md", "/.github/instructions/**/*.md"),
 )
+_WORD = re.compile(r"[^\W_]+")
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+# Agents replace imports and placeholders, so such a line may never arrive as written.
+_EXPANDED = re.compile(r"(?:^|\s)@\S|\$[A-Z{\d]|!`")
+_PHRASE_WORDS = 12
+_MIN_DISTINCTIVE_LENGTH = 24
+_LARGEST_FILE = 2 << 20
 
 
 class ExpectedInstructions(Value):
@@ -67,11 +72,8 @@ class ArmGuidance:
     def installed_skills(self) -> dict[str, str]:
         """The SKILL.md of each of its `skills`, by name. A folder that the skills share has none."""
         folders = {name: load_tree(folder, self.blobs) for name, folder in self.arm.skills.items()}
-        return {
-            name: read_tree_text(files, SKILL_FILE, self.blobs)
-            for name, files in folders.items()
-            if SKILL_FILE in files
-        }
+        skills = {name: files for name, files in folders.items() if SKILL_FILE in files}
+        return {name: read_tree_text(files, SKILL_FILE, self.blobs) for name, files in skills.items()}
 
     @cached_property
     def instruction_files_by_agent(self) -> dict[str, dict[str, str | None]]:
@@ -81,9 +83,8 @@ class ArmGuidance:
     @cached_property
     def loaded_instruction_files(self) -> set[str]:
         """The instruction files that one of its agents is expected to load."""
-        return {
-            path for files in self.instruction_files_by_agent.values() for path, hider in files.items() if hider is None
-        }
+        by_agent = self.instruction_files_by_agent.values()
+        return {path for files in by_agent for path, hider in files.items() if hider is None}
 
     def tree_skills(self, paths: Sequence[str]) -> dict[str, str]:
         """Return, by name, the SKILL.md of each skill among `paths` that lies where agents look for skills."""
@@ -104,26 +105,23 @@ class ArmGuidance:
 
     @cached_property
     def _text_given_to_model(self) -> str:
-        return "\n".join(
-            [self.prompts, *self.installed_skills.values(), *map(self.read_text, sorted(self.loaded_instruction_files))]
-        )
+        loaded = map(self.read_text, sorted(self.loaded_instruction_files))
+        return "\n".join([self.prompts, *self.installed_skills.values(), *loaded])
 
     def expected_instructions(self, others: Sequence["ArmGuidance"]) -> list[ExpectedInstructions]:
         """List the instruction files that set this arm apart, and that its requests must therefore hold."""
         differing = set(self.paths_differing_from(others))
         # A file that no agent here loads matters only if it was put there, or is all that a like arm lacks.
-        tested = (differing & self.added_paths) | set(
-            self.paths_differing_from([o for o in others if self.has_same_agents(o)])
-        )
+        alike = [other for other in others if self.has_same_agents(other)]
+        tested = (differing & self.added_paths) | set(self.paths_differing_from(alike))
         found: list[ExpectedInstructions] = []
         for path in sorted(differing & {path for files in self.instruction_files_by_agent.values() for path in files}):
             hiders = {name: files[path] for name, files in self.instruction_files_by_agent.items() if path in files}
             if path in self.loaded_instruction_files:
                 found += self._expect_file(path, [name for name, hider in hiders.items() if hider is None])
             elif path in tested and differing.isdisjoint(hiders.values()) and not self.mentions_path(path):
-                found += [
-                    file.replace(hidden_by=min(map(str, hiders.values()))) for file in self._expect_file(path, hiders)
-                ]
+                hidden_by = min(map(str, hiders.values()))
+                found += [file.replace(hidden_by=hidden_by) for file in self._expect_file(path, hiders)]
         if found or differing & self.loaded_instruction_files:  # any others are then its versions for other agents
             return found
         # An agent with no tools cannot even come across a file.
@@ -133,15 +131,13 @@ class ArmGuidance:
                 found += [file.replace(unexpected=True) for file in self._expect_file(path, self.agents)]
         return found
 
-    def _expect_file(self, path: str, agents: Sequence[str] | Mapping[str, object]) -> Iterator[ExpectedInstructions]:
+    def _expect_file(self, path: str, agents: Collection[str]) -> Iterator[ExpectedInstructions]:
         text = self.read_text(path)
         # A rule for certain paths is loaded only when the work goes there.
         scoped = re.search(r"^(paths|globs|applyTo):", split_front_matter(text)[0], re.MULTILINE)
         if (lines := normalized_lines(text)) and agents and not scoped:
-            start = next(filter(is_distinctive, lines[:5]), lines[0])
-            yield ExpectedInstructions(
-                path=path, start=first_words(start), end=closing_phrase(lines), agents=tuple(agents)
-            )
+            start = first_words(next(filter(is_distinctive, lines[:5]), lines[0]))
+            yield ExpectedInstructions(path=path, start=start, end=_closing_phrase(lines), agents=tuple(agents))
 
 
 def guidance_by_arm(
@@ -157,18 +153,8 @@ def guidance_by_arm(
     return found
 
 
-_WORD = re.compile(r"[^\W_]+")
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
-_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-# Agents replace imports and placeholders, so such a line may never arrive as written.
-_EXPANDED = re.compile(r"(?:^|\s)@\S|\$[A-Z{\d]|!`")
-PHRASE_WORDS = 12
-_MIN_DISTINCTIVE_LENGTH = 24
-_LARGEST_FILE = 2 << 20
-
-
 def normalize_words(text: str) -> str:
-    """Return the words of `text` in lower case, separated by single spaces and with no punctuation."""
+    """Return the words of `text` in lower case, single-spaced and unpunctuated, however an agent quoted it."""
     return " ".join(_WORD.findall(html.unescape(text).lower()))
 
 
@@ -200,15 +186,15 @@ def normalized_lines(text: str) -> list[str]:
     return [found for line in body.splitlines() if not _EXPANDED.search(line) and (found := normalize_words(line))]
 
 
-def first_words(line: str, most: int = PHRASE_WORDS) -> str:
+def first_words(line: str, most: int = _PHRASE_WORDS) -> str:
     """Return the first few words of a line."""
     return " ".join(line.split()[:most])[:200]
 
 
-def closing_phrase(lines: list[str]) -> str:
+def _closing_phrase(lines: list[str]) -> str:
     """Return the last phrase of a file that does not also come earlier, by which a cut-off copy is told."""
     whole = "\n".join(lines)
-    tails = [" ".join(line.split()[-PHRASE_WORDS:])[-200:] for line in reversed(lines[-200:])]
+    tails = [" ".join(line.split()[-_PHRASE_WORDS:])[-200:] for line in reversed(lines[-200:])]
     # A word or two, such as "done", is in any request.
     return next((tail for tail in tails if len(tail) >= 12 and whole.count(tail) == 1), tails[0])
 

@@ -17,14 +17,14 @@ from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, normalized_lines, read_tree_text
 
-# Only documents and `_find_shared_folders` folders, since a skill's examples of code are full of other relative paths.
+# Only documents and folders named like `_shared`, since a skill's examples of code are full of other relative paths.
 _OUTSIDE_PATH = re.compile(r"(?<![\w./-])(?:\.\./){1,9}(?:_[A-Za-z][\w./-]{0,200}\w|\w[\w./-]{0,200}\.md\b)")
 
 _Warning = tuple[str, str, str]  # a finding's code, what is wrong, and the remedy
 
 
 def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
-    """Yield one warning for each warning, with the tasks on which it holds."""
+    """Yield a warning for each way in which a treatment may fail to arrive, with the tasks on which it holds."""
     if not any(phase.agent for arm in experiment.arms for phase in arm.phases):
         return
     for problem in dict.fromkeys(found for arm in experiment.arms for found in _skill_problems(arm, blobs)):
@@ -35,13 +35,8 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
         arms = list(guidance_by_arm(experiment, task, starts[task.name], blobs).values())
         for own in (guidance for guidance in arms if guidance.agents):
             others = [other for other in arms if other is not own]
-            for warning in dict.fromkeys(
-                [
-                    *_unread_instruction_warnings(own, others),
-                    *_displaced_instruction_warnings(own, others),
-                    *_skill_in_tree_warnings(own, others),
-                ]
-            ):
+            checks = (_unread_instruction_warnings, _displaced_instruction_warnings, _skill_in_tree_warnings)
+            for warning in dict.fromkeys(found for check in checks for found in check(own, others)):
                 tasks[warning].append(task.name)
     for (code, problem, remedy), names in tasks.items():
         where = "every task" if len(names) == len(experiment.tasks) else join_names(names, 10)
@@ -86,11 +81,8 @@ def _displaced_instruction_warnings(own: ArmGuidance, others: list[ArmGuidance])
     """Find a task's own instruction file that one arm's file hides, so that the arms differ in two ways."""
     for other in filter(own.has_same_agents, others):
         for path, hider in (pair for files in own.instruction_files_by_agent.values() for pair in files.items()):
-            is_lost = (
-                path in other.loaded_instruction_files - own.loaded_instruction_files
-                and other.tree[path] == own.tree[path]
-            )
-            if not (hider and is_lost) or own.mentions_path(path):
+            lost = other.loaded_instruction_files - own.loaded_instruction_files
+            if not (hider and path in lost and other.tree[path] == own.tree[path]) or own.mentions_path(path):
                 continue
             if not set(normalized_lines(own.read_text(path))) <= set(normalized_lines(own.read_text(hider))):
                 yield (
@@ -108,10 +100,9 @@ def _skill_in_tree_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iter
         path, remove = f"{folder}/{SKILL_FILE}", f'Set remove = ["/{folder}"] under [defaults]'
         name = skill_name(own.read_text(path), posixpath.basename(folder))
         if path in own.added_paths:
-            if any(inner.startswith(f"{folder}/{EVALS_FOLDER}/") for inner in own.tree):
-                problem = (
-                    f"the `files` of {own.arm.name} hold {folder}/{EVALS_FOLDER}/, where the agent can read the answers"
-                )
+            evals = f"{folder}/{EVALS_FOLDER}/"
+            if any(inner.startswith(evals) for inner in own.tree):
+                problem = f"the `files` of {own.arm.name} hold {evals}, where the agent can read the answers"
                 yield "skill-in-tree", problem, "Give the skill with `skills`, which leaves that folder out"
             continue
         sharing = [other for other in others if other.tree.get(path) == own.tree[path]]
