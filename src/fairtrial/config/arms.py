@@ -10,18 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fairtrial.config import schema
 from fairtrial.config.factors import ArmDefinition
 from fairtrial.config.inputs import InputReader
 from fairtrial.config.methods import expand_methods, resolve_uptake_rules
-from fairtrial.config.schema import (
-    ExperimentFile,
-    PhaseKeys,
-    SeatKeys,
-    check_env,
-    check_name,
-    check_simple_name,
-    referenced_variables,
-)
+from fairtrial.config.schema import ExperimentFile, PhaseKeys, SeatKeys, check_env, check_name, check_simple_name
 from fairtrial.config.skills import read_skills
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
@@ -152,7 +145,7 @@ def _resolve_seat(name: str, keys: SeatKeys) -> Seat:
     for header, value in keys.headers.items():
         if not (f"{header}{value}".isprintable() and header.isascii()):
             raise BadInput(f"{where}.headers: {header!a} has a character that a header cannot hold. Remove it.")
-        if header.lower() in _SECRET_HEADERS and not referenced_variables({header: value}):
+        if header.lower() in _SECRET_HEADERS and not schema.referenced_variables({header: value}):
             raise BadInput(f'{where}.headers.{header} would be published in the record. Write it as "${{NAME}}".')
     return Seat(**keys.model_dump() | {"base_url": _check_base_url(keys.base_url, where)})
 

@@ -1,7 +1,4 @@
-"""Checks a loaded experiment before it is frozen: its deciding metrics, its rubric, and content that git left out.
-
-Finds weaknesses in a design, such as too few trials, which `freeze` prints and records as warnings.
-"""
+"""Checks a loaded experiment before it is frozen: refuses what cannot be measured, and warns of a weak design."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -39,7 +39,7 @@ def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_on
     rubric = [(root / file.judge.rubric).resolve()] if file.judge else []
     reader.private_paths = [root, root / EXPERIMENT_FILE, *hidden, *rubric]
     check_phase_overrides(file, reader)
-    experiment = _resolve_experiment(file, definitions, reader, top_skills_only=top_skills_only)
+    experiment = _resolve_experiment(file, definitions, reader, top_skills_only)
     if not file.design.a_a:
         check_arms_differ(experiment.arms)
     _check_mounts(experiment.arms, root, hidden)
@@ -63,18 +63,14 @@ def reload_experiment(registered: Experiment, record: BlobStore, scratch: BlobSt
     for definition in definitions:
         for key in UNRELOADED_KEYS:
             definition.keys.pop(key, None)
-    experiment = _resolve_experiment(file, definitions, reader)
+    experiment = _resolve_experiment(file, definitions, reader, top_skills_only=False)
     tasks = tuple(reload_task(task, file.task_defaults, reader) for task in registered.tasks)
     seed = registered.design.seed if file.design.seed is None else file.design.seed  # `freeze` draws a missing one
     return experiment.replace(tasks=tasks, design=experiment.design.replace(seed=seed), inputs=registered.inputs)
 
 
 def _resolve_experiment(
-    file: ExperimentFile,
-    definitions: list[factors.ArmDefinition],
-    reader: InputReader,
-    *,
-    top_skills_only: bool = False,
+    file: ExperimentFile, definitions: list[factors.ArmDefinition], reader: InputReader, top_skills_only: bool
 ) -> Experiment:
     """Build an experiment, less its tasks and its list of inputs, from a folder or from a record."""
     seats, root = SeatResolver(file.seats), reader.root

@@ -9,16 +9,7 @@ from fairtrial.agents.registry import AGENTS
 from fairtrial.config import schema
 from fairtrial.config.factors import ArmDefinition, inherit_keys
 from fairtrial.config.inputs import InputReader, parse_toml
-from fairtrial.config.schema import (
-    CommandKey,
-    ExperimentFile,
-    PhaseKeys,
-    Text,
-    Texts,
-    TomlTable,
-    UptakeKeys,
-    check_simple_name,
-)
+from fairtrial.config.schema import ExperimentFile, PhaseKeys, Text, Texts, TomlTable, UptakeKeys, check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.values import Command
@@ -43,7 +34,7 @@ class PackageKeys(TomlTable):
 class ForAgent(TomlTable):
     """An [agents.NAME] table of method.toml: what the method does differently under that agent."""
 
-    setup: CommandKey | None = None
+    setup: schema.CommandKey | None = None
     env: schema.Env = {}
     args: schema.Arguments = []
     phases: dict[str, PhaseKeys] = {}
@@ -198,7 +189,7 @@ class _ArmMethod:
         return keys | {"args": [*self.file.args, *variant.args, *keys.get("args", ())]}
 
     def attach_to_phases(self, phases: dict[str, dict[str, Any]]) -> None:
-        """Add the method's arguments to the arm's own phases, through which a method with no phase there works."""
+        """Add the method's arguments to the arm's own phases. It is for a method that gives the arm no phase."""
         for keys in phases.values():
             if (agent := keys.get("agent")) and (agent in self.file.agents or not self.file.agents):
                 variant = self._variants[agent] = self.file.agents.get(agent, ForAgent())

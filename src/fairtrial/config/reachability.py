@@ -41,9 +41,8 @@ class DesignShape:
         """Return the shape of an experiment's design."""
         design, decision = experiment.design, experiment.decision
         margins = {decision.metric: decision.margin, **decision.guards}
-        aims = (DecidingMetric(name, is_ratio(name, experiment.metrics), margin) for name, margin in margins.items())
         return cls(
-            metrics=tuple(aims),
+            metrics=tuple(DecidingMetric(name, is_ratio(name, experiment.metrics), m) for name, m in margins.items()),
             arms=len(experiment.arms),
             tasks=len(experiment.tasks),
             repeats=design.repeats,

@@ -12,6 +12,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import parse_duration, parse_size
 
+_VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+
 
 def _check_no_nul(text: str) -> str:
     if "\0" in text:
@@ -292,9 +294,6 @@ class ExperimentFile(TomlTable):
     phases: Annotated[dict[str, PhaseKeys], BeforeValidator(_dotted)] = {}
     arms: dict[str, ArmKeys] = {}
     factors: dict[str, dict[str, ArmKeys]] = {}
-
-
-_VARIABLE_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 
 
 def check_name(name: str, where: str) -> str:

@@ -11,18 +11,10 @@ from fairtrial.config.schema import FolderKey, GitFolder, check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
+from fairtrial.trees import tree as trees
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import find_repository_root
-from fairtrial.trees.tree import (
-    Tree,
-    TreeEntry,
-    implied_folders,
-    is_safe_relative_path,
-    load_tree,
-    parent_paths,
-    read_entry_text,
-    store_tree,
-)
+from fairtrial.trees.tree import Tree, TreeEntry, implied_folders, load_tree, parent_paths, read_entry_text, store_tree
 
 SKILL_FILE = "SKILL.md"
 EVALS_FOLDER = "evals"
@@ -47,19 +39,19 @@ def read_skills(
     for folder in folders:
         tree = load_tree(reader.store_folder(folder, reader.root, where), reader.blobs)
         path = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
-        if not top_only:
+        if top_only:
+            locations = [location for location in find_skill_folders(tree) if "/" not in location]
+        else:
             tree = _LinkResolver(folder, tree, reader, where).resolve_links(tree)
-        locations = [location for location in find_skill_folders(tree) if not (top_only and "/" in location)]
-        if not top_only:
+            locations = find_skill_folders(tree)
             _check_skill_file_spelling(tree, locations, f"{where}: {path}")
         if not locations:
             raise NoSkillFound(f"{where}: {path} holds no {SKILL_FILE}. Name a skill's folder, or a folder of skills.")
         found = []
         for location in locations:
             files = _subtree(location, tree)
-            text = decode_text_file(
-                reader.blobs.read(files[SKILL_FILE].blob), posixpath.join(path, location, SKILL_FILE)
-            )
+            data = reader.blobs.read(files[SKILL_FILE].blob)
+            text = decode_text_file(data, posixpath.join(path, location, SKILL_FILE))
             found.append((check_simple_name(skill_name(text, PurePosixPath(location or path).name), where), files))
         if not top_only:
             for location in _find_shared_folders(locations, tree, reader.blobs):
@@ -175,15 +167,14 @@ class _LinkResolver:
             return False
         # Measured from the skill's own root, since the skill may be installed under another name.
         inner = self._link_target(path.removeprefix(prefix), link)
-        return path == prefix + SKILL_FILE or not (inner == "." or is_safe_relative_path(inner))
+        return path == prefix + SKILL_FILE or not (inner == "." or trees.is_safe_relative_path(inner))
 
     def _leads_to_skills(self, link: str, target: str) -> bool:
         """Tell whether a link that is in no skill is worth following. One that dangles may have been a skill."""
         if any(map(_holds_test_runs, parent_paths(link))) or posixpath.basename(link) == EVALS_FOLDER:
             return False
         if self._on_disk is None:
-            target = posixpath.normpath(target)
-            return not is_safe_relative_path(target) and not PurePosixPath(link).suffix
+            return not trees.is_safe_relative_path(posixpath.normpath(target)) and not PurePosixPath(link).suffix
         location = self._on_disk / link
         if not os.path.exists(location):
             return not location.suffix

@@ -61,10 +61,7 @@ def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: 
 
 
 def reload_task(registered: Task, defaults: TaskFile, reader: FrozenInputReader) -> Task:
-    """Load a registered task again from its frozen inputs.
-
-    A starting tree that is not the task's own repo/ is taken as registered, and references are not loaded.
-    """
+    """Load a task again from its frozen inputs, less its references. A tree not from repo/ is taken as registered."""
     folder = Path(registered.folder)
     if registered.harbor:
         return _reload_harbor_task(registered, folder, reader)

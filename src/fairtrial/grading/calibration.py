@@ -1,7 +1,4 @@
-"""Calibrates a suite: checks that it passes correct work, fails naive work and no work, and does so every time.
-
-Remembers for a day that `mine` found a suite steady, so that a freeze need not repeat every run.
-"""
+"""Checks that a suite passes correct work and fails naive work and no work, every time. Caches a pass for a day."""
 
 import os
 import platform
@@ -31,7 +28,16 @@ from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import CalibrationRow, ScoringKey, TaskCalibration
 
-_MAX_AGE_SECONDS = 24 * 3600
+_MAX_CACHE_AGE_SECONDS = 24 * 3600
+_RUNS_PER_TREE = 3
+_UNTOUCHED_TREE_NAME = "the untouched tree"
+_DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
+_SKIPPED_TEST_HINT = (
+    " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
+    " skipped subtest counts as a skip of its whole test."
+)
+_TreeKind = Literal["correct", "naive", "untouched"]
+_PRINTED_EXPECTED_VALUE = re.compile(r"^E\s+(?:AssertionError: )?(assert .+ == .+|.+ != .+)$", re.MULTILINE)
 
 
 class CachedCalibration(Value):
@@ -42,7 +48,7 @@ class CachedCalibration(Value):
 
 
 def save_cached_calibration(grader: Grader, cached: CachedCalibration) -> None:
-    """Store a passed calibration in this machine's cache, and delete the expired ones."""
+    """Cache a calibration that `mine` passed, so that a freeze need not repeat every run. Delete expired ones."""
     with suppress(OSError):  # it only saves time
         (path := _cache_path(grader)).parent.mkdir(exist_ok=True)
         write_atomically(path, cached.model_dump_json().encode())
@@ -50,7 +56,7 @@ def save_cached_calibration(grader: Grader, cached: CachedCalibration) -> None:
             old.unlink()
 
 
-def load_cached_calibration(grader: Grader) -> CachedCalibration | None:
+def _load_cached_calibration(grader: Grader) -> CachedCalibration | None:
     """Return the cached calibration of this task on this machine, or None if there is no fresh one."""
     with suppress(OSError, ValueError):
         if not _is_expired(path := _cache_path(grader)):
@@ -58,14 +64,14 @@ def load_cached_calibration(grader: Grader) -> CachedCalibration | None:
     return None
 
 
-def delete_cached_calibration(grader: Grader) -> None:
+def _delete_cached_calibration(grader: Grader) -> None:
     """Remove this task's calibration from the cache, if it is there."""
     with suppress(OSError):
         _cache_path(grader).unlink()
 
 
 def _is_expired(path: Path) -> bool:
-    return abs(time.time() - path.stat().st_mtime) > _MAX_AGE_SECONDS
+    return abs(time.time() - path.stat().st_mtime) > _MAX_CACHE_AGE_SECONDS
 
 
 def _cache_path(grader: Grader) -> Path:
@@ -76,17 +82,6 @@ def _cache_path(grader: Grader) -> Path:
     programs = {name: [str(path), path.stat().st_mtime_ns] for name, path in env.programs.items()}
     machine = [sys.version, *os.uname(), *platform.libc_ver(), os.cpu_count(), os.getuid()]
     return ensure_cache_folder() / "proofs" / f"{digest_json([task, sandbox, programs, machine, code_hash()])}.json"
-
-
-_RUNS_PER_TREE = 3
-_UNTOUCHED_TREE_NAME = "the untouched tree"
-_DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
-_SKIPPED_TEST_HINT = (
-    " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
-    " skipped subtest counts as a skip of its whole test."
-)
-_TreeKind = Literal["correct", "naive", "untouched"]
-_PRINTED_EXPECTED_VALUE = re.compile(r"^E\s+(?:AssertionError: )?(assert .+ == .+|.+ != .+)$", re.MULTILINE)
 
 
 class SuiteCalibrationResult(NamedTuple):
@@ -108,9 +103,9 @@ def calibrate_suite(grader: Grader, pool: Executor, *, reuse: bool = False) -> S
         return SuiteCalibrationResult(TaskCalibration(problems=(str(error),)))
     if problems := tuple(f"{grader.task.name}: {problem}" for problem in find_environment_problems(grader)):
         return SuiteCalibrationResult(TaskCalibration(problems=problems))
-    found, cached, reused = _run_calibration(grader, pool, load_cached_calibration(grader) if reuse else None)
+    found, cached, reused = _run_calibration(grader, pool, _load_cached_calibration(grader) if reuse else None)
     if found.problems:
-        delete_cached_calibration(grader)  # or a suite that was seen to be flaky could pass on one lucky run
+        _delete_cached_calibration(grader)  # or a suite that was seen to be flaky could pass on one lucky run
     else:
         mark_reference_passed(grader)
     warnings = (*found.warnings, *find_environment_warnings(grader))
@@ -147,10 +142,11 @@ def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration 
     run_each(1 if earlier else _RUNS_PER_TREE)
     correct = next(name for name, kind in kinds.items() if kind == "correct")
     key = make_scoring_key(grader.suite, runs[correct][0].results)
-    results = _digest_grades(key, {name: score_run(key, found[0]) for name, found in runs.items()})
+    first = {name: score_run(key, found[0]) for name, found in runs.items()}
+    results = digest_json([key.to_json(), {name: [g.layers, sorted(g.missed)] for name, g in first.items()}])
     if earlier and earlier.results != results:
         earlier = None
-        delete_cached_calibration(grader)
+        _delete_cached_calibration(grader)
         run_each(_RUNS_PER_TREE - 1)  # the run that disagreed still counts, as the suite may be flaky
     grades = {name: [score_run(key, run) for run in found] for name, found in runs.items()}
     problems = list(find_key_problems(grader, key, correct, runs[correct][0]))
@@ -166,10 +162,6 @@ def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration 
     cached = earlier or CachedCalibration(results=results, printed_answer=_find_printed_answer(grader))
     warnings = tuple(_find_warnings(grader, key, runs[correct][0], cached.printed_answer))
     return SuiteCalibrationResult(TaskCalibration(key=key, rows=rows, warnings=warnings), cached, earlier is not None)
-
-
-def _digest_grades(key: ScoringKey, grades: dict[str, Grade]) -> str:
-    return digest_json([key.to_json(), {name: [grade.layers, sorted(grade.missed)] for name, grade in grades.items()}])
 
 
 def find_key_problems(grader: Grader, key: ScoringKey, name: str, run: SuiteRun) -> Iterator[str]:
@@ -241,8 +233,8 @@ def _find_unexpected_results(grader: Grader, key: ScoringKey, kind: _TreeKind, r
 def _find_start_fails_problems(patterns: tuple[str, ...], key: ScoringKey, grade: Grade) -> Iterator[str]:
     ids = key.test_ids()
     expected = {test for test in ids if name_matches(patterns, test)}
-    if idle := [p for p in patterns if not any(name_matches([p], test) for test in ids)]:
-        yield f"cannot fail {join_names(idle)}, which suite.start_fails names: no test has that ID."
+    if unmatched := [p for p in patterns if not any(name_matches([p], test) for test in ids)]:
+        yield f"cannot fail {join_names(unmatched)}, which suite.start_fails names: no test has that ID."
     if passed := sorted(expected - grade.missed.keys()):
         yield f"passes {join_names(passed)}, which suite.start_fails says that it must fail."
     if failed := sorted(grade.missed.keys() - expected):

@@ -104,7 +104,7 @@ def _list_result_files(folder: Path) -> list[Path]:
 
 
 def _add_test_cases(results: SuiteResults, cases: list[_JUnitCase], ignore: tuple[str, ...]) -> None:
-    """Give each ID the worst status that was reported for it.
+    """Add a report's cases to `results`, giving each ID the worst status that was reported for it.
 
     A pass after a failure cannot count, since it may be another test of the same name that the agent wrote. A
     runner's own word that it ran one test again, in <flakyFailure>, does count.

@@ -17,16 +17,8 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
 from fairtrial.harbor.dockerfile import ParsedDockerfile, is_root_user, parse_dockerfile
-from fairtrial.model.experiment import (
-    Environment,
-    HarborSettings,
-    HarborSolution,
-    HarborVerifier,
-    ImageSource,
-    Reference,
-    Suite,
-    Task,
-)
+from fairtrial.model import experiment as model
+from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, TreeEntry, load_tree, store_tree
 
@@ -139,9 +131,8 @@ def is_harbor_task(folder: Path) -> bool:
         return False
     if keys:  # the two kinds of task.toml share no top-level key
         return not keys.isdisjoint(HarborTaskFile.model_fields) and keys.isdisjoint(TaskFile.model_fields)
-    return (
-        (folder / "environment").is_dir() and (folder / _TEST_SCRIPT).is_file() and not any(folder.glob("references"))
-    )
+    has_layout = (folder / "environment").is_dir() and (folder / _TEST_SCRIPT).is_file()
+    return has_layout and not any(folder.glob("references"))
 
 
 def load_harbor_task(folder: Path, sources: InputReader) -> Task:
@@ -187,11 +178,11 @@ def build_harbor_task(
         raise BadInput("; ".join(dockerfile.refusals.values()))
     workdir = check_workdir(given.workdir or dockerfile.workdir) if given.workdir or dockerfile.workdir else None
     env, timeout = _resolve_env_defaults(given.env, "environment"), keys.verifier.timeout_sec
-    verifier = HarborVerifier(env=_resolve_env_defaults(keys.verifier.env, "verifier"))
+    verifier = model.HarborVerifier(env=_resolve_env_defaults(keys.verifier.env, "verifier"))
     if downloads and keys.has_network(keys.verifier):
         test_image = _image_with_test_downloads(image, stored["tests"], env | verifier.env, timeout, blobs)
         verifier = verifier.replace(image=test_image)
-    solution = HarborSolution(
+    solution = model.HarborSolution(
         folder=stored["solution"],
         env=_resolve_env_defaults(keys.solution.env, "solution"),
         timeout=keys.agent.timeout_sec or limits.SETUP_SECONDS,
@@ -208,7 +199,7 @@ def build_harbor_task(
         suite=Suite(timeout=timeout, tests=stored["tests"], command="/tests/test.sh", verifier=verifier),
         references=(Reference(name="oracle", kind="correct", changes=nothing, solution=solution, pending=True),),
         environment=Environment(image=image, cpus=given.cpus, memory=memory),
-        harbor=HarborSettings(
+        harbor=model.HarborSettings(
             workdir=workdir,
             needs_engine=needs_engine,
             env={} if needs_engine else dockerfile.env,

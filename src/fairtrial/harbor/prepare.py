@@ -1,7 +1,4 @@
-"""Makes a Harbor task's starting tree from its image and its reference from solve.sh, or reuses the frozen ones.
-
-Calibrates a Harbor task, checking first that it can be graded on a rebuilt tree with no network.
-"""
+"""Makes a Harbor task's starting tree and reference, or reuses the frozen ones, and calibrates the task."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -105,7 +102,7 @@ def _make_starting_tree(task: Task, blobs: BlobStore, host: Host) -> Task:
         workdir = task.harbor.workdir or check_workdir(session.sandbox.image_workdir)
         process = session.run(["/bin/sh", "-c", _COPY_TREE, "sh", workdir], timeout=limits.SETUP_SECONDS, env={})
         if process.exit_code != 0:
-            raise CheckFailed(f"{workdir} cannot be copied from its image.{quote_output(process)}")
+            raise CheckFailed(f"{workdir} cannot be copied from its image.{_quote_output(process)}")
         # The tree covers the image's folder, so its node_modules or .venv would otherwise be lost.
         files = read_folder(session.tree, blobs, keep=KEEP_EVERYTHING)
         return with_starting_tree(task, tree.store_tree(files, blobs), workdir)
@@ -128,11 +125,11 @@ def _make_reference_solution(task: Task, blobs: BlobStore, host: Host) -> Task:
     # Harbor grades whatever a failing script leaves, and so do we.
     if process.timed_out or (process.exit_code != 0 and not changes):
         how = "timed out" if process.timed_out else f"exited {process.exit_code} and changed nothing"
-        raise CheckFailed(f"solution/solve.sh {how}.{quote_output(process)}")
+        raise CheckFailed(f"solution/solve.sh {how}.{_quote_output(process)}")
     return task.replace(references=(reference.replace(changes=tree.store_tree(changes, blobs), pending=False),))
 
 
-def quote_output(process: ProcessResult) -> str:
+def _quote_output(process: ProcessResult) -> str:
     """Return the last lines of a process's output, indented to follow an error message."""
     return "".join(f"\n    | {line}" for line in output_tail(process.stdout, process.stderr).splitlines())
 
@@ -155,9 +152,9 @@ def find_reward_problem(grader: Grader) -> str:
     run, workdir = grader.run(grader.reference_tree("oracle")), grader.task.environment.workdir
     reward = run.results.metrics.get(PRIMARY)
     if run.process.timed_out:
-        return f"tests/test.sh timed out on the reference.{quote_output(run.process)}"
+        return f"tests/test.sh timed out on the reference.{_quote_output(run.process)}"
     if run.results.unreadable:
-        return f"on the reference, {run.results.unreadable[0]}.{quote_output(run.process)}"
+        return f"on the reference, {run.results.unreadable[0]}.{_quote_output(run.process)}"
     if reward == 1:
         return ""
     if reward is not None and not 0 <= reward <= 1:
@@ -174,7 +171,7 @@ def find_reward_problem(grader: Grader) -> str:
             )
         else:
             causes.append('Or test.sh lacks what it downloads, which takes sandbox = "podman" or "docker".')
-    return f"its reference earns {earned} on the rebuilt tree. {' '.join(causes)}{quote_output(run.process)}"
+    return f"its reference earns {earned} on the rebuilt tree. {' '.join(causes)}{_quote_output(run.process)}"
 
 
 def add_exclusion_hint(found: dict[str, TaskCalibration], tasks: Sequence[Task]) -> dict[str, TaskCalibration]:

@@ -45,7 +45,7 @@ def mount_scripts(session: SandboxSession, stored: str, name: str, blobs: BlobSt
     tree = load_tree(stored, blobs)
     folder = checkout_tree(tree, session.folder / name, blobs)
     for script in (folder / path for path in tree if path.endswith(".sh") and tree[path].kind in ("file", "exec")):
-        # A checkout on Windows changes every line process, and no shell then runs the script.
+        # A checkout on Windows changes every line ending, and no shell then runs the script.
         data = script.read_bytes().removeprefix(codecs.BOM_UTF8)
         script.write_bytes(data.replace(b"\r\n", b"\n") if data.count(b"\r\n") == data.count(b"\n") else data)
         script.chmod(0o755)

@@ -18,20 +18,14 @@ from fairtrial.execution.run_agent import AgentReply, Evidence, ask_agent
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.judge.view import MASKED_NAME, JudgeView
+from fairtrial.model import outcome
 from fairtrial.model.experiment import Judge, Rubric, Task
-from fairtrial.model.outcome import (
-    CheckpointEvent,
-    Citation,
-    EventCallback,
-    Judgement,
-    JudgeReason,
-    MeteredRequest,
-    RequirementMark,
-)
+from fairtrial.model.outcome import Citation, EventCallback, Judgement, JudgeReason, RequirementMark
 
 _ANSWER_OBJECT_START = re.compile(r'\{\s*"(?:dimensions|requirements|architecture)"')
 _CITATION = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
 _MAX_ANSWER_CHARACTERS, _MAX_CITATIONS = 500_000, 8
+_MAX_ASKS = 3
 _MARKS_WORST_FIRST: tuple[RequirementMark, ...] = ("fail", "partial", "pass")
 
 
@@ -102,9 +96,8 @@ def _parse_reason(
     # The lowest score needs no citation, since what is absent has no line to cite.
     if view and not (citations or lowest) and any(shown.lines for shown in view.files.values()):
         raise InvalidAnswerError(f"{name} cites no line")
-    return JudgeReason(
-        repeat=repeat, about=name, given=given, text=shorten_to_line(text, 500), citations=citations[:_MAX_CITATIONS]
-    )
+    text = shorten_to_line(text, 500)
+    return JudgeReason(repeat=repeat, about=name, given=given, text=text, citations=citations[:_MAX_CITATIONS])
 
 
 def _parse_citation(cited: Any, name: str, view: JudgeView) -> Citation:
@@ -135,9 +128,6 @@ def combine_repeats(rubric: Rubric, reasons: Sequence[JudgeReason], architecture
         reasons=tuple(reasons),
         architecture=architecture,
     )
-
-
-_MAX_ASKS = 3
 
 
 @dataclass
@@ -194,7 +184,7 @@ class JudgeRunner:
         self._models += reply.run.meter.main_models
         return reply
 
-    def _emit(self, event: MeteredRequest | CheckpointEvent) -> bool:
+    def _emit(self, event: outcome.MeteredRequest | outcome.CheckpointEvent) -> bool:
         self.may_spend = self.emit(event)
         return self.may_spend
 

@@ -53,7 +53,10 @@ def add_judge_calibration(
             if error.fault.kind is not FaultKind.NO_JUDGEMENT:
                 raise FaultError(**dict(error.fault)) from None
             scored, problems = None, (f"{task.name}: {error.fault.detail}. Change the judge or its model.",)
-        warnings = (*suite.warnings, *_warn_if_no_naive_reference(task))
+        warnings = suite.warnings
+        if not any(reference.kind == "naive" for reference in task.references):
+            why = "so nothing shows that its model-judged scores tell good work from bad"
+            warnings += (StoredFinding(code=_UNCALIBRATED_CODE, message=f"{task.name} has no naive reference, {why}."),)
         found[task.name] = suite.replace(judge=scored, problems=(*suite.problems, *problems), warnings=warnings)
     return found
 
@@ -77,7 +80,7 @@ def _score_references(
     load_secrets(experiment, host, required=False)
     load_secrets(judge_only, host)
     installed = install_agents(judge_only, agents, host)
-    unseated = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
+    base_spec = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
     blinding = make_blinding(experiment, task, blobs)
 
     def emit(event: MeteredRequest | CheckpointEvent) -> bool:
@@ -89,7 +92,7 @@ def _score_references(
         repo = tree.load_tree(task.repo, blobs)
         solved = tree.apply_changes(repo, tree.load_changes(reference.changes, blobs))
         view = build_judge_view(task, repo, solved, blinding, blobs)
-        spec = replace(unseated, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else unseated
+        spec = replace(base_spec, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else base_spec
         try:
             found = JudgeRunner(host, judge, spec, task, Evidence(blobs, host.scrub), emit).score_work(view)
         except FaultError as error:
@@ -121,12 +124,3 @@ def find_ranking_problems(task: Task, rows: Sequence[JudgeCalibrationRow], decis
                 f"{task.name}: the judge does not rank {good.name} above {bad.name}: '{metric}' (model-judged) is "
                 f"{good.scores[metric]:.3g} against {bad.scores[metric]:.3g}. Sharpen the rubric, or change the judge."
             )
-
-
-def _warn_if_no_naive_reference(task: Task) -> Iterator[StoredFinding]:
-    if not any(reference.kind == "naive" for reference in task.references):
-        yield StoredFinding(
-            code=_UNCALIBRATED_CODE,
-            message=f"{task.name} has no naive reference, so nothing shows that its model-judged scores tell good "
-            "work from bad.",
-        )

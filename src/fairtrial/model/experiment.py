@@ -10,6 +10,8 @@ from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.values import Command, Digest, Value
 
 Network = Literal["model", "open"] | tuple[str, ...]  # only the model, everything, or the listed hosts too
+# A ratio needs a positive value, so a lower one counts as this. For a count it is a half.
+_RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1e-6}
 
 
 class Seat(Value):
@@ -253,8 +255,8 @@ class Judge(Value):
 
     def scoring_fingerprint(self) -> str:
         """Return a hash of all that shapes a judgement. The judge sees neither its seat nor the tests."""
-        untied = {name: requirement.replace(tests=()) for name, requirement in self.rubric.requirements.items()}
-        rubric = self.rubric.replace(requirements=untied)
+        no_tests = {name: requirement.replace(tests=()) for name, requirement in self.rubric.requirements.items()}
+        rubric = self.rubric.replace(requirements=no_tests)
         return self.replace(phase=self.phase.replace(seats=()), rubric=rubric).fingerprint()
 
 
@@ -366,8 +368,6 @@ class Experiment(Value):
 
 
 SCORE_SCALE = MetricScale(better="higher", range=(0.0, 1.0))
-# A ratio needs a positive value, so a lower one counts as this. For a count it is a half.
-_RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1e-6}
 
 
 def built_in_scale(name: str) -> MetricScale | None:

@@ -81,6 +81,7 @@ class Registration(Value):
     looks: tuple[tuple[int, float, float], ...] = ()  # size, boundary and alpha of each; none for fixed stopping
 
     def price_list(self) -> PriceList:
+        """Return the frozen list prices, with the user's [prices] over them."""
         return PriceList(self.prices, self.experiment.prices)
 
     def required_blobs(self, store: BlobStore) -> Iterator[str]:

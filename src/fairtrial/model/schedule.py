@@ -31,7 +31,7 @@ def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
     rank = {task: index for index, task in enumerate(tasks)}
     planned = []
     for block, (task, repeat) in enumerate(blocks):
-        # Arms take turns at each position, within a task and within a round, so none always warms a cache.
+        # Arms take turns at each position, within a task and within a repeat, so none always warms a cache.
         turn = (rank[task] + repeat) % len(arms)
         for arm in arms[turn:] + arms[:turn]:
             name = f"{slugify(task)}.{repeat}.{slugify(arm)}"

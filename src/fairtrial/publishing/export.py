@@ -13,15 +13,10 @@ from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput, CheckFailed, suggest_spelling
 from fairtrial.core.files import fsync_path
 from fairtrial.core.text import format_count, join_names
+from fairtrial.publishing import withholding
 from fairtrial.publishing.verification import Verification
 from fairtrial.publishing.verify import CheckedRecord, check_record
-from fairtrial.publishing.withholding import (
-    WITHHELD_FILE,
-    WITHHOLDING_KINDS,
-    QuoteDetector,
-    WithheldList,
-    classify_content,
-)
+from fairtrial.publishing.withholding import WITHHELD_FILE, WITHHOLDING_KINDS, WithheldList, classify_content
 from fairtrial.record import archive
 from fairtrial.record.contents import all_change_sets, blob_path, evidence_files
 from fairtrial.record.folder import GIT_FILES, REPORT_FILE, Record
@@ -80,7 +75,7 @@ def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[s
     files, privacy = found.files, classify_content(found.history, found.files, kinds)
     private = privacy.private - privacy.public
     texts = [(files.read(blob) for blob in blobs if blob in files) for blobs in (private, privacy.public)]
-    quotes = QuoteDetector(*texts)
+    quotes = withholding.QuoteDetector(*texts)
     left_out = privacy.withheld_paths()
     if "source" not in kinds:
         # A hash cannot hide a few bytes, and withholding them would only stop a replay of work that has them too.

@@ -87,9 +87,8 @@ def check_files(
     previous = documents[-2] if len(documents) > 1 else None
     is_behind = midway and files.hashes.get(PREREGISTRATION_FILE) == previous != history.document
     if is_behind:
-        result.add_note(
-            "A crash came before PREREGISTRATION.md was written for the last line. `fairtrial freeze` writes it."
-        )
+        remedy = "`fairtrial freeze` writes it."
+        result.add_note(f"A crash came before PREREGISTRATION.md was written for the last line. {remedy}")
     for path, blob in sorted(wanted.items()):
         if is_behind and path == PREREGISTRATION_FILE:
             continue

@@ -196,9 +196,8 @@ class LedgerChecker:
         if entry.standings:
             self._check_verdicts(entry.standings, where)
         if unended := [attempt.trial for attempt in self.history.all_attempts() if attempt.outcome is None]:
-            self._result.add_problem(
-                f"{where}: the driver stopped in good order, but {join_names(unended)} has no end."
-            )
+            names = join_names(unended)
+            self._result.add_problem(f"{where}: the driver stopped in good order, but {names} has no end.")
 
     def compute_verdicts(self) -> tuple[entries.StoredVerdict, ...]:
         """Compute each arm's verdict from the lines so far, within a limit on CPU time."""

@@ -33,7 +33,7 @@ _MAX_SUITE_SECONDS = 3600.0
 _GLOB_SECONDS = 60.0
 
 
-class _ReplayJob(NamedTuple):
+class _Job(NamedTuple):
     task: Task
     start: str
     delivered: str
@@ -82,7 +82,7 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
             needed = [delivered, *filter(None, [packages]), *trees_needed_for_replay(registration, task_name, arm)]
             if all(map(is_complete, needed)):
                 task = _check_safe_to_replay(registration.experiment.task(task_name), start, delivered, packages, files)
-                jobs[attempt.trial] = _ReplayJob(task, start, delivered, attempt.outcome.grade, packages)
+                jobs[attempt.trial] = _Job(task, start, delivered, attempt.outcome.grade, packages)
             else:
                 lacking.append(attempt.trial)
     if lacking:
@@ -99,19 +99,13 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
 
 
 def _grade_all(
-    jobs: dict[str, _ReplayJob],
-    history: History,
-    files: RecordFiles,
-    host: Host,
-    project: Project,
-    result: Verification,
+    jobs: dict[str, _Job], history: History, files: RecordFiles, host: Host, project: Project, result: Verification
 ) -> None:
-    registration = history.registration
     broken_graders: dict[str, FaultError] = {}  # by task
 
     def grade_once(trial: str) -> scoring.GradeWithFiles:
         task, start, delivered, stored, packages = jobs[trial]
-        grader, key = Grader(task, files, host), registration.calibrations[task.name].key
+        grader, key = Grader(task, files, host), history.registration.calibrations[task.name].key
         found = scoring.grade_stored_changes(grader, key, load_tree(start, files), delivered, packages)
         if not scoring.is_same_grade(stored, found.grade):  # the record is blamed only by a grader that works
             scoring.check_reference_passes(grader, key)

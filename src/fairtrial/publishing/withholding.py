@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,12 +50,10 @@ class ContentPrivacy(NamedTuple):
 
 def read_withheld(folder: Path) -> WithheldList:
     """Read a record's withheld.json. Raise CheckFailed if it is malformed."""
-    try:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
         found = json.loads(read_untrusted_file(folder / WITHHELD_FILE, 256 * limits.MB) or b"")
         if set(found["kinds"]) <= set(WITHHOLDING_KINDS) and all(isinstance(path, str) for path in found["paths"]):
             return WithheldList(tuple(found["kinds"]), frozenset(found["paths"]))
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
     raise CheckFailed(f"{WITHHELD_FILE} is not a list of what was withheld.")
 
 

@@ -72,9 +72,8 @@ def unpack(archive: Path, into: Path) -> Path:
             file.seek(0)
             if magic not in (b"PK", b"\x1f\x8b"):
                 raise _ArchiveRefused("it is neither a .zip nor a .tar.gz. Name an experiment's folder or an export")
-            _extract(
-                _zip_members(file, allowance) if magic == b"PK" else _tar_members(file, allowance), into, allowance
-            )
+            list_members = _zip_members if magic == b"PK" else _tar_members
+            _extract(list_members(file, allowance), into, allowance)
     except _ArchiveRefused as error:
         raise BadInput(f"{archive.name} is refused: {error}.") from None
     except (*_FORMAT_ERRORS, ValueError, RuntimeError, OverflowError, LookupError) as error:

@@ -213,9 +213,8 @@ class History:
             raise _invalid_line_error(line, f"attempt {entry.attempt} of {entry.trial} is out of turn")
         if entry.purpose in ("trial", "pilot") and self.graded_attempt(entry.trial):
             raise _invalid_line_error(line, f"{entry.trial} starts again after it was graded")
-        attempts.append(
-            Attempt(entry.trial, entry.attempt, entry.purpose, entry.basis, self._sandbox, line.time, entry.seats)
-        )
+        attempt = Attempt(entry.trial, entry.attempt, entry.purpose, entry.basis, self._sandbox, line.time, entry.seats)
+        attempts.append(attempt)
 
     def _running_attempt(self, line: LedgerLine, trial: str, number: int) -> Attempt:
         attempts = self.attempts.get(trial, [])

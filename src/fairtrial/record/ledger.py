@@ -61,12 +61,10 @@ class ScannedLine:
 
     def parse(self) -> LedgerLine | None:
         """Return the line with its entry, or None if this release does not know its format, kind or fields."""
-        try:
+        with suppress(KeyError, ValidationError):
             if self.fields["format"] in _READABLE_FORMATS:
                 entry = ENTRY_TYPES[str(self.fields["kind"])].model_validate(self.fields["data"])
                 return LedgerLine(self.number, str(self.fields["time"]), entry)
-        except (KeyError, ValidationError):
-            pass
         return None
 
 
