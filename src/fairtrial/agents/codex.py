@@ -78,10 +78,9 @@ class CodexAgent(Agent):
         return SelfReport(requests=requests, final_message=message, is_running_total=True)
 
 
-def _format_toml_value(value: Any) -> str:
+def _to_toml(value: Any) -> str:
     if isinstance(value, Mapping):
-        pairs = (f"{_format_toml_value(key)}={_format_toml_value(item)}" for key, item in value.items())
-        return "{" + ",".join(pairs) + "}"
+        return "{" + ",".join(f"{_to_toml(key)}={_to_toml(item)}" for key, item in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -104,7 +103,7 @@ def _build_config_flags(call: AgentCall) -> list[str]:
         }
     if call.mcp:
         values["mcp_servers"] = {name: _convert_mcp_server(name, server) for name, server in call.mcp.items()}
-    return [word for key, value in values.items() for word in ("-c", f"{key}={_format_toml_value(value)}")]
+    return [word for key, value in values.items() for word in ("-c", f"{key}={_to_toml(value)}")]
 
 
 def _classify_error(message: str) -> Fault | None:

@@ -132,7 +132,7 @@ def install_for_sandbox(
     if package is None or not isinstance(sandbox, ContainerSandbox):
         return install_on_host(agent, args, version, environ, say)
     version = version or _detect_local_version(package, environ)
-    version = version or _query_latest_version(package, sandbox, environ, say)
+    version = version or _find_latest_version(package, sandbox, environ, say)
     _require_exact_version(package, version)
     name = _published_copy_name(package, version)
     installed = InstalledAgent(agent=agent.name, version=version, package=package.name, copy=name, source=package)
@@ -206,12 +206,10 @@ def _reinstall_lost_copy(installed: InstalledAgent, environ: Mapping[str, str], 
     if package is None:
         raise BadInput(f"{lost}. Restore the cache, or amend the registration.")
     if installed.copy != _published_copy_name(package, installed.version):
-        try:
+        with suppress(BadInput):
             local = _copy_local_installation(installed.agent, package, environ, say)
-        except BadInput:
-            local = None
-        if local and local.copy == installed.copy:
-            return local
+            if local.copy == installed.copy:
+                return local
         say(f"{lost}, so the published release of that version takes its place.")
     try:
         return _install_published_release(installed.agent, package, installed.version, environ, say)
@@ -301,9 +299,7 @@ def _define_container_layer(package: AgentPackage, version: str, name: str) -> L
     return LayerSpec(title, DEFAULT_IMAGE, top, script, download, files, check="")
 
 
-def _query_latest_version(
-    package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Say
-) -> str:
+def _find_latest_version(package: AgentPackage, sandbox: ContainerSandbox, environ: Mapping[str, str], say: Say) -> str:
     """Ask the registry for the latest version, from a container, since the operator may have neither npm nor pip."""
     name = shlex.quote(package.name)
     if package.registry == "npm":

@@ -132,9 +132,7 @@ def run_host_command(argv: Sequence[str | Path], environ: Mapping[str, str], cwd
     """Run a command outside any sandbox and return its stdout. Raise BadInput if it fails."""
     name = Path(argv[0]).name
     try:
-        done = subprocess.run(
-            argv, env=environ, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=1800, check=False
-        )
+        done = subprocess.run(argv, env=environ, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=1800)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BadInput(f"{name} did not run: {error}") from None
     if done.returncode:

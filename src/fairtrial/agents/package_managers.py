@@ -41,9 +41,9 @@ Say = Callable[[str], None]  # prints a line of progress
 
 def make_local_copy_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str], say: Say) -> CopyRecipe:
     """Return the recipe for copying a local `program`: with its npm or Python package, or else as a single file."""
-    if recipe := _make_local_npm_recipe(package, program, environ, say):
+    if recipe := _local_npm_recipe(package, program, environ, say):
         return recipe
-    if recipe := _make_local_pypi_recipe(package, program, environ):
+    if recipe := _local_pypi_recipe(package, program, environ):
         return recipe
     contents = FilesToCopy()
     contents.add(f"bin/{program.name}", program)
@@ -55,7 +55,7 @@ def read_local_version(package: AgentPackage, program: Path, environ: Mapping[st
     root = _find_package_root(package, program)
     if root and (version := _read_package_json(root).get("version")):
         return str(version)
-    recipe = _make_local_pypi_recipe(package, program, environ)
+    recipe = _local_pypi_recipe(package, program, environ)
     return recipe.version if recipe else None
 
 
@@ -91,9 +91,7 @@ def install_from_npm(package: AgentPackage, version: str, draft: Path, environ: 
     _make_npm_recipe(FilesToCopy(), program, draft, version, lambda: node).build(draft)
 
 
-def _make_local_npm_recipe(
-    package: AgentPackage, program: Path, environ: Mapping[str, str], say: Say
-) -> CopyRecipe | None:
+def _local_npm_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str], say: Say) -> CopyRecipe | None:
     """Return the recipe for copying the npm package that `program` is part of, or None if there is none."""
     if (root := _find_package_root(package, program)) is None:
         return None
@@ -112,8 +110,14 @@ def _make_local_npm_recipe(
 
 
 def _find_package_root(package: AgentPackage, program: Path) -> Path | None:
-    folders = [folder for folder in program.parents if (folder / "package.json").is_file()]
-    return next((folder for folder in folders if _is_package_of_program(folder, package, program)), None)
+    """Return the nearest folder above `program` whose package.json names this package or this program."""
+    for folder in [folder for folder in program.parents if (folder / "package.json").is_file()]:
+        manifest = _read_package_json(folder)
+        programs = manifest.get("bin") or {}
+        paths = programs.values() if isinstance(programs, dict) else [programs]
+        if manifest.get("name") == package.name or any((folder / path).resolve() == program for path in paths):
+            return folder
+    return None
 
 
 def _make_npm_recipe(
@@ -132,13 +136,6 @@ def _read_package_json(folder: Path) -> JsonObject:
     with suppress(OSError, ValueError):
         return as_dict(json.loads((folder / "package.json").read_bytes()))
     return {}
-
-
-def _is_package_of_program(folder: Path, package: AgentPackage, program: Path) -> bool:
-    manifest = _read_package_json(folder)
-    programs = manifest.get("bin") or {}
-    paths = programs.values() if isinstance(programs, dict) else [programs]
-    return manifest.get("name") == package.name or any((folder / path).resolve() == program for path in paths)
 
 
 def _collect_npm_dependencies(root: Path) -> tuple[set[Path], set[Path]]:
@@ -219,7 +216,7 @@ def install_from_pypi(package: AgentPackage, version: str, draft: Path, environ:
     raise BadInput(f"Cannot install {package.name} {version}: {problems[0]}")
 
 
-def _make_local_pypi_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str]) -> CopyRecipe | None:
+def _local_pypi_recipe(package: AgentPackage, program: Path, environ: Mapping[str, str]) -> CopyRecipe | None:
     """Return the recipe for copying the Python package of which `program` is a script, or None if it is not one."""
     # Where the path is long or holds a space, installers write a shell line that starts Python.
     head = _read_script_head(program)
@@ -241,7 +238,7 @@ def _make_local_pypi_recipe(package: AgentPackage, program: Path, environ: Mappi
     if python["venv"]:  # whole, since people add plug-ins to a tool's environment
         contents.add("site", Path(str(main.locate_file(""))))
     else:
-        for each in _collect_pypi_dependencies(package.name, dict(found.items()), python["version"]):
+        for each in _collect_pypi_dependencies(package.name, found, python["version"]):
             for file in each.files or ():
                 if ".." not in file.parts:
                     contents.add(f"site/{file}", Path(str(each.locate_file(file))))

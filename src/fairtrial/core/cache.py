@@ -74,6 +74,8 @@ def load_or_build(
 
 
 class FileSignature(NamedTuple):
+    """What an inventory holds of one file, to tell whether it has changed."""
+
     stamp: str  # quick to read. While it is the same, the content is taken to be the same
     content: str
 

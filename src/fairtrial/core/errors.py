@@ -32,8 +32,7 @@ class Unfinished(FairtrialError):
 def suggest_spelling(word: str, known: Iterable[str]) -> str:
     """Return a "Did you mean" sentence with the nearest known word, or else one that lists them all."""
     choices = sorted(known)
-    near = difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1, cutoff=0.6)
-    if near:
+    if near := difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1, cutoff=0.6):
         return f"Did you mean '{near[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "None is defined."
 

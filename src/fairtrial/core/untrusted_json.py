@@ -30,10 +30,7 @@ def as_dicts(value: Any) -> list[JsonObject]:
 
 
 def as_str(value: Any) -> str:
-    """Return `value` if it is a string, and otherwise "".
-
-    Half a surrogate pair becomes "?", because JSON can spell one and UTF-8 cannot.
-    """
+    """Return `value` if it is a string, else "". Half a surrogate pair becomes "?", since UTF-8 cannot hold one."""
     if not isinstance(value, str):
         return ""
     return value if value.isascii() else value.encode(errors="replace").decode()

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 CLAUDE_SHORT_NAMES = ("sonnet", "opus", "haiku")  # both Claude Code and Aider expand these
 _MODEL_FAMILIES = (*CLAUDE_SHORT_NAMES, "fable")
+# Words that Claude Code and Gemini CLI turn into a model's name, beside the families such as "sonnet".
+_SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)(\[1m\])?")
 _SNAPSHOT_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d\d-\d{4}|\d{4}|00\d|(?<=preview-)\d\d-\d\d)(?=$|-[a-z])")
 _WEIGHTS_FILE_SUFFIX = re.compile(r"\.(gguf|ggml|bin|safetensors|llamafile|onnx)$")
 # Names that a provider itself resolves, as "requested served". No rule can tell these from gpt-5 answered by
@@ -64,6 +66,11 @@ def is_family_name(model: str) -> bool:
     return _parse_model_name(model).bare in _MODEL_FAMILIES
 
 
+def is_short_name(model: str) -> bool:
+    """Return whether `model` is a word that an agent expands to a model's full name, such as "sonnet"."""
+    return is_family_name(model) or _SHORT_NAMES.fullmatch(model) is not None
+
+
 def _is_conflict(one: str, other: str) -> bool:
     """Return whether both values are given, and differ."""
     return bool(one and other and one != other)
@@ -87,12 +94,3 @@ def _parse_model_name(name: str) -> _ParsedModelName:
     words = sorted(part for part in parts if not part[0].isdigit())
     numbers = [part for part in parts if part[0].isdigit()]
     return _ParsedModelName(name, words, numbers, date, "" if tag == "latest" else tag)
-
-
-# Words that Claude Code and Gemini CLI turn into a model's name, beside the families such as "sonnet".
-_SHORT_NAMES = re.compile(r"(default|best|opusplan|auto(-.*)?|pro|flash(-lite)?)(\[1m\])?")
-
-
-def is_short_name(model: str) -> bool:
-    """Return whether `model` is a word that an agent expands to a model's full name, such as "sonnet"."""
-    return is_family_name(model) or _SHORT_NAMES.fullmatch(model) is not None

@@ -80,8 +80,7 @@ class ResponseParser:
         """Read the data of one streamed event, and return it parsed."""
         if data == b"[DONE]" and self.api == "chat" and self.events and not self.error:
             self.is_complete = self._usage_is_final = True
-        event = as_dict(parse_json(data))
-        if event:
+        if event := as_dict(parse_json(data)):
             self._apply_event(event)
         return event
 

@@ -86,8 +86,7 @@ def wait_for_process(
 
     `kill` must make `process` exit, and `process` must outlive all that it started.
     """
-    assert process.stdout
-    assert process.stderr
+    assert process.stdout and process.stderr
     began, paused_before = time.monotonic(), _PAUSE_CLOCK.total_seconds()
     stdout, stderr = _BoundedOutput(), _BoundedOutput()
     timed_out = killed = False

@@ -17,6 +17,17 @@ from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_sc
 _MAX_LOOKS = 10
 _INTEGRATION_POINTS = 401  # odd, for Simpson's rule
 _INTEGRATION_RANGE = 8.0  # standard deviations below zero that the integral covers
+_FUTILITY_START = 0.4  # share of the cap
+_FUTILE_POWER = 0.1
+
+Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+BoolArray = NDArray[np.bool_]
+
+VERDICTS: tuple[Verdict, ...] = ("better", "worse", "equivalent", "inconclusive")
+BETTER, WORSE, EQUIVALENT, INCONCLUSIVE = range(4)
+GuardStatus = Literal["held", "broken", "undecided"]
+_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
+_HELD, _BROKEN, _UNDECIDED = range(3)
 
 
 class PlannedLook(NamedTuple):
@@ -63,19 +74,6 @@ def find_stopping_boundaries(times: Sequence[float], spent: Sequence[float]) -> 
     return found
 
 
-Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
-BoolArray = NDArray[np.bool_]
-
-VERDICTS: tuple[Verdict, ...] = ("better", "worse", "equivalent", "inconclusive")
-BETTER, WORSE, EQUIVALENT, INCONCLUSIVE = range(4)
-GuardStatus = Literal["held", "broken", "undecided"]
-_GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
-_HELD, _BROKEN, _UNDECIDED = range(3)
-
-_FUTILITY_START = 0.4  # share of the cap
-_FUTILE_POWER = 0.1
-
-
 @dataclass(frozen=True)
 class MetricGoal:
     """How one metric is judged: as a ratio or a difference of scores, in which direction, and by what margin."""
@@ -111,7 +109,7 @@ class MetricEvidence:
     @classmethod
     def from_contrast(cls, contrast: Contrast, alpha: float) -> "MetricEvidence":
         """Return the evidence in a contrast. `alpha` must be the one that its interval was made with."""
-        interval.check_alpha(alpha)
+        check_alpha(alpha)
         low, high = contrast.interval or (math.nan, math.nan)
         return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.p <= alpha))
 
@@ -162,8 +160,7 @@ def evaluate_looks(
     check_plan(goals, looks)
     decisions = []
     for look in looks:
-        strata_by_goal = data(look.size)
-        if strata_by_goal is None:
+        if (strata_by_goal := data(look.size)) is None:
             break
         contrasts = []
         for goal, strata in zip(goals, strata_by_goal, strict=True):
@@ -173,11 +170,9 @@ def evaluate_looks(
         sums = sum_strata_differences(strata_by_goal[0], form, logs=goals[0].ratio) if futility else None
         decided = decide_at_look(goals, evidence, look, looks[-1], sums)
         guards = tuple(_GUARD_STATUSES[int(code)] for code in decided.guards)
-        verdict = VERDICTS[int(decided.verdict)]
-        decisions.append(
-            LookDecision(look, tuple(contrasts), guards, verdict, bool(decided.futile), bool(decided.final))
-        )
-        if decided.final:
+        verdict, futile, final = VERDICTS[int(decided.verdict)], bool(decided.futile), bool(decided.final)
+        decisions.append(LookDecision(look, tuple(contrasts), guards, verdict, futile, final))
+        if final:
             break
     return decisions
 

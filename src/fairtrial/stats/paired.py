@@ -69,13 +69,9 @@ def _sort_strata(strata: Sequence[Stratum]) -> list[_SortedStratum]:
 def _flatten_values(strata: Sequence[Stratum]) -> list[float]:
     if len(strata) == 0:
         raise ValueError("there are no tasks to compare")
-    values: list[float] = []
-    for control, arm in strata:
-        if len(control) == 0 or len(arm) == 0:
-            raise ValueError("every task needs at least one value of each arm")
-        values.extend(control)
-        values.extend(arm)
-    return values
+    if any(len(control) == 0 or len(arm) == 0 for control, arm in strata):
+        raise ValueError("every task needs at least one value of each arm")
+    return [value for control, arm in strata for value in (*control, *arm)]
 
 
 def _compute_sums_and_p(strata: Sequence[Stratum], form: AnalysisForm, seed: int) -> tuple[DifferenceSums, float, int]:

@@ -88,8 +88,7 @@ def _enumerate_draws(values: Sequence[float], take: int) -> tuple[FloatArray, Fl
 
 def enumerated_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
     """Return exact permutation tails by listing the outcomes of two halves of the tasks, or None if too many."""
-    parts = _enumerate_distributions(urns)
-    if parts is None:
+    if (parts := _enumerate_distributions(urns)) is None:
         return None
     halves = [(np.zeros(1), np.ones(1))] * 2
     work = 0
@@ -166,8 +165,7 @@ def lattice_tails(urns: Sequence[Urn], observed: float) -> Tails | None:
     It applies when the statistic moves in whole steps, as for scores k/total. Positions count steps *below* the
     largest possible statistic, so the upper tail starts at index 0.
     """
-    found = _find_common_lattice(urns)
-    if found is None:
+    if (found := _find_common_lattice(urns)) is None:
         return None
     grids, step = found
     plans = [_choose_cheaper_method(grid) for grid in grids]
@@ -186,8 +184,7 @@ def _find_common_lattice(urns: Sequence[Urn]) -> tuple[list[_LatticeUrn], Fracti
         return None
     grids, step, span = [], Fraction(0), Fraction(0)
     for urn in urns:
-        grid = _to_lattice_urn(urn)
-        if grid is None:
+        if (grid := _to_lattice_urn(urn)) is None:
             return None
         if not grid.step:  # Its values differ only by rounding.
             continue
@@ -206,8 +203,7 @@ def _find_common_lattice(urns: Sequence[Urn]) -> tuple[list[_LatticeUrn], Fracti
 def _to_lattice_urn(urn: Urn) -> _LatticeUrn | None:
     fractions, denominator = {}, 1
     for value in dict.fromkeys(urn.values):
-        fraction = _as_small_fraction(urn.values[-1] - value)
-        if fraction is None:
+        if (fraction := _as_small_fraction(urn.values[-1] - value)) is None:
             return None
         fractions[value] = fraction
         denominator = math.lcm(denominator, fraction.denominator)

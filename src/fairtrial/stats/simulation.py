@@ -9,16 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, stdtr
 
-from fairtrial.stats import interval
-from fairtrial.stats.decision import (
-    VERDICTS,
-    BoolArray,
-    MetricEvidence,
-    MetricGoal,
-    PlannedLook,
-    check_plan,
-    decide_at_look,
-)
+from fairtrial.stats import decision, interval
+from fairtrial.stats.decision import VERDICTS, BoolArray, MetricEvidence, MetricGoal, PlannedLook, decide_at_look
 from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, TaskMoments
 from fairtrial.stats.paired import compare_ratios, compare_scores
 from fairtrial.stats.permutation import TIE_TOLERANCE, log_choose
@@ -65,7 +57,7 @@ def simulate_runs(
 
     With `exact`, every run ends as `evaluate_looks` would end it with this seed. Without, p may be approximate.
     """
-    check_plan(goals, looks)
+    decision.check_plan(goals, looks)
     samples = [(np.asarray(control, np.float64), np.asarray(arm, np.float64)) for control, arm in samples]
     _check_samples(goals, samples, looks[-1].size, form)
     runs = len(samples[0][0])

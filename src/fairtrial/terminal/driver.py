@@ -26,6 +26,15 @@ _CONTROL_SEQUENCE = re.compile(r"(\x1b\[[0-?]*[ -/]*[@-~])")
 # The Linux console's way to set a colour, whose digits pyte would draw as text.
 _PALETTE = re.compile(r"\x1b\]P[0-9a-fA-F]{7}")
 _PARTIAL_PALETTE = re.compile(r"\x1b(\](P[0-9a-fA-F]{0,6})?)?\Z")
+_MAX_CAST_BYTES = 2 * 1024 * 1024
+# A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.
+_OPEN_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0"')
+# A background job passes on that it ignores Ctrl-C, and a shell cannot undo that.
+_RESET_SIGNALS = """import os, signal, sys
+for name in "HUP", "INT", "QUIT", "TERM", "PIPE", "XFSZ":
+    signal.signal(signal.Signals["SIG" + name], signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])"""
+_LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
 
 
 @dataclass(frozen=True)
@@ -87,17 +96,6 @@ class Emulator:
         if key in _NAMED_KEYS or len(key) == 1:
             return _NAMED_KEYS.get(key, key)
         raise ValueError(f"{key!r} is not a key. Send one character, or one of: {', '.join([*_ARROWS, *_NAMED_KEYS])}.")
-
-
-_MAX_CAST_BYTES = 2 * 1024 * 1024
-# A session's leader gains a controlling terminal by opening one. preexec_fn could do it too, but is unsafe in threads.
-_OPEN_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0"')
-# A background job passes on that it ignores Ctrl-C, and a shell cannot undo that.
-_RESET_SIGNALS = """import os, signal, sys
-for name in "HUP", "INT", "QUIT", "TERM", "PIPE", "XFSZ":
-    signal.signal(signal.Signals["SIG" + name], signal.SIG_DFL)
-os.execv(sys.argv[1], sys.argv[1:])"""
-_LAUNCH_PREFIX = (sys.executable, "-I", "-S", "-c", _RESET_SIGNALS, *_OPEN_TERMINAL)
 
 
 class _CastRecorder:

@@ -27,7 +27,11 @@ _VENV_PART = re.compile(
     r"|bin/((python|pypy|pip|wheel)[-\d.t]*|\U0001d70bthon|(de)?[aA]ctivate([._].*)?|pydoc\.bat)"
 )
 _VENV_FOLDERS = ("bin", "etc", "include", "man", "share")
+# A file written this recently could be written again within the same tick of a coarse clock.
+_CLOCK_TICK_NS = 50_000_000
+_COARSE_TICK_NS = 2_000_000_000
 
+_StatStamp = tuple[int, int, int, int]
 _Listing = dict[str, os.stat_result | None]
 
 
@@ -205,13 +209,6 @@ def check_input_size(name: str, files: int, total: int) -> None:
             f"{name} holds more than {limits.TREE_FILES:,} files or {limits.format_megabytes(limits.INPUT_BYTES)}. "
             "Name a smaller folder, and give large data to trials through `mounts`."
         )
-
-
-# A file written this recently could be written again within the same tick of a coarse clock.
-_CLOCK_TICK_NS = 50_000_000
-_COARSE_TICK_NS = 2_000_000_000
-
-_StatStamp = tuple[int, int, int, int]
 
 
 class Snapshotter:

@@ -98,7 +98,7 @@ def diff_trees(before: Tree, after: Tree) -> ChangeSet:
     if before is after:
         return {}
     changes: dict[str, TreeEntry | None] = {path: entry for path, entry in after.items() if before.get(path) != entry}
-    if len(after) - sum(path not in before for path in changes) == len(before):
+    if len(after) - sum(path not in before for path in changes) == len(before):  # nothing was deleted
         return changes
     return dict.fromkeys(before.keys() - after.keys()) | changes
 

@@ -98,11 +98,12 @@ class LayerBuilder:
             if not layer.download:
                 self._run_script(layer, base, layer.script, None, tag)
                 return
+            draft = f"{tag}-draft"
             try:
-                self._run_script(layer, base, layer.download, environ, draft := f"{tag}-draft")
+                self._run_script(layer, base, layer.download, environ, draft)
                 self._run_script(layer, self.images.find_or_pull(draft), layer.script, None, tag)
             finally:
-                self.images.engine.call("rmi", f"{tag}-draft")
+                self.images.engine.call("rmi", draft)
 
         image = self.images.find_or_make(tag, f"The layer of {layer.title}", make)
         volume = VolumeMount(Path(f"fairtrial-{image.id[:32]}"), layer.target, title=layer.title, check=layer.check)

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
@@ -78,19 +79,11 @@ def run_container(
     with ExitStack() as stack:
         guard = stack.enter_context(_start_client(guard_argv, DEVNULL))
         client = stack.enter_context(_start_client(argv))
-        assert client.stdin
-        assert guard.stdin
-
-        def shut_down() -> None:
-            _close_stdin(client)
-            _close_stdin(guard)
-            for each in (guard, client):
-                _wait_or_kill(each)
-
+        assert client.stdin and client.stderr and guard.stdin
+        shut_down = partial(_shut_down, client, guard)
         stack.callback(shut_down)
         if not _wait_until_ready(client):
             shut_down()
-            assert client.stderr
             raise _engine_fault(engine, client.stderr.read())
         _drop_warnings(client)
         relay = stack.enter_context(_run_relay(engine, name, spec)) if spec.gateway else None
@@ -174,8 +167,7 @@ def _run_relay(engine: ContainerEngine, name: str, spec: ProcessSpec) -> Iterato
     program = ["/usr/bin/env", "-i", CONTAINER_PYTHON.executable, "-I", "-S", RELAY_SCRIPT, str(port)]
     argv = [*engine.command, "exec", "--interactive", name, *program]
     with tempfile.TemporaryFile() as errors, _start_client(argv, errors=errors.fileno()) as client:
-        assert client.stdin
-        assert client.stdout
+        assert client.stdin and client.stdout
         try:
             if not _wait_until_ready(client):
                 errors.seek(0)
@@ -216,18 +208,18 @@ def _drop_warnings(child: Popen[bytes]) -> None:
         pass
 
 
-def _close_stdin(child: Popen[bytes]) -> None:
-    assert child.stdin
-    with suppress(OSError):
-        child.stdin.close()
-
-
-def _wait_or_kill(child: Popen[bytes]) -> None:
-    try:
-        child.wait(_END_SECONDS)
-    except TimeoutExpired:
-        child.kill()
-        child.wait()
+def _shut_down(client: Popen[bytes], guard: Popen[bytes]) -> None:
+    """Close both processes' input, which has the guard remove the container, and wait for them or kill them."""
+    for child in (client, guard):
+        assert child.stdin
+        with suppress(OSError):
+            child.stdin.close()
+    for child in (guard, client):
+        try:
+            child.wait(_END_SECONDS)
+        except TimeoutExpired:
+            child.kill()
+            child.wait()
 
 
 def _engine_fault(engine: ContainerEngine, output: bytes) -> FaultError:

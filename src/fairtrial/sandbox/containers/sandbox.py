@@ -47,8 +47,8 @@ class ContainerSandbox(Sandbox):
         self, name: str | None, context: Path | None, may_build: bool, say: Callable[[str], None]
     ) -> "ContainerSandbox":
         other = copy.copy(self)
-        other._images, other._is_default_image = ImageStore(self._engine, may_build, say), not (name or context)
-        images = other._images
+        other._images = images = ImageStore(self._engine, may_build, say)
+        other._is_default_image = not (name or context)
         other._image = images.find_or_build(context) if context else images.find_or_pull(name or DEFAULT_IMAGE)
         other._probe_output = other._probe_image()
         if other._is_default_image:

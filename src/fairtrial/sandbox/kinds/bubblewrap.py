@@ -39,7 +39,6 @@ _ETC_GENERATED = {
 _ETC_MOUNTED = ("alternatives", "ssl/certs", "pki/tls/certs", "pki/ca-trust", "ca-certificates")  # too large to copy
 _ETC_COPIES_TARGET = "/sandbox/etc"
 
-
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 _PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "share/terminfo")
 _INTERPRETER_TARGET = "/sandbox/interpreter"
@@ -49,7 +48,7 @@ _ORDINARY_USER_OPTIONS = ("--unshare-user", "--uid", "1000", "--gid", "1000")
 # With a shell as process 1, bubblewrap exits only after the kernel has ended every other process.
 _INIT_SCRIPT = '"$@"; exit $?'
 # Shells differ on the option. It fails, harmlessly, where the user's own limit is lower.
-_CAP_PROCESSES = "{{ ulimit -u {0} || ulimit -p {0}; }} 2>/dev/null; "
+_CAP_PROCESSES_SCRIPT = "{{ ulimit -u {0} || ulimit -p {0}; }} 2>/dev/null; "
 
 _INSTALL_HINT = "Install it: sudo apt-get install bubblewrap (Linux only)."
 _APPARMOR_HINT = (
@@ -119,7 +118,7 @@ class Bubblewrap(Sandbox):
         most = spec.resources.max_processes
         script = _INIT_SCRIPT
         if self._user_options and _is_process_limit_per_namespace():
-            script = _CAP_PROCESSES.format(most + max(most // 4, 64)) + script
+            script = _CAP_PROCESSES_SCRIPT.format(most + max(most // 4, 64)) + script
         return ["/bin/sh", "-c", script, "sh"]
 
     def _check_that_it_starts(self) -> None:
@@ -167,7 +166,11 @@ class Bubblewrap(Sandbox):
 
     def _mount_arguments(self, mount: Mount) -> Iterator[str]:
         if mount.lower_layers:
-            yield from _overlay_arguments(mount)
+            work = mount.source.with_name(f"{mount.source.name}.overlay")
+            work.mkdir(exist_ok=True)
+            for layer in reversed(mount.lower_layers):
+                yield from ("--overlay-src", str(layer))
+            yield from ("--overlay", str(mount.source), str(work), mount.target)
             return
         yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
         for target in base.find_paths_to_mask(mount, self._hidden):
@@ -217,14 +220,6 @@ def _try_copy(source: Path, copy: Path) -> bool:
 def _is_process_limit_per_namespace() -> bool:
     """Return whether this is Linux 5.14 or later. Before it, a process cap counts other trials' processes too."""
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
-
-
-def _overlay_arguments(mount: Mount) -> Iterator[str]:
-    work = mount.source.with_name(f"{mount.source.name}.overlay")
-    work.mkdir(exist_ok=True)
-    for layer in reversed(mount.lower_layers):
-        yield from ("--overlay-src", str(layer))
-    yield from ("--overlay", str(mount.source), str(work), mount.target)
 
 
 def _read_status(file: IO[bytes]) -> dict[str, int]:
