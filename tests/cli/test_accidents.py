@@ -40,8 +40,8 @@ def test_a_folder_that_is_deleted_during_a_run_is_named_and_the_run_resumes(lab,
     with lab.start("run", env=env) as process:
         try:
             wait_until(lambda: len(lab.ledger("start")) == 2)
-            for part in lost.glob("fairtrial-*/*/*" if variable == "TMPDIR" else "*"):  # the top folders stay
-                subprocess.run(["rm", "-rf", part], capture_output=True)
+            parts = sorted(lost.glob("fairtrial-*/*/*" if variable == "TMPDIR" else "*"))  # the top folders stay
+            subprocess.run(["rm", "-rf", *parts], capture_output=True)  # at once, or the run may end half way through
             (signals / "go").touch()
             stderr = process.communicate(timeout=120)[1]
         finally:

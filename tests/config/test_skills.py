@@ -132,7 +132,7 @@ FIRST_RELEASE = """
 from fairtrial.workflows import project
 from fairtrial.cli import main
 from fairtrial.config.load import load_experiment
-project.load_as_frozen = lambda *given: load_experiment(*given, top_skills_only=True)
+project._load_as_frozen = lambda *given: load_experiment(*given, top_skills_only=True)
 main()
 """
 
