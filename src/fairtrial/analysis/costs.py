@@ -27,9 +27,7 @@ def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[U
     for phase in phases:
         for model, requests in phase.usage.items():
             costs = [prices.cost(model, tokens) for tokens in requests]
-            counts = [
-                _sum_or_none(None if tokens is None else tokens[index] for tokens in requests) for index in range(4)
-            ]
+            counts = [_sum_or_none(None if tokens is None else tokens[i] for tokens in requests) for i in range(4)]
             yield Usage(
                 phase=phase.name,
                 seat=phase.seat or "",

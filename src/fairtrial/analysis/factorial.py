@@ -106,9 +106,7 @@ def _compute_main_effects(
 ) -> Iterator[Effect]:
     """Yield the main effect of each factor. `alpha` is the bar for its adjusted p-value."""
     p_values = [_test_main_effect(data, factor) for factor in data.factors]
-    contrasts = {
-        factor: list(_compare_levels(data, factor, control[factor], contrast_alpha)) for factor in data.factors
-    }
+    contrasts = {name: list(_compare_levels(data, name, control[name], contrast_alpha)) for name in data.factors}
     adjusted_contrasts = iter(adjust_holm([c.p or 0.0 for found in contrasts.values() for c in found]))
     for (factor, levels), p, adjusted in zip(data.factors.items(), p_values, adjust_holm(p_values), strict=True):
         means = data.means.take(data.cell_indices(factor)).mean(axis=(0, 1))
@@ -169,16 +167,13 @@ def _compute_interactions(data: _FactorialData) -> tuple[Interaction, ...]:
         cells = data.cell_indices(*pair)
         means, bounded = data.means.take(cells), data.scale.range is not None
         names = map("+".join, product(*(data.factors[factor] for factor in pair)))
-        residuals = (
-            interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0
-        )  # no float dust, no negative zero
+        # Rounding drops floating-point error, and adding 0.0 drops a negative zero.
+        residuals = interaction_residuals(means.mean(axis=(0, 1))).ravel().round(14) + 0.0
         p = interaction_p(means, data.variances.take(cells), data.sizes.take(cells), data.form, bounded=bounded)
         by_cell = {name: _to_reported_units(value, data.scale) for name, value in zip(names, residuals, strict=True)}
         found.append(Interaction(factors=pair, residuals=by_cell, p=p, p_adjusted=None))
-    adjusted = adjust_holm([1.0 if item.p is None else item.p for item in found])
-    return tuple(
-        item if item.p is None else replace(item, p_adjusted=p) for item, p in zip(found, adjusted, strict=True)
-    )
+    adjusted = zip(found, adjust_holm([1.0 if item.p is None else item.p for item in found]), strict=True)
+    return tuple(item if item.p is None else replace(item, p_adjusted=p) for item, p in adjusted)
 
 
 def _to_reported_units(value: float, scale: Scale) -> float:

@@ -80,10 +80,7 @@ class _ObservedEffect:
 
 
 def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp | None:
-    """Return the size of a new experiment that would probably settle the inconclusive comparisons, if there are any.
-
-    It takes the true effects to be the estimated ones.
-    """
+    """Size a new experiment that would probably settle any inconclusive comparisons, if their estimates are true."""
     unsettled = [comparison for comparison in comparisons if comparison.verdict == "inconclusive"]
     if not unsettled:
         return None
@@ -108,10 +105,9 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
 def _design_of_table(table: Table) -> DesignShape:
     rule, tasks = table.rule, len(table.tasks)
     margins = {rule.metric: rule.margin, **rule.guards}
+    metrics = tuple(DecidingMetric(name, rule.scales[name].range is None, margin) for name, margin in margins.items())
     return DesignShape(
-        metrics=tuple(
-            DecidingMetric(name, rule.scales[name].range is None, margin) for name, margin in margins.items()
-        ),
+        metrics=metrics,
         arms=len(table.arms),
         tasks=tasks,
         repeats=max(1, round(len(table.trials) / (tasks * len(table.arms)))),

@@ -145,9 +145,7 @@ def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
     runs = [line.entry for line in history.events if isinstance(line.entry, RunEntry)]
     return RunFacts(
         outcomes=outcomes,
-        faults={
-            trial.id: [fault.kind for fault in _list_faults(history.counted_attempts(trial.id))] for trial in trials
-        },
+        faults={t.id: [fault.kind for fault in _list_faults(history.counted_attempts(t.id))] for t in trials},
         seat_settings=_read_seat_settings(history, attempts),
         served_models=_read_served_models(history.registration.experiment, graded, outcomes),
         prices=history.price_list(),
@@ -256,10 +254,8 @@ def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
 
 def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
     """Return a sentence for each arm that gives its verdict before and after a regrade."""
-    pairs = zip(regrade.before, regrade.after, strict=False)
-    return " ".join(
-        f"The verdict on {old.arm} was {old.verdict} before, and {new.verdict} after." for old, new in pairs
-    )
+    arms = zip(regrade.before, regrade.after, strict=False)
+    return " ".join(f"The verdict on {old.arm} was {old.verdict} before, and {new.verdict} after." for old, new in arms)
 
 
 def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]] | None:

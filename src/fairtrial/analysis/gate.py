@@ -34,7 +34,7 @@ class Gate:
 def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
     """Decide whether a result meets a CI requirement: passed, failed or undecided."""
     outcome: GateOutcome
-    missed: list[str] = []
+    missed: tuple[str, ...] = ()
     if worse := [c for c in result.comparisons if c.verdict == "worse"]:
         outcome, reasons = "failed", [_describe_harm(comparison) for comparison in worse]
     elif not (result.complete and result.comparisons):
@@ -43,11 +43,9 @@ def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
         unmet = [reason for each in result.comparisons for reason in _list_unmet_requirements(result, each, require)]
         outcome, reasons = ("undecided", unmet) if unmet else ("passed", [_PASSED_BECAUSE[require]])
         reasons = [*_describe_ceilings(result), *reasons]
-        missed = [loss for comparison in result.comparisons for loss in _describe_possible_losses(result, comparison)]
+        missed = tuple(loss for each in result.comparisons for loss in _describe_possible_losses(result, each))
     code = _EXIT_CODES[outcome]
-    return Gate(
-        require=require, outcome=outcome, exit_code=code, reasons=tuple(reasons), could_have_missed=tuple(missed)
-    )
+    return Gate(require=require, outcome=outcome, exit_code=code, reasons=tuple(reasons), could_have_missed=missed)
 
 
 def _describe_harm(comparison: Comparison) -> str:

@@ -51,10 +51,7 @@ class RunFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """All that an analysis may use: the trials, the rule and the choices of statistics.
-
-    The defaults are those for imported results.
-    """
+    """The trials, rule and choices of statistics that an analysis may use. The defaults are for imported results."""
 
     name: str
     question: str

@@ -6,17 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairtrial.cli.options import (
-    CURRENT_FOLDER,
-    FolderArgument,
-    FormatOption,
-    JobsOption,
-    OutputFormat,
-    RecordOption,
-    resolve_paths,
-)
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format, print_stderr, show_progress
-from fairtrial.cli.run_commands import run
+from fairtrial.cli.run_commands import open_experiment, run
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.limits import PLANNED_TRIALS
 
@@ -138,9 +130,8 @@ def calibrate(
     from fairtrial.report.calibration import build_calibration_document
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.calibrate import calibrate_all, calibration_error, list_problems
-    from fairtrial.workflows.project import open_project
 
-    with show_progress() as progress, open_project(resolve_paths(folder, record), progress) as project:
+    with open_experiment(folder, record) as project:
         calibrations = calibrate_all(project)
     problems = list_problems(calibrations)
     data = {

@@ -9,15 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairtrial.cli.options import (
-    CURRENT_FOLDER,
-    FolderArgument,
-    FormatOption,
-    OutputFormat,
-    RecordOption,
-    ResultFormat,
-    resolve_paths,
-)
+from fairtrial.cli import options
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption, ResultFormat
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import escape_unprintable, format_count, join_names
@@ -29,7 +22,6 @@ if TYPE_CHECKING:
 RecordSourceArgument = Annotated[
     Path, typer.Argument(metavar="[DIR]", help="An experiment's folder, a record, or an export.")
 ]
-_GATE_HEADLINES = {"passed": "passed", "failed": "failed", "undecided": "could not decide"}
 
 
 class RequireChoice(StrEnum):
@@ -47,7 +39,7 @@ def status(
     from fairtrial.report.progress import build_status_document
     from fairtrial.workflows.report import read_status
 
-    found = read_status(resolve_paths(folder, record))
+    found = read_status(options.resolve_paths(folder, record))
     print_in_format(form, found, build_status_document(found))
 
 
@@ -65,7 +57,7 @@ def report(
     if form is None:
         suffix = out.suffix.lower() if out else ""
         form = next((known for known in ResultFormat if suffix == f".{known}"), ResultFormat.text)
-    text = render_report(resolve_paths(folder, record), form)
+    text = render_report(options.resolve_paths(folder, record), form)
     if out:
         out.write_bytes(text.encode(errors="replace"))
     else:
@@ -101,7 +93,7 @@ def note(
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.note import add_note
 
-    added = add_note(resolve_paths(folder, record), trial, text, about)
+    added = add_note(options.resolve_paths(folder, record), trial, text, about)
     data = {"trial": added.trial, "text": added.text, "about": added.about}
     print_in_format(form, data, [Paragraph(f"Added the note to {trial}. No score changed.")])
 
@@ -124,8 +116,8 @@ def verify(
     if (sandbox or build) and not replay:
         raise BadInput(f"{'--sandbox' if sandbox else '--build'} is for a replay. Add --replay, or leave it out.")
     with show_progress() as progress:
-        replay_in = (sandbox or "auto") if replay else None
-        verification = verify_record(resolve_paths(folder, record), replay_in=replay_in, build=build, progress=progress)
+        paths, replay_in = options.resolve_paths(folder, record), (sandbox or "auto") if replay else None
+        verification = verify_record(paths, replay_in=replay_in, build=build, progress=progress)
     print_in_format(form, verification.to_dict(), _build_verification_document(verification))
     if verification.problems:
         raise typer.Exit(1)
@@ -173,7 +165,7 @@ def export(
     from fairtrial.report.document import Paragraph
 
     replaced = out.exists()
-    exported = export_record(resolve_paths(folder, record), out, withhold or ())
+    exported = export_record(options.resolve_paths(folder, record), out, withhold or ())
     for warning in exported.warnings:
         print_stderr(f"Warning: {warning}")
     message = f"{'Replaced' if replaced else 'Wrote'} {out}: {format_count(exported.files, 'file')}"
@@ -199,10 +191,10 @@ def gate(
     from fairtrial.report.summary import build_result_document
     from fairtrial.workflows.report import open_record, result_from_record
 
-    with open_record(resolve_paths(folder, record)) as opened:
+    with open_record(options.resolve_paths(folder, record)) as opened:
         result = result_from_record(opened)
     decision = evaluate_gate(result, require.value)
-    headline = _GATE_HEADLINES[decision.outcome]
+    headline: str = "could not decide" if decision.outcome == "undecided" else decision.outcome
     if limit := get_ceiling_or_floor_finding(result):
         headline += f", with every arm at the {limit.code}"
     label = f"{require}, simulated" if result.simulated else f"{require}"

@@ -8,15 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairtrial.cli.options import (
-    CURRENT_FOLDER,
-    FolderArgument,
-    FormatOption,
-    JobsOption,
-    OutputFormat,
-    RecordOption,
-    resolve_paths,
-)
+from fairtrial.cli import options
+from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
 from fairtrial.core.errors import FairtrialError, Unfinished
 from fairtrial.core.text import format_count, join_names
@@ -27,10 +20,11 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _open_project(folder: Path, record: Path | None) -> Iterator["Project"]:
+def open_experiment(folder: Path, record: Path | None) -> Iterator["Project"]:
+    """Open the experiment that DIR and --record name, with a progress display."""
     from fairtrial.workflows.project import open_project
 
-    with show_progress() as progress, open_project(resolve_paths(folder, record), progress) as project:
+    with show_progress() as progress, open_project(options.resolve_paths(folder, record), progress) as project:
         yield project
 
 
@@ -47,8 +41,8 @@ def freeze(
     from fairtrial.workflows.freeze import freeze as freeze_design
 
     if tag:
-        tags.require_repository(resolve_paths(folder, record).record)
-    with _open_project(folder, record) as project, project.write_record() as writer:
+        tags.require_repository(options.resolve_paths(folder, record).record)
+    with open_experiment(folder, record) as project, project.write_record() as writer:
         freeze_design(project, writer)
         made = tags.make_tag(writer) if tag else None
     registration = writer.history.registration
@@ -72,7 +66,7 @@ def amend(
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.freeze import amend as amend_design
 
-    with _open_project(folder, record) as project, project.write_record(must_exist=True) as writer:
+    with open_experiment(folder, record) as project, project.write_record(must_exist=True) as writer:
         amendment = amend_design(project, writer, reason)
     if amendment is None:
         nothing: object = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
@@ -99,7 +93,7 @@ def regrade(
     from fairtrial.workflows import report
     from fairtrial.workflows.freeze import regrade as regrade_trials
 
-    with _open_project(folder, record) as project, project.write_record(must_exist=True) as writer:
+    with open_experiment(folder, record) as project, project.write_record(must_exist=True) as writer:
         amendment = regrade_trials(project, writer, reason)
         result = report.write_result_page(writer)
     trials = format_count(amendment.regraded or 0, "trial")
@@ -132,13 +126,13 @@ def run(
     from fairtrial.workflows import report
     from fairtrial.workflows.run import run_experiment
 
-    paths, options = resolve_paths(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
+    paths, run_options = options.resolve_paths(folder, record), RunOptions(jobs, trials, budget, wait, cluster)
     if pilot:
-        _run_pilot(paths, options, form)
+        _run_pilot(paths, run_options, form)
         return
     try:
         with show_progress() as progress:
-            result = run_experiment(paths, progress, options)
+            result = run_experiment(paths, progress, run_options)
     except Unfinished:
         with suppress(FairtrialError):
             print_stdout(report.render_result(report.result_from_record(read_record(paths.record)), form))
@@ -149,12 +143,12 @@ def run(
         raise Unfinished(f"Stopped because {result.stopped}. Run the same command to resume.")
 
 
-def _run_pilot(paths: "ExperimentPaths", options: "RunOptions", form: OutputFormat) -> None:
+def _run_pilot(paths: "ExperimentPaths", run_options: "RunOptions", form: OutputFormat) -> None:
     from fairtrial.report.progress import build_pilot_document
     from fairtrial.workflows.run import run_pilot
 
     with show_progress() as progress:
-        pilot, reason = run_pilot(paths, progress, options)
+        pilot, reason = run_pilot(paths, progress, run_options)
     print_in_format(form, {"pilot": True, **asdict(pilot)}, build_pilot_document(pilot))
     if not pilot.complete:
         raise Unfinished(f"Stopped because {reason}. Run the same command to resume.")

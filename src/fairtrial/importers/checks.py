@@ -68,10 +68,7 @@ def normalise_task_names(results: ImportedResults, arms: int) -> None:
 
 
 def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
-    """Return the arm that --control names, or "" for a factorial that names none.
-
-    It is never guessed: the headline would depend on the guess.
-    """
+    """Return the arm that --control names, or "" for a factorial that names none. A guess would sway the headline."""
     choices = join_names([quote(arm) for arm in arms], 20)
     if len(arms) < 2:
         raise BadInput(f"There is only one arm, {choices}. Give the results of another, or check --arm.")
@@ -86,7 +83,7 @@ def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
 
 
 def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> None:
-    """Refuse a value outside the range of the metric, and warn of values that are missing or doubtful."""
+    """Refuse a value outside the range of the metric, and warn of values that are missing or suspect."""
     metric, bounds, missing = options.metric, options.scale.range, []
     for trial in results.trials:
         value = trial.metrics[metric]
@@ -138,10 +135,8 @@ def check_duplicates(results: ImportedResults) -> None:
     versions: dict[str, ImportedTrial] = {}
     twice, changed = [], {}
     for trial in results.trials:
-        if (
-            trial.repeat_id
-            and (first := seen.setdefault((trial.levels, trial.task, trial.repeat_id), trial)) is not trial
-        ):
+        key = trial.levels, trial.task, trial.repeat_id
+        if trial.repeat_id and (first := seen.setdefault(key, trial)) is not trial:
             twice.append(f"{trial.where} has the same arm, task and repeat as {first.where}")
         if trial.task_version and (first := versions.setdefault(trial.task, trial)).task_version != trial.task_version:
             changed[trial.task] = f"{quote(trial.task)} ({first.where} against {trial.where})"
@@ -174,9 +169,8 @@ def choose_scope(cells: TrialsByArmAndTask, control: str, options: AnalyzeOption
         first.setdefault(trial.task, trial)
     short = {arm: [task for task in first if sizes[arm].get(task, 0) < min_values] for arm in cells}
     lacks = f"has {'fewer than two values' if min_values == 2 else 'no value'} of {options.metric}"
-    remedy = "Add the missing results" + (
-        ", or use --scope similar-tasks." if min_values == 2 and not repeated else "."
-    )
+    otherwise = ", or use --scope similar-tasks" if min_values == 2 and not repeated else ""
+    remedy = f"Add the missing results{otherwise}."
 
     def describe_gaps(arm: str) -> str:
         places = [f"{quote(task)} (see {cells[arm].get(task, [first[task]])[0].where})" for task in short[arm][:3]]

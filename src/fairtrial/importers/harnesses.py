@@ -32,11 +32,8 @@ _SCORE_BY_WORD = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 def is_harbor_job(folder: Path) -> bool:
     """Return whether a folder holds the results of Harbor trials."""
-    for path in folder.glob("*/result.json"):
-        found = files.parse_json(files.read_limited(path), str(path))
-        if isinstance(found, dict) and "task_name" in found:
-            return True
-    return False
+    results = (files.parse_json(files.read_limited(path), str(path)) for path in folder.glob("*/result.json"))
+    return any(isinstance(result, dict) and "task_name" in result for result in results)
 
 
 def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results: ImportedResults) -> None:
@@ -159,9 +156,8 @@ def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResul
         raise BadInput(f"{path} holds no samples. Run the evaluation again, with samples logged.")
     _require_metric(metric, known, str(path))
     if status != "success":
-        results.add_finding(
-            "unfinished", f"{path} ended as {quote(status)}, so it may lack samples. Run `inspect eval-retry`."
-        )
+        message = f"{path} ended as {quote(status)}, so it may lack samples. Run `inspect eval-retry`."
+        results.add_finding("unfinished", message)
     results.trials += found
 
 
@@ -183,9 +179,8 @@ def _read_inspect_sample(sample: Any, name: str, arm: str, metric: str, known: s
     known.update(scores, costs)
     error = shorten_to_line(str(sample.get("error") or ""), 60)
     # Inspect's own metrics count any score that an errored sample has, as it does with `score_on_error`.
-    value = (
-        None if error and not scores else _parse_number(_score_to_number(_get_metric(metric, costs | scores)), where)
-    )
+    given = None if error and not scores else _get_metric(metric, costs | scores)
+    value = _parse_number(_score_to_number(given), where)
     # Arms often reword the input, but a different target means a different task.
     target = sample.get("target")
     return ImportedTrial(

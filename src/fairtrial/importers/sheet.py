@@ -106,7 +106,7 @@ def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], opt
 
 
 def _is_blank(cells: Sequence[CellValue]) -> bool:
-    return not any(not isinstance(cell, str) or cell.strip() for cell in cells)
+    return all(isinstance(cell, str) and not cell.strip() for cell in cells)
 
 
 def read_csv(text: str, name: str, options: AnalyzeOptions) -> Sheet:
@@ -165,9 +165,8 @@ def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
         sheet.row_numbers.append(number)
         files.check_row_limit(len(sheet.row_numbers), name)
         if len(sheet.row_numbers) * len(sheet.columns) > files.MAX_SHEET_CELLS:
-            raise BadInput(
-                f"{name} is over the limit of {files.MAX_SHEET_CELLS:,} values. Remove keys that are not needed."
-            )
+            limit = f"{files.MAX_SHEET_CELLS:,} values"
+            raise BadInput(f"{name} is over the limit of {limit}. Remove keys that are not needed.")
     if not _has_metric_column(kept, options):
         raise missing_column_error(name, options.metric, "--metric", kept)
     for column in sheet.columns.values():

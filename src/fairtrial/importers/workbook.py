@@ -32,11 +32,8 @@ def read_workbook(path: Path, options: AnalyzeOptions) -> Sheet:
 
 def _read_sheets_in_subprocess(path: Path) -> dict[str, list[list[CellValue]]]:
     program = Path(__file__).with_name("workbook_program.py")
-    argv = [
-        sys.executable,
-        "-P",
-        *map(str, (program, MAX_MEMORY_BYTES, files.MAX_SHEET_CELLS, files.MAX_UNPACKED_BYTES)),
-    ]
+    caps = MAX_MEMORY_BYTES, files.MAX_SHEET_CELLS, files.MAX_UNPACKED_BYTES
+    argv = [sys.executable, "-P", str(program), *map(str, caps)]
     try:
         packed = _check_size_and_repack(path)
         process = subprocess.run(argv, input=packed, capture_output=True, timeout=_MAX_SECONDS, check=True)

@@ -39,9 +39,8 @@ def mine_tasks(
     defaults = read_task_defaults(options.task_defaults, out)
     _check_options(repository, out, options)
     jobs = options.jobs or min(os.cpu_count() or 1, 8)
-    key = digest_json(
-        [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
-    )
+    settings = [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
+    key = digest_json(settings)
     with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
         state = MiningState(out, key[:16], project.blobs)
         get_host = _make_host_getter(project, repository.root)

@@ -8,15 +8,9 @@ import re
 from collections.abc import Iterator
 
 from fairtrial.core.values import StoredFinding
+from fairtrial.leakcheck import instructions
 from fairtrial.leakcheck.edits import list_source_edits
-from fairtrial.leakcheck.instructions import (
-    IMPLEMENTATION_WORDING,
-    INTERFACE_HEADING,
-    FixLeakDetector,
-    InstructionChecker,
-    check_mined_instruction,
-    find_meaningful_words,
-)
+from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker, check_mined_instruction
 from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
@@ -88,12 +82,11 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
     suite = list_source_edits(repo, tests, blobs)
     leaks, required = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
     paragraphs = _extract_request(message, leaks)
-    words = find_meaningful_words(" ".join(paragraphs))
+    words = instructions.find_meaningful_words(" ".join(paragraphs))
     # One word is enough only if it is the thing to add, as in "Add subfactorial()".
     if len(words) < 2 and not any(item.name in words for item in required):
         raise NoInstructionError("its message does not say what was wanted, or only by giving the fix away")
-    text = "\n\n".join(filter(None, [*paragraphs, describe_required_interface(required, leaks)]))
-    return f"{text}\n"
+    return "\n\n".join(filter(None, [*paragraphs, describe_required_interface(required, leaks)])) + "\n"
 
 
 def describe_required_interface(required: list[RequiredName], leaks: FixLeakDetector) -> str:
@@ -103,8 +96,7 @@ def describe_required_interface(required: list[RequiredName], leaks: FixLeakDete
     for path in dict.fromkeys(item.path for item in named):
         here = [item for item in named if item.path == path]
         is_new = any(item.kind == "module" for item in here)
-        definitions = list(_describe_definitions(here, leaks))
-        if definitions:
+        if definitions := list(_describe_definitions(here, leaks)):
             lines += [f"- In the new file `{path}`:" if is_new else f"- In `{path}`:", *definitions]
         else:
             lines.append(f"- A new file, `{path}`.")
@@ -117,7 +109,7 @@ def describe_required_interface(required: list[RequiredName], leaks: FixLeakDete
             lines.append(f"- An option named `{item.name}`, in `{item.path}`.")
         elif item.kind == "text" and item.name not in {*options, *re.findall(r"\w+", stated)}:
             lines.append(f"- The exact text {_format_inline_code(_format_expected_text(item, leaks))}.")
-    return "\n".join([INTERFACE_HEADING, "", *dict.fromkeys(lines)]) if lines else ""
+    return "\n".join([instructions.INTERFACE_HEADING, "", *dict.fromkeys(lines)]) if lines else ""
 
 
 def _describe_definitions(required: list[RequiredName], leaks: FixLeakDetector) -> Iterator[str]:
@@ -171,9 +163,7 @@ def _extract_request(message: str, leaks: FixLeakDetector) -> list[str]:
     """Return the distinct paragraphs of a commit message that say what was wanted, the subject first."""
     subject, _, body = message[:_MAX_MESSAGE_LENGTH].replace("\r\n", "\n").strip().partition("\n")
     paragraphs = [_clean_subject(subject, leaks), *_filter_paragraphs(body, leaks)]
-    unique = {
-        re.sub("`", "", paragraph).lower().strip("-. "): paragraph for paragraph in reversed(paragraphs) if paragraph
-    }
+    unique = {text.replace("`", "").lower().strip("-. "): text for text in reversed(paragraphs) if text}
     return list(reversed(unique.values()))
 
 
@@ -271,7 +261,7 @@ def _clean_sentence(sentence: str, leaks: FixLeakDetector, is_doc: bool) -> str:
 
 
 def _describes_implementation(sentence: str) -> bool:
-    return bool(IMPLEMENTATION_WORDING.search(sentence) or _REMEDY_SENTENCE.match(sentence))
+    return bool(instructions.IMPLEMENTATION_WORDING.search(sentence) or _REMEDY_SENTENCE.match(sentence))
 
 
 def _tidy_spacing(text: str) -> str:

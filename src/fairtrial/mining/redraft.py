@@ -31,9 +31,10 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import apply_changes, render_unified_diff, store_tree
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
+_Ask = Callable[[str], tuple[str, str]]  # prompt -> the model's answer, and how its program failed if it did
 _PHASE = "redraft"
 _TIMEOUT = 600.0
-_CREDIT_PREFIX = "# instruction.md is model-written: redrafted by "
+_CREDIT_PREFIX = "# instruction.md is model-written: redrafted by "  # in task.toml, which no agent is shown
 _MAX_ASKS = 3
 _MAX_PART_LENGTH = 40_000  # characters of each part
 _ACCEPTED_WORD_COUNTS = range(5, 1500)
@@ -102,10 +103,7 @@ class RedraftOptions:
 
 
 def redraft_instructions(folders: Sequence[Path], options: RedraftOptions, progress: Progress | None = None) -> None:
-    """Have a model rewrite the instruction of each mined task that nobody has edited or redrafted yet.
-
-    An instruction changes only for an answer that passes every check.
-    """
+    """Have a model rewrite each instruction that is still as it was mined, keeping answers that pass every check."""
     if not folders:
         return
     folders = [folder.resolve() for folder in folders]
@@ -137,10 +135,8 @@ def _load_if_unedited(folder: Path, project: Project) -> tuple[Task, Instruction
     blobs, name = project.blobs, f"{folder.name}/task.toml"
     data = read_limited_file(folder / "task.toml", name, limits.CONFIG_BYTES)
     task = load_task(folder, TaskFile(), InputReader(folder.parent, blobs))
-    checker, message = (
-        InstructionChecker(task, blobs),
-        _read_commit_message(folder, data, parse_toml(data, name, TaskFile)),
-    )
+    checker = InstructionChecker(task, blobs)
+    message = _read_commit_message(folder, data, parse_toml(data, name, TaskFile))
     with suppress(NoInstructionError):
         if message and checker.solved_trees:
             draft = draft_instruction(message, checker.repo, checker.solved_trees[0], checker.suite, blobs)
@@ -160,9 +156,7 @@ def _read_commit_message(folder: Path, data: bytes, keys: TaskFile) -> str | Non
     return None
 
 
-def _make_ask_function(
-    options: RedraftOptions, task: Task, project: Project, host: Host
-) -> Callable[[str], tuple[str, str]]:
+def _make_ask_function(options: RedraftOptions, task: Task, project: Project, host: Host) -> _Ask:
     """Return a function that puts a prompt to the model, in an empty sandbox, and gives its answer and any failure."""
     seats = SeatResolver({})
     phase = options.build_phase(seats)
@@ -187,13 +181,8 @@ def _make_ask_function(
     return ask
 
 
-def _ask_for_instruction(
-    message: str, checker: InstructionChecker, blobs: BlobStore, ask: Callable[[str], tuple[str, str]]
-) -> str:
-    """Ask the model for an instruction until one passes the checks, or raise RedraftError.
-
-    `ask` returns the model's answer to a prompt, and how its program failed if it did.
-    """
+def _ask_for_instruction(message: str, checker: InstructionChecker, blobs: BlobStore, ask: _Ask) -> str:
+    """Ask the model for an instruction until one passes the checks, or raise RedraftError."""
     repo, solved, fix = checker.repo, checker.solved_trees[0], checker.fixes[0]
     required = find_required_names(fix, checker.tests, solved)
     appendix = describe_required_interface(required, FixLeakDetector(fix, checker.tests))
@@ -227,13 +216,8 @@ def _ask_for_instruction(
 
 
 def _write_redraft(folder: Path, instruction: str, model: str) -> None:
-    """Write the new instruction, and credit the model in task.toml, which no agent is shown.
-
-    The credit is written first, so that a crash leaves nothing uncredited.
-    """
-    file = folder / "task.toml"
-    lines = [
-        line for line in file.read_bytes().splitlines(keepends=True) if not line.startswith(_CREDIT_PREFIX.encode())
-    ]
+    """Write the new instruction, first crediting the model in task.toml, so that a crash leaves nothing uncredited."""
+    file, credit = folder / "task.toml", _CREDIT_PREFIX.encode()
+    lines = [line for line in file.read_bytes().splitlines(keepends=True) if not line.startswith(credit)]
     write_atomically(file, b"".join(lines).rstrip() + f"\n\n{_CREDIT_PREFIX}{shorten_to_line(model)}.\n".encode())
     write_atomically(folder / "instruction.md", instruction.encode())

@@ -18,15 +18,8 @@ from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSigna
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
-from fairtrial.mining.history import (
-    Commit,
-    CommitChange,
-    MinedRepository,
-    filter_under,
-    find_reverted_hashes,
-    is_test_path,
-    reject_unsuitable_commit,
-)
+from fairtrial.mining import history
+from fairtrial.mining.history import Commit, CommitChange, MinedRepository, filter_under, is_test_path
 from fairtrial.mining.instruction import NoInstructionError, draft_instruction
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
 from fairtrial.mining.state import MiningState, make_task_name
@@ -154,7 +147,7 @@ class CommitStatus:
     commit: Commit
     rejection: CommitRejectedError | None = None
     is_done: bool = True  # False while it waits to be mined, or is being mined
-    was_run: bool = False  # whether it passed the checks that need no test run
+    is_suitable: bool = False  # whether it passed the checks that need no test run
 
 
 @dataclass
@@ -195,7 +188,7 @@ class HistorySearch:
             except BaseException:
                 self.stop.cancel(StopReason(StopKind.ERROR, "of an error"))
                 raise
-        tried = [s for s in self.statuses if s.was_run and not isinstance(s.rejection, SuiteNotStartedError)]
+        tried = [s for s in self.statuses if s.is_suitable and not isinstance(s.rejection, SuiteNotStartedError)]
         if tried and all(isinstance(status.rejection, SuiteUnrunnableError) for status in tried):
             raise _make_unrunnable_error(tried[0])
         if not self._should_give_up() and len(self.kept) < self.limit:
@@ -210,15 +203,15 @@ class HistorySearch:
             if self.stop.cancelled.is_set():
                 raise FaultError(FaultKind.INTERRUPTED)
             self.statuses.append(status := CommitStatus(commit))
-            reverted.update(find_reverted_hashes(commit))
+            reverted.update(history.find_reverted_hashes(commit))
             try:
                 if not commit.parents:
                     reason = "the clone lacks its parent" if repository.is_shallow else "it has no parent"
                     raise CommitRejectedError(reason)
                 if reverted & {commit.hash, *commit.parents[1:]}:
                     raise CommitRejectedError("a later commit reverts it")
-                reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
-                status.was_run = True
+                history.reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
+                status.is_suitable = True
                 status.is_done = self.miner.state.is_kept(commit)
             except CommitRejectedError as rejection:
                 status.rejection = rejection
@@ -238,7 +231,7 @@ class HistorySearch:
         """Return whether too many commits in a row had unrunnable tests. Raise BadInput then if none was kept."""
         streak: list[CommitStatus] = []
         has_kept = False
-        for status in (status for status in self.statuses if status.was_run):
+        for status in (status for status in self.statuses if status.is_suitable):
             if not status.is_done:
                 return False
             if status.rejection is None:

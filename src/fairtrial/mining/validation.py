@@ -121,11 +121,10 @@ class DraftValidator:
 
     def _find_old_passing_tests(self, grader: Grader) -> set[str]:
         """Return the tests that pass in the parent's own test files, and that the commit did not rewrite."""
-        change, old_files = self._draft.change, dict[str, TreeEntry | None]()
+        change, hidden = self._draft.change, self._draft.hidden_tests
         # pytest would stop at a missing file, whereas an empty one is not valid Go.
         empty = TreeEntry("file", self._blobs.put(b""))
-        for path in self._draft.hidden_tests:
-            old_files[path] = change.before.get(path, empty if path.endswith(".py") else None)
+        old_files = {path: change.before.get(path, empty if path.endswith(".py") else None) for path in hidden}
         tests = store_tree(apply_changes(grader.tests, old_files), self._blobs)
         run = self._run_suite(self._make_grader(tests=tests, timeout=grader.suite.timeout), grader.repo)
         rewritten = set()
@@ -232,7 +231,5 @@ def _has_valid_syntax(path: str, text: str, original: str) -> bool:
     """Return whether Python text parses, or other text balances its brackets as the original did."""
     if path.endswith(".py"):
         return parse_python(text) is not None
-    return all(
-        text.count(pair[0]) - text.count(pair[1]) == original.count(pair[0]) - original.count(pair[1])
-        for pair in ("{}", "()")
-    )
+    brackets = ("{", "}"), ("(", ")")
+    return all(text.count(a) - text.count(b) == original.count(a) - original.count(b) for a, b in brackets)

@@ -134,8 +134,8 @@ def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iter
             yield _explain_unreachable_verdict(design, verdict)
     unit = math.log1p(main.margin) if main.ratio else main.margin
     if unit > prior.max_gain:
-        room = format_effect_size(prior.to_reported_effect(prior.max_gain), prior.scale)
-        yield f"The control leaves room for a gain of only {room}. Use harder tasks, or decide on cost."
+        most = format_effect_size(prior.to_reported_effect(prior.max_gain), prior.scale)
+        yield f"The control leaves room for a gain of only {most}. Use harder tasks, or decide on cost."
     for gain in (unit, 2 * unit):
         if gain <= prior.max_gain and (size := _describe_needed_size(design, priors, gain, "better")):
             effect = format_effect_size(prior.to_reported_effect(gain), prior.scale)
@@ -162,9 +162,7 @@ def _explain_unreachable_verdict(design: DesignShape, verdict: str) -> str:
 
 def _describe_needed_size(design: DesignShape, priors: Sequence[Prior], gain: float, outcome: str) -> str | None:
     """Return the size that makes `outcome` likely, in words, or None if the design is large enough as it is."""
-    size = design.grow_until(
-        lambda size: verdict_chances(size, true_effects(size, priors, gain))[outcome] >= TARGET_POWER
-    )
+    size = design.grow_until(lambda s: verdict_chances(s, true_effects(s, priors, gain))[outcome] >= TARGET_POWER)
     if size == design:
         return None
     return f"about {size.describe_size()}" if size else f"over {PLANNED_TRIALS:,} trials"

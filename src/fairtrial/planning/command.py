@@ -15,14 +15,8 @@ from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment
-from fairtrial.planning import advice
-from fairtrial.planning.forecast import (
-    PilotData,
-    estimate_prior,
-    forecast_verdicts,
-    mean_cost_per_arm,
-    smallest_detectable_gain,
-)
+from fairtrial.planning import advice, forecast
+from fairtrial.planning.forecast import PilotData, estimate_prior, mean_cost_per_arm
 from fairtrial.record.folder import Record, read_record
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
@@ -97,7 +91,6 @@ def _build_plan(
     earlier: PilotData,
     trials: int | None,
 ) -> Plan:
-    """Forecast an experiment's verdicts and costs, and return them as a Plan."""
     design, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
     priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.metrics]
     main, margin = priors[0], design.metrics[0].margin
@@ -113,13 +106,13 @@ def _build_plan(
         return CostEstimate(round(control + others), total(seconds, 3600 * jobs), total(usd, 1))
 
     def scenario(gain: float) -> PowerScenario:
-        found = forecast_verdicts(design, priors, gain)
+        found = forecast.forecast_verdicts(design, priors, gain)
         shares = found.shares | {"inconclusive": max(1 - sum(found.shares.values()), 0.0)}
         rounded = {verdict: round(share, 3) for verdict, share in shares.items()}
         expected = cost(found.stages, found.control_stages)
         return PowerScenario(effect=main.to_reported_effect(gain), expected=expected, **rounded)
 
-    detectable = smallest_detectable_gain(design, priors)
+    detectable = forecast.smallest_detectable_gain(design, priors)
     unit = math.log1p(margin) if design.metrics[0].ratio else margin
     gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
     budget = None if trials is None else advice.list_budget_options(experiment, earlier, trials)
@@ -148,10 +141,7 @@ def _build_plan(
 
 
 def make_plan(folder: StrPath, record: StrPath | None, earlier: StrPath | None, trials: int | None) -> Plan:
-    """Return the plan for the experiment in `folder`, learning from the experiment `earlier` or else from its pilot.
-
-    `trials` is a budget for which to list ways to spend it.
-    """
+    """Plan an experiment, learning from `earlier` or else its pilot. `trials` is a budget to advise on."""
     with open_project(ExperimentPaths.from_folder(folder, record)) as project:
         experiment = project.experiment
         loaded = differences.list_instruction_files(experiment, project.blobs)

@@ -1,4 +1,4 @@
-"""Lays a Plan out as a document for people to read."""
+"""Builds the document that `plan` prints for people to read."""
 
 from collections.abc import Iterator
 

@@ -12,13 +12,8 @@ from statistics import fmean, pvariance
 
 import numpy as np
 
-from fairtrial.analysis.follow_up import (
-    DECISIVE_VERDICTS,
-    TARGET_POWER,
-    TrueEffect,
-    chance_of_any_verdict,
-    verdict_chances,
-)
+from fairtrial.analysis import follow_up
+from fairtrial.analysis.follow_up import DECISIVE_VERDICTS, TARGET_POWER, TrueEffect, verdict_chances
 from fairtrial.analysis.result import Scale, Trial
 from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
@@ -93,11 +88,8 @@ def estimate_prior(experiment: Experiment, metric: str, earlier: PilotData) -> P
         freedom = sum(len(cell) - 1 for cell, _ in repeated)
         return Prior(scale, (), (squares + _TYPICAL_LOG_SIGMA**2) / (freedom + 1), freedom + len(repeated))
     noise = min((squares + 0.25) / (math.fsum(len(cell) * mean * (1 - mean) for cell, mean in repeated) + 0.25), 1.0)
-    known = {
-        task: (sum(cell) + noise / 2) / (len(cell) + noise)
-        for (arm, task), cell in cells.items()
-        if arm == earlier.control
-    }
+    of_control = {task: cell for (arm, task), cell in cells.items() if arm == earlier.control}
+    known = {task: (sum(cell) + noise / 2) / (len(cell) + noise) for task, cell in of_control.items()}
     if not known:
         return Prior(scale, _typical_pass_rates(len(experiment.tasks)), 1.0, 0)
     pool, new = sorted(known.values()), [task.name for task in experiment.tasks if task.name not in known]
@@ -225,7 +217,7 @@ def _forecast_by_formula(design: DesignShape, priors: Sequence[Prior], gain: flo
     for look in design.looks:
         alpha = design.alpha * look.alpha / design.shared_alpha
         alone = replace(design.with_stages(look.size), sequential=False, alpha=alpha)
-        continues.append(min(continues[-1], max(1 - chance_of_any_verdict(alone, expected), 0.0)))
+        continues.append(min(continues[-1], max(1 - follow_up.chance_of_any_verdict(alone, expected), 0.0)))
     found = verdict_chances(design, expected)
     return _build_forecast(design, {verdict: found[verdict] for verdict in DECISIVE_VERDICTS}, continues[1:])
 

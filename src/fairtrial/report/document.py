@@ -10,6 +10,11 @@ from dataclasses import dataclass
 
 from fairtrial.core.text import shorten_to_line
 
+_MAX_TEXT_LENGTH = 4000
+_MAX_CELL_LENGTH = 70
+# An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -44,10 +49,6 @@ class TextTable:
 
 
 Element = Heading | Paragraph | Bullets | TextTable
-_MAX_TEXT_LENGTH = 4000
-_MAX_CELL_LENGTH = 70
-# An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
-_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
 
 def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:

@@ -33,11 +33,8 @@ def build_preregistration_document(
     openings = {task.name: blobs.read(task.instruction)[:1000].decode(errors="ignore") for task in experiment.tasks}
     tasks = [(name, shorten_to_line(text, 160)) for name, text in openings.items()]
     yield from build_section("Tasks", TextTable(("task", "the instruction begins"), tasks))
-    yield from build_section(
-        "Calibration",
-        Paragraph("Tests passed, the same in each of three runs. Scores count against the test IDs frozen here."),
-        *build_calibration_document(registration.calibrations),
-    )
+    note = Paragraph("Tests passed, the same in each of three runs. Scores count against the test IDs frozen here.")
+    yield from build_section("Calibration", note, *build_calibration_document(registration.calibrations))
     if experiment.judge:
         yield from _build_judge_section(experiment.judge)
     yield from build_section("Decision rule", Bullets(list(_describe_decision_rule(registration))))
@@ -49,11 +46,8 @@ def build_preregistration_document(
     starts = [
         (f"start of {task} for {arm}", tree) for task, by in registration.starts.items() for arm, tree in by.items()
     ]
-    yield from build_section(
-        "Checksums",
-        Paragraph("A folder's checksum is that of its list of files, which the record keeps in blobs/."),
-        TextTable(("input", "SHA-256"), [*experiment.inputs.items(), *starts]),
-    )
+    note = Paragraph("A folder's checksum is that of its list of files, which the record keeps in blobs/.")
+    yield from build_section("Checksums", note, TextTable(("input", "SHA-256"), [*experiment.inputs.items(), *starts]))
 
 
 def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]:
@@ -79,23 +73,17 @@ def _describe_decision_rule(registration: Registration) -> Iterator[str]:
         f"weigh equally.{floor}"
     )
     for metric, loss in rule.guards.items():
-        yield (
-            f"Guard: better and equivalent need a loss on {label_metric(metric)} of less than "
-            f"{format_margin(loss, rule.scales[metric])}."
-        )
+        most = format_margin(loss, rule.scales[metric])
+        yield f"Guard: better and equivalent need a loss on {label_metric(metric)} of less than {most}."
     yield f"Scope: {rule.scope}. Stopping: {rule.stopping}" + (", and also for futility." if rule.futility else ".")
     if rule.stopping == "sequential":
         looks = ", ".join(f"{size} (z = {boundary:.3f})" for size, boundary, _ in rule.looks)
-        yield (
-            f"Looks, by the number of {'rounds' if rule.scope == 'these-tasks' else 'tasks'} finished, with their "
-            f"boundaries: {looks}."
-        )
+        unit = "rounds" if rule.scope == "these-tasks" else "tasks"
+        yield f"Looks, by the number of {unit} finished, with their boundaries: {looks}."
     yield f"Alpha: {rule.alpha:g}" + (f", shared equally between {family} comparisons." if family > 1 else ".")
     yield "Better or worse: the permutation test and the interval both show a difference."
-    yield (
-        f"Equivalent: the interval lies inside the margin of {format_margin(rule.margin, scale)}. Otherwise: "
-        "inconclusive."
-    )
+    margin = format_margin(rule.margin, scale)
+    yield f"Equivalent: the interval lies inside the margin of {margin}. Otherwise: inconclusive."
     yield "A trial that times out or fails is graded as it stands. Only an infrastructure fault earns another attempt."
 
 

@@ -29,9 +29,7 @@ def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:
     if pilot.simulated:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield Paragraph("A pilot of the control alone. These trials count as spend, and never enter the result.")
-    rows = [
-        (task.task, str(task.trials), wording.format_number(task.mean), task.saturated or "") for task in pilot.tasks
-    ]
+    rows = [(t.task, str(t.trials), wording.format_number(t.mean), t.saturated or "") for t in pilot.tasks]
     yield TextTable(("task", "trials", label_metric(pilot.metric), "saturated"), rows)
     if pilot.findings:
         yield Bullets([f"{finding.code}: {finding.message}" for finding in pilot.findings])

@@ -49,15 +49,12 @@ def build_result_document(result: Result) -> Iterator[Element]:
     yield from build_effects_sections(result)
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
     yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.describe_spend(result)))
-    yield from build_section(
-        "Descriptive rules, for comparison only",
-        Paragraph(
-            "Two published studies used these descriptive rules. "
-            "They often name a winner between identical arms, so do not quote them as the verdict."
-        ),
-        TextTable(("rule", "arm", "task", "conclusion"), list(_list_descriptive_rule_rows(result.rules))),
-        folded=True,
+    caution = Paragraph(
+        "Two published studies used these descriptive rules. "
+        "They often name a winner between identical arms, so do not quote them as the verdict."
     )
+    rules = TextTable(("rule", "arm", "task", "conclusion"), list(_list_descriptive_rule_rows(result.rules)))
+    yield from build_section("Descriptive rules, for comparison only", caution, rules, folded=True)
     yield from build_section("Amendments", Bullets(list(_describe_amendments(result))))
 
 
@@ -167,7 +164,7 @@ def _describe_interaction(result: Result, interaction: Interaction) -> Iterator[
     if interaction.p is not None and interaction.p_adjusted is not None:
         figures = f"{wording.format_p_value(interaction.p)}; Holm {wording.format_p_value(interaction.p_adjusted)}"
         yield Paragraph(f"{name}: {figures}, with no verdict.")
-    elif _has_single_trial_cell(result):
+    elif 1 in Counter((trial.arm, trial.task) for trial in result.trials if trial.status == "graded").values():
         yield Paragraph(
             f"{name}: at one trial a cell, an interaction cannot be told from noise, so there is no p "
             "and no cell can be singled out. Run two or more repeats."
@@ -176,10 +173,6 @@ def _describe_interaction(result: Result, interaction: Interaction) -> Iterator[
         yield Paragraph(f"{name}: there is no p. It needs two or more repeats a cell, and values or tasks that vary.")
     rows = [(cell, format_effect(value, scale) + format_unit(scale)) for cell, value in interaction.residuals.items()]
     yield TextTable(("cell", "residual after the main effects"), rows)
-
-
-def _has_single_trial_cell(result: Result) -> bool:
-    return 1 in Counter((trial.arm, trial.task) for trial in result.trials if trial.status == "graded").values()
 
 
 def _build_judged_scores_section(result: Result) -> Iterator[Element]:

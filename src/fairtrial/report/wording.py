@@ -82,12 +82,11 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
     inconclusive = f"cannot tell {question}"
     if not undecided and (side := _find_side_shown_by_interval_only(result, comparison)):
         inconclusive = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
+    margin = format_margin(rule.margin, scale)
     return {
         "better": f"Verdict: better. {arm} beats {control}{on}{where}{guards}.",
         "worse": f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}.",
-        "equivalent": (
-            f"Verdict: equivalent. {arm} is within {format_margin(rule.margin, scale)} of {control}{on}{where}{guards}."
-        ),
+        "equivalent": f"Verdict: equivalent. {arm} is within {margin} of {control}{on}{where}{guards}.",
         "inconclusive": f"Verdict: inconclusive. These trials {inconclusive}.",
         "incomplete": f"Verdict: incomplete. {arm} against {control}: {graded} of "
         f"{format_count(len(result.trials), 'trial')} graded so far.",

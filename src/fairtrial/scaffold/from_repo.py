@@ -29,17 +29,8 @@ from fairtrial.leakcheck.treatment_leaks import TreatmentLeakDetector, make_know
 from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions
 from fairtrial.model.experiment import Task
-from fairtrial.scaffold.treatment import (
-    MCP_FILE,
-    ComparedTreatment,
-    build_sham_files,
-    find_last_change_time,
-    find_paths_in_history,
-    find_paths_to_remove,
-    is_readme_or_contributing,
-    list_competing_files,
-    read_treatment,
-)
+from fairtrial.scaffold import treatment as treatments
+from fairtrial.scaffold.treatment import MCP_FILE, ComparedTreatment, build_sham_files, is_readme_or_contributing
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion, find_repository_root
@@ -48,7 +39,6 @@ from fairtrial.trees.tree import Tree, load_changes, load_tree, parent_paths, re
 
 _TREATMENT_FOLDER, _SHAM_FOLDER = "treatment", "sham"
 _HEADER_COMMENT = "# Made by fairtrial init --from-repo. Edit it freely until the first run, which freezes it."
-_DEFAULT_SUBFOLDER = "fairtrial-experiment"
 
 
 @dataclass(frozen=True)
@@ -83,7 +73,7 @@ def create_experiment_from_repo(
     folder = _choose_experiment_folder(folder.expanduser(), repository)
     with scratch_folder() as work:
         blobs = BlobStore(work / "blobs")
-        treatment = read_treatment(compare.treatment.expanduser(), repo, blobs)
+        treatment = treatments.read_treatment(compare.treatment.expanduser(), repo, blobs)
         if any(folder.resolve().is_relative_to(origin) for origin in treatment.origins):
             raise BadInput(f"{folder} is inside {treatment.label}. Name a folder for the experiment outside it.")
         if compare.sham and treatment.kind == "mcp":
@@ -91,11 +81,10 @@ def create_experiment_from_repo(
                 "--sham replaces text, and an MCP server is tools, for which no text stands in. Leave it out."
             )
         agent = choose_agent(compare.agent, compare.model, treatment.label, treatment.rate_suitability)
-        copies = {_TREATMENT_FOLDER: treatment.name_files_for(agent)}
+        files = treatment.name_files_for(agent)
+        copies = {_TREATMENT_FOLDER: files}
         if compare.sham:
-            copies[_SHAM_FOLDER] = build_sham_files(
-                copies[_TREATMENT_FOLDER], blobs, is_skill=treatment.kind == "skills"
-            )
+            copies[_SHAM_FOLDER] = build_sham_files(files, blobs, is_skill=treatment.kind == "skills")
         _check_nothing_overwritten(folder, copies, blobs)
         progress.say(f"Comparing {agent.name} with and without {treatment.label}, in {folder}.")
         mined = mine_tasks(repo, folder / "tasks", options, progress)
@@ -111,21 +100,18 @@ def create_experiment_from_repo(
         # An earlier run with a higher limit may have left more tasks, and they are in the experiment too.
         present = (*mined.kept, *mined.others)
         tasks = {each.name: load_task(each.folder, TaskFile(), sources) for each in present}
-        known, removed = find_paths_in_history(treatment, repository), set[str]()
+        known, removed = treatments.find_paths_in_history(treatment, repository), set[str]()
         for task in tasks.values():
-            removed |= find_paths_to_remove(treatment, agent, known, load_tree(task.repo, blobs), blobs)
-        notes = [
-            *treatment.notes,
-            *_list_setup_notes(treatment, copies[_TREATMENT_FOLDER], known, removed, tasks, blobs),
-        ]
+            removed |= treatments.find_paths_to_remove(treatment, agent, known, load_tree(task.repo, blobs), blobs)
+        notes = [*treatment.notes, *_list_setup_notes(treatment, files, known, removed, tasks, blobs)]
         # Also what no task holds yet, so that tasks which are added later lack it too.
-        expected = known | list_competing_files(treatment, agent)
+        expected = known | treatments.list_competing_files(treatment, agent)
         removed |= {path for path in expected if not is_readme_or_contributing(path)}
         project = os.fsencode(repository.name).decode(errors="replace")
         text = render_experiment_toml(treatment, project, agent.name, compare.model, removed, sham=compare.sham)
         _write_experiment(folder, text, copies, blobs)
         created = NewExperiment(folder, notes, [finding for task in present for finding in task.review])
-        written = find_last_change_time(treatment, repository)
+        written = treatments.find_last_change_time(treatment, repository)
         older = {t.name: tasks[t.name] for t in present if t.date and datetime.fromisoformat(t.date) <= written}
         _warn_about_older_tasks(created, treatment, written, older, blobs)
         return created
@@ -198,14 +184,11 @@ def choose_agent(name: str | None, model: str | None, what: str, rate: Callable[
 
 
 def _choose_installed_agent(capable: list[Agent], model: str | None, what: str, rate: Callable[[Agent], int]) -> Agent:
-    vendor_agent = find_vendor_agent(model) if model else None
-    # A vendor's own agent reaches no other vendor's models.
-    suited = [
-        agent
-        for agent in capable
-        if not model or agent.name == vendor_agent or agent.name not in AGENT_BY_VENDOR.values()
-    ]
-    suited = [agent for agent in suited if not model or agent.get_default_provider(model, ())]
+    suited = list(capable)
+    if model:
+        # A vendor's own agent reaches no other vendor's models.
+        foreign = set(AGENT_BY_VENDOR.values()) - {find_vendor_agent(model)}
+        suited = [agent for agent in capable if agent.name not in foreign and agent.get_default_provider(model, ())]
     suited.sort(key=lambda agent: (agent.needs_model, -rate(agent)))
     if not suited:
         raise BadInput(f"No agent is known to reach the model '{model}'. Name one with --agent.")
@@ -238,7 +221,7 @@ def _choose_experiment_folder(folder: Path, repository: Path) -> Path:
     is_ours = (folder / EXPERIMENT_FILE).exists() or (folder / "tasks/.mine").is_dir()
     is_in_use = folder.is_dir() and folder.resolve().is_relative_to(repository) and any(folder.iterdir())
     is_root = (folder / ".git").exists() or folder.resolve() == repository
-    return folder / _DEFAULT_SUBFOLDER if is_root or (is_in_use and not is_ours) else folder
+    return folder / "fairtrial-experiment" if is_root or (is_in_use and not is_ours) else folder
 
 
 def _check_nothing_overwritten(folder: Path, copies: dict[str, Tree], blobs: BlobStore) -> None:

@@ -149,9 +149,8 @@ def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     read = {path.parent / name: load_tree(tree, blobs) for name, tree in sources.inputs.items() if name.endswith("/")}
     origins = [place / folder for place, tree in read.items() for folder in find_skill_folders(tree)]
     label = f"the skill{'s' if len(names) > 1 else ''} {join_names(names, 3)}"
-    notes = [
-        f"The evals/ of {name} is left out, since it holds answers." for name in names if kept[name] != folders[name]
-    ]
+    trimmed = [name for name in names if kept[name] != folders[name]]
+    notes = [f"The evals/ of {name} is left out, since it holds answers." for name in trimmed]
     return ComparedTreatment("skills", label, files, _add_link_targets(origins), tuple(names), notes=tuple(notes))
 
 
@@ -207,9 +206,8 @@ def find_last_change_time(treatment: ComparedTreatment, repository: Path) -> dat
     inside = [str(path) for path in treatment.origins if repository in path.parents]
     with suppress(GitFailed, ValueError):
         options = ("--literal-pathspecs", "--no-optional-locks")
-        if inside and not run_git(
-            repository, *options, "status", "--porcelain", "--untracked-files=all", "--", *inside
-        ):
+        status = ("status", "--porcelain", "--untracked-files=all")
+        if inside and not run_git(repository, *options, *status, "--", *inside):
             date = run_git(repository, *options, "log", "-1", "--no-show-signature", "--format=%cI", "--", *inside)
             return datetime.fromisoformat(date.decode().strip())
     files = (file for path in treatment.origins for file in (path, *path.rglob("*")) if file.is_file())
@@ -261,9 +259,7 @@ def _find_instruction_copies(
 ) -> Iterator[str]:
     """Yield the files that equal an instruction treatment, mostly repeat its lines, or only point to it."""
     entries = [*treatment.files.values(), *(tree[path] for path in found if path in tree and tree[path].kind != "link")]
-    versions = {
-        entry.blob: lines for entry in entries if (lines := _list_long_lines(read_entry_text(entry, blobs) or ""))
-    }
+    versions = {e.blob: lines for e in entries if (lines := _list_long_lines(read_entry_text(e, blobs) or ""))}
     names = {posixpath.basename(path) for path in found}
     for path, entry in tree.items():
         if entry.blob in versions:

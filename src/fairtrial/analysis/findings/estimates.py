@@ -69,7 +69,7 @@ def _sign_of_clear_difference(table: Table, pair: Stratum) -> int:
 
 
 def find_metric_problems(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    """Warn of values that an importer doubted, unknown or out-of-range values, and ratios from too few blocks."""
+    """Warn of problems that an importer found, unknown or out-of-range values, and ratios from too few blocks."""
     yield from table.import_findings
     if table.waits_for_trials:  # an importer checks its own values
         for metric in (table.rule.metric, *table.rule.guards):

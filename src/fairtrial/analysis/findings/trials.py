@@ -14,6 +14,15 @@ from fairtrial.model.outcome import PhaseAudit
 
 _MIN_UPTAKE = 0.8
 _OPERATOR_FAULTS = (FaultKind.INTERRUPTED, FaultKind.BUDGET, FaultKind.PAUSED)
+_OUTLIER_TIMES_ITS_PAIR = 3
+_OUTLIER_TIMES_USUAL_RATIO = 2
+# metric -> its unit, and the smallest gap worth a reader's time
+_OUTLIER_METRICS = {
+    "conversations": ("conversations", 5),
+    "turns": ("turns", 20),
+    "tool_calls": ("tool calls", 30),
+    "cost_usd": ("dollars", 0.5),
+}
 _FLAG_MEANINGS = {
     "timeout": "ran out of time in a phase, and were graded as they stood",
     "exit": "had a phase end in failure, and were graded as they stood",
@@ -176,17 +185,6 @@ def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Itera
             message=f"{most_arm} met {most} faults and {least_arm} met {least}. If the arm causes them, for "
             "instance by using more of its quota, then its graded trials are the lucky ones.",
         )
-
-
-_OUTLIER_TIMES_ITS_PAIR = 3
-_OUTLIER_TIMES_USUAL_RATIO = 2
-# metric -> its unit, and the smallest gap worth a reader's time
-_OUTLIER_METRICS = {
-    "conversations": ("conversations", 5),
-    "turns": ("turns", 20),
-    "tool_calls": ("tool calls", 30),
-    "cost_usd": ("dollars", 0.5),
-}
 
 
 def find_outliers(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:

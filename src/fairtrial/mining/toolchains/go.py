@@ -23,34 +23,31 @@ def list_test_files(change: CommitChange) -> list[str]:
 
 def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     """Return the recipe that runs a commit's Go tests, or none if they are in no Go module."""
-    packages = sorted({dirname(path) for path in files})
-    touched = {next((p for p in (*parent_paths(path), "") if p in packages), None) for path in change.changed_tests}
-    packages.sort(key=lambda p: (p not in touched, p not in map(dirname, change.changed_source)))
+    packages, changed_tests = sorted({dirname(path) for path in files}), change.changed_tests
+    touched = {next((p for p in (*parent_paths(path), "") if p in packages), None) for path in changed_tests}
+    changed = {dirname(path) for path in change.changed_source}
+    packages.sort(key=lambda p: (p not in touched, p not in changed))
     module = _find_module_folder(change, packages[0])
     if module is None:
         return []
     own = [package for package in packages if _find_module_folder(change, package) == module]
     first = [package for package in own if package in touched]
-    changed = {dirname(path) for path in change.changed_source}
-    own.sort(
-        key=lambda p: (p not in first, p not in changed, -recipe.count_shared_folders(f"{p}/", change.changed_tests))
-    )
+    own.sort(key=lambda p: (p not in first, p not in changed, -recipe.count_shared_folders(f"{p}/", changed_tests)))
     chosen = sorted(own[: max(_MAX_PACKAGES, len(first))])
     targets = shlex.join(make_relative_path(package, module) for package in chosen)
     manifests = {path for path in change.after if basename(path) in _MANIFESTS}
     tests = [path for path in files if dirname(path) in chosen]
     command = f"go test -json -count=1 -vet=off {targets} 2>&1 | {format_suite_step('go')}"
-    return [
-        SuiteRecipe(
-            command=prefix_with_cd(module, command),
-            hidden_files=frozenset(recipe.choose_support_files(change, tests, files) | manifests),
-            scope_note=recipe.describe_suite_scope(len(chosen), len(packages), "packages with tests"),
-            programs=("go",),
-            task_keys=_build_setup_keys(change, module),
-            # A test file of the agent's could hold a TestMain, or clash with a hidden test's name.
-            remove_patterns=("*_test.go", *_MANIFESTS),
-        )
-    ]
+    only = SuiteRecipe(
+        command=prefix_with_cd(module, command),
+        hidden_files=frozenset(recipe.choose_support_files(change, tests, files) | manifests),
+        scope_note=recipe.describe_suite_scope(len(chosen), len(packages), "packages with tests"),
+        programs=("go",),
+        task_keys=_build_setup_keys(change, module),
+        # A test file of the agent's could hold a TestMain, or clash with a hidden test's name.
+        remove_patterns=("*_test.go", *_MANIFESTS),
+    )
+    return [only]
 
 
 def _find_module_folder(change: CommitChange, package: str) -> str | None:

@@ -197,7 +197,7 @@ class CostScatter:
 
 
 def build_dot_plot(result: Result, trials: Sequence[Trial]) -> DotPlot:
-    """Lay out these trials' scores as dots, by task and arm."""
+    """Build the dot plot of these trials' scores, by task and arm."""
     metric = result.decision.metric
     cells: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
@@ -211,9 +211,8 @@ def build_dot_plot(result: Result, trials: Sequence[Trial]) -> DotPlot:
         for task, by_arm in sorted(cells.items())
     }
     without_value = sum(trial.status == "graded" and trial.metrics.get(metric) is None for trial in trials)
-    return DotPlot(
-        axis, tasks, without_value, result.registered and not is_built_in(metric) and scale.range is not None
-    )
+    counts_as_worst = result.registered and not is_built_in(metric) and scale.range is not None
+    return DotPlot(axis, tasks, without_value, counts_as_worst)
 
 
 def _build_dot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) -> DotPlotRow:
@@ -233,7 +232,7 @@ def _build_dot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) 
 
 
 def build_cost_scatter(result: Result) -> CostScatter | None:
-    """Lay out the plot of score against cost. Return None unless both are known for every arm that has run."""
+    """Build the plot of score against cost. Return None unless both are known for every arm that has run."""
     rule, arms = result.decision, [arm for arm in result.arms if arm.trials]
     on_cost = rule.metric.rpartition(".")[2] in COST_METRICS
     quality = PRIMARY if on_cost else rule.metric
@@ -257,9 +256,8 @@ def build_cost_scatter(result: Result) -> CostScatter | None:
     scale = rule.scales.get(quality, Scale())
     x_axis = _build_value_axis((x for _, x, _ in means + points), Scale(range=None))
     y_axis = _build_value_axis((y for _, _, y in means + points), scale)
-    return CostScatter(
-        cost, _COST_AXIS_LABELS.get(cost, f"{cost} a trial"), quality, scale, x_axis, y_axis, means, points
-    )
+    label = _COST_AXIS_LABELS.get(cost, f"{cost} a trial")
+    return CostScatter(cost, label, quality, scale, x_axis, y_axis, means, points)
 
 
 @dataclass(frozen=True)
@@ -285,7 +283,7 @@ class CodeMetricsSection:
 
 
 def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
-    """Lay out a plot of score against each code measure. Return None if no trial's code was measured."""
+    """Build a plot of score against each code measure. Return None if no trial's code was measured."""
     metric = result.decision.metric
     quality = PRIMARY if metric in _CODE_METRIC_TITLES or metric.rpartition(".")[2] in COST_METRICS else metric
     graded = [trial for trial in result.trials if trial.status == "graded"]

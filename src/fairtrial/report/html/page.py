@@ -101,14 +101,8 @@ def _create_jinja_environment() -> Environment:
         auto_reload=False,
         finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
     )
-    environment.globals.update(
-        wording=wording,
-        charts=charts,
-        provenance=provenance,
-        format_count=format_count,
-        join_names=join_names,
-        object_id=id,
-    )
+    environment.globals.update(wording=wording, charts=charts, provenance=provenance)
+    environment.globals.update(format_count=format_count, join_names=join_names, object_id=id)
     environment.filters.update(
         metric_value=format_metric_value, shorten=shorten_to_line, class_name=lambda block: type(block).__name__
     )

@@ -137,7 +137,7 @@ def find_discriminating_tests(result: Result, history: History) -> Discriminatin
 
 @dataclass(frozen=True)
 class FactorialGrid:
-    """A factorial design's arms laid out as a table by factor level, each cell shaded by its mean."""
+    """A factorial design's arms as a table by factor level, each cell shaded by its mean."""
 
     row_factors: list[str]
     column_factor: str
@@ -159,7 +159,7 @@ def read_cell_recordings(
 
 
 def build_factorial_grid(result: Result) -> FactorialGrid | None:
-    """Lay out the arms as a shaded table by factor level. Return None if the design is not factorial."""
+    """Return the arms as a shaded table by factor level, or None if the design is not factorial."""
     arms, metric = [arm for arm in result.arms if arm.levels], result.decision.metric
     if not arms:
         return None
@@ -173,6 +173,5 @@ def build_factorial_grid(result: Result) -> FactorialGrid | None:
         share = 0 if mean is None else min(max((mean - low) / (high - low), 0), 1)
         row = rows.setdefault(tuple(arm.levels[factor] for factor in row_factors), {})
         row[arm.levels[column_factor]] = (arm, round(share * _SHADE_LEVELS))
-    return FactorialGrid(
-        row_factors, column_factor, list(dict.fromkeys(arm.levels[column_factor] for arm in arms)), rows
-    )
+    columns = list(dict.fromkeys(arm.levels[column_factor] for arm in arms))
+    return FactorialGrid(row_factors, column_factor, columns, rows)
