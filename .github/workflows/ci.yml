@@ -41,6 +41,8 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - run: make test-quick
+        env:
+          PYTEST_ADDOPTS: --deselect tests/record/test_samples.py # they need a sandbox
       - name: Run the starter experiment without a sandbox
         run: |
           .venv/bin/fairtrial init "$RUNNER_TEMP/starter"
