@@ -63,9 +63,9 @@ pip install tool
     lab.cli("run", "--trials", 2, code=3)
     assert sorted(path.read_text() for path in lab.record.glob("trials/*/*/suite.reward.txt")) == ["0\n", "1\n"]
 
-    for image in set(engine().call("images", "--quiet", "localhost/fairtrial-task").stdout.decode().split()):
+    for image in set(engine().run_cli("images", "--quiet", "localhost/fairtrial-task").stdout.decode().split()):
         if _holds(image, mark):
-            engine().call("rmi", "--force", image)
+            engine().run_cli("rmi", "--force", image)
     lab.cli("run", code=3)
     status = lab.json("status")
     assert status["graded"] == 2 and status["faults"]["setup"]
@@ -73,7 +73,7 @@ pip install tool
 
 def _holds(image, name):
     options = ["--rm", "--network=none", *engine().run_options(100)]
-    return engine().call("run", *options, image, "test", "-e", f"/{name}").returncode == 0
+    return engine().run_cli("run", *options, image, "test", "-e", f"/{name}").returncode == 0
 
 
 @pytest.mark.parametrize(("mode", "code"), [("public", 0), ("no-network", 1)])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fairtrial.record.entries import ENTRY_TYPES
-from fairtrial.record.folder import read_record
+from fairtrial.record.folder import open_frozen_record
 from fairtrial.record.ledger import FORMAT
 from fairtrial.trees import tree
 from fairtrial.trees.checkout import checkout_tree
@@ -63,7 +63,7 @@ def test_a_run_that_the_first_release_left_with_no_verdict_resumes_to_one(lab):
         for member in filter(tarfile.TarInfo.isfile, archive):
             (lab.root / member.name).parent.mkdir(parents=True, exist_ok=True)
             (lab.root / member.name).write_bytes(archive.extractfile(member).read())
-    record = read_record(lab.record)
+    record = open_frozen_record(lab.record)
     for name, content in record.history.registration.experiment.inputs.items():
         (lab.root / name).parent.mkdir(parents=True, exist_ok=True)
         if name.endswith("/"):

@@ -18,7 +18,7 @@ def test_what_is_lacking_travels_once_in_messages_of_any_size(tmp_path_factory, 
         sink.put(content)
 
     def read(request):
-        pieces = connection._read_pieces(source, *request)
+        pieces = connection._read_blob_pieces(source, *request)
         sent.append(sum(len(data) for data, _ in pieces))
         return pieces
 

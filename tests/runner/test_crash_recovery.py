@@ -10,7 +10,7 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.publishing.verify import verify
 from fairtrial.record import entries
 from fairtrial.record.archive import unpack
-from fairtrial.record.folder import Record, write_record
+from fairtrial.record.folder import Record, open_record_writer
 from fairtrial.workflows.project import ExperimentPaths
 from support.forger import lines_of, problems, rewrite
 from support.lab import scores
@@ -49,7 +49,7 @@ def test_a_last_line_torn_at_any_byte_is_dropped(sample, step):
         for tail in tears(torn, at):
             ledger.write_bytes(sound + tail)
             head.write_bytes((named, b"", bytes(len(named)))[at % 3])
-            with write_record(sample.record):
+            with open_record_writer(sample.record):
                 assert (ledger.read_bytes(), head.read_bytes()) == (sound, named)
 
 
@@ -70,11 +70,11 @@ def test_a_regrade_that_was_cut_short_does_not_spoil_the_next_amendment(sample):
     rewind(sample, lines)
     for draft in (".draft-1", "blobs/.draft-2"):
         (sample.record / draft).touch()
-    with write_record(sample.record) as record:
+    with open_record_writer(sample.record) as record:
         history = record.history
         amendment = entries.AmendmentDetails(reason="Another change.", changed=(), after_data=True)
         entry = entries.AmendEntry(registration=history.registration, document=history.document, amendment=amendment)
-        record.register(entry, record.blobs)
+        record.append_registration(entry, record.blobs)
     assert regrade["kind"] == "regrade"
     assert not problems(sample.record)
     assert not [*sample.record.rglob(".draft-*"), *sample.record.glob("report.html")]

@@ -52,9 +52,9 @@ def test_nothing_is_pulled_or_built_unless_allowed_and_a_new_build_is_noticed(po
         assert said[:2] == [b"1234" if os.getuid() else b"0", b"Dockerfile"]
         assert (session.tree / "made").stat().st_uid == os.getuid()
     finally:
-        engine().call("rmi", built.image_id)
+        engine().run_cli("rmi", built.image_id)
     again = sandbox.with_image(None, tmp_path / "context", True, print)
-    engine().call("rmi", again.image_id)
+    engine().run_cli("rmi", again.image_id)
     assert again.image_id != built.image_id
 
 

@@ -77,8 +77,8 @@ def test_text_streams_and_exit_code_125_are_the_commands_own(session, tmp_path):
 def test_a_container_that_cannot_start_or_is_lost_is_a_fault(session, tmp_path):
     def remove_it():
         if (session.tree / "up").exists():
-            for name in engine().call("ps", "--quiet").stdout.decode().split():
-                if str(session.tree).encode() in engine().call("container", "inspect", name).stdout:
+            for name in engine().run_cli("ps", "--quiet").stdout.decode().split():
+                if str(session.tree).encode() in engine().run_cli("container", "inspect", name).stdout:
                     subprocess.run(engine().removal_command(name), check=True, capture_output=True)
         return False
 

@@ -87,7 +87,7 @@ def usable(request, sandbox):
 
 def has_controllers(*names):
     """Without root, Podman has only the controllers of cgroups v2 that are delegated to it."""
-    host = json.loads(engine().call("info", "--format", "{{json .Host}}").stdout)
+    host = json.loads(engine().run_cli("info", "--format", "{{json .Host}}").stdout)
     return not host["security"]["rootless"] or set(names) <= set(host["cgroupControllers"] or ())
 
 
@@ -98,8 +98,8 @@ def need_limits():
 
 def containers():
     """The engine's own words about every container in the tests' store."""
-    names = engine().call("ps", "--all", "--quiet").stdout.decode().split()
-    return "".join(engine().call("container", "inspect", name).stdout.decode() for name in names)
+    names = engine().run_cli("ps", "--all", "--quiet").stdout.decode().split()
+    return "".join(engine().run_cli("container", "inspect", name).stdout.decode() for name in names)
 
 
 def _libraries():
@@ -164,7 +164,7 @@ def _provide(name, more, *settings):
         changes = [f"--change=LABEL=stamp={stamp}", "--change=ENV=PATH=/usr/local/bin:/usr/bin:/bin"]
         with tempfile.TemporaryDirectory() as folder:
             _archive(files, Path(folder))
-            done = engine().call("import", *changes, f"{folder}/image.tar", name)
+            done = engine().run_cli("import", *changes, f"{folder}/image.tar", name)
         assert done.returncode == 0, done.stderr
 
 

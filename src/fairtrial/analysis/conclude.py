@@ -36,15 +36,15 @@ def compute_result(table: Table) -> Result:
         complete=complete,
         publishable=not reasons,
         unpublishable_because=reasons,
-        stopped=None if complete else table.run.stop_reason,
+        stopped=None if complete else table.run_facts.stop_reason,
         decision=table.rule,
         arms=arms,
         comparisons=comparisons,
         rules=tuple(_apply_published_study_rules(table, arms)),
         findings=findings,
-        amendments=tuple(amendment.summary for amendment in table.run.amendments),
-        spend=table.run.spend,
-        seats=table.run.seat_audits,
+        amendments=tuple(amendment.summary for amendment in table.run_facts.amendments),
+        spend=table.run_facts.spend,
+        seats=table.run_facts.seat_audits,
         trials=table.trials,
         secondary=compare_secondary_metrics(table, comparisons),
         effects=effects,
@@ -61,7 +61,7 @@ def _why_unpublishable(table: Table, simulated: bool, complete: bool, findings: 
     facts = {"simulated": simulated, "unregistered": table.registration is None, "incomplete": not complete}
     yield from (reason for reason, holds in facts.items() if holds)
     yield from dict.fromkeys(f.code for f in findings if f.code in ("post-hoc", "unisolated", "alias-changed"))
-    if not table.run.replayable:
+    if not table.run_facts.replayable:
         yield "not replayable"
 
 
@@ -86,7 +86,7 @@ def _summarise_arm(table: Table, arm: str) -> ArmSummary:
     }
     costs = (metric for metric, scale in table.rule.scales.items() if scale.range is None and metric in means)
     totals = {m: None if m in unknown else math.fsum(map(math.fsum, by_task[m].values())) for m in costs}
-    models = (model for key, served in table.run.served_models.items() if key[0] == arm for model in served)
+    models = (model for key, served in table.run_facts.served_models.items() if key[0] == arm for model in served)
     return ArmSummary(
         name=arm,
         levels=table.levels.get(arm, {}),

@@ -95,7 +95,7 @@ def _collect_factorial_data(table: Table, size: int) -> _FactorialData | None:
     means = np.array([cell[0] if cell[0] == cell[-1] else math.fsum(cell) / len(cell) for cell in cells])
     squares = np.add.reduceat((values - means.repeat(sizes)) ** 2, sizes.cumsum() - sizes)
     shape = (len(tasks), *map(len, factors.values()))
-    form = table.form if sizes.min() > 1 else "across"
+    form = table.analysis_form if sizes.min() > 1 else "across"
     variances = squares / np.maximum(sizes - 1, 1)
     sizes, means, variances = sizes.reshape(shape), means.reshape(shape), variances.reshape(shape)
     return _FactorialData(rule, factors, form, values, sizes, means, variances)

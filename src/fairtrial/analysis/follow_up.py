@@ -111,7 +111,7 @@ def _design_of_table(table: Table) -> DesignShape:
         arms=len(table.arms),
         tasks=tasks,
         repeats=max(1, round(len(table.trials) / (tasks * len(table.arms)))),
-        form=table.form,
+        form=table.analysis_form,
         alpha=rule.alpha,
         sequential=rule.stopping == "sequential",
     )
@@ -132,10 +132,10 @@ def _measure_effect(
         return None
     differences = [fmean(arm) - fmean(control) for control, arm in pairs]
     if design.form == "within":
-        variance = fmean([_variance(control) + _variance(arm) for control, arm in pairs])
+        variance = fmean([_sample_variance(control) + _sample_variance(arm) for control, arm in pairs])
         freedom = sum(min(map(len, pair)) - 1 for pair in pairs)
     else:
-        variance, freedom = _variance(differences), len(pairs) - 1
+        variance, freedom = _sample_variance(differences), len(pairs) - 1
     # A few trials often agree by luck, so one observation as noisy as two coins is mixed in.
     variance = (variance * freedom + 0.5) / (freedom + 1)
     gain = fmean(differences)
@@ -146,7 +146,7 @@ def _measure_effect(
     return _ObservedEffect(TrueEffect(gain, variance), levels)
 
 
-def _variance(values: Sequence[float]) -> float:
+def _sample_variance(values: Sequence[float]) -> float:
     mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1)
 

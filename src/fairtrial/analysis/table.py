@@ -77,7 +77,7 @@ class Table:
     read_run: Callable[[], RunFacts] = RunFacts
 
     @cached_property
-    def run(self) -> RunFacts:
+    def run_facts(self) -> RunFacts:
         """What happened while the trials ran. For imported results, every field is empty."""
         return self.read_run()
 
@@ -110,7 +110,7 @@ class Table:
         return all(trial.status in ("graded", "unneeded") for trial in self.trials)
 
     @property
-    def form(self) -> AnalysisForm:
+    def analysis_form(self) -> AnalysisForm:
         """Whether the rule's scope calls for comparing repeats within tasks, or comparing across tasks."""
         return "within" if self.rule.scope == "these-tasks" else "across"
 
@@ -122,7 +122,7 @@ class Table:
         """Return the size that a look must have to hold this trial, in rounds or in tasks."""
         if not self.waits_for_trials:
             return 0
-        return trial.repeat if self.form == "within" else self._task_positions[trial.task]
+        return trial.repeat if self.analysis_form == "within" else self._task_positions[trial.task]
 
     def raw_values(self, arm: str, task: str, metric: str) -> list[float]:
         """Return the known values of a metric for one arm on one task, as they were reported."""

@@ -41,7 +41,7 @@ def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> lis
     values = [(trial, table.scaled_value(trial, metric)) for trial in trials]
     if table.waits_for_trials and any(value is None for _, value in values):
         return []
-    min_repeats = 2 if table.form == "within" else 1
+    min_repeats = 2 if table.analysis_form == "within" else 1
     return [pair for pair in _pair_by_task(values, table.rule.control) if min(map(len, pair)) >= min_repeats]
 
 
@@ -65,7 +65,7 @@ def _compare_with_control(table: Table, arm: str) -> Comparison:
         return by_metric if all(by_metric) else None
 
     planned = [PlannedLook(*look) for look in rule.looks]
-    steps = evaluate_looks(goals, planned, values_at, table.form, rule.seed, rule.futility)
+    steps = evaluate_looks(goals, planned, values_at, table.analysis_form, rule.seed, rule.futility)
     looks = tuple(_build_look_result(table, step) for step in steps)
     decided = bool(steps) and steps[-1].final
     comparison = Comparison(
@@ -140,5 +140,5 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
             continue
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
-        contrast = (compare_scores if scale.range else compare_ratios)(cells, table.form, alpha, rule.seed)
+        contrast = (compare_scores if scale.range else compare_ratios)(cells, table.analysis_form, alpha, rule.seed)
         yield contrast_to_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)

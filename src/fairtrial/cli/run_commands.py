@@ -42,7 +42,7 @@ def freeze(
 
     if tag:
         tags.require_repository(options.resolve_paths(folder, record).record)
-    with open_experiment(folder, record) as project, project.write_record() as writer:
+    with open_experiment(folder, record) as project, project.open_writer() as writer:
         freeze_design(project, writer)
         made = tags.make_tag(writer) if tag else None
     registration = writer.history.registration
@@ -66,7 +66,7 @@ def amend(
     from fairtrial.report.document import Paragraph
     from fairtrial.workflows.freeze import amend as amend_design
 
-    with open_experiment(folder, record) as project, project.write_record(must_exist=True) as writer:
+    with open_experiment(folder, record) as project, project.open_writer(must_exist=True) as writer:
         amendment = amend_design(project, writer, reason)
     if amendment is None:
         nothing: object = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
@@ -93,7 +93,7 @@ def regrade(
     from fairtrial.workflows import report
     from fairtrial.workflows.freeze import regrade as regrade_trials
 
-    with open_experiment(folder, record) as project, project.write_record(must_exist=True) as writer:
+    with open_experiment(folder, record) as project, project.open_writer(must_exist=True) as writer:
         amendment = regrade_trials(project, writer, reason)
         result = report.write_result_page(writer)
     trials = format_count(amendment.regraded or 0, "trial")
@@ -121,7 +121,7 @@ def run(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Calibrate and freeze if needed, rehearse, run and report. Run it again to resume."""
-    from fairtrial.record.folder import read_record
+    from fairtrial.record.folder import open_frozen_record
     from fairtrial.runner.driver import RunOptions
     from fairtrial.workflows import report
     from fairtrial.workflows.run import run_experiment
@@ -135,7 +135,7 @@ def run(
             result = run_experiment(paths, progress, run_options)
     except Unfinished:
         with suppress(FairtrialError):
-            print_stdout(report.render_result(report.result_from_record(read_record(paths.record)), form))
+            print_stdout(report.render_result(report.result_from_record(open_frozen_record(paths.record)), form))
         raise
     print_stdout(report.render_result(result, form))
     print_stderr(f"The full report: {paths.record / 'report.html'}")

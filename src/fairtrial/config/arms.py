@@ -113,7 +113,7 @@ class SeatResolver:
         if names := keys.get("seats"):
             if base_url or variable:
                 raise BadInput(f"{where} has both seats and base_url or api_key_env. Put those in the seat.")
-            return tuple(self._use_declared(name, bool(agent), where) for name in sorted(set(names)))
+            return tuple(self._use_declared_seat(name, bool(agent), where) for name in sorted(set(names)))
         if variable and not (base_url or agent):
             raise BadInput(f"{where} has api_key_env but no base_url. Add the endpoint's address.")
         if not (base_url or agent):
@@ -125,7 +125,7 @@ class SeatResolver:
         self.seats[name] = seat
         return (name,)
 
-    def _use_declared(self, name: str, has_agent: bool, where: str) -> str:
+    def _use_declared_seat(self, name: str, has_agent: bool, where: str) -> str:
         if name not in self._declared:
             hint = suggest_spelling(name, self._declared)
             raise BadInput(f"{where} has the seat '{name}', but no [seats.{name}]. {hint}")

@@ -25,7 +25,7 @@ def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, 
             arm.name: store_tree(_apply_arm_files(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
             for arm in experiment.arms
         }
-    if not (experiment.design.a_a or any(task.is_pending for task in experiment.tasks)):
+    if not (experiment.design.a_a or any(task.needs_harbor_build for task in experiment.tasks)):
         _check_arms_differ_in_effect(experiment, starts)
     return starts
 

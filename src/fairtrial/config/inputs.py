@@ -247,15 +247,15 @@ class FrozenInputReader(InputReader):
         return []
 
     def read_file(self, path: Path, max_bytes: int, name: str | None = None) -> bytes:
-        return self._record.read(self._look_up(name or self.relative_name(path)))
+        return self._record.read(self._frozen_hash(name or self.relative_name(path)))
 
     def store_tools(self, folder: Path, name: str) -> str:
-        return self._look_up(name)
+        return self._frozen_hash(name)
 
     def store_folder(self, folder: FolderKey, base: Path, where: str) -> str:
-        return self._look_up(f"{self.relative_name(base / str(folder))}/")
+        return self._frozen_hash(f"{self.relative_name(base / str(folder))}/")
 
-    def _look_up(self, name: str) -> str:
+    def _frozen_hash(self, name: str) -> str:
         if name not in self.inputs:
             raise CheckFailed(f"{name} is not among the frozen inputs.")
         return self.inputs[name]

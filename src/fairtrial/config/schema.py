@@ -25,7 +25,7 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
 
-def _dotted(phases: Any) -> Any:
+def _flatten_phase_tables(phases: Any) -> Any:
     """Flatten [phases.openspec.plan] to [phases."openspec.plan"]. No key of a phase is a table, so this is safe."""
     if not isinstance(phases, dict):
         return phases
@@ -36,25 +36,25 @@ def _dotted(phases: Any) -> Any:
     return flat
 
 
-def _variable_name(name: str) -> str:
+def _check_variable_name(name: str) -> str:
     if not (name.isascii() and name.isidentifier()):
         raise ValueError("write the name of an environment variable, in letters, digits and _")
     return name
 
 
-def _host(host: str) -> str:
+def _check_host_name(host: str) -> str:
     if not re.fullmatch(r"(\*\.)?[A-Za-z0-9.-]+(:\d+)?", host):
         raise ValueError('write a host with no scheme or path, such as "example.com", "*.example.com" or "db:5432"')
     return host.lower()
 
 
-def _program_name(name: str) -> str:
+def _check_program_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", name):
         raise ValueError('write the name of a program on your PATH, with no folder, such as "uv"')
     return name
 
 
-def _image_name(name: str) -> str:
+def _check_image_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", name, re.ASCII):
         raise ValueError('write the name of a container image, such as "python:3.12"')
     return name
@@ -72,7 +72,7 @@ def _check_min_memory(size: int) -> int:
     return size
 
 
-def _variable_value(value: Any) -> Any:
+def _to_variable_value(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
@@ -83,10 +83,10 @@ CommandKey = Annotated[Text | Annotated[Arguments, Field(min_length=1)], Field(u
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Timeout = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
-ImageName = Annotated[str, AfterValidator(_image_name)]
-ProgramName = Annotated[str, AfterValidator(_program_name)]
-VariableName = Annotated[str, AfterValidator(_variable_name)]
-Env = dict[VariableName, Annotated[str, BeforeValidator(_variable_value), AfterValidator(_check_no_nul)]]
+ImageName = Annotated[str, AfterValidator(_check_image_name)]
+ProgramName = Annotated[str, AfterValidator(_check_program_name)]
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+Env = dict[VariableName, Annotated[str, BeforeValidator(_to_variable_value), AfterValidator(_check_no_nul)]]
 
 
 class TomlTable(BaseModel):
@@ -172,7 +172,7 @@ class ArmKeys(RunnerKeys):
     prompt_suffix: str = ""
     setup: CommandKey | None = None
     phases: Texts = []
-    network: Literal["model", "open"] | list[Annotated[str, AfterValidator(_host)]] = "model"
+    network: Literal["model", "open"] | list[Annotated[str, AfterValidator(_check_host_name)]] = "model"
     mounts: Texts = []
     skills: Folders = []
     mcp: Text | None = None
@@ -291,7 +291,7 @@ class ExperimentFile(TomlTable):
     seats: dict[str, SeatKeys] = {}
     prices: dict[str, PriceKeys] = {}
     judge: JudgeKeys | None = None
-    phases: Annotated[dict[str, PhaseKeys], BeforeValidator(_dotted)] = {}
+    phases: Annotated[dict[str, PhaseKeys], BeforeValidator(_flatten_phase_tables)] = {}
     arms: dict[str, ArmKeys] = {}
     factors: dict[str, dict[str, ArmKeys]] = {}
 

@@ -32,7 +32,7 @@ class AgentRun:
     is_metered: bool  # its requests passed through the gateway
 
     @property
-    def is_direct(self) -> bool:
+    def may_bypass_gateway(self) -> bool:
         """Whether the agent may have called a provider that the gateway cannot read, as its network allows."""
         return not self.is_metered and self.spec.phase.agent is not None and self.spec.network != "model"
 
@@ -51,7 +51,7 @@ class AgentRun:
         """Each model's tokens, request by request. None stands for tokens that are not known."""
         # A command gives no account of its own, so what it may have spent past the gateway is unknown, not 0.
         unseen = self.spec.seat is not None and not self.is_metered and self.spec.network != "model"
-        if (self.is_direct or unseen) and any(turn.report.requests is None for turn in self.turns):
+        if (self.may_bypass_gateway or unseen) and any(turn.report.requests is None for turn in self.turns):
             return {self.spec.phase.model or "": (None,)}
         return self.meter.usage
 
@@ -59,7 +59,7 @@ class AgentRun:
     def flags(self) -> tuple[str, ...]:
         """The flags that the run earned, such as "timeout"."""
         last, turns = self.turns[-1], self.turns
-        is_self_reported = self.is_direct and self.meter.request_count > 0
+        is_self_reported = self.may_bypass_gateway and self.meter.request_count > 0
         was_ended = last.result.timed_out or bool(last.result.exceeded)
         checks = {
             "timeout": last.result.timed_out,
@@ -108,7 +108,7 @@ def find_fault(run: AgentRun, said: str) -> Fault | None:
         return None
     if result.exit_code == FAULT_EXIT_CODE:
         return Fault(kind=FaultKind.REPORTED, detail=f"phase {phase.name}: {said}")
-    if run.is_direct and last.report.fault:
+    if run.may_bypass_gateway and last.report.fault:
         return last.report.fault
     if result.timed_out and status and status.longest_stall:
         silence = format_duration(round(status.longest_stall))
@@ -116,7 +116,7 @@ def find_fault(run: AgentRun, said: str) -> Fault | None:
         return Fault(kind=FaultKind.OVERLOAD, detail=detail)
     if result.timed_out or (status and (status.answer_count or status.request_too_long)):
         return None
-    if run.is_direct:
+    if run.may_bypass_gateway:
         never_worked = not meter.request_count and (last.report.failed or result.exit_code != 0)
     else:
         never_worked = phase.agent is not None or meter.request_count > 0

@@ -69,7 +69,7 @@ def run_agent(
             turns = launcher.run_turns(prompt)
     finally:
         if meter.request_count:
-            evidence.add(f"{label}.trajectory.json", _trajectory(spec, meter))
+            evidence.add(f"{label}.trajectory.json", _render_trajectory(spec, meter))
     for number, turn in enumerate(turns):
         name = f"{label}.reply{number}" if number else label
         evidence.add(f"{name}.prompt.txt", turn.prompt.encode())
@@ -80,7 +80,7 @@ def run_agent(
     if (problem := turns[0].result.start_problem) and not session.is_used_by_arm:
         raise FaultError(FaultKind.SETUP, problem)
     session.is_used_by_arm = True
-    if run.is_direct:
+    if run.may_bypass_gateway:
         _count_reported_requests(run)
     if fault := find_fault(run, host.output_tail(turns[-1].result, lines=2)) or find_wrong_model_fault(run):
         raise FaultError(fault.kind, fault.detail, seat, fault.retry_after)
@@ -91,7 +91,7 @@ def run_agent(
 @contextmanager
 def bare_session(host: Host, task: Task, start: str, spec: AgentSpec) -> Iterator[SandboxSession]:
     """Open a session on the tree `start`, with the task's image but none of its dependencies or services."""
-    task = task.bare()
+    task = task.with_image_only()
     with host.open_session(task) as session:
         host.checkout_start(session, task, start)
         mount_tools(host, session, spec)
@@ -167,7 +167,7 @@ def _count_reported_requests(run: AgentRun) -> None:
             run.meter.add_request(request.replace(requested=request.requested or run.spec.phase.model or ""))
 
 
-def _trajectory(spec: AgentSpec, meter: UsageMeter) -> bytes:
+def _render_trajectory(spec: AgentSpec, meter: UsageMeter) -> bytes:
     """Return the run's transcript as an ATIF document."""
     phase, version = spec.phase, "unknown"
     if phase.agent:

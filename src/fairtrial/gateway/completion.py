@@ -77,7 +77,7 @@ class CompletionHandler:
         phase = self._phase
         phase.unrecovered.note_request(self._request)
         try:
-            if await self._may_send():
+            if await self._may_call_provider():
                 await self._send_with_retries()
         except FaultError as stop:
             self._failures.append(stop.fault.kind)
@@ -98,7 +98,7 @@ class CompletionHandler:
             return make_error_response(400, f"fairtrial stopped this request: {phase.status.fault or self._last_error}")
         return self._reply
 
-    async def _may_send(self) -> bool:
+    async def _may_call_provider(self) -> bool:
         """Return False if the phase is being ended. Raise FaultError if the budget is spent."""
         status = self._phase.status
         with status.count_as_wait_if_slow():
@@ -154,7 +154,7 @@ class CompletionHandler:
             retries += 1
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._agent_gone.wait(), pause)
-            if self._agent_gone.is_set() or not await self._may_send():
+            if self._agent_gone.is_set() or not await self._may_call_provider():
                 return
 
     @property

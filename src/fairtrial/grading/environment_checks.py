@@ -80,7 +80,7 @@ def _find_same_named_files(grader: Grader, packages: Sequence[Path] = ()) -> Ite
             before = (read_entry_text(grader.repo[path], grader.blobs) or "") if path in grader.repo else ""
             after = read_entry_text(entry, grader.blobs) or ""
             for root in roots:
-                for location in _index_source_files(root).get(_index_key(path), ()):
+                for location in _index_source_files(root).get(_module_file_name(path), ()):
                     text = (read_untrusted_file(root / location, limits.MB) or b"").decode(errors="replace")
                     yield before, after, location.removeprefix("work/"), text
             parts = path.split("/")
@@ -102,11 +102,11 @@ def _index_source_files(root: Path) -> dict[str, list[str]]:
     for folder, _, names in os.walk(root):
         inner = os.path.relpath(folder, root)
         for path in (f"{inner}/{name}" for name in names if name.endswith(_SOURCE_SUFFIXES)):
-            found[_index_key(path)].append(path)
+            found[_module_file_name(path)].append(path)
     return found
 
 
-def _index_key(path: str) -> str:
+def _module_file_name(path: str) -> str:
     """Return a file's name, with its folder's if it is an `__init__.py`."""
     *folders, name = path.split("/")
     return "/".join([*folders[-1:], name]) if name == "__init__.py" else name

@@ -71,7 +71,7 @@ def prepare_harbor_task(task: Task, blobs: BlobStore, host: Host) -> Task:
     """Return the task with its starting tree and its reference solution made, if either is still pending."""
     if task.harbor and task.harbor.pending:
         task = _make_starting_tree(task, blobs, host)
-    return _make_reference_solution(task, blobs, host) if task.is_pending else task
+    return _make_reference_solution(task, blobs, host) if task.needs_harbor_build else task
 
 
 def prepare_harbor_tasks(
@@ -81,7 +81,7 @@ def prepare_harbor_tasks(
     tasks, failed = [], {}
     for task in experiment.tasks:
         try:
-            if task.is_pending:
+            if task.needs_harbor_build:
                 host.say(f"Making the starting tree and the reference of {task.name}.")
                 task = prepare_harbor_task(task, blobs, host)
         except (BadInput, CheckFailed) as error:

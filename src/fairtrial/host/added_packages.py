@@ -81,7 +81,7 @@ class PackageReader:
                     if "/site-packages/" in package and not _STANDARD_VENV_PACKAGES.fullmatch(name):
                         found.left_out[package] = "in a virtual environment that the task's setup did not make"
                 elif f"work/{package}" in self._given.items:
-                    if not _is_bookkeeping(package) and any(map(self._differs_from_task, files)):
+                    if not _is_installer_metadata(package) and any(map(self._differs_from_task, files)):
                         found.left_out[package] = "a change to one of the task's own dependencies"
                 elif self._shadows_task_package(package):
                     found.left_out[package] = "it would take the place of one of the task's own dependencies"
@@ -121,7 +121,7 @@ class PackageReader:
     def _shadows_task_package(self, package: str) -> bool:
         """Return whether an import would find this new package in place of one that the task has."""
         if match := PYTHON_PACKAGE.fullmatch(package):
-            return not package.endswith(_NOT_MODULES) and _module_path(match) in self._given_modules
+            return not package.endswith(_NOT_MODULES) and _module_path(match) in self._task_modules
         match = NODE_PACKAGE.fullmatch(package)
         if match is None or match[2].startswith("."):
             return False
@@ -129,7 +129,7 @@ class PackageReader:
         return any(f"work/{folder}node_modules/{match[2]}" in self._given.items for folder in outer)
 
     @cached_property
-    def _given_modules(self) -> set[str]:
+    def _task_modules(self) -> set[str]:
         paths = (path.removeprefix("work/") for path in self._given.items if not path.endswith(_NOT_MODULES))
         return {_module_path(match) for path in paths if (match := PYTHON_PACKAGE.fullmatch(path))}
 
@@ -176,7 +176,7 @@ def _module_path(package: re.Match[str]) -> str:
     return package[1] + package[2].partition(".")[0]
 
 
-def _is_bookkeeping(package: str) -> bool:
+def _is_installer_metadata(package: str) -> bool:
     """Return whether an installer rewrites this path whenever it runs."""
     is_program = package.rpartition("/")[0].endswith(("/bin", "/.bin"))
     return is_program or package.endswith((".dist-info", "/.pnpm/node_modules"))

@@ -56,7 +56,7 @@ class Keyring:
         """Return the address and credential that a phase uses on a seat. Raise BadInput if there are none."""
         known = self.cache_key(name, phase)
         if known not in self._known:
-            self._known[known] = self._resolve(name, seat, phase)
+            self._known[known] = self._find_access(name, seat, phase)
         return self._known[known]
 
     def read_variable(self, name: str, where: str) -> str:
@@ -85,7 +85,7 @@ class Keyring:
             self._scrub.add(name, secret)
             self.secrets[secret] = name
 
-    def _resolve(self, name: str, seat: Seat, phase: Phase) -> SeatAccess:
+    def _find_access(self, name: str, seat: Seat, phase: Phase) -> SeatAccess:
         """Find a seat's credential: from its key command, its token, a variable or else a saved login."""
         where, agent = f"the seat {name}", AGENTS.get(phase.agent or "")
         provider = (agent and agent.get_default_provider(phase.model, phase.args)) or ProviderDefaults("", ())
@@ -98,43 +98,43 @@ class Keyring:
             raise NoCredential(f"experiment.toml: {where} has no base_url, and {phase.agent} has no usual one. Add it.")
         if seat.key_command:
             fetch = partial(self._run_key_command, seat.key_command, where)
-            return SeatAccess(base_url, self._refreshing(name, fetch), headers)
+            return SeatAccess(base_url, self._cached_key(name, fetch), headers)
         if agent and seat.token_env:
-            return self._subscription(name, seat, agent, provider, headers)
+            return self._login_access(name, seat, agent, provider, headers)
         variable = seat.api_key_env or seat.token_env
         if not variable and (bearer := self._bearer_variable(seat, provider)):
             authorization = {"authorization": f"Bearer {self.read_variable(bearer, where)}"}
             return SeatAccess(base_url, lambda _: None, authorization | headers)
-        if variable := variable or self._first_set(provider.key_env):
+        if variable := variable or self._first_set_var(provider.key_env):
             key = self.read_variable(variable, where)
             return SeatAccess(base_url, lambda _: key, headers)
         if agent is None or seat.base_url:
             return SeatAccess(base_url, lambda _: None, headers)
-        if address and not _same_server(address, provider.base_url):
+        if address and not _is_same_server(address, provider.base_url):
             keys = " or ".join([*provider.bearer_env, *provider.key_env])
             raise NoCredential(
-                f"{self._first_set(provider.base_url_env)} points at {urlsplit(address).hostname}, and there is no key "
+                f"{self._first_set_var(provider.base_url_env)} points at {urlsplit(address).hostname}, and there is no key "
                 f"for that address. A subscription's login goes only to its maker. Export {keys}, or unset the address."
             )
-        return self._subscription(name, seat, agent, provider, headers)
+        return self._login_access(name, seat, agent, provider, headers)
 
     def _exported_address(self, provider: ProviderDefaults) -> str:
-        return self._environ.get(self._first_set(provider.base_url_env) or "", "").strip()
+        return self._environ.get(self._first_set_var(provider.base_url_env) or "", "").strip()
 
     def _bearer_variable(self, seat: Seat, provider: ProviderDefaults) -> str | None:
         """Name the variable that holds a bearer token for the seat's address, if one is set and no key comes first."""
         exported = self._exported_address(provider)
-        if seat.base_url and exported and not _same_server(seat.base_url, exported):
+        if seat.base_url and exported and not _is_same_server(seat.base_url, exported):
             return None  # the token belongs to the exported address
-        if seat.base_url and not exported and self._first_set(provider.key_env):
+        if seat.base_url and not exported and self._first_set_var(provider.key_env):
             return None
-        return self._first_set(provider.bearer_env)
+        return self._first_set_var(provider.bearer_env)
 
-    def _subscription(
+    def _login_access(
         self, name: str, seat: Seat, agent: Agent, provider: ProviderDefaults, headers: dict[str, str]
     ) -> SeatAccess:
         """Sign in with a login. It goes to its maker, unless one seat names both the token and another address."""
-        variable = seat.token_env or self._first_set(provider.token_env)
+        variable = seat.token_env or self._first_set_var(provider.token_env)
         given_token = self.read_variable(variable, f"the seat {name}") if variable else None
         login = agent.find_subscription_login(given_token, self._environ)
         if login is None and seat.token_env:
@@ -145,7 +145,7 @@ class Keyring:
         for value in login.headers.values():
             self._remember_secret(name, value)
         base_url = (seat.base_url or login.base_url or provider.base_url).rstrip("/")
-        self._logins[name], token = login, self._refreshing(name, login.token)
+        self._logins[name], token = login, self._cached_key(name, login.token)
 
         def key(was_refused: bool) -> str:
             found = token(was_refused)
@@ -156,10 +156,10 @@ class Keyring:
 
         return SeatAccess(base_url, key, {**login.headers, **headers}, subscription=True)
 
-    def _first_set(self, names: tuple[str, ...]) -> str | None:
+    def _first_set_var(self, names: tuple[str, ...]) -> str | None:
         return next((name for name in names if self._environ.get(name, "").strip()), None)
 
-    def _refreshing(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:
+    def _cached_key(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:
         """Return a function that gives a key, and fetches it again when it is old or has been refused.
 
         The first fetch is now, so that a broken one is bad input and not a fault.
@@ -196,5 +196,5 @@ class Keyring:
         return words[0]
 
 
-def _same_server(one: str, other: str) -> bool:
+def _is_same_server(one: str, other: str) -> bool:
     return urlsplit(one.lower())[:2] == urlsplit(other.lower())[:2]

@@ -203,7 +203,7 @@ class Host:
     def checkout_start(self, session: SandboxSession, task: Task, start: str) -> None:
         """Fill a session with a starting tree, as a git repository, and with the task's dependencies."""
         repository = self.tree_cache.checkout_as_repository(start)
-        if session.sandbox.has_overlays and self._is_large(task):
+        if session.sandbox.has_overlays and self._has_large_tree(task):
             session.add_lower_layer(session.tree, repository)
         else:
             copy_folder(repository, session.tree)
@@ -213,7 +213,7 @@ class Host:
     def checkout_tree(self, session: SandboxSession, task: Task, tree: Tree, blobs: BlobStore) -> None:
         """Fill a session with a changed version of the task's tree, and with the task's dependencies."""
         repo = self.tree_cache.tree(task.repo)
-        if not self._is_large(task):
+        if not self._has_large_tree(task):
             checkout_tree(tree, session.tree, blobs)
         elif session.sandbox.has_overlays:
             session.add_lower_layer(session.tree, self.tree_cache.checkout(task.repo))
@@ -237,7 +237,7 @@ class Host:
                 _require_intact(task_env)
         return task_env.dependencies
 
-    def _is_large(self, task: Task) -> bool:
+    def _has_large_tree(self, task: Task) -> bool:
         return len(self.tree_cache.tree(task.repo)) > LARGE_TREE_FILES  # by the task, so that all its arms are alike
 
     def _repair_environment(self, task: Task, damaged: TaskEnvironment) -> TaskEnvironment:

@@ -38,7 +38,7 @@ class CredentialForwarder:
         seats = {use: (n, a.base_url, dict(a.headers), a.subscription) for n, (use, a) in enumerate(found.items())}
         self.credentials = ForwardedCredentials(variables, dict(host.keyring.secrets), seats)
 
-    def key(self, number: int, fresh: bool) -> str | None:
+    def fetch_key(self, number: int, fresh: bool) -> str | None:
         """Return the key of the seat with this number in `credentials`, fetched anew if `fresh`."""
         return self._keys[number](fresh)
 
@@ -58,9 +58,9 @@ class ForwardedKeyring(Keyring):
         if (forwarded := self._credentials.seats.get(self.cache_key(name, phase))) is None:
             raise NoCredential(f"The driver has no credential for the seat {name}.")
         number, base_url, headers, subscription = forwarded
-        return SeatAccess(base_url, partial(self._key, name, number), headers, subscription)
+        return SeatAccess(base_url, partial(self._fetch_key, name, number), headers, subscription)
 
-    def _key(self, name: str, number: int, fresh: bool) -> str | None:
+    def _fetch_key(self, name: str, number: int, fresh: bool) -> str | None:
         key = self._fetch(number, fresh)
         self._remember_secret(name, key or "")
         return key

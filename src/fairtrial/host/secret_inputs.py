@@ -74,7 +74,7 @@ def refuse_secrets_in_inputs(experiment: Experiment, host: Host, blobs: BlobStor
 
 def warn_of_ordinary_values(experiment: Experiment, host: Host) -> None:
     """Warn of the variables that arms read whose values are ordinary text, and so are not scrubbed."""
-    if names := list(_ordinary_variables(experiment, host, _read_not_secret(host))):
+    if names := list(_unscrubbed_variables(experiment, host, _read_not_secret(host))):
         host.say(
             f"Warning: ordinary text is not kept out of the record, and that is the value of {join_names(names)}. "
             f"Give a secret a random value. To silence this, list the names in {NOT_SECRET_FILE}."
@@ -90,7 +90,7 @@ def _read_not_secret(host: Host) -> list[str]:
     return [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
 
 
-def _ordinary_variables(experiment: Experiment, host: Host, allowed: list[str]) -> dict[str, bool]:
+def _unscrubbed_variables(experiment: Experiment, host: Host, allowed: list[str]) -> dict[str, bool]:
     """Return the variables that arms read and that are not scrubbed, and whether each is named as a secret."""
     found: dict[str, bool] = {}
     for arm in experiment.arms_and_judge:
@@ -104,8 +104,8 @@ def _ordinary_variables(experiment: Experiment, host: Host, allowed: list[str]) 
 
 
 def _refuse_weak_secrets(experiment: Experiment, host: Host, allowed: list[str], earlier: Experiment | None) -> None:
-    settled = _ordinary_variables(earlier, host, allowed) if earlier else {}
-    for name, is_secret in _ordinary_variables(experiment, host, allowed).items():
+    settled = _unscrubbed_variables(earlier, host, allowed) if earlier else {}
+    for name, is_secret in _unscrubbed_variables(experiment, host, allowed).items():
         if is_secret and name not in settled:
             raise BadInput(
                 f"The value of {name} is ordinary text, so keeping it out of the record would also replace it in "

@@ -167,7 +167,7 @@ class CommitChange:
         starts = list(_DEFINITION_START.finditer(text))
         ends = [*(match.start() for match in starts[1:]), len(text)]
         spans = zip(starts, ends, strict=False)
-        return {match[1]: _strip_trailing_comments(text[match.start() : end]) for match, end in spans}
+        return {match[1]: _drop_last_comment_lines(text[match.start() : end]) for match, end in spans}
 
     def get_file_size(self, path: str) -> int:
         """Return a file's size in bytes after the commit."""
@@ -210,7 +210,7 @@ def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str
         raise CommitRejectedError(f"it is too large: {files}, and {format_count(sum(source), 'line')} of source")
 
 
-def _strip_trailing_comments(block: str) -> str:
+def _drop_last_comment_lines(block: str) -> str:
     """Return a definition's text without the trailing comments, which belong to the next definition."""
     lines = block.splitlines()
     while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):

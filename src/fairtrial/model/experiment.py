@@ -205,11 +205,11 @@ class Task(Value):
     harbor: HarborSettings | None = None
 
     @property
-    def is_pending(self) -> bool:
+    def needs_harbor_build(self) -> bool:
         """Whether a Harbor reference has yet to be made by running solve.sh. That is never so in a registration."""
         return any(reference.pending for reference in self.references)
 
-    def bare(self) -> "Task":
+    def with_image_only(self) -> "Task":
         """Return the task with its image but no dependencies, services or suite, for what runs beside its work."""
         return self.replace(suite=None, references=(), environment=Environment(image=self.environment.image))
 

@@ -17,7 +17,7 @@ from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment
 from fairtrial.planning import advice, forecast
 from fairtrial.planning.forecast import PilotData, estimate_prior, mean_cost_per_arm
-from fairtrial.record.folder import Record, read_record
+from fairtrial.record.folder import Record, open_frozen_record
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
@@ -147,7 +147,9 @@ def make_plan(folder: StrPath, record: StrPath | None, earlier: StrPath | None, 
         loaded = differences.list_instruction_files(experiment, project.blobs)
         differing, shared = differences.compare_arm_settings(experiment, project.blobs)
         warnings = [Finding(**finding.to_json()) for finding in input_warnings(experiment, project.blobs)]
-    pilot = _read_own_pilot(experiment, project.paths.record) if earlier is None else _read_earlier(experiment, earlier)
+    pilot = (
+        _read_own_pilot(experiment, project.paths.record) if earlier is None else _read_pilot_data(experiment, earlier)
+    )
     # A plan comes before the freeze that would refuse a secret, and is often pasted for others to read.
     differing = {name: {arm: _mask_secrets(name, v) for arm, v in by_arm.items()} for name, by_arm in differing.items()}
     shared = {name: _mask_secrets(name, value) for name, value in shared.items()}
@@ -178,9 +180,9 @@ def _read_own_pilot(experiment: Experiment, folder: Path) -> PilotData:
     return PilotData("the pilot", frozen.design.control, tuple(trials))
 
 
-def _read_earlier(experiment: Experiment, folder: StrPath) -> PilotData:
+def _read_pilot_data(experiment: Experiment, folder: StrPath) -> PilotData:
     paths = ExperimentPaths.from_folder(folder)
-    history = read_record(paths.root if (paths.root / "ledger.jsonl").exists() else paths.record).history
+    history = open_frozen_record(paths.root if (paths.root / "ledger.jsonl").exists() else paths.record).history
     frozen, finished = history.registration.experiment, analyse_if_finished(history)
     if frozen.simulated and not experiment.simulated:
         raise BadInput(f"{folder} is simulated, so it says nothing of a real agent. Leave out --from.")

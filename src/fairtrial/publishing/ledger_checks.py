@@ -20,7 +20,7 @@ from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment
 from fairtrial.record.contents import replayable_attempts
 from fairtrial.record.history import History
-from fairtrial.record.ledger import Defect, Ledger, LedgerLine, ScannedLine
+from fairtrial.record.ledger import Ledger, LedgerDefect, LedgerLine, ScannedLine
 from fairtrial.record.plausibility import check_history, check_registration, cpu_limit
 from fairtrial.trees.blobs import BlobStore
 
@@ -45,14 +45,14 @@ def check_hash_chain(folder: Path, result: Verification) -> HashChain | None:
     confirmed, confirmed_hash = ledger.read_head()
     chain = HashChain([], [], confirmed)
     for scanned in ledger.scan(confirmed):
-        if Defect.MERGE_CONFLICT in scanned.defects:
-            result.add_problem(f"ledger.jsonl, line {scanned.number} {Defect.MERGE_CONFLICT.value}")
+        if LedgerDefect.MERGE_CONFLICT in scanned.defects:
+            result.add_problem(f"ledger.jsonl, line {scanned.number} {LedgerDefect.MERGE_CONFLICT.value}")
             return None
-        if Defect.TOO_LONG in scanned.defects or len(chain.hashes) - len(chain.lines) > _MAX_DAMAGED_LINES:
+        if LedgerDefect.TOO_LONG in scanned.defects or len(chain.hashes) - len(chain.lines) > _MAX_DAMAGED_LINES:
             result.add_problem(f"ledger.jsonl is not a ledger from line {scanned.number} on.")
             break
-        if Defect.TORN in scanned.defects:
-            result.add_note(f"The ledger's last line {Defect.TORN.value}. It does not count.")
+        if LedgerDefect.TORN in scanned.defects:
+            result.add_note(f"The ledger's last line {LedgerDefect.TORN.value}. It does not count.")
             break
         chain.hashes.append(scanned.hash)
         if line := _check_line(scanned, result):
@@ -79,7 +79,7 @@ def _check_line(scanned: ScannedLine, result: Verification) -> LedgerLine | None
         where += f" ({kind} of {str(data['trial'])[:200]})" if has_trial else f" ({kind})"
     for defect in scanned.defects:
         # One removed line misnumbers all that follow, and is one problem.
-        if not (defect is Defect.OUT_OF_ORDER and scanned.is_linked and result.problems):
+        if not (defect is LedgerDefect.OUT_OF_ORDER and scanned.is_linked and result.problems):
             result.add_problem(f"{where} {defect.value}.")
     line = scanned.parse()
     if scanned.fields and not line:

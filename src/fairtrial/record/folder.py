@@ -84,7 +84,7 @@ class RecordWriter(Record):
         with self._lock:
             self._write_using_reserve(lambda: self.history.add(self.ledger.append(entry)))
 
-    def register(self, entry: entries.FreezeEntry, source: BlobStore) -> None:
+    def append_registration(self, entry: entries.FreezeEntry, source: BlobStore) -> None:
         """Save a freeze, amendment or regrade: its content from `source`, its ledger line and PREREGISTRATION.md."""
         with _attribute_full_disk(self.folder):
             self.blobs.copy_durably([*entry.registration.required_blobs(source), entry.document], source)
@@ -182,7 +182,7 @@ def _attribute_full_disk(folder: Path) -> Iterator[None]:
         raise
 
 
-def read_record(folder: Path) -> Record:
+def open_frozen_record(folder: Path) -> Record:
     """Open a record for reading. Raise BadInput if nothing has been frozen there."""
     if not folder.parent.is_dir():
         raise BadInput(f"There is no folder {folder.parent}. Name an experiment's folder.")
@@ -193,7 +193,7 @@ def read_record(folder: Path) -> Record:
 
 
 @contextmanager
-def write_record(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[RecordWriter]:
+def open_record_writer(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[RecordWriter]:
     """Lock a record, making its folder if need be, and open it for writing. `say` is given any warnings."""
     try:
         with _lock_record(folder):

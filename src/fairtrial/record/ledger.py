@@ -33,7 +33,7 @@ class LedgerLine(NamedTuple):
     entry: LedgerEntry
 
 
-class Defect(Enum):
+class LedgerDefect(Enum):
     """A way in which a line of the ledger can be wrong. Each value completes a sentence that begins "Line 3"."""
 
     TOO_LONG = f"is longer than {limits.format_megabytes(limits.LEDGER_LINE_BYTES)}"
@@ -54,7 +54,7 @@ class ScannedLine:
 
     number: int
     size: int
-    defects: list[Defect] = field(default_factory=list)
+    defects: list[LedgerDefect] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)  # empty if the line is malformed
     hash: str = ""  # as computed, not as the line claims
     is_linked: bool = False  # it names the hash of the line before it, whatever its own number
@@ -87,12 +87,12 @@ class Ledger:
                 number += 1
                 line = ScannedLine(number, len(raw))
                 if raw.startswith(b"<<<<<<<"):
-                    line.defects.append(Defect.MERGE_CONFLICT)
+                    line.defects.append(LedgerDefect.MERGE_CONFLICT)
                 if len(raw) == limits.LEDGER_LINE_BYTES:
-                    line.defects.append(Defect.TOO_LONG)
+                    line.defects.append(LedgerDefect.TOO_LONG)
                 # A power cut can leave any block of the last line as zeros.
                 elif number > confirmed and (not raw.endswith(b"\n") or (b"\0" in raw and not file.peek(1))):
-                    line.defects.append(Defect.TORN)
+                    line.defects.append(LedgerDefect.TORN)
                 else:
                     previous = _decode_line(line, raw, previous)
                 yield line
@@ -102,7 +102,7 @@ class Ledger:
         self.length, self.head, self._size = 0, _INITIAL_HASH, 0
         confirmed, confirmed_hash = self.read_head()
         for scanned in self.scan(confirmed):
-            if Defect.TORN in scanned.defects:
+            if LedgerDefect.TORN in scanned.defects:
                 break
             line = self._parse_or_raise(scanned)
             if line.number == confirmed and scanned.hash != confirmed_hash:
@@ -157,8 +157,8 @@ class Ledger:
         if not scanned.defects and (line := scanned.parse()):
             return line
         where = f"{self.path}, line {scanned.number}"
-        if Defect.MERGE_CONFLICT in scanned.defects:
-            raise CheckFailed(f"{where} {Defect.MERGE_CONFLICT.value}")
+        if LedgerDefect.MERGE_CONFLICT in scanned.defects:
+            raise CheckFailed(f"{where} {LedgerDefect.MERGE_CONFLICT.value}")
         if scanned.defects:
             raise self._damage_error(scanned.defects[0].value)
         version, kind = scanned.fields["format"], str(scanned.fields["kind"])[:40]
@@ -192,12 +192,12 @@ def _decode_line(line: ScannedLine, raw: bytes, previous: str) -> str:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         fields = {}
     if not fields.keys() >= {"n", "time", "kind", "format", "prev", "data"}:
-        line.defects.append(Defect.MALFORMED)
+        line.defects.append(LedgerDefect.MALFORMED)
         return ""
     line.fields, line.hash = fields, computed
     if claimed != computed:
-        line.defects.append(Defect.WRONG_HASH)
+        line.defects.append(LedgerDefect.WRONG_HASH)
     line.is_linked = fields["prev"] == previous
     if not line.is_linked or fields["n"] != line.number:
-        line.defects.append(Defect.OUT_OF_ORDER)
+        line.defects.append(LedgerDefect.OUT_OF_ORDER)
     return claimed

@@ -28,7 +28,7 @@ class ModelPins:
             for trial in plan_trials(self._experiment):
                 for attempt in history.counted_attempts(trial.id):
                     if attempt.outcome:
-                        self._pin(trial.arm, attempt.outcome, attempt.seats)
+                        self._remember_models(trial.arm, attempt.outcome, attempt.seats)
         self._pinned_earlier = set(self._served)
 
     def check_and_pin(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> Fault | None:
@@ -40,10 +40,10 @@ class ModelPins:
             for phase, served in self._models_by_phase(arm, outcome):
                 if problem := self._describe_shared_model(arm, phase, served):
                     return Fault(kind=FaultKind.WRONG_MODEL, detail=problem)
-            self._pin(arm, outcome, seats)
+            self._remember_models(arm, outcome, seats)
         return None
 
-    def _pin(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> None:
+    def _remember_models(self, arm: str, outcome: TrialOutcome, seats: dict[str, str]) -> None:
         for seat, names in self._models_by_seat(outcome, seats):
             self._served[names.requested].setdefault(seat, names.served)
         for phase, served in self._models_by_phase(arm, outcome):

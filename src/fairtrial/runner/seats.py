@@ -45,7 +45,7 @@ class SeatPool:
     def acquire(self, trial: PlannedTrial, phases: Sequence[Phase]) -> Iterator[SeatsByPhase | None]:
         """Wait for a seat for each phase, and hold them. Yield None if one has no quota or the run is halted."""
         with self._changed:
-            while (chosen := self._choose(trial, phases)) and not all(map(self._is_available, chosen.values())):
+            while (chosen := self._choose_seat(trial, phases)) and not all(map(self._is_available, chosen.values())):
                 self._changed.wait(0.1)
             held = set(chosen.values()) if chosen else set()
             self._busy.update(held)
@@ -95,7 +95,7 @@ class SeatPool:
         with self._changed:
             self._quota_due = {seat: due for seat, due in self._quota_due.items() if due > time.monotonic()}
 
-    def _choose(self, trial: PlannedTrial, phases: Sequence[Phase]) -> SeatsByPhase | None:
+    def _choose_seat(self, trial: PlannedTrial, phases: Sequence[Phase]) -> SeatsByPhase | None:
         chosen = {}
         for phase in phases:
             if not phase.seats:

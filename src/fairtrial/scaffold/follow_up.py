@@ -19,7 +19,7 @@ from fairtrial.config.schema import GitFolder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.model.experiment import Experiment
-from fairtrial.record.folder import read_record
+from fairtrial.record.folder import open_frozen_record
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths
@@ -31,7 +31,7 @@ _INPUTS_FOLDER = "inputs"
 def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
     """Copy an earlier experiment to `folder` with a new seed and number of repeats. Return a note on its size."""
     paths = ExperimentPaths.from_folder(earlier, record)
-    history = read_record(paths.record).history
+    history = open_frozen_record(paths.record).history
     experiment, finished = history.registration.experiment, analyse_if_finished(history)
     size = size_follow_up(*finished) if finished else None
     seed = experiment.design.seed

@@ -132,14 +132,16 @@ def interaction_p(
         weights = np.abs(np.outer(np.eye(rows)[row] - 1 / rows, np.eye(columns)[column] - 1 / columns))
         residuals = by_task[:, row, column]
         if form == "across":
-            ps.append(_across_p(residuals / (weights.sum() / 2), bounded))
+            ps.append(_p_across_tasks(residuals / (weights.sum() / 2), bounded))
         else:
-            ps.append(_within_p(abs(float(residuals.sum())), weights / means.shape[1], variances, sizes, bounded))
+            ps.append(_p_within_tasks(abs(float(residuals.sum())), weights / means.shape[1], variances, sizes, bounded))
     known = [p for p in ps if p is not None]
     return min(1.0, max(SMALLEST_P, min(known) * len(ps))) if known else None
 
 
-def _within_p(total: float, weights: FloatArray, variances: FloatArray, sizes: IntArray, bounded: bool) -> float | None:
+def _p_within_tasks(
+    total: float, weights: FloatArray, variances: FloatArray, sizes: IntArray, bounded: bool
+) -> float | None:
     terms = weights**2 * variances / sizes
     variance = float(terms.sum())
     if bounded:
@@ -151,7 +153,7 @@ def _within_p(total: float, weights: FloatArray, variances: FloatArray, sizes: I
     return float(2 * stdtr(df, -total / math.sqrt(variance)))
 
 
-def _across_p(residuals: FloatArray, bounded: bool) -> float | None:
+def _p_across_tasks(residuals: FloatArray, bounded: bool) -> float | None:
     """Return the p for one residual from its value on each task, scaled to lie in [−1, 1] if `bounded`."""
     tasks, total = len(residuals), abs(float(residuals.sum()))
     variance = tasks * float(residuals.var(ddof=1))

@@ -85,12 +85,12 @@ class OverlayReader:
         return {n: s for n, s in found.items() if s is None or not (stat.S_ISCHR(s.st_mode) and s.st_rdev == 0)}
 
 
-class _Everything:
+class _ContainsEverything:
     def __contains__(self, _: object) -> bool:
         return True
 
 
-KEEP_EVERYTHING: Container[str] = _Everything()  # as `keep`, it leaves out nothing but .git
+KEEP_EVERYTHING: Container[str] = _ContainsEverything()  # as `keep`, it leaves out nothing but .git
 
 
 def walk_folder(

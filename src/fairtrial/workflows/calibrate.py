@@ -31,7 +31,7 @@ from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
 def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
     """Make the starting trees and references of the project's Harbor tasks. Return the tasks that fail."""
-    if not any(task.is_pending for task in project.experiment.tasks):
+    if not any(task.needs_harbor_build for task in project.experiment.tasks):
         return {}
     project.experiment, failed = prepare.prepare_harbor_tasks(project.experiment, project.blobs, project.host)
     return failed

@@ -51,7 +51,7 @@ def freeze(project: Project, record: RecordWriter) -> None:
     if not record.is_frozen:
         registration = build_registration(project, None)
         document = store_preregistration(project, registration, record.history, None)
-        record.register(entries.FreezeEntry(registration=registration, document=document), project.blobs)
+        record.append_registration(entries.FreezeEntry(registration=registration, document=document), project.blobs)
         project.progress.say(f"Froze the design: {record.folder / PREREGISTRATION_FILE}")
         for warning in registration.all_warnings():
             project.progress.say(f"Warning ({warning.code}): {warning.message}")
@@ -86,7 +86,7 @@ def amend(project: Project, record: RecordWriter, reason: str) -> entries.Amendm
     amendment = describe_amendment(history, registration, changed, reason)
     document = store_preregistration(project, registration, history, amendment)
     entry = entries.AmendEntry(registration=registration, document=document, amendment=amendment)
-    record.register(entry, project.blobs)
+    record.append_registration(entry, project.blobs)
     if record.history.attempts:
         write_result_page(record)  # the page must not go on showing trials that no longer count
     return amendment
@@ -247,7 +247,7 @@ def regrade(project: Project, record: RecordWriter, reason: str) -> entries.Amen
     preview.add(LedgerLine(record.ledger.length + 1, "", entry))
     amendment = amendment.replace(after=current_verdicts(build_table(preview)))
     document = store_preregistration(project, new, history, amendment)
-    record.register(entry.replace(amendment=amendment, document=document), project.blobs)
+    record.append_registration(entry.replace(amendment=amendment, document=document), project.blobs)
     return amendment
 
 

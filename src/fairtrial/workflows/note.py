@@ -12,7 +12,7 @@ def add_note(paths: ExperimentPaths, trial: str, text: str, about: str | None = 
     """Append a reader's remark on a judged trial to the ledger, and draw the report again."""
     if not 0 < len(text.strip()) <= _MAX_NOTE_CHARACTERS:
         raise BadInput(f"--text must have from 1 to {_MAX_NOTE_CHARACTERS:,} characters.")
-    with open_project(paths) as project, project.write_record(must_exist=True) as record:
+    with open_project(paths) as project, project.open_writer(must_exist=True) as record:
         history = record.history
         graded = filter(None, map(history.graded_attempt, history.attempts))
         judged = {a.trial: (a.number, a.outcome.judgement) for a in graded if a.outcome and a.outcome.judgement}

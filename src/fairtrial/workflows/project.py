@@ -18,7 +18,7 @@ from fairtrial.harbor import prepare
 from fairtrial.host.host import Host
 from fairtrial.host.readiness import check_agents, load_secrets
 from fairtrial.model.experiment import Experiment, Task
-from fairtrial.record.folder import Record, RecordWriter, read_record, write_record
+from fairtrial.record.folder import Record, RecordWriter, open_frozen_record, open_record_writer
 from fairtrial.sandbox.registry import check_sandbox_name, choose_sandbox
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache
@@ -68,12 +68,12 @@ class Project:
         return self.create_host(self.experiment.sandbox, [*folders, *sources], self.experiment.tasks)
 
     @contextmanager
-    def write_record(self, *, must_exist: bool = False) -> Iterator[RecordWriter]:
+    def open_writer(self, *, must_exist: bool = False) -> Iterator[RecordWriter]:
         """Lock the record, and give a writer for it until the `with` block ends."""
         self.experiment  # noqa: B018  (a folder that does not load gets no record)
         if must_exist:
-            read_record(self.paths.record)
-        with write_record(self.paths.record, self.progress.say) as record:
+            open_frozen_record(self.paths.record)
+        with open_record_writer(self.paths.record, self.progress.say) as record:
             yield record
 
     def scrub_user_text(self, text: str, option: str) -> str:

@@ -15,7 +15,7 @@ from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record.archive import unpack
-from fairtrial.record.folder import Record, RecordWriter, read_record
+from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
 from fairtrial.report.csv_format import render_csv
 from fairtrial.report.document import render_markdown, render_text
@@ -41,7 +41,7 @@ def open_record(paths: ExperimentPaths) -> Iterator[Record]:
         for name in ("ledger.jsonl", "blobs", "trials"):
             if (folder / name).is_symlink():
                 raise CheckFailed(f"{folder / name} is a link, and a record holds only plain files.")
-        record = read_record(folder)
+        record = open_frozen_record(folder)
         check_history(record.history)
         yield record
 

@@ -49,7 +49,7 @@ def _run_driver(
         raise BadInput("--cluster is empty. Give the scheduler's address, such as tls://head:8786.")
     if options.cluster and not find_spec("distributed"):
         raise BadInput('--cluster needs Dask. In fairtrial\'s folder, install it with: pip install ".[cluster]"')
-    with open_project(paths, progress) as project, project.write_record() as record:
+    with open_project(paths, progress) as project, project.open_writer() as record:
         if record.is_frozen:
             freeze(project, record)
             if not options.pilot and is_complete(record):

@@ -16,7 +16,7 @@ def find_calibration_warnings(table: Table, comparisons: Sequence[Comparison]) -
 
 def find_post_hoc_changes(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of amendments and regrades that were made once scores could be seen."""
-    for facts in table.run.amendments:
+    for facts in table.run_facts.amendments:
         amendment, day = facts.summary, facts.summary.time[:10]
         if amendment.after_data and amendment.set_aside:
             yield Finding(
@@ -43,7 +43,7 @@ def find_isolation_gaps(table: Table, comparisons: Sequence[Comparison]) -> Iter
     """Warn of trials that had no sandbox or an open network, and so could have read the answers."""
     if table.registration is None:
         return
-    experiment, exposed = table.registration.experiment, table.run.unsandboxed_attempts
+    experiment, exposed = table.registration.experiment, table.run_facts.unsandboxed_attempts
     if exposed or experiment.sandbox == "none":
         yield Finding(
             code="unisolated",
@@ -57,7 +57,9 @@ def find_isolation_gaps(table: Table, comparisons: Sequence[Comparison]) -> Iter
 
 def find_rebuilt_environments(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of tasks that did not run on the very image and dependencies that were calibrated."""
-    if tasks := sorted(table.run.rebuilt_tasks | {trial.task for trial in table.graded if "rebuilt" in trial.flags}):
+    if tasks := sorted(
+        table.run_facts.rebuilt_tasks | {trial.task for trial in table.graded if "rebuilt" in trial.flags}
+    ):
         yield Finding(
             code="rebuilt",
             message=f"The image or the dependencies of {join_names(tasks)} were built again after calibration, or by "

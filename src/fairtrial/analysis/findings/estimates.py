@@ -47,7 +47,7 @@ def find_averages_that_mislead(table: Table, comparisons: Sequence[Comparison]) 
                     f"large trials make its mean {ratio:.3g} times. The verdict is on the typical trial.",
                 )
         has_few_tasks = 1 < len(table.tasks) <= _MAX_TASKS_FOR_MIXED_EFFECTS
-        if comparison.scale == "difference" and table.form == "within" and has_few_tasks:
+        if comparison.scale == "difference" and table.analysis_form == "within" and has_few_tasks:
             pairs = paired_values_at_look(table, arm, metric, comparison.looks[-1].size)
             signs = Counter(_sign_of_clear_difference(table, pair) for pair in pairs)
             if signs[1] and signs[-1]:

@@ -58,7 +58,7 @@ def find_unsteady_grader(table: Table, comparisons: Sequence[Comparison]) -> Ite
     if table.registration is None:
         return
     sentences = []
-    if failed := [t.task for t in table.trials for kind in table.run.faults[t.id] if kind is FaultKind.GRADER]:
+    if failed := [t.task for t in table.trials for kind in table.run_facts.faults[t.id] if kind is FaultKind.GRADER]:
         sentences.append(
             f"The reference of {join_names(sorted(set(failed)))} failed its own suite "
             f"{format_count(len(failed), 'time')} during the run. Nothing was scored then. To check the other grades, "
@@ -77,7 +77,7 @@ def _list_same_work_with_two_grades(table: Table, starts: dict[str, dict[str, st
     """Return "A against B", naming two trials, for each delivered tree that has more than one grade."""
     grades: dict[tuple[str | None, ...], dict[object, str]] = defaultdict(dict)  # work -> grade -> its first trial
     for trial in table.graded:
-        outcome = table.run.outcomes[trial.id]
+        outcome = table.run_facts.outcomes[trial.id]
         if outcome.grade:
             work = (trial.task, starts[trial.task][trial.arm], outcome.delivered, outcome.packages)
             grades[work].setdefault(frozenset(outcome.grade.layers.items()), trial.id)

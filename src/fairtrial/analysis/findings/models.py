@@ -20,7 +20,7 @@ def find_model_mismatches(table: Table, comparisons: Sequence[Comparison]) -> It
     if table.registration is None:
         return
     yield from _check_aliased_answers(table)
-    if table.run.seat_settings:
+    if table.run_facts.seat_settings:
         yield from _check_alias_changes(table, table.registration.experiment)
     yield from _check_served_models(table, table.registration.experiment)
     if which := describe_flagged(table, "model-switched"):
@@ -33,10 +33,14 @@ def find_model_mismatches(table: Table, comparisons: Sequence[Comparison]) -> It
 
 def _check_aliased_answers(table: Table) -> Iterator[Finding]:
     cases = []
-    for phase in (phase for outcome in table.run.outcomes.values() for phase in outcome.phases):
+    for phase in (phase for outcome in table.run_facts.outcomes.values() for phase in outcome.phases):
         for names in phase.models:
             if names.requested and not is_requested_model(names.requested, names.served):
-                price = f", priced as {names.requested}" if table.run.prices.uses_requested_price(names.served) else ""
+                price = (
+                    f", priced as {names.requested}"
+                    if table.run_facts.prices.uses_requested_price(names.served)
+                    else ""
+                )
                 cases.append(f"{names.served} for {names.requested} on the seat {phase.seat}{price}")
     if cases:
         yield Finding(
@@ -52,8 +56,8 @@ def _check_alias_changes(table: Table, experiment: Experiment) -> Iterator[Findi
     unchecked = set()
     for trial in table.graded:
         declared = {phase.name: phase.model for phase in experiment.arm(trial.arm).phases}
-        for phase in table.run.outcomes[trial.id].phases:
-            seat = table.run.seat_settings[trial.id].get(phase.seat or "")
+        for phase in table.run_facts.outcomes[trial.id].phases:
+            seat = table.run_facts.seat_settings[trial.id].get(phase.seat or "")
             if seat and (model := declared.get(phase.name)):
                 sent[phase.seat or "", model].add(resolve_seat_alias(model, seat.models))
                 if phase.usage and not phase.models:
@@ -69,7 +73,7 @@ def _check_alias_changes(table: Table, experiment: Experiment) -> Iterator[Findi
 
 def _check_served_models(table: Table, experiment: Experiment) -> Iterator[Finding]:
     """Warn of an arm that was served by several models, and of arms that should differ but were served by the same."""
-    served = table.run.served_models
+    served = table.run_facts.served_models
     phases = {(arm.name, phase.name): phase for arm in experiment.arms for phase in arm.phases}
     for (arm, phase), models in served.items():
         if not all(is_same_model_name(models[0], model) for model in models):
@@ -164,7 +168,7 @@ def find_unmetered_costs(table: Table, comparisons: Sequence[Comparison]) -> Ite
     for trial in table.graded:
         if any(trial.metrics.get(f"{phase}.output_tokens") is not None for phase in trial.seats):
             metered.add(trial.arm)
-    arms, unconfined = table.registration.experiment.arms, table.run.unsandboxed_attempts > 0
+    arms, unconfined = table.registration.experiment.arms, table.run_facts.unsandboxed_attempts > 0
     if names := [arm.name for arm in arms if arm.name in metered and (unconfined or arm.network != "model")]:
         yield Finding(
             code="unmetered",

@@ -120,7 +120,12 @@ def find_undelivered_treatments(table: Table, comparisons: Sequence[Comparison])
 
 
 def _audits_of_flagged(table: Table, flag: str) -> list[PhaseAudit]:
-    return [phase.audit for outcome in table.run.outcomes.values() if flag in outcome.flags for phase in outcome.phases]
+    return [
+        phase.audit
+        for outcome in table.run_facts.outcomes.values()
+        if flag in outcome.flags
+        for phase in outcome.phases
+    ]
 
 
 def _in_brackets(details: Iterable[str]) -> str:
@@ -142,7 +147,7 @@ def find_idle_methods(table: Table, comparisons: Sequence[Comparison]) -> Iterat
 
 
 def _name_idle_methods(table: Table, trial: Trial) -> list[str]:
-    outcome = table.run.outcomes.get(trial.id)
+    outcome = table.run_facts.outcomes.get(trial.id)
     phases = [phase.audit.acted for phase in outcome.phases] if outcome else []
     idle_once = {method for acted in phases for method, did_act in acted.items() if did_act is False}
     return [f"The method {name}" for name in idle_once if not any(acted.get(name) for acted in phases)] or ["A method"]
@@ -176,7 +181,7 @@ def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Itera
     """Warn of an arm that met many more faults than another, since its retries may have hidden its own failures."""
     faults = Counter(dict.fromkeys(table.arms, 0))
     for trial in table.trials:
-        faults[trial.arm] += sum(kind not in _OPERATOR_FAULTS for kind in table.run.faults.get(trial.id, ()))
+        faults[trial.arm] += sum(kind not in _OPERATOR_FAULTS for kind in table.run_facts.faults.get(trial.id, ()))
     (most_arm, most), *_, (least_arm, least) = faults.most_common()
     # The last test allows for the gap that chance leaves between two counts with one rate.
     if most >= 3 and most >= 2 * least and (most - least) ** 2 >= 3 * (most + least):

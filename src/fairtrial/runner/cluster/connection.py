@@ -154,7 +154,7 @@ class TaskChannel:
             message = pickle.loads(self._wait_for(self._inbox.get(asynchronous=True)))
             if not (self.blobs and isinstance(message, _BlobRequest)):
                 return message
-            self.send(_read_pieces(self.blobs, *message))
+            self.send(_read_blob_pieces(self.blobs, *message))
 
     def ask(self, message: object) -> Any:
         """Send a message and return the answer. Several threads may ask at once."""
@@ -196,7 +196,7 @@ class TaskChannel:
             return future.result()
 
 
-def _read_pieces(blobs: BlobStore, names: Sequence[str], offset: int) -> list[_BlobPiece]:
+def _read_blob_pieces(blobs: BlobStore, names: Sequence[str], offset: int) -> list[_BlobPiece]:
     """Return as much of the blobs as fits in a message, the first from `offset` on."""
     pieces, space = [], _MAX_MESSAGE_BYTES
     for name in names:

@@ -104,7 +104,7 @@ class ClusterExecutor:
                 self._client.unsubscribe_topic("all")
 
     def jobs(self) -> int:
-        threads = max(1, sum(self._fit_workers().values()))
+        threads = max(1, sum(self._usable_workers().values()))
         return min(threads, self._options.jobs or threads)
 
     def max_submitted(self) -> int:
@@ -115,7 +115,7 @@ class ClusterExecutor:
         self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
     ) -> TrialOutcome:
         while not self._stop.halted.is_set():
-            refused, refusals, fit = set(self._refusals), self._describe_refusals(), list(self._fit_workers())
+            refused, refusals, fit = set(self._refusals), self._describe_refusals(), list(self._usable_workers())
             if refusals and not fit:
                 self._halt(f"no fit worker is left.\n{refusals}".removesuffix("."))
                 break
@@ -129,17 +129,17 @@ class ClusterExecutor:
                         raise FaultError(FaultKind.LOST_WORKER, f"its task failed with {type(task.failure).__name__}")
         raise FaultError(FaultKind.INTERRUPTED, "no worker took it")
 
-    def _fit_workers(self) -> dict[str, int]:
+    def _usable_workers(self) -> dict[str, int]:
         return {address: threads for address, threads in self._threads.items() if address not in self._refusals}
 
     def _describe_refusals(self) -> str:
         present = [(address, why) for address, why in self._refusals.copy().items() if address in self._threads]
         return "\n".join(f"The worker {address} is refused. {why}" for address, why in present)
 
-    def _refuse(self, address: str, why: str) -> None:
+    def _refuse_worker(self, address: str, why: str) -> None:
         if address not in self._refusals:
             self._refusals[address] = why
-            if self._is_running and self._fit_workers():
+            if self._is_running and self._usable_workers():
                 self._progress.say(f"Going on without the worker {address}. {why}")
 
     def _list_workers(self) -> dict[str, int]:
@@ -169,7 +169,7 @@ class ClusterExecutor:
         self._check_new_workers()
         if refusals := self._describe_refusals():
             raise BadInput(refusals)
-        if fit := self._fit_workers():
+        if fit := self._usable_workers():
             jobs = format_count(self.jobs(), "trial")
             self._progress.say(f"Running on {format_count(len(fit), 'worker')}, {jobs} at a time.")
 
@@ -185,7 +185,7 @@ class ClusterExecutor:
             self._run_task("check-worker", task)
         if address and task.failure:
             cannot_load = f"It cannot load fairtrial ({type(task.failure).__name__}). Install {code_version()} there."
-            self._refuse(address, str(task.failure) if isinstance(task.failure, BadInput) else cannot_load)
+            self._refuse_worker(address, str(task.failure) if isinstance(task.failure, BadInput) else cannot_load)
 
     @contextmanager
     def _halt_if_scheduler_is_lost(self) -> Iterator[None]:
@@ -210,7 +210,7 @@ class ClusterExecutor:
             arguments = (function, key, self._client.id, code_version())
             with catch_dask_errors():
                 task.future = self._client.submit(operator.call, *arguments, key=key, workers=task.allowed_workers)
-            return self._converse(task, channel)
+            return self._answer_until_end(task, channel)
         except _NotStarted:
             return None
         finally:
@@ -218,7 +218,7 @@ class ClusterExecutor:
                 task.future.release()  # which cancels the task, if it still runs
             channel.close(clear=True)
 
-    def _converse(self, task: _SubmittedTask, channel: TaskChannel) -> TrialOutcome | None:
+    def _answer_until_end(self, task: _SubmittedTask, channel: TaskChannel) -> TrialOutcome | None:
         """Answer a task's messages, up to the one that says how it ended."""
         message = channel.receive()
         while message[0] != "end":
@@ -232,7 +232,7 @@ class ClusterExecutor:
             if task.future and not task.cancelled_at:
                 task.future.exception(timeout=5)
         if isinstance(result, FairtrialError):
-            self._refuse(task.worker, str(result))
+            self._refuse_worker(task.worker, str(result))
             if task.has_reported:
                 raise FaultError(FaultKind.SANDBOX, "its worker was refused")
             return None
@@ -263,7 +263,7 @@ class ClusterExecutor:
                 return self._inputs(name)
             case "key", number, fresh if task.may_have_keys:
                 try:
-                    return self._forwarder.key(number, fresh)
+                    return self._forwarder.fetch_key(number, fresh)
                 except Exception as error:
                     return connection.make_error_sendable(error)
             case "event", event if task.emit:

@@ -110,7 +110,7 @@ class _RunState:
             self.exits.close()
 
 
-def _join_run(client: Client, driver: str) -> _RunState:
+def _acquire_run_state(client: Client, driver: str) -> _RunState:
     with _lock:
         if (state := _runs.get(driver)) is None:
             state = _runs[driver] = _RunState()
@@ -143,13 +143,13 @@ class _WorkerTask:
 
     def __init__(self, client: Client, key: str) -> None:
         self._client, self._cancelled = client, _TaskCancelled(key)
-        self._channel = TaskChannel(client, key, self._check_wait, is_driver=False)
+        self._channel = TaskChannel(client, key, self._raise_if_overdue, is_driver=False)
         self._last_wanted = time.monotonic()
 
     def run(self, driver: str) -> None:
         try:
             if self._channel.claim_token():
-                self._run_claimed(_join_run(self._client, driver))
+                self._run_claimed(_acquire_run_state(self._client, driver))
         finally:
             self._channel.close(clear=self._channel.is_broken)
 
@@ -176,7 +176,7 @@ class _WorkerTask:
         """Return the run's config and a host for this task. The first task checks that the machine is fit."""
         with state.setup_lock:
             if state.setup:
-                return state.setup[0], self._own_copy(*state.setup)
+                return state.setup[0], self._host_for_task(*state.setup)
             config: WorkerConfig = self._ask("config")
             folder = state.exits.enter_context(scratch_folder())
             hidden = [*config.hidden, Path.home(), ensure_cache_folder(), scratch_root(), Path(__file__).parents[2]]
@@ -185,7 +185,7 @@ class _WorkerTask:
                 tree_cache = TreeCache(folder / "trees", _input_store())
             shared = Host(sandbox, folder, self._cancelled.is_set, tree_cache, root=folder)
             state.exits.callback(shared.close)
-            host = self._own_copy(config, shared)
+            host = self._host_for_task(config, shared)
             try:
                 load_secrets(config.registration.experiment, host)
             except BadInput as error:
@@ -194,7 +194,7 @@ class _WorkerTask:
             state.setup = config, shared
             return config, host
 
-    def _own_copy(self, config: WorkerConfig, shared: Host) -> Host:
+    def _host_for_task(self, config: WorkerConfig, shared: Host) -> Host:
         """Return a copy of the run's host that stops with this task, and uses its channel for messages and keys."""
         host = shared.with_stop_check(self._cancelled.is_set)
         host.say = partial(self._ask, "say")
@@ -237,7 +237,7 @@ class _WorkerTask:
             raise answer
         return answer
 
-    def _check_wait(self, seconds: float) -> None:
+    def _raise_if_overdue(self, seconds: float) -> None:
         """Raise ChannelClosed if the driver has taken too long to answer."""
         if not self._cancelled.is_set():
             self._last_wanted = time.monotonic()

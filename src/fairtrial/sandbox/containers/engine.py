@@ -57,7 +57,7 @@ class ContainerEngine:
             raise SandboxUnavailable(f"{name} is not installed. {_INSTALL_HINTS[name]}")
         self.name, self.command = name, [program]
         self.ulimit_options: list[str] = []
-        asked = self.call("info", "--format", "{{json .}}")
+        asked = self.run_cli("info", "--format", "{{json .}}")
         try:
             self._parse_info(json.loads(asked.stdout))
         except (ValueError, KeyError, TypeError):
@@ -65,7 +65,7 @@ class ContainerEngine:
             raise SandboxUnavailable(f"{name} does not answer ({output}). {_START_HINTS[name]}") from None
         self._find_working_options()
 
-    def call(self, *arguments: str, given: bytes = b"", timeout: float = 120) -> subprocess.CompletedProcess[bytes]:
+    def run_cli(self, *arguments: str, given: bytes = b"", timeout: float = 120) -> subprocess.CompletedProcess[bytes]:
         """Run one engine command. If it cannot start or times out, return exit code 125 and do not raise."""
         argv = [*self.command, *arguments]
         try:
@@ -75,7 +75,7 @@ class ContainerEngine:
 
     def inspect_image(self, image: str) -> dict[str, Any] | None:
         """Return the engine's description of a local image, or None if it has no such image."""
-        asked = self.call("image", "inspect", "--", image)
+        asked = self.run_cli("image", "inspect", "--", image)
         return None if asked.returncode else dict(json.loads(asked.stdout)[0])
 
     def run_options(self, processes: int) -> list[str]:
@@ -127,7 +127,7 @@ class ContainerEngine:
     def _find_working_options(self) -> None:
         """Try options until a container starts. To find no program in an empty image shows that all else worked."""
         if self.inspect_image(_EMPTY_IMAGE) is None:
-            self.call("import", "-", _EMPTY_IMAGE, given=_empty_archive())
+            self.run_cli("import", "-", _EMPTY_IMAGE, given=_empty_archive())
         choice_file, program = ensure_cache_folder() / f"{self.name}-options", self.command[0]
         problems: list[str] = []
         choices = list(self._candidate_options())
@@ -137,7 +137,7 @@ class ContainerEngine:
         for choice in choices:
             self.command, self.ulimit_options = [program, *choice[0]], choice[1]
             options = self.run_options(limits.PROCESSES)
-            tried = self.call("run", "--rm", "--network=none", *options, _EMPTY_IMAGE, "/absent")
+            tried = self.run_cli("run", "--rm", "--network=none", *options, _EMPTY_IMAGE, "/absent")
             if tried.returncode == _NOT_FOUND_EXIT_CODE and b"/absent" in tried.stderr:
                 if problems:
                     write_atomically(choice_file, repr(choice).encode())
@@ -209,7 +209,7 @@ class ImageStore:
         def pull() -> None:
             self.say(f"Pulling {name}.")
             what = f"pull {name}. Check its name, or pull it yourself"
-            self._call_or_raise(what, "pull", "--quiet", _full_name(name))
+            self._call_or_raise(what, "pull", "--quiet", _full_image_name(name))
 
         return self.find_or_make(name, f"The image {name}", pull)
 
@@ -243,13 +243,13 @@ class ImageStore:
         return lock_cache_entry(ensure_cache_folder() / "images" / digest_json([self.engine.name, name])[:32])
 
     def _call_or_raise(self, what: str, *arguments: str) -> None:
-        done = self.engine.call(*arguments, timeout=limits.SETUP_SECONDS)
+        done = self.engine.run_cli(*arguments, timeout=limits.SETUP_SECONDS)
         if done.returncode:
             output = output_tail(done.stdout, done.stderr, lines=12).splitlines()
             raise BadInput(f"{self.engine.name} could not {what}." + "".join(f"\n    | {line}" for line in output))
 
 
-def _full_name(name: str) -> str:
+def _full_image_name(name: str) -> str:
     """Add docker.io/ to a short image name. Docker assumes that, where Podman would ask or refuse."""
     first, slash, _ = name.partition("/")
     return name if slash and (first == "localhost" or "." in first or ":" in first) else f"docker.io/{name}"

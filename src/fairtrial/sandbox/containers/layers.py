@@ -103,7 +103,7 @@ class LayerBuilder:
                 self._run_script(layer, base, layer.download, environ, draft)
                 self._run_script(layer, self.images.find_or_pull(draft), layer.script, None, tag)
             finally:
-                self.images.engine.call("rmi", draft)
+                self.images.engine.run_cli("rmi", draft)
 
         image = self.images.find_or_make(tag, f"The layer of {layer.title}", make)
         volume = VolumeMount(Path(f"fairtrial-{image.id[:32]}"), layer.target, title=layer.title, check=layer.check)

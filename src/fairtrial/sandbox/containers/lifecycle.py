@@ -104,10 +104,10 @@ def run_container(
             raise _engine_fault(engine, b"it lost the stream that carried the gateway's connections")
         if relay and (relay.poll() or 0) < 0:  # a signal on the host, which nothing in the container can send
             raise _engine_fault(engine, b"its client that carried the gateway's connections was killed")
-        if result.exit_code is None and guard.returncode and engine.call("ps", "--quiet").returncode:
+        if result.exit_code is None and guard.returncode and engine.run_cli("ps", "--quiet").returncode:
             raise _engine_fault(engine, b"it stopped answering")
         if keep_as and result.exit_code == 0:
-            if (kept := engine.call("commit", name, keep_as, timeout=spec.timeout)).returncode:
+            if (kept := engine.run_cli("commit", name, keep_as, timeout=spec.timeout)).returncode:
                 raise _engine_fault(engine, kept.stderr)
         elif not keep_as and not guard.stdin.closed:
             guard.stdin.write(b"spared\n")
@@ -124,7 +124,7 @@ class _RelayMonitor:
     def is_lost(self) -> bool:
         if self._is_lost is None and self._relay and self._relay.poll() in self._engine.lost_engine_exit_codes():
             # Docker's client also exits 1 if the container was removed just before it asked for the relay's code.
-            listed = self._engine.call("ps", "--quiet", f"--filter=name={self._container}")
+            listed = self._engine.run_cli("ps", "--quiet", f"--filter=name={self._container}")
             self._is_lost = bool(listed.returncode or listed.stdout.strip())
         return bool(self._is_lost)
 
@@ -172,7 +172,7 @@ def _run_relay(engine: ContainerEngine, name: str, spec: ProcessSpec) -> Iterato
             if not _wait_until_ready(client):
                 errors.seek(0)
                 raise _engine_fault(engine, errors.read())
-            with Relay(client.stdout.fileno(), client.stdin.fileno()).joined_to(str(path), client.kill):
+            with Relay(client.stdout.fileno(), client.stdin.fileno()).forward_to_socket(str(path), client.kill):
                 yield client
         finally:
             client.kill()

@@ -47,7 +47,7 @@ class Relay:
         self._lock, self._is_closed = threading.Lock(), False
 
     @contextmanager
-    def joined_to(self, path: str, end_other: Callable[[], None]) -> Iterator[None]:
+    def forward_to_socket(self, path: str, end_other: Callable[[], None]) -> Iterator[None]:
         """Forward the other end's connections to the Unix socket at `path` during a `with` block."""
         reader = threading.Thread(target=self.receive, args=(path,), daemon=True)
         reader.start()
