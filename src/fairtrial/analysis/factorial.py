@@ -9,7 +9,7 @@ from itertools import combinations, product
 import numpy as np
 
 from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
-from fairtrial.analysis.scaling import contrast_to_comparison, to_metric_units
+from fairtrial.analysis.scaling import build_comparison, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.factorial import interaction_p, interaction_residuals, main_effect_p
 from fairtrial.stats.interval import AnalysisForm, FloatArray, IntArray
@@ -140,7 +140,7 @@ def _compare_levels(data: _FactorialData, factor: str, control: str, alpha: floa
         strata: list[Stratum] = list(zip(of_control, _values_by_stratum(data, cells[..., index]), strict=True))
         contrast = (compare_scores if scale.range else compare_ratios)(strata, data.form, alpha, data.rule.seed)
         blocks = int(np.minimum(data.sizes.take(base), data.sizes.take(cells[..., index])).sum())
-        yield replace(contrast_to_comparison(level, control, data.rule.metric, scale, contrast, alpha), blocks=blocks)
+        yield replace(build_comparison(level, control, data.rule.metric, scale, contrast, alpha), blocks=blocks)
 
 
 def _values_by_stratum(data: _FactorialData, cells: IntArray) -> list[list[float]]:

@@ -40,9 +40,7 @@ def interval_in_metric_units(contrast: Contrast, scale: Scale) -> tuple[float, f
     return to_metric_units(contrast.interval[0], scale), to_metric_units(contrast.interval[1], scale)
 
 
-def contrast_to_comparison(
-    arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float
-) -> Comparison:
+def build_comparison(arm: str, control: str, metric: str, scale: Scale, contrast: Contrast, alpha: float) -> Comparison:
     """Return a statistical contrast as a Comparison with no verdict, in the metric's own units."""
     return Comparison(
         arm=arm,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Trial
-from fairtrial.analysis.scaling import contrast_to_comparison, interval_in_metric_units, to_metric_units
+from fairtrial.analysis.scaling import build_comparison, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.decision import LookDecision, MetricGoal, PlannedLook, evaluate_looks
 from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
@@ -141,4 +141,4 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
         contrast = (compare_scores if scale.range else compare_ratios)(cells, table.analysis_form, alpha, rule.seed)
-        yield contrast_to_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)
+        yield build_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.usage import Exchange, ModelNames, RecordedRequest, Tokens
-from fairtrial.model.outcome import EventCallback, MeteredRequest
+from fairtrial.model.outcome import EventSink, MeteredRequest
 from fairtrial.transcripts.transcript import Transcript
 
 
 class UsageMeter:
     """Adds up the tokens and models of one phase's requests, and reports each request as it is made."""
 
-    def __init__(self, phase: str, seat: str, emit: EventCallback, scrub: Scrubber, declared: str = "") -> None:
+    def __init__(self, phase: str, seat: str, emit: EventSink, scrub: Scrubber, declared: str = "") -> None:
         self._phase, self._seat, self._emit, self._scrub, self._declared = phase, seat, emit, scrub, declared
         self.transcript = Transcript()
         self.request_count = 0

@@ -17,7 +17,7 @@ from fairtrial.execution.spec import AgentSpec, mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Task
-from fairtrial.model.outcome import EventCallback
+from fairtrial.model.outcome import EventSink
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
@@ -52,7 +52,7 @@ def run_agent(
     *,
     label: str,
     evidence: Evidence,
-    emit: EventCallback,
+    emit: EventSink,
 ) -> AgentRun:
     """Run an agent or a command on `prompt`, in a session that `mount_tools` has prepared.
 
@@ -116,7 +116,7 @@ def ask_agent(
     start: str,
     label: str,
     evidence: Evidence,
-    emit: EventCallback,
+    emit: EventSink,
 ) -> AgentReply:
     """Put a question to an agent in a fresh sandbox on the tree `start`, and return its last message."""
     phase = spec.phase

@@ -105,7 +105,7 @@ class Keyring:
         if not variable and (bearer := self._bearer_variable(seat, provider)):
             authorization = {"authorization": f"Bearer {self.read_variable(bearer, where)}"}
             return SeatAccess(base_url, lambda _: None, authorization | headers)
-        if variable := variable or self._first_set_var(provider.key_env):
+        if variable := variable or self._first_set(provider.key_env):
             key = self.read_variable(variable, where)
             return SeatAccess(base_url, lambda _: key, headers)
         if agent is None or seat.base_url:
@@ -113,28 +113,28 @@ class Keyring:
         if address and not _is_same_server(address, provider.base_url):
             keys = " or ".join([*provider.bearer_env, *provider.key_env])
             raise NoCredential(
-                f"{self._first_set_var(provider.base_url_env)} points at {urlsplit(address).hostname}, and there is no key "
+                f"{self._first_set(provider.base_url_env)} points at {urlsplit(address).hostname}, and there is no key "
                 f"for that address. A subscription's login goes only to its maker. Export {keys}, or unset the address."
             )
         return self._login_access(name, seat, agent, provider, headers)
 
     def _exported_address(self, provider: ProviderDefaults) -> str:
-        return self._environ.get(self._first_set_var(provider.base_url_env) or "", "").strip()
+        return self._environ.get(self._first_set(provider.base_url_env) or "", "").strip()
 
     def _bearer_variable(self, seat: Seat, provider: ProviderDefaults) -> str | None:
         """Name the variable that holds a bearer token for the seat's address, if one is set and no key comes first."""
         exported = self._exported_address(provider)
         if seat.base_url and exported and not _is_same_server(seat.base_url, exported):
             return None  # the token belongs to the exported address
-        if seat.base_url and not exported and self._first_set_var(provider.key_env):
+        if seat.base_url and not exported and self._first_set(provider.key_env):
             return None
-        return self._first_set_var(provider.bearer_env)
+        return self._first_set(provider.bearer_env)
 
     def _login_access(
         self, name: str, seat: Seat, agent: Agent, provider: ProviderDefaults, headers: dict[str, str]
     ) -> SeatAccess:
         """Sign in with a login. It goes to its maker, unless one seat names both the token and another address."""
-        variable = seat.token_env or self._first_set_var(provider.token_env)
+        variable = seat.token_env or self._first_set(provider.token_env)
         given_token = self.read_variable(variable, f"the seat {name}") if variable else None
         login = agent.find_subscription_login(given_token, self._environ)
         if login is None and seat.token_env:
@@ -156,7 +156,7 @@ class Keyring:
 
         return SeatAccess(base_url, key, {**login.headers, **headers}, subscription=True)
 
-    def _first_set_var(self, names: tuple[str, ...]) -> str | None:
+    def _first_set(self, names: tuple[str, ...]) -> str | None:
         return next((name for name in names if self._environ.get(name, "").strip()), None)
 
     def _cached_key(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:

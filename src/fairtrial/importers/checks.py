@@ -7,7 +7,7 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import escape_unprintable, format_count, join_names
 from fairtrial.importers.options import AnalyzeOptions, normalise_text
-from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_for_message
+from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_value
 
 _MAX_ARM_NAME_LENGTH = 1000
 TrialsByArmAndTask = dict[str, dict[str, list[ImportedTrial]]]  # arm -> task -> its rows
@@ -24,7 +24,7 @@ def normalise_arm_names(results: ImportedResults) -> dict[tuple[str, ...], str]:
         if trial.levels not in normalised:
             if len(whole := "+".join(trial.levels)) > _MAX_ARM_NAME_LENGTH:
                 raise BadInput(
-                    f"{trial.where}: the arm {quote_for_message(whole)} is over the limit of {_MAX_ARM_NAME_LENGTH:,} "
+                    f"{trial.where}: the arm {quote_value(whole)} is over the limit of {_MAX_ARM_NAME_LENGTH:,} "
                     "characters. Shorten its name, or check --arm or --factor."
                 )
             levels = tuple(
@@ -34,13 +34,13 @@ def normalise_arm_names(results: ImportedResults) -> dict[tuple[str, ...], str]:
             normalised[trial.levels] = levels
             if arms.setdefault("+".join(levels), levels) != levels:
                 raise BadInput(
-                    f"{trial.where}: two arms would be named {quote_for_message('+'.join(levels))}. Rename a level."
+                    f"{trial.where}: two arms would be named {quote_value('+'.join(levels))}. Rename a level."
                 )
             if len(arms) > limits.ARMS:
                 raise BadInput(f"{trial.where}: that is over the limit of {limits.ARMS} arms. Check --arm or --factor.")
             if levels != trial.levels:
                 respelt.append(
-                    f"{quote_for_message('+'.join(trial.levels))} ({trial.where}) as {quote_for_message('+'.join(levels))}"
+                    f"{quote_value('+'.join(trial.levels))} ({trial.where}) as {quote_value('+'.join(levels))}"
                 )
         trial.levels = normalised[trial.levels]
     if respelt:
@@ -64,7 +64,7 @@ def normalise_task_names(results: ImportedResults, arms: int) -> None:
         if (key := trial.task.casefold()) in merged:
             trial.task = variants[key][0]
     cases = [
-        f"{quote_for_message(names[0])} and {quote_for_message(names[1])} ({spellings[key][names[1]]}) as "
+        f"{quote_value(names[0])} and {quote_value(names[1])} ({spellings[key][names[1]]}) as "
         + ("one task" if key in merged else "two tasks")
         for key, names in variants.items()
     ]
@@ -73,7 +73,7 @@ def normalise_task_names(results: ImportedResults, arms: int) -> None:
 
 def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
     """Return the arm that --control names, or "" for a factorial that names none. A guess would sway the headline."""
-    choices = join_names([quote_for_message(arm) for arm in arms], 20)
+    choices = join_names([quote_value(arm) for arm in arms], 20)
     if len(arms) < 2:
         raise BadInput(f"There is only one arm, {choices}. Give the results of another, or check --arm.")
     if options.control is None:
@@ -83,7 +83,7 @@ def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
     for arm in arms:
         if arm.casefold() == normalise_text(options.control).casefold():
             return arm
-    raise BadInput(f"--control {quote_for_message(options.control)} is not an arm. The arms are {choices}.")
+    raise BadInput(f"--control {quote_value(options.control)} is not an arm. The arms are {choices}.")
 
 
 def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> None:
@@ -143,7 +143,7 @@ def check_duplicates(results: ImportedResults) -> None:
         if trial.repeat_id and (first := seen.setdefault(key, trial)) is not trial:
             twice.append(f"{trial.where} has the same arm, task and repeat as {first.where}")
         if trial.task_version and (first := versions.setdefault(trial.task, trial)).task_version != trial.task_version:
-            changed[trial.task] = f"{quote_for_message(trial.task)} ({first.where} against {trial.where})"
+            changed[trial.task] = f"{quote_value(trial.task)} ({first.where} against {trial.where})"
     if twice:
         results.add_finding(
             "duplicate-rows",
@@ -178,7 +178,7 @@ def choose_scope(cells: TrialsByArmAndTask, control: str, options: AnalyzeOption
 
     def describe_gaps(arm: str) -> str:
         places = [
-            f"{quote_for_message(task)} (see {cells[arm].get(task, [first[task]])[0].where})" for task in short[arm][:3]
+            f"{quote_value(task)} (see {cells[arm].get(task, [first[task]])[0].where})" for task in short[arm][:3]
         ]
         return f"{arm} {lacks} for {len(short[arm]):,} of {format_count(len(first), 'task')}: {', '.join(places)}"
 
@@ -199,9 +199,7 @@ def check_full_factorial(arms: list[tuple[str, ...]], options: AnalyzeOptions, s
     for factor, levels in zip(options.factors, zip(*arms, strict=True), strict=False):
         full *= len(set(levels))
         if len(set(levels)) < 2:
-            raise BadInput(
-                f"{source}: {factor} has only one level, {quote_for_message(levels[0])}. Drop --factor {factor}."
-            )
+            raise BadInput(f"{source}: {factor} has only one level, {quote_value(levels[0])}. Drop --factor {factor}.")
     if options.factors and len(arms) < full:
         raise BadInput(
             f"{source} has {len(arms)} of the {full:,} combinations of {join_names(options.factors)}, so one factor's "

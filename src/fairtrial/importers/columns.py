@@ -7,7 +7,7 @@ from fairtrial.analysis.result import Scale
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
-from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_for_message
+from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_value
 from fairtrial.importers.sheet import CellValue, Sheet, missing_column_error
 
 _MAX_SECONDARY_LAYERS = 20
@@ -45,7 +45,7 @@ def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results
         )
     repeats = map(_cell_to_label, sheet.columns.get("repeat") or [""] * size)
     trials = [
-        ImportedTrial(sheet.describe_place(index), cell, task, {}, repeat_id=repeat)
+        ImportedTrial(sheet.cite_row(index), cell, task, {}, repeat_id=repeat)
         for index, (cell, task, repeat) in enumerate(zip(zip(*levels, strict=True), tasks, repeats, strict=True))
     ]
     _read_metric_column(sheet, options.metric, options.scale, trials)
@@ -70,11 +70,11 @@ def _read_label_column(sheet: Sheet, column: str, option: str, results: Imported
     labels = list(map(cache(_cell_to_label), sheet.columns[column_key(column)]))
     for label in dict.fromkeys(labels):
         if not label:
-            raise BadInput(
-                f"{sheet.describe_place(labels.index(label))}: {column} is empty. Fill it in, or remove the row."
-            )
+            raise BadInput(f"{sheet.cite_row(labels.index(label))}: {column} is empty. Fill it in, or remove the row.")
         if label.casefold().rstrip(":") in _SUMMARY_ROW_LABELS:
-            problem = f"{sheet.describe_place(labels.index(label))}: {column} is {quote_for_message(label)}, which looks like a summary"
+            problem = (
+                f"{sheet.cite_row(labels.index(label))}: {column} is {quote_value(label)}, which looks like a summary"
+            )
             if option != "--task":
                 raise BadInput(f"{problem} of other rows. Remove the row, or rename it if it is a trial.")
             remedy = "It counts as a task: remove it if it is not one."
@@ -105,15 +105,13 @@ def _read_metric_column(sheet: Sheet, name: str, scale: Scale, trials: list[Impo
     for at, (passed, total) in enumerate(zip(passes, totals, strict=True)):
         if passed is not None and not (total and 0 <= passed <= total < 1e15):
             raise BadInput(
-                f"{sheet.describe_place(at)}: {key}_total must be above 0, and {key}_passed from 0 to that. "
+                f"{sheet.cite_row(at)}: {key}_total must be above 0, and {key}_passed from 0 to that. "
                 f"Correct them, or leave {key}_passed empty if the value is missing."
             )
         counts.append((passed, total) if passed is not None and total else None)
         share, pair = stated[at] if stated else None, counts[-1]
         if share is not None and (pair is None or abs(share - pair[0] / pair[1]) > 0.00501):  # allows for rounding
-            raise BadInput(
-                f"{sheet.describe_place(at)}: {key} is not {key}_passed over {key}_total. Correct or rename it."
-            )
+            raise BadInput(f"{sheet.cite_row(at)}: {key} is not {key}_passed over {key}_total. Correct or rename it.")
     for trial, pair in zip(trials, counts, strict=True):
         trial.metrics[name] = pair[0] / pair[1] if pair else None
         if pair:
@@ -133,9 +131,7 @@ def _parse_numbers(sheet: Sheet, column: str, scale: Scale | None) -> list[float
         for cell, candidates in readings.items():
             values[cell] = _choose_cell_reading(candidates, marks, scale, commas and isinstance(cell, str), str(cell))
     except ValueError as error:
-        raise BadInput(
-            f"{sheet.describe_place(cells.index(cell))}, column {column}: {quote_for_message(cell)} {error}"
-        ) from None
+        raise BadInput(f"{sheet.cite_row(cells.index(cell))}, column {column}: {quote_value(cell)} {error}") from None
     return [values[cell] for cell in cells]
 
 

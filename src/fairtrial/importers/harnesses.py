@@ -13,7 +13,7 @@ from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.importers import files
 from fairtrial.importers.options import column_key
-from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_for_message
+from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_value
 
 _FLAG_BY_AGENT_ERROR = {
     "AgentTimeoutError": "timeout",
@@ -156,13 +156,13 @@ def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResul
         raise BadInput(f"{path} holds no samples. Run the evaluation again, with samples logged.")
     _require_metric(metric, known, str(path))
     if status != "success":
-        message = f"{path} ended as {quote_for_message(status)}, so it may lack samples. Run `inspect eval-retry`."
+        message = f"{path} ended as {quote_value(status)}, so it may lack samples. Run `inspect eval-retry`."
         results.add_finding("unfinished", message)
     results.trials += found
 
 
 def _read_inspect_sample(sample: Any, name: str, arm: str, metric: str, known: set[str]) -> ImportedTrial:
-    where = f"{name}, sample {quote_for_message(sample['id'])}, epoch {quote_for_message(sample['epoch'])}"
+    where = f"{name}, sample {quote_value(sample['id'])}, epoch {quote_value(sample['epoch'])}"
     scores: dict[str, object] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = score["value"]
@@ -209,9 +209,7 @@ def _parse_number(value: object, where: str) -> float | None:
     if value is None or value != value:
         return None
     if not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise BadInput(
-            f"{where}: {quote_for_message(value)} is not a number that can be compared. Choose another --metric."
-        )
+        raise BadInput(f"{where}: {quote_value(value)} is not a number that can be compared. Choose another --metric.")
     return float(value)
 
 
@@ -233,6 +231,4 @@ def _get_metric(metric: str, values: Mapping[str, object]) -> object:
 def _require_metric(metric: str, known: set[str], where: str) -> None:
     # With no score at all, every trial was a fault, and that is the thing to say.
     if known - set(COST_METRICS) and column_key(metric) not in map(column_key, known):
-        raise BadInput(
-            f"{where} has no metric {quote_for_message(metric)}. {suggest_spelling(metric, sorted(known)[:100])}"
-        )
+        raise BadInput(f"{where} has no metric {quote_value(metric)}. {suggest_spelling(metric, sorted(known)[:100])}")

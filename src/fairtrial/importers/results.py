@@ -35,6 +35,6 @@ class ImportedResults:
         self.findings.append(Finding(code=code, message=shorten_to_line(message, 1200)))
 
 
-def quote_for_message(value: object) -> str:
+def quote_value(value: object) -> str:
     """Return a value from a file in quotes, shortened for a message."""
     return f"'{shorten_to_line(str(value)[:200], 60)}'"

@@ -14,7 +14,7 @@ from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import join_names
 from fairtrial.importers import files
 from fairtrial.importers.options import AnalyzeOptions, column_key
-from fairtrial.importers.results import quote_for_message
+from fairtrial.importers.results import quote_value
 
 CellValue = str | float  # a float is one that the file itself typed as a number
 NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
@@ -32,7 +32,7 @@ class Sheet:
     row_numbers: list[int] = field(default_factory=list)
     may_have_decimal_commas: bool = False
 
-    def describe_place(self, index: int) -> str:
+    def cite_row(self, index: int) -> str:
         """Return the file and row number of the row at `index`, for a message."""
         return f"{self.name}, row {self.row_numbers[index]}"
 
@@ -72,8 +72,8 @@ def missing_column_error(name: str, column: str, option: str, header: Iterable[s
     known += [key.removesuffix("_total") for key in known if key.endswith("_total")]
     hint = suggest_spelling(column, known)
     if not hint.startswith("Did"):
-        hint = f"It has {join_names([quote_for_message(key) for key in known], 15) or 'none'}."
-    return BadInput(f"{name} has no column {quote_for_message(column)}. {hint} Name the right one with {option}.")
+        hint = f"It has {join_names([quote_value(key) for key in known], 15) or 'none'}."
+    return BadInput(f"{name} has no column {quote_value(column)}. {hint} Name the right one with {option}.")
 
 
 def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], options: AnalyzeOptions) -> Sheet:
@@ -86,7 +86,7 @@ def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], opt
     positions: dict[str, int] = {}
     for position, key in enumerate(keys):
         if _is_useful_column(key, needed) and positions.setdefault(key, position) != position:
-            raise BadInput(f"{name}, row {header[0]}: two columns are named {quote_for_message(key)}. Rename one.")
+            raise BadInput(f"{name}, row {header[0]}: two columns are named {quote_value(key)}. Rename one.")
     sheet = Sheet(name, keys, {key: [] for key in positions})
     min_cells = 1 + max(position for key, position in positions.items() if key in needed)
     for number, cells in rows:
@@ -160,7 +160,7 @@ def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
             if kept[key]:
                 column = sheet.columns[key]
                 if len(column) > len(sheet.row_numbers):
-                    raise BadInput(f"{name}, row {number}: two keys are named {quote_for_message(key)}. Rename one.")
+                    raise BadInput(f"{name}, row {number}: two keys are named {quote_value(key)}. Rename one.")
                 column += [""] * (len(sheet.row_numbers) - len(column)) + [_json_to_cell(value)]
         sheet.row_numbers.append(number)
         files.check_row_limit(len(sheet.row_numbers), name)

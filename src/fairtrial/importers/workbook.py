@@ -13,7 +13,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.text import shorten_to_line
 from fairtrial.importers import files
 from fairtrial.importers.options import AnalyzeOptions
-from fairtrial.importers.results import quote_for_message
+from fairtrial.importers.results import quote_value
 from fairtrial.importers.sheet import CellValue, Sheet, build_sheet, find_header
 
 MAX_MEMORY_BYTES, _MAX_SECONDS = 2048 * limits.MB, 300
@@ -27,10 +27,10 @@ def read_workbook(path: Path, options: AnalyzeOptions) -> Sheet:
     likeness, header, name = max(found, key=lambda candidate: candidate[0])
     if (
         likeness >= 100
-        and len(same := [quote_for_message(candidate[2]) for candidate in found if candidate[0] == likeness]) > 1
+        and len(same := [quote_value(candidate[2]) for candidate in found if candidate[0] == likeness]) > 1
     ):
         raise BadInput(f"{path}: the sheets {same[0]} and {same[1]} both hold such a table. Hide all but one.")
-    return build_sheet(f"{path}, sheet {quote_for_message(name)}", header, enumerate(sheets[name], 1), options)
+    return build_sheet(f"{path}, sheet {quote_value(name)}", header, enumerate(sheets[name], 1), options)
 
 
 def _read_sheets_in_subprocess(path: Path) -> dict[str, list[list[CellValue]]]:

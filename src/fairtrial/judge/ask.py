@@ -20,7 +20,7 @@ from fairtrial.host.host import Host
 from fairtrial.judge.view import MASKED_NAME, JudgeView
 from fairtrial.model import outcome
 from fairtrial.model.experiment import Judge, Rubric, Task
-from fairtrial.model.outcome import Citation, EventCallback, Judgement, JudgeReason, RequirementMark
+from fairtrial.model.outcome import Citation, EventSink, Judgement, JudgeReason, RequirementMark
 
 _ANSWER_OBJECT_START = re.compile(r'\{\s*"(?:dimensions|requirements|architecture)"')
 _CITATION = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
@@ -139,7 +139,7 @@ class JudgeRunner:
     spec: AgentSpec
     task: Task
     evidence: Evidence
-    emit: EventCallback
+    emit: EventSink
     may_spend: bool = True
     _usage: dict[str, list[Tokens | None]] = field(default_factory=lambda: defaultdict(list))
     _models: list[ModelNames] = field(default_factory=list)

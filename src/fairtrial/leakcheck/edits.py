@@ -151,9 +151,7 @@ def contains_whole_word(text: str, name: str) -> bool:
     return re.search(start + re.escape(name) + end, text) is not None
 
 
-def find_names_missing_from_tree(
-    names: Collection[str], tree: Tree, blobs: BlobStore, first: Iterable[str] = ()
-) -> set[str]:
+def find_names_not_in_tree(names: Collection[str], tree: Tree, blobs: BlobStore, first: Iterable[str] = ()) -> set[str]:
     """Return the names that are in no path or file of `tree`. To finish sooner, give the likeliest paths as `first`."""
     left, seen = {name: name.encode(errors="replace") for name in names}, set()
     for path in (*(path for path in first if path in tree), *tree):

@@ -203,7 +203,7 @@ class InstructionChecker:
         stated = " ".join(instruction.replace("\\", "").split())
         unstated = [name for name in common if not contains_whole_word(stated, " ".join(name.split()))]
         changed = [edit.path for fix in self.fixes for edit in fix]
-        return sorted(edits.find_names_missing_from_tree(unstated, self.repo, self._blobs, changed))
+        return sorted(edits.find_names_not_in_tree(unstated, self.repo, self._blobs, changed))
 
     def find_leak(self, instruction: str) -> str | None:
         """Return the first part of any correct fix that the instruction gives away, or None."""

@@ -79,7 +79,7 @@ class TreatmentLeakDetector:
     def find_leak(self, texts: Mapping[str, str]) -> str | None:
         """Describe the first passage in `texts` that reveals the fix and is not in the starting tree, if any."""
         sources = {quote: name for name, text in texts.items() for quote in self._find_suspect_passages(name, text)}
-        new = edits.find_names_missing_from_tree(sources, self._repo, self._blobs, [edit.path for edit in self._edits])
+        new = edits.find_names_not_in_tree(sources, self._repo, self._blobs, [edit.path for edit in self._edits])
         return next((f"{sources[quote]} has: {shorten_to_line(quote, 60)}" for quote in sources if quote in new), None)
 
     def _find_suspect_passages(self, name: str, text: str) -> Iterator[str]:

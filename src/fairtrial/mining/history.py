@@ -16,7 +16,7 @@ from fairtrial.trees.tree import Tree, read_entry_text
 
 _COMMITS_PER_PAGE = 500
 _MAX_SHORT_BRANCH_COMMITS = 10
-_LONG_LIVED_MERGE = re.compile(
+_UPSTREAM_MERGE = re.compile(
     r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')"
 )
 _MAX_SOURCE_FILES = 20
@@ -98,7 +98,7 @@ class MinedRepository:
             else:
                 span = f"{commit.parents[0]}..{commit.parents[1]}"
                 commits = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
-                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _LONG_LIVED_MERGE.match(commit.message):
+                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _UPSTREAM_MERGE.match(commit.message):
                     pending.append(self._walk_first_parents(span))
                 else:
                     yield replace(commit, message=_build_merge_message(commit, commits[::-1]))

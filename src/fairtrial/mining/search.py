@@ -17,7 +17,7 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.host.host import Host
-from fairtrial.leakcheck.edits import contains_whole_word, find_names_missing_from_tree
+from fairtrial.leakcheck.edits import contains_whole_word, find_names_not_in_tree
 from fairtrial.mining import history
 from fairtrial.mining.history import Commit, CommitChange, MinedRepository, filter_under, is_test_path
 from fairtrial.mining.instruction import NoInstructionError, draft_instruction
@@ -115,7 +115,7 @@ class CommitMiner:
         """
         not_found = _COMMAND_NOT_FOUND.findall(rejection.output)
         missing = [name for name in not_found if contains_whole_word(self.test_command or "", name)]
-        if unknown := sorted(find_names_missing_from_tree(missing, tree, self.blobs)):
+        if unknown := sorted(find_names_not_in_tree(missing, tree, self.blobs)):
             raise SuiteUnrunnableError(f"a program of the test command was not found: {unknown[0]}", rejection.output)
 
     def _validate_draft(self, draft: TaskDraft) -> None:

@@ -138,4 +138,4 @@ class CheckpointEvent(Value):
 
 
 # How an attempt reports to the driver, so that a crash loses nothing paid for. It returns whether to go on spending.
-EventCallback = Callable[[MeteredRequest | CheckpointEvent], bool]
+EventSink = Callable[[MeteredRequest | CheckpointEvent], bool]

@@ -173,9 +173,7 @@ def _format_margin_rounded_up(margin: float) -> str:
     return f"{(math.floor(margin * scale) + 1) / scale:g}"
 
 
-def recommend_budget_option(
-    options: Sequence[BudgetOption], design: DesignShape, prior: Prior, trials: int
-) -> Iterator[str]:
+def recommend_budget(options: Sequence[BudgetOption], design: DesignShape, prior: Prior, trials: int) -> Iterator[str]:
     """Yield sentences that name the budget option which finds the smallest gain."""
     budget, metric = format_count(trials, "trial"), design.metrics[0].metric
     neutral = prior.to_reported_effect(0.0)

@@ -133,7 +133,7 @@ def _build_plan(
             *advice.describe_cost_assumptions(seconds is not None, usd is not None, jobs, earlier),
         ],
         advice=[
-            *(advice.recommend_budget_option(budget or (), design, main, trials) if trials else ()),
+            *(advice.recommend_budget(budget or (), design, main, trials) if trials else ()),
             *advice.suggest_design_changes(design, priors),
         ],
         findings=[Finding(code=warning.code, message=warning.message) for warning in design_warnings(experiment)],

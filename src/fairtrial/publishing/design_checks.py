@@ -18,7 +18,7 @@ from fairtrial.model.experiment import Experiment
 from fairtrial.model.registration import Registration
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
-from fairtrial.record.contents import find_line_ending_changes
+from fairtrial.record.contents import line_ending_changes
 from fairtrial.stats.decision import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
@@ -124,7 +124,7 @@ def check_inputs_beside_record(
         else:
             continue
         result.checked["inputs beside the record"] += bool(frozen)
-        only_endings = set(find_line_ending_changes(root, {name: frozen}, changed, scratch)) if frozen else set()
+        only_endings = set(line_ending_changes(root, {name: frozen}, changed, scratch)) if frozen else set()
         converted += sorted(only_endings)
         for each in changed:
             if each not in only_endings:

@@ -50,9 +50,7 @@ def flatten_to_files(named: Mapping[str, str], blobs: BlobStore) -> dict[str, st
     return files
 
 
-def find_line_ending_changes(
-    root: Path, inputs: Mapping[str, str], changed: Sequence[str], blobs: BlobStore
-) -> list[str]:
+def line_ending_changes(root: Path, inputs: Mapping[str, str], changed: Sequence[str], blobs: BlobStore) -> list[str]:
     """Return those of the `changed` files under `root` that differ from the frozen `inputs` only in line endings."""
     frozen = flatten_to_files(inputs, blobs) if changed else {}
     return [

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fairtrial.host.host import Host
-from fairtrial.model.outcome import EventCallback, TrialOutcome
+from fairtrial.model.outcome import EventSink, TrialOutcome
 from fairtrial.model.registration import Registration
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.attempt import run_trial
@@ -30,7 +30,7 @@ class Executor(Protocol):
         """Return how many attempts it should hold at once, counting any that wait for their turn."""
 
     def execute(
-        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
+        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventSink, cancel: threading.Event
     ) -> TrialOutcome:
         """Run one attempt, shown under `name`, and return its outcome. Raise FaultError if it was lost."""
 
@@ -57,6 +57,6 @@ class LocalExecutor:
         return self.jobs()
 
     def execute(
-        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
+        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventSink, cancel: threading.Event
     ) -> TrialOutcome:
         return run_trial(spec, blobs, emit, cancel, self.host)

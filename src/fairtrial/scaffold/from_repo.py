@@ -30,7 +30,7 @@ from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions
 from fairtrial.model.experiment import Task
 from fairtrial.scaffold import treatment as treatments
-from fairtrial.scaffold.treatment import MCP_FILE, ComparedTreatment, build_sham_files, is_readme_or_contributing
+from fairtrial.scaffold.treatment import MCP_FILE, Treatment, build_sham_files, is_readme_or_contributing
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion, find_repository_root
@@ -118,7 +118,7 @@ def create_experiment_from_repo(
 
 
 def _list_setup_notes(
-    treatment: ComparedTreatment,
+    treatment: Treatment,
     copy: Tree,
     known: set[str],
     removed: set[str],
@@ -144,7 +144,7 @@ def _list_setup_notes(
 
 
 def _warn_about_older_tasks(
-    created: NewExperiment, treatment: ComparedTreatment, written: datetime, older: dict[str, Task], blobs: BlobStore
+    created: NewExperiment, treatment: Treatment, written: datetime, older: dict[str, Task], blobs: BlobStore
 ) -> None:
     """Add a warning or a note about tasks that are older than the treatment, since it may describe their fixes."""
     texts = {path: read_entry_text(entry, blobs) or "" for path, entry in treatment.files.items()}
@@ -258,7 +258,7 @@ def _make_conflict_error(path: Path) -> BadInput:
 
 
 def render_experiment_toml(
-    treatment: ComparedTreatment, project: str, agent: str, model: str | None, removed: Iterable[str], *, sham: bool
+    treatment: Treatment, project: str, agent: str, model: str | None, removed: Iterable[str], *, sham: bool
 ) -> str:
     """Return the text of an experiment.toml with arms with and without the treatment, and optionally a sham arm."""
     globs = ["/" + re.sub(r"[][*?\\]| $", r"\\\g<0>", path) for path in sorted(removed)]
@@ -287,7 +287,7 @@ def render_experiment_toml(
     return "\n".join(lines) + "\n"
 
 
-def _render_treatment_keys(treatment: ComparedTreatment, folder: str) -> list[str]:
+def _render_treatment_keys(treatment: Treatment, folder: str) -> list[str]:
     if treatment.kind != "mcp":
         return [_format_toml_key("files" if treatment.kind == "instructions" else "skills", folder)]
     variables = sorted(set(re.findall(r"\$\{([A-Za-z_]\w*)\}", json.dumps(treatment.servers), re.ASCII)))

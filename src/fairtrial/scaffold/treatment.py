@@ -51,7 +51,7 @@ _MAX_POINTER_LENGTH = 400
 
 
 @dataclass(frozen=True)
-class ComparedTreatment:
+class Treatment:
     """What `init --compare` tests: an instruction file, some skills, or an MCP configuration."""
 
     kind: Literal["instructions", "skills", "mcp"]
@@ -83,7 +83,7 @@ class ComparedTreatment:
         return glob in read[:1] or (glob in read and glob not in agent.instruction_overrides)
 
 
-def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> ComparedTreatment:
+def read_treatment(given: Path, repository: Path, blobs: BlobStore) -> Treatment:
     """Read the instruction file, skills or MCP configuration at `given`, looking here and then in the repository."""
     path = Path(os.path.abspath(next((p for p in (given, repository / given) if p.exists()), given)))
     if not path.exists():
@@ -105,7 +105,7 @@ def _add_link_targets(paths: list[Path]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())))
 
 
-def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+def _read_instruction_treatment(path: Path, blobs: BlobStore) -> Treatment:
     read, others = [path], []
 
     def expand(file: Path) -> str:
@@ -130,10 +130,10 @@ def _read_instruction_treatment(path: Path, blobs: BlobStore) -> ComparedTreatme
         raise BadInput(f"--compare: {path} is empty, so there is nothing to test.")
     files = {path.name: TreeEntry("file", blobs.put(text.encode()))}
     note = f"{path.name} imports {join_names(others)}, which is not copied: each task has its own version, or none."
-    return ComparedTreatment("instructions", path.name, files, _add_link_targets(read), notes=(note,) if others else ())
+    return Treatment("instructions", path.name, files, _add_link_targets(read), notes=(note,) if others else ())
 
 
-def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+def _read_skills_treatment(path: Path, blobs: BlobStore) -> Treatment:
     sources = InputReader(path.parent, blobs)
     try:
         stored = read_skills([path.name], sources, "--compare")
@@ -151,17 +151,17 @@ def _read_skills_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
     label = f"the skill{'s' if len(names) > 1 else ''} {join_names(names, 3)}"
     trimmed = [name for name in names if kept[name] != folders[name]]
     notes = [f"The evals/ of {name} is left out, since it holds answers." for name in trimmed]
-    return ComparedTreatment("skills", label, files, _add_link_targets(origins), tuple(names), notes=tuple(notes))
+    return Treatment("skills", label, files, _add_link_targets(origins), tuple(names), notes=tuple(notes))
 
 
-def _read_mcp_treatment(path: Path, blobs: BlobStore) -> ComparedTreatment:
+def _read_mcp_treatment(path: Path, blobs: BlobStore) -> Treatment:
     servers = read_mcp_servers([path.name], InputReader(path.parent, blobs), "--compare")
     # Only the servers: the file may hold other settings of the user's.
     data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
     refuse_secrets(data, SecretScanMode.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
     label = f"the MCP server{'s' if len(servers) > 1 else ''} {join_names(list(servers), 3)}"
     files = {MCP_FILE: TreeEntry("file", blobs.put(data.encode()))}
-    return ComparedTreatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)
+    return Treatment("mcp", label, files, _add_link_targets([path]), tuple(servers), servers)
 
 
 def _generate_neutral_text(length: int) -> str:
@@ -188,7 +188,7 @@ def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
     return sham
 
 
-def find_paths_in_history(treatment: ComparedTreatment, repository: Path) -> set[str]:
+def find_paths_in_history(treatment: Treatment, repository: Path) -> set[str]:
     """Return the paths at which the repository keeps the treatment, or kept it before a rename."""
     paths = {str(path.relative_to(repository)) for path in treatment.origins if repository in path.parents}
     command = ("--literal-pathspecs", "log", "--follow", "--name-only", "-z", "--format=")
@@ -201,7 +201,7 @@ def find_paths_in_history(treatment: ComparedTreatment, repository: Path) -> set
     return paths
 
 
-def find_last_change_time(treatment: ComparedTreatment, repository: Path) -> datetime:
+def find_last_change_time(treatment: Treatment, repository: Path) -> datetime:
     """Return when the treatment last changed: its last commit or, if it has uncommitted changes, its files' time."""
     inside = [str(path) for path in treatment.origins if repository in path.parents]
     with suppress(GitFailed, ValueError):
@@ -214,9 +214,7 @@ def find_last_change_time(treatment: ComparedTreatment, repository: Path) -> dat
     return datetime.fromtimestamp(max(file.stat().st_mtime for file in files)).astimezone()
 
 
-def find_paths_to_remove(
-    treatment: ComparedTreatment, agent: Agent, known: set[str], tree: Tree, blobs: BlobStore
-) -> set[str]:
+def find_paths_to_remove(treatment: Treatment, agent: Agent, known: set[str], tree: Tree, blobs: BlobStore) -> set[str]:
     """Return the paths to remove from a task's tree so that it holds no version, copy or link of the treatment.
 
     `known` is from `find_paths_in_history`.
@@ -228,7 +226,7 @@ def find_paths_to_remove(
     }
     found = known | list_competing_files(treatment, agent)
     if treatment.kind == "instructions":
-        found |= set(_find_instruction_copies(treatment, found, tree, blobs))
+        found |= set(_instruction_copies(treatment, found, tree, blobs))
     elif treatment.kind == "skills":
         found |= set(_find_skill_copies(treatment, tree, blobs))
     else:
@@ -246,7 +244,7 @@ def is_readme_or_contributing(path: str) -> bool:
     return bool(re.match(r"(?i)(?:README|CONTRIBUTING)\b", posixpath.basename(path)))
 
 
-def list_competing_files(treatment: ComparedTreatment, agent: Agent) -> set[str]:
+def list_competing_files(treatment: Treatment, agent: Agent) -> set[str]:
     """Return the instruction files that the agent would load beside, or in place of, the one under test."""
     if treatment.kind != "instructions":
         return set()
@@ -254,9 +252,7 @@ def list_competing_files(treatment: ComparedTreatment, agent: Agent) -> set[str]
     return loaded | {"AGENTS.md", "AGENTS.override.md", "CLAUDE.md"}
 
 
-def _find_instruction_copies(
-    treatment: ComparedTreatment, found: set[str], tree: Tree, blobs: BlobStore
-) -> Iterator[str]:
+def _instruction_copies(treatment: Treatment, found: set[str], tree: Tree, blobs: BlobStore) -> Iterator[str]:
     """Yield the files that equal an instruction treatment, mostly repeat its lines, or only point to it."""
     entries = [*treatment.files.values(), *(tree[path] for path in found if path in tree and tree[path].kind != "link")]
     versions = {e.blob: lines for e in entries if (lines := _list_long_lines(read_entry_text(e, blobs) or ""))}
@@ -276,7 +272,7 @@ def _list_long_lines(text: str) -> set[str]:
     return {line.strip() for line in text.split("\n") if len(line.strip()) > 12}
 
 
-def _find_skill_copies(treatment: ComparedTreatment, tree: Tree, blobs: BlobStore) -> Iterator[str]:
+def _find_skill_copies(treatment: Treatment, tree: Tree, blobs: BlobStore) -> Iterator[str]:
     for path, entry in tree.items():
         folder, _, name = path.rpartition("/")
         if folder and name == SKILL_FILE:
@@ -287,7 +283,7 @@ def _find_skill_copies(treatment: ComparedTreatment, tree: Tree, blobs: BlobStor
             yield path
 
 
-def _find_mcp_configurations(treatment: ComparedTreatment, tree: Tree, blobs: BlobStore) -> Iterator[str]:
+def _find_mcp_configurations(treatment: Treatment, tree: Tree, blobs: BlobStore) -> Iterator[str]:
     names = "|".join(map(re.escape, treatment.names))
     pattern = rf'"(?:{names})"\s*:|mcp_servers\."?(?:{names})\b'
     for path, entry in tree.items():

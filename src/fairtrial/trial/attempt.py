@@ -20,7 +20,7 @@ from fairtrial.host.host import Host
 from fairtrial.judge.ask import JudgeRunner
 from fairtrial.judge.view import build_judge_view
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import CheckpointEvent, EventCallback, Grade, Judgement, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome import CheckpointEvent, EventSink, Grade, Judgement, PhaseOutcome, TrialOutcome
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
@@ -33,9 +33,7 @@ _SEAT_CHECK_PROMPT = "Reply with the word OK, and do nothing else."
 _SEAT_CHECK_TIMEOUT = 120.0
 
 
-def run_trial(
-    spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event, host: Host
-) -> TrialOutcome:
+def run_trial(spec: TrialSpec, blobs: BlobStore, emit: EventSink, cancel: threading.Event, host: Host) -> TrialOutcome:
     """Run one attempt and return its outcome. Whatever is not the arm's doing comes back as a fault, with no score."""
     attempt = _RunningAttempt(spec, blobs, host.with_stop_check(cancel.is_set), Evidence(blobs, host.scrub))
     try:
@@ -67,7 +65,7 @@ class _RunningAttempt:
     flags: list[str] = field(default_factory=list)
     may_spend: bool = True
 
-    def check_seat(self, phase: Phase, emit: EventCallback) -> TrialOutcome:
+    def check_seat(self, phase: Phase, emit: EventSink) -> TrialOutcome:
         """Run a phase's agent on its seat until the model first answers, with no task, skills, servers or methods."""
         spec, host = self.spec, self.host
         if spec.judge and phase == spec.judge.phase:
@@ -83,7 +81,7 @@ class _RunningAttempt:
         self.phases.append(run.to_outcome(no_changes, changed=0))
         return self._partial_outcome()
 
-    def run_phases(self, emit: EventCallback) -> None:
+    def run_phases(self, emit: EventSink) -> None:
         """Run the arm's set-up and the phases that no earlier attempt finished, and store the delivered tree."""
         arm, instruction = self.spec.arm, self.blobs.read(self.spec.task.instruction).decode()
         if earlier := self.spec.resume:
@@ -149,7 +147,7 @@ class _RunningAttempt:
             self.evidence.add(name, data)
         return found.grade
 
-    def judge(self, emit: EventCallback) -> Judgement | None:
+    def judge(self, emit: EventSink) -> Judgement | None:
         """Have the model judge score the delivered work, if the experiment has a judge."""
         spec = self.spec
         if spec.judge is None:

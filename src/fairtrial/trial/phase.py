@@ -11,7 +11,7 @@ from fairtrial.execution.run_agent import Evidence, run_agent
 from fairtrial.host.added_packages import AddedPackages, PackageReader
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import EventCallback, PhaseOutcome
+from fairtrial.model.outcome import EventSink, PhaseOutcome
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
@@ -65,7 +65,7 @@ class TrialWorkspace:
 
 
 def run_phase(
-    phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventCallback
+    phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventSink
 ) -> PhaseOutcome:
     """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
     spec, host = workspace.spec, workspace.host

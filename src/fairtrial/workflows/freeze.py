@@ -30,7 +30,7 @@ from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
 from fairtrial.record import entries
 from fairtrial.record.amendments import changed_inputs, describe_amendment, is_operational_change
-from fairtrial.record.contents import find_line_ending_changes
+from fairtrial.record.contents import line_ending_changes
 from fairtrial.record.folder import PREREGISTRATION_FILE, REPORT_FILE, Record, RecordWriter
 from fairtrial.record.history import History
 from fairtrial.record.ledger import LedgerLine
@@ -58,7 +58,7 @@ def freeze(project: Project, record: RecordWriter) -> None:
         return
     frozen = record.history.registration.experiment
     changed = changed_inputs(frozen, project.experiment, project.blobs)
-    if converted := find_line_ending_changes(project.paths.root, frozen.inputs, changed, project.blobs):
+    if converted := line_ending_changes(project.paths.root, frozen.inputs, changed, project.blobs):
         raise CheckFailed(explain_line_ending_change(converted))
     has_data = record.history.has_graded_trial()
     if changed == [EXPERIMENT_FILE] and is_operational_change(frozen, project.experiment, project.blobs, has_data):

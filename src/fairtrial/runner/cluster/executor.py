@@ -22,7 +22,7 @@ from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSigna
 from fairtrial.core.text import format_count
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import CredentialForwarder
-from fairtrial.model.outcome import CheckpointEvent, EventCallback, TrialOutcome
+from fairtrial.model.outcome import CheckpointEvent, EventSink, TrialOutcome
 from fairtrial.record.folder import Record
 from fairtrial.runner.cluster import connection
 from fairtrial.runner.cluster.connection import ChannelClosed, TaskChannel, catch_dask_errors
@@ -50,7 +50,7 @@ class _SubmittedTask:
     allowed_workers: list[str] | None
     blobs: BlobStore
     spec: TrialSpec | None = None
-    emit: EventCallback | None = None
+    emit: EventSink | None = None
     future: Future[None] | None = None
     failure: BaseException | None = None  # what it raised before it claimed its token
     worker: str = ""  # the one that claimed the token
@@ -112,7 +112,7 @@ class ClusterExecutor:
         return min(self.jobs() + 1 + self.jobs() // 4, self._options.jobs or limits.JOBS)
 
     def execute(
-        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventCallback, cancel: threading.Event
+        self, name: str, spec: TrialSpec, blobs: BlobStore, emit: EventSink, cancel: threading.Event
     ) -> TrialOutcome:
         while not self._stop.halted.is_set():
             refused, refusals, fit = set(self._refusals), self._describe_refusals(), list(self._usable_workers())
