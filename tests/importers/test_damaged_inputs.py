@@ -98,7 +98,7 @@ def test_a_spoilt_workbook_gives_a_sound_result_or_a_message(rng, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a process's memory")
 @pytest.mark.parametrize("data", ["shared", "stray"])
 def test_a_small_workbook_cannot_take_all_memory(tmp_path, monkeypatch, data):
-    monkeypatch.setattr("fairtrial.importers.workbook.MAX_MEMORY_BYTES", 128 << 20)
+    monkeypatch.setattr("fairtrial.importers.sheet.MAX_MEMORY_BYTES", 128 << 20)
     stray = workbook([HEADER, *ROWS], extra='<row><c r = "ZZ100000"><v>1</v></c></row>')
     (path := tmp_path / "x").write_bytes(stray if data == "stray" else zipped(shared_strings(b"x" * 10**5, 3000)))
     with pytest.raises(fairtrial.FairtrialError, match="over the limit of 128 MB of memory"):

@@ -11,8 +11,8 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import name_matches
 from fairtrial.grading.sanitize import restore_runner_config
 from fairtrial.mining.command import mine_tasks
-from fairtrial.mining.layers import MinedLayers
 from fairtrial.mining.results import MineOptions
+from fairtrial.mining.task_folder import MinedLayers
 from fairtrial.mining.toolchains import find_recipes
 from fairtrial.mining.toolchains.python import read_test_requirements
 from support.commit_change import change_of

@@ -36,7 +36,7 @@ def status(
     folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
 ) -> None:
     """Show progress, faults and spend, and no scores."""
-    from fairtrial.report.progress import build_status_document
+    from fairtrial.report.summary import build_status_document
     from fairtrial.workflows.report import read_status
 
     found = read_status(options.resolve_paths(folder, record))

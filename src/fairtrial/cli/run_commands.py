@@ -144,7 +144,7 @@ def run(
 
 
 def _run_pilot(paths: "ExperimentPaths", run_options: "RunOptions", form: OutputFormat) -> None:
-    from fairtrial.report.progress import build_pilot_document
+    from fairtrial.report.summary import build_pilot_document
     from fairtrial.workflows.run import run_pilot
 
     with show_progress() as progress:

@@ -11,7 +11,7 @@ from fairtrial.config.schema import FolderKey, GitFolder, check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
-from fairtrial.trees import tree as trees
+from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import find_repository_root
 from fairtrial.trees.tree import Tree, TreeEntry, implied_folders, load_tree, parent_paths, read_entry_text, store_tree
@@ -167,14 +167,14 @@ class _LinkResolver:
             return False
         # Measured from the skill's own root, since the skill may be installed under another name.
         inner = self._link_target(path.removeprefix(prefix), link)
-        return path == prefix + SKILL_FILE or not (inner == "." or trees.is_safe_relative_path(inner))
+        return path == prefix + SKILL_FILE or not (inner == "." or tree.is_safe_relative_path(inner))
 
     def _leads_to_skills(self, link: str, target: str) -> bool:
         """Tell whether a link that is in no skill is worth following. One that dangles may have been a skill."""
         if any(map(_holds_test_runs, parent_paths(link))) or posixpath.basename(link) == EVALS_FOLDER:
             return False
         if self._on_disk is None:
-            return not trees.is_safe_relative_path(posixpath.normpath(target)) and not PurePosixPath(link).suffix
+            return not tree.is_safe_relative_path(posixpath.normpath(target)) and not PurePosixPath(link).suffix
         location = self._on_disk / link
         if not os.path.exists(location):
             return not location.suffix

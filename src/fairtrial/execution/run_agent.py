@@ -11,8 +11,7 @@ from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
 from fairtrial.core.version import VERSION
 from fairtrial.execution.launcher import Launcher, connect_to_gateway
-from fairtrial.execution.meter import UsageMeter
-from fairtrial.execution.result import AgentRun, find_fault, find_pause_fault, find_wrong_model_fault
+from fairtrial.execution.result import AgentRun, UsageMeter, find_fault, find_pause_fault, find_wrong_model_fault
 from fairtrial.execution.spec import AgentSpec, mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.host.host import Host

@@ -17,7 +17,7 @@ from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
 from fairtrial.harbor.dockerfile import ParsedDockerfile, is_root_user, parse_dockerfile
-from fairtrial.model import experiment as model
+from fairtrial.model import experiment
 from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, TreeEntry, load_tree, store_tree
@@ -178,11 +178,11 @@ def build_harbor_task(
         raise BadInput("; ".join(dockerfile.refusals.values()))
     workdir = check_workdir(given.workdir or dockerfile.workdir) if given.workdir or dockerfile.workdir else None
     env, timeout = _resolve_env_defaults(given.env, "environment"), keys.verifier.timeout_sec
-    verifier = model.HarborVerifier(env=_resolve_env_defaults(keys.verifier.env, "verifier"))
+    verifier = experiment.HarborVerifier(env=_resolve_env_defaults(keys.verifier.env, "verifier"))
     if downloads and keys.has_network(keys.verifier):
         test_image = _image_with_test_downloads(image, stored["tests"], env | verifier.env, timeout, blobs)
         verifier = verifier.replace(image=test_image)
-    solution = model.HarborSolution(
+    solution = experiment.HarborSolution(
         folder=stored["solution"],
         env=_resolve_env_defaults(keys.solution.env, "solution"),
         timeout=keys.agent.timeout_sec or limits.SETUP_SECONDS,
@@ -199,7 +199,7 @@ def build_harbor_task(
         suite=Suite(timeout=timeout, tests=stored["tests"], command="/tests/test.sh", verifier=verifier),
         references=(Reference(name="oracle", kind="correct", changes=nothing, solution=solution, pending=True),),
         environment=Environment(image=image, cpus=given.cpus, memory=memory),
-        harbor=model.HarborSettings(
+        harbor=experiment.HarborSettings(
             workdir=workdir,
             needs_engine=needs_engine,
             env={} if needs_engine else dockerfile.env,

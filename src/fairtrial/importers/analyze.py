@@ -19,8 +19,7 @@ from fairtrial.importers.columns import import_sheet
 from fairtrial.importers.harnesses import import_harbor_job, import_inspect_log, is_harbor_job
 from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
 from fairtrial.importers.results import ImportedResults, ImportedTrial
-from fairtrial.importers.sheet import Sheet, read_csv, read_json_lines
-from fairtrial.importers.workbook import read_workbook
+from fairtrial.importers.sheet import Sheet, read_csv, read_json_lines, read_workbook
 from fairtrial.model.experiment import built_in_scale
 from fairtrial.stats.decision import plan_looks
 

@@ -17,10 +17,9 @@ from fairtrial.grading.grader import Grader, SuiteRun
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import detect_language, parse_python
-from fairtrial.mining.layers import MinedLayers, StatusByTest, assign_tests_to_layers, find_flaky_tests
 from fairtrial.mining.results import CommitRejectedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
-from fairtrial.mining.task_folder import TaskDraft
+from fairtrial.mining.task_folder import MinedLayers, StatusByTest, TaskDraft, assign_tests_to_layers, find_flaky_tests
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, store_tree

@@ -12,7 +12,7 @@ from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.metrics import CODE_MEASURES, JUDGE, parse_metrics
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.usage import RecordedRequest, Tokens
-from fairtrial.execution.meter import UsageMeter
+from fairtrial.execution.result import UsageMeter
 from fairtrial.grading.code_measures import measure_changed_code
 from fairtrial.grading.grader import SuiteRun
 from fairtrial.grading.results import read_suite_results

@@ -29,8 +29,17 @@ from fairtrial.leakcheck.treatment_leaks import TreatmentLeakDetector, make_know
 from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions
 from fairtrial.model.experiment import Task
-from fairtrial.scaffold import treatment as treatments
-from fairtrial.scaffold.treatment import MCP_FILE, Treatment, build_sham_files, is_readme_or_contributing
+from fairtrial.scaffold.treatment import (
+    MCP_FILE,
+    Treatment,
+    build_sham_files,
+    find_last_change_time,
+    find_paths_in_history,
+    find_paths_to_remove,
+    is_readme_or_contributing,
+    list_competing_files,
+    read_treatment,
+)
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion, find_repository_root
@@ -73,7 +82,7 @@ def create_experiment_from_repo(
     folder = _choose_experiment_folder(folder.expanduser(), repository)
     with scratch_folder() as work:
         blobs = BlobStore(work / "blobs")
-        treatment = treatments.read_treatment(compare.treatment.expanduser(), repo, blobs)
+        treatment = read_treatment(compare.treatment.expanduser(), repo, blobs)
         if any(folder.resolve().is_relative_to(origin) for origin in treatment.origins):
             raise BadInput(f"{folder} is inside {treatment.label}. Name a folder for the experiment outside it.")
         if compare.sham and treatment.kind == "mcp":
@@ -100,18 +109,18 @@ def create_experiment_from_repo(
         # An earlier run with a higher limit may have left more tasks, and they are in the experiment too.
         present = (*mined.kept, *mined.others)
         tasks = {each.name: load_task(each.folder, TaskFile(), sources) for each in present}
-        known, removed = treatments.find_paths_in_history(treatment, repository), set[str]()
+        known, removed = find_paths_in_history(treatment, repository), set[str]()
         for task in tasks.values():
-            removed |= treatments.find_paths_to_remove(treatment, agent, known, load_tree(task.repo, blobs), blobs)
+            removed |= find_paths_to_remove(treatment, agent, known, load_tree(task.repo, blobs), blobs)
         notes = [*treatment.notes, *_list_setup_notes(treatment, files, known, removed, tasks, blobs)]
         # Also what no task holds yet, so that tasks which are added later lack it too.
-        expected = known | treatments.list_competing_files(treatment, agent)
+        expected = known | list_competing_files(treatment, agent)
         removed |= {path for path in expected if not is_readme_or_contributing(path)}
         project = os.fsencode(repository.name).decode(errors="replace")
         text = render_experiment_toml(treatment, project, agent.name, compare.model, removed, sham=compare.sham)
         _write_experiment(folder, text, copies, blobs)
         created = NewExperiment(folder, notes, [finding for task in present for finding in task.review])
-        written = treatments.find_last_change_time(treatment, repository)
+        written = find_last_change_time(treatment, repository)
         older = {t.name: tasks[t.name] for t in present if t.date and datetime.fromisoformat(t.date) <= written}
         _warn_about_older_tasks(created, treatment, written, older, blobs)
         return created
