@@ -88,11 +88,9 @@ class GeminiAgent(Agent):
 
 
 def _pin_model_name(model: str) -> str:
-    """Spell a Gemini 3 model's name so that the CLI asks for that very model.
-
-    The CLI replaces the names that it knows with newer ones, and falls back between them, and no setting stops it.
-    It does not know a name with a tab in it. The name goes into the request's URL, from which URL parsing drops tabs.
-    """
+    """Spell a Gemini 3 model's name so that the CLI asks for that very model."""
+    # The CLI replaces the names that it knows with newer ones, and falls back between them, and no setting stops it. It
+    # does not know a name with a tab in it. The name goes into the request's URL, from which URL parsing drops tabs.
     return re.sub(r"^gemini-3(\.\d+)?-", "\\g<0>\t", model)
 
 

@@ -124,10 +124,8 @@ def locate_on_host(installed: InstalledAgent, environ: Mapping[str, str], say: S
 def install_for_sandbox(
     sandbox: Sandbox, agent: Agent, args: Sequence[str], version: str | None, environ: Mapping[str, str], say: Say
 ) -> InstalledAgent | None:
-    """Install a frozen copy of an agent that can run in `sandbox`. Return None if the agent needs none.
-
-    A container cannot run the operator's copy, so it gets the published release of that version, or else the latest.
-    """
+    """Install a frozen copy of an agent that can run in `sandbox`. Return None if the agent needs none."""
+    # A container cannot run the operator's copy, so it gets the published release of that version, or else the latest.
     package = agent.get_package(args)
     if package is None or not isinstance(sandbox, ContainerSandbox):
         return install_on_host(agent, args, version, environ, say)

@@ -84,10 +84,8 @@ class FilesToCopy:
 
 
 def _find_macos_libraries(programs: Sequence[Path], folder: Path) -> set[Path]:
-    """Return the libraries in `folder` that macOS programs name relative to themselves, such as Homebrew's libnode.
-
-    macOS has no ldd, and otool comes only with the developer tools, so the names are read from each header.
-    """
+    """Return the libraries in `folder` that macOS programs name relative to themselves, such as Homebrew's libnode."""
+    # macOS has no ldd, and otool comes only with the developer tools, so the names are read from each header.
     found: set[Path] = set()
     pending = list(programs)
     while pending:

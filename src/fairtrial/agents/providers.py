@@ -83,10 +83,8 @@ def configure_litellm(call: AgentCall) -> tuple[str, dict[str, str]]:
 
 
 def read_saved_login(environ: Mapping[str, str], variable: str, folder: str, file: str) -> Any:
-    """Read an agent's JSON login file from the folder that `variable` names, or else from `folder` under the home.
-
-    It is never renewed, since that would spend the operator's own refresh token.
-    """
+    """Read an agent's JSON login file from the folder that `variable` names, or else from `folder` under the home."""
+    # It is never renewed, since that would spend the operator's own refresh token.
     with suppress(OSError, ValueError, KeyError):
         return json.loads(Path(environ.get(variable) or Path(environ["HOME"], folder), file).read_bytes())
     return None

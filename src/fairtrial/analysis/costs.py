@@ -40,10 +40,8 @@ def price_usage(phases: Sequence[PhaseOutcome], prices: PriceList) -> Iterator[U
 
 
 def sum_cost_metrics(phases: Sequence[PhaseOutcome], usage: Sequence[Usage]) -> CostMetrics:
-    """Return a trial's tokens and dollars as metrics, by phase and in all.
-
-    A trial with no model gets none: its command may have spent anything.
-    """
+    """Return a trial's tokens and dollars as metrics, by phase and in all."""
+    # A trial with no model gets none: its command may have spent anything.
     metrics: CostMetrics = {}
     for name in _COST_METRICS:
         for phase in (phase.name for phase in phases if phase.seat):

@@ -259,10 +259,8 @@ def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
 
 
 def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]] | None:
-    """Return a record's Table and comparisons, or None while any comparison is incomplete.
-
-    A design that was fitted to interim scores would void the verdict of the run under way.
-    """
+    """Return a record's Table and comparisons, or None while any comparison is incomplete."""
+    # A design that was fitted to interim scores would void the verdict of the run under way.
     table = build_table(history)
     comparisons = compare_arms(table)
     return None if any(comparison.verdict == "incomplete" for comparison in comparisons) else (table, comparisons)

@@ -56,11 +56,9 @@ def match_allowed_endpoint(method: str, path: str) -> ApiEndpoint | None:
 
 
 def list_candidate_urls(base_url: str, path: str, query: str = "") -> list[str]:
-    """Return the URLs that a request may mean at `base_url`, the likelier first.
-
-    Agents put a version such as /v1 in the path. Some providers need it after their base and others refuse it, and
-    the base alone does not always show which.
-    """
+    """Return the URLs that a request may mean at `base_url`, the likelier first."""
+    # Agents put a version such as /v1 in the path. Some providers need it after their base and others refuse it, and
+    # the base alone does not always show which.
     base = urlsplit(base_url)
     stem, bare = base.path.rstrip("/"), re.sub(f"^{_API_VERSION}(?=/)", "", path)
     if bare == path or re.search(f"{_API_VERSION}$", stem):

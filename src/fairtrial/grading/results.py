@@ -104,11 +104,9 @@ def _list_result_files(folder: Path) -> list[Path]:
 
 
 def _add_test_cases(results: SuiteResults, cases: list[_JUnitCase], ignore: tuple[str, ...]) -> None:
-    """Add a report's cases to `results`, giving each ID the worst status that was reported for it.
-
-    A pass after a failure cannot count, since it may be another test of the same name that the agent wrote. A
-    runner's own word that it ran one test again, in <flakyFailure>, does count.
-    """
+    """Add a report's cases to `results`, giving each ID the worst status that was reported for it."""
+    # A pass after a failure cannot count, since it may be another test of the same name that the agent wrote. A
+    # runner's own word that it ran one test again, in <flakyFailure>, does count.
     broken = {c.group for c in cases if c.is_group_failure and c.status == FAILED and not name_matches(ignore, c.id)}
     for case in cases:
         if case.id.endswith("::") and case.is_group_failure:

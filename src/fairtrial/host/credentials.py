@@ -160,10 +160,8 @@ class Keyring:
         return next((name for name in names if self._environ.get(name, "").strip()), None)
 
     def _cached_key(self, name: str, fetch: Callable[[], str]) -> Callable[[bool], str]:
-        """Return a function that gives a key, and fetches it again when it is old or has been refused.
-
-        The first fetch is now, so that a broken one is bad input and not a fault.
-        """
+        """Return a function that gives a key, and fetches it again when it is old or has been refused."""
+        # The first fetch is now, so that a broken one is bad input and not a fault.
         lock, key, fetched = threading.Lock(), fetch(), time.monotonic()
         self._remember_secret(name, key)
 

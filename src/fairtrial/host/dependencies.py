@@ -201,10 +201,8 @@ def _files_naming_path(root: Path, place: str) -> Iterator[str]:
 
 
 def rewrite_paths(root: Path, paths: Iterable[str], place: str) -> None:
-    """Replace the path `place` by `root` in the given files and links under `root`.
-
-    Without a sandbox each session has a path of its own, so an editable install must be pointed at it.
-    """
+    """Replace the path `place` by `root` in the given files and links under `root`."""
+    # Without a sandbox each session has a path of its own, so an editable install must be pointed at it.
     for path in (root / name for name in paths):
         if not path.parent.resolve().is_relative_to(root):  # the work has put a link in its way
             continue

@@ -37,10 +37,8 @@ def is_harbor_job(folder: Path) -> bool:
 
 
 def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results: ImportedResults) -> None:
-    """Add a Harbor job's trials to `results`, with one arm for each agent. `alone` means that it is the only source.
-
-    The job's own means count an absent reward as 0, so only its trials are read.
-    """
+    """Add a Harbor job's trials to `results`, with one arm for each agent. `alone` means that it is the only source."""
+    # The job's own means count an absent reward as 0, so only its trials are read.
     agents: dict[tuple[str, str, str], list[ImportedTrial]] = {}
     known: set[str] = set()
     paths = sorted(folder.glob("*/result.json"))

@@ -241,10 +241,8 @@ def _read_sheets_in_subprocess(path: Path) -> dict[str, list[list[CellValue]]]:
 
 
 def _check_size_and_repack(path: Path) -> bytes:
-    """Return the workbook packed anew, after checking that its sheets span few enough cells.
-
-    So only what was measured reaches calamine, which trusts sizes and allocates a sheet's whole rectangle.
-    """
+    """Return the workbook packed anew, after checking that its sheets span few enough cells."""
+    # So only what was measured reaches calamine, which trusts sizes and allocates a sheet's whole rectangle.
     members, packed, cells = files.read_zip_members(path), io.BytesIO(), 0
     if "xl/workbook.xml" not in members:
         raise BadInput(f"{path} is an archive but not an xlsx workbook. Unpack it, or save it as xlsx or CSV.")

@@ -84,10 +84,8 @@ class MinedRepository:
         return ""
 
     def walk_commits(self) -> Iterator[Commit]:
-        """Yield the commits to try, newest first.
-
-        A short merged branch is yielded as one commit, since its fix and its tests are often in different ones.
-        """
+        """Yield the commits to try, newest first."""
+        # A short merged branch is yielded as one commit, since its fix and its tests are often in different ones.
         pending = [self._walk_first_parents(self.head)]
         while pending:
             commit = next(pending[-1], None)

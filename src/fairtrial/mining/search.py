@@ -109,10 +109,8 @@ class CommitMiner:
         raise next((found for found in rejections if isinstance(found, MissingDependencyError)), rejections[0])
 
     def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:
-        """Reject the commit if --test-command needs a missing program that the project never mentions.
-
-        A fuller install could not supply it, so no further recipe is tried.
-        """
+        """Reject the commit if --test-command needs a missing program that the project never mentions."""
+        # A fuller install could not supply it, so no further recipe is tried.
         not_found = _COMMAND_NOT_FOUND.findall(rejection.output)
         missing = [name for name in not_found if contains_whole_word(self.test_command or "", name)]
         if unknown := sorted(find_names_not_in_tree(missing, tree, self.blobs)):

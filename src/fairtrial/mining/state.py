@@ -76,10 +76,8 @@ class MiningState:
         self._update_entry(commit, rejected=entry.get("rejected", {}) | {self._key: reason}, untried=untried)
 
     def promote_draft(self, commit: Commit) -> None:
-        """Rename a commit's draft to its final task folder, and save that it was kept.
-
-        The hash is saved first, so that after a kill at any point the folder is still known to be unedited.
-        """
+        """Rename a commit's draft to its final task folder, and save that it was kept."""
+        # The hash is saved first, so that after a kill at any point the folder is still known to be unedited.
         draft, folder = self.get_draft_folder(commit), self._out / make_task_name(commit)
         written = [*self._read_entry(commit).get("written", ()), self._hash_folder(draft)]
         self._update_entry(commit, kept=None, written=written)

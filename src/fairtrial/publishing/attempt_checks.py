@@ -164,10 +164,8 @@ def _count_requests(usage: Mapping[str, Sequence[Tokens | None]]) -> Counter[tup
 
 
 def check_code_measures(history: History, files: RecordFiles, result: Verification, *, deciding: bool) -> None:
-    """Measure each trial's code again, and compare either the measures that decide the verdict or the others.
-
-    It parses every trial's work, so the others are checked only in a replay.
-    """
+    """Measure each trial's code again, and compare either the measures that decide the verdict or the others."""
+    # It parses every trial's work, so the others are checked only in a replay.
     decision = history.registration.experiment.decision
     decided_on = {decision.metric, *decision.guards}.intersection(CODE_MEASURES)
     names = decided_on if deciding else set(CODE_MEASURES) - decided_on

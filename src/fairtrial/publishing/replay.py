@@ -42,10 +42,8 @@ class _Job(NamedTuple):
 
 
 def host_for_replay(project: Project, sandbox: str, history: History, files: RecordFiles, may_build: bool) -> Host:
-    """Return a host for grading a record's trials again, in the sandbox that the user named.
-
-    "auto" prefers the sandbox that the trials ran in, but the record's word never turns isolation off.
-    """
+    """Return a host for grading a record's trials again, in the sandbox that the user named."""
+    # "auto" prefers the sandbox that the trials ran in, but the record's word never turns isolation off.
     check_sandbox_name(sandbox, "--sandbox")
     try:
         host = _host_with_original_sandbox(project, history) if sandbox == "auto" else None

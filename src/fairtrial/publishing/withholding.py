@@ -58,10 +58,8 @@ def read_withheld(folder: Path) -> WithheldList:
 
 
 def classify_content(history: History, blobs: BlobStore, kinds: Collection[str]) -> ContentPrivacy:
-    """Sort a record's blobs and evidence into private and public, when `kinds` are withheld.
-
-    Lists of files are never private: they are what keeps the hash of each withheld file.
-    """
+    """Sort a record's blobs and evidence into private and public, when `kinds` are withheld."""
+    # Lists of files are never private: they are what keeps the hash of each withheld file.
 
     def content(trees: Iterable[str]) -> set[str]:
         return {e.blob for tree in trees for e in load_changes(tree, blobs).values() if e and e.blob}

@@ -18,10 +18,8 @@ PATTERN_SECONDS = 5.0
 
 @contextmanager
 def cpu_limit(seconds: float, what: str) -> Iterator[None]:
-    """Raise CheckFailed if the block takes more than `seconds` of CPU time. Off the main thread, it does nothing.
-
-    A signal is the one thing that interrupts a regular expression, and only the main thread gets one.
-    """
+    """Raise CheckFailed if the block takes more than `seconds` of CPU time. Off the main thread, it does nothing."""
+    # A signal is the one thing that interrupts a regular expression, and only the main thread gets one.
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -39,9 +39,7 @@ def render_csv(result: Result) -> str:
 
 
 def _escape_formula(text: str) -> str:
-    """Return a CSV cell with a quote mark before anything that a spreadsheet would run as a formula.
-
-    Some spreadsheets split cells at a semicolon, even in quotes, so each such part is escaped.
-    """
+    """Return a CSV cell with a quote mark before anything that a spreadsheet would run as a formula."""
+    # Some spreadsheets split cells at a semicolon, even in quotes, so each such part is escaped.
     parts = shorten_to_line(text, 1000).split(";")
     return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

@@ -72,10 +72,8 @@ class NewExperiment:
 def create_experiment_from_repo(
     folder: Path, repo: Path, compare: CompareOptions, options: MineOptions, progress: Progress
 ) -> NewExperiment:
-    """Mine tasks from `repo`, and write an experiment that compares an agent with and without a treatment.
-
-    Bad input is refused before mining, which is the slow part.
-    """
+    """Mine tasks from `repo`, and write an experiment that compares an agent with and without a treatment."""
+    # Bad input is refused before mining, which is the slow part.
     if not (repo := repo.expanduser()).is_dir():
         raise BadInput(f"--from-repo: there is no folder {repo}. Name a git repository on this machine.")
     repository = find_repository_root(repo.resolve()) or repo.resolve()

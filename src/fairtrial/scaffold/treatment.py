@@ -175,10 +175,8 @@ def _generate_neutral_text(length: int) -> str:
 
 
 def build_sham_files(files: Tree, blobs: BlobStore, *, is_skill: bool) -> Tree:
-    """Return a placebo copy of a treatment's files, with neutral text of the same length in place of theirs.
-
-    A sham skill keeps its name and description, so that it is offered and chosen as the real one is.
-    """
+    """Return a placebo copy of a treatment's files, with neutral text of the same length in place of theirs."""
+    # A sham skill keeps its name and description, so that it is offered and chosen as the real one is.
     sham = {}
     for path, entry in files.items():
         if not is_skill or path.partition("/")[2] == SKILL_FILE:

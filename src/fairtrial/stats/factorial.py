@@ -88,10 +88,8 @@ def _enumerated_p(parts: list[_CentredStratum], threshold: float) -> float | Non
 
 
 def _sampled_p(parts: list[_CentredStratum], variance: FloatArray, threshold: float, seed: int) -> float:
-    """Return a Monte Carlo p, relabelling the values that weigh most and drawing the rest as one normal term.
-
-    That term has their exact variance. Its covariance between levels is a common shift, which the statistic ignores.
-    """
+    """Return a Monte Carlo p, relabelling the values that weigh most and drawing the rest as one normal term."""
+    # That term has their exact variance. Its covariance between levels is a common shift, which the statistic ignores.
     rng, hits = np.random.default_rng(seed), 0
     for _ in range(DRAWS // _DRAWS_PER_BATCH):
         sums = np.sqrt(variance)[:, None] * rng.standard_normal((len(variance), _DRAWS_PER_BATCH))

@@ -211,10 +211,8 @@ def _is_mined(task: Task, experiment: Experiment, blobs: BlobStore) -> bool:
 
 
 def regrade(project: Project, record: RecordWriter, reason: str) -> entries.AmendmentDetails:
-    """Grade every arm's stored work by the changed suites, and log that as one amendment.
-
-    Nothing is logged until every trial is graded, so that arms are never scored by different suites.
-    """
+    """Grade every arm's stored work by the changed suites, and log that as one amendment."""
+    # Nothing is logged until every trial is graded, so that arms are never scored by different suites.
     history, reason = record.history, clean_reason(project, reason)
     old = history.registration
     changed = changed_inputs(old.experiment, project.experiment, project.blobs)

@@ -111,10 +111,8 @@ def open_project(paths: ExperimentPaths, progress: Progress | None = None) -> It
 
 
 def _load_as_frozen(root: Path, record: Path, blobs: BlobStore) -> Experiment:
-    """Load the folder. If the first release froze it, and left out linked or nested skills, leave them out too.
-
-    Such a run can then be resumed with the arms that it began with, until a file other than experiment.toml changes.
-    """
+    """Load the folder. If the first release froze it, and left out linked or nested skills, leave them out too."""
+    # Such a run can then be resumed with the arms that it began with, until a file other than experiment.toml changes.
     try:
         experiment = load_experiment(root, record, blobs)
     except BadInput:

@@ -74,10 +74,8 @@ def _run_driver(
 
 @contextmanager
 def _executor_factory(project: Project, record: RecordWriter, options: RunOptions) -> Iterator[Callable[[], Executor]]:
-    """Give a function that makes the executor, once there is a registration to make it from.
-
-    A cluster is connected to at once, so that a wrong address freezes nothing.
-    """
+    """Give a function that makes the executor, once there is a registration to make it from."""
+    # A cluster is connected to at once, so that a wrong address freezes nothing.
     if options.cluster is None:
         yield lambda: LocalExecutor(record.history.registration, project.host, options.jobs)
         return

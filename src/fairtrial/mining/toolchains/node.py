@@ -166,10 +166,8 @@ class _NodeWorkspace:
             order.append(folder)
 
     def _choose_install_command(self, top: str, lock: str, folder: str) -> tuple[str, str]:
-        """Return the install command for a lock file, and its option that turns install scripts off.
-
-        Package managers run through npx, which every Node.js has, at the version that the project names.
-        """
+        """Return the install command for a lock file, and its option that turns install scripts off."""
+        # Package managers run through npx, which every Node.js has, at the version that the project names.
         pinned = re.match(r"\w+@(\d+\.\d+\.\d+)", str(self.read_package_json(top).get("packageManager")))
         text = self._change.read_text(join(top, lock), old=True)
         if lock == "pnpm-lock.yaml":

@@ -153,10 +153,8 @@ def _read_requirements_file(change: CommitChange, path: str, depth: int = 0) -> 
 
 
 def _expand_requirements(lines: list[Any], groups: dict[str, list[Any]], own: str, seen: set[str]) -> Iterator[str]:
-    """Yield requirements with included groups expanded, leaving out development tools and the project itself.
-
-    A released copy of the project would hold later fixes.
-    """
+    """Yield requirements with included groups expanded, leaving out development tools and the project itself."""
+    # A released copy of the project would hold later fixes.
     for line in lines:
         included = [line.get("include-group", "")] if isinstance(line, dict) else []
         with suppress(InvalidRequirement):

@@ -51,10 +51,8 @@ def count_shared_folders(path: str, others: Iterable[str]) -> int:
 
 
 def choose_test_files(change: CommitChange, files: Sequence[str], max_files: int, max_bytes: int) -> list[str]:
-    """Choose the test files for a mined suite: those that the commit changed, then neighbours up to the limits.
-
-    The limits are sizes and not times, so that the choice is reproducible.
-    """
+    """Choose the test files for a mined suite: those that the commit changed, then neighbours up to the limits."""
+    # The limits are sizes and not times, so that the choice is reproducible.
     changed = change.changed_tests
     chosen = [path for path in files if path in changed]
     fixtures = [path for path in changed if path not in chosen]

@@ -66,11 +66,9 @@ def narrow_to_task(registration: Registration, name: str) -> Registration:
 
 
 def run_dask_task(key: str, driver: str, version: str) -> None:
-    """Run on this worker the attempt that the driver holds under `key`, unless its token is already taken.
-
-    Drivers of other versions call it too, so its name and parameters must stay. Dask logs and shows a task's arguments,
-    result and exception, so all else goes through the channel.
-    """
+    """Run on this worker the attempt that the driver holds under `key`, unless its token is already taken."""
+    # Drivers of other versions call it too, so its name and parameters must stay. Dask logs and shows a task's
+    # arguments, result and exception, so all else goes through the channel.
     if version != code_version():
         raise BadInput(f"It has {code_version()}, and the driver has {version}. Install the same on both.")
     try:

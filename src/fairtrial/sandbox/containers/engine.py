@@ -98,10 +98,9 @@ class ContainerEngine:
         return (0, 0) if self._is_rootless else (os.getuid(), os.getgid()), []
 
     def lost_engine_exit_codes(self) -> tuple[int, ...]:
-        """Return the exit codes by which `exec` may report that it lost the engine.
-
-        Docker's gives 1 for a broken stream, 255 if the engine is gone, and 0 if the stream ends and the process lives.
-        """
+        """Return the exit codes by which `exec` may report that it lost the engine."""
+        # Docker's gives 1 for a broken stream, 255 if the engine is gone, and 0 if the stream ends and the process
+        # lives.
         return (1, 125) if self.is_podman else (0, 1, 125, 255)
 
     def removal_command(self, container: str) -> list[str]:
