@@ -110,7 +110,7 @@ def create_experiment_from_repo(
         known, removed = find_paths_in_history(treatment, repository), set[str]()
         for task in tasks.values():
             removed |= find_paths_to_remove(treatment, agent, known, load_tree(task.repo, blobs), blobs)
-        notes = [*treatment.notes, *_list_setup_notes(treatment, files, known, removed, tasks, blobs)]
+        notes = [*treatment.notes, *_explain_treatment(treatment, files, known, removed, tasks, blobs)]
         # Also what no task holds yet, so that tasks which are added later lack it too.
         expected = known | list_competing_files(treatment, agent)
         removed |= {path for path in expected if not is_readme_or_contributing(path)}
@@ -124,7 +124,7 @@ def create_experiment_from_repo(
         return created
 
 
-def _list_setup_notes(
+def _explain_treatment(
     treatment: Treatment,
     copy: Tree,
     known: set[str],

@@ -28,7 +28,7 @@ def prepare_tasks(registration: Registration, host: Host) -> tuple[str, ...]:
     return tuple(rebuilt)
 
 
-def recheck_all_tasks(registration: Registration, host: Host) -> None:
+def recheck_calibrations(registration: Registration, host: Host) -> None:
     """Raise CheckFailed unless every task's calibration holds on a machine that did not calibrate it."""
     for task in registration.experiment.tasks:
         host.prepare_environment(task)

@@ -29,7 +29,7 @@ from fairtrial.sandbox.registry import choose_sandbox
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache
 from fairtrial.trial.attempt import run_trial
-from fairtrial.trial.preparation import check_worker_host, recheck_all_tasks
+from fairtrial.trial.preparation import check_worker_host, recheck_calibrations
 from fairtrial.trial.spec import TrialSpec
 
 _ANSWER_SECONDS = 60.0
@@ -207,7 +207,7 @@ class _WorkerTask:
             if name not in state.prepared_tasks:
                 with state.setup_lock:  # so that inputs which tasks share travel once
                     self._channel.fetch_blobs(self._ask("inputs", name), host.tree_cache.blobs)
-                recheck_all_tasks(registration, host)
+                recheck_calibrations(registration, host)
                 state.prepared_tasks.add(name)
 
     def _run_attempt(self, spec: TrialSpec, host: Host) -> None:

@@ -66,7 +66,9 @@ class Relay:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._connections[number] = _RelayedConnection(client)
             self._send(number, _OPEN)
-            threading.Thread(target=self._serve, args=(number, self._connections[number]), daemon=True).start()
+            threading.Thread(
+                target=self._serve_connection, args=(number, self._connections[number]), daemon=True
+            ).start()
 
     def receive(self, path: str | None) -> None:
         """Handle frames from the other end until the stream ends or is malformed."""
@@ -97,9 +99,9 @@ class Relay:
             connection.socket.connect(path)
         except OSError:
             connection.abort()
-        threading.Thread(target=self._serve, args=(number, connection), daemon=True).start()
+        threading.Thread(target=self._serve_connection, args=(number, connection), daemon=True).start()
 
-    def _serve(self, number: int, connection: _RelayedConnection) -> None:
+    def _serve_connection(self, number: int, connection: _RelayedConnection) -> None:
         writer = threading.Thread(target=self._deliver, args=(number, connection), daemon=True)
         writer.start()
         try:
