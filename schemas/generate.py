@@ -25,17 +25,19 @@ _DURATION = {"type": "string", "pattern": rf"^\s*({_NUMBER}\s*([mM]?[sS]|[mMhHdD
 _SIZE = {"type": "string", "pattern": rf"^\s*{_NUMBER}\s*[kKmMgGtT]([iI]?[bB])?\s*$"}
 # pydantic cannot see into a validator. These say, by its name, what each one lets a user write.
 _PATTERNS = {
-    "_variable_name": r"^[A-Za-z_][A-Za-z0-9_]*$",
-    "_host": r"^(\*\.)?[A-Za-z0-9.-]+(:[0-9]+)?$",
-    "_program_name": r"^[^\s/.+-][^\s/]*$",
-    "_image_name": r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$",
+    "_check_variable_name": r"^[A-Za-z_][A-Za-z0-9_]*$",
+    "_check_host_name": r"^(\*\.)?[A-Za-z0-9.-]+(:[0-9]+)?$",
+    "_check_program_name": r"^[^\s/.+-][^\s/]*$",
+    "_check_image_name": r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$",
 }
 _FORMS = {
     "parse_duration": lambda inner: {"anyOf": [_DURATION, {"const": 0}]},
     "parse_size": lambda inner: _SIZE,
-    "_variable_value": lambda inner: {"type": ["string", "integer"]},
+    "_to_variable_value": lambda inner: {"type": ["string", "integer"]},
     "_one_or_many": lambda inner: {"anyOf": [*inner["items"].get("anyOf", [inner["items"]]), inner]},
-    "_dotted": lambda inner: inner | {"additionalProperties": {"anyOf": [inner["additionalProperties"], inner]}},
+    "_flatten_phase_tables": lambda inner: (
+        inner | {"additionalProperties": {"anyOf": [inner["additionalProperties"], inner]}}
+    ),
 }
 # A later release may add to these sets of words, so the schema gives them as examples.
 _OPEN = {("RuleResult", "rule"), ("Comparison", "stopped_early"), ("Rule", "stopping"), ("Rule", "scope")}

@@ -31,7 +31,7 @@ class PackageKeys(TomlTable):
     pins: Texts = []
 
 
-class MethodAgentKeys(TomlTable):
+class ForAgent(TomlTable):
     """An [agents.NAME] table of method.toml: what the method does differently under that agent."""
 
     setup: schema.CommandKey | None = None
@@ -40,7 +40,7 @@ class MethodAgentKeys(TomlTable):
     phases: dict[str, PhaseKeys] = {}
 
 
-class MethodFile(MethodAgentKeys):
+class MethodFile(ForAgent):
     """The keys of a method.toml."""
 
     summary: Text
@@ -52,7 +52,7 @@ class MethodFile(MethodAgentKeys):
     reply: Text | None = None
     own_files: Texts = []
     proof: list[UptakeKeys] = []
-    agents: dict[str, MethodAgentKeys] = {}  # if any is listed, only those can run it
+    agents: dict[str, ForAgent] = {}  # if any is listed, only those can run it
 
 
 def read_bundled_methods() -> dict[str, MethodFile]:
@@ -160,7 +160,7 @@ class _ArmMethod:
         self.file = _parse_method_file(reader.blobs.read(reader.inputs[file_name]), file_name)
         self._name, self._tools = name, reader.inputs.get(tools_name)
         self._subject, self._agents = f"{where}: the method {name}", ", ".join(self.file.agents)  # for messages
-        self._variants: dict[str, MethodAgentKeys] = {}  # for each agent that runs it in this arm
+        self._variants: dict[str, ForAgent] = {}  # for each agent that runs it in this arm
 
     def phase_names(self, part: str) -> list[str]:
         """Return the phases that `part` stands for: those of the group "plan" or "implement", or one by its name."""
@@ -184,7 +184,7 @@ class _ArmMethod:
             return keys
         if self.file.agents and agent not in self.file.agents:
             raise BadInput(f"{self._subject} does not run on {agent}. It runs on: {self._agents}.")
-        variant = self._variants[agent] = self.file.agents.get(agent, MethodAgentKeys())
+        variant = self._variants[agent] = self.file.agents.get(agent, ForAgent())
         keys = reduce(inherit_keys, [own, variant.phases.get(phase, PhaseKeys()).explicit_values(), *overrides], runner)
         return keys | {"args": [*self.file.args, *variant.args, *keys.get("args", ())]}
 
@@ -192,7 +192,7 @@ class _ArmMethod:
         """Add the method's arguments to the arm's own phases. It is for a method that gives the arm no phase."""
         for keys in phases.values():
             if (agent := keys.get("agent")) and (agent in self.file.agents or not self.file.agents):
-                variant = self._variants[agent] = self.file.agents.get(agent, MethodAgentKeys())
+                variant = self._variants[agent] = self.file.agents.get(agent, ForAgent())
                 keys["args"] = [*self.file.args, *variant.args, *keys.get("args", ())]
         if self.file.agents and not self._variants and not self.file.setup:
             raise BadInput(f"{self._subject} needs a phase on one of these agents: {self._agents}.")
