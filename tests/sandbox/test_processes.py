@@ -8,6 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from fairtrial.sandbox.base import ProcessSpec
+from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from support.containers import containers, usable
 from support.lab import FAIL, SOLVE, findings, scores, trials_of, wait_until
 
@@ -102,3 +104,10 @@ def test_a_stopped_driver_resumes_and_counts_each_trial_once(request, lab, tmp_p
     assert starts == Counter(end["trial"] for end in lab.ledger("end"))
     graded = [end["trial"] for end in lab.ledger("end") if "fault" not in end["outcome"]]
     assert sorted(graded) == sorted(trial["id"] for trial in result["trials"])
+
+
+def test_another_thread_may_still_ask_for_the_statistics_of_a_command_that_has_ended(tmp_path):
+    seen = []
+    spec = ProcessSpec(["/bin/sleep", "0.3"], {}, "/", (), 60, is_over_limit=lambda stats: bool(seen.append(stats)))
+    assert Bubblewrap(tmp_path, ()).run(spec).exit_code == 0
+    assert seen[-1].tmpfs_bytes() == 0

@@ -140,7 +140,7 @@ def stats_for_namespace(init_pid: Callable[[], int | None], tmpfs_folders: Seque
     """Return statistics on a sandbox with its own /proc. `init_pid` gives the host's ID for its process 1."""
 
     def root() -> str | None:
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # another thread may ask after the source of `init_pid` is closed
             # Until the sandbox is set up, that process still has the host's root.
             if (pid := init_pid()) and os.stat(f"/proc/{pid}/root/proc/1").st_dev != os.stat("/proc").st_dev:
                 return f"/proc/{pid}/root"
