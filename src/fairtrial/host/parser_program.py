@@ -127,16 +127,17 @@ def main() -> None:
     """Answer each line of standard input, a job in JSON, with one line of JSON."""
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
     jobs = {"measure": measure_files, "mentions": count_mentions, "spans": find_comments_and_strings}
     for line in sys.stdin.buffer:
         job, texts, seconds = json.loads(line)
-        signal.setitimer(signal.ITIMER_REAL, seconds)  # it kills this process, even if the driver was killed first
+        # CPU time, so that a busy machine changes no answer. It kills this process, even if the driver died first.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
             answer = jobs[job](texts)
         except SyntaxError:
             answer = None
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(answer), flush=True)
 
 

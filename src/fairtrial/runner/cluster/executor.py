@@ -303,6 +303,8 @@ class ClusterExecutor:
         if task.future and task.future.done():
             with catch_dask_errors():
                 task.failure = task.future.exception() if task.future.status == "error" else None
+            if not task.failure:  # as when a worker died holding the token. A fault bounds how often it is sent again
+                raise FaultError(FaultKind.LOST_WORKER, "its task ended before it began")
             raise _NotStarted
         if self._threads or self._options.wait:
             task.last_had_workers = time.monotonic()
