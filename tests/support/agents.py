@@ -25,6 +25,9 @@ TESTED = {
     "mini-swe-agent": ("2.4.6", "openai/gpt-4o"),
     "aider": ("0.86.2", "openai/gpt-4o"),
 }
+# The agents that take skills and MCP servers.
+WITH_SKILLS = {name: (VERSIONS[name], MODELS[name]) for name in ("claude-code", "codex")}
+WITH_SKILLS |= {name: TESTED[name] for name in ("gemini", "opencode", "copilot")}
 KEY = "made-up-key-0123456789abcdef"
 
 MCP_SERVER = """
@@ -99,7 +102,7 @@ def start_directly(name, folder, server, prompt="Write the answer.", env=None, *
     out = folder / "out"
     out.mkdir(exist_ok=True)
     (folder / "prompt").write_text(prompt)
-    fields = {"program": program, "python": session.sandbox.python.executable, "model": MODELS[name], "args": ()}
+    fields = {"program": program, "model": MODELS[name], "args": ()}
     fields |= {"prompt_file": "", "home": session.env["HOME"], "out": session.mount(out, "/sandbox/out", writable=True)}
     command = agent.build_command(AgentCall(**fields | changes, base_url=f"http://127.0.0.1:{BRIDGE_PORT}", key=KEY))
     write_files(session.home, {name: text.encode() for name, text in command.home_files.items()})

@@ -5,7 +5,7 @@ import pytest
 
 from fairtrial.analysis.findings.trials import find_outliers
 from fairtrial.model.experiment import Phase, UptakeRule
-from fairtrial.model.outcome import PhaseAudit, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome import PhaseAudit, PhaseOutcome
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import AuditChecklist, audit_phase, audit_trial, describe_undelivered, is_question
 from fairtrial.trial.audit.checklist import AnswerSeekingSigns, ExpectedSkill
@@ -117,9 +117,7 @@ def phase(name, **audit):
 
 def test_a_file_that_an_earlier_phase_rewrote_is_not_undelivered():
     phases = (phase("a", rewrote=("AGENTS.md",)), phase("b", undelivered={"AGENTS.md": "never reached the model"}))
-    assert not describe_undelivered(TrialOutcome(phases=phases)) and describe_undelivered(
-        TrialOutcome(phases=phases[1:])
-    )
+    assert not list(describe_undelivered(phases)) and list(describe_undelivered(phases[1:]))
 
 
 def test_one_unknown_phase_makes_the_total_unknown_unless_it_has_no_model():

@@ -7,17 +7,10 @@ import pytest
 
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
-from support.agents import KEY, MCP_SERVER, operator
+from support.agents import KEY, MCP_SERVER, WITH_SKILLS, operator
 from support.lab import FAIL, SOLVE, findings, trials_of
 from support.model_server import ModelServer, Say, Shell, Use
 
-TESTED = {
-    "claude-code": ("2.1.358", "claude-sonnet-4-6"),
-    "codex": ("0.177.3", "gpt-5.5"),
-    "gemini": ("0.72.0", "gemini-2.5-pro"),
-    "opencode": ("1.19.5", "anthropic/claude-sonnet-4-6"),
-    "copilot": ("1.0.102", "gpt-4.1"),
-}
 RULES = (
     "# Rules\n\nWrite the test first, & keep `a < b` true.\n\nName things for their purpose.\n<!-- a private note -->\n"
 )
@@ -27,7 +20,7 @@ SKILL = "---\nname: tidy\ndescription: Puts the imports of a module in order.\n-
 @pytest.fixture
 def run(lab, tmp_path):
     def run(name, arm, steps=(), code=0, rehearsal=False):
-        version, model = TESTED[name]
+        version, model = WITH_SKILLS[name]
         install_on_host(AGENTS[name], (), version, os.environ, print)
         with ModelServer(lambda seen: [*steps, Shell(SOLVE), Say("Done.")][seen.turn]) as server:
             arm |= {"agent": name, "agent_version": version, "model": model}
@@ -52,7 +45,7 @@ def test_a_dead_mcp_server_is_found_in_a_trial(lab, run):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name == "claude-code" else pytest.param(name, marks=pytest.mark.slow) for name in TESTED]
+    "name", [name if name == "claude-code" else pytest.param(name, marks=pytest.mark.slow) for name in WITH_SKILLS]
 )
 def test_treatments_that_arrive_raise_no_flag(lab, run, name):
     server = {"command": "/sandbox/tools/oracle", "env": {"WORD": "yes"}}

@@ -4,11 +4,10 @@ import json
 import os
 
 import pytest
-from trial.test_audit_real_agents import TESTED
 
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
-from support.agents import KEY, operator
+from support.agents import KEY, WITH_SKILLS, operator
 from support.lab import SOLVE, findings, scores, trials_of
 from support.model_server import ModelServer, Say, Shell
 
@@ -18,7 +17,7 @@ SKILL = (
     "---\nname: ferry\ndescription: Use for questions about the ferry service.\n---\n"
     "Keep each answer to one short line.\n"
 )
-AGENTS_TESTED = TESTED | {"aider": ("0.86.2", "openai/gpt-4o")}
+AGENTS_WITH_SKILLS = WITH_SKILLS | {"aider": ("0.86.2", "openai/gpt-4o")}
 slow = pytest.mark.slow
 
 
@@ -27,7 +26,7 @@ def run(lab, tmp_path):
     """Runs one block of `without` and `with`. With `rehearsal`, it expects that to fail, and returns the message."""
 
     def run(arm, agent="claude-code", command=SOLVE, rehearsal=False, control=None, **defaults):
-        version, model = AGENTS_TESTED[agent]
+        version, model = AGENTS_WITH_SKILLS[agent]
         install_on_host(AGENTS[agent], (), version, os.environ, print)
         with ModelServer(lambda seen: Say("Done.") if seen.turn else Shell(command)) as server:
             defaults |= {"agent": agent, "agent_version": version, "model": model, "base_url": server.url}
@@ -61,7 +60,7 @@ def test_a_skill_gives_no_gain_from_its_own_answers(lab, run):
 
 @pytest.mark.parametrize(
     ("agent", "folder"),
-    [("claude-code", ".claude"), *(pytest.param(name, ".agents", marks=slow) for name in list(TESTED)[1:])],
+    [("claude-code", ".claude"), *(pytest.param(name, ".agents", marks=slow) for name in list(WITH_SKILLS)[1:])],
 )
 def test_a_control_whose_tree_has_the_skill_fails_the_rehearsal(lab, run, agent, folder):
     lab.quick_task().write({"ferry/SKILL.md": SKILL, f"tasks/first/repo/{folder}/skills/ferry/SKILL.md": SKILL})

@@ -28,9 +28,7 @@ class AiderAgent(Agent):
     calls_tools = False
     scratch_globs = (".aider.tags.cache.v*/",)
     reply_mode = "restart"
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        return AgentPackage("pypi", "aider-chat", "aider")
+    package = AgentPackage("pypi", "aider-chat", "aider")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         return ANTHROPIC.provider if model in CLAUDE_SHORT_NAMES else find_provider(model)

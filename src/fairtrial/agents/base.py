@@ -49,7 +49,6 @@ class AgentCall:
     """The inputs for one start of an agent. Paths are as the agent sees them. The prompt is also on its stdin."""
 
     program: str  # the installed command
-    python: str
     model: str | None
     args: tuple[str, ...]
     prompt_file: str
@@ -90,6 +89,8 @@ class Agent(ABC):
     """The base class of a coding agent: what it supports, how to start it, and how to parse its output."""
 
     name: str
+    package: AgentPackage | None = None
+    provider: ProviderDefaults | None = None
     needs_model: bool = False
     skills_folder: str | None = None  # under its home; None if it cannot use skills
     # Gitignore-style globs of the files in a tree that it loads at its start. The first is its usual name for one.
@@ -103,11 +104,11 @@ class Agent(ABC):
 
     def get_package(self, args: Sequence[str]) -> AgentPackage | None:
         """Return the package to install for this agent, or None if it needs no installation."""
-        return None
+        return self.package
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         """Return the provider to use when a seat names none, or None if the arm must give `base_url`."""
-        return None
+        return self.provider
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         """Return a subscription login from a seat's `token`, or else from the operator's saved login, or None."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, SelfReport
 from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
 from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
@@ -74,12 +74,8 @@ class ClaudeCodeAgent(Agent):
     instruction_overrides = dict.fromkeys(_FALLBACK_INSTRUCTION_FILES, _CLAUDE_INSTRUCTION_FILES)
     supports_mcp = True
     reply_mode = "restart"
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        return AgentPackage("npm", "@anthropic-ai/claude-code", "claude")
-
-    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
-        return replace(ANTHROPIC.provider, token_env=("CLAUDE_CODE_OAUTH_TOKEN",), bearer_env=("ANTHROPIC_AUTH_TOKEN",))
+    package = AgentPackage("npm", "@anthropic-ai/claude-code", "claude")
+    provider = replace(ANTHROPIC.provider, token_env=("CLAUDE_CODE_OAUTH_TOKEN",), bearer_env=("ANTHROPIC_AUTH_TOKEN",))
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         if token:

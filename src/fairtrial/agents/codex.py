@@ -3,13 +3,13 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, SelfReport
 from fairtrial.agents.output_parsing import count_at, str_at
 from fairtrial.agents.providers import OPENAI, classify_provider_error, read_jwt_expiry, read_saved_login
 from fairtrial.core.errors import BadInput
@@ -28,12 +28,8 @@ class CodexAgent(Agent):
     instruction_overrides = {"/AGENTS.md": ("/AGENTS.override.md",)}
     supports_mcp = True
     reply_mode = "restart"
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        return AgentPackage("npm", "@openai/codex", "codex")
-
-    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
-        return replace(OPENAI.provider, key_env=("CODEX_API_KEY", "OPENAI_API_KEY"))
+    package = AgentPackage("npm", "@openai/codex", "codex")
+    provider = replace(OPENAI.provider, key_env=("CODEX_API_KEY", "OPENAI_API_KEY"))
 
     def find_subscription_login(self, token: str | None, environ: Mapping[str, str]) -> AgentLogin | None:
         if token:

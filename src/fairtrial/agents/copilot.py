@@ -30,9 +30,7 @@ class CopilotAgent(Agent):
     )
     supports_mcp = True
     reply_mode = "restart"
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        return AgentPackage("npm", "@github/copilot", "copilot")
+    package = AgentPackage("npm", "@github/copilot", "copilot")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         vendor, _ = split_vendor(model)

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, SelfReport
 from fairtrial.agents.output_parsing import count_at, dict_at, str_at
 from fairtrial.agents.providers import GEMINI, classify_provider_error, split_vendor
 from fairtrial.core.faults import Fault
@@ -32,12 +32,8 @@ class GeminiAgent(Agent):
     instruction_files = ("/GEMINI.md",)
     supports_mcp = True
     reply_mode = "restart"
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        return AgentPackage("npm", "@google/gemini-cli", "gemini", node=20)
-
-    def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults:
-        return GEMINI.provider
+    package = AgentPackage("npm", "@google/gemini-cli", "gemini", node=20)
+    provider = GEMINI.provider
 
     def build_command(self, call: AgentCall) -> AgentCommand:
         settings: dict[str, Any] = {

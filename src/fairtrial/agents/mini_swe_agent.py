@@ -16,10 +16,8 @@ _TRAJECTORY_FILE = "mini-trajectory.json"
 class MiniSweAgent(Agent):
     name = "mini-swe-agent"
     needs_model = True
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        # With LiteLLM 1.114.2, it crashes after its first answer.
-        return AgentPackage("pypi", "mini-swe-agent", "mini", pins=("litellm==1.81.10",))
+    # With LiteLLM 1.114.2, it crashes after its first answer.
+    package = AgentPackage("pypi", "mini-swe-agent", "mini", pins=("litellm==1.81.10",))
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         return find_provider(model)

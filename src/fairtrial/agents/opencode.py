@@ -24,9 +24,7 @@ class OpenCodeAgent(Agent):
     instruction_overrides = {"/CLAUDE.md": ("/AGENTS.md",), "/CONTEXT.md": ("/AGENTS.md", "/CLAUDE.md")}
     supports_mcp = True
     reply_mode = "restart"
-
-    def get_package(self, args: Sequence[str]) -> AgentPackage:
-        return AgentPackage("npm", "opencode-ai", "opencode")
+    package = AgentPackage("npm", "opencode-ai", "opencode")
 
     def get_default_provider(self, model: str | None, args: Sequence[str]) -> ProviderDefaults | None:
         return find_provider(model)

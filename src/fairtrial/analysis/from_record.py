@@ -57,17 +57,11 @@ def build_rule(registration: Registration) -> Rule:
     scales = comparable_scales(experiment, registration.calibrations)
     alpha = decision.alpha / experiment.contrast_count
     return Rule(
-        control=design.control,
-        metric=decision.metric,
-        margin=decision.margin,
-        alpha=decision.alpha,
-        scope=design.scope,
-        stopping=design.stopping,
+        **decision.model_dump(),
+        **design.model_dump(include={"control", "scope", "stopping", "futility"}),
         seed=design.seed or 0,
         scales={name: Scale(**dict(scale)) for name, scale in scales.items()},
         looks=registration.looks or plan_looks(experiment.stage_count, alpha, sequential=False),
-        guards=decision.guards,
-        futility=design.futility,
     )
 
 

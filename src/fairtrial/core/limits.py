@@ -1,5 +1,7 @@
 """Limits on size and nesting, each well above real use. docs/limits.md lists them."""
 
+import os
+
 MB = 1024 * 1024
 
 CONFIG_BYTES = 4 * MB
@@ -7,6 +9,7 @@ INSTRUCTION_BYTES = 32 * MB
 PLANNED_TRIALS = 200_000
 ARMS = 256
 JOBS = 1024
+SUITE_JOBS = min(os.cpu_count() or 1, 8)  # suites at a time, outside a run
 
 TREE_DEPTH = 100
 TREE_FILES = 500_000

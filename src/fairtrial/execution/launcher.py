@@ -157,7 +157,6 @@ class Launcher:
             program = str(host.mount_installed(session, spec.installed[key]).program)
         call = AgentCall(
             program=program,
-            python=session.sandbox.python.executable,
             model=spec.phase.model,
             args=expand_method_folders(spec.phase.args, spec.methods, session),
             prompt_file=prompt_file,

@@ -44,14 +44,7 @@ class Evidence:
 
 
 def run_agent(
-    host: Host,
-    session: SandboxSession,
-    spec: AgentSpec,
-    prompt: str,
-    *,
-    label: str,
-    evidence: Evidence,
-    emit: EventSink,
+    host: Host, session: SandboxSession, spec: AgentSpec, prompt: str, label: str, evidence: Evidence, emit: EventSink
 ) -> AgentRun:
     """Run an agent or a command on `prompt`, in a session that `mount_tools` has prepared.
 
@@ -107,15 +100,7 @@ class AgentReply:
 
 
 def ask_agent(
-    host: Host,
-    task: Task,
-    spec: AgentSpec,
-    prompt: str,
-    *,
-    start: str,
-    label: str,
-    evidence: Evidence,
-    emit: EventSink,
+    host: Host, task: Task, spec: AgentSpec, prompt: str, *, start: str, label: str, evidence: Evidence, emit: EventSink
 ) -> AgentReply:
     """Put a question to an agent in a fresh sandbox on the tree `start`, and return its last message."""
     phase = spec.phase

@@ -38,7 +38,7 @@ def mine_tasks(
     repository = MinedRepository(repo.expanduser(), options.path)
     defaults = read_task_defaults(options.task_defaults, out)
     _check_options(repository, out, options)
-    jobs = options.jobs or min(os.cpu_count() or 1, 8)
+    jobs = options.jobs or limits.SUITE_JOBS
     settings = [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
     key = digest_json(settings)
     with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:

@@ -18,6 +18,7 @@ from fairtrial.model.experiment import Experiment
 from fairtrial.planning import advice, forecast
 from fairtrial.planning.forecast import PilotData, estimate_prior, mean_cost_per_arm
 from fairtrial.record.folder import Record, open_frozen_record
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
@@ -83,14 +84,10 @@ class Plan:
         }
 
 
-def _build_plan(
-    experiment: Experiment,
-    differing: SettingsByArm,
-    shared: dict[str, str],
-    loaded: InstructionFilesByArm,
-    earlier: PilotData,
-    trials: int | None,
-) -> Plan:
+def _build_plan(experiment: Experiment, blobs: BlobStore, earlier: PilotData, trials: int | None) -> Plan:
+    loaded = differences.list_instruction_files(experiment, blobs)
+    differing, shared = differences.compare_arm_settings(experiment, blobs)
+    warnings = [*design_warnings(experiment), *input_warnings(experiment, blobs)]
     design, jobs = DesignShape.from_experiment(experiment), experiment.limits.jobs
     priors = [estimate_prior(experiment, deciding.metric, earlier) for deciding in design.metrics]
     main, margin = priors[0], design.metrics[0].margin
@@ -120,8 +117,8 @@ def _build_plan(
     return Plan(
         experiment=experiment,
         scales={metric: estimate_prior(experiment, metric, PilotData()).scale for metric in metrics},
-        differences=differing,
-        same=shared,
+        differences={name: {arm: _mask_secrets(name, v) for arm, v in row.items()} for name, row in differing.items()},
+        same={name: _mask_secrets(name, value) for name, value in shared.items()},
         instruction_files=loaded,
         reachable=sorted(reachable_verdicts(design)),
         detectable_effect=None if detectable is None else main.to_reported_effect(detectable),
@@ -136,7 +133,7 @@ def _build_plan(
             *(advice.recommend_budget(budget or (), design, main, trials) if trials else ()),
             *advice.suggest_design_changes(design, priors),
         ],
-        findings=[Finding(code=warning.code, message=warning.message) for warning in design_warnings(experiment)],
+        findings=[Finding(code=warning.code, message=warning.message) for warning in warnings],
     )
 
 
@@ -144,21 +141,12 @@ def make_plan(folder: StrPath, record: StrPath | None, earlier: StrPath | None, 
     """Plan an experiment, learning from `earlier` or else its pilot. `trials` is a budget to advise on."""
     with open_project(ExperimentPaths.from_folder(folder, record)) as project:
         experiment = project.experiment
-        loaded = differences.list_instruction_files(experiment, project.blobs)
-        differing, shared = differences.compare_arm_settings(experiment, project.blobs)
-        warnings = [Finding(**finding.to_json()) for finding in input_warnings(experiment, project.blobs)]
-    pilot = (
-        _read_own_pilot(experiment, project.paths.record) if earlier is None else _read_pilot_data(experiment, earlier)
-    )
-    # A plan comes before the freeze that would refuse a secret, and is often pasted for others to read.
-    differing = {name: {arm: _mask_secrets(name, v) for arm, v in by_arm.items()} for name, by_arm in differing.items()}
-    shared = {name: _mask_secrets(name, value) for name, value in shared.items()}
-    plan = _build_plan(experiment, differing, shared, loaded, pilot, trials)
-    plan.findings.extend(warnings)
-    return plan
+        pilot = _read_pilot_data(experiment, earlier) if earlier else _read_own_pilot(experiment, project.paths.record)
+        return _build_plan(experiment, project.blobs, pilot, trials)
 
 
 def _mask_secrets(name: str, value: str) -> str:
+    # A plan comes before the freeze that would refuse a secret, and is often pasted for others to read.
     line = f"{name.removeprefix('env.')}={value}".encode(errors="replace")
     for suspect in find_secrets(line, SecretScanMode.SETTINGS):
         value = value.replace(suspect.value, "[secret]")

@@ -1,6 +1,5 @@
 """Grades each delivered tree again. Nothing of the record runs but its suites, and those in a sandbox."""
 
-import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -122,7 +121,7 @@ def _grade_all(
                 broken_graders[task] = error
         return None
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
         for done, (trial, found) in enumerate(zip(jobs, pool.map(grade, jobs), strict=True), 1):
             project.progress.count("trials", done, len(jobs))
             if found:

@@ -18,6 +18,7 @@ from fairtrial.record import entries
 from fairtrial.record.folder import RecordWriter
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
+from fairtrial.runner.model_pins import ModelPins
 from fairtrial.runner.recorder import AttemptRecorder, close_abandoned_attempts
 from fairtrial.runner.retries import BROKEN_ARM_FAULTS, RetryingRunner
 from fairtrial.runner.scheduler import LookTracker, PendingTrials, Scheduler
@@ -58,9 +59,9 @@ class Driver:
         limit = experiment.limits.budget_usd if options.budget is None else options.budget
         self._budget = budget = Budget(record.history, limit)
         seats = SeatPool(record.history, stop)
-        # A cluster's trials do their work on other disks.
-        recorder = AttemptRecorder(record, host, executor, budget, stop, None if executor.is_cluster else disk)
-        runner = RetryingRunner(record, recorder, seats, budget, stop, progress)
+        local_disk = None if executor.is_cluster else disk  # a cluster's trials do their work on other disks
+        recorder = AttemptRecorder(record, host, executor, budget, stop, local_disk, ModelPins(record.history))
+        runner = RetryingRunner(recorder, seats, progress)
         self._scheduler = Scheduler(runner, executor, seats, budget, stop, progress, options.wait)
 
     def run(self) -> None:
@@ -168,7 +169,7 @@ def _find_rehearsal_problems(arm: str, outcome: TrialOutcome, evidence: Path) ->
         if outcome.fault.kind in BROKEN_ARM_FAULTS:
             yield f"{arm}: {outcome.fault.detail}"
         return
-    yield from (f"{arm}: {problem}" for problem in describe_undelivered(outcome))
+    yield from (f"{arm}: {problem}" for problem in describe_undelivered(outcome.phases))
     if foreign := list(dict.fromkeys(name for phase in outcome.phases for name in phase.audit.foreign_loaded)):
         yield (
             f"{arm}: its model was given {join_names(foreign)}. If the task's tree holds a copy, take it out with "

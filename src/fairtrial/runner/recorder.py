@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
 
 from fairtrial.core.disk import DiskMonitor, temporary_subfolder
@@ -42,36 +43,32 @@ def _end_at_last_checkpoint(record: RecordWriter, attempt: Attempt, fault: Fault
     return outcome
 
 
+@dataclass(frozen=True)
 class AttemptRecorder:
     """Hands attempts to the executor, and writes all that they report to the ledger."""
 
-    def __init__(
-        self,
-        record: RecordWriter,
-        host: Host,
-        executor: Executor,
-        budget: Budget,
-        stop: StopSignal,
-        disk: DiskMonitor | None,
-    ) -> None:
-        self._record, self._host, self._executor = record, host, executor
-        self._budget, self._stop, self._disk = budget, stop, disk
-        self._pins = ModelPins(record.history)
+    record: RecordWriter
+    host: Host
+    executor: Executor
+    budget: Budget
+    stop: StopSignal
+    disk: DiskMonitor | None
+    pins: ModelPins
 
     def run_attempt(
         self, trial: str, purpose: entries.AttemptPurpose, spec: TrialSpec, final_faults: Collection[FaultKind] = ()
     ) -> TrialOutcome:
         """Run and record one attempt. If it meets one of `final_faults`, the ledger marks the trial as given up."""
-        record, seats = self._record, spec.seat_by_phase
+        record, seats = self.record, spec.seat_by_phase
         number = len(record.history.attempts.get(trial, ())) + 1
-        with temporary_subfolder(self._host.scratch) as folder:
+        with temporary_subfolder(self.host.scratch) as folder:
             blobs = BlobStore(folder, behind=record.blobs)
             basis = record.history.registration_fingerprint
             record.append(entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats))
             attempt = record.history.attempts[trial][number - 1]
             emit = partial(self._record_event, attempt, spec, blobs)
             try:
-                outcome = self._executor.execute(f"{number}-of-{trial}", spec, blobs, emit, self._stop.cancelled)
+                outcome = self.executor.execute(f"{number}-of-{trial}", spec, blobs, emit, self.stop.cancelled)
             except FaultError as error:
                 outcome = _last_checkpoint(attempt, error.fault)
             except (FairtrialError, OSError):
@@ -92,38 +89,38 @@ class AttemptRecorder:
         return outcome
 
     def _disk_fault(self) -> Fault | None:
-        return self._disk.current_fault() if self._disk else None
+        return self.disk.current_fault() if self.disk else None
 
     def _record_event(
         self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: MeteredRequest | CheckpointEvent
     ) -> bool:
         """Record a request or a checkpoint, and return whether the attempt may spend more."""
-        record, trial, number = self._record, attempt.trial, attempt.number
+        record, trial, number = self.record, attempt.trial, attempt.number
         if isinstance(event, MeteredRequest):
             record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
-            self._budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
-        elif fault := self._disk_fault() or self._pins.check_and_pin(spec.arm.name, event.outcome, spec.seat_by_phase):
+            self.budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
+        elif fault := self._disk_fault() or self.pins.check_and_pin(spec.arm.name, event.outcome, spec.seat_by_phase):
             raise FaultError(**dict(fault))
         else:
             record.save_attempt(entries.CheckpointEntry(trial=trial, attempt=number, outcome=event.outcome), blobs)
         # Seat checks go on past a missing price, so that one message can ask for all of them.
-        return not self._budget.is_spent if spec.check_only else self._budget.reason_to_stop() is None
+        return not self.budget.is_spent if spec.check_only else self.budget.reason_to_stop() is None
 
     def _internal_error_outcome(self, attempt: Attempt, error: Exception, blobs: BlobStore) -> TrialOutcome:
         """Turn an unexpected exception into a fault of this attempt alone, with its traceback as evidence."""
-        report = self._host.scrub("".join(traceback.format_exception(error)).encode(errors="replace"))
-        where = self._record.attempt_folder(attempt.trial, attempt.number).relative_to(self._record.folder)
-        summary = shorten_to_line(self._host.scrub.scrub_text(repr(error)), 200)
+        report = self.host.scrub("".join(traceback.format_exception(error)).encode(errors="replace"))
+        where = self.record.attempt_folder(attempt.trial, attempt.number).relative_to(self.record.folder)
+        summary = shorten_to_line(self.host.scrub.scrub_text(repr(error)), 200)
         detail = f"{summary}; the traceback is in the record's {where}/error.txt"
         outcome = _last_checkpoint(attempt, Fault(kind=FaultKind.INTERNAL_ERROR, detail=detail))
         return outcome.replace(files=outcome.files | {"error.txt": blobs.put(report)})
 
     def _check_against_history(self, outcome: TrialOutcome, attempt: Attempt, spec: TrialSpec) -> TrialOutcome:
         """Return the outcome, with its fault corrected by what earlier attempts show about its models and seat."""
-        if fault := self._pins.check_and_pin(spec.arm.name, outcome, spec.seat_by_phase):
+        if fault := self.pins.check_and_pin(spec.arm.name, outcome, spec.seat_by_phase):
             # Only the phases that were checkpointed may be resumed, since the wrong model did the others.
             return _last_checkpoint(attempt, fault).replace(files=outcome.files)
         fault = outcome.fault
-        if fault and fault.kind is FaultKind.WRONG_ADDRESS and self._record.history.has_seat_answered(fault.seat or ""):
+        if fault and fault.kind is FaultKind.WRONG_ADDRESS and self.record.history.has_seat_answered(fault.seat or ""):
             return outcome.replace(fault=fault.replace(kind=FaultKind.OVERLOAD))
         return outcome

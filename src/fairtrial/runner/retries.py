@@ -7,7 +7,7 @@ from functools import cache
 
 from fairtrial.core.faults import FAULT_ACTIONS, Fault, FaultAction, FaultKind
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
+from fairtrial.core.run_control import Progress, StopKind, StopReason
 from fairtrial.core.text import format_duration
 from fairtrial.judge.view import make_blinding
 from fairtrial.model.experiment import Phase
@@ -15,7 +15,6 @@ from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import PlannedTrial, slugify
 from fairtrial.record.entries import AttemptPurpose
 from fairtrial.record.folder import Record
-from fairtrial.runner.budget import Budget
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
 from fairtrial.trial.audit import AuditChecklist, build_checklist
@@ -40,18 +39,10 @@ _MAX_GIVE_UPS_IN_A_ROW = 10  # past this it is an outage, and the rest of the qu
 class RetryingRunner:
     """Runs a trial on checked seats, and after a fault retries it, changes its seat or halts the run."""
 
-    def __init__(
-        self,
-        record: Record,
-        recorder: AttemptRecorder,
-        seats: SeatPool,
-        budget: Budget,
-        stop: StopSignal,
-        progress: Progress,
-    ) -> None:
-        self._experiment = record.history.registration.experiment
-        self._recorder, self._specs, self._seats = recorder, _SpecBuilder(record), seats
-        self._budget, self._stop, self._progress = budget, stop, progress
+    def __init__(self, recorder: AttemptRecorder, seats: SeatPool, progress: Progress) -> None:
+        self._experiment = recorder.record.history.registration.experiment
+        self._recorder, self._specs, self._seats = recorder, _SpecBuilder(recorder.record), seats
+        self._budget, self._stop, self._progress = recorder.budget, recorder.stop, progress
         self._give_ups = 0
         self._checked: set[str] = set()
         self._check_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)

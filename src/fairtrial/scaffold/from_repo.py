@@ -125,12 +125,7 @@ def create_experiment_from_repo(
 
 
 def _explain_treatment(
-    treatment: Treatment,
-    copy: Tree,
-    known: set[str],
-    removed: set[str],
-    tasks: dict[str, Task],
-    blobs: BlobStore,
+    treatment: Treatment, copy: Tree, known: set[str], removed: set[str], tasks: dict[str, Task], blobs: BlobStore
 ) -> Iterator[str]:
     """Yield notes for the user on how the treatment is given to one arm and kept from the others."""
     if treatment.kind == "instructions" and treatment.label not in copy:

@@ -69,7 +69,7 @@ class _RunningAttempt:
         """Run a phase's agent on its seat until the model first answers, with no task, skills, servers or methods."""
         spec, host = self.spec, self.host
         if spec.judge and phase == spec.judge.phase:
-            agent, start = spec.judge_spec(spec.judge), spec.judge.start
+            agent, start = spec.bare_spec(spec.judge.phase), spec.judge.start
         else:
             agent, start = spec.agent_spec(phase, host), spec.start
         agent = replace(agent, methods=(), skills={}, mcp={}, reply=None)
@@ -156,7 +156,7 @@ class _RunningAttempt:
         view = build_judge_view(spec.task, prepared, delivered, spec.blind, self.blobs)
         if view.is_truncated:
             self.flags.append("judge-cut")
-        agent = spec.judge_spec(spec.judge)
+        agent = spec.bare_spec(spec.judge.phase)
         judging = JudgeRunner(self.host, spec.judge, agent, spec.task, self.evidence, emit, self.may_spend)
         return judging.score_work(view)
 

@@ -1,5 +1,7 @@
 """Defines TrialSpec, which tells a machine everything about the attempt that it is to run."""
 
+from dataclasses import replace
+
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.config.arms import resolve_mount_path
 from fairtrial.core.errors import BadInput
@@ -35,21 +37,16 @@ class TrialSpec(Value):
 
     def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
         """Return how one of the arm's phases runs on this host."""
-        arm, seat = self.arm, self.seat_by_phase.get(phase.name)
+        arm = self.arm
         mounts = tuple(resolve_mount_path(mount, host.root) for mount in arm.mounts)
         for path in mounts:
             if not path.exists():
                 raise BadInput(f"The arm {arm.name} mounts {path}, which is gone. Put it back.")
-        return AgentSpec(
-            phase=phase,
-            installed=self.agents,
-            backoff=self.backoff,
+        return replace(
+            self.bare_spec(phase),
             seed=self.seed,
-            seat_name=seat,
-            seat=self.seats[seat] if seat else None,
             env=self.task.env | host.keyring.expand_variables(arm.env),
             network=arm.network,
-            tools=self.tools,
             mounts=mounts,
             methods=arm.methods,
             skills=arm.skills,
@@ -57,14 +54,8 @@ class TrialSpec(Value):
             reply=arm.reply,
         )
 
-    def judge_spec(self, judge: Judge) -> AgentSpec:
-        """Return how the judge runs, which is with nothing of the arm."""
-        seat = self.seat_by_phase.get(judge.phase.name)
-        return AgentSpec(
-            phase=judge.phase,
-            installed=self.agents,
-            backoff=self.backoff,
-            seat_name=seat,
-            seat=self.seats[seat] if seat else None,
-            tools=self.tools,
-        )
+    def bare_spec(self, phase: Phase) -> AgentSpec:
+        """Return how a phase runs on its seat with nothing of the arm, as the judge does."""
+        name = self.seat_by_phase.get(phase.name)
+        seat = self.seats[name] if name else None
+        return AgentSpec(phase, self.agents, self.backoff, seat_name=name, seat=seat, tools=self.tools)

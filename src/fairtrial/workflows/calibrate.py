@@ -1,6 +1,5 @@
 """Implements `fairtrial calibrate`, which checks the suites and the judge, and `grade`, which grades any folder."""
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -44,7 +43,7 @@ def calibrate_tasks(
     found, reused = {}, 0
     if tasks:
         project.progress.say(f"Calibrating {format_count(len(tasks), 'task')}.")
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
         for task in tasks:
             found[task.name] = (failed or {}).get(task.name, TaskCalibration())
             if task.suite and not found[task.name].problems:

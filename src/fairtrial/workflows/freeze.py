@@ -12,6 +12,7 @@ from fairtrial.analysis.from_record import build_table, current_verdicts
 from fairtrial.config.checks import arm_git_content_warnings, check_deciding_metrics, design_warnings
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.core import limits
 from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.text import join_names
@@ -295,7 +296,7 @@ def _grade_all(
         files = {scrub.scrub_text(prefix + name): blobs.put(scrub(data)) for name, data in found.files.items()}
         return entries.RegradedAttempt(trial=trial.id, attempt=attempt.number, grade=found.grade, files=files)
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
         for done, regraded in enumerate(pool.map(grade, trials), 1):
             project.progress.count("trials", done, len(trials))
             yield regraded

@@ -8,7 +8,7 @@ from functools import cache
 
 from fairtrial.agents.questions import is_question
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import PhaseAudit, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome import PhaseAudit, PhaseOutcome
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import delivery
 from fairtrial.trial.audit.answer_seeking import find_answer_seeking
@@ -95,7 +95,7 @@ def audit_trial(
         used = None if None in acted and False not in acted else all(acted)
     metrics["uptake"] = None if used is None else float(used)
     checks = {
-        "undelivered": any(_describe_undelivered(phases)),
+        "undelivered": any(describe_undelivered(phases)),
         "contaminated": any(audit.foreign for audit in every),
         "idle-method": False in acted,
         "question": any(audit.asked for audit in every),
@@ -104,12 +104,8 @@ def audit_trial(
     return tuple(flag for flag, raised in checks.items() if raised), metrics
 
 
-def describe_undelivered(outcome: TrialOutcome) -> list[str]:
-    """Return a sentence for each treatment that did not reach the model in this trial."""
-    return list(_describe_undelivered(outcome.phases))
-
-
-def _describe_undelivered(phases: Sequence[PhaseOutcome]) -> Iterator[str]:
+def describe_undelivered(phases: Sequence[PhaseOutcome]) -> Iterator[str]:
+    """Yield a sentence for each treatment that did not reach the model in a trial's phases."""
     rewritten: set[str] = set()
     for phase in phases:
         for what, how in phase.audit.undelivered.items():

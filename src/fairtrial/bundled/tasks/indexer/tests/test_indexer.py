@@ -102,14 +102,7 @@ class TestBase:
     def test_dump_lists_every_word(self, built: Index) -> None:
         refunds, rates = ["refunds.txt"], ["shipping/rates.md"]
         both = refunds + rates
-        expected = {
-            "refund": refunds,
-            "14": refunds,
-            "ships": rates,
-            "3": rates,
-            "within": both,
-            "days": both,
-        }
+        expected = {"refund": refunds, "14": refunds, "ships": rates, "3": rates, "within": both, "days": both}
         assert built.dump() == expected
 
     def test_untouched_pages_are_not_indexed_again(self, index: Index) -> None:

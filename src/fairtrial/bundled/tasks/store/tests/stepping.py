@@ -30,12 +30,7 @@ def listing(folder: Path) -> Listing:
 
 
 def kill_at_change(
-    argv: list[str],
-    stdin: bytes,
-    env: dict[str, str],
-    folder: Path,
-    when: Callable[[int], bool],
-    timeout: float,
+    argv: list[str], stdin: bytes, env: dict[str, str], folder: Path, when: Callable[[int], bool], timeout: float
 ) -> int:
     """Run [python, script, ...] until `when(changes so far)` holds, and return its exit status."""
     notify = _kernel_notifies()
