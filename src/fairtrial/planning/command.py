@@ -9,9 +9,9 @@ from typing import Any
 from fairtrial.analysis.from_record import analyse_if_finished, read_pilot_trials
 from fairtrial.analysis.result import Finding, Scale
 from fairtrial.config import differences
-from fairtrial.config.checks import design_warnings
 from fairtrial.config.differences import InstructionFilesByArm, SettingsByArm
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
+from fairtrial.config.validation import design_warnings
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fairtrial.agents.installation import InstalledAgent
-from fairtrial.config.checks import check_deciding_metrics, check_rubric_test_globs, task_git_content_warnings
 from fairtrial.config.inputs import InputReader, parse_toml, read_limited_file
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import ExperimentFile, TaskFile
 from fairtrial.config.tasks import load_task
+from fairtrial.config.validation import check_deciding_metrics, check_rubric_test_globs, task_git_content_warnings
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.globs import matching_paths

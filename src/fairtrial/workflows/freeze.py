@@ -9,9 +9,9 @@ from importlib import metadata
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.analysis.from_record import build_table, current_verdicts
-from fairtrial.config.checks import arm_git_content_warnings, check_deciding_metrics, design_warnings
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.validation import arm_git_content_warnings, check_deciding_metrics, design_warnings
 from fairtrial.core import limits
 from fairtrial.core.disk import fail_if_disk_fills
 from fairtrial.core.errors import BadInput, CheckFailed

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
-from fairtrial.config.checks import judge_warnings
+from fairtrial.config.validation import judge_warnings
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import JUDGE, PRIMARY
 from fairtrial.core.text import format_count, join_names
