@@ -107,7 +107,7 @@ def _read_judged_scores(attempt: Attempt, task: str, registration: Registration)
     judge, outcome = registration.experiment.judge, attempt.outcome
     if judge is None or outcome is None or (judgement := outcome.judgement) is None:
         return None
-    tested, ids = {}, registration.calibrations[task].key.test_ids()
+    tested, ids = {}, registration.calibrations[task].key.test_and_check_ids()
     for name, requirement in judge.rubric.requirements.items():
         if outcome.grade and (tests := [test for test in ids if name_matches(requirement.tests, test)]):
             tested[name] = "pass" if outcome.grade.missed.keys().isdisjoint(tests) else "fail"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete"]
+Reading = Literal["helps", "hurts", "followed-anyway", "ignored", "unclear"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -58,6 +59,16 @@ class Judged:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class TrialCheck:
+    """Whether one trial passed one check, and what shows it."""
+
+    name: str
+    passed: bool
+    reason: str = ""  # the judge's, for a model-judged check
+    evidence: tuple[str, ...] = ()  # quotes from the work; none if an export withholds them
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Trial:
     """One planned trial, with its status and, once it is graded, its metrics."""
 
@@ -73,6 +84,7 @@ class Trial:
     seats: dict[str, str] = field(default_factory=dict)  # phase -> seat
     usage: tuple[Usage, ...] = ()
     judged: Judged | None = None
+    checks: tuple[TrialCheck, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +120,7 @@ class ArmSummary:
     means: dict[str, float | None]
     passed: dict[str, tuple[float, float]]
     models: tuple[str, ...] = ()  # those that served its main conversations, by the provider's names
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each layer's mean, with one arm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +154,38 @@ class Comparison:
     bounds: tuple[float, float] | None = None  # of the estimate, over whatever the missing trials might score
     looks: tuple[LookResult, ...] = ()
     stopped_early: Literal["decided", "futile"] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
+    """How often one arm passed one check, beside the control. A reading is secondary, and is no verdict."""
+
+    name: str
+    arm: str
+    passed: tuple[int, int]  # passes and trials
+    control_passed: tuple[int, int] | None  # None with one arm, as is p_adjusted
+    p_adjusted: float | None
+    reading: Reading
+    interval: tuple[float, float] | None = None  # of the arm's rate
+    statement: str = ""  # what passing means, in words
+    rule: str = ""
+    tasks: tuple[str, ...] = ()
+    scored: bool = True
+    model_judged: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriggerRates:
+    """How often one arm failed to load a skill when it should have, and loaded it when it should not."""
+
+    arm: str
+    skill: str
+    missed: tuple[int, int]  # of the trials that should have loaded it
+    miss_rate: float | None
+    miss_interval: tuple[float, float] | None
+    false_triggers: tuple[int, int]  # of the trials that should not have
+    false_trigger_rate: float | None
+    false_trigger_interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -261,6 +306,8 @@ class Result:
     arms: tuple[ArmSummary, ...]
     comparisons: tuple[Comparison, ...]
     secondary: tuple[Comparison, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
+    triggers: tuple[TriggerRates, ...] = ()
     effects: tuple[Effect, ...] = ()
     interactions: tuple[Interaction, ...] = ()
     shows: tuple[str, ...] = ()

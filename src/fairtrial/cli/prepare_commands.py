@@ -139,7 +139,7 @@ def calibrate(
         "problems": problems,
         "warnings": [warning.to_json() for task in calibrations.values() for warning in task.warnings],
         "tasks": {
-            name: [{"name": r.name, "kind": r.kind, "layers": r.layers} for r in task.rows]
+            name: [{"name": r.name, "kind": r.kind, "layers": r.layers} for r in task.rows_with_checks()]
             for name, task in calibrations.items()
         },
     }
@@ -162,17 +162,18 @@ def grade(
     task: Annotated[Path, typer.Argument(metavar="TASK_DIR", help="The task's folder.")],
     tree: Annotated[Path, typer.Argument(metavar="TREE", help="The folder that holds the whole work.")],
     sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the experiment's, or auto.")] = None,
+    reply: Annotated[Path | None, typer.Option(metavar="FILE", help="A file that holds the work's reply.")] = None,
     form: FormatOption = OutputFormat.text,
 ) -> None:
-    """Grade any folder with a task's hidden suite. Exits 0 whatever the score."""
+    """Grade any folder with a task's hidden suite and checks. Exits 0 whatever the score."""
     from fairtrial.report.document import Bullets, TextTable
     from fairtrial.workflows.calibrate import grade_folder
 
-    key, graded = grade_folder(task, tree, sandbox)
-    tests = {test: graded.missed.get(test, "passed") for test in key.test_ids()}
+    tests, graded = grade_folder(task, tree, sandbox, reply)
     data = {"layers": graded.layers, "tests": tests, "metrics": graded.metrics, "flags": graded.flags}
     layers = TextTable(("layer", "passed"), [(layer, f"{n:g}/{total}") for layer, (n, total) in graded.layers.items()])
-    notes = [*(f"{status}: {test}" for test, status in graded.missed.items()), *(f"flag: {f}" for f in graded.flags)]
+    notes = [f"{status}: {test}" for test, status in tests.items() if status != "passed"]
+    notes += [f"flag: {flag}" for flag in graded.flags]
     print_in_format(form, data, [layers, Bullets(notes)])
 
 

@@ -22,7 +22,7 @@ def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, 
     for task in experiment.tasks:
         repo = load_tree(task.repo, blobs)
         starts[task.name] = {
-            arm.name: store_tree(_apply_arm_files(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
+            arm.name: store_tree(apply_arm_files(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
             for arm in experiment.arms
         }
     if not (experiment.design.a_a or any(task.needs_harbor_build for task in experiment.tasks)):
@@ -30,7 +30,8 @@ def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, 
     return starts
 
 
-def _apply_arm_files(repo: Tree, arm: Arm, blobs: BlobStore) -> Tree:
+def apply_arm_files(repo: Tree, arm: Arm, blobs: BlobStore) -> Tree:
+    """Return a task's tree with an arm's `remove` and `files` applied."""
     tree = apply_changes(repo, dict.fromkeys(matching_paths(arm.remove, repo)))
     for files in arm.files:
         tree = apply_changes(tree, load_tree(files, blobs))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairtrial.config import factors
 from fairtrial.config.arms import SeatResolver, check_arms_differ, resolve_arm, resolve_mount_path
+from fairtrial.config.checks import fit_checks_to_arms
 from fairtrial.config.inputs import FrozenInputReader, InputReader
 from fairtrial.config.methods import check_phase_overrides
 from fairtrial.config.schema import ExperimentFile, MetricKeys
@@ -13,12 +14,12 @@ from fairtrial.config.tasks import load_tasks, reload_task
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import is_judged
-from fairtrial.judge.rubric import load_judge, reject_phases_named_judge
+from fairtrial.judge.rubric import keep_frozen_view, load_judge, reject_phases_named_judge, require_judge_has_work
 from fairtrial.model.experiment import Arm, Design, Experiment, MetricScale, RunLimits, built_in_scale, is_ratio
 from fairtrial.trees.blobs import BlobStore
 
 EXPERIMENT_FILE = "experiment.toml"
-UNRELOADED_KEYS = {"files", "skills", "mcp"}  # resolving these keys of an arm would take the author's own paths
+UNRELOADED_KEYS = {"files", "skills", "mcp", "plugins"}  # resolving these keys of an arm takes the author's own paths
 
 
 def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_only: bool = False) -> Experiment:
@@ -45,10 +46,12 @@ def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_on
     _check_mounts(experiment.arms, root, hidden)
     if experiment.judge:
         reject_phases_named_judge(experiment.arms)
-    tasks = load_tasks(folders, file.task_defaults, reader, judged=experiment.judge is not None)
+    tasks = load_tasks(folders, file.task_defaults, reader, judged=experiment.rubric_judge is not None)
     _check_tools_executable(root / "tools")
     _check_decision_rule(experiment)
-    return experiment.replace(tasks=tasks, inputs=dict(sorted(reader.inputs.items())))
+    experiment = experiment.replace(tasks=tasks, inputs=dict(sorted(reader.inputs.items())))
+    require_judge_has_work(experiment)
+    return fit_checks_to_arms(experiment, blobs)
 
 
 def reload_experiment(registered: Experiment, record: BlobStore, scratch: BlobStore) -> Experiment:
@@ -65,8 +68,11 @@ def reload_experiment(registered: Experiment, record: BlobStore, scratch: BlobSt
             definition.keys.pop(key, None)
     experiment = _resolve_experiment(file, definitions, reader, top_skills_only=False)
     tasks = tuple(reload_task(task, file.task_defaults, reader) for task in registered.tasks)
+    if any(task.checks for task in tasks):  # which of them count depends on the skills and servers, as registered
+        tasks = fit_checks_to_arms(registered.replace(tasks=tasks), scratch).tasks
+    experiment = keep_frozen_view(experiment.replace(inputs=registered.inputs), registered, record)
     seed = registered.design.seed if file.design.seed is None else file.design.seed  # `freeze` draws a missing one
-    return experiment.replace(tasks=tasks, design=experiment.design.replace(seed=seed), inputs=registered.inputs)
+    return experiment.replace(tasks=tasks, design=experiment.design.replace(seed=seed))
 
 
 def _resolve_experiment(
@@ -75,7 +81,7 @@ def _resolve_experiment(
     """Build an experiment, less its tasks and its list of inputs, from a folder or from a record."""
     seats, root = SeatResolver(file.seats), reader.root
     arms = tuple(resolve_arm(arm, file, reader, seats, top_skills_only) for arm in definitions)
-    judge = load_judge(file, lambda name: reader.read_file(root / name, limits.CONFIG_BYTES), seats, reader.blobs)
+    judge = load_judge(file, reader, seats)
     jobs = file.limits.jobs or sum(seat.jobs or 0 for seat in seats.seats.values()) or 1
     control = factors.resolve_control(file, definitions)
     scope = file.design.scope or ("similar-tasks" if file.design.repeats == 1 else "these-tasks")

@@ -179,12 +179,14 @@ class ArmKeys(RunnerKeys):
     reply: Text | None = None
     uptake: UptakeKeys | None = None
     method: Texts = []
+    plugins: Folders = []
 
 
 class JudgeKeys(RunnerKeys):
     rubric: Text = "rubric.toml"
     repeats: int = Field(3, ge=1, le=25)
     timeout: Timeout = 600.0
+    sees_reply: bool = True
 
 
 class DimensionKeys(TomlTable):
@@ -254,6 +256,24 @@ class ReferenceKeys(TomlTable):
     naive: Texts | None = None
 
 
+class CheckKeys(TomlTable):
+    """A [checks.NAME] table: one pass-or-fail statement about a trial."""
+
+    reply: Text | None = None
+    added: Text | None = None
+    changed: Texts | None = None
+    commit: Text | None = None
+    ran: Text | None = None
+    tool: Text | None = None
+    skill: Text | None = None
+    command: CommandKey | None = None
+    judge: Text | None = None
+    files: Texts = []
+    expect: bool = True
+    layer: Text | None = None
+    rule: str = ""
+
+
 class TaskFile(TomlTable):
     """The keys of task.toml, and of [task_defaults]."""
 
@@ -272,6 +292,7 @@ class TaskFile(TomlTable):
     suite: SuiteKeys = SuiteKeys()
     layers: dict[str, Texts] = {}
     references: ReferenceKeys = ReferenceKeys()
+    checks: dict[str, CheckKeys] = {}
 
 
 class ExperimentFile(TomlTable):

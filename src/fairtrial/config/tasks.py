@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fairtrial.config.checks import load_checks, suite_layers
 from fairtrial.config.inputs import FrozenInputReader, InputReader, image_from_dockerfile
 from fairtrial.config.schema import TaskFile, TomlTable, check_env, check_name, check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import is_built_in
-from fairtrial.core.text import format_count
+from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.harbor import load
 from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
 from fairtrial.trees import git, tree
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.scan import read_folder
+
+_REPLY_SUFFIX = ".reply.md"
 
 
 def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader, *, judged: bool) -> tuple[Task, ...]:
@@ -38,17 +41,18 @@ def load_tasks(folders: Sequence[Path], defaults: TaskFile, reader: InputReader,
 
 
 def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: bool = False) -> Task:
-    """Load and check the task in `folder`. Its references are read only if it has a suite, or will be `judged`."""
+    """Load and check the task in `folder`. A suite needs references, as does a task `judged` by a rubric."""
     name = reader.relative_name(folder)
     if load.is_harbor_task(folder):
         try:
-            return load.load_harbor_task(folder, reader)
+            task = load.load_harbor_task(folder, reader)
         except BadInput as error:
             raise BadInput(f"{name}: {error}") from None
+        return _with_shared_checks(task, defaults)
     own, where = _read_task_file(folder, reader), reader.relative_name(folder / "task.toml")
     keys = _apply_defaults(defaults, own)
     repo, image = _load_repo(folder, own, defaults, reader), _load_image(folder, own, defaults, reader)
-    task = _resolve_task(folder, keys, repo, image, reader)
+    task = _resolve_task(folder, defaults, own, repo, image, reader)
     if not reader.blobs.read(task.instruction).decode().strip():
         raise BadInput(f"{Path(name, 'instruction.md')} is empty. Write what the agent is asked to do.")
     check_name(task.name, name)
@@ -57,14 +61,23 @@ def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: 
         for layer in task.suite.layers:
             if is_built_in(check_simple_name(layer, f"{where}: layers")):
                 raise BadInput(f"{where}: layers.{layer} has the name of a built-in metric. Rename the layer.")
-    return task.replace(references=_load_references(folder, keys, repo, reader)) if task.suite or judged else task
+    if task.suite or judged or (task.checks and _find_references(folder, reader)):
+        return task.replace(
+            references=_load_references(folder, keys, repo, reader, required=bool(task.suite or judged))
+        )
+    return task
+
+
+def _with_shared_checks(task: Task, defaults: TaskFile) -> Task:
+    """Give a Harbor task the checks of [task_defaults]. It takes none of the other keys there."""
+    return task.replace(checks=load_checks(defaults, TaskFile(), defaults, "experiment.toml", has_suite=True))
 
 
 def reload_task(registered: Task, defaults: TaskFile, reader: FrozenInputReader) -> Task:
     """Load a task again from its frozen inputs, less its references. A tree not from repo/ is taken as registered."""
     folder = Path(registered.folder)
     if registered.harbor:
-        return _reload_harbor_task(registered, folder, reader)
+        return _with_shared_checks(_reload_harbor_task(registered, folder, reader), defaults)
     own, repo = _read_task_file(folder, reader), registered.repo
     if reader.exists(folder, "repo/"):
         repo = reader.store_folder("repo", folder, "repo")
@@ -72,21 +85,25 @@ def reload_task(registered: Task, defaults: TaskFile, reader: FrozenInputReader)
     image = ImageSource(name=keys.image) if keys.image else None
     if keys.dockerfile:
         image = _reload_image(keys.dockerfile, base, registered.environment.image, reader)
-    return _resolve_task(folder, _apply_defaults(defaults, own), repo, image, reader).replace(name=registered.name)
+    return _resolve_task(folder, defaults, own, repo, image, reader).replace(name=registered.name)
 
 
 def _read_task_file(folder: Path, reader: InputReader) -> TaskFile:
     return reader.read_toml(folder / "task.toml", TaskFile) if reader.exists(folder, "task.toml") else TaskFile()
 
 
-def _resolve_task(folder: Path, keys: TaskFile, repo: str, image: ImageSource | None, reader: InputReader) -> Task:
+def _resolve_task(
+    folder: Path, defaults: TaskFile, own: TaskFile, repo: str, image: ImageSource | None, reader: InputReader
+) -> Task:
     """Build a task, less its references. It reads only through `reader`, so it serves a folder and a record alike."""
-    where = reader.relative_name(folder / "task.toml")
+    keys, where = _apply_defaults(defaults, own), reader.relative_name(folder / "task.toml")
     text = reader.read_text(folder / "instruction.md", limits.INSTRUCTION_BYTES)
     tests = reader.store_folder("tests", folder, where) if reader.exists(folder, "tests/") else None
     has_suite = tests is not None or keys.suite.command is not None
     if keys.setup_files is not None and keys.setup is None:
         raise BadInput(f"{where}: setup_files says what setup may see, and there is no setup. Add it.")
+    checks = load_checks(defaults, own, keys, where, has_suite=has_suite)
+    layers = suite_layers(keys.layers, has_checks=bool(checks))
     environment_keys = {"setup", "setup_files", "programs", "start", "cpus", "memory", "disk", "processes"}
     return Task(
         name=folder.name,
@@ -94,7 +111,8 @@ def _resolve_task(folder: Path, keys: TaskFile, repo: str, image: ImageSource | 
         instruction=reader.blobs.put(text.encode()),
         repo=repo,
         env=keys.env,
-        suite=Suite(tests=tests, layers=keys.layers, **keys.suite.model_dump()) if has_suite else None,
+        suite=Suite(tests=tests, layers=layers, **keys.suite.model_dump()) if has_suite else None,
+        checks=checks,
         environment=Environment(image=image, **keys.model_dump(include=environment_keys)),
     )
 
@@ -168,14 +186,25 @@ def _reload_image(dockerfile: str, base: Path, stored: ImageSource | None, reade
     return stored if stored in images else next(iter(images), None)
 
 
-def _load_references(folder: Path, keys: TaskFile, repo: str, reader: InputReader) -> tuple[Reference, ...]:
-    where = f"{reader.relative_name(folder / 'task.toml')}: references"
-    found: dict[str, Path] = {}
-    for path in sorted((folder / "references").glob("[!.]*")):
+def _find_references(folder: Path, reader: InputReader) -> dict[str, Path | None]:
+    """Return the folder or patch of each of a task's references by name, or None for one that is only a reply."""
+    found: dict[str, Path | None] = {}
+    paths = sorted((folder / "references").glob("[!.]*"))
+    for path in paths:
         if path.is_dir() or path.suffix == ".patch":
             name = check_name(path.name if path.is_dir() else path.stem, reader.relative_name(path))
             if found.setdefault(name, path) != path:
                 raise BadInput(f"{reader.relative_name(path)} and the folder {name}/ are the same reference. Keep one.")
+    for path in paths:
+        if path.is_file() and path.name.endswith(_REPLY_SUFFIX):
+            found.setdefault(check_name(path.name.removesuffix(_REPLY_SUFFIX), reader.relative_name(path)), None)
+    return found
+
+
+def _load_references(
+    folder: Path, keys: TaskFile, repo: str, reader: InputReader, *, required: bool
+) -> tuple[Reference, ...]:
+    where, found = f"{reader.relative_name(folder / 'task.toml')}: references", _find_references(folder, reader)
     correct, naive = keys.references.correct, keys.references.naive
     for name in [*(correct or ()), *(naive or ())]:
         if name not in found:
@@ -187,18 +216,36 @@ def _load_references(folder: Path, keys: TaskFile, repo: str, reader: InputReade
     for name in found:
         if (name in correct) == (name in naive):
             raise BadInput(f"{where}: list '{name}' as either correct or naive, or remove it from references/.")
-    if not correct:
+    if required and not correct:
         raise BadInput(
             f"{reader.relative_name(folder)} has no correct reference, so its suite or the judge cannot be "
-            "calibrated. Put a solution in references/careful/ or references/careful.patch."
+            "calibrated. Put a solution in references/careful/, references/careful.patch or "
+            "references/careful.reply.md."
         )
     start = tree.load_tree(repo, reader.blobs)
-    changes = {name: _load_reference_changes(found[name], start, reader) for name in dict.fromkeys(correct + naive)}
-    return tuple(Reference(name=n, kind="correct" if n in correct else "naive", changes=c) for n, c in changes.items())
+    return tuple(
+        Reference(
+            name=name,
+            kind="correct" if name in correct else "naive",
+            changes=_load_reference_changes(found[name], start, reader),
+            reply=_load_reference_reply(folder / "references" / (name + _REPLY_SUFFIX), reader),
+        )
+        for name in dict.fromkeys(correct + naive)
+    )
 
 
-def _load_reference_changes(path: Path, start: tree.Tree, reader: InputReader) -> str:
+def _load_reference_reply(path: Path, reader: InputReader) -> str | None:
+    if not path.is_file():
+        return None
+    data = reader.read_file(path, limits.CONFIG_BYTES)
+    decode_text_file(data, reader.relative_name(path))  # to refuse it now, and not when it is first used
+    return reader.blobs.put(data)
+
+
+def _load_reference_changes(path: Path | None, start: tree.Tree, reader: InputReader) -> str:
     """Store what a reference, which is a folder of files or a patch, changes in the tree `start`. Return its hash."""
+    if path is None:
+        return tree.store_tree({}, reader.blobs)
     name, blobs = reader.relative_name(path), reader.blobs
     if path.is_dir():
         files = tree.load_tree(reader.store_folder(path.name, path.parent, name), blobs)

@@ -30,7 +30,7 @@ def task_git_content_warnings(experiment: Experiment, task: Task, blobs: BlobSto
 def arm_git_content_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
     """Warn of Git LFS pointers and empty submodules in the arms' files and skills."""
     for arm in experiment.arms:
-        for stored in dict.fromkeys([*arm.files, *arm.skills.values()]):
+        for stored in dict.fromkeys([*arm.files, *arm.skills.values(), *(plugin.files for plugin in arm.plugins)]):
             yield from _git_content_warnings(experiment, f"A folder of the arm {arm.name}", stored, blobs)
 
 
@@ -67,12 +67,18 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
         where = f"experiment.toml: decision.{'metric' if name == decision.metric else 'guards'} has '{name}'"
         from_suites = name == PRIMARY or any(name in names for names in given.values())
         for task in experiment.tasks:
-            if from_suites and task.suite is None:
-                raise BadInput(f"{task.folder} has no suite. Add tests/, or suite.command in task.toml.")
+            if from_suites and not task.is_graded:
+                raise BadInput(f"{task.folder} has no suite. Add tests/, or suite.command or [checks] in task.toml.")
+            if from_suites and name not in given[task.name] and task.checks:
+                raise BadInput(f"{where}, {_explain_missing_layer(task, name)}")
             if from_suites and name not in given[task.name]:
                 raise BadInput(f"{where}, which the suite of {task.name} does not give. Add it there.")
         if is_judged(name) and name not in scales:
-            fix = suggest_spelling(name, filter(is_judged, scales)) if experiment.judge else "Add a [judge] table."
+            fix = (
+                suggest_spelling(name, filter(is_judged, scales))
+                if experiment.rubric_judge
+                else "Add a [judge] table, and a rubric.toml."
+            )
             raise BadInput(f"{where}, which no judge gives. {fix}")
         if name not in scales:
             declare = f"To decide on a number of your own, add [metrics.{name}] with better and, if it has one, range."
@@ -83,11 +89,21 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
         raise BadInput(f"experiment.toml: metrics.{min(layers)} is a layer, whose scale is fixed. Remove the table.")
 
 
+def _explain_missing_layer(task: Task, layer: str) -> str:
+    if unscored := [check.name for check in task.checks if not check.layers]:
+        return (
+            f"which no check of {task.name} gives. Some arm lacks the skill or the server that {join_names(unscored)} "
+            "looks for, so that is in no score. Add a check on the result or, to test triggering alone, give every "
+            "arm the skill. One arm is enough."
+        )
+    return f'which no test or check of {task.name} gives. Give one of its checks layer = "{layer}".'
+
+
 def check_rubric_test_globs(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> None:
     """Raise BadInput if a rubric's glob matches no test, which would hide where judge and tests disagree."""
     if experiment.judge is None:
         return
-    ids = {test for calibration in calibrations.values() for test in calibration.key.test_ids()}
+    ids = {test for calibration in calibrations.values() for test in calibration.key.test_and_check_ids()}
     for name, requirement in experiment.judge.rubric.requirements.items():
         for glob in requirement.tests:
             if not any(name_matches([glob], test) for test in ids):
@@ -103,7 +119,7 @@ def _check_metric_is_measured(name: str, experiment: Experiment, where: str) -> 
             raise BadInput(f"{where}, but the arm {arm.name} has no phase '{phase}'. Decide on {kind} instead.")
         if kind in COST_METRICS and kind != "seconds" and not any(step.seats for step in phases):
             raise BadInput(f"{where}, which is unknown for the arm {arm.name}: it has no model. Give it a seat.")
-    rules = (arm.uptake or arm.skills or arm.mcp or any(m.proof for m in arm.methods) for arm in experiment.arms)
+    rules = (a.uptake or a.skills or a.mcp or a.plugins or any(m.proof for m in a.methods) for a in experiment.arms)
     if kind == "uptake" and not any(rules):
         raise BadInput(f"{where}, but no arm says what shows it. Give the treated arm an `uptake`.")
 
@@ -140,7 +156,7 @@ def judge_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
     judge = experiment.judge.phase
     # For each arm: whether the judge's model works in all of its phases, in some, or in none.
     shares = {
-        arm.name: frozenset(_use_same_model(judge, phase) for phase in arm.phases if _has_model(phase))
+        arm.name: frozenset(_use_same_model(judge, phase) for phase in arm.phases if phase.has_model)
         for arm in experiment.arms
     }
     own = [name for name, share in shares.items() if True in share]
@@ -153,13 +169,8 @@ def judge_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
         )
 
 
-def _has_model(phase: Phase) -> bool:
-    """Return whether a phase can reach a model. A command inherits `model` from [defaults], but needs a seat too."""
-    return bool(phase.agent or phase.seats)
-
-
 def _use_same_model(one: Phase, other: Phase) -> bool:
-    if not (_has_model(one) and _has_model(other)):
+    if not (one.has_model and other.has_model):
         return False
     if not (one.model and other.model):
         return one.model == other.model and one.agent is not None and one.agent == other.agent

@@ -27,6 +27,7 @@ class FaultKind(StrEnum):
     SANDBOX = "sandbox"
     DAMAGED_CACHE = "damaged-cache"  # a phase or a suite ran on dependencies that had lost a file
     GRADER = "grader"  # the suite no longer passes its reference
+    BAD_CHECK = "bad-check"  # a check could not be decided, as when its pattern never ends
     LOST_WORKER = "lost-worker"
     DISK_FULL = "disk-full"
     INTERRUPTED = "interrupted"
@@ -61,6 +62,7 @@ FAULT_ACTIONS = {
     FaultKind.SANDBOX: FaultAction.RETRY,
     FaultKind.DAMAGED_CACHE: FaultAction.RETRY,
     FaultKind.GRADER: FaultAction.RETRY,
+    FaultKind.BAD_CHECK: FaultAction.STOP,
     FaultKind.LOST_WORKER: FaultAction.RETRY,
     FaultKind.DISK_FULL: FaultAction.STOP,
     FaultKind.INTERRUPTED: FaultAction.STOP,

@@ -34,8 +34,13 @@ def escape_wildcards(name: str) -> str:
 @lru_cache(maxsize=256)
 def _compile_name_patterns(patterns: tuple[str, ...]) -> tuple[frozenset[str], re.Pattern[str] | None]:
     exact = frozenset(p for p in patterns if "*" not in p and "?" not in p)
-    wild = ["".join(map(_wildcard_to_regex, re.split(r"(\\?[*?])", p))) for p in patterns if p not in exact]
+    wild = [name_pattern_to_regex(pattern) for pattern in patterns if pattern not in exact]
     return exact, re.compile("|".join(wild), re.DOTALL) if wild else None
+
+
+def name_pattern_to_regex(pattern: str) -> str:
+    """Return the regular expression that matches, whole and with re.DOTALL, what `name_matches` does."""
+    return "".join(map(_wildcard_to_regex, re.split(r"(\\?[*?])", pattern)))
 
 
 def _wildcard_to_regex(part: str) -> str:

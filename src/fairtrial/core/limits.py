@@ -8,6 +8,9 @@ CONFIG_BYTES = 4 * MB
 INSTRUCTION_BYTES = 32 * MB
 PLANNED_TRIALS = 200_000
 ARMS = 256
+CHECKS = 500  # in one task
+JUDGED_CHECKS = 100
+COMMITS = 1000
 JOBS = 1024
 SUITE_JOBS = min(os.cpu_count() or 1, 8)  # suites at a time, outside a run
 

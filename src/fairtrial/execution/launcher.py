@@ -44,6 +44,10 @@ class GatewayConnection:
         """Return whether the gateway has met a fault on this connection."""
         return self.status is not None and self.status.fault is not None
 
+    def has_ended_early(self) -> bool:
+        """Return whether the gateway has held a request back, since the trial's result was known."""
+        return self.status is not None and self.status.ended_early
+
     def seconds_waited(self) -> float:
         """Return how long the command has waited on the provider's failures, which is not charged to it."""
         return self.status.count_waited_seconds() if self.status else 0.0
@@ -111,7 +115,9 @@ class Launcher:
         return turns
 
     def _should_end(self) -> bool:
-        return self.connection.has_fault() or (self.spec.stops_at_first_answer and self._has_main_answer())
+        if self.connection.has_fault() or self.connection.has_ended_early():
+            return True
+        return self.spec.stops_at_first_answer and self._has_main_answer()
 
     def _has_main_answer(self) -> bool:
         """Return whether the model that does the work has answered, and not only one that routes or gives titles."""

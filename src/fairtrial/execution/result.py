@@ -13,7 +13,7 @@ from fairtrial.execution.spec import AgentSpec
 from fairtrial.gateway.model_names import is_same_model_name
 from fairtrial.model.declared_models import find_declared_model, routes_between_models
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import EventSink, MeteredRequest, PhaseOutcome
+from fairtrial.model.outcome import ENDED_EARLY_FLAG, EventSink, MeteredRequest, PhaseOutcome
 from fairtrial.sandbox.base import LIMIT_FLAGS
 from fairtrial.transcripts.transcript import Transcript
 
@@ -103,8 +103,24 @@ class AgentRun:
 
     @property
     def exit_code(self) -> int | None:
-        """The exit code of the last turn, or None if a timeout ended it."""
-        return self.turns[-1].result.exit_code
+        """The exit code of the last turn, or None if a timeout ended it. It is 0 for an agent that we ended early."""
+        return 0 if self.connection.has_ended_early() else self.turns[-1].result.exit_code
+
+    @property
+    def final_message(self) -> bytes:
+        """The agent's last message, or a command's standard output, with no secret scrubbed."""
+        last = self.turns[-1]
+        if self.spec.phase.agent in (None, "chat"):
+            return last.result.stdout
+        # A real agent's output may echo its prompt, so it is never read whole. If it failed, it reports the error.
+        reported = "" if last.report.failed or self.connection.has_ended_early() else last.report.final_message
+        return (reported or self.meter.transcript.final_message).encode(errors="replace")
+
+    @property
+    def may_hide_requests(self) -> bool:
+        """Whether it may have called a model though the gateway saw no request."""
+        unseen = self.spec.seat is not None and not self.is_metered and self.spec.network != "model"
+        return self.may_bypass_gateway or unseen
 
     @property
     def seconds(self) -> float:
@@ -115,8 +131,7 @@ class AgentRun:
     def usage(self) -> dict[str, tuple[Tokens | None, ...]]:
         """Each model's tokens, request by request. None stands for tokens that are not known."""
         # A command gives no account of its own, so what it may have spent past the gateway is unknown, not 0.
-        unseen = self.spec.seat is not None and not self.is_metered and self.spec.network != "model"
-        if (self.may_bypass_gateway or unseen) and any(turn.report.requests is None for turn in self.turns):
+        if self.may_hide_requests and any(turn.report.requests is None for turn in self.turns):
             return {self.spec.phase.model or "": (None,)}
         return self.meter.usage
 
@@ -125,10 +140,12 @@ class AgentRun:
         """The flags that the run earned, such as "timeout"."""
         last, turns = self.turns[-1], self.turns
         is_self_reported = self.may_bypass_gateway and self.meter.request_count > 0
+        ended_early = self.connection.has_ended_early()
         was_ended = last.result.timed_out or bool(last.result.exceeded)
         checks = {
             "timeout": last.result.timed_out,
-            "exit": bool(last.result.exit_code) or (last.report.failed and not last.result.timed_out),
+            "exit": bool(self.exit_code) or (last.report.failed and not (last.result.timed_out or ended_early)),
+            ENDED_EARLY_FLAG: ended_early,
             "output-cut": any(turn.result.truncated for turn in turns),
             **{flag: any(turn.result.exceeded == key for turn in turns) for key, flag in LIMIT_FLAGS.items()},
             # An agent that was ended may not have told of its last requests.
@@ -169,6 +186,8 @@ def find_fault(run: AgentRun, said: str) -> Fault | None:
         return Fault(kind=FaultKind.WRONG_ADDRESS, detail=status.wrong_address_error)
     if status and status.fault:
         return status.fault
+    if run.connection.has_ended_early():
+        return None
     if result.exceeded in ("disk", "processes"):  # not memory, which may be too little for the agent to start
         return None
     if result.exit_code == FAULT_EXIT_CODE:

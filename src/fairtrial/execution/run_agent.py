@@ -1,14 +1,17 @@
 """Runs an agent or a command on one prompt. Phases, seat checks, the judge and redrafting all come through here."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from fairtrial.agents.registry import installation_key
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import output_tail
+from fairtrial.core.usage import Api
 from fairtrial.core.version import VERSION
 from fairtrial.execution.launcher import Launcher, connect_to_gateway
 from fairtrial.execution.result import AgentRun, UsageMeter, find_fault, find_pause_fault, find_wrong_model_fault
@@ -20,6 +23,7 @@ from fairtrial.model.outcome import EventSink
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
+from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trees.blobs import BlobStore
 
 _GATEWAY_WAITS_IN_A_BACKOFF = 45  # so that the default backoff starts the gateway's own retries at a second
@@ -114,11 +118,7 @@ def ask_agent(
     if "exit" in run.flags:
         said = output_tail(host.scrub(last.result.stderr), lines=2)
         return AgentReply(run, failure=f"it failed (exit {run.exit_code}): {said}")
-    if phase.agent in (None, "chat"):
-        message = last.result.stdout
-    else:  # a real agent's output may echo its prompt, so it is never read whole
-        message = (last.report.final_message or run.meter.transcript.final_message).encode(errors="replace")
-    return AgentReply(run, text=host.scrub(message).decode(errors="replace"))
+    return AgentReply(run, text=host.scrub(run.final_message).decode(errors="replace"))
 
 
 def _gateway_config(host: Host, spec: AgentSpec, meter: UsageMeter) -> tuple[GatewayConfig, bool]:
@@ -137,10 +137,16 @@ def _gateway_config(host: Host, spec: AgentSpec, meter: UsageMeter) -> tuple[Gat
         allows_web_tools=spec.has_open_network,
         should_stop=host.should_stop,
         may_spend=lambda: meter.may_spend,
+        is_needless=partial(_is_request_needless, spec.is_done, meter.transcript) if spec.is_done else None,
         on_exchange=meter.add_exchange,
         environ=host.environ,
     )
     return config, access is not None and access.subscription
+
+
+def _is_request_needless(is_done: Callable[[Transcript], bool], transcript: Transcript, api: Api, body: Any) -> bool:
+    transcript.add_tool_results(api, body)
+    return is_done(transcript)
 
 
 def _count_reported_requests(run: AgentRun) -> None:

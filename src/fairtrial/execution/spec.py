@@ -1,7 +1,7 @@
 """Describes one run of an agent or a command, and prepares a sandbox session for it."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from fairtrial.host.host import Host
 from fairtrial.host.methods import mount_method
 from fairtrial.model.experiment import Method, Network, Phase, Seat
 from fairtrial.sandbox.session import SandboxSession
+from fairtrial.transcripts.transcript import Transcript
 
 
 @dataclass(frozen=True, repr=False)  # `env` may hold the operator's secrets
@@ -32,6 +33,7 @@ class AgentSpec:
     mcp: Mapping[str, Any] = field(default_factory=dict)
     reply: str | None = None  # the fixed answer to an agent that stops to ask
     stops_at_first_answer: bool = False
+    is_done: Callable[[Transcript], bool] | None = None  # asked before each request: end the agent, and do not send it
 
     @property
     def has_open_network(self) -> bool:

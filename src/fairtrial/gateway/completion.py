@@ -95,13 +95,17 @@ class CompletionHandler:
             phase.unrecovered.note_failure(self._request, self._last_error.to_fault())
         self._record_exchange()
         if self._reply is None:
-            return make_error_response(400, f"fairtrial stopped this request: {phase.status.fault or self._last_error}")
+            why = phase.status.fault or self._last_error or "the trial's result is known"
+            return make_error_response(400, f"fairtrial stopped this request: {why}")
         return self._reply
 
     async def _may_call_provider(self) -> bool:
         """Return False if the phase is being ended. Raise FaultError if the budget is spent."""
         status = self._phase.status
         with status.count_as_wait_if_slow():
+            if status.ended_early or await self._phase.callbacks.is_needless(self._answer.api, self._request.body):
+                status.ended_early = True
+                return False
             if not status.fault and not await self._phase.callbacks.may_spend():
                 raise FaultError(FaultKind.BUDGET, "the budget is spent")
         return not status.fault

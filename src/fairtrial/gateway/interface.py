@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from fairtrial.core.faults import Fault
-from fairtrial.core.usage import Exchange
+from fairtrial.core.usage import Api, Exchange
 
 _SLOW_STEP_SECONDS = 1.0
 
@@ -31,6 +32,9 @@ class GatewayConfig:
     allows_web_tools: bool = False  # those that run at the provider
     should_stop: Callable[[], bool] = lambda: False  # the whole run is being cancelled
     may_spend: Callable[[], bool] = lambda: True
+    is_needless: Callable[[Api, dict[str, Any]], bool] | None = (
+        None  # given a request: end the phase, and do not send it
+    )
     on_exchange: Callable[[Exchange], None] = lambda exchange: None
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # for proxies and certificates
     placeholder: str = field(default_factory=lambda: f"placeholder-{secrets.token_hex(12)}")
@@ -41,6 +45,7 @@ class GatewayStatus:
 
     def __init__(self, timeout: float = math.inf) -> None:
         self.fault: Fault | None = None  # once set, the phase should be ended and not scored
+        self.ended_early = False  # a request was found needless, so the phase should be ended and scored
         self.refused_hosts: list[str] = []
         self.answer_count = 0  # complete answers
         self.request_too_long = False  # a request was refused for its size, which is the arm's own failure

@@ -4,11 +4,11 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fairtrial.core.errors import is_disk_full_error
 from fairtrial.core.faults import Fault, FaultKind
-from fairtrial.core.usage import Exchange
+from fairtrial.core.usage import Api, Exchange
 from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.gateway.request import ModelRequest
 from fairtrial.gateway.upstream import UpstreamClient
@@ -18,7 +18,7 @@ _MAX_RETRY_GAP_SECONDS = 120.0  # an agent that never asks again must still reac
 
 
 class CallbackThread:
-    """Runs a phase's `on_exchange` and `may_spend` callbacks one at a time, in order, off the event loop."""
+    """Runs a phase's callbacks, such as `on_exchange` and `may_spend`, one at a time, in order, off the event loop."""
 
     def __init__(self, config: GatewayConfig, status: GatewayStatus) -> None:
         self._config, self._status = config, status
@@ -32,6 +32,11 @@ class CallbackThread:
     async def may_spend(self) -> bool:
         """Return whether the budget allows another request, once every earlier exchange has been recorded."""
         return await asyncio.wrap_future(self._worker.submit(self._config.may_spend))
+
+    async def is_needless(self, api: Api, body: dict[str, Any]) -> bool:
+        """Return whether the phase has no use for a request's answer, once every earlier exchange has been recorded."""
+        ask = self._config.is_needless
+        return ask is not None and await asyncio.wrap_future(self._worker.submit(ask, api, body))
 
     def abort_on_error(self, error: BaseException) -> None:
         """End the phase, so that nothing is spent unrecorded, and keep the error for `close` to raise."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -26,11 +27,16 @@ from fairtrial.grading.scoring import make_scoring_key, mark_reference_passed, s
 from fairtrial.host.dependencies import SetupFailed
 from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.model.outcome import Grade
-from fairtrial.model.registration import CalibrationRow, ScoringKey, TaskCalibration
+from fairtrial.model.registration import UNTOUCHED_TREE_NAME, CalibrationRow, ScoringKey, TaskCalibration
 
 _MAX_CACHE_AGE_SECONDS = 24 * 3600
 _RUNS_PER_TREE = 3
-_UNTOUCHED_TREE_NAME = "the untouched tree"
+_NOT_THE_SUITES = (
+    "name",
+    "folder",
+    "instruction",
+    "checks",
+)  # the fields of a task on which no run of its suite depends
 _DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
 _SKIPPED_TEST_HINT = (
     " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
@@ -76,7 +82,7 @@ def _is_expired(path: Path) -> bool:
 
 def _cache_path(grader: Grader) -> Path:
     env = grader.host.prepare_environment(grader.task)
-    task = {key: value for key, value in grader.task.to_json().items() if key not in ("name", "folder", "instruction")}
+    task = {key: value for key, value in grader.task.to_json().items() if key not in _NOT_THE_SUITES}
     # The Python's folder is named for its packages, which include pytest.
     sandbox = [env.sandbox.name, env.sandbox.version, env.sandbox.python.folder.name, env.build_id]
     programs = {name: [str(path), path.stat().st_mtime_ns] for name, path in env.programs.items()}
@@ -117,12 +123,12 @@ def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
     problems = list(find_environment_problems(grader))
     if not problems:
         name = next(reference.name for reference in grader.task.references if reference.kind == "correct")
-        solved, untouched = grader.run(grader.reference_tree(name)), grader.run(grader.repo)
+        solved, untouched = grader.run_reference(name), grader.run(grader.repo)
         if solved.process.timed_out:  # the machine may have been busy
-            solved = grader.run(grader.reference_tree(name))
+            solved = grader.run_reference(name)
         problems += find_reference_problems(grader, key, name, solved)
         unexpected = _find_unexpected_results(grader, key, "untouched", [untouched])
-        problems += [f"{_UNTOUCHED_TREE_NAME} {problem}" for problem in unexpected]
+        problems += [f"{UNTOUCHED_TREE_NAME} {problem}" for problem in unexpected]
     if not problems:
         mark_reference_passed(grader)
     return [f"{grader.task.name}: {problem}" for problem in problems]
@@ -130,12 +136,13 @@ def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
 
 def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration | None) -> SuiteCalibrationResult:
     kinds: dict[str, _TreeKind] = {reference.name: reference.kind for reference in grader.task.references}
-    candidates = {name: grader.reference_tree(name) for name in kinds} | {_UNTOUCHED_TREE_NAME: grader.repo}
-    kinds[_UNTOUCHED_TREE_NAME] = "untouched"
+    candidates = {name: partial(grader.run_reference, name) for name in kinds}
+    candidates[UNTOUCHED_TREE_NAME] = partial(grader.run, grader.repo)
+    kinds[UNTOUCHED_TREE_NAME] = "untouched"
     runs: dict[str, list[SuiteRun]] = {name: [] for name in candidates}
 
     def run_each(times: int) -> None:
-        pending = [(name, pool.submit(grader.run, tree)) for name, tree in candidates.items() for _ in range(times)]
+        pending = [(name, pool.submit(run)) for name, run in candidates.items() for _ in range(times)]
         for name, future in pending:
             runs[name].append(future.result())
 

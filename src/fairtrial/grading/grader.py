@@ -2,20 +2,27 @@
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.text import decode_text_file
+from fairtrial.core.values import Command
 from fairtrial.grading import sanitize
 from fairtrial.grading.results import SuiteResults, read_suite_results
 from fairtrial.harbor.verifier import run_verifier
 from fairtrial.host.host import Host
-from fairtrial.model.experiment import Task
+from fairtrial.model.activity import NO_ACTIVITY, Activity
+from fairtrial.model.experiment import Reference, Suite, Task
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
-from fairtrial.trees.tree import Tree, apply_changes, load_changes, load_tree
+from fairtrial.trees.tree import Tree, apply_changes, changed_files, load_changes, load_tree
 
 _PYTEST_PROGRAM = Path(__file__).with_name("pytest_program.py")
 _TRIES_IF_PAUSED = 3
@@ -31,12 +38,36 @@ class SuiteRun:
     used_default_command: bool
 
 
+@dataclass(frozen=True)
+class Work:
+    """What is graded: the tree before and after the agent's phases, the packages that it added, and its activity."""
+
+    before: Tree
+    after: Tree
+    packages: Tree = field(default_factory=dict)
+    activity: Activity = NO_ACTIVITY
+
+
+class _CleanWork(NamedTuple):
+    """Work less whatever in it could take over the test runner."""
+
+    work: Work
+    tree: Tree
+    packages: Tree
+    restored: bool
+
+
+def load_reference_work(reference: Reference, repo: Tree, blobs: BlobStore) -> Work:
+    """Return a reference as work on the task's tree `repo`. Of its activity, at most the reply is known."""
+    reply = decode_text_file(blobs.read(reference.reply), reference.name) if reference.reply else None
+    return Work(repo, apply_changes(repo, load_changes(reference.changes, blobs)), activity=Activity(reply))
+
+
 class Grader:
-    """Runs one task's hidden test suite on any tree of files."""
+    """Runs one task's hidden test suite, or a check's command, on any tree of files."""
 
     def __init__(self, task: Task, blobs: BlobStore, host: Host) -> None:
-        assert task.suite
-        self.task, self.suite, self.blobs, self.host = task, task.suite, blobs, host
+        self.task, self.suite, self.blobs, self.host = task, task.suite or Suite(timeout=0), blobs, host
         self.repo = host.tree_cache.tree(task.repo)
         self.tests = load_tree(self.suite.tests, blobs) if self.suite.tests else {}
         self._reference_changes = {ref.name: load_changes(ref.changes, blobs) for ref in task.references}
@@ -47,11 +78,36 @@ class Grader:
         """Return the starting tree with the changes of the named reference solution applied."""
         return apply_changes(self.repo, self._reference_changes[name])
 
+    def run_reference(self, name: str) -> SuiteRun:
+        """Run the suite once on the named reference solution."""
+        reference = next(each for each in self.task.references if each.name == name)
+        return self.run_work(load_reference_work(reference, self.repo, self.blobs))
+
     def run(self, delivered: Tree, packages: Tree | None = None) -> SuiteRun:
-        """Run the suite once on `delivered`, with the `packages` that its agent installed."""
-        tree = protected = sanitize.restore_protected_files(delivered, self.repo, self.suite.protect)
+        """Run the suite once on a tree that came with no reply and no commits."""
+        return self.run_work(Work(self.repo, delivered, packages or {}))
+
+    def run_work(self, work: Work) -> SuiteRun:
+        """Run the suite once on a piece of work."""
         # The default command reads no configuration from a tree unless the tests are copied into it.
-        if self.suite.command or self.suite.overlay or self.task.environment.setup:
+        reads_config = bool(self.suite.command or self.suite.overlay or self.task.environment.setup)
+        return self._run_until_started(partial(self._run_suite, self._clean(work, reads_config)))
+
+    def run_command(self, command: Command, timeout: float, work: Work) -> ProcessResult:
+        """Run a check's command on a piece of work, in the same surroundings as the suite."""
+        # Beside no suite, a file such as conftest.py may be the very work that the command is to check.
+        clean = self._clean(work, restores_runner=self.task.suite is not None)
+
+        def run_once() -> SuiteRun:
+            with self._open_session(clean) as (session, env):
+                process = session.run(command, timeout=timeout, env=env)
+            return SuiteRun(SuiteResults(), process, clean.restored, False)
+
+        return self._run_until_started(run_once).process
+
+    def _clean(self, work: Work, restores_runner: bool) -> _CleanWork:
+        tree = protected = sanitize.restore_protected_files(work.after, self.repo, self.suite.protect)
+        if restores_runner:
             allowed = self._allowed_library_names(protected)
             tree = sanitize.restore_runner_config(protected, self.repo, self._task_modules, self.blobs, allowed)
         if self.suite.overlay:
@@ -59,14 +115,16 @@ class Grader:
         restored = tree != protected
         if self.suite.overlay:
             tree = apply_changes(tree, self.tests)
-        packages, removed = sanitize.remove_unsafe_packages(packages or {}, tree, self.task, self.blobs)
-        restored |= removed
-        run = self._run_until_not_paused(tree, packages, restored)
+        packages, removed = sanitize.remove_unsafe_packages(work.packages, tree, self.task, self.blobs)
+        return _CleanWork(work, tree, packages, restored or removed)
+
+    def _run_until_started(self, run_once: Callable[[], SuiteRun]) -> SuiteRun:
+        run = _run_until_not_paused(run_once)
         if run.process.start_problem:
             # The work is to blame only if the services start without it, and then fail with it again.
             if problem := self.find_services_problem():
                 raise FaultError(FaultKind.SETUP, problem)
-            run = self._run_until_not_paused(tree, packages, restored)
+            run = _run_until_not_paused(run_once)
         return run
 
     def run_visible_tests(self, paths: list[str]) -> ProcessResult:
@@ -94,25 +152,24 @@ class Grader:
             return {name for name in names if name.encode() not in words}
         return set()
 
-    def _run_until_not_paused(self, tree: Tree, packages: Tree, restored: bool) -> SuiteRun:
-        """Run the suite, and again if we were suspended meanwhile, since its tests may have timers of their own."""
-        for _ in range(_TRIES_IF_PAUSED):
-            run = self._run_once(tree, packages, restored)
-            if not run.process.paused:
-                return run
-        raise FaultError(FaultKind.PAUSED, "fairtrial was suspended during each run of the suite")
-
-    def _run_once(self, tree: Tree, packages: Tree, restored: bool) -> SuiteRun:
+    def _run_suite(self, clean: _CleanWork) -> SuiteRun:
         if self.suite.verifier:
-            return SuiteRun(*run_verifier(self.task, tree, packages, self.blobs, self.host), restored, False)
-        with self.host.open_session(self.task) as session:
-            env, session.is_used_by_arm = self._mount_tree_and_tests(session, tree), True
-            sanitize.mount_agent_packages(session, self.task, packages, self.blobs, self.host)
+            results, process = run_verifier(self.task, clean.tree, clean.packages, self.blobs, self.host)
+            return SuiteRun(results, process, clean.restored, False)
+        with self._open_session(clean) as (session, env):
             command = self.suite.command or self._pytest_command(session, env, self._hidden_test_args(session, env))
             process = session.run(command, timeout=self.suite.timeout, env=env)
-            self.host.check_cache(session)
             results = read_suite_results(session.folder / "results", self.suite.ignore)
-            return SuiteRun(results, process, restored, not self.suite.command)
+        return SuiteRun(results, process, clean.restored, not self.suite.command)
+
+    @contextmanager
+    def _open_session(self, clean: _CleanWork) -> Iterator[tuple[SandboxSession, dict[str, str]]]:
+        """Give a session that holds the work and the hidden tests, with the variables for what runs in it."""
+        with self.host.open_session(self.task) as session:
+            env, session.is_used_by_arm = self._mount_tree_and_tests(session, clean.tree), True
+            sanitize.mount_agent_packages(session, self.task, clean.packages, self.blobs, self.host)
+            yield session, env | _mount_activity(session, clean.work)
+            self.host.check_cache(session)
 
     def _mount_tree_and_tests(self, session: SandboxSession, tree: Tree) -> dict[str, str]:
         """Put the tree, the hidden tests and a results folder in the sandbox, and return the suite's variables."""
@@ -144,6 +201,29 @@ class Grader:
         venv_python = dependencies.venv_python(session) if dependencies else None
         python = venv_python or session.sandbox.image_python or python
         return [python, *program, session.mount(plan, "/sandbox/plan.json"), session.sandbox.python.path_inside]
+
+
+def _run_until_not_paused(run_once: Callable[[], SuiteRun]) -> SuiteRun:
+    """Run a suite, and again if we were suspended meanwhile, since its tests may have timers of their own."""
+    for _ in range(_TRIES_IF_PAUSED):
+        run = run_once()
+        if not run.process.paused:
+            return run
+    raise FaultError(FaultKind.PAUSED, "fairtrial was suspended during each run of the suite")
+
+
+def _mount_activity(session: SandboxSession, work: Work) -> dict[str, str]:
+    """Mount files that hold the reply, the commit messages and the changed paths. Return their variables."""
+    texts = {
+        "reply": work.activity.reply or "",
+        "commits": work.activity.format_commits(),
+        "changed": "".join(path.replace("\n", "\\n") + "\n" for path in changed_files(work.before, work.after)),
+    }
+    (folder := session.folder / "trial").mkdir()
+    for name, text in texts.items():
+        (folder / f"{name}.txt").write_bytes(text.encode(errors="surrogateescape"))
+    inside = session.mount(folder, "/sandbox/trial")
+    return {f"FAIRTRIAL_{name.upper()}_FILE": f"{inside}/{name}.txt" for name in texts}
 
 
 def list_pytest_files(tree: Tree) -> list[str]:

@@ -1,4 +1,4 @@
-"""Turns runs of a hidden suite into a grade. Trials, regrades and replays all grade their work here.
+"""Turns runs of a hidden suite into a grade.
 
 The reference solution is checked too, so that a broken machine gives a fault and never a low score.
 """
@@ -10,18 +10,18 @@ from fairtrial.core.faults import FAULT_ACTIONS, FaultAction, FaultError, FaultK
 from fairtrial.core.globs import name_matches
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names, output_tail
-from fairtrial.grading.grader import Grader, SuiteRun
+from fairtrial.grading.grader import Grader, SuiteRun, Work
 from fairtrial.grading.results import ABSENT, PASSED, SuiteResults
 from fairtrial.model.experiment import Suite
 from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import ScoringKey
 from fairtrial.sandbox.base import LIMIT_FLAGS
-from fairtrial.trees.tree import Tree, apply_changes, load_changes, load_tree, referenced_blobs
+from fairtrial.trees.tree import referenced_blobs
 
 _STANDARD_LAYERS = (PRIMARY, "base", "robustness")
 UNSTEADY_GRADE_FLAG = "unsteady-grade"
 _INCOMPLETE_RUN_FLAGS = {"suite-timeout", "no-result", "bad-result", *LIMIT_FLAGS.values()}
-_SIGKILL_EXIT_CODES = (-9, 128 + 9)  # as by a kernel that is short of memory
+SIGKILL_EXIT_CODES = (-9, 128 + 9)  # as by a kernel that is short of memory
 _MAX_GRADING_TRIES = 3
 
 
@@ -103,11 +103,14 @@ def mark_reference_passed(grader: Grader) -> None:
 
 def check_reference_passes(grader: Grader, key: ScoringKey) -> None:
     """Grade the first correct reference solution now, and raise FaultError unless it earns full marks."""
+    if grader.task.suite is None:
+        return
     reference = next(each for each in grader.task.references if each.kind == "correct")
-    if not all(blob in grader.blobs for blob in referenced_blobs(reference.changes, grader.blobs)):
+    needed = [*referenced_blobs(reference.changes, grader.blobs), *filter(None, [reference.reply])]
+    if not all(blob in grader.blobs for blob in needed):
         return  # an export may withhold it
     name = _task_build_id(grader)
-    run = grader.run(grader.reference_tree(reference.name))
+    run = grader.run_reference(reference.name)
     grade = score_run(key, run)
     if all(value == 1 for value in grade.scores().values()):
         grader.host.checked_suites.add(name)
@@ -129,27 +132,19 @@ def _task_build_id(grader: Grader) -> str:
     return grader.task.fingerprint() + grader.host.prepare_environment(grader.task.with_grading_image()).build_id
 
 
-def grade_stored_changes(
-    grader: Grader, key: ScoringKey, start: Tree, delivered: str, packages: str | None = None
-) -> GradeWithFiles:
-    """Grade the stored change set `delivered`, with the stored `packages` that its agent installed."""
-    tree = apply_changes(start, load_changes(delivered, grader.blobs))
-    return grade_tree(grader, key, tree, load_tree(packages, grader.blobs) if packages else {})
-
-
-def grade_tree(grader: Grader, key: ScoringKey, tree: Tree, packages: Tree) -> GradeWithFiles:
-    """Grade one tree. Raise FaultError if the grader is at fault.
+def grade_by_suite(grader: Grader, key: ScoringKey, work: Work) -> GradeWithFiles:
+    """Grade one piece of work by the task's suite. Raise FaultError if the grader is at fault.
 
     A run that ends with a report counts at once. One that does not may be the machine's doing, so the reference is
     checked and the tree is graded once more.
     """
-    first = grader.run(tree, packages)
+    first = grader.run_work(work)
     grade = score_run(key, first)
     if _is_complete_run(key, first, grade):
         check_reference_passes_once(grader, key)  # after the run, which may have had to build the dependencies again
         return GradeWithFiles(grade, _output_files(first))
     check_reference_passes(grader, key)
-    second = grader.run(tree, packages)
+    second = grader.run_work(work)
     again = score_run(key, second)
     if second.process.timed_out:
         check_reference_passes(grader, key)  # a busy machine may have had a quiet moment for the first check
@@ -164,7 +159,8 @@ def grade_tree(grader: Grader, key: ScoringKey, tree: Tree, packages: Tree) -> G
 
 def is_same_grade(one: Grade, other: Grade) -> bool:
     """Return whether two grades agree on every score and test. Other numbers, such as a latency, may differ."""
-    return one.layers == other.layers and one.missed.keys() == other.missed.keys()
+    checks = [{name: check.passed for name, check in grade.checks.items()} for grade in (one, other)]
+    return one.layers == other.layers and one.missed.keys() == other.missed.keys() and checks[0] == checks[1]
 
 
 def flag_as_unsteady(grade: Grade) -> Grade:
@@ -187,7 +183,7 @@ def _is_complete_run(key: ScoringKey, run: SuiteRun, grade: Grade) -> bool:
     if all(value == 1 for value in grade.scores().values()):
         return True
     ran_no_test = key.tests and all(grade.missed.get(test) == ABSENT for test in key.test_ids())
-    was_killed = run.process.exit_code in _SIGKILL_EXIT_CODES
+    was_killed = run.process.exit_code in SIGKILL_EXIT_CODES
     return not (ran_no_test or was_killed or _INCOMPLETE_RUN_FLAGS.intersection(grade.flags))
 
 

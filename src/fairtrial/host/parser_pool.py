@@ -20,7 +20,7 @@ _MAX_IDLE_PARSERS = 4
 _idle_parsers: deque[subprocess.Popen[bytes]] = deque()
 
 
-def run_parser_job(job: str, texts: dict[str, str], seconds: float | None = None) -> Any:
+def run_parser_job(job: str, texts: dict[str, Any], seconds: float | None = None) -> Any:
     """Run a job of parser_program.py on `texts`. Raise ValueError or OSError if they cannot be parsed in time."""
     process = _get_parser_process()
     assert process.stdin and process.stdout

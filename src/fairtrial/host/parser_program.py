@@ -1,4 +1,4 @@
-"""The program of a parser process: it measures or lexes source code, and never runs it."""
+"""The program of a parser process: it measures, lexes or searches source code and other text, and never runs it."""
 
 import ast
 import json
@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -104,6 +104,12 @@ def find_comments_and_strings(texts: dict[str, str]) -> Mapping[str, object]:
     return {"spans": spans}
 
 
+def search_texts(job: dict[str, Any]) -> Mapping[str, object]:
+    """Return where a regular expression is first found in each text, or None where it is not."""
+    pattern = re.compile(job["pattern"])
+    return {"starts": [match.start() if (match := pattern.search(text)) else None for text in job["texts"]]}
+
+
 @cache
 def _load_lexer(name: str) -> Any:
     from pygments.lexer import inherit
@@ -128,7 +134,12 @@ def main() -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    jobs = {"measure": measure_files, "mentions": count_mentions, "spans": find_comments_and_strings}
+    jobs: dict[str, Callable[[Any], Mapping[str, object]]] = {
+        "measure": measure_files,
+        "mentions": count_mentions,
+        "spans": find_comments_and_strings,
+        "search": search_texts,
+    }
     for line in sys.stdin.buffer:
         job, texts, seconds = json.loads(line)
         # CPU time, so that a busy machine changes no answer. It kills this process, even if the driver died first.

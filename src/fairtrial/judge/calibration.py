@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
 from itertools import product
 
 from fairtrial.agents.installation import InstalledAgent
@@ -11,14 +9,11 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import JUDGE, is_judged
 from fairtrial.core.values import StoredFinding
-from fairtrial.execution.run_agent import Evidence
-from fairtrial.execution.spec import AgentSpec
+from fairtrial.grading.grader import load_reference_work
 from fairtrial.host.host import Host
-from fairtrial.host.readiness import install_agents, load_secrets
-from fairtrial.judge.ask import JudgeRunner
+from fairtrial.judge.outside_trials import StandaloneJudge, count_judge_jobs
 from fairtrial.judge.view import build_judge_view, make_blinding
 from fairtrial.model.experiment import Decision, Experiment, Judge, Reference, Task
-from fairtrial.model.outcome import CheckpointEvent, MeteredRequest
 from fairtrial.model.registration import JudgeCalibration, JudgeCalibrationRow, TaskCalibration
 from fairtrial.trees import tree
 
@@ -28,7 +23,7 @@ _UNCALIBRATED_CODE = "judge-uncalibrated"
 def remove_judge_calibration(calibration: TaskCalibration) -> TaskCalibration:
     """Return a task's calibration less any part that an earlier judge added."""
     warnings = tuple(warning for warning in calibration.warnings if warning.code != _UNCALIBRATED_CODE)
-    return calibration.replace(judge=None, warnings=warnings)
+    return calibration.replace(judge=None, judged_checks=None, warnings=warnings)
 
 
 def add_judge_calibration(
@@ -42,7 +37,7 @@ def add_judge_calibration(
     assert experiment.judge
     found = {}
     for task in experiment.tasks:
-        suite = remove_judge_calibration(suites[task.name])
+        suite = suites[task.name]
         scored = earlier[task.name].judge if task.name in earlier else None
         try:
             if scored is None or scored.basis != judge_calibration_fingerprint(experiment, task):
@@ -74,39 +69,22 @@ def _score_references(
     host: Host, experiment: Experiment, judge: Judge, task: Task, agents: Mapping[str, InstalledAgent]
 ) -> JudgeCalibration:
     host.say(f"Calibrating the judge on {task.name}.")
-    requests: list[MeteredRequest] = []
-    blobs = host.tree_cache.blobs
-    judge_only = experiment.replace(arms=())
-    load_secrets(experiment, host, required=False)
-    load_secrets(judge_only, host)
-    installed = install_agents(judge_only, agents, host)
-    base_spec = AgentSpec(judge.phase, installed, experiment.limits.backoff, tools=experiment.tools)
+    blobs, asker = host.tree_cache.blobs, StandaloneJudge(host, experiment, task, agents)
     blinding = make_blinding(experiment, task, blobs)
 
-    def emit(event: MeteredRequest | CheckpointEvent) -> bool:
-        if isinstance(event, MeteredRequest):
-            requests.append(event)
-        return True
-
-    def score(reference: Reference, seats: tuple[str, ...]) -> JudgeCalibrationRow:
-        repo = tree.load_tree(task.repo, blobs)
-        solved = tree.apply_changes(repo, tree.load_changes(reference.changes, blobs))
-        view = build_judge_view(task, repo, solved, blinding, blobs)
-        spec = replace(base_spec, seat_name=seats[0], seat=experiment.seats[seats[0]]) if seats else base_spec
-        try:
-            found = JudgeRunner(host, judge, spec, task, Evidence(blobs, host.scrub), emit).score_work(view)
-        except FaultError as error:
-            if error.fault.seat and seats[1:]:
-                return score(reference, seats[1:])
-            raise
+    def score(reference: Reference) -> JudgeCalibrationRow:
+        work = load_reference_work(reference, tree.load_tree(task.repo, blobs), blobs)
+        activity = work.activity if judge.sees_reply else None
+        view = build_judge_view(task, work.before, work.after, blinding, blobs, activity)
+        found = asker.ask(lambda runner: runner.score_work(view))
         # The reasons are not kept: they describe the references, which an export may withhold.
         scores = found.metrics()
         return JudgeCalibrationRow(name=reference.name, kind=reference.kind, scores=scores, agreement=found.agreement)
 
-    jobs = min([experiment.limits.jobs, *filter(None, (experiment.seats[seat].jobs for seat in judge.phase.seats))])
-    with ThreadPoolExecutor(jobs) as pool:
-        rows = tuple(pool.map(partial(score, seats=judge.phase.seats), task.references))
-    return JudgeCalibration(basis=judge_calibration_fingerprint(experiment, task), rows=rows, requests=tuple(requests))
+    with ThreadPoolExecutor(count_judge_jobs(experiment)) as pool:
+        rows = tuple(pool.map(score, task.references))
+    basis = judge_calibration_fingerprint(experiment, task)
+    return JudgeCalibration(basis=basis, rows=rows, requests=tuple(asker.requests))
 
 
 def find_ranking_problems(task: Task, rows: Sequence[JudgeCalibrationRow], decision: Decision) -> Iterator[str]:

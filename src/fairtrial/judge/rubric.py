@@ -1,25 +1,23 @@
 """Reads the [judge] table of experiment.toml, and the rubric file that it names."""
 
 import os
-from collections.abc import Callable
 
 from fairtrial.config.arms import SeatResolver, resolve_phase
 from fairtrial.config.factors import inherit_keys
-from fairtrial.config.inputs import parse_toml
+from fairtrial.config.inputs import InputReader, parse_toml
 from fairtrial.config.schema import ExperimentFile, RubricFile, RunnerKeys, check_simple_name
+from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import JUDGE, is_built_in
-from fairtrial.model.experiment import Arm, Judge, Rubric, RubricDimension, RubricRequirement
+from fairtrial.model.experiment import Arm, Experiment, Judge, Rubric, RubricDimension, RubricRequirement
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_RUBRIC_ITEMS = 100
 
 
-def load_judge(
-    file: ExperimentFile, read: Callable[[str], bytes], seats: SeatResolver, blobs: BlobStore
-) -> Judge | None:
-    """Return the Judge that [judge] describes, or None. `read` gives a file by its path in the experiment's folder."""
+def load_judge(file: ExperimentFile, reader: InputReader, seats: SeatResolver) -> Judge | None:
+    """Return the Judge that [judge] describes, or None. If it names no rubric, there need be none."""
     if (keys := file.judge) is None:
         return None
     where = "experiment.toml: judge"
@@ -31,13 +29,34 @@ def load_judge(
     own = {key: value for key, value in keys.explicit_values().items() if key in RunnerKeys.model_fields}
     if not {"agent", "command"} & (runner := inherit_keys(shared, own)).keys():
         raise BadInput(f'{where} has nothing to run. Give it a command, or an agent such as agent = "chat".')
-    name = os.path.normpath(keys.rubric)
+    name, rubric = os.path.normpath(keys.rubric), Rubric()
+    if "rubric" in keys.model_fields_set or reader.exists(reader.root, name):
+        rubric = parse_rubric(reader.read_file(reader.root / name, limits.CONFIG_BYTES), name)
     return Judge(
         phase=resolve_phase(JUDGE, runner | {"timeout": keys.timeout}, where, file, seats),
-        rubric=parse_rubric(read(name), name),
+        rubric=rubric,
         repeats=keys.repeats,
-        start=tree.store_tree({}, blobs),
+        start=tree.store_tree({}, reader.blobs),
+        sees_reply=keys.sees_reply,
     )
+
+
+def require_judge_has_work(experiment: Experiment) -> None:
+    """Raise BadInput if there is a judge, but neither a rubric nor a `judge` check."""
+    has_checks = any(task.checks_of_kind("judge") for task in experiment.tasks)
+    if experiment.judge and not (experiment.rubric_judge or has_checks):
+        raise BadInput("rubric.toml is missing, and no task has a `judge` check. Create one, or remove [judge].")
+
+
+def keep_frozen_view(experiment: Experiment, frozen: Experiment, blobs: BlobStore) -> Experiment:
+    """Keep the reply from a judge that was frozen before judges saw it, unless [judge] now sets `sees_reply`."""
+    # Otherwise an unfinished run would go on with another judge than it began with.
+    if experiment.judge is None or frozen.judge is None or frozen.judge.sees_reply is not None:
+        return experiment
+    keys = parse_toml(blobs.read(experiment.inputs["experiment.toml"]), "experiment.toml", ExperimentFile).judge
+    if keys and "sees_reply" in keys.model_fields_set:
+        return experiment
+    return experiment.replace(judge=experiment.judge.replace(sees_reply=None))
 
 
 def parse_rubric(data: bytes, name: str) -> Rubric:

@@ -3,19 +3,29 @@
 import builtins
 import keyword
 import re
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import escape_unprintable
 from fairtrial.core.values import Value
+from fairtrial.model.activity import Activity
 from fairtrial.model.experiment import Experiment, Task
+from fairtrial.model.outcome import Citation
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, changed_files, load_changes, load_tree
 
 MASKED_NAME = "MASKED"
 _MAX_WORK_CHARS, _MAX_CONTEXT_CHARS = 300_000, 40_000
 _MAX_LINE_CHARS, _MAX_FILE_BYTES, _MAX_OMITTED_LISTED = 1000, 2_000_000, 100
+_MAX_REPLY_CHARS = 100_000  # and as many again for the commit messages
+REPLY_NAME, COMMIT_NAME = "REPLY", "COMMIT"
+# Arms are often named for one of these. Masking it would change a sentence, and no agent knows its arm's name.
+_PROSE_WORDS = (
+    "with without old new before after control baseline plain treated treatment right wrong good bad yes off "
+    "first second short long small large big cheap current previous main skill plugin rules both none"
+)
 _LANGUAGE_WORDS = " ".join([*keyword.kwlist, *dir(builtins), "self main default null new"])
 
 
@@ -31,7 +41,7 @@ class ShownFile:
     """One file as the judge sees it."""
 
     path: str  # as delivered
-    state: str  # new, changed or unchanged
+    state: str  # new, changed or unchanged; or reply or commit
     lines: list[str]  # each with its number and its mark
 
 
@@ -57,6 +67,7 @@ def make_blinding(experiment: Experiment, task: Task, blobs: BlobStore) -> Blind
     # A file that a reference changes is the work itself, whoever else touches it.
     work = sorted({path for ref in task.references for path in load_changes(ref.changes, blobs)})
     names = {name for arm in arms for name in (arm.name, *arm.levels.values(), *arm.skills, *arm.mcp)}
+    names |= {name for arm in arms for plugin in arm.plugins for name in (plugin.name, *plugin.skills, *plugin.servers)}
     return Blinding(
         hidden=(*hidden, *(f"!{_literal_glob(path)}" for path in work if hidden)),
         names=tuple(sorted(names | {method.name for method in methods})),
@@ -67,14 +78,19 @@ def _literal_glob(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[\] ])", r"\\\1", path)
 
 
-def build_judge_view(task: Task, prepared: Tree, delivered: Tree, blinding: Blinding, blobs: BlobStore) -> JudgeView:
-    """Select for the judge the files that the arm changed, then unchanged files of the task while they fit."""
+def build_judge_view(
+    task: Task, prepared: Tree, delivered: Tree, blinding: Blinding, blobs: BlobStore, activity: Activity | None = None
+) -> JudgeView:
+    """Select for the judge any reply and commits, the files that the arm changed, and unchanged ones while they fit."""
     repo, view = load_tree(task.repo, blobs), JudgeView()
     hidden = set(matching_paths(blinding.hidden, {*prepared, *delivered}))
     work = [path for path in changed_files(prepared, delivered) if path not in hidden]
     # Files that set-up made or changed are neither work nor context.
     context = [path for path in sorted(delivered.keys() - hidden - set(work)) if delivered[path] == repo.get(path)]
-    mask = _make_name_masker(task, repo, blinding.names, blobs)
+    statements = [str(check.value) for check in task.checks_of_kind("judge")]
+    mask = _make_name_masker(task, repo, blinding.names, blobs, [] if activity is None else [_PROSE_WORDS, *statements])
+    if activity:
+        _add_activity(view, activity, mask)
 
     def show(path: str, state: str, text: str, old: str) -> int:
         name = _escape_line_breaks(mask(path))
@@ -108,6 +124,30 @@ def build_judge_view(task: Task, prepared: Tree, delivered: Tree, blinding: Blin
     return view
 
 
+def _add_activity(view: JudgeView, activity: Activity, mask: Callable[[str], str]) -> None:
+    """Show the reply and each commit message as a file. A long line is a paragraph, so it is wrapped and not cut."""
+    commits = {f"{COMMIT_NAME}-{number}": text for number, text in enumerate(activity.commits or (), 1)}
+    for state, texts in (("reply", {REPLY_NAME: activity.reply or ""}), ("commit", commits)):
+        space = _MAX_REPLY_CHARS
+        for name, text in texts.items():
+            view.is_truncated |= len(text) > space
+            if text.strip() and space > 0:
+                lines = mask(text[:space]).replace("\r\n", "\n").rstrip().split("\n")
+                wrapped = (
+                    textwrap.fill(line, _MAX_LINE_CHARS) if len(line) > _MAX_LINE_CHARS else line for line in lines
+                )
+                view.files[name] = ShownFile(name, state, _number_lines("\n".join(wrapped), set()))
+            space -= len(text)
+
+
+def quote_citation(view: JudgeView, citation: Citation) -> str:
+    """Return the lines that the judge cites as it saw them, after their place. A long passage is cut."""
+    shown = (file for file in view.files.values() if file.path.encode(errors="replace").decode() == citation.path)
+    text = "\n".join(line.partition(" ")[2] for line in next(shown).lines[citation.first - 1 : citation.last])
+    place = f"{citation.first}-{citation.last}" if citation.last > citation.first else citation.first
+    return f"{citation.path}:{place}: {text if len(text) <= _MAX_LINE_CHARS else text[:_MAX_LINE_CHARS] + '…'}"
+
+
 def _file_size(entry: TreeEntry | None, blobs: BlobStore) -> int:
     return blobs.path(entry.blob).stat().st_size if entry and entry.blob else 0
 
@@ -133,10 +173,12 @@ def _number_lines(text: str, old: set[str]) -> list[str]:
     ]
 
 
-def _make_name_masker(task: Task, repo: Tree, names: Iterable[str], blobs: BlobStore) -> Callable[[str], str]:
+def _make_name_masker(
+    task: Task, repo: Tree, names: Iterable[str], blobs: BlobStore, also_ordinary: list[str]
+) -> Callable[[str], str]:
     """Return a function that masks `names`, except any that the task or the language uses, such as `None`."""
     solved = [item for ref in task.references for item in load_changes(ref.changes, blobs).items()]
-    texts, space = [_LANGUAGE_WORDS, blobs.read(task.instruction).decode()], _MAX_FILE_BYTES
+    texts, space = [_LANGUAGE_WORDS, *also_ordinary, blobs.read(task.instruction).decode()], _MAX_FILE_BYTES
     for path, entry in [*solved, *repo.items()]:
         if space > 0:
             texts += [path, _read_showable_text(entry, blobs) or ""]

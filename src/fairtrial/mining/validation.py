@@ -13,7 +13,7 @@ from fairtrial.config.tasks import load_task
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import output_tail
 from fairtrial.grading.calibration import calibrate_suite, save_cached_calibration
-from fairtrial.grading.grader import Grader, SuiteRun
+from fairtrial.grading.grader import Grader, SuiteRun, Work
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
 from fairtrial.leakcheck.edits import detect_language, parse_python
@@ -42,9 +42,9 @@ class _RecordingGrader(Grader):
         super().__init__(task, blobs, host)
         self.recorded_runs: list[tuple[Tree, StatusByTest]] = []
 
-    def run(self, delivered: Tree, packages: Tree | None = None) -> SuiteRun:
-        run = super().run(delivered, packages)
-        self.recorded_runs.append((delivered, run.results.tests))
+    def run_work(self, work: Work) -> SuiteRun:
+        run = super().run_work(work)
+        self.recorded_runs.append((work.after, run.results.tests))
         return run
 
     def get_runs_of(self, tree: Tree | None) -> list[StatusByTest]:

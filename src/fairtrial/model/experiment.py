@@ -10,6 +10,9 @@ from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.values import Command, Digest, Value
 
 Network = Literal["model", "open"] | tuple[str, ...]  # only the model, everything, or the listed hosts too
+CheckKind = Literal["reply", "added", "changed", "commit", "ran", "tool", "skill", "command", "judge"]
+CHECK_ID_PREFIX = "check::"
+
 # A ratio needs a positive value, so a lower one counts as this. For a count it is a half.
 _RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1e-6}
 
@@ -60,6 +63,11 @@ class Phase(Value):
     produces: tuple[str, ...] = ()
     continue_on_failure: bool = False
 
+    @property
+    def has_model(self) -> bool:
+        """Whether it can reach a model. A command inherits `model` from [defaults], but needs a seat too."""
+        return bool(self.agent or self.seats)
+
 
 class MethodPackage(Value):
     """The npm or PyPI package that a method installs."""
@@ -89,6 +97,15 @@ class Method(Value):
     proof: tuple[UptakeRule, ...] = ()  # any one of them shows that it acted
 
 
+class Plugin(Value):
+    """A Claude Code plugin as it was frozen, with the names of what it offers the model."""
+
+    name: str
+    files: Digest
+    skills: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()  # MCP servers, under the names that their tools' names hold
+
+
 class Arm(Value):
     """One of the set-ups that are compared: its phases, and all that it changes in a task's environment."""
 
@@ -107,6 +124,7 @@ class Arm(Value):
     reply: str | None = None
     uptake: tuple[UptakeRule, ...] = ()  # any one of them shows use
     methods: tuple[Method, ...] = ()
+    plugins: tuple[Plugin, ...] = ()
 
     def treatment_fingerprint(self) -> str:
         """Return a hash of all in the arm that shapes a trial. Seats may change without changing it."""
@@ -166,6 +184,24 @@ class Suite(Value):
     verifier: HarborVerifier | None = None
 
 
+class Check(Value):
+    """A named pass-or-fail statement about a trial, which counts as one test of its layers."""
+
+    name: str
+    kind: CheckKind
+    value: Command  # the pattern, glob, name, command or sentence. Only a command or `changed` may be a tuple
+    layers: tuple[str, ...]  # none if some arm could not pass it: it is then shown, and is in no score
+    expect: bool = True  # if False, it passes when the statement is not true
+    files: tuple[str, ...] = ()  # the globs to which `added` keeps
+    rule: str = ""
+    timeout: float | None = None  # of a command
+
+    @property
+    def id(self) -> str:
+        """Its ID among the task's tests."""
+        return CHECK_ID_PREFIX + self.name
+
+
 class Reference(Value):
     """A known solution of a task, correct or naive, against which its suite is calibrated."""
 
@@ -174,6 +210,7 @@ class Reference(Value):
     changes: Digest  # to the task's repo
     solution: HarborSolution | None = None  # what makes them
     pending: bool = False  # it has yet to run
+    reply: Digest | None = None  # the file NAME.reply.md, as it was saved
 
 
 class Environment(Value):
@@ -203,6 +240,26 @@ class Task(Value):
     references: tuple[Reference, ...] = ()
     environment: Environment = Environment()
     harbor: HarborSettings | None = None
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether its trials get a grade, from a suite or from checks."""
+        return bool(self.suite or self.checks)
+
+    @property
+    def runs_code_to_grade(self) -> bool:
+        """Whether grading runs a suite or a check's command on the delivered tree."""
+        return bool(self.suite or self.checks_of_kind("command"))
+
+    @property
+    def tests_only_triggering(self) -> bool:
+        """Whether all that it grades is which skills were loaded."""
+        return not self.suite and {check.kind for check in self.checks} == {"skill"}
+
+    def checks_of_kind(self, *kinds: CheckKind) -> list[Check]:
+        """List its checks of these kinds."""
+        return [check for check in self.checks if check.kind in kinds]
 
     @property
     def needs_harbor_build(self) -> bool:
@@ -211,7 +268,8 @@ class Task(Value):
 
     def with_image_only(self) -> "Task":
         """Return the task with its image but no dependencies, services or suite, for what runs beside its work."""
-        return self.replace(suite=None, references=(), environment=Environment(image=self.environment.image))
+        environment = Environment(image=self.environment.image)
+        return self.replace(suite=None, checks=(), references=(), environment=environment)
 
     def with_grading_image(self) -> "Task":
         """Return the task with the image in which its suite runs, if that is another than its own."""
@@ -247,6 +305,12 @@ class Judge(Value):
     rubric: Rubric
     repeats: int
     start: Digest  # the empty tree, in which it runs
+    sees_reply: bool | None = None  # whether scoring by the rubric shows the reply and commits. None: the first release
+
+    @property
+    def has_rubric(self) -> bool:
+        """Whether it scores work by a rubric. Without one, it only answers the tasks' `judge` checks."""
+        return bool(self.rubric.dimensions or self.rubric.requirements)
 
     @property
     def arm(self) -> Arm:
@@ -337,6 +401,11 @@ class Experiment(Value):
         """The arms, and the judge as one more: all that may need an agent, a key or a price."""
         return (*self.arms, self.judge.arm) if self.judge else self.arms
 
+    @property
+    def rubric_judge(self) -> Judge | None:
+        """The judge, if it scores work by a rubric."""
+        return self.judge if self.judge and self.judge.has_rubric else None
+
     def judge_fingerprint(self) -> str | None:
         """Return a hash of all that shapes a judgement, or None if there is no judge."""
         return self.judge.scoring_fingerprint() if self.judge else None
@@ -353,6 +422,7 @@ class Experiment(Value):
         """Yield the hash of every stored tree and change set that the experiment names."""
         yield from (tree for name, tree in self.inputs.items() if name.endswith("/"))
         yield from (skill for arm in self.arms for skill in arm.skills.values())
+        yield from (plugin.files for arm in self.arms for plugin in arm.plugins)
         if self.judge:
             yield self.judge.start
         for task in self.tasks:

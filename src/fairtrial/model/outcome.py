@@ -8,6 +8,7 @@ from fairtrial.core.usage import ModelNames, RecordedRequest, Tokens
 from fairtrial.core.values import Digest, Value
 
 RequirementMark = Literal["pass", "partial", "fail"]
+ENDED_EARLY_FLAG = "ended-early"  # we ended the agent, since it had loaded the skills that are all its task checks
 
 
 class PhaseAudit(Value):
@@ -62,6 +63,20 @@ class Judgement(Value):
         return {"judge": self.score, **{f"judge.{name}": score for name, score in self.dimensions.items()}}
 
 
+class JudgeUsage(Value):
+    """The tokens that the judge used on one trial, and the models that answered it."""
+
+    usage: dict[str, tuple[Tokens | None, ...]] = {}
+    models: tuple[ModelNames, ...] = ()
+
+
+class CheckOutcome(Value):
+    """Whether a trial passed one check. What shows it is in the evidence, which an export can withhold."""
+
+    passed: bool
+    reasons: tuple[JudgeReason, ...] = ()  # for a `judge` check, one for each repeat
+
+
 class PhaseOutcome(Value):
     """How one phase ended, what it changed, and the time and tokens that it took."""
 
@@ -81,12 +96,13 @@ class PhaseOutcome(Value):
 
 
 class Grade(Value):
-    """The result of running a task's suite on one tree: how many tests of each layer passed."""
+    """The result of a task's suite and checks on one piece of work: how many tests of each layer passed."""
 
     layers: dict[str, tuple[int | float, int]]  # passed, total
     missed: dict[str, str] = {}  # each frozen test that did not pass: failed, skipped or absent
     metrics: dict[str, float | None] = {}  # the suite's other numbers
     flags: tuple[str, ...] = ()
+    checks: dict[str, CheckOutcome] = {}  # by name. Those that count are in `layers` and `missed` too
 
     def scores(self) -> dict[str, float]:
         """Return the share of each layer's tests that passed."""
@@ -107,6 +123,16 @@ class TrialOutcome(Value):
     files: dict[str, Digest] = {}  # the readable evidence, by its name in the attempt's folder
     judgement: Judgement | None = None
     code: dict[str, float | None] = {}  # the code measures, which are among the metrics too
+    activity: Digest | None = None  # the reply, commits and use of tools, as `store_activity` keeps them
+    check_judging: JudgeUsage | None = None  # what asking about the `judge` checks took
+
+    def judge_usage(self) -> JudgeUsage:
+        """Return all that the judge used on this attempt, for the checks and for the rubric."""
+        parts = [part for part in (self.check_judging, self.judgement) if part]
+        usage: dict[str, tuple[Tokens | None, ...]] = {}
+        for part in parts:
+            usage |= {model: usage.get(model, ()) + used for model, used in part.usage.items()}
+        return JudgeUsage(usage=usage, models=tuple(names for part in parts for names in part.models))
 
     def with_new_grade(self, grade: Grade, files: dict[str, str]) -> "TrialOutcome":
         """Return the outcome with `grade` and its metrics and flags in place of the old ones, and `files` added."""
@@ -119,7 +145,7 @@ class TrialOutcome(Value):
 
     def change_sets(self) -> list[str]:
         """List the hash of every stored change set that the outcome names."""
-        sets = [self.prepared, *(phase.changes for phase in self.phases), self.delivered, self.packages]
+        sets = [self.prepared, *(phase.changes for phase in self.phases), self.delivered, self.packages, self.activity]
         return [changes for changes in sets if changes]
 
 

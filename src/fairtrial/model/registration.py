@@ -7,11 +7,13 @@ from fairtrial.agents.installation import InstalledAgent
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import COST_METRICS, JUDGE
 from fairtrial.core.values import Digest, StoredFinding, Value
-from fairtrial.model.experiment import SCORE_SCALE, Experiment, MetricScale, built_in_scale
+from fairtrial.model.experiment import CHECK_ID_PREFIX, SCORE_SCALE, Experiment, MetricScale, built_in_scale
 from fairtrial.model.outcome import MeteredRequest
 from fairtrial.model.prices import ModelPrice, PriceList
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import referenced_blobs
+
+UNTOUCHED_TREE_NAME = "the untouched tree"
 
 
 class ScoringKey(Value):
@@ -21,15 +23,20 @@ class ScoringKey(Value):
     scores: tuple[str, ...] = ()  # layers that metrics.json gives
     metrics: tuple[str, ...] = ()  # its other numbers
     shared: dict[str, int] = {}  # each ID that a runner gives to several tests -> how many
+    checks: dict[str, tuple[str, ...]] = {}  # layer -> the IDs of its checks. All else here is the suite's
 
     @property
     def layers(self) -> list[str]:
         """The sorted names of the layers that a grade has a score for."""
-        return sorted({*self.tests, *self.scores})
+        return sorted({*self.tests, *self.scores, *self.checks})
 
     def test_ids(self) -> list[str]:
-        """List the IDs of the tests of all layers, sorted."""
+        """List the IDs of the suite's tests in all layers, sorted."""
         return sorted({test for tests in self.tests.values() for test in tests})
+
+    def test_and_check_ids(self) -> list[str]:
+        """List the IDs of the suite's tests and of the checks that count, sorted."""
+        return sorted({*self.test_ids(), *(check for checks in self.checks.values() for check in checks)})
 
 
 class CalibrationRow(Value):
@@ -57,6 +64,14 @@ class JudgeCalibration(Value):
     requests: tuple[MeteredRequest, ...] = ()  # made before there was a ledger to hold them
 
 
+class JudgedCheckCalibration(Value):
+    """The judge's answers to a task's `judge` checks on its references and on no work, and the requests they took."""
+
+    basis: str  # a fingerprint of all that shaped these answers
+    passed: dict[str, dict[str, bool]]  # reference, or the untouched tree -> check -> whether it passed
+    requests: tuple[MeteredRequest, ...] = ()
+
+
 class TaskCalibration(Value):
     """What calibrating one task found: its scoring key, each reference's result, and any problems or warnings."""
 
@@ -66,6 +81,30 @@ class TaskCalibration(Value):
     warnings: tuple[StoredFinding, ...] = ()
     judge: JudgeCalibration | None = None
     build: str = ""  # of the image and the dependencies on which all this held
+    # Reference, or the untouched tree -> check -> whether it passed. A check that it cannot show is left out.
+    checks: dict[str, dict[str, bool]] = {}
+    judged_checks: JudgedCheckCalibration | None = None
+
+    def passed_checks(self, name: str) -> dict[str, bool]:
+        """Return whether a reference, or the untouched tree, passed each check that could be tried on it."""
+        return self.checks.get(name, {}) | (self.judged_checks.passed.get(name, {}) if self.judged_checks else {})
+
+    def rows_with_checks(self) -> list[CalibrationRow]:
+        """Return the rows, with the checks that could be tried counted in their layers."""
+        rows = []
+        for row in self.rows:
+            layers = dict(row.layers)
+            passed = {CHECK_ID_PREFIX + name: result for name, result in self.passed_checks(row.name).items()}
+            for layer, ids in self.key.checks.items():
+                if results := [passed[check] for check in ids if check in passed]:
+                    count, total = layers.get(layer, (0, 0))
+                    layers[layer] = (count + sum(results), total + len(results))
+            rows.append(row.replace(layers=layers))
+        return rows
+
+    def paid_parts(self) -> list[JudgeCalibration | JudgedCheckCalibration]:
+        """List the parts for which the judge was asked."""
+        return [part for part in (self.judge, self.judged_checks) if part]
 
 
 class Registration(Value):
@@ -114,6 +153,6 @@ def comparable_scales(experiment: Experiment, calibrations: Mapping[str, TaskCal
     decided = [experiment.decision.metric, *experiment.decision.guards]
     built_in = {name: scale for name in (*decided, *COST_METRICS, "uptake") if (scale := built_in_scale(name))}
     scores = sorted(layers)
-    if experiment.judge:
-        scores += [JUDGE, *(f"{JUDGE}.{name}" for name in experiment.judge.rubric.dimensions)]
+    if judge := experiment.rubric_judge:
+        scores += [JUDGE, *(f"{JUDGE}.{name}" for name in judge.rubric.dimensions)]
     return dict.fromkeys(scores, SCORE_SCALE) | built_in | experiment.metrics

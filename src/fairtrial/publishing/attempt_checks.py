@@ -6,6 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from fairtrial.checks.evaluate import decide_by_reading
+from fairtrial.checks.grade import add_checks_to_grade, load_work, reuse_verdicts
 from fairtrial.core import limits
 from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.files import read_untrusted_file
@@ -17,22 +19,31 @@ from fairtrial.grading.code_measures import measure_changed_code
 from fairtrial.grading.grader import SuiteRun
 from fairtrial.grading.results import read_suite_results
 from fairtrial.grading.scoring import score_run
-from fairtrial.judge.ask import InvalidAnswerError, answer_file_name, combine_repeats, parse_answer
+from fairtrial.judge.ask import (
+    CHECKS_LABEL,
+    InvalidAnswerError,
+    answer_file_name,
+    checks_as_rubric,
+    combine_repeats,
+    parse_answer,
+)
 from fairtrial.judge.view import make_blinding
-from fairtrial.model.experiment import Arm, Judge, Task
-from fairtrial.model.outcome import Grade, Judgement, PhaseOutcome, TrialOutcome
+from fairtrial.model.experiment import CHECK_ID_PREFIX, Arm, Judge, Rubric, Task
+from fairtrial.model.outcome import Grade, JudgeReason, JudgeUsage, PhaseOutcome, TrialOutcome
 from fairtrial.model.registration import ScoringKey
 from fairtrial.model.schedule import plan_trials
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
-from fairtrial.record.contents import attempt_path
+from fairtrial.record.contents import attempt_path, changes_needed_for_replay, find_latest_evidence, replayable_attempts
 from fairtrial.record.history import History
+from fairtrial.record.plausibility import cpu_limit
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.trees import tree
 from fairtrial.trial.attempt import trial_metrics
 from fairtrial.trial.audit import AuditChecklist, audit_trial
 
 Reports = dict[str, bytes | None]  # None for a file that is absent or changed
+_CHECKS_SECONDS = 600.0
 
 
 class AttemptChecker:
@@ -45,9 +56,19 @@ class AttemptChecker:
     def check_grade(self, grade: Grade | None, task: Task, key: ScoringKey, reports: Reports, scratch: Path) -> None:
         """Score the suite's retained `reports` again, and compare that with `grade`."""
         who, result, suite = self._who, self._result, task.suite
-        if grade is None or suite is None:
-            if grade or suite:
+        if grade is None or not task.is_graded:
+            if grade or task.is_graded:
                 result.add_problem(f"{who} has a grade and no suite, or a suite and no grade.")
+            return
+        if grade.checks.keys() != {check.name for check in task.checks}:
+            result.add_problem(f"{who} does not have one outcome for each check of its task.")
+            return
+        if suite is None:
+            for difference in grade_differences(
+                grade, add_checks_to_grade(Grade(layers={}), task.checks, grade.checks)
+            ):
+                result.add_problem(f"The score of {who} is not what its checks give: {difference}.")
+            result.checked["grades"] += 1
             return
         if None in reports.values():
             result.unchecked["grades whose suite output is withheld or damaged"] += 1
@@ -61,7 +82,12 @@ class AttemptChecker:
         if timed_out:
             result.add_note(f"{who} scored nothing because its suite timed out, which only --replay can check.")
         process = ProcessResult(0, timed_out, 0.0, b"", b"", False)
-        found, by_first_release = (score_run(key, SuiteRun(r, process, False, not suite.command)) for r in readings)
+        found, by_first_release = (
+            add_checks_to_grade(
+                score_run(key, SuiteRun(read, process, False, not suite.command)), task.checks, grade.checks
+            )
+            for read in readings
+        )
         if grade_differences(grade, found) and not grade_differences(grade, by_first_release):
             why = "was scored by an earlier release, which misread its suite's output"
             result.add_note(f"{who} {why}. A regrade mends that.")
@@ -90,7 +116,7 @@ class AttemptChecker:
             problem = f"A metric of {self._who} is not what phase {phase.name} reported"
             self._result.compare(phase.reported, found, problem)
 
-    def check_tokens(self, name: str, stored: PhaseOutcome | Judgement, requests: Sequence[RecordedRequest]) -> None:
+    def check_tokens(self, name: str, stored: PhaseOutcome | JudgeUsage, requests: Sequence[RecordedRequest]) -> None:
         """Compare the tokens and models that are stored for the phase `name` with the ledger's usage lines."""
         meter = UsageMeter(name, "", lambda _: True, Scrubber())
         for request in requests:
@@ -108,6 +134,8 @@ class AttemptChecker:
     def check_judgement(self, outcome: TrialOutcome, judge: Judge | None, requests: Sequence[RecordedRequest]) -> None:
         """Compare a stored judgement with its own repeats, its usage lines and the judge's retained answers."""
         who, result, stored = self._who, self._result, outcome.judgement
+        if stored or outcome.check_judging or requests:
+            self.check_tokens(JUDGE, outcome.judge_usage(), requests)
         if stored is None or judge is None:
             if stored or judge:
                 result.add_problem(f"{who} has a judgement and no judge, or a judge and no judgement.")
@@ -119,20 +147,39 @@ class AttemptChecker:
         combined = combine_repeats(judge.rubric, stored.reasons, stored.architecture)
         combined = combined.replace(usage=stored.usage, models=stored.models)
         result.compare(dict(stored), dict(combined), f"The judgement of {who} is not what its repeats give")
-        self.check_tokens(JUDGE, stored, requests)
-        for repeat in repeats:
-            path, blob = f"{self._folder}/{answer_file_name(repeat)}", outcome.files.get(answer_file_name(repeat))
-            if blob and self._files.hashes.get(path) != blob:
+        self._check_answers(JUDGE, judge.rubric, judge.repeats, stored.reasons, outcome.files)
+
+    def check_judged_checks(self, grade: Grade, task: Task, judge: Judge | None, evidence: Mapping[str, str]) -> None:
+        """Compare the outcomes of `judge` checks with their stored verdicts and the judge's retained answers."""
+        if not (checks := task.checks_of_kind("judge")) or judge is None:
+            return
+        stored = {check.name: grade.checks[check.name] for check in checks}
+        found = {name: decided.outcome for name, decided in reuse_verdicts(task, grade).items()}
+        self._result.compare(stored, found, f"A judged check of {self._who} is not what its verdicts give")
+        reasons = [reason for outcome in stored.values() for reason in outcome.reasons]
+        if sorted((r.repeat, r.about) for r in reasons) != sorted(product(range(1, judge.repeats + 1), stored)):
+            self._result.add_problem(f"The judged checks of {self._who} do not have one verdict in each repeat.")
+            return
+        self._check_answers(CHECKS_LABEL, checks_as_rubric(checks), judge.repeats, reasons, evidence)
+
+    def _check_answers(
+        self, label: str, rubric: Rubric, repeats: int, reasons: Sequence[JudgeReason], evidence: Mapping[str, str]
+    ) -> None:
+        who, result = self._who, self._result
+        for repeat in range(1, repeats + 1):
+            name = find_latest_evidence(evidence, answer_file_name(repeat, label))
+            path = f"{self._folder}/{name}"
+            if name and self._files.hashes.get(path) != evidence[name]:
                 result.unchecked["judge's answers that are withheld or damaged"] += 1
                 continue
-            data = read_untrusted_file(self._files.folder / path, limits.LEDGER_LINE_BYTES) if blob else None
+            data = read_untrusted_file(self._files.folder / path, limits.LEDGER_LINE_BYTES) if name else None
             try:
-                answer = parse_answer((data or b"").decode(errors="replace"), judge.rubric, repeat, None)
+                answer = parse_answer((data or b"").decode(errors="replace"), rubric, repeat, None)
             except InvalidAnswerError as error:
                 result.add_problem(f"The judge's answer {repeat} on {who} is not sound: {error}.")
                 continue
             found = {reason.about: (reason.given, reason.text) for reason in answer.reasons}
-            kept = {reason.about: (reason.given, reason.text) for reason in stored.reasons if reason.repeat == repeat}
+            kept = {reason.about: (reason.given, reason.text) for reason in reasons if reason.repeat == repeat}
             result.compare(kept, found, f"The judgement of {who} is not what the judge's answer {repeat} says")
             result.checked["judge's answers"] += 1
 
@@ -154,6 +201,7 @@ def grade_differences(stored: Grade, found: Grade, *, metrics: bool = True) -> l
     def flatten(grade: Grade) -> dict[str, Any]:
         layers = {layer: f"{passed} of {total}" for layer, (passed, total) in grade.layers.items()}
         tests = {f"the test {test}": grade.missed.get(test, "passed") for test in stored.missed | found.missed}
+        tests |= {f"the test {CHECK_ID_PREFIX}{n}": "passed" if c.passed else "failed" for n, c in grade.checks.items()}
         return (grade.metrics if metrics else {}) | layers | tests
 
     return describe_differences(flatten(stored), flatten(found))
@@ -161,6 +209,27 @@ def grade_differences(stored: Grade, found: Grade, *, metrics: bool = True) -> l
 
 def _count_requests(usage: Mapping[str, Sequence[Tokens | None]]) -> Counter[tuple[str, Tokens | None]]:
     return Counter((model, tokens) for model, used in usage.items() for tokens in used)
+
+
+def check_read_checks(history: History, files: RecordFiles, result: Verification) -> None:
+    """Decide again each counted check that only reads the stored work and activity, and so runs nothing."""
+    registration = history.registration
+    for task_name, arm, attempt in replayable_attempts(history):
+        outcome, task = attempt.outcome, registration.experiment.task(task_name)
+        checks = [check for check in task.checks if check.kind not in ("command", "judge")]
+        if not (checks and outcome and outcome.grade):
+            continue
+        with result.catch_errors(f"The checks of {attempt.trial}"), cpu_limit(_CHECKS_SECONDS, "Matching their globs"):
+            start = registration.starts[task_name][arm]
+            needed = [start, *changes_needed_for_replay(outcome, with_activity=True)]
+            if not all(blob in files for each in needed for blob in tree.referenced_blobs(each, files)):
+                result.unchecked["checks whose reply or source is withheld or damaged"] += len(checks)
+                continue
+            work = load_work(tree.load_tree(start, files), outcome, files)
+            stored = {check.id: outcome.grade.checks[check.name].passed for check in checks}
+            found = {check.id: decide_by_reading(check, work, files).outcome.passed for check in checks}
+            result.compare(stored, found, f"Whether {attempt.trial} passed is not what its stored work gives")
+            result.checked["checks"] += len(checks)
 
 
 def check_code_measures(history: History, files: RecordFiles, result: Verification, *, deciding: bool) -> None:

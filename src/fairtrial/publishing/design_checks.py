@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from fairtrial.checks.calibration import assess_checks, judged_checks_fingerprint
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.inputs import FrozenInputReader, InputReader
 from fairtrial.config.load import EXPERIMENT_FILE, UNRELOADED_KEYS, reload_experiment
@@ -33,7 +34,9 @@ def check_design(
     _check_looks(registration, where, result)
     if build_starting_trees(experiment, scratch) != registration.starts:
         result.add_problem(f"{where}: the starting trees are not what the tasks and the arms make.")
-    if experiment.judge:
+    with result.catch_errors(where):
+        _check_calibration_of_checks(registration, where, result)
+    if experiment.rubric_judge:
         with result.catch_errors(where):
             _check_judge_calibration(registration, where, result)
     reloaded = reload_experiment(experiment, files, scratch)
@@ -71,6 +74,17 @@ def _check_judge_calibration(registration: Registration, where: str, result: Ver
             result.add_problem(f"{where}: {problem}.")
 
 
+def _check_calibration_of_checks(registration: Registration, where: str, result: Verification) -> None:
+    experiment = registration.experiment
+    for task in experiment.tasks:
+        judged = registration.calibrations[task.name].judged_checks
+        if task.checks_of_kind("judge") and (not judged or judged.basis != judged_checks_fingerprint(experiment, task)):
+            result.add_problem(f"{where}: this judge was not tried on the checks of {task.name}.")
+    for calibration in assess_checks(experiment, registration.calibrations).values():
+        for problem in calibration.problems:
+            result.add_problem(f"{where}: calibration failed, and the design was frozen all the same. {problem}")
+
+
 def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
     """Return each setting that the frozen inputs fix, under a dotted name such as "design.repeats"."""
     tables = {name: dict(getattr(experiment, name) or {}) for name in ("design", "decision", "judge")}
@@ -79,6 +93,7 @@ def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
     for task in experiment.tasks:
         suite = task.suite.model_dump(mode="json") if task.suite else {}
         table = {"instruction": task.instruction, "env": task.env, "repo": task.repo, **suite, **dict(task.environment)}
+        table |= {f"checks.{check.name}": check.to_json() for check in task.checks}
         if task.harbor:
             table |= {"harbor": task.harbor, "references": [(r.name, r.kind, r.solution) for r in task.references]}
         tables[f"tasks.{task.name}"] = table

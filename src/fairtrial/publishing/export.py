@@ -18,7 +18,7 @@ from fairtrial.publishing.verification import Verification
 from fairtrial.publishing.verify import CheckedRecord, check_record
 from fairtrial.publishing.withholding import WITHHELD_FILE, WITHHOLDING_KINDS, WithheldList, classify_content
 from fairtrial.record import archive
-from fairtrial.record.contents import all_change_sets, blob_path, evidence_files
+from fairtrial.record.contents import all_activities, all_change_sets, blob_path, evidence_files
 from fairtrial.record.folder import GIT_FILES, REPORT_FILE, Record
 from fairtrial.report.html.page import render_html
 from fairtrial.trees.tree import referenced_blobs
@@ -79,7 +79,7 @@ def _choose_withheld_paths(found: CheckedRecord, kinds: set[str]) -> tuple[set[s
     left_out = privacy.withheld_paths()
     if "source" not in kinds:
         # A hash cannot hide a few bytes, and withholding them would only stop a replay of work that has them too.
-        change_sets = all_change_sets(found.history)
+        change_sets = all_change_sets(found.history) - all_activities(found.history)
         work = {blob_path(blob) for changes in change_sets for blob in referenced_blobs(changes, files)}
         left_out -= {path for path in work if files.sizes.get(path, _GUESSABLE_BYTES) < _GUESSABLE_BYTES}
     kept = sorted({*found.named, "ledger.jsonl"} & files.hashes.keys() - left_out) if private else []
@@ -131,8 +131,8 @@ def _export_warnings(kinds: Sequence[str], still_there: list[str], replayable: b
     if kinds:
         yield (
             "The ledger, PREREGISTRATION.md and the frozen settings are never withheld. They show the instructions, "
-            "prompts and commands, the names of files and tests, which tests failed, short quotes in faults and "
-            "audits, and any judge's reasons."
+            "prompts, commands and checks, the names of files and tests, which tests failed, short quotes in "
+            "faults and audits, and any judge's reasons."
         )
     if still_there:
         yield (

@@ -184,13 +184,16 @@ class LedgerChecker:
         if outcome.fault is None and entry.trial in self._planned:
             checker.check_metrics(outcome, experiment.arm(self._planned[entry.trial][1].arm))
             self._check_grade(entry.trial, entry.attempt, outcome.grade, outcome.files, "")
-            checker.check_judgement(outcome, experiment.judge, requests.get(JUDGE, ()))
+            checker.check_judgement(outcome, experiment.rubric_judge, requests.get(JUDGE, ()))
 
     def _check_grade(self, trial: str, attempt: int, grade: Grade | None, files: dict[str, str], prefix: str) -> None:
         registration, checker = self.history.registration, AttemptChecker(trial, attempt, self._files, self._result)
         task = registration.experiment.task(self._planned[trial][1].task)
         reports = checker.read_reports(files, f"{prefix}suite.")
         checker.check_grade(grade, task, registration.calibrations[task.name].key, reports, self._scratch)
+        outcome = self.history.attempts[trial][attempt - 1].outcome
+        if grade and outcome:
+            checker.check_judged_checks(grade, task, registration.experiment.judge, outcome.files)
 
     def _check_stop(self, entry: entries.StopEntry, where: str) -> None:
         if entry.standings:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from fairtrial.checks.grade import grade_work, load_work, reuse_verdicts
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.faults import FaultError, FaultKind
@@ -14,12 +15,13 @@ from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.grading import scoring
 from fairtrial.grading.grader import Grader
 from fairtrial.host.host import Host
-from fairtrial.model.experiment import Task
-from fairtrial.model.outcome import Grade
+from fairtrial.model.activity import needs_activity
+from fairtrial.model.experiment import Suite, Task
+from fairtrial.model.outcome import Grade, TrialOutcome
 from fairtrial.publishing.attempt_checks import grade_differences
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification
-from fairtrial.record.contents import blob_path, replayable_attempts, trees_needed_for_replay
+from fairtrial.record.contents import blob_path, changes_needed_for_replay, replayable_attempts, trees_needed_for_replay
 from fairtrial.record.history import History
 from fairtrial.record.plausibility import cpu_limit
 from fairtrial.sandbox.base import NotBuiltError
@@ -35,9 +37,8 @@ _GLOB_SECONDS = 60.0
 class _Job(NamedTuple):
     task: Task
     start: str
-    delivered: str
+    outcome: TrialOutcome
     grade: Grade
-    packages: str | None
 
 
 def host_for_replay(project: Project, sandbox: str, history: History, files: RecordFiles, may_build: bool) -> Host:
@@ -71,15 +72,20 @@ def replay_trials(history: History, files: RecordFiles, host: Host, project: Pro
     def is_complete(name: str) -> bool:
         return name in files and all(blob in files for blob in referenced_blobs(name, files))
 
+    @cache
+    def reads_activity(task: str) -> bool:
+        return needs_activity(registration.experiment.task(task), files)
+
     for task_name, arm, attempt in replayable_attempts(history):
         assert attempt.outcome and attempt.outcome.grade
-        delivered, start = attempt.outcome.delivered or "", registration.starts[task_name][arm]
+        outcome, start = attempt.outcome, registration.starts[task_name][arm]
         with result.catch_errors(f"The replay of {attempt.trial}"):
-            packages = attempt.outcome.packages
-            needed = [delivered, *filter(None, [packages]), *trees_needed_for_replay(registration, task_name, arm)]
-            if all(map(is_complete, needed)):
-                task = _check_safe_to_replay(registration.experiment.task(task_name), start, delivered, packages, files)
-                jobs[attempt.trial] = _Job(task, start, delivered, attempt.outcome.grade, packages)
+            needed = changes_needed_for_replay(outcome, with_activity=reads_activity(task_name))
+            if all(map(is_complete, [*needed, *trees_needed_for_replay(registration, task_name, arm)])):
+                task = _check_safe_to_replay(registration.experiment.task(task_name), start, outcome, files)
+                if outcome.activity and not is_complete(outcome.activity):  # withheld, and nothing reads it
+                    outcome = outcome.replace(activity=None)
+                jobs[attempt.trial] = _Job(task, start, outcome, attempt.outcome.grade)
             else:
                 lacking.append(attempt.trial)
     if lacking:
@@ -101,9 +107,10 @@ def _grade_all(
     broken_graders: dict[str, FaultError] = {}  # by task
 
     def grade_once(trial: str) -> scoring.GradeWithFiles:
-        task, start, delivered, stored, packages = jobs[trial]
+        task, start, outcome, stored = jobs[trial]
         grader, key = Grader(task, files, host), history.registration.calibrations[task.name].key
-        found = scoring.grade_stored_changes(grader, key, load_tree(start, files), delivered, packages)
+        work = load_work(load_tree(start, files), outcome, files)
+        found = grade_work(grader, key, work, lambda: reuse_verdicts(task, stored))
         if not scoring.is_same_grade(stored, found.grade):  # the record is blamed only by a grader that works
             scoring.check_reference_passes(grader, key)
         return found
@@ -137,6 +144,8 @@ def _grade_all(
 def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, result: Verification) -> None:
     decision = history.registration.experiment.decision
     result.checked["trials replayed"] += 1
+    if any(check.reasons for check in stored.checks.values()):
+        result.add_note("A replay does not ask the judge again. Its checks count as its retained answers have them.")
     if scoring.UNSTEADY_GRADE_FLAG in found.flags:
         compared = "The one from the run that finished was compared."
         result.add_note(f"The replay gave {trial} two different grades. {compared}")
@@ -151,20 +160,26 @@ def _compare_grades(trial: str, stored: Grade, found: Grade, history: History, r
             result.add_note(f"The suite's metric {name}, which decides nothing, came out differently in the replay.")
 
 
-def _check_safe_to_replay(task: Task, start: str, delivered: str, packages: str | None, files: RecordFiles) -> Task:
-    """Return the task with its suite's timeout capped. Raise CheckFailed if its trees or command are unsafe."""
-    if task.suite is None:
+def _check_safe_to_replay(task: Task, start: str, outcome: TrialOutcome, files: RecordFiles) -> Task:
+    """Return the task with its timeouts capped. Raise CheckFailed if its trees or command are unsafe."""
+    if not task.is_graded:
         raise CheckFailed("its task has no suite.")
+    suite, delivered, packages = task.suite or Suite(timeout=0), outcome.delivered or "", outcome.packages
+    commands = [word for check in task.checks_of_kind("command") for word in check.value]
     # A sandbox's arguments are separated by NULs.
-    if "\0" in "".join([*task.env, *task.env.values(), *(task.suite.command or "")]):
+    if "\0" in "".join([*task.env, *task.env.values(), *(suite.command or ""), *commands]):
         raise CheckFailed("its suite's command or variables hold a NUL.")
     tree = apply_changes(load_tree(start, files), load_changes(delivered, files))
-    others = [load_tree(name, files) for name in (task.repo, task.suite.tests, packages) if name]
+    others = [load_tree(name, files) for name in (task.repo, suite.tests, packages) if name]
     correct = [reference.changes for reference in task.references if reference.kind == "correct"]
     for each in (tree, *others, *(load_tree(changes, files) for changes in correct[:1])):
         size = sum(files.sizes.get(blob_path(entry.blob), 0) for entry in each.values())
         if len(each) > limits.TREE_FILES + limits.DELIVERED_FILES or size > limits.INPUT_BYTES + limits.DELIVERED_BYTES:
             raise CheckFailed("a tree is larger than any that fairtrial keeps.")
     with cpu_limit(_GLOB_SECONDS, "Matching suite.protect"):  # here, since a thread cannot be interrupted
-        matching_paths(task.suite.protect, {*tree, *others[0], *(others[-1] if packages else ())})
-    return task.replace(suite=task.suite.replace(timeout=min(task.suite.timeout, _MAX_SUITE_SECONDS)))
+        matching_paths(suite.protect, {*tree, *others[0], *(others[-1] if packages else ())})
+        for check in task.checks_of_kind("added", "changed"):
+            matching_paths(check.files if check.kind == "added" else check.value, {*tree, *others[0]})
+    checks = (c.replace(timeout=min(c.timeout, _MAX_SUITE_SECONDS)) if c.timeout else c for c in task.checks)
+    capped = task.suite and suite.replace(timeout=min(suite.timeout, _MAX_SUITE_SECONDS))
+    return task.replace(suite=capped, checks=tuple(checks))

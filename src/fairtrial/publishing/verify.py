@@ -10,7 +10,7 @@ from fairtrial.core.disk import fail_if_disk_fills, scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress
 from fairtrial.core.text import join_names
-from fairtrial.publishing.attempt_checks import check_code_measures
+from fairtrial.publishing.attempt_checks import check_code_measures, check_read_checks
 from fairtrial.publishing.design_checks import check_inputs_beside_record
 from fairtrial.publishing.file_checks import RecordFiles, check_files
 from fairtrial.publishing.ledger_checks import LedgerChecker, check_hash_chain
@@ -85,6 +85,7 @@ def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecor
         with result.catch_errors("The verdicts"):
             checker.compute_verdicts()
             check_code_measures(checker.history, files, result, deciding=True)
+            check_read_checks(checker.history, files, result)
         documents = [line.entry.document for line in chain.lines if isinstance(line.entry, FreezeEntry)]
         midway = isinstance(chain.lines[-1].entry, FreezeEntry) and chain.confirmed < chain.lines[-1].number
         named = check_files(files, checker.history, documents, result, midway=midway)

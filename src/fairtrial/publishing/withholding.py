@@ -12,7 +12,18 @@ from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.model.experiment import Experiment
-from fairtrial.record.contents import SUITE_OUTPUT_NAME, all_change_sets, blob_path, evidence_files, frozen_trees
+from fairtrial.record.contents import (
+    CHECK_QUOTES_FILE,
+    COMMITS_FILE,
+    REGRADE_PREFIX,
+    REPLY_FILE,
+    SUITE_OUTPUT_NAME,
+    all_activities,
+    all_change_sets,
+    blob_path,
+    evidence_files,
+    frozen_trees,
+)
 from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import load_changes
@@ -20,6 +31,7 @@ from fairtrial.trees.tree import load_changes
 WITHHELD_FILE = "withheld.json"
 WITHHOLDING_KINDS = ("suites", "references", "source", "transcripts")
 _TRANSCRIPT_NAME = re.compile(r"\d+-.*\.(prompt\.txt|stdout\.txt|stderr\.txt|trajectory\.json)")
+_SAID_FILES = (REPLY_FILE, COMMITS_FILE, CHECK_QUOTES_FILE)
 _MIN_QUOTE_LENGTH = 16  # a shorter line, such as "import os", gives nothing away
 _ESCAPE = re.compile(rb"\\+(?:[nrt]|u[0-9a-fA-F]{4})|&#?\w{2,6};")
 _WORD = re.compile(rb"[A-Za-z0-9]+")
@@ -77,6 +89,7 @@ def classify_content(history: History, blobs: BlobStore, kinds: Collection[str])
         repos = {task.repo for task in experiment.tasks}
         starts = {tree for by_arm in registration.starts.values() for tree in by_arm.values()}
         treatments = {experiment.tools, *(t for arm in experiment.arms for t in (*arm.files, *arm.skills.values()))}
+        treatments |= {plugin.files for arm in experiment.arms for plugin in arm.plugins}
         contexts, graders = _harbor_image_contexts(experiment)
         repos |= contexts
         public |= {e.blob for tree in contexts if (e := load_changes(tree, blobs).get("Dockerfile"))}
@@ -91,6 +104,11 @@ def classify_content(history: History, blobs: BlobStore, kinds: Collection[str])
     if "source" in kinds:
         private |= content(all_change_sets(history))
     evidence = {path for path in evidence_files(history) if _is_evidence_withheld(kinds, path.split("/")[-1])}
+    if "transcripts" in kinds:
+        # A reply may be the very text of a delivered file, which a replay needs and which this does not hide.
+        activities = all_activities(history)
+        said = content(activities) - content(all_change_sets(history) - activities) - public
+        evidence |= set(map(blob_path, said))
     return ContentPrivacy(private, public, evidence)
 
 
@@ -106,7 +124,8 @@ def _harbor_image_contexts(experiment: Experiment) -> tuple[set[str], set[str]]:
 def _is_evidence_withheld(kinds: Collection[str], name: str) -> bool:
     if SUITE_OUTPUT_NAME.match(name):
         return "suites" in kinds
-    if _TRANSCRIPT_NAME.fullmatch(name) or name.startswith("judge."):
+    name = REGRADE_PREFIX.sub("", name, count=1)
+    if _TRANSCRIPT_NAME.fullmatch(name) or name.startswith("judge.") or name in _SAID_FILES:
         return "transcripts" in kinds or "source" in kinds
     return "source" in kinds and name == "delivered.diff"
 

@@ -92,7 +92,8 @@ def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
             keys[f"metrics.{name}"] = experiment.metrics.get(name)
             if name.endswith("cost_usd"):
                 keys["prices"] = experiment.prices
-            if experiment.judge and is_judged(name):
+            in_layer = (name in check.layers for task in experiment.tasks for check in task.checks_of_kind("judge"))
+            if experiment.judge and (is_judged(name) or any(in_layer)):
                 keys["the judge"] = experiment.judge.scoring_fingerprint()
         return keys | {"the set of arms": arms, "the set of tasks": tasks}
 

@@ -8,6 +8,8 @@ from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.text import join_names
+from fairtrial.model.activity import needs_activity
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.history import Attempt, History
@@ -17,6 +19,10 @@ from fairtrial.trees.tree import load_changes, referenced_blobs
 
 GITHUB_FILE_BYTES = 100 * limits.MB
 SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")  # how the name of a suite's evidence file begins
+REPLY_FILE, COMMITS_FILE = "reply.md", "commits.txt"
+# What shows each check's outcome, as JSON: the check's name -> its quotes.
+CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE = "checks.quotes.json", "judge.checks.quotes.json"
+REGRADE_PREFIX = re.compile(r"regrade(\d{1,9})\.")
 
 
 def blob_path(name: str) -> str:
@@ -37,6 +43,15 @@ def evidence_files(history: History) -> dict[str, str]:
         if (outcome := attempt.outcome or attempt.checkpoint)
         for name, blob in outcome.files.items()
     }
+
+
+def find_latest_evidence(files: Mapping[str, str], name: str) -> str | None:
+    """Return the name that an evidence file has from the last regrade that wrote it, or else from its attempt."""
+    prefixes = (match for other in files if (match := REGRADE_PREFIX.fullmatch(other.removesuffix(name))))
+    latest = max(prefixes, key=lambda match: int(match[1]), default=None)
+    if latest:
+        return latest[0] + name
+    return name if name in files else None
 
 
 def flatten_to_files(named: Mapping[str, str], blobs: BlobStore) -> dict[str, str]:
@@ -85,6 +100,12 @@ def all_change_sets(history: History) -> set[str]:
     return {changes for outcome in outcomes if outcome for changes in outcome.change_sets()}
 
 
+def all_activities(history: History) -> set[str]:
+    """Return the hash of every attempt's stored activity. These are among the change sets."""
+    outcomes = (attempt.outcome or attempt.checkpoint for attempt in history.all_attempts())
+    return {outcome.activity for outcome in outcomes if outcome and outcome.activity}
+
+
 def replayable_attempts(history: History) -> Iterator[tuple[str, str, Attempt]]:
     """Yield the task, the arm and the attempt of each grade that counts."""
     experiment = history.registration.experiment
@@ -100,14 +121,23 @@ def trees_needed_for_replay(registration: Registration, task_name: str, arm: str
     return [task.repo, registration.starts[task_name][arm], *tests]
 
 
+def changes_needed_for_replay(outcome: TrialOutcome, *, with_activity: bool) -> list[str]:
+    """List the stored change sets of a trial that grading it again needs."""
+    optional = [outcome.prepared, outcome.packages, outcome.activity if with_activity else None]
+    return [outcome.delivered or "", *filter(None, optional)]
+
+
 def can_replay(history: History, blobs: BlobStore) -> bool:
     """Return whether every blob that a replay needs is present. Checking their hashes is left to `verify`."""
     found = list(replayable_attempts(history))
-    wanted = {attempt.outcome.delivered or "" for _, _, attempt in found if attempt.outcome}
-    wanted |= {attempt.outcome.packages for _, _, attempt in found if attempt.outcome and attempt.outcome.packages}
-    for task, arm in {(task, arm) for task, arm, _ in found}:
-        wanted.update(trees_needed_for_replay(history.registration, task, arm))
+    experiment, wanted = history.registration.experiment, set()
     try:
+        reads = {task.name: needs_activity(task, blobs) for task in experiment.tasks}
+        for task, _, attempt in found:
+            assert attempt.outcome
+            wanted.update(changes_needed_for_replay(attempt.outcome, with_activity=reads[task]))
+        for task, arm in {(task, arm) for task, arm, _ in found}:
+            wanted.update(trees_needed_for_replay(history.registration, task, arm))
         return all(blob in blobs for blob in {blob for tree in wanted for blob in referenced_blobs(tree, blobs)})
     except (CheckFailed, OSError):
         return False

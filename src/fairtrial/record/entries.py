@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from fairtrial.core.usage import RecordedRequest
 from fairtrial.core.values import Digest, Value
-from fairtrial.model.outcome import Grade, TrialOutcome
+from fairtrial.model.outcome import Grade, MeteredRequest, TrialOutcome
 from fairtrial.model.registration import Registration
 
 AttemptPurpose = Literal["trial", "rehearsal", "check", "pilot"]
@@ -68,6 +68,7 @@ class RegradedAttempt(Value):
     attempt: int
     grade: Grade
     files: dict[str, Digest]  # added to the attempt's folder
+    requests: tuple[MeteredRequest, ...] = ()  # the judge's, if it was asked about changed checks
 
 
 class RegradeEntry(AmendEntry):

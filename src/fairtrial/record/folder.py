@@ -11,10 +11,18 @@ from filelock import FileLock, Timeout
 
 from fairtrial.core import disk, limits
 from fairtrial.core.errors import BadInput, CheckFailed, Unfinished, is_disk_full_error
-from fairtrial.core.files import fsync_path, write_atomically
+from fairtrial.core.files import fsync_path, read_untrusted_file, write_atomically
+from fairtrial.core.hashing import digest
 from fairtrial.record import entries
-from fairtrial.record.contents import GITHUB_FILE_BYTES, attempt_path, can_replay, flatten_to_files, github_size_warning
-from fairtrial.record.history import History
+from fairtrial.record.contents import (
+    GITHUB_FILE_BYTES,
+    attempt_path,
+    can_replay,
+    find_latest_evidence,
+    flatten_to_files,
+    github_size_warning,
+)
+from fairtrial.record.history import Attempt, History
 from fairtrial.record.ledger import Ledger
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import is_safe_relative_path, referenced_blobs
@@ -36,7 +44,9 @@ class Record:
         self.folder = folder
         self.blobs = BlobStore(folder / "blobs")
         self.ledger = Ledger(folder)
-        self.history = History(replayable=lambda: can_replay(self.history, self.blobs))
+        self.history = History(
+            replayable=lambda: can_replay(self.history, self.blobs), read_evidence=self._read_evidence
+        )
         for line in self.ledger.read():
             self.history.add(line)
 
@@ -50,6 +60,13 @@ class Record:
         if not is_safe_relative_path(trial) or "/" in trial:
             raise CheckFailed(f"The ledger names the trial {trial[:80]!a}, which cannot be a folder's name.")
         return self.folder / attempt_path(trial, attempt)
+
+    def _read_evidence(self, attempt: Attempt, name: str) -> bytes | None:
+        files = attempt.outcome.files if attempt.outcome else {}
+        if (latest := find_latest_evidence(files, name)) is None:
+            return None
+        data = read_untrusted_file(self.attempt_folder(attempt.trial, attempt.number) / latest, limits.OUTPUT_BYTES)
+        return data if data is not None and digest(data) == files[latest] else None
 
 
 class RecordWriter(Record):

@@ -11,7 +11,7 @@ from fairtrial.core.usage import RecordedRequest, Tokens
 from fairtrial.gateway.model_names import is_requested_model
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList
-from fairtrial.model.registration import JudgeCalibration, Registration
+from fairtrial.model.registration import JudgeCalibration, JudgedCheckCalibration, Registration
 from fairtrial.record import entries
 from fairtrial.record.ledger import LedgerLine
 
@@ -76,6 +76,8 @@ class History:
     rehearsed: set[str] = field(default_factory=set)  # the fingerprints of the arms that have passed
     events: list[LedgerLine] = field(default_factory=list)  # the driver's own: runs, rehearsals and stops
     replayable: Callable[[], bool] = field(default=lambda: True, compare=False)  # a Record looks in its files
+    # An attempt's evidence file by name, as its last regrade left it. None if it is absent, withheld or changed.
+    read_evidence: Callable[[Attempt, str], bytes | None] = field(default=lambda attempt, name: None, compare=False)
     cost_rules: int = 1
     requested_as: dict[str, str] = field(default_factory=dict)  # served -> the name that it was asked for by
     _sandbox: str = ""
@@ -111,9 +113,9 @@ class History:
     def all_requests(self) -> list[SpentRequest]:
         """List the requests of every attempt, and those of each judge's calibration, once however often it was kept."""
         found = [spent for attempt in self.all_attempts() for spent in attempt.requests]
-        before: list[JudgeCalibration] = []
+        before: list[JudgeCalibration | JudgedCheckCalibration] = []
         for _, registration in self.registrations:
-            now = [each.judge for each in registration.calibrations.values() if each.judge]
+            now = [part for each in registration.calibrations.values() for part in each.paid_parts()]
             new = (metered for each in now if each not in before for metered in each.requests)
             found += [SpentRequest.from_request(metered.seat, metered.request) for metered in new]
             before = now
@@ -181,7 +183,7 @@ class History:
     def _apply_registration(self, line: LedgerLine, entry: entries.FreezeEntry) -> None:
         self.registrations.append((line.time, entry.registration))
         self.document, self.registration_fingerprint = entry.document, entry.registration.fingerprint()
-        for judge in filter(None, (calibration.judge for calibration in entry.registration.calibrations.values())):
+        for judge in (part for each in entry.registration.calibrations.values() for part in each.paid_parts()):
             for metered in judge.requests:
                 if metered.request.declared:  # the first release stored none, and its spend must stay as it was
                     self._record_requested_name(metered.request)
@@ -199,6 +201,7 @@ class History:
         if attempt is None or attempt.outcome is None or attempt.number != regraded.attempt:
             raise _invalid_line_error(line, f"attempt {regraded.attempt} of {regraded.trial} has no grade to replace")
         attempt.outcome = attempt.outcome.with_new_grade(regraded.grade, regraded.files)
+        attempt.requests += [SpentRequest.from_request(each.seat, each.request) for each in regraded.requests]
         attempt.suite_prefix = f"regrade{len(self.amendments)}.suite."
 
     def _apply_note(self, line: LedgerLine, note: entries.NoteEntry) -> None:

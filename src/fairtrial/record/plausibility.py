@@ -66,6 +66,7 @@ def check_registration(registration: Registration) -> None:
         "calibrations": tasks == registration.calibrations.keys(),
         "starting trees": all(arms <= registration.starts.get(task, {}).keys() for task in tasks),
         "judge": experiment.judge is None or 0 < experiment.judge.repeats <= 25,
+        "checks": all(len(task.checks) <= limits.CHECKS for task in experiment.tasks),
         "prices": all(price.tiers for price in registration.prices),
     }
     for what, holds in checks.items():

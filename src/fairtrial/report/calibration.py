@@ -13,7 +13,7 @@ def build_calibration_document(calibrations: Mapping[str, TaskCalibration]) -> I
     rows = [
         [task, row.name, row.kind, *("{:g}/{}".format(*row.layers[n]) if n in row.layers else "" for n in layers)]
         for task, each in calibrations.items()
-        for row in each.rows
+        for row in each.rows_with_checks()
     ]
     judged = [(task, row) for task, each in calibrations.items() if each.judge for row in each.judge.rows]
     if rows or not judged:

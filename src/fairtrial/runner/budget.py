@@ -134,9 +134,7 @@ class Budget:
         with self._lock:
             self._reserved.pop(trial.id, None)
             if outcome and outcome.fault is None:
-                usages = [phase.usage for phase in outcome.phases]
-                if outcome.judgement:
-                    usages.append(outcome.judgement.usage)
+                usages = [*(phase.usage for phase in outcome.phases), outcome.judge_usage().usage]
                 used = [(model, t) for usage in usages for model, found in usage.items() for t in found]
                 costs = (self._prices.cost(model, tokens) for model, tokens in used)
                 self._costs[trial.arm].append(sum(cost.billed for cost in costs if cost))

@@ -52,9 +52,9 @@ class ModelPins:
     def _models_by_seat(self, outcome: TrialOutcome, seats: dict[str, str]) -> Iterator[tuple[str, ModelNames]]:
         for phase in outcome.phases:
             yield from ((phase.seat or "", names) for names in phase.models)
-        if outcome.judgement and self._experiment.judge:
+        if self._experiment.judge:
             seat = seats.get(self._experiment.judge.phase.name, "")
-            yield from ((seat, names) for names in outcome.judgement.models)
+            yield from ((seat, names) for names in outcome.judge_usage().models)
 
     def _models_by_phase(self, arm: str, outcome: TrialOutcome) -> Iterator[tuple[Phase, str]]:
         """Yield each phase of the arm with the model that served it, unless its agent picks one for each task."""

@@ -17,6 +17,7 @@ from fairtrial.record.entries import AttemptPurpose
 from fairtrial.record.folder import Record
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
+from fairtrial.trial.activity import may_end_early
 from fairtrial.trial.audit import AuditChecklist, build_checklist
 from fairtrial.trial.spec import TrialSpec
 
@@ -29,6 +30,7 @@ _FAULT_REMEDIES = {
     "the variable that stands for it, such as ANTHROPIC_BASE_URL)" + _AMEND_ADVICE,
     FaultKind.WRONG_MODEL: _AMEND_ADVICE,
     FaultKind.INTERNAL_ERROR: ". This is a bug in fairtrial, so please report it",
+    FaultKind.BAD_CHECK: '. Mend the check, and log that with `fairtrial regrade --reason "..."`',
     FaultKind.DISK_FULL: ". Free some space",
 }
 _MAX_BACKOFF_SECONDS = 3600.0
@@ -43,6 +45,7 @@ class RetryingRunner:
         self._experiment = recorder.record.history.registration.experiment
         self._recorder, self._specs, self._seats = recorder, _SpecBuilder(recorder.record), seats
         self._budget, self._stop, self._progress = recorder.budget, recorder.stop, progress
+        self._tasks_with_judged_checks = {task.name for task in self._experiment.tasks if task.checks_of_kind("judge")}
         self._give_ups = 0
         self._checked: set[str] = set()
         self._check_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -88,7 +91,8 @@ class RetryingRunner:
         phases = self._experiment.arm(trial.arm).phases
         if earlier:
             phases = () if earlier.delivered else phases[len(earlier.phases) :]
-        return (*phases, judge.phase) if judge else phases
+        is_judged = self._experiment.rubric_judge or trial.task in self._tasks_with_judged_checks
+        return (*phases, judge.phase) if judge and is_judged else phases
 
     def _final_faults(self, purpose: AttemptPurpose, number: int, repeats: int) -> Collection[FaultKind]:
         """Return the kinds of fault at which the trial is given up, if attempt `number` meets one."""
@@ -200,6 +204,7 @@ class _SpecBuilder:
             resume=self.find_resume_point(trial),
             judge=experiment.judge,
             blind=self._blind(trial.task),
+            may_end_early=may_end_early(experiment, self._tasks[trial.task]),
         )
 
     def _build_checklist(self, task: str, arm: str) -> AuditChecklist:

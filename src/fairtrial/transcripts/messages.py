@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_str
-from fairtrial.core.usage import Exchange
+from fairtrial.core.usage import Api, Exchange
 
 _MAX_DEPTH = 20
 _ANTHROPIC_DELTA_KEYS = {"text": "text", "thinking": "thinking", "partial_json": "input"}
@@ -62,15 +62,26 @@ class ParsedPrompt:
 
 def parse_exchange(exchange: Exchange) -> tuple[ParsedPrompt, Message]:
     """Parse one request and its answer, in whichever API they were sent."""
-    parse_prompt, parse_answer = {
-        "anthropic": (_parse_anthropic_prompt, _parse_anthropic_answer),
-        "responses": (_parse_responses_prompt, _parse_responses_answer),
-        "chat": (_parse_chat_prompt, _parse_chat_answer),
-        "gemini": (_parse_gemini_prompt, _parse_gemini_answer),
+    parse_answer = {
+        "anthropic": _parse_anthropic_answer,
+        "responses": _parse_responses_answer,
+        "chat": _parse_chat_answer,
+        "gemini": _parse_gemini_answer,
     }[exchange.api]
-    prompt = parse_prompt(as_dict(exchange.body))
+    return parse_request(exchange.api, exchange.body), parse_answer(as_dicts(exchange.events))
+
+
+def parse_request(api: Api, body: Any) -> ParsedPrompt:
+    """Parse the body of one request."""
+    parse_prompt = {
+        "anthropic": _parse_anthropic_prompt,
+        "responses": _parse_responses_prompt,
+        "chat": _parse_chat_prompt,
+        "gemini": _parse_gemini_prompt,
+    }[api]
+    prompt = parse_prompt(as_dict(body))
     prompt.messages = [message for message in prompt.messages if message.text or message.calls or message.results]
-    return prompt, parse_answer(as_dicts(exchange.events))
+    return prompt
 
 
 def _extract_text(content: Any) -> str:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fairtrial.core.untrusted_json import as_str
-from fairtrial.core.usage import Exchange, Tokens
-from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult, parse_exchange
+from fairtrial.core.usage import Api, Exchange, Tokens
+from fairtrial.transcripts.messages import Message, ParsedPrompt, ToolCall, ToolResult, parse_exchange, parse_request
 
 # An agent may paste its whole history into one message, so without a cap memory would grow with the square.
 _MAX_TEXT_CHARACTERS = 200_000
@@ -50,6 +50,12 @@ class Conversation:
         for result in answer.results:
             self._attach_tool_result(result)
         self.latest_request, self.message_count = number, len(prompt.messages)
+
+    def add_tool_results(self, prompt: ParsedPrompt) -> None:
+        """Give the calls of the latest answer the results that a request brings, though it has no answer yet."""
+        for message in self._select_new_messages(prompt):
+            for result in message.results:
+                self._attach_tool_result(result)
 
     def is_latest_answer(self, message: Message) -> bool:
         """Return whether `message` is this conversation's latest answer, sent back as history."""
@@ -108,12 +114,17 @@ class Transcript:
         prompt, answer = parse_exchange(exchange)
         self.turns += 1
         self._collect_prompt_lines(prompt)
-        opening_hash = hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
-        conversation = self._find_continued_conversation(prompt, opening_hash)
+        conversation = self._find_continued_conversation(prompt)
         if conversation is None:
-            conversation = Conversation(opening_hash, frozenset(prompt.tools), self.turns)
+            conversation = Conversation(_hash_opening(prompt), frozenset(prompt.tools), self.turns)
             self.conversations.append(conversation)
         conversation.add_turn(prompt, answer, exchange, self.turns)
+
+    def add_tool_results(self, api: Api, body: Any) -> None:
+        """Take the results of tool calls from a request that has not been sent, and may never be."""
+        prompt = parse_request(api, body)
+        if conversation := self._find_continued_conversation(prompt):
+            conversation.add_tool_results(prompt)
 
     @property
     def prompt_lines(self) -> list[str]:
@@ -165,18 +176,22 @@ class Transcript:
                 self._seen_text_hashes.add(hash(text))
                 self._lines.update(dict.fromkeys(text.splitlines()))
 
-    def _find_continued_conversation(self, prompt: ParsedPrompt, opening_hash: int) -> Conversation | None:
+    def _find_continued_conversation(self, prompt: ParsedPrompt) -> Conversation | None:
         recent = sorted(self.conversations, key=lambda conversation: -conversation.latest_request)
         if prompt.previous_answer_id:
             return next((each for each in recent if each.turns[-1].message.id == prompt.previous_answer_id), None)
         # A request for a summary or a title repeats the history, but without the tools.
         recent = [each for each in recent if prompt.tools or not each.tools]
-        same_opening = [each for each in recent if each.opening_hash == opening_hash]
+        same_opening = [each for each in recent if each.opening_hash == _hash_opening(prompt)]
         last_answer = next((message for message in reversed(prompt.messages) if message.source == "agent"), None)
         for conversation in (*same_opening, *recent):
             if last_answer and conversation.is_latest_answer(last_answer):
                 return conversation
         return next((each for each in same_opening if len(prompt.messages) > each.message_count), None)
+
+
+def _hash_opening(prompt: ParsedPrompt) -> int:
+    return hash(next((message.text for message in prompt.messages if message.source == "user"), ""))
 
 
 def _count_turns_and_characters(conversation: Conversation) -> tuple[int, int]:

@@ -14,7 +14,8 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import check_input_size
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path
 
-_COMMIT_DATE = "2020-01-01T00:00:00Z"
+INITIAL_COMMIT_TIME = 1577836800  # the start of 2020
+_COMMIT_DATE = f"@{INITIAL_COMMIT_TIME} +0000"
 _USER_CONFIG = "[user]\n\tname = Developer\n\temail = developer@example.invalid\n"
 _NO_GC_CONFIG = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
 _KIND_BY_MODE: dict[bytes, Literal["link", "exec"]] = {b"120000": "link", b"100755": "exec"}

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from fairtrial.checks.evaluate import DecidedCheck
+from fairtrial.checks.grade import grade_work, load_work
+from fairtrial.checks.judged import ask_about_checks, build_checks_view
 from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import COST_METRICS
@@ -14,16 +17,19 @@ from fairtrial.execution.run_agent import Evidence, bare_session, run_agent
 from fairtrial.execution.spec import mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.grading.code_measures import get_shared_baseline, measure_changed_code
-from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring import check_reference_passes_once, grade_stored_changes
+from fairtrial.grading.grader import Grader, Work
+from fairtrial.grading.scoring import check_reference_passes_once
 from fairtrial.host.host import Host
 from fairtrial.judge.ask import JudgeRunner
-from fairtrial.judge.view import build_judge_view
+from fairtrial.judge.view import JudgeView, build_judge_view
+from fairtrial.model.activity import NO_ACTIVITY, load_activity, store_activity
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import CheckpointEvent, EventSink, Grade, Judgement, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome import CheckpointEvent, EventSink, Grade, Judgement, JudgeUsage, PhaseOutcome, TrialOutcome
+from fairtrial.record.contents import COMMITS_FILE, REPLY_FILE
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.activity import ActivityCollector
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
 from fairtrial.trial.spec import TrialSpec
@@ -40,7 +46,7 @@ def run_trial(spec: TrialSpec, blobs: BlobStore, emit: EventSink, cancel: thread
         if spec.check_only:
             return attempt.check_seat(spec.check_only, emit)
         attempt.run_phases(emit)
-        grade = attempt.grade()
+        grade = attempt.grade(emit)
         judgement = attempt.judge(emit)
     except FaultError as error:
         return attempt.outcome(fault=error.fault.replace(detail=host.scrub.scrub_text(error.fault.detail)))
@@ -61,6 +67,8 @@ class _RunningAttempt:
     phases: list[PhaseOutcome] = field(default_factory=list)
     delivered: str | None = None
     packages: str | None = None
+    activity: str | None = None
+    check_judging: JudgeUsage | None = None
     packages_left_out: dict[str, str] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     may_spend: bool = True
@@ -87,25 +95,33 @@ class _RunningAttempt:
         if earlier := self.spec.resume:
             self.prepared, self.phases, self.delivered = earlier.prepared, list(earlier.phases), earlier.delivered
             self.packages, self.flags = earlier.packages, [*earlier.flags, "resumed"]
+            self.activity = earlier.activity
         if self.delivered:
             return
         if self.spec.task.suite:  # buy no work that could not be graded
             check_reference_passes_once(self._grader, self.spec.key)
         with self.host.open_session(self.spec.task) as session:
             workspace = TrialWorkspace(self.spec, session, self.blobs, self.host)
+            so_far = load_activity(self.activity, self.blobs) if self.phases else NO_ACTIVITY
+            collector = ActivityCollector(self.spec, session, self.host.scrub, so_far)
             self._run_arm_setup(workspace)
+            if arm.setup:
+                collector.exclude_setup_commits()
             prepared = self._tree_after([self.prepared])
             if self.phases:
                 resumed = self._tree_after([self.prepared, *(phase.changes for phase in self.phases)])
                 workspace.restore(resumed, tree.load_tree(self.packages, self.blobs) if self.packages else {})
             while phase := self._next_phase():
-                outcome = run_phase(phase, arm.render_prompt(phase, instruction), workspace, self.evidence, emit)
+                outcome = run_phase(
+                    phase, arm.render_prompt(phase, instruction), workspace, collector, self.evidence, emit
+                )
                 self._finish_phase(outcome, workspace)
+                self.activity = store_activity(collector.activity, self.blobs)
                 if self._next_phase() and not emit(CheckpointEvent(outcome=self._partial_outcome())):
                     raise FaultError(FaultKind.BUDGET)
             self._store_delivered_tree(workspace, prepared)
         is_costly = any(phase.seat or phase.seconds > _CHEAP_SECONDS for phase in self.phases)
-        if self.spec.judge or (self.spec.task.suite and is_costly):
+        if self.spec.judge or (self.spec.task.is_graded and is_costly):
             self.may_spend = emit(CheckpointEvent(outcome=self._partial_outcome()))
 
     @cached_property
@@ -117,7 +133,7 @@ class _RunningAttempt:
         self.host.check_cache(workspace.session)
         if self.host.environment_of(workspace.session).is_rebuilt:
             self.flags.append("rebuilt")
-        if self.spec.task.suite:
+        if self.spec.task.is_graded:
             found = workspace.added_packages()
             self.packages = tree.store_tree(found.added, self.blobs) if found.added else None
             self.packages_left_out |= found.left_out
@@ -134,12 +150,18 @@ class _RunningAttempt:
             return None
         return planned[done]
 
-    def grade(self) -> Grade | None:
-        """Run the task's suite on the delivered tree, rebuilt from what is stored so that anybody can do the same."""
-        if self.spec.task.suite is None:
+    @cached_property
+    def _work(self) -> Work:
+        """The delivered work, rebuilt from what is stored so that anybody can grade the very same."""
+        return load_work(self.host.tree_cache.tree(self.spec.start), self._partial_outcome(), self.blobs)
+
+    def grade(self, emit: EventSink) -> Grade | None:
+        """Keep the reply and the commits as evidence, and grade the work by the task's suite and checks."""
+        self.evidence.add(REPLY_FILE, (self._work.activity.reply or "").encode())
+        self.evidence.add(COMMITS_FILE, self._work.activity.format_commits().encode())
+        if not self.spec.task.is_graded:
             return None
-        assert self.delivered
-        found = grade_stored_changes(self._grader, self.spec.key, self._tree_after([]), self.delivered, self.packages)
+        found = grade_work(self._grader, self.spec.key, self._work, lambda: self._judge_checks(emit))
         if self.host.prepare_environment(self.spec.task).is_rebuilt:
             self.flags.append("rebuilt")
         check_disk(self.host.scratch)
@@ -147,18 +169,29 @@ class _RunningAttempt:
             self.evidence.add(name, data)
         return found.grade
 
+    def _judge_checks(self, emit: EventSink) -> dict[str, DecidedCheck]:
+        view = build_checks_view(self.spec.task, self._work, self.spec.blind, self.blobs)
+        runner = self._make_judge_runner(view, emit)
+        decided = ask_about_checks(runner, view)
+        self.check_judging, self.may_spend = runner.take_usage(), runner.may_spend
+        return decided
+
     def judge(self, emit: EventSink) -> Judgement | None:
-        """Have the model judge score the delivered work, if the experiment has a judge."""
-        spec = self.spec
-        if spec.judge is None:
+        """Have the model judge score the delivered work, if the experiment has a rubric."""
+        spec, work = self.spec, self._work
+        if spec.judge is None or not spec.judge.has_rubric:
             return None
-        prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
-        view = build_judge_view(spec.task, prepared, delivered, spec.blind, self.blobs)
+        activity = work.activity if spec.judge.sees_reply else None
+        view = build_judge_view(spec.task, work.before, work.after, spec.blind, self.blobs, activity)
+        return self._make_judge_runner(view, emit).score_work(view)
+
+    def _make_judge_runner(self, view: JudgeView, emit: EventSink) -> JudgeRunner:
+        spec = self.spec
+        assert spec.judge
         if view.is_truncated:
             self.flags.append("judge-cut")
         agent = spec.bare_spec(spec.judge.phase)
-        judging = JudgeRunner(self.host, spec.judge, agent, spec.task, self.evidence, emit, self.may_spend)
-        return judging.score_work(view)
+        return JudgeRunner(self.host, spec.judge, agent, spec.task, self.evidence, emit, self.may_spend)
 
     def outcome(
         self, *, fault: Fault | None = None, grade: Grade | None = None, judgement: Judgement | None = None
@@ -173,15 +206,15 @@ class _RunningAttempt:
             grade=grade,
             code=code,
             judgement=judgement,
+            check_judging=self.check_judging,
             metrics=trial_metrics(self.phases, grade, judgement) | code | audit_metrics,
             flags=tuple(dict.fromkeys([*flags, *(grade.flags if grade else ())])),
         )
 
     def _code_measures(self) -> dict[str, float | None]:
-        prepared, delivered = self._tree_after([self.prepared]), self._tree_after([self.delivered])
         hidden = self.spec.blind.hidden
         baseline = get_shared_baseline(self.host.tree_cache, self.spec.start, hidden)
-        return measure_changed_code(prepared, delivered, hidden, self.blobs, baseline)
+        return measure_changed_code(self._work.before, self._work.after, hidden, self.blobs, baseline)
 
     def _partial_outcome(self) -> TrialOutcome:
         return TrialOutcome(
@@ -189,6 +222,7 @@ class _RunningAttempt:
             phases=tuple(self.phases),
             delivered=self.delivered,
             packages=self.packages,
+            activity=self.activity,
             flags=tuple(dict.fromkeys(self.flags)),
             files=dict(self.evidence.files),
         )

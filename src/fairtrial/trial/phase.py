@@ -1,5 +1,6 @@
 """Runs one phase of a trial, and follows the tree that the phases change."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.agents.registry import AGENTS
@@ -11,13 +12,14 @@ from fairtrial.execution.run_agent import Evidence, run_agent
 from fairtrial.host.added_packages import AddedPackages, PackageReader
 from fairtrial.host.host import Host
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import EventSink, PhaseOutcome
+from fairtrial.model.outcome import ENDED_EARLY_FLAG, EventSink, PhaseOutcome
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import update_checkout
 from fairtrial.trees.scan import Snapshotter
+from fairtrial.trial.activity import ActivityCollector
 from fairtrial.trial.audit import audit_phase
 from fairtrial.trial.spec import TrialSpec
 
@@ -65,19 +67,27 @@ class TrialWorkspace:
 
 
 def run_phase(
-    phase: Phase, prompt: str, workspace: TrialWorkspace, evidence: Evidence, emit: EventSink
+    phase: Phase,
+    prompt: str,
+    workspace: TrialWorkspace,
+    collector: ActivityCollector,
+    evidence: Evidence,
+    emit: EventSink,
 ) -> PhaseOutcome:
     """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
     spec, host = workspace.spec, workspace.host
     label = f"{spec.arm.phases.index(phase) + 1}-{phase.name}"
-    agent = spec.agent_spec(phase, host)
+    agent = replace(spec.agent_spec(phase, host), is_done=collector.make_done_check())
     run = run_agent(host, workspace.session, agent, prompt, label=label, evidence=evidence, emit=emit)
     before = workspace.tree
     changes, changed = workspace.snapshot()
+    collector.add_phase(run)
     written = workspace.written_files(changed)
     # A shared phase is held to the same rule in every arm, whatever its methods.
     made = written if "." in phase.name else [path for path in changed if path in workspace.tree]
     missing = tuple(pattern for pattern in phase.produces if not matching_paths([pattern], made))
+    if ENDED_EARLY_FLAG in run.flags:
+        missing = ()
     reported, metric_flags = _read_reported_metrics(run.output_folder / "metrics.json", workspace, evidence, label)
     flags = [*run.flags, *metric_flags]
     if missing:
@@ -99,9 +109,9 @@ def run_phase(
 
 
 def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
-    """Return whether a phase failed in a way that stops the later phases from running."""
+    """Return whether a phase failed, or was ended early, in a way that stops the later phases from running."""
     failed = not {"timeout", "exit", "missing-product"}.isdisjoint(outcome.flags)
-    return failed and not phase.continue_on_failure
+    return ENDED_EARLY_FLAG in outcome.flags or (failed and not phase.continue_on_failure)
 
 
 def _read_reported_metrics(

@@ -34,6 +34,7 @@ class TrialSpec(Value):
     reserved_metrics: tuple[str, ...] = ()  # the names that any task's suite measures
     judge: Judge | None = None
     blind: Blinding = Blinding()
+    may_end_early: bool = False  # once the skills that its checks name are loaded
 
     def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
         """Return how one of the arm's phases runs on this host."""

@@ -5,6 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fairtrial.agents.installation import InstalledAgent
+from fairtrial.checks.calibration import (
+    add_check_calibration,
+    add_judged_check_calibration,
+    assess_checks,
+    refuse_endless_patterns,
+)
+from fairtrial.checks.evaluate import can_observe, decide_check
+from fairtrial.checks.grade import add_checks_to_grade
 from fairtrial.config.inputs import InputReader, parse_toml, read_limited_file
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.schema import ExperimentFile, TaskFile
@@ -13,19 +21,27 @@ from fairtrial.config.validation import check_deciding_metrics, check_rubric_tes
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import format_count
+from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.grading.calibration import calibrate_suite, find_key_problems, find_reference_problems
-from fairtrial.grading.grader import Grader
-from fairtrial.grading.scoring import grade_tree, grade_with_retries, make_scoring_key, mark_reference_passed
+from fairtrial.grading.grader import Grader, Work
+from fairtrial.grading.scoring import (
+    grade_by_suite,
+    grade_with_retries,
+    make_scoring_key,
+    mark_reference_passed,
+)
 from fairtrial.harbor import prepare
 from fairtrial.harbor.prepare import add_exclusion_hint, calibrate_harbor_task, find_reward_problem
 from fairtrial.judge.calibration import add_judge_calibration, remove_judge_calibration
+from fairtrial.model.activity import Activity
 from fairtrial.model.experiment import Task
 from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import ScoringKey, TaskCalibration
 from fairtrial.trees.scan import read_folder
 from fairtrial.trees.tree import changed_files, implied_folders
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
+
+NOT_GRADED = "not graded"
 
 
 def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
@@ -39,8 +55,10 @@ def complete_harbor_tasks(project: Project) -> dict[str, TaskCalibration]:
 def calibrate_tasks(
     project: Project, tasks: Sequence[Task], failed: Mapping[str, TaskCalibration] | None = None, *, reuse: bool = True
 ) -> dict[str, TaskCalibration]:
-    """Calibrate the suites of `tasks`. With `reuse`, a recent calibration by `mine` saves the repeated runs."""
+    """Calibrate the suites and checks of `tasks`. With `reuse`, a recent calibration by `mine` saves some runs."""
     found, reused = {}, 0
+    for task in tasks:
+        refuse_endless_patterns(task)
     if tasks:
         project.progress.say(f"Calibrating {format_count(len(tasks), 'task')}.")
     with ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
@@ -53,6 +71,8 @@ def calibrate_tasks(
                 else:
                     found[task.name], _, was_reused = calibrate_suite(grader, pool, reuse=reuse)
                     reused += was_reused
+            if task.checks and not found[task.name].problems:
+                found[task.name] = add_check_calibration(Grader(task, project.blobs, project.host), found[task.name])
             missing = task_git_content_warnings(project.experiment, task, project.blobs)
             found[task.name] = found[task.name].replace(warnings=(*found[task.name].warnings, *missing))
             project.progress.count("tasks", len(found), len(tasks))
@@ -76,12 +96,18 @@ def calibrate_judge(
     earlier: Mapping[str, TaskCalibration],
     agents: Mapping[str, InstalledAgent],
 ) -> dict[str, TaskCalibration]:
-    """Add the judge's calibration to each task's. Call it last, since it alone costs money."""
-    check_rubric_test_globs(project.experiment, suites)
-    if project.experiment.judge is None:
-        return {name: remove_judge_calibration(calibration) for name, calibration in suites.items()}
-    check_deciding_metrics(project.experiment, suites)
-    return add_judge_calibration(project.host, project.experiment, suites, earlier, agents)
+    """Assess the checks, and add the judge's calibration to each task's. Call it last, since it alone costs money."""
+    experiment = project.experiment
+    check_rubric_test_globs(experiment, suites)
+    found = assess_checks(experiment, {name: remove_judge_calibration(each) for name, each in suites.items()})
+    if experiment.judge is None or list_problems(found):
+        return found
+    check_deciding_metrics(experiment, suites)
+    found = add_judged_check_calibration(project.host, experiment, found, earlier, agents)
+    found = found if list_problems(found) else assess_checks(experiment, found)
+    if experiment.rubric_judge is None or list_problems(found):
+        return found
+    return add_judge_calibration(project.host, experiment, found, earlier, agents)
 
 
 def list_problems(calibrations: dict[str, TaskCalibration]) -> list[str]:
@@ -94,8 +120,14 @@ def calibration_error(problems: Sequence[str]) -> CheckFailed:
     return CheckFailed("Calibration failed.\n" + "\n".join(f"  {problem}" for problem in problems))
 
 
-def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[ScoringKey, Grade]:
-    """Grade the folder `tree` by a task's suite, with the defaults and sandbox of the experiment around the task."""
+def grade_folder(
+    task_folder: Path, tree: Path, sandbox: str | None, reply: Path | None = None
+) -> tuple[dict[str, str], Grade]:
+    """Grade the folder `tree`, and any file that holds a `reply`, by a task in the experiment around it.
+
+    Return each test's status, and the grade. A check that needs a judge, commits or a transcript is not graded.
+    """
+    text = decode_text_file(read_limited_file(reply, str(reply), limits.OUTPUT_BYTES), str(reply)) if reply else None
     if not tree.is_dir():
         raise BadInput(f"{tree} is not a folder. Name the folder that holds the work to grade.")
     folder = task_folder.resolve()
@@ -108,24 +140,35 @@ def grade_folder(task_folder: Path, tree: Path, sandbox: str | None) -> tuple[Sc
         file = parse_toml(data, EXPERIMENT_FILE, ExperimentFile)
     with open_project(ExperimentPaths.from_folder(root)) as project:
         task = load_task(folder, file.task_defaults if file else TaskFile(), InputReader(root, project.blobs))
-        if task.suite is None:
-            raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command in task.toml.")
+        if not task.is_graded:
+            raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command or [checks] in task.toml.")
         host = project.create_host(sandbox or (file.sandbox if file else "auto"), [folder], [task])
         task = prepare.prepare_harbor_task(task, project.blobs, host)
         grader = Grader(task, project.blobs, host)
-        if task.harbor and (problem := find_reward_problem(grader)):
-            raise calibration_error([f"{task.name}: {problem}"])
-        name = task.references[0].name
-        reference = grader.run(grader.reference_tree(name))
-        key = make_scoring_key(grader.suite, reference.results)
-        # A reference that fails may have left tests uncollected, and every total would then be wrong.
-        problems = list(find_key_problems(grader, key, name, reference))
-        if problems := problems or find_reference_problems(grader, key, name, reference):
-            raise calibration_error(problems)
-        mark_reference_passed(grader)
         keep = implied_folders(grader.repo) | grader.repo.keys()
-        work = read_folder(tree.resolve(), project.blobs, keep=keep, on_packages=lambda _: None)
-        found = grade_with_retries(lambda: grade_tree(grader, key, work, {})).grade
-        if matching_paths(grader.suite.protect, grader.repo.keys() & changed_files(grader.repo, work)):
-            found = found.replace(flags=tuple(dict.fromkeys([*found.flags, "tampered"])))
-        return key, found
+        files = read_folder(tree.resolve(), project.blobs, keep=keep, on_packages=lambda _: None)
+        work = Work(grader.repo, files, activity=Activity(text))
+        key, found = _grade_by_fresh_key(grader, work) if task.suite else (ScoringKey(), Grade(layers={}))
+        checks = [check for check in task.checks if check.kind != "judge" and can_observe(check, work.activity)]
+        found = add_checks_to_grade(found, checks, {c.name: decide_check(c, work, grader).outcome for c in checks})
+        tests = {test: found.missed.get(test, "passed") for test in (*key.test_ids(), *(c.id for c in checks))}
+        return tests | {check.id: NOT_GRADED for check in task.checks if check not in checks}, found
+
+
+def _grade_by_fresh_key(grader: Grader, work: Work) -> tuple[ScoringKey, Grade]:
+    """Grade work by a suite, against the tests that one run on the first reference reports."""
+    task = grader.task
+    if task.harbor and (problem := find_reward_problem(grader)):
+        raise calibration_error([f"{task.name}: {problem}"])
+    name = task.references[0].name
+    reference = grader.run_reference(name)
+    key = make_scoring_key(grader.suite, reference.results)
+    # A reference that fails may have left tests uncollected, and every total would then be wrong.
+    problems = list(find_key_problems(grader, key, name, reference))
+    if problems := problems or find_reference_problems(grader, key, name, reference):
+        raise calibration_error(problems)
+    mark_reference_passed(grader)
+    found = grade_with_retries(lambda: grade_by_suite(grader, key, work)).grade
+    if matching_paths(grader.suite.protect, grader.repo.keys() & changed_files(grader.repo, work.after)):
+        found = found.replace(flags=tuple(dict.fromkeys([*found.flags, "tampered"])))
+    return key, found

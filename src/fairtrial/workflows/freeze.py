@@ -9,6 +9,8 @@ from importlib import metadata
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.analysis.from_record import build_table, current_verdicts
+from fairtrial.checks.grade import grade_work, load_work
+from fairtrial.checks.regrade import JudgedCheckRegrader, require_regradable
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.validation import arm_git_content_warnings, check_deciding_metrics, design_warnings
@@ -23,6 +25,7 @@ from fairtrial.grading.grader import Grader
 from fairtrial.host.methods import install_methods, local_method_versions
 from fairtrial.host.readiness import agent_phases, check_agents_start_in_images, install_agents, load_secrets
 from fairtrial.host.secret_inputs import refuse_secrets_in_inputs
+from fairtrial.judge.outside_trials import count_judge_jobs
 from fairtrial.leakcheck.instructions import InstructionChecker, check_mined_instruction
 from fairtrial.leakcheck.treatment_leaks import find_treatment_leaks
 from fairtrial.model.experiment import Experiment, Task
@@ -70,7 +73,7 @@ def freeze(project: Project, record: RecordWriter) -> None:
             f"Changed since the design was frozen: {join_names(changed, 20)}.\n"
             'Put it back, or log the change with: fairtrial amend --reason "..."\n'
             "An amendment to an arm or a task sets aside the blocks that it touches, and they run again. "
-            "If only a suite was wrong, `fairtrial regrade` keeps the trials."
+            "If only a suite or a check was wrong, `fairtrial regrade` keeps the trials."
         )
 
 
@@ -212,14 +215,14 @@ def _is_mined(task: Task, experiment: Experiment, blobs: BlobStore) -> bool:
 
 
 def regrade(project: Project, record: RecordWriter, reason: str) -> entries.AmendmentDetails:
-    """Grade every arm's stored work by the changed suites, and log that as one amendment."""
+    """Grade every arm's stored work by the changed suites and checks, and log that as one amendment."""
     # Nothing is logged until every trial is graded, so that arms are never scored by different suites.
     history, reason = record.history, clean_reason(project, reason)
     old = history.registration
     changed = changed_inputs(old.experiment, project.experiment, project.blobs)
     if beyond := list(_changes_beyond_suites(old.experiment, project.experiment)):
         raise CheckFailed(
-            f"regrade is for a change to suites and references alone, but {join_names(beyond)} changed too "
+            f"regrade is for a change to suites, checks and references alone, but {join_names(beyond)} changed too "
             f"({join_names(changed)}). Put that back, regrade, and then log it with `fairtrial amend`."
         )
     last = history.amendments[-1][1] if history.amendments else None
@@ -227,8 +230,11 @@ def regrade(project: Project, record: RecordWriter, reason: str) -> entries.Amen
         # It is the same command again, as after a crash that came just after its line.
         project.progress.say("That regrade is already logged. To grade everything once more, give another reason.")
         return last
+    for trial in (*plan_trials(old.experiment), *plan_pilot(old.experiment)):
+        if (attempt := history.graded_attempt(trial.id)) and attempt.outcome:
+            require_regradable(trial.id, attempt.outcome, project.experiment.task(trial.task), project.blobs)
     new = build_registration(project, old)
-    tasks = {task.name for task in new.experiment.tasks if task.suite}
+    tasks = {task.name for task in new.experiment.tasks if task.is_graded}
     tasks = {name for name in tasks if old.task_fingerprint(name) != new.task_fingerprint(name)} or tasks
     planned = (*plan_trials(new.experiment), *plan_pilot(new.experiment))
     trials = [trial for trial in planned if trial.task in tasks and history.graded_attempt(trial.id)]
@@ -254,7 +260,7 @@ def _changes_beyond_suites(old: Experiment, new: Experiment) -> Iterator[str]:
     """Yield the name of each changed part of the design that a regrade cannot cover."""
 
     def seen_by_agents(task: Task) -> Task:
-        return task.replace(suite=None, references=(), folder="")
+        return task.replace(suite=None, checks=(), references=(), folder="")
 
     new = new.replace(design=new.design.replace(seed=old.design.seed)) if new.design.seed is None else new
     for key in ("arms", "design", "decision", "metrics", "tools", "sandbox", "simulated", "prices"):
@@ -264,8 +270,8 @@ def _changes_beyond_suites(old: Experiment, new: Experiment) -> Iterator[str]:
         yield "the judge or its rubric"
     if list(map(seen_by_agents, old.tasks)) != list(map(seen_by_agents, new.tasks)):
         yield "an instruction, a starting tree, what a task runs in, or the set of tasks"
-    elif any(before.suite and not after.suite for before, after in zip(old.tasks, new.tasks, strict=True)):
-        yield "whether a task has a suite"
+    elif any(before.is_graded and not after.is_graded for before, after in zip(old.tasks, new.tasks, strict=True)):
+        yield "whether a task has a suite or checks"
 
 
 def _grade_all(
@@ -277,12 +283,14 @@ def _grade_all(
     def grade(trial: PlannedTrial) -> entries.RegradedAttempt:
         attempt = record.history.graded_attempt(trial.id)
         assert attempt and attempt.outcome and attempt.outcome.delivered
-        earlier, delivered, packages = attempt.outcome.grade, attempt.outcome.delivered, attempt.outcome.packages
+        earlier = attempt.outcome.grade
         grader = Grader(new.experiment.task(trial.task), project.blobs, project.host)
         start, key = host.tree_cache.tree(new.starts[trial.task][trial.arm]), new.calibrations[trial.task].key
+        work = load_work(start, attempt.outcome, project.blobs)
+        judged = JudgedCheckRegrader(host, old.experiment.task(trial.task), new, earlier, work)
 
         def once() -> scoring.GradeWithFiles:
-            found = scoring.grade_stored_changes(grader, key, start, delivered, packages)
+            found = grade_work(grader, key, work, judged.decide)
             if earlier is None or old.task_fingerprint(trial.task) != new.task_fingerprint(trial.task):
                 return found
             if not scoring.is_same_grade(earlier, found.grade):
@@ -294,9 +302,14 @@ def _grade_all(
         found = scoring.grade_with_retries(once)
         scrub, blobs = host.scrub, project.blobs
         files = {scrub.scrub_text(prefix + name): blobs.put(scrub(data)) for name, data in found.files.items()}
-        return entries.RegradedAttempt(trial=trial.id, attempt=attempt.number, grade=found.grade, files=files)
+        regraded = entries.RegradedAttempt(trial=trial.id, attempt=attempt.number, grade=found.grade, files=files)
+        if judged.judge is None:
+            return regraded
+        answers = {prefix + name: blob for name, blob in judged.judge.evidence.files.items()}
+        return regraded.replace(files=files | answers, requests=tuple(judged.judge.requests))
 
-    with ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
+    may_ask_judge = any(task.checks_of_kind("judge") for task in new.experiment.tasks)
+    with ThreadPoolExecutor(count_judge_jobs(new.experiment) if may_ask_judge else limits.SUITE_JOBS) as pool:
         for done, regraded in enumerate(pool.map(grade, trials), 1):
             project.progress.count("trials", done, len(trials))
             yield regraded

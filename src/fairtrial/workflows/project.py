@@ -17,6 +17,7 @@ from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.harbor import prepare
 from fairtrial.host.host import Host
 from fairtrial.host.readiness import check_agents, load_secrets
+from fairtrial.judge.rubric import keep_frozen_view
 from fairtrial.model.experiment import Experiment, Task
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record, open_record_writer
 from fairtrial.sandbox.registry import check_sandbox_name, choose_sandbox
@@ -56,6 +57,8 @@ class Project:
     def experiment(self) -> Experiment:
         """The design, loaded from the folder and checked."""
         experiment = _load_as_frozen(self.paths.root, self.paths.record, self.blobs)
+        if experiment.rubric_judge and (frozen := _read_frozen_experiment(self.paths.record)):
+            experiment = keep_frozen_view(experiment, frozen, self.blobs)
         check_sandbox_name(experiment.sandbox, "experiment.toml: sandbox =")
         check_agents(experiment)
         return prepare.reuse_registered_harbor_tasks(experiment, self.paths.record)
@@ -125,14 +128,20 @@ def _load_as_frozen(root: Path, record: Path, blobs: BlobStore) -> Experiment:
 
 
 def _load_as_first_release(root: Path, record: Path, blobs: BlobStore, current: Experiment | None) -> Experiment | None:
-    if not (record / "ledger.jsonl").exists() or not (opened := Record(record)).is_frozen:
+    if (registered := _read_frozen_experiment(record)) is None:
         return None
-    frozen = _skills_and_inputs(opened.history.registration.experiment)
+    frozen = _skills_and_inputs(registered)
     if current is None or _skills_and_inputs(current) != frozen:
         with suppress(BadInput):
             older = load_experiment(root, record, blobs, top_skills_only=True)
             if _skills_and_inputs(older) == frozen:
                 return older
+    return None
+
+
+def _read_frozen_experiment(record: Path) -> Experiment | None:
+    if (record / "ledger.jsonl").exists() and (opened := Record(record)).is_frozen:
+        return opened.history.registration.experiment
     return None
 
 

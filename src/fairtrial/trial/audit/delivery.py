@@ -132,16 +132,27 @@ def _call_uses_treatment(checklist: AuditChecklist, skills: set[str], call: Tool
     return (
         any(name_matches(globs, name) for name in names)
         or any(is_tool_of_server(server, tool) for server in checklist.uptake_servers for tool in added_tools)
-        or any(_call_loads_skill(skill, call, ran) for skill in skills)
+        or not skills.isdisjoint(_skills_loaded_by(call))
     )
 
 
-def _call_loads_skill(skill: str, call: ToolCall, ran: list[list[str]]) -> bool:
-    tool = call.name.lower()
+def list_loaded_skills(checklist: AuditChecklist, transcript: Transcript) -> list[str]:
+    """List every name of each skill that the agent loaded, by the same rules as uptake."""
+    succeeded = filter(tool_calls.has_succeeded, transcript.tool_calls)
+    loaded = {name for call in succeeded for name in _skills_loaded_by(call)}
+    given = searchable_text(transcript.prompt_lines) if checklist.skills else ""
+    for skill in checklist.skills:
+        if loaded.intersection(skill.names) or (skill.body and all(phrase in given for phrase in skill.body)):
+            loaded.update(skill.names)
+    return sorted(loaded)
+
+
+def _skills_loaded_by(call: ToolCall) -> list[str]:
+    tool, ran = call.name.lower(), tool_calls.shell_commands(call)
     if "skill" in tool:
         named = (text for key in ("skill", "name", "command") for text in collect_strings(call.arguments.get(key)))
-        return any(skill in (text.lstrip("/"), text.rpartition(":")[2]) for text in named)
+        return [name for text in named for name in (text.lstrip("/"), text.rpartition(":")[2])]
     paths = [word for argv in ran if tool_calls.program_name(argv) in _FILE_READING_PROGRAMS for word in argv[1:]]
     if "read" in tool or "view" in tool:
         paths += tool_calls.named_paths_and_urls(call)
-    return any(f"/{path}".endswith(f"/{skill}/SKILL.md") for path in paths)
+    return [path.split("/")[-2] for path in paths if path.endswith("/SKILL.md")]

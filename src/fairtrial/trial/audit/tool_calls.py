@@ -26,6 +26,16 @@ _REFUSAL = re.compile(
     r"|permission to use|(?:the )?user (?:rejected|denied|cancelled)|\S+(?: line \d+:)? \S+: (?:command )?not found)",
     re.IGNORECASE,
 )
+_NOT_RUN = re.compile(
+    r"\s*(?:<tool_use_error>|unsupported call|permission to use|(?:the )?user (?:rejected|denied|cancelled)"
+    r"|pretooluse:\S+ hook|hook pretooluse)",
+    re.IGNORECASE,
+)
+
+
+def was_run(call: ToolCall) -> bool:
+    """Return whether the agent carried a call out, however it ended, and did not refuse it as a hook can."""
+    return call.result is None or not _NOT_RUN.match(call.result.text[:500])
 
 
 def has_succeeded(call: ToolCall) -> bool:
