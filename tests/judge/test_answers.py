@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from fairtrial.judge.ask import InvalidAnswerError, build_judge_prompt, combine_repeats, parse_answer
+from fairtrial.judge.ask import InvalidAnswerError, combine_repeats, parse_answer
+from fairtrial.judge.prompts import build_judge_prompt
 from fairtrial.judge.rubric import parse_rubric
 from fairtrial.judge.view import Blinding, JudgeView, ShownFile, build_judge_view
 from fairtrial.model.experiment import Task
