@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from fairtrial.core.globs import matching_paths
 from fairtrial.host.added_packages import NODE_PACKAGE, PYTHON_PACKAGE
 from fairtrial.host.host import Host
-from fairtrial.model.experiment import Task
+from fairtrial.model.experiment import Suite, Task
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, apply_changes, diff_trees, parent_paths, read_entry_text
@@ -158,10 +158,9 @@ _SECTION_RESTORERS = {
 
 def remove_unsafe_packages(packages: Tree, tree: Tree, task: Task, blobs: BlobStore) -> tuple[Tree, bool]:
     """Drop the installed files that could take over the test runner. Also return whether the work may need any."""
-    assert task.suite
-    environment = task.environment
-    may_use_node_runner = environment.setup or environment.image or _NODE_RUNNER_PACKAGE.search(str(task.suite.command))
-    protected = set(matching_paths(task.suite.protect, packages))
+    environment, suite = task.environment, task.suite or Suite(timeout=0)
+    may_use_node_runner = environment.setup or environment.image or _NODE_RUNNER_PACKAGE.search(str(suite.command))
+    protected = set(matching_paths(suite.protect, packages))
     safe, removed = {}, bool(protected)
     for path, entry in packages.items():
         # The hidden files win, and nothing is written through a link.
