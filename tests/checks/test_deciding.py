@@ -74,7 +74,7 @@ def test_a_removed_file_is_changed(blobs):
 def test_commands_tools_and_skills_match_whole(blobs):
     activity = Activity("", (), ToolUse(commands=("pytest -q [a]", "pytest"), tools=("Read",), skills=("ferry",)))
     cases = {("ran", "pytest *[a]"): True, ("ran", "test"): False, ("tool", "pytest"): False, ("tool", "R*"): True}
-    cases |= {("skill", "ferry"): True, ("skill", "fer"): False}
+    cases |= {("skill", "ferry"): True, ("skill", "fer"): False, ("ran", "py"): False}
     assert {case: decide(blobs, *case, activity=activity)[0] for case in cases} == cases
 
 
