@@ -56,15 +56,15 @@ def calibrated(task, monkeypatch):
     def calibrated(how=lambda project: calibrate_tasks(project, project.experiment.tasks), spoil=lambda n, run: run):
         runs, progress = [], RecordedProgress()
 
-        def counted(grader, tree, real=Grader.run):
-            runs.append(tree)
-            return spoil(runs.count(tree), real(grader, tree))
+        def counted(grader, work, real=Grader.run_work):
+            runs.append(work.after)
+            return spoil(runs.count(work.after), real(grader, work))
 
         with (
             monkeypatch.context() as patch,
             open_project(ExperimentPaths.from_folder(task.parents[1]), progress) as project,
         ):
-            patch.setattr(Grader, "run", counted)
+            patch.setattr(Grader, "run_work", counted)
             found = how(project)["renamed"]
         assert ("Reused" in progress.said) == (len(runs) == ONCE)
         return len(runs), found

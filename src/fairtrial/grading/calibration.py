@@ -31,12 +31,8 @@ from fairtrial.model.registration import UNTOUCHED_TREE_NAME, CalibrationRow, Sc
 
 _MAX_CACHE_AGE_SECONDS = 24 * 3600
 _RUNS_PER_TREE = 3
-_NOT_THE_SUITES = (
-    "name",
-    "folder",
-    "instruction",
-    "checks",
-)  # the fields of a task on which no run of its suite depends
+# The fields of a task on which no run of its suite depends.
+_NOT_THE_SUITES = ("name", "folder", "instruction", "checks")
 _DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
 _SKIPPED_TEST_HINT = (
     " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
