@@ -5,25 +5,31 @@ import io
 
 from fairtrial.analysis.result import Result
 from fairtrial.core.text import shorten_to_line
+from fairtrial.model.experiment import CHECK_ID_PREFIX
 
 _FIXED_COLUMNS = ("id", "arm", "task", "repeat", "status", "attempts", "simulated", "flags", "seats")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_MAX_CHECK_COLUMNS = 10_000  # a spreadsheet holds 16,384 columns in all
 
 
 def render_csv(result: Result) -> str:
-    """Return a result as CSV, with one row for each planned trial."""
+    """Return a result as CSV, with one row for each planned trial. In a check's column, 1 is a pass."""
     metrics = sorted({name for trial in result.trials for name in trial.metrics})
     metrics.sort(key=lambda name: name != result.decision.metric)
     layers = sorted({layer for trial in result.trials for layer in trial.passed})
     levels = {arm.name: arm.levels for arm in result.arms}
     factors = list(result.arms[0].levels)
     header = [*_FIXED_COLUMNS, *(f"{layer}_{part}" for layer in layers for part in ("passed", "total"))]
+    checks = sorted({check.name for trial in result.trials for check in trial.checks})[:_MAX_CHECK_COLUMNS]
     for kind, names in (("factor", factors), ("metric", metrics)):
         for name in names:
-            # A metric that an agent named "arm" must not pass for that column.
-            header.append(f"{kind}.{name}" if name.lower() in map(str.lower, header) else name)
+            # A metric that an agent named "arm" must not pass for that column, nor for a check's.
+            is_taken = name.lower() in map(str.lower, header) or (checks and name.lower().startswith(CHECK_ID_PREFIX))
+            header.append(f"{kind}.{name}" if is_taken else name)
     if result.model_judged:
         header.append("model_judged")
+    judged = {check.name for trial in result.trials for check in trial.checks if check.reason}
+    header += [CHECK_ID_PREFIX + name + (" (model-judged)" if name in judged else "") for name in checks]
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_escape_formula, header))
@@ -34,6 +40,8 @@ def render_csv(result: Result) -> str:
         row = [*cells, *numbers, *map(levels[trial.arm].get, factors), *map(trial.metrics.get, metrics)]
         if result.model_judged:
             row.append(" ".join(result.model_judged))
+        passed = {check.name: int(check.passed) for check in trial.checks}
+        row += map(passed.get, checks)
         writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
     return out.getvalue()
 

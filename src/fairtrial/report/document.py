@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fairtrial.core.text import shorten_to_line
 
 _MAX_TEXT_LENGTH = 4000
-_MAX_CELL_LENGTH = 70
+_MAX_CELL_LENGTH, _MAX_PROSE_CELL_LENGTH = 70, 160
 # An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
@@ -46,9 +46,32 @@ class TextTable:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    ends_in_prose: bool = False  # plain text then allows the last column more room
 
 
-Element = Heading | Paragraph | Bullets | TextTable
+@dataclass(frozen=True)
+class Quote:
+    """A passage quoted from somebody's work."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Details:
+    """Content that Markdown folds under a summary. Plain text cannot fold, and leaves it out."""
+
+    summary: str
+    content: Sequence["Element"]
+
+
+@dataclass(frozen=True)
+class TextOnly:
+    """Content for plain text alone, such as a short form of what Markdown has in `Details`."""
+
+    content: Sequence["Element"]
+
+
+Element = Heading | Paragraph | Bullets | TextTable | Quote | Details | TextOnly
 
 
 def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:
@@ -61,13 +84,16 @@ def build_section(title: str, *elements: Element, folded: bool = False) -> list[
 
 def render_text(elements: Iterable[Element]) -> str:
     """Return a document's elements as plain text for a terminal."""
-    return "\n".join(map(_render_element_as_text, elements)).strip("\n") + "\n"
+    parts = (_render_element_as_text(element) for element in elements if not isinstance(element, Details))
+    return "\n".join(parts).strip("\n") + "\n"
 
 
 def render_markdown(elements: Iterable[Element]) -> str:
     """Return a document's elements as Markdown, with their text escaped."""
     parts, is_open = [], False
     for element in elements:
+        if isinstance(element, TextOnly):
+            continue
         if isinstance(element, Heading):
             if is_open:
                 parts.append("</details>")
@@ -78,7 +104,7 @@ def render_markdown(elements: Iterable[Element]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _render_element_as_text(element: Element) -> str:
+def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable | Quote | TextOnly) -> str:
     match element:
         case Heading():
             title = shorten_to_line(element.text, _MAX_TEXT_LENGTH)
@@ -88,14 +114,25 @@ def _render_element_as_text(element: Element) -> str:
         case Bullets():
             return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
         case TextTable():
-            rows = [element.header, *element.rows]
-            rows = [[shorten_to_line(cell, _MAX_CELL_LENGTH) for cell in row] for row in rows]
+            limits = [_MAX_CELL_LENGTH] * len(element.header)
+            if element.ends_in_prose:
+                limits[-1] = _MAX_PROSE_CELL_LENGTH
+            rows = [list(map(shorten_to_line, row, limits)) for row in (element.header, *element.rows)]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+        case Quote():
+            return f"  > {shorten_to_line(element.text, _MAX_TEXT_LENGTH)}\n"
+        case TextOnly():
+            return render_text(element.content)
 
 
-def _render_element_as_markdown(element: Element) -> str:
+def _render_element_as_markdown(element: Heading | Paragraph | Bullets | TextTable | Quote | Details) -> str:
     match element:
+        case Details():
+            summary = html.escape(shorten_to_line(element.summary))
+            return f"<details><summary>{summary}</summary>\n\n{render_markdown(element.content)}\n</details>"
+        case Quote():
+            return f"> {_escape_markdown(element.text)}"
         case Heading(folded=True):
             return f"<details><summary>{html.escape(shorten_to_line(element.text))}</summary>"
         case Heading():

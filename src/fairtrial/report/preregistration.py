@@ -1,10 +1,12 @@
 """Builds PREREGISTRATION.md, which describes the frozen design for people to read."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fairtrial.analysis.from_record import build_rule
 from fairtrial.analysis.phrases import format_margin
+from fairtrial.analysis.statements import describe_check
 from fairtrial.config.differences import compare_arm_settings
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
@@ -18,6 +20,9 @@ from fairtrial.report.document import Bullets, Element, Heading, Paragraph, Text
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_BLOCKS_SHOWN = 200
+_FAILED_TRIAL_RULE = (
+    "A trial that times out or fails is graded as it stands. Only an infrastructure fault earns another attempt."
+)
 
 
 def build_preregistration_document(
@@ -29,15 +34,19 @@ def build_preregistration_document(
     if experiment.simulated:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield from build_section("Question", Paragraph(experiment.question))
-    yield from build_section("Arms", *describe_arms(experiment, blobs))
+    yield from build_section("Arms" if len(experiment.arms) > 1 else "The arm", *describe_arms(experiment, blobs))
     openings = {task.name: blobs.read(task.instruction)[:1000].decode(errors="ignore") for task in experiment.tasks}
     tasks = [(name, shorten_to_line(text, 160)) for name, text in openings.items()]
     yield from build_section("Tasks", TextTable(("task", "the instruction begins"), tasks))
-    note = Paragraph("Tests passed, the same in each of three runs. Scores count against the test IDs frozen here.")
+    yield from _build_checks_section(experiment)
+    note = Paragraph(_describe_calibration(experiment))
     yield from build_section("Calibration", note, *build_calibration_document(registration.calibrations))
     if experiment.judge:
-        yield from _build_judge_section(experiment.judge)
-    yield from build_section("Decision rule", Bullets(list(_describe_decision_rule(registration))))
+        yield from _build_judge_section(experiment, experiment.judge)
+    if len(experiment.arms) > 1:
+        yield from build_section("Decision rule", Bullets(list(_describe_decision_rule(registration))))
+    else:
+        yield from build_section("What is measured", Bullets(list(_describe_single_arm_rule(registration))))
     yield from build_section("Warnings", Bullets([f"{w.code}: {w.message}" for w in registration.warnings]))
     yield from build_section("Schedule", *_describe_schedule(experiment))
     changes = [f"{amendment.reason} (changed: {join_names(amendment.changed)})" for amendment in amendments]
@@ -54,6 +63,10 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
     """Yield tables of the settings that differ between the arms, and of those that they share."""
     differ, same = compare_arm_settings(experiment, blobs)
     names = [arm.name for arm in experiment.arms]
+    if len(names) == 1:
+        yield Paragraph(f"The only arm is {names[0]}, so nothing is compared.")
+        yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
+        return
     what = "What differs between them:" if differ else "Nothing differs between them."
     yield Paragraph(f"The arms are {join_names(names, len(names))}. The control is {experiment.design.control}. {what}")
     if differ:
@@ -61,6 +74,46 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
         yield TextTable(("setting", *names), rows)
     yield Paragraph("The same in every arm, and so not tested:")
     yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
+
+
+def _build_checks_section(experiment: Experiment) -> list[Element]:
+    """Return a table of every task's checks, in which tasks that have the very same check share a row."""
+    tasks = defaultdict(list)
+    for task in experiment.tasks:
+        for check in task.checks:
+            statement = ("(model-judged) " if check.kind == "judge" else "") + describe_check(check)
+            tasks[check.name, statement, check.rule, ", ".join(check.layers) or "in no score"].append(task.name)
+    rows = [
+        ("every task" if len(names) == len(experiment.tasks) > 1 else ", ".join(names), *cells)
+        for cells, names in tasks.items()
+    ]
+    header: tuple[str, ...] = ("task", "check", "passes when", "rule", "layer")
+    if not any(row[3] for row in rows):
+        header, rows = (*header[:3], header[4]), [(*row[:3], row[4]) for row in rows]
+    note = "Each check counts as one test of its layer. The reading that the result gives a check is no verdict."
+    if any(not check.layers for task in experiment.tasks for check in task.checks):
+        note += " A check that some arm could not pass is shown, and is in no score."
+    return build_section("Checks", Paragraph(note), TextTable(header, rows))
+
+
+def _describe_calibration(experiment: Experiment) -> str:
+    tests = "Tests passed, the same in each of three runs. Scores count against the test IDs frozen here."
+    if not any(task.checks for task in experiment.tasks):
+        return tests
+    checks = "passed, of those that could be tried on each solution. The untouched tree is no reply and no change."
+    return (
+        f"{tests} Counted with them are the checks {checks}"
+        if any(t.suite for t in experiment.tasks)
+        else f"Checks {checks}"
+    )
+
+
+def _describe_single_arm_rule(registration: Registration) -> Iterator[str]:
+    rule = build_rule(registration)
+    yield f"Metric: {label_metric(rule.metric)}. A trial gives one value, and tasks weigh equally."
+    yield f"Scope: {rule.scope}. Every planned trial is run."
+    yield f"The result gives rates with {wording.format_percent(1 - rule.alpha)} intervals, and no verdict."
+    yield _FAILED_TRIAL_RULE
 
 
 def _describe_decision_rule(registration: Registration) -> Iterator[str]:
@@ -84,31 +137,42 @@ def _describe_decision_rule(registration: Registration) -> Iterator[str]:
     yield "Better or worse: the permutation test and the interval both show a difference."
     margin = format_margin(rule.margin, scale)
     yield f"Equivalent: the interval lies inside the margin of {margin}. Otherwise: inconclusive."
-    yield "A trial that times out or fails is graded as it stands. Only an infrastructure fault earns another attempt."
+    yield _FAILED_TRIAL_RULE
 
 
 def _describe_schedule(experiment: Experiment) -> Iterator[Element]:
     trials = plan_trials(experiment)
     blocks = [list(block) for _, block in groupby(trials, lambda trial: trial.block)]
-    shown = blocks[:_MAX_BLOCKS_SHOWN]
+    shown, is_alone = blocks[:_MAX_BLOCKS_SHOWN], len(experiment.arms) == 1
+    unit, in_blocks = ("trial", "") if is_alone else ("block", f" in {format_count(len(blocks), 'block')}")
     yield Paragraph(
-        f"{format_count(len(trials), 'trial')} in {format_count(len(blocks), 'block')}, "
+        f"{format_count(len(trials), 'trial')}{in_blocks}, "
         f"{format_count(experiment.design.repeats, 'repeat')} of each task, "
         f"launched in the order that seed {experiment.design.seed} gives."
-        + (f" The first {_MAX_BLOCKS_SHOWN} blocks are shown." if len(blocks) > _MAX_BLOCKS_SHOWN else "")
+        + (f" The first {_MAX_BLOCKS_SHOWN} {unit}s are shown." if len(blocks) > _MAX_BLOCKS_SHOWN else "")
     )
     rows = [(str(b[0].block + 1), b[0].task, str(b[0].repeat), ", ".join(trial.arm for trial in b)) for b in shown]
-    yield TextTable(("block", "task", "repeat", "arms, in order"), rows)
+    header = (unit, "task", "repeat", "arms, in order")
+    yield TextTable(header[:-1], [row[:-1] for row in rows]) if is_alone else TextTable(header, rows)
 
 
-def _build_judge_section(judge: Judge) -> Iterator[Element]:
+def _build_judge_section(experiment: Experiment, judge: Judge) -> Iterator[Element]:
     phase, rubric = judge.phase, judge.rubric
     command = phase.command if isinstance(phase.command, str) else " ".join(phase.command or ())
     who = (phase.agent or f"the command {command}") + (f" with {phase.model}" if phase.model else "")
     rows = [(name, "{} to {}".format(*d.scale), d.description, "") for name, d in rubric.dimensions.items()]
     rows += [(n, "pass, partial or fail", r.description, ", ".join(r.tests)) for n, r in rubric.requirements.items()]
-    note = Paragraph(
-        f"The metrics judge and judge.DIMENSION are model-judged, by {who}, {format_count(judge.repeats, 'time')} for "
-        "each trial, without the arms' names or their own files. Every row weighs the same in judge."
-    )
-    yield from build_section("Judge", note, TextTable(("rubric", "scale", "description", "tests"), rows))
+    how = f"by {who}, {format_count(judge.repeats, 'time')} for each trial, without the arms' names or their own files."
+    yield Heading("Judge")
+    if judge.has_rubric:
+        sees = " It also sees the reply and the commit messages." if judge.sees_reply else ""
+        yield Paragraph(
+            f"The metrics judge and judge.DIMENSION are model-judged, {how} Every row weighs the same in judge.{sees}"
+        )
+        yield TextTable(("rubric", "scale", "description", "tests"), rows)
+    if any(task.checks_of_kind("judge") for task in experiment.tasks):
+        majority = " A check passes if more than half of its answers say so." if judge.repeats > 1 else ""
+        yield Paragraph(
+            f"The model-judged checks are answered {how} The judge sees the instruction, the reply, the commit "
+            f"messages and the files, and no transcript.{majority}"
+        )

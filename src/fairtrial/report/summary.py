@@ -5,24 +5,25 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit
+from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit, label_score
 from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.analysis.result import ArmSummary, Effect, Interaction, Result, RuleResult
-from fairtrial.core.metrics import label_metric
+from fairtrial.core.metrics import is_judged, label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
-from fairtrial.report import wording
+from fairtrial.report import rates, wording
+from fairtrial.report.check_sections import build_checks_section, build_triggers_section
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
 from fairtrial.report.wording import format_number
 
 _MAX_RULE_ROWS = 12
 _ARM_TABLE_METRICS = ("seconds", "cost_usd", "cache_neutral_cost_usd", "tool_calls", "uptake")
 _POOLED_COUNT_NOTE = (
-    "A percentage is the mean score, in which tasks weigh equally, as they do in the verdict. "
-    "A pooled count adds up the passes of all trials, so a task with more tests weighs more in it."
+    "A percentage is the mean score, in which tasks weigh equally{also}. "
+    "A pooled count adds up the passes of all trials, so a task with more {tests} weighs more in it."
 )
 
 
-def build_result_document(result: Result) -> Iterator[Element]:
+def build_result_document(result: Result, *, with_checks: bool = True) -> Iterator[Element]:
     """Yield the whole text report of an experiment's result, with the verdicts first."""
     yield Heading(result.name, level=1)
     yield Paragraph(result.question)
@@ -30,6 +31,8 @@ def build_result_document(result: Result) -> Iterator[Element]:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     if warning := wording.describe_ceiling_or_floor(result):
         yield Paragraph(warning, strong=True)
+    if len(result.arms) == 1:
+        yield from _build_single_arm_headline(result)
     for comparison in result.comparisons:
         yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
         if figures := wording.describe_figures(result, comparison):
@@ -45,8 +48,10 @@ def build_result_document(result: Result) -> Iterator[Element]:
         yield Paragraph(result.follow_up.advice)
     yield from build_section("What it does not show", Bullets(result.does_not_show))
     yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in result.findings]))
-    notes = [Paragraph(_POOLED_COUNT_NOTE)] if any(arm.passed for arm in result.arms) else []
-    yield from build_section("Arms", _build_arms_table(result), *notes)
+    if with_checks:
+        yield from build_triggers_section(result)
+        yield from build_checks_section(result)
+    yield from _build_arms_section(result)
     yield from _build_judged_scores_section(result)
     yield from build_effects_sections(result)
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
@@ -60,6 +65,20 @@ def build_result_document(result: Result) -> Iterator[Element]:
     yield from build_section("Amendments", Bullets(list(_describe_amendments(result))))
 
 
+def _build_single_arm_headline(result: Result) -> Iterator[Element]:
+    for rate in rates.list_headline_rates(result):
+        figure = f"{rate.title}: {wording.format_rate(result, rate.value, rate.interval)}."
+        yield Paragraph(f"{figure} {rate.meaning}", strong=True)
+    yield Paragraph(rates.describe_single_arm(result))
+
+
+def _build_arms_section(result: Result) -> list[Element]:
+    is_alone = len(result.arms) == 1
+    also, tests = "" if is_alone else ", as they do in the verdict", "tests or checks" if result.checks else "tests"
+    notes = [Paragraph(_POOLED_COUNT_NOTE.format(also=also, tests=tests))] if any(a.passed for a in result.arms) else []
+    return build_section("The arm" if is_alone else "Arms", _build_arms_table(result), *notes)
+
+
 def _build_arms_table(result: Result) -> TextTable:
     found = {layer for arm in result.arms for layer in arm.passed}
     layers = sorted(found, key=lambda layer: (layer != result.decision.metric, layer))
@@ -68,11 +87,12 @@ def _build_arms_table(result: Result) -> TextTable:
     rows = []
     for arm in result.arms:
         flags = Counter(flag for trial in result.trials if trial.arm == arm.name for flag in trial.flags)
-        label = f"{arm.name} (control)" if arm.name == result.decision.control else arm.name
+        label = f"{arm.name} (control)" if arm.name == result.decision.control and len(result.arms) > 1 else arm.name
         scores = [_format_layer_score(arm, layer) for layer in layers]
         means = [format_number(arm.means.get(name)) for name in others]
         rows.append([label, str(arm.trials), *scores, *means, _format_counts(flags)])
-    return TextTable(("arm", "trials", *layers, *map(label_metric, others), "flags"), rows)
+    labels = [label_score(name, result.model_judged) for name in (*layers, *others)]
+    return TextTable(("arm", "trials", *labels, "flags"), rows)
 
 
 def _build_secondary_metrics_table(result: Result) -> TextTable:
@@ -81,7 +101,8 @@ def _build_secondary_metrics_table(result: Result) -> TextTable:
     for other in result.secondary:
         estimate, interval = wording.format_estimate(result, other)
         guard = guards[other.arm].get(other.metric, "")
-        rows.append((label_metric(other.metric), other.arm, estimate, interval, f"{other.p_adjusted:.2g}", guard))
+        label = label_score(other.metric, result.model_judged)
+        rows.append((label, other.arm, estimate, interval, f"{other.p_adjusted:.2g}", guard))
     return TextTable(("metric", "arm", "estimate", "interval", "Holm p", "guard"), rows)
 
 
@@ -129,7 +150,7 @@ def build_effects_sections(result: Result) -> Iterator[Element]:
     yield Heading("Main effects")
     which = "tasks with a value in every cell" if not result.registered else "tasks"
     late = "" if len(result.decision.looks) == 1 else " They use the last look that every arm reached."
-    metric = label_metric(result.decision.metric)
+    metric = label_score(result.decision.metric, result.model_judged)
     yield Paragraph(f"Means of {metric} weigh {which}, and the other factors' levels, equally.{late}")
     for effect in result.effects:
         yield from _describe_main_effect(result, effect)
@@ -181,7 +202,8 @@ def _build_judged_scores_section(result: Result) -> Iterator[Element]:
     judged = [(trial, trial.judged) for trial in result.trials if trial.judged]
     if not judged:
         return
-    rows = [(name, *(format_number(arm.means.get(name)) for arm in result.arms)) for name in result.model_judged]
+    names = filter(is_judged, result.model_judged)  # a layer with a `judge` check is in the table of arms
+    rows = [(name, *(format_number(arm.means.get(name)) for arm in result.arms)) for name in names]
     agreements = [[j.agreement for t, j in judged if t.arm == a.name and j.agreement is not None] for a in result.arms]
     rows.append(("agreement with itself", *(format_number(fmean(each) if each else None) for each in agreements)))
     notes = [

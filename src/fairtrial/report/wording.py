@@ -1,9 +1,16 @@
 """Formats the numbers and writes the sentences that the text, Markdown and HTML reports share."""
 
 from fairtrial.analysis import phrases
-from fairtrial.analysis.phrases import describe_scope, format_effect, format_margin, format_unit
+from fairtrial.analysis.phrases import (
+    describe_scope,
+    format_effect,
+    format_margin,
+    format_share_range,
+    format_unit,
+    label_score,
+)
 from fairtrial.analysis.result import Comparison, Result
-from fairtrial.core.metrics import PRIMARY, label_metric
+from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
 
 SIMULATED_NOTICE = (
@@ -14,6 +21,29 @@ SIMULATED_NOTICE = (
 def format_percent(share: float) -> str:
     """Format a share from 0 to 1 as a percentage."""
     return f"{share * 100:.4g}%"
+
+
+def format_share(share: float) -> str:
+    """Format a share as a whole percentage. Only none and all are shown as 0% and 100%."""
+    whole = f"{share:.0%}"
+    if whole in ("0%", "100%") and 1e-9 < share < 1 - 1e-9:
+        return f"{min(max(share, 0.001), 0.999):.1%}"
+    return whole
+
+
+def format_span(interval: tuple[float, float] | None) -> str:
+    """Format a share's interval as "10% to 45%", or as nothing if there is none."""
+    return format_share_range(interval) if interval else ""
+
+
+def name_interval(result: Result) -> str:
+    """Return what a rate's interval is called, such as "95% interval"."""
+    return f"{format_percent(1 - result.decision.alpha)} interval"
+
+
+def format_rate(result: Result, share: float, interval: tuple[float, float] | None) -> str:
+    """Format a share with any interval, as in "25% (95% interval 10% to 45%)"."""
+    return format_share(share) + (f" ({name_interval(result)} {format_span(interval)})" if interval else "")
 
 
 def format_number(value: float | None) -> str:
@@ -67,13 +97,17 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
     if scale.range is None:
         on = f" on typical {rule.metric}"
     else:
-        on = "" if rule.metric == PRIMARY else f" on {label_metric(rule.metric)}"
+        label = label_score(rule.metric, result.model_judged)
+        on = "" if label == PRIMARY else f" on {label}"
     where = f", {'' if where.endswith(('this task', 'this one')) else 'on average '}{where}"
     losses = {
-        m: f"less than {format_margin(loss, rule.scales[m])} on {label_metric(m)}" for m, loss in rule.guards.items()
+        m: f"less than {format_margin(loss, rule.scales[m])} on {label_score(m, result.model_judged)}"
+        for m, loss in rule.guards.items()
     }
     guards = f", and loses {join_names(list(losses.values()))}" if losses else ""
-    broken = [label_metric(metric) for metric, status in comparison.guards.items() if status == "broken"]
+    broken = [
+        label_score(metric, result.model_judged) for metric, status in comparison.guards.items() if status == "broken"
+    ]
     if undecided := [metric for metric, status in comparison.guards.items() if status == "undecided"]:
         question = f"whether {arm} loses {join_names([losses[m] for m in undecided])} against {control}{where}"
         question += f", so its figure{on or ' on primary'} decides nothing"
@@ -120,8 +154,9 @@ def describe_figures(result: Result, comparison: Comparison) -> str:
         estimate, interval = format_estimate(result, comparison)
         what = "Difference in" if comparison.scale == "difference" else "Ratio of typical"
         look = f"; look {len(comparison.looks)} of {len(rule.looks)}" if len(rule.looks) > 1 else ""
+        label = label_score(rule.metric, result.model_judged)
         parts.append(
-            f"{what} {label_metric(rule.metric)}: {estimate} ({interval}; {format_p_value(comparison.p)}; "
+            f"{what} {label}: {estimate} ({interval}; {format_p_value(comparison.p)}; "
             f"{format_count(comparison.blocks, 'block')}{look})."
         )
     if comparison.p is not None and comparison.scale == "ratio":

@@ -58,6 +58,9 @@ class ChartAxis:
         return f"{self.percent_along(end) - self.percent_along(start):.4g}%"
 
 
+SHARE_AXIS = ChartAxis(0, 1, tuple((n / 4, f"{n * 25}%") for n in range(5)))
+
+
 def format_metric_value(value: float | None, scale: Scale) -> str:
     """Format a metric's value: as a percentage if the metric runs from 0 to 1, and otherwise as a number."""
     return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.format_number(value)
@@ -232,7 +235,9 @@ def _build_dot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) 
 
 
 def build_cost_scatter(result: Result) -> CostScatter | None:
-    """Build the plot of score against cost. Return None unless both are known for every arm that has run."""
+    """Build the plot of score against cost. Return None with one arm, or if either is unknown for an arm."""
+    if len(result.arms) == 1:
+        return None
     rule, arms = result.decision, [arm for arm in result.arms if arm.trials]
     on_cost = rule.metric.rpartition(".")[2] in COST_METRICS
     quality = PRIMARY if on_cost else rule.metric

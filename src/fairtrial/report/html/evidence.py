@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from fairtrial.analysis.result import Result, Trial
@@ -15,10 +16,19 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count
-from fairtrial.record.contents import SUITE_OUTPUT_NAME
+from fairtrial.model.experiment import CHECK_ID_PREFIX, Check
+from fairtrial.record.contents import (
+    CHECK_QUOTES_FILE,
+    COMMITS_FILE,
+    JUDGE_QUOTES_FILE,
+    REGRADE_PREFIX,
+    REPLY_FILE,
+    SUITE_OUTPUT_NAME,
+)
 from fairtrial.record.folder import Record
 from fairtrial.record.history import Attempt
 from fairtrial.report.html.asciicast import CastRenderer, Recording
+from fairtrial.report.html.trial_activity import ShownActivity, read_activity
 from fairtrial.trees.tree import is_safe_relative_path
 
 _MAX_FILE_BYTES = 16_000_000
@@ -33,6 +43,8 @@ _TITLES_BY_SUFFIX = {
     "stdout.txt": "Output",
     "stderr.txt": "Error output",
 }
+_SHOWN_ELSEWHERE = (REPLY_FILE, COMMITS_FILE, CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE)
+_CHECK_JUDGING_PREFIX = JUDGE_QUOTES_FILE.removesuffix("quotes.json")
 _MAX_TRIALS_LISTED = 6_000
 _MAX_OVERSIZED_BLOCKS = 5
 
@@ -50,13 +62,15 @@ class EvidenceFile:
 
 @dataclass(frozen=True)
 class TrialCard:
-    """What the HTML report shows for one trial: its scores, faults, missed tests, files and recording."""
+    """What the HTML report shows for one trial: its scores, faults, reply, missed tests, files and recording."""
 
     trial: Trial
     faults: list[str]
     missed: list[tuple[str, str]]
     files: list[EvidenceFile] | None  # None when they are left to the record
     recording: tuple[str, Recording | str] | None = None
+    activity: ShownActivity = field(default_factory=ShownActivity)
+    checks: dict[str, Check] = field(default_factory=dict)  # as its task defines them
 
 
 @dataclass(frozen=True)
@@ -118,9 +132,15 @@ def _build_card(trial: Trial, record: Record | None, renderer: CastRenderer) -> 
     faults = [f"Attempt {a.number}: {a.outcome.fault}" for a in attempts if a.outcome and a.outcome.fault]
     graded = record.history.graded_attempt(trial.id)
     grade = graded.outcome.grade if graded and graded.outcome else None
-    missed = sorted(grade.missed.items()) if grade else []
+    check_ids = {CHECK_ID_PREFIX + check.name for check in trial.checks}
+    missed = sorted(item for item in grade.missed.items() if item[0] not in check_ids) if grade else []
     files, recording = read_evidence_files(record, trial.id), read_recording(record, trial.id, renderer)
-    return TrialCard(trial, faults, missed, files, recording)
+    last, activity, checks = graded or next(reversed(attempts), None), ShownActivity(), {}
+    if last and last.outcome:
+        activity = read_activity(record, last.outcome, partial(_read_verified_bytes, record, last))
+    if trial.checks:
+        checks = {check.name: check for check in record.history.registration.experiment.task(trial.task).checks}
+    return TrialCard(trial, faults, missed, files, recording, activity, checks)
 
 
 def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
@@ -140,13 +160,19 @@ def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
             found |= {name: earlier for name in _get_file_hashes(earlier) if _parse_phase_number(name) < limit}
     played = _find_first_cast(last) if last.is_graded else None
     names = sorted(found.keys() - {played}, key=_file_sort_key)
+    names = [name for name in names if _strip_regrade_prefix(name) not in _SHOWN_ELSEWHERE]
     casts = [name for name in names if name.endswith(".cast")]
-    names = [name for name in names if not name.endswith(".cast")]
+    # These hold the reply again for each time that the judge was asked, and its reasons are with the checks.
+    judging = [name for name in names if _strip_regrade_prefix(name).startswith(_CHECK_JUDGING_PREFIX)]
+    only_listed = {*casts, *judging}
+    names = [name for name in names if name not in only_listed]
     shown = [_read_evidence_file(record, found[name], name) for name in names[:_MAX_FILES]]
     folder = f"attempt-{last.number}/"
     if casts:
         title = format_count(len(casts), "more recording")
         shown.append(EvidenceFile(title, folder, text="\n".join(casts[:_MAX_FILES])))
+    if judging:
+        shown.append(EvidenceFile("Names of the judge's files", folder, text="\n".join(judging[:_MAX_FILES])))
     if rest := names[_MAX_FILES:]:
         shown.append(EvidenceFile(format_count(len(rest), "more file"), folder, "They are in the record."))
     return shown
@@ -159,6 +185,10 @@ def read_recording(record: Record, trial: str, renderer: CastRenderer) -> tuple[
         return None
     data = _read_verified_bytes(record, attempt, name)
     return f"attempt-{attempt.number}/{name}", data if isinstance(data, str) else renderer.render(data)
+
+
+def _strip_regrade_prefix(name: str) -> str:
+    return name[match.end() :] if (match := REGRADE_PREFIX.match(name)) else name
 
 
 def _find_first_cast(attempt: Attempt) -> str | None:

@@ -13,11 +13,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from fairtrial.analysis.result import Result
+from fairtrial.analysis.statements import describe_check
 from fairtrial.core.text import escape_unprintable, format_count, join_names, shorten_to_line
+from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.record.folder import Record
-from fairtrial.report import wording
+from fairtrial.report import check_rows, rates, wording
+from fairtrial.report.citations import split_quote
 from fairtrial.report.document import Element, Heading, render_text
-from fairtrial.report.html import charts, evidence, provenance, score_tables
+from fairtrial.report.html import charts, check_tables, evidence, provenance, score_tables
 from fairtrial.report.html.charts import format_metric_value
 from fairtrial.report.summary import build_effects_sections, build_result_document
 
@@ -48,7 +51,11 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "record": record,
         "rule": rule,
         "scale": rule.scales[rule.metric],
-        "colour": {rule.control: "c0"} | {arm: f"c{n % _ARM_COLOUR_COUNT + 1}" for n, arm in enumerate(others)},
+        "is_alone": not others,
+        "checks": check_tables.build_checks_section(result),
+        "triggers": rates.list_trigger_rates(result) if others else [],
+        "colour": {rule.control: "c0" if others else "c1"}
+        | {arm: f"c{n % _ARM_COLOUR_COUNT + 1}" for n, arm in enumerate(others)},
         # Names never become attributes: an anchor is a number.
         "anchor": {id(trial): f"t{n}" for n, trial in enumerate(trials)},
         "graded": sum(trial.status == "graded" for trial in result.trials),
@@ -57,6 +64,7 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "code": charts.build_code_metrics_section(result),
     }
     top = template("verdict.html").render(context)
+    top += template("checks.html").render(context)
     top += template("charts.html").render(
         context,
         dots=charts.build_dot_plot(result, trials),
@@ -86,7 +94,7 @@ def _render_full_page(result: Result, record: Record | None) -> str:
 def _list_text_sections(result: Result) -> list[Element]:
     """Return the sections of the text report that the page does not draw in a way of its own."""
     rest = replace(result, shows=(), does_not_show=(), findings=(), effects=(), amendments=(), publishable=True)
-    elements = build_result_document(rest)
+    elements = build_result_document(rest, with_checks=False)
     return list(dropwhile(lambda element: not (isinstance(element, Heading) and element.level > 1), elements))
 
 
@@ -101,7 +109,12 @@ def _create_jinja_environment() -> Environment:
         auto_reload=False,
         finalize=lambda value: escape_unprintable(value) if type(value) is str else value,
     )
-    environment.globals.update(wording=wording, charts=charts, provenance=provenance)
+    environment.globals.update(
+        wording=wording, charts=charts, provenance=provenance, check_rows=check_rows, rates=rates
+    )
+    environment.globals.update(
+        describe_check=describe_check, split_quote=split_quote, ENDED_EARLY_FLAG=ENDED_EARLY_FLAG
+    )
     environment.globals.update(format_count=format_count, join_names=join_names, object_id=id)
     environment.filters.update(
         metric_value=format_metric_value, shorten=shorten_to_line, class_name=lambda block: type(block).__name__

@@ -31,7 +31,7 @@ class TimelineEvent(NamedTuple):
     highlighted: bool = False
 
 
-class _UntrustedBlobStore(BlobStore):
+class UntrustedBlobStore(BlobStore):
     """A blob store that reads only regular files with the right hash, as a stranger's blob may be a link or a pipe."""
 
     def read(self, name: str) -> bytes:
@@ -94,7 +94,7 @@ def describe_faults(history: History) -> Iterator[Element]:
 def describe_design(record: Record) -> list[Element]:
     """Return tables of the arms' settings, or a note if this copy of the record lacks their files."""
     try:
-        return list(describe_arms(record.history.registration.experiment, _UntrustedBlobStore(record.folder / "blobs")))
+        return list(describe_arms(record.history.registration.experiment, UntrustedBlobStore(record.folder / "blobs")))
     except (BadInput, CheckFailed, OSError):
         return [Paragraph("This copy of the record lacks some of the arms' files. See PREREGISTRATION.md.")]
 

@@ -106,14 +106,14 @@ class PassCountsByArm:
 class DiscriminatingTests:
     """The hidden tests whose pass rates differ between arms, with counts of those that always or never passed."""
 
-    rows: list[PassCountsByArm]  # the widest gap first
+    rows: list[PassCountsByArm]  # the widest gap first. With one arm, the gap is from passing every time
     tests: int
     always: int  # tests that every trial passed
     never: int
 
 
 def find_discriminating_tests(result: Result, history: History) -> DiscriminatingTests:
-    """Find the hidden tests that the arms passed at different rates, the widest gap first."""
+    """Find the hidden tests that the arms passed at different rates, or that an only arm missed, widest gap first."""
     graded: dict[str, Counter[str]] = defaultdict(Counter)
     missed: Counter[tuple[str, str, str]] = Counter()
     for trial in result.trials:
@@ -126,7 +126,8 @@ def find_discriminating_tests(result: Result, history: History) -> Discriminatin
         for test in history.registration.calibrations[task].key.test_ids():
             passed = {arm: (trials - missed[task, test, arm], trials) for arm, trials in arms.items()}
             shares = [Fraction(*counts) for counts in passed.values()]
-            rows.append(PassCountsByArm(task, test, passed, max(shares) - min(shares)))
+            best = max(shares) if len(result.arms) > 1 else 1
+            rows.append(PassCountsByArm(task, test, passed, best - min(shares)))
     return DiscriminatingTests(
         sorted((row for row in rows if row.gap), key=lambda row: -row.gap),
         tests=len(rows),

@@ -1,0 +1,177 @@
+"""Arranges a result's checks for every form of the report: a row for each, in order of what matters, with examples."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fairtrial.analysis.result import CheckResult, Result, Trial, TrialCheck
+from fairtrial.core.text import format_count, join_names
+from fairtrial.report import wording
+
+LEADING_ROWS = 10  # how many checks are shown before the rest are folded or left out
+_MEANINGS = {
+    "hurts": "means that it passed less often than in the control",
+    "helps": "means that it passed more often than in the control",
+    "ignored": "means that it mostly failed throughout",
+    "followed-anyway": "means that it mostly passed, in the control too",
+    "unclear": "means that these trials cannot tell",
+}
+_READING_ORDER = ("hurts", "helps", "ignored", "unclear", "followed-anyway")
+
+
+class CheckedTrial(NamedTuple):
+    """A trial, and its outcome on one check."""
+
+    trial: Trial
+    check: TrialCheck
+
+    @property
+    def has_grounds(self) -> bool:
+        """Whether there is a reason or a quote to show."""
+        return bool(self.check.reason or self.check.evidence)
+
+
+@dataclass(frozen=True)
+class CheckRow:
+    """One check across all arms."""
+
+    check: CheckResult  # that of the arm whose reading matters most
+    by_arm: dict[str, CheckResult]  # with two or more arms, the control has none
+    counts: dict[str, tuple[int, int]]  # each arm's passes and trials, the control first
+    outcomes: list[CheckedTrial]  # in launch order
+
+    @property
+    def labels(self) -> list[str]:
+        """What a reader must know of the check: that it is model-judged, or in no score."""
+        return ["model-judged"] * self.check.model_judged + ["in no score"] * (not self.check.scored)
+
+    @property
+    def description(self) -> str:
+        """The guidance that the check stands for or, with none, what passing means."""
+        return self.check.rule or self.check.statement
+
+    def choose_examples(self) -> list[CheckedTrial]:
+        """Return each arm's first fail and first pass that have grounds to show."""
+        first: dict[tuple[str, bool], CheckedTrial] = {}
+        for outcome in self.outcomes:
+            if outcome.has_grounds:
+                first.setdefault((outcome.trial.arm, outcome.check.passed), outcome)
+        return [first[arm, passed] for arm in self.counts for passed in (False, True) if (arm, passed) in first]
+
+    def choose_main_example(self) -> CheckedTrial | None:
+        """Return the example that best shows the reading: a pass where the arm gains, and otherwise a fail."""
+        gains = _compute_gain(self.check) > 0
+        examples = [each for each in self.choose_examples() if each.check.passed == gains or _compute_gain(self.check)]
+        return min(examples, key=lambda e: (e.check.passed != gains, e.trial.arm != self.check.arm), default=None)
+
+    def describe_failing_tasks(self) -> Iterator[str]:
+        """Yield a sentence for each arm on where it failed a check that several tasks share."""
+        if len(self.check.tasks) < 2:
+            return
+        ran = Counter((trial.arm, trial.task) for trial, _ in self.outcomes)
+        failed = Counter((trial.arm, trial.task) for trial, check in self.outcomes if not check.passed)
+        for arm in self.counts:
+            if tasks := [f"{key[1]} ({n} of {ran[key]})" for key, n in failed.most_common() if key[0] == arm]:
+                yield f"Fails{f' of {arm}' if len(self.counts) > 1 else ''}: {join_names(tasks, 8)}."
+
+
+def list_check_rows(result: Result) -> list[CheckRow]:
+    """Return a row for each check that some trial was graded on, with those that matter most first."""
+    by_name: dict[str, dict[str, CheckResult]] = defaultdict(dict)
+    for check in result.checks:
+        by_name[check.name][check.arm] = check
+    outcomes = defaultdict(list)
+    for trial in result.trials:
+        for outcome in trial.checks:
+            outcomes[outcome.name].append(CheckedTrial(trial, outcome))
+    rows = []
+    for name, by_arm in by_name.items():
+        foremost = min(by_arm.values(), key=_rank)
+        # An arm that stopped early was compared with fewer of the control's trials.
+        of_control = [check.control_passed for check in by_arm.values() if check.control_passed]
+        counts = {result.decision.control: max(of_control, key=lambda each: each[1])} if of_control else {}
+        counts |= {arm: check.passed for arm, check in by_arm.items()}
+        rows.append(CheckRow(foremost, by_arm, counts, outcomes[name]))
+    return sorted(rows, key=lambda row: _rank(row.check))
+
+
+def _rank(check: CheckResult) -> tuple[bool, int, float, float, str]:
+    """Sort by reading, then by the gap between the arms, then by how often the check failed."""
+    # One that some arm could not pass has a wide gap that says nothing, and so comes last.
+    order = _READING_ORDER.index(check.reading)
+    return not check.scored, order, -abs(_compute_gain(check)), _compute_rate(check.passed), check.name
+
+
+def _compute_gain(check: CheckResult) -> float:
+    if check.control_passed is None or not (check.passed[1] and check.control_passed[1]):
+        return 0.0
+    return round(_compute_rate(check.passed) - _compute_rate(check.control_passed), 9)
+
+
+def _compute_rate(counts: tuple[int, int]) -> float:
+    return counts[0] / counts[1] if counts[1] else 1.0
+
+
+def list_arm_names(result: Result) -> list[str]:
+    """Return the arms' names, the control first."""
+    return sorted((arm.name for arm in result.arms), key=lambda name: name != result.decision.control)
+
+
+def summarise_checks(rows: Sequence[CheckRow]) -> str:
+    """Return the sentences that introduce the table of checks."""
+    if len(rows) == 1:
+        return "The trials that passed the check."
+    text = f"The trials that passed each of {len(rows):,} checks, with those that matter most first."
+    readings = Counter(show_reading(check) for row in rows for check in row.by_arm.values())
+    tally = ", ".join(f"{reading} {readings[reading]:,}" for reading in _READING_ORDER if readings[reading])
+    return f"{text} Readings: {tally}." if tally else text
+
+
+def show_reading(check: CheckResult) -> str:
+    """Return a check's reading, or nothing if it is unclear only because nothing was compared."""
+    return "" if check.reading == "unclear" and check.p_adjusted is None else check.reading
+
+
+def explain_readings(rows: Sequence[CheckRow]) -> Iterator[str]:
+    """Yield a sentence or two on what the readings and labels in these rows mean."""
+    used = {show_reading(check) for row in rows for check in row.by_arm.values()}
+    if meanings := [f"“{reading}” {meaning}" for reading, meaning in _MEANINGS.items() if reading in used]:
+        yield f"A reading is secondary, and is no verdict: {'; '.join(meanings)}."
+    if "unclear" in used and len(rows) > 1:
+        yield "Readings allow for the number of checks, so even a wide gap is unclear on few trials."
+    if any(row.check.model_judged for row in rows):
+        yield "A model-judged check is a model's opinion of the work, and can be wrong."
+    if not all(row.check.scored for row in rows):
+        yield "A check is in no score, and is not compared, when some arm lacks the skill or the server to pass it."
+
+
+def format_passes(counts: tuple[int, int] | None) -> str:
+    """Format passes and trials as "3/4", or as nothing if there is no trial."""
+    return f"{counts[0]}/{counts[1]}" if counts and counts[1] else ""
+
+
+def describe_check_figures(result: Result, row: CheckRow) -> str:
+    """Return the sentences that give each arm's rate on a check, with its interval and any p-value."""
+    parts = []
+    for arm, check in row.by_arm.items():
+        rate = wording.format_rate(result, _compute_rate(check.passed), check.interval)
+        if check.p_adjusted is not None:
+            p = wording.format_p_value(check.p_adjusted)
+            rate += f", against the control's {format_passes(check.control_passed)} (adjusted {p})"
+        parts.append(f"Pass rate{f' of {arm}' if len(result.arms) > 1 else ''}: {rate}.")
+    if tasks := row.check.tasks:
+        parts.append(f"Its task is {tasks[0]}." if len(tasks) == 1 else f"It is pooled over {len(tasks):,} tasks.")
+    if (late := len(row.outcomes) - sum(trials for _, trials in row.counts.values())) > 0:
+        parts.append(f"The rates leave out {format_count(late, 'trial')} that went beyond the last look.")
+    return " ".join(parts)
+
+
+def count_rows_within(rows: Sequence[CheckRow], characters: int) -> int:
+    """Return how many of the first rows have their examples within this many characters."""
+    for number, row in enumerate(rows):
+        characters -= 300 + len(row.check.statement) + len(row.check.rule)
+        characters -= sum(100 + len(c.reason) + sum(map(len, c.evidence)) for _, c in row.choose_examples())
+        if characters < 0:
+            return number
+    return len(rows)
