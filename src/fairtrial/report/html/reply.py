@@ -1,5 +1,6 @@
 """Renders an agent's reply, which is untrusted Markdown, as HTML that loads nothing and links nowhere."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from markdown_it import MarkdownIt
@@ -13,46 +14,63 @@ _MAX_TABLE_CELLS = 5_000
 
 
 def render_reply(text: str) -> Markup | None:
-    """Return a reply as HTML, or None if it nests too deeply or has too large a table, and must be shown as it is."""
-    # The parser fills a table's short rows, so a few lines can make very many cells.
+    """Return a reply as HTML, or None if it must be shown as plain text.
+
+    That is so if it nests too deeply, has too large a table, or would lose some of its words.
+    """
     text = escape_unprintable(text)
-    paragraphs = (part.split("\n") for part in text.split("\n\n"))
-    if sum(len(lines) * max(line.count("|") for line in lines) for lines in paragraphs) > _MAX_TABLE_CELLS:
+    if _count_possible_cells(text) > _MAX_TABLE_CELLS:
         return None
     parser = _create_parser()
-    tokens = parser.parse(text)
-    if any(token.level >= _MAX_NESTING - 1 for token in tokens):  # the parser drops what lies deeper
+    tokens = list(_simplify_blocks(parser.parse(text)))
+    every = [each for token in tokens for each in token.children or [token]]
+    if any(token.level >= _MAX_NESTING - 1 for token in every):
         return None
-    for token in tokens:
-        token.attrs.pop("style", None)  # a column's alignment, which the page's policy forbids
-        if token.type.startswith("heading"):
-            token.tag = "h4" if token.tag in ("h1", "h2") else "h5"  # below the page's own
-        elif token.type == "fence":
-            token.info = ""  # it would become a class
-        elif token.children:
-            if any(child.level >= _MAX_NESTING for child in token.children):
-                return None
-            token.children = _spell_out_links(token.children)
-    # Again, since an entity such as &#x202e; has by now become its character.
-    return Markup(escape_unprintable(parser.renderer.render(tokens, parser.options, {})))
+    # Markdown drops some text, such as a row's surplus cells. The checks and the judge saw it, so the reader must too.
+    shown = "".join(token.content + token.info for token in every)  # a list item's number is its `info`
+    if sum(map(str.isalnum, shown)) < sum(map(str.isalnum, text)):
+        return None
+    return Markup(parser.renderer.render(tokens, parser.options, {}))
 
 
 @cache
 def _create_parser() -> MarkdownIt:
     options = {"html": False, "breaks": True, "maxNesting": _MAX_NESTING}
-    # A link's definition is not drawn, so it could hide text that the judge and the checks saw.
-    return MarkdownIt("js-default", options).disable(["image", "reference", "autolink"])
+    return MarkdownIt("js-default", options).disable(["image", "reference", "autolink", "entity"])
 
 
-def _spell_out_links(tokens: list[Token]) -> list[Token]:
-    """Return inline tokens with each link as its text and then its address, so that none can be followed."""
-    spelt, target = [], ""
+def _count_possible_cells(text: str) -> int:
+    """Return the most cells that a text's tables could have. Short rows are filled, so a few lines can make many."""
+    paragraphs = (part.split("\n") for part in text.split("\n\n"))
+    return sum(len(lines) * max(line.count("|") for line in lines) for lines in paragraphs)
+
+
+def _simplify_blocks(tokens: Sequence[Token]) -> Iterator[Token]:
+    """Yield block tokens with no link and no attribute of the agent's, and with headings below the page's own."""
+    for token in tokens:
+        token.attrs.pop("style", None)  # a column's alignment, which the page's policy forbids
+        if token.type.startswith("heading"):
+            token.tag = "h4" if token.tag in ("h1", "h2") else "h5"
+        elif token.type == "fence" and token.info:
+            yield from _make_small_print(token.info)
+            token.info = ""  # it would become a class
+        elif token.children:
+            token.children = list(_spell_out_links(token.children))
+        yield token
+
+
+def _spell_out_links(tokens: Sequence[Token]) -> Iterator[Token]:
+    """Yield inline tokens with each link as its text and then its address, so that none can be followed."""
+    target = ""
     for token in tokens:
         if token.type == "link_open":
             target = " ".join(map(str, token.attrs.values()))
         elif token.type == "link_close":
-            address = Token("text", "", 0, content=f" ({target})")
-            spelt += [Token("small_open", "small", 1), address, Token("small_close", "small", -1)]
+            # An entity in a link's title, such as &#x202e;, has by now become its character.
+            yield from _make_small_print(f" ({escape_unprintable(target)})")
         else:
-            spelt.append(token)
-    return spelt
+            yield token
+
+
+def _make_small_print(text: str) -> list[Token]:
+    return [Token("small_open", "small", 1), Token("text", "", 0, content=text), Token("small_close", "small", -1)]
