@@ -9,7 +9,7 @@ from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_u
 from fairtrial.analysis.pilot import PilotSummary, summarise_pilot
 from fairtrial.analysis.result import Amendment, Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
 from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
-from fairtrial.analysis.verdicts import compare_arms
+from fairtrial.analysis.verdicts import compare_arms, is_finished
 from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
 from fairtrial.model.declared_models import find_declared_model
@@ -253,11 +253,11 @@ def describe_regrade_verdicts(regrade: AmendmentDetails) -> str:
 
 
 def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]] | None:
-    """Return a record's Table and comparisons, or None while any comparison is incomplete."""
+    """Return a record's Table and comparisons, or None while it needs more trials."""
     # A design that was fitted to interim scores would void the verdict of the run under way.
     table = build_table(history)
     comparisons = compare_arms(table)
-    return None if any(comparison.verdict == "incomplete" for comparison in comparisons) else (table, comparisons)
+    return (table, comparisons) if is_finished(table, comparisons) else None
 
 
 def read_pilot(history: History) -> PilotSummary:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from fairtrial.analysis import phrases
 from fairtrial.analysis.result import Comparison, Result, Scale
+from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import join_names
 
@@ -32,7 +33,12 @@ class Gate:
 
 
 def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
-    """Decide whether a result meets a CI requirement: passed, failed or undecided."""
+    """Decide whether a result meets a CI requirement: passed, failed or undecided. Raise BadInput for one arm."""
+    if len(result.arms) == 1:
+        raise BadInput(
+            f"A gate compares arms with a control, and this experiment has only the arm {result.arms[0].name}. "
+            "Add the set-up to compare it with under [arms], or read its rates with: fairtrial report --format json"
+        )
     outcome: GateOutcome
     missed: tuple[str, ...] = ()
     if worse := [c for c in result.comparisons if c.verdict == "worse"]:

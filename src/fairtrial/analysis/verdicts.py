@@ -17,9 +17,16 @@ def compare_arms(table: Table) -> tuple[Comparison, ...]:
     return tuple(_compare_with_control(table, arm) for arm in table.treatment_arms)
 
 
+def is_finished(table: Table, comparisons: Sequence[Comparison]) -> bool:
+    """Return whether no more trials are needed: every comparison has its verdict, or the only arm has run them all."""
+    if not comparisons:
+        return table.is_complete
+    return all(comparison.verdict != "incomplete" for comparison in comparisons)
+
+
 def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
     """Return the table with the status "unneeded" on each ungraded trial that no comparison is waiting for."""
-    if not table.waits_for_trials:
+    if not (table.waits_for_trials and comparisons):  # one arm needs all of its trials
         return table
     needed = {c.arm: float("inf") if c.verdict == "incomplete" else c.looks[-1].size for c in comparisons}
     needed[table.rule.control] = max(needed.values())

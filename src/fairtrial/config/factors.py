@@ -31,9 +31,9 @@ def define_arms(file: ExperimentFile) -> list[ArmDefinition]:
     if file.arms and file.factors:
         raise BadInput("experiment.toml has both [arms] and [factors]. Keep one: factors make their own arms.")
     count = math.prod(map(len, file.factors.values())) if file.factors else len(file.arms)
-    if not 2 <= count <= limits.ARMS:
+    if not 1 <= count <= limits.ARMS:
         raise BadInput(
-            f"experiment.toml defines {count} arm(s). An experiment needs from two to {limits.ARMS}: "
+            f"experiment.toml defines {count} arm(s). An experiment needs from one to {limits.ARMS}: "
             "write an [arms.NAME] table for each set-up."
         )
     defaults, arms = _merge_tables([("defaults", file.defaults)]), []
@@ -66,13 +66,15 @@ def inherit_keys(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, An
 
 
 def resolve_control(file: ExperimentFile, arms: list[ArmDefinition]) -> str:
-    """Return the name of the control arm. With factors, it defaults to the first level of each."""
+    """Return the name of the control arm. It defaults to the only arm, or with factors to the first level of each."""
     where, given = "experiment.toml: design.control", file.design.control
     names = [arm.name for arm in arms]
     if isinstance(given, str):
         if given not in names:
             raise BadInput(f"{where} is '{given}', which is not an arm. {suggest_spelling(given, names)}")
         return given
+    if len(names) == 1 and given is None:
+        return names[0]
     if not file.factors:
         raise BadInput(f"{where} must name the arm that the others are compared with: {', '.join(names)}.")
     for factor, level in (given or {}).items():

@@ -70,7 +70,7 @@ class DesignShape:
     @property
     def shared_alpha(self) -> float:
         """The alpha of one test, once it is divided among all arms and deciding metrics."""
-        return self.alpha / ((self.arms - 1) * len(self.metrics))
+        return self.alpha / max((self.arms - 1) * len(self.metrics), 1)
 
     @property
     def looks(self) -> tuple[PlannedLook, ...]:
@@ -119,7 +119,9 @@ def can_reach_significance(shape: DesignShape, alpha: float) -> bool:
 
 
 def reachable_verdicts(shape: DesignShape) -> set[str]:
-    """Return the verdicts that some data could give this design, at any of its looks."""
+    """Return the verdicts that some data could give this design, at any of its looks. One arm can have none."""
+    if shape.arms == 1:
+        return set()
     return {verdict for look in shape.looks for verdict in _verdicts_at_look(shape.with_stages(look.size), look.alpha)}
 
 

@@ -139,7 +139,8 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
             "apply, so the scores may differ from Harbor's. To match them, set limits.timeout and the arms' network.",
         )
     yield from judge_warnings(experiment)
-    if not reachable_verdicts(shape := DesignShape.from_experiment(experiment)):
+    shape = DesignShape.from_experiment(experiment)
+    if shape.arms > 1 and not reachable_verdicts(shape):
         enough = shape.grow_until(lambda size: "better" in reachable_verdicts(size))
         remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
         yield StoredFinding(

@@ -55,7 +55,7 @@ def check_registration(registration: Registration) -> None:
     decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
     sizes, scales = [look[0] for look in registration.looks], comparable_scales(experiment, registration.calibrations)
     checks = {
-        "arms": 2 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
+        "arms": 1 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
         "number of trials": 0 < planned <= limits.PLANNED_TRIALS and len(tasks) == len(experiment.tasks),
         "decision": 0 < decision.alpha < 1 and min([decision.margin, *decision.guards.values()]) >= 0,
         "deciding metrics": {decision.metric, *decision.guards} <= scales.keys(),

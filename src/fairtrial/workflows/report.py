@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.analysis.conclude import compute_result
-from fairtrial.analysis.from_record import build_table, read_stop_reason, summarise_spend
+from fairtrial.analysis.from_record import analyse_if_finished, build_table, read_stop_reason, summarise_spend
 from fairtrial.analysis.result import Result
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core.disk import scratch_folder
@@ -52,8 +52,8 @@ def result_from_record(record: Record) -> Result:
 
 
 def is_complete(record: Record) -> bool:
-    """Return whether every arm has its verdict, so that no more trials are needed."""
-    return all(comparison.verdict != "incomplete" for comparison in compare_arms(build_table(record.history)))
+    """Return whether a record needs no more trials."""
+    return analyse_if_finished(record.history) is not None
 
 
 def render_result(result: Result, form: str, record: Record | None = None) -> str:

@@ -182,7 +182,8 @@ def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Itera
     faults = Counter(dict.fromkeys(table.arms, 0))
     for trial in table.trials:
         faults[trial.arm] += sum(kind not in _OPERATOR_FAULTS for kind in table.run_facts.faults.get(trial.id, ()))
-    (most_arm, most), *_, (least_arm, least) = faults.most_common()
+    ranked = faults.most_common()
+    (most_arm, most), (least_arm, least) = ranked[0], ranked[-1]
     # The last test allows for the gap that chance leaves between two counts with one rate.
     if most >= 3 and most >= 2 * least and (most - least) ** 2 >= 3 * (most + least):
         yield Finding(
