@@ -85,6 +85,9 @@ def _resolve_experiment(
     jobs = file.limits.jobs or sum(seat.jobs or 0 for seat in seats.seats.values()) or 1
     control = factors.resolve_control(file, definitions)
     scope = file.design.scope or ("similar-tasks" if file.design.repeats == 1 else "these-tasks")
+    design = Design(**file.design.model_dump() | {"control": control, "scope": scope})
+    if len(arms) == 1:  # with nothing to compare, no look could stop it
+        design = design.replace(stopping="fixed", futility=False)
     return Experiment(
         **file.model_dump(include={"name", "question", "sandbox", "simulated", "decision", "prices"}),
         arms=arms,
@@ -92,7 +95,7 @@ def _resolve_experiment(
         tools=reader.store_folder("tools", root, "tools") if reader.exists(root, "tools/") else None,
         judge=judge,
         seats=seats.seats,
-        design=Design(**file.design.model_dump() | {"control": control, "scope": scope}),
+        design=design,
         metrics={name: _resolve_metric_scale(name, keys) for name, keys in file.metrics.items()},
         limits=RunLimits(**file.limits.model_dump(exclude={"timeout"}) | {"jobs": jobs}),
         inputs={},

@@ -393,8 +393,8 @@ class Experiment(Value):
 
     @property
     def contrast_count(self) -> int:
-        """The number of statistical tests that share alpha."""
-        return (len(self.arms) - 1) * (1 + len(self.decision.guards))
+        """The number of statistical tests that share alpha. A single arm's intervals have all of it."""
+        return max((len(self.arms) - 1) * (1 + len(self.decision.guards)), 1)
 
     @property
     def arms_and_judge(self) -> tuple[Arm, ...]:
