@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from fairtrial.analysis.checks import summarise_checks
 from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import collect_findings
 from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.phrases import list_limitations, list_supported_claims
-from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings
+from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings, Trial
+from fairtrial.analysis.scaling import rescale_metric, to_metric_units
 from fairtrial.analysis.table import Table
+from fairtrial.analysis.triggers import summarise_triggers
 from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, mark_unneeded_trials
 from fairtrial.core.metrics import is_judged
 from fairtrial.stats.published_rules import apply_noise_floor_rule, apply_pooled_margin_rule
+from fairtrial.stats.rates import rate_interval
 
 
 def compute_result(table: Table) -> Result:
@@ -45,16 +49,31 @@ def compute_result(table: Table) -> Result:
         amendments=tuple(amendment.summary for amendment in table.run_facts.amendments),
         spend=table.run_facts.spend,
         seats=table.run_facts.seat_audits,
-        trials=table.trials,
+        trials=tuple(_add_check_quotes(table, trial) for trial in table.trials),
         secondary=compare_secondary_metrics(table, comparisons),
+        checks=summarise_checks(table, comparisons),
+        triggers=summarise_triggers(table, comparisons),
         effects=effects,
         interactions=interactions,
         follow_up=size_follow_up(table, comparisons),
         saved=_compute_early_stop_savings(table, arms),
-        model_judged=tuple(filter(is_judged, table.rule.scales)) if experiment else (),
+        model_judged=_list_model_judged_metrics(table) if experiment else (),
     )
     shows, does_not_show = list_supported_claims(result), list_limitations(result, experiment)
     return replace(result, shows=tuple(shows), does_not_show=tuple(does_not_show))
+
+
+def _add_check_quotes(table: Table, trial: Trial) -> Trial:
+    if not (quotes := table.run_facts.check_quotes.get(trial.id)):
+        return trial
+    return replace(trial, checks=tuple(replace(each, evidence=quotes.get(each.name, ())) for each in trial.checks))
+
+
+def _list_model_judged_metrics(table: Table) -> tuple[str, ...]:
+    """Return the rubric's scores, and each layer in which a `judge` check counts."""
+    checks = (check for task in table.registered_tasks.values() for check in task.checks_of_kind("judge"))
+    layers = {layer for check in checks for layer in check.layers}
+    return tuple(metric for metric in table.rule.scales if is_judged(metric) or metric in layers)
 
 
 def _why_unpublishable(table: Table, simulated: bool, complete: bool, findings: Sequence[Finding]) -> Iterator[str]:
@@ -95,7 +114,26 @@ def _summarise_arm(table: Table, arm: str) -> ArmSummary:
         means=means,
         passed=passed,
         models=tuple(dict.fromkeys(models)),
+        intervals=_compute_score_intervals(table, arm, [*passed, table.rule.metric]) if len(table.arms) == 1 else {},
     )
+
+
+def _compute_score_intervals(table: Table, arm: str, metrics: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """Return an interval for the only arm's mean of each metric that has a range, once every trial is graded."""
+    intervals = {}
+    for metric in dict.fromkeys(metrics):
+        scale = table.rule.scales.get(metric)
+        if not (table.is_complete and scale and scale.range):
+            continue
+        # Tasks need not all have the same layers.
+        cells = [table.cells[arm, task] for task in table.tasks if table.raw_values(arm, task, metric)]
+        scores = [[rescale_metric(trial, metric, scale) for trial in cell] for cell in cells]
+        known = [[score for score in cell if score is not None] for cell in scores]
+        if known and known == scores:
+            low, high = rate_interval(known, table.analysis_form, table.rule.alpha)
+            start = scale.range[0]
+            intervals[metric] = start + to_metric_units(low, scale), start + to_metric_units(high, scale)
+    return intervals
 
 
 def _compute_early_stop_savings(table: Table, arms: tuple[ArmSummary, ...]) -> Savings:

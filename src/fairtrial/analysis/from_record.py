@@ -2,31 +2,50 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from statistics import fmean
 
+from pydantic import TypeAdapter, ValidationError
+
 from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
 from fairtrial.analysis.pilot import PilotSummary, summarise_pilot
-from fairtrial.analysis.result import Amendment, Comparison, Judged, Note, Reason, Rule, Scale, SeatAudit, Spend, Trial
+from fairtrial.analysis.result import (
+    Amendment,
+    Comparison,
+    Judged,
+    Note,
+    Reason,
+    Rule,
+    Scale,
+    SeatAudit,
+    Spend,
+    Trial,
+    TrialCheck,
+)
 from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms, is_finished
+from fairtrial.checks.judged import choose_deciding_reason
 from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
 from fairtrial.model.declared_models import find_declared_model
-from fairtrial.model.experiment import Experiment, Phase, Seat
-from fairtrial.model.outcome import PhaseOutcome, TrialOutcome
+from fairtrial.model.experiment import Experiment, Phase, Seat, Task
+from fairtrial.model.outcome import Grade, PhaseOutcome, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration, comparable_scales
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
+from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE
 from fairtrial.record.entries import AmendmentDetails, RunEntry, StopEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
 from fairtrial.stats.decision import plan_looks
+
+_QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
 
 
 def build_table(history: History) -> Table:
     """Return the Table of a record: every planned trial as it now stands, under the registered rule."""
     experiment, prices = history.registration.experiment, history.price_list()
-    trials = tuple(_read_trial(planned, history, prices) for planned in plan_trials(experiment))
+    trials = tuple(_read_trials(plan_trials(experiment), history, prices))
     has_stand_ins = history.cost_rules != 1  # the first release had none, and its verdicts must stay as they were
     return Table(
         name=experiment.name,
@@ -46,8 +65,7 @@ def build_table(history: History) -> Table:
 
 def read_pilot_trials(history: History) -> list[Trial]:
     """Return the planned trials of a record's pilot, as they now stand."""
-    prices = history.price_list()
-    return [_read_trial(planned, history, prices) for planned in plan_pilot(history.registration.experiment)]
+    return _read_trials(plan_pilot(history.registration.experiment), history, history.price_list())
 
 
 def build_rule(registration: Registration) -> Rule:
@@ -81,7 +99,12 @@ def _estimate_unknown_costs(trials: Sequence[Trial], history: History, prices: P
     return estimates
 
 
-def _read_trial(planned: PlannedTrial, history: History, prices: PriceList) -> Trial:
+def _read_trials(planned: Sequence[PlannedTrial], history: History, prices: PriceList) -> list[Trial]:
+    tasks = {task.name: task for task in history.registration.experiment.tasks}
+    return [_read_trial(trial, tasks[trial.task], history, prices) for trial in planned]
+
+
+def _read_trial(planned: PlannedTrial, task: Task, history: History, prices: PriceList) -> Trial:
     attempt = history.graded_attempt(planned.id)
     outcome = attempt.outcome if attempt else None
     phases = outcome.phases if outcome else ()
@@ -99,7 +122,28 @@ def _read_trial(planned: PlannedTrial, history: History, prices: PriceList) -> T
         passed=dict(outcome.grade.layers) if outcome and outcome.grade else {},
         flags=outcome.flags if outcome else (),
         judged=_read_judged_scores(attempt, planned.task, history.registration) if attempt else None,
+        checks=tuple(_read_checks(task, outcome.grade)) if outcome and outcome.grade else (),
     )
+
+
+def _read_checks(task: Task, grade: Grade) -> Iterator[TrialCheck]:
+    """Yield each check that a grade has an outcome for. Their quotes are in files, which only a result reads."""
+    for check in task.checks:
+        if outcome := grade.checks.get(check.name):
+            reason = choose_deciding_reason(check, outcome).text if outcome.reasons else ""
+            yield TrialCheck(name=check.name, passed=outcome.passed, reason=reason)
+
+
+def _read_check_quotes(history: History, attempt: Attempt, task: Task) -> dict[str, tuple[str, ...]]:
+    """Return the quotes that show each check's outcome, less those whose file is withheld, changed or malformed."""
+    quotes = {}
+    for file, is_judges in ((CHECK_QUOTES_FILE, False), (JUDGE_QUOTES_FILE, True)):
+        names = [check.name for check in task.checks if (check.kind == "judge") == is_judges]
+        if names and (data := history.read_evidence(attempt, file)):
+            with suppress(ValidationError):
+                found = _QUOTES_BY_CHECK.validate_json(data)
+                quotes |= {name: found[name] for name in names if name in found}
+    return quotes
 
 
 def _read_judged_scores(attempt: Attempt, task: str, registration: Registration) -> Judged | None:
@@ -137,8 +181,10 @@ def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
     attempts = {trial.id: attempt for trial in graded if (attempt := history.graded_attempt(trial.id))}
     outcomes = {trial: attempt.outcome for trial, attempt in attempts.items() if attempt.outcome}
     runs = [line.entry for line in history.events if isinstance(line.entry, RunEntry)]
+    tasks = {task.name: task for task in history.registration.experiment.tasks}
     return RunFacts(
         outcomes=outcomes,
+        check_quotes={t.id: _read_check_quotes(history, attempts[t.id], tasks[t.task]) for t in graded if t.checks},
         faults={t.id: [fault.kind for fault in _list_faults(history.counted_attempts(t.id))] for t in trials},
         seat_settings=_read_seat_settings(history, attempts),
         served_models=_read_served_models(history.registration.experiment, graded, outcomes),

@@ -1,7 +1,8 @@
 """Puts estimates and margins into words, and writes what a result shows and does not show."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding, Result, Rule, Scale
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE
@@ -45,6 +46,17 @@ def format_effect_size(value: float, scale: Scale) -> str:
 def format_margin(margin: float, scale: Scale) -> str:
     """Format a margin as an effect of that size, in the metric's own units."""
     return format_effect_size(margin * (scale.range[1] - scale.range[0]) if scale.range else 1 + margin, scale)
+
+
+def format_share_range(interval: tuple[float, float]) -> str:
+    """Format the interval of a share as "10% to 45%", rounded outwards so that it never looks narrower than it is."""
+    low, high = (round(100 * end, 6) for end in interval)
+    return f"{math.floor(low)}% to {math.ceil(high)}%"
+
+
+def label_score(metric: str, model_judged: Sequence[str]) -> str:
+    """Return a metric's name for display, marked if a model judged it, or some of the checks that count in it."""
+    return f"{metric} (model-judged)" if metric in model_judged else label_metric(metric)
 
 
 def describe_scope(result: Result) -> str:
@@ -107,7 +119,8 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
     arm, control, metric = comparison.arm, comparison.control, comparison.metric
     scale, where = result.decision.scales[metric], describe_scope(result)
     (low, high), no_effect = comparison.interval, float(scale.range is None)
-    what = f"typical {metric}" if scale.range is None else f"mean {label_metric(metric)}"
+    label = label_score(metric, result.model_judged)
+    what = f"typical {metric}" if scale.range is None else f"mean {label}"
     if low > no_effect or high < no_effect:
         nearest, farthest = (low, high) if low > no_effect else (high, low)
         direction = "higher" if low > no_effect else "lower"
@@ -125,7 +138,7 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
         yield f"It rules out that {arm}'s {what} is {' or '.join(ruled_out)} than {control}'s {where}."
     else:
         yield (
-            f"A difference of any size in {label_metric(metric)} between {arm} and {control} remains possible: "
+            f"A difference of any size in {label} between {arm} and {control} remains possible: "
             "there are too few trials or tasks."
         )
 
@@ -133,10 +146,11 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
 def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
     for metric, status in comparison.guards.items():
         loss = format_margin(result.decision.guards[metric], result.decision.scales[metric])
+        label = label_score(metric, result.model_judged)
         if status == "held":
-            yield f"{comparison.arm} loses less than {loss} on {label_metric(metric)}."
+            yield f"{comparison.arm} loses less than {loss} on {label}."
         elif status == "broken":
-            yield f"{comparison.arm} is worse on {label_metric(metric)}, which was guarded."
+            yield f"{comparison.arm} is worse on {label}, which was guarded."
 
 
 def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:

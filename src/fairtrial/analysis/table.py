@@ -13,7 +13,7 @@ from fairtrial.analysis.result import Amendment, Finding, Rule, SeatAudit, Spend
 from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import is_built_in
-from fairtrial.model.experiment import Seat
+from fairtrial.model.experiment import Seat, Task
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
@@ -34,6 +34,8 @@ class RunFacts:
     """What happened while the trials ran, apart from their scores. No verdict depends on it."""
 
     outcomes: dict[str, TrialOutcome] = field(default_factory=dict)  # of each graded trial, by its ID
+    # Graded trial -> check -> the quotes that show its outcome. None are there if an export withholds them.
+    check_quotes: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
     faults: dict[str, list[FaultKind]] = field(default_factory=dict)  # of each trial's counted attempts
     # Graded trial -> the seats as registered when it ran. Empty unless an amendment could have changed an alias.
     seat_settings: dict[str, dict[str, Seat]] = field(default_factory=dict)
@@ -90,6 +92,11 @@ class Table:
     def tasks(self) -> list[str]:
         """The names of the tasks, sorted."""
         return sorted({trial.task for trial in self.trials})
+
+    @cached_property
+    def registered_tasks(self) -> dict[str, Task]:
+        """Each task as it was registered, by name. Imported results have none."""
+        return {task.name: task for task in self.registration.experiment.tasks} if self.registration else {}
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Trial]]:

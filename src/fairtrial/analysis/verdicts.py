@@ -39,6 +39,13 @@ def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Tab
     return replace(table, trials=tuple(trials))
 
 
+def select_trials_at_last_look(table: Table, comparison: Comparison) -> list[Trial]:
+    """Return the graded trials of both arms on which a verdict rests or, while there is none, all so far."""
+    size = float("inf") if comparison.verdict == "incomplete" else comparison.looks[-1].size
+    trials = table.comparison_trials(comparison.arm)
+    return [trial for trial in trials if trial.status == "graded" and table.smallest_look_size(trial) <= size]
+
+
 def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum]:
     """Return the control's and the arm's values of a metric, task by task, for a look of this size.
 
