@@ -1,7 +1,7 @@
 """Arranges a result's checks for every form of the report: a row for each, in order of what matters, with examples."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,15 +9,18 @@ from fairtrial.analysis.result import CheckResult, Result, Trial, TrialCheck
 from fairtrial.core.text import format_count, join_names
 from fairtrial.report import wording
 
-LEADING_ROWS = 10  # how many checks are shown before the rest are folded or left out
+_LEADING_ROWS, _MAX_UNFOLDED_ROWS = 10, 15
 _MEANINGS = {
-    "hurts": "means that it passed less often than in the control",
-    "helps": "means that it passed more often than in the control",
-    "ignored": "means that it mostly failed throughout",
-    "followed-anyway": "means that it mostly passed, in the control too",
-    "unclear": "means that these trials cannot tell",
+    "hurts": "It passed less often than in the control, by more than chance explains.",
+    "helps": "It passed more often than in the control, by more than chance explains.",
+    "ignored": "It mostly failed throughout.",
+    "unclear": "These trials cannot tell. The more checks there are, the more trials each needs.",
+    "followed-anyway": "It mostly passed, in the control too.",
+    "model-judged": "A model decided it, and can be wrong.",
+    "in no score": "Some arm lacks the skill or the server to pass it, so it is not compared.",
 }
 _READING_ORDER = ("hurts", "helps", "ignored", "unclear", "followed-anyway")
+_MAX_TASKS_NAMED = 8
 
 
 class CheckedTrial(NamedTuple):
@@ -44,7 +47,7 @@ class CheckRow:
     @property
     def labels(self) -> list[str]:
         """What a reader must know of the check: that it is model-judged, or in no score."""
-        return ["model-judged"] * self.check.model_judged + ["in no score"] * (not self.check.scored)
+        return list_labels(model_judged=self.check.model_judged, scored=self.check.scored)
 
     @property
     def description(self) -> str:
@@ -60,20 +63,24 @@ class CheckRow:
         return [first[arm, passed] for arm in self.counts for passed in (False, True) if (arm, passed) in first]
 
     def choose_main_example(self) -> CheckedTrial | None:
-        """Return the example that best shows the reading: a pass where the arm gains, and otherwise a fail."""
+        """Return the example that best shows the reading: the arm's pass if it gains, and otherwise its fail."""
         gains = _compute_gain(self.check) > 0
-        examples = [each for each in self.choose_examples() if each.check.passed == gains or _compute_gain(self.check)]
-        return min(examples, key=lambda e: (e.check.passed != gains, e.trial.arm != self.check.arm), default=None)
+        own = (each for each in self.choose_examples() if each.trial.arm == self.check.arm)
+        return next((each for each in own if each.check.passed == gains), None)
 
-    def describe_failing_tasks(self) -> Iterator[str]:
-        """Yield a sentence for each arm on where it failed a check that several tasks share."""
-        if len(self.check.tasks) < 2:
-            return
-        ran = Counter((trial.arm, trial.task) for trial, _ in self.outcomes)
-        failed = Counter((trial.arm, trial.task) for trial, check in self.outcomes if not check.passed)
-        for arm in self.counts:
-            if tasks := [f"{key[1]} ({n} of {ran[key]})" for key, n in failed.most_common() if key[0] == arm]:
-                yield f"Fails{f' of {arm}' if len(self.counts) > 1 else ''}: {join_names(tasks, 8)}."
+    def describe_failing_tasks(self, arm: str) -> str:
+        """Return a sentence on where an arm failed a check that several tasks share, or nothing if it never did."""
+        own = [(trial.task, check.passed) for trial, check in self.outcomes if trial.arm == arm]
+        ran, failed = Counter(task for task, _ in own), Counter(task for task, passed in own if not passed)
+        if len(self.check.tasks) < 2 or not failed:
+            return ""
+        tasks = [f"{task} ({fails} of {ran[task]})" for task, fails in failed.most_common()]
+        return f"{wording.name_arm(arm)} failed it on {join_names(tasks, _MAX_TASKS_NAMED)}."
+
+
+def list_labels(*, model_judged: bool, scored: bool) -> list[str]:
+    """Return those of the labels "model-judged" and "in no score" that a check has."""
+    return [label for label, applies in (("model-judged", model_judged), ("in no score", not scored)) if applies]
 
 
 def list_check_rows(result: Result) -> list[CheckRow]:
@@ -94,6 +101,11 @@ def list_check_rows(result: Result) -> list[CheckRow]:
         counts |= {arm: check.passed for arm, check in by_arm.items()}
         rows.append(CheckRow(foremost, by_arm, counts, outcomes[name]))
     return sorted(rows, key=lambda row: _rank(row.check))
+
+
+def count_leading_rows(rows: Sequence[CheckRow]) -> int:
+    """Return how many checks are shown before the rest are folded or left out."""
+    return len(rows) if len(rows) <= _MAX_UNFOLDED_ROWS else _LEADING_ROWS
 
 
 def _rank(check: CheckResult) -> tuple[bool, int, float, float, str]:
@@ -118,14 +130,32 @@ def list_arm_names(result: Result) -> list[str]:
     return sorted((arm.name for arm in result.arms), key=lambda name: name != result.decision.control)
 
 
-def summarise_checks(rows: Sequence[CheckRow]) -> str:
+def summarise_checks(result: Result, rows: Sequence[CheckRow]) -> str:
     """Return the sentences that introduce the table of checks."""
-    if len(rows) == 1:
-        return "The trials that passed the check."
-    text = f"The trials that passed each of {len(rows):,} checks, with those that matter most first."
-    readings = Counter(show_reading(check) for row in rows for check in row.by_arm.values())
-    tally = ", ".join(f"{reading} {readings[reading]:,}" for reading in _READING_ORDER if readings[reading])
-    return f"{text} Readings: {tally}." if tally else text
+    which = "the check" if len(rows) == 1 else f"each of {len(rows):,} checks, with those that matter most first"
+    parts = [f"The trials that passed {which}."]
+    if not result.complete:
+        parts.append("The run is unfinished, so these are only the counts so far.")
+    elif len(rows) > 1:
+        readings = Counter(show_reading(check) for row in rows for check in row.by_arm.values())
+        if tally := [f"{readings[reading]:,} {reading}" for reading in _READING_ORDER if readings[reading]]:
+            parts.append(f"Readings: {', '.join(tally)}.")
+    if count_leading_rows(rows) < len(rows):
+        parts.append(_tally_bare_counts(result, [row for row in rows if row.check.scored]))
+    return " ".join(filter(None, parts))
+
+
+def _tally_bare_counts(result: Result, rows: Sequence[CheckRow]) -> str:
+    """Return a sentence that sums up a list too long to read, in which every reading may well be unclear."""
+    counts = {}
+    if len(result.arms) == 2:
+        gains = [_compute_gain(row.check) for row in rows]
+        counts["passed more often than in the control"] = sum(gain > 0 for gain in gains)
+        counts["passed less often than in the control"] = sum(gain < 0 for gain in gains)
+    counts["always passed"] = sum(all(passes == trials for passes, trials in row.counts.values()) for row in rows)
+    counts["never passed"] = sum(not any(passes for passes, _ in row.counts.values()) for row in rows)
+    parts = [f"{number:,} {what}" for what, number in counts.items() if number]
+    return f"By the bare counts, which may be chance, {join_names(parts)}." if parts else ""
 
 
 def show_reading(check: CheckResult) -> str:
@@ -133,17 +163,17 @@ def show_reading(check: CheckResult) -> str:
     return "" if check.reading == "unclear" and check.p_adjusted is None else check.reading
 
 
-def explain_readings(rows: Sequence[CheckRow]) -> Iterator[str]:
-    """Yield a sentence or two on what the readings and labels in these rows mean."""
+def explain_readings(rows: Sequence[CheckRow]) -> list[tuple[str, str]]:
+    """Return each reading and label that these rows have, with its meaning."""
     used = {show_reading(check) for row in rows for check in row.by_arm.values()}
-    if meanings := [f"“{reading}” {meaning}" for reading, meaning in _MEANINGS.items() if reading in used]:
-        yield f"A reading is secondary, and is no verdict: {'; '.join(meanings)}."
-    if "unclear" in used and len(rows) > 1:
-        yield "Readings allow for the number of checks, so even a wide gap is unclear on few trials."
-    if any(row.check.model_judged for row in rows):
-        yield "A model-judged check is a model's opinion of the work, and can be wrong."
-    if not all(row.check.scored for row in rows):
-        yield "A check is in no score, and is not compared, when some arm lacks the skill or the server to pass it."
+    used.update(label for row in rows for label in row.labels)
+    return [(term, meaning) for term, meaning in _MEANINGS.items() if term in used]
+
+
+def describe_readings_status(rows: Sequence[CheckRow]) -> str:
+    """Return the sentence that says that readings decide nothing, or nothing if these rows have none."""
+    has_readings = any(show_reading(check) for row in rows for check in row.by_arm.values())
+    return "A reading is secondary, and is no verdict." if has_readings else ""
 
 
 def format_passes(counts: tuple[int, int] | None) -> str:
@@ -159,11 +189,11 @@ def describe_check_figures(result: Result, row: CheckRow) -> str:
         if check.p_adjusted is not None:
             p = wording.format_p_value(check.p_adjusted)
             rate += f", against the control's {format_passes(check.control_passed)} (adjusted {p})"
-        parts.append(f"Pass rate{f' of {arm}' if len(result.arms) > 1 else ''}: {rate}.")
+        parts.append(f"Pass rate{f' of {wording.name_arm(arm)}' if len(result.arms) > 1 else ''}: {rate}.")
     if tasks := row.check.tasks:
         parts.append(f"Its task is {tasks[0]}." if len(tasks) == 1 else f"It is pooled over {len(tasks):,} tasks.")
     if (late := len(row.outcomes) - sum(trials for _, trials in row.counts.values())) > 0:
-        parts.append(f"The rates leave out {format_count(late, 'trial')} that went beyond the last look.")
+        parts.append(f"The rates leave out {format_count(late, 'trial')} with no pair, or beyond the last look.")
     return " ".join(parts)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.analysis.result import Result
 from fairtrial.core.text import format_count, shorten_to_line
 from fairtrial.report import check_rows, rates, wording
-from fairtrial.report.check_rows import LEADING_ROWS, CheckedTrial, CheckRow, format_passes, show_reading
+from fairtrial.report.check_rows import CheckedTrial, CheckRow, format_passes, show_reading
 from fairtrial.report.citations import split_quote
 from fairtrial.report.document import Bullets, Details, Element, Heading, Paragraph, Quote, TextOnly, TextTable
 
@@ -15,12 +15,12 @@ _MAX_MARKDOWN_EVIDENCE = 150_000  # characters. GitHub refuses a job summary of 
 
 
 def build_triggers_section(result: Result) -> Iterator[Element]:
-    """Yield each arm's miss rate and false-trigger rate. With one arm, they are in the headline instead."""
-    if len(result.arms) == 1 or not (found := rates.list_trigger_rates(result)):
+    """Yield each arm's miss rate and false-trigger rate, unless the headline has them."""
+    if not (found := rates.list_rates_below_headline(result)):
         return
     yield Heading("Triggering")
     rows = [(rate.title, rate.arm, rate.counts, wording.format_share(rate.value), rate.span) for rate in found]
-    yield TextTable(("rate", "arm", "trials", "share", wording.name_interval(result)), rows)
+    yield TextTable(("rate", "arm", "count", "share", wording.name_interval(result)), rows)
     yield Paragraph(rates.TRIGGER_NOTE)
 
 
@@ -28,21 +28,22 @@ def build_checks_section(result: Result) -> Iterator[Element]:
     """Yield the checks that matter most, with examples. Markdown folds the rest, and text points to them."""
     if not (rows := check_rows.list_check_rows(result)):
         return
-    leading, rest = rows[:LEADING_ROWS], rows[LEADING_ROWS:_MAX_MARKDOWN_ROWS]
+    shown = check_rows.count_leading_rows(rows)
+    leading, rest = rows[:shown], rows[shown:_MAX_MARKDOWN_ROWS]
     with_evidence = rows[: min(check_rows.count_rows_within(rows, _MAX_MARKDOWN_EVIDENCE), _MAX_MARKDOWN_ROWS)]
     yield Heading("Check by check")
-    yield Paragraph(check_rows.summarise_checks(rows))
+    yield Paragraph(f"{check_rows.summarise_checks(result, rows)} {check_rows.describe_readings_status(rows)}")
     yield _build_table(result, leading)
-    if explanation := " ".join(check_rows.explain_readings(rows)):
-        yield Paragraph(explanation)
-    yield TextOnly(list(_describe_examples_briefly(rows)))
-    yield from (_build_details(result, row) for row in with_evidence[:LEADING_ROWS])
+    if meanings := check_rows.explain_readings(rows):
+        yield Bullets([f"{term}: {meaning}" for term, meaning in meanings])
+    yield TextOnly(list(_describe_examples_briefly(leading, len(rows) - shown)))
+    yield from (_build_details(result, row) for row in with_evidence[:shown])
     if rest:
-        details = (_build_details(result, row) for row in with_evidence[LEADING_ROWS:])
+        details = (_build_details(result, row) for row in with_evidence[shown:])
         content: list[Element] = [_build_table(result, rest), *details]
         if left := len(rows) - len(with_evidence):
             content.append(Paragraph(f"The details of {format_count(left, 'check')} are left to the JSON report."))
-        yield Details(format_count(len(rows) - len(leading), "more check"), content)
+        yield Details(format_count(len(rows) - shown, "more check"), content)
 
 
 def _build_table(result: Result, rows: Sequence[CheckRow]) -> TextTable:
@@ -64,23 +65,20 @@ def _build_table(result: Result, rows: Sequence[CheckRow]) -> TextTable:
     return TextTable(header, list(zip(*by_column, strict=True)), ends_in_prose=True)
 
 
-def _describe_examples_briefly(rows: Sequence[CheckRow]) -> Iterator[Element]:
-    items = []
-    for row in rows[:LEADING_ROWS]:
-        example = row.choose_main_example()
-        where = [text for text in row.describe_failing_tasks() if row.check.passed[0] < row.check.passed[1]]
-        parts = [*where[-1:]] if len(row.counts) <= 2 else []
-        if example:
-            check = example.check
-            reason = f" The judge: {shorten_to_line(check.reason, _TEXT_QUOTE_LENGTH)}" if check.reason else ""
-            quotes = [split_quote(quote, row.check.model_judged)[1] for quote in check.evidence[:1]]
-            quoted = "".join(f" “{shorten_to_line(quote, _TEXT_QUOTE_LENGTH)}”" for quote in quotes)
-            parts.append(f"{_describe_outcome(example)}.{reason}{' Evidence:' * bool(quoted)}{quoted}")
-        if parts and row.check.scored:
-            items.append(f"{row.check.name}: {' '.join(parts)}")
-    if items:
-        yield Bullets(items[:_TEXT_EXAMPLES])
-    more = f"the other {format_count(len(rows) - LEADING_ROWS, 'check')} and " if len(rows) > LEADING_ROWS else ""
+def _describe_examples_briefly(rows: Sequence[CheckRow], left_out: int) -> Iterator[Element]:
+    """Yield the first few checks' main examples, and where the rest are."""
+    examples = [(row, each) for row in rows if row.check.scored and (each := row.choose_main_example())]
+    for row, example in examples[:_TEXT_EXAMPLES]:
+        check, parts = example.check, [f"{row.check.name}: {_describe_outcome(example)}."]
+        if not check.passed:
+            parts.append(row.describe_failing_tasks(example.trial.arm))
+        if check.reason:
+            parts.append(f"The judge: {shorten_to_line(check.reason, _TEXT_QUOTE_LENGTH)}")
+        if check.evidence:
+            _, quote = split_quote(check.evidence[0], row.check.model_judged)
+            parts.append(f"Evidence: “{shorten_to_line(quote, _TEXT_QUOTE_LENGTH)}”")
+        yield Paragraph(" ".join(parts))
+    more = f"the other {format_count(left_out, 'check')} and " if left_out else ""
     yield Paragraph(f"For {more}each trial's evidence: fairtrial report --out report.html")
 
 
@@ -90,7 +88,8 @@ def _describe_outcome(example: CheckedTrial) -> str:
 
 def _build_details(result: Result, row: CheckRow) -> Details:
     content: list[Element] = [Paragraph(f"Passes when: {row.check.statement}")]
-    content.append(Paragraph(" ".join([check_rows.describe_check_figures(result, row), *row.describe_failing_tasks()])))
+    figures = [check_rows.describe_check_figures(result, row), *map(row.describe_failing_tasks, row.counts)]
+    content.append(Paragraph(" ".join(figures)))
     for example in row.choose_examples():
         content.append(Paragraph(_describe_outcome(example), strong=True))
         if example.check.reason:

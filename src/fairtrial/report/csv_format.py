@@ -6,6 +6,7 @@ import io
 from fairtrial.analysis.result import Result
 from fairtrial.core.text import shorten_to_line
 from fairtrial.model.experiment import CHECK_ID_PREFIX
+from fairtrial.report.check_rows import list_labels
 
 _FIXED_COLUMNS = ("id", "arm", "task", "repeat", "status", "attempts", "simulated", "flags", "seats")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -28,8 +29,7 @@ def render_csv(result: Result) -> str:
             header.append(f"{kind}.{name}" if is_taken else name)
     if result.model_judged:
         header.append("model_judged")
-    judged = {check.name for trial in result.trials for check in trial.checks if check.reason}
-    header += [CHECK_ID_PREFIX + name + (" (model-judged)" if name in judged else "") for name in checks]
+    header += _name_check_columns(result, checks)
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_escape_formula, header))
@@ -44,6 +44,12 @@ def render_csv(result: Result) -> str:
         row += map(passed.get, checks)
         writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
     return out.getvalue()
+
+
+def _name_check_columns(result: Result, names: list[str]) -> list[str]:
+    """Return each check's ID with its labels, as in "check::warns (model-judged)"."""
+    labels = {c.name: ", ".join(list_labels(model_judged=c.model_judged, scored=c.scored)) for c in result.checks}
+    return [CHECK_ID_PREFIX + name + (f" ({labels[name]})" if labels.get(name) else "") for name in names]
 
 
 def _escape_formula(text: str) -> str:

@@ -5,13 +5,15 @@ Elements hold text and never markup, so that nothing in them can inject any.
 
 import html
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fairtrial.core.text import shorten_to_line
 
 _MAX_TEXT_LENGTH = 4000
-_MAX_CELL_LENGTH, _MAX_PROSE_CELL_LENGTH = 70, 160
+_MAX_CELL_LENGTH, _MAX_PROSE_CELL_LENGTH = 70, 280
+_PROSE_TABLE_WIDTH = 100
 # An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
@@ -46,7 +48,7 @@ class TextTable:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    ends_in_prose: bool = False  # plain text then allows the last column more room
+    ends_in_prose: bool = False  # if that last column does not fit, plain text puts it under its row
 
 
 @dataclass(frozen=True)
@@ -114,16 +116,30 @@ def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable |
         case Bullets():
             return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
         case TextTable():
-            limits = [_MAX_CELL_LENGTH] * len(element.header)
-            if element.ends_in_prose:
-                limits[-1] = _MAX_PROSE_CELL_LENGTH
-            rows = [list(map(shorten_to_line, row, limits)) for row in (element.header, *element.rows)]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+            return _render_table_as_text(element)
         case Quote():
             return f"  > {shorten_to_line(element.text, _MAX_TEXT_LENGTH)}\n"
         case TextOnly():
             return render_text(element.content)
+
+
+def _render_table_as_text(table: TextTable) -> str:
+    limits = [_MAX_CELL_LENGTH] * len(table.header)
+    if table.ends_in_prose:
+        limits[-1] = _MAX_PROSE_CELL_LENGTH
+    rows = [list(map(shorten_to_line, row, limits)) for row in (table.header, *table.rows)]
+    lines = _align_columns(rows)
+    if table.ends_in_prose and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
+        header, *starts = _align_columns([row[:-1] for row in rows])
+        lines = [header]
+        for start, row in zip(starts, rows[1:], strict=True):
+            lines += [start, *(f"    {line}" for line in textwrap.wrap(row[-1], _PROSE_TABLE_WIDTH - 4))]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _render_element_as_markdown(element: Heading | Paragraph | Bullets | TextTable | Quote | Details) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fairtrial.analysis.from_record import build_rule
-from fairtrial.analysis.phrases import format_margin
+from fairtrial.analysis.phrases import format_margin, label_score
 from fairtrial.analysis.statements import describe_check
 from fairtrial.config.differences import compare_arm_settings
-from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.model.experiment import Experiment, Judge
 from fairtrial.model.registration import Registration
@@ -20,6 +19,7 @@ from fairtrial.report.document import Bullets, Element, Heading, Paragraph, Text
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_BLOCKS_SHOWN = 200
+_MAX_PLUGIN_PARTS_NAMED = 50
 _FAILED_TRIAL_RULE = (
     "A trial that times out or fails is graded as it stands. Only an infrastructure fault earns another attempt."
 )
@@ -35,6 +35,7 @@ def build_preregistration_document(
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield from build_section("Question", Paragraph(experiment.question))
     yield from build_section("Arms" if len(experiment.arms) > 1 else "The arm", *describe_arms(experiment, blobs))
+    yield from build_section("Plugins", Bullets(list(_describe_plugins(experiment))))
     openings = {task.name: blobs.read(task.instruction)[:1000].decode(errors="ignore") for task in experiment.tasks}
     tasks = [(name, shorten_to_line(text, 160)) for name, text in openings.items()]
     yield from build_section("Tasks", TextTable(("task", "the instruction begins"), tasks))
@@ -76,6 +77,16 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
     yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
 
 
+def _describe_plugins(experiment: Experiment) -> Iterator[str]:
+    for arm in experiment.arms:
+        for plugin in arm.plugins:
+            text = f"The arm {arm.name} loads the whole of {plugin.name}, with any commands, agents and hooks."
+            for kind, names in (("Skills", plugin.skills), ("MCP servers", plugin.servers)):
+                if names:
+                    text += f" {kind}: {join_names(names, _MAX_PLUGIN_PARTS_NAMED)}."
+            yield text
+
+
 def _build_checks_section(experiment: Experiment) -> list[Element]:
     """Return a table of every task's checks, in which tasks that have the very same check share a row."""
     tasks = defaultdict(list)
@@ -100,34 +111,38 @@ def _describe_calibration(experiment: Experiment) -> str:
     tests = "Tests passed, the same in each of three runs. Scores count against the test IDs frozen here."
     if not any(task.checks for task in experiment.tasks):
         return tests
-    checks = "passed, of those that could be tried on each solution. The untouched tree is no reply and no change."
-    return (
-        f"{tests} Counted with them are the checks {checks}"
-        if any(t.suite for t in experiment.tasks)
-        else f"Checks {checks}"
-    )
+    checks = "Checks passed, of those that could be tried on each solution. The untouched tree has no reply."
+    return f"{tests} {checks} The two are added up." if any(task.suite for task in experiment.tasks) else checks
+
+
+def _label_metric(experiment: Experiment, metric: str) -> str:
+    """Return a metric's name, marked if it is the judge's score or a layer with a model-judged check."""
+    checks = (check for task in experiment.tasks for check in task.checks_of_kind("judge"))
+    return label_score(metric, [layer for check in checks for layer in check.layers])
 
 
 def _describe_single_arm_rule(registration: Registration) -> Iterator[str]:
     rule = build_rule(registration)
-    yield f"Metric: {label_metric(rule.metric)}. A trial gives one value, and tasks weigh equally."
+    metric = _label_metric(registration.experiment, rule.metric)
+    yield f"Metric: {metric}. A trial gives one value, and tasks weigh equally."
     yield f"Scope: {rule.scope}. Every planned trial is run."
     yield f"The result gives rates with {wording.format_percent(1 - rule.alpha)} intervals, and no verdict."
     yield _FAILED_TRIAL_RULE
 
 
 def _describe_decision_rule(registration: Registration) -> Iterator[str]:
-    rule, family = build_rule(registration), registration.experiment.contrast_count
+    experiment = registration.experiment
+    rule, family = build_rule(registration), experiment.contrast_count
     scale = rule.scales[rule.metric]
     how = f"from {scale.range[0]:g} to {scale.range[1]:g}" if scale.range else "compared as a ratio of geometric means"
     floor = f" A value under {scale.floor:g} counts as that." if scale.floor else ""
     yield (
-        f"Metric: {label_metric(rule.metric)}, {how}, {scale.better} being better. A trial gives one value, and tasks "
-        f"weigh equally.{floor}"
+        f"Metric: {_label_metric(experiment, rule.metric)}, {how}, {scale.better} being better. "
+        f"A trial gives one value, and tasks weigh equally.{floor}"
     )
     for metric, loss in rule.guards.items():
         most = format_margin(loss, rule.scales[metric])
-        yield f"Guard: better and equivalent need a loss on {label_metric(metric)} of less than {most}."
+        yield f"Guard: better and equivalent need a loss on {_label_metric(experiment, metric)} of less than {most}."
     yield f"Scope: {rule.scope}. Stopping: {rule.stopping}" + (", and also for futility." if rule.futility else ".")
     if rule.stopping == "sequential":
         looks = ", ".join(f"{size} (z = {boundary:.3f})" for size, boundary, _ in rule.looks)
@@ -162,7 +177,8 @@ def _build_judge_section(experiment: Experiment, judge: Judge) -> Iterator[Eleme
     who = (phase.agent or f"the command {command}") + (f" with {phase.model}" if phase.model else "")
     rows = [(name, "{} to {}".format(*d.scale), d.description, "") for name, d in rubric.dimensions.items()]
     rows += [(n, "pass, partial or fail", r.description, ", ".join(r.tests)) for n, r in rubric.requirements.items()]
-    how = f"by {who}, {format_count(judge.repeats, 'time')} for each trial, without the arms' names or their own files."
+    times = "once" if judge.repeats == 1 else f"{judge.repeats} times"
+    how = f"by {who}, {times} for each trial, without the arms' names or their own files."
     yield Heading("Judge")
     if judge.has_rubric:
         sees = " It also sees the reply and the commit messages." if judge.sees_reply else ""

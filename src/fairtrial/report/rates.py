@@ -8,8 +8,8 @@ from fairtrial.core.text import format_count
 from fairtrial.report import wording
 
 TRIGGER_NOTE = (
-    "A miss is a prompt that should have loaded the skill and did not. "
-    "A false trigger is one that loaded it and should not have. Lower is better for both."
+    "A miss is a trial that should have loaded the skill and did not. A false trigger is one that loaded it and "
+    "should not have. An interval counts each prompt once, so more prompts narrow it and more repeats do not."
 )
 
 
@@ -21,7 +21,7 @@ class Rate:
     arm: str
     value: float
     interval: tuple[float, float] | None
-    counts: str = ""  # such as "3 of 20"
+    counts: str = ""  # such as "3 of 20 trials"
     meaning: str = ""  # a sentence on what was counted
 
     @property
@@ -38,17 +38,20 @@ def list_trigger_rates(result: Result) -> list[Rate]:
         arms = sorted((t for t in result.triggers if t.skill == skill), key=lambda t: t.arm != result.decision.control)
         misses = [(t.arm, t.miss_rate, t.miss_interval, t.missed) for t in arms]
         false = [(t.arm, t.false_trigger_rate, t.false_trigger_interval, t.false_triggers) for t in arms]
-        for title, did, should, rows in (
-            ("Miss rate", "did not load", "should", misses),
-            ("False-trigger rate", "loaded", "should not", false),
+        for title, meaning, rows in (
+            ("Miss rate", "It was missed in {} that should load it.", misses),
+            ("False-trigger rate", "It was loaded in {} that should not load it.", false),
         ):
             for arm, value, interval, (count, trials) in rows:
                 if value is not None:
-                    meaning = (
-                        f"{skill} {did} in {count:,} of the {format_count(trials, 'trial')} where it {should} have."
-                    )
-                    found.append(Rate(f"{title} of {skill}", arm, value, interval, f"{count:,} of {trials:,}", meaning))
+                    counts = f"{count:,} of {format_count(trials, 'trial')}"
+                    found.append(Rate(f"{title} of {skill}", arm, value, interval, counts, meaning.format(counts)))
     return found
+
+
+def list_rates_below_headline(result: Result) -> list[Rate]:
+    """Return the trigger rates that need a section of their own. Those of a finished single arm lead its report."""
+    return [] if len(result.arms) == 1 and result.complete else list_trigger_rates(result)
 
 
 def list_headline_rates(result: Result) -> list[Rate]:
@@ -68,7 +71,7 @@ def list_headline_rates(result: Result) -> list[Rate]:
 def describe_single_arm(result: Result) -> str:
     """Return the sentences that say what a single arm's rates are of, and that they are no verdict."""
     (arm,), rule = result.arms, result.decision
-    text = f"{arm.name} is the only arm, so nothing is compared and there is no verdict."
+    text = f"There is one arm, {wording.name_arm(arm.name)}, so nothing is compared and there is no verdict."
     if not result.complete:
         return f"Incomplete: {arm.trials:,} of {format_count(len(result.trials), 'trial')} graded so far. {text}"
     text = f"{text} The rates are from {format_count(arm.trials, 'trial')} {describe_scope(result)}."

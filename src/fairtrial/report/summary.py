@@ -86,7 +86,8 @@ def _build_arms_table(result: Result) -> TextTable:
     others = [name for name in names if name not in layers and any(a.means.get(name) is not None for a in result.arms)]
     rows = []
     for arm in result.arms:
-        flags = Counter(flag for trial in result.trials if trial.arm == arm.name for flag in trial.flags)
+        trials = (trial for trial in result.trials if trial.arm == arm.name)
+        flags = Counter(flag for trial in trials for flag in wording.list_shown_flags(result, trial))
         label = f"{arm.name} (control)" if arm.name == result.decision.control and len(result.arms) > 1 else arm.name
         scores = [_format_layer_score(arm, layer) for layer in layers]
         means = [format_number(arm.means.get(name)) for name in others]

@@ -9,13 +9,15 @@ from fairtrial.analysis.phrases import (
     format_unit,
     label_score,
 )
-from fairtrial.analysis.result import Comparison, Result
+from fairtrial.analysis.result import Comparison, Result, Trial
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
 
 SIMULATED_NOTICE = (
     "SIMULATED: the agent is a scripted stand-in, so these simulated figures say nothing about a real agent."
 )
+# Good work that is only a reply has these flags too. Each is given with the finding that says when it did matter.
+_FINDING_BY_REPLY_FLAG = {"no-change": "no-change", "question": "questions"}
 
 
 def format_percent(share: float) -> str:
@@ -44,6 +46,20 @@ def name_interval(result: Result) -> str:
 def format_rate(result: Result, share: float, interval: tuple[float, float] | None) -> str:
     """Format a share with any interval, as in "25% (95% interval 10% to 45%)"."""
     return format_share(share) + (f" ({name_interval(result)} {format_span(interval)})" if interval else "")
+
+
+def name_arm(arm: str) -> str:
+    """Return an arm's name for use in a sentence, in quotes if it would read as part of that sentence."""
+    return f"“{arm}”" if arm.lower() in ("with", "without") else arm
+
+
+def list_shown_flags(result: Result, trial: Trial) -> list[str]:
+    """Return a trial's flags, less those that only say that its work was a reply."""
+    if not trial.checks:
+        return list(trial.flags)
+    found = {finding.code for finding in result.findings}
+    harmless = [flag for flag, code in _FINDING_BY_REPLY_FLAG.items() if code not in found]
+    return [flag for flag in trial.flags if flag not in harmless]
 
 
 def format_number(value: float | None) -> str:
@@ -92,7 +108,8 @@ def describe_verdict(result: Result, comparison: Comparison) -> str:
 
 
 def _state_verdict(result: Result, comparison: Comparison) -> str:
-    arm, control, where, rule = comparison.arm, comparison.control, describe_scope(result), result.decision
+    arm, control = name_arm(comparison.arm), name_arm(comparison.control)
+    where, rule = describe_scope(result), result.decision
     scale, graded = rule.scales[rule.metric], sum(trial.status == "graded" for trial in result.trials)
     if scale.range is None:
         on = f" on typical {rule.metric}"

@@ -10,6 +10,7 @@ from fairtrial.analysis.phrases import describe_scope, detect_ceiling_or_floor, 
 from fairtrial.analysis.result import Comparison, LookResult, Result, Scale, Trial
 from fairtrial.core.metrics import COST_METRICS, PRIMARY, is_built_in
 from fairtrial.core.text import format_count, join_names
+from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.report import wording
 from fairtrial.report.html.score_tables import MeanWithCount, average_by_arm
 
@@ -236,7 +237,8 @@ def _build_dot_row(arm: str, trials: list[Trial], metric: str, axis: ChartAxis) 
 
 def build_cost_scatter(result: Result) -> CostScatter | None:
     """Build the plot of score against cost. Return None with one arm, or if either is unknown for an arm."""
-    if len(result.arms) == 1:
+    # What a trial had spent when it was ended is not what its work would have cost.
+    if len(result.arms) == 1 or any(ENDED_EARLY_FLAG in trial.flags for trial in result.trials):
         return None
     rule, arms = result.decision, [arm for arm in result.arms if arm.trials]
     on_cost = rule.metric.rpartition(".")[2] in COST_METRICS
@@ -288,11 +290,13 @@ class CodeMetricsSection:
 
 
 def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
-    """Build a plot of score against each code measure. Return None if no trial's code was measured."""
+    """Build a plot of score against each code measure. Return None if there was no code, or the work was mostly replies."""
     metric = result.decision.metric
     quality = PRIMARY if metric in _CODE_METRIC_TITLES or metric.rpartition(".")[2] in COST_METRICS else metric
     graded = [trial for trial in result.trials if trial.status == "graded"]
-    if not any(trial.metrics.get("code.files") for trial in graded):
+    with_code = sum(bool(trial.metrics.get("code.files")) for trial in graded)
+    only_replied = sum(bool(trial.checks) and trial.metrics.get("code.files") == 0 for trial in graded)
+    if not with_code or (only_replied > with_code and metric not in _CODE_METRIC_TITLES):
         return None
     scored = [(trial, y) for trial in graded[:_MAX_SCATTER_POINTS] if (y := trial.metrics.get(quality)) is not None]
     plots = []

@@ -16,7 +16,7 @@ from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count
-from fairtrial.model.experiment import CHECK_ID_PREFIX, Check
+from fairtrial.model.experiment import CHECK_ID_PREFIX
 from fairtrial.record.contents import (
     CHECK_QUOTES_FILE,
     COMMITS_FILE,
@@ -43,7 +43,7 @@ _TITLES_BY_SUFFIX = {
     "stdout.txt": "Output",
     "stderr.txt": "Error output",
 }
-_SHOWN_ELSEWHERE = (REPLY_FILE, COMMITS_FILE, CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE)
+_SHOWN_ELSEWHERE = (REPLY_FILE, COMMITS_FILE, CHECK_QUOTES_FILE)
 _CHECK_JUDGING_PREFIX = JUDGE_QUOTES_FILE.removesuffix("quotes.json")
 _MAX_TRIALS_LISTED = 6_000
 _MAX_OVERSIZED_BLOCKS = 5
@@ -70,7 +70,6 @@ class TrialCard:
     files: list[EvidenceFile] | None  # None when they are left to the record
     recording: tuple[str, Recording | str] | None = None
     activity: ShownActivity = field(default_factory=ShownActivity)
-    checks: dict[str, Check] = field(default_factory=dict)  # as its task defines them
 
 
 @dataclass(frozen=True)
@@ -135,12 +134,10 @@ def _build_card(trial: Trial, record: Record | None, renderer: CastRenderer) -> 
     check_ids = {CHECK_ID_PREFIX + check.name for check in trial.checks}
     missed = sorted(item for item in grade.missed.items() if item[0] not in check_ids) if grade else []
     files, recording = read_evidence_files(record, trial.id), read_recording(record, trial.id, renderer)
-    last, activity, checks = graded or next(reversed(attempts), None), ShownActivity(), {}
+    last, activity = graded or next(reversed(attempts), None), ShownActivity()
     if last and last.outcome:
         activity = read_activity(record, last.outcome, partial(_read_verified_bytes, record, last))
-    if trial.checks:
-        checks = {check.name: check for check in record.history.registration.experiment.task(trial.task).checks}
-    return TrialCard(trial, faults, missed, files, recording, activity, checks)
+    return TrialCard(trial, faults, missed, files, recording, activity)
 
 
 def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
@@ -163,16 +160,13 @@ def read_evidence_files(record: Record, trial: str) -> list[EvidenceFile]:
     names = [name for name in names if _strip_regrade_prefix(name) not in _SHOWN_ELSEWHERE]
     casts = [name for name in names if name.endswith(".cast")]
     # These hold the reply again for each time that the judge was asked, and its reasons are with the checks.
-    judging = [name for name in names if _strip_regrade_prefix(name).startswith(_CHECK_JUDGING_PREFIX)]
-    only_listed = {*casts, *judging}
-    names = [name for name in names if name not in only_listed]
+    names = [name for name in names if not _strip_regrade_prefix(name).startswith(_CHECK_JUDGING_PREFIX)]
+    names = [name for name in names if not name.endswith(".cast")]
     shown = [_read_evidence_file(record, found[name], name) for name in names[:_MAX_FILES]]
     folder = f"attempt-{last.number}/"
     if casts:
         title = format_count(len(casts), "more recording")
         shown.append(EvidenceFile(title, folder, text="\n".join(casts[:_MAX_FILES])))
-    if judging:
-        shown.append(EvidenceFile("Names of the judge's files", folder, text="\n".join(judging[:_MAX_FILES])))
     if rest := names[_MAX_FILES:]:
         shown.append(EvidenceFile(format_count(len(rest), "more file"), folder, "They are in the record."))
     return shown

@@ -46,6 +46,7 @@ def _render_full_page(result: Result, record: Record | None) -> str:
     shown = evidence.select_blocks(result)
     trials = [trial for block in shown for trial in block]
     others = [arm.name for arm in result.arms if arm.name != rule.control]
+    checked_tasks = check_tables.read_checked_tasks(record)
     context: dict[str, Any] = {
         "result": result,
         "record": record,
@@ -53,7 +54,10 @@ def _render_full_page(result: Result, record: Record | None) -> str:
         "scale": rule.scales[rule.metric],
         "is_alone": not others,
         "checks": check_tables.build_checks_section(result),
-        "triggers": rates.list_trigger_rates(result) if others else [],
+        "checked_tasks": checked_tasks,
+        "lacking_quotes": check_tables.find_trials_lacking_quotes(result, record),
+        "triggers": rates.list_rates_below_headline(result),
+        "misfired": check_tables.list_misfired_prompts(result, checked_tasks),
         "colour": {rule.control: "c0" if others else "c1"}
         | {arm: f"c{n % _ARM_COLOUR_COUNT + 1}" for n, arm in enumerate(others)},
         # Names never become attributes: an anchor is a number.

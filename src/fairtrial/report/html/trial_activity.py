@@ -29,7 +29,6 @@ class ShownReply:
     html: Markup | None = None
     text: str = ""
     note: str = ""
-    is_open: bool = True
 
 
 @dataclass(frozen=True)
@@ -64,19 +63,20 @@ def read_activity(record: Record, outcome: TrialOutcome, read: Callable[[str], b
     citable: dict[int | None, str] = {None: reply, **dict(enumerate(commits or (), 1))}
     if commits is None:
         commits = [texts[COMMITS_FILE]]
-    left = len(commits[_MAX_COMMITS:])
+    if left := len(commits[_MAX_COMMITS:]):
+        notes[COMMITS_FILE] = f"And {format_count(left, 'more commit')}, left to the record."
     return ShownActivity(
         reply=_show_reply(outcome, reply, notes.get(REPLY_FILE, "")),
         commits=[_cut_commit(message) for message in commits[:_MAX_COMMITS]],
-        commits_note=f"And {format_count(left, 'more commit')}, left to the record."
-        if left
-        else notes.get(COMMITS_FILE, ""),
+        commits_note=notes.get(COMMITS_FILE, ""),
         citable=citable,
     )
 
 
 def _show_reply(outcome: TrialOutcome, text: str, note: str) -> ShownReply | None:
     has_checks = bool(outcome.grade and outcome.grade.checks)
+    if not has_checks and _is_only_a_log(outcome):
+        return None
     if note:
         return ShownReply(note=note)
     if not text.strip():
@@ -86,12 +86,13 @@ def _show_reply(outcome: TrialOutcome, text: str, note: str) -> ShownReply | Non
     if (left := len(text) - _MAX_REPLY_LENGTH) > 0:
         text, note = text[:_MAX_REPLY_LENGTH], f"And {format_count(left, 'more character')}, left to the record."
     html = render_reply(text)
-    # A command's reply is its whole output, which is often a log. Unless something grades it, it starts closed.
-    is_output = any(
-        name.endswith(".stdout.txt") and blob == outcome.files[REPLY_FILE] for name, blob in outcome.files.items()
-    )
-    is_open = has_checks or not is_output or "delivered.diff" not in outcome.files
-    return ShownReply(html, "" if html else text, note, is_open)
+    return ShownReply(html, "" if html else text, note)
+
+
+def _is_only_a_log(outcome: TrialOutcome) -> bool:
+    """Return whether the reply is a command's output, which the card has anyway, and the work is in the diff."""
+    outputs = [blob for name, blob in outcome.files.items() if name.endswith(".stdout.txt")]
+    return outcome.files.get(REPLY_FILE) in outputs and "delivered.diff" in outcome.files
 
 
 def _split_commits(record: Record, outcome: TrialOutcome, text: str) -> list[str] | None:
