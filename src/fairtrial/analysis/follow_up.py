@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from fairtrial.analysis.result import Comparison, FollowUp
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, to_higher_is_better
 from fairtrial.analysis.table import Table
+from fairtrial.analysis.task_kinds import TaskKind, name_remedy
 from fairtrial.config.reachability import DecidingMetric, DesignShape, can_reach_significance, critical_value
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count, join_names
@@ -96,7 +97,8 @@ def size_follow_up(table: Table, comparisons: Sequence[Comparison]) -> FollowUp 
     size = found or design.with_stages(max(design.stages, PLANNED_TRIALS // design.with_stages(1).trials))
     usd = _estimate_cost(table, size)
     levels = [] if design.metrics[0].ratio else [level for arm in known for level in arm[0].levels]
-    advice = _write_advice(found, usd, levels, [unsettled[0].control, *(comparison.arm for comparison in unsettled)])
+    arms = [unsettled[0].control, *(comparison.arm for comparison in unsettled)]
+    advice = _write_advice(found, usd, levels, arms, table.classify_tasks(table.tasks))
     if table.registration:
         advice += " Start one with: fairtrial init follow-up --from DIR (this experiment's folder)"
     return FollowUp(repeats=size.repeats, tasks=size.tasks, trials=size.trials, usd=usd, advice=advice)
@@ -160,16 +162,18 @@ def _estimate_cost(table: Table, size: DesignShape) -> float | None:
     return math.fsum(map(fmean, costs.values())) * size.tasks * size.repeats if all(costs.values()) else None
 
 
-def _write_advice(size: DesignShape | None, usd: float | None, levels: Sequence[float], arms: Sequence[str]) -> str:
+def _write_advice(
+    size: DesignShape | None, usd: float | None, levels: Sequence[float], arms: Sequence[str], kind: TaskKind
+) -> str:
     if size is None:
         return f"Even {PLANNED_TRIALS:,} trials would probably not settle this, so a follow-up needs a wider margin."
     price = "" if usd is None else f", about ${usd:,.2f}"
     total = f"{'at most ' if size.sequential else ''}{format_count(size.trials, 'trial')}{price}"
     shape = f"{format_count(size.repeats, 'repeat')} of {format_count(size.tasks, 'task')} ({total})"
     if levels and (min(levels) >= 1 - SATURATION_TOLERANCE or max(levels) <= SATURATION_TOLERANCE):
-        end, kind = ("top", "harder") if levels[0] > 0.5 else ("bottom", "easier")
+        end, limit = ("top", "ceiling") if levels[0] > 0.5 else ("bottom", "floor")
         return (
-            f"The arms {join_names(arms)} score at the {end}, so a follow-up needs {kind} tasks. "
+            f"The arms {join_names(arms)} score at the {end}, so a follow-up needs {name_remedy(kind, limit)}. "
             f"On the present ones, even {shape} could show little but equivalence."
         )
     return f"If the true difference is near this estimate, a new experiment with {shape} would probably settle it."

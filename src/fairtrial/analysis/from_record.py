@@ -136,7 +136,7 @@ def _read_checks(task: Task, grade: Grade) -> Iterator[TrialCheck]:
 
 def _read_check_quotes(history: History, attempt: Attempt, task: Task) -> dict[str, tuple[str, ...]]:
     """Return the quotes that show each check's outcome, less those whose file is withheld, changed or malformed."""
-    quotes = {}
+    quotes: dict[str, tuple[str, ...]] = {}
     for file, is_judges in ((CHECK_QUOTES_FILE, False), (JUDGE_QUOTES_FILE, True)):
         names = [check.name for check in task.checks if (check.kind == "judge") == is_judges]
         if names and (data := history.read_evidence(attempt, file)):
@@ -309,4 +309,4 @@ def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]
 def read_pilot(history: History) -> PilotSummary:
     """Return the summary of the pilot in a record."""
     registration = history.registration
-    return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment.simulated)
+    return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment)

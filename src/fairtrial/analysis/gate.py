@@ -6,8 +6,6 @@ from typing import Literal
 
 from fairtrial.analysis import phrases
 from fairtrial.analysis.result import Comparison, Result, Scale
-from fairtrial.core.errors import BadInput
-from fairtrial.core.metrics import label_metric
 from fairtrial.core.text import join_names
 
 GateRequirement = Literal["no-harm", "not-worse", "better"]
@@ -33,16 +31,13 @@ class Gate:
 
 
 def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
-    """Decide whether a result meets a CI requirement: passed, failed or undecided. Raise BadInput for one arm."""
-    if len(result.arms) == 1:
-        raise BadInput(
-            f"A gate compares arms with a control, and this experiment has only the arm {result.arms[0].name}. "
-            "Add the set-up to compare it with under [arms], or read its rates with: fairtrial report --format json"
-        )
+    """Decide whether a result meets a CI requirement: passed, failed or undecided."""
     outcome: GateOutcome
     missed: tuple[str, ...] = ()
     if worse := [c for c in result.comparisons if c.verdict == "worse"]:
-        outcome, reasons = "failed", [_describe_harm(comparison) for comparison in worse]
+        outcome, reasons = "failed", [_describe_harm(result, comparison) for comparison in worse]
+    elif len(result.arms) == 1:
+        outcome, reasons = "undecided", ["A gate needs a comparison, and there is one arm. Add another under [arms]."]
     elif not (result.complete and result.comparisons):
         outcome, reasons = "undecided", ["The experiment is unfinished, and an unfinished one never passes."]
     else:
@@ -54,9 +49,10 @@ def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
     return Gate(require=require, outcome=outcome, exit_code=code, reasons=tuple(reasons), could_have_missed=missed)
 
 
-def _describe_harm(comparison: Comparison) -> str:
+def _describe_harm(result: Result, comparison: Comparison) -> str:
     metrics = [metric for metric, status in comparison.guards.items() if status == "broken"] or [comparison.metric]
-    return f"{comparison.arm} is worse than {comparison.control} on {join_names(list(map(label_metric, metrics)))}."
+    labels = [phrases.label_score(metric, result.model_judged) for metric in metrics]
+    return f"{comparison.arm} is worse than {comparison.control} on {join_names(labels)}."
 
 
 def _describe_ceilings(result: Result) -> Iterator[str]:
@@ -75,7 +71,7 @@ def _list_unmet_requirements(result: Result, comparison: Comparison, require: Ga
         # A broken set-up looks like this, and no change can do harm where there is nothing to lose.
         yield (
             f"{comparison.arm} and {comparison.control} are both at the floor on {bounded}, where no loss could have "
-            "shown. Check that the agent works, and use tasks that the control can solve."
+            "shown. Check that the agent works, and that the control can pass some of the tests or checks."
         )
         return
     if require == "better" and comparison.verdict != "better":
@@ -86,7 +82,8 @@ def _list_unmet_requirements(result: Result, comparison: Comparison, require: Ga
             allowed = {rule.metric: rule.margin} | allowed
         for metric, loss in allowed.items():
             most = phrases.format_margin(loss, rule.scales[metric])
-            yield f"{comparison.arm} was not shown to lose less than {most} on {label_metric(metric)}."
+            label = phrases.label_score(metric, result.model_judged)
+            yield f"{comparison.arm} was not shown to lose less than {most} on {label}."
 
 
 def _worst_interval_end(interval: tuple[float, float], scale: Scale) -> float:

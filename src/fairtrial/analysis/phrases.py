@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding, Result, Rule, Scale
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE
-from fairtrial.core.metrics import PRIMARY, label_metric
+from fairtrial.analysis.task_kinds import TaskKind, classify_tasks, name_remedy
+from fairtrial.core.metrics import PRIMARY, is_judged, label_metric
 from fairtrial.core.text import join_names
 from fairtrial.model.experiment import Arm, Experiment
 
 _LIMITATIONS_BY_FINDING = {
-    "ceiling": "That the arms are equally good: every arm was at the ceiling, so harder tasks may tell them apart.",
-    "floor": "That the arms are equally good: every arm was at the floor, so easier tasks may tell them apart.",
     "low-uptake": "What the treatment does when it is used: the agent often did not use it.",
     "idle-method": "What a method does when it acts: in some trials it never did.",
     "undelivered": "What the treatment does when it arrives: in some trials it did not.",
+    "ended-early": "What the work costs once a skill is loaded: trials that test only triggering were ended there.",
     "cost-estimated": "A cost that was measured throughout: where an answer had no token count, it was estimated.",
     "post-hoc": "A test of the rule that was registered: the rule changed after scores existed.",
     "amended-after-data": "A first try: an arm or a task was amended after scores existed.",
@@ -108,9 +108,27 @@ def list_supported_claims(result: Result) -> Iterator[str]:
             yield from _describe_effect(result, comparison)
             yield from _describe_guards(result, comparison)
             yield from _describe_cost_ratio(result, comparison)
+    if len(result.arms) == 1:
+        yield from _describe_only_arm(result)
     for effect in result.effects:
         if effect.conclusion == "differs":
             yield f"That {effect.factor} matters, averaged over the other factors."
+
+
+def _describe_only_arm(result: Result) -> Iterator[str]:
+    (arm,) = result.arms
+    for rates in result.triggers:
+        for interval, does, should in (
+            (rates.miss_interval, "fails to load", "should"),
+            (rates.false_trigger_interval, "loads", "should not"),
+        ):
+            if interval:
+                span = format_share_range(interval)
+                yield f"{arm.name} {does} {rates.skill} on {span} of prompts like those that {should} load it."
+    for metric, (low, high) in arm.intervals.items():
+        is_share = result.decision.scales[metric].range == (0, 1)
+        span = format_share_range((low, high)) if is_share else f"{low:.3g} to {high:.3g}"
+        yield f"{arm.name}'s mean {label_score(metric, result.model_judged)} is {span} {describe_scope(result)}."
 
 
 def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
@@ -169,11 +187,16 @@ def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str
 
 def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[str]:
     """Yield a sentence for each thing that the result does not show. `experiment` is None for imported results."""
-    rule = result.decision
+    rule, is_alone = result.decision, len(result.arms) == 1
+    kind = classify_tasks(experiment.tasks if experiment else ())
     if result.simulated:
         yield "Anything about a real agent: this one was simulated."
-    if result.model_judged:
+    if any(map(is_judged, result.model_judged)):
         yield "That work with a high model-judged score runs, or that people would rate it so: a model only read it."
+    if any(check.model_judged for check in result.checks):
+        yield "That people would decide the model-judged checks as the judge did."
+    if is_alone:
+        yield f"That any part of {result.arms[0].name} helps: there is no other arm to compare it with."
     for comparison in result.comparisons:
         if comparison.verdict == "inconclusive":
             margin = format_margin(rule.margin, rule.scales[rule.metric])
@@ -185,20 +208,36 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
                 yield f"That {arms} are the same: a difference of {margin} is still possible."
         if comparison.stopped_early == "decided":
             yield f"The exact size of {comparison.arm}'s effect: an estimate from an early stop runs high."
-    if (score := choose_bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
+    yield from _list_scope_limitations(result, kind)
+    if experiment is None:
+        yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
+    elif not is_alone:
+        yield from _list_design_limitations(experiment, result)
+    for code in dict.fromkeys(finding.code for finding in result.findings):
+        if code in ("ceiling", "floor") and not is_alone:
+            remedy = name_remedy(kind, code)
+            yield f"That the arms are equally good: every arm was at the {code}, so {remedy} may tell them apart."
+        elif code in _LIMITATIONS_BY_FINDING:
+            yield _LIMITATIONS_BY_FINDING[code]
+
+
+def _list_scope_limitations(result: Result, kind: TaskKind) -> Iterator[str]:
+    """Yield what lies beyond the metrics that were measured, and the tasks that they were measured on."""
+    rule, is_alone = result.decision, len(result.arms) == 1
+    if kind == "triggering":
+        yield "That the skill improves the work: these tasks test only whether it is loaded."
+    elif not is_alone and (score := choose_bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
         yield f"That the work is as good: the verdict is on {rule.metric} alone, with no guard on {score}."
     if rule.scope == "these-tasks":
-        where = describe_scope(result)
-        yield f"Anything about other tasks, or about coding in general: the verdict holds only {where}."
+        beyond = "other tasks, or about coding in general" if kind == "code" else "other tasks"
+        if result.triggers:  # their intervals are always for prompts like these
+            beyond += ", apart from the trigger rates"
+        claim = "the scores hold" if is_alone else "the verdict holds"
+        yield f"Anything about {beyond}: {claim} only {describe_scope(result)}."
     else:
         yield "Anything about tasks unlike these. It treats them as a fair sample of the tasks that you care about."
-    if experiment:
-        yield from _list_design_limitations(experiment, result)
-    else:
-        yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
-    for code in dict.fromkeys(finding.code for finding in result.findings):
-        if code in _LIMITATIONS_BY_FINDING:
-            yield _LIMITATIONS_BY_FINDING[code]
+    if result.triggers:
+        yield "How a skill triggers on prompts unlike these. Its intervals count a prompt once, however often it ran."
 
 
 def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator[str]:
@@ -231,7 +270,7 @@ def _list_changed_settings(control: Arm, arm: Arm) -> list[str]:
             "timeout": {p.timeout for p in arm.phases},
             "starting files": (arm.remove, arm.files),
         }
-        keys = ("prompt_suffix", "setup", "skills", "mcp", "env", "network", "mounts", "reply")
+        keys = ("prompt_suffix", "setup", "skills", "plugins", "mcp", "env", "network", "mounts", "reply")
         return found | {key: getattr(arm, key) for key in keys}
 
     before = settings(control)

@@ -7,13 +7,16 @@ from typing import Literal
 
 from fairtrial.analysis.result import Finding, Rule, Trial
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, rescale_metric, to_higher_is_better
+from fairtrial.analysis.task_kinds import classify_tasks, name_remedy
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
+from fairtrial.model.experiment import Experiment
 
 _ADVICE = {
-    "ceiling": "The control already scores at the top on {}, so no arm can beat it there. Make the task harder.",
+    "ceiling": "The control already scores at the top on {}, so no arm can beat it there. Use {remedy}.",
     "floor": "The control scores at the bottom on {}. Unless you expect another arm to do better, check the task.",
 }
+_ADVICE_FOR_ONE_ARM = {"floor": "The arm scores at the bottom on {}. Read those trials before you pay for more."}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class PilotSummary:
     findings: tuple[Finding, ...]
 
 
-def summarise_pilot(rule: Rule, trials: list[Trial], simulated: bool) -> PilotSummary:
+def summarise_pilot(rule: Rule, trials: list[Trial], experiment: Experiment) -> PilotSummary:
     """Return the control's mean on each task of a pilot, and the tasks that are at the ceiling or the floor."""
     # A cost has no ceiling, but the quality beside it does.
     metric = next((m for m in (rule.metric, PRIMARY) if m in rule.scales and rule.scales[m].range), rule.metric)
@@ -55,10 +58,12 @@ def summarise_pilot(rule: Rule, trials: list[Trial], simulated: bool) -> PilotSu
         mean = fmean(trial.metrics[metric] or 0.0 for trial in known) if known else None
         tasks.append(PilotTaskSummary(task, len(graded), mean, saturated))
     complete = all(trial.status == "graded" for trial in trials)
-    return PilotSummary(metric, simulated, complete, tuple(tasks), tuple(_find_saturated_tasks(tasks)))
+    findings = tuple(_find_saturated_tasks(tasks, experiment))
+    return PilotSummary(metric, experiment.simulated, complete, tuple(tasks), findings)
 
 
-def _find_saturated_tasks(tasks: list[PilotTaskSummary]) -> Iterator[Finding]:
-    for code, advice in _ADVICE.items():
+def _find_saturated_tasks(tasks: list[PilotTaskSummary], experiment: Experiment) -> Iterator[Finding]:
+    for code, advice in (_ADVICE if len(experiment.arms) > 1 else _ADVICE_FOR_ONE_ARM).items():
         if names := [task.task for task in tasks if task.saturated == code]:
-            yield Finding(code=code, message=advice.format(join_names(names, 20)))
+            remedy = name_remedy(classify_tasks(map(experiment.task, names)), code)
+            yield Finding(code=code, message=advice.format(join_names(names, 20), remedy=remedy))

@@ -4,17 +4,18 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from fairtrial.analysis.costs import CostMetrics, compute_stand_ins
 from fairtrial.analysis.result import Amendment, Finding, Rule, SeatAudit, Spend, Trial
 from fairtrial.analysis.scaling import rescale_metric
+from fairtrial.analysis.task_kinds import TaskKind, classify_tasks, expects_changed_files
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import is_built_in
 from fairtrial.model.experiment import Seat, Task
-from fairtrial.model.outcome import TrialOutcome
+from fairtrial.model.outcome import ENDED_EARLY_FLAG, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
 from fairtrial.stats.interval import AnalysisForm
@@ -97,6 +98,24 @@ class Table:
     def registered_tasks(self) -> dict[str, Task]:
         """Each task as it was registered, by name. Imported results have none."""
         return {task.name: task for task in self.registration.experiment.tasks} if self.registration else {}
+
+    @cached_property
+    def tasks_that_end_early(self) -> frozenset[str]:
+        """The tasks on which a trial's cost may be that of only a part of its work."""
+        ended = {trial.task for trial in self.graded if ENDED_EARLY_FLAG in trial.flags}
+        # Leaving out only those that did end early would choose tasks by how their trials went.
+        could_end = (task.name for task in self.registered_tasks.values() if ended and task.tests_only_triggering)
+        return frozenset({*ended, *could_end})
+
+    def is_sign_of_trouble(self, trial: Trial, flag: str) -> bool:
+        """Return whether a trial has a flag, other than one for changing no file where the work is not in files."""
+        if flag not in trial.flags:
+            return False
+        return flag not in ("no-change", "question") or expects_changed_files(self.registered_tasks.get(trial.task))
+
+    def classify_tasks(self, names: Iterable[str]) -> TaskKind:
+        """Return the kind of work that these tasks ask for."""
+        return classify_tasks(self.registered_tasks[name] for name in names if name in self.registered_tasks)
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Trial]]:

@@ -1,7 +1,7 @@
 """Compares each arm with the control: look by look for a verdict, and then on the secondary metrics."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -46,13 +46,15 @@ def select_trials_at_last_look(table: Table, comparison: Comparison) -> list[Tri
     return [trial for trial in trials if trial.status == "graded" and table.smallest_look_size(trial) <= size]
 
 
-def paired_values_at_look(table: Table, arm: str, metric: str, size: int) -> list[Stratum]:
-    """Return the control's and the arm's values of a metric, task by task, for a look of this size.
+def paired_values_at_look(
+    table: Table, arm: str, metric: str, size: int, left_out: Container[str] = ()
+) -> list[Stratum]:
+    """Return the control's and the arm's values of a metric at a look of this size, for each task not `left_out`.
 
     Where the table waits for its trials, that is nothing while any is missing. Otherwise it is whatever can be paired.
     """
     trials = (trial for trial in table.comparison_trials(arm) if table.smallest_look_size(trial) <= size)
-    values = [(trial, table.scaled_value(trial, metric)) for trial in trials]
+    values = [(trial, table.scaled_value(trial, metric)) for trial in trials if trial.task not in left_out]
     if table.waits_for_trials and any(value is None for _, value in values):
         return []
     min_repeats = 2 if table.analysis_form == "within" else 1
@@ -148,8 +150,13 @@ def compare_secondary_metrics(table: Table, comparisons: Sequence[Comparison]) -
 
 def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Comparison]:
     rule, look = table.rule, primary.looks[-1]
+    # An arm that loads its skill more often would look cheaper, since those trials are ended.
+    settled_early = {"uptake", *rule.guards, *(layer for trial in table.graded for layer in trial.passed)}
     for metric, scale in rule.scales.items():
-        cells = paired_values_at_look(table, primary.arm, metric, look.size) if metric != rule.metric else None
+        if metric == rule.metric:
+            continue
+        left_out = frozenset() if metric in settled_early else table.tasks_that_end_early
+        cells = paired_values_at_look(table, primary.arm, metric, look.size, left_out)
         if not cells or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
             continue
         # A guard shows the interval that decided it.

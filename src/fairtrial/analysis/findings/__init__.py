@@ -35,5 +35,5 @@ def describe_trial_counts(table: Table, counts: Mapping[str, int]) -> str:
 
 def describe_flagged(table: Table, flag: str) -> str:
     """Return how many trials of each arm have a flag, in words, or "" if none has."""
-    counts = Counter(trial.arm for trial in table.graded if flag in trial.flags)
+    counts = Counter(trial.arm for trial in table.graded if table.is_sign_of_trouble(trial, flag))
     return describe_trial_counts(table, {arm: counts[arm] for arm in table.arms})

@@ -8,6 +8,7 @@ from fairtrial.analysis.phrases import choose_bounded_metric
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, to_higher_is_better, to_metric_units
 from fairtrial.analysis.table import Table
+from fairtrial.analysis.task_kinds import name_remedy
 from fairtrial.analysis.verdicts import paired_values_at_look
 from fairtrial.core.text import format_count, join_names
 from fairtrial.stats.paired import Stratum, compare_scores
@@ -25,6 +26,17 @@ _FLOOR_CAUSE_BY_FLAG = {
     "no-change": "changed nothing",
     "suite-timeout": "hung the suite",
     "no-result": "ended the suite before it reported",
+}
+_CAUSE_BY_TASK_KIND = {
+    "checks": {
+        "ceiling": "the agent meets these checks with or without the treatment.",
+        "floor": "a check is stricter than you meant, or asks for something that nothing tells the agent. "
+        "Read a few trials beside the checks that they failed.",
+    },
+    "triggering": {
+        "ceiling": "these prompts are too clear-cut.",
+        "floor": "the skill's description does not fit these prompts, or `expect` is the wrong way round.",
+    },
 }
 
 
@@ -116,7 +128,14 @@ def find_saturation(table: Table, comparisons: Sequence[Comparison]) -> Iterator
         ("floor", 0.0, "at most 5%", _explain_floor),
     ):
         tasks = [task for task, arms in means.items() if all(abs(mean - end) <= SATURATION_TOLERANCE for mean in arms)]
-        if overall and all(abs(mean - end) <= SATURATION_TOLERANCE for mean in overall):
+        is_everywhere = bool(overall) and all(abs(mean - end) <= SATURATION_TOLERANCE for mean in overall)
+        if code == "ceiling":  # most prompts of a trigger set are meant to go right in every arm
+            tasks = [task for task in tasks if table.classify_tasks([task]) != "triggering"]
+        if len(table.arms) == 1:  # it has no difference to hide, but a floor may be a broken set-up
+            if is_everywhere and code == "floor":
+                cause = explain(table, list(means))
+                yield Finding(code=code, message=f"{table.arms[0]} scored {words} on {metric}. Likely cause: {cause}")
+        elif is_everywhere:
             yield Finding(
                 code=code,
                 message=f"Every arm scored {words} on {metric}, so these tasks could not have told "
@@ -138,6 +157,8 @@ def _list_scores(table: Table, arm: str, task: str, metric: str) -> list[float]:
 def _explain_ceiling(table: Table, tasks: list[str]) -> str:
     if table.registration is None:
         return "the tasks are too easy for these agents, or their tests pass plausible but wrong work."
+    if (kind := table.classify_tasks(tasks)) != "code":
+        return f"{_CAUSE_BY_TASK_KIND[kind]['ceiling']} Add {name_remedy(kind, 'ceiling')}."
     calibrations, causes = table.registration.calibrations, []
     for code, cause in _CEILING_CAUSE_BY_WARNING.items():
         if warned := [task for task in tasks if any(warning.code == code for warning in calibrations[task].warnings)]:
@@ -150,10 +171,17 @@ def _explain_ceiling(table: Table, tasks: list[str]) -> str:
 def _explain_floor(table: Table, tasks: list[str]) -> str:
     wanted = set(tasks)
     trials = [trial for trial in table.graded if trial.task in wanted]
-    flags = Counter(flag for trial in trials for flag in trial.flags if flag in _FLOOR_CAUSE_BY_FLAG)
+    flags = Counter(
+        flag
+        for trial in trials
+        for flag in trial.flags
+        if flag in _FLOOR_CAUSE_BY_FLAG and table.is_sign_of_trouble(trial, flag)
+    )
     for flag, number in flags.most_common(1):
         if 2 * number >= len(trials):
             return f"{number} of {len(trials)} trials {_FLOOR_CAUSE_BY_FLAG[flag]}. Read their output in the record."
+    if (kind := table.classify_tasks(tasks)) != "code":
+        return _CAUSE_BY_TASK_KIND[kind]["floor"]
     return "the tasks are too hard for these agents, or the tests ask for something that the instruction omits."
 
 

@@ -2,14 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
+from fairtrial.analysis.task_kinds import has_reference_reply
 from fairtrial.config.validation import judge_warnings
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import JUDGE, PRIMARY
 from fairtrial.core.text import format_count, join_names
+from fairtrial.model.experiment import Task
+from fairtrial.model.outcome import Grade
 
 _HIGH_JUDGE_SCORE, _MIN_JUDGE_AGREEMENT = 0.8, 0.6
 
@@ -43,9 +47,24 @@ def find_judge_problems(table: Table, comparisons: Sequence[Comparison]) -> Iter
             message=f"Asked again about the same work, the judge gave the same model-judged score only "
             f"{fmean(agreements):.0%} of the time. Sharpen the rubric, or raise judge.repeats.",
         )
-    if cut := [trial.id for trial, _ in judged if "judge-cut" in trial.flags]:
+    yield from _check_agreement_on_checks(table)
+    if cut := [trial.id for trial in table.graded if "judge-cut" in trial.flags]:
         message = f"The work of {join_names(cut, 3)} was too large to show whole, so only a part was model-judged."
         yield Finding(code="judge-cut", message=message)
+
+
+def _check_agreement_on_checks(table: Table) -> Iterator[Finding]:
+    """Warn of `judge` checks on which the judge's repeated answers about one trial often differ."""
+    agreed: dict[str, list[bool]] = defaultdict(list)
+    for outcome in table.run_facts.outcomes.values():
+        for name, check in (outcome.grade.checks if outcome.grade else {}).items():
+            agreed[name] += [one.given == other.given for one, other in combinations(check.reasons, 2)]
+    if names := [name for name, pairs in agreed.items() if pairs and fmean(pairs) < _MIN_JUDGE_AGREEMENT]:
+        yield Finding(
+            code="judge-unsteady",
+            message=f"Asked again about the same work, the judge gave the same answer under {_MIN_JUDGE_AGREEMENT:.0%} "
+            f"of the time on {join_names(names)}. Reword each as one fact that can be quoted, or raise judge.repeats.",
+        )
 
 
 def _is_praised_though_broken(trial: Trial) -> bool:
@@ -77,8 +96,25 @@ def _list_same_work_with_two_grades(table: Table, starts: dict[str, dict[str, st
     """Return "A against B", naming two trials, for each delivered tree that has more than one grade."""
     grades: dict[tuple[str | None, ...], dict[object, str]] = defaultdict(dict)  # work -> grade -> its first trial
     for trial in table.graded:
-        outcome = table.run_facts.outcomes[trial.id]
-        if outcome.grade:
-            work = (trial.task, starts[trial.task][trial.arm], outcome.delivered, outcome.packages)
-            grades[work].setdefault(frozenset(outcome.grade.layers.items()), trial.id)
-    return [" against ".join(list(trials.values())[:2]) for trials in grades.values() if len(trials) > 1]
+        outcome, task = table.run_facts.outcomes[trial.id], table.registered_tasks[trial.task]
+        if (grade := outcome.grade) is None:
+            continue
+        work = (trial.task, starts[trial.task][trial.arm], outcome.delivered, outcome.packages)
+        # Two replies are different work, even with the same files, to whatever may read them.
+        said = outcome.activity if has_reference_reply(task) else None
+        grades["suite", *work, said].setdefault(_subtract_checks(grade, task), trial.id)
+        commands = {check.name for check in task.checks_of_kind("command")}
+        passed = frozenset(check.name for check in trial.checks if check.name in commands and check.passed)
+        grades["commands", *work, outcome.activity].setdefault(passed, trial.id)
+    pairs = (" against ".join(list(trials.values())[:2]) for trials in grades.values() if len(trials) > 1)
+    return list(dict.fromkeys(pairs))
+
+
+def _subtract_checks(grade: Grade, task: Task) -> frozenset[tuple[str, float]]:
+    """Return how many tests of each layer passed, without the task's checks."""
+    passed = {layer: count for layer, (count, _) in grade.layers.items()}
+    for check in task.checks:
+        for layer in check.layers:
+            if layer in passed and check.name in grade.checks:
+                passed[layer] -= grade.checks[check.name].passed
+    return frozenset(passed.items())

@@ -10,7 +10,8 @@ from fairtrial.analysis.table import Table
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
-from fairtrial.model.outcome import PhaseAudit
+from fairtrial.model.experiment import Task
+from fairtrial.model.outcome import ENDED_EARLY_FLAG, PhaseAudit
 
 _MIN_UPTAKE = 0.8
 _OPERATOR_FAULTS = (FaultKind.INTERRUPTED, FaultKind.BUDGET, FaultKind.PAUSED)
@@ -53,16 +54,16 @@ def find_flagged_trials(table: Table, comparisons: Sequence[Comparison]) -> Iter
     totals = Counter(trial.arm for trial in table.graded)
     arms = [arm for arm in table.arms if totals[arm]]
     for flag, meaning in _FLAG_MEANINGS.items():
-        if hits := Counter(trial.arm for trial in table.graded if _has_flag_that_matters(trial, flag)):
+        if hits := Counter(trial.arm for trial in table.graded if _has_flag_that_matters(table, trial, flag)):
             which = join_names([f"{hits[arm]} of {arm}'s {totals[arm]}" for arm in arms if hits[arm]])
             message = f"Some trials {meaning}: {which}.{_describe_affected_arms(arms, hits)} They are all counted."
             yield Finding(code=flag, message=message)
 
 
-def _has_flag_that_matters(trial: Trial, flag: str) -> bool:
+def _has_flag_that_matters(table: Table, trial: Trial, flag: str) -> bool:
     if flag == "no-change" and trial.metrics.get(PRIMARY) in (None, 1):  # it cost no marks
         return False
-    return flag in trial.flags
+    return table.is_sign_of_trouble(trial, flag)
 
 
 def _describe_affected_arms(arms: list[str], hits: Counter[str]) -> str:
@@ -73,6 +74,24 @@ def _describe_affected_arms(arms: list[str], hits: Counter[str]) -> str:
     if spared := [arm for arm in arms if not hits[arm]]:
         return f" This fell on some arms, and not on {join_names(spared)}."
     return " This fell on every arm."
+
+
+def find_trials_ended_early(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn that the costs of trials which were ended once their skill had loaded are not those of the whole work."""
+    if not (which := describe_flagged(table, ENDED_EARLY_FLAG)):
+        return
+    message = (
+        f"To save money, the agent was ended once it had loaded the skill in {which}. Their time, tokens and cost, "
+        "and so the means of those, are what was spent and not what the work would have taken."
+    )
+    layers = {layer for trial in table.graded for layer in trial.passed}
+    if cut_short := [m for m in (table.rule.metric, *table.rule.guards) if m not in layers and m != "uptake"]:
+        message += f" The decision was amended to rest on {join_names(cut_short)}, so confirm it in a new experiment."
+    elif comparisons and table.tasks_that_end_early.issuperset(table.tasks):
+        message += " So the arms' costs are not compared."
+    elif comparisons:
+        message += " So the arms' costs are compared only on the tasks that test more than triggering."
+    yield Finding(code=ENDED_EARLY_FLAG, message=message)
 
 
 def find_questions_without_work(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -155,14 +174,22 @@ def _name_idle_methods(table: Table, trial: Trial) -> list[str]:
 
 def find_low_uptake(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of arms whose treatment was on offer, and often went unused."""
+    tasks = [name for name in table.tasks if _should_use_treatment(table.registered_tasks.get(name))]
     for arm in _list_arms_with_treatment(table):
-        uses = [value for task in table.tasks for value in table.raw_values(arm, task, "uptake")]
+        uses = [value for task in tasks for value in table.raw_values(arm, task, "uptake")]
         if uses and sum(uses) / len(uses) < _MIN_UPTAKE:
             yield Finding(
                 code="low-uptake",
                 message=f"{arm} used its treatment in {sum(uses):g} of {format_count(len(uses), 'trial')}. They are "
                 "all counted, so the result is the effect of offering it, which may be less than that of using it.",
             )
+
+
+def _should_use_treatment(task: Task | None) -> bool:
+    """Return False for a task that forbids a skill, or that measures only whether one is loaded."""
+    if task is None:
+        return True
+    return not task.tests_only_triggering and all(check.expect for check in task.checks_of_kind("skill"))
 
 
 def _list_arms_with_treatment(table: Table) -> list[str]:
@@ -173,8 +200,11 @@ def _list_arms_with_treatment(table: Table) -> list[str]:
     control = experiment.arm(table.rule.control)
     # A rule under [defaults] falls on the control too.
     shared = any(arm.uptake == control.uptake for arm in experiment.arms if arm is not control)
-    equipped = (arm for arm in experiment.arms if arm.skills or arm.mcp or arm.uptake)
-    return [arm.name for arm in equipped if arm is not control or arm.skills or arm.mcp or not shared]
+    return [
+        arm.name
+        for arm in experiment.arms
+        if arm.skills or arm.mcp or arm.plugins or (arm.uptake and (arm is not control or not shared))
+    ]
 
 
 def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -195,10 +225,11 @@ def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Itera
 
 def find_outliers(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of trials that did far more than their pair in the same block, and more than their arm usually does."""
-    controls = {(trial.task, trial.repeat): trial for trial in table.graded if trial.arm == table.rule.control}
+    whole = [trial for trial in table.graded if ENDED_EARLY_FLAG not in trial.flags]
+    controls = {(trial.task, trial.repeat): trial for trial in whole if trial.arm == table.rule.control}
     sentences: dict[str, str] = {}
     for arm in table.treatment_arms:
-        trials = (trial for trial in table.graded if trial.arm == arm)
+        trials = (trial for trial in whole if trial.arm == arm)
         pairs = [(trial, controls[key]) for trial in trials if (key := (trial.task, trial.repeat)) in controls]
         for metric in _OUTLIER_METRICS:
             for side in (pairs, [(control, trial) for trial, control in pairs]):
