@@ -64,7 +64,7 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
     keys = {task.name: calibrations[task.name].key for task in experiment.tasks}
     given = {task: (*key.layers, *key.metrics) for task, key in keys.items()}
     for name in (decision.metric, *decision.guards):
-        where = f"experiment.toml: decision.{'metric' if name == decision.metric else 'guards'} has '{name}'"
+        where = _describe_deciding_key(experiment, name)
         from_suites = name == PRIMARY or any(name in names for names in given.values())
         for task in experiment.tasks:
             if from_suites and not task.is_graded:
@@ -87,6 +87,20 @@ def check_deciding_metrics(experiment: Experiment, calibrations: Mapping[str, Ta
             _check_metric_is_measured(name, experiment, where)
     if layers := experiment.metrics.keys() & {layer for c in calibrations.values() for layer in c.key.layers}:
         raise BadInput(f"experiment.toml: metrics.{min(layers)} is a layer, whose scale is fixed. Remove the table.")
+
+
+def check_deciding_layers(experiment: Experiment) -> None:
+    """Raise BadInput if a task that only checks grade lacks a deciding layer. This needs no calibration."""
+    layers = {task.name: {layer for check in task.checks for layer in check.layers} for task in experiment.tasks}
+    for name in (experiment.decision.metric, *experiment.decision.guards):
+        if name == PRIMARY or any(name in given for given in layers.values()):
+            for task in experiment.tasks:
+                if task.checks and not task.suite and name not in layers[task.name]:
+                    raise BadInput(f"{_describe_deciding_key(experiment, name)}, {_explain_missing_layer(task, name)}")
+
+
+def _describe_deciding_key(experiment: Experiment, name: str) -> str:
+    return f"experiment.toml: decision.{'metric' if name == experiment.decision.metric else 'guards'} has '{name}'"
 
 
 def _explain_missing_layer(task: Task, layer: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from fairtrial.analysis.follow_up import TARGET_POWER, verdict_chances
 from fairtrial.analysis.phrases import format_effect_size, format_margin
+from fairtrial.analysis.task_kinds import TaskKind, classify_tasks, name_remedy
 from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts, smallest_usable_margin
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
@@ -57,6 +58,8 @@ def list_budget_options(experiment: Experiment, earlier: PilotData, trials: int)
 
 def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple[str, DesignShape]]:
     design = DesignShape.from_experiment(experiment)
+    if design.arms == 1:  # no way to spend them finds a gain
+        return
     main = design.metrics[0]
     yield _AS_DESIGNED, design
     if design.sequential:
@@ -69,7 +72,7 @@ def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple
         yield "only these tasks", replace(design, form="within")
     if design.form == "within" or design.tasks < trials // design.arms:
         yield "tasks like these, once each", replace(design, form="across", tasks=trials // design.arms)
-    if not main.ratio:
+    if not main.ratio and classify_tasks(experiment.tasks) != "triggering":
         metered = all(any(phase.seats for phase in arm.phases) for arm in experiment.arms)
         cost = "cost_usd" if metered else "seconds"
         deciding = DecidingMetric(cost, is_ratio(cost, experiment.metrics), 0.1)
@@ -111,13 +114,20 @@ def describe_power_assumptions(design: DesignShape, priors: Sequence[Prior], ear
         yield "At this size, chances and trials come from the normal approximation, which counts no stop for futility."
 
 
+def describe_check_assumptions(experiment: Experiment, prior: Prior) -> Iterator[str]:
+    """Yield a caveat on the guess of pass or fail, if the deciding score is a share of several checks."""
+    metric = experiment.decision.metric
+    if not prior.trial_count and any(sum(metric in c.layers for c in task.checks) > 1 for task in experiment.tasks):
+        yield "A share of several checks varies less than a pass or a fail, so the design may find smaller gains."
+
+
 def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: PilotData) -> Iterator[str]:
     """Yield sentences on where a plan's hours and dollars come from, or why they are unknown."""
     if seconds or usd:
         yield (
             f"Time and cost are the means in {earlier.source}, at {format_count(jobs, 'job')}. "
             "An arm that was not there counts as the control. "
-            "Set-up, grading, the rehearsal, retries and trials under way at a stop are extra."
+            "Set-up, grading, any judge, the rehearsal, retries and trials under way at a stop are extra."
         )
     if not seconds:
         yield f"Hours and dollars are unknown. Learn them with {_HOW_TO_MEASURE}."
@@ -125,7 +135,7 @@ def describe_cost_assumptions(seconds: bool, usd: bool, jobs: int, earlier: Pilo
         yield "Dollars are unknown: those trials used no model, or one with no price. Give a model's under [prices]."
 
 
-def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iterator[str]:
+def suggest_design_changes(design: DesignShape, priors: Sequence[Prior], kind: TaskKind) -> Iterator[str]:
     """Yield the changes to a design that would make each verdict possible, and then likely."""
     main, prior, possible = design.metrics[0], priors[0], reachable_verdicts(design)
     margin = format_margin(main.margin, prior.scale)
@@ -135,7 +145,8 @@ def suggest_design_changes(design: DesignShape, priors: Sequence[Prior]) -> Iter
     unit = math.log1p(main.margin) if main.ratio else main.margin
     if unit > prior.max_gain:
         most = format_effect_size(prior.to_reported_effect(prior.max_gain), prior.scale)
-        yield f"The control leaves room for a gain of only {most}. Use harder tasks, or decide on cost."
+        otherwise = "" if kind == "triggering" else ", or decide on cost"
+        yield f"The control leaves room for a gain of only {most}. Use {name_remedy(kind, 'ceiling')}{otherwise}."
     for gain in (unit, 2 * unit):
         if gain <= prior.max_gain and (size := _describe_needed_size(design, priors, gain, "better")):
             effect = format_effect_size(prior.to_reported_effect(gain), prior.scale)

@@ -1,24 +1,31 @@
 """The `plan` command: reads an experiment and any earlier trials, and forecasts its power and cost as a Plan."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from fairtrial.analysis.from_record import analyse_if_finished, read_pilot_trials
-from fairtrial.analysis.result import Finding, Scale
+from fairtrial.analysis.result import Finding, Scale, Trial
+from fairtrial.analysis.task_kinds import classify_tasks
 from fairtrial.config import differences
 from fairtrial.config.differences import InstructionFilesByArm, SettingsByArm
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
-from fairtrial.config.validation import design_warnings
+from fairtrial.config.validation import check_deciding_layers, design_warnings
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, find_secrets
 from fairtrial.model.experiment import Experiment
+from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.planning import advice, forecast
 from fairtrial.planning.forecast import PilotData, estimate_prior, mean_cost_per_arm
+from fairtrial.planning.judging import JudgeEstimate, estimate_judging, measure_cost_per_request
+from fairtrial.planning.rates import RatePrecision, advise_on_rates, advise_on_readings, list_rate_precisions
 from fairtrial.record.folder import Record, open_frozen_record
+from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trial.activity import may_end_early
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
@@ -58,6 +65,8 @@ class Plan:
     detectable_effect: float | None
     power: list[PowerScenario]
     cap: CostEstimate
+    judge: JudgeEstimate | None
+    rates: list[RatePrecision]
     budget: list[advice.BudgetOption] | None
     assumptions: list[str]
     advice: list[str]
@@ -77,6 +86,8 @@ class Plan:
             "detectable_effect": self.detectable_effect,
             "power": [asdict(scenario) for scenario in self.power],
             "cap": asdict(self.cap),
+            "judge": None if self.judge is None else asdict(self.judge),
+            "rates": [asdict(rate) for rate in self.rates],
             "budget": None if self.budget is None else [asdict(option) for option in self.budget],
             "assumptions": self.assumptions,
             "advice": self.advice,
@@ -85,6 +96,7 @@ class Plan:
 
 
 def _build_plan(experiment: Experiment, blobs: BlobStore, earlier: PilotData, trials: int | None) -> Plan:
+    check_deciding_layers(experiment)
     loaded = differences.list_instruction_files(experiment, blobs)
     differing, shared = differences.compare_arm_settings(experiment, blobs)
     warnings = [*design_warnings(experiment), *input_warnings(experiment, blobs)]
@@ -98,7 +110,7 @@ def _build_plan(experiment: Experiment, blobs: BlobStore, earlier: PilotData, tr
         control, others = blocks * control_stages, blocks * stages * (design.arms - 1)
 
         def total(each: list[float] | None, unit: float) -> float | None:
-            return None if each is None else (control * each[0] + others * fmean(each[1:])) / unit
+            return None if each is None else (control * each[0] + others * fmean(each[1:] or [0])) / unit
 
         return CostEstimate(round(control + others), total(seconds, 3600 * jobs), total(usd, 1))
 
@@ -109,10 +121,16 @@ def _build_plan(experiment: Experiment, blobs: BlobStore, earlier: PilotData, tr
         expected = cost(found.stages, found.control_stages)
         return PowerScenario(effect=main.to_reported_effect(gain), expected=expected, **rounded)
 
-    detectable = forecast.smallest_detectable_gain(design, priors)
-    unit = math.log1p(margin) if design.metrics[0].ratio else margin
-    gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
     budget = None if trials is None else advice.list_budget_options(experiment, earlier, trials)
+    detectable, gains, assumptions, changes = None, set[float](), list[str](), list[str]()
+    if design.arms > 1:
+        detectable = forecast.smallest_detectable_gain(design, priors)
+        unit = math.log1p(margin) if design.metrics[0].ratio else margin
+        gains = {0.0, detectable or 0.0, *(min(unit * times, main.max_gain) for times in (1, 2, 4))}
+        assumptions += advice.describe_power_assumptions(design, priors, earlier)
+        assumptions += advice.describe_check_assumptions(experiment, main)
+        changes += advice.recommend_budget(budget or (), design, main, trials) if trials else ()
+        changes += advice.suggest_design_changes(design, priors, classify_tasks(experiment.tasks))
     metrics = {design.metrics[0].metric, *(option.metric for option in budget or ())}
     return Plan(
         experiment=experiment,
@@ -124,15 +142,14 @@ def _build_plan(experiment: Experiment, blobs: BlobStore, earlier: PilotData, tr
         detectable_effect=None if detectable is None else main.to_reported_effect(detectable),
         power=[scenario(gain) for gain in sorted(gains)],
         cap=cost(design.stages, design.stages),
+        judge=estimate_judging(experiment, earlier.usd_per_judge_request),
+        rates=list(list_rate_precisions(experiment, design)),
         budget=budget,
         assumptions=[
-            *advice.describe_power_assumptions(design, priors, earlier),
+            *assumptions,
             *advice.describe_cost_assumptions(seconds is not None, usd is not None, jobs, earlier),
         ],
-        advice=[
-            *(advice.recommend_budget(budget or (), design, main, trials) if trials else ()),
-            *advice.suggest_design_changes(design, priors),
-        ],
+        advice=[*changes, *advise_on_readings(experiment, design), *advise_on_rates(experiment, design, trials)],
         findings=[Finding(code=warning.code, message=warning.message) for warning in warnings],
     )
 
@@ -165,7 +182,7 @@ def _read_own_pilot(experiment: Experiment, folder: Path) -> PilotData:
     tasks = {task.fingerprint() for task in experiment.tasks} if control(frozen) == control(experiment) else set()
     same = {task.name for task in frozen.tasks if task.fingerprint() in tasks}
     trials = (trial for trial in read_pilot_trials(record.history) if trial.status == "graded" and trial.task in same)
-    return PilotData("the pilot", frozen.design.control, tuple(trials))
+    return _build_pilot_data(experiment, "the pilot", frozen.design.control, record.history, trials)
 
 
 def _read_pilot_data(experiment: Experiment, folder: StrPath) -> PilotData:
@@ -181,4 +198,19 @@ def _read_pilot_data(experiment: Experiment, folder: StrPath) -> PilotData:
         raise BadInput(f"{folder} is unfinished, so its scores stay hidden. Finish it, or leave out --from.")
     control = experiment.design.control
     control = control if any(trial.arm == control for trial in trials) else frozen.design.control
-    return PilotData("the earlier run" if finished else "the earlier pilot", control, trials)
+    source = "the earlier run" if finished else "the earlier pilot"
+    return _build_pilot_data(experiment, source, control, history, trials)
+
+
+def _build_pilot_data(
+    experiment: Experiment, source: str, control: str, history: History, trials: Iterable[Trial]
+) -> PilotData:
+    """Return what earlier trials can teach. The costs of those that ended early hold only if the new ones may."""
+    usable = tuple(trials)
+    if not any(may_end_early(experiment, task) for task in experiment.tasks):
+        usable = tuple(_drop_costs(trial) if ENDED_EARLY_FLAG in trial.flags else trial for trial in usable)
+    return PilotData(source, control, usable, measure_cost_per_request(experiment, history, usable))
+
+
+def _drop_costs(trial: Trial) -> Trial:
+    return replace(trial, metrics={name: value for name, value in trial.metrics.items() if name in trial.passed})

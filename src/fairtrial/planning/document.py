@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairtrial.analysis.phrases import format_effect, format_effect_size, format_margin, format_unit
+from fairtrial.analysis.phrases import format_effect, format_effect_size, format_margin, format_share_range, format_unit
 from fairtrial.core.text import format_count, format_duration, join_names
 from fairtrial.planning.command import CostEstimate, Plan
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
@@ -16,10 +16,14 @@ def build_plan_document(plan: Plan) -> Iterator[Element]:
     experiment = plan.experiment
     yield Heading(f"Plan: {experiment.name}", level=1)
     yield from (Paragraph(f"Warning ({finding.code}): {finding.message}", strong=True) for finding in plan.findings)
-    yield from build_section("What differs between the arms", *_describe_arm_differences(plan))
+    if len(experiment.arms) > 1:
+        yield from build_section("What differs between the arms", *_describe_arm_differences(plan))
+    else:
+        yield from build_section("The arm", Bullets([f"{key}: {value}" for key, value in plan.same.items()]))
     instruction_files = Bullets(list(_list_instruction_files(plan)))
     yield from build_section("Instruction files that each arm is expected to load", instruction_files)
-    yield from build_section("What the design can find", *_describe_power(plan))
+    yield from build_section("What the design can find", *_describe_size(plan), *_describe_power(plan))
+    yield from build_section("How sure the rates will be", _build_rates_table(plan))
     yield from build_section("Ways to spend the budget", *_describe_budget_options(plan))
     yield from build_section("What to change", Bullets(plan.advice))
     yield from build_section("Assumptions", Bullets(plan.assumptions))
@@ -56,16 +60,38 @@ def _list_instruction_files(plan: Plan) -> Iterator[str]:
         yield f"{arm}: {'unknown, as it runs a command' if files is None else join_names(paths, 20) or 'none'}"
 
 
-def _describe_power(plan: Plan) -> Iterator[Element]:
-    experiment = plan.experiment
-    design, metric = experiment.design, experiment.decision.metric
-    scale, (trials, time, cost) = plan.scales[metric], _format_cost_estimate(plan.cap)
+def _describe_size(plan: Plan) -> Iterator[Element]:
+    experiment, (trials, time, cost) = plan.experiment, _format_cost_estimate(plan.cap)
+    design, decision = experiment.design, experiment.decision
+    margin = format_margin(decision.margin, plan.scales[decision.metric])
+    rule = f" Stopping: {design.stopping}. Margin: {margin}." if len(experiment.arms) > 1 else ""
     yield Paragraph(
         f"{format_count(len(experiment.arms), 'arm')} × {format_count(len(experiment.tasks), 'task')} × "
         f"{format_count(design.repeats, 'repeat')}: at most {trials} trials (time {time}, cost {cost}). "
-        f"Scope: {design.scope}. Stopping: {design.stopping}. "
-        f"Margin: {format_margin(experiment.decision.margin, scale)}."
+        f"Scope: {design.scope}.{rule}"
     )
+    if judge := plan.judge:
+        usd = "unknown" if judge.usd is None else f"${judge.usd:,.2f}"
+        yield Paragraph(
+            f"The judge adds up to {format_count(judge.requests, 'request')} (cost {usd}), of which "
+            f"{judge.before_trials:,} come before the first trial. An answer that is refused is asked for again."
+        )
+
+
+def _build_rates_table(plan: Plan) -> TextTable:
+    rows = [
+        (each.rate, format_count(each.observations, each.unit), *map(format_share_range, (each.if_half, each.if_none)))
+        for each in plan.rates
+    ]
+    return TextTable(("rate", "from", "interval at 50%", "interval at 0%"), rows)
+
+
+def _describe_power(plan: Plan) -> Iterator[Element]:
+    if len(plan.experiment.arms) == 1:
+        yield Paragraph("One arm gives rates with intervals, and no verdict.", strong=True)
+        return
+    metric = plan.experiment.decision.metric
+    scale = plan.scales[metric]
     if plan.detectable_effect is None:
         yield Paragraph(f"No gain on {metric} is large enough to be found four times in five.", strong=True)
     else:

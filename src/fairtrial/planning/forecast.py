@@ -37,6 +37,7 @@ class PilotData:
     source: str = ""
     control: str = ""
     trials: tuple[Trial, ...] = ()
+    usd_per_judge_request: float | None = None
 
 
 @dataclass(frozen=True)
