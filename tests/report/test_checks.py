@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fairtrial.analysis.conclude import compute_result
-from fairtrial.analysis.result import CheckResult, TrialCheck, TriggerRates
-from fairtrial.model.experiment import Rubric
+from fairtrial.analysis.result import CheckResult, Finding, TrialCheck, TriggerRates
+from fairtrial.model.experiment import Plugin, Rubric
 from fairtrial.record.folder import Record
 from fairtrial.report.document import render_markdown
 from fairtrial.report.html.evidence import read_evidence_files
@@ -89,7 +89,7 @@ def paired(tmp_path_factory):
     }
     lab.write({f"tasks/port/{name}": text for name, text in files.items()})
     arms = {"without": "agent bad", "with": "agent good"}
-    lab.experiment(arms, judge={"command": "judge", "repeats": 1}, design={"repeats": 1}).run()
+    lab.experiment(arms, judge={"command": "judge", "repeats": 1}, design={"repeats": 2}).run()
     return lab
 
 
@@ -117,8 +117,9 @@ def check(name, passed=2, control=2, reading="unclear", arm="with", **keys):
 def test_text_gives_each_check_with_and_without_and_a_short_example(paired):
     text = render_result(read(paired)[0], "text")
     assert re.search(r"^check +without +with +reading", text, re.MULTILINE)
-    assert re.search(r"^names-the-port +0/1 +1/1 +unclear +Always name the port\.$", text, re.MULTILINE)
-    assert re.search(r"^warns +0/1 +1/1 +unclear +\(model-judged\) .*warns of data loss", text, re.MULTILINE)
+    assert re.search(r"^names-the-port +0/2 +2/2 +unclear\s+Always name the port\.$", text, re.MULTILINE)
+    assert re.search(r"^warns +0/2 +2/2 +unclear\s+\(model-judged\) .*warns of data loss", text, re.MULTILINE)
+    assert "whether “with” is better than “without”" in text
     assert "The judge: It speaks of loss. Evidence: “Warning: it drops a column.”" in text
     assert "is no verdict" in text and "fairtrial report --out report.html" in text
 
@@ -142,21 +143,26 @@ def test_csv_has_a_column_for_each_check_that_no_metric_can_take(paired):
         ["1", "1", "7"],
         ["", "", "7"],
     ]
+    unscored = replace(result, checks=tuple(replace(each, scored=False) for each in result.checks))
+    assert '"check::warns (model-judged, in no score)"' in render_result(unscored, "csv")
 
 
 def test_a_checks_evidence_is_one_click_away_and_leads_to_the_replies_side_by_side(paired, show):
     with show(*read(paired)) as page:
+        assert page.locator("#code, .flagged").count() == 0 and "no-change" not in page.locator("main").text_content()
         row = page.locator(".check", has_text="warns of data loss")
         quote = row.get_by_text("Warning: it drops a column.")
         assert not quote.is_visible()
         row.locator("summary").click()
         assert quote.is_visible() and row.get_by_text("It is silent on loss.").is_visible()
-        row.get_by_text("✓").click()
-        own, other = page.locator(".trial:target"), page.locator(".trial:not(:target)")
+        row.get_by_text("✓").first.click()
+        own, other = page.locator(".trial:target"), page.locator(".block[open] .trial:not(:target)")
+        assert "Which port?" in page.locator(".block[open] .asked").inner_text()
         assert own.locator(".reply strong").inner_text() == "8443"
         assert own.locator(".reply").bounding_box()["y"] == other.locator(".reply").bounding_box()["y"]
         assert own.locator(".commits li").all_inner_texts() == ["feat: drop legacy\n---\nSigned", "feat: note ports"]
-        assert "No commit was made." in other.locator(".outcome", has_text="✗ conventional").inner_text()
+        other.get_by_text("✗ conventional").click()
+        assert other.get_by_text("No commit was made.").is_visible()
         assert "<img src=x" in other.locator(".reply").inner_text()
         assert page.locator("img, .reply a").count() == 0
         rubric = own.locator(".file", has_text="The judge's reasons").locator("blockquote").all_text_contents()
@@ -185,10 +191,13 @@ def test_an_export_that_withholds_the_reply_has_it_in_no_form_of_the_report(pair
     page = (record.folder / "report.html").read_text()
     everything = page + "".join(render_result(result_from_record(record), form) for form in ("text", "md", "json"))
     assert [words for words in private if words in everything] == []
-    assert re.search(r"<b>Reply</b></summary>\s*<p class=\"note\">Withheld", page)
+    for title in ("Reply", "Commits"):
+        assert re.search(rf'<b>{title}</b></summary>\s*<p class="note">Withheld', page)
+    assert "The quotes of 4 trials are withheld" in page and "nothing to quote" not in page
+    assert "withheld" not in whole.lower()
 
 
-def test_the_preregistration_lists_the_checks_and_describes_a_judge_with_no_rubric(paired):
+def test_the_preregistration_lists_the_checks_and_plugins_and_a_judge_with_no_rubric(paired):
     text = (paired.record / "PREREGISTRATION.md").read_text()
     assert re.search(r"\| port \| names-the-port \| .*8443.* \| Always name the port\. \| primary \|", text)
     assert "| port | careful | correct | 2/2 |" in text  # a reference has no commits to try
@@ -197,11 +206,14 @@ def test_the_preregistration_lists_the_checks_and_describes_a_judge_with_no_rubr
     registration = record.history.registration
     experiment, (task,) = registration.experiment, registration.experiment.tasks
     unscored = task.replace(checks=(task.checks[0].replace(layers=()), *task.checks[1:]))
-    experiment = experiment.replace(judge=experiment.judge.replace(rubric=Rubric()), tasks=(unscored,))
+    plugin = Plugin(name="harbour", files=task.repo, skills=("ferry", "tide"), servers=("charts",))
+    arms = (experiment.arms[0], experiment.arms[1].replace(plugins=(plugin,)))
+    experiment = experiment.replace(judge=experiment.judge.replace(rubric=Rubric()), tasks=(unscored,), arms=arms)
     text = render_markdown(
         build_preregistration_document(registration.replace(experiment=experiment), [], record.blobs)
     )
-    assert "| Always name the port. | in no score |" in text
+    assert "| Always name the port. | in no score |" in text and "Metric: primary (model-judged)," in text
+    assert re.search(r"The arm with loads the whole of harbour.* Skills: ferry and tide\. MCP servers: charts\.", text)
     assert "model-judged checks are answered by the command judge" in text and "DIMENSION" not in text
 
 
@@ -225,11 +237,50 @@ def test_150_checks_leave_the_verdict_first_and_lead_with_what_matters(show):
     text, markdown = render_result(result, "text"), render_result(result, "md")
     order = re.findall(r"^(\S+) +\d/4 ", text, re.MULTILINE)
     assert (order[:5], len(order)) == ([each.name for each in notable], 10)
+    assert "2 passed more often than in the control, 1 passed less often than in the control, 145 always" in text
     assert "the other 141 checks" in text and text.index("Verdict") < text.index("Check by check")
     assert "| loads | 0/4 | 4/4 | helps | (in no score) It is so. |" in markdown.partition("141 more checks")[2]
     with show(result, width=390, height=844) as page:
         assert page.locator(".verdict").bounding_box()["y"] < 300
         assert (page.locator(".check:visible").count(), page.locator(".check").count()) == (10, 151)
+
+
+def test_text_puts_a_long_statement_under_its_row_and_a_short_one_beside_it():
+    assert re.search(r"a +2/4 +2/4 +unclear +It is so\.\n", render_result(made_up(check("a")), "text"))
+    text = render_result(made_up(check("a", statement="Very long. " * 20 + "End."), check("b")), "text")
+    lines = text.partition("\ncheck ")[2].partition("\n\n")[0].splitlines()
+    assert max(map(len, lines)) <= 100 and lines[-3].endswith("End.") and lines[-1] == "    It is so."
+
+
+def test_an_unfinished_run_has_counts_and_no_reading():
+    result = made_up(replace(check("a", 4, 0), p_adjusted=None), complete=False)
+    for form in ("text", "md", "html"):
+        report = render_result(result, form)
+        assert "only the counts so far" in report and "4/4" in report and "unclear" not in report
+
+
+def test_a_flag_for_changing_nothing_is_shown_only_if_it_mattered():
+    result, outcome = made_up(check("a")), TrialCheck(name="a", passed=False)
+    flagged = tuple(replace(trial, flags=("no-change", "timeout")) for trial in result.trials)
+    assert "no-change 4, timeout 4" in render_result(replace(result, trials=flagged), "text")
+    result = replace(result, trials=tuple(replace(trial, checks=(outcome,)) for trial in flagged))
+    assert "  timeout 4" in render_result(result, "text") and "no-change timeout" in render_result(result, "csv")
+    found = replace(result, findings=(Finding(code="no-change", message="It cost marks."),))
+    assert "no-change 4, timeout 4" in render_result(found, "text")
+
+
+def test_code_is_not_plotted_if_most_trials_only_replied_nor_cost_if_one_was_ended_early():
+    def page(with_code, flags=()):
+        result, checks = made_up(check("a")), (TrialCheck(name="a", passed=True),)
+        trials = tuple(
+            replace(trial, checks=checks, flags=flags, metrics=trial.metrics | {"code.files": int(n < with_code)})
+            for n, trial in enumerate(result.trials)
+        )
+        arms = tuple(replace(arm, means=arm.means | {"seconds": 2}) for arm in result.arms)
+        return render_result(replace(result, trials=trials, arms=arms), "html")
+
+    assert ['id="code"' in page(with_code) for with_code in (3, 4)] == [False, True]
+    assert ['id="cost"' in page(0, flags) for flags in ((), ("ended-early",))] == [True, False]
 
 
 def test_with_three_arms_each_has_its_own_reading(show):
@@ -285,23 +336,44 @@ def triggers(arm, missed):
 def test_trigger_rates_have_intervals_and_a_rate_with_no_trials_is_not_zero(show):
     result = made_up(triggers=(triggers("with", 5), triggers("without", 8)))
     markdown = render_result(result, "md")
-    assert "| Miss rate of ferry | without | 8 of 20 | 40% | 10% to 45% |\n| Miss rate of ferry | with |" in markdown
+    assert (
+        "| Miss rate of ferry | without | 8 of 20 trials | 40% | 10% to 45% |\n| Miss rate of ferry | with |"
+        in markdown
+    )
     assert "False-trigger rate of" not in markdown
     with show(result) as page:
         assert page.locator("#triggers .figure b").all_inner_texts() == ["40%", "25%"]
-        chart, span = (page.locator(f"#triggers {part}").first for part in (".share", ".span"))
-        ends = span.evaluate("e => (b => [b.x, b.x + b.width])(e.getBBox())")
-        assert [x / chart.bounding_box()["width"] for x in ends] == pytest.approx([0.1, 0.45], abs=0.01)
+        for width in (1200, 600, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            axis, dot = (page.locator(f"#triggers {part}").first.bounding_box() for part in (".ticks", "circle"))
+            assert (dot["x"] + dot["width"] / 2 - axis["x"]) / axis["width"] == pytest.approx(0.4, abs=0.01)
+            ends = page.locator("#triggers .span").first.evaluate("e => (b => [b.x, b.x + b.width])(e.getBBox())")
+            assert [x / axis["width"] for x in ends] == pytest.approx([0.1, 0.45], abs=0.01)
+
+
+def test_the_prompts_that_went_wrong_are_listed_for_the_arms_that_have_the_skill(paired, show):
+    result, record = read(paired)
+    time, registration = record.history.registrations[-1]
+    (task,) = registration.experiment.tasks
+    # Both trials of "without" failed this check, and both of "with" passed it.
+    loads = task.checks[0].replace(kind="skill", value="ferry")
+    experiment = registration.experiment.replace(tasks=(task.replace(checks=(loads, *task.checks[1:])),))
+    record.history.registrations[-1] = time, registration.replace(experiment=experiment)
+    assert "went wrong" not in render_result(replace(result, triggers=(triggers("with", 0),)), "html", record)
+    with show(replace(result, triggers=(triggers("without", 2), triggers("with", 0))), record) as page:
+        assert page.locator(".misfired td").all_inner_texts() == ["Which port?\nport should load ferry", "2/2", "0/2"]
+        page.locator(".misfired a").click()
+        assert page.locator(".trial:target h3").inner_text() == "without (control)"
 
 
 def test_one_arm_leads_with_rates_and_says_nothing_of_a_comparison(lab, show):
     lab.quick_task(checks={"speaks": {"reply": "hello"}}).experiment({"only": f"{FAIL}; echo hello"}).run()
     result, record = read(lab)
     result = replace(result, triggers=(triggers("only", 5),))
-    text, (low, high) = render_result(result, "text"), result.arms[0].intervals["checks"]
+    text = render_result(result, "text")
     lead = text.partition("\n---")[0]
-    assert f"checks score: 100% (95% interval {format_share(low)} to {format_share(high)})" in lead
-    assert "Miss rate of ferry: 25% (95% interval 10% to 45%). ferry did not load in 5 of the 20 trials" in lead
+    assert "Mean checks: 100% (95% interval 15% to 100%)" in lead  # two of two gives 15.8%, rounded outwards
+    assert "Miss rate of ferry: 25% (95% interval 10% to 45%). It was missed in 5 of 20 trials" in lead
     with show(result, record, width=390) as page:
         assert page.locator(".verdict .figure b").all_inner_texts() == ["25%", "0%", "100%"]
         assert fits(page)

@@ -19,7 +19,17 @@ PLAIN_TAG = re.compile(
 )
 PIECES = (
     *("<script>", "<img src=x>", "<!--", "<http://x.invalid>", "![a](http://x.invalid/a)", "[a](javascript:alert(1))"),
-    *("[a](http://x.invalid '<b>')", "[a]: http://x.invalid", "[a]", "&#x202e;", "&lt;", "\x1b", "\r", '"', "\\"),
+    *(
+        "[a](http://x.invalid '<b>&#x202e;')",
+        "[a]: http://x.invalid",
+        "[a]",
+        "&#x202e;",
+        "&lt;",
+        "\x1b",
+        "\r",
+        '"',
+        "\\",
+    ),
     *(
         "\n",
         "\n\n",
@@ -48,6 +58,7 @@ def test_no_reply_makes_a_link_an_image_an_attribute_or_a_control_character(text
 
 def test_markdown_is_rendered_and_hides_no_text():
     html = render_reply("# Plan\n- **one** `two`\n\n[docs](https://x.invalid/a 'why') <!-- aside -->\n\n[note]: secret")
+    assert render_reply("7. a\n8. b\n```sql now\nc\n```").count("sql now") == 1
     for part in ("<h4>Plan</h4>", "<li><strong>one</strong> <code>two</code></li>", "aside", "[note]: secret"):
         assert part in html
     assert "docs<small> (https://x.invalid/a why)</small>" in html
@@ -55,10 +66,16 @@ def test_markdown_is_rendered_and_hides_no_text():
 
 @pytest.mark.parametrize(
     "text",
-    [">" * 30, "- " * 15, "*a " * 30 + "b* " * 30, "|a" * 100 + "\n" + "|-" * 100 + "\n" + "x\n" * 100],
-    ids=["quotes", "lists", "emphasis", "table"],
+    [
+        ">" * 30,
+        "- " * 15,
+        "*a " * 30 + "b* " * 30,
+        "|a" * 100 + "\n" + "|-" * 100 + "\n" + "x\n" * 100,
+        "|a|\n|-|\n|b|",
+    ],
+    ids=["quotes", "lists", "emphasis", "table", "surplus-cell"],
 )
-def test_a_reply_that_nests_too_deeply_or_makes_too_many_cells_is_left_as_text(text):
+def test_a_reply_that_nests_too_deeply_makes_too_many_cells_or_would_lose_words_is_left_as_text(text):
     assert render_reply(f"{text} last words") is None
 
 
@@ -68,6 +85,15 @@ def test_the_page_shows_such_a_reply_as_it_is_and_cuts_a_long_one(tmp_path):
     html = render_html(result_from_record(record), record)
     assert "<pre>" + "- " * 15 + "&lt;b&gt;aaa" in html
     assert "And 8 more characters, left to the record." in html and "LEFT OUT" not in html
+
+
+def test_a_commands_log_is_not_shown_again_as_a_reply_beside_its_diff(tmp_path):
+    record = Record(shutil.copytree(EXAMPLE, tmp_path / "record"))
+    for name in ("reply.md", "1-main.stdout.txt", "delivered.diff"):
+        plant(record, name, "A log.")
+    assert "<b>Reply</b>" not in render_html(result_from_record(record), record)
+    plant(record, "reply.md", "A message.")
+    assert "<p>A message.</p>" in render_html(result_from_record(record), record)
 
 
 def test_a_citation_is_not_quoted_after_a_line_that_the_judge_saw_wrapped():

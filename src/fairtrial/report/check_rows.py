@@ -140,6 +140,8 @@ def summarise_checks(result: Result, rows: Sequence[CheckRow]) -> str:
         readings = Counter(show_reading(check) for row in rows for check in row.by_arm.values())
         if tally := [f"{readings[reading]:,} {reading}" for reading in _READING_ORDER if readings[reading]]:
             parts.append(f"Readings: {', '.join(tally)}.")
+    if result.complete and result.triggers and result.decision.scope == "these-tasks":
+        parts.append("Unlike a trigger rate's, a check's interval holds only on its own tasks.")
     if count_leading_rows(rows) < len(rows):
         parts.append(_tally_bare_counts(result, [row for row in rows if row.check.scored]))
     return " ".join(filter(None, parts))

@@ -9,7 +9,7 @@ from fairtrial.report import wording
 
 TRIGGER_NOTE = (
     "A miss is a trial that should have loaded the skill and did not. A false trigger is one that loaded it and "
-    "should not have. An interval counts each prompt once, so more prompts narrow it and more repeats do not."
+    "should not have. An interval is for prompts like these, and counts each once: to narrow it, add prompts."
 )
 
 

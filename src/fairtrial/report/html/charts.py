@@ -290,7 +290,7 @@ class CodeMetricsSection:
 
 
 def build_code_metrics_section(result: Result) -> CodeMetricsSection | None:
-    """Build a plot of score against each code measure. Return None if there was no code, or the work was mostly replies."""
+    """Build a plot of score against each code measure. Return None if the work had no code, or was mostly replies."""
     metric = result.decision.metric
     quality = PRIMARY if metric in _CODE_METRIC_TITLES or metric.rpartition(".")[2] in COST_METRICS else metric
     graded = [trial for trial in result.trials if trial.status == "graded"]
