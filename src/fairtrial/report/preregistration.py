@@ -94,7 +94,7 @@ def _build_checks_section(experiment: Experiment) -> list[Element]:
         for check in task.checks:
             statement = ("(model-judged) " if check.kind == "judge" else "") + describe_check(check)
             tasks[check.name, statement, check.rule, ", ".join(check.layers) or "in no score"].append(task.name)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         ("every task" if len(names) == len(experiment.tasks) > 1 else ", ".join(names), *cells)
         for cells, names in tasks.items()
     ]
