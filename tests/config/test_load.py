@@ -36,7 +36,7 @@ def refusal(lab):
         ({"design": {"repeats": 1, "scope": "these-tasks"}}, ["needs design.repeats of 2"]),
         ({"decision": {"margin": 10}}, ["write 0.10"]),
         ({"limits": {"timeout": 30}}, ["'limits.timeout'", "with its unit"]),
-        ({"arms": {"treated": None}}, ["1 arm(s)"]),
+        ({"arms": None}, ["0 arm(s)"]),
         ({"arms": {"treated": {"command": FAIL}}}, ["plain and treated are identical"]),
         ({"arms": {"treated": {"agent": "chat"}}}, ["both agent and command"]),
         ({"arms": {"treated": {"command": None}}}, ["nothing to run"]),
