@@ -178,3 +178,12 @@ def test_an_arm_does_not_look_cheap_or_idle_for_trials_that_were_ended_early():
     assert (cost.estimate, cost.blocks) == (pytest.approx(1), 3)
     amended = analyse(trigger_set(["old", "new"], 3, metric="cost_usd"), passes, loads_only_in_new)
     assert "amended to rest on cost_usd" in findings(amended)["ended-early"]
+
+
+def test_at_the_last_look_the_only_check_helps_only_if_the_verdict_is_better():
+    def passes(arm, task, repeat, name):
+        return repeat % 2 == 0 or (arm == "with" and repeat > 168)
+
+    for stopping, verdict, reading in (("fixed", "better", "helps"), ("sequential", "inconclusive", "unclear")):
+        result = analyse(register(TWO, {"task": [check("port")]}, 214, stopping=stopping, margin=0.01), passes)
+        assert (result.comparisons[0].verdict, result.checks[0].reading) == (verdict, reading)

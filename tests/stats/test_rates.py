@@ -71,5 +71,5 @@ def test_intervals_cover_the_rate_of_these_tasks_and_of_tasks_like_them(tasks, r
             coverage.values(), (within, across, within), (rates.mean(axis=(1, 2)), mean, mean), strict=True
         ):
             found.append(((limits[:, 0] <= truth) & (truth <= limits[:, 1])).mean())
-    print(f"\n{tasks} × {repeats}, {checks} checks:", {form: round(min(found), 3) for form, found in coverage.items()})
+    print(f"\n{tasks} × {repeats}, {checks} checks:", {form: f"{min(found):.3f}" for form, found in coverage.items()})
     assert min(coverage["within"] + coverage["across"]) >= 0.95 - 3 * (0.05 * 0.95 / runs) ** 0.5

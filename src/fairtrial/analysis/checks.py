@@ -67,6 +67,8 @@ def _compare_with_control(
 ) -> Iterator[_UnadjustedRow]:
     rule, arm = table.rule, comparison.arm
     outcomes = _collect_outcomes(select_trials_at_last_look(table, comparison))
+    # A run that reaches its last look has spent some of alpha on the earlier ones, which could have stopped it.
+    interval_alpha = rule.alpha if comparison.stopped_early else rule.looks[-1][2]
     for name, checks in definitions.items():
         if not (pairs := _pair_by_block(outcomes[rule.control, name], outcomes[arm, name])):
             continue
@@ -79,7 +81,7 @@ def _compare_with_control(
             continue
         pooled = rate_interval([control + treated for control, treated in scored], table.analysis_form, rule.alpha)
         strata = tuple(sorted((tuple(sorted(control)), tuple(sorted(treated))) for control, treated in scored))
-        contrast = _test_difference(strata, table.analysis_form, rule.alpha, rule.seed)
+        contrast = _test_difference(strata, table.analysis_form, interval_alpha, rule.seed)
         yield _UnadjustedRow(replace(result, reading=_read_pooled_rate(pooled)), contrast)
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from fairtrial.analysis.triggers import group_skill_checks
-from fairtrial.config.reachability import DesignShape, can_reach_significance
+from fairtrial.config.reachability import DecidingMetric, DesignShape, can_reach_significance, reachable_verdicts
 from fairtrial.core.text import format_count
 from fairtrial.model.experiment import Experiment
 from fairtrial.stats.rates import rate_interval
+
+_PASS_OR_FAIL = DecidingMetric("check", ratio=False, margin=0.0)
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,14 @@ def advise_on_readings(experiment: Experiment, design: DesignShape) -> Iterator[
     tasks_by_check = Counter(check.name for task in experiment.tasks for check in task.checks if check.layers)
     if design.arms == 1 or not tasks_by_check:
         return
-    # Holm's method holds the smallest p to this.
-    alpha = design.alpha / (len(tasks_by_check) * (design.arms - 1))
-    too_few = [n for n in tasks_by_check.values() if not can_reach_significance(replace(design, tasks=n), alpha)]
-    if not too_few:
-        return
-    enough = replace(design, tasks=min(too_few)).grow_until(lambda size: can_reach_significance(size, alpha))
+    smallest_p = design.alpha / (len(tasks_by_check) * (design.arms - 1))  # that Holm's method asks for
+    one_check = replace(design, metrics=(_PASS_OR_FAIL,), arms=2, alpha=design.looks[-1].alpha, sequential=False)
+
+    def is_enough(size: DesignShape) -> bool:
+        return can_reach_significance(size, smallest_p) and "better" in reachable_verdicts(size)
+
+    too_few = [tasks for tasks in tasks_by_check.values() if not is_enough(replace(one_check, tasks=tasks))]
+    enough = replace(one_check, tasks=min(too_few)).grow_until(is_enough) if too_few else None
     if enough is None:
         return
     if design.form == "within":
@@ -73,7 +77,7 @@ def advise_on_readings(experiment: Experiment, design: DesignShape) -> Iterator[
     else:
         remedy = f"a check that {enough.tasks} tasks share"
     yield (
-        f"{len(too_few):,} of the {format_count(len(tasks_by_check), 'check')} have too few trials to be sure of a "
-        f'reading of "helps" or "hurts" even if the arms always differ. That takes {remedy}. The verdict pools the '
-        "checks, and needs no reading."
+        f'There are too few trials to count on a reading of "helps" or "hurts" for {len(too_few):,} of the '
+        f"{format_count(len(tasks_by_check), 'check')}, even if the arms always differ. That takes {remedy}. "
+        "The verdict pools the checks, and needs no reading."
     )
