@@ -211,11 +211,19 @@ def gate(
 def analyze(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="CSV, TSV, xlsx or JSON Lines; Harbor job folders; Inspect .eval logs."),
+        typer.Argument(
+            metavar="PATH...",
+            help="CSV, xlsx or JSON rows; results of skill-creator, plugin eval, promptfoo, SWE-bench, "
+            "Terminal-Bench, Harbor or Inspect.",
+        ),
     ],
-    metric: Annotated[str, typer.Option(metavar="M", help="The column, reward or scorer to decide on.")],
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="The column, reward or scorer to decide on. Optional for a known format."),
+    ] = None,
     control: Annotated[
-        str | None, typer.Option(metavar="ARM", help="The arm to compare with. Optional with --factor.")
+        str | None,
+        typer.Option(metavar="ARM", help="The arm to compare with. Optional for a known format, or with --factor."),
     ] = None,
     arm: Annotated[str | None, typer.Option(metavar="COL", help="The column of arms (default: arm).")] = None,
     task: Annotated[str | None, typer.Option(metavar="COL", help="The column of tasks (default: task).")] = None,

@@ -3,9 +3,10 @@
 There is one look at everything, by a rule that nobody registered.
 """
 
+import math
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from fairtrial.analysis.conclude import compute_result
@@ -15,11 +16,9 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.importers import checks, files
-from fairtrial.importers.columns import import_sheet
-from fairtrial.importers.harnesses import import_harbor_job, import_inspect_log, is_harbor_job
-from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
+from fairtrial.importers.options import AnalyzeOptions, column_key
 from fairtrial.importers.results import ImportedResults, ImportedTrial
-from fairtrial.importers.sheet import Sheet, read_csv, read_json_lines, read_workbook
+from fairtrial.importers.sources import Source, open_sources
 from fairtrial.model.experiment import built_in_scale
 from fairtrial.stats.decision import plan_looks
 
@@ -27,7 +26,7 @@ from fairtrial.stats.decision import plan_looks
 def analyze(
     paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
-    metric: str,
+    metric: str | None = None,
     control: str | None = None,
     arm: str | None = None,
     task: str | None = None,
@@ -38,32 +37,54 @@ def analyze(
     range: tuple[float, float] | None = None,
     cost: bool = False,
 ) -> Result:
-    """Return a fixed-n, unregistered verdict from tables, Harbor job folders or Inspect logs.
+    """Return a fixed-n, unregistered verdict from tables, other tools' results, Harbor jobs or Inspect logs.
 
-    The keywords are the options of `fairtrial analyze`. Only with `factors` may `control` be left out.
+    The keywords are the options of `fairtrial analyze`. A table needs `metric`, and `control` unless it has `factors`.
     """
-    options = AnalyzeOptions(
-        metric=metric,
-        control=control,
-        arm=arm,
-        task=task,
-        factors=(factors,) if isinstance(factors, str) else tuple(factors),
-        margin=margin,
-        alpha=alpha,
-        scope=scope,
-        range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # its length is checked
-        cost=cost,
-    )
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return compute_result(_import_table([Path(path) for path in several], options))
+    given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    results = ImportedResults()
+    try:
+        sources = open_sources(given)
+        first = next(sources)
+        options = AnalyzeOptions(
+            metric=_choose_metric(first, results) if metric is None else metric,
+            control=control,
+            arm=arm,
+            task=task,
+            factors=(factors,) if isinstance(factors, str) else tuple(factors),
+            margin=margin,
+            alpha=alpha,
+            scope=scope,
+            range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # checked there
+            cost=cost,
+        )
+        sources = chain([first], sources)
+        del first  # it holds a whole file
+        _add_trials(sources, options, results)
+    except OSError as error:
+        raise BadInput(f"{error.filename or given[0]}: {error.strerror or error}. Check the path.") from None
+    return compute_result(_build_table(given, options, results))
 
 
-def _import_table(paths: Sequence[Path], options: AnalyzeOptions) -> Table:
-    results = _import_paths(paths, options)
+def _choose_metric(source: Source, results: ImportedResults) -> str:
+    metric, format_name = source.choose_metric()
+    message = f"{source.path} is {format_name}, so the metric is {metric}. Choose another with --metric."
+    results.add_finding("chosen-metric", message)
+    return metric
+
+
+def _add_trials(sources: Iterable[Source], options: AnalyzeOptions, results: ImportedResults) -> None:
+    for source in sources:
+        source.add_trials(options, results)
+        results.has_table |= source.is_table
+        files.check_row_limit(len(results.trials), str(source.path))
+
+
+def _build_table(paths: Sequence[Path], options: AnalyzeOptions, results: ImportedResults) -> Table:
     title = shorten_to_line(join_names([path.name or str(path) for path in paths], 3))
     names = checks.normalise_arm_names(results)
     checks.check_full_factorial(list(names), options, title)
-    control = checks.resolve_control_arm(list(names.values()), options)
+    control = checks.resolve_control_arm(list(names.values()), options, results)
     checks.normalise_task_names(results, len(names))
     checks.check_metric_values(results, options)
     checks.check_duplicates(results)
@@ -117,9 +138,11 @@ def _choose_secondary_metrics(results: ImportedResults, metric: str) -> dict[str
     scales = {name: scale for name, scale in known.items() if name in present and name != column_key(metric)}
     for name, scale in list(scales.items()):
         values = [(trial, trial.metrics.get(name)) for trial in graded]
-        if bad := next((trial for trial, value in values if value is not None and not 0 <= value < 1e100), None):
+        most = scale.range[1] if scale.range else math.nextafter(1e100, 0)
+        if bad := next((trial for trial, value in values if value is not None and not 0 <= value <= most), None):
             del scales[name]
-            message = f"{name} is left out: at {bad.where} it is negative or infinite. Correct it."
+            problem = f"outside 0 to {most:g}" if scale.range else "negative or infinite"
+            message = f"{name} is left out: at {bad.where} it is {problem}. Correct it."
             results.add_finding("unread-metric", message)
         elif gaps := [trial for trial, value in values if value is None or (scale.floor and not value)]:
             zero = f", or 0 (which a ratio counts as {scale.floor:g})," if scale.floor else ""
@@ -144,73 +167,3 @@ def _to_result_trial(trial: ImportedTrial, arm: str, repeat: int, rule: Rule) ->
         passed=trial.passed if graded else {},
         flags=trial.flags,
     )
-
-
-def _import_paths(paths: Sequence[Path], options: AnalyzeOptions) -> ImportedResults:
-    """Read every path with the importer for its format."""
-    if not paths:
-        raise BadInput("There is nothing to analyse. Name a table, a Harbor job folder or an Inspect log.")
-    results = ImportedResults()
-    try:
-        sources = [source for path in paths for source in _expand_folder(path)]
-        for path, name in zip(sources, _name_arms_after_paths(sources), strict=True):
-            _import_source(path, name, len(sources) == 1, options, results)
-            files.check_row_limit(len(results.trials), str(path))
-    except OSError as error:
-        raise BadInput(f"{error.filename or paths[0]}: {error.strerror or error}. Check the path.") from None
-    return results
-
-
-def _expand_folder(path: Path) -> Iterator[Path]:
-    if not path.is_dir() or is_harbor_job(path):
-        yield path
-        return
-    inside = [p for p in sorted(path.iterdir()) if (is_harbor_job(p) if p.is_dir() else _is_inspect_log(p))]
-    if not inside:
-        raise BadInput(f"{path} holds no Harbor trials, Harbor jobs or Inspect logs. For a table, name its file.")
-    yield from inside
-
-
-def _is_inspect_log(path: Path) -> bool:
-    return path.suffix.lower() == ".eval"
-
-
-def _name_arms_after_paths(sources: list[Path]) -> list[str]:
-    """Return the name that each path has as an arm. Two of one name are told apart by their folders, never pooled."""
-    seen: dict[tuple[int, int], Path] = {}
-    for path in sources:
-        status = path.stat()
-        if (identity := (status.st_dev, status.st_ino)) in seen:
-            raise BadInput(f"{path} is given twice, so its trials would count twice. Give it once.")
-        seen[identity] = path
-    whole = [Path(os.path.abspath(path)) for path in sources]
-    names = [path.name if path.is_dir() else path.stem for path in whole]
-    for candidates in (names, [f"{path.parent.name}/{name}" for path, name in zip(whole, names, strict=True)]):
-        if len({normalise_text(name).casefold() for name in candidates}) == len(candidates):
-            return list(map(normalise_text, candidates))
-    return list(map(str, whole))
-
-
-def _import_source(path: Path, name: str, alone: bool, options: AnalyzeOptions, results: ImportedResults) -> None:
-    by_column = bool(options.arm or options.factors)
-    if not path.is_dir() and not _is_inspect_log(path):
-        import_sheet(_read_sheet(path, options), options, None if alone or by_column else name, results)
-    elif by_column or options.task:
-        raise BadInput(f"{path} has no columns: it names its own arm and tasks. Drop --arm, --task and --factor.")
-    elif path.is_dir():
-        import_harbor_job(path, name, alone, options.metric, results)
-    else:
-        import_inspect_log(path, name, options.metric, results)
-
-
-def _read_sheet(path: Path, options: AnalyzeOptions) -> Sheet:
-    data = files.read_limited(path)
-    if data.startswith(b"PK\x03\x04"):
-        return read_workbook(path, options)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise BadInput(f"{path} is an old or password-protected workbook. Save it as xlsx with no password, or as CSV.")
-    text = re.sub(r"(?m)^```\w*$", "", files.decode_table_text(data, str(path)))  # as copied from Markdown
-    if not (start := text.lstrip()[:100]):
-        raise BadInput(f"{path} is empty. Give a header, and one row for each trial.")
-    is_json = "".join(start.split()).startswith(("{", "[{")) or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    return read_json_lines(text, str(path), options) if is_json else read_csv(text, str(path), options)

@@ -1,5 +1,6 @@
 """Checks imported trials: unifies their names, refuses values that cannot be right, and warns of what is left out."""
 
+import re
 from collections import Counter, defaultdict
 from typing import Literal
 
@@ -10,6 +11,13 @@ from fairtrial.importers.options import AnalyzeOptions, normalise_text
 from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_value
 
 _MAX_ARM_NAME_LENGTH = 1000
+# The first that some arm's name fits finds the control: no treatment at all, a baseline, or an older version.
+_CONTROL_NAMES = (
+    re.compile(r"\b(without|w/o|no ?(skills?|plugins?|mcp|tools?))\b"),
+    re.compile(r"\b(control|baseline)\b|^(base|plain|vanilla|bare|none)$"),
+    re.compile(r"^(old|before|previous|original)\b"),
+)
+_TREATMENT_NAME = re.compile(r"\b(with|new|after|treatment|candidate)\b")
 TrialsByArmAndTask = dict[str, dict[str, list[ImportedTrial]]]  # arm -> task -> its rows
 _Scope = Literal["these-tasks", "similar-tasks"]
 
@@ -71,19 +79,37 @@ def normalise_task_names(results: ImportedResults, arms: int) -> None:
     results.add_finding("spelling", f"Read {join_names(cases, 3)}. If that is wrong, rename them.")
 
 
-def resolve_control_arm(arms: list[str], options: AnalyzeOptions) -> str:
-    """Return the arm that --control names, or "" for a factorial that names none. A guess would sway the headline."""
+def resolve_control_arm(arms: list[str], options: AnalyzeOptions, results: ImportedResults) -> str:
+    """Return the arm that --control names or a tool's results imply, or "" for a factorial that names none."""
     choices = join_names([quote_value(arm) for arm in arms], 20)
     if len(arms) < 2:
         raise BadInput(f"There is only one arm, {choices}. Give the results of another, or check --arm.")
     if options.control is None:
         if options.factors:
             return ""
-        raise BadInput(f"Name the arm that the others are compared with: --control, and one of {choices}.")
+        if results.has_table or not (chosen := _choose_control_arm(arms, results.first_arm_is_control)):
+            raise BadInput(f"Name the arm that the others are compared with: --control, and one of {choices}.")
+        control, reason = chosen
+        message = f"The control is {quote_value(control)}, {reason}. Choose another with --control."
+        results.add_finding("chosen-control", message)
+        return control
     for arm in arms:
         if arm.casefold() == normalise_text(options.control).casefold():
             return arm
     raise BadInput(f"--control {quote_value(options.control)} is not an arm. The arms are {choices}.")
+
+
+def _choose_control_arm(arms: list[str], is_ordered: bool) -> tuple[str, str] | None:
+    """Return the control and the reason for it, or None if that is in doubt. No score has a part in the choice."""
+    words = {arm: re.sub("[_-]", " ", arm.casefold()) for arm in arms}
+    for pattern in _CONTROL_NAMES:
+        if named := [arm for arm in arms if pattern.search(words[arm])]:
+            return (named[0], "by its name") if len(named) == 1 else None
+    others = [arm for arm in arms if not _TREATMENT_NAME.search(words[arm])]
+    if len(others) == 1:
+        return others[0], "as the only arm that is not named like a treatment"
+    # Between two arms the choice only sets the sign. Among more, it decides which comparisons are made.
+    return (arms[0], "because it comes first") if len(arms) == 2 or is_ordered else None
 
 
 def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> None:
@@ -103,6 +129,11 @@ def check_metric_values(results: ImportedResults, options: AnalyzeOptions) -> No
                 f"{trial.where}: {metric} is {value:g}, but a cost is compared as a ratio, so it must be positive and "
                 "finite. Leave it empty if it is unknown, or add --range 0 CAP to compare differences."
             )
+    if len(missing) == len(results.trials) and missing[0].fault:
+        raise BadInput(
+            f"No trial has a valid {metric}. The first is {missing[0].where} ({missing[0].fault}). Put that right and "
+            "run them again, or choose another --metric."
+        )
     if bounds and bounds[1] >= 10 and all(0 <= (trial.metrics[metric] or 0) <= 1 for trial in results.trials):
         results.add_finding(
             "narrow-values",
@@ -134,16 +165,28 @@ def _count_by_arm(trials: list[ImportedTrial]) -> str:
 
 
 def check_duplicates(results: ImportedResults) -> None:
-    """Warn of rows that repeat another, and of tasks whose version differs between trials."""
+    """Warn of rows that repeat another, and of trials that were pooled though their task or agent differs."""
     seen: dict[tuple[tuple[str, ...], str, str], ImportedTrial] = {}
     versions: dict[str, ImportedTrial] = {}
-    twice, changed = [], {}
+    agents: dict[tuple[str, ...], ImportedTrial] = {}
+    twice, changed, mixed = [], {}, {}
     for trial in results.trials:
         key = trial.levels, trial.task, trial.repeat_id
         if trial.repeat_id and (first := seen.setdefault(key, trial)) is not trial:
             twice.append(f"{trial.where} has the same arm, task and repeat as {first.where}")
         if trial.task_version and (first := versions.setdefault(trial.task, trial)).task_version != trial.task_version:
             changed[trial.task] = f"{quote_value(trial.task)} ({first.where} against {trial.where})"
+        if trial.agent and (first := agents.setdefault(trial.levels, trial)).agent != trial.agent:
+            mixed[trial.levels] = join_names([f"{quote_value(each.agent)} ({each.where})" for each in (first, trial)])
+    for levels, both in mixed.items():
+        message = f"The arm {'+'.join(levels)} joins jobs that ran {both}. Run all of an arm's jobs with one agent."
+        results.add_finding("several-agents", message)
+    if len(results.joined_files) > 1:
+        results.add_finding(
+            "joined-files",
+            f"Arms of the same name in {join_names(results.joined_files, 3)} count as one arm. If the treatment "
+            "changed between the files, or one repeats another's cached answers, analyse them one at a time.",
+        )
     if twice:
         results.add_finding(
             "duplicate-rows",

@@ -49,6 +49,11 @@ def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results
         for index, (cell, task, repeat) in enumerate(zip(zip(*levels, strict=True), tasks, repeats, strict=True))
     ]
     _read_metric_column(sheet, options.metric, options.scale, trials)
+    for index, error in sheet.errors.items():
+        if trials[index].metrics[options.metric] is None:
+            trials[index].fault = error
+        else:
+            trials[index].error = error
     for name, scale in _find_secondary_columns(sheet, options).items():
         try:
             _read_metric_column(sheet, name, scale, trials)

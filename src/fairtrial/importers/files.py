@@ -60,9 +60,18 @@ def parse_json(text: str | bytes, where: str) -> Any:
         raise BadInput(f"{where} is over the limit of {MAX_JSON_VALUES:,} JSON values. Export it as CSV.")
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = error.msg if isinstance(error, json.JSONDecodeError) else "too deep, too long or not text"
-        raise BadInput(f"{where} is not valid JSON ({reason}). Repair it, or export it again.") from None
+    except json.JSONDecodeError as error:
+        line = f" at line {error.lineno}" if "\n" in error.doc else ""
+        if error.msg == "Extra data":
+            raise BadInput(
+                f"{where} goes on after its first JSON value{line}. Keep one value, or write one on each line."
+            ) from None
+        reason = error.msg.removesuffix(" at")
+        raise BadInput(f"{where} is not valid JSON ({reason}{line}). Repair it, or export it again.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{where} is not text in UTF-8. Export it again.") from None
+    except (ValueError, RecursionError):
+        raise BadInput(f"{where} is nested too deeply, or has too long a number. Export its rows as CSV.") from None
 
 
 @contextmanager

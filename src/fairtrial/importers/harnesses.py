@@ -2,18 +2,21 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from datetime import datetime
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import join_names, shorten_to_line
+from fairtrial.core.untrusted_json import as_dict
 from fairtrial.importers import files
-from fairtrial.importers.options import column_key
-from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_value
+from fairtrial.importers.options import column_key, normalise_text
+from fairtrial.importers.results import ImportedResults, ImportedTrial, parse_number, quote_value
+from fairtrial.importers.runs import elapsed_seconds
 
 _FLAG_BY_AGENT_ERROR = {
     "AgentTimeoutError": "timeout",
@@ -25,6 +28,7 @@ _FLAG_BY_AGENT_ERROR = {
     "OutputLengthExceededError": "exit",
 }
 _AGENT_CONFIG_KEYS = ("name", "import_path", "model_name", "skills", "mcp_servers", "kwargs")
+_DEFAULT_JOB_NAME = re.compile(r"\d{4}-\d\d-\d\d__\d\d-\d\d-\d\d")
 # As Inspect's own metrics read them.
 _SCORE_BY_LETTER = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _SCORE_BY_WORD = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -34,6 +38,34 @@ def is_harbor_job(folder: Path) -> bool:
     """Return whether a folder holds the results of Harbor trials."""
     results = (files.parse_json(files.read_limited(path), str(path)) for path in folder.glob("*/result.json"))
     return any(isinstance(result, dict) and "task_name" in result for result in results)
+
+
+def name_arms_of_split_jobs(jobs: Sequence[Path]) -> list[str] | None:
+    """Return the arm of each Harbor job if they are laid out as TASK/ARM or ARM/TASK, and otherwise None.
+
+    Folders are one arm only if they share a name and no task, so two set-ups of one task are never pooled.
+    """
+    if len(jobs) < 3:
+        return None
+    whole = [Path(os.path.abspath(job)) for job in jobs]
+    # Jobs that Harbor named after their time are runs of the folder that holds them.
+    folders = [job.parent if _DEFAULT_JOB_NAME.fullmatch(job.name) else job for job in whole]
+    tasks: dict[Path, set[str]] = defaultdict(set)
+    for job, folder in zip(jobs, folders, strict=True):
+        tasks[folder] |= _list_job_tasks(job)
+    if set.intersection(*tasks.values()):
+        return None  # the jobs can be compared as they are
+    for names in ({folder: folder.name for folder in tasks}, {folder: folder.parent.name for folder in tasks}):
+        cells = [(names[folder].casefold(), task) for folder in tasks for task in tasks[folder]]
+        arms = {arm for arm, _ in cells}
+        if 1 < len(arms) < len(tasks) and len(set(cells)) == len(cells):
+            return [normalise_text(names[folder]) for folder in folders]
+    return None
+
+
+def _list_job_tasks(job: Path) -> set[str]:
+    results = (files.parse_json(files.read_limited(path), str(path)) for path in job.glob("*/result.json"))
+    return {str(as_dict(result).get("task_name")) for result in results}
 
 
 def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results: ImportedResults) -> None:
@@ -48,14 +80,14 @@ def import_harbor_job(folder: Path, name: str, alone: bool, metric: str, results
             result = files.parse_json(files.read_limited(path), str(path))
             agents.setdefault(_identify_agent(result), []).append(_read_harbor_trial(result, str(path), metric, known))
     _require_metric(metric, known, str(folder))
-    for agent_name, trials in zip(_name_agents(list(agents)), agents.values(), strict=True):
+    for agent_name, ((program, model, _), trials) in zip(_name_agents(list(agents)), agents.items(), strict=True):
         if len(agents) == 1:
             arm = name
         else:
             arm = agent_name if alone else f"{name}/{agent_name}"
             results.add_finding("several-agents", f"The arm {arm} is the agent set up as in {trials[0].where}.")
         for trial in trials:
-            trial.levels = (arm,)
+            trial.levels, trial.agent = (arm,), f"{program} {model}".strip()
         results.trials += trials
     if (unfinished := _count_planned_trials(folder) - len(paths)) > 0:
         message = f"{folder} has no result for {unfinished} of its trials. Finish the job, and analyse it again."
@@ -68,7 +100,7 @@ def _count_planned_trials(folder: Path) -> int:
         return started
     with files.refusing_wrong_shape("a Harbor job", str(path)):
         planned = files.parse_json(files.read_limited(path), str(path)).get("n_total_trials")
-        return max(started, int(_parse_number(planned, str(path)) or 0))
+        return max(started, int(parse_number(planned, str(path)) or 0))
 
 
 def _identify_agent(result: Any) -> tuple[str, str, str]:
@@ -107,7 +139,7 @@ def _read_harbor_trial(result: Any, where: str, metric: str, known: set[str]) ->
     rewards = (result.get("verifier_result") or {}).get("rewards") or {}
     costs = _sum_step_costs(steps, where)
     known.update(rewards, costs)
-    value = _parse_number(_get_metric(metric, costs | rewards), where) if valid else None
+    value = parse_number(_get_metric(metric, costs | rewards), where) if valid else None
     reason = f"it reports {join_names(list(rewards), 3) or 'no reward'}" if valid else "its reward is not valid"
     return ImportedTrial(
         where,
@@ -124,17 +156,12 @@ def _read_harbor_trial(result: Any, where: str, metric: str, known: set[str]) ->
 
 def _sum_step_costs(steps: list[Any], where: str) -> dict[str, float | None]:
     used = [step.get("agent_result") or {} for step in steps]
+    spans = [step.get("agent_execution") or {} for step in steps]
     return {
-        "seconds": _sum_numbers((_elapsed_seconds(step.get("agent_execution") or {}) for step in steps), where),
+        "seconds": _sum_numbers((elapsed_seconds(s.get("started_at"), s.get("finished_at")) for s in spans), where),
         "cost_usd": _sum_numbers((part.get("cost_usd") for part in used), where),
         "output_tokens": _sum_numbers((part.get("n_output_tokens") for part in used), where),
     }
-
-
-def _elapsed_seconds(span: Any) -> float | None:
-    if not (span.get("started_at") and span.get("finished_at")):
-        return None
-    return (datetime.fromisoformat(span["finished_at"]) - datetime.fromisoformat(span["started_at"])).total_seconds()
 
 
 def import_inspect_log(path: Path, arm: str, metric: str, results: ImportedResults) -> None:
@@ -170,7 +197,7 @@ def _read_inspect_sample(sample: Any, name: str, arm: str, metric: str, known: s
             scores[scorer] = value
     usage = list((sample.get("model_usage") or {}).values())
     costs = {
-        "seconds": _parse_number(sample.get("total_time"), where),
+        "seconds": parse_number(sample.get("total_time"), where),
         "cost_usd": _sum_numbers((model.get("total_cost") for model in usage), where),
         "output_tokens": _sum_numbers((model.get("output_tokens") for model in usage), where),
     }
@@ -178,7 +205,7 @@ def _read_inspect_sample(sample: Any, name: str, arm: str, metric: str, known: s
     error = shorten_to_line(str(sample.get("error") or ""), 60)
     # Inspect's own metrics count any score that an errored sample has, as it does with `score_on_error`.
     given = None if error and not scores else _get_metric(metric, costs | scores)
-    value = _parse_number(_score_to_number(given), where)
+    value = parse_number(_score_to_number(given), where)
     # Arms often reword the input, but a different target means a different task.
     target = sample.get("target")
     return ImportedTrial(
@@ -202,18 +229,9 @@ def _score_to_number(value: object) -> object:
         return _SCORE_BY_LETTER.get(value, _SCORE_BY_WORD.get(value.lower(), value))
 
 
-def _parse_number(value: object, where: str) -> float | None:
-    """Return a number that a program wrote in JSON, or None for null or NaN, which some write for no value."""
-    if value is None or value != value:
-        return None
-    if not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise BadInput(f"{where}: {quote_value(value)} is not a number that can be compared. Choose another --metric.")
-    return float(value)
-
-
 def _sum_numbers(values: Iterable[object], where: str) -> float | None:
     """Return the sum of JSON numbers, or None if any is unknown."""
-    numbers = [_parse_number(value, where) for value in values]
+    numbers = [parse_number(value, where) for value in values]
     parts = [number for number in numbers if number is not None]
     if not numbers or len(parts) < len(numbers):
         return None

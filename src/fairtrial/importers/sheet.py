@@ -1,4 +1,4 @@
-"""Reads CSV, TSV, JSON Lines or an xlsx workbook into a Sheet: the useful columns under the header."""
+"""Reads CSV, TSV, JSON rows or an xlsx workbook into a Sheet: the useful columns under the header."""
 
 import csv
 import io
@@ -7,8 +7,8 @@ import re
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -25,6 +25,7 @@ from fairtrial.importers.results import quote_value
 
 CellValue = str | float  # a float is one that the file itself typed as a number
 NumberedRow = tuple[int, Sequence[CellValue]]  # numbered as an editor shows it
+SEPARATORS = ",\t;|"
 _HEADER_SEARCH_ROWS = 50
 _MAX_KEY_DEPTH = 4
 MAX_MEMORY_BYTES, _MAX_SECONDS = 2048 * limits.MB, 300
@@ -40,6 +41,7 @@ class Sheet:
     columns: dict[str, list[CellValue]]  # only those that can matter
     row_numbers: list[int] = field(default_factory=list)
     may_have_decimal_commas: bool = False
+    errors: dict[int, str] = field(default_factory=dict)  # what JSON rows say under `error`, by their index
 
     def cite_row(self, index: int) -> str:
         """Return the file and row number of the row at `index`, for a message."""
@@ -56,7 +58,8 @@ def _is_useful_column(key: str, needed: set[str]) -> bool:
     return key in needed or key in COST_METRICS or key == "repeat" or key.endswith(("_passed", "_total"))
 
 
-def _has_metric_column(keys: Iterable[str], options: AnalyzeOptions) -> bool:
+def has_metric_column(keys: Iterable[str], options: AnalyzeOptions) -> bool:
+    """Return whether these column keys hold the metric, or the two counts that make it."""
     metric, present = column_key(options.metric), set(keys)
     return metric in present or {f"{metric}_passed", f"{metric}_total"} <= present
 
@@ -69,7 +72,7 @@ def find_header(rows: Iterator[NumberedRow], options: AnalyzeOptions) -> tuple[i
 
     def likeness(row: NumberedRow) -> int:
         keys = {column_key(str(cell)) for cell in row[1][: files.MAX_COLUMNS]} - {""}
-        return 100 * _has_metric_column(keys, options) + 2 * len(keys & _required_columns(options)) + (len(keys) > 1)
+        return 100 * has_metric_column(keys, options) + 2 * len(keys & _required_columns(options)) + (len(keys) > 1)
 
     best = max(islice(rows, _HEADER_SEARCH_ROWS), key=likeness, default=(0, ()))
     return likeness(best), best
@@ -90,7 +93,7 @@ def build_sheet(name: str, header: NumberedRow, rows: Iterable[NumberedRow], opt
     if len(header[1]) > files.MAX_COLUMNS:
         raise BadInput(f"{name} is over the limit of {files.MAX_COLUMNS:,} columns. Remove those that are not needed.")
     keys, needed = [column_key(str(cell)) for cell in header[1]], _required_columns(options)
-    if not _has_metric_column(keys, options):
+    if not has_metric_column(keys, options):
         raise missing_column_error(name, options.metric, "--metric", keys)
     positions: dict[str, int] = {}
     for position, key in enumerate(keys):
@@ -120,23 +123,32 @@ def _is_blank(cells: Sequence[CellValue]) -> bool:
 
 def read_csv(text: str, name: str, options: AnalyzeOptions) -> Sheet:
     """Read CSV or TSV as a Sheet. The separator is the one under which the header appears."""
-    usual = csv.field_size_limit(files.MAX_FILE_BYTES)
-    try:
-        headers = {separator: find_header(_read_first_csv_rows(text, separator), options) for separator in ",\t;|"}
+    with allowing_long_cells():
+        headers = {separator: find_header(read_first_csv_rows(text, separator), options) for separator in SEPARATORS}
         separator = max(headers, key=lambda separator: headers[separator][0])
-        sheet = build_sheet(name, headers[separator][1], _read_csv_rows(text, separator, name), options)
-    finally:
-        csv.field_size_limit(usual)
+        sheet = build_sheet(name, headers[separator][1], read_csv_rows(text, separator, name), options)
     sheet.may_have_decimal_commas = separator == ";"
     return sheet
 
 
-def _read_first_csv_rows(text: str, separator: str) -> Iterator[NumberedRow]:
+@contextmanager
+def allowing_long_cells() -> Iterator[None]:
+    """Lift the csv module's limit on the size of a cell, which a model's answer can pass."""
+    usual = csv.field_size_limit(files.MAX_FILE_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
+def read_first_csv_rows(text: str, separator: str) -> Iterator[NumberedRow]:
+    """Yield the rows among which a header is sought."""
     with suppress(BadInput):  # under the wrong separator, quotes make no sense
-        yield from islice(_read_csv_rows(text[:1_000_000], separator, ""), _HEADER_SEARCH_ROWS)
+        yield from islice(read_csv_rows(text[:1_000_000], separator, ""), _HEADER_SEARCH_ROWS)
 
 
-def _read_csv_rows(text: str, separator: str, name: str) -> Iterator[NumberedRow]:
+def read_csv_rows(text: str, separator: str, name: str) -> Iterator[NumberedRow]:
+    """Yield each row that is not a comment. Raise BadInput if a quote does not close."""
     lines = (line[0] for line in re.finditer(r"[^\n]+\n?|\n", text))
     # Strict, since a quote left open would swallow the rows below it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -154,14 +166,14 @@ def _read_csv_rows(text: str, separator: str, name: str) -> Iterator[NumberedRow
         ) from None
 
 
-def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
-    """Read JSON Lines, or one JSON array of objects, as a Sheet. A nested key is a column named `outer.inner`."""
+def read_json_rows(rows: Iterable[tuple[int, Any]], name: str, options: AnalyzeOptions) -> Sheet:
+    """Read numbered JSON objects as a Sheet. A nested key is a column named `outer.inner`."""
     sheet, needed, key_of = Sheet(name, [], {}), _required_columns(options), cache(column_key)
     kept: dict[str, bool] = {}
-    for number, row in _read_json_rows(text, name):
+    for number, row in rows:
         if not isinstance(row, dict):
             raise BadInput(f"{name}, row {number} is not a JSON object. Write one object for each trial.")
-        for path, value in _flatten_keys(row, "", _MAX_KEY_DEPTH):
+        for path, value in flatten_keys(row):
             if (key := key_of(path)) not in kept:
                 kept[key] = _is_useful_column(key, needed)
                 if kept[key]:
@@ -171,12 +183,14 @@ def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
                 if len(column) > len(sheet.row_numbers):
                     raise BadInput(f"{name}, row {number}: two keys are named {quote_value(key)}. Rename one.")
                 column += [""] * (len(sheet.row_numbers) - len(column)) + [_json_to_cell(value)]
+        if (error := row.get("error")) and isinstance(error, str | dict):
+            sheet.errors[len(sheet.row_numbers)] = shorten_to_line(str(error)[:200], 60)
         sheet.row_numbers.append(number)
         files.check_row_limit(len(sheet.row_numbers), name)
         if len(sheet.row_numbers) * len(sheet.columns) > files.MAX_SHEET_CELLS:
             limit = f"{files.MAX_SHEET_CELLS:,} values"
             raise BadInput(f"{name} is over the limit of {limit}. Remove keys that are not needed.")
-    if not _has_metric_column(kept, options):
+    if not has_metric_column(kept, options):
         raise missing_column_error(name, options.metric, "--metric", kept)
     for column in sheet.columns.values():
         column += [""] * (len(sheet.row_numbers) - len(column))
@@ -184,20 +198,19 @@ def read_json_lines(text: str, name: str, options: AnalyzeOptions) -> Sheet:
     return sheet
 
 
-def _read_json_rows(text: str, name: str) -> Iterator[tuple[int, Any]]:
-    if text.lstrip().startswith("["):
-        yield from enumerate(files.parse_json(text, name), 1)
-        return
+def parse_json_lines(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Yield the number and the value of each line that is not blank."""
     number, start = 1, 0
     for line in re.finditer(r"\S[^\n]*", text):
         number, start = number + text.count("\n", start, line.start()), line.start()
         yield number, files.parse_json(line[0].lstrip("\ufeff"), f"{name}, row {number}")
 
 
-def _flatten_keys(row: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+def flatten_keys(row: Mapping[str, Any], prefix: str = "", depth: int = _MAX_KEY_DEPTH) -> Iterator[tuple[str, Any]]:
+    """Yield each key of a JSON object with its value, naming a nested key `outer.inner`."""
     for key, value in row.items():
         if isinstance(value, dict) and depth:
-            yield from _flatten_keys(value, f"{prefix}{key}.", depth - 1)
+            yield from flatten_keys(value, f"{prefix}{key}.", depth - 1)
         else:
             yield prefix + key, value
 
