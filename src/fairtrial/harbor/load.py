@@ -1,6 +1,8 @@
 """Reads a Harbor task's folder. Its starting tree and its reference stay pending: making them takes a sandbox."""
 
+import difflib
 import json
+import os
 import posixpath
 import re
 import shlex
@@ -9,16 +11,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from fairtrial.config.inputs import InputReader, image_from_dockerfile, parse_toml, read_limited_file
 from fairtrial.config.schema import Env, ImageName, Size, TaskFile, Text, TomlTable, check_env, check_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import decode_text_file
+from fairtrial.core.text import decode_text_file, format_count, join_names, shorten_to_line
+from fairtrial.core.values import StoredFinding
 from fairtrial.harbor.dockerfile import ParsedDockerfile, is_root_user, parse_dockerfile
 from fairtrial.model import experiment
-from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
+from fairtrial.model.experiment import Environment, Experiment, ImageSource, Reference, Suite, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import EMPTY_FOLDER, TreeEntry, load_tree, store_tree
 
@@ -38,7 +41,22 @@ _RESERVED_WORKDIR = re.compile(
 )
 
 
-class _HarborNetworkKeys(TomlTable):
+class _HarborTable(TomlTable):
+    """A table of a Harbor task.toml. Authors add keys of their own, which Harbor ignores."""
+
+    model_config = ConfigDict(extra="allow")
+
+    def find_unknown_keys(self, prefix: str = "") -> Iterator[tuple[str, str]]:
+        """Yield each key that is not Harbor's, with the known key that it may be a misspelling of, or ""."""
+        for key in self.model_extra or ():
+            near = difflib.get_close_matches(key.lower().replace("-", "_"), type(self).model_fields, n=1, cutoff=0.7)
+            yield prefix + key, prefix + near[0] if near else ""
+        for key, value in self.explicit_values().items():
+            if isinstance(value, _HarborTable):
+                yield from value.find_unknown_keys(f"{prefix}{key}.")
+
+
+class _HarborNetworkKeys(_HarborTable):
     network_mode: Literal["public", "no-network", "allowlist"] | None = None
     allowed_hosts: list[str] = []
 
@@ -57,7 +75,7 @@ class _HarborVerifierKeys(_HarborNetworkKeys):
     collect: Any = None
 
 
-class _HarborSolutionKeys(TomlTable):
+class _HarborSolutionKeys(_HarborTable):
     env: Env = {}
 
 
@@ -82,8 +100,8 @@ class _HarborEnvironmentKeys(_HarborNetworkKeys):
     gpu_types: Any = None
 
 
-class HarborTaskFile(TomlTable):
-    """The keys of a Harbor task.toml. An unknown key is an error, since a later Harbor may give it a meaning."""
+class HarborTaskFile(_HarborTable):
+    """The keys of a Harbor task.toml."""
 
     schema_version: Any = None
     version: Any = None
@@ -123,16 +141,43 @@ class HarborTaskFile(TomlTable):
 
 
 def is_harbor_task(folder: Path) -> bool:
-    """Return whether a task's folder is in Harbor's format, by its task.toml or, if that is empty, by its layout."""
+    """Return whether a task's folder is in Harbor's format, by its task.toml or, in doubt, by its layout."""
     try:
         data = read_limited_file(folder / "task.toml", "", limits.CONFIG_BYTES)
         keys = tomllib.loads(decode_text_file(data, "")).keys()
     except (BadInput, ValueError, RecursionError):
         return False
-    if keys:  # the two kinds of task.toml share no top-level key
-        return not keys.isdisjoint(HarborTaskFile.model_fields) and keys.isdisjoint(TaskFile.model_fields)
+    # The two kinds of task.toml share no top-level key, but an author's own key may be named like one of ours.
+    harbor_keys, our_keys = keys & HarborTaskFile.model_fields.keys(), keys & TaskFile.model_fields.keys()
+    if harbor_keys and not our_keys:
+        return True
+    if our_keys and not harbor_keys & {"version", "schema_version"}:
+        return False
     has_layout = (folder / "environment").is_dir() and (folder / _TEST_SCRIPT).is_file()
-    return has_layout and not any(folder.glob("references"))
+    return has_layout and not any(folder.glob("references")) and (not keys or (folder / "solution").is_dir())
+
+
+def unknown_key_warnings(design: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """Warn of the keys in Harbor tasks that are ignored, starting with those that look like mistakes."""
+    tasks: dict[str, list[str]] = {}
+    hints: dict[str, str] = {}
+    for task in design.tasks:
+        if task.harbor and (blob := design.inputs.get(os.path.normpath(f"{task.folder}/task.toml"))):
+            for key, near in parse_toml(blobs.read(blob), "task.toml", HarborTaskFile).find_unknown_keys():
+                tasks.setdefault(key, []).append(task.name)
+                if key == "checks":
+                    hints[key] = "; a Harbor task takes its checks from [task_defaults.checks]"
+                elif near:
+                    hints[key] = f"; did you mean '{near}'?"
+    if tasks:
+        keys = sorted(tasks, key=lambda key: key not in hints)
+        places = [f"'{shorten_to_line(key, 60)}' (in {join_names(tasks[key], 2)}{hints.get(key, '')})" for key in keys]
+        yield StoredFinding(
+            code="harbor-unknown-keys",
+            message=f"fairtrial ignores {format_count(len(keys), 'key')} in task.toml that it does not know: "
+            f"{join_names(places, max(10, len(hints)))}. Correct any that is misspelt. If a newer Harbor gives one a "
+            "meaning, the scores may differ from Harbor's.",
+        )
 
 
 def load_harbor_task(folder: Path, sources: InputReader) -> Task:
