@@ -22,6 +22,7 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.core.version import VERSION
 from fairtrial.grading import scoring
 from fairtrial.grading.grader import Grader
+from fairtrial.harbor.load import unknown_key_warnings
 from fairtrial.host.methods import install_methods, local_method_versions
 from fairtrial.host.readiness import agent_phases, check_agents_start_in_images, install_agents, load_secrets
 from fairtrial.host.secret_inputs import refuse_secrets_in_inputs
@@ -199,9 +200,10 @@ def store_preregistration(
 
 
 def input_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
-    """Yield the warnings that need the files' content: on the arms' treatments and on mined instructions."""
+    """Yield the warnings that need the files' content: on treatments, Harbor's keys and mined instructions."""
     yield from treatment_warnings(experiment, blobs)
     yield from find_treatment_leaks(experiment, blobs)
+    yield from unknown_key_warnings(experiment, blobs)
     for task in experiment.tasks:
         if _is_mined(task, experiment, blobs):
             instruction = blobs.read(task.instruction).decode()
