@@ -19,7 +19,7 @@ REFUSED = {
     "separate": ({"verifier": {"environment_mode": "separate"}}, {}, "separate image"),
     "user": ({"agent": {"user": "alice"}}, {}, "user of its own"),
     "key": ({"verifier": {"env": {"KEY": "${JUDGE_KEY}"}}}, {}, "JUDGE_KEY"),
-    "novel": ({"environment": {"novel": 1}}, {}, "unknown key 'environment.novel'"),
+    "typed": ({"environment": {"cpus": "two"}}, {}, "'environment.cpus' must be"),
     "root": ({"environment": {"workdir": "/app/.."}}, {}, "working directory is /,"),
     "compose": ({}, {"environment/docker-compose.yaml": "services: {}\n"}, "compose"),
     "entry": ({}, {"environment/Dockerfile": f'{FROM}ENTRYPOINT ["/serve"]\n'}, "ENTRYPOINT"),

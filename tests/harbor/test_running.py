@@ -128,3 +128,29 @@ def test_a_replay_prefers_the_records_sandbox_only_if_it_isolates(ran_in, tried,
     monkeypatch.setitem(host_for_replay.__globals__, "replayable_attempts", lambda _: attempts)
     host_for_replay(project, "auto", Mock(), Mock(), may_build=False)
     assert asked == tried
+
+
+def test_keys_of_the_authors_own_are_ignored_with_a_warning(lab):
+    harbor_task(lab, environment={"cpus": 1, "our_note": "for our scripts"}, verifier={"timout_sec": 5}, image="ours")
+    harbor_task(lab, "second", {"task.toml": 'difficulty = "easy"\n'})
+    harbor_experiment(lab)
+    warning = findings(lab.json("plan"))["harbor-unknown-keys"]
+    assert "'verifier.timout_sec' (in first; did you mean 'verifier.timeout_sec'?)" in warning
+    assert all(key in warning for key in ("'environment.our_note' (in first)", "'image'", "'difficulty' (in second)"))
+    result = lab.run()
+    assert set(scores(result, "oracle")) == {1} and findings(result)["harbor-unknown-keys"] == warning
+    lab.cli("verify")
+
+
+def test_shared_checks_reach_a_harbor_task_also_when_they_change_after_the_freeze(lab):
+    harbor_task(lab)
+    harbor_experiment(lab, task_defaults={"checks": {"tidy": {"changed": "old.txt"}}})
+    result = lab.run()
+    assert (scores(result, "nop", "checks"), scores(result, "oracle", "checks")) == ([0, 0], [1, 1])
+    assert (scores(result, "nop"), scores(result, "oracle")) == ([0, 0], [1, 1])
+
+    lab.change(task_defaults={"checks": {"careful": {"changed": "kept.txt", "expect": False}}})
+    lab.cli("regrade", "--reason", "One more check.")
+    result = lab.json("report")
+    assert (scores(result, "nop", "checks"), scores(result, "oracle", "checks")) == ([0.5, 0.5], [1, 1])
+    assert lab.json("verify", "--replay")["checked"]["trials replayed"] == 4

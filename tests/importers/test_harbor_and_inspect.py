@@ -124,3 +124,30 @@ def test_a_strange_result_gives_a_result_or_a_message(tmp_path_factory, fields, 
     for paths in (jobs, logs):
         with suppress(fairtrial.FairtrialError):
             assert render_result(fairtrial.analyze(paths, metric="reward", control="a"), "json")
+
+
+@pytest.mark.parametrize("layout", ["{task}/{arm}", "{arm}/{task}", "{task}/{arm}/2026-01-0{day}__10-00-00"])
+def test_a_job_for_each_task_and_arm(tmp_path, layout):
+    for day, task in enumerate(("parse", "render", "store"), 1):
+        for reward, arm in enumerate(("without", "with")):
+            job(tmp_path / layout.format(task=task, arm=arm, day=day), trial(reward, task_name=task))
+    for paths in (tmp_path, sorted(tmp_path.glob("*")), sorted(tmp_path.glob("*/*"))):
+        result = fairtrial.analyze(paths)
+        assert [(c.arm, c.estimate, c.blocks) for c in result.comparisons] == [("with", 1, 3)]
+        assert result.decision.control == "without"
+
+
+def test_jobs_of_one_name_are_not_pooled_if_they_share_a_task(tmp_path):
+    for model in ("big", "small"):
+        for arm in ("with", "without"):
+            job(tmp_path / model / arm, trial(1))
+    result = fairtrial.analyze(tmp_path, control="big/without")
+    assert [arm.name for arm in result.arms] == ["big/without", "big/with", "small/with", "small/without"]
+
+
+def test_an_arm_whose_jobs_ran_different_agents_is_pointed_out(tmp_path):
+    for task in ("parse", "render"):
+        job(tmp_path / task / "without", trial(0, task_name=task))
+        job(tmp_path / task / "with", trial(1, task_name=task, agent_info={"name": f"{task}-agent"}))
+    (message,) = [f.message for f in fairtrial.analyze(tmp_path).findings if f.code == "several-agents"]
+    assert "The arm with joins jobs that ran 'parse-agent'" in message

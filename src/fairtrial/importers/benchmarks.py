@@ -1,14 +1,14 @@
 """Reads the reports of SWE-bench and Terminal-Bench, in which one file is one arm.
 
-Both count a task that could not be graded as unresolved. Here it is missing, except under the metric `accuracy`.
+Both count a task that could not be graded as unresolved. Here it is missing, except under the metric `as_reported`.
 """
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts
 from fairtrial.importers.results import parse_number, quote_value
-from fairtrial.importers.runs import Run, ToolResults, elapsed_seconds, read_costs
+from fairtrial.importers.runs import AS_REPORTED, Run, ToolResults, elapsed_seconds, read_costs
 
-_AS_ZERO = "--metric accuracy counts it as 0"
+_AS_ZERO = f"--metric {AS_REPORTED} counts it as 0"
 # An instance can be in several lists, and the first here decides. Each has its score, or the reason for none.
 _SWE_BENCH_LISTS = {
     "resolved_ids": (1.0, ""),
@@ -33,7 +33,7 @@ def read_swe_bench_report(document: JsonObject, name: str) -> ToolResults | None
         if not isinstance(instances := document.get(key, []), list):
             raise BadInput(f"{name}: {key} must be a list of instance IDs. Restore the file.")
         for instance in map(str, instances):
-            where, values = f"{name}, {quote_value(instance)} in {key}", {"resolved": score, "accuracy": score or 0.0}
+            where, values = f"{name}, {quote_value(instance)} in {key}", {"resolved": score, AS_REPORTED: score or 0.0}
             runs.setdefault(instance, Run(where, "", instance, values, {"instance_id": instance}, fault=fault))
     return ToolResults("a SWE-bench report", "resolved", list(runs.values()))
 
@@ -47,7 +47,7 @@ def read_swe_bench_instances(document: JsonObject, name: str) -> ToolResults | N
         where = f"{name}, {quote_value(instance)}"
         fault = f"its environment failed; {_AS_ZERO}" if row.get("infra_failure") and not row["resolved"] else ""
         score = None if fault else parse_number(row["resolved"], where)
-        values = {"resolved": score, "accuracy": score or 0.0} | read_costs(where, cost_usd=row.get("cost"))
+        values = {"resolved": score, AS_REPORTED: score or 0.0} | read_costs(where, cost_usd=row.get("cost"))
         runs.append(Run(where, "", instance, values, {"instance_id": instance, **row}, fault=fault))
     return ToolResults("a SWE-bench report", "resolved", runs)
 
@@ -72,7 +72,7 @@ def _read_terminal_bench_run(row: JsonObject, where: str) -> Run:
         where,
         str(row.get("arm") or ""),
         str(row["task_id"]),
-        (dict.fromkeys(values) if is_fault else values) | {"accuracy": score or 0.0},
+        (dict.fromkeys(values) if is_fault else values) | {AS_REPORTED: score or 0.0},
         row,
         flags=("timeout",) if mode == "agent_timeout" else (),
         fault=f"{mode or 'no result'}; {_AS_ZERO}" if is_fault else "",

@@ -10,19 +10,21 @@ from itertools import pairwise
 from typing import Any
 
 from fairtrial.core.errors import BadInput
+from fairtrial.core.text import join_names
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts
 from fairtrial.importers import files, sheet
 from fairtrial.importers.options import column_key, normalise_text
 from fairtrial.importers.results import parse_number, quote_value
-from fairtrial.importers.runs import Run, ToolResults, hash_text, read_costs
+from fairtrial.importers.runs import AS_REPORTED, Run, ToolResults, hash_text, read_costs
 
 _ERROR_REASON = 2  # the `failureReason` of an error, where 1 is a failed assertion
 _NO_ASSERTIONS = "No assertions"
 _NO_ASSERTIONS_FAULT = "the test has no assertions, so any answer passes"
 _MAX_LABEL_LENGTH = 40
+_NUMBERED_PROMPT = re.compile(r"prompt-[0-9]+")
 _HEADING = re.compile(r"\[([^\]\n]+)\] (.*)", re.DOTALL)
 _STATUS_IN_OUTPUT = re.compile(r"\[(PASS|FAIL|ERROR)\](?: \((-?[0-9.]+)[^)\n]*\))?\s*(.*)", re.DOTALL)
-_PROVIDER_ERROR = re.compile(r"(Fail Reason: )?(API (call |response )?error|Error: )")
+_API_ERROR = re.compile(r"(Fail Reason: )?API (call |response )?error")
 _DETAIL_COLUMNS = re.compile(r"(status|score|named_scores|metric:.*|grader_reason|comment)")
 _PASSED_BY_STATUS = {"PASS": 1.0, "FAIL": 0.0, "ERROR": None, "": None}
 
@@ -63,8 +65,13 @@ def _name_task(description: object, variables: Mapping[str, Any]) -> str:
     return ": ".join(filter(None, [str(description or ""), ", ".join(given)])) or "test"
 
 
-def _collect(runs: list[Run]) -> ToolResults:
-    return ToolResults("a result of promptfoo", "success", runs, other_scores=("score",), first_arm_is_control=True)
+def _collect(runs: list[Run], arms: Mapping[_Column, str]) -> ToolResults:
+    found = ToolResults("a result of promptfoo", "success", runs, other_scores=("score",), first_arm_is_control=True)
+    numbered = {match[0]: column.prompt for column, arm in arms.items() if (match := _NUMBERED_PROMPT.search(arm))}
+    if numbered:
+        prompts = join_names([f"{name} is {quote_value(prompt)}" for name, prompt in numbered.items()], 10)
+        found.findings.append(("several-agents", f"In the arms' names, {prompts}. A prompt's `label` would name it."))
+    return found
 
 
 def is_promptfoo_row(row: object) -> bool:
@@ -75,13 +82,19 @@ def is_promptfoo_row(row: object) -> bool:
 
 def read_promptfoo_json(document: JsonObject, name: str) -> ToolResults | None:
     """Read the JSON of `promptfoo eval --output`, or return None if the document is something else."""
-    rows: Any = document.get("results")
-    if isinstance(rows, dict):
-        rows = rows.get("results")
+    summary = as_dict(document.get("results")) or document
+    rows: Any = summary.get("results")
     if not any(map(is_promptfoo_row, as_dicts(rows))):
         return None
-    # Results are listed as they finished, and the first column is the control.
-    ordered = sorted(enumerate(rows), key=lambda pair: pair[1].get("promptIdx") or 0)
+    # Results are listed as they finished. Older versions give the columns' order only in their table.
+    headings = as_dicts(as_dict(as_dict(summary.get("table")).get("head")).get("prompts"))
+    positions = {(each.get("provider"), _get_label(each)): at for at, each in enumerate(headings)}
+
+    def find_position(row: JsonObject) -> int:
+        column = _identify_column(row)
+        return int(row.get("promptIdx", positions.get((column.provider, column.prompt), len(positions))))
+
+    ordered = sorted(enumerate(rows), key=lambda pair: find_position(pair[1]))
     arms = _name_arms(_identify_column(row) for _, row in ordered)
     runs = [_read_json_run(row, f"{name}, results[{at}]", arms[_identify_column(row)]) for at, row in ordered]
     assertions = defaultdict(set)
@@ -90,14 +103,18 @@ def read_promptfoo_json(document: JsonObject, name: str) -> ToolResults | None:
     for run in runs:
         if len(assertions[run.task]) > 1:  # two tests that differ only in their assertions
             run.task += f" {run.task_version}"
-    return _collect(runs)
+    return _collect(runs, arms)
 
 
 def _identify_column(row: JsonObject) -> _Column:
     provider, prompt = row["provider"], row["prompt"]
     if isinstance(provider, dict):
         provider = provider.get("label") or provider["id"]
-    return _Column(str(provider), str(prompt.get("label") or prompt.get("display") or ""), row.get("promptIdx"))
+    return _Column(str(provider), _get_label(prompt), row.get("promptIdx"))
+
+
+def _get_label(prompt: JsonObject) -> str:
+    return str(prompt.get("label") or prompt.get("display") or "")
 
 
 def _read_json_run(row: JsonObject, where: str, arm: str) -> Run:
@@ -120,7 +137,7 @@ def _read_json_run(row: JsonObject, where: str, arm: str) -> Run:
         where,
         arm,
         _name_task(test.get("description"), test.get("vars", row.get("vars")) or {}),
-        costs | (dict.fromkeys(values) if fault else values),
+        costs | (dict.fromkeys(values) if fault else values) | {AS_REPORTED: values["success"]},
         row,
         fault=fault,
         repeat_id=str(row.get("id") or ""),
@@ -135,7 +152,7 @@ def _find_error(row: JsonObject, grading: JsonObject) -> str:
     if row.get("failureReason") == _ERROR_REASON or (row.get("error") and not grading):
         return str(row.get("error") or "an error")
     for part in (grading, *as_dicts(grading.get("componentResults"))):
-        if as_dict(part.get("metadata")).get("graderError"):
+        if as_dict(part.get("metadata")).get("graderError") or _API_ERROR.match(str(part.get("reason"))):
             return f"its grader failed: {part.get('reason')}"
     return ""
 
@@ -148,7 +165,9 @@ def read_promptfoo_csv(text: str, name: str) -> ToolResults | None:
             for (number, header), (_, below) in pairwise(first_rows):
                 if outputs := _find_output_columns(list(map(str, header)), list(map(str, below))):
                     rows = (row for row in sheet.read_csv_rows(text, separator, name) if row[0] > number)
-                    return _collect(_read_csv_runs(list(map(str, header)), outputs, rows, name))
+                    return _read_csv_table(list(map(str, header)), outputs, rows, name)
+                if sum(bool(str(cell).strip()) for cell in header) > 1:
+                    break  # past any title, so what follows is data, which may look like a heading
     return None
 
 
@@ -173,13 +192,13 @@ def _parse_heading(cell: str, at: int) -> _Column | None:
     if cell.startswith('{"raw":'):  # as the oldest versions write it
         with suppress(ValueError, RecursionError):
             prompt = json.loads(cell)
-            return _Column(str(prompt.get("provider", "")), str(prompt.get("label") or prompt.get("display")), at)
+            return _Column(str(prompt.get("provider", "")), _get_label(prompt), at)
     return None
 
 
-def _read_csv_runs(
+def _read_csv_table(
     header: list[str], outputs: dict[int, _Column], rows: Iterable[sheet.NumberedRow], name: str
-) -> list[Run]:
+) -> ToolResults:
     arms, keys = _name_arms(outputs.values()), list(map(column_key, header))
     details: dict[int, list[int]] = {}
     for start in outputs:
@@ -209,7 +228,7 @@ def _read_csv_runs(
             labels = {"provider": column.provider, "prompt": column.prompt}
             runs.append(Run(where, arms[column], task, values, labels | test, fault=fault))
         files.check_row_limit(len(runs), name)
-    return runs
+    return _collect(runs, arms)
 
 
 def _read_csv_scores(output: str, details: Mapping[str, str], where: str) -> tuple[dict[str, float | None], str]:
@@ -224,7 +243,7 @@ def _read_csv_scores(output: str, details: Mapping[str, str], where: str) -> tup
             raise BadInput(f"{where} does not begin with [PASS], [FAIL] or [ERROR]. Export the file again.")
         status, score, output = match[1], match[2] or "", match[3]
         reason = reason or output.rpartition("Pass Reason: ")[2]
-        if status == "FAIL" and _PROVIDER_ERROR.match(output):  # from before there was a status for errors
+        if status == "FAIL" and _API_ERROR.match(output):  # from before there was a status for errors
             status = "ERROR"
     if status not in _PASSED_BY_STATUS:
         raise BadInput(f"{where}: the status {quote_value(status)} is not PASS, FAIL or ERROR. Correct it.")
@@ -233,11 +252,13 @@ def _read_csv_scores(output: str, details: Mapping[str, str], where: str) -> tup
     }
     values = {key: _parse_score(text, where) for key, text in (texts | {"score": score}).items()}
     values |= dict.fromkeys(("success", "status"), _PASSED_BY_STATUS[status])
-    if values["success"] is None:
-        return dict.fromkeys(values), "its status is ERROR" if status else "it was not run"
+    fault = {"ERROR": "its status is ERROR", "": "it was not run"}.get(status, "")
     if status == "PASS" and reason == _NO_ASSERTIONS:
-        return dict.fromkeys(values), _NO_ASSERTIONS_FAULT
-    return values, ""
+        fault = _NO_ASSERTIONS_FAULT
+    elif status == "FAIL" and _API_ERROR.match(reason):
+        fault = f"its grader failed: {reason}"
+    reported = float(status == "PASS") if status else None
+    return (dict.fromkeys(values) if fault else values) | {AS_REPORTED: reported}, fault
 
 
 def _parse_score(text: str, where: str) -> float | None:

@@ -14,6 +14,7 @@ from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_te
 from fairtrial.importers.results import ImportedResults, ImportedTrial, parse_number, quote_value
 from fairtrial.importers.sheet import flatten_keys, missing_column_error
 
+AS_REPORTED = "as_reported"  # the metric that is a tool's own figure, with whatever it scored a run that broke
 _MAX_NAME_LENGTH = 80
 
 

@@ -7,7 +7,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.text import format_count
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_dicts, as_list
 from fairtrial.importers.results import parse_number, quote_value
-from fairtrial.importers.runs import Run, ToolResults, hash_text, read_costs
+from fairtrial.importers.runs import AS_REPORTED, Run, ToolResults, hash_text, read_costs
 
 _COUNT_KEYS = (("passed", "total"), ("assertions_passed", "assertions_total"), ("pass_count", "total"))
 _ROUNDING = 0.00501
@@ -79,7 +79,7 @@ def _count_passes(row: Any, where: str) -> tuple[float, float] | None:
 
 def _read_benchmark_run(row: JsonObject, where: str, arm: str, skill: str, has_only_rates: bool) -> Run:
     result, counts = _get_result(row), _count_passes(row, where)
-    rate = parse_number(result.get("pass_rate"), where)
+    rate = reported = parse_number(result.get("pass_rate"), where)
     if counts:
         share = counts[0] / counts[1]
         # The counts are exact, where the rate may be rounded, a percentage, or the script's placeholder.
@@ -99,7 +99,7 @@ def _read_benchmark_run(row: JsonObject, where: str, arm: str, skill: str, has_o
         where,
         arm,
         f"eval-{task}" if str(task).isdigit() else str(task),
-        {"pass_rate": rate, **costs, **tokens},
+        {"pass_rate": rate, AS_REPORTED: reported, **costs, **tokens},
         {**row, **result},
         counts=counts,
         fault="no assertion was graded" if rate is None else "",
@@ -133,18 +133,32 @@ def read_plugin_eval(document: JsonObject, name: str) -> ToolResults | None:
 
 def _read_plugin_run(row: JsonObject, where: str, arm: str, case: JsonObject) -> Run:
     values = {key: parse_number(row.get(key), where) for key in ("score", "passed")}
-    values |= read_costs(where, seconds=row.get("durationSeconds"), cost_usd=row.get("costUsd"), turns=row.get("turns"))
-    fault = str(row.get("error") or "")
-    if row.get("skippedPaidGraders"):
-        fault = fault or "the cost ceiling skipped its graders"
-    prompt = case.get("promptMarkdown")
+    cost = parse_number(row.get("costUsd"), where)
+    if cost is not None:  # it includes the judge's, which is no cost of the plugin
+        cost = round(cost - (parse_number(row.get("judgeCostUsd"), where) or 0), 9)
+    values |= read_costs(where, seconds=row.get("durationSeconds"), cost_usd=cost, turns=row.get("turns"))
+    fault, prompt = _find_plugin_fault(row), case.get("promptMarkdown")
     return Run(
         where,
         arm,
         str(case["name"]),
-        dict.fromkeys(values) if fault else values,
+        (dict.fromkeys(values) if fault else values) | {AS_REPORTED: values["score"]},
         {"name": case["name"], **row},
         fault=fault,
         repeat_id=str(row.get("tracePath") or ""),
         task_version=hash_text(str(prompt)) if prompt else "",
     )
+
+
+def _find_plugin_fault(row: JsonObject) -> str:
+    """Return why a run's score cannot be used, or ""."""
+    if row.get("error"):
+        return str(row["error"])
+    if row.get("skippedPaidGraders"):
+        return "the cost ceiling skipped its graders"
+    # A judge that could not be reached fails its grader, and leaves the run with no error.
+    for grader in as_dicts(row.get("graders")):
+        explanation = str(grader.get("explanation"))
+        if grader.get("scored", True) and explanation.startswith("grader threw: judge call failed"):
+            return explanation
+    return ""
