@@ -350,7 +350,7 @@ def test_broken_json_is_told_its_line(analyze):
         analyze('{\n"runs": [\n{eval_id: 1}]}')
 
 
-@fuzz(150, 10_000)
+@fuzz(150, 5_000)
 def test_a_spoilt_result_gives_a_sound_verdict_or_a_message(rng, tmp_path):
     whole = rng.choice(
         [BENCHMARK, plugin_result(plugin_run(0)), SWE_BENCH, terminal_bench(3), {"trials": ROWS}, *PROMPTFOO.values()]

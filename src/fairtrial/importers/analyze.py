@@ -58,9 +58,7 @@ def analyze(
             range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # checked there
             cost=cost,
         )
-        sources = chain([first], sources)
-        del first  # it holds a whole file
-        _add_trials(sources, options, results)
+        _add_trials(chain([first], sources), options, results)
     except OSError as error:
         raise BadInput(f"{error.filename or given[0]}: {error.strerror or error}. Check the path.") from None
     return compute_result(_build_table(given, options, results))

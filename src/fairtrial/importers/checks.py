@@ -220,9 +220,11 @@ def choose_scope(cells: TrialsByArmAndTask, control: str, options: AnalyzeOption
     remedy = f"Add the missing results{otherwise}."
 
     def describe_gaps(arm: str) -> str:
-        places = [
-            f"{quote_value(task)} (see {cells[arm].get(task, [first[task]])[0].where})" for task in short[arm][:3]
-        ]
+        places = []
+        for task in short[arm][:3]:
+            faults = [f"{trial.where}: {trial.fault}" for trial in cells[arm].get(task, ()) if trial.fault]
+            place = faults[0] if faults else cells[arm].get(task, [first[task]])[0].where
+            places.append(f"{quote_value(task)} (see {place})")
         return f"{arm} {lacks} for {len(short[arm]):,} of {format_count(len(first), 'task')}: {', '.join(places)}"
 
     compared = [(control, arm) for arm in cells if arm != control] if control else [tuple(cells)]

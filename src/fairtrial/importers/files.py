@@ -79,7 +79,7 @@ def refusing_wrong_shape(kind: str, where: str) -> Iterator[None]:
     """Raise BadInput if the block finds a part of another program's JSON absent or of the wrong type."""
     try:
         yield
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"{where} is not {kind} as fairtrial knows it ({error!r:.80}). Export it as CSV.") from None
 
 

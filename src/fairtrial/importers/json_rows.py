@@ -72,8 +72,8 @@ def describe_missing_metric(document: Any, name: str) -> BadInput:
 def no_rows_error(document: JsonObject, name: str) -> BadInput:
     """Return the error for a JSON object that has no list of objects, such as one that holds only averages."""
     return BadInput(
-        f"{name} has no list with one object for each trial (its keys: {_join_keys(document) or 'none'}). Averages "
-        "alone cannot be analysed: give the results of the single runs."
+        f"{name} has no list with one object for each trial (its keys: {_join_keys(document) or 'none'}). Give "
+        "the single runs as such a list, or as CSV. Averages alone cannot be analysed."
     )
 
 

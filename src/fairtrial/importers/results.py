@@ -50,5 +50,6 @@ def parse_number(value: object, where: str) -> float | None:
     if value is None or value != value:
         return None
     if not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise BadInput(f"{where}: {quote_value(value)} is not a number that can be compared. Choose another --metric.")
+        what = f"the text {quote_value(value)}" if isinstance(value, str) else quote_value(value)
+        raise BadInput(f"{where}: {what} is not a number that can be compared. Correct it, or choose another --metric.")
     return float(value)

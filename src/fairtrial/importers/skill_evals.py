@@ -113,7 +113,7 @@ def read_plugin_eval(document: JsonObject, name: str) -> ToolResults | None:
     cases = document.get("cases")
     if not any("with" in as_dict(case.get("arms")) for case in as_dicts(cases)):
         return None
-    if (version := document.get("schemaVersion", 1)) != 1:
+    if (version := document.get("schemaVersion", 1)) not in (1, "1"):
         raise BadInput(
             f"{name} has schemaVersion {quote_value(version)}, and fairtrial knows only 1. Upgrade fairtrial, or "
             "export the runs as CSV."

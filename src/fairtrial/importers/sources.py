@@ -43,7 +43,7 @@ class Source:
 
     def choose_metric(self) -> tuple[str, str]:
         """Return the metric that its format decides on, and the format's name. Raise BadInput if there is none."""
-        raise BadInput(f"{self.path} does not say what to decide on. Name a column or a scorer with --metric.")
+        raise BadInput(f"{self.path} is in no format with a usual metric. Name its column or scorer with --metric.")
 
     def add_trials(self, options: AnalyzeOptions, results: ImportedResults) -> None:
         """Add its trials to `results`."""
