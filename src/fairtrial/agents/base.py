@@ -58,6 +58,7 @@ class AgentCall:
     key: str  # a placeholder
     subscription: bool = False
     mcp: Mapping[str, Any] = field(default_factory=dict)  # the mcpServers table of an .mcp.json
+    plugins: tuple[str, ...] = ()  # the folder of each Claude Code plugin
     reply: str | None = None  # the arm's fixed answer to a question
     continuing: bool = False  # the prompt is that answer, so the last conversation must go on
 
@@ -99,6 +100,7 @@ class Agent(ABC):
     calls_tools: bool = True  # False if even its main requests offer the model none
     scratch_globs: tuple[str, ...] = ()  # globs of its own files in the tree, which are not work
     supports_mcp: bool = False
+    supports_plugins: bool = False  # Claude Code's
     # "restart": we start it again with AgentCall.continuing. "itself": it handles AgentCall.reply within one start.
     reply_mode: Literal["restart", "itself"] | None = None
 

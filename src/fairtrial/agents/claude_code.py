@@ -73,6 +73,7 @@ class ClaudeCodeAgent(Agent):
     instruction_files = (*_CLAUDE_INSTRUCTION_FILES, *_FALLBACK_INSTRUCTION_FILES, "/.claude/rules/**/*.md")
     instruction_overrides = dict.fromkeys(_FALLBACK_INSTRUCTION_FILES, _CLAUDE_INSTRUCTION_FILES)
     supports_mcp = True
+    supports_plugins = True
     reply_mode = "restart"
     package = AgentPackage("npm", "@anthropic-ai/claude-code", "claude")
     provider = replace(ANTHROPIC.provider, token_env=("CLAUDE_CODE_OAUTH_TOKEN",), bearer_env=("ANTHROPIC_AUTH_TOKEN",))
@@ -101,6 +102,7 @@ class ClaudeCodeAgent(Agent):
             argv.append(f"--model={call.model}")
         if call.mcp:
             argv.append(f"--mcp-config={call.home}/{_MCP_FILE}")
+        argv += [f"--plugin-dir={folder}" for folder in call.plugins]
         if call.continuing:
             argv.append("--continue")
         files = {_MCP_FILE: json.dumps({"mcpServers": dict(call.mcp)})} if call.mcp else {}

@@ -2,10 +2,9 @@
 
 import difflib
 import itertools
-import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,12 +12,12 @@ from urllib.parse import urlsplit
 from fairtrial.config import schema
 from fairtrial.config.factors import ArmDefinition
 from fairtrial.config.inputs import InputReader
+from fairtrial.config.mcp import read_mcp_servers
 from fairtrial.config.methods import expand_methods, resolve_uptake_rules
+from fairtrial.config.plugins import read_plugins
 from fairtrial.config.schema import ExperimentFile, PhaseKeys, SeatKeys, check_env, check_name, check_simple_name
 from fairtrial.config.skills import read_skills
-from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
-from fairtrial.core.text import decode_text_file
 from fairtrial.model.experiment import Arm, Phase, Seat
 
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie")
@@ -27,7 +26,7 @@ _SECRET_HEADERS = ("authorization", "proxy-authorization", "x-api-key", "api-key
 def resolve_arm(
     arm: ArmDefinition, file: ExperimentFile, reader: InputReader, seats: "SeatResolver", top_skills_only: bool
 ) -> Arm:
-    """Build an `Arm` from its keys: expand its methods, and store the files and skills that it names."""
+    """Build an `Arm` from its keys: expand its methods, and store the files, skills and plugins that it names."""
     keys, where = arm.keys, f"experiment.toml: {arm.where}"
     expanded = expand_methods(arm, file, reader)
     return Arm(
@@ -46,6 +45,7 @@ def resolve_arm(
         network=keys.get("network") or "model",
         skills=read_skills(keys.get("skills", ()), reader, f"{where}: skills", top_only=top_skills_only),
         mcp=read_mcp_servers(keys.get("mcp", ()), reader, f"{where}: mcp"),
+        plugins=read_plugins(keys.get("plugins", ()), reader, f"{where}: plugins"),
         reply=keys.get("reply") or expanded.reply,
         uptake=resolve_uptake_rules(keys.get("uptake", ())),
         mounts=keys.get("mounts", ()),
@@ -167,36 +167,3 @@ def _check_base_url(url: str | None, where: str) -> str | None:
             "Remove it, and name the key's variable in api_key_env."
         )
     return url.rstrip("/")
-
-
-def read_mcp_servers(paths: Sequence[str], reader: InputReader, where: str) -> dict[str, Any]:
-    """Read .mcp.json files, and return their servers by name."""
-    servers: dict[str, Any] = {}
-    for path in paths:
-        text = decode_text_file(reader.read_file(reader.root / path, limits.CONFIG_BYTES), path)
-        try:
-            parsed = json.loads(text, parse_constant=str)
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"{path} is not valid JSON: {error}. JSON allows no comments or trailing commas.") from None
-        table = parsed.get("mcpServers") if isinstance(parsed, dict) else None
-        if not (table and isinstance(table, dict)):
-            raise BadInput(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
-        for name, server in table.items():
-            if problem := _find_mcp_server_problem(server):
-                raise BadInput(f"{path}: mcpServers.{name} {problem}.")
-            if servers.setdefault(check_simple_name(name, path), server) != server:
-                raise BadInput(f"{where}: two different MCP servers are named '{name}'. Rename one.")
-    return servers
-
-
-def _find_mcp_server_problem(server: Any) -> str | None:
-    if not isinstance(server, dict) or not isinstance(server.get("command") or server.get("url"), str):
-        return 'needs a "command" or a "url"'
-    args = server.get("args", [])
-    if not (isinstance(args, list) and all(isinstance(word, str) for word in args)):
-        return 'needs "args" to be a list of strings'
-    for key in ("env", "headers"):
-        table = server.get(key, {})
-        if not (isinstance(table, dict) and all(isinstance(value, str) for value in table.values())):
-            return f'needs "{key}" to be an object of strings'
-    return None

@@ -97,6 +97,7 @@ def _arm_settings(arm: Arm, blobs: BlobStore) -> dict[str, str]:
         "reply": arm.reply or "",
     }
     settings |= {f"skill {name}": tree[:12] for name, tree in arm.skills.items()}
+    settings |= {f"plugin {plugin.name}": plugin.files[:12] for plugin in arm.plugins}
     settings |= {f"mcp {name}": json.dumps(server) for name, server in arm.mcp.items()}
     settings |= {f"env.{name}": value or '""' for name, value in arm.env.items()}
     for files in arm.files:

@@ -9,7 +9,7 @@ from fairtrial.config.schema import ArmKeys, ExperimentFile, check_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
 
-_CONCATENATED_KEYS = ("remove", "phases", "skills", "method")
+_CONCATENATED_KEYS = ("remove", "phases", "skills", "plugins", "method")
 _COLLECTED_KEYS = ("setup", "files", "prompt_suffix", "mcp", "uptake")
 _MERGED_KEYS = ("env",)
 # Setting a key on one side of a pair drops what was inherited on the other.

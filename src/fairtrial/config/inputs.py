@@ -1,5 +1,6 @@
 """Reads an experiment's input files from its folder or from a record, and explains any mistake in their TOML."""
 
+import json
 import os
 import re
 import tomllib
@@ -58,6 +59,15 @@ def parse_toml(data: bytes, name: str, model: type[TableT]) -> TableT:
         return model.model_validate(table)
     except ValidationError as error:
         raise BadInput(_describe_errors(error, table, text, name, model)) from None
+
+
+def parse_json(data: bytes, name: str) -> Any:
+    """Parse a JSON file. Raise BadInput with the line of any mistake."""
+    text = decode_text_file(data, name)
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{name} is not valid JSON: {error}. JSON allows no comments or trailing commas.") from None
 
 
 def _syntax_hint(text: str, error: str) -> str:

@@ -38,7 +38,7 @@ def read_skills(
     installed: dict[str, str] = {}
     for folder in folders:
         tree = load_tree(reader.store_folder(folder, reader.root, where), reader.blobs)
-        path = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+        path = folder_label(folder)
         if top_only:
             locations = [location for location in find_skill_folders(tree) if "/" not in location]
         else:
@@ -65,6 +65,17 @@ def read_skills(
                     "Rename one, or name only the folders that you want."
                 )
     return installed
+
+
+def read_folder_with_links(folder: FolderKey, reader: InputReader, where: str) -> Tree:
+    """Read a folder that is installed whole, and replace each link that leaves it with what it leads to."""
+    files = load_tree(reader.store_folder(folder, reader.root, where), reader.blobs)
+    return _LinkResolver(folder, files, reader, where).resolve_links(files, is_installed=True)
+
+
+def folder_label(folder: FolderKey) -> str:
+    """Return the path by which messages name a folder."""
+    return (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
 
 
 def skill_name(text: str, folder_name: str) -> str:
@@ -129,7 +140,7 @@ class _LinkResolver:
         self._tree, self._reader, self._where = tree, reader, where
         # A commit's links can be followed only within the part of it that was exported.
         self._on_disk = None if isinstance(folder, GitFolder) else reader.root / os.path.expanduser(folder)
-        self._label = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+        self._label = folder_label(folder)
 
     def resolve_links(self, tree: Tree, at: str = "", depth: int = 0, *, is_installed: bool = False) -> Tree:
         """Return `tree`, which lies at `at` in the named folder, with its links followed."""

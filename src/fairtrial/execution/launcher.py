@@ -172,6 +172,7 @@ class Launcher:
             key=self.connection.placeholder_key,
             subscription=self.is_subscription,
             mcp=spec.mcp,
+            plugins=tuple(f"{session.env['HOME']}/{plugin.folder}" for plugin in spec.plugins),
             reply=spec.reply,
             continuing=continuing,
         )

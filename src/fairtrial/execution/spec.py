@@ -9,9 +9,10 @@ from typing import Any
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.host.host import Host
 from fairtrial.host.methods import mount_method
-from fairtrial.model.experiment import Method, Network, Phase, Seat
+from fairtrial.model.experiment import Method, Network, Phase, Plugin, Seat
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.transcripts.transcript import Transcript
+from fairtrial.trees.checkout import write_changes
 
 
 @dataclass(frozen=True, repr=False)  # `env` may hold the operator's secrets
@@ -31,6 +32,7 @@ class AgentSpec:
     methods: tuple[Method, ...] = ()
     skills: Mapping[str, str] = field(default_factory=dict)  # name -> stored tree
     mcp: Mapping[str, Any] = field(default_factory=dict)
+    plugins: tuple[Plugin, ...] = ()
     reply: str | None = None  # the fixed answer to an agent that stops to ask
     stops_at_first_answer: bool = False
     is_done: Callable[[Transcript], bool] | None = None  # asked before each request: end the agent, and do not send it
@@ -52,11 +54,14 @@ class AgentSpec:
 
 
 def mount_tools(host: Host, session: SandboxSession, spec: AgentSpec) -> None:
-    """Mount the certificates, methods, tools and folders that `spec` names. Call it once for each session."""
+    """Give a session the certificates, methods, plugins, tools and folders that `spec` names. Call it once."""
     if spec.network != "model":
         session.mount_certificates(host.environ)
     for method in spec.methods:
         mount_method(session, method, spec.installed, host)
+    for plugin in spec.plugins:  # a copy, since a hook, a server or the arm's set-up may write in its folder
+        files = {f"{plugin.folder}/{path}": entry for path, entry in host.tree_cache.tree(plugin.files).items()}
+        write_changes(files, session.home, host.tree_cache.blobs)
     if spec.tools:
         tools = host.tree_cache.checkout(spec.tools)
         if not host.sandbox.isolated:  # nothing is read-only then, so each session gets a copy

@@ -17,6 +17,7 @@ _LOOKS_SECRET = re.compile(r".*_(API_KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD
 _ALTERNATIVES = {
     "skills": "lay the skills in the tree with `files`, where the program reads them",
     "mcp": "lay the configuration in the tree with `files`, where the program reads it",
+    "plugins": "give their skills with `skills` and their servers with `mcp`",
     "reply": "give the answer beforehand with `prompt_suffix`",
 }
 
@@ -40,10 +41,16 @@ def _agent_problems(experiment: Experiment, arm: Arm) -> Iterator[str]:
         if agent is None:
             yield f"has agent = '{phase.agent}', which is not known. {suggest_spelling(phase.agent or '', AGENTS)}"
             return
-        able = {"skills": agent.skills_folder, "mcp": agent.supports_mcp, "reply": agent.reply_mode}
+        able = {
+            "skills": agent.skills_folder,
+            "mcp": agent.supports_mcp,
+            "plugins": agent.supports_plugins,
+            "reply": agent.reply_mode,
+        }
         for key in treatments:
             if not able[key]:
-                yield f"has {key}, which {agent.name} cannot use. Choose another agent, or {_ALTERNATIVES[key]}."
+                other = "claude-code" if key == "plugins" else "another agent"
+                yield f"has {key}, which {agent.name} cannot use. Choose {other}, or {_ALTERNATIVES[key]}."
         if phase.agent_version and agent.get_package(phase.args) is None:
             yield f"has agent_version, but there is no package of {agent.name} to install. Remove it."
         if agent.needs_model and not phase.model:

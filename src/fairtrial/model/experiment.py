@@ -105,6 +105,11 @@ class Plugin(Value):
     skills: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()  # MCP servers, under the names that their tools' names hold
 
+    @property
+    def folder(self) -> str:
+        """Where it is installed, under the agent's home."""
+        return f".fairtrial-plugins/{self.name}"
+
 
 class Arm(Value):
     """One of the set-ups that are compared: its phases, and all that it changes in a task's environment."""

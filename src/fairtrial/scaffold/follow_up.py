@@ -83,7 +83,7 @@ class _ExperimentCopier:
         self._rewrite_dockerfile_path(file.get("task_defaults", {}))
         self._rewrite_paths(file.get("judge", {}), "rubric")
         for arm in _list_arm_tables(file):
-            for key in ("files", "skills", "mcp"):
+            for key in ("files", "skills", "plugins", "mcp"):
                 self._rewrite_paths(arm, key)
             for container, index in _locate_values(arm, "mounts"):
                 if not str(container[index]).startswith(("/", "~")):
@@ -120,7 +120,7 @@ class _ExperimentCopier:
             self.files.setdefault(target, TreeEntry("file", self.inputs[name]))
 
     def _replace_followed_links(self, name: str, target: str, tree: Tree) -> None:
-        """Replace the links in a folder of skills by their targets, which are frozen under each link's own path."""
+        """Replace the links in a plugin or a folder of skills by their targets, which are frozen under each link's own path."""
         for path in (path for path, entry in tree.items() if entry.kind == "link"):
             link = os.path.normpath(name + path)
             for followed in self.inputs.keys() & {link, f"{link}/"}:

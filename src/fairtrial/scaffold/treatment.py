@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairtrial.agents.base import Agent
-from fairtrial.config.arms import read_mcp_servers
 from fairtrial.config.inputs import InputReader, read_limited_file
+from fairtrial.config.mcp import read_mcp_servers
 from fairtrial.config.skills import SKILL_FILE, NoSkillFound, find_skill_folders, read_skills, without_evals
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput

@@ -74,13 +74,13 @@ class _RunningAttempt:
     may_spend: bool = True
 
     def check_seat(self, phase: Phase, emit: EventSink) -> TrialOutcome:
-        """Run a phase's agent on its seat until the model first answers, with no task, skills, servers or methods."""
+        """Run a phase's agent on its seat until the model first answers, with no task and no treatment to install."""
         spec, host = self.spec, self.host
         if spec.judge and phase == spec.judge.phase:
             agent, start = spec.bare_spec(spec.judge.phase), spec.judge.start
         else:
             agent, start = spec.agent_spec(phase, host), spec.start
-        agent = replace(agent, methods=(), skills={}, mcp={}, reply=None)
+        agent = replace(agent, methods=(), skills={}, mcp={}, plugins=(), reply=None)
         agent = replace(agent, phase=phase.replace(timeout=_SEAT_CHECK_TIMEOUT), stops_at_first_answer=True)
         label = f"1-{phase.name}"
         with bare_session(host, spec.task, start, agent) as session:

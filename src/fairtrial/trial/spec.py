@@ -52,6 +52,7 @@ class TrialSpec(Value):
             methods=arm.methods,
             skills=arm.skills,
             mcp=arm.mcp,
+            plugins=arm.plugins,
             reply=arm.reply,
         )
 
