@@ -75,8 +75,18 @@ class AgentCommand:
 
 
 @dataclass(frozen=True)
+class PluginReport:
+    """What an agent's output says of the plugins that it was given."""
+
+    loaded: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()  # every MCP server that it tried to start
+    errors: Mapping[str, str] = field(default_factory=dict)  # a plugin -> why it, or a part of it, did not load
+    failed_hooks: Mapping[str, str] = field(default_factory=dict)  # an event -> what a hook that could not run said
+
+
+@dataclass(frozen=True)
 class SelfReport:
-    """What an agent's output says of its own run. With a gateway, only `failed` and `mcp_failed` are believed."""
+    """What an agent's output says of its own run. With a gateway, its `fault` and `requests` are not believed."""
 
     failed: bool = False  # it gave up, whatever its exit code
     mcp_failed: tuple[str, ...] = ()  # servers that did not start
@@ -84,6 +94,7 @@ class SelfReport:
     requests: tuple[RecordedRequest, ...] | None = None  # with source="agent"; None if it does not report tokens
     final_message: str = ""
     is_running_total: bool = False  # `requests` also covers the earlier starts of this conversation
+    plugins: PluginReport | None = None  # None if it does not say
 
 
 class Agent(ABC):
@@ -97,6 +108,7 @@ class Agent(ABC):
     # Gitignore-style globs of the files in a tree that it loads at its start. The first is its usual name for one.
     instruction_files: tuple[str, ...] = ()
     instruction_overrides: Mapping[str, tuple[str, ...]] = {}  # one of those globs -> the files that replace it
+    import_depth: int = 0  # how many `@path` imports deep it follows those files
     calls_tools: bool = True  # False if even its main requests offer the model none
     scratch_globs: tuple[str, ...] = ()  # globs of its own files in the tree, which are not work
     supports_mcp: bool = False

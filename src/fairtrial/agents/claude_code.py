@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, PluginReport, SelfReport
 from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
 from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault
+from fairtrial.core.untrusted_json import JsonObject
 from fairtrial.core.usage import RecordedRequest, Tokens
 
 _AGENT_CAUSED_ERROR_PATTERN = re.compile("prompt is too long|output token maximum|usage policy", re.IGNORECASE)
 _TOKEN_COUNT_KEYS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 _MCP_FILE = ".fairtrial-mcp.json"
+_COULD_NOT_START_EXIT_CODES = (126, 127)
 _CLAUDE_INSTRUCTION_FILES = ("/CLAUDE.md", "/CLAUDE.local.md", "/.claude/CLAUDE.md")
 _FALLBACK_INSTRUCTION_FILES = ("/AGENTS.md", "/.claude/AGENTS.md")
 
@@ -67,11 +69,38 @@ def _parse_requests(results: Sequence[Any]) -> tuple[RecordedRequest, ...] | Non
     return output_parsing.split_into_requests(totals)
 
 
+def plugin_server_name(name: str) -> str:
+    """Return a server's name as its tools' names hold it, such as plugin_kit_db for plugin:kit:db."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _parse_plugins(init: JsonObject, events: Sequence[JsonObject]) -> PluginReport:
+    errors: dict[str, str] = {}
+    for error in list_at(init, "plugin_errors"):
+        # A plugin whose manifest was refused has no name, but it is installed in a folder of that name.
+        source = str_at(error, "plugin")
+        name = source.rpartition("@")[0] if "@" in source else str_at(error, "path").rpartition("/")[2]
+        errors.setdefault(name, str_at(error, "message"))
+    failed_hooks: dict[str, str] = {}
+    for hook in (event for event in events if event.get("subtype") == "hook_response"):
+        event, code, said = str_at(hook, "hook_event"), count_at(hook, "exit_code"), str_at(hook, "stderr").strip()
+        # Other hooks fail on purpose, to object to an action. One at the start has nothing to object to.
+        if code in _COULD_NOT_START_EXIT_CODES or (event == "SessionStart" and code and said):
+            failed_hooks.setdefault(event, said or f"exit {code}")
+    return PluginReport(
+        loaded=tuple(str_at(plugin, "name") for plugin in list_at(init, "plugins")),
+        servers=tuple(plugin_server_name(str_at(server, "name")) for server in list_at(init, "mcp_servers")),
+        errors=errors,
+        failed_hooks=failed_hooks,
+    )
+
+
 class ClaudeCodeAgent(Agent):
     name = "claude-code"
     skills_folder = ".claude/skills"
     instruction_files = (*_CLAUDE_INSTRUCTION_FILES, *_FALLBACK_INSTRUCTION_FILES, "/.claude/rules/**/*.md")
     instruction_overrides = dict.fromkeys(_FALLBACK_INSTRUCTION_FILES, _CLAUDE_INSTRUCTION_FILES)
+    import_depth = 4
     supports_mcp = True
     supports_plugins = True
     reply_mode = "restart"
@@ -102,7 +131,8 @@ class ClaudeCodeAgent(Agent):
             argv.append(f"--model={call.model}")
         if call.mcp:
             argv.append(f"--mcp-config={call.home}/{_MCP_FILE}")
-        argv += [f"--plugin-dir={folder}" for folder in call.plugins]
+        if call.plugins:
+            argv += [*(f"--plugin-dir={folder}" for folder in call.plugins), "--include-hook-events"]
         if call.continuing:
             argv.append("--continue")
         files = {_MCP_FILE: json.dumps({"mcpServers": dict(call.mcp)})} if call.mcp else {}
@@ -112,14 +142,16 @@ class ClaudeCodeAgent(Agent):
         events = output_parsing.parse_events(stdout)
         inits = [event for event in events if event.get("subtype") == "init"]
         servers = [server for event in inits for server in list_at(event, "mcp_servers")]
-        mcp_failed = {str_at(each, "name") for each in servers if value_at(each, "status") in ("failed", "needs-auth")}
+        dead = (server for server in servers if value_at(server, "status") in ("failed", "needs-auth"))
+        mcp_failed = tuple(sorted({plugin_server_name(str_at(server, "name")) for server in dead}))
+        plugins = _parse_plugins(inits[0], events) if inits else None
         results = [event for event in events if event.get("type") == "result"]
         last = results[-1] if results else {}
         failed, message = bool(last.get("is_error")), str_at(last, "result")
         # After an API error the subtype is still "success".
         at_api = failed and last.get("subtype") == "success"
         fault = classify_api_error(count_at(last, "api_error_status"), message) if at_api else None
-        return SelfReport(failed, tuple(sorted(mcp_failed)), fault, _parse_requests(results), message)
+        return SelfReport(failed, mcp_failed, fault, _parse_requests(results), message, plugins=plugins)
 
 
 AGENT = ClaudeCodeAgent()

@@ -4,6 +4,7 @@ import json
 import shlex
 
 from fairtrial.agents.registry import AGENTS
+from fairtrial.config.instruction_files import predict_instruction_files
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import format_duration
@@ -66,8 +67,9 @@ def list_instruction_files(experiment: Experiment, blobs: BlobStore) -> Instruct
         agents = {AGENTS[phase.agent].get_underlying_agent(phase.args) for phase in arm.phases if phase.agent}
         paths: dict[str, list[str]] = {}
         for tree in {start[arm.name] for start in starts.values()}:
-            files = load_tree(tree, blobs).keys() if agents else ()
-            expected = (pair for agent in agents for pair in agent.predict_instruction_files(files).items())
+            files = load_tree(tree, blobs) if agents else {}
+            by_agent = (predict_instruction_files(agent, files, blobs).hidden_by for agent in agents)
+            expected = (pair for hidden_by in by_agent for pair in hidden_by.items())
             paths[tree] = sorted({path for path, hidden_by in expected if hidden_by is None})
         tasks: dict[str, list[str]] = {}
         for task, start in starts.items():

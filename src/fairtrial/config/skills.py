@@ -67,9 +67,9 @@ def read_skills(
     return installed
 
 
-def read_folder_with_links(folder: FolderKey, reader: InputReader, where: str) -> Tree:
+def read_installed_folder(folder: FolderKey, reader: InputReader, where: str) -> Tree:
     """Read a folder that is installed whole, and replace each link that leaves it with what it leads to."""
-    files = load_tree(reader.store_folder(folder, reader.root, where), reader.blobs)
+    files = without_evals(load_tree(reader.store_folder(folder, reader.root, where), reader.blobs))
     return _LinkResolver(folder, files, reader, where).resolve_links(files, is_installed=True)
 
 
@@ -94,9 +94,11 @@ def find_skill_folders(tree: Tree) -> list[str]:
 
 
 def without_evals(skill: Tree) -> Tree:
-    """Drop the evals/ folder, which holds a skill's test cases and their answers, and that of any skill inside it."""
+    """Drop the evals/ of a skill or a plugin, which holds answers, and the evals and test runs of inner skills."""
     skill_dirs = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
-    dropped = tuple(posixpath.join(folder, EVALS_FOLDER, "") for folder in skill_dirs)
+    test_runs = {f"{folder}-workspace" for folder in skill_dirs if folder} - skill_dirs
+    folders = {*(posixpath.join(folder, EVALS_FOLDER) for folder in skill_dirs), *test_runs}
+    dropped = tuple(f"{folder}/" for folder in folders)
     return {path: entry for path, entry in skill.items() if not f"{path}/".startswith(dropped)}
 
 

@@ -102,7 +102,7 @@ class Plugin(Value):
 
     name: str
     files: Digest
-    skills: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()  # and commands, less the plugin's name and the colon
     servers: tuple[str, ...] = ()  # MCP servers, under the names that their tools' names hold
 
     @property
@@ -130,6 +130,16 @@ class Arm(Value):
     uptake: tuple[UptakeRule, ...] = ()  # any one of them shows use
     methods: tuple[Method, ...] = ()
     plugins: tuple[Plugin, ...] = ()
+
+    @property
+    def installed_trees(self) -> tuple[str, ...]:
+        """The stored folders of its skills and plugins."""
+        return (*self.skills.values(), *(plugin.files for plugin in self.plugins))
+
+    @property
+    def server_names(self) -> tuple[str, ...]:
+        """The names of its MCP servers, and of its plugins' servers."""
+        return (*self.mcp, *(server for plugin in self.plugins for server in plugin.servers))
 
     def treatment_fingerprint(self) -> str:
         """Return a hash of all in the arm that shapes a trial. Seats may change without changing it."""
@@ -426,8 +436,7 @@ class Experiment(Value):
     def tree_hashes(self) -> Iterator[str]:
         """Yield the hash of every stored tree and change set that the experiment names."""
         yield from (tree for name, tree in self.inputs.items() if name.endswith("/"))
-        yield from (skill for arm in self.arms for skill in arm.skills.values())
-        yield from (plugin.files for arm in self.arms for plugin in arm.plugins)
+        yield from (tree for arm in self.arms for tree in arm.installed_trees)
         if self.judge:
             yield self.judge.start
         for task in self.tasks:

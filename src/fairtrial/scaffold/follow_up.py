@@ -69,6 +69,9 @@ class _ExperimentCopier:
             for task in experiment.tasks
         }
         self.harbor = {task.folder for task in experiment.tasks if task.harbor}
+        # A file behind a link is frozen without its mode, which only the installed copy has.
+        installed = [tree for arm in experiment.arms for tree in arm.installed_trees]
+        self.programs = {e.blob for tree in installed for e in load_tree(tree, blobs).values() if e.kind == "exec"}
 
     def build_tree(self, design: Mapping[str, int]) -> Tree:
         self._add_own_inputs()
@@ -117,10 +120,11 @@ class _ExperimentCopier:
             self.files |= {f"{target}/{path}": entry for path, entry in tree.items()} or {target: EMPTY_FOLDER}
             self._replace_followed_links(name, target, tree)
         else:
-            self.files.setdefault(target, TreeEntry("file", self.inputs[name]))
+            blob = self.inputs[name]
+            self.files.setdefault(target, TreeEntry("exec" if blob in self.programs else "file", blob))
 
     def _replace_followed_links(self, name: str, target: str, tree: Tree) -> None:
-        """Replace the links in a plugin or a folder of skills by their targets, which are frozen under each link's own path."""
+        """Replace the links in skills or a plugin by their targets, which are frozen under each link's own path."""
         for path in (path for path, entry in tree.items() if entry.kind == "link"):
             link = os.path.normpath(name + path)
             for followed in self.inputs.keys() & {link, f"{link}/"}:

@@ -2,13 +2,16 @@
 
 import difflib
 import json
+import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
+from fairtrial.core.text import try_decode_text_file
 from fairtrial.trees.blobs import BlobStore
 
+_LARGEST_DOCUMENT = 2 << 20
 _MAX_DIFF_LINES = 5000  # difflib is quadratic at worst
 _MAX_DIFF_FILE_BYTES = 256 * 1024
 
@@ -151,3 +154,15 @@ def read_entry_text(entry: TreeEntry, blobs: BlobStore, most: int = limits.MB, *
         return None
     data = blobs.read(entry.blob)
     return None if b"\0" in data else data.decode("utf-8" if keep_bom else "utf-8-sig", errors="replace")
+
+
+def read_tree_text(tree: Tree, path: str, blobs: BlobStore) -> str:
+    """Return a file's text as its author meant it, or "" if there is no such file."""
+    entry = tree.get(path)
+    if entry and entry.kind == "link":  # CLAUDE.md is often a link to AGENTS.md
+        target = blobs.read(entry.blob).decode(errors="replace")
+        entry = tree.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
+    if not entry or entry.kind not in ("file", "exec") or blobs.path(entry.blob).stat().st_size > _LARGEST_DOCUMENT:
+        return ""
+    data = blobs.read(entry.blob)
+    return try_decode_text_file(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

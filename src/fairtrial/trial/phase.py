@@ -1,13 +1,17 @@
 """Runs one phase of a trial, and follows the tree that the phases change."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from fairtrial.agents.base import PluginReport
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import is_built_in, parse_metrics
+from fairtrial.core.secrets import Scrubber
+from fairtrial.core.text import shorten_to_line
 from fairtrial.execution.run_agent import Evidence, run_agent
 from fairtrial.host.added_packages import AddedPackages, PackageReader
 from fairtrial.host.host import Host
@@ -102,6 +106,7 @@ def run_phase(
         written=written,
         refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
         mcp_failed=run.turns[0].report.mcp_failed,
+        plugins=_scrub_plugin_report(run.turns[0].report.plugins, host.scrub),
         altered=[path for path in tree.diff_trees(workspace.start, before) if path in workspace.start],
     )
     outcome = run.to_outcome(changes, len(changed))
@@ -112,6 +117,15 @@ def ends_trial(phase: Phase, outcome: PhaseOutcome) -> bool:
     """Return whether a phase failed, or was ended early, in a way that stops the later phases from running."""
     failed = not {"timeout", "exit", "missing-product"}.isdisjoint(outcome.flags)
     return ENDED_EARLY_FLAG in outcome.flags or (failed and not phase.continue_on_failure)
+
+
+def _scrub_plugin_report(report: PluginReport | None, scrub: Scrubber) -> PluginReport | None:
+    """Return the report with its messages fit for the ledger: a hook may print a secret, and at any length."""
+
+    def clean(messages: Mapping[str, str]) -> dict[str, str]:
+        return {name: shorten_to_line(scrub.scrub_text(text)).rstrip(".") for name, text in messages.items()}
+
+    return report and replace(report, errors=clean(report.errors), failed_hooks=clean(report.failed_hooks))
 
 
 def _read_reported_metrics(

@@ -6,6 +6,7 @@ The audit gives flags and metrics, and never removes a trial.
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 
+from fairtrial.agents.base import PluginReport
 from fairtrial.agents.questions import is_question
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import PhaseAudit, PhaseOutcome
@@ -14,6 +15,7 @@ from fairtrial.trial.audit import delivery
 from fairtrial.trial.audit.answer_seeking import find_answer_seeking
 from fairtrial.trial.audit.checklist import AuditChecklist, build_checklist
 from fairtrial.trial.audit.guidance import searchable_text
+from fairtrial.trial.audit.plugins import find_plugin_problems
 
 __all__ = ["AuditChecklist", "audit_phase", "audit_trial", "build_checklist", "describe_undelivered"]
 
@@ -29,6 +31,7 @@ def audit_phase(
     written: Sequence[str] = (),
     refused_hosts: Sequence[str],
     mcp_failed: Sequence[str],
+    plugins: PluginReport | None = None,
     altered: Collection[str] | None = None,
 ) -> PhaseAudit:
     """Check one phase's transcript and changes against the checklist, and return what was found.
@@ -49,15 +52,17 @@ def audit_phase(
     rewrote = not {*paths, *delivery.INTERCHANGEABLE_FILES}.isdisjoint(changed)
     acted = {}
     for method, proof in checklist.proofs.items():
-        only_proof = checklist.replace(uptake=proof, uptake_servers=())
+        only_proof = checklist.replace(uptake=proof, uptake_servers=(), uptake_plugins=())
         acted[method] = delivery.was_treatment_used(only_proof, transcript, given, written)
+    undelivered = dict(find_plugin_problems(checklist.plugins, plugins)) if plugins else {}
+    undelivered |= delivery.find_undelivered(checklist, phase, transcript, given, results, mcp_failed, altered)
     return PhaseAudit(
         tool_calls=len(calls) if transcript else None,
         turns=transcript.turns if transcript else None,
         conversations=len(transcript.conversations) if transcript else None,
         used=delivery.was_treatment_used(checklist, transcript, given, changed),
         acted=acted,
-        undelivered=dict(delivery.find_undelivered(checklist, phase, transcript, given, results, mcp_failed, altered)),
+        undelivered=undelivered,
         # Through a link, or by taking its place, a change to one such file can stop another from loading.
         rewrote=tuple(paths) if rewrote else (),
         foreign=(*loaded, *(f"{name}, read with a tool" for name in read)),

@@ -4,17 +4,20 @@ Every phrase here is in the form that `normalize_words` gives.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 
 from fairtrial.config.skills import SKILL_FILE
+from fairtrial.core.front_matter import front_matter_value, split_front_matter
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import Tree, load_tree
+from fairtrial.trees.tree import Tree, load_tree, read_tree_text
 from fairtrial.trial.audit import guidance
-from fairtrial.trial.audit.guidance import ArmGuidance, ExpectedInstructions, read_tree_text, searchable_text
+from fairtrial.trial.audit.guidance import ArmGuidance, ExpectedInstructions, searchable_text
+from fairtrial.trial.audit.plugins import ExpectedPlugin
 
 _TEST_NAME = re.compile(r"\b(?:def|func|fn|void) +([Tt]est\w{20,150})")
 _PROJECT_NAMES = {"pyproject.toml": r'^name *= *"([\w.-]+)"', "package.json": r'^ {0,4}"name": *"([@\w./-]+)"'}
@@ -29,6 +32,9 @@ class ExpectedSkill(Value):
     body: tuple[str, ...] = ()  # phrases that the model sees only once the skill is loaded
     listed: bool = True  # false if only a prompt, or work on certain paths, may bring it in
     is_empty: bool = False
+    # Only in a plugin, where `names` are the full ones. A short name may also be that of some other skill.
+    short_names: tuple[str, ...] = ()
+    path: str = ""  # of its file, under the agent's home
 
 
 class ForeignTreatment(Value):
@@ -54,6 +60,8 @@ class AuditChecklist(Value):
 
     skills: tuple[ExpectedSkill, ...] = ()
     servers: tuple[str, ...] = ()
+    plugins: tuple[ExpectedPlugin, ...] = ()
+    subagents: tuple[ExpectedSkill, ...] = ()  # of the plugins, which are offered by description too
     instructions: tuple[ExpectedInstructions, ...] = ()
     mentions: tuple[str, ...] = ()  # lines of the prompts that name a skill, and so do not show that it was offered
     has_setup: bool = False
@@ -61,6 +69,7 @@ class AuditChecklist(Value):
     modelless: tuple[str, ...] = ()  # phases that cannot reach a model
     uptake: tuple[UptakeRule, ...] = ()
     uptake_servers: tuple[str, ...] = ()
+    uptake_plugins: tuple[str, ...] = ()  # those whose subagents show use
     proofs: dict[str, tuple[UptakeRule, ...]] = {}  # each of the arm's methods that has any
     uptake_by_proofs: bool = False
     foreign: tuple[ForeignTreatment, ...] = ()
@@ -75,36 +84,43 @@ def build_checklist(
     arms = guidance.guidance_by_arm(experiment, task, starts, blobs)
     own = arms.pop(arm.name)
     others, tree, prompts = list(arms.values()), own.tree, own.prompts
-    skills = tuple(_expected_skills(own, others))
+    skills = _without_shared_phrases([*_expected_skills(own, others), *_expected_plugin_skills(own)])
     names = [searchable_text([name]) for skill in skills for name in skill.names]
     lines = (searchable_text([line]) for line in prompts.splitlines())
     # An arm with no treatment of its own is checked for use of the other arms' treatments.
-    treated = [own] if arm.uptake or arm.skills or arm.mcp else others
+    has_treatment = bool(arm.uptake or arm.skills or arm.mcp or arm.plugins)
+    treated = [own] if has_treatment else others
+    without_rules = [each for each in treated if not each.arm.uptake]
     proofs = {method.name: method.proof for method in arm.methods if method.proof}
     rules = [rule for each in treated for rule in _uptake_rules(each)]
-    if not (rules or any(each.arm.mcp for each in treated)):
+    if not (rules or any(each.arm.mcp or each.arm.plugins for each in treated)):
         rules = [rule for each in treated for method in each.arm.methods for rule in method.proof]
     own_files = tuple(glob for method in arm.methods for glob in method.own_files)
+    servers_of_others = dict.fromkeys(name for other in others for name in other.arm.server_names)
     return AuditChecklist(
         skills=skills,
-        servers=tuple(arm.mcp),
+        servers=arm.server_names,
+        plugins=tuple(_expected_plugins(own)),
+        subagents=tuple(_expected_subagents(own)),
         instructions=tuple(own.expected_instructions(others)),
         mentions=tuple(dict.fromkeys(line.strip() for line in lines if any(name in line for name in names))),
         has_setup=bool(arm.setup),
         has_method=bool(arm.methods),
         modelless=tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model"),
         uptake=tuple(dict.fromkeys(rules)),
-        uptake_servers=tuple(dict.fromkeys(name for each in treated if not each.arm.uptake for name in each.arm.mcp)),
+        uptake_servers=tuple(dict.fromkeys(name for each in without_rules for name in each.arm.server_names)),
+        uptake_plugins=tuple(plugin.name for each in without_rules for plugin, parts in each.plugins if parts.agents),
         proofs=proofs,
-        uptake_by_proofs=bool(proofs) and not (arm.uptake or arm.skills or arm.mcp),
+        uptake_by_proofs=bool(proofs) and not has_treatment,
         foreign=tuple(_foreign_treatments(own, others)),
-        foreign_servers=tuple(dict.fromkeys(name for other in others for name in other.arm.mcp if name not in arm.mcp)),
+        foreign_servers=tuple(name for name in servers_of_others if name not in arm.server_names),
         answers=_answer_seeking_signs(task, tree, prompts, blobs).replace(own_files=own_files),
     )
 
 
 def _uptake_rules(treated: ArmGuidance) -> tuple[UptakeRule, ...]:
-    return treated.arm.uptake or tuple(UptakeRule(skill=name) for name in treated.installed_skills)
+    in_plugins = (f"{plugin.name}:{name}" for plugin in treated.arm.plugins for name in plugin.skills)
+    return treated.arm.uptake or tuple(UptakeRule(skill=name) for name in (*treated.installed_skills, *in_plugins))
 
 
 def _expected_skills(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[ExpectedSkill]:
@@ -121,24 +137,62 @@ def _expected_skills(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[Ex
                 yield skill.replace(description="") if len(copies) > 1 else skill
 
 
+def _expected_plugins(own: ArmGuidance) -> Iterator[ExpectedPlugin]:
+    settings = own.read_text(".claude/settings.json") + own.read_text(".claude/settings.local.json")
+    for plugin, contents in own.plugins:
+        events = tuple(event for event in contents.hook_events if f'"{event}"' not in settings)
+        yield ExpectedPlugin(name=plugin.name, servers=plugin.servers, hook_events=events)
+
+
+def _expected_plugin_skills(own: ArmGuidance) -> Iterator[ExpectedSkill]:
+    for plugin, contents in own.plugins:
+        for part in contents.skills:
+            skill = _parse_skill(part.names[0], part.text, own.prompts)
+            # A command with no description is only for a person to type.
+            is_for_model = part.path.endswith(SKILL_FILE) or _has_description(part.text)
+            yield skill.replace(
+                names=tuple(f"{plugin.name}:{name}" for name in part.names),
+                short_names=part.names,
+                path=f"{plugin.folder}/{part.path}",
+                listed=skill.listed and is_for_model,
+            )
+
+
+def _expected_subagents(own: ArmGuidance) -> Iterator[ExpectedSkill]:
+    for plugin, contents in own.plugins:
+        for part in (part for part in contents.agents if _has_description(part.text)):
+            description = _parse_skill(part.names[0], part.text).description
+            yield ExpectedSkill(names=(f"{plugin.name}:{part.names[0]}",), description=description)
+
+
+def _without_shared_phrases(skills: list[ExpectedSkill]) -> tuple[ExpectedSkill, ...]:
+    """Keep a few phrases of each skill's body that no other has. A collection's skills often open alike."""
+    counts = Counter(phrase for skill in skills for phrase in set(skill.body))
+    return tuple(skill.replace(body=tuple([p for p in skill.body if counts[p] == 1][:3])) for skill in skills)
+
+
+def _has_description(text: str) -> bool:
+    return bool(front_matter_value(split_front_matter(text)[0], "description"))
+
+
 def _skill_description(text: str) -> str:
     """Return the words by which agents describe a skill, up to any escape or comment in them."""
-    declared = guidance.front_matter_value(guidance.split_front_matter(text)[0], "description")
+    declared = front_matter_value(split_front_matter(text)[0], "description")
     if declared:
         return guidance.normalize_words(re.split(r"\\|\s#", declared)[0])
     return "".join(guidance.normalized_lines(text)[:1])
 
 
 def _parse_skill(name: str, text: str, prompts: str = "") -> ExpectedSkill:
-    front, description = guidance.split_front_matter(text)[0], _skill_description(text)
-    elsewhere = searchable_text([" ".join(guidance.front_matter_value(front, "description").split()), prompts])
+    front, description = split_front_matter(text)[0], _skill_description(text)
+    elsewhere = searchable_text([" ".join(front_matter_value(front, "description").split()), prompts])
     body = _distinctive_phrases(text, elsewhere)
-    by_prompt_only = guidance.front_matter_value(front, "disable-model-invocation").lower() == "true"
+    by_prompt_only = front_matter_value(front, "disable-model-invocation").lower() == "true"
     return ExpectedSkill(
-        names=tuple(dict.fromkeys([name, guidance.front_matter_value(front, "name") or name])),
+        names=tuple(dict.fromkeys([name, front_matter_value(front, "name") or name])),
         description=guidance.first_words(description, 8)[:80],
-        body=tuple(body[:3]),
-        listed=not (by_prompt_only or guidance.front_matter_value(front, "paths")),
+        body=tuple(body),
+        listed=not (by_prompt_only or front_matter_value(front, "paths")),
         is_empty=not text.strip(),
     )
 
@@ -148,20 +202,25 @@ def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator
 
     @cache
     def document(path: str) -> str:
-        return searchable_text([own.read_text(path)]) if path.endswith((".md", ".mdc")) else ""
+        return (
+            searchable_text([own.read_text(path)]) if path.endswith((".md", ".mdc")) or path in own.imported_by else ""
+        )
 
     for other in others:
         differing = other.paths_differing_from([own])
-        skills = other.installed_skills | other.tree_skills(differing)
+        skills = other.installed_skills | other.plugin_texts | other.tree_skills(differing)
         globs = [glob for agent in other.agents.values() for glob in agent.instruction_files]
         files = matching_paths([*globs, *guidance.INSTRUCTION_FILE_GLOBS], differing)
+        files += [path for path in differing if path in other.imported_by and path not in files]
         if not (skills or files):
             continue
         # What the task gives to both arms excuses nothing, unless the other has another agent to give it to.
         paths = own.paths_differing_from([other]) if own.has_same_agents(other) else list(own.tree)
-        declared = searchable_text([own.prompts, *own.installed_skills.values()]) + "".join(map(document, paths))
+        declared = searchable_text([own.prompts, *own.installed_skills.values(), *own.plugin_texts.values()])
+        declared += "".join(map(document, paths))
         documents = "".join(document(path) for path in own.tree if not path.endswith(SKILL_FILE))
-        own_names = {*own.installed_skills, *own.tree_skills(paths)}
+        own_names = {*own.installed_skills, *own.tree_skills(paths), *own.plugin_texts}
+        own_names |= {name for plugin in own.arm.plugins for name in plugin.skills}
         for name, text in skills.items():
             skill, signs = _parse_skill(name, text), list[tuple[str, ...]]()
             whole = guidance.first_words(_skill_description(text), 25)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.globs import matching_paths, name_matches
+from fairtrial.core.untrusted_json import as_str
 from fairtrial.model.experiment import Phase
 from fairtrial.transcripts.messages import ToolCall, collect_strings
 from fairtrial.transcripts.transcript import Transcript
@@ -40,6 +41,9 @@ def find_undelivered(
     for skill in checklist.skills:
         if skill.listed and (problem := _skill_problem(skill, given, unprompted)):
             yield f"the skill {skill.names[0]}", problem
+    for subagent in checklist.subagents:
+        if problem := _skill_problem(subagent, given, unprompted):
+            yield f"the agent {subagent.names[0]}", problem
     # An unknown agent may name tools in any way, and a search tool may hide them until they are wanted.
     has_search = any(normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools)
     if phase.agent != "acp" and not has_search:
@@ -47,6 +51,9 @@ def find_undelivered(
             if server not in failed and not any(is_tool_of_server(server, tool) for tool in transcript.tools):
                 yield f"the MCP server {server}", "offered the model no tools"
     files = [file for file in checklist.instructions if phase.agent in file.agents]
+    for file in (file for file in files if file.imported_by):
+        yield file.path, f"never reached the model: {file.imported_by} imports it, and the tree has no such file"
+    files = [file for file in files if not file.imported_by]
     paths = {*INTERCHANGEABLE_FILES, *(file.path for file in files)}
     was_rewritten = checklist.has_setup and (altered is None or not paths.isdisjoint(altered))
     if not was_rewritten and any(_unread_instructions(files, given)):
@@ -109,50 +116,70 @@ def was_treatment_used(
     files = [rule.file for rule in checklist.uptake if rule.file]
     if matching_paths(files, changed):
         return True
-    if len(files) == len(checklist.uptake) and not checklist.uptake_servers:
+    if len(files) == len(checklist.uptake) and not (checklist.uptake_servers or checklist.uptake_plugins):
         return False if files else None
     if transcript is None:
         return None
     skills = {rule.skill for rule in checklist.uptake if rule.skill}
-    for skill in checklist.skills:
-        if skills.intersection(skill.names):
-            skills.update(skill.names)
-            # A slash command loads a skill with no call.
-            if skill.body and all(phrase in given for phrase in skill.body):
-                return True
+    if skills and skills & _find_loaded_skills(checklist, transcript, given):
+        return True
     succeeded = filter(tool_calls.has_succeeded, transcript.tool_calls)
-    return any(_call_uses_treatment(checklist, skills, call) for call in succeeded)
+    return any(_call_uses_treatment(checklist, call) for call in succeeded)
 
 
-def _call_uses_treatment(checklist: AuditChecklist, skills: set[str], call: ToolCall) -> bool:
+def _call_uses_treatment(checklist: AuditChecklist, call: ToolCall) -> bool:
     tools, ran = tool_calls.tool_names(call), tool_calls.shell_commands(call)
     added_tools = set(tools) - _BUILT_IN_TOOLS
+    subagent = as_str(call.arguments.get("subagent_type"))
     globs = [rule.tool for rule in checklist.uptake if rule.tool]
     names = [*tools, *(name for argv in ran for name in (tool_calls.program_name(argv), " ".join(argv)))]
     return (
         any(name_matches(globs, name) for name in names)
         or any(is_tool_of_server(server, tool) for server in checklist.uptake_servers for tool in added_tools)
-        or not skills.isdisjoint(_skills_loaded_by(call))
+        or any(subagent.startswith(f"{plugin}:") for plugin in checklist.uptake_plugins)
     )
 
 
 def list_loaded_skills(checklist: AuditChecklist, transcript: Transcript) -> list[str]:
     """List every name of each skill that the agent loaded, by the same rules as uptake."""
-    succeeded = filter(tool_calls.has_succeeded, transcript.tool_calls)
-    loaded = {name for call in succeeded for name in _skills_loaded_by(call)}
     given = searchable_text(transcript.prompt_lines) if checklist.skills else ""
+    return sorted(_find_loaded_skills(checklist, transcript, given))
+
+
+def _find_loaded_skills(checklist: AuditChecklist, transcript: Transcript, given: str) -> set[str]:
+    succeeded = list(filter(tool_calls.has_succeeded, transcript.tool_calls))
+    called = {name for call in succeeded for name in _skills_called_by(call)}
+    read = {path for call in succeeded for path in _skill_files_read_by(call)}
+    folders = {path.split("/")[-2] for path in read}
+    loaded = called | {name.rpartition(":")[2] for name in called} | folders
+    # What is a plugin's skill by its full name is not also another skill of the same short name.
+    in_plugins = {name for skill in checklist.skills if skill.short_names for name in skill.names}
+    asked_for = called | folders | {name.rpartition(":")[2] for name in called - in_plugins}
     for skill in checklist.skills:
-        if loaded.intersection(skill.names) or (skill.body and all(phrase in given for phrase in skill.body)):
-            loaded.update(skill.names)
-    return sorted(loaded)
+        was_read = bool(skill.path) and any(path.endswith(skill.path) for path in read)
+        if was_read or asked_for.intersection(skill.names) or _is_in_prompt(skill, given):
+            loaded.update(skill.names, skill.short_names)
+    return loaded
 
 
-def _skills_loaded_by(call: ToolCall) -> list[str]:
+def _is_in_prompt(skill: ExpectedSkill, given: str) -> bool:
+    """Return whether a skill was loaded with no call, as a slash command or a hook can load it."""
+    typed = (searchable_text([f"<command-name>/{name}</command-name>"]) for name in skill.names)
+    return any(tag in given for tag in typed) or bool(skill.body and all(phrase in given for phrase in skill.body))
+
+
+def _skills_called_by(call: ToolCall) -> list[str]:
+    if "skill" not in call.name.lower():
+        return []
+    named = collect_strings([call.arguments.get(key) for key in ("skill", "name", "command")])
+    return [text.lstrip("/") for text in named]
+
+
+def _skill_files_read_by(call: ToolCall) -> list[str]:
     tool, ran = call.name.lower(), tool_calls.shell_commands(call)
     if "skill" in tool:
-        named = (text for key in ("skill", "name", "command") for text in collect_strings(call.arguments.get(key)))
-        return [name for text in named for name in (text.lstrip("/"), text.rpartition(":")[2])]
+        return []
     paths = [word for argv in ran if tool_calls.program_name(argv) in _FILE_READING_PROGRAMS for word in argv[1:]]
     if "read" in tool or "view" in tool:
         paths += tool_calls.named_paths_and_urls(call)
-    return [path.split("/")[-2] for path in paths if path.endswith("/SKILL.md")]
+    return [path for path in paths if path.endswith("/SKILL.md")]

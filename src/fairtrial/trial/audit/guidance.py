@@ -9,13 +9,15 @@ from functools import cached_property
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.registry import AGENTS
+from fairtrial.config.instruction_files import InstructionFiles, predict_instruction_files
+from fairtrial.config.plugins import PluginContents, load_plugin_contents
 from fairtrial.config.skills import SKILL_FILE
+from fairtrial.core.front_matter import split_front_matter
 from fairtrial.core.globs import matching_paths
-from fairtrial.core.text import try_decode_text_file
 from fairtrial.core.values import Value
-from fairtrial.model.experiment import Arm, Experiment, Task
+from fairtrial.model.experiment import Arm, Experiment, Plugin, Task
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import Tree, load_tree
+from fairtrial.trees.tree import Tree, load_tree, parent_paths, read_tree_text
 
 _SKILL_IN_TREE = re.compile(r"\.\w+/skills/([^/]+)/SKILL\.md")
 # Files that exist only to be loaded by some agent. One that no request holds has failed, whichever agent runs.
@@ -25,13 +27,11 @@ INSTRUCTION_FILE_GLOBS = (
     *("/.github/copilot-instructions.md", "/.github/instructions/**/*.md"),
 )
 _WORD = re.compile(r"[^\W_]+")
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 # Agents replace imports and placeholders, so such a line may never arrive as written.
 _EXPANDED = re.compile(r"(?:^|\s)@\S|\$[A-Z{\d]|!`")
 _PHRASE_WORDS = 12
 _MIN_DISTINCTIVE_LENGTH = 24
-_LARGEST_FILE = 2 << 20
 
 
 class ExpectedInstructions(Value):
@@ -43,6 +43,7 @@ class ExpectedInstructions(Value):
     agents: tuple[str, ...]  # those whose requests must hold it
     hidden_by: str = ""  # the file that they are expected to load in its place
     unexpected: bool = False  # they are not known to load it, so any one of the arm's files that arrives will do
+    imported_by: str = ""  # set only if the tree lacks the file, which then has no phrases
 
 
 @dataclass
@@ -76,9 +77,29 @@ class ArmGuidance:
         return {name: read_tree_text(files, SKILL_FILE, self.blobs) for name, files in skills.items()}
 
     @cached_property
+    def plugins(self) -> list[tuple[Plugin, PluginContents]]:
+        """Each of its plugins, with what that offers."""
+        return [(plugin, load_plugin_contents(plugin, self.blobs)) for plugin in self.arm.plugins]
+
+    @cached_property
+    def plugin_texts(self) -> dict[str, str]:
+        """The text of each skill, command and agent of its plugins, by its full name."""
+        parts = ((plugin, part) for plugin, offered in self.plugins for part in (*offered.agents, *offered.skills))
+        return {f"{plugin.name}:{part.names[0]}": part.text for plugin, part in parts}
+
+    @cached_property
+    def _instruction_files(self) -> dict[str, InstructionFiles]:
+        return {name: predict_instruction_files(agent, self.tree, self.blobs) for name, agent in self.agents.items()}
+
+    @cached_property
+    def imported_by(self) -> dict[str, str]:
+        """Each file that its instruction files import, whether or not the tree has it, and the file that does so."""
+        return {path: by for files in self._instruction_files.values() for path, by in files.imported_by.items()}
+
+    @cached_property
     def instruction_files_by_agent(self) -> dict[str, dict[str, str | None]]:
         """For each agent, its instruction files in the tree, and the file that hides each."""
-        return {name: agent.predict_instruction_files(self.tree.keys()) for name, agent in self.agents.items()}
+        return {name: files.hidden_by for name, files in self._instruction_files.items()}
 
     @cached_property
     def loaded_instruction_files(self) -> set[str]:
@@ -111,8 +132,10 @@ class ArmGuidance:
     def expected_instructions(self, others: Sequence["ArmGuidance"]) -> list[ExpectedInstructions]:
         """List the instruction files that set this arm apart, and that its requests must therefore hold."""
         differing = set(self.paths_differing_from(others))
-        # A file that no agent here loads matters only if it was put there, or is all that a like arm lacks.
         alike = [other for other in others if self.has_same_agents(other)]
+        # A file that every arm's tree holds still sets apart the arm that imports it.
+        differing |= {path for path in self.imported_by if any(path not in other.imported_by for other in alike)}
+        # A file that no agent here loads matters only if it was put there, or is all that a like arm lacks.
         tested = (differing & self.added_paths) | set(self.paths_differing_from(alike))
         found: list[ExpectedInstructions] = []
         for path in sorted(differing & {path for files in self.instruction_files_by_agent.values() for path in files}):
@@ -122,6 +145,7 @@ class ArmGuidance:
             elif path in tested and differing.isdisjoint(hiders.values()) and not self.mentions_path(path):
                 hidden_by = min(map(str, hiders.values()))
                 found += [file.replace(hidden_by=hidden_by) for file in self._expect_file(path, hiders)]
+        found += self._expect_absent_imports(differing)
         if found or differing & self.loaded_instruction_files:  # any others are then its versions for other agents
             return found
         # An agent with no tools cannot even come across a file.
@@ -130,6 +154,15 @@ class ArmGuidance:
             if not self.mentions_path(path):
                 found += [file.replace(unexpected=True) for file in self._expect_file(path, self.agents)]
         return found
+
+    def _expect_absent_imports(self, differing: Collection[str]) -> Iterator[ExpectedInstructions]:
+        """Yield each file that the arm's own instructions import in vain, unless its set-up may make the file."""
+        present = self.tree.keys()
+        for agent, files in self._instruction_files.items():
+            for path, by in files.imported_by.items():
+                is_own = by in differing and by in self.added_paths
+                if is_own and present.isdisjoint([path, *parent_paths(path)]) and not self.arm.setup:
+                    yield ExpectedInstructions(path=path, start="", end="", agents=(agent,), imported_by=by)
 
     def _expect_file(self, path: str, agents: Collection[str]) -> Iterator[ExpectedInstructions]:
         text = self.read_text(path)
@@ -168,18 +201,6 @@ def skill_path_phrase(skill: str) -> str:
     return searchable_text([f"{skill}/SKILL.md"])
 
 
-def split_front_matter(text: str) -> tuple[str, str]:
-    """Split a Markdown file into its YAML front matter, which may be empty, and its body."""
-    match = _FRONT_MATTER.match(text)
-    return (match[1], text[match.end() :]) if match else ("", text)
-
-
-def front_matter_value(front: str, key: str) -> str:
-    """Return the value of a top-level key in YAML front matter, or "" if it is absent."""
-    match = re.search(rf"^{key}:(.*(?:\n[ \t]+.*)*)", front, re.MULTILINE)
-    return match[1].strip().strip("\"'>|-").strip() if match else ""
-
-
 def normalized_lines(text: str) -> list[str]:
     """Return, normalized, the lines of a Markdown file that any agent passes on to its model unchanged."""
     body = _COMMENT.sub("\n", split_front_matter(text)[1])
@@ -202,15 +223,3 @@ def _closing_phrase(lines: list[str]) -> str:
 def is_distinctive(phrase: str) -> bool:
     """Return whether a phrase is long enough not to appear in a request by chance."""
     return len(phrase) >= _MIN_DISTINCTIVE_LENGTH
-
-
-def read_tree_text(tree: Tree, path: str, blobs: BlobStore) -> str:
-    """Return a file's text as its author meant it, or "" if there is no such file."""
-    entry = tree.get(path)
-    if entry and entry.kind == "link":  # CLAUDE.md is often a link to AGENTS.md
-        target = blobs.read(entry.blob).decode(errors="replace")
-        entry = tree.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
-    if not entry or entry.kind not in ("file", "exec") or blobs.path(entry.blob).stat().st_size > _LARGEST_FILE:
-        return ""
-    data = blobs.read(entry.blob)
-    return try_decode_text_file(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

@@ -7,15 +7,21 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 
 from fairtrial.config.differences import build_starting_trees
-from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
+from fairtrial.config.instruction_files import scope_of_rule
+from fairtrial.config.plugins import load_plugin_contents
+from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, find_skill_folders, skill_name, without_evals
+from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import has_utf16_mark, join_names
 from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Arm, Experiment
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, normalized_lines, read_tree_text
+from fairtrial.trees.tree import read_tree_text
+from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, normalized_lines
 
 # Only documents and folders named like `_shared`, since a skill's examples of code are full of other relative paths.
 _OUTSIDE_PATH = re.compile(r"(?<![\w./-])(?:\.\./){1,9}(?:_[A-Za-z][\w./-]{0,200}\w|\w[\w./-]{0,200}\.md\b)")
@@ -27,7 +33,8 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
     """Yield a warning for each way in which a treatment may fail to arrive, with the tasks on which it holds."""
     if not any(phase.agent for arm in experiment.arms for phase in arm.phases):
         return
-    for problem in dict.fromkeys(found for arm in experiment.arms for found in _skill_problems(arm, blobs)):
+    problems = (find(arm, blobs) for arm in experiment.arms for find in (_skill_problems, _plugin_problems))
+    for problem in dict.fromkeys(chain.from_iterable(problems)):
         yield StoredFinding(code="broken-skill", message=problem)
     tasks: dict[_Warning, list[str]] = defaultdict(list)
     starts = build_starting_trees(experiment, blobs)
@@ -35,7 +42,12 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
         arms = list(guidance_by_arm(experiment, task, starts[task.name], blobs).values())
         for own in (guidance for guidance in arms if guidance.agents):
             others = [other for other in arms if other is not own]
-            checks = (_unread_instruction_warnings, _displaced_instruction_warnings, _skill_in_tree_warnings)
+            checks = (
+                _unread_instruction_warnings,
+                _unmatched_rule_warnings,
+                _displaced_instruction_warnings,
+                _skill_in_tree_warnings,
+            )
             for warning in dict.fromkeys(found for check in checks for found in check(own, others)):
                 tasks[warning].append(task.name)
     for (code, problem, remedy), names in tasks.items():
@@ -66,15 +78,45 @@ def _skill_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
             )
 
 
+def _plugin_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
+    for plugin in arm.plugins:
+        contents = load_plugin_contents(plugin, blobs)
+        if "skills" in contents.manifest:  # its author has chosen among them
+            continue
+        offered = {posixpath.dirname(skill.path) for skill in contents.skills}
+        held = find_skill_folders({path: entry for path, entry in contents.files.items() if path.startswith("skills/")})
+        if unseen := [folder for folder in held if folder not in offered]:
+            yield (
+                f"Claude Code does not look for skills as deep as {join_names(unseen, 3)} in the plugin {plugin.name}. "
+                'List those folders under "skills" in its plugin.json.'
+            )
+
+
 def _unread_instruction_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
     for file in own.expected_instructions(others):
         agent = own.agents[file.agents[0]]
         start = f"{agent.name} is not expected to load the {file.path} of {own.arm.name}"
-        if file.hidden_by:
+        if file.imported_by:
+            problem = f"the {file.imported_by} of {own.arm.name} imports {file.path}, which is not in the tree"
+            yield "unread-instructions", problem, f"Put it in the arm's `files`, or its text in {file.imported_by}"
+        elif file.hidden_by:
             remedy = f'Set remove = ["/{file.hidden_by}"] under [defaults], or put the text in {file.hidden_by}'
             yield "unread-instructions", f"{start}, because the tree has {file.hidden_by}", remedy
         elif file.unexpected and agent.instruction_files:
             yield "unread-instructions", start, f"Name it {agent.instruction_files[0].lstrip('/')}"
+
+
+def _unmatched_rule_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
+    """Find a rule under test that is loaded only for certain paths, when the tree has none of them."""
+    for path in sorted(own.added_paths & own.loaded_instruction_files & set(own.paths_differing_from(others))):
+        if not (path.startswith(".claude/rules/") and (scope := scope_of_rule(own.read_text(path)))):
+            continue
+        # A choice in braces becomes a wildcard, which can only make the warning rarer.
+        globs = re.findall(r"[^\s,\"']+", re.sub(r"\{[^{}]*\}", "*", scope.strip("[]")))
+        with suppress(ValueError, re.error):
+            if not matching_paths(globs, own.tree):
+                problem = f"the {path} of {own.arm.name} loads only for its `paths`, which match no file in the tree"
+                yield "unread-instructions", problem, "Use tasks that work on such files, or remove `paths`"
 
 
 def _displaced_instruction_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
@@ -109,6 +151,7 @@ def _skill_in_tree_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iter
         for other in filter(own.has_same_agents, sharing):
             theirs = other.arm.skills.get(name)
             has_copy = any(given.endswith(f"/{name}/{SKILL_FILE}") for given in other.added_paths - own.added_paths)
-            if has_copy or theirs not in (None, own.arm.skills.get(name)):
+            in_plugin = any(name in plugin.skills for plugin in other.arm.plugins if plugin not in own.arm.plugins)
+            if has_copy or in_plugin or theirs not in (None, own.arm.skills.get(name)):
                 problem = f"the tree holds a copy of the skill {name}, which is under test, in {folder}"
                 yield "skill-in-tree", problem, remove
