@@ -146,9 +146,9 @@ def _fit_check(check: Check, task: Task, experiment: Experiment, blobs: BlobStor
     elif check.kind == "tool" and value.lower() == "skill":
         having = [arm for arm in arms if any(_list_skills(arm, task, blobs))]
     elif check.kind == "tool":
-        having = [arm for arm in arms if any(_names_tool_of(server, value) for server in _list_servers(arm))]
+        having = [arm for arm in arms if _has_server_for(value, arm)]
         if value.startswith("mcp__") and not (having or unknown or _has_servers_in_tree(task, arms, blobs)):
-            hint = suggest_spelling(value.split("__")[1], {server for arm in arms for server in _list_servers(arm)})
+            hint = suggest_spelling(value.split("__")[1], {server for arm in arms for server in arm.server_names})
             raise BadInput(f"{where} names a tool of an MCP server that no arm has. {hint}")
     else:
         return check
@@ -172,8 +172,14 @@ def _list_skills(arm: Arm, task: Task, blobs: BlobStore) -> Iterator[str]:
     yield from (match[1] for path in paths if path.startswith(".") and (match := _SKILL_IN_TREE.fullmatch(path)))
 
 
-def _list_servers(arm: Arm) -> list[str]:
-    return [*arm.mcp, *(server for plugin in arm.plugins for server in plugin.servers)]
+def _has_server_for(glob: str, arm: Arm) -> bool:
+    """Return whether a glob is for the tools of one of the arm's servers, as `*db*` is for a plugin's server db."""
+    servers = list(arm.server_names)
+    if glob.startswith("*"):
+        for plugin in arm.plugins:
+            servers += [server.removeprefix("plugin_") for server in plugin.servers]
+            servers += [server[len(f"plugin_{plugin.name}_") :] for server in plugin.servers]
+    return any(_names_tool_of(server, glob) for server in servers)
 
 
 def _has_servers_in_tree(task: Task, arms: tuple[Arm, ...], blobs: BlobStore) -> bool:

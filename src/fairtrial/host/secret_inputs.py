@@ -21,7 +21,9 @@ from fairtrial.trees.blobs import BlobStore
 NOT_SECRET_FILE = "not-secret.txt"
 _MAX_SHOWN = 20
 _PIECE_BYTES, _OVERLAP_BYTES = 16 * limits.MB, limits.MB
-_SETTINGS_FILE = re.compile(r"(^|/)(\.env(\.[\w.-]+)?|\.envrc|\.npmrc|\.pypirc|[\w.-]*mcp[\w.-]*\.json)$")
+_SETTINGS_FILE = re.compile(
+    r"(^|/)(\.env(\.[\w.-]+)?|\.envrc|\.npmrc|\.pypirc|[\w.-]*mcp[\w.-]*\.json|\.claude-plugin/plugin\.json)$"
+)
 _TEST_FILE = re.compile(r"(?i)(^|[/_.-])(tests?|testdata|testing|specs?|fixtures?|mocks?|conftest)([/_.-]|$)")
 _PROSE = (".md", ".txt", ".patch", ".diff")
 

@@ -51,11 +51,12 @@ def make_knows_the_fix_finding(who: str, leaks: Mapping[str, str]) -> StoredFind
 
 
 def _read_arm_texts(arm: Arm, blobs: BlobStore) -> dict[str, str]:
-    """Return an arm's prompts, files and skills, by the name under which a user would look for each."""
+    """Return an arm's prompts, files, skills and plugins, by the name under which a user would look for each."""
     texts = {f"the prompt of {phase.name}": phase.prompt.replace("{instruction}", "") for phase in arm.phases}
     texts["prompt_suffix"] = arm.prompt_suffix
     folders = [("", load_tree(tree, blobs)) for tree in arm.files]
     folders += [(f"{name}/", without_evals(load_tree(tree, blobs))) for name, tree in arm.skills.items()]
+    folders += [(f"{plugin.name}/", load_tree(plugin.files, blobs)) for plugin in arm.plugins]
     files = {prefix + path: entry for prefix, tree in folders for path, entry in tree.items()}
     for path in sorted(files, key=lambda path: not path.endswith(".md"))[:_MAX_TREATMENT_FILES]:
         texts[path] = read_entry_text(files[path], blobs) or ""
