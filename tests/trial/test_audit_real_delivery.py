@@ -96,6 +96,15 @@ def test_instructions_that_reach_no_request_fail_the_rehearsal(lab, run, agent, 
     assert f"{given} never reached the model" in run({"files": "rules"}, agent, rehearsal=True)
 
 
+def test_imports_and_rules_that_reach_no_request_fail_the_rehearsal(lab, run):
+    excluded = json.dumps({"claudeMdExcludes": ["**/rules/b.md"]})
+    lab.quick_task().write({"tasks/first/repo/.claude/settings.json": excluded, "new/.claude/rules/b.md": OTHER_RULES})
+    lab.write({"new/CLAUDE.md": "@docs/a.md\n@docs/absent.md\n", "new/docs/a.md": RULES})
+    message = run({"files": "new"}, rehearsal=True)
+    named = [path for path in ("docs/a.md", "docs/absent.md", "rules/b.md") if f"{path} never reached" in message]
+    assert named == ["docs/absent.md", "rules/b.md"]
+
+
 @slow
 @pytest.mark.parametrize(("setup", "expected"), [("touch made.txt", {"undelivered"}), ("echo > AGENTS.md", set())])
 def test_a_set_up_excuses_only_the_instructions_that_it_changed(lab, run, setup, expected):
@@ -115,6 +124,23 @@ def test_a_skill_whose_description_never_arrives_fails_the_rehearsal(lab, run):
 SOUND = {
     "an-edit-of-the-trees-file": ({"tasks/first/repo/CLAUDE.md": RULES, "new/CLAUDE.md": RULES + OTHER_RULES}, {}),
     "a-shorter-file": ({"tasks/first/repo/CLAUDE.md": RULES + OTHER_RULES, "new/CLAUDE.md": RULES}, {}),
+    "rules-and-imports": (
+        {
+            "new/CLAUDE.md": "@docs/a.md\n@README.md\n",
+            "new/docs/a.md": RULES,
+            "new/.claude/rules/style/b.md": OTHER_RULES,
+            "new/.claude/rules/c.md": "---\npaths:\n- '*.md'\n---\nWrap every document at eighty columns.\n",
+        },
+        {},
+    ),
+    "two-versions-of-an-import": (
+        {
+            "tasks/first/repo/CLAUDE.md": "@a.txt",
+            "tasks/first/repo/a.txt": RULES,
+            "new/a.txt": RULES + OTHER_RULES,
+        },
+        {},
+    ),
     "a-fallback": ({"new/AGENTS.md": RULES, "new/GEMINI.md": OTHER_RULES}, {}),
     "a-pointer": ({"tasks/first/repo/CLAUDE.md": "If in doubt, see AGENTS.md.", "new/AGENTS.md": RULES}, {}),
     "an-unloaded-copy": ({"tasks/first/repo/docs/rules.md": RULES, "new/CLAUDE.md": RULES}, {}),

@@ -51,17 +51,17 @@ def _read_plugin(folder: FolderKey, reader: InputReader, where: str) -> Plugin:
     label = folder_label(folder)
     path = posixpath.join(folder.git, folder.path.strip("/")) if isinstance(folder, GitFolder) else folder
     folder_name = os.path.basename(os.path.abspath(reader.root / os.path.expanduser(path)))
-    files = read_installed_folder(folder, reader, where)
-    name, evals = (whole := PluginContents(files, reader.blobs, folder_name, label)).name, whole.evals_folder
-    files = {path: entry for path, entry in without_evals(files).items() if evals not in parent_paths(path)}
-    contents = PluginContents(files, reader.blobs, name, label)
+    files = without_evals(read_installed_folder(folder, reader, where))  # a link may have led to more evals
+    if evals := PluginContents(files, reader.blobs, folder_name, label).evals_folder:
+        files = {path: entry for path, entry in files.items() if evals not in parent_paths(path)}
+    contents = PluginContents(files, reader.blobs, folder_name, label)
     parts = (contents.skills, contents.agents, contents.hook_events, contents.servers)
     if not (MANIFEST_FILE in files or any(parts)):
         inner = [posixpath.join(label, path.removesuffix(MANIFEST_FILE)) for path in files if MANIFEST_FILE in path]
         hint = f", such as {join_names(sorted(inner), 3)}" if inner else ""
         raise BadInput(f"{where}: {label} holds no {MANIFEST_FILE}. Name a plugin's own folder{hint}.")
     return Plugin(
-        name=name,
+        name=contents.name,
         files=store_tree(files, reader.blobs),
         skills=tuple(dict.fromkeys(name for skill in contents.skills for name in skill.names)),
         servers=contents.servers,

@@ -32,6 +32,7 @@ class ExpectedSkill(Value):
     body: tuple[str, ...] = ()  # phrases that the model sees only once the skill is loaded
     listed: bool = True  # false if only a prompt, or work on certain paths, may bring it in
     is_empty: bool = False
+    needs_description: bool = True  # false if it is enough that the model is shown its name
     # Only in a plugin, where `names` are the full ones. A short name may also be that of some other skill.
     short_names: tuple[str, ...] = ()
     path: str = ""  # of its file, under the agent's home
@@ -69,7 +70,7 @@ class AuditChecklist(Value):
     modelless: tuple[str, ...] = ()  # phases that cannot reach a model
     uptake: tuple[UptakeRule, ...] = ()
     uptake_servers: tuple[str, ...] = ()
-    uptake_plugins: tuple[str, ...] = ()  # those whose subagents show use
+    uptake_plugins: tuple[str, ...] = ()  # those whose subagents and workflows show use
     proofs: dict[str, tuple[UptakeRule, ...]] = {}  # each of the arm's methods that has any
     uptake_by_proofs: bool = False
     foreign: tuple[ForeignTreatment, ...] = ()
@@ -84,7 +85,7 @@ def build_checklist(
     arms = guidance.guidance_by_arm(experiment, task, starts, blobs)
     own = arms.pop(arm.name)
     others, tree, prompts = list(arms.values()), own.tree, own.prompts
-    skills = _without_shared_phrases([*_expected_skills(own, others), *_expected_plugin_skills(own)])
+    skills = _without_shared_phrases([*_expected_skills(own, others), *_expected_plugin_skills(own, task)])
     names = [searchable_text([name]) for skill in skills for name in skill.names]
     lines = (searchable_text([line]) for line in prompts.splitlines())
     # An arm with no treatment of its own is checked for use of the other arms' treatments.
@@ -93,7 +94,8 @@ def build_checklist(
     without_rules = [each for each in treated if not each.arm.uptake]
     proofs = {method.name: method.proof for method in arm.methods if method.proof}
     rules = [rule for each in treated for rule in _uptake_rules(each)]
-    if not (rules or any(each.arm.mcp or each.arm.plugins for each in treated)):
+    with_agents = [plugin.name for each in without_rules for plugin, contents in each.plugins if contents.agents]
+    if not (rules or with_agents or any(each.arm.server_names for each in treated)):
         rules = [rule for each in treated for method in each.arm.methods for rule in method.proof]
     own_files = tuple(glob for method in arm.methods for glob in method.own_files)
     servers_of_others = dict.fromkeys(name for other in others for name in other.arm.server_names)
@@ -109,7 +111,7 @@ def build_checklist(
         modelless=tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model"),
         uptake=tuple(dict.fromkeys(rules)),
         uptake_servers=tuple(dict.fromkeys(name for each in without_rules for name in each.arm.server_names)),
-        uptake_plugins=tuple(plugin.name for each in without_rules for plugin, parts in each.plugins if parts.agents),
+        uptake_plugins=tuple(dict.fromkeys(with_agents)),
         proofs=proofs,
         uptake_by_proofs=bool(proofs) and not has_treatment,
         foreign=tuple(_foreign_treatments(own, others)),
@@ -144,14 +146,18 @@ def _expected_plugins(own: ArmGuidance) -> Iterator[ExpectedPlugin]:
         yield ExpectedPlugin(name=plugin.name, servers=plugin.servers, hook_events=events)
 
 
-def _expected_plugin_skills(own: ArmGuidance) -> Iterator[ExpectedSkill]:
+def _expected_plugin_skills(own: ArmGuidance, task: Task) -> Iterator[ExpectedSkill]:
+    # Claude Code drops descriptions from a long list, for a plugin's users too. That spoils only a test of one skill.
+    tested = {*(check.value for check in task.checks_of_kind("skill")), *(rule.skill for rule in own.arm.uptake)}
     for plugin, contents in own.plugins:
         for part in contents.skills:
             skill = _parse_skill(part.names[0], part.text, own.prompts)
             # A command with no description is only for a person to type.
             is_for_model = part.path.endswith(SKILL_FILE) or _has_description(part.text)
+            names = tuple(f"{plugin.name}:{name}" for name in part.names)
             yield skill.replace(
-                names=tuple(f"{plugin.name}:{name}" for name in part.names),
+                names=names,
+                needs_description=not tested.isdisjoint([*names, *part.names]),
                 short_names=part.names,
                 path=f"{plugin.folder}/{part.path}",
                 listed=skill.listed and is_for_model,
@@ -202,9 +208,8 @@ def _foreign_treatments(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator
 
     @cache
     def document(path: str) -> str:
-        return (
-            searchable_text([own.read_text(path)]) if path.endswith((".md", ".mdc")) or path in own.imported_by else ""
-        )
+        is_document = path.endswith((".md", ".mdc")) or path in own.imported_by
+        return searchable_text([own.read_text(path)]) if is_document else ""
 
     for other in others:
         differing = other.paths_differing_from([own])

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.globs import matching_paths, name_matches
-from fairtrial.core.untrusted_json import as_str
 from fairtrial.model.experiment import Phase
 from fairtrial.transcripts.messages import ToolCall, collect_strings
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import tool_calls
 from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedSkill
 from fairtrial.trial.audit.guidance import ExpectedInstructions, normalize_words, searchable_text, skill_path_phrase
+from fairtrial.trial.audit.plugins import SKILL_LIST_REMEDY
 from fairtrial.trial.audit.tool_calls import is_tool_of_server
 
 INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -106,7 +106,10 @@ def _skill_problem(skill: ExpectedSkill, given: str, unprompted: str) -> str | N
         return None
     if not any(searchable_text([name]) in unprompted for name in skill.names):
         return "was never offered to the model"
-    return "was not offered with its description" if skill.description else None
+    if not (skill.description and skill.needs_description):
+        return None
+    remedy = f". If the list of skills is too long, {SKILL_LIST_REMEDY}" if skill.short_names else ""
+    return f"was not offered with its description{remedy}"
 
 
 def was_treatment_used(
@@ -130,13 +133,13 @@ def was_treatment_used(
 def _call_uses_treatment(checklist: AuditChecklist, call: ToolCall) -> bool:
     tools, ran = tool_calls.tool_names(call), tool_calls.shell_commands(call)
     added_tools = set(tools) - _BUILT_IN_TOOLS
-    subagent = as_str(call.arguments.get("subagent_type"))
+    started = collect_strings([call.arguments.get(key) for key in ("subagent_type", "skill", "name")])
     globs = [rule.tool for rule in checklist.uptake if rule.tool]
     names = [*tools, *(name for argv in ran for name in (tool_calls.program_name(argv), " ".join(argv)))]
     return (
         any(name_matches(globs, name) for name in names)
         or any(is_tool_of_server(server, tool) for server in checklist.uptake_servers for tool in added_tools)
-        or any(subagent.startswith(f"{plugin}:") for plugin in checklist.uptake_plugins)
+        or any(name.startswith(f"{plugin}:") for name in started for plugin in checklist.uptake_plugins)
     )
 
 

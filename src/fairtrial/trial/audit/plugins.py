@@ -1,9 +1,21 @@
-"""Checks from Claude Code's own account of its start that an arm's plugins loaded, with their hooks and servers."""
+"""Forecasts which parts of a plugin the model will not see, and checks from Claude Code's output that it loaded."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 
 from fairtrial.agents.base import PluginReport
-from fairtrial.core.values import Value
+from fairtrial.config.plugins import PluginContents, load_plugin_contents
+from fairtrial.config.skills import find_skill_folders
+from fairtrial.core.front_matter import front_matter_value, split_front_matter
+from fairtrial.core.text import join_names
+from fairtrial.core.values import StoredFinding, Value
+from fairtrial.model.experiment import Arm
+from fairtrial.trees.blobs import BlobStore
+
+_SKILL_LIST_VARIABLE = "SLASH_COMMAND_TOOL_CHAR_BUDGET"
+SKILL_LIST_REMEDY = f'set env.{_SKILL_LIST_VARIABLE} = "100000" under [defaults]'
+# What Claude Code's own skills leave of its list, at the tested version and with a context of 200,000 tokens.
+_SKILL_LIST_CHARACTERS = 1800
 
 
 class ExpectedPlugin(Value):
@@ -30,3 +42,39 @@ def find_plugin_problems(plugins: Sequence[ExpectedPlugin], report: PluginReport
     for event, said in report.failed_hooks.items():
         if owners := [plugin.name for plugin in plugins if event in plugin.hook_events]:
             yield f"a {event} hook of the plugin {' or '.join(owners)}", f"could not run: {said}"
+
+
+def plugin_warnings(arm: Arm, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """Warn of the skills in an arm's plugins that the model will not be offered, or only by name."""
+    plugins = [load_plugin_contents(plugin, blobs) for plugin in arm.plugins]
+    for plugin in plugins:
+        if unseen := _find_skills_too_deep(plugin):
+            yield StoredFinding(
+                code="broken-skill",
+                message=f"Claude Code does not look for skills as deep as {join_names(unseen, 3)} in the plugin "
+                f'{plugin.name}. List those folders under "skills" in its plugin.json.',
+            )
+    length = sum(map(_count_listed_characters, plugins))
+    if length > _SKILL_LIST_CHARACTERS and _SKILL_LIST_VARIABLE not in arm.env:
+        yield StoredFinding(
+            code="long-skill-list",
+            message=f"The plugins of {arm.name} describe their skills in {length:,} characters. Claude Code may show "
+            f"the model some of them by name only, as it would for their users. To show all, {SKILL_LIST_REMEDY}.",
+        )
+
+
+def _find_skills_too_deep(plugin: PluginContents) -> list[str]:
+    if "skills" in plugin.manifest:  # its author has chosen among them
+        return []
+    offered = {posixpath.dirname(skill.path) for skill in plugin.skills}
+    held = find_skill_folders({path: entry for path, entry in plugin.files.items() if path.startswith("skills/")})
+    return [folder for folder in held if folder not in offered]
+
+
+def _count_listed_characters(plugin: PluginContents) -> int:
+    count = 0
+    for skill in plugin.skills:
+        front = split_front_matter(skill.text)[0]
+        if front_matter_value(front, "disable-model-invocation").lower() != "true":
+            count += len(f"- {plugin.name}:{skill.names[0]}: {front_matter_value(front, 'description')}")
+    return count

@@ -8,12 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.instruction_files import scope_of_rule
-from fairtrial.config.plugins import load_plugin_contents
-from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, find_skill_folders, skill_name, without_evals
+from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import has_utf16_mark, join_names
 from fairtrial.core.values import StoredFinding
@@ -22,6 +20,7 @@ from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import read_tree_text
 from fairtrial.trial.audit.guidance import ArmGuidance, guidance_by_arm, normalized_lines
+from fairtrial.trial.audit.plugins import plugin_warnings
 
 # Only documents and folders named like `_shared`, since a skill's examples of code are full of other relative paths.
 _OUTSIDE_PATH = re.compile(r"(?<![\w./-])(?:\.\./){1,9}(?:_[A-Za-z][\w./-]{0,200}\w|\w[\w./-]{0,200}\.md\b)")
@@ -33,9 +32,9 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
     """Yield a warning for each way in which a treatment may fail to arrive, with the tasks on which it holds."""
     if not any(phase.agent for arm in experiment.arms for phase in arm.phases):
         return
-    problems = (find(arm, blobs) for arm in experiment.arms for find in (_skill_problems, _plugin_problems))
-    for problem in dict.fromkeys(chain.from_iterable(problems)):
+    for problem in dict.fromkeys(found for arm in experiment.arms for found in _skill_problems(arm, blobs)):
         yield StoredFinding(code="broken-skill", message=problem)
+    yield from {found.message: found for arm in experiment.arms for found in plugin_warnings(arm, blobs)}.values()
     tasks: dict[_Warning, list[str]] = defaultdict(list)
     starts = build_starting_trees(experiment, blobs)
     for task in experiment.tasks:
@@ -75,20 +74,6 @@ def _skill_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
             yield (
                 f"{start} refers to {join_names(absent)}, which the agent will not find there. "
                 "Name the folder that holds both in `skills`, or move that file into the skill."
-            )
-
-
-def _plugin_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
-    for plugin in arm.plugins:
-        contents = load_plugin_contents(plugin, blobs)
-        if "skills" in contents.manifest:  # its author has chosen among them
-            continue
-        offered = {posixpath.dirname(skill.path) for skill in contents.skills}
-        held = find_skill_folders({path: entry for path, entry in contents.files.items() if path.startswith("skills/")})
-        if unseen := [folder for folder in held if folder not in offered]:
-            yield (
-                f"Claude Code does not look for skills as deep as {join_names(unseen, 3)} in the plugin {plugin.name}. "
-                'List those folders under "skills" in its plugin.json.'
             )
 
 
