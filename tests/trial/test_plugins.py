@@ -64,8 +64,8 @@ def test_a_plugin_arrives_whole_and_its_record_verifies(lab, run, tmp_path):
     assert trial["metrics"]["primary"] == 1
     assert passed_checks(lab)[trial["id"]] == {"skill": True, "command": False, "server": True}
     assert not any(b"8f3a61c07d9e42b5" in path.read_bytes() for path in lab.record.rglob("*") if path.is_file())
-    lab.cli("export", "--out", tmp_path / "shared", "--withhold", "suites")
-    lab.cli("verify", tmp_path / "shared")
+    lab.cli("export", "--out", tmp_path / "shared.zip", "--withhold", "suites")
+    lab.cli("verify", tmp_path / "shared.zip")
 
 
 def test_each_part_that_does_not_arrive_fails_the_rehearsal(lab, run):

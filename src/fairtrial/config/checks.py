@@ -176,9 +176,8 @@ def _has_server_for(glob: str, arm: Arm) -> bool:
     """Return whether a glob is for the tools of one of the arm's servers, as `*db*` is for a plugin's server db."""
     servers = list(arm.server_names)
     if glob.startswith("*"):
-        for plugin in arm.plugins:
-            servers += [server.removeprefix("plugin_") for server in plugin.servers]
-            servers += [server[len(f"plugin_{plugin.name}_") :] for server in plugin.servers]
+        for plugin in (plugin for plugin in arm.plugins if plugin.servers):
+            servers += [plugin.name, *(server[len(f"plugin_{plugin.name}_") :] for server in plugin.servers)]
     return any(_names_tool_of(server, glob) for server in servers)
 
 
