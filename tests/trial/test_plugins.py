@@ -74,14 +74,15 @@ def test_each_part_that_does_not_arrive_fails_the_rehearsal(lab, run):
     failing = hooks(SessionStart='echo "no $WORD" >&2; exit 1', PreToolUse="no-such-program", Stop="exit 1")
     write_plugin(lab, {"hooks/hooks.json": failing}, mcpServers=servers, userConfig=options)
     write_plugin(lab, folder="needy", name="needy", dependencies=["absent"])
-    arms = {"without": {}, "with": {"plugins": ["kit", "needy"], "env": {"WORD": "${WORD}"}}}
-    error = run([Shell(SOLVE)], arms, rehearsal=True, code=1)[0]
+    arms = {"without": {"args": ["--plugin-dir", "tools/typo"]}, "with": {"plugins": ["kit", "needy"]}}
+    error = run([Shell(SOLVE)], arms, rehearsal=True, code=1, env={"WORD": "${WORD}"})[0]
     for expected in (
         "the MCP server plugin_kit_dead did not start",
         "the MCP server plugin_kit_unset was never started",
         "a SessionStart hook of the plugin kit could not run: no ",
         "a PreToolUse hook of the plugin kit could not run",
         'the plugin needy did not load: Dependency "absent"',
+        "the plugin typo did not load",
     ):
         assert expected in error
     assert "a Stop hook" not in error

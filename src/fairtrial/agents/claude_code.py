@@ -76,8 +76,9 @@ def plugin_server_name(name: str) -> str:
 
 def _parse_plugins(init: JsonObject, events: Sequence[JsonObject]) -> PluginReport:
     errors: dict[str, str] = {}
-    for error in list_at(init, "plugin_errors"):
-        # A plugin whose manifest was refused has no name, but it is installed in a folder of that name.
+    # "inline" marks the plugins on its command line, and not those that a task's settings ask for.
+    for error in (error for error in list_at(init, "plugin_errors") if "inline" in str_at(error, "plugin")):
+        # A plugin that could not be read has no name, but ours are installed in a folder of that name.
         source = str_at(error, "plugin")
         name = source.rpartition("@")[0] if "@" in source else str_at(error, "path").rpartition("/")[2]
         errors.setdefault(name, str_at(error, "message"))

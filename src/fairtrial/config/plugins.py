@@ -86,7 +86,7 @@ class PluginContents:
         self.manifest = self._read_json(MANIFEST_FILE) if MANIFEST_FILE in self.files else {"name": folder_name}
         self.name = as_str(self.manifest.get("name"))
         if not _NAME.fullmatch(self.name):
-            raise self._error(MANIFEST_FILE, 'must give the plugin a "name" of letters, digits, - and _. Add one')
+            raise self._error(MANIFEST_FILE, 'must give the plugin a "name" of only a-z, digits, - and _')
 
     @property
     def evals_folder(self) -> str | None:

@@ -38,6 +38,9 @@ def find_plugin_problems(plugins: Sequence[ExpectedPlugin], report: PluginReport
         for server in plugin.servers:
             if server not in report.servers:
                 yield f"the MCP server {server}", "was never started, as when it needs a `userConfig` value"
+    for name in sorted(report.errors.keys() - {*report.loaded, *(plugin.name for plugin in plugins)}):
+        remedy = "If `args` names it with --plugin-dir, give it with `plugins` instead"
+        yield f"the plugin {name}", f"did not load: {report.errors[name]}. {remedy}"
     # The agent does not say whose hook it was.
     for event, said in report.failed_hooks.items():
         if owners := [plugin.name for plugin in plugins if event in plugin.hook_events]:
