@@ -38,7 +38,7 @@ def read_skills(
     installed: dict[str, str] = {}
     for folder in folders:
         tree = load_tree(reader.store_folder(folder, reader.root, where), reader.blobs)
-        path = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+        path = folder_label(folder)
         if top_only:
             locations = [location for location in find_skill_folders(tree) if "/" not in location]
         else:
@@ -67,6 +67,17 @@ def read_skills(
     return installed
 
 
+def read_installed_folder(folder: FolderKey, reader: InputReader, where: str) -> Tree:
+    """Read a folder that is installed whole, and replace each link that leaves it with what it leads to."""
+    files = without_evals(load_tree(reader.store_folder(folder, reader.root, where), reader.blobs))
+    return _LinkResolver(folder, files, reader, where).resolve_links(files, is_installed=True)
+
+
+def folder_label(folder: FolderKey) -> str:
+    """Return the path by which messages name a folder."""
+    return (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+
+
 def skill_name(text: str, folder_name: str) -> str:
     """Return the name that a SKILL.md declares, by which agents know it, or else its folder's name."""
     declared = _DECLARED_NAME.match(text)
@@ -83,9 +94,11 @@ def find_skill_folders(tree: Tree) -> list[str]:
 
 
 def without_evals(skill: Tree) -> Tree:
-    """Drop the evals/ folder, which holds a skill's test cases and their answers, and that of any skill inside it."""
+    """Drop the evals/ of a skill or a plugin, which holds answers, and the evals and test runs of inner skills."""
     skill_dirs = {"", *(posixpath.dirname(path) for path in skill if posixpath.basename(path) == SKILL_FILE)}
-    dropped = tuple(posixpath.join(folder, EVALS_FOLDER, "") for folder in skill_dirs)
+    test_runs = {f"{folder}-workspace" for folder in skill_dirs if folder} - skill_dirs
+    folders = {*(posixpath.join(folder, EVALS_FOLDER) for folder in skill_dirs), *test_runs}
+    dropped = tuple(f"{folder}/" for folder in folders)
     return {path: entry for path, entry in skill.items() if not f"{path}/".startswith(dropped)}
 
 
@@ -129,7 +142,7 @@ class _LinkResolver:
         self._tree, self._reader, self._where = tree, reader, where
         # A commit's links can be followed only within the part of it that was exported.
         self._on_disk = None if isinstance(folder, GitFolder) else reader.root / os.path.expanduser(folder)
-        self._label = (folder.path or folder.git) if isinstance(folder, GitFolder) else folder
+        self._label = folder_label(folder)
 
     def resolve_links(self, tree: Tree, at: str = "", depth: int = 0, *, is_installed: bool = False) -> Tree:
         """Return `tree`, which lies at `at` in the named folder, with its links followed."""
