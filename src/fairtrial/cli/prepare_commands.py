@@ -1,6 +1,7 @@
 """The commands that create and check an experiment before it is frozen: demo, init, calibrate, grade, mine, plan."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,13 +11,17 @@ from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, 
 from fairtrial.cli.output import print_in_format, print_stderr, show_progress
 from fairtrial.cli.run_commands import open_experiment, run
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.limits import PLANNED_TRIALS
+from fairtrial.core.limits import JOBS, PLANNED_TRIALS
 
 if TYPE_CHECKING:
-    from fairtrial.mining.results import MineOptions
-    from fairtrial.scaffold.from_repo import CompareOptions
+    from fairtrial.scaffold.options import CompareOptions
 
 _DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
+
+
+def _compare_option(flag: str, metavar: str | None, text: str, **bounds: Any) -> Any:
+    """Declare an option of `init` that applies only with --compare."""
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Testing a treatment", **bounds)
 
 
 def _repo_option(flag: str, metavar: str | None, text: str, minimum: int | None = None) -> Any:
@@ -54,15 +59,27 @@ def init(
     record: Annotated[
         Path | None, typer.Option(metavar="PATH", help="With --from: that experiment's record, if it is elsewhere.")
     ] = None,
+    compare: Annotated[
+        Path | None,
+        _compare_option("--compare", "PATH", "The skill, plugin, AGENTS.md, folder of rules or MCP file to test."),
+    ] = None,
+    against: Annotated[
+        str | None, _compare_option("--against", "OLD", "Compare it with this version: a path, or a git revision.")
+    ] = None,
+    evals: Annotated[
+        Path | None, _compare_option("--evals", "PATH", "Take tasks from these evals (default: the treatment's own).")
+    ] = None,
+    sham: Annotated[bool, _compare_option("--sham", None, "Add an arm with neutral text of the same length.")] = False,
+    agent: Annotated[str | None, _compare_option("--agent", "NAME", "Default: one that is installed.")] = None,
+    model: Annotated[str | None, _compare_option("--model", "NAME", "Default: the agent's own choice.")] = None,
+    base_url: Annotated[str | None, _compare_option("--base-url", "URL", "Where the model is.")] = None,
+    api_key_env: Annotated[
+        str | None, _compare_option("--api-key-env", "NAME", "The variable that holds its key.")
+    ] = None,
+    jobs: Annotated[int | None, _compare_option("--jobs", "N", "Trials at a time.", min=1, max=JOBS)] = None,
     repo: Annotated[
         Path | None, _repo_option("--from-repo", "PATH", "Mine the tasks from this git repository.")
     ] = None,
-    compare: Annotated[
-        Path | None, _repo_option("--compare", "FILE_OR_FOLDER", "The AGENTS.md, skill or MCP configuration to test.")
-    ] = None,
-    sham: Annotated[bool, _repo_option("--sham", None, "Add an arm with neutral text of the same length.")] = False,
-    agent: Annotated[str | None, _repo_option("--agent", "NAME", "Default: one that is installed.")] = None,
-    model: Annotated[str | None, _repo_option("--model", "NAME", "Default: the agent's own choice.")] = None,
     limit: Annotated[
         int | None, _repo_option("--limit", "N", f"How many tasks to keep (default: {_DEFAULT_LIMIT}).", 1)
     ] = None,
@@ -74,24 +91,27 @@ def init(
         Path | None, _repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
     ] = None,
 ) -> None:
-    """Make a working experiment: from a template, from your repository, or as a follow-up."""
+    """Make a working experiment: on your skill or other treatment, from a template, or as a follow-up."""
     from fairtrial.scaffold.templates import copy_template
 
-    if repo is not None:
-        if template is not None or earlier or record:
-            raise BadInput("--from-repo makes its own tasks, so it takes no --template, --from or --record.")
-        if compare is None:
-            raise BadInput("--from-repo needs --compare: the AGENTS.md, skill or MCP configuration to test.")
+    if repo is None:
+        mining = {"limit": limit, "path": path, "test-command": test_command, "task-defaults": task_defaults}
+        _refuse_flags(mining, "--from-repo PATH")
+    if (repo or compare) and (template is not None or earlier or record):
+        flag = "--from-repo" if repo else "--compare"
+        raise BadInput(f"{flag} makes its own tasks, so it takes no --template, --from or --record.")
+    if compare is not None:
         from fairtrial.mining.results import MineOptions
-        from fairtrial.scaffold.from_repo import CompareOptions
+        from fairtrial.scaffold.options import CompareOptions, RepoOptions
 
-        options = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
-        _init_from_repo(folder, repo, CompareOptions(compare, sham, agent, model), options)
+        how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
+        mined = repo and RepoOptions(repo.expanduser(), how)
+        options = CompareOptions(compare, against, evals, mined, sham, agent, model, jobs, base_url, api_key_env)
+        _init_comparison(folder, options)
         return
-    given = {"compare": compare, "sham": sham, "agent": agent, "model": model, "limit": limit, "path": path}
-    for flag, value in (given | {"test-command": test_command, "task-defaults": task_defaults}).items():
-        if value:
-            raise BadInput(f"--{flag} needs --from-repo PATH.")
+    given = {"from-repo": repo, "against": against, "evals": evals, "sham": sham, "agent": agent, "model": model}
+    given |= {"base-url": base_url, "api-key-env": api_key_env, "jobs": jobs}
+    _refuse_flags(given, "--compare: the skill, plugin, AGENTS.md, folder of rules or MCP file to test")
     file, name = folder / "experiment.toml", shlex.quote(str(folder))
     if earlier is None:
         if record:
@@ -109,18 +129,23 @@ def init(
     print_stderr(f"Wrote {file}. {note}\nCheck it with: fairtrial plan {name} --from {source}")
 
 
-def _init_from_repo(folder: Path, repo: Path, compare: "CompareOptions", options: "MineOptions") -> None:
-    from fairtrial.scaffold.from_repo import create_experiment_from_repo
+def _refuse_flags(given: Mapping[str, object], needed: str) -> None:
+    for flag, value in given.items():
+        if value:
+            raise BadInput(f"--{flag} needs {needed}.")
+
+
+def _init_comparison(folder: Path, options: "CompareOptions") -> None:
+    from fairtrial.scaffold.compare import create_experiment
 
     with show_progress() as progress:
-        created = create_experiment_from_repo(folder, repo, compare, options, progress)
+        created = create_experiment(folder, options, progress)
     plan(created.folder)
     for note in created.notes:
-        print_stderr(note)
+        print_stderr(f"- {note}")
     for warning in created.warnings:
         print_stderr(f"Warning ({warning.code}): {warning.message}")
-    file, name = created.folder / "experiment.toml", shlex.quote(str(created.folder))
-    print_stderr(f"Wrote {file}. Read the instructions in its tasks/, then: fairtrial run {name}")
+    print_stderr(f"Wrote {created.folder / 'experiment.toml'}. {created.next_step}")
 
 
 def calibrate(

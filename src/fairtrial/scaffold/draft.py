@@ -1,0 +1,161 @@
+"""A new experiment before it is written: its arms, tasks, judge and size."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fairtrial.config.load import EXPERIMENT_FILE, load_experiment
+from fairtrial.core.errors import BadInput
+from fairtrial.core.text import join_names
+from fairtrial.model.experiment import Task
+from fairtrial.scaffold import removal
+from fairtrial.scaffold.agent_choice import find_version_to_install
+from fairtrial.scaffold.eval_tasks import choose_repeats, store_task_files
+from fairtrial.scaffold.evals import EvalSet
+from fairtrial.scaffold.example_task import EXAMPLE_TASK, EXAMPLE_TASK_NAME
+from fairtrial.scaffold.experiment_file import FOLDER_BY_ARM, ExperimentSettings, render_experiment_toml
+from fairtrial.scaffold.judge_choice import choose_judge
+from fairtrial.scaffold.options import CompareOptions
+from fairtrial.scaffold.sham import build_sham_files
+from fairtrial.scaffold.treatment import Treatment
+from fairtrial.scaffold.versions import Versions
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.tree import Tree, load_tree
+
+TRIGGERS_FOLDER = "triggers"
+_MINED_REPEATS = 5
+_ADVISED_TASKS = 5
+
+
+class Draft:
+    """The files of a new experiment, with notes for the user on the choices in them."""
+
+    def __init__(
+        self, versions: Versions, evals: EvalSet, options: CompareOptions, blobs: BlobStore, *, is_example: bool = False
+    ) -> None:
+        self._versions, self._evals, self._options, self._blobs = versions, evals, options, blobs
+        self._is_example, self._project = is_example, ""
+        self._tasks = {name: store_task_files(files, blobs) for name, files in evals.tasks.items()}
+        self._arms = self._define_arms()
+        self._judge = choose_judge(versions.agent, options.model, options.base_url) if evals.needs_judge else None
+        self._known: set[str] = set()  # where the repository keeps the treatment
+        self.removed: set[str] = set()
+        for tree in self._tasks.values():
+            self._remove_treatment_from({p.removeprefix("repo/"): e for p, e in tree.items() if p.startswith("repo/")})
+        self._triggers: Draft | None = None
+        if evals.trigger_tasks:
+            triggers = EvalSet(evals.trigger_tasks, only_triggers=True)
+            self._triggers = Draft(versions, triggers, replace(options, repo=None, sham=False), blobs)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of the trees and the judge."""
+        notes = []
+        if self.removed:
+            notes.append(f"The tasks' own trees hold {join_names(sorted(self.removed), 10)}, which no arm will see.")
+        if staying := sorted(filter(removal.is_readme_or_contributing, self._known)):
+            notes.append(
+                f"{join_names(staying)} stays in every tree, as a build may need it. "
+                "The control can read it if it looks."
+            )
+        return [*notes, self._judge.note] if self._judge else notes
+
+    def add_mined_tasks(self, tasks: Mapping[str, Task], repository: Path) -> None:
+        """Take the treatment out of the trees of tasks that were mined from `repository`."""
+        self._project = os.fsencode(repository.name).decode(errors="replace")
+        self._known = {path for each in self._versions for path in removal.find_paths_in_history(each, repository)}
+        for task in tasks.values():
+            self._remove_treatment_from(load_tree(task.repo, self._blobs))
+
+    def list_parts(self) -> dict[str, Tree]:
+        """Return the content of each folder to write, by its path in the experiment."""
+        parts = {FOLDER_BY_ARM[arm]: treatment.files for arm, treatment in self._arms.items() if treatment}
+        parts |= {f"tasks/{name}": tree for name, tree in self._tasks.items()}
+        return parts | ({TRIGGERS_FOLDER: self._triggers._build_tree()} if self._triggers else {})
+
+    def render(self) -> str:
+        """Return the text of experiment.toml."""
+        options, versions, repo = self._options, self._versions, self._options.repo
+        removed = set(self.removed)
+        if repo:  # also what no task holds yet, so that tasks which are added later lack it too
+            competing = {path for each in versions for path in removal.list_competing_files(each, versions.agent)}
+            removed |= {path for path in self._known | competing if not removal.is_readme_or_contributing(path)}
+        tasks = _ADVISED_TASKS if self._is_example else len(self._tasks)
+        settings = ExperimentSettings(
+            name=f"{self._project} {versions.new.label.removeprefix('the ')} {'triggers' * self._evals.only_triggers}",
+            question=self._phrase_question(),
+            arms=self._arms,
+            defaults={
+                "agent": versions.agent.name,
+                "agent_version": find_version_to_install(versions.agent),
+                "model": options.model,
+                "base_url": options.base_url,
+                "api_key_env": options.api_key_env,
+            },
+            repeats=_MINED_REPEATS if repo else choose_repeats(tasks, len(self._arms), self._evals.repeats),
+            jobs=options.jobs,
+            timeout=None if repo else self._evals.timeout,
+            removed=removed,
+            judge=self._judge,
+            is_from_repo=repo is not None,
+        )
+        return render_experiment_toml(settings)
+
+    def check_loads(self, scratch: Path) -> None:
+        """Raise BadInput if the experiment would not load, by writing it to the new folder `scratch`."""
+        tree = self._build_tree()
+        if not self._tasks:  # its tasks are yet to be mined
+            stand_in = store_task_files({"instruction.md": EXAMPLE_TASK["instruction.md"]}, self._blobs)
+            tree |= {f"tasks/{EXAMPLE_TASK_NAME}/{path}": entry for path, entry in stand_in.items()}
+        checkout_tree(tree, scratch, self._blobs)
+        try:
+            for folder in (scratch, scratch / TRIGGERS_FOLDER) if self._triggers else (scratch,):
+                load_experiment(folder, folder / "record", self._blobs)
+        except BadInput as error:
+            raise BadInput(f"Nothing was written, since the experiment would not load. {error}") from None
+
+    def _build_tree(self) -> Tree:
+        tree = {f"{name}/{path}": entry for name, part in self.list_parts().items() for path, entry in part.items()}
+        return tree | store_task_files({EXPERIMENT_FILE: self.render().encode()}, self._blobs)
+
+    def _define_arms(self) -> dict[str, Treatment | None]:
+        new, old = self._versions.new, self._versions.old
+        arms = {"old": old, "new": new} if old else {"without": None, "with": new}
+        if self._evals.only_triggers:
+            if self._options.sham:
+                raise BadInput(
+                    "--sham keeps a skill's description, which is all that a trigger set tests. Leave it out."
+                )
+            if old and (lacking := sorted(new.skills.keys() - old.skills.keys())) and self._names_any(lacking):
+                raise BadInput(
+                    f"--against: the old version has no skill named {join_names(lacking)}, so a trigger set cannot "
+                    "compare the two. Give both versions the same `name` in SKILL.md."
+                )
+            arms.pop("without", None)
+        elif self._options.sham:
+            arms["sham"] = replace(new, files=build_sham_files(new, self._blobs))
+        return arms
+
+    def _names_any(self, skills: list[str]) -> bool:
+        checks = (tomllib.loads(files["task.toml"].decode())["checks"] for files in self._evals.tasks.values())
+        return any(check.get("skill", "").rpartition(":")[2] in skills for each in checks for check in each.values())
+
+    def _remove_treatment_from(self, tree: Tree) -> None:
+        for treatment in self._versions:
+            self.removed |= removal.find_paths_to_remove(
+                treatment, self._versions.agent, self._known, tree, self._blobs
+            )
+
+    def _phrase_question(self) -> str:
+        agent, label, is_old = self._versions.agent.name, self._versions.new.label, self._versions.old is not None
+        if self._evals.only_triggers and is_old:
+            return f"Does {agent} load the new version of {label} at the right times more often than the old?"
+        if self._evals.only_triggers:
+            return f"Does {agent} load {label} when it should, and only then?"
+        work = f"solve {self._project}'s tasks better" if self._project else "do better"
+        return f"Does {agent} {work} with " + (
+            f"the new version of {label} than with the old?" if is_old else f"{label}?"
+        )

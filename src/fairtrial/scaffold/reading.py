@@ -1,0 +1,171 @@
+"""Tells which kind of treatment a path holds, and reads it."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.config.arms import read_mcp_servers
+from fairtrial.config.inputs import InputReader
+from fairtrial.config.skills import (
+    EVALS_FOLDER,
+    SKILL_FILE,
+    NoSkillFound,
+    find_skill_folders,
+    read_skills,
+    skill_name,
+    without_evals,
+)
+from fairtrial.core.errors import BadInput
+from fairtrial.core.secrets import SecretScanMode, refuse_secrets
+from fairtrial.core.text import format_count, join_names, try_decode_text_file
+from fairtrial.scaffold.guidance import is_rules_folder, read_instruction_file, read_rules_folder
+from fairtrial.scaffold.imports import INSTRUCTION_FILE_NAMES, PROSE_SUFFIXES, find_project_folder
+from fairtrial.scaffold.treatment import MCP_FILE, Treatment, add_link_targets
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import TreeEntry, load_tree
+
+_PLUGIN_MANIFEST = ".claude-plugin/plugin.json"
+# What an agent's own folder may hold beside its skills.
+_OTHER_PARTS = ("CLAUDE.md", "AGENTS.md", "rules", "commands", "agents", "hooks", ".mcp.json")
+_KINDS = (
+    "an instruction file (such as AGENTS.md), a folder of rules, a skill, a folder of skills, a plugin or an MCP file"
+)
+
+
+def find_given_path(given: Path, repo: Path | None) -> Path | None:
+    """Return the absolute path of what an option names, looking here and then in the repository, or None."""
+    given = Path(os.path.expanduser(given))
+    found = next((path for path in (given, (repo or Path()) / given) if os.path.exists(path)), None)
+    return found and Path(os.path.abspath(found))
+
+
+def find_treatment_folder(path: Path) -> Path | None:
+    """Return the folder that `path` is or stands for, as a SKILL.md stands for its skill. None for any other file."""
+    if path.name == SKILL_FILE:
+        return path.parent
+    if path.name == ".claude-plugin" or path.match(_PLUGIN_MANIFEST):
+        return path.parent if path.is_dir() else path.parent.parent
+    return path if path.is_dir() else None
+
+
+@dataclass(frozen=True)
+class TreatmentReader:
+    """Reads treatments into a blob store."""
+
+    blobs: BlobStore
+    flag: str = "--compare"  # the option that names it
+    hidden: Sequence[Path] = ()  # evals, wherever they are kept. They hold answers, so they are never copied
+    guidance_only: bool = False  # as for `ImportReader`
+    skills_only: bool = False  # take a plugin as the folder of skills that it also is
+
+    def read(self, path: Path) -> Treatment:
+        """Read the treatment at `path`, which is absolute. Raise BadInput if it is none."""
+        if folder := find_treatment_folder(path):
+            if (folder / _PLUGIN_MANIFEST).is_file() and path.name != SKILL_FILE and not self.skills_only:
+                return self._read_plugin(folder)
+            try:
+                return self._read_skills(folder)
+            except NoSkillFound:
+                if is_rules_folder(folder) and not self.skills_only:
+                    return read_rules_folder(folder, self.flag, self.blobs, guidance_only=self.guidance_only)
+                raise BadInput(f"{self.flag}: {folder} holds no {SKILL_FILE}. {_suggest_part(folder)}") from None
+        if path.suffix == ".json":
+            return self._read_mcp_file(path)
+        if path.name in INSTRUCTION_FILE_NAMES or path.suffix.lower() in PROSE_SUFFIXES:
+            return read_instruction_file(path, self.flag, self.blobs, guidance_only=self.guidance_only)
+        raise BadInput(f"{self.flag}: {path} is of no known kind. Name {_KINDS}.")
+
+    def _open_inputs(self, path: Path) -> InputReader:
+        sources = InputReader(path.parent, self.blobs)
+        sources.private_paths = self.hidden
+        return sources
+
+    def _read_skills(self, path: Path) -> Treatment:
+        sources = self._open_inputs(path)
+        trees = {
+            name: load_tree(tree, self.blobs) for name, tree in read_skills([path.name], sources, self.flag).items()
+        }
+        names = _name_skill_folders(sources)
+        folders = {name: folder for folder, name in names.items()}
+        skills = {name: folders.get(name, path) for name, tree in trees.items() if SKILL_FILE in tree}
+        notes = list(_describe_other_parts(path)) if not self.skills_only else []
+        if (path / SKILL_FILE).exists():
+            for shared in _find_shared_folders(path):
+                stored = sources.store_folder(str(shared), path, self.flag)
+                trees.setdefault(shared.name, load_tree(stored, self.blobs))
+                notes.append(f"The skill refers to ../{shared.name}/, so that goes with it.")
+        files = {f"{name}/{inner}": e for name, tree in trees.items() for inner, e in without_evals(tree).items()}
+        if tested := [name for name, folder in skills.items() if (folder / EVALS_FOLDER).is_dir()]:
+            notes.append(f"The evals/ of {join_names(tested, 3)} is left out of the arms, since it holds answers.")
+        label = f"the skill{'s' if len(skills) > 1 else ''} {join_names(list(skills), 3)}"
+        return Treatment("skills", label, files, add_link_targets(names), skills, notes=tuple(notes))
+
+    def _read_mcp_file(self, path: Path) -> Treatment:
+        servers = read_mcp_servers([path.name], self._open_inputs(path), self.flag)
+        # Only the servers: the file may hold other settings of the user's.
+        data = json.dumps({"mcpServers": servers}, indent=2) + "\n"
+        refuse_secrets(data, SecretScanMode.SETTINGS, str(path), 'Write it as "${NAME}", and export that variable.')
+        label = f"the MCP server{'s' if len(servers) > 1 else ''} {join_names(list(servers), 3)}"
+        files = {MCP_FILE: TreeEntry("file", self.blobs.put(data.encode()))}
+        return Treatment("mcp", label, files, add_link_targets([path]), servers=servers)
+
+    def _read_plugin(self, path: Path) -> Treatment:
+        raise BadInput(f"{self.flag}: {path} is a plugin. Name its skills/.")
+
+
+def _name_skill_folders(sources: InputReader) -> dict[Path, str]:
+    """Map the folder of each skill that `sources` has read to the skill's name."""
+    found = {}
+    # Each folder that was read is the one that was named, or one that a link in it leads to.
+    for name, stored in sources.inputs.items():
+        for inner in find_skill_folders(load_tree(stored, sources.blobs)) if name.endswith("/") else ():
+            folder = sources.root / name / inner
+            found[folder] = skill_name(_read_skill_text(folder), folder.name)
+    return found
+
+
+def _read_skill_text(folder: Path) -> str:
+    return try_decode_text_file((folder / SKILL_FILE).read_bytes()) or ""
+
+
+def _find_shared_folders(skill: Path) -> Iterator[Path]:
+    """Yield the folders beside one skill that its SKILL.md names as `../NAME/`, and that are no skills themselves."""
+    real = skill.resolve()
+    if (real / ".git").exists():  # its neighbours are other projects
+        return
+    is_in_project = find_project_folder(real) != real
+    for name in sorted(set(re.findall(r"(?<!\.\./)\.\./([\w-]+)/", _read_skill_text(skill), re.ASCII))):
+        folder = real.parent / name
+        is_shared = name.startswith("_") or (is_in_project and real.parent.name == "skills")
+        is_plain = folder.is_dir() and not folder.is_symlink() and not any(folder.rglob(SKILL_FILE))
+        if is_shared and is_plain and name.lstrip("_") != EVALS_FOLDER and not name.endswith("-workspace"):
+            yield folder
+
+
+def _list_plugins(folder: Path) -> list[str]:
+    manifests = (found for depth in ("*", "*/*") for found in folder.glob(f"{depth}/{_PLUGIN_MANIFEST}"))
+    return sorted(manifest.parent.parent.relative_to(folder).as_posix() for manifest in manifests)
+
+
+def _describe_other_parts(folder: Path) -> Iterator[str]:
+    """Yield notes on what a folder of skills holds beside them, since that is not tested."""
+    if (folder / SKILL_FILE).exists():
+        return
+    if plugins := _list_plugins(folder):
+        yield (
+            f"Only the skills are taken from {format_count(len(plugins), 'plugin')} there. To test one whole, name its "
+            f"folder, such as {plugins[0]}."
+        )
+    if parts := [
+        part for part in _OTHER_PARTS if (folder / part).exists() and not any(folder.glob(f"{part}/**/{SKILL_FILE}"))
+    ]:
+        yield f"Only the skills are taken from {folder.name}, and not its {join_names(parts, 7)}."
+
+
+def _suggest_part(folder: Path) -> str:
+    if plugins := _list_plugins(folder):
+        return f"Name one of its plugins: {join_names(plugins)}."
+    return f"Name {_KINDS}."

@@ -1,0 +1,74 @@
+"""Puts a new experiment's files in its folder: all of them or none, and never over a file of the user's."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.core.errors import BadInput
+from fairtrial.core.files import remove_folder, write_atomically
+from fairtrial.scaffold.experiment_file import FROM_REPO_HEADER
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.checkout import checkout_tree
+from fairtrial.trees.git import disable_line_ending_conversion
+from fairtrial.trees.scan import KEEP_EVERYTHING, read_folder
+from fairtrial.trees.tree import Tree
+
+
+def choose_experiment_folder(folder: Path, repository: Path | None) -> Path:
+    """Return `folder`, or a subfolder of it if it is a repository's root or holds the repository's other files."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise BadInput(f"{folder} is a file. Name a new folder for the experiment.")
+    is_ours = (folder / EXPERIMENT_FILE).exists() or (folder / "tasks/.mine").is_dir()
+    is_inside = repository is not None and folder.resolve().is_relative_to(repository)
+    is_in_use = folder.is_dir() and is_inside and any(folder.iterdir())
+    is_root = (folder / ".git").exists() or folder.resolve() == repository
+    return folder / "fairtrial-experiment" if is_root or (is_in_use and not is_ours) else folder
+
+
+def check_nothing_overwritten(folder: Path, parts: Mapping[str, Tree], blobs: BlobStore, *, may_resume: bool) -> None:
+    """Raise BadInput if `folder` holds files in the way of `parts`. `may_resume` allows those of the same command."""
+    file, tasks = folder / EXPERIMENT_FILE, folder / "tasks"
+    is_resumed = may_resume and file.is_file() and file.read_bytes().startswith(FROM_REPO_HEADER.encode())
+    if (os.path.lexists(file) and not is_resumed) or (folder / "record/ledger.jsonl").exists():
+        raise BadInput(f"{folder} already holds an experiment. Nothing was changed: name a new folder.")
+    is_empty = tasks.is_dir() and not any(tasks.glob("*"))
+    if os.path.lexists(tasks) and not (is_empty or (may_resume and (tasks / ".mine").is_dir())):
+        raise BadInput(f"{tasks} holds something else. Nothing was changed: name a new folder.")
+    for name, tree in parts.items():
+        if os.path.lexists(path := folder / name):
+            if not may_resume:
+                raise BadInput(f"{folder} already holds {name}. Nothing was changed: name a new folder.")
+            if not (path.is_dir() and read_folder(path, blobs, keep=KEEP_EVERYTHING) == tree):
+                raise _make_conflict_error(path)
+
+
+def write_experiment(folder: Path, text: str, parts: Mapping[str, Tree], blobs: BlobStore, *, may_resume: bool) -> None:
+    """Write each of `parts` as a folder and then experiment.toml, so that a folder which has that file is complete."""
+    check_nothing_overwritten(folder, parts, blobs, may_resume=may_resume)
+    if (folder / EXPERIMENT_FILE).exists() and (folder / EXPERIMENT_FILE).read_bytes() != text.encode():
+        raise _make_conflict_error(folder / EXPERIMENT_FILE)
+    with ExitStack() as undo:
+        for name, tree in parts.items():
+            if (path := folder / name).exists():
+                continue
+            for parent in reversed([each for each in path.parents if not each.exists()]):
+                parent.mkdir()
+                undo.callback(remove_folder, parent)
+            remove_folder(draft := path.with_name(".draft-init"))
+            undo.callback(remove_folder, draft)
+            checkout_tree(tree, draft, blobs).rename(path)
+            undo.callback(remove_folder, path)
+        if not os.path.lexists(attributes := folder / ".gitattributes"):
+            undo.callback(attributes.unlink, missing_ok=True)
+        disable_line_ending_conversion(folder)
+        write_atomically(folder / EXPERIMENT_FILE, text.encode())
+        undo.pop_all()
+
+
+def _make_conflict_error(path: Path) -> BadInput:
+    return BadInput(
+        f"{path} is not what this command would write, and is left as it is. "
+        "Delete it and give the command again, which keeps the tasks; or name a new folder."
+    )
