@@ -14,7 +14,7 @@ from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.limits import JOBS, PLANNED_TRIALS
 
 if TYPE_CHECKING:
-    from fairtrial.scaffold.options import CompareOptions
+    from fairtrial.scaffold.compare.options import CompareOptions
 
 _DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
 
@@ -102,7 +102,7 @@ def init(
         raise BadInput(f"{flag} makes its own tasks, so it takes no --template, --from or --record.")
     if compare is not None:
         from fairtrial.mining.results import MineOptions
-        from fairtrial.scaffold.options import CompareOptions, RepoOptions
+        from fairtrial.scaffold.compare.options import CompareOptions, RepoOptions
 
         how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
         mined = repo and RepoOptions(repo.expanduser(), how)
@@ -136,7 +136,7 @@ def _refuse_flags(given: Mapping[str, object], needed: str) -> None:
 
 
 def _init_comparison(folder: Path, options: "CompareOptions") -> None:
-    from fairtrial.scaffold.compare import create_experiment
+    from fairtrial.scaffold.compare.command import create_experiment
 
     with show_progress() as progress:
         created = create_experiment(folder, options, progress)

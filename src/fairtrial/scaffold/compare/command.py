@@ -3,26 +3,23 @@
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from fairtrial.config.arms import SeatResolver
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress
-from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.core.text import format_count
 from fairtrial.core.values import StoredFinding
-from fairtrial.scaffold import eval_tasks
-from fairtrial.scaffold.agent_choice import find_version_to_install
-from fairtrial.scaffold.draft import TRIGGERS_FOLDER, Draft
+from fairtrial.scaffold.compare.agent_and_judge import find_version_to_install
+from fairtrial.scaffold.compare.draft import TRIGGERS_FOLDER, Draft
+from fairtrial.scaffold.compare.from_repo import mine_into_experiment, note_fixes_to_the_skill, review_older_tasks
+from fairtrial.scaffold.compare.options import CompareOptions
+from fairtrial.scaffold.compare.reading import TreatmentReader, find_given_path
+from fairtrial.scaffold.compare.tasks import EXAMPLE_TASK_NAME, choose_tasks, is_example, locate_evals
+from fairtrial.scaffold.compare.versions import Versions, read_versions
+from fairtrial.scaffold.compare.writing import check_nothing_overwritten, choose_experiment_folder, write_experiment
 from fairtrial.scaffold.evals import EvalSet
-from fairtrial.scaffold.example_task import EXAMPLE_TASK, EXAMPLE_TASK_NAME
-from fairtrial.scaffold.from_repo import mine_into_experiment, note_fixes_to_the_skill, review_older_tasks
-from fairtrial.scaffold.options import CompareOptions
-from fairtrial.scaffold.reading import TreatmentReader, find_given_path
-from fairtrial.scaffold.versions import Versions, read_versions
-from fairtrial.scaffold.writing import check_nothing_overwritten, choose_experiment_folder, write_experiment
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import find_repository_root
 
@@ -40,7 +37,7 @@ class NewExperiment:
 def create_experiment(folder: Path, options: CompareOptions, progress: Progress) -> NewExperiment:
     """Write an experiment that compares an agent with and without a treatment, or with two versions of it."""
     # Bad input is refused before mining, which is the slow part, and before anything is written.
-    _check_model_options(options)
+    options.check()
     repo, folder = options.repo, Path(os.path.expanduser(folder))
     repository = repo.find_root() if repo else find_repository_root(folder.resolve())
     folder, repo_path = choose_experiment_folder(folder, repository), repo and repo.path
@@ -49,17 +46,11 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
         raise BadInput(f"--compare: there is no {options.treatment}{where}. Fix the path.")
     with scratch_folder() as work:
         blobs = BlobStore(work / "blobs")
-        eval_paths, hidden = eval_tasks.locate_evals(options.evals, path, repo_path)
+        eval_paths, hidden = locate_evals(options.evals, path, repo_path)
         versions = read_versions(path, options, TreatmentReader(blobs, hidden=hidden, guidance_only=repo is not None))
-        versions.require_folder_outside(folder)
-        evals = eval_tasks.read_eval_tasks(
-            eval_paths, versions.new, is_named=options.evals is not None, in_every_arm=versions.old is not None
-        )
-        evals = eval_tasks.set_triggers_apart(evals) if repo else evals
-        is_example = not (repo or evals.tasks)
-        if is_example:
-            evals = replace(evals, tasks={EXAMPLE_TASK_NAME: EXAMPLE_TASK}, needs_judge=True, only_triggers=False)
-        draft = Draft(versions, evals, options, blobs, is_example=is_example)
+        folder, placement = versions.place_experiment(folder, may_be_inside=repo is None)
+        evals = choose_tasks(eval_paths, versions, options)
+        draft = Draft(versions, evals, options, blobs)
         draft.check_loads(work / "draft")
         check_nothing_overwritten(folder, draft.list_parts(), blobs, may_resume=repo is not None)
         notes, warnings = list[str](), list[StoredFinding]()
@@ -70,20 +61,9 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
             notes, warnings = review_older_tasks(versions.new, mined, repository, blobs)
             notes += note_fixes_to_the_skill(versions.new, mined, draft.removed, blobs)
         write_experiment(folder, draft.render(), draft.list_parts(), blobs, may_resume=repo is not None)
-    notes = [*versions.notes, *evals.notes, *draft.notes, *notes, *_describe_setup(versions, evals, folder)]
-    return NewExperiment(folder, notes, warnings, _describe_next_step(folder, evals, options, is_example=is_example))
-
-
-def _check_model_options(options: CompareOptions) -> None:
-    if options.model is not None and not (options.model.strip() and options.model.isprintable()):
-        raise BadInput("--model must be a model's name. Leave it out to let the agent choose.")
-    if options.base_url is not None:
-        SeatResolver({}).resolve_phase_seats({"base_url": options.base_url or " "}, "--base-url")
-    if (name := options.api_key_env) is not None:
-        remedy = "Give the name of the variable that holds the key, such as MY_KEY, and not the key."
-        refuse_secrets(name, SecretScanMode.SETTINGS, "--api-key-env", remedy)
-        if not (name.isascii() and name.isidentifier()):
-            raise BadInput(f"--api-key-env takes letters, digits and _. {remedy}")
+    notes = [*versions.notes, *evals.notes, *draft.notes, *notes, *placement]
+    notes += _describe_setup(versions, evals, folder)
+    return NewExperiment(folder, notes, warnings, _describe_next_step(folder, evals, options))
 
 
 def _describe_setup(versions: Versions, evals: EvalSet, folder: Path) -> Iterator[str]:
@@ -99,9 +79,9 @@ def _describe_setup(versions: Versions, evals: EvalSet, folder: Path) -> Iterato
         yield f"The trigger set, of {prompts}, is an experiment of its own: fairtrial run {name}"
 
 
-def _describe_next_step(folder: Path, evals: EvalSet, options: CompareOptions, *, is_example: bool) -> str:
+def _describe_next_step(folder: Path, evals: EvalSet, options: CompareOptions) -> str:
     command = f"fairtrial run {shlex.quote(str(folder))}"
-    if is_example:
+    if is_example(evals):
         return (
             f"There are no evals to take tasks from, so it has one example, tasks/{EXAMPLE_TASK_NAME}/, which says "
             "nothing of your treatment. Rewrite its instruction.md and task.toml, copy it until you have about five "

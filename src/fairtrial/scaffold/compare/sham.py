@@ -6,7 +6,7 @@ import re
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
-from fairtrial.scaffold.treatment import Treatment
+from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry
 

@@ -1,12 +1,14 @@
-"""Chooses the agent of a new experiment: the one that was named, or the installed one that suits the treatment best."""
+"""Chooses the agent of a new experiment, and a model for its judge that the arms do not use."""
 
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from fairtrial.agents.base import Agent
 from fairtrial.agents.providers import split_vendor
 from fairtrial.agents.registry import AGENT_BY_VENDOR, AGENTS, find_vendor_agent
 from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.gateway.model_names import is_requested_model, is_short_name
 
 # The releases that the tests run. fairtrial installs one for a user who names an agent and does not have it.
 TESTED_VERSIONS = {
@@ -17,6 +19,21 @@ TESTED_VERSIONS = {
     "opencode": "1.19.5",
     "copilot": "1.0.102",
 }
+# For each vendor: the usual judge, and the one for arms that run on that model or its family.
+JUDGE_MODELS = {
+    "anthropic": ("claude-sonnet-5-5", "claude-opus-5-5"),
+    "openai": ("gpt-6.1-sol", "gpt-6.2-sol"),
+    "gemini": ("gemini-3.1-pro-preview", "gemini-3.5-flash"),
+}
+_MODEL_FAMILIES = {"sonnet", "pro"}  # those of the usual judges
+
+
+@dataclass(frozen=True)
+class JudgeChoice:
+    """The judge's model, which is None if it must be the arms' own, and the note that tells the user."""
+
+    model: str | None
+    note: str
 
 
 def choose_agent(
@@ -35,7 +52,8 @@ def choose_agent(
     """
     capable = [agent for agent in AGENTS.values() if rate(agent) and agent.get_package(()) and agent.name != "acp"]
     if name is None:
-        suited = sorted(_keep_agents_for_model(capable, model, base_url), key=lambda a: (a.needs_model, -rate(a)))
+        suited = _keep_agents_for_model(capable, model, base_url)
+        suited.sort(key=lambda agent: (not _suits_server(agent, model, base_url), agent.needs_model, -rate(agent)))
         return _choose_installed_agent(suited, model, what, may_install)
     if name not in AGENTS:
         raise BadInput(f"--agent '{name}' is not known. {suggest_spelling(name, AGENTS)}")
@@ -56,18 +74,49 @@ def find_version_to_install(agent: Agent) -> str | None:
     return None if _is_installed(agent) else TESTED_VERSIONS[agent.name]
 
 
-def _keep_agents_for_model(agents: list[Agent], model: str | None, base_url: str | None) -> list[Agent]:
-    if not model:
-        return agents
-    if base_url and not (find_vendor_agent(model) or split_vendor(model)[0]):
-        # Only its address tells which API a server of the user's own speaks. OpenAI's clients want the /v1.
-        is_openai_like = base_url.rstrip("/").endswith("/v1")
-        return sorted(
-            (a for a in agents if a.name != "gemini"), key=lambda a: (a.name == "claude-code") == is_openai_like
+def choose_judge(agent: Agent, model: str | None, base_url: str | None) -> JudgeChoice:
+    """Choose another model by the maker of the arms' model. The judge runs in their agent, so it has their login."""
+    vendor, name = split_vendor(model)
+    maker = vendor.name if vendor else None
+    # With a server of the user's own and no model named, nothing shows whose models it has.
+    if is_short_name(model) if model else not base_url:
+        maker = next((each for each, its_agent in AGENT_BY_VENDOR.items() if its_agent == agent.name), None)
+    if maker not in JUDGE_MODELS:
+        return JudgeChoice(
+            None,
+            "The judge is the arms' own model, since no other is known to be within reach. It favours neither arm, but "
+            "may share their mistakes. If you have another, name it under [judge].",
         )
+    usual, second = JUDGE_MODELS[maker]
+    families = _MODEL_FAMILIES.intersection(name.removesuffix("[1m]").split("-"), usual.split("-"))
+    chosen = second if families or is_requested_model(name, usual) else usual
+    if not model:
+        note = f"The judge is {chosen}. Should {agent.name} choose that model for the arms too, change [judge]."
+        return JudgeChoice(chosen, note)
+    chosen = model.removesuffix(name) + chosen  # with the provider's prefix, if the agent needs one
+    remedy = "If your server lacks it, change" if base_url else "To use another, change"
+    return JudgeChoice(chosen, f"The judge is {chosen}, so that no model grades its own work. {remedy} [judge].")
+
+
+def _keep_agents_for_model(agents: list[Agent], model: str | None, base_url: str | None) -> list[Agent]:
+    if not model or (base_url and not _has_known_maker(model)):
+        return list(agents)
     # A vendor's own agent reaches no other vendor's models.
     foreign = set(AGENT_BY_VENDOR.values()) - {find_vendor_agent(model)}
     return [a for a in agents if a.name not in foreign and (base_url or a.get_default_provider(model, ()))]
+
+
+def _has_known_maker(model: str) -> bool:
+    return bool(find_vendor_agent(model) or split_vendor(model)[0])
+
+
+def _suits_server(agent: Agent, model: str | None, base_url: str | None) -> bool:
+    """Guess whether an agent speaks the API of a server of the user's own, where only its address can tell."""
+    if not base_url or (model and _has_known_maker(model)):
+        return True
+    if base_url.rstrip("/").endswith("/v1"):  # as OpenAI's clients want it
+        return agent.name not in ("claude-code", "gemini")
+    return agent.name == "claude-code"
 
 
 def _choose_installed_agent(suited: list[Agent], model: str | None, what: str, may_install: bool) -> Agent:

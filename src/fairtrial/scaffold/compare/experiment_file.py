@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import tomlkit
 
-from fairtrial.scaffold.judge_choice import JudgeChoice
-from fairtrial.scaffold.treatment import MCP_FILE, Treatment
+from fairtrial.scaffold.compare.agent_and_judge import JudgeChoice
+from fairtrial.scaffold.compare.treatment import MCP_FILE, Treatment
 from fairtrial.trees.tree import parent_paths
 
 # `init --from-repo` may be given again to resume, and knows its own file by this line.
@@ -30,6 +30,7 @@ class ExperimentSettings:
     arms: Mapping[str, Treatment | None]  # the control is first
     defaults: Mapping[str, str | None]  # agent, model and the like
     repeats: int
+    margin: float | None = None
     jobs: int | None = None
     timeout: float | None = None
     removed: Collection[str] = ()
@@ -51,6 +52,11 @@ def _render_lines(settings: ExperimentSettings) -> Iterator[str]:
     is_comparison = len(settings.arms) > 1
     reason = "for each task and arm, at most: the run stops once it can decide" if is_comparison else "for each task"
     yield f"repeats = {settings.repeats}  # {reason}"
+    if settings.repeats == 1:
+        yield 'scope = "similar-tasks"  # with one trial of each task, the result speaks of tasks like these'
+    if settings.margin:
+        yield "\n[decision]"
+        yield f"margin = {settings.margin}  # arms that surely differ by less are equivalent. Less takes more trials"
     yield "\n[limits]\n# budget_usd = 50  # at list prices"
     yield f"jobs = {settings.jobs}  # trials at once" if settings.jobs else "# jobs = 2  # trials at once"
     if settings.timeout:

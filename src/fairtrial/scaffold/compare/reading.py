@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fairtrial.config.arms import read_mcp_servers
 from fairtrial.config.inputs import InputReader
+from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.skills import (
     EVALS_FOLDER,
     SKILL_FILE,
@@ -21,9 +22,9 @@ from fairtrial.config.skills import (
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.core.text import format_count, join_names, try_decode_text_file
-from fairtrial.scaffold.guidance import is_rules_folder, read_instruction_file, read_rules_folder
-from fairtrial.scaffold.imports import INSTRUCTION_FILE_NAMES, PROSE_SUFFIXES, find_project_folder
-from fairtrial.scaffold.treatment import MCP_FILE, Treatment, add_link_targets
+from fairtrial.scaffold.compare.guidance import is_rules_folder, read_instruction_file, read_rules_folder
+from fairtrial.scaffold.compare.imports import INSTRUCTION_FILE_NAMES, PROSE_SUFFIXES, find_project_folder
+from fairtrial.scaffold.compare.treatment import MCP_FILE, Treatment, add_link_targets
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry, load_tree
 
@@ -51,6 +52,17 @@ def find_treatment_folder(path: Path) -> Path | None:
     return path if path.is_dir() else None
 
 
+def find_experiments(treatment: Path) -> list[Path]:
+    """List the experiments inside a treatment's folder. They hold its answers, and copies of it."""
+    found = []
+    for parent, folders, files in os.walk(treatment):
+        if EXPERIMENT_FILE in files and "tasks" in folders and SKILL_FILE not in files and parent != str(treatment):
+            found.append(Path(parent))
+            folders.clear()
+        folders[:] = [name for name in folders if name not in (".git", ".venv", "node_modules")]
+    return found
+
+
 @dataclass(frozen=True)
 class TreatmentReader:
     """Reads treatments into a blob store."""
@@ -58,7 +70,7 @@ class TreatmentReader:
     blobs: BlobStore
     flag: str = "--compare"  # the option that names it
     hidden: Sequence[Path] = ()  # evals, wherever they are kept. They hold answers, so they are never copied
-    guidance_only: bool = False  # as for `ImportReader`
+    guidance_only: bool = False  # as for `GuidanceFiles`
     skills_only: bool = False  # take a plugin as the folder of skills that it also is
 
     def read(self, path: Path) -> Treatment:
@@ -80,7 +92,7 @@ class TreatmentReader:
 
     def _open_inputs(self, path: Path) -> InputReader:
         sources = InputReader(path.parent, self.blobs)
-        sources.private_paths = self.hidden
+        sources.private_paths = [*self.hidden, *find_experiments(path.resolve())]
         return sources
 
     def _read_skills(self, path: Path) -> Treatment:

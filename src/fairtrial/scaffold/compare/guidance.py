@@ -8,8 +8,8 @@ from pathlib import Path
 from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import join_names
-from fairtrial.scaffold.imports import ImportReader, find_project_folder
-from fairtrial.scaffold.treatment import RULES_FOLDER, Treatment, add_link_targets
+from fairtrial.scaffold.compare.imports import GuidanceFiles, find_project_folder, is_in_project
+from fairtrial.scaffold.compare.treatment import RULES_FOLDER, Treatment, add_link_targets
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry
 from fairtrial.trial.audit.guidance import front_matter_value, split_front_matter
@@ -18,15 +18,17 @@ _MAX_RULE_FILES = 1000
 
 
 def read_instruction_file(path: Path, flag: str, blobs: BlobStore, *, guidance_only: bool) -> Treatment:
-    """Read an instruction file, which the option `flag` names. For `guidance_only`, see `ImportReader`."""
-    reader = ImportReader(path.parent, path.parent, guidance_only=guidance_only)
-    inlined = reader.inline_imports({path.name: path})
+    """Read an instruction file, which the option `flag` names. For `guidance_only`, see `GuidanceFiles`."""
+    # Its imports may be beside the file that it links to.
+    project = find_project_folder(path.resolve().parent)
+    reader = GuidanceFiles({path.name: path}, path.resolve().parent, project, guidance_only=guidance_only)
+    inlined = reader.inline_imports()
     if not inlined[path.name].strip():
         raise BadInput(f"{flag}: {path} is empty, so there is nothing to test.")
     return Treatment(
         "instructions",
         path.name,
-        _store_texts(reader.copy_imports({path.name: path}), blobs),
+        _store_texts(reader.copy_imports(), blobs),
         add_link_targets([path, *reader.imported]),
         notes=tuple(reader.describe_left_out(path.name)),
         inlined=_store_texts(inlined, blobs),
@@ -46,20 +48,21 @@ def is_rules_folder(folder: Path) -> bool:
 def read_rules_folder(folder: Path, flag: str, blobs: BlobStore, *, guidance_only: bool) -> Treatment:
     """Read the Markdown files in a folder, at any depth, as Claude Code's rules."""
     top = folder.parent.parent if folder.parent.name == ".claude" else folder.parent
-    reader = ImportReader(folder, top, guidance_only=guidance_only)
+    project = find_project_folder(folder)
     found = {path.relative_to(folder).as_posix(): path for path in _list_files(folder)}
     if len(found) > _MAX_RULE_FILES:
         raise BadInput(f"{flag}: {folder} holds more than {_MAX_RULE_FILES:,} files. Name a smaller folder.")
-    kept = {n: p for n, p in found.items() if p.suffix == ".md" and os.path.isfile(p) and reader.is_in_project(p)}
+    kept = {n: p for n, p in found.items() if p.suffix == ".md" and os.path.isfile(p) and is_in_project(p, project)}
     rules = {f"{RULES_FOLDER}/{name}": path for name, path in kept.items()}
-    inlined = reader.inline_imports(rules)
+    reader = GuidanceFiles(rules, top, project, guidance_only=guidance_only)
+    inlined = reader.inline_imports()
     if not any(text.strip() for text in inlined.values()):
         raise BadInput(f"{flag}: {folder} holds no rule with any text of its own project, so there is nothing to test.")
     label = f"the rules in {folder.relative_to(top).as_posix()}"
     treatment = Treatment(
         "rules",
         label,
-        _store_texts(reader.copy_imports(rules), blobs),
+        _store_texts(reader.copy_imports(), blobs),
         add_link_targets([folder, *kept.values(), *reader.imported]),
         notes=tuple(reader.describe_left_out(label)),
         inlined=_store_texts(inlined, blobs),
@@ -76,8 +79,11 @@ def _list_files(folder: Path) -> list[Path]:
     project, visited = find_project_folder(folder), set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = Path(parent).resolve()
-        if real in visited or not real.is_relative_to(project) or len(found) > _MAX_RULE_FILES:
-            found += [] if real in visited else [Path(parent)]
+        if len(found) > _MAX_RULE_FILES:
+            break
+        if not real.is_relative_to(project):
+            found.append(Path(parent))  # so that it is named as left out
+        if real in visited or not real.is_relative_to(project):
             folders.clear()
             continue
         visited.add(real)

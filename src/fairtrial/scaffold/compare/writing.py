@@ -8,12 +8,14 @@ from pathlib import Path
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder, write_atomically
-from fairtrial.scaffold.experiment_file import FROM_REPO_HEADER
+from fairtrial.scaffold.compare.experiment_file import FROM_REPO_HEADER
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion
 from fairtrial.trees.scan import KEEP_EVERYTHING, read_folder
 from fairtrial.trees.tree import Tree
+
+DEFAULT_FOLDER = "fairtrial-experiment"
 
 
 def choose_experiment_folder(folder: Path, repository: Path | None) -> Path:
@@ -24,7 +26,7 @@ def choose_experiment_folder(folder: Path, repository: Path | None) -> Path:
     is_inside = repository is not None and folder.resolve().is_relative_to(repository)
     is_in_use = folder.is_dir() and is_inside and any(folder.iterdir())
     is_root = (folder / ".git").exists() or folder.resolve() == repository
-    return folder / "fairtrial-experiment" if is_root or (is_in_use and not is_ours) else folder
+    return folder / DEFAULT_FOLDER if is_root or (is_in_use and not is_ours) else folder
 
 
 def check_nothing_overwritten(folder: Path, parts: Mapping[str, Tree], blobs: BlobStore, *, may_resume: bool) -> None:

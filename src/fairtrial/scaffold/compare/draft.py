@@ -1,5 +1,6 @@
 """A new experiment before it is written: its arms, tasks, judge and size."""
 
+import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -7,37 +8,40 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.config.load import EXPERIMENT_FILE, load_experiment
+from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import join_names
+from fairtrial.core.text import join_names, try_decode_text_file
 from fairtrial.model.experiment import Task
-from fairtrial.scaffold import removal
-from fairtrial.scaffold.agent_choice import find_version_to_install
-from fairtrial.scaffold.eval_tasks import choose_repeats, store_task_files
+from fairtrial.scaffold.compare import removal
+from fairtrial.scaffold.compare.agent_and_judge import choose_judge, find_version_to_install
+from fairtrial.scaffold.compare.experiment_file import FOLDER_BY_ARM, ExperimentSettings, render_experiment_toml
+from fairtrial.scaffold.compare.options import CompareOptions
+from fairtrial.scaffold.compare.sham import build_sham_files
+from fairtrial.scaffold.compare.tasks import EXAMPLE_TASK, EXAMPLE_TASK_NAME, is_example, store_task_files
+from fairtrial.scaffold.compare.treatment import Treatment
+from fairtrial.scaffold.compare.versions import Versions
 from fairtrial.scaffold.evals import EvalSet
-from fairtrial.scaffold.example_task import EXAMPLE_TASK, EXAMPLE_TASK_NAME
-from fairtrial.scaffold.experiment_file import FOLDER_BY_ARM, ExperimentSettings, render_experiment_toml
-from fairtrial.scaffold.judge_choice import choose_judge
-from fairtrial.scaffold.options import CompareOptions
-from fairtrial.scaffold.sham import build_sham_files
-from fairtrial.scaffold.treatment import Treatment
-from fairtrial.scaffold.versions import Versions
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import Tree, load_tree
+from fairtrial.trial.audit.guidance import split_front_matter
 
 TRIGGERS_FOLDER = "triggers"
 _MINED_REPEATS = 5
 _ADVISED_TASKS = 5
+_USUAL_TRIALS = 60  # what most authors can afford
+# The default of ten points is out of reach of a small design, in which equal arms could then never get a verdict.
+_SMALL_DESIGN_MARGIN = 0.2
+_BLOCKS_FOR_DEFAULT_MARGIN = 150
 
 
 class Draft:
     """The files of a new experiment, with notes for the user on the choices in them."""
 
-    def __init__(
-        self, versions: Versions, evals: EvalSet, options: CompareOptions, blobs: BlobStore, *, is_example: bool = False
-    ) -> None:
+    def __init__(self, versions: Versions, evals: EvalSet, options: CompareOptions, blobs: BlobStore) -> None:
         self._versions, self._evals, self._options, self._blobs = versions, evals, options, blobs
-        self._is_example, self._project = is_example, ""
+        self._project = ""
+        self._arm_notes: list[str] = []
         self._tasks = {name: store_task_files(files, blobs) for name, files in evals.tasks.items()}
         self._arms = self._define_arms()
         self._judge = choose_judge(versions.agent, options.model, options.base_url) if evals.needs_judge else None
@@ -52,8 +56,8 @@ class Draft:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know of the trees and the judge."""
-        notes = []
+        """What the user should know of the arms, the trees and the judge."""
+        notes = [*self._arm_notes, *(self._triggers.notes if self._triggers else ())]
         if self.removed:
             notes.append(f"The tasks' own trees hold {join_names(sorted(self.removed), 10)}, which no arm will see.")
         if staying := sorted(filter(removal.is_readme_or_contributing, self._known)):
@@ -83,9 +87,10 @@ class Draft:
         if repo:  # also what no task holds yet, so that tasks which are added later lack it too
             competing = {path for each in versions for path in removal.list_competing_files(each, versions.agent)}
             removed |= {path for path in self._known | competing if not removal.is_readme_or_contributing(path)}
-        tasks = _ADVISED_TASKS if self._is_example else len(self._tasks)
+        repeats, margin = (_MINED_REPEATS, None) if repo else self._choose_size()
+        name = f"{self._project} {versions.new.label.removeprefix('the ')}"
         settings = ExperimentSettings(
-            name=f"{self._project} {versions.new.label.removeprefix('the ')} {'triggers' * self._evals.only_triggers}",
+            name=f"{name} triggers" if self._evals.only_triggers else name,
             question=self._phrase_question(),
             arms=self._arms,
             defaults={
@@ -95,7 +100,8 @@ class Draft:
                 "base_url": options.base_url,
                 "api_key_env": options.api_key_env,
             },
-            repeats=_MINED_REPEATS if repo else choose_repeats(tasks, len(self._arms), self._evals.repeats),
+            repeats=repeats,
+            margin=margin,
             jobs=options.jobs,
             timeout=None if repo else self._evals.timeout,
             removed=removed,
@@ -121,27 +127,52 @@ class Draft:
         tree = {f"{name}/{path}": entry for name, part in self.list_parts().items() for path, entry in part.items()}
         return tree | store_task_files({EXPERIMENT_FILE: self.render().encode()}, self._blobs)
 
+    def _choose_size(self) -> tuple[int, float | None]:
+        """Return the repeats that give about the usual number of trials, and a margin if the default is too narrow."""
+        tasks = _ADVISED_TASKS if is_example(self._evals) else len(self._tasks)
+        arms = min(len(self._arms), 2)  # a sham is a further comparison, and takes no trials from the first
+        repeats = max(math.ceil(_USUAL_TRIALS / (tasks * arms)), self._evals.repeats or 1)
+        is_small = arms > 1 and tasks * repeats < _BLOCKS_FOR_DEFAULT_MARGIN
+        return repeats, _SMALL_DESIGN_MARGIN if is_small else None
+
     def _define_arms(self) -> dict[str, Treatment | None]:
         new, old = self._versions.new, self._versions.old
-        arms = {"old": old, "new": new} if old else {"without": None, "with": new}
         if self._evals.only_triggers:
-            if self._options.sham:
-                raise BadInput(
-                    "--sham keeps a skill's description, which is all that a trigger set tests. Leave it out."
-                )
-            if old and (lacking := sorted(new.skills.keys() - old.skills.keys())) and self._names_any(lacking):
-                raise BadInput(
-                    f"--against: the old version has no skill named {join_names(lacking)}, so a trigger set cannot "
-                    "compare the two. Give both versions the same `name` in SKILL.md."
-                )
-            arms.pop("without", None)
-        elif self._options.sham:
+            return self._define_trigger_arms()
+        arms = {"old": old, "new": new} if old else {"without": None, "with": new}
+        if self._options.sham:
             arms["sham"] = replace(new, files=build_sham_files(new, self._blobs))
         return arms
 
-    def _names_any(self, skills: list[str]) -> bool:
-        checks = (tomllib.loads(files["task.toml"].decode())["checks"] for files in self._evals.tasks.values())
-        return any(check.get("skill", "").rpartition(":")[2] in skills for each in checks for check in each.values())
+    def _define_trigger_arms(self) -> dict[str, Treatment | None]:
+        """Return the arms of a trigger set. An arm without the skill could never load it, so there is none."""
+        new, old = self._versions.new, self._versions.old
+        if self._options.sham:
+            raise BadInput("--sham keeps a skill's description, which is all that a trigger set tests. Leave it out.")
+        if old is None:
+            return {"with": new}
+        if lacking := sorted(self._list_checked_skills() - old.skills.keys()):
+            reason = f"The old version has no skill named {join_names(lacking)}"
+        elif new.kind == "skills" and self._read_descriptions(new) == self._read_descriptions(old):
+            reason = "Both versions have the same description"
+        else:
+            return {"old": old, "new": new}
+        self._arm_notes.append(
+            f"{reason}, so the trigger set runs on the new one alone. It gives rates and no verdict."
+        )
+        return {"new": new}
+
+    def _list_checked_skills(self) -> set[str]:
+        tables = (tomllib.loads(files["task.toml"].decode())["checks"] for files in self._evals.tasks.values())
+        return {check["skill"].rpartition(":")[2] for checks in tables for check in checks.values()}
+
+    def _read_descriptions(self, treatment: Treatment) -> dict[str, str]:
+        """Return each skill's front matter, which is all that an agent sees of it before loading it."""
+        descriptions = {}
+        for name in treatment.skills:
+            text = try_decode_text_file(self._blobs.read(treatment.files[f"{name}/{SKILL_FILE}"].blob)) or ""
+            descriptions[name] = split_front_matter(text)[0] or text
+        return descriptions
 
     def _remove_treatment_from(self, tree: Tree) -> None:
         for treatment in self._versions:
@@ -150,7 +181,7 @@ class Draft:
             )
 
     def _phrase_question(self) -> str:
-        agent, label, is_old = self._versions.agent.name, self._versions.new.label, self._versions.old is not None
+        agent, label, is_old = self._versions.agent.name, self._versions.new.label, "old" in self._arms
         if self._evals.only_triggers and is_old:
             return f"Does {agent} load the new version of {label} at the right times more often than the old?"
         if self._evals.only_triggers:

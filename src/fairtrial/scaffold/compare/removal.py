@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fairtrial.agents.base import Agent
 from fairtrial.config.skills import SKILL_FILE
-from fairtrial.scaffold.imports import INSTRUCTION_FILE_NAMES
-from fairtrial.scaffold.treatment import Treatment
+from fairtrial.scaffold.compare.imports import INSTRUCTION_FILE_NAMES
+from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import GitFailed, run_git
 from fairtrial.trees.tree import Tree, implied_folders, read_entry_text

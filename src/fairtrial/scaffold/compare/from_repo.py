@@ -16,8 +16,8 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.treatment_leaks import TreatmentLeakDetector, make_knows_the_fix_finding
 from fairtrial.mining.command import mine_tasks
 from fairtrial.model.experiment import Task
-from fairtrial.scaffold.options import RepoOptions
-from fairtrial.scaffold.treatment import Treatment
+from fairtrial.scaffold.compare.options import RepoOptions
+from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import GitFailed, run_git
 from fairtrial.trees.tree import load_changes, parent_paths, read_entry_text

@@ -1,0 +1,81 @@
+"""Gathers the tasks of a new experiment that do not come from a repository: its evals, or else one example."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from fairtrial.config.skills import SKILL_FILE
+from fairtrial.core.errors import BadInput
+from fairtrial.scaffold.compare.options import CompareOptions
+from fairtrial.scaffold.compare.reading import find_experiments, find_given_path, find_treatment_folder
+from fairtrial.scaffold.compare.versions import Versions
+from fairtrial.scaffold.evals import EvalContext, EvalSet, TaskFiles, find_eval_paths, read_evals
+from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.tree import Tree, TreeEntry
+
+EXAMPLE_TASK_NAME = "example"
+EXAMPLE_TASK = {
+    "instruction.md": b"""\
+Write a commit message for this change: the login form now refuses an empty password,
+because an empty one crashed the session store.
+""",
+    "task.toml": b"""\
+# An example to rewrite. instruction.md is the prompt, and any files that it needs go in repo/.
+# Each check is one pass-or-fail statement about a trial, and the score is the share that pass.
+# Check what a good answer does, not whether it repeats the words of your instructions.
+
+[checks.names-the-change]
+reply = '(?i)empty password'  # a regular expression, searched for in the agent's last message
+
+[checks.says-why]
+judge = "The commit message says why the change was made."  # a sentence, which a model judges
+
+# A check can also look at:
+#   added = 'REGEX'   a line that the agent added       changed = "GLOB"  a file that it changed
+#   commit = 'REGEX'  each of its commit messages       ran = "GLOB"      a shell command that it ran
+#   skill = "NAME"    a skill that it used              tool = "GLOB"     a tool that it used
+#   command = "..."   whether this command passes on its work
+# With expect = false, a check passes when the statement is not true.
+""",
+}
+
+
+def locate_evals(given: Path | None, treatment: Path, repo: Path | None) -> tuple[list[Path], list[Path]]:
+    """Return the evals to read, and all the paths that hold answers and must therefore stay out of the arms."""
+    own: list[Path] = []
+    if folder := find_treatment_folder(treatment):
+        experiments = find_experiments(folder)
+        own = [path for path in find_eval_paths(folder) if not any(map(path.is_relative_to, experiments))]
+    hidden = [path.resolve() for path in own]
+    if given is None:
+        return [] if repo else own, hidden
+    if (named := find_given_path(given, repo)) is None:
+        raise BadInput(f"--evals: there is no {given}. Name an eval file, or a folder of them.")
+    holds_skills = (named / SKILL_FILE).exists() or any(named.glob(f"*/{SKILL_FILE}"))
+    if not holds_skills:
+        hidden.append(named.resolve())
+    return [named], hidden
+
+
+def choose_tasks(paths: list[Path], versions: Versions, options: CompareOptions) -> EvalSet:
+    """Return the tasks of the evals at `paths` or, if nothing else gives a task, the example."""
+    treatment, evals = versions.new, EvalSet({})
+    if paths:
+        plugin = treatment.origins[0] if treatment.kind == "plugin" else None
+        evals = read_evals(paths, EvalContext(treatment.skills, plugin, in_every_arm=versions.old is not None))
+    if options.evals and not (evals.tasks or evals.trigger_tasks):
+        raise BadInput("\n".join([f"--evals: {options.evals} gives no task.", *evals.notes]))
+    if options.repo and evals.only_triggers:  # a trigger set is never mixed with tasks that grade the work
+        return replace(evals, tasks={}, trigger_tasks=evals.tasks, only_triggers=False, needs_transcript=False)
+    if not (options.repo or evals.tasks):
+        return replace(evals, tasks={EXAMPLE_TASK_NAME: EXAMPLE_TASK}, needs_judge=True, only_triggers=False)
+    return evals
+
+
+def is_example(evals: EvalSet) -> bool:
+    """Return whether the only task is the example."""
+    return evals.tasks == {EXAMPLE_TASK_NAME: EXAMPLE_TASK}
+
+
+def store_task_files(files: TaskFiles, blobs: BlobStore) -> Tree:
+    """Store a task's files as a tree, with its scripts executable."""
+    return {path: TreeEntry("exec" if data[:2] == b"#!" else "file", blobs.put(data)) for path, data in files.items()}
