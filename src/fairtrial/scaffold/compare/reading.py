@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairtrial.config.arms import read_mcp_servers
+from fairtrial.config.mcp import find_mcp_servers, read_mcp_servers
 from fairtrial.config.inputs import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.skills import (
