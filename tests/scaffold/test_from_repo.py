@@ -14,14 +14,18 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.leakcheck.treatment_leaks import find_treatment_leaks
-from fairtrial.scaffold.from_repo import choose_agent, render_experiment_toml
-from fairtrial.scaffold.treatment import build_sham_files, find_paths_in_history, find_paths_to_remove, read_treatment
+from fairtrial.scaffold.compare.agent_and_judge import choose_agent
+from fairtrial.scaffold.compare.experiment_file import ExperimentSettings, render_experiment_toml
+from fairtrial.scaffold.compare.reading import TreatmentReader
+from fairtrial.scaffold.compare.removal import find_paths_in_history, find_paths_to_remove
+from fairtrial.scaffold.compare.sham import build_sham_files
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import read_commit_tree
 from support.agents import KEY, installed, operator
+from support.comparing import programs, shell_in
 from support.history import History, python_project
-from support.lab import Lab, findings, scores, write_files
+from support.lab import findings, scores, write_files
 from support.model_server import ModelServer, Say, Shell
 
 OLD = "Keep every function short and plain.\nRun the whole suite before you finish.\n"
@@ -39,10 +43,14 @@ def blobs(tmp_path):
     return BlobStore(tmp_path / "blobs")
 
 
-def programs(folder, *names):
-    """Stand-ins on PATH, since choosing an agent does not start it."""
-    write_files(folder / "bin", dict.fromkeys(names, "#!/bin/sh\n"))
-    return str(folder / "bin")
+def read_treatment(path, blobs):
+    return TreatmentReader(blobs, guidance_only=True).read(path)
+
+
+def rendered_keys(treatment, removed=()):
+    arms = {"without": None, "with": treatment}
+    settings = ExperimentSettings(name="p", question="Does it?", arms=arms, defaults={}, repeats=5, removed=removed)
+    return tomllib.loads(render_experiment_toml(settings))
 
 
 def project(root):
@@ -55,12 +63,6 @@ def project(root):
     history.commit("Move the notes", {"docs/robots.md": None, "GEMINI.md": None, "AGENTS.md": OLD})
     history.commit("Extend the notes", {"AGENTS.md": RULES})
     return history
-
-
-def shell_in(folder, tmp_path):
-    lab = Lab(tmp_path / "unused")
-    lab.root = folder
-    return lab
 
 
 @pytest.fixture(scope="module")
@@ -117,9 +119,9 @@ def test_a_folder_of_skills_is_copied_with_its_links_and_shared_files_but_no_ans
     files = {"store/neat/SKILL.md": SKILL, "store/neat/evals/evals.json": "[]", "skills/_shared/style.md": "Sort."}
     write_files(tmp_path, files | {"skills/ops/ship/SKILL.md": "Ship it."})
     (tmp_path / "skills/neat").symlink_to("../store/neat")
-    treatment = read_treatment(tmp_path / "skills", tmp_path, blobs)
+    treatment = read_treatment(tmp_path / "skills", blobs)
     assert sorted(treatment.files) == ["_shared/style.md", "ship/SKILL.md", "tidy/SKILL.md"]
-    assert set(treatment.names) == {"ship", "tidy"}
+    assert set(treatment.skills) == {"ship", "tidy"}
     assert find_paths_in_history(treatment, tmp_path) == {"skills/neat", "store/neat", "skills/ops/ship"}
     assert "evals/ of tidy is left out" in treatment.notes[0]
 
@@ -202,10 +204,10 @@ def test_the_overlap_is_registered_and_stays_on_the_result(lab):
 
 
 def removed(history, compare, commit, blobs, agent="codex"):
-    treatment = read_treatment(history.root / compare, history.root, blobs)
+    treatment = read_treatment(history.root / compare, blobs)
     tree = read_commit_tree(history.root, commit, "", blobs)
     gone = find_paths_to_remove(treatment, AGENTS[agent], find_paths_in_history(treatment, history.root), tree, blobs)
-    globs = tomllib.loads(render_experiment_toml(treatment, "p", agent, None, gone, sham=False))["defaults"]["remove"]
+    globs = rendered_keys(treatment, gone)["defaults"]["remove"]
     return sorted(tree.keys() - set(matching_paths(globs, tree)))
 
 
@@ -230,9 +232,24 @@ def test_an_imported_instruction_file_is_part_of_the_treatment(tmp_path, blobs):
             "README.md": "-",
         },
     )
-    treatment = read_treatment(tmp_path / "CLAUDE.md", tmp_path, blobs)
+    treatment = read_treatment(tmp_path / "CLAUDE.md", blobs)
     assert blobs.read(treatment.files["CLAUDE.md"].blob).decode() == f"{OLD}\nSee @README.md\n"
-    assert "imports README.md" in treatment.notes[0]
+    assert "names README.md, which is not copied" in treatment.notes[0]
+
+
+def test_what_an_instruction_file_imports_goes_with_it_though_it_is_newer_than_the_tasks(tmp_path, blobs):
+    history = python_project(tmp_path / "repo", tasks=0)
+    history.commit("Note the style", {"docs/style.md": "An older style, which the control must not see."})
+    history.add_function("double", 2)
+    guidance = {"CLAUDE.md": "@docs/money.md\n@docs/style.md\n", "docs/money.md": "Cents.\n", "docs/style.md": OLD}
+    history.commit("Add guidance", guidance)
+    env = {"PATH": f"{programs(tmp_path, 'claude')}:{os.environ['PATH']}"}
+    shell_in(tmp_path, tmp_path).cli("init", "exp", "--from-repo", "repo", "--compare", "CLAUDE.md", env=env)
+    folder = tmp_path / "exp"
+    (arms,) = build_starting_trees(load_experiment(folder, folder / "record", blobs), blobs).values()
+    without, real = (tree.load_tree(arms[name], blobs) for name in ("without", "with"))
+    assert sorted(without) == ["README.md", "calc.py", "tests/test_calc.py"]
+    assert {path: blobs.read(real[path].blob).decode() for path in real.keys() - without.keys()} == guidance
 
 
 def test_a_skill_goes_from_every_folder_and_its_sham_keeps_only_its_description(tmp_path, blobs):
@@ -243,8 +260,8 @@ def test_a_skill_goes_from_every_folder_and_its_sham_keeps_only_its_description(
     old = history.commit("Start", other | {".agents/skills/neat/SKILL.md": SKILL, ".agents/skills/neat/run.sh": "x"})
     write_files(history.root, {"skills/mine/SKILL.md": SKILL, "skills/mine/more.md": "Sort twice."})
     assert removed(history, "skills", old, blobs) == list(other)
-    files = read_treatment(history.root / "skills/mine/SKILL.md", history.root, blobs).files
-    ((path, entry),) = build_sham_files(files, blobs, is_skill=True).items()
+    treatment = read_treatment(history.root / "skills/mine/SKILL.md", blobs)
+    ((path, entry),) = build_sham_files(treatment, blobs).items()
     text = blobs.read(entry.blob).decode()
     assert (path, len(text), "Sort" in text) == ("tidy/SKILL.md", len(SKILL), False)
     assert text.startswith(SKILL.partition("Sort")[0])
@@ -255,8 +272,8 @@ def test_an_mcp_configuration_goes_and_its_host_and_variable_are_passed_on(tmp_p
     other = {".vscode/mcp.json": '{"servers": {"other": {}}}'}
     old = history.commit("Start", other | dict.fromkeys([".mcp.json", ".cursor/mcp.json"], json.dumps(SERVERS)))
     assert removed(history, ".mcp.json", old, blobs) == list(other)
-    treatment = read_treatment(history.root / ".mcp.json", history.root, blobs)
-    keys = tomllib.loads(render_experiment_toml(treatment, "p", "codex", None, (), sham=False))
+    treatment = read_treatment(history.root / ".mcp.json", blobs)
+    keys = rendered_keys(treatment)
     assert keys["defaults"]["network"] == ["oracle.example"]
     assert keys["arms"] == {"without": {}, "with": {"mcp": "treatment/mcp.json", "env": {"PASS": "${PASS}"}}}
 
@@ -276,7 +293,7 @@ def test_the_agent_is_one_that_is_installed_and_can_take_the_treatment(
 ):
     write_files(tmp_path, {"AGENTS.md": OLD})
     monkeypatch.setenv("PATH", programs(tmp_path, *have.split()))
-    fit = read_treatment(tmp_path / "AGENTS.md", tmp_path, blobs).rate_suitability
+    fit = read_treatment(tmp_path / "AGENTS.md", blobs).rate_suitability
     if outcome in AGENTS:
         assert choose_agent(None, model, "AGENTS.md", fit).name == outcome
     else:

@@ -151,15 +151,13 @@ class Draft:
             raise BadInput("--sham keeps a skill's description, which is all that a trigger set tests. Leave it out.")
         if old is None:
             return {"with": new}
-        if lacking := sorted(self._list_checked_skills() - old.skills.keys()):
+        if lacking := sorted(self._list_checked_skills() & (new.skills.keys() - old.skills.keys())):
             reason = f"The old version has no skill named {join_names(lacking)}"
         elif new.kind == "skills" and self._read_descriptions(new) == self._read_descriptions(old):
             reason = "Both versions have the same description"
         else:
             return {"old": old, "new": new}
-        self._arm_notes.append(
-            f"{reason}, so the trigger set runs on the new one alone. It gives rates and no verdict."
-        )
+        self._arm_notes.append(f"{reason}, so the trigger set runs on the new one alone, for rates and no verdict.")
         return {"new": new}
 
     def _list_checked_skills(self) -> set[str]:

@@ -19,9 +19,9 @@ _MAX_RULE_FILES = 1000
 
 def read_instruction_file(path: Path, flag: str, blobs: BlobStore, *, guidance_only: bool) -> Treatment:
     """Read an instruction file, which the option `flag` names. For `guidance_only`, see `GuidanceFiles`."""
-    # Its imports may be beside the file that it links to.
-    project = find_project_folder(path.resolve().parent)
-    reader = GuidanceFiles({path.name: path}, path.resolve().parent, project, guidance_only=guidance_only)
+    # A link may lead to another project, which then holds the imports.
+    top = path.parent if is_in_project(path, find_project_folder(path.parent)) else path.resolve().parent
+    reader = GuidanceFiles({path.name: path}, top, find_project_folder(top), guidance_only=guidance_only)
     inlined = reader.inline_imports()
     if not inlined[path.name].strip():
         raise BadInput(f"{flag}: {path} is empty, so there is nothing to test.")
@@ -38,11 +38,13 @@ def read_instruction_file(path: Path, flag: str, blobs: BlobStore, *, guidance_o
 
 def is_rules_folder(folder: Path) -> bool:
     """Return whether a folder that holds no skill is one of rules: it is named so, or holds only Markdown files."""
-    names = [path.name.lower() for path in _list_files(folder)]
+    files = _list_files(folder)
+    names = [path.name.lower() for path in files]
     is_markdown = [name.endswith(".md") for name in names]
     if SKILL_FILE.lower() in names or not any(is_markdown):
         return False
-    return "rule" in folder.name.lower() or all(is_markdown)
+    is_other_kind = not {"commands", "agents", ".claude"}.isdisjoint({folder.name, *(p.parent.name for p in files)})
+    return "rule" in folder.name.lower() or (all(is_markdown) and not is_other_kind)
 
 
 def read_rules_folder(folder: Path, flag: str, blobs: BlobStore, *, guidance_only: bool) -> Treatment:

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from fairtrial.config.mcp import find_mcp_servers, read_mcp_servers
-from fairtrial.config.inputs import InputReader
+from fairtrial.config.inputs import InputReader, parse_json
 from fairtrial.config.load import EXPERIMENT_FILE
+from fairtrial.config.mcp import find_mcp_servers, read_mcp_servers
+from fairtrial.config.plugins import MANIFEST_FILE, is_plugin_folder, read_plugins
 from fairtrial.config.skills import (
     EVALS_FOLDER,
     SKILL_FILE,
@@ -22,13 +24,14 @@ from fairtrial.config.skills import (
 from fairtrial.core.errors import BadInput
 from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.core.text import format_count, join_names, try_decode_text_file
+from fairtrial.core.untrusted_json import as_dict
 from fairtrial.scaffold.compare.guidance import is_rules_folder, read_instruction_file, read_rules_folder
 from fairtrial.scaffold.compare.imports import INSTRUCTION_FILE_NAMES, PROSE_SUFFIXES, find_project_folder
 from fairtrial.scaffold.compare.treatment import MCP_FILE, Treatment, add_link_targets
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import TreeEntry, load_tree
+from fairtrial.trees.tree import Tree, TreeEntry, load_tree
 
-_PLUGIN_MANIFEST = ".claude-plugin/plugin.json"
+_PLUGIN_PARTS = ("commands", "agents", "hooks")
 # What an agent's own folder may hold beside its skills.
 _OTHER_PARTS = ("CLAUDE.md", "AGENTS.md", "rules", "commands", "agents", "hooks", ".mcp.json")
 _KINDS = (
@@ -47,7 +50,7 @@ def find_treatment_folder(path: Path) -> Path | None:
     """Return the folder that `path` is or stands for, as a SKILL.md stands for its skill. None for any other file."""
     if path.name == SKILL_FILE:
         return path.parent
-    if path.name == ".claude-plugin" or path.match(_PLUGIN_MANIFEST):
+    if path.name == ".claude-plugin" or path.match(MANIFEST_FILE):
         return path.parent if path.is_dir() else path.parent.parent
     return path if path.is_dir() else None
 
@@ -76,11 +79,13 @@ class TreatmentReader:
     def read(self, path: Path) -> Treatment:
         """Read the treatment at `path`, which is absolute. Raise BadInput if it is none."""
         if folder := find_treatment_folder(path):
-            if (folder / _PLUGIN_MANIFEST).is_file() and path.name != SKILL_FILE and not self.skills_only:
+            if is_plugin_folder(folder) and path.name != SKILL_FILE and not self.skills_only:
                 return self._read_plugin(folder)
             try:
                 return self._read_skills(folder)
             except NoSkillFound:
+                if _has_plugin_parts(folder) and folder.name != ".claude" and not self.skills_only:
+                    return self._read_plugin(folder)
                 if is_rules_folder(folder) and not self.skills_only:
                     return read_rules_folder(folder, self.flag, self.blobs, guidance_only=self.guidance_only)
                 raise BadInput(f"{self.flag}: {folder} holds no {SKILL_FILE}. {_suggest_part(folder)}") from None
@@ -125,7 +130,43 @@ class TreatmentReader:
         return Treatment("mcp", label, files, add_link_targets([path]), servers=servers)
 
     def _read_plugin(self, path: Path) -> Treatment:
-        raise BadInput(f"{self.flag}: {path} is a plugin. Name its skills/.")
+        (plugin,) = read_plugins([path.name], self._open_inputs(path), self.flag)
+        tree = load_tree(plugin.files, self.blobs)
+        skills = {}
+        for folder in find_skill_folders(tree):
+            name = skill_name(_read_skill_text(path / folder), (path / folder).name)
+            # A repository often holds further copies of its skills, for other agents.
+            if folder.startswith("skills/") or name not in skills:
+                skills[name] = path / folder
+        servers = _read_plugin_servers(tree, self.blobs)
+        parts = [part for part in _PLUGIN_PARTS if any(name.startswith(f"{part}/") for name in tree)]
+        notes = []
+        if (path / EVALS_FOLDER).is_dir() or any((folder / EVALS_FOLDER).is_dir() for folder in skills.values()):
+            notes.append(f"The evals/ of {plugin.name} is left out of the arms, since it holds answers.")
+        return Treatment(
+            "plugin",
+            f"the plugin {plugin.name}",
+            {f"{plugin.name}/{name}": entry for name, entry in tree.items()},
+            add_link_targets([path]),
+            skills,
+            servers,
+            other_parts=(*parts, "MCP servers") if plugin.servers else tuple(parts),
+            notes=tuple(notes),
+        )
+
+
+def _read_plugin_servers(plugin: Tree, blobs: BlobStore) -> dict[str, Any]:
+    """Return the servers in a plugin's .mcp.json and manifest, whose hosts and variables the arms need."""
+    documents = {
+        name: parse_json(blobs.read(plugin[name].blob), name) for name in (".mcp.json", MANIFEST_FILE) if name in plugin
+    }
+    declared = as_dict(as_dict(documents.get(MANIFEST_FILE)).get("mcpServers"))
+    return find_mcp_servers(documents.get(".mcp.json"), ".mcp.json") | find_mcp_servers(declared, MANIFEST_FILE)
+
+
+def _has_plugin_parts(folder: Path) -> bool:
+    """Return whether a folder is laid out as a plugin, which needs no manifest."""
+    return any(any(folder.glob(pattern)) for pattern in ("commands/*.md", "agents/*.md", "hooks/hooks.json"))
 
 
 def _name_skill_folders(sources: InputReader) -> dict[Path, str]:
@@ -158,7 +199,7 @@ def _find_shared_folders(skill: Path) -> Iterator[Path]:
 
 
 def _list_plugins(folder: Path) -> list[str]:
-    manifests = (found for depth in ("*", "*/*") for found in folder.glob(f"{depth}/{_PLUGIN_MANIFEST}"))
+    manifests = (found for depth in ("*", "*/*") for found in folder.glob(f"{depth}/{MANIFEST_FILE}"))
     return sorted(manifest.parent.parent.relative_to(folder).as_posix() for manifest in manifests)
 
 
