@@ -48,7 +48,7 @@ def test_a_skill_and_its_evals_give_a_plan_in_which_every_verdict_is_possible(he
 
 
 @pytest.mark.parametrize(
-    ("cases", "repeats", "margin"), [(1, 30, 0.2), (4, 8, 0.2), (20, 2, 0.2), (40, 1, 0.2), (150, 1, None)]
+    ("cases", "repeats", "margin"), [(1, 30, 0.25), (4, 8, 0.25), (20, 2, 0.2), (40, 1, 0.2), (150, 1, None)]
 )
 def test_the_repeats_and_the_margin_suit_the_number_of_tasks(cases, repeats, margin, here):
     write_files(here, FERRY | {"ferry/evals/evals.json": evals_json(cases)})

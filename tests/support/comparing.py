@@ -4,7 +4,7 @@ import json
 import tomllib
 from pathlib import Path
 
-from fairtrial.core.run_control import Progress
+from fairtrial.core.run_control import SilentProgress
 from fairtrial.scaffold.compare.command import create_experiment
 from fairtrial.scaffold.compare.options import CompareOptions
 from support.lab import Lab, write_files
@@ -52,7 +52,7 @@ class Made:
 
     def __init__(self, treatment, folder="exp", **options):
         options = CompareOptions(Path(treatment), **{"agent": "claude-code"} | options)
-        created = create_experiment(Path(folder), options, Progress())
+        created = create_experiment(Path(folder), options, SilentProgress())
         self.folder, self.notes, self.next_step = created.folder, "\n".join(created.notes), created.next_step
         self.keys = tomllib.loads((self.folder / "experiment.toml").read_text())
         self.tasks = sorted(path.name for path in self.folder.glob("tasks/*"))

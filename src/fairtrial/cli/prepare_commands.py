@@ -105,12 +105,12 @@ def init(
         from fairtrial.scaffold.compare.options import CompareOptions, RepoOptions
 
         how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
-        mined = repo and RepoOptions(repo.expanduser(), how)
+        mined = RepoOptions(repo.expanduser(), how) if repo else None
         options = CompareOptions(compare, against, evals, mined, sham, agent, model, jobs, base_url, api_key_env)
         _init_comparison(folder, options)
         return
-    given = {"from-repo": repo, "against": against, "evals": evals, "sham": sham, "agent": agent, "model": model}
-    given |= {"base-url": base_url, "api-key-env": api_key_env, "jobs": jobs}
+    given: dict[str, object] = {"from-repo": repo, "against": against, "evals": evals, "sham": sham, "jobs": jobs}
+    given |= {"agent": agent, "model": model, "base-url": base_url, "api-key-env": api_key_env}
     _refuse_flags(given, "--compare: the skill, plugin, AGENTS.md, folder of rules or MCP file to test")
     file, name = folder / "experiment.toml", shlex.quote(str(folder))
     if earlier is None:

@@ -40,7 +40,7 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
     options.check()
     repo, folder = options.repo, Path(os.path.expanduser(folder))
     repository = repo.find_root() if repo else find_repository_root(folder.resolve())
-    folder, repo_path = choose_experiment_folder(folder, repository), repo and repo.path
+    folder, repo_path = choose_experiment_folder(folder, repository), options.repo_path
     if (path := find_given_path(options.treatment, repo_path)) is None:
         where = f", here or in {repo_path}" if repo else ""
         raise BadInput(f"--compare: there is no {options.treatment}{where}. Fix the path.")

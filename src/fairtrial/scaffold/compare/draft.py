@@ -31,8 +31,8 @@ _MINED_REPEATS = 5
 _ADVISED_TASKS = 5
 _USUAL_TRIALS = 60  # what most authors can afford
 # The default of ten points is out of reach of a small design, in which equal arms could then never get a verdict.
-_SMALL_DESIGN_MARGIN = 0.2
-_BLOCKS_FOR_DEFAULT_MARGIN = 150
+# At these margins, simulated equal arms with four checks a task are called equivalent about nine times in ten.
+_MARGIN_UNDER_BLOCKS = {40: 0.25, 150: 0.2}
 
 
 class Draft:
@@ -112,7 +112,7 @@ class Draft:
 
     def check_loads(self, scratch: Path) -> None:
         """Raise BadInput if the experiment would not load, by writing it to the new folder `scratch`."""
-        tree = self._build_tree()
+        tree = dict(self._build_tree())
         if not self._tasks:  # its tasks are yet to be mined
             stand_in = store_task_files({"instruction.md": EXAMPLE_TASK["instruction.md"]}, self._blobs)
             tree |= {f"tasks/{EXAMPLE_TASK_NAME}/{path}": entry for path, entry in stand_in.items()}
@@ -125,21 +125,21 @@ class Draft:
 
     def _build_tree(self) -> Tree:
         tree = {f"{name}/{path}": entry for name, part in self.list_parts().items() for path, entry in part.items()}
-        return tree | store_task_files({EXPERIMENT_FILE: self.render().encode()}, self._blobs)
+        return {**tree, **store_task_files({EXPERIMENT_FILE: self.render().encode()}, self._blobs)}
 
     def _choose_size(self) -> tuple[int, float | None]:
         """Return the repeats that give about the usual number of trials, and a margin if the default is too narrow."""
         tasks = _ADVISED_TASKS if is_example(self._evals) else len(self._tasks)
         arms = min(len(self._arms), 2)  # a sham is a further comparison, and takes no trials from the first
         repeats = max(math.ceil(_USUAL_TRIALS / (tasks * arms)), self._evals.repeats or 1)
-        is_small = arms > 1 and tasks * repeats < _BLOCKS_FOR_DEFAULT_MARGIN
-        return repeats, _SMALL_DESIGN_MARGIN if is_small else None
+        margins = [margin for blocks, margin in _MARGIN_UNDER_BLOCKS.items() if tasks * repeats < blocks]
+        return repeats, margins[0] if margins and arms > 1 else None
 
     def _define_arms(self) -> dict[str, Treatment | None]:
         new, old = self._versions.new, self._versions.old
         if self._evals.only_triggers:
             return self._define_trigger_arms()
-        arms = {"old": old, "new": new} if old else {"without": None, "with": new}
+        arms: dict[str, Treatment | None] = {"old": old, "new": new} if old else {"without": None, "with": new}
         if self._options.sham:
             arms["sham"] = replace(new, files=build_sham_files(new, self._blobs))
         return arms

@@ -39,6 +39,11 @@ class CompareOptions:
     base_url: str | None = None
     api_key_env: str | None = None
 
+    @property
+    def repo_path(self) -> Path | None:
+        """The folder that `--from-repo` names, in which the other paths are looked for too."""
+        return self.repo.path if self.repo else None
+
     def check(self) -> None:
         """Raise BadInput for a value that experiment.toml could not hold, or that is a secret."""
         if self.against is not None and not self.against.strip():

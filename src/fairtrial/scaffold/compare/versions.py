@@ -70,7 +70,7 @@ def read_versions(path: Path, options: CompareOptions, reader: TreatmentReader) 
         agent = _choose_agent_for(new, options)
     if options.against is None:
         return Versions(agent, new.adapt_to(agent), None)
-    old = _read_old_version(options.against, path, options.repo and options.repo.path, reader)
+    old = _read_old_version(options.against, path, options.repo_path, reader)
     if old.kind != new.kind and not (old.is_guidance and new.is_guidance):
         raise BadInput(f"--against names {old.label}, which is no version of {new.label}. Name two of one kind.")
     new, old = new.adapt_to(agent), old.adapt_to(agent)
