@@ -114,6 +114,18 @@ def test_another_agent_takes_a_plugin_only_if_skills_are_all_that_it_has(here):
         Made("kit", "other", agent="codex")
 
 
+@pytest.mark.parametrize(
+    ("have", "agent", "key"),
+    [("", "claude-code", "plugins"), ("codex", "codex", "skills"), ("codex claude", "claude-code", "plugins")],
+)
+def test_the_users_own_agent_is_preferred_to_one_that_must_be_installed(have, agent, key, here, monkeypatch):
+    write_files(here, PLUGIN)
+    monkeypatch.setenv("PATH", programs(here, *have.split()))
+    keys = Made("kit", agent=None).keys
+    assert (keys["defaults"]["agent"], list(keys["arms"]["with"])) == (agent, [key])
+    assert ("agent_version" in keys["defaults"]) == (not have)
+
+
 def test_a_flat_mcp_file_is_a_treatment(here):
     servers = {"tides": {"command": "tide-server", "args": []}}
     write_files(here, {".mcp.json": json.dumps(servers)})

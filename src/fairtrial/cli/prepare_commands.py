@@ -140,7 +140,8 @@ def _init_comparison(folder: Path, options: "CompareOptions") -> None:
 
     with show_progress() as progress:
         created = create_experiment(folder, options, progress)
-    plan(created.folder)
+    if created.has_real_tasks:
+        plan(created.folder)
     for note in created.notes:
         print_stderr(f"- {note}")
     for warning in created.warnings:

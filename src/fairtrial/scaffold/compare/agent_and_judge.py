@@ -10,7 +10,7 @@ from fairtrial.agents.registry import AGENT_BY_VENDOR, AGENTS, find_vendor_agent
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.gateway.model_names import is_requested_model, is_short_name
 
-# The releases that the tests run. fairtrial installs one for a user who names an agent and does not have it.
+# The releases that the tests run. fairtrial installs one for a user who does not have the agent.
 TESTED_VERSIONS = {
     "claude-code": "2.1.358",
     "codex": "0.177.3",
@@ -48,7 +48,7 @@ def choose_agent(
     """Return the named agent, or else the best installed one, that can take a treatment. Raise BadInput if none.
 
     `what` names the treatment in messages. `rate` is 0 for an agent that cannot take it, and highest for the best.
-    With `may_install`, a named agent need not be installed yet.
+    With `may_install`, the agent need not be installed yet.
     """
     capable = [agent for agent in AGENTS.values() if rate(agent) and agent.get_package(()) and agent.name != "acp"]
     if name is None:
@@ -123,10 +123,11 @@ def _choose_installed_agent(suited: list[Agent], model: str | None, what: str, m
     if not suited:
         raise BadInput(f"No agent that can take {what} is known to reach the model '{model}'. Name one with --agent.")
     agent = next(filter(_is_installed, suited), None)
+    if agent is None and may_install:
+        agent = next((each for each in suited if each.name in TESTED_VERSIONS), None)
     if agent is None:
-        offer = f"Add --agent {suited[0].name} to have fairtrial install it, or install" if may_install else "Install"
         raise BadInput(
-            f"No installed agent can take {what}. {offer} one of {', '.join(agent.name for agent in suited)}, "
+            f"No installed agent can take {what}. Install one of {', '.join(agent.name for agent in suited)}, "
             f"for instance: {_format_install_command(suited[0])}"
         )
     if agent.needs_model and not model:

@@ -32,6 +32,7 @@ class NewExperiment:
     notes: list[str]
     warnings: list[StoredFinding]
     next_step: str
+    has_real_tasks: bool  # false if its only task is the example
 
 
 def create_experiment(folder: Path, options: CompareOptions, progress: Progress) -> NewExperiment:
@@ -63,7 +64,7 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
         write_experiment(folder, draft.render(), draft.list_parts(), blobs, may_resume=repo is not None)
     notes = [*versions.notes, *evals.notes, *draft.notes, *notes, *placement]
     notes += _describe_setup(versions, evals, folder)
-    return NewExperiment(folder, notes, warnings, _describe_next_step(folder, evals, options))
+    return NewExperiment(folder, notes, warnings, _describe_next_step(folder, evals, options), not is_example(evals))
 
 
 def _describe_setup(versions: Versions, evals: EvalSet, folder: Path) -> Iterator[str]:
@@ -80,12 +81,13 @@ def _describe_setup(versions: Versions, evals: EvalSet, folder: Path) -> Iterato
 
 
 def _describe_next_step(folder: Path, evals: EvalSet, options: CompareOptions) -> str:
-    command = f"fairtrial run {shlex.quote(str(folder))}"
+    name = shlex.quote(str(folder))
+    command = f"fairtrial run {name}"
     if is_example(evals):
         return (
             f"There are no evals to take tasks from, so it has one example, tasks/{EXAMPLE_TASK_NAME}/, which says "
             "nothing of your treatment. Rewrite its instruction.md and task.toml, copy it until you have about five "
-            f"tasks, then: {command}"
+            f"tasks, then: fairtrial plan {name}, and {command}"
         )
     if options.repo:
         return f"Read the instructions in its tasks/, then: {command}"

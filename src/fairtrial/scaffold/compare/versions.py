@@ -58,16 +58,12 @@ class Versions:
 def read_versions(path: Path, options: CompareOptions, reader: TreatmentReader) -> Versions:
     """Read the treatment at `path` and any old version, and choose the agent. Raise BadInput if they cannot differ."""
     new = reader.read(path)
-    try:
-        agent = _choose_agent_for(new, options)
-    except BadInput:
-        # A plugin of skills alone loses nothing as a folder of skills. --from-repo has always taken one as that.
-        if not (new.kind == "plugin" and new.skills and (options.repo or not new.other_parts)):
-            raise
-        reader, lost = replace(reader, skills_only=True), f", and not its {join_names(new.other_parts, 7)}"
-        note = f"Only the skills of {new.label} are tested{lost if new.other_parts else ''}."
-        new = reader.read(path).with_note(note)
-        agent = _choose_agent_for(new, options)
+    if new.kind == "plugin" and _must_take_as_skills(new, options):
+        reader, lost = replace(reader, skills_only=True), f", and not its {join_names(new.other_parts)}"
+        new = reader.read(path).with_note(
+            f"Only the skills of {new.label} are tested{lost if new.other_parts else ''}."
+        )
+    agent = _choose_agent_for(new, options)
     if options.against is None:
         return Versions(agent, new.adapt_to(agent), None)
     old = _read_old_version(options.against, path, options.repo_path, reader)
@@ -80,6 +76,18 @@ def read_versions(path: Path, options: CompareOptions, reader: TreatmentReader) 
             "to compare. Name an older version, or leave out --against to compare it with nothing."
         )
     return Versions(agent, new, old)
+
+
+def _must_take_as_skills(plugin: Treatment, options: CompareOptions) -> bool:
+    """Return whether to test a plugin as a folder of skills, since the user's agent or --sham cannot take it whole."""
+    # A plugin of skills alone loses nothing by it. --from-repo has always taken any plugin as its skills.
+    if not plugin.skills or (plugin.other_parts and not options.repo):
+        return False
+    try:
+        agent = _choose_agent_for(replace(plugin, kind="skills"), options)
+    except BadInput:
+        return False
+    return options.sham or not agent.supports_plugins
 
 
 def _choose_agent_for(treatment: Treatment, options: CompareOptions) -> Agent:
