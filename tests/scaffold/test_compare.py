@@ -79,6 +79,14 @@ def test_named_evals_replace_the_skills_own_and_stay_out_of_the_arms(here):
     assert list(made.files()) == ["ferry/SKILL.md"]
 
 
+def test_an_authors_test_runs_and_env_file_stay_out_of_the_arms(here):
+    private = {"ferry/ferry-workspace/iteration-1/grading.json": "{}", "ferry/.env": "PASS=made-up"}
+    write_files(here, FERRY | private | {"ferry/.env.example": "PASS="})
+    made = Made("ferry")
+    assert sorted(made.files()) == ["ferry/.env.example", "ferry/SKILL.md"]
+    assert "may hold secrets: ferry/.env." in made.notes
+
+
 def test_a_folder_that_a_skill_shares_goes_with_it(here):
     body = "Follow ../_shared/style.md, and not ../notes/diary.md.\n"
     write_files(here, {"ferry/SKILL.md": skill(body=body), "_shared/style.md": "Be brief.", "notes/diary.md": "-"})

@@ -16,7 +16,13 @@ from fairtrial.scaffold.compare.draft import TRIGGERS_FOLDER, Draft
 from fairtrial.scaffold.compare.from_repo import mine_into_experiment, note_fixes_to_the_skill, review_older_tasks
 from fairtrial.scaffold.compare.options import CompareOptions
 from fairtrial.scaffold.compare.reading import TreatmentReader, find_given_path
-from fairtrial.scaffold.compare.tasks import EXAMPLE_TASK_NAME, choose_tasks, is_example, locate_evals
+from fairtrial.scaffold.compare.tasks import (
+    EXAMPLE_TASK_NAME,
+    choose_tasks,
+    is_example,
+    list_answer_paths,
+    locate_evals,
+)
 from fairtrial.scaffold.compare.versions import Versions, read_versions
 from fairtrial.scaffold.compare.writing import check_nothing_overwritten, choose_experiment_folder, write_experiment
 from fairtrial.scaffold.evals import EvalSet
@@ -47,8 +53,9 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
         raise BadInput(f"--compare: there is no {options.treatment}{where}. Fix the path.")
     with scratch_folder() as work:
         blobs = BlobStore(work / "blobs")
-        eval_paths, hidden = locate_evals(options.evals, path, repo_path)
-        versions = read_versions(path, options, TreatmentReader(blobs, hidden=hidden, guidance_only=repo is not None))
+        eval_paths = locate_evals(options.evals, path, repo_path)
+        reader = TreatmentReader(blobs, hidden=list_answer_paths(eval_paths), guidance_only=repo is not None)
+        versions = read_versions(path, options, reader)
         folder, placement = versions.place_experiment(folder, may_be_inside=repo is None)
         evals = choose_tasks(eval_paths, versions, options)
         draft = Draft(versions, evals, options, blobs)

@@ -41,7 +41,7 @@ def is_rules_folder(folder: Path) -> bool:
     files = _list_files(folder)
     names = [path.name.lower() for path in files]
     is_markdown = [name.endswith(".md") for name in names]
-    if SKILL_FILE.lower() in names or not any(is_markdown):
+    if SKILL_FILE.lower() in names or not any(name.endswith(".md") and name != "readme.md" for name in names):
         return False
     is_other_kind = not {"commands", "agents", ".claude"}.isdisjoint({folder.name, *(p.parent.name for p in files)})
     return "rule" in folder.name.lower() or (all(is_markdown) and not is_other_kind)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from fairtrial.core.untrusted_json import as_dict
 from fairtrial.scaffold.compare.guidance import is_rules_folder, read_instruction_file, read_rules_folder
 from fairtrial.scaffold.compare.imports import INSTRUCTION_FILE_NAMES, PROSE_SUFFIXES, find_project_folder
 from fairtrial.scaffold.compare.treatment import MCP_FILE, Treatment, add_link_targets
+from fairtrial.scaffold.evals import find_eval_paths
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, load_tree
 
@@ -55,11 +56,13 @@ def find_treatment_folder(path: Path) -> Path | None:
     return path if path.is_dir() else None
 
 
-def find_experiments(treatment: Path) -> list[Path]:
-    """List the experiments inside a treatment's folder. They hold its answers, and copies of it."""
+def find_test_runs(treatment: Path) -> list[Path]:
+    """List the experiments and skill-creator's workspaces inside a treatment. They hold answers, and copies of it."""
     found = []
     for parent, folders, files in os.walk(treatment):
-        if EXPERIMENT_FILE in files and "tasks" in folders and SKILL_FILE not in files and parent != str(treatment):
+        is_experiment = EXPERIMENT_FILE in files and "tasks" in folders
+        is_workspace = parent.endswith("-workspace") and any(name.startswith("iteration-") for name in folders)
+        if (is_experiment or is_workspace) and SKILL_FILE not in files and parent != str(treatment):
             found.append(Path(parent))
             folders.clear()
         folders[:] = [name for name in folders if name not in (".git", ".venv", "node_modules")]
@@ -72,12 +75,15 @@ class TreatmentReader:
 
     blobs: BlobStore
     flag: str = "--compare"  # the option that names it
-    hidden: Sequence[Path] = ()  # evals, wherever they are kept. They hold answers, so they are never copied
+    hidden: Sequence[Path] = ()  # evals that were named. Like its own, they hold answers and are never copied
     guidance_only: bool = False  # as for `GuidanceFiles`
     skills_only: bool = False  # take a plugin as the folder of skills that it also is
 
     def read(self, path: Path) -> Treatment:
         """Read the treatment at `path`, which is absolute. Raise BadInput if it is none."""
+        return _leave_out_env_files(self._read_by_kind(path))
+
+    def _read_by_kind(self, path: Path) -> Treatment:
         if folder := find_treatment_folder(path):
             if is_plugin_folder(folder) and path.name != SKILL_FILE and not self.skills_only:
                 return self._read_plugin(folder)
@@ -89,6 +95,10 @@ class TreatmentReader:
                 if is_rules_folder(folder) and not self.skills_only:
                     return read_rules_folder(folder, self.flag, self.blobs, guidance_only=self.guidance_only)
                 raise BadInput(f"{self.flag}: {folder} holds no {SKILL_FILE}. {_suggest_part(folder)}") from None
+            except BadInput as error:
+                if _list_plugins(folder):  # a marketplace, whose plugins were never meant to be loaded together
+                    raise BadInput(f"{error} {_suggest_part(folder)}") from None
+                raise
         if path.suffix == ".json":
             return self._read_mcp_file(path)
         if path.name in INSTRUCTION_FILE_NAMES or path.suffix.lower() in PROSE_SUFFIXES:
@@ -97,7 +107,9 @@ class TreatmentReader:
 
     def _open_inputs(self, path: Path) -> InputReader:
         sources = InputReader(path.parent, self.blobs)
-        sources.private_paths = [*self.hidden, *find_experiments(path.resolve())]
+        if path.is_dir():
+            own = (*find_eval_paths(path), *find_test_runs(path))
+            sources.private_paths = [*self.hidden, *(each.resolve() for each in own)]
         return sources
 
     def _read_skills(self, path: Path) -> Treatment:
@@ -153,6 +165,15 @@ class TreatmentReader:
             other_parts=(*parts, "MCP servers") if plugin.servers else tuple(parts),
             notes=tuple(notes),
         )
+
+
+def _leave_out_env_files(treatment: Treatment) -> Treatment:
+    """Drop the .env files of an author's working copy, which would otherwise be in the record."""
+    found = [path for path in treatment.files if re.search(r"(^|/)\.env(\.local)?$", path)]
+    if not found:
+        return treatment
+    kept = replace(treatment, files={path: entry for path, entry in treatment.files.items() if path not in found})
+    return kept.with_note(f"Left out, as it may hold secrets: {join_names(found)}. Pass variables with the key `env`.")
 
 
 def _read_plugin_servers(plugin: Tree, blobs: BlobStore) -> dict[str, Any]:

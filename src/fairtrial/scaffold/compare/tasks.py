@@ -6,7 +6,7 @@ from pathlib import Path
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.scaffold.compare.options import CompareOptions
-from fairtrial.scaffold.compare.reading import find_experiments, find_given_path, find_treatment_folder
+from fairtrial.scaffold.compare.reading import find_given_path, find_test_runs, find_treatment_folder
 from fairtrial.scaffold.compare.versions import Versions
 from fairtrial.scaffold.evals import EvalContext, EvalSet, TaskFiles, find_eval_paths, read_evals
 from fairtrial.trees.blobs import BlobStore
@@ -39,21 +39,21 @@ judge = "The commit message says why the change was made."  # a sentence, which 
 }
 
 
-def locate_evals(given: Path | None, treatment: Path, repo: Path | None) -> tuple[list[Path], list[Path]]:
-    """Return the evals to read, and all the paths that hold answers and must therefore stay out of the arms."""
-    own: list[Path] = []
-    if folder := find_treatment_folder(treatment):
-        experiments = find_experiments(folder)
-        own = [path for path in find_eval_paths(folder) if not any(map(path.is_relative_to, experiments))]
-    hidden = [path.resolve() for path in own]
-    if given is None:
-        return [] if repo else own, hidden
-    if (named := find_given_path(given, repo)) is None:
-        raise BadInput(f"--evals: there is no {given}. Name an eval file, or a folder of them.")
-    holds_skills = (named / SKILL_FILE).exists() or any(named.glob(f"*/{SKILL_FILE}"))
-    if not holds_skills:
-        hidden.append(named.resolve())
-    return [named], hidden
+def locate_evals(given: Path | None, treatment: Path, repo: Path | None) -> list[Path]:
+    """Return the evals to read: those that were named or, with no repository to mine, the treatment's own."""
+    if given is not None:
+        if (named := find_given_path(given, repo)) is None:
+            raise BadInput(f"--evals: there is no {given}. Name an eval file, or a folder of them.")
+        return [named]
+    if repo or (folder := find_treatment_folder(treatment)) is None:
+        return []
+    test_runs = find_test_runs(folder)
+    return [path for path in find_eval_paths(folder) if not any(map(path.is_relative_to, test_runs))]
+
+
+def list_answer_paths(evals: list[Path]) -> list[Path]:
+    """Return the paths among `evals` to keep out of the arms. A folder of skills holds evals, and is not one."""
+    return [path.resolve() for path in evals if not ((path / SKILL_FILE).exists() or any(path.glob(f"*/{SKILL_FILE}")))]
 
 
 def choose_tasks(paths: list[Path], versions: Versions, options: CompareOptions) -> EvalSet:
