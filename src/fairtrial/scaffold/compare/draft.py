@@ -51,7 +51,7 @@ class Draft:
             self._remove_treatment_from({p.removeprefix("repo/"): e for p, e in tree.items() if p.startswith("repo/")})
         self._triggers: Draft | None = None
         if evals.trigger_tasks:
-            triggers = EvalSet(evals.trigger_tasks, only_triggers=True)
+            triggers = EvalSet(evals.trigger_tasks, only_triggers=True, setup=evals.setup)
             self._triggers = Draft(versions, triggers, replace(options, repo=None, sham=False), blobs)
 
     @property
@@ -99,6 +99,7 @@ class Draft:
                 "model": options.model,
                 "base_url": options.base_url,
                 "api_key_env": options.api_key_env,
+                "setup": self._evals.setup,
             },
             repeats=repeats,
             margin=margin,

@@ -28,7 +28,7 @@ class ExperimentSettings:
     name: str
     question: str
     arms: Mapping[str, Treatment | None]  # the control is first
-    defaults: Mapping[str, str | None]  # agent, model and the like
+    defaults: Mapping[str, str | None]  # agent, model, setup and the like
     repeats: int
     margin: float | None = None
     jobs: int | None = None

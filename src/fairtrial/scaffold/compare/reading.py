@@ -61,7 +61,7 @@ def find_test_runs(treatment: Path) -> list[Path]:
     found = []
     for parent, folders, files in os.walk(treatment):
         is_experiment = EXPERIMENT_FILE in files and "tasks" in folders
-        is_workspace = parent.endswith("-workspace") and any(name.startswith("iteration-") for name in folders)
+        is_workspace = parent.endswith("workspace") and any(name.startswith("iteration-") for name in folders)
         if (is_experiment or is_workspace) and SKILL_FILE not in files and parent != str(treatment):
             found.append(Path(parent))
             folders.clear()

@@ -1,15 +1,19 @@
 """Gathers the tasks of a new experiment that do not come from a repository: its evals, or else one example."""
 
+import os
+import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.config.skills import SKILL_FILE
+from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.scaffold.compare.options import CompareOptions
 from fairtrial.scaffold.compare.reading import find_given_path, find_test_runs, find_treatment_folder
 from fairtrial.scaffold.compare.versions import Versions
 from fairtrial.scaffold.evals import EvalContext, EvalSet, TaskFiles, find_eval_paths, read_evals
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.git import find_repository_root
 from fairtrial.trees.tree import Tree, TreeEntry
 
 EXAMPLE_TASK_NAME = "example"
@@ -49,6 +53,15 @@ def locate_evals(given: Path | None, treatment: Path, repo: Path | None) -> list
         return []
     test_runs = find_test_runs(folder)
     return [path for path in find_eval_paths(folder) if not any(map(path.is_relative_to, test_runs))]
+
+
+def describe_evals_nearby(treatment: Path) -> Iterator[str]:
+    """Yield a note if the treatment's repository keeps evals in a folder above it, as many do for their one skill."""
+    top = find_repository_root(treatment.parent) or treatment.parent
+    places = (folder / EVALS_FOLDER for folder in treatment.parents if folder.is_relative_to(top))
+    if found := next(filter(Path.is_dir, places), None):
+        option = f"--evals {shlex.quote(os.path.relpath(found))}"
+        yield f"There are evals near it. If they are its own, give the command again with {option} and a new folder."
 
 
 def list_answer_paths(evals: list[Path]) -> list[Path]:
