@@ -29,3 +29,4 @@ class EvalSet:
     needs_transcript: bool = False  # true if some check of `tasks` is `ran`, `tool` or `skill`
     repeats: int | None = None
     timeout: float | None = None
+    setup: str | None = None  # a command for `setup` under [defaults], without which some tasks lack their files

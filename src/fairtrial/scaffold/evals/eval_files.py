@@ -1,0 +1,195 @@
+"""Reads an evals.json or a trigger set into cases."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from fairtrial.config.skills import SKILL_FILE
+from fairtrial.core.untrusted_json import JsonObject, as_dict
+from fairtrial.scaffold.evals import statements
+from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
+from fairtrial.scaffold.evals.documents import as_boolean, as_items, as_text, read_document
+from fairtrial.scaffold.evals.inputs import InputFiles
+from fairtrial.scaffold.evals.values import EvalContext
+
+_LIST_KEYS = ("evals", "cases", "test_cases", "tests", "queries", "evaluations", "scenarios", "trigger_evals")
+# Lists of prompts whose key says whether they should load the skill.
+_TRIGGER_LISTS = {"should_trigger": True, "should_not_trigger": False, "positive": True, "negative": False}
+_SKILL_KEYS = ("skill_name", "skill")
+_PROMPT_KEYS = ("prompt", "query", "user_prompt", "input", "question", "task")
+_NAME_KEYS = ("name", "eval_name", "title", "id", "eval_id")
+_STATEMENT_KEYS = ("expectations", "assertions", "expected_behavior", "expected_behaviors", "success_criteria")
+_EXPECTED_KEYS = ("expected_output", "expected_behavior", "expected_outcome")
+_PATTERN_KEYS = {"must_have": True, "must_not_have": False}
+_FILES_KEYS = ("files", "input_files")
+_WRITES_A_FILE = re.compile(r"\b(?:creat|writ|sav|produc|generat)\w* .{0,60}\bfiles?\b", re.IGNORECASE)
+
+
+class EvalFileReader:
+    """Reads one file of cases, which messages call `name`."""
+
+    def __init__(self, path: Path, name: str, context: EvalContext, notes: Notes) -> None:
+        self._path, self._name, self._context, self._notes = path, name, context, notes
+        self._inputs = InputFiles(path, context, notes)
+        self._document = read_document(path, name, notes)
+        self._named_skill = _first_text(as_dict(self._document), _SKILL_KEYS)
+
+    def read_cases(self) -> list[Case]:
+        """Return the cases that can become tasks, and note the rest."""
+        cases, skill = [], self._find_skill(self._named_skill)
+        if self._named_skill and self._context.skills and not skill:
+            self._notes.add(f"Evals are for {self._named_skill}, which is no skill of the treatment.", self._name)
+        for number, item in enumerate(self._list_items(), 1):
+            keys = _with_snake_case_keys(item) if isinstance(item, dict) else {"prompt": item}
+            place = _first_text(keys, ("id", "eval_id", "name")) or str(number)
+            case = Case(f"{self._name} ({place})", "", skill or self._named_skill or self._path.stem)
+            try:
+                self._fill_case(case, keys, number)
+                cases.append(case)
+            except CannotConvert as reason:
+                self._notes.leave_out_case(case, reason)
+        return cases
+
+    def _list_items(self) -> list[Any]:
+        items: list[Any] = []
+        top = _with_snake_case_keys(as_dict(self._document))
+        if isinstance(self._document, list):
+            items = self._document
+        elif _first_text(top, _PROMPT_KEYS[:2]):
+            items = [top]
+        else:
+            read = {*_SKILL_KEYS, "description"}
+            for key, value in top.items():
+                if key in _LIST_KEYS and isinstance(value, list):
+                    items += value
+                elif key in _TRIGGER_LISTS and isinstance(value, list):
+                    prompts = (item if isinstance(item, dict) else {"query": item} for item in value)
+                    items += [{"should_trigger": _TRIGGER_LISTS[key]} | prompt for prompt in prompts]
+                elif key not in read:
+                    self._notes.add_unread_keys([key])
+        if not items:
+            self._notes.add("A file holds no case. It needs a list of them, alone or under `evals`.", self._name)
+        return items
+
+    def _fill_case(self, case: Case, keys: JsonObject, number: int) -> None:
+        """Fill a case from its keys. Each key that is understood is taken out of `keys`."""
+        case.prompt = _pop_text(keys, _PROMPT_KEYS)
+        names = [text for key in _NAME_KEYS if (text := as_text(keys.pop(key, None)))]
+        worded = next((name for name in names if re.search("[A-Za-z]{3}", name)), "")
+        index = next((name for name in names if name.isdecimal()), str(number))
+        case.label = worded or f"{index.zfill(2)} {' '.join(case.prompt.split()[:6])}"
+        if description := _pop_text(keys, ("description",)):
+            case.comments.append(description)
+        files = [entry for key in _FILES_KEYS for entry in _list_file_entries(keys.pop(key, None))]
+        try:
+            if not case.prompt:
+                raise CannotConvert("it has no `prompt` or `query` that is text")
+            self._add_checks(case, keys)
+        finally:
+            self._notes.add_unread_keys([key for key, value in keys.items() if as_items(value)], case)
+        if not case.checks:
+            lost = any(comment.startswith("Left out") for comment in case.comments)
+            wanted = "`expectations`, `assertions`, `expected_output` or `should_trigger`"
+            raise CannotConvert("none of its checks can be carried over" if lost else f"it has no {wanted}")
+        self._inputs.add_to_case(case, files)
+
+    def _add_checks(self, case: Case, keys: JsonObject) -> None:
+        expected, has_statements = _pop_text(keys, _EXPECTED_KEYS), False
+        for key in _STATEMENT_KEYS:
+            for item in _list_statements(keys.pop(key, None)):
+                statements.add_statement(case, key, item, self._notes)
+                has_statements = True
+        for key, expect in _PATTERN_KEYS.items():
+            for pattern in as_items(keys.pop(key, None)):
+                kind = self._choose_where_to_search(case, expected)
+                statements.add_pattern(case, pattern, kind, self._notes, expect=expect)
+        trigger = self._read_trigger(case, keys)
+        # Beside a trigger, an expected output nearly always says again whether the skill should load.
+        only_triggers = trigger and (has_statements or not trigger.expect or "trigger" in self._path.name.lower())
+        if expected and not case.checks and not only_triggers:
+            statements.add_expected_output(case, expected, self._notes)
+        elif expected:
+            case.comments.append(f"Its expected output, which is not a check: {expected}")
+        if trigger:
+            case.checks.append(trigger)
+
+    def _choose_where_to_search(self, case: Case, expected: str) -> str:
+        """Return the kind of check for `must_have`, which does not say what it searches, and note the choice."""
+        if _WRITES_A_FILE.search(expected):
+            kind, where, other = "added", "each line that the agent adds to a file", "reply"
+        else:
+            kind, where, other = "reply", "the reply", "added"
+        remark = f"`must_have` and `must_not_have` search {where}. If that is wrong, change `{kind}` to `{other}`."
+        self._notes.add_for_case(case, remark)
+        return kind
+
+    def _read_trigger(self, case: Case, keys: JsonObject) -> CaseCheck | None:
+        given = keys.get("should_trigger")
+        if given is None:
+            return None
+        expect, named = as_boolean(given), _first_text(keys, _SKILL_KEYS)
+        if expect is None:  # it may name the skill
+            expect, named = True, as_text(given)
+            if named not in self._context.skills:
+                return None
+        del keys["should_trigger"]
+        _pop_text(keys, _SKILL_KEYS)
+        skill = (named if named in self._context.skills else None) if named else self._find_skill(self._named_skill)
+        if skill is None and named and named == self._named_skill:
+            skill = self._find_skill(named)
+        if skill is None:
+            reason = "it is for no skill of the treatment. Give --compare that skill, or name it in `skill_name`"
+            self._notes.leave_out_check(case, "should_trigger", reason)
+            return None
+        return make_skill_check(skill, expect=expect)
+
+    def _find_skill(self, named: str) -> str | None:
+        """Return the treatment's skill that the file is for: by its place, by its name, or as the only one."""
+        skills = self._context.skills
+        by_folder = {folder.resolve(): name for name, folder in skills.items()}
+        owner = next((folder for folder in self._path.parents[:3] if (folder / SKILL_FILE).is_file()), None)
+        if named in skills:
+            return named
+        if owner and owner.resolve() in by_folder:
+            return by_folder[owner.resolve()]
+        if self._path.parent.name in skills:
+            return self._path.parent.name
+        if owner and owner.name in skills:
+            return owner.name
+        return next(iter(skills)) if len(skills) == 1 and not (named or owner) else None
+
+
+def make_skill_check(skill: str, *, expect: bool) -> CaseCheck:
+    """Return the check that a skill is loaded, or is not. Beside checks on the work, it is in no verdict."""
+    return CaseCheck("skill", skill, expect, f"{'loads' if expect else 'does-not-load'} {skill}", is_indicator=True)
+
+
+def _with_snake_case_keys(keys: JsonObject) -> JsonObject:
+    """Spell `shouldTrigger`, `Should-Trigger` and their like as `should_trigger`, unless that key is there too."""
+    result: JsonObject = {}
+    for key, value in keys.items():
+        plain = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
+        result[key if plain in keys or plain in result else plain] = value
+    return result
+
+
+def _first_text(keys: JsonObject, names: tuple[str, ...]) -> str:
+    return next((text for name in names if (text := as_text(keys.get(name)))), "")
+
+
+def _pop_text(keys: JsonObject, names: tuple[str, ...]) -> str:
+    return next((as_text(keys.pop(name)) for name in names if as_text(keys.get(name))), "")
+
+
+def _list_statements(value: Any) -> list[Any]:
+    """Return the items of a list of statements. A table of sentences by name is such a list too."""
+    if isinstance(value, dict) and all(isinstance(text, str) and text.count(" ") > 1 for text in value.values()):
+        return [{"name": name, "text": text} for name, text in value.items()]
+    return as_items(value)
+
+
+def _list_file_entries(value: Any) -> list[Any]:
+    """Return the items of `files`, which may also be a table of contents by path."""
+    if isinstance(value, dict) and "path" not in value and all(isinstance(text, str) for text in value.values()):
+        return [{"path": path, "content": text} for path, text in value.items()]
+    return as_items(value)
