@@ -105,6 +105,11 @@ class Plugin(Value):
     skills: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()  # MCP servers, under the names that their tools' names hold
 
+    @property
+    def folder(self) -> str:
+        """Where it is installed, under the agent's home."""
+        return f".fairtrial-plugins/{self.name}"
+
 
 class Arm(Value):
     """One of the set-ups that are compared: its phases, and all that it changes in a task's environment."""
@@ -393,8 +398,8 @@ class Experiment(Value):
 
     @property
     def contrast_count(self) -> int:
-        """The number of statistical tests that share alpha."""
-        return (len(self.arms) - 1) * (1 + len(self.decision.guards))
+        """The number of statistical tests that share alpha. A single arm's intervals have all of it."""
+        return max((len(self.arms) - 1) * (1 + len(self.decision.guards)), 1)
 
     @property
     def arms_and_judge(self) -> tuple[Arm, ...]:
