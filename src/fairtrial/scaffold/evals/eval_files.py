@@ -1,6 +1,7 @@
 """Reads an evals.json or a trigger set into cases."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,31 @@ from fairtrial.scaffold.evals import statements
 from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
 from fairtrial.scaffold.evals.documents import as_boolean, as_items, as_text, read_document
 from fairtrial.scaffold.evals.inputs import InputFiles
+from fairtrial.scaffold.evals.task_files import is_mostly_latin
 from fairtrial.scaffold.evals.values import EvalContext
 
 _LIST_KEYS = ("evals", "cases", "test_cases", "tests", "queries", "evaluations", "scenarios", "trigger_evals")
+_TRIGGER_KEYS = {"should_trigger": True, "should_not_trigger": False}
 # Lists of prompts whose key says whether they should load the skill.
-_TRIGGER_LISTS = {"should_trigger": True, "should_not_trigger": False, "positive": True, "negative": False}
+_TRIGGER_LISTS = _TRIGGER_KEYS | {"positive": True, "negative": False}
 _SKILL_KEYS = ("skill_name", "skill")
 _PROMPT_KEYS = ("prompt", "query", "user_prompt", "input", "question", "task")
 _NAME_KEYS = ("name", "eval_name", "title", "id", "eval_id")
-_STATEMENT_KEYS = ("expectations", "assertions", "expected_behavior", "expected_behaviors", "success_criteria")
+_STATEMENT_KEYS = (
+    "expectations",
+    "assertions",
+    "expects",
+    "expected_behavior",
+    "expected_behaviors",
+    "success_criteria",
+    "evaluation_criteria",
+    "llm_assertions",
+)
 _EXPECTED_KEYS = ("expected_output", "expected_behavior", "expected_outcome")
 _PATTERN_KEYS = {"must_have": True, "must_not_have": False}
 _FILES_KEYS = ("files", "input_files")
+_SITUATION_KEY = re.compile(r"setup|context|fixture|history|messages|turns|scenario|precondition|workspace|simulated")
+_CREATES = re.compile(r"(?:create|write|save)s? ", re.IGNORECASE)
 _WRITES_A_FILE = re.compile(r"\b(?:creat|writ|sav|produc|generat)\w* .{0,60}\bfiles?\b", re.IGNORECASE)
 
 
@@ -77,23 +91,28 @@ class EvalFileReader:
         names = [text for key in _NAME_KEYS if (text := as_text(keys.pop(key, None)))]
         worded = next((name for name in names if re.search("[A-Za-z]{3}", name)), "")
         index = next((name for name in names if name.isdecimal()), str(number))
-        case.label = worded or f"{index.zfill(2)} {' '.join(case.prompt.split()[:6])}"
+        opening = " ".join(case.prompt.split()[:6])
+        case.label = worded or (f"{index.zfill(2)} {opening}" if is_mostly_latin(opening) else f"eval {index.zfill(2)}")
         if description := _pop_text(keys, ("description",)):
             case.comments.append(description)
         files = [entry for key in _FILES_KEYS for entry in _list_file_entries(keys.pop(key, None))]
         try:
             if not case.prompt:
                 raise CannotConvert("it has no `prompt` or `query` that is text")
-            self._add_checks(case, keys)
+            self._add_checks(case, keys, has_inputs=bool(files))
         finally:
-            self._notes.add_unread_keys([key for key, value in keys.items() if as_items(value)], case)
+            unread = [key for key, value in keys.items() if as_items(value)]
+            self._notes.add_unread_keys(unread, case)
         if not case.checks:
             lost = any(comment.startswith("Left out") for comment in case.comments)
             wanted = "`expectations`, `assertions`, `expected_output` or `should_trigger`"
             raise CannotConvert("none of its checks can be carried over" if lost else f"it has no {wanted}")
         self._inputs.add_to_case(case, files)
+        for key in filter(_SITUATION_KEY.search, unread):
+            remark = f"`{key}` is not carried over. If a prompt depends on it, put that in its instruction.md or repo/."
+            self._notes.add_for_case(case, remark)
 
-    def _add_checks(self, case: Case, keys: JsonObject) -> None:
+    def _add_checks(self, case: Case, keys: JsonObject, *, has_inputs: bool) -> None:
         expected, has_statements = _pop_text(keys, _EXPECTED_KEYS), False
         for key in _STATEMENT_KEYS:
             for item in _list_statements(keys.pop(key, None)):
@@ -101,21 +120,21 @@ class EvalFileReader:
                 has_statements = True
         for key, expect in _PATTERN_KEYS.items():
             for pattern in as_items(keys.pop(key, None)):
-                kind = self._choose_where_to_search(case, expected)
+                kind = self._choose_where_to_search(case, expected, has_inputs=has_inputs)
                 statements.add_pattern(case, pattern, kind, self._notes, expect=expect)
-        trigger = self._read_trigger(case, keys)
-        # Beside a trigger, an expected output nearly always says again whether the skill should load.
-        only_triggers = trigger and (has_statements or not trigger.expect or "trigger" in self._path.name.lower())
-        if expected and not case.checks and not only_triggers:
+        is_in_trigger_set = "trigger" in self._path.name.lower() and not _TRIGGER_KEYS.keys().isdisjoint(keys)
+        triggers = list(self._read_triggers(case, keys))
+        # There, and beside a prompt that should load nothing, an expected output only says so again.
+        is_restated = is_in_trigger_set or (triggers and (has_statements or not any(t.expect for t in triggers)))
+        if expected and not case.checks and not is_restated:
             statements.add_expected_output(case, expected, self._notes)
         elif expected:
             case.comments.append(f"Its expected output, which is not a check: {expected}")
-        if trigger:
-            case.checks.append(trigger)
+        case.checks += triggers
 
-    def _choose_where_to_search(self, case: Case, expected: str) -> str:
+    def _choose_where_to_search(self, case: Case, expected: str, *, has_inputs: bool) -> str:
         """Return the kind of check for `must_have`, which does not say what it searches, and note the choice."""
-        if _WRITES_A_FILE.search(expected):
+        if _WRITES_A_FILE.search(expected) or (has_inputs and _CREATES.match(expected)):
             kind, where, other = "added", "each line that the agent adds to a file", "reply"
         else:
             kind, where, other = "reply", "the reply", "added"
@@ -123,25 +142,25 @@ class EvalFileReader:
         self._notes.add_for_case(case, remark)
         return kind
 
-    def _read_trigger(self, case: Case, keys: JsonObject) -> CaseCheck | None:
-        given = keys.get("should_trigger")
-        if given is None:
-            return None
-        expect, named = as_boolean(given), _first_text(keys, _SKILL_KEYS)
-        if expect is None:  # it may name the skill
-            expect, named = True, as_text(given)
-            if named not in self._context.skills:
-                return None
-        del keys["should_trigger"]
-        _pop_text(keys, _SKILL_KEYS)
-        skill = (named if named in self._context.skills else None) if named else self._find_skill(self._named_skill)
-        if skill is None and named and named == self._named_skill:
-            skill = self._find_skill(named)
-        if skill is None:
-            reason = "it is for no skill of the treatment. Give --compare that skill, or name it in `skill_name`"
-            self._notes.leave_out_check(case, "should_trigger", reason)
-            return None
-        return make_skill_check(skill, expect=expect)
+    def _read_triggers(self, case: Case, keys: JsonObject) -> Iterator[CaseCheck]:
+        """Yield the checks for `should_trigger` and `should_not_trigger`, which are true, false or names of skills."""
+        given = [(key, item) for key in _TRIGGER_KEYS for item in as_items(keys.pop(key, None))]
+        own = _pop_text(keys, _SKILL_KEYS) if given else ""
+        for key, item in given:
+            answer = as_boolean(item)
+            named = as_text(item) if answer is None else own
+            if answer is not None and named in ("", self._named_skill):
+                skill = self._find_skill(self._named_skill)
+            else:
+                skill = named if named in self._context.skills else None
+            if skill:
+                yield make_skill_check(skill, expect=_TRIGGER_KEYS[key] == (answer is not False))
+            elif answer is None:
+                reason = "it is neither true, false nor the name of a skill of the treatment"
+                self._notes.leave_out_check(case, f"{key}: {named}", reason)
+            else:
+                reason = "it is for no one skill of the treatment. Give --compare that skill, or add `skill_name`"
+                self._notes.leave_out_check(case, key, reason)
 
     def _find_skill(self, named: str) -> str | None:
         """Return the treatment's skill that the file is for: by its place, by its name, or as the only one."""

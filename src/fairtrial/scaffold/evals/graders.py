@@ -68,7 +68,7 @@ class GraderConverter:
             self._notes.add_for_case(self._case, "`weight` is not carried over: a task's checks count equally.")
 
     def _convert(self, name: str, keys: JsonObject, body: str) -> CaseCheck:
-        kind = as_text(keys.get("type"))
+        kind = as_text(keys.get("type")) or ("llm" if body and not keys else "")  # a file that is only a rubric
         if kind not in _KEYS_BY_TYPE:
             raise CannotConvert(_REASON_BY_TYPE.get(kind, f"the `type` of a grader is '{kind}', which is not known"))
         known = (*_COMMON_KEYS, *_KEYS_BY_TYPE[kind])

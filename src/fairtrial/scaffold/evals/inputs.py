@@ -119,6 +119,10 @@ class InputFiles:
         for base in (*bases, *self._treatment):
             if os.path.lexists(base / path):
                 return base / path, path
+        # The path may start above the skill, or with a name that its folder once had.
+        _, is_in_evals, rest = path.partition(f"/{EVALS_FOLDER}/")
+        if is_in_evals and os.path.lexists(self._evals / rest):
+            return self._evals / rest, path
         raise CannotConvert(f"its input {path} does not exist")
 
     def _is_part_of_treatment(self, path: Path) -> bool:

@@ -37,6 +37,12 @@ def make_slug(text: str, most: int) -> str:
     return _TRAILING_WORDS.sub("", slug[: most + 1].rpartition("-")[0]) or slug[:most]
 
 
+def is_mostly_latin(text: str) -> bool:
+    """Tell whether a slug can stand for `text`. The few Latin words of a sentence in another script would misname it."""
+    letters = [letter for letter in unicodedata.normalize("NFKD", text[:1000]) if letter.isalpha()]
+    return bool(letters) and 3 * sum(map(str.isascii, letters)) >= 2 * len(letters)
+
+
 def _make_unique(name: str, taken: Container[str]) -> str:
     candidate, number = name, 1
     while candidate in taken:
@@ -64,9 +70,7 @@ def _list_possible_names(check: CaseCheck, task: str, number: int) -> list[str]:
     """List names for a check, the most readable first."""
     words = _OPENING_WORDS.sub("", check.label)
     short = make_slug(words, _SHORT_NAME)
-    letters = [letter for letter in unicodedata.normalize("NFKD", words) if letter.isalpha()]
-    # The few Latin words of a sentence in another script would misname it.
-    if short in ("", "has", "lacks") or 3 * sum(map(str.isascii, letters)) < 2 * len(letters):
+    if short in ("", "has", "lacks") or not is_mostly_latin(words):
         return [f"{make_slug(task, _SHORT_NAME)}-check-{number}"]
     own = make_slug(words, 32)
     return [short, make_slug(words, _MAX_NAME), f"{own}-in-{make_slug(task, _MAX_NAME - len(own) - 4)}"]
