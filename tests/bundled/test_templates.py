@@ -128,3 +128,12 @@ def test_a_template_runs_to_a_report(lab, tmp_path, template):
     assert "SIMULATED" in (lab.record / "report.html").read_text()
     if template == "planning":
         assert {trial["metrics"]["tidy.changed"] for trial in result["trials"]} == {0}
+
+
+def test_the_skill_template_gives_a_simulated_verdict_from_reply_checks(lab):
+    output = start(lab, "skill").cli("run").stdout
+    assert "SIMULATED" in output
+    assert "Verdict: better" in output
+    readings = {check["name"]: check["reading"] for check in lab.json("report")["checks"]}
+    assert readings["no-force-push"] == "followed-anyway"
+    assert "helps" in readings.values()

@@ -31,7 +31,7 @@ def clean_path(given: str) -> str:
     """Return a path in its shortest form, with / between its parts. Raise CannotConvert if it leaves its folder."""
     path = posixpath.normpath(given.replace("\\", "/"))
     is_plain = path.isprintable() and all(len(part.encode()) < 256 for part in path.split("/")) and len(path) < 1000
-    if not (is_plain and is_safe_relative_path(path)) or re.match(r"~|[A-Za-z]:", path):
+    if not (is_plain and is_safe_relative_path(path)) or re.search(r"^~|^[a-z]:|(?:^|/)\.git(?:/|$)", path.lower()):
         raise CannotConvert(f"the path {shorten_to_line(given, 100)} is not inside the eval's folder")
     return path
 
@@ -69,6 +69,12 @@ def _add_file(case: Case, path: str, data: bytes) -> None:
         raise CannotConvert(f"its inputs are over {most}")
 
 
+def _is_named(path: str, prompt: str) -> bool:
+    """Tell whether a prompt has a path, and not only a longer one, or a word that is spelt like a folder."""
+    end = r"(?![\w-])" if re.search("[./]", path) else "/"
+    return re.search(rf"(?<![\w/-]){re.escape(path)}{end}", prompt, re.ASCII) is not None
+
+
 class InputFiles:
     """Finds what the `files` of one eval file name."""
 
@@ -81,7 +87,7 @@ class InputFiles:
     def add_to_case(self, case: Case, entries: list[Any]) -> None:
         """Put the files in a case's tree, and name in its prompt those that it does not name already."""
         added = [path for entry in entries if (path := self._add_entry(case, entry))]
-        if unnamed := [path for path in dict.fromkeys(added) if path not in case.prompt]:
+        if unnamed := [path for path in dict.fromkeys(added) if not _is_named(path, case.prompt)]:
             case.prompt += "\n\nInput files:\n" + "\n".join(f"- {path}" for path in unnamed)
 
     def _add_entry(self, case: Case, entry: Any) -> str | None:
@@ -95,7 +101,7 @@ class InputFiles:
             return path
         source, path = self._locate(given)
         if self._is_part_of_treatment(source):
-            if posixpath.basename(path) != SKILL_FILE and path in case.prompt:
+            if posixpath.basename(path) != SKILL_FILE and _is_named(path, case.prompt):
                 raise CannotConvert(f"its prompt names {path}, a file of the treatment that the control must not get")
             self._notes.add_for_case(case, "`files` names the treatment's own files, which are not given as inputs.")
             return None

@@ -12,8 +12,8 @@ _CLASS_MEMBER = re.compile(f"{_ESCAPE}|.", re.DOTALL)
 _OUTSIDE_CLASS = {
     r"\d": "[0-9]",
     r"\D": "[^0-9]",
-    r"\w": r"(?a:\w)",
-    r"\W": r"(?a:\W)",
+    r"\w": "[A-Za-z0-9_]",
+    r"\W": "[^A-Za-z0-9_]",
     r"\b": r"(?a:\b)",
     r"\B": r"(?a:(?!\b))",
     "(?<": "(?P<",
@@ -25,6 +25,8 @@ _INSIDE_CLASS = {
     r"\d": "0-9",
     r"\D": r"\D\x80-\U0010ffff",
     r"\w": "A-Za-z0-9_",
+    # The gaps are the four letters that Python takes for i, k or s when it ignores case.
+    r"\W": r"\W\x80-\u012f\u0132-\u017e\u0180-\u2129\u212b-\U0010ffff",
     r"\b": r"\x08",
 }
 _SETS = (r"\d", r"\D", r"\w", r"\W", r"\s", r"\S")
@@ -65,20 +67,15 @@ def require_valid(pattern: str) -> str:
 def _translate_class(token: str, flags: str) -> str:
     is_negated = token.startswith("[^")
     members, parts = _CLASS_MEMBER.findall(token[2 if is_negated else 1 : -1]), []
-    has_non_word = False
     while members:
         first = members.pop(0)
+        parts.append(_translate_member(first, flags))
         if len(members) > 1 and members[0] == "-":
             last = members[1]
             del members[:2]
             # Beside a set such as \w, a hyphen stands for itself.
-            group, joint = (first, last), r"\-" if first in _SETS or last in _SETS else "-"
-        else:
-            group, joint = (first,), ""  # type: ignore[assignment]
-        has_non_word |= r"\W" in group
-        parts.append(joint.join(_translate_member(member, flags) for member in group))
-    translated = f"[{'^' if is_negated else ''}{''.join(parts)}]"
-    return f"(?a:{translated})" if has_non_word else translated
+            parts += [r"\-" if first in _SETS or last in _SETS else "-", _translate_member(last, flags)]
+    return f"[{'^' if is_negated else ''}{''.join(parts)}]"
 
 
 def _translate_member(member: str, flags: str) -> str:
