@@ -57,9 +57,10 @@ def test_the_repeats_and_the_margin_suit_the_number_of_tasks(cases, repeats, mar
 
 
 def test_with_no_evals_there_is_one_example_and_the_next_step(here):
-    write_files(here, {"ferry/SKILL.md": skill()})
+    write_files(here, {"ferry/SKILL.md": skill(), "evals/evals.json": evals_json()})
     made = Made("ferry/SKILL.md")
     assert made.tasks == ["example"]
+    assert "again with --evals evals " in made.notes
     assert "Rewrite its instruction.md and task.toml" in made.next_step
 
 

@@ -15,10 +15,11 @@ from fairtrial.scaffold.compare.agent_and_judge import find_version_to_install
 from fairtrial.scaffold.compare.draft import TRIGGERS_FOLDER, Draft
 from fairtrial.scaffold.compare.from_repo import mine_into_experiment, note_fixes_to_the_skill, review_older_tasks
 from fairtrial.scaffold.compare.options import CompareOptions
-from fairtrial.scaffold.compare.reading import TreatmentReader, find_given_path
+from fairtrial.scaffold.compare.reading import TreatmentReader, find_given_path, find_treatment_folder
 from fairtrial.scaffold.compare.tasks import (
     EXAMPLE_TASK_NAME,
     choose_tasks,
+    describe_evals_nearby,
     is_example,
     list_answer_paths,
     locate_evals,
@@ -71,6 +72,8 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
         write_experiment(folder, draft.render(), draft.list_parts(), blobs, may_resume=repo is not None)
     notes = [*versions.notes, *evals.notes, *draft.notes, *notes, *placement]
     notes += _describe_setup(versions, evals, folder)
+    if not (repo or eval_paths):
+        notes += describe_evals_nearby(find_treatment_folder(path) or path)
     return NewExperiment(folder, notes, warnings, _describe_next_step(folder, evals, options), not is_example(evals))
 
 
@@ -92,7 +95,7 @@ def _describe_next_step(folder: Path, evals: EvalSet, options: CompareOptions) -
     command = f"fairtrial run {name}"
     if is_example(evals):
         return (
-            f"There are no evals to take tasks from, so it has one example, tasks/{EXAMPLE_TASK_NAME}/, which says "
+            f"No evals gave a task, so it has one example, tasks/{EXAMPLE_TASK_NAME}/, which says "
             "nothing of your treatment. Rewrite its instruction.md and task.toml, copy it until you have about five "
             f"tasks, then: fairtrial plan {name}, and {command}"
         )

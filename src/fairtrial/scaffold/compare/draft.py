@@ -10,6 +10,7 @@ from pathlib import Path
 from fairtrial.config.load import EXPERIMENT_FILE, load_experiment
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.errors import BadInput
+from fairtrial.core.front_matter import split_front_matter
 from fairtrial.core.text import join_names, try_decode_text_file
 from fairtrial.model.experiment import Task
 from fairtrial.scaffold.compare import removal
@@ -24,7 +25,6 @@ from fairtrial.scaffold.evals import EvalSet
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import Tree, load_tree
-from fairtrial.trial.audit.guidance import split_front_matter
 
 TRIGGERS_FOLDER = "triggers"
 _MINED_REPEATS = 5

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE
 from fairtrial.core.errors import BadInput
+from fairtrial.core.front_matter import front_matter_value, split_front_matter
 from fairtrial.core.text import join_names
 from fairtrial.scaffold.compare.imports import GuidanceFiles, find_project_folder, is_in_project
 from fairtrial.scaffold.compare.treatment import RULES_FOLDER, Treatment, add_link_targets
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry
-from fairtrial.trial.audit.guidance import front_matter_value, split_front_matter
 
 _MAX_RULE_FILES = 1000
 

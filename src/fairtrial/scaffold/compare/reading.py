@@ -11,7 +11,7 @@ from typing import Any
 from fairtrial.config.inputs import InputReader, parse_json
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.mcp import find_mcp_servers, read_mcp_servers
-from fairtrial.config.plugins import MANIFEST_FILE, is_plugin_folder, read_plugins
+from fairtrial.config.plugins import MANIFEST_FILE, is_plugin_folder, load_plugin_contents, read_plugins
 from fairtrial.config.skills import (
     EVALS_FOLDER,
     SKILL_FILE,
@@ -32,7 +32,6 @@ from fairtrial.scaffold.evals import find_eval_paths
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, load_tree
 
-_PLUGIN_PARTS = ("commands", "agents", "hooks")
 # What an agent's own folder may hold beside its skills.
 _OTHER_PARTS = ("CLAUDE.md", "AGENTS.md", "rules", "commands", "agents", "hooks", ".mcp.json")
 _KINDS = (
@@ -143,15 +142,15 @@ class TreatmentReader:
 
     def _read_plugin(self, path: Path) -> Treatment:
         (plugin,) = read_plugins([path.name], self._open_inputs(path), self.flag)
-        tree = load_tree(plugin.files, self.blobs)
-        skills = {}
-        for folder in find_skill_folders(tree):
-            name = skill_name(_read_skill_text(path / folder), (path / folder).name)
-            # A repository often holds further copies of its skills, for other agents.
-            if folder.startswith("skills/") or name not in skills:
-                skills[name] = path / folder
-        servers = _read_plugin_servers(tree, self.blobs)
-        parts = [part for part in _PLUGIN_PARTS if any(name.startswith(f"{part}/") for name in tree)]
+        tree, contents = load_tree(plugin.files, self.blobs), load_plugin_contents(plugin, self.blobs)
+        own = [part for part in contents.skills if Path(part.path).name == SKILL_FILE]
+        skills = {part.names[-1]: (path / part.path).parent for part in own}
+        parts = {
+            "commands": len(contents.skills) > len(own),
+            "agents": contents.agents,
+            "hooks": contents.hook_events,
+            "MCP servers": contents.servers,
+        }
         notes = []
         if (path / EVALS_FOLDER).is_dir() or any((folder / EVALS_FOLDER).is_dir() for folder in skills.values()):
             notes.append(f"The evals/ of {plugin.name} is left out of the arms, since it holds answers.")
@@ -161,8 +160,8 @@ class TreatmentReader:
             {f"{plugin.name}/{name}": entry for name, entry in tree.items()},
             add_link_targets([path]),
             skills,
-            servers,
-            other_parts=(*parts, "MCP servers") if plugin.servers else tuple(parts),
+            _read_plugin_servers(tree, self.blobs),
+            other_parts=tuple(name for name, found in parts.items() if found),
             notes=tuple(notes),
         )
 
