@@ -201,6 +201,13 @@ def test_triggers_are_kept_out_of_the_score_of_the_work(tmp_path):
     assert (list(made.set.trigger_tasks), made.set.only_triggers) == (["01-sum"], False)
 
 
+def test_a_trigger_may_name_a_skill_or_a_plugins_command(tmp_path):
+    cases = [{"query": "A", "expected": "ferry"}, {"query": "B", "should_trigger": "book", "should_not_trigger": "bus"}]
+    made = Converted(tmp_path, {"evals/triggers.json": cases, "commands/book.md": "Book."}, plugin=tmp_path / "ferry")
+    assert [list(checks) for checks in made.checks_by_task.values()] == [["loads-ferry"], ["loads-book"]]
+    assert '"should_not_trigger: bus" in evals/triggers.json (2)' in made.notes
+
+
 def test_each_skill_of_a_collection_gets_its_own_triggers(tmp_path):
     files = {"evals/trigger-evals.json": [{"query": "Go", "should_trigger": True}]}
     skills = {name: write_skill(tmp_path / "travel" / name, files, name) for name in ("bus", "ferry")}
@@ -242,7 +249,7 @@ def test_any_cases_give_valid_tasks_or_notes(cases):
     with tempfile.TemporaryDirectory() as folder:
         made = Converted(Path(folder), {"evals/evals.json": cases})
     assert made.tasks or made.set.trigger_tasks or made.notes
-    assert all(note.isprintable() or "\x1b" not in note for note in made.set.notes)
+    assert not re.search("[\x00-\x08\x1b]", made.notes)
     meanings = {}
     for task, checks in made.checks_by_task.items():
         TaskFile.model_validate({"checks": checks})

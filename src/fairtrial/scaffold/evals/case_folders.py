@@ -12,6 +12,7 @@ from fairtrial.scaffold.evals.discovery import CASE_FILE, PROMPT_FILE, is_case_f
 from fairtrial.scaffold.evals.documents import as_count, as_items, as_text, read_document, read_markdown
 from fairtrial.scaffold.evals.graders import GraderConverter
 from fairtrial.scaffold.evals.inputs import clean_path, copy_file, find_evals_root, list_files
+from fairtrial.scaffold.evals.task_files import is_mostly_latin
 from fairtrial.scaffold.evals.values import EvalContext
 
 SCAFFOLD_FOLDER = ".eval-scaffold"
@@ -56,7 +57,9 @@ class CaseFolderReader:
 
     def _fill_case(self) -> None:
         case, keys = self._case, self._read_keys()
-        case.prompt, case.label = as_text(keys.pop("prompt", None)), as_text(keys.pop("name", None)) or case.label
+        case.prompt = as_text(keys.pop("prompt", None))
+        if is_mostly_latin(name := as_text(keys.pop("name", None))):
+            case.label = name
         if not case.prompt:
             raise CannotConvert(f"it has no prompt, in {PROMPT_FILE} or as `execution.prompt`")
         if keys.pop("history_file", None):

@@ -10,6 +10,7 @@ from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_str
+from fairtrial.scaffold.evals.values import EvalContext
 from fairtrial.trees.tree import is_safe_relative_path
 
 PROMPT_FILE, CASE_FILE = "prompt.md", "case.yaml"
@@ -76,6 +77,12 @@ def read_plugin_manifest(plugin: Path) -> JsonObject:
         return as_dict(json.loads(read_untrusted_file(plugin / _PLUGIN_MANIFEST, limits.CONFIG_BYTES) or b"{}"))
     except (ValueError, RecursionError):
         return {}
+
+
+def list_loadable_names(context: EvalContext) -> list[str]:
+    """List what a `skill` check may name: the treatment's skills, and a plugin's commands, which load as they do."""
+    commands = sorted(context.plugin.glob("commands/*.md")) if context.plugin else []
+    return list(dict.fromkeys([*context.skills, *(command.stem for command in commands)]))
 
 
 def _walk_to_evals(folder: Path, seen: set[Path], depth: int = 0) -> Iterator[Path]:

@@ -20,6 +20,10 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 def read_document(path: Path, name: str, notes: Notes) -> Any:
     """Parse a JSON, JSON Lines or YAML file, which messages call `name`. Raise BadInput if it is malformed."""
     text = _read_text(path, name)
+    if not text.strip():
+        raise BadInput(f"{name} is empty. Write its cases, or delete it.")
+    if text.lstrip().startswith("```"):
+        raise BadInput(f"{name} begins with a Markdown fence. Delete its lines of ```.")
     if path.suffix.lower() in (".yaml", ".yml"):
         return _parse_yaml(text, name)
     if path.suffix.lower() == ".jsonl":
@@ -96,7 +100,7 @@ def _parse_yaml(text: str, name: str, lines_before: int = 0) -> Any:
         return yaml.load(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = (error.problem_mark.line if error.problem_mark else 0) + 1 + lines_before
-        remedy = "Put a value that holds a colon or a backslash in 'single quotes'"
+        remedy = "Use only plain spaces to indent and after a key, and put a value that holds a colon or a backslash in 'single quotes'"
         raise BadInput(f"{name}, line {line}: {shorten_to_line(str(error.problem))}. {remedy}.") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         raise BadInput(f"{name} is nested too deeply, or holds a character that YAML forbids. Mend it.") from None

@@ -9,6 +9,7 @@ from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.untrusted_json import JsonObject, as_dict
 from fairtrial.scaffold.evals import statements
 from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
+from fairtrial.scaffold.evals.discovery import list_loadable_names
 from fairtrial.scaffold.evals.documents import as_boolean, as_items, as_text, read_document
 from fairtrial.scaffold.evals.inputs import InputFiles
 from fairtrial.scaffold.evals.task_files import is_mostly_latin
@@ -45,6 +46,7 @@ class EvalFileReader:
     def __init__(self, path: Path, name: str, context: EvalContext, notes: Notes) -> None:
         self._path, self._name, self._context, self._notes = path, name, context, notes
         self._inputs = InputFiles(path, context, notes)
+        self._loadable = list_loadable_names(context)
         self._document = read_document(path, name, notes)
         self._named_skill = _first_text(as_dict(self._document), _SKILL_KEYS)
 
@@ -113,6 +115,10 @@ class EvalFileReader:
             self._notes.add_for_case(case, remark)
 
     def _add_checks(self, case: Case, keys: JsonObject, *, has_inputs: bool) -> None:
+        has_trigger_name = "trigger" in self._path.name.lower()
+        for key in ("expected_skill", "expected") if has_trigger_name else ():
+            if "should_trigger" not in keys and as_text(keys.get(key)) in self._loadable:
+                keys["should_trigger"] = keys.pop(key)
         expected, has_statements = _pop_text(keys, _EXPECTED_KEYS), False
         for key in _STATEMENT_KEYS:
             for item in _list_statements(keys.pop(key, None)):
@@ -122,7 +128,7 @@ class EvalFileReader:
             for pattern in as_items(keys.pop(key, None)):
                 kind = self._choose_where_to_search(case, expected, has_inputs=has_inputs)
                 statements.add_pattern(case, pattern, kind, self._notes, expect=expect)
-        is_in_trigger_set = "trigger" in self._path.name.lower() and not _TRIGGER_KEYS.keys().isdisjoint(keys)
+        is_in_trigger_set = has_trigger_name and not _TRIGGER_KEYS.keys().isdisjoint(keys)
         triggers = list(self._read_triggers(case, keys))
         # There, and beside a prompt that should load nothing, an expected output only says so again.
         is_restated = is_in_trigger_set or (triggers and (has_statements or not any(t.expect for t in triggers)))
@@ -152,7 +158,7 @@ class EvalFileReader:
             if answer is not None and named in ("", self._named_skill):
                 skill = self._find_skill(self._named_skill)
             else:
-                skill = named if named in self._context.skills else None
+                skill = named if named in self._loadable else None
             if skill:
                 yield make_skill_check(skill, expect=_TRIGGER_KEYS[key] == (answer is not False))
             elif answer is None:

@@ -9,7 +9,7 @@ from fairtrial.core.globs import matching_paths
 from fairtrial.core.untrusted_json import JsonObject, as_dict, as_str
 from fairtrial.host.parser_pool import run_parser_job
 from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
-from fairtrial.scaffold.evals.discovery import read_plugin_manifest
+from fairtrial.scaffold.evals.discovery import list_loadable_names, read_plugin_manifest
 from fairtrial.scaffold.evals.documents import as_boolean, as_count, as_text
 from fairtrial.scaffold.evals.eval_files import make_skill_check
 from fairtrial.scaffold.evals.inputs import clean_path
@@ -48,6 +48,7 @@ class GraderConverter:
 
     def __init__(self, case: Case, context: EvalContext, notes: Notes) -> None:
         self._case, self._context, self._notes = case, context, notes
+        self._loadable = list_loadable_names(context)
         self._manifest = read_plugin_manifest(context.plugin) if context.plugin else {}
 
     def add_checks(self, graders: list[tuple[str, JsonObject, str]]) -> None:
@@ -69,6 +70,8 @@ class GraderConverter:
 
     def _convert(self, name: str, keys: JsonObject, body: str) -> CaseCheck:
         kind = as_text(keys.get("type")) or ("llm" if body and not keys else "")  # a file that is only a rubric
+        if not kind:
+            raise CannotConvert("it has no `type`")
         if kind not in _KEYS_BY_TYPE:
             raise CannotConvert(_REASON_BY_TYPE.get(kind, f"the `type` of a grader is '{kind}', which is not known"))
         known = (*_COMMON_KEYS, *_KEYS_BY_TYPE[kind])
@@ -155,6 +158,9 @@ class GraderConverter:
             raise CannotConvert("no check sees a tool's input, unless the tool is Bash or Skill")
         if tool.startswith("mcp__") and not self._is_tool_of_plugin(tool):
             raise CannotConvert("it names a tool of an MCP server that the treatment lacks")
+        return self._make_tool_check(tool, name, expect=expect)
+
+    def _make_tool_check(self, tool: str, name: str, *, expect: bool) -> CaseCheck:
         remark = "A `tool` check has Claude Code's name for the tool, and does not count a call that failed."
         self._notes.add_for_case(self._case, remark)
         return CaseCheck("tool", tool, expect, name)
@@ -165,11 +171,11 @@ class GraderConverter:
         return has_servers and tool.startswith(f"mcp__plugin_{as_text(self._manifest.get('name'))}_")
 
     def _convert_skill_used(self, name: str, pattern: str, *, expect: bool) -> CaseCheck:
-        skills = self._match_skills(pattern) if pattern else list(self._context.skills)
+        skills = self._match_skills(pattern) if pattern else self._loadable
         if len(skills) == 1:
             return make_skill_check(skills[0], expect=expect)
-        if skills and len(skills) == len(self._context.skills):
-            return CaseCheck("tool", "Skill", expect, name)
+        if skills and len(skills) == len(self._loadable):
+            return self._make_tool_check("Skill", name, expect=expect)
         if skills:
             raise CannotConvert("its `input_match` fits several skills, and a `skill` check names one")
         raise CannotConvert("its `input_match` fits no skill of the treatment")
@@ -177,7 +183,7 @@ class GraderConverter:
     def _match_skills(self, pattern: str) -> list[str]:
         """List the skills whose loading an `input_match` would match."""
         plugin = as_text(self._manifest.get("name")) or "plugin"
-        calls = [(skill, name) for skill in self._context.skills for name in (skill, f"{plugin}:{skill}")]
+        calls = [(skill, name) for skill in self._loadable for name in (skill, f"{plugin}:{skill}")]
         texts = [json.dumps({"skill": name}, separators=(",", ":")) for _, name in calls]
         try:
             job = {"pattern": translate_javascript(pattern), "texts": texts}

@@ -38,7 +38,7 @@ def make_slug(text: str, most: int) -> str:
 
 
 def is_mostly_latin(text: str) -> bool:
-    """Tell whether a slug can stand for `text`. The few Latin words of a sentence in another script would misname it."""
+    """Tell whether a slug can stand for `text`. A few Latin words among those of another script would misname it."""
     letters = [letter for letter in unicodedata.normalize("NFKD", text[:1000]) if letter.isalpha()]
     return bool(letters) and 3 * sum(map(str.isascii, letters)) >= 2 * len(letters)
 
