@@ -80,6 +80,13 @@ def test_named_evals_replace_the_skills_own_and_stay_out_of_the_arms(here):
     assert list(made.files()) == ["ferry/SKILL.md"]
 
 
+@pytest.mark.parametrize("path", ["evals.json", "tests/evals.json"])
+def test_evals_that_a_skill_keeps_elsewhere_are_used_and_stay_out_of_the_arms(path, here):
+    write_files(here / "ferry", {"SKILL.md": skill(), path: evals_json(2)})
+    made = Made("ferry")
+    assert (len(made.tasks), list(made.files())) == (2, ["ferry/SKILL.md"])
+
+
 def test_an_authors_test_runs_and_env_file_stay_out_of_the_arms(here):
     private = {"ferry/ferry-workspace/iteration-1/grading.json": "{}", "ferry/.env": "PASS=made-up"}
     write_files(here, FERRY | private | {"ferry/.env.example": "PASS="})
@@ -232,6 +239,8 @@ REFUSED = {
     "neither a path nor a revision": {"against": "--output=x"},
     "has no ferry at HEAD~1": {"against": "HEAD~1"},
     "nothing to compare": {"against": "main"},
+    "give the agent the same files": {"against": "crlf"},
+    "SKILL.md is empty": {"treatment": "blank"},
     "Name two of one kind": {"against": "repo/README.md"},
     "--against is empty": {"against": ""},
     "base_url holds a login": {"base_url": "http://me:word@127.0.0.1:9"},
@@ -248,7 +257,8 @@ def test_bad_input_is_refused_and_changes_nothing(message, here):
     history = History(here / "repo")
     history.commit("Start", {"README.md": "Skills."})
     history.commit("Add a skill", FERRY)
-    write_files(here, {"broken.json": '{"evals": [', "used/treatment/mine.txt": "Mine."})
+    write_files(here, {"broken.json": '{"evals": [', "used/treatment/mine.txt": "Mine.", "blank/SKILL.md": ""})
+    write_files(here, {"crlf/SKILL.md": skill().replace("\n", "\r\n").encode()})
     before = sorted(here.rglob("*"))
     with pytest.raises(BadInput) as refusal:
         Made(**{"treatment": "repo/ferry"} | REFUSED[message])

@@ -154,7 +154,7 @@ class Draft:
             return {"with": new}
         if lacking := sorted(self._list_checked_skills() & (new.skills.keys() - old.skills.keys())):
             reason = f"The old version has no skill named {join_names(lacking)}"
-        elif new.kind == "skills" and self._read_descriptions(new) == self._read_descriptions(old):
+        elif not (new.other_parts or old.other_parts) and self._read_descriptions(new) == self._read_descriptions(old):
             reason = "Both versions have the same description"
         else:
             return {"old": old, "new": new}
@@ -165,13 +165,11 @@ class Draft:
         tables = (tomllib.loads(files["task.toml"].decode())["checks"] for files in self._evals.tasks.values())
         return {check["skill"].rpartition(":")[2] for checks in tables for check in checks.values()}
 
-    def _read_descriptions(self, treatment: Treatment) -> dict[str, str]:
+    def _read_descriptions(self, treatment: Treatment) -> set[str]:
         """Return each skill's front matter, which is all that an agent sees of it before loading it."""
-        descriptions = {}
-        for name in treatment.skills:
-            text = try_decode_text_file(self._blobs.read(treatment.files[f"{name}/{SKILL_FILE}"].blob)) or ""
-            descriptions[name] = split_front_matter(text)[0] or text
-        return descriptions
+        entries = (entry for path, entry in treatment.files.items() if path.endswith(f"/{SKILL_FILE}"))
+        texts = (try_decode_text_file(self._blobs.read(entry.blob)) or "" for entry in entries)
+        return {split_front_matter(text)[0] or text for text in texts}
 
     def _remove_treatment_from(self, tree: Tree) -> None:
         for treatment in self._versions:

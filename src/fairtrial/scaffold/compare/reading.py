@@ -34,6 +34,8 @@ from fairtrial.trees.tree import Tree, TreeEntry, load_tree
 
 # What an agent's own folder may hold beside its skills.
 _OTHER_PARTS = ("CLAUDE.md", "AGENTS.md", "rules", "commands", "agents", "hooks", ".mcp.json")
+_OTHER_EVAL_PLACES = (".", "eval", "test", "tests")
+_EVAL_FILE_NAMES = ("evals.json", "trigger-evals.json", "trigger-eval.json")
 _KINDS = (
     "an instruction file (such as AGENTS.md), a folder of rules, a skill, a folder of skills, a plugin or an MCP file"
 )
@@ -53,6 +55,18 @@ def find_treatment_folder(path: Path) -> Path | None:
     if path.name == ".claude-plugin" or path.match(MANIFEST_FILE):
         return path.parent if path.is_dir() else path.parent.parent
     return path if path.is_dir() else None
+
+
+def find_own_evals(treatment: Path) -> list[Path]:
+    """List a treatment's folders of evals, and any evals.json that it or one of its skills keeps elsewhere."""
+    skills = (file.parent for depth in range(1, 4) for file in treatment.glob("*/" * depth + SKILL_FILE))
+    places = (folder / inner for folder in (treatment, *sorted(skills)) for inner in _OTHER_EVAL_PLACES)
+    found = find_eval_paths(treatment)
+    for file in (place / name for place in places for name in _EVAL_FILE_NAMES):
+        if os.path.isfile(file) and not any(map(file.is_relative_to, found)):
+            found.append(file)
+    test_runs = find_test_runs(treatment)
+    return [path for path in found if not any(map(path.is_relative_to, test_runs))]
 
 
 def find_test_runs(treatment: Path) -> list[Path]:
@@ -107,7 +121,7 @@ class TreatmentReader:
     def _open_inputs(self, path: Path) -> InputReader:
         sources = InputReader(path.parent, self.blobs)
         if path.is_dir():
-            own = (*find_eval_paths(path), *find_test_runs(path))
+            own = (*find_own_evals(path), *find_test_runs(path))
             sources.private_paths = [*self.hidden, *(each.resolve() for each in own)]
         return sources
 
@@ -121,6 +135,8 @@ class TreatmentReader:
         skills = {name: folders.get(name, path) for name, tree in trees.items() if SKILL_FILE in tree}
         notes = list(_describe_other_parts(path)) if not self.skills_only else []
         if (path / SKILL_FILE).exists():
+            if not _read_skill_text(path).strip():
+                raise BadInput(f"{self.flag}: {path / SKILL_FILE} is empty, so there is nothing to test.")
             for shared in _find_shared_folders(path):
                 stored = sources.store_folder(str(shared), path, self.flag)
                 trees.setdefault(shared.name, load_tree(stored, self.blobs))
@@ -241,4 +257,8 @@ def _describe_other_parts(folder: Path) -> Iterator[str]:
 def _suggest_part(folder: Path) -> str:
     if plugins := _list_plugins(folder):
         return f"Name one of its plugins: {join_names(plugins)}."
+    if misspelt := [name for name in os.listdir(folder) if name.lower() == SKILL_FILE.lower()]:
+        return f"Agents do not take {misspelt[0]} for one. Rename it."
+    if (folder / "rules").is_dir():
+        return f"To test its rules, name {folder / 'rules'}."
     return f"Name {_KINDS}."

@@ -1,10 +1,10 @@
 """Builds the sham of a treatment: neutral text of the same length."""
 
 import itertools
-import re
 
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.errors import BadInput
+from fairtrial.core.front_matter import split_front_matter
 from fairtrial.core.text import decode_text_file
 from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.trees.blobs import BlobStore
@@ -24,7 +24,6 @@ _SHAM_PREDICATES = (
     *("returns most years", "covers the lower slopes", "crosses the marshes", "is a familiar sight"),
     *("arrives from the west", "lasts for some hours", "touches the old pines", "drifts toward the hills"),
 )
-_FRONT_MATTER = re.compile(r"(?s)---\n.*?\n---\n")
 _WITHOUT_SHAM = {"mcp": "an MCP server is tools", "plugin": "a plugin may have hooks and tools"}
 
 
@@ -43,7 +42,7 @@ def build_sham_files(treatment: Treatment, blobs: BlobStore) -> Tree:
     for path, entry in files.items():
         text = decode_text_file(blobs.read(entry.blob), path)
         # A skill or a rule keeps its front matter, so that it is offered and loaded as the real one is.
-        head = found[0] if treatment.kind != "instructions" and (found := _FRONT_MATTER.match(text)) else ""
+        head = "" if treatment.kind == "instructions" else text.removesuffix(split_front_matter(text)[1])
         sham[path] = TreeEntry("file", blobs.put((head + _generate_neutral_text(len(text) - len(head))).encode()))
     return sham
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.scaffold.compare.options import CompareOptions
-from fairtrial.scaffold.compare.reading import find_given_path, find_test_runs, find_treatment_folder
+from fairtrial.scaffold.compare.reading import find_given_path, find_own_evals, find_treatment_folder
 from fairtrial.scaffold.compare.versions import Versions
-from fairtrial.scaffold.evals import EvalContext, EvalSet, TaskFiles, find_eval_paths, read_evals
+from fairtrial.scaffold.evals import EvalContext, EvalSet, TaskFiles, read_evals
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import find_repository_root
 from fairtrial.trees.tree import Tree, TreeEntry
@@ -51,8 +51,7 @@ def locate_evals(given: Path | None, treatment: Path, repo: Path | None) -> list
         return [named]
     if repo or (folder := find_treatment_folder(treatment)) is None:
         return []
-    test_runs = find_test_runs(folder)
-    return [path for path in find_eval_paths(folder) if not any(map(path.is_relative_to, test_runs))]
+    return find_own_evals(folder)
 
 
 def describe_evals_nearby(treatment: Path) -> Iterator[str]:

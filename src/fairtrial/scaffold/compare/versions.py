@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.agents.base import Agent
+from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import join_names
@@ -15,8 +16,10 @@ from fairtrial.scaffold.compare.reading import TreatmentReader, find_given_path
 from fairtrial.scaffold.compare.sham import require_sham_possible
 from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.scaffold.compare.writing import DEFAULT_FOLDER
+from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import GitFailed, find_repository_root, read_commit_tree, run_git
+from fairtrial.trees.tree import Tree, TreeEntry
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,26 @@ def read_versions(path: Path, options: CompareOptions, reader: TreatmentReader) 
         return Versions(agent, new.adapt_to(agent), None)
     old = _read_old_version(options.against, path, options.repo_path, reader)
     if old.kind != new.kind and not (old.is_guidance and new.is_guidance):
-        raise BadInput(f"--against names {old.label}, which is no version of {new.label}. Name two of one kind.")
+        hint = f" An old {SKILL_FILE} needs that name, and a folder of its own." if new.kind == "skills" else ""
+        raise BadInput(f"--against names {old.label}, which is no version of {new.label}. Name two of one kind.{hint}")
     new, old = new.adapt_to(agent), old.adapt_to(agent)
-    if new.files == old.files or (new.is_guidance and new.inlined == old.inlined):
+    if _is_same_content(new.inlined or new.files, old.inlined or old.files, reader.blobs):
         raise BadInput(
             f"--against: {options.against} and {options.treatment} give the agent the same files, so there is nothing "
             "to compare. Name an older version, or leave out --against to compare it with nothing."
         )
     return Versions(agent, new, old)
+
+
+def _is_same_content(one: Tree, other: Tree, blobs: BlobStore) -> bool:
+    """Return whether two trees differ at most in line endings, which git may have converted in the working copy."""
+
+    def read(entry: TreeEntry) -> tuple[str, bytes]:
+        return entry.kind, blobs.read(entry.blob).replace(b"\r\n", b"\n")
+
+    if one.keys() != other.keys():
+        return False
+    return all(entry == other[path] or read(entry) == read(other[path]) for path, entry in one.items())
 
 
 def _must_take_as_skills(plugin: Treatment, options: CompareOptions) -> bool:
