@@ -197,6 +197,7 @@ def test_a_trigger_set_beside_other_evals_is_an_experiment_of_its_own(here):
     assert len(made.tasks) == 5 and "fairtrial run exp/triggers" in made.notes
     assert list(tomllib.loads(made.files("triggers")["experiment.toml"])["arms"]) == ["with"]
     assert len(list(here.glob("exp/triggers/tasks/*"))) == 2
+    assert "not its description" in Made("ferry", "other", agent="codex").notes
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,8 @@ def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", tri
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_a_skill_with_evals_gets_a_verdict_from_another_models_judgement(agent, tmp_path):
     def script(seen):
-        return load_skill(agent) if "about the ferry" in seen.text and not seen.turn else repeat_the_port(seen)
+        is_offered = "about the ferry" in seen.text or "ferry/SKILL.md" in seen.text
+        return load_skill(agent) if is_offered and not seen.turn else repeat_the_port(seen)
 
     files = {"ferry/SKILL.md": skill(), "ferry/evals/evals.json": evals_json()}
     result, server = init_and_run(tmp_path, files, "ferry", script, agent=agent)

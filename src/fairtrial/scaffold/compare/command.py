@@ -85,6 +85,11 @@ def _describe_setup(versions: Versions, evals: EvalSet, folder: Path) -> Iterato
         )
     if version := find_version_to_install(versions.agent):
         yield f"{versions.agent.name} is not on your PATH, so the first run installs its release {version} from npm."
+    if versions.agent.name == "codex" and (evals.only_triggers or evals.trigger_tasks):
+        yield (
+            "Codex, in the release that fairtrial is tested with, shows its model a skill's name and not its "
+            "description. To test a description with the trigger set, use --agent claude-code."
+        )
     if evals.trigger_tasks:
         prompts, name = format_count(len(evals.trigger_tasks), "prompt"), shlex.quote(str(folder / TRIGGERS_FOLDER))
         yield f"The trigger set, of {prompts}, is an experiment of its own: fairtrial run {name}"
