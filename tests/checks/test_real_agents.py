@@ -8,7 +8,7 @@ from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from support.agents import KEY, TESTED, WITH_SKILLS, operator
 from support.checks import checked_task, passed_checks
-from support.lab import scores, trials_of
+from support.lab import findings, scores, trials_of
 from support.model_server import ModelServer, Say, Shell, Use
 
 SKILL = "---\nname: commits\ndescription: {}\n---\nBegin each commit message with its type and a colon.\n"
@@ -88,9 +88,24 @@ def test_a_trigger_trial_ends_once_the_skill_is_loaded_with_no_further_request(l
     lab.write({"commits/SKILL.md": SKILL.format("Use for everything.")})
     result, server = run(lab, name, {"only": {"skills": "commits"}}, script, limits={"rehearsal": True})
     assert {trial["task"]: trial["metrics"]["primary"] for trial in result["trials"]} == {"should": 1, "should-not": 0}
+    assert "uncalibrated-checks" not in findings(result)
     assert max(seen.turn for seen in server.requests) == 1
     for trial in result["trials"]:
         assert set(trial["flags"]) == {"ended-early", "no-change"} and trial["metrics"]["uptake"] == 1
     checked_task(lab, {"says": {"reply": "nothing"}}, "should")
     assert "was ended once it had loaded its skill" in lab.cli("regrade", "--reason", "More.", code=1).stderr
     checked_task(lab, {"triggers": {"skill": "commits"}}, "should").cli("verify", "--replay")
+
+
+def test_deciding_on_cost_sets_aside_the_trials_that_were_ended_early(lab):
+    def script(seen):
+        return load_skill("claude-code") if seen.turn == 0 and "Commit it." in seen.text else Say("Done.")
+
+    checked_task(lab, {"triggers": {"skill": "commits"}}, "should", files={"instruction.md": "Commit it."})
+    checked_task(lab, {"stays-out": {"skill": "commits", "expect": False}}, "should-not")
+    lab.write({"commits/SKILL.md": SKILL.format("Use for commits.")})
+    run(lab, "claude-code", {"only": {"skills": "commits"}}, script)
+    env = operator(lab.root.parent / "home", LAB_KEY=KEY)
+    lab.change(decision={"metric": "seconds"}).cli("amend", "--reason", "Time matters more.", env=env)
+    statuses = {trial["task"]: trial["status"] for trial in lab.json("report")["trials"]}
+    assert statuses == {"should": "pending", "should-not": "graded"}

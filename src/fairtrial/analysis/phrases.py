@@ -59,6 +59,16 @@ def label_score(metric: str, model_judged: Sequence[str]) -> str:
     return f"{metric} (model-judged)" if metric in model_judged else label_metric(metric)
 
 
+def name_arm(arm: str) -> str:
+    """Return an arm's name for use in a sentence, in quotes if it would read as part of that sentence."""
+    return f"“{arm}”" if arm.lower() in ("with", "without") else arm
+
+
+def _name_metric_of(arm: str, metric: str) -> str:
+    """Return the words for an arm's metric, as in "new's mean primary"."""
+    return f"{arm}'s {metric}" if name_arm(arm) == arm else f"the {metric} of {name_arm(arm)}"
+
+
 def describe_scope(result: Result) -> str:
     """Return the words for where a verdict holds, such as "on these 4 tasks"."""
     tasks = len({trial.task for trial in result.trials})
@@ -124,27 +134,30 @@ def _describe_only_arm(result: Result) -> Iterator[str]:
         ):
             if interval:
                 span = format_share_range(interval)
-                yield f"{arm.name} {does} {rates.skill} on {span} of prompts like those that {should} load it."
+                yield f"The agent {does} {rates.skill} on {span} of prompts like those that {should} load it."
     for metric, (low, high) in arm.intervals.items():
         is_share = result.decision.scales[metric].range == (0, 1)
         span = format_share_range((low, high)) if is_share else f"{low:.3g} to {high:.3g}"
-        yield f"{arm.name}'s mean {label_score(metric, result.model_judged)} is {span} {describe_scope(result)}."
+        yield f"The mean {label_score(metric, result.model_judged)} is {span} {describe_scope(result)}."
 
 
 def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
     if comparison.interval is None:
         return
-    arm, control, metric = comparison.arm, comparison.control, comparison.metric
+    arm, control, metric = name_arm(comparison.arm), name_arm(comparison.control), comparison.metric
     scale, where = result.decision.scales[metric], describe_scope(result)
     (low, high), no_effect = comparison.interval, float(scale.range is None)
     label = label_score(metric, result.model_judged)
     what = f"typical {metric}" if scale.range is None else f"mean {label}"
+    subject = _name_metric_of(comparison.arm, what)
+    other = f"{control}'s" if control == comparison.control else f"that of {control}"
     if low > no_effect or high < no_effect:
         nearest, farthest = (low, high) if low > no_effect else (high, low)
         direction = "higher" if low > no_effect else "lower"
         hedge = "" if (comparison.p or 0) <= 1 - (comparison.confidence or 0) else "The interval alone suggests this: "
         span = f"{format_effect_size(nearest, scale)} to {format_effect_size(farthest, scale)}"
-        yield f"{hedge}{arm}'s {what} is {direction} than {control}'s {where}, by {span}."
+        sentence = f"{hedge}{subject} is {direction} than {other} {where}, by {span}."
+        yield sentence if arm == comparison.arm else sentence[0].upper() + sentence[1:]
         return
     width = scale.range[1] - scale.range[0] if scale.range else float("inf")
     ruled_out = [
@@ -153,7 +166,7 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
         if abs(end) < width
     ]
     if ruled_out:
-        yield f"It rules out that {arm}'s {what} is {' or '.join(ruled_out)} than {control}'s {where}."
+        yield f"It rules out that {subject} is {' or '.join(ruled_out)} than {other} {where}."
     else:
         yield (
             f"A difference of any size in {label} between {arm} and {control} remains possible: "
@@ -166,9 +179,9 @@ def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
         loss = format_margin(result.decision.guards[metric], result.decision.scales[metric])
         label = label_score(metric, result.model_judged)
         if status == "held":
-            yield f"{comparison.arm} loses less than {loss} on {label}."
+            yield f"{name_arm(comparison.arm)} loses less than {loss} on {label}."
         elif status == "broken":
-            yield f"{comparison.arm} is worse on {label}, which was guarded."
+            yield f"{name_arm(comparison.arm)} is worse on {label}, which was guarded."
 
 
 def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:
@@ -179,8 +192,8 @@ def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str
         if (ratio := ratios.get(metric)) and ratio.estimate is not None:
             interval = f" (from {ratio.interval[0]:.3g} to {ratio.interval[1]:.3g})" if ratio.interval else ""
             yield (
-                f"A typical trial of {ratio.arm} {verb} {ratio.estimate:.3g} times as {much} as one of "
-                f"{ratio.control}{interval}."
+                f"A typical trial of {name_arm(ratio.arm)} {verb} {ratio.estimate:.3g} times as {much} as one of "
+                f"{name_arm(ratio.control)}{interval}."
             )
             return
 
@@ -196,18 +209,20 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
     if any(check.model_judged for check in result.checks):
         yield "That people would decide the model-judged checks as the judge did."
     if is_alone:
-        yield f"That any part of {result.arms[0].name} helps: there is no other arm to compare it with."
+        yield f"That any part of {name_arm(result.arms[0].name)} helps: there is no other arm to compare it with."
     for comparison in result.comparisons:
+        arm = name_arm(comparison.arm)
         if comparison.verdict == "inconclusive":
             margin = format_margin(rule.margin, rule.scales[rule.metric])
             undecided = [metric for metric, status in comparison.guards.items() if status == "undecided"]
             if undecided:
-                yield f"That {comparison.arm} loses little on {join_names(undecided)}: that guard is undecided."
+                yield f"That {arm} loses little on {join_names(undecided)}: that guard is undecided."
             else:
-                arms = f"{comparison.arm} and {comparison.control}"
+                arms = f"{arm} and {name_arm(comparison.control)}"
                 yield f"That {arms} are the same: a difference of {margin} is still possible."
         if comparison.stopped_early == "decided":
-            yield f"The exact size of {comparison.arm}'s effect: an estimate from an early stop runs high."
+            effect = _name_metric_of(comparison.arm, "effect")
+            yield f"The exact size of {effect}: an estimate from an early stop runs high."
     yield from _list_scope_limitations(result, kind)
     if experiment is None:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
@@ -258,7 +273,7 @@ def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator
     control = experiment.arm(experiment.design.control)
     for arm in experiment.arms:
         if not arm.levels and len(changes := _list_changed_settings(control, arm)) > 1:
-            yield f"Which part of {arm.name} matters: its {join_names(changes)} changed together."
+            yield f"Which part of {name_arm(arm.name)} matters: its {join_names(changes)} changed together."
 
 
 def _list_changed_settings(control: Arm, arm: Arm) -> list[str]:

@@ -187,7 +187,7 @@ def _find_warnings(
 ) -> Iterator[StoredFinding]:
     def is_uncalibrated(task: Task) -> bool:
         correct = [calibrations[task.name].passed_checks(r.name) for r in task.references if r.kind == "correct"]
-        return not any(correct)
+        return not (any(correct) or task.tests_only_triggering)  # no reference can load a skill
 
     if names := [task.name for task in tasks if is_uncalibrated(task)]:
         yield StoredFinding(

@@ -67,7 +67,9 @@ def make_blinding(experiment: Experiment, task: Task, blobs: BlobStore) -> Blind
     # A file that a reference changes is the work itself, whoever else touches it.
     work = sorted({path for ref in task.references for path in load_changes(ref.changes, blobs)})
     names = {name for arm in arms for name in (arm.name, *arm.levels.values(), *arm.skills, *arm.mcp)}
-    names |= {name for arm in arms for plugin in arm.plugins for name in (plugin.name, *plugin.skills, *plugin.servers)}
+    for plugin in (plugin for arm in arms for plugin in arm.plugins):
+        # Commands are often plain words, such as "review", and masking those would spoil the sentences that are judged.
+        names |= {plugin.name, *plugin.servers, *(skill for skill in plugin.skills if not skill.isalpha())}
     return Blinding(
         hidden=(*hidden, *(f"!{_literal_glob(path)}" for path in work if hidden)),
         names=tuple(sorted(names | {method.name for method in methods})),

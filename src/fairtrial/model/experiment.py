@@ -421,6 +421,12 @@ class Experiment(Value):
         """The judge, if it scores work by a rubric."""
         return self.judge if self.judge and self.judge.has_rubric else None
 
+    def may_end_early(self, task: Task) -> bool:
+        """Return whether a task's scores are all known once its skills are loaded, and nothing else of it decides."""
+        known = {"uptake", *(layer for check in task.checks for layer in check.layers)}
+        deciding = {self.decision.metric, *self.decision.guards}
+        return task.tests_only_triggering and not self.rubric_judge and deciding <= known
+
     def judge_fingerprint(self) -> str | None:
         """Return a hash of all that shapes a judgement, or None if there is no judge."""
         return self.judge.scoring_fingerprint() if self.judge else None

@@ -25,7 +25,6 @@ from fairtrial.planning.rates import RatePrecision, advise_on_rates, advise_on_r
 from fairtrial.record.folder import Record, open_frozen_record
 from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trial.activity import may_end_early
 from fairtrial.workflows.freeze import input_warnings
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
@@ -207,7 +206,7 @@ def _build_pilot_data(
 ) -> PilotData:
     """Return what earlier trials can teach. The costs of those that ended early hold only if the new ones may."""
     usable = tuple(trials)
-    if not any(may_end_early(experiment, task) for task in experiment.tasks):
+    if not any(experiment.may_end_early(task) for task in experiment.tasks):
         usable = tuple(_drop_costs(trial) if ENDED_EARLY_FLAG in trial.flags else trial for trial in usable)
     return PilotData(source, control, usable, measure_cost_per_request(experiment, history, usable))
 

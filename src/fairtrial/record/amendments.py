@@ -7,6 +7,7 @@ from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.metrics import is_judged
 from fairtrial.core.text import decode_text_file
 from fairtrial.model.experiment import Experiment
+from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.entries import AmendmentDetails
@@ -59,13 +60,14 @@ def describe_amendment(history: History, new: Registration, changed: list[str], 
         reason=reason,
         changed=tuple(changed),
         after_data=after_data,
-        set_aside=tuple(trial for trial in _invalidated_trials(old, new) if history.counted_attempts(trial)),
+        set_aside=tuple(trial for trial in _invalidated_trials(history, new) if history.counted_attempts(trial)),
         post_hoc=_decision_rule_changes(old.experiment, new.experiment) if after_data else (),
     )
 
 
-def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
+def _invalidated_trials(history: History, new: Registration) -> list[str]:
     """List the trials that `new` invalidates. Whole blocks go, so that a block's arms always ran side by side."""
+    old, cut_short = history.registration, _find_tasks_cut_short(history, new.experiment)
     old_arms, new_arms = ({arm.name: r.arm_fingerprint(arm.name) for arm in r.experiment.arms} for r in (old, new))
     old_tasks, new_tasks = ({t.name: r.task_fingerprint(t.name) for t in r.experiment.tasks} for r in (old, new))
     arms_hold = new_arms.items() <= old_arms.items()
@@ -76,8 +78,19 @@ def _invalidated_trials(old: Registration, new: Registration) -> list[str]:
         trial.id
         for trials, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
         for trial in trials
-        if not (holds and trial.id in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
+        if trial.task in cut_short
+        or not (holds and trial.id in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
     ]
+
+
+def _find_tasks_cut_short(history: History, new: Experiment) -> set[str]:
+    """Return the tasks with a trial that was ended early, and that `new` needs whole, as for a decision on cost."""
+    old = history.registration.experiment
+    tasks = {task.name for task in old.tasks if old.may_end_early(task)}
+    tasks -= {task.name for task in new.tasks if new.may_end_early(task)}
+    trials = (trial for trial in (*plan_trials(old), *plan_pilot(old)) if trial.task in tasks)
+    attempts = ((trial.task, history.graded_attempt(trial.id)) for trial in trials)
+    return {task for task, each in attempts if each and each.outcome and ENDED_EARLY_FLAG in each.outcome.flags}
 
 
 def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fairtrial.analysis.phrases import name_arm
 from fairtrial.analysis.result import CheckResult, Result, Trial, TrialCheck
 from fairtrial.core.text import format_count, join_names
 from fairtrial.report import wording
@@ -75,7 +76,7 @@ class CheckRow:
         if len(self.check.tasks) < 2 or not failed:
             return ""
         tasks = [f"{task} ({fails} of {ran[task]})" for task, fails in failed.most_common()]
-        return f"{wording.name_arm(arm)} failed it on {join_names(tasks, _MAX_TASKS_NAMED)}."
+        return f"{name_arm(arm)} failed it on {join_names(tasks, _MAX_TASKS_NAMED)}."
 
 
 def list_labels(*, model_judged: bool, scored: bool) -> list[str]:
@@ -191,7 +192,7 @@ def describe_check_figures(result: Result, row: CheckRow) -> str:
         if check.p_adjusted is not None:
             p = wording.format_p_value(check.p_adjusted)
             rate += f", against the control's {format_passes(check.control_passed)} (adjusted {p})"
-        parts.append(f"Pass rate{f' of {wording.name_arm(arm)}' if len(result.arms) > 1 else ''}: {rate}.")
+        parts.append(f"Pass rate{f' of {name_arm(arm)}' if len(result.arms) > 1 else ''}: {rate}.")
     if tasks := row.check.tasks:
         parts.append(f"Its task is {tasks[0]}." if len(tasks) == 1 else f"It is pooled over {len(tasks):,} tasks.")
     if (late := len(row.outcomes) - sum(trials for _, trials in row.counts.values())) > 0:

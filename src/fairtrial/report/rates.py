@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fairtrial.analysis.phrases import describe_scope, label_score
+from fairtrial.analysis.phrases import describe_scope, label_score, name_arm
 from fairtrial.analysis.result import Result
 from fairtrial.core.text import format_count
 from fairtrial.report import wording
@@ -71,7 +71,7 @@ def list_headline_rates(result: Result) -> list[Rate]:
 def describe_single_arm(result: Result) -> str:
     """Return the sentences that say what a single arm's rates are of, and that they are no verdict."""
     (arm,), rule = result.arms, result.decision
-    text = f"There is one arm, {wording.name_arm(arm.name)}, so nothing is compared and there is no verdict."
+    text = f"There is one arm, {name_arm(arm.name)}, so nothing is compared and there is no verdict."
     if not result.complete:
         return f"Incomplete: {arm.trials:,} of {format_count(len(result.trials), 'trial')} graded so far. {text}"
     text = f"{text} The rates are from {format_count(arm.trials, 'trial')} {describe_scope(result)}."

@@ -8,6 +8,7 @@ from fairtrial.analysis.phrases import (
     format_share_range,
     format_unit,
     label_score,
+    name_arm,
 )
 from fairtrial.analysis.result import Comparison, Result, Trial
 from fairtrial.core.metrics import PRIMARY
@@ -46,11 +47,6 @@ def name_interval(result: Result) -> str:
 def format_rate(result: Result, share: float, interval: tuple[float, float] | None) -> str:
     """Format a share with any interval, as in "25% (95% interval 10% to 45%)"."""
     return format_share(share) + (f" ({name_interval(result)} {format_span(interval)})" if interval else "")
-
-
-def name_arm(arm: str) -> str:
-    """Return an arm's name for use in a sentence, in quotes if it would read as part of that sentence."""
-    return f"“{arm}”" if arm.lower() in ("with", "without") else arm
 
 
 def list_shown_flags(result: Result, trial: Trial) -> list[str]:

@@ -17,7 +17,6 @@ from fairtrial.record.entries import AttemptPurpose
 from fairtrial.record.folder import Record
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
-from fairtrial.trial.activity import may_end_early
 from fairtrial.trial.audit import AuditChecklist, build_checklist
 from fairtrial.trial.spec import TrialSpec
 
@@ -204,7 +203,7 @@ class _SpecBuilder:
             resume=self.find_resume_point(trial),
             judge=experiment.judge,
             blind=self._blind(trial.task),
-            may_end_early=may_end_early(experiment, self._tasks[trial.task]),
+            may_end_early=experiment.may_end_early(self._tasks[trial.task]),
         )
 
     def _build_checklist(self, task: str, arm: str) -> AuditChecklist:

@@ -9,7 +9,6 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.execution.result import AgentRun
 from fairtrial.model.activity import Activity, ToolUse
-from fairtrial.model.experiment import Experiment, Task
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trees.git import INITIAL_COMMIT_TIME
@@ -19,13 +18,6 @@ from fairtrial.trial.spec import TrialSpec
 
 _GIT_SECONDS = 120.0
 _NOT_A_SHELL = re.compile("skill|edit|slash", re.IGNORECASE)  # such tools have a `command` of another sort
-
-
-def may_end_early(experiment: Experiment, task: Task) -> bool:
-    """Return whether a trial's scores are all known once its skills are loaded, and nothing else of it decides."""
-    known = {"uptake", *(layer for check in task.checks for layer in check.layers)}
-    deciding = {experiment.decision.metric, *experiment.decision.guards}
-    return task.tests_only_triggering and not experiment.rubric_judge and deciding <= known
 
 
 class ActivityCollector:
