@@ -181,6 +181,8 @@ def test_a_prompt_that_only_the_treated_arm_could_follow_is_named(tmp_path):
     [
         [{"query": "Ferry?", "should_trigger": True}, {"query": "Sum?", "should_trigger": False}],
         {"queries": [{"query": "Ferry?", "shouldTrigger": "true"}, {"query": "Sum?", "shouldTrigger": "false"}]},
+        [{"input": "Ferry?", "expected": "trigger"}, {"input": "Sum?", "expected": "skip"}],
+        {"edge_cases": [{"prompt": "Ferry?", "expected_trigger": True}, {"prompt": "Sum?", "expect": "no-use"}]},
         {"should_trigger": ["Ferry?"], "should_not_trigger": [{"prompt": "Sum?"}]},
         [{"query": "Ferry?", "should_trigger": "ferry"}, {"query": "Sum?", "should_not_trigger": ["ferry"]}],
     ],
@@ -206,6 +208,16 @@ def test_a_trigger_may_name_a_skill_or_a_plugins_command(tmp_path):
     made = Converted(tmp_path, {"evals/triggers.json": cases, "commands/book.md": "Book."}, plugin=tmp_path / "ferry")
     assert [list(checks) for checks in made.checks_by_task.values()] == [["loads-ferry"], ["loads-book"]]
     assert '"should_not_trigger: bus" in evals/triggers.json (2)' in made.notes
+
+
+def test_among_several_skills_a_trigger_is_for_those_that_are_named(tmp_path):
+    skills = {name: write_skill(tmp_path / name, {}, name) for name in ("bus", "ferry")}
+    cases = [{"query": "A", "should_trigger": True}, {"query": "B", "should_trigger": False}]
+    (file := tmp_path / "triggers.json").write_text(json.dumps(cases))
+    assert read_evals([file], EvalContext(skills)).tasks == {}
+    file.write_text(json.dumps([cases[0] | {"expect_skill": "bus"}, cases[1]]))
+    tasks = read_evals([file], EvalContext(skills)).tasks
+    assert [list(read_checks(files)) for files in tasks.values()] == [["loads-bus"], ["does-not-load-bus"]]
 
 
 def test_each_skill_of_a_collection_gets_its_own_triggers(tmp_path):

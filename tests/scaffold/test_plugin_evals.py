@@ -144,8 +144,9 @@ def test_a_scaffolded_case_runs_and_its_edits_are_graded(lab, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 def test_a_translated_pattern_matches_what_javascript_does():
-    pieces = r"a b é 1 - . ^ $ | * + ? {,2} {2} \d \D \w \W \b \B \s \n \/ \- (a) (?<n>b) (?:é|1) (?=a) (?<!b)".split()
-    pieces += r"[^] [] [a-z] [\w-] [\w-b] [^\d] [\D] [^\W1] [[a] [a&&b] [+--] [\b] [^\s/] \u00e9 \x61".split()
+    plain = r"a b é 1 - . ^ $ | * + ? {,2} {2} \d \D \w \W \b \B \s \n \/ \- (a) (?<n>b) (?:é|1) (?=a) (?<!b)"
+    classes = r"[^] [] [a-z] [\w-] [\w-b] [^\d] [\D] [^\W1] [[a] [a&&b] [+--] [\b] [^\s/] \u00e9 \x61"
+    pieces = f"{plain} {classes}".split()
     chance, trials = random.Random(1), []
     for _ in range(4000):
         pattern, flags = "".join(chance.choices(pieces, k=chance.randint(1, 4))), chance.choice(["", "i", "m", "s"])

@@ -100,7 +100,7 @@ def _parse_yaml(text: str, name: str, lines_before: int = 0) -> Any:
         return yaml.load(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = (error.problem_mark.line if error.problem_mark else 0) + 1 + lines_before
-        remedy = "Use only plain spaces to indent and after a key, and put a value that holds a colon or a backslash in 'single quotes'"
+        remedy = "Use no tab or no-break space, and put a value with a colon or a backslash in 'single quotes'"
         raise BadInput(f"{name}, line {line}: {shorten_to_line(str(error.problem))}. {remedy}.") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         raise BadInput(f"{name} is nested too deeply, or holds a character that YAML forbids. Mend it.") from None

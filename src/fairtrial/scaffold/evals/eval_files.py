@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairtrial.config.skills import SKILL_FILE
+from fairtrial.config.skills import SKILL_FILE, skill_name
+from fairtrial.core.text import try_decode_text_file
 from fairtrial.core.untrusted_json import JsonObject, as_dict
 from fairtrial.scaffold.evals import statements
 from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
@@ -17,6 +18,8 @@ from fairtrial.scaffold.evals.values import EvalContext
 
 _LIST_KEYS = ("evals", "cases", "test_cases", "tests", "queries", "evaluations", "scenarios", "trigger_evals")
 _TRIGGER_KEYS = {"should_trigger": True, "should_not_trigger": False}
+_TRIGGER_SYNONYMS = ("expected_trigger", "expect_trigger", "should_activate", "expected_skill", "expect_skill")
+_TRIGGER_WORDS = {"trigger": True, "use": True, "notrigger": False, "nottrigger": False, "nouse": False, "skip": False}
 # Lists of prompts whose key says whether they should load the skill.
 _TRIGGER_LISTS = _TRIGGER_KEYS | {"positive": True, "negative": False}
 _SKILL_KEYS = ("skill_name", "skill")
@@ -49,14 +52,18 @@ class EvalFileReader:
         self._loadable = list_loadable_names(context)
         self._document = read_document(path, name, notes)
         self._named_skill = _first_text(as_dict(self._document), _SKILL_KEYS)
+        # In a set whose cases name their skills, a prompt that should not trigger should load none of those.
+        self._named_in_cases: list[str] = []
 
     def read_cases(self) -> list[Case]:
         """Return the cases that can become tasks, and note the rest."""
         cases, skill = [], self._find_skill(self._named_skill)
         if self._named_skill and self._context.skills and not skill:
             self._notes.add(f"Evals are for {self._named_skill}, which is no skill of the treatment.", self._name)
-        for number, item in enumerate(self._list_items(), 1):
-            keys = _with_snake_case_keys(item) if isinstance(item, dict) else {"prompt": item}
+        items = [_with_snake_case_keys(i) if isinstance(i, dict) else {"prompt": i} for i in self._list_items()]
+        named = {as_text(keys.get(key)) for keys in items for key in ("should_trigger", "expected", *_TRIGGER_SYNONYMS)}
+        self._named_in_cases = [name for name in self._loadable if name in named]
+        for number, keys in enumerate(items, 1):
             place = _first_text(keys, ("id", "eval_id", "name")) or str(number)
             case = Case(f"{self._name} ({place})", "", skill or self._named_skill or self._path.stem)
             try:
@@ -76,7 +83,7 @@ class EvalFileReader:
         else:
             read = {*_SKILL_KEYS, "description"}
             for key, value in top.items():
-                if key in _LIST_KEYS and isinstance(value, list):
+                if (key in _LIST_KEYS or key.endswith(("_cases", "_evals"))) and isinstance(value, list):
                     items += value
                 elif key in _TRIGGER_LISTS and isinstance(value, list):
                     prompts = (item if isinstance(item, dict) else {"query": item} for item in value)
@@ -84,7 +91,7 @@ class EvalFileReader:
                 elif key not in read:
                     self._notes.add_unread_keys([key])
         if not items:
-            self._notes.add("A file holds no case. It needs a list of them, alone or under `evals`.", self._name)
+            self._notes.add("No list of cases is found in a file. Put it alone, or under `evals`.", self._name)
         return items
 
     def _fill_case(self, case: Case, keys: JsonObject, number: int) -> None:
@@ -116,9 +123,7 @@ class EvalFileReader:
 
     def _add_checks(self, case: Case, keys: JsonObject, *, has_inputs: bool) -> None:
         has_trigger_name = "trigger" in self._path.name.lower()
-        for key in ("expected_skill", "expected") if has_trigger_name else ():
-            if "should_trigger" not in keys and as_text(keys.get(key)) in self._loadable:
-                keys["should_trigger"] = keys.pop(key)
+        self._respell_trigger(keys, has_trigger_name=has_trigger_name)
         expected, has_statements = _pop_text(keys, _EXPECTED_KEYS), False
         for key in _STATEMENT_KEYS:
             for item in _list_statements(keys.pop(key, None)):
@@ -137,6 +142,22 @@ class EvalFileReader:
         elif expected:
             case.comments.append(f"Its expected output, which is not a check: {expected}")
         case.checks += triggers
+
+    def _respell_trigger(self, keys: JsonObject, *, has_trigger_name: bool) -> None:
+        """Move to `should_trigger` what a case says of loading under another key."""
+        for key in (*_TRIGGER_SYNONYMS, "expected", "expect"):
+            value, so_far = keys.get(key), keys.get("should_trigger")
+            answer = _TRIGGER_WORDS.get(re.sub("[-_ ]", "", as_text(value).lower()))
+            if key in _TRIGGER_SYNONYMS or has_trigger_name:  # elsewhere, "expected": true may be the right reply
+                if as_text(value) in self._loadable and (so_far is None or as_boolean(so_far)):
+                    keys["should_trigger"] = keys.pop(key)
+                    continue
+                answer = as_boolean(value) if answer is None else answer
+            elif as_text(value).lower() == "skip":
+                continue
+            if answer is not None and so_far is None:
+                del keys[key]
+                keys["should_trigger"] = answer
 
     def _choose_where_to_search(self, case: Case, expected: str, *, has_inputs: bool) -> str:
         """Return the kind of check for `must_have`, which does not say what it searches, and note the choice."""
@@ -161,11 +182,13 @@ class EvalFileReader:
                 skill = named if named in self._loadable else None
             if skill:
                 yield make_skill_check(skill, expect=_TRIGGER_KEYS[key] == (answer is not False))
+            elif answer is False and key == "should_trigger" and self._named_in_cases and not named:
+                yield from (make_skill_check(name, expect=False) for name in self._named_in_cases)
             elif answer is None:
                 reason = "it is neither true, false nor the name of a skill of the treatment"
                 self._notes.leave_out_check(case, f"{key}: {named}", reason)
             else:
-                reason = "it is for no one skill of the treatment. Give --compare that skill, or add `skill_name`"
+                reason = "it is not known which of the treatment's skills it is for. Name that in `skill_name`"
                 self._notes.leave_out_check(case, key, reason)
 
     def _find_skill(self, named: str) -> str | None:
@@ -179,9 +202,10 @@ class EvalFileReader:
             return by_folder[owner.resolve()]
         if self._path.parent.name in skills:
             return self._path.parent.name
-        if owner and owner.name in skills:
-            return owner.name
-        return next(iter(skills)) if len(skills) == 1 and not (named or owner) else None
+        if owner:  # it may be another copy of one of the skills
+            declared = skill_name(try_decode_text_file((owner / SKILL_FILE).read_bytes()) or "", owner.name)
+            return declared if declared in skills else None
+        return next(iter(skills)) if len(skills) == 1 and not named else None
 
 
 def make_skill_check(skill: str, *, expect: bool) -> CaseCheck:
