@@ -6,6 +6,7 @@ import pytest
 
 from fairtrial.checks.calibration import refuse_endless_patterns
 from fairtrial.config.load import load_experiment
+from fairtrial.config.validation import design_warnings
 from fairtrial.core.errors import BadInput
 from fairtrial.trees.blobs import BlobStore
 from support.checks import checked_task
@@ -112,3 +113,10 @@ def test_a_judge_with_nothing_to_judge_is_refused(lab):
     lab.experiment(judge={"command": "judge"})
     with pytest.raises(BadInput, match=r"rubric.toml is missing"):
         load(lab)
+
+
+@pytest.mark.parametrize(("agent", "is_warned"), [("codex", True), ("claude-code", False)])
+def test_triggering_is_warned_of_where_the_model_sees_no_description(lab, agent, is_warned):
+    checked_task(lab, {"loads": {"skill": "ferry"}}).write({"ferry/SKILL.md": SKILL})
+    lab.experiment({"only": {"agent": agent, "skills": "ferry"}})
+    assert ("unseen-descriptions" in {warning.code for warning in design_warnings(load(lab))}) == is_warned

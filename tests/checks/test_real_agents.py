@@ -109,3 +109,12 @@ def test_deciding_on_cost_sets_aside_the_trials_that_were_ended_early(lab):
     lab.change(decision={"metric": "seconds"}).cli("amend", "--reason", "Time matters more.", env=env)
     statuses = {trial["task"]: trial["status"] for trial in lab.json("report")["trials"]}
     assert statuses == {"should": "pending", "should-not": "graded"}
+
+
+@pytest.mark.slow
+def test_a_skill_that_the_agent_fails_to_load_is_undelivered_and_not_only_missed(lab):
+    checked_task(lab, {"triggers": {"skill": "commits"}}).write({"commits/SKILL.md": SKILL.format("Use for commits.")})
+    lab.write({"tools/rg": "#!/bin/sh\nexit 9\n"})
+    steps = [load_skill("opencode"), Say("I could not.")]
+    result, _ = run(lab, "opencode", {"only": {"skills": "commits"}}, lambda seen: steps[min(seen.turn, 1)])
+    assert "could not load it" in findings(result)["undelivered"]

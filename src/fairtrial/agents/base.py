@@ -110,6 +110,7 @@ class Agent(ABC):
     instruction_overrides: Mapping[str, tuple[str, ...]] = {}  # one of those globs -> the files that replace it
     import_depth: int = 0  # how many `@path` imports deep it follows those files
     calls_tools: bool = True  # False if even its main requests offer the model none
+    shows_skill_descriptions: bool = True  # False if its model must choose a skill by the name alone
     scratch_globs: tuple[str, ...] = ()  # globs of its own files in the tree, which are not work
     supports_mcp: bool = False
     supports_plugins: bool = False  # Claude Code's

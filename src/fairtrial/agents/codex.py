@@ -24,6 +24,7 @@ _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "htt
 class CodexAgent(Agent):
     name = "codex"
     skills_folder = ".agents/skills"
+    shows_skill_descriptions = False
     instruction_files = ("/AGENTS.md", "/AGENTS.override.md")
     instruction_overrides = {"/AGENTS.md": ("/AGENTS.override.md",)}
     supports_mcp = True

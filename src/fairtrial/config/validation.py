@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from fairtrial.agents.registry import AGENTS
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.globs import name_matches
@@ -152,6 +153,7 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
             message=f"Harbor gives the agent another timeout or network on {join_names(names)}. Here each arm's own "
             "apply, so the scores may differ from Harbor's. To match them, set limits.timeout and the arms' network.",
         )
+    yield from _triggering_warnings(experiment)
     yield from judge_warnings(experiment)
     shape = DesignShape.from_experiment(experiment)
     if shape.arms > 1 and not reachable_verdicts(shape):
@@ -161,6 +163,17 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
             code="underpowered",
             message=f"With {format_count(shape.trials, 'trial')}, this design cannot reach any verdict, whatever the "
             f"trials score.{remedy} See what a likely gain needs with: fairtrial plan",
+        )
+
+
+def _triggering_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
+    agents = {phase.agent for arm in experiment.arms for phase in arm.phases}
+    names = [name for name, agent in AGENTS.items() if name in agents and not agent.shows_skill_descriptions]
+    if names and any(task.tests_only_triggering for task in experiment.tasks):
+        yield StoredFinding(
+            code="unseen-descriptions",
+            message=f"In the release that fairtrial is tested with, {join_names(names)} shows its model a skill's name "
+            'and not its description, so triggering says nothing of a description. To test one, use "claude-code".',
         )
 
 

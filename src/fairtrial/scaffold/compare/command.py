@@ -85,7 +85,7 @@ def _describe_setup(versions: Versions, evals: EvalSet, folder: Path) -> Iterato
         )
     if version := find_version_to_install(versions.agent):
         yield f"{versions.agent.name} is not on your PATH, so the first run installs its release {version} from npm."
-    if versions.agent.name == "codex" and (evals.only_triggers or evals.trigger_tasks):
+    if evals.trigger_tasks and not versions.agent.shows_skill_descriptions:  # the plan warns only of its own tasks
         yield (
             "Codex, in the release that fairtrial is tested with, shows its model a skill's name and not its "
             "description. To test a description with the trigger set, use --agent claude-code."

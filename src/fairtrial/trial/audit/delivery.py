@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.globs import matching_paths, name_matches
+from fairtrial.core.text import shorten_to_line
 from fairtrial.model.experiment import Phase
 from fairtrial.transcripts.messages import ToolCall, collect_strings
 from fairtrial.transcripts.transcript import Transcript
@@ -41,6 +42,7 @@ def find_undelivered(
     for skill in checklist.skills:
         if skill.listed and (problem := _skill_problem(skill, given, unprompted)):
             yield f"the skill {skill.names[0]}", problem
+    yield from _find_failed_loads(checklist, transcript, given)
     for subagent in checklist.subagents:
         if problem := _skill_problem(subagent, given, unprompted):
             yield f"the agent {subagent.names[0]}", problem
@@ -58,6 +60,18 @@ def find_undelivered(
     was_rewritten = checklist.has_setup and (altered is None or not paths.isdisjoint(altered))
     if not was_rewritten and any(_unread_instructions(files, given)):
         yield from _unread_instructions(files, given + results())
+
+
+def _find_failed_loads(checklist: AuditChecklist, transcript: Transcript, given: str) -> Iterator[tuple[str, str]]:
+    """Yield each skill that the model asked for and never got, which would otherwise look like its own choice."""
+    for call in transcript.tool_calls:
+        if call.result is None or tool_calls.has_succeeded(call) or not tool_calls.was_run(call):
+            continue
+        for skill in checklist.skills:
+            is_asked_for = skill.listed and not set(skill.names).isdisjoint(_skills_called_by(call))
+            if is_asked_for and skill.names[0] not in _find_loaded_skills(checklist, transcript, given):
+                said = shorten_to_line(call.result.text, 200)
+                yield f"the skill {skill.names[0]}", f"was asked for, and the agent could not load it ({said})"
 
 
 def _unread_instructions(files: list[ExpectedInstructions], given: str) -> Iterator[tuple[str, str]]:
