@@ -220,6 +220,15 @@ def test_among_several_skills_a_trigger_is_for_those_that_are_named(tmp_path):
     assert [list(read_checks(files)) for files in tasks.values()] == [["loads-bus"], ["does-not-load-bus"]]
 
 
+def test_a_plugins_trigger_set_is_for_the_skill_of_its_name_with_a_note(tmp_path):
+    skills = {name: write_skill(tmp_path / "skills" / name, {}, name) for name in ("bus", "ferry")}
+    files = {".claude-plugin/plugin.json": {"name": "ferry"}, "evals/triggers.json": {"should_trigger": ["Go"]}}
+    (write_skill(tmp_path, files) / "SKILL.md").unlink()
+    made = read_evals(find_eval_paths(tmp_path), EvalContext(skills, plugin=tmp_path))
+    assert list(read_checks(made.tasks["01-go"])) == ["loads-ferry"]
+    assert "taken to be for ferry" in made.notes[0]
+
+
 def test_each_skill_of_a_collection_gets_its_own_triggers(tmp_path):
     files = {"evals/trigger-evals.json": [{"query": "Go", "should_trigger": True}]}
     skills = {name: write_skill(tmp_path / "travel" / name, files, name) for name in ("bus", "ferry")}

@@ -10,16 +10,17 @@ from fairtrial.core.text import try_decode_text_file
 from fairtrial.core.untrusted_json import JsonObject, as_dict
 from fairtrial.scaffold.evals import statements
 from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
-from fairtrial.scaffold.evals.discovery import list_loadable_names
+from fairtrial.scaffold.evals.discovery import list_loadable_names, read_plugin_manifest
 from fairtrial.scaffold.evals.documents import as_boolean, as_items, as_text, read_document
-from fairtrial.scaffold.evals.inputs import InputFiles
+from fairtrial.scaffold.evals.inputs import InputFiles, find_evals_root
 from fairtrial.scaffold.evals.task_files import is_mostly_latin
 from fairtrial.scaffold.evals.values import EvalContext
 
 _LIST_KEYS = ("evals", "cases", "test_cases", "tests", "queries", "evaluations", "scenarios", "trigger_evals")
 _TRIGGER_KEYS = {"should_trigger": True, "should_not_trigger": False}
 _TRIGGER_SYNONYMS = ("expected_trigger", "expect_trigger", "should_activate", "expected_skill", "expect_skill")
-_TRIGGER_WORDS = {"trigger": True, "use": True, "notrigger": False, "nottrigger": False, "nouse": False, "skip": False}
+_TRIGGER_WORDS = dict.fromkeys(("trigger", "shouldtrigger", "use"), True)
+_TRIGGER_WORDS |= dict.fromkeys(("notrigger", "nottrigger", "shouldnottrigger", "nouse", "skip"), False)
 # Lists of prompts whose key says whether they should load the skill.
 _TRIGGER_LISTS = _TRIGGER_KEYS | {"positive": True, "negative": False}
 _SKILL_KEYS = ("skill_name", "skill")
@@ -177,7 +178,7 @@ class EvalFileReader:
             answer = as_boolean(item)
             named = as_text(item) if answer is None else own
             if answer is not None and named in ("", self._named_skill):
-                skill = self._find_skill(self._named_skill)
+                skill = self._find_skill(self._named_skill) or self._assume_main_skill(case)
             else:
                 skill = named if named in self._loadable else None
             if skill:
@@ -190,6 +191,18 @@ class EvalFileReader:
             else:
                 reason = "it is not known which of the treatment's skills it is for. Name that in `skill_name`"
                 self._notes.leave_out_check(case, key, reason)
+
+    def _assume_main_skill(self, case: Case) -> str | None:
+        """Return the skill that has its plugin's name, for a plugin's own trigger set that names no skill."""
+        plugin = self._context.plugin
+        if plugin is None or self._named_skill or self._named_in_cases:
+            return None
+        name = as_text(read_plugin_manifest(plugin).get("name"))
+        if name not in self._context.skills or find_evals_root(self._path).parent.resolve() != plugin.resolve():
+            return None
+        remark = f"A trigger set names no skill, so it is taken to be for {name}. If not, name one in `skill_name`."
+        self._notes.add_for_case(case, remark)
+        return name
 
     def _find_skill(self, named: str) -> str | None:
         """Return the treatment's skill that the file is for: by its place, by its name, or as the only one."""

@@ -130,7 +130,7 @@ def _check_is_for_judge(keys: JsonObject, sentence: str, sentence_key: str | Non
         raise CannotConvert("its text may be either a sentence or the words to search for")
     is_reversed = any(as_boolean(keys.get(key)) is False for key in ("expect", "expected", "should_pass"))
     is_reversed |= any(as_boolean(keys.get(key)) for key in ("negate", "negative", "not"))
-    if (is_reversed or _NEGATIVE_TYPE.search(kind)) and not _NEGATION.search(sentence):
-        raise CannotConvert("it is marked as negative and worded as positive, so either could be the pass")
+    if is_reversed or (_NEGATIVE_TYPE.search(kind) and not _NEGATION.search(sentence)):
+        raise CannotConvert("it is marked as negative, and its sentence may describe either the pass or the failure")
     if _ABOUT_STEPS.search(sentence) or re.search(r"tool_(?:use|call)|transcript|trajectory", kind):
         raise CannotConvert(_STEPS_REASON)
