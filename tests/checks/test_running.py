@@ -168,3 +168,10 @@ def test_the_rubrics_judge_sees_the_reply_blind_unless_told_not_to(lab):
     assert "1+ A careful MASKED did it, without fuss." in lab.evidence("first.1.zebra-kit", "judge.1.ask1.prompt.txt")
     lab.change(judge={"sees_reply": False}).cli("amend", "--reason", "Only the files.")
     assert scores(lab.run(), "zebra-kit", "judge") < [0.5]
+
+
+def test_a_command_that_cannot_decide_stops_the_run_and_is_never_a_score(lab):
+    checks = {"asks": {"command": "test ! -e answer.txt || { echo No licence.; exit 75; }"}} | PORT
+    done = checked_task(lab, checks).experiment({"idle": "true", "busy": SOLVE}, design=ONCE).cli("run", code=3)
+    assert "checks.asks could not decide: No licence." in done.stdout + done.stderr
+    assert "first.1.busy" not in passed_checks(lab)

@@ -5,11 +5,14 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from fairtrial.core.errors import BadInput
+from fairtrial.core.faults import FAULT_EXIT_CODE
 from fairtrial.scaffold.evals.cases import CannotConvert
+from fairtrial.scaffold.evals.graders import _SEARCH_PROGRAM
 from fairtrial.scaffold.evals.patterns import translate_javascript
 from support.checks import passed_checks
 from support.evals import Converted
@@ -165,3 +168,10 @@ def test_a_translated_pattern_matches_what_javascript_does():
             found = [match.start() if (match := re.search(translated, text)) else -1 for text in texts]
             assert found == starts, (pattern, flags, texts)
     assert compared > 3000
+
+
+@pytest.mark.slow
+def test_a_pattern_on_a_file_that_backtracks_without_end_decides_nothing(tmp_path):
+    (tmp_path / "notes.txt").write_text("a" * 60 + "!")
+    argv = [sys.executable, "-I", "-c", _SEARCH_PROGRAM, "./notes.txt", r"^(\w+\s?)*$", "some"]
+    assert subprocess.run(argv, cwd=tmp_path, capture_output=True, timeout=60).returncode == FAULT_EXIT_CODE

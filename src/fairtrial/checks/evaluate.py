@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fairtrial.core import limits
-from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.faults import FAULT_EXIT_CODE, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths, name_pattern_to_regex
 from fairtrial.core.text import format_count, format_duration, output_tail, shorten_to_line
 from fairtrial.grading.grader import Grader, Work
@@ -45,6 +45,8 @@ def decide_check(check: Check, work: Work, grader: Grader) -> DecidedCheck:
     if process.timed_out or process.exit_code in SIGKILL_EXIT_CODES:  # the machine may have been busy
         process = grader.run_command(check.value, check.timeout or 0, work)
     output = output_tail(grader.host.scrub(process.stdout), grader.host.scrub(process.stderr))
+    if process.exit_code == FAULT_EXIT_CODE:
+        raise FaultError(FaultKind.BAD_CHECK, f"the command of checks.{check.name} could not decide: {output}")
     if process.exit_code is None or process.exceeded or process.exit_code in SIGKILL_EXIT_CODES:
         # Work that hangs the command has not shown the opposite either, so this fails whatever is expected.
         how = f"timed out after {format_duration(check.timeout or 0)}" if process.timed_out else "was killed"

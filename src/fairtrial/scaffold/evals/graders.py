@@ -35,7 +35,12 @@ _REASON_BY_TARGET = {
 _SEARCH_SECONDS = 5.0
 # Its arguments are the file ($NAME for the one that a variable names), the pattern, and a count of matches or "some".
 _SEARCH_PROGRAM = """\
-import os, re, sys
+import os, re, signal, sys
+def give_up(*_):
+    print("The pattern backtracks without end.")
+    sys.exit(75)
+signal.signal(signal.SIGPROF, give_up)
+signal.setitimer(signal.ITIMER_PROF, 5)
 path, pattern, wanted = sys.argv[1:]
 path = os.environ[path[1:]] if path.startswith("$") else path
 found = len(re.findall(pattern, open(path, encoding="utf-8", errors="replace").read()))
