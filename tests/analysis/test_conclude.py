@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fairtrial.analysis.conclude import compute_result
@@ -79,3 +81,19 @@ def test_an_average_that_hides_something_says_so():
     skewed = compute_result(table(costs, scales={"primary": Scale(better="lower", range=None)}))
     assert "b beats a on typical primary" in render_result(skewed, "text")
     assert "totals-disagree" in codes(skewed)
+
+
+def test_a_count_that_one_arm_never_had_gives_no_ratio():
+    found = table({"a": [NONE], "b": [ALL]})
+    trials = tuple(replace(t, metrics=t.metrics | {"tool_calls": float(t.arm == "b")}) for t in found.trials)
+    scales = found.rule.scales | {"tool_calls": Scale(better="lower", range=None, floor=0.5)}
+    (calls,) = compute_result(replace(found, trials=trials, rule=replace(found.rule, scales=scales))).secondary
+    assert (calls.estimate, calls.interval, calls.p) == (None, None, pytest.approx(2 / 252))
+
+
+@pytest.mark.parametrize(("repeats", "is_said"), [(10, True), (6, False)])
+def test_trials_beyond_the_look_that_decided_are_pointed_out(repeats, is_said):
+    found = table({"a": [[0] * repeats], "b": [[1] * repeats]})
+    rule = replace(found.rule, looks=((6, 1.96, 0.05), (10, 1.96, 0.05)))
+    text = render_result(compute_result(replace(found, rule=rule, waits_for_trials=True)), "text")
+    assert ("count 8 trials from beyond" in text, "from beyond" in text) == (is_said, is_said)

@@ -30,6 +30,7 @@ def layers(lab):
         ({"changed": []}, "checks.bad does not say what to check"),
         ({"reply": "a", "added": "b"}, "checks.bad has reply and added"),
         ({"reply": "(a"}, "checks.bad.reply is not a regular expression: missing )"),
+        ({"reply": "/timeout/i"}, "checks.bad.reply is written as in JavaScript"),
         ({"commit": "[[:digit:]]"}, "checks.bad.commit is not a regular expression"),
         ({"added": "\bany\b"}, "checks.bad.added: in double quotes"),
         ({"reply": "a", "files": "*.ts"}, "checks.bad.files says where"),

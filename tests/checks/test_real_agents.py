@@ -56,14 +56,15 @@ def test_a_commit_message_skill_is_graded_on_its_commits_and_habits(lab, name):
         "says-so": {"reply": r"\AI committed it as a fix\.\s*\Z"},
         "loads": {"skill": "commits"},
         "tests-pass": {"tool": "pytest*"},
+        "never-tests": {"tool": "pytest*", "expect": False, "layer": "habits"},
     }
     checked_task(lab, checks).write({"commits/SKILL.md": SKILL.format("Use for commits.")})
     result, _ = run(lab, name, {"without": {}, "with": {"skills": "commits"}}, script)
     assert passed_checks(lab) == {
-        "first.1.without": dict.fromkeys(checks, False),
-        "first.1.with": dict.fromkeys(checks, True) | {"tests-pass": False},
+        "first.1.without": dict.fromkeys(checks, False) | {"never-tests": True},
+        "first.1.with": dict.fromkeys(checks, True) | {"tests-pass": False, "never-tests": False},
     }
-    assert trials_of(result, "with")[0]["passed"] == {"primary": [3, 4]}  # loading it is in no score
+    assert trials_of(result, "with")[0]["passed"] == {"primary": [3, 4], "habits": [0, 1]}  # loading it is in no score
     lab.cli("verify", "--replay")
 
 

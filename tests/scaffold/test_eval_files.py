@@ -279,3 +279,15 @@ def test_any_cases_give_valid_tasks_or_notes(cases):
             assert re.fullmatch(r"[a-z0-9-]+", task)
             check.pop("layer", None)
             assert meanings.setdefault(name, check) == check
+
+
+def test_a_malformed_file_does_not_leave_an_experiment_on_triggering_alone(tmp_path):
+    triggers = [{"query": "When is the ferry?", "should_trigger": True}]
+    with pytest.raises(BadInput, match=r"evals\.json"):
+        Converted(tmp_path, {"evals/evals.json": b'{"evals": [1,]}', "evals/trigger-evals.json": triggers})
+
+
+def test_a_misspelt_prompt_is_named_and_the_other_keys_are_not_blamed(tmp_path):
+    cases = [{"promt": "x", "expectations": [PORT]}, {"prompt": "Which port?", "expectations": [PORT]}]
+    notes = Converted(tmp_path, {"evals/evals.json": cases}).notes
+    assert "`promt`" in notes and "expectations" not in notes

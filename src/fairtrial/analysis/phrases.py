@@ -191,8 +191,9 @@ def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str
             return
         if (ratio := ratios.get(metric)) and ratio.estimate is not None:
             interval = f" (from {ratio.interval[0]:.3g} to {ratio.interval[1]:.3g})" if ratio.interval else ""
+            times = "just" if f"{ratio.estimate:.3g}" == "1" else f"{ratio.estimate:.3g} times"
             yield (
-                f"A typical trial of {name_arm(ratio.arm)} {verb} {ratio.estimate:.3g} times as {much} as one of "
+                f"A typical trial of {name_arm(ratio.arm)} {verb} {times} as {much} as one of "
                 f"{name_arm(ratio.control)}{interval}."
             )
             return

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from fairtrial.analysis.result import Comparison, LookResult, Trial
+from fairtrial.analysis.result import Comparison, LookResult, Scale, Trial
 from fairtrial.analysis.scaling import build_comparison, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.stats.decision import LookDecision, MetricGoal, PlannedLook, evaluate_looks
@@ -157,9 +157,17 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
             continue
         left_out = frozenset() if metric in settled_early else table.tasks_that_end_early
         cells = paired_values_at_look(table, primary.arm, metric, look.size, left_out)
-        if not cells or (scale.floor and all(v <= scale.floor for pair in cells for cell in pair for v in cell)):
+        if not cells or all(_is_always_zero(cells, side, scale) for side in (0, 1)):
             continue
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
         contrast = (compare_scores if scale.range else compare_ratios)(cells, table.analysis_form, alpha, rule.seed)
-        yield build_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)
+        comparison = build_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)
+        if metric not in rule.guards and any(_is_always_zero(cells, side, scale) for side in (0, 1)):
+            comparison = replace(comparison, estimate=None, interval=None)  # they would only measure the floor
+        yield comparison
+
+
+def _is_always_zero(cells: Sequence[Stratum], side: int, scale: Scale) -> bool:
+    """Return whether the control (side 0) or the arm (1) had none of a cost in any trial."""
+    return scale.floor is not None and all(value <= scale.floor for pair in cells for value in pair[side])

@@ -82,6 +82,8 @@ def decide_by_reading(check: Check, work: Work, blobs: BlobStore) -> DecidedChec
             found = [name for name in activity.tool_use.skills if name == value]
         else:
             names = activity.tool_use.commands if check.kind == "ran" else activity.tool_use.tools
+            if check.kind == "tool" and not check.expect:  # a forbidden call is no better for having failed
+                names += activity.tool_use.failed_tools
             starts = search_with_time_limit(check, rf"(?s)\A(?:{name_pattern_to_regex(value)})\Z", names)
             found = [name for name, start in zip(names, starts, strict=True) if start is not None]
     return _decide(check, bool(found), found)

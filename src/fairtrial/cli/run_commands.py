@@ -70,7 +70,10 @@ def amend(
         amendment = amend_design(project, writer, reason)
     if amendment is None:
         nothing: object = {"reason": None, "changed": [], "after_data": False, "set_aside": [], "post_hoc": []}
-        message = "Nothing has changed since the registration, so nothing was logged."
+        message = (
+            "Nothing has changed since the registration, so nothing was logged. "
+            "If `init` copied your treatment, the experiment reads that copy, in its treatment/ folder."
+        )
         print_in_format(form, nothing, [Paragraph(message)])
         return
     set_aside = format_count(len(amendment.set_aside), "trial")

@@ -99,10 +99,11 @@ def _resolve_check(name: str, table: CheckKeys, where: str, task: TaskFile, has_
 def _check_regex(pattern: str, where: str) -> None:
     if "\b" in pattern:  # it would compile, and never match
         raise BadInput(f"{where}: in double quotes, \\b is a backspace. Put the pattern in 'single quotes'.")
+    if re.fullmatch(r"/.+/(i|g|gi|ig|im|gm|gim)", pattern):  # so would this
+        raise BadInput(f"{where} is written as in JavaScript. Leave out the slashes, and for /i, begin with (?i).")
     try:
-        with warnings.catch_warnings(
-            action="error", category=FutureWarning
-        ):  # as for [[:digit:]], which Python misreads
+        # Python only warns of a pattern that it misreads, such as [[:digit:]].
+        with warnings.catch_warnings(action="error", category=FutureWarning):
             re.compile(pattern)
     except (re.error, FutureWarning, RecursionError, OverflowError) as error:
         remedy = "Use Python's syntax, and put a backslash before a sign that stands for itself"

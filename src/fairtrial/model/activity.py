@@ -20,6 +20,7 @@ class ToolUse(Value):
     commands: tuple[str, ...] = ()  # every shell command that ran, and its program's name alone
     tools: tuple[str, ...] = ()  # the tools, and the shell commands, whose calls worked
     skills: tuple[str, ...] = ()
+    failed_tools: tuple[str, ...] = ()  # as `tools`, for the calls that ran and failed
 
     def merge(self, other: "ToolUse") -> "ToolUse":
         """Return what is in either."""

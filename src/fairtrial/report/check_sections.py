@@ -68,6 +68,7 @@ def _build_table(result: Result, rows: Sequence[CheckRow]) -> TextTable:
 def _describe_examples_briefly(rows: Sequence[CheckRow], left_out: int) -> Iterator[Element]:
     """Yield the first few checks' main examples, and where the rest are."""
     examples = [(row, each) for row in rows if row.check.scored and (each := row.choose_main_example())]
+    explained = {row.check.name for row, _ in examples[:_TEXT_EXAMPLES]}
     for row, example in examples[:_TEXT_EXAMPLES]:
         check, parts = example.check, [f"{row.check.name}: {_describe_outcome(example)}."]
         if not check.passed:
@@ -78,6 +79,10 @@ def _describe_examples_briefly(rows: Sequence[CheckRow], left_out: int) -> Itera
             _, quote = split_quote(check.evidence[0], row.check.model_judged)
             parts.append(f"Evidence: “{shorten_to_line(quote, _TEXT_QUOTE_LENGTH)}”")
         yield Paragraph(" ".join(parts))
+    for row in rows:  # a miss has no evidence to quote
+        failing = row.describe_failing_tasks(row.check.arm) if len(row.counts) == 1 else ""
+        if failing and row.check.name not in explained:
+            yield Paragraph(f"{row.check.name}: {failing}")
     more = f"the other {format_count(left_out, 'check')} and " if left_out else ""
     yield Paragraph(f"For {more}each trial's evidence: fairtrial report --out report.html")
 

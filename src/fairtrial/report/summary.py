@@ -76,6 +76,8 @@ def _build_arms_section(result: Result) -> list[Element]:
     is_alone = len(result.arms) == 1
     also, tests = "" if is_alone else ", as they do in the verdict", "tests or checks" if result.checks else "tests"
     notes = [Paragraph(_POOLED_COUNT_NOTE.format(also=also, tests=tests))] if any(a.passed for a in result.arms) else []
+    if late := wording.describe_late_trials(result):
+        notes.append(Paragraph(late))
     return build_section("The arm" if is_alone else "Arms", _build_arms_table(result), *notes)
 
 

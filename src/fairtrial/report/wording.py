@@ -153,7 +153,9 @@ def _find_side_shown_by_interval_only(result: Result, comparison: Comparison) ->
 def format_estimate(result: Result, comparison: Comparison) -> tuple[str, str]:
     """Return a comparison's estimated effect and its confidence interval, as two strings."""
     scale = result.decision.scales[comparison.metric]
-    estimate = "" if comparison.estimate is None else format_effect(comparison.estimate, scale) + format_unit(scale)
+    if comparison.estimate is None:
+        return "", "" if comparison.p is None else "no ratio, since one arm had none"
+    estimate = format_effect(comparison.estimate, scale) + format_unit(scale)
     if comparison.interval is None:
         return estimate, "no interval, since nothing varied"
     low, high = (format_effect(edge, scale) for edge in comparison.interval)
@@ -199,3 +201,21 @@ def describe_savings(result: Result) -> str:
     """Return a sentence on how many trials, and how much money, stopping early saved."""
     usd = "" if result.saved.usd is None else f", worth about {format_dollars(result.saved.usd)}"
     return f"Stopping early saved {result.saved.trials:,} of {format_count(len(result.trials), 'trial')}{usd}."
+
+
+def describe_late_trials(result: Result) -> str:
+    """Return a sentence on the trials that ended after the look that decided, or "" if there are none."""
+    early = [comparison for comparison in result.comparisons if comparison.stopped_early]
+    used = {comparison.arm: comparison.looks[-1].size for comparison in early}
+    if len(early) == len(result.comparisons):
+        used[result.decision.control] = max(used.values(), default=0)
+    tasks = {task: number for number, task in enumerate(dict.fromkeys(trial.task for trial in result.trials), 1)}
+    is_by_round = result.decision.scope == "these-tasks"
+    graded = (trial for trial in result.trials if trial.status == "graded" and trial.arm in used)
+    late = sum((trial.repeat if is_by_round else tasks[trial.task]) > used[trial.arm] for trial in graded)
+    if not (early and late):
+        return ""
+    return (
+        f"The arms' means count {format_count(late, 'trial')} from beyond the look that decided. "
+        "The verdict and the checks do not, so their figures differ a little."
+    )

@@ -56,7 +56,7 @@ class ActivityCollector:
         return list_loaded_skills(self._spec.checklist, transcript)
 
     def _read_tool_use(self, transcript: Transcript) -> ToolUse:
-        commands, tools = [], []
+        commands, tools, failed = [], [], []
         for call in transcript.tool_calls:
             ran = [] if _NOT_A_SHELL.search(call.name) else tool_calls.shell_commands(call)
             forms = [form for argv in ran for form in _spell_command(argv)]
@@ -64,7 +64,9 @@ class ActivityCollector:
                 commands += forms
             if tool_calls.has_succeeded(call):
                 tools += [*tool_calls.tool_names(call), *forms]
-        found = {"commands": commands, "tools": tools, "skills": self._list_skills(transcript)}
+            elif tool_calls.was_run(call):
+                failed += [*tool_calls.tool_names(call), *forms]
+        found = {"commands": commands, "tools": tools, "skills": self._list_skills(transcript), "failed_tools": failed}
         return ToolUse(**{key: tuple(map(self._clean, dict.fromkeys(names))) for key, names in found.items()})
 
     def _clean(self, text: str) -> str:

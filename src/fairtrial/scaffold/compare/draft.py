@@ -29,6 +29,7 @@ from fairtrial.trees.tree import Tree, load_tree
 TRIGGERS_FOLDER = "triggers"
 _MINED_REPEATS = 5
 _ADVISED_TASKS = 5
+_MOST_TRIGGER_REPEATS = 3  # a rate's interval counts each prompt once, so more would only be paid for
 _USUAL_TRIALS = 60  # what most authors can afford
 # The default of ten points is out of reach of a small design, in which equal arms could then never get a verdict.
 # At these margins, simulated equal arms with four checks a task are called equivalent about nine times in ten.
@@ -132,7 +133,8 @@ class Draft:
         """Return the repeats that give about the usual number of trials, and a margin if the default is too narrow."""
         tasks = _ADVISED_TASKS if is_example(self._evals) else len(self._tasks)
         arms = min(len(self._arms), 2)  # a sham is a further comparison, and takes no trials from the first
-        repeats = max(math.ceil(_USUAL_TRIALS / (tasks * arms)), self._evals.repeats or 1)
+        repeats = math.ceil(_USUAL_TRIALS / (tasks * arms))
+        repeats = max(min(repeats, _MOST_TRIGGER_REPEATS) if arms == 1 else repeats, self._evals.repeats or 1)
         margins = [margin for blocks, margin in _MARGIN_UNDER_BLOCKS.items() if tasks * repeats < blocks]
         return repeats, margins[0] if margins and arms > 1 else None
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from fairtrial.config.skills import SKILL_FILE, skill_name
-from fairtrial.core.text import try_decode_text_file
+from fairtrial.core.text import shorten_to_line, try_decode_text_file
 from fairtrial.core.untrusted_json import JsonObject, as_dict
 from fairtrial.scaffold.evals import statements
 from fairtrial.scaffold.evals.cases import CannotConvert, Case, CaseCheck, Notes
@@ -106,9 +107,11 @@ class EvalFileReader:
         if description := _pop_text(keys, ("description",)):
             case.comments.append(description)
         files = [entry for key in _FILES_KEYS for entry in _list_file_entries(keys.pop(key, None))]
+        if not case.prompt:
+            misspelt = get_close_matches("prompt", keys, 1)
+            hint = f", but has `{shorten_to_line(misspelt[0], 60)}`" if misspelt else ""
+            raise CannotConvert(f"it has no `prompt` or `query` that is text{hint}")
         try:
-            if not case.prompt:
-                raise CannotConvert("it has no `prompt` or `query` that is text")
             self._add_checks(case, keys, has_inputs=bool(files))
         finally:
             unread = [key for key, value in keys.items() if as_items(value)]

@@ -61,7 +61,7 @@ def _read_cases(paths: Sequence[Path], context: EvalContext, notes: Notes) -> li
             notes.add(f"Evals that cannot be read are left out: {error}", name)
         if len(cases) > MAX_CASES:
             raise BadInput(f"{name}: the evals have over {MAX_CASES:,} cases. Name a part of them with --evals.")
-    if errors and not cases:
+    if errors and all(case.is_trigger for case in cases):  # with only those, the experiment would ask something else
         raise BadInput("\n".join(errors[:10]))
     return cases
 
