@@ -65,7 +65,12 @@ def test_an_unreplicated_report_asks_for_repeats():
     table = snake(TOTALS, (5, 25))
     effects, interactions = compute_factorial_effects(table, ())
     result = SimpleNamespace(
-        effects=effects, interactions=interactions, decision=table.rule, registered=False, trials=table.trials
+        model_judged=(),
+        effects=effects,
+        interactions=interactions,
+        decision=table.rule,
+        registered=False,
+        trials=table.trials,
     )
     section = render_text(build_effects_sections(result)).split("Interactions")[1]
     assert "two or more repeats" in section and "squad+gsd" in section

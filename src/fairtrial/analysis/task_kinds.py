@@ -10,7 +10,7 @@ _MOST_SPECIFIC_LAST: tuple[TaskKind, ...] = ("code", "checks", "triggering")
 # kind -> what could tell apart arms that are all at the ceiling, and all at the floor
 _REMEDIES: dict[TaskKind, dict[str, str]] = {
     "code": {"ceiling": "harder tasks", "floor": "easier tasks"},
-    "checks": {"ceiling": "harder checks or prompts", "floor": "checks that some good work passes"},
+    "checks": {"ceiling": "more demanding checks", "floor": "checks that some good work passes"},
     "triggering": {"ceiling": "prompts nearer to the edge of the skill's purpose", "floor": "other descriptions"},
 }
 
