@@ -23,6 +23,7 @@ from fairtrial.analysis.result import (
     Trial,
     TrialCheck,
 )
+from fairtrial.analysis.scaling import apply_pass_fail
 from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms, is_finished
 from fairtrial.checks.judged import choose_deciding_reason
@@ -37,7 +38,6 @@ from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
 from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE
 from fairtrial.record.entries import AmendmentDetails, RunEntry, StopEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
-from fairtrial.stats.decision import plan_looks
 
 _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
 
@@ -45,12 +45,13 @@ _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
 def build_table(history: History) -> Table:
     """Return the Table of a record: every planned trial as it now stands, under the registered rule."""
     experiment, prices = history.registration.experiment, history.price_list()
-    trials = tuple(_read_trials(plan_trials(experiment), history, prices))
+    rule = build_rule(history.registration)
+    trials = tuple(apply_pass_fail(trial, rule) for trial in _read_trials(plan_trials(experiment), history, prices))
     has_stand_ins = history.cost_rules != 1  # the first release had none, and its verdicts must stay as they were
     return Table(
         name=experiment.name,
         question=experiment.question,
-        rule=build_rule(history.registration),
+        rule=rule,
         arms=tuple(arm.name for arm in experiment.arms),
         trials=trials,
         levels={arm.name: arm.levels for arm in experiment.arms if arm.levels},
@@ -65,7 +66,9 @@ def build_table(history: History) -> Table:
 
 def read_pilot_trials(history: History) -> list[Trial]:
     """Return the planned trials of a record's pilot, as they now stand."""
-    return _read_trials(plan_pilot(history.registration.experiment), history, history.price_list())
+    trials = _read_trials(plan_pilot(history.registration.experiment), history, history.price_list())
+    rule = build_rule(history.registration)
+    return [apply_pass_fail(trial, rule) for trial in trials]
 
 
 def build_rule(registration: Registration) -> Rule:
@@ -73,13 +76,12 @@ def build_rule(registration: Registration) -> Rule:
     experiment = registration.experiment
     design, decision = experiment.design, experiment.decision
     scales = comparable_scales(experiment, registration.calibrations)
-    alpha = decision.alpha / experiment.contrast_count
     return Rule(
         **decision.model_dump(),
         **design.model_dump(include={"control", "scope", "stopping", "futility"}),
         seed=design.seed or 0,
         scales={name: Scale(**dict(scale)) for name, scale in scales.items()},
-        looks=registration.looks or plan_looks(experiment.stage_count, alpha, sequential=False),
+        looks=registration.looks or experiment.replace(design=design.replace(stopping="fixed")).plan_looks(),
     )
 
 

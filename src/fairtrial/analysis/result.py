@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete"]
+Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete", "no-gain", "no-loss"]
 Reading = Literal["helps", "hurts", "followed-anyway", "ignored", "unclear"]
 
 
@@ -85,6 +85,8 @@ class Trial:
     usage: tuple[Usage, ...] = ()
     judged: Judged | None = None
     checks: tuple[TrialCheck, ...] = ()
+    stage: Literal["deciding", "selection"] = "deciding"  # a selection trial chooses an arm, and is in no verdict
+    sections: tuple[str, ...] | None = None  # in an ablation, those that it had
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,6 +191,46 @@ class TriggerRates:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SectionCost:
+    """The ratio of a typical trial's cost with a section to that without it. It has no verdict."""
+
+    metric: str
+    estimate: float
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SectionResult:
+    """The effect of one section of an ablated file, with a random half of the other sections present."""
+
+    name: str
+    characters: int
+    estimate: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Literal["helps", "hurts", "not-found", "incomplete"] = "incomplete"
+    confidence: float | None = None
+    blocks: int = 0
+    cost: SectionCost | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Halving:
+    """One finished step of a selection: the running arms' means over their selection trials so far, and who went on."""
+
+    means: dict[str, float]
+    kept: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which arm was chosen to be compared with the control, and which were dropped."""
+
+    chosen: str | None  # None until the last halving
+    dropped: tuple[str, ...]
+    halvings: tuple[Halving, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Effect:
     """One factor's main effect."""
 
@@ -287,6 +329,8 @@ class Rule:
     looks: tuple[tuple[int, float, float], ...]  # size, boundary and alpha of each; one for fixed stopping
     guards: dict[str, float] = field(default_factory=dict)
     futility: bool = False
+    asks: Literal["difference", "gain", "no-loss"] = "difference"
+    pass_fail: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -308,6 +352,8 @@ class Result:
     secondary: tuple[Comparison, ...] = ()
     checks: tuple[CheckResult, ...] = ()
     triggers: tuple[TriggerRates, ...] = ()
+    selection: Selection | None = None
+    sections: tuple[SectionResult, ...] = ()
     effects: tuple[Effect, ...] = ()
     interactions: tuple[Interaction, ...] = ()
     shows: tuple[str, ...] = ()

@@ -1,12 +1,15 @@
 """Converts a metric between the user's units and those of the statistics: scores from 0 to 1, or positive costs."""
 
 import math
+from dataclasses import replace
 
-from fairtrial.analysis.result import Comparison, Scale, Trial
+from fairtrial.analysis.result import Comparison, Rule, Scale, Trial
+from fairtrial.stats.decision import MetricGoal, choose_guard_question
 from fairtrial.stats.paired import Contrast
 
 # A mean score this near to an end of its range is at the ceiling or the floor.
 SATURATION_TOLERANCE = 0.05 + 1e-9
+_ROUNDING = 1e-9
 
 
 def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: bool = False) -> float | None:
@@ -19,6 +22,30 @@ def rescale_metric(trial: Trial, metric: str, scale: Scale, *, worst_if_absent: 
         return float(scale.better == "lower") if worst_if_absent and trial.status == "graded" else None
     low, high = scale.range
     return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+def apply_pass_fail(trial: Trial, rule: Rule) -> Trial:
+    """Return a trial as `pass_fail` counts it: a deciding or guarded score that is short of the best is the worst."""
+    if not rule.pass_fail:
+        return trial
+    changed = {}
+    for metric in (rule.metric, *rule.guards):
+        scale = rule.scales[metric]
+        if scale.range and (share := rescale_metric(trial, metric, scale)) is not None:
+            worst, best = scale.range if scale.better == "higher" else scale.range[::-1]
+            changed[metric] = best if to_higher_is_better(share, scale) >= 1 - _ROUNDING else worst
+    return replace(trial, metrics=trial.metrics | changed)
+
+
+def build_goals(rule: Rule) -> dict[str, MetricGoal]:
+    """Return how the statistics judge the deciding metric, and then each guard."""
+    goals = {}
+    for metric, margin in {rule.metric: rule.margin, **rule.guards}.items():
+        scale = rule.scales[metric]
+        asks = rule.asks if metric == rule.metric else choose_guard_question(rule.asks)
+        is_ratio = scale.range is None
+        goals[metric] = MetricGoal(is_ratio, scale.better == "lower", margin, asks, rule.pass_fail and not is_ratio)
+    return goals
 
 
 def to_higher_is_better(value: float, scale: Scale) -> float:

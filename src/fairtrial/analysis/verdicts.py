@@ -6,9 +6,9 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.result import Comparison, LookResult, Scale, Trial
-from fairtrial.analysis.scaling import build_comparison, interval_in_metric_units, to_metric_units
+from fairtrial.analysis.scaling import build_comparison, build_goals, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.stats.decision import LookDecision, MetricGoal, PlannedLook, evaluate_looks
+from fairtrial.stats.decision import LookDecision, PlannedLook, evaluate_looks
 from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
 
 
@@ -73,11 +73,11 @@ def _pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) ->
 
 def _compare_with_control(table: Table, arm: str) -> Comparison:
     rule = table.rule
-    margins = {rule.metric: rule.margin, **rule.guards}
-    goals = [MetricGoal(rule.scales[m].range is None, rule.scales[m].better == "lower", margins[m]) for m in margins]
+    goal_by_metric = build_goals(rule)
+    goals = list(goal_by_metric.values())
 
     def values_at(size: int) -> list[list[Stratum]] | None:
-        by_metric = [paired_values_at_look(table, arm, metric, size) for metric in margins]
+        by_metric = [paired_values_at_look(table, arm, metric, size) for metric in goal_by_metric]
         return by_metric if all(by_metric) else None
 
     planned = [PlannedLook(*look) for look in rule.looks]
@@ -149,7 +149,7 @@ def compare_secondary_metrics(table: Table, comparisons: Sequence[Comparison]) -
 
 
 def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Comparison]:
-    rule, look = table.rule, primary.looks[-1]
+    rule, look, goals = table.rule, primary.looks[-1], build_goals(table.rule)
     # An arm that loads its skill more often would look cheaper, since those trials are ended.
     settled_early = {"uptake", *rule.guards, *(layer for trial in table.graded for layer in trial.passed)}
     for metric, scale in rule.scales.items():
@@ -161,7 +161,8 @@ def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Compar
             continue
         # A guard shows the interval that decided it.
         alpha = rule.looks[len(primary.looks) - 1][2] if metric in rule.guards else rule.alpha
-        contrast = (compare_scores if scale.range else compare_ratios)(cells, table.analysis_form, alpha, rule.seed)
+        compare = goals[metric].compare if metric in goals else compare_scores if scale.range else compare_ratios
+        contrast = compare(cells, table.analysis_form, alpha, rule.seed)
         comparison = build_comparison(primary.arm, rule.control, metric, scale, contrast, alpha)
         if metric not in rule.guards and any(_is_always_zero(cells, side, scale) for side in (0, 1)):
             comparison = replace(comparison, estimate=None, interval=None)  # they would only measure the floor

@@ -134,6 +134,15 @@ def _check_decision_rule(experiment: Experiment) -> None:
         )
     if design.futility and design.stopping == "fixed":
         raise BadInput(f'{EXPERIMENT_FILE}: design.futility stops a run early, so it needs stopping = "sequential".')
+    if decision.asks != "difference" and design.futility:
+        raise BadInput(
+            f'{EXPERIMENT_FILE}: design.futility is only for asks = "difference". A one-sided question already stops '
+            "once its answer is no. Remove it."
+        )
+    if decision.asks != "difference" and decision.alpha >= 0.5:
+        raise BadInput(f"{where}.alpha must be under 0.5 for a one-sided question. The usual value is 0.05.")
+    if decision.pass_fail and all(is_ratio(name, experiment.metrics) for name in (decision.metric, *decision.guards)):
+        raise BadInput(f"{where}.pass_fail needs a score as the metric or as a guard, and there is none. Remove it.")
     if decision.metric in decision.guards:
         raise BadInput(f"{where}.guards has '{decision.metric}', which is the deciding metric. Remove it.")
     for metric, margin in {decision.metric: decision.margin, **decision.guards}.items():

@@ -214,6 +214,8 @@ class DesignKeys(TomlTable):
     scope: Literal["these-tasks", "similar-tasks"] | None = None
     seed: int | None = Field(None, ge=0)
     a_a: bool = False
+    select: Literal["best"] | None = None
+    selection_repeats: int = Field(1, ge=1)
 
 
 class DecisionKeys(TomlTable):
@@ -221,6 +223,14 @@ class DecisionKeys(TomlTable):
     margin: float = Field(0.10, gt=0)
     alpha: float = Field(0.05, ge=1e-6, le=0.5)
     guards: dict[Text, Annotated[float, Field(gt=0)]] = {}
+    asks: Literal["difference", "gain", "no-loss"] = "difference"
+    pass_fail: bool = False
+
+
+class AblationKeys(TomlTable):
+    """The [ablation] table: the file whose sections are tested."""
+
+    file: Text
 
 
 class MetricKeys(TomlTable):
@@ -315,6 +325,7 @@ class ExperimentFile(TomlTable):
     phases: Annotated[dict[str, PhaseKeys], BeforeValidator(_flatten_phase_tables)] = {}
     arms: dict[str, ArmKeys] = {}
     factors: dict[str, dict[str, ArmKeys]] = {}
+    ablation: AblationKeys | None = None
 
 
 def check_name(name: str, where: str) -> str:

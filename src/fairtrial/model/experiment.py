@@ -4,14 +4,18 @@ These models are stored in the ledger, less any field at its default: a default 
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.values import Command, Digest, Value
 
+if TYPE_CHECKING:
+    from fairtrial.stats.decision import PlannedLook
+
 Network = Literal["model", "open"] | tuple[str, ...]  # only the model, everything, or the listed hosts too
 CheckKind = Literal["reply", "added", "changed", "commit", "ran", "tool", "skill", "command", "judge"]
 CHECK_ID_PREFIX = "check::"
+ABLATION_ARMS = ("half-a", "half-b")  # the first has the sections that the coins chose, and is named as the control
 
 # A ratio needs a positive value, so a lower one counts as this. For a count it is a half.
 _RATIO_FLOORS = {"seconds": 0.001, "cost_usd": 1e-6, "cache_neutral_cost_usd": 1e-6}
@@ -349,6 +353,22 @@ class Design(Value):
     seed: int | None = None
     a_a: bool = False
     futility: bool = False
+    select: Literal["best"] | None = None  # halve the other arms, and compare only the survivor with the control
+    selection_repeats: int = 1  # of each task, for each arm in each halving
+
+
+class Section(Value):
+    """One part of an ablated file, which a trial has or lacks."""
+
+    name: str  # unique in its file
+    characters: int
+
+
+class Ablation(Value):
+    """A file whose sections are tested. The two trials of a block have complementary random halves of them."""
+
+    file: str  # as experiment.toml names it
+    sections: tuple[Section, ...]
 
 
 class Decision(Value):
@@ -358,6 +378,10 @@ class Decision(Value):
     margin: float
     alpha: float
     guards: dict[str, float] = {}  # metric -> the largest loss allowed
+    asks: Literal["difference", "gain", "no-loss"] = "difference"
+    pass_fail: bool = (
+        False  # a deciding or guarded score that is short of the best counts as the worst
+    )
 
     def has_metric_ending_in(self, *endings: str) -> bool:
         """Return whether the name of the metric, or of a guard, has one of these endings."""
@@ -400,6 +424,7 @@ class Experiment(Value):
     prices: dict[str, TokenRates] = {}
     metrics: dict[str, MetricScale] = {}
     judge: Judge | None = None
+    ablation: Ablation | None = None
 
     @property
     def stage_count(self) -> int:
@@ -408,8 +433,18 @@ class Experiment(Value):
 
     @property
     def contrast_count(self) -> int:
-        """The number of statistical tests that share alpha. A single arm's intervals have all of it."""
-        return max((len(self.arms) - 1) * (1 + len(self.decision.guards)), 1)
+        """The number of statistical tests that share alpha, which is at least 1."""
+        if self.ablation:
+            return len(self.ablation.sections)
+        compared = 1 if self.design.select else len(self.arms) - 1
+        return max(compared * (1 + len(self.decision.guards)), 1)
+
+    def plan_looks(self) -> "tuple[PlannedLook, ...]":
+        """Return the looks that the design calls for. With fixed stopping there is one."""
+        from fairtrial.stats.decision import plan_looks, share_alpha
+
+        alpha = share_alpha(self.decision.alpha, self.contrast_count, self.decision.asks)
+        return plan_looks(self.stage_count, alpha, sequential=self.design.stopping == "sequential")
 
     @property
     def arms_and_judge(self) -> tuple[Arm, ...]:

@@ -118,6 +118,8 @@ class Registration(Value):
     agents: dict[str, InstalledAgent] = {}
     prices: tuple[ModelPrice, ...] = ()
     looks: tuple[tuple[int, float, float], ...] = ()  # size, boundary and alpha of each; none for fixed stopping
+    # With `pass_fail`, the name of its interval, so that a later release could have another and keep this record's.
+    pass_fail_rule: Literal["blended-wilson"] | None = None
 
     def price_list(self) -> PriceList:
         """Return the frozen list prices, with the user's [prices] over them."""

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from fairtrial.core.hashing import derive_seed, digest, shuffle_by_seed
-from fairtrial.model.experiment import Experiment
+from fairtrial.model.experiment import ABLATION_ARMS, Experiment
 
 
 class PlannedTrial(NamedTuple):
@@ -16,6 +16,7 @@ class PlannedTrial(NamedTuple):
     repeat: int
     block: int
     seed: int
+    sections: tuple[int, ...] | None = None  # of an ablation, the positions of those that it has. None is all
 
 
 def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
@@ -35,8 +36,18 @@ def plan_trials(experiment: Experiment) -> list[PlannedTrial]:
         turn = (rank[task] + repeat) % len(arms)
         for arm in arms[turn:] + arms[:turn]:
             name = f"{slugify(task)}.{repeat}.{slugify(arm)}"
-            planned.append(PlannedTrial(name, task, arm, repeat, block, derive_seed(design.seed, name)))
+            sections = _draw_sections(experiment, task, repeat, arm)
+            planned.append(PlannedTrial(name, task, arm, repeat, block, derive_seed(design.seed, name), sections))
     return planned
+
+
+def _draw_sections(experiment: Experiment, task: str, repeat: int, arm: str) -> tuple[int, ...] | None:
+    """Return the sections that one trial of an ablation has. A fair coin gives each to one of its block's two arms."""
+    if experiment.ablation is None:
+        return None
+    positions = range(len(experiment.ablation.sections))
+    coins = (derive_seed(experiment.design.seed, f"section {position} {repeat} {task}") % 2 for position in positions)
+    return tuple(position for position, coin in enumerate(coins) if ABLATION_ARMS[coin] == arm)
 
 
 def plan_rehearsal(experiment: Experiment) -> list[PlannedTrial]:

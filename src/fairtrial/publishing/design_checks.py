@@ -20,7 +20,6 @@ from fairtrial.model.registration import Registration
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record.contents import line_ending_changes
-from fairtrial.stats.decision import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
 from fairtrial.trees.tree import Tree, changed_files, load_tree
@@ -54,8 +53,7 @@ def check_design(
 
 def _check_looks(registration: Registration, where: str, result: Verification) -> None:
     experiment = registration.experiment
-    alpha, sequential = experiment.decision.alpha / experiment.contrast_count, experiment.design.stopping != "fixed"
-    looks = plan_looks(experiment.stage_count, alpha, sequential=True) if sequential else []
+    looks = experiment.plan_looks() if experiment.design.stopping == "sequential" else ()
     due, stored = list(chain(*looks)), list(chain(*registration.looks))
     if len(due) != len(stored) or not all(math.isclose(a, b, rel_tol=1e-6) for a, b in zip(due, stored, strict=True)):
         result.add_problem(f"{where}: the looks' boundaries are not those that alpha and the cap give.")

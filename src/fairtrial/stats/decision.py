@@ -20,11 +20,18 @@ _INTEGRATION_RANGE = 8.0  # standard deviations below zero that the integral cov
 _FUTILITY_START = 0.4  # share of the cap
 _FUTILE_POWER = 0.1
 
-Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+Question = Literal["difference", "gain", "no-loss"]
+Verdict = Literal["better", "worse", "equivalent", "inconclusive", "no-gain", "no-loss"]
 BoolArray = NDArray[np.bool_]
 
-VERDICTS: tuple[Verdict, ...] = ("better", "worse", "equivalent", "inconclusive")
-BETTER, WORSE, EQUIVALENT, INCONCLUSIVE = range(4)
+VERDICTS: tuple[Verdict, ...] = ("better", "worse", "equivalent", "inconclusive", "no-gain", "no-loss")
+BETTER, WORSE, EQUIVALENT, INCONCLUSIVE, NO_GAIN, NO_LOSS = range(6)
+# What each question can answer, with the answer that is hoped for first. A broken guard makes any of them "worse".
+VERDICTS_BY_QUESTION: dict[Question, tuple[Verdict, ...]] = {
+    "difference": ("better", "worse", "equivalent"),
+    "gain": ("better", "no-gain"),
+    "no-loss": ("no-loss", "worse"),
+}
 GuardStatus = Literal["held", "broken", "undecided"]
 _GUARD_STATUSES: tuple[GuardStatus, ...] = ("held", "broken", "undecided")
 _HELD, _BROKEN, _UNDECIDED = range(3)
@@ -36,6 +43,12 @@ class PlannedLook(NamedTuple):
     size: int
     z: float
     alpha: float
+
+
+def share_alpha(alpha: float, tests: int, asks: Question) -> float:
+    """Return the two-sided level of each of the `tests` that share `alpha`, from which their looks are planned."""
+    # Whatever the truth, only one of a one-sided question's two verdicts can be wrong, so each may use all of alpha.
+    return (alpha if asks == "difference" else 2 * alpha) / tests
 
 
 @lru_cache(maxsize=1024)
@@ -76,17 +89,28 @@ def find_stopping_boundaries(times: Sequence[float], spent: Sequence[float]) -> 
 
 @dataclass(frozen=True)
 class MetricGoal:
-    """How one metric is judged: as a ratio or a difference of scores, in which direction, and by what margin."""
+    """How one metric is judged: as a ratio or a difference of scores, in which direction, and by what margin.
+
+    Where the deciding metric asks a one-sided question, each guard asks "no-loss".
+    """
 
     ratio: bool
     lower_is_better: bool
     margin: float
+    asks: Question = "difference"
+    pass_fail: bool = False  # its scores are declared to be 0 or 1
 
     def __post_init__(self) -> None:
         if not self.ratio:
             interval.check_share_margin(self.margin)
         elif not 0 <= self.margin < math.inf:
             raise ValueError(f"the margin must be finite and not negative, not {self.margin}")
+
+    def compare(self, strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
+        """Compare an arm with the control on this metric."""
+        if self.ratio:
+            return compare_ratios(strata, form, alpha, seed)
+        return compare_scores(strata, form, alpha, seed, pass_fail=self.pass_fail)
 
     @property
     def no_effect(self) -> float:
@@ -100,7 +124,10 @@ class MetricGoal:
 
 @dataclass(frozen=True)
 class MetricEvidence:
-    """One metric at one look, for one run or many: its interval (NaN if there is none) and whether p ≤ alpha."""
+    """One metric at one look, for one run or many: its interval (NaN if there is none) and whether p ≤ alpha.
+
+    `significant` is simply true for the pass-or-fail interval, which decides alone.
+    """
 
     low: FloatArray
     high: FloatArray
@@ -111,17 +138,31 @@ class MetricEvidence:
         """Return the evidence in a contrast. `alpha` must be the one that its interval was made with."""
         check_alpha(alpha)
         low, high = contrast.interval or (math.nan, math.nan)
-        return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.p <= alpha))
+        return cls(np.asarray(low), np.asarray(high), np.asarray(contrast.is_pass_fail or contrast.p <= alpha))
 
 
 def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
     """Return one metric's verdict as an index into `VERDICTS`. With no interval (NaN), it is inconclusive."""
+    if goal.asks != "difference":
+        return _classify_one_sided(goal, evidence)
     # The p alone also reacts to arms that differ in spread and not in mean.
     above = evidence.significant & (evidence.low > goal.no_effect)
     below = evidence.significant & (evidence.high < goal.no_effect)
     better, worse = (below, above) if goal.lower_is_better else (above, below)
     inside = (goal.equivalence_band[0] < evidence.low) & (evidence.high < goal.equivalence_band[1])
     return np.select([better, worse, inside], [BETTER, WORSE, EQUIVALENT], INCONCLUSIVE)
+
+
+def _classify_one_sided(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
+    """Return the verdict on a question of gain or of no loss, which the interval alone decides."""
+    # Turned so that higher is better.
+    sign = -1 if goal.lower_is_better else 1
+    worst, best = (-evidence.high, -evidence.low) if goal.lower_is_better else (evidence.low, evidence.high)
+    loss, gain = sorted(sign * edge for edge in goal.equivalence_band)
+    equal = sign * goal.no_effect
+    if goal.asks == "gain":
+        return np.select([worst > equal, best < gain], [BETTER, NO_GAIN], INCONCLUSIVE)
+    return np.select([worst > loss, best < equal], [NO_LOSS, WORSE], INCONCLUSIVE)
 
 
 @dataclass(frozen=True)
@@ -162,10 +203,8 @@ def evaluate_looks(
     for look in looks:
         if (strata_by_goal := data(look.size)) is None:
             break
-        contrasts = []
-        for goal, strata in zip(goals, strata_by_goal, strict=True):
-            compare = compare_ratios if goal.ratio else compare_scores
-            contrasts.append(compare(strata, form, look.alpha, seed))
+        by_goal = zip(goals, strata_by_goal, strict=True)
+        contrasts = [goal.compare(strata, form, look.alpha, seed) for goal, strata in by_goal]
         evidence = [MetricEvidence.from_contrast(contrast, look.alpha) for contrast in contrasts]
         sums = sum_strata_differences(strata_by_goal[0], form, logs=goals[0].ratio) if futility else None
         decided = decide_at_look(goals, evidence, look, looks[-1], sums)
@@ -177,10 +216,17 @@ def evaluate_looks(
     return decisions
 
 
+def choose_guard_question(asks: Question) -> Question:
+    """Return what a guard asks, given what the deciding metric does."""
+    return "difference" if asks == "difference" else "no-loss"
+
+
 def check_plan(goals: Sequence[MetricGoal], looks: Sequence[PlannedLook]) -> None:
     """Raise ValueError unless there is at least one goal, and looks of rising, positive sizes."""
     if not goals or not looks:
         raise ValueError("a plan needs at least one goal and one look")
+    if any(guard.asks != choose_guard_question(goals[0].asks) for guard in goals[1:]):
+        raise ValueError("a guard must be one-sided exactly if the deciding metric is")
     sizes = [look.size for look in looks]
     if sizes[0] < 1 or sizes != sorted(set(sizes)):
         raise ValueError(f"the looks' sizes must be positive and rise, not {sizes}")
@@ -199,7 +245,8 @@ def decide_at_look(
     verdict = primary
     for guard in guards:
         is_worse = (guard == _BROKEN) | (verdict == WORSE)
-        verdict = np.where(is_worse, WORSE, np.where(guard == _HELD, verdict, INCONCLUSIVE))
+        stands = (guard == _HELD) | (verdict == NO_GAIN)  # only a verdict that approves of the arm waits for a guard
+        verdict = np.where(is_worse, WORSE, np.where(stands, verdict, INCONCLUSIVE))
     time = look.size / last.size
     futile = np.zeros(primary.shape, dtype=np.bool_)
     if sums is not None and _FUTILITY_START <= time < 1:

@@ -108,6 +108,39 @@ def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, Flo
     return (np.maximum((sums.total - half) / (sums.n + 1), -1.0), np.minimum((sums.total + half) / (sums.n + 1), 1.0))
 
 
+def fits_pass_fail_interval(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) -> bool:
+    """Return whether pass-or-fail results have a shape for which their own interval is calibrated."""
+    # With equal counts throughout, its estimate weighs tasks equally, as every other does.
+    sizes = {*control.size.tolist(), *arm.size.tolist()}
+    return len(sizes) == 1 and (form == "within" or sizes == {1})
+
+
+def pass_fail_interval(
+    control: TaskMoments, arm: TaskMoments, sums: DifferenceSums, alpha: float
+) -> tuple[FloatArray, FloatArray]:
+    """Return confidence limits for a difference of pass rates, which are tighter than the padded ones."""
+    z, n = float(-ndtri(alpha / 2)), control.size
+    passes = n * (control.mean + arm.mean)
+    variance_if_equal = (passes * (2 * n - passes) / (2 * n - 1)).sum(axis=-1)
+    error = np.sqrt((sums.variance + variance_if_equal + 1) / 2)
+
+    def upper_limit(total: FloatArray) -> FloatArray:
+        limit = np.maximum(total + 0.5 + z * error, wilson_upper_count(total + 0.5, sums.n, z))
+        return np.asarray(np.minimum(limit / sums.n, 1.0))
+
+    return -upper_limit(-sums.total), upper_limit(sums.total)
+
+
+def wilson_upper_count(count: FloatArray, n: int, z: float) -> FloatArray:
+    """Return n times Wilson's upper limit for `count` successes of n, or minus infinity where it has none.
+
+    A mean difference of d needs at least a share d of the blocks to differ, so it cannot vary less than such a count.
+    """
+    square = count * (1 - count / n) + z**2 / 4
+    limit = (count + z**2 / 2 + z * np.sqrt(np.maximum(square, 0))) / (1 + z**2 / n)
+    return np.where(square >= 0, limit, -np.inf)
+
+
 def log_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
     """Return t confidence limits for a difference of logs, or NaN where nothing varies."""
     error = np.sqrt(sums.variance) / sums.n

@@ -24,17 +24,27 @@ class Contrast:
     interval: tuple[float, float] | None
     p: float
     blocks: int
+    is_pass_fail: bool = False  # whether the interval is the tighter one for pass or fail
 
 
-def compare_scores(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
-    """Compare scores in [0, 1] as arm minus control, with the padded interval at level 1 − alpha."""
+def compare_scores(
+    strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int, *, pass_fail: bool = False
+) -> Contrast:
+    """Compare scores in [0, 1] as arm minus control, with an interval at level 1 − alpha.
+
+    It is the padded interval, unless `pass_fail` declares the scores to be 0 or 1 and their counts allow a tighter one.
+    """
     check_alpha(alpha)
     for value in _flatten_values(strata):
-        if not 0 <= value <= 1:
-            raise ValueError(f"a score must lie in [0, 1], not {value}")
+        if not (value in (0, 1) if pass_fail else 0 <= value <= 1):
+            raise ValueError(f"a score must {'be 0 or 1' if pass_fail else 'lie in [0, 1]'}, not {value}")
     sums, p, blocks = _compute_sums_and_p(strata, form, seed)
     low, high = interval.padded_interval(sums, alpha)
-    return Contrast(float(sums.estimate), (float(low), float(high)), p, blocks)
+    if pass_fail:
+        control, arm = (_task_moments(cells) for cells in zip(*_sort_strata(strata), strict=True))
+        if pass_fail := interval.fits_pass_fail_interval(control, arm, form):
+            low, high = interval.pass_fail_interval(control, arm, sums, alpha)
+    return Contrast(float(sums.estimate), (float(low), float(high)), p, blocks, pass_fail)
 
 
 def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:

@@ -12,7 +12,6 @@ from scipy.special import bdtr, stdtr
 from fairtrial.stats import decision, interval
 from fairtrial.stats.decision import VERDICTS, BoolArray, MetricEvidence, MetricGoal, PlannedLook, decide_at_look
 from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, TaskMoments
-from fairtrial.stats.paired import compare_ratios, compare_scores
 from fairtrial.stats.permutation import TIE_TOLERANCE, log_choose
 
 _MAX_BLOCKS = 1_000  # the transform needs memory for runs × blocks
@@ -41,6 +40,10 @@ class SimulationResult:
     estimate: FloatArray
     low: FloatArray
     high: FloatArray
+
+    def share(self, verdict: str) -> float:
+        """Return the share of the runs that ended with this verdict."""
+        return float((self.verdict == verdict).mean())
 
 
 def simulate_runs(
@@ -77,7 +80,7 @@ def simulate_runs(
         active = active[~decided.final]
         if not active.size:
             break
-    better, worse, equivalent, inconclusive = (np.bincount(codes, minlength=len(VERDICTS)) / runs).tolist()
+    better, worse, equivalent, inconclusive = (np.bincount(codes, minlength=len(VERDICTS)) / runs).tolist()[:4]
     verdict = np.array(VERDICTS)[codes]
     return SimulationResult(
         better, worse, equivalent, inconclusive, float(size.mean()), verdict, size, estimate, low, high
@@ -98,6 +101,8 @@ def _check_samples(goals: Sequence[MetricGoal], samples: Sequence[_Samples], cap
                 raise ValueError("a ratio needs positive, finite values")
             if not goal.ratio and not (values.min() >= 0 and values.max() <= 1):
                 raise ValueError("a score must lie in [0, 1]")
+            if goal.pass_fail and not goal.ratio and not ((values == 0) | (values == 1)).all():
+                raise ValueError("a pass-or-fail score must be 0 or 1")
 
 
 def _compute_evidence(
@@ -106,8 +111,15 @@ def _compute_evidence(
     """Return one goal's interval, significance and sums at one look. Without a seed, p may be approximate."""
     control, arm = pair
     first, second = (np.log(control), np.log(arm)) if goal.ratio else (control, arm)
-    sums = interval.sum_differences(TaskMoments.from_values(first), TaskMoments.from_values(second), form)
-    low, high = interval.ratio_interval(sums, alpha) if goal.ratio else interval.padded_interval(sums, alpha)
+    moments = TaskMoments.from_values(first), TaskMoments.from_values(second)
+    sums = interval.sum_differences(*moments, form)
+    is_pass_fail = goal.pass_fail and not goal.ratio and interval.fits_pass_fail_interval(*moments, form)
+    if is_pass_fail:
+        low, high = interval.pass_fail_interval(*moments, sums, alpha)
+    else:
+        low, high = interval.ratio_interval(sums, alpha) if goal.ratio else interval.padded_interval(sums, alpha)
+    if is_pass_fail or goal.asks != "difference":  # the interval alone decides
+        return MetricEvidence(low, high, np.ones(len(arm), dtype=np.bool_)), sums
     above, below = low > goal.no_effect, high < goal.no_effect
     # p matters only once the interval excludes no effect, and for a guard only on the side of a loss.
     loss = above if goal.lower_is_better else below
@@ -120,10 +132,9 @@ def _compute_evidence(
             p = approximate_p(first[needed], second[needed], form)
         significant[needed] = p <= alpha * (1 + P_ROUNDING_ERROR)
         if seed is not None:
-            compare = compare_ratios if goal.ratio else compare_scores
             for run in unsure:
                 strata = list(zip(control[run].tolist(), arm[run].tolist(), strict=True))
-                significant[run] = compare(strata, form, alpha, seed).p <= alpha
+                significant[run] = goal.compare(strata, form, alpha, seed).p <= alpha
     return MetricEvidence(low, high, significant), sums
 
 

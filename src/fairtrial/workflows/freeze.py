@@ -42,7 +42,6 @@ from fairtrial.record.ledger import LedgerLine
 from fairtrial.report.document import render_markdown
 from fairtrial.report.preregistration import build_preregistration_document
 from fairtrial.runner.budget import require_model_prices
-from fairtrial.stats.decision import plan_looks
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
 from fairtrial.trial.audit.warnings import treatment_warnings
@@ -158,7 +157,8 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
         versions=versions,
         agents=agents,
         prices=prices,
-        looks=_planned_looks(experiment),
+        looks=experiment.plan_looks() if experiment.design.stopping == "sequential" else (),
+        pass_fail_rule="blended-wilson" if experiment.decision.pass_fail else None,
         warnings=(
             *design_warnings(experiment),
             *input_warnings(experiment, project.blobs),
@@ -180,12 +180,6 @@ def _prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> t
     addresses = [place.base_url for place in (*experiment.seats.values(), *providers) if place and place.base_url]
     known = {price.model for price in prices}
     return (*prices, *(price for price in look_up_prices(models, addresses) if price.model not in known))
-
-
-def _planned_looks(experiment: Experiment) -> tuple[tuple[int, float, float], ...]:
-    if experiment.design.stopping == "fixed":
-        return ()
-    return plan_looks(experiment.stage_count, experiment.decision.alpha / experiment.contrast_count, sequential=True)
 
 
 def store_preregistration(
