@@ -160,6 +160,12 @@ def test_ablations_reference_value():
     assert found.estimate == 0.35 and found.low > 0 > ablation.estimate_sections(signed, 3.04, ratio=False).low
 
 
+def test_a_run_of_small_gains_is_not_enough_since_a_rare_zero_could_undo_it():
+    # A constant .9 against passing nine times in ten looks like this in one run of eight.
+    assert ablation.estimate_sections(np.full((1, 20), 0.1), 2.3, ratio=False).low < 0
+    assert ablation.estimate_sections(np.full((1, 60), 0.1), 2.3, ratio=False).low > 0
+
+
 def test_a_difference_is_signed_by_the_trial_that_had_the_section():
     first, second, in_first = np.array([4.0, 1.0]), np.array([1.0, 1.0]), np.array([[True, True], [False, True]])
     assert ablation.sign_differences(first, second, in_first, ratio=False).tolist() == [[3, 0], [-3, 0]]

@@ -379,9 +379,7 @@ class Decision(Value):
     alpha: float
     guards: dict[str, float] = {}  # metric -> the largest loss allowed
     asks: Literal["difference", "gain", "no-loss"] = "difference"
-    pass_fail: bool = (
-        False  # a deciding or guarded score that is short of the best counts as the worst
-    )
+    pass_fail: bool = False  # a deciding or guarded score that is short of the best counts as the worst
 
     def has_metric_ending_in(self, *endings: str) -> bool:
         """Return whether the name of the metric, or of a guard, has one of these endings."""

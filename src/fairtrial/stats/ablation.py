@@ -15,6 +15,7 @@ from fairtrial.stats.interval import MAX_LOG, NO_SPREAD, FloatArray, IntArray, w
 SectionVerdict = Literal["helps", "hurts", "not-found"]
 SECTION_VERDICTS: tuple[SectionVerdict, ...] = ("helps", "hurts", "not-found")
 HELPS, HURTS, NOT_FOUND = range(3)
+_FRACTION_PADDING = 2.0  # as in the padded interval
 
 
 class SectionEffects(NamedTuple):
@@ -40,16 +41,23 @@ def sign_differences(first: FloatArray, second: FloatArray, in_first: BoolArray,
     return np.where(in_first, 1.0, -1.0) * differences[..., None, :]
 
 
+def _sum_squares(signed: FloatArray, *, ratio: bool) -> FloatArray:
+    """Return the sum of the squared differences. For fractions it is padded, and for passes and fails it is not."""
+    squares = (signed**2).sum(axis=-1)
+    # Many small steady gains could hide a rare large loss, such as a trial that scores nothing.
+    return np.asarray(squares if ratio else np.minimum(squares + _FRACTION_PADDING, np.abs(signed).sum(axis=-1)))
+
+
 def section_z(signed: FloatArray, *, ratio: bool) -> FloatArray:
     """Return each section's Z, which is 0 where no block differs."""
-    root = np.sqrt((signed**2).sum(axis=-1))
+    root = np.sqrt(_sum_squares(signed, ratio=ratio))
     excess = np.maximum(np.abs(signed.sum(axis=-1)) - (0.0 if ratio else 0.5), 0.0)
     return np.asarray(excess / np.where(root > NO_SPREAD, root, np.inf))
 
 
 def estimate_sections(signed: FloatArray, z: float, *, ratio: bool) -> SectionEffects:
     """Return each section's effect, with the range of effects that a test like `section_z` at `z` would not reject."""
-    n, total, squares = signed.shape[-1], signed.sum(axis=-1), (signed**2).sum(axis=-1)
+    n, total, squares = signed.shape[-1], signed.sum(axis=-1), _sum_squares(signed, ratio=ratio)
     if not ratio:
         return SectionEffects(total / n, -_upper_limit(-total, squares, n, z), _upper_limit(total, squares, n, z))
     half = np.full_like(total, np.nan)
