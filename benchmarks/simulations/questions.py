@@ -83,7 +83,7 @@ def cost_cells(runs: int) -> Iterator[Cell]:
         ("no-loss", 1, "worse"),
     ]
     for sigma, runaways in ((0.5, 0.0), (0.5, 0.05), (1, 0.1)):
-        for design in [(2, 5), (5, 6), (10, 10), (30, 1)]:
+        for design in [(1, 10), (2, 5), (5, 6), (10, 10), (10, 1), (30, 1)]:
             row = f"σ {sigma}, runaways {runaways:.0%}"
             control, arm = (cost(sigma, runaways)(generator(row, design, side), (runs, *design)) for side in "ab")
             for asks, times, untrue in cases:

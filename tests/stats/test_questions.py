@@ -152,6 +152,18 @@ def test_a_simulated_run_ends_as_a_real_one_would(asks, pass_fail):
         assert last.contrasts[0].interval == pytest.approx((found.low[run], found.high[run]))
 
 
+@pytest.mark.parametrize(("asks", "untrue"), [("gain", "better"), ("no-loss", "worse")])
+def test_many_looks_at_a_few_costs_keep_wrong_verdicts_rare(asks, untrue):
+    costs = np.random.default_rng(0).lognormal(0, 0.5, (2, 40_000, 10, 1))
+    goals, looks = [MetricGoal(True, True, 1e-9, asks)], plan_looks(10, share_alpha(0.05, 1, asks), sequential=True)
+    assert 0.03 < simulate_runs(goals, looks, [tuple(costs)], "across", False, exact=False).share(untrue) <= 0.053
+    strata = list(zip(costs[0, 0].tolist(), costs[1, 0].tolist(), strict=True))
+    plain = goals[0].compare(strata, "across", looks[-1].alpha, 0).interval
+    (alone,) = evaluate_looks(goals, looks[-1:], lambda _: [strata], "across", 0, False)
+    first, *_ = evaluate_looks(goals, [looks[-1], looks[-1]._replace(size=11)], lambda _: [strata], "across", 0, False)
+    assert first.contrasts[0].interval[0] < plain[0] == alone.contrasts[0].interval[0]
+
+
 def test_ablations_reference_value():
     signed = np.array([[1.0] * 17 + [-1.0] * 3 + [0.0] * 20])  # S = 14 and ΣD² = 20
     assert ablation.section_z(signed, ratio=False) == pytest.approx([3.019], abs=1e-3)

@@ -45,7 +45,7 @@ def build_goals(rule: Rule) -> dict[str, MetricGoal]:
         asks = rule.asks if metric == rule.metric else choose_guard_question(rule.asks)
         is_ratio = scale.range is None
         goals[metric] = MetricGoal(is_ratio, scale.better == "lower", margin, asks, rule.pass_fail and not is_ratio)
-    return goals
+    return {metric: goal.fit_to_looks(len(rule.looks)) for metric, goal in goals.items()}
 
 
 def to_higher_is_better(value: float, scale: Scale) -> float:

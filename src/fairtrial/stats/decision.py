@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -99,6 +99,7 @@ class MetricGoal:
     margin: float
     asks: Question = "difference"
     pass_fail: bool = False  # its scores are declared to be 0 or 1
+    widened: bool = False  # whether a ratio's interval allows for several looks. `fit_to_looks` sets it
 
     def __post_init__(self) -> None:
         if not self.ratio:
@@ -106,10 +107,14 @@ class MetricGoal:
         elif not 0 <= self.margin < math.inf:
             raise ValueError(f"the margin must be finite and not negative, not {self.margin}")
 
+    def fit_to_looks(self, count: int) -> "MetricGoal":
+        """Return the goal for a design with this many looks. A one-sided question has no spare alpha, and no p."""
+        return replace(self, widened=self.ratio and self.asks != "difference" and count > 1)
+
     def compare(self, strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
         """Compare an arm with the control on this metric."""
         if self.ratio:
-            return compare_ratios(strata, form, alpha, seed)
+            return compare_ratios(strata, form, alpha, seed, widened=self.widened)
         return compare_scores(strata, form, alpha, seed, pass_fail=self.pass_fail)
 
     @property
@@ -199,7 +204,7 @@ def evaluate_looks(
     `goals[0]` decides and the rest are guards.
     """
     check_plan(goals, looks)
-    decisions = []
+    goals, decisions = [goal.fit_to_looks(len(looks)) for goal in goals], []
     for look in looks:
         if (strata_by_goal := data(look.size)) is None:
             break

@@ -141,16 +141,18 @@ def wilson_upper_count(count: FloatArray, n: int, z: float) -> FloatArray:
     return np.where(square >= 0, limit, -np.inf)
 
 
-def log_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
+def log_interval(sums: DifferenceSums, alpha: float | FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return t confidence limits for a difference of logs, or NaN where nothing varies."""
     error = np.sqrt(sums.variance) / sums.n
     half = np.where(error > NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
     return sums.estimate - half, sums.estimate + half
 
 
-def ratio_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
+def ratio_interval(sums: DifferenceSums, alpha: float, *, widened: bool = False) -> tuple[FloatArray, FloatArray]:
     """Return confidence limits for a ratio of geometric means, or NaN where nothing varies."""
-    low, high = np.exp(np.clip(log_interval(sums, alpha), -MAX_LOG, MAX_LOG))
+    # A look's boundary is planned for a known variance. With few degrees of freedom, looks err more independently.
+    level = alpha * sums.df / (sums.df + 2) if widened else alpha
+    low, high = np.exp(np.clip(log_interval(sums, level), -MAX_LOG, MAX_LOG))
     return low, high
 
 

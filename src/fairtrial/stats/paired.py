@@ -47,7 +47,9 @@ def compare_scores(
     return Contrast(float(sums.estimate), (float(low), float(high)), p, blocks, pass_fail)
 
 
-def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int) -> Contrast:
+def compare_ratios(
+    strata: Sequence[Stratum], form: AnalysisForm, alpha: float, seed: int, *, widened: bool = False
+) -> Contrast:
     """Compare positive values as the arm's geometric mean over the control's, with no interval if nothing varies."""
     check_alpha(alpha)
     for value in _flatten_values(strata):
@@ -56,7 +58,7 @@ def compare_ratios(strata: Sequence[Stratum], form: AnalysisForm, alpha: float, 
     sums, p, blocks = _compute_sums_and_p(_take_logs(strata), form, seed)
     if abs(sums.estimate) > interval.MAX_LOG:
         raise ValueError("the ratio is too extreme to represent")
-    low, high = interval.ratio_interval(sums, alpha)
+    low, high = interval.ratio_interval(sums, alpha, widened=widened)
     bounds = None if math.isnan(low) else (float(low), float(high))
     return Contrast(math.exp(sums.estimate), bounds, p, blocks)
 

@@ -61,6 +61,7 @@ def simulate_runs(
     With `exact`, every run ends as `evaluate_looks` would end it with this seed. Without, p may be approximate.
     """
     decision.check_plan(goals, looks)
+    goals = [goal.fit_to_looks(len(looks)) for goal in goals]
     samples = [(np.asarray(control, np.float64), np.asarray(arm, np.float64)) for control, arm in samples]
     _check_samples(goals, samples, looks[-1].size, form)
     runs = len(samples[0][0])
@@ -116,8 +117,10 @@ def _compute_evidence(
     is_pass_fail = goal.pass_fail and not goal.ratio and interval.fits_pass_fail_interval(*moments, form)
     if is_pass_fail:
         low, high = interval.pass_fail_interval(*moments, sums, alpha)
+    elif goal.ratio:
+        low, high = interval.ratio_interval(sums, alpha, widened=goal.widened)
     else:
-        low, high = interval.ratio_interval(sums, alpha) if goal.ratio else interval.padded_interval(sums, alpha)
+        low, high = interval.padded_interval(sums, alpha)
     if is_pass_fail or goal.asks != "difference":  # the interval alone decides
         return MetricEvidence(low, high, np.ones(len(arm), dtype=np.bool_)), sums
     above, below = low > goal.no_effect, high < goal.no_effect
