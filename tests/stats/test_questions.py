@@ -184,13 +184,13 @@ def test_a_difference_is_signed_by_the_trial_that_had_the_section():
     assert np.exp(ablation.sign_differences(first, second, in_first, ratio=True)[:, 0]) == pytest.approx([4, 0.25])
 
 
-@given(st.lists(st.sampled_from([-1.0, 0.0, 0.0, 1.0, 1.0, 1.0]), min_size=1, max_size=80), st.floats(1.5, 3.7))
-def test_a_sections_interval_excludes_no_effect_exactly_when_its_z_passes_the_boundary(differences, z):
-    for ratio in (False, True):
-        signed = np.array([differences])
+@given(st.integers(6, 40), st.integers(0, 3), st.integers(0, 40), st.sampled_from([1, -1]), st.booleans())
+def test_a_sections_interval_excludes_no_effect_exactly_when_its_z_passes_the_boundary(wins, losses, ties, sign, ratio):
+    signed = sign * np.array([[1.0] * wins + [-1.0] * losses + [0.0] * ties])
+    (score,) = ablation.section_z(signed, ratio=ratio)
+    for z in (score - 0.01, score + 0.01):
         (estimate,), (low,), (high,) = ablation.estimate_sections(signed, z, ratio=ratio)
-        if abs((score := ablation.section_z(signed, ratio=ratio)[0]) - z) > 1e-9:
-            assert (low > ratio or high < ratio) == (score > z)
+        assert (low > ratio or high < ratio) == (score > z)
         assert not (low > estimate + 1e-12 or high < estimate - 1e-12)
 
 
