@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config.instruction_files import predict_instruction_files
@@ -9,7 +10,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import format_duration
 from fairtrial.core.values import Command
-from fairtrial.model.experiment import Arm, Experiment, Phase
+from fairtrial.model.experiment import Ablation, Arm, Experiment, Phase, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, load_tree, store_tree
 
@@ -22,11 +23,17 @@ def build_starting_trees(experiment: Experiment, blobs: BlobStore) -> dict[str, 
     starts = {}
     for task in experiment.tasks:
         repo = load_tree(task.repo, blobs)
+        if experiment.ablation:
+            start = _without_sections(
+                apply_arm_files(repo, experiment.arms[0], blobs), experiment.ablation, task, blobs
+            )
+            starts[task.name] = dict.fromkeys((arm.name for arm in experiment.arms), store_tree(start, blobs))
+            continue
         starts[task.name] = {
             arm.name: store_tree(apply_arm_files(repo, arm, blobs), blobs) if arm.remove or arm.files else task.repo
             for arm in experiment.arms
         }
-    if not (experiment.design.a_a or any(task.needs_harbor_build for task in experiment.tasks)):
+    if not (experiment.design.a_a or experiment.ablation or any(task.needs_harbor_build for task in experiment.tasks)):
         _check_arms_differ_in_effect(experiment, starts)
     return starts
 
@@ -37,6 +44,17 @@ def apply_arm_files(repo: Tree, arm: Arm, blobs: BlobStore) -> Tree:
     for files in arm.files:
         tree = apply_changes(tree, load_tree(files, blobs))
     return tree
+
+
+def _without_sections(tree: Tree, ablation: Ablation, task: Task, blobs: BlobStore) -> Tree:
+    """Return the tree that all of an ablation's trials share: it has the file's opening, and no copy of the rest."""
+    tree = apply_changes(tree, dict.fromkeys(ablation.copies.get(task.name, ())))
+    return lay_ablated_file(tree, ablation.paths, ablation.assemble((), blobs), blobs)
+
+
+def lay_ablated_file(tree: Tree, paths: Iterable[str], text: str, blobs: BlobStore) -> Tree:
+    """Return `tree` with `text` as the file at each of `paths`."""
+    return apply_changes(tree, {path: TreeEntry("file", blobs.put(text.encode())) for path in paths})
 
 
 def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[str, str]]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from fairtrial.config.schema import ArmKeys, ExperimentFile, check_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
+from fairtrial.model.experiment import ABLATION_ARMS
 
 _CONCATENATED_KEYS = ("remove", "phases", "skills", "plugins", "method")
 _COLLECTED_KEYS = ("setup", "files", "prompt_suffix", "mcp", "uptake")
@@ -28,6 +29,10 @@ class ArmDefinition:
 
 def define_arms(file: ExperimentFile) -> list[ArmDefinition]:
     """Return a definition for each [arms] table, or for each combination of the levels of [factors]."""
+    if file.ablation:
+        return [
+            ArmDefinition(name, "defaults", {}, _merge_tables([("defaults", file.defaults)])) for name in ABLATION_ARMS
+        ]
     if file.arms and file.factors:
         raise BadInput("experiment.toml has both [arms] and [factors]. Keep one: factors make their own arms.")
     count = math.prod(map(len, file.factors.values())) if file.factors else len(file.arms)
@@ -73,7 +78,7 @@ def resolve_control(file: ExperimentFile, arms: list[ArmDefinition]) -> str:
         if given not in names:
             raise BadInput(f"{where} is '{given}', which is not an arm. {suggest_spelling(given, names)}")
         return given
-    if len(names) == 1 and given is None:
+    if (len(names) == 1 or file.ablation) and given is None:
         return names[0]
     if not file.factors:
         raise BadInput(f"{where} must name the arm that the others are compared with: {', '.join(names)}.")

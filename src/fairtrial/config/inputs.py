@@ -173,6 +173,10 @@ class InputReader:
         """Return whether `base` holds `name`, which ends in a slash if it is meant to be a folder."""
         return (base / name).exists()
 
+    def is_folder(self, path: Path) -> bool:
+        """Return whether `path` is a folder."""
+        return path.is_dir()
+
     def glob(self, pattern: str) -> list[Path]:
         """List the paths in the experiment's folder that match `pattern`."""
         return list(self.root.glob(pattern))
@@ -252,6 +256,9 @@ class FrozenInputReader(InputReader):
 
     def exists(self, base: Path, name: str) -> bool:
         return self.relative_name(base / name) + ("/" if name.endswith("/") else "") in self.inputs
+
+    def is_folder(self, path: Path) -> bool:
+        return f"{self.relative_name(path)}/" in self.inputs
 
     def glob(self, pattern: str) -> list[Path]:
         return []

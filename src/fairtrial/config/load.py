@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 
 from fairtrial.config import factors
+from fairtrial.config.ablation import add_ablated_skill, check_ablation_keys, note_copies_in_tasks, resolve_ablation
 from fairtrial.config.arms import SeatResolver, check_arms_differ, resolve_arm, resolve_mount_path
 from fairtrial.config.checks import fit_checks_to_arms
 from fairtrial.config.inputs import FrozenInputReader, InputReader
 from fairtrial.config.methods import check_phase_overrides
-from fairtrial.config.schema import ExperimentFile, MetricKeys
+from fairtrial.config.schema import DesignKeys, ExperimentFile, MetricKeys
 from fairtrial.config.tasks import load_tasks, reload_task
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
@@ -31,19 +32,21 @@ def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_on
         raise BadInput(f"There is no {EXPERIMENT_FILE} in {root}. Name an experiment's folder, or run: fairtrial init")
     reader = InputReader(root, blobs)
     file = reader.read_toml(root / EXPERIMENT_FILE, ExperimentFile)
+    if file.ablation:
+        check_ablation_keys(file)
     definitions = factors.define_arms(file)
+    _check_selection_keys(file, len(definitions))
     folders = _find_task_folders(root, file.tasks)
-    planned, most = len(definitions) * len(folders) * file.design.repeats, limits.PLANNED_TRIALS
-    if planned > most:
-        raise BadInput(f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {most:,}. Lower design.repeats.")
+    _check_trial_count(file.design, len(definitions), len(folders))
     hidden = [path.resolve() for path in (record, root / "record", *folders)]
     rubric = [(root / file.judge.rubric).resolve()] if file.judge else []
     reader.private_paths = [root, root / EXPERIMENT_FILE, *hidden, *rubric]
     check_phase_overrides(file, reader)
-    experiment = _resolve_experiment(file, definitions, reader, top_skills_only)
-    if not file.design.a_a:
+    experiment = add_ablated_skill(_resolve_experiment(file, definitions, reader, top_skills_only), reader)
+    if not (file.design.a_a or file.ablation):
         check_arms_differ(experiment.arms)
     _check_mounts(experiment.arms, root, hidden)
+    _check_ablated_file_is_out_of_reach(experiment, root)
     if experiment.judge:
         reject_phases_named_judge(experiment.arms)
     tasks = load_tasks(folders, file.task_defaults, reader, judged=experiment.rubric_judge is not None)
@@ -51,7 +54,7 @@ def load_experiment(root: Path, record: Path, blobs: BlobStore, *, top_skills_on
     _check_decision_rule(experiment)
     experiment = experiment.replace(tasks=tasks, inputs=dict(sorted(reader.inputs.items())))
     require_judge_has_work(experiment)
-    return fit_checks_to_arms(experiment, blobs)
+    return fit_checks_to_arms(note_copies_in_tasks(experiment, blobs), blobs)
 
 
 def reload_experiment(registered: Experiment, record: BlobStore, scratch: BlobStore) -> Experiment:
@@ -94,6 +97,7 @@ def _resolve_experiment(
         tasks=(),
         tools=reader.store_folder("tools", root, "tools") if reader.exists(root, "tools/") else None,
         judge=judge,
+        ablation=resolve_ablation(file.ablation.file, arms[0], reader) if file.ablation else None,
         seats=seats.seats,
         design=design,
         metrics={name: _resolve_metric_scale(name, keys) for name, keys in file.metrics.items()},
@@ -122,6 +126,42 @@ def _find_task_folders(root: Path, patterns: list[str]) -> list[Path]:
     if left_out and not found:
         raise BadInput(f'{EXPERIMENT_FILE}: tasks leaves no task. Name some, as in tasks = ["tasks/*", "!tasks/slow"].')
     return [found[name] for name in sorted(found)]
+
+
+def _check_selection_keys(file: ExperimentFile, arms: int) -> None:
+    """Raise BadInput if `design.select` has nothing to choose from, or another key contradicts it."""
+    where = f"{EXPERIMENT_FILE}: design"
+    if not file.design.select:
+        if "selection_repeats" in file.design.model_fields_set:
+            raise BadInput(f'{where}.selection_repeats is only for select = "best". Add that, or remove it.')
+    elif file.factors:
+        raise BadInput(f"{where}.select cannot be used with [factors]. Write each variant as an [arms.NAME] table.")
+    elif arms < 3:
+        raise BadInput(f"{where}.select needs two or more arms besides the control. Add a variant, or remove it.")
+
+
+def _check_trial_count(design: DesignKeys, arms: int, tasks: int) -> None:
+    planned, keys = arms * tasks * design.repeats, "design.repeats"
+    if design.select:
+        from fairtrial.stats.selection import count_survivors
+
+        planned = tasks * (2 * design.repeats + sum(count_survivors(arms - 1)) * design.selection_repeats)
+        keys += " or design.selection_repeats"
+    if planned > (most := limits.PLANNED_TRIALS):
+        raise BadInput(f"{EXPERIMENT_FILE} plans {planned:,} trials, and the limit is {most:,}. Lower {keys}.")
+
+
+def _check_ablated_file_is_out_of_reach(experiment: Experiment, root: Path) -> None:
+    """Raise BadInput if the whole of an ablated file lies in a folder that every trial is given."""
+    if experiment.ablation is None:
+        return
+    path = (root / experiment.ablation.file).resolve()
+    for folder in ("tools", *experiment.arms[0].mounts):
+        if path.is_relative_to(resolve_mount_path(folder, root).resolve()):
+            raise BadInput(
+                f"{EXPERIMENT_FILE}: ablation.file is in '{folder}', where every trial could read all its sections. "
+                "Move it to a folder such as treatment/."
+            )
 
 
 def _check_decision_rule(experiment: Experiment) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from fairtrial.agents.base import Agent, AgentCall, SelfReport
 from fairtrial.agents.questions import is_question
 from fairtrial.agents.registry import AGENTS, installation_key
-from fairtrial.config.skills import without_evals
+from fairtrial.config.skills import SKILL_FILE, without_evals
 from fairtrial.core import limits
 from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file
@@ -184,6 +184,9 @@ class Launcher:
             files = without_evals(host.tree_cache.tree(skill)).items()
             placed = {f"{agent.skills_folder}/{name}/{path}": entry for path, entry in files}
             write_changes(placed, session.home, host.tree_cache.blobs)
+            if name in spec.skill_texts:
+                path = f"{agent.skills_folder}/{name}/{SKILL_FILE}"
+                overwrite_untrusted_path(session.home, path, spec.skill_texts[name].encode())
         script = session.mount_script(command.script) if command.script else ()
         return (*script, *command.argv), dict(command.env)
 

@@ -31,6 +31,7 @@ class AgentSpec:
     mounts: tuple[Path, ...] = ()
     methods: tuple[Method, ...] = ()
     skills: Mapping[str, str] = field(default_factory=dict)  # name -> stored tree
+    skill_texts: Mapping[str, str] = field(default_factory=dict)  # name -> what to install in place of its SKILL.md
     mcp: Mapping[str, Any] = field(default_factory=dict)
     plugins: tuple[Plugin, ...] = ()
     reply: str | None = None  # the fixed answer to an agent that stops to ask

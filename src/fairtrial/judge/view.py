@@ -59,6 +59,7 @@ def make_blinding(experiment: Experiment, task: Task, blobs: BlobStore) -> Blind
     arms = experiment.arms
     methods = [method for arm in arms for method in arm.methods]
     given = {path for arm in arms for files in arm.files for path in load_tree(files, blobs)}
+    given.update(experiment.ablation.paths if experiment.ablation else ())
     # By path, since a glob of `remove` could also match new files, which are work.
     repo = load_tree(task.repo, blobs) if any(arm.remove for arm in arms) else {}
     removed = {path for arm in arms for path in matching_paths(arm.remove, repo)}

@@ -3,7 +3,7 @@
 These models are stored in the ledger, less any field at its default: a default here must never change.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from fairtrial.core.metrics import COST_METRICS
@@ -11,6 +11,7 @@ from fairtrial.core.values import Command, Digest, Value
 
 if TYPE_CHECKING:
     from fairtrial.stats.decision import PlannedLook
+    from fairtrial.trees.blobs import BlobStore
 
 Network = Literal["model", "open"] | tuple[str, ...]  # only the model, everything, or the listed hosts too
 CheckKind = Literal["reply", "added", "changed", "commit", "ran", "tool", "skill", "command", "judge"]
@@ -368,7 +369,33 @@ class Ablation(Value):
     """A file whose sections are tested. The two trials of a block have complementary random halves of them."""
 
     file: str  # as experiment.toml names it
-    sections: tuple[Section, ...]
+    sections: tuple[Section, ...]  # one after another, to the end of the text
+    text: Digest  # the whole file, as UTF-8
+    paths: tuple[str, ...] = ()  # where it is laid in the tree
+    skill: str | None = None  # the skill whose SKILL.md it is, which both arms have
+    copies: dict[str, tuple[str, ...]] = {}  # task -> the paths that are taken out of its tree, as they repeat the file
+
+    def read_text(self, blobs: "BlobStore") -> str:
+        """Return the whole file."""
+        return blobs.read(self.text).decode(errors="replace")
+
+    def read_parts(self, blobs: "BlobStore") -> tuple[str, list[str]]:
+        """Return the text before the first section, which every trial has, and the text of each section."""
+        text, parts = self.read_text(blobs), []
+        first = start = len(text) - sum(section.characters for section in self.sections)
+        for section in self.sections:
+            parts.append(text[start : start + section.characters])
+            start += section.characters
+        return text[:first], parts
+
+    def assemble(self, positions: Collection[int] | None, blobs: "BlobStore") -> str:
+        """Return the file with only the sections at these positions, or with all of them for None."""
+        opening, parts = self.read_parts(blobs)
+        return opening + "".join(part for at, part in enumerate(parts) if positions is None or at in positions)
+
+    def treatment_fingerprint(self) -> str:
+        """Return a hash of all in it that shapes every trial. The copies follow from the file and each task."""
+        return self.replace(file="", copies={}).fingerprint()
 
 
 class Decision(Value):
@@ -379,9 +406,7 @@ class Decision(Value):
     alpha: float
     guards: dict[str, float] = {}  # metric -> the largest loss allowed
     asks: Literal["difference", "gain", "no-loss"] = "difference"
-    pass_fail: bool = (
-        False  # a deciding or guarded score that is short of the best counts as the worst
-    )
+    pass_fail: bool = False  # a deciding or guarded score that is short of the best counts as the worst
 
     def has_metric_ending_in(self, *endings: str) -> bool:
         """Return whether the name of the metric, or of a guard, has one of these endings."""
@@ -490,6 +515,8 @@ class Experiment(Value):
         """Yield the hash of every single input file, and of every task's instruction."""
         yield from (blob for name, blob in self.inputs.items() if not name.endswith("/"))
         yield from (task.instruction for task in self.tasks)
+        if self.ablation:
+            yield self.ablation.text
 
 
 SCORE_SCALE = MetricScale(better="higher", range=(0.0, 1.0))

@@ -146,6 +146,8 @@ class Registration(Value):
         shared = [experiment.tools, experiment.sandbox == "none", experiment.simulated]
         if experiment.judge:  # so that no result mixes two judges
             shared.append(experiment.judge.scoring_fingerprint())
+        if experiment.ablation:  # the seed decides which sections each trial has
+            shared += [experiment.ablation.treatment_fingerprint(), str(experiment.design.seed)]
         return digest_json([experiment.arm(name).treatment_fingerprint(), *shared])
 
 

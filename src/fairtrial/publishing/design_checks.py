@@ -86,6 +86,8 @@ def _check_calibration_of_checks(registration: Registration, where: str, result:
 def _comparable_keys(experiment: Experiment) -> dict[str, Any]:
     """Return each setting that the frozen inputs fix, under a dotted name such as "design.repeats"."""
     tables = {name: dict(getattr(experiment, name) or {}) for name in ("design", "decision", "judge")}
+    if experiment.ablation:  # finding the copies takes the tasks' source, which an export may withhold
+        tables["ablation"] = experiment.ablation.model_dump(exclude={"copies"})
     for arm in experiment.arms:
         tables[f"arms.{arm.name}"] = arm.model_dump(exclude=UNRELOADED_KEYS)
     for task in experiment.tasks:

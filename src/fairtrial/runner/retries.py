@@ -18,7 +18,7 @@ from fairtrial.record.folder import Record
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
 from fairtrial.trial.audit import AuditChecklist, build_checklist
-from fairtrial.trial.spec import TrialSpec
+from fairtrial.trial.spec import AblatedFile, TrialSpec
 
 # Finding these is what a rehearsal is for, so there they are not tried again.
 BROKEN_ARM_FAULTS = (FaultKind.SETUP, FaultKind.NO_ANSWER)
@@ -204,7 +204,14 @@ class _SpecBuilder:
             judge=experiment.judge,
             blind=self._blind(trial.task),
             may_end_early=experiment.may_end_early(self._tasks[trial.task]),
+            ablated=self._build_ablated_file(trial),
         )
+
+    def _build_ablated_file(self, trial: PlannedTrial) -> AblatedFile | None:
+        if (ablation := self._experiment.ablation) is None:
+            return None
+        text = ablation.assemble(trial.sections, self._record.blobs)
+        return AblatedFile(text=text, paths=ablation.paths, skill=ablation.skill)
 
     def _build_checklist(self, task: str, arm: str) -> AuditChecklist:
         experiment, starts = self._experiment, self._registration.starts[task]

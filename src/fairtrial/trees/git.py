@@ -1,9 +1,11 @@
 """Runs git to read a commit, create a repository or apply a patch, and handles its conversion of line endings."""
 
+import json
 import os
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -25,9 +27,11 @@ class GitFailed(BadInput):
     """Raised when a git command fails, with the end of its error output."""
 
 
-def run_git(folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = False) -> bytes:
+def run_git(
+    folder: Path, *arguments: str, stdin: bytes = b"", ours: bool = False, variables: Mapping[str, str] | None = None
+) -> bytes:
     """Run git in `folder` and return its output. With `ours`, ignore the operator's git settings and hooks."""
-    command, env = ["git", "-C", str(folder), *arguments], _git_environment(folder, ours)
+    command, env = ["git", "-C", str(folder), *arguments], _git_environment(folder, ours) | dict(variables or {})
     try:
         done = subprocess.run(command, input=stdin, capture_output=True, env=env, start_new_session=True, check=False)
     except FileNotFoundError:
@@ -78,7 +82,16 @@ def read_commit_tree(repository: Path, commit: str, path: str, blobs: BlobStore)
 
 def init_repository(folder: Path) -> None:
     """Turn `folder` into a new git repository with one commit, which says nothing of its origin."""
-    run_git(folder, "init", "--quiet", "--template=", "--initial-branch=main", ours=True)
+    run_git(
+        folder,
+        "-c",
+        "init.defaultRefFormat=files",
+        "init",
+        "--quiet",
+        "--template=",
+        "--initial-branch=main",
+        ours=True,
+    )
     with (folder / ".git/config").open("a") as config:
         config.write(_USER_CONFIG + _NO_GC_CONFIG)
     # One pack file copies far faster than an object for each file.
@@ -86,6 +99,31 @@ def init_repository(folder: Path) -> None:
     run_git(folder, *packed, "add", "--all", "--force", ours=True)
     run_git(folder, *packed, "commit", "--quiet", "--allow-empty", "--message=Initial commit", ours=True)
     run_git(folder, "repack", "-d", "-n", "-q", ours=True)  # its trees, which are loose
+
+
+def amend_initial_commit(folder: Path, original: Path, paths: Sequence[str]) -> None:
+    """Replace the one commit in `folder` with one that has the files at `paths` as they are now.
+
+    `folder` is a copy of the repository `original`, or the upper folder of an overlay on it, and alone is written to.
+    """
+    own = folder / ".git"
+    (own / "objects").mkdir(parents=True, exist_ok=True)
+    (own / "refs/heads").mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(original / ".git/index", own / "index")
+    variables = {
+        "GIT_DIR": str(original / ".git"),
+        "GIT_WORK_TREE": str(folder),
+        "GIT_INDEX_FILE": str(own / "index"),
+        "GIT_OBJECT_DIRECTORY": str(own / "objects"),
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES": json.dumps(str(original / ".git/objects"), ensure_ascii=False),  # quoted
+    }
+
+    def git(*arguments: str) -> str:
+        return run_git(folder, *arguments, ours=True, variables=variables).decode().strip()
+
+    git("update-index", "--add", "--", *paths)
+    commit = git("commit-tree", "-m", "Initial commit", git("write-tree"))
+    (own / "refs/heads/main").write_text(f"{commit}\n")
 
 
 def apply_patch(folder: Path, patch: bytes) -> None:

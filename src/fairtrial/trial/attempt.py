@@ -254,7 +254,7 @@ class _RunningAttempt:
                 how = "timed out" if result.timed_out else f"exited {result.exit_code}"
                 kind = FaultKind.REPORTED if result.exit_code == FAULT_EXIT_CODE else FaultKind.SETUP
                 raise FaultError(kind, f"setup {how}: {self.host.output_tail(result, lines=3)}")
-        if arm.setup:
+        if arm.setup or workspace.given is not workspace.start:
             changes, _ = workspace.snapshot()
             if not self.phases:  # a resumed attempt keeps the set-up that its finished phases ran on
                 self.prepared = changes

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from fairtrial.agents.base import PluginReport
 from fairtrial.agents.registry import AGENTS
+from fairtrial.config.differences import lay_ablated_file
 from fairtrial.core import limits
+from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import is_built_in, parse_metrics
@@ -22,10 +24,11 @@ from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import update_checkout
+from fairtrial.trees.git import GitFailed, amend_initial_commit
 from fairtrial.trees.scan import Snapshotter
 from fairtrial.trial.activity import ActivityCollector
 from fairtrial.trial.audit import audit_phase
-from fairtrial.trial.spec import TrialSpec
+from fairtrial.trial.spec import AblatedFile, TrialSpec
 
 
 class TrialWorkspace:
@@ -35,10 +38,25 @@ class TrialWorkspace:
         self.spec, self.session, self.blobs, self.host = spec, session, blobs, host
         self.start = self.tree = host.tree_cache.tree(spec.start)
         host.checkout_start(session, spec.task, spec.start)
+        self.given = self._add_sections(spec.ablated) if spec.ablated and spec.ablated.paths else self.start
         self.snapshots = Snapshotter(session.tree, self.start, blobs, host.scrub, session.lower_layers(session.tree))
         self._templates: set[str] | None = None if spec.arm.setup else set()
         agents = [AGENTS[phase.agent] for phase in spec.arm.phases if phase.agent]
         self._scratch_globs = [glob for agent in agents for glob in agent.scratch_globs]
+
+    def _add_sections(self, file: AblatedFile) -> tree.Tree:
+        """Write this trial's version of an ablated file into the checkout and its commit, and return the new tree."""
+        # All trials share one cached checkout, which has none of the sections.
+        given = lay_ablated_file(self.start, file.paths, file.text, self.blobs)
+        update_checkout(self.start, given, self.session.tree, self.blobs, self.session.lower_layers(self.session.tree))
+        if given != self.start:
+            original = self.host.tree_cache.checkout_as_repository(self.spec.start)
+            try:
+                amend_initial_commit(self.session.tree, original, file.paths)
+            except GitFailed as error:
+                check_disk(self.session.folder)
+                raise FaultError(FaultKind.SANDBOX, f"git could not commit the trial's sections: {error}") from None
+        return given
 
     def snapshot(self) -> tuple[str, list[str]]:
         """Take a snapshot of the tree. Return the stored changes since the last one, and the changed files."""
@@ -107,7 +125,7 @@ def run_phase(
         refused_hosts=run.connection.status.refused_hosts if run.connection.status else (),
         mcp_failed=run.turns[0].report.mcp_failed,
         plugins=_scrub_plugin_report(run.turns[0].report.plugins, host.scrub),
-        altered=[path for path in tree.diff_trees(workspace.start, before) if path in workspace.start],
+        altered=[path for path in tree.diff_trees(workspace.given, before) if path in workspace.given],
     )
     outcome = run.to_outcome(changes, len(changed))
     return outcome.replace(missing=missing, reported=reported, flags=tuple(flags), audit=audit)

@@ -15,6 +15,14 @@ from fairtrial.model.registration import ScoringKey
 from fairtrial.trial.audit import AuditChecklist
 
 
+class AblatedFile(Value):
+    """The file of an ablation as one trial has it, and where it goes."""
+
+    text: str
+    paths: tuple[str, ...]
+    skill: str | None
+
+
 class TrialSpec(Value):
     """All that one attempt needs, as content hashes and seat names, so that any machine can run it."""
 
@@ -35,6 +43,7 @@ class TrialSpec(Value):
     judge: Judge | None = None
     blind: Blinding = Blinding()
     may_end_early: bool = False  # once the skills that its checks name are loaded
+    ablated: AblatedFile | None = None
 
     def agent_spec(self, phase: Phase, host: Host) -> AgentSpec:
         """Return how one of the arm's phases runs on this host."""
@@ -51,6 +60,7 @@ class TrialSpec(Value):
             mounts=mounts,
             methods=arm.methods,
             skills=arm.skills,
+            skill_texts={self.ablated.skill: self.ablated.text} if self.ablated and self.ablated.skill else {},
             mcp=arm.mcp,
             plugins=arm.plugins,
             reply=arm.reply,

@@ -11,6 +11,7 @@ from fairtrial.agents.registry import AGENTS
 from fairtrial.analysis.from_record import build_table, current_verdicts
 from fairtrial.checks.grade import grade_work, load_work
 from fairtrial.checks.regrade import JudgedCheckRegrader, require_regradable
+from fairtrial.config.ablation import note_copies_in_tasks
 from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.validation import arm_git_content_warnings, check_deciding_metrics, design_warnings
@@ -115,6 +116,8 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
     if experiment.design.seed is None:
         seed = earlier.experiment.design.seed if earlier else secrets.randbelow(2**31)
         experiment = experiment.replace(design=experiment.design.replace(seed=seed))
+    if any(task.harbor for task in experiment.tasks):  # their trees may only now have come from their images
+        experiment = note_copies_in_tasks(experiment, project.blobs)
     starts = build_starting_trees(experiment, project.blobs)
     load_secrets(experiment, host, required=False)
     refuse_secrets_in_inputs(experiment, host, project.blobs, earlier.experiment if earlier else None)
@@ -262,6 +265,8 @@ def _changes_beyond_suites(old: Experiment, new: Experiment) -> Iterator[str]:
     for key in ("arms", "design", "decision", "metrics", "tools", "sandbox", "simulated", "prices"):
         if getattr(old, key) != getattr(new, key):
             yield key
+    if len({each.ablation.treatment_fingerprint() if each.ablation else None for each in (old, new)}) > 1:
+        yield "the ablated file"
     if old.judge_fingerprint() != new.judge_fingerprint():
         yield "the judge or its rubric"
     if list(map(seen_by_agents, old.tasks)) != list(map(seen_by_agents, new.tasks)):

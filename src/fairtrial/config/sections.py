@@ -1,0 +1,185 @@
+"""Splits a Markdown file into the sections that an ablation tests."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from fairtrial.core import limits
+from fairtrial.core.errors import BadInput
+from fairtrial.core.front_matter import split_front_matter
+from fairtrial.core.text import decode_text_file, shorten_to_line
+from fairtrial.model.experiment import Section
+
+if TYPE_CHECKING:
+    from markdown_it.rules_block import StateBlock
+    from markdown_it.token import Token
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # as Markdown counts lines, which `splitlines` does not
+_VERBATIM_HTML = re.compile(r"<!--|<(?:pre|script|style|textarea)\b", re.IGNORECASE)
+_MAX_NAME_LENGTH = 80
+_MAX_UNDERLINED_LENGTH = 100
+_MOST_OF_THE_FILE = 0.75
+
+
+class _Start(NamedTuple):
+    """A heading or a list item: a place at which a section may begin."""
+
+    line: int
+    name: str
+    level: int = 0  # of a heading
+    is_only_a_label: bool = False  # a heading with nothing between it and its first sub-heading
+
+
+def decode_ablated_file(data: bytes, name: str) -> str:
+    """Return a file's text. UTF-8 keeps its byte-order mark and line endings, so that it encodes to the same bytes."""
+    if len(data) > limits.ABLATED_FILE_BYTES:
+        most = limits.format_megabytes(limits.ABLATED_FILE_BYTES)
+        raise BadInput(f"{name} is larger than the limit of {most}. Shorten it.")
+    text = decode_text_file(data, name)
+    is_utf16 = b"\0" in data or data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return text if is_utf16 else data.decode()
+
+
+def split_sections(text: str, name: str) -> tuple[Section, ...]:
+    """Split a file at its headings, or else at its top-level list items. Raise BadInput, naming it, if neither serves.
+
+    The sections follow each other, and the last one ends the text. What comes before the first is in every trial.
+    """
+    lines = _LINE.findall(text)
+    tokens = _parse_blocks(lines)
+    starts = _choose_headings(list(_list_headings(tokens)), lines) or list(_list_items(tokens))
+    if len(starts) < 2:
+        raise BadInput(
+            f"{name} has fewer than two sections, so there is nothing to ablate. Give each part a heading such as "
+            '"## Tests", or make each a list item. To test the file as a whole, compare an arm that has it with one '
+            "that does not."
+        )
+    if len(starts) > limits.SECTIONS:
+        raise BadInput(
+            f"{name} has {len(starts):,} {'sections' if starts[0].level else 'list items'}, and an ablation takes at "
+            f"most {limits.SECTIONS}. Group them under fewer headings of a higher level."
+        )
+    names = _make_unique([start.name or f"Line {start.line + 1}" for start in starts])
+    return tuple(Section(name=n, characters=size) for n, size in zip(names, _measure(starts, lines), strict=True))
+
+
+def _parse_blocks(lines: list[str]) -> "list[Token]":
+    """Parse the lines as Markdown, less any front matter. Every token keeps its line's number."""
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_block import html_block
+
+    def verbatim_html(state: "StateBlock", first: int, last: int, silent: bool) -> bool:
+        # Instructions often use tags such as <rules>, which in CommonMark would hide a heading on the next line.
+        is_verbatim = _VERBATIM_HTML.match(state.src, state.bMarks[first] + state.tShift[first])
+        return bool(is_verbatim) and html_block(state, first, last, silent)
+
+    text = "".join(line.rstrip("\r\n") + "\n" for line in lines).removeprefix("\ufeff")
+    body = split_front_matter(text)[1]
+    parser = MarkdownIt("commonmark").enable("table").disable("inline")
+    parser.block.ruler.at("html_block", verbatim_html, {"alt": ["paragraph", "reference", "blockquote"]})
+    return parser.parse("\n" * (len(lines) - body.count("\n")) + _blank_trailing_comments(body))
+
+
+def _blank_trailing_comments(text: str) -> str:
+    """Empty the lines of each comment that opens in the middle of a line of prose, which CommonMark would parse."""
+    pieces, done = [], 0
+    for opening in re.finditer(r"(?m)^[^\s`<][^\n`]*?(<!--)", text):
+        end = text.find("-->", opening.end())
+        if end < 0:
+            break
+        comment = text[opening.start(1) : end]
+        # With a fence or another opening inside, it is more likely an example of a comment.
+        if opening.start(1) >= done and not re.search("```|~~~|<!--", comment[4:]):
+            pieces += [text[done : opening.start(1)], "<!--" + "\n" * comment.count("\n")]
+            done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _list_headings(tokens: "list[Token]") -> Iterator[_Start]:
+    """Yield the headings that are in no list or quotation."""
+    for index, token in enumerate(tokens):
+        if token.type != "heading_open" or token.level or not token.map:
+            continue
+        written = tokens[index + 1].content
+        if token.markup in ("=", "-") and not _looks_like_a_title(written):
+            continue
+        following = tokens[index + 3 : index + 4]
+        is_only_a_label = any(other.type == "heading_open" and other.tag > token.tag for other in following)
+        yield _Start(token.map[0], _to_name(written), int(token.tag[1]), is_only_a_label)
+
+
+def _looks_like_a_title(text: str) -> bool:
+    """Tell an underlined heading from a paragraph or a tag that merely has a rule, `---`, right below it."""
+    return "\n" not in text and len(text) <= _MAX_UNDERLINED_LENGTH and not text.endswith((".", ">"))
+
+
+def _choose_headings(headings: list[_Start], lines: list[str]) -> list[_Start]:
+    """Return the headings at which to split, or none if there are too few.
+
+    The highest level with two sections serves, unless one of them is most of the file and the next level splits it.
+    """
+    # A title, which has all the other headings under it, is no section.
+    while headings and all(other.level > headings[0].level for other in headings[1:]):
+        headings = headings[1:]
+    chosen: list[_Start] = []
+    for level in sorted({heading.level for heading in headings}):
+        deeper = _join_labels([heading for heading in headings if heading.level <= level], headings)
+        if len(chosen) >= 2:
+            sizes, finer = _measure(chosen, lines), _measure(deeper, lines)
+            is_lopsided = max(sizes) > _MOST_OF_THE_FILE * sum(sizes) and max(finer) < max(sizes)
+            if not (is_lopsided and len(chosen) + 2 <= len(deeper) <= limits.SECTIONS):
+                break
+        chosen = deeper
+    return chosen if len(chosen) >= 2 else []
+
+
+def _join_labels(cuts: list[_Start], headings: list[_Start]) -> list[_Start]:
+    """Make one section of a heading with no text and the sub-heading that follows it, under the latter's name."""
+    next_line = {heading.line: following.line for heading, following in pairwise(headings)}
+    joined = cuts[:1]
+    for previous, cut in pairwise(cuts):
+        if previous.is_only_a_label and next_line[previous.line] == cut.line:
+            joined[-1] = cut._replace(line=joined[-1].line)
+        else:
+            joined.append(cut)
+    return joined
+
+
+def _list_items(tokens: "list[Token]") -> Iterator[_Start]:
+    """Yield the top-level list items. The text between two lists goes with the second, which it may introduce."""
+    end_of_last_list = None
+    for index, token in enumerate(tokens):
+        if token.type == "list_item_open" and token.level == 1 and token.map:
+            has_text = tokens[index + 1].type in ("paragraph_open", "heading_open")
+            line = token.map[0] if end_of_last_list is None else end_of_last_list
+            yield _Start(line, _to_name(tokens[index + 2].content) if has_text else "")
+            end_of_last_list = token.map[1]
+
+
+def _measure(starts: list[_Start], lines: list[str]) -> list[int]:
+    """Return the number of characters in each section."""
+    offsets = [0, *accumulate(map(len, lines))]
+    return [offsets[end] - offsets[begin] for begin, end in pairwise([*(start.line for start in starts), len(lines)])]
+
+
+def _to_name(markdown: str) -> str:
+    """Return a heading or an item as one short line, without its emphasis, link addresses, images and comments."""
+    from markdown_it import MarkdownIt
+
+    parts = MarkdownIt("commonmark").parseInline(markdown[: 10 * _MAX_NAME_LENGTH])[0].children or []
+    shown = (part for part in parts if part.type != "image" and not part.content.startswith("<!--"))
+    text = "".join(" " if part.type.endswith("break") else part.content for part in shown)
+    return shorten_to_line(text, _MAX_NAME_LENGTH)
+
+
+def _make_unique(names: list[str]) -> list[str]:
+    """Add a number to each name that repeats an earlier one, as in "Tests (2)"."""
+    unique: list[str] = []
+    for name in names:
+        candidate, number = name, 1
+        while candidate in unique or (number > 1 and candidate in names):
+            number += 1
+            candidate = f"{name} ({number})"
+        unique.append(candidate)
+    return unique
