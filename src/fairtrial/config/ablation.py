@@ -119,13 +119,12 @@ def _find_copies_in_task(ablation: Ablation, arm: Arm, task: Task, blobs: BlobSt
     else:
         versions = {posixpath.basename(ablation.file)} & tree.keys()
     texts = [ablation.read_text(blobs), *(read_tree_text(tree, path, blobs) for path in versions)]
-    found = versions | _find_copies(tree, texts, blobs)
-    # A build may need the README, and the task needs what its solutions change.
+    # The task needs what its solutions change, and a build may need the README.
     needed = {path for reference in task.references for path in load_changes(reference.changes, blobs)}
-    found = {path for path in found if path not in needed and not is_readme_or_contributing(path)}
-    gone = found - set(ablation.paths)
+    found = versions | (_find_copies(tree, texts, blobs) - needed)
+    gone = {path for path in found if not _is_readme_or_contributing(path)} - set(ablation.paths)
     if ablation.skill:  # an agent would take what is left of the folder for the skill's own files
-        folders = {posixpath.dirname(path) for path in versions & found} - {""}
+        folders = {posixpath.dirname(path) for path in versions} - {""}
         gone |= folders | {path for path in tree if not folders.isdisjoint(parent_paths(path))} - needed
     while dangling := {link for link, target in links.items() if target in gone} - gone - set(ablation.paths):
         gone |= dangling
@@ -141,19 +140,20 @@ def _find_versions_of_skill(name: str, tree: Tree, blobs: BlobStore) -> Iterator
 
 def _find_copies(tree: Tree, texts: list[str], blobs: BlobStore) -> set[str]:
     """Return the documents that are one of `texts` again: each has most of the other's lines."""
-    versions, found = [lines for text in texts if (lines := _list_long_lines(text))], set()
+    versions, found = [lines for text in texts if (lines := list_long_lines(text))], set()
     exact = {blobs.put(text.encode()) for text in texts[:1]}
     for path, entry in tree.items():
         if entry.blob in exact:
             found.add(path)
         elif entry.kind != "link" and is_document(path):
-            lines = _list_long_lines(read_tree_text(tree, path, blobs))
+            lines = list_long_lines(read_tree_text(tree, path, blobs))
             if any(2 * len(lines & version) > max(len(lines), len(version)) for version in versions):
                 found.add(path)
     return found
 
 
-def _list_long_lines(text: str) -> set[str]:
+def list_long_lines(text: str) -> set[str]:
+    """Return the lines of a text by which a copy of it can be told."""
     return {line.strip() for line in text.removeprefix("\ufeff").splitlines() if len(line.strip()) >= _MIN_LINE_LENGTH}
 
 
@@ -162,6 +162,6 @@ def is_document(path: str) -> bool:
     return path.lower().endswith(_DOCUMENT_SUFFIXES)
 
 
-def is_readme_or_contributing(path: str) -> bool:
+def _is_readme_or_contributing(path: str) -> bool:
     """Return whether `path` is a README or CONTRIBUTING file."""
     return posixpath.basename(path).upper().startswith(("README", "CONTRIBUTING"))

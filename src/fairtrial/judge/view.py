@@ -59,14 +59,14 @@ def make_blinding(experiment: Experiment, task: Task, blobs: BlobStore) -> Blind
     arms = experiment.arms
     methods = [method for arm in arms for method in arm.methods]
     given = {path for arm in arms for files in arm.files for path in load_tree(files, blobs)}
-    given.update(experiment.ablation.paths if experiment.ablation else ())
+    ablated = set(experiment.ablation.paths if experiment.ablation else ())
     # By path, since a glob of `remove` could also match new files, which are work.
     repo = load_tree(task.repo, blobs) if any(arm.remove for arm in arms) else {}
     removed = {path for arm in arms for path in matching_paths(arm.remove, repo)}
-    groups = [*(method.own_files for method in methods), tuple(map(_literal_glob, sorted(given | removed)))]
+    groups = [*(method.own_files for method in methods), tuple(map(_literal_glob, sorted(given | removed | ablated)))]
     hidden = [glob for group in dict.fromkeys(groups) for glob in group]
-    # A file that a reference changes is the work itself, whoever else touches it.
-    work = sorted({path for ref in task.references for path in load_changes(ref.changes, blobs)})
+    # A file that a reference changes is the work itself, whoever else touches it, unless it shows a trial's sections.
+    work = sorted({path for ref in task.references for path in load_changes(ref.changes, blobs)} - ablated)
     names = {name for arm in arms for name in (arm.name, *arm.levels.values(), *arm.skills, *arm.mcp)}
     for plugin in (plugin for arm in arms for plugin in arm.plugins):
         # Commands are often plain words, such as "review", and masking those would spoil the sentences that are judged.

@@ -29,6 +29,8 @@ def find_treatment_leaks(experiment: Experiment, blobs: BlobStore) -> Iterator[S
     arms = {arm.name: _read_arm_texts(arm, blobs) for arm in experiment.arms if any(p.agent for p in arm.phases)}
     shared = set.intersection(*(set(texts.items()) for texts in arms.values())) if len(arms) > 1 else set()
     own = {arm: dict(item for item in texts.items() if item not in shared) for arm, texts in arms.items()}
+    if experiment.ablation and arms:  # its arms are alike, and what differs between trials is the file
+        own = {"": {experiment.ablation.file: "".join(experiment.ablation.read_parts(blobs)[1])}}
     leaks: dict[str, dict[str, str]] = {arm: {} for arm, texts in own.items() if texts}
     if not leaks:
         return
@@ -37,7 +39,9 @@ def find_treatment_leaks(experiment: Experiment, blobs: BlobStore) -> Iterator[S
         for arm, by_task in leaks.items():
             if leak := detector.find_leak(own[arm]):
                 by_task[task.name] = leak
-    yield from (make_knows_the_fix_finding(f"The arm {arm}", by_task) for arm, by_task in leaks.items() if by_task)
+    for arm, by_task in leaks.items():
+        if by_task:
+            yield make_knows_the_fix_finding("The ablated file" if experiment.ablation else f"The arm {arm}", by_task)
 
 
 def make_knows_the_fix_finding(who: str, leaks: Mapping[str, str]) -> StoredFinding:

@@ -11,18 +11,22 @@ from fairtrial.config.differences import build_starting_trees
 from fairtrial.config.inputs import FrozenInputReader, InputReader
 from fairtrial.config.load import EXPERIMENT_FILE, UNRELOADED_KEYS, reload_experiment
 from fairtrial.config.schema import ExperimentFile
+from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core import limits
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
 from fairtrial.judge.calibration import find_ranking_problems, judge_calibration_fingerprint
 from fairtrial.model.experiment import Experiment
 from fairtrial.model.registration import Registration
+from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
 from fairtrial.record.contents import line_ending_changes
+from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
-from fairtrial.trees.tree import Tree, changed_files, load_tree
+from fairtrial.trees.tree import Tree, changed_files, load_changes, load_tree
+from fairtrial.trial.spec import ABLATED_FILE
 
 
 def check_design(
@@ -38,6 +42,7 @@ def check_design(
     if experiment.rubric_judge:
         with result.catch_errors(where):
             _check_judge_calibration(registration, where, result)
+    _check_ablated_skill(experiment, scratch, where, result)
     reloaded = reload_experiment(experiment, files, scratch)
     harbor_tasks = sum(task.harbor is not None for task in experiment.tasks)
     result.unchecked["starting trees and references that a Harbor task's image and solve.sh made"] += harbor_tasks
@@ -57,6 +62,32 @@ def _check_looks(registration: Registration, where: str, result: Verification) -
     due, stored = list(chain(*looks)), list(chain(*registration.looks))
     if len(due) != len(stored) or not all(math.isclose(a, b, rel_tol=1e-6) for a, b in zip(due, stored, strict=True)):
         result.add_problem(f"{where}: the looks' boundaries are not those that alpha and the cap give.")
+
+
+def _check_ablated_skill(experiment: Experiment, blobs: BlobStore, where: str, result: Verification) -> None:
+    if not (ablation := experiment.ablation) or not ablation.skill:
+        return
+    for arm in experiment.arms:
+        if ablation.skill not in arm.skills or SKILL_FILE not in load_tree(arm.skills[ablation.skill], blobs):
+            result.add_problem(f"{where}: the arm {arm.name} lacks the skill whose sections are tested.")
+
+
+def check_sections_of_trials(history: History, files: RecordFiles, result: Verification) -> None:
+    """Report each counted trial of an ablation whose file is not the one that its coins give. It needs only hashes."""
+    experiment = history.registration.experiment
+    if (ablation := experiment.ablation) is None:
+        return
+    for trial in (*plan_trials(experiment), *plan_pilot(experiment)):
+        if not ((attempt := history.graded_attempt(trial.id)) and (outcome := attempt.outcome)):
+            continue
+        found = {outcome.files.get(ABLATED_FILE, digest(b""))}
+        if not experiment.arm(trial.arm).setup:  # which may change the file
+            changes = load_changes(outcome.prepared, files) if outcome.prepared else {}
+            opening = digest(ablation.assemble((), files).encode())
+            found |= {entry.blob if (entry := changes.get(path)) else opening for path in ablation.paths}
+        if found != {digest(ablation.assemble(trial.sections, files).encode())}:
+            result.add_problem(f"{trial.id} was not given the sections that its coins chose.")
+        result.checked["trials' sections"] += 1
 
 
 def _check_judge_calibration(registration: Registration, where: str, result: Verification) -> None:

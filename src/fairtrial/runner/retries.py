@@ -17,7 +17,7 @@ from fairtrial.record.entries import AttemptPurpose
 from fairtrial.record.folder import Record
 from fairtrial.runner.recorder import AttemptRecorder
 from fairtrial.runner.seats import SeatPool, SeatsByPhase
-from fairtrial.trial.audit import AuditChecklist, build_checklist
+from fairtrial.trial.audit import AuditChecklist, add_sections_to_checklist, build_checklist
 from fairtrial.trial.spec import AblatedFile, TrialSpec
 
 # Finding these is what a rehearsal is for, so there they are not tried again.
@@ -186,14 +186,14 @@ class _SpecBuilder:
         return None
 
     def build(self, trial: PlannedTrial, seats: SeatsByPhase) -> TrialSpec:
-        experiment = self._experiment
+        experiment, task, checklist = self._experiment, self._tasks[trial.task], self._checklist(trial.task, trial.arm)
         return TrialSpec(
             arm=experiment.arm(trial.arm),
-            task=self._tasks[trial.task],
+            task=task,
             start=self._registration.starts[trial.task][trial.arm],
             key=self._registration.calibrations[trial.task].key,
             seed=trial.seed,
-            checklist=self._checklist(trial.task, trial.arm),
+            checklist=add_sections_to_checklist(checklist, experiment, task, trial.sections, self._record.blobs),
             backoff=experiment.limits.backoff,
             tools=experiment.tools,
             seats={seat: experiment.seats[seat] for seat in seats.values()},
@@ -203,7 +203,7 @@ class _SpecBuilder:
             resume=self.find_resume_point(trial),
             judge=experiment.judge,
             blind=self._blind(trial.task),
-            may_end_early=experiment.may_end_early(self._tasks[trial.task]),
+            may_end_early=experiment.may_end_early(task),
             ablated=self._build_ablated_file(trial),
         )
 

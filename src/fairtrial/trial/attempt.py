@@ -32,7 +32,7 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.activity import ActivityCollector
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
-from fairtrial.trial.spec import TrialSpec
+from fairtrial.trial.spec import ABLATED_FILE, TrialSpec
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 _SEAT_CHECK_PROMPT = "Reply with the word OK, and do nothing else."
@@ -92,6 +92,8 @@ class _RunningAttempt:
     def run_phases(self, emit: EventSink) -> None:
         """Run the arm's set-up and the phases that no earlier attempt finished, and store the delivered tree."""
         arm, instruction = self.spec.arm, self.blobs.read(self.spec.task.instruction).decode()
+        if self.spec.ablated:
+            self.evidence.add(ABLATED_FILE, self.spec.ablated.text.encode())
         if earlier := self.spec.resume:
             self.prepared, self.phases, self.delivered = earlier.prepared, list(earlier.phases), earlier.delivered
             self.packages, self.flags = earlier.packages, [*earlier.flags, "resumed"]

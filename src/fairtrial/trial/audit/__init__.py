@@ -13,11 +13,18 @@ from fairtrial.model.outcome import PhaseAudit, PhaseOutcome
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import delivery
 from fairtrial.trial.audit.answer_seeking import find_answer_seeking
-from fairtrial.trial.audit.checklist import AuditChecklist, build_checklist
+from fairtrial.trial.audit.checklist import AuditChecklist, add_sections_to_checklist, build_checklist
 from fairtrial.trial.audit.guidance import searchable_text
 from fairtrial.trial.audit.plugins import find_plugin_problems
 
-__all__ = ["AuditChecklist", "audit_phase", "audit_trial", "build_checklist", "describe_undelivered"]
+__all__ = [
+    "AuditChecklist",
+    "add_sections_to_checklist",
+    "audit_phase",
+    "audit_trial",
+    "build_checklist",
+    "describe_undelivered",
+]
 
 
 def audit_phase(
@@ -49,7 +56,8 @@ def audit_phase(
     if not (last_message or phase.agent):
         last_message = output[-4000:].decode(errors="replace")
     paths = [file.path for file in checklist.instructions]
-    rewrote = not {*paths, *delivery.INTERCHANGEABLE_FILES}.isdisjoint(changed)
+    rewrote = not {*paths, *checklist.sections.paths, *delivery.INTERCHANGEABLE_FILES}.isdisjoint(changed)
+    sections = [] if checklist.sections.skill else [section.label for section in checklist.sections.included]
     acted = {}
     for method, proof in checklist.proofs.items():
         only_proof = checklist.replace(uptake=proof, uptake_servers=(), uptake_plugins=())
@@ -64,7 +72,7 @@ def audit_phase(
         acted=acted,
         undelivered=undelivered,
         # Through a link, or by taking its place, a change to one such file can stop another from loading.
-        rewrote=tuple(paths) if rewrote else (),
+        rewrote=(*paths, *sections) if rewrote else (),
         foreign=(*loaded, *(f"{name}, read with a tool" for name in read)),
         foreign_loaded=() if checklist.has_method else loaded,  # a method may rightly include another arm's skill
         asked=not changed and is_question(last_message),

@@ -5,12 +5,13 @@ Every phrase here is in the form that `normalize_words` gives.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.front_matter import front_matter_value, split_front_matter
 from fairtrial.core.globs import matching_paths
+from fairtrial.core.text import try_decode_text_file
 from fairtrial.core.values import Value
 from fairtrial.model.experiment import Arm, Experiment, Task, UptakeRule
 from fairtrial.trees.blobs import BlobStore
@@ -18,6 +19,7 @@ from fairtrial.trees.tree import Tree, load_tree, read_tree_text
 from fairtrial.trial.audit import guidance
 from fairtrial.trial.audit.guidance import ArmGuidance, ExpectedInstructions, searchable_text
 from fairtrial.trial.audit.plugins import ExpectedPlugin
+from fairtrial.trial.audit.sections import ExpectedSections, expect_sections
 
 _TEST_NAME = re.compile(r"\b(?:def|func|fn|void) +([Tt]est\w{20,150})")
 _PROJECT_NAMES = {"pyproject.toml": r'^name *= *"([\w.-]+)"', "package.json": r'^ {0,4}"name": *"([@\w./-]+)"'}
@@ -64,6 +66,7 @@ class AuditChecklist(Value):
     plugins: tuple[ExpectedPlugin, ...] = ()
     subagents: tuple[ExpectedSkill, ...] = ()  # of the plugins, which are offered by description too
     instructions: tuple[ExpectedInstructions, ...] = ()
+    sections: ExpectedSections = ExpectedSections()
     mentions: tuple[str, ...] = ()  # lines of the prompts that name a skill, and so do not show that it was offered
     has_setup: bool = False
     has_method: bool = False
@@ -118,6 +121,29 @@ def build_checklist(
         foreign_servers=tuple(name for name in servers_of_others if name not in arm.server_names),
         answers=_answer_seeking_signs(task, tree, prompts, blobs).replace(own_files=own_files),
     )
+
+
+def add_sections_to_checklist(
+    checklist: AuditChecklist, experiment: Experiment, task: Task, positions: Collection[int] | None, blobs: BlobStore
+) -> AuditChecklist:
+    """Return an arm's checklist for the trial of an ablation that has the sections at `positions`, or all for None."""
+    ablation, arm = experiment.ablation, experiment.arms[0]
+    if ablation is None:
+        return checklist
+    own = ArmGuidance(arm, {}, guidance.join_prompts(arm, task, blobs), blobs)
+    on_request = [name for name, agent in own.agents.items() if not agent.instruction_files]
+    if not any(map(own.mentions_path, ablation.paths)):
+        on_request = []
+    sections = expect_sections(ablation, positions, own.prompts, blobs).replace(on_request=tuple(on_request))
+    skills = list(checklist.skills)
+    for index, skill in enumerate(skills):
+        if skill.names[0] == ablation.skill:  # its text shows that it was loaded, and this trial has only some of that
+            text = try_decode_text_file(ablation.assemble(positions, blobs).encode()) or ""
+            others = searchable_text(other for name, other in own.installed_skills.items() if name != ablation.skill)
+            own_skill = _parse_skill(skill.names[0], text, own.prompts)
+            body = [phrase for phrase in own_skill.body if phrase not in others]
+            skills[index] = own_skill.replace(body=tuple(body[:3]))
+    return checklist.replace(sections=sections, skills=tuple(skills))
 
 
 def _uptake_rules(treated: ArmGuidance) -> tuple[UptakeRule, ...]:

@@ -12,6 +12,7 @@ from fairtrial.trial.audit import tool_calls
 from fairtrial.trial.audit.checklist import AuditChecklist, ExpectedSkill
 from fairtrial.trial.audit.guidance import ExpectedInstructions, normalize_words, searchable_text, skill_path_phrase
 from fairtrial.trial.audit.plugins import SKILL_LIST_REMEDY
+from fairtrial.trial.audit.sections import find_leaked_sections, find_missing_sections
 from fairtrial.trial.audit.tool_calls import is_tool_of_server
 
 INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -56,10 +57,25 @@ def find_undelivered(
     for file in (file for file in files if file.imported_by):
         yield file.path, f"never reached the model: {file.imported_by} imports it, and the tree has no such file"
     files = [file for file in files if not file.imported_by]
-    paths = {*INTERCHANGEABLE_FILES, *(file.path for file in files)}
+    paths = {*INTERCHANGEABLE_FILES, *(file.path for file in files), *checklist.sections.paths}
     was_rewritten = checklist.has_setup and (altered is None or not paths.isdisjoint(altered))
     if not was_rewritten and any(_unread_instructions(files, given)):
         yield from _unread_instructions(files, given + results())
+    if _must_sections_arrive(checklist, phase.agent, transcript, given, was_rewritten):
+        yield from find_missing_sections(checklist.sections.included, given, results)
+
+
+def _must_sections_arrive(
+    checklist: AuditChecklist, agent: str, transcript: Transcript, given: str, was_rewritten: bool
+) -> bool:
+    """Return whether a phase's requests must hold the trial's sections. A skill's arrive only once it is loaded."""
+    expected = checklist.sections
+    if expected.skill is None:
+        return not was_rewritten and agent not in expected.on_request
+    if expected.skill not in _find_loaded_skills(checklist, transcript, given):
+        return False
+    # A model may choose to read only the top of the file. That is worth a flag on a trial, and must not stop a run.
+    return not (expected.is_whole and any(map(_skill_files_read_by, transcript.tool_calls)))
 
 
 def _find_failed_loads(checklist: AuditChecklist, transcript: Transcript, given: str) -> Iterator[tuple[str, str]]:
@@ -95,6 +111,7 @@ def find_foreign_loaded(checklist: AuditChecklist, transcript: Transcript, given
     for other in checklist.foreign:
         if any(all(phrase in given for phrase in sign) for sign in other.signs):
             yield other.name
+    yield from find_leaked_sections(checklist.sections, lambda: given)
     # Without the prefix, a server named "web" would own the built-in web_search.
     tools = [tool for tool in transcript.tools if tool.startswith("mcp_")]
     tools = [tool for tool in tools if not any(is_tool_of_server(own, tool) for own in checklist.servers)]
@@ -108,6 +125,7 @@ def find_foreign_read(checklist: AuditChecklist, results: Callable[[], str]) -> 
     for other in checklist.foreign:
         if other.content and all(phrase in results() for phrase in other.content):
             yield other.name
+    yield from find_leaked_sections(checklist.sections, results)
 
 
 def _skill_problem(skill: ExpectedSkill, given: str, unprompted: str) -> str | None:

@@ -54,6 +54,7 @@ class ArmGuidance:
     tree: Tree
     prompts: str
     blobs: BlobStore
+    ablated_paths: tuple[str, ...] = ()
 
     def read_text(self, path: str) -> str:
         """Return the text of a file in the arm's starting tree, or "" if there is none."""
@@ -66,8 +67,8 @@ class ArmGuidance:
 
     @cached_property
     def added_paths(self) -> set[str]:
-        """The paths that its `files` add to the tree."""
-        return {path for files in self.arm.files for path in load_tree(files, self.blobs)}
+        """The paths that its `files`, or an ablation, add to the tree."""
+        return {*self.ablated_paths, *(path for files in self.arm.files for path in load_tree(files, self.blobs))}
 
     @cached_property
     def installed_skills(self) -> dict[str, str]:
@@ -178,12 +179,16 @@ def guidance_by_arm(
 ) -> dict[str, ArmGuidance]:
     """Return each arm's guidance on `task`. `starts` gives each arm's starting tree."""
     loaded = {name: load_tree(name, blobs) for name in set(starts.values())}
+    return {
+        arm.name: ArmGuidance(arm, loaded[starts[arm.name]], join_prompts(arm, task, blobs), blobs)
+        for arm in experiment.arms
+    }
+
+
+def join_prompts(arm: Arm, task: Task, blobs: BlobStore) -> str:
+    """Return all that an arm says to its agents on a task: each phase's prompt, and its reply to a question."""
     instruction = blobs.read(task.instruction).decode(errors="replace")
-    found = {}
-    for arm in experiment.arms:
-        prompts = "\n".join([*(arm.render_prompt(phase, instruction) for phase in arm.phases), arm.reply or ""])
-        found[arm.name] = ArmGuidance(arm, loaded[starts[arm.name]], prompts, blobs)
-    return found
+    return "\n".join([*(arm.render_prompt(phase, instruction) for phase in arm.phases), arm.reply or ""])
 
 
 def normalize_words(text: str) -> str:

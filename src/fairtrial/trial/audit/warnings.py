@@ -6,16 +6,18 @@ These are forecasts from the files. The rehearsal then checks one task against t
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from fairtrial.config.differences import build_starting_trees
+from fairtrial.config.ablation import is_document, list_long_lines
+from fairtrial.config.differences import apply_arm_files, build_starting_trees, lay_ablated_file
 from fairtrial.config.instruction_files import scope_of_rule
 from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import has_utf16_mark, join_names
 from fairtrial.core.values import StoredFinding
-from fairtrial.model.experiment import Arm, Experiment
+from fairtrial.model.experiment import Ablation, Arm, Experiment, Task
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import read_tree_text
@@ -30,7 +32,7 @@ _Warning = tuple[str, str, str]  # a finding's code, what is wrong, and the reme
 
 def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
     """Yield a warning for each way in which a treatment may fail to arrive, with the tasks on which it holds."""
-    if not any(phase.agent for arm in experiment.arms for phase in arm.phases):
+    if not (experiment.ablation or any(phase.agent for arm in experiment.arms for phase in arm.phases)):
         return
     for problem in dict.fromkeys(found for arm in experiment.arms for found in _skill_problems(arm, blobs)):
         yield StoredFinding(code="broken-skill", message=problem)
@@ -39,6 +41,10 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
     starts = build_starting_trees(experiment, blobs)
     for task in experiment.tasks:
         arms = list(guidance_by_arm(experiment, task, starts[task.name], blobs).values())
+        if experiment.ablation:
+            for warning in dict.fromkeys(_ablation_warnings(experiment.ablation, task, arms[0])):
+                tasks[warning].append(task.name)
+            continue
         for own in (guidance for guidance in arms if guidance.agents):
             others = [other for other in arms if other is not own]
             checks = (
@@ -75,6 +81,50 @@ def _skill_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
                 f"{start} refers to {join_names(absent)}, which the agent will not find there. "
                 "Name the folder that holds both in `skills`, or move that file into the skill."
             )
+
+
+def _ablation_warnings(ablation: Ablation, task: Task, start: ArmGuidance) -> Iterator[_Warning]:
+    """Find where an ablated file will not be loaded, replaces other instructions, or is repeated in the tree."""
+    blobs, text = start.blobs, ablation.read_text(start.blobs)
+    whole = lay_ablated_file(start.tree, ablation.paths, text, blobs)
+    own = replace(start, arm=start.arm.replace(name="the ablation"), tree=whole, ablated_paths=ablation.paths)
+    without = replace(start, tree=tree.apply_changes(start.tree, dict.fromkeys(ablation.paths)))
+    yield from _unread_instruction_warnings(own, [without])
+    yield from _displaced_instruction_warnings(own, [replace(without, arm=start.arm.replace(name="the task"))])
+    name, before = (
+        posixpath.basename(ablation.file),
+        apply_arm_files(tree.load_tree(task.repo, blobs), start.arm, blobs),
+    )
+    known = list_long_lines(text) | list_long_lines(read_tree_text(before, name, blobs))
+    for path in ablation.paths:
+        lines = list_long_lines(read_tree_text(before, path, blobs))
+        if 2 * len(lines - known) > len(lines) and not any(name in line for line in lines):
+            problem = f"{ablation.file} takes the place of the task's own {path}, which says other things"
+            remedy = f'Add its text to {ablation.file}, or set remove = ["/{path}"] under [defaults] if that is meant'
+            yield "displaced-instructions", problem, remedy
+    files = dict(without.tree)
+    for skill, folder in start.arm.skills.items():
+        installed = without_evals(tree.load_tree(folder, blobs)).items()
+        files |= {
+            f"the skill {skill}'s {path}": e for path, e in installed if (skill, path) != (ablation.skill, SKILL_FILE)
+        }
+    if repeats := _find_repeated_sections(ablation, files, blobs):
+        sections = join_names([f'"{name}"' for name in dict.fromkeys(n for names in repeats.values() for n in names)])
+        problem = f"a trial that lacks {sections} can still read that text in {join_names(list(repeats))}"
+        yield "sections-in-tree", problem, "Delete it there, or take such a file out with `remove` under [defaults]"
+
+
+def _find_repeated_sections(ablation: Ablation, files: tree.Tree, blobs: BlobStore) -> Mapping[str, list[str]]:
+    """Return the documents that hold most of the lines of some sections, with the names of those sections."""
+    parts = zip(ablation.sections, ablation.read_parts(blobs)[1], strict=True)
+    # Any two documents may share a heading.
+    wanted = {section.name: {line for line in list_long_lines(part) if line[0] != "#"} for section, part in parts}
+    found = {}
+    for path in sorted(path for path, entry in files.items() if entry.kind != "link" and is_document(path)):
+        held = list_long_lines(read_tree_text(files, path, blobs))
+        if names := [name for name, lines in wanted.items() if 2 * len(lines & held) > len(lines)]:
+            found[path] = names
+    return found
 
 
 def _unread_instruction_warnings(own: ArmGuidance, others: list[ArmGuidance]) -> Iterator[_Warning]:
