@@ -11,7 +11,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress
 from fairtrial.core.text import join_names
 from fairtrial.publishing.attempt_checks import check_code_measures, check_read_checks
-from fairtrial.publishing.design_checks import check_inputs_beside_record
+from fairtrial.publishing.design_checks import check_inputs_beside_record, check_sections_of_trials
 from fairtrial.publishing.file_checks import RecordFiles, check_files
 from fairtrial.publishing.ledger_checks import LedgerChecker, check_hash_chain
 from fairtrial.publishing.replay import host_for_replay, replay_trials
@@ -86,6 +86,7 @@ def check_record(folder: Path, work: Path, result: Verification) -> CheckedRecor
             checker.compute_verdicts()
             check_code_measures(checker.history, files, result, deciding=True)
             check_read_checks(checker.history, files, result)
+            check_sections_of_trials(checker.history, files, result)
         documents = [line.entry.document for line in chain.lines if isinstance(line.entry, FreezeEntry)]
         midway = isinstance(chain.lines[-1].entry, FreezeEntry) and chain.confirmed < chain.lines[-1].number
         named = check_files(files, checker.history, documents, result, midway=midway)
