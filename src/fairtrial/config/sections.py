@@ -19,6 +19,8 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # as Markdown counts lines
 _VERBATIM_HTML = re.compile(r"<!--|<(?:pre|script|style|textarea)\b", re.IGNORECASE)
 _MAX_NAME_LENGTH = 80
 _MAX_UNDERLINED_LENGTH = 100
+_MAX_INTRODUCTION_LENGTH = 300
+_MAX_COMMENT_LENGTH = 10_000
 _MOST_OF_THE_FILE = 0.75
 
 
@@ -26,7 +28,7 @@ class _Start(NamedTuple):
     """A heading or a list item: a place at which a section may begin."""
 
     line: int
-    name: str
+    written: str  # its Markdown, which gives the section's name
     level: int = 0  # of a heading
     is_only_a_label: bool = False  # a heading with nothing between it and its first sub-heading
 
@@ -46,9 +48,9 @@ def split_sections(text: str, name: str) -> tuple[Section, ...]:
 
     The sections follow each other, and the last one ends the text. What comes before the first is in every trial.
     """
-    lines = _LINE.findall(text)
+    lines = _LINE.findall(text.removeprefix("\ufeff"))  # a byte-order mark must stay at the start of every version
     tokens = _parse_blocks(lines)
-    starts = _choose_headings(list(_list_headings(tokens)), lines) or list(_list_items(tokens))
+    starts = _choose_headings(list(_list_headings(tokens)), lines) or _choose_list_items(tokens, lines)
     if len(starts) < 2:
         raise BadInput(
             f"{name} has fewer than two sections, so there is nothing to ablate. Give each part a heading such as "
@@ -60,7 +62,7 @@ def split_sections(text: str, name: str) -> tuple[Section, ...]:
             f"{name} has {len(starts):,} {'sections' if starts[0].level else 'list items'}, and an ablation takes at "
             f"most {limits.SECTIONS}. Group them under fewer headings of a higher level."
         )
-    names = _make_unique([start.name or f"Line {start.line + 1}" for start in starts])
+    names = _make_unique([_to_name(start.written) or f"Line {start.line + 1}" for start in starts])
     return tuple(Section(name=n, characters=size) for n, size in zip(names, _measure(starts, lines), strict=True))
 
 
@@ -74,7 +76,7 @@ def _parse_blocks(lines: list[str]) -> "list[Token]":
         is_verbatim = _VERBATIM_HTML.match(state.src, state.bMarks[first] + state.tShift[first])
         return bool(is_verbatim) and html_block(state, first, last, silent)
 
-    text = "".join(line.rstrip("\r\n") + "\n" for line in lines).removeprefix("\ufeff")
+    text = "".join(line.rstrip("\r\n") + "\n" for line in lines)
     body = split_front_matter(text)[1]
     parser = MarkdownIt("commonmark").enable("table").disable("inline")
     parser.block.ruler.at("html_block", verbatim_html, {"alt": ["paragraph", "reference", "blockquote"]})
@@ -85,9 +87,9 @@ def _blank_trailing_comments(text: str) -> str:
     """Empty the lines of each comment that opens in the middle of a line of prose, which CommonMark would parse."""
     pieces, done = [], 0
     for opening in re.finditer(r"(?m)^[^\s`<][^\n`]*?(<!--)", text):
-        end = text.find("-->", opening.end())
+        end = text.find("-->", opening.end(), opening.end() + _MAX_COMMENT_LENGTH)
         if end < 0:
-            break
+            continue
         comment = text[opening.start(1) : end]
         # With a fence or another opening inside, it is more likely an example of a comment.
         if opening.start(1) >= done and not re.search("```|~~~|<!--", comment[4:]):
@@ -106,7 +108,7 @@ def _list_headings(tokens: "list[Token]") -> Iterator[_Start]:
             continue
         following = tokens[index + 3 : index + 4]
         is_only_a_label = any(other.type == "heading_open" and other.tag > token.tag for other in following)
-        yield _Start(token.map[0], _to_name(written), int(token.tag[1]), is_only_a_label)
+        yield _Start(token.map[0], written, int(token.tag[1]), is_only_a_label)
 
 
 def _looks_like_a_title(text: str) -> bool:
@@ -146,15 +148,28 @@ def _join_labels(cuts: list[_Start], headings: list[_Start]) -> list[_Start]:
     return joined
 
 
-def _list_items(tokens: "list[Token]") -> Iterator[_Start]:
-    """Yield the top-level list items. The text between two lists goes with the second, which it may introduce."""
-    end_of_last_list = None
-    for index, token in enumerate(tokens):
-        if token.type == "list_item_open" and token.level == 1 and token.map:
-            has_text = tokens[index + 1].type in ("paragraph_open", "heading_open")
-            line = token.map[0] if end_of_last_list is None else end_of_last_list
-            yield _Start(line, _to_name(tokens[index + 2].content) if has_text else "")
-            end_of_last_list = token.map[1]
+def _choose_list_items(tokens: "list[Token]", lines: list[str]) -> list[_Start]:
+    """Return the top-level list items, or none if there are too few.
+
+    A little text between two lists goes with the second, which it may introduce. More of it is a section of its own,
+    or an item would be credited with its effect.
+    """
+    items = [
+        (token.map, tokens[index + 2].content if tokens[index + 1].type in ("paragraph_open", "heading_open") else "")
+        for index, token in enumerate(tokens)
+        if token.type == "list_item_open" and token.level == 1 and token.map
+    ]
+    if len(items) < 2:
+        return []
+    starts, begin = [], items[0][0][0]
+    next_lines = [*(first for (first, _), _ in items[1:]), len(lines)]
+    for ((_, end), written), next_line in zip(items, next_lines, strict=True):
+        starts.append(_Start(begin, written))
+        begin, between = end, "".join(lines[end:next_line]).strip()
+        if len(between) > _MAX_INTRODUCTION_LENGTH:
+            starts.append(_Start(end, between.splitlines()[0].lstrip("# ")))
+            begin = next_line
+    return starts
 
 
 def _measure(starts: list[_Start], lines: list[str]) -> list[int]:
