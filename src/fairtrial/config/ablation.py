@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.config.differences import apply_arm_files
@@ -15,7 +16,9 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.text import decode_text_file
 from fairtrial.model.experiment import Ablation, Arm, Experiment, Task
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import Tree, load_changes, load_tree, parent_paths, read_tree_text, store_tree
+from fairtrial.trees.tree import Tree, TreeEntry, load_changes, load_tree, parent_paths, read_tree_text, store_tree
+
+LineReader = Callable[[TreeEntry], set[str]]
 
 _WHERE = "experiment.toml: ablation.file"
 _DOCUMENT_SUFFIXES = (".md", ".mdc", ".mdx", ".markdown", ".txt", ".rst", "rules", ".bak", ".orig", ".old", "~")
@@ -89,7 +92,7 @@ def add_ablated_skill(experiment: Experiment, reader: InputReader) -> Experiment
         return experiment
     folder = posixpath.dirname(os.path.normpath(ablation.file))
     files = load_tree(read_skills([folder], reader, _WHERE)[ablation.skill], reader.blobs)
-    copies = _find_copies(files, [ablation.read_text(reader.blobs)], reader.blobs) - {SKILL_FILE}
+    copies = _find_copies(files, ablation, [], make_line_reader(reader.blobs)) - {SKILL_FILE}
     stored = store_tree({path: entry for path, entry in files.items() if path not in copies}, reader.blobs)
     arms = tuple(arm.replace(skills=arm.skills | {ablation.skill: stored}) for arm in experiment.arms)
     return experiment.replace(arms=arms)
@@ -99,14 +102,16 @@ def note_copies_in_tasks(experiment: Experiment, blobs: BlobStore) -> Experiment
     """Return the experiment with the list of what must leave each task's tree, lest it show a missing section."""
     if experiment.ablation is None:
         return experiment
-    ablation, arm = experiment.ablation, experiment.arms[0]
-    copies = {task.name: tuple(sorted(_find_copies_in_task(ablation, arm, task, blobs))) for task in experiment.tasks}
-    return experiment.replace(
-        ablation=ablation.replace(copies={name: found for name, found in copies.items() if found})
-    )
+    ablation, read_lines, copies = experiment.ablation, make_line_reader(blobs), {}
+    for task in experiment.tasks:
+        if found := _find_copies_in_task(ablation, experiment.arms[0], task, blobs, read_lines):
+            copies[task.name] = tuple(sorted(found))
+    return experiment.replace(ablation=ablation.replace(copies=copies))
 
 
-def _find_copies_in_task(ablation: Ablation, arm: Arm, task: Task, blobs: BlobStore) -> set[str]:
+def _find_copies_in_task(
+    ablation: Ablation, arm: Arm, task: Task, blobs: BlobStore, read_lines: LineReader
+) -> set[str]:
     """Return the task's own versions of the file, their copies, and the links that would be left leading nowhere."""
     tree = apply_arm_files(load_tree(task.repo, blobs), arm, blobs)
     links = {
@@ -118,10 +123,10 @@ def _find_copies_in_task(ablation: Ablation, arm: Arm, task: Task, blobs: BlobSt
         versions = set(_find_versions_of_skill(ablation.skill, tree, blobs))
     else:
         versions = {posixpath.basename(ablation.file)} & tree.keys()
-    texts = [ablation.read_text(blobs), *(read_tree_text(tree, path, blobs) for path in versions)]
+    older = [list_long_lines(read_tree_text(tree, path, blobs)) for path in versions]
     # The task needs what its solutions change, and a build may need the README.
     needed = {path for reference in task.references for path in load_changes(reference.changes, blobs)}
-    found = versions | (_find_copies(tree, texts, blobs) - needed)
+    found = versions | (_find_copies(tree, ablation, older, read_lines) - needed)
     gone = {path for path in found if not _is_readme_or_contributing(path)} - set(ablation.paths)
     if ablation.skill:  # an agent would take what is left of the folder for the skill's own files
         folders = {posixpath.dirname(path) for path in versions} - {""}
@@ -138,18 +143,22 @@ def _find_versions_of_skill(name: str, tree: Tree, blobs: BlobStore) -> Iterator
             yield path
 
 
-def _find_copies(tree: Tree, texts: list[str], blobs: BlobStore) -> set[str]:
-    """Return the documents that are one of `texts` again: each has most of the other's lines."""
-    versions, found = [lines for text in texts if (lines := list_long_lines(text))], set()
-    exact = {blobs.put(text.encode()) for text in texts[:1]}
+def _find_copies(tree: Tree, ablation: Ablation, older: list[set[str]], read_lines: LineReader) -> set[str]:
+    """Return the copies of the file, and the documents that share most of their lines with it or an `older` version."""
+    versions, found = [read_lines(TreeEntry("file", ablation.text)), *older], set()
     for path, entry in tree.items():
-        if entry.blob in exact:
+        if entry.blob == ablation.text:
             found.add(path)
-        elif entry.kind != "link" and is_document(path):
-            lines = list_long_lines(read_tree_text(tree, path, blobs))
+        elif is_document(path):
+            lines = read_lines(entry)
             if any(2 * len(lines & version) > max(len(lines), len(version)) for version in versions):
                 found.add(path)
     return found
+
+
+def make_line_reader(blobs: BlobStore) -> LineReader:
+    """Return `list_long_lines` for stored files. It reads each once, since tasks from one repository share most."""
+    return cache(lambda entry: list_long_lines(read_tree_text({"file": entry}, "file", blobs)))
 
 
 def list_long_lines(text: str) -> set[str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from fairtrial.config.ablation import is_document, list_long_lines
+from fairtrial.config.ablation import LineReader, is_document, list_long_lines, make_line_reader
 from fairtrial.config.differences import apply_arm_files, build_starting_trees, lay_ablated_file
 from fairtrial.config.instruction_files import scope_of_rule
 from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
@@ -38,11 +38,11 @@ def treatment_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[Sto
         yield StoredFinding(code="broken-skill", message=problem)
     yield from {found.message: found for arm in experiment.arms for found in plugin_warnings(arm, blobs)}.values()
     tasks: dict[_Warning, list[str]] = defaultdict(list)
-    starts = build_starting_trees(experiment, blobs)
+    starts, read_lines = build_starting_trees(experiment, blobs), make_line_reader(blobs)
     for task in experiment.tasks:
         arms = list(guidance_by_arm(experiment, task, starts[task.name], blobs).values())
         if experiment.ablation:
-            for warning in dict.fromkeys(_ablation_warnings(experiment.ablation, task, arms[0])):
+            for warning in dict.fromkeys(_ablation_warnings(experiment.ablation, task, arms[0], read_lines)):
                 tasks[warning].append(task.name)
             continue
         for own in (guidance for guidance in arms if guidance.agents):
@@ -83,7 +83,9 @@ def _skill_problems(arm: Arm, blobs: BlobStore) -> Iterator[str]:
             )
 
 
-def _ablation_warnings(ablation: Ablation, task: Task, start: ArmGuidance) -> Iterator[_Warning]:
+def _ablation_warnings(
+    ablation: Ablation, task: Task, start: ArmGuidance, read_lines: LineReader
+) -> Iterator[_Warning]:
     """Find where an ablated file will not be loaded, replaces other instructions, or is repeated in the tree."""
     blobs, text = start.blobs, ablation.read_text(start.blobs)
     whole = lay_ablated_file(start.tree, ablation.paths, text, blobs)
@@ -108,20 +110,22 @@ def _ablation_warnings(ablation: Ablation, task: Task, start: ArmGuidance) -> It
         files |= {
             f"the skill {skill}'s {path}": e for path, e in installed if (skill, path) != (ablation.skill, SKILL_FILE)
         }
-    if repeats := _find_repeated_sections(ablation, files, blobs):
+    if repeats := _find_repeated_sections(ablation, files, blobs, read_lines):
         sections = join_names([f'"{name}"' for name in dict.fromkeys(n for names in repeats.values() for n in names)])
         problem = f"a trial that lacks {sections} can still read that text in {join_names(list(repeats))}"
         yield "sections-in-tree", problem, "Delete it there, or take such a file out with `remove` under [defaults]"
 
 
-def _find_repeated_sections(ablation: Ablation, files: tree.Tree, blobs: BlobStore) -> Mapping[str, list[str]]:
+def _find_repeated_sections(
+    ablation: Ablation, files: tree.Tree, blobs: BlobStore, read_lines: LineReader
+) -> Mapping[str, list[str]]:
     """Return the documents that hold most of the lines of some sections, with the names of those sections."""
     parts = zip(ablation.sections, ablation.read_parts(blobs)[1], strict=True)
     # Any two documents may share a heading.
     wanted = {section.name: {line for line in list_long_lines(part) if line[0] != "#"} for section, part in parts}
     found = {}
-    for path in sorted(path for path, entry in files.items() if entry.kind != "link" and is_document(path)):
-        held = list_long_lines(read_tree_text(files, path, blobs))
+    for path in sorted(filter(is_document, files)):
+        held = read_lines(files[path])
         if names := [name for name, lines in wanted.items() if 2 * len(lines & held) > len(lines)]:
             found[path] = names
     return found
