@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fairtrial.analysis.result import CheckResult, Comparison, Reading, Trial
 from fairtrial.analysis.statements import describe_shared_check
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.verdicts import is_finished, select_trials_at_last_look
+from fairtrial.analysis.verdicts import is_finished, list_two_sided_alphas, select_trials_at_last_look
 from fairtrial.model.experiment import Check
 from fairtrial.stats.interval import AnalysisForm
 from fairtrial.stats.paired import Contrast, adjust_holm, compare_scores
@@ -68,7 +68,7 @@ def _compare_with_control(
     rule, arm = table.rule, comparison.arm
     outcomes = _collect_outcomes(select_trials_at_last_look(table, comparison))
     # A run that reaches its last look has spent some of alpha on the earlier ones, which could have stopped it.
-    interval_alpha = rule.alpha if comparison.stopped_early else rule.looks[-1][2]
+    interval_alpha = rule.alpha if comparison.stopped_early else list_two_sided_alphas(table)[-1]
     for name, checks in definitions.items():
         if not (pairs := _pair_by_block(outcomes[rule.control, name], outcomes[arm, name])):
             continue

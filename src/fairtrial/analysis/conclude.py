@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from fairtrial.analysis.ablation import summarise_sections
 from fairtrial.analysis.checks import summarise_checks
 from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import collect_findings
@@ -15,7 +16,7 @@ from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, S
 from fairtrial.analysis.scaling import rescale_metric, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.triggers import summarise_triggers
-from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, mark_unneeded_trials
+from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, is_finished, mark_unneeded_trials
 from fairtrial.core.metrics import is_judged
 from fairtrial.stats.published_rules import apply_noise_floor_rule, apply_pooled_margin_rule
 from fairtrial.stats.rates import rate_interval
@@ -27,7 +28,7 @@ def compute_result(table: Table) -> Result:
     simulated = experiment is not None and experiment.simulated
     comparisons = compare_arms(table)
     table = mark_unneeded_trials(table, comparisons)
-    complete = table.is_complete and all(comparison.verdict != "incomplete" for comparison in comparisons)
+    complete = table.is_complete and is_finished(table, comparisons)
     arms = tuple(_summarise_arm(table, arm) for arm in table.arms)
     findings = collect_findings(table, comparisons)
     reasons = tuple(_why_unpublishable(table, simulated, complete, findings))
@@ -49,10 +50,12 @@ def compute_result(table: Table) -> Result:
         amendments=tuple(amendment.summary for amendment in table.run_facts.amendments),
         spend=table.run_facts.spend,
         seats=table.run_facts.seat_audits,
-        trials=tuple(_add_check_quotes(table, trial) for trial in table.trials),
+        trials=tuple(_list_trials_with_quotes(table)),
         secondary=compare_secondary_metrics(table, comparisons),
         checks=summarise_checks(table, comparisons),
         triggers=summarise_triggers(table, comparisons),
+        selection=table.selection,
+        sections=summarise_sections(table),
         effects=effects,
         interactions=interactions,
         follow_up=size_follow_up(table, comparisons),
@@ -61,6 +64,12 @@ def compute_result(table: Table) -> Result:
     )
     shows, does_not_show = list_supported_claims(result), list_limitations(result, experiment)
     return replace(result, shows=tuple(shows), does_not_show=tuple(does_not_show))
+
+
+def _list_trials_with_quotes(table: Table) -> Iterator[Trial]:
+    if table.selection_table:
+        yield from _list_trials_with_quotes(table.selection_table)
+    yield from (_add_check_quotes(table, trial) for trial in table.trials)
 
 
 def _add_check_quotes(table: Table, trial: Trial) -> Trial:

@@ -11,6 +11,7 @@ import numpy as np
 from fairtrial.analysis.result import Comparison, Effect, Interaction, Rule, Scale
 from fairtrial.analysis.scaling import build_comparison, to_metric_units
 from fairtrial.analysis.table import Table
+from fairtrial.analysis.verdicts import list_two_sided_alphas
 from fairtrial.stats.factorial import interaction_p, interaction_residuals, main_effect_p
 from fairtrial.stats.interval import AnalysisForm, FloatArray, IntArray
 from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
@@ -46,15 +47,15 @@ def compute_factorial_effects(
     if not table.levels or (table.waits_for_trials and any(c.verdict == "incomplete" for c in comparisons)):
         return (), ()
     look = min(len(c.looks) for c in comparisons) - 1 if table.waits_for_trials else 0
-    size, _, look_alpha = table.rule.looks[look]
-    data = _collect_factorial_data(table, size)
+    data = _collect_factorial_data(table, table.rule.looks[look][0])
     if data is None:
         return (), ()
     alpha = table.rule.alpha
     contrast_alpha = alpha / sum(len(levels) - 1 for levels in data.factors.values())
     if len(table.rule.looks) > 1:
         # The look's alpha is shared among the arms, and they are no fewer than the contrasts.
-        alpha, contrast_alpha = look_alpha, min(contrast_alpha, look_alpha)
+        alpha = list_two_sided_alphas(table)[look]
+        contrast_alpha = min(contrast_alpha, alpha)
     effects = _compute_main_effects(data, table.levels[table.rule.control], alpha, contrast_alpha)
     return tuple(effects), _compute_interactions(data)
 

@@ -3,27 +3,32 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 from pydantic import TypeAdapter, ValidationError
 
+from fairtrial.analysis.ablation import assess_sections
 from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
 from fairtrial.analysis.pilot import PilotSummary, summarise_pilot
 from fairtrial.analysis.result import (
     Amendment,
     Comparison,
+    Halving,
     Judged,
     Note,
     Reason,
     Rule,
     Scale,
     SeatAudit,
+    Selection,
     Spend,
     Trial,
     TrialCheck,
 )
 from fairtrial.analysis.scaling import apply_pass_fail
+from fairtrial.analysis.selection import compute_halving
 from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms, is_finished
 from fairtrial.checks.judged import choose_deciding_reason
@@ -34,9 +39,9 @@ from fairtrial.model.experiment import Experiment, Phase, Seat, Task
 from fairtrial.model.outcome import Grade, PhaseOutcome, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration, comparable_scales
-from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_trials
+from fairtrial.model.schedule import PlannedTrial, list_variants, plan_pilot, plan_trials
 from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE
-from fairtrial.record.entries import AmendmentDetails, RunEntry, StopEntry, StoredVerdict
+from fairtrial.record.entries import AmendmentDetails, HalvingEntry, RunEntry, StopEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
 
 _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
@@ -44,17 +49,66 @@ _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
 
 def build_table(history: History) -> Table:
     """Return the Table of a record: every planned trial as it now stands, under the registered rule."""
+    experiment, rule = history.registration.experiment, build_rule(history.registration)
+    planned = plan_trials(experiment)
+    if not experiment.design.select:
+        return _build_table(history, rule, [arm.name for arm in experiment.arms], planned)
+    selection = _read_selection(history)
+    arms = [arm.name for arm in experiment.arms if arm.name in (rule.control, *history.running_variants)]
+    deciding = [trial for trial in planned if trial.halving is None and trial.arm in (rule.control, selection.chosen)]
+    table = _build_table(history, rule, arms, deciding)
+    return replace(table, selection=selection, selection_table=_build_selection_table(history, rule, planned))
+
+
+def _read_selection(history: History) -> Selection:
+    # The ledger sorts keys, so the arms are put back in the user's order. One that an amendment removed comes last.
+    order = {name: index for index, name in enumerate(list_variants(history.registration.experiment))}
+    halvings = []
+    for entry in history.halvings:
+        arms = sorted(entry.means, key=lambda arm: (order.get(arm, len(order)), arm))
+        halvings.append(Halving(means={arm: entry.means[arm] for arm in arms}, kept=entry.kept))
+    running = history.running_variants
+    return Selection(
+        chosen=running[0] if len(running) == 1 else None,
+        dropped=tuple(arm for halving in halvings for arm in halving.means if arm not in halving.kept),
+        halvings=tuple(halvings),
+    )
+
+
+def _build_selection_table(history: History, rule: Rule, planned: Sequence[PlannedTrial]) -> Table | None:
+    """Return the Table of the selection trials that have begun or are due, or None if there is none."""
+    known = [t for t in planned if t.halving and (history.counted_attempts(t.id) or history.is_allocated(t))]
+    if not known:
+        return None
+    experiment = history.registration.experiment
+    # A cost's stand-in draws on the first look that holds it, so with these no later trial changes a halving.
+    step = experiment.design.selection_repeats
+    looks = tuple((size, 0.0, 0.0) for size in range(step, known[-1].repeat + step, step))
+    rule = replace(rule, scope="these-tasks", looks=looks, guards={})
+    return _build_table(history, rule, list_variants(experiment), known)
+
+
+def compute_due_halving(table: Table) -> HalvingEntry | None:
+    """Return the ledger entry for a selection's next halving, or None if none is due or a value for it is missing."""
+    if not (table.selection and table.selection_table) or table.selection.chosen:
+        return None
+    number, running = len(table.selection.halvings) + 1, [arm for arm in table.arms if arm != table.rule.control]
+    halving = compute_halving(table.selection_table, running, number)
+    return HalvingEntry(number=number, means=halving.means, kept=halving.kept) if halving else None
+
+
+def _build_table(history: History, rule: Rule, arms: Sequence[str], planned: Sequence[PlannedTrial]) -> Table:
     experiment, prices = history.registration.experiment, history.price_list()
-    rule = build_rule(history.registration)
-    trials = tuple(apply_pass_fail(trial, rule) for trial in _read_trials(plan_trials(experiment), history, prices))
+    trials = tuple(apply_pass_fail(trial, rule) for trial in _read_trials(planned, history, prices))
     has_stand_ins = history.cost_rules != 1  # the first release had none, and its verdicts must stay as they were
     return Table(
         name=experiment.name,
         question=experiment.question,
         rule=rule,
-        arms=tuple(arm.name for arm in experiment.arms),
+        arms=tuple(arms),
         trials=trials,
         levels={arm.name: arm.levels for arm in experiment.arms if arm.levels},
+        sections=experiment.ablation.sections if experiment.ablation else (),
         waits_for_trials=True,
         absent_is_worst=True,
         replaces_zero_costs=has_stand_ins,
@@ -125,7 +179,15 @@ def _read_trial(planned: PlannedTrial, task: Task, history: History, prices: Pri
         flags=outcome.flags if outcome else (),
         judged=_read_judged_scores(attempt, planned.task, history.registration) if attempt else None,
         checks=tuple(_read_checks(task, outcome.grade)) if outcome and outcome.grade else (),
+        stage="selection" if planned.halving else "deciding",
+        sections=_name_sections(planned, history.registration.experiment),
     )
+
+
+def _name_sections(planned: PlannedTrial, experiment: Experiment) -> tuple[str, ...] | None:
+    if experiment.ablation is None or planned.sections is None:
+        return None
+    return tuple(experiment.ablation.sections[position].name for position in planned.sections)
 
 
 def _read_checks(task: Task, grade: Grade) -> Iterator[TrialCheck]:
@@ -195,7 +257,7 @@ def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
         rebuilt_tasks=frozenset(task for run in runs for task in run.rebuilt),
         amendments=tuple(_read_amendment(time, details) for time, details in history.amendments),
         spend=summarise_spend(history),
-        seat_audits=tuple(_audit_seats(history, graded)),
+        seat_audits=tuple(_audit_seats(history)),
         stop_reason=read_stop_reason(history),
         replayable=history.replayable(),
     )
@@ -251,7 +313,11 @@ def _read_amendment(time: str, details: AmendmentDetails) -> AmendmentFacts:
     return AmendmentFacts(summary, details.post_hoc, describe_regrade_verdicts(details))
 
 
-def _audit_seats(history: History, graded: Sequence[Trial]) -> Iterator[SeatAudit]:
+def _audit_seats(history: History) -> Iterator[SeatAudit]:
+    graded = []  # the arm and the seats of each graded trial, whether it selects or decides
+    for trial in plan_trials(history.registration.experiment):
+        if (attempt := history.graded_attempt(trial.id)) and attempt.outcome:
+            graded.append((trial.arm, {phase.seat for phase in attempt.outcome.phases}))
     attempts, all_requests, prices = history.all_attempts(), history.all_requests(), history.price_list()
     seats = {seat for attempt in attempts for seat in attempt.seats.values()}
     seats.update(spent.seat for spent in all_requests if spent.seat)
@@ -259,7 +325,7 @@ def _audit_seats(history: History, graded: Sequence[Trial]) -> Iterator[SeatAudi
         requests = [spent for spent in all_requests if spent.seat == seat]
         yield SeatAudit(
             name=seat,
-            trials=dict(Counter(trial.arm for trial in graded if seat in trial.seats.values())),
+            trials=dict(Counter(arm for arm, used in graded if seat in used)),
             requests=len(requests),
             failed_tries=dict(Counter(kind.value for spent in requests for kind in spent.failures)),
             faults=dict(Counter(fault.kind.value for fault in _list_faults(attempts) if fault.seat == seat)),
@@ -287,7 +353,12 @@ def read_stop_reason(history: History) -> str | None:
 
 
 def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:
-    """Return each arm's verdict and estimate as they now stand, in the form that the ledger stores."""
+    """Return each arm's or section's verdict and estimate as they now stand, in the form that the ledger stores."""
+    if table.sections:
+        return tuple(
+            StoredVerdict(arm=s.name, verdict=s.verdict, estimate=s.estimate, interval=s.interval)
+            for s in assess_sections(table).sections
+        )
     return tuple(
         StoredVerdict(arm=c.arm, verdict=c.verdict or "", estimate=c.estimate, interval=c.interval)
         for c in compare_arms(table)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fairtrial.analysis.costs import CostMetrics, compute_stand_ins
-from fairtrial.analysis.result import Amendment, Finding, Rule, SeatAudit, Spend, Trial
+from fairtrial.analysis.result import Amendment, Finding, Rule, SeatAudit, Selection, Spend, Trial
 from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.analysis.task_kinds import TaskKind, classify_tasks, expects_changed_files
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import is_built_in
-from fairtrial.model.experiment import Seat, Task
+from fairtrial.model.experiment import Seat, Section, Task
 from fairtrial.model.outcome import ENDED_EARLY_FLAG, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
@@ -62,6 +62,10 @@ class Table:
     arms: tuple[str, ...]
     trials: tuple[Trial, ...]  # in launch order
     levels: dict[str, dict[str, str]] = field(default_factory=dict)  # of a factorial: arm -> factor -> level
+    sections: tuple[Section, ...] = ()  # of an ablation, whose two arms are random halves of them
+    # With `design.select`, `arms` and `trials` are only those that decide: the control's, and any chosen arm's.
+    selection: Selection | None = None
+    selection_table: "Table | None" = None  # the variants and their selection trials, with a look for each halving
 
     # The choices of statistics.
     # If set, each look takes exactly its planned trials, and waits for them. If not, one look takes all that pair up.
@@ -128,7 +132,14 @@ class Table:
     @property
     def treatment_arms(self) -> list[str]:
         """The arms to compare with the control. An imported factorial may name no control, and then has none."""
+        if self.sections or (self.selection and self.selection.chosen is None):
+            return []
         return [arm for arm in self.arms if arm != self.rule.control] if self.rule.control else []
+
+    @property
+    def all_trials(self) -> tuple[Trial, ...]:
+        """The trials of any selection, and then those that decide."""
+        return (*self.selection_table.trials, *self.trials) if self.selection_table else self.trials
 
     @cached_property
     def is_complete(self) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from fairtrial.analysis.ablation import assess_sections
 from fairtrial.analysis.result import Comparison, LookResult, Scale, Trial
 from fairtrial.analysis.scaling import build_comparison, build_goals, interval_in_metric_units, to_metric_units
 from fairtrial.analysis.table import Table
-from fairtrial.stats.decision import LookDecision, PlannedLook, evaluate_looks
+from fairtrial.stats.decision import LookDecision, PlannedLook, evaluate_looks, plan_looks
 from fairtrial.stats.paired import Stratum, adjust_holm, compare_ratios, compare_scores
 
 
@@ -18,7 +19,9 @@ def compare_arms(table: Table) -> tuple[Comparison, ...]:
 
 
 def is_finished(table: Table, comparisons: Sequence[Comparison]) -> bool:
-    """Return whether no more trials are needed: every comparison has its verdict, or the only arm has run them all."""
+    """Return whether no more trials are needed: every comparison or section has its verdict, or all have run."""
+    if table.sections:
+        return assess_sections(table).is_settled
     if not comparisons:
         return table.is_complete
     return all(comparison.verdict != "incomplete" for comparison in comparisons)
@@ -26,10 +29,14 @@ def is_finished(table: Table, comparisons: Sequence[Comparison]) -> bool:
 
 def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Table:
     """Return the table with the status "unneeded" on each ungraded trial that no comparison is waiting for."""
-    if not (table.waits_for_trials and comparisons):  # one arm needs all of its trials
+    needed: dict[str, float]  # arm -> the size of the last look that needs it
+    if table.sections and (state := assess_sections(table)).is_settled:
+        needed = dict.fromkeys(table.arms, table.rule.looks[state.looks - 1][0])
+    elif table.waits_for_trials and comparisons:
+        needed = {c.arm: float("inf") if c.verdict == "incomplete" else c.looks[-1].size for c in comparisons}
+        needed[table.rule.control] = max(needed.values())
+    else:  # one arm needs all of its trials
         return table
-    needed = {c.arm: float("inf") if c.verdict == "incomplete" else c.looks[-1].size for c in comparisons}
-    needed[table.rule.control] = max(needed.values())
     trials = (
         replace(trial, status="unneeded")
         if trial.status != "graded" and table.smallest_look_size(trial) > needed[trial.arm]
@@ -37,6 +44,18 @@ def mark_unneeded_trials(table: Table, comparisons: Sequence[Comparison]) -> Tab
         for trial in table.trials
     )
     return replace(table, trials=tuple(trials))
+
+
+def list_two_sided_alphas(table: Table) -> list[float]:
+    """Return each look's alpha for what may be read in either direction, such as a check or a main effect."""
+    rule = table.rule
+    if rule.asks == "difference":
+        return [look[2] for look in rule.looks]
+    if len(rule.looks) == 1:
+        return [rule.looks[0][2] / 2]
+    # A one-sided question's own looks spend twice alpha.
+    tests = len(table.treatment_arms) * (1 + len(rule.guards))
+    return [look.alpha for look in plan_looks(rule.looks[-1][0], rule.alpha / tests, sequential=True)]
 
 
 def select_trials_at_last_look(table: Table, comparison: Comparison) -> list[Trial]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.analysis.from_record import build_table, current_verdicts
+from fairtrial.analysis.from_record import build_table, compute_due_halving, current_verdicts
 from fairtrial.core.metrics import JUDGE
 from fairtrial.core.text import join_names
 from fairtrial.core.usage import RecordedRequest
@@ -121,6 +121,9 @@ class LedgerChecker:
         if isinstance(entry, entries.AmendEntry):
             with self._result.catch_errors(where):
                 self._check_amendment(entry, where)
+        if isinstance(entry, entries.HalvingEntry):
+            with self._result.catch_errors(where):
+                self._check_halving(entry, where)
         self.history.add(line)
         match entry:
             case entries.FreezeEntry():
@@ -154,21 +157,39 @@ class LedgerChecker:
             graded = {attempt.trial for _, _, attempt in replayable_attempts(history)}
             if left := sorted(graded.intersection(expected.set_aside) - {grade.trial for grade in entry.grades}):
                 self._result.add_problem(f"{where}: the regrade leaves {join_names(left)} with the old suite's grade.")
-            expected = expected.replace(set_aside=())
+            expected = expected.replace(set_aside=(), reopens_selection=False)
             self._check_verdicts(entry.amendment.before, where)
         # The first release also set the pilot aside when another arm than the control changed. A pilot is never data.
         spared = {trial.id for trial in plan_pilot(old.experiment)}.difference(expected.set_aside)
         stored = entry.amendment.replace(set_aside=tuple(t for t in entry.amendment.set_aside if t not in spared))
-        keys = {"changed", "after_data", "set_aside", "post_hoc"}
+        keys = {"changed", "after_data", "set_aside", "post_hoc", "reopens_selection"}
         for difference in describe_differences(stored.model_dump(include=keys), expected.model_dump(include=keys)):
             self._result.add_problem(f"{where}: the amendment's {difference} as the change requires.")
 
+    def _check_halving(self, entry: entries.HalvingEntry, where: str) -> None:
+        check_history(self.history)
+        with cpu_limit(_VERDICT_SECONDS, "Computing a halving"):
+            due = compute_due_halving(build_table(self.history))
+        self._result.checked["halvings"] += 1
+        if due is None:
+            self._result.add_problem(f"{where}: halving {entry.number} was taken without the trials that it needs.")
+        elif set(entry.kept) != set(due.kept):
+            claimed, computed = join_names(entry.kept), join_names(due.kept)
+            self._result.add_problem(f"{where}: halving {entry.number} keeps {claimed}, but the trials keep {computed}.")
+        elif not all(_is_close(entry.means.get(arm), mean) for arm, mean in due.means.items()):
+            self._result.add_problem(f"{where}: the means of halving {entry.number} are not those of its trials.")
+
     def _check_start(self, entry: entries.StartEntry) -> None:
+        who = f"{entry.trial}, attempt {entry.attempt}"
+        purpose, planned = self._planned.get(entry.trial, ("check", None))
         if entry.basis != self.history.registration_fingerprint:
-            who = f"{entry.trial}, attempt {entry.attempt}"
             self._result.add_problem(f"{who} did not run under the registration in force.")
-        if entry.purpose != self._planned.get(entry.trial, ("check",))[0]:
+        if entry.purpose != purpose:
             self._result.add_problem(f"{entry.trial} ran as a {entry.purpose}, which the registration does not plan.")
+        if planned and purpose == "trial" and not self.history.is_allocated(planned):
+            self._result.add_problem(f"{who} ran, though the halvings before it do not call for it.")
+        if entry.sections != (planned.sections if planned else None):
+            self._result.add_problem(f"{who} did not have the sections that the seed's coins give it.")
         self._result.checked["attempts"] += 1
 
     def _check_end(self, entry: entries.EndEntry) -> None:
@@ -211,20 +232,23 @@ class LedgerChecker:
     def _check_verdicts(self, stored: Sequence[entries.StoredVerdict], where: str) -> None:
         claims = {verdict.arm: verdict for verdict in stored}
         for found in self.compute_verdicts():
-            claim = claims.get(found.arm)
+            claim = claims.pop(found.arm, None)
             self._result.checked["verdicts"] += 1
             if claim is None or not _verdicts_agree(claim, found):
                 claimed, computed = _describe_verdict(claim), _describe_verdict(found)
                 self._result.add_problem(f"{where} says that {found.arm} is {claimed}, but the trials give {computed}.")
+        if claims:
+            self._result.add_problem(f"{where} has a verdict on {join_names(list(claims))}, and the trials give none.")
 
 
 def _verdicts_agree(one: entries.StoredVerdict, other: entries.StoredVerdict) -> bool:
-    """Return whether two verdicts are equal but for the last digits, in which machines may differ."""
     first, second = ([s.estimate, *(s.interval or (None, None))] for s in (one, other))
-    return one.verdict == other.verdict and all(
-        a == b if a is None or b is None else math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-9)
-        for a, b in zip(first, second, strict=True)
-    )
+    return one.verdict == other.verdict and all(map(_is_close, first, second))
+
+
+def _is_close(one: float | None, other: float | None) -> bool:
+    """Return whether two figures are equal but for the last digits, in which machines may differ."""
+    return one == other if one is None or other is None else math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-9)
 
 
 def _describe_verdict(verdict: entries.StoredVerdict | None) -> str:

@@ -9,7 +9,7 @@ from fairtrial.core.text import decode_text_file
 from fairtrial.model.experiment import Experiment
 from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.model.registration import Registration
-from fairtrial.model.schedule import plan_pilot, plan_trials
+from fairtrial.model.schedule import list_variants, plan_pilot, plan_trials
 from fairtrial.record.entries import AmendmentDetails
 from fairtrial.record.history import History
 from fairtrial.trees import tree
@@ -56,30 +56,68 @@ def _without_operational_keys(file: dict[str, Any]) -> Any:
 def describe_amendment(history: History, new: Registration, changed: list[str], reason: str) -> AmendmentDetails:
     """Return what amending to `new` entails: the trials set aside, and the rules changed after scores existed."""
     old, after_data = history.registration, history.has_graded_trial()
+    reopens = _reopens_selection(history, new)
+    invalidated = _invalidated_trials(history, new, reopens)
     return AmendmentDetails(
         reason=reason,
         changed=tuple(changed),
         after_data=after_data,
-        set_aside=tuple(trial for trial in _invalidated_trials(history, new) if history.counted_attempts(trial)),
+        set_aside=tuple(trial for trial in invalidated if history.counted_attempts(trial)),
         post_hoc=_decision_rule_changes(old.experiment, new.experiment) if after_data else (),
+        reopens_selection=reopens and bool(history.halvings),
     )
 
 
-def _invalidated_trials(history: History, new: Registration) -> list[str]:
+def _reopens_selection(history: History, new: Registration) -> bool:
+    """Return whether `new` undoes a selection's halvings, or changes who is compared by adding or ending one."""
+    old = history.registration
+    before, after = old.experiment, new.experiment
+    if not (before.design.select or after.design.select):
+        return False
+    if (before.design.select, before.design.control) != (after.design.select, after.design.control):
+        return True
+    if not _list_arm_fingerprints(new).items() <= _list_arm_fingerprints(old).items():
+        return True
+    if not history.is_selecting:
+        # The verdict rests on fresh trials, so it holds however its arm was chosen. Choosing again would waste them.
+        return not set(history.running_variants) <= set(list_variants(after))
+
+    def basis(registration: Registration) -> object:
+        design, decision = registration.experiment.design, registration.experiment.decision
+        scale = registration.experiment.metrics.get(decision.metric)
+        rule = design.seed, design.selection_repeats, decision.metric, decision.pass_fail, scale
+        return rule, _list_arm_fingerprints(registration), _list_task_fingerprints(registration)
+
+    return basis(old) != basis(new) or bool(_find_tasks_cut_short(history, after))
+
+
+def _list_arm_fingerprints(registration: Registration) -> dict[str, str]:
+    return {arm.name: registration.arm_fingerprint(arm.name) for arm in registration.experiment.arms}
+
+
+def _list_task_fingerprints(registration: Registration) -> dict[str, str]:
+    return {task.name: registration.task_fingerprint(task.name) for task in registration.experiment.tasks}
+
+
+def _invalidated_trials(history: History, new: Registration, reopens_selection: bool) -> list[str]:
     """List the trials that `new` invalidates. Whole blocks go, so that a block's arms always ran side by side."""
     old, cut_short = history.registration, _find_tasks_cut_short(history, new.experiment)
-    old_arms, new_arms = ({arm.name: r.arm_fingerprint(arm.name) for arm in r.experiment.arms} for r in (old, new))
-    old_tasks, new_tasks = ({t.name: r.task_fingerprint(t.name) for t in r.experiment.tasks} for r in (old, new))
-    arms_hold = new_arms.items() <= old_arms.items()
-    still_planned = {trial.id for trial in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
+    old_arms, new_arms = map(_list_arm_fingerprints, (old, new))
+    old_tasks, new_tasks = map(_list_task_fingerprints, (old, new))
+    same_ablation = old.experiment.ablation == new.experiment.ablation
+    arms_hold = same_ablation and new_arms.items() <= old_arms.items()
+    # Another seed tosses an ablation's coins again, and a trial counts only with the sections that it had.
+    still_planned = {(t.id, t.sections) for t in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
+    if reopens_selection:  # the control's trials would not have run beside those of the next arm to be chosen
+        still_planned -= {(t.id, t.sections) for t in plan_trials(new.experiment) if t.halving is None}
     control = old.experiment.design.control
-    control_holds = new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
+    control_holds = same_ablation and new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
     return [
         trial.id
         for trials, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
         for trial in trials
         if trial.task in cut_short
-        or not (holds and trial.id in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
+        or not (holds and (trial.id, trial.sections) in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
     ]
 
 
@@ -108,7 +146,8 @@ def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
             in_layer = (name in check.layers for task in experiment.tasks for check in task.checks_of_kind("judge"))
             if experiment.judge and (is_judged(name) or any(in_layer)):
                 keys["the judge"] = experiment.judge.scoring_fingerprint()
-        return keys | {"the set of arms": arms, "the set of tasks": tasks}
+        sections = [section.name for section in experiment.ablation.sections] if experiment.ablation else []
+        return keys | {"the set of arms": arms, "the set of tasks": tasks, "the set of sections": sections}
 
     before, after = rule(old), rule(new)
     return tuple(key for key in before if before[key] != after.get(key, before[key]))

@@ -35,7 +35,7 @@ class FreezeEntry(LedgerEntry):
 class StoredVerdict(Value):
     """One arm's verdict and estimate at some moment, as stored in the ledger for `verify` to compute again."""
 
-    arm: str
+    arm: str  # in an ablation, a section
     verdict: str
     estimate: float | None = None
     interval: tuple[float, float] | None = None
@@ -52,6 +52,7 @@ class AmendmentDetails(Value):
     regraded: int | None = None  # how many trials, if this was a regrade
     before: tuple[StoredVerdict, ...] = ()
     after: tuple[StoredVerdict, ...] = ()
+    reopens_selection: bool = False  # the halvings so far no longer count, and are taken again
 
 
 class AmendEntry(FreezeEntry):
@@ -100,6 +101,7 @@ class StartEntry(LedgerEntry):
     basis: Digest  # the fingerprint of the registration under which it ran
     purpose: AttemptPurpose = "trial"
     seats: dict[str, str] = {}  # phase -> seat
+    sections: tuple[int, ...] | None = None  # in an ablation's trial, the positions of those that the coins gave it
 
 
 class UsageEntry(LedgerEntry):
@@ -141,9 +143,18 @@ class LookEntry(LedgerEntry):
     """A ledger entry for an interim analysis of one arm. The verdict itself is always computed from the trials."""
 
     kind = "look"
-    arm: str
+    arm: str  # in an ablation, its file
     number: int
     ends: bool
+
+
+class HalvingEntry(LedgerEntry):
+    """A ledger entry for one step of a selection. It decides which trials run next, so a regrade leaves it standing."""
+
+    kind = "halving"
+    number: int
+    means: dict[str, float]  # of each variant that was still running, over its selection trials so far
+    kept: tuple[str, ...]
 
 
 class StopEntry(LedgerEntry):

@@ -12,6 +12,7 @@ from fairtrial.gateway.model_names import is_requested_model
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import JudgeCalibration, JudgedCheckCalibration, Registration
+from fairtrial.model.schedule import PlannedTrial, count_selection_trials, list_variants, plan_trials
 from fairtrial.record import entries
 from fairtrial.record.ledger import LedgerLine
 
@@ -74,7 +75,8 @@ class History:
     registration_fingerprint: str = ""  # of the last registration
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
     rehearsed: set[str] = field(default_factory=set)  # the fingerprints of the arms that have passed
-    events: list[LedgerLine] = field(default_factory=list)  # the driver's own: runs, rehearsals and stops
+    halvings: list[entries.HalvingEntry] = field(default_factory=list)  # since the selection was last reopened
+    events: list[LedgerLine] = field(default_factory=list)  # the driver's own: runs, rehearsals, looks and stops
     replayable: Callable[[], bool] = field(default=lambda: True, compare=False)  # a Record looks in its files
     # An attempt's evidence file by name, as its last regrade left it. None if it is absent, withheld or changed.
     read_evidence: Callable[[Attempt, str], bytes | None] = field(default=lambda attempt, name: None, compare=False)
@@ -86,6 +88,35 @@ class History:
     def registration(self) -> Registration:
         """The registration in force: that of the last freeze or amendment."""
         return self.registrations[-1][1]
+
+    @property
+    def running_variants(self) -> list[str]:
+        """The variants that no halving has dropped. Only a selection has any, and the last one left is chosen."""
+        variants = list_variants(self.registration.experiment)
+        return [arm for arm in variants if arm in self.halvings[-1].kept] if self.halvings else variants
+
+    @property
+    def is_selecting(self) -> bool:
+        """Whether a selection has yet to choose its arm."""
+        return len(self.running_variants) > 1
+
+    def is_allocated(self, trial: PlannedTrial) -> bool:
+        """Return whether the halvings so far allow a planned trial to run now."""
+        design, running = self.registration.experiment.design, self.running_variants
+        if not design.select:
+            return True
+        if len(running) > 1:
+            return trial.halving == len(self.halvings) + 1 and trial.arm in running
+        return trial.halving is None and trial.arm in (design.control, *running)
+
+    def allocated_trials(self) -> list[PlannedTrial]:
+        """List the trials of the halving under way or, if there is none, those that decide, in launch order."""
+        return [trial for trial in plan_trials(self.registration.experiment) if self.is_allocated(trial)]
+
+    def count_trials_after_halving(self) -> int:
+        """Return how many trials are to follow the halving under way: those of later ones, and those that decide."""
+        experiment, survivors = self.registration.experiment, (len(self.running_variants) + 1) // 2
+        return count_selection_trials(experiment, survivors) + 2 * len(experiment.tasks) * experiment.design.repeats
 
     def price_list(self) -> PriceList:
         """Return the registered prices, for the names that have answered and those that will."""
@@ -157,6 +188,8 @@ class History:
                     self._record_requested_name(entry.request)
             case entries.NoteEntry():
                 self._apply_note(line, entry)
+            case entries.HalvingEntry():
+                self._apply_halving(line, entry)
             case _:
                 self.events.append(line)
                 if isinstance(entry, entries.RunEntry):
@@ -189,6 +222,8 @@ class History:
                     self._record_requested_name(metered.request)
         if isinstance(entry, entries.AmendEntry):
             self.amendments.append((line.time, entry.amendment))
+            if entry.amendment.reopens_selection:
+                self.halvings.clear()
             for trial in entry.amendment.set_aside:
                 for attempt in self.attempts.get(trial, ()):
                     attempt.set_aside = True
@@ -203,6 +238,16 @@ class History:
         attempt.outcome = attempt.outcome.with_new_grade(regraded.grade, regraded.files)
         attempt.requests += [SpentRequest.from_request(each.seat, each.request) for each in regraded.requests]
         attempt.suite_prefix = f"regrade{len(self.amendments)}.suite."
+
+    def _apply_halving(self, line: LedgerLine, entry: entries.HalvingEntry) -> None:
+        running = set(self.running_variants)
+        if not self.is_selecting or entry.number != len(self.halvings) + 1:
+            raise _invalid_line_error(line, f"halving {entry.number} is out of turn")
+        keeps_half = len(running.intersection(entry.kept)) == len(entry.kept) == (len(running) + 1) // 2
+        if entry.means.keys() != running or not keeps_half:
+            raise _invalid_line_error(line, f"halving {entry.number} does not keep half of the running variants")
+        self.halvings.append(entry)
+        self.events.append(line)
 
     def _apply_note(self, line: LedgerLine, note: entries.NoteEntry) -> None:
         attempt = self.graded_attempt(note.trial)

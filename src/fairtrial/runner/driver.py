@@ -18,6 +18,7 @@ from fairtrial.record import entries
 from fairtrial.record.folder import RecordWriter
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
+from fairtrial.runner.halvings import take_due_halvings
 from fairtrial.runner.model_pins import ModelPins
 from fairtrial.runner.recorder import AttemptRecorder, close_abandoned_attempts
 from fairtrial.runner.retries import BROKEN_ARM_FAULTS, RetryingRunner
@@ -63,6 +64,7 @@ class Driver:
         recorder = AttemptRecorder(record, host, executor, budget, stop, local_disk, ModelPins(record.history))
         runner = RetryingRunner(recorder, seats, progress)
         self._scheduler = Scheduler(runner, executor, seats, budget, stop, progress, options.wait)
+        self._trials_left = options.trials  # before it is to pause
 
     def run(self) -> None:
         """Run until every needed trial is graded, or something stops the run."""
@@ -76,8 +78,7 @@ class Driver:
             else:
                 if self._experiment.limits.rehearsal:
                     self._rehearse()
-                looks = LookTracker(self._record, self._stop, self._progress)
-                self._run_trials(plan_trials(self._experiment), "trial", looks)
+                self._run_experiment()
             _record_stop(self._record, self._stop.reason)
             reason = self._budget.reason_to_stop()
             if self._stop.reason and reason and reason.kind is StopKind.UNKNOWN_COST:
@@ -128,24 +129,45 @@ class Driver:
         if faults:
             self._stop.halt(StopReason(StopKind.FAULT, faults[0]))
 
-    def _run_trials(self, planned: list[PlannedTrial], purpose: entries.AttemptPurpose, pending: PendingTrials) -> None:
-        """Run the planned trials that are still needed, and halt the run with a reason if any is left."""
-        limit, faults = self._options.trials, []
+    def _run_experiment(self) -> None:
+        """Run each halving of any selection to its end, and then the trials that decide."""
+        planned = plan_trials(self._experiment)
+        # No trial starts ahead of a halving, since it could be one of an arm that is about to be dropped.
+        while waiting := take_due_halvings(self._record, self._stop, self._progress):
+            pending = PendingTrials(waiting)
+            later = self._history.count_trials_after_halving()
+            self._run_trials(planned, "trial", pending, later)
+            if pending.needed:
+                return
+        if not self._history.is_selecting:
+            self._run_trials(planned, "trial", LookTracker(self._record, self._stop, self._progress))
+
+    def _run_trials(
+        self, planned: list[PlannedTrial], purpose: entries.AttemptPurpose, pending: PendingTrials, later: int = 0
+    ) -> None:
+        """Run the planned trials that are still needed, and halt the run with a reason if any is left.
+
+        `later` is the number of trials to follow these, for the count of progress.
+        """
+        faults = []
         done = sum(self._history.trial_status(trial.id) == "graded" for trial in planned)
         if not self._stop.halted.is_set():
-            self._progress.count("trials", done, done + len(pending.needed))
-        for trial, outcome in self._scheduler.run_trials(pending.select_needed(planned)[:limit], purpose, pending):
+            self._progress.count("trials", done, done + len(pending.needed) + later)
+        trials = pending.select_needed(planned)[: self._trials_left]
+        if self._trials_left is not None:
+            self._trials_left -= len(trials)
+        for trial, outcome in self._scheduler.run_trials(trials, purpose, pending):
             if outcome.fault:
                 faults.append(outcome.fault)
             else:
                 done += 1
                 pending.mark_graded(trial)
-                self._progress.count("trials", done, done + len(pending.needed))
+                self._progress.count("trials", done, done + len(pending.needed) + later)
         if pending.needed and faults:
             text = f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}"
             self._stop.halt(StopReason(StopKind.FAULT, text))
         elif pending.needed:
-            text = f"it was asked to pause after {format_count(limit or 0, 'trial')}"
+            text = f"it was asked to pause after {format_count(self._options.trials or 0, 'trial')}"
             self._stop.halt(StopReason(StopKind.TRIAL_LIMIT, text))
 
 

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from fairtrial.core.disk import DiskMonitor, temporary_subfolder
 from fairtrial.core.errors import FairtrialError, is_disk_full_error
@@ -12,6 +12,7 @@ from fairtrial.core.run_control import StopSignal
 from fairtrial.core.text import shorten_to_line
 from fairtrial.host.host import Host
 from fairtrial.model.outcome import CheckpointEvent, MeteredRequest, TrialOutcome
+from fairtrial.model.schedule import plan_trials
 from fairtrial.record import entries
 from fairtrial.record.folder import RecordWriter
 from fairtrial.record.history import Attempt, SpentRequest
@@ -64,7 +65,8 @@ class AttemptRecorder:
         with temporary_subfolder(self.host.scratch) as folder:
             blobs = BlobStore(folder, behind=record.blobs)
             basis = record.history.registration_fingerprint
-            record.append(entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats))
+            start = entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats)
+            record.append(start.replace(sections=self._sections_by_trial.get(trial)))
             attempt = record.history.attempts[trial][number - 1]
             emit = partial(self._record_event, attempt, spec, blobs)
             try:
@@ -87,6 +89,11 @@ class AttemptRecorder:
                     raise
                 return _end_at_last_checkpoint(record, attempt, _EVIDENCE_TOO_LARGE_FAULT)
         return outcome
+
+    @cached_property
+    def _sections_by_trial(self) -> dict[str, tuple[int, ...] | None]:
+        experiment = self.record.history.registration.experiment
+        return {trial.id: trial.sections for trial in plan_trials(experiment)} if experiment.ablation else {}
 
     def _disk_fault(self) -> Fault | None:
         return self.disk.current_fault() if self.disk else None

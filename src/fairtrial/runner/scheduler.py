@@ -7,8 +7,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
+from fairtrial.analysis.ablation import assess_sections
 from fairtrial.analysis.from_record import build_table
+from fairtrial.analysis.result import Comparison, Trial
+from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core import limits
 from fairtrial.core.errors import is_disk_full_error
@@ -155,7 +159,7 @@ class LookTracker(PendingTrials):
 
     def __init__(self, record: RecordWriter, stop: StopSignal, progress: Progress) -> None:
         self._record, self._stop, self._progress = record, stop, progress
-        self._taken: dict[str, int] = {}  # arm -> how many looks
+        self._taken: dict[str, int] = {}  # test -> how many looks
         self._take_due_looks()
 
     def may_launch(self, trial: PlannedTrial) -> bool:
@@ -176,24 +180,47 @@ class LookTracker(PendingTrials):
         table, sizes = mark_unneeded_trials(table, comparisons), [look[0] for look in table.rule.looks]
         self._look_sizes = {trial.id: table.smallest_look_size(trial) for trial in table.trials}
         self.needed = {trial.id for trial in table.trials if trial.status in ("pending", "faulted")}
-        undecided = [comparison for comparison in comparisons if comparison.verdict == "incomplete"]
-        next_sizes = {comparison.arm: sizes[len(comparison.looks)] for comparison in undecided}
-        self._awaited: list[set[str]] = []  # for each undecided arm, the trials that its next look waits for
-        for arm, size in next_sizes.items():
-            in_look = {trial.id for trial in table.comparison_trials(arm) if table.smallest_look_size(trial) <= size}
+        tests = _list_sequential_tests(table, comparisons)
+        undecided = [test for test in tests if not test.is_settled]
+        self._awaited: list[set[str]] = []  # for each undecided test, the trials that its next look waits for
+        for test in undecided:
+            in_look = {trial.id for trial in test.trials if table.smallest_look_size(trial) <= sizes[test.looks]}
             self._awaited.append(in_look & self.needed)
-        self._largest_size = next((size for size in sizes if size > min(next_sizes.values(), default=0)), sizes[-1])
+        next_size = min((sizes[test.looks] for test in undecided), default=0)
+        self._largest_size = next((size for size in sizes if size > next_size), sizes[-1])
         if not all(self._awaited):
-            metrics = join_names([table.rule.metric, *table.rule.guards])
-            text = (
-                f"a graded trial has no value for {metrics}, so no verdict can be reached. Do as the finding "
-                "`unknown-metric` says, or decide on another metric, and log that with `fairtrial amend`"
-            )
-            self._stop.halt(StopReason(StopKind.UNKNOWN_METRIC, text))
-        for comparison in comparisons:
-            arm, number = comparison.arm, len(comparison.looks)
-            if number > self._taken.get(arm, number):  # those found at the start were taken by an earlier run
-                self._record.append(LookEntry(arm=arm, number=number, ends=comparison.verdict != "incomplete"))
-                if comparison.stopped_early:
-                    self._progress.say(f"Look {number} of {len(sizes)} settles {arm}.")
-            self._taken[arm] = number
+            halt_for_unknown_metric(self._stop, [table.rule.metric, *table.rule.guards])
+        for name, number, is_settled, _ in tests:
+            if number > self._taken.get(name, number):  # those found at the start were taken by an earlier run
+                self._record.append(LookEntry(arm=name, number=number, ends=is_settled))
+                if is_settled and number < len(sizes):
+                    self._progress.say(f"Look {number} of {len(sizes)} settles {name}.")
+            self._taken[name] = number
+
+
+class _SequentialTest(NamedTuple):
+    """What is looked at as a whole: one arm against the control, or all the sections of an ablated file."""
+
+    name: str
+    looks: int  # taken so far
+    is_settled: bool
+    trials: Sequence[Trial]
+
+
+def _list_sequential_tests(table: Table, comparisons: Sequence[Comparison]) -> list[_SequentialTest]:
+    if table.registration and (ablation := table.registration.experiment.ablation):
+        state = assess_sections(table)
+        return [_SequentialTest(ablation.file, state.looks, state.is_settled, table.trials)]
+    return [
+        _SequentialTest(c.arm, len(c.looks), c.verdict != "incomplete", table.comparison_trials(c.arm))
+        for c in comparisons
+    ]
+
+
+def halt_for_unknown_metric(stop: StopSignal, metrics: Sequence[str]) -> None:
+    """Halt a run whose next look or halving has all of its trials, and lacks a value of one of `metrics`."""
+    text = (
+        f"a graded trial has no value for {join_names(metrics)}, so no verdict can be reached. Do as the finding "
+        "`unknown-metric` says, or decide on another metric, and log that with `fairtrial amend`"
+    )
+    stop.halt(StopReason(StopKind.UNKNOWN_METRIC, text))

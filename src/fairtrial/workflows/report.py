@@ -13,7 +13,7 @@ from fairtrial.analysis.result import Result
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
-from fairtrial.model.schedule import plan_trials
+from fairtrial.model.schedule import count_trials
 from fairtrial.record.archive import unpack
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
@@ -99,11 +99,13 @@ def read_status(paths: ExperimentPaths) -> dict[str, Any]:
         check_history(history)
         experiment = history.registration.experiment
         table = build_table(history)
-        states = Counter(trial.status for trial in mark_unneeded_trials(table, compare_arms(table)).trials)
+        states = Counter(trial.status for trial in mark_unneeded_trials(table, compare_arms(table)).all_trials)
+        if history.is_selecting:  # of the later trials, the table lists only the control's
+            states["pending"] += history.count_trials_after_halving() - len(table.trials)
     else:
         with open_project(paths) as project:
             experiment = project.experiment
-        states = Counter({"pending": len(plan_trials(experiment))})
+        states = Counter({"pending": count_trials(experiment)})
     faults = Counter(a.outcome.fault.kind.value for a in history.all_attempts() if a.outcome and a.outcome.fault)
     return {
         "planned": states.total(),
