@@ -246,6 +246,9 @@ def plan(
     trials: Annotated[
         int | None, typer.Option(min=1, max=PLANNED_TRIALS, metavar="N", help="Say how best to spend N trials.")
     ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", help="Say how best to spend this many dollars.")
+    ] = None,
     earlier: Annotated[
         Path | None, typer.Option("--from", metavar="DIR", help="Learn rates and costs from this experiment's record.")
     ] = None,
@@ -256,7 +259,7 @@ def plan(
     from fairtrial.planning.command import make_plan
     from fairtrial.planning.document import build_plan_document
 
-    planned = make_plan(folder, record, earlier, trials)
+    planned = make_plan(folder, record, earlier, trials, budget)
     print_in_format(form, planned.to_dict(), build_plan_document(planned))
 
 

@@ -153,7 +153,9 @@ def _build_plan(experiment: Experiment, blobs: BlobStore, earlier: PilotData, tr
     )
 
 
-def make_plan(folder: StrPath, record: StrPath | None, earlier: StrPath | None, trials: int | None) -> Plan:
+def make_plan(
+    folder: StrPath, record: StrPath | None, earlier: StrPath | None, trials: int | None, usd: float | None = None
+) -> Plan:
     """Plan an experiment, learning from `earlier` or else its pilot. `trials` is a budget to advise on."""
     with open_project(ExperimentPaths.from_folder(folder, record)) as project:
         experiment = project.experiment
