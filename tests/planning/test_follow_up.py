@@ -61,7 +61,7 @@ def test_init_from_copies_what_was_registered_wherever_it_was(lab, tmp_path):
     file = lab.experiment(arms, tasks=["../far"]).root / "experiment.toml"
     file.write_text(file.read_text().replace("repeats = 2", "repeats = 2  # my own note"))
     advised = lab.run()["follow_up"]
-    assert "fairtrial init follow-up --from DIR" in advised["advice"]
+    assert advised["advice"].endswith(": fairtrial init follow-up --from ./")
     old = load_experiment(lab.root, lab.record, BlobStore(tmp_path / "blobs"))
     write_files(tmp_path, {"notes/NOTES.md": "Edited since.\n"})
 

@@ -5,13 +5,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
+from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Experiment, is_ratio
-from fairtrial.stats.decision import PlannedLook, plan_looks
-from fairtrial.stats.interval import AnalysisForm
+from fairtrial.stats.ablation import estimate_sections
+from fairtrial.stats.decision import VERDICTS_BY_QUESTION, PlannedLook, Question, plan_looks, share_alpha
+from fairtrial.stats.interval import AnalysisForm, TaskMoments, pass_fail_interval, sum_differences
+from fairtrial.stats.selection import count_survivors
+
+SEE_PLAN = " See what a likely gain needs with: fairtrial plan"
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,10 @@ class DesignShape:
     alpha: float
     sequential: bool
     futility: bool = False
+    asks: Question = "difference"
+    pass_fail: bool = False
+    sections: int = 0  # of an ablation
+    selection_repeats: int = 0  # in each halving, if the best of the other arms is chosen first
 
     @classmethod
     def from_experiment(cls, experiment: Experiment) -> "DesignShape":
@@ -50,12 +60,52 @@ class DesignShape:
             alpha=decision.alpha,
             sequential=design.stopping == "sequential",
             futility=design.futility,
+            asks=decision.asks,
+            pass_fail=decision.pass_fail,
+            sections=len(experiment.ablation.sections) if experiment.ablation else 0,
+            selection_repeats=design.selection_repeats if design.select else 0,
         )
 
     @property
+    def compared_arms(self) -> int:
+        """The number of arms that are compared with the control."""
+        return 1 if self.selection_repeats else self.arms - 1
+
+    @property
+    def selection_trials(self) -> int:
+        """The number of trials that choose an arm, before any that decide."""
+        return self.selection_repeats * self.tasks * sum(count_survivors(self.arms - 1))
+
+    @property
     def trials(self) -> int:
-        """The number of planned trials, over all arms."""
-        return self.arms * self.tasks * self.repeats
+        """The most trials that would run, over all arms."""
+        return self.selection_trials + (1 + self.compared_arms) * self.tasks * self.repeats
+
+    @property
+    def verdicts(self) -> tuple[str, ...]:
+        """The answers that its question has, with the one that is hoped for first."""
+        if self.sections:
+            return ("helps", "hurts")
+        answers = VERDICTS_BY_QUESTION[self.asks]
+        return (*answers, "worse") if self.asks == "gain" and len(self.metrics) > 1 else answers
+
+    @property
+    def hoped_verdict(self) -> str:
+        """The answer that approves of an arm, or of a section."""
+        return self.verdicts[0]
+
+    @property
+    def verdict_if_equal(self) -> str:
+        """The right answer when the arms are equal."""
+        return {"difference": "equivalent", "gain": "no-gain", "no-loss": "no-loss"}[self.asks]
+
+    def uses_pass_fail_interval(self, metric: DecidingMetric) -> bool:
+        """Return whether a metric gets the tighter interval for pass or fail."""
+        return self.pass_fail and not (metric.ratio or self.sections) and (self.form == "within" or self.repeats == 1)
+
+    def needs_significance(self, metric: DecidingMetric) -> bool:
+        """Return whether a difference on a metric takes a small p, as well as an interval that excludes none."""
+        return self.asks == "difference" and not self.sections and not self.uses_pass_fail_interval(metric)
 
     @property
     def stages(self) -> int:
@@ -69,8 +119,18 @@ class DesignShape:
 
     @property
     def shared_alpha(self) -> float:
-        """The alpha of one test, once it is divided among all arms and deciding metrics."""
-        return self.alpha / max((self.arms - 1) * len(self.metrics), 1)
+        """The two-sided alpha of one test, once it is divided among all sections, or arms and deciding metrics."""
+        return share_alpha(self.alpha, self.sections or max(self.compared_arms * len(self.metrics), 1), self.asks)
+
+    @property
+    def max_stages(self) -> int:
+        """The most repeats or tasks that the limit on trials allows."""
+        return self.count_stages_within(PLANNED_TRIALS)
+
+    def count_stages_within(self, trials: int) -> int:
+        """Return the most repeats or, for the scope "similar-tasks", tasks that fit in this many trials."""
+        fixed = self.with_stages(0).trials
+        return (trials - fixed) // (self.with_stages(1).trials - fixed)
 
     @property
     def looks(self) -> tuple[PlannedLook, ...]:
@@ -83,7 +143,7 @@ class DesignShape:
 
     def grow_until(self, enough: "Callable[[DesignShape], bool]") -> "DesignShape | None":
         """Return the smallest design from this size up that is `enough`, or None if it would pass the trial limit."""
-        max_stages = PLANNED_TRIALS // self.with_stages(1).trials
+        max_stages = self.max_stages
         low, high = self.stages - 1, self.stages
         while not enough(self.with_stages(high)):
             if high >= max_stages:
@@ -125,26 +185,66 @@ def reachable_verdicts(shape: DesignShape) -> set[str]:
     return {verdict for look in shape.looks for verdict in _verdicts_at_look(shape.with_stages(look.size), look.alpha)}
 
 
+def underpowered_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
+    """Warn if no data could give the design a verdict or, for a one-sided question, the answer yes."""
+    shape = DesignShape.from_experiment(experiment)
+    possible = reachable_verdicts(shape)
+    if shape.arms == 1 or shape.hoped_verdict in possible or (possible and shape.asks == "difference"):
+        return
+    enough = shape.grow_until(lambda size: shape.hoped_verdict in reachable_verdicts(size))
+    remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
+    missing = f'the verdict "{shape.hoped_verdict}"' if possible else "any verdict"
+    yield StoredFinding(
+        code="underpowered",
+        message=f"With {format_count(shape.trials, 'trial')}, this design cannot reach {missing}, whatever the "
+        f"trials score.{remedy}{SEE_PLAN}",
+    )
+
+
 def smallest_usable_margin(shape: DesignShape) -> float:
-    """Return the margin below which "equivalent" is out of reach, even if every trial scores the same."""
-    return min(_half_width_without_variance(shape.with_stages(look.size), look.alpha) for look in shape.looks)
+    """Return the margin that equal arms cannot be shown to meet, even if every trial scores the same."""
+    return min(-_lower_limit(shape.with_stages(look.size), look.alpha, gain=0) for look in shape.looks)
 
 
-def _half_width_without_variance(shape: DesignShape, alpha: float) -> float:
-    return (1 + critical_value(shape, alpha) * math.sqrt(2)) / (shape.observations + 1)
+def _lower_limit(shape: DesignShape, alpha: float, gain: int) -> float:
+    """Return the lower limit of a score's interval when the control always scores 0, and the arm always `gain`."""
+    n = shape.observations
+    if shape.uses_pass_fail_interval(DecidingMetric("", ratio=False, margin=0.0)):
+        sizes, zeros = np.full(shape.tasks, shape.repeats), np.zeros(shape.tasks)
+        control, arm = TaskMoments(sizes, zeros, zeros), TaskMoments(sizes, zeros + gain, zeros)
+        return float(pass_fail_interval(control, arm, sum_differences(control, arm, shape.form), alpha)[0])
+    padding = 2 if shape.form == "within" else 2 * (1 + gain) ** 2
+    return (n * gain - 1 - critical_value(shape, alpha) * math.sqrt(padding)) / (n + 1)
 
 
 def _verdicts_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
     n, (main, *guards) = shape.observations, shape.metrics
+    if shape.sections:
+        if estimate_sections(np.ones(n), float(-ndtri(alpha / 2)), ratio=main.ratio).low > (1 if main.ratio else 0):
+            yield from shape.verdicts
+        return
     if n < 2:
         return
-    # The interval's lower limit when the control always scores 0 and the arm 1.
-    low = (n - 1 - critical_value(shape, alpha) * math.sqrt(2 if shape.form == "within" else 8)) / (n + 1)
-    differs = [can_reach_significance(shape, alpha) and (metric.ratio or low > 0) for metric in shape.metrics]
-    if any(differs):
+    low = _lower_limit(shape, alpha, gain=1)
+
+    def can_differ(metric: DecidingMetric) -> bool:
+        is_significant = not shape.needs_significance(metric) or can_reach_significance(shape, alpha)
+        return is_significant and (metric.ratio or low > 0)
+
+    def can_hold(metric: DecidingMetric) -> bool:
+        return metric.ratio or low > -metric.margin
+
+    if any(map(can_differ, guards if shape.asks == "gain" else shape.metrics)):
         yield "worse"
-    if all(guard.ratio or low > -guard.margin for guard in guards):
-        if differs[0]:
-            yield "better"
-        if main.ratio or _half_width_without_variance(shape, alpha) < main.margin:
-            yield "equivalent"
+    if shape.asks == "gain" and can_hold(main):  # the clearest loss mirrors the clearest gain
+        yield "no-gain"
+    if not all(map(can_hold, guards)):
+        return
+    if shape.asks == "no-loss":
+        if can_hold(main):
+            yield "no-loss"
+        return
+    if can_differ(main):
+        yield "better"
+    if shape.asks == "difference" and (main.ratio or -_lower_limit(shape, alpha, gain=0) < main.margin):
+        yield "equivalent"

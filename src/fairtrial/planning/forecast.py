@@ -13,7 +13,7 @@ from statistics import fmean, pvariance
 import numpy as np
 
 from fairtrial.analysis import follow_up
-from fairtrial.analysis.follow_up import DECISIVE_VERDICTS, TARGET_POWER, TrueEffect, verdict_chances
+from fairtrial.analysis.follow_up import TARGET_POWER, TrueEffect, verdict_chances
 from fairtrial.analysis.result import Scale, Trial
 from fairtrial.analysis.scaling import rescale_metric
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
@@ -220,7 +220,7 @@ def _forecast_by_formula(design: DesignShape, priors: Sequence[Prior], gain: flo
         alone = replace(design.with_stages(look.size), sequential=False, alpha=alpha)
         continues.append(min(continues[-1], max(1 - follow_up.chance_of_any_verdict(alone, expected), 0.0)))
     found = verdict_chances(design, expected)
-    return _build_forecast(design, {verdict: found[verdict] for verdict in DECISIVE_VERDICTS}, continues[1:])
+    return _build_forecast(design, {verdict: found[verdict] for verdict in design.verdicts}, continues[1:])
 
 
 def _build_forecast(design: DesignShape, shares: dict[str, float], continues: Sequence[float]) -> Forecast:

@@ -10,7 +10,7 @@ from typing import Any
 
 import tomlkit
 
-from fairtrial.analysis.follow_up import size_follow_up
+from fairtrial.analysis.follow_up import HOW_TO_START, size_follow_up
 from fairtrial.analysis.from_record import analyse_if_finished
 from fairtrial.config.arms import resolve_mount_path
 from fairtrial.config.inputs import InputReader
@@ -42,7 +42,7 @@ def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> s
         copy_experiment(experiment, paths.root, folder.expanduser().resolve(), design, project.blobs)
     if size is None:
         return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
-    advice = size.advice.partition(" Start one with:")[0]
+    advice = size.advice.removesuffix(HOW_TO_START)
     if more := size.tasks - len(experiment.tasks):
         return f"{advice} Add {format_count(more, 'new task')} before you run it."
     return f"{advice} It has design.repeats = {size.repeats}."
