@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fairtrial.agents.registry import AGENTS
-from fairtrial.config.reachability import DesignShape, reachable_verdicts
+from fairtrial.config.reachability import underpowered_warnings
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.globs import name_matches
 from fairtrial.core.metrics import CODE_MEASURES, COST_METRICS, PRIMARY, is_built_in, is_judged
@@ -155,15 +155,7 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
         )
     yield from _triggering_warnings(experiment)
     yield from judge_warnings(experiment)
-    shape = DesignShape.from_experiment(experiment)
-    if shape.arms > 1 and not reachable_verdicts(shape):
-        enough = shape.grow_until(lambda size: "better" in reachable_verdicts(size))
-        remedy = f" Even the clearest gain needs {enough.describe_size()}." if enough else ""
-        yield StoredFinding(
-            code="underpowered",
-            message=f"With {format_count(shape.trials, 'trial')}, this design cannot reach any verdict, whatever the "
-            f"trials score.{remedy} See what a likely gain needs with: fairtrial plan",
-        )
+    yield from underpowered_warnings(experiment)
 
 
 def _triggering_warnings(experiment: Experiment) -> Iterator[StoredFinding]:

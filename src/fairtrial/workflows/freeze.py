@@ -118,7 +118,7 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
     starts = build_starting_trees(experiment, project.blobs)
     load_secrets(experiment, host, required=False)
     refuse_secrets_in_inputs(experiment, host, project.blobs, earlier.experiment if earlier else None)
-    prices = _prices_to_freeze(experiment, earlier)
+    prices = prices_to_freeze(experiment, earlier)
     price_list = PriceList(prices, experiment.prices)
     if experiment.limits.budget_usd:
         require_model_prices(experiment, price_list)
@@ -167,7 +167,7 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
     )
 
 
-def _prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:
+def prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:
     """Return the list prices of the experiment's models. Those that were already frozen stand."""
     prices = earlier.prices if earlier else ()
     if not experiment.seats:
