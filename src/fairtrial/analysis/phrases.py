@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from fairtrial.analysis.result import Comparison, Finding, Result, Rule, Scale
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE
 from fairtrial.analysis.task_kinds import TaskKind, classify_tasks, name_remedy
 from fairtrial.core.metrics import PRIMARY, is_judged, label_metric
-from fairtrial.core.text import join_names
+from fairtrial.core.text import format_count, join_names
 from fairtrial.model.experiment import Arm, Experiment
 
 _LIMITATIONS_BY_FINDING = {
@@ -96,7 +97,7 @@ def detect_ceiling_or_floor(result: Result, comparison: Comparison) -> str | Non
     metric = choose_bounded_metric(result.decision)
     if metric is None or comparison.verdict == "incomplete":
         return None
-    if metric == comparison.metric and comparison.verdict in ("better", "worse"):
+    if metric == comparison.metric and (comparison.verdict in ("better", "worse") or hides_harm(result, comparison)):
         return None
     if finding := get_ceiling_or_floor_finding(result):
         return finding.code
@@ -111,10 +112,89 @@ def detect_ceiling_or_floor(result: Result, comparison: Comparison) -> str | Non
     return None
 
 
+def sort_interval_ends(interval: tuple[float, float], scale: Scale) -> tuple[float, float]:
+    """Return the end of an interval that is worst for the arm, and then the end that is best."""
+    return (interval[1], interval[0]) if scale.better == "lower" else interval
+
+
+def find_interval_side(result: Result, comparison: Comparison) -> Literal["better", "worse"] | None:
+    """Return the side of no effect on which a comparison's whole interval lies, if it lies on one."""
+    if comparison.interval is None:
+        return None
+    scale = result.decision.scales[comparison.metric]
+    (low, high), no_effect = comparison.interval, float(scale.range is None)
+    if low <= no_effect <= high:
+        return None
+    return "better" if (low > no_effect) == (scale.better == "higher") else "worse"
+
+
+def hides_harm(result: Result, comparison: Comparison) -> bool:
+    """Return whether the verdict is "no-gain" while the interval shows harm, for which that question has no verdict."""
+    return comparison.verdict == "no-gain" and find_interval_side(result, comparison) == "worse"
+
+
+def has_small_p(comparison: Comparison) -> bool:
+    """Return whether a comparison's p is at most the alpha of its look."""
+    return (comparison.p or 0) <= 1 - (comparison.confidence or 0)
+
+
+def lacks_small_p(result: Result, comparison: Comparison) -> bool:
+    """Return whether a comparison's p is too large for a rule that needs a small one, as a one-sided rule does not."""
+    # With `pass_fail`, whether p was needed depends on the counts, and the verdict is what tells.
+    was_decided = comparison.verdict in ("better", "worse") and "broken" not in comparison.guards.values()
+    return result.decision.asks == "difference" and not was_decided and not has_small_p(comparison)
+
+
+def format_effect_span(interval: tuple[float, float], scale: Scale) -> str:
+    """Format an interval that lies on one side of no effect as "3 points to 20 points", the smaller size first."""
+    nearest, farthest = interval if interval[0] > float(scale.range is None) else interval[::-1]
+    return f"{format_effect_size(nearest, scale)} to {format_effect_size(farthest, scale)}"
+
+
+def describe_trade_off(result: Result, comparison: Comparison) -> str:
+    """Return what an arm costs and the most that it loses, if that is what a one-sided question was about, or ""."""
+    rule, score = result.decision, choose_bounded_metric(result.decision)
+    is_about_saving = rule.asks == "no-loss" or (rule.asks == "gain" and rule.metric == "cost_usd")
+    if not is_about_saving or comparison.verdict == "incomplete":
+        return ""
+    if detect_ceiling_or_floor(result, comparison) == "floor":  # there, nothing could have been lost
+        return ""
+    by_metric = {each.metric: each for each in (*result.secondary, comparison) if each.arm == comparison.arm}
+    margins = {rule.metric: rule.margin, **rule.guards}
+    if score not in margins or score not in by_metric or not (interval := by_metric[score].interval):
+        return ""
+    loses = _describe_largest_loss(interval, rule.scales[score], margins[score])
+    if score != PRIMARY or score in result.model_judged or len(margins) > 1:
+        loses += f" on {label_score(score, result.model_judged)}"
+    subject = f"Against {name_arm(comparison.control)}, {name_arm(comparison.arm)}"
+    if (cost := by_metric.get("cost_usd")) and cost.estimate is not None:
+        times = "about" if f"{cost.estimate:.2g}" == "1" else f"{float(f'{cost.estimate:.2g}'):g} times"
+        return f"{subject} costs {times} as much, and {loses}."
+    means = [arm.means.get("cost_usd") for arm in result.arms if arm.name in (comparison.arm, comparison.control)]
+    if None not in means and 0 in means:
+        return f"{subject} {loses}. There is no ratio of costs, since {'one' if any(means) else 'each'} cost nothing."
+    return f"{subject} {loses}. How their costs compare is unknown."
+
+
+def _describe_largest_loss(interval: tuple[float, float], scale: Scale, margin: float) -> str:
+    """Return words such as "loses at most 16 points", from the bad end of a score's interval, rounded up."""
+    worst, best = (-end if scale.better == "higher" else end for end in sort_interval_ends(interval, scale))
+    if worst <= 0:
+        return "loses nothing"
+    least = f"at least {format_effect_size(best, scale)} and " if best > 0 else ""
+    whole_points = math.ceil(round(100 * worst, 6))
+    # Rounding up must not carry a loss that is inside the margin beyond it.
+    if scale.range == (0, 1) and not worst < margin < whole_points / 100:
+        return f"loses {least}at most {format_count(whole_points, 'point')}"
+    return f"loses {least}at most {format_effect_size(worst, scale)}"
+
+
 def list_supported_claims(result: Result) -> Iterator[str]:
     """Yield a sentence for each thing that the result shows."""
     for comparison in result.comparisons:
         if comparison.verdict != "incomplete":
+            if trade_off := describe_trade_off(result, comparison):
+                yield trade_off
             yield from _describe_effect(result, comparison)
             yield from _describe_guards(result, comparison)
             yield from _describe_cost_ratio(result, comparison)
@@ -152,10 +232,9 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
     subject = _name_metric_of(comparison.arm, what)
     other = f"{control}'s" if control == comparison.control else f"that of {control}"
     if low > no_effect or high < no_effect:
-        nearest, farthest = (low, high) if low > no_effect else (high, low)
         direction = "higher" if low > no_effect else "lower"
-        hedge = "" if (comparison.p or 0) <= 1 - (comparison.confidence or 0) else "The interval alone suggests this: "
-        span = f"{format_effect_size(nearest, scale)} to {format_effect_size(farthest, scale)}"
+        hedge = "The interval alone suggests this: " if lacks_small_p(result, comparison) else ""
+        span = format_effect_span(comparison.interval, scale)
         sentence = f"{hedge}{subject} is {direction} than {other} {where}, by {span}."
         yield sentence if arm == comparison.arm else sentence[0].upper() + sentence[1:]
         return
@@ -212,29 +291,57 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
     if is_alone:
         yield f"That any part of {name_arm(result.arms[0].name)} helps: there is no other arm to compare it with."
     for comparison in result.comparisons:
-        arm = name_arm(comparison.arm)
-        if comparison.verdict == "inconclusive":
-            margin = format_margin(rule.margin, rule.scales[rule.metric])
-            undecided = [metric for metric, status in comparison.guards.items() if status == "undecided"]
-            if undecided:
-                yield f"That {arm} loses little on {join_names(undecided)}: that guard is undecided."
-            else:
-                arms = f"{arm} and {name_arm(comparison.control)}"
-                yield f"That {arms} are the same: a difference of {margin} is still possible."
-        if comparison.stopped_early == "decided":
-            effect = _name_metric_of(comparison.arm, "effect")
-            yield f"The exact size of {effect}: an estimate from an early stop runs high."
+        yield from _list_verdict_limitations(result, comparison)
+    if rule.asks != "difference" and not is_alone:
+        yield f"What a two-sided test would say. {describe_one_sided_price(rule)}"
+    if rule.pass_fail:
+        yield "Any change in partial credit: a trial that was short of the best score counts as a fail."
     yield from _list_scope_limitations(result, kind)
     if experiment is None:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
     elif not is_alone:
         yield from _list_design_limitations(experiment, result)
     for code in dict.fromkeys(finding.code for finding in result.findings):
-        if code in ("ceiling", "floor") and not is_alone:
+        if code == "ceiling" and rule.asks == "no-loss" and not is_alone:
+            yield f"That nothing is lost with {name_remedy(kind, code)}: every arm was at the ceiling on these."
+        elif code in ("ceiling", "floor") and not is_alone:
             remedy = name_remedy(kind, code)
             yield f"That the arms are equally good: every arm was at the {code}, so {remedy} may tell them apart."
         elif code in _LIMITATIONS_BY_FINDING:
             yield _LIMITATIONS_BY_FINDING[code]
+
+
+def _list_verdict_limitations(result: Result, comparison: Comparison) -> Iterator[str]:
+    """Yield what a reader might wrongly take one arm's verdict to mean."""
+    rule, arm, control = result.decision, name_arm(comparison.arm), name_arm(comparison.control)
+    margin, side = format_margin(rule.margin, rule.scales[rule.metric]), find_interval_side(result, comparison)
+    undecided = [metric for metric, status in comparison.guards.items() if status == "undecided"]
+    if comparison.verdict in ("inconclusive", "no-gain") and undecided:
+        yield f"That {arm} loses little on {join_names(undecided)}: that guard is undecided."
+    elif comparison.verdict == "inconclusive" and rule.asks == "gain":
+        yield f"That {arm} gains nothing: a gain of {margin} is still possible."
+    elif comparison.verdict == "inconclusive" and rule.asks == "no-loss":
+        yield f"That {arm} loses little: a loss of {margin} is still possible."
+    elif comparison.verdict == "inconclusive":
+        yield f"That {arm} and {control} are the same: a difference of {margin} is still possible."
+    if comparison.verdict == "no-gain" and side is None:
+        yield f"That {arm} is harmless, or gains nothing at all: a loss is still possible, and so is a small gain."
+    if comparison.verdict == "no-loss" and side is None:
+        yield f"That {arm} is as good as {control}: a loss of less than {margin} is still possible."
+    if comparison.stopped_early == "decided":
+        bias = "runs high" if rule.asks == "difference" else "leans towards its verdict"
+        yield f"The exact size of {_name_metric_of(comparison.arm, 'effect')}: an estimate from an early stop {bias}."
+
+
+def describe_one_sided_price(rule: Rule) -> str:
+    """Return the sentences on what a one-sided question gives up in return for needing fewer trials."""
+    alpha, level, usual = (f"{100 * share:.6g}%" for share in (rule.alpha, 1 - 2 * rule.alpha, 1 - rule.alpha))
+    overall = " over all its looks and comparisons" if not math.isclose(rule.looks[-1][2], 2 * rule.alpha) else ""
+    default = ", where the default question does so in about 1%" if rule.alpha == 0.05 else ""
+    return (
+        f"A one-sided question saves trials by using a {level} interval{overall}, not a {usual} one. Between identical "
+        f"arms it says {'better' if rule.asks == 'gain' else 'worse'} in up to {alpha} of runs{default}."
+    )
 
 
 def _list_scope_limitations(result: Result, kind: TaskKind) -> Iterator[str]:

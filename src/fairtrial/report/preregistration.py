@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fairtrial.analysis.from_record import build_rule
-from fairtrial.analysis.phrases import format_margin, label_score
+from fairtrial.analysis.phrases import describe_one_sided_price, format_margin, label_score
+from fairtrial.analysis.result import Rule
 from fairtrial.analysis.statements import describe_check
 from fairtrial.config.differences import compare_arm_settings
 from fairtrial.core.text import format_count, join_names, shorten_to_line
@@ -125,6 +126,8 @@ def _describe_single_arm_rule(registration: Registration) -> Iterator[str]:
     rule = build_rule(registration)
     metric = _label_metric(registration.experiment, rule.metric)
     yield f"Metric: {metric}. A trial gives one value, and tasks weigh equally."
+    if rule.pass_fail:
+        yield wording.describe_pass_fail(rule)
     yield f"Scope: {rule.scope}. Every planned trial is run."
     yield f"The result gives rates with {wording.format_percent(1 - rule.alpha)} intervals, and no verdict."
     yield _FAILED_TRIAL_RULE
@@ -140,19 +143,47 @@ def _describe_decision_rule(registration: Registration) -> Iterator[str]:
         f"Metric: {_label_metric(experiment, rule.metric)}, {how}, {scale.better} being better. "
         f"A trial gives one value, and tasks weigh equally.{floor}"
     )
+    if rule.pass_fail:
+        yield wording.describe_pass_fail(rule)
+    approving = {"difference": "better and equivalent need", "gain": "better needs", "no-loss": "no-loss needs"}
     for metric, loss in rule.guards.items():
         most = format_margin(loss, rule.scales[metric])
-        yield f"Guard: better and equivalent need a loss on {_label_metric(experiment, metric)} of less than {most}."
+        yield f"Guard: {approving[rule.asks]} a loss on {_label_metric(experiment, metric)} of less than {most}."
     yield f"Scope: {rule.scope}. Stopping: {rule.stopping}" + (", and also for futility." if rule.futility else ".")
     if rule.stopping == "sequential":
         looks = ", ".join(f"{size} (z = {boundary:.3f})" for size, boundary, _ in rule.looks)
         unit = "rounds" if rule.scope == "these-tasks" else "tasks"
         yield f"Looks, by the number of {unit} finished, with their boundaries: {looks}."
     yield f"Alpha: {rule.alpha:g}" + (f", shared equally between {family} comparisons." if family > 1 else ".")
-    yield "Better or worse: the permutation test and the interval both show a difference."
-    margin = format_margin(rule.margin, scale)
-    yield f"Equivalent: the interval lies inside the margin of {margin}. Otherwise: inconclusive."
+    yield from _describe_verdicts(registration, rule)
     yield _FAILED_TRIAL_RULE
+
+
+def _describe_verdicts(registration: Registration, rule: Rule) -> Iterator[str]:
+    """Yield what each verdict needs, and which interval it is read from."""
+    scale = rule.scales[rule.metric]
+    margin = format_margin(rule.margin, scale)
+    has_tighter_interval = rule.pass_fail and (
+        rule.scope == "these-tasks" or registration.experiment.design.repeats == 1
+    )
+    if has_tighter_interval:
+        yield f"Interval: for passes and fails, the rule {registration.pass_fail_rule}, calibrated by simulation."
+    if rule.asks == "difference":
+        if has_tighter_interval and scale.range:
+            yield "Better or worse: the interval shows a difference. It alone decides, and the p is only shown."
+        else:
+            yield "Better or worse: the permutation test and the interval both show a difference."
+        yield f"Equivalent: the interval lies inside the margin of {margin}. Otherwise: inconclusive."
+        return
+    if rule.asks == "gain":
+        yield "Asks: gain. Better: the whole interval shows a gain."
+        yield f"No-gain: failing that, the interval rules out a gain of {margin}. Otherwise: inconclusive."
+        yield f"The verdict is never worse{', unless a guard is broken' if rule.guards else ''}, and never equivalent."
+    else:
+        yield f"Asks: no-loss. No-loss: the interval rules out a loss of {margin}."
+        yield "Worse: failing that, the whole interval shows a loss. Otherwise: inconclusive."
+        yield "The verdict is never better, and never equivalent."
+    yield f"The interval alone decides, and the p is only shown. {describe_one_sided_price(rule)}"
 
 
 def _describe_schedule(experiment: Experiment) -> Iterator[Element]:

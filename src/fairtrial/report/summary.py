@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit, label_score
+from fairtrial.analysis.phrases import describe_scope, describe_trade_off, format_effect, format_unit, label_score
 from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.analysis.result import ArmSummary, Effect, Interaction, Result, RuleResult
 from fairtrial.core.metrics import is_judged, label_metric
@@ -35,8 +35,12 @@ def build_result_document(result: Result, *, with_checks: bool = True) -> Iterat
         yield from _build_single_arm_headline(result)
     for comparison in result.comparisons:
         yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
+        if trade_off := describe_trade_off(result, comparison):
+            yield Paragraph(trade_off, strong=True)
         if figures := wording.describe_figures(result, comparison):
             yield Paragraph(figures)
+    if asked := wording.describe_question(result):
+        yield Paragraph(asked)
     if result.saved.trials:
         yield Paragraph(wording.describe_savings(result))
     if result.stopped:
@@ -76,6 +80,8 @@ def _build_arms_section(result: Result) -> list[Element]:
     is_alone = len(result.arms) == 1
     also, tests = "" if is_alone else ", as they do in the verdict", "tests or checks" if result.checks else "tests"
     notes = [Paragraph(_POOLED_COUNT_NOTE.format(also=also, tests=tests))] if any(a.passed for a in result.arms) else []
+    if result.decision.pass_fail:
+        notes.append(Paragraph(wording.describe_pass_fail(result.decision)))
     if late := wording.describe_late_trials(result):
         notes.append(Paragraph(late))
     return build_section("The arm" if is_alone else "Arms", _build_arms_table(result), *notes)

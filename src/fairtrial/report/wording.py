@@ -1,5 +1,7 @@
 """Formats the numbers and writes the sentences that the text, Markdown and HTML reports share."""
 
+from collections.abc import Iterable
+
 from fairtrial.analysis import phrases
 from fairtrial.analysis.phrases import (
     describe_scope,
@@ -10,7 +12,7 @@ from fairtrial.analysis.phrases import (
     label_score,
     name_arm,
 )
-from fairtrial.analysis.result import Comparison, Result, Trial
+from fairtrial.analysis.result import Comparison, Result, Rule, Trial
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
 
@@ -91,7 +93,39 @@ def format_p_value(p: float) -> str:
 def describe_ceiling_or_floor(result: Result) -> str:
     """Return a sentence warning that every arm scored at the ceiling or at the floor, or "" if they did not."""
     finding = phrases.get_ceiling_or_floor_finding(result)
-    return f"{finding.code.capitalize()}: {finding.message}" if finding else ""
+    if finding is None or not empties_a_tie(result, finding.code):
+        return ""
+    return f"{finding.code.capitalize()}: {finding.message}"
+
+
+def empties_a_tie(result: Result, limit: str) -> bool:
+    """Return whether a tie at the "ceiling" or the "floor" says little. At a ceiling, a loss has room to show."""
+    return not (limit == "ceiling" and result.decision.asks == "no-loss")
+
+
+def describe_question(result: Result) -> str:
+    """Return the sentences on which one-sided question was asked and what it cannot say, or "" if none was."""
+    rule = result.decision
+    if rule.asks == "difference" or len(result.arms) == 1:
+        return ""
+    arm = name_arm(result.comparisons[0].arm) if len(result.comparisons) == 1 else "an arm"
+    control, margin = name_arm(rule.control), format_margin(rule.margin, rule.scales[rule.metric])
+    if rule.asks == "gain":
+        unless = ", unless a guard is broken" if rule.guards else ""
+        return (
+            f"Asked: is {arm} better than {control}? This one-sided question never gives the verdict worse{unless}, "
+            "and cannot show that the two are the same."
+        )
+    return (
+        f"Asked: does {arm} lose less than {margin} against {control}? This one-sided question never gives the "
+        "verdict better, and cannot show that the two are the same."
+    )
+
+
+def describe_pass_fail(rule: Rule) -> str:
+    """Return a sentence on how `pass_fail` counts a trial."""
+    scores = join_names([metric for metric in (rule.metric, *rule.guards) if rule.scales[metric].range])
+    return f"Pass or fail: on {scores}, a trial passes only with the best score, and any other counts as the worst."
 
 
 def describe_verdict(result: Result, comparison: Comparison) -> str:
@@ -99,55 +133,90 @@ def describe_verdict(result: Result, comparison: Comparison) -> str:
     sentence = _state_verdict(result, comparison)
     if limit := phrases.detect_ceiling_or_floor(result, comparison):
         metric = phrases.choose_bounded_metric(result.decision)
-        sentence += f" Both are at the {limit} on {metric}, so a tie on it says little."
+        meaning = "a tie on it says little" if empties_a_tie(result, limit) else "harder tasks may yet show a loss"
+        sentence += f" Both are at the {limit} on {metric}, so {meaning}."
     return sentence
 
 
 def _state_verdict(result: Result, comparison: Comparison) -> str:
-    arm, control = name_arm(comparison.arm), name_arm(comparison.control)
-    where, rule = describe_scope(result), result.decision
-    scale, graded = rule.scales[rule.metric], sum(trial.status == "graded" for trial in result.trials)
-    if scale.range is None:
-        on = f" on typical {rule.metric}"
-    else:
-        label = label_score(rule.metric, result.model_judged)
-        on = "" if label == PRIMARY else f" on {label}"
-    where = f", {'' if where.endswith(('this task', 'this one')) else 'on average '}{where}"
-    losses = {
-        m: f"less than {format_margin(loss, rule.scales[m])} on {label_score(m, result.model_judged)}"
-        for m, loss in rule.guards.items()
-    }
-    guards = f", and loses {join_names(list(losses.values()))}" if losses else ""
-    broken = [
-        label_score(metric, result.model_judged) for metric, status in comparison.guards.items() if status == "broken"
-    ]
-    if undecided := [metric for metric, status in comparison.guards.items() if status == "undecided"]:
-        question = f"whether {arm} loses {join_names([losses[m] for m in undecided])} against {control}{where}"
-        question += f", so its figure{on or ' on primary'} decides nothing"
-    else:
-        question = f"whether {arm} is better than {control}, worse or the same{on}{where}"
-    inconclusive = f"cannot tell {question}"
-    if not undecided and (side := _find_side_shown_by_interval_only(result, comparison)):
-        inconclusive = f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
+    arm, control, rule = name_arm(comparison.arm), name_arm(comparison.control), result.decision
+    scale, on, where = rule.scales[rule.metric], _name_deciding_metric(result), _describe_average(result)
     margin = format_margin(rule.margin, scale)
-    return {
-        "better": f"Verdict: better. {arm} beats {control}{on}{where}{guards}.",
-        "worse": f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}.",
-        "equivalent": f"Verdict: equivalent. {arm} is within {margin} of {control}{on}{where}{guards}.",
-        "inconclusive": f"Verdict: inconclusive. These trials {inconclusive}.",
-        "incomplete": f"Verdict: incomplete. {arm} against {control}: {graded} of "
-        f"{format_count(len(result.trials), 'trial')} graded so far.",
-    }[comparison.verdict or "incomplete"]
+    guards = f", and loses {_describe_allowed_losses(result, rule.guards)}" if rule.guards else ""
+    loss = ""
+    if comparison.interval and phrases.find_interval_side(result, comparison) == "worse":
+        loss = phrases.format_effect_span(comparison.interval, scale)
+    match comparison.verdict:
+        case "better":
+            return f"Verdict: better. {arm} beats {control}{on}{where}{guards}."
+        case "worse":
+            broken = [
+                label_score(m, result.model_judged) for m, state in comparison.guards.items() if state == "broken"
+            ]
+            return f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}."
+        case "equivalent":
+            return f"Verdict: equivalent. {arm} is within {margin} of {control}{on}{where}{guards}."
+        case "no-gain" if loss:
+            return f"Verdict: no-gain, and the interval shows harm. {arm} loses to {control} by {loss}{on}{where}."
+        case "no-gain":
+            return f"Verdict: no-gain. Any gain of {arm} over {control} is less than {margin}{on}{where}."
+        case "no-loss":
+            small = f" There is a small loss, of {loss}." if loss else ""
+            return f"Verdict: no-loss. {arm} loses less than {margin} against {control}{on}{where}{guards}.{small}"
+        case "inconclusive":
+            return f"Verdict: inconclusive. These trials {_describe_open_question(result, comparison)}."
+    return f"Verdict: incomplete. {arm} against {control}: {describe_progress(result)}."
+
+
+def describe_progress(result: Result) -> str:
+    """Return words such as "3 of 40 trials graded so far"."""
+    graded = sum(trial.status == "graded" for trial in result.trials)
+    return f"{graded} of {format_count(len(result.trials), 'trial')} graded so far"
+
+
+def _name_deciding_metric(result: Result) -> str:
+    """Return words such as " on typical seconds", or nothing for the usual metric."""
+    rule = result.decision
+    if rule.scales[rule.metric].range is None:
+        return f" on typical {rule.metric}"
+    label = label_score(rule.metric, result.model_judged)
+    return "" if label == PRIMARY else f" on {label}"
+
+
+def _describe_average(result: Result) -> str:
+    """Return words such as ", on average on these 4 tasks"."""
+    scope = describe_scope(result)
+    return f", {'' if scope.endswith(('this task', 'this one')) else 'on average '}{scope}"
+
+
+def _describe_allowed_losses(result: Result, guards: Iterable[str]) -> str:
+    rule = result.decision
+    margins = {metric: format_margin(rule.guards[metric], rule.scales[metric]) for metric in guards}
+    return join_names([f"less than {most} on {label_score(m, result.model_judged)}" for m, most in margins.items()])
+
+
+def _describe_open_question(result: Result, comparison: Comparison) -> str:
+    """Return what the trials of an inconclusive comparison cannot tell, as the rest of "These trials ..."."""
+    arm, control, rule = name_arm(comparison.arm), name_arm(comparison.control), result.decision
+    on, where = _name_deciding_metric(result), _describe_average(result)
+    if undecided := [metric for metric, status in comparison.guards.items() if status == "undecided"]:
+        return (
+            f"cannot tell whether {arm} loses {_describe_allowed_losses(result, undecided)} against {control}{where}, "
+            f"so its figure{on or ' on primary'} decides nothing"
+        )
+    if rule.asks == "gain":
+        return f"cannot tell whether {arm} is better than {control}{on}{where}"
+    if rule.asks == "no-loss":
+        margin = format_margin(rule.margin, rule.scales[rule.metric])
+        return f"cannot tell whether {arm} loses less than {margin} against {control}{on}{where}"
+    if side := _find_side_shown_by_interval_only(result, comparison):
+        return f"suggest that {arm} is {side} than {control}{on}{where}, but do not rule out chance"
+    return f"cannot tell whether {arm} is better than {control}, worse or the same{on}{where}"
 
 
 def _find_side_shown_by_interval_only(result: Result, comparison: Comparison) -> str | None:
     """Return "better" or "worse" if the whole interval lies on that side but the p is too large for a verdict."""
-    if comparison.interval is None or (comparison.p or 0) <= 1 - (comparison.confidence or 0):
-        return None
-    (low, high), no_effect = comparison.interval, 1 if comparison.scale == "ratio" else 0
-    if low <= no_effect <= high:
-        return None
-    return "better" if (low > no_effect) == (result.decision.scales[comparison.metric].better == "higher") else "worse"
+    return phrases.find_interval_side(result, comparison) if phrases.lacks_small_p(result, comparison) else None
 
 
 def format_estimate(result: Result, comparison: Comparison) -> tuple[str, str]:
@@ -181,20 +250,36 @@ def describe_figures(result: Result, comparison: Comparison) -> str:
         }
         arm, control = comparison.arm, comparison.control
         parts.append(f"In total: {totals[arm]} of {arm}, against {totals[control]} of {control}.")
-    alpha, undecided = 1 - (comparison.confidence or 1), "undecided" in comparison.guards.values()
-    if comparison.verdict == "inconclusive" and not undecided and (comparison.p or 1) <= alpha:
-        parts.append("The p is small, but a verdict also needs an interval that lies wholly on one side.")
-    if comparison.verdict == "inconclusive" and _find_side_shown_by_interval_only(result, comparison):
-        parts.append(
-            f"The interval lies wholly on one side, but a verdict also needs a p of at most {alpha:.2g}. "
-            "The p comes from a separate test, which shuffles the arms' labels and so needs enough trials."
-        )
+    if note := _explain_p(result, comparison):
+        parts.append(note)
     if comparison.stopped_early == "futile":
         parts.append("It stopped early because more trials were unlikely to show a difference.")
     if comparison.bounds:
         low, high = (format_effect(edge, rule.scales[rule.metric]) for edge in comparison.bounds)
         parts.append(f"The missing trials could put the estimate anywhere between {low} and {high}.")
     return " ".join(parts)
+
+
+def _explain_p(result: Result, comparison: Comparison) -> str:
+    """Return a sentence on the part that p had in a verdict, where a reader could mistake it, or ""."""
+    rule, is_small = result.decision, phrases.has_small_p(comparison)
+    if comparison.p is None:
+        return ""
+    if rule.asks != "difference" or not (is_small or phrases.lacks_small_p(result, comparison)):
+        return "The interval alone decides, and the p is only shown."
+    undecided = "undecided" in comparison.guards.values()
+    if comparison.verdict != "inconclusive" or (rule.pass_fail and undecided):
+        return ""
+    if is_small and not undecided:
+        also = "" if rule.pass_fail else "also "
+        return f"The p is small, but a verdict {also}needs an interval that lies wholly on one side."
+    if _find_side_shown_by_interval_only(result, comparison):
+        return (
+            "The interval lies wholly on one side, but a verdict also needs a p of at most "
+            f"{1 - (comparison.confidence or 1):.2g}. "
+            "The p comes from a separate test, which shuffles the arms' labels and so needs enough trials."
+        )
+    return ""
 
 
 def describe_savings(result: Result) -> str:

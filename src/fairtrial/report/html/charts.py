@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fairtrial.analysis.phrases import describe_scope, detect_ceiling_or_floor, format_margin
+from fairtrial.analysis.phrases import (
+    describe_scope,
+    detect_ceiling_or_floor,
+    find_interval_side,
+    format_margin,
+    hides_harm,
+)
 from fairtrial.analysis.result import Comparison, LookResult, Result, Scale, Trial
 from fairtrial.core.metrics import COST_METRICS, PRIMARY, is_built_in
 from fairtrial.core.text import format_count, join_names
@@ -20,6 +26,7 @@ _DOT_SPACING_PIXELS = 9
 _MAX_STACK_PIXELS = 90
 _MAX_SCATTER_POINTS = 600
 _COST_AXIS_LABELS = {"cost_usd": "dollars a trial, at list prices", "seconds": "seconds a trial"}
+_HEADLINES = {"no-gain": "No gain that matters", "no-loss": "No loss that matters"}
 _CODE_METRIC_TITLES = {
     "code.lines": "Lines",
     "code.files": "Files",
@@ -123,7 +130,7 @@ class IntervalAxis:
 
 
 def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
-    """Return an axis that fits these confidence intervals and the equivalence margin."""
+    """Return an axis that fits these confidence intervals and the margin, on each side that was asked about."""
     rule = result.decision
     scale = rule.scales[rule.metric]
     if scale.range is None:
@@ -134,26 +141,58 @@ def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[Lo
     values = [value for each in drawn for value in (each.estimate, *(each.interval or ())) if value is not None]
     left, right = ("worse", "better") if scale.better == "higher" else ("better", "worse")
     axis = _build_effect_axis([*values, *margin], scale)
-    return IntervalAxis(axis, null, margin, format_margin(rule.margin, scale), left, right)
+    label = format_margin(rule.margin, scale)
+    if rule.asks != "difference":
+        is_gain = rule.asks == "gain"
+        margin = (null, margin[1]) if is_gain == (scale.better == "higher") else (margin[0], null)
+        label = f"a {'gain' if is_gain else 'loss'} of {label}"
+    return IntervalAxis(axis, null, margin, label, left, right)
 
 
 def choose_headline(result: Result, comparison: Comparison) -> str:
     """Return the page's headline: the verdict, or "At the ceiling" or "At the floor" for a tie that says little."""
-    limit = detect_ceiling_or_floor(result, comparison)
-    if limit and comparison.verdict in ("equivalent", "inconclusive"):
+    if limit := _find_limit_that_leads(result, comparison):
         return f"At the {limit}"
-    return (comparison.verdict or "").capitalize()
+    if hides_harm(result, comparison):
+        return "No gain, and the interval shows harm"
+    if comparison.verdict == "no-loss" and find_interval_side(result, comparison) == "worse":
+        return "A small loss, inside the margin"
+    return _HEADLINES.get(comparison.verdict or "", (comparison.verdict or "").capitalize())
+
+
+def _find_limit_that_leads(result: Result, comparison: Comparison) -> str | None:
+    """Return "ceiling" or "floor" if that says more about a comparison than its verdict does."""
+    limit = detect_ceiling_or_floor(result, comparison)
+    is_tie = comparison.verdict in ("equivalent", "inconclusive", "no-gain", "no-loss")
+    return limit if limit and is_tie and wording.empties_a_tie(result, limit) else None
+
+
+def choose_tone(result: Result, comparison: Comparison) -> str:
+    """Return the CSS class that colours a comparison: its verdict, or "worse" wherever the interval shows harm."""
+    return "worse" if hides_harm(result, comparison) else comparison.verdict or ""
+
+
+def choose_headline_tone(result: Result, comparison: Comparison) -> str:
+    """Return the CSS class that colours the page's headline."""
+    return "inconclusive" if _find_limit_that_leads(result, comparison) else choose_tone(result, comparison)
+
+
+def label_verdict(result: Result, comparison: Comparison) -> str:
+    """Return a verdict's name, with any harm or small loss that the name leaves out."""
+    if comparison.verdict in ("no-gain", "no-loss") and find_interval_side(result, comparison) == "worse":
+        return f"{comparison.verdict} with {'harm' if comparison.verdict == 'no-gain' else 'a small loss'}"
+    return comparison.verdict or ""
 
 
 def describe_verdict_after_headline(result: Result, comparison: Comparison) -> str:
     """Return the verdict's sentences, without the opening "Verdict: ..." if the headline already says that."""
-    said = choose_headline(result, comparison).lower()
-    return wording.describe_verdict(result, comparison).removeprefix(f"Verdict: {said}. ")
+    sentences = wording.describe_verdict(result, comparison)
+    return sentences if _find_limit_that_leads(result, comparison) else sentences.partition(". ")[2]
 
 
 def summarise_verdicts(result: Result) -> str:
     """Return one sentence that counts how many arms got each verdict against the control."""
-    verdicts = Counter(comparison.verdict for comparison in result.comparisons)
+    verdicts = Counter(label_verdict(result, comparison) for comparison in result.comparisons)
     counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
     arms = format_count(verdicts.total(), "arm")
     return f"{arms} against {result.decision.control}, {describe_scope(result)}: {counts}."

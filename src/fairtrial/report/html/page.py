@@ -12,6 +12,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from fairtrial.analysis.phrases import describe_trade_off
 from fairtrial.analysis.result import Result
 from fairtrial.analysis.statements import describe_check
 from fairtrial.core.text import escape_unprintable, format_count, join_names, shorten_to_line
@@ -120,6 +121,7 @@ def _create_jinja_environment() -> Environment:
         describe_check=describe_check, split_quote=split_quote, ENDED_EARLY_FLAG=ENDED_EARLY_FLAG
     )
     environment.globals.update(format_count=format_count, join_names=join_names, object_id=id)
+    environment.globals.update(describe_trade_off=describe_trade_off)
     environment.filters.update(
         metric_value=format_metric_value, shorten=shorten_to_line, class_name=lambda block: type(block).__name__
     )
