@@ -33,6 +33,7 @@ def compute_result(table: Table) -> Result:
     findings = collect_findings(table, comparisons)
     reasons = tuple(_why_unpublishable(table, simulated, complete, findings))
     effects, interactions = compute_factorial_effects(table, comparisons)
+    sections = summarise_sections(table)
     result = Result(
         name=table.name,
         question=table.question,
@@ -55,10 +56,10 @@ def compute_result(table: Table) -> Result:
         checks=summarise_checks(table, comparisons),
         triggers=summarise_triggers(table, comparisons),
         selection=table.selection,
-        sections=summarise_sections(table),
+        sections=sections,
         effects=effects,
         interactions=interactions,
-        follow_up=size_follow_up(table, comparisons),
+        follow_up=size_follow_up(table, comparisons, sections),
         saved=_compute_early_stop_savings(table, arms),
         model_judged=_list_model_judged_metrics(table) if experiment else (),
     )

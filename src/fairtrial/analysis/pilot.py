@@ -11,12 +11,19 @@ from fairtrial.analysis.task_kinds import classify_tasks, name_remedy
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import join_names
 from fairtrial.model.experiment import Experiment
+from fairtrial.stats.decision import choose_guard_question
 
 _ADVICE = {
     "ceiling": "The control already scores at the top on {}, so no arm can beat it there. Use {remedy}.",
     "floor": "The control scores at the bottom on {}. Unless you expect another arm to do better, check the task.",
 }
 _ADVICE_FOR_ONE_ARM = {"floor": "The arm scores at the bottom on {}. Read those trials before you pay for more."}
+_ADVICE_FOR_ABLATION = {
+    "floor": "With the whole file, the agent scores at the bottom on {}, so no section can be shown to help there."
+}
+_ADVICE_FOR_NO_LOSS = {
+    "floor": "The control scores at the bottom on {}, so no arm can be shown to lose anything there. Use {remedy}."
+}
 
 
 @dataclass(frozen=True)
@@ -58,12 +65,23 @@ def summarise_pilot(rule: Rule, trials: list[Trial], experiment: Experiment) -> 
         mean = fmean(trial.metrics[metric] or 0.0 for trial in known) if known else None
         tasks.append(PilotTaskSummary(task, len(graded), mean, saturated))
     complete = all(trial.status == "graded" for trial in trials)
-    findings = tuple(_find_saturated_tasks(tasks, experiment))
+    findings = tuple(_find_saturated_tasks(tasks, experiment, metric))
     return PilotSummary(metric, experiment.simulated, complete, tuple(tasks), findings)
 
 
-def _find_saturated_tasks(tasks: list[PilotTaskSummary], experiment: Experiment) -> Iterator[Finding]:
-    for code, advice in (_ADVICE if len(experiment.arms) > 1 else _ADVICE_FOR_ONE_ARM).items():
+def _choose_advice(experiment: Experiment, metric: str) -> dict[str, str]:
+    """Return the advice for each end that is a problem. A ceiling is none where the question is what gets lost."""
+    decision = experiment.decision
+    if experiment.ablation:
+        return _ADVICE_FOR_ABLATION
+    if len(experiment.arms) == 1:
+        return _ADVICE_FOR_ONE_ARM
+    asks = decision.asks if metric == decision.metric else choose_guard_question(decision.asks)
+    return _ADVICE_FOR_NO_LOSS if asks == "no-loss" else _ADVICE
+
+
+def _find_saturated_tasks(tasks: list[PilotTaskSummary], experiment: Experiment, metric: str) -> Iterator[Finding]:
+    for code, advice in _choose_advice(experiment, metric).items():
         if names := [task.task for task in tasks if task.saturated == code]:
             remedy = name_remedy(classify_tasks(map(experiment.task, names)), code)
             yield Finding(code=code, message=advice.format(join_names(names, 20), remedy=remedy))

@@ -137,6 +137,11 @@ class Table:
         return [arm for arm in self.arms if arm != self.rule.control] if self.rule.control else []
 
     @property
+    def is_of_selection(self) -> bool:
+        """Whether this is another table's `selection_table`, whose trials choose an arm and decide nothing."""
+        return bool(self.trials) and self.trials[0].stage == "selection"
+
+    @property
     def all_trials(self) -> tuple[Trial, ...]:
         """The trials of any selection, and then those that decide."""
         return (*self.selection_table.trials, *self.trials) if self.selection_table else self.trials

@@ -175,7 +175,9 @@ class LedgerChecker:
             self._result.add_problem(f"{where}: halving {entry.number} was taken without the trials that it needs.")
         elif set(entry.kept) != set(due.kept):
             claimed, computed = join_names(entry.kept), join_names(due.kept)
-            self._result.add_problem(f"{where}: halving {entry.number} keeps {claimed}, but the trials keep {computed}.")
+            self._result.add_problem(
+                f"{where}: halving {entry.number} keeps {claimed}, but the trials keep {computed}."
+            )
         elif not all(_is_close(entry.means.get(arm), mean) for arm, mean in due.means.items()):
             self._result.add_problem(f"{where}: the means of halving {entry.number} are not those of its trials.")
 

@@ -104,20 +104,19 @@ def _invalidated_trials(history: History, new: Registration, reopens_selection: 
     old, cut_short = history.registration, _find_tasks_cut_short(history, new.experiment)
     old_arms, new_arms = map(_list_arm_fingerprints, (old, new))
     old_tasks, new_tasks = map(_list_task_fingerprints, (old, new))
-    same_ablation = old.experiment.ablation == new.experiment.ablation
-    arms_hold = same_ablation and new_arms.items() <= old_arms.items()
-    # Another seed tosses an ablation's coins again, and a trial counts only with the sections that it had.
-    still_planned = {(t.id, t.sections) for t in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
-    if reopens_selection:  # the control's trials would not have run beside those of the next arm to be chosen
-        still_planned -= {(t.id, t.sections) for t in plan_trials(new.experiment) if t.halving is None}
+    arms_hold = new_arms.items() <= old_arms.items()
+    still_planned = {trial.id for trial in (*plan_trials(new.experiment), *plan_pilot(new.experiment))}
+    if reopens_selection and new_arms.keys() != {old.experiment.design.control, *history.running_variants[:1]}:
+        # The control's trials would not have run beside those of the arms that it is now to be compared with.
+        still_planned -= {trial.id for trial in plan_trials(new.experiment) if trial.halving is None}
     control = old.experiment.design.control
-    control_holds = same_ablation and new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
+    control_holds = new_arms.get(control) == old_arms[control]  # which is all that the pilot ran
     return [
         trial.id
         for trials, holds in ((plan_trials(old.experiment), arms_hold), (plan_pilot(old.experiment), control_holds))
         for trial in trials
         if trial.task in cut_short
-        or not (holds and (trial.id, trial.sections) in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
+        or not (holds and trial.id in still_planned and new_tasks[trial.task] == old_tasks[trial.task])
     ]
 
 
@@ -146,7 +145,7 @@ def _decision_rule_changes(old: Experiment, new: Experiment) -> tuple[str, ...]:
             in_layer = (name in check.layers for task in experiment.tasks for check in task.checks_of_kind("judge"))
             if experiment.judge and (is_judged(name) or any(in_layer)):
                 keys["the judge"] = experiment.judge.scoring_fingerprint()
-        sections = [section.name for section in experiment.ablation.sections] if experiment.ablation else []
+        sections = {section.name for section in experiment.ablation.sections} if experiment.ablation else set()
         return keys | {"the set of arms": arms, "the set of tasks": tasks, "the set of sections": sections}
 
     before, after = rule(old), rule(new)

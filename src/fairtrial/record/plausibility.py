@@ -10,7 +10,9 @@ from typing import NoReturn
 from fairtrial.core import limits
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.text import shorten_to_line
+from fairtrial.model.experiment import ABLATION_ARMS
 from fairtrial.model.registration import Registration, comparable_scales
+from fairtrial.model.schedule import count_trials
 from fairtrial.record.history import History
 
 PATTERN_SECONDS = 5.0
@@ -52,11 +54,20 @@ def check_registration(registration: Registration) -> None:
     """Raise CheckFailed if a registration has sizes or rules that fairtrial would never have frozen."""
     experiment = registration.experiment
     arms, tasks = {arm.name for arm in experiment.arms}, {task.name for task in experiment.tasks}
-    decision, planned = experiment.decision, len(arms) * len(tasks) * experiment.design.repeats
+    design, decision, planned = experiment.design, experiment.decision, count_trials(experiment)
+    ablation = experiment.ablation
+    sections = [section.name for section in ablation.sections] if ablation else []
     sizes, scales = [look[0] for look in registration.looks], comparable_scales(experiment, registration.calibrations)
     checks = {
         "arms": 1 <= len(arms) == len(experiment.arms) <= limits.ARMS and experiment.design.control in arms,
         "number of trials": 0 < planned <= limits.PLANNED_TRIALS and len(tasks) == len(experiment.tasks),
+        "selection": design.selection_repeats > 0 and (not design.select or (len(arms) > 2 and design.repeats > 0)),
+        "ablation": ablation is None
+        or (
+            arms == set(ABLATION_ARMS)
+            and 0 < len(set(sections)) == len(sections) <= limits.SECTIONS
+            and not design.select
+        ),
         "decision": 0 < decision.alpha < 1 and min([decision.margin, *decision.guards.values()]) >= 0,
         "deciding metrics": {decision.metric, *decision.guards} <= scales.keys(),
         "metrics": all(not s.range or s.range[0] < s.range[1] for s in experiment.metrics.values()),

@@ -2,10 +2,12 @@
 
 A check is a function of `(table, comparisons)` that yields findings. Every function named `find` or `find_*` in a file
 of this package is one. Checks run in the order of their names, with `find` taking the name of its file.
+With `design.select`, each is also asked about the Table of the selection trials, which has no comparisons.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fairtrial.analysis.result import Comparison, Finding
 from fairtrial.analysis.table import Table
@@ -24,11 +26,19 @@ def collect_findings(table: Table, comparisons: Sequence[Comparison]) -> tuple[F
             elif name.startswith("find_") and check.__module__ == module:  # not one that it only imports
                 checks.append((name, check))
     checks.sort(key=lambda named: named[0])
-    return tuple(finding for _, check in checks for finding in check(table, comparisons))
+    findings = [finding for _, check in checks for finding in check(table, comparisons)]
+    if table.selection_table:
+        # Whatever went wrong in the selection trials may have chosen the arm. A finding on the design is given once.
+        of_selection = (finding for _, check in checks for finding in check(table.selection_table, ()))
+        new = [finding for finding in of_selection if finding not in findings]
+        findings += [replace(finding, message=f"Among the selection trials: {finding.message}") for finding in new]
+    return tuple(findings)
 
 
 def describe_trial_counts(table: Table, counts: Mapping[str, int]) -> str:
     """Return counts by arm in words, such as "2 of 5 trials of plain". Arms with a count of 0 are left out."""
+    if table.sections and (total := sum(counts.values())):  # an ablation's two arms are one set-up
+        return f"{total} of {format_count(len(table.graded), 'trial')}"
     totals = Counter(trial.arm for trial in table.graded)
     return join_names([f"{n} of {format_count(totals[arm], 'trial')} of {arm}" for arm, n in counts.items() if n])
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.result import Comparison, Finding
+from fairtrial.analysis.selection import compute_halving
 from fairtrial.analysis.table import Table
 from fairtrial.core.text import format_count, join_names
 
@@ -39,6 +40,30 @@ def find_post_hoc_changes(table: Table, comparisons: Sequence[Comparison]) -> It
             )
 
 
+def find_outdated_selection(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn of the first halving that the trials no longer bear out, since a regrade or an amendment came after it."""
+    if table.selection is None or table.registration is None:
+        return
+    arms = {arm.name for arm in table.registration.experiment.arms}
+    for number, taken in enumerate(table.selection.halvings, 1):
+        running, kept = ([arm for arm in names if arm in arms] for names in (taken.means, taken.kept))
+        if len(running) < len(taken.means):
+            continue  # an amendment removed a variant, which `post-hoc` reports
+        now = compute_halving(table.selection_table, running, number) if table.selection_table else None
+        if now is None:
+            change = "The design has changed since, and the trials that still count could not repeat it."
+        elif set(now.kept) != set(kept):
+            change = f"By the grades and the rule as they now are, it would have kept {join_names(now.kept)}."
+        else:
+            continue
+        yield Finding(
+            code="selection-outdated",
+            message=f"Halving {number} kept {join_names(kept)}. {change} A verdict on the chosen arm still holds, "
+            "since it rests on other trials, but a dropped variant may be better. Test that in a new experiment.",
+        )
+        return
+
+
 def find_isolation_gaps(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of trials that had no sandbox or an open network, and so could have read the answers."""
     if table.registration is None:
@@ -51,7 +76,8 @@ def find_isolation_gaps(table: Table, comparisons: Sequence[Comparison]) -> Iter
             "suites, the references and each other's work.",
         )
     if open_arms := [arm.name for arm in experiment.arms if arm.network == "open"]:
-        message = f"{join_names(open_arms)} had an open network, and so could have downloaded a published solution."
+        who = "The agent" if table.sections else join_names(open_arms)
+        message = f"{who} had an open network, and so could have downloaded a published solution."
         yield Finding(code="open-network", message=message)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fairtrial.analysis.phrases import choose_bounded_metric
-from fairtrial.analysis.result import Comparison, Finding
-from fairtrial.analysis.scaling import SATURATION_TOLERANCE, to_higher_is_better, to_metric_units
+from fairtrial.analysis.result import Comparison, Finding, Trial
+from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.task_kinds import name_remedy
 from fairtrial.analysis.verdicts import paired_values_at_look
@@ -45,14 +45,14 @@ def find_averages_that_mislead(table: Table, comparisons: Sequence[Comparison]) 
     for comparison in comparisons:
         if comparison.verdict == "incomplete" or comparison.estimate is None:
             continue
-        arm, metric, decided = comparison.arm, comparison.metric, comparison.verdict in ("better", "worse")
-        if decided and comparison.bounds and comparison.bounds[0] <= 0 <= comparison.bounds[1]:
+        arm, metric, threshold = comparison.arm, comparison.metric, _find_threshold(table, comparison)
+        if threshold is not None and comparison.bounds and comparison.bounds[0] <= threshold <= comparison.bounds[1]:
             message = f"So many of the trials that compare {arm} are missing that they could reverse its verdict."
             yield Finding(code="missing-could-reverse", message=message)
-        if comparison.scale == "ratio" and decided:
+        if comparison.scale == "ratio" and threshold is not None:
             pairs = paired_values_at_look(table, arm, metric, comparison.looks[-1].size)
             ratio = sum(fmean(treated) for _, treated in pairs) / sum(fmean(control) for control, _ in pairs)
-            if (ratio > 1) != (comparison.estimate > 1):
+            if (ratio > threshold) != (comparison.estimate > threshold):
                 yield Finding(
                     code="totals-disagree",
                     message=f"{arm}'s typical {metric} is {comparison.estimate:.3g} times the control's, but a few "
@@ -68,6 +68,24 @@ def find_averages_that_mislead(table: Table, comparisons: Sequence[Comparison]) 
                     message=f"{arm}'s {metric} is clearly higher on {format_count(signs[1], 'task')} and clearly lower "
                     f"on {signs[-1]}. The verdict is on the average, and is not true of each task.",
                 )
+
+
+def _find_threshold(table: Table, comparison: Comparison) -> float | None:
+    """Return the value that a verdict puts the effect on one side of, in the metric's units, or None if it has none."""
+    if comparison.verdict in ("better", "worse"):
+        return float(comparison.scale == "ratio")
+    if comparison.verdict not in ("no-gain", "no-loss"):
+        return None
+    low, high = _margin_in_metric_units(table)
+    is_upper = (comparison.verdict == "no-gain") == (table.rule.scales[comparison.metric].better == "higher")
+    return high if is_upper else low
+
+
+def _margin_in_metric_units(table: Table) -> tuple[float, float]:
+    scale, margin = table.rule.scales[table.rule.metric], table.rule.margin
+    if scale.range:
+        return to_metric_units(-margin, scale), to_metric_units(margin, scale)
+    return 1 / (1 + margin), 1 + margin
 
 
 def _sign_of_clear_difference(table: Table, pair: Stratum) -> int:
@@ -88,7 +106,7 @@ def find_metric_problems(table: Table, comparisons: Sequence[Comparison]) -> Ite
             yield from _check_deciding_metric(table, metric)
     for comparison in comparisons:
         held = [metric for metric, status in comparison.guards.items() if status == "held"]
-        if comparison.verdict == "equivalent":
+        if comparison.verdict in ("equivalent", "no-gain", "no-loss"):
             held.append(comparison.metric)
         if any(table.rule.scales[m].range is None for m in held) and comparison.blocks < _MIN_BLOCKS_FOR_RATIO:
             yield Finding(
@@ -106,7 +124,7 @@ def _check_deciding_metric(table: Table, metric: str) -> Iterator[Finding]:
             f"can decide. Give its model a price, or give [metrics.{metric}] a range or a floor.",
         )
     elif bounds := table.rule.scales[metric].range:
-        values = [trial.metrics.get(metric) for trial in table.graded]
+        values = [_read_reported_value(table, trial, metric) for trial in table.graded]
         if outside := sum(value is None or not bounds[0] <= value <= bounds[1] for value in values):
             yield Finding(
                 code="out-of-range",
@@ -115,12 +133,21 @@ def _check_deciding_metric(table: Table, metric: str) -> Iterator[Finding]:
             )
 
 
+def _read_reported_value(table: Table, trial: Trial, metric: str) -> float | None:
+    """Return a graded trial's metric as it was before `pass_fail` made it the best or the worst."""
+    outcome = table.run_facts.outcomes.get(trial.id) if table.rule.pass_fail else None
+    return (trial.metrics | (outcome.metrics if outcome else {})).get(metric)
+
+
 def find_saturation(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn where every arm is at the ceiling or the floor, so that no difference could show, with the likely cause."""
     metric = choose_bounded_metric(table.rule)
-    if metric is None or (table.waits_for_trials and not table.is_complete):
+    if metric is None or table.is_of_selection or (table.waits_for_trials and not table.is_complete):
         return
     scores = {task: [_list_scores(table, arm, task, metric) for arm in table.arms] for task in table.tasks}
+    if table.sections:  # its two arms are one set-up
+        scores = {task: [first + second] for task, (first, second) in scores.items()}
+    who = "the trials" if table.sections else "every arm"
     means = {task: [fmean(values) for values in arms] for task, arms in scores.items() if all(arms)}
     overall = [fmean(arm) for arm in zip(*means.values(), strict=True)]
     for code, end, words, explain in (
@@ -135,6 +162,18 @@ def find_saturation(table: Table, comparisons: Sequence[Comparison]) -> Iterator
             if is_everywhere and code == "floor":
                 cause = explain(table, list(means))
                 yield Finding(code=code, message=f"{table.arms[0]} scored {words} on {metric}. Likely cause: {cause}")
+        elif is_everywhere and table.sections:
+            yield Finding(
+                code=code,
+                message=f"The trials scored {words} on {metric} whichever sections they had, so these tasks could not "
+                f"have shown what a section does for it. Likely cause: {explain(table, list(means))}",
+            )
+        elif is_everywhere and code == "ceiling" and _asks_for_no_loss(table, metric):
+            yield Finding(
+                code=code,
+                message=f"Every arm scored {words} on {metric}. A loss on these tasks could have shown, but not one "
+                "on harder tasks.",
+            )
         elif is_everywhere:
             yield Finding(
                 code=code,
@@ -144,9 +183,14 @@ def find_saturation(table: Table, comparisons: Sequence[Comparison]) -> Iterator
         elif tasks and table.rule.scope == "these-tasks":
             yield Finding(
                 code=f"task-{code}",
-                message=f"On {join_names(tasks)}, every arm scored {words}, which dilutes any difference. "
+                message=f"On {join_names(tasks)}, {who} scored {words}, which dilutes any difference. "
                 f"Likely cause: {explain(table, tasks)}",
             )
+
+
+def _asks_for_no_loss(table: Table, metric: str) -> bool:
+    goal = build_goals(table.rule).get(metric)
+    return goal is not None and goal.asks == "no-loss"
 
 
 def _list_scores(table: Table, arm: str, task: str, metric: str) -> list[float]:
@@ -180,6 +224,10 @@ def _explain_floor(table: Table, tasks: list[str]) -> str:
     for flag, number in flags.most_common(1):
         if 2 * number >= len(trials):
             return f"{number} of {len(trials)} trials {_FLOOR_CAUSE_BY_FLAG[flag]}. Read their output in the record."
+    layer = choose_bounded_metric(table.rule) or ""
+    partly = sum(0 < passed < total for passed, total in (trial.passed.get(layer, (0, 0)) for trial in trials))
+    if table.rule.pass_fail and partly and 2 * partly >= len(trials):
+        return f"{partly} of {len(trials)} trials passed a part of {layer}, which pass_fail counts as failing."
     if (kind := table.classify_tasks(tasks)) != "code":
         return _CAUSE_BY_TASK_KIND[kind]["floor"]
     return "the tasks are too hard for these agents, or the tests ask for something that the instruction omits."
@@ -187,11 +235,7 @@ def _explain_floor(table: Table, tasks: list[str]) -> str:
 
 def find_small_effects(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of a real difference whose estimate lies inside the margin, and so may be too small to matter."""
-    scale, margin = table.rule.scales[table.rule.metric], table.rule.margin
-    if scale.range:
-        low, high = to_metric_units(-margin, scale), to_metric_units(margin, scale)
-    else:
-        low, high = 1 / (1 + margin), 1 + margin
+    low, high = _margin_in_metric_units(table)
     for comparison in comparisons:
         decided = comparison.verdict in ("better", "worse") and "broken" not in comparison.guards.values()
         if decided and comparison.estimate is not None and low < comparison.estimate < high:
@@ -199,4 +243,24 @@ def find_small_effects(table: Table, comparisons: Sequence[Comparison]) -> Itera
                 code="inside-margin",
                 message=f"{comparison.arm} differs from {comparison.control}, but the estimate lies inside the "
                 "margin that was registered as too small to matter.",
+            )
+
+
+def find_harm_that_the_question_hides(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
+    """Warn where a one-sided verdict does not say that the whole interval lies on the side of harm."""
+    is_higher_better = table.rule.scales[table.rule.metric].better == "higher"
+    for comparison in comparisons:
+        if comparison.verdict not in ("no-gain", "no-loss") or comparison.interval is None:
+            continue
+        (low, high), no_effect = comparison.interval, float(comparison.scale == "ratio")
+        if high < no_effect if is_higher_better else low > no_effect:
+            why = (
+                "A question of gain never says worse."
+                if table.rule.asks == "gain"
+                else "The loss is within the margin."
+            )
+            yield Finding(
+                code="shows-harm",
+                message=f"The whole interval puts {comparison.arm} behind {comparison.control} on "
+                f"{comparison.metric}. {why}",
             )

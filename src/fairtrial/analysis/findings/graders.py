@@ -68,7 +68,7 @@ def _check_agreement_on_checks(table: Table) -> Iterator[Finding]:
 
 
 def _is_praised_though_broken(trial: Trial) -> bool:
-    broken = any(trial.metrics.get(layer) == 0 for layer in (PRIMARY, "base") if layer in trial.passed)
+    broken = any(trial.passed[layer][0] == 0 for layer in (PRIMARY, "base") if layer in trial.passed)
     return broken and (trial.metrics.get(JUDGE) or 0) >= _HIGH_JUDGE_SCORE
 
 

@@ -77,7 +77,8 @@ def _check_served_models(table: Table, experiment: Experiment) -> Iterator[Findi
     phases = {(arm.name, phase.name): phase for arm in experiment.arms for phase in arm.phases}
     for (arm, phase), models in served.items():
         if not all(is_same_model_name(models[0], model) for model in models):
-            message = f"The trials of {arm} were not all served by one model in phase {phase}: {join_names(models)}."
+            trials = "The trials" if table.sections else f"The trials of {arm}"
+            message = f"{trials} were not all served by one model in phase {phase}: {join_names(models)}."
             yield Finding(code="model-changed", message=message)
     for one, other in combinations(served, 2):
         served_alike = one[1] == other[1] and set(served[one]) == set(served[other])
@@ -170,6 +171,7 @@ def find_unmetered_costs(table: Table, comparisons: Sequence[Comparison]) -> Ite
             metered.add(trial.arm)
     arms, unconfined = table.registration.experiment.arms, table.run_facts.unsandboxed_attempts > 0
     if names := [arm.name for arm in arms if arm.name in metered and (unconfined or arm.network != "model")]:
+        names = ["The agent"] if table.sections else names
         yield Finding(
             code="unmetered",
             message=f"{join_names(names)} could reach other hosts than the gateway, so tokens and cost may be too low: "

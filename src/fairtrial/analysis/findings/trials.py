@@ -55,9 +55,12 @@ def find_flagged_trials(table: Table, comparisons: Sequence[Comparison]) -> Iter
     arms = [arm for arm in table.arms if totals[arm]]
     for flag, meaning in _FLAG_MEANINGS.items():
         if hits := Counter(trial.arm for trial in table.graded if _has_flag_that_matters(table, trial, flag)):
-            which = join_names([f"{hits[arm]} of {arm}'s {totals[arm]}" for arm in arms if hits[arm]])
-            message = f"Some trials {meaning}: {which}.{_describe_affected_arms(arms, hits)} They are all counted."
-            yield Finding(code=flag, message=message)
+            if table.sections:
+                which, affected = f"{hits.total()} of {totals.total()}", ""
+            else:
+                which = join_names([f"{hits[arm]} of {arm}'s {totals[arm]}" for arm in arms if hits[arm]])
+                affected = _describe_affected_arms(arms, hits)
+            yield Finding(code=flag, message=f"Some trials {meaning}: {which}.{affected} They are all counted.")
 
 
 def _has_flag_that_matters(table: Table, trial: Trial, flag: str) -> bool:
@@ -87,6 +90,8 @@ def find_trials_ended_early(table: Table, comparisons: Sequence[Comparison]) -> 
     layers = {layer for trial in table.graded for layer in trial.passed}
     if cut_short := [m for m in (table.rule.metric, *table.rule.guards) if m not in layers and m != "uptake"]:
         message += f" The decision was amended to rest on {join_names(cut_short)}, so confirm it in a new experiment."
+    elif table.sections:
+        message += " So the sections' costs leave out the tasks that test only triggering."
     elif comparisons and table.tasks_that_end_early.issuperset(table.tasks):
         message += " So the arms' costs are not compared."
     elif comparisons:
@@ -119,10 +124,13 @@ def find_contaminated_trials(table: Table, comparisons: Sequence[Comparison]) ->
     """Warn of trials that had another arm's treatment."""
     if which := describe_flagged(table, "contaminated"):
         names = _in_brackets(name for audit in _audits_of_flagged(table, "contaminated") for name in audit.foreign)
+        what, effect = "Another arm's treatment", "the arms differ by less than the design says"
+        if table.sections:
+            what, effect = "A section that was left out", "its effect looks smaller than it is"
         yield Finding(
             code="contaminated",
-            message=f"Another arm's treatment reached the model in {which}{names}. They are all counted, so the "
-            "arms differ by less than the design says. Check the tasks' trees and images, setup, mounts and tools/.",
+            message=f"{what} reached the model in {which}{names}. They are all counted, so {effect}. "
+            "Check the tasks' trees and images, setup, mounts and tools/.",
         )
 
 
@@ -175,12 +183,15 @@ def _name_idle_methods(table: Table, trial: Trial) -> list[str]:
 def find_low_uptake(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of arms whose treatment was on offer, and often went unused."""
     tasks = [name for name in table.tasks if _should_use_treatment(table.registered_tasks.get(name))]
-    for arm in _list_arms_with_treatment(table):
-        uses = [value for task in tasks for value in table.raw_values(arm, task, "uptake")]
+    groups = {arm: [arm] for arm in _list_arms_with_treatment(table)}
+    if table.sections:
+        groups = {"The agent": list(table.arms)}
+    for name, arms in groups.items():
+        uses = [value for arm in arms for task in tasks for value in table.raw_values(arm, task, "uptake")]
         if uses and sum(uses) / len(uses) < _MIN_UPTAKE:
             yield Finding(
                 code="low-uptake",
-                message=f"{arm} used its treatment in {sum(uses):g} of {format_count(len(uses), 'trial')}. They are "
+                message=f"{name} used its treatment in {sum(uses):g} of {format_count(len(uses), 'trial')}. They are "
                 "all counted, so the result is the effect of offering it, which may be less than that of using it.",
             )
 
@@ -209,13 +220,22 @@ def _list_arms_with_treatment(table: Table) -> list[str]:
 
 def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of an arm that met many more faults than another, since its retries may have hidden its own failures."""
+    if table.sections:  # coins fill its two arms
+        return
     faults = Counter(dict.fromkeys(table.arms, 0))
     for trial in table.trials:
         faults[trial.arm] += sum(kind not in _OPERATOR_FAULTS for kind in table.run_facts.faults.get(trial.id, ()))
-    ranked = faults.most_common()
-    (most_arm, most), (least_arm, least) = ranked[0], ranked[-1]
-    # The last test allows for the gap that chance leaves between two counts with one rate.
-    if most >= 3 and most >= 2 * least and (most - least) ** 2 >= 3 * (most + least):
+    # A variant that survives a halving runs more trials than one that is dropped, and so meets more faults.
+    sizes = Counter(t.arm for t in table.trials if t.attempts) if table.is_of_selection else Counter(table.arms)
+    ranked = sorted(sizes, key=lambda arm: -faults[arm] / sizes[arm])
+    if not ranked:
+        return
+    most_arm, least_arm = ranked[0], ranked[-1]
+    most, least = faults[most_arm], faults[least_arm]
+    ours, theirs = sizes[most_arm], sizes[least_arm]
+    # This allows for the gap that chance leaves between two counts with one rate.
+    is_beyond_chance = (most * theirs - least * ours) ** 2 >= 3 * (most + least) * ours * theirs
+    if most >= 3 and most * theirs >= 2 * least * ours and is_beyond_chance:
         yield Finding(
             code="uneven-faults",
             message=f"{most_arm} met {most} faults and {least_arm} met {least}. If the arm causes them, for "
