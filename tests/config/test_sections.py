@@ -23,6 +23,7 @@ def split(text):
     ("text", "names"),
     [
         ("# A\nx\n# B\ny", "A|B"),
+        ("# A\nx\n#\u00a0B\ny", "A|B"),
         ("# Title\nx\n## A\nx\n### Inner\nx\n## B\nx\n", "A|B"),
         ("# Title\n## Only\nx\n### A\nx\n### B\nx\n", "A|B"),
         (f"# Big\n## A\n{LONG}## B\n{LONG}## C\n{LONG}# Note\nx\n", "A|B|C|Note"),

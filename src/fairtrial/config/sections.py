@@ -77,7 +77,7 @@ def _parse_blocks(lines: list[str]) -> "list[Token]":
         return bool(is_verbatim) and html_block(state, first, last, silent)
 
     text = "".join(line.rstrip("\r\n") + "\n" for line in lines)
-    body = split_front_matter(text)[1]
+    body = split_front_matter(text)[1].replace("\u00a0", " ")  # a model reads a no-break space after # as any other
     parser = MarkdownIt("commonmark").enable("table").disable("inline")
     parser.block.ruler.at("html_block", verbatim_html, {"alt": ["paragraph", "reference", "blockquote"]})
     return parser.parse("\n" * (len(lines) - body.count("\n")) + _blank_trailing_comments(body))
