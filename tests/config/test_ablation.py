@@ -52,6 +52,13 @@ def test_the_file_has_the_name_that_the_agent_reads(lab, blobs, runs, name, path
     assert load(ablation(lab, runs, file=f"treatment/{name}"), blobs).ablation.paths == (path,)
 
 
+def test_a_skill_that_the_model_may_not_load_is_warned_of(lab, blobs):
+    front_matter = FRONT_MATTER.replace("name:", "disable-model-invocation: true\nname:")
+    ablation(lab, CLAUDE, front_matter + WHOLE, "treatment/x/SKILL.md")
+    assert [warning.code for warning in input_warnings(load(lab, blobs), blobs)] == ["unread-instructions"]
+    assert not list(input_warnings(load(lab.change(defaults={"prompt_suffix": "Use /tidy."}), blobs), blobs))
+
+
 def test_versions_copies_and_links_to_them_leave_the_tree(lab, blobs):
     repo = ablation(lab, CLAUDE).root / "tasks/first/repo"
     other = "Another package has rules of its very own.\n"

@@ -86,6 +86,7 @@ def test_the_judge_never_sees_the_file_even_if_the_agent_edits_it(lab):
         assert "answer.txt" in shown and "AGENTS.md" not in shown
 
 
+@pytest.mark.slow
 def test_a_regrade_and_an_export_keep_the_trials_and_a_new_file_or_seed_does_not(lab, tmp_path):
     fairtrial.run(ablation(lab, design=ONE_BLOCK).root)
     lab.cli("export", "--out", tmp_path / "out.zip", "--withhold", "source,transcripts")

@@ -14,6 +14,7 @@ from fairtrial.config.ablation import LineReader, is_document, list_long_lines, 
 from fairtrial.config.differences import apply_arm_files, build_starting_trees, lay_ablated_file
 from fairtrial.config.instruction_files import scope_of_rule
 from fairtrial.config.skills import EVALS_FOLDER, SKILL_FILE, skill_name, without_evals
+from fairtrial.core.front_matter import front_matter_value, split_front_matter
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.text import has_utf16_mark, join_names
 from fairtrial.core.values import StoredFinding
@@ -104,6 +105,11 @@ def _ablation_warnings(
             problem = f"{ablation.file} takes the place of the task's own {path}, which says other things"
             remedy = f'Add its text to {ablation.file}, or set remove = ["/{path}"] under [defaults] if that is meant'
             yield "displaced-instructions", problem, remedy
+    if ablation.skill and ablation.skill not in start.prompts:
+        front = split_front_matter(start.installed_skills[ablation.skill])[0]
+        if front_matter_value(front, "disable-model-invocation").lower() == "true":
+            problem = f"the skill {ablation.skill} has disable-model-invocation, so no section may reach the model"
+            yield "unread-instructions", problem, "Delete that line, or call the skill in the prompt"
     files = dict(without.tree)
     for skill, folder in start.arm.skills.items():
         installed = without_evals(tree.load_tree(folder, blobs)).items()
