@@ -25,10 +25,10 @@ def holds(found, expected):
     return found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_sample_of_each_format_opens_whole(lab, version):
-    sample = SAMPLES / f"format-{version}.tar.gz"
-    found, expected = lab.json("report", sample), json.loads((SAMPLES / f"format-{version}.json").read_text())
+@pytest.mark.parametrize("name", [*(f"format-{n}" for n in range(1, FORMAT + 1)), "selection", "ablation"])
+def test_a_sample_of_each_format_and_design_opens_whole(lab, name):
+    sample = SAMPLES / f"{name}.tar.gz"
+    found, expected = lab.json("report", sample), json.loads((SAMPLES / f"{name}.json").read_text())
     assert [key for key in expected if not holds(found[key], expected[key])] == []
     assert lab.json("verify", sample, "--replay")["problems"] == []
 

@@ -85,7 +85,11 @@ def _build_selection_table(history: History, rule: Rule, planned: Sequence[Plann
     step = experiment.design.selection_repeats
     looks = tuple((size, 0.0, 0.0) for size in range(step, known[-1].repeat + step, step))
     rule = replace(rule, scope="these-tasks", looks=looks, guards={})
-    return _build_table(history, rule, list_variants(experiment), known)
+    table = _build_table(history, rule, list_variants(experiment), known)
+    # A trial that was begun, and whose arm was dropped when the halvings were taken again, will never be finished.
+    due = {trial.id for trial in known if history.is_allocated(trial)}
+    trials = (t if t.status == "graded" or t.id in due else replace(t, status="unneeded") for t in table.trials)
+    return replace(table, trials=tuple(trials))
 
 
 def compute_due_halving(table: Table) -> HalvingEntry | None:
