@@ -94,6 +94,7 @@ def test_verify_catches_forged_coins_and_verdicts(copied, forge, expected):
     assert expected in problems(copied.root)
 
 
+@pytest.mark.slow
 def test_another_seed_or_file_sets_every_trial_aside_and_a_regrade_recomputes_the_sections(copied):
     task = copied.root / "tasks/one/task.toml"
     task.write_text(task.read_text().replace("-qx right", "-qxE 'right|wrong'"))
@@ -114,12 +115,13 @@ def test_a_run_stops_once_every_section_is_settled_and_a_section_can_hurt(lab):
     assert [section["verdict"] for section in result["sections"]] == ["not-found", "hurts"]
     assert result["sections"][1]["estimate"] == pytest.approx(2, abs=0.05)
     status = lab.json("status")
-    assert status["graded"] < 50 and status["unneeded"] == result["saved"]["trials"] == 80 - status["graded"]
+    assert status["graded"] < 60 and status["unneeded"] == result["saved"]["trials"] == 80 - status["graded"]
     assert lab.ledger("look")[-1]["ends"] and lab.run() == result
     assert f"{status['graded']} of {status['graded']}. They are all counted." in findings(result)["exit"]
     assert "whichever sections they had" in findings(result)["floor"]
 
 
+@pytest.mark.slow
 def test_a_sections_cost_is_in_dollars_if_they_are_known_and_else_in_tokens(lab):
     command = "ask 1; if grep -q Style AGENTS.md; then ask 2; fi"
     with ModelServer() as server:

@@ -4,9 +4,13 @@ import csv
 import io
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from fairtrial.analysis.from_record import build_table
+from fairtrial.analysis.selection import compute_halving
+from fairtrial.record.folder import open_frozen_record
 from support.caller import REQUEST_USD, with_caller
 from support.forger import data_of, lines_of, problems, rewrite
 from support.lab import FAIL, SOLVE, Lab, findings, wait_until
@@ -161,6 +165,7 @@ def test_removing_a_dropped_variant_keeps_the_verdict_and_removing_the_chosen_on
     assert sum(arm["trials"] for arm in result["arms"]) == 1 and not problems(copied.root)
 
 
+@pytest.mark.slow
 def test_a_new_variant_starts_the_selection_again(copied):
     amendment = copied.change(arms={"new": {"command": SOLVE}}).json("amend", "--reason", "One more.")
     assert sorted(amendment["set_aside"]) == sorted(started(copied))
@@ -168,6 +173,7 @@ def test_a_new_variant_starts_the_selection_again(copied):
     assert copied.json("status")["pending"] == (5 + 3 + 2) * 4 + 32 and not problems(copied.root)
 
 
+@pytest.mark.slow
 def test_keeping_only_the_control_and_the_chosen_arm_keeps_their_trials(copied, finished):
     copied.change(arms=dict.fromkeys("abd"), design={"select": None, "selection_repeats": None})
     copied.cli("amend", "--reason", "Only these two matter.")
@@ -188,6 +194,7 @@ def test_a_regrade_that_favours_a_dropped_variant_leaves_the_choice_and_says_so(
     assert lab.run()["complete"] and len(started(lab)) == 9 and not problems(lab.root)
 
 
+@pytest.mark.slow
 def test_a_cost_is_compared_in_logs_and_one_that_is_unknown_stops_the_selection(lab):
     def size(value):
         return f'echo "{{\\"size\\": {value}}}" > "$FAIRTRIAL_METRICS_FILE"'
@@ -204,8 +211,9 @@ def test_a_cost_is_compared_in_logs_and_one_that_is_unknown_stops_the_selection(
     assert findings(result)["unknown-metric"].startswith("Among the selection trials")
 
 
+@pytest.mark.slow
 def test_trouble_in_a_dropped_variant_is_reported_and_spend_and_the_budget_count_its_trials(lab):
-    arms = {"plain": f"ask 1; {FAIL}", "crashes": "ask 1; exit 1", "good": f"ask 1; {SOLVE}"}
+    arms = {"plain": f"ask 1; {FAIL}", "crashes": f"ask 1; {FAIL}; exit 1", "good": f"ask 1; {SOLVE}"}
     with ModelServer() as server:
         env = with_caller(lab, server, arms, design=SMALL)
         result = lab.run("--budget", 4.5 * REQUEST_USD, env=env, code=3)
@@ -220,8 +228,21 @@ def test_trouble_in_a_dropped_variant_is_reported_and_spend_and_the_budget_count
     assert findings(result)["exit"].startswith("Among the selection trials: Some trials had a phase end in failure")
 
 
+@pytest.mark.slow
 def test_a_halving_waits_for_a_trial_that_was_given_up(lab):
     best_of_three(lab, limits={"attempts": 1}).change(arms={"bad": {"command": "exit 75"}})
     result = lab.run(code=3)
     assert (result["selection"]["halvings"], len(started(lab))) == ([], 3)
     assert lab.json("status").items() >= {"planned": 9, "graded": 2, "faulted": 1}.items()
+
+
+def test_the_seed_and_not_the_order_of_the_arms_breaks_a_tie(finished):
+    table = build_table(open_frozen_record(finished[0].record).history).selection_table
+    tied = replace(table, trials=tuple(replace(trial, metrics={"primary": 1}) for trial in table.trials))
+    kept = Counter()
+    for seed in range(100):
+        seeded = replace(tied, rule=replace(tied.rule, seed=seed))
+        one, other = (compute_halving(seeded, arms, 1).kept for arms in (table.arms, table.arms[::-1]))
+        assert one == other[::-1]
+        kept.update(one)
+    assert all(35 <= kept[arm] <= 65 for arm in table.arms)

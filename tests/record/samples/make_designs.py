@@ -1,4 +1,4 @@
-"""Writes the samples of a selection and of an ablation, with their results. Once released, they are never written again.
+"""Writes samples of a selection and an ablation, with their results. Once released, they are never written again.
 
 Usage, from the project's root: PYTHONPATH=tests python tests/record/samples/make_designs.py
 """
