@@ -17,6 +17,10 @@ _PASSED_BECAUSE: dict[GateRequirement, str] = {
     "not-worse": "Any loss is smaller than the registered rule allows.",
     "better": "Every arm is better than the control.",
 }
+_ABLATION_CANNOT_PASS = (
+    "No section has been shown to hurt, but an ablation does not compare the file with a control, and so never passes. "
+    "To gate a change, compare the new file with the old one."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +40,11 @@ def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
     missed: tuple[str, ...] = ()
     if worse := [c for c in result.comparisons if c.verdict == "worse" or phrases.hides_harm(result, c)]:
         outcome, reasons = "failed", [_describe_harm(result, comparison) for comparison in worse]
-    elif len(result.arms) == 1:
+    elif hurting := [section.name for section in result.sections if section.verdict == "hurts"]:
+        outcome, reasons = "failed", [f"The section “{name}” hurts." for name in hurting]
+    elif result.sections:
+        outcome, reasons = "undecided", [_ABLATION_CANNOT_PASS]
+    elif phrases.has_one_arm(result):
         outcome, reasons = "undecided", ["A gate needs a comparison, and there is one arm. Add another under [arms]."]
     elif not (result.complete and result.comparisons):
         outcome, reasons = "undecided", ["The experiment is unfinished, and an unfinished one never passes."]

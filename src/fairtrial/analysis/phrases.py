@@ -70,6 +70,11 @@ def _name_metric_of(arm: str, metric: str) -> str:
     return f"{arm}'s {metric}" if name_arm(arm) == arm else f"the {metric} of {name_arm(arm)}"
 
 
+def has_one_arm(result: Result) -> bool:
+    """Return whether an experiment only measures one set-up, and compares nothing."""
+    return len(result.arms) == 1 and result.selection is None and not result.sections
+
+
 def describe_scope(result: Result) -> str:
     """Return the words for where a verdict holds, such as "on these 4 tasks"."""
     tasks = len({trial.task for trial in result.trials})
@@ -198,11 +203,32 @@ def list_supported_claims(result: Result) -> Iterator[str]:
             yield from _describe_effect(result, comparison)
             yield from _describe_guards(result, comparison)
             yield from _describe_cost_ratio(result, comparison)
-    if len(result.arms) == 1:
+    if has_one_arm(result):
         yield from _describe_only_arm(result)
+    yield from _describe_sections(result)
     for effect in result.effects:
         if effect.conclusion == "differs":
             yield f"That {effect.factor} matters, averaged over the other factors."
+
+
+def _describe_sections(result: Result) -> Iterator[str]:
+    """Yield the effect of each section of an ablation that was found, and the most that any other could have."""
+    rule, where = result.decision, describe_scope(result)
+    scale = rule.scales[rule.metric]
+    what = f"mean {label_score(rule.metric, result.model_judged)}" if scale.range else f"typical {rule.metric}"
+    for section in result.sections:
+        if section.verdict in ("helps", "hurts") and section.interval:
+            moves = "raises" if section.interval[0] > float(scale.range is None) else "lowers"
+            span = format_effect_span(section.interval, scale)
+            yield f"The section “{section.name}” {moves} the {what} by {span} {where}."
+    rest = [section.interval for section in result.sections if section.verdict == "not-found"]
+    if rest and result.complete and len(intervals := [each for each in rest if each]) == len(rest):
+        lows, highs = zip(*intervals, strict=True)
+        width = scale.range[1] - scale.range[0] if scale.range else math.inf
+        if max(-min(lows), max(highs)) < width:
+            which = "No section" if len(rest) == len(result.sections) else "No other section"
+            up, down = format_effect_size(max(highs), scale), format_effect_size(min(lows), scale)
+            yield f"{which} raises the {what} by more than {up}, or lowers it by more than {down}, {where}."
 
 
 def _describe_only_arm(result: Result) -> Iterator[str]:
@@ -280,7 +306,7 @@ def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str
 
 def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[str]:
     """Yield a sentence for each thing that the result does not show. `experiment` is None for imported results."""
-    rule, is_alone = result.decision, len(result.arms) == 1
+    rule, is_alone = result.decision, has_one_arm(result)
     kind = classify_tasks(experiment.tasks if experiment else ())
     if result.simulated:
         yield "Anything about a real agent: this one was simulated."
@@ -292,6 +318,7 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         yield f"That any part of {name_arm(result.arms[0].name)} helps: there is no other arm to compare it with."
     for comparison in result.comparisons:
         yield from _list_verdict_limitations(result, comparison)
+    yield from _list_ablation_and_selection_limitations(result)
     if rule.asks != "difference" and not is_alone:
         yield f"What a two-sided test would say. {describe_one_sided_price(rule)}"
     if rule.pass_fail:
@@ -301,8 +328,32 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
     elif not is_alone:
         yield from _list_design_limitations(experiment, result)
+    yield from _list_limitations_from_findings(result, kind)
+
+
+def _list_ablation_and_selection_limitations(result: Result) -> Iterator[str]:
+    if result.selection and result.selection.chosen:
+        chosen = name_arm(result.selection.chosen)
+        yield f"That {chosen} is the best variant, or how the others compare with the control: only it was tested."
+    if not result.sections:
+        return
+    if any(section.verdict == "not-found" for section in result.sections):
+        yield (
+            "That a section that was not found is useless: its interval says what is still possible. "
+            "Two sections that repeat each other, or that need each other, are harder to find."
+        )
+    yield "What a section does alone, or in the whole file: its effect is that with a random half of the others."
+    yield "That the file as a whole helps, or that it would do as well if cut down. Compare the two versions to see."
+    if len(result.decision.looks) > 1 and any(section.verdict in ("helps", "hurts") for section in result.sections):
+        yield "The exact size of an effect that was found: an estimate from the first look to show it runs high."
+
+
+def _list_limitations_from_findings(result: Result, kind: TaskKind) -> Iterator[str]:
+    rule, is_alone = result.decision, has_one_arm(result)
     for code in dict.fromkeys(finding.code for finding in result.findings):
-        if code == "ceiling" and rule.asks == "no-loss" and not is_alone:
+        if code in ("ceiling", "floor") and result.sections:
+            yield f"That no section matters: the trials were at the {code}, so {name_remedy(kind, code)} may show one."
+        elif code == "ceiling" and rule.asks == "no-loss" and not is_alone:
             yield f"That nothing is lost with {name_remedy(kind, code)}: every arm was at the ceiling on these."
         elif code in ("ceiling", "floor") and not is_alone:
             remedy = name_remedy(kind, code)
@@ -346,7 +397,7 @@ def describe_one_sided_price(rule: Rule) -> str:
 
 def _list_scope_limitations(result: Result, kind: TaskKind) -> Iterator[str]:
     """Yield what lies beyond the metrics that were measured, and the tasks that they were measured on."""
-    rule, is_alone = result.decision, len(result.arms) == 1
+    rule, is_alone = result.decision, has_one_arm(result)
     if kind == "triggering":
         yield "That the skill improves the work: these tasks test only whether it is loaded."
     elif not is_alone and (score := choose_bounded_metric(rule)) and score not in (rule.metric, *rule.guards):
@@ -377,9 +428,12 @@ def _list_design_limitations(experiment: Experiment, result: Result) -> Iterator
             is_everywhere = all(found == {value} for found in values)
             constant.append(f"the {key} {value}" + ("" if is_everywhere else f" (in {join_names(phases)})"))
     if constant:
-        yield f"What {join_names(constant)} contributed, or what another would do: every arm had the same."
+        unit = "trial" if result.sections else "arm"
+        yield f"What {join_names(constant)} contributed, or what another would do: every {unit} had the same."
     control = experiment.arm(experiment.design.control)
     for arm in experiment.arms:
+        if result.selection and arm.name != result.selection.chosen:
+            continue
         if not arm.levels and len(changes := _list_changed_settings(control, arm)) > 1:
             yield f"Which part of {name_arm(arm.name)} matters: its {join_names(changes)} changed together."
 

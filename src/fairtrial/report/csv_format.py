@@ -10,38 +10,48 @@ from fairtrial.report.check_rows import list_labels
 
 _FIXED_COLUMNS = ("id", "arm", "task", "repeat", "status", "attempts", "simulated", "flags", "seats")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_SECTION_PREFIX = "section::"
 _MAX_CHECK_COLUMNS = 10_000  # a spreadsheet holds 16,384 columns in all
 
 
 def render_csv(result: Result) -> str:
-    """Return a result as CSV, with one row for each planned trial. In a check's column, 1 is a pass."""
+    """Return a result as CSV, with one row for each planned trial.
+
+    In a check's column, 1 is a pass. In that of an ablation's section, 1 means that the trial had it.
+    """
     metrics = sorted({name for trial in result.trials for name in trial.metrics})
     metrics.sort(key=lambda name: name != result.decision.metric)
     layers = sorted({layer for trial in result.trials for layer in trial.passed})
     levels = {arm.name: arm.levels for arm in result.arms}
     factors = list(result.arms[0].levels)
-    header = [*_FIXED_COLUMNS, *(f"{layer}_{part}" for layer in layers for part in ("passed", "total"))]
+    stage = ["stage"] if result.selection else []
+    header = [*_FIXED_COLUMNS, *stage, *(f"{layer}_{part}" for layer in layers for part in ("passed", "total"))]
     checks = sorted({check.name for trial in result.trials for check in trial.checks})[:_MAX_CHECK_COLUMNS]
+    prefixes = tuple(start for start, used in ((CHECK_ID_PREFIX, checks), (_SECTION_PREFIX, result.sections)) if used)
     for kind, names in (("factor", factors), ("metric", metrics)):
         for name in names:
             # A metric that an agent named "arm" must not pass for that column, nor for a check's.
-            is_taken = name.lower() in map(str.lower, header) or (checks and name.lower().startswith(CHECK_ID_PREFIX))
+            is_taken = name.lower() in map(str.lower, header) or name.lower().startswith(prefixes)
             header.append(f"{kind}.{name}" if is_taken else name)
     if result.model_judged:
         header.append("model_judged")
     header += _name_check_columns(result, checks)
+    header += (_SECTION_PREFIX + section.name for section in result.sections)
     out = io.StringIO()
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_escape_formula, header))
     for trial in result.trials:
         cells = [trial.id, trial.arm, trial.task, trial.repeat, trial.status, trial.attempts]
         cells += [str(result.simulated).lower(), " ".join(trial.flags), " ".join(dict.fromkeys(trial.seats.values()))]
+        if result.selection:
+            cells.append(trial.stage)
         numbers = [number for layer in layers for number in trial.passed.get(layer, (None, None))]
-        row = [*cells, *numbers, *map(levels[trial.arm].get, factors), *map(trial.metrics.get, metrics)]
+        row = [*cells, *numbers, *map(levels.get(trial.arm, {}).get, factors), *map(trial.metrics.get, metrics)]
         if result.model_judged:
             row.append(" ".join(result.model_judged))
         passed = {check.name: int(check.passed) for check in trial.checks}
         row += map(passed.get, checks)
+        row += (int(section.name in (trial.sections or ())) for section in result.sections)
         writer.writerow([_escape_formula(cell) if isinstance(cell, str) else cell for cell in row])
     return out.getvalue()
 

@@ -11,8 +11,11 @@ from fairtrial.analysis.result import ArmSummary, Effect, Interaction, Result, R
 from fairtrial.core.metrics import is_judged, label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.report import rates, wording
+from fairtrial.report.ablation import build_ablation_section, describe_findings, write_headline
 from fairtrial.report.check_sections import build_checks_section, build_triggers_section
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+from fairtrial.report.selection import SelectionSummary, build_selection_section, summarise_selection
+from fairtrial.report.view import build_view
 from fairtrial.report.wording import format_number
 
 _MAX_RULE_ROWS = 12
@@ -23,15 +26,39 @@ _POOLED_COUNT_NOTE = (
 )
 
 
-def build_result_document(result: Result, *, with_checks: bool = True) -> Iterator[Element]:
+def build_result_document(result: Result) -> Iterator[Element]:
     """Yield the whole text report of an experiment's result, with the verdicts first."""
+    view, selection = build_view(result), summarise_selection(result)
+    yield from _build_headline(view, selection)
+    if view.sections:
+        yield from build_ablation_section(view)
+    yield from build_section("What this shows", Bullets(view.shows))
+    if view.follow_up:
+        yield Paragraph(view.follow_up.advice)
+    yield from build_section("What it does not show", Bullets(view.does_not_show))
+    yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in view.findings]))
+    yield from build_triggers_section(view)
+    yield from build_checks_section(view)
+    yield from build_score_sections(view)
+    yield from build_effects_sections(view)
+    if selection:
+        yield from build_selection_section(selection)
+    yield from build_closing_sections(view)
+    yield from build_section("Amendments", Bullets(list(_describe_amendments(view))))
+
+
+def _build_headline(result: Result, selection: SelectionSummary | None) -> Iterator[Element]:
     yield Heading(result.name, level=1)
     yield Paragraph(result.question)
     if result.simulated:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     if warning := wording.describe_ceiling_or_floor(result):
         yield Paragraph(warning, strong=True)
-    if len(result.arms) == 1:
+    if result.sections:
+        yield Paragraph(f"{write_headline(result)}. {describe_findings(result)}", strong=True)
+    elif selection and selection.chosen is None:
+        yield Paragraph("Verdict: incomplete.", strong=True)
+    elif len(result.arms) == 1:
         yield from _build_single_arm_headline(result)
     for comparison in result.comparisons:
         yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
@@ -39,6 +66,8 @@ def build_result_document(result: Result, *, with_checks: bool = True) -> Iterat
             yield Paragraph(trade_off, strong=True)
         if figures := wording.describe_figures(result, comparison):
             yield Paragraph(figures)
+    if selection:
+        yield Paragraph(selection.sentence)
     if asked := wording.describe_question(result):
         yield Paragraph(asked)
     if result.saved.trials:
@@ -47,17 +76,17 @@ def build_result_document(result: Result, *, with_checks: bool = True) -> Iterat
         yield Paragraph(f"The run stopped because {result.stopped}. Run it again to resume.")
     if not result.publishable:
         yield Paragraph(f"Not publishable as a result: it is {join_names(result.unpublishable_because)}.")
-    yield from build_section("What this shows", Bullets(result.shows))
-    if result.follow_up:
-        yield Paragraph(result.follow_up.advice)
-    yield from build_section("What it does not show", Bullets(result.does_not_show))
-    yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in result.findings]))
-    if with_checks:
-        yield from build_triggers_section(result)
-        yield from build_checks_section(result)
-    yield from _build_arms_section(result)
+
+
+def build_score_sections(result: Result) -> Iterator[Element]:
+    """Yield the sections on each arm's means, and on any model-judged scores."""
+    if result.trials:  # while a variant is being chosen, there are none that decide
+        yield from _build_arms_section(result)
     yield from _build_judged_scores_section(result)
-    yield from build_effects_sections(result)
+
+
+def build_closing_sections(result: Result) -> Iterator[Element]:
+    """Yield the sections on the other metrics, the seats and the descriptive rules."""
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
     yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.describe_spend(result)))
     caution = Paragraph(
@@ -66,7 +95,6 @@ def build_result_document(result: Result, *, with_checks: bool = True) -> Iterat
     )
     rules = TextTable(("rule", "arm", "task", "conclusion"), list(_list_descriptive_rule_rows(result.rules)))
     yield from build_section("Descriptive rules, for comparison only", caution, rules, folded=True)
-    yield from build_section("Amendments", Bullets(list(_describe_amendments(result))))
 
 
 def _build_single_arm_headline(result: Result) -> Iterator[Element]:
@@ -84,7 +112,10 @@ def _build_arms_section(result: Result) -> list[Element]:
         notes.append(Paragraph(wording.describe_pass_fail(result.decision)))
     if late := wording.describe_late_trials(result):
         notes.append(Paragraph(late))
-    return build_section("The arm" if is_alone else "Arms", _build_arms_table(result), *notes)
+    title = "The arm" if is_alone else "Arms"
+    if result.sections or result.selection:
+        title = "All trials together" if result.sections else "Arms, in the trials that decide"
+    return build_section(title, _build_arms_table(result), *notes)
 
 
 def _build_arms_table(result: Result) -> TextTable:
@@ -101,7 +132,8 @@ def _build_arms_table(result: Result) -> TextTable:
         means = [format_number(arm.means.get(name)) for name in others]
         rows.append([label, str(arm.trials), *scores, *means, _format_counts(flags)])
     labels = [label_score(name, result.model_judged) for name in (*layers, *others)]
-    return TextTable(("arm", "trials", *labels, "flags"), rows)
+    header = ("arm", "trials", *labels, "flags")
+    return TextTable(header[1:], [row[1:] for row in rows]) if result.sections else TextTable(header, rows)
 
 
 def _build_secondary_metrics_table(result: Result) -> TextTable:

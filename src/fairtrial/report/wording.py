@@ -12,7 +12,7 @@ from fairtrial.analysis.phrases import (
     label_score,
     name_arm,
 )
-from fairtrial.analysis.result import Comparison, Result, Rule, Trial
+from fairtrial.analysis.result import Comparison, Result, Rule, Scale, Trial
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
 
@@ -67,6 +67,11 @@ def format_number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
+def format_metric_value(value: float | None, scale: Scale) -> str:
+    """Format a metric's value: as a percentage if the metric runs from 0 to 1, and otherwise as a number."""
+    return f"{value:.1%}" if value is not None and scale.range == (0, 1) else format_number(value)
+
+
 def format_dollars(usd: float | None) -> str:
     """Format an amount in US dollars, to two significant digits if it is under ten cents. None gives "unknown"."""
     if usd is None:
@@ -106,7 +111,7 @@ def empties_a_tie(result: Result, limit: str) -> bool:
 def describe_question(result: Result) -> str:
     """Return the sentences on which one-sided question was asked and what it cannot say, or "" if none was."""
     rule = result.decision
-    if rule.asks == "difference" or len(result.arms) == 1:
+    if rule.asks == "difference" or phrases.has_one_arm(result):
         return ""
     arm = name_arm(result.comparisons[0].arm) if len(result.comparisons) == 1 else "an arm"
     control, margin = name_arm(rule.control), format_margin(rule.margin, rule.scales[rule.metric])
@@ -290,6 +295,8 @@ def describe_savings(result: Result) -> str:
 
 def describe_late_trials(result: Result) -> str:
     """Return a sentence on the trials that ended after the look that decided, or "" if there are none."""
+    if not result.comparisons:
+        return ""
     early = [comparison for comparison in result.comparisons if comparison.stopped_early]
     used = {comparison.arm: comparison.looks[-1].size for comparison in early}
     if len(early) == len(result.comparisons):

@@ -13,7 +13,7 @@ from fairtrial.analysis.phrases import (
     format_margin,
     hides_harm,
 )
-from fairtrial.analysis.result import Comparison, LookResult, Result, Scale, Trial
+from fairtrial.analysis.result import Comparison, LookResult, Result, Scale, SectionResult, Trial
 from fairtrial.core.metrics import COST_METRICS, PRIMARY, is_built_in
 from fairtrial.core.text import format_count, join_names
 from fairtrial.model.outcome import ENDED_EARLY_FLAG
@@ -67,11 +67,6 @@ class ChartAxis:
 
 
 SHARE_AXIS = ChartAxis(0, 1, tuple((n / 4, f"{n * 25}%") for n in range(5)))
-
-
-def format_metric_value(value: float | None, scale: Scale) -> str:
-    """Format a metric's value: as a percentage if the metric runs from 0 to 1, and otherwise as a number."""
-    return f"{value:.1%}" if value is not None and scale.range == (0, 1) else wording.format_number(value)
 
 
 def _build_value_axis(values: Iterable[float], scale: Scale) -> ChartAxis:
@@ -129,7 +124,7 @@ class IntervalAxis:
     right: str
 
 
-def build_interval_axis(result: Result, drawn: tuple[Comparison, ...] | tuple[LookResult, ...]) -> IntervalAxis:
+def build_interval_axis(result: Result, drawn: Sequence[Comparison | LookResult | SectionResult]) -> IntervalAxis:
     """Return an axis that fits these confidence intervals and the margin, on each side that was asked about."""
     rule = result.decision
     scale = rule.scales[rule.metric]

@@ -81,18 +81,18 @@ class RenderedBlocks:
     with_evidence: int
 
 
-def select_blocks(result: Result) -> list[list[Trial]]:
-    """Return the blocks of trials that the HTML report lists: the first in launch order, whatever their scores."""
+def select_blocks(result: Result, trials: Sequence[Trial]) -> list[list[Trial]]:
+    """Return those blocks of trials that the HTML report lists: the first in launch order, whatever their scores."""
     arm_order = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
     blocks = defaultdict(list)
-    for trial in result.trials:
+    for trial in trials:
         blocks[trial.task, trial.repeat].append(trial)
     kept, total = [], 0
     for block in blocks.values():
         if any(trial.status != "unneeded" for trial in block):
             if (total := total + len(block)) > _MAX_TRIALS_LISTED:
                 break
-            kept.append(sorted(block, key=lambda trial: arm_order[trial.arm]))
+            kept.append(sorted(block, key=lambda trial: arm_order.get(trial.arm, (True, len(arm_order)))))
     return kept
 
 
@@ -228,9 +228,9 @@ def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> Evidence
     if name.endswith(".trajectory.json") and (turns := _parse_transcript_turns(text)):
         if (extra := len(turns) - _MAX_TURNS) > 0:
             turns[_MAX_TURNS // 2 : -_MAX_TURNS // 2] = [("…", f"[{format_count(extra, 'turn')} left to the record]")]
-        turns = [(who[:100], _cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
+        turns = [(who[:100], cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
         return EvidenceFile(title, path, turns=turns)
-    return EvidenceFile(title, path, text=_cut_out_middle(text, _MAX_TEXT_LENGTH))
+    return EvidenceFile(title, path, text=cut_out_middle(text, _MAX_TEXT_LENGTH))
 
 
 def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes | str:
@@ -254,7 +254,8 @@ def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes |
     return data
 
 
-def _cut_out_middle(text: str, limit: int) -> str:
+def cut_out_middle(text: str, limit: int) -> str:
+    """Return at most `limit` characters of a text, from its start and its end, with a mark where it was cut."""
     if len(text) <= limit:
         return text
     left_out = format_count(len(text) - limit, "character")

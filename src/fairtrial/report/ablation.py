@@ -1,0 +1,123 @@
+"""Words an ablation for every form of the report: which sections help or hurt, and what each costs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit, label_score
+from fairtrial.analysis.result import Result, SectionResult
+from fairtrial.core.text import format_count, join_names
+from fairtrial.report import wording
+from fairtrial.report.document import Element, Heading, Paragraph, TextTable
+
+_COST_NAMES = {"cost_usd": "cost", "seconds": "time"}
+_MAX_SECTIONS_NAMED = 8
+
+
+@dataclass(frozen=True)
+class SectionRow:
+    """One section's figures, in words. Each is empty if there is none yet."""
+
+    section: SectionResult
+    verdict: str
+    estimate: str
+    interval: str
+    cost: str
+
+
+def list_section_rows(result: Result) -> list[SectionRow]:
+    """Return a row for each section, in the order of the file."""
+    scale, rows = result.decision.scales[result.decision.metric], []
+    for section in result.sections:
+        estimate = interval = ""
+        if section.estimate is not None:
+            estimate = format_effect(section.estimate, scale) + format_unit(scale)
+            ends = [format_effect(end, scale) for end in section.interval or ()]
+            interval = " to ".join(ends) or "no interval"
+        rows.append(SectionRow(section, section.verdict.replace("-", " "), estimate, interval, _format_cost(section)))
+    return rows
+
+
+def _format_cost(section: SectionResult) -> str:
+    if (cost := section.cost) is None:
+        return ""
+    interval = f" ({cost.interval[0]:.2f} to {cost.interval[1]:.2f})" if cost.interval else ""
+    return f"{cost.estimate:.2f} times the {_COST_NAMES.get(cost.metric, cost.metric)}{interval}"
+
+
+def write_headline(result: Result) -> str:
+    """Return a few words that count the findings, such as "Of 8 sections, 1 helps and 2 hurt"."""
+    if not result.complete:
+        return "Incomplete"
+    verdicts = Counter(section.verdict for section in result.sections)
+    found = [
+        f"{verdicts[verdict]} {verdict if verdicts[verdict] == 1 else verdict.removesuffix('s')}"
+        for verdict in ("helps", "hurts")
+        if verdicts[verdict]
+    ]
+    return f"Of {len(result.sections)} sections, {join_names(found) or 'none was found to help or hurt'}"
+
+
+def choose_tone(result: Result) -> str:
+    """Return the verdict whose colour the headline has."""
+    verdicts = {section.verdict for section in result.sections}
+    return next((each for each in ("incomplete", "hurts", "helps") if each in verdicts), "inconclusive")
+
+
+def describe_findings(result: Result) -> str:
+    """Return the sentences that name the sections that help and those that hurt, and say what "not found" means."""
+    parts = [] if result.complete else [f"{wording.describe_progress(result)}."]
+    for verdict in ("helps", "hurts"):
+        if names := [f"“{section.name}”" for section in result.sections if section.verdict == verdict]:
+            verb = verdict if len(names) == 1 else verdict.removesuffix("s")
+            parts.append(f"{join_names(names, _MAX_SECTIONS_NAMED)} {verb}, {describe_scope(result)}.")
+    if any(section.verdict == "not-found" for section in result.sections):
+        parts.append("A section that was not found may still matter: its interval says by how much.")
+    return " ".join(parts)
+
+
+def explain_effects(result: Result) -> str:
+    """Return the sentences on what a section's effect, interval and cost mean."""
+    rule = result.decision
+    scale, metric = rule.scales[rule.metric], label_score(rule.metric, result.model_judged)
+    what = (
+        f"the mean {metric} with a section, less that"
+        if scale.range
+        else f"the typical {metric} with a section, over that"
+    )
+    if any(section.cost for section in result.sections):
+        cost = "A cost is that of a typical trial with the section, over that of one without it, and has no verdict."
+    else:
+        cost = "What a section adds to a trial's cost is unknown." if scale.range and result.complete else ""
+    return (
+        f"An effect is {what} without it, while a random half of the other sections is present; {scale.better} is "
+        f"better. The intervals are widened to hold for all {len(result.sections)} sections at once, at "
+        f"{wording.format_percent(1 - rule.alpha)}. {cost}"
+    ).strip()
+
+
+def describe_blocks(result: Result) -> str:
+    """Return a sentence on how many blocks the sections' figures rest on, or "" if there are no figures yet."""
+    counts = sorted({section.blocks for section in result.sections if section.blocks})
+    if len(counts) > 1:
+        return (
+            f"Each section's figures are those of the look that settled it, after {counts[0]} to {counts[-1]} blocks."
+        )
+    return f"The figures are from {format_count(counts[0], 'block')} of two trials." if counts else ""
+
+
+def build_ablation_section(result: Result) -> Iterator[Element]:
+    """Yield the text and Markdown reports' table of the sections."""
+    yield Heading("Section by section")
+    rows = list_section_rows(result)
+    columns = {
+        "section": [row.section.name for row in rows],
+        "verdict": [row.verdict for row in rows],
+        "effect": [row.estimate for row in rows],
+        "interval": [row.interval for row in rows],
+        "characters": [f"{row.section.characters:,}" for row in rows],
+        "cost": [row.cost for row in rows],
+    }
+    columns = {title: cells for title, cells in columns.items() if any(cells)}
+    yield TextTable(list(columns), list(zip(*columns.values(), strict=True)))
+    yield Paragraph(f"{explain_effects(result)} {describe_blocks(result)}")
