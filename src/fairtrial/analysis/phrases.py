@@ -151,9 +151,10 @@ def lacks_small_p(result: Result, comparison: Comparison) -> bool:
 
 
 def format_effect_span(interval: tuple[float, float], scale: Scale) -> str:
-    """Format an interval that lies on one side of no effect as "3 points to 20 points", the smaller size first."""
-    nearest, farthest = interval if interval[0] > float(scale.range is None) else interval[::-1]
-    return f"{format_effect_size(nearest, scale)} to {format_effect_size(farthest, scale)}"
+    """Format an interval that lies on one side of no effect as "between 3 and 20 points"."""
+    ends = interval if interval[0] > float(scale.range is None) else interval[::-1]
+    nearest, farthest = (format_effect_size(end, scale) for end in ends)
+    return f"between {nearest.removesuffix(' points')} and {farthest}"
 
 
 def describe_trade_off(result: Result, comparison: Comparison) -> str:
@@ -260,7 +261,8 @@ def _describe_effect(result: Result, comparison: Comparison) -> Iterator[str]:
     if low > no_effect or high < no_effect:
         direction = "higher" if low > no_effect else "lower"
         hedge = "The interval alone suggests this: " if lacks_small_p(result, comparison) else ""
-        span = format_effect_span(comparison.interval, scale)
+        nearest, farthest = (low, high) if low > no_effect else (high, low)
+        span = f"{format_effect_size(nearest, scale)} to {format_effect_size(farthest, scale)}"
         sentence = f"{hedge}{subject} is {direction} than {other} {where}, by {span}."
         yield sentence if arm == comparison.arm else sentence[0].upper() + sentence[1:]
         return

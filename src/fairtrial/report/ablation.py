@@ -34,15 +34,18 @@ def list_section_rows(result: Result) -> list[SectionRow]:
             estimate = format_effect(section.estimate, scale) + format_unit(scale)
             ends = [format_effect(end, scale) for end in section.interval or ()]
             interval = " to ".join(ends) or "no interval"
-        rows.append(SectionRow(section, section.verdict.replace("-", " "), estimate, interval, _format_cost(section)))
+        rows.append(
+            SectionRow(section, section.verdict.replace("-", " "), estimate, interval, _format_cost(result, section))
+        )
     return rows
 
 
-def _format_cost(section: SectionResult) -> str:
-    if (cost := section.cost) is None:
+def _format_cost(result: Result, section: SectionResult) -> str:
+    """Return words such as "cost ×1.08 (1.01 to 1.15)", unless the cost is unknown or is itself the effect."""
+    if (cost := section.cost) is None or cost.metric == result.decision.metric:
         return ""
     interval = f" ({cost.interval[0]:.2f} to {cost.interval[1]:.2f})" if cost.interval else ""
-    return f"{cost.estimate:.2f} times the {_COST_NAMES.get(cost.metric, cost.metric)}{interval}"
+    return f"{_COST_NAMES.get(cost.metric, cost.metric)} ×{cost.estimate:.2f}{interval}"
 
 
 def write_headline(result: Result) -> str:
@@ -50,12 +53,13 @@ def write_headline(result: Result) -> str:
     if not result.complete:
         return "Incomplete"
     verdicts = Counter(section.verdict for section in result.sections)
-    found = [
-        f"{verdicts[verdict]} {verdict if verdicts[verdict] == 1 else verdict.removesuffix('s')}"
-        for verdict in ("helps", "hurts")
-        if verdicts[verdict]
-    ]
+    found = [f"{verdicts[each]} {_agree(each, verdicts[each])}" for each in ("helps", "hurts") if verdicts[each]]
     return f"Of {len(result.sections)} sections, {join_names(found) or 'none was found to help or hurt'}"
+
+
+def _agree(verdict: str, sections: int) -> str:
+    """Return "helps" or "hurts" as the verb for this many sections."""
+    return verdict if sections == 1 else verdict.removesuffix("s")
 
 
 def choose_tone(result: Result) -> str:
@@ -66,11 +70,12 @@ def choose_tone(result: Result) -> str:
 
 def describe_findings(result: Result) -> str:
     """Return the sentences that name the sections that help and those that hurt, and say what "not found" means."""
-    parts = [] if result.complete else [f"{wording.describe_progress(result)}."]
+    parts, found = [] if result.complete else [f"{wording.describe_progress(result)}."], []
     for verdict in ("helps", "hurts"):
         if names := [f"“{section.name}”" for section in result.sections if section.verdict == verdict]:
-            verb = verdict if len(names) == 1 else verdict.removesuffix("s")
-            parts.append(f"{join_names(names, _MAX_SECTIONS_NAMED)} {verb}, {describe_scope(result)}.")
+            found.append(f"{join_names(names, _MAX_SECTIONS_NAMED)} {_agree(verdict, len(names))}")
+    if found:
+        parts.append(f"{', and '.join(found)}, {describe_scope(result)}.")
     if any(section.verdict == "not-found" for section in result.sections):
         parts.append("A section that was not found may still matter: its interval says by how much.")
     return " ".join(parts)
@@ -80,20 +85,21 @@ def explain_effects(result: Result) -> str:
     """Return the sentences on what a section's effect, interval and cost mean."""
     rule = result.decision
     scale, metric = rule.scales[rule.metric], label_score(rule.metric, result.model_judged)
-    what = (
-        f"the mean {metric} with a section, less that"
-        if scale.range
-        else f"the typical {metric} with a section, over that"
-    )
-    if any(section.cost for section in result.sections):
-        cost = "A cost is that of a typical trial with the section, over that of one without it, and has no verdict."
-    else:
-        cost = "What a section adds to a trial's cost is unknown." if scale.range and result.complete else ""
-    return (
-        f"An effect is {what} without it, while a random half of the other sections is present; {scale.better} is "
-        f"better. The intervals are widened to hold for all {len(result.sections)} sections at once, at "
-        f"{wording.format_percent(1 - rule.alpha)}. {cost}"
-    ).strip()
+    mean, versus = ("mean", "minus") if scale.range else ("typical", "divided by")
+    parts = [
+        f"An effect is the {mean} {metric} with a section {versus} that without it, while a random half of the other "
+        f"sections is present; {scale.better} is better.",
+        f"The effects' intervals are widened so that all {len(result.sections)} hold together with "
+        f"{wording.format_percent(1 - rule.alpha)} confidence.",
+    ]
+    if any(_format_cost(result, section) for section in result.sections):
+        parts.append(
+            "A cost is that of a typical trial with the section, divided by that of one without it. It has no verdict, "
+            "and its interval is not widened, so some will exclude 1 by chance."
+        )
+    elif result.complete and not any(section.cost for section in result.sections):
+        parts.append("What each section adds to a trial's cost is unknown.")
+    return " ".join(parts)
 
 
 def describe_blocks(result: Result) -> str:

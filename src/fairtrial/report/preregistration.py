@@ -10,13 +10,14 @@ from fairtrial.analysis.result import Rule
 from fairtrial.analysis.statements import describe_check
 from fairtrial.config.differences import compare_arm_settings
 from fairtrial.core.text import format_count, join_names, shorten_to_line
-from fairtrial.model.experiment import Experiment, Judge
+from fairtrial.model.experiment import Ablation, Experiment, Judge
 from fairtrial.model.registration import Registration
-from fairtrial.model.schedule import plan_trials
+from fairtrial.model.schedule import PlannedTrial, count_selection_trials, count_trials, list_variants, plan_trials
 from fairtrial.record.entries import AmendmentDetails
 from fairtrial.report import wording
 from fairtrial.report.calibration import build_calibration_document
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+from fairtrial.stats.selection import count_survivors
 from fairtrial.trees.blobs import BlobStore
 
 _MAX_BLOCKS_SHOWN = 200
@@ -35,7 +36,8 @@ def build_preregistration_document(
     if experiment.simulated:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
     yield from build_section("Question", Paragraph(experiment.question))
-    yield from build_section("Arms" if len(experiment.arms) > 1 else "The arm", *describe_arms(experiment, blobs))
+    title = "Arms" if len(experiment.arms) > 1 else "The arm"
+    yield from build_section("Sections" if experiment.ablation else title, *describe_arms(experiment, blobs))
     yield from build_section("Plugins", Bullets(list(_describe_plugins(experiment))))
     openings = {task.name: blobs.read(task.instruction)[:1000].decode(errors="ignore") for task in experiment.tasks}
     tasks = [(name, shorten_to_line(text, 160)) for name, text in openings.items()]
@@ -45,6 +47,8 @@ def build_preregistration_document(
     yield from build_section("Calibration", note, *build_calibration_document(registration.calibrations))
     if experiment.judge:
         yield from _build_judge_section(experiment, experiment.judge)
+    if experiment.design.select:
+        yield from build_section("Selection", Bullets(list(_describe_selection(experiment))))
     if len(experiment.arms) > 1:
         yield from build_section("Decision rule", Bullets(list(_describe_decision_rule(registration))))
     else:
@@ -65,9 +69,13 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
     """Yield tables of the settings that differ between the arms, and of those that they share."""
     differ, same = compare_arm_settings(experiment, blobs)
     names = [arm.name for arm in experiment.arms]
+    shared = TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
+    if experiment.ablation:
+        yield from _describe_ablation(experiment.ablation)
+        yield from (Paragraph("The same in every trial, and so not tested:"), shared)
+        return
     if len(names) == 1:
-        yield Paragraph(f"The only arm is {names[0]}, so nothing is compared.")
-        yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
+        yield from (Paragraph(f"The only arm is {names[0]}, so nothing is compared."), shared)
         return
     what = "What differs between them:" if differ else "Nothing differs between them."
     yield Paragraph(f"The arms are {join_names(names, len(names))}. The control is {experiment.design.control}. {what}")
@@ -75,13 +83,44 @@ def describe_arms(experiment: Experiment, blobs: BlobStore) -> Iterator[Element]
         rows = [(key, *(by_arm[arm] or "(none)" for arm in names)) for key, by_arm in differ.items()]
         yield TextTable(("setting", *names), rows)
     yield Paragraph("The same in every arm, and so not tested:")
-    yield TextTable(("setting", "value"), [*same.items(), ("sandbox", experiment.sandbox)])
+    yield shared
+
+
+def _describe_ablation(ablation: Ablation) -> Iterator[Element]:
+    where = f"as the skill {ablation.skill}" if ablation.skill else f"at {join_names(ablation.paths)}"
+    yield Paragraph(
+        f"The file {ablation.file} has {len(ablation.sections)} sections, and a trial gets its part of it {where}. "
+        "A block is two trials on one task. A fair coin gives each section to one of them, and the other lacks it. "
+        "Any text before the first section is in every trial."
+    )
+    rows = [(str(number), each.name, f"{each.characters:,}") for number, each in enumerate(ablation.sections, 1)]
+    yield TextTable(("number", "section", "characters"), rows)
+    if copies := sorted({path for paths in ablation.copies.values() for path in paths}):
+        yield Paragraph(f"Taken out of the tasks' trees, as they would repeat the file: {join_names(copies, 20)}.")
+
+
+def _describe_selection(experiment: Experiment) -> Iterator[str]:
+    design, variants = experiment.design, list_variants(experiment)
+    steps = ", then ".join(map(str, count_survivors(len(variants))))
+    yield (
+        f"The variants {join_names(variants, len(variants))} run first, without the control: {steps} of them, each "
+        f"with {format_count(design.selection_repeats, 'repeat')} of every task in each halving."
+    )
+    yield (
+        f"A halving keeps the better half, rounded up, by {_label_metric(experiment, experiment.decision.metric)} "
+        "over all selection trials so far. The seed breaks ties."
+    )
+    yield (
+        f"The one that is left is compared with {design.control} on fresh trials. No selection trial counts in the "
+        "verdict, which does not say that it is the best variant."
+    )
 
 
 def _describe_plugins(experiment: Experiment) -> Iterator[str]:
-    for arm in experiment.arms:
+    for arm in experiment.arms[:1] if experiment.ablation else experiment.arms:
         for plugin in arm.plugins:
-            text = f"The arm {arm.name} loads the whole of {plugin.name}, with any commands, agents and hooks."
+            who = "Every trial" if experiment.ablation else f"The arm {arm.name}"
+            text = f"{who} loads the whole of {plugin.name}, with any commands, agents and hooks."
             for kind, names in (("Skills", plugin.skills), ("MCP servers", plugin.servers)):
                 if names:
                     text += f" {kind}: {join_names(names, _MAX_PLUGIN_PARTS_NAMED)}."
@@ -154,9 +193,21 @@ def _describe_decision_rule(registration: Registration) -> Iterator[str]:
         looks = ", ".join(f"{size} (z = {boundary:.3f})" for size, boundary, _ in rule.looks)
         unit = "rounds" if rule.scope == "these-tasks" else "tasks"
         yield f"Looks, by the number of {unit} finished, with their boundaries: {looks}."
-    yield f"Alpha: {rule.alpha:g}" + (f", shared equally between {family} comparisons." if family > 1 else ".")
-    yield from _describe_verdicts(registration, rule)
+    tests = "sections" if experiment.ablation else "comparisons"
+    yield f"Alpha: {rule.alpha:g}" + (f", shared equally between {family} {tests}." if family > 1 else ".")
+    yield from _describe_section_verdicts(rule) if experiment.ablation else _describe_verdicts(registration, rule)
     yield _FAILED_TRIAL_RULE
+
+
+def _describe_section_verdicts(rule: Rule) -> Iterator[str]:
+    margin = format_margin(rule.margin, rule.scales[rule.metric])
+    yield "A section's effect compares the trials that had it with those that did not, block by block."
+    yield "Helps or hurts: at some look, the section's interval excludes no effect."
+    yield (
+        f"Not found: its interval lies inside the margin of {margin}, or the last look is reached. "
+        "That does not show it to be useless."
+    )
+    yield "The run goes on until every section has one of these verdicts."
 
 
 def _describe_verdicts(registration: Registration, rule: Rule) -> Iterator[str]:
@@ -187,19 +238,30 @@ def _describe_verdicts(registration: Registration, rule: Rule) -> Iterator[str]:
 
 
 def _describe_schedule(experiment: Experiment) -> Iterator[Element]:
-    trials = plan_trials(experiment)
+    trials, selecting = plan_trials(experiment), count_selection_trials(experiment, len(list_variants(experiment)))
+    if selecting:
+        trials = [trial for trial in trials if trial.halving is None]
+        yield Paragraph(f"{format_count(selecting, 'selection trial')} come first. The trials that decide follow:")
     blocks = [list(block) for _, block in groupby(trials, lambda trial: trial.block)]
     shown, is_alone = blocks[:_MAX_BLOCKS_SHOWN], len(experiment.arms) == 1
     unit, in_blocks = ("trial", "") if is_alone else ("block", f" in {format_count(len(blocks), 'block')}")
     yield Paragraph(
-        f"{format_count(len(trials), 'trial')}{in_blocks}, "
+        f"{format_count(count_trials(experiment) - selecting, 'trial')}{in_blocks}, "
         f"{format_count(experiment.design.repeats, 'repeat')} of each task, "
         f"launched in the order that seed {experiment.design.seed} gives."
         + (f" The first {_MAX_BLOCKS_SHOWN} {unit}s are shown." if len(blocks) > _MAX_BLOCKS_SHOWN else "")
     )
-    rows = [(str(b[0].block + 1), b[0].task, str(b[0].repeat), ", ".join(trial.arm for trial in b)) for b in shown]
-    header = (unit, "task", "repeat", "arms, in order")
+    rows = [(str(n), b[0].task, str(b[0].repeat), _describe_block(experiment, b)) for n, b in enumerate(shown, 1)]
+    header = (unit, "task", "repeat", "sections of each trial, in order" if experiment.ablation else "arms, in order")
     yield TextTable(header[:-1], [row[:-1] for row in rows]) if is_alone else TextTable(header, rows)
+
+
+def _describe_block(experiment: Experiment, block: Sequence[PlannedTrial]) -> str:
+    """Return what sets a block's trials apart, in launch order."""
+    if experiment.ablation:
+        return "; ".join(", ".join(str(at + 1) for at in trial.sections or ()) or "none" for trial in block)
+    variants = list_variants(experiment)
+    return ", ".join(dict.fromkeys("the chosen variant" if trial.arm in variants else trial.arm for trial in block))
 
 
 def _build_judge_section(experiment: Experiment, judge: Judge) -> Iterator[Element]:

@@ -27,7 +27,8 @@ def summarise_selection(result: Result) -> SelectionSummary | None:
         return None
     trials = [trial for trial in result.trials if trial.stage == "selection"]
     graded = sum(trial.status == "graded" for trial in trials)
-    variants = sorted({trial.arm for trial in trials})
+    names = {*(trial.arm for trial in trials), *(arm.name for arm in result.arms), *selection.dropped}
+    variants = sorted(names - {result.decision.control})
     variants.sort(key=lambda arm: -sum(arm in halving.kept for halving in selection.halvings))
     control = name_arm(result.decision.control)
     if selection.chosen is None:

@@ -113,7 +113,9 @@ def describe_question(result: Result) -> str:
     rule = result.decision
     if rule.asks == "difference" or phrases.has_one_arm(result):
         return ""
-    arm = name_arm(result.comparisons[0].arm) if len(result.comparisons) == 1 else "an arm"
+    arm = "the chosen variant" if result.selection else "each arm"
+    if len(result.comparisons) == 1:
+        arm = name_arm(result.comparisons[0].arm)
     control, margin = name_arm(rule.control), format_margin(rule.margin, rule.scales[rule.metric])
     if rule.asks == "gain":
         unless = ", unless a guard is broken" if rule.guards else ""
