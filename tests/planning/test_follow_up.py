@@ -11,7 +11,8 @@ from fairtrial.analysis.result import Scale
 from fairtrial.analysis.verdicts import compare_arms
 from fairtrial.config.load import load_experiment
 from fairtrial.config.reachability import DecidingMetric, DesignShape
-from fairtrial.planning.forecast import Prior, forecast_verdicts
+from fairtrial.planning.forecast import forecast_verdicts
+from fairtrial.planning.priors import Prior
 from fairtrial.trees.blobs import BlobStore
 from support.lab import FAIL, SOLVE, write_files
 from support.tables import table

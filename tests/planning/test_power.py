@@ -8,7 +8,8 @@ import pytest
 from fairtrial.analysis.result import Scale
 from fairtrial.config.reachability import DecidingMetric, DesignShape, reachable_verdicts
 from fairtrial.planning import forecast
-from fairtrial.planning.forecast import Prior, forecast_verdicts
+from fairtrial.planning.forecast import forecast_verdicts
+from fairtrial.planning.priors import Prior
 from fairtrial.stats.decision import MetricGoal, evaluate_looks
 
 SCORE = DecidingMetric("primary", ratio=False, margin=0.1)

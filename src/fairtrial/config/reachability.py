@@ -99,6 +99,12 @@ class DesignShape:
         """The right answer when the arms are equal."""
         return {"difference": "equivalent", "gain": "no-gain", "no-loss": "no-loss"}[self.asks]
 
+    @property
+    def margin_as_gain(self) -> float:
+        """The deciding margin in the units of a gain: a share of the range, or the log of a ratio."""
+        main = self.metrics[0]
+        return math.log1p(main.margin) if main.ratio else main.margin
+
     def uses_pass_fail_interval(self, metric: DecidingMetric) -> bool:
         """Return whether a metric gets the tighter interval for pass or fail."""
         return self.pass_fail and not (metric.ratio or self.sections) and (self.form == "within" or self.repeats == 1)
@@ -157,6 +163,8 @@ class DesignShape:
     def describe_size(self) -> str:
         """Return the design's size in words, such as "design.repeats = 5 (40 trials)"."""
         size = f"design.repeats = {self.repeats}" if self.form == "within" else format_count(self.tasks, "task")
+        if self.selection_repeats > 1:
+            size += f" and design.selection_repeats = {self.selection_repeats}"
         return f"{size} ({format_count(self.trials, 'trial')})"
 
 

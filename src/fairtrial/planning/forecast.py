@@ -1,138 +1,35 @@
-"""Forecasts how often a design reaches each verdict, and how soon.
-
-Its priors are learnt from earlier trials, or else are typical of agents on coding tasks.
-"""
+"""Forecasts how often a design reaches each verdict, and how soon, by applying its own rule to simulated trials."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from statistics import fmean, pvariance
+from functools import lru_cache
 
 import numpy as np
 
-from fairtrial.analysis import follow_up
-from fairtrial.analysis.follow_up import TARGET_POWER, TrueEffect, verdict_chances
-from fairtrial.analysis.result import Scale, Trial
-from fairtrial.analysis.scaling import rescale_metric
+from fairtrial.analysis.follow_up import TARGET_POWER, chance_of_any_verdict, verdict_chances
 from fairtrial.config.reachability import DesignShape, reachable_verdicts
-from fairtrial.model.experiment import SCORE_SCALE, Experiment, built_in_scale
-from fairtrial.stats.decision import MetricGoal
-from fairtrial.stats.interval import FloatArray
+from fairtrial.planning.priors import Prior, true_effects
+from fairtrial.stats.ablation import HELPS, HURTS, decide_sections, sign_differences
+from fairtrial.stats.decision import MetricGoal, choose_guard_question
+from fairtrial.stats.interval import IntArray
+from fairtrial.stats.selection import count_survivors, select_variants
 from fairtrial.stats.simulation import simulate_runs
 
-_TYPICAL_LOG_SIGMA = 0.5
-_MAX_LOG_RATIO = math.log(100)
 # Past this many values in a run, simulating is slow and the normal approximation is close.
 _MAX_VALUES_TO_SIMULATE = 1000
 _SIMULATED_VALUE_BUDGET = 400_000
 _MIN_RUNS, _MAX_RUNS = 600, 4000
-
-
-@dataclass(frozen=True)
-class PilotData:
-    """Graded trials of a pilot or an earlier experiment, from which a plan learns rates and costs."""
-
-    source: str = ""
-    control: str = ""
-    trials: tuple[Trial, ...] = ()
-    usd_per_judge_request: float | None = None
-
-
-@dataclass(frozen=True)
-class Prior:
-    """The assumed level and noise of one metric. A score is turned so that higher is better, and a cost is in logs."""
-
-    scale: Scale
-    control_means: tuple[float, ...]  # the control's mean score on each task; none for a ratio
-    noise: float  # a score's variance as a share of that of pass or fail; for a ratio, the variance of a log
-    trial_count: int  # how many trials it was learnt from
-
-    @cached_property
-    def max_gain(self) -> float:
-        """The largest gain that the control leaves room for."""
-        return 1 - fmean(self.control_means) if self.control_means else _MAX_LOG_RATIO
-
-    @cached_property
-    def _between_task_variance(self) -> float:
-        return pvariance(self.control_means)
-
-    def true_effect(self, design: DesignShape, gain: float) -> TrueEffect:
-        """Return a gain with its variance in a design. A gain closes the same share of each task's gap to the top."""
-        within, between = 2 * self.noise, 0.0
-        if self.control_means:
-            gap, kept = self.max_gain, 1 - gain / self.max_gain
-            squares = gap**2 + self._between_task_variance
-            within = self.noise * (gap - squares + kept * gap - kept**2 * squares)
-            between = (1 - kept) ** 2 * self._between_task_variance
-        return TrueEffect(gain, within if design.form == "within" else between + within / design.repeats)
-
-    def to_reported_effect(self, gain: float) -> float:
-        """Return a gain as a result would give it: arm minus control in the metric's units, or arm over control."""
-        signed = gain if self.scale.better == "higher" else 0.0 - gain
-        return signed * (self.scale.range[1] - self.scale.range[0]) if self.scale.range else math.exp(signed)
-
-
-def estimate_prior(experiment: Experiment, metric: str, earlier: PilotData) -> Prior:
-    """Estimate a metric's level and noise from earlier trials, or assume typical ones where there are none."""
-    scale = Scale(**dict(experiment.metrics.get(metric) or built_in_scale(metric) or SCORE_SCALE))
-    cells: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for trial in earlier.trials:
-        if (value := rescale_metric(trial, metric, scale)) is not None:
-            good = value if scale.better == "higher" else 1 - value
-            cells[trial.arm, trial.task].append(good if scale.range else math.log(value))
-    repeated = [(cell, fmean(cell)) for cell in cells.values() if len(cell) > 1]
-    squares = math.fsum((value - mean) ** 2 for cell, mean in repeated for value in cell)
-    # A few trials often agree by luck, so each estimate has one typical trial mixed in.
-    if scale.range is None:
-        freedom = sum(len(cell) - 1 for cell, _ in repeated)
-        return Prior(scale, (), (squares + _TYPICAL_LOG_SIGMA**2) / (freedom + 1), freedom + len(repeated))
-    noise = min((squares + 0.25) / (math.fsum(len(cell) * mean * (1 - mean) for cell, mean in repeated) + 0.25), 1.0)
-    of_control = {task: cell for (arm, task), cell in cells.items() if arm == earlier.control}
-    known = {task: (sum(cell) + noise / 2) / (len(cell) + noise) for task, cell in of_control.items()}
-    if not known:
-        return Prior(scale, _typical_pass_rates(len(experiment.tasks)), 1.0, 0)
-    pool, new = sorted(known.values()), [task.name for task in experiment.tasks if task.name not in known]
-    known |= {task: pool[int((index + 0.5) * len(pool) / len(new))] for index, task in enumerate(new)}
-    return Prior(scale, tuple(known[task.name] for task in experiment.tasks), noise, sum(map(len, cells.values())))
-
-
-def _typical_pass_rates(tasks: int) -> tuple[float, ...]:
-    """Return evenly spaced quantiles of Beta(½, ½), since most tasks are nearly always passed or always failed."""
-    return tuple(math.sin(math.pi / 2 * (index + 0.5) / tasks) ** 2 for index in range(tasks))
-
-
-def mean_cost_per_arm(experiment: Experiment, metric: str, earlier: PilotData) -> list[float] | None:
-    """Return the mean cost of one trial of each arm, the control first. An arm with no data counts as the control."""
-    by_arm: dict[str, list[Trial]] = defaultdict(list)
-    for trial in earlier.trials:
-        by_arm[trial.arm].append(trial)
-    others = (arm.name for arm in experiment.arms if arm.name != experiment.design.control)
-    names = [earlier.control, *(name if name in by_arm else earlier.control for name in others)]
-    means = {name: _mean_over_tasks(by_arm[name], metric) for name in set(names)}
-    return None if None in means.values() else [means[name] or 0.0 for name in names]
-
-
-def _mean_over_tasks(trials: Iterable[Trial], metric: str) -> float | None:
-    by_task: dict[str, list[float]] = defaultdict(list)
-    for trial in trials:
-        if (value := trial.metrics.get(metric)) is None:
-            return None
-        by_task[trial.task].append(value)
-    return fmean(map(fmean, by_task.values())) if by_task else None
-
-
-def true_effects(design: DesignShape, priors: Sequence[Prior], gain: float) -> list[TrueEffect]:
-    """Return the effect on each metric if the deciding one gains `gain`, and no guarded one changes."""
-    return [prior.true_effect(design, 0.0 if index else gain) for index, prior in enumerate(priors)]
+_RUNS_FOR_ALL_SECTIONS = 200  # they give only a mean length
+# Up to this many repeats or tasks, one more or fewer matters, and the formula's size is corrected by simulation.
+_MAX_STAGES_TO_CORRECT = 20
 
 
 @dataclass(frozen=True)
 class Forecast:
     """The share of runs that reach each verdict, and their mean length in rounds or tasks."""
 
-    shares: dict[str, float]  # of better, worse and equivalent
+    shares: dict[str, float]  # of each of the design's verdicts
     stages: float  # the mean, when a comparison stops
     control_stages: float  # the control runs until the last of the other arms has stopped
 
@@ -145,40 +42,173 @@ def count_simulated_runs(design: DesignShape) -> int:
     return min(max(_SIMULATED_VALUE_BUDGET // values, _MIN_RUNS), _MAX_RUNS)
 
 
+def build_goals(design: DesignShape, priors: Sequence[Prior]) -> list[MetricGoal]:
+    """Return how the statistics would judge the deciding metric, and then each guard."""
+    goals = []
+    for index, (metric, prior) in enumerate(zip(design.metrics, priors, strict=True)):
+        asks = choose_guard_question(design.asks) if index else design.asks
+        pass_fail = design.pass_fail and not metric.ratio
+        goals.append(MetricGoal(metric.ratio, prior.scale.better == "lower", metric.margin, asks, pass_fail))
+    return goals
+
+
 def forecast_verdicts(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
-    """Forecast how often and how soon a design reaches each verdict, if the true gain is `gain`."""
-    if not (runs := count_simulated_runs(design)):
-        return _forecast_by_formula(design, priors, gain)
-    random = np.random.default_rng(0)
-    samples, goals = [], []
-    for index, (deciding, prior) in enumerate(zip(design.metrics, priors, strict=True)):
-        samples.append(_draw_samples(design, prior, 0.0 if index else gain, runs, random))
-        goals.append(MetricGoal(deciding.ratio, prior.scale.better == "lower", deciding.margin))
-    found = simulate_runs(goals, design.looks, samples, design.form, design.futility, exact=False)
-    shares = {"better": found.better, "worse": found.worse, "equivalent": found.equivalent}
-    # The simulation approximates the permutation test, which in a tiny design can never reject.
-    possible = reachable_verdicts(design)
-    continues = [float((found.size > look.size).mean()) for look in design.looks]
-    shares = {name: share if name in possible else 0.0 for name, share in shares.items()}
-    return _build_forecast(design, shares, continues)
+    """Forecast how often and how soon a design reaches each verdict, if the true gain is `gain`.
+
+    With selection, one variant has a gain and the others equal the control, but all of them have a loss.
+    In an ablation, one section is worth `gain` and the others nothing.
+    """
+    found = _forecast_comparison(design, priors, gain)
+    if design.sections and count_simulated_runs(design):
+        _, sizes = _simulate_sections(design, priors[0], gain, design.sections, _RUNS_FOR_ALL_SECTIONS)
+        return replace(found, stages=float(sizes.mean()), control_stages=float(sizes.mean()))
+    if design.sections:  # it goes on until the slowest section is settled
+        idle = _forecast_comparison(replace(design, arms=design.sections), priors, 0.0)
+        stages = max(found.stages, idle.control_stages)
+        return replace(found, stages=stages, control_stages=stages)
+    if (chosen := chance_of_choosing(design, priors[0], gain)) == 1:
+        return found
+    other = _forecast_comparison(design, priors, 0.0)
+    shares = {name: chosen * share + (1 - chosen) * other.shares[name] for name, share in found.shares.items()}
+    stages = chosen * found.stages + (1 - chosen) * other.stages
+    return Forecast(shares, stages, stages)
+
+
+def chance_of_verdict(design: DesignShape, priors: Sequence[Prior], gain: float, verdict: str) -> float:
+    """Return the chance that the arm or section with this gain gets a verdict. With selection, it must be chosen."""
+    return chance_of_choosing(design, priors[0], gain) * _forecast_comparison(design, priors, gain).shares[verdict]
+
+
+def chance_of_choosing(design: DesignShape, prior: Prior, gain: float) -> float:
+    """Return the chance that selection keeps the one variant that has a gain. It is 1 with nothing to choose."""
+    if not design.selection_trials or gain <= 0:
+        return 1.0
+    # The choice does not depend on the number of deciding repeats, so designs that differ only in that share it.
+    return _simulate_selection(replace(design, repeats=design.selection_repeats), prior, gain)
+
+
+@lru_cache(maxsize=256)
+def _simulate_selection(design: DesignShape, prior: Prior, gain: float) -> float:
+    random, variants, rounds = np.random.default_rng(1), design.arms - 1, design.selection_repeats
+    gains, halvings = [gain] + [0.0] * (variants - 1), len(count_survivors(variants))
+    values = variants * design.tasks * rounds * halvings
+    runs = min(max(_SIMULATED_VALUE_BUDGET // values, _MIN_RUNS), _MAX_RUNS)
+    if values > _MAX_VALUES_TO_SIMULATE:  # draw each halving's mean
+        errors = np.sqrt([prior.trial_variance(each) / (design.tasks * rounds) for each in gains])
+        scores, rounds = random.normal(gains, errors, (runs, halvings, 1, variants)).swapaxes(1, 3), 1
+    else:
+        drawn = np.stack(prior.draw_arms(replace(design, repeats=rounds * halvings), gains, runs, random), axis=1)
+        scores = (drawn if prior.control_means else np.log(drawn)) * (1 if prior.scale.better == "higher" else -1)
+    tie_ranks = random.random((runs, variants)).argsort(axis=1)
+    return float((select_variants(scores, rounds, tie_ranks) == 0).mean())
+
+
+def _forecast_comparison(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
+    """Forecast one arm against the control, or one section."""
+    if runs := count_simulated_runs(design):
+        return _simulate_comparison(design, tuple(priors), gain, runs)
+    expected, continues = true_effects(design, priors, gain), [1.0]
+    for look in design.looks:
+        alpha = design.alpha * look.alpha / design.shared_alpha
+        alone = replace(design.with_stages(look.size), sequential=False, alpha=alpha)
+        continues.append(min(continues[-1], max(1 - chance_of_any_verdict(alone, expected), 0.0)))
+    found = verdict_chances(design, expected)
+    return _build_forecast(design, {verdict: found[verdict] for verdict in design.verdicts}, continues[1:])
+
+
+@lru_cache(maxsize=256)
+def _simulate_comparison(design: DesignShape, priors: tuple[Prior, ...], gain: float, runs: int) -> Forecast:
+    if design.sections:
+        verdicts, sizes = _simulate_sections(design, priors[0], gain, 1, runs)
+        shares = {"helps": float((verdicts == HELPS).mean()), "hurts": float((verdicts == HURTS).mean())}
+    else:
+        random, samples = np.random.default_rng(0), []
+        for index, prior in enumerate(priors):
+            control, arm = prior.draw_arms(design, (0.0, 0.0 if index else gain), runs, random)
+            samples.append((control, arm))
+        goals = build_goals(design, priors)
+        found = simulate_runs(goals, design.looks, samples, design.form, design.futility, exact=False)
+        # The simulation approximates the permutation test, which in a tiny design can never reject.
+        possible, sizes = reachable_verdicts(design), found.size
+        shares = {name: found.share(name) if name in possible else 0.0 for name in design.verdicts}
+    return _build_forecast(design, shares, [float((sizes > look.size).mean()) for look in design.looks])
+
+
+def _simulate_sections(
+    design: DesignShape, prior: Prior, gain: float, count: int, runs: int
+) -> tuple[IntArray, IntArray]:
+    """Return each run's verdict on the section worth `gain`, and its size once the first `count` are all settled."""
+    random, (goal,) = np.random.default_rng(0), build_goals(design, [prior])
+    with_it, without = prior.draw_arms(design, (0.0, -gain), runs, random)
+    # Name a block's trials so that the first has that section. Each other section is then in either, by its coin.
+    in_first = random.random((runs, count, design.tasks * design.repeats)) < 0.5
+    in_first[:, 0] = True
+    first, second = (trials.swapaxes(1, 2).reshape(runs, -1) for trials in (with_it, without))  # round after round
+    signed = sign_differences(first, second, in_first, ratio=goal.ratio)
+    if design.form == "across":
+        signed = signed.reshape(runs, count, design.repeats, design.tasks).mean(axis=2)
+    found = decide_sections(goal, design.looks, signed, design.tasks if design.form == "within" else 1)
+    assert found is not None  # there are blocks for every look
+    return found.verdict[:, 0], np.array([look.size for look in design.looks])[found.look.max(axis=1)]
+
+
+def _build_forecast(design: DesignShape, shares: dict[str, float], continues: Sequence[float]) -> Forecast:
+    """Return a Forecast from the chance that a comparison goes on after each look."""
+    steps = np.diff([0, *(look.size for look in design.looks)])
+    reached = np.array([1.0, *continues[:-1]])
+    return Forecast(shares, float(steps @ reached), float(steps @ (1 - (1 - reached) ** design.compared_arms)))
+
+
+def find_needed_size(design: DesignShape, priors: Sequence[Prior], gain: float, verdict: str) -> DesignShape | None:
+    """Return the smallest size of a design that gives `verdict` four times in five, or None if there is none.
+
+    With selection, `selection_repeats` is raised too, if a wrong choice would take over half of the chance to fail.
+    """
+    while chance_of_choosing(design, priors[0], gain) < (1 + TARGET_POWER) / 2:
+        design = replace(design, selection_repeats=math.ceil(1.3 * design.selection_repeats))
+        if design.max_stages < 2:
+            return None
+    chosen = chance_of_choosing(design, priors[0], gain)
+
+    def is_enough_by_formula(size: DesignShape) -> bool:
+        return chosen * verdict_chances(size, true_effects(size, priors, gain))[verdict] >= TARGET_POWER
+
+    def is_enough(stages: int) -> bool:
+        return chance_of_verdict(design.with_stages(stages), priors, gain, verdict) >= TARGET_POWER
+
+    found = design.with_stages(2).grow_until(is_enough_by_formula)
+    if found is None or found.stages > _MAX_STAGES_TO_CORRECT or not count_simulated_runs(found):
+        return found
+    stages = found.stages
+    while stages > 2 and is_enough(stages) and is_enough(stages - 1):
+        stages -= 1
+    while stages < 2 * found.stages and not is_enough(stages):
+        stages += 1
+    return design.with_stages(stages)
 
 
 def smallest_detectable_gain(design: DesignShape, priors: Sequence[Prior]) -> float | None:
-    """Return the least true gain that is called better four times in five, or None if none is."""
+    """Return the least true gain that is found four times in five, or None if none is."""
+    if design.asks == "no-loss":  # it never says "better"
+        return None
 
     def is_enough(gain: float) -> bool:
-        return forecast_verdicts(design, priors, gain).shares["better"] >= TARGET_POWER
+        return chance_of_verdict(design, priors, gain, design.hoped_verdict) >= TARGET_POWER
 
-    return _bisect_smallest(is_enough, priors[0].max_gain)
+    return _bisect_smallest(is_enough, priors[0].largest_effect(design))
 
 
 def smallest_equivalence_margin(design: DesignShape, priors: Sequence[Prior]) -> float | None:
-    """Return the least margin at which equal arms are called equivalent four times in five, by the formula."""
+    """Return the least margin at which equal arms get their question's right answer four times in five."""
     main, *guards = design.metrics
+    # The formula is quicker, but it smooths over the large steps in which the tighter intervals move.
+    by_formula = design.sections > 0 or (design.asks == "difference" and not design.pass_fail)
 
     def is_enough(margin: float) -> bool:
         wider = replace(design, metrics=(replace(main, margin=margin), *guards))
-        return verdict_chances(wider, true_effects(wider, priors, 0.0))["equivalent"] >= TARGET_POWER
+        if by_formula:
+            return verdict_chances(wider, true_effects(wider, priors, 0.0))["equivalent"] >= TARGET_POWER
+        return chance_of_verdict(wider, priors, 0.0, design.verdict_if_equal) >= TARGET_POWER
 
     return _bisect_smallest(is_enough, 4.99 if main.ratio else 0.99)
 
@@ -191,40 +221,3 @@ def _bisect_smallest(is_enough: Callable[[float], bool], high: float) -> float |
         middle = (low + high) / 2
         low, high = (low, middle) if is_enough(middle) else (middle, high)
     return high
-
-
-def _draw_samples(
-    design: DesignShape, prior: Prior, gain: float, runs: int, random: np.random.Generator
-) -> tuple[FloatArray, FloatArray]:
-    shape, higher = (runs, design.tasks, design.repeats), prior.scale.better == "higher"
-    if not prior.control_means:
-        logs = random.normal(0, math.sqrt(prior.noise), (2, *shape))
-        return np.exp(logs[0]), np.exp(logs[1] + (gain if higher else -gain))
-    rates = np.array(prior.control_means)
-    same_tasks = design.form == "within" and design.tasks == len(rates)
-    control = (rates if same_tasks else random.choice(rates, shape[:2]))[..., None]
-
-    def scores(mean: FloatArray) -> FloatArray:
-        mean = mean if higher else 1 - mean
-        passes = random.random(shape) < mean
-        # Shrunk towards its mean, a pass or a fail has the variance of a partial score.
-        return np.asarray(passes + (1 - math.sqrt(prior.noise)) * (mean - passes), dtype=np.float64)
-
-    return scores(control), scores(control + (1 - control) * gain / prior.max_gain)
-
-
-def _forecast_by_formula(design: DesignShape, priors: Sequence[Prior], gain: float) -> Forecast:
-    expected, continues = true_effects(design, priors, gain), [1.0]
-    for look in design.looks:
-        alpha = design.alpha * look.alpha / design.shared_alpha
-        alone = replace(design.with_stages(look.size), sequential=False, alpha=alpha)
-        continues.append(min(continues[-1], max(1 - follow_up.chance_of_any_verdict(alone, expected), 0.0)))
-    found = verdict_chances(design, expected)
-    return _build_forecast(design, {verdict: found[verdict] for verdict in design.verdicts}, continues[1:])
-
-
-def _build_forecast(design: DesignShape, shares: dict[str, float], continues: Sequence[float]) -> Forecast:
-    """Return a Forecast from the chance that a comparison goes on after each look."""
-    steps = np.diff([0, *(look.size for look in design.looks)])
-    reached = np.array([1.0, *continues[:-1]])
-    return Forecast(shares, float(steps @ reached), float(steps @ (1 - (1 - reached) ** (design.arms - 1))))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fairtrial.analysis.result import Trial
+from fairtrial.config.reachability import DesignShape
 from fairtrial.model.experiment import Experiment, Task
 from fairtrial.record.history import History
 
@@ -23,7 +24,8 @@ def estimate_judging(experiment: Experiment, usd_per_request: float | None) -> J
     if (judge := experiment.judge) is None:
         return None
     arms, tasks = len(experiment.arms), experiment.tasks
-    in_trials = arms * experiment.design.repeats * sum(_count_questions(experiment, task) for task in tasks)
+    trials_per_task = DesignShape.from_experiment(experiment).trials // len(tasks)
+    in_trials = trials_per_task * sum(_count_questions(experiment, task) for task in tasks)
     before = sum(_count_calibration_questions(experiment, task) for task in tasks)
     if experiment.limits.rehearsal:
         before += arms * _count_questions(experiment, tasks[0])

@@ -53,17 +53,19 @@ def advise_on_rates(experiment: Experiment, design: DesignShape, trials: int | N
     yield "For a verdict, add a second arm to compare this one with."
     if trials and trials >= design.tasks:
         yield f"{format_count(trials, 'trial')} allow design.repeats = {trials // design.tasks}."
-    elif trials:
+    elif trials is not None:
         yield f"{format_count(trials, 'trial')} cannot run each of the {design.tasks:,} tasks once."
 
 
 def advise_on_readings(experiment: Experiment, design: DesignShape) -> Iterator[str]:
     """Yield a sentence if some checks have too few trials to be read as helping or hurting, whatever they score."""
     tasks_by_check = Counter(check.name for task in experiment.tasks for check in task.checks if check.layers)
-    if design.arms == 1 or not tasks_by_check:
+    if design.arms == 1 or design.sections or not tasks_by_check:
         return
-    smallest_p = design.alpha / (len(tasks_by_check) * (design.arms - 1))  # that Holm's method asks for
-    one_check = replace(design, metrics=(_PASS_OR_FAIL,), arms=2, alpha=design.looks[-1].alpha, sequential=False)
+    smallest_p = design.alpha / (len(tasks_by_check) * design.compared_arms)  # that Holm's method asks for
+    one_check = DesignShape(
+        (_PASS_OR_FAIL,), 2, design.tasks, design.repeats, design.form, design.looks[-1].alpha, False
+    )
 
     def is_enough(size: DesignShape) -> bool:
         return can_reach_significance(size, smallest_p) and "better" in reachable_verdicts(size)
