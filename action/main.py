@@ -169,6 +169,8 @@ def prepare(change: Change, scratch: Path) -> Path:
         config = tomlkit.parse(decode_text_file(file.read_bytes(), file.name)).unwrap()
     except (BadInput, ValueError) as error:
         raise Problem(f"The base branch's experiment.toml cannot be read: {error}") from None
+    if os.environ["INPUT_REQUIRE"] == "better" and config.get("decision", {}).get("asks") == "no-loss":
+        raise Problem('asks = "no-loss" never gives the verdict better. Require not-worse, or set asks = "gain".')
     add_treatment(config, change, scratch)
     file.write_text(tomlkit.dumps(config), encoding="utf-8")
     return file.parent

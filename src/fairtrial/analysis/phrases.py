@@ -314,7 +314,7 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         yield "Anything about a real agent: this one was simulated."
     if any(map(is_judged, result.model_judged)):
         yield "That work with a high model-judged score runs, or that people would rate it so: a model only read it."
-    if any(check.model_judged for check in result.checks):
+    if any(check.model_judged for check in result.checks) or (result.sections and _has_judged_checks(result)):
         yield "That people would decide the model-judged checks as the judge did."
     if is_alone:
         yield f"That any part of {name_arm(result.arms[0].name)} helps: there is no other arm to compare it with."
@@ -331,6 +331,10 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
     elif not is_alone:
         yield from _list_design_limitations(experiment, result)
     yield from _list_limitations_from_findings(result, kind)
+
+
+def _has_judged_checks(result: Result) -> bool:
+    return any(check.reason for trial in result.trials for check in trial.checks)
 
 
 def _list_ablation_and_selection_limitations(result: Result) -> Iterator[str]:

@@ -82,34 +82,35 @@ def describe_findings(result: Result) -> str:
 
 
 def explain_effects(result: Result) -> str:
-    """Return the sentences on what a section's effect, interval and cost mean."""
+    """Return the sentence on what a section's effect is."""
     rule = result.decision
     scale, metric = rule.scales[rule.metric], label_score(rule.metric, result.model_judged)
     mean, versus = ("mean", "minus") if scale.range else ("typical", "divided by")
-    parts = [
+    return (
         f"An effect is the {mean} {metric} with a section {versus} that without it, while a random half of the other "
-        f"sections is present; {scale.better} is better.",
-        f"The effects' intervals are widened so that all {len(result.sections)} hold together with "
-        f"{wording.format_percent(1 - rule.alpha)} confidence.",
-    ]
+        f"sections is present; {scale.better} is better."
+    )
+
+
+def explain_figures(result: Result) -> str:
+    """Return the sentences on the sections' intervals and costs, and on how many blocks they rest on."""
+    blocks = sorted({section.blocks for section in result.sections if section.blocks})
+    if not blocks:
+        return "There is no estimate or interval until a look has all of its trials."
+    confidence = wording.format_percent(1 - result.decision.alpha)
+    parts = [f"The effects' intervals are widened so that all hold together with {confidence} confidence."]
+    if len(blocks) > 1:
+        parts.append(f"Each is that of the look that settled its section, after {blocks[0]} to {blocks[-1]} blocks.")
+    else:
+        parts.append(f"They are from {format_count(blocks[0], 'block')} of two trials.")
     if any(_format_cost(result, section) for section in result.sections):
         parts.append(
             "A cost is that of a typical trial with the section, divided by that of one without it. It has no verdict, "
             "and its interval is not widened, so some will exclude 1 by chance."
         )
-    elif result.complete and not any(section.cost for section in result.sections):
+    elif not any(section.cost for section in result.sections):
         parts.append("What each section adds to a trial's cost is unknown.")
     return " ".join(parts)
-
-
-def describe_blocks(result: Result) -> str:
-    """Return a sentence on how many blocks the sections' figures rest on, or "" if there are no figures yet."""
-    counts = sorted({section.blocks for section in result.sections if section.blocks})
-    if len(counts) > 1:
-        return (
-            f"Each section's figures are those of the look that settled it, after {counts[0]} to {counts[-1]} blocks."
-        )
-    return f"The figures are from {format_count(counts[0], 'block')} of two trials." if counts else ""
 
 
 def build_ablation_section(result: Result) -> Iterator[Element]:
@@ -126,4 +127,4 @@ def build_ablation_section(result: Result) -> Iterator[Element]:
     }
     columns = {title: cells for title, cells in columns.items() if any(cells)}
     yield TextTable(list(columns), list(zip(*columns.values(), strict=True)))
-    yield Paragraph(f"{explain_effects(result)} {describe_blocks(result)}")
+    yield Paragraph(f"{explain_effects(result)} {explain_figures(result)}")

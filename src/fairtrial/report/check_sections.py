@@ -55,7 +55,7 @@ def _build_table(result: Result, rows: Sequence[CheckRow]) -> TextTable:
             readings = (show_reading(row.by_arm[arm]) if arm in row.by_arm else "" for row in rows)
             cells = [f"{cell} {reading}" for cell, reading in zip(cells, readings, strict=True)]
         columns.append((arm if len(arms) > 1 else "passed", cells))
-    if len(arms) == 1 and not result.sections:
+    if len(arms) == 1:
         columns.append((wording.name_interval(result), [wording.format_span(row.check.interval) for row in rows]))
     if len(arms) <= 2 and any(cells := [show_reading(row.check) for row in rows]):
         columns.append(("reading", cells))

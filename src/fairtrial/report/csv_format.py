@@ -58,7 +58,9 @@ def render_csv(result: Result) -> str:
 
 def _name_check_columns(result: Result, names: list[str]) -> list[str]:
     """Return each check's ID with its labels, as in "check::warns (model-judged)"."""
-    labels = {c.name: ", ".join(list_labels(model_judged=c.model_judged, scored=c.scored)) for c in result.checks}
+    # An ablation has no results by check. There, a reason shows that the judge decided one.
+    labels = {check.name: "model-judged" for trial in result.trials for check in trial.checks if check.reason}
+    labels |= {c.name: ", ".join(list_labels(model_judged=c.model_judged, scored=c.scored)) for c in result.checks}
     return [CHECK_ID_PREFIX + name + (f" ({labels[name]})" if labels.get(name) else "") for name in names]
 
 

@@ -66,7 +66,8 @@ def _explain_halvings(result: Result) -> str:
     return (
         f"Each halving keeps the better half by {mean} {label_score(rule.metric, result.model_judged)} so far, and "
         "the seed breaks ties. These figures flatter whichever variant was kept, and a dropped one was not shown to be "
-        "worse. Outside this section, the selection trials count only in the spend and under Seats."
+        "worse. Outside this section, the selection trials count only in the spend, the seats, the faults and the "
+        "findings."
     )
 
 

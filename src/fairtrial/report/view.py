@@ -1,11 +1,10 @@
 """Narrows a result to the arms and trials that a report's charts, counts and tables may set side by side."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from statistics import fmean
 
-from fairtrial.analysis.result import ArmSummary, CheckResult, Result
+from fairtrial.analysis.result import ArmSummary, Result
 
 POOLED_ARM = "all trials"
 
@@ -18,12 +17,7 @@ def build_view(result: Result) -> Result:
         return result
     if result.selection.chosen is None:
         return replace(result, trials=())
-    compared = (result.decision.control, result.selection.chosen)
-    return replace(
-        result,
-        arms=tuple(arm for arm in result.arms if arm.name in compared),
-        trials=tuple(trial for trial in result.trials if trial.stage == "deciding" and trial.arm in compared),
-    )
+    return replace(result, trials=tuple(trial for trial in result.trials if trial.stage == "deciding"))
 
 
 def _pool_halves(result: Result) -> Result:
@@ -34,10 +28,6 @@ def _pool_halves(result: Result) -> Result:
         arms=(_summarise_all_trials(result),),
         trials=tuple(replace(trial, arm=POOLED_ARM) for trial in result.trials),
         seats=tuple(replace(seat, trials={"graded": sum(seat.trials.values())}) for seat in result.seats),
-        checks=_pool_checks(result),
-        triggers=(),
-        secondary=(),
-        rules=(),
     )
 
 
@@ -56,20 +46,3 @@ def _summarise_all_trials(result: Result) -> ArmSummary:
         passes, totals = zip(*(trial.passed[layer] for trial in graded if layer in trial.passed), strict=True)
         passed[layer] = math.fsum(passes), math.fsum(totals)
     return ArmSummary(name=POOLED_ARM, levels={}, trials=len(graded), totals={}, means=means, passed=passed)
-
-
-def _pool_checks(result: Result) -> tuple[CheckResult, ...]:
-    """Return how often each check passed in all trials, with no reading."""
-    outcomes = Counter((check.name, check.passed) for trial in result.trials for check in trial.checks)
-    return tuple(
-        replace(
-            check,
-            arm=POOLED_ARM,
-            passed=(outcomes[name, True], outcomes[name, True] + outcomes[name, False]),
-            control_passed=None,
-            p_adjusted=None,
-            reading="unclear",
-            interval=None,
-        )
-        for name, check in {check.name: check for check in result.checks}.items()
-    )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from fairtrial.analysis.result import Result, Trial
+from fairtrial.analysis.result import Trial
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
@@ -30,6 +30,7 @@ from fairtrial.record.history import Attempt
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.trial_activity import ShownActivity, read_activity
 from fairtrial.trees.tree import is_safe_relative_path
+from fairtrial.trial.spec import ABLATED_FILE
 
 _MAX_FILE_BYTES = 16_000_000
 _MAX_FILES = 60
@@ -81,9 +82,12 @@ class RenderedBlocks:
     with_evidence: int
 
 
-def select_blocks(result: Result, trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Return those blocks of trials that the HTML report lists: the first in launch order, whatever their scores."""
-    arm_order = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
+def select_blocks(trials: Sequence[Trial], arms: Sequence[str]) -> list[list[Trial]]:
+    """Return those blocks of trials that the HTML report lists: the first in launch order, whatever their scores.
+
+    Within a block, the trials are in the order of `arms`.
+    """
+    arm_order = {arm: number for number, arm in enumerate(arms)}
     blocks = defaultdict(list)
     for trial in trials:
         blocks[trial.task, trial.repeat].append(trial)
@@ -92,7 +96,7 @@ def select_blocks(result: Result, trials: Sequence[Trial]) -> list[list[Trial]]:
         if any(trial.status != "unneeded" for trial in block):
             if (total := total + len(block)) > _MAX_TRIALS_LISTED:
                 break
-            kept.append(sorted(block, key=lambda trial: arm_order.get(trial.arm, (True, len(arm_order)))))
+            kept.append(sorted(block, key=lambda trial: arm_order[trial.arm]))
     return kept
 
 
@@ -216,7 +220,9 @@ def _choose_title(name: str) -> str:
         return _TITLES_BY_SUFFIX[match[3]] + ("" if match[2] == "main" else f" of {match[2]}")
     if match := SUITE_OUTPUT_NAME.match(name):
         return "Suite " + _TITLES_BY_SUFFIX.get(name[match.end() :], "report").lower()
-    return {"delivered.diff": "Diff", "left-out.txt": "Left out"}.get(name, "File")
+    return {"delivered.diff": "Diff", "left-out.txt": "Left out", ABLATED_FILE: "The file that it got"}.get(
+        name, "File"
+    )
 
 
 def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> EvidenceFile:

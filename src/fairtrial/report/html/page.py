@@ -51,8 +51,8 @@ def render_html(result: Result, record: Record | None) -> str:
 
 def _render_full_page(result: Result, selection: SelectionSummary | None, record: Record | None) -> str:
     template, rule = _create_jinja_environment().get_template, result.decision
-    shown = evidence.select_blocks(result, result.trials)
-    shown_of_selection = evidence.select_blocks(result, selection.trials if selection else ())
+    shown = evidence.select_blocks(result.trials, check_rows.list_arm_names(result))
+    shown_of_selection = evidence.select_blocks(selection.trials, selection.variants) if selection else []
     trials = [trial for block in shown for trial in block]
     others = selection.variants if selection else [arm.name for arm in result.arms if arm.name != rule.control]
     checked_tasks = check_tables.read_checked_tasks(record)

@@ -59,6 +59,8 @@ def _build_amendment_event(time: str, amendment: entries.AmendmentDetails) -> Ti
     what = "Amended" if amendment.regraded is None else f"Regraded {format_count(amendment.regraded, 'trial')}"
     aside = f" {format_count(len(amendment.set_aside), 'trial')} set aside." if amendment.set_aside else ""
     text = f"“{amendment.reason}” Changed: {join_names(amendment.changed, 20) or 'nothing'}.{aside}"
+    if amendment.reopens_selection:
+        text += " The selection was reopened."
     when = "after scores existed" if amendment.after_data else "before any score"
     return TimelineEvent(time, f"{what}, {when}", f"{text} {describe_regrade_verdicts(amendment)}", highlighted=True)
 
@@ -72,6 +74,8 @@ def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
             return "Rehearsal " + ("failed" if entry.problems else "passed"), " ".join(entry.problems)
         case entries.LookEntry():
             return f"Look {entry.number} at {entry.arm}", "It was the last." if entry.ends else "The trials went on."
+        case entries.HalvingEntry():
+            return f"Halving {entry.number}", f"It kept {join_names(entry.kept, 20)} of {len(entry.means)} variants."
         case entries.StopEntry():
             return "Run ended", f"It stopped because {entry.reason}." if entry.reason else ""
     return entry.kind.capitalize(), ""
