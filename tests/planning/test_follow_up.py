@@ -13,6 +13,7 @@ from fairtrial.config.load import load_experiment
 from fairtrial.config.reachability import DecidingMetric, DesignShape
 from fairtrial.planning.forecast import forecast_verdicts
 from fairtrial.planning.priors import Prior
+from fairtrial.scaffold.follow_up import copy_experiment
 from fairtrial.trees.blobs import BlobStore
 from support.lab import FAIL, SOLVE, write_files
 from support.tables import table
@@ -79,3 +80,46 @@ def test_init_from_copies_what_was_registered_wherever_it_was(lab, tmp_path):
     assert not (folder / "record").exists()
     assert "Nothing was changed" in lab.cli("init", folder, "--from", ".", code=2).stderr
     assert (folder / "experiment.toml").read_text() == text
+
+
+def test_a_one_sided_question_needs_fewer_trials_and_no_loss_needs_no_harder_tasks():
+    scores = {"a": [[0, 1] * 5] * 2, "b": [[1] * 7 + [0] * 3] * 2}
+    rule = {"asks": "gain", "pass_fail": True}
+    assert sized(scores, **rule).trials < 0.8 * sized(scores).trials
+    size = sized({"a": [[1] * 5], "b": [[1] * 5]}, **rule | {"asks": "no-loss"})
+    assert "harder" not in size.advice
+    assert sized({"a": [[1] * size.repeats], "b": [[1] * size.repeats]}, **rule | {"asks": "no-loss"}) is None
+
+
+def test_after_a_selection_the_pasted_command_tests_the_chosen_arm_alone(lab):
+    arms = {"plain": SOLVE, "poor": FAIL, "good": f"{SOLVE}; true", "bad": "true"}
+    lab.experiment(arms, design={"select": "best", "selection_repeats": 2}, decision={"asks": "no-loss"})
+    advised = lab.run()["follow_up"]
+    assert "on good alone" in advised["advice"]
+    lab.cli(*advised["advice"].rpartition(": fairtrial ")[2].split())
+    file = tomllib.loads((lab.root / "follow-up/experiment.toml").read_text())
+    assert (list(file["arms"]), file["decision"]["asks"]) == (["plain", "good"], "no-loss")
+    assert lab.json("plan", "follow-up")["cap"]["trials"] == advised["trials"] == 2 * advised["repeats"]
+
+
+def test_after_an_ablation_it_is_sized_for_the_open_sections(lab, tmp_path):
+    write_files(tmp_path, {"notes/AGENTS.md": "# One\nmagic\n# Two {}\nNo.\n"})
+    command = f"if grep -q magic AGENTS.md; then {SOLVE}; fi"
+    keys = {"ablation": {"file": "../notes/AGENTS.md"}, "design": {"repeats": 10}, "decision": {"margin": 0.3}}
+    result = lab.experiment({}, defaults={"command": command}, **keys).run()
+    assert [section["verdict"] for section in result["sections"]] == ["helps", "not-found"]
+    assert result["follow_up"]["advice"].startswith("The section Two {} is not settled.")
+    (tmp_path / "notes/AGENTS.md").write_text("Edited since.\n")
+    lab.cli("init", tmp_path / "deeper/next", "--from", ".")
+    assert lab.json("plan", tmp_path / "deeper/next")["cap"]["trials"] == result["follow_up"]["trials"] > 20
+
+
+def test_a_copy_keeps_an_ablated_skill_with_its_folder(lab, tmp_path):
+    skill = "---\nname: ferry\ndescription: F.\n---\n# One\nYes.\n# Two\nNo.\n"
+    write_files(tmp_path, {"ferry/SKILL.md": skill, "ferry/times.txt": "9:00\n"})
+    lab.experiment({}, defaults={"agent": "claude-code"}, ablation={"file": "../ferry/SKILL.md"})
+    blobs, folder = BlobStore(tmp_path / "blobs"), tmp_path / "deeper/next"
+    old = load_experiment(lab.root, lab.record, blobs)
+    copy_experiment(old, lab.root, folder, {}, blobs)
+    new = load_experiment(folder, folder / "record", blobs)
+    assert (new.arms, new.ablation.text) == (old.arms, old.ablation.text)

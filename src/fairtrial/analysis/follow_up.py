@@ -33,6 +33,7 @@ class TrueEffect:
 
     gain: float  # positive when the arm is the better
     variance: float  # of one observation: a block's difference, or for tasks like these, a task's
+    fractional: bool = False  # whether an observation can be other than -1, 0 or 1
 
 
 def verdict_chances(design: DesignShape, effects: Sequence[TrueEffect]) -> dict[str, float]:
@@ -92,7 +93,8 @@ def _half_width(design: DesignShape, deciding: DecidingMetric, effect: TrueEffec
     n, z = design.observations, float(-ndtri(alpha / 2))
     if design.sections:
         correction = 0.0 if deciding.ratio else 0.5 / n
-        return correction + z * math.sqrt(effect.variance / (n - z**2)) if n > z**2 else math.inf
+        variance = effect.variance + (2 / n if effect.fractional and not deciding.ratio else 0.0)
+        return correction + z * math.sqrt(variance / (n - z**2)) if n > z**2 else math.inf
     if deciding.ratio:
         freedom = 2 * design.tasks * (design.repeats - 1) if design.form == "within" else n - 1
         return float(-stdtrit(freedom, alpha / 2)) * max(math.sqrt(effect.variance / n), 1e-9)
@@ -215,7 +217,7 @@ def _measure_section(table: Table, design: DesignShape, section: SectionResult) 
     else:
         differences = [fmean(cell) for cell in by_task.values()]
     variance = _mix_in_noise(_sample_variance(differences), len(differences) - 1)
-    return TrueEffect(_to_gain(section.estimate, scale), variance)
+    return TrueEffect(_to_gain(section.estimate, scale), variance, not set(differences) <= {-1, 0, 1})
 
 
 def _mix_in_noise(variance: float, freedom: int) -> float:

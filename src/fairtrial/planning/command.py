@@ -20,7 +20,7 @@ from fairtrial.planning import advice, dollars, forecast
 from fairtrial.planning.judging import JudgeEstimate, estimate_judging, measure_cost_per_request
 from fairtrial.planning.main_effects import MainEffectPower, forecast_main_effects
 from fairtrial.planning.priors import PilotData, Prior, estimate_prior, mean_cost_per_arm
-from fairtrial.planning.questions import QuestionSize, recommend_question, size_questions
+from fairtrial.planning.questions import QuestionSize, describe_pass_fail_assumption, recommend_question, size_questions
 from fairtrial.planning.rates import RatePrecision, advise_on_rates, advise_on_readings, list_rate_precisions
 from fairtrial.record.folder import Record, open_frozen_record
 from fairtrial.record.history import History
@@ -217,6 +217,7 @@ def _build_plan(
         assumptions += advice.describe_power_assumptions(design, priors, earlier)
         assumptions += advice.describe_lucky_pilot(design, priors)
         assumptions += advice.describe_check_assumptions(experiment, main)
+        assumptions += describe_pass_fail_assumption(questions, design)
         changes += recommend_question(questions, design, priors, trials)
         changes += advice.recommend_budget(budget or (), design, main, trials) if trials else ()
         changes += advice.suggest_design_changes(design, priors, classify_tasks(experiment.tasks))

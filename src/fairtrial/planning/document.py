@@ -157,6 +157,8 @@ def _build_questions_table(plan: Plan) -> TextTable:
         size = (
             ["out of reach", ""] if each.trials is None else [f"{each.tasks:,} × {each.repeats:,}", f"{each.trials:,}"]
         )
+        if (each.selection_repeats or 1) > 1:
+            size[0] += f" (selection_repeats = {each.selection_repeats:,})"
         if priced:
             size.append("" if each.usd is None else format_rough_usd(each.usd))
         rows.append((each.describe(margin), each.asks, str(each.pass_fail).lower(), *size))

@@ -23,6 +23,7 @@ _MIN_RUNS, _MAX_RUNS = 600, 4000
 _RUNS_FOR_ALL_SECTIONS = 200  # they give only a mean length
 # Up to this many repeats or tasks, one more or fewer matters, and the formula's size is corrected by simulation.
 _MAX_STAGES_TO_CORRECT = 20
+_MIN_CHANCE_OF_CHOOSING = 0.85  # with less, the target would rest on the error of the simulation
 
 
 @dataclass(frozen=True)
@@ -162,14 +163,25 @@ def _build_forecast(design: DesignShape, shares: dict[str, float], continues: Se
 def find_needed_size(design: DesignShape, priors: Sequence[Prior], gain: float, verdict: str) -> DesignShape | None:
     """Return the smallest size of a design that gives `verdict` four times in five, or None if there is none.
 
-    With selection, `selection_repeats` is raised too, if a wrong choice would take over half of the chance to fail.
+    With selection, `selection_repeats` is raised too, for as long as that saves trials.
     """
-    while chance_of_choosing(design, priors[0], gain) < (1 + TARGET_POWER) / 2:
+    best: DesignShape | None = None
+    while design.max_stages >= 2:
+        chosen = chance_of_choosing(design, priors[0], gain)
+        if chosen >= _MIN_CHANCE_OF_CHOOSING:
+            found = _find_deciding_size(design, priors, gain, verdict, chosen)
+            if found is None or (best and best.trials <= found.trials):
+                break
+            best = found
+        if chosen == 1:
+            break
         design = replace(design, selection_repeats=math.ceil(1.3 * design.selection_repeats))
-        if design.max_stages < 2:
-            return None
-    chosen = chance_of_choosing(design, priors[0], gain)
+    return best
 
+
+def _find_deciding_size(
+    design: DesignShape, priors: Sequence[Prior], gain: float, verdict: str, chosen: float
+) -> DesignShape | None:
     def is_enough_by_formula(size: DesignShape) -> bool:
         return chosen * verdict_chances(size, true_effects(size, priors, gain))[verdict] >= TARGET_POWER
 

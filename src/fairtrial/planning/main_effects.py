@@ -11,7 +11,7 @@ from fairtrial.config.reachability import DesignShape
 from fairtrial.model.experiment import Experiment
 from fairtrial.planning.forecast import build_goals, count_simulated_runs
 from fairtrial.planning.priors import Prior
-from fairtrial.stats.decision import PlannedLook, plan_looks
+from fairtrial.stats.decision import plan_looks
 from fairtrial.stats.interval import FloatArray, IntArray
 from fairtrial.stats.simulation import approximate_p, simulate_runs
 
@@ -53,7 +53,7 @@ def chance_of_main_effect(
     others = design.arms // levels  # the cells of the other factors
     runs = count_simulated_runs(design)
     if not runs or design.trials > _MAX_VALUES_TO_SIMULATE:
-        _, alpha = _choose_alphas(design, level_counts, design.looks[-1])
+        _, alpha = _choose_alphas(design, level_counts, -1)
         pooled = DesignShape(design.metrics[:1], 2, design.tasks, design.repeats * others, design.form, alpha, False)
         effect = priors[0].true_effect(pooled, gain)
         return verdict_chances(pooled, [effect])["better"]
@@ -64,14 +64,14 @@ def chance_of_main_effect(
     stops = _simulate_first_stops(design, priors, cells, random)
     goal = replace(build_goals(design, priors)[0], asks="difference", pass_fail=False)
     found = 0
-    for look in design.looks:
+    for number, look in enumerate(design.looks):
         if not (stops == look.size).any():
             continue
         control, treated = (
             _pool_cells([cell[stops == look.size] for cell in group], design, look.size, goal.ratio)
             for group in (cells[:others], cells[others : 2 * others])
         )
-        alpha, contrast_alpha = _choose_alphas(design, level_counts, look)
+        alpha, contrast_alpha = _choose_alphas(design, level_counts, number)
         one_look = plan_looks(look.size, contrast_alpha, sequential=False)
         contrast = simulate_runs([goal], one_look, [(control, treated)], design.form, False, exact=False)
         # The contrast's p stands in for that of all levels, which with two levels it is.
@@ -81,12 +81,13 @@ def chance_of_main_effect(
     return found / runs
 
 
-def _choose_alphas(design: DesignShape, level_counts: Sequence[int], look: PlannedLook) -> tuple[float, float]:
+def _choose_alphas(design: DesignShape, level_counts: Sequence[int], look: int) -> tuple[float, float]:
     """Return the bars for a factor's adjusted p and for each contrast, as `analysis.factorial` sets them."""
     contrast_alpha = design.alpha / sum(count - 1 for count in level_counts)
     if len(design.looks) == 1:
         return design.alpha, contrast_alpha
-    return look.alpha, min(contrast_alpha, look.alpha)
+    alpha = replace(design, asks="difference").looks[look].alpha  # a main effect is read in both directions
+    return alpha, min(contrast_alpha, alpha)
 
 
 def _simulate_first_stops(

@@ -86,7 +86,9 @@ class Prior:
         change = -gain if design.sections else gain  # the control has every section
         within = self.trial_variance(0.0) + self.trial_variance(change)
         between = self._share_moved(change) ** 2 * self._between_task_variance if self.control_means else 0.0
-        return TrueEffect(gain, within if design.form == "within" else between + within / design.repeats)
+        if design.form == "within":
+            return TrueEffect(gain, within, fractional=self.noise < 1)
+        return TrueEffect(gain, between + within / design.repeats, fractional=self.noise < 1 or design.repeats > 1)
 
     def draw_arms(
         self, design: DesignShape, gains: Sequence[float], runs: int, random: np.random.Generator

@@ -68,19 +68,29 @@ def _list_variants(design: DesignShape, priors: Sequence[Prior]) -> list[DesignS
     return list(dict.fromkeys(variants))
 
 
+def describe_pass_fail_assumption(sizes: Sequence[QuestionSize], design: DesignShape) -> Iterator[str]:
+    """Yield what `pass_fail` means, if a question is sized with it and the design lacks it."""
+    if not design.pass_fail and any(size.pass_fail for size in sizes):
+        yield "With pass_fail, a trial passes only if its whole layer does. Leave it out if partial credit matters."
+
+
 def recommend_question(
     sizes: Sequence[QuestionSize], design: DesignShape, priors: Sequence[Prior], trials: int | None
 ) -> Iterator[str]:
     """Yield the cheapest question, and how to ask it. If `trials` can answer none, yield what they can show."""
     margin = format_margin(design.metrics[0].margin, priors[0].scale)
-    cheapest = min((size for size in sizes if size.trials), key=lambda size: size.trials or 0, default=None)
-    if cheapest and cheapest.trials and (trials is None or cheapest.trials <= trials):
+    within_reach = [size for size in sizes if size.trials and (trials is None or size.trials <= trials)]
+    if within_reach:
+        cheapest, *others = sorted(within_reach, key=lambda size: size.trials or 0)
         within = "" if trials is None else f" within {format_count(trials, 'trial')}"
         keys = _list_changed_keys(design, cheapest.asks, cheapest.pass_fail)
         size = replace(design, tasks=cheapest.tasks or 0, repeats=cheapest.repeats or 0)
         size = replace(size, selection_repeats=cheapest.selection_repeats or 0)
         aim = cheapest.describe(margin)
         yield f"The cheapest thing to show{within} is {aim}. It takes {keys}{size.describe_size()}."
+        aims = [other for other in dict.fromkeys(each.describe(margin) for each in others) if other != aim]
+        if aims and trials is not None:
+            yield f"The budget is also enough to show {', or '.join(aims)}."
     elif sizes and trials is not None:
         yield f"No question at a margin of {margin} is likely to be answered in {format_count(trials, 'trial')}."
         yield from _describe_wider_questions(design, priors, trials)
@@ -96,11 +106,11 @@ def _describe_wider_questions(design: DesignShape, priors: Sequence[Prior], tria
         shape = f"{format_count(size.repeats, 'repeat')} of {format_count(size.tasks, 'task')}"
         if size.asks == "gain" and (gain := forecast.smallest_detectable_gain(size, priors)):
             effect = format_effect_size(priors[0].to_reported_effect(gain), scale)
-            yield f"They can show a gain of {effect}, with {keys}{shape}."
+            yield f"The budget can show a gain of {effect}, with {keys}{shape}."
         elif size.asks == "no-loss" and (least := forecast.smallest_equivalence_margin(size, priors)):
             margin = format_margin_rounded_up(least)
             loss = format_margin(float(margin), scale)
-            yield f"They can show no loss of {loss} or more, with decision.margin = {margin}, {keys}{shape}."
+            yield f"The budget can show no loss of {loss} or more, with decision.margin = {margin}, {keys}{shape}."
 
 
 def _list_changed_keys(design: DesignShape, asks: Question, pass_fail: bool) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 import tomlkit
 
+from fairtrial.analysis.ablation import summarise_sections
 from fairtrial.analysis.follow_up import HOW_TO_START, size_follow_up
 from fairtrial.analysis.from_record import analyse_if_finished
 from fairtrial.config.arms import resolve_mount_path
@@ -26,6 +27,7 @@ from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative
 from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
 
 _INPUTS_FOLDER = "inputs"
+_FILE_KEYS = ("mcp", "rubric", "file")  # the keys that name a file, and not a folder
 
 
 def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> str:
@@ -33,13 +35,19 @@ def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> s
     paths = ExperimentPaths.from_folder(earlier, record)
     history = open_frozen_record(paths.record).history
     experiment, finished = history.registration.experiment, analyse_if_finished(history)
-    size = size_follow_up(*finished) if finished else None
+    size = chosen = None
+    if finished:
+        table, comparisons = finished
+        size = size_follow_up(table, comparisons, summarise_sections(table))
+        chosen = table.selection.chosen if table.selection else None
     seed = experiment.design.seed
     while seed == experiment.design.seed:
         seed = secrets.randbelow(2**31)
     design = {"repeats": size.repeats if size else experiment.design.repeats, "seed": seed or 0}
     with open_project(paths) as project:
-        copy_experiment(experiment, paths.root, folder.expanduser().resolve(), design, project.blobs)
+        copy_experiment(experiment, paths.root, folder.expanduser().resolve(), design, project.blobs, chosen)
+    if size is None and chosen:
+        return f"It compares only {chosen} with the control, with the same repeats, as the earlier run is settled."
     if size is None:
         return f"It has the same size, as the earlier run is {'settled' if finished else 'unfinished'}."
     advice = size.advice.removesuffix(HOW_TO_START)
@@ -48,11 +56,16 @@ def start_follow_up(folder: Path, earlier: StrPath, record: StrPath | None) -> s
     return f"{advice} It has design.repeats = {size.repeats}."
 
 
-def copy_experiment(experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore) -> None:
-    """Write an experiment's frozen inputs into the empty folder `new`, replacing the [design] keys in `design`."""
+def copy_experiment(
+    experiment: Experiment, old: Path, new: Path, design: Mapping[str, int], blobs: BlobStore, chosen: str | None = None
+) -> None:
+    """Write an experiment's frozen inputs into the empty folder `new`, replacing the [design] keys in `design`.
+
+    If a selection has `chosen` an arm, the copy has only that and the control.
+    """
     if new.exists() and (not new.is_dir() or any(new.iterdir())):
         raise BadInput(f"{new} is not an empty folder. Nothing was changed: name a new one.")
-    checkout_tree(_ExperimentCopier(experiment, old, new, blobs).build_tree(design), new, blobs)
+    checkout_tree(_ExperimentCopier(experiment, old, new, blobs).build_tree(design, chosen), new, blobs)
 
 
 class _ExperimentCopier:
@@ -63,6 +76,7 @@ class _ExperimentCopier:
 
     def __init__(self, experiment: Experiment, old: Path, new: Path, blobs: BlobStore) -> None:
         self.inputs, self.old, self.new, self.blobs = experiment.inputs, old, new, blobs
+        self.control, self.ablation = experiment.design.control, experiment.ablation
         self.files: dict[str, TreeEntry] = {}
         self.tasks = {
             task.folder: task.folder if is_safe_relative_path(task.folder) else f"{_INPUTS_FOLDER}/tasks/{task.name}"
@@ -73,18 +87,24 @@ class _ExperimentCopier:
         installed = [tree for arm in experiment.arms for tree in arm.installed_trees]
         self.programs = {e.blob for tree in installed for e in load_tree(tree, blobs).values() if e.kind == "exec"}
 
-    def build_tree(self, design: Mapping[str, int]) -> Tree:
+    def build_tree(self, design: Mapping[str, int], chosen: str | None) -> Tree:
         self._add_own_inputs()
         for folder, target in self.tasks.items():
             if f"{folder}/task.toml" in self.inputs and folder not in self.harbor:
                 task = self._read_toml(f"{folder}/task.toml")
                 self._rewrite_paths(task, "repo", folder, target)
-                self._rewrite_dockerfile_path(task, folder, target)
+                self._rewrite_path_in_folder(task, "dockerfile", folder, target)
                 self._write_toml(f"{target}/task.toml", task)
         file = self._read_toml(EXPERIMENT_FILE)
         self._rewrite_paths(file.get("task_defaults", {}), "repo")
-        self._rewrite_dockerfile_path(file.get("task_defaults", {}))
+        self._rewrite_path_in_folder(file.get("task_defaults", {}), "dockerfile")
         self._rewrite_paths(file.get("judge", {}), "rubric")
+        if self.ablation and self.ablation.skill:
+            self._rewrite_path_in_folder(file["ablation"], "file")
+        elif self.ablation:
+            self._rewrite_paths(file["ablation"], "file")
+        if chosen:
+            _keep_chosen_arm(file, self.control, chosen)
         for arm in _list_arm_tables(file):
             for key in ("files", "skills", "plugins", "mcp"):
                 self._rewrite_paths(arm, key)
@@ -137,7 +157,7 @@ class _ExperimentCopier:
             value = container[index].unwrap()
             git = GitFolder(**value) if isinstance(value, dict) else None
             path = os.path.relpath(self.old / old_base / os.path.expanduser(git.git if git else value), self.old)
-            name = path if key in ("mcp", "rubric") else f"{path}/"  # among the inputs, a folder's name ends in "/"
+            name = path if key in _FILE_KEYS else f"{path}/"  # among the inputs, a folder's name ends in "/"
             if git:
                 name = f"{path}@{git.commit}:{git.path.strip('/')}/"
             if name not in self.inputs:  # a default that nothing uses
@@ -153,14 +173,14 @@ class _ExperimentCopier:
             if git or os.path.normpath(value) != os.path.relpath(target, new_base):
                 container[index] = os.path.relpath(target, new_base)
 
-    def _rewrite_dockerfile_path(self, table: Any, old_base: str = ".", new_base: str = ".") -> None:
-        """Make `table["dockerfile"]` valid in the new folder. The frozen input is the folder that holds the file."""
-        if "dockerfile" in table:
-            folder, name = os.path.split(str(table["dockerfile"]))
+    def _rewrite_path_in_folder(self, table: Any, key: str, old_base: str = ".", new_base: str = ".") -> None:
+        """Make `table[key]` valid in the new folder, where the frozen input is the folder that holds that file."""
+        if key in table:
+            folder, name = os.path.split(str(table[key]))
             context = tomlkit.item({"folder": folder or "."})
             self._rewrite_paths(context, "folder", old_base, new_base)
             if context["folder"] != (folder or "."):
-                table["dockerfile"] = f"{context['folder']}/{name}"
+                table[key] = f"{context['folder']}/{name}"
 
     def _is_pinned_to_commit(self, git: GitFolder, base: str, name: str) -> bool:
         """Return whether `git` names a commit hash that gives the registered tree, so that it need not be copied."""
@@ -176,6 +196,14 @@ class _ExperimentCopier:
 
     def _write_toml(self, name: str, document: Any) -> None:
         self.files[name] = TreeEntry("file", self.blobs.put(tomlkit.dumps(document).encode()))
+
+
+def _keep_chosen_arm(file: Any, control: str, chosen: str) -> None:
+    """Turn the experiment file of a selection into that of a plain comparison of the chosen arm with the control."""
+    for name in [name for name in file["arms"] if name not in (control, chosen)]:
+        del file["arms"][name]
+    for key in ("select", "selection_repeats"):
+        file["design"].pop(key, None)
 
 
 def _list_arm_tables(file: Any) -> Iterator[Any]:
