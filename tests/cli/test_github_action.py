@@ -163,6 +163,15 @@ def test_a_new_or_deleted_file_in_a_folder_replaces_the_tasks_own_copy(repositor
     assert repository.means(done) == {"base": not before, "pull-request": not after}
 
 
+def test_a_requirement_that_the_question_cannot_meet_spends_nothing(repository):
+    repository.lab.change(decision={"asks": "no-loss"})
+    repository.commit({})
+    repository.propose({"AGENTS.md": "Be very careful.\n"})
+    done = repository.act(require="better")
+    assert (done.code, done.outcome) == (2, "error")
+    assert "never gives the verdict better" in done.summary and not hasattr(done, "record")
+
+
 def test_a_cancelled_job_stops_spending_and_leaves_a_whole_record(repository):
     repository.lab.experiment({"base": "sleep 20", "pull-request": "sleep 20"}, design={"a_a": True, "repeats": 2})
     repository.commit({})

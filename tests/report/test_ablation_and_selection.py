@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-import fairtrial
 from fairtrial.analysis.gate import evaluate_gate
 from fairtrial.record.folder import Record
-from fairtrial.workflows.report import render_result
+from fairtrial.workflows.report import render_result, result_from_record
 from support.ablation import SECTIONS, WHOLE, ablation
 from support.browser import chromium, visit
 from support.lab import FAIL, SOLVE, Lab
@@ -20,8 +19,12 @@ HOSTILE = "=1+1 <img src=x onerror=alert(1)> |"
 REQUIREMENTS = ("no-harm", "not-worse", "better")
 
 
+def result_of(lab):
+    return result_from_record(Record(lab.record))
+
+
 def render(lab, form, result=None):
-    text = render_result(result or fairtrial.report(lab.root), form, Record(lab.record))
+    text = render_result(result or result_of(lab), form, Record(lab.record))
     assert "could not be drawn" not in text
     return text
 
@@ -40,14 +43,14 @@ def ablated(tmp_path_factory):
     lab.quick_task(checks={"tidy": {"changed": "answer.txt"}})
     ablation(lab, text=f"{WHOLE}\n## {HOSTILE}\n\n</pre><script>alert(1)</script>\n", design={"repeats": 14})
     lab.run("--trials", 3, code=3)
-    unfinished = fairtrial.report(lab.root)
+    unfinished = result_of(lab)
     lab.run()
     return lab, unfinished
 
 
 def test_the_file_is_drawn_with_each_effect_beside_its_section(ablated):
     lab, _ = ablated
-    result = fairtrial.report(lab.root)
+    result = result_of(lab)
     assert [section.verdict for section in result.sections] == ["not-found", "helps", "not-found", "not-found"]
     opening, *drawn = map(words, re.split(r'<div class="part [^>]*>', part(render(lab, "html"), "sections")))
     assert "Read all of this before you begin. In every trial" in opening and "a random half" in opening
@@ -63,14 +66,14 @@ def test_the_halves_are_never_arms(ablated, form):
     lab, unfinished = ablated
     finished, paused = render(lab, form), render(lab, form, unfinished)
     assert "Of 4 sections, 1 helps" in finished and "is useless" in finished
-    assert "3 of 28 trials graded" in paused and "helps" not in words(paused.partition("<main>")[2] or paused)
+    assert "3 of 28 trials graded" in paused and "Of 4 sections" not in paused
     for text in (finished, paused, (lab.record / "PREREGISTRATION.md").read_text().partition("## Checksums")[0]):
         assert not re.search(r"(?<!\d\.)half-[ab]|one arm|\(control\)", text)
 
 
 def test_each_trial_shows_its_sections(ablated):
     lab, _ = ablated
-    trials = {trial.id: trial.sections for trial in fairtrial.report(lab.root).trials}
+    trials = {trial.id: trial.sections for trial in result_of(lab).trials}
     for row in csv.DictReader(io.StringIO(render(lab, "csv"))):
         had = [name.removeprefix("section::") for name in row if name.startswith("section::") and row[name] == "1"]
         assert tuple(had) == trials[row["id"]]
@@ -90,11 +93,11 @@ def test_without_the_files_text_the_page_still_has_the_effects(ablated):
     aside = blob.rename(lab.root / "aside")
     shown = words(part(render(lab, "html"), "sections"))
     aside.rename(blob)
-    assert "withheld or missing" in shown and "Answers helps +50.0 points" in shown and "heron" not in shown
+    assert "withheld or missing" in shown and "Answers helps +100.0 points" in shown and "heron" not in shown
 
 
 def test_an_ablation_passes_no_gate_and_fails_on_a_section_that_hurts(ablated):
-    result = fairtrial.report(ablated[0].root)
+    result = result_of(ablated[0])
     assert [evaluate_gate(result, require).exit_code for require in REQUIREMENTS] == [4, 4, 4]
     hurt = replace(result, sections=(replace(result.sections[0], verdict="hurts"), *result.sections[1:]))
     assert [evaluate_gate(hurt, require).exit_code for require in REQUIREMENTS] == [1, 1, 1]
@@ -108,7 +111,7 @@ def selected(tmp_path_factory):
     arms = {"plain": FAIL, "weak": f"{FAIL} #", "good": SOLVE, "poor": f"{FAIL} ##"}
     lab.experiment(arms, design={"repeats": 6, "select": "best"}, decision={"asks": "gain"})
     lab.run("--trials", 3, code=3)
-    choosing = fairtrial.report(lab.root)
+    choosing = result_of(lab)
     lab.run()
     return lab, choosing
 

@@ -147,6 +147,13 @@ def test_a_cheaper_model_gets_its_answer_even_when_inconclusive(costs, answer):
     assert all(answer in first_screen(result, form) for form in FORMS)
 
 
+def test_a_gain_in_cost_with_a_guarded_score_gets_the_same_answer():
+    scales = {"primary": Scale(), "cost_usd": COST}
+    scores, costs = {"old": passing(20), "new": passing(20)}, {"old": 0.3, "new": 0.1}
+    result = ask("gain", scores, costs=costs, metric="cost_usd", guards={"primary": 0.1}, scales=scales, pass_fail=True)
+    assert result.shows[0] == "Against old, new costs 0.33 times as much, and loses at most 16 points on primary."
+
+
 @pytest.mark.parametrize(("low", "most"), [(-0.151, "16 points"), (-0.122, "12.2 points"), (-0.004, "1 point")])
 def test_the_loss_is_rounded_up_but_not_across_the_margin(low, most):
     result = ask("no-loss", {"old": passing(10), "new": passing(10)}, margin=0.125)
