@@ -42,10 +42,7 @@ def finished(tmp_path_factory):
 
 @pytest.fixture
 def copied(finished, tmp_path):
-    lab = Lab(tmp_path / "copy")
-    shutil.copytree(finished[0].root, lab.root, dirs_exist_ok=True)
-    lab.config = finished[0].config
-    return lab
+    return finished[0].copy_to(tmp_path / "copy")
 
 
 def test_the_one_section_of_eight_that_the_agent_obeys_is_found_and_no_other(finished):

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -54,10 +53,7 @@ def finished(tmp_path_factory):
 
 @pytest.fixture
 def copied(finished, tmp_path):
-    lab = Lab(tmp_path / "copy")
-    shutil.copytree(finished[0].root, lab.root, dirs_exist_ok=True)
-    lab.config = finished[0].config
-    return lab
+    return finished[0].copy_to(tmp_path / "copy")
 
 
 def test_best_of_four_picks_the_good_variant_and_confirms_it_on_fresh_trials(finished):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -53,6 +54,13 @@ class Lab:
         self.root, self.record = root, root / "record"
         self.config = {}
         root.mkdir(parents=True)
+
+    def copy_to(self, root):
+        """A copy with its record, which a test may change."""
+        lab = Lab(root)
+        shutil.copytree(self.root, root, dirs_exist_ok=True)
+        lab.config = self.config
+        return lab
 
     def write(self, files):
         write_files(self.root, files)

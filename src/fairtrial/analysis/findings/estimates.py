@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from fairtrial.analysis.phrases import choose_bounded_metric
+from fairtrial.analysis.phrases import choose_bounded_metric, name_arm
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better, to_metric_units
 from fairtrial.analysis.table import Table
@@ -261,6 +261,6 @@ def find_harm_that_the_question_hides(table: Table, comparisons: Sequence[Compar
             )
             yield Finding(
                 code="shows-harm",
-                message=f"The whole interval puts {comparison.arm} behind {comparison.control} on "
+                message=f"The whole interval puts {name_arm(comparison.arm)} behind {name_arm(comparison.control)} on "
                 f"{comparison.metric}. {why}",
             )
