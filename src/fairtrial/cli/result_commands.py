@@ -32,6 +32,14 @@ class RequireChoice(StrEnum):
     better = "better"
 
 
+class AsksChoice(StrEnum):
+    """The values of `analyze --asks`: the question that the verdict answers."""
+
+    difference = "difference"
+    gain = "gain"
+    no_loss = "no-loss"
+
+
 def status(
     folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
 ) -> None:
@@ -230,7 +238,9 @@ def analyze(
     factor: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="A factor's column, in place of arms. Repeatable.")
     ] = None,
-    margin: Annotated[float, typer.Option(metavar="X", help="What counts as the same, as a share.")] = 0.10,
+    margin: Annotated[
+        float, typer.Option(metavar="X", help="The smallest difference that matters, as a share.")
+    ] = 0.10,
     alpha: Annotated[float, typer.Option(metavar="X", help="The chance of a false verdict, over all arms.")] = 0.05,
     scope: Annotated[
         str | None,
@@ -241,6 +251,12 @@ def analyze(
         typer.Option("--range", metavar="LO HI", help="The metric's possible values, if not 0 to 1."),
     ] = None,
     cost: Annotated[bool, typer.Option("--cost", help="Lower is better. With no --range, compare as a ratio.")] = False,
+    asks: Annotated[
+        AsksChoice, typer.Option(help="The question: do they differ, is it better, or does it lose anything?")
+    ] = AsksChoice.difference,
+    pass_fail: Annotated[
+        bool, typer.Option("--pass-fail", help="Only the best score passes. This earns a tighter interval.")
+    ] = False,
     form: Annotated[ResultFormat, typer.Option("--format", help="How to print the result.")] = ResultFormat.text,
 ) -> None:
     """Give a verdict on results that you already have."""
@@ -261,6 +277,8 @@ def analyze(
         scope=scope,
         range=bounds,
         cost=cost,
+        asks=asks.value,
+        pass_fail=pass_fail,
     )
     print_stdout(render_result(result, form))
 

@@ -6,6 +6,7 @@ There is one look at everything, by a rule that nobody registered.
 import math
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from fairtrial.core.metrics import COST_METRICS
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.importers import checks, files
 from fairtrial.importers.options import AnalyzeOptions, column_key
+from fairtrial.importers.pass_fail import count_as_pass_or_fail
 from fairtrial.importers.results import ImportedResults, ImportedTrial
 from fairtrial.importers.sources import Source, open_sources
 from fairtrial.model.experiment import built_in_scale
-from fairtrial.stats.decision import plan_looks
+from fairtrial.stats.decision import plan_looks, share_alpha
 
 
 def analyze(
@@ -36,6 +38,8 @@ def analyze(
     scope: str | None = None,
     range: tuple[float, float] | None = None,
     cost: bool = False,
+    asks: str = "difference",
+    pass_fail: bool = False,
 ) -> Result:
     """Return a fixed-n, unregistered verdict from tables, other tools' results, Harbor jobs or Inspect logs.
 
@@ -57,6 +61,8 @@ def analyze(
             scope=scope,
             range=None if range is None else tuple(map(float, range)),  # type: ignore[arg-type]  # checked there
             cost=cost,
+            asks=asks,  # type: ignore[arg-type]  # checked there
+            pass_fail=pass_fail,
         )
         _add_trials(chain([first], sources), options, results)
     except OSError as error:
@@ -90,7 +96,7 @@ def _build_table(paths: Sequence[Path], options: AnalyzeOptions, results: Import
     for trial in results.trials:
         cells[names[trial.levels]].setdefault(trial.task, []).append(trial)
     scope = checks.choose_scope(cells, control, options, results)
-    looks = plan_looks(1, options.alpha / (len(names) - 1), sequential=False)
+    looks = plan_looks(1, share_alpha(options.alpha, len(names) - 1, options.asks), sequential=False)
     rule = Rule(
         control=control,
         metric=options.metric,
@@ -101,6 +107,8 @@ def _build_table(paths: Sequence[Path], options: AnalyzeOptions, results: Import
         seed=0,
         scales={options.metric: options.scale, **_choose_secondary_metrics(results, options.metric)},
         looks=tuple((look.size, look.z, look.alpha) for look in looks),
+        asks=options.asks,
+        pass_fail=options.pass_fail,
     )
     levels = {arm: dict(zip(options.arm_columns, cell, strict=True)) for cell, arm in names.items()}
     if not control:
@@ -110,10 +118,9 @@ def _build_table(paths: Sequence[Path], options: AnalyzeOptions, results: Import
             "No control was named, so no arm has a verdict. Differences between levels are measured from those of "
             f"{min(names.values())}, the first by name. The main effects' means and p-values do not depend on that.",
         )
-    subject = join_names(options.factors) if options.factors else "the arm"
-    return Table(
+    table = Table(
         name=title,
-        question=f"Does {options.metric} depend on {subject}?",
+        question=_phrase_question(options, control, [arm for arm in cells if arm != control]),
         rule=rule,
         arms=tuple(sorted(cells, key=lambda arm: (arm != control, arm))),
         trials=tuple(
@@ -123,8 +130,20 @@ def _build_table(paths: Sequence[Path], options: AnalyzeOptions, results: Import
             for repeat, trial in enumerate(cells[arm][task], 1)
         ),
         levels=levels if options.factors else {},
-        import_findings=tuple(results.findings),
     )
+    if options.pass_fail:
+        table = count_as_pass_or_fail(table, results)
+    return replace(table, import_findings=tuple(results.findings))
+
+
+def _phrase_question(options: AnalyzeOptions, control: str, others: Sequence[str]) -> str:
+    arm = others[0] if len(others) == 1 else "any arm"
+    if options.asks == "gain":
+        return f"Is {arm} better than {control} on {options.metric}?"
+    if options.asks == "no-loss":
+        return f"Does {arm} lose anything against {control} on {options.metric}?"
+    subject = join_names(options.factors) if options.factors else "the arm"
+    return f"Does {options.metric} depend on {subject}?"
 
 
 def _choose_secondary_metrics(results: ImportedResults, metric: str) -> dict[str, Scale]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fairtrial.analysis.result import Scale
 from fairtrial.core.errors import BadInput
 from fairtrial.model.experiment import built_in_scale
+from fairtrial.stats.decision import VERDICTS_BY_QUESTION, Question
 
 # Not NFKC, which would also make 10² into 102.
 _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -27,6 +28,8 @@ class AnalyzeOptions:
     scope: str | None = None
     range: tuple[float, float] | None = None
     cost: bool = False
+    asks: Question = "difference"
+    pass_fail: bool = False
 
     def __post_init__(self) -> None:
         if self.range is not None and not (len(self.range) == 2 and 0 < self.range[1] - self.range[0] < 1e100):
@@ -37,6 +40,14 @@ class AnalyzeOptions:
             raise BadInput("--alpha must be from 0.000001 to 0.5. The usual value is 0.05.")
         if self.scope not in (None, "these-tasks", "similar-tasks"):
             raise BadInput("--scope must be these-tasks or similar-tasks.")
+        if self.asks not in tuple(VERDICTS_BY_QUESTION):
+            raise BadInput("--asks must be difference, gain or no-loss.")
+        if self.asks != "difference" and self.alpha >= 0.5:
+            raise BadInput(f"--alpha must be under 0.5 with --asks {self.asks}. The usual value is 0.05.")
+        if self.asks != "difference" and self.factors and self.control is None:
+            raise BadInput(f"--asks {self.asks} compares each arm with a control. Name one with --control.")
+        if self.pass_fail and self.scale.range is None:
+            raise BadInput(f"--pass-fail is for a score, and {self.metric} is compared as a cost. Leave it out.")
         if self.arm and self.factors:
             raise BadInput("--factor takes the place of --arm. Give only one of them.")
         keys = [column_key(name) for name in (self.metric, self.task or "task", *self.arm_columns)]
