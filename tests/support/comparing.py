@@ -48,12 +48,14 @@ def read_files(folder):
 
 
 class Made:
-    """The experiment that `init FOLDER --compare TREATMENT` makes."""
+    """The experiment that `init FOLDER --compare TREATMENT` makes. A list repeats the flag."""
 
     def __init__(self, treatment, folder="exp", **options):
-        options = CompareOptions(Path(treatment), **{"agent": "claude-code"} | options)
+        treatments = [treatment] if isinstance(treatment, str | Path) else treatment
+        options = CompareOptions(tuple(map(Path, treatments)), **{"agent": "claude-code"} | options)
         created = create_experiment(Path(folder), options, SilentProgress())
         self.folder, self.notes, self.next_step = created.folder, "\n".join(created.notes), created.next_step
+        self.sections = created.sections
         self.keys = tomllib.loads((self.folder / "experiment.toml").read_text())
         self.tasks = sorted(path.name for path in self.folder.glob("tasks/*"))
 

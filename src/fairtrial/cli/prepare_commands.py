@@ -20,7 +20,7 @@ _DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough fo
 
 
 def _compare_option(flag: str, metavar: str | None, text: str, **bounds: Any) -> Any:
-    """Declare an option of `init` that applies only with --compare."""
+    """Declare an option of `init` that applies only with --compare or --compare-model."""
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Testing a treatment", **bounds)
 
 
@@ -60,8 +60,16 @@ def init(
         Path | None, typer.Option(metavar="PATH", help="With --from: that experiment's record, if it is elsewhere.")
     ] = None,
     compare: Annotated[
-        Path | None,
-        _compare_option("--compare", "PATH", "The skill, plugin, AGENTS.md, folder of rules or MCP file to test."),
+        list[Path] | None,
+        _compare_option(
+            "--compare",
+            "PATH",
+            "The skill, plugin, AGENTS.md, folder of rules or MCP file to test. Repeat it for the best of several.",
+        ),
+    ] = None,
+    ablate: Annotated[bool, _compare_option("--ablate", None, "Find which sections of that file matter.")] = False,
+    compare_model: Annotated[
+        str | None, _compare_option("--compare-model", "NAME", "Test whether this cheaper model can replace --model.")
     ] = None,
     against: Annotated[
         str | None, _compare_option("--against", "OLD", "Compare it with this version: a path, or a git revision.")
@@ -91,27 +99,44 @@ def init(
         Path | None, _repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
     ] = None,
 ) -> None:
-    """Make a working experiment: on your skill or other treatment, from a template, or as a follow-up."""
+    """Make a working experiment: on a treatment or a cheaper model, from a template, or as a follow-up."""
     from fairtrial.scaffold.templates import copy_template
 
     if repo is None:
         mining = {"limit": limit, "path": path, "test-command": test_command, "task-defaults": task_defaults}
         _refuse_flags(mining, "--from-repo PATH")
-    if (repo or compare) and (template is not None or earlier or record):
-        flag = "--from-repo" if repo else "--compare"
+    is_comparison = bool(compare) or compare_model is not None
+    if (repo or is_comparison) and (template is not None or earlier or record):
+        flag = "--from-repo" if repo else "--compare" if compare else "--compare-model"
         raise BadInput(f"{flag} makes its own tasks, so it takes no --template, --from or --record.")
-    if compare is not None:
+    if is_comparison:
         from fairtrial.mining.results import MineOptions
         from fairtrial.scaffold.compare.options import CompareOptions, RepoOptions
 
         how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
         mined = RepoOptions(repo.expanduser(), how) if repo else None
-        options = CompareOptions(compare, against, evals, mined, sham, agent, model, jobs, base_url, api_key_env)
+        options = CompareOptions(
+            tuple(compare or ()),
+            against,
+            evals,
+            mined,
+            sham,
+            agent,
+            model,
+            jobs,
+            base_url,
+            api_key_env,
+            ablate,
+            compare_model,
+        )
         _init_comparison(folder, options)
         return
-    given: dict[str, object] = {"from-repo": repo, "against": against, "evals": evals, "sham": sham, "jobs": jobs}
+    treatment = "--compare: the skill, plugin, AGENTS.md, folder of rules or MCP file to test"
+    _refuse_flags({"ablate": ablate}, "--compare: the instruction file or the skill whose sections to test")
+    _refuse_flags({"against": against, "sham": sham}, treatment)
+    given: dict[str, object] = {"from-repo": repo, "evals": evals, "jobs": jobs}
     given |= {"agent": agent, "model": model, "base-url": base_url, "api-key-env": api_key_env}
-    _refuse_flags(given, "--compare: the skill, plugin, AGENTS.md, folder of rules or MCP file to test")
+    _refuse_flags(given, f"{treatment}; or --compare-model: a cheaper model")
     file, name = folder / "experiment.toml", shlex.quote(str(folder))
     if earlier is None:
         if record:
@@ -142,6 +167,8 @@ def _init_comparison(folder: Path, options: "CompareOptions") -> None:
         created = create_experiment(folder, options, progress)
     if created.has_real_tasks:
         plan(created.folder)
+    for line in created.sections:
+        print_stderr(line)
     for note in created.notes:
         print_stderr(f"- {note}")
     for warning in created.warnings:

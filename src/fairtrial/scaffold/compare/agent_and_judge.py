@@ -19,13 +19,13 @@ TESTED_VERSIONS = {
     "opencode": "1.19.5",
     "copilot": "1.0.102",
 }
-# For each vendor: the usual judge, and the one for arms that run on that model or its family.
+# For each vendor: the usual judge, and then those for arms that run on the models before them, or on their families.
 JUDGE_MODELS = {
-    "anthropic": ("claude-sonnet-5-5", "claude-opus-5-5"),
-    "openai": ("gpt-6.1-sol", "gpt-6.2-sol"),
+    "anthropic": ("claude-sonnet-5-5", "claude-opus-5-5", "claude-haiku-5-5"),
+    "openai": ("gpt-6.1-sol", "gpt-6.2-sol", "gpt-6-sol"),
     "gemini": ("gemini-3.1-pro-preview", "gemini-3.5-flash"),
 }
-_MODEL_FAMILIES = {"sonnet", "pro"}  # those of the usual judges
+_MODEL_FAMILIES = {"sonnet", "opus", "haiku", "pro", "flash"}  # those of the judges
 
 
 @dataclass(frozen=True)
@@ -69,33 +69,62 @@ def choose_agent(
     return agent
 
 
+def choose_agent_for_models(
+    name: str | None, big: str, small: str, *, base_url: str | None, may_install: bool
+) -> Agent:
+    """Return the named agent, or else the best installed one, that reaches both models. Raise BadInput if none."""
+
+    def rate(agent: Agent) -> int:
+        is_the_users_choice = bool(name and base_url)  # their server may have any maker's models
+        return is_the_users_choice or all(_keep_agents_for_model([agent], each, base_url) for each in (big, small))
+
+    if not any(map(rate, AGENTS.values())):
+        raise BadInput(f"No agent is known to reach both {big} and {small}. Name their server with --base-url.")
+    return choose_agent(name, big, f"both {big} and {small}", rate, base_url=base_url, may_install=may_install)
+
+
 def find_version_to_install(agent: Agent) -> str | None:
     """Return the release of a chosen agent that fairtrial must install, or None if the user has their own."""
     return None if _is_installed(agent) else TESTED_VERSIONS[agent.name]
 
 
-def choose_judge(agent: Agent, model: str | None, base_url: str | None) -> JudgeChoice:
-    """Choose another model by the maker of the arms' model. The judge runs in their agent, so it has their login."""
+def choose_judge(agent: Agent, model: str | None, base_url: str | None, cheaper: str | None = None) -> JudgeChoice:
+    """Choose another model by the maker of the arms' model. The judge runs in their agent, so it has their login.
+
+    `cheaper` is the model of the arm that is compared with `model`, if that is what the experiment tests.
+    """
     vendor, name = split_vendor(model)
     maker = vendor.name if vendor else None
     # With a server of the user's own and no model named, nothing shows whose models it has.
     if is_short_name(model) if model else not base_url:
         maker = next((each for each, its_agent in AGENT_BY_VENDOR.items() if its_agent == agent.name), None)
-    if maker not in JUDGE_MODELS:
+    used = [name, split_vendor(cheaper)[1]] if cheaper else [name]
+    judges = JUDGE_MODELS.get(maker or "", ())
+    chosen = next((judge for judge in judges if not any(_is_alike(judge, each) for each in used)), None)
+    if chosen is None and cheaper:
+        return JudgeChoice(
+            model,
+            f"The judge is {model}, since no third model is known to be within reach. It may favour its own work, "
+            f"which would count against {cheaper}. If you have a third, name it under [judge].",
+        )
+    if chosen is None:
         return JudgeChoice(
             None,
             "The judge is the arms' own model, since no other is known to be within reach. It favours neither arm, but "
             "may share their mistakes. If you have another, name it under [judge].",
         )
-    usual, second = JUDGE_MODELS[maker]
-    families = _MODEL_FAMILIES.intersection(name.removesuffix("[1m]").split("-"), usual.split("-"))
-    chosen = second if families or is_requested_model(name, usual) else usual
     if not model:
         note = f"The judge is {chosen}. Should {agent.name} choose that model for the arms too, change [judge]."
         return JudgeChoice(chosen, note)
     chosen = model.removesuffix(name) + chosen  # with the provider's prefix, if the agent needs one
     remedy = "If your server lacks it, change" if base_url else "To use another, change"
     return JudgeChoice(chosen, f"The judge is {chosen}, so that no model grades its own work. {remedy} [judge].")
+
+
+def _is_alike(judge: str, model: str) -> bool:
+    """Return whether an arm's model is the judge, or of its family."""
+    families = _MODEL_FAMILIES.intersection(model.removesuffix("[1m]").split("-"), judge.split("-"))
+    return bool(families) or is_requested_model(model, judge)
 
 
 def _keep_agents_for_model(agents: list[Agent], model: str | None, base_url: str | None) -> list[Agent]:

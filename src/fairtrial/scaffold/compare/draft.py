@@ -1,6 +1,5 @@
 """A new experiment before it is written: its arms, tasks, judge and size."""
 
-import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -13,12 +12,13 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.front_matter import split_front_matter
 from fairtrial.core.text import join_names, try_decode_text_file
 from fairtrial.model.experiment import Task
-from fairtrial.scaffold.compare import removal
+from fairtrial.scaffold.compare import question, removal
 from fairtrial.scaffold.compare.agent_and_judge import choose_judge, find_version_to_install
-from fairtrial.scaffold.compare.experiment_file import FOLDER_BY_ARM, ExperimentSettings, render_experiment_toml
+from fairtrial.scaffold.compare.arm_names import name_models
+from fairtrial.scaffold.compare.experiment_file import ExperimentSettings, choose_arm_folder, render_experiment_toml
 from fairtrial.scaffold.compare.options import CompareOptions
 from fairtrial.scaffold.compare.sham import build_sham_files
-from fairtrial.scaffold.compare.tasks import EXAMPLE_TASK, EXAMPLE_TASK_NAME, is_example, store_task_files
+from fairtrial.scaffold.compare.tasks import EXAMPLE_TASK, EXAMPLE_TASK_NAME, store_task_files
 from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.scaffold.compare.versions import Versions
 from fairtrial.scaffold.evals import EvalSet
@@ -27,13 +27,6 @@ from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import Tree, load_tree
 
 TRIGGERS_FOLDER = "triggers"
-_MINED_REPEATS = 5
-_ADVISED_TASKS = 5
-_MOST_TRIGGER_REPEATS = 3  # a rate's interval counts each prompt once, so more would only be paid for
-_USUAL_TRIALS = 60  # what most authors can afford
-# The default of ten points is out of reach of a small design, in which equal arms could then never get a verdict.
-# At these margins, simulated equal arms with four checks a task are called equivalent about nine times in ten.
-_MARGIN_UNDER_BLOCKS = {40: 0.25, 150: 0.2}
 
 
 class Draft:
@@ -44,8 +37,14 @@ class Draft:
         self._project = ""
         self._arm_notes: list[str] = []
         self._tasks = {name: store_task_files(files, blobs) for name, files in evals.tasks.items()}
+        self._mined_count = 0
+        self._model_by_arm: dict[str, str] = {}
+        if options.compare_model:
+            self._model_by_arm = dict(zip(name_models(*options.models), options.models, strict=True))
         self._arms = self._define_arms()
-        self._judge = choose_judge(versions.agent, options.model, options.base_url) if evals.needs_judge else None
+        self._asks = question.choose_question(versions, evals, options, blobs)
+        judge = choose_judge(versions.agent, options.model, options.base_url, options.compare_model)
+        self._judge = judge if evals.needs_judge else None
         self._known: set[str] = set()  # where the repository keeps the treatment
         self.removed: set[str] = set()
         for tree in self._tasks.values():
@@ -53,12 +52,25 @@ class Draft:
         self._triggers: Draft | None = None
         if evals.trigger_tasks:
             triggers = EvalSet(evals.trigger_tasks, only_triggers=True, setup=evals.setup)
-            self._triggers = Draft(versions, triggers, replace(options, repo=None, sham=False), blobs)
+            if reason := self._explain_why_triggers_cannot_run(triggers):
+                self._arm_notes.append(f"The trigger set is left out. {reason}")
+            else:
+                self._triggers = Draft(versions, triggers, replace(options, repo=None, sham=False), blobs)
+
+    @property
+    def has_trigger_experiment(self) -> bool:
+        """Whether a trigger set is written as a second experiment, beside the one that grades the work."""
+        return self._triggers is not None
 
     @property
     def notes(self) -> list[str]:
         """What the user should know of the arms, the trees and the judge."""
         notes = [*self._arm_notes, *(self._triggers.notes if self._triggers else ())]
+        if self._asks == "no-loss" and self._versions.old:
+            notes.append(
+                "The new version is at most half as long as the old, so the question is whether it loses anything. "
+                'To ask whether it is better, write asks = "gain".'
+            )
         if self.removed:
             notes.append(f"The tasks' own trees hold {join_names(sorted(self.removed), 10)}, which no arm will see.")
         if staying := sorted(filter(removal.is_readme_or_contributing, self._known)):
@@ -71,13 +83,19 @@ class Draft:
     def add_mined_tasks(self, tasks: Mapping[str, Task], repository: Path) -> None:
         """Take the treatment out of the trees of tasks that were mined from `repository`."""
         self._project = os.fsencode(repository.name).decode(errors="replace")
+        self._mined_count = len(tasks)
         self._known = {path for each in self._versions for path in removal.find_paths_in_history(each, repository)}
         for task in tasks.values():
             self._remove_treatment_from(load_tree(task.repo, self._blobs))
 
     def list_parts(self) -> dict[str, Tree]:
         """Return the content of each folder to write, by its path in the experiment."""
-        parts = {FOLDER_BY_ARM[arm]: treatment.files for arm, treatment in self._arms.items() if treatment}
+        variants = self._versions.variants if self._options.is_selection else {}
+        parts = {
+            choose_arm_folder(arm, is_variant=arm in variants): treatment.files
+            for arm, treatment in self._arms.items()
+            if treatment
+        }
         parts |= {f"tasks/{name}": tree for name, tree in self._tasks.items()}
         return parts | ({TRIGGERS_FOLDER: self._triggers._build_tree()} if self._triggers else {})
 
@@ -88,22 +106,29 @@ class Draft:
         if repo:  # also what no task holds yet, so that tasks which are added later lack it too
             competing = {path for each in versions for path in removal.list_competing_files(each, versions.agent)}
             removed |= {path for path in self._known | competing if not removal.is_readme_or_contributing(path)}
-        repeats, margin = (_MINED_REPEATS, None) if repo else self._choose_size()
-        name = f"{self._project} {versions.new.label.removeprefix('the ')}"
+        evals, is_comparison = self._evals, len(self._arms) > 1 or options.ablate
+        repeats = question.choose_repeats(evals, options, is_comparison=is_comparison)
+        tasks = self._mined_count + len(self._tasks) if repo else question.count_tasks_to_size_for(evals, options)
+        defaults = {
+            "agent": versions.agent.name,
+            "agent_version": find_version_to_install(versions.agent),
+            "model": options.model,
+            "base_url": options.base_url,
+            "api_key_env": options.api_key_env,
+            "setup": evals.setup,
+        }
+        if self._model_by_arm:
+            del defaults["model"]
         settings = ExperimentSettings(
-            name=f"{name} triggers" if self._evals.only_triggers else name,
+            name=self._choose_name(),
             question=self._phrase_question(),
             arms=self._arms,
-            defaults={
-                "agent": versions.agent.name,
-                "agent_version": find_version_to_install(versions.agent),
-                "model": options.model,
-                "base_url": options.base_url,
-                "api_key_env": options.api_key_env,
-                "setup": self._evals.setup,
-            },
+            defaults=defaults,
             repeats=repeats,
-            margin=margin,
+            decision=question.choose_decision(self._asks, evals, tasks * repeats) if is_comparison else None,
+            selection_repeats=question.choose_selection_repeats(evals, options) if options.is_selection else None,
+            model_by_arm=self._model_by_arm,
+            is_ablation=options.ablate,
             jobs=options.jobs,
             timeout=None if repo else self._evals.timeout,
             removed=removed,
@@ -129,43 +154,57 @@ class Draft:
         tree = {f"{name}/{path}": entry for name, part in self.list_parts().items() for path, entry in part.items()}
         return {**tree, **store_task_files({EXPERIMENT_FILE: self.render().encode()}, self._blobs)}
 
-    def _choose_size(self) -> tuple[int, float | None]:
-        """Return the repeats that give about the usual number of trials, and a margin if the default is too narrow."""
-        tasks = _ADVISED_TASKS if is_example(self._evals) else len(self._tasks)
-        arms = min(len(self._arms), 2)  # a sham is a further comparison, and takes no trials from the first
-        repeats = math.ceil(_USUAL_TRIALS / (tasks * arms))
-        repeats = max(min(repeats, _MOST_TRIGGER_REPEATS) if arms == 1 else repeats, self._evals.repeats or 1)
-        margins = [margin for blocks, margin in _MARGIN_UNDER_BLOCKS.items() if tasks * repeats < blocks]
-        return repeats, margins[0] if margins and arms > 1 else None
-
     def _define_arms(self) -> dict[str, Treatment | None]:
-        new, old = self._versions.new, self._versions.old
+        versions = self._versions
         if self._evals.only_triggers:
             return self._define_trigger_arms()
-        arms: dict[str, Treatment | None] = {"old": old, "new": new} if old else {"without": None, "with": new}
+        if self._model_by_arm:
+            return dict.fromkeys(self._model_by_arm)
+        if self._options.ablate:
+            return dict(versions.variants)
+        arms = {versions.control: versions.old, **versions.variants}
         if self._options.sham:
+            (new,) = versions.variants.values()
             arms["sham"] = replace(new, files=build_sham_files(new, self._blobs))
         return arms
 
     def _define_trigger_arms(self) -> dict[str, Treatment | None]:
         """Return the arms of a trigger set. An arm without the skill could never load it, so there is none."""
-        new, old = self._versions.new, self._versions.old
+        versions = self._versions
         if self._options.sham:
             raise BadInput("--sham keeps a skill's description, which is all that a trigger set tests. Leave it out.")
-        if old is None:
-            return {"with": new}
-        if lacking := sorted(self._list_checked_skills() & (new.skills.keys() - old.skills.keys())):
-            reason = f"The old version has no skill named {join_names(lacking)}"
-        elif not (new.other_parts or old.other_parts) and self._read_descriptions(new) == self._read_descriptions(old):
-            reason = "Both versions have the same description"
-        else:
-            return {"old": old, "new": new}
-        self._arm_notes.append(f"{reason}, so the trigger set runs on the new one alone, for rates and no verdict.")
-        return {"new": new}
+        if reason := self._explain_why_triggers_cannot_run(self._evals):
+            raise BadInput(f"The evals are only a trigger set. {reason} Or name other evals with --evals.")
+        if versions.old is None:
+            return dict(versions.variants)
+        if reason := self._explain_why_triggers_cannot_differ(versions.old, self._evals):
+            self._arm_notes.append(f"{reason}, so the trigger set runs on the new one alone, for rates and no verdict.")
+            return dict(versions.variants)
+        return {versions.control: versions.old, **versions.variants}
 
-    def _list_checked_skills(self) -> set[str]:
-        tables = (tomllib.loads(files["task.toml"].decode())["checks"] for files in self._evals.tasks.values())
-        return {check["skill"].rpartition(":")[2] for checks in tables for check in checks.values()}
+    def _explain_why_triggers_cannot_run(self, triggers: EvalSet) -> str | None:
+        """Return why this kind of experiment can learn nothing from a trigger set, with the remedy, or None."""
+        if self._options.compare_model:
+            return "Neither model is given a skill to load. Test the skill with --compare."
+        if self._options.ablate:
+            return "It tests the description, which every trial of an ablation has. Run it without --ablate."
+        if not self._options.is_selection:
+            return None
+        if self._versions.old is None:
+            return "A control without the skill could never load it. Name the current version with --against."
+        reason = self._explain_why_triggers_cannot_differ(self._versions.old, triggers)
+        return reason and f"{reason}. Give every version the same name, and each variant a description of its own."
+
+    def _explain_why_triggers_cannot_differ(self, old: Treatment, triggers: EvalSet) -> str | None:
+        versions, is_selection = self._versions, self._options.is_selection
+        checked = _list_checked_skills(triggers) & {name for new in versions.variants.values() for name in new.skills}
+        holders = {"The old version": old} | {f"The variant {arm}": new for arm, new in versions.variants.items()}
+        for holder, treatment in holders.items():
+            if lacking := sorted(checked - treatment.skills.keys()):
+                return f"{holder} has no skill named {join_names(lacking)}"
+        if any(each.other_parts or self._read_descriptions(each) != self._read_descriptions(old) for each in versions):
+            return None
+        return f"{'All' if is_selection else 'Both'} versions have the same description"
 
     def _read_descriptions(self, treatment: Treatment) -> set[str]:
         """Return each skill's front matter, which is all that an agent sees of it before loading it."""
@@ -179,13 +218,35 @@ class Draft:
                 treatment, self._versions.agent, self._known, tree, self._blobs
             )
 
+    def _choose_name(self) -> str:
+        subject = self._versions.label.removeprefix("the ")
+        if self._model_by_arm:
+            subject = " against ".join(reversed(self._model_by_arm))
+        elif self._options.ablate:
+            subject += " sections"
+        elif self._options.is_selection:
+            subject += " variants"
+        return f"{self._project} {subject}{' triggers' if self._evals.only_triggers else ''}"
+
     def _phrase_question(self) -> str:
-        agent, label, is_old = self._versions.agent.name, self._versions.new.label, "old" in self._arms
-        if self._evals.only_triggers and is_old:
-            return f"Does {agent} load the new version of {label} at the right times more often than the old?"
+        options, versions = self._options, self._versions
+        agent, label, has_old = versions.agent.name, versions.label, versions.old and len(self._arms) > 1
+        new = f"the best of {len(versions.variants)} versions of {label}" if options.is_selection else None
+        new = new or (f"the new version of {label}" if has_old else label)
+        if self._evals.only_triggers and has_old:
+            return f"Does {agent} load {new} at the right times more often than the old?"
         if self._evals.only_triggers:
             return f"Does {agent} load {label} when it should, and only then?"
-        work = f"solve {self._project}'s tasks better" if self._project else "do better"
-        return f"Does {agent} {work} with " + (
-            f"the new version of {label} than with the old?" if is_old else f"{label}?"
-        )
+        work = f"solve {self._project}'s tasks" if self._project else "do"
+        if options.compare_model:
+            return f"Does {agent} {work} as well with {options.compare_model} as with {options.model}?"
+        if options.ablate:
+            return f"Which sections of {label} make {agent} {work} better, or worse?"
+        if self._asks == "no-loss":
+            return f"Does {agent} {work} as well with {new} as with the old?"
+        return f"Does {agent} {work} better with {new}{' than with the old' if has_old else ''}?"
+
+
+def _list_checked_skills(triggers: EvalSet) -> set[str]:
+    tables = (tomllib.loads(files["task.toml"].decode())["checks"] for files in triggers.tasks.values())
+    return {check["skill"].rpartition(":")[2] for checks in tables for check in checks.values()}

@@ -1,4 +1,4 @@
-"""The options of `init --compare`, and the checks that need no file."""
+"""The options of `init --compare` and `init --compare-model`, and the checks that need no file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,7 @@ class RepoOptions:
 class CompareOptions:
     """What to compare, where the tasks come from, and what runs them."""
 
-    treatment: Path
+    treatments: tuple[Path, ...]  # several for the best of them, and none with `compare_model`
     against: str | None = None
     evals: Path | None = None
     repo: RepoOptions | None = None
@@ -38,6 +38,18 @@ class CompareOptions:
     jobs: int | None = None
     base_url: str | None = None
     api_key_env: str | None = None
+    ablate: bool = False
+    compare_model: str | None = None
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether the experiment picks the best of several variants."""
+        return len(self.treatments) > 1
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The models that are named for the arms, with the control's first."""
+        return tuple(filter(None, [self.model, self.compare_model]))
 
     @property
     def repo_path(self) -> Path | None:
@@ -45,7 +57,7 @@ class CompareOptions:
         return self.repo.path if self.repo else None
 
     def check(self) -> None:
-        """Raise BadInput for a value that experiment.toml could not hold, or that is a secret."""
+        """Raise BadInput for flags that contradict each other, and for a value that is a secret or of no use."""
         if self.against is not None and not self.against.strip():
             raise BadInput("--against is empty. Name the old version's path, or a git revision such as main.")
         if self.model is not None and not (self.model.strip() and self.model.isprintable()):
@@ -57,3 +69,32 @@ class CompareOptions:
             refuse_secrets(name, SecretScanMode.SETTINGS, "--api-key-env", remedy)
             if not (name.isascii() and name.isidentifier()):
                 raise BadInput(f"--api-key-env takes letters, digits and _. {remedy}")
+        if self.compare_model is not None:
+            self._check_two_models(self.compare_model)
+        elif self.ablate:
+            self._check_ablation()
+        elif self.is_selection and self.sham:
+            raise BadInput("--sham stands in for one treatment, and --compare names several. Leave it out.")
+
+    def _check_two_models(self, cheaper: str) -> None:
+        if not (cheaper.strip() and cheaper.isprintable()):
+            raise BadInput("--compare-model must be a model's name.")
+        if self.model is None:
+            raise BadInput(f"--compare-model needs --model: the model that you use now, which {cheaper} would replace.")
+        if self.model.strip().lower() == cheaper.strip().lower():
+            raise BadInput(f"--model and --compare-model both name {cheaper}. Give --compare-model the cheaper model.")
+        if self.treatments:
+            raise BadInput(
+                "--compare and --compare-model each say what to test, and an experiment changes one thing. Keep one. "
+                "To give both models a skill or instructions, add `skills` or `files` under [defaults] afterwards."
+            )
+        for flag, is_given in {"--against": self.against, "--ablate": self.ablate, "--sham": self.sham}.items():
+            if is_given:
+                raise BadInput(f"{flag} is for the treatment of --compare, and --compare-model has none. Leave it out.")
+
+    def _check_ablation(self) -> None:
+        if self.is_selection:
+            raise BadInput("--ablate splits one file, and --compare names several. Keep one, or leave out --ablate.")
+        for flag, is_given in {"--against": self.against, "--sham": self.sham}.items():
+            if is_given:
+                raise BadInput(f"--ablate compares each section with its absence, so it takes no {flag}. Keep one.")

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,15 +43,16 @@ judge = "The commit message says why the change was made."  # a sentence, which 
 }
 
 
-def locate_evals(given: Path | None, treatment: Path, repo: Path | None) -> list[Path]:
-    """Return the evals to read: those that were named or, with no repository to mine, the treatment's own."""
+def locate_evals(given: Path | None, treatments: Sequence[Path], repo: Path | None) -> list[Path]:
+    """Return the evals to read: those named or, with no repository to mine, the first treatment's that has its own."""
     if given is not None:
         if (named := find_given_path(given, repo)) is None:
             raise BadInput(f"--evals: there is no {given}. Name an eval file, or a folder of them.")
         return [named]
-    if repo or (folder := find_treatment_folder(treatment)) is None:
+    if repo:
         return []
-    return find_own_evals(folder)
+    folders = filter(None, map(find_treatment_folder, treatments))
+    return next(filter(None, map(find_own_evals, folders)), [])
 
 
 def describe_evals_nearby(treatment: Path) -> Iterator[str]:
@@ -70,10 +71,7 @@ def list_answer_paths(evals: list[Path]) -> list[Path]:
 
 def choose_tasks(paths: list[Path], versions: Versions, options: CompareOptions) -> EvalSet:
     """Return the tasks of the evals at `paths` or, if nothing else gives a task, the example."""
-    treatment, evals = versions.new, EvalSet({})
-    if paths:
-        plugin = treatment.origins[0] if treatment.kind == "plugin" else None
-        evals = read_evals(paths, EvalContext(treatment.skills, plugin, in_every_arm=versions.old is not None))
+    evals = read_evals(paths, _build_context(paths, versions, options)) if paths else EvalSet({})
     if options.evals and not (evals.tasks or evals.trigger_tasks):
         raise BadInput("\n".join([f"--evals: {options.evals} gives no task.", *evals.notes]))
     if options.repo and evals.only_triggers:  # a trigger set is never mixed with tasks that grade the work
@@ -81,6 +79,17 @@ def choose_tasks(paths: list[Path], versions: Versions, options: CompareOptions)
     if not (options.repo or evals.tasks):
         return replace(evals, tasks={EXAMPLE_TASK_NAME: EXAMPLE_TASK}, needs_judge=True, only_triggers=False)
     return evals
+
+
+def _build_context(paths: list[Path], versions: Versions, options: CompareOptions) -> EvalContext:
+    """Describe the treatment that the evals are for: the variant that holds them, or else the first."""
+    variants = list(versions.variants.values())
+    if not variants:
+        return EvalContext()
+    holders = (each for each in variants if any(map(paths[0].resolve().is_relative_to, each.origins)))
+    owner = next(holders, variants[0])
+    plugin = owner.origins[0] if owner.kind == "plugin" else None
+    return EvalContext(owner.skills, plugin, in_every_arm=versions.old is not None or options.ablate)
 
 
 def is_example(evals: EvalSet) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder, write_atomically
-from fairtrial.scaffold.compare.experiment_file import FROM_REPO_HEADER
+from fairtrial.scaffold.compare.experiment_file import FROM_REPO_HEADER, strip_decision_table
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion
@@ -49,8 +49,12 @@ def check_nothing_overwritten(folder: Path, parts: Mapping[str, Tree], blobs: Bl
 def write_experiment(folder: Path, text: str, parts: Mapping[str, Tree], blobs: BlobStore, *, may_resume: bool) -> None:
     """Write each of `parts` as a folder and then experiment.toml, so that a folder which has that file is complete."""
     check_nothing_overwritten(folder, parts, blobs, may_resume=may_resume)
-    if (folder / EXPERIMENT_FILE).exists() and (folder / EXPERIMENT_FILE).read_bytes() != text.encode():
-        raise _make_conflict_error(folder / EXPERIMENT_FILE)
+    file, data = folder / EXPERIMENT_FILE, text.encode()
+    if file.exists():
+        # Mining that is resumed keeps the question, whose margin was chosen for the tasks that it had then.
+        if strip_decision_table(file.read_bytes()) != strip_decision_table(data):
+            raise _make_conflict_error(file)
+        data = file.read_bytes()
     with ExitStack() as undo:
         for name, tree in parts.items():
             if (path := folder / name).exists():
@@ -65,7 +69,7 @@ def write_experiment(folder: Path, text: str, parts: Mapping[str, Tree], blobs: 
         if not os.path.lexists(attributes := folder / ".gitattributes"):
             undo.callback(attributes.unlink, missing_ok=True)
         disable_line_ending_conversion(folder)
-        write_atomically(folder / EXPERIMENT_FILE, text.encode())
+        write_atomically(file, data)
         undo.pop_all()
 
 
