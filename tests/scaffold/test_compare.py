@@ -43,17 +43,18 @@ def test_a_skill_and_its_evals_give_a_plan_in_which_every_verdict_is_possible(he
     assert (keys["limits"]["jobs"], keys["judge"]["model"]) == (3, "claude-opus-5-5")
     assert read_files(here / "exp/treatment") == {"ferry/SKILL.md": skill()}
     plan = shell.json("plan", "exp")
-    assert (plan["cap"]["trials"], sorted(plan["reachable"])) == (60, ["better", "equivalent", "worse"])
+    assert (plan["cap"]["trials"], sorted(plan["reachable"])) == (60, ["better", "no-gain"])
     assert not findings(plan)
 
 
 @pytest.mark.parametrize(
-    ("cases", "repeats", "margin"), [(1, 30, 0.25), (4, 8, 0.25), (20, 2, 0.2), (40, 1, 0.2), (150, 1, None)]
+    ("cases", "repeats", "margin"),
+    [(1, 30, 0.25), (4, 8, 0.25), (20, 2, 0.2), (40, 1, 0.2), (80, 1, 0.15), (150, 1, 0.1)],
 )
 def test_the_repeats_and_the_margin_suit_the_number_of_tasks(cases, repeats, margin, here):
     write_files(here, FERRY | {"ferry/evals/evals.json": evals_json(cases)})
     keys = Made("ferry").keys
-    assert (keys["design"]["repeats"], keys.get("decision", {}).get("margin")) == (repeats, margin)
+    assert (keys["design"]["repeats"], keys["decision"]["margin"]) == (repeats, margin)
 
 
 def test_with_no_evals_there_is_one_example_and_the_next_step(here):
@@ -222,7 +223,7 @@ def test_the_judge_is_another_model_that_the_same_login_reaches(agent, model, ba
 
 
 def test_the_judges_have_prices_and_the_agents_releases_are_those_that_the_tests_run():
-    for model in (model for pair in JUDGE_MODELS.values() for model in pair):
+    for model in (model for judges in JUDGE_MODELS.values() for model in judges):
         assert model in {price.model for price in look_up_prices([model], [])}
     assert VERSIONS | {name: version for name, (version, _) in WITH_SKILLS.items()} == TESTED_VERSIONS
 

@@ -44,13 +44,13 @@ def repeat_the_port(seen):
     return Say("It is 48213." if "48213" in seen.text else "It may be 8080.")
 
 
-def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", trials=None):
+def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", trials=None, flag="--compare"):
     installed(agent)
     write_files(tmp_path, files)
     shell, env = shell_in(tmp_path, tmp_path), operator(tmp_path / "home", LAB_KEY=KEY, PATH="/usr/bin:/bin")
     with ModelServer(with_judge(script)) as server:
         seat = ("--model", MODELS[agent], "--base-url", server.url, "--api-key-env", "LAB_KEY", "--jobs", 2)
-        shell.cli("init", "exp", "--compare", *arguments.split(), "--agent", agent, *seat, env=env)
+        shell.cli("init", "exp", flag, *arguments.split(), "--agent", agent, *seat, env=env)
         assert not server.requests and not server.others
         file = tmp_path / "exp/experiment.toml"
         file.write_text(f"simulated = true\n{file.read_text()}")
@@ -114,3 +114,41 @@ def test_two_descriptions_get_a_verdict_from_a_trigger_set(tmp_path):
     result, _ = init_and_run(tmp_path, files, "ferry --against v1", script)
     (comparison,) = result["comparisons"]
     assert (comparison["verdict"], comparison["estimate"]) == ("better", 0.5)
+
+
+SECTIONS = (
+    "## Style\n\nKeep every reply brief.\n\n## Ports\n\nThe ferry's port is 48213.\n\n## Tests\n\nRun all the tests.\n"
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["AGENTS.md", "ferry/SKILL.md"])
+def test_an_ablation_finds_the_one_section_that_the_model_needs(path, tmp_path):
+    def script(seen):
+        return load_skill("claude-code") if "about the ferry" in seen.text and not seen.turn else repeat_the_port(seen)
+
+    files = {"AGENTS.md": SECTIONS, "ferry/SKILL.md": skill(body=SECTIONS), "evals.json": REPLY_EVALS}
+    result, _ = init_and_run(tmp_path, files, f"{path} --ablate --evals evals.json", script)
+    verdicts = {section["name"]: section["verdict"] for section in result["sections"]}
+    assert verdicts == {"Style": "not-found", "Ports": "helps", "Tests": "not-found"}
+
+
+@pytest.mark.slow
+def test_the_best_of_three_files_is_chosen_and_confirmed(tmp_path):
+    files = {"brief.md": "Be brief.", "ports.md": "Use 48213.", "polite.md": "Be polite.", "evals.json": REPLY_EVALS}
+    arguments = "brief.md --compare ports.md --compare polite.md --evals evals.json"
+    result, _ = init_and_run(tmp_path, files, arguments, repeat_the_port)
+    assert [(each["arm"], each["control"], each["verdict"]) for each in result["comparisons"]] == [
+        ("ports", "without", "better")
+    ]
+
+
+@pytest.mark.slow
+def test_a_cheaper_model_that_does_as_well_loses_nothing_by_a_third_models_judgement(tmp_path):
+    arguments, files = "claude-haiku-5-5 --evals evals.json", {"evals.json": evals_json()}
+    result, server = init_and_run(tmp_path, files, arguments, lambda _: Say("It is 48213."), flag="--compare-model")
+    assert [(each["arm"], each["verdict"]) for each in result["comparisons"]] == [("claude-haiku-5-5", "no-loss")]
+    judging = {seen.model for seen in server.requests if "<<<WORK" in seen.text}
+    assert judging and judging.isdisjoint({MODELS["claude-code"], "claude-haiku-5-5"})
+    (cost,) = [each for each in result["secondary"] if each["metric"] == "cost_usd"]
+    assert cost["estimate"] < 0.5
