@@ -136,6 +136,36 @@ def test_the_same_command_resumes_and_never_overwrites_an_edit(made):
     assert file.read_text() == text + "# mine\n"
 
 
+def test_mined_tasks_pass_or_fail_and_resuming_keeps_the_question(made):
+    history, init, _ = made
+    file = history.root / "fairtrial-experiment/experiment.toml"
+    text = file.read_text().removesuffix("# mine\n")
+    assert tomllib.loads(text)["decision"] == {"asks": "gain", "margin": 0.25, "pass_fail": True}
+    file.write_text(edited := text.replace("margin = 0.25", "margin = 0.3"))
+    init()
+    assert file.read_text() == edited
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [
+        ("--compare AGENTS.md --ablate", False),
+        ("--compare AGENTS.md --compare short.md", False),
+        ("--model opus --compare-model haiku", True),
+    ],
+)
+def test_each_design_takes_mined_tasks_and_only_two_models_keep_their_instructions(flags, kept, tmp_path, blobs):
+    history, env = project(tmp_path / "repo"), {"PATH": f"{programs(tmp_path, 'claude')}:{os.environ['PATH']}"}
+    write_files(history.root, {"AGENTS.md": "- Sort the imports.\n- Run the tests.\n", "short.md": "Be brief.\n"})
+    folder = tmp_path / "exp"
+    shell_in(history.root, tmp_path).cli("init", folder, "--from-repo", ".", "--limit=1", *flags.split(), env=env)
+    experiment = load_experiment(folder, folder / "record", blobs)
+    assert experiment.decision.pass_fail
+    (arms,) = build_starting_trees(experiment, blobs).values()
+    assert {"docs/robots.md" in tree.load_tree(start, blobs) for start in arms.values()} == {kept}
+
+
 BEFORE = "def split_bill(total, guests):\n    return total // guests\n"
 AFTER = """
     def split_bill(total, guests):
