@@ -109,3 +109,22 @@ def test_the_command_takes_both_flags(tmp_path):
     result = Lab(tmp_path / "lab").json("analyze", path, *flags)
     assert (result["comparisons"][0]["verdict"], result["decision"]["pass_fail"]) == ("no-loss", True)
     assert result["question"] == "Does b lose anything against a on score?"
+
+
+@pytest.mark.parametrize(
+    ("column", "arms", "values", "message"),
+    [
+        ("stage", "a b", "deciding selection", "row 4: this trial helped to choose"),
+        ("section::Ports", "half-a half-b", "0 1", "trials of an ablation"),
+        ("stage", "a b", "deciding deciding", None),
+        ("stage", "a b", "interview selection", None),
+    ],
+)
+def test_the_rows_of_a_selection_or_an_ablation_are_refused(column, arms, values, message, tmp_path):
+    rows = [f"{arm},t,1,{value}\n" for value in values.split() for arm in arms.split()]
+    (path := tmp_path / "trials.csv").write_text(f"arm,task,score,{column}\n" + "".join(rows))
+    if message is None:
+        assert len(fairtrial.analyze(path, metric="score", control="a").trials) == 4
+        return
+    with pytest.raises(fairtrial.FairtrialError, match=message):
+        fairtrial.analyze(path, metric="score", control=arms.split()[0])

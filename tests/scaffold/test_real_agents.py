@@ -1,6 +1,7 @@
 """From `init --compare` to a result, with real agents behind a scripted model."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -44,7 +45,8 @@ def repeat_the_port(seen):
     return Say("It is 48213." if "48213" in seen.text else "It may be 8080.")
 
 
-def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", trials=None, flag="--compare"):
+def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", trials=None, flag="--compare", **keys):
+    """`keys` replace values in experiment.toml, to make the run shorter."""
     installed(agent)
     write_files(tmp_path, files)
     shell, env = shell_in(tmp_path, tmp_path), operator(tmp_path / "home", LAB_KEY=KEY, PATH="/usr/bin:/bin")
@@ -53,7 +55,10 @@ def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", tri
         shell.cli("init", "exp", flag, *arguments.split(), "--agent", agent, *seat, env=env)
         assert not server.requests and not server.others
         file = tmp_path / "exp/experiment.toml"
-        file.write_text(f"simulated = true\n{file.read_text()}")
+        text = file.read_text()
+        for key, value in keys.items():
+            text = re.sub(rf"(?m)^{key} = \S+", f"{key} = {value}", text, count=1)
+        file.write_text(f"simulated = true\n{text}")
         result = shell.run("exp", f"--trials={trials}", env=env, code=3) if trials else shell.run("exp", env=env)
     assert not {"undelivered", "contaminated"} & {flag for trial in result["trials"] for flag in trial["flags"]}
     return result, server
@@ -128,7 +133,7 @@ def test_an_ablation_finds_the_one_section_that_the_model_needs(path, tmp_path):
         return load_skill("claude-code") if "about the ferry" in seen.text and not seen.turn else repeat_the_port(seen)
 
     files = {"AGENTS.md": SECTIONS, "ferry/SKILL.md": skill(body=SECTIONS), "evals.json": REPLY_EVALS}
-    result, _ = init_and_run(tmp_path, files, f"{path} --ablate --evals evals.json", script)
+    result, _ = init_and_run(tmp_path, files, f"{path} --ablate --evals evals.json", script, repeats=12)
     verdicts = {section["name"]: section["verdict"] for section in result["sections"]}
     assert verdicts == {"Style": "not-found", "Ports": "helps", "Tests": "not-found"}
 
@@ -137,7 +142,7 @@ def test_an_ablation_finds_the_one_section_that_the_model_needs(path, tmp_path):
 def test_the_best_of_three_files_is_chosen_and_confirmed(tmp_path):
     files = {"brief.md": "Be brief.", "ports.md": "Use 48213.", "polite.md": "Be polite.", "evals.json": REPLY_EVALS}
     arguments = "brief.md --compare ports.md --compare polite.md --evals evals.json"
-    result, _ = init_and_run(tmp_path, files, arguments, repeat_the_port)
+    result, _ = init_and_run(tmp_path, files, arguments, repeat_the_port, selection_repeats=2)
     assert [(each["arm"], each["control"], each["verdict"]) for each in result["comparisons"]] == [
         ("ports", "without", "better")
     ]
@@ -146,7 +151,9 @@ def test_the_best_of_three_files_is_chosen_and_confirmed(tmp_path):
 @pytest.mark.slow
 def test_a_cheaper_model_that_does_as_well_loses_nothing_by_a_third_models_judgement(tmp_path):
     arguments, files = "claude-haiku-5-5 --evals evals.json", {"evals.json": evals_json()}
-    result, server = init_and_run(tmp_path, files, arguments, lambda _: Say("It is 48213."), flag="--compare-model")
+    result, server = init_and_run(
+        tmp_path, files, arguments, lambda _: Say("It is 48213."), flag="--compare-model", margin=0.4
+    )
     assert [(each["arm"], each["verdict"]) for each in result["comparisons"]] == [("claude-haiku-5-5", "no-loss")]
     judging = {seen.model for seen in server.requests if "<<<WORK" in seen.text}
     assert judging and judging.isdisjoint({MODELS["claude-code"], "claude-haiku-5-5"})

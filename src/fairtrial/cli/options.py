@@ -44,10 +44,6 @@ JobsOption = Annotated[
     ),
 ]
 CURRENT_FOLDER = Path()
-_ADVICE_BY_REPEATED_OPTION = {
-    "--compare": "To test several skills together, name a folder that holds them. "
-    "To test each on its own, run init with one, then add an arm for each of the others in experiment.toml."
-}
 
 
 def resolve_paths(folder: Path, record: Path | None) -> "ExperimentPaths":
@@ -67,6 +63,5 @@ class NoRepeatedOptionsCommand(TyperCommand):
         for option, times in Counter(order).items():
             if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
                 name = option.opts[0]
-                advice = _ADVICE_BY_REPEATED_OPTION.get(name, "Keep the one that you mean.")
-                raise BadInput(f"{name} is given {times} times, but takes one value. {advice}")
+                raise BadInput(f"{name} is given {times} times, but takes one value. Keep the one that you mean.")
         return super().parse_args(ctx, args)

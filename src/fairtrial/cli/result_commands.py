@@ -192,7 +192,7 @@ def gate(
     record: RecordOption = None,
     form: FormatOption = OutputFormat.text,
 ) -> None:
-    """Turn the record's result into an exit code for CI: 0 passed, 1 worse, 4 could not decide."""
+    """Turn the record's result into an exit code for CI: 0 passed, 1 harm, 4 could not decide."""
     from fairtrial.analysis.gate import evaluate_gate
     from fairtrial.analysis.phrases import get_ceiling_or_floor_finding
     from fairtrial.report.document import Bullets, Element, Paragraph, build_section

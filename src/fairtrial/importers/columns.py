@@ -9,6 +9,7 @@ from fairtrial.core.metrics import COST_METRICS
 from fairtrial.importers.options import AnalyzeOptions, column_key, normalise_text
 from fairtrial.importers.results import ImportedResults, ImportedTrial, quote_value
 from fairtrial.importers.sheet import CellValue, Sheet, missing_column_error
+from fairtrial.model.experiment import ABLATION_ARMS
 
 _MAX_SECONDARY_LAYERS = 20
 _SUMMARY_ROW_LABELS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average", "avg", "overall"}
@@ -34,6 +35,7 @@ def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results
         levels = [[arm] * size]
     else:
         levels = [_read_label_column(sheet, column, option, results) for column in options.arm_columns]
+    _refuse_rows_of_other_designs(sheet, levels[0])
     if options.task or "task" in sheet.columns:
         tasks = _read_label_column(sheet, options.task or "task", "--task", results)
     else:
@@ -63,6 +65,21 @@ def import_sheet(sheet: Sheet, options: AnalyzeOptions, arm: str | None, results
             if scale.range:
                 results.scales[name] = scale
     results.trials += trials
+
+
+def _refuse_rows_of_other_designs(sheet: Sheet, arms: list[str]) -> None:
+    """Raise BadInput for the trials of a selection or an ablation, on which comparing the arms would mislead."""
+    stages = sheet.columns.get("stage", [])
+    if "selection" in stages and set(stages) <= {"selection", "deciding"}:
+        raise BadInput(
+            f"{sheet.cite_row(stages.index('selection'))}: this trial helped to choose the best variant, so it would "
+            "flatter that variant. Remove the rows whose stage is selection, or use: fairtrial report"
+        )
+    if set(arms) == set(ABLATION_ARMS) and any(key.startswith("section") for key in sheet.header):
+        raise BadInput(
+            f"{sheet.name} holds the trials of an ablation, whose two arms are random halves and not treatments. "
+            "For each section's effect, use: fairtrial report"
+        )
 
 
 def _cell_to_label(cell: CellValue) -> str:

@@ -55,7 +55,7 @@ def _required_columns(options: AnalyzeOptions) -> set[str]:
 
 
 def _is_useful_column(key: str, needed: set[str]) -> bool:
-    return key in needed or key in COST_METRICS or key == "repeat" or key.endswith(("_passed", "_total"))
+    return key in needed or key in COST_METRICS or key in ("repeat", "stage") or key.endswith(("_passed", "_total"))
 
 
 def has_metric_column(keys: Iterable[str], options: AnalyzeOptions) -> bool:

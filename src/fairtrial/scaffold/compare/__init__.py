@@ -1,1 +1,1 @@
-"""`init --compare`: makes an experiment on a treatment. `command.py` has the steps in order."""
+"""`init --compare`: makes an experiment on a treatment or a cheaper model. `command.py` has the steps in order."""
