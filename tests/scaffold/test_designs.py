@@ -95,6 +95,7 @@ def test_an_ablated_skill_brings_its_evals_and_the_folder_that_it_shares(path, h
     experiment = load(made)
     assert (experiment.ablation.skill, sorted(experiment.arms[0].skills)) == ("ferry", ["_shared", "ferry"])
     assert 2 * len(experiment.tasks) * experiment.design.repeats == 120
+    assert made.keys["decision"] == {"margin": 0.3, "pass_fail": True}
     assert "The trigger set is left out" in made.notes and "exp/triggers" not in made.notes
 
 

@@ -338,7 +338,7 @@ REFUSED = {
     "--compare calc.py": "of no known kind",
     "--compare tests": "holds no SKILL.md",
     "--compare README.md --agent aider": "aider cannot take README.md",
-    "--compare README.md --compare=./README.md": "give the agent the same files",
+    "--compare README.md --compare=empty.md": "empty.md is empty",
     "--compare README.md --model a --model b": "--model is given 2 times",
     "": "needs --compare",
 }

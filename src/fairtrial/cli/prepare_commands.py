@@ -167,8 +167,9 @@ def _init_comparison(folder: Path, options: "CompareOptions") -> None:
         created = create_experiment(folder, options, progress)
     if created.has_real_tasks:
         plan(created.folder)
-    for line in created.sections:
-        print_stderr(line)
+    else:  # a plan would have listed them
+        for line in created.sections:
+            print_stderr(line)
     for note in created.notes:
         print_stderr(f"- {note}")
     for warning in created.warnings:

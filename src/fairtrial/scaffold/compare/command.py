@@ -114,7 +114,7 @@ def _describe_variants(versions: Versions, options: CompareOptions, own_evals: l
 
 def _question_order_of_models(big: str, small: str) -> Iterator[str]:
     """Yield a note if the model that should be cheaper costs more, as it would if the two flags were swapped."""
-    prices = PriceList(look_up_prices([big, small], []), {})
+    prices = PriceList(list(look_up_prices([big, small], [])), {})
     of_big, of_small = prices.find_tiers(big), prices.find_tiers(small)
     if of_big and of_small and of_small[0][1].output > of_big[0][1].output:
         yield (

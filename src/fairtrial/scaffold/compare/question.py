@@ -27,6 +27,8 @@ _MOST_TRIGGER_REPEATS = 3  # a rate's interval counts each prompt once, so more 
 _MARGIN_UNDER_BLOCKS = {40: 0.25, 80: 0.2, 150: 0.15}
 # "no-loss" approves of the change, so its margin is tighter as soon as about two runs in three could meet it.
 _LOSS_MARGIN_UNDER_BLOCKS = _MARGIN_UNDER_BLOCKS | {30: 0.25, 40: 0.2}
+# Passes and failures vary most, and with alpha shared among sections, less could never settle an idle one.
+_PASS_FAIL_SECTION_MARGIN_UNDER_BLOCKS = {80: 0.3, 150: 0.25, 300: 0.2}
 _USUAL_MARGIN = 0.1
 _SHORTENED_TO, _SHORTENED_BY = 0.5, 1000  # as a share of the old version, and in characters
 
@@ -41,10 +43,14 @@ def choose_question(versions: Versions, evals: EvalSet, options: CompareOptions,
 
 def choose_decision(asks: Question | None, evals: EvalSet, blocks: int) -> DecisionChoice:
     """Return how to decide an experiment of this many blocks. Its tasks are those of `evals`, and any mined ones."""
-    margins = _LOSS_MARGIN_UNDER_BLOCKS if asks == "no-loss" else _MARGIN_UNDER_BLOCKS
-    margin = max((margin for under, margin in margins.items() if blocks < under), default=_USUAL_MARGIN)
     # A mined commit is done or not, and so is a trigger. To ask all of several checks could put every arm at the floor.
     pass_fail = evals.only_triggers or all(_count_scored_checks(files) == 1 for files in evals.tasks.values())
+    margins = _MARGIN_UNDER_BLOCKS
+    if asks == "no-loss":
+        margins = _LOSS_MARGIN_UNDER_BLOCKS
+    elif asks is None and pass_fail:
+        margins = _PASS_FAIL_SECTION_MARGIN_UNDER_BLOCKS
+    margin = max((margin for under, margin in margins.items() if blocks < under), default=_USUAL_MARGIN)
     return DecisionChoice(asks, pass_fail, margin)
 
 
