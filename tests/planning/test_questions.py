@@ -76,7 +76,9 @@ def test_the_size_by_formula_has_about_the_chance_that_it_promises(monkeypatch, 
 
 def test_the_formula_allows_for_the_padding_of_a_section_with_partial_scores():
     steady = replace(UNEVEN, noise=0.2)
-    size = forecast.find_needed_size(replace(DESIGN, sections=8), [steady], 0.08, "helps")
+    size = forecast.find_needed_size(
+        replace(DESIGN, metrics=(replace(SCORE, margin=0.08),), sections=8), [steady], 0.08, "helps"
+    )
     assert size.repeats > 20
     assert chance_of_verdict(size, [steady], 0.08, "helps") == pytest.approx(0.8, abs=0.07)
 
@@ -88,6 +90,16 @@ def test_the_formula_agrees_with_simulation_where_there_is_a_guard(asks, gain):
     simulated = forecast_verdicts(design, [UNEVEN, COIN], gain).shares
     by_formula = verdict_chances(design, true_effects(design, [UNEVEN, COIN], gain))
     assert {name: by_formula[name] for name in simulated} == pytest.approx(simulated, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("changes", "gain"), [({"asks": "gain"}, 0.05), ({"asks": "no-loss"}, -0.05), ({"sections": 4}, 0.07)]
+)
+def test_a_large_design_stops_on_its_margin_before_it_finds_a_smaller_effect(monkeypatch, changes, gain):
+    design = replace(DESIGN, repeats=500, **changes)
+    by_formula = forecast_verdicts(design, [COIN], gain).shares
+    monkeypatch.setattr(forecast, "_MAX_VALUES_TO_SIMULATE", 2000)
+    assert by_formula == pytest.approx(forecast_verdicts(design, [COIN], gain).shares, abs=0.15)
 
 
 def test_a_small_size_is_the_least_that_simulation_allows():

@@ -108,12 +108,18 @@ def _forecast_comparison(design: DesignShape, priors: Sequence[Prior], gain: flo
     """Forecast one arm against the control, or one section."""
     if runs := count_simulated_runs(design):
         return _simulate_comparison(design, tuple(priors), gain, runs)
-    expected, continues = true_effects(design, priors, gain), [1.0]
+    expected, continues, at_looks = true_effects(design, priors, gain), [1.0], []
     for look in design.looks:
         alpha = design.alpha * look.alpha / design.shared_alpha
         alone = replace(design.with_stages(look.size), sequential=False, alpha=alpha)
         continues.append(min(continues[-1], max(1 - chance_of_any_verdict(alone, expected), 0.0)))
+        at_looks.append(verdict_chances(alone, expected))
     found = verdict_chances(design, expected)
+    if design.sections or design.asks != "difference":
+        # A look that shows the effect to be within the margin stops the run, though a later one would have found it.
+        inside = design.verdict_if_equal
+        stopped = max(chances[inside] for chances in (*at_looks, found))
+        found = {verdict: min(chance, 1 - stopped) for verdict, chance in found.items()} | {inside: stopped}
     return _build_forecast(design, {verdict: found[verdict] for verdict in design.verdicts}, continues[1:])
 
 
