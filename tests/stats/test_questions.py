@@ -152,6 +152,18 @@ def test_a_simulated_run_ends_as_a_real_one_would(asks, pass_fail):
         assert last.contrasts[0].interval == pytest.approx((found.low[run], found.high[run]))
 
 
+@pytest.mark.parametrize(("asks", "untrue"), [("gain", "better"), ("no-loss", "worse")])
+def test_many_looks_at_a_few_costs_keep_wrong_verdicts_rare(asks, untrue):
+    costs = np.random.default_rng(0).lognormal(0, 0.5, (2, 40_000, 10, 1))
+    goals, looks = [MetricGoal(True, True, 1e-9, asks)], plan_looks(10, share_alpha(0.05, 1, asks), sequential=True)
+    assert 0.03 < simulate_runs(goals, looks, [tuple(costs)], "across", False, exact=False).share(untrue) <= 0.053
+    strata = list(zip(costs[0, 0].tolist(), costs[1, 0].tolist(), strict=True))
+    plain = goals[0].compare(strata, "across", looks[-1].alpha, 0).interval
+    (alone,) = evaluate_looks(goals, looks[-1:], lambda _: [strata], "across", 0, False)
+    first, *_ = evaluate_looks(goals, [looks[-1], looks[-1]._replace(size=11)], lambda _: [strata], "across", 0, False)
+    assert first.contrasts[0].interval[0] < plain[0] == alone.contrasts[0].interval[0]
+
+
 def test_ablations_reference_value():
     signed = np.array([[1.0] * 17 + [-1.0] * 3 + [0.0] * 20])  # S = 14 and ΣD² = 20
     assert ablation.section_z(signed, ratio=False) == pytest.approx([3.019], abs=1e-3)
@@ -172,13 +184,13 @@ def test_a_difference_is_signed_by_the_trial_that_had_the_section():
     assert np.exp(ablation.sign_differences(first, second, in_first, ratio=True)[:, 0]) == pytest.approx([4, 0.25])
 
 
-@given(st.lists(st.sampled_from([-1.0, 0.0, 0.0, 1.0, 1.0, 1.0]), min_size=1, max_size=80), st.floats(1.5, 3.7))
-def test_a_sections_interval_excludes_no_effect_exactly_when_its_z_passes_the_boundary(differences, z):
-    for ratio in (False, True):
-        signed = np.array([differences])
+@given(st.integers(6, 40), st.integers(0, 3), st.integers(0, 40), st.sampled_from([1, -1]), st.booleans())
+def test_a_sections_interval_excludes_no_effect_exactly_when_its_z_passes_the_boundary(wins, losses, ties, sign, ratio):
+    signed = sign * np.array([[1.0] * wins + [-1.0] * losses + [0.0] * ties])
+    (score,) = ablation.section_z(signed, ratio=ratio)
+    for z in (score - 0.01, score + 0.01):
         (estimate,), (low,), (high,) = ablation.estimate_sections(signed, z, ratio=ratio)
-        if abs((score := ablation.section_z(signed, ratio=ratio)[0]) - z) > 1e-9:
-            assert (low > ratio or high < ratio) == (score > z)
+        assert (low > ratio or high < ratio) == (score > z)
         assert not (low > estimate + 1e-12 or high < estimate - 1e-12)
 
 
