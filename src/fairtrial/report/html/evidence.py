@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from fairtrial.analysis.result import Result, Trial
+from fairtrial.analysis.result import Trial
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.files import read_untrusted_file
 from fairtrial.core.hashing import digest
@@ -30,6 +30,7 @@ from fairtrial.record.history import Attempt
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.trial_activity import ShownActivity, read_activity
 from fairtrial.trees.tree import is_safe_relative_path
+from fairtrial.trial.spec import ABLATED_FILE
 
 _MAX_FILE_BYTES = 16_000_000
 _MAX_FILES = 60
@@ -81,11 +82,14 @@ class RenderedBlocks:
     with_evidence: int
 
 
-def select_blocks(result: Result) -> list[list[Trial]]:
-    """Return the blocks of trials that the HTML report lists: the first in launch order, whatever their scores."""
-    arm_order = {arm.name: (arm.name != result.decision.control, n) for n, arm in enumerate(result.arms)}
+def select_blocks(trials: Sequence[Trial], arms: Sequence[str]) -> list[list[Trial]]:
+    """Return those blocks of trials that the HTML report lists: the first in launch order, whatever their scores.
+
+    Within a block, the trials are in the order of `arms`.
+    """
+    arm_order = {arm: number for number, arm in enumerate(arms)}
     blocks = defaultdict(list)
-    for trial in result.trials:
+    for trial in trials:
         blocks[trial.task, trial.repeat].append(trial)
     kept, total = [], 0
     for block in blocks.values():
@@ -216,7 +220,9 @@ def _choose_title(name: str) -> str:
         return _TITLES_BY_SUFFIX[match[3]] + ("" if match[2] == "main" else f" of {match[2]}")
     if match := SUITE_OUTPUT_NAME.match(name):
         return "Suite " + _TITLES_BY_SUFFIX.get(name[match.end() :], "report").lower()
-    return {"delivered.diff": "Diff", "left-out.txt": "Left out"}.get(name, "File")
+    return {"delivered.diff": "Diff", "left-out.txt": "Left out", ABLATED_FILE: "The file that it got"}.get(
+        name, "File"
+    )
 
 
 def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> EvidenceFile:
@@ -228,9 +234,9 @@ def _read_evidence_file(record: Record, attempt: Attempt, name: str) -> Evidence
     if name.endswith(".trajectory.json") and (turns := _parse_transcript_turns(text)):
         if (extra := len(turns) - _MAX_TURNS) > 0:
             turns[_MAX_TURNS // 2 : -_MAX_TURNS // 2] = [("…", f"[{format_count(extra, 'turn')} left to the record]")]
-        turns = [(who[:100], _cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
+        turns = [(who[:100], cut_out_middle(words, _MAX_TURN_LENGTH)) for who, words in turns]
         return EvidenceFile(title, path, turns=turns)
-    return EvidenceFile(title, path, text=_cut_out_middle(text, _MAX_TEXT_LENGTH))
+    return EvidenceFile(title, path, text=cut_out_middle(text, _MAX_TEXT_LENGTH))
 
 
 def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes | str:
@@ -254,7 +260,8 @@ def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes |
     return data
 
 
-def _cut_out_middle(text: str, limit: int) -> str:
+def cut_out_middle(text: str, limit: int) -> str:
+    """Return at most `limit` characters of a text, from its start and its end, with a mark where it was cut."""
     if len(text) <= limit:
         return text
     left_out = format_count(len(text) - limit, "character")
