@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fairtrial.analysis import phrases
+from fairtrial.analysis.phrases import name_arm
 from fairtrial.analysis.result import Comparison, Result, Scale
 from fairtrial.core.text import join_names
 
@@ -59,7 +60,7 @@ def evaluate_gate(result: Result, require: GateRequirement) -> Gate:
 
 def _explain_pass(result: Result, require: GateRequirement) -> list[str]:
     small_losses = [
-        f"{each.arm} has a small loss against {each.control}, inside the margin that was registered."
+        f"{name_arm(each.arm)} has a small loss against {name_arm(each.control)}, inside the margin."
         for each in result.comparisons
         if each.verdict == "no-loss" and phrases.find_interval_side(result, each) == "worse"
     ]
@@ -71,7 +72,8 @@ def _explain_pass(result: Result, require: GateRequirement) -> list[str]:
 def _describe_harm(result: Result, comparison: Comparison) -> str:
     if phrases.hides_harm(result, comparison):
         return (
-            f"The whole interval shows that {comparison.arm} is worse than {comparison.control} on "
+            f"The whole interval shows that {name_arm(comparison.arm)} is worse than "
+            f"{name_arm(comparison.control)} on "
             f"{phrases.label_score(comparison.metric, result.model_judged)}. The verdict is no-gain only because "
             'asks = "gain" has no verdict for harm.'
         )
@@ -103,7 +105,7 @@ def _list_unmet_requirements(result: Result, comparison: Comparison, require: Ga
         return
     if require == "better" and rule.asks == "no-loss":
         yield (
-            f'{comparison.arm} cannot be shown to be better, since asks = "no-loss" never gives that verdict. '
+            f'{name_arm(comparison.arm)} cannot be shown better, since asks = "no-loss" never gives that verdict. '
             'Require not-worse, or run an experiment with asks = "gain".'
         )
     elif require == "better" and comparison.verdict != "better":
@@ -114,7 +116,7 @@ def _list_unmet_requirements(result: Result, comparison: Comparison, require: Ga
     # The worse an arm is, the sooner this question stops, and so the fewer trials there are to show the harm.
     if require == "no-harm" and comparison.verdict == "no-gain" and comparison.stopped_early and allowed:
         yield (
-            f"The run stopped once {comparison.arm} showed no gain, before it could show or rule out harm. "
+            f"The run stopped once {name_arm(comparison.arm)} showed no gain, before it could show or rule out harm. "
             'To test for harm, run an experiment with asks = "no-loss".'
         )
     if require == "not-worse":
