@@ -394,10 +394,10 @@ def describe_one_sided_price(rule: Rule) -> str:
     """Return the sentences on what a one-sided question gives up in return for needing fewer trials."""
     alpha, level, usual = (f"{100 * share:.6g}%" for share in (rule.alpha, 1 - 2 * rule.alpha, 1 - rule.alpha))
     overall = " over all its looks and comparisons" if not math.isclose(rule.looks[-1][2], 2 * rule.alpha) else ""
-    default = ", where the default question does so in about 1%" if rule.alpha == 0.05 else ""
     return (
         f"A one-sided question saves trials by using a {level} interval{overall}, not a {usual} one. Between identical "
-        f"arms it says {'better' if rule.asks == 'gain' else 'worse'} in up to {alpha} of runs{default}."
+        f"arms it says {'better' if rule.asks == 'gain' else 'worse'} in up to {alpha} of runs, where the default "
+        "question does so in up to half as many."
     )
 
 

@@ -275,7 +275,9 @@ def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:
     """Yield what `run --pilot` prints: the control's mean score on each task, and any findings."""
     if pilot.simulated:
         yield Paragraph(wording.SIMULATED_NOTICE, strong=True)
-    yield Paragraph("A pilot of the control alone. These trials count as spend, and never enter the result.")
+    yield Paragraph(
+        "A pilot of the control alone, or of an ablation's whole file. It counts as spend, and never enters the result."
+    )
     rows = [(t.task, str(t.trials), wording.format_number(t.mean), t.saturated or "") for t in pilot.tasks]
     yield TextTable(("task", "trials", label_metric(pilot.metric), "saturated"), rows)
     if pilot.findings:

@@ -193,6 +193,8 @@ class EvalFileReader:
                 self._notes.leave_out_check(case, f"{key}: {named}", reason)
             else:
                 reason = "it is not known which of the treatment's skills it is for. Name that in `skill_name`"
+                if not self._context.skills:
+                    reason = "it is about loading a skill, and no arm has one"
                 self._notes.leave_out_check(case, key, reason)
 
     def _assume_main_skill(self, case: Case) -> str | None:
