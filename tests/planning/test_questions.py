@@ -160,5 +160,4 @@ def test_the_chance_of_a_main_effect_is_that_of_the_real_analysis(levels, change
         made = table({name: values[run].tolist() for name, values in zip(cells, drawn, strict=True)}, **rule)
         made = replace(made, levels=cells, waits_for_trials=True)
         found += compute_factorial_effects(made, compare_arms(made))[0][0].conclusion == "differs"
-    print(found / runs, chance_of_main_effect(design, [UNEVEN], levels, levels[0], gain))
     assert chance_of_main_effect(design, [UNEVEN], levels, levels[0], gain) == pytest.approx(found / runs, abs=0.1)

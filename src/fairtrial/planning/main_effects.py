@@ -13,7 +13,7 @@ from fairtrial.planning.forecast import build_goals, count_simulated_runs
 from fairtrial.planning.priors import Prior
 from fairtrial.stats.decision import plan_looks
 from fairtrial.stats.interval import FloatArray, IntArray
-from fairtrial.stats.simulation import approximate_p, simulate_runs
+from fairtrial.stats.simulation import approximate_p, exact_p_values, simulate_runs
 
 _MIN_RUNS = 400
 _MAX_VALUES_TO_SIMULATE = 2000  # in one run, over all cells
@@ -76,7 +76,8 @@ def chance_of_main_effect(
         contrast = simulate_runs([goal], one_look, [(control, treated)], design.form, False, exact=False)
         # The contrast's p stands in for that of all levels, which with two levels it is.
         first, second = (np.log(control), np.log(treated)) if goal.ratio else (control, treated)
-        passes_holm = approximate_p(first, second, design.form) * len(level_counts) <= alpha
+        p = exact_p_values(first, second, design.form)
+        passes_holm = (approximate_p(first, second, design.form) if p is None else p) * len(level_counts) <= alpha
         found += int((np.isin(contrast.verdict, ("better", "worse")) & passes_holm).sum())
     return found / runs
 
