@@ -69,7 +69,7 @@ def test_each_answer_in_every_form_and_at_every_gate(asks, old, new, verdict, sa
         assert said in shown
         assert f"never gives the verdict {'worse' if asks == 'gain' else 'better'}" in shown
         assert "also needs" not in shown
-    assert any("90% interval, not a 95% one" in line and "about 1%" in line for line in result.does_not_show)
+    assert any("90% interval, not a 95% one" in line and "half as many" in line for line in result.does_not_show)
 
 
 def test_harm_shows_among_several_arms_and_where_lower_is_better():
