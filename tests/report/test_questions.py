@@ -173,3 +173,12 @@ def test_the_preregistration_states_the_rule_that_will_be_applied(lab, decision,
     text = (lab.record / "PREREGISTRATION.md").read_text()
     assert said in text and "the p is only shown" in text
     assert "permutation test" not in text
+
+
+@pytest.mark.parametrize(("passes", "is_warned"), [(6, True), (9, False)])
+def test_no_gain_warns_of_a_large_estimated_loss_that_is_not_yet_certain(passes, is_warned):
+    scores = {"old": [[1] * 10 + [0] * 10], "new": [[1] * passes + [0] * (20 - passes)]}
+    found = table(scores, asks="gain", margin=0.2 if is_warned else 0.3, looks=((1, 1.645, 0.1),))
+    text = render_result(compute_result(found), "text")
+    assert "Verdict: no-gain. " in text
+    assert ("It may do harm: the estimate is a loss of 20 points" in text) == is_warned

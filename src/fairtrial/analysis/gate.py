@@ -66,6 +66,8 @@ def _explain_pass(result: Result, require: GateRequirement) -> list[str]:
     ]
     if all(each.verdict == "no-loss" for each in result.comparisons):  # which says more than that no harm was seen
         return [*small_losses, _PASSED_BECAUSE["not-worse"]]
+    if require == "better" and result.selection:
+        return [f"The chosen variant, {name_arm(result.selection.chosen or '')}, is better than the control."]
     return [*small_losses, "No other harm was detected." if small_losses else _PASSED_BECAUSE[require]]
 
 

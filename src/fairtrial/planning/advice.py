@@ -71,8 +71,8 @@ def _list_design_variants(experiment: Experiment, trials: int) -> Iterator[tuple
     yield _AS_DESIGNED, design
     if design.sequential:
         yield "fixed stopping", replace(design, sequential=False, futility=False)
-    if design.arms > 2:
-        yield "two arms", replace(design, arms=2, selection_repeats=0)
+    if design.arms > 2 and not design.selection_trials:  # which would not answer which variant to take
+        yield "two arms", replace(design, arms=2)
     if len(design.metrics) > 1:
         yield "no guards", replace(design, metrics=(main,))
     if design.form == "across":

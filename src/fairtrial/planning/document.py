@@ -123,6 +123,8 @@ def _describe_power(plan: Plan) -> Iterator[Element]:
     yield TextTable([header[index] for index in known], [[row[index] for index in known] for row in rows])
     if design.selection_trials:
         yield Paragraph("Chosen is how often the good variant survives, and confirmed how often it then wins too.")
+    if design.sections:
+        yield Paragraph("A section that hurts by as much is found about as often.")
 
 
 def _summarise_power(plan: Plan) -> str:
@@ -186,4 +188,7 @@ def _describe_budget_options(plan: Plan) -> Iterator[Element]:
         "gain": ("smallest gain found", "smallest gain ruled out"),
         "no-loss": ("smallest loss ruled out",),
     }
-    yield TextTable(("choice", "arms × tasks × repeats", *columns[asks]), rows)
+    last = ("smallest effect found", "smallest effect ruled out") if plan.design.sections else columns[asks]
+    yield TextTable(("choice", "arms × tasks × repeats", *last), rows)
+    if rows and plan.design.selection_trials:
+        yield Paragraph("The selection trials are in the budget. After them, only two arms run these repeats.")

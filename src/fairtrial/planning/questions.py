@@ -13,7 +13,7 @@ from fairtrial.stats.decision import Question
 
 # (question, verdict) -> what that answer shows, with {} for the margin
 _QUESTIONS: dict[tuple[Question, str], str] = {
-    ("difference", "better"): "a difference of {}",
+    ("difference", "better"): "a gain of {} in a two-sided test",
     ("difference", "equivalent"): "equivalence within {}",
     ("gain", "better"): "a gain of {}",
     ("no-loss", "no-loss"): "no loss of {} or more",
@@ -93,6 +93,7 @@ def recommend_question(
             yield f"The budget is also enough to show {', or '.join(aims)}."
     elif sizes and trials is not None:
         yield f"No question at a margin of {margin} is likely to be answered in {format_count(trials, 'trial')}."
+    if sizes and trials is not None:
         yield from _describe_wider_questions(design, priors, trials)
 
 

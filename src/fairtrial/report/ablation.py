@@ -100,7 +100,7 @@ def explain_figures(result: Result) -> str:
     confidence = wording.format_percent(1 - result.decision.alpha)
     parts = [f"The effects' intervals are widened so that all hold together with {confidence} confidence."]
     if len(blocks) > 1:
-        parts.append(f"Each is that of the look that settled its section, after {blocks[0]} to {blocks[-1]} blocks.")
+        parts.append(_describe_blocks(result, blocks[-1]))
     else:
         parts.append(f"They are from {format_count(blocks[0], 'block')} of two trials.")
     if any(_format_cost(result, section) for section in result.sections):
@@ -128,3 +128,12 @@ def build_ablation_section(result: Result) -> Iterator[Element]:
     columns = {title: cells for title, cells in columns.items() if any(cells)}
     yield TextTable(list(columns), list(zip(*columns.values(), strict=True)))
     yield Paragraph(f"{explain_effects(result)} {explain_figures(result)}")
+
+
+def _describe_blocks(result: Result, most: int) -> str:
+    """Return a sentence on which sections' figures are from an earlier look than the rest."""
+    early = [f"“{section.name}” ({section.blocks})" for section in result.sections if section.blocks < most]
+    return (
+        f"They are from {most} blocks of two trials, or from fewer for a section that an earlier look settled: "
+        f"{join_names(early, _MAX_SECTIONS_NAMED)}."
+    )

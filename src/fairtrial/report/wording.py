@@ -166,13 +166,30 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
         case "no-gain" if loss:
             return f"Verdict: no-gain, and the interval shows harm. {arm} loses to {control} by {loss}{on}{where}."
         case "no-gain":
-            return f"Verdict: no-gain. Any gain of {arm} over {control} is less than {margin}{on}{where}."
+            sentence = f"Verdict: no-gain. Any gain of {arm} over {control} is less than {margin}{on}{where}."
+            return sentence + _warn_of_likely_harm(result, comparison)
         case "no-loss":
             small = f" There is a small loss, of {loss}." if loss else ""
             return f"Verdict: no-loss. {arm} loses less than {margin} against {control}{on}{where}{guards}.{small}"
         case "inconclusive":
             return f"Verdict: inconclusive. These trials {_describe_open_question(result, comparison)}."
     return f"Verdict: incomplete. {arm} against {control}: {describe_progress(result)}."
+
+
+def _warn_of_likely_harm(result: Result, comparison: Comparison) -> str:
+    """Return a sentence if the estimate is a loss beyond the margin. A run on a gain can stop before that is sure."""
+    rule, scale = result.decision, result.decision.scales[comparison.metric]
+    estimate, is_lower_better = comparison.estimate, scale.better == "lower"
+    if estimate is None:
+        return ""
+    if scale.range:
+        loss = (estimate if is_lower_better else -estimate) / (scale.range[1] - scale.range[0])
+    else:
+        loss = (estimate if is_lower_better else 1 / estimate) - 1
+    if round(loss, 9) < rule.margin:
+        return ""
+    size = phrases.format_effect_size(estimate, scale)
+    return f" It may do harm: the estimate is a loss of {size}, though that is not certain."
 
 
 def describe_progress(result: Result) -> str:
