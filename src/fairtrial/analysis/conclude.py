@@ -8,10 +8,11 @@ from statistics import fmean
 
 from fairtrial.analysis.ablation import summarise_sections
 from fairtrial.analysis.checks import summarise_checks
+from fairtrial.analysis.claims import list_supported_claims
 from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import collect_findings
 from fairtrial.analysis.follow_up import size_follow_up
-from fairtrial.analysis.phrases import list_limitations, list_supported_claims
+from fairtrial.analysis.limitations import list_limitations
 from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings, Trial
 from fairtrial.analysis.scaling import rescale_metric, to_metric_units
 from fairtrial.analysis.table import Table

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fairtrial.analysis.from_record import build_rule
-from fairtrial.analysis.phrases import describe_one_sided_price, format_margin, label_score
+from fairtrial.analysis.limitations import describe_one_sided_price
+from fairtrial.analysis.phrases import format_margin, label_score
 from fairtrial.analysis.result import Rule
 from fairtrial.analysis.statements import describe_check
 from fairtrial.config.differences import compare_arm_settings
