@@ -191,6 +191,7 @@ def test_each_arm_gets_its_own_branchs_skill(repository, monkeypatch):
     repository.commit({"skills/old/SKILL.md": "Old.\n"})
     repository.propose({"skills/old/SKILL.md": None, "skills/new/SKILL.md": "New.\n"})
     monkeypatch.setenv("GITHUB_WORKSPACE", str(repository.root))
+    monkeypatch.setenv("INPUT_REQUIRE", "no-harm")
     main = runpy.run_path(str(ROOT / "action/main.py"))
     commits = repository.git("rev-parse", "HEAD^", "HEAD").split()
     folder = main["prepare"](main["Change"](*commits, "ci/trial", [], ["skills/old", "skills/new"]), repository.tmp)
