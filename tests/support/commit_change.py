@@ -1,6 +1,6 @@
 """Builds the change of a commit to mine, without git."""
 
-from fairtrial.mining.history import CommitChange
+from fairtrial.mining.change import CommitChange
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry, changed_files
 
@@ -12,4 +12,4 @@ def change_of(tmp_path, files, changes=None):
         {path: TreeEntry("file", blobs.put(text.encode())) for path, text in side.items()}
         for side in (files, files | (changes or {}))
     )
-    return CommitChange(before, after, tuple(changed_files(before, after)), "", blobs)
+    return CommitChange(before, after, tuple(changed_files(before, after)), "", blobs, "2024-01-01T00:00:00+00:00")

@@ -22,6 +22,13 @@ class OutputFormat(StrEnum):
     json = "json"
 
 
+class MiningOrder(StrEnum):
+    """The values of `mine --order`."""
+
+    difficulty = "difficulty"
+    newest = "newest"
+
+
 class ResultFormat(StrEnum):
     """The values of --format for `report` and `analyze`, which can also write HTML and CSV."""
 

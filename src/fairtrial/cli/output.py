@@ -74,6 +74,7 @@ class ProgressDisplay:
 
     def __init__(self, bar: "Progress | None") -> None:
         self._bar = bar
+        self.steps: dict[str, str] = {}  # what each running job is doing
         self._bar_rows: dict[str, TaskID] = {}
         self._first_counts: dict[str, tuple[float, int]] = {}
         self._last_line_time = time.monotonic()
@@ -86,6 +87,15 @@ class ProgressDisplay:
         text = escape_unprintable(message)
         with suppress(OSError):
             self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def step(self, job: str, doing: str | None) -> None:
+        """Show what a job is doing: in a line under the bar that the next step replaces, or else in a new line."""
+        if doing is None:
+            self.steps.pop(job, None)
+            return
+        self.steps[job] = escape_unprintable(f"{job}: {doing}")
+        if self._bar is None:
+            print_stderr(f"{job}: {doing}.")
 
     def count(self, what: str, done: int, total: int) -> None:
         """Show that `done` of `total` items are finished, with an estimate of the time left."""
@@ -109,9 +119,17 @@ def show_progress() -> Iterator[ProgressDisplay]:
     if not sys.stderr.isatty():
         yield ProgressDisplay(None)
         return
-    from rich.console import Console
+    from rich.console import Console, Group
+    from rich.live import Live
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.text import Text
 
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.fields[left]}")
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield ProgressDisplay(bar)
+    bar = Progress(*columns, console=Console(stderr=True))
+    display = ProgressDisplay(bar)
+
+    def draw() -> Group:
+        return Group(bar, *(Text(line, no_wrap=True, overflow="ellipsis") for line in list(display.steps.values())))
+
+    with Live(console=bar.console, get_renderable=draw, transient=True, redirect_stdout=False):
+        yield display

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
+from fairtrial.cli.options import (
+    CURRENT_FOLDER,
+    FolderArgument,
+    FormatOption,
+    JobsOption,
+    MiningOrder,
+    OutputFormat,
+    RecordOption,
+)
 from fairtrial.cli.output import print_in_format, print_stderr, show_progress
 from fairtrial.cli.run_commands import open_experiment, run
 from fairtrial.core.errors import BadInput, CheckFailed
@@ -237,7 +245,7 @@ def mine(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Stop when N tasks are kept.")] = 20,
     path: Annotated[str, typer.Option(metavar="SUB", help="Mine only this folder of a monorepo.")] = "",
     test_command: Annotated[
-        str | None, typer.Option(metavar="CMD", help="Run the tests with this, not pytest, Go, Jest or Vitest.")
+        str | None, typer.Option(metavar="CMD", help="Run the tests with this, and not as the project's files suggest.")
     ] = None,
     task_defaults: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keys of task.toml for every task, such as setup.")
@@ -245,6 +253,15 @@ def mine(
     jobs: Annotated[
         int | None, typer.Option(min=1, max=1024, metavar="N", help="Suites at a time (default: the cores, up to 8).")
     ] = None,
+    order: Annotated[
+        MiningOrder, typer.Option(help="Try the commits that look hardest first, or the newest.")
+    ] = MiningOrder.difficulty,
+    keep_unfair: Annotated[
+        bool, typer.Option("--keep-unfair", help="Keep a task that looks unfair, and only flag it.")
+    ] = False,
+    checks: Annotated[
+        bool, typer.Option("--checks", help="Add the project's lint, format and type checks, and the like.")
+    ] = False,
     redraft: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Have this model rewrite the instructions.")
     ] = None,
@@ -261,7 +278,9 @@ def mine(
     if redraft is None and (agent or base_url or api_key_env):
         raise BadInput("--agent, --base-url and --api-key-env are for redrafting. Add --redraft MODEL.")
     redraft_options = None if redraft is None else RedraftOptions(redraft, agent, base_url, api_key_env)
-    options = MineOptions(limit, path, test_command, task_defaults, jobs)
+    options = MineOptions(
+        limit, path, test_command, task_defaults, jobs, order.value, keep_unfair, {} if checks else None
+    )
     with show_progress() as progress:
         mined = mine_tasks(repo, out, options, progress, redraft_options)
     print_in_format(form, build_mining_json(mined), build_mining_document(mined))

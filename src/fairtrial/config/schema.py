@@ -284,6 +284,15 @@ class CheckKeys(TomlTable):
     rule: str = ""
 
 
+class OriginKeys(TomlTable):
+    """The [origin] table, in which `mine` says how it chose a task."""
+
+    order: Literal["difficulty", "newest"]
+    rank: int = Field(ge=1)
+    candidates: int = Field(ge=1)
+    replaces: list[Text] = []
+
+
 class TaskFile(TomlTable):
     """The keys of task.toml, and of [task_defaults]."""
 
@@ -303,6 +312,7 @@ class TaskFile(TomlTable):
     layers: dict[str, Texts] = {}
     references: ReferenceKeys = ReferenceKeys()
     checks: dict[str, CheckKeys] = {}
+    origin: OriginKeys | None = None
 
 
 class ExperimentFile(TomlTable):

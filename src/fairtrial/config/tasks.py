@@ -15,7 +15,7 @@ from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.metrics import is_built_in
 from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.harbor import load
-from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task
+from fairtrial.model.experiment import Environment, ImageSource, Reference, Suite, Task, TaskOrigin
 from fairtrial.trees import git, tree
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.scan import read_folder
@@ -113,6 +113,7 @@ def _resolve_task(
         env=keys.env,
         suite=Suite(tests=tests, layers=layers, **keys.suite.model_dump()) if has_suite else None,
         checks=checks,
+        origin=TaskOrigin(**own.origin.model_dump()) if own.origin else None,
         environment=Environment(image=image, **keys.model_dump(include=environment_keys)),
     )
 
@@ -135,7 +136,7 @@ def _apply_defaults(defaults: Any, own: Any) -> Any:
     for name, value in merged.items():
         if name == "env":
             merged[name] = defaults.env | value
-        elif isinstance(value, TomlTable) and name != "repo":
+        elif isinstance(value, TomlTable) and name not in ("repo", "origin"):
             merged[name] = _apply_defaults(getattr(defaults, name), value)
     return defaults.model_copy(update=merged)
 

@@ -45,6 +45,9 @@ class Progress(Protocol):
     def count(self, what: str, done: int, total: int) -> None:
         """Show the user that `done` out of `total` items of `what` are finished."""
 
+    def step(self, job: str, doing: str | None) -> None:
+        """Show the user what one of several jobs is doing now, or with None that it has ended."""
+
 
 class SilentProgress:
     """A progress display that shows nothing."""
@@ -53,6 +56,9 @@ class SilentProgress:
         pass
 
     def count(self, what: str, done: int, total: int) -> None:
+        pass
+
+    def step(self, job: str, doing: str | None) -> None:
         pass
 
 

@@ -30,9 +30,9 @@ from fairtrial.model.outcome import Grade
 from fairtrial.model.registration import UNTOUCHED_TREE_NAME, CalibrationRow, ScoringKey, TaskCalibration
 
 _MAX_CACHE_AGE_SECONDS = 24 * 3600
-_RUNS_PER_TREE = 3
+RUNS_PER_TREE = 3
 # The fields of a task on which no run of its suite depends.
-_NOT_THE_SUITES = ("name", "folder", "instruction", "checks")
+_NOT_THE_SUITES = ("name", "folder", "instruction", "checks", "origin")
 _DUPLICATE_ID_HINT = "Give each test its own ID. If the runner tried a failed test again, make that test steady."
 _SKIPPED_TEST_HINT = (
     " A skipped test earns nothing, so list it in suite.ignore if it cannot run here. With your own pytest command, one"
@@ -94,8 +94,10 @@ class SuiteCalibrationResult(NamedTuple):
     reused: bool = False
 
 
-def calibrate_suite(grader: Grader, pool: Executor, *, reuse: bool = False) -> SuiteCalibrationResult:
-    """Calibrate a task's suite by running it several times on each reference and on the untouched tree.
+def calibrate_suite(
+    grader: Grader, pool: Executor, *, reuse: bool = False, runs: int = RUNS_PER_TREE
+) -> SuiteCalibrationResult:
+    """Calibrate a task's suite by running it `runs` times on each reference and on the untouched tree.
 
     With `reuse`, one run of each tree is enough if it agrees with a cached calibration.
     """
@@ -105,7 +107,7 @@ def calibrate_suite(grader: Grader, pool: Executor, *, reuse: bool = False) -> S
         return SuiteCalibrationResult(TaskCalibration(problems=(str(error),)))
     if problems := tuple(f"{grader.task.name}: {problem}" for problem in find_environment_problems(grader)):
         return SuiteCalibrationResult(TaskCalibration(problems=problems))
-    found, cached, reused = _run_calibration(grader, pool, _load_cached_calibration(grader) if reuse else None)
+    found, cached, reused = _run_calibration(grader, pool, _load_cached_calibration(grader) if reuse else None, runs)
     if found.problems:
         _delete_cached_calibration(grader)  # or a suite that was seen to be flaky could pass on one lucky run
     else:
@@ -130,7 +132,9 @@ def recheck_frozen_key(grader: Grader, key: ScoringKey) -> list[str]:
     return [f"{grader.task.name}: {problem}" for problem in problems]
 
 
-def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration | None) -> SuiteCalibrationResult:
+def _run_calibration(
+    grader: Grader, pool: Executor, earlier: CachedCalibration | None, total: int
+) -> SuiteCalibrationResult:
     kinds: dict[str, _TreeKind] = {reference.name: reference.kind for reference in grader.task.references}
     candidates = {name: partial(grader.run_reference, name) for name in kinds}
     candidates[UNTOUCHED_TREE_NAME] = partial(grader.run, grader.repo)
@@ -142,7 +146,7 @@ def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration 
         for name, future in pending:
             runs[name].append(future.result())
 
-    run_each(1 if earlier else _RUNS_PER_TREE)
+    run_each(1 if earlier else total)
     correct = next(name for name, kind in kinds.items() if kind == "correct")
     key = make_scoring_key(grader.suite, runs[correct][0].results)
     first = {name: score_run(key, found[0]) for name, found in runs.items()}
@@ -150,7 +154,7 @@ def _run_calibration(grader: Grader, pool: Executor, earlier: CachedCalibration 
     if earlier and earlier.results != results:
         earlier = None
         _delete_cached_calibration(grader)
-        run_each(_RUNS_PER_TREE - 1)  # the run that disagreed still counts, as the suite may be flaky
+        run_each(total - 1)  # the run that disagreed still counts, as the suite may be flaky
     grades = {name: [score_run(key, run) for run in found] for name, found in runs.items()}
     problems = list(find_key_problems(grader, key, correct, runs[correct][0]))
     if not problems:
@@ -250,7 +254,7 @@ def _find_flaky_results(grades: list[Grade]) -> Iterator[str]:
     unsteady = unsteady or [name for name in grades[0].layers if len({g.layers[name] for g in grades}) > 1]
     if unsteady:
         names = join_names(unsteady)
-        yield f"flickers: {names} changed between {_RUNS_PER_TREE} runs. Make the test steady, or remove it."
+        yield f"flickers: {names} changed between {len(grades)} runs. Make the test steady, or remove it."
 
 
 def _quote_suite_output(run: SuiteRun) -> str:

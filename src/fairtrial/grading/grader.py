@@ -91,12 +91,12 @@ class Grader:
         """Run the suite once on a piece of work."""
         # The default command reads no configuration from a tree unless the tests are copied into it.
         reads_config = bool(self.suite.command or self.suite.overlay or self.task.environment.setup)
-        return self._run_until_started(partial(self._run_suite, self._clean(work, reads_config)))
+        return self._run_until_started(partial(self._run_suite, self._clean(work, reads_config, self.suite.overlay)))
 
     def run_command(self, command: Command, timeout: float, work: Work) -> ProcessResult:
-        """Run a check's command on a piece of work, in the same surroundings as the suite."""
+        """Run a check's command on a piece of work, in the suite's surroundings but with no tests laid over it."""
         # Beside no suite, a file such as conftest.py may be the very work that the command is to check.
-        clean = self._clean(work, restores_runner=self.task.suite is not None)
+        clean = self._clean(work, restores_runner=self.task.suite is not None, overlay=False)
 
         def run_once() -> SuiteRun:
             with self._open_session(clean) as (session, env):
@@ -105,15 +105,15 @@ class Grader:
 
         return self._run_until_started(run_once).process
 
-    def _clean(self, work: Work, restores_runner: bool) -> _CleanWork:
+    def _clean(self, work: Work, restores_runner: bool, overlay: bool) -> _CleanWork:
         tree = protected = sanitize.restore_protected_files(work.after, self.repo, self.suite.protect)
         if restores_runner:
             allowed = self._allowed_library_names(protected)
             tree = sanitize.restore_runner_config(protected, self.repo, self._task_modules, self.blobs, allowed)
-        if self.suite.overlay:
+        if overlay:
             tree = sanitize.remove_modules_shadowing_tests(tree, self.repo, self.tests)
         restored = tree != protected
-        if self.suite.overlay:
+        if overlay:
             tree = apply_changes(tree, self.tests)
         packages, removed = sanitize.remove_unsafe_packages(work.packages, tree, self.task, self.blobs)
         return _CleanWork(work, tree, packages, restored or removed)

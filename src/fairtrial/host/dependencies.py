@@ -33,6 +33,7 @@ _REGISTRY_VARIABLES = re.compile(
 )
 # Download caches are pointed at TMPDIR, since they would only make every trial's home larger.
 _CACHE_VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
+TOOLS_FOLDER = ".toolchain/bin"  # in the home: where `setup` puts programs that are no part of the project
 _EXIT_COMMAND_NOT_FOUND = 127
 # What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
 _TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json")
@@ -68,6 +69,8 @@ class Dependencies:
             else:
                 _copy_missing(layer, place)
         rewrite_paths(session.folder, self.to_relocate, self.built_in)
+        if (self.folder / "home" / TOOLS_FOLDER).is_dir():
+            session.path.insert(0, f"{session.env['HOME']}/{TOOLS_FOLDER}")
         for programs in ("node_modules/.bin", ".venv/bin"):
             if (self.folder / "work" / programs).is_dir():
                 session.path.insert(0, f"{session.cwd}/{programs}")

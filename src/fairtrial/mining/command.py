@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.config.inputs import InputReader, parse_toml, read_limited_file
@@ -18,11 +19,12 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.core.run_control import Progress
 from fairtrial.core.version import VERSION
 from fairtrial.host.host import Host
-from fairtrial.mining.history import MinedRepository
+from fairtrial.mining.history import Commit, MinedRepository
 from fairtrial.mining.instruction import review_instruction
+from fairtrial.mining.miner import CommitMiner
 from fairtrial.mining.redraft import RedraftOptions, redraft_instructions
 from fairtrial.mining.results import MinedTask, MineOptions, MiningResult, RejectedCommit, build_review_document
-from fairtrial.mining.search import CommitMiner, HistorySearch
+from fairtrial.mining.search import HistorySearch
 from fairtrial.mining.state import MiningState, make_task_name
 from fairtrial.mining.task_folder import read_origin_commit, read_task_defaults
 from fairtrial.model.experiment import Task
@@ -31,36 +33,70 @@ from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
 
 def mine_tasks(
-    repo: Path, out: Path, options: MineOptions, progress: Progress | None = None, redraft: RedraftOptions | None = None
+    repo: Path,
+    out: Path,
+    options: MineOptions,
+    progress: Progress | None = None,
+    redraft: RedraftOptions | None = None,
+    on_kept: Callable[[MiningResult], None] | None = None,
 ) -> MiningResult:
-    """Turn commits of `repo` into task folders in `out`, resuming any earlier run, and return what was found."""
+    """Turn commits of `repo` into task folders in `out`, resuming any earlier run, and return what was found.
+
+    After each new task, `on_kept` is given what has been found so far.
+    """
     began, out = time.monotonic(), out.expanduser().resolve()
     repository = MinedRepository(repo.expanduser(), options.path)
     defaults = read_task_defaults(options.task_defaults, out)
     _check_options(repository, out, options)
+    if redraft:  # the model is shown the tests, and its instruction may say what the commit's message does not
+        options = replace(options, keep_unfair=True)
     jobs = options.jobs or limits.SUITE_JOBS
-    settings = [VERSION, os.path.relpath(repository.root, out), repository.path, options.test_command, defaults.keys]
-    key = digest_json(settings)
+    key: list[object] = [
+        VERSION,
+        os.path.relpath(repository.root, out),
+        repository.path,
+        options.test_command,
+        defaults.keys,
+    ]
+    key += [options.keep_unfair, None if options.check_rules is None else dict(options.check_rules)]
     with open_project(ExperimentPaths.from_folder(out), progress) as project, ThreadPoolExecutor(jobs) as pool:
-        state = MiningState(out, key[:16], project.blobs)
+        state = MiningState(out, digest_json(key)[:16], project.blobs)
         get_host = _make_host_getter(project, repository.root)
-        miner = CommitMiner(repository, state, options.test_command, defaults, project.blobs, get_host, pool)
+        miner = CommitMiner(repository, state, options, defaults, project.blobs, get_host, pool, project.progress)
         miner.check_tests_are_runnable()
-        search = HistorySearch(miner, options.limit, jobs, project.progress, project.stop)
-        with state.lock():
-            search.run()
-            if redraft:
-                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redraft, progress)
-            kept = tuple(_load_and_review_task(out / make_task_name(c), c.hash, c.date, project) for c in search.kept)
+        reviewed: dict[Commit, MinedTask] = {}
+
+        def summarise() -> MiningResult:
+            for commit in set(search.kept) - reviewed.keys():
+                reviewed[commit] = _load_and_review_task(
+                    out / make_task_name(commit), commit.hash, commit.date, project
+                )
+            kept = tuple(reviewed[commit] for commit in search.kept)
             rejected = tuple(
-                RejectedCommit(status.commit.hash, status.commit.subject, status.rejection.reason)
-                for status in search.statuses
-                if status.rejection
+                RejectedCommit(
+                    each.commit.hash, each.commit.subject, each.rejection.reason, state.find_log(each.commit)
+                )
+                for each in search.statuses
+                if each.rejection
             )
             others = tuple(_find_other_tasks(out, kept, project))
             mined = MiningResult(kept, rejected, time.monotonic() - began, search.note, others)
             write_atomically(out / "REVIEW.md", render_markdown(build_review_document(mined)).encode())
-    return mined
+            return mined
+
+        def report_new_task() -> None:
+            mined = summarise()  # so that an interrupted run leaves its REVIEW.md too
+            if on_kept:
+                on_kept(mined)
+
+        search = HistorySearch(miner, jobs, project.stop, report_new_task)
+        with state.lock():
+            state.save_options(repository, options)
+            search.run()
+            if redraft:
+                redraft_instructions([out / make_task_name(commit) for commit in search.kept], redraft, progress)
+                reviewed.clear()
+            return summarise()
 
 
 def _check_options(repository: MinedRepository, out: Path, options: MineOptions) -> None:
@@ -98,7 +134,8 @@ def _find_sandbox_name(out: Path) -> str:
 
 def _load_and_review_task(folder: Path, commit: str, date: str, project: Project) -> MinedTask:
     task = load_task(folder, TaskFile(), InputReader(folder.parent, project.blobs))
-    return MinedTask(folder.name, folder, commit, date, review_instruction(task, project.blobs))
+    checks = tuple(check.name for check in task.checks)
+    return MinedTask(folder.name, folder, commit, date, review_instruction(task, project.blobs), checks)
 
 
 def _find_other_tasks(out: Path, kept: tuple[MinedTask, ...], project: Project) -> Iterator[MinedTask]:

@@ -1,18 +1,17 @@
-"""Reads a git repository's commits without writing to it, and sorts their changed files into tests and source."""
+"""Reads a git repository's commits without writing to it, and rejects those that could never be a task."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import format_count, shorten_to_line
+from fairtrial.mining.change import filter_under, is_source_path, is_test_path
 from fairtrial.mining.results import CommitRejectedError
-from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import GitFailed, run_git
-from fairtrial.trees.tree import Tree, read_entry_text
 
 _COMMITS_PER_PAGE = 500
 _MAX_SHORT_BRANCH_COMMITS = 10
@@ -22,16 +21,6 @@ _UPSTREAM_MERGE = re.compile(
 _MAX_SOURCE_FILES = 20
 _MAX_SOURCE_LINES = 1000
 _MAX_CHANGED_FILES = 200
-_TEST_PATH = re.compile(
-    r"(^|/)(tests?|specs?|e2e|test[-_]?data|test[-_]?utils?|__(tests?|mocks|snapshots|fixtures)__)/"
-    r"|(^|/)(test_[^/]*\.py|tests?\.[cm]?(py|[jt]s)|conftest\.py|[^/]*[._](test|spec)(-d)?\.\w+|[^/]*\.snap)$"
-)
-_DOCS_PATH = re.compile(
-    r"\.(md|mdx|rst|adoc)$|^(docs?|\.github|\.changeset|changelog\.d|news)/"
-    r"|(^|/)(CHANGE(LOG|S)|NEWS|HISTORY|AUTHORS|CONTRIBUTORS|README|LICEN[CS]E)(\.txt)?$"
-)
-_LOCK_FILE_PATH = re.compile(r"(\.lock|-lock\.(json|yaml)|(^|/)go\.sum)$")
-_DEFINITION_START = re.compile(r"^(?:@.*\n(?:[\s)\]].*\n)*)*(?:class|def|async def|func)\s+(\w+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -69,6 +58,7 @@ class MinedRepository:
         self.head = self._try_git("rev-parse", "--verify", "HEAD^{commit}")
         if not self.head:
             raise BadInput(f"{folder} has no commits yet, so there is nothing to mine.")
+        self.newest_date = self._list_commits("--max-count=1", self.head)[0].date
         if self.path and self._try_git("cat-file", "-t", f"{self.head}:{self.path}") != "tree":
             raise BadInput(f"--path: the newest commit has no folder '{self.path}'. Name it from the top of {folder}.")
         if self._try_git("config", "--get-regexp", r"^remote\..*\.promisor$", "true"):
@@ -108,6 +98,12 @@ class MinedRepository:
         rows = (row.split(b"\t", 2) for row in listing.split(b"\0") if row)
         return {os.fsdecode(path): 1 if added == b"-" else int(added) + int(deleted) for added, deleted, path in rows}
 
+    def read_patch(self, commit: Commit) -> str:
+        """Return the commit's changes as a patch with no lines of context."""
+        options = ("-r", "-p", "-U0", "--no-renames", "--no-ext-diff", "--no-textconv")
+        arguments = ("-c", "core.quotePath=false", "diff-tree", *options, commit.parents[0], commit.hash)
+        return run_git(self.root, *arguments).decode(errors="replace")
+
     def _walk_first_parents(self, span: str) -> Iterator[Commit]:
         within = [f":(top,literal){self.path}"] if self.path else []
         skipped = 0
@@ -134,83 +130,24 @@ def _build_merge_message(merge: Commit, commits: list[Commit]) -> str:
     return "\n\n".join(dict.fromkeys(messages)) or merge.message
 
 
-@dataclass(frozen=True)
-class CommitChange:
-    """The file trees before and after one commit. Only the folder `path` is mined."""
-
-    before: Tree
-    after: Tree
-    touched: tuple[str, ...]
-    path: str
-    blobs: BlobStore
-
-    @property
-    def changed_tests(self) -> list[str]:
-        """The test files in the mined folder that the commit added or changed."""
-        return [path for path in filter_under(self.path, self.touched) if is_test_path(path) and path in self.after]
-
-    @property
-    def changed_source(self) -> list[str]:
-        """The source files that the commit added, changed or deleted."""
-        return [path for path in self.touched if _is_source_path(path)]
-
-    def read_text(self, path: str, *, old: bool = False) -> str:
-        """Return a file's text after the commit, or before it if `old`. A missing or unreadable file gives ""."""
-        entry = (self.before if old else self.after).get(path)
-        return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
-
-    def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
-        """Return the text of each top-level class and function in a Python or Go file, by name."""
-        text = self.read_text(path, old=old)
-        starts = list(_DEFINITION_START.finditer(text))
-        ends = [*(match.start() for match in starts[1:]), len(text)]
-        spans = zip(starts, ends, strict=False)
-        return {match[1]: _drop_last_comment_lines(text[match.start() : end]) for match, end in spans}
-
-    def get_file_size(self, path: str) -> int:
-        """Return a file's size in bytes after the commit."""
-        blob = self.after[path].blob
-        return self.blobs.path(blob).stat().st_size if blob else 0
-
-
-def is_test_path(path: str) -> bool:
-    """Return whether `path` is named like a test, or like a test's fixture, snapshot or helper."""
-    return _TEST_PATH.search(path) is not None
-
-
-def _is_source_path(path: str) -> bool:
-    return not (is_test_path(path) or _DOCS_PATH.search(path) or _LOCK_FILE_PATH.search(path))
-
-
-def filter_under(folder: str, paths: Iterable[str]) -> list[str]:
-    """Return the paths that lie inside `folder`, or all of them if `folder` is ""."""
-    return [path for path in paths if not folder or path.startswith(f"{folder}/")]
-
-
 def find_reverted_hashes(commit: Commit) -> list[str]:
     """Return the hashes of the commits that this commit's message says it reverts."""
     return re.findall(r"This reverts commit ([0-9a-f]{40,64})", commit.message)
 
 
-def reject_unsuitable_commit(commit: Commit, lines: Mapping[str, int], path: str) -> None:
+def reject_unsuitable_commit(
+    commit: Commit, lines: Mapping[str, int], path: str, *, has_inline_tests: bool = False
+) -> None:
     """Raise CommitRejectedError if a commit is a revert, is too large, or does not change both tests and source."""
     if re.match(r"revert\b", commit.subject, re.IGNORECASE):
         raise CommitRejectedError("it reverts another commit")
     own = filter_under(path, lines)
-    has_tests, has_source = any(map(is_test_path, own)), any(map(_is_source_path, own))
+    has_tests, has_source = has_inline_tests or any(map(is_test_path, own)), any(map(is_source_path, own))
     if not (has_tests or has_source):
         raise CommitRejectedError("it changes only documents or lock files" if own else "it changes no file")
     if not (has_tests and has_source):
         raise CommitRejectedError("it changes tests but no source" if has_tests else "it changes no test")
-    source = [lines[name] for name in lines if _is_source_path(name)]
+    source = [lines[name] for name in lines if is_source_path(name)]
     if len(source) > _MAX_SOURCE_FILES or sum(source) > _MAX_SOURCE_LINES or len(lines) > _MAX_CHANGED_FILES:
         files = format_count(len(lines), "file")
         raise CommitRejectedError(f"it is too large: {files}, and {format_count(sum(source), 'line')} of source")
-
-
-def _drop_last_comment_lines(block: str) -> str:
-    """Return a definition's text without the trailing comments, which belong to the next definition."""
-    lines = block.splitlines()
-    while lines and (not lines[-1].strip() or lines[-1].startswith(("#", "//"))):
-        lines.pop()
-    return "\n".join(lines)

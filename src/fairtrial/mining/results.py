@@ -1,10 +1,10 @@
 """The options, results and rejection errors of `mine`, and its summary as JSON, text and REVIEW.md."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fairtrial.core.text import format_count, format_duration
 from fairtrial.core.values import StoredFinding
@@ -20,6 +20,10 @@ class MineOptions:
     test_command: str | None = None
     task_defaults: Path | None = None
     jobs: int | None = None
+    order: Literal["difficulty", "newest"] = "difficulty"
+    keep_unfair: bool = False
+    # If set, each task gets the project's checks. It has the treatment's own words for any of them, by name.
+    check_rules: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class MinedTask:
     commit: str  # the fix, in full; the task starts from its first parent
     date: str  # of that commit, in ISO 8601 with its offset
     review: tuple[StoredFinding, ...] = ()
+    checks: tuple[str, ...] = ()  # their names
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class RejectedCommit:
     commit: str
     subject: str
     reason: str
+    log: str = ""  # the file that holds what its tests or its set-up printed, from the tasks' folder
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ class MiningResult:
 class CommitRejectedError(Exception):
     """Raised when a commit cannot be made into a task. It carries the reason and any output of the tests."""
 
+    is_final = True  # or else a later run tries the commit again
+
     def __init__(self, reason: str, output: str = "") -> None:
         super().__init__(reason)
         self.reason, self.output = reason, output
@@ -69,12 +77,26 @@ class SuiteNotStartedError(CommitRejectedError):
 class SuiteUnrunnableError(CommitRejectedError):
     """Rejects a commit whose tests could not be run at all. This machine may be why, so a later run tries again."""
 
+    is_final = False
+
+
+class SuiteTimedOutError(CommitRejectedError):
+    """Rejects a commit on which a run of the tests did not end in time, as it may on a quieter machine."""
+
+    is_final = False
+
 
 def build_mining_json(mined: MiningResult) -> dict[str, Any]:
     """Return what `mine --format json` prints: the kept tasks, the rejected commits and the time taken."""
     kept = [
-        {"name": t.name, "commit": t.commit, "date": t.date, "review": [found.to_json() for found in t.review]}
-        for t in mined.kept
+        {
+            "name": task.name,
+            "commit": task.commit,
+            "date": task.date,
+            "review": [found.to_json() for found in task.review],
+            "checks": list(task.checks),
+        }
+        for task in mined.kept
     ]
     return {"kept": kept, "rejected": list(map(asdict, mined.rejected)), "seconds": round(mined.seconds, 1)}
 
@@ -95,7 +117,7 @@ def build_mining_document(mined: MiningResult) -> Iterator[Element]:
 
 def build_review_document(mined: MiningResult) -> list[Element]:
     """Return the content of REVIEW.md, which lists the mined tasks to check and every rejected commit."""
-    rows = [(rejection.commit[:8], rejection.subject, rejection.reason) for rejection in mined.rejected]
+    rows = [(rejection.commit[:8], rejection.subject, rejection.reason, rejection.log) for rejection in mined.rejected]
     return [
         Heading("Mined tasks", level=1),
         Paragraph(
@@ -103,13 +125,19 @@ def build_review_document(mined: MiningResult) -> list[Element]:
             "Edit it, or delete the task: mine undoes neither, though it does write this page again."
         ),
         *_build_task_sections(mined),
-        *build_section("Rejected commits", TextTable(("Commit", "Subject", "Reason"), rows), folded=True),
+        *build_section("Rejected commits", TextTable(("Commit", "Subject", "Reason", "Output"), rows), folded=True),
     ]
 
 
 def _build_task_sections(mined: MiningResult) -> list[Element]:
     tasks = (*mined.kept, *mined.others)
-    rows = [(task.name, task.date[:10], ", ".join(found.code for found in task.review)) for task in tasks]
+    header = ("Task", "Date", "Flags", "Checks") if any(task.checks for task in tasks) else ("Task", "Date", "Flags")
+    rows = [
+        (task.name, task.date[:10], ", ".join(found.code for found in task.review), ", ".join(task.checks))[
+            : len(header)
+        ]
+        for task in tasks
+    ]
     flagged = [f"{found.message} ({found.code})" for task in tasks for found in task.review]
-    table = TextTable(("Task", "Date", "Flags"), rows)
+    table = TextTable(header, rows)
     return build_section("Tasks", table) + build_section("To review", Bullets(flagged))

@@ -1,184 +1,75 @@
-"""Tries a repository's commits in parallel, newest first, until enough of them have become tasks.
+"""Ranks a repository's commits, and tries them in parallel until enough of them have become tasks.
 
 Which tasks are found does not depend on the number of jobs.
 """
 
-import re
-import shutil
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind
-from fairtrial.core.files import remove_folder
-from fairtrial.core.globs import matching_paths
-from fairtrial.core.hashing import digest_json
-from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSignal
-from fairtrial.host.dependencies import SetupFailed
-from fairtrial.host.host import Host
-from fairtrial.leakcheck.edits import contains_whole_word, find_names_not_in_tree
+from fairtrial.core.run_control import StopKind, StopReason, StopSignal
+from fairtrial.core.text import format_count, output_tail
 from fairtrial.mining import history
-from fairtrial.mining.history import Commit, CommitChange, MinedRepository, filter_under, is_test_path
-from fairtrial.mining.instruction import NoInstructionError, draft_instruction
+from fairtrial.mining.history import Commit
+from fairtrial.mining.miner import CommitMiner
+from fairtrial.mining.ranking import estimate_difficulty, measure_patch
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
-from fairtrial.mining.state import MiningState, make_task_name
-from fairtrial.mining.task_folder import MinedTaskDefaults, TaskDraft
-from fairtrial.mining.toolchains import find_recipes, has_known_test_runner
-from fairtrial.mining.validation import DraftValidator, MissingDependencyError
-from fairtrial.model.experiment import Task
-from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git import read_commit_tree
-from fairtrial.trees.tree import Tree, changed_files, parent_paths
+from fairtrial.mining.state import make_task_name
+from fairtrial.model.experiment import TaskOrigin
 
-_COMMAND_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
-# Mining gives up after this many commits in a row whose tests cannot be run.
+# History is ranked a window at a time. One ends at this many candidates, or at this many commits of any kind.
+_WINDOW_CANDIDATES, _WINDOW_COMMITS = 100, 1000
+# After this many commits in a row whose tests cannot be run, the newest are tried instead, and then mining gives up.
 _MAX_UNRUNNABLE_BEFORE_FIRST_TASK, _MAX_UNRUNNABLE_AFTER_FIRST_TASK = 5, 10
 
 
-@dataclass(frozen=True)
-class CommitMiner:
-    """Turns one commit at a time into a task, trying each way of running its tests in turn."""
-
-    repository: MinedRepository
-    state: MiningState
-    test_command: str | None
-    defaults: MinedTaskDefaults
-    blobs: BlobStore
-    get_host: Callable[[Task], Host]
-    pool: Executor  # runs the suites
-    _failed_setups: dict[str, str] = field(default_factory=dict)  # the output of each, so that it is tried only once
-
-    def check_tests_are_runnable(self) -> None:
-        """Raise BadInput if the mined folder has no tests, or none that a known runner or --test-command runs."""
-        tree = read_commit_tree(self.repository.root, self.repository.head, "", self.blobs)
-        path, tests = self.repository.path, sorted(filter(is_test_path, tree))
-        if tests and not filter_under(path, tests):
-            wider = next((folder for folder in parent_paths(path) if filter_under(folder, tests)), "")
-            raise BadInput(
-                f"{path} holds no tests, and only commits with both source and tests inside it are mined. "
-                f"The tests are elsewhere, such as {filter_under(wider, tests)[0]}. Name the top of the repository, "
-                + (f"with --path {wider}." if wider else "with no --path.")
-            )
-        if not (self.test_command or has_known_test_runner(CommitChange(tree, tree, (), path, self.blobs))):
-            raise BadInput(
-                f"Found no tests for pytest, Go, Jest or Vitest in {self.repository.root / self.repository.path}. "
-                "Say how to run the tests with --test-command."
-            )
-
-    def mine(self, commit: Commit) -> None:
-        """Write the commit's task folder, or raise CommitRejectedError."""
-        try:
-            self._try_recipes(commit)
-            self.state.promote_draft(commit)
-        except CommitRejectedError as rejection:
-            if not isinstance(rejection, SuiteUnrunnableError):
-                self.state.record_rejection(commit, rejection)
-            raise
-        finally:
-            remove_folder(self.state.get_draft_folder(commit))
-
-    def _try_recipes(self, commit: Commit) -> None:
-        root, folder = self.repository.root, self.state.get_draft_folder(commit)
-        try:
-            before, after = (read_commit_tree(root, name, "", self.blobs) for name in (commit.parents[0], commit.hash))
-        except BadInput as error:
-            raise SuiteUnrunnableError("its files cannot be read", str(error)) from None
-        change = CommitChange(before, after, tuple(changed_files(before, after)), self.repository.path, self.blobs)
-        if not change.changed_tests:
-            raise SuiteNotStartedError("it only deletes tests")
-        recipes = find_recipes(change, self.test_command)
-        drafts = [TaskDraft(folder, root, commit, change, recipe, self.defaults) for recipe in recipes]
-        self._check_programs_installed(drafts[0])
-        try:
-            tests = {path: after[path] for path in change.changed_tests}
-            instruction = draft_instruction(commit.message, before, drafts[0].solved_tree, tests, self.blobs)
-        except NoInstructionError as error:
-            raise SuiteNotStartedError(str(error)) from None
-        rejections: list[CommitRejectedError] = []
-        tried = set()
-        for draft in drafts:
-            draft.create_folder(instruction)
-            if (keys := (folder / "task.toml").read_bytes()) not in tried:  # the user's defaults can make two alike
-                tried.add(keys)
-                try:
-                    return self._validate_draft(draft)
-                except (SuiteUnrunnableError, MissingDependencyError) as rejection:
-                    self._reject_unknown_program(rejection, before)
-                    rejections.append(rejection)
-        raise next((found for found in rejections if isinstance(found, MissingDependencyError)), rejections[0])
-
-    def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:
-        """Reject the commit if --test-command needs a missing program that the project never mentions."""
-        # A fuller install could not supply it, so no further recipe is tried.
-        not_found = _COMMAND_NOT_FOUND.findall(rejection.output)
-        missing = [name for name in not_found if contains_whole_word(self.test_command or "", name)]
-        if unknown := sorted(find_names_not_in_tree(missing, tree, self.blobs)):
-            raise SuiteUnrunnableError(f"a program of the test command was not found: {unknown[0]}", rejection.output)
-
-    def _validate_draft(self, draft: TaskDraft) -> None:
-        validator = DraftValidator(draft, self.get_host, self.pool)
-        environment, start = validator.task.environment, draft.change.before
-        seen = start if environment.setup_files is None else matching_paths(environment.setup_files, start)
-        key = digest_json([environment.fingerprint(), {path: start[path] for path in seen}])
-        if key not in self._failed_setups:
-            try:
-                return validator.validate()
-            except SetupFailed as error:
-                lines = [line.removeprefix("    | ") for line in str(error).splitlines()[1:]]
-                self._failed_setups[key] = "\n".join([f"$ {environment.setup}", *lines])
-        raise SuiteUnrunnableError("its set-up fails", self._failed_setups[key])
-
-    def _check_programs_installed(self, draft: TaskDraft) -> None:
-        for program in draft.recipe.programs:
-            if not self.defaults.has_image and not shutil.which(program):
-                raise BadInput(
-                    f"This repository's tests need `{program}`, which is not on PATH. "
-                    "Install it, or name an image that has it with --task-defaults."
-                )
-
-
-@dataclass
+@dataclass(eq=False)
 class CommitStatus:
     """How far the history search has got with one commit, and why it was rejected, if it was."""
 
     commit: Commit
     rejection: CommitRejectedError | None = None
-    is_done: bool = True  # False while it waits to be mined, or is being mined
-    is_suitable: bool = False  # whether it passed the checks that need no test run
+    difficulty: float = 0.0
+    is_kept: bool = False
 
 
 @dataclass
 class HistorySearch:
-    """Mines commits in parallel, newest first, until `limit` tasks are kept or the history ends."""
+    """Mines commits in parallel, in the order that the options give, until enough are kept or the history ends."""
 
     miner: CommitMiner
-    limit: int
     jobs: int
-    progress: Progress
     stop: StopSignal
-    statuses: list[CommitStatus] = field(default_factory=list)
+    on_kept: Callable[[], None]
+    statuses: list[CommitStatus] = field(default_factory=list)  # of every commit that was read, newest first
     note: str = ""  # why there are fewer tasks than were asked for
+
+    def __post_init__(self) -> None:
+        self._order, self._progress = self.miner.options.order, self.miner.progress
+        self._commits, self._reverted = self.miner.repository.walk_commits(), set[str]()
+        self._waiting: list[CommitStatus] = []  # the candidates that are still to be tried, in order
+        self._started: list[CommitStatus] = []
+        self._streak_start = 0  # in `_started`, where the order last changed
 
     @property
     def kept(self) -> list[Commit]:
         """The commits that have become tasks so far, newest first."""
-        return [status.commit for status in self.statuses if status.is_done and not status.rejection]
+        return [status.commit for status in self.statuses if status.is_kept]
 
     def run(self) -> None:
         """Mine commits until there are enough tasks. Raise BadInput if no commit's tests can be run."""
-        candidates = self._find_candidates()
         running: dict[Future[None], CommitStatus] = {}
+        limit = self.miner.options.limit
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
                 while True:
                     # Start no more commits than tasks are still wanted, so that no work is wasted.
-                    while len(running) < min(self.jobs, self.limit - len(self.kept)) and not self._should_give_up():
-                        if (status := next(candidates, None)) is None:
-                            break
-                        if not status.is_done:
-                            running[pool.submit(self.miner.mine, status.commit)] = status
-                    self.progress.count("tasks", len(self.kept), self.limit)
+                    while len(running) < min(self.jobs, limit - len(self.kept)) and (status := self._take_next()):
+                        if not (status.is_kept or status.rejection):
+                            running[pool.submit(self.miner.mine, status.commit, self._describe_origin())] = status
+                    self._progress.count("tasks", len(self.kept), limit)
                     if not running:
                         break
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -186,68 +77,120 @@ class HistorySearch:
             except BaseException:
                 self.stop.cancel(StopReason(StopKind.ERROR, "of an error"))
                 raise
-        tried = [s for s in self.statuses if s.is_suitable and not isinstance(s.rejection, SuiteNotStartedError)]
-        if tried and all(isinstance(status.rejection, SuiteUnrunnableError) for status in tried):
-            raise _make_unrunnable_error(tried[0])
-        if not self._should_give_up() and len(self.kept) < self.limit:
-            self.note = "The history holds no more tasks."
-            if self.miner.repository.is_shallow:
-                self.note = "This is a shallow clone. For more tasks, run `git fetch --unshallow` in it."
+        if len(self.kept) < limit:
+            self._explain_shortfall()
 
-    def _find_candidates(self) -> Iterator[CommitStatus]:
-        """Add each commit to `statuses`, and yield those that are kept already or are still to be tried."""
-        repository, reverted = self.miner.repository, set[str]()
-        for commit in repository.walk_commits():
+    def _take_next(self) -> CommitStatus | None:
+        """Return the next commit, with what earlier runs found of it. Return None if none is to be started now."""
+        streak = self._list_streak()
+        if self._is_too_long(streak):
+            if not all(status.rejection for status in streak) or self._order == "newest":
+                return None
+            # The hardest commits may be old ones, which need an older toolchain.
+            self._progress.say("The tests of the hardest commits could not be run, so the newest are tried next.")
+            self._order, self._streak_start = "newest", len(self._started)
+            self._waiting.sort(key=self.statuses.index)
+        while not self._waiting:
+            if not self._read_window():
+                return None
+        self._started.append(status := self._waiting.pop(0))
+        try:
+            status.is_kept = self.miner.state.is_kept(status.commit)
+        except CommitRejectedError as rejection:
+            status.rejection = rejection
+        return status
+
+    def _describe_origin(self) -> TaskOrigin:
+        """Return how the commit that was last started came to be chosen."""
+        return TaskOrigin(order=self._order, rank=len(self._started), candidates=len(self._started + self._waiting))
+
+    def _read_window(self) -> bool:
+        """Read further back in the history, and queue the candidates in it. Return False if it has ended."""
+        wanted, before = _WINDOW_CANDIDATES if self._order == "difficulty" else 1, len(self.statuses)
+        if wanted > 1:
+            self._progress.step("history", "ranking commits")
+        for count, status in enumerate(self._read_commits(), 1):
+            if not status.rejection:
+                self._waiting.append(status)
+            if len(self._waiting) >= wanted or count >= _WINDOW_COMMITS:
+                break
+        self._progress.step("history", None)
+        self._waiting.sort(key=lambda status: -status.difficulty)
+        if len(self._waiting) > 1:
+            read = format_count(len(self.statuses) - before, "commit")
+            self._progress.say(f"Of {read}, {len(self._waiting)} could be tasks. The hardest are tried first.")
+        return len(self.statuses) > before
+
+    def _read_commits(self) -> Iterator[CommitStatus]:
+        for commit in self._commits:
             if self.stop.cancelled.is_set():
                 raise FaultError(FaultKind.INTERRUPTED)
             self.statuses.append(status := CommitStatus(commit))
-            reverted.update(history.find_reverted_hashes(commit))
+            self._reverted.update(history.find_reverted_hashes(commit))
             try:
-                if not commit.parents:
-                    reason = "the clone lacks its parent" if repository.is_shallow else "it has no parent"
-                    raise CommitRejectedError(reason)
-                if reverted & {commit.hash, *commit.parents[1:]}:
-                    raise CommitRejectedError("a later commit reverts it")
-                history.reject_unsuitable_commit(commit, repository.count_changed_lines(commit), repository.path)
-                status.is_suitable = True
-                status.is_done = self.miner.state.is_kept(commit)
+                status.difficulty = self._estimate_difficulty(commit)
             except CommitRejectedError as rejection:
                 status.rejection = rejection
-            else:
-                yield status
+            yield status
+
+    def _estimate_difficulty(self, commit: Commit) -> float:
+        """Return a commit's difficulty. Raise CommitRejectedError if it plainly cannot be a task."""
+        repository = self.miner.repository
+        if not commit.parents:
+            raise CommitRejectedError("the clone lacks its parent" if repository.is_shallow else "it has no parent")
+        if self._reverted & {commit.hash, *commit.parents[1:]}:
+            raise CommitRejectedError("a later commit reverts it")
+        lines = repository.count_changed_lines(commit)
+        # Only its patch shows whether a Rust file has new tests, and that is not read for a commit that is too large.
+        is_rust = any(path.endswith(".rs") for path in lines)
+        history.reject_unsuitable_commit(commit, lines, repository.path, has_inline_tests=is_rust)
+        measures = measure_patch(repository.read_patch(commit))
+        history.reject_unsuitable_commit(commit, lines, repository.path, has_inline_tests=measures.has_inline_tests)
+        return estimate_difficulty(commit, measures, repository.newest_date)
 
     def _record_result(self, status: CommitStatus, future: Future[None]) -> None:
         try:
             future.result()
-            self.progress.say(f"Kept {make_task_name(status.commit)}.")
         except CommitRejectedError as rejection:
             status.rejection = rejection
-            self.progress.say(f"Rejected {status.commit.hash[:8]}: {rejection.reason}.")
-        status.is_done = True
+            self._progress.say(f"Rejected {status.commit.hash[:8]}: {rejection.reason.rstrip('.')}.")
+        else:
+            status.is_kept = True
+            self.on_kept()
+            self._progress.say(f"Kept {make_task_name(status.commit)}.")
 
-    def _should_give_up(self) -> bool:
-        """Return whether too many commits in a row had unrunnable tests. Raise BadInput then if none was kept."""
-        streak: list[CommitStatus] = []
-        has_kept = False
-        for status in (status for status in self.statuses if status.is_suitable):
-            if not status.is_done:
-                return False
-            if status.rejection is None:
-                has_kept, streak = True, []
-            elif isinstance(status.rejection, SuiteUnrunnableError):
+    def _list_streak(self) -> list[CommitStatus]:
+        """Return the commits since the last task whose tests could not be run, or are still running."""
+        streak = []
+        for status in reversed(self._started[self._streak_start :]):
+            if status.is_kept:
+                break
+            if status.rejection is None or isinstance(status.rejection, SuiteUnrunnableError):
                 streak.append(status)
-            if len(streak) >= (_MAX_UNRUNNABLE_AFTER_FIRST_TASK if has_kept else _MAX_UNRUNNABLE_BEFORE_FIRST_TASK):
-                if not has_kept:
-                    raise _make_unrunnable_error(streak[0])
-                self.note = f"Stopped, since the tests of {len(streak)} commits in a row could not be run."
-                return True
-        return False
+        return streak
 
+    def _is_too_long(self, streak: list[CommitStatus]) -> bool:
+        return len(streak) >= (_MAX_UNRUNNABLE_AFTER_FIRST_TASK if self.kept else _MAX_UNRUNNABLE_BEFORE_FIRST_TASK)
 
-def _make_unrunnable_error(status: CommitStatus) -> BadInput:
-    assert status.rejection
-    return BadInput(
-        f"The tests could not be run. On commit {status.commit.hash[:8]}, {status.rejection.reason}."
-        + "".join(f"\n    | {line}" for line in status.rejection.output.splitlines())
-        + "\nGive the right `setup`, `programs` or `env` with --task-defaults, or the command with --test-command."
-    )
+    def _explain_shortfall(self) -> None:
+        """Note why there are too few tasks, or raise BadInput if there is none because no tests could be run."""
+        streak = self._list_streak()
+        tried = [status for status in self._started if not isinstance(status.rejection, SuiteNotStartedError)]
+        unrunnable = [status for status in tried if isinstance(status.rejection, SuiteUnrunnableError)]
+        if unrunnable and not self.kept and (unrunnable == tried or self._is_too_long(streak)):
+            raise self._make_unrunnable_error(min(unrunnable, key=self.statuses.index))
+        if self._is_too_long(streak):
+            self.note = f"Stopped, since the tests of {len(streak)} commits in a row could not be run."
+        elif self.miner.repository.is_shallow:
+            self.note = "This is a shallow clone. For more tasks, run `git fetch --unshallow` in it."
+        else:
+            self.note = "The history holds no more tasks."
+
+    def _make_unrunnable_error(self, status: CommitStatus) -> BadInput:
+        assert status.rejection
+        lines = output_tail(status.rejection.output.encode(errors="replace"), lines=14).splitlines()
+        return BadInput(
+            f"The tests could not be run. On commit {status.commit.hash[:8]}, {status.rejection.reason.rstrip('.')}."
+            + "".join(f"\n    | {line}" for line in lines)
+            + "\nGive the right `setup`, `programs` or `env` with --task-defaults, or the command with --test-command."
+        )

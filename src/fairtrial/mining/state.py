@@ -1,9 +1,11 @@
 """Remembers in DIR/.mine what earlier runs found, so that mining resumes and never overwrites the user's edits."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -12,19 +14,30 @@ from filelock import FileLock, Timeout
 
 from fairtrial.core.errors import Unfinished
 from fairtrial.core.files import remove_folder, write_atomically
-from fairtrial.mining.history import Commit
-from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError
+from fairtrial.mining.history import Commit, MinedRepository
+from fairtrial.mining.results import CommitRejectedError, MineOptions, SuiteNotStartedError
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.scan import read_folder
 from fairtrial.trees.tree import store_tree
 
 _DRAFT_FOLDER_PREFIX = ".mining-"
+_OPTIONS_FILE = "options.json"
+_MAX_LOG_CHARACTERS = 200_000
 
 
 def make_task_name(commit: Commit) -> str:
     """Return the folder name for a commit's task: the first words of its subject, and its short hash."""
     words = " ".join(re.findall(r"[a-z0-9]+", re.sub(r"#\d+", "", commit.subject.lower())))
     return "-".join([*shorten(words, 40, placeholder="").split(), commit.hash[:8]])
+
+
+def load_last_options(out: Path) -> tuple[Path, MineOptions] | None:
+    """Return the repository and the options with which the folder `out` was last mined, or None if it does not say."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        data = json.loads((out / ".mine" / _OPTIONS_FILE).read_bytes())
+        options = MineOptions(**data["options"])
+        return out / data["repo"], replace(options, task_defaults=options.task_defaults and out / options.task_defaults)
+    return None
 
 
 class MiningState:
@@ -47,6 +60,13 @@ class MiningState:
                 remove_folder(leftover)
             yield
 
+    def save_options(self, repository: MinedRepository, options: MineOptions) -> None:
+        """Remember how this folder is being mined, so that more tasks can be added in the same way."""
+        defaults = options.task_defaults and os.path.relpath(options.task_defaults.resolve(), self._out)
+        saved = asdict(options) | {"path": repository.path, "task_defaults": defaults, "jobs": None}
+        data = {"repo": os.path.relpath(repository.root, self._out), "options": saved}
+        write_atomically(self._folder / _OPTIONS_FILE, json.dumps(data).encode())
+
     def get_draft_folder(self, commit: Commit) -> Path:
         """Return where a commit's task is drafted: beside the final folder, so that relative paths hold in both."""
         return self._out / f"{_DRAFT_FOLDER_PREFIX}{commit.hash[:12]}"
@@ -68,12 +88,23 @@ class MiningState:
         return False
 
     def record_rejection(self, commit: Commit, rejection: CommitRejectedError) -> None:
-        """Save why a commit was rejected, so that a later run with the same options skips it."""
+        """Keep a rejected commit's output and, if the rejection is final, have runs with the same options skip it."""
+        log = self._folder / f"{commit.hash[:8]}.log"
+        log.unlink(missing_ok=True)
+        if rejection.output:
+            write_atomically(log, rejection.output[-_MAX_LOG_CHARACTERS:].encode(errors="replace"))
+        if not rejection.is_final:
+            return
         entry, reason = self._read_entry(commit), rejection.reason
         untried = list(entry.get("untried", ()))
         if isinstance(rejection, SuiteNotStartedError):
             untried.append(reason)
         self._update_entry(commit, rejected=entry.get("rejected", {}) | {self._key: reason}, untried=untried)
+
+    def find_log(self, commit: Commit) -> str:
+        """Return the path from the tasks' folder to the output of a rejected commit, or "" if it has none."""
+        log = self._folder / f"{commit.hash[:8]}.log"
+        return str(log.relative_to(self._out)) if log.exists() else ""
 
     def promote_draft(self, commit: Commit) -> None:
         """Rename a commit's draft to its final task folder, and save that it was kept."""

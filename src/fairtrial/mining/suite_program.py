@@ -4,6 +4,7 @@ clear PATTERN...   remove the files that match, unless the hidden tests hold the
 pytest ARGUMENT... run pytest, which is imported before the tree can stand in for it
 go                 turn `go test -json`, on standard input, into JUnit XML
 jest               the same for the JSON that Jest or Vitest wrote to $TMPDIR/report.json
+junit              the same for $TMPDIR/tests.jsonl: a [group, name, "passed", "failure" or "skipped"] a line
 status CODE        if no report was written, make one test of an exit status
 """
 
@@ -117,6 +118,15 @@ def convert_jest_report() -> None:
     _write_junit_xml(found)
 
 
+def convert_listed_results() -> None:
+    """Convert the results that another helper listed in $TMPDIR/tests.jsonl to JUnit XML."""
+    try:
+        with open(os.path.join(os.environ["TMPDIR"], "tests.jsonl"), "rb") as file:
+            _write_junit_xml([tuple(json.loads(line)) for line in file if line.endswith(b"\n")])
+    except FileNotFoundError:
+        return  # the runner has said why
+
+
 def report_exit_status(code: str) -> None:
     """If the command wrote no JUnit report, write one with a single test that passes if `code` is 0."""
     if not any(name.endswith(".xml") for _, _, names in os.walk(os.environ["FAIRTRIAL_RESULTS"]) for name in names):
@@ -147,6 +157,7 @@ if __name__ == "__main__":
         "pytest": run_pytest,
         "go": convert_go_report,
         "jest": convert_jest_report,
+        "junit": convert_listed_results,
         "status": report_exit_status,
     }
     steps[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

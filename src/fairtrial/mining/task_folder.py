@@ -20,13 +20,15 @@ from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import read_untrusted_file, remove_folder
 from fairtrial.core.globs import escape_wildcards
-from fairtrial.core.text import decode_text_file
+from fairtrial.core.text import decode_text_file, escape_unprintable, shorten_to_line
 from fairtrial.grading.results import PASSED
-from fairtrial.mining.history import Commit, CommitChange, is_test_path
-from fairtrial.mining.toolchains.recipe import SUITE_PROGRAM_PATH, SuiteRecipe, format_suite_step
+from fairtrial.mining.change import CommitChange, is_test_path
+from fairtrial.mining.history import Commit
+from fairtrial.mining.toolchains.recipe import HELPERS_FOLDER, SUITE_PROGRAM_NAME, SuiteRecipe, format_suite_step
+from fairtrial.model.experiment import TaskOrigin
 from fairtrial.trees.checkout import checkout_tree, write_changes
 from fairtrial.trees.git import init_repository, run_git
-from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, changed_files, diff_trees
+from fairtrial.trees.tree import Tree, TreeEntry, changed_files, diff_trees
 
 StatusByTest = Mapping[str, str]  # test ID -> status
 _SUITE_PROGRAM_SOURCE = Path(__file__).with_name("suite_program.py")
@@ -120,7 +122,7 @@ def read_task_defaults(path: Path | None, out: Path) -> MinedTaskDefaults:
     given = {*file.explicit_values(), *(f"suite.{key}" for key in file.suite.explicit_values())}
     if "suite.command" in given:
         raise BadInput(f"{path}: give suite.command as --test-command instead.")
-    if computed := given & {"repo", "layers", "references", "suite.overlay", "suite.start_fails"}:
+    if computed := given & {"repo", "layers", "references", "origin", "suite.overlay", "suite.start_fails"}:
         raise BadInput(f"{path}: mine works out '{min(computed)}' for each task. Remove it.")
     keys = tomllib.loads(decode_text_file(data, str(path)))
     if file.suite.ignore:
@@ -140,26 +142,23 @@ class TaskDraft:
     change: CommitChange
     recipe: SuiteRecipe
     defaults: MinedTaskDefaults
+    origin: TaskOrigin
 
     @property
     def hidden_tests(self) -> Tree:
         """The commit's files that make up the task's hidden suite."""
         return {path: self.change.after[path] for path in sorted(self.recipe.hidden_files)}
 
-    @property
-    def solved_tree(self) -> Tree:
-        """The parent commit's tree with the fix applied, but not the commit's changes to tests."""
-        change = self.change
-        return apply_changes(change.before, {p: change.after.get(p) for p in change.touched if not is_test_path(p)})
-
     def create_folder(self, instruction: str) -> None:
         """Write the task's folder afresh: hidden tests, instruction, the real fix as a reference, and task.toml."""
         remove_folder(self.folder)
-        program = TreeEntry("file", self.change.blobs.put(_SUITE_PROGRAM_SOURCE.read_bytes()))
-        checkout_tree({**self.hidden_tests, SUITE_PROGRAM_PATH: program}, self.folder / "tests", self.change.blobs)
+        blobs, helpers = self.change.blobs, {SUITE_PROGRAM_NAME: _SUITE_PROGRAM_SOURCE.read_bytes()}
+        helpers |= self.recipe.extra_files
+        extra = {f"{HELPERS_FOLDER}/{name}": TreeEntry("file", blobs.put(data)) for name, data in helpers.items()}
+        checkout_tree({**self.hidden_tests, **extra}, self.folder / "tests", blobs)
         (self.folder / "instruction.md").write_text(instruction, "utf-8")
         (self.folder / "references").mkdir()
-        self.write_reference("careful", self.solved_tree)
+        self.write_reference("careful", self.change.after)  # with its tests, which a check may ask for
         self.write_task_toml(None)
 
     def write_reference(self, name: str, tree: Tree | None) -> None:
@@ -169,11 +168,14 @@ class TaskDraft:
         if tree is not None:
             path.write_bytes(self._make_patch(tree))
 
-    def write_task_toml(self, layers: MinedLayers | None) -> None:
-        """Write the task's task.toml, with the test layers if they are known yet."""
+    def write_task_toml(
+        self, layers: MinedLayers | None, checks: Mapping[str, Any] | None = None, comments: Sequence[str] = ()
+    ) -> None:
+        """Write the task's task.toml, with the test layers and the checks if they are known yet."""
         keys: dict[str, Any] = {"programs": list(self.recipe.programs)} if self.recipe.programs else {}
         suite = {"command": self._build_suite_command(), "overlay": True, "timeout": "5m"}
-        keys = self.defaults.merge_over(keys | self.recipe.task_keys | {"suite": suite})
+        keys |= self.recipe.task_keys | {"suite": suite} | ({"checks": dict(checks)} if checks else {})
+        keys = self.defaults.merge_over(keys) | {"origin": self.origin.to_json()}
         if layers:
             if layers.ignored:
                 keys["suite"]["ignore"] = [*keys["suite"].get("ignore", ()), *layers.build_patterns(layers.ignored)]
@@ -182,6 +184,7 @@ class TaskDraft:
         repo = tomlkit.inline_table()
         repo.update(git=os.path.relpath(self.repository, self.folder), commit=self.commit.parents[0])
         head = f"# Mined from commit {self.commit.hash} of {self.commit.date}.\n# {self.recipe.scope_note}\n"
+        head += "".join(f"# {shorten_to_line(escape_unprintable(line), 500)}\n" for line in comments)
         (self.folder / "task.toml").write_text(head + tomlkit.dumps({"repo": repo, **_format_for_toml(keys)}), "utf-8")
 
     def _build_suite_command(self) -> str:

@@ -248,6 +248,15 @@ class Environment(Value):
     processes: int | None = None
 
 
+class TaskOrigin(Value):
+    """How `mine` came to choose a task, which a reader of the result needs to know."""
+
+    order: Literal["difficulty", "newest"]  # in which the commits were tried
+    rank: int  # its commit's place in that order
+    candidates: int  # how many commits had been ranked
+    replaces: tuple[str, ...] = ()  # the tasks before it in its place, which a pilot found too easy
+
+
 class Task(Value):
     """One problem that every arm is given: an instruction, a starting tree, and a suite that grades the work."""
 
@@ -261,6 +270,7 @@ class Task(Value):
     environment: Environment = Environment()
     harbor: HarborSettings | None = None
     checks: tuple[Check, ...] = ()
+    origin: TaskOrigin | None = None
 
     @property
     def is_graded(self) -> bool:

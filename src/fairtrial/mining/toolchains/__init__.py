@@ -1,20 +1,37 @@
-"""Works out how to install and run a commit's tests, with pytest, Go, Jest, Vitest or the user's own command.
+"""Works out how to install a commit's dependencies and tools, and how to run its tests and its linters.
 
-Each language is one module, with `list_test_files` and `build_recipes`, listed in `_TOOLCHAINS`.
+Each language is one module that fits `Toolchain`, and is listed in `_TOOLCHAINS`.
 """
 
 from dataclasses import replace
+from typing import Protocol
 
-from fairtrial.mining.history import CommitChange
+from fairtrial.mining.change import CommitChange
 from fairtrial.mining.results import CommitRejectedError
-from fairtrial.mining.toolchains import go, node, python
+from fairtrial.mining.toolchains import cargo, go, gradle, maven, node, python
 from fairtrial.mining.toolchains.recipe import SuiteRecipe, choose_support_files, format_suite_step
 
-_TOOLCHAINS = (python, go, node)
+KNOWN_RUNNERS = "pytest, Go, Cargo, Maven, Gradle, Jest, Vitest, Mocha or node:test"
+
+
+class Toolchain(Protocol):
+    """What the module of one language offers."""
+
+    def list_test_files(self, change: CommitChange) -> list[str]:
+        """Return the files in the mined folder that hold tests which this toolchain can run."""
+
+    def build_recipes(self, change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
+        """Return the ways to run the commit's tests, the cheapest first. `files` is from `list_test_files`."""
+
+    def build_installs(self, change: CommitChange) -> list[SuiteRecipe]:
+        """Return recipes with no command that install the project, whatever runs its tests. None for another kind."""
+
+
+_TOOLCHAINS: tuple[Toolchain, ...] = (python, go, cargo, maven, gradle, node)
 
 
 def has_known_test_runner(change: CommitChange) -> bool:
-    """Return whether the mined folder has tests for pytest, Go, Jest or Vitest."""
+    """Return whether the mined folder has tests for one of the known runners."""
     return any(toolchain.list_test_files(change) for toolchain in _TOOLCHAINS)
 
 
@@ -26,6 +43,7 @@ def find_recipes(change: CommitChange, test_command: str | None) -> list[SuiteRe
         toolchain, files = max(usable, key=lambda pair: _rank_toolchain(change, pair[1]))
         found = toolchain.build_recipes(change, files)
     if test_command:
+        found = found or next(filter(None, (toolchain.build_installs(change) for toolchain in _TOOLCHAINS)), [])
         return _apply_test_command(change, test_command, found)
     if not found:
         raise CommitRejectedError("no runner was found for its tests")

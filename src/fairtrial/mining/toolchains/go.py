@@ -4,7 +4,7 @@ import re
 import shlex
 from posixpath import basename, dirname, join
 
-from fairtrial.mining.history import CommitChange, filter_under
+from fairtrial.mining.change import CommitChange, filter_under
 from fairtrial.mining.toolchains import recipe
 from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 from fairtrial.trees.tree import parent_paths
@@ -60,3 +60,8 @@ def _build_setup_keys(change: CommitChange, module: str) -> dict[str, object]:
         return {"setup": _PRECOMPILE_COMMAND, "setup_files": []}
     setup = prefix_with_cd(module, f"go mod download -modcacherw && {_PRECOMPILE_COMMAND}")
     return {"setup": setup, "setup_files": list(_MANIFESTS)}
+
+
+def build_installs(change: CommitChange) -> list[SuiteRecipe]:
+    """Return the recipes that install the project."""
+    return []

@@ -12,7 +12,7 @@ from posixpath import basename, dirname, join
 from typing import Any
 
 from fairtrial.core.untrusted_json import as_dict
-from fairtrial.mining.history import CommitChange, filter_under, is_test_path
+from fairtrial.mining.change import CommitChange, filter_under, is_test_path
 from fairtrial.mining.toolchains import recipe
 from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 from fairtrial.trees.tree import parent_paths
@@ -193,3 +193,8 @@ class _NodeWorkspace:
 
     def _get_script(self, folder: str, name: str) -> str:
         return str(as_dict(self.read_package_json(folder).get("scripts")).get(name, ""))
+
+
+def build_installs(change: CommitChange) -> list[SuiteRecipe]:
+    """Return the recipes that install the project."""
+    return []

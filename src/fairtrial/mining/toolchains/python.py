@@ -14,7 +14,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from fairtrial.mining.history import CommitChange, filter_under
+from fairtrial.mining.change import CommitChange, filter_under
 from fairtrial.mining.toolchains import recipe
 from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 from fairtrial.trees.tree import parent_paths
@@ -166,3 +166,8 @@ def _expand_requirements(lines: list[Any], groups: dict[str, list[Any]], own: st
         for group in set(included) - seen:
             seen.add(group)
             yield from _expand_requirements(groups.get(group, []), groups, own, seen)
+
+
+def build_installs(change: CommitChange) -> list[SuiteRecipe]:
+    """Return the recipes that install the project."""
+    return []

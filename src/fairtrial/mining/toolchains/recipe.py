@@ -6,14 +6,22 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename, dirname
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from fairtrial.mining.history import CommitChange, filter_under, is_test_path
+from fairtrial.mining.change import CommitChange, filter_under, is_test_path
 from fairtrial.trees.tree import parent_paths
 
-SUITE_PROGRAM_PATH = ".fairtrial/suite.py"  # in the hidden tests
+HELPERS_FOLDER = ".fairtrial"  # in the hidden tests
+SUITE_PROGRAM_NAME = "suite.py"
 _MAX_SUPPORT_BYTES = 20 << 20
 _BENCHMARK_PATH = re.compile(r"(?i)(^|[/_.-])(bench(es|marks?|marking)?|perf|performance)[/_.-]")
+
+
+class ProjectCommand(NamedTuple):
+    """A shell command, run at the top of the tree, that exits 0 if the work passes one of the project's own tools."""
+
+    kind: Literal["lint", "format", "types"]
+    command: str
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,20 @@ class SuiteRecipe:
     task_keys: dict[str, Any] = field(default_factory=dict)  # of task.toml
     missing_dependency: str = "(?!)"  # a regex: if the output matches it, the next recipe is tried
     remove_patterns: tuple[str, ...] = ()  # matching files that are not hidden are removed before the command
+    extra_files: dict[str, bytes] = field(default_factory=dict)  # more hidden files, by their names in .fairtrial/
+    extra_files_before: dict[str, bytes] = field(default_factory=dict)  # any that hold tests, as the parent had them
+    # Each kind's first command that passes both before and after the commit becomes a check.
+    project_commands: tuple[ProjectCommand, ...] = ()
 
 
 def format_suite_step(*arguments: str) -> str:
     """Return the shell command that runs one step of `suite_program.py` from a mined task's hidden tests."""
-    return f'python3 -I "$FAIRTRIAL_TESTS/{SUITE_PROGRAM_PATH}" {shlex.join(arguments)}'
+    return format_helper_command(SUITE_PROGRAM_NAME, *arguments)
+
+
+def format_helper_command(name: str, *arguments: str) -> str:
+    """Return the shell command that runs a Python program among a recipe's `extra_files`."""
+    return f'python3 -I "$FAIRTRIAL_TESTS/{HELPERS_FOLDER}/{name}" {shlex.join(arguments)}'
 
 
 def prefix_with_cd(folder: str, command: str) -> str:

@@ -1,0 +1,78 @@
+"""Chooses a mined task's checks: the project's own lint, format and type commands, a new test and the changelog."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from posixpath import dirname
+from typing import Any
+
+from fairtrial.checks.evaluate import decide_check
+from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.grading.grader import Grader, Work
+from fairtrial.mining.change import TEST_FILE_GLOBS, CommitChange, is_changelog_path
+from fairtrial.mining.diagnosis import add_error_line
+from fairtrial.mining.toolchains.recipe import SuiteRecipe
+from fairtrial.model.experiment import Check
+
+# The checks by name, each with the rule that it stands for unless the treatment has words of its own for it.
+USUAL_RULES = {
+    "lint": "Keep the project's linter passing.",
+    "format": "Keep the code formatted.",
+    "types": "Keep the project's type check passing.",
+    "adds-a-test": "Add a test for each change.",
+    "updates-changelog": "Update the changelog.",
+}
+_RUST_TEST_LINE = r"#\[(\w+::)?test\b|^\s*assert\w*!"
+
+
+def choose_checks(
+    grader: Grader, change: CommitChange, recipe: SuiteRecipe, rules: Mapping[str, str], step: Callable[[str], None]
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """Return the [checks] that the real fix passes, and a line on each command of the project's that is left out.
+
+    A command must pass on the starting tree too, or an agent would be blamed for what it found there.
+    """
+    start, fix = Work(grader.repo, grader.repo), Work(grader.repo, grader.reference_tree("careful"))
+    tables: dict[str, dict[str, Any]] = {}
+    left_out = []
+    for kind, command in recipe.project_commands:
+        if kind in tables:
+            continue
+        step(f"trying the project's {kind} command")
+        check = Check(name=kind, kind="command", value=command, layers=(), timeout=grader.suite.timeout)
+        for work, where in ((start, "the starting tree"), (fix, "the real fix")):
+            if (output := _find_failure(check, work, grader)) is not None:
+                left_out.append(add_error_line(f"No {kind} check from `{command}`, which fails on {where}", output))
+                break
+        else:
+            tables[kind] = {"command": command}
+    for check in _list_checks_on_files(change):
+        if check.name not in tables and _find_failure(check, fix, grader) is None:
+            value = check.value if isinstance(check.value, str) else list(check.value)
+            tables[check.name] = {check.kind: value} | ({"files": list(check.files)} if check.files else {})
+    return {name: {"rule": rules.get(name, USUAL_RULES[name]), **keys} for name, keys in tables.items()}, left_out
+
+
+def _find_failure(check: Check, work: Work, grader: Grader) -> str | None:
+    """Return what a check said if the work fails it, and None if it passes."""
+    try:
+        decided = decide_check(check, work, grader)
+    except FaultError as error:
+        if error.fault.kind is not FaultKind.BAD_CHECK:
+            raise
+        return error.fault.detail
+    return None if decided.outcome.passed else "\n".join(decided.quotes or ())
+
+
+def _list_checks_on_files(change: CommitChange) -> Iterator[Check]:
+    if any(path.endswith(".rs") for path in change.touched):  # where a test may be in any file
+        yield Check(name="adds-a-test", kind="added", value=_RUST_TEST_LINE, files=("*.rs",), layers=())
+    # Any line, since a new case is often one more row of a table.
+    yield Check(name="adds-a-test", kind="added", value=r"\w", files=TEST_FILE_GLOBS, layers=())
+    globs = set()
+    for path in filter(is_changelog_path, change.touched):
+        # Where each change gets a file of its own, the agent chooses the name.
+        is_fragment = path not in change.before and dirname(path)
+        pattern = "/" + re.sub(r"[][*?\\]", r"\\\g<0>", dirname(path) if is_fragment else path)
+        globs.add(f"{pattern}/*" if is_fragment else pattern)
+    if globs:
+        yield Check(name="updates-changelog", kind="changed", value=tuple(sorted(globs)), layers=())
