@@ -26,6 +26,7 @@ from fairtrial.record.history import Attempt, History
 from fairtrial.record.ledger import Ledger
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import is_safe_relative_path, referenced_blobs
+from fairtrial.trees.untrusted_blobs import UntrustedBlobStore
 
 PREREGISTRATION_FILE = "PREREGISTRATION.md"
 REPORT_FILE = "report.html"
@@ -45,7 +46,9 @@ class Record:
         self.blobs = BlobStore(folder / "blobs")
         self.ledger = Ledger(folder)
         self.history = History(
-            replayable=lambda: can_replay(self.history, self.blobs), read_evidence=self._read_evidence
+            replayable=lambda: can_replay(self.history, self.blobs),
+            read_evidence=self._read_evidence,
+            blobs=UntrustedBlobStore(folder / "blobs"),
         )
         for line in self.ledger.read():
             self.history.add(line)

@@ -15,6 +15,7 @@ from fairtrial.model.registration import JudgeCalibration, JudgedCheckCalibratio
 from fairtrial.model.schedule import PlannedTrial, count_selection_trials, list_variants, plan_trials
 from fairtrial.record import entries
 from fairtrial.record.ledger import LedgerLine
+from fairtrial.trees.blobs import BlobStore
 
 TrialStatus = Literal["graded", "pending", "faulted", "unneeded"]
 _BYTES_PER_TOKEN = 3  # on the low side, so that an estimate errs high
@@ -80,6 +81,7 @@ class History:
     replayable: Callable[[], bool] = field(default=lambda: True, compare=False)  # a Record looks in its files
     # An attempt's evidence file by name, as its last regrade left it. None if it is absent, withheld or changed.
     read_evidence: Callable[[Attempt, str], bytes | None] = field(default=lambda attempt, name: None, compare=False)
+    blobs: BlobStore | None = field(default=None, compare=False)  # a Record's, from which an export may withhold some
     cost_rules: int = 1
     requested_as: dict[str, str] = field(default_factory=dict)  # served -> the name that it was asked for by
     _sandbox: str = ""

@@ -7,7 +7,7 @@ from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.record.folder import Record
 from fairtrial.report.ablation import SectionRow, list_section_rows
 from fairtrial.report.html.evidence import cut_out_middle
-from fairtrial.report.html.provenance import UntrustedBlobStore
+from fairtrial.trees.untrusted_blobs import UntrustedBlobStore
 
 _MAX_SECTION_LENGTH = 6_000
 

@@ -11,7 +11,7 @@ from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE, find
 from fairtrial.record.folder import Record
 from fairtrial.report import check_rows
 from fairtrial.report.check_rows import CheckRow
-from fairtrial.report.html.provenance import UntrustedBlobStore
+from fairtrial.trees.untrusted_blobs import UntrustedBlobStore
 
 _MAX_ROWS = 500
 _MAX_EVIDENCE_CHARACTERS = 400_000

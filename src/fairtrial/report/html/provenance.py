@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from fairtrial.analysis.from_record import describe_regrade_verdicts
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.files import read_untrusted_file
-from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count, join_names
 from fairtrial.record import entries
 from fairtrial.record.folder import Record
@@ -16,10 +14,9 @@ from fairtrial.report import wording
 from fairtrial.report.calibration import build_calibration_document
 from fairtrial.report.document import Element, Paragraph, TextTable
 from fairtrial.report.preregistration import describe_arms
-from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.untrusted_blobs import UntrustedBlobStore
 
 _MAX_EVENTS = 200
-_MAX_BLOB_BYTES = 64_000_000
 
 
 class TimelineEvent(NamedTuple):
@@ -29,16 +26,6 @@ class TimelineEvent(NamedTuple):
     title: str
     text: str = ""
     highlighted: bool = False
-
-
-class UntrustedBlobStore(BlobStore):
-    """A blob store that reads only regular files with the right hash, as a stranger's blob may be a link or a pipe."""
-
-    def read(self, name: str) -> bytes:
-        data = read_untrusted_file(self.path(name), _MAX_BLOB_BYTES)
-        if data is None or digest(data) != name:
-            raise FileNotFoundError(name)
-        return data
 
 
 def build_timeline(history: History) -> list[TimelineEvent]:

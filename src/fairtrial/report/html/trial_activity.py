@@ -12,8 +12,8 @@ from fairtrial.model.outcome import ENDED_EARLY_FLAG, TrialOutcome
 from fairtrial.record.contents import COMMITS_FILE, REPLY_FILE
 from fairtrial.record.folder import Record
 from fairtrial.report.citations import parse_cited_lines
-from fairtrial.report.html.provenance import UntrustedBlobStore
 from fairtrial.report.html.reply import render_reply
+from fairtrial.trees.untrusted_blobs import UntrustedBlobStore
 
 _MAX_REPLY_LENGTH = 16_000
 _MAX_COMMITS, _MAX_COMMIT_LENGTH = 20, 1_500
