@@ -47,7 +47,7 @@ def assess_sections(table: Table) -> AblationState:
     first_gap = min(map(table.smallest_look_size, unknown), default=rule.looks[-1][0] + 1)
     if first_gap <= rule.looks[0][0]:
         return AblationState(sections, 0)
-    blocks, goal = _pair_trials(table, first_gap - 1), build_goals(rule)[rule.metric]
+    blocks, goal = pair_trials(table, first_gap - 1), build_goals(rule)[rule.metric]
     signed = _sign_blocks(table, blocks, lambda trial: table.scaled_value(trial, rule.metric), ratio=goal.ratio)
     looks, stages = [PlannedLook(*look) for look in rule.looks], first_gap - 1
     decisions = decide_sections(goal, looks, signed, signed.shape[-1] // stages)
@@ -75,7 +75,7 @@ def summarise_sections(table: Table) -> tuple[SectionResult, ...]:
     state = assess_sections(table)
     if not state.looks:
         return state.sections
-    blocks = _pair_trials(table, table.rule.looks[state.looks - 1][0])
+    blocks = pair_trials(table, table.rule.looks[state.looks - 1][0])
     whole = [block for block in blocks if block[0].task not in table.tasks_that_end_early]
     metric = _choose_cost_metric(table, [trial for block in whole for trial in block])
     if metric is None:
@@ -84,7 +84,7 @@ def summarise_sections(table: Table) -> tuple[SectionResult, ...]:
     return tuple(replace(section, cost=cost) for section, cost in zip(state.sections, costs, strict=True))
 
 
-def _pair_trials(table: Table, size: int) -> list[_Block]:
+def pair_trials(table: Table, size: int) -> list[_Block]:
     """Return the two trials of each block in a look of this size, in launch order."""
     blocks = defaultdict(list)
     for trial in table.trials:

@@ -15,7 +15,7 @@ from fairtrial.stats.interval import AnalysisForm
 from fairtrial.stats.paired import Contrast, adjust_holm, compare_scores
 from fairtrial.stats.rates import rate_interval
 
-_FOLLOWED_ABOVE, _IGNORED_BELOW = 0.7, 0.3
+FOLLOWED_ABOVE, _IGNORED_BELOW = 0.7, 0.3
 _Outcomes = dict[str, dict[int, bool]]  # of one arm on one check: task -> repeat -> whether it passed
 _Pair = tuple[tuple[bool, ...], tuple[bool, ...]]  # one task: the control's outcomes, then the arm's
 
@@ -32,11 +32,7 @@ def summarise_checks(table: Table, comparisons: Sequence[Comparison]) -> tuple[C
 
     An unfinished experiment gets only the counts, since whoever stopped it may have seen them.
     """
-    definitions: dict[str, dict[str, Check]] = defaultdict(dict)  # name -> task -> its check of that name
-    for task in table.registered_tasks.values():
-        for check in task.checks:
-            definitions[check.name][task.name] = check
-    if not definitions:
+    if not (definitions := collect_definitions(table)):
         return ()
     finished, rows = is_finished(table, comparisons), list[_UnadjustedRow]()
     if len(table.arms) == 1:
@@ -48,6 +44,21 @@ def summarise_checks(table: Table, comparisons: Sequence[Comparison]) -> tuple[C
         _read_difference(result, contrast, next(adjusted), table.rule.alpha) if contrast else result
         for result, contrast in rows
     )
+
+
+def collect_definitions(table: Table) -> dict[str, dict[str, Check]]:
+    """Return the registered checks by name, and then by task."""
+    definitions: dict[str, dict[str, Check]] = defaultdict(dict)
+    for task in table.registered_tasks.values():
+        for check in task.checks:
+            definitions[check.name][task.name] = check
+    return definitions
+
+
+def get_shared_rule(checks: Iterable[Check]) -> str:
+    """Return the rule for which all of these checks stand, or "" if they differ in that."""
+    rules = {check.rule for check in checks}
+    return rules.pop() if len(rules) == 1 else ""
 
 
 def _measure_only_arm(
@@ -109,7 +120,6 @@ def _count_passes(
 ) -> CheckResult:
     """Return one arm's passes of a check and what the check is, with nothing compared or read."""
     same_name, has_interval = list(checks.values()), finished and _is_balanced(table, by_task)
-    rules = {check.rule for check in same_name}
     return CheckResult(
         name=same_name[0].name,
         arm=arm,
@@ -119,7 +129,7 @@ def _count_passes(
         reading="unclear",
         interval=rate_interval(by_task, table.analysis_form, table.rule.alpha) if has_interval else None,
         statement=describe_shared_check(same_name),
-        rule=rules.pop() if len(rules) == 1 else "",
+        rule=get_shared_rule(same_name),
         tasks=tuple(checks),
         scored=any(check.layers for check in same_name),
         model_judged=any(check.kind == "judge" for check in same_name),
@@ -143,7 +153,7 @@ def _test_difference(strata: tuple[_Pair, ...], form: AnalysisForm, alpha: float
 
 
 def _read_pooled_rate(interval: tuple[float, float]) -> Reading:
-    if interval[0] > _FOLLOWED_ABOVE:
+    if interval[0] > FOLLOWED_ABOVE:
         return "followed-anyway"
     return "ignored" if interval[1] < _IGNORED_BELOW else "unclear"
 

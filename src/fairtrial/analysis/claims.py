@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from fairtrial.analysis.correctness import shows_loss_on_tests
 from fairtrial.analysis.phrases import (
     describe_scope,
     describe_trade_off,
@@ -17,6 +18,7 @@ from fairtrial.analysis.phrases import (
     name_metric_of,
 )
 from fairtrial.analysis.result import Comparison, Result
+from fairtrial.core.metrics import PRIMARY
 
 
 def list_supported_claims(result: Result) -> Iterator[str]:
@@ -27,6 +29,8 @@ def list_supported_claims(result: Result) -> Iterator[str]:
                 yield trade_off
             yield from _describe_effect(result, comparison)
             yield from _describe_guards(result, comparison)
+            if shows_loss_on_tests(result, comparison) and comparison.guards.get(PRIMARY) != "broken":
+                yield f"{name_arm(comparison.arm)} does worse on the hidden tests ({PRIMARY})."
             yield from _describe_cost_ratio(result, comparison)
     if has_one_arm(result):
         yield from _describe_only_arm(result)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.analysis.ablation import summarise_sections
+from fairtrial.analysis.ablation_checks import summarise_ablation_checks
 from fairtrial.analysis.checks import summarise_checks
 from fairtrial.analysis.claims import list_supported_claims
 from fairtrial.analysis.factorial import compute_factorial_effects
@@ -16,6 +17,8 @@ from fairtrial.analysis.limitations import list_limitations
 from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings, Trial
 from fairtrial.analysis.scaling import rescale_metric, to_metric_units
 from fairtrial.analysis.table import Table
+from fairtrial.analysis.task_choice import summarise_task_choice
+from fairtrial.analysis.treatments import summarise_treatments
 from fairtrial.analysis.triggers import summarise_triggers
 from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, is_finished, mark_unneeded_trials
 from fairtrial.core.metrics import is_judged
@@ -34,7 +37,7 @@ def compute_result(table: Table) -> Result:
     findings = collect_findings(table, comparisons)
     reasons = tuple(_why_unpublishable(table, simulated, complete, findings))
     effects, interactions = compute_factorial_effects(table, comparisons)
-    sections = summarise_sections(table)
+    sections, checks = summarise_sections(table), summarise_checks(table, comparisons)
     result = Result(
         name=table.name,
         question=table.question,
@@ -54,10 +57,14 @@ def compute_result(table: Table) -> Result:
         seats=table.run_facts.seat_audits,
         trials=tuple(_list_trials_with_quotes(table)),
         secondary=compare_secondary_metrics(table, comparisons),
-        checks=summarise_checks(table, comparisons),
+        checks=checks,
+        check_layers=table.check_layers,
+        treatments=tuple(summarise_treatments(table, comparisons, checks)),
         triggers=summarise_triggers(table, comparisons),
         selection=table.selection,
         sections=sections,
+        ablation_checks=summarise_ablation_checks(table),
+        task_choice=summarise_task_choice(experiment.tasks) if experiment else None,
         effects=effects,
         interactions=interactions,
         follow_up=size_follow_up(table, comparisons, sections),

@@ -264,6 +264,7 @@ def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
         seat_audits=tuple(_audit_seats(history)),
         stop_reason=read_stop_reason(history),
         replayable=history.replayable(),
+        blobs=history.blobs,
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from fairtrial.analysis.correctness import decides_on_checks
 from fairtrial.analysis.phrases import (
     choose_bounded_metric,
     describe_scope,
@@ -13,6 +14,7 @@ from fairtrial.analysis.phrases import (
     name_metric_of,
 )
 from fairtrial.analysis.result import Comparison, Result, Rule
+from fairtrial.analysis.task_choice import list_task_choice_limitations
 from fairtrial.analysis.task_kinds import TaskKind, classify_tasks, name_remedy
 from fairtrial.core.metrics import is_judged
 from fairtrial.core.text import join_names
@@ -37,7 +39,7 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         yield "Anything about a real agent: this one was simulated."
     if any(map(is_judged, result.model_judged)):
         yield "That work with a high model-judged score runs, or that people would rate it so: a model only read it."
-    if any(check.model_judged for check in result.checks) or (result.sections and _has_judged_checks(result)):
+    if any(check.model_judged for check in result.checks) or any(c.model_judged for c in result.ablation_checks):
         yield "That people would decide the model-judged checks as the judge did."
     if is_alone:
         yield f"That any part of {name_arm(result.arms[0].name)} helps: there is no other arm to compare it with."
@@ -48,16 +50,28 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         yield f"What a two-sided test would say. {describe_one_sided_price(rule)}"
     if rule.pass_fail:
         yield "Any change in partial credit: a trial that was short of the best score counts as a fail."
+    yield from _list_rule_limitations(result)
     yield from _list_scope_limitations(result, kind)
+    if result.task_choice:
+        yield from list_task_choice_limitations(result.task_choice)
     if experiment is None:
         yield "A pre-registered test: the metric, the control and the margin were chosen with the data at hand."
     elif not is_alone:
         yield from _list_design_limitations(experiment, result)
-    yield from _list_limitations_from_findings(result, kind)
+    yield from _list_limitations_from_findings(result, "checks" if decides_on_checks(result) else kind)
 
 
-def _has_judged_checks(result: Result) -> bool:
-    return any(check.reason for trial in result.trials for check in trial.checks)
+def _list_rule_limitations(result: Result) -> Iterator[str]:
+    """Yield what a verdict on checks, and the readings of a treatment's rules, might wrongly be taken to mean."""
+    if decides_on_checks(result) and not has_one_arm(result):
+        yield f"That more tasks get solved: the verdict is on {result.decision.metric}, and not on the hidden tests."
+    if rules := [rule for treatment in result.treatments for rule in treatment.rules]:
+        yield (
+            "What one rule does alone, or whether following it is worth it: the treatment was tested whole, and a "
+            "reading says only whether a check passed. Nothing is known of a rule that has no check."
+        )
+    if any(rule.reading == "followed-anyway" and not rule.in_control for rule in rules):
+        yield "That a rule which is followed anyway can be cut at no loss: no arm had the file without it."
 
 
 def _list_ablation_and_selection_limitations(result: Result) -> Iterator[str]:

@@ -84,4 +84,7 @@ def _find_saturated_tasks(tasks: list[PilotTaskSummary], experiment: Experiment,
     for code, advice in _choose_advice(experiment, metric).items():
         if names := [task.task for task in tasks if task.saturated == code]:
             remedy = name_remedy(classify_tasks(map(experiment.task, names)), code)
-            yield Finding(code=code, message=advice.format(join_names(names, 20), remedy=remedy))
+            message = advice.format(join_names(names, 20), remedy=remedy)
+            if code == "ceiling" and any(experiment.task(name).origin for name in names):
+                message += " To swap the mined ones for the next candidates, run: fairtrial replace-tasks"
+            yield Finding(code=code, message=message)

@@ -177,6 +177,40 @@ class CheckResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RuleReading:
+    """What became of one rule of a treatment, by the checks that stand for it. It is secondary, and is no verdict."""
+
+    rule: str
+    checks: tuple[str, ...]  # their names. The result's `checks` have the counts
+    reading: Reading
+    advice: str  # empty until the experiment is finished
+    in_control: bool = False  # whether the control is given the rule too
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostDifference:
+    """The mean cost of an arm's trial less that of the control's. All is None if any trial's cost is unknown."""
+
+    metric: str
+    mean: float | None = None
+    control_mean: float | None = None
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreatmentResult:
+    """The guidance that sets one arm apart from the control: its size, its costs and its rules."""
+
+    arm: str
+    files: dict[str, int] | None  # path -> characters. None if this copy of the record lacks them
+    control_files: dict[str, int] | None
+    costs: tuple[CostDifference, ...]
+    rules: tuple[RuleReading, ...]
+    next_steps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class TriggerRates:
     """How often one arm failed to load a skill when it should have, and loaded it when it should not."""
 
@@ -211,6 +245,52 @@ class SectionResult:
     confidence: float | None = None
     blocks: int = 0
     cost: SectionCost | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SectionCheckEffect:
+    """How often one check passed with one section of an ablated file, and without it."""
+
+    section: str
+    passed_with: tuple[int, int]  # passes and trials
+    passed_without: tuple[int, int]
+    p_adjusted: float
+    reading: Literal["helps", "hurts", "not-found"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblationCheck:
+    """How often one check passed in an ablation, and what each section did to that. It is no verdict."""
+
+    name: str
+    passed: tuple[int, int]  # passes and trials
+    interval: tuple[float, float] | None
+    statement: str
+    rule: str
+    tasks: tuple[str, ...]
+    model_judged: bool
+    sections: tuple[SectionCheckEffect, ...] = ()  # none until the experiment is finished
+
+
+@dataclass(frozen=True, kw_only=True)
+class MinedTask:
+    """Where one mined task stood among the commits that could have been chosen."""
+
+    task: str
+    order: Literal["difficulty", "newest"]
+    rank: int
+    candidates: int
+    replaces: tuple[str, ...]  # the tasks before it in its place, which a pilot found too easy
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskChoice:
+    """How an experiment's tasks were chosen."""
+
+    mined: tuple[MinedTask, ...]
+    other_tasks: int
+    replaced: int  # how many tasks were dropped as too easy
+    summary: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -351,9 +431,13 @@ class Result:
     comparisons: tuple[Comparison, ...]
     secondary: tuple[Comparison, ...] = ()
     checks: tuple[CheckResult, ...] = ()
+    check_layers: tuple[str, ...] = ()  # the layers that hold checks and nothing else
+    treatments: tuple[TreatmentResult, ...] = ()
     triggers: tuple[TriggerRates, ...] = ()
     selection: Selection | None = None
     sections: tuple[SectionResult, ...] = ()
+    ablation_checks: tuple[AblationCheck, ...] = ()
+    task_choice: TaskChoice | None = None
     effects: tuple[Effect, ...] = ()
     interactions: tuple[Interaction, ...] = ()
     shows: tuple[str, ...] = ()

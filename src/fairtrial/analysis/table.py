@@ -19,6 +19,7 @@ from fairtrial.model.outcome import ENDED_EARLY_FLAG, TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration
 from fairtrial.stats.interval import AnalysisForm
+from fairtrial.trees.blobs import BlobStore
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class RunFacts:
     seat_audits: tuple[SeatAudit, ...] = ()
     stop_reason: str | None = None
     replayable: bool = True
+    blobs: BlobStore | None = None  # the record's, for the text of the treatments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +106,13 @@ class Table:
         return {task.name: task for task in self.registration.experiment.tasks} if self.registration else {}
 
     @cached_property
+    def check_layers(self) -> tuple[str, ...]:
+        """The layers that hold checks, and no test or score of any suite."""
+        keys = [each.key for each in self.registration.calibrations.values()] if self.registration else []
+        of_suites = {layer for key in keys for layer in (*key.tests, *key.scores)}
+        return tuple(sorted({layer for key in keys for layer in key.checks} - of_suites))
+
+    @cached_property
     def tasks_that_end_early(self) -> frozenset[str]:
         """The tasks on which a trial's cost may be that of only a part of its work."""
         ended = {trial.task for trial in self.graded if ENDED_EARLY_FLAG in trial.flags}
@@ -118,8 +127,9 @@ class Table:
         return flag not in ("no-change", "question") or expects_changed_files(self.registered_tasks.get(trial.task))
 
     def classify_tasks(self, names: Iterable[str]) -> TaskKind:
-        """Return the kind of work that these tasks ask for."""
-        return classify_tasks(self.registered_tasks[name] for name in names if name in self.registered_tasks)
+        """Return the kind of work that these tasks ask for. Where checks alone decide, their suites are no matter."""
+        kind = classify_tasks(self.registered_tasks[name] for name in names if name in self.registered_tasks)
+        return "checks" if kind == "code" and self.rule.metric in self.check_layers else kind
 
     @cached_property
     def cells(self) -> dict[tuple[str, str], list[Trial]]:

@@ -20,7 +20,7 @@ _MEANINGS = {
     "model-judged": "A model decided it, and can be wrong.",
     "in no score": "Some arm lacks the skill or the server to pass it, so it is not compared.",
 }
-_READING_ORDER = ("hurts", "helps", "ignored", "unclear", "followed-anyway")
+READING_ORDER = ("hurts", "helps", "ignored", "unclear", "followed-anyway")
 _MAX_TASKS_NAMED = 8
 
 
@@ -112,7 +112,7 @@ def count_leading_rows(rows: Sequence[CheckRow]) -> int:
 def _rank(check: CheckResult) -> tuple[bool, int, float, float, str]:
     """Sort by reading, then by the gap between the arms, then by how often the check failed."""
     # One that some arm could not pass has a wide gap that says nothing, and so comes last.
-    order = _READING_ORDER.index(check.reading)
+    order = READING_ORDER.index(check.reading)
     return not check.scored, order, -abs(_compute_gain(check)), _compute_rate(check.passed), check.name
 
 
@@ -139,7 +139,7 @@ def summarise_checks(result: Result, rows: Sequence[CheckRow]) -> str:
         parts.append("The run is unfinished, so these are only the counts so far.")
     elif len(rows) > 1:
         readings = Counter(show_reading(check) for row in rows for check in row.by_arm.values())
-        if tally := [f"{readings[reading]:,} {reading}" for reading in _READING_ORDER if readings[reading]]:
+        if tally := [f"{readings[reading]:,} {reading}" for reading in READING_ORDER if readings[reading]]:
             parts.append(f"Readings: {', '.join(tally)}.")
     if result.complete and result.triggers and result.decision.scope == "these-tasks":
         parts.append("Unlike a trigger rate's, a check's interval holds only on its own tasks.")

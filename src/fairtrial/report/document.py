@@ -13,7 +13,7 @@ from fairtrial.core.text import shorten_to_line
 
 _MAX_TEXT_LENGTH = 4000
 _MAX_CELL_LENGTH, _MAX_PROSE_CELL_LENGTH = 70, 280
-_PROSE_TABLE_WIDTH = 100
+_PROSE_TABLE_WIDTH = 80
 # An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
@@ -40,6 +40,22 @@ class Bullets:
     """A bulleted list in a report."""
 
     items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A labelled statement, with some lines about it."""
+
+    label: str
+    text: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A list in which each item has lines indented under it."""
+
+    items: Sequence[Entry]
 
 
 @dataclass(frozen=True)
@@ -73,7 +89,7 @@ class TextOnly:
     content: Sequence["Element"]
 
 
-Element = Heading | Paragraph | Bullets | TextTable | Quote | Details | TextOnly
+Element = Heading | Paragraph | Bullets | Entries | TextTable | Quote | Details | TextOnly
 
 
 def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:
@@ -106,7 +122,7 @@ def render_markdown(elements: Iterable[Element]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable | Quote | TextOnly) -> str:
+def _render_element_as_text(element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | TextOnly) -> str:
     match element:
         case Heading():
             title = shorten_to_line(element.text, _MAX_TEXT_LENGTH)
@@ -115,12 +131,26 @@ def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable |
             return shorten_to_line(element.text, _MAX_TEXT_LENGTH) + "\n"
         case Bullets():
             return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
+        case Entries():
+            return "\n".join(map(_render_entry_as_text, element.items))
         case TextTable():
             return _render_table_as_text(element)
         case Quote():
             return f"  > {shorten_to_line(element.text, _MAX_TEXT_LENGTH)}\n"
         case TextOnly():
             return render_text(element.content)
+
+
+def _render_entry_as_text(entry: Entry) -> str:
+    # A terminal would wrap these itself, but lose the indentation that tells one entry from the next.
+    def wrap(text: str, first: str, rest: str) -> str:
+        line = shorten_to_line(text, _MAX_TEXT_LENGTH)
+        return textwrap.fill(
+            line, _PROSE_TABLE_WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+        )
+
+    title = wrap(f"{entry.label}: {entry.text}" if entry.label else entry.text, "", "  ")
+    return "".join(f"{line}\n" for line in (title, *(wrap(line, "    ", "      ") for line in entry.lines)))
 
 
 def _render_table_as_text(table: TextTable) -> str:
@@ -142,7 +172,7 @@ def _align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _render_element_as_markdown(element: Heading | Paragraph | Bullets | TextTable | Quote | Details) -> str:
+def _render_element_as_markdown(element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | Details) -> str:
     match element:
         case Details():
             summary = html.escape(shorten_to_line(element.summary))
@@ -157,9 +187,17 @@ def _render_element_as_markdown(element: Heading | Paragraph | Bullets | TextTab
             return f"**{_escape_markdown(element.text)}**" if element.strong else _escape_markdown(element.text)
         case Bullets():
             return "\n".join(f"- {_escape_markdown(item)}" for item in element.items)
+        case Entries():
+            return "\n".join(map(_render_entry_as_markdown, element.items))
         case TextTable():
             lines = ["| " + " | ".join(map(_escape_markdown, row)) + " |" for row in (element.header, *element.rows)]
             return "\n".join([lines[0], "|" + "---|" * len(element.header), *lines[1:]])
+
+
+def _render_entry_as_markdown(entry: Entry) -> str:
+    label = f"**{_escape_markdown(entry.label)}**: " if entry.label else ""
+    lines = (f"  - {_escape_markdown(line)}" for line in entry.lines)
+    return "\n".join([f"- {label}{_escape_markdown(entry.text)}", *lines])
 
 
 def _escape_markdown(text: str) -> str:

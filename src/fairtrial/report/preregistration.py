@@ -9,6 +9,7 @@ from fairtrial.analysis.limitations import describe_one_sided_price
 from fairtrial.analysis.phrases import format_margin, label_score
 from fairtrial.analysis.result import Rule
 from fairtrial.analysis.statements import describe_check
+from fairtrial.analysis.task_choice import list_task_choice_limitations, summarise_task_choice
 from fairtrial.config.differences import compare_arm_settings
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.model.experiment import Ablation, Experiment, Judge
@@ -43,6 +44,7 @@ def build_preregistration_document(
     openings = {task.name: blobs.read(task.instruction)[:1000].decode(errors="ignore") for task in experiment.tasks}
     tasks = [(name, shorten_to_line(text, 160)) for name, text in openings.items()]
     yield from build_section("Tasks", TextTable(("task", "the instruction begins"), tasks))
+    yield from _build_task_choice_section(experiment)
     yield from _build_checks_section(experiment)
     note = Paragraph(_describe_calibration(experiment))
     yield from build_section("Calibration", note, *build_calibration_document(registration.calibrations))
@@ -126,6 +128,23 @@ def _describe_plugins(experiment: Experiment) -> Iterator[str]:
                 if names:
                     text += f" {kind}: {join_names(names, _MAX_PLUGIN_PARTS_NAMED)}."
             yield text
+
+
+def _build_task_choice_section(experiment: Experiment) -> list[Element]:
+    """Return how the mined tasks were chosen and what that rules out, or nothing if none was mined."""
+    if (choice := summarise_task_choice(experiment.tasks)) is None:
+        return []
+    rows = [
+        (task.task, task.order, f"{task.rank:,} of {task.candidates:,}", ", ".join(task.replaces))
+        for task in choice.mined
+    ]
+    return build_section(
+        "How the tasks were chosen",
+        Paragraph(choice.summary),
+        TextTable(("task", "order", "place", "replaces"), rows),
+        Paragraph("So the result will not show:"),
+        Bullets(list(list_task_choice_limitations(choice))),
+    )
 
 
 def _build_checks_section(experiment: Experiment) -> list[Element]:

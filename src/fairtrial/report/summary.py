@@ -5,15 +5,18 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
+from fairtrial.analysis.correctness import describe_correctness
 from fairtrial.analysis.phrases import describe_scope, describe_trade_off, format_effect, format_unit, label_score
 from fairtrial.analysis.pilot import PilotSummary
-from fairtrial.analysis.result import ArmSummary, Effect, Interaction, Result, RuleResult
+from fairtrial.analysis.result import ArmSummary, Comparison, Effect, Interaction, Result, RuleResult
 from fairtrial.core.metrics import is_judged, label_metric
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.report import rates, wording
 from fairtrial.report.ablation import build_ablation_section, describe_findings, write_headline
+from fairtrial.report.ablation_checks import build_ablation_checks_section
 from fairtrial.report.check_sections import build_checks_section, build_triggers_section
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+from fairtrial.report.rule_rows import tally_rules
 from fairtrial.report.selection import SelectionSummary, build_selection_section, summarise_selection
 from fairtrial.report.view import build_view
 from fairtrial.report.wording import format_number
@@ -32,13 +35,19 @@ def build_result_document(result: Result) -> Iterator[Element]:
     yield from _build_headline(view, selection)
     if view.sections:
         yield from build_ablation_section(view)
+    # Where there are rules, they are what the reader came for.
+    checks, has_rules = build_checks_section(view), any(treatment.rules for treatment in view.treatments)
+    if has_rules:
+        yield from checks
     yield from build_section("What this shows", Bullets(view.shows))
     if view.follow_up:
         yield Paragraph(view.follow_up.advice)
     yield from build_section("What it does not show", Bullets(view.does_not_show))
     yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in view.findings]))
     yield from build_triggers_section(view)
-    yield from build_checks_section(view)
+    if not has_rules:
+        yield from checks
+    yield from build_ablation_checks_section(view)
     yield from build_score_sections(view)
     yield from build_effects_sections(view)
     if selection:
@@ -61,21 +70,31 @@ def _build_headline(result: Result, selection: SelectionSummary | None) -> Itera
     elif len(result.arms) == 1:
         yield from _build_single_arm_headline(result)
     for comparison in result.comparisons:
-        yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
-        if trade_off := describe_trade_off(result, comparison):
-            yield Paragraph(trade_off, strong=True)
-        if figures := wording.describe_figures(result, comparison):
-            yield Paragraph(figures)
+        yield from _build_verdict(result, comparison)
+    if tally := tally_rules(result):
+        yield Paragraph(tally)
     if selection:
         yield Paragraph(selection.sentence)
     if asked := wording.describe_question(result):
         yield Paragraph(asked)
+    if result.task_choice:
+        yield Paragraph(result.task_choice.summary)
     if result.saved.trials:
         yield Paragraph(wording.describe_savings(result))
     if result.stopped:
         yield Paragraph(f"The run stopped because {result.stopped}. Run it again to resume.")
     if not result.publishable:
         yield Paragraph(f"Not publishable as a result: it is {join_names(result.unpublishable_because)}.")
+
+
+def _build_verdict(result: Result, comparison: Comparison) -> Iterator[Element]:
+    yield Paragraph(wording.describe_verdict(result, comparison), strong=True)
+    if correctness := describe_correctness(result, comparison):
+        yield Paragraph(correctness, strong=True)
+    if trade_off := describe_trade_off(result, comparison):
+        yield Paragraph(trade_off, strong=True)
+    if figures := wording.describe_figures(result, comparison):
+        yield Paragraph(figures)
 
 
 def build_score_sections(result: Result) -> Iterator[Element]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from fairtrial.analysis import phrases
+from fairtrial.analysis.correctness import decides_on_checks, shows_loss_on_tests
 from fairtrial.analysis.phrases import (
     describe_scope,
     format_effect,
@@ -137,12 +138,24 @@ def describe_pass_fail(rule: Rule) -> str:
 
 def describe_verdict(result: Result, comparison: Comparison) -> str:
     """Return the sentences that state one arm's verdict against the control."""
-    sentence = _state_verdict(result, comparison)
+    opening, _, rest = _state_verdict(result, comparison).partition(". ")
+    sentence = f"{opening}{qualify_verdict(result, comparison)}. {rest}"
     if limit := phrases.detect_ceiling_or_floor(result, comparison):
         metric = phrases.choose_bounded_metric(result.decision)
         meaning = "a tie on it says little" if empties_a_tie(result, limit) else "harder tasks may yet show a loss"
         sentence += f" Both are at the {limit} on {metric}, so {meaning}."
     return sentence
+
+
+def qualify_verdict(result: Result, comparison: Comparison) -> str:
+    """Return the words that follow a verdict on checks, such as " on the checks", or "" for any other verdict."""
+    if not decides_on_checks(result) or comparison.verdict == "incomplete":
+        return ""
+    if comparison.guards.get(PRIMARY) == "broken":
+        return " on the hidden tests"
+    is_on_checks = comparison.verdict != "inconclusive" and "broken" not in comparison.guards.values()
+    loss = ", with a loss on the hidden tests" if shows_loss_on_tests(result, comparison) else ""
+    return (" on the checks" if is_on_checks else "") + loss
 
 
 def _state_verdict(result: Result, comparison: Comparison) -> str:
@@ -157,9 +170,7 @@ def _state_verdict(result: Result, comparison: Comparison) -> str:
         case "better":
             return f"Verdict: better. {arm} beats {control}{on}{where}{guards}."
         case "worse":
-            broken = [
-                label_score(m, result.model_judged) for m, state in comparison.guards.items() if state == "broken"
-            ]
+            broken = [_name_guard(result, m) for m, state in comparison.guards.items() if state == "broken"]
             return f"Verdict: worse. {arm} loses to {control}{f' on {join_names(broken)}' if broken else on}{where}."
         case "equivalent":
             return f"Verdict: equivalent. {arm} is within {margin} of {control}{on}{where}{guards}."
@@ -216,7 +227,13 @@ def _describe_average(result: Result) -> str:
 def _describe_allowed_losses(result: Result, guards: Iterable[str]) -> str:
     rule = result.decision
     margins = {metric: format_margin(rule.guards[metric], rule.scales[metric]) for metric in guards}
-    return join_names([f"less than {most} on {label_score(m, result.model_judged)}" for m, most in margins.items()])
+    return join_names([f"less than {most} on {_name_guard(result, m)}" for m, most in margins.items()])
+
+
+def _name_guard(result: Result, metric: str) -> str:
+    if metric == PRIMARY and decides_on_checks(result):
+        return "the hidden tests"
+    return label_score(metric, result.model_judged)
 
 
 def _describe_open_question(result: Result, comparison: Comparison) -> str:

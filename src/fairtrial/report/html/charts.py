@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from fairtrial.analysis.correctness import shows_loss_on_tests
 from fairtrial.analysis.phrases import (
     describe_scope,
     detect_ceiling_or_floor,
@@ -148,6 +149,10 @@ def choose_headline(result: Result, comparison: Comparison) -> str:
     """Return the page's headline: the verdict, or "At the ceiling" or "At the floor" for a tie that says little."""
     if limit := _find_limit_that_leads(result, comparison):
         return f"At the {limit}"
+    return _name_verdict(result, comparison) + wording.qualify_verdict(result, comparison)
+
+
+def _name_verdict(result: Result, comparison: Comparison) -> str:
     if hides_harm(result, comparison):
         return "No gain, and the interval shows harm"
     if comparison.verdict == "no-loss" and find_interval_side(result, comparison) == "worse":
@@ -159,12 +164,16 @@ def _find_limit_that_leads(result: Result, comparison: Comparison) -> str | None
     """Return "ceiling" or "floor" if that says more about a comparison than its verdict does."""
     limit = detect_ceiling_or_floor(result, comparison)
     is_tie = comparison.verdict in ("equivalent", "inconclusive", "no-gain", "no-loss")
-    return limit if limit and is_tie and wording.empties_a_tie(result, limit) else None
+    says_little = limit and is_tie and wording.empties_a_tie(result, limit)
+    return limit if says_little and not shows_loss_on_tests(result, comparison) else None
 
 
 def choose_tone(result: Result, comparison: Comparison) -> str:
     """Return the CSS class that colours a comparison: its verdict, or "worse" wherever the interval shows harm."""
-    return "worse" if hides_harm(result, comparison) else comparison.verdict or ""
+    if hides_harm(result, comparison):
+        return "worse"
+    is_mixed = comparison.verdict != "worse" and shows_loss_on_tests(result, comparison)
+    return "inconclusive" if is_mixed else comparison.verdict or ""
 
 
 def choose_headline_tone(result: Result, comparison: Comparison) -> str:

@@ -11,6 +11,7 @@ from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE, find
 from fairtrial.record.folder import Record
 from fairtrial.report import check_rows
 from fairtrial.report.check_rows import CheckRow
+from fairtrial.report.rule_rows import RuleRow, split_by_rule
 from fairtrial.trees.untrusted_blobs import UntrustedBlobStore
 
 _MAX_ROWS = 500
@@ -39,7 +40,9 @@ class MisfiredPrompt(NamedTuple):
 class ChecksSection:
     """The HTML report's section on checks. Each limit keeps the rows that matter most."""
 
-    rows: list[CheckRow]
+    rows: list[CheckRow]  # those of the rules first
+    rules: list[RuleRow]
+    others: list[CheckRow]  # those that stand for no rule of a treatment
     arms: list[str]  # the control first
     listed: int  # how many of the rows are drawn
     with_examples: int
@@ -48,7 +51,8 @@ class ChecksSection:
 
 def build_checks_section(result: Result) -> ChecksSection | None:
     """Return the section on checks, or None if no trial was graded on one."""
-    if not (rows := check_rows.list_check_rows(result)):
+    rules, others = split_by_rule(result, check_rows.list_check_rows(result))
+    if not (rows := [*(row for rule in rules for row in rule.checks), *others]):
         return None
     listed, marks, with_marks = min(len(rows), _MAX_ROWS), 0, 0
     for row in rows[:listed]:
@@ -56,7 +60,7 @@ def build_checks_section(result: Result) -> ChecksSection | None:
             break
         with_marks += 1
     with_examples = check_rows.count_rows_within(rows[:listed], _MAX_EVIDENCE_CHARACTERS)
-    return ChecksSection(rows, check_rows.list_arm_names(result), listed, with_examples, with_marks)
+    return ChecksSection(rows, rules, others, check_rows.list_arm_names(result), listed, with_examples, with_marks)
 
 
 def read_checked_tasks(record: Record | None) -> dict[str, CheckedTask]:

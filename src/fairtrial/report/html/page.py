@@ -11,13 +11,15 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from fairtrial.analysis.correctness import describe_correctness
 from fairtrial.analysis.phrases import describe_trade_off
 from fairtrial.analysis.result import Result
 from fairtrial.analysis.statements import describe_check
 from fairtrial.core.text import escape_unprintable, format_count, join_names, shorten_to_line
 from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.record.folder import Record
-from fairtrial.report import ablation, check_rows, rates, wording
+from fairtrial.report import ablation, check_rows, rates, rule_rows, wording
+from fairtrial.report.ablation_checks import build_ablation_checks_section
 from fairtrial.report.citations import split_quote
 from fairtrial.report.document import render_text
 from fairtrial.report.html import charts, check_tables, evidence, provenance, score_tables
@@ -65,6 +67,8 @@ def _render_full_page(result: Result, selection: SelectionSummary | None, record
         "ablated": read_ablated_file(result, record),
         "selection": selection,
         "checks": check_tables.build_checks_section(result),
+        "ablation_checks": list(build_ablation_checks_section(result)),
+        "treatment_costs": list(rule_rows.build_cost_elements(result)),
         "checked_tasks": checked_tasks,
         "lacking_quotes": check_tables.find_trials_lacking_quotes(result, record),
         "triggers": rates.list_rates_below_headline(result),
@@ -137,6 +141,7 @@ def _create_jinja_environment() -> Environment:
     )
     environment.globals.update(format_count=format_count, join_names=join_names, object_id=id)
     environment.globals.update(describe_trade_off=describe_trade_off, ablation=ablation)
+    environment.globals.update(describe_correctness=describe_correctness, rule_rows=rule_rows)
     environment.filters.update(
         metric_value=wording.format_metric_value, shorten=shorten_to_line, class_name=lambda block: type(block).__name__
     )
