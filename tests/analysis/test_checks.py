@@ -107,6 +107,10 @@ def test_a_name_that_tasks_share_says_when_its_statements_differ():
         ),
         ({"kind": "changed", "value": ["a", "b"]}, "A file that matches “a” or “b” was changed."),
         ({"kind": "command", "value": ["make", "test"]}, "The command “make test” succeeds."),
+        (
+            {"kind": "command", "value": 'test -s "$FAIRTRIAL_CHANGED_FILE" || exit 1; make lint'},
+            "A file was changed, and the command “make lint” succeeds.",
+        ),
         ({"kind": "judge", "value": "It is rude.", "expect": False}, "It is not true that: It is rude."),
     ],
 )

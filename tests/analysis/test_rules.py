@@ -57,6 +57,7 @@ def analyse(folder, checks, passes=behave, metrics=lambda *_: {}, files=None, **
         (LINT, True),
         ("Add a test for each cha…", True),
         ("Never: Push to main", True),
+        ("Never … Push to main", True),
         ("Before you finish, run: `make lint`, `make test`", True),
         ("Before you finish, run: `make lint`, `make types`", False),
         ("Update the changelog.", False),

@@ -71,7 +71,14 @@ def test_every_form_gives_each_check_once_under_its_rule_or_apart(mined, form):
     assert "Check by check" not in text
     assert f"{len(FILE)} characters in AGENTS.md" in costs and re.search(r"dollars\W+unknown\W+unknown", costs)
     assert "hardest-looking first, from 140 candidate commits" in text and "typical work" in text
-    assert "1 task took the place of 1 that a pilot" in text and "overstates" in text
+    assert "found 1 task too easy, so the present set has 1 replacement" in text and "overstates" in text
+
+
+def test_the_tables_of_rules_costs_and_arms_fit_eighty_columns(mined):
+    text = render_result(result_from_record(Record(mined[0].record)), "text")
+    lines = text.partition("Rule by rule")[2].partition("Other metrics")[0].splitlines()
+    assert [line for line in lines if "  " in line and len(line) > 80] == []
+    assert "75.0% (pooled 18/24)" in text and "100.0% (pooled 6/6)" in text
 
 
 def test_the_preregistration_says_how_the_tasks_were_chosen(mined):
@@ -124,7 +131,8 @@ def test_a_verdict_on_checks_says_what_became_of_correctness(tmp_path, form, sco
         lambda arm, *_: arm == "with",
         lambda arm, *_: {"primary": scores[arm == "with"]},
     )
-    headline = read(result, form).partition("Rule by rule")[0]
+    headline, _, rules = read(result, form).partition("Rule by rule")
+    assert ("Weigh that before you keep a rule" in rules) == (scores[0] - scores[1] > 0.1)
     assert [words for words in (*said, "not whether the task was solved") if words not in headline] == []
 
 

@@ -34,15 +34,15 @@ def _describe_choice(mined: Sequence[MinedTask], others: int) -> Iterator[str]:
             candidates = format_count(max(task.candidates for task in own), "candidate commit")
             yield (
                 f"{which} {_choose_verb(len(own))} mined from a repository's history, {words}, from {candidates}. "
-                f"The lowest in that order was number {max(task.rank for task in own):,}."
+                f"The choice went as far as number {max(task.rank for task in own):,} in that order."
             )
     if others:
         yield f"Nothing records how {format_count(others, 'other task')} {_choose_verb(others)} chosen."
     if replaced := _count_replaced(mined):
         successors = sum(bool(task.replaces) for task in mined)
         yield (
-            f"{format_count(successors, 'task')} took the place of {replaced:,} that a pilot of the control found too "
-            "easy. No pilot trial is in the result."
+            f"A pilot of the control found {format_count(replaced, 'task')} too easy, so the present set has "
+            f"{format_count(successors, 'replacement')}. No pilot trial is in the result."
         )
     else:
         yield "None replaced a task that a pilot found too easy."

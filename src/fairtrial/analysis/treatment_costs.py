@@ -42,6 +42,6 @@ def _compare_means(table: Table, trials: Sequence[Trial], metric: str) -> CostDi
         metric=metric,
         mean=fmean(fmean(treated) for _, treated in pairs),
         control_mean=fmean(fmean(control) for control, _ in pairs),
-        difference=float(sums.estimate),
+        difference=round(float(sums.estimate), 12) + 0.0,  # adding 0.0 drops a negative zero
         interval=None if math.isnan(low) else (low, high),
     )

@@ -104,8 +104,8 @@ def _list_next_steps(table: Table, comparison: Comparison, rules: Sequence[RuleR
         yield _describe_more_trials(table, comparison)
     if any(rule.reading == "followed-anyway" and not rule.in_control for rule in rules):
         yield (
-            "To test a cut, compare the shorter file with this one: fairtrial init --compare SHORTER --against FILE. "
-            "Another model, or other tasks, may need a rule that these trials did not."
+            "To test a cut, start an experiment with `fairtrial init --compare SHORTER --against FILE` and the same "
+            "tasks. Another model, or other tasks, may need a rule that these trials did not."
         )
 
 

@@ -65,6 +65,7 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     ends_in_prose: bool = False  # if that last column does not fit, plain text puts it under its row
+    may_split: bool = False  # if it does not fit, plain text goes on below, and repeats the first column
 
 
 @dataclass(frozen=True)
@@ -159,12 +160,26 @@ def _render_table_as_text(table: TextTable) -> str:
         limits[-1] = _MAX_PROSE_CELL_LENGTH
     rows = [list(map(shorten_to_line, row, limits)) for row in (table.header, *table.rows)]
     lines = _align_columns(rows)
+    if table.may_split and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
+        return "\n".join("".join(f"{line}\n" for line in _align_columns(part)) for part in _split_columns(rows))
     if table.ends_in_prose and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
         header, *starts = _align_columns([row[:-1] for row in rows])
         lines = [header]
         for start, row in zip(starts, rows[1:], strict=True):
             lines += [start, *(f"    {line}" for line in textwrap.wrap(row[-1], _PROSE_TABLE_WIDTH - 4))]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _split_columns(rows: Sequence[Sequence[str]]) -> list[list[tuple[str, ...]]]:
+    """Return tables that fit a terminal, each with the first column. A column with only its title is left out."""
+    first, *others = zip(*rows, strict=True)
+    parts = [[first]]
+    for column in (column for column in others if any(column[1:])):
+        width = sum(max(map(len, each)) + 2 for each in (*parts[-1], column)) - 2
+        if width > _PROSE_TABLE_WIDTH and len(parts[-1]) > 1:
+            parts.append([first])
+        parts[-1].append(column)
+    return [list(zip(*columns, strict=True)) for columns in parts]
 
 
 def _align_columns(rows: Sequence[Sequence[str]]) -> list[str]:

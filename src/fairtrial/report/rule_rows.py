@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fairtrial.analysis.phrases import name_arm
-from fairtrial.analysis.result import CostDifference, Result, RuleReading, TreatmentResult
+from fairtrial.analysis.correctness import shows_loss_on_tests
+from fairtrial.analysis.phrases import hides_harm, name_arm
+from fairtrial.analysis.result import Comparison, CostDifference, Result, RuleReading, TreatmentResult
 from fairtrial.core.text import format_count, join_names
 from fairtrial.report import wording
 from fairtrial.report.check_rows import READING_ORDER, CheckRow
@@ -68,7 +69,14 @@ def introduce_rules(result: Result) -> str:
     opening = "Each rule of the treatment that has a check, with the trials that passed."
     if not result.complete:
         return f"{opening} The run is unfinished, so these are only the counts so far."
-    return f"{opening} A reading is secondary, and is no verdict."
+    opening += " A reading is secondary, and is no verdict."
+    if worse := [name_arm(each.arm) for each in result.comparisons if _shows_harm(result, each)]:
+        opening += f" As a whole, {join_names(worse)} did harm. Weigh that before you keep a rule."
+    return opening
+
+
+def _shows_harm(result: Result, comparison: Comparison) -> bool:
+    return comparison.verdict == "worse" or hides_harm(result, comparison) or shows_loss_on_tests(result, comparison)
 
 
 def describe_check_tasks(result: Result, row: CheckRow) -> str:

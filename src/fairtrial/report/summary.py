@@ -152,7 +152,9 @@ def _build_arms_table(result: Result) -> TextTable:
         rows.append([label, str(arm.trials), *scores, *means, _format_counts(flags)])
     labels = [label_score(name, result.model_judged) for name in (*layers, *others)]
     header = ("arm", "trials", *labels, "flags")
-    return TextTable(header[1:], [row[1:] for row in rows]) if result.sections else TextTable(header, rows)
+    if result.sections:
+        return TextTable(header[1:], [row[1:] for row in rows])
+    return TextTable(header, rows, may_split=True)
 
 
 def _build_secondary_metrics_table(result: Result) -> TextTable:
