@@ -33,7 +33,7 @@ def split_by_rule(result: Result, rows: Sequence[CheckRow]) -> tuple[list[RuleRo
     for treatment in result.treatments:
         for rule in treatment.rules:
             rules.setdefault(rule.rule, RuleRow(rule.rule, {}, [])).by_arm[treatment.arm] = rule
-    others = []
+    others: list[CheckRow] = []
     for row in rows:
         (rules[row.check.rule].checks if row.check.rule in rules else others).append(row)
     return sorted(rules.values(), key=_rank), others
@@ -54,8 +54,8 @@ def tally_rules(result: Result) -> str:
     """Return a sentence that counts the rules by their readings, or "" unless one treatment's rules have any."""
     if not result.complete or len(result.treatments) != 1 or not (rules := result.treatments[0].rules):
         return ""
-    counts, parts = Counter(rule.reading for rule in rules), []
-    for reading in filter(counts.get, READING_ORDER):
+    counts, parts = Counter[str](rule.reading for rule in rules), []
+    for reading in (each for each in READING_ORDER if counts[each]):
         is_one = counts[reading] == 1
         if reading in ("helps", "hurts"):
             parts.append(f"{counts[reading]} {reading if is_one else reading.removesuffix('s')}")
