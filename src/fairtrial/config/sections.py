@@ -1,26 +1,21 @@
 """Splits a Markdown file into the sections that an ablation tests."""
 
-import re
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from fairtrial.config.markdown import parse_blocks, split_lines
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput
-from fairtrial.core.front_matter import split_front_matter
 from fairtrial.core.text import decode_text_file, shorten_to_line
 from fairtrial.model.experiment import Section
 
 if TYPE_CHECKING:
-    from markdown_it.rules_block import StateBlock
     from markdown_it.token import Token
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # as Markdown counts lines, which `splitlines` does not
-_VERBATIM_HTML = re.compile(r"<!--|<(?:pre|script|style|textarea)\b", re.IGNORECASE)
 _MAX_NAME_LENGTH = 80
 _MAX_UNDERLINED_LENGTH = 100
 _MAX_INTRODUCTION_LENGTH = 300
-_MAX_COMMENT_LENGTH = 10_000
 _MOST_OF_THE_FILE = 0.75
 
 
@@ -48,8 +43,8 @@ def split_sections(text: str, name: str) -> tuple[Section, ...]:
 
     The sections follow each other, and the last one ends the text. What comes before the first is in every trial.
     """
-    lines = _LINE.findall(text.removeprefix("\ufeff"))  # a byte-order mark must stay at the start of every version
-    tokens = _parse_blocks(lines)
+    lines = split_lines(text.removeprefix("\ufeff"))  # a byte-order mark must stay at the start of every version
+    tokens = parse_blocks(lines)
     starts = _choose_headings(list(_list_headings(tokens)), lines) or _choose_list_items(tokens, lines)
     if len(starts) < 2:
         raise BadInput(
@@ -64,38 +59,6 @@ def split_sections(text: str, name: str) -> tuple[Section, ...]:
         )
     names = _make_unique([_to_name(start.written) or f"Line {start.line + 1}" for start in starts])
     return tuple(Section(name=n, characters=size) for n, size in zip(names, _measure(starts, lines), strict=True))
-
-
-def _parse_blocks(lines: list[str]) -> "list[Token]":
-    """Parse the lines as Markdown, less any front matter. Every token keeps its line's number."""
-    from markdown_it import MarkdownIt
-    from markdown_it.rules_block import html_block
-
-    def verbatim_html(state: "StateBlock", first: int, last: int, silent: bool) -> bool:
-        # Instructions often use tags such as <rules>, which in CommonMark would hide a heading on the next line.
-        is_verbatim = _VERBATIM_HTML.match(state.src, state.bMarks[first] + state.tShift[first])
-        return bool(is_verbatim) and html_block(state, first, last, silent)
-
-    text = "".join(line.rstrip("\r\n") + "\n" for line in lines)
-    body = split_front_matter(text)[1].replace("\u00a0", " ")  # a model reads a no-break space after # as any other
-    parser = MarkdownIt("commonmark").enable("table").disable("inline")
-    parser.block.ruler.at("html_block", verbatim_html, {"alt": ["paragraph", "reference", "blockquote"]})
-    return parser.parse("\n" * (len(lines) - body.count("\n")) + _blank_trailing_comments(body))
-
-
-def _blank_trailing_comments(text: str) -> str:
-    """Empty the lines of each comment that opens in the middle of a line of prose, which CommonMark would parse."""
-    pieces, done = [], 0
-    for opening in re.finditer(r"(?m)^[^\s`<][^\n`]*?(<!--)", text):
-        end = text.find("-->", opening.end(), opening.end() + _MAX_COMMENT_LENGTH)
-        if end < 0:
-            continue
-        comment = text[opening.start(1) : end]
-        # With a fence or another opening inside, it is more likely an example of a comment.
-        if opening.start(1) >= done and not re.search("```|~~~|<!--", comment[4:]):
-            pieces += [text[done : opening.start(1)], "<!--" + "\n" * comment.count("\n")]
-            done = end
-    return "".join([*pieces, text[done:]])
 
 
 def _list_headings(tokens: "list[Token]") -> Iterator[_Start]:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from fairtrial.core import limits
+from fairtrial.core.command_forms import spell_command
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.execution.result import AgentRun
@@ -59,7 +60,7 @@ class ActivityCollector:
         commands, tools, failed = [], [], []
         for call in transcript.tool_calls:
             ran = [] if _NOT_A_SHELL.search(call.name) else tool_calls.shell_commands(call)
-            forms = [form for argv in ran for form in _spell_command(argv)]
+            forms = [form for argv in ran for form in spell_command(argv)]
             if tool_calls.was_run(call):
                 commands += forms
             if tool_calls.has_succeeded(call):
@@ -99,9 +100,3 @@ class ActivityCollector:
                 raise FaultError(FaultKind.SETUP, "a `commit` check needs git, which the task's image lacks")
         # Otherwise a failure means that the agent removed or broke the repository, and so left no commit.
         return self._scrub(result.stdout).decode(errors="replace") if result.exit_code == 0 else ""
-
-
-def _spell_command(argv: Sequence[str]) -> list[str]:
-    """Return a command as it was given, with its program's folder left off, and as its program alone."""
-    program = tool_calls.program_name(list(argv))
-    return [" ".join(argv), " ".join([program, *argv[1:]]), program]

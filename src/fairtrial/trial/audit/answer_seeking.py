@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from fairtrial.core.globs import matching_paths
+from fairtrial.core.shell import program_name
 from fairtrial.model.experiment import Phase
 from fairtrial.transcripts.messages import collect_strings
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit.checklist import AnswerSeekingSigns
-from fairtrial.trial.audit.tool_calls import named_paths_and_urls, program_name, shell_commands
+from fairtrial.trial.audit.tool_calls import named_paths_and_urls, shell_commands
 
 _CODE_HOST = re.compile(r"(?:^|\.)(?:github\.com|githubusercontent\.com|gitlab\.com|bitbucket\.org|codeberg\.org)$")
 _PATCH = re.compile(r"https?://\S{1,500}?(?:\.(?:patch|diff)\b|/(?:pulls?|merge_requests)/\d|/commits?/\w|/compare/)")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fairtrial.agents.registry import AGENTS
 from fairtrial.core.globs import matching_paths, name_matches
+from fairtrial.core.shell import program_name
 from fairtrial.core.text import shorten_to_line
 from fairtrial.model.experiment import Phase
 from fairtrial.transcripts.messages import ToolCall, collect_strings
@@ -167,7 +168,7 @@ def _call_uses_treatment(checklist: AuditChecklist, call: ToolCall) -> bool:
     added_tools = set(tools) - _BUILT_IN_TOOLS
     started = collect_strings([call.arguments.get(key) for key in ("subagent_type", "skill", "name")])
     globs = [rule.tool for rule in checklist.uptake if rule.tool]
-    names = [*tools, *(name for argv in ran for name in (tool_calls.program_name(argv), " ".join(argv)))]
+    names = [*tools, *(name for argv in ran for name in (program_name(argv), " ".join(argv)))]
     return (
         any(name_matches(globs, name) for name in names)
         or any(is_tool_of_server(server, tool) for server in checklist.uptake_servers for tool in added_tools)
@@ -214,7 +215,7 @@ def _skill_files_read_by(call: ToolCall) -> list[str]:
     tool, ran = call.name.lower(), tool_calls.shell_commands(call)
     if "skill" in tool:
         return []
-    paths = [word for argv in ran if tool_calls.program_name(argv) in _FILE_READING_PROGRAMS for word in argv[1:]]
+    paths = [word for argv in ran if program_name(argv) in _FILE_READING_PROGRAMS for word in argv[1:]]
     if "read" in tool or "view" in tool:
         paths += tool_calls.named_paths_and_urls(call)
     return [path for path in paths if path.endswith("/SKILL.md")]

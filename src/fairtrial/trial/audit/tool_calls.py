@@ -3,19 +3,14 @@
 import json
 import re
 import shlex
-from contextlib import suppress
 
+from fairtrial.core.shell import list_commands_run
 from fairtrial.transcripts.messages import ToolCall, collect_strings
 
 _MAX_CHARACTERS = 20_000
-_HEREDOC = re.compile(r"<<-? *(['\"]?)(\w+)\1([^\n]*)\n.*?(?:\n\s*\2(?=\n|\Z)|\Z)", re.DOTALL)
 # Codex's code mode wraps each call in JavaScript.
 _SCRIPTED = re.compile(r"""\b(?:cmd|command)["']? *: *("(?:[^"\\]|\\.)*"|'[^']*'|`[^`]*`)""")
 _SCRIPTED_TOOL = re.compile(r"\btools\.(\w+)\(")
-_WRAPPERS = {"sudo", "env", "time", "timeout", "nohup", "exec", "xargs", "npx", "uvx", "bunx", "nice"}
-_KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{"}
-_RUNNERS = {("uv", "run"), ("poetry", "run"), ("pipx", "run"), ("pnpm", "exec"), ("pnpm", "dlx"), ("bundle", "exec")}
-_SHELLS = {"sh", "bash", "zsh", "dash"}
 _EXIT = re.compile(
     r"""(?:^ ?(?:process exited with code|exit code:?)|<returncode>|<exited with exit code"""
     r"""|"(?:returncode|exit_code)":) *(-?\d+)""",
@@ -60,12 +55,7 @@ def shell_commands(call: ToolCall) -> list[list[str]]:
             lines.append(json.loads(quoted))
         except ValueError:
             lines.append(quoted[1:-1])
-    return [argv for line in lines for argv in _split_shell_line(line, 2)]
-
-
-def program_name(argv: list[str]) -> str:
-    """Return the name of a command's program, without its folder."""
-    return argv[0].rpartition("/")[2]
+    return [argv for line in lines for argv in list_commands_run(line)]
 
 
 def named_paths_and_urls(call: ToolCall) -> list[str]:
@@ -84,38 +74,3 @@ def is_tool_of_server(server: str, tool: str) -> bool:
 
 def _code_mode_script(call: ToolCall) -> str:
     return "\n".join(collect_strings(call.arguments.get("input")))[:_MAX_CHARACTERS] if call.name == "exec" else ""
-
-
-def _split_shell_line(line: str, depth: int) -> list[list[str]]:
-    text = _HEREDOC.sub(r"\3", line)[:_MAX_CHARACTERS].replace("\\\n", " ")
-    lexer = shlex.shlex(re.sub(r"(?m)^[ \t]*#.*", "", text), posix=True, punctuation_chars=";&|()\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    groups: list[list[str]] = [[]]
-    with suppress(ValueError):  # an unclosed quote
-        for token in lexer:
-            if token.strip(";&|()\n"):
-                groups[-1].append(token)
-            elif token:
-                groups.append([])
-    found = []
-    for argv in groups:
-        while argv:
-            found.append(argv)
-            if program_name(argv) in _SHELLS and len(argv) > 2 and re.fullmatch(r"-\w*c", argv[1]) and depth:
-                found += _split_shell_line(argv[2], depth - 1)
-                break
-            argv = _wrapped_command(argv)
-    return found
-
-
-def _wrapped_command(argv: list[str]) -> list[str]:
-    """Return the command that a wrapper such as `sudo` or `uv run` starts, or [] if this is no wrapper."""
-    name = program_name(argv)
-    if tuple(argv[:2]) in _RUNNERS:
-        rest = argv[2:]
-    elif name in _WRAPPERS | _KEYWORDS | _SHELLS or re.match(r"\w+=|(python[\d.]*|node)$", argv[0]):
-        rest = argv[1:]
-    else:
-        return []
-    start = next((at for at, word in enumerate(rest) if not re.match(r"-|\d+[smh]?$", word)), len(rest))
-    return rest[start : start + 200]
