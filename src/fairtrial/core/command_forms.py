@@ -2,112 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from fairtrial.core.globs import escape_wildcards
 from fairtrial.core.shell import drop_redirections, list_commands_run, program_name, skip_to_subcommand, split_commands
+from fairtrial.core.text import split_words
 
 NODE_MANAGERS = frozenset({"npm", "pnpm", "yarn", "bun"})
 # Tools that a Node project installs. `pnpm eslint` starts the tool, where `pnpm lint` starts a script.
-NODE_TOOLS = frozenset(
-    [
-        "ava",
-        "biome",
-        "c8",
-        "cypress",
-        "dprint",
-        "esbuild",
-        "eslint",
-        "jest",
-        "knip",
-        "lerna",
-        "markdownlint",
-        "mocha",
-        "next",
-        "nx",
-        "nyc",
-        "oxfmt",
-        "oxlint",
-        "playwright",
-        "prettier",
-        "prisma",
-        "rollup",
-        "stylelint",
-        "svelte-check",
-        "ts-node",
-        "tsc",
-        "tsgo",
-        "tsup",
-        "tsx",
-        "turbo",
-        "vite",
-        "vitest",
-        "vue-tsc",
-        "webpack",
-        "xo",
-    ]
-)
-_MANAGERS_OWN_COMMANDS = frozenset(
-    [
-        "add",
-        "approve-builds",
-        "audit",
-        "bin",
-        "cache",
-        "ci",
-        "config",
-        "create",
-        "dedupe",
-        "deploy",
-        "dlx",
-        "doctor",
-        "env",
-        "exec",
-        "explain",
-        "fetch",
-        "global",
-        "help",
-        "i",
-        "import",
-        "info",
-        "init",
-        "install",
-        "licenses",
-        "link",
-        "list",
-        "ll",
-        "login",
-        "ls",
-        "node",
-        "outdated",
-        "pack",
-        "patch",
-        "patch-commit",
-        "plugin",
-        "pm",
-        "prune",
-        "publish",
-        "rebuild",
-        "remove",
-        "rm",
-        "root",
-        "self-update",
-        "set",
-        "setup",
-        "store",
-        "un",
-        "uninstall",
-        "unlink",
-        "up",
-        "update",
-        "upgrade",
-        "version",
-        "view",
-        "whoami",
-        "why",
-        "workspaces",
-        "x",
-    ]
-)
+NODE_TOOLS = split_words("""
+    ava biome c8 cypress dprint esbuild eslint jest knip lerna markdownlint mocha next nx nyc oxfmt oxlint playwright
+    prettier prisma rollup stylelint svelte-check ts-node tsc tsgo tsup tsx turbo vite vitest vue-tsc webpack xo
+""")
+_MANAGERS_OWN_COMMANDS = split_words("""
+    add approve-builds audit bin cache ci config create dedupe deploy dlx doctor env exec explain fetch global help i
+    import info init install licenses link list ll login ls node outdated pack patch patch-commit plugin pm prune
+    publish rebuild remove rm root self-update set setup store un uninstall unlink up update upgrade version view
+    whoami why workspaces x
+""")
 # Each program that takes several targets, with its options that take a value.
 _TARGET_RUNNERS = {
     "make": {"-C", "--directory", "-f", "--file", "-I", "-o", "-W"},
@@ -117,52 +29,26 @@ _TARGET_RUNNERS = {
     "gradle": {"-x", "--exclude-task", "-p", "--project-dir", "--tests", "--console"},
 }
 _SAME_PROGRAM = {"mvnw": "mvn", "gradlew": "gradle", "gmake": "make", "py.test": "pytest", "pip3": "pip"}
-_WITH_SUBCOMMANDS = frozenset(
-    [
-        "biome",
-        "bundle",
-        "cargo",
-        "composer",
-        "deno",
-        "docker",
-        "dotnet",
-        "dprint",
-        "flutter",
-        "dart",
-        "gh",
-        "git",
-        "go",
-        "hatch",
-        "mix",
-        "pdm",
-        "pip",
-        "playwright",
-        "poetry",
-        "pre-commit",
-        "prisma",
-        "ruff",
-        "swift",
-        "turbo",
-        "uv",
-        "zig",
-        "bazel",
-        "manage.py",
-        "rails",
-        "rake",
-        "terraform",
-    ]
-).union(NODE_MANAGERS)
+_WITH_SUBCOMMANDS = split_words("""
+    biome bundle cargo composer deno docker dotnet dprint flutter dart gh git go hatch mix pdm pip playwright poetry
+    pre-commit prisma ruff swift turbo uv zig bazel manage.py rails rake terraform
+""").union(NODE_MANAGERS)
 _NAME = re.compile(r"[A-Za-z_:][\w:./-]*")
 _PLACEHOLDER = re.compile(r"[<\[{$]|\.\.\.$|…|path/to")
+
+
+def spell_as_given(words: Sequence[str]) -> list[str]:
+    """Return a simple command as it was given, with its program's folder left off, and as its program alone."""
+    return [" ".join(words), " ".join([program_name(words), *words[1:]]), program_name(words)]
 
 
 def spell_command(words: Sequence[str]) -> list[str]:
     """Return the forms of a simple command that a `ran` glob is matched against.
 
-    They are the command as given, with its program's folder left off, and its program alone. One that runs a script or
-    a target of the project is also `run NAME`, whichever program ran it.
+    Beside those of `spell_as_given`, it is there without its redirections and the options before its subcommand. One
+    that runs a script or a target of the project is also `run NAME`, whichever program ran it.
     """
-    forms = [" ".join(words), " ".join([program_name(words), *words[1:]]), program_name(words)]
+    forms = spell_as_given(words)
     words = drop_redirections(words)
     if not words:
         return forms
@@ -186,6 +72,8 @@ def ran_glob(command: str, *, is_forbidden: bool = False) -> str:
     commands = [words for words in map(drop_redirections, list_commands_run(command)) if words]
     if not commands:
         return escape_wildcards(command)
+    if any(words[0] == "node" and "--test" in words for words in commands):
+        return "node *--test*"
     words = node_tool_command(commands[-1]) or commands[-1]
     if scripts := list_scripts_run(words):
         return f"run {scripts[-1]}"
@@ -200,14 +88,11 @@ def list_scripts_run(words: Sequence[str]) -> list[str]:
     if program in _TARGET_RUNNERS:
         if program == "make" and {"-n", "--dry-run", "--just-print"}.intersection(words):
             return []
-        pairs = zip(words, words[1:], strict=False)
+        pairs = pairwise(words)
         names = [word for before, word in pairs if before not in _TARGET_RUNNERS[program] and _NAME.fullmatch(word)]
-        # What follows a recipe is its arguments, and a Gradle task may have its project before it.
-        return (
-            [name.rpartition(":")[2] for name in names]
-            if program == "gradle"
-            else names[: 1 if program == "just" else None]
-        )
+        if program == "gradle":  # a task may have its project before it
+            return [name.rpartition(":")[2] for name in names]
+        return names[:1] if program == "just" else names  # what follows a recipe is its arguments
     rest = _skip_to_script(words)
     return rest[:1] if rest and rest[0] not in NODE_TOOLS and _NAME.fullmatch(rest[0]) else []
 

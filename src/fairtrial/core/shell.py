@@ -145,7 +145,7 @@ def drop_redirections(words: Sequence[str]) -> list[str]:
     for word in words:
         redirection = _REDIRECTION.match(word)
         if not (redirection or is_target):
-            kept.append(word)
+            kept.append(re.sub(r"^([\w:./-]+)>.*", r"\1", word))
         is_target = redirection is not None and redirection[0] == word
     return kept
 

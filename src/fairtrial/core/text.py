@@ -80,6 +80,11 @@ def output_tail(*outputs: bytes, lines: int = 6) -> str:
     return "\n".join([shorten_to_line(line) for line in text.splitlines() if line.strip()][-lines:])
 
 
+def split_words(text: str) -> frozenset[str]:
+    """Return the words of a text as a set, so that a long list of names takes a few lines of source."""
+    return frozenset(text.split())
+
+
 def format_count(number: int, noun: str) -> str:
     """Format a number with its noun, in the plural if needed: "1 file" or "1,200 files"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -19,6 +19,7 @@ from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.planning import advice, dollars, forecast
 from fairtrial.planning.judging import JudgeEstimate, estimate_judging, measure_cost_per_request
 from fairtrial.planning.main_effects import MainEffectPower, forecast_main_effects
+from fairtrial.planning.missing_commands import look_for_commands
 from fairtrial.planning.priors import PilotData, Prior, estimate_prior, mean_cost_per_arm
 from fairtrial.planning.questions import QuestionSize, describe_pass_fail_assumption, recommend_question, size_questions
 from fairtrial.planning.rates import RatePrecision, advise_on_rates, advise_on_readings, list_rate_precisions
@@ -256,7 +257,9 @@ def make_plan(
     with open_project(ExperimentPaths.from_folder(folder, record)) as project:
         experiment = project.experiment
         pilot = _read_pilot_data(experiment, earlier) if earlier else _read_own_pilot(experiment, project.paths.record)
-        return _build_plan(experiment, project.blobs, pilot, trials, usd)
+        plan = _build_plan(experiment, project.blobs, pilot, trials, usd)
+        findings, assumptions = look_for_commands(project)
+        return replace(plan, findings=[*plan.findings, *findings], assumptions=[*plan.assumptions, *assumptions])
 
 
 def _mask_secrets(name: str, value: str) -> str:

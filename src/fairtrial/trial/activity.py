@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from fairtrial.core import limits
-from fairtrial.core.command_forms import spell_command
+from fairtrial.core.command_forms import spell_as_given, spell_command
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.secrets import Scrubber
 from fairtrial.execution.result import AgentRun
@@ -60,9 +60,9 @@ class ActivityCollector:
         commands, tools, failed = [], [], []
         for call in transcript.tool_calls:
             ran = [] if _NOT_A_SHELL.search(call.name) else tool_calls.shell_commands(call)
-            forms = [form for argv in ran for form in spell_command(argv)]
+            forms = [form for argv in ran for form in spell_as_given(argv)]
             if tool_calls.was_run(call):
-                commands += forms
+                commands += [form for argv in ran for form in spell_command(argv)]
             if tool_calls.has_succeeded(call):
                 tools += [*tool_calls.tool_names(call), *forms]
             elif tool_calls.was_run(call):

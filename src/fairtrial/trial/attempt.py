@@ -9,13 +9,11 @@ from functools import cached_property
 from fairtrial.checks.evaluate import DecidedCheck
 from fairtrial.checks.grade import grade_work, load_work
 from fairtrial.checks.judged import ask_about_checks, build_checks_view
-from fairtrial.core.faults import FAULT_EXIT_CODE, Fault, FaultError, FaultKind
+from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.metrics import COST_METRICS
-from fairtrial.execution.launcher import connect_to_gateway
 from fairtrial.execution.run_agent import Evidence, bare_session, run_agent
 from fairtrial.execution.spec import mount_tools
-from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.grading.code_measures import get_shared_baseline, measure_changed_code
 from fairtrial.grading.grader import Grader, Work
 from fairtrial.grading.scoring import check_reference_passes_once
@@ -30,6 +28,7 @@ from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.activity import ActivityCollector
+from fairtrial.trial.arm_setup import run_arm_setup
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
 from fairtrial.trial.spec import ABLATED_FILE, TrialSpec
@@ -237,25 +236,9 @@ class _RunningAttempt:
 
     def _run_arm_setup(self, workspace: TrialWorkspace) -> None:
         arm = self.spec.arm
-        timeout = max(phase.timeout for phase in arm.phases)
         agent = self.spec.agent_spec(arm.phases[0], self.host)  # all phases have the same tools and network
         mount_tools(self.host, workspace.session, agent)
-        config = GatewayConfig(
-            base_url=None, get_key=lambda _: None, allowed_hosts=agent.allowed_hosts, environ=self.host.environ
-        )
-        for number, command in enumerate(arm.setup, 1):
-            with connect_to_gateway(config, self.host, agent.has_open_network) as connection:
-                env = connection.env | agent.variables
-                result = workspace.session.run(
-                    command, timeout=timeout, env=env, network=agent.has_open_network, gateway=connection.socket
-                )
-            self.evidence.add_output(f"0-setup{number}", result)
-            if result.start_problem:
-                raise FaultError(FaultKind.SETUP, result.start_problem)
-            if result.exit_code != 0:
-                how = "timed out" if result.timed_out else f"exited {result.exit_code}"
-                kind = FaultKind.REPORTED if result.exit_code == FAULT_EXIT_CODE else FaultKind.SETUP
-                raise FaultError(kind, f"setup {how}: {self.host.output_tail(result, lines=3)}")
+        run_arm_setup(arm, agent, workspace.session, self.host, self.evidence)
         if arm.setup or workspace.given is not workspace.start:
             changes, _ = workspace.snapshot()
             if not self.phases:  # a resumed attempt keeps the set-up that its finished phases ran on

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
+from fairtrial.agents.installation import InstalledAgent
 from fairtrial.agents.registry import AGENTS
 from fairtrial.analysis.from_record import build_table, current_verdicts
 from fairtrial.checks.grade import grade_work, load_work
@@ -45,7 +46,9 @@ from fairtrial.report.preregistration import build_preregistration_document
 from fairtrial.runner.budget import require_model_prices
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
+from fairtrial.trial.audit.named_commands import list_named_commands
 from fairtrial.trial.audit.warnings import treatment_warnings
+from fairtrial.trial.missing_commands import MISSING_COMMAND, CommandFinder
 from fairtrial.workflows import calibrate
 from fairtrial.workflows.project import Project
 from fairtrial.workflows.report import write_result_page
@@ -166,8 +169,25 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
             *design_warnings(experiment),
             *input_warnings(experiment, project.blobs),
             *arm_git_content_warnings(experiment, project.blobs),
+            *_find_missing_commands(project, experiment, agents, earlier),
         ),
     )
+
+
+def _find_missing_commands(
+    project: Project, experiment: Experiment, agents: dict[str, InstalledAgent], earlier: Registration | None
+) -> list[StoredFinding]:
+    """Look for the commands that the treatments name, unless nothing that an agent gets has changed since `earlier`."""
+
+    def given_to_agents(each: Experiment) -> object:
+        tasks = [(task.name, task.repo, task.env, task.environment) for task in each.tasks]
+        arms = [(arm.name, arm.treatment_fingerprint()) for arm in each.arms]
+        return tasks, arms, each.ablation, each.tools, each.sandbox
+
+    if earlier and given_to_agents(earlier.experiment) == given_to_agents(experiment):
+        return [warning for warning in earlier.warnings if warning.code == MISSING_COMMAND]
+    named = list_named_commands(experiment, project.blobs)
+    return CommandFinder(experiment, project.host, agents).find_missing(named).warnings
 
 
 def prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:

@@ -66,9 +66,13 @@ class Project:
     @cached_property
     def host(self) -> Host:
         """This machine, with the experiment's sandbox and with the tasks' folders hidden from it."""
+        return self.create_host(self.experiment.sandbox, self.task_folders, self.experiment.tasks)
+
+    @property
+    def task_folders(self) -> list[Path]:
+        """The tasks' folders and the places that they take their files from, which no sandbox may see."""
         folders = [self.paths.root / task.folder for task in self.experiment.tasks]
-        sources = _task_source_folders(self.experiment, self.paths.root)
-        return self.create_host(self.experiment.sandbox, [*folders, *sources], self.experiment.tasks)
+        return [*folders, *_task_source_folders(self.experiment, self.paths.root)]
 
     @contextmanager
     def open_writer(self, *, must_exist: bool = False) -> Iterator[RecordWriter]:
