@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import tomllib
 
 import pytest
 
@@ -11,39 +10,7 @@ from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions
 from support.history import History, python_project
 from support.lab import Lab, scores, trials_of, wait_until, write_files
-
-# A shell suite is many times quicker than pytest. Each tests/*.sh is one test.
-SHELL = """
-for t in tests/*.sh; do
-  sh "$t" && r= || r='<failure/>'
-  echo "<testcase classname='sh' name='${t#tests/}'>$r</testcase>"
-done | { echo '<testsuite>'; cat; echo '</testsuite>'; } > "$FAIRTRIAL_RESULTS/junit.xml"
-"""
-
-
-def shell_project(root, names=("apple", "banana")):
-    history = History(root)
-    history.commit("Start", {"stock.txt": "salt\n", "tests/salt.sh": "grep -q salt stock.txt\n"})
-    for name in names:
-        tree_cache(history, name)
-    return history
-
-
-def tree_cache(history, name, **files):
-    files |= {"stock.txt": history.read("stock.txt") + f"{name}\n", f"tests/{name}.sh": f"grep -q {name} stock.txt\n"}
-    return history.commit(f"Keep {name} in stock", files)
-
-
-def mine(lab, history, *options, **how):
-    return lab.json("mine", history.root, "--out", "tasks", *options, **how)
-
-
-def keys_of(lab, task):
-    return tomllib.loads((lab.root / "tasks" / task["name"] / "task.toml").read_text())
-
-
-def reasons(mined):
-    return {rejection["subject"]: rejection["reason"] for rejection in mined["rejected"]}
+from support.mining import SHELL, add_to_stock, keys_of, mine, reasons, shell_project
 
 
 def contents(folder):
@@ -114,7 +81,10 @@ def test_a_commit_becomes_a_task_with_its_tests_sorted(mined):
     assert names(keys["layers"]["primary"]) == {"test_fixture", r"test_work[2\*3]"}
     assert names(keys["layers"]["base"]) == {"test_same", "test_sum[2+3]", "test_work[2+3]", "test_gone"}
     assert names(keys["suite"]["ignore"]) == {"test_broken", "test_skipped"}
-    assert reasons(found) == {"Describe PLANTED-MESSAGE": "it changes only documents or lock files"}
+    assert reasons(found) == {
+        "Describe PLANTED-MESSAGE": "it changes only documents or lock files",
+        "Start the calculator": "it has no parent",
+    }
     assert task["name"] in (lab.root / "tasks/REVIEW.md").read_text()
 
 
@@ -170,11 +140,11 @@ def test_every_rejection_has_its_reason_and_a_branch_is_one_task(lab, tmp_path):
     history.git("switch", "-q", "main")
     history.git("merge", "--no-ff", "topic", "-m", "Merge pull request #1 from ada/topic\n\nKeep pears in stock")
     merge = history.git("rev-parse", "HEAD")
-    history.git("revert", "--no-edit", tree_cache(history, "plum"))
+    history.git("revert", "--no-edit", add_to_stock(history, "plum"))
     history.commit("Tidy the shelves", {"shelf.txt": "tidy\n", "tests/more.sh": "true\n"})
     history.commit("Only source", {"shelf.txt": "tidier\n"})
     history.commit("Only tests", {"tests/more.sh": ":\n"})
-    tree_cache(history, "fig", **{"catalogue.txt": "line\n" * 2000})
+    add_to_stock(history, "fig", **{"catalogue.txt": "line\n" * 2000})
     history.commit("wip", {"stock.txt": history.read("stock.txt") + "yam\n", "tests/yam.sh": "grep -q yam stock.txt"})
     found = mine(lab, history, "--test-command", SHELL)
     assert [task["commit"] for task in found["kept"]] == [merge]
@@ -215,7 +185,7 @@ def test_a_flaky_test_is_left_out(lab, tmp_path):
     # Of twenty coins, some will pass both probes and then flicker in calibration.
     coins = {f"tests/coin{n}.sh": "test $(($(od -An -N1 -tu1 /dev/urandom) % 2)) = 0\n" for n in range(20)}
     history.commit("Toss coins", coins)
-    tree_cache(history, "apple")
+    add_to_stock(history, "apple")
     (task,) = mine(lab, history, "--test-command", SHELL)["kept"]
     keys = keys_of(lab, task)
     assert "sh::apple.sh" in keys["layers"]["primary"] and "sh::salt.sh" in keys["layers"]["base"]
@@ -243,12 +213,12 @@ def test_it_resumes_and_leaves_edits_alone(lab, tmp_path, stop):
 
 
 def test_a_setup_that_always_fails_is_tried_once_and_shown(lab, tmp_path):
-    history = shell_project(tmp_path / "shop", [f"fruit{letter}" for letter in "abcdefgh"])
+    history = shell_project(tmp_path / "shop", [f"fruit{letter}" for letter in "abcdefghijkl"])
     lab.write({"keys.toml": 'setup = "echo no such package; exit 1"\nsetup_files = []\n'})
     options = ("--test-command", SHELL, "--task-defaults", "keys.toml", "--jobs", 1)
     said = lab.cli("mine", history.root, "--out", "tasks", *options, code=2).stderr
     assert "| no such package" in said and "--task-defaults" in said
-    assert (said.count("Building the dependencies"), said.count("Rejected")) == (1, 5)
+    assert (said.count("Building the dependencies"), said.count("Rejected")) == (1, 5 + 5)  # hardest, newest
 
 
 def test_a_shallow_clone_says_how_to_get_more(lab, tmp_path):
@@ -262,7 +232,7 @@ def test_neither_dependencies_nor_a_program_in_the_checkout_show_a_trial_the_fut
     history = shell_project(tmp_path / "shop", ())
     history.commit("Bring a tool", {"package.json": "{}", "bin/tool": "#!/bin/sh\necho TOOL-RAN\n"})
     for name in ("planted-apple", "planted-banana"):
-        tree_cache(history, name)
+        add_to_stock(history, name)
     # It keeps all that it sees, and the newer task, which is built first, starts from the older one's fix.
     lab.write({"keys.toml": 'setup = "cp -r . ~/saw && cp -r ~/saw .deps"\nprograms = ["tool"]\n'})
     env = {"PATH": f"{history.root}/bin:{os.environ['PATH']}"}

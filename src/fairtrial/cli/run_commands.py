@@ -157,4 +157,20 @@ def _run_pilot(paths: "ExperimentPaths", run_options: "RunOptions", form: Output
         raise Unfinished(f"Stopped because {reason}. Run the same command to resume.")
 
 
-COMMANDS = (freeze, amend, regrade, run)
+def replace_tasks(
+    folder: FolderArgument = CURRENT_FOLDER,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The score whose ceiling counts (default: the deciding one).")
+    ] = None,
+    record: RecordOption = None,
+    form: FormatOption = OutputFormat.text,
+) -> None:
+    """After a pilot, swap the mined tasks that were too easy for the next candidates in the history."""
+    from fairtrial.mining.replace import build_replacement_document, build_replacement_json, replace_easy_tasks
+
+    with show_progress() as progress:
+        done = replace_easy_tasks(options.resolve_paths(folder, record), metric, progress)
+    print_in_format(form, build_replacement_json(done), build_replacement_document(done))
+
+
+COMMANDS = (freeze, amend, regrade, run, replace_tasks)

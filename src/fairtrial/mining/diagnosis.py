@@ -6,10 +6,11 @@ from fairtrial.core.text import format_count, shorten_to_line
 from fairtrial.grading.grader import SuiteRun
 from fairtrial.grading.results import FAILED, SKIPPED
 
+_MAX_CHARACTERS, _MAX_LINE_CHARACTERS = 200_000, 300  # some patterns take a time that is quadratic in a line
 # The first that matches is quoted: what is missing or does not build says more than a test that failed because of it.
 _ERROR_LINES = (
     r"(?:ModuleNotFound|Import|PackageNotFound)Error\b.*|Cannot find (?:module|package)\b.*",
-    r"\S+: (?:command )?not found",
+    r"(?<!\S)\S+: (?:command )?not found",
     r"(?:ERROR: )?(?:No matching distribution|No solution found|Could not resolve|ERR_PNPM_\w+|npm error \w+ \w)\b.*",
     r"^error(?:\[\w+\])?: (?!test failed|could not compile).*|(?<=^\[ERROR\] )\S.*|^\S+\.go:\d+:\d+: .*",
     r"\b(?!Assertion)[A-Z]\w*(?:Error|Exception|Warning): .*",
@@ -19,7 +20,8 @@ _ERROR_LINES = (
 
 def find_error_line(output: str) -> str:
     """Return the line of a command's output that best says what went wrong, or ""."""
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", output)
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", output[-_MAX_CHARACTERS:]).split("\n")
+    plain = "\n".join(line[:_MAX_LINE_CHARACTERS] for line in lines)
     for pattern in _ERROR_LINES:
         if found := re.search(pattern, plain, re.MULTILINE):
             return shorten_to_line(found[0], 160)

@@ -24,6 +24,7 @@ class MineOptions:
     keep_unfair: bool = False
     # If set, each task gets the project's checks. It has the treatment's own words for any of them, by name.
     check_rules: Mapping[str, str] | None = None
+    skip_tasks: tuple[str, ...] = ()  # names of tasks that are neither mined again nor counted towards the limit
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,8 @@ class HistorySearch:
                 return None
         self._started.append(status := self._waiting.pop(0))
         try:
+            if make_task_name(status.commit) in self.miner.options.skip_tasks:
+                raise SuiteNotStartedError("it is, or was, a task of the experiment already")
             status.is_kept = self.miner.state.is_kept(status.commit)
         except CommitRejectedError as rejection:
             status.rejection = rejection
