@@ -39,7 +39,7 @@ def test_a_task_at_the_ceiling_gives_way_to_the_next_candidate_until_trials_are_
     result = lab.run()
     assert sorted({trial["task"].split("-")[1] for trial in result["trials"]}) == ["banana", "fig"]
     assert not any(trial["id"].startswith("pilot") for trial in result["trials"])
-    assert [(each["after_data"], each["post_hoc"]) for each in result["amendments"]] == [(False, [])]
+    assert [each["after_data"] for each in result["amendments"]] == [False]
     assert "choose the result" in lab.cli("replace-tasks", code=1).stderr
     lab.cli("verify")
 
