@@ -102,3 +102,14 @@ def test_the_newest_commits_are_tried_when_the_hardest_cannot_be_run(lab, tmp_pa
     found = mine(lab, history, "--test-command", SHELL, "--task-defaults", "keys.toml", "--limit", 1)
     assert [task["commit"] for task in found["kept"]] == [newest]
     assert sum("set-up fails" in each["reason"] for each in found["rejected"]) == 5
+
+
+@pytest.mark.parametrize(("subject", "line"), [("Order both doors again", "x = 1\n"), (MESSAGE, "x = 2\n")])
+def test_a_copy_of_a_later_commit_makes_no_second_task(tmp_path, subject, line):
+    history = shell_project(tmp_path / "shop", ())
+    older = history.commit(subject, {"a.py": line, "tests/a.sh": "test -f a.py\n"})
+    history.commit("Start again", {"a.py": None, "tests/a.sh": None})
+    history.commit(MESSAGE, {"a.py": "x = 1\n", "tests/a.sh": "test -f a.py\n"})
+    found = mine_tasks(history.root, tmp_path / "tasks", MineOptions(test_command=SHELL))
+    assert len(found.kept) == 1
+    assert "makes the same change" in next(each.reason for each in found.rejected if each.commit == older)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from fairtrial.core.hashing import digest_json
 from fairtrial.leakcheck.edits import detect_language
 from fairtrial.leakcheck.instructions import find_meaningful_words
 from fairtrial.mining.change import is_changelog_path, is_source_path, is_test_path
@@ -25,6 +26,7 @@ _HOUSEKEEPING = re.compile(
 # Past these, a change is longer and not harder, and its message is ever less likely to describe all of it.
 _ENOUGH_FILES, _ENOUGH_HUNKS, _ENOUGH_BEHAVIOURS, _ENOUGH_LINES = 4, 10, 8, 120
 _WORDS_FOR_A_LINE = 0.4
+_TELLING_WORDS = 4  # a shorter subject can recur by chance
 _HALF_LIFE_DAYS = 3 * 365  # an old commit is less like today's work, and less likely to build
 
 
@@ -59,6 +61,15 @@ def measure_patch(patch: str) -> PatchMeasures:
             rewritten += any(map(is_logic, removed))
             lines += logic
     return PatchMeasures(len(files), hunks, rewritten, lines, max(cases, assertions // 3), words, has_inline_tests)
+
+
+def identify_fix(commit: Commit, patch: str) -> set[str]:
+    """Return what a commit would share with its copy on another branch: its new logic, and a telling subject."""
+    source = ((path, hunk) for path, hunk in _split_hunks(patch) if is_source_path(path) and detect_language(path))
+    added = ((path, line[1:].strip()) for path, hunk in source for line in hunk.split("\n") if line.startswith("+"))
+    logic = sorted((path, line) for path, line in added if is_logic(line))
+    words = find_meaningful_words(commit.subject)
+    return {*([digest_json(logic)] if logic else ()), *([commit.subject] if len(words) >= _TELLING_WORDS else ())}
 
 
 def estimate_difficulty(commit: Commit, measures: PatchMeasures, newest_date: str) -> float:

@@ -14,7 +14,7 @@ from fairtrial.core.text import format_count, output_tail
 from fairtrial.mining import history
 from fairtrial.mining.history import Commit
 from fairtrial.mining.miner import CommitMiner
-from fairtrial.mining.ranking import estimate_difficulty, measure_patch
+from fairtrial.mining.ranking import estimate_difficulty, identify_fix, measure_patch
 from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
 from fairtrial.model.experiment import TaskOrigin
@@ -49,6 +49,7 @@ class HistorySearch:
     def __post_init__(self) -> None:
         self._order, self._progress = self.miner.options.order, self.miner.progress
         self._commits, self._reverted = self.miner.repository.walk_commits(), set[str]()
+        self._fixes: set[str] = set()
         self._waiting: list[CommitStatus] = []  # the candidates that are still to be tried, in order
         self._started: list[CommitStatus] = []
         self._streak_start = 0  # in `_started`, where the order last changed
@@ -146,8 +147,11 @@ class HistorySearch:
         # Only its patch shows whether a Rust file has new tests, and that is not read for a commit that is too large.
         is_rust = any(path.endswith(".rs") for path in lines)
         history.reject_unsuitable_commit(commit, lines, repository.path, has_inline_tests=is_rust)
-        measures = measure_patch(repository.read_patch(commit))
+        measures = measure_patch(patch := repository.read_patch(commit))
         history.reject_unsuitable_commit(commit, lines, repository.path, has_inline_tests=measures.has_inline_tests)
+        if (keys := identify_fix(commit, patch)) & self._fixes:  # two tasks would count one problem twice
+            raise CommitRejectedError("a later commit makes the same change")
+        self._fixes |= keys
         return estimate_difficulty(commit, measures, repository.newest_date)
 
     def _record_result(self, status: CommitStatus, future: Future[None]) -> None:
