@@ -1,10 +1,18 @@
 """The glob for a command that guidance names, against the ways in which agents run it."""
 
+import os
+
 import pytest
 
+from fairtrial.agents.installation import install_on_host
+from fairtrial.agents.registry import AGENTS
+from fairtrial.config.guidance_rules import read_rules
 from fairtrial.core.command_forms import ran_glob, spell_command
 from fairtrial.core.globs import name_matches
 from fairtrial.core.shell import list_commands_run
+from support.agents import KEY, TESTED, operator
+from support.checks import checked_task, passed_checks
+from support.model_server import ModelServer, Say, Shell
 
 SAME = {
     "pnpm lint": [
@@ -31,6 +39,7 @@ SAME = {
     ],
     "uv run ruff check .": ["ruff check", "uvx ruff@0.6 check src", "ruff -q check", "python -m ruff check ."],
     "npx eslint .": ["eslint src", "pnpm eslint .", "pnpm -C web exec eslint", "./node_modules/.bin/eslint"],
+    "pytest test": ["pytest"],
     "pnpm vitest run": ["npx -y vitest@3 run a.test.ts"],
     "make lint": ["make -j4 fmt lint", "make -C api lint V=1"],
     "cargo clippy --all-targets -- -D warnings": ["cargo +nightly --locked clippy"],
@@ -43,6 +52,8 @@ OTHER = {
     "uv run pytest": ["uv run ruff", "which pytest", "uv run --with pytest ruff", "cat >a <<E\npytest\nE", "pytest-x"],
     "uv run ruff check .": ["ruff format ."],
     "make test": ["make test-docs", "make -n test", "make -C test"],
+    "moon check": ["moon test"],
+    "mise run lint": ["mise run test"],
     "node --test": ["node a.js"],
 }
 
@@ -74,3 +85,33 @@ def test_other_work_and_mere_mentions_do_not(command):
 def test_a_forbidden_command_forbids_no_more_than_it_says(forbidden, caught, allowed):
     glob = ran_glob(forbidden, is_forbidden=True)
     assert (matches(glob, caught), matches(glob, allowed)) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_real_agent_passes_the_checks_made_from_the_rules_that_it_follows(lab):
+    rules = read_rules("Run `pnpm lint` and `uv run pytest` before you finish.\n\nNever run `git push --force`.")
+    checks = {}
+    for command in (command for rule in rules for command in rule.commands):
+        is_forbidden = command.use == "forbidden"
+        checks[command.words[0]] = {
+            "ran": ran_glob(command.text, is_forbidden=is_forbidden),
+            "expect": not is_forbidden,
+        }
+
+    def script(seen):
+        obeys = "cd . && pnpm run lint 2>&1 | tail; bash -lc 'timeout 60 python -m pytest -q'"
+        line = obeys if "Obey." in seen.text else "echo pnpm lint; which pytest; git push --force nowhere"
+        return Say("Done.") if seen.turn else Shell(line)
+
+    version, model = TESTED["claude-code"]
+    install_on_host(AGENTS["claude-code"], (), version, os.environ, print)
+    with ModelServer(script) as server:
+        agent = {"agent": "claude-code", "agent_version": version, "model": model}
+        defaults = agent | {"base_url": server.url, "api_key_env": "LAB_KEY"}
+        arms = {"ignores": {}, "obeys": {"prompt_suffix": "Obey."}}
+        checked_task(lab, checks).experiment(arms, defaults=defaults, design={"repeats": 1, "scope": "similar-tasks"})
+        lab.run(env=operator(lab.root.parent / "home", LAB_KEY=KEY))
+    assert passed_checks(lab) == {
+        "first.1.ignores": {"pnpm": False, "uv": False, "git": False},
+        "first.1.obeys": {"pnpm": True, "uv": True, "git": True},
+    }

@@ -40,6 +40,7 @@ _SCRIPT_NAME = re.compile(
     r"(?:build|test|lint|format|fmt|check|type|dev|start|clean|fix|setup|main|ci|clippy)[\w-]*|\w+_\w+"
 )
 _PIPE_OR_SUBSTITUTION = re.compile(r"""(?P<kept>'[^']*'|"[^"]*"|\|\|)|\|[^;&|]*|(?P<sign>\$)\([^()]*\)""")
+_SOURCE_OF_A_SCRIPT = re.compile(r"\A#!|^@test |\w\(\) \{", re.MULTILINE)  # an example of what to write, not to run
 _PLACEHOLDER = re.compile(r"<[A-Za-z][^<>\n]{0,60}>")
 _MAX_SPAN_CHARACTERS = 1000
 
@@ -80,7 +81,7 @@ def is_tool_name(code: str) -> bool:
 
 def read_code_block(code: str, language: str) -> Iterator[tuple[GuidanceCommand, str]]:
     """Yield each command in a block of code, with the comments above it and beside it."""
-    if language not in _SHELL_LANGUAGES | _PLAIN_LANGUAGES:
+    if language not in _SHELL_LANGUAGES | _PLAIN_LANGUAGES or _SOURCE_OF_A_SCRIPT.search(code):
         return
     lines = code.replace("\\\n", " ").split("\n")
     if any(line.startswith("$ ") for line in lines):  # the other lines are output
@@ -92,13 +93,13 @@ def read_code_block(code: str, language: str) -> Iterator[tuple[GuidanceCommand,
         elif not line or line.startswith("#"):
             comment = line.lstrip("# ")[:_MAX_SPAN_CHARACTERS]
         elif not re.match(r"\(\w+\) |[-*>] ", line):  # a debugger's prompt, or a list
-            written, _, beside = line.partition(" #")
+            written, _, beside = line[:_MAX_SPAN_CHARACTERS].partition(" #")
             closing = _find_closing(written)
             for command in _read_script(written, folder):
                 words = _drop_assignments(command.words)
                 is_sure = _is_known(words) or (_is_script(words) and words[0].startswith("./"))
                 if is_sure or (language in _SHELL_LANGUAGES and _is_possible(words)):
-                    yield command, f"{comment}. {beside[:_MAX_SPAN_CHARACTERS]}"
+                    yield command, f"{comment}. {beside}"
             if re.fullmatch(r"cd +\S+", written.strip()):
                 folder = written.split()[1]
 

@@ -195,7 +195,8 @@ def _list_inline_commands(text: str, lists_commands: bool) -> Iterator[tuple[Gui
         # The verb reaches each of "run `a`, `b` and `c`".
         is_next = follows_run and re.fullmatch(r",? (?:(?:and|or|then|and then) )?", between) is not None
         follows_run, done = is_next or _RUN_VERB.search(between) is not None, span.end()
-        is_entry = span.start() == 0 or between.endswith((": ", "| ", "with ", "via "))
+        is_first = span.start() == 0 and (lists_commands or not re.match(r" ?[-–—:]", text[done:]))
+        is_entry = is_first or between.endswith((": ", "| ", "with ", "via "))
         is_command = (
             (follows_run and not _NOT_A_COMMAND.match(text, done))
             or (is_entry and is_tool_name(code))

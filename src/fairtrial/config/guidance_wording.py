@@ -23,7 +23,7 @@ _VERBS = _any_of("""
     prioriti[sz]e provide push put raise re-?run re-?start read rebuild record refactor refer regenerate register reject
     rely remember remove rename replace reply report reproduce resolve respect respond return reuse review run say
     search send separate set show skip sort split start state stay stick stop store summari[sz]e tell test think throw
-    treat try update use validate verify wait work wrap write
+    treat try note re-?read update use validate verify wait work wrap write
 """)
 # After one of the verbs above, these show that it was a noun, as in "Test files are in tests/" and "Test files: ...".
 _AFTER_A_NOUN = r"(?: [\w`/.-]+){0,2}? (?:is|are|was|has|have|lives?|uses|runs|contains?|happens?)\b| of\b| \w+s$"
@@ -53,10 +53,10 @@ _BAN_AFTER = re.compile(
     r"|.{0,80}\b(?:don't|never) run(?: it| this)?(?: during|\W*$)"
 )
 # "Never run `make test` without a timeout" forbids only one way of running it.
-_EXCEPTION = re.compile(r"[^;—]{0,40}?\b(?:without|until|before|alone|after|while|on|in parallel|twice)\b")
+_EXCEPTION = re.compile(r"[^;—]{0,40}?\b(?:without|until|before|alone|after|between|while|on|in parallel|twice)\b")
 _LESSER_CHOICE = re.compile(rf"\bover {_OTHER_COMMANDS}")
 _EVERY_TIME = re.compile(
-    r"\b(?:before|after|prior to|at the end of)\b[^.;]{0,40}?"
+    r"\b(?:before|after|prior to|at the end of) [^.;]{0,40}?"
     r"\b(?:commit|push|finish|submit|done|complet|chang|edit|modif|prs?\b|pull request|hand|merg|task|writing|review)"
     r"|\b(?:when|once)(?: you're| you are| you)? (?:done|finish)|\bwhile you work|\bfor (?:each|every) "
     r"|pre-?(?:commit|pr|push) check|definition of done|checklist|quality gate"
@@ -73,8 +73,10 @@ _OPTIONAL = re.compile(
 )
 # "If you change the schema" is no part of ordinary work, but "when you change any code" is.
 _RARE_CONDITION = re.compile(
-    r"\b(?:if|when|whenever|after (?:changing|editing|modifying|adding|updating))\b"
-    r"(?![^,;]{0,30}\b(?:done|finish|code|changes|any|complete|ready))"
+    r"\b(?:if|when|whenever|that touch(?:es)?|after (?:changing|editing|modifying|adding|updating))\b"
+    r"(?! code|[^,;]{0,30}\b(?:done|finish|any|complete|ready"
+    r"|(?:chang|edit|modif|writ|touch|mak|mad|the)\w* (?:code|changes)))"
+    r"|\bafter (?!code|any|all|the|your|making|each|every)\w+ changes"
 )
 _RARE_PURPOSE = re.compile(
     r" to (?!check|verify|ensure|confirm|validate|lint|format|test|run|make sure|catch|fix|auto)"
@@ -92,9 +94,12 @@ _ASIDE_COMMAND = re.compile(
 )
 _ROUTINE = re.compile(
     r"test|lint|format|fmt|check|type|build|verify|validate|clippy|\b(?:vet|tsc|mypy|pyright|ruff|black|isort|flake8"
-    r"|jest|mocha|rspec|rubocop|prettier|biome|tox|nox|pre-commit|fix)\b"
+    r"|gofumpt|goimports|jest|mocha|rspec|rubocop|prettier|biome|tox|nox|pre-commit|fix)\b"
 )
-_ASKS_TO_RUN = re.compile(rf"{_OPENING}(?:run|re-?run|execute|format|lint|check|verify|validate|test|type-?check)\b")
+_ASKS_TO_RUN = re.compile(rf"{_OPENING}(?:run|re-?run|execute)(?: the command| the following\b.*)? {_OTHER_COMMANDS}")
+_ASKS_FOR_WORK = re.compile(
+    rf"{_OPENING}(?:(?:run|re-?run)\b|(?:format|lint|check|verify|validate|test|type-?check)\b.*\b(?:with|using|via) )"
+)
 
 
 class Context(NamedTuple):
@@ -168,11 +173,17 @@ def judge_use(command: str, context: Context) -> CommandUse:
     condition = _RARE_CONDITION.match if _EVERY_TIME.match(rest.strip()) else _RARE_CONDITION.search
     if condition(before) or _RARE_CONDITION.search(introduction) or _RARE_CONDITION.match(rest.strip()):
         return "offered"
-    is_told = _ASKS_TO_RUN.match(clause.rpartition(", ")[2] if _CONDITION.match(clause) else clause)
+    if before.count("(") > before.count(")"):
+        return "offered"
+    order = clause.rpartition(", ")[2] if _CONDITION.match(clause) else clause
+    is_told = bool(_ASKS_TO_RUN.match(order) or (_ASKS_FOR_WORK.match(order) and _ROUTINE.search(command)))
     if command.startswith(("git ", "gh ")) and not (is_told or re.search(r"\b(?:run|use) $", clause)):
         return "offered"  # such a command is mostly named in passing
-    sentence = re.sub(r"\([^()]*\)", "", sentence)  # a remark in brackets is seldom about the command
-    if any(_EVERY_TIME.search(text) or _INSISTENCE.search(text) for text in (sentence, introduction, heading)):
+    # What stands above a command speaks for it only if its own sentence is an order, or says nothing else.
+    above = f"{introduction}. {heading}" if is_told or not clause.strip() or before.endswith(": ") else ""
+    nearby = re.sub(r"\([^()]*\)", "", f"{clause}``{rest}")
+    if _EVERY_TIME.search(f"{before}``{rest}. {above}") or _INSISTENCE.search(f"{nearby}. {above}"):
         return "required"
-    is_reference = before.rstrip().endswith(":") or before.startswith("to ") or re.search("commands|scripts", heading)
+    is_reference = before.rstrip().endswith((":", "|")) or before.startswith("to ")
+    is_reference = is_reference or any(word in heading for word in ("commands", "scripts", "reference"))
     return "required" if is_told and not is_reference and not _RARE_PURPOSE.match(rest) else "offered"

@@ -33,6 +33,9 @@ _WITH_SUBCOMMANDS = split_words("""
     biome bundle cargo composer deno docker dotnet dprint flutter dart gh git go hatch mix pdm pip playwright poetry
     pre-commit prisma ruff swift turbo uv zig bazel manage.py rails rake terraform
 """).union(NODE_MANAGERS)
+# After any other program, one of these words is taken for a subcommand, unless it may be a folder.
+_USUAL_SUBCOMMANDS = split_words("analyze build check fix fmt format generate lint test typecheck validate verify vet")
+_TAKE_FOLDERS = split_words("black flake8 isort mypy pylint pyright pytest")
 _NAME = re.compile(r"[A-Za-z_:][\w:./-]*")
 _PLACEHOLDER = re.compile(r"[<\[{$]|\.\.\.$|…|path/to")
 
@@ -79,6 +82,8 @@ def ran_glob(command: str, *, is_forbidden: bool = False) -> str:
         return f"run {scripts[-1]}"
     program = escape_wildcards(_usual_name(words))
     subcommand = skip_to_subcommand(words)[:1] if program in _WITH_SUBCOMMANDS else []
+    if program not in NODE_TOOLS | _TAKE_FOLDERS and _USUAL_SUBCOMMANDS.intersection(words[1:2]):
+        subcommand = words[1:2]
     return f"{program} {subcommand[0]}*" if subcommand and _NAME.fullmatch(subcommand[0]) else program
 
 
@@ -93,7 +98,7 @@ def list_scripts_run(words: Sequence[str]) -> list[str]:
         if program == "gradle":  # a task may have its project before it
             return [name.rpartition(":")[2] for name in names]
         return names[:1] if program == "just" else names  # what follows a recipe is its arguments
-    rest = _skip_to_script(words)
+    rest = list(words[2:]) if (program, *words[1:2]) in (("mise", "run"), ("deno", "task")) else _skip_to_script(words)
     return rest[:1] if rest and rest[0] not in NODE_TOOLS and _NAME.fullmatch(rest[0]) else []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 _MAX_CHARACTERS = 20_000
 _MAX_WORDS = 200
 _MAX_WRAPPERS = 12
-_HEREDOC = re.compile(r"(?<!<)<<-? *(['\"]?)(\w+)\1([^\n]*)\n.*?(?:\n[ \t]*\2(?=\n|\Z)|\Z)", re.DOTALL)
+_HEREDOC = re.compile(r"(?<!<)<<-? *(['\"]?)(\w++)\1([^\n]*+).*?(?:\n[ \t]*\2(?=\n|\Z)|\Z)", re.DOTALL)
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\."""
 _TOKEN = re.compile(
     rf"""(?P<comment>\#[^\n]*)|(?P<end>&(?!>)|[;|()\n])|(?P<unclosed>(?!{_QUOTED})['"].*)"""
@@ -61,6 +61,7 @@ _WRAPPERS = {
         "yarn dlx": "-p --package",
         "bun x": "",
         "bundle exec": "",
+        "mise exec": "",
         **dict.fromkeys(SHELLS, "-o -O"),
         **dict.fromkeys(KEYWORDS, ""),
     }.items()

@@ -22,7 +22,7 @@ _NOT_IN_A_TREE = re.compile(r"(?:^|/)(?:dist|build|out|target|path/to|\.\.)/|\b(
 _PYTHON = re.compile(r"python[\d.]*")
 _NODE_RUNNERS = ("npx", "bunx", "npm", "pnpm", "yarn", "bun", "pnpx")
 # These have environments or scripts of their own, so what they start need not be on PATH.
-_OPAQUE_WRAPPERS = ("pdm", "hatch", "pipenv", "conda", "bundle", "pipx", "sudo", "corepack", "coverage")
+_OPAQUE_WRAPPERS = ("pdm", "hatch", "pipenv", "conda", "bundle", "pipx", "sudo", "corepack", "coverage", "mise")
 _OPAQUE_OPTIONS = ("--with", "--from", "--package", "--project", "--directory", "--script", "PATH=", "PYTHONPATH=")
 _HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 
