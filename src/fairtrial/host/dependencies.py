@@ -19,6 +19,7 @@ from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file, 
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.text import output_tail
+from fairtrial.host import rustup
 from fairtrial.model.experiment import Task
 from fairtrial.sandbox.base import Sandbox
 from fairtrial.sandbox.session import SandboxSession
@@ -71,6 +72,8 @@ class Dependencies:
         rewrite_paths(session.folder, self.to_relocate, self.built_in)
         if (self.folder / "home" / TOOLS_FOLDER).is_dir():
             session.path.insert(0, f"{session.env['HOME']}/{TOOLS_FOLDER}")
+        if (self.folder / "home/.cargo/registry").is_dir():  # an image may name a folder of its own
+            session.env["CARGO_HOME"] = f"{session.env['HOME']}/.cargo"
         for programs in ("node_modules/.bin", ".venv/bin"):
             if (self.folder / "work" / programs).is_dir():
                 session.path.insert(0, f"{session.cwd}/{programs}")
@@ -220,24 +223,31 @@ def rewrite_paths(root: Path, paths: Iterable[str], place: str) -> None:
 
 def find_programs(task: Task, environ: Mapping[str, str]) -> dict[str, Path]:
     """Return the paths of the task's `programs` and of its `setup` program, less those that a sandbox has anyway."""
-    found = {}
-    for name in dict.fromkeys([*task.environment.programs, *_setup_program(task)]):
+    found, names = {}, dict.fromkeys([*task.environment.programs, *_setup_program(task)])
+    for name in names:
         place = shutil.which(name, path=environ.get("PATH"))
         if place is None and name in task.environment.programs:
             raise BadInput(f"The task {task.name} needs the program `{name}`, which is not on PATH. Install it.")
         usual = shutil.which(name, path=Sandbox.path)
-        if place and not (usual and Path(usual).resolve() == Path(place).resolve() and _is_system_program(Path(usual))):
+        # rustup keeps its toolchains in the home, which no sandbox has. A task that asks for rustup brings its own.
+        if place and "rustup" not in names and rustup.is_proxy(Path(place)):
+            found[name] = rustup.resolve_proxy(name, task.env, environ)
+        elif place and not (
+            usual and Path(usual).resolve() == Path(place).resolve() and _is_system_program(Path(usual))
+        ):
             found[name] = Path(place).resolve()
     return found
 
 
 def mount_programs(session: SandboxSession, programs: Mapping[str, Path], hidden: Collection[Path]) -> None:
     """Mount the given programs and their toolchain folders into a session, and put them first on its PATH."""
-    if not programs or not session.sandbox.isolated:
+    companions = rustup.list_companions(programs["cargo"]) if "cargo" in programs else {}
+    # Without a sandbox, PATH is the operator's. But rustup's proxies on it would find no toolchain in the new home.
+    if not programs or not (session.sandbox.isolated or companions):
         return
     links = session.folder / "programs"
     links.mkdir()
-    for name, program in programs.items():
+    for name, program in {**companions, **programs}.items():
         (links / name).symlink_to(program)
         if not _is_system_program(program):
             session.mount(installation := _toolchain_folder(program, hidden), str(installation))

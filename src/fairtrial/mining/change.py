@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
+from fairtrial.core.rust_tests import split_inline_tests
+from fairtrial.mining import rust_changes
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import Tree, apply_changes, read_entry_text
+from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, read_entry_text
 
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|specs?|e2e|test[-_]?data|test[-_]?utils?|__(tests?|mocks|snapshots|fixtures)__)/"
@@ -41,23 +44,62 @@ class CommitChange:
 
     @property
     def changed_tests(self) -> list[str]:
-        """The test files in the mined folder that the commit added or changed."""
-        return [path for path in filter_under(self.path, self.touched) if is_test_path(path) and path in self.after]
+        """The files in the mined folder whose tests the commit added or changed, Rust source files among them."""
+        inline = self.changed_inline_tests
+        own = (path for path in filter_under(self.path, self.touched) if path in self.after)
+        return [path for path in own if path in self._touched_test_files or path in inline]
+
+    @property
+    def changed_inline_tests(self) -> list[str]:
+        """The Rust source files in the mined folder whose own tests the commit added or changed.
+
+        A new file is not one, since an agent cannot know what to call it.
+        """
+        changed = [
+            path for path, (old, new) in self._rust_sources.items() if new[1].split() not in ([], old[1].split())
+        ]
+        return [path for path in filter_under(self.path, changed) if path in self.before]
 
     @property
     def changed_source(self) -> list[str]:
-        """The source files that the commit added, changed or deleted."""
-        return [path for path in self.touched if is_source_path(path)]
+        """The source files whose code the commit added, changed or deleted."""
+        only_tests = {path for path, (old, new) in self._rust_sources.items() if old[0] == new[0] and old[1] != new[1]}
+        only_tests |= self._touched_test_files
+        return [path for path in self.touched if is_source_path(path) and path not in only_tests]
 
-    @property
+    @cached_property
     def solved_tree(self) -> Tree:
         """The parent commit's tree with the fix applied, but not the commit's changes to tests."""
-        return apply_changes(self.before, {p: self.after.get(p) for p in self.touched if not is_test_path(p)})
+        fix = {path: self.after.get(path) for path in self.touched if path not in self._touched_test_files}
+        for path, (old, new) in self._rust_sources.items():
+            if old[1] != new[1] and path in self.after:
+                text = rust_changes.keep_old_tests(self.read_text(path, old=True), self.read_text(path))
+                fix[path] = self.after[path]._replace(blob=self.blobs.put(text.encode()))
+        return apply_changes(self.before, fix)
 
     @property
     def changed_test_files(self) -> Tree:
-        """The tests that the commit added or changed, as it left them, at their paths in the tree."""
-        return {path: self.after[path] for path in self.changed_tests}
+        """The tests that the commit added or changed, at their paths in the tree. A source file has only its tests."""
+        inline = {path: self._rust_sources[path][1][1].encode() for path in self.changed_inline_tests}
+        tests = {path: self.after[path] for path in self.changed_tests}
+        return tests | {path: TreeEntry("file", self.blobs.put(data)) for path, data in inline.items()}
+
+    @cached_property
+    def _touched_test_files(self) -> set[str]:
+        return set(filter(self.is_test_file, self.touched))
+
+    @cached_property
+    def _rust_sources(self) -> dict[str, tuple[tuple[str, str], tuple[str, str]]]:
+        """The code and the tests of each Rust source file that the commit touched, before and after it."""
+        paths = [path for path in self.touched if path.endswith(".rs") and path not in self._touched_test_files]
+        texts = {path: (self.read_text(path, old=True), self.read_text(path)) for path in paths}
+        return {path: (split_inline_tests(old), split_inline_tests(new)) for path, (old, new) in texts.items()}
+
+    def is_test_file(self, path: str) -> bool:
+        """Return whether a whole file is for tests, by its name or as a Rust module that only tests compile."""
+        old = path not in self.after
+        is_module = path.endswith(".rs") and rust_changes.is_test_module(path, lambda p: self.read_text(p, old=old))
+        return is_module or is_test_path(path)
 
     def read_text(self, path: str, *, old: bool = False) -> str:
         """Return a file's text after the commit, or before it if `old`. A missing or unreadable file gives ""."""
@@ -65,8 +107,10 @@ class CommitChange:
         return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
 
     def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
-        """Return the text of each top-level class and function in a Python or Go file, by name."""
+        """Return the text of each top-level class and function in a Python or Go file, or of each Rust test."""
         text = self.read_text(path, old=old)
+        if path.endswith(".rs"):
+            return rust_changes.read_functions(text if self.is_test_file(path) else split_inline_tests(text)[1])
         starts = list(_DEFINITION_START.finditer(text))
         ends = [*(match.start() for match in starts[1:]), len(text)]
         spans = zip(starts, ends, strict=False)

@@ -96,7 +96,8 @@ def choose_support_files(change: CommitChange, chosen: Sequence[str], files: Seq
     """Return the chosen test files, the changed ones, and the nearest fixtures and helpers up to a size limit."""
     runnable = set(files) - set(chosen)
     others = [path for path in filter_under(change.path, change.after) if is_test_path(path) and path not in runnable]
-    found, bytes_left = {*chosen, *change.changed_tests}, _MAX_SUPPORT_BYTES
+    # A source file that holds tests must stay the agent's.
+    found, bytes_left = {*chosen, *change.changed_tests} - {*change.changed_inline_tests}, _MAX_SUPPORT_BYTES
     near = {dirname(path) + "/" for path in chosen}
     for path in sorted(others, key=lambda path: (-count_shared_folders(path, near), change.get_file_size(path), path)):
         if (bytes_left := bytes_left - max(change.get_file_size(path), 10_000)) < 0:
