@@ -26,10 +26,11 @@ def home(tmp_path):
 
 
 def test_a_sandbox_gets_the_real_toolchain_and_no_other(lab, home):
-    lab.quick_task(programs=["cargo"]).experiment()
+    lab.quick_task(programs=["cargo"]).experiment({"only": f"cargo; ls -A {home} {home}/.rustup/*"})
     env = {"PATH": f"{home}/.cargo/bin:{os.environ['PATH']}", "RUSTUP_HOME": f"{home}/.rustup", "RUSTUP_TOOLCHAIN": ""}
-    said = lab.cli("shell", "--", "sh", "-c", f"cargo; ls -A {home} {home}/.rustup/*", env=env).stdout
-    assert said.split() == [STABLE, f"{home}:", ".rustup", f"{home}/.rustup/toolchains:", STABLE]
+    lab.run(env=env)
+    said = lab.evidence("first.1.only", "1-main.stdout.txt")
+    assert [word for word in said.split() if not word.endswith(":")] == [STABLE, ".rustup", STABLE]
 
 
 def test_a_proxy_may_be_a_link_or_a_copy(home):

@@ -162,11 +162,13 @@ def test_a_workspace_with_no_lock_file_works_offline_in_a_trial(lab, tmp_path):
     history.commit("Start", files)
     fix = {"rust/base/src/lib.rs": ONE + TWO, "rust/shop/src/lib.rs": "pub use base::*;\n" + NEW_TESTS}
     history.commit("Offer the second number", fix)
-    _, keys = mine(lab, history, "--checks")
+    folder, keys = mine(lab, history, "--checks")
     assert keys["layers"]["primary"] == ["shop::tests::second"]
     assert keys["checks"].keys() == {"lint", "format", "adds-a-test"}
     script = "cd rust && cargo build && cargo test && cargo clippy && cargo fmt --check && cargo fetch && cargo tree"
-    done = lab.experiment().cli("shell", "--", "sh", "-c", f"{script} && git status --short && echo end")
-    assert done.stdout.endswith("itoa v1.0.10\nend\n")  # the newest at the start of 2024
-    assert "Compiling base" in done.stdout + done.stderr
-    assert "Compiling itoa" not in done.stdout + done.stderr
+    lab.experiment({"only": f"exec 2>&1; {script} && git status --short && echo end"}).run()
+    said = lab.evidence(f"{folder.name}.1.only", "1-main.stdout.txt")
+    assert said.endswith("(*)\nend\n")  # `git status` says nothing
+    assert "itoa v1.0.10" in said  # the newest at the start of 2024
+    assert "Compiling base" in said
+    assert "Compiling itoa" not in said
