@@ -152,7 +152,6 @@ def test_the_hidden_tests_replace_the_agents_own(lab, tmp_path):
 def test_a_workspace_with_no_lock_file_works_offline_in_a_trial(lab, tmp_path):
     history = History(tmp_path / "shop")
     files = {
-        "README.md": "Run clippy.\n",
         "rust/Cargo.toml": '[workspace]\nmembers = ["shop", "base"]\nresolver = "2"\n',
         "rust/base/Cargo.toml": MANIFEST.replace("shop", "base") + '[dependencies]\nitoa = "1"\n',
         "rust/base/src/lib.rs": ONE,

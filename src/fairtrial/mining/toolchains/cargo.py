@@ -29,7 +29,6 @@ _MAX_PACKAGES = 3
 _MAX_INTEGRATION_TESTS = 5  # in each package, since each is compiled and linked by itself
 _PROGRAM = Path(__file__).with_name("cargo_program.py")
 _TEST_ATTRIBUTE = re.compile(r"#\[(\w+::)*(test|rstest|test_case)\b")
-_MAY_NAME_TOOLS = re.compile(r"(?i)(\.github/workflows/.*|[^/]*\.(md|toml|ya?ml)|Makefile|\.?justfile|(ci|scripts)/.*)")
 
 
 def list_test_files(change: CommitChange) -> list[str]:
@@ -163,14 +162,11 @@ def _build_installs(change: CommitChange, root: str, plans: list[dict[str, Any]]
     def for_each_package(subcommand: str, *options: str) -> list[str]:
         return [shlex.join(["cargo", subcommand, *selection, *options]) for selection in selections]
 
-    builds, commands = for_each_package("test", "--no-run"), []
-    guides = filter(_MAY_NAME_TOOLS.fullmatch, change.before)
-    if any("clippy" in path + change.read_text(path, old=True).lower() for path in guides):
-        builds += for_each_package("check", "--tests")
-        # A newer Clippy warns of more than the project's did, and then only its errors can be a check.
-        for options in (("--all-targets", "--", "-D", "warnings"), ("--", "-D", "warnings"), ()):
-            lint = " && ".join(for_each_package("clippy", "--no-deps", *options))
-            commands.append(ProjectCommand("lint", prefix_with_cd(root, lint)))
+    builds, commands = for_each_package("test", "--no-run") + for_each_package("check", "--tests"), []
+    # A newer Clippy warns of more than the project's did, and then only its errors can be a check.
+    for options in (("--all-targets", "--", "-D", "warnings"), ("--", "-D", "warnings"), ()):
+        lint = " && ".join(for_each_package("clippy", "--no-deps", *options))
+        commands.append(ProjectCommand("lint", prefix_with_cd(root, lint)))
     commands.append(ProjectCommand("format", prefix_with_cd(root, "cargo fmt --all --check")))
     installs = cargo_install.build_workspace_installs(change, root, builds)
     return [replace(install, project_commands=tuple(commands)) for install in installs]
