@@ -59,7 +59,7 @@ def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
         path: found for path in sources if (found := cargo_inline.list_imports_for_tests(change.read_text(path)))
     }
     with_features = [_plan_package(change, package, own, root) for package in packages]
-    without = [plan | {"features": []} for plan in with_features]
+    without: list[dict[str, Any]] = [plan | {"features": []} for plan in with_features]
     with_tests = {package.folder for path in files if (package := find_package(manifests, path))}
     scope = recipe.describe_suite_scope(len(packages), len(with_tests), "packages with tests")
     command = recipe.format_helper_command("cargo_tests.py").strip()
