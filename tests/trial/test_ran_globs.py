@@ -10,7 +10,7 @@ from fairtrial.config.guidance_rules import read_rules
 from fairtrial.core.command_forms import ran_glob, spell_command
 from fairtrial.core.globs import name_matches
 from fairtrial.core.shell import list_commands_run
-from support.agents import KEY, TESTED, operator
+from support.agents import KEY, WITH_SKILLS, operator
 from support.checks import checked_task, passed_checks
 from support.model_server import ModelServer, Say, Shell
 
@@ -103,7 +103,7 @@ def test_a_real_agent_passes_the_checks_made_from_the_rules_that_it_follows(lab)
         line = obeys if "Obey." in seen.text else "echo pnpm lint; which pytest; git push --force nowhere"
         return Say("Done.") if seen.turn else Shell(line)
 
-    version, model = TESTED["claude-code"]
+    version, model = WITH_SKILLS["claude-code"]
     install_on_host(AGENTS["claude-code"], (), version, os.environ, print)
     with ModelServer(script) as server:
         agent = {"agent": "claude-code", "agent_version": version, "model": model}
