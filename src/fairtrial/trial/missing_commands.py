@@ -135,8 +135,8 @@ class CommandFinder:
     def _describe(self, tasks: Mapping[_Lack, Mapping[str, None]]) -> list[StoredFinding]:
         """Return one warning for each file, and for each set of tasks that lack the same things."""
         groups: dict[tuple[str, tuple[str, ...]], list[_Lack]] = defaultdict(list)
-        for lack, names in tasks.items():
-            groups[lack.file, tuple(names)].append(lack)
+        for lack, lacking in tasks.items():
+            groups[lack.file, tuple(lacking)].append(lack)
         warnings = []
         for (file, names), lacks in groups.items():
             where = "every task" if len(names) == len(self._experiment.tasks) else join_names(names, 10)
