@@ -199,6 +199,13 @@ def test_a_name_that_was_never_stated_is_flagged(case, blobs):
     assert [name for name in case.unstated if name not in message] == []
 
 
+@each_language
+def test_the_tests_in_a_reference_are_not_taken_for_its_fix(case, blobs):
+    whole = case._replace(fix=case.fix | case.tests)
+    assert warnings_by_code(whole, draft(case, WANTED, blobs), blobs) == {}
+    assert warnings_by_code(whole, WANTED, blobs) == warnings_by_code(case, WANTED, blobs)
+
+
 def test_a_name_that_a_second_correct_reference_does_without_is_not_flagged(blobs):
     other = {"shop/cart.py": "def total(prices, *, rebate=0):\n    return sum(prices) - rebate\n"}
     assert "the suite needs rebate, which" in warnings_by_code(PYTHON, WANTED, blobs, other)["unstated-name"]

@@ -171,9 +171,13 @@ class InstructionChecker:
         self.repo = tree.load_tree(task.repo, blobs)
         suite = tree.load_tree(task.suite.tests, blobs) if task.suite and task.suite.tests else {}
         self.suite = {path: entry for path, entry in suite.items() if not path.startswith(".")}  # dotfiles only run it
-        self.tests = list_source_edits(self.repo if task.suite and task.suite.overlay else {}, self.suite, blobs)
+        is_overlay = bool(task.suite and task.suite.overlay)
+        self.tests = list_source_edits(self.repo if is_overlay else {}, self.suite, blobs)
         correct = (reference.changes for reference in task.references if reference.kind == "correct")
-        self.solved_trees = [tree.apply_changes(self.repo, tree.load_changes(changes, blobs)) for changes in correct]
+        # A mined reference holds its commit's tests too. Whatever the suite is laid over is no part of the fix.
+        hidden = {path: self.repo.get(path) for path in suite if is_overlay}
+        changes = (tree.load_changes(name, blobs) for name in correct)
+        self.solved_trees = [tree.apply_changes(self.repo, {**each, **hidden}) for each in changes]
         self.fixes: list[list[FileEdit]] = [list_source_edits(self.repo, solved, blobs) for solved in self.solved_trees]
 
     def find_warnings(self, instruction: str) -> Iterator[StoredFinding]:
