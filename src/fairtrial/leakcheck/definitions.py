@@ -4,9 +4,11 @@ import ast
 import copy
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from fairtrial.leakcheck.edits import blank_comments, detect_language, parse_python
+from fairtrial.leakcheck.rust_and_java import find_headers
 
 _NAME = r"(?P<name>[A-Za-z_$][\w$]*)"
 _MODIFIERS = (
@@ -15,12 +17,15 @@ _MODIFIERS = (
 _TOP_LEVEL_PATTERNS = {
     "go": [rf"func (?:\((?:\w+ )?\*?(?P<owner>\w+)[^)]*\) )?{_NAME}", rf"(?:type|var|const) {_NAME}"],
     "js": [
-        rf"{_MODIFIERS}(?:function ?\*?|class |interface |type |(?:const )?enum |const |let |var ) ?{_NAME}",
-        rf"(?:(?:module\.)?exports|(?P<owner>\w+)\.prototype)\.{_NAME} ?=",
+        rf"{_MODIFIERS}(?:function ?\*?|class |interface |type |namespace |(?:const )?enum |const |let |var ) ?{_NAME}",
+        rf"(?:(?:module\.)?exports|(?P<owner>\w+)(?:\.prototype)?)\.{_NAME} ?=(?!=)",
     ],
 }
-_MEMBER_PATTERNS = {"go": rf"{_NAME}(?:[ \t(,]|$)", "js": rf"{_MODIFIERS}\*?{_NAME}[?!]? ?(?:[(<:=,;]|$)"}
-_HAS_MEMBERS = re.compile(r"\b(?:struct|interface|class|enum|type)\b|= ?\{$")
+_MEMBER_PATTERNS = {
+    "go": rf"{_NAME}(?:[ \t(,]|$)",
+    "js": rf"{_MODIFIERS}(?:(?:function|const|type|interface|class) )?\*?{_NAME}[?!]? ?(?:[(<:=,;{{]|$)",
+}
+_HAS_MEMBERS = re.compile(r"\b(?:struct|interface|class|enum|type|namespace)\b|= ?\{$")
 _GO_DECLARATION_GROUP = re.compile(r"(const|var|type) \($")
 _FUNCTION_VALUE = re.compile(r"= ?(?:async ?)?(?:function\b|(?:<[^=]*>)?\([^;]*?\)[^=;{(]*=>|\w+ =>)")
 _MAX_SIGNATURE_LENGTH = 1500
@@ -37,11 +42,29 @@ class Definition(NamedTuple):
     signature: str
     doc: str = ""
     keywords: tuple[str, ...] = ()  # the arguments that a caller may give by name
+    is_private: bool = False  # the language or its customs keep it from the project's users
 
 
+@lru_cache(maxsize=64)
 def find_definitions(path: str, text: str) -> list[Definition]:
-    """Return what a source file defines. It is only a guess, except in Python, Go, JavaScript and TypeScript."""
+    """Return what a source file defines. Outside Python, Go, JavaScript, TypeScript, Rust and Java it is a guess."""
+    return [each._replace(is_private=_is_private(path, each)) for each in _find_definitions(path, text)]
+
+
+def _is_private(path: str, definition: Definition) -> bool:
+    name, language = definition.name, detect_language(path)
+    if language == "go":
+        return not name[0].isupper()
+    if language == "java" and "/internal/" in path:
+        return True
+    is_marked = language == "js" and definition.signature.startswith(("private ", "protected "))
+    return definition.is_private or is_marked or (name.startswith("_") and not name.endswith("__"))
+
+
+def _find_definitions(path: str, text: str) -> list[Definition]:
     language = detect_language(path)
+    if language in ("rust", "java"):
+        return list(_find_rust_or_java_definitions(path, text, language))
     if language in ("go", "js"):
         return list(_find_go_or_js_definitions(path, text, language))
     if language == "python" and (module := parse_python(text)):
@@ -83,12 +106,37 @@ def _format_python_signature(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.
     return " ".join(ast.unparse(bare).removesuffix("pass").split()).removesuffix(":")
 
 
+def _find_rust_or_java_definitions(path: str, text: str, language: str) -> Iterator[Definition]:
+    code = blank_comments(path, text)
+    for header in find_headers(blank_comments(path, text, and_strings=True), language):
+        above = slice(header.annotations_start, header.start)
+        derives = re.findall(r"#\[derive\([^)]*\)\]", code[above])  # which let a test compare and print a value
+        is_alias = re.match(r"(?:pub\S* )?type ", code[header.start : header.end])
+        end = max(code.find(";", header.end), header.end) if is_alias else header.end
+        signature = _join_lines(" ".join([*derives, code[header.start : end]]))[:_MAX_SIGNATURE_LENGTH]
+        doc = _read_doc_comment(text[above])
+        yield Definition(header.name, header.owner, signature, doc, is_private=header.is_private)
+
+
+def _read_doc_comment(text: str) -> str:
+    """Return the prose of the Javadoc, or of Rust's `///` lines, in what comes before an item."""
+    if blocks := re.findall(r"(?s)/\*\*(.*?)\*/", text):
+        doc = re.sub(r"(?m)^[ \t]*\*? ?", "", re.sub(r"(?s)<pre>.*?</pre>", "", blocks[-1]))
+        return re.sub(r"</?p>", "\n\n", re.sub(r"\{@(?:code|link) #?([^{}]*)\}", r"`\1`", doc)).strip()
+    return "\n".join(re.findall(r"(?m)^[ \t]*/// ?(.*)", text)).partition("\n# ")[0].strip()
+
+
+def _join_lines(signature: str) -> str:
+    return re.sub(r"(?<=\() |,? (?=\))", "", " ".join(signature.split())).rstrip(",;:")
+
+
 def _find_go_or_js_definitions(path: str, text: str, language: str) -> Iterator[Definition]:
     bare_code, code, lines = blank_comments(path, text, and_strings=True), blank_comments(path, text), text.split("\n")
     depth, start, owner, group = 0, 0, "", ""
     for index, line in enumerate(bare_code.split("\n")):
         head, found = line.strip(), None
-        if depth == 0:
+        continues_header = language == "js" and owner and line.startswith((" ", "\t", ">", "{"))
+        if depth == 0 and not continues_header:
             found = next(filter(None, (re.match(pattern, head) for pattern in _TOP_LEVEL_PATTERNS[language])), None)
             opened = _GO_DECLARATION_GROUP.match(head)
             owner, group = "", f"{opened[1]} " if opened else ""
@@ -96,7 +144,7 @@ def _find_go_or_js_definitions(path: str, text: str, language: str) -> Iterator[
             found = re.match(_MEMBER_PATTERNS[language], head)
         if found:
             end = start + _signature_length(bare_code[start : start + _MAX_SIGNATURE_LENGTH], is_go=language == "go")
-            signature = re.sub(r"(?<=\() |,? (?=\))", "", " ".join(code[start:end].split())).rstrip(",;:")
+            signature = _join_lines(code[start:end])
             member_of = found.groupdict().get("owner") or owner
             yield Definition(found["name"], member_of, group + signature, _comment_above(lines, index))
             if depth == 0 and not head.startswith("func ") and _HAS_MEMBERS.search(head):
@@ -118,7 +166,8 @@ def _signature_length(bare_code: str, *, is_go: bool) -> int:
             if not is_type_literal:
                 return len(before.rstrip(" ="))
         depth += (letter in "([{") - (letter in ")]}")
-        if depth < 0 or (depth == 0 and letter in "\n;"):
+        ends_line = letter == "\n" and (is_go or not _continues_on_next_line(before, bare_code[index:]))
+        if depth < 0 or (depth == 0 and (letter == ";" or ends_line)):
             return index
         if depth == 0 and letter == "=" and not is_type and before.count("<") <= before.count(">"):
             if bare_code.startswith("=>", index):
@@ -127,6 +176,12 @@ def _signature_length(bare_code: str, *, is_go: bool) -> int:
             elif not (has_value := bool(not is_go and _FUNCTION_VALUE.match(bare_code, index))):
                 return index
     return len(bare_code.partition("\n")[0])
+
+
+def _continues_on_next_line(before: str, after: str) -> bool:
+    """Return whether a line break falls inside a TypeScript header, such as among its type parameters."""
+    is_unfinished = before.endswith("=") or before.count("<") > before.count(">") - before.count("=>")
+    return is_unfinished or after.lstrip().startswith(("|", "&", "extends ", "implements "))
 
 
 def _comment_above(lines: list[str], index: int) -> str:

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from fairtrial.core import limits
+from fairtrial.core.rust_tests import split_inline_tests
 from fairtrial.host.parser_pool import run_parser_job
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, read_entry_text
@@ -88,6 +89,11 @@ def parse_python(text: str) -> ast.Module | None:
         return None
 
 
+def is_auxiliary_path(path: str) -> bool:
+    """Return whether a source file is an example, a benchmark or a script, and so no part of the product."""
+    return bool(re.search(r"(?:^|/)(?:examples|bench|benches|benchmarks?|fuzz|docs?|scripts)/", path))
+
+
 def is_code_like_name(word: str) -> bool:
     """Return whether a word is snake_case, camelCase or _private, so that no sentence holds it by chance."""
     return len(word) > 3 and bool(re.search(r"_[A-Za-z]|[a-z][A-Z][a-z]", word))
@@ -126,6 +132,16 @@ class FileEdit:
         return "\n".join(lines[index] for index in self.added_line_indices)
 
     @cached_property
+    def removed_bare_code(self) -> str:
+        """The lines that the change removes, with comments and the content of strings blanked."""
+        return self.reverse.added_bare_code
+
+    @cached_property
+    def reverse(self) -> "FileEdit":
+        """The edit that undoes this one."""
+        return FileEdit(self.path, self.new, self.old, False)
+
+    @cached_property
     def added_strings(self) -> list[str]:
         """The content of each string literal on an added line."""
         added = set(self.added_line_indices)
@@ -135,12 +151,43 @@ class FileEdit:
 def list_source_edits(before: Tree, after: Tree, blobs: BlobStore) -> list[FileEdit]:
     """Return a FileEdit for each source file that is new or changed in `after`."""
 
+    return list_edits(before, {path: after[path] for path in after if detect_language(path)}, blobs)
+
+
+def list_edits(before: Tree, after: Tree, blobs: BlobStore) -> list[FileEdit]:
+    """Return a FileEdit for each file that is new or changed in `after`. A binary file's text is ""."""
+
     def text(tree: Tree, path: str) -> str:
         found = read_entry_text(tree[path], blobs) if path in tree else ""
         return (found or "").replace("\r\n", "\n")
 
-    paths = sorted(path for path, entry in after.items() if before.get(path) != entry and detect_language(path))
+    paths = sorted(path for path, entry in after.items() if before.get(path) != entry)
     return [FileEdit(path, text(before, path), text(after, path), path not in before) for path in paths[:_MAX_FILES]]
+
+
+def list_fix_edits(repo: Tree, solved: Tree, blobs: BlobStore) -> list[FileEdit]:
+    """Return the edits of a fix's source files, without the tests that Rust keeps inside them."""
+    edits = (_keep_rust_part(edit, tests=False) for edit in list_source_edits(repo, solved, blobs))
+    return [edit for edit in edits if edit.old != edit.new or (edit.is_new and not edit.path.endswith(".rs"))]
+
+
+def list_test_edits(repo: Tree, tests: Tree, blobs: BlobStore) -> list[FileEdit]:
+    """Return the edits of test files. Of a Rust source file, only the tests inside it count."""
+    edits = list_source_edits(repo, tests, blobs)
+    edits = [_keep_rust_part(edit, tests=True) if holds_inline_tests(edit.path) else edit for edit in edits]
+    return [edit for edit in edits if edit.old != edit.new]
+
+
+def holds_inline_tests(path: str) -> bool:
+    """Return whether a path among a suite's files is that of Rust source, and so stands only for its tests."""
+    return path.endswith(".rs") and not re.search(r"(?:^|/)tests?(?:/|\.rs$)|_tests?\.rs$", path)
+
+
+def _keep_rust_part(edit: FileEdit, *, tests: bool) -> FileEdit:
+    if not edit.path.endswith(".rs"):
+        return edit
+    old, new = (split_inline_tests(text)[tests] for text in (edit.old, edit.new))
+    return FileEdit(edit.path, old, new, edit.is_new)
 
 
 def contains_whole_word(text: str, name: str) -> bool:

@@ -1,39 +1,23 @@
 """Finds the names, options and messages that hidden tests need from a fix, which an instruction must state."""
 
-import ast
 import posixpath
 import re
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from fairtrial.leakcheck.definitions import Definition, find_definitions, is_assignment_to_self
-from fairtrial.leakcheck.edits import IDENTIFIER, FileEdit, contains_whole_word, detect_language, parse_python
+from fairtrial.leakcheck.definitions import Definition, find_definitions
+from fairtrial.leakcheck.edits import FileEdit, contains_whole_word, detect_language, is_auxiliary_path, is_code_like_name
+from fairtrial.leakcheck.names_in_use import NamesInUse, find_names_in_use
 from fairtrial.trees.tree import Tree
 
-_BUILTIN_TYPE_ATTRIBUTES = {name for kind in (str, bytes, list, dict, set, int, float) for name in dir(kind)}
-_JS_IMPORT = re.compile(
-    r"""\bimport\s+([^;'"]{0,2000}?)\bfrom\s*["']([^"'\n]+)|(?:\{([\w\s,:]*)\}\s*=\s*)?\b(?:require|import)\(["']([^"'\n]+)"""
-)
-_DECLARATION = re.compile(r"\b(?:func|function|class|type|interface|var|let|const|def|fn)\s+(\w+)\b(?!\s*=\s*require)")
-_GO_ASSIGNED_NAMES = re.compile(r"\b(\w+)(?:, (\w+))? :=")
 _CONSTRUCTORS = ("__init__", "__new__", "constructor")
 _JS_OPTION_USE = re.compile(r"\b_?(?:opts?|\w*[oO]ptions|config|cfg|settings|params|props)\??\.([A-Za-z_]\w*)\b(?!\()")
+_JS_LOCAL_DEFINITION = re.compile(r"(?:async )?(?:function|const|let|var|class|interface|type)\b")
+_JS_EXPORTS = re.compile(r"\bexport (?:type )?\{[^}]*|\bexport default .*|\bexports\b[.\w]* ?= ?(?:\{[^}]*|.*)")
 _FORMAT_PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-+# \d.]*[a-zA-Z]|\$?\{[^{}]*\}|\\[nt]")
 _RAISED_ERROR = re.compile(r"\b(?:raise|throw new) (\w+(?:Error|Exception|Iteration|Exit))\b")
 _USAGE_SYNTAX = re.compile(r"(?=.*[A-Za-z]{3})(?=.*[][<>=|])[^\s\\%{}]{8,80}")  # such as [=true|false]
 _MAX_STRINGS = 2000
-
-
-@dataclass
-class _TestUsage:
-    """What the added tests use from the code under test."""
-
-    names: set[str] = field(default_factory=set)  # of functions, classes and constants
-    members: set[str] = field(default_factory=set)  # of methods, fields and options
-    keywords: set[tuple[str, str]] = field(default_factory=set)  # what is called, and the argument's name
-    modules: set[str] = field(default_factory=set)  # dotted in Python, and otherwise paths with no suffix
-    sources: dict[str, str] = field(default_factory=dict)  # name -> the module from which it is imported
 
 
 class RequiredName(NamedTuple):
@@ -50,9 +34,11 @@ class RequiredName(NamedTuple):
 def find_required_names(fix: list[FileEdit], tests: list[FileEdit], solved: Tree) -> list[RequiredName]:
     """Return what the tests use that the fix adds: definitions, modules, options, strings and error types."""
     parts = {part.removesuffix(".py") for path in solved if path.endswith(".py") for part in path.split("/")}
-    usage = _find_test_usage(tests, parts)
-    found = [*_required_definitions(fix, usage), *_required_modules(fix, usage), *_required_js_options(fix, usage)]
-    found += _required_strings(fix, tests)
+    usage = find_names_in_use(tests, parts)
+    # An example's names and texts are its own, unless the tests are of the example.
+    fix = [edit for edit in fix if not is_auxiliary_path(edit.path) or _is_mentioned_by_tests(edit.path, tests)]
+    found = [each for edit in fix for each in _required_definitions(edit, tests, usage)]
+    found += [*_required_modules(fix, usage), *_required_js_options(fix, usage), *_required_strings(fix, tests)]
     test_code = "\n".join(test.added_bare_code for test in tests)
     for edit in fix:
         errors = _RAISED_ERROR.findall(edit.added_bare_code)
@@ -60,36 +46,93 @@ def find_required_names(fix: list[FileEdit], tests: list[FileEdit], solved: Tree
     return list(dict.fromkeys(found))
 
 
-def _required_definitions(fix: list[FileEdit], usage: _TestUsage) -> Iterator[RequiredName]:
-    for edit in fix:
-        old = {(each.owner, each.name): each for each in reversed(find_definitions(edit.path, edit.old))}
-        now = {(each.owner, each.name): each for each in reversed(find_definitions(edit.path, edit.new))}
-        for key, each in reversed(now.items()):
-            called = each.owner if each.name in _CONSTRUCTORS else each.name
-            is_used = called in (usage.members if each.owner and called == each.name else usage.names)
-            if _is_internal_method(edit.path, each, old, usage):
+def _is_mentioned_by_tests(path: str, tests: list[FileEdit]) -> bool:
+    return any(posixpath.dirname(path) in f"{test.path} {test.new.replace('.', '/')}" for test in tests)
+
+
+def _required_definitions(edit: FileEdit, tests: list[FileEdit], usage: NamesInUse) -> Iterator[RequiredName]:
+    old, now = _group_definitions(edit.path, edit.old), _group_definitions(edit.path, edit.new)
+    has_overloads = detect_language(edit.path) in ("java", "js", "rust")
+    for key, alike in now.items():
+        earlier = old.get(key, [])
+        added = [each for each in alike if all(each.signature != other.signature for other in earlier)]
+        for each in (added if has_overloads else []) or alike[:1]:
+            is_constructor = each.name in (*_CONSTRUCTORS, each.owner)
+            called = each.owner if is_constructor else each.name
+            is_used = called in (usage.members if each.owner and not is_constructor else usage.names)
+            if each.signature.startswith("impl"):  # which a test may use through an operator
+                is_used, is_constructor, called = each.owner in usage.names, True, each.owner
+            if _is_internal_method(edit.path, each, old, usage) or not _is_within_reach(edit, each, tests):
                 continue
-            is_field = (each.owner, each.name) in usage.keywords
-            earlier = old.get(key)
-            if earlier is None and (is_used or is_field):
-                kind: Literal["name", "signature"] = "name" if called == each.name else "signature"
+            doc = "" if any(each.doc == other.doc for other in earlier) else each.doc
+            if not earlier and (is_used or (each.owner, each.name) in usage.keywords):
+                kind: Literal["name", "signature"] = "signature" if is_constructor else "name"
                 yield RequiredName(kind, called, edit.path, each, "" if each.owner else usage.sources.get(called, ""))
-            elif earlier and is_used and earlier.signature != each.signature:
-                changed_doc = "" if each.doc == earlier.doc else each.doc
-                yield RequiredName("signature", called, edit.path, each._replace(doc=changed_doc))
+            elif earlier and is_used and each in added and _changes_how_it_is_used(edit.path, each, earlier):
+                yield RequiredName("signature", called, edit.path, each._replace(doc=doc))
             for keyword in each.keywords:
-                if (called, keyword) in usage.keywords and keyword not in (earlier.keywords if earlier else ()):
+                if (called, keyword) in usage.keywords and not any(keyword in other.keywords for other in earlier):
                     yield RequiredName("name", keyword, edit.path, each._replace(doc="") if earlier else each)
 
 
-def _is_internal_method(path: str, each: Definition, old: Container[tuple[str, str]], usage: _TestUsage) -> bool:
+def _changes_how_it_is_used(path: str, each: Definition, earlier: list[Definition]) -> bool:
+    """Return whether a new signature matters to a caller, as a Python field's annotation or Java's `final` does not."""
+    if detect_language(path) == "python":
+        return "(" in each.signature
+    return all(each.signature.replace("final ", "") != other.signature.replace("final ", "") for other in earlier)
+
+
+def _group_definitions(path: str, text: str) -> dict[tuple[str, str], list[Definition]]:
+    """Return a file's definitions by owner and name. Overloads share both."""
+    groups: dict[tuple[str, str], list[Definition]] = {}
+    for each in find_definitions(path, text):
+        groups.setdefault((each.owner, each.name), []).append(each)
+    return groups
+
+
+def _is_within_reach(edit: FileEdit, each: Definition, tests: list[FileEdit]) -> bool:
+    """Return whether some test could use a definition. If none could, they use something else of that name."""
+    language, folder = detect_language(edit.path), posixpath.dirname(edit.path)
+    users = [test for test in tests if contains_whole_word(test.added_bare_code, each.name)]
+    if each.owner and not any(contains_whole_word(test.bare_code, each.owner) for test in tests):
+        is_familiar = contains_whole_word(edit.old, each.name) and users and all(
+            contains_whole_word(test.old, each.name) for test in users
+        )
+        owners = (other for other in find_definitions(edit.path, edit.new) if other.name == each.owner)
+        is_local = language == "js" and any(_is_unexported_type(edit, other) for other in owners)
+        if language == "js" and "(" not in each.signature and (is_familiar or is_local):
+            return False
+    if language == "java":
+        if re.match(r"(?:\w+ )*private ", each.signature):
+            return False
+        if each.owner and each.is_private and not is_code_like_name(each.name):
+            return any(contains_whole_word(test.bare_code, each.owner) for test in users)
+    if language == "rust" and each.is_private and re.search(r"\bmod ", each.signature):
+        return any(f"{each.name}::" in test.added_bare_code for test in users)
+    if language == "rust" and each.is_private:
+        is_shared = each.signature.startswith("pub")
+        return any(test.path == edit.path or (is_shared and test.path.startswith(f"{folder}/")) for test in users)
+    if language == "js" and not each.owner and _JS_LOCAL_DEFINITION.match(each.signature):
+        exports = " ".join(_JS_EXPORTS.findall(edit.bare_code))
+        return edit.path.endswith(".d.ts") or contains_whole_word(exports, each.name)
+    return True
+
+
+def _is_unexported_type(edit: FileEdit, each: Definition) -> bool:
+    """Return whether this is a TypeScript type that is not exported, and that no exported signature names."""
+    others = (other for other in find_definitions(edit.path, edit.new) if other.signature.startswith("export "))
+    is_named = any(contains_whole_word(other.signature, each.name) for other in others)
+    return each.signature.startswith(("interface ", "type ")) and not is_named and not edit.path.endswith(".d.ts")
+
+
+def _is_internal_method(path: str, each: Definition, old: Container[tuple[str, str]], usage: NamesInUse) -> bool:
     """Return whether this is a standard method, such as Error(), of a new private type that the tests never name."""
     is_private = each.owner.startswith("_") or (detect_language(path) == "go" and each.owner[:1].islower())
     is_usual = each.name in ("Error", "String", "Unwrap", "Is") or each.name.endswith("__")
     return is_private and is_usual and ("", each.owner) not in old and each.owner not in usage.names
 
 
-def _required_modules(fix: list[FileEdit], usage: _TestUsage) -> Iterator[RequiredName]:
+def _required_modules(fix: list[FileEdit], usage: NamesInUse) -> Iterator[RequiredName]:
     for edit in (edit for edit in fix if edit.is_new):
         module = re.sub(r"/(?:__init__|index)$", "", posixpath.splitext(edit.path)[0])
         if detect_language(edit.path) == "python":
@@ -103,7 +146,7 @@ def _required_modules(fix: list[FileEdit], usage: _TestUsage) -> Iterator[Requir
             yield RequiredName("module", posixpath.basename(module), edit.path)
 
 
-def _required_js_options(fix: list[FileEdit], usage: _TestUsage) -> Iterator[RequiredName]:
+def _required_js_options(fix: list[FileEdit], usage: NamesInUse) -> Iterator[RequiredName]:
     """Yield the new options that tests pass. JavaScript never declares one: it reads it, or destructures it."""
     for edit in (edit for edit in fix if detect_language(edit.path) == "js"):
         unpacked = ",".join(re.findall(r"(?:[(,]|const|let) ?\{([^{}:]*)\}\s*[=:)]", edit.added_bare_code))
@@ -117,9 +160,10 @@ def _required_strings(fix: list[FileEdit], tests: list[FileEdit]) -> Iterator[Re
     asserted = list(dict.fromkeys(_unescape(text) for test in tests for text in test.added_strings))[:_MAX_STRINGS]
     phrases = [text for text in asserted if is_phrase(text)]
     all_text, endings = "\n".join(asserted), "\n".join(phrases) + "\n"
+    moved = {text for edit in fix for text in edit.reverse.added_strings}
     for edit in fix:
         imports = "\n".join(re.findall(r'(?m)^(?:import .*|.* from ["\'].*|.*require\(.*|\t(?:\w+ )?"\S+")$', edit.new))
-        for text in list(dict.fromkeys(edit.added_strings))[:_MAX_STRINGS]:
+        for text in [text for text in dict.fromkeys(edit.added_strings) if text not in moved][:_MAX_STRINGS]:
             pieces = [_unescape(piece).strip() for piece in _FORMAT_PLACEHOLDER.split(text)]
             shared = [piece for piece in pieces if is_phrase(piece) and piece in all_text]
             shared += [start for piece in pieces[1:] if (start := _longest_prefix_ending_a_line(piece, endings))]
@@ -152,72 +196,3 @@ def is_phrase(text: str) -> bool:
     return "\n" not in text and len(text) >= 8 and len(re.findall(r"(?<!\S)[A-Za-z]{2,}", text)) >= 2
 
 
-def _find_test_usage(tests: list[FileEdit], own_modules: set[str]) -> _TestUsage:
-    """Collect what the added tests use. `own_modules` tells the project's Python imports from those of libraries."""
-    usage = _TestUsage()
-    for test in tests:
-        if detect_language(test.path) == "python":
-            _add_python_usage(test, own_modules, usage)
-        elif not test.path.endswith(".sh"):
-            _add_non_python_usage(test, usage)
-    # What only the old lines use was there already, and belongs to something else.
-    added_words = {word for test in tests for word in IDENTIFIER.findall(test.added_bare_code)}
-    usage.members &= added_words
-    usage.names &= added_words
-    return usage
-
-
-def _add_python_usage(test: FileEdit, own_modules: set[str], usage: _TestUsage) -> None:
-    nodes = list(ast.walk(module)) if (module := parse_python(test.new)) else []
-    imported: dict[str, str] = {}
-    libraries = set()
-    for statement in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
-        for alias in statement.names:
-            source = getattr(statement, "module", None) or ""
-            whole = f"{source}.{alias.name}".strip(".")
-            if whole.partition(".")[0] not in own_modules:
-                libraries.add(alias.asname or alias.name)
-                continue
-            imported[alias.asname or alias.name] = whole
-            usage.modules |= {whole, source}
-            if source:
-                usage.names.add(alias.name)
-                usage.sources[alias.name] = source
-    if not imported:  # a suite that only drives a program needs none of its names
-        return
-    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
-    own |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and is_assignment_to_self(node)}
-    for node in nodes:
-        if isinstance(node, ast.Attribute):
-            holder = getattr(node.value, "id", "")
-            if holder in imported:
-                usage.sources.setdefault(node.attr, imported[holder])
-            if holder in imported or (holder not in libraries and node.attr not in _BUILTIN_TYPE_ATTRIBUTES | own):
-                usage.names.add(node.attr)
-                usage.members.add(node.attr)
-        elif isinstance(node, ast.Name) and "*" in imported and node.id not in own:
-            usage.names.add(node.id)
-        elif isinstance(node, ast.Call):
-            called = getattr(node.func, "id", "") or getattr(node.func, "attr", "")
-            usage.keywords |= {(called, keyword.arg) for keyword in node.keywords if keyword.arg}
-
-
-def _add_non_python_usage(test: FileEdit, usage: _TestUsage) -> None:
-    code = test.bare_code
-    own = {*_DECLARATION.findall(code), *(name for pair in _GO_ASSIGNED_NAMES.findall(code) for name in pair)}
-    usage.members |= {a or b for a, b in re.findall(r"\.\s*([A-Za-z_$][\w$]*)|\b([A-Za-z_]\w*):(?!=)", code)}
-    if detect_language(test.path) != "js":
-        usage.names |= set(IDENTIFIER.findall(code)) - own
-        for path in re.findall(r'(?m)^(?:import |\t)(?:\w+ )?"([\w./-]+)"$', test.new):
-            usage.modules |= {path.split("/", start)[-1] for start in range(path.count("/") + 1)}
-        return
-    usage.names |= set(re.findall(r"\.\s*([A-Za-z_$][\w$]*)", code))
-    for names, source, required, required_source in _JS_IMPORT.findall("\n".join(test.code_lines)):
-        source = source or required_source
-        if source.startswith("."):
-            source = posixpath.normpath(posixpath.join(posixpath.dirname(test.path), source))
-        source = re.sub(r"\.[cm]?[jt]sx?$", "", source)
-        usage.modules.add(source)
-        for name in IDENTIFIER.findall(names or required):
-            usage.names.add(name)
-            usage.sources[name] = source

@@ -9,7 +9,8 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck import edits
 from fairtrial.leakcheck.definitions import find_definitions
 from fairtrial.leakcheck.edits import IDENTIFIER, FileEdit, detect_language, is_code_like_name
-from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
+from fairtrial.leakcheck.fix_leaks import FixLeakDetector
+from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.leakcheck.required_names import is_phrase
 from fairtrial.model.experiment import Arm, Experiment, Task
 from fairtrial.trees.blobs import BlobStore

@@ -1,4 +1,4 @@
-"""Drafts a mined task's instruction from its commit message and the names that its tests need.
+"""Drafts a mined task's instruction from its commit's message, changelog entry and docs, and the names that its tests need.
 
 Whatever gives the fix away, names a person or points to an issue is left out.
 """
@@ -8,65 +8,22 @@ import re
 from collections.abc import Iterator
 
 from fairtrial.core.values import StoredFinding
-from fairtrial.leakcheck import instructions
-from fairtrial.leakcheck.edits import list_source_edits
-from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker, check_mined_instruction
+from fairtrial.leakcheck.edits import holds_inline_tests, list_fix_edits, list_test_edits
+from fairtrial.leakcheck.fix_leaks import FixLeakDetector
+from fairtrial.leakcheck.gaps import INTERFACE_HEADING
+from fairtrial.leakcheck.instructions import InstructionChecker, check_mined_instruction
+from fairtrial.leakcheck.words import find_meaningful_words
+from fairtrial.mining.message import clean_message, filter_paragraphs
+from fairtrial.mining.message_noise import remove_repeats
+from fairtrial.mining.user_notes import list_changelog_entries, list_doc_paragraphs
 from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
 
 _MAX_DOC_SUMMARY_LENGTH = 700
-_MAX_MESSAGE_LENGTH = 20_000
-_TRAILER_LINE = re.compile(
-    r"(?i)(?:[\w-]+-(?:by|to|id|on|url|with)|cc|refs?|see(?: also)?|links?|tickets?|bug|issues?|pr|reviewers?|authors?"
-    r"|fixes|closes|resolves):(?: |$)|-{3,}$|\(cherry picked|this reverts commit|\W*generated (?:with|by)\b"
-)
-_TICKET_ID = (
-    r"(?:(?:[\w.-]+/[\w.-]+)?#\d+\b|\b(?:gh|GH|bpo)-\d+|\bCVE-\d+-\d+|\bGHSA(?:-\w{4}){3}"
-    r"|\b(?!UTF|SHA|ISO|RFC|PEP|AES|CRC)[A-Z]{2,10}-\d{2,}\b)"
-)
-_REFERENCE = (
-    rf"(?:(?i:\b(?:issues?|pull request|PR|ticket)s?):? ?#?\d+\b|{_TICKET_ID}"
-    # A link may lead to the fix. A quoted or example URL may be the input that fails, so it stays.
-    r"|(?<![`'\"=])\bhttps?://(?!(?:[\w.-]*\.)?example\.|localhost\b)[^\s)>\]]*[^\s)>\].,]"
-    r"|\b(?=[0-9a-f]*[a-f])(?=[0-9a-f]*\d)(?<![`'\"#])[0-9a-f]{7,40}\b)"
-)
-_LINKING_WORD = (
-    r"(?i:\b(?:(?<!\w )fix|fix(?! (?:for|in|of)\b)|fixe[sd]"  # but not the noun of "the old fix for #12"
-    r"|close[sd]?|resolve[sd]?|refs?|see|for|in|of|from|issue|follow[- ]up to)\b:? )"
-)
-_REFERENCE_PHRASE = re.compile(rf"[(\[]?{_LINKING_WORD}*{_REFERENCE}(?:(?:,| and|, and) {_REFERENCE})*[)\]]?:?")
-_MENTIONS_PERSON = re.compile(
-    r"(?i:\bthanks?\b|\bkudos\b|\bh/t\b|\bcredits? to\b)|(?<![\w`])@(?!property\b)[\w-]+(?![\w/(.-]*[/(`])|<\S+@\S+>"
-    r"|(?i:\b(?:reported|suggested|found|spotted|noticed|requested|contributed|written|patch|reviewed) by) [A-Z@]"
-)
-_MENTIONS_TESTS = re.compile(
-    r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
-    r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
-    r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
-)
-# As a subject, "Compare names without case" is the request. In the body, after the problem, it is the solution.
-_REMEDY_SENTENCE = re.compile(
-    r"(?:(?:Also|So|Instead|Now|Then),? )?(?![A-Z]{4})"
-    r"(?i:collect|match|anchor|compare|check|track|iterate|loop|(?:re)?compute|reuse|look up|split|defer|lock) "
-    r"(?!(?:is|are|was|were|of|\w+ (?:is|are|was|were))\b)"
-    r"|(?i:add) (?:an? .{0,40}\b(?:look(?:ahead|behind)|guard|helper|branch|condition|lock|mutex)\b"
-    r"|\S+ to (?:the )?`*[A-Z_]{4,}\b)"
-)
-# A clause that says how, such as "by sorting". Behaviour that a caller sees, such as "by raising an error", stays.
-_METHOD_CLAUSE = re.compile(
-    r",? (?:by|through) (?!\w*thing|string|rais|throw|return|reject|refus|warn|print|show|report|accept|allow)"
-    r"[a-z]+ing\b.*|,? (?:by )?using (?:an?|the) .*"
-)
-_CODE_SPAN = re.compile(r"`+([^`]+)`+")
-_CONVENTIONAL_COMMIT_PREFIX = re.compile(
-    r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?|dx|types)(?:\(([^)]*)\))?!?: *"
-)
-_CREDITS = re.compile(r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$")
-_CLAUSE_BOUNDARY = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
-_LIST_MARKER = re.compile(r"(?:[-*]|\d+[.)]) +")
-_SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.\.)(?<! \.)(?:(?<=[.!?])|(?<=[.!?][\"')])) +(?=[A-Za-z`_])")
+_NOTES_HEADING = "Once it is done, users should find the following."
+_LONE_NOTES_HEADING = "Change the project so that its users find the following."
 
 
 class NoInstructionError(Exception):
@@ -78,15 +35,31 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
 
     `tests` holds the changed test files, at their paths in the tree. Raise NoInstructionError if too little is said.
     """
-    fix = [edit for edit in list_source_edits(repo, solved, blobs) if edit.path not in tests]
-    suite = list_source_edits(repo, tests, blobs)
+    if re.match(r"(?i)\W*wip\b\W+\w", message):
+        raise NoInstructionError("its message says that the work is unfinished")
+    source = {path: entry for path, entry in solved.items() if path not in tests or holds_inline_tests(path)}
+    fix, suite = list_fix_edits(repo, source, blobs), list_test_edits(repo, tests, blobs)
     leaks, required = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
-    paragraphs = _extract_request(message, leaks)
-    words = instructions.find_meaningful_words(" ".join(paragraphs))
+    entries = _clean_notes(list_changelog_entries(repo, source, blobs), leaks)
+    request = clean_message(message, leaks, has_notes=bool(entries))
+    topic = " ".join([*request[:1], *entries, *(item.name for item in required)])
+    docs = _clean_notes(list_doc_paragraphs(repo, source, topic, blobs), leaks)
+    kept = remove_repeats([*request, *entries, *docs])
+    words = find_meaningful_words(" ".join(kept))
     # One word is enough only if it is the thing to add, as in "Add subfactorial()".
     if len(words) < 2 and not any(item.name in words for item in required):
         raise NoInstructionError("its message does not say what was wanted, or only by giving the fix away")
-    return "\n\n".join(filter(None, [*paragraphs, describe_required_interface(required, leaks)])) + "\n"
+    notes = "\n".join(f"- {text}" for text in kept if text not in request)
+    parts = [text for text in kept if text in request]
+    if notes:
+        parts.append(f"{_NOTES_HEADING if parts else _LONE_NOTES_HEADING}\n\n{notes}")
+    return "\n\n".join(filter(None, [*parts, describe_required_interface(required, leaks)])) + "\n"
+
+
+def _clean_notes(paragraphs: list[str], leaks: FixLeakDetector) -> list[str]:
+    """Return paragraphs of a changelog or of documentation, less their sentences that an instruction must not hold."""
+    cleaned = (text for paragraph in paragraphs for text in filter_paragraphs(paragraph, leaks, is_doc=True))
+    return [text.rstrip(":") for text in cleaned]
 
 
 def describe_required_interface(required: list[RequiredName], leaks: FixLeakDetector) -> str:
@@ -109,17 +82,17 @@ def describe_required_interface(required: list[RequiredName], leaks: FixLeakDete
             lines.append(f"- An option named `{item.name}`, in `{item.path}`.")
         elif item.kind == "text" and item.name not in {*options, *re.findall(r"\w+", stated)}:
             lines.append(f"- The exact text {_format_inline_code(_format_expected_text(item, leaks))}.")
-    return "\n".join([instructions.INTERFACE_HEADING, "", *dict.fromkeys(lines)]) if lines else ""
+    return "\n".join([INTERFACE_HEADING, "", *dict.fromkeys(lines)]) if lines else ""
 
 
 def _describe_definitions(required: list[RequiredName], leaks: FixLeakDetector) -> Iterator[str]:
     seen = set()
     for item in required:
-        if (definition := item.definition) is None or (definition.owner, definition.name) in seen:
+        if (definition := item.definition) is None or (definition.owner, definition.signature) in seen:
             continue
-        seen.add((definition.owner, definition.name))
+        seen.add((definition.owner, definition.signature))
         line = f"  - {_format_inline_code(definition.signature)}"
-        if definition.owner and not definition.signature.startswith("func ("):
+        if definition.owner and not definition.signature.startswith(("func (", "impl")):
             line += f", a member of `{definition.owner}`"
         module = posixpath.splitext(item.path)[0].removesuffix("/__init__").removesuffix("/index")
         if item.source and not module.endswith(item.source.replace(".", "/").removesuffix("/index")):
@@ -132,7 +105,7 @@ def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
     doc = re.sub(r"(?ms)^@(?:example|group|see|since|category)\b.*?(?=^@|\Z)", "", doc)
     doc = re.sub(r"(?m)^@(\w+) (?:\{.*?\} )?", r"\n\1 ", re.sub(r":\w+:(?=`)", "", doc))
     summary = ""
-    for paragraph in _filter_paragraphs(doc, leaks, is_doc=True):
+    for paragraph in filter_paragraphs(doc, leaks, is_doc=True):
         if paragraph.startswith((" ", "\t", ">>>", "```")) or len(paragraph.split()) < 3:
             continue
         if summary and len(summary + paragraph) > _MAX_DOC_SUMMARY_LENGTH:
@@ -144,7 +117,7 @@ def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
 def _format_expected_text(item: RequiredName, leaks: FixLeakDetector) -> str:
     """Return a message that the tests expect, with `{...}` in place of any code that fills its blanks."""
     text = item.definition.signature if item.definition else item.name
-    text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", "{...}", text)
+    text = re.sub(r"\$?\{[^{}]*[^\w{}][^{}]*\}", lambda m: "{...!r}" if m[0].endswith("!r}") else "{...}", text)
     text = re.sub(r"\$?\{\w+\}", lambda m: "{...}" if leaks.find_internal_names(m[0].strip("$")) else m[0], text)
     return item.name if "\n" in text or len(text) > 300 else re.sub(r"\\(?=[\"'`])", "", text)
 
@@ -159,111 +132,3 @@ def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...
     return (*checker.find_warnings(instruction), *check_mined_instruction(task.name, instruction, checker))
 
 
-def _extract_request(message: str, leaks: FixLeakDetector) -> list[str]:
-    """Return the distinct paragraphs of a commit message that say what was wanted, the subject first."""
-    subject, _, body = message[:_MAX_MESSAGE_LENGTH].replace("\r\n", "\n").strip().partition("\n")
-    paragraphs = [_clean_subject(subject, leaks), *_filter_paragraphs(body, leaks)]
-    unique = {text.replace("`", "").lower().strip("-. "): text for text in reversed(paragraphs) if text}
-    return list(reversed(unique.values()))
-
-
-def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
-    if re.match(r"Revert\b|Merge\b|fixup!|squash!", subject):
-        return ""
-    subject = _CREDITS.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
-    prefix = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
-    subject = subject[prefix.end() :] if prefix else subject
-    if len((shorter := _METHOD_CLAUSE.sub("", subject)).split()) >= 3:
-        subject = shorter
-    while subject and (leaks.find_quoted_lines(subject) or leaks.find_internal_names(subject)):
-        subject = subject[: max((found.start() for found in _CLAUSE_BOUNDARY.finditer(subject)), default=0)]
-    if not subject:
-        return ""
-    if prefix and prefix[2]:
-        subject = f"{'Fix' if prefix[1].lower() == 'fix' else 'In'} `{prefix[2]}`: {subject}"
-    elif prefix and subject.startswith("`") and prefix[1].lower() == "feat":
-        subject = f"Add {subject}"
-    elif re.match(r"[a-z]+ ", subject):
-        subject = subject[0].upper() + subject[1:]
-    return subject if subject.endswith((".", "!", "?")) else f"{subject}."
-
-
-def _filter_paragraphs(body: str, leaks: FixLeakDetector, *, is_doc: bool = False) -> Iterator[str]:
-    """Return the paragraphs of `body` without what gives the fix away, points elsewhere or names a person."""
-    kept: list[str] = []
-    intro_dropped = False  # if so, the list or the code that it introduces goes too
-    for is_code, text in _split_paragraphs(body):
-        if is_code:
-            is_diff = re.search(r"(?m)^\s*(?:```diff|@@ |diff --git)", text)
-            gives_away = is_diff or leaks.find_quoted_lines(text) or leaks.find_internal_names(text)
-            if intro_dropped or gives_away or re.search(_REFERENCE + r"|\bTest[A-Z]|\btest_|_test\.", text):
-                text = ""
-            if not text and kept and kept[-1].endswith(":"):
-                kept[-1] = " ".join(_SENTENCE_END.split(kept[-1])[:-1])
-        else:
-            marker = _LIST_MARKER.match(text)
-            parts = _SENTENCE_END.split(text[marker.end() if marker else 0 :])
-            sentences = [_clean_sentence(part, leaks, is_doc) for part in parts]
-            opens_with_remedy = _describes_implementation(parts[0]) and not _MENTIONS_TESTS.search(parts[0])
-            if not is_doc and len(parts) > 1 and opens_with_remedy:
-                sentences = [""]  # the rest explains the remedy
-            if marker and intro_dropped:
-                continue
-            introduces_steps = not is_doc and text.endswith(" by:")
-            intro_dropped = introduces_steps or (text.endswith(":") and not sentences[-1])
-            sentences[-1] = re.sub(r" by:$", ".", sentences[-1])
-            text = " ".join(filter(None, sentences))
-            text = f"- {text}" if marker and text else text
-        kept.append(text)
-    return filter(None, kept)
-
-
-def _split_paragraphs(body: str) -> Iterator[tuple[bool, str]]:
-    """Yield (is_code, text) for each paragraph, list item and code block. Prose is joined into one line."""
-    lines: list[str] = []
-    is_code = is_fenced = False
-    for line in [*body.split("\n"), ""]:
-        fence = line.lstrip().startswith("```")
-        if is_fenced:
-            lines.append(line)
-            is_fenced = not fence
-            continue
-        line = "" if _TRAILER_LINE.match(line.strip()) and not line.startswith(("    ", "\t")) else line.rstrip()
-        in_item = bool(lines and not is_code and _LIST_MARKER.match(lines[0].lstrip()))
-        code = fence or line.startswith((">>>", "$ ")) or (line.startswith(("    ", "\t")) and not in_item)
-        code = code or bool(is_code and lines and lines[0].startswith((">>>", "$ ")))
-        if lines and (not line or code != is_code or (not code and _LIST_MARKER.match(line.lstrip()))):
-            yield is_code, "\n".join(lines) if is_code else " ".join(" ".join(lines).split())
-            lines = []
-        if line:
-            lines.append(line)
-        is_code, is_fenced = code, fence
-
-
-def _clean_sentence(sentence: str, leaks: FixLeakDetector, is_doc: bool) -> str:
-    """Return a sentence without its references and its "how" clause, or "" if it must be dropped."""
-    sentence = re.sub(r" \([^()]*\btests?\b[^()]*\)", "", sentence)
-    cleaned = _tidy_spacing(_REFERENCE_PHRASE.sub("", sentence))
-    # Drop a sentence that makes no sense without its reference.
-    if cleaned != sentence and (len(cleaned.split()) < 6 or re.match(rf"(?:\w+ )?{_REFERENCE}", sentence)):
-        return ""
-    if _MENTIONS_PERSON.search(cleaned):
-        return ""
-    if not is_doc and (_MENTIONS_TESTS.search(cleaned) or _describes_implementation(cleaned)):
-        return ""
-    if not is_doc and any(map(leaks.is_fragment_of_fix, _CODE_SPAN.findall(cleaned))):
-        return ""
-    # "Fix it by sorting" tells how. "It is done by calling" may tell what.
-    shorter = _METHOD_CLAUSE.sub(".", cleaned)
-    if not is_doc and len(shorter.split()) >= 5 and not re.search(r"\b(?:is|be|are|can)\b", shorter):
-        cleaned = shorter
-    return "" if leaks.find_quoted_lines(cleaned) or leaks.find_internal_names(cleaned) else cleaned
-
-
-def _describes_implementation(sentence: str) -> bool:
-    return bool(instructions.IMPLEMENTATION_WORDING.search(sentence) or _REMEDY_SENTENCE.match(sentence))
-
-
-def _tidy_spacing(text: str) -> str:
-    closed = re.sub(r"(`+[^`]+`+)| +(?=[.,;](?: |$))", lambda found: found[1] or "", " ".join(text.split()))
-    return closed.strip(" :,-") + (":" if text.endswith(":") else "")

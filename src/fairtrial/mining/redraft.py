@@ -22,7 +22,8 @@ from fairtrial.core.text import format_count, shorten_to_line
 from fairtrial.execution.run_agent import Evidence, ask_agent
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
-from fairtrial.leakcheck.instructions import FixLeakDetector, InstructionChecker
+from fairtrial.leakcheck.fix_leaks import FixLeakDetector
+from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.leakcheck.required_names import find_required_names
 from fairtrial.mining.history import MinedRepository
 from fairtrial.mining.instruction import NoInstructionError, describe_required_interface, draft_instruction
