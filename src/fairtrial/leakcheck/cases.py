@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fairtrial.leakcheck.edits import FileEdit
 
 _CASE_START = re.compile(
-    r"""\bdef test_?(\w*)|\bfunc Test(\w*)|\#\[(?:\w+::)?test\](?:\s*\#\[.*)*\s*(?:async\ )?fn\ (\w+)
+    r"""\bdef\ test_?(\w*)|\bfunc\ Test(\w*)|\#\[(?:\w+::)?test\](?:\s*\#\[.*)*\s*(?:async\ )?fn\ (\w+)
     |@(?:Parameterized)?Test\b[^;]{0,600}?\bvoid\ (\w+)
     |(?<![\w.])(?:it|test)(?:\.\w+(?:\([^\n]*?\))?)?\(\s*(?:"([^\n]*?)"|'([^\n]*?)'|`([^`]*)`)\s*,""",
     re.VERBOSE,

@@ -11,6 +11,7 @@ _PLACEHOLDER = re.compile(r"%[-+# \d.]*[a-zA-Z]|\$?\{[^{}]*\}")
 _SNAPSHOT_PATH = re.compile(r"\.(?:snap|ambr|golden|stderr|stdout|out)$|(?:^|/)(?:__snapshots__|snapshots|golden)/")
 _EXPECTATION = re.compile(r"(?i)expect|assert|want|equal|snapshot|contains")
 _DRAWING = re.compile(r"\\(?:x1b|033|u001b|e)\[|[\x1b\u2500-\u259f]", re.IGNORECASE)  # colours and boxes
+_LAYOUT_STRING = re.compile(r"^ {2,}\S|\\n.|.\\n|\n {2,}\{\{")
 _NUMBER = re.compile(r"(?<![\w.])\d{4,}(?![\w.])")
 _TOKEN = re.compile(r"\\[a-z]|\w+|\s+|.")
 _MIN_REWORDED_LENGTH, _MIN_PAGE_LENGTH = 16, 200
@@ -23,7 +24,7 @@ def find_unstated_outputs(
 ) -> Iterator[str]:
     """Yield each output that the tests need to the letter. `data` are the changed test files that are not code."""
     stated = _normalise(instruction)
-    found = [*_find_markup(fix, tests), *_find_snapshot_lines(data, fix)]
+    found = [*_find_markup(fix, tests), *_find_layouts(fix, tests), *_find_snapshot_lines(data, fix)]
     for test in tests:
         found += [*_find_changed_expectations(test, stated), *_find_changed_numbers(test)]
     return (text for text in dict.fromkeys(found) if not contains_whole_word(stated, _normalise(text)))
@@ -44,6 +45,15 @@ def _find_markup(fix: list[FileEdit], tests: list[FileEdit]) -> Iterator[str]:
     for edit in (edit for edit in fix if not is_auxiliary_path(edit.path)):
         pieces = (piece.strip() for text in edit.added_strings for piece in _PLACEHOLDER.split(text))
         yield from (piece for piece in pieces if is_markup(piece) and piece in expected and piece not in edit.old)
+
+
+def _find_layouts(fix: list[FileEdit], tests: list[FileEdit]) -> Iterator[str]:
+    """Yield the expected texts of several indented lines, if the fix itself writes line breaks and indentation."""
+    written = (text for edit in fix for text in edit.added_strings if text not in edit.old)
+    if any(_LAYOUT_STRING.search(text) for text in written):
+        for test in tests:
+            expected = (text for text in _list_expected_strings(test) if text not in test.old.lower())
+            yield from (text for text in expected if re.search(r"\\n {2,}\S", text))
 
 
 def _find_snapshot_lines(data: list[FileEdit], fix: list[FileEdit]) -> Iterator[str]:

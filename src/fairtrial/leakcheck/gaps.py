@@ -12,6 +12,7 @@ from fairtrial.leakcheck.words import find_stems
 INTERFACE_HEADING = "The work is checked by tests that rely on the following."
 _MIN_WORDS = 4
 _MAX_COUNTED_CASES = 25
+_MAX_UNSAID_TITLE_WORDS = 12
 _MAX_LINES_IN_OUTLINE = 150  # a larger fix is a design, whose tests pin details that a summary leaves out
 _NO_LOGIC = re.compile(r"\W*$|\s*(?:import|from|use|package)\b|\s*(?:try|else|finally)\W*$")
 _ADDED_KEY = re.compile(r"(?m)(?:^|[{,])\s*([A-Za-z_]\w{2,})\??:(?!:)")
@@ -79,7 +80,12 @@ def find_unmentioned_keys(instruction: str, fix: list[FileEdit], tests: list[Fil
 
 
 def find_unmentioned_cases(instruction: str, tests: list[FileEdit]) -> list[str]:
-    """Return the titles of the new tests that share no telling word with the instruction."""
-    stems = find_stems(instruction)
-    titles = (case.title for case in list_new_cases(tests))
-    return [title for title in titles if len(find_stems(title)) > 1 and stems.isdisjoint(find_stems(title))]
+    """Return the titles of the new tests that share no telling word with the instruction.
+
+    If the titles as a whole say much that it does not, return those of which it holds under half.
+    """
+    stated, titles = find_stems(instruction), {case.title: find_stems(case.title) for case in list_new_cases(tests)}
+    every = {stem for stems in titles.values() for stem in stems}
+    if len(every - stated) > max(_MAX_UNSAID_TITLE_WORDS, len(every) / 2):
+        return [title for title, stems in titles.items() if len(stems & stated) < len(stems) / 2]
+    return [title for title, stems in titles.items() if len(stems) > 1 and stated.isdisjoint(stems)]

@@ -66,7 +66,8 @@ def _required_definitions(edit: FileEdit, tests: list[FileEdit], usage: NamesInU
                 continue
             doc = "" if any(each.doc == other.doc for other in earlier) else each.doc
             if not earlier and (is_used or (each.owner, each.name) in usage.keywords):
-                kind: Literal["name", "signature"] = "signature" if is_constructor else "name"
+                is_override = each.owner and "(" in each.signature and any(name == each.name for _, name in old)
+                kind: Literal["name", "signature"] = "signature" if is_constructor or is_override else "name"
                 yield RequiredName(kind, called, edit.path, each, "" if each.owner else usage.sources.get(called, ""))
             elif earlier and is_used and each in added and _changes_how_it_is_used(edit.path, each, earlier):
                 yield RequiredName("signature", called, edit.path, each._replace(doc=doc))

@@ -14,7 +14,7 @@ from fairtrial.leakcheck.gaps import INTERFACE_HEADING
 from fairtrial.leakcheck.instructions import InstructionChecker, check_mined_instruction
 from fairtrial.leakcheck.words import find_meaningful_words
 from fairtrial.mining.message import clean_message, filter_paragraphs
-from fairtrial.mining.message_noise import remove_repeats
+from fairtrial.mining.message_noise import count_explained_steps, remove_repeats
 from fairtrial.mining.user_notes import list_changelog_entries, list_doc_paragraphs
 from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.model.experiment import Task
@@ -22,6 +22,7 @@ from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
 
 _MAX_DOC_SUMMARY_LENGTH = 700
+_MAX_EXPLAINED_STEPS = 3  # in a longer squash, later commits undo what earlier ones describe
 _NOTES_HEADING = "Once it is done, users should find the following."
 _LONE_NOTES_HEADING = "Change the project so that its users find the following."
 
@@ -41,6 +42,8 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
     fix, suite = list_fix_edits(repo, source, blobs), list_test_edits(repo, tests, blobs)
     leaks, required = FixLeakDetector(fix, suite), find_required_names(fix, suite, solved)
     entries = _clean_notes(list_changelog_entries(repo, source, blobs), leaks)
+    if not entries and count_explained_steps(message) > _MAX_EXPLAINED_STEPS:
+        raise NoInstructionError("its message tells the history of the work, and not what was wanted in the end")
     request = clean_message(message, leaks, has_notes=bool(entries))
     topic = " ".join([*request[:1], *entries, *(item.name for item in required)])
     docs = _clean_notes(list_doc_paragraphs(repo, source, topic, blobs), leaks)
@@ -104,6 +107,7 @@ def _summarise_docstring(doc: str, leaks: FixLeakDetector) -> str:
     """Return the opening prose of a docstring, without its examples, which would give the tests away."""
     doc = re.sub(r"(?ms)^@(?:example|group|see|since|category)\b.*?(?=^@|\Z)", "", doc)
     doc = re.sub(r"(?m)^@(\w+) (?:\{.*?\} )?", r"\n\1 ", re.sub(r":\w+:(?=`)", "", doc))
+    doc = re.sub(r"(?m)^\[[^]]*\]: .*|^\.\. .*", "", doc)  # the targets of links, and directives
     summary = ""
     for paragraph in filter_paragraphs(doc, leaks, is_doc=True):
         if paragraph.startswith((" ", "\t", ">>>", "```")) or len(paragraph.split()) < 3:

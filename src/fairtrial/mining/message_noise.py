@@ -48,6 +48,11 @@ def remove_noise(body: str, *, has_notes: bool) -> str:
     return "\n\n".join(kept)
 
 
+def count_explained_steps(body: str) -> int:
+    """Count the commits of a squashed branch that change the product and have a body of their own."""
+    return len(re.findall(r"(?m)^\* .*\n\n(?![*-]|[\w-]+-[Bb]y:)\S", remove_noise(body, has_notes=False)))
+
+
 def is_side_work(line: str) -> bool:
     """Return whether a short item of a list is about tests, documents, style or the making of the commit."""
     return len(line.split()) <= _MAX_STEP_WORDS // 2 and bool(_SIDE_WORK.match(line) or not find_meaningful_words(line))

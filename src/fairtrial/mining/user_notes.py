@@ -18,7 +18,7 @@ _USER_DOC_PATH = re.compile(
 )
 _LIST_MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)]) +")
 _NOT_PROSE = re.compile(r"\s*(?:[-=~^*+]{3,}\s*$|\.\. |:\w+:(?: |$)|\[[^]]*\]: |\(.*\)=$|\||<|!\[|import |:::|['\"].*: \w+$)")
-_LEADS_TO_CODE = re.compile(r"(?i)\b(?:that|to|as|like(?: this| so)?|following|example|instance):*$")
+_LEADS_TO_CODE = re.compile(r"(?i)^here(?:'s| is)\b|\b(?:that|to|as|like(?: this| so)?|following|example|instance):*$")
 _MAX_ENTRIES = 10  # more than this are a release's notes, or a file that was moved
 _MAX_DOC_CHARACTERS = 2000
 _MAX_SENTENCES = 200
