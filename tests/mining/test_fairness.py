@@ -145,6 +145,12 @@ def test_a_second_request_on_the_next_line_survives_the_first_ones_method(tmp_pa
     assert "Allow coupons on Sundays" in draft(change_of(tmp_path, SHOP, FAIR), f"{WANTED}\n\n{body}")
 
 
+@pytest.mark.parametrize("ending", [", add tests", " and update the changelog", " with tests", "\n\n* Add a test"])
+def test_a_draft_never_asks_for_tests_or_a_changelog_entry(ending, tmp_path):
+    change = change_of(tmp_path, SHOP, FAIR | {"CHANGELOG.md": "- Added regression tests for the till.\n"})
+    assert draft(change, WANTED + ending) == f"{WANTED}.\n"
+
+
 def test_unfinished_work_is_no_task(tmp_path):
     with pytest.raises(NoInstructionError, match="unfinished"):
         draft(change_of(tmp_path, SHOP, FAIR), f"WIP: {WANTED}")
@@ -166,13 +172,14 @@ def test_many_new_tests_that_the_instruction_barely_touches_are_flagged(tmp_path
 
 def test_a_draft_takes_the_new_prose_of_the_changelog_and_the_users_docs(tmp_path):
     old = "# Shop\n\nA receipt lists every rebate that was grantd.\n"
-    new = "\nA rebate on a receipt is never negative.\n\n```\nreceipt(a rebate in code)\n```\n\nWe moved to a new office.\n"
+    new = "\nA rebate on a receipt is never negative.\n\n```\nreceipt(a rebate in code)\n```\n"
+    new += "\nWe moved to a new office.\n"
     notes = {
-        "CHANGES.rst": "-   :func:`receipt` prints ``0`` for\n    an empty basket. :issue:`7`\n-   An older entry here.\n",
+        "CHANGES.rst": "-   :func:`receipt` prints ``0`` for\n    an empty basket. :issue:`7`\n-   An older entry.\n",
         "README.md": old.replace("grantd", "granted") + new,
         "docs/design.md": "The receipt keeps each rebate in a heap.\n",
     }
-    change = change_of(tmp_path, SHOP | {"CHANGES.rst": "-   An older entry here.\n", "README.md": old}, FAIR | notes)
+    change = change_of(tmp_path, SHOP | {"CHANGES.rst": "-   An older entry.\n", "README.md": old}, FAIR | notes)
     listed = "- `receipt` prints `0` for an empty basket.\n- A rebate on a receipt is never negative.\n"
     assert draft(change) == f"{WANTED}.\n\nOnce it is done, users should find the following.\n\n{listed}"
     assert draft(change, "Use a heap for rebates").startswith("Change the project so that its users find")
@@ -216,7 +223,7 @@ def test_rust_signatures_are_stated_and_inline_tests_are_no_part_of_the_fix(tmp_
     )
     assert [part for part in stated if part not in text] == []
     assert "floor" not in text and "rebate()" not in text
-    assert review(change, f"Count the coins. It is `secret_sum`, not other_sum.\n{text}", suite) == []
+    assert review(change, f"Count the coins, as in secret_sum(1) and assert_eq.\n{text}", suite) == []
     assert "unstated-name" in review(change, WANTED, suite)
 
 

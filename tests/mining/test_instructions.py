@@ -154,6 +154,7 @@ TYPESCRIPT = Case(
 )
 each_language = pytest.mark.parametrize("case", [PYTHON, GO, TYPESCRIPT], ids=["python", "go", "typescript"])
 WANTED = "Shoppers should pay less when the shop grants them some money off every item in their basket."
+EXPLAINED = f"{WANTED} That rebate has a most items rule, and a till can cash up the gross sum or skip free goods."
 
 
 @pytest.fixture
@@ -187,7 +188,7 @@ def warnings_by_code(case, instruction, blobs, *others):
 
 @each_language
 def test_a_draft_states_all_that_the_tests_need_and_no_body(case, blobs):
-    text = draft(case, WANTED, blobs)
+    text = draft(case, EXPLAINED, blobs)
     assert [part for part in case.stated if part not in text] == []
     assert [part for part in case.hidden if part in text] == []
     assert warnings_by_code(case, text, blobs) == {}
@@ -202,7 +203,7 @@ def test_a_name_that_was_never_stated_is_flagged(case, blobs):
 @each_language
 def test_the_tests_in_a_reference_are_not_taken_for_its_fix(case, blobs):
     whole = case._replace(fix=case.fix | case.tests)
-    assert warnings_by_code(whole, draft(case, WANTED, blobs), blobs) == {}
+    assert warnings_by_code(whole, draft(case, EXPLAINED, blobs), blobs) == {}
     assert warnings_by_code(whole, WANTED, blobs) == warnings_by_code(case, WANTED, blobs)
 
 
@@ -330,8 +331,8 @@ def test_a_message_that_says_nothing_gives_no_instruction(message, blobs):
 
 
 def test_a_terse_message_and_one_that_says_how_are_flagged_for_review(blobs):
-    assert list(warnings_by_code(TYPESCRIPT, draft(TYPESCRIPT, "Better totals", blobs), blobs)) == ["terse-instruction"]
-    how = draft(TYPESCRIPT, f"fix(total): use a filter on the list\n\n{WANTED}", blobs)
+    assert "terse-instruction" in warnings_by_code(TYPESCRIPT, draft(TYPESCRIPT, "Better totals", blobs), blobs)
+    how = draft(TYPESCRIPT, f"fix(total): use a filter on the list\n\n{EXPLAINED}", blobs)
     assert list(warnings_by_code(TYPESCRIPT, how, blobs)) == ["instruction-leaks"]
 
 

@@ -124,7 +124,9 @@ class FixLeakDetector:
         # What the file defines is its interface, and what the replaced lines called is no news.
         known = [*(edit.removed_bare_code for edit in self._fix), *(each.signature for each in self._definitions)]
         old = {name for text in known for name in _CALLED_NAME.findall(text)}
-        return {name: line for line in lines for name in _CALLED_NAME.findall(line) if name not in old and find_stems(name)}
+        return {
+            name: line for line in lines for name in _CALLED_NAME.findall(line) if name not in old and find_stems(name)
+        }
 
     def is_fragment_of_fix(self, code: str) -> bool:
         """Return whether `code` is an expression, too short for a quote, that is found only in the fix's new lines."""

@@ -110,7 +110,9 @@ class InstructionChecker:
             yield Flaw("exact-output", problem, "Put it in instruction.md, or loosen the test.")
         if names := gaps.find_private_names(instruction, required):
             problem = f"the tests use the real fix's private {_list(names)}, so another design would fail"
-            yield Flaw("private-interface", problem, "Ask for it in the first part of instruction.md, or drop the test.")
+            yield Flaw(
+                "private-interface", problem, "Ask for it in the first part of instruction.md, or drop the test."
+            )
         texts = {each.name for each in required if each.kind == "text"}
         new_texts = edits.find_names_not_in_tree(texts, self.repo, self._blobs)
         unsaid = gaps.find_unexplained_names(instruction, required, new_texts)

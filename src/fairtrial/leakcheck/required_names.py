@@ -6,7 +6,13 @@ from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from fairtrial.leakcheck.definitions import Definition, find_definitions
-from fairtrial.leakcheck.edits import FileEdit, contains_whole_word, detect_language, is_auxiliary_path, is_code_like_name
+from fairtrial.leakcheck.edits import (
+    FileEdit,
+    contains_whole_word,
+    detect_language,
+    is_auxiliary_path,
+    is_code_like_name,
+)
 from fairtrial.leakcheck.names_in_use import NamesInUse, find_names_in_use
 from fairtrial.trees.tree import Tree
 
@@ -96,8 +102,10 @@ def _is_within_reach(edit: FileEdit, each: Definition, tests: list[FileEdit]) ->
     language, folder = detect_language(edit.path), posixpath.dirname(edit.path)
     users = [test for test in tests if contains_whole_word(test.added_bare_code, each.name)]
     if each.owner and not any(contains_whole_word(test.bare_code, each.owner) for test in tests):
-        is_familiar = contains_whole_word(edit.old, each.name) and users and all(
-            contains_whole_word(test.old, each.name) for test in users
+        is_familiar = (
+            contains_whole_word(edit.old, each.name)
+            and users
+            and all(contains_whole_word(test.old, each.name) for test in users)
         )
         owners = (other for other in find_definitions(edit.path, edit.new) if other.name == each.owner)
         is_local = language == "js" and any(_is_unexported_type(edit, other) for other in owners)
@@ -195,5 +203,3 @@ def _unescape(text: str) -> str:
 def is_phrase(text: str) -> bool:
     """Return whether a text is one line of at least two words, as a message is."""
     return "\n" not in text and len(text) >= 8 and len(re.findall(r"(?<!\S)[A-Za-z]{2,}", text)) >= 2
-
-

@@ -1,4 +1,4 @@
-"""Drafts a mined task's instruction from its commit's message, changelog entry and docs, and the names that its tests need.
+"""Drafts a mined task's instruction from its commit's message, changelog and docs, and the names its tests need.
 
 Whatever gives the fix away, names a person or points to an issue is left out.
 """
@@ -12,11 +12,11 @@ from fairtrial.leakcheck.edits import holds_inline_tests, list_fix_edits, list_t
 from fairtrial.leakcheck.fix_leaks import FixLeakDetector
 from fairtrial.leakcheck.gaps import INTERFACE_HEADING
 from fairtrial.leakcheck.instructions import InstructionChecker, check_mined_instruction
+from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.leakcheck.words import find_meaningful_words
-from fairtrial.mining.message import clean_message, filter_paragraphs
+from fairtrial.mining.message import CHORE_REQUEST, clean_message, filter_paragraphs
 from fairtrial.mining.message_noise import count_explained_steps, remove_repeats
 from fairtrial.mining.user_notes import list_changelog_entries, list_doc_paragraphs
-from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.model.experiment import Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree
@@ -62,7 +62,7 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
 def _clean_notes(paragraphs: list[str], leaks: FixLeakDetector) -> list[str]:
     """Return paragraphs of a changelog or of documentation, less their sentences that an instruction must not hold."""
     cleaned = (text for paragraph in paragraphs for text in filter_paragraphs(paragraph, leaks, is_doc=True))
-    return [text.rstrip(":") for text in cleaned]
+    return [text.rstrip(":") for text in cleaned if not CHORE_REQUEST.match(text)]
 
 
 def describe_required_interface(required: list[RequiredName], leaks: FixLeakDetector) -> str:
@@ -134,5 +134,3 @@ def review_instruction(task: Task, blobs: BlobStore) -> tuple[StoredFinding, ...
     """Return the warnings on a mined task's instruction, such as that it leaks the fix or is too short."""
     instruction, checker = blobs.read(task.instruction).decode(), InstructionChecker(task, blobs)
     return (*checker.find_warnings(instruction), *check_mined_instruction(task.name, instruction, checker))
-
-

@@ -33,7 +33,8 @@ _MENTIONS_PERSON = re.compile(
 _MENTIONS_TESTS = re.compile(
     r"(?i)\b(?:add|update|enhance|extend|include|adjust)\w*\b.{0,40}(?:test|docstring|changelog)|\btest_\w+"
     r"|(?-i:\bTest[A-Z]\w+)|\b(?:regression|unit|new|existing) tests?\b|^tested\b|^tests?:|\btests? (?:pass|cover)"
-    r"|\bfailing tests?\b|\bxfail|\bfuzz test|^docs:|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
+    r"|\bfailing tests?\b|\bxfail|\bfuzz test|^docs:"
+    r"|^verified\b|^(?:the )?(?:tests|documentation) (?:for|ha|w)|\w_test\b|\w\.(?:test|spec)\.|^CI\b"
 )
 # As a subject, "Compare names without case" is the request. In the body, after the problem, it is the solution.
 _REMEDY_SENTENCE = re.compile(
@@ -53,6 +54,11 @@ _CONVENTIONAL_COMMIT_PREFIX = re.compile(
     r"(?i)^(fix|feat|perf|refactor|chore|style|build|test|docs?|bug(?:fix)?|dx|types)(?:\(([^)]*)\))?!?: *"
 )
 _CREDITS = re.compile(r"(?i)[,;]? *\(?\b(?:thanks|h/t|(?:reported|suggested) by)\b.*| \(?(?:by |from )?@[\w-]+\)$")
+# Checks measure whether an agent does these unasked, so no instruction may ask for them.
+CHORE_REQUEST = re.compile(
+    r"(?i)(?:^|[,;:+&]? (?:and |[+&] )?)(?:add|updat|includ|writ|extend)\w* (?:(?:a|the|more|some|unit|regression) )*"
+    r"(?:tests?|changelog)(?: cases?| entry)?(?: for .*|(?=\W*$|,| and ))|(?:,| and| with| [+&]) tests\W*$"
+)
 _CLAUSE_BOUNDARY = re.compile(r"[,:;] | (?:with|to|via|using|by) ")
 # Two requests on two lines, which would otherwise be read as one sentence.
 _UNWRAPPED_REQUEST = re.compile(r"(?<=[\w`)])\n(?=(?:Fix|Add|Remove|Improve|Update|Allow|Support|Make|Handle) )")
@@ -79,6 +85,7 @@ def _clean_subject(subject: str, leaks: FixLeakDetector) -> str:
     subject = _CREDITS.sub("", _tidy_spacing(_REFERENCE_PHRASE.sub("", subject)))
     prefix = _CONVENTIONAL_COMMIT_PREFIX.match(subject)
     subject = subject[prefix.end() :] if prefix else subject
+    subject = re.sub(r"^\W*and |^, ", "", CHORE_REQUEST.sub("", subject))
     if len((shorter := _METHOD_CLAUSE.sub("", subject)).split()) >= 3:
         subject = shorter
     while subject and (leaks.find_quoted_lines(subject) or leaks.find_internal_names(subject)):

@@ -13,8 +13,9 @@ _SIDE_WORK = re.compile(
     r"|(?:refactor|reproduce|reformat|format code|rebase|prepare|release|bump|run (?:cargo|go|black|ruff|prettier))\b"
     r"|(?:update|create|delete) \S+\.\w+$|v?\d+\.\d+\S*$|(?:apply|applied|address\w*|implement)\b.*\b(?:suggest|review"
     r"|feedback|comment|automated|remark)|(?:fix\w*|resolv\w+) (?:merge )?conflict"
-    r"|.*\b(?:(?:doc)?tests?|testing|lint\w*|clippy|eslint|mypy|ruff|flake8|prettier|(?:go|rust)?fmt|typo+s?|spelling|change ?log"
-    r"|release notes?|readme|(?:js|java|rust)?docs?|docstrings?|documentation|bench\w*|fuzz\w*|coverage|ci|nits?|msrv"
+    r"|.*\b(?:(?:doc)?tests?|testing|lint\w*|clippy|eslint|mypy|ruff|flake8|prettier|(?:go|rust)?fmt|typo+s?"
+    r"|spelling|change ?log|release notes?|readme|(?:js|java|rust)?docs?|docstrings?|documentation"
+    r"|bench\w*|fuzz\w*|coverage|ci|nits?|msrv"
     r"|version bump|type (?:annotations|hints)|code review|(?:update|add|fix|include)\w* (?:history|comments?))\b"
 )
 _MAX_STEP_WORDS = 16
@@ -25,7 +26,7 @@ _MAX_TRUSTED_STEPS = 8
 def remove_noise(body: str, *, has_notes: bool) -> str:
     """Return a message's body without the subjects of commits such as "fix lint", or the text under them.
 
-    With `has_notes`, something else describes the final state, so a long list of steps goes too: later ones undo others.
+    With `has_notes`, a changelog describes the final state, so a long list of steps goes too: some undo others.
     """
     paragraphs = re.split(r"\n[ \t]*\n", body.strip("\n"))
     steps = [_read_step(text, "\n".join(paragraphs[:index])) for index, text in enumerate(paragraphs)]

@@ -22,6 +22,7 @@ from fairtrial.core.text import format_count, shorten_to_line
 from fairtrial.execution.run_agent import Evidence, ask_agent
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
+from fairtrial.leakcheck.edits import FileEdit
 from fairtrial.leakcheck.fix_leaks import FixLeakDetector
 from fairtrial.leakcheck.instructions import InstructionChecker
 from fairtrial.leakcheck.required_names import find_required_names
@@ -29,7 +30,7 @@ from fairtrial.mining.history import MinedRepository
 from fairtrial.mining.instruction import NoInstructionError, describe_required_interface, draft_instruction
 from fairtrial.model.experiment import Environment, Phase, Task
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.tree import apply_changes, render_unified_diff, store_tree
+from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, render_unified_diff, store_tree
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 
 _Ask = Callable[[str], tuple[str, str]]  # prompt -> the model's answer, and how its program failed if it did
@@ -190,8 +191,8 @@ def _ask_for_instruction(message: str, checker: InstructionChecker, blobs: BlobS
     parts = {
         "appendix": appendix,
         "message": message,
-        "tests": render_unified_diff(repo, apply_changes(repo, checker.suite), blobs).decode(),
-        "change": render_unified_diff(repo, solved, blobs).decode(),
+        "tests": _render_diff(repo, apply_changes(repo, checker.suite), checker.tests, blobs),
+        "change": _render_diff(repo, solved, fix, blobs),
     }
     for name, text in parts.items():
         if len(text) > _MAX_PART_LENGTH:
@@ -214,6 +215,14 @@ def _ask_for_instruction(message: str, checker: InstructionChecker, blobs: BlobS
         else:
             return instruction
     raise RedraftError(f"{_MAX_ASKS} answers were refused, the last because {problem}")
+
+
+def _render_diff(before: Tree, after: Tree, edits: list[FileEdit], blobs: BlobStore) -> str:
+    """Return the diff of two trees. A Rust file holds both code and tests, so it shows only its part in `edits`."""
+    old, new = ({path: side[path] for path in side if not path.endswith(".rs")} for side in (before, after))
+    for edit in (edit for edit in edits if edit.path.endswith(".rs")):
+        old[edit.path], new[edit.path] = (TreeEntry("file", blobs.put(text.encode())) for text in (edit.old, edit.new))
+    return render_unified_diff(old, new, blobs).decode()
 
 
 def _write_redraft(folder: Path, instruction: str, model: str) -> None:

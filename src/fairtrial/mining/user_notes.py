@@ -17,7 +17,9 @@ _USER_DOC_PATH = re.compile(
     r"(?:(?:.*/)?readme|(?:.*/)?(?:docs?|site|content|guides?)/.*)\.(?:md|mdx|rst|adoc)$"
 )
 _LIST_MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)]) +")
-_NOT_PROSE = re.compile(r"\s*(?:[-=~^*+]{3,}\s*$|\.\. |:\w+:(?: |$)|\[[^]]*\]: |\(.*\)=$|\||<|!\[|import |:::|['\"].*: \w+$)")
+_NOT_PROSE = re.compile(
+    r"\s*(?:[-=~^*+]{3,}\s*$|\.\. |:\w+:(?: |$)|\[[^]]*\]: |\(.*\)=$|\||<|!\[|import |:::|['\"].*: \w+$)"
+)
 _LEADS_TO_CODE = re.compile(r"(?i)^here(?:'s| is)\b|\b(?:that|to|as|like(?: this| so)?|following|example|instance):*$")
 _MAX_ENTRIES = 10  # more than this are a release's notes, or a file that was moved
 _MAX_DOC_CHARACTERS = 2000
@@ -29,13 +31,17 @@ def list_changelog_entries(repo: Tree, solved: Tree, blobs: BlobStore) -> list[s
     """Return the entries that the commit adds to a changelog, each on one line and without its links."""
     edits = list_edits(repo, {path: solved[path] for path in solved if is_changelog_path(path)}, blobs)
     entries = [text for edit in edits for text, _ in _find_new_paragraphs(edit) if not text.startswith("#")]
-    entries = [text for text in entries if len(text.split()) > 2 and not re.match(r"\W*(?:Version|Released|v?\d)", text)]
+    entries = [
+        text for text in entries if len(text.split()) > 2 and not re.match(r"\W*(?:Version|Released|v?\d)", text)
+    ]
     return entries if len(entries) <= _MAX_ENTRIES else []
 
 
 def list_doc_paragraphs(repo: Tree, solved: Tree, topic: str, blobs: BlobStore) -> list[str]:
     """Return the new prose of the documentation that is about `topic`, in its order, up to a limit of length."""
-    paths = [path for path in solved if _USER_DOC_PATH.match(path) and not (is_changelog_path(path) or is_test_path(path))]
+    paths = [
+        path for path in solved if _USER_DOC_PATH.match(path) and not (is_changelog_path(path) or is_test_path(path))
+    ]
     if not find_stems(topic):
         return []
     stems, found, length = find_stems(topic), [], 0
@@ -44,7 +50,11 @@ def list_doc_paragraphs(repo: Tree, solved: Tree, topic: str, blobs: BlobStore) 
         for text, is_link in _find_new_paragraphs(edit):
             if text.startswith("#"):
                 heading = text.lstrip("# ")
-            elif not is_link and len(text.split()) > 3 and len(stems & find_stems(f"{heading} {text}")) >= min(len(stems), 2):
+            elif (
+                not is_link
+                and len(text.split()) > 3
+                and len(stems & find_stems(f"{heading} {text}")) >= min(len(stems), 2)
+            ):
                 # A heading that is a signature says what the paragraph under it is about.
                 text, heading = f"{heading}: {text}" if heading.startswith("`") else text, heading.replace("`", "")
                 if (length := length + len(text)) <= _MAX_DOC_CHARACTERS:
@@ -72,7 +82,7 @@ def _split_paragraphs(text: str) -> Iterator[str]:
         is_fenced ^= is_fence
         marker, is_indented = _LIST_MARKER.match(line), line.startswith(("   ", "\t"))
         is_code = is_fence or is_fenced or (is_indented and not (lines or (marker and in_item)))
-        line = "" if is_code or _NOT_PROSE.match(line) and not (lines and is_indented) else line
+        line = "" if is_code or (_NOT_PROSE.match(line) and not (lines and is_indented)) else line
         if lines and (not line.strip() or marker or line.startswith("#") or lines[0].startswith("#")):
             yield " ".join(" ".join(lines).split())
             lines = []
