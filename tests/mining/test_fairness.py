@@ -83,6 +83,12 @@ UNFAIR = {
         {"shop.py": SHOP["shop.py"] + "\ndef _less(n):\n    return n - 1\n"} | a_test("rebate", "assert shop._less(2)"),
         "Add `_less`, which takes one off.",
     ),
+    "private module": (
+        "private-interface",
+        {},
+        FAIR | {"_coins.py": "RATE = 1\n"} | a_test("rebate", "import _coins"),
+        "Put the rate in `_coins`.",
+    ),
     "bare keyword": (
         "unstated-behaviour",
         {},
@@ -113,9 +119,21 @@ def test_an_unfair_task_is_flagged_until_its_instruction_is_mended(kind, tmp_pat
     assert review(change, text.replace("granted.", f"granted. {remedy}")) == []
 
 
+def test_a_drafts_own_headings_do_not_count_as_description(tmp_path):
+    change = change_of(tmp_path, SHOP, FAIR | {"CHANGELOG.md": "- Fixed the rebate bug\n"})
+    assert review(change, draft(change, "Better rebates")) == ["terse-instruction"]
+
+
 def test_a_fair_task_is_not_flagged(tmp_path):
     change = change_of(tmp_path, SHOP, FAIR)
     assert find_unfairness(draft(change), change) == []
+
+
+def test_a_stated_message_is_no_leak(tmp_path):
+    message = "The rebate of {n} is more than the whole basket is worth today"
+    fix = a_fix("return (", f'    f"{message}"', ")")
+    change = change_of(tmp_path, SHOP, fix | a_test("rebate", f"assert shop.receipt(1) == '{message.format(n=1)}'"))
+    assert message in draft(change) and review(change, draft(change)) == []
 
 
 def test_a_small_fix_that_is_told_in_words_is_left_out_or_flagged(tmp_path):

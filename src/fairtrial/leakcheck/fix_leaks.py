@@ -20,6 +20,7 @@ _INTERFACE_LINE = re.compile(
     r"\s*(?:@|(?:import|from|package|raise|throw|export|def|async|class|func|function|type|interface)\b)"
 )
 _IMPORT_LINE = re.compile(r"(?:import|from)\b")
+_STRING_PREFIX = re.compile(r'\b[bfr]{1,2}(?=")')  # a line that is only a message may be stated
 _MAX_SMALL_FIX_LINES = 3
 _CALLED_NAME = re.compile(r"\b(?!(?:if|for|while|switch|catch|return|function|not|and|or|in)\b)(\w+) ?\(")
 IMPLEMENTATION_WORDING = re.compile(
@@ -163,7 +164,7 @@ class FixLeakDetector:
             bare_lines = edit.bare_code.split("\n")
             for index in edit.added_line_indices:
                 line = edit.code_lines[index].strip()
-                if _INTERFACE_LINE.match(line) or not IDENTIFIER.search(bare_lines[index]):
+                if _INTERFACE_LINE.match(line) or not IDENTIFIER.search(_STRING_PREFIX.sub("", bare_lines[index])):
                     continue
                 tokens = _split_tokens(line.rstrip(":{, "))
                 if len(tokens) >= _QUOTE_TOKENS:

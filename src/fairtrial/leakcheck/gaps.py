@@ -10,6 +10,8 @@ from fairtrial.leakcheck.required_names import RequiredName, is_phrase
 from fairtrial.leakcheck.words import find_stems
 
 INTERFACE_HEADING = "The work is checked by tests that rely on the following."
+NOTES_HEADING = "Once it is done, users should find the following."
+LONE_NOTES_HEADING = "Change the project so that its users find the following."
 _MIN_WORDS = 4
 _MAX_COUNTED_CASES = 25
 _MAX_UNSAID_TITLE_WORDS = 12
@@ -19,9 +21,9 @@ _ADDED_KEY = re.compile(r"(?m)(?:^|[{,])\s*([A-Za-z_]\w{2,})\??:(?!:)")
 
 
 def _extract_prose(instruction: str) -> str:
-    """Return an instruction without its bare signatures and texts, which only say what to call a thing."""
+    """Return an instruction without its headings, and the bare signatures and texts, which only say what to call a thing."""
     wanted, _, needed = instruction.partition(INTERFACE_HEADING)
-    lines = [wanted]
+    lines = [wanted.replace(NOTES_HEADING, "").replace(LONE_NOTES_HEADING, "")]
     for line in needed.split("\n"):
         if not re.match(r"\s*- (?:`|In |A new file|An option named|The exact text)", line):
             lines.append(line)  # the user's own
@@ -33,7 +35,7 @@ def _extract_prose(instruction: str) -> str:
 def is_too_short(instruction: str, fix: list[FileEdit], tests: list[FileEdit]) -> bool:
     """Return whether an instruction has too few distinct telling words for the size of its fix and its tests."""
     lines, cases = _count_logic_lines(fix), min(len(list_new_cases(tests)), _MAX_COUNTED_CASES)
-    needed = 1 + 2 * math.sqrt(lines) + cases + max(lines - _MAX_LINES_IN_OUTLINE, 0)
+    needed = 1 + 2 * math.sqrt(lines) + cases + 2 * max(lines - _MAX_LINES_IN_OUTLINE, 0)
     return len(find_stems(_extract_prose(instruction))) < max(int(needed), _MIN_WORDS)
 
 
@@ -46,7 +48,8 @@ def _count_logic_lines(fix: list[FileEdit]) -> int:
 def find_private_names(instruction: str, required: list[RequiredName]) -> list[str]:
     """Return the private parts of the fix that the tests use, unless the instruction itself asks for them."""
     wanted = instruction.partition(INTERFACE_HEADING)[0]
-    private = (item.definition.name for item in required if item.definition and item.definition.is_private)
+    private = [item.definition.name for item in required if item.definition and item.definition.is_private]
+    private += [item.name for item in required if item.kind == "module" and item.name.startswith("_")]
     return [name for name in dict.fromkeys(private) if not contains_whole_word(wanted, name)]
 
 

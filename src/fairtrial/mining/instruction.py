@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.edits import holds_inline_tests, list_fix_edits, list_test_edits
 from fairtrial.leakcheck.fix_leaks import FixLeakDetector
-from fairtrial.leakcheck.gaps import INTERFACE_HEADING
+from fairtrial.leakcheck.gaps import INTERFACE_HEADING, LONE_NOTES_HEADING, NOTES_HEADING
 from fairtrial.leakcheck.instructions import InstructionChecker, check_mined_instruction
 from fairtrial.leakcheck.required_names import RequiredName, find_required_names
 from fairtrial.leakcheck.words import find_meaningful_words
@@ -23,8 +23,6 @@ from fairtrial.trees.tree import Tree
 
 _MAX_DOC_SUMMARY_LENGTH = 700
 _MAX_EXPLAINED_STEPS = 3  # in a longer squash, later commits undo what earlier ones describe
-_NOTES_HEADING = "Once it is done, users should find the following."
-_LONE_NOTES_HEADING = "Change the project so that its users find the following."
 
 
 class NoInstructionError(Exception):
@@ -55,7 +53,7 @@ def draft_instruction(message: str, repo: Tree, solved: Tree, tests: Tree, blobs
     notes = "\n".join(f"- {text}" for text in kept if text not in request)
     parts = [text for text in kept if text in request]
     if notes:
-        parts.append(f"{_NOTES_HEADING if parts else _LONE_NOTES_HEADING}\n\n{notes}")
+        parts.append(f"{NOTES_HEADING if parts else LONE_NOTES_HEADING}\n\n{notes}")
     return "\n\n".join(filter(None, [*parts, describe_required_interface(required, leaks)])) + "\n"
 
 
