@@ -12,7 +12,6 @@ from fairtrial.leakcheck.words import find_stems
 INTERFACE_HEADING = "The work is checked by tests that rely on the following."
 NOTES_HEADING = "Once it is done, users should find the following."
 LONE_NOTES_HEADING = "Change the project so that its users find the following."
-_MIN_WORDS = 4
 _MAX_COUNTED_CASES = 25
 _MAX_UNSAID_TITLE_WORDS = 12
 _MAX_LINES_IN_OUTLINE = 150  # a larger fix is a design, whose tests pin details that a summary leaves out
@@ -36,7 +35,7 @@ def is_too_short(instruction: str, fix: list[FileEdit], tests: list[FileEdit]) -
     """Return whether an instruction has too few distinct telling words for the size of its fix and its tests."""
     lines, cases = _count_logic_lines(fix), min(len(list_new_cases(tests)), _MAX_COUNTED_CASES)
     needed = 1 + 2 * math.sqrt(lines) + cases + 2 * max(lines - _MAX_LINES_IN_OUTLINE, 0)
-    return len(find_stems(_extract_prose(instruction))) < max(int(needed), _MIN_WORDS)
+    return len(find_stems(_extract_prose(instruction))) < int(needed)
 
 
 def _count_logic_lines(fix: list[FileEdit]) -> int:
