@@ -20,7 +20,7 @@ _ADDED_KEY = re.compile(r"(?m)(?:^|[{,])\s*([A-Za-z_]\w{2,})\??:(?!:)")
 
 
 def _extract_prose(instruction: str) -> str:
-    """Return an instruction without its headings, and the bare signatures and texts, which only say what to call a thing."""
+    """Return an instruction without its headings, and without the bare signatures and texts that describe nothing."""
     wanted, _, needed = instruction.partition(INTERFACE_HEADING)
     lines = [wanted.replace(NOTES_HEADING, "").replace(LONE_NOTES_HEADING, "")]
     for line in needed.split("\n"):

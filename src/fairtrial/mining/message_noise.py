@@ -10,7 +10,8 @@ _KIND_PREFIX = re.compile(r"(?i)(?:fix|feat|perf|bug(?:fix)?|types)(?:\([^)]*\))
 _SIDE_WORK = re.compile(
     r"(?i)(?:chore|style|build|ci|tests?|docs?|deps|refactor|lint|release|bench)(?:\([^)]*\))?!?:|\[?autofix|\[pre-commit"
     r"|(?:fixup|squash|amend)!|merged? (?:branch|pull|remote|tag|from|main|master|origin|upstream|in\b)|revert \""
-    r"|(?:refactor|undo|reproduce|reformat|format code|rebase|prepare|release|bump|run (?:cargo|go|black|ruff|prettier))\b"
+    r"|(?:refactor|undo|reproduce|reformat|format code|rebase|prepare"
+    r"|release|bump|run (?:cargo|go|black|ruff|prettier))\b"
     r"|(?:update|create|delete) \S+\.\w+$|v?\d+\.\d+\S*$|(?:apply|applied|address\w*|implement)\b.*\b(?:suggest|review"
     r"|feedback|comment|automated|remark)|(?:fix\w*|resolv\w+) (?:merge )?conflict"
     r"|.*\b(?:(?:doc)?tests?|testing|lint\w*|clippy|eslint|mypy|ruff|flake8|prettier|(?:go|rust)?fmt|typo+s?"
