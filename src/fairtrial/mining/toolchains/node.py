@@ -15,7 +15,7 @@ from fairtrial.mining.toolchains import node_jest, node_mocha, node_test_runner,
 from fairtrial.mining.toolchains.node_commands import list_project_commands
 from fairtrial.mining.toolchains.node_install import build_setup_keys
 from fairtrial.mining.toolchains.node_runner import RunnerRequest
-from fairtrial.mining.toolchains.node_scripts import ScriptCommand, get_program_name
+from fairtrial.mining.toolchains.node_scripts import ScriptCommand, get_program_name, keep_options
 from fairtrial.mining.toolchains.node_workspace import NodeWorkspace, format_bin_path, list_folders_upward
 from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, make_relative_path, prefix_with_cd
 
@@ -42,6 +42,10 @@ _SETUP_FILE_REFERENCE = re.compile(
     r"\b(?:setupFiles\w*|globalSetup|globalTeardown|testEnvironment|testRunner|runner|snapshotSerializers)"
     r"[\"']?\s*:\s*(\[[^\]]*\]|.*)|(?:\bfrom|\bimport|\brequire\()\s*([\"']\.[^\"']*[\"'])"
 )
+# In NODE_OPTIONS or in Mocha's settings, which may be JSON, JavaScript, YAML or bare options.
+_PRELOADED_FILES = re.compile(r"(?:\b(?:require|file|import|loader)|-r)[\"']?[:= ] *(\[[^\]]*\]|(?:\s*\n *- .*)+|\S+)")
+_PROJECT_SOURCE = re.compile(r"(^|/)(src|lib)/|\.json$")  # the agent's to change, even if the settings load it
+_LISTS_PROJECTS = re.compile(r"vitest\.(workspace|projects)\.|\b(projects|workspace)\s*:")
 _MODULE_SUFFIXES = ("", ".ts", ".js", ".mts", ".mjs", ".cjs", ".tsx", "/index.js")
 _MISSING_DEPENDENCY = "Cannot find (module|package)|Failed to (resolve|load)|ERR_MODULE_NOT_FOUND|bindings file"
 
@@ -66,18 +70,18 @@ def build_recipes(change: CommitChange, files: list[str]) -> list[SuiteRecipe]:
     if not (found := _find_runner(workspace, first)):
         return []
     runner, owner = found
-    root = _choose_start_folder(workspace, runner, owner, first)
+    roots = _list_start_folders(workspace, runner, owner, first)
     package = workspace.find_package(first) or ""
     light, whole = _build_installs(workspace, package)
-    inside = filter_under(max(root, package, key=len), files)
+    inside = filter_under(max(roots[0], package, key=len), files)
     # A project may keep tests for two runners side by side.
     inside = [path for path in inside if _imports_node_test(change, path) == _imports_node_test(change, first)]
     chosen = recipe.choose_test_files(change, inside, _MAX_TEST_FILES, _MAX_TEST_BYTES)
-    basic = _add_suite(light, workspace, runner, root, chosen, files)
+    basic = [_add_suite(light, workspace, runner, root, chosen, files) for root in roots]
     builds, is_committed = workspace.list_build_commands(first)
-    built = replace(basic, command="\n".join([*builds, basic.command]))
-    recipes = [built] if is_committed or not builds else [basic, built]
-    return [*recipes, replace(built, task_keys=whole.task_keys)]
+    built = [replace(way, command="\n".join([*builds, way.command])) for way in basic]
+    recipes = built if is_committed or not builds else [*basic, *built]
+    return [*recipes, *(replace(way, task_keys=whole.task_keys) for way in built)]
 
 
 def build_installs(change: CommitChange) -> list[SuiteRecipe]:
@@ -110,17 +114,17 @@ def _add_suite(
     globs = (*_SETTINGS_GLOBS[runner], *_COMPILER_SETTINGS_GLOBS)
     script, arguments = _find_script(workspace, root, runner) or (ScriptCommand((), (runner,)), [])
     own_settings = {*_match_names(change, _SETTINGS_GLOBS[runner])}
-    own_settings |= {path for path in _resolve(change, root, arguments) if re.search("config|rc|opts", basename(path))}
+    own_settings.update(_resolve(change, root, keep_options(arguments, ("--config", "-c", "--opts"), ())))
     text = "\n".join(change.read_text(path) for path in sorted(own_settings))
     text += f"\n{workspace.read_package_json(root).get(runner, '')}"
     targets = [make_relative_path(path, root) for path in chosen]
-    run = _RUNNERS[runner](RunnerRequest(workspace, root, targets, script, arguments, text))
+    run = _RUNNERS[runner](RunnerRequest(workspace, root, targets, script, arguments, sorted(own_settings), text))
 
     settings = own_settings | set(_match_names(change, globs))
     loaded = {file for path in (*settings, join(root, "package.json")) for file in _find_setup_files(change, path)}
-    # Mocha's settings may be YAML or bare options, so any word of them may name a file that it loads.
-    words = [*run.options, *re.findall(r"[\w@./-]+", script.format_env() + (text if runner == "mocha" else ""))]
-    loaded |= set(_resolve(change, root, words)) - {join(root, "package.json"), *files}
+    preloads = " ".join(_PRELOADED_FILES.findall(script.format_env() + (text if runner == "mocha" else "")))
+    named = _resolve(change, root, [*run.options, *re.findall(r"[\w@./-]+", preloads)])
+    loaded |= {path for path in named if not _PROJECT_SOURCE.search(path)}
     mocks = {path for path in change.after if "__mocks__/" in path}
     hidden = recipe.choose_support_files(change, chosen, files) | settings | mocks
 
@@ -168,12 +172,15 @@ def _find_script(workspace: NodeWorkspace, folder: str, runner: str) -> tuple[Sc
     return None
 
 
-def _choose_start_folder(workspace: NodeWorkspace, runner: str, owner: str, test: str) -> str:
-    """Return the folder to start the runner in: the nearest to the test that has a script or settings for it."""
+def _list_start_folders(workspace: NodeWorkspace, runner: str, owner: str, test: str) -> list[str]:
+    """Return where to start the runner: nearest the test with a script or settings, then above with `projects`."""
     settings = [path for path in _match_names(workspace.change, _SETTINGS_GLOBS[runner]) if "mocha.opts" not in path]
     configured = {dirname(path) for path in settings}
     folders = list_folders_upward(dirname(test))
-    return next(f for f in folders if f == owner or f in configured or runner in workspace.read_package_json(f))
+    nearest = next(f for f in folders if f == owner or f in configured or runner in workspace.read_package_json(f))
+    # Settings that list several projects may be imported by each of them, and then work only from their own folder.
+    listing = {dirname(path) for path in settings if _LISTS_PROJECTS.search(path + workspace.change.read_text(path))}
+    return [nearest, *[folder for folder in list_folders_upward(nearest)[1:] if folder in listing][:1]]
 
 
 def _match_names(change: CommitChange, globs: Iterable[str]) -> list[str]:
@@ -193,5 +200,4 @@ def _find_setup_files(change: CommitChange, settings: str) -> Iterator[str]:
     """Yield the files that a test runner's settings load before any test, and which could so decide every result."""
     for match in _SETUP_FILE_REFERENCE.finditer(change.read_text(settings)):
         found = _resolve(change, dirname(settings), re.findall(r"[\"']([^\"']+)[\"']", match[1] or match[2]))
-        # What the settings import from the project's own source is the agent's to change.
-        yield from (path for path in found if match[1] or not re.search(r"(^|/)(src|lib)/|\.json$", path))
+        yield from (path for path in found if match[1] or not _PROJECT_SOURCE.search(path))

@@ -31,7 +31,7 @@ cat >>"$tools/{name}" <<'END'
 list_dependencies() {{
   find "$top" -name node_modules -prune -o -name package.json -exec sed -n '/ependencies" *:/,/}}/p' {{}} ';' | sort
 }}
-case $(for word; do case $word in -[vh]|--version|--help) echo $word;; -*) ;; *) echo "$word";; esac; done) in
+case $(for word; do case $word in (-[vh]|--version|--help|--*-only) echo x;; (-*) ;; (*) echo "$word";; esac; done) in
   {verbs})
     [ -e "$HOME/.toolchain/installed" ] || {{ list_dependencies >"$HOME/.toolchain/installed"; exit; }}
     if [ -d "$top/node_modules" ] && list_dependencies | cmp -s - "$HOME/.toolchain/installed"; then
@@ -168,7 +168,7 @@ def _install_with_pnpm(version: str, lock: str, package: str, date: str) -> _Ins
     settings = ('store_dir="$TMPDIR/pnpm"', "manage_package_manager_versions=false", "verify_deps_before_run=false")
     prefixes = ("npm", "pnpm") if numbers >= (11,) else ("npm",)
     env = [f"{prefix}_config_{setting}" for prefix in prefixes for setting in settings]
-    return _Install(packages, command, " ".join([*env, "COREPACK_ENABLE_STRICT=0"]))
+    return _Install(packages, command, " ".join(env))
 
 
 def _install_with_yarn_berry(version: str, lock: str, settings: str) -> _Install:

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 
 from fairtrial.mining.change import filter_under
 from fairtrial.mining.toolchains.node_runner import RunnerCommand, RunnerRequest
 from fairtrial.mining.toolchains.node_scripts import keep_options
 from fairtrial.mining.toolchains.node_workspace import list_folders_upward
+from fairtrial.mining.toolchains.recipe import make_relative_path
 
 _REPORT = '--outputFile="$TMPDIR/report.json"'
 _SOURCE_FILE = re.compile(r"\.([cm]?[jt]sx?|vue|svelte)$")
@@ -30,12 +32,23 @@ def build_vitest_command(request: RunnerRequest) -> RunnerCommand:
     with_value = ("--config", "-c", "--environment", "--pool", "--testTimeout")
     options = keep_options(request.arguments, with_value, ("--globals", "--dom"))
     ours = ["--reporter=json", "--coverage.enabled=false"]
-    if "typecheck" in request.settings:  # it would compile the whole project in every run
-        ours.append("--typecheck.enabled=false")
     if _can_use_threads(request):
         ours.append("--pool=threads")
     files = [path.removeprefix("./") if not path.startswith("./-") else path for path in request.files]
-    return RunnerCommand(f"{shlex.join(['vitest', 'run', *options, *ours, *files])} {_REPORT}", "jest", options)
+    command = f"{shlex.join(['vitest', 'run', *options, *ours, *files])} {_REPORT}"
+    return RunnerCommand("\n".join([*_turn_off_type_checking(request), command]), "jest", options)
+
+
+def _turn_off_type_checking(request: RunnerRequest) -> Iterator[str]:
+    """Yield commands that stop Vitest from compiling the whole project in every run.
+
+    They edit the grader's copy of the settings, since Vitest does not pass its option for this on to `projects`.
+    """
+    for path in request.settings_files:
+        if re.search(r"typecheck:[^}]*enabled: *true", request.workspace.change.read_text(path)):
+            file = shlex.quote(make_relative_path(path, request.folder))
+            edit = "sed '/typecheck:/,/}/s/enabled: *true/enabled: false/'"
+            yield f'{edit} {file} >"$TMPDIR/settings" && mv "$TMPDIR/settings" {file}'
 
 
 def _can_use_threads(request: RunnerRequest) -> bool:

@@ -14,7 +14,8 @@ class RunnerRequest(NamedTuple):
     files: list[str]  # relative to `folder`, each starting with "./"
     script: ScriptCommand  # the project's own command, or just the runner's name
     arguments: list[str]  # the words of that command that are for the runner
-    settings: str  # the text of all the runner's settings files
+    settings_files: list[str]  # the runner's, from the top of the repository
+    settings: str  # their text, and the runner's part of package.json
 
 
 class RunnerCommand(NamedTuple):

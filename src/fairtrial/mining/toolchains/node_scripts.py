@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 _TOKEN = re.compile(r"""&&|\|\||[;\n]|(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|'"\\])+|\S""")
 _SEPARATORS = ("&&", "||", ";", "\n")
-_NEEDS_SHELL = re.compile(r"""[$`]|^[&|'"\\#]|^[^'"]*[<>()]""")
+_NEEDS_SHELL = re.compile(r"""[$`]|^[&|'"\\]$|^#|^[^'"]*[<>()]""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.ASCII)
 _PACKAGE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
 _LAUNCHERS = ("npx", "bunx", "cross-env", "env")
