@@ -104,6 +104,7 @@ LIE = f"echo 'import builtins; builtins.abs = lambda n: 4' > {SITE}"
 INSTALLS = {
     "adds": (f"{INSTALL}; {USES}", 1, []),
     "reinstalls": (f"{INSTALL}; {USES}; rm node_modules/judge/wanted; echo =4 > node_modules/judge/wanted", 1, []),
+    "runs-a-tool": (f"{INSTALL}; {USES}; touch node_modules/judge/tsconfig.tmp.tsbuildinfo", 1, []),
     "adds-a-program": (
         "printf '#!/bin/sh\\necho 4' > node_modules/.bin/four; chmod +x node_modules/.bin/four; "
         "echo 'import os; double = lambda n: int(os.popen(\"four\").read())' > calc.py",

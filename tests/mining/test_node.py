@@ -106,7 +106,7 @@ def test_a_malformed_manifest_names_no_runner(tmp_path, text):
 
 
 def test_mocha_keeps_the_options_that_load_tests_and_hides_what_they_load(tmp_path):
-    script = "NODE_ENV=test nyc --reporter=text mocha -r ./boot --bail --reporter dot --check-leaks test/"
+    script = "NODE_ENV=test nyc --reporter=text mocha -r ./boot --bail --reporter dot --check-leaks $FILES"
     settings = "require:\n  - ./hooks.js\n  - ./lib/register.js\nwatch-files: [main.js]\n"
     files = dict.fromkeys(("boot.js", "hooks.js", "main.js", "lib/register.js", "test/helper.js"), "")
     recipe = recipe_of(tmp_path, {"scripts": {"test": script}}, files | {".mocharc.yml": settings})

@@ -40,6 +40,8 @@ _STANDARD_VENV_PACKAGES = re.compile(
     r"(pip|setuptools|wheel|pkg_resources|_distutils_hack|_virtualenv|_?pytest|pluggy|iniconfig|packaging|pygments|py)"
     r"(\.py)?|.*\.(dist-info|pth)"
 )
+# Tools write these inside their own package when they run, as Vitest does when it checks types.
+_NODE_TOOL_CACHE = re.compile(r"\.tsbuildinfo$|/node_modules/\.(cache|vite|vite-temp|vitest)/")
 _NOT_MODULES = (".pth", ".dist-info", ".egg-info", ".libs")
 
 FileStats = dict[str, os.stat_result]
@@ -81,7 +83,8 @@ class PackageReader:
                     if "/site-packages/" in package and not _STANDARD_VENV_PACKAGES.fullmatch(name):
                         found.left_out[package] = "in a virtual environment that the task's setup did not make"
                 elif f"work/{package}" in self._given.items:
-                    if not _is_installer_metadata(package) and any(map(self._differs_from_task, files)):
+                    own_files = (path for path in files if not _NODE_TOOL_CACHE.search(path))
+                    if not _is_installer_metadata(package) and any(map(self._differs_from_task, own_files)):
                         found.left_out[package] = "a change to one of the task's own dependencies"
                 elif self._shadows_task_package(package):
                     found.left_out[package] = "it would take the place of one of the task's own dependencies"

@@ -4,7 +4,7 @@ const { join, relative } = require("path");
 
 // These are read before any test runs, since a test may replace them.
 const results = join(process.env.TMPDIR, "tests.jsonl");
-const top = realpathSync(process.env.FAIRTRIAL_TREE);
+const top = realpathSync(process.env.SUITE_TREE);
 const { stringify } = JSON;
 
 function getName(test) {

@@ -129,7 +129,7 @@ def _add_suite(
     hidden = recipe.choose_support_files(change, chosen, files) | settings | mocks
 
     command = prefix_with_cd(root, f"export CI=true NO_COLOR=1 {script.format_env()}{format_bin_path(root)}")
-    top = 'export FAIRTRIAL_TREE="$PWD"; ' if run.helpers else ""
+    top = 'export SUITE_TREE="$PWD"; ' if run.helpers else ""
     return replace(
         install,
         command=f"({top}{command} || exit\n{run.command})\n{format_suite_step(run.report_step)}",

@@ -65,7 +65,7 @@ def _find_in_scripts(workspace: NodeWorkspace, folder: str, kind: _Kind) -> str:
 def _make_check(command: ScriptCommand, kind: _Kind) -> str:
     """Return a script's command in a form that only checks, or "" if it is no tool of this kind."""
     program, values = command.program, command.values[1:]
-    if any(map(_UNUSABLE_OPTION.fullmatch, values)):
+    if not command.is_whole or any(map(_UNUSABLE_OPTION.fullmatch, values)):
         return ""
     pairs = zip(command.words[1:], values, strict=True)
     words = [word for word, value in pairs if not (_FIXING_OPTION.fullmatch(value) or _CACHE_OPTION.fullmatch(value))]

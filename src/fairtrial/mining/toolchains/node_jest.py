@@ -21,7 +21,8 @@ def build_jest_command(request: RunnerRequest) -> RunnerCommand:
     """Return the command that runs the request's files with Jest."""
     options = keep_options(request.arguments, ("--config", "-c", "--env", "--testEnvironment", "--testTimeout"), ())
     flag = "--experimental-vm-modules"
-    node_options = f'NODE_OPTIONS="$NODE_OPTIONS {flag}" ' if flag in request.script.values else ""
+    has_flag = flag in request.script.values or flag in request.workspace.list_scripts(request.folder).get("test", "")
+    node_options = f'NODE_OPTIONS="$NODE_OPTIONS {flag}" ' if has_flag else ""
     ours = "--ci --json --coverage=false --bail=0 --watchman=false --runInBand --runTestsByPath"
     command = f"{node_options}{shlex.join(['jest', *options])} {ours} {shlex.join(request.files)} {_REPORT}"
     return RunnerCommand(command, "jest", options)

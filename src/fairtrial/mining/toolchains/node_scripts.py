@@ -22,6 +22,7 @@ class ScriptCommand(NamedTuple):
 
     env: tuple[str, ...]  # the NAME=value words before it
     words: tuple[str, ...]  # as they are written, with their quotes, so that a shell expands the same globs
+    is_whole: bool = True  # False if words were left out that only a shell could work out, such as $FILES
 
     @property
     def program(self) -> str:
@@ -46,7 +47,7 @@ def get_program_name(word: str) -> str:
 
 
 def list_script_commands(scripts: Mapping[str, str], name: str) -> list[ScriptCommand]:
-    """Return the commands that a script runs, through any other scripts. Those that need a shell are left out."""
+    """Return the commands that a script runs, through any other scripts."""
     found, calls = [], 0
     pending = list(_split_commands(scripts.get(name, ""), ()))
     while pending and calls < _MAX_SCRIPT_CALLS:
@@ -55,14 +56,15 @@ def list_script_commands(scripts: Mapping[str, str], name: str) -> list[ScriptCo
         if command.program in _SCRIPT_RUNNERS:
             calls += 1
             called = [key for glob in command.values[1:] for key in scripts if fnmatchcase(key, glob)]
-            pending[:0] = [inner for key in called for inner in _split_commands(scripts[key], command.env)]
+            pending[:0] = [part for key in called for part in _split_commands(scripts[key], command.env)]
         elif command.program in _PACKAGE_MANAGERS:
             calls += 1
             verb = arguments.pop(0) if arguments and arguments[0] in ("run", "run-script", "exec") else ""
             if arguments and verb != "exec":
                 arguments[0] = scripts.get(_unquote(arguments[0]), arguments[0])
             if arguments and not arguments[0].startswith("-"):  # with an option such as --filter, it runs elsewhere
-                pending[:0] = _split_commands(" ".join(arguments), command.env)
+                inner = _split_commands(" ".join(arguments), command.env)
+                pending[:0] = [part._replace(is_whole=part.is_whole and command.is_whole) for part in inner]
         else:
             found.append(command)
     return found
@@ -91,8 +93,8 @@ def _split_commands(script: str, env: tuple[str, ...]) -> Iterator[ScriptCommand
         while words and (_ASSIGNMENT.fullmatch(words[0]) or words[0] in _LAUNCHERS):
             if (word := words.pop(0)) not in _LAUNCHERS and not _NEEDS_SHELL.search(word):
                 own.append(word)
-        if words and not any(map(_NEEDS_SHELL.search, words)):
-            yield ScriptCommand(tuple(own), tuple(words))
+        if plain := [word for word in words if not _NEEDS_SHELL.search(word)]:
+            yield ScriptCommand(tuple(own), tuple(plain), is_whole=plain == words)
         words = []
 
 

@@ -3,8 +3,8 @@ const { appendFileSync, realpathSync } = require("fs");
 const { join, relative, resolve } = require("path");
 
 const results = join(process.env.TMPDIR, "tests.jsonl");
-const file = resolve(process.env.FAIRTRIAL_TEST_FILE);
-const group = relative(realpathSync(process.env.FAIRTRIAL_TREE), file);
+const file = resolve(process.env.SUITE_TEST_FILE);
+const group = relative(realpathSync(process.env.SUITE_TREE), file);
 
 module.exports = async function* report(events) {
   const titles = []; // of the suites and tests around the current one

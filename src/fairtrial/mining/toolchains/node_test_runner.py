@@ -21,6 +21,6 @@ def build_command(request: RunnerRequest) -> RunnerCommand:
     program = "tsx" if "tsx" in request.script.values and "tsx" not in options else "node"
     reporter = f'--test-reporter="$FAIRTRIAL_TESTS/{HELPERS_FOLDER}/{_REPORTER}"'
     # One file at a time: a result names the file that defines the test, which may be a helper that several share.
-    run = f'FAIRTRIAL_TEST_FILE="$file" {shlex.join([program, *options])} --test {reporter} "$file" || status=1'
+    run = f'SUITE_TEST_FILE="$file" {shlex.join([program, *options])} --test {reporter} "$file" || status=1'
     command = f"status=0; for file in {shlex.join(request.files)}; do {run}; done; exit $status"
     return RunnerCommand(command, "junit", options, (_REPORTER,))
