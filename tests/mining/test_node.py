@@ -79,6 +79,8 @@ def test_a_tool_with_no_script_needs_its_settings_and_its_package(tmp_path):
     manifest = {"devDependencies": {"eslint": "9", "prettier": "3", "typescript": "5"}}
     files = {"eslint.config.js": "", "biome.json": "{}", "tsconfig.json": '{"files": [], "references": []}'}
     assert commands_of(tmp_path, manifest, files) == [("lint", "eslint ."), ("types", "tsc --build --force")]
+    files["vitest.config.ts"] = "export default { test: { typecheck: { tsconfig: './tests.json' } } }"
+    assert commands_of(tmp_path, manifest, files)[1] == ("types", "tsc --noEmit --skipLibCheck -p ./tests.json")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from posixpath import basename, dirname, join
 from typing import Literal
 
+from fairtrial.mining.change import CommitChange
 from fairtrial.mining.toolchains.node_scripts import ScriptCommand, list_script_commands
 from fairtrial.mining.toolchains.node_workspace import NodeWorkspace, format_bin_path, list_folders_upward
 from fairtrial.mining.toolchains.recipe import ProjectCommand, prefix_with_cd
@@ -95,6 +96,15 @@ def _list_from_settings(workspace: NodeWorkspace, folder: str, kind: _Kind) -> I
         has_settings = any(re.fullmatch(settings, name) for name in names)
         has_settings |= _KEY_IN_PACKAGE_JSON.get(tool) in workspace.read_package_json(folder)
         if tool_kind == kind and tool in installed and has_settings:
-            # A tsconfig.json that only refers to others has no files, so the plain command could never fail.
-            text = change.read_text(join(folder, "tsconfig.json"), old=True) if kind == "types" else ""
-            yield "tsc --build --force" if re.search(r'"(files|include)"\s*:\s*\[\s*\]', text) else command
+            yield _choose_type_command(change, folder, names, command) if kind == "types" else command
+
+
+def _choose_type_command(change: CommitChange, folder: str, names: list[str], usual: str) -> str:
+    """Return the compiler's command for the tsconfig file by which a folder's types are checked."""
+    for name in names:
+        text = change.read_text(join(folder, name), old=True) if name.startswith("vitest.config.") else ""
+        if found := re.search(r"typecheck:[^}]*tsconfig: *[\"']([\w./-]+)[\"']", text):
+            return f"{usual} -p {found[1]}"
+    # A tsconfig.json that only refers to others has no files, so the usual command could never fail.
+    text = change.read_text(join(folder, "tsconfig.json"), old=True)
+    return "tsc --build --force" if re.search(r'"(files|include)"\s*:\s*\[\s*\]', text) else usual
