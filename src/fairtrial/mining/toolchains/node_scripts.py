@@ -72,7 +72,7 @@ def list_script_commands(scripts: Mapping[str, str], name: str) -> list[ScriptCo
 
 def keep_options(words: Sequence[str], with_value: Collection[str], flags: Collection[str]) -> list[str]:
     """Return only the named options among a command's words. Each of `with_value` comes with its value."""
-    kept = []
+    kept: list[str] = []
     for index, word in enumerate(words):
         if word in with_value:
             kept += words[index : index + 2] if index + 1 < len(words) else []
