@@ -128,7 +128,7 @@ def _add_suite(
     mocks = {path for path in change.after if "__mocks__/" in path}
     hidden = recipe.choose_support_files(change, chosen, files) | settings | mocks
 
-    command = prefix_with_cd(root, f"export CI=true NO_COLOR=1 {script.format_env()}{format_bin_path(root)}")
+    command = prefix_with_cd(root, f"export CI=true {script.format_env()}{format_bin_path(root)}")
     top = 'export SUITE_TREE="$PWD"; ' if run.helpers else ""
     return replace(
         install,

@@ -36,7 +36,7 @@ def build_vitest_command(request: RunnerRequest) -> RunnerCommand:
     if _can_use_threads(request):
         ours.append("--pool=threads")
     files = [path.removeprefix("./") if not path.startswith("./-") else path for path in request.files]
-    command = f"{shlex.join(['vitest', 'run', *options, *ours, *files])} {_REPORT}"
+    command = f"NO_COLOR=1 {shlex.join(['vitest', 'run', *options, *ours, *files])} {_REPORT}"
     return RunnerCommand("\n".join([*_turn_off_type_checking(request), command]), "jest", options)
 
 
