@@ -113,3 +113,12 @@ def test_a_copy_of_a_later_commit_makes_no_second_task(tmp_path, subject, line):
     found = mine_tasks(history.root, tmp_path / "tasks", MineOptions(test_command=SHELL))
     assert len(found.kept) == 1
     assert "makes the same change" in next(each.reason for each in found.rejected if each.commit == older)
+
+
+def test_a_commit_with_a_short_message_waits_until_no_better_one_is_left(tmp_path):
+    history = shell_project(tmp_path / "shop", ["apple"])
+    code = "".join(f"door{number} = {number}\n" for number in range(9))
+    terse = history.commit("Number the doors", {"doors.py": code, "tests/doors.sh": "test -f doors.py\n"})
+    one, two = (mine_tasks(history.root, tmp_path / "tasks", MineOptions(limit, "", SHELL)) for limit in (1, 2))
+    assert "apple" in one.kept[0].name and "may be unfair" in one.rejected[0].reason
+    assert (two.kept[0].commit, [flag.code for flag in two.kept[0].review]) == (terse, ["terse-instruction"])

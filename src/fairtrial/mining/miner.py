@@ -20,7 +20,13 @@ from fairtrial.mining.diagnosis import add_error_line
 from fairtrial.mining.fairness import find_unfairness
 from fairtrial.mining.history import Commit, MinedRepository
 from fairtrial.mining.instruction import NoInstructionError, draft_instruction
-from fairtrial.mining.results import CommitRejectedError, MineOptions, SuiteNotStartedError, SuiteUnrunnableError
+from fairtrial.mining.results import (
+    CommitRejectedError,
+    MineOptions,
+    SuiteNotStartedError,
+    SuiteUnrunnableError,
+    TerseInstructionError,
+)
 from fairtrial.mining.state import MiningState
 from fairtrial.mining.task_folder import MinedTaskDefaults, TaskDraft
 from fairtrial.mining.toolchains import KNOWN_RUNNERS, find_recipes, has_known_test_runner
@@ -65,11 +71,11 @@ class CommitMiner:
                 "Say how to run the tests with --test-command."
             )
 
-    def mine(self, commit: Commit, origin: TaskOrigin) -> None:
+    def mine(self, commit: Commit, origin: TaskOrigin, may_be_terse: bool) -> None:
         """Write the commit's task folder, or raise CommitRejectedError."""
         job = f"{commit.hash[:8]} ({shorten_to_line(commit.subject, 40)})"
         try:
-            self._try_recipes(commit, origin, lambda doing: self.progress.step(job, doing))
+            self._try_recipes(commit, origin, may_be_terse, lambda doing: self.progress.step(job, doing))
             self.state.promote_draft(commit)
         except CommitRejectedError as rejection:
             self.state.record_rejection(commit, rejection)
@@ -78,7 +84,7 @@ class CommitMiner:
             self.progress.step(job, None)
             remove_folder(self.state.get_draft_folder(commit))
 
-    def _try_recipes(self, commit: Commit, origin: TaskOrigin, step: Callable[[str], None]) -> None:
+    def _try_recipes(self, commit: Commit, origin: TaskOrigin, may_be_terse: bool, step: Callable[[str], None]) -> None:
         root, folder = self.repository.root, self.state.get_draft_folder(commit)
         try:
             before, after = (read_commit_tree(root, name, "", self.blobs) for name in (commit.parents[0], commit.hash))
@@ -91,7 +97,7 @@ class CommitMiner:
         recipes = find_recipes(change, self.options.test_command)
         drafts = [TaskDraft(folder, root, commit, change, recipe, self.defaults, origin) for recipe in recipes]
         self._check_programs_installed(drafts[0])
-        instruction = self._draft_fair_instruction(commit, change)
+        instruction = self._draft_fair_instruction(commit, change, may_be_terse)
         rejections: list[CommitRejectedError] = []
         tried = set()
         for draft in drafts:
@@ -105,14 +111,17 @@ class CommitMiner:
                     rejections.append(rejection)
         raise next((found for found in rejections if isinstance(found, MissingDependencyError)), rejections[0])
 
-    def _draft_fair_instruction(self, commit: Commit, change: CommitChange) -> str:
+    def _draft_fair_instruction(self, commit: Commit, change: CommitChange, may_be_terse: bool) -> str:
         try:
             tests = change.changed_test_files
             instruction = draft_instruction(commit.message, change.before, change.solved_tree, tests, self.blobs)
         except NoInstructionError as error:
             raise SuiteNotStartedError(str(error)) from None
-        if not self.options.keep_unfair and (found := find_unfairness(instruction, change)):
-            raise SuiteNotStartedError(f"it is unfair: {found[0].message}")
+        found = [] if self.options.keep_unfair else find_unfairness(instruction, change)
+        if plain := [flaw for flaw in found if flaw.code != "terse-instruction"]:
+            raise SuiteNotStartedError(f"it is unfair: {plain[0].message}")
+        if found and not may_be_terse:
+            raise TerseInstructionError(f"it may be unfair: {found[0].message}")
         return instruction
 
     def _reject_unknown_program(self, rejection: CommitRejectedError, tree: Tree) -> None:

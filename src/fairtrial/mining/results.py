@@ -75,6 +75,12 @@ class SuiteNotStartedError(CommitRejectedError):
     """Rejects a commit before its tests were started, which says nothing of whether tests can be run."""
 
 
+class TerseInstructionError(SuiteNotStartedError):
+    """Puts off a commit whose only flaw is a short message, until the history has no better one."""
+
+    is_final = False
+
+
 class SuiteUnrunnableError(CommitRejectedError):
     """Rejects a commit whose tests could not be run at all. This machine may be why, so a later run tries again."""
 

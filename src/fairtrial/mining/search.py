@@ -4,7 +4,7 @@ Which tasks are found does not depend on the number of jobs.
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from fairtrial.core.errors import BadInput
@@ -15,7 +15,12 @@ from fairtrial.mining import history
 from fairtrial.mining.history import Commit
 from fairtrial.mining.miner import CommitMiner
 from fairtrial.mining.ranking import estimate_difficulty, identify_fix, measure_patch
-from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteUnrunnableError
+from fairtrial.mining.results import (
+    CommitRejectedError,
+    SuiteNotStartedError,
+    SuiteUnrunnableError,
+    TerseInstructionError,
+)
 from fairtrial.mining.state import make_task_name
 from fairtrial.model.experiment import TaskOrigin
 
@@ -33,6 +38,7 @@ class CommitStatus:
     rejection: CommitRejectedError | None = None
     difficulty: float = 0.0
     is_kept: bool = False
+    origin: TaskOrigin | None = None
 
 
 @dataclass
@@ -61,25 +67,44 @@ class HistorySearch:
 
     def run(self) -> None:
         """Mine commits until there are enough tasks. Raise BadInput if no commit's tests can be run."""
-        running: dict[Future[None], CommitStatus] = {}
-        limit = self.miner.options.limit
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
-                while True:
-                    # Start no more commits than tasks are still wanted, so that no work is wasted.
-                    while len(running) < min(self.jobs, limit - len(self.kept)) and (status := self._take_next()):
-                        if not (status.is_kept or status.rejection):
-                            running[pool.submit(self.miner.mine, status.commit, self._describe_origin())] = status
-                    self._progress.count("tasks", len(self.kept), limit)
-                    if not running:
-                        break
-                    for future in wait(running, return_when=FIRST_COMPLETED).done:
-                        self._record_result(running.pop(future), future)
+                self._mine_waiting(pool, may_be_terse=False)
+                if len(self.kept) < self.miner.options.limit and self._queue_terse_commits():
+                    self._mine_waiting(pool, may_be_terse=True)
             except BaseException:
                 self.stop.cancel(StopReason(StopKind.ERROR, "of an error"))
                 raise
-        if len(self.kept) < limit:
+        if len(self.kept) < self.miner.options.limit:
             self._explain_shortfall()
+
+    def _mine_waiting(self, pool: Executor, *, may_be_terse: bool) -> None:
+        running: dict[Future[None], CommitStatus] = {}
+        limit = self.miner.options.limit
+        while True:
+            # Start no more commits than tasks are still wanted, so that no work is wasted.
+            while len(running) < min(self.jobs, limit - len(self.kept)) and (status := self._take_next()):
+                if not (status.is_kept or status.rejection):
+                    running[pool.submit(self.miner.mine, status.commit, self._describe(status), may_be_terse)] = status
+            self._progress.count("tasks", len(self.kept), limit)
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                self._record_result(running.pop(future), future)
+
+    def _queue_terse_commits(self) -> bool:
+        """Queue the commits that were put off for their short messages, and nothing else. Return whether any was."""
+        terse = [status for status in self._started if isinstance(status.rejection, TerseInstructionError)]
+        if not terse or (not self.kept and self._is_too_long(self._list_streak())):
+            return False
+        self._progress.say(
+            "No better commits are left, so those with short messages are tried. Read their instructions."
+        )
+        self._started = [status for status in self._started if status not in terse]
+        self._waiting, self._commits, self._streak_start = terse, iter(()), len(self._started)
+        for status in terse:
+            status.rejection = None
+        return True
 
     def _take_next(self) -> CommitStatus | None:
         """Return the next commit, with what earlier runs found of it. Return None if none is to be started now."""
@@ -103,9 +128,11 @@ class HistorySearch:
             status.rejection = rejection
         return status
 
-    def _describe_origin(self) -> TaskOrigin:
-        """Return how the commit that was last started came to be chosen."""
-        return TaskOrigin(order=self._order, rank=len(self._started), candidates=len(self._started + self._waiting))
+    def _describe(self, status: CommitStatus) -> TaskOrigin:
+        """Return how a commit came to be chosen. One that was put off keeps the rank that it first had."""
+        candidates = len(self._started) + len(self._waiting)
+        status.origin = status.origin or TaskOrigin(order=self._order, rank=len(self._started), candidates=candidates)
+        return status.origin
 
     def _read_window(self) -> bool:
         """Read further back in the history, and queue the candidates in it. Return False if it has ended."""

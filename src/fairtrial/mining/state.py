@@ -63,7 +63,12 @@ class MiningState:
     def save_options(self, repository: MinedRepository, options: MineOptions) -> None:
         """Remember how this folder is being mined, so that more tasks can be added in the same way."""
         defaults = options.task_defaults and os.path.relpath(options.task_defaults.resolve(), self._out)
-        saved = asdict(options) | {"path": repository.path, "task_defaults": defaults, "jobs": None, "skip_tasks": []}
+        saved: dict[str, Any] = asdict(options) | {
+            "path": repository.path,
+            "task_defaults": defaults,
+            "jobs": None,
+            "skip_tasks": [],
+        }
         data = {"repo": os.path.relpath(repository.root, self._out), "options": saved}
         write_atomically(self._folder / _OPTIONS_FILE, json.dumps(data).encode())
 
