@@ -21,6 +21,8 @@ USUAL_RULES = {
     "adds-a-test": "Add a test for each change.",
     "updates-changelog": "Update the changelog.",
 }
+# The starting tree passes the project's commands, so without this an arm that gives up would beat one that is untidy.
+NEEDS_A_CHANGE = 'test -s "$FAIRTRIAL_CHANGED_FILE" || exit 1; '
 _RUST_TEST_LINE = r"#\[(\w+::)?test\b|^\s*assert\w*!"
 
 
@@ -29,7 +31,8 @@ def choose_checks(
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """Return the [checks] that the real fix passes, and a line on each command of the project's that is left out.
 
-    A command must pass on the starting tree too, or an agent would be blamed for what it found there.
+    A command must pass on the starting tree too, or an agent would be blamed for what it found there. A check whose
+    rule is "" is not wanted.
     """
     start, fix = Work(grader.repo, grader.repo), Work(grader.repo, grader.reference_tree("careful"))
     tables: dict[str, dict[str, Any]] = {}
@@ -44,12 +47,13 @@ def choose_checks(
                 left_out.append(add_error_line(f"No {kind} check from `{command}`, which fails on {where}", output))
                 break
         else:
-            tables[kind] = {"command": command}
+            tables[kind] = {"command": NEEDS_A_CHANGE + command}
     for check in _list_checks_on_files(change):
         if check.name not in tables and _find_failure(check, fix, grader) is None:
             value = check.value if isinstance(check.value, str) else list(check.value)
             tables[check.name] = {check.kind: value} | ({"files": list(check.files)} if check.files else {})
-    return {name: {"rule": rules.get(name, USUAL_RULES[name]), **keys} for name, keys in tables.items()}, left_out
+    words = USUAL_RULES | dict(rules)
+    return {name: {"rule": words[name], **keys} for name, keys in tables.items() if words[name]}, left_out
 
 
 def _find_failure(check: Check, work: Work, grader: Grader) -> str | None:
