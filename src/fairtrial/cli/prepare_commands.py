@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,13 +19,20 @@ from fairtrial.cli.options import (
 )
 from fairtrial.cli.output import print_in_format, print_stderr, show_progress
 from fairtrial.cli.run_commands import open_experiment, run
-from fairtrial.core.errors import BadInput, CheckFailed
+from fairtrial.core.errors import BadInput, CheckFailed, Unfinished
 from fairtrial.core.limits import JOBS, PLANNED_TRIALS
 
 if TYPE_CHECKING:
     from fairtrial.scaffold.compare.options import CompareOptions
 
 _DEFAULT_LIMIT = 6  # few enough to mine and calibrate in minutes, and enough for a verdict in five rounds
+
+
+class DecideOn(StrEnum):
+    """The values of `init --decide-on`."""
+
+    checks = "checks"
+    tests = "tests"
 
 
 def _compare_option(flag: str, metavar: str | None, text: str, **bounds: Any) -> Any:
@@ -106,6 +114,18 @@ def init(
     task_defaults: Annotated[
         Path | None, _repo_option("--task-defaults", "FILE", "Keys of task.toml for every task, as for mine.")
     ] = None,
+    order: Annotated[
+        MiningOrder | None, _repo_option("--order", None, "Try the hardest commits first (the default), or the newest.")
+    ] = None,
+    keep_unfair: Annotated[
+        bool, _repo_option("--keep-unfair", None, "Keep a task that looks unfair, and only flag it.")
+    ] = False,
+    decide_on: Annotated[
+        DecideOn | None,
+        _repo_option(
+            "--decide-on", None, "What decides, with the other as a guard (default: checks, for instructions or rules)."
+        ),
+    ] = None,
 ) -> None:
     """Make a working experiment: on a treatment or a cheaper model, from a template, or as a follow-up."""
     from fairtrial.scaffold.templates import copy_template
@@ -113,6 +133,7 @@ def init(
     if repo is None:
         mining = {"limit": limit, "path": path, "test-command": test_command, "task-defaults": task_defaults}
         _refuse_flags(mining, "--from-repo PATH")
+        _refuse_flags({"order": order, "keep-unfair": keep_unfair, "decide-on": decide_on}, "--from-repo PATH")
     is_comparison = bool(compare) or compare_model is not None
     if (repo or is_comparison) and (template is not None or earlier or record):
         flag = "--from-repo" if repo else "--compare" if compare else "--compare-model"
@@ -121,8 +142,9 @@ def init(
         from fairtrial.mining.results import MineOptions
         from fairtrial.scaffold.compare.options import CompareOptions, RepoOptions
 
-        how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults)
-        mined = RepoOptions(repo.expanduser(), how) if repo else None
+        first = (order or MiningOrder.difficulty).value
+        how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults, None, first, keep_unfair)
+        mined = RepoOptions(repo.expanduser(), how, decide_on.value if decide_on else None) if repo else None
         options = CompareOptions(
             tuple(compare or ()),
             against,
@@ -137,7 +159,12 @@ def init(
             ablate,
             compare_model,
         )
-        _init_comparison(folder, options)
+        try:
+            _init_comparison(folder, options)
+        except KeyboardInterrupt:  # before the mining or after it, which handles its own
+            if repo is None:
+                raise
+            raise Unfinished("Stopped because it was interrupted. Run the command again to go on.") from None
         return
     treatment = "--compare: the skill, plugin, AGENTS.md, folder of rules or MCP file to test"
     _refuse_flags({"ablate": ablate}, "--compare: the instruction file or the skill whose sections to test")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.config.price_library import look_up_prices
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import BadInput
@@ -68,13 +69,15 @@ def create_experiment(folder: Path, options: CompareOptions, progress: Progress)
         notes, warnings = list[str](), list[StoredFinding]()
         if repo and repository:
             progress.say(f"Comparing {_describe_comparison(versions, options)}, in {folder}.")
-            mined = mine_into_experiment(folder, repo, blobs, progress)
-            draft.add_mined_tasks(mined.tasks, repository)
+            mined = mine_into_experiment(folder, repo, draft, blobs, progress)
             for variant in versions.variants.values():
                 on_dates, leaks = review_older_tasks(variant, mined, repository, blobs)
                 notes += [*on_dates, *note_fixes_to_the_skill(variant, mined, draft.removed, blobs)]
                 warnings += [leak for leak in leaks if leak not in warnings]
-        write_experiment(folder, draft.render(), draft.list_parts(), blobs, may_resume=repo is not None)
+        text = draft.render()
+        write_experiment(folder, text, draft.list_parts(), blobs, may_resume=repo is not None)
+        if (folder / EXPERIMENT_FILE).read_bytes() != text.encode():
+            notes.append("The [decision] table that you edited is kept, in place of the one that init would write.")
     notes = [*versions.notes, *evals.notes, *draft.notes, *dict.fromkeys(notes), *placement]
     notes += _describe_setup(versions, evals, folder, has_triggers=draft.has_trigger_experiment)
     if options.model and options.compare_model:

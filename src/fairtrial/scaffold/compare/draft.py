@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,9 @@ from fairtrial.scaffold.compare import question, removal
 from fairtrial.scaffold.compare.agent_and_judge import choose_judge, find_version_to_install
 from fairtrial.scaffold.compare.arm_names import name_models
 from fairtrial.scaffold.compare.experiment_file import ExperimentSettings, choose_arm_folder, render_experiment_toml
-from fairtrial.scaffold.compare.options import CompareOptions
+from fairtrial.scaffold.compare.options import CompareOptions, DecideOn
+from fairtrial.scaffold.compare.rule_checks import CHECKS_LAYER, RuleChecks
+from fairtrial.scaffold.compare.rule_topics import read_treatment_rules
 from fairtrial.scaffold.compare.sham import build_sham_files
 from fairtrial.scaffold.compare.tasks import EXAMPLE_TASK, EXAMPLE_TASK_NAME, store_task_files
 from fairtrial.scaffold.compare.treatment import Treatment
@@ -27,6 +29,7 @@ from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import Tree, load_tree
 
 TRIGGERS_FOLDER = "triggers"
+_MINED_TASK_STAND_IN = {"instruction.md": EXAMPLE_TASK["instruction.md"], "task.toml": b'suite.command = "true"\n'}
 
 
 class Draft:
@@ -37,14 +40,17 @@ class Draft:
         self._project = ""
         self._arm_notes: list[str] = []
         self._tasks = {name: store_task_files(files, blobs) for name, files in evals.tasks.items()}
-        self._mined_count = 0
+        self._mined: dict[str, Task] = {}
         self._model_by_arm: dict[str, str] = {}
         if options.compare_model:
             self._model_by_arm = dict(zip(name_models(*options.models), options.models, strict=True))
         self._arms = self._define_arms()
         self._asks = question.choose_question(versions, evals, options, blobs)
         judge = choose_judge(versions.agent, options.model, options.base_url, options.compare_model)
-        self._judge = judge if evals.needs_judge else None
+        self._judge, self._spare_judge = (judge, None) if evals.needs_judge else (None, judge)
+        self._wanted_decider = question.choose_what_decides(versions, evals, options)
+        rules = [read_treatment_rules(each, blobs) for each in versions] if options.repo else []
+        self.rule_checks = RuleChecks(rules, has_transcript=versions.agent.calls_tools)
         self._known: set[str] = set()  # where the repository keeps the treatment
         self.removed: set[str] = set()
         for tree in self._tasks.values():
@@ -78,15 +84,24 @@ class Draft:
                 f"{join_names(staying)} stays in every tree, as a build may need it. "
                 "The control can read it if it looks."
             )
+        if self._options.repo:
+            notes += self._describe_decision()
+            notes += self.rule_checks.describe(self._list_mined_checks(), decides=self._decider == "checks")
         return [*notes, self._judge.note] if self._judge else notes
 
+    @property
+    def _decider(self) -> DecideOn | None:
+        """What decides. Checks can neither decide nor guard unless every task has one."""
+        return None if self._list_tasks_without_checks() else self._wanted_decider
+
     def add_mined_tasks(self, tasks: Mapping[str, Task], repository: Path) -> None:
-        """Take the treatment out of the trees of tasks that were mined from `repository`."""
-        self._project = os.fsencode(repository.name).decode(errors="replace")
-        self._mined_count = len(tasks)
-        self._known = {path for each in self._versions for path in removal.find_paths_in_history(each, repository)}
-        for task in tasks.values():
-            self._remove_treatment_from(load_tree(task.repo, self._blobs))
+        """Take the treatment out of the trees of all the tasks that have so far been mined from `repository`."""
+        if not self._mined:
+            self._project = os.fsencode(repository.name).decode(errors="replace")
+            self._known = {path for each in self._versions for path in removal.find_paths_in_history(each, repository)}
+        for name in tasks.keys() - self._mined.keys():
+            self._remove_treatment_from(load_tree(tasks[name].repo, self._blobs))
+        self._mined = dict(tasks)
 
     def list_parts(self) -> dict[str, Tree]:
         """Return the content of each folder to write, by its path in the experiment."""
@@ -108,7 +123,7 @@ class Draft:
             removed |= {path for path in self._known | competing if not removal.is_readme_or_contributing(path)}
         evals, is_comparison = self._evals, len(self._arms) > 1 or options.ablate
         repeats = question.choose_repeats(evals, options, is_comparison=is_comparison)
-        tasks = self._mined_count + len(self._tasks) if repo else question.count_tasks_to_size_for(evals, options)
+        tasks = len(self._mined) + len(self._tasks) if repo else question.count_tasks_to_size_for(evals, options)
         defaults = {
             "agent": versions.agent.name,
             "agent_version": find_version_to_install(versions.agent),
@@ -119,13 +134,14 @@ class Draft:
         }
         if self._model_by_arm:
             del defaults["model"]
+        decision = question.choose_decision(self._asks, evals, tasks * repeats, self._decider)
         settings = ExperimentSettings(
             name=self._choose_name(),
             question=self._phrase_question(),
             arms=self._arms,
             defaults=defaults,
             repeats=repeats,
-            decision=question.choose_decision(self._asks, evals, tasks * repeats) if is_comparison else None,
+            decision=decision if is_comparison else None,
             selection_repeats=question.choose_selection_repeats(evals, options) if options.is_selection else None,
             model_by_arm=self._model_by_arm,
             is_ablation=options.ablate,
@@ -134,6 +150,8 @@ class Draft:
             removed=removed,
             judge=self._judge,
             is_from_repo=repo is not None,
+            checks=self.rule_checks.build_tables(self._list_mined_checks(), question.count_judged_checks(evals)),
+            spare_judge=self._spare_judge,
         )
         return render_experiment_toml(settings)
 
@@ -141,7 +159,7 @@ class Draft:
         """Raise BadInput if the experiment would not load, by writing it to the new folder `scratch`."""
         tree = dict(self._build_tree())
         if not self._tasks:  # its tasks are yet to be mined
-            stand_in = store_task_files({"instruction.md": EXAMPLE_TASK["instruction.md"]}, self._blobs)
+            stand_in = store_task_files(_MINED_TASK_STAND_IN, self._blobs)
             tree |= {f"tasks/{EXAMPLE_TASK_NAME}/{path}": entry for path, entry in stand_in.items()}
         checkout_tree(tree, scratch, self._blobs)
         try:
@@ -149,6 +167,33 @@ class Draft:
                 load_experiment(folder, folder / "record", self._blobs)
         except BadInput as error:
             raise BadInput(f"Nothing was written, since the experiment would not load. {error}") from None
+
+    def _list_mined_checks(self) -> list[str]:
+        return sorted({check.name for task in self._mined.values() for check in task.checks})
+
+    def _list_tasks_without_checks(self) -> list[str]:
+        if self.rule_checks.has_deciding_check:
+            return []
+        return [name for name, task in self._mined.items() if not any(CHECKS_LAYER in c.layers for c in task.checks)]
+
+    def _describe_decision(self) -> Iterator[str]:
+        if names := self._list_mined_checks():
+            yield f"The mined tasks have the checks {join_names(names)}, each where the real fix passes it."
+        if self._wanted_decider and (lacking := self._list_tasks_without_checks()):
+            yield f"There is no check for {join_names(lacking)}, so the hidden tests alone decide."
+        elif self._decider == "checks" and self._options.ablate:
+            yield (
+                "The checks decide. An ablation takes no guard, so a section can help them and still cost correctness. "
+                "To decide on the hidden tests, add --decide-on tests."
+            )
+        elif self._decider == "checks":
+            yield "The checks decide, with the hidden tests as a guard. For the reverse, add --decide-on tests."
+        elif self._decider and not self._options.ablate:
+            yield "The hidden tests decide, with the checks as a guard."
+        elif self._tasks:
+            yield "The hidden tests and the evals' own checks decide. Other checks are only reported."
+        else:
+            yield "The hidden tests decide. The checks are only reported, unless you add --decide-on checks."
 
     def _build_tree(self) -> Tree:
         tree = {f"{name}/{path}": entry for name, part in self.list_parts().items() for path, entry in part.items()}
@@ -238,6 +283,8 @@ class Draft:
         if self._evals.only_triggers:
             return f"Does {agent} load {label} when it should, and only then?"
         work = f"solve {self._project}'s tasks" if self._project else "do"
+        if self._decider == "checks":
+            work = f"follow {self._project}'s conventions"
         if options.compare_model:
             return f"Does {agent} {work} as well with {options.compare_model} as with {options.model}?"
         if options.ablate:

@@ -9,8 +9,11 @@ from urllib.parse import urlsplit
 
 import tomlkit
 
+from fairtrial.core.metrics import PRIMARY
 from fairtrial.scaffold.compare.ablation import find_ablated_path
 from fairtrial.scaffold.compare.agent_and_judge import JudgeChoice
+from fairtrial.scaffold.compare.check_tables import render_check_tables
+from fairtrial.scaffold.compare.rule_checks import CHECKS_LAYER, CheckTables
 from fairtrial.scaffold.compare.treatment import MCP_FILE, Treatment
 from fairtrial.stats.decision import Question
 from fairtrial.trees.tree import parent_paths
@@ -31,6 +34,11 @@ _MARGIN_BY_QUESTION = {
     "no-loss": "no-loss means that any loss is surely smaller",
     None: "a section is settled once its effect is surely smaller",
 }
+_MEANING_BY_METRIC = {
+    CHECKS_LAYER: "the share of a task's checks that pass",
+    PRIMARY: "the share of the hidden tests of the fix that pass",
+}
+_DECISION_TABLE = re.compile(rb"\n\[decision\]\n(?:[^\n\[][^\n]*\n)*")
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,8 @@ class DecisionChoice:
     asks: Question | None  # None for an ablation, in which each section may help or hurt
     pass_fail: bool
     margin: float
+    metric: str = PRIMARY
+    guards: Mapping[str, float] = field(default_factory=dict)  # the margin of each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +70,8 @@ class ExperimentSettings:
     removed: Collection[str] = ()
     judge: JudgeChoice | None = None
     is_from_repo: bool = False
+    checks: CheckTables = field(default_factory=CheckTables)
+    spare_judge: JudgeChoice | None = None  # for the commented `judge` checks, if there is no `judge`
 
 
 def render_experiment_toml(settings: ExperimentSettings) -> str:
@@ -72,9 +84,14 @@ def choose_arm_folder(arm: str, *, is_variant: bool) -> str:
     return f"variants/{arm}" if is_variant else _FOLDER_BY_ARM[arm]
 
 
-def strip_decision_table(text: bytes) -> bytes:
-    """Return an experiment.toml less the [decision] table, as `render_experiment_toml` lays it out."""
-    return re.sub(rb"\n\[decision\]\n(?:[^\n\[][^\n]*\n)*", b"", text, count=1)
+def find_decision_table(text: bytes) -> bytes:
+    """Return the [decision] table of an experiment.toml, as `render_experiment_toml` lays it out."""
+    return found[0] if (found := _DECISION_TABLE.search(text)) else b""
+
+
+def replace_decision_table(text: bytes, table: bytes) -> bytes:
+    """Return an experiment.toml with `table` in place of its [decision] table."""
+    return _DECISION_TABLE.sub(lambda _: table, text, count=1)
 
 
 def _render_lines(settings: ExperimentSettings) -> Iterator[str]:
@@ -91,15 +108,27 @@ def _render_lines(settings: ExperimentSettings) -> Iterator[str]:
         yield f'timeout = "{max(round(settings.timeout), 1)}s"  # the longest that the evals give'
     yield from _render_defaults(settings)
     if settings.judge is not None:
-        yield "\n[judge]  # decides the `judge` checks. It has the agent and the login of [defaults]"
-        model = settings.judge.model
-        yield _format_toml_key("model", model) if model else '# model = "..."  # without one, it is the arms\' own'
-        yield "repeats = 1"
+        yield ""
+        yield from _render_judge(settings.judge)
     if ablated := _get_ablated_treatment(settings):
         yield "\n[ablation]  # each trial gets a random half of this file's sections. Edit its headings to regroup them"
         yield _format_toml_key("file", f"{_FOLDER_BY_ARM['with']}/{find_ablated_path(ablated)}")
     else:
         yield from _render_arms(settings)
+    yield from render_check_tables(settings.checks)
+    if settings.spare_judge and settings.checks.judged:
+        yield ""
+        yield from (f"# {line}" for line in _render_judge(settings.spare_judge))
+
+
+def _render_judge(judge: JudgeChoice) -> Iterator[str]:
+    yield "[judge]  # decides the `judge` checks. It has the agent and the login of [defaults]"
+    yield (
+        _format_toml_key("model", judge.model)
+        if judge.model
+        else '# model = "..."  # without one, it is the arms\' own'
+    )
+    yield "repeats = 1"
 
 
 def _get_ablated_treatment(settings: ExperimentSettings) -> Treatment | None:
@@ -120,18 +149,29 @@ def _render_design(settings: ExperimentSettings) -> Iterator[str]:
         yield f"selection_repeats = {settings.selection_repeats}  # for each task and variant, in each halving"
         reason = "for each task, of the control and the chosen variant, at most"
     yield f"repeats = {settings.repeats}  # {reason}"
+    if settings.decision and settings.decision.metric == CHECKS_LAYER:
+        yield '# stopping = "fixed"  # would run them all, so that fewer rules are left unclear'
     if settings.repeats == 1:
         yield 'scope = "similar-tasks"  # with one trial of each task, the result speaks of tasks like these'
 
 
 def _render_decision(decision: DecisionChoice) -> Iterator[str]:
     yield "\n[decision]"
+    if decision.guards or decision.metric != PRIMARY:
+        yield f'metric = "{decision.metric}"  # {_MEANING_BY_METRIC[decision.metric]}'
     if decision.asks:
-        yield f'asks = "{decision.asks}"  # {_MEANING_BY_QUESTION[decision.asks]}. Or ask:'
+        meaning = _MEANING_BY_QUESTION[decision.asks]
+        if decision.guards:
+            meaning = meaning.replace("never worse", "worse only for a broken guard")
+        yield f'asks = "{decision.asks}"  # {meaning}. Or ask:'
         for other, meaning in _MEANING_BY_QUESTION.items():
             if other != decision.asks:
                 yield f'#   "{other}": {meaning}'
     yield f"margin = {decision.margin}  # {_MARGIN_BY_QUESTION[decision.asks]}. Less takes more trials"
+    for guard, margin in decision.guards.items():
+        yield f"guards.{guard} = {margin}  # a yes waits until any loss in {_MEANING_BY_METRIC[guard]} is surely less"
+    if decision.guards or decision.metric != PRIMARY:
+        return  # pass_fail would ask for every check, and one ignored rule would then put every arm at zero
     if decision.pass_fail:
         yield "pass_fail = true  # no partial credit, for a tighter interval. Remove it if a task gains several checks"
     else:

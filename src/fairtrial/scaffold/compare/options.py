@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from fairtrial.config.arms import SeatResolver
 from fairtrial.core.errors import BadInput
@@ -9,13 +10,16 @@ from fairtrial.core.secrets import SecretScanMode, refuse_secrets
 from fairtrial.mining.results import MineOptions
 from fairtrial.trees.git import find_repository_root
 
+DecideOn = Literal["checks", "tests"]
+
 
 @dataclass(frozen=True)
 class RepoOptions:
-    """The folder that `--from-repo` names, and how to mine it."""
+    """The folder that `--from-repo` names, how to mine it, and what the user chose to decide on."""
 
     path: Path
     mining: MineOptions
+    decide_on: DecideOn | None = None
 
     def find_root(self) -> Path:
         """Return the top of the repository. Raise BadInput if there is no such folder."""

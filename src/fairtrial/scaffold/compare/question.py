@@ -4,8 +4,11 @@ import math
 import tomllib
 
 from fairtrial.config.skills import SKILL_FILE
+from fairtrial.core.errors import BadInput
+from fairtrial.core.metrics import PRIMARY
 from fairtrial.scaffold.compare.experiment_file import DecisionChoice
-from fairtrial.scaffold.compare.options import CompareOptions
+from fairtrial.scaffold.compare.options import CompareOptions, DecideOn
+from fairtrial.scaffold.compare.rule_checks import CHECKS_LAYER
 from fairtrial.scaffold.compare.tasks import is_example
 from fairtrial.scaffold.compare.treatment import Treatment
 from fairtrial.scaffold.compare.versions import Versions
@@ -29,6 +32,11 @@ _MARGIN_UNDER_BLOCKS = {40: 0.25, 80: 0.2, 150: 0.15}
 _LOSS_MARGIN_UNDER_BLOCKS = _MARGIN_UNDER_BLOCKS | {30: 0.25, 40: 0.2}
 # Passes and failures vary most, and with alpha shared among sections, less could never settle an idle one.
 _PASS_FAIL_SECTION_MARGIN_UNDER_BLOCKS = {80: 0.3, 150: 0.25, 300: 0.2}
+# With a guard, two scores share alpha. benchmarks/default_design.py simulates what 30 blocks find at these margins.
+_CHECKS_MARGIN_UNDER_BLOCKS = {40: 0.2, 80: 0.15}  # whether the checks decide or guard
+_TESTS_MARGIN_UNDER_BLOCKS = {40: 0.3, 60: 0.25, 100: 0.2, 150: 0.15}
+# A task is mostly solved or not, so a smaller loss can seldom be ruled out where about half of the tries succeed.
+_TESTS_GUARD_UNDER_BLOCKS = {40: 0.35, 60: 0.3, 100: 0.25, 150: 0.2, 300: 0.15}
 _USUAL_MARGIN = 0.1
 _SHORTENED_TO, _SHORTENED_BY = 0.5, 1000  # as a share of the old version, and in characters
 
@@ -41,8 +49,35 @@ def choose_question(versions: Versions, evals: EvalSet, options: CompareOptions,
     return "no-loss" if is_saving else "gain"
 
 
-def choose_decision(asks: Question | None, evals: EvalSet, blocks: int) -> DecisionChoice:
+def choose_what_decides(versions: Versions, evals: EvalSet, options: CompareOptions) -> DecideOn | None:
+    """Return whether the checks or the tests of mined tasks decide, with the other as a guard, or None for no guard."""
+    if options.repo is None:
+        return None
+    if evals.tasks and options.repo.decide_on == "checks":
+        raise BadInput(
+            "--decide-on checks needs the project's checks on every task, and those of --evals have only their own. "
+            "Leave out one of the two."
+        )
+    if evals.tasks:
+        return None
+    # A skill, a server or a model is seldom chosen for the conventions that the checks measure.
+    is_guidance = bool(versions.variants) and all(each.is_guidance for each in versions)
+    return options.repo.decide_on or ("checks" if is_guidance else None)
+
+
+def choose_decision(
+    asks: Question | None, evals: EvalSet, blocks: int, decide_on: DecideOn | None = None
+) -> DecisionChoice:
     """Return how to decide an experiment of this many blocks. Its tasks are those of `evals`, and any mined ones."""
+    of_checks = _look_up_margin(_CHECKS_MARGIN_UNDER_BLOCKS, blocks)
+    if decide_on == "checks" and asks is None:  # an ablation takes no guard
+        return DecisionChoice(None, False, _look_up_margin(_MARGIN_UNDER_BLOCKS, blocks), CHECKS_LAYER)
+    if decide_on == "checks":
+        guards = {PRIMARY: _look_up_margin(_TESTS_GUARD_UNDER_BLOCKS, blocks)}
+        return DecisionChoice(asks, False, of_checks, CHECKS_LAYER, guards)
+    if decide_on == "tests" and asks:
+        margin = _look_up_margin(_TESTS_MARGIN_UNDER_BLOCKS, blocks)
+        return DecisionChoice(asks, False, margin, PRIMARY, {CHECKS_LAYER: of_checks})
     # A mined commit is done or not, and so is a trigger. To ask all of several checks could put every arm at the floor.
     pass_fail = evals.only_triggers or all(_count_scored_checks(files) == 1 for files in evals.tasks.values())
     margins = _MARGIN_UNDER_BLOCKS
@@ -50,8 +85,11 @@ def choose_decision(asks: Question | None, evals: EvalSet, blocks: int) -> Decis
         margins = _LOSS_MARGIN_UNDER_BLOCKS
     elif asks is None and pass_fail:
         margins = _PASS_FAIL_SECTION_MARGIN_UNDER_BLOCKS
-    margin = max((margin for under, margin in margins.items() if blocks < under), default=_USUAL_MARGIN)
-    return DecisionChoice(asks, pass_fail, margin)
+    return DecisionChoice(asks, pass_fail, _look_up_margin(margins, blocks))
+
+
+def _look_up_margin(margins: dict[int, float], blocks: int) -> float:
+    return max((margin for under, margin in margins.items() if blocks < under), default=_USUAL_MARGIN)
 
 
 def count_tasks_to_size_for(evals: EvalSet, options: CompareOptions) -> int:
@@ -77,6 +115,12 @@ def choose_repeats(evals: EvalSet, options: CompareOptions, *, is_comparison: bo
 def choose_selection_repeats(evals: EvalSet, options: CompareOptions) -> int:
     """Return how often each variant runs each task in one halving."""
     return math.ceil(_SELECTION_TRIALS / count_tasks_to_size_for(evals, options))
+
+
+def count_judged_checks(evals: EvalSet) -> int:
+    """Return the most `judge` checks that one task of the evals has."""
+    tables = (tomllib.loads(files["task.toml"].decode()).get("checks", {}) for files in evals.tasks.values())
+    return max((sum("judge" in check for check in checks.values()) for checks in tables), default=0)
 
 
 def _count_scored_checks(task: TaskFiles) -> int:

@@ -1,14 +1,15 @@
 """Puts a new experiment's files in its folder: all of them or none, and never over a file of the user's."""
 
+import json
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from fairtrial.config.load import EXPERIMENT_FILE
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder, write_atomically
-from fairtrial.scaffold.compare.experiment_file import FROM_REPO_HEADER, strip_decision_table
+from fairtrial.scaffold.compare.experiment_file import FROM_REPO_HEADER, find_decision_table, replace_decision_table
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.git import disable_line_ending_conversion
@@ -16,6 +17,12 @@ from fairtrial.trees.scan import KEEP_EVERYTHING, read_folder
 from fairtrial.trees.tree import Tree
 
 DEFAULT_FOLDER = "fairtrial-experiment"
+# The texts of experiment.toml that are init's own, and so may be replaced as more tasks are mined.
+_WRITTEN_FILE = "tasks/.mine/experiment.json"
+
+
+class EditedFileError(BadInput):
+    """Raised when a file is not as `init` wrote it, and is therefore left alone."""
 
 
 def choose_experiment_folder(folder: Path, repository: Path | None) -> Path:
@@ -47,14 +54,17 @@ def check_nothing_overwritten(folder: Path, parts: Mapping[str, Tree], blobs: Bl
 
 
 def write_experiment(folder: Path, text: str, parts: Mapping[str, Tree], blobs: BlobStore, *, may_resume: bool) -> None:
-    """Write each of `parts` as a folder and then experiment.toml, so that a folder which has that file is complete."""
+    """Write each of `parts` as a folder and then experiment.toml, so that a folder which has that file is complete.
+
+    With `may_resume`, an experiment.toml that an earlier call wrote is brought up to date.
+    """
     check_nothing_overwritten(folder, parts, blobs, may_resume=may_resume)
     file, data = folder / EXPERIMENT_FILE, text.encode()
+    written = _read_written_texts(folder) if may_resume else []
     if file.exists():
-        # Mining that is resumed keeps the question, whose margin was chosen for the tasks that it had then.
-        if strip_decision_table(file.read_bytes()) != strip_decision_table(data):
-            raise _make_conflict_error(file)
-        data = file.read_bytes()
+        data = _keep_edited_decision(file, text, written)
+    if may_resume:  # first, so that after a kill at any point the file is still known to be unedited
+        _save_written_texts(folder, [*written, text])
     with ExitStack() as undo:
         for name, tree in parts.items():
             if (path := folder / name).exists():
@@ -71,10 +81,33 @@ def write_experiment(folder: Path, text: str, parts: Mapping[str, Tree], blobs: 
         disable_line_ending_conversion(folder)
         write_atomically(file, data)
         undo.pop_all()
+    if may_resume:
+        _save_written_texts(folder, [text])
 
 
-def _make_conflict_error(path: Path) -> BadInput:
-    return BadInput(
+def _keep_edited_decision(file: Path, text: str, written: list[str]) -> bytes:
+    """Return `text` with the file's [decision] table if the user changed that. Raise if they changed anything else."""
+    found, new = file.read_bytes(), text.encode()
+    table, earlier = find_decision_table(found), [each.encode() for each in written]
+    if found in earlier:
+        return new
+    if not any(replace_decision_table(each, table) == found for each in (*earlier, new)):
+        raise _make_conflict_error(file)
+    return replace_decision_table(new, table)
+
+
+def _read_written_texts(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError, TypeError):
+        return [text for text in json.loads((folder / _WRITTEN_FILE).read_bytes()) if isinstance(text, str)]
+    return []
+
+
+def _save_written_texts(folder: Path, texts: list[str]) -> None:
+    write_atomically(folder / _WRITTEN_FILE, json.dumps(texts).encode())
+
+
+def _make_conflict_error(path: Path) -> EditedFileError:
+    return EditedFileError(
         f"{path} is not what this command would write, and is left as it is. "
         "Delete it and give the command again, which keeps the tasks; or name a new folder."
     )
