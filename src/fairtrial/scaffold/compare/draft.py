@@ -29,7 +29,11 @@ from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import Tree, load_tree
 
 TRIGGERS_FOLDER = "triggers"
-_MINED_TASK_STAND_IN = {"instruction.md": EXAMPLE_TASK["instruction.md"], "task.toml": b'suite.command = "true"\n'}
+_MINED_TASK_STAND_IN = {
+    "instruction.md": EXAMPLE_TASK["instruction.md"],
+    "task.toml": b'suite.command = "true"\n',
+    "references/careful/fix": b"",
+}
 
 
 class Draft:
