@@ -7,6 +7,7 @@ import pytest
 from fairtrial.mining import miner
 from fairtrial.mining.change import is_changelog_path
 from fairtrial.mining.command import mine_tasks
+from fairtrial.mining.project_checks import NEEDS_A_CHANGE
 from fairtrial.mining.results import MineOptions
 from fairtrial.mining.toolchains.recipe import ProjectCommand
 from support.lab import write_files
@@ -33,7 +34,7 @@ def test_only_what_the_start_and_the_fix_both_pass_is_checked_and_sloppy_work_fa
     (task,) = mine_tasks(history.root, lab.root / "tasks", options).kept
     checks = keys_of(lab, {"name": task.name})["checks"]
     assert list(checks) == ["lint", "adds-a-test", "updates-changelog"]
-    assert checks["lint"] == {"rule": "Leave no TODO.", "command": COMMANDS[1].command}
+    assert checks["lint"] == {"rule": "Leave no TODO.", "command": NEEDS_A_CHANGE + COMMANDS[1].command}
     text = (task.folder / "task.toml").read_text()
     assert "fails on the real fix" in text and "fails on the starting tree: tsc-is-missing: " in text
 

@@ -136,12 +136,17 @@ def test_the_same_command_resumes_and_never_overwrites_an_edit(made):
     assert file.read_text() == text + "# mine\n"
 
 
-def test_mined_tasks_pass_or_fail_and_resuming_keeps_the_question(made):
+def test_the_checks_decide_and_resuming_keeps_the_question(made):
     history, init, _ = made
     file = history.root / "fairtrial-experiment/experiment.toml"
     text = file.read_text().removesuffix("# mine\n")
-    assert tomllib.loads(text)["decision"] == {"asks": "gain", "margin": 0.25, "pass_fail": True}
-    file.write_text(edited := text.replace("margin = 0.25", "margin = 0.3"))
+    assert tomllib.loads(text)["decision"] == {
+        "metric": "checks",
+        "asks": "gain",
+        "margin": 0.2,
+        "guards": {"primary": 0.35},
+    }
+    file.write_text(edited := text.replace("margin = 0.2 ", "margin = 0.3 "))
     init()
     assert file.read_text() == edited
 
@@ -161,7 +166,9 @@ def test_each_design_takes_mined_tasks_and_only_two_models_keep_their_instructio
     folder = tmp_path / "exp"
     shell_in(history.root, tmp_path).cli("init", folder, "--from-repo", ".", "--limit=1", *flags.split(), env=env)
     experiment = load_experiment(folder, folder / "record", blobs)
-    assert experiment.decision.pass_fail
+    assert (experiment.decision.metric, experiment.decision.pass_fail) == (
+        ("primary", True) if kept else ("checks", False)
+    )
     (arms,) = build_starting_trees(experiment, blobs).values()
     assert {"docs/robots.md" in tree.load_tree(start, blobs) for start in arms.values()} == {kept}
 

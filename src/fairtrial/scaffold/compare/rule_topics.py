@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fairtrial.config.guidance_rules import MAX_CHARACTERS, GuidanceRule, read_rules
+from fairtrial.config.guidance_rules import GuidanceRule, read_rules
 from fairtrial.config.skills import SKILL_FILE
 from fairtrial.core.front_matter import split_front_matter
 from fairtrial.core.secrets import SecretScanMode, find_secrets
@@ -37,8 +37,6 @@ _FORBIDS = {
 }
 # "Never silence the linter" names the linter, and passing it does not show that the rule was followed.
 _NEGATION = re.compile(r"\b(?:never|do not|don't|must not|avoid|no need)\b(?! forget)")
-_WORD = re.compile(r"[^\W_]+")
-_LINK_TARGET = re.compile(r"\]\([^()\s]*\)")
 
 
 def read_treatment_rules(treatment: Treatment, blobs: BlobStore) -> list[GuidanceRule]:
@@ -46,10 +44,9 @@ def read_treatment_rules(treatment: Treatment, blobs: BlobStore) -> list[Guidanc
     skills = {path: entry for path, entry in treatment.files.items() if path.endswith(f"/{SKILL_FILE}")}
     rules: dict[str, GuidanceRule] = {}
     for _, entry in sorted((treatment.inlined if treatment.is_guidance else skills).items()):
-        text = split_front_matter(read_entry_text(entry, blobs) or "")[1][:MAX_CHARACTERS]
-        words = _list_words(_LINK_TARGET.sub(" ", text))
+        text = split_front_matter(read_entry_text(entry, blobs) or "")[1]
         for rule in read_rules(text):
-            quoted = _hide_secrets(_mark_gaps(rule.text, words))
+            quoted = _hide_secrets(rule.text)
             rules.setdefault(quoted, replace(rule, text=quoted))
     return list(rules.values())
 
@@ -64,25 +61,6 @@ def match_project_checks(rules: Sequence[GuidanceRule]) -> dict[str, str]:
                 found[name] = rule
                 break
     return found
-
-
-def _list_words(text: str) -> str:
-    return f" {' '.join(_WORD.findall(text))} "
-
-
-def _mark_gaps(rule: str, words: str) -> str:
-    """Put an ellipsis where a rule joins parts of its file, such as a heading and an item below it."""
-    # The report looks for a rule's words in the treatment, to tell its own rules from the usual ones.
-    if _list_words(rule) in words:
-        return rule
-    runs = [""]
-    for word in rule.split():
-        longer = f"{runs[-1]} {word}".strip()
-        if not runs[-1] or word.endswith("…") or _list_words(longer) in words:
-            runs[-1] = longer
-        else:
-            runs.append(word)
-    return " … ".join(runs)
 
 
 def _hide_secrets(rule: str) -> str:
