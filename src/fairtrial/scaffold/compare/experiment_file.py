@@ -36,7 +36,7 @@ _MARGIN_BY_QUESTION = {
 }
 _MEANING_BY_METRIC = {
     CHECKS_LAYER: "the share of a task's checks that pass",
-    PRIMARY: "the share of the hidden tests of the fix that pass",
+    PRIMARY: "the share of the fix's hidden tests that pass",
 }
 _DECISION_TABLE = re.compile(rb"\n\[decision\]\n(?:[^\n\[][^\n]*\n)*")
 
@@ -169,7 +169,7 @@ def _render_decision(decision: DecisionChoice) -> Iterator[str]:
                 yield f'#   "{other}": {meaning}'
     yield f"margin = {decision.margin}  # {_MARGIN_BY_QUESTION[decision.asks]}. Less takes more trials"
     for guard, margin in decision.guards.items():
-        yield f"guards.{guard} = {margin}  # a yes waits until any loss in {_MEANING_BY_METRIC[guard]} is surely less"
+        yield f"guards.{guard} = {margin}  # {_MEANING_BY_METRIC[guard]}. Any loss in it must surely be smaller"
     if decision.guards or decision.metric != PRIMARY:
         return  # pass_fail would ask for every check, and one ignored rule would then put every arm at zero
     if decision.pass_fail:
