@@ -142,8 +142,10 @@ def init(
         from fairtrial.mining.results import MineOptions
         from fairtrial.scaffold.compare.options import CompareOptions, RepoOptions
 
-        first = (order or MiningOrder.difficulty).value
-        how = MineOptions(limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults, None, first, keep_unfair)
+        first = order or MiningOrder.difficulty
+        how = MineOptions(
+            limit or _DEFAULT_LIMIT, path or "", test_command, task_defaults, None, first.value, keep_unfair
+        )
         mined = RepoOptions(repo.expanduser(), how, decide_on.value if decide_on else None) if repo else None
         options = CompareOptions(
             tuple(compare or ()),

@@ -51,7 +51,8 @@ class Draft:
         self._arms = self._define_arms()
         self._asks = question.choose_question(versions, evals, options, blobs)
         judge = choose_judge(versions.agent, options.model, options.base_url, options.compare_model)
-        self._judge, self._spare_judge = (judge, None) if evals.needs_judge else (None, judge)
+        self._judge = judge if evals.needs_judge else None
+        self._spare_judge = None if evals.needs_judge else judge
         self._wanted_decider = question.choose_what_decides(versions, evals, options)
         rules = [read_treatment_rules(each, blobs) for each in versions] if options.repo else []
         self.rule_checks = RuleChecks(rules, has_transcript=versions.agent.calls_tools)
