@@ -13,7 +13,7 @@ from fairtrial.core.text import shorten_to_line
 
 _MAX_TEXT_LENGTH = 4000
 _MAX_CELL_LENGTH, _MAX_PROSE_CELL_LENGTH = 70, 280
-_PROSE_TABLE_WIDTH = 100
+_PROSE_TABLE_WIDTH = 80
 # An underscore inside a word is not emphasis. "://", "www." and "@" would become links or mentions.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 
@@ -43,12 +43,29 @@ class Bullets:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A labelled statement, with some lines about it."""
+
+    label: str
+    text: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A list in which each item has lines indented under it."""
+
+    items: Sequence[Entry]
+
+
+@dataclass(frozen=True)
 class TextTable:
     """A table of strings in a report, with a header row."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     ends_in_prose: bool = False  # if that last column does not fit, plain text puts it under its row
+    may_split: bool = False  # if it does not fit, plain text goes on below, and repeats the first column
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,7 @@ class TextOnly:
     content: Sequence["Element"]
 
 
-Element = Heading | Paragraph | Bullets | TextTable | Quote | Details | TextOnly
+Element = Heading | Paragraph | Bullets | Entries | TextTable | Quote | Details | TextOnly
 
 
 def build_section(title: str, *elements: Element, folded: bool = False) -> list[Element]:
@@ -106,7 +123,7 @@ def render_markdown(elements: Iterable[Element]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable | Quote | TextOnly) -> str:
+def _render_element_as_text(element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | TextOnly) -> str:
     match element:
         case Heading():
             title = shorten_to_line(element.text, _MAX_TEXT_LENGTH)
@@ -115,6 +132,8 @@ def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable |
             return shorten_to_line(element.text, _MAX_TEXT_LENGTH) + "\n"
         case Bullets():
             return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
+        case Entries():
+            return "\n".join(map(_render_entry_as_text, element.items))
         case TextTable():
             return _render_table_as_text(element)
         case Quote():
@@ -123,12 +142,26 @@ def _render_element_as_text(element: Heading | Paragraph | Bullets | TextTable |
             return render_text(element.content)
 
 
+def _render_entry_as_text(entry: Entry) -> str:
+    # A terminal would wrap these itself, but lose the indentation that tells one entry from the next.
+    def wrap(text: str, first: str, rest: str) -> str:
+        line = shorten_to_line(text, _MAX_TEXT_LENGTH)
+        return textwrap.fill(
+            line, _PROSE_TABLE_WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+        )
+
+    title = wrap(f"{entry.label}: {entry.text}" if entry.label else entry.text, "", "  ")
+    return "".join(f"{line}\n" for line in (title, *(wrap(line, "    ", "      ") for line in entry.lines)))
+
+
 def _render_table_as_text(table: TextTable) -> str:
     limits = [_MAX_CELL_LENGTH] * len(table.header)
     if table.ends_in_prose:
         limits[-1] = _MAX_PROSE_CELL_LENGTH
     rows = [list(map(shorten_to_line, row, limits)) for row in (table.header, *table.rows)]
     lines = _align_columns(rows)
+    if table.may_split and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
+        return "\n".join("".join(f"{line}\n" for line in _align_columns(part)) for part in _split_columns(rows))
     if table.ends_in_prose and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
         header, *starts = _align_columns([row[:-1] for row in rows])
         lines = [header]
@@ -137,12 +170,24 @@ def _render_table_as_text(table: TextTable) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def _split_columns(rows: Sequence[Sequence[str]]) -> list[list[tuple[str, ...]]]:
+    """Return tables that fit a terminal, each with the first column. A column with only its title is left out."""
+    first, *others = zip(*rows, strict=True)
+    parts = [[first]]
+    for column in (column for column in others if any(column[1:])):
+        width = sum(max(map(len, each)) + 2 for each in (*parts[-1], column)) - 2
+        if width > _PROSE_TABLE_WIDTH and len(parts[-1]) > 1:
+            parts.append([first])
+        parts[-1].append(column)
+    return [list(zip(*columns, strict=True)) for columns in parts]
+
+
 def _align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _render_element_as_markdown(element: Heading | Paragraph | Bullets | TextTable | Quote | Details) -> str:
+def _render_element_as_markdown(element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | Details) -> str:
     match element:
         case Details():
             summary = html.escape(shorten_to_line(element.summary))
@@ -157,9 +202,17 @@ def _render_element_as_markdown(element: Heading | Paragraph | Bullets | TextTab
             return f"**{_escape_markdown(element.text)}**" if element.strong else _escape_markdown(element.text)
         case Bullets():
             return "\n".join(f"- {_escape_markdown(item)}" for item in element.items)
+        case Entries():
+            return "\n".join(map(_render_entry_as_markdown, element.items))
         case TextTable():
             lines = ["| " + " | ".join(map(_escape_markdown, row)) + " |" for row in (element.header, *element.rows)]
             return "\n".join([lines[0], "|" + "---|" * len(element.header), *lines[1:]])
+
+
+def _render_entry_as_markdown(entry: Entry) -> str:
+    label = f"**{_escape_markdown(entry.label)}**: " if entry.label else ""
+    lines = (f"  - {_escape_markdown(line)}" for line in entry.lines)
+    return "\n".join([f"- {label}{_escape_markdown(entry.text)}", *lines])
 
 
 def _escape_markdown(text: str) -> str:
