@@ -98,7 +98,7 @@ class HistorySearch:
         if not terse or (not self.kept and self._is_too_long(self._list_streak())):
             return False
         self._progress.say(
-            "No better commits are left, so those with short messages are tried. Read their instructions."
+            "No better commits are left, so those with short messages are tried."
         )
         self._started = [status for status in self._started if status not in terse]
         self._waiting, self._commits, self._streak_start = terse, iter(()), len(self._started)
