@@ -10,6 +10,7 @@ status CODE        if no report was written, make one test of an exit status
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import re
@@ -37,14 +38,29 @@ def remove_matching_files(*patterns: str) -> None:
 
 def run_pytest(*arguments: str) -> None:
     """Run pytest with a JUnit report. It is imported first, so that the graded tree cannot replace it."""
+    gc.disable()  # until the tests are collected
     import pytest
 
+    notes = os.path.join(sys.prefix, "setup-notes.txt")
+    if os.path.isfile(notes):
+        with open(notes, encoding="utf-8", errors="replace") as file:
+            print(*sorted(set(file)), sep="", flush=True)
     roots = [os.path.abspath(name) for name in ("src", "lib") if not os.path.exists(f"{name}/__init__.py")]
     sys.path[:0] = roots = [root for root in (*roots, os.getcwd()) if os.path.isdir(root)]
     os.environ["PYTHONPATH"] = os.pathsep.join(roots)
     report = f"--junitxml={os.environ['FAIRTRIAL_RESULTS']}/junit.xml"
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "-o", f"cache_dir={os.environ['TMPDIR']}/pytest"]
-    sys.exit(pytest.main([*options, "--rootdir=.", report, *arguments], plugins=[_make_subtest_plugin(pytest)]))
+    options += ["-p", "no:randomly", "-p", "no:sugar"]  # every run has the same order, and plain output
+    plugins = [_make_subtest_plugin(pytest), _GarbageCollectionPlugin()]
+    sys.exit(pytest.main([*options, "--rootdir=.", report, *arguments], plugins=plugins))
+
+
+class _GarbageCollectionPlugin:
+    """A pytest plugin that spares the garbage collector all that was loaded before the first test, to save time."""
+
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()
+        gc.enable()
 
 
 def _make_subtest_plugin(pytest: Any) -> object:
