@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from fairtrial.mining.toolchains.python_hooks import Hooks, read_yaml
 from fairtrial.mining.toolchains.python_manifests import PythonProject
-from fairtrial.mining.toolchains.python_requirements import get_package_name, look_up
+from fairtrial.mining.toolchains.python_requirements import get_package_name, look_up, read_toml
 from fairtrial.mining.toolchains.recipe import ProjectCommand, prefix_with_cd
 
 
@@ -31,9 +31,9 @@ _TOOLS = {
     "ty check": _Tool("types", (), ("ty.toml",)),
 }
 _MAX_COMMANDS_OF_KIND = 3
-_SCRIPT_FILES = ("Makefile", "Justfile", "justfile", "scripts/check", "scripts/lint", "scripts/lint.sh", "tox.ini")
+_SCRIPT_FILES = ("Makefile", "Justfile", "justfile", "scripts/check", "scripts/lint", "scripts/lint.sh")
 _LAUNCHER = re.compile(
-    r"^(?:commands\s*=\s*)?[@\s-]*(?:(?:uv|poetry|pdm|pipenv|hatch) run\s+"
+    r"^[@\s-]*(?:(?:uv|poetry|pdm|pipenv|hatch) run\s+"
     r"(?:--(?:group|extra|with|python)[ =]\S+\s+|-\S+\s+)*"
     r"|uvx\s+)?(?:(?:\S*python[\d.]*|\$[({]PYTHON[)}]|\{envpython\}) -I?m\s+|\.?venv/bin/|\$\{PREFIX\})?"
 )
@@ -85,8 +85,9 @@ def _list_script_lines(project: PythonProject) -> Iterator[str]:
                 steps = [] if look_up(job, "defaults.run.working-directory", str) else look_up(job, "steps", list)
                 texts += [look_up(step, "run", str) for step in steps if not look_up(step, "working-directory", str)]
     texts += [_expand_variables(project.read_text(name)) for name in _SCRIPT_FILES]
-    texts.append(look_up(project.manifest, "tool.tox.legacy_tox_ini", str))
-    for environment in look_up(project.manifest, "tool.tox.env", dict).values():
+    texts += [keys.get("commands", "") for keys in project.tox_ini.values()]
+    tox = look_up(project.manifest, "tool.tox", dict) or read_toml(project.change, join(project.root, "tox.toml"))
+    for environment in look_up(tox, "env", dict).values():
         commands = [words for words in look_up(environment, "commands", list) if isinstance(words, list)]
         texts += [shlex.join(word for word in words if isinstance(word, str)) for words in commands]
     for text in texts:
@@ -114,8 +115,10 @@ def _parse_command(line: str, project: PythonProject) -> _Use | None:
     if tool is None or not all(map(str.isprintable, words)) or any(map(_UNUSABLE_OPTION.fullmatch, words)):
         return None
     arguments = [word for word in words[len(tool.split()) :] if not _DROPPED_OPTION.fullmatch(word)]
-    if arguments and (arguments[0].startswith(("=", ":", "~=", "!=")) or "*" in "".join(arguments)):
-        return None  # a setting, a requirement, or a pattern that quoting would spoil
+    if arguments and (arguments[0].startswith(("=", ":")) or "*" in "".join(arguments)):
+        return None  # a Makefile's variable or target, or a pattern that quoting would spoil
+    if tool == "flake8":  # it would walk into the virtual environment
+        arguments = [word for word in arguments if word != "."]
     pairs = zip(["", *arguments], arguments, strict=False)
     if all(word.startswith("-") or _OPTIONS_WITH_VALUE.fullmatch(before) for before, word in pairs):
         arguments += _choose_paths(tool, project)
@@ -124,7 +127,7 @@ def _parse_command(line: str, project: PythonProject) -> _Use | None:
 
 def _choose_paths(tool: str, project: PythonProject) -> list[str]:
     """Return the paths for a command that names none."""
-    if tool == "flake8":  # the only one that would walk into the virtual environment
+    if tool == "flake8":
         tops = {
             relpath(f"/{path}", f"/{project.root}").split("/")[0]
             for path in project.change.before
@@ -147,6 +150,6 @@ def _is_set(tool: str, project: PythonProject) -> bool:
     if tool == "black" and tool in map(get_package_name, project.list_tool_requirements()):
         return True
     section = "ruff.format" if tool == "ruff format" else tool.split()[0]
-    has_section = section in project.setup_cfg or section in project.read_ini("tox.ini")
+    has_section = section in project.setup_cfg or section in project.tox_ini
     has_file = any(join(project.root, name) in project.change.before for name in _TOOLS[tool].config_files)
     return has_section or has_file or bool(look_up(project.manifest, f"tool.{section}", dict))

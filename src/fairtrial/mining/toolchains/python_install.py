@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from posixpath import dirname, join
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from fairtrial.mining.toolchains.python_hooks import Hooks
+from fairtrial.mining.toolchains.python_link import list_link_steps
 from fairtrial.mining.toolchains.python_manifests import (
     DEV_GROUP,
     TEST_GROUP,
@@ -20,6 +21,7 @@ from fairtrial.mining.toolchains.python_manifests import (
 from fairtrial.mining.toolchains.python_offline import format_write, list_offline_steps
 from fairtrial.mining.toolchains.python_requirements import (
     convert_poetry_range,
+    drop_version,
     get_package_name,
     look_up,
     read_locked_versions,
@@ -32,6 +34,7 @@ _TOOL_PACKAGE = re.compile(
     r"(ruff|black|isort|flake8|pylint|mypy|pyright|types|sphinx|myst|mkdocs|furo|tox|nox|pre-commit|twine|build|wheel"
     r"|hatch|flit|pip|setuptools|pytest|ipython|ipdb|jupyter)(-.*)?"
 )
+# The later steps call the shell functions that this one defines.
 _GET_UV = """\
 set -e
 python=$(python3 -c 'import sys; print(sys._base_executable)')
@@ -84,62 +87,80 @@ def build_setup_keys(project: PythonProject, hooks: Hooks, tools: Sequence[str],
     A `shared` set-up sees no source, so commits with the same dependencies have one build. The other sees the whole
     tree, and runs the project's build backend.
     """
-    lock, local = project.lock_file, [each for each in project.list_local_projects() if each.is_installable]
-    uses_uv, uses_poetry = lock.endswith("uv.lock"), bool(look_up(project.manifest, "tool.poetry", dict))
-    uses_tox = bool(project.read_text("tox.ini") + project.read_text("tox.toml")) or "tox" in look_up(
-        project.manifest, "tool", dict
-    )
-    # pip holds copies of several popular packages, so it is left out where the project has another installer.
-    has_pip = not (uses_uv or uses_poetry)
-    editable = [] if shared else [word for each in local for word in ("-e", f"./{each.root}")]
+    local = [each for each in project.local_projects if each.is_installable]
     uv = convert_poetry_range(look_up(project.manifest, "tool.uv.required-version", str)) or _UV_VERSIONS
     steps = [
         _GET_UV.format(
             uv=shlex.quote(f"uv{uv}"),
             pythons=shlex.quote(project.python_range or ">=3.8"),
-            editable="".join(f"{shlex.quote(word)} " for word in editable),
+            editable="" if shared else "".join(f"-e {shlex.quote(f'./{each.root}')} " for each in local),
             date=_choose_date(project, shared),
         )
     ]
     if not shared:
         steps.append(f"export SETUPTOOLS_SCM_PRETEND_VERSION={UNKNOWN_VERSION} PDM_BUILD_SCM_VERSION={UNKNOWN_VERSION}")
-    needed, wanted = project.list_test_requirements(), project.list_tool_requirements()
-    links = [step for each in local if shared and each.name for step in _list_link_steps(each)]
-    if uses_uv:
-        steps += [_format_uv_sync(project, shared), *links]
-        wanted = []
-    elif lock:
-        pins = "".join(f"{pin}\n" for pin in read_locked_versions(read_toml(project.change, lock)))
-        steps += [format_write('"$TMPDIR/pins.txt"', pins), *links]
-        locked = set(map(get_package_name, pins.splitlines()))
-        both = sorted({*needed, *(line for line in wanted if get_package_name(line) in locked)})
-        steps += [f"add {shlex.join(both)}"] if both else []
-        wanted = [line for line in wanted if line not in both and get_package_name(line) != "poetry"]
+    links = [step for each in local if shared and each.name for step in list_link_steps(each)]
+    if project.uses_uv_lock:
+        steps += [_format_uv_sync(project, shared), *links]  # in this order, or the sync would remove the links
+        not_installed = []
     else:
-        # Only the build backend knows the extras of a setup.py. uv passes over those that do not exist.
-        extras = ["-e", f"./{project.root}[{','.join(_find_script_extras(project))}]"] if editable else []
-        steps += [*links, f"add_dated {shlex.join(['pytest', *extras, *needed])}"]
-    declared = {*map(get_package_name, [*needed, *project.list_tool_requirements()]), project.name}
-    wanted = [line for line in wanted if line not in needed]
-    wanted += [line for line in hooks.requirements if get_package_name(line) not in declared]
-    others = ["pytest", *tools, *["pre-commit"] * bool(hooks.offline_config), *["tox"] * uses_tox]
-    wanted += [name for name in others if name not in map(get_package_name, wanted) and name != project.name]
-    wanted += ["pip", *(project.build_requirements if local else ())] if has_pip else []
-    steps.append(_ADD_TOOLS.format(tools=shlex.join(wanted)))
-    if uses_poetry:
-        steps += _list_poetry_steps(project)
-    steps += list_offline_steps(
-        has_pip=has_pip, uses_poetry=uses_poetry, uses_tox=uses_tox, hooks_config=hooks.offline_config
-    )
-    imported = sorted({name for name in map(get_package_name, needed) if not _TOOL_PACKAGE.fullmatch(name)})
-    keys: dict[str, Any] = {"setup": "\n".join([*steps, _MAKE_BYTE_CODE.format(names=imported), ""])}
+        install, not_installed = _format_locked_install(project) if project.lock_file else _format_install(project)
+        steps += [*links, install]
+    steps.append(_ADD_TOOLS.format(tools=shlex.join(_list_tools(project, hooks, tools, not_installed))))
+    steps += list_offline_steps(project, hooks)
+    needed = set(map(get_package_name, project.list_test_requirements()))
+    steps.append(_MAKE_BYTE_CODE.format(names=sorted(name for name in needed if not _TOOL_PACKAGE.fullmatch(name))))
+    keys: dict[str, Any] = {"setup": "\n".join([*steps, ""])}
     if shared:
-        folders = {dirname(lock), *(each.root for each in project.list_local_projects())}
-        seen = [lock, join(dirname(lock), "uv.toml"), *(join(folder, "pyproject.toml") for folder in sorted(folders))]
-        keys["setup_files"] = ["/" + re.sub(r"[][*?\\]", r"\\\g<0>", path) for path in seen] if uses_uv else []
-    if "pytest-randomly" in declared and "pytest-randomly" not in map(get_package_name, needed):
+        keys["setup_files"] = _list_setup_files(project)
+    if "pytest-randomly" in set(map(get_package_name, project.list_tool_requirements())) - needed:
         keys["env"] = {"PYTEST_ADDOPTS": "-p no:randomly"}  # it is for a special run, but would shuffle every run
     return keys
+
+
+def _format_install(project: PythonProject) -> tuple[str, list[str]]:
+    """Return the command that installs a project with no lock file, and the tools that it may have left out."""
+    required, tools = ["pytest", *project.list_test_requirements()], project.list_tool_requirements()
+    if project.needs_build:  # only the build backend knows what the extras of a setup.py hold
+        names = set(re.findall(r"""["']([\w-]+)["']\s*[]:]""", project.read_text("setup.py")))
+        required += ["-e", f"./{project.root}[{','.join(sorted(filter(_is_wanted_group, names)))}]"] if names else []
+    tools = [line for line in tools if line not in required]
+    alone = f"add_dated {shlex.join(required)}"
+    # Together if they agree, since a tool may need an older version of something that the tests use.
+    return (f"{alone} {shlex.join(tools)} || {alone}" if tools else alone), tools
+
+
+def _format_locked_install(project: PythonProject) -> tuple[str, list[str]]:
+    """Return the commands that install from poetry.lock or pdm.lock, and the tools that the lock file lacks."""
+    pins = read_locked_versions(read_toml(project.change, project.lock_file))
+    locked, tools = set(map(get_package_name, pins)), project.list_tool_requirements()
+    lines = [*project.list_test_requirements(), *(line for line in tools if get_package_name(line) in locked)]
+    # The lock file decides, even where the manifest has moved on.
+    wanted = sorted({drop_version(line) if get_package_name(line) in locked else line for line in lines})
+    write = format_write('"$TMPDIR/pins.txt"', "".join(f"{pin}\n" for pin in pins))
+    install = f"{write}\nadd {shlex.join(wanted)}" if wanted else write
+    return install, [line for line in tools if get_package_name(line) not in {*locked, "poetry"}]
+
+
+def _list_tools(project: PythonProject, hooks: Hooks, checkers: Sequence[str], wanted: list[str]) -> list[str]:
+    """Return `wanted` and the other tools that a trial needs. The project's own version of one wins over a hook's."""
+    declared = set(map(get_package_name, [*project.list_test_requirements(), *project.list_tool_requirements()]))
+    found = wanted + [line for line in hooks.requirements if get_package_name(line) not in declared]
+    others = ["pytest", *checkers, *["pre-commit"] * bool(hooks.offline_config), *["tox"] * project.uses_tox]
+    if project.uses_pip:
+        others += ["pip", *(project.build_requirements if project.is_installable else ())]
+    found += [line for line in others if get_package_name(line) not in map(get_package_name, found)]
+    return [line for line in found if get_package_name(line) != project.name or line == "pytest"]
+
+
+def _list_setup_files(project: PythonProject) -> list[str]:
+    """Return the patterns for what a shared set-up reads. Without uv.lock, the script names every package."""
+    if not project.uses_uv_lock:
+        return []
+    top = dirname(project.lock_file)
+    folders = sorted({top, *(each.root for each in project.local_projects)})
+    seen = [project.lock_file, join(top, "uv.toml"), *(join(folder, "pyproject.toml") for folder in folders)]
+    return ["/" + re.sub(r"[][*?\\]", r"\\\g<0>", path) for path in seen]
 
 
 def _choose_date(project: PythonProject, shared: bool) -> str:
@@ -159,60 +180,13 @@ def _is_wanted_group(name: str) -> bool:
     return any(pattern.fullmatch(canonicalize_name(name)) for pattern in (TEST_GROUP, DEV_GROUP, TOOL_GROUP))
 
 
-def _find_script_extras(project: PythonProject) -> list[str]:
-    names = set(re.findall(r"""["']([\w-]+)["']\s*[]:]""", project.read_text("setup.py")))
-    return sorted(filter(_is_wanted_group, names))
-
-
 def _format_uv_sync(project: PythonProject, shared: bool) -> str:
     sync = ["sync", "-q", "--frozen", "--project", f"./{project.root}", *["--no-install-local"] * shared]
     more = []
     for option, place in (("--group", "dependency-groups"), ("--extra", "project.optional-dependencies")):
         more += [f"{option}={name}" for name in look_up(project.manifest, place, dict) if _is_wanted_group(name)]
-    if len(project.list_local_projects()) > 1:
+    if len(project.local_projects) > 1:
         more.append("--all-packages")
     plain = f'"$uv" {shlex.join(sync)}'
     # Groups may be declared to conflict, or be newer than the lock file.
     return f"{plain} {shlex.join(more)} || {plain}" if more else plain
-
-
-def _list_poetry_steps(project: PythonProject) -> list[str]:
-    """Return the commands that install Poetry apart from the project, at the version that wrote the lock file."""
-    version = re.search(r"@generated by Poetry (\d[\d.]*\d)", project.read_text("poetry.lock")[:200])
-    poetry = f'--python "$HOME/.toolchain/poetry" poetry{f"=={version[1]}" if version else ""}'
-    return [
-        ': > "$TMPDIR/pins.txt"',
-        '"$uv" venv -q --no-project "$HOME/.toolchain/poetry"',
-        f'add_dated {poetry} || add {poetry} || note "Poetry could not be installed."',
-    ]
-
-
-def _list_link_steps(project: PythonProject) -> Iterator[str]:
-    """Yield the commands that install a project's metadata, its programs and the path of its source, and no code.
-
-    That is all that an editable install leaves, and it can be written without the source. It also stands in for the
-    project wherever a dependency asks for it, so that no release of it is fetched.
-    """
-    stem = f"{project.name.replace('-', '_')}-{project.version}"
-    metadata = ["Metadata-Version: 2.1", f"Name: {project.name}", f"Version: {project.version}"]
-    metadata += [f"Requires-Dist: {line}" for line in project.dependencies]
-    entry_points = []
-    for group, table in project.entry_points.items():
-        entry_points += [
-            f"[{group}]",
-            *(f"{name} = {value}" for name, value in table.items() if isinstance(value, str)),
-        ]
-    files = {
-        "METADATA": metadata,
-        "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
-        "entry_points.txt": list(filter(str.isprintable, entry_points)),
-    }
-    files["RECORD"] = [f"{stem}.pth,,", *(f"{stem}.dist-info/{name},," for name in (*files, "RECORD"))]
-    info, wheel = f'"$TMPDIR/{stem}.dist-info"', f"$TMPDIR/{stem}-py3-none-any.whl"
-    yield f"mkdir -p {info}"
-    for name, lines in files.items():
-        yield format_write(f"{info}/{name}", "".join(f"{line}\n" for line in lines))
-    yield f"""printf '%s\\n' "$PWD"/{shlex.quote(project.import_folder)} > "$TMPDIR/{stem}.pth\""""
-    yield f'python3 -m zipfile -c "{wheel}" {info} "$TMPDIR/{stem}.pth"'
-    yield f'"$uv" pip install -q --no-deps "{wheel}"'
-    yield f'echo "{project.name} @ file://{wheel}" >> "$TMPDIR/local.txt"'

@@ -52,13 +52,7 @@ class PythonProject:
 
     def read_ini(self, name: str) -> dict[str, dict[str, str]]:
         """Return the sections of an INI file in the project's folder."""
-        ini = configparser.ConfigParser(interpolation=None, strict=False)
-        ini.optionxform = str  # type: ignore[assignment,method-assign]  # the names of entry points keep their case
-        try:
-            ini.read_string(self.read_text(name))
-        except (configparser.Error, AttributeError):
-            return {}
-        return {section: dict(ini[section]) for section in ini.sections()}
+        return _parse_ini(self.read_text(name))
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -71,12 +65,38 @@ class PythonProject:
         return self.read_ini("setup.cfg")
 
     @cached_property
+    def tox_ini(self) -> dict[str, dict[str, str]]:
+        """The sections of tox.ini, which pyproject.toml may hold as text."""
+        return _parse_ini(self.read_text("tox.ini") or look_up(self.manifest, "tool.tox.legacy_tox_ini", str))
+
+    @cached_property
     def lock_file(self) -> str:
         """The path of the lock file, or "". A member of a uv workspace has the one above it."""
         paths = [join(self.root, name) for name in _LOCK_FILES]
         above = [join(folder, "uv.lock") for folder in (*parent_paths(self.root), "")] if self.root else []
         paths += [path for path in above if self.root in _list_local_folders(self.change, path)]
         return next((path for path in paths if look_up(read_toml(self.change, path), "package", list)), "")
+
+    @property
+    def uses_uv_lock(self) -> bool:
+        """Whether its lock file is uv's."""
+        return self.lock_file.endswith("uv.lock")
+
+    @property
+    def uses_poetry(self) -> bool:
+        """Whether Poetry manages it."""
+        return self.lock_file.endswith("poetry.lock") or bool(look_up(self.manifest, "tool.poetry", dict))
+
+    @property
+    def uses_pip(self) -> bool:
+        """Whether it has no other installer. Only then is pip installed, since pip holds copies of popular packages."""
+        return not (self.uses_uv_lock or self.uses_poetry)
+
+    @property
+    def uses_tox(self) -> bool:
+        """Whether it has environments for tox, and does not only keep other tools' settings in tox.ini."""
+        has_sections = any(section.startswith("testenv") for section in self.tox_ini)
+        return has_sections or bool(self.read_text("tox.toml") or look_up(self.manifest, "tool.tox", dict))
 
     @cached_property
     def name(self) -> str:
@@ -137,7 +157,7 @@ class PythonProject:
         """Whether only its build backend can install the project, or say what it needs."""
         script, dynamic = self.read_text("setup.py"), look_up(self.manifest, "project.dynamic", list)
         hides_needs = re.search("install_requires|extras_require|entry_points", script) or (
-            "dependencies" in dynamic and not look_up(self.manifest, "tool.poetry", dict)
+            "dependencies" in dynamic and not self.uses_poetry
         )
         return self.is_installable and bool(
             hides_needs or _BUILD_STEP.search(script + self.read_text("pyproject.toml"))
@@ -194,15 +214,17 @@ class PythonProject:
     def list_tool_requirements(self) -> list[str]:
         """Return the packages of the development, lint and typing groups, and those that tox would install."""
         lines = self._list_group_lines(DEV_GROUP) + self._list_group_lines(TOOL_GROUP)
-        for section, keys in self.read_ini("tox.ini").items():
+        for section, keys in self.tox_ini.items():
             if section == "testenv" or TOOL_GROUP.fullmatch(section.removeprefix("testenv:")):
                 deps = keys.get("deps", "").replace("{toxinidir}/", "").splitlines()
                 lines += expand_includes(self.change, deps, self.root)
         return self._expand(lines)
 
-    def list_local_projects(self) -> list["PythonProject"]:
-        """Return the projects in the tree that must be importable: this one, and the others that uv.lock names."""
-        folders = sorted({self.root, *_list_local_folders(self.change, self.lock_file)})
+    @cached_property
+    def local_projects(self) -> list["PythonProject"]:
+        """The projects in the tree that must be importable: this one, and the others that uv.lock names."""
+        others = _list_local_folders(self.change, self.lock_file) if self.uses_uv_lock else []
+        folders = sorted({self.root, *others})
         return [self if folder == self.root else PythonProject(self.change, folder) for folder in folders]
 
     def _read_field(self, key: str) -> str:
@@ -238,3 +260,13 @@ def _list_local_folders(change: CommitChange, lock_file: str) -> list[str]:
     paths = [look_up(each, f"source.{kind}", str) for each in packages for kind in ("editable", "virtual", "directory")]
     folders = (normpath(f"/{dirname(lock_file)}/{path}").strip("/") for path in paths if path)
     return [folder for folder in folders if any(join(folder, name) in change.before for name in PROJECT_FILES)]
+
+
+def _parse_ini(text: str) -> dict[str, dict[str, str]]:
+    ini = configparser.ConfigParser(interpolation=None, strict=False)
+    ini.optionxform = str  # type: ignore[assignment,method-assign]  # the names of entry points keep their case
+    try:
+        ini.read_string(text)
+    except (configparser.Error, AttributeError):
+        return {}
+    return {section: dict(ini[section]) for section in ini.sections()}

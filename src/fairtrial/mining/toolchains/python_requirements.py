@@ -51,6 +51,13 @@ def get_package_name(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
+def drop_version(requirement: str) -> str:
+    """Return a valid requirement with its extras and markers, but for any version."""
+    parsed = Requirement(requirement)
+    parsed.specifier, parsed.url = SpecifierSet(), None
+    return str(parsed)
+
+
 def expand_includes(change: CommitChange, lines: list[str], folder: str, depth: int = 0) -> Iterator[str]:
     """Yield the lines of a requirements file in `folder`, with those of each file that it includes."""
     for line in lines:
