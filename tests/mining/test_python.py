@@ -90,6 +90,16 @@ def test_commits_that_differ_only_in_source_share_a_setup(tmp_path):
     assert first.task_keys["setup_files"] == []
 
 
+def test_a_uv_lock_is_written_out_unless_it_holds_more_than_versions(tmp_path):
+    lock = "[[package]]\nname = 'six'\nversion = '1.1'\nsource = {registry = 'https://pypi.org/simple'}\n"
+    files = {"pyproject.toml": SHOP + 'dependencies = ["six>=1"]', "uv.lock": lock}
+    plain = recipes_of(tmp_path, files)[0].task_keys
+    assert "six==1.1" in plain["setup"]
+    assert plain["setup_files"] == []
+    overridden = recipes_of(tmp_path, files | {"uv.lock": lock + "[manifest]\noverrides = [{name = 'six'}]"})[0]
+    assert "/uv.lock" in overridden.task_keys["setup_files"]
+
+
 def test_a_test_command_keeps_the_install_of_a_project_with_no_pytest_files(tmp_path):
     change = change_of(tmp_path, {"requirements.txt": "six"}, {"shop.py": "#", "tests/run.sh": "true"})
     assert " six" in find_recipes(change, "sh tests/run.sh")[0].task_keys["setup"]
@@ -100,6 +110,15 @@ def test_addopts_that_choose_tests_are_kept_and_the_others_dropped(tmp_path):
         tmp_path, {"pytest.ini": "[pytest]\naddopts = -x -m 'not slow' --cov --import-mode importlib"}
     )
     assert "addopts= -m 'not slow' --import-mode=importlib ./tests" in recipe.command
+
+
+def test_of_many_changed_files_only_the_changed_tests_and_those_beside_them_run(tmp_path):
+    def tests(changed):
+        body = "".join(f"def test_{n:02}():\n    assert {n == changed}, '{'.' * 999}'\n" for n in range(30))
+        return {f"tests/test_{name}.py": body for name in "abc"}
+
+    (recipe,) = find_recipes(change_of(tmp_path, tests(None), tests(10)), None)
+    assert [f"test_{n:02}" in recipe.command for n in (0, 9, 10, 11, 29)] == [False, True, True, True, False]
 
 
 WORKFLOW = "jobs:\n  a:\n    steps:\n      - run: |\n          flake8 . --exit-zero\n          poetry run flake8 shop\n"

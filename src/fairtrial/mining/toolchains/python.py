@@ -16,7 +16,7 @@ from fairtrial.mining.toolchains.recipe import SuiteRecipe, format_suite_step, m
 from fairtrial.trees.tree import parent_paths
 
 _MAX_TEST_FILES, _MAX_TEST_BYTES = 6, 50_000
-_LARGE_FILE_BYTES, _BYTES_RUN_OF_LARGE_FILE = 80_000, 15_000
+_LARGE_SUITE_BYTES, _NEARBY_TEST_BYTES = 80_000, 15_000
 _PYTEST_CONFIG_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
 # The project's other addopts may ask for coverage, workers or a stop at the first failure.
 _KEPT_PYTEST_OPTION = re.compile(r"(-m|-p|--import-mode|--asyncio-mode|--ds)=?(.*)")
@@ -113,17 +113,20 @@ def _list_kept_pytest_options(project: PythonProject) -> list[str]:
 
 
 def _select_tests_of_large_files(change: CommitChange, chosen: list[str]) -> list[str]:
-    """Return a `-k` option that runs only the changed and nearby tests of very large files, if there are any."""
+    """Return a `-k` option that runs only the changed and nearby tests of large files, if the suite is large."""
+    if sum(map(change.get_file_size, chosen)) <= _LARGE_SUITE_BYTES:
+        return []
+    large = [path for path in chosen if change.get_file_size(path) > _NEARBY_TEST_BYTES // len(chosen)]
     words = []
     for path in chosen:
         new, old = change.read_definitions(path), change.read_definitions(path, old=True)
         names = [name for name in new if "test" in f"{name} {new[name]}".lower()]
         changed = [index for index, name in enumerate(names) if old.get(name) != new[name]]
         # A changed helper or table can alter any test in the file.
-        if change.get_file_size(path) <= _LARGE_FILE_BYTES or not changed:
+        if path not in large or not changed:
             words.append(basename(path))
             continue
-        bytes_left = _BYTES_RUN_OF_LARGE_FILE
+        bytes_left = _NEARBY_TEST_BYTES // len(large)
         for distance, name in sorted((min(abs(i - at) for at in changed), name) for i, name in enumerate(names)):
             bytes_left -= len(new[name])
             if distance == 0 or bytes_left > 0:

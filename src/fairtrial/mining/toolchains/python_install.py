@@ -24,8 +24,6 @@ from fairtrial.mining.toolchains.python_requirements import (
     drop_version,
     get_package_name,
     look_up,
-    read_locked_versions,
-    read_toml,
 )
 
 _UV_VERSIONS = ">=0.9,<0.15"
@@ -100,9 +98,11 @@ def build_setup_keys(project: PythonProject, hooks: Hooks, tools: Sequence[str],
     if not shared:
         steps.append(f"export SETUPTOOLS_SCM_PRETEND_VERSION={UNKNOWN_VERSION} PDM_BUILD_SCM_VERSION={UNKNOWN_VERSION}")
     links = [step for each in local if shared and each.name for step in list_link_steps(each)]
-    if project.uses_uv_lock:
+    # Versions that are written out are shared by more commits than a lock file, which changes with the manifest.
+    reads_lock = project.uses_uv_lock and project.locked_versions is None
+    if reads_lock:
         steps += [_format_uv_sync(project, shared), *links]  # in this order, or the sync would remove the links
-        not_installed = []
+        not_installed: list[str] = []
     else:
         install, not_installed = _format_locked_install(project) if project.lock_file else _format_install(project)
         steps += [*links, install]
@@ -112,7 +112,7 @@ def build_setup_keys(project: PythonProject, hooks: Hooks, tools: Sequence[str],
     steps.append(_MAKE_BYTE_CODE.format(names=sorted(name for name in needed if not _TOOL_PACKAGE.fullmatch(name))))
     keys: dict[str, Any] = {"setup": "\n".join([*steps, ""])}
     if shared:
-        keys["setup_files"] = _list_setup_files(project)
+        keys["setup_files"] = _list_lock_inputs(project) if reads_lock else []
     if "pytest-randomly" in set(map(get_package_name, project.list_tool_requirements())) - needed:
         keys["env"] = {"PYTEST_ADDOPTS": "-p no:randomly"}  # it is for a special run, but would shuffle every run
     return keys
@@ -131,8 +131,8 @@ def _format_install(project: PythonProject) -> tuple[str, list[str]]:
 
 
 def _format_locked_install(project: PythonProject) -> tuple[str, list[str]]:
-    """Return the commands that install from poetry.lock or pdm.lock, and the tools that the lock file lacks."""
-    pins = read_locked_versions(read_toml(project.change, project.lock_file))
+    """Return the commands that install the locked versions, and the tools that the lock file lacks."""
+    pins = project.locked_versions or []
     locked, tools = set(map(get_package_name, pins)), project.list_tool_requirements()
     lines = [*project.list_test_requirements(), *(line for line in tools if get_package_name(line) in locked)]
     # The lock file decides, even where the manifest has moved on.
@@ -153,10 +153,8 @@ def _list_tools(project: PythonProject, hooks: Hooks, checkers: Sequence[str], w
     return [line for line in found if get_package_name(line) != project.name or line == "pytest"]
 
 
-def _list_setup_files(project: PythonProject) -> list[str]:
-    """Return the patterns for what a shared set-up reads. Without uv.lock, the script names every package."""
-    if not project.uses_uv_lock:
-        return []
+def _list_lock_inputs(project: PythonProject) -> list[str]:
+    """Return the patterns for the files that `uv sync` reads."""
     top = dirname(project.lock_file)
     folders = sorted({top, *(each.root for each in project.local_projects)})
     seen = [project.lock_file, join(top, "uv.toml"), *(join(folder, "pyproject.toml") for folder in folders)]

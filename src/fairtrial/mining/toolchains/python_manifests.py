@@ -19,7 +19,9 @@ from fairtrial.mining.toolchains.python_requirements import (
     expand_includes,
     look_up,
     parse_requirement,
+    read_locked_versions,
     read_toml,
+    read_uv_versions,
 )
 from fairtrial.trees.tree import parent_paths
 
@@ -81,6 +83,14 @@ class PythonProject:
     def uses_uv_lock(self) -> bool:
         """Whether its lock file is uv's."""
         return self.lock_file.endswith("uv.lock")
+
+    @cached_property
+    def locked_versions(self) -> list[str] | None:
+        """A requirement for each locked package, or None if there is no lock file or only uv can read it."""
+        lock = read_toml(self.change, self.lock_file)
+        if self.uses_uv_lock:
+            return read_uv_versions(lock)
+        return read_locked_versions(lock) if lock else None
 
     @property
     def uses_poetry(self) -> bool:
@@ -214,6 +224,7 @@ class PythonProject:
     def list_tool_requirements(self) -> list[str]:
         """Return the packages of the development, lint and typing groups, and those that tox would install."""
         lines = self._list_group_lines(DEV_GROUP) + self._list_group_lines(TOOL_GROUP)
+        lines += [{"include-group": name} for name in look_up(self.manifest, "tool.uv.default-groups", list)]
         for section, keys in self.tox_ini.items():
             if section == "testenv" or TOOL_GROUP.fullmatch(section.removeprefix("testenv:")):
                 deps = keys.get("deps", "").replace("{toxinidir}/", "").splitlines()

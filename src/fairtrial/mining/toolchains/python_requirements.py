@@ -125,6 +125,23 @@ def read_locked_versions(lock: dict[str, Any]) -> list[str]:
     return [max(choices[name])[2] for name in sorted(choices)]
 
 
+def read_uv_versions(lock: dict[str, Any]) -> list[str] | None:
+    """Return a requirement for the exact version of each package in uv.lock, or None if that would not say it all.
+
+    It would not for a workspace, an override, or a package from anywhere but PyPI.
+    """
+    packages = look_up(lock, "package", list)
+    released = [each for each in packages if look_up(each, "source.registry", str) == "https://pypi.org/simple"]
+    if len(packages) - len(released) > 1 or look_up(lock, "manifest", dict) or look_up(lock, "conflicts", list):
+        return None
+    pins = []
+    for package in released:
+        marker = " or ".join(f"({text})" for text in look_up(package, "resolution-markers", list))
+        pin = f"{look_up(package, 'name', str)}=={look_up(package, 'version', str)}"
+        pins.append(f"{pin} ; {marker}" if marker else pin)
+    return pins if all(map(parse_requirement, pins)) else None
+
+
 def _fits_here(package: object) -> bool:
     pythons = SpecifierSet(convert_poetry_range(look_up(package, "python-versions", str)))
     marker = look_up(package, "markers", str)
