@@ -104,7 +104,7 @@ def _list_kept_pytest_options(project: PythonProject) -> list[str]:
         words = shlex.split(addopts) if isinstance(addopts, str) else list(map(str, addopts))
     except ValueError:
         return []
-    kept = []
+    kept: list[str] = []
     for word, following in zip(words, [*words[1:], ""], strict=False):
         match = _KEPT_PYTEST_OPTION.fullmatch(word)
         if match and (value := match[2] or following).isprintable() and value:
