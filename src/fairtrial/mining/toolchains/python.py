@@ -79,8 +79,6 @@ def _list_installs(project: PythonProject) -> list[SuiteRecipe]:
         choices.append(keys)
     if project.is_installable:
         choices.append(build_setup_keys(project, hooks, tools, shared=False))
-    elif needs_packages and not project.lock_file:  # a requirement may be newer than the shared build's date
-        choices.append(build_setup_keys(project, hooks, tools, shared=False) | {"env": choices[0]["env"]})
     empty = SuiteRecipe("", frozenset(), "", missing_dependency=_MISSING_DEPENDENCY, project_commands=commands)
     return [replace(empty, task_keys=keys) for keys in choices]
 

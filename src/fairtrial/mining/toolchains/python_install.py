@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from posixpath import dirname, join
 from typing import Any
 
@@ -170,8 +170,9 @@ def _choose_date(project: PythonProject, shared: bool) -> str:
     # Each of these is the same for neighbouring commits, which can then share a build.
     if uploads := re.findall(r'upload[-_]time = "(\d{4}-\d\d-\d\d)T', lock):
         return f"{max(uploads)}T23:59:59Z"
-    start = time.replace(month=(time.month - 1) // 3 * 3 + 1, day=1) if lock else time - timedelta(time.weekday())
-    return f"{start:%Y-%m-%d}T00:00:00Z"
+    if lock:  # so only tools are left to choose
+        return f"{time.year}-{(time.month - 1) // 3 * 3 + 1:02}-01T00:00:00Z"
+    return f"{time:%Y-%m-%d}T23:59:59Z"
 
 
 def _is_wanted_group(name: str) -> bool:
