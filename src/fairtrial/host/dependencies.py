@@ -36,7 +36,10 @@ _CACHE_VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_C
 TOOLS_FOLDER = ".toolchain/bin"  # in the home: where `setup` puts programs that are no part of the project
 _EXIT_COMMAND_NOT_FOUND = 127
 # What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
-_TOOLCHAIN_MARKS = ("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json")
+_TOOLCHAIN_MARKS = (
+    *("include/node", "pkg/tool", "conda-meta", "release", "lib/rustlib", "package.json"),
+    *("bin/m2.conf", "init.d/readme.txt"),  # Maven's and Gradle's
+)
 
 
 class SetupFailed(CheckFailed):
