@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fairtrial.mining.java_methods import JVM_ENDINGS, read_methods
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, apply_changes, read_entry_text
 
@@ -67,6 +68,8 @@ class CommitChange:
     def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
         """Return the text of each top-level class and function in a Python or Go file, by name."""
         text = self.read_text(path, old=old)
+        if path.endswith(JVM_ENDINGS):  # whose tests are methods
+            return read_methods(text)
         starts = list(_DEFINITION_START.finditer(text))
         ends = [*(match.start() for match in starts[1:]), len(text)]
         spans = zip(starts, ends, strict=False)
