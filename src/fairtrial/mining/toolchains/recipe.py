@@ -114,4 +114,4 @@ def describe_suite_scope(chosen: int, whole: int, what: str) -> str:
 
 def _get_subject_name(path: str) -> str:
     """Return the name that a source file shares with its test file: "cart" for cart.py and test_cart.py."""
-    return re.sub(r"^test_|_test$", "", basename(path).partition(".")[0]).lower()
+    return re.sub(r"^test_|_test$|(?<=.)Tests?$", "", basename(path).partition(".")[0]).lower()
