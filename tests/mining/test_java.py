@@ -137,7 +137,7 @@ def check_two_module_project(lab, history, build_files, commands):
         "app/test-results/test/TEST-a.xml": report,
     }
     assert mined.grade(start, work) == {"primary": [1, 2], "base": [1, 1], "checks": [1, 2]}
-    assert mined.run_in_trial(f"(set -e; {commands}) >&2; git status --short") == ""
+    assert mined.run_in_trial(f"({commands}) >&2; git status --short") == ""
 
 
 @pytest.mark.slow
@@ -164,7 +164,11 @@ def test_a_maven_commit_becomes_a_task(lab, tmp_path):
         "core/pom.xml": pom("core", parent),
         "app/pom.xml": pom("app", f"{parent}<dependencies>{needed}</dependencies>"),
     }
-    check_two_module_project(lab, History(tmp_path / "shop"), files, "mvn clean install | grep 'Tests run: 2'")
+    history = History(tmp_path / "shop")
+    wrapper = ["org.apache.maven.plugins:maven-wrapper-plugin:3.3.2:wrapper", "-Dmaven=3.9.11"]
+    subprocess.run(["mvn", "-B", "-q", f"-Dmaven.repo.local={tmp_path}/m2", *wrapper], cwd=history.root, check=True)
+    commands = "mvn -v | grep 3.9.11; ./mvnw clean install > /tmp/log; grep 'Tests run: 2' /tmp/log"
+    check_two_module_project(lab, history, files, commands)
 
 
 GRADLE_BUILD = """\

@@ -4,8 +4,9 @@ import shutil
 import tomllib
 
 import pytest
+import tomlkit
 
-from support.lab import write_files
+from support.lab import Lab, write_files
 
 
 def needs(program):
@@ -29,6 +30,19 @@ class MinedTask:
         return layers
 
     def run_in_trial(self, script):
-        """What a script prints where an agent would work. It must succeed."""
-        self.lab.experiment({"only": "true"})
-        return self.lab.cli("shell", "--", "sh", "-ec", script).stdout
+        """What a script prints in a trial on the task's tree and dependencies. It must succeed."""
+        return run_in_trial(Lab(self.lab.root.with_name("trial")), self.folder, script)
+
+
+def run_in_trial(lab, folder, script):
+    mined = tomllib.loads((folder / "task.toml").read_text())
+    # Without the suite, which a run would calibrate again.
+    keys = {name: mined[name] for name in ("programs", "setup", "setup_files", "env") if name in mined}
+    keys["repo"] = mined["repo"] | {"git": str((folder / mined["repo"]["git"]).resolve())}
+    keys["checks"] = {"ends": {"reply": "ended"}}
+    lab.write({"tasks/first/task.toml": tomlkit.dumps(keys), "tasks/first/instruction.md": "Run the commands.\n"})
+    arms = {"idle": "true", "busy": f"set -e\n{script}\necho ended"}
+    lab.experiment(arms, design={"repeats": 1}, limits={"timeout": "8m"}).run()
+    printed = lab.evidence("first.1.busy", "1-main.stdout.txt")
+    assert printed.endswith("ended\n"), printed + lab.evidence("first.1.busy", "1-main.stderr.txt")
+    return printed.removesuffix("ended\n")

@@ -20,6 +20,8 @@ from fairtrial.trees.tree import parent_paths
 _MAX_PACKAGES = 3
 _MANIFESTS = ("go.mod", "go.sum", "go.work", "go.work.sum")
 _COMMON_LIBRARY = ("testing", "testing/internal/testdeps", "database/sql", "encoding/json", "net/http/httptest")
+# `go vet` analyses every package that is imported, and caches what it learns of them.
+_VET_LIBRARY = """echo 'package a; import _ "testing"' > "$TMPDIR/a.go"\ngo vet "$TMPDIR/a.go\""""
 # gofmt is not on a sandbox's PATH, and it must be the one that belongs to this Go.
 _LINK_GOFMT = 'mkdir -p "$HOME/.toolchain/bin"\nln -s "$(go env GOROOT)/bin/gofmt" "$HOME/.toolchain/bin/gofmt"'
 # `gofmt -l` exits 0 whatever it lists.
@@ -85,7 +87,7 @@ def _build_install(change: CommitChange, module: str) -> SuiteRecipe:
     if downloads:
         steps.append(prefix_with_cd(module, "go mod download -modcacherw"))
     # Go ships its library as source, and every run would otherwise compile it, and the dependencies, again.
-    steps.append(shlex.join(["go", "build", *_COMMON_LIBRARY]))
+    steps += [shlex.join(["go", "build", *_COMMON_LIBRARY]), _VET_LIBRARY]
     if downloads:
         direct = [words[0] for words in _read_directive(manifest, "require") if "indirect" not in words]
         # A module's top folder need not be a package, and a package need not compile here.
