@@ -21,7 +21,7 @@ _MAX_PACKAGES = 3
 _MANIFESTS = ("go.mod", "go.sum", "go.work", "go.work.sum")
 _COMMON_LIBRARY = ("testing", "testing/internal/testdeps", "database/sql", "encoding/json", "net/http/httptest")
 # `go vet` analyses every package that is imported, and caches what it learns of them.
-_VET_LIBRARY = """echo 'package a; import _ "testing"' > "$TMPDIR/a.go"\ngo vet "$TMPDIR/a.go\""""
+_VET_LIBRARY = """echo 'package a; import _ "testing"' > "$TMPDIR/a.go"\ngo vet "$TMPDIR/a.go" || true"""
 # gofmt is not on a sandbox's PATH, and it must be the one that belongs to this Go.
 _LINK_GOFMT = 'mkdir -p "$HOME/.toolchain/bin"\nln -s "$(go env GOROOT)/bin/gofmt" "$HOME/.toolchain/bin/gofmt"'
 # `gofmt -l` exits 0 whatever it lists.
