@@ -195,7 +195,7 @@ def test_a_gradle_commit_becomes_a_task(lab, tmp_path, monkeypatch):
     history = History(tmp_path / "shop")
     (history.root / "settings.gradle").touch()
     # The wrapper's download does not exist, so ./gradlew can only work by way of the Gradle on PATH.
-    wrapper = ["wrapper", "--no-validate-url", "--gradle-distribution-url", "file:///missing/gradle-9.0-bin.zip"]
+    wrapper = ["wrapper", "--no-validate-url", "--gradle-distribution-url", "file:/missing/gradle-9.0-bin.zip"]
     home = ["--gradle-user-home", tmp_path / "home"]
     subprocess.run(["gradle", "--no-daemon", "--offline", *home, *wrapper], cwd=history.root, check=True)
     settings = "include 'core', 'shop-app'\nproject(':shop-app').projectDir = file('app')\n"

@@ -42,7 +42,7 @@ if (GradleVersion.current() >= GradleVersion.version("8.0")) {
 }
 END
 """
-_USE_WRAPPER = 'sh gradlew --version\nprogram=$(echo "$GRADLE_USER_HOME"/wrapper/dists/*/*/*/bin/gradle)\n'
+_USE_WRAPPER = 'sh ./gradlew --version\nprogram=$(echo "$GRADLE_USER_HOME"/wrapper/dists/*/*/*/bin/gradle)\n'
 _USE_PATH = 'program=$(readlink -f "$(command -v gradle)")\n'
 _WRITE_LAUNCHER = """\
 printf '#!/bin/sh\\nGRADLE_USER_HOME="$HOME/.gradle" exec "%s" "$@"\\n' "$program" > "$HOME/.toolchain/bin/gradle"
@@ -96,7 +96,7 @@ def _build_installs(change: CommitChange, root: str) -> list[SuiteRecipe]:
     fetch = _WRITE_LAUNCHER + _FETCH
     fetch += "".join(f'"$program" --no-daemon --no-build-cache --continue {tasks} || true\n' for _, tasks in checks)
     address = _read_wrapper_address(change, root)
-    ways = []
+    ways: list[tuple[tuple[str, ...], str]] = []
     if shutil.which("gradle") or not address:
         ways.append((("java", "javac", "gradle"), _USE_PATH + _format_wrapper_link(address)))
     if address:

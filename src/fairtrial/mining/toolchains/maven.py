@@ -42,7 +42,7 @@ _PROVIDE_MAVEN = f"""\
 cat > "$HOME/.mavenrc" <<'END'
 MAVEN_OPTS="-Duser.home=$HOME -Djapicmp.skip=true -Drevapi.skip=true {java.SHORT_RUN_FLAGS} $MAVEN_OPTS"
 END
-if [ -f mvnw ] && maven=$(sh mvnw -B -v | sed -n 's/^Maven home: //p') && [ -x "$maven/bin/mvn" ]; then
+if [ -f mvnw ] && maven=$(sh ./mvnw -B -v | sed -n 's/^Maven home: //p') && [ -d "$maven" ]; then
   ln -s "$maven/bin/mvn" "$HOME/.toolchain/bin/mvn"
 elif ! command -v mvn; then
   python3 -I - <<'END'
@@ -100,7 +100,8 @@ def _build_installs(change: CommitChange, root: str, selection: str) -> list[Sui
     start = java.format_setup_start(change, root) + _PROVIDE_MAVEN
     start += f"options='-Dtest=fairtrial/*Test {_TEST_OPTIONS}'\n"
     # What only an agent or a check may ask for is fetched as far as it can be.
-    rest = "maven -fae install -Dmaven.install.skip -DskipTests -DskipITs -Dinvoker.skip -Dgpg.skip $options || true\n"
+    skipped = "-Dmaven.install.skip -Dmaven.javadoc.skip -DskipTests -DskipITs -Dinvoker.skip -Dgpg.skip"
+    rest = f"maven -fae install {skipped} $options || true\n"
     rest += "".join(f"maven -fae {goal} || true\n" for _, goal in goals)
     # Maven asks the registry for a module that it has not built, and that release could hold the fix.
     rest += "".join(f'rm -rf "$HOME/.m2/repository"/{folder}\n' for folder in _list_own_artifacts(poms)) + _GO_OFFLINE
