@@ -7,6 +7,7 @@ from functools import cached_property
 
 from fairtrial.core.rust_tests import split_inline_tests
 from fairtrial.mining import rust_changes
+from fairtrial.mining.java_methods import JVM_ENDINGS, read_methods
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, apply_changes, read_entry_text
 
@@ -107,10 +108,12 @@ class CommitChange:
         return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
 
     def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
-        """Return the text of each top-level class and function in a Python or Go file, or of each Rust test."""
+        """Return the text of each top-level definition in a Python or Go file, or of each Rust or Java test, by name."""
         text = self.read_text(path, old=old)
         if path.endswith(".rs"):
             return rust_changes.read_functions(text if self.is_test_file(path) else split_inline_tests(text)[1])
+        if path.endswith(JVM_ENDINGS):  # whose tests are methods
+            return read_methods(text)
         starts = list(_DEFINITION_START.finditer(text))
         ends = [*(match.start() for match in starts[1:]), len(text)]
         spans = zip(starts, ends, strict=False)
