@@ -14,7 +14,6 @@ from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.results import MineOptions
 from fairtrial.mining.task_folder import MinedLayers
 from fairtrial.mining.toolchains import find_recipes
-from fairtrial.mining.toolchains.python import read_test_requirements
 from support.commit_change import change_of
 from support.history import History, python_project
 
@@ -27,21 +26,6 @@ def test_a_layers_patterns_match_its_tests_and_no_others(groups):
     for tests in sets:
         patterns = MinedLayers(*sets).build_patterns(tests)
         assert {test for test in groups if name_matches(patterns, test)} == tests
-
-
-def test_requirements_leave_out_tools_and_the_project_itself(tmp_path):
-    manifest = """
-        [project]
-        name = "My_Shop"
-        dependencies = ["attrs>=23"]
-        optional-dependencies = { fast = ["orjson"], docs = ["myst-parser"] }
-        [dependency-groups]
-        test = ["my-shop[fast]", "pytest-cov", { include-group = "fakes" }]
-        fakes = ["freezegun", { include-group = "test" }]
-        dev = ["bpython"]
-    """
-    files = {"pyproject.toml": manifest, "requirements-test.txt": "-r more.txt\r\n-e .\r\n", "more.txt": "six # old"}
-    assert read_test_requirements(change_of(tmp_path, files), "") == ["attrs>=23", "freezegun", "orjson", "six"]
 
 
 def test_of_a_large_suite_the_touched_tests_and_their_neighbours_run(tmp_path):

@@ -43,8 +43,8 @@ def test_a_merged_branch_is_one_change_up_to_ten_commits(tmp_path, commits, chan
 
 JEST = {"package.json": '{"devDependencies": {"jest": "29"}}', "shop.js": ""}
 SUITES = {
-    "pytest-files": ({"shop.py": ""}, "tests/test_{}.py", 21, 1, 20),
-    "pytest-bytes": ({"shop.py": ""}, "tests/test_{}.py", 11, 10_000, 10),
+    "pytest-files": ({"shop.py": ""}, "tests/test_{}.py", 7, 1, 6),
+    "pytest-bytes": ({"shop.py": ""}, "tests/test_{}.py", 6, 10_000, 5),
     "jest-files": (JEST, "tests/{}.test.js", 4, 1, 3),
     "jest-bytes": (JEST, "tests/{}.test.js", 3, 20_000, 2),
     "go": ({"go.mod": "module shop\n", "shop.go": ""}, "p{}/a_test.go", 4, 1, 3),

@@ -17,16 +17,17 @@ _STATEMENTS: dict[CheckKind, tuple[str, str]] = {
     "command": ("The command {} succeeds", "The command {} fails"),
 }
 _MAX_VARIANTS_SHOWN = 3
-# A mined task's commands begin with this, so that doing nothing fails them.
-_NEEDS_A_CHANGE = 'test -s "$FAIRTRIAL_CHANGED_FILE" || exit 1; '
+# A mined task's commands begin with this. Its starting tree passes them, so an arm that gives up would otherwise beat
+# one that is untidy.
+NEEDS_A_CHANGE = 'test -s "$FAIRTRIAL_CHANGED_FILE" || exit 1; '
 
 
 def describe_check(check: Check) -> str:
     """Return a sentence on what a trial that passes the check did."""
     if check.kind == "judge":
         return str(check.value) if check.expect else f"It is not true that: {check.value}"
-    if check.kind == "command" and check.expect and (command := str(check.value)).startswith(_NEEDS_A_CHANGE):
-        return f"A file was changed, and the command “{command.removeprefix(_NEEDS_A_CHANGE)}” succeeds."
+    if check.kind == "command" and check.expect and (command := str(check.value)).startswith(NEEDS_A_CHANGE):
+        return f"A file was changed, and the command “{command.removeprefix(NEEDS_A_CHANGE)}” succeeds."
     if isinstance(check.value, str):
         value = f"“{check.value}”"
     else:

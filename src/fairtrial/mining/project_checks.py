@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from posixpath import dirname
 from typing import Any
 
+from fairtrial.analysis.statements import NEEDS_A_CHANGE
 from fairtrial.checks.evaluate import decide_check
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.grading.grader import Grader, Work
@@ -21,8 +22,6 @@ USUAL_RULES = {
     "adds-a-test": "Add a test for each change.",
     "updates-changelog": "Update the changelog.",
 }
-# The starting tree passes the project's commands, so without this an arm that gives up would beat one that is untidy.
-NEEDS_A_CHANGE = 'test -s "$FAIRTRIAL_CHANGED_FILE" || exit 1; '
 _RUST_TEST_LINE = r"#\[(\w+::)?test\b|^\s*assert\w*!"
 
 

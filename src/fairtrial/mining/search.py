@@ -97,9 +97,7 @@ class HistorySearch:
         terse = [status for status in self._started if isinstance(status.rejection, TerseInstructionError)]
         if not terse or (not self.kept and self._is_too_long(self._list_streak())):
             return False
-        self._progress.say(
-            "No better commits are left, so those with short messages are tried."
-        )
+        self._progress.say("No better commits are left, so those with short messages are tried.")
         self._started = [status for status in self._started if status not in terse]
         self._waiting, self._commits, self._streak_start = terse, iter(()), len(self._started)
         for status in terse:
