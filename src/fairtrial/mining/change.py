@@ -108,7 +108,7 @@ class CommitChange:
         return (read_entry_text(entry, self.blobs, 16 << 20) or "") if entry else ""
 
     def read_definitions(self, path: str, *, old: bool = False) -> dict[str, str]:
-        """Return the text of each top-level definition in a Python or Go file, or of each Rust or Java test, by name."""
+        """Return the text of each top-level definition in a Python or Go file, or of each Rust or Java test."""
         text = self.read_text(path, old=old)
         if path.endswith(".rs"):
             return rust_changes.read_functions(text if self.is_test_file(path) else split_inline_tests(text)[1])
