@@ -175,3 +175,12 @@ def test_a_command_that_cannot_decide_stops_the_run_and_is_never_a_score(lab):
     done = checked_task(lab, checks).experiment({"idle": "true", "busy": SOLVE}, design=ONCE).cli("run", code=3)
     assert "checks.asks could not decide: No licence." in done.stdout + done.stderr
     assert "first.1.busy" not in passed_checks(lab)
+
+
+def test_a_linter_does_not_blame_an_arm_for_the_guidance_that_it_was_given(lab):
+    lab.quick_task(checks={"tidy": {"command": "! grep -r UNTIDY . && test -f README.md"}})
+    lab.write({"guide/AGENTS.md": "UNTIDY\n", "guide/.claude/settings.json": '"UNTIDY"\n'})
+    guided = {"files": "guide", "remove": ["README.md"]}
+    arms = {"plain": SOLVE, "guided": guided | {"command": SOLVE}, "meddler": guided | {"command": "date >> AGENTS.md"}}
+    result = lab.experiment(arms, design={"repeats": 1, "scope": "similar-tasks"}).run()
+    assert [scores(result, arm, "checks") for arm in arms] == [[1], [1], [0]]

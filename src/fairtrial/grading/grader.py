@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from fairtrial.trees.tree import Tree, apply_changes, changed_files, load_change
 
 _PYTEST_PROGRAM = Path(__file__).with_name("pytest_program.py")
 _TRIES_IF_PAUSED = 3
+_GUIDANCE_PATH = re.compile(r"\.mdc?$|^\.")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class Grader:
 
     def run_command(self, command: Command, timeout: float, work: Work) -> ProcessResult:
         """Run a check's command on a piece of work, in the suite's surroundings but with no tests laid over it."""
+        if self.task.suite:
+            work = _undo_guidance(work, self.repo)
         # Beside no suite, a file such as conftest.py may be the very work that the command is to check.
         clean = self._clean(work, restores_runner=self.task.suite is not None, overlay=False)
 
@@ -201,6 +204,16 @@ class Grader:
         venv_python = dependencies.venv_python(session) if dependencies else None
         python = venv_python or session.sandbox.image_python or python
         return [python, *program, session.mount(plan, "/sandbox/plan.json"), session.sandbox.python.path_inside]
+
+
+def _undo_guidance(work: Work, repo: Tree) -> Work:
+    """Return the work with the documents and settings that its arm was given put back as the task has them.
+
+    Otherwise a formatter that objects to an AGENTS.md would fail only the arm that has it.
+    """
+    given = [path for path in changed_files(repo, work.before) if work.after.get(path) == work.before.get(path)]
+    changes = {path: repo.get(path) for path in given if _GUIDANCE_PATH.search(path)}
+    return replace(work, before=apply_changes(work.before, changes), after=apply_changes(work.after, changes))
 
 
 def _run_until_not_paused(run_once: Callable[[], SuiteRun]) -> SuiteRun:
