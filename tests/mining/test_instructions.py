@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from fairtrial.mining.instruction import NoInstructionError, draft_instruction, review_instruction
-from fairtrial.mining.validation import generate_partial_fixes
+from fairtrial.mining.partial_fixes import generate_partial_fixes
 from fairtrial.model.experiment import Reference, Suite, Task
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import TreeEntry, store_tree

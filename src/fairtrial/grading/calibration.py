@@ -289,6 +289,8 @@ def _find_warnings(grader: Grader, key: ScoringKey, run: SuiteRun, printed: str 
 
 def _find_printed_answer(grader: Grader) -> str | None:
     """Return the expected value that a visible test prints when it fails on the starting tree, if any."""
+    if grader.task.origin:  # a mined task's visible tests were written before anybody knew of its fix
+        return None
     visible = list_pytest_files(grader.repo)
     if grader.suite.overlay and grader.suite.command:  # a part of a project's own suite, the whole of which may be long
         visible = [path for path in visible if grader.tests.get(path, grader.repo[path]) != grader.repo[path]]

@@ -17,6 +17,7 @@ from fairtrial.trees.tree import load_changes, read_entry_text
 _SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx", ".go", ".rs", ".rb", ".php")
 _MIN_DISTINCTIVE_LINE_LENGTH = 24  # characters; shorter lines recur by chance
 _MIN_SHARE_OF_FIX = 0.8
+_HOLDS_THE_FIX = "is installed and already holds the reference's change, so an agent could read the answer."
 _PYTHON_PREFIXES = (sys.base_prefix, "/usr", "/usr/local")
 
 
@@ -24,16 +25,22 @@ def find_environment_problems(grader: Grader) -> Iterator[str]:
     """Yield why a task's environment is unusable: its services fail, or a copy of its own code is installed."""
     if grader.task.environment.start and (problem := grader.find_services_problem()):
         yield f"{problem}\n    Fix `start` in task.toml."
-    if copy := _find_installed_copy_with_fix(grader):
-        fix = "Have `setup` leave out or remove that release of the project."
-        if copy.startswith("/"):
-            fix = 'Uninstall that release of the project, or set sandbox = "podman" or "docker".'
-        yield f"{copy} is installed and already holds the reference's change, so an agent could read the answer. {fix}"
+    if problem := find_answer_on_host(grader):
+        yield problem
+    elif copy := _find_installed_copy_with_fix(grader, roots=_environment_folders(grader)):
+        yield f"{copy} {_HOLDS_THE_FIX} Have `setup` leave out or remove that release of the project."
     elif copy := _find_installed_copy_of_start(grader):
         yield (
             f"`setup` installed a copy of the task's own code ({copy}), and what imports it would miss the agent's "
             "edits. Install the project as editable (pip install -e .), or install only what it depends on."
         )
+
+
+def find_answer_on_host(grader: Grader) -> str | None:
+    """Return the problem that this machine's Python has a release which holds the fix, or None. It builds nothing."""
+    if copy := _find_installed_copy_with_fix(grader, packages=_host_package_folders(grader)):
+        return f'{copy} {_HOLDS_THE_FIX} Uninstall that release of the project, or set sandbox = "podman" or "docker".'
+    return None
 
 
 def find_environment_warnings(grader: Grader) -> Iterator[StoredFinding]:
@@ -49,9 +56,11 @@ def find_environment_warnings(grader: Grader) -> Iterator[StoredFinding]:
         )
 
 
-def _find_installed_copy_with_fix(grader: Grader) -> str | None:
+def _find_installed_copy_with_fix(
+    grader: Grader, roots: Sequence[Path] = (), packages: Sequence[Path] = ()
+) -> str | None:
     """Return an installed file that already holds a correct reference's change, as a later release would."""
-    for before, after, location, text in _find_same_named_files(grader, _host_package_folders(grader)):
+    for before, after, location, text in _find_same_named_files(grader, roots, packages):
         added, installed = _distinctive_lines(after) - _distinctive_lines(before), _distinctive_lines(text)
         is_same_file = len(_distinctive_lines(after) & installed) * 2 > len(_distinctive_lines(after))
         if added and is_same_file and len(added & installed) >= _MIN_SHARE_OF_FIX * len(added):
@@ -61,18 +70,16 @@ def _find_installed_copy_with_fix(grader: Grader) -> str | None:
 
 def _find_installed_copy_of_start(grader: Grader) -> str | None:
     """Return an installed copy of a file that the task changes. Whatever imports it would miss the agent's edits."""
-    for before, _, location, text in _find_same_named_files(grader):
+    for before, _, location, text in _find_same_named_files(grader, _environment_folders(grader)):
         if before.strip() and text == before and "site-packages/" in location:
             return location
     return None
 
 
-def _find_same_named_files(grader: Grader, packages: Sequence[Path] = ()) -> Iterator[tuple[str, str, str, str]]:
+def _find_same_named_files(
+    grader: Grader, roots: Sequence[Path], packages: Sequence[Path] = ()
+) -> Iterator[tuple[str, str, str, str]]:
     """Yield each installed file named as one that a fix changes: (text before, text after, its path, its text)."""
-    environment = grader.host.prepare_environment(grader.task)
-    roots = [environment.sandbox.python.folder]
-    if environment.dependencies:
-        roots.append(environment.dependencies.folder)
     for reference in (each for each in grader.task.references if each.kind == "correct"):
         for path, entry in load_changes(reference.changes, grader.blobs).items():
             if entry is None or not path.endswith(_SOURCE_SUFFIXES):
@@ -87,6 +94,11 @@ def _find_same_named_files(grader: Grader, packages: Sequence[Path] = ()) -> Ite
             for file in (folder.joinpath(*parts[start:]) for folder in packages for start in range(len(parts))):
                 if data := read_untrusted_file(file, limits.MB):
                     yield before, after, str(file), data.decode(errors="replace")
+
+
+def _environment_folders(grader: Grader) -> list[Path]:
+    environment = grader.host.prepare_environment(grader.task)
+    return [environment.sandbox.python.folder, *([environment.dependencies.folder] if environment.dependencies else ())]
 
 
 def _host_package_folders(grader: Grader) -> list[Path]:

@@ -33,7 +33,8 @@ _REGISTRY_VARIABLES = re.compile(
     re.IGNORECASE,
 )
 # Download caches are pointed at TMPDIR, since they would only make every trial's home larger.
-_CACHE_VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
+_SHAREABLE_CACHE_VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache")  # safe for two installs at once
+_CACHE_VARIABLES = (*_SHAREABLE_CACHE_VARIABLES, "YARN_CACHE_FOLDER", "POETRY_CACHE_DIR")
 TOOLS_FOLDER = ".toolchain/bin"  # in the home: where `setup` puts programs that are no part of the project
 _EXIT_COMMAND_NOT_FOUND = 127
 # What lies beside `bin` in a toolchain's own folder, and not in a shared one such as ~/.local or ~/.cargo.
@@ -125,27 +126,36 @@ class DependencyBuilder:
         except (OSError, ValueError, TypeError, KeyError):
             return None
 
-    def build(self, new_session: AbstractContextManager[SandboxSession], say: Callable[[str], None]) -> Dependencies:
-        """Run `setup` in `new_session` and cache the result, unless another process has just done so."""
+    def build(
+        self, new_session: AbstractContextManager[SandboxSession], say: Callable[[str], None], downloads: Path | None
+    ) -> Dependencies:
+        """Run `setup` in `new_session` and cache the result, unless another process has just done so.
+
+        `downloads` is a folder in which the set-ups of one repository may keep what they fetch for each other.
+        """
         again = " again, since their copy in the cache is damaged" if self._folder.exists() else ""
 
         def run_and_keep(draft: Path) -> None:
             say(f"Building the dependencies of {self._task.name}{again}.")
             with new_session as session:
-                self._run_setup(session)
+                self._run_setup(session, downloads)
                 self._save_build(session, draft)
 
         if found := load_or_build(self._folder, lambda _: self.load_cached(), run_and_keep):
             return found
         raise SetupFailed(f"{self._task.name}: {self._folder} is damaged, and could not be replaced. Delete it.")
 
-    def _run_setup(self, session: SandboxSession) -> None:
+    def _run_setup(self, session: SandboxSession, downloads: Path | None) -> None:
         task = self._task
         assert task.environment.setup
         checkout_tree(self._tree, session.tree, self._tree_cache.blobs)
         session.mount_certificates(self._environ)
         env = {name: value for name, value in self._environ.items() if _REGISTRY_VARIABLES.fullmatch(name)}
         env |= {name: f"{session.env['TMPDIR']}/{name.lower()}" for name in _CACHE_VARIABLES}
+        # One that sees the whole tree could leave a later commit's source there.
+        if downloads and task.environment.setup_files is not None and not session.sandbox.has_images:
+            shared = env["FAIRTRIAL_DOWNLOADS"] = session.mount(downloads, "/sandbox/downloads", writable=True)
+            env |= {name: f"{shared}/{name.lower()}" for name in _SHAREABLE_CACHE_VARIABLES}
         env |= {"UV_LINK_MODE": "copy", "CI": "true", **task.env}
         result = session.run(task.environment.setup, timeout=limits.SETUP_SECONDS, env=env, network=True)
         if result.exit_code != 0:

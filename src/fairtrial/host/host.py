@@ -89,6 +89,7 @@ class Host:
         self.hidden = tuple(hidden)  # folders that no sandbox may see
         self.root = root  # the experiment's folder, where relative mounts and key commands start
         self.may_build = True  # building runs the task's own commands with the network
+        self.downloads: Path | None = None  # which set-ups share, if all the tasks are of one repository
         self.environ: Mapping[str, str] = dict(os.environ)
         self.scrub = Scrubber()
         self.keyring = Keyring(self.environ, root, self.scrub)
@@ -263,7 +264,7 @@ class Host:
             raise NotBuiltError(
                 f"The task {task.name} has dependencies that are not built on this machine, or are damaged."
             )
-        built = built or setup.build(self._open_plain_session(sandbox, environment, programs), self.say)
+        built = built or setup.build(self._open_plain_session(sandbox, environment, programs), self.say, self.downloads)
         return TaskEnvironment(sandbox, programs, built, python)
 
     @contextmanager

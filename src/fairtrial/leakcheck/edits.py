@@ -64,7 +64,7 @@ def find_string_literals(path: str, text: str) -> list[tuple[range, str]]:
     return [(range(first, last + 1), "".join(parts)) for first, last, parts in joined]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _find_comments_and_strings(path: str, text: str) -> list[tuple[Literal["comment", "string"], int, int]]:
     """Locate each comment and string with Pygments. A file that stalls the lexer counts as all code."""
     language, seconds = detect_language(path), _BASE_SECONDS + len(text) / _CHARACTERS_PER_SECOND
@@ -194,8 +194,9 @@ def contains_whole_word(text: str, name: str) -> bool:
     """Return whether `name` is in `text`, and not merely as a part of a longer word."""
     if name not in text:
         return False
-    start, end = (r"(?<!\w)" if name[0].isalnum() else ""), (r"(?!\w)" if name[-1].isalnum() else "")
-    return re.search(start + re.escape(name) + end, text) is not None
+    # The look-behind comes after the name, since a pattern that starts with plain text is found many times faster.
+    start = rf"(?<!\w{re.escape(name)})" if name[0].isalnum() else ""
+    return re.search(re.escape(name) + start + (r"(?!\w)" if name[-1].isalnum() else ""), text) is not None
 
 
 def find_names_not_in_tree(names: Collection[str], tree: Tree, blobs: BlobStore, first: Iterable[str] = ()) -> set[str]:

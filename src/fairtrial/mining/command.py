@@ -118,6 +118,8 @@ def _make_host_getter(project: Project, repository: Path) -> Callable[[Task], Ho
         with lock:
             if not made:
                 made.append(project.create_host(_find_sandbox_name(project.paths.root), [repository], [task]))
+                made[0].downloads = project.scratch / "downloads"
+                made[0].downloads.mkdir()
             return made[0]
 
     return get_host

@@ -30,8 +30,8 @@ class _FixHunk(NamedTuple):
 def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterator[Tree]:
     """Yield trees with only part of a fix applied, as candidates for a task's naive reference.
 
-    First comes the fix less one hunk, the smallest first, as that is the likeliest oversight. Then the fix less one
-    file, and then single hunks.
+    First comes the fix less one hunk, from the middle size up: the smallest are the likeliest oversights, but the
+    tests seldom notice them. Then the fix less one file, and then single hunks.
     """
     before = {path: _read_lines(repo, path, blobs) for path in changed_files(repo, solved) if detect_language(path)}
     hunks = [
@@ -42,7 +42,8 @@ def generate_partial_fixes(repo: Tree, solved: Tree, blobs: BlobStore) -> Iterat
     ]
     active = sorted((hunk for hunk in hunks if hunk.weight), key=lambda hunk: hunk.weight)[:_MAX_HUNKS]
     files = [[hunk for hunk in active if hunk.path == path] for path in dict.fromkeys(h.path for h in active)]
-    omissions = [[hunk] for hunk in active] + files
+    middle = (len(active) - 1) // 2
+    omissions = [[hunk] for hunk in (*active[middle:], *reversed(active[:middle]))] + files
     omissions += [[other for other in active if other is not hunk] for hunk in reversed(active)]
     seen = set()
     for left_out in omissions:

@@ -21,7 +21,7 @@ _ASSERTION = re.compile(r"\b(?:assert\w*|expect|raises|t\.(?:Error|Fatal)f?)\b")
 _RUST_TEST_LINE = re.compile(r"^\+\s*(?:#\[(?:\w+::)?test\b|assert\w*!)", re.MULTILINE)
 # These change how code is written, and seldom what it does. Their tests pin names, or pass without the fix.
 _HOUSEKEEPING = re.compile(
-    r"(?i)(?:refactor|chore|style|build|ci|docs?|tests?|deps|perf)\b|.*\b(?:renam|refactor|bump|upgrad|typing|lint|typo)"
+    r"(?i)(?:refactor|chore|style|build|ci|docs?|tests?|deps|perf)\b|.*\b(?:deps|renam|refactor|bump|upgrad|typing|lint|typo)"
 )
 # Past these, a change is longer and not harder, and its message is ever less likely to describe all of it.
 _ENOUGH_FILES, _ENOUGH_HUNKS, _ENOUGH_BEHAVIOURS, _ENOUGH_LINES = 4, 10, 8, 120
@@ -88,7 +88,7 @@ def estimate_difficulty(commit: Commit, measures: PatchMeasures, newest_date: st
     words = len(find_meaningful_words(commit.message[:20_000])) + measures.changelog_words
     described = min(1.0, (1 + words) / (1 + _WORDS_FOR_A_LINE * measures.lines))
     days = max((datetime.fromisoformat(newest_date) - datetime.fromisoformat(commit.date)).days, 0)
-    housekeeping = 0.5 if _HOUSEKEEPING.match(commit.subject) else 1.0
+    housekeeping = 0.5 if _HOUSEKEEPING.match(commit.subject) or not measures.behaviours else 1.0
     return float(spread * math.sqrt(described) * housekeeping * 0.5 ** (days / _HALF_LIFE_DAYS))
 
 

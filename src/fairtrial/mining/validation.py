@@ -13,13 +13,14 @@ from fairtrial.config.tasks import load_task
 from fairtrial.core.errors import BadInput
 from fairtrial.core.globs import name_matches
 from fairtrial.grading.calibration import RUNS_PER_TREE, calibrate_suite, save_cached_calibration
+from fairtrial.grading.environment_checks import find_answer_on_host
 from fairtrial.grading.grader import Grader, SuiteRun, Work
 from fairtrial.grading.results import PASSED
 from fairtrial.host.host import Host
 from fairtrial.mining import diagnosis
 from fairtrial.mining.partial_fixes import generate_partial_fixes
 from fairtrial.mining.project_checks import choose_checks
-from fairtrial.mining.results import CommitRejectedError, SuiteTimedOutError, SuiteUnrunnableError
+from fairtrial.mining.results import CommitRejectedError, SuiteNotStartedError, SuiteTimedOutError, SuiteUnrunnableError
 from fairtrial.mining.state import make_task_name
 from fairtrial.mining.task_folder import MinedLayers, StatusByTest, TaskDraft, assign_tests_to_layers, find_flaky_tests
 from fairtrial.mining.toolchains.recipe import HELPERS_FOLDER
@@ -32,6 +33,12 @@ _MAX_CALIBRATIONS = 3
 _RUNS_IF_STEADY = RUNS_PER_TREE - 1
 # A suite in which one test flickers is likely to have others that were lucky so far.
 _MORE_RUNS_IF_FLAKY = 3
+
+
+class AnswerIsInstalledError(SuiteNotStartedError):
+    """Rejects a commit whose fix a trial could read in an installed release, until that is uninstalled."""
+
+    is_final = False
 
 
 class FailsWithFixError(CommitRejectedError):
@@ -99,6 +106,8 @@ class DraftValidator:
         With `check_rules`, the task also gets the project's checks.
         """
         grader = self._runs.grader
+        if problem := find_answer_on_host(grader):
+            raise AnswerIsInstalledError(f"its fix is on this machine: {problem}")
         if self.task.environment.setup:
             self._step("installing its dependencies")
         self._host.prepare_environment(self.task)

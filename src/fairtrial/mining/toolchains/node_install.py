@@ -23,6 +23,8 @@ _MANIFESTS = ("package.json", "pnpm-workspace.yaml", ".npmrc", ".pnpmfile.cjs", 
 _PNPM_VERSION_BY_LOCK_VERSION = {"5": "7", "6": "8"}
 _YARN_VERSION_BY_LOCK_VERSION = {"4": "2", "5": "3", "6": "3"}
 _MANAGER_PREFIX = '"$HOME/.toolchain/manager"'
+# By a link, since node_modules remembers the store's path, and a trial has no shared one.
+_SHARE_PNPM_STORE = '[ -z "$FAIRTRIAL_DOWNLOADS" ] || ln -s "$FAIRTRIAL_DOWNLOADS" "$TMPDIR/pnpm"'
 
 # It stands on PATH for the package manager. Offline, a real install would fail, and `npm ci` or pnpm would delete
 # node_modules first. So a plain install does nothing while the manifests ask for the packages that `setup` installed.
@@ -168,7 +170,7 @@ def _install_with_pnpm(version: str, lock: str, package: str, date: str) -> _Ins
     settings = ('store_dir="$TMPDIR/pnpm"', "manage_package_manager_versions=false", "verify_deps_before_run=false")
     prefixes = ("npm", "pnpm") if numbers >= (11,) else ("npm",)
     env = [f"{prefix}_config_{setting}" for prefix in prefixes for setting in settings]
-    return _Install(packages, command, " ".join(env))
+    return _Install(packages, command, " ".join(env), before=(_SHARE_PNPM_STORE,))
 
 
 def _install_with_yarn_berry(version: str, lock: str, settings: str) -> _Install:

@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from fairtrial.core.hashing import digest
 from fairtrial.mining.toolchains.python_hooks import Hooks
 from fairtrial.mining.toolchains.python_link import list_link_steps
 from fairtrial.mining.toolchains.python_manifests import (
@@ -35,13 +36,17 @@ _TOOL_PACKAGE = re.compile(
 # The later steps call the shell functions that this one defines.
 _GET_UV = """\
 set -e
-python=$(python3 -c 'import sys; print(sys._base_executable)')
-if ! "$python" -c 'import pip' 2>/dev/null; then
-  python3 -m venv "$TMPDIR/pip" || {{ echo "error: uv cannot be fetched without Python's pip or venv."; exit 1; }}
-  python=$TMPDIR/pip/bin/python
+fetched=${{FAIRTRIAL_DOWNLOADS:-$TMPDIR}}/uv-{uv_versions}
+if [ ! -x "$fetched" ]; then
+  python=$(python3 -c 'import sys; print(sys._base_executable)')
+  if ! "$python" -c 'import pip' 2>/dev/null; then
+    python3 -m venv "$TMPDIR/pip" || {{ echo "error: uv cannot be fetched without Python's pip or venv."; exit 1; }}
+    python=$TMPDIR/pip/bin/python
+  fi
+  "$python" -m pip install -q --disable-pip-version-check --no-cache-dir --no-compile --target "$TMPDIR/uv" {uv}
+  part=$(mktemp "$fetched.XXXXXX") && mv "$TMPDIR/uv/bin/uv" "$part" && mv "$part" "$fetched"
 fi
-"$python" -m pip install -q --disable-pip-version-check --no-cache-dir --no-compile --target "$TMPDIR/uv" {uv}
-mkdir -p "$HOME/.toolchain" && uv=$HOME/.toolchain/uv && mv "$TMPDIR/uv/bin/uv" "$uv"
+mkdir -p "$HOME/.toolchain" && uv=$HOME/.toolchain/uv && cp "$fetched" "$uv"
 [ -z "$PIP_INDEX_URL" ] || export UV_INDEX_URL="${{UV_INDEX_URL:-$PIP_INDEX_URL}}"
 [ -z "$PIP_EXTRA_INDEX_URL" ] || export UV_EXTRA_INDEX_URL="${{UV_EXTRA_INDEX_URL:-$PIP_EXTRA_INDEX_URL}}"
 "$uv" venv -q --no-project --python "$("$uv" python find --no-project {pythons} 2>/dev/null || echo {pythons})" .venv
@@ -90,6 +95,7 @@ def build_setup_keys(project: PythonProject, hooks: Hooks, tools: Sequence[str],
     steps = [
         _GET_UV.format(
             uv=shlex.quote(f"uv{uv}"),
+            uv_versions=digest(uv.encode())[:8],
             pythons=shlex.quote(project.python_range or ">=3.8"),
             editable="" if shared else "".join(f"-e {shlex.quote(f'./{each.root}')} " for each in local),
             date=_choose_date(project, shared),

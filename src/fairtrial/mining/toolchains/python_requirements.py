@@ -5,6 +5,7 @@ import platform
 import re
 import tomllib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from packaging.markers import Marker
@@ -21,8 +22,13 @@ _MAX_INCLUDE_DEPTH = 3
 
 def read_toml(change: CommitChange, path: str) -> dict[str, Any]:
     """Return a TOML file of the starting tree, or nothing if it is absent or malformed."""
+    return _parse_toml(change.read_text(path, old=True))
+
+
+@lru_cache(maxsize=16)  # a lock file is long, and is read several times for each commit
+def _parse_toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(change.read_text(path, old=True))
+        return tomllib.loads(text)
     except (ValueError, RecursionError):
         return {}
 
