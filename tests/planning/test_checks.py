@@ -72,3 +72,10 @@ def test_a_task_that_could_get_no_score_is_refused_by_the_plan(lab):
 def test_a_command_judge_has_requests_and_no_known_cost(lab):
     with_judge(checked_task(lab, {"a": {"judge": "It says 'a'."}}).experiment())
     assert plan(lab)[0]["judge"] == {"requests": 5, "before_trials": 1, "usd": None}
+
+
+@pytest.mark.parametrize(("is_mined", "guess"), [(True, "has 25% of the variance"), (False, "passes or fails")])
+def test_a_mined_tasks_checks_are_guessed_to_vary_less_than_a_pass_or_a_fail(lab, is_mined, guess):
+    origin = {"origin": {"order": "newest", "rank": 1, "candidates": 1}} if is_mined else {}
+    lab.quick_task(checks={name: {"changed": name} for name in "abcd"}, **origin)
+    assert f"On checks a trial {guess}" in plan(lab.experiment(decision={"metric": "checks"}))[1]

@@ -147,7 +147,7 @@ def describe_lucky_pilot(design: DesignShape, priors: Sequence[Prior]) -> Iterat
 def describe_check_assumptions(experiment: Experiment, prior: Prior) -> Iterator[str]:
     """Yield a caveat on the guess of pass or fail, if the deciding score is a share of several checks."""
     metric = experiment.decision.metric
-    if prior.trial_count or experiment.decision.pass_fail:
+    if prior.trial_count or experiment.decision.pass_fail or prior.noise < 1:
         return
     if any(sum(metric in c.layers for c in task.checks) > 1 for task in experiment.tasks):
         yield "A share of several checks varies less than a pass or a fail, so the design may find smaller gains."

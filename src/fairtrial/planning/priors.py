@@ -136,11 +136,22 @@ def estimate_prior(experiment: Experiment, metric: str, earlier: PilotData) -> P
     noise = 1.0 if experiment.decision.pass_fail or noise > 1 - _ROUNDING else noise
     of_control = {task: cell for (arm, task), cell in cells.items() if arm == earlier.control}
     if not of_control:
-        return Prior(scale, _typical_pass_rates(len(experiment.tasks)), 1.0, 0)
+        return _guess_score_prior(experiment, metric, scale)
     known = _estimate_task_means(of_control, noise)
     pool, new = sorted(known.values()), [task.name for task in experiment.tasks if task.name not in known]
     known |= {task: pool[int((index + 0.5) * len(pool) / len(new))] for index, task in enumerate(new)}
     return Prior(scale, tuple(known[task.name] for task in experiment.tasks), noise, sum(map(len, cells.values())))
+
+
+def _guess_score_prior(experiment: Experiment, metric: str, scale: Scale) -> Prior:
+    """Return the prior of a score that no trial has shown: a pass or a fail, unless it is mined tasks' own checks."""
+    tasks = experiment.tasks
+    counts = [sum(metric in check.layers for check in task.checks) for task in tasks]
+    are_habits = all(task.origin and task.suite and metric not in task.suite.layers for task in tasks) and all(counts)
+    if experiment.decision.pass_fail or not are_habits:
+        return Prior(scale, _typical_pass_rates(len(tasks)), 1.0, 0)
+    # An agent has much the same habits on every task. Independent checks vary most when each passes half the time.
+    return Prior(scale, (0.5,) * len(tasks), fmean(1 / count for count in counts), 0)
 
 
 def _estimate_task_means(scores: Mapping[str, Sequence[float]], noise: float) -> dict[str, float]:

@@ -139,7 +139,10 @@ class Draft:
         }
         if self._model_by_arm:
             del defaults["model"]
-        decision = question.choose_decision(self._asks, evals, tasks * repeats, self._decider)
+        tables = self.rule_checks.build_tables(self._list_mined_checks(), question.count_judged_checks(evals))
+        checks = sum(len(task.checks) for task in self._mined.values()) / max(len(self._mined), 1)
+        checks += sum(check.layer == CHECKS_LAYER for check in tables.ran)
+        decision = question.choose_decision(self._asks, evals, tasks * repeats, self._decider, checks)
         settings = ExperimentSettings(
             name=self._choose_name(),
             question=self._phrase_question(),
@@ -155,7 +158,7 @@ class Draft:
             removed=removed,
             judge=self._judge,
             is_from_repo=repo is not None,
-            checks=self.rule_checks.build_tables(self._list_mined_checks(), question.count_judged_checks(evals)),
+            checks=tables,
             spare_judge=self._spare_judge,
         )
         return render_experiment_toml(settings)

@@ -34,6 +34,7 @@ _LOSS_MARGIN_UNDER_BLOCKS = _MARGIN_UNDER_BLOCKS | {30: 0.25, 40: 0.2}
 _PASS_FAIL_SECTION_MARGIN_UNDER_BLOCKS = {80: 0.3, 150: 0.25, 300: 0.2}
 # With a guard, two scores share alpha. benchmarks/default_design.py simulates what 30 blocks find at these margins.
 _CHECKS_MARGIN_UNDER_BLOCKS = {40: 0.2, 80: 0.15}  # whether the checks decide or guard
+_MANY_CHECKS = 4  # on an average task
 _TESTS_MARGIN_UNDER_BLOCKS = {40: 0.3, 60: 0.25, 100: 0.2, 150: 0.15}
 # A task is mostly solved or not, so a smaller loss can seldom be ruled out where about half of the tries succeed.
 _TESTS_GUARD_UNDER_BLOCKS = {40: 0.35, 60: 0.3, 100: 0.25, 150: 0.2, 300: 0.15}
@@ -66,10 +67,15 @@ def choose_what_decides(versions: Versions, evals: EvalSet, options: CompareOpti
 
 
 def choose_decision(
-    asks: Question | None, evals: EvalSet, blocks: int, decide_on: DecideOn | None = None
+    asks: Question | None, evals: EvalSet, blocks: int, decide_on: DecideOn | None = None, checks: float = _MANY_CHECKS
 ) -> DecisionChoice:
-    """Return how to decide an experiment of this many blocks. Its tasks are those of `evals`, and any mined ones."""
-    of_checks = _look_up_margin(_CHECKS_MARGIN_UNDER_BLOCKS, blocks)
+    """Return how to decide an experiment of this many blocks. Its tasks are those of `evals`, and any mined ones.
+
+    `checks` is how many checks a mined task has, on average.
+    """
+    # A share of only a few checks varies nearly as much as a pass or a fail.
+    margins = _CHECKS_MARGIN_UNDER_BLOCKS if checks >= _MANY_CHECKS else _TESTS_MARGIN_UNDER_BLOCKS
+    of_checks = _look_up_margin(margins, blocks)
     if decide_on == "checks" and asks is None:  # an ablation takes no guard
         return DecisionChoice(None, False, _look_up_margin(_MARGIN_UNDER_BLOCKS, blocks), CHECKS_LAYER)
     if decide_on == "checks":
