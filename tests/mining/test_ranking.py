@@ -122,3 +122,14 @@ def test_a_commit_with_a_short_message_waits_until_no_better_one_is_left(tmp_pat
     one, two = (mine_tasks(history.root, tmp_path / "tasks", MineOptions(limit, "", SHELL)) for limit in (1, 2))
     assert "apple" in one.kept[0].name and "may be unfair" in one.rejected[0].reason
     assert (two.kept[0].commit, [flag.code for flag in two.kept[0].review]) == (terse, ["terse-instruction"])
+
+
+@pytest.mark.parametrize(("branch", "changes"), [("5.x", ["Stock pears"]), ("5-pears", ["the merge"])])
+def test_the_merge_of_a_release_branch_is_not_one_change(tmp_path, branch, changes):
+    history = shell_project(tmp_path / "shop", ())
+    history.git("switch", "-qc", branch)
+    history.commit("Stock pears", {"pears.txt": ""})
+    history.git("switch", "-q", "main")
+    history.git("merge", "--no-ff", "--no-edit", branch)
+    *commits, _ = MinedRepository(history.root, "").walk_commits()
+    assert ["the merge" if commit.parents[1:] else commit.subject for commit in commits] == changes

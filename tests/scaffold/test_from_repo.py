@@ -143,10 +143,10 @@ def test_the_checks_decide_and_resuming_keeps_the_question(made):
     assert tomllib.loads(text)["decision"] == {
         "metric": "checks",
         "asks": "gain",
-        "margin": 0.2,
+        "margin": 0.3,  # its tasks have few checks
         "guards": {"primary": 0.35},
     }
-    file.write_text(edited := text.replace("margin = 0.2 ", "margin = 0.3 "))
+    file.write_text(edited := text.replace("margin = 0.3 ", "margin = 0.4 "))
     init()
     assert file.read_text() == edited
 

@@ -59,7 +59,7 @@ def test_more_tasks_update_the_file_around_an_edited_decision_and_never_over_ano
     with pytest.raises(BadInput, match="is left as it is"):
         Mined(history, folder, "AGENTS.md", order="newest")
     assert file.read_text() == edited
-    file.write_text(first.replace("margin = 0.2 ", "margin = 0.22 "))
+    file.write_text(first.replace("margin = 0.3 ", "margin = 0.22 "))
     made = Mined(history, folder, "AGENTS.md", order="newest")
     assert made.keys["decision"]["margin"] == 0.22 and "that you edited is kept" in made.notes
     assert "/copy.md" in made.keys["defaults"]["remove"] and "/copy.md" not in first

@@ -16,7 +16,7 @@ from fairtrial.trees.git import GitFailed, run_git
 _COMMITS_PER_PAGE = 500
 _MAX_SHORT_BRANCH_COMMITS = 10
 _UPSTREAM_MERGE = re.compile(
-    r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*)')"
+    r"Merge (remote-tracking |tag |branch '(main|master|trunk|dev|develop|next|release[^']*|v?\d+\.[\dx.]+)')"
 )
 _MAX_SOURCE_FILES = 20
 _MAX_SOURCE_LINES = 1000

@@ -82,7 +82,8 @@ def _split_paragraphs(text: str) -> Iterator[str]:
         is_fenced ^= is_fence
         marker, is_indented = _LIST_MARKER.match(line), line.startswith(("   ", "\t"))
         is_code = is_fence or is_fenced or (is_indented and not (lines or (marker and in_item)))
-        line = "" if is_code or (_NOT_PROSE.match(line) and not (lines and is_indented)) else line
+        goes_on = lines and (is_indented or "".join(lines).count("`") % 2)  # as a link that is wrapped does
+        line = "" if is_code or (_NOT_PROSE.match(line) and not goes_on) else line
         if lines and (not line.strip() or marker or line.startswith("#") or lines[0].startswith("#")):
             yield " ".join(" ".join(lines).split())
             lines = []
