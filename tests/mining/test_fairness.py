@@ -204,8 +204,8 @@ def test_a_draft_takes_the_new_prose_of_the_changelog_and_the_users_docs(tmp_pat
 
 
 def test_a_cross_reference_that_is_wrapped_over_lines_keeps_only_its_words(tmp_path):
-    notes = {"CHANGES.md": "* A receipt shows {ref}`each rebate\n  <rebates>`.\n"}
-    assert draft(change_of(tmp_path, SHOP, FAIR | notes)).endswith("- A receipt shows each rebate.\n")
+    notes = {"CHANGES.md": "* Empty baskets print {ref}`a zero\n  <rebates>`.\n"}
+    assert draft(change_of(tmp_path, SHOP, FAIR | notes)).endswith("- Empty baskets print a zero.\n")
 
 
 RUST = """

@@ -55,6 +55,7 @@ def test_tests_inside_a_rust_file_are_no_part_of_the_fix(tmp_path):
         {"message": f"refactor: {MESSAGE}"},
         {"date": "2023-01-01T00:00:00+00:00"},
         {"lines": 900},
+        {"behaviours": 80},
     ],
     ids=str,
 )

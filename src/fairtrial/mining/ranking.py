@@ -25,6 +25,8 @@ _HOUSEKEEPING = re.compile(
 )
 # Past these, a change is longer and not harder, and its message is ever less likely to describe all of it.
 _ENOUGH_FILES, _ENOUGH_HUNKS, _ENOUGH_BEHAVIOURS, _ENOUGH_LINES = 4, 10, 8, 120
+# Past these, it is several changes in one, with a suite that is slow to run.
+_MANY_LINES, _MANY_BEHAVIOURS = 200, 16
 _WORDS_FOR_A_LINE = 0.4
 _TELLING_WORDS = 4  # a shorter subject can recur by chance
 _HALF_LIFE_DAYS = 3 * 365  # an old commit is less like today's work, and less likely to build
@@ -87,9 +89,10 @@ def estimate_difficulty(commit: Commit, measures: PatchMeasures, newest_date: st
     # A large change with a short message is hard only because the instruction leaves most of it unsaid.
     words = len(find_meaningful_words(commit.message[:20_000])) + measures.changelog_words
     described = min(1.0, (1 + words) / (1 + _WORDS_FOR_A_LINE * measures.lines))
+    size = max(measures.lines / _MANY_LINES, measures.behaviours / _MANY_BEHAVIOURS, 1.0)
     days = max((datetime.fromisoformat(newest_date) - datetime.fromisoformat(commit.date)).days, 0)
     housekeeping = 0.5 if _HOUSEKEEPING.match(commit.subject) or not measures.behaviours else 1.0
-    return float(spread * math.sqrt(described) * housekeeping * 0.5 ** (days / _HALF_LIFE_DAYS))
+    return float(spread * math.sqrt(described / size) * housekeeping * 0.5 ** (days / _HALF_LIFE_DAYS))
 
 
 def _split_hunks(patch: str) -> Iterator[tuple[str, str]]:
