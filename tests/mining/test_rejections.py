@@ -63,10 +63,11 @@ def test_a_steady_suite_is_run_twice_on_each_tree(tmp_path, monkeypatch):
         ("error[E0425]: cannot find `a`\nerror: could not compile `b`", "error[E0425]: cannot find `a`"),
         ("# shop\n./a_test.go:3:9: undefined: Two\n", "./a_test.go:3:9: undefined: Two"),
         ("[INFO] Building\n[ERROR] Failed to execute goal\n", "Failed to execute goal"),
+        ("Caused by:\nfailed to resolve address for a.test\n", "failed to resolve address for a.test"),
         ("sh: 1: mocha: not found\n", "mocha: not found"),
         ("12 passed in 0.1s\n" + "x" * 200_000, ""),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_line_that_says_most_is_quoted(output, line):
     assert find_error_line(output) == line

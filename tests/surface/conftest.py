@@ -59,7 +59,12 @@ def _the_rest(folder):
     fix = {"answer.txt": "right\n", "tests/a.sh": "grep -qx right answer.txt\n"}
     history.commit("Keep the correct reply on file", fix)
     suite = _JUNIT.replace("grep -qx right answer.txt", "sh tests/a.sh")
+    lab.change(tasks=["mined/*"], design={"control": "treated"})
     yield "mine", lab.json("mine", history.root, "--out", "mined", "--test-command", suite)
+    history.commit("Forget the reply", {"answer.txt": "wrong\n"})
+    history.commit("File the correct reply once more", fix | {"tests/b.sh": "true\n"})
+    lab.run("--pilot")
+    yield "replace-tasks", lab.json("replace-tasks")
 
 
 @pytest.fixture(scope="session")

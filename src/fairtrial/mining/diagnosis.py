@@ -11,6 +11,7 @@ _MAX_CHARACTERS, _MAX_LINE_CHARACTERS = 200_000, 300  # some patterns take a tim
 _ERROR_LINES = (
     r"(?:ModuleNotFound|Import|PackageNotFound)Error\b.*|Cannot find (?:module|package)\b.*",
     r"(?<!\S)\S+: (?:command )?not found",
+    r"(?i:failed to resolve address|could not resolve host)\b.*",
     r"(?:ERROR: )?(?:No matching distribution|No solution found|Could not resolve|ERR_PNPM_\w+|npm error \w+ \w)\b.*",
     r"^error(?:\[\w+\])?: (?!test failed|could not compile).*|(?<=^\[ERROR\] )\S.*|^\S+\.go:\d+:\d+: .*",
     r"\b(?!Assertion)[A-Z]\w*(?:Error|Exception|Warning): .*",
