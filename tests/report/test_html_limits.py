@@ -146,7 +146,7 @@ def test_plots_of_code_measures_draw_at_most_600_trials(past):
 
 @at_and_past
 def test_a_table_shows_at_most_300_rows(monkeypatch, past):
-    monkeypatch.setattr(page, "_list_text_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
+    monkeypatch.setattr(page, "build_closing_sections", lambda _: [TextTable(("name",), [("a row",)] * (300 + past))])
     html = html_of(made_up(2))
     assert (html.count("<td>a row</td>"), "And 1 more row" in html) == (300, past)
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ import fairtrial
 from fairtrial.agents.installation import install_on_host
 from fairtrial.agents.registry import AGENTS
 from fairtrial.record.folder import Record
-from fairtrial.trial import attempt
+from fairtrial.trial import attempt, phase
 from support.ablation import (
     FRONT_MATTER,
     OBEY,
@@ -52,6 +53,16 @@ def test_each_trial_has_its_own_sections_and_cannot_find_the_others(lab, monkeyp
             trial.id, "commits.txt"
         )
     assert problems(lab.root, replay_in="auto") == ""
+
+
+def test_the_sections_are_recorded_however_long_ago_they_were_written(lab, monkeypatch):
+    def commit_slowly(*given, real=phase.amend_initial_commit):
+        real(*given)
+        time.sleep(0.1)  # past the clock's tick, after which a snapshot trusts a file's times
+
+    monkeypatch.setattr(phase, "amend_initial_commit", commit_slowly)
+    fairtrial.run(ablation(lab, design=ONE_BLOCK).root)
+    assert problems(lab.root) == ""
 
 
 def test_a_resumed_attempt_has_the_same_sections_after_set_up(lab, monkeypatch):

@@ -39,7 +39,7 @@ class TrialWorkspace:
         self.start = self.tree = host.tree_cache.tree(spec.start)
         host.checkout_start(session, spec.task, spec.start)
         self.given = self._add_sections(spec.ablated) if spec.ablated and spec.ablated.paths else self.start
-        self.snapshots = Snapshotter(session.tree, self.start, blobs, host.scrub, session.lower_layers(session.tree))
+        self.snapshots = Snapshotter(session.tree, self.given, blobs, host.scrub, session.lower_layers(session.tree))
         self._templates: set[str] | None = None if spec.arm.setup else set()
         agents = [AGENTS[phase.agent] for phase in spec.arm.phases if phase.agent]
         self._scratch_globs = [glob for agent in agents for glob in agent.scratch_globs]
