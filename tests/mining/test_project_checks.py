@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from fairtrial.mining import miner
+from fairtrial.mining import miner, project_checks
 from fairtrial.mining.change import is_changelog_path
 from fairtrial.mining.command import mine_tasks
 from fairtrial.mining.project_checks import NEEDS_A_CHANGE
 from fairtrial.mining.results import MineOptions
 from fairtrial.mining.toolchains.recipe import ProjectCommand
+from support.commit_change import change_of
 from support.lab import write_files
 from support.mining import SHELL, keys_of, shell_project
 
@@ -60,3 +61,16 @@ def test_a_changelog_is_known_by_its_name(path):
 @pytest.mark.parametrize("path", ["src/history.py", "src/changes/diff.ts", "tests/data/CHANGELOG.md", "README.md"])
 def test_other_files_are_no_changelog(path):
     assert not is_changelog_path(path)
+
+
+@pytest.mark.parametrize(
+    ("makefile", "commands"),
+    [
+        ("lint:\r\n\t! grep -r print src\r\ntypecheck: ## types\n\tcheck\n", ["make lint", "make typecheck"]),
+        ("lint:\n\ttidy --fix .\nfmt-check:\n\tblack .\n", []),
+        ("lint: format\n\ttidy .\nformat-check:\n\tblack --check .\n", ["make format-check"]),
+    ],
+)
+def test_a_makefiles_target_is_a_candidate_unless_it_may_rewrite_files(tmp_path, makefile, commands):
+    found = project_checks._list_make_targets(change_of(tmp_path, {"Makefile": makefile}))
+    assert [each.command for each in found] == commands

@@ -35,6 +35,8 @@ def test_a_task_at_the_ceiling_gives_way_to_the_next_candidate_until_trials_are_
         "candidates": 4,
         "replaces": [old],
     }
+    review = (lab.root / "tasks/REVIEW.md").read_text()
+    assert old not in review and review.count("fig") == 1
     assert "has not run on every task" in lab.cli("replace-tasks", code=2).stderr
     result = lab.run()
     assert sorted({trial["task"].split("-")[1] for trial in result["trials"]}) == ["banana", "fig"]

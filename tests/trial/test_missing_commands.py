@@ -97,7 +97,7 @@ def test_a_skill_an_ablated_file_and_a_removed_file_are_treatments(lab):
     assert "the skill tidy of skilled names `ferrypdf a.pdf`, but" in warning and "ferryown" not in warning
 
     lab.experiment({"without": {"agent": "codex", "remove": ["/AGENTS.md"]}, "with": {"agent": "codex"}})
-    assert "the AGENTS.md of with names `ferryown .`" in warning_of(lab.json("plan"))
+    assert "the AGENTS.md of the arm 'with' names `ferryown .`" in warning_of(lab.json("plan"))
 
     lab.write({"AGENTS.md": "## Lint\n\nAlways run `ferrylint .`.\n\n## Style\n\nUse tabs.\n"})
     lab.experiment({}, defaults={"command": SOLVE}, ablation={"file": "AGENTS.md"})

@@ -113,7 +113,7 @@ def _describe_more_trials(table: Table, comparison: Comparison) -> str:
     """Return how to settle unclear rules. To add trials to this experiment would be a change made post hoc."""
     # The fewest observations whose interval can clear the threshold, which it does only if all of them agree.
     fewest = math.floor(math.log(table.rule.alpha / 2) / math.log(FOLLOWED_ABOVE)) + 1
-    start = "For more trials, run `fairtrial init follow-up --from ./`, and there"
+    start = "For more trials, run `fairtrial init follow-up --from ./` in the experiment's folder, and in the new one"
     if table.analysis_form == "across":
         return (
             f"A rule needs at least {fewest} tasks with its check to read followed-anyway or ignored, since a task "

@@ -170,7 +170,7 @@ def replace_tasks(
 
     with show_progress() as progress:
         done = replace_easy_tasks(options.resolve_paths(folder, record), metric, progress)
-    print_in_format(form, build_replacement_json(done), build_replacement_document(done))
+    print_in_format(form, build_replacement_json(done), build_replacement_document(done, folder))
 
 
 COMMANDS = (freeze, amend, regrade, run, replace_tasks)

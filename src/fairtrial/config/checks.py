@@ -132,7 +132,7 @@ def _fit_check(check: Check, task: Task, experiment: Experiment, blobs: BlobStor
         return check
     if silent := [arm.name for arm in arms if not _shows_tool_calls(arm)]:
         raise BadInput(
-            f"{where} is read from the tool calls in an agent's transcript, and {join_names(silent)} leaves none. "
+            f"{where} is read from the tool calls in an agent's transcript, and the arm {silent[0]} leaves none. "
             "Use an agent that calls tools, such as claude-code or codex, or check the reply or the files."
         )
     value = str(check.value)

@@ -113,7 +113,11 @@ class FixLeakDetector:
     def find_described_line(self, text: str) -> str | None:
         """Return the line of a very small fix if `text` says it in words, as "close it first" does of `f.close()`."""
         calls, stems = self._calls_of_small_fix, find_stems(text)
-        return next(iter(calls.values())) if calls and all(find_stems(name) <= stems for name in calls) else None
+        if not calls or not all(find_stems(name) <= stems for name in calls):
+            return None
+        name = next(iter(calls))  # whose line there has its strings blanked
+        lines = (edit.code_lines[index].strip() for edit in self._fix for index in edit.added_line_indices)
+        return next((line for line in lines if name in line), calls[name])
 
     @cached_property
     def _calls_of_small_fix(self) -> dict[str, str]:

@@ -77,11 +77,11 @@ def mine_tasks(
                     each.commit.hash, each.commit.subject, each.rejection.reason, state.find_log(each.commit)
                 )
                 for each in search.statuses
-                if each.rejection
+                if each.rejection and make_task_name(each.commit) not in options.skip_tasks
             )
             others = tuple(_find_other_tasks(out, kept, project))
             mined = MiningResult(kept, rejected, time.monotonic() - began, search.note, others)
-            write_atomically(out / "REVIEW.md", render_markdown(build_review_document(mined)).encode())
+            write_review(out, mined)
             return mined
 
         def report_new_task() -> None:
@@ -97,6 +97,11 @@ def mine_tasks(
                 redraft_instructions([out / make_task_name(commit) for commit in search.kept], redraft, progress)
                 reviewed.clear()
             return summarise()
+
+
+def write_review(out: Path, mined: MiningResult) -> None:
+    """Write REVIEW.md beside the tasks."""
+    write_atomically(out / "REVIEW.md", render_markdown(build_review_document(mined)).encode())
 
 
 def _check_options(repository: MinedRepository, out: Path, options: MineOptions) -> None:

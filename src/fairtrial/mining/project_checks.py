@@ -11,7 +11,7 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.grading.grader import Grader, Work
 from fairtrial.mining.change import TEST_FILE_GLOBS, CommitChange, is_changelog_path
 from fairtrial.mining.diagnosis import add_error_line
-from fairtrial.mining.toolchains.recipe import SuiteRecipe
+from fairtrial.mining.toolchains.recipe import ProjectCommand, SuiteRecipe
 from fairtrial.model.experiment import Check
 
 # The checks by name, each with the rule that it stands for unless the treatment has words of its own for it.
@@ -22,6 +22,12 @@ USUAL_RULES = {
     "adds-a-test": "Add a test for each change.",
     "updates-changelog": "Update the changelog.",
 }
+_MAKE_TARGETS = (
+    ProjectCommand("lint", "lint"),
+    *(ProjectCommand("format", name) for name in ("format-check", "fmt-check", "check-format")),
+    *(ProjectCommand("types", name) for name in ("typecheck", "type-check")),
+)
+_REWRITES_FILES = re.compile(r"--(?:fix|write)\b|\s-[wi]\b|\b(?:black|isort|ruff format|cargo fmt)\b(?!.*--check)")
 _RUST_TEST_LINE = r"#\[(\w+::)?test\b|^\s*assert\w*!"
 
 
@@ -36,7 +42,7 @@ def choose_checks(
     start, fix = Work(grader.repo, grader.repo), Work(grader.repo, grader.reference_tree("careful"))
     tables: dict[str, dict[str, Any]] = {}
     left_out = []
-    for kind, command in recipe.project_commands:
+    for kind, command in (*recipe.project_commands, *_list_make_targets(change)):
         if kind in tables:
             continue
         step(f"trying the project's {kind} command")
@@ -53,6 +59,16 @@ def choose_checks(
             tables[check.name] = {check.kind: value} | ({"files": list(check.files)} if check.files else {})
     words = USUAL_RULES | dict(rules)
     return {name: {"rule": words[name], **keys} for name, keys in tables.items() if words[name]}, left_out
+
+
+def _list_make_targets(change: CommitChange) -> Iterator[ProjectCommand]:
+    """Yield the Makefile's own targets, for a project whose tools no toolchain knows. One that fixes cannot fail."""
+    makefile = change.read_text("Makefile", old=True)
+    for kind, target in _MAKE_TARGETS:
+        # A target that depends on others may run anything.
+        found = re.search(rf"(?m)^{target}:[ \t]*(?:#.*)?\r?\n((?:\t.*\n?)+)", makefile)
+        if found and not _REWRITES_FILES.search(found[1]):
+            yield ProjectCommand(kind, f"make {target}")
 
 
 def _find_failure(check: Check, work: Work, grader: Grader) -> str | None:

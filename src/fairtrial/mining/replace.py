@@ -1,5 +1,6 @@
 """Runs `fairtrial replace-tasks`: swaps the mined tasks that a pilot found too easy for the next candidates."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from fairtrial.core.files import remove_folder, write_atomically
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.run_control import Progress
 from fairtrial.core.text import format_count, join_names
-from fairtrial.mining.command import mine_tasks
+from fairtrial.mining.command import mine_tasks, write_review
 from fairtrial.mining.results import MinedTask
 from fairtrial.mining.state import load_last_options
 from fairtrial.model.experiment import Task
@@ -25,6 +26,7 @@ from fairtrial.workflows.freeze import amend
 from fairtrial.workflows.project import ExperimentPaths, open_project
 
 REPLACED_FOLDER = ".replaced"  # beside the tasks
+_RUN_PILOT = "In the experiment's folder: fairtrial run --pilot"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Replacement:
 def replace_easy_tasks(paths: ExperimentPaths, metric: str | None, progress: Progress) -> Replacement:
     """Mine a new task for each that the pilot's control always got full marks on, and log that as an amendment."""
     if not (paths.record / "ledger.jsonl").exists():
-        raise BadInput(f"{paths.root} has had no pilot, so no task is known to be too easy. Run: fairtrial run --pilot")
+        raise BadInput(f"{paths.root} has had no pilot, so no task is known to be too easy. {_RUN_PILOT}")
     open_frozen_record(paths.record)
     with open_record_writer(paths.record, progress.say) as record:
         history = record.history
@@ -56,7 +58,9 @@ def replace_easy_tasks(paths: ExperimentPaths, metric: str | None, progress: Pro
             count = format_count(len(replaced), "task")
             reason = f"In the pilot, the control had full marks on {pilot.metric} in {count}"
             with open_project(paths, progress) as project:
-                amend(project, record, f"{reason}, so the next mined candidates take their place.")
+                amend(
+                    project, record, f"{reason}, so the next mined candidates take their place. Only pilot trials go."
+                )
     return Replacement(pilot.metric, replaced, tuple(t.name for t in easy if t.name not in replaced), tuple(notes))
 
 
@@ -66,7 +70,7 @@ def build_replacement_json(done: Replacement) -> dict[str, Any]:
     return {"metric": done.metric, "replaced": replaced, "left": list(done.left)}
 
 
-def build_replacement_document(done: Replacement) -> Iterator[Element]:
+def build_replacement_document(done: Replacement, folder: Path) -> Iterator[Element]:
     """Yield what `replace-tasks` prints: each swap, the tasks that are still too easy, and what to do next."""
     if done.replaced:
         yield Paragraph(f"Replaced {format_count(len(done.replaced), 'task')} at the ceiling of {done.metric}.")
@@ -79,9 +83,10 @@ def build_replacement_document(done: Replacement) -> Iterator[Element]:
         yield Paragraph(f"No task was at the ceiling of {done.metric} in the pilot, so nothing was changed.")
     yield from map(Paragraph, done.notes)
     if done.replaced:
+        run = f"fairtrial run {shlex.quote(str(folder))}"
         yield Paragraph(
             f"The change is logged, and the old tasks are in {REPLACED_FOLDER}/ beside the others. Read the new "
-            "instructions. Then `fairtrial run --pilot` tries only the new tasks, or `fairtrial run` starts the trials."
+            f"instructions. Then `{run} --pilot` tries only the new tasks, or `{run}` starts the trials."
         )
 
 
@@ -98,7 +103,7 @@ def _read_complete_pilot(history: History, metric: str | None) -> PilotSummary:
     rule = replace(rule, metric=metric or rule.metric)
     pilot = summarise_pilot(rule, read_pilot_trials(history), history.registration.experiment)
     if not pilot.complete:
-        raise BadInput("The pilot has not run on every task yet. Run: fairtrial run --pilot")
+        raise BadInput(f"The pilot has not run on every task yet. {_RUN_PILOT}")
     return pilot
 
 
@@ -144,4 +149,6 @@ def _mine_replacements(
             remove_folder(out / REPLACED_FOLDER / old.name)
             (root / old.folder).rename(out / REPLACED_FOLDER / old.name)
         replaced[old.name] = new
+    others = tuple(task for task in mined.others if task.name not in replaced)
+    write_review(out, replace(mined, others=others))
     return replaced

@@ -119,6 +119,8 @@ def build_mining_document(mined: MiningResult) -> Iterator[Element]:
     yield from _build_task_sections(mined)
     reasons = Counter(rejection.reason.partition(":")[0] for rejection in mined.rejected)
     yield from build_section("Rejected", Bullets([f"{number}: {reason}" for reason, number in reasons.most_common()]))
+    if any("unfair" in reason for reason in reasons):
+        yield Paragraph("To keep tasks that look unfair, and mend their instructions yourself, add --keep-unfair.")
     yield Paragraph("Read each instruction before you rely on it. REVIEW.md, beside the tasks, lists each commit read.")
 
 

@@ -153,7 +153,7 @@ def _describe_examples_briefly(rows: Sequence[CheckRow], left_out: int) -> Itera
         if failing and row.check.name not in explained:
             yield Paragraph(f"{row.check.name}: {failing}")
     more = f"the other {format_count(left_out, 'check')} and " if left_out else ""
-    yield Paragraph(f"For {more}each trial's evidence: fairtrial report --out report.html")
+    yield Paragraph(f"For {more}each trial's evidence, in the experiment's folder: fairtrial report --out report.html")
 
 
 def _describe_outcome(example: CheckedTrial) -> str:

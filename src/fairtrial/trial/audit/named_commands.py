@@ -52,7 +52,7 @@ def _list_texts(
 ) -> Iterator[tuple[str, str, bool]]:
     """Yield each text of an arm's treatment: what a message calls it, the text, and whether it is a skill."""
     ablation = experiment.ablation
-    owner = "" if ablation else f" of {own.arm.name}"
+    owner = "" if ablation else f" of the arm '{own.arm.name}'"
     paths = sorted(own.added_paths.union(own.paths_differing_from(others)))
     skills = own.tree_skills(paths) | own.installed_skills | own.plugin_texts
     if ablation:
