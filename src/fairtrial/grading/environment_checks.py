@@ -25,8 +25,8 @@ def find_environment_problems(grader: Grader) -> Iterator[str]:
     """Yield why a task's environment is unusable: its services fail, or a copy of its own code is installed."""
     if grader.task.environment.start and (problem := grader.find_services_problem()):
         yield f"{problem}\n    Fix `start` in task.toml."
-    if problem := find_answer_on_host(grader):
-        yield problem
+    if on_host := find_answer_on_host(grader):
+        yield on_host
     elif copy := _find_installed_copy_with_fix(grader, roots=_environment_folders(grader)):
         yield f"{copy} {_HOLDS_THE_FIX} Have `setup` leave out or remove that release of the project."
     elif copy := _find_installed_copy_of_start(grader):
