@@ -45,7 +45,7 @@ def test_plan_looks_through_wrappers_and_raises_no_false_alarm(lab):
     lab.quick_task().write({f"tasks/first/repo/{path}": text for path, text in {**tree, "ferry/check.py": ""}.items()})
     lab.write(dict.fromkeys(["tools/pnpm", "tools/uv", "tools/ferrytool", "guide/scripts/check.sh"], PROGRAM))
     warning = warning_of(guided(lab, text).json("plan"))
-    assert warning.startswith("On every task, the AGENTS.md of guided names `ferrylint --all`, `pnpm run spell`")
+    assert warning.startswith("On every task, the AGENTS.md of the arm 'guided' names `ferrylint --all`, `pnpm run")
     lacks = warning.partition("lacks ")[2].partition(". An agent")[0].replace(" in package.json", "")
     assert lacks.replace(" and ", ", ").split(", ") == list(absent.values())
     assert "`setup`, its `programs` or an image" in warning
