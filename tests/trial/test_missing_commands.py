@@ -71,7 +71,8 @@ def test_the_warning_comes_before_the_trials_and_stays_and_plan_builds_nothing(l
     assert "not looked for on has, whose environment is not yet built" in plan["assumptions"][-1]
     said = lab.cli("run").stderr
     warning = findings(lab.json("report"))["missing-command"]
-    assert warning == warning_of(plan) and warning.startswith("On lacks, the AGENTS.md of guided names `ferrylint .`")
+    assert warning == warning_of(plan)
+    assert warning.startswith("On lacks, the AGENTS.md of the arm 'guided' names `ferrylint .`")
     assert said.index("Building the dependencies of has") < said.index(warning) < said.index("Rehearsing")
     lab.cli("verify")
 
@@ -94,7 +95,7 @@ def test_a_skill_an_ablated_file_and_a_removed_file_are_treatments(lab):
     lab.experiment({"plain": {"agent": "codex"}, "skilled": {"agent": "codex", "skills": ["tidy"]}})
     lab.write({"tasks/first/repo/AGENTS.md": "Always run `ferryown .`."})
     warning = warning_of(lab.json("plan"))
-    assert "the skill tidy of skilled names `ferrypdf a.pdf`, but" in warning and "ferryown" not in warning
+    assert "the skill tidy of the arm 'skilled' names `ferrypdf a.pdf`, but" in warning and "ferryown" not in warning
 
     lab.experiment({"without": {"agent": "codex", "remove": ["/AGENTS.md"]}, "with": {"agent": "codex"}})
     assert "the AGENTS.md of the arm 'with' names `ferryown .`" in warning_of(lab.json("plan"))
