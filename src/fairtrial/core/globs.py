@@ -20,6 +20,11 @@ def _compile_path_patterns(patterns: tuple[str, ...]) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns)
 
 
+def path_to_pattern(path: str) -> str:
+    """Return the gitignore-style pattern that matches this path from the top of the tree, with no wildcards."""
+    return "/" + re.sub(r"[][*?\\]", r"\\\g<0>", path)
+
+
 def name_matches(patterns: Sequence[str], name: str) -> bool:
     """Return whether a name matches any pattern. Only * and ? are special, because test IDs hold brackets."""
     exact, wild = _compile_name_patterns(tuple(patterns))

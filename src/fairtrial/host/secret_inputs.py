@@ -9,7 +9,7 @@ from fairtrial.config.inputs import read_limited_file
 from fairtrial.config.schema import referenced_variables
 from fairtrial.core import limits, secrets
 from fairtrial.core.errors import BadInput
-from fairtrial.core.globs import matching_paths
+from fairtrial.core.globs import matching_paths, path_to_pattern
 from fairtrial.core.secrets import SecretScanMode, SuspectedSecret, find_secrets, is_secret_name
 from fairtrial.core.text import decode_text_file, format_count, join_names, shorten_to_line
 from fairtrial.host.host import Host
@@ -149,7 +149,7 @@ def _secrets_error(refused: list[tuple[InputFile, SuspectedSecret]]) -> BadInput
     for file, suspect in refused:
         places.setdefault((file.path, suspect.line), f"{file.name}, line {suspect.line}: {suspect.what}")
         by_name = suspect.name and file.scan is SecretScanMode.SETTINGS
-        lines[suspect.name if by_name else "/" + re.sub(r"[][*?\\]", r"\\\g<0>", file.path)] = None
+        lines[suspect.name if by_name else path_to_pattern(file.path)] = None
     shown = [f"  {shorten_to_line(place)}\n" for place in list(places.values())[:_MAX_SHOWN]]
     if len(places) > _MAX_SHOWN:
         shown.append(f"  and {len(places) - _MAX_SHOWN:,} more\n")

@@ -8,6 +8,7 @@ from typing import Any
 from fairtrial.analysis.statements import NEEDS_A_CHANGE
 from fairtrial.checks.evaluate import decide_check
 from fairtrial.core.faults import FaultError, FaultKind
+from fairtrial.core.globs import path_to_pattern
 from fairtrial.grading.grader import Grader, Work
 from fairtrial.mining.change import TEST_FILE_GLOBS, CommitChange, is_changelog_path
 from fairtrial.mining.diagnosis import add_error_line
@@ -91,7 +92,7 @@ def _list_checks_on_files(change: CommitChange) -> Iterator[Check]:
     for path in filter(is_changelog_path, change.touched):
         # Where each change gets a file of its own, the agent chooses the name.
         is_fragment = path not in change.before and dirname(path)
-        pattern = "/" + re.sub(r"[][*?\\]", r"\\\g<0>", dirname(path) if is_fragment else path)
+        pattern = path_to_pattern(dirname(path) if is_fragment else path)
         globs.add(f"{pattern}/*" if is_fragment else pattern)
     if globs:
         yield Check(name="updates-changelog", kind="changed", value=tuple(sorted(globs)), layers=())

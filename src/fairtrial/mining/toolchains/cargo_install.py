@@ -6,6 +6,7 @@ import shlex
 from datetime import UTC, datetime
 from posixpath import dirname, join
 
+from fairtrial.core.globs import path_to_pattern
 from fairtrial.host import rustup
 from fairtrial.mining.change import CommitChange
 from fairtrial.mining.toolchains import cargo_packages
@@ -79,7 +80,7 @@ def build_workspace_installs(change: CommitChange, root: str, builds: list[str])
     end += ('cd "$OLDPWD"\n' if root else "") + _REMOVE_STUBS
     seen = {lock, *(manifest.path for manifest in manifests), *filter(CONFIG_FILE.fullmatch, change.before)}
     seen |= {dirname(dirname(path)) + "/" for path in change.before if path.endswith(cargo_packages.VENDOR_MARK)}
-    patterns = sorted("/" + re.sub(r"[][*?\\]", r"\\\g<0>", path) for path in seen)
+    patterns = sorted(path_to_pattern(path) for path in seen)
     keys, toolchain_note = _choose_toolchain(change, root)
     return [
         SuiteRecipe(

@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from fairtrial.core.globs import path_to_pattern
 from fairtrial.core.hashing import digest
 from fairtrial.mining.toolchains.python_hooks import Hooks
 from fairtrial.mining.toolchains.python_link import list_link_steps
@@ -164,7 +165,7 @@ def _list_lock_inputs(project: PythonProject) -> list[str]:
     top = dirname(project.lock_file)
     folders = sorted({top, *(each.root for each in project.local_projects)})
     seen = [project.lock_file, join(top, "uv.toml"), *(join(folder, "pyproject.toml") for folder in folders)]
-    return ["/" + re.sub(r"[][*?\\]", r"\\\g<0>", path) for path in seen]
+    return [path_to_pattern(path) for path in seen]
 
 
 def _choose_date(project: PythonProject, shared: bool) -> str:
