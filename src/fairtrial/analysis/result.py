@@ -273,7 +273,7 @@ class AblationCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MinedTask:
+class RankedTask:
     """Where one mined task stood among the commits that could have been chosen."""
 
     task: str
@@ -287,7 +287,7 @@ class MinedTask:
 class TaskChoice:
     """How an experiment's tasks were chosen."""
 
-    mined: tuple[MinedTask, ...]
+    mined: tuple[RankedTask, ...]
     other_tasks: int
     replaced: int  # how many tasks were dropped as too easy
     summary: str

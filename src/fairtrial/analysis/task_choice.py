@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.analysis.result import MinedTask, TaskChoice
+from fairtrial.analysis.result import RankedTask, TaskChoice
 from fairtrial.core.text import format_count
 from fairtrial.model.experiment import Task
 
 
 def summarise_task_choice(tasks: Sequence[Task]) -> TaskChoice | None:
     """Return how the tasks were chosen, or None if none of them says so."""
-    mined = tuple(MinedTask(task=task.name, **dict(task.origin)) for task in tasks if task.origin)
+    mined = tuple(RankedTask(task=task.name, **dict(task.origin)) for task in tasks if task.origin)
     if not mined:
         return None
     others = len(tasks) - len(mined)
@@ -21,11 +21,11 @@ def summarise_task_choice(tasks: Sequence[Task]) -> TaskChoice | None:
     )
 
 
-def _count_replaced(mined: Sequence[MinedTask]) -> int:
+def _count_replaced(mined: Sequence[RankedTask]) -> int:
     return len({name for task in mined for name in task.replaces})
 
 
-def _describe_choice(mined: Sequence[MinedTask], others: int) -> Iterator[str]:
+def _describe_choice(mined: Sequence[RankedTask], others: int) -> Iterator[str]:
     for order, words in (("difficulty", "hardest-looking first"), ("newest", "newest first")):
         if own := [task for task in mined if task.order == order]:
             which = format_count(len(own), "task")

@@ -85,7 +85,9 @@ class HistorySearch:
             # Start no more commits than tasks are still wanted, so that no work is wasted.
             while len(running) < min(self.jobs, limit - len(self.kept)) and (status := self._take_next()):
                 if not (status.is_kept or status.rejection):
-                    running[pool.submit(self.miner.mine, status.commit, self._describe(status), may_be_terse)] = status
+                    running[pool.submit(self.miner.mine, status.commit, self._assign_origin(status), may_be_terse)] = (
+                        status
+                    )
             self._progress.count("tasks", len(self.kept), limit)
             if not running:
                 return
@@ -126,8 +128,8 @@ class HistorySearch:
             status.rejection = rejection
         return status
 
-    def _describe(self, status: CommitStatus) -> TaskOrigin:
-        """Return how a commit came to be chosen. One that was put off keeps the rank that it first had."""
+    def _assign_origin(self, status: CommitStatus) -> TaskOrigin:
+        """Note and return how a commit came to be chosen. One that was put off keeps the rank that it first had."""
         candidates = len(self._started) + len(self._waiting)
         status.origin = status.origin or TaskOrigin(order=self._order, rank=len(self._started), candidates=candidates)
         return status.origin
