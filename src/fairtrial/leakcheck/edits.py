@@ -37,6 +37,7 @@ def detect_language(path: str) -> str | None:
     return _LEXERS.get(path.rpartition(".")[2]) if "." in path else None
 
 
+@lru_cache(maxsize=64)  # drafting, judging and reviewing an instruction each read the same files
 def blank_comments(path: str, text: str, *, and_strings: bool = False) -> str:
     """Replace comments and docstrings, and strings if asked, with spaces. All else keeps its position."""
     pieces, position = [], 0
@@ -80,8 +81,9 @@ def _find_comments_and_strings(path: str, text: str) -> list[tuple[Literal["comm
     return [tuple(span) for span in spans]
 
 
+@lru_cache(maxsize=8)
 def parse_python(text: str) -> ast.Module | None:
-    """Return the syntax tree of Python source, or None if it does not parse."""
+    """Return the syntax tree of Python source, or None if it does not parse. It is shared, so do not change it."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of old code's escapes, which are not the user's concern here
             return ast.parse(text)
