@@ -134,3 +134,17 @@ def test_the_merge_of_a_release_branch_is_not_one_change(tmp_path, branch, chang
     history.git("merge", "--no-ff", "--no-edit", branch)
     *commits, _ = MinedRepository(history.root, "").walk_commits()
     assert ["the merge" if commit.parents[1:] else commit.subject for commit in commits] == changes
+
+
+@pytest.mark.parametrize("commits_on_main", [1, 11])
+def test_what_a_long_branch_took_from_main_is_tried_once(tmp_path, commits_on_main):
+    history = shell_project(tmp_path / "shop", ())
+    history.git("branch", "topic")
+    on_main = [history.commit(f"Main {number}", {"main.txt": str(number)}) for number in range(commits_on_main)]
+    history.git("switch", "-q", "topic")
+    on_topic = [history.commit(f"Topic {number}", {"topic.txt": str(number)}) for number in range(11)]
+    history.git("merge", "--no-ff", "main", "-m", "Catch up with the others")
+    history.git("switch", "-q", "main")
+    history.git("merge", "--no-ff", "--no-edit", "topic")
+    *commits, _ = MinedRepository(history.root, "").walk_commits()
+    assert [commit.hash for commit in commits] == [*reversed(on_topic), *reversed(on_main)]

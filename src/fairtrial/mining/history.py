@@ -76,18 +76,24 @@ class MinedRepository:
     def walk_commits(self) -> Iterator[Commit]:
         """Yield the commits to try, newest first."""
         # A short merged branch is yielded as one commit, since its fix and its tests are often in different ones.
-        pending = [self._walk_first_parents(self.head)]
+        # Each walk comes with the commits whose history an outer walk covers, so that no change is yielded twice.
+        pending: list[tuple[Iterator[Commit], list[str]]] = [(self._walk_first_parents(self.head), [])]
         while pending:
-            commit = next(pending[-1], None)
+            walk, covered = pending[-1]
+            commit = next(walk, None)
             if commit is None:
                 pending.pop()
             elif len(commit.parents) < 2:
                 yield commit
             else:
-                span = f"{commit.parents[0]}..{commit.parents[1]}"
-                commits = self._list_commits("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", span)
-                if len(commits) > _MAX_SHORT_BRANCH_COMMITS or _UPSTREAM_MERGE.match(commit.message):
-                    pending.append(self._walk_first_parents(span))
+                base, tip = f"^{commit.parents[0]}", commit.parents[1]
+                branch = ("--no-merges", f"--max-count={_MAX_SHORT_BRANCH_COMMITS + 1}", base, tip)
+                commits = self._list_commits(*branch)
+                is_upstream = _UPSTREAM_MERGE.match(commit.message) or (
+                    covered and self._list_commits(*branch, *covered) != commits
+                )
+                if is_upstream or len(commits) > _MAX_SHORT_BRANCH_COMMITS:
+                    pending.append((self._walk_first_parents(tip, base, *covered), [base, *covered]))
                 else:
                     yield replace(commit, message=_build_merge_message(commit, commits[::-1]))
 
@@ -104,11 +110,11 @@ class MinedRepository:
         arguments = ("-c", "core.quotePath=false", "diff-tree", *options, commit.parents[0], commit.hash)
         return run_git(self.root, *arguments).decode(errors="replace")
 
-    def _walk_first_parents(self, span: str) -> Iterator[Commit]:
+    def _walk_first_parents(self, *revisions: str) -> Iterator[Commit]:
         within = [f":(top,literal){self.path}"] if self.path else []
         skipped = 0
         options = ("--first-parent", f"--max-count={_COMMITS_PER_PAGE}")
-        while page := self._list_commits(*options, f"--skip={skipped}", span, "--", *within):
+        while page := self._list_commits(*options, f"--skip={skipped}", *revisions, "--", *within):
             skipped += len(page)
             yield from page
 
