@@ -143,3 +143,26 @@ def test_grade_keeps_dependencies_that_the_starting_tree_holds(lab):
     files = {"repo/passes": None, "tests/run.sh": "test -f node_modules/vendored || exit\n" + SUITE}
     task(lab, "first", files, repo={"git": "../../work", "commit": "HEAD"})
     assert lab.json("grade", "tasks/first", "work")["layers"] == {"base": [1, 1], "primary": [1, 2]}
+
+
+def test_one_task_calibrates_with_no_experiment_and_beside_a_broken_task(lab):
+    lab.quick_task().write({"tasks/unfinished/instruction.md": ""})
+    found = lab.json("calibrate", "tasks/first")
+    assert [(row["name"], row["layers"]["primary"]) for row in found["tasks"]["first"]][:2] == [
+        ("careful", [1, 1]),
+        ("naive", [0, 1]),
+    ]
+    lab.write({"tasks/first/references/naive/answer.txt": "right\n"})
+    assert "naive" in lab.cli("calibrate", "tasks/first", code=1).stderr
+    assert not lab.record.exists()
+
+
+def test_one_task_is_calibrated_with_the_shared_checks_of_its_experiment(lab):
+    checks = {"tidy": {"added": "wrong", "layer": "checks"}, "polite": {"reply": "thanks", "expect": False}}
+    lab.experiment(task_defaults={"checks": checks})
+    (warning,) = lab.json("calibrate", "tasks/first")["warnings"]
+    assert (warning["code"], "tidy on first" in warning["message"]) == ("reference-fails-check", True)
+    check = '[checks.says-yes]\nreply = "yes"\n'
+    lab.write({"tasks/ask/instruction.md": "Well?", "tasks/ask/task.toml": check})
+    lab.write({"tasks/ask/references/careful.reply.md": "no"})
+    assert "fails check::says-yes" in lab.cli("calibrate", "tasks/ask", code=1).stderr

@@ -1,7 +1,7 @@
 """Tries each task's checks on its references and on doing nothing, and says where that shows them to be weak."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fairtrial.agents.installation import InstalledAgent
@@ -134,24 +134,37 @@ def _ask_about_known_work(
 
 def assess_checks(experiment: Experiment, calibrations: Mapping[str, TaskCalibration]) -> dict[str, TaskCalibration]:
     """Add the problems and warnings that follow from the checks tried so far, in place of any earlier warnings."""
-    found, codes = dict(calibrations), (_UNCALIBRATED_CODE, _NOTHING_PASSES_CODE, _REFERENCE_FAILS_CODE)
-    tasks = [task for task in experiment.tasks if task.checks]
-    for task in tasks:
+    found = assess_each_task(experiment.tasks, experiment.decision.metric, calibrations)
+    first = next((task.name for task in experiment.tasks if task.checks), None)
+    if first and all(_is_passed_by_nothing(task, found[task.name]) for task in experiment.tasks):
+        problem = (
+            "Doing nothing, with no reply and no change, earns full marks on every task, so an arm that does no "
+            "work would look the best. Add a check that only good work passes."
+        )
+        warnings = _drop_check_warnings(found[first].warnings)  # they would only say it again
+        found[first] = found[first].replace(problems=(*found[first].problems, problem), warnings=warnings)
+    return found
+
+
+def assess_each_task(
+    tasks: Sequence[Task], metric: str, calibrations: Mapping[str, TaskCalibration]
+) -> dict[str, TaskCalibration]:
+    """Do the part of `assess_checks` that holds whatever other tasks the experiment has. `metric` is what decides."""
+    found, checked = dict(calibrations), [task for task in tasks if task.checks]
+    for task in checked:
         calibration = found[task.name]
         problems = (f"{task.name}: {problem}" for problem in _find_reference_problems(task, calibration))
-        warnings = tuple(warning for warning in calibration.warnings if warning.code not in codes)
+        warnings = _drop_check_warnings(calibration.warnings)
         found[task.name] = calibration.replace(problems=(*calibration.problems, *problems), warnings=warnings)
-    if tasks:  # what is said of all the tasks goes with the first
-        first = found[tasks[0].name]
-        if all(_is_passed_by_nothing(task, found[task.name]) for task in experiment.tasks):
-            problem = (
-                "Doing nothing, with no reply and no change, earns full marks on every task, so an arm that does no "
-                "work would look the best. Add a check that only good work passes."
-            )
-            found[tasks[0].name] = first.replace(problems=(*first.problems, problem))
-        else:
-            found[tasks[0].name] = first.replace(warnings=(*first.warnings, *_find_warnings(experiment, tasks, found)))
+    if checked:  # what is said of all the tasks goes with the first
+        first = found[checked[0].name]
+        found[checked[0].name] = first.replace(warnings=(*first.warnings, *_find_warnings(metric, checked, found)))
     return found
+
+
+def _drop_check_warnings(warnings: Sequence[StoredFinding]) -> tuple[StoredFinding, ...]:
+    codes = (_UNCALIBRATED_CODE, _NOTHING_PASSES_CODE, _REFERENCE_FAILS_CODE)
+    return tuple(warning for warning in warnings if warning.code not in codes)
 
 
 def _checks_in(task: Task, layer: str) -> list[Check]:
@@ -183,7 +196,7 @@ def _find_reference_problems(task: Task, calibration: TaskCalibration) -> Iterat
 
 
 def _find_warnings(
-    experiment: Experiment, tasks: list[Task], calibrations: Mapping[str, TaskCalibration]
+    metric: str, tasks: list[Task], calibrations: Mapping[str, TaskCalibration]
 ) -> Iterator[StoredFinding]:
     def is_uncalibrated(task: Task) -> bool:
         correct = [calibrations[task.name].passed_checks(r.name) for r in task.references if r.kind == "correct"]
@@ -210,7 +223,6 @@ def _find_warnings(
             "that the check asks for what you mean.",
         )
     # That a prompt should not load a skill is meant to be passed by doing nothing.
-    metric = experiment.decision.metric
     idle = [
         task.name
         for task in tasks

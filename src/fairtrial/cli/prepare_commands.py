@@ -67,7 +67,7 @@ def demo(
 def init(
     folder: FolderArgument = CURRENT_FOLDER,
     template: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The bundled experiment to copy (default: starter).")
+        str | None, typer.Option(metavar="NAME", help="The bundled experiment or skill to copy (default: starter).")
     ] = None,
     earlier: Annotated[
         Path | None, typer.Option("--from", metavar="DIR", help="Make a follow-up to this experiment.")
@@ -128,7 +128,7 @@ def init(
     ] = None,
 ) -> None:
     """Make a working experiment: on a treatment or a cheaper model, from a template, or as a follow-up."""
-    from fairtrial.scaffold.templates import copy_template
+    from fairtrial.scaffold.templates import AUTHORING_TEMPLATE, copy_template
 
     if repo is None:
         mining = {"limit": limit, "path": path, "test-command": test_command, "task-defaults": task_defaults}
@@ -179,6 +179,11 @@ def init(
         if record:
             raise BadInput("--record names an earlier experiment's record, so it needs --from.")
         copy_template("starter" if template is None else template, folder)
+        if template == AUTHORING_TEMPLATE:
+            print_stderr(
+                f"Wrote the skill fairtrial-authoring. Start your coding agent in {name}, and ask it for a task."
+            )
+            return
         advice = "Read its README.md" if (folder / "README.md").exists() else "Edit it and its tasks"
         print_stderr(f"Wrote {file}. {advice}, then: fairtrial plan {name}, and fairtrial run {name}")
         return
@@ -215,15 +220,28 @@ def _init_comparison(folder: Path, options: "CompareOptions") -> None:
 
 
 def calibrate(
-    folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="The experiment's folder, or one task's.")
+    ] = CURRENT_FOLDER,
+    record: RecordOption = None,
+    form: FormatOption = OutputFormat.text,
 ) -> None:
     """Check that each suite, and any judge, tells correct work from naive work."""
     from fairtrial.report.calibration import build_calibration_document
     from fairtrial.report.document import Paragraph
-    from fairtrial.workflows.calibrate import calibrate_all, calibration_error, list_problems
+    from fairtrial.workflows.calibrate import (
+        calibrate_all,
+        calibrate_task_folder,
+        calibration_error,
+        is_task_folder,
+        list_problems,
+    )
 
-    with open_experiment(folder, record) as project:
-        calibrations = calibrate_all(project)
+    if is_task_folder(folder):
+        calibrations = calibrate_task_folder(folder)
+    else:
+        with open_experiment(folder, record) as project:
+            calibrations = calibrate_all(project)
     problems = list_problems(calibrations)
     data = {
         "ok": not problems,

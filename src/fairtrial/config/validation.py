@@ -21,21 +21,23 @@ _LFS_POINTER_BYTES = 1024  # Git LFS takes nothing longer for a pointer
 _SUBMODULE_PATH = re.compile(r'^\s*path\s*=\s*"?(.+?)"?\s*$', re.MULTILINE)
 
 
-def task_git_content_warnings(experiment: Experiment, task: Task, blobs: BlobStore) -> Iterator[StoredFinding]:
-    """Warn of Git LFS pointers and empty submodules in a task's starting tree or suite."""
-    yield from _git_content_warnings(experiment, f"{task.name}: the starting tree", task.repo, blobs)
+def task_git_content_warnings(inputs: Mapping[str, str], task: Task, blobs: BlobStore) -> Iterator[StoredFinding]:
+    """Warn of Git LFS pointers and empty submodules in a task's starting tree or suite, which are among `inputs`."""
+    yield from _git_content_warnings(inputs, f"{task.name}: the starting tree", task.repo, blobs)
     if task.suite and task.suite.tests:
-        yield from _git_content_warnings(experiment, f"{task.name}: the suite", task.suite.tests, blobs)
+        yield from _git_content_warnings(inputs, f"{task.name}: the suite", task.suite.tests, blobs)
 
 
 def arm_git_content_warnings(experiment: Experiment, blobs: BlobStore) -> Iterator[StoredFinding]:
     """Warn of Git LFS pointers and empty submodules in the arms' files and skills."""
     for arm in experiment.arms:
         for stored in dict.fromkeys([*arm.files, *arm.skills.values(), *(plugin.files for plugin in arm.plugins)]):
-            yield from _git_content_warnings(experiment, f"A folder of the arm {arm.name}", stored, blobs)
+            yield from _git_content_warnings(experiment.inputs, f"A folder of the arm {arm.name}", stored, blobs)
 
 
-def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs: BlobStore) -> Iterator[StoredFinding]:
+def _git_content_warnings(
+    inputs: Mapping[str, str], what: str, stored: str, blobs: BlobStore
+) -> Iterator[StoredFinding]:
     tree = load_tree(stored, blobs)
     texts = {path: read_entry_text(entry, blobs, _LFS_POINTER_BYTES) for path, entry in tree.items()}
     if pointers := sorted(path for path, text in texts.items() if text and _LFS_POINTER.match(text)):
@@ -47,7 +49,7 @@ def _git_content_warnings(experiment: Experiment, what: str, stored: str, blobs:
         )
     empty = {path for path, entry in tree.items() if entry == EMPTY_FOLDER}
     # A commit has no other kind of empty folder, and the .gitmodules that names one may lie above the exported path.
-    if not any(re.search("@.+:", name) and found == stored for name, found in experiment.inputs.items()):
+    if not any(re.search("@.+:", name) and found == stored for name, found in inputs.items()):
         modules = read_entry_text(tree[".gitmodules"], blobs) if ".gitmodules" in tree else None
         empty &= set(_SUBMODULE_PATH.findall(modules or ""))
     if empty:

@@ -11,11 +11,12 @@ from fairtrial.trees.git import disable_line_ending_conversion
 BUNDLED_FOLDER = Path(__file__).parent.parent / "bundled"
 # In a template, this file maps further folders of the experiment to the bundled ones that they copy.
 _PARTS_FILE = "parts.toml"
+AUTHORING_TEMPLATE = "authoring"  # a skill and no experiment, so that it can be added to one
 
 
 def list_template_names() -> list[str]:
-    """Return the sorted names of the bundled experiments that `init --template` can copy."""
-    return sorted(path.parent.name for path in BUNDLED_FOLDER.glob("*/experiment.toml"))
+    """Return the sorted names of the templates that `init --template` can copy."""
+    return sorted([AUTHORING_TEMPLATE, *(path.parent.name for path in BUNDLED_FOLDER.glob("*/experiment.toml"))])
 
 
 def copy_template(name: str, folder: Path) -> None:

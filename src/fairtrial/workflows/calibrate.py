@@ -1,14 +1,17 @@
 """Implements `fairtrial calibrate`, which checks the suites and the judge, and `grade`, which grades any folder."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from fairtrial.agents.installation import InstalledAgent
 from fairtrial.checks.calibration import (
     add_check_calibration,
     add_judged_check_calibration,
     assess_checks,
+    assess_each_task,
     refuse_endless_patterns,
 )
 from fairtrial.checks.evaluate import can_observe, decide_check
@@ -21,6 +24,7 @@ from fairtrial.config.validation import check_deciding_metrics, check_rubric_tes
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.globs import matching_paths
+from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import decode_text_file, format_count
 from fairtrial.grading.calibration import calibrate_suite, find_key_problems, find_reference_problems
 from fairtrial.grading.grader import Grader, Work
@@ -63,24 +67,71 @@ def calibrate_tasks(
         project.progress.say(f"Calibrating {format_count(len(tasks), 'task')}.")
     with ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
         for task in tasks:
-            found[task.name] = (failed or {}).get(task.name, TaskCalibration())
-            if task.suite and not found[task.name].problems:
-                grader = Grader(task, project.blobs, project.host)
-                if task.harbor:
-                    found[task.name] = calibrate_harbor_task(grader, pool)
-                else:
-                    found[task.name], _, was_reused = calibrate_suite(grader, pool, reuse=reuse)
-                    reused += was_reused
-            if task.checks and not found[task.name].problems:
-                found[task.name] = add_check_calibration(Grader(task, project.blobs, project.host), found[task.name])
-            missing = task_git_content_warnings(project.experiment, task, project.blobs)
-            found[task.name] = found[task.name].replace(warnings=(*found[task.name].warnings, *missing))
+            grader, known = Grader(task, project.blobs, project.host), (failed or {}).get(task.name, TaskCalibration())
+            found[task.name], was_reused = _calibrate_task(grader, known, project.experiment.inputs, pool, reuse)
+            reused += was_reused
             project.progress.count("tasks", len(found), len(tasks))
     if reused:
         project.progress.say(
             f"Reused mine's calibration of {format_count(reused, 'task')}, as one more run of each tree agreed with it."
         )
     return add_exclusion_hint(found, tasks)
+
+
+def _calibrate_task(
+    grader: Grader, found: TaskCalibration, inputs: Mapping[str, str], pool: Executor, reuse: bool
+) -> tuple[TaskCalibration, bool]:
+    """Calibrate one task's suite and checks, unless `found` has a problem. Also say whether runs were reused."""
+    task, was_reused = grader.task, False
+    if task.suite and not found.problems:
+        if task.harbor:
+            found = calibrate_harbor_task(grader, pool)
+        else:
+            found, _, was_reused = calibrate_suite(grader, pool, reuse=reuse)
+    if task.checks and not found.problems:
+        found = add_check_calibration(grader, found)
+    return found.replace(warnings=(*found.warnings, *task_git_content_warnings(inputs, task, grader.blobs))), was_reused
+
+
+def is_task_folder(folder: Path) -> bool:
+    """Return whether `folder` holds one task, and not an experiment."""
+    return (folder / "instruction.md").is_file() and not (folder / EXPERIMENT_FILE).exists()
+
+
+def calibrate_task_folder(folder: Path) -> dict[str, TaskCalibration]:
+    """Calibrate one task by itself, so that it needs no experiment and no other task. No judge is asked."""
+    with _open_task(folder, None) as (grader, inputs, metric), ThreadPoolExecutor(limits.SUITE_JOBS) as pool:
+        refuse_endless_patterns(grader.task)
+        found, _ = _calibrate_task(grader, TaskCalibration(), inputs, pool, reuse=False)
+    calibrations = {grader.task.name: found}
+    return calibrations if found.problems else assess_each_task([grader.task], metric, calibrations)
+
+
+class _OpenTask(NamedTuple):
+    grader: Grader
+    inputs: Mapping[str, str]
+    metric: str  # that decides the experiment around it
+
+
+@contextmanager
+def _open_task(task_folder: Path, sandbox: str | None) -> Iterator[_OpenTask]:
+    """Load one task, with the defaults and the sandbox of any experiment around it."""
+    folder = task_folder.resolve()
+    if (folder / EXPERIMENT_FILE).exists() or not folder.is_dir():
+        raise BadInput(f"{task_folder} is not a task's folder. Name one such as {task_folder}/tasks/NAME.")
+    root = next((parent for parent in folder.parents if (parent / EXPERIMENT_FILE).is_file()), folder.parent)
+    file = None
+    if (root / EXPERIMENT_FILE).is_file():
+        data = read_limited_file(root / EXPERIMENT_FILE, EXPERIMENT_FILE, limits.CONFIG_BYTES)
+        file = parse_toml(data, EXPERIMENT_FILE, ExperimentFile)
+    with open_project(ExperimentPaths.from_folder(root)) as project:
+        reader = InputReader(root, project.blobs)
+        task = load_task(folder, file.task_defaults if file else TaskFile(), reader)
+        if not task.is_graded:
+            raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command or [checks] in task.toml.")
+        host = project.create_host(sandbox or (file.sandbox if file else "auto"), [folder], [task])
+        grader = Grader(prepare.prepare_harbor_task(task, project.blobs, host), project.blobs, host)
+        yield _OpenTask(grader, reader.inputs, file.decision.metric if file else PRIMARY)
 
 
 def calibrate_all(project: Project) -> dict[str, TaskCalibration]:
@@ -130,23 +181,10 @@ def grade_folder(
     text = decode_text_file(read_limited_file(reply, str(reply), limits.OUTPUT_BYTES), str(reply)) if reply else None
     if not tree.is_dir():
         raise BadInput(f"{tree} is not a folder. Name the folder that holds the work to grade.")
-    folder = task_folder.resolve()
-    if (folder / EXPERIMENT_FILE).exists() or not folder.is_dir():
-        raise BadInput(f"{task_folder} is not a task's folder. Name one such as {task_folder}/tasks/NAME.")
-    root = next((parent for parent in folder.parents if (parent / EXPERIMENT_FILE).is_file()), folder.parent)
-    file = None
-    if (root / EXPERIMENT_FILE).is_file():
-        data = read_limited_file(root / EXPERIMENT_FILE, EXPERIMENT_FILE, limits.CONFIG_BYTES)
-        file = parse_toml(data, EXPERIMENT_FILE, ExperimentFile)
-    with open_project(ExperimentPaths.from_folder(root)) as project:
-        task = load_task(folder, file.task_defaults if file else TaskFile(), InputReader(root, project.blobs))
-        if not task.is_graded:
-            raise BadInput(f"{task_folder} has no suite. Add tests/, or suite.command or [checks] in task.toml.")
-        host = project.create_host(sandbox or (file.sandbox if file else "auto"), [folder], [task])
-        task = prepare.prepare_harbor_task(task, project.blobs, host)
-        grader = Grader(task, project.blobs, host)
+    with _open_task(task_folder, sandbox) as (grader, _, _):
+        task = grader.task
         keep = implied_folders(grader.repo) | grader.repo.keys()
-        files = read_folder(tree.resolve(), project.blobs, keep=keep, on_packages=lambda _: None)
+        files = read_folder(tree.resolve(), grader.blobs, keep=keep, on_packages=lambda _: None)
         work = Work(grader.repo, files, activity=Activity(text))
         key, found = _grade_by_fresh_key(grader, work) if task.suite else (ScoringKey(), Grade(layers={}))
         checks = [check for check in task.checks if check.kind != "judge" and can_observe(check, work.activity)]
