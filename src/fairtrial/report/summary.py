@@ -16,6 +16,7 @@ from fairtrial.report.ablation import build_ablation_section, describe_findings,
 from fairtrial.report.ablation_checks import build_ablation_checks_section
 from fairtrial.report.check_sections import build_checks_section, build_triggers_section
 from fairtrial.report.document import Bullets, Element, Heading, Paragraph, TextTable, build_section
+from fairtrial.report.end_states import build_end_states_section
 from fairtrial.report.rule_rows import tally_rules
 from fairtrial.report.selection import SelectionSummary, build_selection_section, summarise_selection
 from fairtrial.report.view import build_view
@@ -98,9 +99,10 @@ def _build_verdict(result: Result, comparison: Comparison) -> Iterator[Element]:
 
 
 def build_score_sections(result: Result) -> Iterator[Element]:
-    """Yield the sections on each arm's means, and on any model-judged scores."""
+    """Yield the sections on each arm's means, and on any end states and model-judged scores."""
     if result.trials:  # while a variant is being chosen, there are none that decide
         yield from _build_arms_section(result)
+        yield from build_end_states_section(result)
     yield from _build_judged_scores_section(result)
 
 
