@@ -78,6 +78,22 @@ def test_other_layouts_of_the_task_list_are_converted(tmp_path, tasks, statuses)
     assert ("edges: []" in files["_tasks.md"]) == (len(statuses) == 1)
 
 
+def test_a_plain_plan_becomes_one_pending_task_with_nothing_added(tmp_path):
+    plan = "# Plan\n\n## A\n- [x] one\n\n## B\n- [x] two\n"
+    write_files(tmp_path, {"PLAN.md": plan, f"{CHANGE}/tasks.md": TASKS})
+    files = convert(tmp_path, "--plain", "PLAN.md")
+    assert sorted(files) == ["_spec.md", "_tasks.md", "task_01.md"]
+    head, body = files["task_01.md"].split("---\n")[1:]
+    assert head.startswith("status: pending\n")
+    assert (files["_spec.md"], body) == (plan, f"\n# Task 1: PLAN.md\n\n{plan}")
+
+
+@pytest.mark.parametrize("files", [{}, {"PLAN.md": b" \n"}])
+def test_a_plain_plan_must_say_something(tmp_path, files):
+    write_files(tmp_path, files)
+    assert "missing or empty" in convert(tmp_path, "--plain", "PLAN.md", code=1)
+
+
 def test_an_arm_with_no_change_is_left_alone(tmp_path):
     assert convert(tmp_path) == {}
     assert not any(tmp_path.iterdir())

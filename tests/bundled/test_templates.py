@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import shutil
 import tomllib
 
 import pytest
@@ -12,6 +13,7 @@ from fairtrial.config.load import load_experiment
 from fairtrial.config.methods import read_bundled_methods
 from fairtrial.trees.blobs import BlobStore
 from support.agents import KEY, VERSIONS, installed, operator
+from support.compozy import end_states, loop_step, needs_compozy, play_loops
 from support.lab import findings
 from support.model_server import ModelServer, Say, Shell
 
@@ -19,7 +21,8 @@ COPILOT = "1.0.102"
 PLAN = "## 1. Work\\n\\n- [ ] 1.1 Do the work %s\\n"
 # Where the operator has not supplied a method's folder, one of these takes its place in the experiment's methods/.
 STAND_INS = {
-    "compozy": 'plan = ["spec"]\n[phases.spec]\nproduces = [".compozy/tasks/work/task_01.md"]',
+    "compozy": 'plan = ["spec"]\nimplement = ["build"]\n[phases.build]\n'
+    '[phases.spec]\nproduces = [".compozy/tasks/work/task_01.md"]\nprompt = "Use the skill spec-cycle."',
     "superpowers": 'implement = ["build"]\n[phases.build]\nprompt = "One way. {instruction}"',
     "deerflow": 'implement = ["build"]\n[phases.build]\nprompt = "Another way. {instruction}"',
     "verity": 'proof = [{ tool = "verity" }]',
@@ -32,7 +35,7 @@ def start(lab, template):
     return lab
 
 
-@pytest.mark.parametrize(("template", "arms"), [("planning", 3), ("ceiling", 2), ("snake", 9)])
+@pytest.mark.parametrize(("template", "arms"), [("planning", 6), ("ceiling", 2), ("snake", 9)])
 def test_a_template_plans_with_nothing_installed(lab, template, arms):
     assert (
         len(load_experiment(start(lab, template).root, lab.record, BlobStore(lab.root.parent / "blobs")).arms) == arms
@@ -48,19 +51,56 @@ def test_the_ceiling_tasks_calibrate_and_only_the_easy_ones_give_their_answer_aw
     ]
 
 
+def keep_smallest_task(lab):
+    def size(task):
+        return sum(path.stat().st_size for path in task.rglob("*") if path.is_file())
+
+    for task in sorted((lab.root / "tasks").iterdir(), key=size)[1:]:
+        shutil.rmtree(task)
+
+
+def apply_reference(lab):
+    """Shell commands that deliver the only task's first correct reference, which is a folder or a patch."""
+    references = (path for path in lab.root.glob("tasks/*/references/*") if path.is_dir() or path.suffix == ".patch")
+    reference = min(path for path in references if not path.name.startswith("naive"))
+    if reference.is_file():
+        return [f"echo {base64.b64encode(reference.read_bytes()).decode()} | base64 -d | git apply"]
+    files = {path.relative_to(reference): path.read_bytes() for path in reference.rglob("*") if path.is_file()}
+    return [
+        f"mkdir -p {name.parent}; echo {base64.b64encode(data).decode()} | base64 -d > {name}"
+        for name, data in files.items()
+    ]
+
+
 def scripted_work(lab):
-    """A script that writes whatever any agent's phase must produce, and each task's careful solution."""
+    """A script that writes whatever any agent's phase must produce, and the task's correct solution."""
     experiment = load_experiment(lab.root, lab.record, BlobStore(lab.root.parent / "blobs"))
     globs = {glob for arm in experiment.arms for phase in arm.phases if phase.agent for glob in phase.produces}
     steps = []
     for path in sorted(re.sub(r"\*+", "x", glob).lstrip("/") for glob in globs):
-        # Where OpenSpec is set up, these files are the converter's to write.
-        guard = "test -d .claude/commands/opsx || " * path.startswith(".compozy")
+        # A plan from another method must be left for the converter to write.
+        guard = '[ "$1" = spec-cycle ] && ' * path.startswith(".compozy")
         steps.append(f"{guard}(mkdir -p $(dirname {path}); printf '{PLAN}' $(date +%N) > {path})")
-    for solution in lab.root.glob("tasks/*/references/careful/*.py"):
-        guard = f"test -f {solution.name} && " * (len(experiment.tasks) > 1)
-        steps.append(f"{guard}echo {base64.b64encode(solution.read_bytes()).decode()} | base64 -d > {solution.name}")
-    return "\n".join(["#!/bin/sh", *steps, "true"])
+    return "\n".join(["#!/bin/sh", *steps, *apply_reference(lab), "true"])
+
+
+def do_the_work(seen):
+    if seen.turn:
+        return Say("Done.")
+    method = "spec-cycle" if "Use the skill spec-cycle" in seen.text else "other"
+    return Shell("cd /mnt/project; " * ("/mnt/project" in seen.text) + f"do-the-work {method}")
+
+
+def use_scripted_model(lab, server):
+    seats = {name: {"base_url": server.url} for name in lab.config.get("seats", ())}
+    defaults = {"agent_version": VERSIONS["claude-code"]} | ({} if seats else {"base_url": server.url})
+    lab.change(
+        simulated=True,
+        seats=seats,
+        defaults=defaults,
+        design={"repeats": 1, "stopping": "fixed"},
+        limits={"rehearsal": False, "jobs": 2, "backoff": "0s"},
+    )
 
 
 def scripted_judge(lab, seen):
@@ -89,22 +129,13 @@ def scripted_judge(lab, seen):
 @pytest.mark.parametrize("template", ["planning", "ceiling", "snake"])
 def test_a_template_runs_to_a_report(lab, tmp_path, template):
     installed("claude-code")
-    start(lab, template)
+    keep_smallest_task(start(lab, template))
     for name, text in STAND_INS.items():
         if not os.environ.get(read_bundled_methods()[name].installation):
             lab.write({f"methods/{name}/method.toml": f'summary = "A stand-in"\nhomepage = "none"\n{text}\n'})
             lab.write({f"methods/{name}/tools/{name}": "#!/bin/sh\n"})
     with ModelServer() as server:
-        seats = {name: {"base_url": server.url} for name in lab.config.get("seats", ())}
-        defaults = {"agent_version": VERSIONS["claude-code"]} | ({} if seats else {"base_url": server.url})
-        design = {"repeats": 1, "stopping": "fixed"}
-        lab.change(
-            simulated=True,
-            seats=seats,
-            defaults=defaults,
-            design=design,
-            limits={"rehearsal": False, "jobs": 2, "backoff": "0s"},
-        )
+        use_scripted_model(lab, server)
         if template == "snake":
             lab.change(phases={"squad.implement": {"agent_version": COPILOT}}, judge={"agent": "chat", "repeats": 1})
         lab.write({"tools/do-the-work": scripted_work(lab)})
@@ -112,11 +143,7 @@ def test_a_template_runs_to_a_report(lab, tmp_path, template):
         def script(seen):
             if template == "snake" and seen.model == lab.config["judge"]["model"]:
                 return scripted_judge(lab, seen)
-            return (
-                Shell("cd /mnt/project; do-the-work" if "/mnt/project" in seen.text else "do-the-work")
-                if seen.turn == 0
-                else Say("Done.")
-            )
+            return do_the_work(seen)
 
         server.script = script
         result = lab.run(env=operator(tmp_path / "home", ANTHROPIC_API_KEY=KEY))
@@ -128,6 +155,49 @@ def test_a_template_runs_to_a_report(lab, tmp_path, template):
     assert "SIMULATED" in (lab.record / "report.html").read_text()
     if template == "planning":
         assert {trial["metrics"]["tidy.changed"] for trial in result["trials"]} == {0}
+        assert_only_the_planner_varies(result)
+
+
+def assert_only_the_planner_varies(result):
+    assert [effect["factor"] for effect in result["effects"]] == ["method", "planner"]
+    for trial in result["trials"]:
+        *planning, implementing, reviewing = dict.fromkeys((usage["phase"], usage["model"]) for usage in trial["usage"])
+        assert planning and all(trial["arm"].partition("+")[2] in model for _, model in planning)
+        assert implementing[1] == reviewing[1] == "claude-sonnet-4-6"
+
+
+@needs_compozy
+def test_one_edit_puts_every_arm_of_the_planning_template_in_compozys_loops(lab, tmp_path):
+    installed("claude-code")
+    keep_smallest_task(start(lab, "planning"))
+    old, new = re.search(r"replace\s+`(.+?)`\s+with\s+`(.+?)`", (lab.root / "README.md").read_text()).groups()
+    lab.config = tomllib.loads((lab.root / "experiment.toml").read_text().replace(old, new))
+    lab.write({"tools/solve": "\n".join(["#!/bin/sh", *apply_reference(lab)])})
+    change, work = "openspec/changes/it", ".compozy/tasks/work"
+    plans = {
+        "Write a plan for this task": f"printf '{PLAN}' > PLAN.md",
+        "cy-create-spec, with the slug": f"mkdir -p {work}; echo A spec. > {work}/_spec.md",
+        "cy-create-tasks on the spec": f"echo A spec. > /tmp/plan; rm -r {work}; openspec-to-compozy --plain /tmp/plan",
+        "/opsx:propose": f"mkdir -p {change}/specs/it; cd {change}; "
+        f"printf '{PLAN}' | tee proposal.md specs/it/spec.md tasks.md",
+    }
+
+    def script(seen):
+        if loop_step(seen) or not seen.has_tools:
+            return play_loops(seen, "solve")
+        plan = next(command for phrase, command in plans.items() if phrase in seen.text)
+        return Say("Done.") if seen.turn else Shell(plan)
+
+    with ModelServer(script) as server:
+        use_scripted_model(lab, server)
+        result = lab.run(env=operator(tmp_path / "home", ANTHROPIC_API_KEY=KEY))
+    assert len(result["trials"]) == 6
+    for trial in result["trials"]:
+        assert (trial["metrics"]["primary"], trial["flags"]) == (1, []), trial["id"]
+        assert end_states(trial) == {"implement-tasks": "done", "review-and-fix": "done"}
+    assert_only_the_planner_varies(result)
+    controls = [seen for seen in server.requests if "Write a plan for this task" in seen.text]
+    assert controls and not any("cy-create-spec" in seen.text for seen in controls)
 
 
 def test_the_skill_template_gives_a_simulated_verdict_from_reply_checks(lab):
