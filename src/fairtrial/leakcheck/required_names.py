@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
+from fairtrial.leakcheck.checked_strings import list_checked_strings
 from fairtrial.leakcheck.definitions import Definition, find_definitions
 from fairtrial.leakcheck.edits import (
     FileEdit,
@@ -166,7 +167,8 @@ def _required_js_options(fix: list[FileEdit], usage: NamesInUse) -> Iterator[Req
 
 def _required_strings(fix: list[FileEdit], tests: list[FileEdit]) -> Iterator[RequiredName]:
     """Yield the strings that both the fix and the tests spell out, such as messages, flags and keys."""
-    asserted = list(dict.fromkeys(_unescape(text) for test in tests for text in test.added_strings))[:_MAX_STRINGS]
+    checked = (text for test in tests for text in list_checked_strings(test))
+    asserted = list(dict.fromkeys(map(_unescape, checked)))[:_MAX_STRINGS]
     phrases = [text for text in asserted if is_phrase(text)]
     all_text, endings = "\n".join(asserted), "\n".join(phrases) + "\n"
     moved = {text for edit in fix for text in edit.reverse.added_strings}
