@@ -44,6 +44,16 @@ def test_a_dead_mcp_server_is_found_in_a_trial(lab, run):
     assert trials_of(result, "treated")[0]["metrics"]["primary"] == 1
 
 
+@pytest.mark.slow
+def test_an_mcp_server_that_never_answers_fails_the_rehearsal(lab, run):
+    servers = {"stuck": {"command": "sleep", "args": ["600"]}, "oracle": {"command": "/sandbox/tools/oracle"}}
+    servers["oracle"]["env"] = {"WORD": "yes"}
+    lab.write({"tools/oracle": MCP_SERVER, "mcp.json": json.dumps(servers)})
+    said = run("claude-code", {"mcp": "mcp.json", "env": {"MCP_TIMEOUT": "10000"}}, code=1, rehearsal=True).stderr
+    assert "the MCP server stuck did not start" in said
+    assert "oracle" not in said
+
+
 @pytest.mark.parametrize(
     "name", [name if name == "claude-code" else pytest.param(name, marks=pytest.mark.slow) for name in WITH_SKILLS]
 )

@@ -17,6 +17,7 @@ from fairtrial.trial.audit.sections import find_leaked_sections, find_missing_se
 from fairtrial.trial.audit.tool_calls import is_tool_of_server
 
 INTERCHANGEABLE_FILES = ("AGENTS.md", "CLAUDE.md")
+_STILL_CONNECTING, _NOTICE_CHARACTERS = "mcp servers are still connecting", 500
 _FILE_READING_PROGRAMS = {"cat", "sed", "head", "tail", "less", "more", "nl", "bat", "awk"}
 _BUILT_IN_TOOLS = {"web_search", "web_fetch", "read_file", "write_file", "list_directory", "search_file_content"}
 
@@ -48,12 +49,8 @@ def find_undelivered(
     for subagent in checklist.subagents:
         if problem := _skill_problem(subagent, given, unprompted):
             yield f"the agent {subagent.names[0]}", problem
-    # An unknown agent may name tools in any way, and a search tool may hide them until they are wanted.
-    has_search = any(normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools)
-    if phase.agent != "acp" and not has_search:
-        for server in checklist.servers:
-            if server not in failed and not any(is_tool_of_server(server, tool) for tool in transcript.tools):
-                yield f"the MCP server {server}", "offered the model no tools"
+    started = [server for server in checklist.servers if server not in failed]
+    yield from _find_servers_without_tools(started, phase.agent, transcript, given, results)
     files = [file for file in checklist.instructions if phase.agent in file.agents]
     for file in (file for file in files if file.imported_by):
         yield file.path, f"never reached the model: {file.imported_by} imports it, and the tree has no such file"
@@ -64,6 +61,29 @@ def find_undelivered(
         yield from _unread_instructions(files, given + results())
     if _must_sections_arrive(checklist, phase.agent, transcript, given, was_rewritten):
         yield from find_missing_sections(checklist.sections.included, given, results)
+
+
+def _find_servers_without_tools(
+    servers: Sequence[str], agent: str, transcript: Transcript, given: str, results: Callable[[], str]
+) -> Iterator[tuple[str, str]]:
+    # An unknown agent may name tools in any way, and a search tool may hide them until they are wanted.
+    has_search = any(normalize_words(tool) in ("tool search", "toolsearch", "exec") for tool in transcript.tools)
+    for server in servers:
+        if agent != "acp" and not has_search:
+            if not any(is_tool_of_server(server, tool) for tool in transcript.tools):
+                yield f"the MCP server {server}", "offered the model no tools"
+        elif has_search and _has_never_connected(server, given, results):
+            yield f"the MCP server {server}", "did not start in time (MCP_TIMEOUT in the arm's env sets the wait)"
+
+
+def _has_never_connected(server: str, given: str, results: Callable[[], str]) -> bool:
+    """Return whether Claude Code told the model to wait for a server, and never went on to name one of its tools."""
+    # It reports a server that timed out as pending, and not as failed.
+    notice = given.partition(_STILL_CONNECTING)[2][:_NOTICE_CHARACTERS]
+    if searchable_text([server]) not in notice:
+        return False
+    tool_prefix = searchable_text([f"mcp__{server}"])
+    return tool_prefix not in given and tool_prefix not in results()
 
 
 def _must_sections_arrive(
