@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from fairtrial.config import schema
 from fairtrial.config.factors import ArmDefinition
 from fairtrial.config.inputs import InputReader
-from fairtrial.config.mcp import read_mcp_servers
+from fairtrial.config.mcp import add_mcp_servers, read_mcp_servers
 from fairtrial.config.methods import expand_methods, resolve_uptake_rules
 from fairtrial.config.plugins import read_plugins
 from fairtrial.config.schema import ExperimentFile, PhaseKeys, SeatKeys, check_env, check_name, check_simple_name
@@ -29,6 +29,8 @@ def resolve_arm(
     """Build an `Arm` from its keys: expand its methods, and store the files, skills and plugins that it names."""
     keys, where = arm.keys, f"experiment.toml: {arm.where}"
     expanded = expand_methods(arm, file, reader)
+    servers = read_mcp_servers(keys.get("mcp", ()), reader, f"{where}: mcp")
+    add_mcp_servers(servers, expanded.mcp, where)
     return Arm(
         name=arm.name,
         levels=arm.levels,
@@ -44,7 +46,7 @@ def resolve_arm(
         prompt_suffix="\n\n".join(filter(None, keys.get("prompt_suffix", ()))),
         network=keys.get("network") or "model",
         skills=read_skills(keys.get("skills", ()), reader, f"{where}: skills", top_only=top_skills_only),
-        mcp=read_mcp_servers(keys.get("mcp", ()), reader, f"{where}: mcp"),
+        mcp=servers,
         plugins=read_plugins(keys.get("plugins", ()), reader, f"{where}: plugins"),
         reply=keys.get("reply") or expanded.reply,
         uptake=resolve_uptake_rules(keys.get("uptake", ())),

@@ -1,6 +1,6 @@
 """Reads the MCP servers in an .mcp.json, whether they are under `mcpServers` or at the top of the file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fairtrial.config.inputs import InputReader, parse_json
@@ -19,10 +19,15 @@ def read_mcp_servers(paths: Sequence[str], reader: InputReader, where: str) -> d
         found = find_mcp_servers(parse_json(reader.read_file(reader.root / path, limits.CONFIG_BYTES), path), path)
         if not found:
             raise BadInput(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
-        for name, server in found.items():
-            if servers.setdefault(check_simple_name(name, path), server) != server:
-                raise BadInput(f"{where}: two different MCP servers are named '{name}'. Rename one.")
+        add_mcp_servers(servers, {check_simple_name(name, path): server for name, server in found.items()}, where)
     return servers
+
+
+def add_mcp_servers(servers: dict[str, Any], more: Mapping[str, Any], where: str) -> None:
+    """Add `more` to `servers`. Raise BadInput if a name would stand for two different servers."""
+    for name, server in more.items():
+        if servers.setdefault(name, server) != server:
+            raise BadInput(f"{where}: two different MCP servers are named '{name}'. Rename one.")
 
 
 def find_mcp_servers(document: Any, file: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Reads a method's method.toml, and expands an arm's methods into its phases, set-up and variables."""
+"""Reads a method's method.toml, and expands an arm's methods into its phases, set-up, variables and MCP servers."""
 
 from dataclasses import dataclass, field
 from functools import reduce
@@ -9,6 +9,7 @@ from fairtrial.agents.registry import AGENTS
 from fairtrial.config import schema
 from fairtrial.config.factors import ArmDefinition, inherit_keys
 from fairtrial.config.inputs import InputReader, parse_toml
+from fairtrial.config.mcp import add_mcp_servers
 from fairtrial.config.schema import ExperimentFile, PhaseKeys, Text, Texts, TomlTable, UptakeKeys, check_simple_name
 from fairtrial.core import limits
 from fairtrial.core.errors import BadInput, suggest_spelling
@@ -29,6 +30,13 @@ class PackageKeys(TomlTable):
     version: Text | None = None  # without one, the operator's own installation is copied
     node: int | None = None
     pins: Texts = []
+
+
+class ServerKeys(TomlTable):
+    """An [mcp.NAME] table of method.toml: an MCP server that the agent starts."""
+
+    command: Text
+    args: schema.Arguments = []
 
 
 class ForAgent(TomlTable):
@@ -52,6 +60,7 @@ class MethodFile(ForAgent):
     reply: Text | None = None
     own_files: Texts = []
     proof: list[UptakeKeys] = []
+    mcp: dict[str, ServerKeys] = {}
     agents: dict[str, ForAgent] = {}  # if any is listed, only those can run it
 
 
@@ -67,19 +76,20 @@ def _parse_method_file(data: bytes, name: str) -> MethodFile:
         if phase not in file.phases:
             hint = suggest_spelling(phase, file.phases)
             raise BadInput(f"{name} names the phase '{phase}', but has no [phases.{phase}]. {hint}")
-    for phase in file.phases:
-        check_simple_name(phase, name)
+    for key in (*file.phases, *file.mcp):
+        check_simple_name(key, name)
     return file
 
 
 @dataclass
 class ExpandedMethods:
-    """An arm's phases, and the set-up, variables and reply that its methods add."""
+    """An arm's phases, and the set-up, variables, MCP servers and reply that its methods add."""
 
     phases: dict[str, dict[str, Any]] = field(default_factory=dict)  # each phase's keys, over the arm's
     methods: list[Method] = field(default_factory=list)
     setup: list[Command | list[str]] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    mcp: dict[str, Any] = field(default_factory=dict)
     reply: str | None = None
 
 
@@ -198,11 +208,13 @@ class _ArmMethod:
             raise BadInput(f"{self._subject} needs a phase on one of these agents: {self._agents}.")
 
     def add_to(self, result: ExpandedMethods) -> None:
-        """Add the method's set-up, variables, reply and stored form to `result`."""
+        """Add the method's set-up, variables, MCP servers, reply and stored form to `result`."""
         for table in (self.file, *self._variants.values()):
             if table.setup:
                 result.setup.append(table.setup)
             result.env |= table.env
+        servers = {name: server.model_dump(mode="json") for name, server in self.file.mcp.items()}
+        add_mcp_servers(result.mcp, servers, self._subject)
         result.reply = result.reply or self.file.reply
         kept = self.file.model_dump(include={"homepage", "package", "installation", "own_files"})
         proof = resolve_uptake_rules(self.file.proof)
