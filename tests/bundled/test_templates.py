@@ -25,7 +25,7 @@ STAND_INS = {
     '[phases.spec]\nproduces = [".compozy/tasks/work/task_01.md"]\nprompt = "Use the skill spec-cycle."',
     "superpowers": 'implement = ["build"]\n[phases.build]\nprompt = "One way. {instruction}"',
     "deerflow": 'implement = ["build"]\n[phases.build]\nprompt = "Another way. {instruction}"',
-    "verity": 'proof = [{ tool = "verity" }]',
+    "verity-mcp": 'proof = [{ tool = "verity" }]',
 }
 
 
@@ -40,7 +40,17 @@ def test_a_template_plans_with_nothing_installed(lab, template, arms):
     assert (
         len(load_experiment(start(lab, template).root, lab.record, BlobStore(lab.root.parent / "blobs")).arms) == arms
     )
+    if template == "planning":  # its repeats are chosen for six tasks
+        tasks = list((lab.root / "tasks").iterdir())
+        for number in range(len(tasks), 6):
+            shutil.copytree(tasks[0], lab.root / f"tasks/copy-{number}")
     assert "cannot reach any verdict" not in lab.cli("plan").stdout
+
+
+def test_the_planning_template_needs_no_compozy_once_its_level_is_deleted(lab):
+    start(lab, "planning").change(factors={"method": {"spec-cycle": None}})
+    arms = load_experiment(lab.root, lab.record, BlobStore(lab.root.parent / "blobs")).arms
+    assert [method.name for arm in arms for method in arm.methods] == ["openspec", "openspec"]
 
 
 def test_the_ceiling_tasks_calibrate_and_only_the_easy_ones_give_their_answer_away(lab):
@@ -133,7 +143,7 @@ def test_a_template_runs_to_a_report(lab, tmp_path, template):
     for name, text in STAND_INS.items():
         if not os.environ.get(read_bundled_methods()[name].installation):
             lab.write({f"methods/{name}/method.toml": f'summary = "A stand-in"\nhomepage = "none"\n{text}\n'})
-            lab.write({f"methods/{name}/tools/{name}": "#!/bin/sh\n"})
+            lab.write({f"methods/{name}/tools/{name.removesuffix('-mcp')}": "#!/bin/sh\n"})
     with ModelServer() as server:
         use_scripted_model(lab, server)
         if template == "snake":
