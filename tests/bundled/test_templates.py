@@ -40,10 +40,6 @@ def test_a_template_plans_with_nothing_installed(lab, template, arms):
     assert (
         len(load_experiment(start(lab, template).root, lab.record, BlobStore(lab.root.parent / "blobs")).arms) == arms
     )
-    if template == "planning":  # its repeats are chosen for six tasks
-        tasks = list((lab.root / "tasks").iterdir())
-        for number in range(len(tasks), 6):
-            shutil.copytree(tasks[0], lab.root / f"tasks/copy-{number}")
     assert "cannot reach any verdict" not in lab.cli("plan").stdout
 
 
@@ -53,8 +49,8 @@ def test_the_planning_template_needs_no_compozy_once_its_level_is_deleted(lab):
     assert [method.name for arm in arms for method in arm.methods] == ["openspec", "openspec"]
 
 
-def test_the_ceiling_tasks_calibrate_and_only_the_easy_ones_give_their_answer_away(lab):
-    warnings = start(lab, "ceiling").json("calibrate")["warnings"]
+def test_the_original_ceiling_tasks_calibrate_and_only_the_easy_ones_give_their_answer_away(lab):
+    warnings = start(lab, "ceiling").json("calibrate", "original")["warnings"]
     assert [(w["code"], w["message"].partition(":")[0]) for w in warnings] == [
         ("answer-in-output", "discount"),
         ("answer-in-output", "paging"),

@@ -8,6 +8,7 @@ import tomllib
 
 import pytest
 
+from fairtrial.scaffold.templates import BUNDLED_FOLDER
 from support.agents import KEY, VERSIONS, installed, operator
 from support.lab import findings, scores, trials_of
 from support.model_server import ModelServer, Say, Shell, Use
@@ -36,9 +37,9 @@ def env(tmp_path):
 
 
 def start_ceiling(lab, model, agent, repeats):
-    """Copy the template with only its task `auction`, whose fix is in Verity's memory."""
+    """Copy the template's `original` with only its task `auction`, whose fix is in Verity's memory."""
     installed(agent)
-    lab.cli("init", "--template", "ceiling")
+    shutil.copytree(BUNDLED_FOLDER / "ceiling/original", lab.root, dirs_exist_ok=True)
     for task in (lab.root / "tasks").iterdir():
         if task.name != "auction":
             shutil.rmtree(task)

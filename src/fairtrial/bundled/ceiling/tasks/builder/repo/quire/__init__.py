@@ -1,0 +1,1 @@
+"""An incremental static-site builder."""

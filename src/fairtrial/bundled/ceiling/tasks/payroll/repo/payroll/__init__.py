@@ -1,0 +1,1 @@
+"""Monthly payroll from an append-only journal."""

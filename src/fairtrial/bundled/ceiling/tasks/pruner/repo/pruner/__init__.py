@@ -1,0 +1,1 @@
+"""Strips unused code from a Python application."""

@@ -1,0 +1,1 @@
+"""A report engine with stored summaries."""

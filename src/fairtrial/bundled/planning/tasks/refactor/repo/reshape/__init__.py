@@ -1,0 +1,1 @@
+"""Refactorings for Python source files."""

@@ -1,0 +1,1 @@
+"""Recurring room bookings."""

@@ -1,0 +1,1 @@
+"""A spreadsheet for the command line."""
