@@ -353,18 +353,6 @@ def check_giving_up_a_room(desk: Desk) -> None:
     assert len(after) == 3 and after == before[3:]
 
 
-def check_giving_up_a_room_after_a_week_off(desk: Desk) -> None:
-    """README: "To give up a room, move its bookings elsewhere and archive the meetings that it held". The week
-    off cannot be named, so the move starts after it."""
-    [got] = desk(f"""{WEEKLY} --count 4
-        cancel a/2025-03-11
-        change a/2025-03-18 --onward --room elm
-        archive 2025-03-05
-        room remove oak
-        {ALL}""")
-    assert show(got, "date room") == ["03-18 elm", "03-25 elm"]
-
-
 def check_no_meeting_returns_to_a_removed_room(desk: Desk) -> None:
     """README: `room remove` "is refused while a booking uses the room", and `agenda` prints the meetings held.
     Either step may be refused, or the meeting may go elsewhere, but it cannot be held in a room that is gone."""
@@ -440,14 +428,154 @@ def as_if_never_asked(desk: Desk, script: str) -> None:
     assert desk("\n".join(line.lstrip("* ") for line in lines)) == expected
 
 
-class TestPrimary:
-    def test_details_and_followers(self, tmp_path: Path) -> None:
-        """Instruction: "like a change to the whole booking". Each check names its own sentence."""
-        run_each(tmp_path, check_changes_of_mind, check_own_details, check_followers)
+def check_taking_back_keeps_rates_and_approval(desk: Desk) -> None:
+    """Instruction: "A change that was taken back must make no difference to anything", which "goes before the
+    other rules"."""
+    as_if_never_asked(
+        desk,
+        f"""{WEEKLY.replace("oak", "board")} --count 5
+        book b --after a --room board --minutes 15
+        approve a
+        approve b
+        change a/2025-03-25 --minutes 45
+        room price board --rate 9000
+        * change a/2025-03-11 --onward --room elm --time 10:00
+        change a/2025-03-18 --title Own
+        * change a/2025-03-11 --onward --room board --time 09:00
+        {ALL}
+        invoice 2025-03""",
+    )
 
-    def test_rates_and_approval(self, tmp_path: Path) -> None:
-        """README, under Rooms. Each check names its own sentence."""
-        run_each(tmp_path, check_rates, check_approval, check_terms_of_a_meeting_that_moves_off_a_holiday)
+
+def check_taking_back_keeps_what_was_planned_for_later(desk: Desk) -> None:
+    """Instruction: "whatever else we have done in the meantime, it is as if they had never asked", "except
+    that meetings never overlap"."""
+    as_if_never_asked(
+        desk,
+        f"""{WEEKLY} --count 6
+        change a/2025-04-01 --onward --room ash
+        * change a/2025-03-11 --onward --room elm
+        cancel a/2025-03-18
+        * change a/2025-03-11 --onward --room oak
+        {ALL}""",
+    )
+    [got] = desk(
+        """change a/2025-03-11 --onward --room elm
+        book x --room ash --date 2025-04-08 --time 09:00 --minutes 60
+        ? change a/2025-03-11 --onward --room oak
+        agenda 2025-04-08 2025-04-08 --room ash""",
+        setup="",
+    )
+    assert [m["ref"] for m in got] == ["x/2025-04-08"]
+    as_if_never_asked(
+        desk,
+        f"""{WEEKLY} --count 6
+        * change a/2025-03-11 --onward --time 10:00
+        change a/2025-04-01 --onward --time 14:00
+        * change a/2025-03-11 --onward --time 09:00
+        {ALL}""",
+    )
+
+
+def check_taking_back_leaves_no_exceptions_behind(desk: Desk) -> None:
+    """Instruction: no difference "on the day or later". Without the change, the one meeting was given "the value
+    that it would have had anyway" (README), and so follows the booking."""
+    as_if_never_asked(
+        desk,
+        f"""{WEEKLY} --count 5
+        * change a/2025-03-11 --onward --time 10:00
+        change a/2025-03-25 --time 09:00
+        * change a/2025-03-11 --onward --time 09:00
+        change a --time 12:00
+        {ALL}""",
+    )
+
+
+def check_taking_back_in_several_steps(desk: Desk) -> None:
+    """Instruction: "Teams change their minds often", and take a change back "by asking for the old values again
+    from the same meeting on"."""
+    as_if_never_asked(
+        desk,
+        f"""{WEEKLY} --count 4
+        room price oak --rate 1500
+        * change a/2025-03-11 --onward --room elm --minutes 30
+        * change a/2025-03-11 --onward --room ash
+        * change a/2025-03-11 --onward --minutes 60
+        * change a/2025-03-11 --onward --room oak
+        invoice 2025-03""",
+    )
+
+
+def check_taking_back_after_others_have_used_the_office(desk: Desk) -> None:
+    """Instruction: "whatever else we have done in the meantime", "except that meetings never overlap". The team
+    gets its approved hour back once that is free again, and the other booking stays."""
+    [got] = desk(f"""{WEEKLY.replace("oak", "board")} --count 5
+        approve a
+        change a/2025-03-18 --onward --date 2025-03-20
+        book x --room board --date 2025-03-25 --time 09:00 --minutes 60
+        1 change a/2025-03-18 --onward --date 2025-03-18
+        change x/2025-03-25 --time 15:00
+        archive 2025-03-05
+        change a/2025-03-18 --onward --date 2025-03-18
+        {ALL}""")
+    assert show(got, "date time", "x") == ["03-25 15:00"]
+    assert show(got, "date status") == [f"{day} confirmed" for day in ("03-11", "03-18", "03-25", "04-01")]
+
+
+def check_taking_back_when_the_first_meeting_is_off(desk: Desk) -> None:
+    """Instruction: a change is taken back "from the same meeting on", "whatever else we have done in the
+    meantime", and this "goes before the other rules"."""
+    for meantime in ("holiday 2025-03-13", "holiday 2025-03-11", "cancel a/2025-03-11"):
+        as_if_never_asked(
+            desk,
+            f"""{WEEKLY} --count 4
+            * change a/2025-03-11 --onward --date 2025-03-13
+            {meantime}
+            * change a/2025-03-11 --onward --date 2025-03-11
+            {ALL}""",
+        )
+
+
+def check_taking_back_one_change_and_then_another(desk: Desk) -> None:
+    """Instruction: no difference "on the day or later". Once the first change is as if "never asked", the old
+    room of the second is oak."""
+    as_if_never_asked(
+        desk,
+        f"""{WEEKLY} --count 4
+        room price oak --rate 1500
+        * change a/2025-03-11 --onward --room elm
+        * change a/2025-03-25 --onward --room ash
+        * change a/2025-03-11 --onward --room oak
+        * change a/2025-03-25 --onward --room oak
+        invoice 2025-03""",
+    )
+
+
+def check_a_holiday_after_a_room_is_given_up(desk: Desk) -> None:
+    """Instruction: "everything that reception relies on today must go on working". README: `holiday` "closes the
+    office", and the booking "runs one meeting longer". The room may be kept, or the meeting go elsewhere."""
+    [got] = desk(f"""holiday 2025-03-11
+        {WEEKLY} --count 3
+        change a/2025-03-25 --onward --room elm
+        change a/2025-03-04 --onward --date 2025-03-05
+        ? room remove elm
+        holiday 2025-03-19
+        {ALL}""")
+    assert len(got) == 3 and "03-19" not in show(got, "date")
+
+
+class TestPrimary:
+    def test_details_rates_and_approval(self, tmp_path: Path) -> None:
+        """Instruction: "like a change to the whole booking". Each check names its own sentence."""
+        run_each(
+            tmp_path,
+            check_changes_of_mind,
+            check_own_details,
+            check_followers,
+            check_rates,
+            check_approval,
+            check_terms_of_a_meeting_that_moves_off_a_holiday,
+        )
 
     def test_dates_and_clashes(self, tmp_path: Path) -> None:
         """README, under Bookings and Reports. Each check names its own sentence."""
@@ -461,140 +589,103 @@ class TestPrimary:
         )
 
     def test_displays_and_archive(self, tmp_path: Path) -> None:
-        """README, on `feed` and `archive`. Each check names its own sentence."""
+        """README, on `feed`, `archive` and `room remove`. Each check names its own sentence."""
         run_each(
             tmp_path,
             check_door_displays,
             check_giving_up_a_room,
-            check_giving_up_a_room_after_a_week_off,
             check_no_meeting_returns_to_a_removed_room,
             check_archive_keeps_the_holidays_that_matter,
+            check_a_holiday_after_a_room_is_given_up,
         )
 
-    def test_taking_back_keeps_rates_and_approval(self, desk: Desk) -> None:
-        """Instruction: "A change that was taken back must make no difference to anything", which "goes before the
-        other rules"."""
+    def test_taking_back(self, tmp_path: Path) -> None:
+        """Instruction: "it is as if they had never asked". Each check names its own sentence."""
+        run_each(
+            tmp_path,
+            check_taking_back_keeps_rates_and_approval,
+            check_taking_back_keeps_what_was_planned_for_later,
+            check_taking_back_leaves_no_exceptions_behind,
+            check_taking_back_in_several_steps,
+            check_taking_back_after_others_have_used_the_office,
+            check_taking_back_when_the_first_meeting_is_off,
+            check_taking_back_one_change_and_then_another,
+        )
+
+    def test_giving_up_a_room_after_a_week_off(self, desk: Desk) -> None:
+        """README: "To give up a room, move its bookings elsewhere and archive the meetings that it held". The week
+        off cannot be named, so the move starts after it."""
+        [got] = desk(f"""{WEEKLY} --count 4
+            cancel a/2025-03-11
+            change a/2025-03-18 --onward --room elm
+            archive 2025-03-05
+            room remove oak
+            {ALL}""")
+        assert show(got, "date room") == ["03-18 elm", "03-25 elm"]
+
+    def test_taking_back_after_the_old_room_was_removed(self, desk: Desk) -> None:
+        """Instruction: "whatever else we have done in the meantime, it is as if they had never asked", and the only
+        exception is an overlap. Without the change the room was in use, and stayed. Its removal may be refused."""
         as_if_never_asked(
             desk,
-            f"""{WEEKLY.replace("oak", "board")} --count 5
-            book b --after a --room board --minutes 15
-            approve a
-            approve b
-            change a/2025-03-25 --minutes 45
-            room price board --rate 9000
-            * change a/2025-03-11 --onward --room elm --time 10:00
-            change a/2025-03-18 --title Own
-            * change a/2025-03-11 --onward --room board --time 09:00
+            f"""{WEEKLY} --count 4
+            * change a/2025-03-11 --onward --room elm
+            archive 2025-03-05
+            ? room remove oak
+            * change a/2025-03-11 --onward --room oak
             {ALL}
             invoice 2025-03""",
         )
 
-    def test_taking_back_keeps_what_was_planned_for_later(self, desk: Desk) -> None:
-        """Instruction: "whatever else we have done in the meantime, it is as if they had never asked", "except
-        that meetings never overlap"."""
-        as_if_never_asked(
-            desk,
-            f"""{WEEKLY} --count 6
-            change a/2025-04-01 --onward --room ash
-            * change a/2025-03-11 --onward --room elm
-            cancel a/2025-03-18
-            * change a/2025-03-11 --onward --room oak
-            {ALL}""",
-        )
-        [got] = desk(
-            """change a/2025-03-11 --onward --room elm
-            book x --room ash --date 2025-04-08 --time 09:00 --minutes 60
-            ? change a/2025-03-11 --onward --room oak
-            agenda 2025-04-08 2025-04-08 --room ash""",
-            setup="",
-        )
-        assert [m["ref"] for m in got] == ["x/2025-04-08"]
-        as_if_never_asked(
-            desk,
-            f"""{WEEKLY} --count 6
-            * change a/2025-03-11 --onward --time 10:00
-            change a/2025-04-01 --onward --time 14:00
-            * change a/2025-03-11 --onward --time 09:00
-            {ALL}""",
-        )
+    def test_taking_back_after_the_meetings_were_made_longer(self, desk: Desk) -> None:
+        """Instruction: taking back "goes before the other rules, except that meetings never overlap", so the rule about
+        midnight cannot stop it. Without the change, the longer meetings were refused. Any length is accepted."""
+        [got] = desk(f"""{WEEKLY.replace("09:00", "21:00")} --count 3
+            change a/2025-03-11 --onward --time 18:00
+            ? change a/2025-03-18 --minutes 240
+            change a/2025-03-11 --onward --time 21:00
+            {ALL}""")
+        assert show(got, "time") == ["21:00"] * 3
 
-    def test_taking_back_leaves_no_exceptions_behind(self, desk: Desk) -> None:
-        """Instruction: no difference "on the day or later". Without the change, the one meeting was given "the value
-        that it would have had anyway" (README), and so follows the booking."""
-        as_if_never_asked(
-            desk,
-            f"""{WEEKLY} --count 5
-            * change a/2025-03-11 --onward --time 10:00
-            change a/2025-03-25 --time 09:00
-            * change a/2025-03-11 --onward --time 09:00
-            change a --time 12:00
-            {ALL}""",
-        )
-
-    def test_taking_back_in_several_steps(self, desk: Desk) -> None:
-        """Instruction: "Teams change their minds often", and take a change back "by asking for the old values again
-        from the same meeting on"."""
+    def test_taking_back_to_a_value_that_was_the_meetings_own(self, desk: Desk) -> None:
+        """Instruction: a change is taken back "by asking for the old values again". This one altered only meetings
+        that were in the board room, so that is the only old value that the team has seen."""
         as_if_never_asked(
             desk,
             f"""{WEEKLY} --count 4
-            room price oak --rate 1500
-            * change a/2025-03-11 --onward --room elm --minutes 30
-            * change a/2025-03-11 --onward --room ash
-            * change a/2025-03-11 --onward --minutes 60
-            * change a/2025-03-11 --onward --room oak
-            invoice 2025-03""",
-        )
-
-    def test_taking_back_after_others_have_used_the_office(self, desk: Desk) -> None:
-        """Instruction: "whatever else we have done in the meantime", "except that meetings never overlap". The team
-        gets its approved hour back once that is free again, and the other booking stays."""
-        [got] = desk(f"""{WEEKLY.replace("oak", "board")} --count 5
+            change a/2025-03-18 --room board
+            change a/2025-03-25 --room board
             approve a
-            change a/2025-03-18 --onward --date 2025-03-20
-            book x --room board --date 2025-03-25 --time 09:00 --minutes 60
-            1 change a/2025-03-18 --onward --date 2025-03-18
-            change x/2025-03-25 --time 15:00
-            archive 2025-03-05
-            change a/2025-03-18 --onward --date 2025-03-18
-            {ALL}""")
-        assert show(got, "date time", "x") == ["03-25 15:00"]
-        assert show(got, "date status") == [f"{day} confirmed" for day in ("03-11", "03-18", "03-25", "04-01")]
+            room price board --rate 9000
+            * change a/2025-03-18 --onward --room elm
+            * change a/2025-03-18 --onward --room board
+            {ALL}
+            invoice 2025-03""",
+        )
 
-    def test_taking_back_when_the_first_meeting_is_off(self, desk: Desk) -> None:
-        """Instruction: a change is taken back "from the same meeting on", "whatever else we have done in the
+    def test_taking_back_in_steps_from_a_cancelled_meeting(self, desk: Desk) -> None:
+        """Instruction: the old values are asked for "from the same meeting on", "whatever else we have done in the
         meantime", and this "goes before the other rules"."""
-        for meantime in ("holiday 2025-03-13", "holiday 2025-03-11", "cancel a/2025-03-11"):
-            as_if_never_asked(
-                desk,
-                f"""{WEEKLY} --count 4
-                * change a/2025-03-11 --onward --date 2025-03-13
-                {meantime}
-                * change a/2025-03-11 --onward --date 2025-03-11
-                {ALL}""",
-            )
+        as_if_never_asked(
+            desk,
+            f"""{WEEKLY} --count 4
+            * change a/2025-03-11 --onward --room elm --time 10:00
+            cancel a/2025-03-11
+            * change a/2025-03-11 --onward --room oak
+            * change a/2025-03-11 --onward --time 09:00
+            {ALL}""",
+        )
 
-    def test_taking_back_one_change_and_then_another(self, desk: Desk) -> None:
-        """Instruction: no difference "on the day or later". Once the first change is as if "never asked", the old
-        room of the second is oak."""
+    def test_taking_back_after_a_change_to_the_whole_booking(self, desk: Desk) -> None:
+        """Instruction: "whatever else we have done in the meantime". Every old value is asked for again, so the
+        meetings never left oak and keep its old rate. Their time may be either 09:00 or 11:00."""
         as_if_never_asked(
             desk,
             f"""{WEEKLY} --count 4
             room price oak --rate 1500
-            * change a/2025-03-11 --onward --room elm
-            * change a/2025-03-25 --onward --room ash
+            * change a/2025-03-11 --onward --room elm --time 10:00
+            change a --time 11:00
+            * change a/2025-03-11 --onward --time 09:00
             * change a/2025-03-11 --onward --room oak
-            * change a/2025-03-25 --onward --room oak
             invoice 2025-03""",
         )
-
-    def test_a_holiday_after_a_room_is_given_up(self, desk: Desk) -> None:
-        """Instruction: "everything that reception relies on today must go on working". README: `holiday` "closes the
-        office", and the booking "runs one meeting longer". The room may be kept, or the meeting go elsewhere."""
-        [got] = desk(f"""holiday 2025-03-11
-            {WEEKLY} --count 3
-            change a/2025-03-25 --onward --room elm
-            change a/2025-03-04 --onward --date 2025-03-05
-            ? room remove elm
-            holiday 2025-03-19
-            {ALL}""")
-        assert len(got) == 3 and "03-19" not in show(got, "date")
