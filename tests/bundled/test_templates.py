@@ -9,6 +9,7 @@ import tomllib
 
 import pytest
 
+from fairtrial.config.differences import compare_arm_settings
 from fairtrial.config.load import load_experiment
 from fairtrial.config.methods import read_bundled_methods
 from fairtrial.trees.blobs import BlobStore
@@ -41,6 +42,13 @@ def test_a_template_plans_with_nothing_installed(lab, template, arms):
         len(load_experiment(start(lab, template).root, lab.record, BlobStore(lab.root.parent / "blobs")).arms) == arms
     )
     assert "cannot reach any verdict" not in lab.cli("plan").stdout
+
+
+def test_a_phase_with_one_model_in_every_arm_is_not_shown_as_a_difference(lab):
+    blobs = BlobStore(lab.root.parent / "blobs")
+    differ, same = compare_arm_settings(load_experiment(start(lab, "planning").root, lab.record, blobs), blobs)
+    assert (same["implement.model"], "model" in differ) == ("claude-sonnet-4-6", False)
+    assert set(differ["plan.model"].values()) == {"claude-sonnet-4-6", "claude-opus-4-5", ""}
 
 
 def test_the_planning_template_needs_no_compozy_once_its_level_is_deleted(lab):

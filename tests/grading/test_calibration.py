@@ -145,6 +145,9 @@ def test_grade_keeps_dependencies_that_the_starting_tree_holds(lab):
     assert lab.json("grade", "tasks/first", "work")["layers"] == {"base": [1, 1], "primary": [1, 2]}
 
 
+SAYS_YES = '[checks.says-yes]\nreply = "yes"\n'
+
+
 def test_one_task_calibrates_with_no_experiment_and_beside_a_broken_task(lab):
     lab.quick_task().write({"tasks/unfinished/instruction.md": ""})
     found = lab.json("calibrate", "tasks/first")
@@ -162,7 +165,22 @@ def test_one_task_is_calibrated_with_the_shared_checks_of_its_experiment(lab):
     lab.experiment(task_defaults={"checks": checks})
     (warning,) = lab.json("calibrate", "tasks/first")["warnings"]
     assert (warning["code"], "tidy on first" in warning["message"]) == ("reference-fails-check", True)
-    check = '[checks.says-yes]\nreply = "yes"\n'
-    lab.write({"tasks/ask/instruction.md": "Well?", "tasks/ask/task.toml": check})
+    lab.write({"tasks/ask/instruction.md": "Well?", "tasks/ask/task.toml": SAYS_YES})
     lab.write({"tasks/ask/references/careful.reply.md": "no"})
-    assert "fails check::says-yes" in lab.cli("calibrate", "tasks/ask", code=1).stderr
+    found = lab.json("calibrate", "tasks/ask", code=1)
+    assert "fails check::says-yes" in found["problems"][0]
+    assert not any("says-yes" in warning["message"] for warning in found["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("files", "folder", "said"),
+    [
+        ({"tasks/ask/references/naive.md": "no"}, "tasks/ask", "name it naive.reply.md"),
+        ({"tasks/ask/task.toml": f'layers.base = ["*TestBase::*"]\n{SAYS_YES}'}, "tasks/ask", "has no tests/"),
+        ({}, "tasks/aks", "tasks/aks is not a folder"),
+        ({}, "tasks", "tasks holds no experiment.toml and no instruction.md"),
+    ],
+)
+def test_a_misnamed_part_of_a_task_is_refused(lab, files, folder, said):
+    lab.write({"tasks/ask/instruction.md": "Well?", "tasks/ask/task.toml": SAYS_YES} | files)
+    assert said in lab.cli("calibrate", folder, code=2).stderr

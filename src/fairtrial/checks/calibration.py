@@ -214,6 +214,7 @@ def _find_warnings(
         for reference in task.references
         for check in task.checks
         if reference.kind == "correct"
+        and PRIMARY not in check.layers  # there it is a problem
         and calibrations[task.name].passed_checks(reference.name).get(check.name) is False
     ]
     if failing:

@@ -237,8 +237,8 @@ def calibrate(
         list_problems,
     )
 
-    if is_task_folder(folder):
-        calibrations = calibrate_task_folder(folder)
+    if is_task_folder(folder.expanduser()):
+        calibrations = calibrate_task_folder(folder.expanduser())
     else:
         with open_experiment(folder, record) as project:
             calibrations = calibrate_all(project)

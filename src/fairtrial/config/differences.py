@@ -71,7 +71,9 @@ def _check_arms_differ_in_effect(experiment: Experiment, starts: dict[str, dict[
 
 def compare_arm_settings(experiment: Experiment, blobs: BlobStore) -> tuple[SettingsByArm, dict[str, str]]:
     """Return the settings that differ between arms, and those that every arm shares, as text."""
-    by_arm = {arm.name: _arm_settings(arm, blobs) for arm in experiment.arms}
+    # If one arm must list a setting phase by phase, so must another with that phase, or the two would seem to differ.
+    listed = {(phase.name, key) for arm in experiment.arms for key in _list_varying_keys(arm) for phase in arm.phases}
+    by_arm = {arm.name: _arm_settings(arm, listed, blobs) for arm in experiment.arms}
     names = dict.fromkeys(name for settings in by_arm.values() for name in settings)
     table = {name: {arm: settings.get(name, "") for arm, settings in by_arm.items()} for name in names}
     differ = {name: values for name, values in table.items() if len(set(values.values())) > 1}
@@ -97,12 +99,19 @@ def list_instruction_files(experiment: Experiment, blobs: BlobStore) -> Instruct
     return found
 
 
-def _arm_settings(arm: Arm, blobs: BlobStore) -> dict[str, str]:
+def _list_varying_keys(arm: Arm) -> list[str]:
+    """Return the settings that are not the same in all of an arm's phases."""
+    phases = [_phase_settings(phase) for phase in arm.phases]
+    return [key for key in phases[0] if len({settings[key] for settings in phases}) > 1]
+
+
+def _arm_settings(arm: Arm, listed: set[tuple[str, str]], blobs: BlobStore) -> dict[str, str]:
+    """Return an arm's settings as text. Those in `listed`, by phase and key, are given for each phase."""
     settings = {"phases": ", ".join(phase.name for phase in arm.phases)}
     by_phase = {phase.name: _phase_settings(phase) for phase in arm.phases}
     for key in next(iter(by_phase.values())):
         values = {name: found[key] for name, found in by_phase.items()}
-        if len(set(values.values())) == 1 and key not in ("prompt", "produces"):
+        if not any((name, key) in listed for name in values) and key not in ("prompt", "produces"):
             settings[key] = next(iter(values.values()))
         else:
             settings |= {f"{name}.{key}": value for name, value in values.items()}

@@ -61,11 +61,28 @@ def load_task(folder: Path, defaults: TaskFile, reader: InputReader, *, judged: 
         for layer in task.suite.layers:
             if is_built_in(check_simple_name(layer, f"{where}: layers")):
                 raise BadInput(f"{where}: layers.{layer} has the name of a built-in metric. Rename the layer.")
+    elif task.checks:
+        _refuse_misnamed_parts(folder, own, reader)
     if task.suite or judged or (task.checks and _find_references(folder, reader)):
         return task.replace(
             references=_load_references(folder, keys, repo, reader, required=bool(task.suite or judged))
         )
     return task
+
+
+def _refuse_misnamed_parts(folder: Path, own: TaskFile, reader: InputReader) -> None:
+    """Raise BadInput if a task with only checks seems to have a suite or a reference that would go unused."""
+    if patterns := [each for layer in suite_layers(own.layers, has_checks=True).values() for each in layer]:
+        raise BadInput(
+            f"{reader.relative_name(folder / 'task.toml')}: layers names the tests {patterns[0]}, but the task has no "
+            "tests/ and no suite.command, so only its checks would be scored. Add the suite, or remove the pattern."
+        )
+    for path in sorted((folder / "references").glob("*")):
+        if path.is_file() and path.stem in ("careful", "naive") and path.suffix != ".patch":
+            raise BadInput(
+                f"{reader.relative_name(path)} is not read as a reference. If it is a reply, name it "
+                f"{path.stem}{_REPLY_SUFFIX}. If it is a patch, name it {path.stem}.patch."
+            )
 
 
 def _with_shared_checks(task: Task, defaults: TaskFile) -> Task:

@@ -94,8 +94,13 @@ def _calibrate_task(
 
 
 def is_task_folder(folder: Path) -> bool:
-    """Return whether `folder` holds one task, and not an experiment."""
-    return (folder / "instruction.md").is_file() and not (folder / EXPERIMENT_FILE).exists()
+    """Return True if `folder` holds one task, and False for an experiment. Raise BadInput if it is neither."""
+    if folder.name == EXPERIMENT_FILE or (folder / EXPERIMENT_FILE).exists():
+        return False
+    if not (folder / "instruction.md").is_file():
+        problem = f"holds no {EXPERIMENT_FILE} and no instruction.md" if folder.is_dir() else "is not a folder"
+        raise BadInput(f"{folder} {problem}. Name an experiment's folder, or one task's, such as tasks/NAME.")
+    return True
 
 
 def calibrate_task_folder(folder: Path) -> dict[str, TaskCalibration]:
