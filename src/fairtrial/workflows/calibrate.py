@@ -99,7 +99,10 @@ def is_task_folder(folder: Path) -> bool:
         return False
     if not (folder / "instruction.md").is_file():
         problem = f"holds no {EXPERIMENT_FILE} and no instruction.md" if folder.is_dir() else "is not a folder"
-        raise BadInput(f"{folder} {problem}. Name an experiment's folder, or one task's, such as tasks/NAME.")
+        raise BadInput(
+            f"{folder.resolve()} {problem}. Name an experiment's folder, or one task's, such as tasks/NAME. "
+            "To make an experiment, run: fairtrial init"
+        )
     return True
 
 
