@@ -57,7 +57,9 @@ def test_git_leaves_every_template_as_it_is(template, tmp_path):
     copy_template(template, folder := tmp_path / "made")
     commit(folder)
     converted = clone(folder, tmp_path, "true").root
-    assert (converted / "experiment.toml").read_bytes() == (folder / "experiment.toml").read_bytes()
+    files = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts]
+    assert files
+    assert [path for path in files if (converted / path).read_bytes() != (folder / path).read_bytes()] == []
 
 
 @pytest.mark.slow
