@@ -149,7 +149,7 @@ def assess_checks(experiment: Experiment, calibrations: Mapping[str, TaskCalibra
 def assess_each_task(
     tasks: Sequence[Task], metric: str, calibrations: Mapping[str, TaskCalibration]
 ) -> dict[str, TaskCalibration]:
-    """Do the part of `assess_checks` that holds whatever other tasks the experiment has. `metric` is what decides."""
+    """Add the problems and warnings of checks that hold whatever other tasks there are. `metric` is what decides."""
     found, checked = dict(calibrations), [task for task in tasks if task.checks]
     for task in checked:
         calibration = found[task.name]

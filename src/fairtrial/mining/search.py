@@ -85,9 +85,8 @@ class HistorySearch:
             # Start no more commits than tasks are still wanted, so that no work is wasted.
             while len(running) < min(self.jobs, limit - len(self.kept)) and (status := self._take_next()):
                 if not (status.is_kept or status.rejection):
-                    running[pool.submit(self.miner.mine, status.commit, self._assign_origin(status), may_be_terse)] = (
-                        status
-                    )
+                    origin = self._assign_origin(status)
+                    running[pool.submit(self.miner.mine, status.commit, origin, may_be_terse)] = status
             self._progress.count("tasks", len(self.kept), limit)
             if not running:
                 return
