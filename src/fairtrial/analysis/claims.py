@@ -10,6 +10,7 @@ from fairtrial.analysis.phrases import (
     format_effect_size,
     format_effect_span,
     format_margin,
+    format_ratio_with_interval,
     format_share_range,
     has_one_arm,
     label_score,
@@ -121,14 +122,10 @@ def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
 
 def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:
     ratios = {other.metric: other for other in result.secondary if other.arm == comparison.arm}
-    for metric, verb, much in (("cost_usd", "costs", "much"), ("seconds", "takes", "long")):
+    for metric, what, much in (("cost_usd", "The cost", "much"), ("seconds", "The time", "long")):
         if comparison.metric == metric:
             return
         if (ratio := ratios.get(metric)) and ratio.estimate is not None:
-            interval = f" (from {ratio.interval[0]:.3g} to {ratio.interval[1]:.3g})" if ratio.interval else ""
-            times = "just" if f"{ratio.estimate:.3g}" == "1" else f"{ratio.estimate:.3g} times"
-            yield (
-                f"A typical trial of {name_arm(ratio.arm)} {verb} {times} as {much} as one of "
-                f"{name_arm(ratio.control)}{interval}."
-            )
+            change = format_ratio_with_interval(ratio.estimate, ratio.interval, much)
+            yield f"{what} of a typical trial of {name_arm(ratio.arm)}, against {name_arm(ratio.control)}: {change}."
             return

@@ -31,15 +31,20 @@ def shows_loss_on_tests(result: Result, comparison: Comparison) -> bool:
 
 def describe_correctness(result: Result, comparison: Comparison) -> str:
     """Return the sentences on the hidden tests that go with a verdict on checks, or "" for any other verdict."""
+    figures = describe_hidden_tests(result, comparison)
+    return figures and f"The checks measure how the work was done, and not whether the task was solved. {figures}"
+
+
+def describe_hidden_tests(result: Result, comparison: Comparison) -> str:
+    """Return how both arms did on the hidden tests, if the verdict is on checks, and otherwise nothing."""
     tests = get_tests_comparison(result, comparison)
     if tests is None or tests.estimate is None or tests.interval is None:
         return ""
     scale, arm, control = result.decision.scales[PRIMARY], name_arm(tests.arm), name_arm(tests.control)
-    means = [_compute_mean_at_last_look(result, comparison, name) for name in (tests.arm, tests.control)]
+    means = [compute_mean_at_last_look(result, comparison, name, PRIMARY) for name in (tests.arm, tests.control)]
     low, high = (format_effect(end, scale) for end in tests.interval)
     what = "solved {:.0%} of its tries" if result.decision.pass_fail else "scored {:.0%}"
     parts = [
-        "The checks measure how the work was done, and not whether the task was solved.",
         f"On the hidden tests ({PRIMARY}), {arm} {what.format(means[0])} and {control} {means[1]:.0%}: "
         f"{format_effect(tests.estimate, scale)} points "
         f"({100 * (tests.confidence or 0):.4g}% interval {low} to {high}).",
@@ -62,8 +67,8 @@ def describe_correctness(result: Result, comparison: Comparison) -> str:
     return " ".join(parts)
 
 
-def _compute_mean_at_last_look(result: Result, comparison: Comparison, arm: str) -> float:
-    """Return an arm's mean on the hidden tests, less any trials that were still running when a look decided."""
+def compute_mean_at_last_look(result: Result, comparison: Comparison, arm: str, metric: str) -> float:
+    """Return an arm's mean score, less any trials that were still running when a look decided."""
     trials = [trial for trial in result.trials if trial.stage == "deciding"]
     size = comparison.looks[-1].size
     if result.decision.scope == "these-tasks":
@@ -72,4 +77,4 @@ def _compute_mean_at_last_look(result: Result, comparison: Comparison, arm: str)
         tasks = set(list(dict.fromkeys(trial.task for trial in trials))[:size])
         trials = [trial for trial in trials if trial.task in tasks]
     # A look has as many trials on each task, and the comparison gives the worst score to one that reported none.
-    return fmean(trial.metrics.get(PRIMARY) or 0.0 for trial in trials if trial.arm == arm)
+    return fmean(trial.metrics.get(metric) or 0.0 for trial in trials if trial.arm == arm)

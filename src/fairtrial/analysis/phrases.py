@@ -18,11 +18,36 @@ def format_effect(value: float, scale: Scale) -> str:
     return f"{value * 100:+.1f}" if scale.range == (0, 1) else f"{value:+.3g}"
 
 
-def format_unit(scale: Scale) -> str:
-    """Return the unit that follows a formatted effect: " times", " points" or nothing."""
+def format_effect_with_unit(value: float, scale: Scale) -> str:
+    """Format a signed difference, as in "+3.1 points", or a ratio, as in "×0.85"."""
     if scale.range is None:
-        return " times"
-    return " points" if scale.range == (0, 1) else ""
+        return f"×{format_effect(value, scale)}"
+    return format_effect(value, scale) + (" points" if scale.range == (0, 1) else "")
+
+
+def format_ratio_as_change(ratio: float, much: str = "much") -> str:
+    """Format a ratio as "15% less", "12% more", "about as much" or, from 2 up, "2.5 times as much"."""
+    percent = round(abs(ratio - 1) * 100)
+    if ratio > 1 and percent >= 100:
+        return f"{_format_multiple(ratio)} times as {much}"
+    if percent == 0:
+        return f"about as {much}"
+    if ratio > 1:
+        return f"{percent}% {'longer' if much == 'long' else 'more'}"
+    return f"{percent}% less" if percent < 100 else "over 99% less"
+
+
+def format_ratio_with_interval(ratio: float, interval: tuple[float, float] | None, much: str = "much") -> str:
+    """Format a ratio as "15% less (37% less to 15% more)" or "2.5 times as much (1.5 to 4.2)", with any interval."""
+    change = format_ratio_as_change(ratio, much)
+    if interval is None:
+        return change
+    ends = (_format_multiple(end) if " times " in change else format_ratio_as_change(end, much) for end in interval)
+    return f"{change} ({' to '.join(ends)})"
+
+
+def _format_multiple(ratio: float) -> str:
+    return f"{float(f'{ratio:.2g}'):,.10g}"
 
 
 def format_effect_size(value: float, scale: Scale) -> str:
@@ -121,6 +146,13 @@ def find_interval_side(result: Result, comparison: Comparison) -> Literal["bette
     return "better" if (low > no_effect) == (scale.better == "higher") else "worse"
 
 
+def measure_gain(result: Result, comparison: Comparison) -> float:
+    """Return a number by which to rank arms: the higher, the better the estimate. With none, it is the lowest."""
+    if comparison.estimate is None:
+        return -math.inf
+    return comparison.estimate if result.decision.scales[comparison.metric].better == "higher" else -comparison.estimate
+
+
 def hides_harm(result: Result, comparison: Comparison) -> bool:
     """Return whether the verdict is "no-gain" while the interval shows harm, for which that question has no verdict."""
     return comparison.verdict == "no-gain" and find_interval_side(result, comparison) == "worse"
@@ -162,8 +194,7 @@ def describe_trade_off(result: Result, comparison: Comparison) -> str:
         loses += f" on {label_score(score, result.model_judged)}"
     subject = f"Against {name_arm(comparison.control)}, {name_arm(comparison.arm)}"
     if (cost := by_metric.get("cost_usd")) and cost.estimate is not None:
-        times = "about" if f"{cost.estimate:.2g}" == "1" else f"{float(f'{cost.estimate:.2g}'):g} times"
-        return f"{subject} costs {times} as much, and {loses}."
+        return f"{subject} costs {format_ratio_as_change(cost.estimate)}, and {loses}."
     means = [arm.means.get("cost_usd") for arm in result.arms if arm.name in (comparison.arm, comparison.control)]
     if None not in means and 0 in means:
         return f"{subject} {loses}. There is no ratio of costs, since {'one' if any(means) else 'each'} cost nothing."

@@ -18,6 +18,7 @@ from fairtrial.cli.options import (
     RecordOption,
 )
 from fairtrial.cli.output import print_in_format, print_stderr, show_progress
+from fairtrial.cli.result_output import FullOption, StudyRulesOption
 from fairtrial.cli.run_commands import open_experiment, run
 from fairtrial.core.errors import BadInput, CheckFailed, Unfinished
 from fairtrial.core.limits import JOBS, PLANNED_TRIALS
@@ -50,6 +51,8 @@ def demo(
     record: RecordOption = None,
     jobs: JobsOption = None,
     form: FormatOption = OutputFormat.text,
+    full: FullOption = False,
+    study_rules: StudyRulesOption = False,
 ) -> None:
     """Copy the bundled example and run it: free, offline and simulated."""
     from fairtrial.scaffold.templates import copy_template, is_copy_of_template
@@ -61,7 +64,7 @@ def demo(
     if not is_copy_of_template("demo", folder):
         copy_template("demo", folder)
     print_stderr(f"Running the simulated demo in {folder}.")
-    run(folder, record=record, jobs=jobs, form=form)
+    run(folder, record=record, jobs=jobs, form=form, full=full, study_rules=study_rules)
 
 
 def init(

@@ -12,6 +12,7 @@ import typer
 from fairtrial.cli import options
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption, ResultFormat
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
+from fairtrial.cli.result_output import FullOption, StudyRulesOption, choose_presentation
 from fairtrial.core.errors import BadInput
 from fairtrial.core.text import escape_unprintable, format_count, join_names
 
@@ -58,6 +59,8 @@ def report(
         ResultFormat | None, typer.Option("--format", help="Default: as --out's name says, or text.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it to this file.")] = None,
+    full: FullOption = False,
+    study_rules: StudyRulesOption = False,
 ) -> None:
     """Print the result, from the record alone."""
     from fairtrial.workflows.report import render_report
@@ -65,7 +68,8 @@ def report(
     if form is None:
         suffix = out.suffix.lower() if out else ""
         form = next((known for known in ResultFormat if suffix == f".{known}"), ResultFormat.text)
-    text = render_report(options.resolve_paths(folder, record), form)
+    paths = options.resolve_paths(folder, record)
+    text = render_report(paths, form, choose_presentation(paths, full=full, study_rules=study_rules, to_file=bool(out)))
     if out:
         out.write_bytes(text.encode(errors="replace"))
     else:
@@ -191,15 +195,17 @@ def gate(
     require: Annotated[RequireChoice, typer.Option(help="What the result must show.")] = RequireChoice.no_harm,
     record: RecordOption = None,
     form: FormatOption = OutputFormat.text,
+    full: FullOption = False,
+    study_rules: StudyRulesOption = False,
 ) -> None:
     """Turn the record's result into an exit code for CI: 0 passed, 1 harm, 4 could not decide."""
     from fairtrial.analysis.gate import evaluate_gate
     from fairtrial.analysis.phrases import get_ceiling_or_floor_finding
     from fairtrial.report.document import Bullets, Element, Paragraph, build_section
-    from fairtrial.report.summary import build_result_document
-    from fairtrial.workflows.report import open_record, result_from_record
+    from fairtrial.workflows.report import open_record, render_result, result_from_record
 
-    with open_record(options.resolve_paths(folder, record)) as opened:
+    paths = options.resolve_paths(folder, record)
+    with open_record(paths) as opened:
         result = result_from_record(opened)
     decision = evaluate_gate(result, require.value)
     headline: str = "could not decide" if decision.outcome == "undecided" else decision.outcome
@@ -210,9 +216,11 @@ def gate(
         Paragraph(f"Gate ({label}): {headline}.", strong=True),
         Bullets(decision.reasons),
         *build_section("What it could have missed", Bullets(decision.could_have_missed)),
-        *build_result_document(result),
     ]
     print_in_format(form, result.to_dict() | {"gate": asdict(decision)}, elements)
+    if form is not OutputFormat.json:
+        how = choose_presentation(paths, full=full, study_rules=study_rules)
+        print_stdout("\n" + render_result(result, form, how=how))
     raise typer.Exit(decision.exit_code)
 
 
@@ -258,6 +266,8 @@ def analyze(
         bool, typer.Option("--pass-fail", help="Only the best score passes. This earns a tighter interval.")
     ] = False,
     form: Annotated[ResultFormat, typer.Option("--format", help="How to print the result.")] = ResultFormat.text,
+    full: FullOption = False,
+    study_rules: StudyRulesOption = False,
 ) -> None:
     """Give a verdict on results that you already have."""
     from fairtrial.importers.analyze import analyze as analyze_results
@@ -280,7 +290,7 @@ def analyze(
         asks=asks.value,
         pass_fail=pass_fail,
     )
-    print_stdout(render_result(result, form))
+    print_stdout(render_result(result, form, how=choose_presentation(None, full=full, study_rules=study_rules)))
 
 
 COMMANDS = (status, report, doctor, note, verify, export, gate, analyze)

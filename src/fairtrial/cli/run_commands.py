@@ -11,6 +11,7 @@ import typer
 from fairtrial.cli import options
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, JobsOption, OutputFormat, RecordOption
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
+from fairtrial.cli.result_output import FullOption, StudyRulesOption, choose_presentation
 from fairtrial.core.errors import FairtrialError, Unfinished
 from fairtrial.core.text import format_count, join_names
 
@@ -90,6 +91,8 @@ def regrade(
     folder: FolderArgument = CURRENT_FOLDER,
     record: RecordOption = None,
     form: FormatOption = OutputFormat.text,
+    full: FullOption = False,
+    study_rules: StudyRulesOption = False,
 ) -> None:
     """Grade retained work again after fixing a suite: every arm, logged as an amendment."""
     from fairtrial.analysis.from_record import describe_regrade_verdicts
@@ -101,7 +104,9 @@ def regrade(
         result = report.write_result_page(writer)
     trials = format_count(amendment.regraded or 0, "trial")
     print_stderr(f"Graded {trials} again. {describe_regrade_verdicts(amendment)}")
-    print_stdout(report.render_result(result, form))
+    paths = options.resolve_paths(folder, record)
+    how = choose_presentation(paths, full=full, study_rules=study_rules, interim_scores=False)
+    print_stdout(report.render_result(result, form, how=how))
 
 
 def run(
@@ -122,6 +127,8 @@ def run(
         bool, typer.Option("--pilot", help="Run only a few trials of the control, to find a ceiling or a floor.")
     ] = False,
     form: FormatOption = OutputFormat.text,
+    full: FullOption = False,
+    study_rules: StudyRulesOption = False,
 ) -> None:
     """Calibrate and freeze if needed, rehearse, run and report. Run it again to resume."""
     from fairtrial.record.folder import open_frozen_record
@@ -133,17 +140,28 @@ def run(
     if pilot:
         _run_pilot(paths, run_options, form)
         return
+    flags = _list_flags_to_resume(run_options)
+    how = choose_presentation(paths, full=full, study_rules=study_rules, interim_scores=False, run_flags=flags)
     try:
         with show_progress() as progress:
             result = run_experiment(paths, progress, run_options)
     except Unfinished:
         with suppress(FairtrialError):
-            print_stdout(report.render_result(report.result_from_record(open_frozen_record(paths.record)), form))
+            so_far = report.result_from_record(open_frozen_record(paths.record))
+            print_stdout(report.render_result(so_far, form, how=how))
         raise
-    print_stdout(report.render_result(result, form))
-    print_stderr(f"The full report: {paths.record / 'report.html'}")
+    print_stdout(report.render_result(result, form, how=how))
+    if form is not OutputFormat.text:  # which names the page itself
+        print_stderr(f"The full report: {paths.record / 'report.html'}")
     if not result.complete:
         raise Unfinished(f"Stopped because {result.stopped}. Run the same command to resume.")
+
+
+def _list_flags_to_resume(given: "RunOptions") -> tuple[str, ...]:
+    """Return the flags without which a resumed run would spend more, or run elsewhere. A pause is not repeated."""
+    values = {"--jobs": given.jobs, "--budget": given.budget, "--cluster": given.cluster}
+    flags = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
+    return (*flags, "--wait") if given.wait else tuple(flags)
 
 
 def _run_pilot(paths: "ExperimentPaths", run_options: "RunOptions", form: OutputFormat) -> None:

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
-from fairtrial.analysis.phrases import format_effect, format_effect_size, format_margin, format_share_range, format_unit
+from fairtrial.analysis.phrases import (
+    format_effect_size,
+    format_effect_with_unit,
+    format_margin,
+    format_share_range,
+)
 from fairtrial.core.text import format_count, format_duration, join_names
 from fairtrial.planning.command import CostEstimate, Plan
 from fairtrial.planning.dollars import format_rough_usd
@@ -116,7 +121,7 @@ def _describe_power(plan: Plan) -> Iterator[Element]:
     for row in plan.section_power or plan.power:
         shares = (getattr(row, column.replace("-", "_")) for column in columns)
         chances = ("" if share is None else f"{share:.0%}" for share in shares)
-        effect = format_effect(row.effect, scale) + format_unit(scale)
+        effect = format_effect_with_unit(row.effect, scale)
         rows.append((effect, *chances, *_format_cost_estimate(row.expected)))
     header = ("true effect", *columns, "mean trials", "time", "cost")
     known = [index for index in range(len(header)) if any(row[index] != "unknown" for row in rows)]
@@ -147,7 +152,7 @@ def _build_main_effects_table(plan: Plan) -> TextTable:
     chances: dict[str, list[str]] = {}
     for each in plan.main_effects:
         chances.setdefault(each.factor, []).append(f"{each.differs:.0%}")
-    header = ("factor", *(format_effect(effect, scale) + format_unit(scale) for effect in effects))
+    header = ("factor", *(format_effect_with_unit(effect, scale) for effect in effects))
     return TextTable(header, [(factor, *row) for factor, row in chances.items()])
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fairtrial.analysis.phrases import describe_scope, format_effect, format_unit, label_score
+from fairtrial.analysis.phrases import describe_scope, format_effect, format_effect_with_unit, label_score
 from fairtrial.analysis.result import Result, SectionResult
 from fairtrial.core.text import format_count, join_names
 from fairtrial.report import wording
@@ -31,7 +31,7 @@ def list_section_rows(result: Result) -> list[SectionRow]:
     for section in result.sections:
         estimate = interval = ""
         if section.estimate is not None:
-            estimate = format_effect(section.estimate, scale) + format_unit(scale)
+            estimate = format_effect_with_unit(section.estimate, scale)
             ends = [format_effect(end, scale) for end in section.interval or ()]
             interval = " to ".join(ends) or "no interval"
         rows.append(
@@ -126,7 +126,7 @@ def build_ablation_section(result: Result) -> Iterator[Element]:
         "cost": [row.cost for row in rows],
     }
     columns = {title: cells for title, cells in columns.items() if any(cells)}
-    yield TextTable(list(columns), list(zip(*columns.values(), strict=True)))
+    yield TextTable(list(columns), list(zip(*columns.values(), strict=True)), may_split=True)
     yield Paragraph(f"{explain_effects(result)} {explain_figures(result)}")
 
 

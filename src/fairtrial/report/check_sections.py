@@ -33,7 +33,7 @@ def build_triggers_section(result: Result) -> Iterator[Element]:
         return
     yield Heading("Triggering")
     rows = [(rate.title, rate.arm, rate.counts, wording.format_share(rate.value), rate.span) for rate in found]
-    yield TextTable(("rate", "arm", "count", "share", wording.name_interval(result)), rows)
+    yield TextTable(("rate", "arm", "count", "share", wording.name_interval(result)), rows, may_split=True, keys=2)
     yield Paragraph(rates.TRIGGER_NOTE)
 
 

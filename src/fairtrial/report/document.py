@@ -65,7 +65,8 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     ends_in_prose: bool = False  # if that last column does not fit, plain text puts it under its row
-    may_split: bool = False  # if it does not fit, plain text goes on below, and repeats the first column
+    may_split: bool = False  # if it does not fit, plain text goes on below, and repeats the first columns
+    keys: int = 1  # how many columns that repeats
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,9 @@ def build_section(title: str, *elements: Element, folded: bool = False) -> list[
     return [Heading(title, folded=folded), *kept] if has_content else []
 
 
-def render_text(elements: Iterable[Element]) -> str:
-    """Return a document's elements as plain text for a terminal."""
-    parts = (_render_element_as_text(element) for element in elements if not isinstance(element, Details))
+def render_text(elements: Iterable[Element], width: int | None = None) -> str:
+    """Return a document's elements as plain text. With a `width`, paragraphs and lists are wrapped between words."""
+    parts = (_render_element_as_text(element, width) for element in elements if not isinstance(element, Details))
     return "\n".join(parts).strip("\n") + "\n"
 
 
@@ -123,63 +124,69 @@ def render_markdown(elements: Iterable[Element]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _render_element_as_text(element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | TextOnly) -> str:
+def _render_element_as_text(
+    element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | TextOnly, width: int | None
+) -> str:
     match element:
         case Heading():
             title = shorten_to_line(element.text, _MAX_TEXT_LENGTH)
             return f"{title}\n{('=' if element.level == 1 else '-') * min(len(title), 79)}"
         case Paragraph():
-            return shorten_to_line(element.text, _MAX_TEXT_LENGTH) + "\n"
+            return _wrap(element.text, width) + "\n"
         case Bullets():
-            return "".join(f"- {shorten_to_line(item, _MAX_TEXT_LENGTH)}\n" for item in element.items)
+            return "".join(_wrap(item, width, "- ", "  ") + "\n" for item in element.items)
         case Entries():
             return "\n".join(map(_render_entry_as_text, element.items))
         case TextTable():
-            return _render_table_as_text(element)
+            return render_table_as_text(element)
         case Quote():
             return f"  > {shorten_to_line(element.text, _MAX_TEXT_LENGTH)}\n"
         case TextOnly():
-            return render_text(element.content)
+            return render_text(element.content, width)
+
+
+def _wrap(text: str, width: int | None, first: str = "", rest: str = "") -> str:
+    line = shorten_to_line(text, _MAX_TEXT_LENGTH)
+    if width is None:
+        return first + line
+    return textwrap.fill(line, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
 
 
 def _render_entry_as_text(entry: Entry) -> str:
     # A terminal would wrap these itself, but lose the indentation that tells one entry from the next.
-    def wrap(text: str, first: str, rest: str) -> str:
-        line = shorten_to_line(text, _MAX_TEXT_LENGTH)
-        return textwrap.fill(
-            line, _PROSE_TABLE_WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-        )
-
-    title = wrap(f"{entry.label}: {entry.text}" if entry.label else entry.text, "", "  ")
-    return "".join(f"{line}\n" for line in (title, *(wrap(line, "    ", "      ") for line in entry.lines)))
+    title = _wrap(f"{entry.label}: {entry.text}" if entry.label else entry.text, _PROSE_TABLE_WIDTH, "", "  ")
+    lines = (_wrap(line, _PROSE_TABLE_WIDTH, "    ", "      ") for line in entry.lines)
+    return "".join(f"{line}\n" for line in (title, *lines))
 
 
-def _render_table_as_text(table: TextTable) -> str:
+def render_table_as_text(table: TextTable, width: int = _PROSE_TABLE_WIDTH) -> str:
+    """Return a table in aligned columns. One that is wider than `width` is rearranged, if it allows that."""
     limits = [_MAX_CELL_LENGTH] * len(table.header)
     if table.ends_in_prose:
         limits[-1] = _MAX_PROSE_CELL_LENGTH
     rows = [list(map(shorten_to_line, row, limits)) for row in (table.header, *table.rows)]
     lines = _align_columns(rows)
-    if table.may_split and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
-        return "\n".join("".join(f"{line}\n" for line in _align_columns(part)) for part in _split_columns(rows))
-    if table.ends_in_prose and max(map(len, lines)) > _PROSE_TABLE_WIDTH:
+    if table.may_split and max(map(len, lines)) > width:
+        parts = _split_columns(rows, table.keys, width)
+        return "\n".join("".join(f"{line}\n" for line in _align_columns(part)) for part in parts)
+    if table.ends_in_prose and max(map(len, lines)) > width:
         header, *starts = _align_columns([row[:-1] for row in rows])
         lines = [header]
         for start, row in zip(starts, rows[1:], strict=True):
-            lines += [start, *(f"    {line}" for line in textwrap.wrap(row[-1], _PROSE_TABLE_WIDTH - 4))]
+            lines += [start, *(f"    {line}" for line in textwrap.wrap(row[-1], width - 4))]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _split_columns(rows: Sequence[Sequence[str]]) -> list[list[tuple[str, ...]]]:
-    """Return tables that fit a terminal, each with the first column. A column with only its title is left out."""
-    first, *others = zip(*rows, strict=True)
-    parts = [[first]]
-    for column in (column for column in others if any(column[1:])):
+def _split_columns(rows: Sequence[Sequence[str]], keys: int, most: int) -> list[list[tuple[str, ...]]]:
+    """Return tables that fit a terminal, each with the key columns. A column with only its title is left out."""
+    columns = list(zip(*rows, strict=True))
+    parts = [columns[:keys]]
+    for column in (column for column in columns[keys:] if any(column[1:])):
         width = sum(max(map(len, each)) + 2 for each in (*parts[-1], column)) - 2
-        if width > _PROSE_TABLE_WIDTH and len(parts[-1]) > 1:
-            parts.append([first])
+        if width > most and len(parts[-1]) > keys:
+            parts.append(columns[:keys])
         parts[-1].append(column)
-    return [list(zip(*columns, strict=True)) for columns in parts]
+    return [list(zip(*part, strict=True)) for part in parts]
 
 
 def _align_columns(rows: Sequence[Sequence[str]]) -> list[str]:

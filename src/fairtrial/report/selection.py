@@ -57,7 +57,7 @@ def _build_halvings_table(result: Result, variants: list[str], trials: list[Tria
             fate = "chosen" if arm == result.selection.chosen else "still running"
         rows.append((arm, fate, *means, str(sum(trial.arm == arm and trial.status == "graded" for trial in trials))))
     steps = (f"halving {number}" for number in range(1, len(halvings) + 1))
-    return TextTable(("variant", "outcome", *steps, "trials"), rows)
+    return TextTable(("variant", "outcome", *steps, "trials"), rows, may_split=True)
 
 
 def _explain_halvings(result: Result) -> str:

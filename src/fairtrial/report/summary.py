@@ -1,4 +1,4 @@
-"""Builds the text and Markdown forms of a result, and what `status` and `run --pilot` print."""
+"""Builds the full form of a result, and what `status` and `run --pilot` print."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from fairtrial.analysis.correctness import describe_correctness
-from fairtrial.analysis.phrases import describe_scope, describe_trade_off, format_effect, format_unit, label_score
+from fairtrial.analysis.follow_up import HOW_TO_START
+from fairtrial.analysis.phrases import (
+    describe_scope,
+    describe_trade_off,
+    format_effect_with_unit,
+    label_score,
+)
 from fairtrial.analysis.pilot import PilotSummary
 from fairtrial.analysis.result import ArmSummary, Comparison, Effect, Interaction, Result, RuleResult
 from fairtrial.core.metrics import is_judged, label_metric
@@ -30,8 +36,8 @@ _POOLED_COUNT_NOTE = (
 )
 
 
-def build_result_document(result: Result) -> Iterator[Element]:
-    """Yield the whole text report of an experiment's result, with the verdicts first."""
+def build_result_document(result: Result, *, with_command: bool = True) -> Iterator[Element]:
+    """Yield the full form of a result, with the verdicts first, and with or without the command for a follow-up."""
     view, selection = build_view(result), summarise_selection(result)
     yield from _build_headline(view, selection)
     if view.sections:
@@ -42,7 +48,7 @@ def build_result_document(result: Result) -> Iterator[Element]:
         yield from checks
     yield from build_section("What this shows", Bullets(view.shows))
     if view.follow_up:
-        yield Paragraph(view.follow_up.advice)
+        yield Paragraph(view.follow_up.advice.removesuffix("" if with_command else HOW_TO_START))
     yield from build_section("What it does not show", Bullets(view.does_not_show))
     yield from build_section("Findings", Bullets([f"{f.code}: {f.message}" for f in view.findings]))
     yield from build_triggers_section(view)
@@ -107,15 +113,21 @@ def build_score_sections(result: Result) -> Iterator[Element]:
 
 
 def build_closing_sections(result: Result) -> Iterator[Element]:
-    """Yield the sections on the other metrics, the seats and the descriptive rules."""
+    """Yield the sections on the other metrics and the seats."""
     yield from build_section("Other metrics, with no verdict", _build_secondary_metrics_table(result), folded=True)
     yield from build_section("Seats", _build_seats_table(result), Paragraph(wording.describe_spend(result)))
+
+
+def build_study_rules_section(result: Result) -> list[Element]:
+    """Return the section on what two published studies' descriptive rules would say, if they say anything."""
     caution = Paragraph(
         "Two published studies used these descriptive rules. "
         "They often name a winner between identical arms, so do not quote them as the verdict."
     )
-    rules = TextTable(("rule", "arm", "task", "conclusion"), list(_list_descriptive_rule_rows(result.rules)))
-    yield from build_section("Descriptive rules, for comparison only", caution, rules, folded=True)
+    rules = TextTable(
+        ("rule", "arm", "task", "conclusion"), list(_list_descriptive_rule_rows(result.rules)), may_split=True, keys=3
+    )
+    return build_section("Descriptive rules, for comparison only", caution, rules, folded=True)
 
 
 def _build_single_arm_headline(result: Result) -> Iterator[Element]:
@@ -155,19 +167,23 @@ def _build_arms_table(result: Result) -> TextTable:
     labels = [label_score(name, result.model_judged) for name in (*layers, *others)]
     header = ("arm", "trials", *labels, "flags")
     if result.sections:
-        return TextTable(header[1:], [row[1:] for row in rows])
+        return TextTable(header[1:], [row[1:] for row in rows], may_split=True)
     return TextTable(header, rows, may_split=True)
 
 
 def _build_secondary_metrics_table(result: Result) -> TextTable:
     guards = {comparison.arm: comparison.guards for comparison in result.comparisons}
-    rows = []
+    usual, rows = wording.name_interval(result), []
     for other in result.secondary:
         estimate, interval = wording.format_estimate(result, other)
         guard = guards[other.arm].get(other.metric, "")
         label = label_score(other.metric, result.model_judged)
-        rows.append((label, other.arm, estimate, interval, f"{other.p_adjusted:.2g}", guard))
-    return TextTable(("metric", "arm", "estimate", "interval", "Holm p", "guard"), rows)
+        rows.append([label, other.arm, estimate, interval.removeprefix(f"{usual} "), f"{other.p_adjusted:.2g}", guard])
+    # A guard has the interval that decided it, whose confidence may differ and is then in its cell.
+    header = ["metric", "arm", "estimate", usual, "Holm p", "guard"]
+    if not result.decision.guards:
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    return TextTable(header, rows, may_split=True, keys=2)
 
 
 def _build_seats_table(result: Result) -> TextTable:
@@ -176,7 +192,7 @@ def _build_seats_table(result: Result) -> TextTable:
         trials, failed, faults = map(_format_counts, (seat.trials, seat.failed_tries, seat.faults))
         spend = wording.format_dollars(seat.spend_usd)
         rows.append((seat.name, trials or "0", str(seat.requests), failed, faults, spend))
-    return TextTable(("seat", "trials", "requests", "failed tries", "faults", "spend"), rows)
+    return TextTable(("seat", "trials", "requests", "failed tries", "faults", "spend"), rows, may_split=True)
 
 
 def _format_counts(counts: Mapping[str, int]) -> str:
@@ -258,7 +274,7 @@ def _describe_interaction(result: Result, interaction: Interaction) -> Iterator[
         )
     else:
         yield Paragraph(f"{name}: there is no p. It needs two or more repeats a cell, and values or tasks that vary.")
-    rows = [(cell, format_effect(value, scale) + format_unit(scale)) for cell, value in interaction.residuals.items()]
+    rows = [(cell, format_effect_with_unit(value, scale)) for cell, value in interaction.residuals.items()]
     yield TextTable(("cell", "residual after the main effects"), rows)
 
 
@@ -275,7 +291,7 @@ def _build_judged_scores_section(result: Result) -> Iterator[Element]:
         for trial, found in judged
         for note in found.notes
     ]
-    table = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
+    table = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows, may_split=True)
     yield from build_section("Model-judged scores", table, Bullets(notes))
 
 

@@ -1,5 +1,6 @@
 """Formats the numbers and writes the sentences that the text, Markdown and HTML reports share."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from fairtrial.analysis import phrases
@@ -7,9 +8,9 @@ from fairtrial.analysis.correctness import decides_on_checks, shows_loss_on_test
 from fairtrial.analysis.phrases import (
     describe_scope,
     format_effect,
+    format_effect_with_unit,
     format_margin,
     format_share_range,
-    format_unit,
     label_score,
     name_arm,
 )
@@ -147,6 +148,21 @@ def describe_verdict(result: Result, comparison: Comparison) -> str:
     return sentence
 
 
+def label_verdict(result: Result, comparison: Comparison) -> str:
+    """Return a verdict's name, with any harm or small loss that the name leaves out."""
+    if comparison.verdict in ("no-gain", "no-loss") and phrases.find_interval_side(result, comparison) == "worse":
+        return f"{comparison.verdict} with {'harm' if comparison.verdict == 'no-gain' else 'a small loss'}"
+    return comparison.verdict or ""
+
+
+def summarise_verdicts(result: Result) -> str:
+    """Return one sentence that counts how many arms got each verdict against the control."""
+    verdicts = Counter(label_verdict(result, comparison) for comparison in result.comparisons)
+    counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
+    arms = format_count(verdicts.total(), "arm")
+    return f"{arms} against {name_arm(result.decision.control)}, {describe_scope(result)}: {counts}."
+
+
 def qualify_verdict(result: Result, comparison: Comparison) -> str:
     """Return the words that follow a verdict on checks, such as " on the checks", or "" for any other verdict."""
     if not decides_on_checks(result) or comparison.verdict == "incomplete":
@@ -265,7 +281,7 @@ def format_estimate(result: Result, comparison: Comparison) -> tuple[str, str]:
     scale = result.decision.scales[comparison.metric]
     if comparison.estimate is None:
         return "", "" if comparison.p is None else "no ratio, since one arm had none"
-    estimate = format_effect(comparison.estimate, scale) + format_unit(scale)
+    estimate = format_effect_with_unit(comparison.estimate, scale)
     if comparison.interval is None:
         return estimate, "no interval, since nothing varied"
     low, high = (format_effect(edge, scale) for edge in comparison.interval)

@@ -18,9 +18,10 @@ from fairtrial.record.archive import unpack
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
 from fairtrial.report.csv_format import render_csv
-from fairtrial.report.document import render_markdown, render_text
-from fairtrial.report.summary import build_result_document
+from fairtrial.report.forms import Presentation, render_result_as_markdown, render_result_as_text
 from fairtrial.workflows.project import ExperimentPaths, open_project
+
+_IN_FULL = Presentation(full=True)
 
 
 @contextmanager
@@ -56,7 +57,7 @@ def is_complete(record: Record) -> bool:
     return analyse_if_finished(record.history) is not None
 
 
-def render_result(result: Result, form: str, record: Record | None = None) -> str:
+def render_result(result: Result, form: str, record: Record | None = None, how: Presentation = _IN_FULL) -> str:
     """Return a result as text, md, json, csv or html. Only HTML shows evidence, and so uses `record`."""
     if form == "json":
         return _render_json(result)
@@ -66,7 +67,7 @@ def render_result(result: Result, form: str, record: Record | None = None) -> st
         from fairtrial.report.html.page import render_html
 
         return render_html(result, record)
-    return (render_markdown if form == "md" else render_text)(build_result_document(result))
+    return (render_result_as_markdown if form == "md" else render_result_as_text)(result, how)
 
 
 def _render_json(result: Result) -> str:
@@ -77,10 +78,10 @@ def _render_json(result: Result) -> str:
     return f'{head},\n "trials": [\n  {trials}\n ]\n}}\n'
 
 
-def render_report(paths: ExperimentPaths, form: str) -> str:
+def render_report(paths: ExperimentPaths, form: str, how: Presentation = _IN_FULL) -> str:
     """Open the record at `paths`, and return its result in the given format."""
     with untrusted_record(), open_record(paths) as record:
-        return render_result(result_from_record(record), form, record)
+        return render_result(result_from_record(record), form, record, how)
 
 
 def write_result_page(record: RecordWriter) -> Result:

@@ -1,14 +1,13 @@
 """Computes the axes, points and captions of the HTML report's charts: intervals, dot plots and scatter plots."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fairtrial.analysis.correctness import shows_loss_on_tests
 from fairtrial.analysis.phrases import (
-    describe_scope,
     detect_ceiling_or_floor,
     find_interval_side,
     format_margin,
@@ -16,7 +15,6 @@ from fairtrial.analysis.phrases import (
 )
 from fairtrial.analysis.result import Comparison, LookResult, Result, Scale, SectionResult, Trial
 from fairtrial.core.metrics import COST_METRICS, PRIMARY, is_built_in
-from fairtrial.core.text import format_count, join_names
 from fairtrial.model.outcome import ENDED_EARLY_FLAG
 from fairtrial.report import wording
 from fairtrial.report.html.score_tables import MeanWithCount, average_by_arm
@@ -181,25 +179,10 @@ def choose_headline_tone(result: Result, comparison: Comparison) -> str:
     return "inconclusive" if _find_limit_that_leads(result, comparison) else choose_tone(result, comparison)
 
 
-def label_verdict(result: Result, comparison: Comparison) -> str:
-    """Return a verdict's name, with any harm or small loss that the name leaves out."""
-    if comparison.verdict in ("no-gain", "no-loss") and find_interval_side(result, comparison) == "worse":
-        return f"{comparison.verdict} with {'harm' if comparison.verdict == 'no-gain' else 'a small loss'}"
-    return comparison.verdict or ""
-
-
 def describe_verdict_after_headline(result: Result, comparison: Comparison) -> str:
     """Return the verdict's sentences, without the opening "Verdict: ..." if the headline already says that."""
     sentences = wording.describe_verdict(result, comparison)
     return sentences if _find_limit_that_leads(result, comparison) else sentences.partition(". ")[2]
-
-
-def summarise_verdicts(result: Result) -> str:
-    """Return one sentence that counts how many arms got each verdict against the control."""
-    verdicts = Counter(label_verdict(result, comparison) for comparison in result.comparisons)
-    counts = join_names([f"{number} {verdict}" for verdict, number in verdicts.most_common()])
-    arms = format_count(verdicts.total(), "arm")
-    return f"{arms} against {result.decision.control}, {describe_scope(result)}: {counts}."
 
 
 def format_look_estimate(result: Result, comparison: Comparison, look: LookResult) -> tuple[str, str]:

@@ -30,6 +30,7 @@ from fairtrial.report.summary import (
     build_effects_sections,
     build_result_document,
     build_score_sections,
+    build_study_rules_section,
 )
 from fairtrial.report.view import build_view
 
@@ -99,7 +100,9 @@ def _render_full_page(result: Result, selection: SelectionSummary | None, record
     if record:  # read here, where mypy can check the names
         context.update(history=record.history, ledger_length=record.ledger.length, ledger_head=record.ledger.head)
     end = template("provenance.html").render(
-        context, tables=[*build_score_sections(result), *build_closing_sections(result)]
+        context,
+        tables=[*build_score_sections(result), *build_closing_sections(result)],
+        study_rules=build_study_rules_section(result),
     )
     bytes_left = MAX_PAGE_BYTES - _RESERVED_BYTES - len(top.encode()) - len(end.encode())
     block = template("block.html")

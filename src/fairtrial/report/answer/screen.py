@@ -1,0 +1,77 @@
+"""Puts the parts of the short form together, with as much detail as fits one screen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fairtrial.analysis.result import Result
+from fairtrial.core.text import shorten_to_line
+from fairtrial.report.answer import cost, verdict
+from fairtrial.report.answer.caveats import build_caveats
+from fairtrial.report.answer.location import Location
+from fairtrial.report.answer.next_step import build_next_step
+from fairtrial.report.answer.parts import SCREEN_COLUMNS, Part, embolden, render_part_as_text, wrap
+from fairtrial.report.answer.readings import collect_readings
+from fairtrial.report.selection import summarise_selection
+from fairtrial.report.view import build_view
+
+SCREEN_LINES = 24
+_SIMULATED_NOTICE = "SIMULATED: these simulated figures say nothing about a real agent."
+_MIN_ROWS, _MAX_ROWS = 3, 10
+_MAX_CAVEATS = 3
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The short form of a result."""
+
+    title: str
+    is_simulated: bool
+    parts: list[Part]
+    is_spaced: bool = True  # whether a blank line comes before each part
+
+    def render(self, width: int = SCREEN_COLUMNS, bold: bool = False) -> list[str]:
+        """Return the lines of text. With `bold`, the labels and any notice of simulation stand out on a terminal."""
+        lines = wrap(self.title, width)
+        if self.is_simulated:
+            lines += (embolden(line) if bold else line for line in wrap(_SIMULATED_NOTICE, width))
+        for part in self.parts:
+            lines += [""] * self.is_spaced + render_part_as_text(part, width, bold)
+        return lines
+
+
+def build_screen(
+    result: Result, location: Location | None, *, with_scores: bool = True, is_limited: bool = True
+) -> Screen:
+    """Return the most detailed short form that fits 24 lines of 80 columns, or else the shortest that is honest.
+
+    If it is not limited to a screen, as Markdown is not, return the most detailed of all.
+    """
+    for screen in _list_screens(result, location, with_scores):
+        if not is_limited or len(screen.render()) <= SCREEN_LINES:
+            break
+    return screen
+
+
+def _list_screens(result: Result, location: Location | None, with_scores: bool) -> Iterator[Screen]:
+    """Yield ever shorter forms. The verdict, the cost, serious caveats and the next step are whole in every one."""
+    view, selection = build_view(result), summarise_selection(result)
+    graded = sum(trial.status == "graded" for trial in result.trials)
+    if with_scores:
+        first, costs = verdict.build_verdict(view, selection), cost.build_cost(view, graded)
+    else:
+        first, costs = verdict.build_verdict_without_scores(view, selection), cost.build_spend(view, graded)
+    readings = collect_readings(view) if with_scores else None
+    last = build_next_step(view, location, with_page=with_scores)
+    title = f"{result.name}: {result.question}" if result.question else result.name
+
+    def build(rows: int, caveats: int, *, is_brief: bool = True, is_spaced: bool = True) -> Screen:
+        table = [readings.build_part(rows)] if readings else []
+        parts = [first, *table, costs, build_caveats(view, caveats, is_brief=is_brief, with_scores=with_scores), last]
+        most = SCREEN_COLUMNS if is_brief else 2 * SCREEN_COLUMNS - 20
+        return Screen(shorten_to_line(title, most), result.simulated, parts, is_spaced)
+
+    yield build(_MAX_ROWS, _MAX_CAVEATS, is_brief=False)
+    yield from (build(_MAX_ROWS, caveats) for caveats in range(_MAX_CAVEATS, 0, -1))
+    fewest = min(max(_MIN_ROWS, readings.differences if readings else 0), _MAX_ROWS)
+    yield from (build(rows, 1, is_spaced=False) for rows in range(_MAX_ROWS, fewest - 1, -1))
+    yield build(fewest, 0, is_spaced=False)
