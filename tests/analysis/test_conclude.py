@@ -4,6 +4,7 @@ import pytest
 
 from fairtrial.analysis.conclude import compute_result
 from fairtrial.analysis.result import Scale
+from fairtrial.report.forms import Presentation
 from fairtrial.workflows.report import render_result
 from support.tables import table
 
@@ -59,7 +60,7 @@ def test_the_studies_rules_stand_beside_the_verdict():
         ("noise-floor", "task0", (0.9, 1), "indistinguishable_from_noise"),
         ("noise-floor", "task1", (1, 1), "indistinguishable_from_noise"),
     ]
-    assert "descriptive" in render_result(result, "text")
+    assert "descriptive" in render_result(result, "text", how=Presentation(study_rules=True))
 
 
 def test_names_stay_text():

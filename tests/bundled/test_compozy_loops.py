@@ -99,7 +99,7 @@ def test_converted_plans_are_implemented_and_reviewed_side_by_side(lab):
         assert count_reviews(server) == 4
         assert sum(trial["metrics"]["output_tokens"] for trial in result["trials"]) == OUTPUT * len(server.requests)
     assert "idle-method" not in findings(result)
-    assert "review-and-fix   openspec  done 1" in lab.cli("report").stdout
+    assert "review-and-fix   openspec  done 1" in lab.full("report")
     lab.cli("verify")
 
 

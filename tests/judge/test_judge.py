@@ -22,7 +22,7 @@ def test_a_judge_decides_with_no_suite_and_its_record_holds(lab, tmp_path):
     lab.cli("note", trial["id"], "--text", "Too kind, I think.", "--about", "quality")
     assert "model-judged" in lab.cli("note", "nobody", "--text", "x", code=2).stderr
     assert lab.json("report")["comparisons"] == result["comparisons"]
-    text = lab.cli("report").stdout
+    text = lab.full("report")
     assert "Too kind, I think." in text
     assert "judge (model-judged)" in text
     assert problems(lab.root) == ""

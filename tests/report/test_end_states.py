@@ -17,7 +17,7 @@ def test_end_states_are_counted_by_step_and_arm(lab):
     lab.quick_task().quick_task("second").write({"tasks/second/repo/hard": ""})
     mixed = f"if test -e hard; then {reporting(stalled)}; else {reporting(done)}; fi"
     lab.experiment({"silent": SOLVE, "mixed": mixed}, design={"repeats": 1})
-    table = lab.cli("run").stdout.partition("End states\n")[2].partition("\n\n")[0]
+    table = lab.full("run").partition("End states\n")[2].partition("\n\n")[0]
     assert [re.split(r"\s\s+", line) for line in table.splitlines()[2:]] == [
         ["build", "silent", "not reported 2"],
         ["build", "mixed", "done 1, stalled 1"],

@@ -40,13 +40,14 @@ def test_analyze_reads_the_csv_back_to_the_same_estimate(hostile):
     assert (again["estimate"], again["interval"]) == (first["estimate"], first["interval"])
 
 
-def test_markup_and_escapes_stay_text(hostile):
-    text, markdown = (hostile.cli("report", "--format", form).stdout for form in ("text", "md"))
+@pytest.mark.parametrize("flags", [["--study-rules"], ["--full"]])
+def test_markup_and_escapes_stay_text(hostile, flags):
+    text, markdown = (hostile.cli("report", "--format", form, *flags).stdout for form in ("text", "md"))
     for document in (text, markdown, (hostile.record / "PREREGISTRATION.md").read_text()):
         assert "\x1b" not in document
         assert "\n# heading" not in document
     assert [raw for raw in ("<img", "<script", "[a](b)") if raw in markdown] == []
-    assert markdown.count("<details>") == markdown.count("</details>") == 2
+    assert markdown.count("<details>") == markdown.count("</details>") == (1 if "--full" in flags else 3)
     assert json.loads(hostile.cli("report", "--format", "json").stdout)["arms"][1]["name"] == HOSTILE
 
 

@@ -134,7 +134,7 @@ def test_the_margin_is_drawn_on_the_side_that_was_asked(asks, scale, shaded):
 @pytest.mark.parametrize(
     ("costs", "answer"),
     [
-        ({"old": 0.3, "new": 0.1}, "new costs 0.33 times as much, and loses at most 16 points."),
+        ({"old": 0.3, "new": 0.1}, "new costs 67% less, and loses at most 16 points."),
         ({"old": 0.3, "new": None}, "new loses at most 16 points. How their costs compare is unknown."),
         (None, "new loses at most 16 points. How their costs compare is unknown."),
         ({"old": 0.3, "new": 0}, "new loses at most 16 points. There is no ratio of costs, since one cost nothing."),
@@ -151,7 +151,7 @@ def test_a_gain_in_cost_with_a_guarded_score_gets_the_same_answer():
     scales = {"primary": Scale(), "cost_usd": COST}
     scores, costs = {"old": passing(20), "new": passing(20)}, {"old": 0.3, "new": 0.1}
     result = ask("gain", scores, costs=costs, metric="cost_usd", guards={"primary": 0.1}, scales=scales, pass_fail=True)
-    assert result.shows[0] == "Against old, new costs 0.33 times as much, and loses at most 16 points on primary."
+    assert result.shows[0] == "Against old, new costs 67% less, and loses at most 16 points on primary."
 
 
 @pytest.mark.parametrize(("low", "most"), [(-0.151, "16 points"), (-0.122, "12.2 points"), (-0.004, "1 point")])

@@ -5,7 +5,7 @@ import pytest
 
 def report(lab, rows, control):
     lab.write({"trials.csv": "arm,task,primary,primary_passed,primary_total\n" + "\n".join(rows)})
-    return lab.cli("analyze", "trials.csv", "--metric", "primary", "--control", control).stdout
+    return lab.full("analyze", "trials.csv", "--metric", "primary", "--control", control)
 
 
 @pytest.mark.parametrize(("control", "lean"), [("a", "b is better than a"), ("b", "a is worse than b")])

@@ -29,7 +29,7 @@ def test_a_clearly_better_arm_stops_before_half_its_trials_and_says_what_that_sa
     assert len(server.requests) == states["graded"] < 30
     assert result["saved"] == {"trials": states["unneeded"], "usd": pytest.approx(states["unneeded"] * REQUEST_USD)}
     assert lab.json("status")["unneeded"] == 60 - states["graded"]
-    assert f"Stopping early saved {states['unneeded']} of 60 trials, worth about $" in lab.cli("report").stdout
+    assert f"Stopping early saved {states['unneeded']} of 60 trials, worth about $" in lab.full("report")
     assert "30 (z = 2.17" in (lab.record / "PREREGISTRATION.md").read_text()
 
 

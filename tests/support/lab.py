@@ -123,6 +123,10 @@ class Lab:
         assert "Traceback (most recent call last):\n  File" not in stderr, stderr
         return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
+    def full(self, *arguments, **options):
+        """The full text of the result that a command prints."""
+        return self.cli(*arguments, "--full", **options).stdout
+
     def json(self, *arguments, **options):
         return json.loads(self.cli(*arguments, "--format", "json", **options).stdout)
 

@@ -122,10 +122,10 @@ def _describe_guards(result: Result, comparison: Comparison) -> Iterator[str]:
 
 def _describe_cost_ratio(result: Result, comparison: Comparison) -> Iterator[str]:
     ratios = {other.metric: other for other in result.secondary if other.arm == comparison.arm}
-    for metric, what, much in (("cost_usd", "The cost", "much"), ("seconds", "The time", "long")):
+    for metric, verb, noun in (("cost_usd", "costs", ""), ("seconds", "takes", "time")):
         if comparison.metric == metric:
             return
         if (ratio := ratios.get(metric)) and ratio.estimate is not None:
-            change = format_ratio_with_interval(ratio.estimate, ratio.interval, much)
-            yield f"{what} of a typical trial of {name_arm(ratio.arm)}, against {name_arm(ratio.control)}: {change}."
+            change = format_ratio_with_interval(ratio.estimate, ratio.interval, noun)
+            yield f"Against {name_arm(ratio.control)}, a typical trial of {name_arm(ratio.arm)} {verb} {change}."
             return

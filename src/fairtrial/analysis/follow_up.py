@@ -10,10 +10,11 @@ from statistics import NormalDist, fmean
 
 from scipy.special import ndtri, stdtrit
 
+from fairtrial.analysis.floor_cause import find_floor_cause
 from fairtrial.analysis.result import Comparison, FollowUp, Scale, SectionResult
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better
 from fairtrial.analysis.table import Table
-from fairtrial.analysis.task_kinds import TaskKind, name_remedy
+from fairtrial.analysis.task_kinds import name_remedy
 from fairtrial.config.reachability import DecidingMetric, DesignShape, can_reach_significance, critical_value
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count, join_names
@@ -136,7 +137,7 @@ def size_follow_up(
     levels = [] if design.metrics[0].ratio else [level for arm in known for level in arm[0].levels]
     promise = f"If the true difference is near this estimate, {subject} with {{}} would probably settle it."
     effects = [[metric.effect for metric in arm] for arm in known]
-    saturated = _describe_saturation(design, levels, arms, table.classify_tasks(table.tasks))
+    saturated = _describe_saturation(design, levels, arms, table)
     return _build_follow_up(table, design, effects, saturated or promise)
 
 
@@ -276,17 +277,17 @@ def _describe_size(size: DesignShape, usd: float | None) -> str:
     return f"{format_count(size.repeats, 'repeat')} of {format_count(size.tasks, 'task')} ({total})"
 
 
-def _describe_saturation(
-    design: DesignShape, levels: Sequence[float], arms: Sequence[str], kind: TaskKind
-) -> str | None:
+def _describe_saturation(design: DesignShape, levels: Sequence[float], arms: Sequence[str], table: Table) -> str | None:
     """Return the advice for arms that all score at the top or the bottom, with {} for the size, or else None."""
     if not levels or (min(levels) < 1 - SATURATION_TOLERANCE and max(levels) > SATURATION_TOLERANCE):
         return None
     end, limit = ("top", "ceiling") if levels[0] > 0.5 else ("bottom", "floor")
     if design.asks == "no-loss" and limit == "ceiling":  # a loss would show there
         return None
+    cause = find_floor_cause(table, table.tasks) if limit == "floor" else None
+    remedy = cause.remedy if cause else name_remedy(table.classify_tasks(table.tasks), limit)
     outcome = {"difference": "equivalence", "gain": "that there is no gain", "no-loss": "that there is nothing to lose"}
     return (
-        f"The arms {join_names(arms)} score at the {end}, so a follow-up needs {name_remedy(kind, limit)}. "
-        f"On the present ones, even {{}} could show little but {outcome[design.asks]}."
+        f"The arms {join_names(arms)} score at the {end}, so a follow-up needs {remedy}. "
+        f"{'As it is' if cause else 'On the present ones'}, even {{}} could show little but {outcome[design.asks]}."
     )

@@ -47,7 +47,7 @@ def list_limitations(result: Result, experiment: Experiment | None) -> Iterator[
         yield from _list_verdict_limitations(result, comparison)
     yield from _list_ablation_and_selection_limitations(result)
     if rule.asks != "difference" and not is_alone:
-        yield f"What a two-sided test would say. {describe_one_sided_price(rule)}"
+        yield f"What a two-sided test would say. {describe_one_sided_price(rule)}{_explain_shown_confidence(result)}"
     if rule.pass_fail:
         yield "Any change in partial credit: a trial that was short of the best score counts as a fail."
     yield from _list_rule_limitations(result)
@@ -95,12 +95,18 @@ def _list_limitations_from_findings(result: Result, kind: TaskKind) -> Iterator[
     rule, is_alone = result.decision, has_one_arm(result)
     for code in dict.fromkeys(finding.code for finding in result.findings):
         if code in ("ceiling", "floor") and result.sections:
-            yield f"That no section matters: the trials were at the {code}, so {name_remedy(kind, code)} may show one."
+            why = f"so {name_remedy(kind, code)} may show one" if code == "ceiling" else "where no effect can show"
+            yield f"That no section matters: the trials were at the {code}, {why}."
         elif code == "ceiling" and rule.asks == "no-loss" and not is_alone:
             yield f"That nothing is lost with {name_remedy(kind, code)}: every arm was at the ceiling on these."
         elif code in ("ceiling", "floor") and not is_alone:
-            remedy = name_remedy(kind, code)
-            yield f"That the arms are equally good: every arm was at the {code}, so {remedy} may tell them apart."
+            # The remedy for a floor depends on its cause, which the finding gives.
+            why = (
+                f"so {name_remedy(kind, code)} may tell them apart"
+                if code == "ceiling"
+                else "where no difference can show"
+            )
+            yield f"That the arms are equally good: every arm was at the {code}, {why}."
         elif code in _LIMITATIONS_BY_FINDING:
             yield _LIMITATIONS_BY_FINDING[code]
 
@@ -135,6 +141,19 @@ def describe_one_sided_price(rule: Rule) -> str:
         f"A one-sided question saves trials by using a {level} interval{overall}, not a {usual} one. Between identical "
         f"arms it says {'better' if rule.asks == 'gain' else 'worse'} in up to {alpha} of runs, where the default "
         "question does so in up to half as many."
+    )
+
+
+def _explain_shown_confidence(result: Result) -> str:
+    """Return a sentence on why a one-sided verdict's own interval has another confidence than the overall one."""
+    overall = 1 - 2 * result.decision.alpha
+    shown = {each.confidence for each in result.comparisons if each.confidence}
+    if all(math.isclose(confidence, overall) for confidence in shown):
+        return ""
+    levels = join_names([f"{100 * confidence:.4g}%" for confidence in sorted(shown)])
+    return (
+        f" The interval beside the verdict is a {levels} one, so that those of every look, arm and guard hold "
+        f"together at {100 * overall:.6g}%."
     )
 
 

@@ -25,25 +25,29 @@ def format_effect_with_unit(value: float, scale: Scale) -> str:
     return format_effect(value, scale) + (" points" if scale.range == (0, 1) else "")
 
 
-def format_ratio_as_change(ratio: float, much: str = "much") -> str:
+def format_ratio_as_change(ratio: float) -> str:
     """Format a ratio as "15% less", "12% more", "about as much" or, from 2 up, "2.5 times as much"."""
+    if _is_multiple(ratio):
+        return f"{_format_multiple(ratio)} times as much"
     percent = round(abs(ratio - 1) * 100)
-    if ratio > 1 and percent >= 100:
-        return f"{_format_multiple(ratio)} times as {much}"
     if percent == 0:
-        return f"about as {much}"
+        return "about as much"
     if ratio > 1:
-        return f"{percent}% {'longer' if much == 'long' else 'more'}"
+        return f"{percent}% more"
     return f"{percent}% less" if percent < 100 else "over 99% less"
 
 
-def format_ratio_with_interval(ratio: float, interval: tuple[float, float] | None, much: str = "much") -> str:
-    """Format a ratio as "15% less (37% less to 15% more)" or "2.5 times as much (1.5 to 4.2)", with any interval."""
-    change = format_ratio_as_change(ratio, much)
+def format_ratio_with_interval(ratio: float, interval: tuple[float, float] | None, noun: str = "") -> str:
+    """Format a ratio as "15% less time (37% less to 15% more)" or "2.5 times as much (1.5 to 4.2)"."""
+    change = f"{format_ratio_as_change(ratio)} {noun}".rstrip()
     if interval is None:
         return change
-    ends = (_format_multiple(end) if " times " in change else format_ratio_as_change(end, much) for end in interval)
-    return f"{change} ({' to '.join(ends)})"
+    low, high = map(_format_multiple if _is_multiple(ratio) else format_ratio_as_change, interval)
+    return f"{change} ({low} to {high})"
+
+
+def _is_multiple(ratio: float) -> bool:
+    return round(ratio * 100) >= 200
 
 
 def _format_multiple(ratio: float) -> str:

@@ -115,6 +115,11 @@ def _arm_settings(arm: Arm, listed: set[tuple[str, str]], blobs: BlobStore) -> d
             settings[key] = next(iter(values.values()))
         else:
             settings |= {f"{name}.{key}": value for name, value in values.items()}
+    # A script inherits the model of its arm's agent, and does not use it.
+    used = {phase.model for phase in arm.phases if phase.has_model}
+    for phase in arm.phases:
+        if not phase.has_model and phase.model in used:
+            settings.pop(f"{phase.name}.model", None)
     methods = (f"{m.name} {m.package.version}" if m.package and m.package.version else m.name for m in arm.methods)
     settings |= {
         "prompt_suffix": arm.prompt_suffix,

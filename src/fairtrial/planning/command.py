@@ -156,12 +156,14 @@ class _TrialCosts:
 
 
 def _list_gains(design: DesignShape, prior: Prior, detectable: float | None) -> list[float]:
-    """Return the true effects to forecast: some gains and, where they are what matters, some losses."""
+    """Return the true effects to forecast: some gains and, for a one-sided question or at a ceiling, some losses."""
     unit, largest = design.margin_as_gain, prior.largest_effect(design)
     times = (1,) if design.asks == "no-loss" else (1, 2, 4)
     gains = {0.0, detectable or 0.0, *(min(unit * each, largest) for each in times)}
     if not design.sections and (design.asks == "no-loss" or unit > largest):
         gains |= {0.0 - min(unit * each, prior.max_loss) for each in (1, 2)}
+    elif design.asks == "gain" and not design.sections:  # to show that a loss reads as no-gain
+        gains.add(0.0 - min(unit, prior.max_loss))
     return sorted(gains)
 
 
@@ -219,7 +221,7 @@ def _build_plan(
         assumptions += advice.describe_lucky_pilot(design, priors)
         assumptions += advice.describe_check_assumptions(experiment, main)
         assumptions += describe_pass_fail_assumption(questions, design)
-        changes += recommend_question(questions, design, priors, trials)
+        changes += recommend_question(questions, design, priors, trials) if trials != 0 else ()
         changes += advice.recommend_budget(budget or (), design, main, trials) if trials else ()
         changes += advice.suggest_design_changes(design, priors, classify_tasks(experiment.tasks))
     known = costs.seconds is not None, costs.usd is not None

@@ -156,6 +156,8 @@ def format_rough_usd(usd: float) -> str:
 def describe_budget(usd: float, trials: int, price: float, is_guess: bool) -> str:
     """Return a sentence on how many trials a budget buys."""
     basis = "the middle of the guess" if is_guess else "what earlier trials cost"
-    caution = " The true number could be a few times more or fewer, so run a pilot first." if is_guess else ""
+    caution = " The true price could be a few times higher or lower, so run a pilot first." if is_guess else ""
     each = format_rough_usd(price)
+    if not trials:
+        return f"${usd:,.2f} is not enough for one trial, at about {each} each, which is {basis}.{caution}"
     return f"${usd:,.2f} buys about {format_count(trials, 'trial')} at {each} each, which is {basis}.{caution}"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from fairtrial.analysis.floor_cause import find_floor_cause
 from fairtrial.analysis.phrases import choose_bounded_metric, name_arm
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better, to_metric_units
@@ -18,14 +19,6 @@ _MIN_BLOCKS_FOR_RATIO = 30
 _CEILING_CAUSE_BY_WARNING = {
     "answer-in-output": "on {}, a visible test prints the expected value, so the fix was never hard to find",
     "no-naive-reference": "on {}, no naive reference shows that the suite fails plausible work",
-}
-_FLOOR_CAUSE_BY_FLAG = {
-    "timeout": "timed out",
-    "exit": "exited with an error",
-    "missing-product": "missed what a phase had to produce",
-    "no-change": "changed nothing",
-    "suite-timeout": "hung the suite",
-    "no-result": "ended the suite before it reported",
 }
 _CAUSE_BY_TASK_KIND = {
     "checks": {
@@ -213,21 +206,8 @@ def _explain_ceiling(table: Table, tasks: list[str]) -> str:
 
 
 def _explain_floor(table: Table, tasks: list[str]) -> str:
-    wanted = set(tasks)
-    trials = [trial for trial in table.graded if trial.task in wanted]
-    flags = Counter(
-        flag
-        for trial in trials
-        for flag in trial.flags
-        if flag in _FLOOR_CAUSE_BY_FLAG and table.is_sign_of_trouble(trial, flag)
-    )
-    for flag, number in flags.most_common(1):
-        if 2 * number >= len(trials):
-            return f"{number} of {len(trials)} trials {_FLOOR_CAUSE_BY_FLAG[flag]}. Read their output in the record."
-    layer = choose_bounded_metric(table.rule) or ""
-    partly = sum(0 < passed < total for passed, total in (trial.passed.get(layer, (0, 0)) for trial in trials))
-    if table.rule.pass_fail and partly and 2 * partly >= len(trials):
-        return f"{partly} of {len(trials)} trials passed a part of {layer}, which pass_fail counts as failing."
+    if cause := find_floor_cause(table, tasks):
+        return cause.explanation
     if (kind := table.classify_tasks(tasks)) != "code":
         return _CAUSE_BY_TASK_KIND[kind]["floor"]
     return "the tasks are too hard for these agents, or the tests ask for something that the instruction omits."

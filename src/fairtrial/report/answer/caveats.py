@@ -73,8 +73,8 @@ def build_caveats(result: Result, most: int, *, is_brief: bool, with_scores: boo
             sentences.append(more)
     if held_back := len(result.findings) - len(findings):
         sentences.append(f"Findings that would give a score away are held back: {held_back:,}.")
-    if not sentences:
-        sentences.append("The most serious is first." if len(caveats) > 1 else "" if caveats else "None was found.")
+    if not (sentences or caveats):
+        sentences.append("No warning was raised. --full lists what this does not show.")
     return Part("Caveats", " ".join(sentences), lines)
 
 

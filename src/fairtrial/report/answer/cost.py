@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from fairtrial.analysis.phrases import format_ratio_as_change, name_arm
+from fairtrial.analysis.phrases import format_ratio_as_change, format_ratio_with_interval, name_arm
 from fairtrial.analysis.result import Comparison, Result
 from fairtrial.core.text import format_count, format_duration, join_names
 from fairtrial.report import wording
 from fairtrial.report.answer.parts import Part
 
-# metric -> its label, the word that ends "3 times as ...", and how a value is written
-_COSTS: dict[str, tuple[str, str, Callable[[float], str]]] = {
-    "cost_usd": ("Dollars", "much", wording.format_dollars),
-    "seconds": ("Time", "long", format_duration),
+# metric -> its label, and how a value is written
+_COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "cost_usd": ("Dollars", wording.format_dollars),
+    "seconds": ("Time", format_duration),
 }
 _FINDINGS_THAT_LOWER_COSTS = ("cost-at-least", "unmetered", "ended-early")
 _MAX_NAMED = 4
@@ -58,8 +58,9 @@ def _describe_spend(result: Result, graded: int) -> str:
 
 def _describe_mean_trial(result: Result) -> str:
     usd, seconds = (result.arms[0].means.get(metric) for metric in _COSTS)
-    cost = "has an unknown cost" if usd is None else f"costs {wording.format_dollars(usd)}"
-    return f"The mean trial {cost} and takes {'an unknown time' if seconds is None else format_duration(seconds)}."
+    cost = "an unknown amount" if usd is None else wording.format_dollars(usd)
+    time = "an unknown time" if seconds is None else format_duration(seconds)
+    return f"The mean trial costs {cost} and takes {time}."
 
 
 def _find_ratio_comparisons(result: Result, metric: str) -> list[Comparison]:
@@ -73,32 +74,29 @@ def _list_ratios(result: Result, metric: str) -> dict[str, float]:
 
 def _list_for_two_arms(result: Result) -> Iterator[str]:
     arms = {arm.name: arm for arm in result.arms}
-    for metric, (label, much, format_value) in _COSTS.items():
+    for metric, (label, format_value) in _COSTS.items():
         means = [arms[name].means.get(metric) for name in (result.comparisons[0].arm, result.decision.control)]
         ours, theirs = ("unknown" if mean is None else format_value(mean) for mean in means)
         figures = [] if means == [None, None] else [f"mean {ours} against {theirs}"]
         for ratio in _find_ratio_comparisons(result, metric):
             if ratio.estimate:
-                ends = [format_ratio_as_change(end, much) for end in ratio.interval or ()]
-                span = f" ({' to '.join(ends)})" if ends else ""
-                figures.insert(0, format_ratio_as_change(ratio.estimate, much) + span)
+                figures.insert(0, format_ratio_with_interval(ratio.estimate, ratio.interval))
         yield f"{label}: {'; '.join(figures) or 'unknown'}."
 
 
 def _list_for_sections(result: Result) -> list[str]:
     costs = {f"“{section.name}”": section.cost for section in result.sections if section.cost}
     by_metric = {m: {name: c.estimate for name, c in costs.items() if c.metric == m} for m in _COSTS}
-    return [
-        _describe_spread(metric, ratios, len(result.sections)) for metric, ratios in by_metric.items() if ratios
-    ] or ["What each section adds is unknown."]
+    lines = [_describe_spread(metric, ratios, len(result.sections)) for metric, ratios in by_metric.items() if ratios]
+    return lines or ["What each section adds is unknown."]
 
 
 def _describe_spread(metric: str, ratios: Mapping[str, float], expected: int) -> str:
     """Return a line that gives each of a few ratios, or the lowest and the highest of many."""
-    label, much, _ = _COSTS[metric]
+    label, _ = _COSTS[metric]
     if not ratios:
         return f"{label}: no ratio is known."
-    changes = {name: format_ratio_as_change(ratios[name], much) for name in sorted(ratios, key=ratios.__getitem__)}
+    changes = {name: format_ratio_as_change(ratios[name]) for name in sorted(ratios, key=ratios.__getitem__)}
     if len(changes) <= _MAX_NAMED:
         text = ", ".join(f"{name} {change}" for name, change in changes.items())
     else:

@@ -33,6 +33,7 @@ class _Step:
     advice: str
     action: Action
     trial: str = ""  # the one to show
+    lead_in: str = ""  # in place of the action's usual one
 
 
 def build_next_step(
@@ -40,13 +41,13 @@ def build_next_step(
 ) -> Part:
     """Return what to do next. With no `location`, as in what is shared, the command names no path of this machine."""
     step = _choose_step(result)
-    if not result.registered:
-        lead_in, command = "To test it in a registered experiment", _write_command(_Step("", "init"), location)
-    elif location and (location.is_experiment or step.action in ("show", "export", "init")):
-        lead_in, command = _LEAD_INS[step.action], _write_command(step, location)
+    if not result.registered:  # it has no record for a command to read
+        step = _Step(step.advice, "init", lead_in="To start a registered experiment")
+    lead_in = step.lead_in or _LEAD_INS[step.action]
+    if step.action == "init" or (location and (location.is_experiment or step.action in ("show", "export"))):
+        command = _write_command(step, location)
     else:
-        where = "" if step.action == "init" else ", in the experiment's folder"
-        lead_in, command = _LEAD_INS[step.action] + where, _write_command(step, None)
+        lead_in, command = f"{lead_in}, in the experiment's folder", _write_command(step, None)
     lines: list[Line] = [Verbatim(command), *(_point_to_page(result, location, is_full) if with_page else ())]
     return Part("Next", f"{step.advice} {lead_in}:", lines)
 
@@ -81,11 +82,7 @@ def _point_to_page(result: Result, location: Location | None, is_full: bool) -> 
 
 def _choose_step(result: Result) -> _Step:
     if not result.complete:
-        if not result.registered:
-            return _Step("Too few trials can be paired for a verdict. Add the missing results.", "init")
-        return _Step(
-            f"The run stopped because {result.stopped}." if result.stopped else "The run has not ended.", "run"
-        )
+        return _choose_for_unfinished(result)
     codes = {finding.code for finding in result.findings}
     if code := next((code for code in INVALIDATING if code in codes), None):
         advice = f"Do not act on this result until {code} is settled."
@@ -99,7 +96,7 @@ def _choose_step(result: Result) -> _Step:
     wins = any(each.verdict in ("better", "no-loss") for each in result.comparisons)
     hurts = any(section.verdict == "hurts" for section in result.sections)
     if result.follow_up and not (wins or hurts):
-        return _Step(result.follow_up.advice.removesuffix(HOW_TO_START), "follow-up")
+        return _Step(result.follow_up.advice.removesuffix(HOW_TO_START), "follow-up", lead_in="To set it up")
     if result.simulated:
         return _Step("A simulated result decides nothing.", "init")
     if result.sections:
@@ -107,6 +104,16 @@ def _choose_step(result: Result) -> _Step:
     if not result.comparisons:
         return _choose_for_one_arm(result)
     return _choose_for_comparisons(result)
+
+
+def _choose_for_unfinished(result: Result) -> _Step:
+    if not result.registered:
+        return _Step("Too few trials can be paired for a verdict. Add the missing results.", "init")
+    if not result.stopped:
+        return _Step("The run has not ended.", "run", lead_in="If it is not going on now, resume it")
+    is_by_choice = result.stopped.startswith("it was ")  # paused or interrupted
+    lead_in = "" if is_by_choice else "Once that is dealt with, resume it"
+    return _Step(f"The run stopped because {result.stopped.rstrip('.')}.", "run", lead_in=lead_in)
 
 
 def _choose_for_sections(result: Result) -> _Step:

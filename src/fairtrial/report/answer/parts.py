@@ -57,7 +57,11 @@ def _render_line_as_text(line: Line, width: int) -> Iterator[str]:
         case str():
             yield from wrap(line, width, _INDENT)
         case Verbatim():
-            yield f"{_INDENT}{line.label or ' '} {_escape_verbatim(line.text)}"
+            text = _escape_verbatim(line.text)
+            if line.label and len(whole := f"{_INDENT}{line.label} {text}") <= width:
+                yield whole
+            else:
+                yield from (*wrap(line.label, width, _INDENT), _INDENT * 2 + text)
         case Bullets():
             for item in line.items:
                 yield from wrap(item, width, f"{_INDENT}- ", _INDENT * 2)

@@ -1,5 +1,6 @@
 """Puts the parts of the short form together, with as much detail as fits one screen."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -38,6 +39,10 @@ class Screen:
             lines += [""] * self.is_spaced + render_part_as_text(part, width, bold)
         return lines
 
+    def count_lines(self) -> int:
+        """Return how many lines it takes at 80 columns, where the terminal itself folds a long command or path."""
+        return sum(math.ceil(len(line) / SCREEN_COLUMNS) or 1 for line in self.render())
+
 
 def build_screen(
     result: Result, location: Location | None, *, with_scores: bool = True, is_limited: bool = True
@@ -47,7 +52,7 @@ def build_screen(
     If it is not limited to a screen, as Markdown is not, return the most detailed of all.
     """
     for screen in _list_screens(result, location, with_scores):
-        if not is_limited or len(screen.render()) <= SCREEN_LINES:
+        if not is_limited or screen.count_lines() <= SCREEN_LINES:
             break
     return screen
 
