@@ -6,7 +6,8 @@ import pytest
 from hypothesis import settings
 
 from support.caps import capped_here
-from support.containers import podman, podman_node  # noqa: F401  (fixtures)
+from support.containers import docker, engine, podman  # noqa: F401  (fixtures)
+from support.docker_daemon import docker_daemon  # noqa: F401  (a fixture)
 from support.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

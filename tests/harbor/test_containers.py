@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import pytest
 
-from support.containers import engine
 from support.harbor import CHECK, FROM, REWARD, SOLVE, harbor_experiment, harbor_task
 from support.lab import scores
 
@@ -31,7 +30,7 @@ def registry():
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_the_starting_tree_is_what_the_image_holds_less_its_history(lab, podman):
+def test_the_starting_tree_is_what_the_image_holds_less_its_history(lab, engine):
     dockerfile = f"""{FROM}ARG TOP=/app
 WORKDIR $TOP
 COPY project/ .
@@ -40,7 +39,7 @@ RUN mkdir node_modules && echo needed > node_modules/lib && git init -q && git a
 """
     test = f"#!/bin/bash\n{CHECK}test -e node_modules/lib || r=0\n{REWARD}"
     harbor_task(lab, files={"environment/Dockerfile": dockerfile, "tests/test.sh": test})
-    harbor_experiment(lab, "auto").change(
+    harbor_experiment(lab, "auto" if engine.is_podman else "docker").change(
         arms={"nop": {"command": f"git log --all | grep answer && {{ {SOLVE}; }}; :"}}
     )
     result = lab.run()
@@ -48,7 +47,7 @@ RUN mkdir node_modules && echo needed > node_modules/lib && git init -q && git a
     assert lab.json("verify", "--replay")["checked"]["trials replayed"] == 4
 
 
-def test_what_test_sh_downloads_is_fetched_once_and_an_outage_is_never_a_score(lab, podman, registry):
+def test_what_test_sh_downloads_is_fetched_once_and_an_outage_is_never_a_score(lab, engine, registry):
     fetch, words = registry
     mark = uuid.uuid4().hex
     test = f"""#!/bin/bash
@@ -57,23 +56,23 @@ pip install tool
 {CHECK}cmp ~/tool answer.txt || r=0
 {REWARD}"""
     harbor_task(lab, files={"tests/test.sh": test})
-    harbor_experiment(lab, "podman", limits={"attempts": 1, "jobs": 1})
+    harbor_experiment(lab, engine.name, limits={"attempts": 1, "jobs": 1})
     lab.change(arms={"oracle": {"command": f"test -e /root/tool -o -e /tests || {{ {SOLVE}; }}"}}).cli("freeze")
     words.clear()
     lab.cli("run", "--trials", 2, code=3)
     assert sorted(path.read_text() for path in lab.record.glob("trials/*/*/suite.reward.txt")) == ["0\n", "1\n"]
 
-    for image in set(engine().run_cli("images", "--quiet", "localhost/fairtrial-task").stdout.decode().split()):
-        if _holds(image, mark):
-            engine().run_cli("rmi", "--force", image)
+    for image in set(engine.run_cli("images", "--quiet", "localhost/fairtrial-task").stdout.decode().split()):
+        if _holds(engine, image, mark):
+            engine.run_cli("rmi", "--force", image)
     lab.cli("run", code=3)
     status = lab.json("status")
     assert status["graded"] == 2 and status["faults"]["setup"]
 
 
-def _holds(image, name):
-    options = ["--rm", "--network=none", *engine().run_options(100)]
-    return engine().run_cli("run", *options, image, "test", "-e", f"/{name}").returncode == 0
+def _holds(engine, image, name):
+    options = ["--rm", "--network=none", *engine.run_options(100)]
+    return engine.run_cli("run", *options, image, "test", "-e", f"/{name}").returncode == 0
 
 
 @pytest.mark.parametrize(("mode", "code"), [("public", 0), ("no-network", 1)])

@@ -18,7 +18,7 @@ from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.sandbox.base import ResourceLimits
 from fairtrial.sandbox.registry import choose_sandbox
 from fairtrial.sandbox.session import BRIDGE_PORT, SandboxSession
-from support.containers import containers, engine, has_controllers, need_limits
+from support.containers import BASE_IMAGE, containers, has_controllers, need_limits
 from support.lab import wait_until, write_files
 
 STRAY = "(setsid sh -c 'trap \"\" TERM HUP; touch up; while :; do sleep 0.1; done' {} &); sleep 600"
@@ -32,9 +32,9 @@ def shelf(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def sandbox(podman, tmp_path_factory, shelf):
-    chosen = choose_sandbox("auto", tmp_path_factory.mktemp("scratch"), [shelf / "hidden"], images=True)
-    return chosen.with_image(podman, None, True, print)
+def sandbox(engine, tmp_path_factory, shelf):
+    chosen = choose_sandbox(engine.name, tmp_path_factory.mktemp("scratch"), [shelf / "hidden"], images=True)
+    return chosen.with_image(BASE_IMAGE, None, True, print)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def running(word):
     return [each for each in psutil.process_iter(["cmdline"]) if word in " ".join(each.info["cmdline"] or ())]
 
 
-def test_a_command_is_confined(session, shelf, monkeypatch):
+def test_a_command_is_confined(engine, session, shelf, monkeypatch):
     monkeypatch.setenv("https_proxy", "planted")
     monkeypatch.setenv("OPERATOR_NOTE", "planted")
     session.mount(shelf, "/data")
@@ -58,7 +58,7 @@ def test_a_command_is_confined(session, shelf, monkeypatch):
         mkdir made && touch made/file
     """
     said = session.run(script, timeout=60, env={}).stdout.decode().split()
-    assert said == ["0" * 16, "0" * 16, "1", "lo", *["4096"] * has_controllers("pids"), "public", "0"]
+    assert said == ["0" * 16, "0" * 16, "1", "lo", *["4096"] * has_controllers(engine, "pids"), "public", "0"]
     assert sorted(path.name for path in shelf.rglob("*")) == ["hidden", "key.txt", "public.txt"]
     assert (session.tree / "made/file").stat().st_uid == os.getuid()
 
@@ -74,12 +74,12 @@ def test_text_streams_and_exit_code_125_are_the_commands_own(session, tmp_path):
     assert result.seconds < (time.monotonic() - began) / 2  # the container's own start and end are left out
 
 
-def test_a_container_that_cannot_start_or_is_lost_is_a_fault(session, tmp_path):
+def test_a_container_that_cannot_start_or_is_lost_is_a_fault(engine, session, tmp_path):
     def remove_it():
         if (session.tree / "up").exists():
-            for name in engine().run_cli("ps", "--quiet").stdout.decode().split():
-                if str(session.tree).encode() in engine().run_cli("container", "inspect", name).stdout:
-                    subprocess.run(engine().removal_command(name), check=True, capture_output=True)
+            for name in engine.run_cli("ps", "--quiet").stdout.decode().split():
+                if str(session.tree).encode() in engine.run_cli("container", "inspect", name).stdout:
+                    subprocess.run(engine.removal_command(name), check=True, capture_output=True)
         return False
 
     with pytest.raises(FaultError) as lost:
@@ -113,7 +113,7 @@ def test_a_relay_that_the_engine_loses_is_a_fault_but_one_that_the_command_kills
 
 @pytest.mark.slow
 @pytest.mark.parametrize("client", ["run", "exec"])
-def test_a_killed_client_of_the_engine_is_a_fault(session, tmp_path, client):
+def test_a_killed_client_of_the_engine_is_a_fault(engine, session, tmp_path, client):
     def kill_it():
         if (session.tree / "up").exists() and not (session.tree / "done").exists():
             (child,) = (each for each in psutil.Process().children() if client in each.cmdline())
@@ -125,15 +125,15 @@ def test_a_killed_client_of_the_engine_is_a_fault(session, tmp_path, client):
         script = "touch up; until test -e done; do sleep 0.1; done; sleep 1"
         session.run(script, timeout=60, env={}, gateway=tmp_path / "unused", abort=kill_it)
     assert lost.value.fault.kind == FaultKind.SANDBOX
-    assert str(session.tree) not in containers()
+    assert str(session.tree) not in containers(engine)
 
 
-def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(session):
+def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(engine, session):
     word, secret, shown = uuid.uuid4().hex, uuid.uuid4().hex, []
 
     def look():
         if (session.tree / "up").exists() and not shown:
-            shown.append((bool(running(word)), bool(running(secret)), secret in containers()))
+            shown.append((bool(running(word)), bool(running(secret)), secret in containers(engine)))
         return False
 
     def uncharged():
@@ -143,14 +143,14 @@ def test_a_timeout_leaves_nothing_and_no_variable_was_ever_listed(session):
     result = session.run(STRAY.format(word), timeout=0.5, env={"SECRET": secret}, abort=look, uncharged=uncharged)
     assert (result.timed_out, result.exit_code, shown) == (True, None, [(True, False, False)])
     assert not running(word)
-    assert str(session.tree) not in containers()
+    assert str(session.tree) not in containers(engine)
 
 
-def test_a_killed_driver_leaves_nothing(podman, tmp_path):
+def test_a_killed_driver_leaves_nothing(engine, tmp_path):
     word = uuid.uuid4().hex
     program = (
         "import sys, pathlib; from fairtrial.sandbox import registry, session; here = pathlib.Path.cwd()\n"
-        f"sandbox = registry.choose_sandbox('podman', here, ()).with_image('{podman}', None, False, print)\n"
+        f"sandbox = registry.choose_sandbox('{engine.name}', here, ()).with_image('{BASE_IMAGE}', None, False, print)\n"
         "session.SandboxSession(sandbox, here, lambda: False).run(sys.argv[1], timeout=600, env={})"
     )
     with subprocess.Popen([sys.executable, "-c", program, STRAY.format(word)], cwd=tmp_path) as driver:
@@ -158,11 +158,11 @@ def test_a_killed_driver_leaves_nothing(podman, tmp_path):
             wait_until((tmp_path / "work/up").exists)
         finally:
             driver.kill()
-    wait_until(lambda: not running(word) and str(tmp_path) not in containers(), seconds=30)
+    wait_until(lambda: not running(word) and str(tmp_path) not in containers(engine), seconds=30)
 
 
-def test_limits_are_enforced(sandbox, tmp_path):
-    need_limits()
+def test_limits_are_enforced(engine, sandbox, tmp_path):
+    need_limits(engine)
     session = SandboxSession(sandbox, tmp_path, lambda: False, resources=ResourceLimits(cpus=0.5, memory=32 << 20))
     script = "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us; head -c 200000000 /dev/zero | tail -n 1 >/dev/null"
     result = session.run(script, timeout=60, env={})
@@ -170,10 +170,13 @@ def test_limits_are_enforced(sandbox, tmp_path):
     assert b"limit on memory" in result.stderr
 
 
-def test_a_limit_that_cannot_be_enforced_is_refused(sandbox, tmp_path):
+def test_a_limit_that_cannot_be_enforced_is_refused(engine, sandbox, tmp_path):
     with pytest.raises(BadInput, match="cannot enforce"):
         SandboxSession(
-            sandbox, tmp_path, lambda: False, resources=ResourceLimits(cpus=0.0001 if has_controllers("cpu") else 1)
+            sandbox,
+            tmp_path,
+            lambda: False,
+            resources=ResourceLimits(cpus=0.0001 if has_controllers(engine, "cpu") else 1),
         ).run("true", timeout=60, env={})
 
 
@@ -197,7 +200,9 @@ class Echo(socketserver.StreamRequestHandler):
         self.wfile.write(self.rfile.read())
 
 
-def test_the_gateway_is_reached_with_no_network_and_a_stalled_connection_holds_up_no_other(session, tmp_path_factory):
+def test_the_gateway_is_reached_with_no_network_and_a_stalled_connection_holds_up_no_other(
+    engine, session, tmp_path_factory
+):
     path = tmp_path_factory.mktemp("s") / "s"
     with socketserver.ThreadingUnixStreamServer(str(path), Echo, bind_and_activate=False) as server:
         server.daemon_threads, server.request_queue_size, server.handle_error = True, socket.SOMAXCONN, lambda *_: None
@@ -208,4 +213,4 @@ def test_the_gateway_is_reached_with_no_network_and_a_stalled_connection_holds_u
         server.shutdown()
     expected = [hashlib.sha256(bytes([number]) * 3_000_000).hexdigest() for number in range(8)]
     assert result.stdout.decode().split() == expected, result.stderr
-    assert str(session.tree) not in containers()
+    assert str(session.tree) not in containers(engine)

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import pytest
 
-from support.containers import usable
+from support.containers import ENGINES, usable
 from support.lab import FAIL, SOLVE, Lab, findings, scores, write_files
 
 MARK = "planted-answer"
-# A container takes a hundred times as long to start. tests/containers has the quick checks of the same.
-SANDBOXES = ["bubblewrap", pytest.param("podman", marks=pytest.mark.slow)]
+# A container takes a hundred times as long to start. test_container_processes.py has the quick checks of the same.
+SANDBOXES = ["bubblewrap", *(pytest.param(name, marks=pytest.mark.slow) for name in ENGINES)]
 
 
 def commit(folder, files):

@@ -10,7 +10,7 @@ import pytest
 
 from fairtrial.sandbox.base import ProcessSpec
 from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
-from support.containers import containers, usable
+from support.containers import ENGINES, containers, engine_for, usable
 from support.lab import FAIL, SOLVE, findings, scores, trials_of, wait_until
 
 
@@ -43,7 +43,9 @@ def strays():
             process.kill()
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "none", pytest.param("podman", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "sandbox", ["bubblewrap", "none", *(pytest.param(name, marks=pytest.mark.slow) for name in ENGINES)]
+)
 def test_detached_children_end_with_their_phase(request, lab, strays, sandbox):
     usable(request, sandbox)
     # The child would fix the answer if it lived to see the next phase.
@@ -71,12 +73,12 @@ def test_detached_children_end_with_their_phase(request, lab, strays, sandbox):
         ("bubblewrap", signal.SIGKILL, -9),
         ("none", signal.SIGKILL, -9),
         ("bubblewrap", signal.SIGINT, 3),
-        pytest.param("podman", signal.SIGKILL, -9, marks=pytest.mark.slow),
-        pytest.param("podman", signal.SIGINT, 3, marks=pytest.mark.slow),
+        *(pytest.param(name, signal.SIGKILL, -9, marks=pytest.mark.slow) for name in ENGINES),
+        *(pytest.param(name, signal.SIGINT, 3, marks=pytest.mark.slow) for name in ENGINES),
     ],
 )
 def test_a_stopped_driver_resumes_and_counts_each_trial_once(request, lab, tmp_path, strays, sandbox, how, code):
-    usable(request, sandbox)
+    engine = engine_for(request, sandbox)
     (gate := tmp_path / "gate").mkdir()
     held = f"{FAIL}; test -e {gate}/go || {{ {strays.command(':')}; sleep 600; }}; {SOLVE}"
     lab.experiment({"fails": FAIL, "held": {"command": held, "mounts": [str(gate)]}}, sandbox=sandbox)
@@ -90,8 +92,8 @@ def test_a_stopped_driver_resumes_and_counts_each_trial_once(request, lab, tmp_p
             driver.kill()
     assert driver.returncode == code
     wait_until(lambda: not strays.alive(), seconds=30)
-    if sandbox == "podman":
-        wait_until(lambda: str(gate) not in containers(), seconds=30)
+    if engine:
+        wait_until(lambda: str(gate) not in containers(engine), seconds=30)
     finished = [end["trial"] for end in lab.ledger("end") if "fault" not in end["outcome"]]
     assert finished
     assert all(trial.endswith(".fails") for trial in finished)

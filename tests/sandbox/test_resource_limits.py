@@ -12,14 +12,14 @@ from fairtrial.core import limits
 from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from fairtrial.sandbox.session import SandboxSession
 from support.caps import GB, capped, few_processes, on_own_disk
-from support.containers import need_limits, usable
+from support.containers import BASE_IMAGE, ENGINES, engine_for, need_limits
 from support.lab import SOLVE, findings
 from support.limits import SUITE, faults, in_suite, outcomes, python, said, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="threads and memory are read from /proc")
 
 WAIT = "sleep 50; echo wrong >answer.txt"
-SANDBOXES = ["bubblewrap", *(pytest.param(name, marks=pytest.mark.slow) for name in ("none", "podman"))]
+SANDBOXES = ["bubblewrap", *(pytest.param(name, marks=pytest.mark.slow) for name in ("none", *ENGINES))]
 
 
 def sleepers(count):
@@ -28,9 +28,10 @@ def sleepers(count):
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
 def test_a_trial_past_its_disk_or_processes_is_ended_graded_and_flagged(request, lab, sandbox):
-    image = {"image": request.getfixturevalue("podman")} if sandbox == "podman" else {}
-    if image:
-        need_limits()
+    image = {}
+    if engine := engine_for(request, sandbox):
+        need_limits(engine)
+        image = {"image": BASE_IMAGE}
     arms = {
         "within": f"{write(7, 'a')}; ln a b; truncate -s 1G $HOME/sparse; {sleepers(24)}; sleep 0.3",
         "tree": f"{write(9, 'big')}; {WAIT}",
@@ -40,7 +41,7 @@ def test_a_trial_past_its_disk_or_processes_is_ended_graded_and_flagged(request,
         # In a container, the shell is refused a process and gives up.
         "forks": f"sh -c '{sleepers(41)}; wait'",
     }
-    found = outcomes(lab, arms, {"disk": "8MB", "processes": 40, **image}, usable(request, sandbox))
+    found = outcomes(lab, arms, {"disk": "8MB", "processes": 40, **image}, sandbox)
     assert found == {
         "within": (1,),
         **dict.fromkeys(["tree", "spread", "empties"], (1, "exit", "out-of-disk")),
@@ -164,8 +165,8 @@ def test_the_default_limit_on_shared_memory_is_enforced(lab):
 
 
 @pytest.mark.slow
-def test_the_default_limit_on_processes_is_enforced_in_a_container(request, lab, podman):
-    need_limits()
+def test_the_default_limit_on_processes_is_enforced_in_a_container(lab, engine):
+    need_limits(engine)
     arms = {"within": f"{sleepers(4080)}; sleep 2", "past": f"sh -c '{sleepers(4097)}; wait'"}
-    found = outcomes(lab, arms, {"image": podman}, usable(request, "podman"), jobs=1, seconds=200)
+    found = outcomes(lab, arms, {"image": BASE_IMAGE}, engine.name, jobs=1, seconds=200)
     assert found == {"within": (1,), "past": (1, "exit", "too-many-processes")}

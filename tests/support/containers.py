@@ -1,9 +1,9 @@
-"""Podman for tests: a store of its own, holding stand-ins for public images that are made from this machine's files.
+"""Podman and Docker for tests: each has a store of its own, with stand-ins for public images made from this machine.
 
-Ask for the `podman` fixture, which returns the name of a small image that has a shell and git, and no Python.
+Ask for the `engine` fixture to run on Podman and, among the slow tests, on Docker too. `BASE_IMAGE` is a small image
+that has a shell and git, and no Python.
 """
 
-import functools
 import json
 import os
 import re
@@ -23,6 +23,7 @@ from fairtrial.core.hashing import digest_json
 from fairtrial.sandbox.base import SandboxUnavailable
 from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, ContainerEngine, node_image
 
+ENGINES = ("podman", "docker")
 BASE_IMAGE = "docker.io/library/debian:12"
 _STORE = Path(tempfile.gettempdir(), f"fairtrial-test-images-{os.getuid()}")
 _PROGRAMS = """
@@ -45,9 +46,11 @@ if sys.prefix == sys.base_prefix:
 _NOT_NEEDED = {"site-packages", "dist-packages", "test", "idlelib", "__pycache__", "lib2to3", "tkinter", "pydoc_data"}
 
 
-@functools.cache
-def engine():
+@pytest.fixture(scope="session")
+def podman():
     """Points Podman at the tests' store, for this process and all that it starts."""
+    if sys.platform != "linux":
+        pytest.skip("the stand-in images are made from a Linux machine's files")
     _STORE.mkdir(exist_ok=True)
     with FileLock(_STORE / "lock"):
         if not (settings := _STORE / "storage.conf").exists():
@@ -55,51 +58,68 @@ def engine():
             lines = (f'{key} = "{_STORE / name}"\n' for key, name in places.items())
             settings.write_text('[storage]\ndriver = "overlay"\n' + "".join(lines))
         os.environ["CONTAINERS_STORAGE_CONF"] = str(settings)
-        return ContainerEngine("podman")
+        try:
+            started = ContainerEngine("podman")
+        except SandboxUnavailable as error:
+            pytest.skip(str(error))
+    return _with_images(started)
 
 
-@pytest.fixture(scope="session")
-def podman():
-    if sys.platform != "linux":
-        pytest.skip("the stand-in images are made from a Linux machine's files")
-    try:
-        engine()
-    except SandboxUnavailable as error:
-        pytest.skip(str(error))
-    _provide(BASE_IMAGE, _libraries, _LIBRARIES)
-    _provide(DEFAULT_IMAGE, _python)
-    return BASE_IMAGE
+@pytest.fixture(scope="module")
+def docker(docker_daemon):
+    """Points Docker at the tests' engine for one module, so that no other module finds an engine there."""
+    _STORE.mkdir(exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in docker_daemon.items():
+            patch.setenv(name, value)
+        yield _with_images(ContainerEngine("docker"))
 
 
-@pytest.fixture(scope="session")
-def podman_node(podman):
-    """Returns an image with no Node.js, in which the stand-in's starts: unlike the public one, it shares libraries."""
-    _provide(node_image(), _node)
-    _provide(name := "localhost/node-libraries:1", _node_libraries, _LIBRARIES)
-    return name
+@pytest.fixture(scope="module", params=["podman", pytest.param("docker", marks=pytest.mark.slow)])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+def engine_for(request, sandbox):
+    """Prepares the engine of a sandbox and returns it, or returns None for a sandbox that has none."""
+    return request.getfixturevalue(sandbox) if sandbox in ENGINES else None
 
 
 def usable(request, sandbox):
-    if sandbox == "podman":
-        request.getfixturevalue("podman")
+    engine_for(request, sandbox)
     return sandbox
 
 
-def has_controllers(*names):
+def provide_node(engine):
+    """Returns an image with no Node.js, in which the stand-in's starts: unlike the public one, it shares libraries."""
+    _provide(engine, node_image(), _node)
+    _provide(engine, name := "localhost/node-libraries:1", _node_libraries, _LIBRARIES)
+    return name
+
+
+def has_controllers(engine, *names):
     """Without root, Podman has only the controllers of cgroups v2 that are delegated to it."""
-    host = json.loads(engine().run_cli("info", "--format", "{{json .Host}}").stdout)
+    if not engine.is_podman:
+        return True
+    host = json.loads(engine.run_cli("info", "--format", "{{json .Host}}").stdout)
     return not host["security"]["rootless"] or set(names) <= set(host["cgroupControllers"] or ())
 
 
-def need_limits():
-    if not has_controllers("cpu", "memory"):
+def need_limits(engine):
+    if not has_controllers(engine, "cpu", "memory"):
         pytest.skip("without root, limits need cgroups v2 with the cpu and memory controllers delegated")
 
 
-def containers():
+def containers(engine):
     """The engine's own words about every container in the tests' store."""
-    names = engine().run_cli("ps", "--all", "--quiet").stdout.decode().split()
-    return "".join(engine().run_cli("container", "inspect", name).stdout.decode() for name in names)
+    names = engine.run_cli("ps", "--all", "--quiet").stdout.decode().split()
+    return "".join(engine.run_cli("container", "inspect", name).stdout.decode() for name in names)
+
+
+def _with_images(engine):
+    _provide(engine, BASE_IMAGE, _libraries, _LIBRARIES)
+    _provide(engine, DEFAULT_IMAGE, _python)
+    return engine
 
 
 def _libraries():
@@ -150,21 +170,21 @@ def _node():
     return files | {"usr/local/bin/npm": str(npm / "bin/npm-cli.js")}
 
 
-def _provide(name, more, *settings):
+def _provide(engine, name, more, *settings):
     """`more` gives further files by their places: a Path to copy, or the text of a link."""
     stamp = digest_json([_PROGRAMS, _OWN_FILES, sorted(_NOT_NEEDED), 1, *settings])
     with FileLock(_STORE / "lock"):
-        if ((engine().inspect_image(name) or {}).get("Labels") or {}).get("stamp") == stamp:
+        if (((engine.inspect_image(name) or {}).get("Config") or {}).get("Labels") or {}).get("stamp") == stamp:
             return
         files = {f"usr/bin/{word}": Path(shutil.which(word, path="/usr/bin:/bin")) for word in _PROGRAMS.split()}
         files |= more()
         binaries = [path for place, path in files.items() if re.match(r"usr(/local)?/bin/|.*\.so$", place)]
         files = _needed_by(binaries) | files
         files["bin"] = "usr/bin"
-        changes = [f"--change=LABEL=stamp={stamp}", "--change=ENV=PATH=/usr/local/bin:/usr/bin:/bin"]
+        changes = [f"--change=LABEL stamp={stamp}", "--change=ENV PATH=/usr/local/bin:/usr/bin:/bin"]
         with tempfile.TemporaryDirectory() as folder:
             _archive(files, Path(folder))
-            done = engine().run_cli("import", *changes, f"{folder}/image.tar", name)
+            done = engine.run_cli("import", *changes, f"{folder}/image.tar", name)
         assert done.returncode == 0, done.stderr
 
 
