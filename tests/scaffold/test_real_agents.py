@@ -2,37 +2,17 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 
 from fairtrial.agents.registry import AGENTS
 from support.agents import KEY, MCP_SERVER, MODELS, installed, operator
-from support.checks import JUDGE
+from support.checks import with_judge_model
 from support.comparing import TRIGGERS, evals_json, shell_in, skill
 from support.lab import scores, write_files
 from support.model_server import ModelServer, Say, Shell, Use
 
 REPLY_EVALS = json.dumps({"evals": [{"id": 1, "prompt": "Which port has the ferry?", "must_have": ["48213"]}]})
-
-
-def strings(value):
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings(item)
-    elif isinstance(value, str):
-        yield value
-
-
-def with_judge(script):
-    def answer(seen):
-        prompt = next((text for text in strings(seen.body) if "<<<WORK" in text), None)
-        if prompt is None:
-            return script(seen)
-        return Say(subprocess.run([sys.executable, "-c", JUDGE], input=prompt, capture_output=True, text=True).stdout)
-
-    return answer
 
 
 def load_skill(agent):
@@ -50,7 +30,7 @@ def init_and_run(tmp_path, files, arguments, script, *, agent="claude-code", tri
     installed(agent)
     write_files(tmp_path, files)
     shell, env = shell_in(tmp_path, tmp_path), operator(tmp_path / "home", LAB_KEY=KEY, PATH="/usr/bin:/bin")
-    with ModelServer(with_judge(script)) as server:
+    with ModelServer(with_judge_model(script)) as server:
         seat = ("--model", MODELS[agent], "--base-url", server.url, "--api-key-env", "LAB_KEY", "--jobs", 2)
         shell.cli("init", "exp", flag, *arguments.split(), "--agent", agent, *seat, env=env)
         assert not server.requests and not server.others

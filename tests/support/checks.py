@@ -1,6 +1,11 @@
 """Tasks that are graded by checks alone, and a scripted judge for them."""
 
+import subprocess
+import sys
+
 import tomlkit
+
+from support.model_server import Say
 
 # A statement is true if the work holds the word that it quotes.
 JUDGE = r"""#!/usr/bin/env python3
@@ -29,6 +34,26 @@ def checked_task(lab, checks, name="first", files=None, **keys):
 
 def with_judge(lab, **keys):
     return lab.write({"tools/judge": JUDGE}).change(judge={"command": "judge", "repeats": 1, **keys})
+
+
+def _strings(value):
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def with_judge_model(script):
+    """Returns a model's script that answers a judge's prompt as `JUDGE` does, and any other as `script` does."""
+
+    def answer(seen):
+        prompt = next((text for text in _strings(seen.body) if "<<<WORK" in text), None)
+        if prompt is None:
+            return script(seen)
+        return Say(subprocess.run([sys.executable, "-c", JUDGE], input=prompt, capture_output=True, text=True).stdout)
+
+    return answer
 
 
 def passed_checks(lab):

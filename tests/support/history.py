@@ -37,13 +37,14 @@ class History:
     def read(self, name):
         return (self.root / name).read_text()
 
-    def add_function(self, name, factor):
+    def add_function(self, name, factor, changelog=False):
         """A commit that makes a task in a `python_project`."""
         source = f"\n\ndef {name}(number):\n    return number * {factor}\n"
         test = f"\n\ndef test_{name}():\n    assert calc.{name}(7) == {7 * factor}\n"
+        files = {"calc.py": self.read("calc.py") + source, "tests/test_calc.py": self.read("tests/test_calc.py") + test}
         return self.commit(
             f"Add {name} to calc\n\nCallers need calc.{name}(number), which gives {factor} times the number.",
-            {"calc.py": self.read("calc.py") + source, "tests/test_calc.py": self.read("tests/test_calc.py") + test},
+            files | ({"CHANGELOG.md": f"Added {name}.\n"} if changelog else {}),
         )
 
 
