@@ -1,4 +1,4 @@
-"""Simulates the experiments that `init --from-repo` writes, by the product's own rule, for docs/your-repository.md."""
+"""Simulates the experiments that `init --from-repo` writes, by the product's own rule, for docs/init.md."""
 
 import numpy as np
 from scipy.optimize import brentq

@@ -9,7 +9,7 @@ from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap
 from fairtrial.sandbox.session import SandboxSession
 from support.lab import SOLVE, findings, scores, trials_of
 
-DOCS = Path(__file__).parents[2] / "docs/dependencies.md"
+DOCS = Path(__file__).parents[2] / "docs/tasks.md"
 QUERY = """
 import subprocess
 

@@ -1,4 +1,4 @@
-"""Turns the evals that come with a skill or a plugin into task folders. docs/evals.md says how each form maps."""
+"""Turns the evals that come with a skill or a plugin into task folders. docs/init.md says how each form maps."""
 
 from fairtrial.scaffold.evals.discovery import find_eval_paths
 from fairtrial.scaffold.evals.reader import read_evals
