@@ -1,4 +1,8 @@
-"""The `aider` agent, which runs Aider on one message."""
+"""The `aider` agent, which runs Aider on one message.
+
+Sources: https://aider.chat/docs/config/options.html, https://aider.chat/docs/llms/github.html, and exceptions.py,
+models.py and io.py in its package.
+"""
 
 import json
 import re

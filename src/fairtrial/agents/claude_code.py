@@ -1,4 +1,9 @@
-"""The `claude-code` agent, which runs Claude Code in print mode."""
+"""The `claude-code` agent, which runs Claude Code in print mode.
+
+The saved login's place and shape come from unofficial sources:
+- https://claude-wiki.com/authentication.html
+- https://gist.github.com/thimslugga/5a1d1764f96e48b69c4b482b56cc55eb
+"""
 
 import json
 import re

@@ -1,4 +1,12 @@
-"""The `codex` agent, which runs OpenAI's Codex through `codex exec`."""
+"""The `codex` agent, which runs OpenAI's Codex through `codex exec`.
+
+Sources:
+- the settings: https://developers.openai.com/codex/config-reference/
+- the saved login's shape, as a third party reports it: https://github.com/teamchong/pxpipe/issues/41
+- the subscription's address and account header, likewise: https://github.com/CaddyGlow/ccproxy-api/issues/7
+- that Codex renews a token only from five minutes before it expires: codex-rs/login/src/auth/manager.rs in
+  https://github.com/openai/codex, at 01fc69f
+"""
 
 import json
 import re

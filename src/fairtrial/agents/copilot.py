@@ -1,4 +1,8 @@
-"""The `copilot` agent, which runs GitHub Copilot CLI."""
+"""The `copilot` agent, which runs GitHub Copilot CLI.
+
+Sources: `copilot --help`, `copilot help providers`, and GitHub's pages "Using your own LLM models in GitHub Copilot
+CLI" and "Authenticating GitHub Copilot CLI". Its `errorType` is `rate_limit` for a spent quota too.
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""The `gemini` agent, which runs Google's Gemini CLI."""
+"""The `gemini` agent, which runs Google's Gemini CLI.
+
+Sources, in its package: docs/cli/headless.md, docs/get-started/authentication, docs/tools/mcp-server.md,
+docs/resources/tos-privacy.md and docs/reference/configuration.md, and `MAX_STDIN_SIZE`, `resolveModel` and
+`getBackendModelMappings` in its code. It exits 0 after a stream that ends early, so only its last event shows that.
+"""
 
 import json
 import re

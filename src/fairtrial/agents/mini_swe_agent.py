@@ -1,4 +1,7 @@
-"""The `mini-swe-agent` agent, which runs mini-swe-agent and reads its trajectory file."""
+"""The `mini-swe-agent` agent, which runs mini-swe-agent and reads its trajectory file.
+
+Sources, in its package: run/mini.py, config/mini.yaml, agents/default.py and models/litellm_model.py.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

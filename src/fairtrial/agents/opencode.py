@@ -1,4 +1,8 @@
-"""The `opencode` agent, which runs OpenCode through `opencode run`."""
+"""The `opencode` agent, which runs OpenCode through `opencode run`.
+
+Sources: `opencode run --help`, the strings in its program, https://opencode.ai/docs/es/mcp-servers, and
+packages/opencode/src/auth/index.ts in its repository.
+"""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Limits on size and nesting, each well above real use. docs/limits.md lists them."""
+"""Limits on size and nesting, each well above real use. docs/isolation.md lists them."""
 
 import os
 

@@ -1,4 +1,17 @@
-"""Parses a provider's answer in any API: its model, its token counts, its error, and whether it is complete."""
+"""Parses a provider's answer in any API: its model, its token counts, its error, and whether it is complete.
+
+Sources of the rules for counting tokens:
+- after a server-side fallback at Anthropic, the model that took over is the one that answered:
+  https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback/server-side-fallback/troubleshooting
+- in Responses and Chat, cached and cache-write tokens are part of the input's count:
+  https://learn.microsoft.com/en-us/javascript/api/@azure/ai-projects/responseusageinputtokensdetails
+- in Chat, tokens found only in total_tokens are output:
+  https://discuss.ai.google.dev/t/question-with-usage-in-openai-compatibility/98760
+- at Gemini, cached tokens are part of the prompt's count, tool-use prompts are input, and thoughts are output:
+  https://docs.langchain4j.dev/apidocs/dev/langchain4j/model/google/genai/GoogleGenAiTokenUsage.html
+- Anthropic's compactions and advisors, and the counts of Groq, Mistral, OpenRouter and Grok: the recorded traffic
+  that docs/gateway.md credits
+"""
 
 import json
 from collections import defaultdict

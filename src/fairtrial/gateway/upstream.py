@@ -1,4 +1,14 @@
-"""Sends requests to the provider with the real key, keeps that key out of what comes back, and classifies errors."""
+"""Sends requests to the provider with the real key, keeps that key out of what comes back, and classifies errors.
+
+Sources of the errors' shapes:
+- Anthropic's statuses and types: https://docs.claude.com/en/api/errors
+- a 400 with "credit balance is too low": https://github.com/anthropics/claude-code/issues/4684
+- the anthropic-ratelimit-unified headers: third-party clients' source code, since no provider's page was found
+- ChatGPT's usage_limit_reached and resets_in_seconds: https://github.com/router-for-me/CLIProxyAPI/issues/1666
+- Gemini's quotaId and retryDelay: https://github.com/diegosouzapw/OmniRoute/issues/9504
+- bad keys, unknown models and long prompts at ten providers: the recorded traffic that docs/gateway.md credits
+The other phrases here were not checked against a source.
+"""
 
 import asyncio
 import re
