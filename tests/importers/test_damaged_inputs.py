@@ -11,6 +11,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 import fairtrial
+from fairtrial.report.forms import Presentation
 from fairtrial.workflows.report import render_result
 from support.fuzzing import NUMBERS, TEXTS, check_message, damage, dump, fuzz, sometimes_damage, spoil
 from support.workbooks import HEADER, ROWS, shared_strings, workbook, zipped
@@ -24,8 +25,8 @@ def check(paths, **options):
     except fairtrial.FairtrialError as error:
         return check_message(error)
     json.loads(render_result(result, "json").encode(), parse_constant=pytest.fail)
-    for form in ("text", "csv"):
-        assert "\x1b" not in render_result(result, form).encode().decode()
+    for form, is_full in (("text", False), ("text", True), ("csv", True)):
+        assert "\x1b" not in render_result(result, form, how=Presentation(full=is_full)).encode().decode()
     assert all(value is None or 0 <= value < 1e100 for trial in result.trials for value in trial.metrics.values())
     return result
 

@@ -8,6 +8,7 @@ from pytest import approx
 
 import fairtrial
 from fairtrial.importers import files
+from fairtrial.report.forms import Presentation
 from fairtrial.workflows.report import render_result
 from support.workbooks import HEADER, ROWS, workbook
 
@@ -137,3 +138,4 @@ def test_a_damaged_table_gives_a_result_or_a_message(analyze, form, edits, optio
     with suppress(fairtrial.FairtrialError):
         result = analyze(bytes(data), **options)
         assert render_result(result, "json") and render_result(result, "text")
+        assert "Next: " in render_result(result, "text", how=Presentation())

@@ -169,6 +169,21 @@ def test_dollars_are_guessed_from_prices_and_then_measured(lab):
     assert plan(lab, trials=8, usd=of_big * 11)["budget_trials"] == 8
 
 
+def test_a_budget_below_one_trial_says_so_and_a_question_of_gain_has_a_row_for_a_loss(lab):
+    arms = {"plain": {}, "treated": {"prompt_suffix": "Take care."}}
+    lab.experiment(arms, defaults={"agent": "claude-code", "model": "sonnet"}, decision={"asks": "gain"})
+    found = plan(lab, usd=0.001)
+    assert "is not enough for one trial" in found["advice"][0] and " 0 trials" not in " ".join(found["advice"])
+    assert at(found, -0.1)["better"] <= at(found, 0)["better"]
+
+
+def test_a_script_does_not_show_the_model_that_it_inherits(lab):
+    phases = {"main": {"agent": "claude-code"}, "tidy": {"command": "true", "seats": []}}
+    phases["review"] = {"agent": "claude-code", "model": "haiku"}
+    arms = {model: {"model": model, "phases": list(phases)} for model in ("sonnet", "opus")}
+    assert list(plan(lab.experiment(arms, phases=phases))["differences"]) == ["main.model"]
+
+
 def test_a_budget_needs_a_price_and_a_family_has_its_newest_members(lab):
     assert "Or use --trials" in lab.experiment().cli("plan", "--budget", 5, code=2).stderr
     lab.experiment({"a": {"model": "opus"}, "b": {"model": "haiku"}}, defaults={"agent": "claude-code"})

@@ -13,6 +13,7 @@ from fairtrial.core.errors import CheckFailed, FairtrialError
 from fairtrial.publishing.verify import verify
 from fairtrial.record.archive import unpack
 from fairtrial.report.document import render_text
+from fairtrial.report.forms import Presentation
 from fairtrial.report.summary import build_status_document
 from fairtrial.workflows.project import ExperimentPaths
 from fairtrial.workflows.report import read_status, render_report
@@ -37,7 +38,7 @@ def read_every_way(paths, form):
         found = read_status(paths)
         json.dumps(found, allow_nan=False), render_text(build_status_document(found))
     with suppress(FairtrialError):
-        render_report(paths, form)
+        render_report(paths, form, Presentation(full=form != "md"))  # Markdown then has the short form and the full one
     return json.loads(json.dumps(verify(paths).to_dict()))["problems"]
 
 

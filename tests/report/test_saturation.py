@@ -35,6 +35,12 @@ def test_every_form_leads_with_it(form, arms, score, limit):
     assert shown.index(limit) < shown.index("could not have told") < shown.lower().index("equivalent")
 
 
+def test_the_advice_at_a_floor_follows_its_cause():
+    hard, late = (compute_result(table({arm: [[0] * 4] for arm in "ab"}, flags=f)) for f in ((), ("timeout",)))
+    assert "easier tasks" in hard.follow_up.advice
+    assert "8 of 8 trials timed out" in late.follow_up.advice and "easier" not in words(late, "text")
+
+
 def test_analyze_leads_with_it(tmp_path):
     (tmp_path / "r.csv").write_text("arm,task,solved\n" + "".join(f"{a},t{n},1\n" for a in "ab" for n in range(60)))
     shown = render_result(fairtrial.analyze(tmp_path / "r.csv", metric="solved", control="a"), "text")

@@ -24,8 +24,10 @@ def build_cost(result: Result, graded: int) -> Part:
         return Part("Cost", f"What a trial costs in dollars and time is unknown. {spend}")
     if result.sections:
         text, lines = f"{_describe_mean_trial(result)} With a section, against without it:", _list_for_sections(result)
-    elif len(result.arms) == 1 or not result.comparisons:
+    elif len(result.arms) == 1:
         text, lines = _describe_mean_trial(result), []
+    elif not result.comparisons:
+        text, lines = "The mean trial, over the arms:", [_describe_range_of_means(result, m) for m in _COSTS]
     elif len(result.comparisons) == 1:
         arm, control = (name_arm(name) for name in (result.comparisons[0].arm, result.decision.control))
         text, lines = f"A typical trial of {arm}, against one of {control}:", list(_list_for_two_arms(result))
@@ -61,6 +63,15 @@ def _describe_mean_trial(result: Result) -> str:
     cost = "an unknown amount" if usd is None else wording.format_dollars(usd)
     time = "an unknown time" if seconds is None else format_duration(seconds)
     return f"The mean trial costs {cost} and takes {time}."
+
+
+def _describe_range_of_means(result: Result, metric: str) -> str:
+    label, format_value = _COSTS[metric]
+    means = sorted((mean, arm.name) for arm in result.arms if (mean := arm.means.get(metric)) is not None)
+    if len(means) < len(result.arms):
+        return f"{label}: unknown{' for some arms' if means else ''}."
+    low, high = (f"{format_value(mean)} ({name})" for mean, name in (means[0], means[-1]))
+    return f"{label}: from {low} to {high}."
 
 
 def _find_ratio_comparisons(result: Result, metric: str) -> list[Comparison]:

@@ -42,7 +42,7 @@ def build_next_step(
     """Return what to do next. With no `location`, as in what is shared, the command names no path of this machine."""
     step = _choose_step(result)
     if not result.registered:  # it has no record for a command to read
-        step = _Step(step.advice, "init", lead_in="To start a registered experiment")
+        step = _Step(step.advice, "init", lead_in="To test it in a registered experiment")
     lead_in = step.lead_in or _LEAD_INS[step.action]
     if step.action == "init" or (location and (location.is_experiment or step.action in ("show", "export"))):
         command = _write_command(step, location)
@@ -81,7 +81,11 @@ def _point_to_page(result: Result, location: Location | None, is_full: bool) -> 
 
 
 def _choose_step(result: Result) -> _Step:
-    if not result.complete:
+    if not result.registered and any(each.verdict == "incomplete" for each in result.comparisons):
+        return _Step("Too few trials can be paired for a verdict. Add the missing results.", "init")
+    if not result.registered and not result.comparisons:
+        return _Step("For a verdict on each arm, name one with --control.", "init")
+    if result.registered and not result.complete:
         return _choose_for_unfinished(result)
     codes = {finding.code for finding in result.findings}
     if code := next((code for code in INVALIDATING if code in codes), None):
@@ -107,8 +111,6 @@ def _choose_step(result: Result) -> _Step:
 
 
 def _choose_for_unfinished(result: Result) -> _Step:
-    if not result.registered:
-        return _Step("Too few trials can be paired for a verdict. Add the missing results.", "init")
     if not result.stopped:
         return _Step("The run has not ended.", "run", lead_in="If it is not going on now, resume it")
     is_by_choice = result.stopped.startswith("it was ")  # paused or interrupted

@@ -10,6 +10,7 @@ from fairtrial.report.document import Bullets, Paragraph, TextTable, render_mark
 SCREEN_COLUMNS = 80
 _INDENT = "  "
 _MAX_TEXT_LENGTH = 1200
+_MIN_NAME_LENGTH, _MAX_NAME_LENGTH = 20, 52
 _BOLD, _PLAIN = "\x1b[1m", "\x1b[0m"
 
 
@@ -37,6 +38,18 @@ def wrap(text: str, width: int, first: str = "", rest: str = _INDENT) -> list[st
     """Return printable lines of at most `width` characters, broken between words wherever a word fits."""
     line = shorten_to_line(text, _MAX_TEXT_LENGTH)
     return textwrap.wrap(line, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+
+def build_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> TextTable:
+    """Return a table whose first column, of names, is cut in the middle to fit, as far as the names stay distinct."""
+    names = [shorten_to_line(row[0]) for row in rows]
+    taken = sum(max(map(len, column)) + 2 for column in list(zip(header, *rows, strict=True))[1:])
+    room = max(SCREEN_COLUMNS - len(_INDENT) - taken, _MIN_NAME_LENGTH)
+    for most in range(room, max(room, _MAX_NAME_LENGTH) + 1):
+        cut = [name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}" for name in names]
+        if len(set(cut)) == len(set(names)):
+            break
+    return TextTable(header, [[name, *row[1:]] for name, row in zip(cut, rows, strict=True)], may_split=True)
 
 
 def embolden(text: str) -> str:

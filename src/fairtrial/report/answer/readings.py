@@ -51,7 +51,7 @@ class Readings:
         if left := self.rows[len(shown) :]:
             counts = Counter(row.reading for row in left if row.reading)
             tally = join_names([f"{number:,} {reading}" for reading, number in counts.items()], 3)
-            lines.append(f"And {len(left):,} more{f' ({tally})' if tally else ''}: see --full.")
+            lines.append(f"And {len(left):,} more in --full{f': {tally}' if tally else ''}.")
         return Part(self.label, self.text, lines)
 
 

@@ -9,15 +9,12 @@ from fairtrial.analysis.correctness import compute_mean_at_last_look, describe_h
 from fairtrial.analysis.phrases import describe_scope, format_effect, label_score, name_arm
 from fairtrial.analysis.result import Comparison, Result
 from fairtrial.core.metrics import PRIMARY
-from fairtrial.core.text import format_count, join_names, shorten_to_line
+from fairtrial.core.text import format_count, join_names
 from fairtrial.report import ablation, rates, wording
-from fairtrial.report.answer.parts import Line, Part
-from fairtrial.report.document import TextTable
+from fairtrial.report.answer.parts import Line, Part, build_table
 from fairtrial.report.selection import SelectionSummary
 
 _MAX_ROWS = 20
-_MAX_NAME_LENGTH = 44
-_MAX_SECTION_NAME_LENGTH = 28
 
 
 def build_verdict(result: Result, selection: SelectionSummary | None) -> Part:
@@ -28,7 +25,9 @@ def build_verdict(result: Result, selection: SelectionSummary | None) -> Part:
         return Part("Verdict", f"incomplete. {selection.sentence}")
     if len(result.arms) == 1:
         return _build_for_one_arm(result)
-    if len(result.comparisons) > 1:
+    if not result.comparisons:
+        return _build_without_control(result)
+    if len(result.comparisons) > 1 or result.effects:
         return _build_for_many_arms(result)
     (comparison,) = result.comparisons
     lines = list(_describe_comparison(result, comparison))
@@ -127,15 +126,27 @@ def _build_for_one_arm(result: Result) -> Part:
     return Part("Verdict", f"none. {text}" if result.complete else text.replace("Incomplete:", "incomplete.", 1), lines)
 
 
+def _build_without_control(result: Result) -> Part:
+    """Return the main effects and the cells of an imported factorial, where no arm is compared with another."""
+    rule = result.decision
+    scale = rule.scales[rule.metric]
+    rows = [(arm.name, wording.format_metric_value(arm.means.get(rule.metric), scale)) for arm in result.arms]
+    lines: list[Line] = [*_describe_main_effects(result), build_table(("arm", "mean"), rows[:_MAX_ROWS])]
+    if left := len(rows[_MAX_ROWS:]):
+        lines.append(f"And {format_count(left, 'more arm')} in --full.")
+    about = f"{label_score(rule.metric, result.model_judged)}, {describe_scope(result)}; {scale.better} is better"
+    return Part("Verdict", f"none for an arm, since no control was named. The means are of {about}.", lines)
+
+
 def _build_for_many_arms(result: Result) -> Part:
     rule, text = result.decision, wording.summarise_verdicts(result)
     scale, by_name = rule.scales[rule.metric], {arm.name: arm for arm in result.arms}
-    if not result.complete:
+    if any(comparison.verdict == "incomplete" for comparison in result.comparisons):
         text = f"incomplete, with {wording.describe_progress(result)}. {text}"
 
     def describe_arm(name: str) -> list[str]:
         level = wording.format_metric_value(by_name[name].means.get(rule.metric), scale)
-        return [shorten_to_line(name, _MAX_NAME_LENGTH), level]
+        return [name, level]
 
     ranked = sorted(result.comparisons, key=lambda each: -phrases.measure_gain(result, each))
     rows = [[*describe_arm(rule.control), "", "", "control"]]
@@ -146,7 +157,7 @@ def _build_for_many_arms(result: Result) -> Part:
     effect = "difference" if scale.range else "typical ratio"
     lines: list[Line] = [
         *_describe_main_effects(result),
-        TextTable(("arm", "mean", effect, "interval", "verdict"), rows, may_split=True),
+        build_table(("arm", "mean", effect, "interval", "verdict"), rows),
     ]
     if left := len(ranked[_MAX_ROWS:]):
         lines.append(f"The {format_count(left, 'arm')} with the lowest estimates are left to --full.")
@@ -175,7 +186,7 @@ def _list_exceptions(result: Result) -> Iterator[str]:
         if shows_loss_on_tests(result, each):
             notes.append("The hidden tests show a loss")
         if (limit := phrases.detect_ceiling_or_floor(result, each)) and wording.empties_a_tie(result, limit):
-            notes.append(f"A tie says little at the {limit}, where the control is too,")
+            notes.append(f"Both arms are at the {limit}, so a tie says little,")
         for note in notes:
             arms.setdefault(note, []).append(name_arm(each.arm))
     yield from (f"{note} for {join_names(names)}." for note, names in arms.items())
@@ -195,11 +206,8 @@ def _build_for_sections(result: Result) -> Part:
     else:
         text = f"incomplete. {wording.describe_progress(result)}."
     found = sorted(ablation.list_section_rows(result), key=lambda row: row.section.verdict not in ("helps", "hurts"))
-    rows = [
-        (shorten_to_line(row.section.name, _MAX_SECTION_NAME_LENGTH), row.verdict, row.estimate, row.interval)
-        for row in found[:_MAX_ROWS]
-    ]
-    lines: list[Line] = [TextTable(("section", "verdict", "effect", "interval"), rows, may_split=True)]
+    rows = [(row.section.name, row.verdict, row.estimate, row.interval) for row in found[:_MAX_ROWS]]
+    lines: list[Line] = [build_table(("section", "verdict", "effect", "interval"), rows)]
     if left := Counter(row.verdict for row in found[_MAX_ROWS:]):
         lines.append(f"Left to --full: {join_names([f'{number} {verdict}' for verdict, number in left.items()])}.")
     rule = result.decision
