@@ -1,4 +1,4 @@
-"""Follows each guide word for word, with the real Claude Code on a scripted model, and compares the output that it shows.
+"""Follows each guide word for word, with the real Claude Code on a scripted model, and checks the output shown.
 
 With UPDATE_PICTURES=1, the guides' pictures are taken again.
 """
@@ -94,14 +94,13 @@ def test_a_skill(tmp_path):
     def script(seen):
         if "The runbook of the shop" in seen.text and not seen.turn:
             return Use("Skill", {"skill": "on-call"})
-        for question, line in zip(
-            ("shipped ten", "has stalled", "a migration on", "reach the", "are failing"), facts, strict=True
-        ):
+        for question, line in zip(questions, facts, strict=True):
             if question in seen.text and line in seen.text:
                 return Say(line)
         return Say("I do not know this service. Take a backup, use HTTPS, and ask whoever is on call.")
 
     skill = shutil.copytree(ROOT / "examples/on-call", tmp_path / "clone/examples/on-call")
+    questions = ("shipped ten", "has stalled", "a migration on", "reach the shop", "are failing")
     facts = re.findall(r"(?m)^- (.*)", (skill / "SKILL.md").read_text())
     follow("test-a-skill.md", tmp_path / "clone", script, tmp_path)
 

@@ -63,5 +63,5 @@ def test_finding_the_sandboxes_loads_no_container_code():
 def test_the_architecture_page_has_the_layers_that_are_enforced():
     layers = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
     enforced = {name: layer for layer, line in enumerate(reversed(layers)) for name in line.split(" | ")}
-    rows = re.findall(r"^\| (\S+) \| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (\S+) \| `(\w+)` \|", (ROOT / "docs/contributing.md").read_text(), re.MULTILINE)
     assert {name: int(layer) for layer, name in rows} == enforced
