@@ -8,12 +8,14 @@ from fairtrial.core.faults import FAULT_ACTIONS, FAULT_EXIT_CODE, Fault, FaultAc
 from fairtrial.core.secrets import Scrubber
 from fairtrial.core.text import format_duration
 from fairtrial.core.usage import Exchange, ModelNames, RecordedRequest, Tokens
+from fairtrial.execution.answer_summary import summarise_answer
 from fairtrial.execution.launcher import AgentTurn, GatewayConnection
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.gateway.model_names import is_same_model_name
 from fairtrial.model.declared_models import find_declared_model, routes_between_models
+from fairtrial.model.events import AnswerSummary, EventSink, RequestEvent, WaitEvent
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import ENDED_EARLY_FLAG, EventSink, MeteredRequest, PhaseOutcome
+from fairtrial.model.outcome import ENDED_EARLY_FLAG, MeteredRequest, PhaseOutcome
 from fairtrial.sandbox.base import LIMIT_FLAGS
 from fairtrial.transcripts.transcript import Transcript
 
@@ -57,13 +59,13 @@ class UsageMeter:
 
     def add_exchange(self, exchange: Exchange) -> None:
         """Count a request that passed the gateway, and add it and its answer to the transcript."""
-        request = self.add_request(exchange.request)
+        request = self.add_request(exchange.request, summarise_answer(exchange, self._scrub))
         self.transcript.add_exchange(exchange)
         if request.ok:
             latest = max(self.transcript.conversations, key=lambda each: each.latest_request)
             self._answers.append((latest.first_request, ModelNames(requested=request.requested, served=request.model)))
 
-    def add_request(self, request: RecordedRequest) -> RecordedRequest:
+    def add_request(self, request: RecordedRequest, answer: AnswerSummary | None = None) -> RecordedRequest:
         """Count a request, report it to the driver, and return it as it is recorded."""
         request = request.replace(
             declared=self._declared,
@@ -78,8 +80,13 @@ class UsageMeter:
             for model, tokens in ((request.model, request.tokens), *request.others.items()):
                 if tokens != Tokens():
                     self.counted[model].append(tokens)
-        self.may_spend = self._emit(MeteredRequest(phase=self._phase, seat=self._seat, request=request))
+        usage = MeteredRequest(phase=self._phase, seat=self._seat, request=request)
+        self.may_spend = self._emit(RequestEvent(usage, answer or AnswerSummary()))
         return request
+
+    def report_wait(self, reason: FaultKind, seconds: float) -> None:
+        """Report that the gateway waits before it sends a failed request again."""
+        self._emit(WaitEvent(reason, seconds))
 
     def _clean_model_name(self, model: str) -> str:
         return self._scrub(model.encode(errors="replace"))[:200].decode(errors="ignore")

@@ -18,8 +18,8 @@ from fairtrial.execution.result import AgentRun, UsageMeter, find_fault, find_pa
 from fairtrial.execution.spec import AgentSpec, mount_tools
 from fairtrial.gateway.interface import GatewayConfig
 from fairtrial.host.host import Host
+from fairtrial.model.events import EventSink
 from fairtrial.model.experiment import Task
-from fairtrial.model.outcome import EventSink
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
@@ -139,6 +139,7 @@ def _gateway_config(host: Host, spec: AgentSpec, meter: UsageMeter) -> tuple[Gat
         may_spend=lambda: meter.may_spend,
         is_needless=partial(_is_request_needless, spec.is_done, meter.transcript) if spec.is_done else None,
         on_exchange=meter.add_exchange,
+        on_wait=meter.report_wait,
         environ=host.environ,
     )
     return config, access is not None and access.subscription

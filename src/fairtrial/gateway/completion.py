@@ -156,6 +156,7 @@ class CompletionHandler:
             backoff = min(self._phase.config.first_retry_seconds * 2**retries, _MAX_RETRY_WAIT_SECONDS)
             pause = max(error.retry_after or 0, backoff)
             retries += 1
+            self._phase.callbacks.report_wait(error.kind, pause)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._agent_gone.wait(), pause)
             if self._agent_gone.is_set() or not await self._may_call_provider():

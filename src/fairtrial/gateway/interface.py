@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairtrial.core.faults import Fault
+from fairtrial.core.faults import Fault, FaultKind
 from fairtrial.core.usage import Api, Exchange
 
 _SLOW_STEP_SECONDS = 1.0
@@ -36,6 +36,7 @@ class GatewayConfig:
         None  # given a request: end the phase, and do not send it
     )
     on_exchange: Callable[[Exchange], None] = lambda exchange: None
+    on_wait: Callable[[FaultKind, float], None] = lambda reason, seconds: None  # before the pause between two tries
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # for proxies and certificates
     placeholder: str = field(default_factory=lambda: f"placeholder-{secrets.token_hex(12)}")
 

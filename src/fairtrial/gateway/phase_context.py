@@ -29,6 +29,10 @@ class CallbackThread:
         """Queue a finished request and its answer for the `on_exchange` callback."""
         self._worker.submit(self._call_on_exchange, exchange)
 
+    def report_wait(self, reason: FaultKind, seconds: float) -> None:
+        """Queue the `on_wait` callback. It is only for show, so an error in it is dropped."""
+        self._worker.submit(self._config.on_wait, reason, seconds)
+
     async def may_spend(self) -> bool:
         """Return whether the budget allows another request, once every earlier exchange has been recorded."""
         return await asyncio.wrap_future(self._worker.submit(self._config.may_spend))

@@ -18,9 +18,9 @@ from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.judge.prompts import build_checks_prompt, build_judge_prompt
 from fairtrial.judge.view import JudgeView
-from fairtrial.model import outcome
+from fairtrial.model.events import Event, EventSink, RequestEvent
 from fairtrial.model.experiment import Check, Judge, Rubric, RubricRequirement, Task
-from fairtrial.model.outcome import Citation, EventSink, Judgement, JudgeReason, JudgeUsage, RequirementMark
+from fairtrial.model.outcome import Citation, Judgement, JudgeReason, JudgeUsage, RequirementMark
 
 _ANSWER_OBJECT_START = re.compile(r'\{\s*"(?:dimensions|requirements|architecture)"')
 _CITATION = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
@@ -203,9 +203,11 @@ class JudgeRunner:
         self._models += reply.run.meter.main_models
         return reply
 
-    def _emit(self, event: outcome.MeteredRequest | outcome.CheckpointEvent) -> bool:
-        self.may_spend = self.emit(event)
-        return self.may_spend
+    def _emit(self, event: Event) -> bool:
+        may_spend = self.emit(event)
+        if isinstance(event, RequestEvent):
+            self.may_spend = may_spend
+        return may_spend
 
 
 def answer_file_name(repeat: int, label: str = JUDGE) -> str:

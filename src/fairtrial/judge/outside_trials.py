@@ -11,8 +11,9 @@ from fairtrial.execution.spec import AgentSpec
 from fairtrial.host.host import Host
 from fairtrial.host.readiness import install_agents, load_secrets
 from fairtrial.judge.ask import JudgeRunner
+from fairtrial.model.events import Event, RequestEvent
 from fairtrial.model.experiment import Experiment, Task
-from fairtrial.model.outcome import CheckpointEvent, MeteredRequest
+from fairtrial.model.outcome import MeteredRequest
 
 T = TypeVar("T")
 
@@ -46,9 +47,9 @@ class StandaloneJudge:
         spec = replace(self._spec, seat_name=seat, seat=self._seats[seat]) if seat else self._spec
         return JudgeRunner(self._host, self._judge, spec, self._task, self.evidence, self._keep_request)
 
-    def _keep_request(self, event: MeteredRequest | CheckpointEvent) -> bool:
-        if isinstance(event, MeteredRequest):
-            self.requests.append(event)
+    def _keep_request(self, event: Event) -> bool:
+        if isinstance(event, RequestEvent):
+            self.requests.append(event.usage)
         return True
 
 

@@ -1,6 +1,5 @@
 """What came of one attempt at a trial, as plain values: content hashes and names, never host paths or keys."""
 
-from collections.abc import Callable
 from typing import Literal
 
 from fairtrial.core.faults import Fault
@@ -155,13 +154,3 @@ class MeteredRequest(Value):
     phase: str
     seat: str
     request: RecordedRequest
-
-
-class CheckpointEvent(Value):
-    """A running attempt's report to the driver of the phases that it has finished so far."""
-
-    outcome: TrialOutcome
-
-
-# How an attempt reports to the driver, so that a crash loses nothing paid for. It returns whether to go on spending.
-EventSink = Callable[[MeteredRequest | CheckpointEvent], bool]

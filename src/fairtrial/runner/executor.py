@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fairtrial.host.host import Host
-from fairtrial.model.outcome import EventSink, TrialOutcome
+from fairtrial.model.events import EventSink
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.registration import Registration
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.attempt import run_trial

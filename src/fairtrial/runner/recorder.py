@@ -11,7 +11,8 @@ from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.run_control import StopSignal
 from fairtrial.core.text import shorten_to_line
 from fairtrial.host.host import Host
-from fairtrial.model.outcome import CheckpointEvent, MeteredRequest, TrialOutcome
+from fairtrial.model.events import Event, RequestEvent, StageEvent, WaitEvent
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record import entries
 from fairtrial.record.folder import RecordWriter
@@ -98,14 +99,15 @@ class AttemptRecorder:
     def _disk_fault(self) -> Fault | None:
         return self.disk.current_fault() if self.disk else None
 
-    def _record_event(
-        self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: MeteredRequest | CheckpointEvent
-    ) -> bool:
+    def _record_event(self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: Event) -> bool:
         """Record a request or a checkpoint, and return whether the attempt may spend more."""
         record, trial, number = self.record, attempt.trial, attempt.number
-        if isinstance(event, MeteredRequest):
-            record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
-            self.budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
+        if isinstance(event, StageEvent | WaitEvent):
+            return True
+        if isinstance(event, RequestEvent):
+            usage = event.usage
+            record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(usage)))
+            self.budget.charge(trial, usage.phase, SpentRequest.from_request(usage.seat, usage.request))
         elif fault := self._disk_fault() or self.pins.check_and_pin(spec.arm.name, event.outcome, spec.seat_by_phase):
             raise FaultError(**dict(fault))
         else:

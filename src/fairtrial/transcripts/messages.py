@@ -62,13 +62,18 @@ class ParsedPrompt:
 
 def parse_exchange(exchange: Exchange) -> tuple[ParsedPrompt, Message]:
     """Parse one request and its answer, in whichever API they were sent."""
-    parse_answer = {
+    return parse_request(exchange.api, exchange.body), parse_answer(exchange)
+
+
+def parse_answer(exchange: Exchange) -> Message:
+    """Parse the answer to one request."""
+    parse_events = {
         "anthropic": _parse_anthropic_answer,
         "responses": _parse_responses_answer,
         "chat": _parse_chat_answer,
         "gemini": _parse_gemini_answer,
     }[exchange.api]
-    return parse_request(exchange.api, exchange.body), parse_answer(as_dicts(exchange.events))
+    return parse_events(as_dicts(exchange.events))
 
 
 def parse_request(api: Api, body: Any) -> ParsedPrompt:

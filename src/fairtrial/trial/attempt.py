@@ -21,8 +21,9 @@ from fairtrial.host.host import Host
 from fairtrial.judge.ask import JudgeRunner
 from fairtrial.judge.view import JudgeView, build_judge_view
 from fairtrial.model.activity import NO_ACTIVITY, load_activity, store_activity
+from fairtrial.model.events import CheckpointEvent, EventSink, StageEvent
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import CheckpointEvent, EventSink, Grade, Judgement, JudgeUsage, PhaseOutcome, TrialOutcome
+from fairtrial.model.outcome import Grade, Judgement, JudgeUsage, PhaseOutcome, TrialOutcome
 from fairtrial.record.contents import COMMITS_FILE, REPLY_FILE
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
@@ -82,7 +83,9 @@ class _RunningAttempt:
         agent = replace(agent, methods=(), skills={}, mcp={}, plugins=(), reply=None)
         agent = replace(agent, phase=phase.replace(timeout=_SEAT_CHECK_TIMEOUT), stops_at_first_answer=True)
         label = f"1-{phase.name}"
+        emit(StageEvent("set-up"))
         with bare_session(host, spec.task, start, agent) as session:
+            emit(StageEvent("phase", phase.name))
             run = run_agent(host, session, agent, _SEAT_CHECK_PROMPT, label=label, evidence=self.evidence, emit=emit)
         no_changes = tree.store_tree({}, self.blobs)  # whatever it wrote is thrown away
         self.phases.append(run.to_outcome(no_changes, changed=0))
@@ -99,6 +102,7 @@ class _RunningAttempt:
             self.activity = earlier.activity
         if self.delivered:
             return
+        emit(StageEvent("set-up"))
         if self.spec.task.suite:  # buy no work that could not be graded
             check_reference_passes_once(self._grader, self.spec.key)
         with self.host.open_session(self.spec.task) as session:
@@ -162,6 +166,7 @@ class _RunningAttempt:
         self.evidence.add(COMMITS_FILE, self._work.activity.format_commits().encode())
         if not self.spec.task.is_graded:
             return None
+        emit(StageEvent("grading"))
         found = grade_work(self._grader, self.spec.key, self._work, lambda: self._judge_checks(emit))
         if self.host.prepare_environment(self.spec.task).is_rebuilt:
             self.flags.append("rebuilt")
@@ -189,6 +194,7 @@ class _RunningAttempt:
     def _make_judge_runner(self, view: JudgeView, emit: EventSink) -> JudgeRunner:
         spec = self.spec
         assert spec.judge
+        emit(StageEvent("judging"))
         if view.is_truncated:
             self.flags.append("judge-cut")
         agent = spec.bare_spec(spec.judge.phase)

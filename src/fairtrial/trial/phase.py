@@ -17,8 +17,9 @@ from fairtrial.core.text import shorten_to_line
 from fairtrial.execution.run_agent import Evidence, run_agent
 from fairtrial.host.added_packages import AddedPackages, PackageReader
 from fairtrial.host.host import Host
+from fairtrial.model.events import EventSink, StageEvent
 from fairtrial.model.experiment import Phase
-from fairtrial.model.outcome import ENDED_EARLY_FLAG, EventSink, PhaseOutcome
+from fairtrial.model.outcome import ENDED_EARLY_FLAG, PhaseOutcome
 from fairtrial.sandbox.session import SandboxSession
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
@@ -99,6 +100,7 @@ def run_phase(
     """Run one phase in the attempt's workspace, and return what it changed, used and reported."""
     spec, host = workspace.spec, workspace.host
     label = f"{spec.arm.phases.index(phase) + 1}-{phase.name}"
+    emit(StageEvent("phase", phase.name))
     agent = replace(spec.agent_spec(phase, host), is_done=collector.make_done_check())
     run = run_agent(host, workspace.session, agent, prompt, label=label, evidence=evidence, emit=emit)
     before = workspace.tree

@@ -22,7 +22,8 @@ from fairtrial.core.run_control import Progress, StopKind, StopReason, StopSigna
 from fairtrial.core.text import format_count
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import CredentialForwarder
-from fairtrial.model.outcome import CheckpointEvent, EventSink, TrialOutcome
+from fairtrial.model.events import CheckpointEvent, EventSink, StageEvent, WaitEvent
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.record.folder import Record
 from fairtrial.runner.cluster import connection
 from fairtrial.runner.cluster.connection import ChannelClosed, TaskChannel, catch_dask_errors
@@ -266,6 +267,8 @@ class ClusterExecutor:
                     return self._forwarder.fetch_key(number, fresh)
                 except Exception as error:
                     return connection.make_error_sendable(error)
+            case "event", StageEvent() | WaitEvent() as event if task.emit:
+                return task.emit(event)
             case "event", event if task.emit:
                 task.has_reported = True
                 if isinstance(event, CheckpointEvent):

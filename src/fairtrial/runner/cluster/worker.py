@@ -22,7 +22,7 @@ from fairtrial.core.version import VERSION, code_hash
 from fairtrial.host.host import Host
 from fairtrial.host.key_forwarding import ForwardedCredentials, ForwardedKeyring
 from fairtrial.host.readiness import load_secrets
-from fairtrial.model.outcome import CheckpointEvent, MeteredRequest
+from fairtrial.model.events import Event
 from fairtrial.model.registration import Registration
 from fairtrial.runner.cluster.connection import ChannelClosed, TaskChannel, make_error_sendable
 from fairtrial.sandbox.registry import choose_sandbox
@@ -217,7 +217,7 @@ class _WorkerTask:
                 self._channel.fetch_outcome(spec.resume, blobs)
             self._ask("end", run_trial(spec, blobs, self._emit, self._cancelled, host))
 
-    def _emit(self, event: MeteredRequest | CheckpointEvent) -> bool:
+    def _emit(self, event: Event) -> bool:
         try:
             return bool(self._ask("event", event))
         except ChannelClosed:  # nobody would count what is spent from here on
