@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,20 @@ from fairtrial.agents.questions import is_question
 from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.config.skills import SKILL_FILE, without_evals
 from fairtrial.core import limits
-from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.files import overwrite_untrusted_path, read_untrusted_file
+from fairtrial.core.values import Command
 from fairtrial.execution.spec import AgentSpec
 from fairtrial.gateway.interface import GatewayConfig, GatewayStatus
 from fairtrial.host.host import Host
 from fairtrial.host.methods import expand_method_folders
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.sandbox.session import BRIDGE_PORT, SandboxSession
+from fairtrial.sandbox.sockets import listen_on_socket
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trees.checkout import write_changes
 from fairtrial.trees.tree import parent_paths
 
 MAX_REPLIES = 8
-_LONGEST_SOCKET_FOLDER = 80  # a socket's whole path must fit in about 104 bytes
 _LOOPBACK = ("127.0.0.1", "localhost")
 
 
@@ -62,9 +63,7 @@ def connect_to_gateway(config: GatewayConfig, host: Host, network: bool) -> Iter
     with ExitStack() as stack:
         path = None
         if host.sandbox.isolated and not (network and host.sandbox.shares_loopback):
-            parent = host.scratch if len(bytes(host.scratch)) < _LONGEST_SOCKET_FOLDER else Path("/tmp")
-            path = stack.enter_context(temporary_subfolder(parent)) / "socket"
-            listener = stack.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
+            listener, path = stack.enter_context(listen_on_socket(host.scratch))
             port = BRIDGE_PORT
         else:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -124,9 +123,15 @@ class Launcher:
         agent = AGENTS.get(self.spec.phase.agent or "")
         return bool(self.transcript.tools if agent and agent.calls_tools else self.transcript.turns)
 
-    def _run_turn(self, agent: Agent | None, prompt: str, earlier: list[AgentTurn]) -> AgentTurn:
+    def prepare_without_starting(self, prompt: str) -> dict[str, str]:
+        """Give the session all that the agent or command would find on `prompt`, and return its variables."""
+        (self.folder / "out").mkdir(parents=True)
+        return self._prepare_turn(AGENTS.get(self.spec.phase.agent or ""), prompt, 0)[1]
+
+    def _prepare_turn(self, agent: Agent | None, prompt: str, number: int) -> tuple[Command, dict[str, str], Path]:
+        """Return a turn's command, its variables and the file that holds its prompt."""
         session, connection = self.session, self.connection
-        prompt_file = self.folder / f"prompt-{len(earlier)}.txt"
+        prompt_file = self.folder / f"prompt-{number}.txt"
         prompt_file.write_bytes(prompt.encode())
         out = session.mount(self.folder / "out", "/sandbox/out", writable=True)
         env = connection.env | {
@@ -136,18 +141,25 @@ class Launcher:
         }
         command = self.spec.phase.command or ()
         if agent:
-            command, agent_env = self._prepare_agent(agent, env["FAIRTRIAL_PROMPT_FILE"], out, bool(earlier))
+            command, agent_env = self._prepare_agent(agent, env["FAIRTRIAL_PROMPT_FILE"], out, number > 0)
             env |= agent_env
+        return command, env | self.spec.variables, prompt_file
+
+    def _run_turn(self, agent: Agent | None, prompt: str, earlier: list[AgentTurn]) -> AgentTurn:
+        session, connection = self.session, self.connection
+        command, env, prompt_file = self._prepare_turn(agent, prompt, len(earlier))
+        on_output = None if agent else self.host.on_command_output
         waited_before = connection.seconds_waited()
         result = session.run(
             command,
             timeout=self.spec.phase.timeout - sum(turn.result.seconds for turn in earlier),
-            env=env | self.spec.variables,
+            env=env,
             stdin=prompt_file,
             network=self.spec.has_open_network,
             gateway=connection.socket,
             abort=self._should_end,
             uncharged=lambda: connection.seconds_waited() - waited_before,
+            on_output=partial(on_output, self.spec.phase.name) if on_output else None,
         )
         report = agent.parse_output(result.stdout, self.folder / "out") if agent else SelfReport()
         return AgentTurn(prompt, result, report)

@@ -90,6 +90,8 @@ class Host:
         self.root = root  # the experiment's folder, where relative mounts and key commands start
         self.may_build = True  # building runs the task's own commands with the network
         self.downloads: Path | None = None  # which set-ups share, if all the tasks are of one repository
+        # If set, it is given the phase, the stream and each piece of a command's output, unscrubbed, as it comes.
+        self.on_command_output: Callable[[str, str, bytes], None] | None = None
         self.environ: Mapping[str, str] = dict(os.environ)
         self.scrub = Scrubber()
         self.keyring = Keyring(self.environ, root, self.scrub)

@@ -128,6 +128,7 @@ class ProcessSpec:
     gateway: tuple[int, Path] | None = None  # a port inside, to join to a socket outside. Needs `has_images`
     is_over_limit: Callable[[ProcessStats], bool] = lambda _: False
     poll_seconds: float = 0.05  # the longest wait between calls of the three functions above
+    on_output: Callable[[str, bytes], None] | None = None  # given "stdout" or "stderr", and each piece as it comes
 
 
 @dataclass(frozen=True)

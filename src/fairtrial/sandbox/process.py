@@ -46,12 +46,15 @@ _PAUSE_CLOCK = _PauseClock()
 class _BoundedOutput:
     """Keeps only the start and the end of a long stream, since an agent's summary comes last."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "", on_output: Callable[[str, bytes], None] | None = None) -> None:
+        self._name, self._on_output = name, on_output
         self._half = limits.OUTPUT_BYTES // 2
         self._head, self._tail = bytearray(), bytearray()
         self.dropped = 0
 
     def add(self, chunk: bytes) -> None:
+        if self._on_output:
+            self._on_output(self._name, chunk)
         head_space = self._half - len(self._head)
         self._head += chunk[:head_space]
         self._tail += chunk[head_space:]
@@ -88,7 +91,7 @@ def wait_for_process(
     """
     assert process.stdout and process.stderr
     began, paused_before = time.monotonic(), _PAUSE_CLOCK.total_seconds()
-    stdout, stderr = _BoundedOutput(), _BoundedOutput()
+    stdout, stderr = _BoundedOutput("stdout", spec.on_output), _BoundedOutput("stderr", spec.on_output)
     timed_out = killed = False
 
     def charged_seconds() -> float:

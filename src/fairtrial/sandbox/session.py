@@ -94,6 +94,7 @@ class SandboxSession:
         gateway: Path | None = None,
         abort: Callable[[], bool] = lambda: False,
         uncharged: Callable[[], float] = lambda: 0.0,
+        on_output: Callable[[str, bytes], None] | None = None,
     ) -> ProcessResult:
         """Run a command in the sandbox, after starting the task's services, and return how it ended.
 
@@ -109,6 +110,8 @@ class SandboxSession:
         env = {**self.env, "PATH": ":".join(self.path), **env}
         argv, resources = self._to_argv(command), self._resources
         spec = ProcessSpec(argv, env, self.cwd, (), timeout, stdin, network, should_stop, uncharged, resources)
+        if on_output:
+            spec = replace(spec, on_output=on_output)
         services = None
         if self.services_command:
             services = _ServiceStarter(self.folder, self._to_argv(self.services_command), not self.is_used_by_arm)

@@ -94,6 +94,8 @@ def run_container(
             uncharged_seconds=lambda: spec.uncharged_seconds() - before,
             should_stop=lambda: spec.should_stop() or relay_monitor.is_lost(),
         )
+        if show := spec.on_output:  # process 1's last line begins with the name, and is not the command's
+            timed_spec = replace(timed_spec, on_output=lambda stream, data: show(stream, data.split(name.encode())[0]))
         with suppress(BrokenPipeError), open(client.stdin.fileno(), "wb", closefd=False) as stream:
             stream.write(command_line)
         client_result = process.wait_for_process(client, timed_spec, shut_down, ProcessStats())
