@@ -129,6 +129,21 @@ def read_pilot_trials(history: History) -> list[Trial]:
     return [apply_pass_fail(trial, rule) for trial in trials]
 
 
+def read_one_trial(history: History, planned: PlannedTrial) -> Trial:
+    """Return one trial as a result has it, with the quotes that show its checks' outcomes."""
+    experiment = history.registration.experiment
+    task = experiment.task(planned.task)
+    trial = _read_trial(planned, task, history, history.price_list())
+    if attempt := history.graded_attempt(planned.id):
+        quotes = _read_check_quotes(history, attempt, task)
+        trial = replace(trial, checks=tuple(replace(each, evidence=quotes.get(each.name, ())) for each in trial.checks))
+    if not experiment.decision.pass_fail:
+        return trial
+    rule = build_rule(history.registration)
+    # A `try` registers a single task, which may lack a deciding layer.
+    return apply_pass_fail(trial, rule) if {rule.metric, *rule.guards} <= rule.scales.keys() else trial
+
+
 def build_rule(registration: Registration) -> Rule:
     """Return the decision rule that a registration fixes."""
     experiment = registration.experiment
@@ -342,7 +357,8 @@ def summarise_spend(history: History) -> Spend:
     """Return what all the requests in a record have cost."""
     whole = total_spend(history.all_requests(), history.price_list())
     # With no gateway, or in a record with graded trials and no request, what was spent is not known.
-    metered = whole.requests > 0 or (bool(history.registration.experiment.seats) and not history.has_graded_trial())
+    has_requests = whole.requests > len(history.try_requests)  # a try says nothing of what the trials spent
+    metered = has_requests or (bool(history.registration.experiment.seats) and not history.has_graded_trial())
     return Spend(
         usd=whole.usd if metered else None,
         known_usd=whole.known,

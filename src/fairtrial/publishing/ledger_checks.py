@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fairtrial.analysis.from_record import build_table, compute_due_halving, current_verdicts
 from fairtrial.core.metrics import JUDGE
-from fairtrial.core.text import join_names
+from fairtrial.core.text import format_count, join_names
 from fairtrial.core.usage import RecordedRequest
 from fairtrial.model.outcome import Grade
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
@@ -110,7 +110,11 @@ class LedgerChecker:
             if attempt.outcome is None:
                 who = f"{attempt.trial}, attempt {attempt.number}"
                 self._result.add_note(f"{who} has no end: it is running, or crashed.")
-        last = next(line.entry.kind for line in reversed(lines) if not isinstance(line.entry, entries.NoteEntry))
+        if tries := sum(isinstance(line.entry, entries.TryEntry) for line in lines):
+            times = format_count(tries, "time")
+            self._result.add_note(f"`try` ran {times} after the freeze. Its scores were seen, and are not data.")
+        asides = (entries.NoteEntry, entries.TryEntry, entries.TryUsageEntry)
+        last = next(line.entry.kind for line in reversed(lines) if not isinstance(line.entry, asides))
         if self.history.has_graded_trial() and (not last_verdicts or last not in ("stop", "amend", "regrade")):
             self._result.add_note("The ledger does not end in stored verdicts, so the final ones were only computed.")
 

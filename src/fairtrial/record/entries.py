@@ -2,6 +2,8 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import NonNegativeFloat
+
 from fairtrial.core.usage import RecordedRequest
 from fairtrial.core.values import Digest, Value
 from fairtrial.model.outcome import Grade, MeteredRequest, TrialOutcome
@@ -173,3 +175,21 @@ class NoteEntry(LedgerEntry):
     attempt: int
     text: str
     about: str | None = None
+
+
+class TryEntry(LedgerEntry):
+    """A ledger entry for the start of a `try`, whose scores the operator then sees. They are not kept."""
+
+    kind = "try"
+    task: str
+    arm: str
+    changed: tuple[str, ...] = ()  # the inputs in which the folder differed from the registration
+
+
+class TryUsageEntry(LedgerEntry):
+    """A ledger entry for one request that a `try` made to a model. It counts as spend, and as nothing else."""
+
+    kind = "try-usage"
+    seat: str
+    request: RecordedRequest
+    usd: NonNegativeFloat | None = None  # at the folder's prices, since the registration may have none for its model

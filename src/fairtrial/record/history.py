@@ -32,6 +32,7 @@ class SpentRequest(NamedTuple):
     failures: tuple[FaultKind, ...]
     partial: Tokens | None = None
     others: tuple[tuple[str, Tokens], ...] = ()
+    usd: float | None = None  # of a try's request, for where the registration has no price
 
     @classmethod
     def from_request(cls, seat: str, request: RecordedRequest) -> "SpentRequest":
@@ -77,7 +78,8 @@ class History:
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
     rehearsed: set[str] = field(default_factory=set)  # the fingerprints of the arms that have passed
     halvings: list[entries.HalvingEntry] = field(default_factory=list)  # since the selection was last reopened
-    events: list[LedgerLine] = field(default_factory=list)  # the driver's own: runs, rehearsals, looks and stops
+    events: list[LedgerLine] = field(default_factory=list)  # runs, rehearsals, looks, stops and tries
+    try_requests: list[SpentRequest] = field(default_factory=list)
     replayable: Callable[[], bool] = field(default=lambda: True, compare=False)  # a Record looks in its files
     # An attempt's evidence file by name, as its last regrade left it. None if it is absent, withheld or changed.
     read_evidence: Callable[[Attempt, str], bytes | None] = field(default=lambda attempt, name: None, compare=False)
@@ -144,8 +146,8 @@ class History:
         return [attempt for attempts in self.attempts.values() for attempt in attempts]
 
     def all_requests(self) -> list[SpentRequest]:
-        """List the requests of every attempt, and those of each judge's calibration, once however often it was kept."""
-        found = [spent for attempt in self.all_attempts() for spent in attempt.requests]
+        """List the requests of every attempt, try and judge's calibration, the last once however often it was kept."""
+        found = [spent for attempt in self.all_attempts() for spent in attempt.requests] + self.try_requests
         before: list[JudgeCalibration | JudgedCheckCalibration] = []
         for _, registration in self.registrations:
             now = [part for each in registration.calibrations.values() for part in each.paid_parts()]
@@ -188,6 +190,8 @@ class History:
                 attempt.requests.append(SpentRequest.from_request(entry.seat, entry.request))
                 if self.cost_rules > 1:
                     self._record_requested_name(entry.request)
+            case entries.TryUsageEntry():
+                self.try_requests.append(SpentRequest.from_request(entry.seat, entry.request)._replace(usd=entry.usd))
             case entries.NoteEntry():
                 self._apply_note(line, entry)
             case entries.HalvingEntry():
@@ -295,6 +299,9 @@ class SpendTotal:
     def add(self, spent: SpentRequest, prices: PriceList) -> None:
         """Add one request's cost to the total, or an estimate of it if its tokens are unknown."""
         self.requests += 1
+        if spent.usd is not None and not all(map(prices.find_tiers, (spent.model, *dict(spent.others)))):
+            self.known += spent.usd
+            return
         for model, tokens in spent.others:
             if cost := prices.cost(model, tokens):
                 self.known += cost.billed
