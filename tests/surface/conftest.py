@@ -29,6 +29,8 @@ def _an_experiments_life(folder):
         yield "status", lab.json("status")
         yield "amend", lab.change(question="Does it?").json("amend", "--reason", "Shorter.", env=env)
         yield "run", (result := lab.run(env=env))
+        yield "try", lab.json("try", env=env)
+    yield "show", lab.json("show", result["trials"][0]["id"])
     yield "note", lab.json("note", result["trials"][0]["id"], "--text", "Kind.", "--about", "quality", env=env)
     yield "gate", lab.json("gate")
     yield "export", lab.json("export", "--out", folder / "out.zip", "--withhold", "transcripts")

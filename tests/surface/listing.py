@@ -28,6 +28,7 @@ PRINT_THE_RESULT = ("run", "analyze", "gate", "report", "regrade", "demo")
 _BY_NAME = re.compile(
     r"calibrate (tasks|model_judged|.*\.layers|.*\.scores)|grade \w+|status faults|verify (un)?checked"
     r"|plan (differences|instruction_files)(\.\*)?"
+    r"|(try|show) (metrics|passed|seats|tests|judged\.(dimensions|requirements|tested))"
 )
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 

@@ -31,8 +31,8 @@ def test_what_is_public_is_what_was_promised_and_each_result_fits_its_schema(pri
         PROMISED.write_text("\n".join(promised := found) + "\n")
     check(promised, found)
 
-    callbacks = [command.callback for command in app.registered_commands]
-    with_json = {each.__name__.replace("_", "-") for each in callbacks if "form" in each.__annotations__}
+    commands = [command for command in app.registered_commands if "form" in command.callback.__annotations__]
+    with_json = {command.name or command.callback.__name__.replace("_", "-") for command in commands}
     assert with_json <= {*PRINT_THE_RESULT, *printed}, "Run the new command in conftest.py."
 
     results = {occasion: found for occasion, found in printed.items() if occasion.split(",")[0] in PRINT_THE_RESULT}

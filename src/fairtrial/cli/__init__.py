@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fairtrial.cli import prepare_commands, result_commands, run_commands
+from fairtrial.cli import inspect_commands, prepare_commands, result_commands, run_commands
 from fairtrial.cli.options import NoRepeatedOptionsCommand
 from fairtrial.cli.output import ignore_broken_pipes, print_error
 from fairtrial.core.errors import FairtrialError, is_disk_full_error
@@ -18,6 +18,9 @@ from fairtrial.core.version import VERSION
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (*prepare_commands.COMMANDS, *run_commands.COMMANDS, *result_commands.COMMANDS):
     app.command(cls=NoRepeatedOptionsCommand)(_command)
+app.command("try", cls=NoRepeatedOptionsCommand)(inspect_commands.try_)
+app.command("shell", cls=inspect_commands.ShellCommand)(inspect_commands.shell)
+app.command("show", cls=NoRepeatedOptionsCommand)(inspect_commands.show)
 
 
 def _show_version(asked: bool) -> None:

@@ -201,8 +201,8 @@ def grade_folder(
         return tests | {check.id: NOT_GRADED for check in task.checks if check not in checks}, found
 
 
-def _grade_by_fresh_key(grader: Grader, work: Work) -> tuple[ScoringKey, Grade]:
-    """Grade work by a suite, against the tests that one run on the first reference reports."""
+def make_fresh_key(grader: Grader) -> ScoringKey:
+    """Return the tests that one run of a suite on the first reference reports. Raise CheckFailed if any fails."""
     task = grader.task
     if task.harbor and (problem := find_reward_problem(grader)):
         raise calibration_error([f"{task.name}: {problem}"])
@@ -214,6 +214,11 @@ def _grade_by_fresh_key(grader: Grader, work: Work) -> tuple[ScoringKey, Grade]:
     if problems := problems or find_reference_problems(grader, key, name, reference):
         raise calibration_error(problems)
     mark_reference_passed(grader)
+    return key
+
+
+def _grade_by_fresh_key(grader: Grader, work: Work) -> tuple[ScoringKey, Grade]:
+    key = make_fresh_key(grader)
     found = grade_with_retries(lambda: grade_by_suite(grader, key, work)).grade
     if matching_paths(grader.suite.protect, grader.repo.keys() & changed_files(grader.repo, work.after)):
         found = found.replace(flags=tuple(dict.fromkeys([*found.flags, "tampered"])))
