@@ -8,7 +8,8 @@ from fairtrial.core.errors import FairtrialError
 from fairtrial.importers.analyze import analyze
 from fairtrial.runner.driver import RunOptions
 from fairtrial.workflows.calibrate import calibrate_all, list_problems
-from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
+from fairtrial.workflows.paths import ExperimentPaths, StrPath
+from fairtrial.workflows.project import open_project
 from fairtrial.workflows.run import run_experiment
 
 __all__ = ["Calibration", "Experiment", "FairtrialError", "Result", "analyze", "calibrate", "load", "run"]

@@ -13,9 +13,10 @@ from fairtrial.core.errors import CheckFailed, FairtrialError
 from fairtrial.publishing.verify import verify
 from fairtrial.record.archive import unpack
 from fairtrial.report.document import render_text
-from fairtrial.report.summary import build_status_document
+from fairtrial.report.status import build_status_document
 from fairtrial.workflows.project import ExperimentPaths
-from fairtrial.workflows.report import read_status, render_report
+from fairtrial.workflows.report import render_report
+from fairtrial.workflows.status import read_status
 from support.forger import data_of, lines_of, rewrite
 from support.mutations import mutate, places, with_defaults
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fairtrial.workflows.project import ExperimentPaths
-from fairtrial.workflows.report import read_status
+from fairtrial.workflows.status import read_status
 from support.caller import REQUEST_USD
 from support.forger import problems
 from support.killer import Life, Moment, adopting_orphans

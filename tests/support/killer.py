@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from fairtrial.record.status_file import STATUS_FILE
 from support.lab import wait_until
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -56,7 +57,7 @@ class _Writes:
                 self.locked = self.locked or time.monotonic()
             elif mask & _IS_FOLDER and mask & _CREATE:
                 self._follow(f"{self._folders[watch]}/{name}")
-            elif not mask & _OPEN:
+            elif not (mask & _OPEN or name.startswith(STATUS_FILE)):  # which is written by the clock
                 self.count += 1
 
     def seconds(self):

@@ -2,8 +2,10 @@
 
 import json
 
+from fairtrial.record.status_file import STATUS_FILE
 from fairtrial.workflows.project import ExperimentPaths
-from fairtrial.workflows.report import read_status, render_report
+from fairtrial.workflows.report import render_report
+from fairtrial.workflows.status import read_status
 from support.caller import with_caller
 from support.forger import problems
 from support.killer import Moment, live
@@ -97,7 +99,7 @@ class Story:
         """The signs of where a kill landed."""
         head = self.lab.record / "ledger.head"
         signs = {
-            "a draft file": any(self.lab.record.rglob(".draft-*")),
+            "a draft file": any(path.name != STATUS_FILE for path in self.lab.record.rglob(".draft-*")),
             "an open attempt": len(self.lab.ledger("start")) > len(self.lab.ledger("end")),
             "ledger.head behind": len(self.lab.ledger()) > (int(head.read_text().split()[0]) if head.exists() else 0),
             "unlogged regrade output": any(self.lab.record.rglob("regrade*")) and not self.lab.ledger("regrade"),

@@ -41,7 +41,7 @@ from fairtrial.model.prices import PriceList
 from fairtrial.model.registration import Registration, comparable_scales
 from fairtrial.model.schedule import PlannedTrial, list_variants, plan_pilot, plan_trials
 from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE
-from fairtrial.record.entries import AmendmentDetails, HalvingEntry, RunEntry, StopEntry, StoredVerdict
+from fairtrial.record.entries import AmendmentDetails, HalvingEntry, RunEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
 
 _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
@@ -262,7 +262,7 @@ def _read_run(history: History, trials: Sequence[Trial]) -> RunFacts:
         amendments=tuple(_read_amendment(time, details) for time, details in history.amendments),
         spend=summarise_spend(history),
         seat_audits=tuple(_audit_seats(history)),
-        stop_reason=read_stop_reason(history),
+        stop_reason=history.find_stop_reason(),
         replayable=history.replayable(),
         blobs=history.blobs,
     )
@@ -341,20 +341,13 @@ def _audit_seats(history: History) -> Iterator[SeatAudit]:
 def summarise_spend(history: History) -> Spend:
     """Return what all the requests in a record have cost."""
     whole = total_spend(history.all_requests(), history.price_list())
-    # With no gateway, or in a record with graded trials and no request, what was spent is not known.
-    metered = whole.requests > 0 or (bool(history.registration.experiment.seats) and not history.has_graded_trial())
+    metered = whole.requests > 0 or history.would_show_any_spend()
     return Spend(
         usd=whole.usd if metered else None,
         known_usd=whole.known,
         requests=whole.requests,
         unpriced_requests=whole.unknown + whole.cut_short,
     )
-
-
-def read_stop_reason(history: History) -> str | None:
-    """Return why the last run stopped, or None if it finished or has logged no stop."""
-    last = next((line.entry for line in reversed(history.events) if isinstance(line.entry, RunEntry | StopEntry)), None)
-    return last.reason if isinstance(last, StopEntry) and last.reason else None
 
 
 def current_verdicts(table: Table) -> tuple[StoredVerdict, ...]:

@@ -1,4 +1,4 @@
-"""The commands that inspect and publish results: status, report, doctor, note, verify, export, gate, analyze."""
+"""The commands that inspect and publish results: report, note, verify, export, gate, analyze."""
 
 import gc
 from collections.abc import Iterator
@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fairtrial.cli import options
+from fairtrial.cli.doctor_command import doctor
 from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, OutputFormat, RecordOption, ResultFormat
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout, show_progress
+from fairtrial.cli.status_command import status
 from fairtrial.core.errors import BadInput
-from fairtrial.core.text import escape_unprintable, format_count, join_names
+from fairtrial.core.text import format_count, join_names
 
 if TYPE_CHECKING:
     from fairtrial.publishing.verification import Verification
@@ -40,17 +42,6 @@ class AsksChoice(StrEnum):
     no_loss = "no-loss"
 
 
-def status(
-    folder: FolderArgument = CURRENT_FOLDER, record: RecordOption = None, form: FormatOption = OutputFormat.text
-) -> None:
-    """Show progress, faults and spend, and no scores."""
-    from fairtrial.report.summary import build_status_document
-    from fairtrial.workflows.report import read_status
-
-    found = read_status(options.resolve_paths(folder, record))
-    print_in_format(form, found, build_status_document(found))
-
-
 def report(
     folder: FolderArgument = CURRENT_FOLDER,
     record: RecordOption = None,
@@ -70,23 +61,6 @@ def report(
         out.write_bytes(text.encode(errors="replace"))
     else:
         print_stdout(text)
-
-
-def doctor(form: FormatOption = OutputFormat.text) -> None:
-    """Show what is installed, which isolation is available, and what to do next."""
-    from fairtrial.report.document import Paragraph, TextTable
-    from fairtrial.workflows.doctor import run_checks, suggest_next_step
-
-    checks = list(run_checks())
-    if form is not OutputFormat.text:
-        rows = [("ok" if check.ok else "missing", check.name, " ".join(check.detail.split())) for check in checks]
-        table, step = TextTable(("State", "What", "Detail"), rows), suggest_next_step(checks)
-        print_in_format(form, {"checks": list(map(asdict, checks)), "next": step}, [table, Paragraph(f"Next: {step}")])
-        return
-    for check in checks:
-        detail = escape_unprintable(check.detail).replace("\n", "\n" + " " * 26)
-        print_stdout(f"{'ok' if check.ok else 'missing':9}{check.name:17}{detail}\n")
-    print_stdout(f"\nNext: {suggest_next_step(checks)}\n")
 
 
 def note(

@@ -2,11 +2,13 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
+
+from fairtrial.core.run_status import RunStatus
 
 
 class StopKind(Enum):
@@ -48,6 +50,9 @@ class Progress(Protocol):
     def step(self, job: str, doing: str | None) -> None:
         """Show the user what one of several jobs is doing now, or with None that it has ended."""
 
+    def follow(self, get_status: Callable[[], RunStatus]) -> None:
+        """From now on, show the user a run's spend and running trials. Any thread may call `get_status`."""
+
 
 class SilentProgress:
     """A progress display that shows nothing."""
@@ -59,6 +64,9 @@ class SilentProgress:
         pass
 
     def step(self, job: str, doing: str | None) -> None:
+        pass
+
+    def follow(self, get_status: Callable[[], RunStatus]) -> None:
         pass
 
 

@@ -90,6 +90,13 @@ def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
+def format_dollars(usd: float | None) -> str:
+    """Format an amount in US dollars, to two significant digits if it is under ten cents. None gives "unknown"."""
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
+
+
 def join_names(items: Sequence[str], most: int = 5) -> str:
     """Join items as "a, b and c". Past `most` of them, end with "and N more"."""
     if len(items) > most:

@@ -27,7 +27,8 @@ from fairtrial.record.folder import Record, open_frozen_record
 from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.workflows.freeze import input_warnings
-from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
+from fairtrial.workflows.paths import ExperimentPaths, StrPath
+from fairtrial.workflows.project import open_project
 
 
 @dataclass(frozen=True)

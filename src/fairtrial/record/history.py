@@ -1,12 +1,14 @@
 """Adds up a ledger's entries: the registrations, each trial's attempts, and what their requests have cost."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.faults import FaultKind
+from fairtrial.core.run_status import SpendStatus
 from fairtrial.core.usage import RecordedRequest, Tokens
 from fairtrial.gateway.model_names import is_requested_model
 from fairtrial.model.outcome import TrialOutcome
@@ -167,6 +169,21 @@ class History:
         """Return whether anybody could have seen a trial's score, even one that was later set aside."""
         return any(attempt.is_graded and attempt.purpose == "trial" for attempt in self.all_attempts())
 
+    def would_show_any_spend(self) -> bool:
+        """Return whether having no request means that nothing was spent."""
+        # With no gateway, or in a record with graded trials and no request, what was spent is not known.
+        return bool(self.registration.experiment.seats) and not self.has_graded_trial()
+
+    def count_faults(self) -> Counter[str]:
+        """Count the attempts that ended with each kind of fault."""
+        return Counter(a.outcome.fault.kind.value for a in self.all_attempts() if a.outcome and a.outcome.fault)
+
+    def find_stop_reason(self) -> str | None:
+        """Return why the last run stopped, or None if it finished or has logged no stop."""
+        marks = (line.entry for line in reversed(self.events))
+        last = next((entry for entry in marks if isinstance(entry, entries.RunEntry | entries.StopEntry)), None)
+        return last.reason if isinstance(last, entries.StopEntry) and last.reason else None
+
     def add(self, line: LedgerLine) -> None:
         """Update the state with the ledger's next line. Raise CheckFailed if that line cannot follow those before."""
         entry = line.entry
@@ -291,6 +308,11 @@ class SpendTotal:
     def usd(self) -> float | None:
         """The total in dollars, or None if the cost of any whole answer is unknown."""
         return None if self.unknown else self.known
+
+    def describe(self, trusts_zero: bool) -> SpendStatus:
+        """Return the total as `status` gives it. With no request at all, it is unknown unless `trusts_zero`."""
+        usd = self.usd if self.requests or trusts_zero else None
+        return SpendStatus(spend_usd=usd, known_usd=self.known, unpriced_requests=self.unknown + self.cut_short)
 
     def add(self, spent: SpentRequest, prices: PriceList) -> None:
         """Add one request's cost to the total, or an estimate of it if its tokens are unknown."""

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from statistics import fmean
-from typing import Any
 
 from fairtrial.analysis.correctness import describe_correctness
 from fairtrial.analysis.phrases import describe_scope, describe_trade_off, format_effect, format_unit, label_score
@@ -277,21 +276,6 @@ def _build_judged_scores_section(result: Result) -> Iterator[Element]:
     ]
     table = TextTable(("from 0 to 1", *(arm.name for arm in result.arms)), rows)
     yield from build_section("Model-judged scores", table, Bullets(notes))
-
-
-def build_status_document(status: Mapping[str, Any]) -> Iterator[Element]:
-    """Yield what `fairtrial status` prints: the trials in each state, the spend and the faults."""
-    if status["simulated"]:
-        yield Paragraph("This experiment is simulated.")
-    if not status["frozen"]:
-        yield Paragraph("The design is not frozen yet.")
-    states = ("planned", "graded", "pending", "faulted", "unneeded")
-    spend = wording.format_dollars(status["spend_usd"])
-    yield TextTable((*states, "spend"), [(*(str(status[state]) for state in states), spend)])
-    if status["stopped"]:
-        yield Paragraph(f"The last run stopped because {status['stopped']}.")
-    faults = [(kind, str(attempts)) for kind, attempts in status["faults"].items()]
-    yield from build_section("Faults", TextTable(("kind", "attempts"), faults))
 
 
 def build_pilot_document(pilot: PilotSummary) -> Iterator[Element]:

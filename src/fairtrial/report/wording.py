@@ -16,6 +16,7 @@ from fairtrial.analysis.phrases import (
 from fairtrial.analysis.result import Comparison, Result, Rule, Scale, Trial
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
+from fairtrial.core.text import format_dollars as format_dollars
 
 SIMULATED_NOTICE = (
     "SIMULATED: the agent is a scripted stand-in, so these simulated figures say nothing about a real agent."
@@ -71,13 +72,6 @@ def format_number(value: float | None) -> str:
 def format_metric_value(value: float | None, scale: Scale) -> str:
     """Format a metric's value: as a percentage if the metric runs from 0 to 1, and otherwise as a number."""
     return f"{value:.1%}" if value is not None and scale.range == (0, 1) else format_number(value)
-
-
-def format_dollars(usd: float | None) -> str:
-    """Format an amount in US dollars, to two significant digits if it is under ten cents. None gives "unknown"."""
-    if usd is None:
-        return "unknown"
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
 
 
 def describe_spend(result: Result) -> str:

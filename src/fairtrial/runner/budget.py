@@ -4,6 +4,7 @@ import json
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from fairtrial.core.errors import BadInput
@@ -15,7 +16,7 @@ from fairtrial.model.experiment import Experiment
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.prices import PriceList
 from fairtrial.model.schedule import PlannedTrial, plan_pilot, plan_rehearsal, plan_trials
-from fairtrial.record.history import History, SpentRequest, total_spend
+from fairtrial.record.history import History, SpendTotal, SpentRequest, total_spend
 
 _RAISE_BUDGET = "Raise limits.budget_usd or --budget"
 _MAX_ANSWERS_WITHOUT_USAGE = 3  # a seat whose first answers all lack usage will not begin to report it
@@ -70,6 +71,12 @@ class Budget:
             for trial in (*plan_rehearsal(experiment), *plan_pilot(experiment), *plan_trials(experiment)):
                 if graded := [attempt for attempt in history.counted_attempts(trial.id) if attempt.is_graded]:
                     self.release(trial, graded[-1].outcome)
+
+    @property
+    def spend(self) -> SpendTotal:
+        """A copy of the record's total spend so far."""
+        with self._lock:
+            return replace(self._spend)
 
     @property
     def is_spent(self) -> bool:

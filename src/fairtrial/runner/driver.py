@@ -24,6 +24,7 @@ from fairtrial.runner.recorder import AttemptRecorder, close_abandoned_attempts
 from fairtrial.runner.retries import BROKEN_ARM_FAULTS, RetryingRunner
 from fairtrial.runner.scheduler import LookTracker, PendingTrials, Scheduler
 from fairtrial.runner.seats import SeatPool
+from fairtrial.runner.tracker import RunTracker
 from fairtrial.trial.audit import describe_undelivered
 
 _COULD_NOT_START_EXIT_CODES = (126, 127)
@@ -54,21 +55,22 @@ class Driver:
         options: RunOptions,
         disk: DiskMonitor,
     ) -> None:
+        close_abandoned_attempts(record)
         self._record, self._host, self._stop, self._progress = record, host, stop, progress
         self._history, self._executor, self._options = record.history, executor, options
         self._experiment = experiment = record.history.registration.experiment
         limit = experiment.limits.budget_usd if options.budget is None else options.budget
         self._budget = budget = Budget(record.history, limit)
+        self.tracker = tracker = RunTracker(record.history, budget)
         seats = SeatPool(record.history, stop)
         local_disk = None if executor.is_cluster else disk  # a cluster's trials do their work on other disks
-        recorder = AttemptRecorder(record, host, executor, budget, stop, local_disk, ModelPins(record.history))
+        recorder = AttemptRecorder(record, host, executor, budget, stop, local_disk, ModelPins(record.history), tracker)
         runner = RetryingRunner(recorder, seats, progress)
-        self._scheduler = Scheduler(runner, executor, seats, budget, stop, progress, options.wait)
+        self._scheduler = Scheduler(runner, executor, seats, budget, stop, progress, tracker, options.wait)
         self._trials_left = options.trials  # before it is to pause
 
     def run(self) -> None:
         """Run until every needed trial is graded, or something stops the run."""
-        close_abandoned_attempts(self._record)
         with self._executor.open() as rebuilt, self._record.reserve_space(self._halt_for_full_disk):
             self._record_start(rebuilt)
             if self._options.pilot:
@@ -134,11 +136,14 @@ class Driver:
         planned = plan_trials(self._experiment)
         # No trial starts ahead of a halving, since it could be one of an arm that is about to be dropped.
         while waiting := take_due_halvings(self._record, self._stop, self._progress):
+            self.tracker.reload_states()
             pending = PendingTrials(waiting)
             later = self._history.count_trials_after_halving()
             self._run_trials(planned, "trial", pending, later)
             if pending.needed:
                 return
+        if self._history.halvings:
+            self.tracker.reload_states()
         if not self._history.is_selecting:
             self._run_trials(planned, "trial", LookTracker(self._record, self._stop, self._progress))
 
@@ -161,7 +166,10 @@ class Driver:
                 faults.append(outcome.fault)
             else:
                 done += 1
+                others = len(pending.needed) - (trial.id in pending.needed)
                 pending.mark_graded(trial)
+                if len(pending.needed) < others:  # a look has settled a verdict
+                    self.tracker.mark_unneeded(pending.needed)
                 self._progress.count("trials", done, done + len(pending.needed) + later)
         if pending.needed and faults:
             text = f"{format_count(len(faults), 'trial')} ran out of attempts, the last with {faults[-1]}"

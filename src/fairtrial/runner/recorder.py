@@ -20,6 +20,7 @@ from fairtrial.record.history import Attempt, SpentRequest
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
 from fairtrial.runner.model_pins import ModelPins
+from fairtrial.runner.tracker import RunTracker
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.spec import TrialSpec
 
@@ -56,11 +57,19 @@ class AttemptRecorder:
     stop: StopSignal
     disk: DiskMonitor | None
     pins: ModelPins
+    tracker: RunTracker
 
     def run_attempt(
         self, trial: str, purpose: entries.AttemptPurpose, spec: TrialSpec, final_faults: Collection[FaultKind] = ()
     ) -> TrialOutcome:
         """Run and record one attempt. If it meets one of `final_faults`, the ledger marks the trial as given up."""
+        outcome = self._run_and_record(trial, purpose, spec, final_faults)
+        self.tracker.note_end(self.record.history.attempts[trial][-1])
+        return outcome
+
+    def _run_and_record(
+        self, trial: str, purpose: entries.AttemptPurpose, spec: TrialSpec, final_faults: Collection[FaultKind]
+    ) -> TrialOutcome:
         record, seats = self.record, spec.seat_by_phase
         number = len(record.history.attempts.get(trial, ())) + 1
         with temporary_subfolder(self.host.scratch) as folder:
@@ -69,6 +78,9 @@ class AttemptRecorder:
             start = entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats)
             record.append(start.replace(sections=self._sections_by_trial.get(trial)))
             attempt = record.history.attempts[trial][number - 1]
+            self.tracker.note_start(attempt)
+            if self.executor.is_cluster:
+                self.tracker.note_wait(trial, "for a worker")
             emit = partial(self._record_event, attempt, spec, blobs)
             try:
                 outcome = self.executor.execute(f"{number}-of-{trial}", spec, blobs, emit, self.stop.cancelled)
@@ -100,8 +112,9 @@ class AttemptRecorder:
         return self.disk.current_fault() if self.disk else None
 
     def _record_event(self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: Event) -> bool:
-        """Record a request or a checkpoint, and return whether the attempt may spend more."""
+        """Show an event, record any request or checkpoint, and return whether the attempt may spend more."""
         record, trial, number = self.record, attempt.trial, attempt.number
+        self.tracker.note_event(trial, event)
         if isinstance(event, StageEvent | WaitEvent):
             return True
         if isinstance(event, RequestEvent):

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, partial
 
 from fairtrial.core.faults import FAULT_ACTIONS, Fault, FaultAction, FaultKind
 from fairtrial.core.hashing import digest_json
@@ -42,19 +42,25 @@ class RetryingRunner:
 
     def __init__(self, recorder: AttemptRecorder, seats: SeatPool, progress: Progress) -> None:
         self._experiment = recorder.record.history.registration.experiment
-        self._recorder, self._specs, self._seats = recorder, _SpecBuilder(recorder.record), seats
+        self._recorder, self._specs, self._seats = recorder, SpecBuilder(recorder.record), seats
         self._budget, self._stop, self._progress = recorder.budget, recorder.stop, progress
         self._tasks_with_judged_checks = {task.name for task in self._experiment.tasks if task.checks_of_kind("judge")}
+        self._tracker = recorder.tracker
         self._give_ups = 0
         self._checked: set[str] = set()
         self._check_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def run_with_retries(self, trial: PlannedTrial, purpose: AttemptPurpose) -> TrialOutcome | None:
         """Return the trial's graded outcome, or the one at which it was given up, or None if it is still to run."""
+        with self._tracker.track(trial.id):
+            return self._attempt_until_done(trial, purpose)
+
+    def _attempt_until_done(self, trial: PlannedTrial, purpose: AttemptPurpose) -> TrialOutcome | None:
         used = repeats = 0
         while not self._stop.halted.is_set():
             final = self._final_faults(purpose, used + 1, repeats)
-            with self._seats.acquire(trial, self._remaining_phases(trial)) as seats:
+            on_wait = partial(self._tracker.note_wait, trial.id)
+            with self._seats.acquire(trial, self._remaining_phases(trial), on_wait) as seats:
                 if seats is None:
                     return None
                 if not self._is_ready_to_start(trial, seats):
@@ -116,11 +122,14 @@ class RetryingRunner:
     def _check_seat(self, trial: PlannedTrial, phase: Phase, seat: str) -> None:
         """Send one real request through the seat, since a seat can be signed in and yet have no quota."""
         name = f"check.{slugify(seat)}.{digest_json([phase.agent, phase.agent_version, phase.model])[:8]}"
+        if name not in self._checked:
+            self._tracker.note_wait(trial.id, f"for the check of the seat {seat}")
         with self._check_locks[name]:
             if name in self._checked or self._stop.halted.is_set() or self._seats.is_out_of_quota(seat):
                 return
             spec = self._specs.build(trial, {phase.name: seat}).replace(check_only=phase, resume=None)
-            fault = self._recorder.run_attempt(name, "check", spec).fault
+            with self._tracker.track(name):
+                fault = self._recorder.run_attempt(name, "check", spec).fault
             # Any other fault may be passing, or the arm's: the trial itself will show which.
             if fault is None or not self._stop_run_or_skip_seat(fault):
                 self._checked.add(name)
@@ -145,6 +154,7 @@ class RetryingRunner:
         self._report_fault(trial, fault, f"trying again in {format_duration(wait)}")
         if FAULT_ACTIONS[fault.kind] is FaultAction.WAIT and fault.seat:
             self._seats.pause(fault.seat, wait)
+        self._tracker.note_backoff(trial.id, fault.kind, wait)
         self._stop.halted.wait(wait)
 
     def _give_up(self, trial: PlannedTrial, fault: Fault) -> None:
@@ -158,7 +168,7 @@ class RetryingRunner:
         self._progress.say(f"{trial.id} met the fault {fault}. It is not scored; {what_next}.")
 
 
-class _SpecBuilder:
+class SpecBuilder:
     """Builds the spec for a trial's next attempt from the registration and the attempts so far."""
 
     def __init__(self, record: Record) -> None:

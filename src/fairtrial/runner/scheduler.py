@@ -26,6 +26,7 @@ from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
 from fairtrial.runner.retries import RetryingRunner
 from fairtrial.runner.seats import SeatPool
+from fairtrial.runner.tracker import RunTracker
 
 _DRIVER_FAILED = StopReason(StopKind.ERROR, "the driver failed")
 _CORES = os.cpu_count() or 1
@@ -62,6 +63,7 @@ class Scheduler:
     budget: Budget
     stop: StopSignal
     progress: Progress
+    tracker: RunTracker
     waits_for_quota: bool
 
     def run_trials(
@@ -88,6 +90,7 @@ class Scheduler:
         if self.waits_for_quota:
             why = f"Waiting, because {expired}" if expired else f"No quota on {names}"
             self.progress.say(f"{why}. Looking again in {format_duration(seconds)}.")
+            self.tracker.note_run_wait(f"for {'a new login' if expired else 'quota'} on {names}", seconds)
             self.stop.halted.wait(seconds)
         elif seconds or not made_progress:
             text = expired or f"no seat has quota left ({names}). With --wait, a run sleeps until one has"

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fairtrial.core.run_control import StopSignal
@@ -42,10 +42,16 @@ class SeatPool:
                         self._block_seats[trial.block, phase.seats] = attempt.seats[phase.name]
 
     @contextmanager
-    def acquire(self, trial: PlannedTrial, phases: Sequence[Phase]) -> Iterator[SeatsByPhase | None]:
-        """Wait for a seat for each phase, and hold them. Yield None if one has no quota or the run is halted."""
+    def acquire(
+        self, trial: PlannedTrial, phases: Sequence[Phase], on_wait: Callable[[str], None] = lambda reason: None
+    ) -> Iterator[SeatsByPhase | None]:
+        """Wait for a seat for each phase, and hold them. Yield None if one has no quota or the run is halted.
+
+        `on_wait` is told what the trial is waiting for.
+        """
         with self._changed:
             while (chosen := self._choose_seat(trial, phases)) and not all(map(self._is_available, chosen.values())):
+                on_wait(self._describe_wait(chosen))
                 self._changed.wait(0.1)
             held = set(chosen.values()) if chosen else set()
             self._busy.update(held)
@@ -107,6 +113,11 @@ class SeatPool:
                 self._block_seats[trial.block, phase.seats] = usable[trial.block % len(usable)]
             chosen[phase.name] = self._block_seats[trial.block, phase.seats]
         return None if self._halted.is_set() else chosen
+
+    def _describe_wait(self, chosen: SeatsByPhase) -> str:
+        if paused := [seat for seat in chosen.values() if self._paused_until.get(seat, 0) > time.monotonic()]:
+            return f"for the seat {paused[0]}, which rests after a fault"
+        return "for a seat"
 
     def _is_available(self, seat: str) -> bool:
         jobs = self._seats[seat].jobs

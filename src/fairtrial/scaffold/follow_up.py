@@ -24,7 +24,8 @@ from fairtrial.record.folder import open_frozen_record
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import checkout_tree
 from fairtrial.trees.tree import EMPTY_FOLDER, Tree, TreeEntry, is_safe_relative_path, load_tree, parent_paths
-from fairtrial.workflows.project import ExperimentPaths, StrPath, open_project
+from fairtrial.workflows.paths import ExperimentPaths, StrPath
+from fairtrial.workflows.project import open_project
 
 _INPUTS_FOLDER = "inputs"
 _FILE_KEYS = ("mcp", "rubric", "file")  # the keys that name a file, and not a folder

@@ -1,26 +1,22 @@
-"""Implements `fairtrial report` and `fairtrial status`, which read a record and run nothing."""
+"""Implements `fairtrial report`, which reads a record and runs nothing."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from fairtrial.analysis.conclude import compute_result
-from fairtrial.analysis.from_record import analyse_if_finished, build_table, read_stop_reason, summarise_spend
+from fairtrial.analysis.from_record import analyse_if_finished, build_table
 from fairtrial.analysis.result import Result
-from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
-from fairtrial.model.schedule import count_trials
 from fairtrial.record.archive import unpack
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
 from fairtrial.report.csv_format import render_csv
 from fairtrial.report.document import render_markdown, render_text
 from fairtrial.report.summary import build_result_document
-from fairtrial.workflows.project import ExperimentPaths, open_project
+from fairtrial.workflows.project import ExperimentPaths
 
 
 @contextmanager
@@ -88,31 +84,3 @@ def write_result_page(record: RecordWriter) -> Result:
     result = result_from_record(record)
     record.write_report(render_result(result, "html", record).encode(errors="replace"))
     return result
-
-
-@untrusted_record()
-def read_status(paths: ExperimentPaths) -> dict[str, Any]:
-    """Return a run's progress, faults and spend. It holds no score, so looking at it cannot bias anything."""
-    record = Record(paths.record)
-    history = record.history
-    if record.is_frozen:
-        check_history(history)
-        experiment = history.registration.experiment
-        table = build_table(history)
-        states = Counter(trial.status for trial in mark_unneeded_trials(table, compare_arms(table)).all_trials)
-        if history.is_selecting:  # of the later trials, the table lists only the control's
-            states["pending"] += history.count_trials_after_halving() - len(table.trials)
-    else:
-        with open_project(paths) as project:
-            experiment = project.experiment
-        states = Counter({"pending": count_trials(experiment)})
-    faults = Counter(a.outcome.fault.kind.value for a in history.all_attempts() if a.outcome and a.outcome.fault)
-    return {
-        "planned": states.total(),
-        **{state: states[state] for state in ("graded", "pending", "faulted", "unneeded")},
-        "spend_usd": summarise_spend(history).usd if record.is_frozen else None,
-        "faults": dict(faults),
-        "stopped": read_stop_reason(history) if states["pending"] + states["faulted"] else None,
-        "frozen": record.is_frozen,
-        "simulated": experiment.simulated,
-    }

@@ -14,6 +14,7 @@ from fairtrial.core.errors import BadInput
 from fairtrial.core.run_control import Progress, StopKind, StopReason
 from fairtrial.host.readiness import load_secrets
 from fairtrial.record.folder import RecordWriter
+from fairtrial.record.status_file import StatusFile
 from fairtrial.runner.budget import require_model_prices
 from fairtrial.runner.driver import Driver, RunOptions, finish_killed_run
 from fairtrial.runner.executor import Executor, LocalExecutor
@@ -59,7 +60,7 @@ def _run_driver(
         load_secrets(project.experiment, project.host)
         for warning in project.host.keyring.expiry_warnings():
             project.progress.say(warning)
-        with _executor_factory(project, record, options) as executor:
+        with StatusFile(record.folder) as status_file, _executor_factory(project, record, options) as executor:
             if not record.is_frozen:
                 freeze(project, record)
             registration = record.history.registration
@@ -68,7 +69,10 @@ def _run_driver(
                 require_model_prices(registration.experiment, registration.price_list())
             stop = project.stop
             with monitor_disk(project.scratch, lambda why: stop.cancel(StopReason(StopKind.DISK, why))) as monitor:
-                Driver(record, project.host, executor(), stop, project.progress, options, monitor).run()
+                driver = Driver(record, project.host, executor(), stop, project.progress, options, monitor)
+                status_file.follow(driver.tracker.get_status)
+                project.progress.follow(driver.tracker.get_status)
+                driver.run()
         yield record, str(project.stop.reason or "")
 
 
