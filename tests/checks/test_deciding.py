@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairtrial.checks.evaluate import decide_by_reading
-from fairtrial.checks.judged import combine_verdicts
+from fairtrial.checks.judge_verdicts import combine_verdicts
 from fairtrial.core.faults import FaultError
 from fairtrial.grading.grader import Work
 from fairtrial.model.activity import Activity, ToolUse, load_activity, store_activity

@@ -9,23 +9,20 @@ import os
 import re
 import shlex
 import tempfile
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field
-
 from fairtrial.agents import installation_recipe, package_managers
 from fairtrial.agents.base import Agent, AgentPackage
 from fairtrial.agents.installation_recipe import LAUNCHER, NO_TELEMETRY_ENV, CopyRecipe, find_on_path, run_host_command
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.agents.package_managers import STARTER_SCRIPT, Say
 from fairtrial.core.cache import ensure_cache_folder, load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import write_atomically
 from fairtrial.core.hashing import digest_json
-from fairtrial.core.values import Value
 from fairtrial.sandbox.base import Mount, Sandbox
 from fairtrial.sandbox.containers.engine import DEFAULT_IMAGE, node_image
 from fairtrial.sandbox.containers.layers import GATHER_SCRIPT, LAYER_INPUTS_FOLDER, LayerSpec
@@ -69,18 +66,6 @@ cp {LAYER_INPUTS_FOLDER}/{STARTER_SCRIPT.name} "$top/start.py"
 printf '#!/bin/sh\\nexec "%s" -I "%s" "%s" "$@"\\n' "$top/python/bin/python" "$top/start.py" "$program" >"$launcher"
 rm -rf /tmp/site
 """
-
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated
-
-    class InstalledAgent(Value):
-        """The registration's entry for a frozen copy of an agent: its version, and its name in the cache."""
-
-        agent: str
-        version: str
-        package: str
-        copy: str = Field(pattern=r"^\w[\w.+-]*$")  # type: ignore[assignment]  # its name in the cache
-        source: AgentPackage | None = None  # enough to install it again
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from scipy.special import bdtr
-
 from fairtrial.analysis.ablation import assess_sections, pair_trials
 from fairtrial.analysis.checks import collect_definitions, get_shared_rule
 from fairtrial.analysis.result import AblationCheck, SectionCheckEffect, Trial
@@ -86,6 +84,8 @@ def _compute_interval(table: Table, blocks: Sequence[_BlockOutcome]) -> tuple[fl
 
 def _test_section(table: Table, blocks: Sequence[_BlockOutcome], section: str) -> float:
     """Return the two-sided p of the sign test. For tasks like these, a task gives one sign."""
+    from scipy.special import bdtr
+
     gains = Counter[object]()
     for number, block in enumerate(blocks):
         having, lacking = block.split_by(section)

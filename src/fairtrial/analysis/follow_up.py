@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
-from scipy.special import ndtri, stdtrit
-
 from fairtrial.analysis.result import Comparison, FollowUp, Scale, SectionResult
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better
 from fairtrial.analysis.table import Table
@@ -17,6 +15,7 @@ from fairtrial.analysis.task_kinds import TaskKind, name_remedy
 from fairtrial.config.reachability import DecidingMetric, DesignShape, can_reach_significance, critical_value
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count, join_names
+from fairtrial.stats.distributions import normal_critical_value, t_critical_value
 
 TARGET_POWER = 0.8
 # A result is shared and replayed elsewhere, so the command names no path of this machine.
@@ -75,7 +74,7 @@ def _chances_for_metric(design: DesignShape, deciding: DecidingMetric, effect: T
     elif design.sections or design.uses_pass_fail_interval(deciding):
         margin = deciding.margin
         # These intervals take a difference as large as the margin to vary at least as much as a count would.
-        half = max(half, (0.5 - float(ndtri(last / 2)) * math.sqrt(n * margin * (1 - margin))) / n)
+        half = max(half, (0.5 + normal_critical_value(last / 2) * math.sqrt(n * margin * (1 - margin))) / n)
     else:
         margin = deciding.margin * (n + 1) / n
     cdf, inside = NormalDist(effect.gain, error).cdf, min(margin - half, shown)
@@ -90,14 +89,14 @@ def _chances_for_metric(design: DesignShape, deciding: DecidingMetric, effect: T
 
 def _half_width(design: DesignShape, deciding: DecidingMetric, effect: TrueEffect, alpha: float) -> float:
     """Return how far the estimate must be from a value for the design's interval to exclude that value."""
-    n, z = design.observations, float(-ndtri(alpha / 2))
+    n, z = design.observations, normal_critical_value(alpha / 2)
     if design.sections:
         correction = 0.0 if deciding.ratio else 0.5 / n
         variance = effect.variance + (2 / n if effect.fractional and not deciding.ratio else 0.0)
         return correction + z * math.sqrt(variance / (n - z**2)) if n > z**2 else math.inf
     if deciding.ratio:
         freedom = 2 * design.tasks * (design.repeats - 1) if design.form == "within" else n - 1
-        return float(-stdtrit(freedom, alpha / 2)) * max(math.sqrt(effect.variance / n), 1e-9)
+        return float(t_critical_value(freedom, alpha / 2)) * max(math.sqrt(effect.variance / n), 1e-9)
     if design.uses_pass_fail_interval(deciding):
         variance_if_equal = effect.variance + effect.gain**2 * design.repeats / (2 * design.repeats - 1)
         return (0.5 + z * math.sqrt((n * (effect.variance + variance_if_equal) + 1) / 2)) / n

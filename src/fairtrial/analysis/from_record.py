@@ -31,7 +31,7 @@ from fairtrial.analysis.scaling import apply_pass_fail
 from fairtrial.analysis.selection import compute_halving
 from fairtrial.analysis.table import AmendmentFacts, RunFacts, Table
 from fairtrial.analysis.verdicts import compare_arms, is_finished
-from fairtrial.checks.judged import choose_deciding_reason
+from fairtrial.checks.judge_verdicts import choose_deciding_reason
 from fairtrial.core.faults import Fault
 from fairtrial.core.globs import name_matches
 from fairtrial.model.declared_models import find_declared_model

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.checks.evaluate import can_observe, decide_check, search_with_time_limit
 from fairtrial.checks.judged import ask_about_checks, build_checks_view
 from fairtrial.config.checks import REGEX_KINDS, describe_check_key

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 
 from fairtrial.checks.evaluate import DecidedCheck, decide_check
-from fairtrial.checks.judged import combine_verdicts
+from fairtrial.checks.judge_verdicts import combine_verdicts
 from fairtrial.grading.grader import Grader, Work
 from fairtrial.grading.results import FAILED
 from fairtrial.grading.scoring import GradeWithFiles, grade_by_suite

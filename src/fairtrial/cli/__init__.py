@@ -3,6 +3,8 @@
 Commands import what they need when they run, so that --help is quick.
 """
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -39,10 +41,19 @@ def _global_options(
     """
 
 
+def _limit_garbage_collection(arguments: list[str]) -> None:
+    """Spare the garbage collector its searches where they would take much time, and free next to nothing."""
+    atexit.register(gc.freeze)  # the system is about to take all the memory back
+    # These keep nearly all that they load or read until they end. A command that goes on for hours does not.
+    if arguments[:1] in (["status"], ["report"], ["gate"], ["analyze"]) and "--watch" not in arguments:
+        gc.set_threshold(1_000_000)
+
+
 def main() -> None:
     """Run the `fairtrial` program, turning an expected error into a message and an exit code."""
     # Our arrays are small, and a pool of BLAS threads takes longer to start than they take to compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _limit_garbage_collection(sys.argv[1:])
     ignore_broken_pipes()
     try:
         app(prog_name="fairtrial")

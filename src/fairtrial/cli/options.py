@@ -11,7 +11,7 @@ from typer.core import TyperCommand, TyperOption
 from fairtrial.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.paths import ExperimentPaths
 
 
 class OutputFormat(StrEnum):
@@ -55,7 +55,7 @@ CURRENT_FOLDER = Path()
 
 def resolve_paths(folder: Path, record: Path | None) -> "ExperimentPaths":
     """Return the paths of the experiment and its record, from the DIR argument and the --record option."""
-    from fairtrial.workflows.project import ExperimentPaths
+    from fairtrial.workflows.paths import ExperimentPaths
 
     return ExperimentPaths.from_folder(folder, record)
 

@@ -1,6 +1,5 @@
 """The commands that inspect and publish results: status, report, doctor, note, verify, export, gate, analyze."""
 
-import gc
 from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
@@ -263,8 +262,6 @@ def analyze(
     from fairtrial.importers.analyze import analyze as analyze_results
     from fairtrial.workflows.report import render_result
 
-    # A large table is millions of objects in no cycle: searching them for one only takes time.
-    gc.set_threshold(1_000_000)
     result = analyze_results(
         paths,
         metric=metric,

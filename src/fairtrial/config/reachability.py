@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from fairtrial.core.limits import PLANNED_TRIALS
 from fairtrial.core.text import format_count
@@ -14,6 +13,7 @@ from fairtrial.core.values import StoredFinding
 from fairtrial.model.experiment import Experiment, is_ratio
 from fairtrial.stats.ablation import estimate_sections
 from fairtrial.stats.decision import VERDICTS_BY_QUESTION, PlannedLook, Question, plan_looks, share_alpha
+from fairtrial.stats.distributions import normal_critical_value, t_critical_value
 from fairtrial.stats.interval import AnalysisForm, TaskMoments, pass_fail_interval, sum_differences
 from fairtrial.stats.selection import count_survivors
 
@@ -176,8 +176,8 @@ def _plan_looks_cached(stages: int, alpha: float, sequential: bool) -> tuple[Pla
 def critical_value(shape: DesignShape, alpha: float) -> float:
     """Return the normal or t quantile that multiplies the standard error in the padded interval."""
     if shape.form == "within":
-        return float(-ndtri(alpha / 2))
-    return float(-stdtrit(shape.tasks - 1, alpha / 2)) if shape.tasks > 1 else math.inf
+        return normal_critical_value(alpha / 2)
+    return float(t_critical_value(shape.tasks - 1, alpha / 2)) if shape.tasks > 1 else math.inf
 
 
 def can_reach_significance(shape: DesignShape, alpha: float) -> bool:
@@ -228,7 +228,10 @@ def _lower_limit(shape: DesignShape, alpha: float, gain: int) -> float:
 def _verdicts_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
     n, (main, *guards) = shape.observations, shape.metrics
     if shape.sections:
-        if estimate_sections(np.ones(n), float(-ndtri(alpha / 2)), ratio=main.ratio).low > (1 if main.ratio else 0):
+        z = normal_critical_value(alpha / 2)
+        if estimate_sections(np.ones(n), z, ratio=main.ratio).low > (
+            1 if main.ratio else 0
+        ):
             yield from shape.verdicts
         return
     if n < 2:

@@ -10,8 +10,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from filelock import FileLock
-
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder
 
@@ -43,6 +41,8 @@ def ensure_cache_folder() -> Path:
 def lock_cache_entry(entry: Path) -> AbstractContextManager[object]:
     """Lock one file or folder of a cache against other threads and processes, for the length of a `with` block."""
     entry.parent.mkdir(parents=True, exist_ok=True)
+    from filelock import FileLock
+
     return FileLock(f"{entry}.lock").acquire(poll_interval=0.01)
 
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 
 def matching_paths(patterns: Sequence[str], paths: Iterable[str]) -> list[str]:
@@ -15,7 +17,9 @@ def matching_paths(patterns: Sequence[str], paths: Iterable[str]) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def _compile_path_patterns(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+def _compile_path_patterns(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
     # A leading "./" is how shells anchor a path; gitignore spells it "/".
     return GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", pattern) for pattern in patterns)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.host.host import Host
 from fairtrial.host.methods import mount_method
 from fairtrial.model.experiment import Method, Network, Phase, Plugin, Seat

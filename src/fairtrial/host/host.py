@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairtrial.agents.base import Agent
-from fairtrial.agents.installation import InstalledAgent, InstalledPaths, install_for_sandbox, locate_for_sandbox
+from fairtrial.agents.installation import InstalledPaths, install_for_sandbox, locate_for_sandbox
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.core.cache import INVENTORY_FILE, Inventory, lock_cache_entry
 from fairtrial.core.disk import temporary_subfolder
 from fairtrial.core.errors import BadInput, is_disk_full_error

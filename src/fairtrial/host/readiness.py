@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.agents.registry import AGENTS, installation_key
 from fairtrial.config.schema import referenced_variables
 from fairtrial.core.errors import BadInput, suggest_spelling

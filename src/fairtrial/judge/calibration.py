@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.core.faults import FaultError, FaultKind
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import JUDGE, is_judged

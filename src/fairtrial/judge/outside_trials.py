@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.core.faults import FaultError
 from fairtrial.execution.run_agent import Evidence
 from fairtrial.execution.spec import AgentSpec

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.core.hashing import digest_json
 from fairtrial.core.metrics import COST_METRICS, JUDGE
 from fairtrial.core.values import Digest, StoredFinding, Value

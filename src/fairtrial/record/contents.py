@@ -14,7 +14,6 @@ from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.history import Attempt, History
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git import differs_only_in_line_endings
 from fairtrial.trees.tree import load_changes, referenced_blobs
 
 GITHUB_FILE_BYTES = 100 * limits.MB
@@ -67,6 +66,8 @@ def flatten_to_files(named: Mapping[str, str], blobs: BlobStore) -> dict[str, st
 
 def line_ending_changes(root: Path, inputs: Mapping[str, str], changed: Sequence[str], blobs: BlobStore) -> list[str]:
     """Return those of the `changed` files under `root` that differ from the frozen `inputs` only in line endings."""
+    from fairtrial.trees.git import differs_only_in_line_endings  # slow to load, and a report never gets here
+
     frozen = flatten_to_files(inputs, blobs) if changed else {}
     return [
         name

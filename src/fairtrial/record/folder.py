@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fairtrial.core import disk, limits
 from fairtrial.core.errors import BadInput, CheckFailed, Unfinished, is_disk_full_error
 from fairtrial.core.files import fsync_path, read_untrusted_file, write_atomically
@@ -226,6 +224,8 @@ def open_record_writer(folder: Path, say: Callable[[str], None] = lambda _: None
 
 @contextmanager
 def _lock_record(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
     ours = {".lock", "ledger.jsonl", *GIT_FILES}
     if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
         raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")

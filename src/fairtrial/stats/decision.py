@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
 
 from fairtrial.stats import interval
 from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, check_alpha
@@ -54,6 +53,8 @@ def share_alpha(alpha: float, tests: int, asks: Question) -> float:
 @lru_cache(maxsize=1024)
 def plan_looks(cap: int, alpha: float, *, sequential: bool) -> tuple[PlannedLook, ...]:
     """Plan up to ten looks that spend alpha · t² by the share t of the cap, or one look that spends it all."""
+    from scipy.special import ndtr, ndtri
+
     check_alpha(alpha)
     if cap < 1:
         raise ValueError(f"the cap must be at least 1, not {cap}")
@@ -67,6 +68,8 @@ def plan_looks(cap: int, alpha: float, *, sequential: bool) -> tuple[PlannedLook
 
 def find_stopping_boundaries(times: Sequence[float], spent: Sequence[float]) -> list[float]:
     """Return the z at each time such that a driftless Brownian motion has crossed by then with chance `spent`."""
+    from scipy.special import ndtr
+
     simpson = np.where(np.arange(_INTEGRATION_POINTS) % 2, 4.0, 2.0)
     simpson[[0, -1]] = 1.0
     # The paths that have not crossed yet: where they are, and with what probability.
@@ -255,6 +258,8 @@ def decide_at_look(
     time = look.size / last.size
     futile = np.zeros(primary.shape, dtype=np.bool_)
     if sums is not None and _FUTILITY_START <= time < 1:
+        from scipy.special import ndtr
+
         z = np.abs(interval.z_score(sums, padded=not goals[0].ratio))
         power = ndtr((z / math.sqrt(time) - last.z) / math.sqrt(1 - time))
         # A run that waits only for a guard is not futile, however small its primary effect.

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, stdtr
 
 from fairtrial.stats.interval import NO_SPREAD, AnalysisForm, FloatArray, IntArray
 from fairtrial.stats.monte_carlo import DRAWS
@@ -140,6 +139,8 @@ def interaction_p(
 def _p_within_tasks(
     total: float, weights: FloatArray, variances: FloatArray, sizes: IntArray, bounded: bool
 ) -> float | None:
+    from scipy.special import ndtr, stdtr
+
     terms = weights**2 * variances / sizes
     variance = float(terms.sum())
     if bounded:
@@ -153,6 +154,8 @@ def _p_within_tasks(
 
 def _p_across_tasks(residuals: FloatArray, bounded: bool) -> float | None:
     """Return the p for one residual from its value on each task, scaled to lie in [−1, 1] if `bounded`."""
+    from scipy.special import stdtr
+
     tasks, total = len(residuals), abs(float(residuals.sum()))
     variance = tasks * float(residuals.var(ddof=1))
     if bounded:

@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtri, stdtrit
+
+from fairtrial.stats.distributions import normal_critical_value, t_critical_value
 
 AnalysisForm = Literal["within", "across"]
 FloatArray = NDArray[np.float64]
@@ -99,9 +100,9 @@ def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) 
 def padded_interval(sums: DifferenceSums, alpha: float) -> tuple[FloatArray, FloatArray]:
     """Return confidence limits for a difference of scores in [0, 1], widened for one extreme block not yet seen."""
     if sums.form == "within":
-        q = -ndtri(alpha / 2)
+        q = normal_critical_value(alpha / 2)
     elif sums.n > 1:
-        q = -stdtrit(sums.n - 1, alpha / 2)
+        q = float(t_critical_value(sums.n - 1, alpha / 2))
     else:
         q = np.inf
     half = 1 + q * np.sqrt(sums.variance + sums.variance_padding)
@@ -119,7 +120,7 @@ def pass_fail_interval(
     control: TaskMoments, arm: TaskMoments, sums: DifferenceSums, alpha: float
 ) -> tuple[FloatArray, FloatArray]:
     """Return confidence limits for a difference of pass rates, which are tighter than the padded ones."""
-    z, n = float(-ndtri(alpha / 2)), control.size
+    z, n = normal_critical_value(alpha / 2), control.size
     passes = n * (control.mean + arm.mean)
     variance_if_equal = (passes * (2 * n - passes) / (2 * n - 1)).sum(axis=-1)
     error = np.sqrt((sums.variance + variance_if_equal + 1) / 2)
@@ -144,7 +145,7 @@ def wilson_upper_count(count: FloatArray, n: int, z: float) -> FloatArray:
 def log_interval(sums: DifferenceSums, alpha: float | FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return t confidence limits for a difference of logs, or NaN where nothing varies."""
     error = np.sqrt(sums.variance) / sums.n
-    half = np.where(error > NO_SPREAD, -stdtrit(sums.df, alpha / 2) * error, np.nan)
+    half = np.where(error > NO_SPREAD, t_critical_value(sums.df, alpha / 2) * error, np.nan)
     return sums.estimate - half, sums.estimate + half
 
 

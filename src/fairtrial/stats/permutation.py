@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
 
+from fairtrial.stats.distributions import log_factorial
 from fairtrial.stats.interval import FloatArray
 
 TIE_TOLERANCE = 1e-9  # statistics closer than this count as equal
@@ -61,7 +61,7 @@ def round_p(p: float) -> float:
 
 def log_choose(n: ArrayLike, k: ArrayLike) -> FloatArray:
     """Return the natural log of the binomial coefficient "n choose k", element by element."""
-    return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1))
+    return np.asarray(log_factorial(n) - log_factorial(k) - log_factorial(np.subtract(n, k)))
 
 
 def _log_max_draw_count(values: Sequence[float], take: int) -> float:

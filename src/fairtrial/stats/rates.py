@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from scipy.special import betaincinv
-
 from fairtrial.stats.interval import AnalysisForm, check_alpha
 
 
@@ -35,6 +33,8 @@ def _lower_limit(observations: Sequence[float], tail: float) -> float:
     That mean lies between 0 and the largest observation. It is taken to follow the beta distribution on that range
     which has its mean and variance, as it does exactly if every observation is at an end of the range.
     """
+    from scipy.special import betaincinv
+
     if (largest := max(observations)) == 0:
         return 0.0
     shares = [0.0, *(value / largest for value in observations)]

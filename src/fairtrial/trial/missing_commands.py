@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.config.arms import resolve_mount_path
 from fairtrial.core.errors import BadInput
 from fairtrial.core.faults import FaultError, FaultKind

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.config.arms import resolve_mount_path
 from fairtrial.core.errors import BadInput
 from fairtrial.core.values import Digest, Value

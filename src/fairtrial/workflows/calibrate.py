@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.checks.calibration import (
     add_check_calibration,
     add_judged_check_calibration,

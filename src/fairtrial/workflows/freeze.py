@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.agents.registry import AGENTS
 from fairtrial.analysis.from_record import build_table, current_verdicts
 from fairtrial.checks.grade import grade_work, load_work

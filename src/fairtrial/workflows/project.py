@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -24,23 +23,9 @@ from fairtrial.sandbox.registry import check_sandbox_name, choose_sandbox
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache
 from fairtrial.trees.git import GitFailed, find_repository_root, run_git
+from fairtrial.workflows.paths import ExperimentPaths, StrPath
 
-StrPath = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class ExperimentPaths:
-    """The folder of an experiment, and the folder of its record."""
-
-    root: Path
-    record: Path
-
-    @classmethod
-    def from_folder(cls, folder: StrPath, record: StrPath | None = None) -> "ExperimentPaths":
-        """Resolve the paths that a user gave. The record is in FOLDER/record unless another is named."""
-        root = Path(folder).expanduser().resolve()
-        root = root.parent if root.name == "experiment.toml" else root
-        return cls(root, Path(record).expanduser().resolve() if record else root / "record")
+__all__ = ["ExperimentPaths", "Project", "StrPath", "open_project"]
 
 
 class Project:

@@ -14,13 +14,12 @@ from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
 from fairtrial.model.schedule import count_trials
-from fairtrial.record.archive import unpack
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
 from fairtrial.report.csv_format import render_csv
 from fairtrial.report.document import render_markdown, render_text
 from fairtrial.report.summary import build_result_document
-from fairtrial.workflows.project import ExperimentPaths, open_project
+from fairtrial.workflows.paths import ExperimentPaths
 
 
 @contextmanager
@@ -28,6 +27,8 @@ def open_record_folder(paths: ExperimentPaths) -> Iterator[Path]:
     """Find the record in an experiment's folder, on its own, or in an export, which is unpacked for the block."""
     named = paths.root if paths.record == paths.root / "record" else paths.record
     if named.is_file():
+        from fairtrial.record.archive import unpack
+
         with scratch_folder() as folder:
             yield unpack(named, folder)
     else:
@@ -103,6 +104,8 @@ def read_status(paths: ExperimentPaths) -> dict[str, Any]:
         if history.is_selecting:  # of the later trials, the table lists only the control's
             states["pending"] += history.count_trials_after_halving() - len(table.trials)
     else:
+        from fairtrial.workflows.project import open_project
+
         with open_project(paths) as project:
             experiment = project.experiment
         states = Counter({"pending": count_trials(experiment)})
