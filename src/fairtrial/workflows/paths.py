@@ -1,4 +1,4 @@
-"""Names the folders of an experiment and its record. This is light to import, since every command needs it."""
+"""Where an experiment and its record are. Reading a record needs this, and nothing that runs trials."""
 
 import os
 from dataclasses import dataclass

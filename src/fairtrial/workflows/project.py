@@ -23,7 +23,9 @@ from fairtrial.sandbox.registry import check_sandbox_name, choose_sandbox
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.checkout import TreeCache
 from fairtrial.trees.git import GitFailed, find_repository_root, run_git
-from fairtrial.workflows.paths import ExperimentPaths as ExperimentPaths
+from fairtrial.workflows.paths import ExperimentPaths, StrPath
+
+__all__ = ["ExperimentPaths", "Project", "StrPath", "open_project"]
 
 
 class Project:

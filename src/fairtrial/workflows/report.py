@@ -10,13 +10,12 @@ from fairtrial.analysis.from_record import analyse_if_finished, build_table
 from fairtrial.analysis.result import Result
 from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
-from fairtrial.record.archive import unpack
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
 from fairtrial.report.csv_format import render_csv
 from fairtrial.report.document import render_markdown, render_text
 from fairtrial.report.summary import build_result_document
-from fairtrial.workflows.project import ExperimentPaths
+from fairtrial.workflows.paths import ExperimentPaths
 
 
 @contextmanager
@@ -24,6 +23,8 @@ def open_record_folder(paths: ExperimentPaths) -> Iterator[Path]:
     """Find the record in an experiment's folder, on its own, or in an export, which is unpacked for the block."""
     named = paths.root if paths.record == paths.root / "record" else paths.record
     if named.is_file():
+        from fairtrial.record.archive import unpack
+
         with scratch_folder() as folder:
             yield unpack(named, folder)
     else:
