@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import claude_code, output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, ProviderDefaults, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import count_at, list_at, str_at, value_at
 from fairtrial.core.faults import Fault
 from fairtrial.core.plugins import discover_plugins

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, ProviderDefaults, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.providers import ANTHROPIC, classify_litellm_error, configure_litellm, find_provider, split_vendor
 from fairtrial.gateway.model_names import CLAUDE_SHORT_NAMES
 

@@ -7,20 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.core.faults import Fault
 from fairtrial.core.globs import matching_paths
 from fairtrial.core.usage import RecordedRequest
-
-
-@dataclass(frozen=True)
-class AgentPackage:
-    """The npm or PyPI package in which an agent is published. Its fields are stored in the registration."""
-
-    registry: Literal["npm", "pypi"]
-    name: str
-    program: str  # the command that it installs
-    pins: tuple[str, ...] = ()  # further requirements, without which a fresh install does not work
-    node: int | None = None  # the oldest major version of Node.js that it runs on, if it needs one
 
 
 @dataclass(frozen=True)

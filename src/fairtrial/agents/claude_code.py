@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, PluginReport, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, PluginReport, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import count_at, dict_at, list_at, str_at, value_at
 from fairtrial.agents.providers import ANTHROPIC, classify_provider_error, read_saved_login
 from fairtrial.core.faults import Fault

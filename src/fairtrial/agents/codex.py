@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, AgentPackage, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentLogin, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import count_at, str_at
 from fairtrial.agents.providers import OPENAI, classify_provider_error, read_jwt_expiry, read_saved_login
 from fairtrial.core.errors import BadInput

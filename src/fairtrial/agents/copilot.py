@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, ProviderDefaults, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import ModelTotal, count_at, dict_at, list_at, str_at
 from fairtrial.agents.providers import ANTHROPIC, GEMINI, OPENAI, classify_provider_error, split_vendor
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import count_at, dict_at, str_at
 from fairtrial.agents.providers import GEMINI, classify_provider_error, split_vendor
 from fairtrial.core.faults import Fault

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.agents import installation_recipe, package_managers
-from fairtrial.agents.base import Agent, AgentPackage
+from fairtrial.agents.base import Agent
 from fairtrial.agents.installation_recipe import LAUNCHER, NO_TELEMETRY_ENV, CopyRecipe, find_on_path, run_host_command
-from fairtrial.agents.installed import InstalledAgent
+from fairtrial.agents.installed import AgentPackage, InstalledAgent
 from fairtrial.agents.package_managers import STARTER_SCRIPT, Say
 from fairtrial.core.cache import ensure_cache_folder, load_or_build, lock_cache_entry
 from fairtrial.core.errors import BadInput

@@ -1,11 +1,24 @@
 """What a registration stores of a frozen agent. Reading a record needs this, and none of the installer."""
 
 import warnings
+from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 
-from fairtrial.agents.base import AgentPackage
 from fairtrial.core.values import Value
+
+
+@dataclass(frozen=True)
+class AgentPackage:
+    """The npm or PyPI package in which an agent is published. Its fields are stored in the registration."""
+
+    registry: Literal["npm", "pypi"]
+    name: str
+    program: str  # the command that it installs
+    pins: tuple[str, ...] = ()  # further requirements, without which a fresh install does not work
+    node: int | None = None  # the oldest major version of Node.js that it runs on, if it needs one
+
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", 'Field name "copy"')  # it shadows a method that pydantic has deprecated

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, ProviderDefaults, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import MAX_REQUESTS, count_at, list_at, str_at, value_at
 from fairtrial.agents.providers import classify_litellm_error, configure_litellm, find_provider
 from fairtrial.core.usage import RecordedRequest

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.agents import output_parsing
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage, ProviderDefaults, SelfReport
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand, ProviderDefaults, SelfReport
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.agents.output_parsing import MAX_REQUESTS, count_at, str_at
 from fairtrial.agents.providers import GEMINI, classify_provider_error, find_provider, split_vendor
 from fairtrial.core.faults import Fault, FaultKind

@@ -15,8 +15,8 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from fairtrial.agents.base import AgentPackage
 from fairtrial.agents.installation_recipe import CopyRecipe, FilesToCopy, find_on_path, run_host_command, run_isolated
+from fairtrial.agents.installed import AgentPackage
 from fairtrial.core.cache import ensure_cache_folder, load_or_build
 from fairtrial.core.errors import BadInput
 from fairtrial.core.files import remove_folder

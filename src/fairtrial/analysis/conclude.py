@@ -103,7 +103,7 @@ def _why_unpublishable(table: Table, simulated: bool, complete: bool, findings: 
 
 
 def _summarise_arm(table: Table, arm: str) -> ArmSummary:
-    trials = [trial for trial in table.graded if trial.arm == arm]
+    trials = table.graded_trials_of(arm)
     by_task: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     unknown: set[str] = set()
     passed: dict[str, tuple[float, float]] = {}
@@ -164,18 +164,18 @@ def _compute_early_stop_savings(table: Table, arms: tuple[ArmSummary, ...]) -> S
 
 
 def _apply_published_study_rules(table: Table, arms: Sequence[ArmSummary]) -> Iterator[RuleResult]:
-    if table.waits_for_trials and not table.is_complete:
+    if not table.treatment_arms or (table.waits_for_trials and not table.is_complete):
         return
     rule = table.rule
     summaries = {arm.name: arm for arm in arms}
+    control_pooled = _pool_pass_counts(table, summaries[rule.control])
+    control_values = {task: table.raw_values(rule.control, task, rule.metric) for task in table.tasks}
     for arm in table.treatment_arms:
-        pooled = [_pool_pass_counts(table, summaries[name]) for name in (rule.control, arm)]
-        if pooled[0] and pooled[1]:
-            conclusion = apply_pooled_margin_rule(pooled[0], pooled[1], rule.margin)
+        if control_pooled and (pooled := _pool_pass_counts(table, summaries[arm])):
+            conclusion = apply_pooled_margin_rule(control_pooled, pooled, rule.margin)
             yield RuleResult(rule="pooled-margin", arm=arm, conclusion=conclusion)
-        for task in table.tasks:
-            control, treated = (table.raw_values(name, task, rule.metric) for name in (rule.control, arm))
-            noise = apply_noise_floor_rule(control, treated)
+        for task, control in control_values.items():
+            noise = apply_noise_floor_rule(control, table.raw_values(arm, task, rule.metric))
             yield RuleResult(
                 rule="noise-floor", arm=arm, task=task, floor=noise.floor, mean=noise.mean, conclusion=noise.conclusion
             )
@@ -186,7 +186,7 @@ def _pool_pass_counts(table: Table, arm: ArmSummary) -> tuple[float, float] | No
     metric, scale = table.rule.metric, table.rule.scales[table.rule.metric]
     if metric in arm.passed or scale.range is None:
         return arm.passed.get(metric)
-    values = (table.scaled_value(trial, metric) for trial in table.graded if trial.arm == arm.name)
+    values = (table.scaled_value(trial, metric) for trial in table.graded_trials_of(arm.name))
     known = [value for value in values if value is not None]
     if not known:
         return None

@@ -1,7 +1,6 @@
 """Puts estimates, margins and the side that an interval lies on into words, for the result and its reports."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -65,10 +64,7 @@ def has_one_arm(result: Result) -> bool:
 
 def describe_scope(result: Result) -> str:
     """Return the words for where a verdict holds, such as "on these 4 tasks"."""
-    tasks = len({trial.task for trial in result.trials})
-    if not result.registered:  # there, a task that only one arm ran is compared with nothing
-        ran = Counter(task for task, _ in {(t.task, t.arm) for t in result.trials if t.status == "graded"})
-        tasks = sum(arms > 1 for arms in ran.values())
+    tasks = result._compared_task_count
     if result.decision.scope == "these-tasks":
         return "on this task" if tasks == 1 else f"on these {tasks} tasks"
     return "on tasks like this one" if tasks == 1 else f"on tasks like these {tasks}"

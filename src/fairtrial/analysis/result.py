@@ -1,7 +1,9 @@
 """The public result types, field for field as the JSON has them."""
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete", "no-gain", "no-loss"]
@@ -456,6 +458,15 @@ class Result:
         """Return the document that `--format json` prints."""
         document: dict[str, Any] = _to_json(self)
         return document
+
+    @cached_property
+    def _compared_task_count(self) -> int:
+        """The number of tasks on which a verdict holds. It is no part of the public API."""
+        if self.registered:
+            return len({trial.task for trial in self.trials})
+        # In imported results, a task that only one arm ran is compared with nothing.
+        ran = Counter(task for task, _ in {(t.task, t.arm) for t in self.trials if t.status == "graded"})
+        return sum(arms > 1 for arms in ran.values())
 
 
 def _to_json(value: Any) -> Any:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from fairtrial.analysis.costs import CostMetrics, compute_stand_ins
 from fairtrial.analysis.result import Amendment, Finding, Rule, SeatAudit, Selection, Spend, Trial
@@ -113,6 +114,11 @@ class Table:
         return tuple(sorted({layer for key in keys for layer in key.checks} - of_suites))
 
     @cached_property
+    def graded_layers(self) -> frozenset[str]:
+        """The layers for which any graded trial has a count of passes."""
+        return frozenset(layer for trial in self.graded for layer in trial.passed)
+
+    @cached_property
     def tasks_that_end_early(self) -> frozenset[str]:
         """The tasks on which a trial's cost may be that of only a part of its work."""
         ended = {trial.task for trial in self.graded if ENDED_EARLY_FLAG in trial.flags}
@@ -168,7 +174,19 @@ class Table:
 
     def comparison_trials(self, arm: str) -> list[Trial]:
         """Return the trials of `arm` and of the control."""
-        return [trial for trial in self.trials if trial.arm in (arm, self.rule.control)]
+        return [self.trials[position] for position in self._list_comparison_positions(arm)]
+
+    def comparison_values(self, arm: str, metric: str) -> list[tuple[Trial, float | None]]:
+        """Return the trials of `arm` and of the control, each with its `scaled_value` of a metric."""
+        if metric not in self._scaled_columns:
+            self._scaled_columns[metric] = [(trial, self.scaled_value(trial, metric)) for trial in self.trials]
+        column = self._scaled_columns[metric]
+        return [column[position] for position in self._list_comparison_positions(arm)]
+
+    def graded_trials_of(self, arm: str) -> list[Trial]:
+        """Return the graded trials of one arm."""
+        trials = (self.trials[position] for position in self._positions_by_arm.get(arm, ()))
+        return [trial for trial in trials if trial.status == "graded"]
 
     def smallest_look_size(self, trial: Trial) -> int:
         """Return the size that a look must have to hold this trial, in rounds or in tasks."""
@@ -195,6 +213,21 @@ class Table:
         return compute_stand_ins(
             self.graded, self.rule, self.smallest_look_size, self.replaces_zero_costs, self.cost_estimates
         )
+
+    def _list_comparison_positions(self, arm: str) -> list[int]:
+        return sorted(chain(*(self._positions_by_arm.get(name, ()) for name in {arm, self.rule.control})))
+
+    @cached_property
+    def _scaled_columns(self) -> dict[str, list[tuple[Trial, float | None]]]:
+        """Each metric that `comparison_values` has scaled so far, since every comparison needs the control's values."""
+        return {}
+
+    @cached_property
+    def _positions_by_arm(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, trial in enumerate(self.trials):
+            positions[trial.arm].append(position)
+        return dict(positions)
 
     @cached_property
     def _task_positions(self) -> dict[str, int]:

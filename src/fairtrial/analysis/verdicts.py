@@ -72,12 +72,14 @@ def paired_values_at_look(
 
     Where the table waits for its trials, that is nothing while any is missing. Otherwise it is whatever can be paired.
     """
-    trials = (trial for trial in table.comparison_trials(arm) if table.smallest_look_size(trial) <= size)
-    values = [(trial, table.scaled_value(trial, metric)) for trial in trials if trial.task not in left_out]
-    if table.waits_for_trials and any(value is None for _, value in values):
-        return []
+    values = [(trial, value) for trial, value in table.comparison_values(arm, metric) if trial.task not in left_out]
+    if table.waits_for_trials:
+        values = [(trial, value) for trial, value in values if table.smallest_look_size(trial) <= size]
+        if any(value is None for _, value in values):
+            return []
     min_repeats = 2 if table.analysis_form == "within" else 1
-    return [pair for pair in _pair_by_task(values, table.rule.control) if min(map(len, pair)) >= min_repeats]
+    pairs = _pair_by_task(values, table.rule.control)
+    return [(control, treated) for control, treated in pairs if min(len(control), len(treated)) >= min_repeats]
 
 
 def _pair_by_task(values: Iterable[tuple[Trial, float | None]], control: str) -> list[Stratum]:
@@ -145,7 +147,7 @@ def _build_look_result(table: Table, step: LookDecision) -> LookResult:
 def _bound_estimate(table: Table, arm: str) -> tuple[float, float] | None:
     """Return the estimate if every missing trial went as badly for the arm as it could, and if it went as well."""
     rule, scale = table.rule, table.rule.scales[table.rule.metric]
-    values = [(trial, table.scaled_value(trial, rule.metric)) for trial in table.comparison_trials(arm)]
+    values = table.comparison_values(arm, rule.metric)
     if scale.range is None or all(value is not None for _, value in values):
         return None
 
@@ -170,7 +172,7 @@ def compare_secondary_metrics(table: Table, comparisons: Sequence[Comparison]) -
 def _compare_other_metrics(table: Table, primary: Comparison) -> Iterator[Comparison]:
     rule, look, goals = table.rule, primary.looks[-1], build_goals(table.rule)
     # An arm that loads its skill more often would look cheaper, since those trials are ended.
-    settled_early = {"uptake", *rule.guards, *(layer for trial in table.graded for layer in trial.passed)}
+    settled_early = {"uptake", *rule.guards, *table.graded_layers}
     for metric, scale in rule.scales.items():
         if metric == rule.metric:
             continue

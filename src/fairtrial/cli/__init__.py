@@ -19,7 +19,7 @@ from fairtrial.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (*prepare_commands.COMMANDS, *run_commands.COMMANDS, *result_commands.COMMANDS):
-    app.command(cls=NoRepeatedOptionsCommand)(_command)
+    app.command(_command.__name__.replace("_", "-"), cls=NoRepeatedOptionsCommand)(_command)
 
 
 def _show_version(asked: bool) -> None:
@@ -49,12 +49,21 @@ def _limit_garbage_collection(arguments: list[str]) -> None:
         gc.set_threshold(1_000_000)
 
 
+def _keep_only_named_command(arguments: list[str]) -> None:
+    """Unregister the commands other than the one that is asked for, since Typer would build the options of each."""
+    if named := [command for command in app.registered_commands if [command.name] == arguments[:1]]:
+        app.registered_commands = named
+
+
 def main() -> None:
     """Run the `fairtrial` program, turning an expected error into a message and an exit code."""
     # Our arrays are small, and a pool of BLAS threads takes longer to start than they take to compute.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Pydantic would search every installed package for plugins, and we want none to see our values.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     _limit_garbage_collection(sys.argv[1:])
     ignore_broken_pipes()
+    _keep_only_named_command(sys.argv[1:])
     try:
         app(prog_name="fairtrial")
     except FairtrialError as error:

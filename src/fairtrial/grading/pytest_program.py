@@ -7,8 +7,11 @@ Usage: pytest_program.py PLAN.json OUR_PYTHON_FOLDER. It runs inside the sandbox
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
+
+gc.disable()  # until pytest is loaded, which makes many objects and next to no garbage
 
 # An editable install has put folders of the tree on the path, where they could stand in for what is imported here.
 TREE_ROOT = os.getcwd()
@@ -190,6 +193,9 @@ def main(plan: dict[str, Any]) -> int:
     install_import_hook(roots, plan["owned"], delivered)
     sys.dont_write_bytecode = True
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    # Pytest collects garbage several times as it ends. This spares it its own objects, and none of the tree's.
+    gc.freeze()
+    gc.enable()
     return int(pytest.main(plan["arguments"], plugins=[CanaryPlugin(), SkippedSubtestsPlugin(delivered)]))
 
 

@@ -9,9 +9,9 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fairtrial.agents.base import Agent, AgentCall, AgentCommand, AgentPackage
+from fairtrial.agents.base import Agent, AgentCall, AgentCommand
 from fairtrial.agents.installation import InstalledPaths
-from fairtrial.agents.installed import InstalledAgent
+from fairtrial.agents.installed import AgentPackage, InstalledAgent
 from fairtrial.config.methods import MethodFile
 from fairtrial.core.errors import BadInput
 from fairtrial.core.hashing import digest_json

@@ -21,12 +21,11 @@ from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.publishing.file_checks import RecordFiles
 from fairtrial.publishing.verification import Verification, describe_differences
-from fairtrial.record.contents import line_ending_changes
+from fairtrial.record.contents import ABLATED_FILE, line_ending_changes
 from fairtrial.record.history import History
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import explain_line_ending_change
 from fairtrial.trees.tree import Tree, changed_files, load_changes, load_tree
-from fairtrial.trial.spec import ABLATED_FILE
 
 
 def check_design(

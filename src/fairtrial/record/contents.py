@@ -21,6 +21,7 @@ SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")  # how the name of a s
 REPLY_FILE, COMMITS_FILE = "reply.md", "commits.txt"
 # What shows each check's outcome, as JSON: the check's name -> its quotes.
 CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE = "checks.quotes.json", "judge.checks.quotes.json"
+ABLATED_FILE = "sections.md"  # in an ablation, the file as the attempt was given it
 REGRADE_PREFIX = re.compile(r"regrade(\d{1,9})\.")
 
 

@@ -16,6 +16,7 @@ from fairtrial.core import errors, limits
 from fairtrial.core.errors import BadInput, CheckFailed
 from fairtrial.core.files import fsync_path, read_untrusted_file
 from fairtrial.core.hashing import digest_json
+from fairtrial.model.registration import Registration
 from fairtrial.record.entries import ENTRY_TYPES, LedgerEntry
 
 FORMAT = 2
@@ -99,6 +100,7 @@ class Ledger:
 
     def read(self) -> Iterator[LedgerLine]:
         """Yield each line in order, and raise at the first damage. A torn last line is left out."""
+        Registration.model_rebuild()  # its large schema is then built once, and not again within that of its entry
         self.length, self.head, self._size = 0, _INITIAL_HASH, 0
         confirmed, confirmed_hash = self.read_head()
         for scanned in self.scan(confirmed):

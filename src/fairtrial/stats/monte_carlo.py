@@ -8,14 +8,19 @@ smooth distribution with its exact mean, variance and skewness.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
-from typing import NamedTuple
+from copy import deepcopy
+from functools import lru_cache
+from itertools import combinations, takewhile
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
+from numpy.typing import NDArray
 
 from fairtrial.stats.interval import FloatArray, IntArray
 from fairtrial.stats.permutation import TIE_TOLERANCE, Tails, Urn
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 DRAWS = 100_000
 
@@ -41,14 +46,15 @@ class _RelabellingUnit(NamedTuple):
 
 def sampled_tails(urns: Sequence[Urn], observed: float, seed: int) -> Tails:
     """Estimate the lower and upper permutation tails at `observed` by seeded Monte Carlo."""
-    rng = np.random.default_rng(seed)
     centred = [urn.centred() for urn in urns]
     whole, runs = _choose_units_to_relabel(urns, centred)
-    statistic = np.zeros(DRAWS)
+    coins = list(takewhile(lambda unit: unit.copies == 1 and len(centred[unit.urn]) == 2, whole))
+    statistic, rng = _sample_coins([centred[unit.urn] for unit in coins], seed)
     rest = np.zeros((2, DRAWS))  # the variance and third cumulant of what is not relabelled
     untouched = [urn.copies for urn in urns]
-    for unit in whole:
+    for unit in whole[len(coins) :]:
         statistic += _sample_whole_tasks(centred[unit.urn], urns[unit.urn].take, unit.copies, rng)
+    for unit in whole:
         untouched[unit.urn] -= unit.copies
     for (index, _), chosen in runs.items():
         statistic += _sample_by_runs(centred[index], urns[index].take, chosen, rest, rng)
@@ -113,7 +119,32 @@ def _has_few_subsets(size: int, take: int) -> bool:
     return take < 10 and math.comb(size, take) <= _MAX_SUBSETS
 
 
-def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: Generator) -> FloatArray:
+def _sample_coins(coins: Sequence[list[float]], seed: int) -> tuple[FloatArray, "Generator"]:
+    """Sample the sum of one of each pair of values. Also return the generator, as it stands after those draws."""
+    flips, rng = _flip_coins(len(coins), seed)
+    total = np.zeros(DRAWS)
+    for start, byte in zip(range(0, len(coins), 8), flips, strict=True):
+        sums = np.zeros(1)  # of these eight coins, for each value of the byte
+        for tails, heads in coins[start : start + 8]:
+            sums = np.concatenate([sums + tails, sums + heads])
+        total += sums.take(byte, mode="wrap")  # nothing wraps, but it skips the check of bounds
+    return total, deepcopy(rng)
+
+
+@lru_cache(maxsize=2)
+def _flip_coins(count: int, seed: int) -> tuple[NDArray[np.uint8], "Generator"]:
+    """Return the first flips that a seed gives, eight coins to a byte, and the generator after them.
+
+    They depend on no data, so the arms of a large table share them. Drawing them is most of the work.
+    """
+    rng = np.random.default_rng(seed)
+    flips = np.zeros((-(-count // 8), DRAWS), dtype=np.uint8)
+    for coin in range(count):
+        flips[coin // 8] |= rng.integers(2, size=DRAWS).astype(np.uint8) << (coin % 8)
+    return flips, rng
+
+
+def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: "Generator") -> FloatArray:
     if not _has_few_subsets(len(values), take):
         return _sample_by_index(np.array(values), take, rng)
     sums = np.array([math.fsum(subset) for subset in combinations(values, take)])
@@ -128,7 +159,7 @@ def _sample_whole_tasks(values: list[float], take: int, copies: int, rng: Genera
     return total
 
 
-def _sample_by_index(values: FloatArray, take: int, rng: Generator) -> FloatArray:
+def _sample_by_index(values: FloatArray, take: int, rng: "Generator") -> FloatArray:
     """Sample sums for a small cell against a large one, by drawing positions and redrawing any that repeat."""
     sums, batch = np.empty(DRAWS), DRAWS // 20
     for start in range(0, DRAWS, batch):
@@ -145,7 +176,7 @@ def _sample_by_index(values: FloatArray, take: int, rng: Generator) -> FloatArra
 
 
 def _sample_by_runs(
-    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: Generator
+    values: list[float], take: int, chosen: list[float], rest: FloatArray, rng: "Generator"
 ) -> FloatArray:
     """Relabel the `chosen` runs. The others add their mean to the result and their cumulants to `rest`."""
     runs, size = Counter(values), len(values)
@@ -166,7 +197,7 @@ def _sample_by_runs(
     return total
 
 
-def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: Generator) -> IntArray:
+def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: "Generator") -> IntArray:
     """Sample how many of `run` equal values are among `left` drawn from `size`."""
     if run >= _COUNT_WORK:
         return np.asarray(rng.hypergeometric(run, size - run, left))
@@ -176,7 +207,7 @@ def _sample_hypergeometric(run: int, size: int, left: IntArray, rng: Generator) 
     return left - still
 
 
-def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: Generator) -> FloatArray:
+def _sample_skewed_normal(variance: FloatArray, third: FloatArray, rng: "Generator") -> FloatArray:
     """Sample normal variates with a Cornish-Fisher term for skewness, and zero where there is no variance."""
     z = rng.standard_normal(DRAWS)
     return np.asarray(np.sqrt(variance) * z + third / np.where(variance > 0, 6 * variance, np.inf) * (z**2 - 1))

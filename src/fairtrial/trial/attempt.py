@@ -23,7 +23,7 @@ from fairtrial.judge.view import JudgeView, build_judge_view
 from fairtrial.model.activity import NO_ACTIVITY, load_activity, store_activity
 from fairtrial.model.experiment import Phase
 from fairtrial.model.outcome import CheckpointEvent, EventSink, Grade, Judgement, JudgeUsage, PhaseOutcome, TrialOutcome
-from fairtrial.record.contents import COMMITS_FILE, REPLY_FILE
+from fairtrial.record.contents import ABLATED_FILE, COMMITS_FILE, REPLY_FILE
 from fairtrial.sandbox.watchdog import check_disk
 from fairtrial.trees import tree
 from fairtrial.trees.blobs import BlobStore
@@ -31,7 +31,7 @@ from fairtrial.trial.activity import ActivityCollector
 from fairtrial.trial.arm_setup import run_arm_setup
 from fairtrial.trial.audit import audit_trial
 from fairtrial.trial.phase import TrialWorkspace, ends_trial, run_phase
-from fairtrial.trial.spec import ABLATED_FILE, TrialSpec
+from fairtrial.trial.spec import TrialSpec
 
 _CHEAP_SECONDS = 2.0  # shorter work with no model is not worth a checkpoint of its own
 _SEAT_CHECK_PROMPT = "Reply with the word OK, and do nothing else."

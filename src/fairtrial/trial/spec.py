@@ -14,8 +14,6 @@ from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.registration import ScoringKey
 from fairtrial.trial.audit import AuditChecklist
 
-ABLATED_FILE = "sections.md"  # among an attempt's evidence
-
 
 class AblatedFile(Value):
     """The file of an ablation as one trial has it, and where it goes."""

@@ -53,8 +53,9 @@ def find_flagged_trials(table: Table, comparisons: Sequence[Comparison]) -> Iter
     """Warn of each flag that bears on the scores, and say which arms it fell on."""
     totals = Counter(trial.arm for trial in table.graded)
     arms = [arm for arm in table.arms if totals[arm]]
+    flagged = [trial for trial in table.graded if trial.flags]
     for flag, meaning in _FLAG_MEANINGS.items():
-        if hits := Counter(trial.arm for trial in table.graded if _has_flag_that_matters(table, trial, flag)):
+        if hits := Counter(trial.arm for trial in flagged if _has_flag_that_matters(table, trial, flag)):
             if table.sections:
                 which, affected = f"{hits.total()} of {totals.total()}", ""
             else:
@@ -182,6 +183,8 @@ def _name_idle_methods(table: Table, trial: Trial) -> list[str]:
 
 def find_low_uptake(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of arms whose treatment was on offer, and often went unused."""
+    if not any("uptake" in trial.metrics for trial in table.graded):
+        return
     tasks = [name for name in table.tasks if _should_use_treatment(table.registered_tasks.get(name))]
     groups = {arm: [arm] for arm in _list_arms_with_treatment(table)}
     if table.sections:
@@ -245,13 +248,17 @@ def find_uneven_faults(table: Table, comparisons: Sequence[Comparison]) -> Itera
 
 def find_outliers(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn of trials that did far more than their pair in the same block, and more than their arm usually does."""
-    whole = [trial for trial in table.graded if ENDED_EARLY_FLAG not in trial.flags]
-    controls = {(trial.task, trial.repeat): trial for trial in whole if trial.arm == table.rule.control}
+
+    def list_whole_trials(arm: str) -> list[Trial]:
+        return [trial for trial in table.graded_trials_of(arm) if ENDED_EARLY_FLAG not in trial.flags]
+
+    controls = {(trial.task, trial.repeat): trial for trial in list_whole_trials(table.rule.control)}
     sentences: dict[str, str] = {}
+    metrics = [metric for metric in _OUTLIER_METRICS if any(metric in trial.metrics for trial in controls.values())]
     for arm in table.treatment_arms:
-        trials = (trial for trial in whole if trial.arm == arm)
+        trials = list_whole_trials(arm)
         pairs = [(trial, controls[key]) for trial in trials if (key := (trial.task, trial.repeat)) in controls]
-        for metric in _OUTLIER_METRICS:
+        for metric in metrics:
             for side in (pairs, [(control, trial) for trial, control in pairs]):
                 for trial_id, sentence in _describe_outliers(side, metric):
                     sentences.setdefault(trial_id, sentence)

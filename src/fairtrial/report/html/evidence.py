@@ -18,6 +18,7 @@ from fairtrial.core.hashing import digest
 from fairtrial.core.text import format_count
 from fairtrial.model.experiment import CHECK_ID_PREFIX
 from fairtrial.record.contents import (
+    ABLATED_FILE,
     CHECK_QUOTES_FILE,
     COMMITS_FILE,
     JUDGE_QUOTES_FILE,
@@ -30,7 +31,6 @@ from fairtrial.record.history import Attempt
 from fairtrial.report.html.asciicast import CastRenderer, Recording
 from fairtrial.report.html.trial_activity import ShownActivity, read_activity
 from fairtrial.trees.tree import is_safe_relative_path
-from fairtrial.trial.spec import ABLATED_FILE
 
 _MAX_FILE_BYTES = 16_000_000
 _MAX_FILES = 60
