@@ -10,10 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairtrial.agents.base import AgentPackage
 from fairtrial.agents.installation import install_on_host, locate_on_host
 from fairtrial.agents.installation_recipe import FilesToCopy, run_isolated
-from fairtrial.agents.installed import InstalledAgent
+from fairtrial.agents.installed import AgentPackage, InstalledAgent
 from fairtrial.core.errors import BadInput
 from support.lab import write_files
 

@@ -10,14 +10,14 @@ from support.lab import findings, scores
 def test_the_demo_gives_a_verdict_and_says_simulated_everywhere(lab):
     result = lab.json("demo", ".")
     assert (result["simulated"], result["publishable"], result["complete"]) == (True, False, True)
-    assert result["comparisons"][0]["verdict"] == "better"
+    assert (result["comparisons"][0]["verdict"], result["comparisons"][0]["stopped_early"]) == ("better", "decided")
     outputs = [
         lab.cli(*command).stdout for command in (["report"], ["report", "--format", "md"], ["status"], ["demo", "."])
     ]
     assert all("simulated" in text for text in [*outputs, (lab.record / "PREREGISTRATION.md").read_text()])
     for calibration in lab.ledger("freeze")[0]["registration"]["calibrations"].values():
         whole = {row["name"]: [n for n, (got, of) in row["layers"].items() if got == of] for row in calibration["rows"]}
-        assert whole["careful"] == whole["sqlite"] == ["base", "primary", "robustness"]
+        assert whole["careful"] == ["base", "primary", "robustness"]
         assert whole["naive"] == ["base", "robustness"]
 
 

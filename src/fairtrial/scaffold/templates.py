@@ -10,6 +10,7 @@ from fairtrial.trees.git import disable_line_ending_conversion
 
 BUNDLED_FOLDER = Path(__file__).parent.parent / "bundled"
 # In a template, this file maps further folders of the experiment to the bundled ones that they copy.
+# Its key `leave_out` lists folders within those that the experiment does not get.
 _PARTS_FILE = "parts.toml"
 AUTHORING_TEMPLATE = "authoring"  # a skill and no experiment, so that it can be added to one
 
@@ -25,8 +26,11 @@ def copy_template(name: str, folder: Path) -> None:
         raise BadInput(f"There is no template '{name}'. {suggest_spelling(name, list_template_names())}")
     files = _list_files(BUNDLED_FOLDER / name)
     if parts := files.pop(Path(_PARTS_FILE), None):
-        for target, source in tomllib.loads(parts.read_text()).items():
+        sources = tomllib.loads(parts.read_text())
+        left_out = sources.pop("leave_out", ())
+        for target, source in sources.items():
             files |= {target / path: file for path, file in _list_files(BUNDLED_FOLDER / source).items()}
+        files = {path: file for path, file in files.items() if not any(map(path.is_relative_to, left_out))}
     if taken := [str(path) for path in files if (folder / path).exists()]:
         raise BadInput(f"{folder} already holds {join_names(taken, 3)}. Nothing was changed: name a new folder.")
     for path, file in files.items():
