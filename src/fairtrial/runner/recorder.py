@@ -11,7 +11,8 @@ from fairtrial.core.faults import Fault, FaultError, FaultKind
 from fairtrial.core.run_control import StopSignal
 from fairtrial.core.text import shorten_to_line
 from fairtrial.host.host import Host
-from fairtrial.model.outcome import CheckpointEvent, MeteredRequest, TrialOutcome
+from fairtrial.model.events import Event, RequestEvent, StageEvent, WaitEvent
+from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.schedule import plan_trials
 from fairtrial.record import entries
 from fairtrial.record.folder import RecordWriter
@@ -19,6 +20,7 @@ from fairtrial.record.history import Attempt, SpentRequest
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
 from fairtrial.runner.model_pins import ModelPins
+from fairtrial.runner.tracker import RunTracker
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trial.spec import TrialSpec
 
@@ -55,11 +57,19 @@ class AttemptRecorder:
     stop: StopSignal
     disk: DiskMonitor | None
     pins: ModelPins
+    tracker: RunTracker
 
     def run_attempt(
         self, trial: str, purpose: entries.AttemptPurpose, spec: TrialSpec, final_faults: Collection[FaultKind] = ()
     ) -> TrialOutcome:
         """Run and record one attempt. If it meets one of `final_faults`, the ledger marks the trial as given up."""
+        outcome = self._run_and_record(trial, purpose, spec, final_faults)
+        self.tracker.note_end(self.record.history.attempts[trial][-1])
+        return outcome
+
+    def _run_and_record(
+        self, trial: str, purpose: entries.AttemptPurpose, spec: TrialSpec, final_faults: Collection[FaultKind]
+    ) -> TrialOutcome:
         record, seats = self.record, spec.seat_by_phase
         number = len(record.history.attempts.get(trial, ())) + 1
         with temporary_subfolder(self.host.scratch) as folder:
@@ -68,6 +78,9 @@ class AttemptRecorder:
             start = entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats)
             record.append(start.replace(sections=self._sections_by_trial.get(trial)))
             attempt = record.history.attempts[trial][number - 1]
+            self.tracker.note_start(attempt)
+            if self.executor.is_cluster:
+                self.tracker.note_wait(trial, "for a worker")
             emit = partial(self._record_event, attempt, spec, blobs)
             try:
                 outcome = self.executor.execute(f"{number}-of-{trial}", spec, blobs, emit, self.stop.cancelled)
@@ -98,14 +111,16 @@ class AttemptRecorder:
     def _disk_fault(self) -> Fault | None:
         return self.disk.current_fault() if self.disk else None
 
-    def _record_event(
-        self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: MeteredRequest | CheckpointEvent
-    ) -> bool:
-        """Record a request or a checkpoint, and return whether the attempt may spend more."""
+    def _record_event(self, attempt: Attempt, spec: TrialSpec, blobs: BlobStore, event: Event) -> bool:
+        """Show an event, record any request or checkpoint, and return whether the attempt may spend more."""
         record, trial, number = self.record, attempt.trial, attempt.number
-        if isinstance(event, MeteredRequest):
-            record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(event)))
-            self.budget.charge(trial, event.phase, SpentRequest.from_request(event.seat, event.request))
+        self.tracker.note_event(trial, event)
+        if isinstance(event, StageEvent | WaitEvent):
+            return True
+        if isinstance(event, RequestEvent):
+            usage = event.usage
+            record.append(entries.UsageEntry(trial=trial, attempt=number, **dict(usage)))
+            self.budget.charge(trial, usage.phase, SpentRequest.from_request(usage.seat, usage.request))
         elif fault := self._disk_fault() or self.pins.check_and_pin(spec.arm.name, event.outcome, spec.seat_by_phase):
             raise FaultError(**dict(fault))
         else:
