@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from support.containers import usable
+from support.containers import BASE_IMAGE, engine_for
 from support.lab import FAIL, FAIRTRIAL, SOLVE, wait_until
 
 SLOW = pytest.mark.slow
@@ -90,14 +90,14 @@ def test_a_failing_test_runs_again_by_hand_and_nothing_hidden_can_be_read(finish
     "sandbox", ["bubblewrap", pytest.param("none", marks=SLOW), pytest.param("podman", marks=SLOW)]
 )
 def test_a_terminal_of_its_own_has_job_control_and_ends_all_that_it_started(lab, request, sandbox):
-    image = {"image": request.getfixturevalue("podman")} if usable(request, sandbox) == "podman" else {}
+    image = {"image": BASE_IMAGE} if engine_for(request, sandbox) else {}
     lab.quick_task(**image).experiment(sandbox=sandbox)
     mark = make_mark()
     with in_terminal(lab) as (terminal, process, slave):
         terminal.type("", "[sandbox] ")
-        terminal.type("stty size\n", "30 100")
+        terminal.type("echo $LINES $COLUMNS\n", "30 100")
         termios.tcsetwinsize(terminal.master, (40, 120))
-        terminal.type("until stty size | grep 120; do sleep 0.05; done\n", "40 120")
+        terminal.type("until test $COLUMNS = 120; do sleep 0.05; done; echo $LINES $COLUMNS\n", "40 120")
         terminal.type("sh -c 'echo $((6 * 7)); exec sleep 600'\n", "42")
         terminal.type("\x1a", "Stopped")
         terminal.type("sh -c 'echo $((7 * 7)); exec sleep 600'\n", "49")

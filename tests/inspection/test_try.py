@@ -81,6 +81,16 @@ def test_it_uses_the_changed_folder_and_its_prices_and_is_no_data_for_an_amendme
     assert verified["ok"] and any("`try` ran 1 time after the freeze" in note for note in verified["notes"])
 
 
+@pytest.mark.slow
+def test_its_spend_does_not_pass_for_that_of_trials_that_no_gateway_saw(lab, monkeypatch):
+    lab.experiment(design={"repeats": 1}).run()
+    with ModelServer() as server:
+        export(monkeypatch, with_caller(lab, server))
+        tried(lab)
+    spend = lab.json("report")["spend"]
+    assert (spend["usd"], spend["known_usd"]) == (None, pytest.approx(2 * REQUEST_USD))
+
+
 def test_the_records_budget_cuts_it_off_and_then_refuses_it(finished, monkeypatch):
     lab, _, server, env = finished
     export(monkeypatch, env)
@@ -106,15 +116,18 @@ def test_nothing_is_spent_beside_a_run_without_a_key_or_on_a_wrong_name(finished
 
 @pytest.mark.slow
 def test_ctrl_c_keeps_the_spend_and_gives_no_score(finished):
-    lab, _, _, env = finished
-    lab.change(arms={"treated": {"command": "ask 1; sleep 100"}})
+    lab, _, server, env = finished
+    sent = len(server.requests)
+    server.fail = lambda seen: "stall" if "step 1" in seen.text else None
     with lab.start("try", env=env) as process:
-        wait_until(lambda: lab.ledger("try-usage"))
+        wait_until(lambda: len(server.requests) == sent + 2)
         process.send_signal(signal.SIGINT)
         stdout, stderr = process.communicate(timeout=60)
     assert process.returncode == 3 and "interrupted" in stderr
-    assert "No score" in stdout and "Spent $0.32" in stdout and "primary" not in stdout
-    assert lab.json("status")["spend_usd"] == pytest.approx(4 * REQUEST_USD)
+    assert "No score" in stdout and "Spent at least $" in stdout and "primary" not in stdout
+    status = lab.json("status")
+    assert (len(lab.ledger("try-usage")), status["unpriced_requests"], status["faults"]) == (2, 1, {})
+    assert status["known_usd"] >= 4 * REQUEST_USD - 1e-9
 
 
 def test_a_broken_set_up_is_a_fault_and_no_score(lab):

@@ -356,8 +356,7 @@ def _audit_seats(history: History) -> Iterator[SeatAudit]:
 def summarise_spend(history: History) -> Spend:
     """Return what all the requests in a record have cost."""
     whole = total_spend(history.all_requests(), history.price_list())
-    has_requests = whole.requests > len(history.try_requests)  # a try says nothing of what the trials spent
-    metered = has_requests or history.would_show_any_spend()
+    metered = whole.is_metered or history.would_show_any_spend()
     return Spend(
         usd=whole.usd if metered else None,
         known_usd=whole.known,

@@ -14,6 +14,7 @@ from fairtrial.cli.options import CURRENT_FOLDER, FolderArgument, FormatOption, 
 from fairtrial.cli.output import print_in_format, print_stderr, print_stdout
 from fairtrial.cli.result_commands import RecordSourceArgument
 from fairtrial.core.errors import BadInput
+from fairtrial.core.run_control import SilentProgress
 
 TaskOption = Annotated[str | None, typer.Option("--task", metavar="NAME", help="The task (default: the first).")]
 ArmOption = Annotated[
@@ -27,17 +28,11 @@ _INTERIM_NOTICE = (
 )
 
 
-class _LineProgress:
+class _LineProgress(SilentProgress):
     """Prints messages as plain lines. A live display would draw over a shell, or over a trial's own lines."""
 
     def say(self, message: str) -> None:
         print_stderr(message)
-
-    def count(self, what: str, done: int, total: int) -> None:
-        pass
-
-    def step(self, job: str, doing: str | None) -> None:
-        pass
 
 
 def try_(

@@ -16,6 +16,8 @@ from fairtrial.report.document import Bullets, Element, Heading, Paragraph, rend
 _MAX_LINES, _MAX_TESTS, _MAX_OUTPUT_LINES, _MAX_RESULT_LINES = 200, 50, 40, 4
 _MAX_UNKEPT_LINES = 1000  # what a try does not print is gone, and has been paid for
 _MAX_LINE_CHARACTERS = 2000
+_WIDTH = 80
+_REMINDER_START = "\n\n<system-reminder>\n"  # Claude Code adds these to results, where they crowd out the rest
 _STEP_MARKS = {"text": "| ", "call": "> ", "result": "    ", "stdout": "| ", "stderr": "! ", "note": ""}
 _UNREADABLE = "Not in this copy of the record: it was withheld or changed, is too large, or was never kept."
 
@@ -36,7 +38,7 @@ def render_parts(parts: Iterable[Part], form: str) -> str:
     chunks = []
     for part in parts:
         if not isinstance(part, Verbatim):
-            text = render_markdown([part]) if form == "md" else render_text([part])
+            text = render_markdown([part]) if form == "md" else render_text([part], _WIDTH)
             chunks.append(text if isinstance(part, Heading) and form != "md" else f"{text}\n")
             continue
         lines = [escape_unprintable(line) for line in part.lines]
@@ -112,7 +114,8 @@ def _describe_phases(steps: Sequence[Step], full: bool) -> Iterator[Part]:
             if step.conversation != conversation:
                 lines += ["", f"Conversation {(conversation := step.conversation)}"]
             most = {"prompt": _MAX_LINES, "result": _MAX_RESULT_LINES}.get(step.kind, _MAX_OUTPUT_LINES)
-            lines += [_STEP_MARKS.get(step.kind, "") + line for line in _cut_lines(step.text, None if full else most)]
+            text = step.text if full or step.kind != "result" else step.text.partition(_REMINDER_START)[0]
+            lines += [_STEP_MARKS.get(step.kind, "") + line for line in _cut_lines(text, None if full else most)]
         yield Verbatim(lines)
 
 

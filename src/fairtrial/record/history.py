@@ -34,6 +34,7 @@ class SpentRequest(NamedTuple):
     failures: tuple[FaultKind, ...]
     partial: Tokens | None = None
     others: tuple[tuple[str, Tokens], ...] = ()
+    is_try: bool = False
     usd: float | None = None  # of a try's request, for where the registration has no price
 
     @classmethod
@@ -208,7 +209,8 @@ class History:
                 if self.cost_rules > 1:
                     self._record_requested_name(entry.request)
             case entries.TryUsageEntry():
-                self.try_requests.append(SpentRequest.from_request(entry.seat, entry.request)._replace(usd=entry.usd))
+                spent = SpentRequest.from_request(entry.seat, entry.request)
+                self.try_requests.append(spent._replace(is_try=True, usd=entry.usd))
             case entries.NoteEntry():
                 self._apply_note(line, entry)
             case entries.HalvingEntry():
@@ -307,6 +309,7 @@ class SpendTotal:
     requests: int = 0
     unknown: int = 0  # whole answers with no price or no token count
     cut_short: int = 0  # answers that broke off before their token count
+    is_metered: bool = False  # a request of the experiment's own was seen. A try's says nothing of what trials spent
 
     @property
     def usd(self) -> float | None:
@@ -315,12 +318,13 @@ class SpendTotal:
 
     def describe(self, trusts_zero: bool) -> SpendStatus:
         """Return the total as `status` gives it. With no request at all, it is unknown unless `trusts_zero`."""
-        usd = self.usd if self.requests or trusts_zero else None
+        usd = self.usd if self.is_metered or trusts_zero else None
         return SpendStatus(spend_usd=usd, known_usd=self.known, unpriced_requests=self.unknown + self.cut_short)
 
     def add(self, spent: SpentRequest, prices: PriceList) -> None:
         """Add one request's cost to the total, or an estimate of it if its tokens are unknown."""
         self.requests += 1
+        self.is_metered |= not spent.is_try
         if spent.usd is not None and not all(map(prices.find_tiers, (spent.model, *dict(spent.others)))):
             self.known += spent.usd
             return
