@@ -14,7 +14,6 @@ from fairtrial.model.registration import Registration
 from fairtrial.model.schedule import plan_pilot, plan_trials
 from fairtrial.record.history import Attempt, History
 from fairtrial.trees.blobs import BlobStore
-from fairtrial.trees.git import differs_only_in_line_endings
 from fairtrial.trees.tree import load_changes, referenced_blobs
 
 GITHUB_FILE_BYTES = 100 * limits.MB
@@ -22,6 +21,7 @@ SUITE_OUTPUT_NAME = re.compile(r"(regrade\d+\.)?suite\.")  # how the name of a s
 REPLY_FILE, COMMITS_FILE = "reply.md", "commits.txt"
 # What shows each check's outcome, as JSON: the check's name -> its quotes.
 CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE = "checks.quotes.json", "judge.checks.quotes.json"
+ABLATED_FILE = "sections.md"  # in an ablation, the file as the attempt was given it
 REGRADE_PREFIX = re.compile(r"regrade(\d{1,9})\.")
 
 
@@ -67,6 +67,8 @@ def flatten_to_files(named: Mapping[str, str], blobs: BlobStore) -> dict[str, st
 
 def line_ending_changes(root: Path, inputs: Mapping[str, str], changed: Sequence[str], blobs: BlobStore) -> list[str]:
     """Return those of the `changed` files under `root` that differ from the frozen `inputs` only in line endings."""
+    from fairtrial.trees.git import differs_only_in_line_endings  # slow to load, and a report never gets here
+
     frozen = flatten_to_files(inputs, blobs) if changed else {}
     return [
         name

@@ -1,12 +1,14 @@
 """Adds up a ledger's entries: the registrations, each trial's attempts, and what their requests have cost."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fairtrial.core.errors import CheckFailed
 from fairtrial.core.faults import FaultKind
+from fairtrial.core.run_status import SpendStatus
 from fairtrial.core.usage import RecordedRequest, Tokens
 from fairtrial.gateway.model_names import is_requested_model
 from fairtrial.model.outcome import TrialOutcome
@@ -32,6 +34,8 @@ class SpentRequest(NamedTuple):
     failures: tuple[FaultKind, ...]
     partial: Tokens | None = None
     others: tuple[tuple[str, Tokens], ...] = ()
+    is_try: bool = False
+    usd: float | None = None  # of a try's request, for where the registration has no price
 
     @classmethod
     def from_request(cls, seat: str, request: RecordedRequest) -> "SpentRequest":
@@ -77,7 +81,8 @@ class History:
     attempts: dict[str, list[Attempt]] = field(default_factory=dict)
     rehearsed: set[str] = field(default_factory=set)  # the fingerprints of the arms that have passed
     halvings: list[entries.HalvingEntry] = field(default_factory=list)  # since the selection was last reopened
-    events: list[LedgerLine] = field(default_factory=list)  # the driver's own: runs, rehearsals, looks and stops
+    events: list[LedgerLine] = field(default_factory=list)  # runs, rehearsals, looks, stops and tries
+    try_requests: list[SpentRequest] = field(default_factory=list)
     replayable: Callable[[], bool] = field(default=lambda: True, compare=False)  # a Record looks in its files
     # An attempt's evidence file by name, as its last regrade left it. None if it is absent, withheld or changed.
     read_evidence: Callable[[Attempt, str], bytes | None] = field(default=lambda attempt, name: None, compare=False)
@@ -144,8 +149,8 @@ class History:
         return [attempt for attempts in self.attempts.values() for attempt in attempts]
 
     def all_requests(self) -> list[SpentRequest]:
-        """List the requests of every attempt, and those of each judge's calibration, once however often it was kept."""
-        found = [spent for attempt in self.all_attempts() for spent in attempt.requests]
+        """List the requests of every attempt, try and judge's calibration, the last once however often it was kept."""
+        found = [spent for attempt in self.all_attempts() for spent in attempt.requests] + self.try_requests
         before: list[JudgeCalibration | JudgedCheckCalibration] = []
         for _, registration in self.registrations:
             now = [part for each in registration.calibrations.values() for part in each.paid_parts()]
@@ -166,6 +171,21 @@ class History:
     def has_graded_trial(self) -> bool:
         """Return whether anybody could have seen a trial's score, even one that was later set aside."""
         return any(attempt.is_graded and attempt.purpose == "trial" for attempt in self.all_attempts())
+
+    def would_show_any_spend(self) -> bool:
+        """Return whether having no request means that nothing was spent."""
+        # With no gateway, or in a record with graded trials and no request, what was spent is not known.
+        return bool(self.registration.experiment.seats) and not self.has_graded_trial()
+
+    def count_faults(self) -> Counter[str]:
+        """Count the attempts that ended with each kind of fault."""
+        return Counter(a.outcome.fault.kind.value for a in self.all_attempts() if a.outcome and a.outcome.fault)
+
+    def find_stop_reason(self) -> str | None:
+        """Return why the last run stopped, or None if it finished or has logged no stop."""
+        marks = (line.entry for line in reversed(self.events))
+        last = next((entry for entry in marks if isinstance(entry, entries.RunEntry | entries.StopEntry)), None)
+        return last.reason if isinstance(last, entries.StopEntry) and last.reason else None
 
     def add(self, line: LedgerLine) -> None:
         """Update the state with the ledger's next line. Raise CheckFailed if that line cannot follow those before."""
@@ -188,6 +208,9 @@ class History:
                 attempt.requests.append(SpentRequest.from_request(entry.seat, entry.request))
                 if self.cost_rules > 1:
                     self._record_requested_name(entry.request)
+            case entries.TryUsageEntry():
+                spent = SpentRequest.from_request(entry.seat, entry.request)
+                self.try_requests.append(spent._replace(is_try=True, usd=entry.usd))
             case entries.NoteEntry():
                 self._apply_note(line, entry)
             case entries.HalvingEntry():
@@ -286,15 +309,25 @@ class SpendTotal:
     requests: int = 0
     unknown: int = 0  # whole answers with no price or no token count
     cut_short: int = 0  # answers that broke off before their token count
+    is_metered: bool = False  # a request of the experiment's own was seen. A try's says nothing of what trials spent
 
     @property
     def usd(self) -> float | None:
         """The total in dollars, or None if the cost of any whole answer is unknown."""
         return None if self.unknown else self.known
 
+    def describe(self, trusts_zero: bool) -> SpendStatus:
+        """Return the total as `status` gives it. With no request at all, it is unknown unless `trusts_zero`."""
+        usd = self.usd if self.is_metered or trusts_zero else None
+        return SpendStatus(spend_usd=usd, known_usd=self.known, unpriced_requests=self.unknown + self.cut_short)
+
     def add(self, spent: SpentRequest, prices: PriceList) -> None:
         """Add one request's cost to the total, or an estimate of it if its tokens are unknown."""
         self.requests += 1
+        self.is_metered |= not spent.is_try
+        if spent.usd is not None and not all(map(prices.find_tiers, (spent.model, *dict(spent.others)))):
+            self.known += spent.usd
+            return
         for model, tokens in spent.others:
             if cost := prices.cost(model, tokens):
                 self.known += cost.billed

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fairtrial.agents.installation import InstalledAgent
+from fairtrial.agents.installed import InstalledAgent
 from fairtrial.config.arms import resolve_mount_path
 from fairtrial.core.errors import BadInput
 from fairtrial.core.values import Digest, Value
@@ -13,8 +13,6 @@ from fairtrial.model.experiment import Arm, Judge, Phase, Seat, Task
 from fairtrial.model.outcome import TrialOutcome
 from fairtrial.model.registration import ScoringKey
 from fairtrial.trial.audit import AuditChecklist
-
-ABLATED_FILE = "sections.md"  # among an attempt's evidence
 
 
 class AblatedFile(Value):
