@@ -60,3 +60,12 @@ def test_analyze_answers_a_factorial_on_one_screen(lab):
     assert "Factor model: its levels differ (big 93.3% and small 0.0%)." in said
     assert "Factor method: its levels were not shown to differ" in said and "it is unregistered" in said
     assert len(said.splitlines()) <= 24 and max(map(len, said.splitlines())) <= 80
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plain", "treated", "shown"), [(FAIL, SOLVE, "Wrote record.zip"), (SOLVE, FAIL, "first.1.treated")]
+)
+def test_the_command_after_a_verdict_works_from_outside_the_folder(lab, plain, treated, shown):
+    Lab(lab.root / FOLDER).experiment({"plain": plain, "treated": treated}, design={"repeats": 5}, simulated=False)
+    assert shown in paste(lab, lab.cli("run", f"./{FOLDER}", "--record", "kept").stdout).stdout

@@ -8,7 +8,7 @@ from fairtrial.analysis.result import AblationCheck, Result
 from fairtrial.core.text import format_count, join_names, shorten_to_line
 from fairtrial.report import check_rows, rule_rows, wording
 from fairtrial.report.answer.parts import SCREEN_COLUMNS, Line, Part
-from fairtrial.report.check_rows import CheckRow, format_passes, show_reading
+from fairtrial.report.check_rows import READING_ORDER, CheckRow, format_passes, show_reading
 from fairtrial.report.document import TextTable
 from fairtrial.report.rule_rows import RuleRow
 
@@ -65,7 +65,7 @@ def collect_readings(result: Result) -> Readings | None:
     arms = check_rows.list_arm_names(result)
     rows = [row for rule in rules for row in _list_rows_of_rule(result, rule, arms)]
     rows += (_describe_check(result, row, arms) for row in others)
-    rows.sort(key=lambda row: not _shows_difference(row))
+    rows.sort(key=_rank)
     columns = [shorten_to_line(arm, _MAX_ARM_LENGTH) for arm in arms]
     if len(arms) == 1:
         columns = ["passed", wording.name_interval(result)]
@@ -76,6 +76,12 @@ def collect_readings(result: Result) -> Readings | None:
         text += " * is model-judged."
     first = "check" if not rules else "rule or check" if others else "rule"
     return Readings("Rules" if rules else "Checks", text, [first, *columns], rows, sum(map(_shows_difference, rows)))
+
+
+def _rank(row: _Row) -> int:
+    """Return a row's place among the readings. A row with none is unclear, and one that is in no score is last."""
+    reading = row.reading.partition(" ")[0] or "unclear"
+    return READING_ORDER.index(reading) if reading in READING_ORDER else len(READING_ORDER)
 
 
 def _shows_difference(row: _Row) -> bool:

@@ -19,6 +19,7 @@ SCREEN_LINES = 24
 _SIMULATED_NOTICE = "SIMULATED: these simulated figures say nothing about a real agent."
 _MIN_ROWS, _MAX_ROWS = 3, 10
 _MAX_CAVEATS = 3
+_TITLE_LENGTHS = {1: SCREEN_COLUMNS, 2: 140}  # lines -> characters, allowing for the wrap
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,16 @@ def _list_screens(result: Result, location: Location | None, with_scores: bool) 
     last = build_next_step(view, location, with_page=with_scores)
     title = f"{result.name}: {result.question}" if result.question else result.name
 
-    def build(rows: int, caveats: int, *, is_brief: bool = True, is_spaced: bool = True) -> Screen:
+    def build(
+        rows: int, caveats: int, *, is_brief: bool = True, is_spaced: bool = False, title_lines: int = 2
+    ) -> Screen:
         table = [readings.build_part(rows)] if readings else []
         parts = [first, *table, costs, build_caveats(view, caveats, is_brief=is_brief, with_scores=with_scores), last]
-        most = SCREEN_COLUMNS if is_brief else 2 * SCREEN_COLUMNS - 20
-        return Screen(shorten_to_line(title, most), result.simulated, parts, is_spaced)
+        return Screen(shorten_to_line(title, _TITLE_LENGTHS[title_lines]), result.simulated, parts, is_spaced)
 
-    yield build(_MAX_ROWS, _MAX_CAVEATS, is_brief=False)
-    yield from (build(_MAX_ROWS, caveats) for caveats in range(_MAX_CAVEATS, 0, -1))
+    yield build(_MAX_ROWS, _MAX_CAVEATS, is_brief=False, is_spaced=True)
+    for is_spaced in (True, False):
+        yield from (build(_MAX_ROWS, caveats, is_spaced=is_spaced) for caveats in range(_MAX_CAVEATS, 0, -1))
     fewest = min(max(_MIN_ROWS, readings.differences if readings else 0), _MAX_ROWS)
-    yield from (build(rows, 1, is_spaced=False) for rows in range(_MAX_ROWS, fewest - 1, -1))
-    yield build(fewest, 0, is_spaced=False)
+    yield from (build(rows, 1, title_lines=1) for rows in range(_MAX_ROWS, fewest - 1, -1))
+    yield build(fewest, 0, title_lines=1)
