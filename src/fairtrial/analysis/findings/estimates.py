@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fairtrial.analysis.floor_cause import find_floor_cause
-from fairtrial.analysis.phrases import choose_bounded_metric, name_arm
+from fairtrial.analysis.phrases import choose_bounded_metric, format_ratio_as_change, name_arm
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better, to_metric_units
 from fairtrial.analysis.table import Table
@@ -48,8 +48,9 @@ def find_averages_that_mislead(table: Table, comparisons: Sequence[Comparison]) 
             if (ratio > threshold) != (comparison.estimate > threshold):
                 yield Finding(
                     code="totals-disagree",
-                    message=f"{arm}'s typical {metric} is {comparison.estimate:.3g} times the control's, but a few "
-                    f"large trials make its mean {ratio:.3g} times. The verdict is on the typical trial.",
+                    message=f"Against the control's, {arm}'s typical {metric} is "
+                    f"{format_ratio_as_change(comparison.estimate)}, but a few large trials make its mean "
+                    f"{format_ratio_as_change(ratio)}. The verdict is on the typical trial.",
                 )
         has_few_tasks = 1 < len(table.tasks) <= _MAX_TASKS_FOR_MIXED_EFFECTS
         if comparison.scale == "difference" and table.analysis_form == "within" and has_few_tasks:
