@@ -46,7 +46,7 @@ def format_ratio_with_interval(ratio: float, interval: tuple[float, float] | Non
 
 
 def _is_multiple(ratio: float) -> bool:
-    return round(ratio * 100) >= 200
+    return ratio >= 1.995  # from there, a percentage would round to 100
 
 
 def _format_multiple(ratio: float) -> str:
