@@ -126,9 +126,7 @@ def test_methods_and_models(tmp_path):
             return Say("Done.")
         change = "openspec/changes/add"
         if "Propose a new change - create the change" in seen.text:
-            plan = (
-                f"mkdir -p {change}/specs/a; cd {change}; for f in proposal tasks specs/a/spec; do echo A > $f.md; done"
-            )
+            plan = f"mkdir -p {change}/specs/a; cd {change}; echo A | tee proposal.md tasks.md specs/a/spec.md"
             return Shell(f'{plan}; echo "{solution(seen)[1]}" > steps.sh')
         if "openspec instructions apply" in seen.text:
             return Shell(f"sh {change}/steps.sh")

@@ -6,10 +6,12 @@ import pytest
 from fairtrial.analysis.findings.trials import find_outliers
 from fairtrial.model.experiment import Phase, UptakeRule
 from fairtrial.model.outcome import PhaseAudit, PhaseOutcome
+from fairtrial.transcripts.messages import ToolCall, ToolResult
 from fairtrial.transcripts.transcript import Transcript
 from fairtrial.trial.audit import AuditChecklist, audit_phase, audit_trial, describe_undelivered, is_question
 from fairtrial.trial.audit.checklist import AnswerSeekingSigns, ExpectedSkill
 from fairtrial.trial.audit.guidance import ExpectedInstructions
+from fairtrial.trial.audit.tool_calls import has_succeeded
 from support.agent_loop import exchange
 from support.tables import table
 
@@ -133,3 +135,17 @@ def test_an_outlier_is_unusual_for_its_pair_and_for_its_arm(treated, expected):
     trials = tuple(replace(trial, metrics={"conversations": trial.metrics["primary"]}) for trial in scores.trials)
     found = list(find_outliers(replace(scores, trials=trials), ()))
     assert ["19 conversations against 6" in finding.message for finding in found] == [True] * expected
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "Exit code: {}\nOutput:\n{}",
+        "<returncode>{}</returncode>\n<output>{}</output>",
+        "{1}\n<exited with exit code {0}>",
+        "{1}\n<shellId: 3 completed with exit code {0}>",
+    ],
+)
+def test_a_command_succeeded_only_if_its_result_gives_exit_code_0(wording):
+    results = [ToolResult("1", wording.format(code, "output\n" * 200)) for code in (0, 4, 10)]
+    assert [has_succeeded(ToolCall("1", "bash", {}, result)) for result in results] == [True, False, False]

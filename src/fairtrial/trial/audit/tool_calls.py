@@ -12,7 +12,7 @@ _MAX_CHARACTERS = 20_000
 _SCRIPTED = re.compile(r"""\b(?:cmd|command)["']? *: *("(?:[^"\\]|\\.)*"|'[^']*'|`[^`]*`)""")
 _SCRIPTED_TOOL = re.compile(r"\btools\.(\w+)\(")
 _EXIT = re.compile(
-    r"""(?:^ ?(?:process exited with code|exit code:?)|<returncode>|<exited with exit code"""
+    r"""(?:^ ?(?:process exited with code|exit code:?)|<returncode>|<(?:exited|shellId: \S+ completed) with exit code"""
     r"""|"(?:returncode|exit_code)":) *(-?\d+)""",
     re.IGNORECASE | re.MULTILINE,
 )
