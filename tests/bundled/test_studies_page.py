@@ -12,7 +12,6 @@ def test_the_page_holds_what_its_command_prints():
 
 
 def test_the_readme_quotes_the_committed_result(lab):
-    lines = lab.full("report", ROOT / "examples/local-model").splitlines()
-    quoted = [line for line in lines if line.startswith(("Verdict:", "Difference in"))]
-    assert len(quoted) == 2
-    assert [line for line in quoted if line not in (ROOT / "README.md").read_text()] == []
+    verdict = lab.cli("report", ROOT / "examples/local-model").stdout.split("\n\n")[1]
+    assert verdict.startswith("Verdict:") and "Difference:" in verdict
+    assert verdict in (ROOT / "README.md").read_text()
