@@ -32,10 +32,8 @@ def bare_operator(tmp_path):
     return operator(tmp_path / "home", WORK_KEY=KEY, PATH=str(programs))
 
 
-# An agent's layer is built in the same way on both engines, so Docker gets one agent from npm and one from PyPI.
-@pytest.mark.parametrize(
-    ("sandbox", "name"), [*(("podman", name) for name in ARMS), ("docker", "claude-code"), ("docker", "mini-swe-agent")]
-)
+# Docker's store is new in each run of the tests, and a layer takes a minute to build, so it gets one agent.
+@pytest.mark.parametrize(("sandbox", "name"), [*(("podman", name) for name in ARMS), ("docker", "claude-code")])
 def test_a_real_agent_passes_in_an_image_with_no_node_and_no_python(request, lab, tmp_path, sandbox, name):
     image = provide_node(engine_for(request, sandbox))
     with ModelServer(lambda seen: Say("Done.") if seen.turn else Shell(LOOK)) as server:
