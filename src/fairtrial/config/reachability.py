@@ -229,9 +229,7 @@ def _verdicts_at_look(shape: DesignShape, alpha: float) -> Iterator[str]:
     n, (main, *guards) = shape.observations, shape.metrics
     if shape.sections:
         z = normal_critical_value(alpha / 2)
-        if estimate_sections(np.ones(n), z, ratio=main.ratio).low > (
-            1 if main.ratio else 0
-        ):
+        if estimate_sections(np.ones(n), z, ratio=main.ratio).low > (1 if main.ratio else 0):
             yield from shape.verdicts
         return
     if n < 2:

@@ -80,6 +80,11 @@ class Keyring:
                     "fairtrial never renews one. For a longer run, sign in again first."
                 )
 
+    def has_expired_login(self, seat: str) -> bool:
+        """Return whether a seat that has been looked up signs in with a login whose time has run out."""
+        expires = self._logins[seat].expires() if seat in self._logins else None
+        return expires is not None and expires <= time.time()
+
     def _remember_secret(self, name: str, secret: str) -> None:
         if secret not in self.secrets:
             self._scrub.add(name, secret)

@@ -222,13 +222,18 @@ def open_record_writer(folder: Path, say: Callable[[str], None] = lambda _: None
         raise
 
 
+def require_usable_folder(folder: Path) -> None:
+    """Raise BadInput if a folder holds files, and is not a record."""
+    ours = {".lock", "ledger.jsonl", *GIT_FILES}
+    if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
+        raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")
+
+
 @contextmanager
 def _lock_record(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
-    ours = {".lock", "ledger.jsonl", *GIT_FILES}
-    if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
-        raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")
+    require_usable_folder(folder)
     lock = FileLock(folder / ".lock")
     try:
         with _attribute_full_disk(folder):

@@ -58,7 +58,7 @@ class CommandFinder:
                 for need in list_needs(command, each.paths, has_network=each.arm.network != "model")
             ]
             try:
-                missing = self._list_missing(each, list(dict.fromkeys(need for _, _, need in needs)))
+                missing = self.list_missing(each, list(dict.fromkeys(need for _, _, need in needs)))
             except (BadInput, FaultError) as error:  # the rehearsal reports whatever is broken
                 if isinstance(error, FaultError) and error.fault.kind is FaultKind.INTERRUPTED:
                     raise
@@ -69,7 +69,8 @@ class CommandFinder:
                     tasks[_Lack(file, command.text, need.name, need.is_installed)][each.task.name] = None
         return MissingCommands(self._describe(tasks), list(dict.fromkeys(unseen)))
 
-    def _list_missing(self, named: NamedCommands, needs: list[Need]) -> list[Need]:
+    def list_missing(self, named: NamedCommands, needs: list[Need]) -> list[Need]:
+        """Return those of `needs` that are not met where an arm works on a task."""
         if named.task.harbor and named.task.harbor.pending:
             raise BadInput("Its tree has yet to be taken from its image.")
         environment, arm = self._identify_environment(named), named.arm

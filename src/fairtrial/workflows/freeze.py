@@ -63,22 +63,28 @@ def freeze(project: Project, record: RecordWriter) -> None:
         project.progress.say(f"Froze the design: {record.folder / PREREGISTRATION_FILE}")
         for warning in registration.all_warnings():
             project.progress.say(f"Warning ({warning.code}): {warning.message}")
-        return
-    frozen = record.history.registration.experiment
+    elif require_frozen_design(project, record.history):
+        amend(project, record, "Limits, seats or prices changed.")
+        project.progress.say("Logged a change of limits, seats or prices. No trial is set aside.")
+
+
+def require_frozen_design(project: Project, history: History) -> bool:
+    """Raise CheckFailed if more than the logistics changed since the freeze. Return whether those did."""
+    frozen = history.registration.experiment
     changed = changed_inputs(frozen, project.experiment, project.blobs)
     if converted := line_ending_changes(project.paths.root, frozen.inputs, changed, project.blobs):
         raise CheckFailed(explain_line_ending_change(converted))
-    has_data = record.history.has_graded_trial()
+    has_data = history.has_graded_trial()
     if changed == [EXPERIMENT_FILE] and is_operational_change(frozen, project.experiment, project.blobs, has_data):
-        amend(project, record, "Limits, seats or prices changed.")
-        project.progress.say("Logged a change of limits, seats or prices. No trial is set aside.")
-    elif changed:
+        return True
+    if changed:
         raise CheckFailed(
             f"Changed since the design was frozen: {join_names(changed, 20)}.\n"
             'Put it back, or log the change with: fairtrial amend --reason "..."\n'
             "An amendment to an arm or a task sets aside the blocks that it touches, and they run again. "
             "If only a suite or a check was wrong, `fairtrial regrade` keeps the trials."
         )
+    return False
 
 
 def amend(project: Project, record: RecordWriter, reason: str) -> entries.AmendmentDetails | None:
@@ -124,12 +130,7 @@ def _build_registration(project: Project, earlier: Registration | None) -> Regis
     starts = build_starting_trees(experiment, project.blobs)
     load_secrets(experiment, host, required=False)
     refuse_secrets_in_inputs(experiment, host, project.blobs, earlier.experiment if earlier else None)
-    prices = prices_to_freeze(experiment, earlier)
-    price_list = PriceList(prices, experiment.prices)
-    if experiment.limits.budget_usd:
-        require_model_prices(experiment, price_list)
-    if experiment.decision.has_metric_ending_in("cost_usd"):
-        require_model_prices(experiment.replace(judge=None), price_list, "The decision is on cost")
+    prices = require_prices(experiment, earlier)
     frozen_agents = earlier.agents if earlier else {}
     agents = install_agents(experiment, frozen_agents, host) | install_methods(experiment, frozen_agents, host)
     methods = local_method_versions(experiment, host.environ)
@@ -188,6 +189,17 @@ def _find_missing_commands(
         return [warning for warning in earlier.warnings if warning.code == MISSING_COMMAND]
     named = list_named_commands(experiment, project.blobs)
     return CommandFinder(experiment, project.host, agents).find_missing(named).warnings
+
+
+def require_prices(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:
+    """Return the prices to freeze. Raise BadInput if the budget or the decision needs one that is not known."""
+    prices = prices_to_freeze(experiment, earlier)
+    price_list = PriceList(prices, experiment.prices)
+    if experiment.limits.budget_usd:
+        require_model_prices(experiment, price_list)
+    if experiment.decision.has_metric_ending_in("cost_usd"):
+        require_model_prices(experiment.replace(judge=None), price_list, "The decision is on cost")
+    return prices
 
 
 def prices_to_freeze(experiment: Experiment, earlier: Registration | None) -> tuple[ModelPrice, ...]:

@@ -64,6 +64,11 @@ def list_needs(command: GuidanceCommand, paths: Collection[str], *, has_network:
         wrapper = words
 
 
+def need_program(name: str) -> Need:
+    """Return the need for a program, by its name on PATH or by its path."""
+    return Need(f"the program `{name}`", _finds(name))
+
+
 def _list_needs_of_arguments(words: list[str], folder: str, paths: Collection[str]) -> Iterator[Need]:
     """Yield the script, target or subcommand that a program is asked for."""
     program, names = words[0], list(filter(_PLAIN_NAME.fullmatch, list_scripts_run(words)))

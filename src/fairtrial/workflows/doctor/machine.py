@@ -1,11 +1,10 @@
-"""Implements `fairtrial doctor`: what is installed, which sandboxes start, and what to do next."""
+"""Checks a machine outside any experiment: what is installed, which sandboxes start, and what to do next."""
 
 import os
 import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from fairtrial.agents.installation_recipe import run_host_command
 from fairtrial.agents.registry import AGENTS
@@ -16,22 +15,13 @@ from fairtrial.core.version import VERSION
 from fairtrial.host.methods import check_local_method
 from fairtrial.sandbox.base import SandboxUnavailable
 from fairtrial.sandbox.registry import SANDBOXES
-
-
-@dataclass(frozen=True)
-class DoctorCheck:
-    """One line of the doctor's report: a thing that fairtrial can use, and whether it works here."""
-
-    name: str
-    ok: bool
-    detail: str
+from fairtrial.workflows.doctor.check import DoctorCheck
 
 
 def run_checks() -> Iterator[DoctorCheck]:
     """Check git, each sandbox, each agent and each bundled method on this machine."""
     yield DoctorCheck("fairtrial", True, f"{VERSION}, on Python {platform.python_version()}")
-    git = shutil.which("git")
-    yield DoctorCheck("git", bool(git), git or "It is not installed. Install it: sudo apt-get install git")
+    yield check_git()
     with scratch_folder() as folder:
         for name, kind in SANDBOXES.items():
             if name != "none":
@@ -46,6 +36,12 @@ def run_checks() -> Iterator[DoctorCheck]:
             yield DoctorCheck(agent.name, bool(found), found or advice)
     for name, file in read_bundled_methods().items():
         yield _check_method(name, file)
+
+
+def check_git() -> DoctorCheck:
+    """Check that git is on PATH."""
+    git = shutil.which("git")
+    return DoctorCheck("git", bool(git), git or "It is not installed. Install it: sudo apt-get install git")
 
 
 def _check_method(name: str, file: MethodFile) -> DoctorCheck:
