@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
 from fairtrial.analysis.ablation import assess_sections
 from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
-from fairtrial.analysis.pilot import PilotSummary, summarise_pilot
 from fairtrial.analysis.result import (
     Amendment,
     Comparison,
@@ -43,6 +43,9 @@ from fairtrial.model.schedule import PlannedTrial, list_variants, plan_pilot, pl
 from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE
 from fairtrial.record.entries import AmendmentDetails, HalvingEntry, RunEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
+
+if TYPE_CHECKING:
+    from fairtrial.analysis.pilot import PilotSummary
 
 _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
 
@@ -377,7 +380,9 @@ def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]
     return (table, comparisons) if is_finished(table, comparisons) else None
 
 
-def read_pilot(history: History) -> PilotSummary:
+def read_pilot(history: History) -> "PilotSummary":
     """Return the summary of the pilot in a record."""
+    from fairtrial.analysis.pilot import summarise_pilot
+
     registration = history.registration
     return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment)

@@ -4,14 +4,36 @@ import dataclasses
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete", "no-gain", "no-loss"]
 Reading = Literal["helps", "hurts", "followed-anyway", "ignored", "unclear"]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Usage:
+class _ByFields:
+    """Compares, hashes and shows a dataclass by its fields, as `dataclass` would.
+
+    That compiles these three methods for each class, which here would be a noticeable part of every report's time.
+    """
+
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def _items(self) -> tuple[tuple[str, Any], ...]:
+        return tuple((name, getattr(self, name)) for name in self.__dataclass_fields__)
+
+    def __eq__(self, other: object) -> bool:
+        return self._items() == other._items() if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._items())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in self._items())})"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False, slots=True)
+class Usage(_ByFields):
     """The requests, tokens and dollars that one phase of a trial used of one model."""
 
     phase: str
@@ -26,8 +48,8 @@ class Usage:
     cache_neutral_cost_usd: float | None
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Reason:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False, slots=True)
+class Reason(_ByFields):
     """The judge's explanation of one score in one repeat."""
 
     repeat: int
@@ -37,8 +59,8 @@ class Reason:
     citations: tuple[str, ...] = ()  # path:first-last
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Note:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False, slots=True)
+class Note(_ByFields):
     """A reader's remark on a judged score. It changes nothing."""
 
     time: str
@@ -46,8 +68,8 @@ class Note:
     about: str | None = None  # a dimension's name or a requirement's ID
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Judged:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False, slots=True)
+class Judged(_ByFields):
     """A trial's model-judged scores."""
 
     dimensions: dict[str, float] = field(default_factory=dict)  # from 0 to 1
@@ -60,8 +82,8 @@ class Judged:
     notes: tuple[Note, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class TrialCheck:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False, slots=True)
+class TrialCheck(_ByFields):
     """Whether one trial passed one check, and what shows it."""
 
     name: str
@@ -70,8 +92,8 @@ class TrialCheck:
     evidence: tuple[str, ...] = ()  # quotes from the work; none if an export withholds them
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Trial:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False, slots=True)
+class Trial(_ByFields):
     """One planned trial, with its status and, once it is graded, its metrics."""
 
     id: str
@@ -91,8 +113,8 @@ class Trial:
     sections: tuple[str, ...] | None = None  # in an ablation, those that it had
 
 
-@dataclass(frozen=True, kw_only=True)
-class SeatAudit:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SeatAudit(_ByFields):
     """One seat's trials, requests, failures and spend."""
 
     name: str
@@ -103,8 +125,8 @@ class SeatAudit:
     spend_usd: float | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spend:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Spend(_ByFields):
     """The cost of every request at list prices, whether or not its attempt was graded."""
 
     usd: float | None = None
@@ -113,8 +135,8 @@ class Spend:
     unpriced_requests: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class ArmSummary:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ArmSummary(_ByFields):
     """One arm's means, total costs and pooled test counts."""
 
     name: str
@@ -127,8 +149,8 @@ class ArmSummary:
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # of each layer's mean, with one arm
 
 
-@dataclass(frozen=True, kw_only=True)
-class LookResult:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class LookResult(_ByFields):
     """A comparison's estimate, interval and p-value at one look."""
 
     size: int  # rounds, or for tasks like these, tasks
@@ -139,8 +161,8 @@ class LookResult:
     p: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison(_ByFields):
     """One arm against the control on one metric: the estimate, its interval and any verdict."""
 
     arm: str
@@ -160,8 +182,8 @@ class Comparison:
     stopped_early: Literal["decided", "futile"] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckResult:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CheckResult(_ByFields):
     """How often one arm passed one check, beside the control. A reading is secondary, and is no verdict."""
 
     name: str
@@ -178,8 +200,8 @@ class CheckResult:
     model_judged: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class RuleReading:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RuleReading(_ByFields):
     """What became of one rule of a treatment, by the checks that stand for it. It is secondary, and is no verdict."""
 
     rule: str
@@ -189,8 +211,8 @@ class RuleReading:
     in_control: bool = False  # whether the control is given the rule too
 
 
-@dataclass(frozen=True, kw_only=True)
-class CostDifference:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CostDifference(_ByFields):
     """The mean cost of an arm's trial less that of the control's. All is None if any trial's cost is unknown."""
 
     metric: str
@@ -200,8 +222,8 @@ class CostDifference:
     interval: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class TreatmentResult:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TreatmentResult(_ByFields):
     """The guidance that sets one arm apart from the control: its size, its costs and its rules."""
 
     arm: str
@@ -212,8 +234,8 @@ class TreatmentResult:
     next_steps: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class TriggerRates:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TriggerRates(_ByFields):
     """How often one arm failed to load a skill when it should have, and loaded it when it should not."""
 
     arm: str
@@ -226,8 +248,8 @@ class TriggerRates:
     false_trigger_interval: tuple[float, float] | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class SectionCost:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SectionCost(_ByFields):
     """The ratio of a typical trial's cost with a section to that without it. It has no verdict."""
 
     metric: str
@@ -235,8 +257,8 @@ class SectionCost:
     interval: tuple[float, float] | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class SectionResult:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SectionResult(_ByFields):
     """The effect of one section of an ablated file, with a random half of the other sections present."""
 
     name: str
@@ -249,8 +271,8 @@ class SectionResult:
     cost: SectionCost | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class SectionCheckEffect:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SectionCheckEffect(_ByFields):
     """How often one check passed with one section of an ablated file, and without it."""
 
     section: str
@@ -260,8 +282,8 @@ class SectionCheckEffect:
     reading: Literal["helps", "hurts", "not-found"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class AblationCheck:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class AblationCheck(_ByFields):
     """How often one check passed in an ablation, and what each section did to that. It is no verdict."""
 
     name: str
@@ -274,8 +296,8 @@ class AblationCheck:
     sections: tuple[SectionCheckEffect, ...] = ()  # none until the experiment is finished
 
 
-@dataclass(frozen=True, kw_only=True)
-class RankedTask:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RankedTask(_ByFields):
     """Where one mined task stood among the commits that could have been chosen."""
 
     task: str
@@ -285,8 +307,8 @@ class RankedTask:
     replaces: tuple[str, ...]  # the tasks before it in its place, which a pilot found too easy
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaskChoice:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TaskChoice(_ByFields):
     """How an experiment's tasks were chosen."""
 
     mined: tuple[RankedTask, ...]
@@ -295,16 +317,16 @@ class TaskChoice:
     summary: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Halving:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Halving(_ByFields):
     """One finished step of a selection: the running arms' means over their selection trials so far, and who went on."""
 
     means: dict[str, float]
     kept: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Selection:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Selection(_ByFields):
     """Which arm was chosen to be compared with the control, and which were dropped."""
 
     chosen: str | None  # None until the last halving
@@ -312,8 +334,8 @@ class Selection:
     halvings: tuple[Halving, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Effect:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Effect(_ByFields):
     """One factor's main effect."""
 
     factor: str
@@ -324,8 +346,8 @@ class Effect:
     contrasts: tuple[Comparison, ...] = ()  # each level against the control's level, with no verdict
 
 
-@dataclass(frozen=True, kw_only=True)
-class Interaction:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Interaction(_ByFields):
     """How far two factors' joint effect departs from the sum of their main effects."""
 
     factors: tuple[str, ...]
@@ -334,16 +356,16 @@ class Interaction:
     p_adjusted: float | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Savings:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Savings(_ByFields):
     """The trials and dollars that stopping early saved."""
 
     trials: int = 0
     usd: float | None = None  # at each arm's mean cost
 
 
-@dataclass(frozen=True, kw_only=True)
-class FollowUp:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class FollowUp(_ByFields):
     """The size of a new experiment that would probably settle an inconclusive one."""
 
     repeats: int
@@ -353,8 +375,8 @@ class FollowUp:
     advice: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scale:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Scale(_ByFields):
     """A metric's range, and whether higher or lower is better."""
 
     better: Literal["higher", "lower"] = "higher"
@@ -362,8 +384,8 @@ class Scale:
     floor: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class RuleResult:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RuleResult(_ByFields):
     """What a published study's own rule would have said. It is descriptive, and decides nothing."""
 
     rule: Literal["pooled-margin", "noise-floor"]
@@ -374,16 +396,16 @@ class RuleResult:
     mean: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Finding(_ByFields):
     """A named warning on a result."""
 
     code: str
     message: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Amendment:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Amendment(_ByFields):
     """A logged change to the frozen design, or a regrade."""
 
     time: str
@@ -396,8 +418,8 @@ class Amendment:
     verdict_after: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rule:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Rule(_ByFields):
     """The decision rule: the metric, margin, alpha, looks and guards by which a verdict is reached."""
 
     control: str
@@ -415,8 +437,8 @@ class Rule:
     pass_fail: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result(_ByFields):
     """The whole analysis of an experiment: its verdicts, summaries, findings and trials."""
 
     schema: int = 1

@@ -4,8 +4,9 @@ import json
 import secrets
 from collections.abc import Iterator
 
-from fairtrial.judge.view import COMMIT_NAME, MASKED_NAME, REPLY_NAME, JudgeView
+from fairtrial.judge.view import MASKED_NAME, JudgeView
 from fairtrial.model.experiment import Rubric
+from fairtrial.model.outcome import COMMIT_NAME, REPLY_NAME
 
 _REPLY_NOTE = (
     f"The author's last message to the user is shown as the file {REPLY_NAME}, and its commit messages as "

@@ -12,7 +12,7 @@ from fairtrial.core.text import escape_unprintable
 from fairtrial.core.values import Value
 from fairtrial.model.activity import Activity
 from fairtrial.model.experiment import Experiment, Task
-from fairtrial.model.outcome import Citation
+from fairtrial.model.outcome import COMMIT_NAME, REPLY_NAME, Citation
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.tree import Tree, TreeEntry, changed_files, load_changes, load_tree
 
@@ -20,7 +20,6 @@ MASKED_NAME = "MASKED"
 _MAX_WORK_CHARS, _MAX_CONTEXT_CHARS = 300_000, 40_000
 _MAX_LINE_CHARS, _MAX_FILE_BYTES, _MAX_OMITTED_LISTED = 1000, 2_000_000, 100
 _MAX_REPLY_CHARS = 100_000  # and as many again for the commit messages
-REPLY_NAME, COMMIT_NAME = "REPLY", "COMMIT"
 # Arms are often named for one of these. Masking it would change a sentence, and no agent knows its arm's name.
 _PROSE_WORDS = (
     "with without old new before after control baseline plain treated treatment right wrong good bad yes off "

@@ -7,6 +7,7 @@ from fairtrial.core.usage import ModelNames, RecordedRequest, Tokens
 from fairtrial.core.values import Digest, Value
 
 RequirementMark = Literal["pass", "partial", "fail"]
+REPLY_NAME, COMMIT_NAME = "REPLY", "COMMIT"  # what a citation has in place of a path, for the reply and a commit
 ENDED_EARLY_FLAG = "ended-early"  # we ended the agent, since it had loaded the skills that are all its task checks
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fairtrial.judge.view import COMMIT_NAME, REPLY_NAME
+from fairtrial.model.outcome import COMMIT_NAME, REPLY_NAME
 
 _PLACE = re.compile(rf"(?:{REPLY_NAME}|{COMMIT_NAME}-(\d{{1,9}})):(\d{{1,9}})(?:-(\d{{1,9}}))?(?:: |\Z)")
 

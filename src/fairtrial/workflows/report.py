@@ -12,7 +12,6 @@ from fairtrial.core.disk import scratch_folder
 from fairtrial.core.errors import CheckFailed
 from fairtrial.record.folder import Record, RecordWriter, open_frozen_record
 from fairtrial.record.plausibility import check_history, untrusted_record
-from fairtrial.report.csv_format import render_csv
 from fairtrial.report.forms import Presentation, render_result_as_markdown, render_result_as_text
 from fairtrial.workflows.paths import ExperimentPaths
 
@@ -59,6 +58,8 @@ def render_result(result: Result, form: str, record: Record | None = None, how: 
     if form == "json":
         return _render_json(result)
     if form == "csv":
+        from fairtrial.report.csv_format import render_csv
+
         return render_csv(result)
     if form == "html":
         from fairtrial.report.html.page import render_html
