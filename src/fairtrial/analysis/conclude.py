@@ -10,9 +10,7 @@ from fairtrial.analysis.ablation import summarise_sections
 from fairtrial.analysis.ablation_checks import summarise_ablation_checks
 from fairtrial.analysis.checks import summarise_checks
 from fairtrial.analysis.claims import list_supported_claims
-from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import collect_findings
-from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.limitations import list_limitations
 from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings, Trial
 from fairtrial.analysis.scaling import rescale_metric, to_metric_units
@@ -36,7 +34,6 @@ def compute_result(table: Table) -> Result:
     arms = tuple(_summarise_arm(table, arm) for arm in table.arms)
     findings = collect_findings(table, comparisons)
     reasons = tuple(_why_unpublishable(table, simulated, complete, findings))
-    effects, interactions = compute_factorial_effects(table, comparisons)
     sections, checks = summarise_sections(table), summarise_checks(table, comparisons)
     result = Result(
         name=table.name,
@@ -65,12 +62,19 @@ def compute_result(table: Table) -> Result:
         sections=sections,
         ablation_checks=summarise_ablation_checks(table),
         task_choice=summarise_task_choice(experiment.tasks) if experiment else None,
-        effects=effects,
-        interactions=interactions,
-        follow_up=size_follow_up(table, comparisons, sections),
         saved=_compute_early_stop_savings(table, arms),
         model_judged=_list_model_judged_metrics(table) if experiment else (),
     )
+    # Most results have neither of these, and so need not wait for their code to load.
+    if table.levels:
+        from fairtrial.analysis.factorial import compute_factorial_effects
+
+        effects, interactions = compute_factorial_effects(table, comparisons)
+        result = replace(result, effects=effects, interactions=interactions)
+    if sections or any(comparison.verdict == "inconclusive" for comparison in comparisons):
+        from fairtrial.analysis.follow_up import size_follow_up
+
+        result = replace(result, follow_up=size_follow_up(table, comparisons, sections))
     shows, does_not_show = list_supported_claims(result), list_limitations(result, experiment)
     return replace(result, shows=tuple(shows), does_not_show=tuple(does_not_show))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
 from fairtrial.analysis.floor_cause import find_floor_cause
+from fairtrial.analysis.phrases import HOW_TO_START
 from fairtrial.analysis.result import Comparison, FollowUp, Scale, SectionResult
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE, build_goals, to_higher_is_better
 from fairtrial.analysis.table import Table
@@ -19,8 +20,6 @@ from fairtrial.core.text import format_count, join_names
 from fairtrial.stats.distributions import normal_critical_value, t_critical_value
 
 TARGET_POWER = 0.8
-# A result is shared and replayed elsewhere, so the command names no path of this machine.
-HOW_TO_START = " To start one, run this in the experiment's folder: fairtrial init follow-up --from ./"
 # The last of ten looks tests at about 0.6 alpha. All ten find a difference about as often as one test at 0.8 alpha.
 _LAST_LOOK, _ALL_LOOKS = 0.6, 0.8
 # A spread is known well enough from this many trials of an arm, and every report pays for reading them.

@@ -9,6 +9,9 @@ from fairtrial.analysis.scaling import SATURATION_TOLERANCE
 from fairtrial.core.metrics import PRIMARY, label_metric
 from fairtrial.core.text import format_count
 
+# A result is shared and replayed elsewhere, so the command names no path of this machine.
+HOW_TO_START = " To start one, run this in the experiment's folder: fairtrial init follow-up --from ./"
+
 
 def format_effect(value: float, scale: Scale) -> str:
     """Format a signed difference, or a ratio, without its unit."""

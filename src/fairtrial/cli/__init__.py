@@ -3,8 +3,13 @@
 Commands import what they need when they run, so that --help is quick.
 """
 
-import atexit
+# ruff: noqa: E402
+
 import gc
+
+gc.disable()  # while Typer and the commands load, which makes many objects and no garbage
+
+import atexit
 import os
 import sys
 from typing import Annotated
@@ -16,6 +21,9 @@ from fairtrial.cli.options import NoRepeatedOptionsCommand
 from fairtrial.cli.output import ignore_broken_pipes, print_error
 from fairtrial.core.errors import FairtrialError, is_disk_full_error
 from fairtrial.core.version import VERSION
+
+gc.freeze()
+gc.enable()
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (*prepare_commands.COMMANDS, *run_commands.COMMANDS, *result_commands.COMMANDS):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from fairtrial.agents.registry import AGENTS
 from fairtrial.config.reachability import underpowered_warnings
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.globs import name_matches
@@ -160,8 +161,6 @@ def design_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
 
 
 def _triggering_warnings(experiment: Experiment) -> Iterator[StoredFinding]:
-    from fairtrial.agents.registry import AGENTS  # a report loads this file, and needs no agent
-
     agents = {phase.agent for arm in experiment.arms for phase in arm.phases}
     names = [name for name, agent in AGENTS.items() if name in agents and not agent.shows_skill_descriptions]
     if names and any(task.tests_only_triggering for task in experiment.tasks):

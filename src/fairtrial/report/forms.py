@@ -9,7 +9,6 @@ from fairtrial.report.answer.next_step import build_next_step
 from fairtrial.report.answer.parts import SCREEN_COLUMNS, render_part_as_markdown, render_part_as_text
 from fairtrial.report.answer.screen import build_screen
 from fairtrial.report.document import Details, Element, Heading, Paragraph, render_markdown, render_text
-from fairtrial.report.summary import build_result_document, build_study_rules_section
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ def render_result_as_text(result: Result, how: Presentation) -> str:
     """Return a result as text. The short form is always wrapped, and the full one only for a terminal."""
     width, with_scores = how.terminal_width or SCREEN_COLUMNS, result.complete or how.interim_scores
     if how.full and with_scores:
+        from fairtrial.report.summary import build_result_document  # the usual, short form is quicker without it
+
         blocks = [render_text(build_result_document(result, with_command=not how.location), how.terminal_width)]
     else:
         lines = build_screen(result, how.location, with_scores=with_scores).render(width, how.bold)
@@ -42,6 +43,8 @@ def render_result_as_text(result: Result, how: Presentation) -> str:
 
 def render_result_as_markdown(result: Result, how: Presentation) -> str:
     """Return a result as Markdown, with the full form folded under the short one. It names no path of this machine."""
+    from fairtrial.report.summary import build_result_document
+
     with_scores = result.complete or how.interim_scores
     if how.full and with_scores:
         blocks = [render_markdown(build_result_document(result))]
@@ -59,5 +62,7 @@ def render_result_as_markdown(result: Result, how: Presentation) -> str:
 
 
 def _list_study_rules(result: Result) -> list[Element]:
+    from fairtrial.report.summary import build_study_rules_section
+
     none = Paragraph("The two studies' rules say nothing here: they need a finished comparison of arms.")
     return build_study_rules_section(result) or [none]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from fairtrial.analysis.correctness import describe_correctness
-from fairtrial.analysis.follow_up import HOW_TO_START
 from fairtrial.analysis.phrases import (
+    HOW_TO_START,
     describe_scope,
     describe_trade_off,
     format_effect_with_unit,

@@ -11,8 +11,9 @@ from typing import Any
 import tomlkit
 
 from fairtrial.analysis.ablation import summarise_sections
-from fairtrial.analysis.follow_up import HOW_TO_START, size_follow_up
+from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.from_record import analyse_if_finished
+from fairtrial.analysis.phrases import HOW_TO_START
 from fairtrial.config.arms import resolve_mount_path
 from fairtrial.config.inputs import InputReader
 from fairtrial.config.load import EXPERIMENT_FILE

@@ -8,7 +8,6 @@ from statistics import fmean
 from fairtrial.analysis.result import Comparison, Finding, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.task_kinds import has_reference_reply
-from fairtrial.config.validation import judge_warnings
 from fairtrial.core.faults import FaultKind
 from fairtrial.core.metrics import JUDGE, PRIMARY
 from fairtrial.core.text import format_count, join_names
@@ -20,7 +19,10 @@ _HIGH_JUDGE_SCORE, _MIN_JUDGE_AGREEMENT = 0.8, 0.6
 
 def find_judge_problems(table: Table, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """Warn where the model judge disagrees with the tests or with itself, or saw only part of the work."""
-    if table.registration:  # an earlier release did not freeze these warnings
+    if table.registration and table.registration.experiment.judge:
+        from fairtrial.config.validation import judge_warnings
+
+        # An earlier release did not freeze these warnings.
         frozen = {warning.code for warning in table.registration.warnings}
         for warning in judge_warnings(table.registration.experiment):
             if warning.code not in frozen:

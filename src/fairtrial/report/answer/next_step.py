@@ -6,8 +6,7 @@ from typing import Literal
 
 from fairtrial.analysis import phrases
 from fairtrial.analysis.correctness import shows_loss_on_tests
-from fairtrial.analysis.follow_up import HOW_TO_START
-from fairtrial.analysis.phrases import name_arm
+from fairtrial.analysis.phrases import HOW_TO_START, name_arm
 from fairtrial.analysis.result import Comparison, Result, Trial
 from fairtrial.core.text import join_names
 from fairtrial.report import wording
