@@ -10,9 +10,7 @@ from fairtrial.analysis.ablation import summarise_sections
 from fairtrial.analysis.ablation_checks import summarise_ablation_checks
 from fairtrial.analysis.checks import summarise_checks
 from fairtrial.analysis.claims import list_supported_claims
-from fairtrial.analysis.factorial import compute_factorial_effects
 from fairtrial.analysis.findings import collect_findings
-from fairtrial.analysis.follow_up import size_follow_up
 from fairtrial.analysis.limitations import list_limitations
 from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, Savings, Trial
 from fairtrial.analysis.scaling import rescale_metric, to_metric_units
@@ -36,7 +34,6 @@ def compute_result(table: Table) -> Result:
     arms = tuple(_summarise_arm(table, arm) for arm in table.arms)
     findings = collect_findings(table, comparisons)
     reasons = tuple(_why_unpublishable(table, simulated, complete, findings))
-    effects, interactions = compute_factorial_effects(table, comparisons)
     sections, checks = summarise_sections(table), summarise_checks(table, comparisons)
     result = Result(
         name=table.name,
@@ -65,12 +62,19 @@ def compute_result(table: Table) -> Result:
         sections=sections,
         ablation_checks=summarise_ablation_checks(table),
         task_choice=summarise_task_choice(experiment.tasks) if experiment else None,
-        effects=effects,
-        interactions=interactions,
-        follow_up=size_follow_up(table, comparisons, sections),
         saved=_compute_early_stop_savings(table, arms),
         model_judged=_list_model_judged_metrics(table) if experiment else (),
     )
+    # Most results have neither of these, and so need not wait for their code to load.
+    if table.levels:
+        from fairtrial.analysis.factorial import compute_factorial_effects
+
+        effects, interactions = compute_factorial_effects(table, comparisons)
+        result = replace(result, effects=effects, interactions=interactions)
+    if sections or any(comparison.verdict == "inconclusive" for comparison in comparisons):
+        from fairtrial.analysis.follow_up import size_follow_up
+
+        result = replace(result, follow_up=size_follow_up(table, comparisons, sections))
     shows, does_not_show = list_supported_claims(result), list_limitations(result, experiment)
     return replace(result, shows=tuple(shows), does_not_show=tuple(does_not_show))
 
@@ -103,7 +107,7 @@ def _why_unpublishable(table: Table, simulated: bool, complete: bool, findings: 
 
 
 def _summarise_arm(table: Table, arm: str) -> ArmSummary:
-    trials = [trial for trial in table.graded if trial.arm == arm]
+    trials = table.graded_trials_of(arm)
     by_task: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     unknown: set[str] = set()
     passed: dict[str, tuple[float, float]] = {}
@@ -164,18 +168,18 @@ def _compute_early_stop_savings(table: Table, arms: tuple[ArmSummary, ...]) -> S
 
 
 def _apply_published_study_rules(table: Table, arms: Sequence[ArmSummary]) -> Iterator[RuleResult]:
-    if table.waits_for_trials and not table.is_complete:
+    if not table.treatment_arms or (table.waits_for_trials and not table.is_complete):
         return
     rule = table.rule
     summaries = {arm.name: arm for arm in arms}
+    control_pooled = _pool_pass_counts(table, summaries[rule.control])
+    control_values = {task: table.raw_values(rule.control, task, rule.metric) for task in table.tasks}
     for arm in table.treatment_arms:
-        pooled = [_pool_pass_counts(table, summaries[name]) for name in (rule.control, arm)]
-        if pooled[0] and pooled[1]:
-            conclusion = apply_pooled_margin_rule(pooled[0], pooled[1], rule.margin)
+        if control_pooled and (pooled := _pool_pass_counts(table, summaries[arm])):
+            conclusion = apply_pooled_margin_rule(control_pooled, pooled, rule.margin)
             yield RuleResult(rule="pooled-margin", arm=arm, conclusion=conclusion)
-        for task in table.tasks:
-            control, treated = (table.raw_values(name, task, rule.metric) for name in (rule.control, arm))
-            noise = apply_noise_floor_rule(control, treated)
+        for task, control in control_values.items():
+            noise = apply_noise_floor_rule(control, table.raw_values(arm, task, rule.metric))
             yield RuleResult(
                 rule="noise-floor", arm=arm, task=task, floor=noise.floor, mean=noise.mean, conclusion=noise.conclusion
             )
@@ -186,7 +190,7 @@ def _pool_pass_counts(table: Table, arm: ArmSummary) -> tuple[float, float] | No
     metric, scale = table.rule.metric, table.rule.scales[table.rule.metric]
     if metric in arm.passed or scale.range is None:
         return arm.passed.get(metric)
-    values = (table.scaled_value(trial, metric) for trial in table.graded if trial.arm == arm.name)
+    values = (table.scaled_value(trial, metric) for trial in table.graded_trials_of(arm.name))
     known = [value for value in values if value is not None]
     if not known:
         return None

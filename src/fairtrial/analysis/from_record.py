@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
 from fairtrial.analysis.ablation import assess_sections
 from fairtrial.analysis.costs import CostMetrics, estimate_cost_metrics, price_usage, sum_cost_metrics
-from fairtrial.analysis.pilot import PilotSummary, summarise_pilot
 from fairtrial.analysis.result import (
     Amendment,
     Comparison,
@@ -43,6 +43,9 @@ from fairtrial.model.schedule import PlannedTrial, list_variants, plan_pilot, pl
 from fairtrial.record.contents import CHECK_QUOTES_FILE, JUDGE_QUOTES_FILE
 from fairtrial.record.entries import AmendmentDetails, HalvingEntry, RunEntry, StoredVerdict
 from fairtrial.record.history import Attempt, History, total_spend
+
+if TYPE_CHECKING:
+    from fairtrial.analysis.pilot import PilotSummary
 
 _QUOTES_BY_CHECK = TypeAdapter(dict[str, tuple[str, ...]])
 
@@ -127,6 +130,21 @@ def read_pilot_trials(history: History) -> list[Trial]:
     trials = _read_trials(plan_pilot(history.registration.experiment), history, history.price_list())
     rule = build_rule(history.registration)
     return [apply_pass_fail(trial, rule) for trial in trials]
+
+
+def read_one_trial(history: History, planned: PlannedTrial) -> Trial:
+    """Return one trial as a result has it, with the quotes that show its checks' outcomes."""
+    experiment = history.registration.experiment
+    task = experiment.task(planned.task)
+    trial = _read_trial(planned, task, history, history.price_list())
+    if attempt := history.graded_attempt(planned.id):
+        quotes = _read_check_quotes(history, attempt, task)
+        trial = replace(trial, checks=tuple(replace(each, evidence=quotes.get(each.name, ())) for each in trial.checks))
+    if not experiment.decision.pass_fail:
+        return trial
+    rule = build_rule(history.registration)
+    # A `try` registers a single task, which may lack a deciding layer.
+    return apply_pass_fail(trial, rule) if {rule.metric, *rule.guards} <= rule.scales.keys() else trial
 
 
 def build_rule(registration: Registration) -> Rule:
@@ -341,7 +359,8 @@ def _audit_seats(history: History) -> Iterator[SeatAudit]:
 def summarise_spend(history: History) -> Spend:
     """Return what all the requests in a record have cost."""
     whole = total_spend(history.all_requests(), history.price_list())
-    metered = whole.requests > 0 or history.would_show_any_spend()
+    has_requests = whole.requests > len(history.try_requests)  # a try says nothing of what the trials spent
+    metered = has_requests or history.would_show_any_spend()
     return Spend(
         usd=whole.usd if metered else None,
         known_usd=whole.known,
@@ -377,7 +396,9 @@ def analyse_if_finished(history: History) -> tuple[Table, tuple[Comparison, ...]
     return (table, comparisons) if is_finished(table, comparisons) else None
 
 
-def read_pilot(history: History) -> PilotSummary:
+def read_pilot(history: History) -> "PilotSummary":
     """Return the summary of the pilot in a record."""
+    from fairtrial.analysis.pilot import summarise_pilot
+
     registration = history.registration
     return summarise_pilot(build_rule(registration), read_pilot_trials(history), registration.experiment)

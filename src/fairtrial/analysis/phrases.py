@@ -1,7 +1,6 @@
 """Puts estimates, margins and the side that an interval lies on into words, for the result and its reports."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,6 +8,9 @@ from fairtrial.analysis.result import Comparison, Finding, Result, Rule, Scale
 from fairtrial.analysis.scaling import SATURATION_TOLERANCE
 from fairtrial.core.metrics import PRIMARY, label_metric
 from fairtrial.core.text import format_count
+
+# A result is shared and replayed elsewhere, so the command names no path of this machine.
+HOW_TO_START = " To start one, run this in the experiment's folder: fairtrial init follow-up --from ./"
 
 
 def format_effect(value: float, scale: Scale) -> str:
@@ -18,11 +20,40 @@ def format_effect(value: float, scale: Scale) -> str:
     return f"{value * 100:+.1f}" if scale.range == (0, 1) else f"{value:+.3g}"
 
 
-def format_unit(scale: Scale) -> str:
-    """Return the unit that follows a formatted effect: " times", " points" or nothing."""
+def format_effect_with_unit(value: float, scale: Scale) -> str:
+    """Format a signed difference, as in "+3.1 points", or a ratio, as in "×0.85"."""
     if scale.range is None:
-        return " times"
-    return " points" if scale.range == (0, 1) else ""
+        return f"×{format_effect(value, scale)}"
+    return format_effect(value, scale) + (" points" if scale.range == (0, 1) else "")
+
+
+def format_ratio_as_change(ratio: float) -> str:
+    """Format a ratio as "15% less", "12% more", "about as much" or, from 2 up, "2.5 times as much"."""
+    if _is_multiple(ratio):
+        return f"{_format_multiple(ratio)} times as much"
+    percent = round(abs(ratio - 1) * 100)
+    if percent == 0:
+        return "about as much"
+    if ratio > 1:
+        return f"{percent}% more"
+    return f"{percent}% less" if percent < 100 else "over 99% less"
+
+
+def format_ratio_with_interval(ratio: float, interval: tuple[float, float] | None, noun: str = "") -> str:
+    """Format a ratio as "15% less time (37% less to 15% more)" or "2.5 times as much (1.5 to 4.2)"."""
+    change = f"{format_ratio_as_change(ratio)} {noun}".rstrip()
+    if interval is None:
+        return change
+    low, high = map(_format_multiple if _is_multiple(ratio) else format_ratio_as_change, interval)
+    return f"{change} ({low} to {high})"
+
+
+def _is_multiple(ratio: float) -> bool:
+    return round(ratio * 100) >= 200
+
+
+def _format_multiple(ratio: float) -> str:
+    return f"{float(f'{ratio:.2g}'):,.10g}"
 
 
 def format_effect_size(value: float, scale: Scale) -> str:
@@ -65,10 +96,7 @@ def has_one_arm(result: Result) -> bool:
 
 def describe_scope(result: Result) -> str:
     """Return the words for where a verdict holds, such as "on these 4 tasks"."""
-    tasks = len({trial.task for trial in result.trials})
-    if not result.registered:  # there, a task that only one arm ran is compared with nothing
-        ran = Counter(task for task, _ in {(t.task, t.arm) for t in result.trials if t.status == "graded"})
-        tasks = sum(arms > 1 for arms in ran.values())
+    tasks = result._compared_task_count
     if result.decision.scope == "these-tasks":
         return "on this task" if tasks == 1 else f"on these {tasks} tasks"
     return "on tasks like this one" if tasks == 1 else f"on tasks like these {tasks}"
@@ -121,6 +149,13 @@ def find_interval_side(result: Result, comparison: Comparison) -> Literal["bette
     return "better" if (low > no_effect) == (scale.better == "higher") else "worse"
 
 
+def measure_gain(result: Result, comparison: Comparison) -> float:
+    """Return a number by which to rank arms: the higher, the better the estimate. With none, it is the lowest."""
+    if comparison.estimate is None:
+        return -math.inf
+    return comparison.estimate if result.decision.scales[comparison.metric].better == "higher" else -comparison.estimate
+
+
 def hides_harm(result: Result, comparison: Comparison) -> bool:
     """Return whether the verdict is "no-gain" while the interval shows harm, for which that question has no verdict."""
     return comparison.verdict == "no-gain" and find_interval_side(result, comparison) == "worse"
@@ -162,8 +197,7 @@ def describe_trade_off(result: Result, comparison: Comparison) -> str:
         loses += f" on {label_score(score, result.model_judged)}"
     subject = f"Against {name_arm(comparison.control)}, {name_arm(comparison.arm)}"
     if (cost := by_metric.get("cost_usd")) and cost.estimate is not None:
-        times = "about" if f"{cost.estimate:.2g}" == "1" else f"{float(f'{cost.estimate:.2g}'):g} times"
-        return f"{subject} costs {times} as much, and {loses}."
+        return f"{subject} costs {format_ratio_as_change(cost.estimate)}, and {loses}."
     means = [arm.means.get("cost_usd") for arm in result.arms if arm.name in (comparison.arm, comparison.control)]
     if None not in means and 0 in means:
         return f"{subject} {loses}. There is no ratio of costs, since {'one' if any(means) else 'each'} cost nothing."
