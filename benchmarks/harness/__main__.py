@@ -13,10 +13,10 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from distributed import LocalCluster
-from workload import FAIRTRIAL, Timing, timed, trial_seconds, write_experiment, write_task
+from first_release import analyze, demo, report, status
+from workload import FAIRTRIAL, Row, Timing, timed, trial_seconds, write_experiment, write_task
 
 from fairtrial.core.cache import ensure_cache_folder
 
@@ -26,18 +26,6 @@ _NO_OVERLAYS = (
     "from fairtrial.sandbox.kinds.bubblewrap import Bubblewrap; Bubblewrap.has_overlays = False\n"
     "from fairtrial.cli import main; main()"
 )
-
-
-class Row(NamedTuple):
-    what: str
-    ratio: float
-    sign: str
-    target: float
-    detail: str
-
-    @property
-    def is_met(self) -> bool:
-        return self.ratio <= self.target if self.sign == "<=" else self.ratio >= self.target
 
 
 def peer() -> Path:
@@ -74,7 +62,7 @@ def extra_trial(root: Path) -> Iterator[Row]:
     for kind in ("text", "Python"):  # only source costs code measures
         ours = median(found[kind])
         detail = f"{ours * 1e3:.1f} / {theirs * 1e3:.1f} ms"
-        yield Row(f"each extra trial / Inspect AI's, {kind} files", ours / theirs, "<=", 1, detail)
+        yield Row(f"each extra trial / Inspect AI's, {kind} files", ours / theirs, "<=", 0.8, detail)
 
 
 def help_page(root: Path) -> Iterator[Row]:
@@ -149,7 +137,10 @@ def two_workers(root: Path) -> Iterator[Row]:
     yield Row("two Dask workers / twice one", one / two / 2, ">=", 0.85, f"120 in {two:.1f} s, and in {one:.1f} s")
 
 
-MEASURES = {each.__name__: each for each in (extra_trial, help_page, scale, large_tree, jobs, two_workers)}
+MEASURES = {
+    each.__name__: each
+    for each in (demo, status, report, analyze, extra_trial, help_page, scale, large_tree, jobs, two_workers)
+}
 
 
 def main() -> int:

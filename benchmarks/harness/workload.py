@@ -1,7 +1,8 @@
-"""The work that both harnesses do, and how a command is timed."""
+"""The work that is measured, how a command is timed, and how a measure is stated."""
 
 import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -18,7 +19,20 @@ CHECK = "grep -q ANSWER src/0/m0.py"
 
 class Timing(NamedTuple):
     seconds: float
+    cpu_seconds: float  # with those of its children
     megabytes: float
+
+
+class Row(NamedTuple):
+    what: str
+    ratio: float
+    sign: str
+    target: float
+    detail: str
+
+    @property
+    def is_met(self) -> bool:
+        return self.ratio <= self.target if self.sign == "<=" else self.ratio >= self.target
 
 
 def files(count: int) -> dict[str, str]:
@@ -53,6 +67,28 @@ arms = {{ a = {{}}, b = {{}} }}
     )
 
 
+def write_table(path: Path, arms: int, tasks: int, fractions: bool) -> None:
+    """Write 100,000 rows of results for `analyze`, as CSV or JSON lines. With `fractions`, scores are not 0 or 1."""
+    draw = random.Random(1)
+    with path.open("w") as file:
+        for number in range(100_000):
+            arm, task = number % arms, number // arms % tasks
+            row = {
+                "arm": f"a{arm}",
+                "left": arm % 2,
+                "right": arm // 2,
+                "task": f"task-{task}",
+                "score": round(draw.random(), 4) if fractions else int(draw.random() < 0.5),
+                "cost_usd": round(draw.lognormvariate(0, 0.7), 4),
+            }
+            if path.suffix == ".jsonl":
+                print(json.dumps(row), file=file)
+                continue
+            if not number:
+                print(*row, sep=",", file=file)
+            print(*row.values(), sep=",", file=file)
+
+
 def timed(argv: list[object], cwd: Path) -> Timing:
     os.sync()  # or the command before would be writing its files during this one
     with (cwd / "output.txt").open("w") as output:
@@ -63,7 +99,8 @@ def timed(argv: list[object], cwd: Path) -> Timing:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{argv} failed:\n{(cwd / 'output.txt').read_text()[-2000:]}")
-    return Timing(seconds, usage.ru_maxrss / 1024)
+    megabytes = usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024)
+    return Timing(seconds, usage.ru_utime + usage.ru_stime, megabytes)
 
 
 def trial_seconds(record: Path, trials: int) -> float:
