@@ -122,7 +122,7 @@ def demo(root: Path) -> Iterator[Row]:
 
 
 def status(root: Path) -> Iterator[Row]:
-    yield compare_on_demo("status", r"1\d .*graded", root)
+    yield compare_on_demo("status", r"graded.*\n20 +1\d +0 ", root)
 
 
 def report(root: Path) -> Iterator[Row]:

@@ -153,3 +153,13 @@ def test_outliers_are_relabelled_even_when_most_values_are_not(monkeypatch):
     monkeypatch.setattr(monte_carlo, "_MAX_WORK", 50)
     jitter = (np.random.default_rng(8).random(1000) * 1e-4).tolist()
     assert p_of([([*jitter, 5e-5, 5e-5, 5e-5], [*jitter, 1, 1, 1])]) == near(0.125)
+
+
+def test_monte_carlo_gives_the_first_releases_p_whatever_was_compared_before():
+    def strata(tasks, power):
+        return [([(n * 0.618034) ** 2 % 1], [(n * 0.414214) ** power % 1]) for n in range(1, tasks + 1)]
+
+    # Some tasks are alike, so that other draws follow the coins that comparisons share.
+    tables = [strata(61, 2), strata(61, 3), strata(61, 2) + [([0.3], [0.31])] * 40]
+    released = [0.762772372276, 0.445295547045, 0.674493255067]
+    assert [p_of(table, "across") for table in tables * 2] == released * 2

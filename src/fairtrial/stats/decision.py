@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairtrial.stats import interval
+from fairtrial.stats.distributions import normal_critical_value
 from fairtrial.stats.interval import AnalysisForm, DifferenceSums, FloatArray, IntArray, check_alpha
 from fairtrial.stats.paired import Contrast, Stratum, compare_ratios, compare_scores, sum_strata_differences
 
@@ -53,13 +54,13 @@ def share_alpha(alpha: float, tests: int, asks: Question) -> float:
 @lru_cache(maxsize=1024)
 def plan_looks(cap: int, alpha: float, *, sequential: bool) -> tuple[PlannedLook, ...]:
     """Plan up to ten looks that spend alpha · t² by the share t of the cap, or one look that spends it all."""
-    from scipy.special import ndtr, ndtri
-
     check_alpha(alpha)
     if cap < 1:
         raise ValueError(f"the cap must be at least 1, not {cap}")
     if not sequential or cap <= 2:
-        return (PlannedLook(int(cap), float(-ndtri(alpha / 2)), float(alpha)),)
+        return (PlannedLook(int(cap), normal_critical_value(alpha / 2), float(alpha)),)
+    from scipy.special import ndtr
+
     sizes = sorted({max(2, -(-k * int(cap) // _MAX_LOOKS)) for k in range(1, _MAX_LOOKS + 1)})
     times = [size / cap for size in sizes]
     found = find_stopping_boundaries(times, [alpha / 2 * time**2 for time in times])
