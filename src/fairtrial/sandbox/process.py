@@ -72,7 +72,7 @@ def start_process(
     argv: Sequence[str], spec: ProcessSpec, env: Mapping[str, str], descriptors: Sequence[int]
 ) -> Popen[bytes]:
     """Start a process in its own session, with its output piped and the given file descriptors kept open."""
-    with open(spec.stdin or os.devnull, "rb") as stdin:
+    with open(spec.stdin or os.devnull, "rb", buffering=0) as stdin:
         # In a session of its own, Ctrl-C cannot reach it and be scored as the arm's failure.
         return Popen(
             argv, stdin=stdin, stdout=PIPE, stderr=PIPE, env=env, cwd="/", pass_fds=descriptors, start_new_session=True
@@ -95,7 +95,7 @@ def wait_for_process(
         # The time is read first, so that a pause which falls between the two readings is never charged.
         return time.monotonic() - began - (_PAUSE_CLOCK.total_seconds() - paused_before) - spec.uncharged_seconds()
 
-    with process, selectors.DefaultSelector() as selector:
+    with process, selectors.PollSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         try:
@@ -121,11 +121,7 @@ def wait_for_process(
 def _read_available_output(selector: selectors.BaseSelector, process: Popen[bytes], seconds: float) -> bool:
     """Wait up to `seconds` for output and read it. Return False once the process is gone and all is read."""
     if not selector.get_map():
-        try:
-            process.wait(seconds)
-        except TimeoutExpired:
-            return True
-        return False
+        return not _wait_for_exit(process, seconds)
     gone = process.poll() is not None
     ready = selector.select(0 if gone else seconds)
     for key, _ in ready:
@@ -134,6 +130,22 @@ def _read_available_output(selector: selectors.BaseSelector, process: Popen[byte
         else:
             selector.unregister(key.fileobj)
     return bool(ready) or not gone
+
+
+def _wait_for_exit(process: Popen[bytes], seconds: float) -> bool:
+    """Wait up to `seconds` for a process to exit, and return whether it has."""
+    if process.poll() is not None:
+        return True
+    try:
+        descriptor = os.pidfd_open(process.pid)
+    except (AttributeError, OSError):  # it needs Linux 5.3. This other way sleeps between looks, so it wakes late
+        with suppress(TimeoutExpired):
+            process.wait(seconds)
+    else:
+        with open(descriptor, "rb", buffering=0), selectors.PollSelector() as selector:
+            selector.register(descriptor, selectors.EVENT_READ)
+            selector.select(seconds)
+    return process.poll() is not None
 
 
 def stats_for_namespace(init_pid: Callable[[], int | None], tmpfs_folders: Sequence[str]) -> ProcessStats:

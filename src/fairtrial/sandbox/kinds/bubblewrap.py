@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
@@ -35,9 +35,9 @@ _ETC_GENERATED = {
     "group": "root:x:0:\nuser:x:1000:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "resolv.conf": "",
 }
-_ETC_MOUNTED = ("alternatives", "ssl/certs", "pki/tls/certs", "pki/ca-trust", "ca-certificates")  # too large to copy
-_ETC_COPIES_TARGET = "/sandbox/etc"
+_ETC_MOUNTED = ("alternatives", "ssl/certs", "pki/tls/certs", "pki/ca-trust")  # too large to copy
 
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 _PYTHON_PARTS = ("bin", "lib", "lib64", "include", "ssl", "share/terminfo")
@@ -96,7 +96,7 @@ class Bubblewrap(Sandbox):
             return False
 
     def run(self, spec: ProcessSpec) -> ProcessResult:
-        with tempfile.TemporaryFile() as arguments, tempfile.TemporaryFile("a+b", buffering=0) as status:
+        with _open_nameless_file() as arguments, _open_nameless_file() as status:
             # In a file, the environment is not in the host's process list, and cannot act on bwrap itself.
             words = list(self._arguments(spec))
             if "\0" in "".join(words):  # it would end the word, and the rest would be options
@@ -159,9 +159,8 @@ class Bubblewrap(Sandbox):
                 yield from self._mount_arguments(Mount(folder, str(folder)))
         yield from ("--proc", "/proc", "--dev", "/dev")
         if not self._in_system:
-            for part in _PYTHON_PARTS:
-                if (PYTHON_PREFIX / part).is_dir():
-                    yield from self._mount_arguments(Mount(PYTHON_PREFIX / part, f"{_INTERPRETER_TARGET}/{part}"))
+            for mount in _list_interpreter_mounts(PYTHON_PREFIX):
+                yield from self._mount_arguments(mount)
         yield from self._mount_arguments(Mount(self.python.folder, self.python.path_inside))
 
     def _mount_arguments(self, mount: Mount) -> Iterator[str]:
@@ -178,31 +177,35 @@ class Bubblewrap(Sandbox):
 
 
 class _EtcFolder:
-    """The reduced /etc that a bubblewrap sandbox sees. Small parts are links to copies, since mounts are slow."""
+    """The reduced /etc that a bubblewrap sandbox sees. It is one folder of copies, since mounts are slow."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._linked, self._mounted = folder, list(_ETC_GENERATED), list[str]()
+        self._folder, self._copied, self._mounted = folder, list(_ETC_GENERATED), list[str]()
+        folder.chmod(0o755)
         for name, content in _ETC_GENERATED.items():
             (folder / name).write_text(content)
         for path in (path for pattern in _ETC_VISIBLE for path in sorted(Path("/etc").glob(pattern))):
             name = str(path.relative_to("/etc"))
             if name not in _ETC_MOUNTED and _try_copy(path, folder / name):
-                self._linked.append(name)
-            else:
+                self._copied.append(name)
+            elif path.exists():
                 self._mounted.append(str(path))
+                # Nothing can be made in a read-only folder, so each mount needs its place there beforehand.
+                if path.is_dir():
+                    (folder / name).mkdir(parents=True, exist_ok=True)
+                else:
+                    (folder / name).touch()
 
     def arguments(self, network: bool, targets: Sequence[str]) -> Iterator[str]:
-        """Yield bubblewrap's options for /etc, with no link in the way of the later mounts at `targets`."""
-        yield from ("--ro-bind", str(self._folder), _ETC_COPIES_TARGET)
-        from_host = [f"/etc/{name}" for name in _ETC_FOR_NETWORK if network]
-        for path in (*self._mounted, *from_host):
+        """Yield bubblewrap's options for /etc, with room for any of the later mounts at `targets` that are in it."""
+        if any(paths_overlap(target, "/etc") for target in targets):
+            for name in self._copied:
+                if f"/etc/{name}" not in targets:
+                    yield from ("--ro-bind", str(self._folder / name), f"/etc/{name}")
+        else:
+            yield from ("--ro-bind", str(self._folder), "/etc")
+        for path in (*self._mounted, *(f"/etc/{name}" for name in _ETC_FOR_NETWORK if network)):
             yield from ("--ro-bind-try", path, path)
-        taken = [*from_host, *(target for target in targets if paths_overlap(target, "/etc"))]
-        for name in self._linked:
-            if not any(paths_overlap(f"/etc/{name}", target) for target in taken):
-                yield from ("--symlink", f"{_ETC_COPIES_TARGET}/{name}", f"/etc/{name}")
-            elif f"/etc/{name}" not in taken:
-                yield from ("--ro-bind", str(self._folder / name), f"/etc/{name}")
 
 
 def _try_copy(source: Path, copy: Path) -> bool:
@@ -217,6 +220,25 @@ def _try_copy(source: Path, copy: Path) -> bool:
     return True
 
 
+def _list_interpreter_mounts(prefix: Path) -> list[Mount]:
+    """Return the mounts that show the Python at `prefix`, and nothing else that is there, such as conda's settings."""
+    with suppress(OSError):
+        found = [*(path for path in prefix.iterdir() if path.name != "share"), *prefix.glob("share/*")]
+        own = {prefix / part for part in (*_PYTHON_PARTS, "share/man")}
+        if own.issuperset(found) and all(path.resolve() == path for path in found):
+            return [Mount(prefix, _INTERPRETER_TARGET)]  # one mount is quicker than several
+    return [Mount(prefix / part, f"{_INTERPRETER_TARGET}/{part}") for part in _PYTHON_PARTS if (prefix / part).is_dir()]
+
+
+def _open_nameless_file() -> IO[bytes]:
+    """Open a new temporary file, in memory where that can be done."""
+    try:
+        return open(os.memfd_create("fairtrial"), "r+b")
+    except (AttributeError, OSError):
+        return tempfile.TemporaryFile()
+
+
+@cache
 def _is_process_limit_per_namespace() -> bool:
     """Return whether this is Linux 5.14 or later. Before it, a process cap counts other trials' processes too."""
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
