@@ -148,13 +148,16 @@ class Host:
         located.mount_into(session)
         return located
 
-    def prepare_environment(self, task: Task) -> TaskEnvironment:
-        """Return a task's environment, first building what the cache lacks. Raise a FairtrialError if that fails."""
+    def prepare_environment(self, task: Task, *, repair: bool = True) -> TaskEnvironment:
+        """Return a task's environment, first building what the cache lacks. Raise a FairtrialError if that fails.
+
+        Without `repair`, one that is already prepared is not searched for damage: use that if nothing is to run in it.
+        """
         name = task.environment.fingerprint() + task.repo + digest_json(task.env)
         with self.named_lock(name):
             if name not in self._environments:
                 self._environments[name] = self._build_environment(task)
-            elif self._environments[name].find_damage():
+            elif repair and self._environments[name].find_damage():
                 self._environments[name] = self._repair_environment(task, self._environments[name])
             return self._environments[name]
 
@@ -203,11 +206,10 @@ class Host:
 
     def checkout_start(self, session: SandboxSession, task: Task, start: str) -> None:
         """Fill a session with a starting tree, as a git repository, and with the task's dependencies."""
-        repository = self.tree_cache.checkout_as_repository(start)
         if session.sandbox.has_overlays and self._has_large_tree(task):
-            session.add_lower_layer(session.tree, repository)
+            session.add_lower_layer(session.tree, self.tree_cache.checkout_as_repository(start))
         else:
-            copy_folder(repository, session.tree)
+            self.tree_cache.copy_repository(start, session.tree)
         if added := self._add_dependencies(session):
             added.hide_from_git(session)
 

@@ -119,7 +119,7 @@ class RecordWriter(Record):
             self.history.add(self.ledger.append(entry, update_head=False))
             self._write_preregistration()
             self.ledger.repair()
-        self._warn_about_large_files(entry.registration.experiment.inputs)
+        self._warn_about_large_files(entry.registration.experiment.inputs, self.blobs)
 
     def write_report(self, page: bytes) -> None:
         """Replace the record's report.html."""
@@ -130,12 +130,12 @@ class RecordWriter(Record):
         self._write_using_reserve(lambda: self._write_attempt(entry, source))
         self.append(entry)
         for changes in set(entry.outcome.change_sets()):
-            self._warn_about_large_files({"": changes}, f" of the trial {entry.trial}")
+            self._warn_about_large_files({"": changes}, source, f" of the trial {entry.trial}")
 
-    def _warn_about_large_files(self, named: Mapping[str, str], whose: str = "") -> None:
+    def _warn_about_large_files(self, named: Mapping[str, str], blobs: BlobStore, whose: str = "") -> None:
         """Name each file that GitHub would refuse, once. Work is kept whole, even what its .gitignore lists."""
-        for name, blob in flatten_to_files(named, self.blobs).items():
-            if blob not in self._large and (size := self.blobs.path(blob).stat().st_size) > GITHUB_FILE_BYTES:
+        for name, blob in flatten_to_files(named, blobs).items():
+            if blob not in self._large and (size := blobs.size(blob)) > GITHUB_FILE_BYTES:
                 self._large.add(blob)
                 self._say(f"Warning: {github_size_warning([f'{name}{whose} ({limits.format_megabytes(size)})'])}")
 
@@ -158,7 +158,7 @@ class RecordWriter(Record):
 
     def _write_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
         outcome, folder = entry.outcome, self.attempt_folder(entry.trial, entry.attempt)
-        needed = (blob for changes in outcome.change_sets() for blob in referenced_blobs(changes, source))
+        needed = (blob for changes in set(outcome.change_sets()) for blob in referenced_blobs(changes, source))
         self.blobs.copy_durably(needed, source)
         checkpoint = self.history.attempts[entry.trial][entry.attempt - 1].checkpoint
         kept = checkpoint.files if checkpoint else {}
@@ -174,9 +174,9 @@ class RecordWriter(Record):
             return
         folder.mkdir(parents=True, exist_ok=True)
         for name, blob in files.items():
-            with (folder / name).open("wb") as file:
-                source.copy_to(blob, file)
-        for path in [*(folder / name for name in files), folder, *folder.parents[:3]]:
+            with open(f"{folder}/{name}", "wb") as file:
+                file.writelines(source.read_chunks(blob))
+        for path in (*(f"{folder}/{name}" for name in files), folder, *folder.parents[:3]):
             fsync_path(path)
 
     def _write_preregistration(self) -> None:

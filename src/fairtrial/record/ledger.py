@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from fairtrial.core import errors, limits
 from fairtrial.core.errors import BadInput, CheckFailed
-from fairtrial.core.files import fsync_path, read_untrusted_file
+from fairtrial.core.files import fsync_path, read_untrusted_file, write_new_file
 from fairtrial.core.hashing import digest_json
 from fairtrial.record.entries import ENTRY_TYPES, LedgerEntry
 
@@ -74,7 +74,7 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "ledger.jsonl"
         # A chain cannot show that its last lines were cut off, so its length is kept beside it.
-        self._head_path = folder / "ledger.head"
+        self._head_path, self._head_draft_path = folder / "ledger.head", folder / ".draft-head"
         self.length, self.head, self._size = 0, _INITIAL_HASH, 0
 
     def scan(self, confirmed: int) -> Iterator[ScannedLine]:
@@ -170,11 +170,11 @@ class Ledger:
         return CheckFailed(f"{self.path}, line {self.length + 1} {how}. Restore the record from git or a backup.")
 
     def _write_head(self) -> None:
-        draft = self._head_path.with_name(".draft-head")
+        draft = self._head_draft_path
         draft.unlink(missing_ok=True)
         try:
-            draft.write_text(f"{self.length} {self.head}\n")
-            draft.replace(self._head_path)
+            write_new_file(draft, [f"{self.length} {self.head}\n".encode()])
+            os.replace(draft, self._head_path)
         except OSError as error:
             draft.unlink(missing_ok=True)
             # The line is safe, and must not be reported as lost. Only a head that is missing is suspect.

@@ -5,13 +5,13 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import fsync_path
+from fairtrial.core.files import fsync_path, write_new_file
 from fairtrial.core.hashing import digest
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -32,9 +32,7 @@ class BlobStore:
         """Store bytes, and return their SHA-256."""
         name = digest(data)
         if name not in self:
-            draft = self._new_draft_path()
-            draft.write_bytes(data)
-            self._move_into_place(draft, name)
+            self._write(name, data)
         return name
 
     def put_stream(self, source: BinaryIO) -> str:
@@ -43,7 +41,7 @@ class BlobStore:
         if len(chunk) < _CHUNK_BYTES:
             return self.put(chunk)
         draft, hasher = self._new_draft_path(), hashlib.sha256()
-        with draft.open("wb") as out:
+        with open(draft, "wb") as out:
             while chunk:
                 hasher.update(chunk)
                 out.write(chunk)
@@ -55,6 +53,10 @@ class BlobStore:
         """Return the path of a blob's file. Raise CheckFailed if it is missing."""
         return Path(self._require_path(name))
 
+    def size(self, name: str) -> int:
+        """Return a blob's length in bytes. Raise CheckFailed if it is missing."""
+        return os.stat(self._require_path(name)).st_size
+
     def read(self, name: str) -> bytes:
         """Return a blob's bytes. Raise CheckFailed if it is missing or does not match its hash."""
         with open(self._require_path(name), "rb", buffering=0) as file:
@@ -62,34 +64,33 @@ class BlobStore:
         _check_digest(name, digest(data))
         return data
 
-    def copy_to(self, name: str, out: BinaryIO) -> None:
-        """Write a blob to an open file. Raise CheckFailed if it is missing or does not match its hash."""
+    def read_chunks(self, name: str) -> Iterator[bytes]:
+        """Yield a blob in pieces. Raise CheckFailed if it is missing, or at the end if its hash is wrong."""
         hasher = hashlib.sha256()
         with open(self._require_path(name), "rb", buffering=0) as source:
             while chunk := source.read(_CHUNK_BYTES):
                 hasher.update(chunk)
-                out.write(chunk)
+                yield chunk
         _check_digest(name, hasher.hexdigest())
 
     def copy_durably(self, names: Iterable[str], source: "BlobStore") -> None:
         """Copy blobs from another store and flush them to disk. Each gets its name only once it is complete."""
-        drafts: dict[str, Path] = {}
+        drafts: dict[str, str] = {}
         try:
             for name in names:
                 if name not in drafts and name not in self:
                     drafts[name] = self._new_draft_path()
-                    with drafts[name].open("wb") as out:
-                        source.copy_to(name, out)
+                    write_new_file(drafts[name], source.read_chunks(name))
             for draft in drafts.values():
                 fsync_path(draft)
             for name, draft in drafts.items():
                 self._move_into_place(draft, name)
         except BaseException:
             for draft in drafts.values():
-                draft.unlink(missing_ok=True)
+                Path(draft).unlink(missing_ok=True)
             raise
         if drafts:
-            for folder in {self.root, *(self.root / name[:2] for name in drafts)}:
+            for folder in {str(self.root), *(f"{self.root}/{name[:2]}" for name in drafts)}:
                 fsync_path(folder)
 
     def _require_path(self, name: str) -> str:
@@ -106,12 +107,17 @@ class BlobStore:
                 return path
         return self._fallback._find_path(name) if self._fallback else None
 
-    def _new_draft_path(self) -> Path:
+    def _write(self, name: str, data: bytes) -> None:
+        draft = self._new_draft_path()
+        write_new_file(draft, [data])
+        self._move_into_place(draft, name)
+
+    def _new_draft_path(self) -> str:
         if not os.path.isdir(self.root):
             self.root.mkdir(parents=True, exist_ok=True)
-        return self.root / f".draft-{uuid.uuid4().hex}"
+        return f"{self.root}/.draft-{uuid.uuid4().hex}"
 
-    def _move_into_place(self, draft: Path, name: str) -> None:
+    def _move_into_place(self, draft: str, name: str) -> None:
         with suppress(FileExistsError):
             os.mkdir(f"{self.root}/{name[:2]}")
         os.replace(draft, f"{self.root}/{name[:2]}/{name}")

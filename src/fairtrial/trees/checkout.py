@@ -8,17 +8,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fairtrial.core.cache import load_or_build
 from fairtrial.core.errors import CheckFailed
-from fairtrial.core.files import clear_untrusted_path, overwrite_untrusted_path
+from fairtrial.core.files import clear_untrusted_path, overwrite_untrusted_path, write_new_file
 from fairtrial.core.text import output_tail
 from fairtrial.trees.blobs import BlobStore
 from fairtrial.trees.git import init_repository
 from fairtrial.trees.scan import OPAQUE_XATTR, OverlayReader
 from fairtrial.trees.tree import EMPTY_FOLDER, ChangeSet, Tree, diff_trees, implied_folders, load_tree, parent_paths
 
-_BUFFER_BYTES = 1 << 16  # named, so that Python need not ask whether the file is a terminal
+# Past either, `cp` saves more time than it takes to start.
+_SMALL_FOLDER_ITEMS, _SMALL_FOLDER_BYTES = 100, 256 * 1024
 
 
 def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
@@ -31,10 +33,7 @@ def checkout_tree(tree: Tree, root: Path, blobs: BlobStore) -> Path:
         os.mkdir(f"{root}/{folder}")
     for path, (kind, blob) in tree.items():
         if kind in ("file", "exec"):
-            mode = 0o755 if kind == "exec" else 0o644
-            descriptor = os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-            with open(descriptor, "wb", buffering=_BUFFER_BYTES) as out:
-                blobs.copy_to(blob, out)
+            write_new_file(f"{root}/{path}", blobs.read_chunks(blob), 0o755 if kind == "exec" else 0o644)
     # Links go last, so that nothing is ever written through one.
     for path, (kind, blob) in tree.items():
         if kind == "link":
@@ -108,12 +107,36 @@ def _topmost_deleted_paths(changes: ChangeSet, after: Tree) -> set[str]:
     return {paths[-1] for paths in gone if paths and paths[-1] not in after}
 
 
+class _FolderItem(NamedTuple):
+    path: str
+    status: os.stat_result
+    content: bytes | None  # None for a folder
+
+
+def _read_small_folder(root: Path) -> list[_FolderItem] | None:
+    """Return all that is in a folder, parents first. Return None unless it holds only a few small, plain files."""
+    items, bytes_left = list[_FolderItem](), _SMALL_FOLDER_BYTES
+    pending = [root]
+    while pending:
+        for path in pending.pop().iterdir():
+            status = path.lstat()
+            if is_folder := stat.S_ISDIR(status.st_mode):
+                pending.append(path)
+            elif not stat.S_ISREG(status.st_mode) or (bytes_left := bytes_left - status.st_size) < 0:
+                return None
+            items.append(_FolderItem(str(path.relative_to(root)), status, None if is_folder else path.read_bytes()))
+            if len(items) > _SMALL_FOLDER_ITEMS:
+                return None
+    return items
+
+
 class TreeCache:
     """Loads and checks out stored trees by hash, once each, so that many trials can share them."""
 
     def __init__(self, root: Path, blobs: BlobStore) -> None:
         self._root, self.blobs = root, blobs
         self.tree: Callable[[str], Tree] = lru_cache(maxsize=8)(lambda name: load_tree(name, blobs))
+        self._read_small_folder = lru_cache(maxsize=64)(_read_small_folder)
 
     def checkout(self, name: str) -> Path:
         """Return a shared folder that holds the tree `name`. Do not change it."""
@@ -122,6 +145,19 @@ class TreeCache:
     def checkout_as_repository(self, name: str) -> Path:
         """Return a shared git repository whose one commit holds the tree `name`. Do not change it."""
         return self._checkout_once(name, "-git", init_repository)
+
+    def copy_repository(self, name: str, root: Path) -> None:
+        """Copy the repository of the tree `name` into the empty folder `root`, with its files' modes and times."""
+        repository = self.checkout_as_repository(name)
+        if (items := self._read_small_folder(repository)) is None:
+            copy_folder(repository, root)
+            return
+        for path, status, content in items:
+            if content is None:
+                os.mkdir(f"{root}/{path}")
+            else:
+                write_new_file(f"{root}/{path}", [content], stat.S_IMODE(status.st_mode))
+                os.utime(f"{root}/{path}", ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _checkout_once(self, name: str, suffix: str, finish: Callable[[Path], None]) -> Path:
         folder = self._root / (name[:16] + suffix)

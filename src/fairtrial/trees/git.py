@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -99,6 +100,11 @@ def init_repository(folder: Path) -> None:
     run_git(folder, *packed, "add", "--all", "--force", ours=True)
     run_git(folder, *packed, "commit", "--quiet", "--allow-empty", "--message=Initial commit", ours=True)
     run_git(folder, "repack", "-d", "-n", "-q", ours=True)  # its trees, which are loose
+    # Every trial would copy and delete these, and git makes each again when it needs it.
+    (folder / ".git/COMMIT_EDITMSG").unlink(missing_ok=True)
+    for name in ("objects/info", "refs/tags"):
+        with suppress(OSError):
+            (folder / ".git" / name).rmdir()
 
 
 def amend_initial_commit(folder: Path, original: Path, paths: Sequence[str]) -> None:

@@ -30,6 +30,7 @@ _VENV_FOLDERS = ("bin", "etc", "include", "man", "share")
 # A file written this recently could be written again within the same tick of a coarse clock.
 _CLOCK_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_000_000_000
+_SMALL_FILE_BYTES = 1 << 16  # one read gives it whole
 
 _StatStamp = tuple[int, int, int, int]
 _Listing = dict[str, os.stat_result | None]
@@ -164,10 +165,19 @@ def store_entry(
         return TreeEntry("link", blobs.put(clean(target) if clean else target))
     if not stat.S_ISREG(status.st_mode):
         return None
-    is_small = status.st_size < 1 << 16  # one read gives it whole
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    with open(descriptor, "rb", buffering=0 if is_small else -1) as file:
-        blob = blobs.put(clean(file.read())) if clean else blobs.put_stream(file)
+    try:
+        if (
+            status.st_size < _SMALL_FILE_BYTES
+            and len(data := os.read(descriptor, status.st_size + 1)) == status.st_size
+        ):
+            blob = blobs.put(clean(data) if clean else data)
+        else:
+            with open(descriptor, "rb", closefd=False) as file:
+                file.seek(0)  # a small file has changed size, and some of it has been read
+                blob = blobs.put(clean(file.read())) if clean else blobs.put_stream(file)
+    finally:
+        os.close(descriptor)
     return TreeEntry("exec" if status.st_mode & stat.S_IXUSR else "file", blob)
 
 

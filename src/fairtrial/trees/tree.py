@@ -150,7 +150,7 @@ def _read_lines(entry: TreeEntry | None, blobs: BlobStore) -> list[str] | None:
 
 def read_entry_text(entry: TreeEntry, blobs: BlobStore, most: int = limits.MB, *, keep_bom: bool = False) -> str | None:
     """Return the text of a file in a tree, or None if it is binary or longer than `most` bytes."""
-    if not entry.blob or blobs.path(entry.blob).stat().st_size > most:
+    if not entry.blob or blobs.size(entry.blob) > most:
         return None
     data = blobs.read(entry.blob)
     return None if b"\0" in data else data.decode("utf-8" if keep_bom else "utf-8-sig", errors="replace")
@@ -162,7 +162,7 @@ def read_tree_text(tree: Tree, path: str, blobs: BlobStore) -> str:
     if entry and entry.kind == "link":  # CLAUDE.md is often a link to AGENTS.md
         target = blobs.read(entry.blob).decode(errors="replace")
         entry = tree.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
-    if not entry or entry.kind not in ("file", "exec") or blobs.path(entry.blob).stat().st_size > _LARGEST_DOCUMENT:
+    if not entry or entry.kind not in ("file", "exec") or blobs.size(entry.blob) > _LARGEST_DOCUMENT:
         return ""
     data = blobs.read(entry.blob)
     return try_decode_text_file(data) or data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

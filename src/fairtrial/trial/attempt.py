@@ -168,7 +168,7 @@ class _RunningAttempt:
             return None
         emit(StageEvent("grading"))
         found = grade_work(self._grader, self.spec.key, self._work, lambda: self._judge_checks(emit))
-        if self.host.prepare_environment(self.spec.task).is_rebuilt:
+        if self.host.prepare_environment(self.spec.task, repair=False).is_rebuilt:
             self.flags.append("rebuilt")
         check_disk(self.host.scratch)
         for name, data in found.files.items():
