@@ -21,6 +21,7 @@ from fairtrial.runner.budget import Budget
 from fairtrial.runner.executor import Executor
 from fairtrial.runner.model_pins import ModelPins
 from fairtrial.trees.blobs import BlobStore
+from fairtrial.trees.buffered_blobs import BufferedBlobStore
 from fairtrial.trial.spec import TrialSpec
 
 _DRIVER_KILLED_FAULT = Fault(kind=FaultKind.INTERRUPTED, detail="the driver was killed")
@@ -64,7 +65,7 @@ class AttemptRecorder:
         record, seats = self.record, spec.seat_by_phase
         number = len(record.history.attempts.get(trial, ())) + 1
         with temporary_subfolder(self.host.scratch) as folder:
-            blobs = BlobStore(folder, behind=record.blobs)
+            blobs = BufferedBlobStore(folder, behind=record.blobs)
             basis = record.history.registration_fingerprint
             start = entries.StartEntry(trial=trial, attempt=number, basis=basis, purpose=purpose, seats=seats)
             record.append(start.replace(sections=self._sections_by_trial.get(trial)))
