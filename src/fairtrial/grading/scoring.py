@@ -88,9 +88,12 @@ def score_run(key: ScoringKey, run: SuiteRun) -> Grade:
     )
 
 
-def check_reference_passes_once(grader: Grader, key: ScoringKey) -> None:
-    """Check that the reference passes its suite, unless it already has in this process on this environment."""
-    name = _task_build_id(grader)
+def check_reference_passes_once(grader: Grader, key: ScoringKey, *, repair: bool = True) -> None:
+    """Check that the reference passes its suite, unless it already has in this process on this environment.
+
+    With `repair`, the environment is first built again if it is damaged.
+    """
+    name = _task_build_id(grader, repair=repair)
     with grader.host.named_lock(name):
         if name not in grader.host.checked_suites:
             check_reference_passes(grader, key)
@@ -128,8 +131,9 @@ def check_reference_passes(grader: Grader, key: ScoringKey) -> None:
     raise FaultError(FaultKind.GRADER, f"{problem} If this lasts, see why with: fairtrial calibrate")
 
 
-def _task_build_id(grader: Grader) -> str:
-    return grader.task.fingerprint() + grader.host.prepare_environment(grader.task.with_grading_image()).build_id
+def _task_build_id(grader: Grader, *, repair: bool = True) -> str:
+    environment = grader.host.prepare_environment(grader.task.with_grading_image(), repair=repair)
+    return grader.task.fingerprint() + environment.build_id
 
 
 def grade_by_suite(grader: Grader, key: ScoringKey, work: Work) -> GradeWithFiles:
@@ -141,7 +145,8 @@ def grade_by_suite(grader: Grader, key: ScoringKey, work: Work) -> GradeWithFile
     first = grader.run_work(work)
     grade = score_run(key, first)
     if _is_complete_run(key, first, grade):
-        check_reference_passes_once(grader, key)  # after the run, which may have had to build the dependencies again
+        # After the run, which may have had to build the dependencies again.
+        check_reference_passes_once(grader, key, repair=False)
         return GradeWithFiles(grade, _output_files(first))
     check_reference_passes(grader, key)
     second = grader.run_work(work)
