@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any
 
 _MEMORY_LIMIT_BYTES = 2 << 30
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # These only wrap a definition. Any other decorator may register it, which is a use.
 _INERT_DECORATORS = {"property", "cached_property", "staticmethod", "classmethod", "dataclass", "cache", "lru_cache"}
 
@@ -22,7 +23,7 @@ def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
     import lizard
 
     # lizard would guess at Python that does not parse. This raises instead, and leaves the measures unknown.
-    modules = [ast.parse(text) for path, text in changed.items() if _is_python(path)]
+    modules = [_parse_nodes(text) for path, text in changed.items() if _is_python(path)]
     complexities = [
         function.cyclomatic_complexity
         for path, text in changed.items()
@@ -33,7 +34,7 @@ def measure_files(changed: dict[str, str]) -> Mapping[str, object]:
         "code.complexity": sum(complexities) / len(complexities) if complexities else None,
     }
     if len(modules) == len(changed):
-        found["code.classes"] = sum(isinstance(node, ast.ClassDef) for module in modules for node in ast.walk(module))
+        found["code.classes"] = sum(isinstance(node, ast.ClassDef) for module in modules for node in module)
         used = {name for module in modules for name in _referenced_names(module)}
         defined = (name for module in modules for name in _names_needing_a_reference(module))
         found["unreferenced"] = [name for name in defined if name not in used]
@@ -49,14 +50,18 @@ def count_mentions(texts: dict[str, str]) -> Mapping[str, object]:
     found: Counter[str] = Counter()
     for path, text in texts.items():
         try:
-            found.update(set(_referenced_names(ast.parse(text)) if _is_python(path) else re.findall(r"\w+", text)))
+            found.update(set(_referenced_names(_parse_nodes(text)) if _is_python(path) else re.findall(r"\w+", text)))
         except SyntaxError:
             found.update(set(re.findall(r"\w+", text)))
     return found
 
 
-def _referenced_names(module: ast.Module) -> Iterator[str]:
-    for node in ast.walk(module):
+def _parse_nodes(text: str) -> list[ast.AST]:
+    return list(ast.walk(ast.parse(text)))
+
+
+def _referenced_names(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             yield node.id
         elif isinstance(node, ast.Attribute):
@@ -67,13 +72,12 @@ def _referenced_names(module: ast.Module) -> Iterator[str]:
             yield node.value  # getattr and __all__
 
 
-def _names_needing_a_reference(module: ast.Module) -> Iterator[str]:
+def _names_needing_a_reference(nodes: list[ast.AST]) -> Iterator[str]:
     """Yield the names of the functions and classes that are dead code unless something refers to them."""
-    nodes = list(ast.walk(module))
     # A base class may call its subclass's methods from outside the tree.
     inherited = {child for node in nodes if isinstance(node, ast.ClassDef) and node.bases for child in node.body}
     for node in nodes:
-        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) or node in inherited:
+        if not isinstance(node, _DEFINITIONS) or node in inherited:
             continue
         decorators = {ast.unparse(decorator).partition("(")[0].rpartition(".")[2] for decorator in node.decorator_list}
         is_test = isinstance(node, ast.ClassDef) and any(ast.unparse(base).endswith("TestCase") for base in node.bases)
