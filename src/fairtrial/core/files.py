@@ -40,7 +40,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_untrusted_file(path: Path, most: int) -> bytes | None:
+def read_untrusted_file(path: Path | str, most: int) -> bytes | None:
     """Return a regular file's bytes, or None if it is over `most` bytes, missing, a link or a special file."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

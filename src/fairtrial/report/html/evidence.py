@@ -4,6 +4,7 @@ The record may be a stranger's, so each file is read with a size limit and check
 """
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -246,11 +247,12 @@ def _read_verified_bytes(record: Record, attempt: Attempt, name: str) -> bytes |
         folder = record.attempt_folder(attempt.trial, attempt.number)
         if not is_safe_relative_path(name) or "/" in name:
             return refused
-        if any(path.is_symlink() for path in (folder, *folder.parents[:2], folder / name)):
+        path, trial_folder = f"{folder}/{name}", os.path.dirname(folder)
+        if any(map(os.path.islink, (path, str(folder), trial_folder, os.path.dirname(trial_folder)))):
             return refused
-        if not (folder / name).exists():
+        if not os.path.exists(path):
             return "Withheld or missing from this copy of the record. The ledger keeps its hash."
-        data = read_untrusted_file(folder / name, _MAX_FILE_BYTES)
+        data = read_untrusted_file(path, _MAX_FILE_BYTES)
     except (CheckFailed, OSError, ValueError):
         return refused
     if data is None:
