@@ -174,9 +174,9 @@ class RecordWriter(Record):
             return
         folder.mkdir(parents=True, exist_ok=True)
         for name, blob in files.items():
-            with open(f"{folder}/{name}", "wb") as file:
+            with (folder / name).open("wb") as file:
                 file.writelines(source.read_chunks(blob))
-        for path in (*(f"{folder}/{name}" for name in files), folder, *folder.parents[:3]):
+        for path in [*(folder / name for name in files), folder, *folder.parents[:3]]:
             fsync_path(path)
 
     def _write_preregistration(self) -> None:
