@@ -1,4 +1,4 @@
-"""Prints the table in docs/studies.md: what fairtrial concludes from three studies' published figures."""
+"""Prints the table in docs/methods.md: what fairtrial concludes from three studies' published figures."""
 
 from pathlib import Path
 from typing import Any

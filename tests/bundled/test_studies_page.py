@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_page_holds_what_its_command_prints():
     table = subprocess.check_output([sys.executable, ROOT / "examples/studies/conclude.py"], text=True)
     assert "spec-cycle 43/44, OpenSpec 42/44 | inconclusive" in table
-    assert table in (ROOT / "docs/studies.md").read_text()
+    assert table in (ROOT / "docs/methods.md").read_text()
 
 
 def test_the_readme_quotes_the_committed_result(lab):
