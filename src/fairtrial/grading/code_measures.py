@@ -1,4 +1,16 @@
-"""Measures the size and complexity of the source files that a trial added or changed. Each file counts whole."""
+"""Measures the size and complexity of the source files that a trial added or changed. Each file counts whole.
+
+Files that are hidden from the judge are left out. A source file has one of the extensions below, or none and a `#!`
+line. Lines include comments. Functions and complexity need every file to have one of the parsed extensions.
+
+Python that does not parse, or parsing that takes over 60 seconds, leaves only files and lines. A source file that is
+binary or over 1 MB, or 16 MB of source in all, leaves only files.
+
+`code.unused` goes by name alone. A reference is a name, attribute, import or whole string in any Python file, or a word
+in a TOML, INI, CFG or YAML file. It skips what a framework may call: special methods, tests, the methods of a class
+with a base, and what has a decorator other than the likes of `property`. It misses a dead function that shares a live
+name or that only dead code calls, and it counts a library's public function that nothing in the tree uses.
+"""
 
 import threading
 from collections import Counter
