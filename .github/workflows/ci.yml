@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v7
       - run: .ci/run
 
-  # The tests never reach a Docker daemon, so this job runs a whole simulated experiment in containers.
+  # The slow tests use Debian's older Docker and pull no image, so this job tries a current one on public images.
   linux-docker:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

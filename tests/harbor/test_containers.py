@@ -67,7 +67,7 @@ pip install tool
             engine.run_cli("rmi", "--force", image)
     lab.cli("run", code=3)
     status = lab.json("status")
-    assert status["graded"] == 2 and status["faults"]["setup"]
+    assert (status["graded"], list(status["faults"])) == (2, ["grader"])
 
 
 def _holds(engine, image, name):

@@ -80,7 +80,7 @@ def describe_spend(result: Result) -> str:
     spend = result.spend
     if spend.usd is None and not spend.known_usd:
         return "The spend is unknown."
-    spent = f"{format_dollars(spend.known_usd)} at list prices, counting rehearsals and discarded attempts."
+    spent = f"{format_dollars(spend.known_usd)} at list prices, counting rehearsals, tries and discarded attempts."
     if spend.unpriced_requests:
         return f"Spent at least {spent} The cost of {format_count(spend.unpriced_requests, 'request')} is unknown."
     return f"Spent {spent}"

@@ -43,6 +43,7 @@ with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
     lab.change(question="Does planning help?").cli("amend", "--reason", "A clearer question.", env=env)
     first = lab.run(env=env)["trials"][0]["id"]
     lab.cli("note", first, "--text", "A scripted judge.", "--about", "quality", env=env)
+    lab.cli("try", env=env)
     result = lab.quick_task(suite={"timeout": "1m"}).json("regrade", "--reason", "A shorter timeout.", env=env)
     (HERE / f"format-{FORMAT}.tar.gz").unlink(missing_ok=True)
     lab.cli("export", "--out", HERE / f"format-{FORMAT}.tar.gz")

@@ -63,6 +63,9 @@ def _describe_ledger_entry(entry: entries.LedgerEntry) -> tuple[str, str]:
             return f"Look {entry.number} at {entry.arm}", "It was the last." if entry.ends else "The trials went on."
         case entries.HalvingEntry():
             return f"Halving {entry.number}", f"It kept {join_names(entry.kept, 20)} of {len(entry.means)} variants."
+        case entries.TryEntry():
+            changed = f" The folder differed in {join_names(entry.changed, 20)}." if entry.changed else ""
+            return f"Tried {entry.arm} on {entry.task}", f"Its scores were seen, and are not data.{changed}"
         case entries.StopEntry():
             return "Run ended", f"It stopped because {entry.reason}." if entry.reason else ""
     return entry.kind.capitalize(), ""
