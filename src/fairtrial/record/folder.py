@@ -117,7 +117,7 @@ class RecordWriter(Record):
             self.history.add(self.ledger.append(entry, update_head=False))
             self._write_preregistration()
             self.ledger.repair()
-        self._warn_about_large_files(entry.registration.experiment.inputs)
+        self._warn_about_large_files(entry.registration.experiment.inputs, self.blobs)
 
     def write_report(self, page: bytes) -> None:
         """Replace the record's report.html."""
@@ -128,12 +128,12 @@ class RecordWriter(Record):
         self._write_using_reserve(lambda: self._write_attempt(entry, source))
         self.append(entry)
         for changes in set(entry.outcome.change_sets()):
-            self._warn_about_large_files({"": changes}, f" of the trial {entry.trial}")
+            self._warn_about_large_files({"": changes}, source, f" of the trial {entry.trial}")
 
-    def _warn_about_large_files(self, named: Mapping[str, str], whose: str = "") -> None:
+    def _warn_about_large_files(self, named: Mapping[str, str], blobs: BlobStore, whose: str = "") -> None:
         """Name each file that GitHub would refuse, once. Work is kept whole, even what its .gitignore lists."""
-        for name, blob in flatten_to_files(named, self.blobs).items():
-            if blob not in self._large and (size := self.blobs.path(blob).stat().st_size) > GITHUB_FILE_BYTES:
+        for name, blob in flatten_to_files(named, blobs).items():
+            if blob not in self._large and (size := blobs.size(blob)) > GITHUB_FILE_BYTES:
                 self._large.add(blob)
                 self._say(f"Warning: {github_size_warning([f'{name}{whose} ({limits.format_megabytes(size)})'])}")
 
@@ -156,7 +156,7 @@ class RecordWriter(Record):
 
     def _write_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
         outcome, folder = entry.outcome, self.attempt_folder(entry.trial, entry.attempt)
-        needed = (blob for changes in outcome.change_sets() for blob in referenced_blobs(changes, source))
+        needed = (blob for changes in set(outcome.change_sets()) for blob in referenced_blobs(changes, source))
         self.blobs.copy_durably(needed, source)
         checkpoint = self.history.attempts[entry.trial][entry.attempt - 1].checkpoint
         kept = checkpoint.files if checkpoint else {}
@@ -173,7 +173,7 @@ class RecordWriter(Record):
         folder.mkdir(parents=True, exist_ok=True)
         for name, blob in files.items():
             with (folder / name).open("wb") as file:
-                source.copy_to(blob, file)
+                file.writelines(source.read_chunks(blob))
         for path in [*(folder / name for name in files), folder, *folder.parents[:3]]:
             fsync_path(path)
 
@@ -222,13 +222,18 @@ def open_record_writer(folder: Path, say: Callable[[str], None] = lambda _: None
         raise
 
 
+def require_usable_folder(folder: Path) -> None:
+    """Raise BadInput if a folder holds files, and is not a record."""
+    ours = {".lock", "ledger.jsonl", *GIT_FILES}
+    if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
+        raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")
+
+
 @contextmanager
 def _lock_record(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
-    ours = {".lock", "ledger.jsonl", *GIT_FILES}
-    if folder.is_dir() and (names := {path.name for path in folder.iterdir()}) and not names & ours:
-        raise BadInput(f"{folder} holds other files, so it cannot be the record. Name a new or empty folder.")
+    require_usable_folder(folder)
     lock = FileLock(folder / ".lock")
     try:
         with _attribute_full_disk(folder):
