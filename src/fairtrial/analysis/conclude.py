@@ -16,7 +16,6 @@ from fairtrial.analysis.result import ArmSummary, Finding, Result, RuleResult, S
 from fairtrial.analysis.scaling import rescale_metric, to_metric_units
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.task_choice import summarise_task_choice
-from fairtrial.analysis.treatments import summarise_treatments
 from fairtrial.analysis.triggers import summarise_triggers
 from fairtrial.analysis.verdicts import compare_arms, compare_secondary_metrics, is_finished, mark_unneeded_trials
 from fairtrial.core.metrics import is_judged
@@ -56,7 +55,6 @@ def compute_result(table: Table) -> Result:
         secondary=compare_secondary_metrics(table, comparisons),
         checks=checks,
         check_layers=table.check_layers,
-        treatments=tuple(summarise_treatments(table, comparisons, checks)),
         triggers=summarise_triggers(table, comparisons),
         selection=table.selection,
         sections=sections,
@@ -65,7 +63,11 @@ def compute_result(table: Table) -> Result:
         saved=_compute_early_stop_savings(table, arms),
         model_judged=_list_model_judged_metrics(table) if experiment else (),
     )
-    # Most results have neither of these, and so need not wait for their code to load.
+    # Most results have none of these, and so need not wait for their code to load.
+    if any(task.checks for task in table.registered_tasks.values()):
+        from fairtrial.analysis.treatments import summarise_treatments
+
+        result = replace(result, treatments=tuple(summarise_treatments(table, comparisons, checks)))
     if table.levels:
         from fairtrial.analysis.factorial import compute_factorial_effects
 

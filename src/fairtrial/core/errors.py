@@ -1,6 +1,5 @@
 """The errors that a user can meet. Each carries the exit code of the command that it ends."""
 
-import difflib
 import errno
 from collections.abc import Iterable
 
@@ -31,6 +30,8 @@ class Unfinished(FairtrialError):
 
 def suggest_spelling(word: str, known: Iterable[str]) -> str:
     """Return a "Did you mean" sentence with the nearest known word, or else one that lists them all."""
+    import difflib
+
     choices = sorted(known)
     if near := difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1, cutoff=0.6):
         return f"Did you mean '{near[0]}'?"

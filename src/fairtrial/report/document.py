@@ -3,7 +3,6 @@
 Elements hold text and never markup, so that nothing in them can inject any.
 """
 
-import html
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -195,6 +194,8 @@ def _align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _render_element_as_markdown(element: Heading | Paragraph | Bullets | Entries | TextTable | Quote | Details) -> str:
+    import html
+
     match element:
         case Details():
             summary = html.escape(shorten_to_line(element.summary))

@@ -1,6 +1,5 @@
 """Stores, loads, combines and compares trees. A tree maps paths to content hashes, and a change set also to None."""
 
-import difflib
 import json
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
@@ -132,6 +131,8 @@ def render_unified_diff(before: Tree, after: Tree, blobs: BlobStore) -> bytes:
 
 
 def _render_file_diff(path: str, old: TreeEntry | None, new: TreeEntry | None, blobs: BlobStore) -> str:
+    import difflib
+
     kinds = [entry.kind if entry else "absent" for entry in (old, new)]
     head = f"# {path}: " + ("changed" if kinds[0] == kinds[1] else " -> ".join(kinds))
     before, after = _read_lines(old, blobs), _read_lines(new, blobs)

@@ -11,7 +11,6 @@ from fairtrial.report.answer.caveats import build_caveats
 from fairtrial.report.answer.location import Location
 from fairtrial.report.answer.next_step import build_next_step
 from fairtrial.report.answer.parts import SCREEN_COLUMNS, Part, embolden, render_part_as_text, wrap
-from fairtrial.report.answer.readings import collect_readings
 from fairtrial.report.selection import summarise_selection
 from fairtrial.report.view import build_view
 
@@ -66,7 +65,11 @@ def _list_screens(result: Result, location: Location | None, with_scores: bool) 
         first, costs = verdict.build_verdict(view, selection), cost.build_cost(view, graded)
     else:
         first, costs = verdict.build_verdict_without_scores(view, selection), cost.build_spend(view, graded)
-    readings = collect_readings(view) if with_scores else None
+    readings = None
+    if with_scores and (view.checks or view.ablation_checks):
+        from fairtrial.report.answer.readings import collect_readings
+
+        readings = collect_readings(view)
     last = build_next_step(view, location, with_page=with_scores)
     title = f"{result.name}: {result.question}" if result.question else result.name
 

@@ -10,7 +10,7 @@ from fairtrial.analysis.phrases import describe_scope, format_effect, label_scor
 from fairtrial.analysis.result import Comparison, Result
 from fairtrial.core.metrics import PRIMARY
 from fairtrial.core.text import format_count, join_names
-from fairtrial.report import ablation, rates, wording
+from fairtrial.report import rates, wording
 from fairtrial.report.answer.parts import Line, Part, build_table
 from fairtrial.report.selection import SelectionSummary
 
@@ -201,6 +201,8 @@ def _describe_main_effects(result: Result) -> Iterator[str]:
 
 
 def _build_for_sections(result: Result) -> Part:
+    from fairtrial.report import ablation
+
     if result.complete:
         text = f"{ablation.write_headline(result)}, {describe_scope(result)}."
     else:
