@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive", "incomplete", "no-gain", "no-loss"]
 Reading = Literal["helps", "hurts", "followed-anyway", "ignored", "unclear"]
@@ -17,10 +17,9 @@ class _ByFields:
     """
 
     __slots__ = ()
-    __dataclass_fields__: ClassVar[dict[str, Any]]
 
-    def _items(self) -> tuple[tuple[str, Any], ...]:
-        return tuple((name, getattr(self, name)) for name in self.__dataclass_fields__)
+    def _items(self: Any) -> tuple[tuple[str, Any], ...]:
+        return tuple((item.name, getattr(self, item.name)) for item in dataclasses.fields(self))
 
     def __eq__(self, other: object) -> bool:
         return self._items() == other._items() if type(other) is type(self) else NotImplemented
