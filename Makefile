@@ -17,7 +17,7 @@ help:
 	@echo "make test         run the tests"
 	@echo "make test-slow    run the slow tests"
 	@echo "make test-agents  install every real agent and test it against a scripted model"
-	@echo "make bench        measure the harness beside Inspect AI"
+	@echo "make bench        measure the harness beside Inspect AI and the first release"
 	@echo "make lint         check style, types and import layers"
 	@echo "make lock         regenerate requirements.lock (needs uv)"
 
@@ -35,11 +35,11 @@ test:
 
 test-slow:
 	@scripts/setup slow
-	PATH="$$PATH:$(CURDIR)/.venv/actionlint/bin" $(BIN)/python -m pytest -m slow
+	PATH="$$PATH:$(CURDIR)/.venv/actionlint/bin" $(BIN)/python -m pytest -n auto --dist worksteal -m slow
 
 test-agents:
 	@scripts/setup test
-	$(BIN)/python -m pytest tests/agents -m "slow or not slow"
+	$(BIN)/python -m pytest -n auto --dist worksteal tests/agents -m "slow or not slow"
 
 bench:
 	@scripts/setup demo

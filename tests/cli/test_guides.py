@@ -109,7 +109,7 @@ def test_a_skill(tmp_path):
 def test_an_agents_md(tmp_path):
     def script(seen):
         """Always adds a test, runs the tests only when told to, and never updates the changelog."""
-        if seen.turn:
+        if seen.turn or "to calc" not in seen.text:
             return Say("Done.")
         name, work = solution(seen)
         work += f"; printf '\\n\\ndef test_mine():\\n    assert calc.{name}(0) == 0\\n' >> tests/test_calc.py"
@@ -122,14 +122,14 @@ def test_an_agents_md(tmp_path):
 def test_methods_and_models(tmp_path):
     def script(seen):
         """Sonnet gets most tasks wrong unless it has a plan, and the other models get all of them right."""
-        if seen.turn or not seen.has_tools:
-            return Say("Done.")
         change = "openspec/changes/add"
+        if not seen.turn and "openspec instructions apply" in seen.text and "to calc" not in seen.text:
+            return Shell(f"sh {change}/steps.sh")
+        if seen.turn or "to calc" not in seen.text:
+            return Say("Done.")
         if "Propose a new change - create the change" in seen.text:
             plan = f"mkdir -p {change}/specs/a; cd {change}; echo A | tee proposal.md tasks.md specs/a/spec.md"
             return Shell(f'{plan}; echo "{solution(seen)[1]}" > steps.sh')
-        if "openspec instructions apply" in seen.text:
-            return Shell(f"sh {change}/steps.sh")
         return Shell(solution(seen, wrong=list(FACTORS)[1:] if "sonnet" in seen.model else ())[1])
 
     follow("compare.md", calculator(tmp_path / "calc"), script, tmp_path)

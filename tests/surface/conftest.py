@@ -50,8 +50,7 @@ def _the_rest(folder):
     lab = Lab(folder / "experiment").quick_task(suite={"command": _JUNIT}).experiment(design={"repeats": 1})
     yield "plan", lab.json("plan", "--trials", 12)
     yield "grade", lab.json("grade", "tasks/first", "tasks/first/references/naive")
-    yield "doctor", Lab(folder / "no-experiment").json("doctor", env={"PATH": ""})
-    yield "doctor, in an experiment", lab.json("doctor")
+    yield "doctor", lab.json("doctor", env={"PATH": ""})
     rows = [f"{a}{b},{a},{b},{(n + (a == 'x')) / 5}" for a in "xy" for b in "pq" for n in range(4)]
     lab.write({"table.csv": "\n".join(["arm,a,b,score", *rows])})
     yield "analyze", lab.json("analyze", "table.csv", "--metric", "score", "--control", "xp")

@@ -26,7 +26,7 @@ def test_it_lists_only_what_the_experiment_needs_and_fails_for_a_missing_key(lab
     with ModelServer() as server:
         env = with_caller(lab, server)
         before = sorted(lab.root.rglob("*"))
-        refused, passed = lab.cli("doctor", code=1), lab.cli("doctor", lab.root, "--format", "json", env=env)
+        refused, passed = lab.cli("doctor", ".", code=1), lab.cli("doctor", lab.root, "--format", "json", env=env)
     assert "missing  seat one" in refused.stdout and "KEY_ONE" in refused.stdout and "seat one" in refused.stderr
     found = json.loads(passed.stdout)
     checks = {check["name"]: check for check in found["checks"]}
@@ -34,6 +34,14 @@ def test_it_lists_only_what_the_experiment_needs_and_fails_for_a_missing_key(lab
     assert checks["seat one"] == {"name": "seat one", "ok": True, "detail": "KEY_ONE is set.", "required": True}
     assert found["next"] == f"Run `fairtrial run {lab.root}`." and env["KEY_ONE"] not in passed.stdout + passed.stderr
     assert (server.requests, server.others, sorted(lab.root.rglob("*"))) == ([], [], before)
+
+
+def test_with_no_folder_it_still_exits_0_and_its_json_still_lists_the_machine(lab):
+    checks = {
+        each["name"]: each for each in lab.experiment(limits={"jbos": 2}).json("doctor", env={"PATH": ""})["checks"]
+    }
+    assert (checks["experiment"]["ok"], checks["experiment"]["required"]) == (False, True)
+    assert (checks["bubblewrap"]["ok"], checks["bubblewrap"]["required"]) == (False, False)
 
 
 def test_a_file_that_does_not_load_is_the_only_line(lab):
@@ -97,7 +105,7 @@ def test_a_real_agent_its_login_and_its_mcp_server(lab, tmp_path):
     home = tmp_path / "home"
 
     def doctor(code, **variables):
-        checks = lab.json("doctor", code=code, env=operator(home, **variables))["checks"]
+        checks = lab.json("doctor", ".", code=code, env=operator(home, **variables))["checks"]
         return "\n".join(f"{check['ok']} {check['detail']}" for check in checks)
 
     said = doctor(1)

@@ -74,7 +74,7 @@ def test_running_trials_are_listed_until_the_driver_is_killed(lab, tmp_path):
         check_running(lab.json("status"))
         assert env["KEY_ONE"] not in (lab.record / STATUS_FILE).read_text()
         assert "curl" not in (lab.record / "ledger.jsonl").read_text()
-        assert "A run is under way" in lab.cli("doctor", env=env, code=1).stdout
+        assert "A run is under way" in lab.cli("doctor", ".", env=env, code=1).stdout
         driver.kill()
         driver.wait()
         found = status_of(lab)

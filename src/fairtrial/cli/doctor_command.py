@@ -29,9 +29,12 @@ def doctor(
     record: RecordOption = None,
     form: FormatOption = OutputFormat.text,
 ) -> None:
-    """Check that an experiment has what it needs to run. Outside one, show what is installed."""
+    """Check that an experiment has what it needs to run. Outside one, show what is installed.
+
+    Given DIR, it exits 1 if anything is missing.
+    """
     if folder or record or Path("experiment.toml").exists():
-        _check_experiment(folder or CURRENT_FOLDER, record, form)
+        _check_experiment(folder, record, form)
         return
     from fairtrial.workflows.doctor.machine import run_checks, suggest_next_step
 
@@ -39,19 +42,31 @@ def doctor(
     _print_checks(checks, ["ok" if check.ok else "missing" for check in checks], suggest_next_step(checks), form)
 
 
-def _check_experiment(folder: Path, record: Path | None, form: OutputFormat) -> None:
-    from fairtrial.workflows.doctor.experiment import check_experiment
+def _check_experiment(named: Path | None, record: Path | None, form: OutputFormat) -> None:
+    """Print what an experiment needs and lacks.
 
+    Programs rely on a bare `doctor` to exit 0 and to list the machine's checks in its JSON, wherever it is run.
+    """
+    from fairtrial.workflows.doctor.check import ExperimentCheck
+    from fairtrial.workflows.doctor.experiment import check_experiment
+    from fairtrial.workflows.doctor.machine import run_checks
+
+    folder = named or CURRENT_FOLDER
     with show_progress() as progress:
         checks, is_finished = check_experiment(options.resolve_paths(folder, record), progress)
+    if form is OutputFormat.json and not named:
+        listed = {check.name for check in checks}
+        checks += [
+            ExperimentCheck(c.name, c.ok, c.detail, required=False) for c in run_checks() if c.name not in listed
+        ]
     failed = list(dict.fromkeys(check.name for check in checks if check.stops_run))
-    arguments = [str(folder)] * (folder != CURRENT_FOLDER) + ["--record", str(record)] * bool(record)
+    arguments = [str(folder)] * bool(named) + ["--record", str(record)] * bool(record)
     command = "doctor" if failed else "report" if is_finished else "run"
     step = f"`{shlex.join(['fairtrial', command, *arguments])}`"
     step = f"Mend what is missing, then run {step} again." if failed else f"Run {step}."
     states = ["ok" if check.ok else "missing" if check.required else "warning" for check in checks]
     _print_checks(checks, states, step, form, columns=shutil.get_terminal_size().columns)
-    if failed:
+    if failed and named:
         raise CheckFailed(f"This experiment cannot run here yet. See above: {join_names(failed)}.")
 
 

@@ -55,7 +55,7 @@ def try_(
         for line in (*tried.details.delivery_problems, tried.spend):
             print_stderr(line)
     else:
-        title = f"A try of {trial.arm} on {trial.task}, which is not data"
+        title = f"A try of the arm “{trial.arm}” on {trial.task}, which is not data"
         parts = build_trial_document(tried.details, title, full=full, with_steps=form is OutputFormat.md, is_kept=False)
         print_stderr("")
         print_stdout(render_parts([*parts, Paragraph(tried.spend)], form))
@@ -124,7 +124,7 @@ def show(
     if form is OutputFormat.json:
         print_in_format(form, build_trial_json(details), [])
         return
-    title = f"{trial}: {details.trial.arm} on {details.trial.task}"
+    title = f"{trial}: the arm “{details.trial.arm}” on {details.trial.task}"
     notes = [f"Its files are in the record, under {details.folder}/.", *[_INTERIM_NOTICE] * is_interim]
     parts = build_trial_document(details, title, full=full)
     print_stdout(render_parts([*parts, *map(Paragraph, notes)], form))

@@ -2,6 +2,7 @@
 
 import difflib
 
+from fairtrial.analysis.phrases import name_arm
 from fairtrial.core.errors import BadInput, suggest_spelling
 from fairtrial.core.text import join_names, shorten_to_line
 from fairtrial.model.experiment import Arm, Experiment, Task
@@ -36,7 +37,7 @@ def describe_choice(experiment: Experiment, task: Task, arm: Arm) -> str:
     """Return a phrase that names an arm on a task, or an ablation's file on it."""
     if experiment.ablation:
         return shorten_to_line(f"the whole of {experiment.ablation.file} on the task {task.name}")
-    return shorten_to_line(f"the arm {arm.name} on the task {task.name}")
+    return shorten_to_line(f"the arm {name_arm(arm.name)} on the task {task.name}")
 
 
 def find_trial(history: History, name: str) -> PlannedTrial:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fairtrial.analysis.ablation import assess_sections
 from fairtrial.analysis.from_record import build_table
+from fairtrial.analysis.phrases import name_arm
 from fairtrial.analysis.result import Comparison, Trial
 from fairtrial.analysis.table import Table
 from fairtrial.analysis.verdicts import compare_arms, mark_unneeded_trials
@@ -197,7 +198,7 @@ class LookTracker(PendingTrials):
             if number > self._taken.get(name, number):  # those found at the start were taken by an earlier run
                 self._record.append(LookEntry(arm=name, number=number, ends=is_settled))
                 if is_settled and number < len(sizes):
-                    self._progress.say(f"Look {number} of {len(sizes)} settles {name}.")
+                    self._progress.say(f"Look {number} of {len(sizes)} settles the verdict on {name_arm(name)}.")
             self._taken[name] = number
 
 

@@ -3,7 +3,8 @@
 import os
 import platform
 import secrets
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
@@ -53,6 +54,8 @@ from fairtrial.workflows import calibrate
 from fairtrial.workflows.project import Project
 from fairtrial.workflows.report import write_result_page
 
+_MOST_WARNINGS_OF_A_KIND = 3
+
 
 def freeze(project: Project, record: RecordWriter) -> None:
     """Register the design if it is not yet frozen. Otherwise raise CheckFailed if more than its logistics changed."""
@@ -61,11 +64,22 @@ def freeze(project: Project, record: RecordWriter) -> None:
         document = store_preregistration(project, registration, record.history, None)
         record.append_registration(entries.FreezeEntry(registration=registration, document=document), project.blobs)
         project.progress.say(f"Froze the design: {record.folder / PREREGISTRATION_FILE}")
-        for warning in registration.all_warnings():
-            project.progress.say(f"Warning ({warning.code}): {warning.message}")
+        _say_warnings(project, registration.all_warnings())
     elif require_frozen_design(project, record.history):
         amend(project, record, "Limits, seats or prices changed.")
         project.progress.say("Logged a change of limits, seats or prices. No trial is set aside.")
+
+
+def _say_warnings(project: Project, warnings: Iterable[StoredFinding]) -> None:
+    """Print the warnings, but only the first of a kind that many tasks share, as mined tasks often do."""
+    messages: dict[str, list[str]] = defaultdict(list)
+    for warning in warnings:
+        messages[warning.code].append(warning.message)
+    for code, of_a_kind in messages.items():
+        if len(of_a_kind) > _MOST_WARNINGS_OF_A_KIND:
+            of_a_kind = [f"{of_a_kind[0]} `fairtrial report --full` lists {len(of_a_kind) - 1} more of this kind."]
+        for message in of_a_kind:
+            project.progress.say(f"Warning ({code}): {message}")
 
 
 def require_frozen_design(project: Project, history: History) -> bool:
