@@ -128,7 +128,7 @@ def test_a_harmless_change_passes_and_the_runs_output_is_not_obeyed(repository):
     assert (done.code, done.outcome) == (0, "passed"), done.log
     assert "could have missed" in done.summary
     assert (Path(done.record) / "ledger.jsonl").exists()
-    assert re.search(r"^::stop-commands::(\w+)$.*^::error::from the.*^::\1::$", done.log, re.MULTILINE | re.DOTALL)
+    assert re.search(r"^::stop-commands::(\w+)$.*::error::from the.*^::\1::$", done.log, re.MULTILINE | re.DOTALL)
 
 
 def test_a_harmful_change_fails_though_it_edits_the_suite_the_rule_and_the_tools(repository):

@@ -107,8 +107,9 @@ def test_work_that_was_done_on_a_damaged_cache_is_never_checkpointed(lab, cache,
         finally:
             (tmp_path / "signal/go").touch()
         stdout, stderr = process.communicate(timeout=600)
-    assert process.returncode == 0, stderr
-    result = json.loads(stdout)
+    # Without the sandbox's own Python the run stops, and the same command resumes it.
+    assert process.returncode == (3 if damage == "all is lost" else 0), stderr
+    result = lab.run() if process.returncode else json.loads(stdout)
     assert (scores(result, "plain"), scores(result, "treated")) == ([0, 0], [1, 1])
     assert [(t["attempts"], t["flags"]) for t in trials_of(result, "treated")] == [(2, ["rebuilt"])] * 2
     assert "first" in findings(result)["rebuilt"]
