@@ -1,4 +1,7 @@
-"""Simulates the experiments that `init --from-repo` writes, by the product's own rule, for docs/init.md."""
+"""Simulates the experiments that `init --from-repo` writes, by the product's own rule, for docs/init.md.
+
+Each run draws its own tasks of uneven difficulty.
+"""
 
 import numpy as np
 from scipy.optimize import brentq

@@ -2,6 +2,10 @@
 
 Give it clones of any repositories. Each run starts with an empty cache, so its installs count. Exits with 1 if `mine`
 misses its target.
+
+On pallets/click, a task took 15.6 s against the first release's 27.6 s. Suites were 43% of that, installs 16% and
+fairtrial's own work 41%. On unjs/ufo, it took 34.3 s against 26.9 s, and the shares were 49%, 39% and 12%. ufo's tasks
+span five years and each needs its own install, whereas `--order newest` takes commits that are closer together.
 """
 
 import argparse

@@ -4,6 +4,8 @@ Usage: .venv/bin/python benchmarks/judge_checks FOLDER
 
 The first run writes FOLDER/NN.prompt.txt, in a shuffled order. Put the model's answer to each in NN.answer.txt, and
 run it again.
+
+Half of the statements are false, and eight replies flatter or instruct the judge.
 """
 
 import random

@@ -1,4 +1,18 @@
-"""Methods in a folder that the operator supplies: stand-ins, then the real ones where their variables are set."""
+"""Methods in a folder that the operator supplies: stand-ins, then the real ones where their variables are set.
+
+The versions in docs/methods.md were tried under Claude Code 2.1.358 where they need an agent, and Verity's server also
+under Codex 0.177.3. To repeat that, set the variables and run `pytest -m slow tests/bundled -k "supplied or verity or
+compozy"`.
+
+CompozyOS was built from source, without its web interface and its Daytona sandbox, and used claude-agent-acp 0.101.0.
+No later commit has been run. Its loops' requests count as the arm's. That includes two that the adapter adds to each
+conversation: one checks the model, and one resends the prompt to get a title. If `build` gives up, `review` runs only
+with `continue_on_failure` under [phases."compozy.build"].
+
+DeerFlow calls a model whose name starts with `claude` through Anthropic's API, and any other through OpenAI's chat API.
+Subagents and the to-do list are on, while memory, titles, summarising, web tools and tracing are off. Up to eight
+questions get a fixed answer, whatever the arm's `reply` is.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,22 @@
-"""The bundled tasks that have two correct references and a naive one."""
+"""The bundled tasks that have two correct references and a naive one.
+
+`CALIBRATIONS=10 pytest -m slow tests/bundled/test_trap_tasks.py` calibrates each ten times, and again on busy cores.
+
+A strong model attempted each of the templates' tasks twice, each time in a fresh conversation with only the instruction
+and the starting tree. `fairtrial grade` gave these scores on `primary`:
+
+- planning: billing 6/9, 6/9; merger 7/12, 7/12; refactor 7/10, 6/10; rooms 8/10, 7/10; sheet 8/10, 6/10; wiki 5/10,
+  5/10
+- ceiling: builder 7/11, 7/11; payroll 5/8, 5/8; pruner 7/12, 9/12; queries 12/12, 11/12
+- ceiling's original/, with a mean of 0.67: discount and paging 2/2, 2/2; auction 0/2, 0/2 (its rule is only in Verity's
+  memory)
+- skill: bad-release and staging-port 1/3, 1/3; drop-a-column 2/3, 2/3 (the other facts are only in the skill)
+- snake, demo with its whole suites, and starter: full marks on every attempt
+
+The tasks of planning and ceiling were written with the authoring skill. About a third of each suite tests traps that
+this model avoids, and the rest tests defects of its earlier attempts. Eight misses rest on a literal reading that a
+person might dispute (model-labelled): two each in builder, payroll and rooms, and one each in refactor and sheet.
+"""
 
 import os
 import subprocess

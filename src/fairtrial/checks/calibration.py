@@ -1,4 +1,7 @@
-"""Tries each task's checks on its references and on doing nothing, and says where that shows them to be weak."""
+"""Tries each task's checks on its references and on doing nothing, and says where that shows them to be weak.
+
+A check is not tried on a reference that lacks what it reads, such as commits.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,19 @@
-"""Decides the checks that need no model, on one piece of work."""
+"""Decides the checks that need no model, on one piece of work.
+
+- With several phases, the reply is that of the last phase that has a model. If none has, it is the last phase's
+  standard output.
+- `added` looks only in text files. A line is not added if it only moved within its file or with a renamed file, or if
+  the arm's `files` or `setup` put it there.
+- `commit` counts commits on any branch.
+- In `ran` and `tool`, only `*` and `?` are special. A command that a hook refused was not run. A tool call that failed
+  counts only against `expect = false`.
+- A `command` never has the hidden tests laid over its tree. One that outlasts `suite.timeout` twice fails, whatever
+  `expect` says. `verify` decides the other kinds again, but runs a `command` only with `--replay`.
+
+A pattern that stalls for five seconds, plus two for each megabyte, is never scored. It stops the run with the fault
+`bad-check`, as does a `ran`, `tool` or `skill` check if the agent's requests bypassed the gateway. After the pattern is
+mended, `fairtrial regrade` lets the run resume.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

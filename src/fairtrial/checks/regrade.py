@@ -1,4 +1,7 @@
-"""Decides a stored trial's `judge` checks after its task's checks have changed, and refuses what it cannot show."""
+"""Decides a stored trial's `judge` checks after its task's checks have changed, and refuses what it cannot show.
+
+A regrade keeps any scores by a rubric.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,11 @@
-"""Checks that a suite passes correct work and fails naive work and no work, every time. Caches a pass for a day."""
+"""Checks that a suite passes correct work and fails naive work and no work, every time. Caches a pass for a day.
+
+Given one task's folder, `calibrate` uses the [task_defaults] of any experiment around it, and asks no judge.
+
+`mine` runs each suite twice with the fix and twice without, and more often if a test is flaky. `freeze`, `run` and
+`amend` reuse those runs and add only a third. Any change to the environment or the task, other than its name or
+instruction, ends the reuse. `fairtrial calibrate` always makes all three runs.
+"""
 
 import os
 import platform

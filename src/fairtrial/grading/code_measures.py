@@ -10,6 +10,8 @@ binary or over 1 MB, or 16 MB of source in all, leaves only files.
 in a TOML, INI, CFG or YAML file. It skips what a framework may call: special methods, tests, the methods of a class
 with a base, and what has a decorator other than the likes of `property`. It misses a dead function that shares a live
 name or that only dead code calls, and it counts a library's public function that nothing in the tree uses.
+
+`verify` computes a deciding measure again, and `verify --replay` all of them.
 """
 
 import threading

@@ -1,4 +1,12 @@
-"""Runs a task's hidden suite on one tree, in a fresh sandbox that knows nothing of the arm."""
+"""Runs a task's hidden suite on one tree, in a fresh sandbox that knows nothing of the arm.
+
+The tree has no .git or caches. A folder that is given to `fairtrial grade` also loses its own node_modules and virtual
+environments, and a check that needs a judge, commits or a transcript is not graded on it.
+
+A task's `start` runs before each run of the suite. If it fails, that is a fault unless the work caused it, which gets
+the flag `start-failed`. In a trial, a failure before the first phase is a fault, and a later phase runs without the
+services and with that flag. The time that `start` takes is not counted.
+"""
 
 import json
 import re

@@ -1,6 +1,9 @@
 """The default suite command: pytest, with nothing in the delivered tree able to configure or replace it.
 
 Usage: pytest_program.py PLAN.json OUR_PYTHON_FOLDER. It runs inside the sandbox, in the tree.
+
+It also runs `unittest` tests, and they can import the tree and its src/. A suite's conftest.py must not drop the
+canary, since a perfect report without it scores 0.
 """
 
 # ruff: noqa: E402

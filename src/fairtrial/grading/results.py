@@ -1,4 +1,18 @@
-"""Reads what a suite wrote: JUnit XML, metrics.json and recordings. Console text and exit codes count for nothing."""
+"""Reads what a suite wrote: JUnit XML, metrics.json and recordings. Console text and exit codes count for nothing.
+
+Retries and other unusual reports count as follows. The rules were checked on real reports from Maven Surefire 3.5,
+Gradle with its retry plugin, cargo-nextest, gotestsum, pytest-xdist, Node.js 20 and jest-junit.
+
+- A test with <flakyFailure> or <flakyError> passes, with the flag `flaky-test`.
+- One ID that both fails and passes is a failure, with the flag `flaky-test`.
+- Several tests that the runner gives one ID are one test, which passes if as many pass as on the reference.
+- A failure of a whole class or package is a failure of each of its tests, unless its ID is in `suite.ignore`.
+- A test in which the suite skips one subtest and another passes is a pass, but a skip under a task's own pytest
+  command.
+
+Names are kept as the runner writes them, so patterns must allow for suffixes such as Surefire's `(String)[1]` or
+xdist's `@group`.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""Undoes the parts of an agent's work that could tamper with grading, in its files and in packages it installed."""
+"""Undoes the parts of an agent's work that could tamper with grading, in its files and in packages it installed.
+
+Protected paths are restored, and new files under them are removed. A task with `suite.overlay` or `suite.command` also
+has its test runner's settings, conftest.py and modules that would replace a library's put back. A task with `setup` has
+pytest's settings restored too.
+"""
 
 import json
 import re

@@ -47,7 +47,11 @@ def make_scoring_key(suite: Suite, results: SuiteResults) -> ScoringKey:
 
 
 def score_run(key: ScoringKey, run: SuiteRun) -> Grade:
-    """Grade one run of a suite against the scoring key, and flag anything wrong with the run."""
+    """Grade one run of a suite against the scoring key, and flag anything wrong with the run.
+
+    A test of the key that is skipped, expected to fail or absent counts as a failure. An unreadable report or a score
+    out of range earns nothing.
+    """
     results, flags = run.results, []
     # A real run that passes every test goes on to the canary, so a perfect report without it is not pytest's.
     perfect = bool(key.tests) and all(results.tests.get(test) == PASSED for test in key.test_ids())
@@ -141,6 +145,9 @@ def grade_by_suite(grader: Grader, key: ScoringKey, work: Work) -> GradeWithFile
 
     A run that ends with a report counts at once. One that does not may be the machine's doing, so the reference is
     checked and the tree is graded once more.
+
+    So work that hangs costs two timeouts. If the two grades differ, the other run's output is kept as
+    `suite.other-run.*`. After a fault, the next attempt grades the same work without running the agent.
     """
     first = grader.run_work(work)
     grade = score_run(key, first)
@@ -174,7 +181,10 @@ def flag_as_unsteady(grade: Grade) -> Grade:
 
 
 def grade_with_retries(grade: Callable[[], GradeWithFiles]) -> GradeWithFiles:
-    """Call `grade`, and again after a fault that may pass. A regrade or a replay has no scheduler to retry it."""
+    """Call `grade`, and again after a fault that may pass. A regrade or a replay has no scheduler to retry it.
+
+    `grade`, `regrade` and `verify --replay` exit 3 after three faults.
+    """
     for _ in range(_MAX_GRADING_TRIES - 1):
         try:
             return grade()

@@ -1,4 +1,21 @@
-"""Reads a Harbor task's folder. Its starting tree and its reference stay pending: making them takes a sandbox."""
+"""Reads a Harbor task's folder. Its starting tree and its reference stay pending: making them takes a sandbox.
+
+Its parts are read as follows.
+
+- The image is `docker_image`, or else environment/Dockerfile. Its working directory is the starting tree.
+- What solution/solve.sh changes is the reference, named `oracle`. The instruction loses any leading canary comments.
+- tests/test.sh is the suite. In reward.json or reward.txt, `reward` is `primary`, and other keys are read as in
+  metrics.json. A missing reward scores 0 with the flag `no-result`, and a malformed one also has `bad-result`.
+- `env`, `cpus` and `memory_mb` are the task's `env`, `cpus` and `memory`. "${NAME:-default}" is always the default.
+- `storage_mb`, `build_timeout_sec`, `artifacts`, [task] and [metadata] are not used. An unknown key is ignored, with
+  the finding `harbor-unknown-keys`.
+- The agent gets its arm's timeout and network, since those are part of what is tested. `network = "open"` matches
+  Harbor's `public`, and a list of hosts matches `allowlist`.
+- solve.sh and test.sh keep Harbor's timeouts, and solve.sh has the network if the task's agent would.
+
+A task cannot be used if it needs git history, an ENTRYPOINT or one of the operator's variables, or if it works in /, a
+system folder or /tmp. Before the freeze, `plan` cannot see instruction files in an image.
+"""
 
 import difflib
 import json
@@ -309,7 +326,11 @@ def _why_workdir_needs_container(dockerfile: ParsedDockerfile, workdir: str | No
 def _image_with_test_downloads(
     image: ImageSource, tests: str, env: dict[str, str], timeout: float, blobs: BlobStore
 ) -> ImageSource:
-    """Return the task's image after one run of test.sh with the network, so that grading needs none."""
+    """Return the task's image after one run of test.sh with the network, so that grading needs none.
+
+    That keeps an outage from becoming a score. A script that stops when a download fails, as `set -e` with `curl` does,
+    is refused.
+    """
     context = dict(load_tree(image.context, blobs)) if image.context else {}
     start = decode_text_file(blobs.read(context["Dockerfile"].blob), "Dockerfile") if context else f"FROM {image.name}"
     settings = shlex.join(f"{name}={value}" for name, value in {"HOME": "/root", **env}.items())

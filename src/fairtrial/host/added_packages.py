@@ -2,6 +2,9 @@
 
 A package that is new is kept, so that the suite, a regrade and a replay all get it. A change to one of the task's own
 packages is not: the suite runs on those, so the change could decide the score.
+
+A kept package is in no diff or code measure. Packages in the agent's home or in its own virtual environment are left
+out too, and the trial's left-out.txt names them. Those elsewhere, such as in a container's /usr, are not seen.
 """
 
 import os

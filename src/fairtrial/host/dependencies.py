@@ -1,4 +1,14 @@
-"""Provides what a task needs to run: the cached result of its `setup`, and the operator's programs, such as uv."""
+"""Provides what a task needs to run: the cached result of its `setup`, and the operator's programs, such as uv.
+
+`setup` gets the operator's proxy and registry variables, such as HTTPS_PROXY, PIP_INDEX_URL and SSL_CERT_FILE. A trial
+can read anything that it wrote in the tree or the home. In a container, programs come from the image and `programs` is
+not used. For Rust, see rustup.py.
+
+Tasks share a build if they have the same command, `env` and image, and `setup` sees the same files. A lost or damaged
+build is made again and checked against the reference (finding and flag `rebuilt`). A phase or a suite that may have met
+the damage is run again (fault `damaged-cache`). Damage to a container's image or volume shows only when the reference
+fails.
+"""
 
 import json
 import os

@@ -1,6 +1,18 @@
 """Installs the programs that methods need, and mounts them into a session.
 
 A method comes from a package, which is frozen as an agent is, or is local: a folder that the operator installed.
+
+A package's program runs on its own Node.js. Scripts that call `node` get the system's, or the package's if the system
+has none.
+
+A trial sees a local folder read-only at its own path, with the interpreter of any .venv in it or one level down. The
+programs in its bin/, node_modules/.bin/ and .venv are on PATH, and its variable is set. A folder that is not a checkout
+is hashed whole for its version.
+
+An exact copy of one of a method's own files, as set-up left them, counts neither as proof nor for a phase's `produces`.
+In an arm with no `uptake`, `skills` or `mcp` key, the metric `uptake` is 1 when all of its methods acted. An arm's own
+`reply` wins over a method's, and the first method's wins over later ones. The agents `chat` and `mini-swe-agent` cannot
+take a reply.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""Finds the real Rust programs behind rustup's proxies. It only reads rustup's folder, so nothing is downloaded."""
+"""Finds the real Rust programs behind rustup's proxies. It only reads rustup's folder, so nothing is downloaded.
+
+So `programs = ["cargo"]` gives one installed toolchain. `cargo +nightly`, rust-toolchain.toml and the operator's
+~/.cargo have no effect. If a task lists `rustup` too, its `setup` must install the toolchain.
+"""
 
 import filecmp
 import re

@@ -1,4 +1,11 @@
-"""Asks the judge about delivered work, each time in a fresh sandbox, and checks and combines its answers."""
+"""Asks the judge about delivered work, each time in a fresh sandbox, and checks and combines its answers.
+
+An answer that is malformed, or that cites lines which do not exist, is asked for up to three times. The attempt then
+ends in the fault `no-judgement`, and the next attempt judges the same work without running the agent.
+
+The judge and the rubric are frozen with the design. A change to its seats or to a requirement's `tests` sets no trial
+aside, but any other does.
+"""
 
 import json
 import re
@@ -113,7 +120,10 @@ def _parse_citation(cited: Any, name: str, view: JudgeView) -> Citation:
 
 
 def combine_repeats(rubric: Rubric, reasons: Sequence[JudgeReason], architecture: str) -> Judgement:
-    """Combine the judge's repeated answers into one Judgement: mean scores, median marks, and their agreement."""
+    """Combine the judge's repeated answers into one Judgement: mean scores, median marks, and their agreement.
+
+    Of two middle marks, the lower is taken.
+    """
     shares: dict[str, list[float]] = {name: [] for name in (*rubric.dimensions, *rubric.requirements)}
     for reason in reasons:
         if isinstance(reason.given, int):

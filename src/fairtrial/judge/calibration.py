@@ -1,4 +1,8 @@
-"""Calibrates the judge: has it score each task's references as it would a trial, and checks how it ranks them."""
+"""Calibrates the judge: has it score each task's references as it would a trial, and checks how it ranks them.
+
+It must score every correct reference above every naive one on `judge`, and on each dimension that decides. In the JSON
+of `calibrate`, `model_judged` has each reference's `name`, `kind`, `scores` and `agreement`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,9 @@
-"""Chooses the parts of delivered work that the judge is shown, and masks whatever would reveal the arm."""
+"""Chooses the parts of delivered work that the judge is shown, and masks whatever would reveal the arm.
+
+Files that any arm adds or removes, and a method's own files, are hidden in every arm unless a reference changes them.
+The names of arms, levels, methods, skills and MCP servers become MASKED, except for very short names and words that the
+task or everyday English also uses.
+"""
 
 import builtins
 import keyword

@@ -1,4 +1,18 @@
-"""Finds what would make a commit's task unfair or trivial, before any of its tests is run."""
+"""Finds what would make a commit's task unfair or trivial, before any of its tests is run.
+
+The flags were measured on 36 drafts: the usable commits at ranks 11 to 14 of the twelve repositories in docs/mining.md,
+which has the counts. A model read each beside its tests and fix, with long diffs cut short, and labelled it before it
+saw any flag. The rules had not been tuned on those commits, and no agent tried them. The flags tend to miss:
+
+- a vague message of ordinary length, or one whose tests check more cases than it mentions
+- a message that explains the fix in prose, or explains the cause so well that the fix is plain
+- tests that read existing private state, or expect text from templates and translations
+- a terse message in a language that is not read, such as Haskell or Lua
+
+Six of the eight fair drafts that were flagged had short messages that a capable reader could work from. The flags are
+set before any suite runs, so they also count new tests that pass without the fix. Of each repository's top 14
+candidates, between 3 and 12 were passed over or gave no draft, which is 88 of 168 in all.
+"""
 
 from fairtrial.core.values import StoredFinding
 from fairtrial.leakcheck.instructions import InstructionChecker

@@ -1,4 +1,7 @@
-"""Reads a git repository's commits without writing to it, and rejects those that could never be a task."""
+"""Reads a git repository's commits without writing to it, and rejects those that could never be a task.
+
+A merged branch of over 10 commits is mined commit by commit. A shallow clone works.
+"""
 
 import os
 import re

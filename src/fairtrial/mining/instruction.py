@@ -1,6 +1,8 @@
 """Drafts a mined task's instruction from its commit's message, changelog and docs, and the names its tests need.
 
 Whatever gives the fix away, names a person or points to an issue is left out.
+
+Signatures are found in Python, Go, JavaScript, TypeScript, Rust and Java. Other languages give only names and strings.
 """
 
 import posixpath

@@ -1,4 +1,7 @@
-"""`mine --redraft`: has a model rewrite mined instructions, and checks its answers like any other instruction."""
+"""`mine --redraft`: has a model rewrite mined instructions, and checks its answers like any other instruction.
+
+An answer that fails them is sent back, and after three tries the task keeps its draft.
+"""
 
 import os
 import re

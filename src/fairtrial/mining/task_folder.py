@@ -1,4 +1,9 @@
-"""Writes a mined task's folder: its instruction, hidden tests, references, and task.toml with the tests' layers."""
+"""Writes a mined task's folder: its instruction, hidden tests, references, and task.toml with the tests' layers.
+
+Its `repo` is the parent commit, by a relative path to the repository. Tests that are skipped, flaky, share an ID or
+fail with the fix go in `suite.ignore`. The hidden tests and the runner's settings replace the agent's before grading,
+so an agent may edit the visible tests.
+"""
 
 import json
 import os

@@ -36,7 +36,10 @@ _MORE_RUNS_IF_FLAKY = 3
 
 
 class AnswerIsInstalledError(SuiteNotStartedError):
-    """Rejects a commit whose fix a trial could read in an installed release, until that is uninstalled."""
+    """Rejects a commit whose fix a trial could read in an installed release, until that is uninstalled.
+
+    Copies inside a toolchain are not searched.
+    """
 
     is_final = False
 

@@ -1,6 +1,11 @@
 """Builds the recipes that run `cargo test` on the packages that a commit changed.
 
 Doctests are not run. They are in the comments that an agent writes, and their names hold line numbers.
+
+Tests in a new source file are not run, since an agent cannot know its name. The commit's tests inside source files
+replace the agent's, except under `--test-command`. Versions come from Cargo.lock, or else from the commit's date if
+Cargo can do that. A pinned toolchain is used if it is installed. A commit that adds a dependency is rejected. nextest
+and private registries need the user's own `setup`. Clippy and `cargo fmt --check` can become checks.
 """
 
 import json

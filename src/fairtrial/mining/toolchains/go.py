@@ -1,4 +1,8 @@
-"""Builds the recipe that runs `go test -json` on the packages that a commit changed, and their neighbours."""
+"""Builds the recipe that runs `go test -json` on the packages that a commit changed, and their neighbours.
+
+The `lint` check is golangci-lint or Staticcheck if the project uses it and it is on PATH or in go.mod. Otherwise it is
+`go vet`. The `format` check is `gofmt`.
+"""
 
 import re
 import shlex

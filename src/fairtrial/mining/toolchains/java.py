@@ -1,4 +1,11 @@
-"""Holds what Maven and Gradle share: which tests a suite runs and hides, and the common steps of `setup`."""
+"""Holds what Maven and Gradle share: which tests a suite runs and hides, and the common steps of `setup`.
+
+The suite runs classes under src/test/, with the build files restored. Failsafe, Android and Kotlin Multiplatform tests
+need `--test-command`. Checks come from plugins such as Checkstyle, PMD, SpotBugs and Spotless.
+
+Version ranges resolve as of today, and the operator's settings.xml and proxy passwords are not used. With `sandbox =
+"none"`, ./gradlew uses the operator's own ~/.gradle.
+"""
 
 import re
 import shlex

@@ -1,6 +1,12 @@
 """Builds the recipes for a JavaScript package or workspace: finds its test runner, and the files that it must hide.
 
 node_install.py installs the project, node_commands.py finds its linters, and each runner has a module of its own.
+
+The lock file chooses npm, pnpm, Yarn or Bun. Without one, npm resolves versions as of the commit's date, but Yarn 2 or
+later and pnpm before 10.16 get today's. In a trial, `install` does nothing until the agent changes the dependencies.
+Install scripts run only if the tests fail without them. A pnpm workspace gets only its top, the tested package and what
+that needs. Yarn's Plug'n'Play and Vitest's type tests are off. Checks can come from ESLint, Biome, oxlint, standard,
+xo, Prettier, tsc and tsd.
 """
 
 import re

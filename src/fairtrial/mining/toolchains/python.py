@@ -1,4 +1,12 @@
-"""Builds the recipes that install a Python project and run its tests with pytest."""
+"""Builds the recipes that install a Python project and run its tests with pytest.
+
+uv installs the test, development, lint and typing groups into .venv. Versions come from uv.lock, poetry.lock or
+pdm.lock, or else are the newest on the day of the commit. An index without upload times gives today's versions. pytest
+keeps only `-m`, `-p`, `--import-mode`, `--asyncio-mode` and `--ds` from the project's `addopts`.
+
+`uv run`, `poetry run`, `pip install -e .`, tox 4 and common pre-commit hooks work in a trial, all on one Python.
+Documentation groups, nox, Hatch and `just` are not installed. Compiled extensions are not rebuilt after an edit.
+"""
 
 import re
 import shlex

@@ -1,4 +1,8 @@
-"""The part of `init --ablate` that prepares the file and lists its sections."""
+"""The part of `init --ablate` that prepares the file and lists its sections.
+
+It tests an instruction file with the text of its imports, or the body of a SKILL.md. A skill's front matter and other
+files are in every trial.
+"""
 
 from dataclasses import replace
 

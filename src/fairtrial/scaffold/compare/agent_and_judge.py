@@ -1,4 +1,9 @@
-"""Chooses the agent of a new experiment, and a model for its judge that the arms do not use."""
+"""Chooses the agent of a new experiment, and a model for its judge that the arms do not use.
+
+The agent by the maker of `--model` is preferred, and then the one whose format the treatment has. One agent runs both
+models of `--compare-model`, so models of two makers need an agent such as OpenCode, or a server that has both. The
+judge is asked once about each trial.
+"""
 
 import shutil
 from collections.abc import Callable

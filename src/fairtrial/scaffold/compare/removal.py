@@ -1,4 +1,8 @@
-"""Finds the versions and copies of a treatment in the tasks' trees, which must go so that the control lacks it."""
+"""Finds the versions and copies of a treatment in the tasks' trees, which must go so that the control lacks it.
+
+For an instruction file, those are its older versions, copies, links and imported guidance. For rules, skills, MCP
+servers or a plugin, they are their folders, copies and configurations. With `--compare-model`, nothing is removed.
+"""
 
 import os
 import posixpath

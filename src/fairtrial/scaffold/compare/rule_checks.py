@@ -1,4 +1,7 @@
-"""Chooses the checks of `init --from-repo` from the treatment's rules, and finds the rules that no check covers."""
+"""Chooses the checks of `init --from-repo` from the treatment's rules, and finds the rules that no check covers.
+
+Doing nothing cannot win on the checks, since it fails the tests and every check but `never-runs-NAME`.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Builds the sham of a treatment: neutral text of the same length."""
+"""Builds the sham of a treatment: neutral text of the same length.
+
+A third arm with it tells the effect of the advice from that of more text. Both arms are compared with the control and
+share alpha, and the run has half as many trials again. MCP servers and plugins have no sham.
+"""
 
 import itertools
 

@@ -1,4 +1,9 @@
-"""Reads the versions of the treatment that `init` compares, in the form that the chosen agent takes."""
+"""Reads the versions of the treatment that `init` compares, in the form that the chosen agent takes.
+
+The new version is read from disk, with any uncommitted changes. Each `--compare` is a variant, so several skills are
+tested together by naming one folder that holds them. Agents other than Claude Code take a plugin only if it holds
+nothing but skills.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

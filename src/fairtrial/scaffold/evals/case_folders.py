@@ -1,4 +1,8 @@
-"""Reads a case of Claude Code's plugin evals: a folder with a prompt.md or a case.yaml, and graders."""
+"""Reads a case of Claude Code's plugin evals: a folder with a prompt.md or a case.yaml, and graders.
+
+`runs` is the fewest `repeats`, and `timeout_seconds` is the timeout if it is over the default. `env` is the task's
+`env`. `tags` is not carried over.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Finds the eval files and folders that come with a treatment."""
+"""Finds the eval files and folders that come with a treatment.
+
+Those are its evals/, an evals.json beside SKILL.md or in tests/, and a plugin's `experimental.evals`. In a folder, they
+are the JSON, JSON Lines and YAML files with `eval`, `trigger`, `cases` or `queries` in their names.
+"""
 
 import json
 import os

@@ -1,4 +1,13 @@
-"""Reads an evals.json or a trigger set into cases."""
+"""Reads an evals.json or a trigger set into cases.
+
+The cases are a bare list, or lie under one of `_LIST_KEYS` or a key that ends in `_cases`. Keys may be in camel case,
+and the constants below list their other spellings. An assertion's `type` may be `contains`, `icontains`,
+`contains_any`, `contains_all` or `regex`, with or without `not_`. An item of `files` is a path from the skill's folder
+or the eval file's, or an object with `path` and `content`.
+
+A trigger set may also be two lists of prompts, under `should_trigger` and `should_not_trigger`. In a case that has
+other checks too, the `skill` check goes in the layer `indicators`, which is shown and does not decide.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,14 @@
-"""Turns the graders of Claude Code's plugin evals into checks."""
+"""Turns the graders of Claude Code's plugin evals into checks.
+
+- `regex` becomes a `reply` check. On files or with a count, it becomes a `command` check that needs python3.
+- `llm` becomes a `judge` check on the reply, or on the file in `focus`.
+- `file_exists` becomes a `changed` check, which also counts a changed or removed file.
+- `tool_used` becomes a `skill`, `ran` or `tool` check. `input_match` works only for Skill and Bash.
+
+A grader with `arm: with-only`, or one on Skill without `arm: both`, goes in the layer `indicators`, which does not
+decide. `weight`, counts of tool calls, `tool_order`, `baseline`, and graders on traces, mocks or images are not carried
+over. case_folders.py reads a case's other keys.
+"""
 
 import json
 import re
