@@ -1,4 +1,15 @@
-"""kill -9 at random moments of freeze, run, amend and regrade."""
+"""kill -9 at random moments of freeze, run, amend and regrade.
+
+An experiment with two tasks, two arms and two paid phases goes through `freeze`, `run`, `amend`, `run` and `regrade`,
+with one job or two. The model server is the witness: the work that counts must be the last that it saw for each trial
+and phase. Scores, costs and verdicts must equal those of an undisturbed run, and no process or temporary file may be
+left.
+
+Of the kills that docs/record.md reports, 137 came at a random write to the record and 102 after a random delay. There
+were 45 in `freeze`, 150 in `run`, 21 in `amend` and 23 in `regrade`. An open attempt was left by 123, a draft file by
+69, and an outdated ledger.head by 43. Other tests cut an `end` line at every byte, and run each command on a 64 MB disk
+with ever more free space.
+"""
 
 import random
 import shutil

@@ -1,4 +1,11 @@
-"""The `acp` agent: any program that speaks the Agent Client Protocol. The arm's `args` are its command line."""
+"""The `acp` agent: any program that speaks the Agent Client Protocol. The arm's `args` are its command line.
+
+A program that is not one of our agents gets the gateway in ANTHROPIC_BASE_URL, OPENAI_BASE_URL, OPENAI_API_BASE and
+GOOGLE_GEMINI_BASE_URL. If it offers no choice of model, `args` must name the model too.
+
+Skills go in ~/.claude/skills, and for programs other than Claude also in ~/.agents/skills. A `reply` is sent at most
+three times. A protocol error, or any stop reason but `end_turn`, fails the phase.
+"""
 
 import json
 import re

@@ -2,6 +2,10 @@
 
 Sources: https://aider.chat/docs/config/options.html, https://aider.chat/docs/llms/github.html, and exceptions.py,
 models.py and io.py in its package.
+
+Aider also reads .aider.conf.yml and .env from the task's tree, though the arm's `model` wins. It summarises a long
+history with a weaker model. For a Copilot plan, an arm gives it `base_url = "https://api.githubcopilot.com"`,
+`api_key_env` and `model = "openai/NAME"`.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""The built-in `chat` agent, for any OpenAI-compatible endpoint. It needs no tool calling."""
+"""The built-in `chat` agent, for any OpenAI-compatible endpoint. It needs no tool calling.
+
+If no code block of the answer has a path, the first block goes to the tree's only file, or to the only file that the
+prompt names.
+"""
 
 from pathlib import Path
 

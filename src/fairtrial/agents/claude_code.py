@@ -3,6 +3,8 @@
 The saved login's place and shape come from unofficial sources:
 - https://claude-wiki.com/authentication.html
 - https://gist.github.com/thimslugga/5a1d1764f96e48b69c4b482b56cc55eb
+
+Claude Code refuses a prompt that exceeds the model's context.
 """
 
 import json

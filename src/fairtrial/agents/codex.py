@@ -6,6 +6,9 @@ Sources:
 - the subscription's address and account header, likewise: https://github.com/CaddyGlow/ccproxy-api/issues/7
 - that Codex renews a token only from five minutes before it expires: codex-rs/login/src/auth/manager.rs in
   https://github.com/openai/codex, at 01fc69f
+
+An MCP server that does not start is a fault. A remote server must use Streamable HTTP, and a variable must be a whole
+header or a bearer token.
 """
 
 import json

@@ -2,6 +2,14 @@
 
 Sources: `copilot --help`, `copilot help providers`, and GitHub's pages "Using your own LLM models in GitHub Copilot
 CLI" and "Authenticating GitHub Copilot CLI". Its `errorType` is `rate_limit` for a spent quota too.
+
+Copilot also reads .github/skills, .claude/skills and .agents/skills from the task's tree. Whether it reads settings
+there has not been examined. A Copilot plan needs an OAuth token, or a fine-grained token with the Copilot Requests
+permission.
+
+The model must stream and call tools, and a Gemini model's name does not choose a provider. Copilot refuses a request
+beyond its own figure for the model, such as 64,000 tokens for gpt-4.1. COPILOT_PROVIDER_MAX_PROMPT_TOKENS raises that,
+up to the model's context window.
 """
 
 import json

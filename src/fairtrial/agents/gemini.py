@@ -3,6 +3,11 @@
 Sources, in its package: docs/cli/headless.md, docs/get-started/authentication, docs/tools/mcp-server.md,
 docs/resources/tos-privacy.md and docs/reference/configuration.md, and `MAX_STDIN_SIZE`, `resolveModel` and
 `getBackendModelMappings` in its code. It exits 0 after a stream that ends early, so only its last event shows that.
+
+The CLI also reads .gemini/skills, .agents/skills and .gemini/settings.json from the task's tree, though the arm's
+`model` wins. With no `model`, a second model routes each prompt, and is counted too. An MCP server that fails to start
+shows only on standard error. A ~/.gemini/settings.json that the arm's set-up writes must be plain JSON, so that our
+settings can be added to it.
 """
 
 import json

@@ -2,6 +2,11 @@
 
 On the host, a copy is one folder of the cache, with its own Node.js or Python, and is never changed. For a container,
 it is the published Linux release, installed into a layer whatever the operator's system is.
+
+A container's version is `agent_version`, or else that of the agent on the operator's PATH, or else the registry's
+current one. npm agents are installed in node:22-bookworm-slim, or a later Node.js if they need it, and PyPI agents in
+python:3.12-bookworm, so the task's image needs neither. A method's package is installed in the same way, but a supplied
+method needs bubblewrap.
 """
 
 import json

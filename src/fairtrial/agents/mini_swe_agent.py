@@ -1,6 +1,9 @@
 """The `mini-swe-agent` agent, which runs mini-swe-agent and reads its trajectory file.
 
 Sources, in its package: run/mini.py, config/mini.yaml, agents/default.py and models/litellm_model.py.
+
+A mini.yaml in the task's tree replaces its prompts. It stops itself after $3 at LiteLLM's prices, and the trial is then
+graded and flagged `exit`.
 """
 
 from collections.abc import Sequence

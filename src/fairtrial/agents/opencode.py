@@ -2,6 +2,14 @@
 
 Sources: `opencode run --help`, the strings in its program, https://opencode.ai/docs/es/mcp-servers, and
 packages/opencode/src/auth/index.ts in its repository.
+
+OpenCode also reads .opencode/skills, .claude/skills, .agents/skills and opencode.json from the task's tree, though the
+arm's `model` wins. Our settings take OPENCODE_CONFIG_CONTENT, so an arm cannot use that variable. OpenCode needs
+ripgrep for searches and skills, and does not report an MCP server that failed to start. Its optional `websearch` tool
+stays, since it calls out from the sandbox.
+
+A subscription's token that it refreshes during a trial is lost. Without the gateway, a broken stream makes it retry
+until the timeout, which is a fault.
 """
 
 import json

@@ -1,4 +1,12 @@
-"""Helpers for reading events and token counts from an agent's output. It is untrusted, so nothing here raises."""
+"""Helpers for reading events and token counts from an agent's output. It is untrusted, so nothing here raises.
+
+These counts are used only where the agent calls its provider without the gateway. Most agents give only totals, so the
+cost can miss a long-context price or a one-hour cache write. Tokens are unknown for `aider`, for `opencode` once a
+subagent runs, and for any `acp` program but claude-agent-acp. That one can miss a request made as a turn ends, and
+Codex's count is untested with subagents.
+
+A count is also unknown if it is all zeros, or has over 10,000 entries, 500,000 events or 4,000,000 values.
+"""
 
 import json
 import re

@@ -1,4 +1,10 @@
-"""Installs an agent's package from npm or PyPI, or copies a local one, with the Node.js or Python that it runs on."""
+"""Installs an agent's package from npm or PyPI, or copies a local one, with the Node.js or Python that it runs on.
+
+A release is installed with its dependencies as of that day. Only the npm package's own `postinstall` script runs, in
+bubblewrap with no network where that is available. If the operator's Node.js is too old, version 22 comes from
+conda-forge, which needs micromamba, mamba or conda. A wrapper around a program in the operator's home cannot be copied,
+and nor can an editable Python installation.
+"""
 
 import compileall
 import json

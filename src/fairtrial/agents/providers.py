@@ -1,4 +1,9 @@
-"""What agents share about model providers: which one serves a model, saved logins, and what their errors mean."""
+"""What agents share about model providers: which one serves a model, saved logins, and what their errors mean.
+
+A model's vendor is its prefix, such as `openai/` or `google/`, or is told from a name such as `gpt-...`, `o3`,
+`claude-...` or `gemini-...`. OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL give a vendor another
+address. For Claude behind OpenAI's Chat API, the name is written as `openai/claude-sonnet-4-6`.
+"""
 
 import base64
 import json

@@ -1,6 +1,9 @@
 """Tells whether an agent's last message asks the user something, or reports finished work.
 
 acp_program.py imports a copy of this file inside the sandbox, so it uses only the standard library.
+
+A request with no question mark is recognised only by a few English phrases. A closing offer such as "Anything else?" is
+ignored in English, but counts as a question in other languages.
 """
 
 import re

@@ -1,4 +1,14 @@
-"""Freezes the Claude Code plugins that an arm names, and lists what each offers, by Claude Code's own rules."""
+"""Freezes the Claude Code plugins that an arm names, and lists what each offers, by Claude Code's own rules.
+
+A folder with no .claude-plugin/plugin.json is a plugin if it has one of a plugin's usual parts, and is then named after
+the folder. Links and evals follow the rules for skills, and the folder that the manifest's `experimental.evals` names
+is not installed either. A plugin is refused if Claude Code could not load it, as when its JSON is invalid or starts
+with a byte-order mark. Claude Code finds a skill at skills/CATEGORY/NAME only if the manifest lists it under `skills`.
+
+Each trial gets a writable copy in ~/.fairtrial-plugins/NAME, which is its ${CLAUDE_PLUGIN_ROOT}. Seat checks and the
+judge get no plugins. A program that a hook or a server calls, such as `node`, must be in a system folder, in tools/ or
+in the task's image.
+"""
 
 import os
 import posixpath

@@ -1,4 +1,16 @@
-"""Finds the skills in the folders that an arm names, and decides which of their files an agent gets."""
+"""Finds the skills in the folders that an arm names, and decides which of their files an agent gets.
+
+Skills are installed side by side in the agent's home, each under the `name` in its SKILL.md. A skill that lies under
+evals/ or NAME-workspace/ is taken for a test's copy, and is left out. A folder beside a skill is installed only if its
+name starts with `_`, or if the SKILL.md refers to it as `../NAME/`.
+
+Symbolic links are handled as follows:
+- A link to a skill is followed, and a link that stays inside a skill is kept.
+- A link out of a skill is replaced by a copy. It must lead into the experiment's folder, the skill's repository or the
+  folder that holds the skill. A linked file may have up to 4 MB.
+- A link is refused if it dangles, loops, or leads to a task, the record or a hidden file such as .env.
+- In a folder that is taken from git, a link is followed only within that folder.
+"""
 
 import os
 import posixpath

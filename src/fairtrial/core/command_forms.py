@@ -1,4 +1,8 @@
-"""Gives the forms under which a command that an agent ran is recorded, and the glob that finds a command among them."""
+"""Gives the forms under which a command that an agent ran is recorded, and the glob that finds a command among them.
+
+A script or target of npm, pnpm, Yarn, Bun, make, just, Task, Maven, Gradle, `mise run` or `deno task` is also recorded
+as `run NAME`.
+"""
 
 import re
 from collections.abc import Sequence

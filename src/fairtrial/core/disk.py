@@ -1,4 +1,10 @@
-"""Provides temporary folders, and detects when their disk fills or they are deleted, which silently spoils work."""
+"""Provides temporary folders, and detects when their disk fills or they are deleted, which silently spoils work.
+
+The disk counts as full when under 1 MB or 16 inodes are free. Every running attempt then gets the fault `disk-full` and
+no score, even if room comes back, and a calibration or a regrade is thrown away whole. The disk is polled ten times a
+second, so a program that fills it and cleans up at once can be missed. So can a user's quota that only the agent's own
+write runs into.
+"""
 
 import fcntl
 import os

@@ -1,4 +1,8 @@
-"""Counts the requests of one run of an agent, describes how it ended, and decides whether it met a fault."""
+"""Counts the requests of one run of an agent, describes how it ended, and decides whether it met a fault.
+
+Time during which fairtrial is suspended is never charged to an arm. The agent may have worked meanwhile, so a phase
+runs again if the pause lasted over a minute or over a tenth of its time. A suite runs again after any pause.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,4 +1,26 @@
-"""Handles one request for a completion: sends it, retries it, relays the answer and records the usage."""
+"""Handles one request for a completion: sends it, retries it, relays the answer and records the usage.
+
+A failed request is retried six times, after 1, 2, 4, 8, 16 and 32 seconds, or longer if the provider asks. A spent
+budget ends the retries. Each failure is handled as follows:
+- After a 401, a 403 or an invalid key, the key is fetched again and tried once more. The fault is `revoked-key`.
+- A 402, no credit, or a daily or subscription limit ends the phase with `no-quota`.
+- An answer by another model, or an unknown model, ends the phase with `wrong-model`.
+- Any other 429, or a 413 for tokens a minute, is retried. The fault is `rate-limit`.
+- A 5xx, no connection, or a web server's own 404 is retried. So is a silence of 280 seconds in a stream, or of 30
+  minutes otherwise. The fault is `overload`.
+- No connection, a 404 or a web page, where no model has ever answered, stops the run with `wrong-address`.
+- An answer that breaks before any of it was passed on is retried. If it breaks later, so does the agent's connection.
+  The fault is `broken-stream`, or the stream's own error.
+- A prompt that is too long, or any other 4xx, is passed on and is no fault.
+
+A provider has stalled when a stream brings only keep-alives for 280 seconds, or an unstreamed answer takes 30 minutes.
+The limit is half of the phase's timeout if that is less. A thinking model sounds the same, so a stalled stream may run
+for up to 30 minutes.
+
+A phase that times out after a stall has the fault `overload`. If it times out during a shorter silence, the gateway
+keeps listening. The timeout is scored if the answer goes on, and is a fault if the silence becomes a stall. An agent
+that gives up after a minute of silence has met a broken stream.
+"""
 
 import asyncio
 import json

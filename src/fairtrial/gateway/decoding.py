@@ -1,4 +1,10 @@
-"""Parses JSON and server-sent events from a peer that may send anything."""
+"""Parses JSON and server-sent events from a peer that may send anything.
+
+Beyond the limits that docs/gateway.md lists, the gateway has these:
+- The provider's own usage object is kept in the record, unless it has over 16 kB or 100 nested parts, or is not strict
+  JSON. Its tokens still count.
+- A Gemini stream without `alt=sse` is passed on only when it is complete.
+"""
 
 import codecs
 import json

@@ -1,4 +1,7 @@
-"""Compares the names of models across providers' spellings, dates, short names and aliases."""
+"""Compares the names of models across providers' spellings, dates, short names and aliases.
+
+A weights file matches a model if its name holds every word of the model's.
+"""
 
 import re
 from collections.abc import Mapping

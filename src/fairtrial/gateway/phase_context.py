@@ -1,4 +1,9 @@
-"""The state that one phase's requests share: its callback thread, and the failures that the agent has not retried."""
+"""The state that one phase's requests share: its callback thread, and the failures that the agent has not retried.
+
+A broken stream is no fault if the agent repeats the request, with the same model and no new prompt, and is answered.
+The gap before that retry is kept off the arm's clock for up to 120 seconds, and five breaks in a row end the phase. A
+side request may fail without a fault, unless the cause is a bad key, a spent quota or another model's answer.
+"""
 
 import asyncio
 import time

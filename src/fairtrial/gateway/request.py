@@ -1,4 +1,9 @@
-"""Parses an agent's request to its model: which endpoints are allowed, and how it is rewritten for the provider."""
+"""Parses an agent's request to its model: which endpoints are allowed, and how it is rewritten for the provider.
+
+Any other path gets 404, and a websocket gets 426, so that the agent falls back to HTTP. The request's path is added to
+the seat's `base_url`, and the gateway finds out whether the provider wants a version such as /v1 between them. An Azure
+deployment's address may end in `?api-version=...`.
+"""
 
 import json
 import re

@@ -11,6 +11,8 @@ Sources of the rules for counting tokens:
   https://docs.langchain4j.dev/apidocs/dev/langchain4j/model/google/genai/GoogleGenAiTokenUsage.html
 - Anthropic's compactions and advisors, and the counts of Groq, Mistral, OpenRouter and Grok: the recorded traffic
   that docs/gateway.md credits
+
+In that traffic, two usage objects gave no tokens, because they hold only zeros or no count.
 """
 
 import json

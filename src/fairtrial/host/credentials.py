@@ -1,4 +1,13 @@
-"""Finds the address and the real key or login behind each seat. Keys go to the gateway, and never into a sandbox."""
+"""Finds the address and the real key or login behind each seat. Keys go to the gateway, and never into a sandbox.
+
+A saved login is looked for in CLAUDE_CONFIG_DIR or CODEX_HOME, if they are set. `run` warns if it expires within 12
+hours, and once it has expired, `run --wait` goes on when the operator has signed in again. If ANTHROPIC_BASE_URL or
+OPENAI_BASE_URL names another server, the run needs a key for that server. A seat's `key_command` runs again after five
+minutes or a refusal.
+
+`gemini`, `opencode`, `copilot`, `mini-swe-agent` and `aider` refuse a seat's `token_env`, so their logins need the
+provider's hosts in the arm's `network`.
+"""
 
 import subprocess
 import threading

@@ -1,4 +1,20 @@
-"""Refuses input files that hold a secret, since the record retains inputs whole and so cannot scrub them."""
+"""Refuses input files that hold a secret, since the record retains inputs whole and so cannot scrub them.
+
+Private keys are refused, as are the tokens of Anthropic, OpenAI, OpenRouter, Google, AWS, GitHub, GitLab, Slack, npm,
+PyPI, Hugging Face and Stripe. This also applies to a `--reason` or a note. In a hidden suite, and in a task's folders
+such as tests/ or fixtures/, something that only looks like a key gives a warning instead.
+
+Two groups of files are checked more strictly, for passwords in URLs and for values under names such as GITHUB_TOKEN,
+apiKey or Authorization. A placeholder such as `test-secret` or `your-api-key` passes.
+- In experiment.toml, task.toml, methods, rubrics, and an arm's MCP, .env, .npmrc, .pypirc and plugin.json files, any
+  password in a URL is refused. So is any such value of 8 characters or more.
+- In an arm's other files, skills and tools/, and in a task's .env, .npmrc, .pypirc and MCP files, only a value that
+  looks random is refused.
+
+An ordinary value is never scrubbed, so `run` warns if an arm reads one of 8 characters or more. If the variable is also
+named like a secret, such as DB_PASSWORD, the freeze is refused until it has a random value or is listed in
+not-secret.txt.
+"""
 
 import os
 import re

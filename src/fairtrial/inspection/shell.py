@@ -1,4 +1,13 @@
-"""Implements `fairtrial shell`, which runs a shell or a command where an arm's agent would work."""
+"""Implements `fairtrial shell`, which runs a shell or a command where an arm's agent would work.
+
+The shell has the arm's tree, treatment, dependencies, services, variables and network, and the prompt is in
+$FAIRTRIAL_PROMPT_FILE. If the arm's set-up fails, it opens with a warning. The task's limits apply, but there is no
+timeout. The hidden suite, the references and the record cannot be read, except with `sandbox = "none"`. In a container,
+the shell needs a Unix socket in a mount.
+
+A recorded trial needs the experiment's folder, and not an export. Its changes are uncommitted, so `git status` lists
+them, and the agent's own commits are not restored.
+"""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Prints a trial's stages, its agent's words and tool calls, and a command's output, as they happen."""
+"""Prints a trial's stages, its agent's words and tool calls, and a command's output, as they happen.
+
+A command's output is shown for the first 300 lines of each phase.
+"""
 
 import threading
 import time

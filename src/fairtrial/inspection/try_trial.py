@@ -1,4 +1,13 @@
-"""Implements `fairtrial try`, which runs one trial that is never data."""
+"""Implements `fairtrial try`, which runs one trial that is never data.
+
+By default it takes the first task and the first arm that is not the control, and an ablation gets its whole file. If a
+task is new or changed, its reference must pass first. A try does not make a later amendment one that came after data.
+With no record it makes none, and `limits.budget_usd` applies to this try alone. A try and a run cannot hold one record
+at once, so the second exits 3 before it spends anything.
+
+After a fault, the exit code is 1 if the arm's set-up failed or its agent never got an answer, and otherwise 3. A low
+score exits 0.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,9 @@
-"""Grades each delivered tree again. Nothing of the record runs but its suites, and those in a sandbox."""
+"""Grades each delivered tree again. Nothing of the record runs but its suites, and those in a sandbox.
+
+A replay exits 1 if files are withheld or missing. It exits 3 if a suite fails its own reference on this machine, since
+that says nothing against the record. Suites run under the record's limits on disk, processes and memory. They run in
+the trials' own kind of sandbox if that isolates and can start, and otherwise in the one that "auto" chooses.
+"""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor

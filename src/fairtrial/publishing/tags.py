@@ -1,4 +1,8 @@
-"""Makes the git tag of `freeze --tag`, which holds the ledger's head, and checks such tags."""
+"""Makes the git tag of `freeze --tag`, which holds the ledger's head, and checks such tags.
+
+The tag is annotated, and is named fairtrial/NAME-HASH. The index, the work tree and the branch are untouched. No tag is
+made outside a repository, or once a trial has started.
+"""
 
 import json
 import re

@@ -1,4 +1,21 @@
-"""`verify`: checks a record that may be a stranger's, and names every mismatch."""
+"""`verify`: checks a record that may be a stranger's, and names every mismatch.
+
+These are checked:
+- each ledger line, against its hash, the line before, ledger.head and any tag for this record;
+- PREREGISTRATION.md, blobs and evidence, against their hashes in the ledger;
+- the experiment's files beside the record, against the registration;
+- the stored design, starting trees and looks, against the stored experiment.toml and task files;
+- each attempt, against the registration in force at the time;
+- each amendment, against what it had to set aside or mark `post-hoc`;
+- each halving of a selection against the trials before it, and each of its trials against the halvings before it;
+- each trial's sections in an ablation, against the seed;
+- each grade, against the stored suite output and the scoring key;
+- each metric and token count, against the grade, the phases and the logged requests;
+- the verdicts, against those stored at the last stop and at each regrade.
+
+Evidence of an attempt that the ledger lacks is a problem. What a crash leaves, such as an attempt with no end, is only
+a note. Links in a record are never followed.
+"""
 
 import os
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""Decides which of a record's files an export withholds, and reads and writes the list of them."""
+"""Decides which of a record's files an export withholds, and reads and writes the list of them.
+
+An evidence file is also left out if it quotes a withheld line of 16 characters or more, not counting punctuation.
+`verify` still checks any listed path that is present. A file under 8 bytes that an agent also delivered stays, unless
+`source` is withheld.
+"""
 
 import json
 import re

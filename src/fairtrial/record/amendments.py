@@ -1,4 +1,7 @@
-"""Works out what has changed since the registration, and which finished trials a change sets aside."""
+"""Works out what has changed since the registration, and which finished trials a change sets aside.
+
+A change of price needs a reason only if the decision is on cost and scores exist.
+"""
 
 import tomllib
 from typing import Any

@@ -1,4 +1,8 @@
-"""Packs a record into a .zip or .tar.gz of plain files under record/, and unpacks one without trusting it."""
+"""Packs a record into a .zip or .tar.gz of plain files under record/, and unpacks one without trusting it.
+
+An archive is refused if it is damaged, or holds a link, a device, a duplicate or a path that leads outside. Finding out
+that it has too many members can take minutes.
+"""
 
 import gzip
 import shutil

@@ -1,4 +1,9 @@
-"""Lists the files and stored trees that a ledger names, and gives their paths in the record."""
+"""Lists the files and stored trees that a ledger names, and gives their paths in the record.
+
+A rehearsal's evidence is in trials/rehearsal.ARM/, and the folder of a selection's trial begins with "selection.". An
+attempt's reply, commits and diff are there for reading, and grading uses the copies in blobs/. Empty files are not
+written.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

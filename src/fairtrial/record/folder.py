@@ -1,4 +1,9 @@
-"""Opens a record's folder for reading, or for writing under a lock."""
+"""Opens a record's folder for reading, or for writing under a lock.
+
+Only one driver can use a record at a time, and a second exits 3. `run` reserves 16 MB on the record's disk, and does
+not start without it. When that disk fills, no new attempt starts, and the running ones are saved in the reserve. One
+that does not fit gets the fault `disk-full`.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,9 @@
-"""Reads and appends to ledger.jsonl, in which each line holds its own hash and that of the line before it."""
+"""Reads and appends to ledger.jsonl, in which each line holds its own hash and that of the line before it.
+
+A last line that a crash damaged is dropped, unless ledger.head already names it. A ledger with a changed, removed or
+moved line is refused. The `usage` lines of format 1 name the requested model in place of a seat's alias, and leave out
+the tries that the gateway repeated.
+"""
 
 import json
 import os

@@ -1,4 +1,9 @@
-"""Keeps a run within its budget: a block starts only if its expected cost fits, and overspending is cut off."""
+"""Keeps a run within its budget: a block starts only if its expected cost fits, and overspending is cut off.
+
+A block's expected cost is the mean cost of its arms so far. A request with no token count is charged by its size. If
+there is a budget or a decision on cost, a model with no price stops the run. A decision on cost also stops it if a
+seat's first three answers all lack a count.
+"""
 
 import json
 import threading

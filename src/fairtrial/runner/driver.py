@@ -1,4 +1,11 @@
-"""Drives one `fairtrial run`: rehearses the arms, runs the planned trials and records why it stopped."""
+"""Drives one `fairtrial run`: rehearses the arms, runs the planned trials and records why it stopped.
+
+A rehearsal is not data, and a low score never fails it. It fails in these cases:
+- The arm's set-up fails, or a command cannot start.
+- A phase misses one of its `produces`.
+- The arm's treatment does not reach the model, or another arm's does.
+- The arm exits with an error and has changed nothing.
+"""
 
 import platform
 from collections.abc import Iterator

@@ -1,4 +1,12 @@
-"""Detects a model that changes behind its name, and arms that should differ in model but get the same one."""
+"""Detects a model that changes behind its name, and arms that should differ in model but get the same one.
+
+These cases stop the run with the fault `wrong-model`:
+- The agent's main conversation never asks for the declared model. The remedy is to declare one that the agent does not
+  replace.
+- A name's model changes on a seat, or a seat gains an alias to another model once scores exist. The remedy is to name
+  the first model in the seat's `models`, or to change `model` and amend.
+- One model serves two arms that declare different ones. The remedy is to fix the names, or to set `design.a_a`.
+"""
 
 import threading
 from collections import defaultdict

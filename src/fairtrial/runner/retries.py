@@ -1,4 +1,8 @@
-"""Attempts one trial until it is graded or out of attempts. Only a fault earns another attempt, never a score."""
+"""Attempts one trial until it is graded or out of attempts. Only a fault earns another attempt, never a score.
+
+A trial that used up `limits.attempts` is `faulted`, and the next run tries it again. A trial's first ten `paused`
+faults cost no attempt. Each seat is checked before a run first uses it, except for a `command`.
+"""
 
 import threading
 from collections import defaultdict

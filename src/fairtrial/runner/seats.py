@@ -1,4 +1,8 @@
-"""Assigns seats to trials: one for all the arms of a block, another for the next, and none that is out of quota."""
+"""Assigns seats to trials: one for all the arms of a block, another for the next, and none that is out of quota.
+
+A trial holds the seats of all its phases until it ends. With `--wait`, a run that has no seat left sleeps until the
+time that the provider named, or else looks again at least every 15 minutes.
+"""
 
 import threading
 import time

@@ -1,4 +1,7 @@
-"""Keeps the status of a run as it goes: what each running trial is doing, the counts of trials, and the spend."""
+"""Keeps the status of a run as it goes: what each running trial is doing, the counts of trials, and the spend.
+
+A judge's tool calls are left out of the status, since they could hold a score.
+"""
 
 import math
 import threading

@@ -1,4 +1,7 @@
-"""Builds the Python environment for trials and suites: our interpreter, with only pytest and `fairtrial.terminal`."""
+"""Builds the Python environment for trials and suites: our interpreter, with only pytest and `fairtrial.terminal`.
+
+Packages in that interpreter's base Python can be read in a trial, but not imported.
+"""
 
 import compileall
 import shutil

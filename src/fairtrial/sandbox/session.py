@@ -1,4 +1,11 @@
-"""Runs a series of sandboxed commands that share a working tree, a home, a temporary folder and a task's services."""
+"""Runs a series of sandboxed commands that share a working tree, a home, a temporary folder and a task's services.
+
+The environment holds only HOME, TMPDIR, PATH, USER, LOGNAME, SHELL, LANG, TERM, TZ, the FAIRTRIAL_ variables, and the
+task's and the arm's `env`. The prompt is at /sandbox/prompt.txt, and the metrics file is in /sandbox/out.
+
+A tree of over 1,000 files is mounted as an overlay, if bubblewrap supports that. Calling rename(2) on one of its
+original folders then fails with EXDEV. `mv` still works, because it falls back to copying.
+"""
 
 import tempfile
 import time

@@ -1,4 +1,21 @@
-"""Ends a command that passes its limit on disk, processes or memory. It needs no privileges, and binds root too."""
+"""Ends a command that passes its limit on disk, processes or memory. It needs no privileges, and binds root too.
+
+The command ends with exit code 137 and a last line that names the key. A suite that exceeds a limit is run once more,
+and scored on what it had reported. Calibration refuses a task whose suite exceeds a limit on a correct reference.
+
+`disk` counts the files that all phases make or change in the tree, the home, /tmp and the folders for results. Each
+file counts at least 4 kB, and bubblewrap also counts /dev/shm. On Linux, outside containers, deleted files that are
+still open count too. Past the limit, what stays is at most 512 MB, half the limit and a sixteenth of the disk. Where a
+task states no `disk`, a trial's share of a small disk is counted in both bytes and files.
+
+Under bubblewrap, for an ordinary user on Linux 5.14 or later, `fork` also fails at a quarter above `processes`, or 64
+above it if that is more. `memory` counts private and shared pages once each, without the file cache. With `sandbox =
+"none"` outside Linux, neither threads nor memory are counted.
+
+The watchdog looks every 50 ms, or every 4 ms when under 2 GB of disk is free, and counts processes at least once a
+second. A shorter peak goes unseen. Under root or with `sandbox = "none"`, nothing else slows a fork bomb meanwhile. It
+does not count files in a folder that the command has made unreadable, or at a path of over 4,096 bytes.
+"""
 
 import os
 import signal

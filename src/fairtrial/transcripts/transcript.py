@@ -1,4 +1,9 @@
-"""Sorts a phase's requests into conversations, and exports them in the Agent Trajectory Interchange Format (ATIF)."""
+"""Sorts a phase's requests into conversations, and exports them in the Agent Trajectory Interchange Format (ATIF).
+
+The main conversation is the first to call a tool, and the others are under `subagent_trajectories`. If no request of a
+phase passed the gateway, its counts are unknown. So are the trial's totals, unless that phase is a `command` that could
+reach no model.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,9 @@
-"""Runs one attempt at a trial: set-up, the phases, grading and judging."""
+"""Runs one attempt at a trial: set-up, the phases, grading and judging.
+
+An attempt that resumes an earlier one runs `setup` again, and rebuilds the tree from the record. The finished phases'
+prompts and output stay in the earlier attempt's folder. A last phase of under 2 seconds with no seat or judge is lost
+if a kill comes during grading, since saving such a phase costs more than running it again.
+"""
 
 import math
 import threading

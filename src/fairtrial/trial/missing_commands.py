@@ -1,4 +1,11 @@
-"""Looks in each task's sandbox for the commands that a treatment names, and warns of those that are not there."""
+"""Looks in each task's sandbox for the commands that a treatment names, and warns of those that are not there.
+
+It looks for the program, and also for the script, target, module or subcommand that the command names. It does not look
+for what `pdm run`, `hatch run`, `bundle exec` or `mise exec` starts.
+
+If something is missing in an arm with `setup` or a method, `freeze` runs that set-up and looks again. `plan` skips
+those arms, and any task that needs a container or whose dependencies are not built.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Runs one phase of a trial, and follows the tree that the phases change."""
+"""Runs one phase of a trial, and follows the tree that the phases change.
+
+A named pipe, socket or device among the changes is left out and flagged. A symbolic link is kept as a link, and is
+never read through. Except for .git, a path that is in the starting tree stays in the delivered tree, even if its name
+is one that is otherwise left out. So do source files in a folder where the agent also made a virtual environment.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

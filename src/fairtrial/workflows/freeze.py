@@ -1,4 +1,8 @@
-"""Implements `fairtrial freeze`, `amend` and `regrade`, which register a design and log changes to it."""
+"""Implements `fairtrial freeze`, `amend` and `regrade`, which register a design and log changes to it.
+
+Each command takes effect with one ledger line, so giving it again after a crash logs nothing twice. A kill before that
+line loses a judge's calibration and its cost. A regrade logs the verdict before and after, and keeps the old output.
+"""
 
 import os
 import platform

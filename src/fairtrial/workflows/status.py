@@ -2,6 +2,10 @@
 
 A driver that is at work gives the status itself, and otherwise it is read from the ledger. What the ledger takes is
 imported only then.
+
+In a pipe, or with TERM=dumb, a watched status is a plain line or a JSON document for each change. On a terminal, a
+spend of `-` means that no request has ended yet, and making the terminal narrower can leave an old copy of the rows in
+its scrollback.
 """
 
 import time

@@ -1,4 +1,13 @@
-"""Calls the Docker or Podman command line, and finds, pulls and builds images with it."""
+"""Calls the Docker or Podman command line, and finds, pulls and builds images with it.
+
+A command runs as the image's USER under rootless Podman, and where the engine runs in a virtual machine. Elsewhere it
+runs under the operator's user ID, as it does with Docker Desktop on WSL 2 (https://github.com/moby/moby/issues/41490).
+Either way, the files that it writes belong to the operator.
+
+In a virtual machine and under rootless Docker, `network = "open"` gives the engine's default network, which does not
+include the operator's loopback. Podman's `crun` refuses a host with both kinds of cgroups, which therefore needs
+`runc`.
+"""
 
 import hashlib
 import io

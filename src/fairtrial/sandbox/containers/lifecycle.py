@@ -1,4 +1,10 @@
-"""Runs one container from start to removal: sends it a command, relays the gateway, and reads how it ended."""
+"""Runs one container from start to removal: sends it a command, relays the gateway, and reads how it ended.
+
+A container has only its own loopback, and no socket is mounted. The relay uses the standard streams of the engine's
+`exec`, so the engine may run in a virtual machine. A container that does not start, or that the engine loses, is a
+`sandbox` fault. So is losing the relay, unless the command itself killed it. A container is removed when its command
+ends or the driver dies, even by `kill -9`.
+"""
 
 import os
 import re

@@ -1,4 +1,13 @@
-"""The sandbox back end that Docker and Podman share."""
+"""The sandbox back end that Docker and Podman share.
+
+An image is pulled if the engine lacks it, and a short name means Docker Hub. A Dockerfile's build is cached by the
+content of its folder. If a task's own image has a `python`, the default suite runs on it.
+
+The kernel enforces `memory` by killing a process, and there is no swap. Past `processes`, where the engine can enforce
+it, `fork` fails and the command goes on. It is flagged if it then ends before its timeout. `disk` does not count the
+rest of the container's file system. A rootless engine needs cgroups v2, with the `cpu` and `memory` controllers
+delegated.
+"""
 
 import copy
 import os

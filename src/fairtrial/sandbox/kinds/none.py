@@ -1,4 +1,8 @@
-"""The sandbox "none", for any POSIX machine. It isolates nothing, so "auto" never chooses it."""
+"""The sandbox "none", for any POSIX machine. It isolates nothing, so "auto" never chooses it.
+
+A trial still gets its own tree, home, temporary folder and environment, with the operator's PATH. Its processes are
+still ended, though outside Linux a detached process that clears its environment can escape.
+"""
 
 import json
 import os

@@ -1,4 +1,29 @@
-"""Checks from a phase's requests that the model got its own arm's treatment and no other, and whether it used it."""
+"""Checks from a phase's requests that the model got its own arm's treatment and no other, and whether it used it.
+
+An instruction file is checked even if the agent is not known to load a file of that name. A skill that the agent failed
+to load is undelivered. So is a missing .md or .txt file that the arm's `files` import, and a server that offers only
+resources or prompts. A server that is reported as failing to start is always flagged. Claude Code waits 30 seconds for
+one, or the milliseconds in MCP_TIMEOUT.
+
+Delivery is unknown, and raises no flag, for:
+- a `command`, or a phase that ended before its first main request;
+- an instruction file that the agent is not expected to load, if a prompt or a loaded file names it, or if the treatment
+  has another version that the agent does load;
+- an instruction file in a subfolder, a rule with `paths`, or a cut in the middle of a file;
+- an import from outside the tree, on an indented line, or with a suffix other than .md or .txt;
+- instruction files, once `setup` or a phase has changed one;
+- a skill with `disable-model-invocation: true` or `paths`, or one in the tree of an arm with several agents;
+- MCP tools under `acp`, or behind a tool search or Codex's code mode.
+
+Contamination fails the rehearsal, unless the model read the text with a tool or the arm has a method, which may rightly
+include that skill. If the tree holds the old version of a skill, the remedy is to take it out with `remove` and give it
+to the control with `skills`.
+
+An arm with no `uptake` rule is measured by the other arms' rules, and its uptake is unknown if there are none. With no
+rule, a plugin was used if the agent loaded one of its skills or commands, started one of its agents or called one of
+its servers. A skill whose text a hook puts in the prompt counts as loaded. A hook itself runs whatever the model does,
+so a plugin with only hooks has no uptake.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 

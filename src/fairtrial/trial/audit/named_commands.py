@@ -1,4 +1,8 @@
-"""Lists the commands that each arm's instruction files, rules and skills would lead its agent to run."""
+"""Lists the commands that each arm's instruction files, rules and skills would lead its agent to run.
+
+A command counts if the agent is told to run it, or is offered it for tests, lint, formatting, types or a build. In a
+skill, any offered command counts. Commands that are forbidden, or are for set-up, releases, docs or servers, do not.
+"""
 
 import posixpath
 from collections.abc import Iterator, Sequence

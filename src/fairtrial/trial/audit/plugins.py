@@ -1,4 +1,16 @@
-"""Forecasts which parts of a plugin the model will not see, and checks from Claude Code's output that it loaded."""
+"""Forecasts which parts of a plugin the model will not see, and checks from Claude Code's output that it loaded.
+
+A part of a plugin has failed in these cases:
+- Claude Code did not load the plugin, or a `--plugin-dir` in `args`, or reports an error in it.
+- No request names a skill or a command, unless only a person can invoke it.
+- No request holds an agent's description.
+- An MCP server failed to start, needs a login, or was never started.
+- A hook exited 126 or 127, or is a SessionStart hook that failed with a message.
+
+A hook that fails in any other way may be objecting to an action, so it raises nothing. Claude Code does not say whose
+hook ran, so an event is not checked if the task's own .claude/settings.json also has hooks on it. Language servers,
+output styles and workflows are checked only by Claude Code's own errors.
+"""
 
 import posixpath
 from collections.abc import Iterator, Sequence

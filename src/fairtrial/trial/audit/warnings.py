@@ -1,6 +1,8 @@
 """Warns, before any spend and on every task, of treatments that are unlikely to arrive as the design says.
 
 These are forecasts from the files. The rehearsal then checks one task against the requests, and each trial its own.
+
+Only `freeze`, and not `plan`, can see into a Harbor task's image.
 """
 
 import posixpath
