@@ -1,4 +1,8 @@
-"""Times `fairtrial analyze` on 100,000 rows, end to end. Usage: python benchmarks/analyze.py [SHAPE...]"""
+"""Times `fairtrial analyze` on 100,000 rows, end to end. Usage: python benchmarks/analyze.py [SHAPE...]
+
+Each row has a score and a cost. The target for each shape is 10 seconds and 500 MB. Each arm's cost needs a sampled
+p-value, so more arms take longer.
+"""
 
 import sys
 import tempfile

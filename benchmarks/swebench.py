@@ -32,7 +32,11 @@ def default_looks(cap: int) -> Sequence[PlannedLook]:
 
 
 def linear_looks(cap: int) -> Sequence[PlannedLook]:
-    """An alternative that the product does not offer: spend alpha · t."""
+    """An alternative that the product does not offer: spend alpha · t.
+
+    The default rule spends alpha · t² because alpha · t (`--linear`) does no better. At the median, that uses .32 of
+    the tasks that the Wald intervals need and 1.09 times those of the t-test, against the default's .31 and 1.06.
+    """
     sizes = [look.size for look in default_looks(cap)]
     found = find_stopping_boundaries([size / cap for size in sizes], [ALPHA / 2 * size / cap for size in sizes])
     return [PlannedLook(size, z, float(2 * ndtr(-z))) for size, z in zip(sizes, found, strict=True)]
@@ -78,7 +82,17 @@ def run(sample: Pair, looks: Sequence[PlannedLook]) -> SimulationResult:
 
 
 def sequential(table: Pair, plan: Plan, most: int) -> tuple[int, SimulationResult, float]:
-    """The cap for the power, its outcomes on fresh draws, and its false winners once labels are shuffled."""
+    """The cap for the power, its outcomes on fresh draws, and its false winners once labels are shuffled.
+
+    These figures are from 6,000 runs under `similar-tasks`, with a margin of .1, on the SWE-bench team's bash-only
+    leaderboard. Wald and t-test are the tasks that the two fixed-size rules need. Cap and Mean are the default rule's,
+    and False is its share of false winners once each task's two results are swapped at random.
+
+        Pair                                    Gap   Wald  t-test  Cap  Mean  False
+        claude-opus-4-5-20251101, gpt-5         .094  509   128     176  135   .020
+        claude-opus-4-5-20251101, gpt-5-mini    .146  224   67      94   76    .013
+        gpt-5-mini, sonnet-4-5-20250929         .108  425   129     172  131   .020
+    """
     sample, low, cap = resample(table, most, seed=1), 2, most
     while cap - low > 1:
         middle = (low + cap) // 2

@@ -1,4 +1,9 @@
-"""How many trials each design takes to reach power .8, as a share of what the default rule takes."""
+"""How many trials each design takes to reach power .8, as a share of what the default rule takes.
+
+Each run draws ten pass-or-fail tasks. In logits, a task's difficulty is N(0, 4.5²) and each arm adds N(0, 2.35²). A
+draw is kept if the control's mean is between .1 and .7. The spreads were fitted to public results of Terminal-Bench,
+SWE-bench, tau-bench and SkillsBench.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

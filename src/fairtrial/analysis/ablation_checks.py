@@ -2,6 +2,10 @@
 
 A fair coin gives a section to one trial of each block. If the section does nothing to a check, the trial that passes
 where only one does is as likely to lack it as to have it, whatever the other sections do. So a sign test is exact.
+
+It counts the blocks in which only one trial passed. Holm's method adjusts for all pairs of a check and a section. With
+early stopping, the last look gets half of alpha and the others share the rest. So with 8 checks and 8 sections, a
+reading needs at least 13 such blocks.
 """
 
 from collections import Counter, defaultdict

@@ -1,4 +1,18 @@
-"""Compares the arms check by check, and gives each check a reading. A reading is secondary, and is no verdict."""
+"""Compares the arms check by check, and gives each check a reading. A reading is secondary, and is no verdict.
+
+A check is compared on the blocks of the look that decided. Its interval has the last look's alpha, or all of alpha
+after an early stop. A check that is in no score gets only counts. With 25 checks of one task each, "helps" takes 7
+repeats even if the arms always differ.
+
+"followed-anyway" and "ignored" need the interval of both arms' pass rate to clear 70% or 30%. A check that only some
+tasks have is read on those alone. At the default alpha and scope, these are the most trials that may go the other way:
+
+    Tasks with the check   2 repeats      3 repeats      4 repeats      5 repeats
+    1                      out of reach   out of reach   out of reach   out of reach
+    2                      out of reach   0 of 12        0 of 16        1 of 20
+    3                      0 of 12        1 of 18        2 of 24        3 of 30
+    6                      2 of 24        5 of 36        7 of 48        10 of 60
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,16 @@
-"""Computes a factorial's main effects and two-factor interactions, on the deciding metric."""
+"""Computes a factorial's main effects and two-factor interactions, on the deciding metric.
+
+Effects use the complete blocks of the last look that every comparison reached, so there are none while a verdict is
+"incomplete". Imported results use the tasks that have a value in every arm. Tasks weigh equally, and so do the levels
+of the other factors. Interactions of three or more factors are not reported.
+
+Each level is contrasted with the control's level by the usual interval. For similar tasks, or if any cell has one
+trial, a contrast takes one value for each task. A claim about similar tasks rests on these contrasts, since the
+permutation tests only the tasks that ran.
+
+A factor differs if its Holm-adjusted p is at most alpha, and some contrast's p and interval both show a difference at
+alpha divided by the number of contrasts. With early stopping, both conditions use the look's alpha.
+"""
 
 import math
 from collections import defaultdict

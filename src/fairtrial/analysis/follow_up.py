@@ -115,7 +115,11 @@ class _ObservedEffect:
 def size_follow_up(
     table: Table, comparisons: Sequence[Comparison], sections: Sequence[SectionResult] = ()
 ) -> FollowUp | None:
-    """Size a new experiment that would probably settle what is left open, if the estimates are true."""
+    """Size a new experiment that would probably settle what is left open, if the estimates are true.
+
+    The size allows for a little more noise than was seen, so near 0% or 100% it exceeds that of `plan --from`. A
+    factorial is sized for the comparisons between its cells, and an ablation to settle each open section.
+    """
     if sections:
         return _size_for_sections(table, sections)
     unsettled = [comparison for comparison in comparisons if comparison.verdict == "inconclusive"]

@@ -1,4 +1,23 @@
-"""Decides each halving of a best-of-k selection, from a Table of its selection trials."""
+"""Decides each halving of a best-of-k selection, from a Table of its selection trials.
+
+Variants are ranked by their total on the deciding metric so far, with costs totalled in logs. The better half, rounded
+up, goes on, and the seed breaks ties. A halving waits for all of its trials, so `--jobs` cannot change the choice. The
+control does not run until one variant is left, though every arm is rehearsed and a pilot runs only the control.
+Selection trials are in no estimate, but they count in the spend, the budget and the findings.
+
+Each halving is written to the ledger, and `verify` computes it again. Later changes have these effects, which
+`record/amendments.py` works out:
+
+- After a regrade, the halvings stand. If they would now differ, the result has the finding `selection-outdated`.
+- If, before the choice, a variant is removed, or a task, the seed, the metric or `selection_repeats` changes, the
+  halvings are taken again. They reuse the trials that still count.
+- If, after the choice, a dropped variant is removed, or a task or the rule changes, the choice stands. Only the
+  affected trials are set aside.
+- If the chosen variant is removed, or the control changes, the halvings are taken again. The final comparison's trials
+  are set aside.
+- If a variant is added, or an arm changes, every trial is set aside.
+- If `select` is removed, the final comparison's trials are kept only if its two arms are all that remain.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Computes how often each arm missed a skill that a prompt should load, and loaded one that it should not."""
+"""Computes how often each arm missed a skill that a prompt should load, and loaded one that it should not.
+
+An interval counts each prompt once. With no miss on ten prompts, the miss rate is 0% to 31% at any number of repeats.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

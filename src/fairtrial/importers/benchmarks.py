@@ -1,6 +1,8 @@
 """Reads the reports of SWE-bench and Terminal-Bench, in which one file is one arm.
 
 Both count a task that could not be graded as unresolved. Here it is missing, except under the metric `as_reported`.
+
+A SWE-bench leaderboard's summary is refused, because it does not list the failures.
 """
 
 from fairtrial.core.errors import BadInput

@@ -100,7 +100,15 @@ def resolve_control_arm(arms: list[str], options: AnalyzeOptions, results: Impor
 
 
 def _choose_control_arm(arms: list[str], is_ordered: bool) -> tuple[str, str] | None:
-    """Return the control and the reason for it, or None if that is in doubt. No score has a part in the choice."""
+    """Return the control and the reason for it, or None if that is in doubt. No score has a part in the choice.
+
+    The first of these rules that applies chooses it:
+
+    - The arm whose name has `without` or `no_skill`. Failing that, one named as `baseline`, `control`, `plain` or
+      `vanilla`, and then one that begins with `old`, `before` or `previous`. If two fit equally, the user must choose.
+    - The only arm that is not named like a treatment, with `with`, `new` or `after`.
+    - The first of two arms, or promptfoo's first column. Among more arms, the user must choose.
+    """
     words = {arm: re.sub("[_-]", " ", arm.casefold()) for arm in arms}
     for pattern in _CONTROL_NAMES:
         if named := [arm for arm in arms if pattern.search(words[arm])]:

@@ -1,4 +1,8 @@
-"""Turns a Sheet's columns into imported trials, reading numbers however people spell them."""
+"""Turns a Sheet's columns into imported trials, reading numbers however people spell them.
+
+An empty cell, `NA`, `n/a`, `NaN`, `null`, `None`, `-` and a spreadsheet's error are missing values. A number such as
+`1,250` is refused if neither its column nor the metric's range shows how to read it.
+"""
 
 import re
 from functools import cache

@@ -1,4 +1,8 @@
-"""Imports the results of two other harnesses: Harbor job folders and Inspect `.eval` logs."""
+"""Imports the results of two other harnesses: Harbor job folders and Inspect `.eval` logs.
+
+A job or a log is one arm, named after it. A job with several agents, models, skills or instructions is several arms.
+Inspect's grades `C`, `P`, `I` and `N` score 1, 0.5, 0 and 0.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,8 @@
-"""Reads promptfoo's results, as JSON or CSV. An arm is one prompt on one provider, and a task is one test."""
+"""Reads promptfoo's results, as JSON or CSV. An arm is one prompt on one provider, and a task is one test.
+
+Tests are told apart by their description, their variables and, in JSON, their assertions, so `--repeat` gives repeats
+of one task. The time and the cost of an answer from promptfoo's cache are unknown.
+"""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""The runs in another tool's result file, and how they become imported trials."""
+"""The runs in another tool's result file, and how they become imported trials.
+
+`--metric`, `--arm`, `--task` and `--factor` can name any key of a run, such as `vars.language`.
+"""
 
 import hashlib
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""Reads CSV, TSV, JSON rows or an xlsx workbook into a Sheet: the useful columns under the header."""
+"""Reads CSV, TSV, JSON rows or an xlsx workbook into a Sheet: the useful columns under the header.
+
+Text may be separated by commas, tabs, semicolons or bars. The header may be in any letter case, within the first 50
+rows. Blank rows and repeated headers are skipped.
+"""
 
 import csv
 import io

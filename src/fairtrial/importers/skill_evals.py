@@ -18,7 +18,10 @@ _TOKENS_CAUTION = (
 
 
 def read_skill_benchmark(document: JsonObject, name: str) -> ToolResults | None:
-    """Read skill-creator's benchmark.json, or return None if the document is something else."""
+    """Read skill-creator's benchmark.json, or return None if the document is something else.
+
+    Its runs may also be laid out as `evals[].with_skill`, `with_skill.evals[]` or `configurations[].evals[]`.
+    """
     entries = list(_find_benchmark_entries(document))
     if not any("pass_rate" in _get_result(row) for _, _, row in entries):
         return None

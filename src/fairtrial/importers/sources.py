@@ -1,4 +1,8 @@
-"""Finds the files and folders that `analyze` was given, tells their formats, and hands each to its reader."""
+"""Finds the files and folders that `analyze` was given, tells their formats, and hands each to its reader.
+
+A folder stands for the `benchmark.json` or `aggregate-result.json` in it. Among several files, one that holds a single
+arm is named after the file. In the others, arms of the same name are joined.
+"""
 
 import os
 import re

@@ -1,4 +1,11 @@
-"""Guesses what a trial costs from list prices, and turns a budget in dollars into a number of trials."""
+"""Guesses what a trial costs from list prices, and turns a budget in dollars into a number of trials.
+
+A budget prices a run that does not stop early, with the judge if its cost is known. The pilot, the rehearsal and
+retries are extra. If `--trials` is given too, the smaller budget counts.
+
+For the guess, `sonnet`, `opus` and `haiku` are priced as the newest listed model of that family, and Claude Code with
+no model as `sonnet`. If any other arm has no priced model, there is no guess, and `--budget` is refused.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""Forecasts how often a design reaches each verdict, and how soon, by applying its own rule to simulated trials."""
+"""Forecasts how often a design reaches each verdict, and how soon, by applying its own rule to simulated trials.
+
+A normal approximation takes over past 1,000 blocks, divided by the number of metrics in the decision. It also gives
+most of the advised margins, and sizes of over 20 repeats or tasks.
+"""
 
 import math
 from collections.abc import Callable, Sequence

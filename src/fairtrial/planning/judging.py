@@ -1,4 +1,7 @@
-"""Counts the requests that a design would make of its judge, and prices them from earlier trials."""
+"""Counts the requests that a design would make of its judge, and prices them from earlier trials.
+
+A judge that is an agent may make several calls for each request.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

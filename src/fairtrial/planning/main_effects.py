@@ -1,4 +1,8 @@
-"""Forecasts how often a factorial finds each factor's main effect."""
+"""Forecasts how often a factorial finds each factor's main effect.
+
+With three or more levels, the contrast's p stands in for the factor's. Past 2,000 trials, the chances come from a
+normal approximation.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

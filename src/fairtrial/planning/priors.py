@@ -1,6 +1,15 @@
 """The assumed level and noise of each metric, from which a plan draws its simulated trials.
 
 They are learnt from earlier trials, or else are typical of agents on coding tasks.
+
+With no earlier trials, a trial passes or fails, and tasks' pass rates are spread as Beta(½, ½). The checks of mined
+tasks each pass half the time, independently. Costs are lognormal with σ = 0.5.
+
+With earlier trials, each task's rate is pulled toward the overall mean by as much as chance explains of their spread. A
+control that always passed is taken always to pass.
+
+A gain closes the same share of each task's gap to the top, and a loss takes the same share of its score. Guarded
+metrics do not change. Only one section, variant or factor level has the effect, and the others have none.
 """
 
 import math

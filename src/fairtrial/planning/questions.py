@@ -1,4 +1,9 @@
-"""Sizes each question that could be asked of the same arms, and names the cheapest that a budget can answer."""
+"""Sizes each question that could be asked of the same arms, and names the cheapest that a budget can answer.
+
+The margin matters more than the question. On six tasks with no pilot, "no-loss" with `pass_fail` takes 1,536 trials at
+a margin of 5 points, 396 at 10 points and 108 at 20 points. Deciding on cost with a guard of 5 points takes 2,232
+trials, nearly all of them for the guard.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

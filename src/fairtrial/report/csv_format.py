@@ -18,6 +18,9 @@ def render_csv(result: Result) -> str:
     """Return a result as CSV, with one row for each planned trial.
 
     In a check's column, 1 is a pass. In that of an ablation's section, 1 means that the trial had it.
+
+    An ablation's arms, `half-a` and `half-b`, only tell a block's trials apart. In a selection, the column `stage` is
+    "selection" or "deciding".
     """
     metrics = sorted({name for trial in result.trials for name in trial.metrics})
     metrics.sort(key=lambda name: name != result.decision.metric)

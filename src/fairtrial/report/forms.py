@@ -24,7 +24,11 @@ class Presentation:
 
 
 def render_result_as_text(result: Result, how: Presentation) -> str:
-    """Return a result as text. The short form is always wrapped, and the full one only for a terminal."""
+    """Return a result as text. The short form is always wrapped, and the full one only for a terminal.
+
+    The short form is wrapped at 80 columns in a pipe, and at a terminal's own width up to 100. Commands and paths are
+    never wrapped, so that they can be pasted. `NO_COLOR` turns off the bold labels.
+    """
     width, with_scores = how.terminal_width or SCREEN_COLUMNS, result.complete or how.interim_scores
     if how.full and with_scores:
         from fairtrial.report.summary import build_result_document  # the usual, short form is quicker without it

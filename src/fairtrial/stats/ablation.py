@@ -2,6 +2,14 @@
 
 A *signed difference* is one block's trial with a section, less its trial without. For a cost it is that of logs.
 Arrays of them are shaped (..., sections, blocks), and any leading axes are simulated runs.
+
+Over n signed differences Y, with the usual boundaries at alpha/k for k sections:
+
+    S = ΣY        Q = min(ΣY² + 2, Σ|Y|)        Z = (|S| − ½)/√Q
+
+A cost has Q = ΣY² and no ½. The estimate is S/n. The interval holds every effect e that the same test would not reject,
+with Q − 2eS + ne² as the variance. For a score it is at least as wide as Wilson's limits, so it has no limits until n
+exceeds z².
 """
 
 from collections.abc import Sequence

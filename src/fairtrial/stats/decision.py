@@ -46,14 +46,26 @@ class PlannedLook(NamedTuple):
 
 
 def share_alpha(alpha: float, tests: int, asks: Question) -> float:
-    """Return the two-sided level of each of the `tests` that share `alpha`, from which their looks are planned."""
+    """Return the two-sided level of each of the `tests` that share `alpha`, from which their looks are planned.
+
+    A one-sided question shares alpha with its guards too, because a false "no-gain" and a falsely broken guard can
+    happen at the same true effects.
+    """
     # Whatever the truth, only one of a one-sided question's two verdicts can be wrong, so each may use all of alpha.
     return (alpha if asks == "difference" else 2 * alpha) / tests
 
 
 @lru_cache(maxsize=1024)
 def plan_looks(cap: int, alpha: float, *, sequential: bool) -> tuple[PlannedLook, ...]:
-    """Plan up to ten looks that spend alpha · t² by the share t of the cap, or one look that spends it all."""
+    """Plan up to ten looks that spend alpha · t² by the share t of the cap, or one look that spends it all.
+
+    A round is one block of every task. With a cap of R rounds, look k comes after max(2, ⌈kR/10⌉) of them. The `across`
+    form counts tasks instead. A look with the boundary z uses 2(1 − Φ(z)) in place of alpha. For ten equal steps and an
+    alpha of .05:
+
+        z      3.481  3.152  2.951  2.794  2.661  2.545  2.441  2.345  2.257  2.174
+        alpha  .0005  .0016  .0032  .0052  .0078  .0109  .0147  .0190  .0240  .0297
+    """
     check_alpha(alpha)
     if cap < 1:
         raise ValueError(f"the cap must be at least 1, not {cap}")
@@ -151,7 +163,13 @@ class MetricEvidence:
 
 
 def classify_verdict(goal: MetricGoal, evidence: MetricEvidence) -> IntArray:
-    """Return one metric's verdict as an index into `VERDICTS`. With no interval (NaN), it is inconclusive."""
+    """Return one metric's verdict as an index into `VERDICTS`. With no interval (NaN), it is inconclusive.
+
+    A winner needs both the p and the interval. Suppose that the control always scores .9, and the arm scores 1 nine
+    times in ten and otherwise 0. Their means are equal, yet five trials give p = .008 in 59% of runs. The interval
+    rejects that claim. In a tiny design the reverse can happen: two tasks with two repeats cannot give a p under .056,
+    whatever the interval shows.
+    """
     if goal.asks != "difference":
         return _classify_one_sided(goal, evidence)
     # The p alone also reacts to arms that differ in spread and not in mean.
@@ -248,7 +266,11 @@ def decide_at_look(
     last: PlannedLook,
     sums: DifferenceSums | None,
 ) -> DecisionArrays:
-    """Apply the stopping rule at one look, to real or simulated runs. The primary's `sums` turn futility on."""
+    """Apply the stopping rule at one look, to real or simulated runs. The primary's `sums` turn futility on.
+
+    From the share t = .4 of the cap, a run is futile if Φ((|Z|/√t − z_last)/√(1 − t)) < .1. Z is S/√(V + pad), or S/√V
+    for a ratio.
+    """
     primary = classify_verdict(goals[0], evidence[0])
     guards = [_classify_guard(goal, seen) for goal, seen in zip(goals[1:], evidence[1:], strict=True)]
     verdict = primary

@@ -28,6 +28,9 @@ def main_effect_p(values: FloatArray, strata: IntArray, levels: IntArray, seed: 
 
     The statistic is Σ(level mean − grand mean)². The arrays run in parallel. Strata and levels are numbered from 0,
     and every stratum holds every level.
+
+    The p is exact, or comes from 100,000 draws. A large table relabels the 200 values that weigh most, and draws the
+    rest from a normal distribution.
     """
     shape = (int(strata.max()) + 1, int(levels.max()) + 1)
     sizes = np.bincount(strata * shape[1] + levels, minlength=math.prod(shape)).reshape(shape)
@@ -119,6 +122,9 @@ def interaction_p(
     It is the smallest p of any residual, times their number.
     The cells have shape (tasks, other factors' cells, levels, levels), and hold scores in [0, 1] if `bounded`.
     Permuting residuals would assume equal variances, which pass/fail scores with main effects do not have.
+
+    Each residual is tested against its own standard error, padded as the intervals are. In the `across` form, the error
+    comes from the spread between tasks. There is no p if any cell has one trial.
     """
     tasks, _, rows, columns = means.shape
     if sizes.min() < 2 or (form == "across" and tasks < 2):

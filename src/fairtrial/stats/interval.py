@@ -73,7 +73,11 @@ class DifferenceSums:
 
 
 def sum_differences(control: TaskMoments, arm: TaskMoments, form: AnalysisForm) -> DifferenceSums:
-    """Return the total and variance of arm minus control, with tasks weighing equally."""
+    """Return the total and variance of arm minus control, with tasks weighing equally.
+
+    A cell is one arm on one task. In the `within` form, r is the size of the smallest cell, and V = r² · Σ s²/size over
+    all cells. V has (r − 1)(Σu)²/Σu² degrees of freedom, where u is each cell's s²/size.
+    """
     if control.size.shape != arm.size.shape or not control.size.size:
         raise ValueError("both arms need the same tasks, and at least one")
     differences = arm.mean - control.mean
@@ -119,7 +123,19 @@ def fits_pass_fail_interval(control: TaskMoments, arm: TaskMoments, form: Analys
 def pass_fail_interval(
     control: TaskMoments, arm: TaskMoments, sums: DifferenceSums, alpha: float
 ) -> tuple[FloatArray, FloatArray]:
-    """Return confidence limits for a difference of pass rates, which are tighter than the padded ones."""
+    """Return confidence limits for a difference of pass rates, which are tighter than the padded ones.
+
+    Let a task have n blocks, and x passes over both arms. With N = Σn and the look's boundary z:
+
+        V0 = Σ x(2n − x)/(2n − 1)        W = (V + V0 + 1)/2
+        c = S + ½                        D = c(1 − c/N) + z²/4
+        high(S) = min(1, max(c + z√W, (c + z²/2 + z√D)/(1 + z²/N)) / N)        low(S) = −high(−S)
+
+    V0 is the variance if the arms were equal. The second term is Wilson's limit, and is left out if D < 0.
+
+    For example, two tasks on which both arms pass 5 of 5 give ±.34 at 95%, and ±.28 at 90%. Four tasks of three blocks,
+    on which the control passes 0, 1, 0 and 3 and the arm 3, 2, 2 and 3, give [.11, .89] and [.16, .84].
+    """
     z, n = normal_critical_value(alpha / 2), control.size
     passes = n * (control.mean + arm.mean)
     variance_if_equal = (passes * (2 * n - passes) / (2 * n - 1)).sum(axis=-1)
@@ -150,7 +166,11 @@ def log_interval(sums: DifferenceSums, alpha: float | FloatArray) -> tuple[Float
 
 
 def ratio_interval(sums: DifferenceSums, alpha: float, *, widened: bool = False) -> tuple[FloatArray, FloatArray]:
-    """Return confidence limits for a ratio of geometric means, or NaN where nothing varies."""
+    """Return confidence limits for a ratio of geometric means, or NaN where nothing varies.
+
+    The limits are exp((S ± q·√V)/n), where q is a t quantile. A one-sided question with several looks is `widened`: its
+    alpha is multiplied by df/(df + 2). Without that, ten tasks would give a wrong verdict in 5.8% of runs.
+    """
     # A look's boundary is planned for a known variance. With few degrees of freedom, looks err more independently.
     level = alpha * sums.df / (sums.df + 2) if widened else alpha
     low, high = np.exp(np.clip(log_interval(sums, level), -MAX_LOG, MAX_LOG))

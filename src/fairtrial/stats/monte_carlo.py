@@ -3,6 +3,9 @@
 When relabelling everything would take too long, the units that weigh most are still relabelled, since a
 few outliers can make the distribution lumpy. The rest is a sum of many small terms, and is drawn from a
 smooth distribution with its exact mean, variance and skewness.
+
+With 100,000 draws, a two-sided p is at least 2 × 10⁻⁵, and has a standard error of .001 at p = .05. The same data, seed
+and version of NumPy always give the same p.
 """
 
 import math

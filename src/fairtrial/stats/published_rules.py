@@ -34,7 +34,11 @@ def apply_pooled_margin_rule(
 
 
 def apply_noise_floor_rule(control: Sequence[float], arm: Sequence[float]) -> NoiseFloor:
-    """Test whether the arm's mean lies outside the control's [min, max], as Juanpacol/VerityAI does."""
+    """Test whether the arm's mean lies outside the control's [min, max], as Juanpacol/VerityAI does.
+
+    The label is "likely_real_difference" if it does, and otherwise "indistinguishable_from_noise". With under two
+    values of the control, or none of the arm, it is "insufficient_data".
+    """
     values = [*control, *arm]
     if not all(map(math.isfinite, values)):
         raise ValueError("the noise floor needs finite values")

@@ -1,4 +1,7 @@
-"""Assembles the HTML report from the Jinja templates, within a size limit."""
+"""Assembles the HTML report from the Jinja templates, within a size limit.
+
+The page reads without JavaScript, shows text from the record only as text, and marks each cut where it makes it.
+"""
 
 import base64
 import hashlib
