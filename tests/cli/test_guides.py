@@ -45,10 +45,8 @@ def follow(guide, folder, script, tmp_path):
             elif kind == "toml":
                 (folder / re.findall(r"Save this as `(.+?)`", text[: block.start()])[-1]).write_text(content)
             else:
-                missing = [
-                    line for line in content.splitlines() if without_figures(line) not in without_figures(output)
-                ]
-                assert not missing or os.environ.get("LEAD"), output
+                shown = [line for line in content.splitlines() if line != "..."]
+                assert [line for line in shown if without_figures(line) not in without_figures(output)] == []
     (page,) = re.findall(r"`(\S+/report\.html)`", text)
     assert "simulated" in (folder / page).read_text()
     if os.environ.get("UPDATE_PICTURES"):

@@ -111,7 +111,8 @@ def test_work_that_was_done_on_a_damaged_cache_is_never_checkpointed(lab, cache,
     assert process.returncode == (3 if damage == "all is lost" else 0), stderr
     result = lab.run() if process.returncode else json.loads(stdout)
     assert (scores(result, "plain"), scores(result, "treated")) == ([0, 0], [1, 1])
-    assert [(t["attempts"], t["flags"]) for t in trials_of(result, "treated")] == [(2, ["rebuilt"])] * 2
+    flags = [] if process.returncode else ["rebuilt"]  # the flag is for a build in the middle of a run
+    assert [(t["attempts"], t["flags"]) for t in trials_of(result, "treated")] == [(2, flags)] * 2
     assert "first" in findings(result)["rebuilt"]
     assert lab.json("verify", "--replay")["ok"]
 

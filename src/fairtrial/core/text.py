@@ -4,6 +4,7 @@ import codecs
 import math
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 from fairtrial.core.errors import BadInput
 
@@ -94,7 +95,9 @@ def format_dollars(usd: float | None) -> str:
     """Format an amount in US dollars, to two significant digits if it is under ten cents. None gives "unknown"."""
     if usd is None:
         return "unknown"
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"
+    if usd >= 0.1 or not usd:
+        return f"${usd:,.2f}"
+    return f"${Decimal(f'{usd:.2g}'):f}"  # a float would be written as 4.3e-05
 
 
 def join_names(items: Sequence[str], most: int = 5) -> str:
