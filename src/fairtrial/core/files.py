@@ -5,8 +5,9 @@ import stat
 import subprocess
 import uuid
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
+
+from fairtrial.core.removal import remove_tree
 
 
 def fsync_path(path: Path | str) -> None:
@@ -59,28 +60,11 @@ def read_untrusted_file(path: Path | str, most: int) -> bytes | None:
 def remove_folder(folder: Path) -> None:
     """Remove a folder, however deep it is and whatever permissions were left in it."""
     try:
-        _remove_tree(str(folder), None)
+        remove_tree(str(folder))
     except (OSError, RecursionError):
         if folder.is_dir() and not folder.is_symlink():
             for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
                 subprocess.run([*command, str(folder)], capture_output=True, check=False)
-
-
-def _remove_tree(name: str, parent: int | None) -> None:
-    """Remove a folder, following no link. It beats `shutil.rmtree` on a trial's folders, many of which are empty."""
-    with suppress(OSError):
-        os.rmdir(name, dir_fd=parent)
-        return
-    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        for item in list(os.scandir(descriptor)):
-            if item.is_dir(follow_symlinks=False):
-                _remove_tree(item.name, descriptor)
-            else:
-                os.unlink(item.name, dir_fd=descriptor)
-    finally:
-        os.close(descriptor)
-    os.rmdir(name, dir_fd=parent)
 
 
 def overwrite_untrusted_path(root: Path, path: str, data: bytes, mode: int = 0o644) -> None:
