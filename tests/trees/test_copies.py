@@ -1,7 +1,9 @@
 """The quick ways to store, copy and remove files give what the plain ways give."""
 
 import io
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -13,6 +15,7 @@ from fairtrial.trees.buffered_blobs import BufferedBlobStore
 from fairtrial.trees.checkout import TreeCache
 from fairtrial.trees.scan import store_entry
 from fairtrial.trees.tree import EMPTY_FOLDER, TreeEntry, store_tree
+from support.lab import wait_until
 
 
 def list_files(root):
@@ -87,3 +90,14 @@ def test_removing_a_folder_follows_no_link(tmp_path):
     remove_folder(tmp_path / "gone")
     assert (tmp_path / "kept/file").exists()
     assert not (tmp_path / "gone").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_removed_folders_are_gone_at_once_and_do_not_stay_open(tmp_path):
+    for _ in range(5):
+        for number in range(30):
+            (tmp_path / f"gone/{number}/inner").mkdir(parents=True)
+        remove_folder(tmp_path / "gone")
+        assert not (tmp_path / "gone").exists()
+    listing = ["ls", "-l", f"/proc/{os.getpid()}/fd"]
+    wait_until(lambda: str(tmp_path) not in subprocess.run(listing, capture_output=True, text=True).stdout)
