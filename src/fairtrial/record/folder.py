@@ -76,7 +76,10 @@ class RecordWriter(Record):
     """A record opened for writing. Content goes to disk before its ledger line, so no line ever lacks evidence."""
 
     def __init__(self, folder: Path, say: Callable[[str], None] = lambda _: None) -> None:
+        from concurrent.futures import ThreadPoolExecutor  # commands that only read never load it
+
         super().__init__(folder)
+        self._blob_writers = ThreadPoolExecutor(limits.JOBS, "write-blobs")
         self._say = say
         self._large: set[str] = set()
         self._lock = threading.Lock()
@@ -157,9 +160,16 @@ class RecordWriter(Record):
                 path.unlink()
 
     def _write_attempt(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
+        """Write an attempt's blobs and its evidence side by side, since each mostly waits for the disk."""
+        needed = [blob for changes in set(entry.outcome.change_sets()) for blob in referenced_blobs(changes, source)]
+        copying = self._blob_writers.submit(self.blobs.copy_durably, needed, source)
+        try:
+            self._write_new_evidence(entry, source)
+        finally:
+            copying.result()
+
+    def _write_new_evidence(self, entry: entries.CheckpointEntry, source: BlobStore) -> None:
         outcome, folder = entry.outcome, self.attempt_folder(entry.trial, entry.attempt)
-        needed = (blob for changes in set(outcome.change_sets()) for blob in referenced_blobs(changes, source))
-        self.blobs.copy_durably(needed, source)
         checkpoint = self.history.attempts[entry.trial][entry.attempt - 1].checkpoint
         kept = checkpoint.files if checkpoint else {}
         for path in folder.glob("*"):
