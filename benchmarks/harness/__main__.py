@@ -146,13 +146,16 @@ MEASURES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    names = parser.parse_args().only
+    if len(names) > 1:
+        # Each gets a new process, since a child's peak memory starts at that of the process which started it.
+        return max(subprocess.call([sys.executable, __file__, "--only", name]) for name in names)
     missed = False
-    for name in parser.parse_args().only:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in MEASURES[name](Path(folder)):
-                target = f"{row.sign} {row.target:g}: {'met' if row.is_met else 'MISSED'}"
-                print(f"{row.what:48} {row.ratio:7.3f}  {target:16} {row.detail}", flush=True)
-                missed |= not row.is_met
+    with tempfile.TemporaryDirectory() as folder:
+        for row in MEASURES[names[0]](Path(folder)):
+            target = f"{row.sign} {row.target:g}: {'met' if row.is_met else 'MISSED'}"
+            print(f"{row.what:48} {row.ratio:7.3f}  {target:16} {row.detail}", flush=True)
+            missed |= not row.is_met
     return missed
 
 
