@@ -35,12 +35,13 @@ def docker_daemon():
         home = Path(folder)
         variables = {
             "DOCKER_HOST": f"unix://{home}/docker.sock",
-            "DOCKER_CONFIG": f"{home}/client",
+            "DOCKER_CONFIG": str(home),
             "PATH": f"{UNPACKED}/bin:{UNPACKED}/sbin:{os.environ['PATH']}:/usr/sbin",
         }
         env = os.environ | variables
         # The engine leaves this mounted once a container has used the host's network.
         daemons.callback(subprocess.run, ["umount", home / "run/netns/default"], capture_output=True, check=False)
+        (home / "config.json").write_text("{}")  # Podman reads DOCKER_CONFIG too, and needs the file
         (home / "containerd.toml").write_text(_CONTAINERD_SETTINGS.format(home))
         (home / "dockerd.json").write_text(json.dumps(_docker_settings(home)))
         containerd = daemons.enter_context(_running(["containerd", "--config", "containerd.toml"], home, env))
