@@ -48,6 +48,7 @@ def follow(guide, folder, script, tmp_path):
                 shown = [line for line in content.splitlines() if line != "..."]
                 assert [line for line in shown if without_figures(line) not in without_figures(output)] == []
     (page,) = re.findall(r"`(\S+/report\.html)`", text)
+    run(f"fairtrial verify {Path(page).parent}", folder, env)
     assert "simulated" in (folder / page).read_text()
     if os.environ.get("UPDATE_PICTURES"):
         (picture,) = re.findall(r"!\[.*\]\((.+)\)", text)

@@ -131,6 +131,7 @@ def test_only_work_done_after_set_up_shows_that_a_method_acted(lab):
     assert [scores(result, arm, "uptake") for arm in ("plain", *work)] == [[0], [1], [0], [0]]
     flags = [set(trials_of(result, arm)[0]["flags"]) for arm in ("plain", *work)]
     assert flags == [set(), set(), *[{"missing-product", "idle-method"}] * 2]
+    assert lab.json("verify")["ok"]
     assert "notes never acted in 1 of 1 trial of copied and 1 of 1 trial of idle." in findings(result)["idle-method"]
 
 

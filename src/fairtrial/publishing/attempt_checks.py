@@ -40,7 +40,8 @@ from fairtrial.record.plausibility import cpu_limit
 from fairtrial.sandbox.base import ProcessResult
 from fairtrial.trees import tree
 from fairtrial.trial.attempt import trial_metrics
-from fairtrial.trial.audit import AuditChecklist, audit_trial
+from fairtrial.trial.audit import audit_trial
+from fairtrial.trial.audit.checklist import build_metrics_checklist
 
 Reports = dict[str, bytes | None]  # None for a file that is absent or changed
 _CHECKS_SECONDS = 600.0
@@ -98,9 +99,8 @@ class AttemptChecker:
 
     def check_metrics(self, outcome: TrialOutcome, arm: Arm) -> None:
         """Compare the attempt's metrics with those that its grade, judgement and phases give."""
-        modelless = tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model")
         found = trial_metrics(outcome.phases, outcome.grade, outcome.judgement)
-        found |= audit_trial(AuditChecklist(modelless=modelless), outcome.phases)[1]
+        found |= audit_trial(build_metrics_checklist(arm), outcome.phases)[1]
         found |= {name: value for name, value in outcome.code.items() if name in CODE_MEASURES}
         self._result.compare(outcome.metrics, found, f"A metric of {self._who} is not what its grade and phases give")
         self._result.checked["metrics"] += len(outcome.metrics)

@@ -81,6 +81,20 @@ class AuditChecklist(Value):
     answers: AnswerSeekingSigns = AnswerSeekingSigns()
 
 
+def build_metrics_checklist(arm: Arm) -> AuditChecklist:
+    """Return the part of an arm's checklist that combines its phases' audits into metrics. `verify` needs no more."""
+    proofs = {method.name: method.proof for method in arm.methods if method.proof}
+    return AuditChecklist(
+        modelless=tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model"),
+        proofs=proofs,
+        uptake_by_proofs=bool(proofs) and not _has_treatment(arm),
+    )
+
+
+def _has_treatment(arm: Arm) -> bool:
+    return bool(arm.uptake or arm.skills or arm.mcp or arm.plugins)
+
+
 def build_checklist(
     experiment: Experiment, task: Task, arm: Arm, starts: Mapping[str, str], blobs: BlobStore
 ) -> AuditChecklist:
@@ -92,17 +106,15 @@ def build_checklist(
     names = [searchable_text([name]) for skill in skills for name in skill.names]
     lines = (searchable_text([line]) for line in prompts.splitlines())
     # An arm with no treatment of its own is checked for use of the other arms' treatments.
-    has_treatment = bool(arm.uptake or arm.skills or arm.mcp or arm.plugins)
-    treated = [own] if has_treatment else others
+    treated = [own] if _has_treatment(arm) else others
     without_rules = [each for each in treated if not each.arm.uptake]
-    proofs = {method.name: method.proof for method in arm.methods if method.proof}
     rules = [rule for each in treated for rule in _uptake_rules(each)]
     with_agents = [plugin.name for each in without_rules for plugin, contents in each.plugins if contents.agents]
     if not (rules or with_agents or any(each.arm.server_names for each in treated)):
         rules = [rule for each in treated for method in each.arm.methods for rule in method.proof]
     own_files = tuple(glob for method in arm.methods for glob in method.own_files)
     servers_of_others = dict.fromkeys(name for other in others for name in other.arm.server_names)
-    return AuditChecklist(
+    return build_metrics_checklist(arm).replace(
         skills=skills,
         servers=arm.server_names,
         plugins=tuple(_expected_plugins(own)),
@@ -111,12 +123,9 @@ def build_checklist(
         mentions=tuple(dict.fromkeys(line.strip() for line in lines if any(name in line for name in names))),
         has_setup=bool(arm.setup),
         has_method=bool(arm.methods),
-        modelless=tuple(p.name for p in arm.phases if not (p.agent or p.seats) and arm.network == "model"),
         uptake=tuple(dict.fromkeys(rules)),
         uptake_servers=tuple(dict.fromkeys(name for each in without_rules for name in each.arm.server_names)),
         uptake_plugins=tuple(dict.fromkeys(with_agents)),
-        proofs=proofs,
-        uptake_by_proofs=bool(proofs) and not has_treatment,
         foreign=tuple(_foreign_treatments(own, others)),
         foreign_servers=tuple(name for name in servers_of_others if name not in arm.server_names),
         answers=_answer_seeking_signs(task, tree, prompts, blobs).replace(own_files=own_files),
