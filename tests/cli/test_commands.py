@@ -7,6 +7,11 @@ import fairtrial
 from support.lab import findings, scores
 
 
+def test_reading_a_folder_that_is_no_experiment_does_not_advise_running_it(lab):
+    assert "Name an experiment's folder" in lab.cli("report", code=2).stderr
+    assert "Make one with: fairtrial run" in lab.experiment().cli("report", code=2).stderr
+
+
 def test_the_demo_gives_a_verdict_and_says_simulated_everywhere(lab):
     result = lab.json("demo", ".")
     assert (result["simulated"], result["publishable"], result["complete"]) == (True, False, True)

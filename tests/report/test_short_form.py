@@ -177,6 +177,15 @@ def test_checks_are_a_table_with_the_notable_ones_first():
     assert "* is model-judged" in said
 
 
+def test_checks_that_are_all_unclear_make_room_for_a_caveat():
+    checks = [check(f"detail-{number}") for number in range(12)]
+    registration = register(("without", "with"), {"one": checks}, 4)
+    result = compute_result(fill(registration, lambda arm, task, repeat, name: repeat % 2 == 0))
+    findings = tuple(Finding(code=f"mine-{n}", message="It went wrong in this way, " * 7) for n in range(2))
+    said = short(replace(result, findings=findings))
+    assert "Checks: All 12 are unclear" in said and "- mine-0: It went wrong" in said
+
+
 def test_rules_are_quoted_beside_the_hidden_tests(tmp_path):
     rules = {"told": "Write notes in NOTES, " + "and be thorough " * 6 + "too.", "kept": "Be kind.", "lost": "Sign."}
     registration = register_rules([rule_check(name, text) for name, text in rules.items()], repeats=10)

@@ -19,7 +19,7 @@ from fairtrial.record.status_file import STATUS_FILE, StatusFile, find_live_run
 from fairtrial.runner.driver import RunOptions
 from fairtrial.workflows.paths import ExperimentPaths
 from fairtrial.workflows.run import run_experiment
-from fairtrial.workflows.status import read_status
+from fairtrial.workflows.status import read_status, wait_for_run
 from support.caller import REQUEST_USD, with_caller
 from support.cluster import Cluster
 from support.lab import FAIL, SOLVE, wait_until
@@ -186,3 +186,16 @@ def test_only_a_file_that_its_writer_still_holds_tells_of_a_run(tmp_path):
 def test_a_status_file_that_cannot_be_written_is_no_error(tmp_path):
     with StatusFile(tmp_path / "gone"):
         assert find_live_run(tmp_path / "gone") is None
+
+
+def test_watching_waits_for_a_run_that_is_only_starting(lab):
+    paths = ExperimentPaths.from_folder(lab.experiment().root)
+    lab.record.mkdir()
+    started = StatusFile(lab.record)
+    (timer := threading.Timer(1, started.__enter__)).start()
+    try:
+        wait_for_run(paths)
+        assert read_status(paths)["in_progress"]
+    finally:
+        timer.join()
+        started.__exit__()

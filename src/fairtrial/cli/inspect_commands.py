@@ -109,7 +109,9 @@ def _end_by_signal(number: int) -> None:
 
 
 def show(
-    trial: Annotated[str, typer.Argument(metavar="TRIAL", help="The trial's ID, as the report gives it.")],
+    trial: Annotated[
+        str, typer.Argument(metavar="TRIAL", help="An ID such as TASK.1.ARM, from the HTML or CSV report.")
+    ],
     folder: RecordSourceArgument = CURRENT_FOLDER,
     full: FullOption = False,
     record: RecordOption = None,

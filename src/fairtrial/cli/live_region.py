@@ -12,7 +12,9 @@ from rich.text import Text
 from fairtrial.core.run_status import RunningTrial
 from fairtrial.report.status import RUNNING_HEADER, list_running_cells
 
-_ERASE_BELOW, _STOP_WRAPPING, _WRAP = "\r\x1b[J", "\x1b[?7l", "\x1b[?7h"
+# It erases from the second column, since tmux adds the screen to its scrollback when it is erased from the corner.
+_ERASE_BELOW = "\r\x1b[K\x1b[C\x1b[J\r"
+_STOP_WRAPPING, _WRAP = "\x1b[?7l", "\x1b[?7h"
 _GAP = "  "
 _MIN_TIME_WIDTH = len("59m59s")  # so that the columns do not move with every tick
 

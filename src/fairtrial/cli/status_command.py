@@ -24,13 +24,14 @@ def status(
     form: FormatOption = OutputFormat.text,
 ) -> None:
     """Show progress, running trials, faults and spend, and no scores."""
-    from fairtrial.workflows.status import read_status, watch_status
+    from fairtrial.workflows.status import read_status, wait_for_run, watch_status
 
     paths = options.resolve_paths(folder, record)
     if not watch:
         _print_status(read_status(paths), form)
         return
     with suppress(KeyboardInterrupt):
+        wait_for_run(paths)
         statuses = watch_status(paths)
         if form is OutputFormat.json:
             for each in _select_changes(statuses):

@@ -38,6 +38,7 @@ from fairtrial.trial.spec import TrialSpec
 from fairtrial.workflows.project import ExperimentPaths, Project, open_project
 from fairtrial.workflows.report import open_record
 
+_NOTICE = "No change is kept, and the hidden tests are not in this tree."
 _PROMPT = "[sandbox] $PWD $ "
 # A start-up file of bash may set its own prompt, and the user must be able to tell where they are.
 _PROMPT_VARIABLES = {"PS1": _PROMPT, "PROMPT_COMMAND": f"PS1='{_PROMPT}'; unset PROMPT_COMMAND"}
@@ -77,7 +78,7 @@ def run_shell(
 def _draft_spec(project: Project, task_name: str | None, arm_name: str | None) -> TrialSpec:
     experiment, recorded = project.experiment, Record(project.paths.record)
     task, arm = choose_task(experiment, task_name), choose_arm(experiment, arm_name)
-    project.progress.say(f"In the sandbox of {describe_choice(experiment, task, arm)}. No change is kept.")
+    project.progress.say(f"In the sandbox of {describe_choice(experiment, task, arm)}. {_NOTICE}")
     needed = draft.narrow_experiment(experiment, task, arm, judged=False)
     frozen = recorded.history.registration if recorded.is_frozen else None
     record = draft.open_draft_record(project, draft.draft_registration(project, needed, frozen))
@@ -100,7 +101,7 @@ def _load_trial(project: Project, name: str) -> tuple[TrialSpec, TrialOutcome]:
     # Building runs commands with the network, and a record may be a stranger's.
     project.host.may_build = spec.task.environment in [task.environment for task in experiment.tasks]
     what = "delivered" if attempt.outcome.delivered else "had done before its fault"
-    project.progress.say(f"In a copy of what {name} {what}. No change is kept.")
+    project.progress.say(f"In a copy of what {name} {what}. {_NOTICE}")
     return spec, attempt.outcome
 
 

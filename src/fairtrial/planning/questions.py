@@ -92,7 +92,9 @@ def recommend_question(
         size = replace(design, tasks=cheapest.tasks or 0, repeats=cheapest.repeats or 0)
         size = replace(size, selection_repeats=cheapest.selection_repeats or 0)
         aim = cheapest.describe(margin)
-        yield f"The cheapest thing to show{within} is {aim}. It takes {keys}{size.describe_size()}."
+        is_this_design = not keys and size.describe_size() == design.describe_size()
+        takes = "This design is already set for that" if is_this_design else f"It takes {keys}{size.describe_size()}"
+        yield f"The cheapest thing to show{within} is {aim}. {takes}."
         aims = [other for other in dict.fromkeys(each.describe(margin) for each in others) if other != aim]
         if aims and trials is not None:
             yield f"The budget is also enough to show {', or '.join(aims)}."

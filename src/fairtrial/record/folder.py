@@ -221,6 +221,11 @@ def open_frozen_record(folder: Path) -> Record:
         raise BadInput(f"There is no folder {folder.parent}. Name an experiment's folder.")
     record = Record(folder)
     if not record.is_frozen:
+        if folder.name == "record" and not (folder.exists() or (folder.parent / "experiment.toml").exists()):
+            raise BadInput(
+                f"There is no record or experiment.toml in {folder.parent}. Name an experiment's folder, "
+                "or make one with: fairtrial init"
+            )
         raise BadInput(f"There is no record in {folder} yet. Make one with: fairtrial run (or fairtrial freeze)")
     return record
 

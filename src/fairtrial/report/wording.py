@@ -333,9 +333,9 @@ def _explain_p(result: Result, comparison: Comparison) -> str:
     return ""
 
 
-def describe_savings(result: Result) -> str:
+def describe_savings(result: Result, *, with_dollars: bool = True) -> str:
     """Return a sentence on how many trials, and how much money, stopping early saved."""
-    usd = "" if result.saved.usd is None else f", worth about {format_dollars(result.saved.usd)}"
+    usd = "" if result.saved.usd is None or not with_dollars else f", worth about {format_dollars(result.saved.usd)}"
     return f"Stopping early saved {result.saved.trials:,} of {format_count(len(result.trials), 'trial')}{usd}."
 
 

@@ -17,11 +17,19 @@ from fairtrial.record.status_file import find_live_run
 from fairtrial.workflows.paths import ExperimentPaths
 
 _SECONDS_BETWEEN_READS = 0.25
+_SECONDS_FOR_A_RUN_TO_START = 5
 
 
 def read_status(paths: ExperimentPaths) -> RunStatus:
     """Return an experiment's progress, faults and spend, and the trials that are running."""
     return next(watch_status(paths))
+
+
+def wait_for_run(paths: ExperimentPaths) -> None:
+    """Give a run that was started a moment ago the time to say so, unless no trial is left to run."""
+    found, deadline = read_status(paths), time.monotonic() + _SECONDS_FOR_A_RUN_TO_START
+    while found["pending"] + found["faulted"] and not find_live_run(paths.record) and time.monotonic() < deadline:
+        time.sleep(_SECONDS_BETWEEN_READS)
 
 
 def watch_status(paths: ExperimentPaths) -> Iterator[RunStatus]:

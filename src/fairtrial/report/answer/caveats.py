@@ -32,6 +32,13 @@ _ABOUT_SCORES = split_words(
     "bad-result ceiling few-blocks floor inside-margin judge-disagrees missing-could-reverse mixed-effects no-change "
     "no-result outlier regraded selection-outdated shows-harm suite-timeout task-ceiling task-floor totals-disagree"
 )
+# Most results have some of these, and often no room for more than a few words on each.
+_IN_A_FEW_WORDS = {
+    "early stop": "an early stop flatters the estimate",
+    "model-judged": "a model did the grading",
+    "no-naive-reference": "the suites may pass wrong work",
+    "uncalibrated-checks": "the checks were not tried on good work",
+}
 _MAX_MESSAGE_LENGTH, _MAX_BRIEF_LENGTH = 380, 220
 _MAX_CODES_NAMED = 8
 
@@ -65,8 +72,9 @@ def build_caveats(result: Result, most: int, *, is_brief: bool, with_scores: boo
     if not result.publishable:
         reasons = result.unpublishable_because
         sentences.append(f"Not publishable: it is {join_names(reasons, len(reasons))}.")
-    if left := [caveat.name for caveat in caveats[shown:]]:
-        more = f"{len(left)} {'more ' if shown else ''}in --full: {join_names(left, _MAX_CODES_NAMED)}."
+    if left := [_IN_A_FEW_WORDS.get(caveat.name, caveat.name) for caveat in caveats[shown:]]:
+        named = "; ".join(left[:_MAX_CODES_NAMED] + ["and others"] * (len(left) > _MAX_CODES_NAMED))
+        more = f"{len(left)} {'more ' if shown else ''}in --full: {named}."
         if shown:
             lines.append(f"And {more}")
         else:

@@ -55,7 +55,7 @@ def _describe_spend(result: Result, graded: int) -> str:
     else:
         least = "at least " if spend.usd is None or spend.unpriced_requests else ""
         text = f"Spent {least}{wording.format_dollars(spend.known_usd)} in all, for {trials}."
-    return f"{text} {wording.describe_savings(result)}" if result.saved.trials else text
+    return f"{text} {wording.describe_savings(result, with_dollars=False)}" if result.saved.trials else text
 
 
 def _describe_mean_trial(result: Result) -> str:

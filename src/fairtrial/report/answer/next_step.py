@@ -20,7 +20,7 @@ _LEAD_INS: dict[Action, str] = {
     "run": "To resume it",
     "follow-up": "To copy it into a new experiment",
     "show": "To read one such trial",
-    "export": "To pack the record for others to check",
+    "export": "To share the record",
     "init": "To start an experiment of your own",
 }
 

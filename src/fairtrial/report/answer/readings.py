@@ -36,8 +36,15 @@ class Readings:
     rows: list[_Row]
     differences: int  # how many of the rows show a difference
 
+    @property
+    def are_all_unclear(self) -> bool:
+        """Whether there are several rows, and the trials say nothing sure about any."""
+        return len(self.rows) > 1 and all(row.reading == "unclear" for row in self.rows)
+
     def build_part(self, most: int) -> Part:
-        """Return the first `most` rows as a table, and a count of the others."""
+        """Return the first `most` rows as a table, and a count of the others. 0 is for when all are unclear."""
+        if not most:
+            return Part(self.label, f"All {len(self.rows):,} are unclear, taken one by one. --full has their counts.")
         shown = self.rows if len(self.rows) <= most + 1 else self.rows[:most]  # the count would take a line too
         cells = [[*row.cells, shorten_to_line(row.reading, _MAX_READING_LENGTH)] for row in shown]
         header = [*self.header, "reading"]

@@ -83,6 +83,10 @@ def _list_screens(result: Result, location: Location | None, with_scores: bool) 
     yield build(_MAX_ROWS, _MAX_CAVEATS, is_brief=False, is_spaced=True)
     for is_spaced in (True, False):
         yield from (build(_MAX_ROWS, caveats, is_spaced=is_spaced) for caveats in range(_MAX_CAVEATS, 0, -1))
+    if readings and readings.are_all_unclear:
+        yield from (build(0, caveats, is_spaced=True) for caveats in range(_MAX_CAVEATS, 0, -1))
+        yield from (build(0, caveats, title_lines=1) for caveats in (1, 0))
+        return
     fewest = min(max(_MIN_ROWS, readings.differences if readings else 0), _MAX_ROWS)
     yield from (build(rows, 1, title_lines=1) for rows in range(_MAX_ROWS, fewest - 1, -1))
     yield build(fewest, 0, title_lines=1)
