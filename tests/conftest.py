@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,8 @@ os.environ.setdefault("FAIRTRIAL_CACHE", str(Path(tempfile.gettempdir(), f"fairt
 # `doctor` and sandbox = "auto" try Docker, and no test may reach the user's own.
 os.environ["DOCKER_HOST"] = f"unix://{os.environ['FAIRTRIAL_CACHE']}/no-docker.sock"
 os.environ.pop("DOCKER_CONTEXT", None)
+# A shell starts a background job with Ctrl-C ignored, which the commands that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

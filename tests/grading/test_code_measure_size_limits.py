@@ -28,7 +28,9 @@ def test_source_past_the_size_limit_is_not_measured(tmp_path, sizes, lines):
 
 
 def test_source_that_takes_over_a_minute_to_parse_is_only_counted(tmp_path, monkeypatch):
-    stall = "import ast, time\nparse = ast.parse\nast.parse = lambda text: time.sleep(62) or parse(text)\n"
+    # The limit is on CPU time, so it has to spin.
+    spin = "any(time.process_time() > 62 for _ in iter(int, 1))"
+    stall = f"import ast, time\nparse = ast.parse\nast.parse = lambda text: {spin} and parse(text)\n"
     (tmp_path / "sitecustomize.py").write_text(stall)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(parser_pool, "_idle_parsers", deque())
