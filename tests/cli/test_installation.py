@@ -38,7 +38,9 @@ def test_the_installed_demo_gives_a_verdict(source, installer, user):
         pytest.skip("only root can become another user, and this user is already an ordinary one")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        folder.chmod(0o777)
+        folder.chmod(0o755)
+        (home := folder / "home").mkdir()
+        home.chmod(0o777)
         # Another user cannot reach a Python in this one's home.
         python = "/usr/bin/python3" if user else sys.executable
         package = f"git+file://{ROOT}"
@@ -48,8 +50,8 @@ def test_the_installed_demo_gives_a_verdict(source, installer, user):
         install(package, installer, python, folder)
         output = subprocess.check_output(
             [folder / "venv/bin/fairtrial", "demo", "--format", "json"],
-            cwd=folder,
-            env={"HOME": name, "PATH": "/usr/bin:/bin"},
+            cwd=home,
+            env={"HOME": str(home), "PATH": "/usr/bin:/bin"},
             **({"user": user, "group": user, "extra_groups": []} if user else {}),
         )
     assert json.loads(output)["comparisons"][0]["verdict"] == "better"
