@@ -71,6 +71,7 @@ OPENSPEC = "mkdir -p openspec/changes; cp -r $FAIRTRIAL_TOOLS/change openspec/ch
 
 @needs_compozy
 def test_converted_plans_are_implemented_and_reviewed_side_by_side(lab):
+    """Run it on an idle machine. On a busy one, CompozyOS can lose its tools in every attempt at a review."""
     both_began = threading.Barrier(2)
 
     def script(seen):
