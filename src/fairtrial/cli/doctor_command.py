@@ -1,6 +1,5 @@
 """The `doctor` command, which says what one experiment needs and lacks, or else what this machine has."""
 
-import shlex
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -47,6 +46,7 @@ def _check_experiment(named: Path | None, record: Path | None, form: OutputForma
 
     Programs rely on a bare `doctor` to exit 0 and to list the machine's checks in its JSON, wherever it is run.
     """
+    from fairtrial.report.answer.location import join_command
     from fairtrial.workflows.doctor.check import ExperimentCheck
     from fairtrial.workflows.doctor.experiment import check_experiment
     from fairtrial.workflows.doctor.machine import run_checks
@@ -60,9 +60,11 @@ def _check_experiment(named: Path | None, record: Path | None, form: OutputForma
             ExperimentCheck(c.name, c.ok, c.detail, required=False) for c in run_checks() if c.name not in listed
         ]
     failed = list(dict.fromkeys(check.name for check in checks if check.stops_run))
-    arguments = [str(folder)] * bool(named) + ["--record", str(record)] * bool(record)
+    arguments = [str(named)] if named else []
+    if record:
+        arguments += ["--record", str(record)]
     command = "doctor" if failed else "report" if is_finished else "run"
-    step = f"`{shlex.join(['fairtrial', command, *arguments])}`"
+    step = f"`{join_command(command, *arguments)}`"
     step = f"Mend what is missing, then run {step} again." if failed else f"Run {step}."
     states = ["ok" if check.ok else "missing" if check.required else "warning" for check in checks]
     _print_checks(checks, states, step, form, columns=shutil.get_terminal_size().columns)

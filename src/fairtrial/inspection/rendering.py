@@ -23,21 +23,21 @@ _UNREADABLE = "Not in this copy of the record: it was withheld or changed, is to
 
 
 @dataclass(frozen=True)
-class Verbatim:
+class CodeBlock:
     """Lines that keep their breaks and spaces, such as a diff. The reports' own elements are single paragraphs."""
 
     lines: Sequence[str]
     language: str = "text"
 
 
-Part = Element | Verbatim
+TrialElement = Element | CodeBlock
 
 
-def render_parts(parts: Iterable[Part], form: str) -> str:
+def render_parts(parts: Iterable[TrialElement], form: str) -> str:
     """Return a trial's document as Markdown if `form` is "md", and otherwise as plain text."""
     chunks = []
     for part in parts:
-        if not isinstance(part, Verbatim):
+        if not isinstance(part, CodeBlock):
             text = render_markdown([part]) if form == "md" else render_text([part], _WIDTH)
             chunks.append(text if isinstance(part, Heading) and form != "md" else f"{text}\n")
             continue
@@ -59,7 +59,7 @@ def build_trial_json(details: TrialDetails) -> dict[str, Any]:
 
 def build_trial_document(
     details: TrialDetails, title: str, *, full: bool, with_steps: bool = True, is_kept: bool = True
-) -> Iterator[Part]:
+) -> Iterator[TrialElement]:
     """Yield a trial's work and then its scores, which so stay on the screen. Without `full`, long texts are cut."""
     trial, most = details.trial, None if full else _MAX_LINES if is_kept else _MAX_UNKEPT_LINES
     yield Heading(title, level=1)
@@ -100,13 +100,15 @@ def _cut_lines(text: str, most: int | None) -> list[str]:
     return [line if len(line) <= _MAX_LINE_CHARACTERS else f"{line[:_MAX_LINE_CHARACTERS]}…" for line in lines]
 
 
-def _describe_text(title: str, text: str | None, empty: str, most: int | None, language: str = "text") -> list[Part]:
+def _describe_text(
+    title: str, text: str | None, empty: str, most: int | None, language: str = "text"
+) -> list[TrialElement]:
     if text is None or not text.strip():
         return [Heading(title), Paragraph(_UNREADABLE if text is None else empty)]
-    return [Heading(title), Verbatim(_cut_lines(text, most), language)]
+    return [Heading(title), CodeBlock(_cut_lines(text, most), language)]
 
 
-def _describe_phases(steps: Sequence[Step], full: bool) -> Iterator[Part]:
+def _describe_phases(steps: Sequence[Step], full: bool) -> Iterator[TrialElement]:
     for (phase, is_prompt), group in groupby(steps, lambda step: (step.phase, step.kind == "prompt")):
         yield Heading(("Prompt" if is_prompt else "Steps") + ("" if phase == "main" else f" of {phase}"))
         lines, conversation = [], 1
@@ -116,10 +118,10 @@ def _describe_phases(steps: Sequence[Step], full: bool) -> Iterator[Part]:
             most = {"prompt": _MAX_LINES, "result": _MAX_RESULT_LINES}.get(step.kind, _MAX_OUTPUT_LINES)
             text = step.text if full or step.kind != "result" else step.text.partition(_REMINDER_START)[0]
             lines += [_STEP_MARKS.get(step.kind, "") + line for line in _cut_lines(text, None if full else most)]
-        yield Verbatim(lines)
+        yield CodeBlock(lines)
 
 
-def _describe_tests(details: TrialDetails, full: bool) -> Iterator[Part]:
+def _describe_tests(details: TrialDetails, full: bool) -> Iterator[TrialElement]:
     has_missed = any(passed < total for passed, total in details.trial.passed.values())
     if has_missed and set(details.tests.values()) != {PASSED} and details.suite_output.strip():
         yield from _describe_text("Suite output", details.suite_output, "", None if full else _MAX_OUTPUT_LINES)
@@ -129,10 +131,10 @@ def _describe_tests(details: TrialDetails, full: bool) -> Iterator[Part]:
         if not full and (rest := [status for _, status in tests[_MAX_TESTS:]]):
             more = format_count(len(rest), "more test")
             lines[_MAX_TESTS:] = [f"[… {more}, of which {rest.count(PASSED):,} passed; --full shows them]"]
-        yield from (Heading("Tests"), Verbatim(lines))
+        yield from (Heading("Tests"), CodeBlock(lines))
 
 
-def _describe_checks(details: TrialDetails) -> Iterator[Part]:
+def _describe_checks(details: TrialDetails) -> Iterator[TrialElement]:
     declared, lines = {check.name: check for check in details.task.checks}, []
     for result in details.trial.checks:
         check = declared[result.name]
@@ -140,10 +142,10 @@ def _describe_checks(details: TrialDetails) -> Iterator[Part]:
         lines.append(f"{'passed' if result.passed else 'failed':7} {shorten_to_line(result.name)}{labels}")
         lines += [f"{'':10}{shorten_to_line(text)}" for text in (result.reason, *result.evidence[:3]) if text]
     if lines:
-        yield from (Heading("Checks"), Verbatim(lines))
+        yield from (Heading("Checks"), CodeBlock(lines))
 
 
-def _describe_judgement(trial: Trial) -> Iterator[Part]:
+def _describe_judgement(trial: Trial) -> Iterator[TrialElement]:
     if (judged := trial.judged) is None:
         return
     marks = {name: f"{score:.0%}" for name, score in judged.dimensions.items()} | judged.requirements
@@ -152,7 +154,7 @@ def _describe_judgement(trial: Trial) -> Iterator[Part]:
     yield Bullets([f"{name}: {mark}. {reasons.get(name, '')}" for name, mark in marks.items()])
 
 
-def _describe_outcome(details: TrialDetails) -> Iterator[Part]:
+def _describe_outcome(details: TrialDetails) -> Iterator[TrialElement]:
     trial = details.trial
     yield Heading("Outcome")
     if trial.status != "graded":

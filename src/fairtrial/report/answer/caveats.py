@@ -73,7 +73,9 @@ def build_caveats(result: Result, most: int, *, is_brief: bool, with_scores: boo
         reasons = result.unpublishable_because
         sentences.append(f"Not publishable: it is {join_names(reasons, len(reasons))}.")
     if left := [_IN_A_FEW_WORDS.get(caveat.name, caveat.name) for caveat in caveats[shown:]]:
-        named = "; ".join(left[:_MAX_CODES_NAMED] + ["and others"] * (len(left) > _MAX_CODES_NAMED))
+        named = "; ".join(left[:_MAX_CODES_NAMED])
+        if len(left) > _MAX_CODES_NAMED:
+            named += "; and others"
         more = f"{len(left)} {'more ' if shown else ''}in --full: {named}."
         if shown:
             lines.append(f"And {more}")
